@@ -1,0 +1,66 @@
+"""Evaluate LangGraph agents and RAG pipelines.
+
+The public API is what this module, `agent_evals.adapters` and `agent_evals.metrics` list in
+`__all__`. Names load on first use, so the import itself costs next to nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agent_evals.adapters.agents import capture
+    from agent_evals.core.case import Case
+    from agent_evals.core.errors import UsageError
+    from agent_evals.core.metric import Metric, Sample, metric
+    from agent_evals.core.score import Score
+    from agent_evals.core.trace import Trace
+    from agent_evals.datasets.dataset import Dataset
+    from agent_evals.runner.api import aevaluate, evaluate, rescore
+    from agent_evals.runner.store import Run, load_run
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Case",
+    "Dataset",
+    "Metric",
+    "Run",
+    "Sample",
+    "Score",
+    "Trace",
+    "UsageError",
+    "aevaluate",
+    "capture",
+    "evaluate",
+    "load_run",
+    "metric",
+    "rescore",
+]
+
+_HOMES = {
+    "Case": "core.case",
+    "Dataset": "datasets.dataset",
+    "Metric": "core.metric",
+    "Run": "runner.store",
+    "Sample": "core.metric",
+    "Score": "core.score",
+    "Trace": "core.trace",
+    "UsageError": "core.errors",
+    "aevaluate": "runner.api",
+    "capture": "adapters.agents",
+    "evaluate": "runner.api",
+    "load_run": "runner.store",
+    "metric": "core.metric",
+    "rescore": "runner.api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,233 @@
+"""A case: what the agent is given and what is expected of it."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
+
+from agent_evals.core.matchers import check_matchers
+from agent_evals.core.models import Strict, Strings, as_list
+from agent_evals.core.trace import Status
+from agent_evals.core.values import compact, digest, plain
+
+ARGS_SYNONYMS = dict.fromkeys(("arguments", "input_parameters", "parameters", "input"), "args")
+
+
+class ExpectedCall(Strict):
+    """A call that the agent should make. Without `args`, any arguments do."""
+
+    synonyms = ARGS_SYNONYMS
+
+    name: str = Field(min_length=1)
+    args: dict[str, Any] | None = None
+
+    @field_validator("args", mode="before")
+    @classmethod
+    def _read_args(cls, args: Any) -> Any:
+        if isinstance(args, str):
+            try:
+                args = json.loads(args)
+            except ValueError:
+                raise ValueError(f"should be a mapping or its JSON, got {args!r:.60}") from None
+        args = plain(args)
+        check_matchers(args)
+        return args
+
+
+def _named(call: Any) -> Any:
+    return {"name": call} if isinstance(call, str) else call
+
+
+def _answer(value: Any) -> Any:
+    return compact(value) if isinstance(value, Mapping | list | bool) else value
+
+
+Answer = Annotated[str, BeforeValidator(_answer)]
+ExpectedCalls = Annotated[
+    list[Annotated[ExpectedCall, BeforeValidator(_named)]], BeforeValidator(as_list)
+]
+
+with warnings.catch_warnings():
+    # `schema` is part of the file format, and hides a deprecated pydantic method.
+    warnings.filterwarnings("ignore", 'Field name "schema"')
+
+    class Expected(Strict):
+        """An absent expectation skips its metric; an empty one expects none."""
+
+        key_kind = "expectation"
+
+        output: Answer | None = None
+        behavior: str | None = None
+        key_points: Strings | None = None
+        tool_calls: ExpectedCalls | None = None
+        required_tools: Strings | None = None
+        forbidden_tools: Strings | None = None
+        must_include: Strings | None = None
+        must_not_include: Strings | None = None
+        schema: dict[str, Any] | None = None  # type: ignore[assignment]
+        required_fields: Strings | None = None
+        rules: Strings | None = None
+        contexts: Strings | None = None
+        nodes: Strings | None = None
+        max_steps: int | None = Field(None, ge=0)
+        remembers: Strings | None = None
+        status: Status = "ok"
+
+        @field_validator("must_include", "must_not_include")
+        @classmethod
+        def _not_blank(cls, phrases: list[str] | None) -> list[str] | None:
+            if phrases and not all(phrase.strip() for phrase in phrases):
+                raise ValueError("holds a blank phrase, which every answer would contain")
+            return phrases
+
+        def stated(self) -> set[str]:
+            """The expectations that a metric has to read."""
+            return {name for name, value in self if value is not None} - {"status"}
+
+
+def _input(value: Any) -> Any:
+    if isinstance(value, str | Mapping):
+        return value if isinstance(value, str) else dict(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value)
+    raise ValueError(f"should be a user message or a mapping, got {value!r:.60}")
+
+
+Input = Annotated[str | dict[str, Any], BeforeValidator(_input)]
+
+
+class Turn(Strict):
+    """One input of a conversation, with expectations for that turn alone."""
+
+    input: Input
+    expected: Expected | None = None
+
+    @field_validator("expected")
+    @classmethod
+    def _no_status(cls, expected: Expected | None) -> Expected | None:
+        if expected and expected.status != "ok":
+            raise ValueError("status describes the whole run: put it in the case's `expected`")
+        return expected
+
+
+def _turn(value: Any) -> Any:
+    """Tell `{input, expected}` from a mapping that is the graph's own input."""
+    if isinstance(value, Mapping):
+        expects = any(str(key).lower().startswith("expec") for key in value)
+        if "input" in value and (len(value) == 1 or expects):
+            return value
+        if expects or any(key in Expected.model_fields for key in value if "input" in value):
+            raise ValueError("a turn with expectations is written {input: ..., expected: {...}}")
+    return value if isinstance(value, Turn) else {"input": value}
+
+
+def _dumped(value: Any) -> Any:
+    """Take LangChain's message objects and (role, text) pairs as their dictionaries."""
+    if isinstance(value, list | tuple) and len(value) == 2:
+        return {"role": value[0], "content": value[1]}
+    return plain(value) if isinstance(value, BaseModel) else value
+
+
+def passage_text(value: Any) -> Any:
+    """The text of a LangChain Document, live or serialised; any other value as it is."""
+    if isinstance(value, Mapping):
+        fields = value.get("kwargs", value)
+        return next((fields[k] for k in ("page_content", "text", "content") if k in fields), value)
+    return getattr(value, "page_content", value)
+
+
+Records = list[Annotated[dict[str, Any], BeforeValidator(_dumped)]]
+Passages = Annotated[list[Annotated[str, BeforeValidator(passage_text)]], BeforeValidator(as_list)]
+
+
+class Case(Strict):
+    """One test of an agent, or one recorded run of it. docs/cases.md describes each field."""
+
+    id: str = ""
+    input: Input | None = None
+    turns: list[Annotated[Turn, BeforeValidator(_turn)]] | None = Field(None, min_length=1)
+    resume: Annotated[list[Any], BeforeValidator(as_list)] = []
+    context: dict[str, Any] | None = None
+    config: dict[str, Any] | None = None
+    expected: Expected = Field(default_factory=Expected)
+
+    tags: Strings = []
+    category: str | None = None
+    difficulty: str | None = None
+    split: Literal["train", "validation", "test"] | None = None
+    metadata: dict[str, Any] = {}
+    created_at: Annotated[str | None, BeforeValidator(plain)] = None
+    created_by: str | None = None
+    last_updated: Annotated[str | None, BeforeValidator(plain)] = None
+    notes: str | None = None
+
+    messages: Records | None = None
+    output: Answer | None = None
+    contexts: Passages | None = None
+    tool_calls: Records | None = None
+    tools: Records | None = None
+    trial: int | None = Field(None, ge=0)
+
+    _origin: str = PrivateAttr("")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.input is not None and self.turns is not None:
+            raise ValueError("give `input` or `turns`, not both")
+        if self.input is None and self.turns is None and not self.recorded:
+            raise ValueError("a case needs `input`, `turns`, or a recording (`messages`, `output`)")
+        self.id = self.id or self.content_id()
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        """Compare the fields, wherever each case was read from."""
+        return isinstance(other, Case) and self.__dict__ == other.__dict__
+
+    @property
+    def recorded(self) -> bool:
+        return bool(self.messages) or self.output is not None or self.tool_calls is not None
+
+    @property
+    def origin(self) -> str:
+        """Names the case in a message, with its file and line if it came from one."""
+        return f"{self._origin}: case {self.id!r}" if self._origin else f"case {self.id!r}"
+
+    def read_from(self, place: str) -> Self:
+        self._origin = place
+        return self
+
+    def expectations(self) -> set[str]:
+        """What is expected of the whole case or of any turn."""
+        per_turn = (turn.expected.stated() for turn in self.turns or () if turn.expected)
+        return self.expected.stated().union(*per_turn)
+
+    def stimulus(self) -> list[Any]:
+        """All that the agent is given. A recording's own output is no part of it."""
+        inputs: list[Any] = [turn.input for turn in self.turns or ()]
+        if self.input is not None:
+            inputs = [self.input]
+        inputs = inputs or [text for m in self.messages or () if (text := _user_content(m))]
+        return [inputs, self.resume, self.context, self.config]
+
+    def content_id(self) -> str:
+        """The id of a case that has none: a hash of its stimulus and expectations."""
+        expected = [self.expected, *(turn.expected for turn in self.turns or () if turn.expected)]
+        stated = [item.model_dump(exclude_defaults=True) for item in expected]
+        return f"case-{digest([self.stimulus(), stated])[:12]}"
+
+
+def _user_content(message: Mapping[str, Any]) -> Any:
+    fields = message.get("data") or message.get("kwargs") or message
+    is_user = isinstance(fields, Mapping) and {"user", "human"} & {
+        str(part.get(key)) for part in (message, fields) for key in ("role", "type")
+    }
+    return fields.get("content") if is_user else None

@@ -1,0 +1,27 @@
+"""The one exception for bad input, and the wording of its messages."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(ValueError):
+    """A suite, case, agent or option cannot be used. The message names the cause."""
+
+
+def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known name that `word` most resembles, if any does."""
+    return next(iter(get_close_matches(word.lower(), list(known), n=1, cutoff=cutoff)), None)
+
+
+def unknown(kind: str, word: object, known: Iterable[str]) -> str:
+    """Say that a name is unknown, with the likely fix or else the choices."""
+    names = sorted(known)
+    if guess := closest(str(word), names):
+        return f"unknown {kind} {word!r}; did you mean {guess!r}?"
+    choices = ", ".join(names[:40] + ["..."] * (len(names) > 40)) or "(none)"
+    return f"unknown {kind} {word!r}; choose from: {choices}"
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and message."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

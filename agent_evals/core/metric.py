@@ -1,0 +1,146 @@
+"""What a metric is, and `@metric` to make one of a function."""
+
+import inspect
+import re
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, overload
+
+from pydantic import ConfigDict, Field, model_validator
+
+from agent_evals.core.case import Case
+from agent_evals.core.models import Strict
+from agent_evals.core.score import Score
+from agent_evals.core.trace import Trace
+from agent_evals.core.values import digest, plain
+
+Direction = Literal["higher", "lower"]
+Outcome = Score | bool | float
+
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Sample:
+    """All that a metric is given."""
+
+    case: Case
+    trace: Trace
+    judge: Any = None
+
+
+class Metric(Strict):
+    """Fields are the parameters; `score` may be `def` or `async def`. It keeps no state."""
+
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
+
+    key_kind = "parameter"
+
+    version: ClassVar[int] = 1  # raise it when the same input would get another score
+    direction: ClassVar[Direction] = "higher"
+    bounds: ClassVar[tuple[float | None, float | None]] = (None, None)
+    reads: ClassVar[tuple[str, ...]] = ()  # the expectations that it checks
+    needs_answer: ClassVar[bool] = False
+
+    name: str = ""
+    threshold: float | None = None
+
+    def model_post_init(self, context: Any, /) -> None:
+        self.__dict__["name"] = self.name or self.kind()
+
+    @model_validator(mode="after")
+    def _reachable_threshold(self) -> "Metric":
+        low, high = self.bounds
+        if self.threshold is not None and low is not None and self.threshold < low:
+            raise ValueError(f"threshold {self.threshold:g} is below the least value, {low:g}")
+        if self.threshold is not None and high is not None and self.threshold > high:
+            raise ValueError(f"threshold {self.threshold:g} is above the greatest value, {high:g}")
+        return self
+
+    @classmethod
+    def kind(cls) -> str:
+        """The name in a suite: the class's name in snake case."""
+        return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+
+    @abstractmethod
+    def score(self, sample: Sample) -> Outcome | Awaitable[Outcome]:
+        """Measure one sample."""
+
+    def check(self, case: Case) -> None:
+        """Raise ValueError, before any agent runs, for an expectation that cannot be scored."""
+
+    def expectations(self) -> tuple[str, ...]:
+        return self.reads
+
+    def better(self) -> Direction:
+        return self.direction
+
+    def meets(self, value: float, threshold: float) -> bool:
+        if self.better() == "higher":
+            return value >= threshold - ROUNDING
+        return value <= threshold + ROUNDING
+
+    def parameters(self) -> dict[str, Any]:
+        """The fields that differ from their defaults, as JSON data.
+
+        Defaults are left out so that a new parameter does not change stored fingerprints.
+        """
+        fields = type(self).model_fields
+        return {
+            key: plain(value)
+            for key, value in self
+            if key != "name" and not fields[key].exclude and value != fields[key].default
+        }
+
+    def fingerprint(self) -> str:
+        """Scores are comparable only if this is equal."""
+        return digest([self.kind(), self.version, self.parameters()])
+
+
+class FunctionMetric(Metric):
+    """A user's function as a metric. Calling it calls the function."""
+
+    function: Callable[[Sample], Any] = Field(exclude=True)
+    prefers: Direction = "higher"
+
+    def score(self, sample: Sample) -> Any:
+        return self.function(sample)
+
+    __call__ = score
+
+    def better(self) -> Direction:
+        return self.prefers
+
+    def fingerprint(self) -> str:
+        source = ""
+        with suppress(OSError, TypeError):  # typed at a prompt, or not written in Python
+            source = inspect.getsource(self.function)
+        return digest([self.name, source, self.parameters()])
+
+
+@overload
+def metric(function: Callable[[Sample], Any], /) -> Metric: ...
+@overload
+def metric(
+    *, name: str | None = None, threshold: float | None = None, direction: Direction = "higher"
+) -> Callable[[Callable[[Sample], Any]], Metric]: ...
+def metric(
+    function: Callable[[Sample], Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    threshold: float | None = None,
+    direction: Direction = "higher",
+) -> Any:
+    """Make a metric of a function that takes a Sample and returns a bool, a number or a Score.
+
+    A bool is its own verdict. A number gives one only with a `threshold`.
+    """
+
+    def wrap(function: Callable[[Sample], Any]) -> Metric:
+        label = name or getattr(function, "__name__", type(function).__name__)
+        return FunctionMetric(function=function, name=label, threshold=threshold, prefers=direction)
+
+    return wrap(function) if function else wrap

@@ -1,0 +1,106 @@
+"""A score, and the result of one trial."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    model_serializer,
+    model_validator,
+)
+
+from agent_evals.core.case import Case
+from agent_evals.core.models import as_list
+from agent_evals.core.trace import Trace
+from agent_evals.core.values import plain
+
+Verdict = Literal["pass", "fail", "unscored"]
+
+
+class Evidence(BaseModel):
+    """Points at what a score rests on. `call` is an index into `trace.tool_calls`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    text: str = ""
+    call: int | None = None
+    turn: int | None = None
+    argument: str | None = None
+    expected: Any = None
+    got: Any = None
+
+    @model_serializer(mode="wrap")
+    def _only_what_was_given(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
+
+
+def _evidence(item: Any) -> Any:
+    return {"text": item} if isinstance(item, str) else item
+
+
+class Score(BaseModel):
+    """`scored`, `skipped` (does not apply) or `error` (could not be measured).
+
+    Only a `scored` one has a value. Leave `passed` out to have the metric's threshold decide.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    status: Literal["scored", "skipped", "error"] = "scored"
+    value: float | None = None
+    passed: bool | None = None
+    reason: str = ""
+    evidence: Annotated[
+        list[Annotated[Evidence, BeforeValidator(_evidence)]], BeforeValidator(as_list)
+    ] = []
+    details: Annotated[dict[str, Any], AfterValidator(plain)] = {}
+
+    @model_validator(mode="after")
+    def _measured_or_not(self) -> Self:
+        if self.status != "scored":
+            self.value = self.passed = None
+        elif self.value is None and self.passed is not None:
+            self.value = float(self.passed)
+        elif self.value is None or not math.isfinite(self.value):
+            raise ValueError(f"a score needs a finite value, got {self.value}")
+        return self
+
+    @classmethod
+    def skipped(cls, reason: str) -> Self:
+        return cls(status="skipped", reason=reason)
+
+    @classmethod
+    def error(cls, reason: str) -> Self:
+        return cls(status="error", reason=reason)
+
+
+class Result(BaseModel):
+    """One trial of one case. `index` is its place in the run."""
+
+    case_id: str
+    trial: int = 0
+    index: int = 0
+    case: Case
+    trace: Trace
+    scores: dict[str, Score]
+    verdict: Verdict
+
+    @field_serializer("case")
+    def _as_written(self, case: Case) -> Any:
+        return plain(case.model_dump(exclude_defaults=True))
+
+
+def case_verdict(case: Case, trace: Trace, scores: dict[str, Score]) -> Verdict:
+    """Fail on any miss; pass only if something was checked and nothing went unmeasured."""
+    verdicts = [score.passed for score in scores.values()]
+    if trace.status != case.expected.status or False in verdicts:
+        return "fail"
+    if any(score.status == "error" for score in scores.values()):
+        return "unscored"
+    # An expected pause or failure is a check of its own; merely finishing is not.
+    return "pass" if True in verdicts or case.expected.status != "ok" else "unscored"

@@ -1,0 +1,165 @@
+"""A trace: what an agent did. Turns, steps and calls are numbered from 0."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from agent_evals.core.values import signature
+
+Status = Literal["ok", "error", "step_limit", "timeout", "interrupted"]
+CallStatus = Literal["ok", "error", "invalid", "not_run", "unknown"]
+
+
+class ToolCall(BaseModel):
+    """One request for a tool. `args` is what the model sent: a string if it was not JSON."""
+
+    name: str
+    args: dict[str, Any] | str = {}
+    status: CallStatus = "ok"
+    result: str | None = None
+    step: int | None = None
+    turn: int = 0
+    node: str | None = None
+    id: str | None = None
+    ran_with: dict[str, Any] | None = None  # only if a person or the graph edited the arguments
+
+    @property
+    def failed(self) -> bool:
+        """Whether the call is known not to have done its job."""
+        return self.status in ("error", "invalid", "not_run")
+
+    def __str__(self) -> str:
+        return signature(self.name, self.args)
+
+
+class Passage(BaseModel):
+    """A retrieved text. `excerpt` is the part that was shown, if the prompt cut it short."""
+
+    text: str
+    turn: int = 0
+    shown: bool = True
+    excerpt: str | None = None
+
+
+class Message(BaseModel):
+    """`internal` marks model text that the user never got, such as a grader's verdict."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    turn: int = 0
+    step: int | None = None
+    node: str | None = None
+    internal: bool = False
+
+
+class Visit(BaseModel):
+    """One run of a node. Parallel visits share a `step`; equal `effect`s did the same thing."""
+
+    node: str
+    turn: int = 0
+    step: int = 0
+    effect: str | None = None
+
+
+class Tokens(BaseModel):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+
+
+class Usage(BaseModel):
+    """Token counts are None unless a model reported them."""
+
+    model_calls: int = 0
+    unreported_calls: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    total_tokens: int | None = None
+    models: dict[str, Tokens] = {}
+
+    def record(self, model: str | None, tokens: Tokens | None) -> None:
+        """Count one model call."""
+        self.model_calls += 1
+        if tokens is None:
+            self.unreported_calls += 1
+        else:
+            self._add(model or "unknown", tokens)
+
+    def _add(self, model: str, tokens: Tokens) -> None:
+        total = self.models.setdefault(model, Tokens())
+        total.input_tokens += tokens.input_tokens
+        total.output_tokens += tokens.output_tokens
+        total.cached_tokens += tokens.cached_tokens
+        self.input_tokens = (self.input_tokens or 0) + tokens.input_tokens
+        self.output_tokens = (self.output_tokens or 0) + tokens.output_tokens
+        self.total_tokens = self.input_tokens + self.output_tokens
+
+    @classmethod
+    def sum(cls, parts: Iterable["Usage"]) -> "Usage":
+        total = cls()
+        for part in parts:
+            total.model_calls += part.model_calls
+            total.unreported_calls += part.unreported_calls
+            for model, tokens in part.models.items():
+                total._add(model, tokens)
+        return total
+
+
+class Trace(BaseModel):
+    """One run of one case, whether watched live or read from a recording."""
+
+    status: Status = "ok"
+    error: str | None = None
+    outputs: list[str | None] = []
+    messages: list[Message] = []
+    tool_calls: list[ToolCall] = []
+    tools: dict[str, dict[str, Any]] = {}  # the JSON Schema of each tool on offer
+    contexts: list[Passage] = []
+    retrieved: bool = False  # tells a search that found nothing from no search at all
+    nodes: list[str] = []
+    visits: list[Visit] = []
+    usage: Usage = Usage()
+    latency: float | None = None
+    warnings: list[str] = []
+
+    @property
+    def output(self) -> str | None:
+        """The last answer; None if the run ended without one."""
+        return self.outputs[-1] if self.outputs else None
+
+    @property
+    def replies(self) -> list[tuple[int, str]]:
+        """Everything said to the user, as (turn, text)."""
+        said = [
+            (m.turn, m.content) for m in self.messages if m.role == "assistant" and not m.internal
+        ]
+        said += [(turn, text or "") for turn, text in enumerate(self.outputs)]
+        return sorted((reply for reply in dict.fromkeys(said) if reply[1]), key=lambda r: r[0])
+
+    def call_steps(self) -> list[int]:
+        """The step of each call. A call with none counts as a step of its own."""
+        return [
+            -1 - i if call.step is None else call.step for i, call in enumerate(self.tool_calls)
+        ]
+
+    def node_visits(self) -> list[Visit]:
+        """The visits, or where only `nodes` is known, one step for each."""
+        return self.visits or [Visit(node=node, step=i) for i, node in enumerate(self.nodes)]
+
+    def of_turn(self, turn: int) -> "Trace":
+        """What happened in one turn. Time and tokens are known for the whole run only."""
+        visits = [visit for visit in self.visits if visit.turn == turn]
+        return Trace(
+            status=self.status if turn >= len(self.outputs) - 1 else "ok",
+            outputs=self.outputs[turn : turn + 1],
+            messages=[m.model_copy(update={"turn": 0}) for m in self.messages if m.turn == turn],
+            tool_calls=[
+                c.model_copy(update={"turn": 0}) for c in self.tool_calls if c.turn == turn
+            ],
+            tools=self.tools,
+            contexts=[p.model_copy(update={"turn": 0}) for p in self.contexts if p.turn == turn],
+            retrieved=self.retrieved,
+            nodes=[visit.node for visit in visits],
+            visits=visits,
+        )

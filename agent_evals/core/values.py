@@ -1,0 +1,70 @@
+"""Arbitrary Python values as JSON data, text and digests."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+
+def opaque(value: object) -> str:
+    """Stand in for an object with no JSON form, leaving out its memory address."""
+    text = repr(value)
+    return f"<{type(value).__qualname__}>" if " at 0x" in text else text
+
+
+def plain(value: Any) -> Any:
+    """A deep copy made of JSON types. It never raises for an odd value."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(plain, value), key=repr)
+    if hasattr(value, "__next__"):  # reading an iterator would take its items from the agent
+        return opaque(value)
+    try:
+        return to_jsonable_python(value, fallback=opaque)
+    except (ValueError, TypeError):
+        return opaque(value)
+
+
+def compact(value: Any) -> str:
+    """Text as it is, anything else as compact JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(plain(value), ensure_ascii=False, separators=(",", ":"))
+
+
+def digest(value: Any) -> str:
+    """A short, stable hash that ignores the order of keys."""
+    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def clip(text: str, limit: int = 80) -> str:
+    """One line of at most `limit` characters."""
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 3] + "..."
+
+
+def quote(value: Any, limit: int = 80) -> str:
+    """A value as short JSON, so that `"4"` and `4` look different in a reason."""
+    text = json.dumps(plain(value), ensure_ascii=False)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def signature(name: str, args: Any, limit: int = 120) -> str:
+    """A call as people write it: `refund(id=7)`."""
+    if isinstance(args, Mapping):
+        inside = ", ".join(f"{key}={quote(value, limit)}" for key, value in args.items())
+    else:
+        inside = "..." if args is None else str(args)
+    return f"{name}({clip(inside, limit)})"
+
+
+def count(number: int, noun: str) -> str:
+    """`1 call`, `2 calls`."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"
