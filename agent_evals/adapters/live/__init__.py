@@ -1,0 +1,1 @@
+"""Watch an agent as it runs. Importing any module here loads LangChain."""

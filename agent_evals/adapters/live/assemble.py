@@ -1,0 +1,167 @@
+"""Make the trace from the recorder's events and the turns of the conversation."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_evals.adapters.live.calls import Entry, join_calls
+from agent_evals.adapters.live.passages import mark_shown, retrievals, state_passages, writer_of
+from agent_evals.adapters.live.spans import Events, ModelSpan
+from agent_evals.adapters.live.visits import visits
+from agent_evals.adapters.messages import Chat, read_message, text_of
+from agent_evals.adapters.recorded import Log, Reading
+from agent_evals.core.trace import Message, Trace
+from agent_evals.core.values import plain
+
+
+@dataclass
+class Exchange:
+    """One turn, as seen from outside the agent."""
+
+    prompt: str
+    answer: str | None = None
+    paused: bool = False
+    messages: list[Any] = field(default_factory=list)  # those that the agent returned as new
+    contexts: list[str] | None = None
+    calls: list[dict[str, Any]] = field(default_factory=list)  # those that it reported itself
+
+
+def assemble(
+    events: Events,
+    exchanges: list[Exchange],
+    reading: Reading,
+    context_key: str | None,
+    watched_tools: frozenset[str],
+) -> Trace:
+    if events.models or events.tools:
+        trace = _observed(events, exchanges, watched_tools)
+    else:
+        trace = _reported(exchanges, reading)
+    trace.outputs = [exchange.answer for exchange in exchanges]
+    trace.visits = visits(events)
+    trace.nodes = [visit.node for visit in trace.visits]
+    for turn, exchange in enumerate(exchanges):
+        searches = retrievals(events, turn, reading.context_tools)
+        searches += [
+            [c.result]
+            for c in trace.tool_calls
+            if (c.turn, c.status) == (turn, "unknown")
+            and c.result
+            and c.name in reading.context_tools
+        ]
+        if context_key or not searches:
+            searches += state_passages(events, turn, context_key)
+        replies = [m for m in events.models if m.turn == turn]
+        if exchange.contexts is not None and not searches:
+            searches, replies = [exchange.contexts], replies if context_key else []
+        elif exchange.contexts:
+            searches.append(exchange.contexts)
+        trace.retrieved |= bool(searches)
+        known = {passage.text for passage in trace.contexts if passage.turn == turn}
+        texts = [text for search in searches for text in search if text not in known]
+        trace.contexts += mark_shown(texts, turn, exchange.answer, replies)
+    return trace
+
+
+def _reported(exchanges: list[Exchange], reading: Reading) -> Trace:
+    """Nothing went through LangChain, so read what the agent returned as a recording."""
+    log = Log(Trace(), reading)
+    for turn, exchange in enumerate(exchanges):
+        log.add(Chat("user", exchange.prompt))
+        log.turn = turn
+        for message in exchange.messages:
+            chat = (
+                Chat("assistant", message)
+                if isinstance(message, str)
+                else read_message(plain(message))
+            )
+            if chat.role in ("assistant", "tool"):
+                log.add(chat)
+        if not any(call.turn == turn for call in log.trace.tool_calls):
+            for call in exchange.calls:
+                log.add_listed_call(call)
+        if exchange.answer is not None:
+            log.set_answer(exchange.answer)
+    return log.trace
+
+
+def _observed(events: Events, exchanges: list[Exchange], watched_tools: frozenset[str]) -> Trace:
+    joined = join_calls(events, watched_tools)
+    trace = Trace(tools=plain(joined.tools), warnings=joined.warnings)
+    replies = [model for model in events.models if model.answered]
+    steps = _number_steps(replies, joined.entries)
+    for reply in replies:
+        trace.usage.record(reply.model, reply.tokens)
+    for entry in joined.entries:
+        entry.call.turn = (entry.reply or entry.runs[0]).turn
+        entry.call.step = steps[entry.reply or entry]
+        trace.tool_calls.append(entry.call)
+    for turn, exchange in enumerate(exchanges):
+        spoken = [reply for reply in replies if reply.turn == turn]
+        writer = writer_of(exchange.answer, spoken)
+        if turn == 0:
+            trace.messages += _system_prompt(writer)
+        trace.messages.append(Message(role="user", content=exchange.prompt, turn=turn))
+        trace.messages += _messages(trace, turn, exchange, {steps[r]: r for r in spoken})
+        if exchange.calls and not any(call.turn == turn for call in trace.tool_calls):
+            log = Log(trace, Reading())
+            log.turn, log.step = turn, len(steps) + len(trace.tool_calls)
+            for call in exchange.calls:
+                log.add_listed_call(call)
+    return trace
+
+
+def _number_steps(replies: list[ModelSpan], entries: list[Entry]) -> dict[object, int]:
+    """A step is a model reply, or a call by code; parallel nodes share the steps of their calls."""
+    keyed: list[tuple[int, object, object]] = [(r.end or 0, r, r) for r in replies]
+    made: Counter[object] = Counter()
+    for entry in entries:
+        if entry.reply is None:
+            run = entry.runs[0]
+            made[run.task] += 1
+            node = run.node
+            key: object = entry
+            if node and node.superstep is not None:
+                key = (node.parent, node.superstep, 0 if run.call_id else made[run.task])
+            keyed.append((entry.at, entry, key))
+    numbers: dict[object, int] = {}
+    keyed.sort(key=lambda item: item[0])
+    return {owner: numbers.setdefault(key, len(numbers)) for _, owner, key in keyed}
+
+
+def _system_prompt(writer: ModelSpan | None) -> list[Message]:
+    prompt = writer.prompt if writer else []
+    system = [m for m in prompt if getattr(m, "type", None) == "system"]
+    return [Message(role="system", content=text_of(m.content)) for m in system[:1]]
+
+
+def _messages(
+    trace: Trace, turn: int, exchange: Exchange, replies: dict[int, ModelSpan]
+) -> list[Message]:
+    delivered = {text_of(getattr(m, "content", None)) for m in exchange.messages} | {
+        exchange.answer
+    }
+    messages = [
+        Message(
+            role="assistant",
+            content=reply.text,
+            turn=turn,
+            step=step,
+            node=reply.path,
+            internal=bool(reply.text) and reply.text not in delivered,
+        )
+        for step, reply in replies.items()
+    ]
+    messages += [
+        Message(role="tool", content=call.result, turn=turn, step=call.step, node=call.node)
+        for call in trace.tool_calls
+        if call.turn == turn and call.result is not None
+    ]
+    messages.sort(key=lambda message: message.step or 0)
+    # Code writes replies too: a template, or a fixed message from a node.
+    written = [text_of(m.content) for m in exchange.messages if getattr(m, "type", None) == "ai"]
+    said = {reply.text for reply in replies.values()}
+    for text in dict.fromkeys([*written, exchange.answer]):
+        if text and text not in said:
+            messages.append(Message(role="assistant", content=text, turn=turn))
+    return messages

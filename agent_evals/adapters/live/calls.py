@@ -1,0 +1,249 @@
+"""Join what models requested to what tools did.
+
+Ids repeat or are missing, nodes run again after a retry or a pause, and graphs edit arguments.
+So a request and an execution are joined by the best evidence among id, arguments and task.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
+
+from agent_evals.adapters.live.spans import Answers, Events, ModelSpan, NodeSpan, ToolSpan
+from agent_evals.adapters.messages import ToolResult
+from agent_evals.adapters.schemas import Schema, misfits, tool_schemas
+from agent_evals.core.trace import CallStatus, ToolCall
+
+
+@dataclass(eq=False)
+class Entry:
+    """One call, with the reply that requested it (None if code did) and its attempts."""
+
+    call: ToolCall
+    reply: ModelSpan | None
+    at: int
+    runs: list[ToolSpan] = field(default_factory=list)
+    answer: ToolResult | None = None
+    answered_at: int | None = None
+    answered_in: NodeSpan | None = None
+
+
+@dataclass
+class Joined:
+    entries: list[Entry]
+    tools: dict[str, Schema]
+    warnings: list[str]
+
+
+def join_calls(events: Events, watched_tools: frozenset[str]) -> Joined:
+    """`watched_tools` belong to a ToolNode, so they cannot run without being seen."""
+    replies = sorted((m for m in events.models if m.answered), key=lambda m: m.end or 0)
+    requests = [Entry(call, m, m.end or 0) for m in replies for call in m.requests]
+    index = _Index(requests)
+    strays = [result for answers in events.answers for result in index.attach_answers(answers)]
+    unmatched = [run for run in events.tools if not index.attach_run(run, exact=True)]
+    by_code = _code_calls([run for run in unmatched if not index.attach_run(run, exact=False)])
+
+    structured = {id(entry) for entry in requests if _is_structured_reply(entry, events)}
+    outcomes = _Outcomes(events, watched_tools)
+    entries = [entry for entry in (*requests, *by_code) if id(entry) not in structured]
+    for entry in entries:
+        outcomes.settle(entry)
+    served = [
+        Entry(call.model_copy(update={"node": m.path}), m, m.end or 0)
+        for m in replies
+        for call in m.server_calls
+    ]
+    entries = sorted([*served, *entries], key=lambda entry: entry.at)
+
+    accounted_for = {span.node for span in (*events.tools, *events.nodes)}
+    for result, node in strays:
+        if node and node not in accounted_for and result.call_id not in outcomes.run_ids:
+            outcomes.warnings.append(
+                f"node {node.full_name!r} returned a tool message for which neither a request "
+                "nor an execution was seen, so calls may be missing"
+            )
+    tools = {name: schema for m in replies for name, schema in outcomes.offered(m).items()}
+    for entry in requests:
+        if id(entry) in structured:
+            tools.pop(entry.call.name, None)
+    return Joined(entries, tools, outcomes.warnings)
+
+
+class _Index:
+    def __init__(self, requests: list[Entry]) -> None:
+        self.by_id: dict[str | None, list[Entry]] = defaultdict(list)
+        self.by_name: dict[str, list[Entry]] = defaultdict(list)
+        for entry in requests:
+            self.by_id[entry.call.id].append(entry)
+            self.by_name[entry.call.name].append(entry)
+
+    def attach_answers(self, answers: Answers) -> Iterator[tuple[ToolResult, NodeSpan | None]]:
+        """Give each message to the latest request with its id; yield those that have none."""
+        seen: Counter[str | None] = Counter()
+        for result in answers.results:
+            call_id = result.call_id or None
+            earlier = [entry for entry in self.by_id.get(call_id, ()) if entry.at < answers.at]
+            if not earlier:
+                yield result, answers.node
+                continue
+            here = answers.node.namespace if answers.node else ""
+            latest = max(earlier, key=lambda entry: (_nearness(entry, here), entry.at))
+            twins = [entry for entry in earlier if entry.reply is latest.reply]
+            entry = twins[min(seen[call_id], len(twins) - 1)]
+            seen[call_id] += 1
+            # One of several messages with the same id says nothing of which twin it answers.
+            complete = sum((r.call_id or None) == call_id for r in answers.results) >= len(twins)
+            if entry.answer is None and complete:
+                entry.answer, entry.answered_at, entry.answered_in = (
+                    result,
+                    answers.at,
+                    answers.node,
+                )
+
+    def attach_run(self, run: ToolSpan, *, exact: bool) -> bool:
+        """Make `run` an attempt of the request it fits best. `exact` wants equal arguments."""
+        pool = self.by_id.get(run.call_id) if run.call_id else None
+        fitting = [e for e in pool or self.by_name[run.name] if _fits(e, run, exact)]
+        if not fitting:
+            return False
+        best = max(fitting, key=lambda e: (_nearness(e, run.task), e.at, -len(e.runs)))
+        best.runs.append(run)
+        return True
+
+
+def _nearness(entry: Entry, task: str) -> int:
+    """How many enclosing graphs a request shares with a task."""
+    asked_in = entry.reply.task if entry.reply else ""
+    graphs = zip(asked_in.split("|")[:-1], task.split("|")[:-1], strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], graphs)))
+
+
+def _fits(entry: Entry, run: ToolSpan, exact: bool) -> bool:
+    call, reply = entry.call, entry.reply
+    same_id = bool(run.call_id) and call.id == run.call_id
+    if (
+        entry.at > run.start
+        or call.status == "invalid"
+        or (run.call_id and call.id and not same_id)
+    ):
+        return False
+    if not same_id and _enclosing(run.tool) != _enclosing(reply.tool if reply else None):
+        return False
+    if call.name != run.name:  # a reviewer swapped the tool: that is another call
+        return False
+    if entry.runs:
+        return _is_another_attempt(entry.runs[-1], run, same_id)
+    if entry.answered_at is not None and entry.answered_at < run.start:
+        return False
+    if not same_id and reply and reply.turn != run.turn:
+        return False
+    return not exact or _same_args(call.args, run.args)
+
+
+def _enclosing(tool: ToolSpan | None) -> tuple[str, str] | None:
+    return (tool.name, tool.task) if tool else None
+
+
+def _is_another_attempt(last: ToolSpan, run: ToolSpan, same_id: bool) -> bool:
+    if (last.args, last.turn) != (run.args, run.turn):
+        return False
+    if same_id:
+        return last.task == run.task or last.status != "ok"
+    return last.task == run.task and (
+        last.node is not run.node or last.status in ("error", "not_run")
+    )
+
+
+def _same_args(asked: Any, given: Any) -> bool:
+    """A tool with one parameter can be invoked with the bare value."""
+    return bool(asked == given or (isinstance(asked, dict) and list(asked.values()) == [given]))
+
+
+def _code_calls(runs: list[ToolSpan]) -> list[Entry]:
+    """Each execution that no model requested is a call, unless it resumes an earlier one."""
+    entries: list[Entry] = []
+    latest: dict[tuple[str, str, str | None, str], Entry] = {}
+    for run in runs:
+        key = (run.task, run.name, run.call_id, repr(run.args))
+        earlier = latest.get(key)
+        if (
+            earlier
+            and (run.call_id or earlier.runs[-1].status == "not_run")
+            and earlier.runs[-1].node is not run.node
+        ):
+            earlier.runs.append(run)
+            continue
+        args = run.args if isinstance(run.args, dict) else {"input": run.args}
+        latest[key] = Entry(
+            ToolCall(name=run.name, args=args, id=run.call_id), None, run.start, [run]
+        )
+        entries.append(latest[key])
+    return entries
+
+
+def _is_structured_reply(entry: Entry, events: Events) -> bool:
+    """A schema offered as a tool carries an answer, and is no call."""
+    reply, name = entry.reply, entry.call.name
+    if entry.runs or reply is None:
+        return False
+    if reply.structured in (name, "") or name in events.parsed:
+        return True
+    node = entry.answered_in
+    if node is None or node is not reply.node:
+        return False
+    return (node.prebuilt and node.name == "model") or "structured_response" in dict(node.update)
+
+
+class _Outcomes:
+    """Gives each call its status, result and node."""
+
+    def __init__(self, events: Events, watched_tools: frozenset[str]) -> None:
+        self.watched = watched_tools | {run.name for run in events.tools}
+        self.run_ids = {run.call_id for run in events.tools if run.call_id}
+        self.paused = {node.namespace for node in events.nodes if node.paused}
+        self.warnings: list[str] = []
+        self._offered: dict[ModelSpan, dict[str, Schema]] = {}
+
+    def offered(self, reply: ModelSpan | None) -> dict[str, Schema]:
+        if reply and reply not in self._offered:
+            self._offered[reply] = tool_schemas(reply.offered)
+        return self._offered[reply] if reply else {}
+
+    def settle(self, entry: Entry) -> None:
+        call = entry.call
+        if not entry.runs:
+            call.result = entry.answer.text if entry.answer else None
+            call.node = entry.reply.path if entry.reply else None
+            call.status = self._unseen_status(entry)
+            return
+        run = max(entry.runs, key=lambda attempt: attempt.start)
+        call.status, call.result, call.node = run.status, run.result, run.path
+        if run.handled and misfits(run.args, self.offered(entry.reply).get(run.name)):
+            call.status = "invalid"
+        if isinstance(run.args, dict) and run.args != call.args:
+            call.ran_with = run.args
+
+    def _unseen_status(self, entry: Entry) -> CallStatus:
+        call, answer, node = entry.call, entry.answer, entry.answered_in
+        offered = self.offered(entry.reply)
+        # Provider tools such as a shell are offered by type, so their names are not known.
+        all_named = entry.reply is not None and 0 < len(entry.reply.offered) <= len(offered)
+        if call.status == "invalid" or misfits(call.args, offered.get(call.name)):
+            return "invalid"
+        if call.name not in offered and (all_named or "is not a valid tool" in (call.result or "")):
+            return "invalid"
+        if answer is None or answer.is_error:
+            return "not_run"
+        in_sight = call.name in self.watched or call.id in self.run_ids
+        blocked = in_sight or (node and (node.prebuilt or node.namespace in self.paused))
+        self.warnings.append(
+            f"{call.name} got a tool message but no execution was seen; "
+            + (
+                "it counts as not run"
+                if blocked
+                else "its outcome is unknown (a plain function, or a thread with no config?)"
+            )
+        )
+        return "not_run" if blocked else "unknown"

@@ -1,0 +1,158 @@
+"""Which passages were retrieved in a turn, and which of them the answering model was given."""
+
+import html
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from agent_evals.adapters.documents import documents_in, passages_in
+from agent_evals.adapters.live.spans import Events, ModelSpan
+from agent_evals.core.trace import Passage
+from agent_evals.core.values import compact
+
+SHORTEST_EXCERPT = 40  # characters; a shorter match could be chance
+
+_UNICODE_ESCAPES = re.compile(r"(?:\\+u[0-9a-fA-F]{4})+")
+_BYTE_ESCAPE = re.compile(r"\\+x([0-9a-fA-F]{2})")
+_SPACE_ESCAPE = re.compile(r"\\+[nrt]")
+_VERDICT = re.compile(r"\W*(yes|no|true|false|(not |ir)?relevant|pass|fail|[\d.]+)?\W*", re.I)
+
+
+def retrievals(events: Events, turn: int, context_tools: Sequence[str]) -> list[list[str]]:
+    """The result of each search in a turn, in order."""
+    found = [(span.start, span.documents) for span in events.retrievers if span.turn == turn]
+    for run in events.tools:
+        if run.turn != turn or run.status != "ok":
+            continue
+        if run.documents:
+            found.append((run.end or 0, run.documents))
+        elif run.name in context_tools and not any(r.tool is run for r in events.retrievers):
+            found.append((run.start, passages_in(run.result)))
+    return [texts for _, texts in sorted(found, key=lambda search: search[0])]
+
+
+def state_passages(events: Events, turn: int, key: str | None) -> list[list[str]]:
+    """What nodes wrote under `key`; with no key, the Documents they wrote anywhere."""
+    written = [pair for node in events.nodes if node.turn == turn for pair in node.update or ()]
+    if key:
+        return [passages_in(value) for name, value in written if name == key]
+    return [texts for _, value in written if (texts := documents_in(value, depth=2))]
+
+
+def writer_of(answer: str | None, replies: list[ModelSpan]) -> ModelSpan | None:
+    """The model call whose reply is most like the answer. A grader may have spoken after it."""
+    if answer is None or len(replies) < 2:
+        return next(
+            (r for r in reversed(replies) if answer is None or not _only_judges(r, answer)), None
+        )
+    wanted = _shingles(answer)
+
+    def likeness(reply: ModelSpan) -> float:
+        said = _shingles(_said(reply))
+        return 2 * len(said & wanted) / (len(said) + len(wanted) or 1)
+
+    if exact := next((r for r in reversed(replies) if r.text == answer), None):
+        return exact
+    best = max(reversed(replies), key=likeness)
+    if likeness(best) >= 0.3:
+        return best
+    return next((r for r in reversed(replies) if not _only_judges(r, answer)), None)
+
+
+def _said(reply: ModelSpan) -> str:
+    """A reply's text, or the arguments that carry a structured one."""
+    return reply.text or " ".join(compact(call.args) for call in reply.requests)
+
+
+def _shingles(text: str) -> set[str]:
+    squeezed = re.sub(r"\W+", " ", text.casefold())
+    return {squeezed[i : i + 4] for i in range(max(len(squeezed) - 3, 1))}
+
+
+def _only_judges(reply: ModelSpan, answer: str) -> bool:
+    """Whether a reply is a verdict, or structured data that the answer does not use."""
+    said = _said(reply)
+    if _shingles(answer) & _shingles(said) and answer.strip().casefold() in said.casefold():
+        return False
+    is_data = reply.structured is not None or said.lstrip().startswith("{")
+    unused = len(_shingles(answer) & _shingles(said)) < 0.3 * len(_shingles(answer))
+    return bool(reply.text and _VERDICT.fullmatch(reply.text)) or (is_data and unused)
+
+
+def mark_shown(
+    texts: list[str], turn: int, answer: str | None, replies: list[ModelSpan]
+) -> list[Passage]:
+    """With no model call seen, every passage counts as shown."""
+    texts = list(dict.fromkeys(texts))
+    if not replies or not texts:
+        return [Passage(text=text, turn=turn) for text in texts]
+    prompt = "\n".join(_prompts_behind(answer, replies))
+    forms = {text: _canonical(text) for text in texts}
+    whole = {text for text, form in forms.items() if form in prompt}
+    for text in whole:  # what is left cannot be an opening that two passages share
+        prompt = (
+            prompt.replace(forms[text], "\n") if len(forms[text]) >= SHORTEST_EXCERPT else prompt
+        )
+    openings = {text: _opening(forms[text], prompt) for text in texts if text not in whole}
+    excerpts = {
+        text: opening
+        for text, opening in openings.items()
+        if opening and not any(o != opening and o.startswith(opening) for o in openings.values())
+    }
+    return [
+        Passage(text=t, turn=turn, shown=t in whole or t in excerpts, excerpt=excerpts.get(t))
+        for t in texts
+    ]
+
+
+def _prompts_behind(answer: str | None, replies: list[ModelSpan]) -> Iterator[str]:
+    """The writer's prompt, and those of the sub-agents whose text went into it or the answer."""
+    writer = writer_of(answer, replies)
+    whole_answer = _canonical(answer or "")
+    readers: list[str] = []
+    for reply in reversed(replies):
+        text = _canonical(reply.text)
+        handed_on = _is_statement(reply) and (
+            (len(text) >= 20 and text in whole_answer)
+            or any(
+                re.search(rf"(?<![A-Za-z0-9]){re.escape(text)}(?![A-Za-z0-9])", p) for p in readers
+            )
+        )
+        if reply is writer or handed_on:
+            readers.append(_canonical("\n".join(map(_content, reply.prompt))))
+    yield from readers
+
+
+def _is_statement(reply: ModelSpan) -> bool:
+    if reply.requests or not reply.text.strip():
+        return False
+    is_tool_result = reply.tool is not None and reply.tool.result == reply.text
+    return is_tool_result or not _VERDICT.fullmatch(reply.text)
+
+
+def _content(message: Any) -> str:
+    return compact(getattr(message, "content", message))
+
+
+def _canonical(text: str) -> str:
+    """The same for a text and for its JSON, repr or HTML escaping, however it is wrapped."""
+    if "\\" in text:
+        text = _UNICODE_ESCAPES.sub(_decode_utf16, text)
+        text = _BYTE_ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
+        text = _SPACE_ESCAPE.sub(" ", text).replace("\\", "")
+    return " ".join(html.unescape(text).split())
+
+
+def _decode_utf16(match: re.Match[str]) -> str:
+    return bytes.fromhex(re.sub(r"\\+u", "", match[0])).decode("utf-16-be", "replace")
+
+
+def _opening(text: str, prompt: str) -> str:
+    """The longest start of `text` that is in the prompt; '' if too short to mean anything."""
+    low, high = min(SHORTEST_EXCERPT, max(len(text) // 2, 20)), len(text)
+    if text[:low] not in prompt:
+        return ""
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if text[:middle] in prompt else (low, middle - 1)
+    return text[:low].rstrip()

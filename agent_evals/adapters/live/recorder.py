@@ -1,0 +1,287 @@
+"""The callback handler that watches one case. It notes events and interprets none."""
+
+import asyncio
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from agent_evals.adapters.documents import documents_in
+from agent_evals.adapters.live.spans import (
+    Answers,
+    Events,
+    ModelSpan,
+    NodeSpan,
+    RetrieverSpan,
+    Span,
+    ToolSpan,
+)
+from agent_evals.adapters.live.updates import closing_results, snapshot, writes
+from agent_evals.adapters.messages import (
+    read_call,
+    read_tokens,
+    result_text,
+    server_calls,
+    text_of,
+)
+from agent_evals.core.errors import describe
+from agent_evals.core.values import plain
+
+# LangChain adds the handler in this variable to every run, even where a node passes on no config.
+_active: ContextVar["Recorder | None"] = ContextVar("agent_evals_recorder", default=None)
+register_configure_hook(_active, inheritable=True)
+
+# A retriever that wraps another often passes on no callbacks, so parent ids do not show it.
+_retrieving: ContextVar[RetrieverSpan | None] = ContextVar("agent_evals_retrieving", default=None)
+
+
+class Abandoned(BaseException):
+    """Stops an agent that is past its time at its next step, through any `except Exception`."""
+
+
+def _event(handler: Callable[..., None]) -> Callable[..., None]:
+    starts_work = handler.__name__.endswith("_start")
+
+    @functools.wraps(handler)
+    def guarded(self: "Recorder", *args: Any, **kwargs: Any) -> None:
+        with self._lock:
+            if self._closed:
+                if starts_work and self._abandoned:
+                    raise Abandoned
+                return
+            try:
+                handler(self, *args, **kwargs)
+            except Exception as error:  # LangChain would log it and go on with a call missing
+                self.events.faults.append(f"{handler.__name__}: {describe(error)}")
+
+    return guarded
+
+
+class Recorder(BaseCallbackHandler):
+    run_inline = True
+
+    def __init__(self) -> None:
+        self.events = Events()
+        self.turn = 0
+        self._spans: dict[UUID | None, Span] = {}
+        self._clock = itertools.count()
+        self._lock = threading.RLock()
+        self._closed = False
+        self._abandoned = False
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Record all that runs in this context."""
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+    def close(self, *, abandon: bool) -> None:
+        with self._lock:
+            self._closed, self._abandoned = True, abandon
+
+    def _place(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+        parent = self._spans.get(kwargs.get("parent_run_id"))
+        return {
+            "name": name or "",
+            "turn": self.turn,
+            "start": next(self._clock),
+            "parent": parent,
+            "node": parent if isinstance(parent, NodeSpan) else parent and parent.node,
+            "tool": parent if isinstance(parent, ToolSpan) else parent and parent.tool,
+        }
+
+    def _finish(self, run_id: UUID) -> Span | None:
+        span = self._spans.get(run_id)
+        if span:
+            span.end = next(self._clock)
+        return span
+
+    def _note_answers(self, value: Any, node: NodeSpan | None) -> None:
+        if results := closing_results(value):
+            self.events.answers.append(Answers(next(self._clock), node, results))
+
+    @_event
+    def on_chain_start(self, _: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        place = self._place(kwargs.get("name"), kwargs)
+        metadata, outer = kwargs.get("metadata") or {}, place["node"]
+        namespace = metadata.get("langgraph_checkpoint_ns", "")
+        is_task = namespace and (outer is None or outer.namespace != namespace)
+        if not is_task or place["name"] != metadata.get("langgraph_node"):
+            self._spans[run_id] = Span(**place)
+            return
+        in_graph = any(tag.startswith("graph:step:") for tag in kwargs.get("tags") or ())
+        self._spans[run_id] = node = NodeSpan(
+            **place,
+            namespace=namespace,
+            full_name=f"{outer.full_name}/{place['name']}" if outer else place["name"],
+            superstep=metadata.get("langgraph_step") if in_graph else None,
+            prebuilt=metadata.get("ls_integration") == "langchain_create_agent",
+            given=None if in_graph else copy(inputs),
+        )
+        self.events.nodes.append(node)
+
+    @_event
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        span = self._finish(run_id)
+        if isinstance(span, NodeSpan):
+            self._note_update(span, outputs)
+        elif isinstance(outputs, BaseModel | list):  # what an output parser returns
+            self._note_parsed(outputs)
+
+    @_event
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        span = self._finish(run_id)
+        if isinstance(span, NodeSpan):
+            span.paused = isinstance(error, GraphInterrupt)
+            if isinstance(error, ParentCommand):
+                self._note_update(span, error.args[0])
+
+    def _note_update(self, node: NodeSpan, update: Any) -> None:
+        node.update = snapshot(update)
+        for _, value in node.update:
+            self._note_answers(value, node)
+            self._note_parsed(value)
+
+    def _note_parsed(self, value: Any) -> None:
+        last = value[-1] if isinstance(value, list) and value else value
+        if isinstance(last, BaseModel):
+            self.events.parsed.add(type(last).__name__)
+
+    @_event
+    def on_chat_model_start(
+        self, _: Any, prompts: list[Any], *, run_id: UUID, **kwargs: Any
+    ) -> None:
+        self._start_model(list(prompts[0]), run_id, kwargs)
+
+    @_event
+    def on_llm_start(self, _: Any, prompts: list[str], *, run_id: UUID, **kwargs: Any) -> None:
+        self._start_model(list(prompts), run_id, kwargs)
+
+    def _start_model(self, prompt: list[Any], run_id: UUID, kwargs: dict[str, Any]) -> None:
+        params = kwargs.get("invocation_params") or {}
+        wanted = (kwargs.get("options") or {}).get("ls_structured_output_format")
+        self._note_answers(prompt, None)
+        self._spans[run_id] = span = ModelSpan(
+            **self._place(kwargs.get("name"), kwargs),
+            prompt=prompt,
+            offered=list(params.get("tools") or ()),
+            structured=(wanted.get("schema") or {}).get("title", "") if wanted else None,
+            model=(kwargs.get("metadata") or {}).get("ls_model_name"),
+        )
+        self.events.models.append(span)
+
+    @_event
+    def on_llm_end(self, response: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        span = self._finish(run_id)
+        if not isinstance(span, ModelSpan) or not response.generations[0]:
+            return
+        generation = response.generations[0][0]
+        message = getattr(generation, "message", None)
+        span.answered = True
+        span.tokens = read_tokens((response.llm_output or {}).get("token_usage"))
+        if not isinstance(message, AIMessage):
+            span.text = generation.text
+            return
+        span.text, span.message_id = text_of(message.content), message.id
+        span.tokens = read_tokens(message.usage_metadata) or span.tokens
+        span.model = message.response_metadata.get("model_name") or span.model
+        # Copied now: graphs edit the arguments in place.
+        span.requests = [read_call(call) for call in message.tool_calls]
+        for call in map(read_call, message.invalid_tool_calls):
+            span.requests.append(call.model_copy(update={"status": "invalid"}))
+        if isinstance(message.content, list):
+            span.server_calls = list(server_calls(message.content_blocks))
+        self._drop_wrapped_model(span)
+
+    def _drop_wrapped_model(self, outer: ModelSpan) -> None:
+        """A model that hands the work to another reports the same reply a second time."""
+        inner = self.events.models[-1]
+        same_reply = outer.message_id and inner.message_id == outer.message_id
+        if inner is not outer and same_reply and inner.task == outer.task:
+            self.events.models.pop()
+
+    @_event
+    def on_tool_start(self, tool: Any, text: str, *, run_id: UUID, **kwargs: Any) -> None:
+        inputs = kwargs.get("inputs")
+        self._spans[run_id] = span = ToolSpan(
+            **self._place((tool or {}).get("name") or kwargs.get("name"), kwargs),
+            call_id=kwargs.get("tool_call_id") or None,
+            args=text if inputs is None else plain(inputs),
+        )
+        self.events.tools.append(span)
+
+    @_event
+    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        span = self._finish(run_id)
+        if not isinstance(span, ToolSpan):
+            return
+        span.status = "ok"
+        if isinstance(output, ToolMessage):
+            span.result, span.documents = result_text(output.content), documents_in(output.artifact)
+            if output.status == "error":
+                span.status, span.handled = "error", True
+        elif isinstance(output[0] if isinstance(output, list) and output else output, Command):
+            results = [result for _, value in writes(output) for result in closing_results(value)]
+            span.result = results[-1].text if results else ""
+            if results and results[-1].is_error:
+                span.status = "error"
+        else:
+            span.result, span.documents = result_text(output), documents_in(output)
+
+    @_event
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        span = self._finish(run_id)
+        if not isinstance(span, ToolSpan) or isinstance(error, asyncio.CancelledError):
+            return
+        if isinstance(error, ParentCommand):  # a handoff from an agent inside the tool
+            span.status, span.result = "ok", ""
+        elif isinstance(error, GraphBubbleUp):  # a pause
+            span.status = "not_run"
+        else:
+            span.status = "invalid" if _raised_by_arguments(error) else "error"
+            span.result, span.error = describe(error), error
+
+    @_event
+    def on_retriever_start(self, _: Any, query: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        span = RetrieverSpan(**self._place(kwargs.get("name"), kwargs), query=str(query))
+        self._spans[run_id] = span
+        outer = _retrieving.get()
+        if (outer is None or outer.end is not None) and not _inside_retriever(span):
+            _retrieving.set(span)
+            self.events.retrievers.append(span)
+
+    @_event
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        if isinstance(span := self._finish(run_id), RetrieverSpan):
+            span.documents = documents_in(documents)
+
+    @_event
+    def on_retriever_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        self._finish(run_id)
+
+
+def _inside_retriever(span: Span) -> bool:
+    return span.parent is not None and (
+        isinstance(span.parent, RetrieverSpan) or _inside_retriever(span.parent)
+    )
+
+
+def _raised_by_arguments(error: BaseException) -> bool:
+    """Whether the tool's schema refused the call. Its body can raise the same ValidationError."""
+    below_run = error.__traceback__ and error.__traceback__.tb_next
+    return below_run is not None and below_run.tb_frame.f_code.co_name == "_to_args_and_kwargs"

@@ -1,0 +1,89 @@
+"""What the recorder notes down. `start` and `end` are ticks of one counter."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_evals.adapters.messages import ToolResult
+from agent_evals.core.trace import CallStatus, Tokens, ToolCall
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class Span:
+    name: str
+    turn: int
+    start: int
+    end: int | None = None
+    parent: "Span | None" = None
+    node: "NodeSpan | None" = None  # the nearest node around this span
+    tool: "ToolSpan | None" = None  # the nearest tool around this span
+
+    @property
+    def task(self) -> str:
+        """LangGraph's namespace of the task, which stays the same across retries and resumes."""
+        return self.node.namespace if self.node else ""
+
+    @property
+    def path(self) -> str | None:
+        return self.node.full_name if self.node else None
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class NodeSpan(Span):
+    namespace: str
+    full_name: str
+    superstep: int | None  # None for a task of the functional API
+    prebuilt: bool  # a node of LangChain's create_agent
+    given: Any = None
+    update: Any = None
+    paused: bool = False
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class ModelSpan(Span):
+    prompt: list[Any]
+    offered: list[Any] = field(default_factory=list)
+    structured: str | None = None  # the name of the schema, if a structured reply was asked for
+    model: str | None = None
+    answered: bool = False
+    message_id: str | None = None
+    text: str = ""
+    requests: list[ToolCall] = field(default_factory=list)
+    server_calls: list[ToolCall] = field(default_factory=list)
+    tokens: Tokens | None = None
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class ToolSpan(Span):
+    call_id: str | None
+    args: dict[str, Any] | str
+    status: CallStatus = "unknown"
+    result: str | None = None
+    handled: bool = False  # the tool turned its own exception into a message
+    error: BaseException | None = None
+    documents: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class RetrieverSpan(Span):
+    query: str
+    documents: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Answers:
+    """Tool messages seen together, in the update of a node or at the end of a prompt."""
+
+    at: int
+    node: NodeSpan | None
+    results: list[ToolResult]
+
+
+@dataclass
+class Events:
+    nodes: list[NodeSpan] = field(default_factory=list)
+    models: list[ModelSpan] = field(default_factory=list)
+    tools: list[ToolSpan] = field(default_factory=list)
+    retrievers: list[RetrieverSpan] = field(default_factory=list)
+    answers: list[Answers] = field(default_factory=list)
+    parsed: set[str] = field(default_factory=set)  # classes of structured replies that were built
+    faults: list[str] = field(default_factory=list)

@@ -1,0 +1,52 @@
+"""Look inside what a node returns: a mapping, Commands, or any value from a task."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessage, ToolMessage
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from agent_evals.adapters.messages import ToolResult, result_text
+
+
+def writes(update: Any) -> Iterator[tuple[str, Any]]:
+    """The (key, value) pairs of an update. A bare value has the key ''."""
+    if isinstance(update, Command):
+        yield from writes(dict(update.update or ()) if _is_pairs(update.update) else update.update)
+    elif isinstance(update, Mapping) and "role" not in update:
+        yield from update.items()
+    elif isinstance(update, BaseModel) and not isinstance(update, BaseMessage):
+        yield "", update
+        yield from update
+    elif isinstance(update, list) and any(isinstance(item, Command) for item in update):
+        for item in update:
+            yield from writes(item)
+    elif update is not None:
+        yield "", update
+
+
+def _is_pairs(update: Any) -> bool:
+    return isinstance(update, list) and all(isinstance(i, tuple) and len(i) == 2 for i in update)
+
+
+def snapshot(update: Any) -> list[tuple[str, Any]]:
+    """The writes, with lists and mappings copied since later nodes may edit them in place."""
+    return [(k, v.copy() if type(v) in (list, dict, set) else v) for k, v in writes(update)]
+
+
+def closing_results(value: Any) -> list[ToolResult]:
+    """The tool messages at the end of a list. Earlier ones are history, whose ids may recur."""
+    results = []
+    for item in reversed(value if isinstance(value, list | tuple) else [value]):
+        if isinstance(item, ToolMessage):
+            failed = item.status == "error"
+            results.append(
+                ToolResult(item.tool_call_id, item.name, result_text(item.content), failed)
+            )
+        elif isinstance(item, dict) and "tool_call_id" in item:
+            text, failed = result_text(item.get("content")), item.get("status") == "error"
+            results.append(ToolResult(item["tool_call_id"], item.get("name"), text, failed))
+        else:
+            break
+    return results[::-1]

@@ -1,0 +1,186 @@
+"""Read one chat message, as OpenAI, Anthropic or LangChain write it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_evals.core.case import ARGS_SYNONYMS
+from agent_evals.core.errors import unknown
+from agent_evals.core.trace import Tokens, ToolCall
+from agent_evals.core.values import compact, plain
+
+_ROLES = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "ai": "assistant",
+    "reasoning": "assistant",
+    "function_call": "assistant",
+    "tool": "tool",
+    "function": "tool",
+    "function_call_output": "tool",
+}
+_TEXT_BLOCKS = ("text", "input_text", "output_text", "refusal")
+_CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
+_SERVER_CALL_BLOCKS = ("server_tool_call", "server_tool_use", "mcp_tool_use")
+
+
+@dataclass
+class ToolResult:
+    call_id: str | None
+    name: str | None
+    text: str
+    is_error: bool = False
+    artifact: Any = None
+
+
+@dataclass
+class Chat:
+    role: str
+    text: str
+    calls: list[ToolCall] = field(default_factory=list)
+    results: list[ToolResult] = field(default_factory=list)
+    tokens: Tokens | None = None
+    model: str | None = None
+
+
+def text_of(content: Any) -> str:
+    """The text blocks joined, without reasoning."""
+    if not isinstance(content, list):
+        return "" if content is None else compact(content)
+    parts = [
+        b if isinstance(b, str) else b.get("text") or b.get("refusal")
+        for b in content
+        if _is_text(b)
+    ]
+    return "".join(part for part in parts if isinstance(part, str))
+
+
+def _is_text(block: Any) -> bool:
+    return isinstance(block, str) or (
+        isinstance(block, Mapping) and block.get("type", "text") in _TEXT_BLOCKS
+    )
+
+
+def result_text(content: Any) -> str:
+    """A tool's result: its text, or its JSON if it holds anything else."""
+    if isinstance(content, list) and content:
+        blocks = all(
+            isinstance(block, Mapping) and block.get("type") == "text" for block in content
+        )
+        return text_of(content) if blocks else compact(content)
+    return "" if content is None else compact(content)
+
+
+def read_call(raw: Any) -> ToolCall:
+    """A request whose outcome is not yet known, or `invalid` if its arguments are not JSON."""
+    fields = (raw.get("function") or raw.get("custom") or raw) if isinstance(raw, Mapping) else None
+    if not isinstance(fields, Mapping) or "name" not in fields:
+        raise ValueError(f"a tool call needs a `name`, got {raw!r:.80}")
+    args: Any = next((fields[key] for key in ("args", *ARGS_SYNONYMS) if fields.get(key)), {})
+    if isinstance(args, str):
+        try:
+            parsed = json.loads(args) if args.strip() else {}
+        except (ValueError, RecursionError):
+            parsed = None
+        args = parsed if isinstance(parsed, dict) else args
+    call_id = raw.get("call_id") or raw.get("id")
+    return ToolCall(
+        name=str(fields["name"] or ""),
+        args=plain(args) if isinstance(args, Mapping) else compact(args),
+        status="unknown" if isinstance(args, Mapping) else "invalid",
+        id=str(call_id) if call_id else None,
+    )
+
+
+def server_calls(blocks: list[Any]) -> Iterator[ToolCall]:
+    """The tools that the provider ran itself, with their outcomes."""
+    blocks = [block for block in blocks if isinstance(block, Mapping)]
+    results = {b.get("tool_call_id") or b.get("tool_use_id"): b for b in blocks}
+    for block in blocks:
+        if block.get("type") in _SERVER_CALL_BLOCKS:
+            call = read_call(block)
+            if call.id and (result := results.get(call.id)):
+                failed = result.get("status") == "error" or result.get("is_error")
+                call.status = "error" if failed else "ok"
+                call.result = result_text(result.get("output", result.get("content")))
+            yield call
+
+
+def read_tokens(usage: Any) -> Tokens | None:
+    """Token counts in LangChain's or OpenAI's spelling."""
+    if not isinstance(usage, Mapping) or not usage.keys() & {"input_tokens", "prompt_tokens"}:
+        return None
+    details = usage.get("input_token_details") or usage.get("prompt_tokens_details") or {}
+    return Tokens(
+        input_tokens=usage.get("input_tokens") or usage.get("prompt_tokens") or 0,
+        output_tokens=usage.get("output_tokens") or usage.get("completion_tokens") or 0,
+        cached_tokens=details.get("cache_read") or details.get("cached_tokens") or 0,
+    )
+
+
+def read_message(raw: Mapping[str, Any]) -> Chat:
+    """Raises ValueError for a message that cannot be understood; none is ever passed over."""
+    fields, role = _unwrap(raw)
+    content = fields.get("content")
+    blocks = [b for b in content if isinstance(b, Mapping)] if isinstance(content, list) else []
+    if role == "tool":
+        result = ToolResult(
+            call_id=str(fields.get("tool_call_id") or fields.get("call_id") or "") or None,
+            name=fields.get("name"),
+            text=result_text(fields.get("output", content)),
+            is_error=fields.get("status") == "error",
+            artifact=fields.get("artifact"),
+        )
+        return Chat(role, "", results=[result])
+    chat = Chat(role, text_of(content) or text_of(fields.get("refusal")))
+    if role == "assistant":
+        metadata = fields.get("response_metadata") or {}
+        chat.calls = [*server_calls(blocks), *map(read_call, _requests(fields, blocks))]
+        chat.tokens = read_tokens(fields.get("usage_metadata") or fields.get("usage"))
+        chat.model = metadata.get("model_name") or fields.get("model")
+    chat.results = [
+        ToolResult(
+            b.get("tool_use_id"), None, result_text(b.get("content")), bool(b.get("is_error"))
+        )
+        for b in blocks
+        if b.get("type") == "tool_result"
+    ]
+    if chat.results and not chat.text:  # Anthropic sends results as a user message
+        chat.role = "tool"
+    return chat
+
+
+def _unwrap(raw: Mapping[str, Any]) -> tuple[Mapping[str, Any], str]:
+    fields: Mapping[str, Any] = raw
+    kind = raw.get("role") or raw.get("type")
+    if "lc" in raw and isinstance(raw.get("id"), list):  # langchain_core.load.dumpd
+        fields = raw.get("kwargs", {})
+        kind = fields.get("role") or raw["id"][-1]
+    elif isinstance(raw.get("data"), Mapping):  # messages_to_dict
+        fields = raw["data"]
+        kind = fields.get("role") or kind
+    if not kind:
+        raise ValueError("a message needs a `role`")
+    name = str(kind).lower().removesuffix("chunk").removesuffix("message")
+    if name not in _ROLES:
+        raise ValueError(unknown("role", kind, ("system", "user", "assistant", "tool")))
+    return fields, _ROLES[name]
+
+
+def _requests(fields: Mapping[str, Any], blocks: list[Mapping[str, Any]]) -> list[Any]:
+    """LangChain repeats a request in up to three places, so the first that has any counts."""
+    if fields.get("type") == "function_call":
+        return [fields]
+    for source in (fields, fields.get("additional_kwargs") or {}):
+        listed = [source.get("tool_calls") or [], source.get("invalid_tool_calls") or []]
+        if not all(isinstance(calls, list) for calls in listed):
+            raise ValueError("`tool_calls` should be a list")
+        if any(listed):
+            return [*listed[0], *listed[1]]
+        if source.get("function_call"):
+            return [source["function_call"]]
+    return [block for block in blocks if block.get("type") in _CALL_BLOCKS]

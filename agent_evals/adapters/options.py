@@ -1,0 +1,17 @@
+"""How to call an agent and read what it returns."""
+
+from typing import Any, Literal
+
+from agent_evals.core.models import Strict, Strings
+
+
+class Options(Strict):
+    key_kind = "agent option"
+
+    config: dict[str, Any] | None = None
+    context: Any = None
+    input_key: str | None = None
+    output_key: str | None = None
+    context_key: str | None = None
+    context_tools: Strings = []
+    mode: Literal["sync", "async"] | None = None

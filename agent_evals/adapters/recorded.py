@@ -1,0 +1,180 @@
+"""A recorded run becomes the same trace as a live one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from agent_evals.adapters.documents import documents_in, passages_in
+from agent_evals.adapters.messages import Chat, ToolResult, read_call, read_message, result_text
+from agent_evals.adapters.schemas import misfits, search, tool_schemas
+from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.trace import CallStatus, Message, Passage, ToolCall, Trace
+from agent_evals.core.values import compact
+
+ERROR_PATTERN = r"^\s*Error"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read tool results that were not watched."""
+
+    error_pattern: str = ERROR_PATTERN
+    context_tools: Sequence[str] = ()
+
+
+def case_inputs(case: Case) -> list[str | dict[str, Any]]:
+    """What to send to an agent, turn by turn. A bare recording replays its user turns."""
+    if case.input is not None:
+        return [case.input]
+    if case.turns:
+        return [turn.input for turn in case.turns]
+    if replayed := [chat.text for chat in _chats(case) if chat.role == "user"]:
+        return list(replayed)
+    raise UsageError(f"{case.origin} has no `input`, `turns` or user message to give the agent")
+
+
+def recorded_trace(case: Case, reading: Reading) -> Trace:
+    """The trace of a case's own recording."""
+    if not case.recorded:
+        raise UsageError(
+            f"{case.origin} has no recording (`messages` or `output`) and no agent was named"
+        )
+    log = Log(Trace(tools=tool_schemas(case.tools or ())), reading)
+    if case.messages:
+        for chat in _chats(case):
+            log.add(chat)
+    elif case.input is not None or case.turns:
+        for turn, given in enumerate(case_inputs(case)):
+            log.trace.messages.append(Message(role="user", content=compact(given), turn=turn))
+            log.turn = turn
+    if case.tool_calls and not log.trace.tool_calls:
+        try:
+            for raw in case.tool_calls:
+                log.add_listed_call(raw)
+        except ValueError as error:
+            raise UsageError(f"{case.origin}: tool_calls: {error}") from None
+    if case.output is not None:
+        log.set_answer(case.output)
+    if case.contexts is not None:
+        log.add_passages(case.contexts, max(len(log.trace.outputs) - 1, 0))
+    return log.trace
+
+
+def _chats(case: Case) -> Iterator[Chat]:
+    for index, raw in enumerate(case.messages or ()):
+        try:
+            yield read_message(raw)
+        except (ValueError, AttributeError, TypeError) as error:
+            raise UsageError(f"{case.origin}: messages[{index}]: {error}") from None
+
+
+class Log:
+    """Builds a trace from messages in the order they were sent."""
+
+    def __init__(self, trace: Trace, reading: Reading) -> None:
+        self.trace = trace
+        self.reading = reading
+        self.turn = 0
+        self.step = -1
+        self.asked = False  # whether the user has spoken yet
+        self.waiting: list[ToolCall] = []
+
+    def add(self, chat: Chat) -> None:
+        for result in chat.results:
+            self._add_result(result)
+        if chat.role == "assistant":
+            self._add_reply(chat)
+        elif chat.role == "user":
+            if not self.asked:
+                self.trace.outputs.clear()  # a greeting answers nothing
+            elif len(self.trace.outputs) > self.turn:
+                self.turn += 1
+            self.asked = True
+            self.trace.messages.append(Message(role="user", content=chat.text, turn=self.turn))
+        elif chat.role == "system":
+            self.trace.messages.append(Message(role="system", content=chat.text, turn=self.turn))
+
+    def _add_reply(self, chat: Chat) -> None:
+        self.step += 1
+        self.trace.usage.record(chat.model, chat.tokens)
+        self.trace.messages.append(
+            Message(role="assistant", content=chat.text, turn=self.turn, step=self.step)
+        )
+        for call in chat.calls:
+            call.step, call.turn = self.step, self.turn
+        self.trace.tool_calls += chat.calls
+        self.waiting += [call for call in chat.calls if call.result is None]
+        if len(self.trace.outputs) <= self.turn:
+            self.trace.outputs.append("")
+        if chat.text:
+            self.trace.outputs[self.turn] = chat.text
+
+    def _add_result(self, result: ToolResult) -> None:
+        call = self._take_waiting(result)
+        if call is None:
+            self.trace.warnings.append(
+                f"a result of {result.name or 'a tool'} answers no call, so calls may be missing"
+            )
+        else:
+            self._settle(call, result)
+        step = call.step if call else None
+        self.trace.messages.append(
+            Message(role="tool", content=result.text, turn=self.turn, step=step)
+        )
+
+    def _take_waiting(self, result: ToolResult) -> ToolCall | None:
+        """Ids get reused or left out: take the first that fits in the latest step that has one."""
+        found: int | None = None
+        for index in reversed(range(len(self.waiting))):
+            call = self.waiting[index]
+            if found is not None and call.step != self.waiting[found].step:
+                break
+            same_id = not (call.id and result.call_id) or call.id == result.call_id
+            named = result.name in (None, "", call.name)
+            if same_id and (named or (found is None and call.id and result.call_id)):
+                found = index
+        return None if found is None else self.waiting.pop(found)
+
+    def _settle(self, call: ToolCall, result: ToolResult) -> None:
+        call.result = result.text
+        if call.status == "invalid":
+            return
+        if result.is_error or search(self.reading.error_pattern, result.text):
+            tools = self.trace.tools
+            invalid = tools and (call.name not in tools or misfits(call.args, tools[call.name]))
+            call.status = "invalid" if invalid else "error"
+            return
+        call.status = "ok"
+        if documents := documents_in(result.artifact):
+            self.add_passages(documents, call.turn)
+        elif call.name in self.reading.context_tools:
+            self.add_passages(passages_in(result.text), call.turn)
+
+    def add_listed_call(self, raw: dict[str, Any]) -> None:
+        """Add a call from a plain list of `{name, args, result, status}`."""
+        call = read_call(raw)
+        self.step += 1
+        call.step, call.turn = self.step, self.turn
+        if (result := raw.get("result", raw.get("output"))) is not None:
+            self._settle(call, ToolResult(call.id, call.name, result_text(result)))
+        if status := raw.get("status"):
+            if status not in get_args(CallStatus):
+                raise ValueError(unknown("status", status, get_args(CallStatus)))
+            call.status = status
+        self.trace.tool_calls.append(call)
+
+    def set_answer(self, answer: str) -> None:
+        outputs = self.trace.outputs
+        if outputs and outputs[-1] == answer:
+            return
+        outputs += [None] * (self.turn + 1 - len(outputs))
+        outputs[-1] = answer
+        self.trace.messages.append(Message(role="assistant", content=answer, turn=self.turn))
+
+    def add_passages(self, texts: Sequence[str], turn: int) -> None:
+        self.trace.retrieved = True
+        known = {passage.text for passage in self.trace.contexts if passage.turn == turn}
+        self.trace.contexts += [
+            Passage(text=text, turn=turn) for text in dict.fromkeys(texts) if text not in known
+        ]
