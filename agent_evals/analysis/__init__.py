@@ -1,0 +1,1 @@
+"""Summaries, statistics and gates over results."""

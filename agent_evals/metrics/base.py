@@ -1,0 +1,43 @@
+"""What the built-in metrics share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from agent_evals.core.metric import Metric
+from agent_evals.core.score import Evidence
+from agent_evals.core.trace import Trace
+
+
+class BuiltIn(Metric):
+    """Runs on the engine's loop, so a sync `score` must be quick and must not block."""
+
+
+class Share(BuiltIn):
+    """A value from 0 to 1 that passes at 1 unless told otherwise."""
+
+    bounds = (0.0, 1.0)
+
+    threshold: float | None = 1.0
+
+
+class Count(BuiltIn):
+    """An amount, of which less is better. With no threshold it gives no verdict."""
+
+    direction = "lower"
+    bounds = (0.0, None)
+
+
+def label(trace: Trace, index: int) -> str:
+    """A call as a reason names it. People count from 1."""
+    return f"call {index + 1} {trace.tool_calls[index]}"
+
+
+def at_call(trace: Trace, index: int, text: str, **more: Any) -> Evidence:
+    return Evidence(text=text, call=index, turn=trace.tool_calls[index].turn, **more)
+
+
+def joined(parts: Iterable[str], limit: int = 8) -> str:
+    """A reason from its first parts; the evidence holds them all."""
+    items = list(parts)
+    rest = f"; and {len(items) - limit} more" if len(items) > limit else ""
+    return "; ".join(items[:limit]) + rest

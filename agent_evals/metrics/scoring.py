@@ -1,0 +1,129 @@
+"""Apply metrics to a trace. A metric's fault spoils its own score and nothing else."""
+
+import asyncio
+import inspect
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from agent_evals.core.case import Case
+from agent_evals.core.errors import describe
+from agent_evals.core.metric import Metric, Sample
+from agent_evals.core.score import Score
+from agent_evals.core.threads import call, finishes
+from agent_evals.core.trace import Trace
+from agent_evals.metrics.base import BuiltIn
+
+
+async def score_trace(
+    sample: Sample, metrics: Sequence[Metric], timeout: float | None = None
+) -> dict[str, Score]:
+    """`timeout` limits each metric that a user wrote."""
+    return {metric.name: await _score(metric, sample, timeout) for metric in metrics}
+
+
+def parts_of(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
+    """The whole case, and each turn with an expectation that the metric reads, as a case."""
+    parts: list[tuple[int | None, Case]] = [
+        (
+            index,
+            case.model_copy(update={"input": turn.input, "turns": None, "expected": turn.expected}),
+        )
+        for index, turn in enumerate(case.turns or ())
+        if turn.expected and turn.expected.stated().intersection(metric.expectations())
+    ]
+    has_own_limit = metric.better() == "lower" and metric.threshold is not None
+    if not parts or has_own_limit or case.expected.stated().intersection(metric.expectations()):
+        parts.insert(0, (None, case))
+    return parts
+
+
+async def _score(metric: Metric, sample: Sample, timeout: float | None) -> Score:
+    case, trace, scores = sample.case, sample.trace, {}
+    for turn, part in parts_of(case, metric):
+        seen = trace if turn is None else trace.of_turn(turn)
+        score = await _measure(metric, replace(sample, case=part, trace=seen), timeout)
+        scores[turn] = _after_crash(metric, score, seen, case)
+    return scores[None] if list(scores) == [None] else _combine(metric, scores, trace)
+
+
+def _after_crash(metric: Metric, score: Score, trace: Trace, case: Case) -> Score:
+    """A miss stands as evidence. But a run that was cut short earns nothing by doing little."""
+    if trace.status == case.expected.status or trace.status == "ok" or score.status == "skipped":
+        return score
+    no_answer = metric.needs_answer or score.status == "error"
+    if no_answer or (score.passed is not False and trace.status in ("error", "timeout")):
+        return Score.error(f"not measured: the run ended with status {trace.status}")
+    return score
+
+
+async def _measure(metric: Metric, sample: Sample, timeout: float | None) -> Score:
+    async def attempt() -> Score:
+        try:
+            is_ours = isinstance(metric, BuiltIn)
+            outcome = metric.score(sample) if is_ours else await call(metric.score, sample)
+            return _as_score(metric, await outcome if inspect.isawaitable(outcome) else outcome)
+        except (Exception, SystemExit) as error:
+            return Score.error(f"the metric raised {describe(error)}")
+
+    if isinstance(metric, BuiltIn):
+        return await attempt()
+    task = asyncio.create_task(attempt())
+    if await finishes(task, timeout) and not task.cancelled():
+        return task.result()
+    return Score.error(f"the metric gave no result within {timeout} s")
+
+
+def _as_score(metric: Metric, outcome: Any) -> Score:
+    if getattr(outcome, "shape", None) == ():  # a NumPy scalar
+        outcome = outcome.item()
+    if isinstance(outcome, bool):
+        return Score(passed=outcome, reason=f"{metric.name} returned {outcome}")
+    if isinstance(outcome, Real) and math.isfinite(outcome):
+        outcome = Score(value=float(outcome))
+    if not isinstance(outcome, Score):
+        return Score.error(f"the metric returned {outcome!r:.60}, not a bool, number or Score")
+    if outcome.value is None:
+        return outcome
+    passed, reason = outcome.passed, outcome.reason or f"{metric.name} returned {outcome.value:g}"
+    if passed is not False and metric.threshold is not None:
+        passed = metric.meets(outcome.value, metric.threshold)
+        if not passed and metric.bounds != (0, metric.threshold):
+            bar = "minimum" if metric.better() == "higher" else "limit"
+            reason += f"; the {bar} is {metric.threshold:g}"
+    return outcome.model_copy(update={"passed": passed, "reason": reason})
+
+
+def _combine(metric: Metric, scores: dict[int | None, Score], trace: Trace) -> Score:
+    """One score from those of the whole case and its turns: the worst value, failing if any does."""
+
+    def reason(chosen: dict[int | None, Score]) -> str:
+        return "; ".join(
+            s.reason if t is None else f"turn {t + 1}: {s.reason}" for t, s in chosen.items()
+        )
+
+    missed = {turn: score for turn, score in scores.items() if score.passed is False}
+    broken = {turn: score for turn, score in scores.items() if score.status == "error"}
+    values = [score.value for score in scores.values() if score.value is not None]
+    if broken and not missed:
+        return Score.error(reason(broken))
+    if not values:
+        return Score.skipped(reason(scores))
+    evidence = []
+    for turn, score in scores.items():
+        calls = [i for i, c in enumerate(trace.tool_calls) if turn in (None, c.turn)]
+        for item in score.evidence:
+            moved = {} if item.call is None else {"call": calls[item.call]}
+            evidence.append(
+                item if turn is None else item.model_copy(update={**moved, "turn": turn})
+            )
+    judged = any(score.passed is not None for score in scores.values())
+    return Score(
+        value=min(values) if metric.better() == "higher" else max(values),
+        passed=not missed if judged else None,
+        reason=reason(missed or scores),
+        evidence=evidence,
+        details={"turns": {str(t): s.value for t, s in scores.items() if t is not None}},
+    )

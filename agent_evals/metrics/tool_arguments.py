@@ -1,0 +1,174 @@
+"""How right the arguments of tool calls are."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from agent_evals.adapters.schemas import Schema, violations
+from agent_evals.core.case import ExpectedCall
+from agent_evals.core.matchers import matcher
+from agent_evals.core.metric import Sample
+from agent_evals.core.models import Strings
+from agent_evals.core.score import Evidence, Score
+from agent_evals.core.trace import ToolCall, Trace
+from agent_evals.core.values import clip, count, signature
+from agent_evals.metrics.base import Share, at_call, joined, label
+from agent_evals.metrics.matching import Comparer, Difference, ListRule, StringRule
+from agent_evals.metrics.pairing import Pairs, pairs_by_key
+
+
+@dataclass(frozen=True)
+class CallComparer:
+    """Compares the expected calls of a case with the calls of its trace, both by index."""
+
+    expected: list[ExpectedCall]
+    trace: Trace
+    values: Comparer
+
+    def fits(self, wanted: int, made: int) -> bool:
+        expected, call = self.expected[wanted], self.trace.tool_calls[made]
+        return expected.name == call.name and (
+            expected.args is None
+            or self.values.same(expected.args, call.args, self.trace.tools.get(call.name))
+        )
+
+    def differences(self, wanted: int, made: int) -> list[Difference]:
+        expected, call = self.expected[wanted], self.trace.tool_calls[made]
+        if expected.args is None:
+            return []
+        return list(
+            self.values.differences(expected.args, call.args, self.trace.tools.get(call.name))
+        )
+
+    def share_right(self, wanted: int, made: int) -> float:
+        """Right arguments over those that were expected or wrongly added."""
+        wrong = {difference.path[:1] for difference in self.differences(wanted, made)}
+        if not wrong or () in wrong:
+            return float(not wrong)
+        sent = self.trace.tool_calls[made].args
+        due = {
+            (name,)
+            for name, value in (self.expected[wanted].args or {}).items()
+            if name in sent or matcher(value)[0] != "$optional"
+        }
+        return 1 - len(wrong) / len(due | wrong)
+
+    def closest(self, wanted: Iterable[int], made: Iterable[int]) -> Pairs:
+        """Pair calls of the same tool so that the most arguments are right."""
+        return pair_by_name(self.expected, wanted, self.trace, made, self.share_right)
+
+    def wrong_arguments(self, wanted: int, made: int) -> list[Evidence]:
+        where = f"call {made + 1} {self.trace.tool_calls[made].name}"
+        return [
+            at_call(self.trace, made, f"{where}: {found}", expected_call=wanted, **found.facts())
+            for found in self.differences(wanted, made)
+        ]
+
+
+def pair_by_name(
+    expected: list[ExpectedCall],
+    wanted: Iterable[int],
+    trace: Trace,
+    made: Iterable[int],
+    share: Any,
+) -> Pairs:
+    """Pair as many calls of each tool as possible, with the greatest total `share`."""
+    return pairs_by_key(
+        {i: expected[i].name for i in wanted},
+        {j: trace.tool_calls[j].name for j in made},
+        lambda i, j: (1 + share(i, j)) / 2,
+    )
+
+
+def never_made(expected: list[ExpectedCall], index: int) -> Evidence:
+    call = expected[index]
+    text = f"expected {signature(call.name, call.args)}, which was not called"
+    return Evidence.model_validate(
+        {"text": text, "expected": call.model_dump(exclude_none=True), "expected_call": index}
+    )
+
+
+def schema_faults(call: ToolCall, tools: dict[str, Schema]) -> list[tuple[str | None, str]]:
+    """(argument, fault) for each way in which a call breaks its tool's schema."""
+    if not isinstance(call.args, dict):
+        return [(None, "the arguments are not a JSON object")]
+    if call.name not in tools:
+        return [(None, "no such tool is on offer")] if call.failed and tools else []
+    schema = tools[call.name]
+    faults = [
+        (".".join(map(str, error.absolute_path)) or None, clip(error.message, 120))
+        for error in violations(call.args, schema)
+    ]
+    # JSON Schema allows undeclared keys by default, but a tool just drops them.
+    if "properties" in schema and not schema.keys() & {"additionalProperties", "patternProperties"}:
+        undeclared = [name for name in call.args if name not in schema["properties"]]
+        faults += [(name, "the tool has no such parameter") for name in undeclared]
+    return faults
+
+
+class ArgumentCorrectness(Share):
+    """The share of right arguments; with no calls expected, of calls that fit their schema."""
+
+    reads = ("tool_calls",)
+
+    ignore: Strings = []
+    strings: StringRule = "exact"
+    lists: ListRule = "ordered"
+
+    def score(self, sample: Sample) -> Score:
+        trace, expected = sample.trace, sample.case.expected.tool_calls or []
+        wanted = [i for i, call in enumerate(expected) if call.name not in self.ignore]
+        made = [j for j, call in enumerate(trace.tool_calls) if call.name not in self.ignore]
+        if not wanted:
+            return self._against_schemas(trace, made)
+        calls = CallComparer(expected, trace, Comparer(self.strings, self.lists))
+
+        def share(i: int, j: int) -> float:
+            if expected[i].args is None:
+                return float(not schema_faults(trace.tool_calls[j], trace.tools))
+            return calls.share_right(i, j)
+
+        paired = dict(pair_by_name(expected, wanted, trace, made, share))
+        evidence: list[Evidence] = []
+        for i in wanted:
+            if i not in paired:
+                evidence.append(never_made(expected, i))
+            elif expected[i].args is None:
+                evidence += _schema_evidence(trace, paired[i])
+            else:
+                evidence += calls.wrong_arguments(i, paired[i])
+        return Score(
+            value=sum(share(i, j) for i, j in paired.items()) / len(wanted),
+            reason=joined(e.text for e in evidence)
+            or f"every argument is right in {count(len(wanted), 'expected call')}",
+            evidence=evidence,
+        )
+
+    def _against_schemas(self, trace: Trace, made: list[int]) -> Score:
+        calls = trace.tool_calls
+        checked = [
+            j for j in made if calls[j].name in trace.tools or (trace.tools and calls[j].failed)
+        ]
+        if not checked:
+            why = "no tool schema is known" if made else "none was made"
+            return Score.skipped(f"no call is expected and {why}")
+        faults = [_schema_evidence(trace, j) for j in checked]
+        evidence = [item for found in faults for item in found]
+        return Score(
+            value=faults.count([]) / len(checked),
+            reason=joined(e.text for e in evidence)
+            or f"{count(len(checked), 'call')} fit the schema",
+            evidence=evidence,
+        )
+
+
+def _schema_evidence(trace: Trace, index: int) -> list[Evidence]:
+    return [
+        at_call(
+            trace,
+            index,
+            f"{label(trace, index)}: {f'{name}: ' if name else ''}{fault}",
+            argument=name,
+        )
+        for name, fault in schema_faults(trace.tool_calls[index], trace.tools)
+    ]

@@ -1,0 +1,180 @@
+"""The path that an agent took, and what it cost."""
+
+from typing import Literal
+
+from agent_evals.core.metric import Sample
+from agent_evals.core.score import Evidence, Score
+from agent_evals.core.trace import Trace, Visit
+from agent_evals.core.values import count
+from agent_evals.metrics.base import BuiltIn, Count, Share, at_call, joined
+from agent_evals.metrics.matching import Comparer
+from agent_evals.metrics.pairing import Mode, agreement, best_pairs, by_step, ordered_pairs
+from agent_evals.metrics.tool_arguments import CallComparer
+from agent_evals.metrics.tools import outcome
+
+
+class Steps(Count):
+    """Model replies plus the tool calls that code made. Parallel calls are one step."""
+
+    reads = ("max_steps",)
+
+    unit: Literal["steps", "tool_calls", "nodes"] = "steps"
+
+    def score(self, sample: Sample) -> Score:
+        trace = sample.trace
+        steps = {m.step for m in trace.messages if m.step is not None} | set(trace.call_steps())
+        if self.unit == "tool_calls":
+            value, noun = len(trace.tool_calls), "tool call"
+        elif self.unit == "nodes" and not trace.nodes:
+            return Score.error("the trace has no nodes: only a live graph has them")
+        elif self.unit == "nodes" or (trace.nodes and not steps):
+            value, noun = len(trace.nodes), "node visit"
+        else:
+            value, noun = len(steps) or len(trace.replies), "step"
+        limits = [n for n in (sample.case.expected.max_steps, self.threshold) if n is not None]
+        if not limits:
+            return Score(value=value, reason=f"took {count(value, noun)}")
+        limit = min(limits)
+        reason = f"took {count(value, noun)}; the limit is {limit:g}"
+        evidence = [Evidence(text=reason, expected=limit, got=value)] if value > limit else []
+        return Score(value=value, passed=value <= limit, reason=reason, evidence=evidence)
+
+
+class ErrorRecovery(Share):
+    """The share of failed calls that a later call made good."""
+
+    def score(self, sample: Sample) -> Score:
+        trace = sample.trace
+        calls, steps = trace.tool_calls, trace.call_steps()
+        failed = [j for j, call in enumerate(calls) if call.status in ("error", "invalid")]
+        if not failed:
+            return Score.skipped("no call failed")
+        expected = CallComparer(sample.case.expected.tool_calls or [], trace, Comparer())
+        worked = [j for j, call in enumerate(calls) if call.status == "ok"]
+
+        def mends(bad: int, good: int) -> bool:
+            return good > bad and steps[good] != steps[bad] and _replaces(expected, bad, good)
+
+        # Failures of one step are separate jobs, and each needs a success of its own.
+        # Failures in a row are attempts at one job, and share the success that ends them.
+        mended = {
+            bad
+            for group in by_step({j: steps[j] for j in failed})
+            for bad, _ in best_pairs(group, worked, mends)
+        }
+        evidence = [
+            at_call(trace, j, f"{outcome(trace, j)} and was not made good")
+            for j in failed
+            if j not in mended
+        ]
+        return Score(
+            value=len(mended) / len(failed),
+            reason=joined(e.text for e in evidence)
+            or f"made good {count(len(failed), 'failed call')}",
+            evidence=evidence,
+            details={"failed": len(failed), "recovered": len(mended)},
+        )
+
+
+def _replaces(calls: CallComparer, bad: int, good: int) -> bool:
+    """Whether a successful call does the job that a failed one was meant to."""
+    trace, due = calls.trace, range(len(calls.expected))
+    name = trace.tool_calls[bad].name
+    if aimed_at := [i for i in due if calls.fits(i, bad)]:
+        return any(calls.fits(i, good) for i in aimed_at)
+    if trace.tool_calls[good].name == name or (trace.tools and name not in trace.tools):
+        return True
+    wrong_tool = all(call.name != name for call in calls.expected)
+    return wrong_tool and any(calls.fits(i, good) for i in due)
+
+
+class NodePath(Share):
+    """How well the graph's path agrees with `expected.nodes`. Parallel nodes have no order."""
+
+    reads = ("nodes",)
+
+    mode: Mode = "strict"
+
+    def score(self, sample: Sample) -> Score:
+        expected, trace = sample.case.expected.nodes, sample.trace
+        if expected is None:
+            return Score.skipped("the case has no expected.nodes")
+        if not trace.nodes:
+            return Score.error("the trace has no nodes: only a live graph has them")
+        expected = [name for name in expected if name not in ("__start__", "__end__")]
+        path = _at_named_depth(trace, expected)
+
+        def fits(i: int, j: int) -> bool:
+            return _is_named(path[j].node, expected[i])
+
+        rows = range(len(expected))
+        if self.mode in ("strict", "in_order"):
+            pairs = ordered_pairs(rows, by_step({j: v.step for j, v in enumerate(path)}), fits)
+        else:
+            pairs = best_pairs(rows, range(len(path)), fits)
+        value, details = agreement(len(pairs), len(expected), len(path), self.mode)
+        got = [visit.node for visit in path]
+        if value == 1:
+            return Score(value=1, reason=f"went {_arrows(got)}", details=details)
+        reason = f"expected {_arrows(expected)}, went {_arrows(got)}"
+        evidence = [Evidence(text=reason, expected=expected, got=got)]
+        return Score(value=value, reason=reason, evidence=evidence, details=details)
+
+
+def _is_named(node: str, name: str) -> bool:
+    return node == name or node.endswith(f"/{name}")
+
+
+def _at_named_depth(trace: Trace, names: list[str]) -> list[Visit]:
+    """A subgraph counts as one node, unless the expectation names a node inside it."""
+    top = {node for node in trace.nodes if "/" not in node}
+    named = {
+        n
+        for n in set(trace.nodes)
+        for name in names
+        if n == name or (name not in top and _is_named(n, name))
+    }
+    opened = {node[:cut] for node in named for cut, char in enumerate(node) if char == "/"}
+    return [
+        visit
+        for visit in trace.node_visits()
+        if visit.node in named
+        or (visit.node not in opened and visit.node.rpartition("/")[0] in {"", *opened})
+    ]
+
+
+def _arrows(nodes: list[str]) -> str:
+    return " > ".join(nodes[:20] + ["..."] * (len(nodes) > 20)) or "no node"
+
+
+def unavailable(metric: BuiltIn, reason: str) -> Score:
+    """A limit that cannot be checked is an error; a figure that only informs is skipped."""
+    return Score.skipped(reason) if metric.threshold is None else Score.error(reason)
+
+
+class Latency(Count):
+    """Seconds from the first input to the last answer."""
+
+    def score(self, sample: Sample) -> Score:
+        seconds = sample.trace.latency
+        if seconds is None:
+            return unavailable(self, "the trace has no timing")
+        return Score(value=seconds, reason=f"took {seconds:.3f} s")
+
+
+class Tokens(Count):
+    """Input and output tokens over all of the agent's model calls."""
+
+    def score(self, sample: Sample) -> Score:
+        usage = sample.trace.usage
+        if usage.total_tokens is None:
+            return unavailable(self, "no model reported its tokens")
+        if usage.unreported_calls:
+            share = f"{usage.unreported_calls} of {usage.model_calls}"
+            return unavailable(self, f"{share} model calls did not report their tokens")
+        split = f"{usage.input_tokens} in, {usage.output_tokens} out"
+        return Score(
+            value=usage.total_tokens,
+            reason=f"used {count(usage.total_tokens, 'token')} ({split})",
+            details={"input": usage.input_tokens, "output": usage.output_tokens},
+        )
