@@ -1,0 +1,3 @@
+from agent_evals.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+from agent_evals import __version__
+from agent_evals.cli.browse import metrics, show
+from agent_evals.cli.init import init
+from agent_evals.cli.run import rescore, run
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+for command in (init, run, show, rescore, metrics):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _agent_evals(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Evaluate LangGraph agents and RAG pipelines.
+
+    Exit codes: 0 pass, 1 fail, 3 inconclusive, 2 bad usage or input.
+    """

@@ -1,0 +1,96 @@
+"""`show` and `metrics`."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from agent_evals.cli.output import console, print_json
+from agent_evals.cli.run import RunFolder
+from agent_evals.core.errors import UsageError, unknown
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def show(
+    folder: RunFolder,
+    case_id: Annotated[
+        str | None, Argument(metavar="[CASE]", help="Leave out to list every failure.")
+    ] = None,
+    trial: Annotated[int | None, Option(help="Default: the first trial that did not pass.")] = None,
+    full: Annotated[bool, Option("--full", help="Do not shorten texts.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show one case's steps with the wrong one marked, or a run's summary."""
+    from agent_evals.reports.steps import print_result
+    from agent_evals.reports.terminal import print_run, trial_name
+    from agent_evals.runner.store import find_run
+
+    run = find_run(folder)
+    if case_id is None:
+        return (
+            print_json(run.summary.model_dump(mode="json"))
+            if as_json
+            else print_run(console(), run, None)
+        )
+    if case_id not in run.header.planned:
+        raise UsageError(unknown("case", case_id, run.header.planned))
+    results = [r for r in run.results if r.case_id == case_id and trial in (None, r.trial)]
+    if not results:
+        raise UsageError(
+            f"case {case_id!r} has no result" + ("" if trial is None else f" for trial {trial}")
+        )
+    result = min(results, key=lambda r: r.verdict == "pass")
+    if as_json:
+        return print_json(result.model_dump())
+    return print_result(console(), result, trial_name(result, run), full)
+
+
+def metrics(
+    name: Annotated[str | None, Argument(help="Show this metric's parameters.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the built-in metrics."""
+    import inspect
+
+    from rich.table import Table
+
+    from agent_evals.core.values import plain, quote
+    from agent_evals.metrics.registry import known_metrics
+
+    known = known_metrics()
+    if name is not None and name not in known:
+        raise UsageError(unknown("metric", name, known))
+    listing: dict[str, dict[str, Any]] = {
+        kind: {
+            "description": inspect.cleandoc(cls.__doc__ or "").split("\n")[0],
+            "direction": cls.direction,
+            "reads": list(cls.reads),
+            "parameters": {
+                key: "required"
+                if field.is_required()
+                else plain(field.get_default(call_default_factory=True))
+                for key, field in cls.model_fields.items()
+                if key != "name"
+            },
+        }
+        for kind, cls in sorted(known.items())
+        if name in (None, kind)
+    }
+    if as_json:
+        return print_json(listing)
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="cyan", no_wrap=True)
+    for kind, about in listing.items():
+        table.add_row(kind, about["description"])
+        if name:
+            table.add_row("  better", known[kind].direction)
+            table.add_row(
+                "  reads", ", ".join(f"expected.{f}" for f in known[kind].reads) or "the trace only"
+            )
+            for key, default in about["parameters"].items():
+                choices = getattr(known[kind].model_fields[key].annotation, "__args__", ())
+                words = [choice for choice in choices if isinstance(choice, str)]
+                table.add_row(
+                    f"  {key}", quote(default) + (f"  ({', '.join(words)})" if words else "")
+                )
+    return console().print(table)

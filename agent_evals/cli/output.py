@@ -1,0 +1,33 @@
+"""Where a command writes."""
+
+import json
+import os
+import sys
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+INTERRUPTED = 130
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """Outside a terminal, lines stay whole so that logs can be searched."""
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() or "COLUMNS" in os.environ else 160
+    return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
+
+
+def reserve_stdout() -> TextIO:
+    """Take standard output for ourselves. What an agent or its children print goes to stderr."""
+    sys.stdout.flush()
+    ours = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    return ours
+
+
+def print_json(data: Any, stream: TextIO | None = None) -> None:
+    print(json.dumps(data, indent=2), file=stream, flush=True)

@@ -1,0 +1,166 @@
+"""`run` and `rescore`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
+
+import typer
+from typer import Argument, Option
+
+from agent_evals.cli.output import EXIT_CODES, INTERRUPTED, console, print_json, reserve_stdout
+from agent_evals.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from agent_evals.runner.plan import Plan
+
+Metrics = Annotated[
+    list[str] | None,
+    Option(
+        "--metric",
+        "-m",
+        help="A name, file.py:function or 'name: {option: value}'. Replaces the list.",
+    ),
+]
+Out = Annotated[
+    Path | None, Option(help="The run's folder. Default: a new one in .agent-evals/runs.")
+]
+MinPassRate = Annotated[float | None, Option(help="The share of trials that must pass.")]
+Json = Annotated[bool, Option("--json", help="Print the summary as JSON, and nothing else.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder, or 'latest'.")]
+
+
+def run(
+    suite: Annotated[
+        Path | None, Argument(help="A suite file. Default: suite.yaml, unless --dataset is given.")
+    ] = None,
+    agent: Annotated[
+        str | None, Option(help="file.py:name, module:name or langgraph.json:name.")
+    ] = None,
+    dataset: Annotated[str | None, Option(help="A file of cases.")] = None,
+    metric: Metrics = None,
+    case_id: Annotated[list[str] | None, Option("--id", help="Only this case. Repeatable.")] = None,
+    tag: Annotated[list[str] | None, Option(help="Only cases with this tag. Repeatable.")] = None,
+    split: Annotated[list[str] | None, Option(help="Only train, validation or test.")] = None,
+    repeats: Annotated[int | None, Option(help="Trials of each case.")] = None,
+    concurrency: Annotated[int | None, Option(help="Cases at a time.")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds for one case.")] = None,
+    retries: Annotated[
+        int | None, Option(help="New attempts after a provider's passing error.")
+    ] = None,
+    min_pass_rate: MinPassRate = None,
+    out: Out = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Finish the run in --out, else the suite's latest.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Run an agent on its cases, or score recorded runs, and exit with the verdict."""
+    from agent_evals.runner.suite import Suite
+
+    stream = reserve_stdout() if as_json else None
+    if suite is None and dataset is None:
+        suite = Path("suite.yaml")
+        if not suite.exists():
+            raise UsageError("name a suite file or a --dataset; `agent-evals init` writes a suite")
+    plan = Suite.load(
+        suite,
+        agent=agent,
+        dataset=dataset,
+        metrics=_specs(metric),
+        repeats=repeats,
+        concurrency=concurrency,
+        timeout=timeout,
+        retries=retries,
+        gates=_gates(min_pass_rate),
+    ).plan(ids=case_id or (), tags=tag or (), split=split or ())
+    _execute(plan, out, resume, stream)
+
+
+def rescore(
+    folder: RunFolder,
+    suite: Annotated[
+        Path | None, Option(help="Take metrics, gates and expectations from this suite.")
+    ] = None,
+    metric: Metrics = None,
+    min_pass_rate: MinPassRate = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Score a stored run again, as a new run, without calling the agent."""
+    from agent_evals.runner.rescoring import plan_rescore, stored_settings
+    from agent_evals.runner.store import find_run
+    from agent_evals.runner.suite import Suite
+
+    stream = reserve_stdout() if as_json else None
+    stored = find_run(folder)
+    if suite:
+        fresh = Suite.load(suite, metrics=_specs(metric), gates=_gates(min_pass_rate))
+        fresh.metrics()  # reports a bad one with its line
+        specs, cases = fresh.content.metrics, fresh.dataset().cases
+        plan = plan_rescore(stored, fresh.settings(), specs, fresh.root("metrics"), cases)
+    else:
+        gates = stored.header.suite["gates"] | (_gates(min_pass_rate) or {})
+        plan = plan_rescore(stored, stored_settings(stored, gates=gates), _specs(metric))
+    _execute(plan, out, False, stream)
+
+
+def _specs(flags: list[str] | None) -> list[Any] | None:
+    from agent_evals.datasets.yaml_text import parse_yaml
+
+    return [parse_yaml(flag, "--metric").data for flag in flags] if flags else None
+
+
+def _gates(min_pass_rate: float | None) -> dict[str, float] | None:
+    return None if min_pass_rate is None else {"min_pass_rate": min_pass_rate}
+
+
+def _execute(plan: "Plan", out: Path | None, resume: bool, json_stream: TextIO | None) -> NoReturn:
+    from rich.progress import (
+        BarColumn,
+        MofNCompleteColumn,
+        Progress,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
+    from agent_evals.core.score import Result
+    from agent_evals.core.threads import run_sync
+    from agent_evals.reports.terminal import print_run, shell_path
+    from agent_evals.reports.text import literal
+    from agent_evals.runner.engine import execute
+    from agent_evals.runner.writer import RunWriter
+
+    writer, errors = RunWriter(plan, out, resume), console(stderr=True)
+    verdicts = Counter(result.verdict for result in writer.results)
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}"),
+        TimeRemainingColumn(),
+    )
+    try:
+        with Progress(
+            *columns, console=errors, transient=True, disable=not errors.is_terminal
+        ) as bar:
+            task = bar.add_task("", total=len(plan.trials), completed=len(writer.results))
+
+            def advance(result: Result) -> None:
+                verdicts[result.verdict] += 1
+                bar.update(
+                    task,
+                    advance=1,
+                    description=f"{verdicts['pass']} passed, {verdicts['fail']} failed",
+                )
+
+            finished = run_sync(execute(plan, writer, advance))
+    except KeyboardInterrupt:
+        saved = f"Stopped with {len(writer.results)} of {len(plan.trials)} results saved."
+        hint = f"To go on, run the same command with: --resume --out {shell_path(writer.path)}"
+        errors.print(literal(f"{saved}\n{hint}"), soft_wrap=True)
+        raise typer.Exit(INTERRUPTED) from None
+    if json_stream:
+        print_json(finished.summary.model_dump(mode="json"), json_stream)
+        errors.print(literal(f"Run saved in {shell_path(finished.path)}"), soft_wrap=True)
+    else:
+        print_run(console(), finished)
+    raise typer.Exit(EXIT_CODES[finished.summary.verdict])

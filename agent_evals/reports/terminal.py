@@ -1,0 +1,123 @@
+"""The summary of a run, in a terminal."""
+
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from agent_evals.analysis.summary import Summary
+from agent_evals.core.score import Result
+from agent_evals.core.values import count
+from agent_evals.reports.text import badge, literal, number
+from agent_evals.runner.store import Run
+
+LISTED = 20
+
+
+def shell_path(path: Path) -> str:
+    """A path to paste into a command."""
+    inside = path.is_relative_to(Path.cwd())
+    return shlex.quote(os.path.relpath(path) if inside else str(path))
+
+
+def trial_name(result: Result, run: Run) -> str:
+    repeated = run.header.planned.get(result.case_id, 1) > 1
+    return f"{result.case_id} (trial {result.trial})" if repeated else result.case_id
+
+
+def causes(result: Result) -> Iterator[tuple[str, str]]:
+    """(source, reason) for all that kept a result from passing."""
+    trace, due = result.trace, result.case.expected.status
+    if trace.status != due:
+        wanted = "" if due == "ok" else f", expected {due}"
+        yield "status", f"{trace.status}{wanted}" + (f": {trace.error}" if trace.error else "")
+    for name, score in result.scores.items():
+        if score.passed is False or (score.status == "error" and trace.status == due):
+            yield name, score.reason
+    if result.verdict == "unscored" and all(s.status != "error" for s in result.scores.values()):
+        yield "no verdict", "every metric was skipped or has no threshold"
+
+
+def print_run(console: Console, run: Run, listed: int | None = LISTED) -> None:
+    summary = run.summary
+    unpassed = [result for result in run.results if result.verdict != "pass"]
+    unpassed.sort(key=lambda result: result.verdict != "fail")
+    for result in unpassed[:listed]:
+        console.print(
+            Text.assemble(badge(result.verdict), " ", literal(trial_name(result, run), "bold", 200))
+        )
+        grid = Table.grid(padding=(0, 2), pad_edge=True)
+        grid.add_column(style="cyan", no_wrap=True)
+        grid.add_column(overflow="fold")
+        for source, reason in causes(result):
+            grid.add_row(literal(source), literal(reason, limit=600))
+        console.print(grid)
+    if listed and len(unpassed) > listed:
+        console.print(
+            f"... and {len(unpassed) - listed} more; `agent-evals show RUN` lists them all"
+        )
+    if summary.metrics:
+        console.print(_metric_table(summary))
+    for warning in _warnings(run):
+        console.print(Text.assemble(("warning: ", "yellow"), literal(warning, limit=400)))
+    _print_totals(console, run)
+    for gate in summary.gates:
+        console.print(
+            Text.assemble(badge(gate.verdict), " ", literal(f"{gate.name}: {gate.reason}"))
+        )
+    if len(summary.gates) > 1:
+        console.print(Text.assemble("Verdict: ", badge(summary.verdict)))
+    console.print(literal(f"\nRun saved in {shell_path(run.path)}", "dim"), soft_wrap=True)
+    if unpassed:
+        command = f"agent-evals show {shell_path(run.path)} {shlex.quote(unpassed[0].case_id)}"
+        console.print(literal(f"See the steps: {command}", "dim"), soft_wrap=True)
+
+
+def _metric_table(summary: Summary) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column("metric", overflow="fold")
+    for heading in ("mean", "95% interval", "scored", "failed", "skipped", "errors"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, metric in summary.metrics.items():
+        table.add_row(
+            literal(name),
+            number(metric.mean),
+            "-" if metric.low is None else f"{number(metric.low)} to {number(metric.high)}",
+            str(metric.scored),
+            Text(str(metric.failed), "red" if metric.failed else ""),
+            str(metric.skipped),
+            Text(str(metric.errors), "yellow" if metric.errors else ""),
+        )
+    return table
+
+
+def _warnings(run: Run) -> list[str]:
+    seen = Counter(warning for result in run.results for warning in result.trace.warnings)
+    common = [f"{text} ({count(times, 'trial')})" for text, times in seen.most_common(5)]
+    rest = [f"{len(seen) - 5} more warnings are in the traces"] if len(seen) > 5 else []
+    return [*run.summary.warnings, *common, *rest]
+
+
+def _print_totals(console: Console, run: Run) -> None:
+    summary, cases = run.summary, len(run.header.planned)
+    size = count(cases, "case") + (f", {summary.total} trials" if summary.total != cases else "")
+    unrun = f" ({summary.missing} not run)" if summary.missing else ""
+    outcome = (
+        f"{summary.passed} passed, {summary.failed} failed, {summary.unscored} unscored{unrun}"
+    )
+    console.print(literal(f"{run.header.suite['name']}: {size}: {outcome}"))
+    if len(summary.pass_hat_k) > 1:
+        for sign, shares in (("^", summary.pass_hat_k), ("@", summary.pass_at_k)):
+            items = list(shares.items())
+            console.print(
+                "  ".join(f"pass{sign}{k} {v:.3f}" for k, v in items[:4] + items[4:][-1:])
+            )
+    if summary.usage.total_tokens is not None:
+        calls = count(summary.usage.model_calls, "model call")
+        console.print(f"The agent used {summary.usage.total_tokens:,} tokens in {calls}")

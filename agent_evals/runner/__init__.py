@@ -1,0 +1,1 @@
+"""Suites, the engine that runs them, and stored runs."""

@@ -1,0 +1,113 @@
+"""`evaluate`, `aevaluate` and `rescore`."""
+
+import functools
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, ParamSpec
+
+from agent_evals.adapters.agents import as_agent
+from agent_evals.adapters.recorded import ERROR_PATTERN
+from agent_evals.core.case import Case
+from agent_evals.core.models import validated
+from agent_evals.core.threads import run_sync
+from agent_evals.datasets.dataset import Dataset, Names
+from agent_evals.runner.engine import OnResult, execute
+from agent_evals.runner.plan import Source, describe_agent, plan_run, resolve_metrics
+from agent_evals.runner.rescoring import plan_rescore, stored_settings
+from agent_evals.runner.settings import Settings
+from agent_evals.runner.store import Run, load_run
+from agent_evals.runner.writer import RunWriter
+
+P = ParamSpec("P")
+AnyPath = str | PathLike[str]
+Cases = AnyPath | Dataset | Iterable[Case | Mapping[str, Any]]
+
+
+def _dataset(cases: Cases) -> Dataset:
+    if isinstance(cases, str | PathLike):
+        return Dataset.load(cases)
+    if isinstance(cases, Case | Mapping):
+        return Dataset([cases])
+    return cases if isinstance(cases, Dataset) else Dataset(cases)
+
+
+async def aevaluate(
+    agent: Any,
+    cases: Cases,
+    metrics: Iterable[Any] | None = None,
+    *,
+    gates: Mapping[str, Any] | None = None,
+    repeats: int = 1,
+    concurrency: int = 8,
+    timeout: float | None = 120,
+    retries: int = 0,
+    out: AnyPath | None = None,
+    resume: bool = False,
+    name: str | None = None,
+    ids: Names = (),
+    tags: Names = (),
+    split: Names = (),
+    ignore_expected: Sequence[str] = (),
+    context_tools: Sequence[str] = (),
+    error_pattern: str = ERROR_PATTERN,
+    on_result: OnResult | None = None,
+) -> Run:
+    """Run an agent on cases, score each run, apply the gates and store it all.
+
+    `agent` is a compiled graph, a LangGraphAgent, a runnable, a function, or None to score
+    recorded cases. `metrics` takes objects, functions and names; with none, the cases'
+    expectations choose. The other options are those of a suite (docs/suites.md). Bad input raises
+    UsageError before the agent is called; the agent's own faults become failed results.
+    """
+    options = {
+        "gates": gates or {},
+        "repeats": repeats,
+        "concurrency": concurrency,
+        "timeout": timeout,
+        "retries": retries,
+        "ignore_expected": ignore_expected,
+        "context_tools": context_tools,
+        "error_pattern": error_pattern,
+    }
+    settings = validated(Settings, options)
+    dataset = _dataset(cases).filter(ids=ids, tags=tags, split=split)
+    listed, stored = resolve_metrics(metrics, Path.cwd())
+    live = None if agent is None else as_agent(agent)
+    source = Source(
+        name=name or dataset.name or "run",
+        agent=describe_agent(live),
+        dataset=str(cases) if isinstance(cases, str | PathLike) else None,
+        metrics=stored,
+    )
+    plan = plan_run(source, live, dataset.cases, listed, settings)
+    return await execute(plan, RunWriter(plan, out, resume), on_result)
+
+
+def _blocking(function: Callable[P, Coroutine[Any, Any, Run]]) -> Callable[P, Run]:
+    @functools.wraps(function, assigned=("__doc__", "__module__", "__annotations__"))
+    def evaluate(*args: P.args, **kwargs: P.kwargs) -> Run:
+        return run_sync(function(*args, **kwargs))
+
+    return evaluate
+
+
+evaluate = _blocking(aevaluate)
+
+
+def rescore(
+    run: Run | AnyPath,
+    metrics: Iterable[Any] | None = None,
+    *,
+    cases: Cases | None = None,
+    gates: Mapping[str, Any] | None = None,
+    out: AnyPath | None = None,
+) -> Run:
+    """Score a stored run's traces again, as a new run, without calling the agent.
+
+    `metrics` and `gates` default to the run's own. `cases` bring corrected expectations.
+    """
+    run = run if isinstance(run, Run) else load_run(run)
+    fresh = None if cases is None else _dataset(cases).cases
+    plan = plan_rescore(run, stored_settings(run, gates=gates), metrics, cases=fresh)
+    return run_sync(execute(plan, RunWriter(plan, out, resume=False)))

@@ -1,0 +1,71 @@
+"""The one engine: run and score each trial, and store its result as soon as it exists."""
+
+import asyncio
+from collections.abc import Callable
+
+from agent_evals.core.metric import Sample
+from agent_evals.core.score import Result, case_verdict
+from agent_evals.core.trace import Trace
+from agent_evals.metrics.scoring import score_trace
+from agent_evals.runner.plan import Plan, Trial
+from agent_evals.runner.retries import seconds_to_wait
+from agent_evals.runner.store import Run
+from agent_evals.runner.writer import RunWriter
+
+OnResult = Callable[[Result], object]
+
+
+async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = None) -> Run:
+    """If it is cancelled or fails, the run on disk is left summarised and can be resumed."""
+    done = {(result.case_id, result.trial) for result in writer.results}
+    due = [trial for trial in plan.trials if (trial.case.id, trial.number) not in done]
+    queue = iter(due)
+
+    async def work() -> None:
+        for trial in queue:
+            result = await evaluate_trial(plan, trial)
+            writer.add(result)
+            if on_result:
+                on_result(result)
+            await asyncio.sleep(0)  # recorded cases await nothing, and Ctrl-C must get in
+
+    workers = [asyncio.create_task(work()) for _ in due[: plan.settings.concurrency]]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+        await asyncio.gather(*workers, return_exceptions=True)
+        run = writer.finish()
+    return run
+
+
+async def evaluate_trial(plan: Plan, trial: Trial) -> Result:
+    case, trace = trial.case, trial.trace or await _run_agent(plan, trial)
+    scores = await score_trace(Sample(case, trace), plan.metrics, plan.settings.timeout)
+    return Result(
+        case_id=case.id,
+        trial=trial.number,
+        index=trial.index,
+        case=case,
+        trace=trace,
+        scores=scores,
+        verdict=case_verdict(case, trace, scores),
+    )
+
+
+async def _run_agent(plan: Plan, trial: Trial) -> Trace:
+    assert plan.agent
+    settings = plan.settings
+    lost: list[Trace] = []
+    while True:
+        attempt = await plan.agent._run(trial.case, settings.timeout, settings.reading())
+        wait = seconds_to_wait(attempt.provider_error, len(lost))
+        if wait is None or len(lost) == settings.retries:
+            break
+        lost.append(attempt.trace)
+        await asyncio.sleep(wait)
+    for trace in lost:
+        calls = ", ".join(call.name for call in trace.tool_calls) or "no tool"
+        attempt.trace.warnings.append(f"run again after {trace.error}; that attempt called {calls}")
+    return attempt.trace

@@ -1,0 +1,148 @@
+"""A plan is a run, checked in full before anything is paid for."""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agent_evals.adapters.agents import LangGraphAgent
+from agent_evals.adapters.recorded import recorded_trace
+from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
+from agent_evals.core.metric import Metric
+from agent_evals.core.trace import Trace
+from agent_evals.core.values import digest, plain
+from agent_evals.datasets.dataset import trial_numbers
+from agent_evals.metrics.registry import build, complete, split_spec, to_spec
+from agent_evals.metrics.scoring import parts_of
+from agent_evals.runner.imports import is_reference, load
+from agent_evals.runner.settings import Settings
+
+
+@dataclass(frozen=True)
+class Trial:
+    index: int
+    case: Case
+    number: int
+    trace: Trace | None = None  # None: the agent has yet to run
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a run came from, as it is stored."""
+
+    name: str
+    agent: Any = None
+    agent_digest: str = ""
+    dataset: str | None = None
+    metrics: list[Any] = field(default_factory=list)  # as a suite lists them; None if none can
+    root: Path = field(default_factory=Path.cwd)  # what paths in `metrics` are relative to
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    agent: LangGraphAgent | None
+    trials: list[Trial]
+    planned: dict[str, int]  # trials due for each case id
+    metrics: list[Metric]
+    settings: Settings
+    warnings: list[str]
+
+    def suite(self) -> dict[str, Any]:
+        source = self.source
+        named = {"agent": source.agent, "dataset": source.dataset, "metrics": source.metrics}
+        return plain({"name": source.name, **named, **self.settings.model_dump()})  # type: ignore[no-any-return]
+
+    def identity(self) -> dict[str, str]:
+        """What must be unchanged for earlier results to belong to this run."""
+        cases = sorted(
+            (t.case.id, t.number, digest(t.case.model_dump(exclude_defaults=True)))
+            for t in self.trials
+        )
+        settings = self.settings.model_dump(
+            exclude={"concurrency", "retries"}, exclude_defaults=True
+        )
+        return {
+            "agent": digest([self.source.agent, self.source.agent_digest]),
+            "cases": digest(cases),
+            "metrics": digest({metric.name: metric.fingerprint() for metric in self.metrics}),
+            "settings": digest(settings),
+        }
+
+
+def resolve_metric(spec: Any, root: Path) -> Metric:
+    source, parameters = split_spec(spec)
+    return build(load(source, root).value if is_reference(source) else source, parameters)
+
+
+def resolve_metrics(specs: Any, root: Path) -> tuple[list[Metric], list[Any]]:
+    """The metrics, and how to store each so that `rescore` can build it again."""
+    if isinstance(specs, str | Mapping | Metric) or callable(specs):
+        specs = [specs]
+    specs = list(specs or ())
+    metrics = [resolve_metric(spec, root) for spec in specs]
+    stored = [
+        spec if is_reference(split_spec(spec)[0]) else to_spec(metric)
+        for spec, metric in zip(specs, metrics, strict=True)
+    ]
+    return metrics, stored
+
+
+def describe_agent(agent: LangGraphAgent | None) -> str | None:
+    """Name an agent that came as an object."""
+    if agent is None:
+        return None
+    thing = agent.graph
+    name = thing.__qualname__ if inspect.isroutine(thing) else getattr(thing, "name", None)
+    return str(name or type(thing).__name__)
+
+
+def plan_run(
+    source: Source,
+    agent: LangGraphAgent | None,
+    cases: Sequence[Case],
+    listed: list[Metric],
+    settings: Settings,
+) -> Plan:
+    if not cases:
+        raise UsageError(f"{source.dataset or 'the dataset'}: there are no cases to run")
+    if agent is None and settings.repeats > 1:
+        raise UsageError("`repeats` needs an agent: a recording comes out the same each time")
+    trials: list[Trial] = []
+    for case, number in zip(cases, trial_numbers(cases), strict=True):
+        if agent:
+            agent._check(case)
+        trace = None if agent else recorded_trace(case, settings.reading())
+        first = number * settings.repeats
+        trials += [Trial(len(trials) + n, case, first + n, trace) for n in range(settings.repeats)]
+    return plan_trials(source, agent, trials, Counter(t.case.id for t in trials), listed, settings)
+
+
+def plan_trials(
+    source: Source,
+    agent: LangGraphAgent | None,
+    trials: list[Trial],
+    planned: Mapping[str, int],
+    listed: list[Metric],
+    settings: Settings,
+) -> Plan:
+    cases = list({id(trial.case): trial.case for trial in trials}.values())
+    metrics, warnings = complete(listed, cases, settings.ignore_expected)
+    _check_expectations(cases, metrics)
+    if not metrics:
+        warnings.append("nothing is checked: list metrics, or give the cases an `expected`")
+    return Plan(source, agent, trials, dict(planned), metrics, settings, warnings)
+
+
+def _check_expectations(cases: Iterable[Case], metrics: list[Metric]) -> None:
+    checking = [metric for metric in metrics if type(metric).check is not Metric.check]
+    for case in cases:
+        for metric in checking:
+            try:
+                for _, part in parts_of(case, metric):
+                    metric.check(part)
+            except ValueError as error:
+                raise UsageError(f"{case.origin}: {error}") from None

@@ -1,0 +1,83 @@
+"""Plan a new run from the traces of a stored one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
+from agent_evals.core.models import validated
+from agent_evals.core.values import count, digest, plain
+from agent_evals.runner.plan import Plan, Source, Trial, plan_trials, resolve_metrics
+from agent_evals.runner.secrets import masked
+from agent_evals.runner.settings import Settings
+from agent_evals.runner.store import Run
+
+
+def stored_settings(run: Run, **changes: Any) -> Settings:
+    kept = {key: value for key, value in run.header.suite.items() if key in Settings.model_fields}
+    return validated(Settings, kept | {k: v for k, v in changes.items() if v is not None})
+
+
+def plan_rescore(
+    run: Run,
+    settings: Settings,
+    specs: Any = None,
+    root: Path | None = None,
+    cases: Sequence[Case] | None = None,
+) -> Plan:
+    """With no `specs`, the run's own metrics. `cases` bring new expectations for its traces."""
+    suite = run.header.suite
+    if specs is None:
+        specs, root = suite["metrics"], Path(run.header.root)
+        if None in specs:
+            raise UsageError(f"{run.path} was scored with Python objects; name the metrics to use")
+    root = root or Path.cwd()
+    listed, stored = resolve_metrics(specs, root)
+    source = Source(
+        suite["name"], suite["agent"], f"rescored {run.path.name}", suite["dataset"], stored, root
+    )
+    trials = [
+        Trial(result.index, result.case, result.trial, result.trace) for result in run.results
+    ]
+    planned = dict(run.header.planned)
+    warnings: list[str] = []
+    if cases is not None:
+        trials, warnings = _with_new_cases(trials, cases, planned)
+    plan = plan_trials(source, None, trials, planned, listed, settings)
+    plan.warnings.extend(warnings)
+    return plan
+
+
+def _stimulus(case: Case) -> str:
+    return digest(masked(plain(case.stimulus())))
+
+
+def _with_new_cases(
+    trials: list[Trial], cases: Sequence[Case], planned: dict[str, int]
+) -> tuple[list[Trial], list[str]]:
+    by_id = {case.id: case for case in cases}
+    # An id that is derived from the content changes with the expectations, so go by the input.
+    renamed: dict[str, list[Case]] = {}
+    for case in by_id.values():
+        if case.id not in planned and case.id == case.content_id():
+            renamed.setdefault(_stimulus(case), []).append(case)
+    updated, kept, used = [], set(), set(planned)
+    for trial in trials:
+        old = trial.case
+        found = [by_id[old.id]] if old.id in by_id else renamed.get(_stimulus(old), [])
+        if len(found) != 1:
+            kept.add(old.id)
+            updated.append(trial)
+        elif _stimulus(found[0]) != _stimulus(old):
+            raise UsageError(f"{found[0].origin}: its input changed, so the agent has to run again")
+        else:
+            used.add(found[0].id)
+            updated.append(replace(trial, case=found[0].model_copy(update={"id": old.id})))
+    warnings = [
+        f"{count(len(kept), 'case')} not in the dataset kept the stored expectations"
+    ] * bool(kept)
+    if unrun := by_id.keys() - used:
+        warnings.append(f"the run has no trace for {count(len(unrun), 'case')} of the dataset")
+    return updated, warnings

@@ -1,0 +1,28 @@
+"""The options that a suite file, the CLI and `evaluate` share."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from agent_evals.adapters.recorded import ERROR_PATTERN, Reading
+from agent_evals.analysis.gates import Gates
+from agent_evals.core.matchers import check_pattern
+from agent_evals.core.models import Strict, Strings
+
+
+class Settings(Strict):
+    key_kind = "setting"
+
+    gates: Gates = Gates()
+    repeats: int = Field(1, ge=1)
+    concurrency: int = Field(8, ge=1)
+    timeout: float | None = Field(120, gt=0)
+    retries: int = Field(0, ge=0)
+    ignore_expected: Strings = []
+    context_tools: Strings = []
+    error_pattern: Annotated[str, Field(min_length=1), AfterValidator(check_pattern)] = (
+        ERROR_PATTERN
+    )
+
+    def reading(self) -> Reading:
+        return Reading(self.error_pattern, self.context_tools)

@@ -1,0 +1,123 @@
+"""A stored run: a folder with run.json and results.jsonl. docs/runs.md gives the format."""
+
+import json
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from agent_evals.analysis.gates import Gates
+from agent_evals.analysis.summary import MetricInfo, Summary, summarise
+from agent_evals.core.errors import UsageError
+from agent_evals.core.models import validated
+from agent_evals.core.score import Result
+from agent_evals.datasets.files import read_text
+
+FORMAT = 1
+RUNS = Path(".agent-evals/runs")
+HEADER = "run.json"
+RESULTS = "results.jsonl"
+
+
+class Header(BaseModel):
+    """The content of run.json."""
+
+    format: int = FORMAT
+    started_at: str
+    suite: dict[str, Any]
+    root: str
+    commit: str | None = None
+    dirty: bool | None = None
+    packages: dict[str, str] = {}
+    metrics: dict[str, MetricInfo]
+    identity: dict[str, str]
+    warnings: list[str] = []
+    summary: Summary | None = None
+    planned: dict[str, int]
+
+    def summarise(self, results: list[Result]) -> Summary:
+        gates = validated(Gates, self.suite["gates"], "gates")
+        return summarise(results, self.planned, self.metrics, gates, self.warnings)
+
+
+@dataclass(frozen=True)
+class Run:
+    """The results, in the order of the cases, and their summary."""
+
+    path: Path
+    summary: Summary
+    results: list[Result] = field(repr=False)
+    header: Header = field(repr=False)
+
+
+def read_header(folder: Path) -> Header:
+    path = folder / HEADER
+    if not path.is_file():
+        raise UsageError(f"{folder} is not a run: it has no {HEADER}")
+    try:
+        data = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    version = data.get("format") if isinstance(data, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise UsageError(
+            f"{path} has format {version}, newer than the format {FORMAT} that this version "
+            "reads; upgrade agent-evals"
+        )
+    return validated(Header, data, str(path))
+
+
+def read_results(folder: Path) -> tuple[list[Result], int]:
+    """The results, and the bytes they take. A last line that a kill cut short is left out."""
+    path = folder / RESULTS
+    results: dict[tuple[str, int], Result] = {}
+    size = 0
+    if path.exists():
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    data = json.loads(line) if line.strip() else None
+                except ValueError:
+                    if not line.endswith(b"\n"):
+                        break
+                    raise UsageError(
+                        f"{path}:{number}: the line is damaged; delete it and resume"
+                    ) from None
+                if data is not None:
+                    result = validated(Result, data, f"{path}:{number}")
+                    results[result.case_id, result.trial] = result
+                size += len(line)
+    return sorted(results.values(), key=lambda result: result.index), size
+
+
+def load_run(path: str | PathLike[str]) -> Run:
+    """Open a stored run. Trials that an unfinished run lacks count as unscored."""
+    folder = Path(path)
+    if folder.name in (HEADER, RESULTS):
+        folder = folder.parent
+    header = read_header(folder)
+    results, _ = read_results(folder)
+    stored = header.summary
+    is_current = stored is not None and stored.total - stored.missing == len(results)
+    return Run(
+        folder.absolute(),
+        stored if stored and is_current else header.summarise(results),
+        results,
+        header,
+    )
+
+
+def stored_runs() -> list[Path]:
+    """The runs in the default folder, the latest first."""
+    return sorted((path.parent for path in RUNS.glob(f"*/{HEADER}")), reverse=True)
+
+
+def find_run(path: Path) -> Run:
+    """As `load_run`, where `latest` stands for the newest run in the default folder."""
+    if str(path) != "latest" or path.exists():
+        return load_run(path)
+    if not (runs := stored_runs()):
+        raise UsageError(f"there is no run under {RUNS} yet")
+    return load_run(runs[0])

@@ -1,0 +1,133 @@
+"""A suite file, and the plan that it stands for."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ValidationError
+
+from agent_evals.adapters.agents import LangGraphAgent
+from agent_evals.adapters.options import Options
+from agent_evals.core.errors import UsageError
+from agent_evals.core.metric import Metric
+from agent_evals.core.models import as_list, first_fault
+from agent_evals.datasets.dataset import Dataset
+from agent_evals.datasets.files import read_text
+from agent_evals.datasets.yaml_text import Document, parse_yaml
+from agent_evals.runner.imports import load_agent
+from agent_evals.runner.plan import Plan, Source, plan_run, resolve_metric
+from agent_evals.runner.settings import Settings
+
+
+class AgentSpec(Options):
+    path: str
+
+
+def _agent(value: Any) -> Any:
+    return {"path": value} if isinstance(value, str) else value
+
+
+class SuiteFile(Settings):
+    name: str | None = None
+    description: str | None = None
+    agent: Annotated[AgentSpec, BeforeValidator(_agent)] | None = None
+    dataset: str
+    metrics: Annotated[list[Any], BeforeValidator(as_list)] = []
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A suite with the command line's changes, whose paths start at the current folder."""
+
+    content: SuiteFile
+    path: Path | None
+    document: Document | None
+    overridden: frozenset[str]
+
+    @classmethod
+    def load(cls, path: Path | None, **overrides: Any) -> "Suite":
+        overrides = {key: value for key, value in overrides.items() if value is not None}
+        document = parse_yaml(read_text(path), str(path)) if path else None
+        written = document.data if document else {}
+        if not isinstance(written, Mapping):
+            raise UsageError(
+                f"{path}:1: a suite is a mapping with `agent`, `dataset` and `metrics`"
+            )
+        # A key with nothing after it means its default; `timeout: null` means none.
+        data = {
+            k: v
+            for k, v in written.items()
+            if v is not None or k == "timeout" or k not in SuiteFile.model_fields
+        }
+        if isinstance(data.get("gates"), Mapping) and "gates" in overrides:
+            overrides["gates"] = {**data["gates"], **overrides["gates"]}
+        try:
+            return cls(
+                SuiteFile.model_validate(data | overrides), path, document, frozenset(overrides)
+            )
+        except ValidationError as error:
+            location, message = first_fault(error)
+            in_file = document and not (location and location[0] in overrides)
+            raise UsageError(
+                f"{document.place(*location)}: {message}" if document and in_file else message
+            ) from None
+
+    def root(self, key: str) -> Path:
+        return self.path.parent if self.path and key not in self.overridden else Path()
+
+    @contextmanager
+    def _at(self, key: str, *location: int) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            if self.document is None or key in self.overridden:
+                raise
+            raise UsageError(f"{self.document.place(key, *location)}: {error}") from None
+
+    def settings(self) -> Settings:
+        return Settings(**{name: getattr(self.content, name) for name in Settings.model_fields})
+
+    def dataset(self) -> Dataset:
+        path = self.root("dataset") / self.content.dataset
+        with self._at("dataset"):
+            if not path.exists():
+                raise UsageError(f"there is no file {path}")
+        return Dataset.load(path)
+
+    def metrics(self) -> list[Metric]:
+        metrics = []
+        for index, spec in enumerate(self.content.metrics):
+            with self._at("metrics", index):
+                metrics.append(resolve_metric(spec, self.root("metrics")))
+        return metrics
+
+    def name(self) -> str:
+        if self.content.name or not self.path:
+            return self.content.name or Path(self.content.dataset).name.split(".")[0]
+        return self.path.resolve().parent.name if self.path.stem == "suite" else self.path.stem
+
+    def plan(self, **filters: Any) -> Plan:
+        cases, metrics = self.dataset().filter(**filters).cases, self.metrics()
+        spec, agent, code = self.content.agent, None, ""
+        if spec:
+            with self._at("agent"):
+                loaded = load_agent(spec.path, self.root("agent"))
+                agent, code = _with_options(loaded.value, spec), loaded.source
+        source = Source(
+            name=self.name(),
+            agent=spec and spec.model_dump(exclude_defaults=True),
+            agent_digest=code,
+            dataset=self.content.dataset,
+            metrics=self.content.metrics,
+            root=self.root("metrics"),
+        )
+        return plan_run(source, agent, cases, metrics, self.settings())
+
+
+def _with_options(agent: Any, spec: AgentSpec) -> LangGraphAgent:
+    options = spec.model_dump(exclude={"path"}, exclude_unset=True)
+    if isinstance(agent, LangGraphAgent):
+        return LangGraphAgent(agent.graph, **{**dict(agent._options), **options})
+    return LangGraphAgent(agent, **options)
