@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from agent_evals.analysis.gates import GateResult, Gates, Verdict, overall, pass_rate_gate
 from agent_evals.analysis.statistics import interval, reliability
 from agent_evals.core.metric import Direction, Metric
-from agent_evals.core.score import Result
+from agent_evals.core.score import JudgeUsage, Result
 from agent_evals.core.trace import Usage
 
 
@@ -22,6 +22,8 @@ class MetricInfo(BaseModel):
     bounds: tuple[float | None, float | None] = (None, None)
     threshold: float | None = None
     parameters: dict[str, Any] = {}
+    engine: str | None = None
+    must_score: bool = False
 
     @classmethod
     def of(cls, metric: Metric) -> Self:
@@ -31,6 +33,8 @@ class MetricInfo(BaseModel):
             bounds=metric.bounds,
             threshold=metric.threshold,
             parameters=metric.parameters(),
+            engine=metric.measured_by(),
+            must_score=metric.must_score,
         )
 
 
@@ -44,6 +48,7 @@ class MetricSummary(BaseModel):
     skipped: int
     errors: int
     failed: int = 0
+    engine: str | None = None
 
 
 class Summary(BaseModel):
@@ -61,6 +66,7 @@ class Summary(BaseModel):
     metrics: dict[str, MetricSummary]
     gates: list[GateResult]
     usage: Usage
+    judge: JudgeUsage | None = None
     warnings: list[str] = []
 
 
@@ -78,7 +84,17 @@ def summarise(
     passes = Counter(result.case_id for result in results if result.verdict == "pass")
     every, some = reliability([(passes[case_id], trials) for case_id, trials in planned.items()])
     checked = [pass_rate_gate(gates.min_pass_rate, passed, failed, total - passed - failed)]
+    summaries = {
+        name: _metric_summary(name, info, results, total) for name, info in metrics.items()
+    }
+    checked += [
+        GateResult(name=name, verdict="inconclusive", reason="it scored no case at all")
+        for name, info in metrics.items()
+        if info.must_score and not summaries[name].scored
+    ]
+    judged = [result.judge for result in results if result.judge]
     return Summary(
+        judge=sum(judged, JudgeUsage()) if judged else None,
         verdict=overall(checked),
         total=total,
         passed=passed,
@@ -88,9 +104,7 @@ def summarise(
         pass_rate=passed / total,
         pass_hat_k=every,
         pass_at_k=some,
-        metrics={
-            name: _metric_summary(name, info, results, total) for name, info in metrics.items()
-        },
+        metrics=summaries,
         gates=checked,
         usage=Usage.sum(result.trace.usage for result in results),
         warnings=list(warnings),
@@ -119,4 +133,5 @@ def _metric_summary(
         skipped=skipped,
         errors=total - len(values) - skipped,
         failed=failed,
+        engine=info.engine,
     )

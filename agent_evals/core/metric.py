@@ -43,6 +43,7 @@ class Metric(Strict):
     bounds: ClassVar[tuple[float | None, float | None]] = (None, None)
     reads: ClassVar[tuple[str, ...]] = ()  # the expectations that it checks
     needs_answer: ClassVar[bool] = False
+    must_score: ClassVar[bool] = False  # if it scores no case at all, the run is inconclusive
 
     name: str = ""
     threshold: float | None = None
@@ -70,6 +71,14 @@ class Metric(Strict):
 
     def check(self, case: Case) -> None:
         """Raise ValueError, before any agent runs, for an expectation that cannot be scored."""
+
+    def bind(self, judge: Any) -> "Metric":
+        """The metric as it runs with this judge, or with none. Raises ValueError if it cannot."""
+        return self
+
+    def measured_by(self) -> str | None:
+        """The engine to show beside the score."""
+        return None
 
     def expectations(self) -> tuple[str, ...]:
         return self.reads

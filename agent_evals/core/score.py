@@ -79,6 +79,25 @@ class Score(BaseModel):
         return cls(status="error", reason=reason)
 
 
+class JudgeUsage(BaseModel):
+    """What was asked of the judge. `cost` is in US dollars; None if the price is not known."""
+
+    requests: int = 0
+    cached: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+
+    def __add__(self, other: "JudgeUsage") -> "JudgeUsage":
+        return JudgeUsage(
+            requests=self.requests + other.requests,
+            cached=self.cached + other.cached,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+
 class Result(BaseModel):
     """One trial of one case. `index` is its place in the run."""
 
@@ -89,6 +108,7 @@ class Result(BaseModel):
     trace: Trace
     scores: dict[str, Score]
     verdict: Verdict
+    judge: JudgeUsage | None = None
 
     @field_serializer("case")
     def _as_written(self, case: Case) -> Any:

@@ -86,7 +86,7 @@ def _metric_table(summary: Summary) -> Table:
         table.add_column(heading, justify="right", no_wrap=True)
     for name, metric in summary.metrics.items():
         table.add_row(
-            literal(name),
+            literal(f"{name} ({metric.engine})" if metric.engine else name),
             number(metric.mean),
             "-" if metric.low is None else f"{number(metric.low)} to {number(metric.high)}",
             str(metric.scored),
@@ -121,3 +121,8 @@ def _print_totals(console: Console, run: Run) -> None:
     if summary.usage.total_tokens is not None:
         calls = count(summary.usage.model_calls, "model call")
         console.print(f"The agent used {summary.usage.total_tokens:,} tokens in {calls}")
+    if judge := summary.judge:
+        tokens = f"{judge.input_tokens + judge.output_tokens:,} tokens"
+        cost = "price unknown" if judge.cost is None else f"${judge.cost:.4f}"
+        requests = f"{count(judge.requests, 'request')} ({judge.cached} more from the cache)"
+        console.print(f"The judge took {requests}, {tokens}, {cost}")
