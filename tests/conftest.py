@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from model_server import ModelServer
+
 os.environ["LANGSMITH_TRACING"] = "false"
 os.environ["LANGCHAIN_TRACING_V2"] = "false"
 for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE", "SUPPORT_MODEL"):
@@ -15,3 +17,9 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as running:
+        yield running

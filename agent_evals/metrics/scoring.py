@@ -97,7 +97,7 @@ def _as_score(metric: Metric, outcome: Any) -> Score:
 
 
 def _combine(metric: Metric, scores: dict[int | None, Score], trace: Trace) -> Score:
-    """One score from those of the whole case and its turns: the worst value, failing if any does."""
+    """One score for the case and its turns: the worst value, failing if any does."""
 
     def reason(chosen: dict[int | None, Score]) -> str:
         return "; ".join(

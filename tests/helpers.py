@@ -1,0 +1,43 @@
+"""Shorthands that many tests use."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from agent_evals import Case, Sample, Trace
+from agent_evals.core.threads import run_sync
+from agent_evals.core.trace import ToolCall
+from agent_evals.metrics.scoring import score_trace
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "agent_evals"]
+
+
+def cli(*arguments, env=None):
+    """Run the real command in the current folder."""
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        env=os.environ | (env or {}),
+        timeout=120,
+    )
+
+
+def write_lines(path, rows):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return Path(path)
+
+
+def call(name, /, status="ok", result="ok", step=None, turn=0, **args):
+    return ToolCall(name=name, args=args, status=status, result=result, step=step, turn=turn)
+
+
+def score(metric, expected=None, *calls, output="done", **trace):
+    """Score a hand-made trace as the runner would."""
+    case = Case(input="question", expected=expected or {})
+    made = Trace(**{"outputs": [output], "tool_calls": list(calls), **trace})
+    return run_sync(score_trace(Sample(case, made), [metric]))[metric.name]
