@@ -1,0 +1,61 @@
+"""Cut text into sentences that are exact substrings of it."""
+
+import re
+from collections.abc import Iterator
+
+from sentencex import segment
+
+_MARKER = re.compile(r"\s*(?:(?:#{1,6}|>+|[-*+]|\d{1,3}[.)])\s+|[•◦▪]\s*)+")
+_FENCE = re.compile(r"\s*(?:```|~~~)[\w+-]*\s*$")
+_ALPHANUMERIC = re.compile(r"[^\W_]")
+_MAY_END = re.compile(r"[^\w\s,;:'\"()\[\]/$%&*+=|-]")
+_WRAPPED_FROM = 40  # a shorter line was ended on purpose
+
+
+def split(text: str) -> list[str]:
+    """The sentences, list items, headings and table rows, without their Markdown markers."""
+    return [
+        piece.strip()
+        for block in _blocks(text)
+        for piece in _sentences(block)
+        if _ALPHANUMERIC.search(piece)
+    ]
+
+
+def _blocks(text: str) -> Iterator[str]:
+    """Lines, with those joined that wrap in the middle of a sentence."""
+    block: list[str] = []
+    for line in text.splitlines(keepends=True):
+        marker = _MARKER.match(line)
+        if block and (marker or not _wraps(block[-1], line)):
+            yield "".join(block)
+            block = []
+        if not _FENCE.match(line):
+            block.append(line[marker.end() :] if marker else line)
+    if block:
+        yield "".join(block)
+
+
+def _wraps(line: str, following: str) -> bool:
+    line = line.rstrip()
+    return (
+        len(line) >= _WRAPPED_FROM
+        and (line[-1].isalnum() or line[-1] == ",")
+        and following.lstrip()[:1].islower()
+        and not _FENCE.match(following)
+    )
+
+
+def _sentences(block: str) -> Iterator[str]:
+    block = block.strip()
+    if block.startswith("|") or not _MAY_END.search(block, 0, len(block) - 1):
+        yield block
+        return
+    # Only the lengths of the pieces are used, so each sentence is cut from the block itself.
+    flat = block.replace("\n", " ").replace("\r", " ")
+    start = 0
+    for piece in segment("en", flat)[:-1]:
+        if (found := flat.find(piece, start)) >= 0:
+            yield block[start : found + len(piece)]
+            start = found + len(piece)
+    yield block[start:]
