@@ -82,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.hang:
             self.server.stopping.wait()
             return
-        body = json.dumps(reply.body).encode()
+        body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
         self.send_response(reply.status)
         headers = {"Content-Type": "application/json", "Content-Length": len(body)}
         for name, value in (headers | reply.headers).items():

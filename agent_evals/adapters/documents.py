@@ -1,11 +1,15 @@
 """Find retrieved passages in the values that agents pass around."""
 
+import ast
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from agent_evals.core.case import passage_text
 from agent_evals.core.values import compact
+
+_PRINTED = re.compile(r"""page_content=('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\)""")
 
 
 def documents_in(value: Any, depth: int = 3) -> list[str]:
@@ -19,6 +23,12 @@ def documents_in(value: Any, depth: int = 3) -> list[str]:
     if depth and isinstance(value, list | tuple):
         return [text for item in value for text in documents_in(item, depth - 1)]
     return []
+
+
+def printed_documents(text: str) -> list[str]:
+    """The Documents that a tool returned, which LangChain hands on as their repr."""
+    is_list = text.startswith(("[Document(", "[(Document("))
+    return [ast.literal_eval(found) for found in _PRINTED.findall(text)] if is_list else []
 
 
 def passages_in(value: Any) -> list[str]:

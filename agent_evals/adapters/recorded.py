@@ -41,6 +41,7 @@ def recorded_trace(case: Case, reading: Reading) -> Trace:
             f"{case.origin} has no recording (`messages` or `output`) and no agent was named"
         )
     log = Log(Trace(tools=tool_schemas(case.tools or ())), reading)
+    log.trace.watched = bool(case.messages) or case.tool_calls is not None
     if case.messages:
         for chat in _chats(case):
             log.add(chat)

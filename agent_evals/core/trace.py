@@ -114,6 +114,7 @@ class Trace(BaseModel):
     outputs: list[str | None] = []
     messages: list[Message] = []
     tool_calls: list[ToolCall] = []
+    watched: bool = True  # False if only the answer is known, so that no call could have shown
     tools: dict[str, dict[str, Any]] = {}  # the JSON Schema of each tool on offer
     contexts: list[Passage] = []
     retrieved: bool = False  # tells a search that found nothing from no search at all
@@ -157,6 +158,7 @@ class Trace(BaseModel):
             tool_calls=[
                 c.model_copy(update={"turn": 0}) for c in self.tool_calls if c.turn == turn
             ],
+            watched=self.watched,
             tools=self.tools,
             contexts=[p.model_copy(update={"turn": 0}) for p in self.contexts if p.turn == turn],
             retrieved=self.retrieved,

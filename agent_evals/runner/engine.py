@@ -4,15 +4,21 @@ import asyncio
 from collections.abc import Callable
 
 from agent_evals.core.metric import Sample
+from agent_evals.core.retries import LONGEST_BACKOFF, seconds_to_wait
 from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.scoring import score_trace
 from agent_evals.runner.plan import Plan, Trial
-from agent_evals.runner.retries import seconds_to_wait
 from agent_evals.runner.store import Run
 from agent_evals.runner.writer import RunWriter
 
 OnResult = Callable[[Result], object]
+
+_OF_CALLS = {"tool_calls", "required_tools", "forbidden_tools"}
+UNWATCHED = (
+    "tool calls are checked, but only the answer was seen, so it counts as making none; "
+    "an agent outside LangChain has to return its `tool_calls` or `messages`"
+)
 
 
 async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = None) -> Run:
@@ -42,6 +48,8 @@ async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = No
 
 async def evaluate_trial(plan: Plan, trial: Trial) -> Result:
     case, trace = trial.case, trial.trace or await _run_agent(plan, trial)
+    if not trace.watched and UNWATCHED not in trace.warnings and case.expectations() & _OF_CALLS:
+        trace = trace.model_copy(update={"warnings": [*trace.warnings, UNWATCHED]})
     scores = await score_trace(Sample(case, trace), plan.metrics, plan.settings.timeout)
     return Result(
         case_id=case.id,
@@ -64,7 +72,7 @@ async def _run_agent(plan: Plan, trial: Trial) -> Trace:
         if wait is None or len(lost) == settings.retries:
             break
         lost.append(attempt.trace)
-        await asyncio.sleep(wait)
+        await asyncio.sleep(min(wait, LONGEST_BACKOFF))
     for trace in lost:
         calls = ", ".join(call.name for call in trace.tool_calls) or "no tool"
         attempt.trace.warnings.append(f"run again after {trace.error}; that attempt called {calls}")

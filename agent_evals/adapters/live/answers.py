@@ -30,12 +30,20 @@ def _is_from_user(message: Any) -> bool:
     return getattr(message, "type", None) == "human"
 
 
+def is_from_agent(message: Any) -> bool:
+    if isinstance(message, Mapping):
+        return message.get("role") in ("assistant", "ai")
+    return getattr(message, "type", None) in ("ai", "AIMessageChunk")
+
+
 def as_text(value: Any) -> str | None:
     """A message's text, the last of a list of messages, or compact JSON for structured data."""
     if isinstance(value, list) and value and is_message(value[-1]):
         value = value[-1]
+    if isinstance(value, BaseMessage):
+        return text_of(value.content) or text_of(value.additional_kwargs.get("refusal"))
     if is_message(value):
-        return text_of(value.get("content") if isinstance(value, Mapping) else value.content)
+        return text_of(value.get("content"))
     return None if value is None else compact(value)
 
 

@@ -1,15 +1,18 @@
 """Make the trace from the recorder's events and the turns of the conversation."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from agent_evals.adapters.live.answers import as_text, is_from_agent
 from agent_evals.adapters.live.calls import Entry, join_calls
 from agent_evals.adapters.live.passages import mark_shown, retrievals, state_passages, writer_of
 from agent_evals.adapters.live.spans import Events, ModelSpan
 from agent_evals.adapters.live.visits import visits
-from agent_evals.adapters.messages import Chat, read_message, text_of
+from agent_evals.adapters.messages import Chat, read_call, read_message, text_of
 from agent_evals.adapters.recorded import Log, Reading
+from agent_evals.adapters.schemas import search
 from agent_evals.core.trace import Message, Trace
 from agent_evals.core.values import plain
 
@@ -19,11 +22,13 @@ class Exchange:
     """One turn, as seen from outside the agent."""
 
     prompt: str
+    written: Callable[[], set[str]]  # the state keys that nodes have written in this turn
     answer: str | None = None
     paused: bool = False
     messages: list[Any] = field(default_factory=list)  # those that the agent returned as new
     contexts: list[str] | None = None
-    calls: list[dict[str, Any]] = field(default_factory=list)  # those that it reported itself
+    is_chat: bool = False  # whether a function returned its whole list of messages
+    calls: list[dict[str, Any]] | None = None  # those that it reported itself
 
 
 def assemble(
@@ -34,7 +39,7 @@ def assemble(
     watched_tools: frozenset[str],
 ) -> Trace:
     if events.models or events.tools:
-        trace = _observed(events, exchanges, watched_tools)
+        trace = _observed(events, exchanges, reading, watched_tools)
     else:
         trace = _reported(exchanges, reading)
     trace.outputs = [exchange.answer for exchange in exchanges]
@@ -58,8 +63,11 @@ def assemble(
             searches.append(exchange.contexts)
         trace.retrieved |= bool(searches)
         known = {passage.text for passage in trace.contexts if passage.turn == turn}
-        texts = [text for search in searches for text in search if text not in known]
+        texts = [text for found in searches for text in found if text not in known]
         trace.contexts += mark_shown(texts, turn, exchange.answer, replies)
+    returned = any(exchange.contexts is not None for exchange in exchanges)
+    if context_key and not returned and all(context_key not in e.written() for e in exchanges):
+        trace.warnings.append(f"nothing was found under `context_key` {context_key!r}")
     return trace
 
 
@@ -77,15 +85,16 @@ def _reported(exchanges: list[Exchange], reading: Reading) -> Trace:
             )
             if chat.role in ("assistant", "tool"):
                 log.add(chat)
-        if not any(call.turn == turn for call in log.trace.tool_calls):
-            for call in exchange.calls:
-                log.add_listed_call(call)
+        _add_reported_calls(log, exchange)
         if exchange.answer is not None:
             log.set_answer(exchange.answer)
+    log.trace.watched = any(e.calls is not None or e.is_chat for e in exchanges)
     return log.trace
 
 
-def _observed(events: Events, exchanges: list[Exchange], watched_tools: frozenset[str]) -> Trace:
+def _observed(
+    events: Events, exchanges: list[Exchange], reading: Reading, watched_tools: frozenset[str]
+) -> Trace:
     joined = join_calls(events, watched_tools)
     trace = Trace(tools=plain(joined.tools), warnings=joined.warnings)
     replies = [model for model in events.models if model.answered]
@@ -93,9 +102,11 @@ def _observed(events: Events, exchanges: list[Exchange], watched_tools: frozense
     for reply in replies:
         trace.usage.record(reply.model, reply.tokens)
     for entry in joined.entries:
-        entry.call.turn = (entry.reply or entry.runs[0]).turn
-        entry.call.step = steps[entry.reply or entry]
-        trace.tool_calls.append(entry.call)
+        call = entry.call
+        call.turn, call.step = entry.turn, steps[entry.reply or entry]
+        if call.status == "unknown" and search(reading.error_pattern, call.result or ""):
+            call.status = "error"
+        trace.tool_calls.append(call)
     for turn, exchange in enumerate(exchanges):
         spoken = [reply for reply in replies if reply.turn == turn]
         writer = writer_of(exchange.answer, spoken)
@@ -103,12 +114,20 @@ def _observed(events: Events, exchanges: list[Exchange], watched_tools: frozense
             trace.messages += _system_prompt(writer)
         trace.messages.append(Message(role="user", content=exchange.prompt, turn=turn))
         trace.messages += _messages(trace, turn, exchange, {steps[r]: r for r in spoken})
-        if exchange.calls and not any(call.turn == turn for call in trace.tool_calls):
-            log = Log(trace, Reading())
-            log.turn, log.step = turn, len(steps) + len(trace.tool_calls)
-            for call in exchange.calls:
-                log.add_listed_call(call)
+        log = Log(trace, reading)
+        log.turn, log.step = turn, len(steps) + len(trace.tool_calls)
+        _add_reported_calls(log, exchange)
     return trace
+
+
+def _add_reported_calls(log: Log, exchange: Exchange) -> None:
+    """Add the calls that the agent listed itself, less those already known."""
+    known = [call.name for call in log.trace.tool_calls if call.turn == log.turn]
+    for raw in exchange.calls or ():
+        if (name := read_call(raw).name) in known:
+            known.remove(name)
+        else:
+            log.add_listed_call(raw)
 
 
 def _number_steps(replies: list[ModelSpan], entries: list[Entry]) -> dict[object, int]:
@@ -116,7 +135,9 @@ def _number_steps(replies: list[ModelSpan], entries: list[Entry]) -> dict[object
     keyed: list[tuple[int, object, object]] = [(r.end or 0, r, r) for r in replies]
     made: Counter[object] = Counter()
     for entry in entries:
-        if entry.reply is None:
+        if node := entry.written_in:
+            keyed.append((entry.at, entry, node))
+        elif entry.reply is None:
             run = entry.runs[0]
             made[run.task] += 1
             node = run.node
@@ -138,9 +159,8 @@ def _system_prompt(writer: ModelSpan | None) -> list[Message]:
 def _messages(
     trace: Trace, turn: int, exchange: Exchange, replies: dict[int, ModelSpan]
 ) -> list[Message]:
-    delivered = {text_of(getattr(m, "content", None)) for m in exchange.messages} | {
-        exchange.answer
-    }
+    written = [as_text(message) for message in exchange.messages if is_from_agent(message)]
+    delivered = {*written, exchange.answer}
     messages = [
         Message(
             role="assistant",
@@ -159,7 +179,6 @@ def _messages(
     ]
     messages.sort(key=lambda message: message.step or 0)
     # Code writes replies too: a template, or a fixed message from a node.
-    written = [text_of(m.content) for m in exchange.messages if getattr(m, "type", None) == "ai"]
     said = {reply.text for reply in replies.values()}
     for text in dict.fromkeys([*written, exchange.answer]):
         if text and text not in said:

@@ -18,7 +18,7 @@ from agent_evals.core.trace import CallStatus, ToolCall
 
 @dataclass(eq=False)
 class Entry:
-    """One call, with the reply that requested it (None if code did) and its attempts."""
+    """One call, with the reply that requested it (None if none was seen) and its attempts."""
 
     call: ToolCall
     reply: ModelSpan | None
@@ -27,6 +27,11 @@ class Entry:
     answer: ToolResult | None = None
     answered_at: int | None = None
     answered_in: NodeSpan | None = None
+    written_in: NodeSpan | None = None
+
+    @property
+    def turn(self) -> int:
+        return (self.reply or self.written_in or self.runs[0]).turn
 
 
 @dataclass
@@ -40,12 +45,24 @@ def join_calls(events: Events, watched_tools: frozenset[str]) -> Joined:
     """`watched_tools` belong to a ToolNode, so they cannot run without being seen."""
     replies = sorted((m for m in events.models if m.answered), key=lambda m: m.end or 0)
     requests = [Entry(call, m, m.end or 0) for m in replies for call in m.requests]
+    # A node around other nodes or tools only reports their work, as a supervisor's handback does.
+    accounted_for = {span.node for span in (*events.tools, *events.nodes)}
+    speakers = {reply.node for reply in replies if reply.requests}
+    requests += [
+        Entry(written.call, None, written.at, written_in=written.node)
+        for written in events.written
+        if written.node not in accounted_for and written.node not in speakers
+    ]
     index = _Index(requests)
     strays = [result for answers in events.answers for result in index.attach_answers(answers)]
     unmatched = [run for run in events.tools if not index.attach_run(run, exact=True)]
     by_code = _code_calls([run for run in unmatched if not index.attach_run(run, exact=False)])
 
-    structured = {id(entry) for entry in requests if _is_structured_reply(entry, events)}
+    structured = {
+        id(entry)
+        for entry in requests
+        if entry.call.name not in watched_tools and _is_structured_reply(entry, events)
+    }
     outcomes = _Outcomes(events, watched_tools)
     entries = [entry for entry in (*requests, *by_code) if id(entry) not in structured]
     for entry in entries:
@@ -55,15 +72,12 @@ def join_calls(events: Events, watched_tools: frozenset[str]) -> Joined:
         for m in replies
         for call in m.server_calls
     ]
-    entries = sorted([*served, *entries], key=lambda entry: entry.at)
-
-    accounted_for = {span.node for span in (*events.tools, *events.nodes)}
+    known = {*outcomes.run_ids, *events.history, *(w.call.id for w in events.written)}
     for result, node in strays:
-        if node and node not in accounted_for and result.call_id not in outcomes.run_ids:
-            outcomes.warnings.append(
-                f"node {node.full_name!r} returned a tool message for which neither a request "
-                "nor an execution was seen, so calls may be missing"
-            )
+        if node and node not in accounted_for and result.call_id not in known:
+            known.add(result.call_id)
+            entries.append(outcomes.unrequested(result, node))
+    entries = sorted([*served, *entries], key=lambda entry: entry.at)
     tools = {name: schema for m in replies for name, schema in outcomes.offered(m).items()}
     for entry in requests:
         if id(entry) in structured:
@@ -215,7 +229,8 @@ class _Outcomes:
         call = entry.call
         if not entry.runs:
             call.result = entry.answer.text if entry.answer else None
-            call.node = entry.reply.path if entry.reply else None
+            writer = entry.written_in.full_name if entry.written_in else None
+            call.node = entry.reply.path if entry.reply else writer
             call.status = self._unseen_status(entry)
             return
         run = max(entry.runs, key=lambda attempt: attempt.start)
@@ -224,6 +239,16 @@ class _Outcomes:
             call.status = "invalid"
         if isinstance(run.args, dict) and run.args != call.args:
             call.ran_with = run.args
+
+    def unrequested(self, result: ToolResult, node: NodeSpan) -> Entry:
+        """A result proves a call, even if nothing else of it was seen."""
+        self.warnings.append(
+            f"node {node.full_name!r} returned a tool message for which neither a request nor an "
+            "execution was seen; it counts as a call with unknown arguments"
+        )
+        name = result.name or "(unnamed tool)"
+        call = ToolCall(name=name, status="unknown", result=result.text, node=node.full_name)
+        return Entry(call, None, node.end or 0, written_in=node)
 
     def _unseen_status(self, entry: Entry) -> CallStatus:
         call, answer, node = entry.call, entry.answer, entry.answered_in

@@ -11,6 +11,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import merge_configs
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from pydantic import BaseModel
@@ -76,23 +77,19 @@ class GraphDriver:
     def __init__(
         self, graph: Any, parts: Parts, slot: Slot | None, options: Options, case: Case
     ) -> None:
-        inner = unwrapped(graph)
-        if inner is graph and not graph.checkpointer and (case.resume or parts.has_breakpoints):
-            # A pause needs a checkpointer. On a LangGraph server the platform brings it.
-            graph = inner = graph.copy({"checkpointer": InMemorySaver()})
-        self.graph, self.inner, self.parts, self.slot, self.options = (
-            graph,
-            inner,
-            parts,
-            slot,
-            options,
-        )
+        if not unwrapped(graph).checkpointer and (case.resume or parts.has_breakpoints):
+            graph = _with_checkpointer(graph)
+        self.graph, self.inner = graph, unwrapped(graph)
+        self.parts, self.slot, self.options = parts, slot, options
         self.is_async = options.mode == "async" if options.mode else parts.needs_async
         self.config = _config(options, case)
-        self.config.setdefault("recursion_limit", step_limit(inner))
+        self.config.setdefault("recursion_limit", step_limit(self.inner))
+        if parts.has_cache:  # a node answered from another trial's cache would hide its calls
+            self.config["configurable"]["__pregel_cache"] = InMemoryCache()
         self.context = _context(options, case)
         self.answers = list(case.resume)
         self.history: list[Any] = []
+        self.has_spoken = False
 
     @property
     def warnings(self) -> list[str]:
@@ -105,19 +102,23 @@ class GraphDriver:
             if not self.answers or (not pending and self.answers[0] is False):
                 exchange.paused = True
                 self.answers.clear()
-                return
+                break
             state = await self._invoke(self._resume(pending))
         key = self.slot.key if self.slot and self.slot.chat else "messages"
         messages = state.get(key) if isinstance(state, Mapping) and key else state
         exchange.messages = new_messages(messages, exchange.prompt)
-        if not self.inner.checkpointer and isinstance(messages, list):
-            self.history = messages
-        if (
-            self.options.context_key
-            and (found := pick(state, self.options.context_key)) is not None
-        ):
+        if exchange.paused:
+            return
+        if self.has_spoken and self.inner.checkpointer and hasattr(self.inner, "builder"):
+            state = _written_only(state, exchange.written())
+        self.has_spoken = True
+        context_key = self.options.context_key
+        if context_key and (found := pick(state, context_key)) is not None:
             exchange.contexts = passages_in(found)
         exchange.answer = self._answer(state, given, exchange)
+        if not self.inner.checkpointer:
+            said = [HumanMessage(exchange.prompt), AIMessage(exchange.answer or "")]
+            self.history = messages if isinstance(messages, list) else [*self.history, *said]
 
     def _payload(self, given: Given) -> Any:
         if not isinstance(given, str) or self.slot is None:
@@ -131,13 +132,15 @@ class GraphDriver:
 
     async def _pending(self, state: Any) -> list[Any] | None:
         """The interrupts that wait for an answer: none at a breakpoint, None if it has ended."""
-        if isinstance(state, Mapping) and state.get("__interrupt__"):
-            return list(state["__interrupt__"])
-        if self.parts.has_breakpoints and self.inner.checkpointer:
+        pauses = list(state.get("__interrupt__") or ()) if isinstance(state, Mapping) else []
+        if self.inner.checkpointer and (len(pauses) > 1 or self.parts.has_breakpoints):
             read = self.inner.aget_state if self.is_async else self.inner.get_state
-            if (await call(read, self.config)).next:
-                return []
-        return None
+            saved = await call(read, self.config)
+            # The state lists pauses as they happened; the checkpoint, as they were requested.
+            order = {pause.id: place for place, pause in enumerate(saved.interrupts)}
+            pauses.sort(key=lambda pause: order.get(pause.id, 0))
+            return pauses if pauses or saved.next else None
+        return pauses or None
 
     def _resume(self, pending: list[Any]) -> Any:
         if not pending:
@@ -159,6 +162,20 @@ class GraphDriver:
         produced = [value for key, value in state.items() if key not in sent]
         texts = [value for value in produced if isinstance(value, str)]
         return next((as_text(only[0]) for only in (produced, texts) if len(only) == 1), None)
+
+
+def _with_checkpointer(graph: Any) -> Any:
+    """A pause needs a checkpointer. On a LangGraph server the platform brings it."""
+    if graph is unwrapped(graph):
+        return graph.copy({"checkpointer": InMemorySaver()})
+    return graph.model_copy(update={"bound": _with_checkpointer(graph.bound)})
+
+
+def _written_only(state: Any, written: set[str]) -> Any:
+    """What an earlier turn left in the state does not answer this one."""
+    if not isinstance(state, Mapping) or is_message(state):
+        return state
+    return {key: value for key, value in state.items() if key in written}
 
 
 class FunctionDriver:
@@ -231,13 +248,14 @@ def _read_result(result: Any, exchange: Exchange, options: Options) -> None:
     """Text, a message, structured data, or a mapping with `output`, `contexts` and more."""
     exchange.answer = as_text(pick(result, options.output_key) if options.output_key else result)
     if isinstance(result, list) and result and is_message(result[-1]):
-        exchange.messages = new_messages(result, exchange.prompt)
+        exchange.messages, exchange.is_chat = new_messages(result, exchange.prompt), True
     elif is_message(result):
         exchange.messages = [result]
     elif isinstance(result, Mapping):
         exchange.paused = bool(result.get("__interrupt__"))
         exchange.messages = new_messages(result.get("messages"), exchange.prompt)
-        exchange.calls = plain(result.get("tool_calls") or [])
+        exchange.is_chat = "messages" in result
+        exchange.calls = plain(result.get("tool_calls"))
         if (found := pick(result, options.context_key or "contexts")) is not None:
             exchange.contexts = passages_in(found)
         # {"answer": ..., "confidence": ...} is a structured answer; these keys mark an envelope.

@@ -18,7 +18,8 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from agent_evals.adapters.documents import documents_in
+from agent_evals.adapters.documents import documents_in, printed_documents
+from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.spans import (
     Answers,
     Events,
@@ -27,14 +28,20 @@ from agent_evals.adapters.live.spans import (
     RetrieverSpan,
     Span,
     ToolSpan,
+    Written,
 )
-from agent_evals.adapters.live.updates import closing_results, snapshot, writes
+from agent_evals.adapters.live.updates import (
+    all_results,
+    closing_results,
+    requests_in,
+    snapshot,
+    writes,
+)
 from agent_evals.adapters.messages import (
     read_call,
     read_tokens,
     result_text,
     server_calls,
-    text_of,
 )
 from agent_evals.core.errors import describe
 from agent_evals.core.values import plain
@@ -76,6 +83,7 @@ class Recorder(BaseCallbackHandler):
         self.events = Events()
         self.turn = 0
         self._spans: dict[UUID | None, Span] = {}
+        self._requested: set[str | None] = {None, ""}
         self._clock = itertools.count()
         self._lock = threading.RLock()
         self._closed = False
@@ -93,6 +101,12 @@ class Recorder(BaseCallbackHandler):
     def close(self, *, abandon: bool) -> None:
         with self._lock:
             self._closed, self._abandoned = True, abandon
+
+    def given(self, payload: Any) -> None:
+        """Note the calls in a case's own input, which are history and not this run's work."""
+        for _, value in writes(payload):
+            self.events.history.update(request.get("id") for request in requests_in(value))
+        self._requested |= self.events.history
 
     def _place(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
         parent = self._spans.get(kwargs.get("parent_run_id"))
@@ -154,8 +168,18 @@ class Recorder(BaseCallbackHandler):
     def _note_update(self, node: NodeSpan, update: Any) -> None:
         node.update = snapshot(update)
         for _, value in node.update:
+            self._note_written(value, node)
             self._note_answers(value, node)
             self._note_parsed(value)
+
+    def _note_written(self, value: Any, node: NodeSpan) -> None:
+        new = {r["id"]: r for r in requests_in(value) if r.get("id") not in self._requested}
+        if new:
+            self._requested.update(new)
+            at = next(self._clock)
+            self.events.written += [Written(at, node, read_call(r)) for r in new.values()]
+            results = [result for result in all_results(value) if result.call_id in new]
+            self.events.answers.append(Answers(next(self._clock), node, results))
 
     def _note_parsed(self, value: Any) -> None:
         last = value[-1] if isinstance(value, list) and value else value
@@ -197,13 +221,14 @@ class Recorder(BaseCallbackHandler):
         if not isinstance(message, AIMessage):
             span.text = generation.text
             return
-        span.text, span.message_id = text_of(message.content), message.id
+        span.text, span.message_id = as_text(message) or "", message.id
         span.tokens = read_tokens(message.usage_metadata) or span.tokens
         span.model = message.response_metadata.get("model_name") or span.model
         # Copied now: graphs edit the arguments in place.
         span.requests = [read_call(call) for call in message.tool_calls]
         for call in map(read_call, message.invalid_tool_calls):
             span.requests.append(call.model_copy(update={"status": "invalid"}))
+        self._requested.update(call.id for call in span.requests)
         if isinstance(message.content, list):
             span.server_calls = list(server_calls(message.content_blocks))
         self._drop_wrapped_model(span)
@@ -223,6 +248,7 @@ class Recorder(BaseCallbackHandler):
             call_id=kwargs.get("tool_call_id") or None,
             args=text if inputs is None else plain(inputs),
         )
+        self._requested.add(span.call_id)
         self.events.tools.append(span)
 
     @_event
@@ -232,7 +258,8 @@ class Recorder(BaseCallbackHandler):
             return
         span.status = "ok"
         if isinstance(output, ToolMessage):
-            span.result, span.documents = result_text(output.content), documents_in(output.artifact)
+            span.result = result_text(output.content)
+            span.documents = documents_in(output.artifact) or printed_documents(span.result)
             if output.status == "error":
                 span.status, span.handled = "error", True
         elif isinstance(output[0] if isinstance(output, list) and output else output, Command):

@@ -33,6 +33,7 @@ class Parts:
     needs_async: bool
     watched_tools: frozenset[str]
     has_breakpoints: bool
+    has_cache: bool
 
 
 def inspect_parts(runnable: Any) -> Parts:
@@ -47,6 +48,7 @@ def inspect_parts(runnable: Any) -> Parts:
             for part in parts
             if isinstance(part, Pregel)
         ),
+        has_cache=any(isinstance(part, Pregel) and part.cache is not None for part in parts),
     )
 
 

@@ -78,6 +78,15 @@ class Answers:
     results: list[ToolResult]
 
 
+@dataclass(slots=True)
+class Written:
+    """A request in a node's update that no watched model made: code or a raw SDK did."""
+
+    at: int
+    node: NodeSpan
+    call: ToolCall
+
+
 @dataclass
 class Events:
     nodes: list[NodeSpan] = field(default_factory=list)
@@ -85,5 +94,10 @@ class Events:
     tools: list[ToolSpan] = field(default_factory=list)
     retrievers: list[RetrieverSpan] = field(default_factory=list)
     answers: list[Answers] = field(default_factory=list)
+    written: list[Written] = field(default_factory=list)
+    history: set[str | None] = field(default_factory=set)  # ids of calls in the case's own input
     parsed: set[str] = field(default_factory=set)  # classes of structured replies that were built
     faults: list[str] = field(default_factory=list)
+
+    def keys_written(self, turn: int) -> set[str]:
+        return {key for node in self.nodes if node.turn == turn for key, _ in node.update or ()}

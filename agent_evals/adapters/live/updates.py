@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.types import Command
 from pydantic import BaseModel
 
@@ -33,6 +33,20 @@ def _is_pairs(update: Any) -> bool:
 def snapshot(update: Any) -> list[tuple[str, Any]]:
     """The writes, with lists and mappings copied since later nodes may edit them in place."""
     return [(k, v.copy() if type(v) in (list, dict, set) else v) for k, v in writes(update)]
+
+
+def requests_in(value: Any) -> Iterator[Any]:
+    """The tool requests of a message or a list of them."""
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, AIMessage):
+            yield from item.tool_calls
+        elif isinstance(item, dict) and item.get("role", item.get("type")) in ("assistant", "ai"):
+            yield from (call for call in item.get("tool_calls") or () if isinstance(call, dict))
+
+
+def all_results(value: Any) -> list[ToolResult]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [result for item in items for result in closing_results([item])]
 
 
 def closing_results(value: Any) -> list[ToolResult]:

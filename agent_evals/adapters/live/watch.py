@@ -1,8 +1,10 @@
 """Run one case under the recorder, and keep the trace however the run ends."""
 
 import asyncio
+import re
 import time
 from dataclasses import dataclass
+from functools import partial
 
 from langgraph.errors import GraphRecursionError
 
@@ -17,8 +19,15 @@ from agent_evals.core.threads import finishes
 from agent_evals.core.trace import Status, Trace
 from agent_evals.core.values import compact
 
-# What LangGraph's and LangChain's prebuilt agents say in place of raising at a limit.
-_APOLOGIES = ("Sorry, need more steps to process this request.", "Model call limits exceeded:")
+# What LangGraph's and LangChain's prebuilt agents say in place of raising.
+_APOLOGIES: dict[Status, re.Pattern[str]] = {
+    "step_limit": re.compile(
+        r"Sorry, need more steps to process this request\.|Model call limits exceeded:"
+        r"|(Tool|'.+' tool) call limit reached:"
+    ),
+    "error": re.compile(r"Model call failed after \d+ attempt"),
+}
+_LIMIT_ERRORS = ("ModelCallLimitExceededError", "ToolCallLimitExceededError")
 
 
 @dataclass
@@ -42,7 +51,9 @@ async def watch(
         try:
             with recorder.watching():
                 for recorder.turn, given in enumerate(inputs):
-                    exchanges.append(exchange := Exchange(_prompt(given)))
+                    written = partial(recorder.events.keys_written, recorder.turn)
+                    exchanges.append(exchange := Exchange(_prompt(given), written))
+                    recorder.given(given)
                     await driver.say(given, exchange)
                     if exchange.paused or _gave_up(exchange, recorder.events):
                         break
@@ -79,6 +90,7 @@ async def watch(
             trace.warnings.append(
                 "no answer was found in what the agent returned; set `output_key`"
             )
+    trace.watched = trace.watched or bool(events.models or events.tools or watched_tools)
     trace.warnings = list(dict.fromkeys(trace.warnings))
     from_tool = any(run.error is error for run in events.tools)
     return Attempt(trace, None if from_tool else error)
@@ -97,18 +109,16 @@ def _prompt(given: Given) -> str:
     return compact(next(iter(given.values())) if len(given) == 1 else given)
 
 
-def _gave_up(exchange: Exchange, events: Events) -> bool:
+def _gave_up(exchange: Exchange, events: Events) -> Status | None:
     answer = exchange.answer or ""
-    return answer.startswith(_APOLOGIES) and all(model.text != answer for model in events.models)
+    status = next((status for status, words in _APOLOGIES.items() if words.match(answer)), None)
+    return status if status and all(model.text != answer for model in events.models) else None
 
 
 def _ending(
     error: BaseException | None, exchanges: list[Exchange], events: Events
 ) -> tuple[Status, str | None]:
-    if (
-        isinstance(error, GraphRecursionError)
-        or type(error).__name__ == "ModelCallLimitExceededError"
-    ):
+    if isinstance(error, GraphRecursionError) or type(error).__name__ in _LIMIT_ERRORS:
         return "step_limit", str(error).split(". ")[0]
     if error is not None:
         return "error", describe(error)
@@ -117,6 +127,6 @@ def _ending(
             "interrupted",
             "the agent paused for a person, and `resume` has no answer that lets it go on",
         )
-    if exchanges and _gave_up(exchanges[-1], events):
-        return "step_limit", exchanges[-1].answer
+    if exchanges and (status := _gave_up(exchanges[-1], events)):
+        return status, exchanges[-1].answer
     return "ok", None
