@@ -1,0 +1,334 @@
+"""The judge: a language model behind a cache, retries, a pace and a budget."""
+
+import asyncio
+import hashlib
+import json
+import re
+import time
+from collections.abc import Callable, Mapping
+from copy import copy
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from agent_evals.core.errors import UsageError, describe
+from agent_evals.core.models import first_fault, validated
+from agent_evals.core.retries import http_status, out_of_credit, seconds_to_wait
+from agent_evals.core.score import JudgeUsage
+from agent_evals.core.threads import call, finishes
+from agent_evals.core.trace import Tokens
+from agent_evals.core.values import clip, compact, plain
+from agent_evals.judge.cache import DEFAULT, Cache
+from agent_evals.judge.clients import (
+    Adjusted,
+    Client,
+    LangChainClient,
+    Messages,
+    OpenAIClient,
+    Reply,
+    Schema,
+    model_name,
+)
+from agent_evals.judge.errors import BadReply, JudgeError, Stopped
+from agent_evals.judge.limits import Budget, Pace
+from agent_evals.judge.options import JudgeOptions
+from agent_evals.judge.prices import cost_of
+from agent_evals.judge.prompts import PROMPTS
+from agent_evals.judge.questions import Panel, Question, Request
+from agent_evals.judge.replies import check, parse
+
+T = TypeVar("T")
+
+REPAIRS = 2  # new attempts after a reply that does not fit
+MOST_ADJUSTMENTS = 8
+TOKENS_PER_VERDICT = 40
+
+_BAD_ENDINGS = {
+    "length": "ran out of tokens before it finished",
+    "max_tokens": "ran out of tokens before it finished",
+    "content_filter": "was stopped by a content filter",
+    "refusal": "refused to answer",
+    "safety": "was stopped by a content filter",
+}
+
+
+class Judge:
+    """A model's name on OpenAI, Azure or a compatible server, or a LangChain chat model.
+
+    docs/judge.md describes the options. Caps count for each run on its own.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        api_key_env: str | None = None,
+        api_version: str | None = None,
+        temperature: float | None = 0,
+        max_tokens: int | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        timeout: float = 120,
+        retries: int = 4,
+        requests_per_minute: float | None = None,
+        max_requests: int | None = None,
+        max_cost: float | None = None,
+        price: Mapping[str, float] | None = None,
+        cache: bool | str | PathLike[str] = True,
+        prompts: Mapping[str, str] | None = None,
+    ) -> None:
+        named = isinstance(model, str)
+        if not named and not hasattr(model, "invoke"):
+            raise UsageError(f"a judge is a model's name or a chat model, got {model!r:.60}")
+        if not named and any([base_url, api_key, api_version, temperature, max_tokens, parameters]):
+            raise UsageError("judge: set the server, key and sampling on the chat model itself")
+        given = {
+            "model": model if named else model_name(model) or type(model).__name__,
+            "base_url": base_url,
+            "api_key_env": api_key_env,
+            "api_version": api_version,
+            "temperature": temperature,
+            "max_tokens": max_tokens,
+            "parameters": parameters or {},
+            "timeout": timeout,
+            "retries": retries,
+            "requests_per_minute": requests_per_minute,
+            "max_requests": max_requests,
+            "max_cost": max_cost,
+            "price": price,
+            "cache": cache if isinstance(cache, bool) else fspath(cache),
+            "prompts": prompts or {},
+        }
+        self._options = options = validated(JudgeOptions, given, "judge")
+        self._secret = api_key
+        self._client: Client = OpenAIClient(options, api_key) if named else LangChainClient(model)
+        self._cache = None
+        if options.cache and self._client.identity() is not None:
+            self._cache = Cache(DEFAULT if options.cache is True else Path(options.cache))
+        self._pace = Pace(options.requests_per_minute)
+        self._budget = Budget(options.max_requests, options.max_cost)
+        self._panel = Panel(self._send_packed)
+        self._usage = JudgeUsage()
+        self._rehearsing = False
+
+    def __repr__(self) -> str:
+        return f"Judge({self.model!r})"
+
+    @property
+    def model(self) -> str:
+        return self._options.model
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        """Every prompt by name, as this judge uses it."""
+        return PROMPTS | self._options.prompts
+
+    async def ask(
+        self, instructions: str, data: Any, schema: type[BaseModel] | Mapping[str, Any]
+    ) -> Any:
+        """Ask about `data`, which the model is told not to obey.
+
+        The answer is an instance of `schema` if that is a pydantic model, or else a dictionary
+        that fits it as a JSON Schema. If none comes, this raises; a metric then scores `error`.
+        """
+        messages = [
+            {"role": "system", "content": f"{self.prompts['system']}\n\n{instructions}"},
+            {"role": "user", "content": json.dumps(plain(data), ensure_ascii=False)},
+        ]
+        return await self._complete(messages, schema)
+
+    def _identity(self, *prompts: str) -> Any:
+        """What a score depends on. The server's address is left out, as it differs by machine."""
+        options, texts = self._options, self.prompts
+        tuning = [options.temperature, options.parameters]
+        return [self.model, tuning, [texts[name] for name in ("system", *prompts)]]
+
+    def _for_run(self, *, rehearsal: bool = False) -> Self:
+        """The judge with a fresh budget. In a rehearsal it counts requests and sends none."""
+        options = self._options
+        if options.max_cost is not None and self._cost(Tokens()) is None:
+            raise UsageError(
+                f"judge: max_cost needs the price of {self.model!r}; give it in dollars for a "
+                "million tokens, as `price: {input: 2.5, output: 10}`"
+            )
+        if not rehearsal:
+            self._client.check()
+        judge = copy(self)
+        judge._budget, judge._rehearsing = Budget(options.max_requests, options.max_cost), rehearsal
+        return judge._for_sample()
+
+    def _for_sample(self) -> Self:
+        """The judge with its own count of usage, and its own packing of questions."""
+        judge = copy(self)
+        judge._usage, judge._panel = JudgeUsage(), Panel(judge._send_packed)
+        return judge
+
+    def _notes(self) -> list[str]:
+        faults = [self._cache.fault] if self._cache and self._cache.fault else []
+        return list(dict.fromkeys([*self._client.notes, *faults]))
+
+    async def _verdicts(self, question: Question) -> dict[str, Any]:
+        return await self._panel.ask(question)
+
+    async def _send_packed(self, request: Request) -> Any:
+        instructions = request.instructions(self.prompts)
+        return await self.ask(instructions, request.material(), request.schema())
+
+    async def _complete(
+        self,
+        messages: Messages,
+        shape: type[BaseModel] | Mapping[str, Any] | None,
+        accept: Callable[[Any], None] = lambda answer: None,
+    ) -> Any:
+        """The reply in the given shape, or as text. `accept` may raise BadReply."""
+        schema, convert = _reader(shape)
+        asked = json.dumps([self.model, self._client.identity(), messages, schema])
+        key = hashlib.sha256(asked.encode()).hexdigest()
+        if self._cache and (data := await call(self._cache.get, key)) is not None:
+            self._usage += JudgeUsage(cached=1)
+            return convert(data)
+        clock = _Clock(self._options.timeout)
+        for repair in range(min(REPAIRS, self._options.retries), -1, -1):
+            text = await self._reply(messages, schema, clock)
+            try:
+                data = parse(text) if schema else text
+                accept(answer := convert(data))
+                break
+            except BadReply as fault:
+                if not repair:
+                    raise
+                messages = [
+                    *messages,
+                    {"role": "assistant", "content": text[:2000] or "(nothing)"},
+                    {"role": "user", "content": f"You {fault}. Give the whole reply again."},
+                ]
+        if self._cache:
+            await call(self._cache.put, key, data)
+        return answer
+
+    async def _reply(self, messages: Messages, schema: Schema | None, clock: "_Clock") -> str:
+        text = "".join(message["content"] for message in messages)
+        guess = Tokens(
+            input_tokens=len(f"{text}{compact(schema)}".encode()) // 4,
+            output_tokens=TOKENS_PER_VERDICT * max(compact(schema).count("$ref"), 3),
+        )
+        reply = await self._request(
+            lambda seconds: self._client.send(messages, schema, seconds), guess, len(text), clock
+        )
+        if fault := _BAD_ENDINGS.get(str(reply.ending).lower()):
+            raise JudgeError(fault)
+        return reply.text
+
+    async def _request(
+        self, send: Callable[[float], Reply], guess: Tokens, size: int, clock: "_Clock"
+    ) -> Reply:
+        """Send until a reply comes, waiting out the faults that pass."""
+        if self._rehearsing:
+            self._count(guess, requests=1)
+            raise JudgeError("was not asked")
+        failures = adjustments = 0
+        while True:
+            await self._pace.wait()
+            try:
+                return await self._attempt(send, guess, clock)
+            except Adjusted:
+                if (adjustments := adjustments + 1) > MOST_ADJUSTMENTS:
+                    raise
+            except JudgeError:
+                raise
+            except Exception as error:
+                wait = seconds_to_wait(error, failures)
+                if wait is None or failures == self._options.retries or wait > clock.left:
+                    raise self._explain(error, size) from None
+                failures, clock.left = failures + 1, clock.left - wait
+                self._pace.pause(wait if http_status(error) == 429 else 0)
+                await asyncio.sleep(wait)
+
+    async def _attempt(
+        self, send: Callable[[float], Reply], guess: Tokens, clock: "_Clock"
+    ) -> Reply:
+        estimate = self._cost(guess) or 0.0
+        self._budget.reserve(estimate)
+        self._usage += JudgeUsage(requests=1)
+        started, task = time.monotonic(), asyncio.create_task(call(send, clock.left + 1))
+        try:
+            in_time = await finishes(task, clock.left)
+        finally:
+            clock.left -= time.monotonic() - started
+            self._pace.answered()
+        if not in_time:  # it may still be billed, so the budget keeps the estimate
+            raise JudgeError(f"gave no reply within {self._options.timeout:g} s")
+        self._budget.add(JudgeUsage(cost=-estimate))
+        reply: Reply = task.result()
+        self._budget.add(self._count(reply.tokens or guess))
+        return reply
+
+    def _cost(self, tokens: Tokens) -> float | None:
+        return cost_of(self.model, tokens, self._options.price)
+
+    def _count(self, tokens: Tokens, requests: int = 0) -> JudgeUsage:
+        used = JudgeUsage(
+            requests=requests,
+            input_tokens=tokens.input_tokens,
+            output_tokens=tokens.output_tokens,
+            cost=self._cost(tokens),
+        )
+        self._usage += used
+        return used
+
+    def _explain(self, error: Exception, size: int) -> JudgeError:
+        status, said = http_status(error), describe(error)
+        said = clip(said.replace(self._secret, "[redacted]") if self._secret else said, 300)
+        if status in (401, 403, 404) or out_of_credit(error):
+            hint = {401: "key", 403: "key's permissions", 404: "model's name and base_url"}
+            message = f"cannot be used; check the {hint.get(status or 0, 'credit')}. {said}"
+            self._budget.stopped = Stopped(message, by_cap=False)
+            return self._budget.stopped
+        if status == 413 or re.search(r"context.(length|size|window)|too long", said, re.I):
+            return JudgeError(f"cannot take a request of {size:,} characters: {said}")
+        return JudgeError(f"failed: {said}")
+
+
+class _Clock:
+    """The seconds left for one question. Waiting for the pace is not counted."""
+
+    def __init__(self, seconds: float) -> None:
+        self.left = seconds
+
+
+def _reader(
+    shape: type[BaseModel] | Mapping[str, Any] | None,
+) -> tuple[Schema | None, Callable[[Any], Any]]:
+    """The JSON Schema to send, and what turns a reply's data into the answer."""
+    if shape is None:
+        return None, str
+    if isinstance(shape, Mapping):
+        schema = dict(shape)
+
+        def checked(data: Any) -> Any:
+            check(data, schema)
+            return data
+
+        return schema, checked
+
+    def built(data: Any) -> BaseModel:
+        try:
+            return shape.model_validate(data)
+        except ValidationError as error:
+            raise BadReply(f"gave a reply that does not fit, {first_fault(error)[1]}") from None
+
+    from openai import pydantic_function_tool
+
+    return dict(pydantic_function_tool(shape)["function"]["parameters"]), built
+
+
+def as_judge(judge: Any) -> Judge | None:
+    """A judge from a Judge, a model's name, a chat model or a suite's `judge` mapping."""
+    if judge is None or isinstance(judge, Judge):
+        return judge
+    if isinstance(judge, Mapping | JudgeOptions):
+        return Judge(**validated(JudgeOptions, judge, "judge").model_dump())
+    return Judge(judge)
