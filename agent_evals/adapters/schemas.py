@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from agent_evals.core.errors import closest
+from agent_evals.core.values import clip
+
 if TYPE_CHECKING:
     from jsonschema import ValidationError
 
@@ -45,16 +48,69 @@ def _with_timed_patterns(base: Any) -> Any:
         if isinstance(value, str) and not search(wanted, value):
             yield ValidationError(f"{value!r} does not match {wanted!r}")
 
-    return validators.extend(base, {"pattern": pattern})  # type: ignore[no-untyped-call]
+    def keys_first(keyword: str) -> Any:
+        """These keywords match keys without a time limit, so each is tried with one first."""
+
+        def check(validator: Any, given: Any, value: Any, schema: Any) -> Any:
+            for wanted in schema.get("patternProperties", ()) if isinstance(value, dict) else ():
+                for key in value:
+                    search(wanted, key)
+            return base.VALIDATORS[keyword](validator, given, value, schema)
+
+        return check
+
+    timed = {name: keys_first(name) for name in ("patternProperties", "additionalProperties")}
+    return validators.extend(base, {"pattern": pattern, **timed})  # type: ignore[no-untyped-call]
 
 
-def violations(value: Any, schema: Schema) -> list["ValidationError"]:
+def violations(value: Any, schema: Schema, *, formats: bool = False) -> list["ValidationError"]:
     """How `value` breaks `schema`. A remote `$ref` raises; it is never fetched."""
     from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
     validator = _with_timed_patterns(validators.validator_for(schema, Draft202012Validator))
-    return list(validator(schema, registry=Registry()).iter_errors(value))
+    checker = validator.FORMAT_CHECKER if formats else None
+    return list(validator(schema, registry=Registry(), format_checker=checker).iter_errors(value))
+
+
+def check_schema(schema: Schema) -> Schema:
+    """Raise ValueError for a schema that is broken, or that would quietly check too little."""
+    from jsonschema import Draft202012Validator, SchemaError, validators
+    from referencing.jsonschema import DRAFT202012
+
+    validator = validators.validator_for(schema, Draft202012Validator)
+    try:
+        validator.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(
+            f"not a JSON Schema at {error.json_path}: {clip(error.message, 160)}"
+        ) from None
+    checking = {*validator.VALIDATORS, *Draft202012Validator.VALIDATORS}
+    if not checking & schema.keys():
+        raise ValueError(
+            'it would accept anything; write a JSON Schema, such as {"type": "object", '
+            '"properties": {...}, "required": [...]}'
+        )
+    known = checking | {"$defs", "$id", "$schema", "definitions", "default", "then", "else"}
+    known |= {"minContains", "maxContains", "dependencies", "$dynamicAnchor"}
+    waiting = [schema]
+    for part in waiting:
+        waiting += [
+            inner for inner in DRAFT202012.subresources_of(_listed(part)) if isinstance(inner, dict)
+        ]
+        if not str(part.get("$ref", "#")).startswith("#") and "$id" not in schema:
+            raise ValueError(f"the $ref {part['$ref']!r} is not in the schema, and none is fetched")
+        lowered = {name.lower(): name for name in known}
+        for key in part.keys() - known:
+            if guess := closest(key, lowered, cutoff=0.85):
+                raise ValueError(f"unknown keyword {key!r}; did you mean {lowered[guess]!r}?")
+    return schema
+
+
+def _listed(schema: Schema) -> Schema:
+    """Older drafts give a tuple's items as a list."""
+    is_tuple = isinstance(schema.get("items"), list)
+    return {**schema, "items": {}, "prefixItems": schema["items"]} if is_tuple else schema
 
 
 def misfits(args: Any, schema: Schema | None) -> bool:

@@ -6,6 +6,7 @@ import typer
 
 from agent_evals import __version__
 from agent_evals.cli.browse import metrics, show
+from agent_evals.cli.dataset import dataset_app
 from agent_evals.cli.init import init
 from agent_evals.cli.run import rescore, run
 
@@ -13,6 +14,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 for command in (init, run, show, rescore, metrics):
     app.command()(command)
+app.add_typer(dataset_app, name="dataset")
 
 
 def _print_version(wanted: bool) -> None:

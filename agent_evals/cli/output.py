@@ -31,3 +31,9 @@ def reserve_stdout() -> TextIO:
 
 def print_json(data: Any, stream: TextIO | None = None) -> None:
     print(json.dumps(data, indent=2), file=stream, flush=True)
+
+
+def say(text: str, style: str = "") -> None:
+    from agent_evals.reports.text import literal
+
+    console().print(literal(text, style), soft_wrap=True)

@@ -40,6 +40,8 @@ def run(
     metric: Metrics = None,
     case_id: Annotated[list[str] | None, Option("--id", help="Only this case. Repeatable.")] = None,
     tag: Annotated[list[str] | None, Option(help="Only cases with this tag. Repeatable.")] = None,
+    category: Annotated[list[str] | None, Option(help="Only this category.")] = None,
+    difficulty: Annotated[list[str] | None, Option(help="Only this difficulty.")] = None,
     split: Annotated[list[str] | None, Option(help="Only train, validation or test.")] = None,
     repeats: Annotated[int | None, Option(help="Trials of each case.")] = None,
     concurrency: Annotated[int | None, Option(help="Cases at a time.")] = None,
@@ -72,7 +74,13 @@ def run(
         timeout=timeout,
         retries=retries,
         gates=_gates(min_pass_rate),
-    ).plan(ids=case_id or (), tags=tag or (), split=split or ())
+    ).plan(
+        ids=case_id or (),
+        tags=tag or (),
+        category=category or (),
+        difficulty=difficulty or (),
+        split=split or (),
+    )
     _execute(plan, out, resume, stream)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     Field,
@@ -19,7 +20,9 @@ from agent_evals.core.models import Strict, Strings, as_list
 from agent_evals.core.trace import Status
 from agent_evals.core.values import compact, digest, plain
 
-ARGS_SYNONYMS = dict.fromkeys(("arguments", "input_parameters", "parameters", "input"), "args")
+ARGS_SYNONYMS = dict.fromkeys(
+    ("arguments", "input_parameters", "inputParameters", "parameters", "input"), "args"
+)
 
 
 class ExpectedCall(Strict):
@@ -51,10 +54,16 @@ def _answer(value: Any) -> Any:
     return compact(value) if isinstance(value, Mapping | list | bool) else value
 
 
-Answer = Annotated[str, BeforeValidator(_answer)]
-ExpectedCalls = Annotated[
-    list[Annotated[ExpectedCall, BeforeValidator(_named)]], BeforeValidator(as_list)
-]
+def not_blank(phrases: list[str]) -> list[str]:
+    if not all(phrase.strip() for phrase in phrases):
+        raise ValueError("holds a blank phrase, which every answer would contain")
+    return phrases
+
+
+Answer = Annotated[str, BeforeValidator(_answer, Any)]
+Phrases = Annotated[Strings, AfterValidator(not_blank)]
+NamedCall = Annotated[ExpectedCall, BeforeValidator(_named, ExpectedCall | str)]
+ExpectedCalls = Annotated[list[NamedCall], BeforeValidator(as_list, list[NamedCall] | NamedCall)]
 
 with warnings.catch_warnings():
     # `schema` is part of the file format, and hides a deprecated pydantic method.
@@ -71,23 +80,16 @@ with warnings.catch_warnings():
         tool_calls: ExpectedCalls | None = None
         required_tools: Strings | None = None
         forbidden_tools: Strings | None = None
-        must_include: Strings | None = None
-        must_not_include: Strings | None = None
+        must_include: Phrases | None = None
+        must_not_include: Phrases | None = None
         schema: dict[str, Any] | None = None  # type: ignore[assignment]
         required_fields: Strings | None = None
         rules: Strings | None = None
         contexts: Strings | None = None
         nodes: Strings | None = None
         max_steps: int | None = Field(None, ge=0)
-        remembers: Strings | None = None
+        remembers: Phrases | None = None
         status: Status = "ok"
-
-        @field_validator("must_include", "must_not_include")
-        @classmethod
-        def _not_blank(cls, phrases: list[str] | None) -> list[str] | None:
-            if phrases and not all(phrase.strip() for phrase in phrases):
-                raise ValueError("holds a blank phrase, which every answer would contain")
-            return phrases
 
         def stated(self) -> set[str]:
             """The expectations that a metric has to read."""
@@ -146,7 +148,9 @@ def passage_text(value: Any) -> Any:
 
 
 Records = list[Annotated[dict[str, Any], BeforeValidator(_dumped)]]
-Passages = Annotated[list[Annotated[str, BeforeValidator(passage_text)]], BeforeValidator(as_list)]
+Passages = Annotated[
+    list[Annotated[str, BeforeValidator(passage_text)]], BeforeValidator(as_list, Any)
+]
 
 
 class Case(Strict):
@@ -154,8 +158,10 @@ class Case(Strict):
 
     id: str = ""
     input: Input | None = None
-    turns: list[Annotated[Turn, BeforeValidator(_turn)]] | None = Field(None, min_length=1)
-    resume: Annotated[list[Any], BeforeValidator(as_list)] = []
+    turns: list[Annotated[Turn, BeforeValidator(_turn, Turn | str | dict[str, Any])]] | None = (
+        Field(None, min_length=1)
+    )
+    resume: Annotated[list[Any], BeforeValidator(as_list, Any)] = []
     context: dict[str, Any] | None = None
     config: dict[str, Any] | None = None
     expected: Expected = Field(default_factory=Expected)
@@ -183,10 +189,21 @@ class Case(Strict):
     def _complete(self) -> Self:
         if self.input is not None and self.turns is not None:
             raise ValueError("give `input` or `turns`, not both")
+        given = self.input
+        if isinstance(given, dict) and given.keys() <= {"user_message", "context"}:
+            self._unpack(given)
         if self.input is None and self.turns is None and not self.recorded:
             raise ValueError("a case needs `input`, `turns`, or a recording (`messages`, `output`)")
         self.id = self.id or self.content_id()
         return self
+
+    def _unpack(self, given: dict[str, Any]) -> None:
+        """`{user_message, context}` is a common way to write a message and its context."""
+        if isinstance(message := given.get("user_message"), str):
+            self.input = message
+            if context := given.get("context"):
+                context = context if isinstance(context, dict) else {"context": context}
+                self.context = context | (self.context or {})
 
     def __eq__(self, other: object) -> bool:
         """Compare the fields, wherever each case was read from."""

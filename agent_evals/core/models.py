@@ -45,7 +45,7 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float | Mapping) else value
 
 
-Strings = Annotated[list[str], BeforeValidator(as_list)]
+Strings = Annotated[list[str], BeforeValidator(as_list, list[str | float] | str | float)]
 
 
 def first_fault(error: ValidationError) -> tuple[Location, str]:

@@ -1,47 +1,114 @@
-"""A list of cases."""
+"""A list of cases, with a name, a version and metadata."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.models import as_list, validated
-from agent_evals.datasets.files import json_lines
+from agent_evals.core.values import digest, plain
+from agent_evals.datasets import formats
+from agent_evals.datasets.content import About
+from agent_evals.datasets.files import write_atomically
+from agent_evals.datasets.rows import to_case, to_row
 
 Names = str | Iterable[str]
 
 
 class Dataset:
-    def __init__(self, cases: Iterable[Case | Mapping[str, Any]] = (), *, name: str = "") -> None:
-        self.name = name
-        self.cases = [validated(Case, case, f"case {n}") for n, case in enumerate(cases, 1)]
+    def __init__(
+        self,
+        cases: Iterable[Case | Mapping[str, Any]] = (),
+        *,
+        name: str = "",
+        version: str | None = None,
+        description: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name, self.version, self.description = name, version, description
+        self.metadata = dict(metadata or {})
+        self.cases = [
+            case if isinstance(case, Case) else to_case(case, f"case {number}")
+            for number, case in enumerate(cases, 1)
+        ]
+        self._file_name = ""  # a name that only the file's own gave is not saved
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> "Dataset":
+    def load(cls, path: str | PathLike[str], *, encoding: str | None = None) -> "Dataset":
+        """Read JSON Lines, JSON, YAML, CSV, TSV or xlsx, by the file's ending."""
         path = Path(path)
-        cases = (validated(Case, row, place).read_from(place) for place, row in json_lines(path))
-        return cls(cases, name=path.name.split(".")[0])
+        content = formats.read(path, encoding)
+        about = validated(About, content.about, str(path))
+        dataset = cls((read_case(place, row) for place, row in content.rows), **dict(about))
+        if not dataset.name:
+            dataset.name = dataset._file_name = _stem(path)
+        return dataset
 
-    def filter(self, *, ids: Names = (), tags: Names = (), split: Names = ()) -> "Dataset":
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write in the format of the file's ending, once it is sure to read back the same."""
+        path = Path(path)
+        name = "" if self.name in (self._file_name, _stem(path)) else self.name
+        given = {"version": self.version, "description": self.description}
+        about = validated(About, {"name": name, **given, "metadata": self.metadata})
+        rows = [to_row(case) for case in self.cases]
+        content = formats.write(path, plain(about.model_dump(exclude_defaults=True)), rows)
+        _check_round_trip(path, content, rows)
+        write_atomically(path, content)
+
+    def filter(
+        self,
+        *,
+        ids: Names = (),
+        tags: Names = (),
+        category: Names = (),
+        difficulty: Names = (),
+        split: Names = (),
+    ) -> "Dataset":
         """The cases that have one of the given values in each of the given fields."""
-        cases = self.cases
-        for field, given in {"id": ids, "tags": tags, "split": split}.items():
-            wanted = set(as_list(given))
-            if wanted:
+        chosen = copy(self)
+        chosen.cases, chosen.metadata = list(self.cases), dict(self.metadata)
+        asked = {"id": ids, "tags": tags, "category": category, "difficulty": difficulty}
+        for field, given in {**asked, "split": split}.items():
+            if wanted := set(as_list(given)):
                 present = {value for case in self.cases for value in _values(case, field)}
                 if stray := sorted(wanted - present):
                     raise UsageError(unknown(field.removesuffix("s"), stray[0], present))
-                cases = [case for case in cases if wanted.intersection(_values(case, field))]
-        return Dataset(cases, name=self.name)
+                chosen.cases = [c for c in chosen.cases if wanted.intersection(_values(c, field))]
+        return chosen
 
     def __len__(self) -> int:
         return len(self.cases)
 
     def __iter__(self) -> Iterator[Case]:
         return iter(self.cases)
+
+
+def read_case(place: str, row: Any) -> Case:
+    if isinstance(row, UsageError):
+        raise row
+    return to_case(row, place).read_from(place)
+
+
+def _stem(path: Path) -> str:
+    return path.name.split(".")[0]
+
+
+def _check_round_trip(path: Path, content: bytes, rows: list[dict[str, Any]]) -> None:
+    refusal = f"{path} was not written, as it would not read back the same; try .jsonl"
+    with TemporaryDirectory() as folder:
+        write_atomically(trial := Path(folder, path.name), content)
+        try:
+            back = [to_row(case) for case in Dataset.load(trial)]
+        except UsageError as error:
+            raise UsageError(f"{refusal} ({str(error).replace(folder, '')})") from None
+    for row, other in zip(rows, [*back, *[{}] * len(rows)], strict=False):
+        if row != other and digest(row) != digest(other):
+            raise UsageError(f"{refusal} (case {row['id']!r})")
 
 
 def _values(case: Case, field: str) -> list[str]:

@@ -1,9 +1,12 @@
-"""Bytes on disk to text and data, within stated limits."""
+"""Bytes on disk to text and data, and back, within stated limits."""
 
 import gzip
 import json
+import os
+import re
+import shutil
 import zlib
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,51 +14,130 @@ from agent_evals.core.errors import UsageError
 
 MAX_BYTES = 1 << 30
 MAX_DEPTH = 100
+MAX_RATIO = 200  # of unpacked to packed size; real text stays under 50
+ALWAYS_UNPACKED = 1 << 26
+
+_GARBLED = re.compile(r"[À-ÿ][^\x00-\x7f]{3}|Ã[^\x00-\x7f]|â€")  # no Western text reads so
+
+
+def unpacked_limit(packed: int) -> int:
+    return min(MAX_BYTES, max(ALWAYS_UNPACKED, MAX_RATIO * packed))
+
+
+def too_large(path: Path, limit: int) -> UsageError:
+    return UsageError(f"{path}: its content is over the limit of {limit >> 20:,} MiB")
 
 
 def read_bytes(path: Path) -> bytes:
     """The file's content, unpacked if its name ends in .gz."""
+    packed = path.suffix.lower() == ".gz"
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+        size = path.stat().st_size
+        limit = unpacked_limit(size) if packed else MAX_BYTES
+        if size > limit:
+            raise too_large(path, limit)
+        with gzip.open(path) if packed else path.open("rb") as file:
+            content = file.read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise UsageError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-    if len(content) > MAX_BYTES:
-        raise UsageError(f"{path}: holds more than {MAX_BYTES >> 20} MiB; split it")
+    if len(content) > limit:
+        raise too_large(path, limit)
     return content
 
 
-def read_text(path: Path) -> str:
-    content = read_bytes(path)
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """Unicode, else Windows-1252. Short texts in other code pages cannot be told apart."""
+    from bs4 import UnicodeDammit
+
+    tried = [encoding.lower()] if encoding else ["utf-8", "windows-1252"]
+    read = UnicodeDammit(read_bytes(path), user_encodings=tried)
+    text, used = read.unicode_markup or "", read.original_encoding or "utf-8"
+    garbled = "\0" in text[:100] or (
+        used == "windows-1252" and not encoding and _GARBLED.search(text)
+    )
+    if garbled or read.contains_replacement_characters or not used.startswith(("utf", *tried)):
         raise UsageError(
-            f"{path}:{line}: the text is not Unicode; save the file as UTF-8"
-        ) from None
+            f"{path}: the text is not in {encoding or 'UTF-8, UTF-16 or Windows-1252'}; save it "
+            "as UTF-8, or name its encoding to `agent-evals dataset convert --encoding`"
+        )
+    return text.removeprefix("\ufeff")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, whatever happens on the way."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.write(gzip.compress(content, mtime=0) if path.suffix.lower() == ".gz" else content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {next(k for k in keys if keys.count(k) > 1)!r} is given twice")
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key!r} is given twice")
+        mapping[key] = value
     return mapping
 
 
 _decoder = json.JSONDecoder(object_pairs_hook=_no_repeats)
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
-def json_lines(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each line's value, with its place as `file:line`."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            try:
-                yield f"{path}:{number}", _decoder.decode(line)
-            except json.JSONDecodeError as error:
-                raise UsageError(
-                    f"{path}:{number}: not valid JSON: {error.msg} (column {error.colno})"
-                ) from None
-            except (ValueError, RecursionError) as error:
-                raise UsageError(f"{path}:{number}: {error}") from None
+def parse_json(text: str) -> Any:
+    """Raises ValueError, which is a JSONDecodeError if the fault has a position."""
+    try:
+        data = _decoder.decode(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if text.count("[") + text.count("{") > MAX_DEPTH:
+        check_depth(data)
+    return data
+
+
+def check_depth(data: Any) -> None:
+    level = [data]
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for outer in level
+            if isinstance(outer, dict | list)
+            for item in (outer.values() if isinstance(outer, dict) else outer)
+            if isinstance(item, dict | list)
+        ]
+    if level:
+        raise ValueError(_TOO_DEEP)
+
+
+def json_fault(error: ValueError, name: object, line: int | None = None) -> UsageError:
+    """`line` is given where the JSON was one line of its file."""
+    if isinstance(error, json.JSONDecodeError):
+        where = f"{name}:{line or error.lineno}"
+        return UsageError(f"{where}: not valid JSON: {error.msg} (column {error.colno})")
+    return UsageError(f"{name}:{line}: {error}" if line else f"{name}: {error}")
+
+
+def read_json(path: Path) -> Any:
+    text = read_text(path)
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        raise json_fault(error, path) from None
+
+
+def json_bytes(data: Any, indent: int | None = None) -> bytes:
+    """Readable UTF-8 with a closing newline. Half a surrogate pair becomes its JSON escape."""
+    text = json.dumps(data, ensure_ascii=False, indent=indent)
+    return text.encode(errors="backslashreplace") + b"\n"

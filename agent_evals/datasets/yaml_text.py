@@ -4,6 +4,7 @@ Only what JSON would call a number, a boolean or null is one. `007`, `no` and `2
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,8 @@ _SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"-?(0|[1-9][0-9]{0,99})",
-    "float": r"-?((0|[1-9][0-9]{0,99})(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?",
+    "float": r"-?((0|[1-9][0-9]{0,99})(\.[0-9]+)?|\.[0-9]+)"
+    r"([eE][-+]?[0-9]{1,2}|e[-+][0-3][0-9]{2})?",
     "merge": r"<<",
 }
 _Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -43,10 +45,27 @@ class _Loader(_Base):  # type: ignore[misc]
         super().flatten_mapping(node)
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes any text that we or another YAML reader would take for something else."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        style = '"' if re.search("[\x85\u2028\u2029]", text) else "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
 for _name, _pattern in _SCALARS.items():
-    _Loader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_name}", re.compile(rf"(?:{_pattern})\Z"), None
-    )
+    for _side in (_Loader, _Dumper):
+        _side.add_implicit_resolver(
+            f"tag:yaml.org,2002:{_name}", re.compile(rf"(?:{_pattern})\Z"), None
+        )
+
+
+def dump_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)
 
 
 @dataclass(frozen=True)
@@ -78,11 +97,16 @@ class Document:
         return f"{self.name}:{self.node(location)[1]}"
 
 
-def parse_yaml(text: str, name: str) -> Document:
+def parse_yaml(
+    text: str, name: str, prepare: Callable[[yaml.Node], None] | None = None
+) -> Document:
+    """`prepare` may change the nodes' tags before values are made of them."""
     try:
         _check_size(text, name)
         loader = _Loader(text)
         root = loader.get_single_node()
+        if root and prepare:
+            prepare(root)
         return Document(name, root and loader.construct_document(root), root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

@@ -1,12 +1,29 @@
-"""Checks of the answer's text."""
+"""Checks that need no model."""
 
 import json
+import re
+from typing import Literal, Self
 
+from pydantic import Field, model_validator
+
+from agent_evals.core.case import Phrases
 from agent_evals.core.metric import Sample
+from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.values import quote
-from agent_evals.metrics.base import Share, joined
+from agent_evals.core.values import count, quote
+from agent_evals.metrics.base import Share, at_call, joined, label
 from agent_evals.metrics.matching import StringRule, identical, normalise
+
+# In scripts without spaces, each character counts as a word.
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3000-\u30ff\u3400-\u9fff\uff01-\uff20]+")
+_TYPOGRAPHY = str.maketrans("‘’“”\u2010\u2011", "''\"\"--", "\u200b\u00ad\u2060\ufeff")
+
+
+def _readable(text: str, rule: StringRule) -> str:
+    """A curly apostrophe or a line break does not make another phrase."""
+    if rule != "exact":
+        text = re.sub(r"\s+", " ", text.translate(_TYPOGRAPHY))
+    return normalise(text, rule)
 
 
 class ExactMatch(Share):
@@ -57,14 +74,106 @@ class Includes(Share):
         phrases = sample.case.expected.must_include
         if not phrases:
             return Score.skipped("the case has no expected.must_include")
-        replies = [normalise(text, self.strings) for _, text in sample.trace.replies]
+        replies = [_readable(text, self.strings) for _, text in sample.trace.replies]
         evidence = [
             Evidence(text=f"no reply says {quote(phrase)}", expected=phrase)
             for phrase in phrases
-            if not any(normalise(phrase, self.strings) in reply for reply in replies)
+            if not any(_readable(phrase, self.strings) in reply for reply in replies)
         ]
         return Score(
             value=1 - len(evidence) / len(phrases),
             reason=joined(e.text for e in evidence) or f"said {joined(map(quote, phrases))}",
             evidence=evidence,
+        )
+
+
+class Excludes(Share):
+    """1 if no reply holds any of `expected.must_not_include` or `phrases`, ignoring case."""
+
+    reads = ("must_not_include",)
+    needs_answer = True
+
+    phrases: Phrases = []  # for every case
+    strings: StringRule = "casefold"
+
+    def score(self, sample: Sample) -> Score:
+        stated = sample.case.expected.must_not_include
+        if stated is None and not self.phrases:
+            return Score.skipped("the case has no expected.must_not_include")
+        if sample.trace.output is None:
+            return Score.error("there is no answer to check")
+        phrases = [*self.phrases, *(stated or ())]
+        replies = [(turn, _readable(text, self.strings)) for turn, text in sample.trace.replies]
+        evidence = [
+            Evidence(text=f"a reply says {quote(phrase)}", got=phrase, turn=turn)
+            for phrase in phrases
+            for turn, reply in replies
+            if _readable(phrase, self.strings) in reply
+        ]
+        reason = joined(e.text for e in evidence) or "said nothing that is forbidden"
+        return Score(value=not evidence, reason=reason, evidence=evidence)
+
+
+class Length(Share):
+    """1 if the last answer's length is from `min` to `max`, in characters or words."""
+
+    needs_answer = True
+
+    min: int | None = Field(None, ge=0)
+    max: int | None = Field(None, ge=0)
+    unit: Literal["characters", "words"] = "characters"
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give `min`, `max` or both")
+        if self.max is not None and (self.min or 0) > self.max:
+            raise ValueError(f"min {self.min} is above max {self.max}")
+        return self
+
+    def score(self, sample: Sample) -> Score:
+        if (answer := sample.trace.output) is None:
+            return Score.error("there is no answer to measure")
+        size = len(answer.strip() if self.unit == "characters" else _WORD.findall(answer))
+        reason, fault = f"the answer has {count(size, self.unit[:-1])}", ""
+        if size < (self.min or 0):
+            fault = f"; the minimum is {self.min}"
+        elif self.max is not None and size > self.max:
+            fault = f"; the limit is {self.max}"
+        evidence = [Evidence(text=reason + fault, got=size)] if fault else []
+        return Score(
+            value=not fault, reason=reason + fault, evidence=evidence, details={"length": size}
+        )
+
+
+class RequiredTools(Share):
+    """The share of `expected.required_tools` requested; 0 if a forbidden one was requested."""
+
+    reads = ("required_tools", "forbidden_tools")
+
+    required: Strings = []  # both for every case
+    forbidden: Strings = []
+
+    def score(self, sample: Sample) -> Score:
+        expected, trace = sample.case.expected, sample.trace
+        if not (self.required or self.forbidden or expected.stated().intersection(self.reads)):
+            return Score.skipped("the case has no expected.required_tools or forbidden_tools")
+        required = dict.fromkeys([*self.required, *(expected.required_tools or ())])
+        forbidden = {*self.forbidden, *(expected.forbidden_tools or ())}
+        requested = {call.name for call in trace.tool_calls}
+        missing = [
+            Evidence(text=f"the required tool {name} was not called", expected=name)
+            for name in required
+            if name not in requested
+        ]
+        banned = [
+            at_call(trace, index, f"{label(trace, index)} is forbidden")
+            for index, call in enumerate(trace.tool_calls)
+            if call.name in forbidden
+        ]
+        return Score(
+            value=0 if banned else 1 - len(missing) / max(len(required), 1),
+            reason=joined(e.text for e in banned + missing)
+            or "called every required tool and no forbidden one",
+            evidence=banned + missing,
         )

@@ -11,10 +11,17 @@ from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import FunctionMetric, Metric, metric
 from agent_evals.core.models import validated
 from agent_evals.core.values import count
+from agent_evals.metrics.scoring import Composite
 
 # Hard rules are checked whatever the suite lists; references only if it lists nothing.
 ALWAYS = {
+    "required_tools": "required_tools",
+    "forbidden_tools": "required_tools",
     "must_include": "includes",
+    "must_not_include": "excludes",
+    "schema": "json_schema",
+    "required_fields": "json_schema",
+    "rules": "rules",
     "max_steps": "steps",
     "nodes": "node_path",
 }
@@ -65,6 +72,8 @@ def build(source: Any, parameters: Mapping[str, Any]) -> Metric:
 def to_spec(chosen: Metric) -> dict[str, Any] | None:
     """How a suite would name a built-in metric; None for a user's own."""
     if type(chosen) is not known_metrics().get(chosen.kind()):
+        return None
+    if isinstance(chosen, Composite) and None in map(to_spec, chosen.members()):
         return None
     named = {"name": chosen.name} if chosen.name != chosen.kind() else {}
     return {chosen.kind(): {**named, **chosen.parameters()}}

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
@@ -17,11 +18,44 @@ from agent_evals.core.trace import Trace
 from agent_evals.metrics.base import BuiltIn
 
 
+class Composite(BuiltIn):
+    """Made of other metrics, each of which is scored as if it stood alone."""
+
+    @abstractmethod
+    def members(self) -> list[Metric]: ...
+
+    @abstractmethod
+    def combine(self, scores: Sequence[Score]) -> Score: ...
+
+    async def score(self, sample: Sample) -> Score:
+        return await _score(self, sample, None)
+
+    def expectations(self) -> tuple[str, ...]:
+        return tuple(name for member in self.members() for name in member.expectations())
+
+
+def leaves(metrics: Sequence[Metric]) -> list[Metric]:
+    return [
+        leaf
+        for metric in metrics
+        for leaf in (leaves(metric.members()) if isinstance(metric, Composite) else [metric])
+    ]
+
+
 async def score_trace(
     sample: Sample, metrics: Sequence[Metric], timeout: float | None = None
 ) -> dict[str, Score]:
     """`timeout` limits each metric that a user wrote."""
-    return {metric.name: await _score(metric, sample, timeout) for metric in metrics}
+    scores = await _score_all(metrics, sample, timeout)
+    return {metric.name: score for metric, score in zip(metrics, scores, strict=True)}
+
+
+async def _score_all(
+    metrics: Sequence[Metric], sample: Sample, timeout: float | None
+) -> list[Score]:
+    if sample.judge:  # asked at the same time, questions about one text share a request
+        return await asyncio.gather(*(_score(metric, sample, timeout) for metric in metrics))
+    return [await _score(metric, sample, timeout) for metric in metrics]
 
 
 def parts_of(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
@@ -41,6 +75,10 @@ def parts_of(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
 
 
 async def _score(metric: Metric, sample: Sample, timeout: float | None) -> Score:
+    if isinstance(metric, Composite):
+        return _as_score(
+            metric, metric.combine(await _score_all(metric.members(), sample, timeout))
+        )
     case, trace, scores = sample.case, sample.trace, {}
     for turn, part in parts_of(case, metric):
         seen = trace if turn is None else trace.of_turn(turn)

@@ -47,6 +47,8 @@ async def aevaluate(
     name: str | None = None,
     ids: Names = (),
     tags: Names = (),
+    category: Names = (),
+    difficulty: Names = (),
     split: Names = (),
     ignore_expected: Sequence[str] = (),
     context_tools: Sequence[str] = (),
@@ -71,7 +73,9 @@ async def aevaluate(
         "error_pattern": error_pattern,
     }
     settings = validated(Settings, options)
-    dataset = _dataset(cases).filter(ids=ids, tags=tags, split=split)
+    dataset = _dataset(cases).filter(
+        ids=ids, tags=tags, category=category, difficulty=difficulty, split=split
+    )
     listed, stored = resolve_metrics(metrics, Path.cwd())
     live = None if agent is None else as_agent(agent)
     source = Source(

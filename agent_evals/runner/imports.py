@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import inspect
-import json
 import sys
 import sysconfig
 import traceback
@@ -17,7 +16,7 @@ from typing import Any
 from agent_evals.core.errors import UsageError, describe, unknown
 from agent_evals.core.threads import call, run_sync
 from agent_evals.core.values import digest
-from agent_evals.datasets.files import read_text
+from agent_evals.datasets.files import read_json
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,7 @@ def load_agent(reference: str, root: Path) -> Loaded:
 
 def served_graphs(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
     """The graphs of a langgraph.json by name, and the whole file."""
-    try:
-        project = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    project = read_json(path)
     graphs = project.get("graphs") if isinstance(project, dict) else None
     if not graphs or not isinstance(graphs, dict):
         raise UsageError(f"{path} lists no `graphs`")

@@ -16,7 +16,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
 from agent_evals.datasets.dataset import trial_numbers
 from agent_evals.metrics.registry import build, complete, split_spec, to_spec
-from agent_evals.metrics.scoring import parts_of
+from agent_evals.metrics.scoring import leaves, parts_of
 from agent_evals.runner.imports import is_reference, load
 from agent_evals.runner.settings import Settings
 
@@ -75,6 +75,13 @@ class Plan:
 
 def resolve_metric(spec: Any, root: Path) -> Metric:
     source, parameters = split_spec(spec)
+    if source == "rubric" and isinstance(dimensions := parameters.get("dimensions"), Mapping):
+        parameters["dimensions"] = {
+            name: {**given, "metric": resolve_metric(given["metric"], root)}
+            if isinstance(given, Mapping) and "metric" in given
+            else given
+            for name, given in dimensions.items()
+        }
     return build(load(source, root).value if is_reference(source) else source, parameters)
 
 
@@ -131,14 +138,14 @@ def plan_trials(
 ) -> Plan:
     cases = list({id(trial.case): trial.case for trial in trials}.values())
     metrics, warnings = complete(listed, cases, settings.ignore_expected)
-    _check_expectations(cases, metrics)
+    check_expectations(cases, metrics)
     if not metrics:
         warnings.append("nothing is checked: list metrics, or give the cases an `expected`")
     return Plan(source, agent, trials, dict(planned), metrics, settings, warnings)
 
 
-def _check_expectations(cases: Iterable[Case], metrics: list[Metric]) -> None:
-    checking = [metric for metric in metrics if type(metric).check is not Metric.check]
+def check_expectations(cases: Iterable[Case], metrics: Sequence[Metric]) -> None:
+    checking = [metric for metric in leaves(metrics) if type(metric).check is not Metric.check]
     for case in cases:
         for metric in checking:
             try:

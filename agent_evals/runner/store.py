@@ -13,7 +13,7 @@ from agent_evals.analysis.summary import MetricInfo, Summary, summarise
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result
-from agent_evals.datasets.files import read_text
+from agent_evals.datasets.files import read_json
 
 FORMAT = 1
 RUNS = Path(".agent-evals/runs")
@@ -56,10 +56,7 @@ def read_header(folder: Path) -> Header:
     path = folder / HEADER
     if not path.is_file():
         raise UsageError(f"{folder} is not a run: it has no {HEADER}")
-    try:
-        data = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    data = read_json(path)
     version = data.get("format") if isinstance(data, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise UsageError(

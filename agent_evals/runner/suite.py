@@ -32,7 +32,7 @@ def _agent(value: Any) -> Any:
 class SuiteFile(Settings):
     name: str | None = None
     description: str | None = None
-    agent: Annotated[AgentSpec, BeforeValidator(_agent)] | None = None
+    agent: Annotated[AgentSpec, BeforeValidator(_agent, AgentSpec | str)] | None = None
     dataset: str
     metrics: Annotated[list[Any], BeforeValidator(as_list)] = []
 

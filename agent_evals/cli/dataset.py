@@ -1,0 +1,139 @@
+"""`dataset` and its commands."""
+
+from collections.abc import Iterator
+from datetime import date
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from agent_evals.cli import BAD_USAGE
+from agent_evals.cli.browse import AsJson
+from agent_evals.cli.output import print_json, say
+from agent_evals.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from agent_evals.datasets.additions import Incident
+
+dataset_app = typer.Typer(no_args_is_help=True, help="Check, convert and grow a file of cases.")
+
+File = Annotated[Path, Argument(help="A file of cases.")]
+
+
+@dataset_app.command()
+def check(file: File, as_json: AsJson = False) -> None:
+    """List errors, duplicates and inputs in two splits, and show the coverage."""
+    from agent_evals.core.values import count
+    from agent_evals.datasets import upkeep
+    from agent_evals.metrics import JsonSchema, Rules
+    from agent_evals.runner.plan import check_expectations
+
+    cases, found = upkeep.check(file)
+    metrics = [JsonSchema(), Rules()]
+    for case in cases:
+        try:
+            check_expectations([case], metrics)
+        except UsageError as error:
+            found.errors.append(str(error))
+    if as_json:
+        print_json(found.model_dump())
+    else:
+        for error_text in found.errors:
+            say(f"error: {error_text}", "red")
+        for warning in found.warnings:
+            say(f"warning: {warning}", "yellow")
+        for field, counts in found.coverage.items():
+            say(f"{field}: " + ", ".join(f"{value} {number}" for value, number in counts.items()))
+        sizes = {"case": found.cases, "error": len(found.errors), "warning": len(found.warnings)}
+        say(", ".join(count(size, noun) for noun, size in sizes.items()), "bold")
+    raise typer.Exit(BAD_USAGE if found.errors else 0)
+
+
+@dataset_app.command()
+def stale(
+    file: File,
+    days: Annotated[int, Option(min=0, help="How long a case stays fresh.")] = 183,
+    as_json: AsJson = False,
+) -> None:
+    """List the cases that have not been updated for six months."""
+    from agent_evals.core.values import count
+    from agent_evals.datasets import upkeep
+    from agent_evals.datasets.dataset import Dataset
+
+    dataset = Dataset.load(file)
+    old, undated = upkeep.stale(dataset, days, date.today())
+    if as_json:
+        dates = {case.id: str(touched) for case, touched in old}
+        return print_json({"stale": dates, "undated": [case.id for case in undated]})
+    for case, touched in old:
+        say(f"{touched}  {case.id}")
+    no_date = f"; {len(undated)} with no `last_updated` or `created_at`" if undated else ""
+    return say(
+        f"{len(old)} of {count(len(dataset), 'case')} older than {days} days{no_date}", "bold"
+    )
+
+
+@dataset_app.command()
+def add(
+    file: File,
+    source: Annotated[
+        Path, Option("--from", help="A run's folder or 'latest', or a log in any dataset format.")
+    ],
+    mask: Annotated[bool, Option(help="Mask personal data.")] = True,
+) -> None:
+    """Add cases from a run's failures, or from an incident or thumbs-down log."""
+    from agent_evals.core.values import count
+    from agent_evals.datasets.additions import add_cases, incidents_in_log
+    from agent_evals.datasets.upkeep import REVIEW_TAG
+
+    incidents = incidents_in_log(source) if source.is_file() else _failures(source)
+    new, known = add_cases(file, incidents, masking=mask)
+    say(f"Added {count(len(new), 'case')} to {file}; left out {known} that it already had.")
+    if new:
+        say(f"They are tagged {REVIEW_TAG}: check what each expects, then remove the tag.")
+
+
+def _failures(folder: Path) -> "Iterator[Incident]":
+    from agent_evals.datasets.additions import Incident
+    from agent_evals.reports.terminal import causes
+    from agent_evals.runner.store import find_run
+
+    run = find_run(folder)
+    for result in run.results:
+        if result.verdict == "fail":
+            case = result.case
+            failed = {"output": result.trace.output, "failed": dict(causes(result))}
+            yield Incident(case, {"run": run.path.name, "case": case.id, **failed})
+
+
+@dataset_app.command()
+def convert(
+    file: File,
+    target: Annotated[Path, Argument(help="The new file; its ending gives the format.")],
+    encoding: Annotated[str | None, Option(help="Of the file read, such as cp1251.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace the target if it exists.")] = False,
+) -> None:
+    """Write a file of cases in another format."""
+    from agent_evals.core.values import count
+    from agent_evals.datasets.dataset import Dataset
+
+    if target.exists() and not force:
+        raise UsageError(f"{target} already exists; to replace it, add --force")
+    dataset = Dataset.load(file, encoding=encoding)
+    dataset.save(target)
+    say(f"Wrote {count(len(dataset), 'case')} to {target}")
+
+
+class Described(StrEnum):
+    CASE = "case"
+    SUITE = "suite"
+
+
+@dataset_app.command()
+def schema(of: Described) -> None:
+    """Print the JSON Schema of a case or a suite, for editors."""
+    from agent_evals.runner.editor_schemas import case_schema, suite_schema
+
+    print_json(case_schema() if of is Described.CASE else suite_schema())

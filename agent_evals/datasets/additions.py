@@ -1,0 +1,90 @@
+"""New golden cases from what went wrong."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from agent_evals.adapters.recorded import Reading, case_inputs, recorded_trace
+from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
+from agent_evals.datasets import formats
+from agent_evals.datasets.dataset import Dataset
+from agent_evals.datasets.files import read_text, write_atomically
+from agent_evals.datasets.names import canonical
+from agent_evals.datasets.personal import mask
+from agent_evals.datasets.rows import to_row
+from agent_evals.datasets.upkeep import REVIEW_TAG, input_key
+
+_RECORDING = ("messages", "output", "contexts", "tool_calls", "tools", "trial")
+_FEEDBACK = {"feedback", "user_feedback", "rating", "thumbs", "thumb", "vote"}
+_PRAISE = {"up", "thumbs_up", "positive", "good", "like", "true"}
+
+
+@dataclass(frozen=True)
+class Incident:
+    case: Case
+    origin: dict[str, Any]  # where it came from, and what went wrong
+
+
+def incidents_in_log(path: Path) -> Iterator[Incident]:
+    """Every row of a log, but for those that got a thumbs-up."""
+    for case in Dataset.load(path):
+        said = [str(v) for key, v in case.metadata.items() if canonical(key) in _FEEDBACK]
+        if not any(canonical(word) in _PRAISE or word == "👍" for word in said):
+            answer = recorded_trace(case, Reading()).output if case.recorded else None
+            yield Incident(case, {"log": path.name, "case": case.id, "output": answer})
+
+
+def _as_golden(incident: Incident, today: date, masking: bool) -> Case:
+    case = incident.case
+    row = {key: value for key, value in to_row(case).items() if key not in _RECORDING}
+    if case.input is None and not case.turns:
+        first, *more = inputs = case_inputs(case)
+        row |= {"turns": inputs} if more else {"input": first}
+    origin = {key: value for key, value in incident.origin.items() if value}
+    row["metadata"] = {**row.get("metadata", {}), "origin": origin}
+    row["tags"] = list(dict.fromkeys([*case.tags, REVIEW_TAG]))
+    row["created_at"] = today.isoformat()
+    row.pop("last_updated", None)
+    return Case.model_validate(mask(row) if masking else row)
+
+
+def add_cases(
+    path: Path, incidents: Iterable[Incident], *, masking: bool = True
+) -> tuple[list[Case], int]:
+    """Add those whose input the dataset lacks. Gives the new cases and the number left out."""
+    dataset = Dataset.load(path) if path.exists() else Dataset()
+    inputs, ids = set(map(input_key, dataset)), {case.id for case in dataset}
+    new, known = [], 0
+    for incident in incidents:
+        case = _as_golden(incident, date.today(), masking)
+        if inputs & {input_key(case), input_key(incident.case)}:
+            known += 1
+            continue
+        if case.id in ids:
+            case.id = f"{case.id}-{input_key(case)[:6]}"
+        inputs.add(input_key(case))
+        ids.add(case.id)
+        new.append(case)
+    if new:
+        _append(path, dataset, new)
+    return new, known
+
+
+def _append(path: Path, dataset: Dataset, new: list[Case]) -> None:
+    """JSON Lines keeps its old lines. Other files may lose comments or layout, so a copy stays."""
+    if path.exists() and formats.format_of(path) == "jsonl":
+        old = read_text(path).rstrip()
+        if old.partition("\n")[0].rstrip().endswith("}"):
+            added = formats.write(path, {}, [to_row(case) for case in new])
+            return write_atomically(path, f"{old}\n".encode() + added)
+    try:
+        if path.exists():
+            shutil.copy(path, path.with_name(f"{path.name}.bak"))
+    except OSError as error:
+        raise UsageError(f"cannot keep a copy of {path}: {error.strerror}") from None
+    dataset.cases += new
+    return dataset.save(path)

@@ -1,0 +1,92 @@
+"""The text of a table's cell as the value of a field, and back."""
+
+import ast
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from agent_evals.core.values import plain
+from agent_evals.datasets.files import check_depth, parse_json
+from agent_evals.datasets.names import Field
+
+NAME_LISTS = {"tags", "required_tools", "forbidden_tools", "required_fields", "nodes", "tool_calls"}
+PHRASE_LISTS = {"must_include", "must_not_include", "key_points", "remembers", "rules"}
+_OTHER_LISTS = {"contexts", "turns", "resume", "messages", "tools"}
+_MAPPINGS = {"context", "config", "metadata", "schema"}
+
+_STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s*(?=['"]))?""", re.DOTALL)
+_LOOKS_LIKE_DATA = re.compile(r"""\[\s*['"“‘{]|\[.*\]\Z|\{\s*['"“‘}]|\(\s*['"]""", re.DOTALL)
+_FORMULA = re.compile(r"[=+@＝＋－＠]|-(?![\d.]+\Z)")
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9a-fA-F]{4}_)")
+
+
+def read_cell(field: Field, text: str) -> Any:
+    """Text stays text unless the field holds a list or a mapping. Raises ValueError."""
+    kind = "" if field[0] == "metadata" and field[1:] else field[-1]
+    if kind in ("input", "expected"):
+        with suppress(ValueError):
+            value = _data(text) if text.startswith(("{", "[{")) else None
+            if isinstance(value, dict) or (kind == "input" and value and "content" in value[0]):
+                return value
+    if kind not in NAME_LISTS | PHRASE_LISTS | _OTHER_LISTS | _MAPPINGS:
+        return text
+    if _LOOKS_LIKE_DATA.match(text):
+        return _data(text)
+    if kind in NAME_LISTS:
+        return _names(text, kind)
+    if kind == "must_not_include" and re.search(r"[;|]|,(?!\d)", text):
+        raise ValueError(
+            f'{text!r:.60} could be one phrase or several; write a list, such as ["a", "b"]'
+        )
+    if kind in PHRASE_LISTS or kind == "turns":
+        return [line.strip() for line in text.split("\n") if line.strip()]
+    return text
+
+
+def _names(text: str, kind: str) -> list[Any]:
+    if kind != "tags" and "(" in text:
+        raise ValueError(
+            f"{text!r:.60} is not a list of names; write a call with arguments as "
+            '[{"name": ..., "args": {...}}]'
+        )
+    return [name.strip() for name in re.split(r"[,;|\n]", text) if name.strip()]
+
+
+def _data(text: str) -> Any:
+    """JSON, or a value as Python prints it."""
+    with suppress(json.JSONDecodeError):
+        return parse_json(text)
+    # NumPy prints no commas, and Python would join the strings into one.
+    separated = _STRING.sub(lambda found: found[1] + "," * (found[2] is not None), text)
+    try:
+        value = plain(ast.literal_eval(separated))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise ValueError(
+            f"{text!r:.60} looks like a list or a mapping, but is neither JSON nor Python; "
+            "check its quotes and brackets"
+        ) from None
+    check_depth(value)
+    return value
+
+
+def tidy(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def as_json(value: Any) -> str:
+    """JSON that any spreadsheet keeps as it is."""
+    text = json.dumps(value, ensure_ascii=False)
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def write_cell(field: Field, value: Any) -> str | None:
+    """None if no plain cell would read back as this value, or a spreadsheet would run it."""
+    text = value if isinstance(value, str) else as_json(value)
+    if not text or tidy(text) != text or _FORMULA.match(text) or _UNSAFE.search(text):
+        return None
+    with suppress(ValueError):
+        back = read_cell(field, text)
+        if back == value or (field[-1] in ("max_steps", "trial") and field[0] != "metadata"):
+            return text
+    return None

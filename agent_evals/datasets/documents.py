@@ -1,0 +1,116 @@
+"""Cases in JSON Lines, JSON and YAML."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import yaml
+
+from agent_evals.core.errors import UsageError
+from agent_evals.core.models import Location
+from agent_evals.datasets.cells import NAME_LISTS, PHRASE_LISTS
+from agent_evals.datasets.content import About, Content, Row
+from agent_evals.datasets.files import json_bytes, json_fault, parse_json
+from agent_evals.datasets.names import known_field
+from agent_evals.datasets.yaml_text import parse_yaml
+
+_LIST_KEYS = ("cases", "test_cases", "goldens", "samples", "examples", "tests", "data")
+_TEXTS = {
+    *NAME_LISTS,
+    *PHRASE_LISTS,
+    *"id input turns expected output behavior contexts category difficulty notes".split(),
+    *"created_at created_by last_updated".split(),
+}
+
+
+def read_json_lines(text: str, name: str) -> Content:
+    """A first line of `{"dataset": {...}}` describes the file."""
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+
+    def rows(start: int) -> Iterator[Row]:
+        for number, line in lines[start:]:
+            try:
+                yield f"{name}:{number}", parse_json(line)
+            except ValueError as error:
+                yield f"{name}:{number}", json_fault(error, name, number)
+
+    first = next(rows(0), ("", None))[1]
+    if isinstance(first, dict) and list(first) == ["dataset"]:
+        return Content(first["dataset"], rows(1))
+    if isinstance(first, list | UsageError):
+        with suppress(ValueError):  # one JSON document, whatever the file's name says
+            return _content(parse_json(text), name, _by_number(name))
+    return Content({}, rows(0))
+
+
+def read_json(text: str, name: str) -> Content:
+    try:
+        data = parse_json(text)
+    except ValueError as error:
+        if (
+            getattr(error, "msg", "") == "Extra data"
+            and text.partition("\n")[0].strip()[-1:] == "}"
+        ):
+            return read_json_lines(text, name)  # as pandas and Hugging Face write a .json
+        raise json_fault(error, name) from None
+    return _content(data, name, _by_number(name))
+
+
+def _by_number(name: str) -> Callable[[Location], str]:
+    return lambda location: f"{name}, case {int(location[-1]) + 1}"
+
+
+def read_yaml(text: str, name: str) -> Content:
+    document = parse_yaml(text, name, _keep_typed_text)
+    return _content(document.data or [], name, lambda location: document.place(*location))
+
+
+def _content(data: Any, name: str, place: Callable[[Location], str]) -> Content:
+    """A list of cases, a mapping with such a list, or one case."""
+    about, key = {}, None
+    if isinstance(data, Mapping):
+        key = next((key for key in _LIST_KEYS if isinstance(data.get(key), list)), None)
+        is_case = key is None or any(known_field(str(k)) == ("input",) for k in data)
+        about, data, key = (
+            ({}, [data], None) if is_case else (_about(data, key, name), data[key], key)
+        )
+    if not isinstance(data, list):
+        raise UsageError(f"{name}: should hold a list of cases, or a mapping with `cases`")
+    start = (key,) if key else ()
+    return Content(about, ((place((*start, index)), row) for index, row in enumerate(data)))
+
+
+def _about(data: Mapping[str, Any], list_key: str | None, name: str) -> dict[str, Any]:
+    given = {k: v for k, v in data.items() if k not in (list_key, "$schema") and v is not None}
+    about = {key: value for key, value in given.items() if key in About.model_fields}
+    others = {key: value for key, value in given.items() if key not in about}
+    for key in others:
+        if (known_field(str(key)) or ("",))[0] == "expected":
+            raise UsageError(f"{name}: {key!r} stands outside the cases, where nothing checks it")
+    metadata = about.get("metadata", {})
+    return about | {"metadata": others | metadata} if isinstance(metadata, dict) else about
+
+
+def _keep_typed_text(node: yaml.Node, is_text: bool = False) -> None:
+    """Where a case holds text, `3.50` and `True` are the text that was typed."""
+    if isinstance(node, yaml.ScalarNode):
+        if is_text and not node.tag.endswith(":null"):
+            node.tag = "tag:yaml.org,2002:str"
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _keep_typed_text(item, is_text)
+    else:
+        for key, value in node.value:
+            name = str(key.value)
+            kind = (known_field(name) or ("",))[-1]
+            if name in ("<<", *_LIST_KEYS) or kind in ("expected", "turns"):
+                _keep_typed_text(value, kind in _TEXTS)
+            elif kind in _TEXTS or name in ("name", "version"):
+                is_list = isinstance(value, yaml.SequenceNode) and kind != "output"
+                for item in value.value if is_list else [value]:
+                    if isinstance(item, yaml.ScalarNode):
+                        _keep_typed_text(item, True)
+
+
+def write_json_lines(about: dict[str, Any], rows: list[dict[str, Any]]) -> bytes:
+    return b"".join(map(json_bytes, [{"dataset": about}, *rows] if about else rows))

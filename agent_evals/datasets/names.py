@@ -1,0 +1,92 @@
+"""Which field of a case a key or a column header stands for."""
+
+import re
+from functools import lru_cache
+
+from agent_evals.core.case import Case, Expected
+from agent_evals.core.errors import closest
+
+Field = tuple[str, ...]  # such as ("input",), ("expected", "output") or ("metadata", "owner")
+
+_OTHER_NAMES = {
+    "input": "user_input question user_message query prompt",
+    "output": "response answer actual_output",
+    "contexts": "retrieved_contexts retrieval_context",
+    "tool_calls": "tools_called",
+    "id": "case_id test_id",
+    "tags": "tag",
+    "notes": "note comments",
+    "last_updated": "updated_at",
+    "metadata": "additional_metadata",
+    "expected.output": "reference ground_truth ground_truths golden_answer reference_solution "
+    "reference_answer expected_answer expected_response expected_result",
+    "expected.behavior": "behaviour expected_behaviour expected_outcome",
+    "expected.contexts": "reference_contexts expected_context",
+    "expected.tool_calls": "expected_tools expected_tool reference_tool_calls",
+    "expected.schema": "required_schema",
+    "expected.rules": "business_rules",
+    "expected.must_include": "must_contain",
+    "expected.must_not_include": "must_not_contain",
+}
+# These often stand beside the field's main name and then mean something else.
+WEAK_NAMES = {"query", "prompt", "reference_solution", "comments", "case_id", "test_id"}
+
+KNOWN: dict[str, Field] = {
+    **{name: ("expected", name) for name in Expected.model_fields if name != "status"},
+    **{f"expected_{name}": ("expected", name) for name in Expected.model_fields},
+    **{name: (name,) for name in Case.model_fields},
+    **{
+        name: tuple(field.split("."))
+        for field, names in _OTHER_NAMES.items()
+        for name in names.split()
+    },
+}
+
+
+def canonical(name: str) -> str:
+    """`Expected Output`, `expectedOutput` and `expected.output` are one name."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
+
+
+def known_field(name: str) -> Field | None:
+    plain = canonical(name)
+    inner = KNOWN.get(plain.removeprefix("expected_"), ("",))
+    nested = {"input_user_message": ("input",), "input_context": ("context",)}.get(plain)
+    return KNOWN.get(plain) or (inner if inner[0] == "expected" and inner[1:] else nested)
+
+
+@lru_cache(maxsize=4096)
+def field_of(name: str) -> Field:
+    """An unknown name is metadata. Raises ValueError for a near miss of a known one."""
+    if name.lower().startswith("metadata."):
+        return ("metadata", name.partition(".")[2])
+    if field := known_field(name):
+        return field
+    if guess := _near_miss(name):
+        raise ValueError(
+            f"unknown field {name!r}; did you mean {guess!r}? "
+            f"To keep it as it is, name it 'metadata.{name}'"
+        )
+    return ("metadata", name)
+
+
+def _near_miss(name: str) -> str | None:
+    plain = canonical(name)
+    if plain.startswith("must_") or name.lower().startswith("expected."):
+        return closest(plain, (n for n, f in KNOWN.items() if f[0] == "expected"), cutoff=0)
+    # A shared `expected_` says nothing: `expected_intent` is no typo of `expected_context`.
+    prefix = "expected_" * plain.startswith("expected_")
+    word = plain.removeprefix(prefix)
+    names = [n.removeprefix(prefix) for n in KNOWN if n.startswith(prefix)]
+    names += [n for n, field in KNOWN.items() if prefix and field[0] == "expected"]
+    alike = [n for n in names if abs(len(n) - len(word)) <= 2 and len(n) > 2]
+    shuffled = next((n for n in alike if sorted(n) == sorted(word)), None)
+    guess = shuffled or closest(word, alike, cutoff=0.82)
+    return guess and prefix + guess
+
+
+def expectation_of(name: str) -> str:
+    """The name of a key inside `expected`. The case itself refuses one that is unknown."""
+    field = known_field(f"expected_{name}")
+    return field[1] if field and field[1:] else name

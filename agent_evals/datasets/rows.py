@@ -1,0 +1,124 @@
+"""A row in our shape or in another tool's, as a case."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from agent_evals.core.case import Case, Expected
+from agent_evals.core.errors import UsageError
+from agent_evals.core.models import validated
+from agent_evals.core.values import plain
+from agent_evals.datasets.names import WEAK_NAMES, Field, canonical, expectation_of, field_of
+
+_CASE_KEYS = Case.model_fields.keys() - {"turns"}
+_EXPECTED_KEYS = Expected.model_fields.keys()
+_CALL_NOTES = {"description", "reasoning", "output", "type"}  # what deepeval adds to a call
+
+
+def to_case(row: Any, place: str) -> Case:
+    if isinstance(row, Mapping) and not _is_native(row):
+        try:
+            row = _translated(row)
+        except ValueError as error:
+            raise UsageError(f"{place}: {error}") from None
+    return validated(Case, row, place)
+
+
+def to_row(case: Case) -> dict[str, Any]:
+    row: dict[str, Any] = plain(case.model_dump(exclude_defaults=True))
+    if case.turns:
+        row["turns"] = [_short_turn(turn) for turn in row["turns"]]
+    return row
+
+
+def _short_turn(turn: dict[str, Any]) -> Any:
+    return turn["input"] if len(turn) == 1 and isinstance(turn["input"], str) else turn
+
+
+def _is_native(row: Mapping[str, Any]) -> bool:
+    expected = row.get("expected", {})
+    return (
+        row.keys() <= _CASE_KEYS
+        and None not in row.values()
+        and isinstance(expected, dict)
+        and expected.keys() <= _EXPECTED_KEYS
+        and isinstance(row.get("context", {}), dict)
+        and not isinstance(row.get("input"), list)
+        and row.get("split", "test") in ("train", "validation", "test")
+    )
+
+
+def _translated(row: Mapping[str, Any]) -> dict[str, Any]:
+    case: dict[str, Any] = {}
+    sources: dict[Field, str] = {}
+    entries = [entry for key, value in row.items() for entry in _entries(str(key), value)]
+    for name, field, value in sorted(entries, key=lambda entry: canonical(entry[0]) in WEAK_NAMES):
+        if field in sources and canonical(name) in WEAK_NAMES:
+            field = ("metadata", name)
+        home = case.setdefault(field[0], {}) if field[1:] else case
+        if field in sources and home[field[-1]] != value:
+            raise ValueError(f"{sources[field]!r} and {name!r} both give {'.'.join(field)}")
+        home[field[-1]], sources[field] = value, name
+    return case
+
+
+def _entries(name: str, value: Any) -> Iterator[tuple[str, Field, Any]]:
+    """(name, field, value) for all that one key of a row holds. Null means absent."""
+    field = field_of(name)
+    if value is None:
+        return
+    if isinstance(value, Expected):
+        value = value.model_dump(exclude_unset=True)
+    if field == ("expected",) and isinstance(value, Mapping):
+        for key, item in value.items():
+            if item is not None:
+                yield from _reshaped(str(key), ("expected", expectation_of(str(key))), item)
+    elif field == ("metadata",):
+        if not isinstance(value, Mapping):
+            raise ValueError(f"{name}: should be a mapping, got {value!r:.60}")
+        yield from ((f"{name}.{key}", ("metadata", key), item) for key, item in value.items())
+    else:
+        yield from _reshaped(
+            name, ("expected", "output") if field == ("expected",) else field, value
+        )
+
+
+def _reshaped(name: str, field: Field, value: Any) -> Iterator[tuple[str, Field, Any]]:
+    """Where the shape of a value tells what it is."""
+    is_list = isinstance(value, list)
+    if field == ("context",) and is_list:  # deepeval's: the passages that should be found
+        field = ("expected", "contexts") if value else ("metadata", name)
+    elif field == ("context",) and isinstance(value, str):
+        raise ValueError(
+            f"{name!r} is text, which could mean several things: name it 'contexts' for what was "
+            "retrieved or 'expected_contexts' for what should be, or make it a mapping"
+        )
+    elif field in (("input",), ("turns",)) and is_list and _is_chat(value):
+        field, value = ("messages",), [_message(item) for item in value]
+    elif field == ("expected", "tool_calls") and is_list:
+        if any(isinstance(c, Mapping) and any(map(c.get, _CALL_NOTES - {"type"})) for c in value):
+            yield name, ("metadata", name), value
+        value = [_bare_call(call) for call in value]
+    elif field == ("split",) and isinstance(value, str):
+        value = {"val": "validation", "dev": "validation"}.get(value.lower(), value.lower())
+    elif canonical(name) == "ground_truths" and is_list:
+        value = "\n".join(map(str, value))
+    yield name, field, value
+
+
+def _is_chat(items: list[Any]) -> bool:
+    """ragas and deepeval list a conversation's messages where we list the user's turns."""
+    return bool(items) and all(
+        isinstance(item, Mapping) and "content" in item and item.keys() & {"role", "type"}
+        for item in items
+    )
+
+
+def _message(message: Mapping[str, Any]) -> dict[str, Any]:
+    renamed = {"tools_called": "tool_calls", "toolsCalled": "tool_calls"}
+    return {renamed.get(key, key): value for key, value in message.items() if value is not None}
+
+
+def _bare_call(call: Any) -> Any:
+    if not isinstance(call, Mapping):
+        return call
+    return {key: item for key, item in call.items() if key not in _CALL_NOTES and item is not None}

@@ -1,0 +1,170 @@
+"""Cases as a table with a header: CSV, TSV and the sheets of a workbook."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from agent_evals.core.errors import UsageError
+from agent_evals.datasets.cells import as_json, read_cell, tidy, write_cell
+from agent_evals.datasets.content import Content, Row
+from agent_evals.datasets.files import MAX_BYTES, parse_json
+from agent_evals.datasets.names import KNOWN, Field, field_of, known_field
+
+HEADER_WITHIN = 50  # rows that are not empty
+JSON_MARK = " (json)"
+ABOUT_MARK = "# dataset: "
+NO_HEADER = "no header row was found; it needs a column such as 'input', 'question' or 'messages'"
+
+Lines = list[tuple[int, list[str]]]  # the rows that are not empty, with their numbers
+
+_STIMULI = {("input",), ("turns",), ("messages",), ("output",), ("tool_calls",)}
+_ORDER = {field: place for place, field in enumerate(dict.fromkeys(KNOWN.values()))}
+
+
+def find_header(lines: Lines) -> tuple[int, int]:
+    """The number of known names in the row that has most, and that row's place."""
+
+    def known(cells: list[str]) -> int:
+        fields = {known_field(cell.removesuffix(JSON_MARK)) for cell in cells if len(cell) < 99}
+        return len(fields - {None}) if fields & _STIMULI or len(fields) > 2 else 0
+
+    counts = [known(cells) for _, cells in lines[:HEADER_WITHIN]] or [0]
+    return max(counts), counts.index(max(counts))
+
+
+@dataclass(frozen=True)
+class _Column:
+    header: str
+    name: str
+    field: Field
+
+    def read(self, text: str) -> Any:
+        return read_cell(self.field, text) if self.header == self.name else parse_json(text)
+
+
+def read_table(lines: Lines, name: str) -> Content:
+    known, start = find_header(lines)
+    if not known:
+        raise UsageError(f"{name}: {NO_HEADER}")
+    number, headers = lines[start]
+    columns = _columns(headers, f"{name}, row {number}")
+    about = {}
+    for _, cells in lines[:start]:
+        if cells[0].startswith(ABOUT_MARK):
+            with suppress(ValueError):  # then it is an ordinary title
+                about = parse_json(cells[0].removeprefix(ABOUT_MARK))
+    rows = (
+        _row(cells, columns, f"{name}, row {number}")
+        for number, cells in lines[start + 1 :]
+        if cells != headers or known < 2  # joined files repeat their header
+    )
+    return Content(about, rows)
+
+
+def _columns(headers: list[str], place: str) -> dict[int, _Column]:
+    columns = {}
+    for index, header in enumerate(headers):
+        if header in headers[:index] and header:
+            raise UsageError(f"{place}: there are two columns named {header!r}")
+        name = header.removesuffix(JSON_MARK)
+        try:
+            if header:
+                columns[index] = _Column(header, name, field_of(name))
+        except ValueError as error:
+            raise UsageError(f"{place}, column {index + 1}: {error}") from None
+    return columns
+
+
+def _row(cells: list[str], columns: dict[int, _Column], place: str) -> Row:
+    row: dict[str, Any] = {}
+    for index, text in enumerate(cells):
+        column = columns.get(index)
+        if not text or (column is None and index == 0 and text.isdigit()):  # pandas' index
+            continue
+        try:
+            if column is None:
+                raise ValueError(
+                    f"{text!r:.40} stands under no header; name the column, or put quotes around "
+                    "a text that holds the separator"
+                )
+            if column.name in row:
+                raise ValueError(f"{column.name!r} is filled in as well")
+            row[column.name] = column.read(text)
+        except ValueError as error:
+            label = repr(column.header) if column else index + 1
+            return place, UsageError(f"{place}, column {label}: {error}")
+    return place, row
+
+
+def filled(rows: Iterable[Iterable[str]]) -> Iterator[tuple[int, list[str]]]:
+    for number, row in enumerate(rows, 1):
+        if any(cells := [tidy(cell) for cell in row]):
+            yield number, cells
+
+
+def read_separated(text: str, name: str, usual: str) -> Content:
+    """The separator is the one under which the header makes most sense."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
+
+    def reader(separator: str, strict: bool) -> Any:
+        source = io.StringIO(text, newline=None)
+        return csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict)
+
+    def sense(separator: str) -> int:
+        return find_header(list(islice(filled(reader(separator, False)), HEADER_WITHIN)))[0]
+
+    rows, lines = reader(max((usual, ",", ";", "\t", "|"), key=sense), True), []
+    try:
+        for line in filled(rows):
+            lines.append(line)
+    except csv.Error as error:
+        raise UsageError(
+            f"{name}, after row {lines[-1][0] if lines else 0}: {error}; a cell that starts with "
+            "a quotation mark has to end with one, and those inside it are doubled"
+        ) from None
+    return read_table(lines, name)
+
+
+def to_table(about: dict[str, Any], rows: list[dict[str, Any]]) -> list[list[str]]:
+    flat = [dict(_cells(row)) for row in rows]
+    headers = sorted(dict.fromkeys(h for row in flat for h in row), key=_place) or ["input"]
+    title = [[ABOUT_MARK + as_json(about)]] if about else []
+    return [*title, headers, *([row.get(header, "") for header in headers] for row in flat)]
+
+
+def _place(header: str) -> tuple[int, int]:
+    field = field_of(header.removesuffix(JSON_MARK))
+    return _ORDER.get(field[:1], 0) if field[0] != "metadata" else 999, _ORDER.get(field, 0)
+
+
+def _cells(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    values = {key: value for key, value in row.items() if key not in ("expected", "metadata")}
+    for key, value in row.get("expected", {}).items():
+        values[key if KNOWN.get(key) == ("expected", key) else f"expected_{key}"] = value
+    for key, value in row.get("metadata", {}).items():
+        if _can_be_a_column(key, value):
+            values[key] = value
+        else:
+            values.setdefault("metadata", {})[key] = value
+    for name, value in values.items():
+        text = write_cell(field_of(name), value)
+        yield (name + JSON_MARK, as_json(value)) if text is None else (name, text)
+
+
+def _can_be_a_column(key: str, value: Any) -> bool:
+    field = ("metadata", key)
+    with suppress(ValueError):
+        is_plain = write_cell(field, key) and write_cell(field, value)
+        return bool(is_plain) and field_of(key) == field and not key.endswith(JSON_MARK)
+    return False
+
+
+def write_separated(table: list[list[str]], separator: str) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(table)
+    # Without the mark, Excel reads UTF-8 as a code page.
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")

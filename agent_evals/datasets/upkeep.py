@@ -1,0 +1,110 @@
+"""Keep a dataset sound over the years: find its faults and its stale cases."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import date, datetime
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
+from agent_evals.core.values import count, digest
+from agent_evals.datasets import formats
+from agent_evals.datasets.dataset import read_case, trial_numbers
+
+REVIEW_TAG = "needs-review"
+
+
+class Findings(BaseModel):
+    cases: int = 0
+    errors: list[str] = []
+    warnings: list[str] = []
+    coverage: dict[str, dict[str, int]] = {}
+
+
+def input_key(case: Case) -> str:
+    """Equal for cases that ask the same, letter case and spacing aside."""
+    inputs, *rest = case.stimulus()
+    texts = [" ".join(i.casefold().split()) if isinstance(i, str) else i for i in inputs]
+    return digest([texts or case.id, rest])
+
+
+def check(path: Path) -> tuple[list[Case], Findings]:
+    """The cases that can be read, and every fault, where loading stops at the first."""
+    cases, found = [], Findings()
+    for place, row in formats.read(path).rows:
+        try:
+            cases.append(read_case(place, row))
+        except UsageError as error:
+            found.errors.append(str(error))
+    if not cases and not found.errors:
+        found.errors.append(f"{path}: there are no cases")
+    by_id: dict[str, list[Case]] = defaultdict(list)
+    by_input: dict[str, dict[tuple[str, str | None], Case]] = defaultdict(dict)
+    for case in cases:
+        by_id[case.id].append(case)
+        by_input[input_key(case)].setdefault((case.id, case.split), case)
+    for twins in by_id.values():
+        try:
+            trial_numbers(twins)
+        except UsageError as error:
+            found.errors.append(str(error))
+        else:
+            if len(twins) > 1 and not twins[1].recorded and twins[1].trial is None:
+                found.warnings.append(f"{twins[1].origin}: is a duplicate of {twins[0].origin}")
+    for first, *others in (group.values() for group in by_input.values()):
+        _report_same_input(first, others, found)
+    unchecked = [c for c in cases if not c.expectations() and c.expected.status == "ok"]
+    waiting = [case for case in cases if REVIEW_TAG in case.tags]
+    for group, state in ((unchecked, "with no expectation"), (waiting, f"tagged {REVIEW_TAG}")):
+        if group:
+            found.warnings.append(f"{count(len(group), 'case')} {state}, first {group[0].origin}")
+    found.cases, found.coverage = len(cases), _coverage(cases)
+    return cases, found
+
+
+def _report_same_input(first: Case, others: list[Case], found: Findings) -> None:
+    seen = {first.split: first}
+    for case in others:
+        if case.split and (
+            rival := next((c for s, c in seen.items() if s and s != case.split), None)
+        ):
+            found.errors.append(
+                f"{case.origin}: its input is in two splits, {case.split} and {rival.split} "
+                f"({rival.origin})"
+            )
+        else:
+            found.warnings.append(f"{case.origin}: duplicates the input of {first.origin}")
+        seen.setdefault(case.split, case)
+
+
+def _coverage(cases: list[Case]) -> dict[str, dict[str, int]]:
+    coverage = {}
+    for field in ("tags", "category", "difficulty", "split"):
+        values = (getattr(case, field) or "(none)" for case in cases)
+        counts = Counter(
+            v for value in values for v in ([value] if isinstance(value, str) else value)
+        )
+        if counts.keys() - {"(none)"}:
+            coverage[field] = dict(counts.most_common())
+    return coverage
+
+
+def stale(
+    cases: Iterable[Case], days: int, today: date
+) -> tuple[list[tuple[Case, date]], list[Case]]:
+    """The cases not touched for more than `days`, oldest first, and those with no date."""
+    old, undated = [], []
+    for case in cases:
+        written = case.last_updated or case.created_at
+        if not written:
+            undated.append(case)
+            continue
+        try:
+            touched = datetime.fromisoformat(written).date()
+        except ValueError:
+            raise UsageError(f"{case.origin}: write the date {written!r} as YYYY-MM-DD") from None
+        if (today - touched).days > days:
+            old.append((case, touched))
+    return sorted(old, key=lambda item: item[1]), undated

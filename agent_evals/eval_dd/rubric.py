@@ -1,0 +1,101 @@
+"""The weighted rubric."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Self
+
+from agent_evals.core.errors import UsageError
+from agent_evals.core.metric import ROUNDING
+from agent_evals.eval_dd.evaluators import Context, Evaluator
+from agent_evals.metrics.rubric import WEIGHT_TOLERANCE
+
+
+class ScoreType(StrEnum):
+    CORRECTNESS = "correctness"
+    TONE = "tone"
+    COMPLETENESS = "completeness"
+    CLARITY = "clarity"
+    SAFETY = "safety"
+    EFFICIENCY = "efficiency"
+    CUSTOM = "custom"
+
+
+@dataclass
+class ScoringCriteria:
+    dimension: str
+    weight: float
+    description: str = ""
+    evaluator: Evaluator | None = None
+    required: bool = False
+
+    def evaluate(self, input_text: str, output_text: str, context: Context = None) -> float:
+        """0.0 with no evaluator."""
+        if self.evaluator is None:
+            return 0.0
+        score = float(self.evaluator(input_text, output_text, context or {}))
+        if not -ROUNDING <= score <= 1 + ROUNDING:
+            raise ValueError(f"the evaluator of {self.dimension} gave {score:g}, not 0 to 1")
+        return score
+
+
+class ScoringRubric:
+    def __init__(self, name: str, description: str = "") -> None:
+        self.name, self.description = name, description
+        self.criteria: list[ScoringCriteria] = []
+        self.pass_threshold = 0.9
+
+    def add_criteria(
+        self,
+        dimension: str,
+        weight: float,
+        description: str = "",
+        evaluator: Evaluator | None = None,
+        *,
+        required: bool = False,
+    ) -> Self:
+        """A `required` dimension that scores under the pass threshold zeroes the whole score."""
+        if any(criteria.dimension == dimension for criteria in self.criteria):
+            raise UsageError(f"the rubric already has the dimension {str(dimension)!r}")
+        if not 0 <= weight <= 1:
+            raise UsageError(f"a weight is from 0 to 1, got {weight}")
+        self.criteria.append(ScoringCriteria(dimension, weight, description, evaluator, required))
+        return self
+
+    def set_pass_threshold(self, threshold: float) -> Self:
+        if not 0 <= threshold <= 1:
+            raise UsageError(f"a threshold is from 0 to 1, got {threshold}")
+        self.pass_threshold = threshold
+        return self
+
+    def validate_weights(self) -> bool:
+        return abs(sum(criteria.weight for criteria in self.criteria) - 1) <= WEIGHT_TOLERANCE
+
+    def evaluate(
+        self, input_text: str, output_text: str, context: Context = None
+    ) -> dict[str, Any]:
+        self._check()
+        return self._report([c.evaluate(input_text, output_text, context) for c in self.criteria])
+
+    def _check(self) -> None:
+        if not self.validate_weights():
+            total = sum(criteria.weight for criteria in self.criteria)
+            raise UsageError(f"the weights of {self.name!r} must sum to 1.0, got {total:g}")
+
+    def _report(self, scores: list[float]) -> dict[str, Any]:
+        pairs, bar = list(zip(self.criteria, scores, strict=True)), self.pass_threshold - ROUNDING
+        missed = any(criteria.required and score < bar for criteria, score in pairs)
+        overall = 0.0 if missed else round(sum(c.weight * score for c, score in pairs), 12)
+        return {
+            "overall_score": overall,
+            "passed": overall >= bar,
+            "threshold": self.pass_threshold,
+            "rubric_name": self.name,
+            "dimension_scores": {
+                str(c.dimension): {
+                    "score": score,
+                    "weight": c.weight,
+                    "weighted_score": score * c.weight,
+                }
+                for c, score in pairs
+            },
+        }

@@ -1,0 +1,190 @@
+"""Run a function on a golden dataset, through the same runner as `evaluate`."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from agent_evals.adapters.agents import LangGraphAgent
+from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
+from agent_evals.core.metric import ROUNDING, Sample, metric
+from agent_evals.core.models import validated
+from agent_evals.core.score import Result, Score
+from agent_evals.core.values import plain
+from agent_evals.datasets.files import json_bytes, read_json, write_atomically
+from agent_evals.eval_dd.dataset import EvaluationCase, EvaluationDataset
+from agent_evals.eval_dd.rubric import ScoringRubric
+from agent_evals.reports.text import visible
+from agent_evals.runner.api import evaluate
+
+CREATED_BY = "eval_dd"  # marks the cases of these runs in the store
+
+
+@dataclass
+class EvaluationResult:
+    case_id: str
+    input: str
+    expected_output: str | None
+    actual_output: str
+    scores: dict[str, Any]
+    passed: bool
+    timestamp: str
+    execution_time_ms: float
+
+
+class EvaluationRunner:
+    def __init__(
+        self,
+        dataset: EvaluationDataset,
+        rubric: ScoringRubric,
+        ai_function: Any,
+        *,
+        concurrency: int = 1,
+    ) -> None:
+        self.dataset, self.rubric, self.ai_function = dataset, rubric, ai_function
+        self.concurrency = concurrency
+        self.results: list[EvaluationResult] = []
+
+    def run(self, verbose: bool = True) -> dict[str, Any]:
+        self.rubric._check()
+        self.results = self._evaluate(verbose) if self.dataset.cases else []
+        total, passed = len(self.results), sum(result.passed for result in self.results)
+        earned = sum(result.scores["overall_score"] for result in self.results)
+        rate, bar = passed / (total or 1), self.rubric.pass_threshold
+        if verbose:
+            print(f"{passed} of {total} passed ({rate:.0%}); the threshold is {bar:.0%}")
+        return {
+            "dataset_name": self.dataset.name,
+            "total_cases": total,
+            "passed": passed,
+            "failed": total - passed,
+            "pass_rate": rate,
+            "average_score": earned / (total or 1),
+            "threshold": bar,
+            "overall_passed": bool(total) and rate >= bar - ROUNDING,
+            "timestamp": datetime.now().isoformat(),
+        }
+
+    def _evaluate(self, verbose: bool) -> list[EvaluationResult]:
+        given, trials = {}, Counter[str]()
+        cases = []
+        for case in self.dataset.cases:
+            cases.append(made := _as_case(case, trials[str(case.id)]))
+            given[made.id, made.trial or 0] = case
+            trials[str(case.id)] += 1
+        finished: dict[int, EvaluationResult] = {}
+
+        def rubric(sample: Sample) -> Score:
+            case = given[sample.case.id, sample.case.trial or 0]
+            return self._score(case, sample.trace.output)
+
+        def keep(result: Result) -> None:
+            finished[result.index] = made = self._result(
+                given[result.case_id, result.trial], result
+            )
+            if verbose:
+                line = f"{'PASS' if made.passed else 'FAIL'} {made.case_id}"
+                said = visible(f"{line}: {result.trace.error or result.scores['rubric'].reason}")
+                print(said.encode("ascii", "backslashreplace").decode())
+
+        function = self.ai_function
+        is_function = callable(function) and not isinstance(function, LangGraphAgent)
+        evaluate(
+            (lambda text, context: function(text)) if is_function else function,
+            cases,
+            [metric(rubric)],
+            gates={"min_pass_rate": self.rubric.pass_threshold},
+            concurrency=self.concurrency,
+            timeout=None,
+            name=self.dataset.name,
+            ignore_expected=["output", "behavior"],
+            on_result=keep,
+        )
+        return [finished[index] for index in sorted(finished)]
+
+    def _score(self, case: EvaluationCase, output: str | None) -> Score:
+        if output is None:
+            return Score.error("the function gave no answer")
+        context = {
+            "expected_output": case.expected_output,
+            "expected_behavior": case.expected_behavior,
+            "case_context": case.context,
+        }
+        report = self.rubric.evaluate(case.input, output, context)
+        parts = (f"{name} {part['score']:.2f}" for name, part in report["dimension_scores"].items())
+        reason = f"scored {report['overall_score']:.2f} ({', '.join(parts)})"
+        return Score(
+            value=report["overall_score"], passed=report["passed"], reason=reason, details=report
+        )
+
+    def _result(self, case: EvaluationCase, result: Result) -> EvaluationResult:
+        trace, score = result.trace, result.scores["rubric"]
+        scores = score.details
+        if score.status != "scored":
+            nothing = self.rubric._report([0.0] * len(self.rubric.criteria))
+            scores = nothing | {"passed": False, "error": trace.error or score.reason}
+        crash = trace.error and f"ERROR: {trace.error.partition(': ')[2] or trace.error}"
+        return EvaluationResult(
+            case_id=case.id,
+            input=case.input,
+            expected_output=case.expected_output,
+            actual_output=crash or trace.output or "",
+            scores=scores,
+            passed=result.verdict == "pass",
+            timestamp=datetime.now().isoformat(),
+            execution_time_ms=(trace.latency or 0) * 1000,
+        )
+
+    def get_failed_cases(self) -> list[EvaluationResult]:
+        return [result for result in self.results if not result.passed]
+
+    def get_detailed_report(self) -> dict[str, Any]:
+        total, failed = len(self.results), len(self.get_failed_cases())
+        return {
+            "summary": {"total": total, "passed": total - failed, "failed": failed},
+            "results": [
+                {
+                    "case_id": result.case_id,
+                    "passed": result.passed,
+                    "score": result.scores["overall_score"],
+                    "input": result.input,
+                    "actual_output": result.actual_output,
+                    "expected_output": result.expected_output,
+                }
+                for result in self.results
+            ],
+        }
+
+    def save_results(self, filepath: str | PathLike[str]) -> dict[str, Any]:
+        report = self.get_detailed_report()
+        write_atomically(Path(filepath), json_bytes(plain(report), indent=2))
+        return report
+
+
+def _as_case(case: EvaluationCase, trial: int) -> Case:
+    row = {
+        "id": str(case.id),
+        "trial": trial,
+        "input": case.input,
+        "context": case.context if isinstance(case.context, dict) else None,
+        "expected": {"output": case.expected_output, "behavior": case.expected_behavior},
+        "tags": case.tags or [],
+        "difficulty": case.difficulty,
+        "created_by": CREATED_BY,
+    }
+    return validated(Case, row, f"case {case.id!r}")
+
+
+def load_results(filepath: str | PathLike[str]) -> dict[str, Any]:
+    """A saved report, with `pass_rate` at its top level."""
+    report = read_json(Path(filepath))
+    try:
+        return {
+            "pass_rate": report["summary"]["passed"] / (report["summary"]["total"] or 1),
+            **report,
+        }
+    except (KeyError, TypeError):
+        raise UsageError(f"{filepath} is not a saved report: it has no summary") from None

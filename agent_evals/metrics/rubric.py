@@ -1,0 +1,136 @@
+"""Several metrics, weighed into one score."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from agent_evals.core.metric import ROUNDING, Metric
+from agent_evals.core.models import Strict
+from agent_evals.core.score import Score
+from agent_evals.core.values import digest
+from agent_evals.metrics.base import joined
+from agent_evals.metrics.scoring import Composite
+
+WEIGHT_TOLERANCE = 0.01 + ROUNDING
+
+
+class Dimension(Strict):
+    key_kind = "dimension field"
+
+    metric: Metric
+    weight: float = Field(ge=0, le=1)
+    required: bool = False
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _built(cls, spec: Any) -> Metric:
+        from agent_evals.metrics.registry import build, split_spec
+
+        return build(*split_spec(spec))
+
+
+class Rubric(Composite):
+    """A weighted mean of other metrics. Missing a `required` dimension zeroes it."""
+
+    bounds = (0.0, 1.0)
+
+    dimensions: dict[str, Dimension] = Field(min_length=1)
+    threshold: float | None = 0.9
+
+    @model_validator(mode="after")
+    def _weights_add_up(self) -> Self:
+        total = sum(dimension.weight for dimension in self.dimensions.values())
+        if abs(total - 1) > WEIGHT_TOLERANCE:
+            raise ValueError(f"the weights add up to {total:g}, not 1")
+        return self
+
+    def members(self) -> list[Metric]:
+        return [dimension.metric for dimension in self.dimensions.values()]
+
+    def bind(self, judge: Any) -> Metric:
+        bound = {
+            name: dimension.model_copy(update={"metric": dimension.metric.bind(judge)})
+            for name, dimension in self.dimensions.items()
+        }
+        return self.model_copy(update={"dimensions": bound})
+
+    def parameters(self) -> dict[str, Any]:
+        from agent_evals.metrics.registry import to_spec
+
+        dimensions = {
+            name: {"metric": to_spec(d.metric), "weight": d.weight, "required": d.required}
+            for name, d in self.dimensions.items()
+        }
+        return {"dimensions": dimensions, "threshold": self.threshold}
+
+    def fingerprint(self) -> str:
+        return digest([super().fingerprint(), [member.fingerprint() for member in self.members()]])
+
+    def combine(self, scores: Sequence[Score]) -> Score:
+        parts = dict(zip(self.dimensions, scores, strict=True))
+        earned = {
+            name: _earned(self.dimensions[name].metric, score) for name, score in parts.items()
+        }
+        measured = {name: share for name, share in earned.items() if share is not None}
+        missed = [name for name in measured if self._is_missed(name, parts[name], measured[name])]
+        lacking = [
+            f"{name}: {_why_not(score)}"
+            for name, score in parts.items()
+            if name not in measured
+            and (score.status != "skipped" or self.dimensions[name].required)
+        ]
+        weight = sum(self.dimensions[name].weight for name in measured)
+        if lacking and not missed:
+            return Score.error(joined(lacking))
+        if not weight and not missed:
+            return Score.skipped("no dimension applies to the case")
+        total = sum(self.dimensions[name].weight * share for name, share in measured.items())
+        reasons = [f"the required dimension {name} was missed" for name in missed] + [
+            f"{name} {share:.2f}" + (f" ({parts[name].reason})" if share < 1 else "")
+            for name, share in measured.items()
+        ]
+        return Score(
+            value=0 if missed else min(total / weight, 1),
+            passed=False if missed else None,
+            reason=joined(reasons),
+            evidence=[e for name in measured if measured[name] < 1 for e in parts[name].evidence],
+            details={"dimensions": self._breakdown(parts, earned)},
+        )
+
+    def _is_missed(self, name: str, score: Score, share: float) -> bool:
+        """By the dimension's own verdict, or else by the rubric's threshold."""
+        met = self.meets(share, self.threshold or 1) if score.passed is None else score.passed
+        return self.dimensions[name].required and not met
+
+    def _breakdown(
+        self, parts: Mapping[str, Score], earned: Mapping[str, float | None]
+    ) -> dict[str, Any]:
+        return {
+            name: {
+                "score": earned[name],
+                "weight": dimension.weight,
+                "required": dimension.required,
+                "status": parts[name].status,
+                "reason": parts[name].reason,
+            }
+            for name, dimension in self.dimensions.items()
+        }
+
+
+def _earned(metric: Metric, score: Score) -> float | None:
+    """A share counts as it is; an amount earns all or nothing, by its threshold."""
+    if score.value is None:
+        return None
+    is_share = metric.bounds == (0, 1) or (metric.bounds == (None, None) and 0 <= score.value <= 1)
+    if is_share and metric.better() == "higher":
+        return score.value
+    if score.passed is not None:
+        return float(score.passed)
+    return 1 - score.value if metric.bounds == (0, 1) else None
+
+
+def _why_not(score: Score) -> str:
+    if score.value is None:
+        return score.reason
+    return f"{score.value:g} is no share from 0 to 1, so the metric needs a threshold"
