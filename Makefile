@@ -9,7 +9,7 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
-test-slow: .venv/installed
+test-slow: .venv/extras
 	$(BIN)/pytest -q -m slow
 
 lint: .venv/installed
@@ -21,4 +21,10 @@ lint: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# torch goes first, so that a CPU build is taken where there is one.
+.venv/extras: .venv/installed
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[deepeval,local,ragas]'
 	touch $@

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from agent_evals.core.score import Score
     from agent_evals.core.trace import Trace
     from agent_evals.datasets.dataset import Dataset
+    from agent_evals.judge.judge import Judge
     from agent_evals.runner.api import aevaluate, evaluate, rescore
     from agent_evals.runner.store import Run, load_run
 
@@ -23,6 +24,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Case",
     "Dataset",
+    "Judge",
     "Metric",
     "Run",
     "Sample",
@@ -40,6 +42,7 @@ __all__ = [
 _HOMES = {
     "Case": "core.case",
     "Dataset": "datasets.dataset",
+    "Judge": "judge.judge",
     "Metric": "core.metric",
     "Run": "runner.store",
     "Sample": "core.metric",

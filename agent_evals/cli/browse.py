@@ -55,6 +55,7 @@ def metrics(
     from rich.table import Table
 
     from agent_evals.core.values import plain, quote
+    from agent_evals.judge.prompts import PROMPTS
     from agent_evals.metrics.registry import known_metrics
 
     known = known_metrics()
@@ -65,6 +66,10 @@ def metrics(
             "description": inspect.cleandoc(cls.__doc__ or "").split("\n")[0],
             "direction": cls.direction,
             "reads": list(cls.reads),
+            "engines": list(getattr(cls, "engines", ())),
+            "prompts": {
+                key: PROMPTS[key] for key in getattr(cls, "prompts", ()) or [kind] if key in PROMPTS
+            },
             "parameters": {
                 key: "required"
                 if field.is_required()
@@ -89,8 +94,14 @@ def metrics(
             )
             for key, default in about["parameters"].items():
                 choices = getattr(known[kind].model_fields[key].annotation, "__args__", ())
-                words = [choice for choice in choices if isinstance(choice, str)]
+                words = (
+                    about["engines"]
+                    if key == "engine"
+                    else [c for c in choices if isinstance(c, str)]
+                )
                 table.add_row(
                     f"  {key}", quote(default) + (f"  ({', '.join(words)})" if words else "")
                 )
+            for key, prompt in about["prompts"].items():
+                table.add_row(f"  prompt {key}", prompt)
     return console().print(table)

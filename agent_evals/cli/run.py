@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 import typer
 from typer import Argument, Option
 
-from agent_evals.cli.output import EXIT_CODES, INTERRUPTED, console, print_json, reserve_stdout
+from agent_evals.cli.output import EXIT_CODES, INTERRUPTED, console, print_json, reserve_stdout, say
 from agent_evals.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ Metrics = Annotated[
 Out = Annotated[
     Path | None, Option(help="The run's folder. Default: a new one in .agent-evals/runs.")
 ]
+JudgeModel = Annotated[str | None, Option(help="The judge's model.")]
 MinPassRate = Annotated[float | None, Option(help="The share of trials that must pass.")]
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON, and nothing else.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder, or 'latest'.")]
@@ -38,6 +39,7 @@ def run(
     ] = None,
     dataset: Annotated[str | None, Option(help="A file of cases.")] = None,
     metric: Metrics = None,
+    judge: JudgeModel = None,
     case_id: Annotated[list[str] | None, Option("--id", help="Only this case. Repeatable.")] = None,
     tag: Annotated[list[str] | None, Option(help="Only cases with this tag. Repeatable.")] = None,
     category: Annotated[list[str] | None, Option(help="Only this category.")] = None,
@@ -54,6 +56,10 @@ def run(
     resume: Annotated[
         bool, Option("--resume", help="Finish the run in --out, else the suite's latest.")
     ] = False,
+    dry_run: Annotated[
+        bool,
+        Option("--dry-run", help="Check the suite and estimate the judge's cost; run nothing."),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Run an agent on its cases, or score recorded runs, and exit with the verdict."""
@@ -68,6 +74,7 @@ def run(
         suite,
         agent=agent,
         dataset=dataset,
+        judge=judge,
         metrics=_specs(metric),
         repeats=repeats,
         concurrency=concurrency,
@@ -81,6 +88,8 @@ def run(
         difficulty=difficulty or (),
         split=split or (),
     )
+    if dry_run:
+        _estimate(plan, stream)
     _execute(plan, out, resume, stream)
 
 
@@ -90,6 +99,7 @@ def rescore(
         Path | None, Option(help="Take metrics, gates and expectations from this suite.")
     ] = None,
     metric: Metrics = None,
+    judge: JudgeModel = None,
     min_pass_rate: MinPassRate = None,
     out: Out = None,
     as_json: Json = False,
@@ -102,13 +112,18 @@ def rescore(
     stream = reserve_stdout() if as_json else None
     stored = find_run(folder)
     if suite:
-        fresh = Suite.load(suite, metrics=_specs(metric), gates=_gates(min_pass_rate))
+        fresh = Suite.load(suite, judge=judge, metrics=_specs(metric), gates=_gates(min_pass_rate))
         fresh.metrics()  # reports a bad one with its line
         specs, cases = fresh.content.metrics, fresh.dataset().cases
-        plan = plan_rescore(stored, fresh.settings(), specs, fresh.root("metrics"), cases)
+        plan = plan_rescore(
+            stored, fresh.settings(), specs, fresh.root("metrics"), cases, fresh.judge()
+        )
     else:
         gates = stored.header.suite["gates"] | (_gates(min_pass_rate) or {})
-        plan = plan_rescore(stored, stored_settings(stored, gates=gates), _specs(metric))
+        named = judge and {**(stored.header.suite.get("judge") or {}), "model": judge}
+        plan = plan_rescore(
+            stored, stored_settings(stored, gates=gates), _specs(metric), judge=named
+        )
     _execute(plan, out, False, stream)
 
 
@@ -120,6 +135,25 @@ def _specs(flags: list[str] | None) -> list[Any] | None:
 
 def _gates(min_pass_rate: float | None) -> dict[str, float] | None:
     return None if min_pass_rate is None else {"min_pass_rate": min_pass_rate}
+
+
+def _estimate(plan: "Plan", json_stream: TextIO | None) -> NoReturn:
+    from agent_evals.core.threads import run_sync
+    from agent_evals.core.values import count
+    from agent_evals.reports.terminal import judge_bill
+    from agent_evals.runner.estimate import ASSUMED, estimate
+
+    usage = run_sync(estimate(plan))
+    if json_stream:
+        print_json({"trials": len(plan.trials), "judge": usage.model_dump()}, json_stream)
+        raise typer.Exit
+    for warning in plan.warnings:
+        say(f"warning: {warning}", "yellow")
+    say(f"{count(len(plan.trials), 'trial')} would run.")
+    say(f"The judge would take about {judge_bill(usage)}.")
+    if plan.agent and usage.requests:
+        say(f"The agent was not run, so this assumes {ASSUMED}.", "dim")
+    raise typer.Exit
 
 
 def _execute(plan: "Plan", out: Path | None, resume: bool, json_stream: TextIO | None) -> NoReturn:

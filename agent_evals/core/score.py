@@ -109,6 +109,7 @@ class Result(BaseModel):
     scores: dict[str, Score]
     verdict: Verdict
     judge: JudgeUsage | None = None
+    unfinished: bool = False  # the judge was stopped; resuming scores this trace again
 
     @field_serializer("case")
     def _as_written(self, case: Case) -> Any:

@@ -1,5 +1,6 @@
 """Cases in JSON Lines, JSON and YAML."""
 
+import io
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -25,12 +26,12 @@ _TEXTS = {
 
 def read_json_lines(text: str, name: str) -> Content:
     """A first line of `{"dataset": {...}}` describes the file."""
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = [(n, line) for n, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()]
 
     def rows(start: int) -> Iterator[Row]:
         for number, line in lines[start:]:
             try:
-                yield f"{name}:{number}", parse_json(line)
+                yield f"{name}:{number}", parse_json(line.rstrip())
             except ValueError as error:
                 yield f"{name}:{number}", json_fault(error, name, number)
 

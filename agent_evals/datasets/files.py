@@ -50,7 +50,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     from bs4 import UnicodeDammit
 
     tried = [encoding.lower()] if encoding else ["utf-8", "windows-1252"]
-    read = UnicodeDammit(read_bytes(path), user_encodings=tried)
+    read = UnicodeDammit(read_bytes(path) or b"\n", user_encodings=tried)
     text, used = read.unicode_markup or "", read.original_encoding or "utf-8"
     garbled = "\0" in text[:100] or (
         used == "windows-1252" and not encoding and _GARBLED.search(text)

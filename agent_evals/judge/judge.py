@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -103,7 +104,8 @@ class Judge:
             "prompts": prompts or {},
         }
         self._options = options = validated(JudgeOptions, given, "judge")
-        self._secret = api_key
+        self._secret = api_key or os.environ.get(api_key_env or "")
+        self._is_named = named
         self._client: Client = OpenAIClient(options, api_key) if named else LangChainClient(model)
         self._cache = None
         if options.cache and self._client.identity() is not None:
@@ -146,6 +148,10 @@ class Judge:
         tuning = [options.temperature, options.parameters]
         return [self.model, tuning, [texts[name] for name in ("system", *prompts)]]
 
+    def _spec(self) -> dict[str, Any] | None:
+        """How a suite would name this judge; None if it cannot."""
+        return self._options.model_dump(exclude_defaults=True) if self._is_named else None
+
     def _for_run(self, *, rehearsal: bool = False) -> Self:
         """The judge with a fresh budget. In a rehearsal it counts requests and sends none."""
         options = self._options
@@ -168,6 +174,9 @@ class Judge:
 
     def _notes(self) -> list[str]:
         faults = [self._cache.fault] if self._cache and self._cache.fault else []
+        if stopped := self._budget.stopped:
+            advice = "; to finish the run, raise the cap and resume" if stopped.by_cap else ""
+            faults.append(f"the judge {stopped}{advice}")
         return list(dict.fromkeys([*self._client.notes, *faults]))
 
     async def _verdicts(self, question: Question) -> dict[str, Any]:

@@ -31,8 +31,12 @@ PROMPTS = {
         "passage: the number of the deciding passage, or 0."
     ),
     "context_relevance": (
-        "For each of `passages`: does it hold information that helps to answer `question`? "
-        "Sharing its topic is not enough. Go by `question` alone."
+        "For each of `passages`: does it hold the answer to `question` fully, partly or "
+        "not_at_all? Sharing its topic is not enough. Go by `question` alone."
+    ),
+    "noise_sensitivity": (
+        "For each sentence of `answer`: does `reference`, the right answer to `question`, state "
+        "or imply it?"
     ),
     "knowledge_retention": (
         "For each turn of `conversation`, hold the agent against what the user said in that turn "

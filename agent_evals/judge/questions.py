@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from agent_evals.judge.clients import Schema
+Schema = dict[str, Any]
 
 # Azure's strict mode takes 100 properties, the fewest of any. The rest is for verdicts' fields.
 MOST_SLOTS = 72

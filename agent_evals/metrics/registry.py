@@ -1,6 +1,7 @@
 """Metrics by name, and the ones that a case's expectations call for."""
 
 import inspect
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 from agent_evals import metrics as built_in
 from agent_evals.core.case import Case, Expected
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.core.metric import FunctionMetric, Metric, metric
+from agent_evals.core.metric import Metric, metric
 from agent_evals.core.models import validated
 from agent_evals.core.values import count
-from agent_evals.metrics.scoring import Composite
+from agent_evals.metrics.scoring import Composite, leaves
+from agent_evals.metrics.text.base import TextMetric
 
 # Hard rules are checked whatever the suite lists; references only if it lists nothing.
 ALWAYS = {
@@ -28,6 +30,10 @@ ALWAYS = {
 BY_DEFAULT = {
     "tool_calls": "tool_correctness",
     "output": "exact_match",
+    "behavior": "criteria",
+    "key_points": "criteria",
+    "contexts": "context_recall",
+    "remembers": "knowledge_retention",
 }
 
 
@@ -80,33 +86,41 @@ def to_spec(chosen: Metric) -> dict[str, Any] | None:
 
 
 def complete(
-    listed: list[Metric], cases: Sequence[Case], ignored: Collection[str]
+    listed: list[Metric], cases: Sequence[Case], ignored: Collection[str], judge: Any
 ) -> tuple[list[Metric], list[str]]:
-    """Add the metrics that expectations call for; warn of expectations that none reads."""
+    """The metrics as they will run, with those that expectations call for, and warnings."""
     fields = [name for name in Expected.model_fields if name != "status"]
     if stray := [name for name in ignored if name not in fields]:
         raise UsageError(f"ignore_expected: {unknown('expectation', stray[0], fields)}")
-    stating: dict[str, list[Case]] = {}
-    for case in cases:
-        for field in case.expectations().difference(ignored):
-            stating.setdefault(field, []).append(case)
-    chosen, warnings = list(listed), []
-    automatic = ALWAYS if listed else ALWAYS | BY_DEFAULT
+    stating = Counter(field for case in cases for field in case.expectations())
+    chosen, warnings = [_bound(each, judge, "") for each in listed], []
+    automatic = ALWAYS if listed else ALWAYS | BY_DEFAULT | ({"output": "quality"} if judge else {})
     for field in fields:
-        if field not in stating or any(field in each.expectations() for each in chosen):
+        is_read = any(field in each.expectations() for each in chosen)
+        if field not in stating or field in ignored or is_read:
             continue
         if field in automatic:
-            chosen.append(build(automatic[field], {}))
-        elif field in BY_DEFAULT or any(isinstance(each, FunctionMetric) for each in listed):
-            users = count(len(stating[field]), "case")
-            warnings.append(f"no listed built-in metric reads expected.{field} ({users})")
+            hint = f". It is there for expected.{field}, which `ignore_expected` can turn off"
+            chosen.append(_bound(build(automatic[field], {}), judge, hint))
         else:
-            raise UsageError(
-                f"{stating[field][0].origin}: no metric reads expected.{field}; "
-                "add one of your own, or name it in `ignore_expected`"
-            )
+            users = count(stating[field], "case")
+            warnings.append(f"no listed built-in metric reads expected.{field} ({users})")
     _check_names(chosen)
+    if screens := [
+        m.name for m in leaves(chosen) if isinstance(m, TextMetric) and m.only_informs()
+    ]:
+        warnings.append(
+            f"{', '.join(screens)}: the default lexical engine is a rough screen, so its scores "
+            "give no verdict; for one, name a judge, an `engine` or a `threshold`"
+        )
     return chosen, warnings
+
+
+def _bound(chosen: Metric, judge: Any, hint: str) -> Metric:
+    try:
+        return chosen.bind(judge)
+    except ValueError as error:
+        raise UsageError(f"{chosen.name}: {error}{hint}") from None
 
 
 def _check_names(chosen: list[Metric]) -> None:

@@ -11,6 +11,7 @@ from agent_evals.core.score import Score
 from agent_evals.core.values import digest
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.scoring import Composite
+from agent_evals.metrics.text.base import TextMetric
 
 WEIGHT_TOLERANCE = 0.01 + ROUNDING
 
@@ -53,6 +54,9 @@ class Rubric(Composite):
             name: dimension.model_copy(update={"metric": dimension.metric.bind(judge)})
             for name, dimension in self.dimensions.items()
         }
+        for name, dimension in bound.items():
+            if isinstance(dimension.metric, TextMetric) and dimension.metric.only_informs():
+                raise ValueError(f"{name} gives no verdict by default; name a judge or an `engine`")
         return self.model_copy(update={"dimensions": bound})
 
     def parameters(self) -> dict[str, Any]:

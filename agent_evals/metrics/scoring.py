@@ -15,6 +15,7 @@ from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Score
 from agent_evals.core.threads import call, finishes
 from agent_evals.core.trace import Trace
+from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.base import BuiltIn
 
 
@@ -103,6 +104,8 @@ async def _measure(metric: Metric, sample: Sample, timeout: float | None) -> Sco
             is_ours = isinstance(metric, BuiltIn)
             outcome = metric.score(sample) if is_ours else await call(metric.score, sample)
             return _as_score(metric, await outcome if inspect.isawaitable(outcome) else outcome)
+        except JudgeError as error:
+            return Score.error(f"the judge {error}")
         except (Exception, SystemExit) as error:
             return Score.error(f"the metric raised {describe(error)}")
 

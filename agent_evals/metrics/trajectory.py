@@ -6,6 +6,7 @@ from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace, Visit
 from agent_evals.core.values import count
+from agent_evals.judge.prices import Price, cost_of
 from agent_evals.metrics.base import BuiltIn, Count, Share, at_call, joined
 from agent_evals.metrics.matching import Comparer
 from agent_evals.metrics.pairing import Mode, agreement, best_pairs, by_step, ordered_pairs
@@ -178,3 +179,23 @@ class Tokens(Count):
             reason=f"used {count(usage.total_tokens, 'token')} ({split})",
             details={"input": usage.input_tokens, "output": usage.output_tokens},
         )
+
+
+class Cost(Count):
+    """US dollars for the agent's model calls, at list prices unless `prices` names the model."""
+
+    prices: dict[str, Price] = {}
+
+    def score(self, sample: Sample) -> Score:
+        usage = sample.trace.usage
+        if usage.total_tokens is None or usage.unreported_calls:
+            return unavailable(self, "not every model call reported its tokens")
+        costs = {}
+        for model, tokens in usage.models.items():
+            if (cost := cost_of(model, tokens, self.prices.get(model))) is None:
+                return unavailable(
+                    self, f"the price of {model!r} is not known; give it in `prices`"
+                )
+            costs[model] = cost
+        total = sum(costs.values())
+        return Score(value=total, reason=f"cost ${total:.6f}", details={"models": costs})

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_evals.analysis.summary import Summary
-from agent_evals.core.score import Result
+from agent_evals.core.score import JudgeUsage, Result
 from agent_evals.core.values import count
 from agent_evals.reports.text import badge, literal, number
 from agent_evals.runner.store import Run
@@ -122,7 +122,11 @@ def _print_totals(console: Console, run: Run) -> None:
         calls = count(summary.usage.model_calls, "model call")
         console.print(f"The agent used {summary.usage.total_tokens:,} tokens in {calls}")
     if judge := summary.judge:
-        tokens = f"{judge.input_tokens + judge.output_tokens:,} tokens"
-        cost = "price unknown" if judge.cost is None else f"${judge.cost:.4f}"
-        requests = f"{count(judge.requests, 'request')} ({judge.cached} more from the cache)"
-        console.print(f"The judge took {requests}, {tokens}, {cost}")
+        console.print(f"The judge took {judge_bill(judge)}")
+
+
+def judge_bill(usage: JudgeUsage) -> str:
+    tokens = f"{usage.input_tokens + usage.output_tokens:,} tokens"
+    cost = "price unknown" if usage.cost is None else f"${usage.cost:.4f}"
+    cached = f" ({usage.cached} more from the cache)" if usage.cached else ""
+    return f"{count(usage.requests, 'request')}{cached}, {tokens}, {cost}"

@@ -12,6 +12,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.models import validated
 from agent_evals.core.threads import run_sync
 from agent_evals.datasets.dataset import Dataset, Names
+from agent_evals.judge.judge import as_judge
 from agent_evals.runner.engine import OnResult, execute
 from agent_evals.runner.plan import Source, describe_agent, plan_run, resolve_metrics
 from agent_evals.runner.rescoring import plan_rescore, stored_settings
@@ -37,6 +38,7 @@ async def aevaluate(
     cases: Cases,
     metrics: Iterable[Any] | None = None,
     *,
+    judge: Any = None,
     gates: Mapping[str, Any] | None = None,
     repeats: int = 1,
     concurrency: int = 8,
@@ -59,7 +61,9 @@ async def aevaluate(
 
     `agent` is a compiled graph, a LangGraphAgent, a runnable, a function, or None to score
     recorded cases. `metrics` takes objects, functions and names; with none, the cases'
-    expectations choose. The other options are those of a suite (docs/suites.md). Bad input raises
+    expectations choose. `judge` is a Judge, a model's name or a chat model.
+
+    The other options are those of a suite (docs/suites.md). Bad input raises
     UsageError before the agent is called; the agent's own faults become failed results.
     """
     options = {
@@ -84,7 +88,7 @@ async def aevaluate(
         dataset=str(cases) if isinstance(cases, str | PathLike) else None,
         metrics=stored,
     )
-    plan = plan_run(source, live, dataset.cases, listed, settings)
+    plan = plan_run(source, live, dataset.cases, listed, settings, as_judge(judge))
     return await execute(plan, RunWriter(plan, out, resume), on_result)
 
 
@@ -104,14 +108,15 @@ def rescore(
     metrics: Iterable[Any] | None = None,
     *,
     cases: Cases | None = None,
+    judge: Any = None,
     gates: Mapping[str, Any] | None = None,
     out: AnyPath | None = None,
 ) -> Run:
     """Score a stored run's traces again, as a new run, without calling the agent.
 
-    `metrics` and `gates` default to the run's own. `cases` bring corrected expectations.
+    `metrics`, `judge` and `gates` default to the run's own. `cases` bring corrected expectations.
     """
     run = run if isinstance(run, Run) else load_run(run)
     fresh = None if cases is None else _dataset(cases).cases
-    plan = plan_rescore(run, stored_settings(run, gates=gates), metrics, cases=fresh)
+    plan = plan_rescore(run, stored_settings(run, gates=gates), metrics, cases=fresh, judge=judge)
     return run_sync(execute(plan, RunWriter(plan, out, resume=False)))

@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 
+from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Sample
 from agent_evals.core.retries import LONGEST_BACKOFF, seconds_to_wait
 from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.trace import Trace
+from agent_evals.judge.judge import Judge
 from agent_evals.metrics.scoring import score_trace
 from agent_evals.runner.plan import Plan, Trial
 from agent_evals.runner.store import Run
@@ -26,10 +29,21 @@ async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = No
     done = {(result.case_id, result.trial) for result in writer.results}
     due = [trial for trial in plan.trials if (trial.case.id, trial.number) not in done]
     queue = iter(due)
+    judge = plan.judge and plan.judge._for_run()
+    for earlier in (*writer.results, *writer.unfinished.values()):
+        if judge and earlier.judge:
+            judge._budget.add(earlier.judge)
 
     async def work() -> None:
         for trial in queue:
-            result = await evaluate_trial(plan, trial)
+            if judge and judge._budget.stopped:
+                return
+            earlier = writer.unfinished.get((trial.case.id, trial.number))
+            result = await evaluate_trial(
+                plan, replace(trial, trace=earlier.trace) if earlier else trial, judge
+            )
+            if earlier and earlier.judge and result.judge:
+                result.judge += earlier.judge
             writer.add(result)
             if on_result:
                 on_result(result)
@@ -42,15 +56,20 @@ async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = No
         for worker in workers:
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
+        if judge:
+            writer.header.warnings += judge._notes()
         run = writer.finish()
+    if judge and (stopped := judge._budget.stopped) and not stopped.by_cap:
+        raise UsageError(f"the judge {stopped} (what ran is saved in {run.path}, to resume)")
     return run
 
 
-async def evaluate_trial(plan: Plan, trial: Trial) -> Result:
+async def evaluate_trial(plan: Plan, trial: Trial, judge: Judge | None) -> Result:
+    judge = judge and judge._for_sample()
     case, trace = trial.case, trial.trace or await _run_agent(plan, trial)
     if not trace.watched and UNWATCHED not in trace.warnings and case.expectations() & _OF_CALLS:
         trace = trace.model_copy(update={"warnings": [*trace.warnings, UNWATCHED]})
-    scores = await score_trace(Sample(case, trace), plan.metrics, plan.settings.timeout)
+    scores = await score_trace(Sample(case, trace, judge), plan.metrics, plan.settings.timeout)
     return Result(
         case_id=case.id,
         trial=trial.number,
@@ -59,6 +78,9 @@ async def evaluate_trial(plan: Plan, trial: Trial) -> Result:
         trace=trace,
         scores=scores,
         verdict=case_verdict(case, trace, scores),
+        judge=judge._usage if judge else None,
+        unfinished=bool(judge and judge._budget.stopped)
+        and any(score.status == "error" for score in scores.values()),
     )
 
 

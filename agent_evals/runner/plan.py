@@ -15,6 +15,7 @@ from agent_evals.core.metric import Metric
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
 from agent_evals.datasets.dataset import trial_numbers
+from agent_evals.judge.judge import Judge
 from agent_evals.metrics.registry import build, complete, split_spec, to_spec
 from agent_evals.metrics.scoring import leaves, parts_of
 from agent_evals.runner.imports import is_reference, load
@@ -50,10 +51,12 @@ class Plan:
     metrics: list[Metric]
     settings: Settings
     warnings: list[str]
+    judge: Judge | None = None
 
     def suite(self) -> dict[str, Any]:
         source = self.source
         named = {"agent": source.agent, "dataset": source.dataset, "metrics": source.metrics}
+        named["judge"] = self.judge and self.judge._spec()
         return plain({"name": source.name, **named, **self.settings.model_dump()})  # type: ignore[no-any-return]
 
     def identity(self) -> dict[str, str]:
@@ -70,6 +73,7 @@ class Plan:
             "cases": digest(cases),
             "metrics": digest({metric.name: metric.fingerprint() for metric in self.metrics}),
             "settings": digest(settings),
+            "judge": digest(self.judge and self.judge._identity()),
         }
 
 
@@ -113,6 +117,7 @@ def plan_run(
     cases: Sequence[Case],
     listed: list[Metric],
     settings: Settings,
+    judge: Judge | None,
 ) -> Plan:
     if not cases:
         raise UsageError(f"{source.dataset or 'the dataset'}: there are no cases to run")
@@ -125,7 +130,8 @@ def plan_run(
         trace = None if agent else recorded_trace(case, settings.reading())
         first = number * settings.repeats
         trials += [Trial(len(trials) + n, case, first + n, trace) for n in range(settings.repeats)]
-    return plan_trials(source, agent, trials, Counter(t.case.id for t in trials), listed, settings)
+    planned = Counter(trial.case.id for trial in trials)
+    return plan_trials(source, agent, trials, planned, listed, settings, judge)
 
 
 def plan_trials(
@@ -135,13 +141,14 @@ def plan_trials(
     planned: Mapping[str, int],
     listed: list[Metric],
     settings: Settings,
+    judge: Judge | None,
 ) -> Plan:
     cases = list({id(trial.case): trial.case for trial in trials}.values())
-    metrics, warnings = complete(listed, cases, settings.ignore_expected)
+    metrics, warnings = complete(listed, cases, settings.ignore_expected, judge)
     check_expectations(cases, metrics)
     if not metrics:
         warnings.append("nothing is checked: list metrics, or give the cases an `expected`")
-    return Plan(source, agent, trials, dict(planned), metrics, settings, warnings)
+    return Plan(source, agent, trials, dict(planned), metrics, settings, warnings, judge)
 
 
 def check_expectations(cases: Iterable[Case], metrics: Sequence[Metric]) -> None:

@@ -9,6 +9,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 from agent_evals.core.values import count, digest, plain
+from agent_evals.judge.judge import as_judge
 from agent_evals.runner.plan import Plan, Source, Trial, plan_trials, resolve_metrics
 from agent_evals.runner.secrets import masked
 from agent_evals.runner.settings import Settings
@@ -26,10 +27,11 @@ def plan_rescore(
     specs: Any = None,
     root: Path | None = None,
     cases: Sequence[Case] | None = None,
+    judge: Any = None,
 ) -> Plan:
     """With no `specs`, the run's own metrics. `cases` bring new expectations for its traces."""
-    suite = run.header.suite
-    if specs is None:
+    suite, own = run.header.suite, specs is None
+    if own:
         specs, root = suite["metrics"], Path(run.header.root)
         if None in specs:
             raise UsageError(f"{run.path} was scored with Python objects; name the metrics to use")
@@ -45,7 +47,10 @@ def plan_rescore(
     warnings: list[str] = []
     if cases is not None:
         trials, warnings = _with_new_cases(trials, cases, planned)
-    plan = plan_trials(source, None, trials, planned, listed, settings)
+    judge = as_judge(judge or suite.get("judge"))
+    if not judge and any(info.engine == "judge" for info in run.header.metrics.values()) and own:
+        raise UsageError(f"{run.path} was judged by a Python object; give the judge again")
+    plan = plan_trials(source, None, trials, planned, listed, settings, judge)
     plan.warnings.extend(warnings)
     return plan
 

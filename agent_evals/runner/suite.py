@@ -16,6 +16,8 @@ from agent_evals.core.models import as_list, first_fault
 from agent_evals.datasets.dataset import Dataset
 from agent_evals.datasets.files import read_text
 from agent_evals.datasets.yaml_text import Document, parse_yaml
+from agent_evals.judge.judge import Judge, as_judge
+from agent_evals.judge.options import JudgeOptions
 from agent_evals.runner.imports import load_agent
 from agent_evals.runner.plan import Plan, Source, plan_run, resolve_metric
 from agent_evals.runner.settings import Settings
@@ -29,11 +31,16 @@ def _agent(value: Any) -> Any:
     return {"path": value} if isinstance(value, str) else value
 
 
+def _judge(value: Any) -> Any:
+    return {"model": value} if isinstance(value, str) else value
+
+
 class SuiteFile(Settings):
     name: str | None = None
     description: str | None = None
     agent: Annotated[AgentSpec, BeforeValidator(_agent, AgentSpec | str)] | None = None
     dataset: str
+    judge: Annotated[JudgeOptions, BeforeValidator(_judge, JudgeOptions | str)] | None = None
     metrics: Annotated[list[Any], BeforeValidator(as_list)] = []
 
 
@@ -63,6 +70,8 @@ class Suite:
         }
         if isinstance(data.get("gates"), Mapping) and "gates" in overrides:
             overrides["gates"] = {**data["gates"], **overrides["gates"]}
+        if isinstance(data.get("judge"), Mapping) and "judge" in overrides:
+            overrides["judge"] = {**data["judge"], "model": overrides["judge"]}
         try:
             return cls(
                 SuiteFile.model_validate(data | overrides), path, document, frozenset(overrides)
@@ -103,6 +112,12 @@ class Suite:
                 metrics.append(resolve_metric(spec, self.root("metrics")))
         return metrics
 
+    def judge(self) -> Judge | None:
+        options = self.content.judge
+        if options and isinstance(options.cache, str):
+            options = options.model_copy(update={"cache": str(self.root("judge") / options.cache)})
+        return as_judge(options)
+
     def name(self) -> str:
         if self.content.name or not self.path:
             return self.content.name or Path(self.content.dataset).name.split(".")[0]
@@ -123,7 +138,7 @@ class Suite:
             metrics=self.content.metrics,
             root=self.root("metrics"),
         )
-        return plan_run(source, agent, cases, metrics, self.settings())
+        return plan_run(source, agent, cases, metrics, self.settings(), self.judge())
 
 
 def _with_options(agent: Any, spec: AgentSpec) -> LangGraphAgent:

@@ -18,6 +18,7 @@ from agent_evals.analysis.summary import MetricInfo
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.values import plain
+from agent_evals.datasets.files import write_atomically
 from agent_evals.runner.plan import Plan
 from agent_evals.runner.secrets import environment_secrets, masked, scrub, secrets_in
 from agent_evals.runner.store import (
@@ -47,6 +48,9 @@ class RunWriter:
         self.path = self.path.absolute()
         options = plain(dict(plan.agent._options)) if plan.agent else None
         self._secrets = [*environment_secrets(), *secrets_in([plan.suite(), options])]
+        if plan.judge:
+            plan.judge._for_run()  # refuses a judge that cannot work, before a folder is made
+            self._secrets += filter(None, [plan.judge._secret])
         self._lock = FileLock(self.path / ".lock", timeout=0, thread_local=False)
         with self._writing():
             self.path.mkdir(parents=True, exist_ok=True)
@@ -76,7 +80,10 @@ class RunWriter:
             raise UsageError(
                 f"{self.path} already holds a run: resume it, or choose another folder"
             )
-        self.results, size = read_results(self.path)
+        stored, size = read_results(self.path)
+        self.results = [result for result in stored if not result.unfinished]
+        self.unfinished = {(r.case_id, r.trial): r for r in stored if r.unfinished}
+        self._has_replaced = bool(self.unfinished)
         self._write_header()
         self._file = (self.path / RESULTS).open("a+b")
         self._file.truncate(size)
@@ -100,14 +107,18 @@ class RunWriter:
         with self._writing():
             self._file.write(_encode(stored, [*self._secrets, *found]))
             self._file.flush()
+        self.unfinished.pop((result.case_id, result.trial), None)
         self.results.append(result)
 
     def finish(self) -> Run:
+        self.results += self.unfinished.values()
         self.results.sort(key=lambda result: result.index)
         self.header.summary = summary = self.header.summarise(self.results)
         try:
             with self._writing():
                 self._file.close()
+                if self._has_replaced:
+                    _keep_latest(self.path / RESULTS)
                 self._write_header()
         finally:
             self._lock.release()
@@ -124,6 +135,16 @@ class RunWriter:
             yield
         except OSError as error:
             raise UsageError(f"cannot write the run to {self.path}: {error.strerror}") from None
+
+
+def _keep_latest(path: Path) -> None:
+    """Leave one line for each trial."""
+    lines = {}
+    for line in path.read_bytes().splitlines(keepends=True):
+        if line.strip():
+            result = json.loads(line)
+            lines[result["case_id"], result["trial"]] = line
+    write_atomically(path, b"".join(lines.values()))
 
 
 def _encode(model: BaseModel, secrets: list[str], indent: int | None = None) -> bytes:

@@ -26,7 +26,7 @@ class Model:
             return []
         with self._lock:
             rows = self._encoder.predict(
-                distinct, batch_size=16, activation_fn=lambda x: x, show_progress_bar=False
+                distinct, batch_size=4, activation_fn=lambda x: x, show_progress_bar=False
             )
         found = dict(zip(distinct, rows.reshape(len(distinct), -1).tolist(), strict=True))
         return [found[pair] for pair in pairs]

@@ -1,13 +1,14 @@
 """The engine that needs no model: shared words, with checks of numbers, names and negation."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import fmean
 
+from agent_evals.metrics.text.framing import unframed
+from agent_evals.metrics.text.mismatches import mismatches
 from agent_evals.metrics.text.scorer import Rating
 from agent_evals.metrics.text.sources import Sources
 from agent_evals.metrics.text.words import terms
-
-__all__ = ["Lexical", "terms"]
 
 
 class Lexical:
@@ -17,27 +18,36 @@ class Lexical:
     def support(
         self, claims: Sequence[str], passages: Sequence[str], question: str
     ) -> list[Rating]:
-        sources = Sources(passages)
-        return [self._rate(claim, sources) for claim in claims]
+        sources, asked = Sources(passages), set(terms(question))
+        return [self.rate(unframed(claim), sources, asked) for claim in claims]
 
     def grade(self, ratings: Sequence[Rating]) -> float:
+        """The weakest claim weighs as much as all of them together."""
         scores = [rating.score for rating in ratings]
         return (min(scores) + fmean(scores)) / 2 if scores else 0.0
 
     def relevance(self, question: str, texts: Sequence[str]) -> list[Rating]:
-        asked = set(terms(question))
-        scores = [len(asked.intersection(terms(text))) / max(len(asked), 1) for text in texts]
+        asked = _units(question)
+        scores = [len(asked & _units(text)) / max(len(asked), 1) for text in texts]
         return [Rating(score, score >= self.relevance_threshold) for score in scores]
 
-    def _rate(self, claim: str, sources: Sources) -> Rating:
+    def rate(self, claim: str, sources: Sources, asked: set[str]) -> Rating:
         said = terms(claim)
-        nearest = sources.nearest(said, 1)
-        if not nearest:
+        near = [sources.pieces[index] for index in sources.nearest(said, 3)]
+        if not near:
             return Rating(0.0, False, None, "none of its words is in a passage")
-        missing = [term for term in said if term not in sources.places]
-        score, why = 1 - len(missing) / len(said), "too few of its words are in the passages"
-        for term in missing:
-            if term[0].isdecimal():
-                score, why = score / 2, f"the number {term} is in no passage"
+        score = sum(term in sources.places for term in said) / len(said)
+        found = mismatches(claim, near, sources, asked)
+        for mismatch in found:
+            score *= mismatch.keeps
         holds = score >= self.support_threshold
-        return Rating(score, holds, sources.pieces[nearest[0]].passage, "" if holds else why)
+        why = found[0].why if found else "too few of its words are in the passages"
+        return Rating(score, holds, near[0].passage, "" if holds else why)
+
+
+def _units(text: str) -> set[str]:
+    """Terms. One character of a script without spaces says too little, so those go in pairs."""
+    row = terms(text)
+    single = [len(term) == 1 and not term.isascii() for term in row]
+    pairs = {row[i] + row[j] for i, j in pairwise(range(len(row))) if single[i] and single[j]}
+    return pairs | {term for term, alone in zip(row, single, strict=True) if not (alone and pairs)}

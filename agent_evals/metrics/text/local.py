@@ -1,13 +1,15 @@
 """The engine that runs an NLI model and a reranker on this machine."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from itertools import islice
 from typing import Literal
 
 from scipy.special import expit, softmax
 
+from agent_evals.core.errors import UsageError
 from agent_evals.metrics.text import cross_encoders
 from agent_evals.metrics.text.cross_encoders import Model, Pair
+from agent_evals.metrics.text.framing import unframed
 from agent_evals.metrics.text.lexical import Lexical
 from agent_evals.metrics.text.scorer import Rating
 from agent_evals.metrics.text.sources import Sources
@@ -15,54 +17,77 @@ from agent_evals.metrics.text.words import terms
 
 NLI = "cross-encoder/nli-deberta-v3-small"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+WINDOW = 1200  # characters; with the other text, this stays within a model's 512 tokens
 
 
-class Local:
-    support_threshold = 0.52
+class Local(Lexical):
+    support_threshold = 0.5
     relevance_threshold = 0.3
     contradiction_threshold = 0.5
 
-    def __init__(self, nli: str = NLI, reranker: str = RERANKER) -> None:
-        self.nli, self.reranker = nli, reranker
+    def __init__(self, nli: str | None = None, reranker: str | None = None) -> None:
+        self.nli, self.reranker = nli or NLI, reranker or RERANKER
 
     def load(self, kind: Literal["nli", "reranker"]) -> Model:
         """Load a model now, or raise `UsageError` with the cause."""
-        return cross_encoders.load(self.nli if kind == "nli" else self.reranker)
+        name = self.nli if kind == "nli" else self.reranker
+        model = cross_encoders.load(name)
+        if kind == "nli" and not {"entailment", "contradiction"} <= set(model.labels):
+            raise UsageError(f"{name!r} is no NLI model: its labels are {model.labels}")
+        if kind == "reranker" and len(model.labels) != 1:
+            raise UsageError(f"{name!r} is no reranker: it has {len(model.labels)} outputs")
+        return model
 
     def support(
         self, claims: Sequence[str], passages: Sequence[str], question: str
     ) -> list[Rating]:
-        sources, ratings = Sources(passages), []
-        for claim, words in zip(claims, Lexical().support(claims, passages, question), strict=True):
-            nearest = sorted(sources.nearest(terms(claim), 3))
-            premise = " ".join(sources.pieces[i].text for i in nearest)
-            entailed = self._chances([(premise, claim)], "entailment")[0] if nearest else 0.0
-            score = (entailed + words.score) / 2
+        """The mean of entailment and word overlap, which go wrong in different places."""
+        sources, asked = Sources(passages), set(terms(question))
+        bare = [unframed(claim) for claim in claims]
+        groups = [[(premise, claim) for premise in _premises(claim, sources)] for claim in bare]
+        ratings = []
+        for claim, chances in zip(bare, self._chances(groups, "entailment"), strict=True):
+            words = self.rate(claim, sources, asked)
+            score = (max(chances, default=0.0) + words.score) / 2
             holds = score >= self.support_threshold
             why = "" if holds else words.why or "the passages do not imply it"
             ratings.append(Rating(score, holds, words.source, why))
         return ratings
 
-    def grade(self, ratings: Sequence[Rating]) -> float:
-        scores = [rating.score for rating in ratings]
-        return (min(scores) + fmean(scores)) / 2 if scores else 0.0
-
     def relevance(self, question: str, texts: Sequence[str]) -> list[Rating]:
-        rows = self.load("reranker").logits([(question, text) for text in texts])
-        scores = [float(expit(row[0])) for row in rows]
+        groups = [[(question, window) for window in _windows(text)] for text in texts]
+        rows = iter(self.load("reranker").logits([pair for group in groups for pair in group]))
+        scores = [float(expit(max(row[0] for row in islice(rows, len(g))))) for g in groups]
         return [Rating(score, score >= self.relevance_threshold) for score in scores]
 
-    def contradiction(self, statements: Sequence[str], earlier: Sequence[str]) -> list[Rating]:
-        """For each statement, how strongly it contradicts an earlier text."""
-        sources, ratings = Sources(earlier), []
-        for statement in statements:
-            pieces = [sources.pieces[i] for i in sources.nearest(terms(statement), 4)]
-            chances = self._chances([(piece.text, statement) for piece in pieces], "contradiction")
-            score = max(chances, default=0.0)
-            source = pieces[chances.index(score)].passage if pieces else None
-            ratings.append(Rating(score, score >= self.contradiction_threshold, source))
-        return ratings
+    def contradiction(self, reply: str, earlier: Sequence[str], history: str) -> Rating:
+        """How far a reply contradicts the earlier replies, and the conversation as a whole."""
+        sources = Sources(earlier)
+        near = [sources.pieces[index] for index in sources.nearest(terms(reply), 4)]
+        groups = [[(piece.text, reply) for piece in near], [(history[-WINDOW:], reply)]]
+        each, (whole,) = self._chances(groups, "contradiction")
+        score = (max(each, default=whole) + whole) / 2
+        source = near[each.index(max(each))].passage if near else None
+        return Rating(score, score > self.contradiction_threshold, source)
 
-    def _chances(self, pairs: Sequence[Pair], label: str) -> list[float]:
+    def _chances(self, groups: Sequence[Sequence[Pair]], label: str) -> list[list[float]]:
         model = self.load("nli")
-        return [float(softmax(row)[model.labels.index(label)]) for row in model.logits(pairs)]
+        rows = iter(model.logits([pair for group in groups for pair in group]))
+        column = model.labels.index(label)
+        return [[float(softmax(row)[column]) for row in islice(rows, len(g))] for g in groups]
+
+
+def _windows(text: str) -> list[str]:
+    """Overlapping stretches, so that no part of a long text goes unread."""
+    step = WINDOW if text.isascii() else WINDOW // 3
+    return [text[at : at + step] for at in range(0, max(len(text) - step // 4, 1), step * 3 // 4)]
+
+
+def _premises(claim: str, sources: Sources) -> list[str]:
+    """The closest sentence, and the few that together cover most of the claim's words."""
+    said = terms(claim)
+    choices = [sources.nearest(said, 1), sorted(sources.cover(said, 3))]
+    joined = (" ".join(sources.pieces[index].text for index in choice) for choice in choices)
+    return [
+        max(_windows(text), key=lambda w: len(set(said) & set(terms(w)))) for text in joined if text
+    ]

@@ -19,6 +19,7 @@ class Scorer(Protocol):
     """Methods block, and are safe to call from several threads."""
 
     support_threshold: float  # the default bar for `grade`
+    relevance_threshold: float
 
     def support(
         self, claims: Sequence[str], passages: Sequence[str], question: str

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from sentencex import segment
 
-_MARKER = re.compile(r"\s*(?:(?:#{1,6}|>+|[-*+]|\d{1,3}[.)])\s+|[•◦▪]\s*)+")
+_MARKER = re.compile(r"\s*(?:(?:#{1,6}|>+|[-*+]|\d{1,3}[.)])\s+|[•◦▪]\s*)+(?=\S)")
 _FENCE = re.compile(r"\s*(?:```|~~~)[\w+-]*\s*$")
 _ALPHANUMERIC = re.compile(r"[^\W_]")
 _MAY_END = re.compile(r"[^\w\s,;:'\"()\[\]/$%&*+=|-]")
+_AFTER_STOP = re.compile(r"(?<=[.!?] )[a-z]")
+_STRETCH = 4000  # characters segmented at once: the segmenter's time grows faster than its input
 _WRAPPED_FROM = 40  # a shorter line was ended on purpose
 
 
@@ -51,11 +53,23 @@ def _sentences(block: str) -> Iterator[str]:
     if block.startswith("|") or not _MAY_END.search(block, 0, len(block) - 1):
         yield block
         return
-    # Only the lengths of the pieces are used, so each sentence is cut from the block itself.
-    flat = block.replace("\n", " ").replace("\r", " ")
+    # The segmenter reads a copy of equal length; sentences are cut from the block itself.
+    copy = block.replace("\n", " ").replace("\r", " ")
+    if copy.islower():
+        copy = _AFTER_STOP.sub(lambda letter: letter[0].upper(), copy)
     start = 0
-    for piece in segment("en", flat)[:-1]:
-        if (found := flat.find(piece, start)) >= 0:
-            yield block[start : found + len(piece)]
-            start = found + len(piece)
+    for end in _ends(copy):
+        yield block[start:end]
+        start = end
     yield block[start:]
+
+
+def _ends(text: str) -> Iterator[int]:
+    """Where each sentence but the last one ends."""
+    start = 0
+    for stop in range(_STRETCH, len(text) + _STRETCH, _STRETCH):
+        start = max(start, stop - 2 * _STRETCH)
+        for piece in segment("en", text[start:stop])[:-1]:
+            if (found := text.find(piece, start, stop)) >= 0:
+                start = found + len(piece)
+                yield start

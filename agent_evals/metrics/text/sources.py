@@ -38,3 +38,19 @@ class Sources:
                 for index in places:
                     scores[index] += weight
         return heapq.nlargest(count, scores, key=scores.__getitem__)
+
+    def cover(self, wanted: Iterable[str], count: int) -> list[int]:
+        """Up to `count` pieces, each the best for the terms that those before it lack."""
+        chosen: list[int] = []
+        left = list(wanted)
+        while len(chosen) < count and (best := self.nearest(left, 1)):
+            chosen += best
+            found = set(self.pieces[best[0]].terms)
+            left = [term for term in left if term not in found]
+        return chosen
+
+    def beside(self, index: int) -> list[int]:
+        """The pieces just before and after this one in its passage."""
+        passage = self.pieces[index].passage
+        near = (i for i in (index - 1, index + 1) if 0 <= i < len(self.pieces))
+        return [i for i in near if self.pieces[i].passage == passage]

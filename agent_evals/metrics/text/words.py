@@ -15,24 +15,24 @@ _CHARACTER = regex.compile(rf"[{_UNSPACED}]")
 _THOUSANDS = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _SUFFIX = re.compile(r"(?<=...)(?:ations?|ions?|ments?|ingly|ings?|edly|ie[sd]|ed|es|ly|(?<!s)s)$")
 
-NEGATIONS = frozenset("no not never none nobody nothing neither nor without cannot".split())
-_FILLERS = frozenset(
-    """a about also am an and any are as at be been being but by can could did do does for from had
-    has have he her here him his how however if in into is it its just may might of on or she
-    should so some such than that the their them then there these they this those to too very was
-    were what when where which while who whom whose why will with would s t st nd rd th""".split()
+NOT = "not"  # the term for every negation
+
+
+_NEGATIONS = frozenset(
+    "no not never none nobody nothing neither nor without cannot 不 没 沒".split()
 )
-_SPELLED = {
-    word: str(value)
-    for value, word in [
-        *enumerate("two three four five six seven eight nine ten eleven twelve".split(), 2),
-        *enumerate("thirteen fourteen fifteen sixteen seventeen eighteen nineteen".split(), 13),
-        *zip(
-            range(20, 100, 10),
-            "twenty thirty forty fifty sixty seventy eighty ninety".split(),
-            strict=False,
-        ),
-    ]
+_FILLERS = frozenset(
+    """a about also am an and any are as at be been being but by can could did do does for from
+        had has have he her here him his how however if in into is it its just may might of on or
+        she should so some such than that the their them then there these they this those to too
+        very was were what when where which while who whom whose why will with would
+        s t st nd rd th""".split()
+)
+_UNITS = """two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen"""
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_SPELLED = {word: str(value) for value, word in enumerate(_UNITS.split(), 2)} | {
+    word: str(10 * value) for value, word in enumerate(_TENS.split(), 2)
 }
 
 
@@ -55,12 +55,16 @@ def term(word: str) -> str:
     if word[0].isdecimal():
         return _number(word)
     word = word.casefold()
-    if word in NEGATIONS or word.endswith("n't"):
-        return "not"
+    if word in _NEGATIONS or word.endswith("n't"):
+        return NOT
     word = re.sub(r"'(?:s|re|ve|ll|d|m)$", "", word)
     if word in _FILLERS:
         return ""
     return _SPELLED.get(word) or _stem(word)
+
+
+def is_number(item: str) -> bool:
+    return item[0].isdecimal()
 
 
 def _number(word: str) -> str:

@@ -1,0 +1,165 @@
+"""RAG metrics of the answer."""
+
+import asyncio
+from typing import Any, ClassVar
+
+from agent_evals.core.case import Case
+from agent_evals.core.metric import Sample
+from agent_evals.core.score import Evidence, Score
+from agent_evals.core.threads import call
+from agent_evals.core.trace import Trace
+from agent_evals.core.values import count, quote
+from agent_evals.judge.questions import Question, one_of
+from agent_evals.metrics.base import joined
+from agent_evals.metrics.text.base import Engine, TextMetric, ask
+from agent_evals.metrics.text.claims import abstains
+from agent_evals.metrics.text.dialogue import question_of, transcript
+from agent_evals.metrics.text.sentences import split
+from agent_evals.metrics.text.support import Claim, numbered, support
+
+NO_RETRIEVAL = "no retrieval was captured"
+ABSTAINED = "the answer is an abstention: it claims nothing"
+DEGREES = {"fully": 1.0, "partly": 0.5, "not_at_all": 0.0}
+
+
+class RagMetric(TextMetric):
+    must_score = True
+    engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
+
+    nli: str | None = None
+    reranker: str | None = None
+
+    def _unless_expected(self, case: Case, why: str) -> Score:
+        """Doing nothing is no way out where the case expects passages or an answer."""
+        expected = case.expected
+        if not expected.contexts and abstains(expected.output or ""):
+            return Score.skipped(why)
+        reason = f"{why}, but the case expects {'contexts' if expected.contexts else 'an answer'}"
+        worst = self.better() == "lower"
+        return Score(value=worst, passed=False, reason=reason, evidence=[Evidence(text=reason)])
+
+
+def about_turn(trace: Trace, turn: int) -> dict[str, Any]:
+    earlier = dict(list(transcript(trace).items())[max(turn - 3, 0) : turn]) if turn else {}
+    return {"question": question_of(trace, turn)} | ({"earlier_turns": earlier} if earlier else {})
+
+
+def claim_evidence(claim: Claim, text: str, **more: Any) -> Evidence:
+    return Evidence.model_validate({"text": text, "sentence": claim.text, **more})
+
+
+class Faithfulness(RagMetric):
+    """Whether the passages that the model was shown support each sentence of its answer."""
+
+    models = ("nli",)
+
+    async def _measure(self, sample: Sample) -> Score:
+        trace = sample.trace
+        if not trace.retrieved and not trace.contexts:
+            return self._unless_expected(sample.case, NO_RETRIEVAL)
+        turns = _grounded_turns(trace)
+        found = await asyncio.gather(*(self._check(sample, turn) for turn in turns))
+        claims = [item for items in found for item in items]
+        if not claims:
+            return self._unless_expected(sample.case, ABSTAINED)
+        ratings = [claim.rating for _, claim, _ in claims]
+        share = sum(rating.holds for rating in ratings) / len(ratings)
+        is_graded = self.engine != "judge"
+        value = self._scorer().grade(ratings) if is_graded else share
+        bar = self._scorer().support_threshold if is_graded else 1
+        evidence = [
+            claim_evidence(c, f"{quote(c.text, 120)}: {c.rating.why}", turn=turn, passage=passage)
+            for turn, c, passage in claims
+            if not c.rating.holds
+        ]
+        tally = f"{len(claims) - len(evidence)} of {count(len(claims), 'sentence')} supported"
+        sentences = [
+            {"turn": turn, "text": c.text, "supported": c.rating.holds}
+            | {"support": round(c.rating.score, 4), "passage": passage}
+            for turn, c, passage in claims
+        ]
+        had_nothing = not any(passage.shown and passage.text.strip() for passage in trace.contexts)
+        return Score(
+            value=value,
+            passed=self._passes(value, bar, exact=had_nothing),
+            reason=joined([tally, *(item.text for item in evidence)], limit=4),
+            evidence=evidence,
+            details={"supported_share": share, "sentences": sentences},
+        )
+
+    async def _check(self, sample: Sample, turn: int) -> list[tuple[int, Claim, int | None]]:
+        """Each claim of a turn's answer, with the index of its passage in the trace."""
+        trace = sample.trace
+        shown = shown_passages(trace, turn)
+        texts, places = list(shown), list(shown.values())
+        claims = await support(
+            self, sample, trace.outputs[turn] or "", texts, about_turn(trace, turn)
+        )
+        return [
+            (turn, c, None if c.rating.source is None else places[c.rating.source]) for c in claims
+        ]
+
+
+def shown_passages(trace: Trace, turn: int) -> dict[str, int]:
+    """The texts shown up to a turn, each with its index in the trace."""
+    return {
+        passage.excerpt or passage.text: index
+        for index, passage in enumerate(trace.contexts)
+        if passage.shown and passage.turn <= turn and passage.text.strip()
+    }
+
+
+def _grounded_turns(trace: Trace) -> list[int]:
+    """Turns that searched, and later ones that had nothing else to go on than those passages."""
+    last = len(trace.outputs) - 1
+    searched = {passage.turn for passage in trace.contexts} or {last}
+    used_tools = {made.turn for made in trace.tool_calls}
+    later = range(max(min(searched), 0), last + 1)
+    return [turn for turn in later if turn in searched or turn not in used_tools]
+
+
+class AnswerRelevancy(RagMetric):
+    """How well the last answer responds to its question, true or not."""
+
+    models = ("reranker",)
+
+    async def _measure(self, sample: Sample) -> Score:
+        trace = sample.trace
+        turn, answer = len(trace.outputs) - 1, trace.output or ""
+        about = about_turn(trace, turn)
+        if not about["question"].strip():
+            return Score.skipped("the case has no question")
+        if abstains(answer):
+            return self._unless_expected(sample.case, ABSTAINED)
+        if self.engine != "judge":
+            scorer = self._scorer()
+            (rating,) = await call(scorer.relevance, about["question"], [answer])
+            reason = f"the answer {'bears' if rating.holds else 'does not bear'} on the question"
+            return Score(
+                value=rating.score,
+                passed=self._passes(rating.score, scorer.relevance_threshold),
+                reason=reason,
+                evidence=[] if rating.holds else [Evidence(text=reason, turn=turn)],
+            )
+        sentences = numbered(split(answer))
+        slots = dict.fromkeys(sentences, one_of("relevant", "irrelevant", "courtesy"))
+        slots["overall"] = one_of(*DEGREES)
+        said = await ask(
+            sample, Question(self.kind(), "answer", {**about, "answer": sentences}, slots)
+        )
+        kinds = [said[number] for number in sentences if said[number] != "courtesy"]
+        value = DEGREES[said["overall"]] * kinds.count("relevant") / max(len(kinds), 1)
+        evidence = [
+            Evidence.model_validate(
+                {"text": f"{quote(text, 120)} is beside the point", "sentence": text, "turn": turn}
+            )
+            for number, text in sentences.items()
+            if said[number] == "irrelevant"
+        ]
+        overall = f"it answers the question {said['overall'].replace('_', ' ')}"
+        return Score(
+            value=value,
+            passed=self._passes(value, 0.7),
+            reason=joined([overall, *(item.text for item in evidence)], limit=4),
+            evidence=evidence,
+        )

@@ -1,0 +1,95 @@
+"""Hold an engine, or your own judge, against people's labels.
+
+    python benchmarks/text_engines.py DATA lexical
+    python benchmarks/text_engines.py DATA local
+    python benchmarks/text_engines.py DATA judge --model gpt-4o [--base-url URL] [--limit 100]
+
+DATA holds the folders rag/ and conversation/. docs/engines.md gives their sources.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+from statistics import fmean
+
+from scipy.stats import mannwhitneyu
+
+from agent_evals import Dataset, Judge, evaluate
+from agent_evals.metrics import ContextConsistency, ContextRelevance, Faithfulness, UserSatisfaction
+
+FAITHFULNESS = [f"rag/faithfulness_{n}" for n in ("ragtruth_qa", "summedits", "begin_wow", "wice")]
+
+
+def sets(engine):
+    yield from ((name, Faithfulness(engine=engine)) for name in FAITHFULNESS)
+    yield "rag/relevance_selqa", ContextRelevance(engine=engine)
+    yield "rag/relevance_nomiracl_zh", ContextRelevance(engine=engine)
+    if engine != "lexical":
+        yield "conversation/consistency_citod", ContextConsistency(engine=engine, turns="last")
+    if engine == "judge":
+        yield "conversation/satisfaction_conture", UserSatisfaction()
+
+
+def observations(result, score):
+    """(label, value, passed) for the record, or for each passage where those are labelled."""
+    labels = result.case.metadata
+    if "context_labels" not in labels:
+        return [(labels["label"], score.value, score.passed)]
+    by_text = dict(zip(result.case.contexts, labels["context_labels"], strict=True))
+    return [
+        (by_text[result.trace.contexts[p["passage"]].text], p["score"], p["relevant"])
+        for p in score.details["passages"]
+    ]
+
+
+def measure(path, metric, judge, limit):
+    cases = Dataset.load(path).cases
+    cases = cases[:: max(len(cases) // (limit or len(cases)), 1)]
+    with tempfile.TemporaryDirectory() as folder:
+        evaluate(None, cases[:1], [metric], judge=judge, out=Path(folder, "warm-up"))
+        started = time.process_time()
+        run = evaluate(None, cases, [metric], judge=judge, out=Path(folder, "run"))
+        speed = len(cases) / (time.process_time() - started)
+    scored = [(r, s) for r in run.results if (s := r.scores[metric.name]).status == "scored"]
+    return [row for pair in scored for row in observations(*pair)], len(cases) - len(scored), speed
+
+
+def report(name, rows, unscored, speed):
+    good, bad = ([row for row in rows if row[0] == label] for label in (1, 0))
+    wins = mannwhitneyu([row[1] for row in good], [row[1] for row in bad]).statistic
+    auroc = wins / len(good) / len(bad)
+    print(
+        f"{name:36} AUROC {auroc:.3f}  fails {fmean(not row[2] for row in good):4.0%} of good  "
+        f"passes {fmean(row[2] for row in bad):4.0%} of bad  {unscored} unscored  "
+        f"{speed:.1f} records a CPU-second",
+        flush=True,
+    )
+    return auroc
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("engine", choices=["lexical", "local", "judge"])
+    parser.add_argument("--model")
+    parser.add_argument("--base-url")
+    parser.add_argument("--limit", type=int, help="about this many records of each set")
+    parser.add_argument("--only", default="", help="sets whose name holds this")
+    parser.add_argument("--save", type=Path, help="write each (label, value, passed) here")
+    options = parser.parse_args()
+    judge = Judge(options.model, base_url=options.base_url) if options.engine == "judge" else None
+    found, kept = {}, {}
+    for name, metric in sets(options.engine):
+        if options.only in name:
+            measured = measure(options.data / f"{name}.jsonl", metric, judge, options.limit)
+            found[name], kept[name] = report(name, *measured), measured[0]
+            if options.save:
+                options.save.write_text(json.dumps(kept))
+    if found.keys() >= set(FAITHFULNESS):
+        print(f"mean AUROC of faithfulness: {fmean(found[name] for name in FAITHFULNESS):.3f}")
+
+
+if __name__ == "__main__":
+    main()

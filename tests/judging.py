@@ -1,0 +1,57 @@
+"""A scripted judge. It shows that the plumbing works, never that a score is good."""
+
+import json
+
+from agent_evals import Judge, evaluate
+
+
+def fill(schema, root):
+    """The first value that a schema allows; a grade is the top one."""
+    if "$ref" in schema:
+        return fill(root["$defs"][schema["$ref"].rpartition("/")[2]], root)
+    if "anyOf" in schema:
+        return fill(schema["anyOf"][0], root)
+    if "enum" in schema:
+        return schema["enum"][-1 if schema.get("type") == "integer" else 0]
+    if schema.get("type") == "object":
+        return {key: fill(part, root) for key, part in schema.get("properties", {}).items()}
+    if schema.get("type") == "array":
+        return [fill(schema["items"], root)]
+    return {"string": "because", "boolean": True}.get(schema.get("type"), 1)
+
+
+def schema_of(request):
+    if request.get("response_format", {}).get("type") == "json_schema":
+        return request["response_format"]["json_schema"]["schema"]
+    return json.loads(request["messages"][0]["content"].rpartition("JSON Schema:\n")[2])
+
+
+def material_of(request):
+    return json.loads(request["messages"][1]["content"])
+
+
+def approving(**changes):
+    """Approve of everything, but for `metric={slot: verdict}`."""
+
+    def respond(request):
+        reply = fill(schema_of(request), schema_of(request))
+        for name in changes.keys() & reply.keys():
+            for slot, verdict in changes[name].items():
+                old = reply[name][slot]
+                reply[name][slot] = old | verdict if isinstance(old, dict) else verdict
+        return reply
+
+    return respond
+
+
+def judge_at(server, **options):
+    return Judge(**{"model": "test-model", "base_url": server.url, **options})
+
+
+def scored(metric, case, judge=None):
+    """The one score of one recorded case."""
+    return next(iter(evaluate(None, [case], [metric], judge=judge).results[0].scores.values()))
+
+
+def chat(*texts, **more):
+    return {"messages": [(("user", "assistant")[n % 2], t) for n, t in enumerate(texts)], **more}

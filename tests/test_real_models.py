@@ -1,0 +1,96 @@
+"""The real NLI model and reranker, and the judge against a real llama.cpp server."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from urllib.request import urlopen
+
+import pytest
+
+from agent_evals import Judge, UsageError, evaluate
+from agent_evals.metrics import ContextConsistency, ContextRelevance, Faithfulness, NoiseSensitivity
+
+from helpers import ROOT
+from judging import chat, scored
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+MUSEUM = "The museum opens at nine and closes at five. Admission is free for students."
+CASE = {"input": "When does the museum open?", "contexts": ["Bananas are yellow.", MUSEUM]}
+
+
+@pytest.mark.parametrize(
+    ("answer", "passed"),
+    [
+        ("Students can enter without paying admission.", True),
+        ("The museum closes at nine and opens at five.", False),
+        ("The museum has a rooftop restaurant.", False),
+    ],
+)
+def test_local_faithfulness(answer, passed):
+    assert scored(Faithfulness(engine="local"), {**CASE, "output": answer}).passed is passed
+
+
+def test_local_relevance_reads_to_the_end_of_a_long_passage():
+    case = {**CASE, "output": "", "contexts": ["Bananas are yellow.", "Rain fell. " * 400 + MUSEUM]}
+    found = scored(ContextRelevance(engine="local"), case)
+    assert [passage["relevant"] for passage in found.details["passages"]] == [False, True]
+
+
+@pytest.mark.parametrize(("day", "passed"), [("Monday", True), ("Friday", False)])
+def test_local_consistency(day, passed):
+    case = chat(
+        "When is my dentist?", "Your visit is on Monday.", "Again?", f"Your visit is on {day}."
+    )
+    assert scored(ContextConsistency(engine="local"), case).passed is passed
+
+
+def test_local_noise_sensitivity():
+    case = {**CASE, "output": "Bananas are yellow.", "expected": {"output": "It opens at nine."}}
+    assert scored(NoiseSensitivity(engine="local", mode="irrelevant"), case).value == 1
+
+
+def test_a_model_of_the_wrong_kind_is_refused():
+    with pytest.raises(UsageError, match="no NLI model"):
+        scored(
+            Faithfulness(engine="local", nli="cross-encoder/ms-marco-MiniLM-L6-v2"), chat("q", "a")
+        )
+
+
+@pytest.fixture
+def llama():
+    assert shutil.which("llama-server"), "install llama.cpp, as .ci/run does"
+    subprocess.run([sys.executable, ROOT / "tests/smollm_to_gguf.py", "smol.gguf"], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = (
+        f"-m smol.gguf --alias smol --host 127.0.0.1 --port {port} -np 1 -c 4096 --offline --no-ui"
+    )
+    with subprocess.Popen(["llama-server", *options.split()], stderr=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health"):
+                    break
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()
+
+
+def test_the_protocol_against_llama_cpp(llama):
+    """The model is far too small to judge, so only the protocol is checked."""
+    case = {**CASE, "output": "It opens at nine.", "expected": {"output": "At nine."}}
+    metrics, judge = (
+        ["context_precision", "context_relevance"],
+        Judge("smol", base_url=llama, max_tokens=600),
+    )
+    first, again = (evaluate(None, [case], metrics, judge=judge).summary for _ in range(2))
+    assert [metric.scored for metric in first.metrics.values()] == [1, 1]
+    assert (first.judge.requests, first.judge.input_tokens > 0, first.warnings) == (1, True, [])
+    assert (again.judge.requests, again.metrics) == (0, first.metrics)
+
+    too_long = scored("faithfulness", {**case, "contexts": ["word " * 9000]}, judge)
+    assert (too_long.status, "characters" in too_long.reason) == ("error", True)
