@@ -1,5 +1,6 @@
-"""Turn other systems' runs into traces."""
+"""To and from other systems' data."""
 
 from agent_evals.adapters.agents import LangGraphAgent
+from agent_evals.adapters.peers import to_deepeval, to_ragas
 
-__all__ = ["LangGraphAgent"]
+__all__ = ["LangGraphAgent", "to_deepeval", "to_ragas"]

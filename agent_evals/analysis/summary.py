@@ -34,7 +34,7 @@ class MetricInfo(BaseModel):
             threshold=metric.threshold,
             parameters=metric.parameters(),
             engine=metric.measured_by(),
-            must_score=metric.must_score,
+            must_score=metric.has_to_score(),
         )
 
 

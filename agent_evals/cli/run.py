@@ -141,16 +141,25 @@ def _estimate(plan: "Plan", json_stream: TextIO | None) -> NoReturn:
     from agent_evals.core.threads import run_sync
     from agent_evals.core.values import count
     from agent_evals.reports.terminal import judge_bill
-    from agent_evals.runner.estimate import ASSUMED, estimate
+    from agent_evals.runner.estimate import ASSUMED, estimate, unestimated
 
     usage = run_sync(estimate(plan))
     if json_stream:
-        print_json({"trials": len(plan.trials), "judge": usage.model_dump()}, json_stream)
+        print_json(
+            {
+                "trials": len(plan.trials),
+                "judge": usage.model_dump(),
+                "left_out": unestimated(plan),
+            },
+            json_stream,
+        )
         raise typer.Exit
     for warning in plan.warnings:
         say(f"warning: {warning}", "yellow")
     say(f"{count(len(plan.trials), 'trial')} would run.")
     say(f"The judge would take about {judge_bill(usage)}.")
+    if others := unestimated(plan):
+        say(f"That leaves out what these may ask: {', '.join(others)}.")
     if plan.agent and usage.requests:
         say(f"The agent was not run, so this assumes {ASSUMED}.", "dim")
     raise typer.Exit

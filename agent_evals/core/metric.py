@@ -86,6 +86,9 @@ class Metric(Strict):
     def better(self) -> Direction:
         return self.direction
 
+    def has_to_score(self) -> bool:
+        return self.must_score
+
     def meets(self, value: float, threshold: float) -> bool:
         if self.better() == "higher":
             return value >= threshold - ROUNDING

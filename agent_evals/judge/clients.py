@@ -29,6 +29,7 @@ class Reply:
     text: str
     tokens: Tokens | None
     ending: str | None = None  # the provider's finish reason
+    model: str | None = None  # if it is not the judge's own
 
 
 class Adjusted(JudgeError):
@@ -118,6 +119,16 @@ class OpenAIClient:
                 self._adjust(str(error).lower(), parameters, kind)
             raise
         return _read_completion(response)
+
+    def embed(self, model: str, texts: list[str], timeout: float) -> Reply:
+        """The reply's text is the vectors as JSON."""
+        response = self.sdk().embeddings.create(
+            model=model, input=texts, encoding_format="float", timeout=timeout
+        )
+        if len(response.data) != len(texts):
+            raise JudgeError(f"gave {len(response.data)} embeddings for {len(texts)} texts")
+        tokens = response.usage and Tokens(input_tokens=response.usage.prompt_tokens or 0)
+        return Reply(json.dumps([item.embedding for item in response.data]), tokens, model=model)
 
     def _adjust(self, complaint: str, sent: dict[str, Any], kind: str) -> None:
         """Raise Adjusted if the complaint names something that a request can do without."""

@@ -191,10 +191,11 @@ class Judge:
         messages: Messages,
         shape: type[BaseModel] | Mapping[str, Any] | None,
         accept: Callable[[Any], None] = lambda answer: None,
+        sampling: int = 1,
     ) -> Any:
         """The reply in the given shape, or as text. `accept` may raise BadReply."""
         schema, convert = _reader(shape)
-        asked = json.dumps([self.model, self._client.identity(), messages, schema])
+        asked = json.dumps([self.model, self._client.identity(), messages, schema, sampling])
         key = hashlib.sha256(asked.encode()).hexdigest()
         if self._cache and (data := await call(self._cache.get, key)) is not None:
             self._usage += JudgeUsage(cached=1)
@@ -217,6 +218,26 @@ class Judge:
         if self._cache:
             await call(self._cache.put, key, data)
         return answer
+
+    async def _embed(self, source: str | OpenAIClient, texts: list[str]) -> Any:
+        """By a model on this judge's server, or by another server's client."""
+        client = self._client if isinstance(source, str) else source
+        if not isinstance(client, OpenAIClient):
+            raise JudgeError(
+                "is a chat model, so give `embeddings` a server's options or an object"
+            )
+        model = source if isinstance(source, str) else client.options.model
+        key = hashlib.sha256(json.dumps([model, client.url, texts]).encode()).hexdigest()
+        if self._cache and (vectors := await call(self._cache.get, key)):
+            self._usage += JudgeUsage(cached=1)
+            return vectors
+        size = sum(map(len, texts))
+        guess, clock = Tokens(input_tokens=size // 4), _Clock(self._options.timeout)
+        reply = await self._request(lambda s: client.embed(model, texts, s), guess, size, clock)
+        vectors = json.loads(reply.text)
+        if self._cache:
+            await call(self._cache.put, key, vectors)
+        return vectors
 
     async def _reply(self, messages: Messages, schema: Schema | None, clock: "_Clock") -> str:
         text = "".join(message["content"] for message in messages)
@@ -272,18 +293,18 @@ class Judge:
             raise JudgeError(f"gave no reply within {self._options.timeout:g} s")
         self._budget.add(JudgeUsage(cost=-estimate))
         reply: Reply = task.result()
-        self._budget.add(self._count(reply.tokens or guess))
+        self._budget.add(self._count(reply.tokens or guess, model=reply.model))
         return reply
 
     def _cost(self, tokens: Tokens) -> float | None:
         return cost_of(self.model, tokens, self._options.price)
 
-    def _count(self, tokens: Tokens, requests: int = 0) -> JudgeUsage:
+    def _count(self, tokens: Tokens, requests: int = 0, model: str | None = None) -> JudgeUsage:
         used = JudgeUsage(
             requests=requests,
             input_tokens=tokens.input_tokens,
             output_tokens=tokens.output_tokens,
-            cost=self._cost(tokens),
+            cost=(cost_of(model, tokens) if model else None) or self._cost(tokens),
         )
         self._usage += used
         return used

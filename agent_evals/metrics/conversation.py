@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from agent_evals.adapters.dialogue import Exchange, exchanges, role_of, transcript
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.threads import call
@@ -11,7 +12,6 @@ from agent_evals.judge.questions import NUMBER, OUT_OF_TEN, TEXT, Question, one_
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.text.base import TextMetric, ask
 from agent_evals.metrics.text.claims import is_courtesy, mentions
-from agent_evals.metrics.text.dialogue import Exchange, exchanges, transcript
 from agent_evals.metrics.text.facts import Lapse, follow
 
 ONE_TURN = "the conversation has only one turn"
@@ -145,11 +145,7 @@ class RoleAdherence(_ConversationMetric):
     role: str | None = None
 
     async def _measure(self, sample: Sample) -> Score:
-        trace, metadata = sample.trace, sample.case.metadata
-        prompts = (message.content for message in trace.messages if message.role == "system")
-        role = (
-            self.role or metadata.get("role") or metadata.get("chatbot_role") or next(prompts, "")
-        )
+        trace, role = sample.trace, self.role or role_of(sample.case, sample.trace)
         if not role or not trace.outputs:
             return Score.skipped("there is no role or no reply: give `role`, or a system prompt")
         shape = record(reason=TEXT, verdict=one_of("in_role", "out_of_role"))

@@ -3,6 +3,7 @@
 from statistics import fmean
 from typing import Any
 
+from agent_evals.adapters.dialogue import transcript
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
@@ -10,7 +11,6 @@ from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import OUT_OF_TEN, TEXT, Question, one_of, record
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.text.base import TextMetric, ask
-from agent_evals.metrics.text.dialogue import transcript
 from agent_evals.metrics.text.support import numbered
 
 BAR = 0.7

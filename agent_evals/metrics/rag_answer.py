@@ -3,8 +3,9 @@
 import asyncio
 from typing import Any, ClassVar
 
+from agent_evals.adapters.dialogue import question_of, transcript
 from agent_evals.core.case import Case
-from agent_evals.core.metric import Sample
+from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.threads import call
 from agent_evals.core.trace import Trace
@@ -13,7 +14,6 @@ from agent_evals.judge.questions import Question, one_of
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.text.base import Engine, TextMetric, ask
 from agent_evals.metrics.text.claims import abstains
-from agent_evals.metrics.text.dialogue import question_of, transcript
 from agent_evals.metrics.text.sentences import split
 from agent_evals.metrics.text.support import Claim, numbered, support
 
@@ -29,14 +29,15 @@ class RagMetric(TextMetric):
     nli: str | None = None
     reranker: str | None = None
 
-    def _unless_expected(self, case: Case, why: str) -> Score:
-        """Doing nothing is no way out where the case expects passages or an answer."""
-        expected = case.expected
-        if not expected.contexts and abstains(expected.output or ""):
-            return Score.skipped(why)
-        reason = f"{why}, but the case expects {'contexts' if expected.contexts else 'an answer'}"
-        worst = self.better() == "lower"
-        return Score(value=worst, passed=False, reason=reason, evidence=[Evidence(text=reason)])
+
+def unless_expected(metric: Metric, case: Case, why: str) -> Score:
+    """Doing nothing is no way out where the case expects passages or an answer."""
+    expected = case.expected
+    if not expected.contexts and abstains(expected.output or ""):
+        return Score.skipped(why)
+    reason = f"{why}, but the case expects {'contexts' if expected.contexts else 'an answer'}"
+    worst = metric.better() == "lower"
+    return Score(value=worst, passed=False, reason=reason, evidence=[Evidence(text=reason)])
 
 
 def about_turn(trace: Trace, turn: int) -> dict[str, Any]:
@@ -56,12 +57,12 @@ class Faithfulness(RagMetric):
     async def _measure(self, sample: Sample) -> Score:
         trace = sample.trace
         if not trace.retrieved and not trace.contexts:
-            return self._unless_expected(sample.case, NO_RETRIEVAL)
+            return unless_expected(self, sample.case, NO_RETRIEVAL)
         turns = _grounded_turns(trace)
         found = await asyncio.gather(*(self._check(sample, turn) for turn in turns))
         claims = [item for items in found for item in items]
         if not claims:
-            return self._unless_expected(sample.case, ABSTAINED)
+            return unless_expected(self, sample.case, ABSTAINED)
         ratings = [claim.rating for _, claim, _ in claims]
         share = sum(rating.holds for rating in ratings) / len(ratings)
         is_graded = self.engine != "judge"
@@ -130,7 +131,7 @@ class AnswerRelevancy(RagMetric):
         if not about["question"].strip():
             return Score.skipped("the case has no question")
         if abstains(answer):
-            return self._unless_expected(sample.case, ABSTAINED)
+            return unless_expected(self, sample.case, ABSTAINED)
         if self.engine != "judge":
             scorer = self._scorer()
             (rating,) = await call(scorer.relevance, about["question"], [answer])

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from agent_evals.adapters.dialogue import question_of
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.threads import call
@@ -18,10 +19,10 @@ from agent_evals.metrics.rag_answer import (
     RagMetric,
     about_turn,
     claim_evidence,
+    unless_expected,
 )
 from agent_evals.metrics.text.base import ask
 from agent_evals.metrics.text.claims import abstains, mentions
-from agent_evals.metrics.text.dialogue import question_of
 from agent_evals.metrics.text.sentences import split
 from agent_evals.metrics.text.support import Claim, all_of, groups, numbered, support
 
@@ -40,7 +41,7 @@ class _RetrievalMetric(RagMetric):
                 float(not passages), 1, reason, _faults(passages, "was not expected")
             )
         if not trace.retrieved and not trace.contexts:
-            return self._unless_expected(sample.case, NO_RETRIEVAL)
+            return unless_expected(self, sample.case, NO_RETRIEVAL)
         return await self._rate(sample, passages)
 
     @abstractmethod
@@ -212,14 +213,14 @@ class NoiseSensitivity(_RetrievalMetric):
             return Score.skipped("the case has no expected.output")
         answer, texts, turn = trace.output or "", list(passages.values()), len(trace.outputs) - 1
         if abstains(answer):
-            return self._unless_expected(sample.case, ABSTAINED)
+            return unless_expected(self, sample.case, ABSTAINED)
         claims, useful, right = await asyncio.gather(
             support(self, sample, answer, texts, about_turn(trace, turn)),
             self._useful(sample, texts, reference),
             self._right(sample, answer, reference),
         )
         if not claims:
-            return self._unless_expected(sample.case, ABSTAINED)
+            return unless_expected(self, sample.case, ABSTAINED)
 
         def is_misled(claim: Claim) -> bool:
             source = claim.rating.source if claim.rating.holds else None

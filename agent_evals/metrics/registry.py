@@ -12,6 +12,9 @@ from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import Metric, metric
 from agent_evals.core.models import validated
 from agent_evals.core.values import count
+from agent_evals.metrics.bridged.base import Bridged
+from agent_evals.metrics.bridged.building import by_name, from_object, library_of
+from agent_evals.metrics.bridged.table import TABLE
 from agent_evals.metrics.scoring import Composite, leaves
 from agent_evals.metrics.text.base import TextMetric
 
@@ -60,9 +63,13 @@ def split_spec(spec: Any) -> tuple[Any, dict[str, Any]]:
 
 def build(source: Any, parameters: Mapping[str, Any]) -> Metric:
     """Make a metric of a built-in name, a Metric, a Metric class or a function."""
+    if library := library_of(source):
+        return from_object(source, library, parameters)
     if isinstance(source, str):
+        if source in TABLE:
+            return by_name(source, parameters)
         if source not in known_metrics():
-            raise UsageError(unknown("metric", source, known_metrics()))
+            raise UsageError(unknown("metric", source, [*known_metrics(), *TABLE]))
         source = known_metrics()[source]
     if inspect.isclass(source) and issubclass(source, Metric):
         return validated(source, parameters, source.kind())
@@ -77,6 +84,8 @@ def build(source: Any, parameters: Mapping[str, Any]) -> Metric:
 
 def to_spec(chosen: Metric) -> dict[str, Any] | None:
     """How a suite would name a built-in metric; None for a user's own."""
+    if isinstance(chosen, Bridged):
+        return chosen.spec()
     if type(chosen) is not known_metrics().get(chosen.kind()):
         return None
     if isinstance(chosen, Composite) and None in map(to_spec, chosen.members()):

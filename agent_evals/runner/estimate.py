@@ -6,6 +6,8 @@ from agent_evals.core.metric import Sample
 from agent_evals.core.score import JudgeUsage
 from agent_evals.core.trace import Message, Passage, ToolCall, Trace
 from agent_evals.core.values import compact
+from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.bridged.base import Bridged
 from agent_evals.metrics.scoring import leaves, score_trace
 from agent_evals.runner.plan import Plan
 
@@ -25,6 +27,14 @@ async def estimate(plan: Plan) -> JudgeUsage:
             )
             total += judge._usage
     return total
+
+
+def unestimated(plan: Plan) -> list[str]:
+    """Their requests depend on the replies, or on code of the user's."""
+    unknown = (
+        m for m in leaves(plan.metrics) if isinstance(m, Bridged) or not isinstance(m, BuiltIn)
+    )
+    return [metric.name for metric in unknown if plan.judge]
 
 
 def _typical(case: Case) -> Trace:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from agent_evals.adapters.dialogue import Exchange
 from agent_evals.core.values import quote
 from agent_evals.metrics.text.claims import mentions
-from agent_evals.metrics.text.dialogue import Exchange
 from agent_evals.metrics.text.sentences import split
 
 _END = r"(?=[,;!?，。；！]|\.(?:\s|$)|$| (?:and|but|not|so|now|because)\b)"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from agent_evals.core.case import Case
 from agent_evals.core.trace import ToolCall, Trace
 
 
@@ -50,3 +51,8 @@ def question_of(trace: Trace, turn: int | None = None) -> str:
     """What the user asked in one turn, or in all."""
     asked = (m.content for m in trace.messages if m.role == "user" and turn in (None, m.turn))
     return "\n".join(asked)
+
+
+def role_of(case: Case, trace: Trace) -> str | None:
+    prompts = (message.content for message in trace.messages if message.role == "system")
+    return case.metadata.get("role") or case.metadata.get("chatbot_role") or next(prompts, None)

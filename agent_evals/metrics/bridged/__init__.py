@@ -1,0 +1,1 @@
+"""ragas's and deepeval's metrics, run on our traces with our judge."""

@@ -1,0 +1,161 @@
+"""What the two bridges share."""
+
+import json
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from enum import Enum
+from importlib.metadata import version
+from typing import Any, ClassVar
+
+from pydantic import Field, PrivateAttr
+
+from agent_evals.core.metric import Direction, Metric, Sample
+from agent_evals.core.score import Evidence, Score
+from agent_evals.core.values import digest, plain
+from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.bridged.relay import Relay
+from agent_evals.metrics.bridged.table import Entry
+from agent_evals.metrics.matching import Comparer
+from agent_evals.metrics.pairing import best_pairs
+from agent_evals.metrics.rag_answer import NO_RETRIEVAL, unless_expected
+from agent_evals.metrics.tool_arguments import CallComparer
+
+_OUR_NAMES = {
+    "reference": "expected.output",
+    "expected_output": "expected.output",
+    "reference_tool_calls": "expected.tool_calls",
+    "expected_tools": "expected.tool_calls",
+    "reference_contexts": "expected.contexts",
+    "context": "expected.contexts",
+    "chatbot_role": "role (metadata.role or a system prompt)",
+}
+
+
+class Bridged(BuiltIn):
+    """`theirs` is a pattern that is never run: each measurement gets a copy."""
+
+    needs_answer = True
+    library: ClassVar[str]
+
+    theirs: Any = Field(exclude=True)
+    entry: Entry = Field(exclude=True)
+    named: str | None = Field(None, exclude=True)  # as a suite names it; None for a user's object
+    options: dict[str, Any] = Field({}, exclude=True)
+
+    _judge_identity: Any = PrivateAttr(None)
+
+    @abstractmethod
+    def _needs_judge(self) -> bool: ...
+
+    @abstractmethod
+    async def _measure(self, sample: Sample, relay: Relay) -> Score: ...
+
+    def bind(self, judge: Any) -> Metric:
+        if judge is None and self._needs_judge():
+            raise ValueError("it needs a judge: name one")
+        bound = self.model_copy()
+        bound._judge_identity = (
+            judge._identity() if judge and self.entry.family != "tools" else None
+        )
+        return bound
+
+    async def score(self, sample: Sample) -> Score:
+        relay = Relay(sample.judge)
+        try:
+            score = await self._measure(self._prepared(sample), relay)
+        except Exception:
+            if not relay.fault and not relay.found_none:
+                raise
+            score = Score.error("it failed")
+        if relay.fault:
+            raise relay.fault
+        if relay.found_none:
+            return self._nothing(sample, f"{self.library} found no {relay.found_none} to score")
+        return score
+
+    def _prepared(self, sample: Sample) -> Sample:
+        """They know neither matchers nor what a model was shown, so those are settled here."""
+        case, trace = sample.case, sample.trace
+        if self.entry.family == "answer":
+            shown = [
+                p.model_copy(update={"text": p.excerpt or p.text})
+                for p in trace.contexts
+                if p.shown
+            ]
+            trace = trace.model_copy(update={"contexts": shown})
+        if due := case.expected.tool_calls:
+            calls = CallComparer(due, trace, Comparer())
+            met = dict(best_pairs(range(len(due)), range(len(trace.tool_calls)), calls.fits))
+            settled = [
+                call.model_copy(update={"args": trace.tool_calls[met[index]].args})
+                if index in met and (call.args is None or '"$' in json.dumps(call.args))
+                else call
+                for index, call in enumerate(due)
+            ]
+            expected = case.expected.model_copy(update={"tool_calls": settled})
+            case = case.model_copy(update={"expected": expected})
+        return replace(sample, case=case, trace=trace)
+
+    def _nothing(self, sample: Sample, why: str) -> Score:
+        is_rag = self.entry.family in ("answer", "retrieval")
+        return unless_expected(self, sample.case, why) if is_rag else Score.skipped(why)
+
+    def _lacking(self, sample: Sample, inputs: Mapping[str, Any]) -> Score | None:
+        """The score of a case that lacks one of their inputs."""
+        for name, value in inputs.items():
+            if name in ("retrieved_contexts", "retrieval_context") and not any(value or ()):
+                if value is None:
+                    return self._nothing(sample, NO_RETRIEVAL)
+                return Score.error(f"there is no passage, which {self.library} cannot score")
+            if value is None or value == "":
+                if name in ("response", "actual_output"):
+                    return Score.error("there is no answer to score")
+                return Score.skipped(f"the case has no {_OUR_NAMES.get(name, name)}")
+        return None
+
+    def _scored(
+        self, value: Any, reason: str, limits: tuple[float, float], faults: list[str]
+    ) -> Score:
+        if value is None or not math.isfinite(value):
+            return Score.error(f"{self.library} gave {value}")
+        if not limits[0] - 1e-6 <= value <= limits[1] + 1e-6:
+            return Score.error(f"{self.library} gave {value:g}, which is off its scale")
+        evidence = [Evidence(text=fault) for fault in faults]
+        return Score(
+            value=value, reason=reason or f"{self.library} gave {value:.3g}", evidence=evidence
+        )
+
+    def expectations(self) -> tuple[str, ...]:
+        return self.entry.reads
+
+    def better(self) -> Direction:
+        return "lower" if self.entry.lower_is_better else "higher"
+
+    def has_to_score(self) -> bool:
+        return self.entry.family in ("answer", "retrieval", "conversation")
+
+    def parameters(self) -> dict[str, Any]:
+        return {**_settings(self.options), "threshold": self.threshold}
+
+    def spec(self) -> dict[str, Any] | None:
+        if not self.named or _settings(self.options) != self.options:
+            return None
+        return {self.named: {"name": self.name, **self.parameters()}}
+
+    def fingerprint(self) -> str:
+        theirs = [type(self.theirs).__name__, version(self.library), _settings(vars(self.theirs))]
+        return digest([theirs, self.parameters(), self._judge_identity])
+
+
+def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Plain settings as they are; of a model, which may hold a key, only the name."""
+    kept = {}
+    for key, value in values.items():
+        if key in ("llm", "model", "embeddings") and not isinstance(value, str | dict):
+            name = getattr(value, "model", None)
+            kept[key] = name if isinstance(name, str) else type(value).__name__
+        elif isinstance(value, str | int | float | list | dict | Enum):
+            kept[key] = plain(value)
+    return kept

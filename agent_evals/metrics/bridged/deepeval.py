@@ -1,0 +1,102 @@
+"""deepeval's metrics."""
+
+from collections.abc import Mapping
+from copy import copy
+from functools import cache
+from typing import Any
+
+from agent_evals.adapters.peers import peer, to_deepeval
+from agent_evals.core.errors import unknown
+from agent_evals.core.metric import Sample
+from agent_evals.core.models import as_list
+from agent_evals.core.score import Score
+from agent_evals.core.threads import run_sync
+from agent_evals.metrics.bridged.base import Bridged
+from agent_evals.metrics.bridged.relay import Relay
+from agent_evals.metrics.bridged.table import Entry
+
+
+@cache
+def _model_class() -> Any:
+    base = peer("deepeval.models").DeepEvalBaseLLM
+
+    class RelayedModel(base):  # type: ignore[misc, valid-type]
+        def __init__(self, relay: Relay) -> None:
+            self.relay = relay
+            super().__init__()
+
+        def load_model(self) -> None:
+            return None
+
+        def get_model_name(self) -> str:
+            return "agent-evals judge"
+
+        def generate(self, prompt: str, schema: Any = None) -> Any:
+            return run_sync(self.relay.ask(prompt, schema))
+
+        async def a_generate(self, prompt: str, schema: Any = None) -> Any:
+            return await self.relay.ask(prompt, schema)
+
+    return RelayedModel
+
+
+def _members(enum: Any, names: Any) -> list[Any]:
+    known = {member.value: member for member in enum}
+    if stray := [
+        name for name in as_list(names) if name not in known and name not in known.values()
+    ]:
+        raise ValueError(unknown("evaluation parameter", stray[0], known))
+    return [enum(name) for name in as_list(names)]
+
+
+class DeepevalMetric(Bridged):
+    library = "deepeval"
+
+    @staticmethod
+    def make(entry: Entry, name: str, options: Mapping[str, Any]) -> Any:
+        given, cases = dict(options), peer("deepeval.test_case")
+        given.pop("role", None)
+        if entry.their_class == "GEval":
+            if not given.get("criteria") and not given.get("evaluation_steps"):
+                raise ValueError("give `criteria` or `evaluation_steps`")
+            wanted = given.get("evaluation_params", ["input", "actual_output"])
+            given |= {"name": name, "evaluation_params": _members(cases.SingleTurnParams, wanted)}
+        elif entry.family == "tools":
+            wanted = given.get("evaluation_params", ["input_parameters"])
+            given["evaluation_params"] = _members(cases.ToolCallParams, wanted)
+        their_class = getattr(peer("deepeval.metrics"), entry.their_class)
+        return their_class(model=_model_class()(Relay(None)), **given)
+
+    def _needs_judge(self) -> bool:
+        return bool(self.named) and self.entry.family != "tools"
+
+    async def _measure(self, sample: Sample, relay: Relay) -> Score:
+        metric = copy(self.theirs)
+        if (sample.judge or self.named) and getattr(metric, "model", None) is not None:
+            metric.model, metric.using_native_model = _model_class()(relay), False
+        is_chat = isinstance(metric, peer("deepeval.metrics").BaseConversationalMetric)
+        case = to_deepeval(sample, conversational=is_chat)
+        if is_chat:
+            case.chatbot_role = self.options.get("role", case.chatbot_role)
+        if lacking := self._lacking(sample, self._inputs(metric, case)):
+            return lacking
+        if self.entry.verdict_for_each:
+            if not (items := getattr(case, self.entry.verdict_for_each)):
+                return Score.skipped(f"there are no {self.entry.verdict_for_each} to judge")
+            relay.counts.add(len(items))
+        is_theirs = type(metric).a_measure.__module__.startswith("deepeval.")
+        await metric.a_measure(case, **{"_show_indicator": False} if is_theirs else {})
+        if metric.error:
+            return Score.error(str(metric.error))
+        if self.entry.family != "other" and getattr(metric, "verdicts", None) == []:
+            return self._nothing(sample, "deepeval found nothing to give a verdict on")
+        return self._scored(metric.score, str(metric.reason or "").strip(), (0, 1), [])
+
+    def _inputs(self, metric: Any, case: Any) -> dict[str, Any]:
+        listed = (getattr(metric, key, None) for key in ("_required_params", "evaluation_params"))
+        names = [param.value for params in listed if isinstance(params, list) for param in params]
+        names += ["chatbot_role"] * (self.entry.their_class == "RoleAdherenceMetric")
+        inputs = {name: getattr(case, name) for name in names if hasattr(case, name)}
+        if self.entry.family == "tools":
+            inputs.pop("input", None)
+        return inputs

@@ -1,0 +1,129 @@
+"""ragas's metrics."""
+
+import inspect
+from collections.abc import Mapping
+from copy import copy
+from functools import cache
+from typing import Any
+
+from agent_evals.adapters.peers import peer, to_ragas
+from agent_evals.core.metric import Sample
+from agent_evals.core.models import validated
+from agent_evals.core.score import Score
+from agent_evals.core.threads import run_sync
+from agent_evals.judge.clients import OpenAIClient
+from agent_evals.judge.options import JudgeOptions
+from agent_evals.metrics.base import joined
+from agent_evals.metrics.bridged.base import Bridged
+from agent_evals.metrics.bridged.relay import Relay
+from agent_evals.metrics.bridged.table import Entry
+
+EMBEDDINGS = "text-embedding-3-small"
+
+
+@cache
+def _model_class() -> Any:
+    base = peer("ragas.llms.base").InstructorBaseRagasLLM
+
+    class RelayedModel(base):  # type: ignore[misc, valid-type]
+        is_async = True
+
+        def __init__(self, relay: Relay) -> None:
+            self.relay = relay
+
+        def generate(self, prompt: str, response_model: Any) -> Any:
+            return run_sync(self.relay.ask(prompt, response_model))
+
+        async def agenerate(self, prompt: str, response_model: Any) -> Any:
+            return await self.relay.ask(prompt, response_model)
+
+    return RelayedModel
+
+
+@cache
+def _embeddings_class() -> Any:
+    base = peer("ragas.embeddings.base").BaseRagasEmbedding
+
+    class RelayedEmbeddings(base):  # type: ignore[misc, valid-type]
+        def __init__(self, source: Any, judge: Any = None) -> None:
+            super().__init__()
+            self.source, self.judge = source, judge
+
+        def embed_text(self, text: str, **_: Any) -> Any:
+            return run_sync(self.aembed_text(text))
+
+        async def aembed_text(self, text: str, **_: Any) -> Any:
+            return (await self.aembed_texts([text]))[0]
+
+        async def aembed_texts(self, texts: list[str], **_: Any) -> Any:
+            if hasattr(self.source, "aembed_documents"):
+                return await self.source.aembed_documents(texts)
+            return await self.judge._embed(self.source, texts)
+
+    return RelayedEmbeddings
+
+
+def _embeddings(given: Any) -> Any:
+    """From a model's name on the judge's server, a server's options, or an object."""
+    if hasattr(given, "aembed_text"):
+        return given
+    if isinstance(given, Mapping):
+        given = OpenAIClient(validated(JudgeOptions, given, "embeddings"), None)
+    return _embeddings_class()(given)
+
+
+class RagasMetric(Bridged):
+    library = "ragas"
+
+    @staticmethod
+    def make(entry: Entry, name: str, options: Mapping[str, Any]) -> Any:
+        their_class = getattr(peer("ragas.metrics.collections"), entry.their_class)
+        takes = inspect.signature(their_class).parameters
+        given = {key: value for key, value in options.items() if key != "threshold"}
+        if "llm" in takes:
+            given["llm"] = _model_class()(Relay(None))
+        if "embeddings" in takes:
+            given["embeddings"] = _embeddings(given.get("embeddings", EMBEDDINGS))
+        return their_class(**given)
+
+    def _needs_judge(self) -> bool:
+        return hasattr(self.theirs, "llm") and (bool(self.named) or self.theirs.llm is None)
+
+    async def _measure(self, sample: Sample, relay: Relay) -> Score:
+        metric = copy(self.theirs)
+        if sample.judge and hasattr(metric, "llm"):
+            metric.llm = _model_class()(relay)
+        if isinstance(getattr(metric, "embeddings", None), _embeddings_class()):
+            metric.embeddings = _embeddings_class()(metric.embeddings.source, sample.judge)
+        if hasattr(metric, "required_columns"):
+            return await self._measure_older(metric, sample, relay)
+        wanted = inspect.signature(metric.ascore).parameters
+        is_chat = "user_input" in wanted and "Message" in str(wanted["user_input"].annotation)
+        theirs = to_ragas(sample, conversational=is_chat)
+        inputs = {
+            name: getattr(theirs, name, None)
+            or sample.case.metadata.get(name, getattr(theirs, name, None))
+            for name, parameter in wanted.items()
+            if parameter.kind != parameter.VAR_KEYWORD
+        }
+        needed = {k: v for k, v in inputs.items() if wanted[k].default is inspect.Parameter.empty}
+        if lacking := self._lacking(sample, needed):
+            return lacking
+        result = await metric.ascore(**inputs)
+        limits = (
+            -1 if hasattr(metric, "embeddings") else 0,
+            getattr(metric, "allowed_values", (0, 1))[1],
+        )
+        return self._scored(
+            result.value, result.reason or joined(relay.reasons), limits, relay.reasons
+        )
+
+    async def _measure_older(self, metric: Any, sample: Sample, relay: Relay) -> Score:
+        """The metrics of `ragas.metrics` itself take a whole sample."""
+        is_chat = not hasattr(metric, "single_turn_ascore")
+        theirs = to_ragas(sample, conversational=is_chat)
+        columns = sorted(metric.required_columns["MULTI_TURN" if is_chat else "SINGLE_TURN"])
+        if lacking := self._lacking(sample, {name: getattr(theirs, name) for name in columns}):
+            return lacking
+        value = await (metric.multi_turn_ascore if is_chat else metric.single_turn_ascore)(theirs)
+        return self._scored(value, joined(relay.reasons), (-1, float("inf")), relay.reasons)
