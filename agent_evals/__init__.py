@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from agent_evals.datasets.dataset import Dataset
     from agent_evals.judge.judge import Judge
     from agent_evals.runner.api import aevaluate, evaluate, rescore
+    from agent_evals.runner.comparing import compare
     from agent_evals.runner.store import Run, load_run
+    from agent_evals.testing import assert_passes
 
 __version__ = "0.1.0"
 
@@ -32,7 +34,9 @@ __all__ = [
     "Trace",
     "UsageError",
     "aevaluate",
+    "assert_passes",
     "capture",
+    "compare",
     "evaluate",
     "load_run",
     "metric",
@@ -51,6 +55,8 @@ _HOMES = {
     "UsageError": "core.errors",
     "aevaluate": "runner.api",
     "capture": "adapters.agents",
+    "assert_passes": "testing",
+    "compare": "runner.comparing",
     "evaluate": "runner.api",
     "load_run": "runner.store",
     "metric": "core.metric",

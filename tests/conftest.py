@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -26,3 +27,22 @@ def in_empty_folder(tmp_path, monkeypatch):
 def server():
     with ModelServer() as running:
         yield running
+
+
+@pytest.fixture
+def page():
+    """A page in real Chromium. A console error, or a request to anywhere else, fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    assert shutil.which("chromium"), "install Chromium, as .ci/run does"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        opened, faults, requests = browser.new_page(), [], []
+        opened.on("pageerror", faults.append)
+        opened.on("console", lambda said: said.type == "error" and faults.append(said.text))
+        opened.on("request", lambda request: requests.append(request.url))
+        yield opened
+        browser.close()
+    assert faults == []
+    home = requests[0] if requests[0].startswith("file:") else "http://127.0.0.1:"
+    assert [url for url in requests if not url.startswith(home)] == []

@@ -1,53 +1,121 @@
-"""Gates turn results into a verdict. What was not measured never helps."""
+"""Gates turn a run's numbers into a verdict. What was not measured never helps."""
 
-from typing import Literal
+from collections.abc import Collection, Iterator
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from agent_evals.analysis.tally import PASS_RATE, Tally, limits, measured
+from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import ROUNDING
 from agent_evals.core.models import Strict
+from agent_evals.core.values import count
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+Drop = Annotated[float, Field(ge=0)]
 
 DEFAULT_PASS_RATE = 0.9
 
 
-class Gates(Strict):
+class Levels(Strict):
     key_kind = "gate"
 
-    min_pass_rate: float = Field(DEFAULT_PASS_RATE, ge=0, le=1)
+    min_pass_rate: float | None = Field(None, ge=0, le=1)
+    min_mean: dict[str, float] = {}
+    max_mean: dict[str, float] = {}
+    min_score: dict[str, float] = {}
+
+
+class Gates(Levels):
+    tags: dict[str, Levels] = {}
+    max_regression: Drop | Annotated[dict[str, Drop], Field(min_length=1)] | None = None
+    significance: bool = True
+    allow_inconclusive: bool = False
+
+    def check_names(self, metrics: Collection[str]) -> None:
+        every = [self, *self.tags.values()]
+        named = [n for g in every for bars in (g.min_mean, g.max_mean, g.min_score) for n in bars]
+        if isinstance(self.max_regression, dict):
+            named += [name for name in self.max_regression if name != PASS_RATE]
+        if stray := [name for name in named if name not in metrics]:
+            raise UsageError(
+                f"gates: the run has no such metric: {unknown('metric', stray[0], metrics)}"
+            )
 
 
 class GateResult(BaseModel):
     name: str
-    verdict: Verdict
+    verdict: Verdict | Literal["not_applied"]
     reason: str
 
 
-def pass_rate_gate(minimum: float, passed: int, failed: int, unscored: int) -> GateResult:
-    total = passed + failed + unscored
-    verdict: Verdict
-    if passed + failed == 0:
-        verdict, reason = "inconclusive", f"none of the {total} trials got a verdict"
-    else:
-        rate = percent(passed / total)
-        reason = f"{passed} of {total} passed ({rate}); the gate needs {percent(minimum)}"
-        if passed / total >= minimum - ROUNDING:
-            verdict = "pass"
-        elif (passed + unscored) / total < minimum - ROUNDING:
-            verdict = "fail"
-        else:
-            verdict, reason = (
-                "inconclusive",
-                f"{reason}, and the {unscored} unscored would decide it",
-            )
-    return GateResult(name="min_pass_rate", verdict=verdict, reason=reason)
+def level_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterator[GateResult]:
+    for tag, levels in [(None, gates), *gates.tags.items()]:
+        scope = "" if tag is None else f"tags.{tag}."
+        if levels.min_pass_rate is not None:
+            yield pass_rate_gate(levels.min_pass_rate, tally, tag)
+        for kind in ("min_mean", "max_mean", "min_score"):
+            for name, bar in getattr(levels, kind).items():
+                series = tally.series(name, tag, baseline)
+                values = [value for trials in series.values() for value in trials]
+                if not measured(values):
+                    found: tuple[Verdict, str] = "inconclusive", "nothing was scored"
+                elif kind == "min_score":
+                    found = _floor(series, bar, limits(tally.bounds(name))[0])
+                else:
+                    found = _mean(values, bar, limits(tally.bounds(name)), kind == "min_mean")
+                yield GateResult(name=f"{scope}{kind}.{name}", verdict=found[0], reason=found[1])
+
+
+def pass_rate_gate(minimum: float, tally: Tally, tag: str | None = None) -> GateResult:
+    values = [value for trials in tally.series(PASS_RATE, tag).values() for value in trials]
+    total, passed, unscored = len(values), values.count(1), values.count(None)
+    verdict: Verdict = "inconclusive"
+    reason = f"none of the {total} trials got a verdict" if total else "no case has this tag"
+    if unscored < total:
+        verdict = _between(passed / total, (passed + unscored) / total, minimum)
+        reason = f"{passed} of {total} passed ({percent(passed / total)})"
+        reason += f"; the gate needs {percent(minimum)}{_undecided(verdict, unscored)}"
+    name = "min_pass_rate" if tag is None else f"tags.{tag}.min_pass_rate"
+    return GateResult(name=name, verdict=verdict, reason=reason)
+
+
+def _between(worst: float, best: float, minimum: float) -> Verdict:
+    if worst >= minimum - ROUNDING:
+        return "pass"
+    return "fail" if best < minimum - ROUNDING else "inconclusive"
+
+
+def _undecided(verdict: Verdict, unmeasured: int) -> str:
+    return f", and the {unmeasured} unscored would decide it" if verdict == "inconclusive" else ""
+
+
+def _mean(
+    values: list[float | None], bar: float, ends: tuple[float, float], is_floor: bool
+) -> tuple[Verdict, str]:
+    known = measured(values)
+    lacking, total = len(values) - len(known), sum(known)
+    low, high = ((total + (end * lacking if lacking else 0)) / len(values) for end in ends)
+    verdict = _between(low, high, bar) if is_floor else _between(-high, -low, -bar)
+    mean = f"the mean is {total / len(known):.4g} ({len(known)} of {len(values)} scored)"
+    wanted = f"at {'least' if is_floor else 'most'} {bar:g}"
+    return verdict, f"{mean}; the gate needs {wanted}{_undecided(verdict, lacking)}"
+
+
+def _floor(series: dict[str, list[float | None]], bar: float, least: float) -> tuple[Verdict, str]:
+    lowest = {case_id: min(known) for case_id, v in series.items() if (known := measured(v))}
+    worst = min(lowest, key=lowest.__getitem__)
+    lacking = sum(values.count(None) for values in series.values())
+    verdict = _between(least if lacking else lowest[worst], lowest[worst], bar)
+    under = sum(value < bar - ROUNDING for value in lowest.values())
+    reason = f"{count(under, 'case')} under {bar:g}; the lowest is {worst} at {lowest[worst]:.4g}"
+    return verdict, reason + _undecided(verdict, lacking)
 
 
 def percent(share: float) -> str:
     return f"{round(share * 100, 2):g}%"
 
 
-def overall(gates: list[GateResult]) -> Verdict:
-    verdicts = {gate.verdict for gate in gates}
+def overall(gates: Collection[GateResult]) -> Verdict:
+    verdicts = {gate.verdict for gate in gates} - {"not_applied"}
     return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"

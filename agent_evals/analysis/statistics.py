@@ -1,10 +1,12 @@
 """Intervals and reliability over repeated trials. Trials of one case are not independent."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
 CONFIDENCE = 0.95
+SIGNIFICANCE = 0.05
 _QUANTILE = (1 + CONFIDENCE) / 2
 
 
@@ -46,3 +48,55 @@ def reliability(tallies: Collection[tuple[int, int]]) -> tuple[dict[str, float],
         every[str(k)] = fmean(math.comb(p, k) / math.comb(n, k) for p, n in tallies)
         some[str(k)] = fmean(1 - math.comb(n - p, k) / math.comb(n, k) for p, n in tallies)
     return every, some
+
+
+@dataclass(frozen=True)
+class PairedTest:
+    """`p_value` is one-sided, in the direction of the difference. None with a single case."""
+
+    difference: float
+    low: float | None
+    high: float | None
+    p_value: float | None
+    spread: float
+
+
+def paired_test(before: Sequence[float], after: Sequence[float]) -> PairedTest:
+    """An exact test for pass or fail, else a t-test. Each case is one observation."""
+    from scipy.special import bdtr, stdtr, stdtrit
+
+    changes = [round(new - old, 12) for old, new in zip(before, after, strict=True)]
+    cases, mean = len(changes), fmean(changes)
+    if cases < 2:
+        return PairedTest(mean, None, None, None, 0.0)
+    spread = math.sqrt(sum((change - mean) ** 2 for change in changes) / (cases - 1))
+    up, down = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
+    by_signs = float(bdtr(min(up, down), up + down, 0.5)) if up + down else 1.0
+    if {*before, *after} <= {0, 1}:
+        # Agresti and Min's interval, which holds when few cases change.
+        size, centre = cases + 2, (up - down) / (cases + 2)
+        margin = NormalDist().inv_cdf(_QUANTILE) * math.sqrt((up + down + 1) / size - centre**2)
+        margin /= math.sqrt(size)
+        low, high = min(centre - margin, mean), max(centre + margin, mean)
+        return PairedTest(mean, max(low, -1), min(high, 1), by_signs, spread)
+    error = spread / math.sqrt(cases)
+    margin = float(stdtrit(cases - 1, _QUANTILE)) * error
+    # With no spread at all, t would make two cases conclusive; only their signs are evidence.
+    p_value = float(stdtr(cases - 1, -abs(mean) / error)) if error > 1e-12 else by_signs
+    return PairedTest(mean, mean - margin, mean + margin, p_value, spread)
+
+
+def holm(p_values: Mapping[str, float], series: Mapping[str, Hashable]) -> dict[str, float]:
+    """Holm's correction. Names with the same series count once."""
+    distinct = {series[name]: p_value for name, p_value in p_values.items()}
+    adjusted, highest = {}, 0.0
+    for rank, key in enumerate(sorted(distinct, key=distinct.__getitem__)):
+        adjusted[key] = highest = max(highest, min(distinct[key] * (len(distinct) - rank), 1))
+    return {name: adjusted[series[name]] for name in p_values}
+
+
+def cases_needed(test: PairedTest, cases: int, level: float) -> int:
+    """About how many cases would show this difference four times in five, at a one-sided level."""
+    z = NormalDist().inv_cdf(1 - level) + NormalDist().inv_cdf(0.8)
+    by_size = (z * test.spread / test.difference) ** 2
+    return math.ceil(max(by_size, -math.log2(level), cases + 1))

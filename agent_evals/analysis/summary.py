@@ -1,41 +1,24 @@
 """The summary of a run. It counts trials."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, Self
 
 from pydantic import BaseModel
 
-from agent_evals.analysis.gates import GateResult, Gates, Verdict, overall, pass_rate_gate
+from agent_evals.analysis.gates import (
+    DEFAULT_PASS_RATE,
+    GateResult,
+    Gates,
+    Verdict,
+    level_gates,
+    overall,
+    pass_rate_gate,
+)
+from agent_evals.analysis.regression import NAME, regression_gate
 from agent_evals.analysis.statistics import interval, reliability
-from agent_evals.core.metric import Direction, Metric
-from agent_evals.core.score import JudgeUsage, Result
+from agent_evals.analysis.tally import PASS_RATE, Tally, measured
+from agent_evals.core.score import JudgeUsage
 from agent_evals.core.trace import Usage
-
-
-class MetricInfo(BaseModel):
-    """What a stored run has to know of a metric to summarise and compare its scores."""
-
-    fingerprint: str
-    direction: Direction = "higher"
-    bounds: tuple[float | None, float | None] = (None, None)
-    threshold: float | None = None
-    parameters: dict[str, Any] = {}
-    engine: str | None = None
-    must_score: bool = False
-
-    @classmethod
-    def of(cls, metric: Metric) -> Self:
-        return cls(
-            fingerprint=metric.fingerprint(),
-            direction=metric.better(),
-            bounds=metric.bounds,
-            threshold=metric.threshold,
-            parameters=metric.parameters(),
-            engine=metric.measured_by(),
-            must_score=metric.has_to_score(),
-        )
 
 
 class MetricSummary(BaseModel):
@@ -61,6 +44,8 @@ class Summary(BaseModel):
     unscored: int
     missing: int = 0
     pass_rate: float
+    pass_rate_low: float | None = None
+    pass_rate_high: float | None = None
     pass_hat_k: dict[str, float]
     pass_at_k: dict[str, float]
     metrics: dict[str, MetricSummary]
@@ -71,67 +56,65 @@ class Summary(BaseModel):
 
 
 def summarise(
-    results: Sequence[Result],
-    planned: Mapping[str, int],
-    metrics: Mapping[str, MetricInfo],
-    gates: Gates,
-    warnings: Sequence[str] = (),
+    tally: Tally, gates: Gates, warnings: Sequence[str] = (), baseline: Tally | None = None
 ) -> Summary:
-    """`planned` is the number of trials due for each case id."""
-    total = sum(planned.values())
-    verdicts = Counter(result.verdict for result in results)
-    passed, failed = verdicts["pass"], verdicts["fail"]
-    passes = Counter(result.case_id for result in results if result.verdict == "pass")
-    every, some = reliability([(passes[case_id], trials) for case_id, trials in planned.items()])
-    checked = [pass_rate_gate(gates.min_pass_rate, passed, failed, total - passed - failed)]
-    summaries = {
-        name: _metric_summary(name, info, results, total) for name, info in metrics.items()
-    }
+    total, trials = sum(tally.planned.values()), list(tally.series(PASS_RATE).values())
+    passed, failed = (sum(values.count(verdict) for values in trials) for verdict in (1, 0))
+    every, some = reliability([(values.count(1), len(values)) for values in trials])
+    low, high = interval([[v or 0 for v in values] for values in trials], (0, 1)) or (None, None)
+    metrics = {name: _metric_summary(name, tally, total) for name in tally.metrics}
+    checked, more_warnings = _apply(gates, tally, baseline)
     checked += [
         GateResult(name=name, verdict="inconclusive", reason="it scored no case at all")
-        for name, info in metrics.items()
-        if info.must_score and not summaries[name].scored
+        for name, info in tally.metrics.items()
+        if info.must_score and not metrics[name].scored
     ]
-    judged = [result.judge for result in results if result.judge]
     return Summary(
-        judge=sum(judged, JudgeUsage()) if judged else None,
         verdict=overall(checked),
         total=total,
         passed=passed,
         failed=failed,
         unscored=total - passed - failed,
-        missing=total - len(results),
+        missing=total - tally.done,
         pass_rate=passed / total,
+        pass_rate_low=low,
+        pass_rate_high=high,
         pass_hat_k=every,
         pass_at_k=some,
-        metrics=summaries,
+        metrics=metrics,
         gates=checked,
-        usage=Usage.sum(result.trace.usage for result in results),
-        warnings=list(warnings),
+        usage=tally.usage,
+        judge=tally.judge,
+        warnings=[*warnings, *more_warnings],
     )
 
 
-def _metric_summary(
-    name: str, info: MetricInfo, results: Sequence[Result], total: int
-) -> MetricSummary:
-    by_case: dict[str, list[float]] = defaultdict(list)
-    skipped = failed = 0
-    for result in results:
-        if score := result.scores.get(name):
-            skipped += score.status == "skipped"
-            failed += score.passed is False
-            if score.value is not None:
-                by_case[result.case_id].append(score.value)
-    values = [value for trials in by_case.values() for value in trials]
-    is_share = info.bounds == (None, None) and set(values) <= {0, 1}
-    low, high = interval(by_case.values(), (0, 1) if is_share else info.bounds) or (None, None)
+def _apply(
+    gates: Gates, tally: Tally, baseline: Tally | None
+) -> tuple[list[GateResult], list[str]]:
+    checked = list(level_gates(gates, tally, baseline))
+    if not checked and (gates.max_regression is None or baseline is None):
+        checked.append(pass_rate_gate(DEFAULT_PASS_RATE, tally))
+    if baseline:
+        result, warnings = regression_gate(gates, tally, baseline)
+        return [*checked, result], warnings
+    if gates.max_regression is not None:
+        reason = "not applied, as no baseline was named"
+        checked.append(GateResult(name=NAME, verdict="not_applied", reason=reason))
+    return checked, []
+
+
+def _metric_summary(name: str, tally: Tally, total: int) -> MetricSummary:
+    by_case = [known for values in tally.series(name).values() if (known := measured(values))]
+    values = [value for trials in by_case for value in trials]
+    low, high = interval(by_case, tally.bounds(name)) or (None, None)
     return MetricSummary(
         mean=fmean(values) if values else None,
         low=low,
         high=high,
         scored=len(values),
-        skipped=skipped,
-        errors=total - len(values) - skipped,
-        failed=failed,
-        engine=info.engine,
+        skipped=tally.skipped[name],
+        errors=total - len(values) - tally.skipped[name],
+        failed=tally.failed[name],
+        engine=tally.metrics[name].engine,
     )

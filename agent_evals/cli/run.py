@@ -25,6 +25,7 @@ Out = Annotated[
     Path | None, Option(help="The run's folder. Default: a new one in .agent-evals/runs.")
 ]
 JudgeModel = Annotated[str | None, Option(help="The judge's model.")]
+Baseline = Annotated[Path | None, Option(help="A run or a baseline file to compare with.")]
 MinPassRate = Annotated[float | None, Option(help="The share of trials that must pass.")]
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON, and nothing else.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder, or 'latest'.")]
@@ -52,6 +53,7 @@ def run(
         int | None, Option(help="New attempts after a provider's passing error.")
     ] = None,
     min_pass_rate: MinPassRate = None,
+    baseline: Baseline = None,
     out: Out = None,
     resume: Annotated[
         bool, Option("--resume", help="Finish the run in --out, else the suite's latest.")
@@ -75,6 +77,7 @@ def run(
         agent=agent,
         dataset=dataset,
         judge=judge,
+        baseline=baseline and str(baseline),
         metrics=_specs(metric),
         repeats=repeats,
         concurrency=concurrency,

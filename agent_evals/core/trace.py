@@ -1,6 +1,5 @@
 """A trace: what an agent did. Turns, steps and calls are numbered from 0."""
 
-from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -95,15 +94,12 @@ class Usage(BaseModel):
         self.output_tokens = (self.output_tokens or 0) + tokens.output_tokens
         self.total_tokens = self.input_tokens + self.output_tokens
 
-    @classmethod
-    def sum(cls, parts: Iterable["Usage"]) -> "Usage":
-        total = cls()
-        for part in parts:
-            total.model_calls += part.model_calls
-            total.unreported_calls += part.unreported_calls
-            for model, tokens in part.models.items():
-                total._add(model, tokens)
-        return total
+    def add(self, other: "Usage") -> None:
+        if other.model_calls:
+            self.model_calls += other.model_calls
+            self.unreported_calls += other.unreported_calls
+            for model, tokens in other.models.items():
+                self._add(model, tokens)
 
 
 class Trace(BaseModel):

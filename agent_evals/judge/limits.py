@@ -25,6 +25,11 @@ class Budget:
             self.requests += usage.requests
             self.cost += usage.cost or 0
 
+    def divide(self, processes: int) -> None:
+        """Keep this process's share of the caps."""
+        self.max_requests = self.max_requests and self.max_requests // processes
+        self.max_cost = self.max_cost and self.max_cost / processes
+
     def reserve(self, estimate: float) -> None:
         with self._lock:
             if self.stopped:

@@ -134,6 +134,8 @@ def _bound(chosen: Metric, judge: Any, hint: str) -> Metric:
 
 def _check_names(chosen: list[Metric]) -> None:
     names = [each.name for each in chosen]
+    if "pass_rate" in names:
+        raise UsageError("a metric cannot be named 'pass_rate', which is the run's own")
     for name in names:
         if names.count(name) > 1:
             raise UsageError(f"two metrics are named {name!r}; give one of them another `name`")

@@ -90,7 +90,10 @@ async def _score(metric: Metric, sample: Sample, timeout: float | None) -> Score
 
 def _after_crash(metric: Metric, score: Score, trace: Trace, case: Case) -> Score:
     """A miss stands as evidence. But a run that was cut short earns nothing by doing little."""
-    if trace.status == case.expected.status or trace.status == "ok" or score.status == "skipped":
+    if trace.status == case.expected.status or trace.status == "ok":
+        return score
+    reads = metric.expectations()
+    if score.status == "skipped" and reads and not case.expectations().intersection(reads):
         return score
     no_answer = metric.needs_answer or score.status == "error"
     if no_answer or (score.passed is not False and trace.status in ("error", "timeout")):

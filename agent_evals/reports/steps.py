@@ -1,13 +1,15 @@
 """One result in a terminal: each step, with the wrong ones marked, then the scores."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from math import inf
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from agent_evals.core.score import Result, Score
-from agent_evals.core.trace import Message, ToolCall
+from agent_evals.core.trace import Message, ToolCall, Trace
 from agent_evals.core.values import signature
 from agent_evals.reports.terminal import causes
 from agent_evals.reports.text import badge, literal, number
@@ -54,36 +56,40 @@ def _grid(columns: int = 3) -> Table:
     return grid
 
 
+def events(trace: Trace) -> Iterator[Message | int]:
+    """Messages, and the indexes of calls, in the order that they happened."""
+    waiting = deque(enumerate(trace.tool_calls))
+    for message in (m for m in trace.messages if m.role != "tool"):
+        step = -1 if message.role != "assistant" else inf if message.step is None else message.step
+        while waiting and (waiting[0][1].turn, waiting[0][1].step or 0) < (message.turn, step):
+            yield waiting.popleft()[0]
+        yield message
+    yield from (index for index, _ in waiting)
+
+
 class _Timeline:
     def __init__(self, result: Result, limit: int | None) -> None:
         self.table, self.limit, trace = _grid(), limit, result.trace
+        self.has_turns = len(trace.outputs) > 1
         self.faults: dict[int | None, dict[str, None]] = defaultdict(dict)
         for score in result.scores.values():
             for item in score.evidence if score.passed is False else ():
                 self.faults[item.call][item.text] = None
-        turns = {part.turn for parts in (trace.messages, trace.tool_calls) for part in parts}
-        for turn in sorted(turns):
-            if len(turns) > 1:
-                self.table.add_row("", Text(f"turn {turn + 1}", "bold"), "")
-            calls = [(i, call) for i, call in enumerate(trace.tool_calls) if call.turn == turn]
-            for message in (m for m in trace.messages if m.turn == turn and m.role != "tool"):
-                if message.role == "assistant":
-                    while calls and (
-                        message.step is None or (calls[0][1].step or 0) < message.step
-                    ):
-                        self._call(*calls.pop(0))
-                self._message(message)
-            for index, call in calls:
-                self._call(index, call)
-            for passage in (p for p in trace.contexts if p.turn == turn):
-                unseen = "" if passage.shown else "(not shown) "
-                self.table.add_row("", "passage", literal(unseen + passage.text, "dim", limit))
+        for event in events(trace):
+            if isinstance(event, Message):
+                self._message(event)
+            else:
+                self._call(event, trace.tool_calls[event])
+        for place, passage in enumerate(trace.contexts, 1):
+            unseen = "" if passage.shown else "(not shown) "
+            self.table.add_row("", f"passage {place}", literal(unseen + passage.text, "dim", limit))
         for text in self.faults[None]:
             self.table.add_row(Text(">>", "bold red"), Text("wrong", "red"), literal(text, "red"))
 
     def _message(self, message: Message) -> None:
         if message.content and (message.role != "system" or self.limit is None):
             speaker = "model" if message.internal else message.role.replace("assistant", "agent")
+            speaker += f" {message.turn + 1}" * (message.role == "user" and self.has_turns)
             self.table.add_row(
                 "", speaker, literal(message.content, "dim" * message.internal, self.limit)
             )

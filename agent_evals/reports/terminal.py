@@ -14,7 +14,7 @@ from rich.text import Text
 from agent_evals.analysis.summary import Summary
 from agent_evals.core.score import JudgeUsage, Result
 from agent_evals.core.values import count
-from agent_evals.reports.text import badge, literal, number
+from agent_evals.reports.text import badge, literal, number, span
 from agent_evals.runner.store import Run
 
 LISTED = 20
@@ -64,19 +64,22 @@ def print_run(console: Console, run: Run, listed: int | None = LISTED) -> None:
         )
     if summary.metrics:
         console.print(_metric_table(summary))
-    for warning in _warnings(run):
+    for warning in run_warnings(run):
         console.print(Text.assemble(("warning: ", "yellow"), literal(warning, limit=400)))
     _print_totals(console, run)
-    for gate in summary.gates:
-        console.print(
-            Text.assemble(badge(gate.verdict), " ", literal(f"{gate.name}: {gate.reason}"))
-        )
-    if len(summary.gates) > 1:
-        console.print(Text.assemble("Verdict: ", badge(summary.verdict)))
+    print_gates(console, summary)
     console.print(literal(f"\nRun saved in {shell_path(run.path)}", "dim"), soft_wrap=True)
     if unpassed:
         command = f"agent-evals show {shell_path(run.path)} {shlex.quote(unpassed[0].case_id)}"
         console.print(literal(f"See the steps: {command}", "dim"), soft_wrap=True)
+
+
+def print_gates(console: Console, summary: Summary) -> None:
+    for gate in summary.gates:
+        line = Text.assemble(badge(gate.verdict), " ", literal(f"{gate.name}: {gate.reason}"))
+        console.print(line, soft_wrap=True)
+    if len(summary.gates) > 1:
+        console.print(Text.assemble("Verdict: ", badge(summary.verdict)))
 
 
 def _metric_table(summary: Summary) -> Table:
@@ -88,7 +91,7 @@ def _metric_table(summary: Summary) -> Table:
         table.add_row(
             literal(f"{name} ({metric.engine})" if metric.engine else name),
             number(metric.mean),
-            "-" if metric.low is None else f"{number(metric.low)} to {number(metric.high)}",
+            span(metric.low, metric.high),
             str(metric.scored),
             Text(str(metric.failed), "red" if metric.failed else ""),
             str(metric.skipped),
@@ -97,7 +100,7 @@ def _metric_table(summary: Summary) -> Table:
     return table
 
 
-def _warnings(run: Run) -> list[str]:
+def run_warnings(run: Run) -> list[str]:
     seen = Counter(warning for result in run.results for warning in result.trace.warnings)
     common = [f"{text} ({count(times, 'trial')})" for text, times in seen.most_common(5)]
     rest = [f"{len(seen) - 5} more warnings are in the traces"] if len(seen) > 5 else []

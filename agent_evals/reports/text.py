@@ -6,7 +6,9 @@ from rich.text import Text
 
 from agent_evals.core.values import clip
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 _STYLES = {"pass": "green", "ok": "green", "fail": "red"}
 
@@ -22,10 +24,18 @@ def literal(text: str, style: str = "", limit: int | None = None) -> Text:
 
 def badge(verdict: str) -> Text:
     """The verdict as a word, so that it reads without colour too."""
-    return Text(verdict.upper(), style=f"bold {_STYLES.get(verdict, 'yellow')}")
+    return Text(verdict.upper().replace("_", " "), style=f"bold {_STYLES.get(verdict, 'yellow')}")
 
 
 def number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+
+
+def span(low: float | None, high: float | None) -> str:
+    return "-" if low is None else f"{number(low)} to {number(high)}"
+
+
+def change(value: float | None) -> str:
+    return ("+" if value and value > 0 else "") + number(value)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec
@@ -13,6 +14,7 @@ from agent_evals.core.models import validated
 from agent_evals.core.threads import run_sync
 from agent_evals.datasets.dataset import Dataset, Names
 from agent_evals.judge.judge import as_judge
+from agent_evals.runner.comparing import Compared, tally_of
 from agent_evals.runner.engine import OnResult, execute
 from agent_evals.runner.plan import Source, describe_agent, plan_run, resolve_metrics
 from agent_evals.runner.rescoring import plan_rescore, stored_settings
@@ -40,6 +42,7 @@ async def aevaluate(
     *,
     judge: Any = None,
     gates: Mapping[str, Any] | None = None,
+    baseline: Compared | None = None,
     repeats: int = 1,
     concurrency: int = 8,
     timeout: float | None = 120,
@@ -89,6 +92,7 @@ async def aevaluate(
         metrics=stored,
     )
     plan = plan_run(source, live, dataset.cases, listed, settings, as_judge(judge))
+    plan = replace(plan, baseline=None if baseline is None else tally_of(baseline))
     return await execute(plan, RunWriter(plan, out, resume), on_result)
 
 

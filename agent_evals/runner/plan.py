@@ -9,6 +9,7 @@ from typing import Any
 
 from agent_evals.adapters.agents import LangGraphAgent
 from agent_evals.adapters.recorded import recorded_trace
+from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
@@ -52,6 +53,7 @@ class Plan:
     settings: Settings
     warnings: list[str]
     judge: Judge | None = None
+    baseline: Tally | None = None
 
     def suite(self) -> dict[str, Any]:
         source = self.source
@@ -146,6 +148,7 @@ def plan_trials(
     cases = list({id(trial.case): trial.case for trial in trials}.values())
     metrics, warnings = complete(listed, cases, settings.ignore_expected, judge)
     check_expectations(cases, metrics)
+    settings.gates.check_names([metric.name for metric in metrics])
     if not metrics:
         warnings.append("nothing is checked: list metrics, or give the cases an `expected`")
     return Plan(source, agent, trials, dict(planned), metrics, settings, warnings, judge)

@@ -8,12 +8,12 @@ from typing import Any
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
+from agent_evals.core.secrets import masked
 from agent_evals.core.values import count, digest, plain
 from agent_evals.judge.judge import as_judge
 from agent_evals.runner.plan import Plan, Source, Trial, plan_trials, resolve_metrics
-from agent_evals.runner.secrets import masked
 from agent_evals.runner.settings import Settings
-from agent_evals.runner.store import Run
+from agent_evals.runner.store import Run, stored_baseline
 
 
 def stored_settings(run: Run, **changes: Any) -> Settings:
@@ -52,7 +52,7 @@ def plan_rescore(
         raise UsageError(f"{run.path} was judged by a Python object; give the judge again")
     plan = plan_trials(source, None, trials, planned, listed, settings, judge)
     plan.warnings.extend(warnings)
-    return plan
+    return replace(plan, baseline=stored_baseline(run.path))
 
 
 def _stimulus(case: Case) -> str:

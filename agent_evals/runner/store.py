@@ -9,16 +9,20 @@ from typing import Any
 from pydantic import BaseModel
 
 from agent_evals.analysis.gates import Gates
-from agent_evals.analysis.summary import MetricInfo, Summary, summarise
+from agent_evals.analysis.summary import Summary, summarise
+from agent_evals.analysis.tally import MetricInfo, Tally
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result
 from agent_evals.datasets.files import read_json
+from agent_evals.runner.baselines import read_baseline
+from agent_evals.runner.table import flat, summary_html
 
 FORMAT = 1
 RUNS = Path(".agent-evals/runs")
 HEADER = "run.json"
 RESULTS = "results.jsonl"
+BASELINE = "against.json"  # a copy of the baseline that the run was held against
 
 
 class Header(BaseModel):
@@ -37,9 +41,11 @@ class Header(BaseModel):
     summary: Summary | None = None
     planned: dict[str, int]
 
-    def summarise(self, results: list[Result]) -> Summary:
-        gates = validated(Gates, self.suite["gates"], "gates")
-        return summarise(results, self.planned, self.metrics, gates, self.warnings)
+    def gates(self) -> Gates:
+        return validated(Gates, self.suite["gates"], "gates")
+
+    def tally(self) -> Tally:
+        return Tally(self.metrics, self.planned)
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,19 @@ class Run:
     summary: Summary
     results: list[Result] = field(repr=False)
     header: Header = field(repr=False)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with one row for each trial. It needs pandas."""
+        import pandas
+
+        return pandas.DataFrame([flat(result) for result in self.results])
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.summary)
+
+
+def stored_baseline(folder: Path) -> Tally | None:
+    return read_baseline(folder / BASELINE) if (folder / BASELINE).exists() else None
 
 
 def read_header(folder: Path) -> Header:
@@ -96,19 +115,16 @@ def load_run(path: str | PathLike[str]) -> Run:
         folder = folder.parent
     header = read_header(folder)
     results, _ = read_results(folder)
-    stored = header.summary
-    is_current = stored is not None and stored.total - stored.missing == len(results)
-    return Run(
-        folder.absolute(),
-        stored if stored and is_current else header.summarise(results),
-        results,
-        header,
-    )
+    summary = header.summary
+    if summary is None or summary.total - summary.missing != len(results):
+        tally = header.tally().add_all(results)
+        summary = summarise(tally, header.gates(), header.warnings, stored_baseline(folder))
+    return Run(folder.absolute(), summary, results, header)
 
 
-def stored_runs() -> list[Path]:
-    """The runs in the default folder, the latest first."""
-    return sorted((path.parent for path in RUNS.glob(f"*/{HEADER}")), reverse=True)
+def stored_runs(folder: Path = RUNS) -> list[Path]:
+    """The runs in a folder, the latest first."""
+    return sorted((path.parent for path in folder.glob(f"*/{HEADER}")), reverse=True)
 
 
 def find_run(path: Path) -> Run:

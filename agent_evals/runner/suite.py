@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +18,7 @@ from agent_evals.datasets.files import read_text
 from agent_evals.datasets.yaml_text import Document, parse_yaml
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.judge.options import JudgeOptions
+from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.imports import load_agent
 from agent_evals.runner.plan import Plan, Source, plan_run, resolve_metric
 from agent_evals.runner.settings import Settings
@@ -40,6 +41,7 @@ class SuiteFile(Settings):
     description: str | None = None
     agent: Annotated[AgentSpec, BeforeValidator(_agent, AgentSpec | str)] | None = None
     dataset: str
+    baseline: str | None = None
     judge: Annotated[JudgeOptions, BeforeValidator(_judge, JudgeOptions | str)] | None = None
     metrics: Annotated[list[Any], BeforeValidator(as_list)] = []
 
@@ -118,6 +120,10 @@ class Suite:
             options = options.model_copy(update={"cache": str(self.root("judge") / options.cache)})
         return as_judge(options)
 
+    def baseline_path(self) -> Path | None:
+        named = self.content.baseline
+        return None if named is None else self.root("baseline") / named
+
     def name(self) -> str:
         if self.content.name or not self.path:
             return self.content.name or Path(self.content.dataset).name.split(".")[0]
@@ -138,7 +144,10 @@ class Suite:
             metrics=self.content.metrics,
             root=self.root("metrics"),
         )
-        return plan_run(source, agent, cases, metrics, self.settings(), self.judge())
+        plan = plan_run(source, agent, cases, metrics, self.settings(), self.judge())
+        with self._at("baseline"):
+            path = self.baseline_path()
+            return replace(plan, baseline=tally_of(path) if path else None)
 
 
 def _with_options(agent: Any, spec: AgentSpec) -> LangGraphAgent:

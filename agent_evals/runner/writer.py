@@ -14,14 +14,17 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
-from agent_evals.analysis.summary import MetricInfo
+from agent_evals.analysis.summary import summarise
+from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
+from agent_evals.core.secrets import environment_secrets, masked, scrub, secrets_in
 from agent_evals.core.values import plain
 from agent_evals.datasets.files import write_atomically
+from agent_evals.runner.baselines import save_baseline
 from agent_evals.runner.plan import Plan
-from agent_evals.runner.secrets import environment_secrets, masked, scrub, secrets_in
 from agent_evals.runner.store import (
+    BASELINE,
     HEADER,
     RESULTS,
     RUNS,
@@ -29,6 +32,7 @@ from agent_evals.runner.store import (
     Run,
     read_header,
     read_results,
+    stored_baseline,
     stored_runs,
 )
 
@@ -84,6 +88,9 @@ class RunWriter:
         self.results = [result for result in stored if not result.unfinished]
         self.unfinished = {(r.case_id, r.trial): r for r in stored if r.unfinished}
         self._has_replaced = bool(self.unfinished)
+        if plan.baseline:
+            save_baseline(plan.baseline, self.path / BASELINE)
+        self._baseline = plan.baseline or stored_baseline(self.path)
         self._write_header()
         self._file = (self.path / RESULTS).open("a+b")
         self._file.truncate(size)
@@ -113,7 +120,13 @@ class RunWriter:
     def finish(self) -> Run:
         self.results += self.unfinished.values()
         self.results.sort(key=lambda result: result.index)
-        self.header.summary = summary = self.header.summarise(self.results)
+        header = self.header
+        tally = header.tally()
+        tally.identifies = self._baseline is not None
+        summary = summarise(
+            tally.add_all(self.results), header.gates(), header.warnings, self._baseline
+        )
+        header.summary = summary
         try:
             with self._writing():
                 self._file.close()

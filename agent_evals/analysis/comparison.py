@@ -1,0 +1,205 @@
+"""Two runs, paired by case."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+from pydantic import BaseModel
+
+from agent_evals.analysis.statistics import (
+    SIGNIFICANCE,
+    PairedTest,
+    cases_needed,
+    holm,
+    paired_test,
+)
+from agent_evals.analysis.tally import PASS_RATE, Tally, Values, limits, measured
+from agent_evals.core.values import count
+
+Winner = Literal["a", "b"]
+
+
+class Difference(BaseModel):
+    """b minus a, on the cases that both measured. `p_value` is two-sided and Holm-corrected."""
+
+    a: float | None = None
+    b: float | None = None
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p_value: float | None = None
+    cases: int = 0
+    unmeasured: int = 0
+    winner: Winner | None = None
+    cases_needed: int | None = None
+    reason: str
+
+
+class Comparison(BaseModel):
+    """There is a `winner` if something is significantly better in it, and nothing in the other."""
+
+    winner: Winner | None
+    pass_rate: Difference
+    metrics: dict[str, Difference]
+    fixed: list[str]
+    broken: list[str]
+    added: list[str]
+    removed: list[str]
+    changed: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Paired:
+    """One metric's trials in two runs, for each case that is the same in both."""
+
+    before: list[Values]
+    after: list[Values]
+    sign: int  # 1 if higher is better
+    worst: float
+    best: float
+
+    def complete(self) -> tuple[list[float], list[float]]:
+        """The means of the cases that both runs measured."""
+        pairs = [(measured(a), measured(b)) for a, b in zip(self.before, self.after, strict=True)]
+        both = [(fmean(a), fmean(b)) for a, b in pairs if a and b]
+        return [a for a, _ in both], [b for _, b in both]
+
+    def taking(self, before: float | None, after: float) -> PairedTest | None:
+        """The test with these in place of what was not measured; None if that is unbounded."""
+        pairs = [
+            (
+                measured(before if v is None else v for v in a),
+                [after if v is None else v for v in b],
+            )
+            for a, b in zip(self.before, self.after, strict=True)
+        ]
+        means = [(sum(a) / len(a), sum(b) / len(b)) for a, b in pairs if a]
+        if not means or not all(math.isfinite(a + b) for a, b in means):
+            return None
+        return paired_test([a for a, _ in means], [b for _, b in means])
+
+    def changes(self) -> tuple[float, ...]:
+        return tuple(round((b - a) * self.sign, 9) for a, b in zip(*self.complete(), strict=True))
+
+
+def shared_cases(a: Tally, b: Tally) -> list[str]:
+    """Those that b has yet to run count, as unmeasured."""
+    return [
+        case_id
+        for case_id, case in a.cases.items()
+        if case_id in b.planned and b.cases.get(case_id, case).identity == case.identity
+    ]
+
+
+def pair(a: Tally, b: Tally, name: str) -> Paired:
+    before, after = a.series(name), b.series(name, baseline=a)
+    ids = [case_id for case_id in shared_cases(a, b) if case_id in before and case_id in after]
+    low, high = limits(a.bounds(name) if a.bounds(name) == b.bounds(name) else a.info(name).bounds)
+    ends = (1, low, high) if a.info(name).direction == "higher" else (-1, high, low)
+    return Paired([before[i] for i in ids], [after[i] for i in ids], *ends)
+
+
+def incomparable(a: Tally, b: Tally, name: str) -> str | None:
+    """Why the scores of a metric, or the verdicts that rest on all of them, cannot be compared."""
+    if name == PASS_RATE:
+        stray = [other for other in a.metrics if incomparable(a, b, other)]
+        return f"its verdicts rest on {', '.join(stray)}, which changed" if stray else None
+    if name not in a.metrics or name not in b.metrics:
+        return f"only the {'earlier' if name in a.metrics else 'later'} run has this metric"
+    if a.metrics[name].fingerprint != b.metrics[name].fingerprint:
+        return "its fingerprint differs: the parameters, engine, prompt or judge changed"
+    return None
+
+
+def case_changes(a: Tally, b: Tally) -> dict[str, list[str]]:
+    shared = set(shared_cases(a, b))
+    return {
+        "added": [i for i in b.planned if i not in a.cases],
+        "removed": [i for i in a.cases if i not in b.planned],
+        "changed": [i for i in a.cases if i in b.planned and i not in shared],
+    }
+
+
+def change_warnings(a: Tally, b: Tally) -> list[str]:
+    cases = [
+        f"{count(len(ids), 'case')} {how}, so not compared: {_some(ids)}"
+        for how, ids in case_changes(a, b).items()
+        if ids
+    ]
+    names = dict.fromkeys([*a.metrics, *b.metrics])
+    return cases + [f"{n} is not compared: {why}" for n in names if (why := incomparable(a, b, n))]
+
+
+def _some(ids: Sequence[str]) -> str:
+    return ", ".join([*ids[:5], *["..."] * (len(ids) > 5)])
+
+
+def compare_tallies(a: Tally, b: Tally) -> Comparison:
+    names = list(dict.fromkeys([PASS_RATE, *a.metrics, *b.metrics]))
+    paired = {name: pair(a, b, name) for name in names if not incomparable(a, b, name)}
+    tests = {name: paired_test(*p.complete()) for name, p in paired.items() if p.complete()[0]}
+    two_sided = {n: min(2 * t.p_value, 1) for n, t in tests.items() if t.p_value is not None}
+    series = {name: paired[name].changes() for name in two_sided}
+    adjusted, tested = holm(two_sided, series), len(set(series.values())) or 1
+    found = {
+        name: _difference(paired[name], tests[name], adjusted.get(name), tested)
+        if name in tests
+        else Difference(reason=incomparable(a, b, name) or "no case was measured in both runs")
+        for name in names
+    }
+    winners = {difference.winner for difference in found.values()} - {None}
+    moves = _moves(a, b)
+    return Comparison(
+        winner=winners.pop() if len(winners) == 1 else None,
+        pass_rate=found.pop(PASS_RATE),
+        metrics=found,
+        fixed=[case_id for case_id, move in moves.items() if move > 0],
+        broken=[case_id for case_id, move in moves.items() if move < 0],
+        warnings=change_warnings(a, b),
+        **case_changes(a, b),
+    )
+
+
+def _moves(a: Tally, b: Tally) -> dict[str, float]:
+    before, after = a.series(PASS_RATE), b.series(PASS_RATE)
+    pairs = {i: (measured(before[i]), measured(after[i])) for i in shared_cases(a, b)}
+    return {i: round(fmean(new) - fmean(old), 9) for i, (old, new) in pairs.items() if old and new}
+
+
+def _difference(paired: Paired, test: PairedTest, p_value: float | None, tested: int) -> Difference:
+    before, after = paired.complete()
+    gain = test.difference * paired.sign
+    found = Difference(
+        a=fmean(before),
+        b=fmean(after),
+        difference=test.difference,
+        low=test.low,
+        high=test.high,
+        p_value=p_value,
+        cases=len(before),
+        unmeasured=len(paired.before) - len(before),
+        reason="no difference",
+    )
+    if p_value is None:
+        found.reason = "one case cannot show a difference"
+    elif gain and p_value >= SIGNIFICANCE:
+        found.cases_needed = cases_needed(test, len(before), SIGNIFICANCE / 2 / tested)
+        found.reason = f"may be noise; about {found.cases_needed:,} cases would settle it"
+    elif gain:
+        ends = (paired.best, paired.worst) if gain > 0 else (paired.worst, paired.best)
+        least = paired.taking(*ends)  # a lead must not come from what the leader left unmeasured
+        if (
+            least
+            and least.difference * test.difference > 0
+            and 2 * (least.p_value or 0) < SIGNIFICANCE
+        ):
+            found.winner = "b" if gain > 0 else "a"
+        found.reason = (
+            f"{found.winner} is better" if found.winner else "the unmeasured could undo it"
+        )
+    if found.unmeasured:
+        found.reason += f" ({found.cases} of {len(paired.before)} scored)"
+    return found

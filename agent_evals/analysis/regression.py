@@ -1,0 +1,93 @@
+"""The gate against a baseline."""
+
+import math
+from dataclasses import dataclass
+from statistics import fmean
+
+from agent_evals.analysis.comparison import Paired, change_warnings, incomparable, pair
+from agent_evals.analysis.gates import GateResult, Gates, overall
+from agent_evals.analysis.statistics import SIGNIFICANCE, cases_needed, holm
+from agent_evals.analysis.tally import PASS_RATE, Tally, measured
+from agent_evals.core.metric import ROUNDING
+from agent_evals.core.values import count
+
+DEFAULT_DROP = 0.05
+NAME = "max_regression"
+
+
+def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> tuple[GateResult, list[str]]:
+    """One verdict for the pass rate and every metric of the baseline, and warnings."""
+    given = DEFAULT_DROP if gates.max_regression is None else gates.max_regression
+    drops = (
+        given if isinstance(given, dict) else dict.fromkeys([PASS_RATE, *baseline.metrics], given)
+    )
+    found, paired = [], {}
+    for name in drops:
+        if why := incomparable(baseline, tally, name):
+            found.append(GateResult(name=name, verdict="inconclusive", reason=why))
+        elif any(map(measured, (each := pair(baseline, tally, name)).before)):
+            paired[name] = each
+        elif name == PASS_RATE or isinstance(given, dict):
+            reason = "no case that the baseline measured is in this run"
+            found.append(GateResult(name=name, verdict="inconclusive", reason=reason))
+    series = {name: each.changes() for name, each in paired.items()}
+    p_values = holm({name: _p_of_drop(each) for name, each in paired.items()}, series)
+    warnings = [f"against the baseline, {text}" for text in change_warnings(baseline, tally)]
+    for name, each in paired.items():
+        check = _Check(name, each, drops[name], p_values[name], len(set(series.values())))
+        result, may_be_noise = check.result(gates.significance)
+        if may_be_noise and gates.allow_inconclusive:
+            result.verdict = "pass"
+            warnings.append(f"a possible regression was let through: {name} {result.reason}")
+        found.append(result)
+    verdict = overall(found)
+    told = [each for each in found if each.verdict != "pass"] or found[:1]
+    reason = "; ".join(f"{each.name}: {each.reason}" for each in told)
+    if verdict == "pass" and len(found) > 1:
+        reason += f"; {count(len(found) - 1, 'metric')} checked too"
+    return GateResult(name=NAME, verdict=verdict, reason=reason), warnings
+
+
+def _p_of_drop(paired: Paired) -> float:
+    test = paired.taking(None, paired.best)
+    if test is None or test.p_value is None or test.difference * paired.sign >= 0:
+        return 1.0
+    return test.p_value
+
+
+@dataclass(frozen=True)
+class _Check:
+    name: str
+    paired: Paired
+    drop: float
+    p_value: float
+    tested: int
+
+    def result(self, needs_significance: bool) -> tuple[GateResult, bool]:
+        """The verdict, and whether only noise keeps it open."""
+        paired, (before, after) = self.paired, self.paired.complete()
+        due = sum(1 for values in paired.before if measured(values))
+        result = GateResult(name=self.name, verdict="inconclusive", reason=f"0 of {due} scored")
+        if not before:
+            return result, False
+        # An amount such as tokens may grow by this share of itself.
+        allowed = self.drop * max(abs(fmean(before)), 1) + ROUNDING
+        scored = count(due, "case") if len(before) == due else f"{len(before)} of {due} scored"
+        result.reason = f"{fmean(before):.3g} to {fmean(after):.3g} ({scored})"
+        worst, best = paired.taking(None, paired.worst), paired.taking(None, paired.best)
+        if worst and -worst.difference * paired.sign <= allowed and 2 * len(before) > due:
+            result.verdict = "pass"
+        elif not best or -best.difference * paired.sign <= allowed:
+            result.reason += ", and the unscored would decide it"
+        elif self.p_value < SIGNIFICANCE or not needs_significance:
+            result.verdict = "fail"
+            result.reason += f", worse by more than {allowed:.3g} (p = {self.p_value:.2g})"
+        else:
+            needed = cases_needed(best, due, SIGNIFICANCE / self.tested)
+            repeats = math.ceil(needed / due * fmean(map(len, paired.after)))
+            result.reason += (
+                f", which may be noise (p = {self.p_value:.2g}); about {repeats} repeats of both "
+                f"runs would settle it if answers vary, or else {needed} cases"
+            )
+            return result, not any(None in values for values in paired.after)
+        return result, False

@@ -1,0 +1,137 @@
+"""The numbers of a run, without its traces: all that gates and comparisons read."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from agent_evals.core.case import Case
+from agent_evals.core.metric import Direction, Metric
+from agent_evals.core.score import JudgeUsage, Result
+from agent_evals.core.secrets import masked
+from agent_evals.core.trace import Usage
+from agent_evals.core.values import digest, plain
+
+PASS_RATE = "pass_rate"
+
+Values = list[float | None]  # one for each trial that was not skipped; None was not measured
+Bounds = tuple[float | None, float | None]
+
+
+class MetricInfo(BaseModel):
+    """What a stored run has to know of a metric to summarise and compare its scores."""
+
+    fingerprint: str
+    direction: Direction = "higher"
+    bounds: Bounds = (None, None)
+    threshold: float | None = None
+    parameters: dict[str, Any] = {}
+    engine: str | None = None
+    must_score: bool = False
+
+    @classmethod
+    def of(cls, metric: Metric) -> Self:
+        return cls(
+            fingerprint=metric.fingerprint(),
+            direction=metric.better(),
+            bounds=metric.bounds,
+            threshold=metric.threshold,
+            parameters=metric.parameters(),
+            engine=metric.measured_by(),
+            must_score=metric.has_to_score(),
+        )
+
+
+_OF_PASSES = MetricInfo(fingerprint="", bounds=(0, 1))
+_AS_NUMBER = {"pass": 1.0, "fail": 0.0, "unscored": None}
+
+
+@dataclass(slots=True)
+class CaseTally:
+    identity: str = ""
+    tags: tuple[str, ...] = ()
+    values: dict[str, Values] = field(default_factory=dict)  # by metric, and under PASS_RATE
+
+
+def identity(case: Case) -> str:
+    """What is asked and expected. A recording's output is no part of it."""
+    parts = [case.expected, *(turn.expected for turn in case.turns or () if turn.expected)]
+    stated = [part.model_dump(exclude_defaults=True) for part in parts]
+    return digest([masked(plain(case.stimulus())), stated])[:10]
+
+
+@dataclass
+class Tally:
+    metrics: Mapping[str, MetricInfo]
+    planned: Mapping[str, int]  # the trials due for each case id
+    cases: dict[str, CaseTally] = field(default_factory=dict)
+    identifies: bool = True  # only a comparison needs identities, and they take time
+    done: int = 0
+    failed: Counter[str] = field(default_factory=Counter)
+    skipped: Counter[str] = field(default_factory=Counter)
+    usage: Usage = field(default_factory=Usage)
+    judge: JudgeUsage | None = None
+
+    def add_all(self, results: Iterable[Result]) -> Self:
+        for result in results:
+            self.add(result)
+        return self
+
+    def add(self, result: Result) -> None:
+        case = self.cases.get(result.case_id)
+        if case is None:
+            own = identity(result.case) if self.identifies else ""
+            case = self.cases[result.case_id] = CaseTally(own, tuple(result.case.tags))
+        case.values.setdefault(PASS_RATE, []).append(_AS_NUMBER[result.verdict])
+        for name, score in result.scores.items():
+            if score.status == "skipped":
+                self.skipped[name] += 1
+            else:
+                case.values.setdefault(name, []).append(score.value)
+                self.failed[name] += score.passed is False
+        self.done += 1
+        self.usage.add(result.trace.usage)
+        if result.judge:
+            self.judge = result.judge + (self.judge or JudgeUsage())
+
+    def info(self, name: str) -> MetricInfo:
+        return _OF_PASSES if name == PASS_RATE else self.metrics[name]
+
+    def series(
+        self, name: str, tag: str | None = None, baseline: "Tally | None" = None
+    ) -> dict[str, Values]:
+        """By case. Trials not run are unmeasured, and so is a skip where the baseline scored."""
+        found: dict[str, Values] = {}
+        for case_id, due in self.planned.items():
+            case = self.cases.get(case_id)
+            if case and tag is not None and tag not in case.tags:
+                continue
+            values = case.values.get(name, []) if case else []
+            lacking = due - len(case.values[PASS_RATE]) if case else due
+            earlier = baseline.cases.get(case_id) if baseline else None
+            if case and earlier and earlier.identity == case.identity:
+                scored = measured(earlier.values.get(name, []))
+                always = len(scored) == len(earlier.values[PASS_RATE])
+                lacking = due - len(values) if always or (scored and not values) else lacking
+            if values or lacking:
+                found[case_id] = values + [None] * lacking if lacking else values
+        return found
+
+    def bounds(self, name: str) -> Bounds:
+        """A user's metric that only ever gave 0 or 1 is taken to be a pass or a fail."""
+        stated = self.info(name).bounds
+        if stated != (None, None):
+            return stated
+        seen = {value for case in self.cases.values() for value in case.values.get(name, ())}
+        return (0, 1) if seen - {None} and seen <= {0, 1, None} else stated
+
+
+def measured(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def limits(bounds: Bounds) -> tuple[float, float]:
+    low, high = bounds
+    return float("-inf") if low is None else low, float("inf") if high is None else high

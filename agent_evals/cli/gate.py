@@ -1,0 +1,197 @@
+"""`gate`, `baseline`, `compare`, `report` and `history`: all that reads stored runs."""
+
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from agent_evals.cli.browse import AsJson
+from agent_evals.cli.output import EXIT_CODES, console, print_json, say
+from agent_evals.cli.run import Baseline, MinPassRate, RunFolder
+from agent_evals.core.errors import UsageError
+
+Compared = Annotated[Path, Argument(help="A run's folder, 'latest', or a baseline file.")]
+
+
+def _bars(flag: str, help_text: str) -> Any:
+    return Option(flag, metavar="METRIC=VALUE", help=help_text)
+
+
+def gate(
+    folder: RunFolder,
+    suite: Annotated[Path | None, Option(help="Take the gates from this suite.")] = None,
+    min_pass_rate: MinPassRate = None,
+    min_mean: Annotated[list[str] | None, _bars("--min", "The least mean.")] = None,
+    max_mean: Annotated[list[str] | None, _bars("--max", "The greatest mean.")] = None,
+    min_score: Annotated[list[str] | None, _bars("--min-score", "A floor for every case.")] = None,
+    baseline: Baseline = None,
+    max_regression: Annotated[float | None, Option(help="The drop that is allowed.")] = None,
+    significance: Annotated[bool | None, Option(help="Fail only a significant drop.")] = None,
+    allow_inconclusive: Annotated[
+        bool,
+        Option("--allow-inconclusive", help="Let a drop that may be noise pass, with a warning."),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Apply gates to a stored run: those given here or in --suite, else the run's own."""
+    from agent_evals.analysis.gates import Gates
+    from agent_evals.core.models import validated
+    from agent_evals.reports.terminal import print_gates
+    from agent_evals.runner.comparing import apply_gates, baseline_for
+    from agent_evals.runner.store import find_run
+    from agent_evals.runner.suite import Suite
+
+    run = find_run(folder)
+    flags = {
+        "min_pass_rate": min_pass_rate,
+        "min_mean": _pairs(min_mean),
+        "max_mean": _pairs(max_mean),
+        "min_score": _pairs(min_score),
+        "max_regression": max_regression,
+    }
+    given: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
+    written = Suite.load(suite) if suite else None
+    if written:
+        given = written.content.gates.model_dump() | given
+    given = given or dict(run.header.suite["gates"])
+    given |= {} if significance is None else {"significance": significance}
+    given |= {"allow_inconclusive": True} if allow_inconclusive else {}
+    earlier = baseline_for(run, baseline or (written.baseline_path() if written else None))
+    summary = apply_gates(run, validated(Gates, given), earlier)
+    if as_json:
+        print_json(summary.model_dump(mode="json"))
+    else:
+        for warning in summary.warnings:
+            say(f"warning: {warning}", "yellow")
+        print_gates(console(), summary)
+    raise typer.Exit(EXIT_CODES[summary.verdict])
+
+
+def _pairs(flags: list[str] | None) -> dict[str, str] | None:
+    if stray := [flag for flag in flags or () if "=" not in flag]:
+        raise UsageError(f"write {stray[0]!r} as METRIC=VALUE, such as faithfulness=0.8")
+    return {flag.rpartition("=")[0]: flag.rpartition("=")[2] for flag in flags} if flags else None
+
+
+def baseline(
+    folder: RunFolder,
+    output: Annotated[Path, Option("--output", "-o", help="The file.")] = Path("baseline.json"),
+) -> None:
+    """Write a run's numbers, without its texts, as a baseline to commit."""
+    from agent_evals.runner.baselines import save_baseline
+    from agent_evals.runner.comparing import tally_of
+    from agent_evals.runner.store import find_run
+
+    run = find_run(folder)
+    if run.summary.missing:
+        raise UsageError(f"{run.path} is unfinished; resume it first")
+    save_baseline(tally_of(run), output)
+    say(f"Wrote {output}")
+    if errors := sum(metric.errors for metric in run.summary.metrics.values()):
+        say(
+            f"warning: {errors} scores were not measured, so nothing is held against them", "yellow"
+        )
+
+
+def compare(a: Compared, b: Compared, as_json: AsJson = False) -> None:
+    """Compare two runs case by case, and say whether the difference is more than noise."""
+    from agent_evals.reports.comparison import print_comparison
+    from agent_evals.runner import comparing
+
+    found = comparing.compare(a, b)
+    if as_json:
+        return print_json(found.model_dump())
+    return print_comparison(console(), found, str(a), str(b))
+
+
+class Format(StrEnum):
+    HTML = "html"
+    JUNIT = "junit"
+    MARKDOWN = "markdown"
+    CSV = "csv"
+
+
+_BY_ENDING = {".xml": Format.JUNIT, ".md": Format.MARKDOWN, ".csv": Format.CSV}
+
+
+def report(
+    folder: RunFolder,
+    kind: Annotated[
+        Format | None, Option("--format", help="Default: by the file's ending, else html.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="Default: standard output; for html, the run's folder."),
+    ] = None,
+    baseline: Baseline = None,
+) -> None:
+    """Write a report of a stored run."""
+    from agent_evals.analysis.comparison import compare_tallies
+    from agent_evals.datasets.files import write_atomically
+    from agent_evals.reports import formats, html
+    from agent_evals.runner.comparing import apply_gates, baseline_for, tally_of
+    from agent_evals.runner.store import find_run
+
+    run = find_run(folder)
+    kind = kind or _BY_ENDING.get(output.suffix.lower() if output else "", Format.HTML)
+    earlier = baseline_for(run, baseline)
+    if baseline:
+        run = replace(run, summary=apply_gates(run, run.header.gates(), earlier))
+    writers = {"html": html.html, "junit": formats.junit, "markdown": formats.markdown}
+    text = writers.get(kind, formats.as_csv)(
+        run, compare_tallies(earlier, tally_of(run)) if earlier else None
+    )
+    if output is None and kind is not Format.HTML:
+        sys.stdout.buffer.write(text.encode())
+        return
+    output = output or run.path / "report.html"
+    marked = kind is Format.CSV and not text.isascii()  # or Excel takes it for a code page
+    write_atomically(output, text.encode("utf-8-sig" if marked else "utf-8"))
+    say(f"Wrote {output}")
+
+
+def history(
+    suite: Annotated[str | None, Argument(help="A suite's file or name. Default: all.")] = None,
+    runs: Annotated[
+        Path | None, Option(help="The folder of runs. Default: .agent-evals/runs.")
+    ] = None,
+    last: Annotated[int, Option(min=1, help="How many runs of each suite.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List a suite's runs, and plot their scores over time."""
+    from agent_evals.core.errors import unknown
+    from agent_evals.reports.comparison import print_history
+    from agent_evals.runner.store import RUNS, Header, read_header, stored_runs
+    from agent_evals.runner.suite import Suite
+
+    suites: dict[str, list[tuple[str, Header]]] = {}
+    for folder in stored_runs(runs or RUNS):
+        with suppress(UsageError):  # one damaged run must not hide the others
+            header = read_header(folder)
+            suites.setdefault(header.suite["name"], []).append((folder.name, header))
+    if not suites:
+        raise UsageError(f"there is no run under {runs or RUNS} yet")
+    name = Suite.load(Path(suite)).name() if suite and Path(suite).is_file() else suite
+    if name and name not in suites:
+        raise UsageError(unknown("suite", name, suites))
+    chosen = [
+        sorted(found, key=lambda run: run[1].started_at)[-last:]
+        for key, found in suites.items()
+        if name in (None, key)
+    ]
+    if as_json:
+        fields = {"started_at", "commit", "summary"}
+        rows = (
+            {"run": folder, "suite": h.suite["name"], **h.model_dump(mode="json", include=fields)}
+            for found in chosen
+            for folder, h in found
+        )
+        return print_json(list(rows))
+    for found in chosen:
+        print_history(console(), found)
+    return None

@@ -1,0 +1,95 @@
+"""One test for each case of a suite, and one stored run of them all."""
+
+import asyncio
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from agent_evals.core.errors import UsageError
+from agent_evals.core.score import Result
+from agent_evals.core.threads import run_sync
+from agent_evals.core.values import plain
+from agent_evals.judge.judge import Judge
+from agent_evals.reports.terminal import shell_path
+from agent_evals.reports.text import visible
+from agent_evals.runner.engine import evaluate_trial
+from agent_evals.runner.plan import Plan, Trial
+from agent_evals.runner.suite import Suite
+from agent_evals.runner.writer import RunWriter
+from agent_evals.testing import explained
+
+
+class SuiteFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            plan = Suite.load(self.path).plan()
+            judge = plan.judge and plan.judge._for_run()
+        except UsageError as error:
+            raise self.CollectError(visible(str(error))) from None
+        if judge:
+            judge._budget.divide(getattr(self.config, "workerinput", {}).get("workercount", 1))
+        by_case = defaultdict(list)
+        for trial in plan.trials:
+            by_case[trial.case.id].append(trial)
+        for case_id, trials in by_case.items():
+            yield CaseTest.from_parent(
+                self, name=visible(case_id), plan=plan, trials=trials, judge=judge
+            )
+
+
+class CaseTest(pytest.Item):
+    def __init__(
+        self, *, plan: Plan, trials: list[Trial], judge: Judge | None, **more: Any
+    ) -> None:
+        super().__init__(**more)
+        self.plan, self.trials, self.judge = plan, trials, judge
+        self.extra_keyword_matches.update(trials[0].case.tags)
+
+    def runtest(self) -> None:
+        results = run_sync(self._evaluate())
+        self.agent_evals_results = [json.dumps(plain(result.model_dump())) for result in results]
+        if unpassed := [result for result in results if result.verdict != "pass"]:
+            tally = f"{len(unpassed)} of {len(results)} trials did not pass\n" * (len(results) > 1)
+            pytest.fail(tally + explained(unpassed[0]), pytrace=False)
+
+    async def _evaluate(self) -> list[Result]:
+        turns = asyncio.Semaphore(self.plan.settings.concurrency)
+
+        async def one(trial: Trial) -> Result:
+            async with turns:
+                return await evaluate_trial(self.plan, trial, self.judge)
+
+        return await asyncio.gather(*map(one, self.trials))
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+
+class Runs:
+    def __init__(self) -> None:
+        self.writers: dict[str, RunWriter] = {}
+        self.lines: list[str] = []
+
+    def add(self, suite: str, results: list[str]) -> None:
+        if suite not in self.writers:
+            self.writers[suite] = RunWriter(Suite.load(Path(suite)).plan(), None, resume=False)
+        for line in results:
+            self.writers[suite].add(Result.model_validate(json.loads(line)))
+
+    def finish(self) -> bool:
+        """Whether the gates passed. They speak for a whole suite, not for a selection of it."""
+        passed = True
+        for writer in self.writers.values():
+            run = writer.finish()
+            summary = run.summary
+            gates = [f"{gate.verdict.upper()} {gate.name}: {gate.reason}" for gate in summary.gates]
+            if summary.missing:
+                gates = [f"{summary.missing} trials were not run, so the gates are not applied"]
+            passed &= bool(summary.missing) or summary.verdict == "pass"
+            warnings = [f"warning: {warning}" for warning in summary.warnings]
+            self.lines += map(visible, [*warnings, *gates, f"Run saved in {shell_path(run.path)}"])
+        return passed

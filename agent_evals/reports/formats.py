@@ -1,0 +1,147 @@
+"""A run as JUnit XML, Markdown and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from agent_evals.analysis.comparison import Comparison
+from agent_evals.core.values import clip
+from agent_evals.reports.terminal import causes, trial_name
+from agent_evals.reports.text import change, number, span, visible
+from agent_evals.runner.store import Run
+from agent_evals.runner.table import flat
+
+LISTED = 20  # keeps a comment far below GitHub's limit of 65,536 characters
+
+
+def junit(run: Run, comparison: Comparison | None) -> str:
+    """What got no verdict is an error, never a skip, which CI systems show as green."""
+    root, name = Element("testsuites"), run.header.suite["name"]
+    trials: list[tuple[str, str, str, float | None]] = [
+        (trial_name(r, run), r.verdict, "\n".join(map(": ".join, causes(r))), r.trace.latency)
+        for r in run.results
+    ]
+    gates: list[tuple[str, str, str, float | None]] = [
+        (gate.name, gate.verdict, gate.reason, None) for gate in run.summary.gates
+    ]
+    if run.summary.missing:
+        gates.append(
+            ("finished", "inconclusive", f"{run.summary.missing} trials did not run", None)
+        )
+    kinds = {"pass": None, "fail": "failure", "not_applied": "skipped"}
+    for title, rows in ((name, trials), (f"{name}.gates", gates)):
+        suite = SubElement(root, "testsuite", name=visible(title), tests=str(len(rows)))
+        for label, verdict, reason, seconds in rows:
+            case = SubElement(suite, "testcase", classname=visible(title), name=visible(label))
+            case.set("time", f"{seconds or 0:.3f}")
+            if kind := kinds.get(verdict, "error"):
+                SubElement(case, kind, message=visible(clip(reason, 200))).text = visible(reason)
+        for total, kind in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            suite.set(total, str(len(suite.findall(f"*/{kind}"))))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
+
+
+def as_csv(run: Run, comparison: Comparison | None) -> str:
+    rows, text = [flat(result) for result in run.results], io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    table: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
+    for cells in table:
+        writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
+    return text.getvalue()
+
+
+def _inert(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return "'" * text.lstrip().startswith(tuple("=+-@＝＋－＠")) + visible(text)
+
+
+def _text(text: str, limit: int = 300) -> str:
+    """Users' text, with no markup, link, mention or end of a table's cell."""
+    line = visible(clip(text, limit))
+    return re.sub(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", _entity, line)
+
+
+def _entity(found: re.Match[str]) -> str:
+    return f"&#{ord(found[0])};" + "&#8288;" * (found[0] in "@#:.")  # a joiner stops autolinks
+
+
+def _table(*rows: tuple[object, ...]) -> list[str]:
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    return ["", lines[0], "|---" * len(rows[0]) + "|", *lines[1:]]
+
+
+def markdown(run: Run, comparison: Comparison | None) -> str:
+    summary = run.summary
+    lines = [
+        f"## {summary.verdict.upper()}: {_text(run.header.suite['name'])}",
+        "",
+        f"{summary.passed} passed, {summary.failed} failed, {summary.unscored} unscored.",
+        "",
+        *(
+            f"- **{g.verdict.replace('_', ' ')}** {_text(f'{g.name}: {g.reason}', 900)}"
+            for g in summary.gates
+        ),
+        *(f"- **warning** {_text(warning)}" for warning in summary.warnings),
+    ]
+    if comparison:
+        lines += _against_baseline(comparison)
+    lines += _table(
+        ("Metric", "Mean", "95% interval", "Scored", "Failed", "Skipped", "Errors"),
+        *(
+            (
+                _text(name),
+                number(m.mean),
+                span(m.low, m.high),
+                m.scored,
+                m.failed,
+                m.skipped,
+                m.errors,
+            )
+            for name, m in summary.metrics.items()
+        ),
+    )
+    broken = set(comparison.broken if comparison else ())
+    unpassed = [result for result in run.results if result.verdict != "pass"]
+    unpassed.sort(key=lambda result: (result.case_id not in broken, result.verdict))
+    if unpassed:
+        lines += ["", f"### Not passed ({min(len(unpassed), LISTED)} of {len(unpassed)})"]
+        lines += _table(
+            ("Case", "Verdict", "Why"),
+            *(
+                (
+                    _text(trial_name(r, run), 80),
+                    r.verdict,
+                    _text("; ".join(map(": ".join, causes(r)))),
+                )
+                for r in unpassed[:LISTED]
+            ),
+        )
+    return "\n".join(lines) + "\n"
+
+
+def _against_baseline(comparison: Comparison) -> Iterator[str]:
+    yield from ("", "### Against the baseline (a)")
+    for label, ids in (("Broken", comparison.broken), ("Fixed", comparison.fixed)):
+        if ids:
+            yield from ("", f"{label} ({len(ids)}): {_text(', '.join(ids), 600)}")
+    differences = {"pass rate": comparison.pass_rate, **comparison.metrics}
+    yield from _table(
+        ("", "Before", "Now", "Change", "95% interval", ""),
+        *(
+            (
+                _text(name),
+                number(d.a),
+                number(d.b),
+                change(d.difference),
+                span(d.low, d.high),
+                _text(d.reason),
+            )
+            for name, d in differences.items()
+        ),
+    )
+    yield from ("", "### This run")

@@ -1,0 +1,95 @@
+"""The data of a run's HTML report."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from agent_evals.analysis.comparison import Comparison
+from agent_evals.core.score import Result
+from agent_evals.core.trace import Message
+from agent_evals.core.values import plain, signature
+from agent_evals.reports.pages import page
+from agent_evals.reports.steps import events
+from agent_evals.reports.terminal import causes, run_warnings, trial_name
+from agent_evals.reports.text import visible
+from agent_evals.runner.store import Run
+
+LONGEST = 4000  # characters of one text; results.jsonl has the rest
+
+
+def html(run: Run, comparison: Comparison | None) -> str:
+    header, name = run.header, run.header.suite["name"]
+    data = {
+        "name": name,
+        "started": header.started_at,
+        "commit": header.commit and header.commit[:8] + " with changes" * bool(header.dirty),
+        "summary": run.summary.model_dump(mode="json"),
+        "warnings": run_warnings(run),
+        "bounds": {metric: info.bounds for metric, info in header.metrics.items()},
+        "comparison": comparison and comparison.model_dump(),
+        "cases": [_case(result, run) for result in run.results],
+    }
+    return page(visible(f"{run.summary.verdict.upper()}: {name}"), "report.js", data)
+
+
+def _short(text: str) -> str:
+    more = len(text) - LONGEST
+    return visible(text if more <= 0 else f"{text[:LONGEST]} ... ({more:,} more characters)")
+
+
+def _case(result: Result, run: Run) -> dict[str, Any]:
+    case, trace, due = result.case, result.trace, result.case.expected.tool_calls
+    faults: dict[int | None, list[Any]] = defaultdict(list)
+    for score in result.scores.values():
+        for item in score.evidence if score.passed is False else ():
+            faults[item.call].append(item)
+    missing = {getattr(item, "expected_call", None) for items in faults.values() for item in items}
+    sentences = (score.details.get("sentences") for score in result.scores.values())
+    return {
+        "id": result.case_id,
+        "name": visible(trial_name(result, run)),
+        "verdict": result.verdict,
+        "tag": case.tags,
+        "category": case.category,
+        "difficulty": case.difficulty,
+        "causes": [(source, _short(reason)) for source, reason in causes(result)],
+        "status": trace.status,
+        "scores": [
+            (n, s.status, s.value, s.passed, _short(s.reason)) for n, s in result.scores.items()
+        ],
+        "steps": steps_of(result, faults),
+        "due": due
+        and [(visible(signature(c.name, c.args, 600)), i in missing) for i, c in enumerate(due)],
+        "reference": case.expected.output and _short(case.expected.output),
+        "outputs": [_short(output or "") for output in trace.outputs] if trace.contexts else [],
+        "sentences": next((found for found in sentences if isinstance(found, list)), []),
+        "passages": [(_short(passage.text), passage.shown) for passage in trace.contexts],
+        "notes": [*trace.warnings, *[" > ".join(trace.nodes)] * bool(trace.nodes)],
+    }
+
+
+def steps_of(result: Result, faults: dict[int | None, list[Any]]) -> list[dict[str, Any]]:
+    steps: list[dict[str, Any]] = []
+    for event in events(result.trace):
+        if isinstance(event, Message):
+            if event.content and event.role != "system":
+                who = "model" if event.internal else event.role.replace("assistant", "agent")
+                steps.append({"who": who, "text": _short(event.content)})
+            continue
+        call, found = result.trace.tool_calls[event], faults.get(event, [])
+        args = call.args if isinstance(call.args, dict) else {"(not JSON)": call.args}
+        wrong = {(item.argument or "").split(".")[0].split("[")[0] for item in found}
+        steps.append(
+            {
+                "who": f"call {event + 1}",
+                "tool": visible(call.name),
+                "args": [
+                    (k, _short(json.dumps(plain(v), ensure_ascii=False)), k in wrong)
+                    for k, v in args.items()
+                ],
+                "status": call.status,
+                "text": _short(call.result or ""),
+                "faults": list(dict.fromkeys(_short(item.text) for item in found)),
+            }
+        )
+    return steps

@@ -1,0 +1,38 @@
+"""`compare`, and gates on a stored run."""
+
+from os import PathLike
+from pathlib import Path
+
+from agent_evals.analysis.comparison import Comparison, compare_tallies
+from agent_evals.analysis.gates import Gates
+from agent_evals.analysis.summary import Summary, summarise
+from agent_evals.analysis.tally import Tally
+from agent_evals.runner.baselines import read_baseline
+from agent_evals.runner.store import HEADER, RESULTS, Run, find_run, stored_baseline
+
+Compared = Run | str | PathLike[str]
+
+
+def tally_of(source: Compared) -> Tally:
+    """The numbers of a run, of a run's folder or of a baseline file."""
+    if not isinstance(source, Run):
+        path = Path(source)
+        if path.name not in (HEADER, RESULTS) and (path.is_file() or path.suffix == ".json"):
+            return read_baseline(path)
+        source = find_run(path)
+    return source.header.tally().add_all(source.results)
+
+
+def compare(a: Compared, b: Compared) -> Comparison:
+    """How b differs from a on the cases that they share, and whether that is more than noise."""
+    return compare_tallies(tally_of(a), tally_of(b))
+
+
+def baseline_for(run: Run, named: Compared | None) -> Tally | None:
+    """The one named, else the one that the run was held against."""
+    return stored_baseline(run.path) if named is None else tally_of(named)
+
+
+def apply_gates(run: Run, gates: Gates, baseline: Tally | None) -> Summary:
+    gates.check_names(run.header.metrics)
+    return summarise(tally_of(run), gates, run.header.warnings, baseline)

@@ -1,0 +1,49 @@
+"""`assert_passes`, and how a failed result reads in a test's output."""
+
+import io
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from agent_evals.core.case import Case
+from agent_evals.core.models import validated
+from agent_evals.core.score import Result
+from agent_evals.core.threads import run_sync
+from agent_evals.core.trace import Trace
+from agent_evals.judge.judge import as_judge
+from agent_evals.reports.steps import print_result
+from agent_evals.runner.engine import evaluate_trial
+from agent_evals.runner.plan import Source, Trial, plan_trials, resolve_metrics
+from agent_evals.runner.settings import Settings
+
+
+def explained(result: Result) -> str:
+    text = io.StringIO()
+    console = Console(
+        file=text, width=120, markup=False, highlight=False, emoji=False, color_system=None
+    )
+    print_result(console, result, result.case_id, full=False)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def assert_passes(
+    trace: Trace,
+    metrics: Iterable[Any] | None = None,
+    *,
+    expected: Mapping[str, Any] | None = None,
+    case: Case | Mapping[str, Any] | None = None,
+    judge: Any = None,
+) -> Result:
+    """Score one trace against `expected` or a whole `case`. Anything but a pass raises."""
+    __tracebackhide__ = True
+    given = validated(Case, case or {"id": "trace", "input": ""})
+    if expected is not None:
+        given = validated(Case, {**dict(given), "expected": expected})
+    trial, listed = Trial(0, given, 0, trace), resolve_metrics(metrics, Path.cwd())[0]
+    plan = plan_trials(Source(""), None, [trial], {}, listed, Settings(), as_judge(judge))
+    result = run_sync(evaluate_trial(plan, trial, plan.judge and plan.judge._for_run()))
+    if result.verdict != "pass":
+        raise AssertionError("\n".join([explained(result), *plan.warnings]))
+    return result

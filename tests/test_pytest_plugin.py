@@ -1,0 +1,74 @@
+"""Suites under pytest, and assert_passes."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent_evals import assert_passes, capture, load_run
+
+from helpers import write_lines
+
+OTHERS = [f"-pno:{name}" for name in ("asyncio", "deepeval", "rerunfailures", "langsmith_plugin")]
+
+
+def run_pytest(*arguments):
+    command = [sys.executable, "-m", "pytest", "-q", *OTHERS, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def suite(wrong=(), more=""):
+    Path("agent.py").write_text("def agent(text):\n    return text.upper()\n")
+    Path("suite.yaml").write_text(f"agent: agent.py:agent\ndataset: cases.jsonl\n{more}")
+    rows = [
+        {"id": f"c{n}", "input": "q", "expected": "x" if n in wrong else "Q"} for n in range(12)
+    ]
+    write_lines("cases.jsonl", rows)
+
+
+def test_twelve_cases_on_four_workers_are_one_run():
+    suite(wrong=[3])
+    done = run_pytest("suite.yaml", "-n", "4")
+    assert "1 failed, 11 passed" in done.stdout
+    assert 'expected "x", got "Q"' in done.stdout
+    (folder,) = Path(".agent-evals/runs").glob("2*")
+    assert [result.case_id for result in load_run(folder).results] == [f"c{n}" for n in range(12)]
+
+
+def test_a_missed_gate_fails_the_session_unless_cases_were_selected():
+    suite(more="metrics: [exact_match, steps]\ngates: {max_mean: {steps: 0}}\n")
+    Path("pytest.ini").write_text("[pytest]\nagent_evals_suites = suite.yaml\n")
+    done = run_pytest()
+    assert (done.returncode, "12 passed" in done.stdout, "FAIL max_mean" in done.stdout) == (
+        1,
+        True,
+        True,
+    )
+    assert run_pytest("-k", "c2").returncode == 0
+
+
+def test_a_bad_suite_is_a_collection_error():
+    suite(more="metrcs: []\n")
+    assert "suite.yaml:3: unknown setting" in run_pytest("suite.yaml").stdout
+
+
+def test_other_suites_do_not_notice_the_plugin():
+    Path("test_it.py").write_text(
+        "import sys\ndef test_it():\n    assert 'agent_evals.core' not in sys.modules\n"
+    )
+    done = run_pytest()
+    assert (done.returncode, "agent" in done.stdout, Path(".agent-evals").exists()) == (
+        0,
+        False,
+        False,
+    )
+
+
+def test_assert_passes():
+    trace = capture(str.upper, "hi")
+    assert assert_passes(trace, expected={"output": "HI"}).verdict == "pass"
+    with pytest.raises(AssertionError, match='no reply says "bye"'):
+        assert_passes(trace, ["loop_free"], expected={"must_include": "bye"})
+    with pytest.raises(AssertionError, match="nothing is checked"):
+        assert_passes(trace)
