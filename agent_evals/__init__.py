@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from agent_evals.core.score import Score
     from agent_evals.core.trace import Trace
     from agent_evals.datasets.dataset import Dataset
+    from agent_evals.evolution.api import evolve
     from agent_evals.judge.judge import Judge
     from agent_evals.runner.api import aevaluate, evaluate, rescore
     from agent_evals.runner.comparing import compare
@@ -38,6 +39,7 @@ __all__ = [
     "capture",
     "compare",
     "evaluate",
+    "evolve",
     "load_run",
     "metric",
     "rescore",
@@ -58,6 +60,7 @@ _HOMES = {
     "assert_passes": "testing",
     "compare": "runner.comparing",
     "evaluate": "runner.api",
+    "evolve": "evolution.api",
     "load_run": "runner.store",
     "metric": "core.metric",
     "rescore": "runner.api",

@@ -25,7 +25,8 @@ FAITHFULNESS = [f"rag/faithfulness_{n}" for n in ("ragtruth_qa", "summedits", "b
 def sets(engine):
     yield from ((name, Faithfulness(engine=engine)) for name in FAITHFULNESS)
     yield "rag/relevance_selqa", ContextRelevance(engine=engine)
-    yield "rag/relevance_nomiracl_zh", ContextRelevance(engine=engine)
+    if engine != "local":  # its default reranker refuses Chinese
+        yield "rag/relevance_nomiracl_zh", ContextRelevance(engine=engine)
     if engine != "lexical":
         yield "conversation/consistency_citod", ContextConsistency(engine=engine, turns="last")
     if engine == "judge":

@@ -94,3 +94,8 @@ def test_the_protocol_against_llama_cpp(llama):
 
     too_long = scored("faithfulness", {**case, "contexts": ["word " * 9000]}, judge)
     assert (too_long.status, "characters" in too_long.reason) == ("error", True)
+
+
+def test_the_english_reranker_refuses_chinese():
+    case = {"input": "仓库什么时候关门？", "output": "", "contexts": ["香蕉是黄色的。"]}
+    assert "multilingual" in scored(ContextRelevance(engine="local"), case).reason

@@ -7,13 +7,27 @@ import typer
 from agent_evals import __version__
 from agent_evals.cli.browse import metrics, show
 from agent_evals.cli.dataset import dataset_app
+from agent_evals.cli.evolve import evolve, lessons
 from agent_evals.cli.gate import baseline, compare, gate, history, report
 from agent_evals.cli.init import init
 from agent_evals.cli.run import rescore, run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-for command in (init, run, show, report, gate, baseline, compare, history, rescore, metrics):
+for command in (
+    init,
+    run,
+    show,
+    report,
+    gate,
+    baseline,
+    compare,
+    history,
+    rescore,
+    evolve,
+    lessons,
+    metrics,
+):
     app.command()(command)
 app.add_typer(dataset_app, name="dataset")
 

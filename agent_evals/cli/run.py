@@ -54,6 +54,7 @@ def run(
     ] = None,
     min_pass_rate: MinPassRate = None,
     baseline: Baseline = None,
+    lessons: Annotated[str | None, Option(help="Give the agent the lessons in this file.")] = None,
     out: Out = None,
     resume: Annotated[
         bool, Option("--resume", help="Finish the run in --out, else the suite's latest.")
@@ -77,6 +78,7 @@ def run(
         agent=agent,
         dataset=dataset,
         judge=judge,
+        lessons=lessons,
         baseline=baseline and str(baseline),
         metrics=_specs(metric),
         repeats=repeats,

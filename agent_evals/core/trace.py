@@ -107,6 +107,8 @@ class Trace(BaseModel):
 
     status: Status = "ok"
     error: str | None = None
+    outage: bool = False  # the error was the model provider's
+    got_lessons: bool | None = None  # None if there were none to deliver
     outputs: list[str | None] = []
     messages: list[Message] = []
     tool_calls: list[ToolCall] = []

@@ -4,6 +4,7 @@ The names are those of the self-evaluating example in Microsoft's Agent Governan
 programs and files written for it work here. docs/eval-dd.md lists the differences.
 """
 
+from agent_evals.eval_dd.agents import DoerAgent, ObserverAgent
 from agent_evals.eval_dd.dataset import EvaluationCase, EvaluationDataset
 from agent_evals.eval_dd.evaluators import (
     contains_keywords_evaluator,
@@ -15,10 +16,12 @@ from agent_evals.eval_dd.rubric import ScoreType, ScoringCriteria, ScoringRubric
 from agent_evals.eval_dd.runner import EvaluationResult, EvaluationRunner, load_results
 
 __all__ = [
+    "DoerAgent",
     "EvaluationCase",
     "EvaluationDataset",
     "EvaluationResult",
     "EvaluationRunner",
+    "ObserverAgent",
     "ScoreType",
     "ScoringCriteria",
     "ScoringRubric",

@@ -17,7 +17,7 @@ from agent_evals.core.values import plain
 from agent_evals.datasets.files import json_bytes, read_json, write_atomically
 from agent_evals.eval_dd.dataset import EvaluationCase, EvaluationDataset
 from agent_evals.eval_dd.rubric import ScoringRubric
-from agent_evals.reports.text import visible
+from agent_evals.reports.text import say_plainly
 from agent_evals.runner.api import evaluate
 
 CREATED_BY = "eval_dd"  # marks the cases of these runs in the store
@@ -87,8 +87,7 @@ class EvaluationRunner:
             )
             if verbose:
                 line = f"{'PASS' if made.passed else 'FAIL'} {made.case_id}"
-                said = visible(f"{line}: {result.trace.error or result.scores['rubric'].reason}")
-                print(said.encode("ascii", "backslashreplace").decode())
+                say_plainly(f"{line}: {result.trace.error or result.scores['rubric'].reason}")
 
         function = self.ai_function
         is_function = callable(function) and not isinstance(function, LangGraphAgent)

@@ -114,7 +114,7 @@ class Judge:
         self._budget = Budget(options.max_requests, options.max_cost)
         self._panel = Panel(self._send_packed)
         self._usage = JudgeUsage()
-        self._rehearsing = False
+        self._rehearsing = self._is_shared = False
 
     def __repr__(self) -> str:
         return f"Judge({self.model!r})"
@@ -152,8 +152,13 @@ class Judge:
         """How a suite would name this judge; None if it cannot."""
         return self._options.model_dump(exclude_defaults=True) if self._is_named else None
 
-    def _for_run(self, *, rehearsal: bool = False) -> Self:
-        """The judge with a fresh budget. In a rehearsal it counts requests and sends none."""
+    def _for_run(self, *, rehearsal: bool = False, shared: bool = False) -> Self:
+        """The judge with a fresh budget. In a rehearsal it counts requests and sends none.
+
+        A `shared` budget is kept for all later runs, as those of one loop.
+        """
+        if self._is_shared:
+            return self
         options = self._options
         if options.max_cost is not None and self._cost(Tokens()) is None:
             raise UsageError(
@@ -163,6 +168,7 @@ class Judge:
         if not rehearsal:
             self._client.check()
         judge = copy(self)
+        judge._is_shared = shared
         judge._budget, judge._rehearsing = Budget(options.max_requests, options.max_cost), rehearsal
         return judge._for_sample()
 

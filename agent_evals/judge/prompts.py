@@ -79,6 +79,17 @@ PROMPTS = {
         "if given, from 0 (not at all) to 10 (fully)? Trust the tool results over the agent's "
         "own account. If there is a `reference`, it is the right outcome."
     ),
+    "reflect": (
+        "You coach the agent. Study its `failures`, grouped by cause, and write up to five short "
+        "rules that would prevent them on other inputs too. A rule is one or two sentences, and "
+        "quotes no id, name, amount or other value of a single case. cases: the failures that it "
+        "comes from. replaces: the id of one of `rules` that it revises, or null. retire: the ids "
+        "of `rules` that mislead. Do not repeat what was `discarded`."
+    ),
+    "gepa": (
+        "The instructions that you write are rules added to an agent's own prompt. Write one "
+        "short, general rule on each line, and quote no value of a single case."
+    ),
     "plan_quality": (
         "overall: rate the agent's plan in `conversation`, as its notes and tool calls show it, "
         "from 0 to 10. A good plan covers the whole task, in a workable order, with the right "

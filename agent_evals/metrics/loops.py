@@ -79,9 +79,8 @@ class LoopFree(Share):
                 if loop
                 else limit
             )
-        sizes = (
-            f"{count(len(trace.tool_calls), 'call')} and {count(len(trace.nodes), 'node visit')}"
-        )
+        sizes = count(len(trace.tool_calls), "call")
+        sizes += f" and {count(len(trace.nodes), 'node visit')}" if trace.nodes else ""
         return loop or Score(value=1, reason=f"no cycle in {sizes}")
 
     def _call_loops(self, trace: Trace) -> Iterator[Score]:

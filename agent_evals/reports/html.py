@@ -7,7 +7,7 @@ from typing import Any
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Message
-from agent_evals.core.values import plain, signature
+from agent_evals.core.values import plain
 from agent_evals.reports.pages import page
 from agent_evals.reports.steps import events
 from agent_evals.reports.terminal import causes, run_warnings, trial_name
@@ -43,7 +43,9 @@ def _case(result: Result, run: Run) -> dict[str, Any]:
     for score in result.scores.values():
         for item in score.evidence if score.passed is False else ():
             faults[item.call].append(item)
-    missing = {getattr(item, "expected_call", None) for items in faults.values() for item in items}
+    unmet: dict[int | None, list[Any]] = defaultdict(list)
+    for item in (item for items in faults.values() for item in items):
+        unmet[getattr(item, "expected_call", None)].append(item)
     sentences = (score.details.get("sentences") for score in result.scores.values())
     return {
         "id": result.case_id,
@@ -58,8 +60,7 @@ def _case(result: Result, run: Run) -> dict[str, Any]:
             (n, s.status, s.value, s.passed, _short(s.reason)) for n, s in result.scores.items()
         ],
         "steps": steps_of(result, faults),
-        "due": due
-        and [(visible(signature(c.name, c.args, 600)), i in missing) for i, c in enumerate(due)],
+        "due": due and [_call(c.name, c.args or {}, unmet[i]) for i, c in enumerate(due)],
         "reference": case.expected.output and _short(case.expected.output),
         "outputs": [_short(output or "") for output in trace.outputs] if trace.contexts else [],
         "sentences": next((found for found in sentences if isinstance(found, list)), []),
@@ -76,20 +77,25 @@ def steps_of(result: Result, faults: dict[int | None, list[Any]]) -> list[dict[s
                 who = "model" if event.internal else event.role.replace("assistant", "agent")
                 steps.append({"who": who, "text": _short(event.content)})
             continue
-        call, found = result.trace.tool_calls[event], faults.get(event, [])
-        args = call.args if isinstance(call.args, dict) else {"(not JSON)": call.args}
-        wrong = {(item.argument or "").split(".")[0].split("[")[0] for item in found}
-        steps.append(
-            {
-                "who": f"call {event + 1}",
-                "tool": visible(call.name),
-                "args": [
-                    (k, _short(json.dumps(plain(v), ensure_ascii=False)), k in wrong)
-                    for k, v in args.items()
-                ],
-                "status": call.status,
-                "text": _short(call.result or ""),
-                "faults": list(dict.fromkeys(_short(item.text) for item in found)),
-            }
-        )
+        call = result.trace.tool_calls[event]
+        outcome = {
+            "who": f"call {event + 1}",
+            "status": call.status,
+            "text": _short(call.result or ""),
+        }
+        steps.append(outcome | _call(call.name, call.args, faults.get(event, [])))
     return steps
+
+
+def _call(name: str, args: Any, faults: list[Any]) -> dict[str, Any]:
+    """Each argument comes with whether it is a wrong one."""
+    wrong = {(item.argument or "").split(".")[0].split("[")[0] for item in faults}
+    given = args if isinstance(args, dict) else {"(not JSON)": args}
+    texts = {
+        key: _short(json.dumps(plain(value), ensure_ascii=False)) for key, value in given.items()
+    }
+    return {
+        "tool": visible(name),
+        "args": [(key, text, key in wrong) for key, text in texts.items()],
+        "faults": list(dict.fromkeys(_short(item.text) for item in faults)),
+    }

@@ -1,6 +1,7 @@
 """Users' text as text: no markup, no escape codes, no change of reading direction."""
 
 import re
+import sys
 
 from rich.text import Text
 
@@ -16,6 +17,12 @@ _STYLES = {"pass": "green", "ok": "green", "fail": "red"}
 def visible(text: str) -> str:
     """Spell out the characters that a terminal would obey."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def say_plainly(text: str) -> None:
+    """Print from a library, whatever the console's encoding."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(visible(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def literal(text: str, style: str = "", limit: int | None = None) -> Text:

@@ -14,9 +14,10 @@ from agent_evals.core.models import validated
 from agent_evals.core.threads import run_sync
 from agent_evals.datasets.dataset import Dataset, Names
 from agent_evals.judge.judge import as_judge
+from agent_evals.lessons.lesson import Lessons, load_lessons
 from agent_evals.runner.comparing import Compared, tally_of
 from agent_evals.runner.engine import OnResult, execute
-from agent_evals.runner.plan import Source, describe_agent, plan_run, resolve_metrics
+from agent_evals.runner.plan import Plan, Source, describe_agent, plan_run, resolve_metrics
 from agent_evals.runner.rescoring import plan_rescore, stored_settings
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.store import Run, load_run
@@ -35,6 +36,27 @@ def _dataset(cases: Cases) -> Dataset:
     return cases if isinstance(cases, Dataset) else Dataset(cases)
 
 
+def plan_of(
+    agent: Any,
+    cases: Cases,
+    metrics: Iterable[Any] | None,
+    settings: Settings,
+    judge: Any,
+    name: str | None = None,
+    origin: Cases | None = None,
+) -> Plan:
+    dataset, origin = _dataset(cases), origin or cases
+    listed, stored = resolve_metrics(metrics, Path.cwd())
+    live = None if agent is None else as_agent(agent)
+    source = Source(
+        name=name or dataset.name or "run",
+        agent=describe_agent(live),
+        dataset=str(origin) if isinstance(origin, str | PathLike) else None,
+        metrics=stored,
+    )
+    return plan_run(source, live, dataset.cases, listed, settings, as_judge(judge))
+
+
 async def aevaluate(
     agent: Any,
     cases: Cases,
@@ -43,6 +65,7 @@ async def aevaluate(
     judge: Any = None,
     gates: Mapping[str, Any] | None = None,
     baseline: Compared | None = None,
+    lessons: Lessons | None = None,
     repeats: int = 1,
     concurrency: int = 8,
     timeout: float | None = 120,
@@ -83,16 +106,11 @@ async def aevaluate(
     dataset = _dataset(cases).filter(
         ids=ids, tags=tags, category=category, difficulty=difficulty, split=split
     )
-    listed, stored = resolve_metrics(metrics, Path.cwd())
-    live = None if agent is None else as_agent(agent)
-    source = Source(
-        name=name or dataset.name or "run",
-        agent=describe_agent(live),
-        dataset=str(cases) if isinstance(cases, str | PathLike) else None,
-        metrics=stored,
+    plan = replace(
+        plan_of(agent, dataset, metrics, settings, judge, name, cases),
+        baseline=None if baseline is None else tally_of(baseline),
+        lessons=None if lessons is None else load_lessons(lessons),
     )
-    plan = plan_run(source, live, dataset.cases, listed, settings, as_judge(judge))
-    plan = replace(plan, baseline=None if baseline is None else tally_of(baseline))
     return await execute(plan, RunWriter(plan, out, resume), on_result)
 
 

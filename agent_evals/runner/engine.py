@@ -1,15 +1,18 @@
 """The one engine: run and score each trial, and store its result as soon as it exists."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Sample
-from agent_evals.core.retries import LONGEST_BACKOFF, seconds_to_wait
+from agent_evals.core.retries import LONGEST_BACKOFF, http_status, seconds_to_wait
 from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge
+from agent_evals.lessons.delivery import Delivery
+from agent_evals.lessons.lesson import Lesson
 from agent_evals.metrics.scoring import score_trace
 from agent_evals.runner.plan import Plan, Trial
 from agent_evals.runner.store import Run
@@ -89,7 +92,10 @@ async def _run_agent(plan: Plan, trial: Trial) -> Trace:
     settings = plan.settings
     lost: list[Trace] = []
     while True:
-        attempt = await plan.agent._run(trial.case, settings.timeout, settings.reading())
+        if plan.on_attempt:
+            plan.on_attempt()
+        with _delivering(plan.lessons) as delivery:
+            attempt = await plan.agent._run(trial.case, settings.timeout, settings.reading())
         wait = seconds_to_wait(attempt.provider_error, len(lost))
         if wait is None or len(lost) == settings.retries:
             break
@@ -98,4 +104,20 @@ async def _run_agent(plan: Plan, trial: Trial) -> Trace:
     for trace in lost:
         calls = ", ".join(call.name for call in trace.tool_calls) or "no tool"
         attempt.trace.warnings.append(f"run again after {trace.error}; that attempt called {calls}")
-    return attempt.trace
+    trace, error = attempt.trace, attempt.provider_error
+    trace.outage = wait is not None or bool(error and http_status(error) in (401, 402, 403, 429))
+    if plan.lessons:
+        trace.got_lessons = delivery.received
+        trace.warnings += ["no model or node received the lessons"] * (not delivery.received)
+    return trace
+
+
+@contextmanager
+def _delivering(lessons: list[Lesson] | None) -> Iterator[Delivery]:
+    delivery = Delivery(lessons or [], evaluated=True)
+    if lessons:
+        from agent_evals.lessons.hook import install
+
+        install()
+    with nullcontext() if lessons is None else delivery.step():
+        yield delivery

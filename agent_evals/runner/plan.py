@@ -2,8 +2,8 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
 from agent_evals.datasets.dataset import trial_numbers
 from agent_evals.judge.judge import Judge
+from agent_evals.lessons.lesson import Lesson
 from agent_evals.metrics.registry import build, complete, split_spec, to_spec
 from agent_evals.metrics.scoring import leaves, parts_of
 from agent_evals.runner.imports import is_reference, load
@@ -54,11 +55,17 @@ class Plan:
     warnings: list[str]
     judge: Judge | None = None
     baseline: Tally | None = None
+    lessons: list[Lesson] | None = None  # None leaves the agent its own
+    on_attempt: Callable[[], object] | None = None
+
+    def cases(self) -> list[Case]:
+        return list({id(trial.case): trial.case for trial in self.trials}.values())
 
     def suite(self) -> dict[str, Any]:
         source = self.source
         named = {"agent": source.agent, "dataset": source.dataset, "metrics": source.metrics}
         named["judge"] = self.judge and self.judge._spec()
+        named["lessons"] = self.lessons and [lesson.text for lesson in self.lessons]
         return plain({"name": source.name, **named, **self.settings.model_dump()})  # type: ignore[no-any-return]
 
     def identity(self) -> dict[str, str]:
@@ -75,8 +82,15 @@ class Plan:
             "cases": digest(cases),
             "metrics": digest({metric.name: metric.fingerprint() for metric in self.metrics}),
             "settings": digest(settings),
+            "lessons": digest([lesson.text for lesson in self.lessons or ()]),
             "judge": digest(self.judge and self.judge._identity()),
         }
+
+
+def narrowed(plan: Plan, cases: Iterable[Case]) -> Plan:
+    ids = {case.id for case in cases}
+    trials = [trial for trial in plan.trials if trial.case.id in ids]
+    return replace(plan, trials=trials, planned={i: n for i, n in plan.planned.items() if i in ids})
 
 
 def resolve_metric(spec: Any, root: Path) -> Metric:

@@ -18,6 +18,7 @@ from agent_evals.datasets.files import read_text
 from agent_evals.datasets.yaml_text import Document, parse_yaml
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.judge.options import JudgeOptions
+from agent_evals.lessons.lesson import load_lessons
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.imports import load_agent
 from agent_evals.runner.plan import Plan, Source, plan_run, resolve_metric
@@ -42,6 +43,7 @@ class SuiteFile(Settings):
     agent: Annotated[AgentSpec, BeforeValidator(_agent, AgentSpec | str)] | None = None
     dataset: str
     baseline: str | None = None
+    lessons: str | None = None
     judge: Annotated[JudgeOptions, BeforeValidator(_judge, JudgeOptions | str)] | None = None
     metrics: Annotated[list[Any], BeforeValidator(as_list)] = []
 
@@ -145,6 +147,11 @@ class Suite:
             root=self.root("metrics"),
         )
         plan = plan_run(source, agent, cases, metrics, self.settings(), self.judge())
+        if self.content.lessons:
+            with self._at("lessons"):
+                plan = replace(
+                    plan, lessons=load_lessons(self.root("lessons") / self.content.lessons)
+                )
         with self._at("baseline"):
             path = self.baseline_path()
             return replace(plan, baseline=tally_of(path) if path else None)

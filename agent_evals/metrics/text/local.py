@@ -1,5 +1,6 @@
 """The engine that runs an NLI model and a reranker on this machine."""
 
+import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import Literal
@@ -18,6 +19,8 @@ from agent_evals.metrics.text.words import terms
 NLI = "cross-encoder/nli-deberta-v3-small"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 WINDOW = 1200  # characters; with the other text, this stays within a model's 512 tokens
+
+_NOT_LATIN = re.compile(r"[^\W\x00-\u024f]")
 
 
 class Local(Lexical):
@@ -55,6 +58,11 @@ class Local(Lexical):
         return ratings
 
     def relevance(self, question: str, texts: Sequence[str]) -> list[Rating]:
+        if self.reranker == RERANKER and 2 * len(_NOT_LATIN.findall(question)) > len(question):
+            # On Chinese it called every passage relevant.
+            raise ValueError(
+                "the default reranker reads only English; name a multilingual `reranker`"
+            )
         groups = [[(question, window) for window in _windows(text)] for text in texts]
         rows = iter(self.load("reranker").logits([pair for group in groups for pair in group]))
         scores = [float(expit(max(row[0] for row in islice(rows, len(g))))) for g in groups]

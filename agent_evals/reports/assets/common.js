@@ -44,7 +44,7 @@ function differences(comparison, before, after) {
 
 function callText(step) {
   const args = step.args.map(([key, value, wrong], i) => [i ? ", " : "", h(wrong ? "mark" : "span", `${key}=${value}`)]);
-  return h("code", h("b", step.tool), "(", args, ")");
+  return h("code", h(step.faults.length ? "b.bad" : "b", step.tool), "(", args, ")");
 }
 
 function timeline(steps) {

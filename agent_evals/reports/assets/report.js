@@ -129,13 +129,14 @@ function answer(c, passages) {
 function details(c) {
   const pair = (left, right) => h("div.pair", [left, right].map(([title, body]) => h("div", h("h3", title), body)));
   const none = (items) => items.length ? h("ol", items) : h("p.muted", "none");
+  const listed = (call) => h("li", h(call.faults.length ? "div" : "div.line.brief", callText(call)));
   const passages = c.passages.map(([text, shown]) => h("li.text", !shown && [badge("not_shown"), " "], text));
   const standing = (status, passed) => status !== "scored" ? status : passed === null ? "info" : passed ? "pass" : "fail";
   return h("div.details",
     h("div.scores", c.scores.map(([name, status, value, passed, reason]) =>
       [badge(standing(status, passed)), h("b", name), h("span", number(value)), h("span.text", reason)])),
-    c.due && pair(["Expected calls", none(c.due.map(([text, unmet]) => h(`li.${unmet ? "bad" : ""}`, h("code", text))))],
-      ["Actual calls", none(c.steps.filter((s) => s.args).map((s) => h(`li.${s.faults.length ? "bad" : ""}`, callText(s))))]),
+    c.due && pair(["Expected calls", none(c.due.map(listed))],
+      ["Actual calls", none(c.steps.filter((s) => s.args).map(listed))]),
     passages.length > 0 && pair(["Answer", answer(c, passages)], ["Passages", none(passages)]),
     c.reference !== null && [h("h3", "Expected answer"), h("p.text", c.reference)],
     h("h3", "Steps"), timeline(c.steps),

@@ -1,0 +1,126 @@
+"""`evolve` and `lessons`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from agent_evals.cli.output import EXIT_CODES, console, print_json, reserve_stdout, say
+from agent_evals.cli.run import Json, JudgeModel
+from agent_evals.core.errors import UsageError, unknown
+
+if TYPE_CHECKING:
+    from agent_evals.evolution.outcome import Outcome, Round
+
+
+def evolve(
+    suite: Annotated[Path, Argument(help="A suite file.")] = Path("suite.yaml"),
+    observer: Annotated[
+        str | None, Option(help="examples, reflect, gepa or file.py:function.")
+    ] = None,
+    judge: JudgeModel = None,
+    lessons: Annotated[
+        Path | None, Option(help="Start from this file if it exists, and save the result in it.")
+    ] = None,
+    max_rounds: int = 10,
+    max_lessons: int = 60,
+    max_rollouts: Annotated[
+        int | None, Option(help="Runs of the agent, the test included.")
+    ] = None,
+    protected: Annotated[list[str] | None, Option(help="A metric that must not get worse.")] = None,
+    approve: Annotated[bool, Option("--approve", help="Ask before a lesson is tried.")] = False,
+    prune: Annotated[
+        bool, Option("--prune", help="Only drop lessons that no longer help.")
+    ] = False,
+    out: Annotated[
+        Path | None, Option(help="The loop's folder; a stopped loop in it resumes.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Learn lessons from the failures until the gates pass, and exit with the test's verdict."""
+    from agent_evals.core.models import validated
+    from agent_evals.evolution.api import LoopOptions, run_loop
+    from agent_evals.lessons.lesson import load_lessons, save_lessons
+    from agent_evals.reports.text import visible
+    from agent_evals.runner.imports import is_reference, load
+    from agent_evals.runner.suite import Suite
+
+    stream = reserve_stdout() if as_json else None
+    plan = Suite.load(suite, judge=judge).plan()
+    if lessons and lessons.exists():
+        plan = replace(plan, lessons=load_lessons(lessons))
+    options: dict[str, Any] = {
+        "observer": load(observer, Path()).value
+        if observer and is_reference(observer)
+        else observer,
+        "max_rounds": max_rounds,
+        "max_lessons": max_lessons,
+        "max_rollouts": max_rollouts,
+        "protected": protected or [],
+        "prune": prune,
+    }
+    ask = (lambda lesson: typer.confirm(f"{visible(lesson.text)}\nTry it?")) if approve else None
+    outcome = run_loop(plan, validated(LoopOptions, options), out, ask, _print_round)
+    _print_outcome(outcome)
+    if lessons and outcome.lessons != (plan.lessons or []):
+        if outcome.before and outcome.after and outcome.after.pass_rate < outcome.before.pass_rate:
+            say(f"{lessons} was left as it is, since the test got worse.", "yellow")
+        else:
+            save_lessons(outcome.lessons, lessons)
+            say(f"Saved the lessons in {lessons}")
+    if stream:
+        print_json(outcome.model_dump(mode="json"), stream)
+    raise typer.Exit(EXIT_CODES[outcome.verdict])
+
+
+def _print_round(made: "Round") -> None:
+    rates = {"train": made.train, "validation": made.validation}
+    shown = "".join(f", {name} {rate:.1%}" for name, rate in rates.items() if rate is not None)
+    say(f"round {made.number}: {made.lessons} lessons{shown}: {made.note}", "green" * made.won)
+
+
+def _print_outcome(outcome: "Outcome") -> None:
+    from agent_evals.reports.terminal import print_gates, shell_path
+
+    say(f"Stopped ({outcome.stop}) after {outcome.rollouts} rollouts: {outcome.reason}")
+    if outcome.before and outcome.after and outcome.comparison:
+        found, rate = outcome.comparison, outcome.comparison.pass_rate
+        line = (
+            f"{'Test' if outcome.confirmed else 'Validation'}: {outcome.before.pass_rate:.1%} to "
+        )
+        line += f"{outcome.after.pass_rate:.1%} with {len(outcome.lessons)} lessons; "
+        line += f"{len(found.fixed)} fixed, {len(found.broken)} broken"
+        if rate.low is not None and rate.high is not None:
+            line += f" (change {rate.low:+.1%} to {rate.high:+.1%}, p = {rate.p_value:.2g})"
+        say(line, "bold")
+        if outcome.verdict == outcome.after.verdict:
+            print_gates(console(), outcome.after)
+    if not outcome.confirmed:
+        say("UNCONFIRMED: no held-out test was run, so this may be memorising.", "yellow")
+    say(f"Lessons and report.html are in {shell_path(outcome.path)}", "dim")
+
+
+def lessons(
+    file: Annotated[Path, Argument(help="A lessons file.")],
+    rollback: Annotated[int | None, Option(help="Restore this version, as a new one.")] = None,
+) -> None:
+    """List a file's lessons and its earlier versions."""
+    from agent_evals.core.values import count
+    from agent_evals.lessons.lesson import earlier_versions, read_file, save_lessons
+
+    if rollback is not None:
+        versions = earlier_versions(file)
+        if rollback not in versions:
+            raise UsageError(unknown("version", str(rollback), map(str, versions)))
+        save_lessons(read_file(versions[rollback]).lessons, file)
+    current = read_file(file)
+    for lesson in current.lessons:
+        say(f"{lesson.id}  {lesson.text}")
+    for version, path in earlier_versions(file).items():
+        say(f"version {version}: {count(len(read_file(path).lessons), 'lesson')}", "dim")
+    say(
+        f"version {current.version}, the current one: {count(len(current.lessons), 'lesson')}",
+        "bold",
+    )

@@ -1,0 +1,149 @@
+"""The doer answers and logs; the observer learns from the log, offline."""
+
+import json
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from filelock import FileLock
+
+from agent_evals.adapters.agents import capture
+from agent_evals.core.case import Case
+from agent_evals.core.score import Result, Score
+from agent_evals.core.values import quote
+from agent_evals.datasets.files import json_bytes, read_json, write_atomically
+from agent_evals.datasets.personal import mask
+from agent_evals.eval_dd.runner import CREATED_BY
+from agent_evals.evolution import observers
+from agent_evals.evolution.rollouts import is_unmeasured
+from agent_evals.evolution.screening import Screen
+from agent_evals.judge.clients import OpenAIClient
+from agent_evals.judge.judge import as_judge
+from agent_evals.judge.options import JudgeOptions
+from agent_evals.lessons import hook
+from agent_evals.lessons.delivery import Delivery, as_prompt, current_lessons
+from agent_evals.lessons.lesson import Lesson, LessonsFile, read_file, save_lessons
+from agent_evals.reports.text import say_plainly
+from agent_evals.runner.store import read_results, stored_runs
+
+HOME = ".agent-evals"
+MAX_LESSONS = 60
+
+
+def _model() -> str:
+    return os.environ.get("OPENAI_MODEL", "gpt-4o-mini")
+
+
+def _chat(query: str) -> str:
+    client = OpenAIClient(JudgeOptions(model=_model(), temperature=None), None)
+    system = f"You are a helpful assistant.\n\n{as_prompt(current_lessons())}".strip()
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": query}]
+    client.check()
+    return client.send(messages, None, 120).text
+
+
+class _Home:
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self._folder = Path(folder).absolute()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._events, self._lessons = self._folder / "events.jsonl", self._folder / "lessons.yaml"
+
+    def _read(self) -> LessonsFile:
+        return read_file(self._lessons) if self._lessons.exists() else LessonsFile(version=0)
+
+
+class DoerAgent(_Home):
+    """Runs a graph or a function, or else a plain chat model, with the lessons as they are now."""
+
+    def __init__(self, agent: Any = None, *, folder: str | PathLike[str] = HOME) -> None:
+        super().__init__(folder)
+        self._agent = _chat if agent is None else agent
+
+    def run(
+        self, query: str, verbose: bool = True, user_feedback: str | None = None
+    ) -> dict[str, Any]:
+        """Logs the event, and raises RuntimeError if the agent failed."""
+        hook.install()
+        file = self._read()
+        with Delivery(file.lessons).step():
+            trace = capture(self._agent, query)
+        event = {
+            "query": query,
+            "response": trace.output,
+            "instructions_version": file.version + 1,
+            "user_feedback": user_feedback,
+            "timestamp": datetime.now(UTC).isoformat(),
+        }
+        logged = {"id": uuid4().hex, **mask({**event, "error": trace.error})}
+        with FileLock(f"{self._events}.lock"), self._events.open("ab") as log:
+            log.write(b"\n" + json_bytes(logged))  # a line that a kill cut short stays apart
+        if trace.status != "ok":
+            raise RuntimeError(trace.error)
+        if verbose:
+            say_plainly(trace.output or "")
+        return event
+
+
+class ObserverAgent(_Home):
+    """Writes general rules with a judge, by default OpenAI's if it is set up; else examples."""
+
+    def __init__(self, judge: Any = None, *, folder: str | PathLike[str] = HOME) -> None:
+        super().__init__(folder)
+        is_set_up = os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")
+        self._judge = as_judge(judge or (_model() if is_set_up else None))
+
+    def process_events(self, verbose: bool = True) -> dict[str, Any]:
+        """Each event and each failure of an EvaluationRunner is studied once."""
+        state = self._folder / "observed.json"
+        with FileLock(f"{state}.lock"):
+            seen = set(read_json(state)) if state.exists() else set()
+            new = {key: found for key, found in self._all() if key not in seen}
+            lessons = self._read().lessons
+            failures = [failure for failure in new.values() if failure]
+            proposal = self._study(failures, lessons) if failures else observers.Proposal()
+            screen, known = Screen(f.case for f in failures), {each.text for each in lessons}
+            added = [
+                each for each in proposal.add if each.text not in known and not screen.fault(each)
+            ]
+            gone = {*proposal.retire, *(each.id for each in added)}
+            kept = [each for each in lessons if each.id not in gone]
+            added = added[: max(MAX_LESSONS - len(kept), 0)]
+            if kept + added != lessons:
+                save_lessons(kept + added, self._lessons)
+            write_atomically(state, json_bytes(sorted(seen | new.keys())))
+        if verbose:
+            say_plainly(f"Studied {len(new)} events and learned {len(added)} lessons.")
+        return {"events_processed": len(new), "lessons_learned": len(added)}
+
+    def _all(self) -> Iterator[tuple[str, Result | None]]:
+        for line in self._events.read_bytes().splitlines() if self._events.exists() else ():
+            try:
+                event = json.loads(line)
+            except ValueError:
+                continue
+            yield event["id"], _complaint(event) if event["user_feedback"] else None
+        for run in stored_runs(self._folder / "runs"):
+            for result in read_results(run)[0]:
+                if result.case.created_by != CREATED_BY:
+                    break
+                if result.verdict == "fail" and not is_unmeasured(result):
+                    yield f"{run.name}/{result.index}", result
+
+    def _study(self, failures: list[Result], lessons: list[Lesson]) -> observers.Proposal:
+        if self._judge:
+            return observers.reflect(self._judge._for_run(), failures, lessons, [])
+        return observers.examples(failures, ())
+
+
+def _complaint(event: dict[str, Any]) -> Result:
+    wish = f"heed this feedback from a user: {quote(event['user_feedback'], 400)}"
+    row = {"id": event["id"], "input": event["query"], "output": event["response"] or ""}
+    case = Case.model_validate({**row, "category": wish, "expected": {"behavior": wish}})
+    scores = {"user_feedback": Score(passed=False, reason=str(event["user_feedback"]))}
+    return Result(
+        case_id=case.id, case=case, trace=capture(None, case), scores=scores, verdict="fail"
+    )

@@ -1,0 +1,1 @@
+"""Evaluate, learn from the failures, and evaluate again."""

@@ -1,0 +1,142 @@
+"""`evolve`."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import Field
+
+from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.models import Strict, Strings, validated
+from agent_evals.datasets.files import json_bytes, write_atomically
+from agent_evals.evolution import gepa, observers
+from agent_evals.evolution.loop import Loop
+from agent_evals.evolution.outcome import Outcome, Round
+from agent_evals.evolution.rollouts import Rollouts
+from agent_evals.evolution.splits import split
+from agent_evals.lessons.lesson import Lesson, Lessons, load_lessons, save_lessons
+from agent_evals.reports.pages import page
+from agent_evals.reports.text import visible
+from agent_evals.runner.api import AnyPath, Cases, plan_of
+from agent_evals.runner.plan import Plan
+from agent_evals.runner.settings import Settings
+
+LOOPS = Path(".agent-evals/loops")
+
+
+class LoopOptions(Strict):
+    key_kind = "evolve option"
+
+    observer: Any = None
+    max_rounds: int = Field(10, ge=0)
+    max_lessons: int = Field(60, ge=0)
+    max_rollouts: int | None = Field(None, ge=0)
+    protected: Strings = []
+    prune: bool = False
+
+
+def evolve(
+    agent: Any,
+    cases: Cases,
+    metrics: Iterable[Any] | None = None,
+    observer: Any = None,
+    judge: Any = None,
+    gates: Mapping[str, Any] | None = None,
+    max_rounds: int = 10,
+    max_lessons: int = 60,
+    max_rollouts: int | None = None,
+    out: AnyPath | None = None,
+    *,
+    protected: Sequence[str] = (),
+    lessons: Lessons = (),
+    prune: bool = False,
+    approve: Callable[[Lesson], bool] | None = None,
+    on_round: Callable[[Round], object] | None = None,
+    **settings: Any,
+) -> Outcome:
+    """Learn lessons from the failures until the gates pass on validation, then test them.
+
+    `lessons` are those to start from. `settings` are a suite's, such as `concurrency`. Called
+    again with the same `out`, it goes on where it stopped. docs/evolve.md has the rest.
+    """
+    limits = {"max_rounds": max_rounds, "max_lessons": max_lessons, "max_rollouts": max_rollouts}
+    options = {"observer": observer, "protected": protected, "prune": prune, **limits}
+    plan = plan_of(
+        agent, cases, metrics, validated(Settings, {"gates": gates or {}, **settings}), judge
+    )
+    plan = replace(plan, lessons=load_lessons(lessons))
+    return run_loop(plan, validated(LoopOptions, options), out, approve, on_round)
+
+
+def run_loop(
+    plan: Plan,
+    options: LoopOptions,
+    out: AnyPath | None,
+    approve: Callable[[Lesson], bool] | None,
+    on_round: Callable[[Round], object] | None,
+) -> Outcome:
+    _check(plan, options)
+    splits = split(plan.cases())
+    settings = plan.settings
+    if options.max_rollouts is not None:  # a retry would be a rollout that nobody planned
+        settings = settings.model_copy(update={"retries": 0})
+    judge = plan.judge and plan.judge._for_run(shared=True)
+    plan = replace(plan, settings=settings, judge=judge, baseline=None)
+    folder = (Path(out) if out else LOOPS / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}").absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock", timeout=0):
+            rollouts = Rollouts(plan, folder, options.max_rollouts)
+            limits = options.max_rounds, options.max_lessons, options.protected
+            loop = Loop(rollouts, splits, plan.lessons or [], *limits, approve, on_round)
+            outcome = loop.run(None if options.prune else _observer(options.observer, loop))
+    except Timeout:
+        raise UsageError(f"another process is writing to {folder}") from None
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
+    data = outcome.model_dump(mode="json")
+    save_lessons(outcome.lessons, folder / "lessons.yaml")
+    write_atomically(folder / "outcome.json", json_bytes({"format": 1, **data}, indent=2))
+    inputs = {case.id: visible(str(case.stimulus()[0][-1]))[:300] for case in plan.cases()}
+    report = page(
+        visible(plan.source.name), "evolve.js", {**data, "name": plan.source.name, "inputs": inputs}
+    )
+    write_atomically(folder / "report.html", report.encode())
+    return outcome
+
+
+def _check(plan: Plan, options: LoopOptions) -> None:
+    observer, names = options.observer, [metric.name for metric in plan.metrics]
+    if plan.agent is None:
+        raise UsageError("the loop needs an agent: a recording cannot learn")
+    if stray := [name for name in options.protected if name not in names]:
+        raise UsageError(f"protected: {unknown('metric', stray[0], names)}")
+    if options.prune and not plan.lessons:
+        raise UsageError("there are no lessons to prune; name their file")
+    if not callable(observer) and observer not in (None, "examples", "reflect", "gepa"):
+        raise UsageError(unknown("observer", observer, ("examples", "reflect", "gepa")))
+    if observer in ("reflect", "gepa") and plan.judge is None:
+        raise UsageError(f"the {observer} observer needs a judge")
+    if observer == "gepa":
+        gepa.require_gepa()
+
+
+def _observer(chosen: Any, loop: Loop) -> observers.Observer:
+    judge = loop.rollouts.plan.judge
+    if callable(chosen):
+        return observers.from_function(chosen)
+    if judge is None or chosen == "examples":
+        return lambda failures, lessons: observers.examples(
+            failures, {source for lesson in (*loop.proposed, *lessons) for source in lesson.sources}
+        )
+    if chosen == "gepa":
+        checks = 2 * loop.rollouts.cost(loop.splits.validation)
+        return lambda failures, lessons: gepa.optimise(
+            loop.rollouts, judge, failures, lessons, checks
+        )
+    return lambda failures, lessons: observers.reflect(
+        judge, failures, lessons, [each.text for each in loop.proposed if each not in lessons]
+    )
