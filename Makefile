@@ -26,5 +26,6 @@ lint: .venv/installed
 # torch goes first, so that a CPU build is taken where there is one.
 .venv/extras: .venv/installed
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[deepeval,local,ragas]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[deepeval,local,otel,postgres,ragas]' \
+		openinference-instrumentation-langchain
 	touch $@

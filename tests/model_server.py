@@ -72,7 +72,8 @@ class ModelServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = self.rfile.read(int(self.headers["Content-Length"]))
+        request = json.loads(request) if "json" in self.headers["Content-Type"] else request
         self.server.requests.append(request)
         self.server.headers.append(self.headers)
         self.server.paths.append(self.path)

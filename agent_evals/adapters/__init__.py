@@ -1,6 +1,7 @@
 """To and from other systems' data."""
 
 from agent_evals.adapters.agents import LangGraphAgent
+from agent_evals.adapters.otel.export import export_otlp
 from agent_evals.adapters.peers import to_deepeval, to_ragas
 
-__all__ = ["LangGraphAgent", "to_deepeval", "to_ragas"]
+__all__ = ["LangGraphAgent", "export_otlp", "to_deepeval", "to_ragas"]

@@ -59,6 +59,8 @@ def recorded_trace(case: Case, reading: Reading) -> Trace:
         log.set_answer(case.output)
     if case.contexts is not None:
         log.add_passages(case.contexts, max(len(log.trace.outputs) - 1, 0))
+    if case.run_error:
+        log.trace.status, log.trace.error = "error", case.run_error
     return log.trace
 
 

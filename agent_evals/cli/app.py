@@ -1,5 +1,6 @@
 """The list of commands."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -10,26 +11,22 @@ from agent_evals.cli.dataset import dataset_app
 from agent_evals.cli.evolve import evolve, lessons
 from agent_evals.cli.gate import baseline, compare, gate, history, report
 from agent_evals.cli.init import init
+from agent_evals.cli.production import export, monitor
+from agent_evals.cli.review import calibrate, review
 from agent_evals.cli.run import rescore, run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-for command in (
-    init,
-    run,
-    show,
-    report,
-    gate,
-    baseline,
-    compare,
-    history,
-    rescore,
-    evolve,
-    lessons,
-    metrics,
-):
-    app.command()(command)
-app.add_typer(dataset_app, name="dataset")
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Evaluate": [init, run, show, rescore, metrics],
+    "Judge a run": [report, gate, baseline, compare, history],
+    "Learn": [evolve, lessons],
+    "Production and people": [monitor, export, review, calibrate],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(dataset_app, name="dataset", rich_help_panel="Evaluate")
 
 
 def _print_version(wanted: bool) -> None:

@@ -102,7 +102,7 @@ def _failures(folder: Path) -> "Iterator[Incident]":
 
     run = find_run(folder)
     for result in run.results:
-        if result.verdict == "fail":
+        if result.verdict == "fail" and (result.case.input != "" or result.trace.messages):
             case = result.case
             failed = {"output": result.trace.output, "failed": dict(causes(result))}
             yield Incident(case, {"run": run.path.name, "case": case.id, **failed})

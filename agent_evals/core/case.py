@@ -181,6 +181,7 @@ class Case(Strict):
     contexts: Passages | None = None
     tool_calls: Records | None = None
     tools: Records | None = None
+    run_error: str | None = None  # what the recorded run died of
     trial: int | None = Field(None, ge=0)
 
     _origin: str = PrivateAttr("")

@@ -7,7 +7,9 @@ from typing import Any
 
 import yaml
 
-from agent_evals.core.errors import UsageError
+from agent_evals.adapters.otel.cases import cases_in
+from agent_evals.adapters.otel.spans import holds_spans
+from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import Location
 from agent_evals.datasets.cells import NAME_LISTS, PHRASE_LISTS
 from agent_evals.datasets.content import About, Content, Row
@@ -38,6 +40,11 @@ def read_json_lines(text: str, name: str) -> Content:
     first = next(rows(0), ("", None))[1]
     if isinstance(first, dict) and list(first) == ["dataset"]:
         return Content(first["dataset"], rows(1))
+    if holds_spans(first):
+        parts = [part for _, part in rows(0)]
+        if fault := next((part for part in parts if isinstance(part, UsageError)), None):
+            raise fault
+        return _traces(parts, name)
     if isinstance(first, list | UsageError):
         with suppress(ValueError):  # one JSON document, whatever the file's name says
             return _content(parse_json(text), name, _by_number(name))
@@ -68,6 +75,8 @@ def read_yaml(text: str, name: str) -> Content:
 
 def _content(data: Any, name: str, place: Callable[[Location], str]) -> Content:
     """A list of cases, a mapping with such a list, or one case."""
+    if holds_spans(data):
+        return _traces(data, name)
     about, key = {}, None
     if isinstance(data, Mapping):
         key = next((key for key in _LIST_KEYS if isinstance(data.get(key), list)), None)
@@ -79,6 +88,16 @@ def _content(data: Any, name: str, place: Callable[[Location], str]) -> Content:
         raise UsageError(f"{name}: should hold a list of cases, or a mapping with `cases`")
     start = (key,) if key else ()
     return Content(about, ((place((*start, index)), row) for index, row in enumerate(data)))
+
+
+def _traces(data: Any, name: str) -> Content:
+    try:
+        rows = cases_in(data)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"{name}: its spans cannot be read: {describe(error)}") from None
+    if not rows:
+        raise UsageError(f"{name}: no span follows the OpenInference or gen_ai conventions")
+    return Content({}, [(f"{name}, trace {row['id']}", row) for row in rows])
 
 
 def _about(data: Mapping[str, Any], list_key: str | None, name: str) -> dict[str, Any]:

@@ -150,6 +150,8 @@ def mask(value: Any) -> Any:
         return {mask(key): mask(item) for key, item in value.items()}
     if isinstance(value, list):
         return [mask(item) for item in value]
+    if isinstance(value, int) and value > 10**10:  # a card or a phone number, sent as a number
+        return value if (text := mask(str(value))).isdigit() else text
     if not isinstance(value, str):
         return value
     parts, done = [], 0

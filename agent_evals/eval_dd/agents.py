@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
@@ -96,12 +96,18 @@ class ObserverAgent(_Home):
         is_set_up = os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")
         self._judge = as_judge(judge or (_model() if is_set_up else None))
 
-    def process_events(self, verbose: bool = True) -> dict[str, Any]:
-        """Each event and each failure of an EvaluationRunner is studied once."""
+    def process_events(
+        self, verbose: bool = True, runs: Iterable[str | PathLike[str]] = ()
+    ) -> dict[str, Any]:
+        """Each event and each failure of an EvaluationRunner, or of `runs`, is studied once."""
         state = self._folder / "observed.json"
         with FileLock(f"{state}.lock"):
             seen = set(read_json(state)) if state.exists() else set()
-            new = {key: found for key, found in self._all() if key not in seen}
+            new = {
+                key: found
+                for key, found in self._all([Path(run) for run in runs])
+                if key not in seen
+            }
             lessons = self._read().lessons
             failures = [failure for failure in new.values() if failure]
             proposal = self._study(failures, lessons) if failures else observers.Proposal()
@@ -119,19 +125,19 @@ class ObserverAgent(_Home):
             say_plainly(f"Studied {len(new)} events and learned {len(added)} lessons.")
         return {"events_processed": len(new), "lessons_learned": len(added)}
 
-    def _all(self) -> Iterator[tuple[str, Result | None]]:
+    def _all(self, named: list[Path]) -> Iterator[tuple[str, Result | None]]:
         for line in self._events.read_bytes().splitlines() if self._events.exists() else ():
             try:
                 event = json.loads(line)
             except ValueError:
                 continue
             yield event["id"], _complaint(event) if event["user_feedback"] else None
-        for run in stored_runs(self._folder / "runs"):
+        for run in (*stored_runs(self._folder / "runs"), *named):
             for result in read_results(run)[0]:
-                if result.case.created_by != CREATED_BY:
+                if result.case.created_by != CREATED_BY and run not in named:
                     break
                 if result.verdict == "fail" and not is_unmeasured(result):
-                    yield f"{run.name}/{result.index}", result
+                    yield f"{run.name}/{result.case_id}/{result.trial}", result
 
     def _study(self, failures: list[Result], lessons: list[Lesson]) -> observers.Proposal:
         if self._judge:

@@ -54,6 +54,10 @@ register_configure_hook(_active, inheritable=True)
 _retrieving: ContextVar[RetrieverSpan | None] = ContextVar("agent_evals_retrieving", default=None)
 
 
+def is_watching() -> bool:
+    return _active.get() is not None
+
+
 class Abandoned(BaseException):
     """Stops an agent that is past its time at its next step, through any `except Exception`."""
 
@@ -152,6 +156,8 @@ class Recorder(BaseCallbackHandler):
     @_event
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         span = self._finish(run_id)
+        if span and span.parent is None:
+            self.events.output = outputs
         if isinstance(span, NodeSpan):
             self._note_update(span, outputs)
         elif isinstance(outputs, BaseModel | list):  # what an output parser returns

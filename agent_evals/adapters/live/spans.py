@@ -97,6 +97,7 @@ class Events:
     written: list[Written] = field(default_factory=list)
     history: set[str | None] = field(default_factory=set)  # ids of calls in the case's own input
     parsed: set[str] = field(default_factory=set)  # classes of structured replies that were built
+    output: Any = None  # what the outermost chain returned
     faults: list[str] = field(default_factory=list)
 
     def keys_written(self, turn: int) -> set[str]:

@@ -52,7 +52,7 @@ async def watch(
             with recorder.watching():
                 for recorder.turn, given in enumerate(inputs):
                     written = partial(recorder.events.keys_written, recorder.turn)
-                    exchanges.append(exchange := Exchange(_prompt(given), written))
+                    exchanges.append(exchange := Exchange(prompt_of(given), written))
                     recorder.given(given)
                     await driver.say(given, exchange)
                     if exchange.paused or _gave_up(exchange, recorder.events):
@@ -71,7 +71,7 @@ async def watch(
     error = task.result() if in_time else None
 
     events = recorder.events
-    status, reason = _ending(error, exchanges, events)
+    status, reason = ending(error, exchanges, events)
     if not in_time or (timeout and latency > timeout and status == "ok"):
         status, reason = "timeout", f"no answer within {timeout:g} s"
     if status != "ok" and exchanges:
@@ -96,7 +96,7 @@ async def watch(
     return Attempt(trace, None if from_tool else error)
 
 
-def _prompt(given: Given) -> str:
+def prompt_of(given: Given) -> str:
     """What the user said, also where the input is the graph's own mapping."""
     if isinstance(given, str):
         return given
@@ -115,7 +115,7 @@ def _gave_up(exchange: Exchange, events: Events) -> Status | None:
     return status if status and all(model.text != answer for model in events.models) else None
 
 
-def _ending(
+def ending(
     error: BaseException | None, exchanges: list[Exchange], events: Events
 ) -> tuple[Status, str | None]:
     if isinstance(error, GraphRecursionError) or type(error).__name__ in _LIMIT_ERRORS:

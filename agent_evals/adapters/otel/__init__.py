@@ -1,0 +1,1 @@
+"""OpenTelemetry: spans as recorded cases, and results as spans."""

@@ -1,0 +1,123 @@
+"""Results as OpenInference spans, sent over OTLP."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from agent_evals.adapters.dialogue import question_of
+from agent_evals.core.errors import UsageError
+from agent_evals.core.score import Result
+from agent_evals.core.secrets import environment_secrets, scrub
+from agent_evals.core.trace import Trace
+from agent_evals.core.values import compact
+
+RESULTS_A_REQUEST = 50
+
+Part = tuple[str, str, dict[str, Any], str | None]  # name, kind, attributes, error
+
+
+def export_otlp(run: Any, endpoint: str, *, headers: Mapping[str, str] | None = None) -> None:
+    """Send a run to an OTLP/HTTP endpoint, such as `http://localhost:6006/v1/traces`."""
+    try:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk import resources, trace
+        from opentelemetry.sdk.trace import export, sampling
+        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+    except ImportError:
+        raise UsageError("exporting needs: pip install 'agent-evals[otel]'") from None
+    name, made = run.header.suite["name"], InMemorySpanExporter()
+    provider = trace.TracerProvider(
+        sampler=sampling.ALWAYS_ON,
+        resource=resources.Resource({"service.name": name, "openinference.project.name": name}),
+        span_limits=trace.SpanLimits(max_span_attributes=10_000),
+        shutdown_on_exit=False,
+    )
+    provider.add_span_processor(export.SimpleSpanProcessor(made))
+    exporter, results = (
+        OTLPSpanExporter(endpoint, headers=dict(headers or {}) or None),
+        iter(run.results),
+    )
+    try:
+        while batch := list(islice(results, RESULTS_A_REQUEST)):
+            made.clear()
+            for result in batch:
+                _record(provider.get_tracer("agent_evals"), result)
+            if exporter.export(made.get_finished_spans()) != export.SpanExportResult.SUCCESS:
+                raise UsageError(
+                    f"{endpoint} did not take the spans; is it an OTLP/HTTP traces URL?"
+                )
+    finally:
+        exporter.shutdown()
+
+
+def _record(tracer: Any, result: Result) -> None:
+    """A trace holds the whole run's time only, so its steps share that evenly."""
+    from opentelemetry.context import Context
+    from opentelemetry.trace import StatusCode, set_span_in_context
+
+    trace, secrets = result.trace, environment_secrets()
+    parts = [*_steps(trace), *_scores(result)]
+    length = max(int((trace.latency or 0) * 1e9), 1000 * len(parts))
+    start, slot = time.time_ns() - length, length // max(len(parts), 1)
+
+    def span(part: Part, context: Any, begins: int, lasts: int) -> Any:
+        name, kind, attributes, error = part
+        given = {key: value for key, value in attributes.items() if value is not None}
+        clean = json.loads(scrub(json.dumps(given, ensure_ascii=False), secrets))
+        made = tracer.start_span(
+            name, context, attributes={"openinference.span.kind": kind, **clean}, start_time=begins
+        )
+        made.set_status(
+            StatusCode.ERROR if error else StatusCode.OK,
+            error and json.loads(scrub(json.dumps(error), secrets)),
+        )
+        made.end(begins + lasts)
+        return made
+
+    about = {"case_id": result.case_id, "trial": result.trial, "verdict": result.verdict}
+    about |= {name: score.value for name, score in result.scores.items() if name not in about}
+    whole = {
+        "input.value": question_of(trace),
+        "output.value": trace.output,
+        "metadata": compact(about),
+    }
+    root = span((result.case_id, "AGENT", whole, trace.error), Context(), start, length)
+    for place, part in enumerate(parts):
+        span(part, set_span_in_context(root), start + place * slot, slot)
+
+
+def _steps(trace: Trace) -> Iterator[Part]:
+    if trace.retrieved:
+        found = {
+            f"retrieval.documents.{n}.document.content": p.text
+            for n, p in enumerate(trace.contexts)
+        }
+        yield "retrieve", "RETRIEVER", found, None
+    steps, reply = trace.call_steps(), "llm.output_messages.0.message"
+    texts = {
+        m.step: m.content for m in trace.messages if m.role == "assistant" and m.step is not None
+    }
+    for step in sorted({*texts, *steps}, key=abs):
+        calls = [call for call, own in zip(trace.tool_calls, steps, strict=True) if own == step]
+        said = {f"{reply}.role": "assistant", f"{reply}.content": texts.get(step)}
+        for n, call in enumerate(calls):
+            said[f"{reply}.tool_calls.{n}.tool_call.function.name"] = call.name
+            said[f"{reply}.tool_calls.{n}.tool_call.function.arguments"] = compact(call.args)
+        if step in texts:
+            yield "model", "LLM", said, None
+        for call in calls:
+            ran = {
+                "tool.name": call.name,
+                "input.value": compact(call.args),
+                "output.value": call.result,
+            }
+            yield call.name, "TOOL", ran, call.status if call.failed else None
+
+
+def _scores(result: Result) -> Iterator[Part]:
+    for name, score in result.scores.items():
+        label = score.status if score.passed is None else "pass" if score.passed else "fail"
+        facts = {"eval.name": name, "eval.score": score.value, "eval.label": label}
+        yield name, "EVALUATOR", {**facts, "output.value": f"{label}: {score.reason}"}, None

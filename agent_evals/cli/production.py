@@ -1,0 +1,88 @@
+"""`monitor` and `export`."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from agent_evals.cli.browse import AsJson
+from agent_evals.cli.output import console, print_json, say
+from agent_evals.cli.run import RunFolder
+from agent_evals.core.errors import UsageError
+
+Day = Annotated[datetime | None, Option(formats=["%Y-%m-%d"], help="A day in UTC, included.")]
+
+
+def monitor(
+    store: Annotated[
+        str, Argument(help="A SQLite file or a PostgreSQL URL.")
+    ] = ".agent-evals/monitor.sqlite",
+    since: Day = None,
+    until: Day = None,
+    export: Annotated[Path | None, Option(help="Write the period as a run in this folder.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a monitor's trends by day, for two weeks by default, or export a period as a run."""
+    from agent_evals.core.secrets import scrub
+    from agent_evals.monitor import period
+    from agent_evals.monitor.store import Store
+
+    opened = Store(store)
+    if not opened.is_postgres and not Path(store).is_file():
+        raise UsageError(f"there is no store {store}")
+    last = (until or datetime.now(UTC)).replace(
+        hour=0, minute=0, second=0, microsecond=0, tzinfo=UTC
+    )
+    first = since.replace(tzinfo=UTC) if since else last - timedelta(days=13)
+    times = first.timestamp(), (last + timedelta(days=1)).timestamp()
+    try:
+        found = period.trends(opened, *times)
+    except Exception as error:  # each driver has its own
+        raise UsageError(scrub(f"cannot read the store: {error}", [])) from None
+    if as_json:
+        print_json(found)
+    elif not export:
+        _print_trends(found)
+    if export:
+        summary = period.export(opened, *times, export).summary
+        if not as_json:
+            say(f"Wrote {summary.total} events, {summary.failed} of them failed, to {export}")
+
+
+def _print_trends(found: dict[str, Any]) -> None:
+    from rich import box
+    from rich.table import Table
+
+    from agent_evals.reports.text import literal, number
+
+    days = found["days"]
+    if not days:
+        return say("The store has nothing in that period.")
+    counted = ["offered", "scored", "dropped", "over_budget", "errors", "thumbs_down"]
+    counted = [name for name in counted if any(name in day["counts"] for day in days.values())]
+    names = list(dict.fromkeys(name for day in days.values() for name in day["metrics"]))
+    table = Table("day (UTC)", box=box.SIMPLE_HEAD)
+    for heading in (*counted, *names):
+        table.add_column(literal(heading), justify="right")
+    for date, day in days.items():
+        means = (day["metrics"].get(name) for name in names)
+        shown = (f"{number(mean['mean'])} of {mean['scored']}" if mean else "-" for mean in means)
+        table.add_row(date, *(str(day["counts"].get(name, 0)) for name in counted), *shown)
+    console().print(table)
+    for alert in found["alerts"]:
+        say(f"{alert['day']} {alert['alert']}: {alert['message']}", "yellow")
+    return None
+
+
+def export(
+    folder: RunFolder,
+    endpoint: Annotated[str, Option(help="Such as http://localhost:6006/v1/traces.")],
+) -> None:
+    """Send a run's traces and scores to an OTLP endpoint, as OpenInference spans."""
+    from agent_evals.adapters.otel.export import export_otlp
+    from agent_evals.runner.store import find_run
+
+    run = find_run(folder)
+    export_otlp(run, endpoint)
+    say(f"Sent {len(run.results)} traces")

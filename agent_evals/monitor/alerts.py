@@ -1,0 +1,88 @@
+"""What is worth an alert, and how one is sent."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from html import escape
+from statistics import fmean
+from typing import Any, Literal
+from urllib.request import Request, urlopen
+
+from agent_evals.analysis.tally import MetricInfo
+from agent_evals.core.errors import UsageError
+from agent_evals.core.metric import Sample
+from agent_evals.core.score import Result
+from agent_evals.core.threads import call, run_sync
+from agent_evals.core.values import clip
+from agent_evals.metrics.loops import LoopFree
+
+WEBHOOK_SECONDS = 5
+
+log = logging.getLogger("agent_evals.monitor")
+
+
+@dataclass(frozen=True)
+class Alert:
+    """Alerts with the same `kind` and `subject`, a metric or a tool, are duplicates."""
+
+    kind: Literal["low_score", "tool_error", "loop", "falling_mean", "run_error"]
+    subject: str
+    message: str
+    event_id: str
+
+
+Sink = Callable[[Alert], object]
+
+
+def alerts_of(result: Result) -> Iterator[Alert]:
+    trace, event = result.trace, result.case_id
+    for name, score in result.scores.items():
+        if score.passed is False and name != "loop_free":
+            yield Alert(
+                "low_score", name, f"{name} is {score.value:.3g}: {clip(score.reason, 300)}", event
+            )
+    for made in trace.tool_calls:
+        if made.status in ("error", "invalid"):
+            yield Alert(
+                "tool_error",
+                made.name,
+                f"{made.name} failed: {clip(made.result or '', 300)}",
+                event,
+            )
+    loop = result.scores.get("loop_free") or LoopFree().score(Sample(result.case, trace))
+    if loop.value == 0:
+        yield Alert("loop", "", clip(loop.reason, 300), event)
+    if trace.status == "error":
+        yield Alert("run_error", "", f"the agent failed: {clip(trace.error or '', 300)}", event)
+
+
+def falling(
+    name: str, info: MetricInfo, latest: Sequence[float], drop: float, event: str
+) -> Alert | None:
+    """The newer half of `latest` against the older. An amount may grow by that share of itself."""
+    now, before = fmean(latest[: len(latest) // 2]), fmean(latest[len(latest) // 2 :])
+    loss = before - now if info.direction == "higher" else now - before
+    if loss <= drop * max(abs(before), 1):
+        return None
+    message = f"the mean of {name} went from {before:.3g} to {now:.3g} over {len(latest)} events"
+    return Alert("falling_mean", name, message, event)
+
+
+def as_sink(target: Any) -> Sink:
+    if callable(target):
+        return lambda alert: run_sync(call(target, alert))
+    if target == "log":
+        return lambda alert: log.warning(
+            "%s in event %r: %r", alert.kind, alert.event_id, alert.message
+        )
+    if isinstance(target, str) and target.startswith(("http://", "https://")):
+        return lambda alert: _post(target, alert)
+    raise UsageError(f"an alert goes to a function, 'log' or a webhook's URL, got {target!r:.40}")
+
+
+def _post(url: str, alert: Alert) -> None:
+    """Chat services show `text`, in which <...> would be a mention or a link."""
+    body = {**asdict(alert), "text": escape(f"{alert.kind}: {alert.message}", quote=False)}
+    request = Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    urlopen(request, timeout=WEBHOOK_SECONDS).close()

@@ -1,0 +1,109 @@
+"""A period of a monitor's store: its trends, and its events as an ordinary run."""
+
+import json
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from agent_evals.analysis.tally import MetricInfo
+from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
+from agent_evals.core.score import Result, Score, case_verdict
+from agent_evals.core.trace import Trace
+from agent_evals.monitor.store import Store
+from agent_evals.runner.plan import Plan, Source
+from agent_evals.runner.settings import Settings
+from agent_evals.runner.store import Run
+from agent_evals.runner.writer import RunWriter
+
+FEEDBACK = "user_feedback"
+_WITHIN = "WHERE at >= ? AND at < ? ORDER BY at"
+
+
+def _day(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d}"
+
+
+def trends(store: Store, since: float, until: float) -> dict[str, Any]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    statement = (
+        "SELECT day, name, n FROM ae_counts WHERE day >= ? AND day <= ? AND name <> 'budget'"
+    )
+    for day, name, number in store.query(statement, _day(since), _day(until - 1)):
+        counts[day][name] = number
+    for at, positive in store.query(
+        f"SELECT at, positive FROM ae_feedback {_WITHIN}", since, until
+    ):
+        counts[_day(at)]["thumbs_up" if positive else "thumbs_down"] += 1
+    for at, name, value in store.query(
+        f"SELECT at, name, value FROM ae_scores {_WITHIN}", since, until
+    ):
+        values[_day(at)][name].append(value)
+    alerts = store.query(f"SELECT at, key, message FROM ae_alerts {_WITHIN}", since, until)
+    return {
+        "days": {
+            day: {
+                "counts": dict(counts[day]),
+                "metrics": {
+                    n: {"mean": fmean(v), "scored": len(v)} for n, v in values[day].items()
+                },
+            }
+            for day in sorted({*counts, *values})
+        },
+        "alerts": [
+            {"day": _day(at), "alert": json.loads(key), "message": json.loads(message)}
+            for at, key, message in alerts
+        ],
+    }
+
+
+def export(store: Store, since: float, until: float, out: Path) -> Run:
+    """A thumbs-down is a failed score. An event takes its own id as its case's."""
+    said = {
+        event: Score(
+            passed=bool(up), reason=json.loads(comment) or f"thumbs-{'up' if up else 'down'}"
+        )
+        for event, up, comment in store.query(
+            f"SELECT id, positive, comment FROM ae_feedback {_WITHIN}", since, until
+        )
+    }
+    infos: dict[str, MetricInfo] = {}
+    results, used = {}, {}
+    for event, result, metrics in store.query(
+        f"SELECT id, result, metrics FROM ae_events {_WITHIN}", since, until
+    ):
+        results[event] = Result.model_validate(json.loads(result))
+        used[event] = {name: MetricInfo(**info) for name, info in json.loads(metrics).items()}
+        infos |= used[event]
+    for event in said.keys() - results.keys():
+        earlier = store.query("SELECT result FROM ae_events WHERE id = ?", event)
+        lost = Result(
+            case_id=event, case=Case(input=""), trace=Trace(), scores={}, verdict="unscored"
+        )
+        results[event] = Result.model_validate(json.loads(earlier[0][0])) if earlier else lost
+    if not results:
+        raise UsageError("the store has no event in that period")
+    infos |= {FEEDBACK: MetricInfo(fingerprint=FEEDBACK, bounds=(0, 1))} if said else {}
+    plan = Plan(Source("monitor"), None, [], dict.fromkeys(results, 1), [], Settings(), [])
+    writer = RunWriter(plan, out, resume=False)
+    writer.header.metrics = infos
+    for index, (event, result) in enumerate(results.items()):
+        own, skipped = used.get(event, {}), Score.skipped("not scored by the metric as it is now")
+        scores = {
+            name: result.scores[name]
+            if name in own and own[name].fingerprint == info.fingerprint
+            else skipped
+            for name, info in infos.items()
+        }
+        scores |= {FEEDBACK: said.get(event, Score.skipped("none was given"))} if said else {}
+        case = result.case.model_copy(update={"id": event, "trial": None})
+        verdict = case_verdict(case, result.trace, scores)
+        writer.add(
+            result.model_copy(
+                update={"index": index, "case": case, "scores": scores, "verdict": verdict}
+            )
+        )
+    return writer.finish()

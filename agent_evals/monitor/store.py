@@ -1,0 +1,127 @@
+"""A monitor's store: a SQLite file, or PostgreSQL for several hosts. The SQL suits both."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from agent_evals.core.errors import UsageError
+
+SCHEMA = 1
+DEFAULT = ".agent-evals/monitor.sqlite"
+
+_TABLES = (
+    "ae_schema (version INTEGER PRIMARY KEY)",
+    "ae_events (id TEXT PRIMARY KEY, at DOUBLE PRECISION, result TEXT, metrics TEXT)",
+    "ae_scores (name TEXT, at DOUBLE PRECISION, value DOUBLE PRECISION, fingerprint TEXT)",
+    "ae_feedback (id TEXT, at DOUBLE PRECISION, positive INTEGER, comment TEXT)",
+    "ae_counts (day TEXT, name TEXT, n BIGINT, PRIMARY KEY (day, name))",
+    "ae_alerts (key TEXT PRIMARY KEY, at DOUBLE PRECISION, message TEXT)",
+)
+_INDEXES = ("ae_events_at ON ae_events (at)", "ae_scores_at ON ae_scores (name, at)")
+
+
+class Store:
+    """It connects on first use, and again after any fault."""
+
+    def __init__(self, place: str | PathLike[str]) -> None:
+        self.is_postgres = fspath(place).startswith(("postgres://", "postgresql://"))
+        self.place = fspath(place) if self.is_postgres else str(Path(place).absolute())
+        self._connection: Any = None
+        self._lock = threading.RLock()
+        if self.is_postgres:
+            try:
+                import psycopg  # noqa: F401
+            except ImportError:
+                raise UsageError("PostgreSQL needs: pip install 'agent-evals[postgres]'") from None
+
+    def _connect(self) -> Any:
+        if self.is_postgres:
+            import psycopg
+
+            return psycopg.connect(self.place, connect_timeout=10)
+        Path(self.place).parent.mkdir(parents=True, exist_ok=True)
+        return sqlite3.connect(self.place, timeout=30, check_same_thread=False)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                if self._connection is None:
+                    self._connection = self._connect()
+                    self._prepare()
+                yield
+                self._connection.commit()
+            except BaseException:
+                self.close()
+                raise
+
+    def _run(self, statement: str, *values: Any) -> list[Any]:
+        cursor = self._connection.execute(
+            statement.replace("?", "%s") if self.is_postgres else statement, values
+        )
+        return list(cursor.fetchall()) if cursor.description else []
+
+    def _prepare(self) -> None:
+        self._run("SELECT pg_advisory_xact_lock(7201)" if self.is_postgres else "BEGIN IMMEDIATE")
+        self._run(f"CREATE TABLE IF NOT EXISTS {_TABLES[0]}")
+        version = self._run("SELECT max(version) FROM ae_schema")[0][0]
+        if version is None:
+            for table in _TABLES[1:]:
+                self._run(f"CREATE TABLE {table}")
+            for index in _INDEXES:
+                self._run(f"CREATE INDEX {index}")
+            self._run("INSERT INTO ae_schema VALUES (?)", SCHEMA)
+        elif version > SCHEMA:
+            raise UsageError(f"the store has the newer schema {version}; upgrade agent-evals")
+        self._connection.commit()
+
+    def query(self, statement: str, *values: Any) -> list[Any]:
+        with self._transaction():
+            return self._run(statement, *values)
+
+    def close(self) -> None:
+        with self._lock, suppress(Exception):
+            connection, self._connection = self._connection, None
+            connection.close()
+
+    def count(self, day: str, name: str, more: int, limit: int = 1 << 62) -> bool:
+        """Add to a day's count, in one statement, unless that would pass the limit."""
+        statement = (
+            "INSERT INTO ae_counts VALUES (?, ?, ?) ON CONFLICT (day, name) DO UPDATE "
+            "SET n = ae_counts.n + excluded.n WHERE ae_counts.n + excluded.n <= ? RETURNING n"
+        )
+        return more <= limit and bool(self.query(statement, day, name, more, limit))
+
+    def add_event(self, at: float, result: dict[str, Any], metrics: dict[str, Any]) -> None:
+        """A scored event takes the place of the bare one that feedback may have left."""
+        conflict = (
+            "UPDATE SET result = excluded.result, metrics = excluded.metrics"
+            if metrics
+            else "NOTHING"
+        )
+        with self._transaction():
+            row = (result["case_id"], at, json.dumps(result), json.dumps(metrics))
+            self._run(
+                f"INSERT INTO ae_events VALUES (?, ?, ?, ?) ON CONFLICT (id) DO {conflict}", *row
+            )
+            for name, score in result["scores"].items():
+                if score["value"] is not None:
+                    values = (name, at, score["value"], metrics[name]["fingerprint"])
+                    self._run("INSERT INTO ae_scores VALUES (?, ?, ?, ?)", *values)
+
+    def latest(self, name: str, fingerprint: str, number: int) -> list[float]:
+        statement = "SELECT value FROM ae_scores WHERE name = ? AND fingerprint = ?"
+        statement += " ORDER BY at DESC LIMIT ?"
+        return [row[0] for row in self.query(statement, name, fingerprint, number)]
+
+    def claim_alert(self, key: str, at: float, message: str, cooldown: float) -> bool:
+        statement = (
+            "INSERT INTO ae_alerts VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE "
+            "SET at = excluded.at, message = excluded.message WHERE ae_alerts.at <= ? RETURNING key"
+        )
+        return bool(self.query(statement, json.dumps(key), at, json.dumps(message), at - cooldown))

@@ -1,0 +1,200 @@
+"""The monitor, its stores and its alerts."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+from langchain.agents import create_agent
+
+from agent_evals import capture, load_run, metric
+from agent_evals.eval_dd import ObserverAgent
+from agent_evals.monitor import Monitor
+from agent_evals.monitor.period import export
+from agent_evals.monitor.store import Store
+
+from helpers import ROOT, cli
+from zoo.core import Ask, ScriptedModel
+from zoo.parts import weather
+
+GRAPH = create_agent(
+    ScriptedModel(script={"go": Ask("weather", {"city": "Oslo"}), "18C": "Mild."}), [weather]
+)
+ASK, EVENT = {"messages": [("user", "go")]}, {"input": "q", "output": "1"}
+given = metric(name="given", threshold=0.5)(lambda sample: float(sample.trace.output))
+
+
+def stored(place="m.sqlite"):
+    store = Store(place)
+    try:
+        return export(store, 0, 1e12, Path(uuid4().hex)).results
+    finally:
+        store.close()
+
+
+def watching(metrics=(given,), **options):
+    return Monitor(metrics, **{"store": "m.sqlite", "sample_rate": 1, **options})
+
+
+async def drain(chunks):
+    return [chunk async for chunk in chunks]
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda graph: graph.invoke(ASK)["messages"],
+        lambda graph: list(graph.stream(ASK)),
+        lambda graph: list(graph.stream(ASK, stream_mode="messages")),
+        lambda graph: asyncio.run(graph.ainvoke(ASK))["messages"],
+        lambda graph: asyncio.run(drain(graph.astream(ASK))),
+    ],
+)
+def test_a_wrapped_graph_is_unchanged_and_watched(run):
+    with watching(["loop_free"]) as monitor:
+        assert len(run(monitor.wrap(GRAPH))) == len(run(GRAPH))
+    (result,) = stored()
+    assert (result.case.input, result.trace.output, result.verdict) == ("go", "Mild.", "pass")
+    assert [(str(call), call.status) for call in result.trace.tool_calls] == [
+        ('weather(city="Oslo")', "ok")
+    ]
+
+
+def test_the_agents_own_error_passes_through_and_an_evaluation_is_not_disturbed():
+    alerts = []
+    with watching(alerts=alerts.append) as monitor:
+        with pytest.raises(LookupError):
+            monitor.wrap(GRAPH).invoke({"messages": ["unknown"]})
+        assert len(capture(monitor.wrap(GRAPH), "go").tool_calls) == 1
+    assert ([r.trace.status for r in stored()], [a.kind for a in alerts]) == (
+        ["error"],
+        ["run_error"],
+    )
+
+
+def test_feedback_is_kept_unsampled_and_masked():
+    with watching(sample_rate=0) as monitor:
+        monitor.feedback(
+            monitor.record({"input": "I am bo@x.example", "output": "1"}),
+            comment="Call +44 20 7946 0958",
+        )
+        monitor.wrap(GRAPH).invoke(ASK, {"run_id": (named := uuid4())})
+        assert monitor.last_id == str(named)
+        monitor.feedback(named)
+        monitor.feedback("long ago")
+    assert [(r.case.input, r.verdict) for r in stored()] == [
+        ("I am [email]", "fail"),
+        ("go", "fail"),
+        ("", "fail"),
+    ]
+    assert stored()[0].scores["user_feedback"].reason == "Call [phone]"
+    assert b"bo@x" not in Path("m.sqlite").read_bytes()
+    cli("monitor", "m.sqlite", "--export", "week")
+    assert "Added 2 cases" in cli("dataset", "add", "golden.jsonl", "--from", "week").stdout
+    assert ObserverAgent().process_events(verbose=False, runs=["week"])["events_processed"] == 3
+
+
+def test_a_full_queue_drops_and_counts():
+    release = threading.Event()
+    with watching([lambda _: release.wait()], queue_size=5, workers=1) as monitor:
+        assert len({monitor.record(EVENT) for _ in range(50)}) == 50
+        release.set()
+    stats = monitor.stats
+    assert (stats["scored"] in (5, 6), stats["scored"] + stats["dropped"]) == (True, 50)
+    (day,) = json.loads(cli("monitor", "m.sqlite", "--json").stdout)["days"].values()
+    assert day["counts"]["dropped"] == stats["dropped"]
+
+
+@pytest.mark.parametrize(
+    ("options", "event"),
+    [
+        ({"store": "."}, EVENT),
+        ({"alerts": lambda _: 1 / 0}, {**EVENT, "output": "0"}),
+        ({}, {"inptu": 1}),
+    ],
+)
+def test_no_fault_reaches_the_caller(options, event, caplog):
+    with watching(**options) as monitor:
+        monitor.record(event)
+    assert monitor.stats["errors"] >= 1
+    assert "in the monitor" in caplog.text
+
+
+def test_each_alert_goes_out_once_even_across_restarts(server):
+    alerts, failing = [], [{"name": "pay", "result": "Error: <!channel>"}] * 3
+    for _ in range(2):
+        with watching(alerts=[alerts.append, server.url], window=3, workers=1) as monitor:
+            for output in "111000":
+                monitor.record({**EVENT, "output": output})
+            monitor.record({**EVENT, "tool_calls": failing})
+    assert [alert.kind for alert in alerts] == ["low_score", "falling_mean", "tool_error", "loop"]
+    assert [request["kind"] for request in server.requests] == [alert.kind for alert in alerts]
+    assert "<" not in server.requests[2]["text"]
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def place(request):
+    if request.param == "sqlite":
+        yield "m.sqlite"
+        return
+    programs, user = (
+        max(Path("/usr/lib/postgresql").glob("*/bin")),
+        "postgres" if os.geteuid() == 0 else None,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [programs / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-U", "tests", "--no-sync")
+        run("pg_ctl", "-o", f"-k {folder} -h ''", "-w", "start")
+        yield f"postgresql://tests@/postgres?host={folder}"
+        run("pg_ctl", "-m", "immediate", "stop")
+
+
+def process(place, events, budget, then=""):
+    program = f"""
+import os, time
+from agent_evals.monitor import Monitor
+with Monitor(["steps"], store={place!r}, sample_rate=1, daily_budget={budget}) as monitor:
+    for _ in range({events}):
+        monitor.record({EVENT})
+    {then}
+print(monitor.stats["scored"], monitor.stats["errors"])
+"""
+    return subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True)
+
+
+def test_four_processes_share_one_budget_exactly(place):
+    said = [each.communicate()[0].split() for each in [process(place, 30, 50) for _ in range(4)]]
+    assert [sum(map(int, column)) for column in zip(*said, strict=True)] == [50, 0]
+    assert len(stored(place)) == 50
+
+
+def test_after_a_kill_the_store_has_all_that_was_committed(place):
+    then = "while monitor.stats['scored'] < 20: time.sleep(0.001)\n    os.kill(os.getpid(), 9)"
+    with process(place, 500, 500, then) as killed:
+        assert killed.wait() == -9
+    assert len(stored(place)) >= 20
+
+
+def test_the_example_walks_the_circle():
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples/monitor/circle.py"], capture_output=True, text=True
+    )
+    assert ("ALERT faithfulness" in done.stdout, "[email]" in Path("golden.jsonl").read_text()) == (
+        True,
+        True,
+    )
+    (folder,) = Path(".agent-evals/runs").glob("2*")
+    assert (load_run(folder).summary.failed, load_run("this-week").summary.total) == (1, 3)

@@ -1,0 +1,152 @@
+"""OpenTelemetry, in and out."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import create_retriever_tool
+
+from agent_evals import Dataset, UsageError, capture, evaluate
+from agent_evals.adapters import export_otlp
+
+from helpers import write_lines
+from model_server import Http, in_turn
+from zoo.core import Ask, ScriptedModel
+from zoo.parts import REFUNDS, Shelf, add, weather
+
+ASKS = [
+    Ask("weather", {"city": "Oslo"}),
+    Ask("add", {"a": "x", "b": 1}),
+    Ask("policies", {"query": "refund"}),
+]
+TOOLS = [
+    weather,
+    add,
+    create_retriever_tool(Shelf(results={"refund": [REFUNDS]}), "policies", "Search."),
+]
+GRAPH = create_agent(ScriptedModel(script={"18C": "Mild.", "go": ASKS}), TOOLS)
+
+
+def gist(trace):
+    calls = [(call.name, call.args, call.failed) for call in trace.tool_calls]
+    return trace.status, trace.outputs, calls, [passage.text for passage in trace.contexts]
+
+
+def loaded(path):
+    return [capture(None, case) for case in Dataset.load(path)]
+
+
+def span(span_id, attributes, parent="a", **more):
+    listed = [{"key": key, "value": {"stringValue": value}} for key, value in attributes.items()]
+    made = {"traceId": "t", "spanId": span_id, "parentSpanId": parent, "attributes": listed, **more}
+    times = {"startTimeUnixNano": str(ord(span_id)), "endTimeUnixNano": str(ord(span_id))}
+    return {"resourceSpans": [{"scopeSpans": [{"spans": [made | times]}]}]}
+
+
+def parts(role, *items):
+    return json.dumps([{"role": role, "parts": items}])
+
+
+def test_the_gen_ai_convention_in_a_collectors_file():
+    asks = [
+        {"type": "tool_call", "id": name, "name": name, "arguments": {"n": 1}}
+        for name in ("f", "g")
+    ]
+    question = parts("user", {"type": "text", "content": "q"})
+    lines = [
+        span(
+            "a",
+            {"gen_ai.operation.name": "invoke_agent"},
+            None,
+            status={"code": 2, "message": "died"},
+        ),
+        span(
+            "b",
+            {
+                "gen_ai.input.messages": question,
+                "gen_ai.output.messages": parts("assistant", *asks),
+            },
+        ),
+        span(
+            "c",
+            {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "f"},
+            status={"code": 2},
+        ),
+    ]
+    (trace,) = loaded(write_lines("spans.jsonl", lines))
+    assert [(c.name, c.args, c.status) for c in trace.tool_calls] == [
+        ("f", {"n": 1}, "error"),
+        ("g", {"n": 1}, "unknown"),
+    ]
+    assert (trace.messages[0].content, trace.status, trace.error) == ("q", "error", "died")
+
+
+def test_spans_of_no_agent_are_refused():
+    with pytest.raises(UsageError, match="no span follows"):
+        loaded(write_lines("spans.json", [span("a", {"http.method": "GET"})]))
+
+
+@pytest.mark.parametrize(
+    ("name", "calls"),
+    [
+        (
+            "openai_agents_openinference_live_spans",
+            "ask_math_specialist multiply_numbers divide_numbers divide_numbers",
+        ),
+        ("tempo_export_with_batches", "helm_list_releases"),
+        ("OPENAI_trace", "get_current_time write_file"),
+    ],
+)
+def test_public_traces(name, calls):
+    if "AGENT_EVALS_DATA" not in os.environ:
+        pytest.skip("set AGENT_EVALS_DATA to the folder of public data")
+    (trace,) = loaded(Path(os.environ["AGENT_EVALS_DATA"], f"agent/traces/{name}.json"))
+    assert [(call.name, call.status) for call in trace.tool_calls] == [
+        (c, "ok") for c in calls.split()
+    ]
+    assert trace.output
+    assert trace.usage.total_tokens
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_real_openinference_instrumentation_gives_what_capture_does():
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    provider, spans = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    LangChainInstrumentor().instrument(tracer_provider=provider)
+    try:
+        GRAPH.invoke({"messages": [("user", "go")]})
+    finally:
+        LangChainInstrumentor().uninstrument()
+    (trace,) = loaded(
+        write_lines("s.jsonl", [json.loads(s.to_json()) for s in spans.get_finished_spans()])
+    )
+    assert (gist(trace), trace.messages[0].content) == (gist(capture(GRAPH, "go")), "go")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_an_export_reaches_an_otlp_receiver_and_reads_back(server):
+    from google.protobuf.json_format import MessageToJson
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+    server.respond = in_turn(Http(body=b""), Http(404))
+    run = evaluate(GRAPH, [{"input": "go", "expected": {"must_include": "Hot"}}])
+    export_otlp(run, f"{server.url}/traces", headers={"api-key": "k"})
+    sent = MessageToJson(ExportTraceServiceRequest.FromString(server.requests[0]))
+    Path("sent.json").write_text(sent)
+    assert gist(loaded("sent.json")[0]) == gist(run.results[0].trace)
+    assert ("EVALUATOR" in sent, "fail: no reply says" in sent, server.headers[0]["api-key"]) == (
+        True,
+        True,
+        "k",
+    )
+    with pytest.raises(UsageError, match="did not take"):
+        export_otlp(run, f"{server.url}/traces")
