@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: bench demo test test-slow lint
 
 demo: .venv/installed
 	$(BIN)/agent-evals run examples/support/suite.yaml
@@ -11,6 +11,10 @@ test: .venv/installed
 
 test-slow: .venv/extras
 	$(BIN)/pytest -q -m slow
+
+bench: .venv/extras
+	$(BIN)/pip install --quiet --constraint constraints.txt agentevals pydantic-evals
+	$(BIN)/python benchmarks/speed.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -26,6 +30,6 @@ lint: .venv/installed
 # torch goes first, so that a CPU build is taken where there is one.
 .venv/extras: .venv/installed
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[deepeval,local,otel,postgres,ragas]' \
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[deepeval,local,otel,postgres,ragas,ray]' \
 		openinference-instrumentation-langchain
 	touch $@

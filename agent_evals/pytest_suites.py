@@ -17,8 +17,9 @@ from agent_evals.judge.judge import Judge
 from agent_evals.reports.terminal import shell_path
 from agent_evals.reports.text import visible
 from agent_evals.runner.engine import evaluate_trial
-from agent_evals.runner.plan import Plan, Trial
+from agent_evals.runner.plan import Plan
 from agent_evals.runner.suite import Suite
+from agent_evals.runner.trials import Trial
 from agent_evals.runner.writer import RunWriter
 from agent_evals.testing import explained
 

@@ -15,8 +15,9 @@ from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import as_judge
 from agent_evals.reports.steps import print_result
 from agent_evals.runner.engine import evaluate_trial
-from agent_evals.runner.plan import Source, Trial, plan_trials, resolve_metrics
+from agent_evals.runner.plan import Source, plan_trials, resolve_metrics
 from agent_evals.runner.settings import Settings
+from agent_evals.runner.trials import Trial
 
 
 def explained(result: Result) -> str:

@@ -9,6 +9,7 @@ from model_server import ModelServer
 os.environ["LANGSMITH_TRACING"] = "false"
 os.environ["LANGCHAIN_TRACING_V2"] = "false"
 os.environ["DEEPEVAL_TELEMETRY_OPT_OUT"] = "YES"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAGAS_DO_NOT_TRACK"] = "true"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE", "SUPPORT_MODEL"):

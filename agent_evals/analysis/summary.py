@@ -19,6 +19,7 @@ from agent_evals.analysis.statistics import interval, reliability
 from agent_evals.analysis.tally import PASS_RATE, Tally, measured
 from agent_evals.core.score import JudgeUsage
 from agent_evals.core.trace import Usage
+from agent_evals.core.values import count
 
 
 class MetricSummary(BaseModel):
@@ -85,7 +86,7 @@ def summarise(
         gates=checked,
         usage=tally.usage,
         judge=tally.judge,
-        warnings=[*warnings, *more_warnings],
+        warnings=[*warnings, *more_warnings, *_of_traces(tally)],
     )
 
 
@@ -102,6 +103,12 @@ def _apply(
         reason = "not applied, as no baseline was named"
         checked.append(GateResult(name=NAME, verdict="not_applied", reason=reason))
     return checked, []
+
+
+def _of_traces(tally: Tally) -> list[str]:
+    seen = tally.warnings
+    common = [f"{text} ({count(times, 'trial')})" for text, times in seen.most_common(5)]
+    return common + [f"{len(seen) - 5} more warnings are in the traces"] * (len(seen) > 5)
 
 
 def _metric_summary(name: str, tally: Tally, total: int) -> MetricSummary:

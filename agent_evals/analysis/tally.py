@@ -71,6 +71,7 @@ class Tally:
     done: int = 0
     failed: Counter[str] = field(default_factory=Counter)
     skipped: Counter[str] = field(default_factory=Counter)
+    warnings: Counter[str] = field(default_factory=Counter)  # those of the traces
     usage: Usage = field(default_factory=Usage)
     judge: JudgeUsage | None = None
 
@@ -92,6 +93,8 @@ class Tally:
                 case.values.setdefault(name, []).append(score.value)
                 self.failed[name] += score.passed is False
         self.done += 1
+        for warning in result.trace.warnings:
+            self.warnings[warning] += 1
         self.usage.add(result.trace.usage)
         if result.judge:
             self.judge = result.judge + (self.judge or JudgeUsage())

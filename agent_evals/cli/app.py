@@ -13,12 +13,12 @@ from agent_evals.cli.gate import baseline, compare, gate, history, report
 from agent_evals.cli.init import init
 from agent_evals.cli.production import export, monitor
 from agent_evals.cli.review import calibrate, review
-from agent_evals.cli.run import rescore, run
+from agent_evals.cli.run import merge, rescore, run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Evaluate": [init, run, show, rescore, metrics],
+    "Evaluate": [init, run, show, rescore, merge, metrics],
     "Judge a run": [report, gate, baseline, compare, history],
     "Learn": [evolve, lessons],
     "Production and people": [monitor, export, review, calibrate],

@@ -59,6 +59,10 @@ def run(
     resume: Annotated[
         bool, Option("--resume", help="Finish the run in --out, else the suite's latest.")
     ] = False,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Run one of N parts, to merge.")
+    ] = None,
+    executor: Annotated[str | None, Option(help="local or ray.")] = None,
     dry_run: Annotated[
         bool,
         Option("--dry-run", help="Check the suite and estimate the judge's cost; run nothing."),
@@ -66,6 +70,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run an agent on its cases, or score recorded runs, and exit with the verdict."""
+    from agent_evals.runner.shards import sharded
     from agent_evals.runner.suite import Suite
 
     stream = reserve_stdout() if as_json else None
@@ -85,6 +90,7 @@ def run(
         concurrency=concurrency,
         timeout=timeout,
         retries=retries,
+        executor=executor,
         gates=_gates(min_pass_rate),
     ).plan(
         ids=case_id or (),
@@ -93,6 +99,7 @@ def run(
         difficulty=difficulty or (),
         split=split or (),
     )
+    plan = sharded(plan, shard) if shard else plan
     if dry_run:
         _estimate(plan, stream)
     _execute(plan, out, resume, stream)
@@ -119,7 +126,7 @@ def rescore(
     if suite:
         fresh = Suite.load(suite, judge=judge, metrics=_specs(metric), gates=_gates(min_pass_rate))
         fresh.metrics()  # reports a bad one with its line
-        specs, cases = fresh.content.metrics, fresh.dataset().cases
+        specs, cases = fresh.content.metrics, list(fresh.dataset())
         plan = plan_rescore(
             stored, fresh.settings(), specs, fresh.root("metrics"), cases, fresh.judge()
         )
@@ -130,6 +137,23 @@ def rescore(
             stored, stored_settings(stored, gates=gates), _specs(metric), judge=named
         )
     _execute(plan, out, False, stream)
+
+
+def merge(
+    shards: Annotated[list[Path], Argument(help="The folders of all shards of one run.")],
+    out: Annotated[Path, Option(help="The folder of the whole run.")],
+    as_json: Json = False,
+) -> None:
+    """Join shards into one run. `gate` then exits with its verdict."""
+    from agent_evals.reports.terminal import print_run
+    from agent_evals.runner import shards as sharding
+
+    whole = sharding.merge(shards, out)
+    return (
+        print_json(whole.summary.model_dump(mode="json"))
+        if as_json
+        else print_run(console(), whole)
+    )
 
 
 def _specs(flags: list[str] | None) -> list[Any] | None:
@@ -152,7 +176,7 @@ def _estimate(plan: "Plan", json_stream: TextIO | None) -> NoReturn:
     if json_stream:
         print_json(
             {
-                "trials": len(plan.trials),
+                "trials": sum(plan.planned.values()),
                 "judge": usage.model_dump(),
                 "left_out": unestimated(plan),
             },
@@ -161,7 +185,7 @@ def _estimate(plan: "Plan", json_stream: TextIO | None) -> NoReturn:
         raise typer.Exit
     for warning in plan.warnings:
         say(f"warning: {warning}", "yellow")
-    say(f"{count(len(plan.trials), 'trial')} would run.")
+    say(f"{count(sum(plan.planned.values()), 'trial')} would run.")
     say(f"The judge would take about {judge_bill(usage)}.")
     if others := unestimated(plan):
         say(f"That leaves out what these may ask: {', '.join(others)}.")
@@ -187,7 +211,7 @@ def _execute(plan: "Plan", out: Path | None, resume: bool, json_stream: TextIO |
     from agent_evals.runner.writer import RunWriter
 
     writer, errors = RunWriter(plan, out, resume), console(stderr=True)
-    verdicts = Counter(result.verdict for result in writer.results)
+    verdicts, total = Counter[str](), sum(plan.planned.values())
     columns = (
         BarColumn(),
         MofNCompleteColumn(),
@@ -198,7 +222,7 @@ def _execute(plan: "Plan", out: Path | None, resume: bool, json_stream: TextIO |
         with Progress(
             *columns, console=errors, transient=True, disable=not errors.is_terminal
         ) as bar:
-            task = bar.add_task("", total=len(plan.trials), completed=len(writer.results))
+            task = bar.add_task("", total=total, completed=writer.tally.done)
 
             def advance(result: Result) -> None:
                 verdicts[result.verdict] += 1
@@ -210,7 +234,7 @@ def _execute(plan: "Plan", out: Path | None, resume: bool, json_stream: TextIO |
 
             finished = run_sync(execute(plan, writer, advance))
     except KeyboardInterrupt:
-        saved = f"Stopped with {len(writer.results)} of {len(plan.trials)} results saved."
+        saved = f"Stopped with {writer.tally.done} of {total} results saved."
         hint = f"To go on, run the same command with: --resume --out {shell_path(writer.path)}"
         errors.print(literal(f"{saved}\n{hint}"), soft_wrap=True)
         raise typer.Exit(INTERRUPTED) from None

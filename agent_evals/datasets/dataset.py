@@ -46,13 +46,13 @@ class Dataset:
         about = validated(About, content.about, str(path))
         dataset = cls((read_case(place, row) for place, row in content.rows), **dict(about))
         if not dataset.name:
-            dataset.name = dataset._file_name = _stem(path)
+            dataset.name = dataset._file_name = stem(path)
         return dataset
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write in the format of the file's ending, once it is sure to read back the same."""
         path = Path(path)
-        name = "" if self.name in (self._file_name, _stem(path)) else self.name
+        name = "" if self.name in (self._file_name, stem(path)) else self.name
         given = {"version": self.version, "description": self.description}
         about = validated(About, {"name": name, **given, "metadata": self.metadata})
         rows = [to_row(case) for case in self.cases]
@@ -71,14 +71,9 @@ class Dataset:
     ) -> "Dataset":
         """The cases that have one of the given values in each of the given fields."""
         chosen = copy(self)
-        chosen.cases, chosen.metadata = list(self.cases), dict(self.metadata)
-        asked = {"id": ids, "tags": tags, "category": category, "difficulty": difficulty}
-        for field, given in {**asked, "split": split}.items():
-            if wanted := set(as_list(given)):
-                present = {value for case in self.cases for value in _values(case, field)}
-                if stray := sorted(wanted - present):
-                    raise UsageError(unknown(field.removesuffix("s"), stray[0], present))
-                chosen.cases = [c for c in chosen.cases if wanted.intersection(_values(c, field))]
+        asked = {"ids": ids, "tags": tags, "category": category, "difficulty": difficulty}
+        chosen.cases = list(selected(self.cases, {**asked, "split": split}))
+        chosen.metadata = dict(self.metadata)
         return chosen
 
     def __len__(self) -> int:
@@ -94,7 +89,7 @@ def read_case(place: str, row: Any) -> Case:
     return to_case(row, place).read_from(place)
 
 
-def _stem(path: Path) -> str:
+def stem(path: Path) -> str:
     return path.name.split(".")[0]
 
 
@@ -111,25 +106,40 @@ def _check_round_trip(path: Path, content: bytes, rows: list[dict[str, Any]]) ->
             raise UsageError(f"{refusal} (case {row['id']!r})")
 
 
-def _values(case: Case, field: str) -> list[str]:
-    return as_list(getattr(case, field)) or []
+def selected(cases: Iterable[Case], filters: Mapping[str, Names]) -> Iterator[Case]:
+    """At the end, this refuses a wanted value that no case had."""
+    wanted = {
+        "id" if field == "ids" else field: values
+        for field, given in filters.items()
+        if (values := set(as_list(given)))
+    }
+    present: dict[str, set[str]] = {field: set() for field in wanted}
+    for case in cases:
+        fits = True
+        for field, values in wanted.items():
+            own = as_list(getattr(case, field)) or []
+            present[field].update(own)
+            fits = fits and not values.isdisjoint(own)
+        if fits:
+            yield case
+    for field, values in wanted.items():
+        if stray := sorted(values - present[field]):
+            raise UsageError(unknown(field.removesuffix("s"), stray[0], present[field]))
 
 
-def trial_numbers(cases: Iterable[Case]) -> list[int]:
-    """Each row's trial. Rows that are the same but for a recording, and have no id, are trials."""
-    numbers = []
-    taken: dict[tuple[str, int], Case] = {}
+def numbered_trials(cases: Iterable[Case]) -> Iterator[tuple[Case, int]]:
+    """Each row with its trial. Rows that have no id, and differ only in a recording, are trials."""
+    taken: dict[tuple[str, int], str] = {}
     rows: Counter[str] = Counter()
     for case in cases:
         trial = case.trial or 0
         if (case.id, trial) in taken and case.trial is None and case.id == case.content_id():
+            rows[case.id] += 1
             trial = rows[case.id]
         if first := taken.get((case.id, trial)):
             raise UsageError(
-                f"{case.origin}: the id is already taken ({first.origin}); "
+                f"{case.origin}: the id is already taken ({first}); "
                 "change it, or number the runs of one case with `trial`"
             )
-        taken[case.id, trial] = case
-        rows[case.id] += 1
-        numbers.append(trial)
-    return numbers
+        taken[case.id, trial] = case.origin
+        yield case, trial

@@ -11,7 +11,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.values import count, digest
 from agent_evals.datasets import formats
-from agent_evals.datasets.dataset import read_case, trial_numbers
+from agent_evals.datasets.dataset import numbered_trials, read_case
 
 REVIEW_TAG = "needs-review"
 
@@ -47,7 +47,7 @@ def check(path: Path) -> tuple[list[Case], Findings]:
         by_input[input_key(case)].setdefault((case.id, case.split), case)
     for twins in by_id.values():
         try:
-            trial_numbers(twins)
+            list(numbered_trials(twins))
         except UsageError as error:
             found.errors.append(str(error))
         else:

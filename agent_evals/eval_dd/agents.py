@@ -28,7 +28,7 @@ from agent_evals.lessons import hook
 from agent_evals.lessons.delivery import Delivery, as_prompt, current_lessons
 from agent_evals.lessons.lesson import Lesson, LessonsFile, read_file, save_lessons
 from agent_evals.reports.text import say_plainly
-from agent_evals.runner.store import read_results, stored_runs
+from agent_evals.runner.store import load_run, stored_runs
 
 HOME = ".agent-evals"
 MAX_LESSONS = 60
@@ -133,7 +133,7 @@ class ObserverAgent(_Home):
                 continue
             yield event["id"], _complaint(event) if event["user_feedback"] else None
         for run in (*stored_runs(self._folder / "runs"), *named):
-            for result in read_results(run)[0]:
+            for result in load_run(run).results:
                 if result.case.created_by != CREATED_BY and run not in named:
                     break
                 if result.verdict == "fail" and not is_unmeasured(result):

@@ -11,7 +11,7 @@ from agent_evals.core.threads import run_sync
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.runner.engine import execute
 from agent_evals.runner.plan import Plan, narrowed
-from agent_evals.runner.store import Run, read_results
+from agent_evals.runner.store import HEADER, Run, load_run
 from agent_evals.runner.writer import RunWriter
 
 
@@ -47,8 +47,10 @@ class Rollouts:
         shutil.rmtree(self.folder / "runs" / name, ignore_errors=True)
 
     def run(self, name: str, cases: Sequence[Case], lessons: Sequence[Lesson]) -> Run:
-        out, plan = self.folder / "runs" / name, narrowed(self.plan, cases)
-        due = len(plan.trials) - len(read_results(out)[0])
+        out, plan = self.folder / "runs" / name, narrowed(self.plan, (c.id for c in cases))
+        due = (
+            load_run(out).summary.missing if (out / HEADER).exists() else sum(plan.planned.values())
+        )
         if due > max(self.left, 0):
             raise OutOfBudget(f"max_rollouts ({self.cap}) leaves no room for {due} more")
         with self._counter.open("ab", buffering=0) as counter:

@@ -1,13 +1,12 @@
 """Metrics by name, and the ones that a case's expectations call for."""
 
 import inspect
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
 from agent_evals import metrics as built_in
-from agent_evals.core.case import Case, Expected
+from agent_evals.core.case import Expected
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import Metric, metric
 from agent_evals.core.models import validated
@@ -95,13 +94,12 @@ def to_spec(chosen: Metric) -> dict[str, Any] | None:
 
 
 def complete(
-    listed: list[Metric], cases: Sequence[Case], ignored: Collection[str], judge: Any
+    listed: list[Metric], stating: Mapping[str, int], ignored: Collection[str], judge: Any
 ) -> tuple[list[Metric], list[str]]:
     """The metrics as they will run, with those that expectations call for, and warnings."""
     fields = [name for name in Expected.model_fields if name != "status"]
     if stray := [name for name in ignored if name not in fields]:
         raise UsageError(f"ignore_expected: {unknown('expectation', stray[0], fields)}")
-    stating = Counter(field for case in cases for field in case.expectations())
     chosen, warnings = [_bound(each, judge, "") for each in listed], []
     automatic = ALWAYS if listed else ALWAYS | BY_DEFAULT | ({"output": "quality"} if judge else {})
     for field in fields:

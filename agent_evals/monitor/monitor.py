@@ -34,13 +34,18 @@ from agent_evals.monitor.alerts import Alert, alerts_of, as_sink, falling, log
 from agent_evals.monitor.lanes import Lane
 from agent_evals.monitor.store import DEFAULT, Store
 from agent_evals.runner.engine import evaluate_trial
-from agent_evals.runner.plan import Source, Trial, plan_trials, resolve_metrics
+from agent_evals.runner.plan import Source, plan_trials, resolve_metrics
 from agent_evals.runner.settings import Settings
+from agent_evals.runner.trials import Trial
 
 RECENT = 1000  # unsampled events that are remembered, in case feedback comes
 WAITING_FEEDBACK = 100_000
 
 Recording = Callable[[], tuple[Case, Trace]]
+
+_chance = random.Random()  # our own, so that a caller's seeded sequence is not disturbed
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_chance.seed)
 
 _last_id: ContextVar[str | None] = ContextVar("agent_evals_event", default=None)
 
@@ -77,7 +82,7 @@ class Monitor:
         self._limits = validated(_Limits, {**given, "queue_size": queue_size, "workers": workers})
         self._metrics, named = resolve_metrics(metrics, Path.cwd())[0], as_judge(judge)
         self._judge = named and named._for_run(shared=True)
-        for warning in complete(self._metrics, [], (), self._judge)[1]:
+        for warning in complete(self._metrics, {}, (), self._judge)[1]:
             log.warning("%s", warning)
         self._sinks = [
             as_sink(t) for t in (alerts if isinstance(alerts, list | tuple) else [alerts]) if t
@@ -89,7 +94,7 @@ class Monitor:
         self._alerting = Lane(1000, 1, self._fault)
         self._recent: OrderedDict[str, Recording] = OrderedDict()
         self._counts, self._stored = Counter[str](), Counter[str]()
-        self._lock, self._chance = threading.Lock(), random.SystemRandom()
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -178,7 +183,7 @@ class Monitor:
             lane.close(max(deadline, time.monotonic() + 2))
 
     def _offer(self, named: Any, recording: Recording) -> str:
-        event = str(named) if named else os.urandom(12).hex()
+        event = str(named) if named else f"e{_chance.getrandbits(96):024x}"
         _last_id.set(event)
         with self._lock:
             self._counts["offered"] += 1
@@ -188,7 +193,7 @@ class Monitor:
         return event
 
     def _is_sampled(self) -> bool:
-        return self._chance.random() < self._limits.sample_rate
+        return _chance.random() < self._limits.sample_rate
 
     def _enqueue(self, event: str, recording: Recording) -> None:
         with self._lock:

@@ -87,7 +87,7 @@ def export(store: Store, since: float, until: float, out: Path) -> Run:
     if not results:
         raise UsageError("the store has no event in that period")
     infos |= {FEEDBACK: MetricInfo(fingerprint=FEEDBACK, bounds=(0, 1))} if said else {}
-    plan = Plan(Source("monitor"), None, [], dict.fromkeys(results, 1), [], Settings(), [])
+    plan = Plan(Source("monitor"), None, [], "", dict.fromkeys(results, 1), [], Settings(), [])
     writer = RunWriter(plan, out, resume=False)
     writer.header.metrics = infos
     for index, (event, result) in enumerate(results.items()):

@@ -10,7 +10,7 @@ from agent_evals.core.trace import Message
 from agent_evals.core.values import plain
 from agent_evals.reports.pages import page
 from agent_evals.reports.steps import events
-from agent_evals.reports.terminal import causes, run_warnings, trial_name
+from agent_evals.reports.terminal import causes, trial_name
 from agent_evals.reports.text import visible
 from agent_evals.runner.store import Run
 
@@ -24,7 +24,7 @@ def html(run: Run, comparison: Comparison | None) -> str:
         "started": header.started_at,
         "commit": header.commit and header.commit[:8] + " with changes" * bool(header.dirty),
         "summary": run.summary.model_dump(mode="json"),
-        "warnings": run_warnings(run),
+        "warnings": run.summary.warnings,
         "bounds": {metric: info.bounds for metric, info in header.metrics.items()},
         "comparison": comparison and comparison.model_dump(),
         "cases": [_case(result, run) for result in run.results],

@@ -2,8 +2,8 @@
 
 import os
 import shlex
-from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from rich import box
@@ -15,6 +15,7 @@ from agent_evals.analysis.summary import Summary
 from agent_evals.core.score import JudgeUsage, Result
 from agent_evals.core.values import count
 from agent_evals.reports.text import badge, literal, number, span
+from agent_evals.runner.results import unpassed
 from agent_evals.runner.store import Run
 
 LISTED = 20
@@ -46,9 +47,9 @@ def causes(result: Result) -> Iterator[tuple[str, str]]:
 
 def print_run(console: Console, run: Run, listed: int | None = LISTED) -> None:
     summary = run.summary
-    unpassed = [result for result in run.results if result.verdict != "pass"]
-    unpassed.sort(key=lambda result: result.verdict != "fail")
-    for result in unpassed[:listed]:
+    first = None
+    for result in islice(unpassed(run.results), listed):
+        first = first or result
         console.print(
             Text.assemble(badge(result.verdict), " ", literal(trial_name(result, run), "bold", 200))
         )
@@ -58,19 +59,17 @@ def print_run(console: Console, run: Run, listed: int | None = LISTED) -> None:
         for source, reason in causes(result):
             grid.add_row(literal(source), literal(reason, limit=600))
         console.print(grid)
-    if listed and len(unpassed) > listed:
-        console.print(
-            f"... and {len(unpassed) - listed} more; `agent-evals show RUN` lists them all"
-        )
+    if listed and (more := len(run.results) - summary.passed - listed) > 0:
+        console.print(f"... and {more} more; `agent-evals show RUN` lists them all")
     if summary.metrics:
         console.print(_metric_table(summary))
-    for warning in run_warnings(run):
+    for warning in summary.warnings:
         console.print(Text.assemble(("warning: ", "yellow"), literal(warning, limit=400)))
     _print_totals(console, run)
     print_gates(console, summary)
     console.print(literal(f"\nRun saved in {shell_path(run.path)}", "dim"), soft_wrap=True)
-    if unpassed:
-        command = f"agent-evals show {shell_path(run.path)} {shlex.quote(unpassed[0].case_id)}"
+    if first:
+        command = f"agent-evals show {shell_path(run.path)} {shlex.quote(first.case_id)}"
         console.print(literal(f"See the steps: {command}", "dim"), soft_wrap=True)
 
 
@@ -100,13 +99,6 @@ def _metric_table(summary: Summary) -> Table:
     return table
 
 
-def run_warnings(run: Run) -> list[str]:
-    seen = Counter(warning for result in run.results for warning in result.trace.warnings)
-    common = [f"{text} ({count(times, 'trial')})" for text, times in seen.most_common(5)]
-    rest = [f"{len(seen) - 5} more warnings are in the traces"] if len(seen) > 5 else []
-    return [*run.summary.warnings, *common, *rest]
-
-
 def _print_totals(console: Console, run: Run) -> None:
     summary, cases = run.summary, len(run.header.planned)
     size = count(cases, "case") + (f", {summary.total} trials" if summary.total != cases else "")
@@ -121,6 +113,10 @@ def _print_totals(console: Console, run: Run) -> None:
             console.print(
                 "  ".join(f"pass{sign}{k} {v:.3f}" for k, v in items[:4] + items[4:][-1:])
             )
+    if run.header.shard:
+        console.print(
+            "This is shard {}/{}; only the merged run has the verdict.".format(*run.header.shard)
+        )
     if summary.usage.total_tokens is not None:
         calls = count(summary.usage.model_calls, "model call")
         console.print(f"The agent used {summary.usage.total_tokens:,} tokens in {calls}")

@@ -13,10 +13,12 @@ from agent_evals.core.case import Case
 from agent_evals.core.models import validated
 from agent_evals.core.threads import run_sync
 from agent_evals.datasets.dataset import Dataset, Names
+from agent_evals.datasets.streaming import CaseStream, open_cases
 from agent_evals.judge.judge import as_judge
 from agent_evals.lessons.lesson import Lessons, load_lessons
 from agent_evals.runner.comparing import Compared, tally_of
 from agent_evals.runner.engine import OnResult, execute
+from agent_evals.runner.imports import AgentSpec, build_agent
 from agent_evals.runner.plan import Plan, Source, describe_agent, plan_run, resolve_metrics
 from agent_evals.runner.rescoring import plan_rescore, stored_settings
 from agent_evals.runner.settings import Settings
@@ -28,12 +30,12 @@ AnyPath = str | PathLike[str]
 Cases = AnyPath | Dataset | Iterable[Case | Mapping[str, Any]]
 
 
-def _dataset(cases: Cases) -> Dataset:
+def _dataset(cases: Cases, **filters: Names) -> Dataset | CaseStream:
     if isinstance(cases, str | PathLike):
-        return Dataset.load(cases)
-    if isinstance(cases, Case | Mapping):
-        return Dataset([cases])
-    return cases if isinstance(cases, Dataset) else Dataset(cases)
+        return open_cases(Path(cases), filters)
+    if not isinstance(cases, Dataset):
+        cases = Dataset([cases] if isinstance(cases, Case | Mapping) else cases)
+    return cases.filter(**filters)
 
 
 def plan_of(
@@ -43,18 +45,23 @@ def plan_of(
     settings: Settings,
     judge: Any,
     name: str | None = None,
-    origin: Cases | None = None,
+    **filters: Names,
 ) -> Plan:
-    dataset, origin = _dataset(cases), origin or cases
+    dataset = _dataset(cases, **filters)
     listed, stored = resolve_metrics(metrics, Path.cwd())
-    live = None if agent is None else as_agent(agent)
+    located = (AgentSpec(path=agent), Path.cwd()) if isinstance(agent, str) else None
+    live, code = (
+        build_agent(*located) if located else (None if agent is None else as_agent(agent), "")
+    )
     source = Source(
         name=name or dataset.name or "run",
-        agent=describe_agent(live),
-        dataset=str(origin) if isinstance(origin, str | PathLike) else None,
+        agent=agent if located else describe_agent(live),
+        agent_digest=code,
+        dataset=str(cases) if isinstance(cases, str | PathLike) else None,
         metrics=stored,
+        located=located,
     )
-    return plan_run(source, live, dataset.cases, listed, settings, as_judge(judge))
+    return plan_run(source, live, dataset, listed, settings, as_judge(judge))
 
 
 async def aevaluate(
@@ -70,6 +77,9 @@ async def aevaluate(
     concurrency: int = 8,
     timeout: float | None = 120,
     retries: int = 0,
+    executor: str = "local",
+    workers: int | None = None,
+    ray_address: str | None = None,
     out: AnyPath | None = None,
     resume: bool = False,
     name: str | None = None,
@@ -85,8 +95,10 @@ async def aevaluate(
 ) -> Run:
     """Run an agent on cases, score each run, apply the gates and store it all.
 
-    `agent` is a compiled graph, a LangGraphAgent, a runnable, a function, or None to score
-    recorded cases. `metrics` takes objects, functions and names; with none, the cases'
+    `agent` is a compiled graph, a LangGraphAgent, a runnable, a function, its import path, or
+    None to score recorded cases.
+
+    `metrics` takes objects, functions and names; with none, the cases'
     expectations choose. `judge` is a Judge, a model's name or a chat model.
 
     The other options are those of a suite (docs/suites.md). Bad input raises
@@ -98,16 +110,23 @@ async def aevaluate(
         "concurrency": concurrency,
         "timeout": timeout,
         "retries": retries,
+        "executor": executor,
+        "workers": workers,
+        "ray_address": ray_address,
         "ignore_expected": ignore_expected,
         "context_tools": context_tools,
         "error_pattern": error_pattern,
     }
     settings = validated(Settings, options)
-    dataset = _dataset(cases).filter(
-        ids=ids, tags=tags, category=category, difficulty=difficulty, split=split
-    )
+    filters = {
+        "ids": ids,
+        "tags": tags,
+        "category": category,
+        "difficulty": difficulty,
+        "split": split,
+    }
     plan = replace(
-        plan_of(agent, dataset, metrics, settings, judge, name, cases),
+        plan_of(agent, cases, metrics, settings, judge, name, **filters),
         baseline=None if baseline is None else tally_of(baseline),
         lessons=None if lessons is None else load_lessons(lessons),
     )
@@ -139,6 +158,6 @@ def rescore(
     `metrics`, `judge` and `gates` default to the run's own. `cases` bring corrected expectations.
     """
     run = run if isinstance(run, Run) else load_run(run)
-    fresh = None if cases is None else _dataset(cases).cases
+    fresh = None if cases is None else list(_dataset(cases))
     plan = plan_rescore(run, stored_settings(run, gates=gates), metrics, cases=fresh, judge=judge)
     return run_sync(execute(plan, RunWriter(plan, out, resume=False)))

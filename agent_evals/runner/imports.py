@@ -13,6 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from agent_evals.adapters.agents import LangGraphAgent
+from agent_evals.adapters.options import Options
 from agent_evals.core.errors import UsageError, describe, unknown
 from agent_evals.core.threads import call, run_sync
 from agent_evals.core.values import digest
@@ -23,6 +25,22 @@ from agent_evals.datasets.files import read_json
 class Loaded:
     value: Any
     source: str  # a digest of the file that defines it
+
+
+class AgentSpec(Options):
+    path: str
+
+
+def build_agent(spec: AgentSpec, root: Path) -> tuple[LangGraphAgent, str]:
+    """The agent, and a digest of its file."""
+    loaded, options = (
+        load_agent(spec.path, root),
+        spec.model_dump(exclude={"path"}, exclude_unset=True),
+    )
+    agent = loaded.value
+    if isinstance(agent, LangGraphAgent):
+        agent, options = agent.graph, {**dict(agent._options), **options}
+    return LangGraphAgent(agent, **options), loaded.source
 
 
 def load(reference: str, root: Path) -> Loaded:

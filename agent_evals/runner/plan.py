@@ -1,35 +1,25 @@
 """A plan is a run, checked in full before anything is paid for."""
 
 import inspect
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from agent_evals.adapters.agents import LangGraphAgent
-from agent_evals.adapters.recorded import recorded_trace
 from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
-from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
-from agent_evals.datasets.dataset import trial_numbers
+from agent_evals.datasets.streaming import CaseStream
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.metrics.registry import build, complete, split_spec, to_spec
 from agent_evals.metrics.scoring import leaves, parts_of
-from agent_evals.runner.imports import is_reference, load
+from agent_evals.runner.imports import AgentSpec, is_reference, load
 from agent_evals.runner.settings import Settings
-
-
-@dataclass(frozen=True)
-class Trial:
-    index: int
-    case: Case
-    number: int
-    trace: Trace | None = None  # None: the agent has yet to run
+from agent_evals.runner.trials import Remade, Survey, Trial, cases_of, trials_of
 
 
 @dataclass(frozen=True)
@@ -42,13 +32,15 @@ class Source:
     dataset: str | None = None
     metrics: list[Any] = field(default_factory=list)  # as a suite lists them; None if none can
     root: Path = field(default_factory=Path.cwd)  # what paths in `metrics` are relative to
+    located: tuple[AgentSpec, Path] | None = None  # how another process can build the agent
 
 
 @dataclass(frozen=True)
 class Plan:
     source: Source
     agent: LangGraphAgent | None
-    trials: list[Trial]
+    trials: Iterable[Trial]
+    content: str  # a digest of the cases
     planned: dict[str, int]  # trials due for each case id
     metrics: list[Metric]
     settings: Settings
@@ -57,9 +49,10 @@ class Plan:
     baseline: Tally | None = None
     lessons: list[Lesson] | None = None  # None leaves the agent its own
     on_attempt: Callable[[], object] | None = None
+    shard: tuple[int, int] | None = None
 
     def cases(self) -> list[Case]:
-        return list({id(trial.case): trial.case for trial in self.trials}.values())
+        return list(cases_of(self.trials))
 
     def suite(self) -> dict[str, Any]:
         source = self.source
@@ -70,16 +63,13 @@ class Plan:
 
     def identity(self) -> dict[str, str]:
         """What must be unchanged for earlier results to belong to this run."""
-        cases = sorted(
-            (t.case.id, t.number, digest(t.case.model_dump(exclude_defaults=True)))
-            for t in self.trials
-        )
         settings = self.settings.model_dump(
-            exclude={"concurrency", "retries"}, exclude_defaults=True
+            exclude={"concurrency", "retries", "executor", "workers", "ray_address"},
+            exclude_defaults=True,
         )
         return {
             "agent": digest([self.source.agent, self.source.agent_digest]),
-            "cases": digest(cases),
+            "cases": self.content,
             "metrics": digest({metric.name: metric.fingerprint() for metric in self.metrics}),
             "settings": digest(settings),
             "lessons": digest([lesson.text for lesson in self.lessons or ()]),
@@ -87,10 +77,12 @@ class Plan:
         }
 
 
-def narrowed(plan: Plan, cases: Iterable[Case]) -> Plan:
-    ids = {case.id for case in cases}
-    trials = [trial for trial in plan.trials if trial.case.id in ids]
-    return replace(plan, trials=trials, planned={i: n for i, n in plan.planned.items() if i in ids})
+def narrowed(plan: Plan, ids: Iterable[str]) -> Plan:
+    kept = set(ids)
+    trials = Remade(lambda: (trial for trial in plan.trials if trial.case.id in kept))
+    return replace(
+        plan, trials=trials, planned={i: n for i, n in plan.planned.items() if i in kept}
+    )
 
 
 def resolve_metric(spec: Any, root: Path) -> Metric:
@@ -130,47 +122,47 @@ def describe_agent(agent: LangGraphAgent | None) -> str | None:
 def plan_run(
     source: Source,
     agent: LangGraphAgent | None,
-    cases: Sequence[Case],
+    cases: Iterable[Case],
     listed: list[Metric],
     settings: Settings,
     judge: Judge | None,
 ) -> Plan:
-    if not cases:
-        raise UsageError(f"{source.dataset or 'the dataset'}: there are no cases to run")
     if agent is None and settings.repeats > 1:
         raise UsageError("`repeats` needs an agent: a recording comes out the same each time")
-    trials: list[Trial] = []
-    for case, number in zip(cases, trial_numbers(cases), strict=True):
-        if agent:
-            agent._check(case)
-        trace = None if agent else recorded_trace(case, settings.reading())
-        first = number * settings.repeats
-        trials += [Trial(len(trials) + n, case, first + n, trace) for n in range(settings.repeats)]
-    planned = Counter(trial.case.id for trial in trials)
-    return plan_trials(source, agent, trials, planned, listed, settings, judge)
+    if settings.executor == "ray" and agent and not source.located:
+        raise UsageError(
+            "Ray's workers import the agent: name it as `file.py:name` or `module:name`"
+        )
+    remade = Remade(lambda: trials_of(cases, agent, settings))
+    trials = remade if isinstance(cases, CaseStream) else list(remade)
+    return plan_trials(source, agent, trials, None, listed, settings, judge)
 
 
 def plan_trials(
     source: Source,
     agent: LangGraphAgent | None,
-    trials: list[Trial],
-    planned: Mapping[str, int],
+    trials: Iterable[Trial],
+    planned: Mapping[str, int] | None,
     listed: list[Metric],
     settings: Settings,
     judge: Judge | None,
 ) -> Plan:
-    cases = list({id(trial.case): trial.case for trial in trials}.values())
-    metrics, warnings = complete(listed, cases, settings.ignore_expected, judge)
-    check_expectations(cases, metrics)
+    """`planned` defaults to the trials given."""
+    survey = Survey.of(trials)
+    if not survey.planned:
+        raise UsageError(f"{source.dataset or 'the dataset'}: there are no cases to run")
+    metrics, warnings = complete(listed, survey.expectations, settings.ignore_expected, judge)
+    check_expectations(cases_of(trials), metrics)
     settings.gates.check_names([metric.name for metric in metrics])
     if not metrics:
         warnings.append("nothing is checked: list metrics, or give the cases an `expected`")
-    return Plan(source, agent, trials, dict(planned), metrics, settings, warnings, judge)
+    due, content = dict(planned or survey.planned), digest(survey.content)
+    return Plan(source, agent, trials, content, due, metrics, settings, warnings, judge)
 
 
 def check_expectations(cases: Iterable[Case], metrics: Sequence[Metric]) -> None:
     checking = [metric for metric in leaves(metrics) if type(metric).check is not Metric.check]
-    for case in cases:
+    for case in cases if checking else ():
         for metric in checking:
             try:
                 for _, part in parts_of(case, metric):

@@ -11,9 +11,10 @@ from agent_evals.core.models import validated
 from agent_evals.core.secrets import masked
 from agent_evals.core.values import count, digest, plain
 from agent_evals.judge.judge import as_judge
-from agent_evals.runner.plan import Plan, Source, Trial, plan_trials, resolve_metrics
+from agent_evals.runner.plan import Plan, Source, plan_trials, resolve_metrics
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.store import Run, stored_baseline
+from agent_evals.runner.trials import Trial
 
 
 def stored_settings(run: Run, **changes: Any) -> Settings:

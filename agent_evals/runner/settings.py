@@ -1,6 +1,6 @@
 """The options that a suite file, the CLI and `evaluate` share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -17,6 +17,9 @@ class Settings(Strict):
     repeats: int = Field(1, ge=1)
     concurrency: int = Field(8, ge=1)
     timeout: float | None = Field(120, gt=0)
+    executor: Literal["local", "ray"] = "local"
+    workers: int | None = Field(None, ge=1)
+    ray_address: str | None = None
     retries: int = Field(0, ge=0)
     ignore_expected: Strings = []
     context_tools: Strings = []

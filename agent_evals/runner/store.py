@@ -1,6 +1,7 @@
 """A stored run: a folder with run.json and results.jsonl. docs/runs.md gives the format."""
 
-import json
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -16,6 +17,7 @@ from agent_evals.core.models import validated
 from agent_evals.core.score import Result
 from agent_evals.datasets.files import read_json
 from agent_evals.runner.baselines import read_baseline
+from agent_evals.runner.results import Index
 from agent_evals.runner.table import flat, summary_html
 
 FORMAT = 1
@@ -37,6 +39,7 @@ class Header(BaseModel):
     packages: dict[str, str] = {}
     metrics: dict[str, MetricInfo]
     identity: dict[str, str]
+    shard: tuple[int, int] | None = None
     warnings: list[str] = []
     summary: Summary | None = None
     planned: dict[str, int]
@@ -54,7 +57,7 @@ class Run:
 
     path: Path
     summary: Summary
-    results: list[Result] = field(repr=False)
+    results: Sequence[Result] = field(repr=False)
     header: Header = field(repr=False)
 
     def to_pandas(self) -> Any:
@@ -85,41 +88,18 @@ def read_header(folder: Path) -> Header:
     return validated(Header, data, str(path))
 
 
-def read_results(folder: Path) -> tuple[list[Result], int]:
-    """The results, and the bytes they take. A last line that a kill cut short is left out."""
-    path = folder / RESULTS
-    results: dict[tuple[str, int], Result] = {}
-    size = 0
-    if path.exists():
-        with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    data = json.loads(line) if line.strip() else None
-                except ValueError:
-                    if not line.endswith(b"\n"):
-                        break
-                    raise UsageError(
-                        f"{path}:{number}: the line is damaged; delete it and resume"
-                    ) from None
-                if data is not None:
-                    result = validated(Result, data, f"{path}:{number}")
-                    results[result.case_id, result.trial] = result
-                size += len(line)
-    return sorted(results.values(), key=lambda result: result.index), size
-
-
 def load_run(path: str | PathLike[str]) -> Run:
     """Open a stored run. Trials that an unfinished run lacks count as unscored."""
     folder = Path(path)
-    if folder.name in (HEADER, RESULTS):
-        folder = folder.parent
+    folder = (folder.parent if folder.name in (HEADER, RESULTS) else folder).absolute()
     header = read_header(folder)
-    results, _ = read_results(folder)
-    summary = header.summary
+    index = Index(folder / RESULTS, sum(header.planned.values()))
+    deque(index.read(), maxlen=0)
+    summary, results = header.summary, index.results()
     if summary is None or summary.total - summary.missing != len(results):
         tally = header.tally().add_all(results)
         summary = summarise(tally, header.gates(), header.warnings, stored_baseline(folder))
-    return Run(folder.absolute(), summary, results, header)
+    return Run(folder, summary, results, header)
 
 
 def stored_runs(folder: Path = RUNS) -> list[Path]:

@@ -8,25 +8,20 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ValidationError
 
-from agent_evals.adapters.agents import LangGraphAgent
-from agent_evals.adapters.options import Options
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
 from agent_evals.core.models import as_list, first_fault
 from agent_evals.datasets.dataset import Dataset
 from agent_evals.datasets.files import read_text
+from agent_evals.datasets.streaming import CaseStream, open_cases
 from agent_evals.datasets.yaml_text import Document, parse_yaml
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.lessons.lesson import load_lessons
 from agent_evals.runner.comparing import tally_of
-from agent_evals.runner.imports import load_agent
+from agent_evals.runner.imports import AgentSpec, build_agent
 from agent_evals.runner.plan import Plan, Source, plan_run, resolve_metric
 from agent_evals.runner.settings import Settings
-
-
-class AgentSpec(Options):
-    path: str
 
 
 def _agent(value: Any) -> Any:
@@ -102,12 +97,12 @@ class Suite:
     def settings(self) -> Settings:
         return Settings(**{name: getattr(self.content, name) for name in Settings.model_fields})
 
-    def dataset(self) -> Dataset:
+    def dataset(self, **filters: Any) -> Dataset | CaseStream:
         path = self.root("dataset") / self.content.dataset
         with self._at("dataset"):
             if not path.exists():
                 raise UsageError(f"there is no file {path}")
-        return Dataset.load(path)
+        return open_cases(path, filters)
 
     def metrics(self) -> list[Metric]:
         metrics = []
@@ -132,12 +127,11 @@ class Suite:
         return self.path.resolve().parent.name if self.path.stem == "suite" else self.path.stem
 
     def plan(self, **filters: Any) -> Plan:
-        cases, metrics = self.dataset().filter(**filters).cases, self.metrics()
+        cases, metrics = self.dataset(**filters), self.metrics()
         spec, agent, code = self.content.agent, None, ""
         if spec:
             with self._at("agent"):
-                loaded = load_agent(spec.path, self.root("agent"))
-                agent, code = _with_options(loaded.value, spec), loaded.source
+                agent, code = build_agent(spec, self.root("agent"))
         source = Source(
             name=self.name(),
             agent=spec and spec.model_dump(exclude_defaults=True),
@@ -145,6 +139,7 @@ class Suite:
             dataset=self.content.dataset,
             metrics=self.content.metrics,
             root=self.root("metrics"),
+            located=(spec, self.root("agent")) if spec else None,
         )
         plan = plan_run(source, agent, cases, metrics, self.settings(), self.judge())
         if self.content.lessons:
@@ -155,10 +150,3 @@ class Suite:
         with self._at("baseline"):
             path = self.baseline_path()
             return replace(plan, baseline=tally_of(path) if path else None)
-
-
-def _with_options(agent: Any, spec: AgentSpec) -> LangGraphAgent:
-    options = spec.model_dump(exclude={"path"}, exclude_unset=True)
-    if isinstance(agent, LangGraphAgent):
-        return LangGraphAgent(agent.graph, **{**dict(agent._options), **options})
-    return LangGraphAgent(agent, **options)

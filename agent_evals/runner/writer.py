@@ -17,12 +17,12 @@ from pydantic_core import PydanticSerializationError
 from agent_evals.analysis.summary import summarise
 from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.errors import UsageError
-from agent_evals.core.score import Result
+from agent_evals.core.score import JudgeUsage, Result
 from agent_evals.core.secrets import environment_secrets, masked, scrub, secrets_in
 from agent_evals.core.values import plain
-from agent_evals.datasets.files import write_atomically
 from agent_evals.runner.baselines import save_baseline
 from agent_evals.runner.plan import Plan
+from agent_evals.runner.results import Index
 from agent_evals.runner.store import (
     BASELINE,
     HEADER,
@@ -31,7 +31,6 @@ from agent_evals.runner.store import (
     Header,
     Run,
     read_header,
-    read_results,
     stored_baseline,
     stored_runs,
 )
@@ -79,63 +78,96 @@ class RunWriter:
                     f"cannot resume {self.path}: the suite's {' and '.join(changed)} changed "
                     "since it began. Start a new run, or undo the change"
                 )
+            if earlier.shard != plan.shard:
+                raise UsageError(f"cannot resume {self.path}: it holds another shard")
             self.header.started_at = earlier.started_at
         elif (self.path / HEADER).exists() or (self.path / RESULTS).exists():
             raise UsageError(
                 f"{self.path} already holds a run: resume it, or choose another folder"
             )
-        stored, size = read_results(self.path)
-        self.results = [result for result in stored if not result.unfinished]
-        self.unfinished = {(r.case_id, r.trial): r for r in stored if r.unfinished}
-        self._has_replaced = bool(self.unfinished)
         if plan.baseline:
             save_baseline(plan.baseline, self.path / BASELINE)
         self._baseline = plan.baseline or stored_baseline(self.path)
+        self._read_earlier()
         self._write_header()
-        self._file = (self.path / RESULTS).open("a+b")
-        self._file.truncate(size)
-        if size:
-            self._file.seek(size - 1)
-            self._file.write(b"" if self._file.read(1) == b"\n" else b"\n")
+        self._file = (self.path / RESULTS).open("a+b", buffering=0)
+        self._file.truncate(size := self._index.size)
+        self._file.seek(max(size - 1, 0))
+        if size and self._file.read(1) != b"\n":
+            self._index.size += self._file.write(b"\n")
+
+    def _read_earlier(self) -> None:
+        self._index = Index(self.path / RESULTS, sum(self.header.planned.values()))
+        self.tally = self.header.tally()
+        self.tally.identifies = self._baseline is not None
+        self.unfinished: dict[tuple[str, int], Result] = {}
+        for result in self._index.read():
+            self._count(result)
+
+    def _count(self, result: Result) -> None:
+        """An unfinished result is counted only at the end, as a later one may replace it."""
+        self.unfinished.pop((result.case_id, result.trial), None)
+        if result.unfinished:
+            self.unfinished[result.case_id, result.trial] = result
+        else:
+            self.tally.add(result)
+
+    @property
+    def spent(self) -> JudgeUsage:
+        waiting = (result.judge for result in self.unfinished.values() if result.judge)
+        return sum(waiting, self.tally.judge or JudgeUsage())
+
+    def has(self, case_id: str, trial: int) -> bool:
+        return (case_id, trial) in self._index.entries and (case_id, trial) not in self.unfinished
 
     def add(self, result: Result) -> None:
         case = result.case
         given = {
             name: plain(value)
             for name in ("input", "context", "config", "metadata")
-            if isinstance(value := getattr(case, name), dict)
+            if isinstance(value := getattr(case, name), dict) and value
         }
-        found = list(secrets_in(given))
+        found = list(secrets_in(given)) if given else []
         stored = (
             result.model_copy(update={"case": case.model_copy(update=masked(given))})
             if found
             else result
         )
-        with self._writing():
-            self._file.write(_encode(stored, [*self._secrets, *found]))
-            self._file.flush()
-        self.unfinished.pop((result.case_id, result.trial), None)
-        self.results.append(result)
+        line = _encode(stored, [*self._secrets, *found])
+        try:
+            written = 0
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError as error:
+            with suppress(OSError):  # half a line must not end up between whole ones
+                self._file.truncate(self._index.size)
+            raise self._cannot_write(error) from None
+        self._index.add(result, len(line))
+        self._count(result)
 
     def finish(self) -> Run:
-        self.results += self.unfinished.values()
-        self.results.sort(key=lambda result: result.index)
-        header = self.header
-        tally = header.tally()
-        tally.identifies = self._baseline is not None
-        summary = summarise(
-            tally.add_all(self.results), header.gates(), header.warnings, self._baseline
-        )
-        header.summary = summary
         try:
             with self._writing():
                 self._file.close()
-                if self._has_replaced:
-                    _keep_latest(self.path / RESULTS)
+                if self._index.lines > len(self._index.entries):
+                    self._keep_latest()
+                header, tally = self.header, self.tally.add_all(self.unfinished.values())
+                summary = summarise(tally, header.gates(), header.warnings, self._baseline)
+                header.summary = summary
                 self._write_header()
         finally:
             self._lock.release()
-        return Run(self.path, summary, self.results, self.header)
+        return Run(self.path, summary, self._index.results(), self.header)
+
+    def _keep_latest(self) -> None:
+        """Leave one line for each trial."""
+        draft = self.path / f".{RESULTS}.tmp"
+        with (self.path / RESULTS).open("rb") as old, draft.open("wb") as new:
+            for entry in self._index.entries.values():
+                old.seek(entry.offset)
+                new.write(old.readline())
+        draft.replace(self.path / RESULTS)
+        self._read_earlier()
 
     def _write_header(self) -> None:
         draft = self.path / f".{HEADER}.tmp"
@@ -147,17 +179,12 @@ class RunWriter:
         try:
             yield
         except OSError as error:
-            raise UsageError(f"cannot write the run to {self.path}: {error.strerror}") from None
+            raise self._cannot_write(error) from None
 
-
-def _keep_latest(path: Path) -> None:
-    """Leave one line for each trial."""
-    lines = {}
-    for line in path.read_bytes().splitlines(keepends=True):
-        if line.strip():
-            result = json.loads(line)
-            lines[result["case_id"], result["trial"]] = line
-    write_atomically(path, b"".join(lines.values()))
+    def _cannot_write(self, error: OSError) -> UsageError:
+        return UsageError(
+            f"cannot write the run to {self.path}: {error.strerror}; the run can be resumed"
+        )
 
 
 def _encode(model: BaseModel, secrets: list[str], indent: int | None = None) -> bytes:
@@ -208,6 +235,7 @@ def _header(plan: Plan) -> Header:
         identity=plan.identity(),
         warnings=plan.warnings,
         planned=plan.planned,
+        shard=plan.shard,
     )
 
 

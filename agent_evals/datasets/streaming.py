@@ -1,0 +1,74 @@
+"""A large JSON Lines file, read again for each pass over it so that it never sits in memory."""
+
+import gzip
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from agent_evals.adapters.otel.spans import holds_spans
+from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
+from agent_evals.core.models import validated
+from agent_evals.datasets.content import About
+from agent_evals.datasets.dataset import Dataset, Names, read_case, selected, stem
+from agent_evals.datasets.files import ALWAYS_UNPACKED, MAX_RATIO, json_fault, parse_json, too_large
+from agent_evals.datasets.formats import format_of
+
+STREAMED_FROM = 4 << 20  # bytes of text
+
+
+def open_cases(path: Path, filters: Mapping[str, Names]) -> "Dataset | CaseStream":
+    """Only UTF-8 streams: another encoding shows only when the whole file has been seen."""
+    if format_of(path) == "jsonl":
+        with suppress(OSError, EOFError, zlib.error, UnicodeDecodeError):  # loading says why
+            size = sum(len(line) for line in _lines(path))
+            first = _first_row(path) if size >= STREAMED_FROM else None
+            if isinstance(first, dict) and not holds_spans(first):
+                return CaseStream(path, filters, first)
+    return Dataset.load(path).filter(**filters)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    limit, size = max(ALWAYS_UNPACKED, MAX_RATIO * path.stat().st_size), 0
+    with opener(path, "rt", encoding="utf-8-sig") as file:
+        while line := file.readline(limit + 1):
+            if (size := size + len(line)) > limit:
+                raise too_large(path, limit)
+            yield line
+
+
+def _first_row(path: Path) -> Any:
+    with suppress(ValueError):
+        return parse_json(next((line for line in _lines(path) if line.strip()), ""))
+    return None
+
+
+class CaseStream:
+    def __init__(self, path: Path, filters: Mapping[str, Names], first: dict[str, Any]) -> None:
+        self._path, self._where, self._filters = path, path.absolute(), filters
+        self._has_header, self._stamp = list(first) == ["dataset"], self._changed()
+        about = validated(About, first["dataset"] if self._has_header else {}, str(path))
+        self.name = about.name or stem(path)
+
+    def _changed(self) -> tuple[int, int]:
+        found = self._where.stat()
+        return found.st_size, found.st_mtime_ns
+
+    def __iter__(self) -> Iterator[Case]:
+        return selected(self._all(), self._filters)
+
+    def _all(self) -> Iterator[Case]:
+        rows = ((n, line) for n, line in enumerate(_lines(self._where), 1) if not line.isspace())
+        if self._has_header:
+            next(rows)
+        for count, (number, line) in enumerate(rows):
+            if count % 100 == 0 and self._changed() != self._stamp:
+                raise UsageError(f"{self._path} changed while it was being read")
+            try:
+                row = parse_json(line)
+            except ValueError as error:
+                raise json_fault(error, self._path, number) from None
+            yield read_case(f"{self._path}:{number}", row)

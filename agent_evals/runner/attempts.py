@@ -1,0 +1,47 @@
+"""Run the agent on one case: here, or on a Ray worker."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from agent_evals.adapters.agents import LangGraphAgent
+from agent_evals.core.case import Case
+from agent_evals.core.retries import LONGEST_BACKOFF, http_status, seconds_to_wait
+from agent_evals.core.trace import Trace
+from agent_evals.lessons.delivery import Delivery
+from agent_evals.lessons.lesson import Lesson
+from agent_evals.runner.settings import Settings
+
+
+async def run_agent(
+    agent: LangGraphAgent,
+    case: Case,
+    settings: Settings,
+    lessons: list[Lesson] | None,
+    on_attempt: Callable[[], object] | None = None,
+) -> Trace:
+    """With `lessons` of None, the agent keeps its own."""
+    if lessons:
+        from agent_evals.lessons.hook import install
+
+        install()
+    delivery, lost = Delivery(lessons or [], evaluated=True), list[Trace]()
+    while True:
+        if on_attempt:
+            on_attempt()
+        with nullcontext() if lessons is None else delivery.step():
+            attempt = await agent._run(case, settings.timeout, settings.reading())
+        trace, error = attempt.trace, attempt.provider_error
+        wait = seconds_to_wait(error, len(lost))
+        if wait is None or len(lost) == settings.retries:
+            break
+        lost.append(trace)
+        await asyncio.sleep(min(wait, LONGEST_BACKOFF))
+    for earlier in lost:
+        calls = ", ".join(call.name for call in earlier.tool_calls) or "no tool"
+        trace.warnings.append(f"run again after {earlier.error}; that attempt called {calls}")
+    trace.outage = wait is not None or bool(error and http_status(error) in (401, 402, 403, 429))
+    if lessons:
+        trace.got_lessons = delivery.received
+        trace.warnings += ["no model or node received the lessons"] * (not delivery.received)
+    return trace

@@ -1,0 +1,74 @@
+"""Split a run over machines, and put it together again."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from agent_evals.analysis.summary import summarise
+from agent_evals.core.errors import UsageError
+from agent_evals.datasets.files import json_bytes, write_atomically
+from agent_evals.runner.baselines import save_baseline
+from agent_evals.runner.plan import Plan, narrowed
+from agent_evals.runner.store import BASELINE, HEADER, RESULTS, Run, load_run, stored_baseline
+
+
+def sharded(plan: Plan, shard: str) -> Plan:
+    """`2/4` is every fourth case by id, from the second. A case's trials stay together."""
+    found = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"a shard is written i/n, with i from 1 to n, got {shard!r}")
+    number, count = int(found[1]), int(found[2])
+    if count > len(plan.planned):
+        raise UsageError(f"{len(plan.planned)} cases cannot fill {count} shards")
+    return replace(narrowed(plan, sorted(plan.planned)[number - 1 :: count]), shard=(number, count))
+
+
+def merge(folders: Sequence[Path], out: Path) -> Run:
+    """The gates are applied to the whole."""
+    runs = [load_run(folder) for folder in folders]
+    _check(runs)
+    if (out / HEADER).exists():
+        raise UsageError(f"{out} already holds a run: choose another folder")
+    planned = {case_id: due for run in runs for case_id, due in run.header.planned.items()}
+    warnings = list(dict.fromkeys(text for run in runs for text in run.header.warnings))
+    header = runs[0].header.model_copy(
+        update={"shard": None, "planned": planned, "warnings": warnings}
+    )
+    tally, baseline = header.tally(), stored_baseline(runs[0].path)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with (out / RESULTS).open("wb") as merged:
+            for result in (result for run in runs for result in run.results):
+                tally.add(result)
+                merged.write(json_bytes(result.model_dump()))
+    except OSError as error:
+        raise UsageError(f"cannot write the run to {out}: {error.strerror}") from None
+    header.summary = summarise(tally, header.gates(), warnings, baseline)
+    if baseline:
+        save_baseline(baseline, out / BASELINE)
+    write_atomically(out / HEADER, json_bytes(header.model_dump(), indent=2))
+    return load_run(out)
+
+
+def _check(runs: list[Run]) -> None:
+    first, seen = runs[0], dict[int, Path]()
+    for run in runs:
+        shard, theirs = run.header.shard, first.header
+        if not shard or not theirs.shard:
+            raise UsageError(f"{run.path} is not a shard")
+        differing = [k for k, v in theirs.identity.items() if run.header.identity.get(k) != v]
+        differing += ["number of shards"] * (shard[1] != theirs.shard[1])
+        differing += ["commit"] * (run.header.commit != theirs.commit)
+        differing += ["baseline"] * (stored_baseline(run.path) != stored_baseline(first.path))
+        if differing:
+            raise UsageError(
+                f"{run.path} and {first.path} differ in their {' and '.join(differing)}"
+            )
+        if seen.setdefault(shard[0], run.path) is not run.path:
+            raise UsageError(f"{run.path} and {seen[shard[0]]} overlap: both are shard {shard[0]}")
+        if run.summary.missing:
+            raise UsageError(f"{run.path} is unfinished; resume it first")
+    count = first.header.shard[1] if first.header.shard else 0
+    if missing := [f"{n}/{count}" for n in range(1, count + 1) if n not in seen]:
+        raise UsageError(f"shards are missing: {', '.join(missing)}")

@@ -1,0 +1,78 @@
+"""The trials of a run, and what one pass over them tells."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from pydantic_core import PydanticSerializationError
+
+from agent_evals.adapters.agents import LangGraphAgent
+from agent_evals.adapters.recorded import recorded_trace
+from agent_evals.core.case import Case
+from agent_evals.core.trace import Trace
+from agent_evals.core.values import digest
+from agent_evals.datasets.dataset import numbered_trials
+from agent_evals.runner.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    index: int
+    case: Case
+    number: int
+    trace: Trace | None = None  # None: the agent has yet to run
+
+
+@dataclass(frozen=True)
+class Remade:
+    """Trials that are made anew for each pass, in place of being kept."""
+
+    make: Callable[[], Iterator[Trial]]
+
+    def __iter__(self) -> Iterator[Trial]:
+        return self.make()
+
+
+def trials_of(
+    cases: Iterable[Case], agent: LangGraphAgent | None, settings: Settings
+) -> Iterator[Trial]:
+    repeats, reading = settings.repeats, settings.reading()
+    for place, (case, number) in enumerate(numbered_trials(cases)):
+        if agent:
+            agent._check(case)
+        trace = None if agent else recorded_trace(case, reading)
+        for repeat in range(repeats):
+            yield Trial(place * repeats + repeat, case, number * repeats + repeat, trace)
+
+
+def cases_of(trials: Iterable[Trial]) -> Iterator[Case]:
+    last = None
+    for trial in trials:
+        if trial.case is not last:
+            yield (last := trial.case)
+
+
+@dataclass
+class Survey:
+    planned: Counter[str] = field(default_factory=Counter)
+    expectations: Counter[str] = field(default_factory=Counter)  # how many cases state each
+    content: int = 0  # a hash of all cases, in any order
+
+    @classmethod
+    def of(cls, trials: Iterable[Trial]) -> "Survey":
+        survey, last = cls(), None
+        for trial in trials:
+            survey.planned[trial.case.id] += 1
+            if trial.case is not last:
+                last = trial.case
+                survey.expectations.update(last.expectations())
+                survey.content += int.from_bytes(hashlib.sha256(_written(last)).digest()[:8])
+        return survey
+
+
+def _written(case: Case) -> bytes:
+    try:
+        return case.__pydantic_serializer__.to_json(case, exclude_none=True)
+    except PydanticSerializationError:  # it holds an object of the user's
+        return digest(case.model_dump(exclude_none=True)).encode()
