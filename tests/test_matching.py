@@ -7,10 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_evals import Case
+from agent_evals.core.case import ExpectedCall
+from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.metrics import ToolCorrectness
 from agent_evals.metrics.loops import find_cycle
 from agent_evals.metrics.matching import Comparer, identical
 from agent_evals.metrics.pairing import best_pairs, ordered_pairs
+from agent_evals.metrics.tool_arguments import CallComparer
 
 from helpers import call, score
 
@@ -112,6 +115,26 @@ def test_the_pairing_has_the_greatest_weight(rows, columns, data):
         sum(table[i][j] for i, j in enumerate(order)) for order in orders
     )
     assert len({j for _, j in pairs}) == len(pairs)
+
+
+VALUES = st.dictionaries(st.sampled_from("abc"), st.sampled_from([0, 1, True, "x", "X"]))
+LOOSE = st.sampled_from([None, {"a": {"$any": True}}, {"b": {"$regex": "x"}}])
+
+
+@given(
+    st.lists(VALUES, min_size=11, max_size=14),
+    st.lists(LOOSE, max_size=1),
+    st.lists(VALUES, min_size=11, max_size=14),
+    st.sampled_from(["fits", "share_right"]),
+    st.sampled_from(["exact", "casefold"]),
+)
+def test_the_shortcut_for_long_traces_loses_no_weight(due, loose, sent, measure, strings):
+    expected = [ExpectedCall(name="t", args=args) for args in due + loose]
+    trace = Trace(tool_calls=[ToolCall(name="t", args=args) for args in sent])
+    calls = CallComparer(expected, trace, Comparer(strings))
+    sides = range(len(expected)), range(len(sent)), (weight := getattr(calls, measure))
+    totals = [sum(weight(*pair) for pair in way(*sides)) for way in (calls.pair, best_pairs)]
+    assert totals[0] == pytest.approx(totals[1])
 
 
 def longest_common(left, right):

@@ -1,11 +1,11 @@
 """The list of commands."""
 
 from collections.abc import Callable
+from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from agent_evals import __version__
 from agent_evals.cli.browse import metrics, show
 from agent_evals.cli.dataset import dataset_app
 from agent_evals.cli.evolve import evolve, lessons
@@ -31,7 +31,7 @@ app.add_typer(dataset_app, name="dataset", rich_help_panel="Evaluate")
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(__version__)
+        typer.echo(metadata.version("agent-evals"))
         raise typer.Exit
 
 

@@ -35,6 +35,11 @@ def matcher(value: Any) -> tuple[str | None, Any]:
     return None, value
 
 
+def has_matcher(value: Any) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return matcher(value)[0] is not None or any(map(has_matcher, inner))
+
+
 def check_pattern(pattern: str) -> str:
     """Raise ValueError unless `pattern` is a regular expression."""
     try:

@@ -65,13 +65,14 @@ class Comparer:
     lists: ListRule = "ordered"
 
     def same(self, expected: Any, got: Any, schema: Schema | None = None) -> bool:
-        return next(self.differences(expected, got, schema), None) is None
+        return _is_copy(expected, got) or self._fits(expected, got, _root(schema))
 
     def differences(
         self, expected: Any, got: Any, schema: Schema | None = None
     ) -> Iterator[Difference]:
         """`schema` supplies defaults: sending an argument's default equals leaving it out."""
-        return self._compare(expected, got, _Node(schema or {}, schema or {}), ())
+        if not _is_copy(expected, got):
+            yield from self._compare(expected, got, _root(schema), ())
 
     def _compare(
         self, expected: Any, got: Any, node: "_Node", path: tuple[str | int, ...]
@@ -122,6 +123,15 @@ class Comparer:
                 got, self.strings
             )
         return identical(operand, got)
+
+
+def _is_copy(expected: Any, got: Any) -> bool:
+    """A quick way to see the usual case. `==` alone would take true for 1."""
+    return expected == got and (text := repr(expected)) == repr(got) and "'$" not in text
+
+
+def _root(schema: Schema | None) -> "_Node":
+    return _Node(schema or {}, schema or {})
 
 
 def _equally_long(expected: Any, got: Any) -> bool:

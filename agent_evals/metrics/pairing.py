@@ -1,10 +1,11 @@
 """Optimal one-to-one pairings of expected and actual things."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Literal
 
 Pairs = list[tuple[int, int]]
+Keys = Mapping[int, Hashable]
 Weight = Callable[[int, int], float]
 Mode = Literal["unordered", "strict", "in_order", "subset", "superset"]
 
@@ -25,13 +26,18 @@ def best_pairs(rows: Sequence[int], columns: Sequence[int], weight: Weight) -> P
     return [(rows[i], columns[j]) for i, j in chosen if table[i][j] > 0]
 
 
-def pairs_by_key(rows: dict[int, Hashable], columns: dict[int, Hashable], weight: Weight) -> Pairs:
-    """`best_pairs` where only equal keys can pair, which keeps each table small."""
+def by_key(rows: Keys, columns: Keys) -> Iterable[tuple[list[int], list[int]]]:
+    """The rows and the columns of each key."""
     groups: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, items in enumerate((rows, columns)):
         for index, key in items.items():
             groups[key][side].append(index)
-    return sorted(pair for sides in groups.values() for pair in best_pairs(*sides, weight))
+    return groups.values()
+
+
+def rest(items: Iterable[int], pairs: Pairs, side: int) -> list[int]:
+    taken = {pair[side] for pair in pairs}
+    return [item for item in items if item not in taken]
 
 
 def by_step(steps: dict[int, int]) -> list[list[int]]:
@@ -50,6 +56,23 @@ def ordered_pairs(rows: Sequence[int], steps: list[list[int]], fits: Weight) -> 
     in_order = list(zip(rows, (column for step in steps for column in step), strict=False))
     if all(fits(row, column) for row, column in in_order):
         return in_order
+    head = _straight_run(rows, steps, fits)
+    rows, steps = rows[len(head) :], steps[len(head) :]
+    tail = _straight_run(rows[::-1], steps[::-1], fits)
+    rows, steps = rows[: len(rows) - len(tail)], steps[: len(steps) - len(tail)]
+    return sorted(head + _longest_in_order(rows, steps, fits) + tail)
+
+
+def _straight_run(rows: Sequence[int], steps: list[list[int]], fits: Weight) -> Pairs:
+    run = []
+    for row, (column, *others) in zip(rows, steps, strict=False):
+        if others or not fits(row, column):
+            break
+        run.append((row, column))
+    return run
+
+
+def _longest_in_order(rows: Sequence[int], steps: list[list[int]], fits: Weight) -> Pairs:
     # best[n]: the most pairs for the first n rows, as (count, this step's pairs, earlier entry).
     best: list[_Chain] = [(0, [], None)] * (len(rows) + 1)
     for step in steps:
@@ -71,7 +94,7 @@ def ordered_pairs(rows: Sequence[int], steps: list[list[int]], fits: Weight) -> 
     while link:
         found += link[1]
         link = link[2]
-    return sorted(found)
+    return found
 
 
 _Chain = tuple[int, Pairs, "_Chain | None"]

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from agent_evals.adapters.schemas import Schema, violations
 from agent_evals.core.case import ExpectedCall
-from agent_evals.core.matchers import matcher
+from agent_evals.core.matchers import has_matcher, matcher
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import ToolCall, Trace
-from agent_evals.core.values import clip, count, signature
+from agent_evals.core.values import clip, count, digest, signature
 from agent_evals.metrics.base import Share, at_call, joined, label
 from agent_evals.metrics.matching import Comparer, Difference, ListRule, StringRule
-from agent_evals.metrics.pairing import Pairs, pairs_by_key
+from agent_evals.metrics.pairing import Pairs, Weight, best_pairs, by_key, rest
+
+LARGE_TABLE = 100  # cells
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,27 @@ class CallComparer:
 
     def closest(self, wanted: Iterable[int], made: Iterable[int]) -> Pairs:
         """Pair calls of the same tool so that the most arguments are right."""
-        return pair_by_name(self.expected, wanted, self.trace, made, self.share_right)
+        return self.pair(wanted, made, lambda i, j: (1 + self.share_right(i, j)) / 2)
+
+    def pair(self, wanted: Iterable[int], made: Iterable[int], weight: Weight) -> Pairs:
+        """The pairing within each tool that has the greatest total `weight`."""
+        names = {i: self.expected[i].name for i in wanted}
+        pairs: Pairs = []
+        for rows, columns in by_key(names, {j: self.trace.tool_calls[j].name for j in made}):
+            if len(rows) * len(columns) > LARGE_TABLE:
+                pairs += (twins := self._twins(rows, columns))
+                rows, columns = rest(rows, twins, 0), rest(columns, twins, 1)
+            pairs += best_pairs(rows, columns, weight)
+        return sorted(pairs)
+
+    def _twins(self, rows: list[int], columns: list[int]) -> Pairs:
+        """Equal calls. No pairing gains by parting them, unless an expectation has matchers."""
+        due = {i: self.expected[i].args for i in rows}
+        if any(args is None or has_matcher(args) for args in due.values()):
+            return []
+        sent = {j: digest(self.trace.tool_calls[j].args) for j in columns}
+        groups = by_key({i: digest(args) for i, args in due.items()}, sent)
+        return [pair for sides in groups for pair in zip(*sides, strict=False)]
 
     def wrong_arguments(self, wanted: int, made: int) -> list[Evidence]:
         where = f"call {made + 1} {self.trace.tool_calls[made].name}"
@@ -63,21 +84,6 @@ class CallComparer:
             at_call(self.trace, made, f"{where}: {found}", expected_call=wanted, **found.facts())
             for found in self.differences(wanted, made)
         ]
-
-
-def pair_by_name(
-    expected: list[ExpectedCall],
-    wanted: Iterable[int],
-    trace: Trace,
-    made: Iterable[int],
-    share: Any,
-) -> Pairs:
-    """Pair as many calls of each tool as possible, with the greatest total `share`."""
-    return pairs_by_key(
-        {i: expected[i].name for i in wanted},
-        {j: trace.tool_calls[j].name for j in made},
-        lambda i, j: (1 + share(i, j)) / 2,
-    )
 
 
 def never_made(expected: list[ExpectedCall], index: int) -> Evidence:
@@ -128,7 +134,7 @@ class ArgumentCorrectness(Share):
                 return float(not schema_faults(trace.tool_calls[j], trace.tools))
             return calls.share_right(i, j)
 
-        paired = dict(pair_by_name(expected, wanted, trace, made, share))
+        paired = dict(calls.pair(wanted, made, lambda i, j: (1 + share(i, j)) / 2))
         evidence: list[Evidence] = []
         for i in wanted:
             if i not in paired:

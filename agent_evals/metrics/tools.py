@@ -10,7 +10,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, count
 from agent_evals.metrics.base import Share, at_call, joined, label
 from agent_evals.metrics.matching import Comparer, ListRule, StringRule
-from agent_evals.metrics.pairing import Mode, Pairs, agreement, by_step, ordered_pairs, pairs_by_key
+from agent_evals.metrics.pairing import Mode, Pairs, agreement, by_step, ordered_pairs, rest
 from agent_evals.metrics.tool_arguments import CallComparer, never_made
 
 _OUTCOMES = {"error": "failed", "invalid": "was invalid", "not_run": "did not run"}
@@ -43,11 +43,6 @@ class _ToolMetric(Share):
         raise NotImplementedError
 
 
-def _rest(items: list[int], pairs: Pairs, side: int) -> list[int]:
-    taken = {pair[side] for pair in pairs}
-    return [item for item in items if item not in taken]
-
-
 def _all_made(wanted: list[int]) -> str:
     return f"made the {count(len(wanted), 'expected call')}" if wanted else "no call was due"
 
@@ -68,9 +63,9 @@ class ToolSelection(_ToolMetric):
 
     def _compare(self, calls: CallComparer, wanted: list[int], made: list[int]) -> Score:
         trace, pairs = calls.trace, calls.closest(wanted, made)
-        extra = [j for j in _rest(made, pairs, 1) if trace.tool_calls[j].name not in self.read_only]
+        extra = [j for j in rest(made, pairs, 1) if trace.tool_calls[j].name not in self.read_only]
         evidence = _missing_and_extra(
-            calls.expected, _rest(wanted, pairs, 0), trace, extra, "was not expected"
+            calls.expected, rest(wanted, pairs, 0), trace, extra, "was not expected"
         )
         value, details = agreement(len(pairs), len(wanted), len(pairs) + len(extra))
         reason = joined(e.text for e in evidence) or (
@@ -84,7 +79,7 @@ class ToolEfficiency(_ToolMetric):
 
     def _compare(self, calls: CallComparer, wanted: list[int], made: list[int]) -> Score:
         pairs = calls.closest(wanted, made)
-        missing, extra = _rest(wanted, pairs, 0), _rest(made, pairs, 1)
+        missing, extra = rest(wanted, pairs, 0), rest(made, pairs, 1)
         evidence = _missing_and_extra(calls.expected, missing, calls.trace, extra, "was not needed")
         tally = f"made {count(len(made), 'call')}, needed {len(wanted)}"
         return Score(
@@ -118,9 +113,9 @@ class ToolCorrectness(_ToolMetric):
         usable = [j for j in made if not actual[j].failed]
         pairs = self._pair(calls, wanted, usable)
         free = set(left_out)
-        unpaired = [j for j in _rest(made, pairs, 1) if j not in free]
+        unpaired = [j for j in rest(made, pairs, 1) if j not in free]
         extra = [j for j in unpaired if actual[j].name not in self.read_only]
-        missing = _rest(wanted, pairs, 0)
+        missing = rest(wanted, pairs, 0)
         value, shares = agreement(len(pairs), len(wanted), len(pairs) + len(extra), self.mode)
 
         evidence = self._explain(calls, missing, unpaired, extra, left_out) if value < 1 else []
@@ -143,8 +138,7 @@ class ToolCorrectness(_ToolMetric):
         if self.mode in ("strict", "in_order"):
             steps = calls.trace.call_steps()
             return ordered_pairs(wanted, by_step({j: steps[j] for j in usable}), calls.fits)
-        names = {j: calls.trace.tool_calls[j].name for j in usable}
-        return pairs_by_key({i: calls.expected[i].name for i in wanted}, dict(names), calls.fits)
+        return calls.pair(wanted, usable, calls.fits)
 
     def _explain(
         self,
@@ -157,7 +151,7 @@ class ToolCorrectness(_ToolMetric):
         """Set each unmet expectation against the call that came closest to it."""
         trace = calls.trace
         near = calls.closest(missing, unpaired)
-        tried = calls.closest(_rest(missing, near, 0), left_out)
+        tried = calls.closest(rest(missing, near, 0), left_out)
         evidence: list[Evidence] = []
         for i, j in near:
             misplaced = f"{label(trace, j)} is out of order: it is due as expected call {i + 1}"
@@ -167,9 +161,9 @@ class ToolCorrectness(_ToolMetric):
         for i, j in tried:
             evidence.append(at_call(trace, j, outcome(trace, j), expected_call=i))
             evidence += calls.wrong_arguments(i, j)
-        absent = [] if self.mode == "subset" else _rest(missing, near + tried, 0)
+        absent = [] if self.mode == "subset" else rest(missing, near + tried, 0)
         allowed = self.mode in ("superset", "in_order") and bool(missing)
-        surplus = [] if allowed else _rest(extra, near, 1)
+        surplus = [] if allowed else rest(extra, near, 1)
         return evidence + _missing_and_extra(
             calls.expected, absent, trace, surplus, "was not expected"
         )

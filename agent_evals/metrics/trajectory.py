@@ -1,5 +1,9 @@
 """The path that an agent took, and what it cost."""
 
+from bisect import bisect
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice
 from typing import Literal
 
 from agent_evals.core.metric import Sample
@@ -53,15 +57,22 @@ class ErrorRecovery(Share):
         expected = CallComparer(sample.case.expected.tool_calls or [], trace, Comparer())
         worked = [j for j, call in enumerate(calls) if call.status == "ok"]
 
-        def mends(bad: int, good: int) -> bool:
-            return good > bad and steps[good] != steps[bad] and _replaces(expected, bad, good)
+        replaces = _replacing(expected)
+
+        def remedies(bad: int) -> Iterator[int]:
+            later = worked[bisect(worked, bad) :]
+            return (good for good in later if steps[good] != steps[bad] and replaces(bad, good))
+
+        def made_good(group: list[int]) -> list[int]:
+            # For the best pairing, each failure needs no more remedies than there are failures.
+            found = {bad: set(islice(remedies(bad), len(group))) for bad in group}
+            columns = sorted(set().union(*found.values()))
+            return [bad for bad, _ in best_pairs(group, columns, lambda i, j: j in found[i])]
 
         # Failures of one step are separate jobs, and each needs a success of its own.
         # Failures in a row are attempts at one job, and share the success that ends them.
         mended = {
-            bad
-            for group in by_step({j: steps[j] for j in failed})
-            for bad, _ in best_pairs(group, worked, mends)
+            bad for group in by_step({j: steps[j] for j in failed}) for bad in made_good(group)
         }
         evidence = [
             at_call(trace, j, f"{outcome(trace, j)} and was not made good")
@@ -77,16 +88,23 @@ class ErrorRecovery(Share):
         )
 
 
-def _replaces(calls: CallComparer, bad: int, good: int) -> bool:
-    """Whether a successful call does the job that a failed one was meant to."""
-    trace, due = calls.trace, range(len(calls.expected))
-    name = trace.tool_calls[bad].name
-    if aimed_at := [i for i in due if calls.fits(i, bad)]:
-        return any(calls.fits(i, good) for i in aimed_at)
-    if trace.tool_calls[good].name == name or (trace.tools and name not in trace.tools):
-        return True
-    wrong_tool = all(call.name != name for call in calls.expected)
-    return wrong_tool and any(calls.fits(i, good) for i in due)
+def _replacing(calls: CallComparer) -> Callable[[int, int], bool]:
+    """Tells whether a successful call does the job that a failed one was meant to."""
+    trace, due = calls.trace, {call.name for call in calls.expected}
+
+    @cache
+    def aims(made: int) -> set[int]:
+        return {i for i in range(len(calls.expected)) if calls.fits(i, made)}
+
+    def replaces(bad: int, good: int) -> bool:
+        name = trace.tool_calls[bad].name
+        if aims(bad):
+            return any(calls.fits(i, good) for i in aims(bad))
+        if trace.tool_calls[good].name == name or (trace.tools and name not in trace.tools):
+            return True
+        return name not in due and bool(aims(good))
+
+    return replaces
 
 
 class NodePath(Share):
