@@ -25,6 +25,7 @@ _ROLES = {
 }
 _TEXT_BLOCKS = ("text", "input_text", "output_text", "refusal")
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
+_MAPPING = (dict, Mapping)  # the test for a dict is much the quicker
 _SERVER_CALL_BLOCKS = ("server_tool_call", "server_tool_use", "mcp_tool_use")
 
 
@@ -75,12 +76,12 @@ def result_text(content: Any) -> str:
     return "" if content is None else compact(content)
 
 
-def read_call(raw: Any) -> ToolCall:
+def read_call(raw: Any, step: int | None = None, turn: int = 0) -> ToolCall:
     """A request whose outcome is not yet known, or `invalid` if its arguments are not JSON."""
-    fields = (raw.get("function") or raw.get("custom") or raw) if isinstance(raw, Mapping) else None
-    if not isinstance(fields, Mapping) or "name" not in fields:
+    fields = isinstance(raw, _MAPPING) and (raw.get("function") or raw.get("custom") or raw)
+    if not isinstance(fields, _MAPPING) or "name" not in fields:
         raise ValueError(f"a tool call needs a `name`, got {raw!r:.80}")
-    args: Any = next((fields[key] for key in ("args", *ARGS_SYNONYMS) if fields.get(key)), {})
+    args: Any = fields.get("args") or next(filter(None, map(fields.get, ARGS_SYNONYMS)), {})
     if isinstance(args, str):
         try:
             parsed = json.loads(args) if args.strip() else {}
@@ -90,9 +91,11 @@ def read_call(raw: Any) -> ToolCall:
     call_id = raw.get("call_id") or raw.get("id")
     return ToolCall(
         name=str(fields["name"] or ""),
-        args=plain(args) if isinstance(args, Mapping) else compact(args),
-        status="unknown" if isinstance(args, Mapping) else "invalid",
+        args=plain(args) if isinstance(args, _MAPPING) else compact(args),
+        status="unknown" if isinstance(args, _MAPPING) else "invalid",
         id=str(call_id) if call_id else None,
+        step=step,
+        turn=turn,
     )
 
 

@@ -40,8 +40,8 @@ def recorded_trace(case: Case, reading: Reading) -> Trace:
         raise UsageError(
             f"{case.origin} has no recording (`messages` or `output`) and no agent was named"
         )
-    log = Log(Trace(tools=tool_schemas(case.tools or ())), reading)
-    log.trace.watched = bool(case.messages) or case.tool_calls is not None
+    watched = bool(case.messages) or case.tool_calls is not None
+    log = Log(Trace(tools=tool_schemas(case.tools or ()), watched=watched), reading)
     if case.messages:
         for chat in _chats(case):
             log.add(chat)
@@ -156,9 +156,8 @@ class Log:
 
     def add_listed_call(self, raw: dict[str, Any]) -> None:
         """Add a call from a plain list of `{name, args, result, status}`."""
-        call = read_call(raw)
         self.step += 1
-        call.step, call.turn = self.step, self.turn
+        call = read_call(raw, self.step, self.turn)
         if (result := raw.get("result", raw.get("output"))) is not None:
             self._settle(call, ToolResult(call.id, call.name, result_text(result)))
         if status := raw.get("status"):

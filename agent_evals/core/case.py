@@ -93,7 +93,7 @@ with warnings.catch_warnings():
 
         def stated(self) -> set[str]:
             """The expectations that a metric has to read."""
-            return {name for name, value in self if value is not None} - {"status"}
+            return {name for name, value in vars(self).items() if value is not None} - {"status"}
 
 
 def _input(value: Any) -> Any:
@@ -161,16 +161,16 @@ class Case(Strict):
     turns: list[Annotated[Turn, BeforeValidator(_turn, Turn | str | dict[str, Any])]] | None = (
         Field(None, min_length=1)
     )
-    resume: Annotated[list[Any], BeforeValidator(as_list, Any)] = []
+    resume: Annotated[list[Any], BeforeValidator(as_list, Any)] = Field(default_factory=list)
     context: dict[str, Any] | None = None
     config: dict[str, Any] | None = None
     expected: Expected = Field(default_factory=Expected)
 
-    tags: Strings = []
+    tags: Strings = Field(default_factory=list)
     category: str | None = None
     difficulty: str | None = None
     split: Literal["train", "validation", "test"] | None = None
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] = Field(default_factory=dict)
     created_at: Annotated[str | None, BeforeValidator(plain)] = None
     created_by: str | None = None
     last_updated: Annotated[str | None, BeforeValidator(plain)] = None
@@ -195,7 +195,8 @@ class Case(Strict):
             self._unpack(given)
         if self.input is None and self.turns is None and not self.recorded:
             raise ValueError("a case needs `input`, `turns`, or a recording (`messages`, `output`)")
-        self.id = self.id or self.content_id()
+        if not self.id:
+            self.id = self.content_id()
         return self
 
     def _unpack(self, given: dict[str, Any]) -> None:

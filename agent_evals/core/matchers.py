@@ -62,8 +62,10 @@ def check_matchers(value: Any) -> None:
             check_matchers(operand)
     elif isinstance(value, dict):
         for key, item in value.items():
-            _check_key(key)
-            check_matchers(item)
+            if key.startswith("$"):
+                _check_key(key)
+            if isinstance(item, (dict, list)):
+                check_matchers(item)
     elif isinstance(value, list):
         for item in value:
             check_matchers(item)
@@ -73,7 +75,7 @@ def _check_key(key: str) -> None:
     # Other `$` keys stay ordinary: tools take MongoDB filters and JSON Schemas as arguments.
     if key in _OPERANDS:
         raise ValueError(f"{key} must be the only key of its mapping; for plain data use $literal")
-    if key.startswith("$") and (guess := closest(key, _OPERANDS, cutoff=0.8)):
+    if guess := closest(key, _OPERANDS, cutoff=0.8):
         raise ValueError(
             f"unknown matcher {key!r}; did you mean {guess!r}? For plain data use $literal"
         )

@@ -23,7 +23,7 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping) or data.keys() <= cls.__pydantic_fields__.keys():
+        if not isinstance(data, (dict, Mapping)) or data.keys() <= cls.__pydantic_fields__.keys():
             return data
         renamed: dict[str, Any] = {}
         for key, value in data.items():

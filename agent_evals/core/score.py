@@ -8,6 +8,8 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
+    SerializationInfo,
     SerializerFunctionWrapHandler,
     field_serializer,
     model_serializer,
@@ -57,8 +59,8 @@ class Score(BaseModel):
     reason: str = ""
     evidence: Annotated[
         list[Annotated[Evidence, BeforeValidator(_evidence)]], BeforeValidator(as_list)
-    ] = []
-    details: Annotated[dict[str, Any], AfterValidator(plain)] = {}
+    ] = Field(default_factory=list)
+    details: Annotated[dict[str, Any], AfterValidator(plain)] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _measured_or_not(self) -> Self:
@@ -112,8 +114,10 @@ class Result(BaseModel):
     unfinished: bool = False  # the judge was stopped; resuming scores this trace again
 
     @field_serializer("case")
-    def _as_written(self, case: Case) -> Any:
-        return plain(case.model_dump(exclude_defaults=True))
+    def _as_written(self, case: Case, info: SerializationInfo) -> Any:
+        fields = case.model_dump(exclude_defaults=True)
+        bulk = ("expected", "messages", "tool_calls") if info.mode_is_json() else ()
+        return {name: value if name in bulk else plain(value) for name, value in fields.items()}
 
 
 def case_verdict(case: Case, trace: Trace, scores: dict[str, Score]) -> Verdict:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from agent_evals.core.values import signature
 
@@ -14,7 +14,7 @@ class ToolCall(BaseModel):
     """One request for a tool. `args` is what the model sent: a string if it was not JSON."""
 
     name: str
-    args: dict[str, Any] | str = {}
+    args: dict[str, Any] | str = Field(default_factory=dict)
     status: CallStatus = "ok"
     result: str | None = None
     step: int | None = None
@@ -75,7 +75,7 @@ class Usage(BaseModel):
     input_tokens: int | None = None
     output_tokens: int | None = None
     total_tokens: int | None = None
-    models: dict[str, Tokens] = {}
+    models: dict[str, Tokens] = Field(default_factory=dict)
 
     def record(self, model: str | None, tokens: Tokens | None) -> None:
         """Count one model call."""
@@ -109,18 +109,20 @@ class Trace(BaseModel):
     error: str | None = None
     outage: bool = False  # the error was the model provider's
     got_lessons: bool | None = None  # None if there were none to deliver
-    outputs: list[str | None] = []
-    messages: list[Message] = []
-    tool_calls: list[ToolCall] = []
+    outputs: list[str | None] = Field(default_factory=list)
+    messages: list[Message] = Field(default_factory=list)
+    tool_calls: list[ToolCall] = Field(default_factory=list)
     watched: bool = True  # False if only the answer is known, so that no call could have shown
-    tools: dict[str, dict[str, Any]] = {}  # the JSON Schema of each tool on offer
-    contexts: list[Passage] = []
+    tools: dict[str, dict[str, Any]] = Field(
+        default_factory=dict
+    )  # the JSON Schema of each tool on offer
+    contexts: list[Passage] = Field(default_factory=list)
     retrieved: bool = False  # tells a search that found nothing from no search at all
-    nodes: list[str] = []
-    visits: list[Visit] = []
-    usage: Usage = Usage()
+    nodes: list[str] = Field(default_factory=list)
+    visits: list[Visit] = Field(default_factory=list)
+    usage: Usage = Field(default_factory=Usage)
     latency: float | None = None
-    warnings: list[str] = []
+    warnings: list[str] = Field(default_factory=list)
 
     @property
     def output(self) -> str | None:

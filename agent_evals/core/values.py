@@ -7,6 +7,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
 
 def opaque(value: object) -> str:
     """Stand in for an object with no JSON form, leaving out its memory address."""
@@ -16,12 +18,12 @@ def opaque(value: object) -> str:
 
 def plain(value: Any) -> Any:
     """A deep copy made of JSON types. It never raises for an odd value."""
-    if value is None or type(value) in (str, int, float, bool):
+    if type(value) in _SCALARS:
         return value
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [plain(item) for item in value]
+    if isinstance(value, (dict, Mapping)):  # `dict` first, as the test for a Mapping is slow
+        return {str(k): v if type(v) in _SCALARS else plain(v) for k, v in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(plain, value), key=repr)
     if hasattr(value, "__next__"):  # reading an iterator would take its items from the agent

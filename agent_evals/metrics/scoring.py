@@ -81,6 +81,8 @@ async def _score(metric: Metric, sample: Sample, timeout: float | None) -> Score
             metric, metric.combine(await _score_all(metric.members(), sample, timeout))
         )
     case, trace, scores = sample.case, sample.trace, {}
+    if not case.turns:
+        return _after_crash(metric, await _measure(metric, sample, timeout), trace, case)
     for turn, part in parts_of(case, metric):
         seen = trace if turn is None else trace.of_turn(turn)
         score = await _measure(metric, replace(sample, case=part, trace=seen), timeout)

@@ -1,6 +1,5 @@
 """How right the arguments of tool calls are."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from agent_evals.adapters.schemas import Schema, violations
@@ -54,15 +53,19 @@ class CallComparer:
         }
         return 1 - len(wrong) / len(due | wrong)
 
-    def closest(self, wanted: Iterable[int], made: Iterable[int]) -> Pairs:
+    def closest(self, wanted: list[int], made: list[int]) -> Pairs:
         """Pair calls of the same tool so that the most arguments are right."""
         return self.pair(wanted, made, lambda i, j: (1 + self.share_right(i, j)) / 2)
 
-    def pair(self, wanted: Iterable[int], made: Iterable[int], weight: Weight) -> Pairs:
+    def pair(self, wanted: list[int], made: list[int], weight: Weight) -> Pairs:
         """The pairing within each tool that has the greatest total `weight`."""
-        names = {i: self.expected[i].name for i in wanted}
+        due = {i: self.expected[i].name for i in wanted}
+        sent = {j: self.trace.tool_calls[j].name for j in made}
+        in_order = list(zip(wanted, made, strict=False))
+        if all(due[i] == sent[j] and weight(i, j) >= 1 for i, j in in_order):
+            return in_order
         pairs: Pairs = []
-        for rows, columns in by_key(names, {j: self.trace.tool_calls[j].name for j in made}):
+        for rows, columns in by_key(due, sent):
             if len(rows) * len(columns) > LARGE_TABLE:
                 pairs += (twins := self._twins(rows, columns))
                 rows, columns = rest(rows, twins, 0), rest(columns, twins, 1)

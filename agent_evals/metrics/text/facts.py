@@ -57,7 +57,9 @@ def follow(exchanges: Sequence[Exchange]) -> tuple[list[int], list[Lapse]]:
         had_facts = bool(facts)
         _learn(facts, exchange.user.replace("’", "'"), turn)
         reply = exchange.agent.replace("’", "'")
-        found = [Lapse(turn, f.turn, why) for f in facts.values() for why in _lapse(f, reply)]
+        lowered = reply.lower()
+        at_stake = (fact for fact in facts.values() if fact.replaced or fact.subject in lowered)
+        found = [Lapse(turn, f.turn, why) for f in at_stake for why in _lapse(f, reply)]
         lapses += found
         if had_facts or found:
             checked.append(turn)
@@ -71,8 +73,8 @@ def _learn(facts: dict[str, Fact], said: str, turn: int) -> None:
         for found in pattern.finditer(said)
         if not re.match(r"not\b", found["value"])
     }
-    numbers = [fact for fact in facts.values() if _NUMBER.fullmatch(fact.value)]
-    if not stated and numbers and _CORRECTING.search(said):
+    corrects = not stated and _CORRECTING.search(said)
+    if corrects and (numbers := [f for f in facts.values() if _NUMBER.fullmatch(f.value)]):
         named = [f for f in numbers if mentions(said, f.value) or mentions(said, f.subject)]
         fact = max(named or numbers, key=lambda fact: fact.turn)
         new = [number for number in _NUMBER.findall(said) if number != fact.value]
