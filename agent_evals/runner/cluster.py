@@ -3,7 +3,12 @@
 Scoring stays in the process that owns the run, so the judge has one cache and one budget.
 """
 
+import asyncio
 import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +22,8 @@ from agent_evals.runner.imports import AgentSpec, build_agent
 from agent_evals.runner.plan import Plan
 from agent_evals.runner.settings import Settings
 
-TRIES_AFTER_A_DEATH = 3
+TRIES_AFTER_A_DEATH = 2
+_SPARE = -1
 
 
 class _Worker:
@@ -34,6 +40,22 @@ class _Worker:
         return run_sync(run_agent(self.agent, case, self.settings, self.lessons))
 
 
+def _on_lasting_thread(function: Callable[..., object], **options: Any) -> None:
+    """On Linux a local Ray is killed when the thread that started it ends."""
+    done: Future[object] = Future()
+
+    def work() -> None:
+        try:
+            done.set_result(function(**options))
+        except Exception as error:
+            done.set_exception(error)
+        else:
+            threading.Event().wait()
+
+    threading.Thread(target=work, name="agent-evals-ray", daemon=True).start()
+    done.result()
+
+
 def _ray(address: str | None, root: Path) -> Any:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
@@ -44,7 +66,7 @@ def _ray(address: str | None, root: Path) -> Any:
         local = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
         remote = {"address": address, "runtime_env": {"working_dir": str(root)}}
         try:
-            ray.init(logging_level="error", **remote if address else local)
+            _on_lasting_thread(ray.init, logging_level="error", **remote if address else local)
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot reach Ray: {describe(error)}") from None
     return ray
@@ -67,14 +89,16 @@ class Cluster:
             num_cpus=0,  # an agent mostly waits, and a worker that cannot be placed would hang
             scheduling_strategy="SPREAD",
             max_concurrency=settings.concurrency,
-            max_restarts=-1,
-            max_task_retries=0 if plan.on_attempt else TRIES_AFTER_A_DEATH,
         )(_Worker)
+        if plan.on_attempt:  # a worker's own retries would escape the count
+            settings = settings.model_copy(update={"retries": 0})
         place = "." if address else str(root)
-        self._workers = [remote.remote(spec, place, settings, plan.lessons) for _ in range(count)]
+        self._start = partial(remote.remote, spec, place, settings, plan.lessons)
+        self._workers = {slot: self._start() for slot in range(count)}
         self._busy = [0] * count
+        self._alone = asyncio.Lock()
         try:
-            ray.get([worker.ready.remote() for worker in self._workers])
+            ray.get([worker.ready.remote() for worker in self._workers.values()])
         except ray.exceptions.RayError as error:
             self.close()
             raise UsageError(
@@ -82,20 +106,35 @@ class Cluster:
             ) from None
 
     async def run(self, case: Case) -> Trace:
+        """After a death each case runs again alone, so that one that kills takes no other along."""
+        slot = self._busy.index(min(self._busy))
+        self._busy[slot] += 1
+        try:
+            trace = await self._run_on(slot, case)
+        finally:
+            self._busy[slot] -= 1
+        for _ in range(TRIES_AFTER_A_DEATH):
+            if trace is None:
+                async with self._alone:
+                    trace = await self._run_on(_SPARE, case)
+        return trace or Trace(status="error", error="its Ray worker died each time that it ran")
+
+    async def _run_on(self, slot: int, case: Case) -> Trace | None:
         if self._on_attempt:
             self._on_attempt()
-        chosen = self._busy.index(min(self._busy))
-        self._busy[chosen] += 1
+        if slot not in self._workers:
+            self._workers[slot] = self._start()
+        worker = self._workers[slot]
         try:
-            trace: Trace = await self._workers[chosen].run.remote(case)
+            trace: Trace = await worker.run.remote(case)
+        except self._ray.exceptions.RayActorError:
+            if self._workers.get(slot) is worker:
+                self._ray.kill(self._workers.pop(slot))
+            return None
         except self._ray.exceptions.RayError as error:
-            return Trace(
-                status="error", error=f"its Ray worker died: {type(error).__name__}", outage=True
-            )
-        finally:
-            self._busy[chosen] -= 1
+            raise UsageError(f"Ray failed: {str(error).splitlines()[-1]}") from None
         return trace
 
     def close(self) -> None:
-        for worker in self._workers:
+        for worker in self._workers.values():
             self._ray.kill(worker)

@@ -12,6 +12,8 @@ from agent_evals.runner.baselines import save_baseline
 from agent_evals.runner.plan import Plan, narrowed
 from agent_evals.runner.store import BASELINE, HEADER, RESULTS, Run, load_run, stored_baseline
 
+_ONLY_A_PART = "this is one shard: merge them all, and take the verdict of the whole"
+
 
 def sharded(plan: Plan, shard: str) -> Plan:
     """`2/4` is every fourth case by id, from the second. A case's trials stay together."""
@@ -21,7 +23,8 @@ def sharded(plan: Plan, shard: str) -> Plan:
     number, count = int(found[1]), int(found[2])
     if count > len(plan.planned):
         raise UsageError(f"{len(plan.planned)} cases cannot fill {count} shards")
-    return replace(narrowed(plan, sorted(plan.planned)[number - 1 :: count]), shard=(number, count))
+    part = narrowed(plan, sorted(plan.planned)[number - 1 :: count])
+    return replace(part, shard=(number, count), warnings=[*plan.warnings, _ONLY_A_PART])
 
 
 def merge(folders: Sequence[Path], out: Path) -> Run:
@@ -31,7 +34,9 @@ def merge(folders: Sequence[Path], out: Path) -> Run:
     if (out / HEADER).exists():
         raise UsageError(f"{out} already holds a run: choose another folder")
     planned = {case_id: due for run in runs for case_id, due in run.header.planned.items()}
-    warnings = list(dict.fromkeys(text for run in runs for text in run.header.warnings))
+    warnings = list(
+        {text: 0 for run in runs for text in run.header.warnings if text != _ONLY_A_PART}
+    )
     header = runs[0].header.model_copy(
         update={"shard": None, "planned": planned, "warnings": warnings}
     )

@@ -1,0 +1,70 @@
+import random
+import resource
+import subprocess
+import time
+from pathlib import Path
+
+from agent_evals import evaluate, load_run
+
+from faulty import calls, essence, write_suite
+from helpers import COMMAND, cli
+
+RUN = [*COMMAND, "run", "--out", "out", "--resume"]
+
+
+def undisturbed():
+    run = evaluate("agent.py:graph", "cases.jsonl")
+    Path("calls.log").unlink()
+    return essence(run)
+
+
+def wait_for_calls(number, process):
+    while len(calls()) < number and process.poll() is None:
+        time.sleep(0.002)
+
+
+def test_a_run_that_is_killed_again_and_again_ends_like_an_undisturbed_one():
+    write_suite(120, "concurrency: 4")
+    expected, chance = undisturbed(), random.Random(0)
+    for _ in range(4):
+        with subprocess.Popen(RUN, stdout=subprocess.DEVNULL) as process:
+            wait_for_calls(len(calls()) + chance.randint(1, 20), process)
+            time.sleep(chance.random() / 50)
+            process.kill()
+        assert load_run("out").summary.verdict == "inconclusive"
+    assert cli(*RUN[3:]).returncode == 1
+    assert essence(load_run("out")) == expected
+    assert len(calls()) <= 120 + 4 * 4  # only what was under way is run again
+
+
+def test_a_full_disk_gives_a_clear_error_and_a_run_that_resumes():
+    write_suite(40)
+    expected = undisturbed()
+    done = subprocess.run(
+        RUN,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+    )
+    said = " ".join(done.stderr.split())
+    assert done.returncode == 2
+    assert "File too large; the run can be resumed" in said
+    assert "Traceback" not in said
+    assert 0 < len(load_run("out").results) < 40
+    cli(*RUN[3:])
+    assert essence(load_run("out")) == expected
+
+
+def test_two_processes_cannot_write_to_one_run():
+    write_suite(10)
+    expected = undisturbed()
+    Path("hold").touch()
+    with subprocess.Popen(RUN, stdout=subprocess.DEVNULL) as first:
+        try:
+            wait_for_calls(1, first)
+            second = cli(*RUN[3:])
+        finally:
+            Path("hold").unlink()
+    assert second.returncode == 2
+    assert "another process is writing" in second.stderr
+    assert essence(load_run("out")) == expected
