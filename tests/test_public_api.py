@@ -1,0 +1,68 @@
+"""`python tests/test_public_api.py > tests/public_api.txt` takes in what was added."""
+
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import typer.main
+from pydantic import BaseModel
+
+from agent_evals.analysis.summary import Summary
+from agent_evals.cli.app import app
+from agent_evals.core.case import Expected, ExpectedCall
+from agent_evals.core.score import Result
+from agent_evals.core.trace import Passage, ToolCall
+from agent_evals.evolution.outcome import Outcome
+
+MODULES = ["", ".adapters", ".metrics", ".lessons", ".monitor", ".review", ".eval_dd"]
+REACHED = [Expected, ExpectedCall, Outcome, Passage, Result, Summary, ToolCall]
+
+
+def arguments(name, function):
+    """A line for each, with its place if it can be given by position."""
+    yield name
+    given = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, p in enumerate(given):
+        default = "" if p.default is p.empty else f"={p.default!r}"
+        yield f"{name}({'*' if p.kind is p.KEYWORD_ONLY else place}: {p.name}{default})"
+
+
+def members(name, cls):
+    yield name
+    if issubclass(cls, BaseModel):
+        yield from (f"{name}.{field}" for field in cls.model_fields)
+    elif inspect.isfunction(cls.__init__):
+        yield from arguments(name, cls.__init__)
+    if not name.startswith("agent_evals.metrics"):
+        for key in (
+            key for key in vars(cls) if not key.startswith(("_", "model_", "key_kind", "synonyms"))
+        ):
+            is_method = inspect.isroutine(method := getattr(cls, key))
+            yield from arguments(f"{name}.{key}", method) if is_method else [f"{name}.{key}"]
+
+
+def flags(name, command):
+    yield name
+    yield from (f"{name} {flag}" for parameter in command.params for flag in parameter.opts)
+    for key, inner in getattr(command, "commands", {}).items():
+        yield from flags(f"{name} {key}", inner)
+
+
+def surface():
+    found = set(flags("agent-evals", typer.main.get_command(app)))
+    for module in (import_module(f"agent_evals{name}") for name in MODULES):
+        for name in module.__all__:
+            thing = getattr(module, name)
+            describe = members if inspect.isclass(thing) else arguments
+            found.update(describe(f"{module.__name__}.{name}", thing))
+    return found.union(*(members(cls.__name__, cls) for cls in REACHED))
+
+
+def test_nothing_public_is_lost_or_added_by_accident():
+    released = set(Path(__file__).with_name("public_api.txt").read_text().splitlines())
+    assert released - surface() == set(), "this breaks programs written against a release"
+    assert surface() - released == set(), __doc__
+
+
+if __name__ == "__main__":
+    print(*sorted(surface()), sep="\n")
