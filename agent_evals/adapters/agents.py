@@ -76,7 +76,8 @@ class LangGraphAgent:
         if self._is_graph and self._slot is None and any(isinstance(i, str) for i in inputs):
             raise UsageError(
                 f"{case.origin}: the input is text, but the graph's state has no `messages`. Write "
-                f"it as a mapping, or set `input_key` to one of: {keys}"
+                f"it as a mapping, or set `input_key` to one of: {keys}. In a suite, that is "
+                "`agent: {path: ..., input_key: ...}`"
             )
 
     def _driver(self, case: Case) -> "Driver":
