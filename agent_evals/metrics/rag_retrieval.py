@@ -98,7 +98,7 @@ def _holds(passage: str, expected: str) -> bool:
 class ContextPrecision(_RetrievalMetric):
     """Whether the useful passages are ranked first: their average precision."""
 
-    reads = ("contexts",)
+    reads = ("contexts", "output")
     models = ("reranker",)
 
     async def _rate(self, sample: Sample, passages: Passages) -> Score:
@@ -200,6 +200,7 @@ class NoiseSensitivity(_RetrievalMetric):
     """The share of the answer's sentences that are wrong, and come from a retrieved passage."""
 
     direction = "lower"
+    reads = ("output",)
     needs_answer = True
     engines = ("judge", "local")
     prompts = ("noise_sensitivity", "faithfulness", "context_precision")

@@ -44,16 +44,22 @@ class Local(Lexical):
     def support(
         self, claims: Sequence[str], passages: Sequence[str], question: str
     ) -> list[Rating]:
-        """The mean of entailment and word overlap, which go wrong in different places."""
+        """The mean of entailment and word overlap, which go wrong in different places.
+
+        Shared words count only as far as the model sees no contradiction: a swap keeps them all.
+        """
         sources, asked = Sources(passages), set(terms(question))
         bare = [unframed(claim) for claim in claims]
         groups = [[(premise, claim) for premise in _premises(claim, sources)] for claim in bare]
         ratings = []
-        for claim, chances in zip(bare, self._chances(groups, "entailment"), strict=True):
+        for claim, chances in zip(bare, self._chances(groups), strict=True):
             words = self.rate(claim, sources, asked)
-            score = (max(chances, default=0.0) + words.score) / 2
+            implied = max((chance["entailment"] for chance in chances), default=0.0)
+            denied = min((chance["contradiction"] for chance in chances), default=0.0)
+            score = (implied + words.score * (1 - denied)) / 2
             holds = score >= self.support_threshold
-            why = "" if holds else words.why or "the passages do not imply it"
+            fault = "a passage contradicts it" if denied > 0.5 else "the passages do not imply it"
+            why = "" if holds else words.why or fault
             ratings.append(Rating(score, holds, words.source, why))
         return ratings
 
@@ -63,7 +69,7 @@ class Local(Lexical):
             raise ValueError(
                 "the default reranker reads only English; name a multilingual `reranker`"
             )
-        groups = [[(question, window) for window in _windows(text)] for text in texts]
+        groups = [[(question, part) for part in _parts(text, question)] for text in texts]
         rows = iter(self.load("reranker").logits([pair for group in groups for pair in group]))
         scores = [float(expit(max(row[0] for row in islice(rows, len(g))))) for g in groups]
         return [Rating(score, score >= self.relevance_threshold) for score in scores]
@@ -73,22 +79,28 @@ class Local(Lexical):
         sources = Sources(earlier)
         near = [sources.pieces[index] for index in sources.nearest(terms(reply), 4)]
         groups = [[(piece.text, reply) for piece in near], [(history[-WINDOW:], reply)]]
-        each, (whole,) = self._chances(groups, "contradiction")
+        each, (whole,) = ([c["contradiction"] for c in group] for group in self._chances(groups))
         score = (max(each, default=whole) + whole) / 2
         source = near[each.index(max(each))].passage if near else None
         return Rating(score, score > self.contradiction_threshold, source)
 
-    def _chances(self, groups: Sequence[Sequence[Pair]], label: str) -> list[list[float]]:
+    def _chances(self, groups: Sequence[Sequence[Pair]]) -> list[list[dict[str, float]]]:
         model = self.load("nli")
-        rows = iter(model.logits([pair for group in groups for pair in group]))
-        column = model.labels.index(label)
-        return [[float(softmax(row)[column]) for row in islice(rows, len(g))] for g in groups]
+        rows = model.logits([pair for group in groups for pair in group])
+        chances = (dict(zip(model.labels, softmax(row).tolist(), strict=True)) for row in rows)
+        return [list(islice(chances, len(group))) for group in groups]
 
 
 def _windows(text: str) -> list[str]:
     """Overlapping stretches, so that no part of a long text goes unread."""
     step = WINDOW if text.isascii() else WINDOW // 3
     return [text[at : at + step] for at in range(0, max(len(text) - step // 4, 1), step * 3 // 4)]
+
+
+def _parts(text: str, question: str) -> list[str]:
+    """Of a long text the closest sentence is read alone too, since other topics can drown it."""
+    windows = _windows(text)
+    return windows + _premises(question, Sources([text]))[:1] if windows[1:] else windows
 
 
 def _premises(claim: str, sources: Sources) -> list[str]:
