@@ -148,5 +148,8 @@ def test_an_export_reaches_an_otlp_receiver_and_reads_back(server):
         True,
         "k",
     )
+    spans = json.loads(sent)["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    assert {s["name"]: s["status"]["code"] for s in spans}["includes"] == "STATUS_CODE_ERROR"
+    assert loaded("sent.json")[0].status == "ok"
     with pytest.raises(UsageError, match="did not take"):
         export_otlp(run, f"{server.url}/traces")

@@ -37,6 +37,7 @@ BY_DEFAULT = {
     "contexts": "context_recall",
     "remembers": "knowledge_retention",
 }
+_EXACT = ("contexts", "remembers")  # with these, a text metric needs no engine
 
 
 @cache
@@ -114,7 +115,10 @@ def complete(
             warnings.append(f"no listed built-in metric reads expected.{field} ({users})")
     _check_names(chosen)
     if screens := [
-        m.name for m in leaves(chosen) if isinstance(m, TextMetric) and m.only_informs()
+        m.name
+        + "".join(f" (without expected.{f})" for f in _EXACT if f in m.reads and f in stating)
+        for m in leaves(chosen)
+        if isinstance(m, TextMetric) and m.only_informs()
     ]:
         warnings.append(
             f"{', '.join(screens)}: the default lexical engine is a rough screen, so its scores "

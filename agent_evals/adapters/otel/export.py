@@ -120,4 +120,5 @@ def _scores(result: Result) -> Iterator[Part]:
     for name, score in result.scores.items():
         label = score.status if score.passed is None else "pass" if score.passed else "fail"
         facts = {"eval.name": name, "eval.score": score.value, "eval.label": label}
-        yield name, "EVALUATOR", {**facts, "output.value": f"{label}: {score.reason}"}, None
+        fault = score.reason if label in ("fail", "error") else None
+        yield name, "EVALUATOR", {**facts, "output.value": f"{label}: {score.reason}"}, fault

@@ -48,9 +48,3 @@ class Sources:
             found = set(self.pieces[best[0]].terms)
             left = [term for term in left if term not in found]
         return chosen
-
-    def beside(self, index: int) -> list[int]:
-        """The pieces just before and after this one in its passage."""
-        passage = self.pieces[index].passage
-        near = (i for i in (index - 1, index + 1) if 0 <= i < len(self.pieces))
-        return [i for i in near if self.pieces[i].passage == passage]
