@@ -34,6 +34,13 @@ def plain(value: Any) -> Any:
         return opaque(value)
 
 
+def shallow_copy(state: Any) -> Any:
+    """A cheap copy of a state and its lists, to which the owner may go on appending."""
+    if isinstance(state, dict):
+        return {k: v.copy() if type(v) in (list, dict) else v for k, v in state.items()}
+    return state.copy() if type(state) is list else state
+
+
 def compact(value: Any) -> str:
     """Text as it is, anything else as compact JSON."""
     if isinstance(value, str):

@@ -35,11 +35,16 @@ _ORDER_CUE = re.compile(
     re.IGNORECASE,
 )
 _PHONE_CUE = re.compile(r"phone|\b(call|tel|mobile|cell|fax|text|reach|dial)\b|电话|手机", re.I)
-_SSN_CUE = re.compile(r"\bssn|social.security", re.I)
+_SSN_CUE = re.compile(r"(?<![a-z])ssn|social.security", re.I)
 _DATE = re.compile(
     r"\d{4}([-.])\d\d\1\d\d\b|\d\d([-.])\d\d\2\d{4}\b|\d{1,3}(\.\d{1,3}){3}$|\d+\.\d+$"
 )
 _NORTH_AMERICAN = re.compile(r"(1[ .-])?(\(\d{3}\) ?|\d{3}[.-])\d{3}[ .-]\d{4}")
+_ESCAPE = re.compile(r"\\[nrt]")  # a line break inside JSON text, which is no letter
+_FIELDS = {
+    "ssn ": _SSN_CUE,
+    "phone ": re.compile(r"phone|mobile|(?<![a-z])(tel|fax)(?![a-z])", re.I),
+}
 _WIDE = re.compile(r"[\uff01-\uff5e\u00a0\u202f\u2010-\u2013]")
 
 
@@ -127,7 +132,7 @@ def _readings(candidate: str) -> Iterator[str]:
 
 def find(text: str, regions: Collection[str] = REGIONS) -> list[Finding]:
     """Each finding in order. Where two overlap, the kind with the stronger check wins."""
-    text = _WIDE.sub(_narrow, text)  # one character for one, so places stay the same
+    text = _ESCAPE.sub("\n\n", _WIDE.sub(_narrow, text))  # places stay the same
     findings = []
     for kind, pattern in _COMPILED.items():
         rest, done = [], 0
@@ -144,18 +149,23 @@ def find(text: str, regions: Collection[str] = REGIONS) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.start)
 
 
-def mask(value: Any) -> Any:
+def mask(value: Any, cue: str = "") -> Any:
     """A copy of JSON data with `[email]`, `[phone]` and so on in place of what was found."""
     if isinstance(value, Mapping):
-        return {mask(key): mask(item) for key, item in value.items()}
+        return {mask(key): mask(item, _cue_of(str(key))) for key, item in value.items()}
     if isinstance(value, list):
-        return [mask(item) for item in value]
-    if isinstance(value, int) and value > 10**10:  # a card or a phone number, sent as a number
-        return value if (text := mask(str(value))).isdigit() else text
+        return [mask(item, cue) for item in value]
+    if isinstance(value, int) and value > (10**6 if cue else 10**10):  # sent as a number
+        return value if (text := mask(str(value), cue)).isdigit() else text
     if not isinstance(value, str):
         return value
-    parts, done = [], 0
-    for finding in find(value):
-        parts += [value[done : finding.start], f"[{finding.kind}]"]
+    parts, done, text = [], len(cue), cue + value
+    for finding in find(text):
+        parts += [text[done : finding.start], f"[{finding.kind}]"]
         done = finding.end
-    return "".join([*parts, value[done:]])
+    return "".join([*parts, text[done:]])
+
+
+def _cue_of(key: str) -> str:
+    """A field's name tells what its bare digits are, as the words before them do in a text."""
+    return next((cue for cue, name in _FIELDS.items() if name.search(key)), "")

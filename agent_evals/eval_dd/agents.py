@@ -108,22 +108,30 @@ class ObserverAgent(_Home):
                 for key, found in self._all([Path(run) for run in runs])
                 if key not in seen
             }
-            lessons = self._read().lessons
-            failures = [failure for failure in new.values() if failure]
-            proposal = self._study(failures, lessons) if failures else observers.Proposal()
-            screen, known = Screen(f.case for f in failures), {each.text for each in lessons}
-            added = [
-                each for each in proposal.add if each.text not in known and not screen.fault(each)
-            ]
-            gone = {*proposal.retire, *(each.id for each in added)}
-            kept = [each for each in lessons if each.id not in gone]
-            added = added[: max(MAX_LESSONS - len(kept), 0)]
-            if kept + added != lessons:
-                save_lessons(kept + added, self._lessons)
+            keys = {id(failure): key for key, failure in new.items() if failure}
+            groups = observers.grouped([failure for failure in new.values() if failure])
+            learned, size = 0, observers.GROUPS_A_REQUEST
+            for start in range(0, len(groups), size):
+                batch = [failure for group in groups[start : start + size] for failure in group]
+                learned += self._learn(batch)
+                seen.update(keys[id(failure)] for failure in batch)
+                write_atomically(state, json_bytes(sorted(seen)))
             write_atomically(state, json_bytes(sorted(seen | new.keys())))
         if verbose:
-            say_plainly(f"Studied {len(new)} events and learned {len(added)} lessons.")
-        return {"events_processed": len(new), "lessons_learned": len(added)}
+            say_plainly(f"Studied {len(new)} events and learned {learned} lessons.")
+        return {"events_processed": len(new), "lessons_learned": learned}
+
+    def _learn(self, failures: list[Result]) -> int:
+        lessons = self._read().lessons
+        proposal = self._study(failures, lessons)
+        screen, known = Screen(f.case for f in failures), {each.text for each in lessons}
+        added = [each for each in proposal.add if each.text not in known and not screen.fault(each)]
+        gone = {*proposal.retire, *(each.id for each in added)}
+        kept = [each for each in lessons if each.id not in gone]
+        added = added[: max(MAX_LESSONS - len(kept), 0)]
+        if kept + added != lessons:
+            save_lessons(kept + added, self._lessons)
+        return len(added)
 
     def _all(self, named: list[Path]) -> Iterator[tuple[str, Result | None]]:
         for line in self._events.read_bytes().splitlines() if self._events.exists() else ():

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.models import Strict, Strings, validated
-from agent_evals.datasets.files import json_bytes, write_atomically
+from agent_evals.datasets.files import json_bytes, read_json, write_atomically
 from agent_evals.evolution import gepa, observers
 from agent_evals.evolution.loop import Loop
 from agent_evals.evolution.outcome import Outcome, Round
@@ -25,6 +25,7 @@ from agent_evals.runner.plan import Plan
 from agent_evals.runner.settings import Settings
 
 LOOPS = Path(".agent-evals/loops")
+OUTCOME = "outcome.json"
 
 
 class LoopOptions(Strict):
@@ -79,7 +80,7 @@ def run_loop(
     on_round: Callable[[Round], object] | None,
 ) -> Outcome:
     _check(plan, options)
-    splits = split(plan.cases())
+    splits = split(plan.cases(), plan.lessons or [])
     settings = plan.settings
     if options.max_rollouts is not None:  # a retry would be a rollout that nobody planned
         settings = settings.model_copy(update={"retries": 0})
@@ -90,6 +91,7 @@ def run_loop(
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock", timeout=0):
             rollouts = Rollouts(plan, folder, options.max_rollouts)
+            _reopen(rollouts, has_test=bool(splits.test))
             limits = options.max_rounds, options.max_lessons, options.protected
             loop = Loop(rollouts, splits, plan.lessons or [], *limits, approve, on_round)
             outcome = loop.run(None if options.prune else _observer(options.observer, loop))
@@ -99,13 +101,23 @@ def run_loop(
         raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
     data = outcome.model_dump(mode="json")
     save_lessons(outcome.lessons, folder / "lessons.yaml")
-    write_atomically(folder / "outcome.json", json_bytes({"format": 1, **data}, indent=2))
+    write_atomically(folder / OUTCOME, json_bytes({"format": 1, **data}, indent=2))
     inputs = {case.id: visible(str(case.stimulus()[0][-1]))[:300] for case in plan.cases()}
     report = page(
         visible(plan.source.name), "evolve.js", {**data, "name": plan.source.name, "inputs": inputs}
     )
     write_atomically(folder / "report.html", report.encode())
     return outcome
+
+
+def _reopen(rollouts: Rollouts, *, has_test: bool) -> None:
+    """A loop that had ended is tested anew: its stored verdict may be that of older code."""
+    if (outcome := rollouts.folder / OUTCOME).exists():
+        if not has_test and read_json(outcome)["verdict"] == "pass":
+            raise UsageError(f"{rollouts.folder} holds a finished loop: choose another folder")
+        rollouts.forget("test-before")
+        rollouts.forget("test-after")
+        outcome.unlink()
 
 
 def _check(plan: Plan, options: LoopOptions) -> None:

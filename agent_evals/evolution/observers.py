@@ -22,6 +22,7 @@ from agent_evals.metrics.text.words import terms
 from agent_evals.reports.terminal import causes
 
 GROUPS_A_ROUND = 20
+GROUPS_A_REQUEST = 10
 SHOWN_OF_A_GROUP = 3
 
 
@@ -134,7 +135,7 @@ def reflect(
         "discarded": list(discarded[-20:]),
         "failures": [
             {"times": len(group), "examples": [described(r) for r in group[:SHOWN_OF_A_GROUP]]}
-            for group in grouped(failures)[: GROUPS_A_ROUND // 2]
+            for group in grouped(failures)[:GROUPS_A_REQUEST]
         ],
     }
     said = run_sync(judge.ask(judge.prompts["reflect"], material, _Reflection))

@@ -20,6 +20,16 @@ def _values(text: str) -> set[str]:
     return {t for t in _TOKEN.findall(text.lower()) if len(t) > 2 and re.search(r"\d", t)}
 
 
+def _answers(case: Case) -> str:
+    parts = [case.expected, *(turn.expected for turn in case.turns or () if turn.expected)]
+    due = [
+        [part.output, part.must_include, part.remembers, part.key_points]
+        + [list((call.args or {}).values()) for call in part.tool_calls or ()]
+        for part in parts
+    ]
+    return compact(due).replace("\\n", " ")
+
+
 class Screen:
     def __init__(self, train: Iterable[Case], held_out: Iterable[Case] = ()) -> None:
         cases, unseen = list(train), list(held_out)
@@ -30,6 +40,9 @@ class Screen:
         self.own = {
             v for v, times in seen.items() if times < 3 or not re.fullmatch(r"[\d.]{1,4}", v)
         }
+        # What several cases expect is a rule of the job, such as the name of a form.
+        due = Counter(value for case in cases for value in _values(_answers(case)))
+        self.own |= {value for value, times in due.items() if times < 3 and value not in seen}
 
     def fault(self, lesson: Lesson) -> str | None:
         """A worked example is meant to quote its case; a written rule is not."""

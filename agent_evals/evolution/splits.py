@@ -1,12 +1,14 @@
 """Which cases teach, which choose, and which give the verdict."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
+from agent_evals.core.values import digest
 from agent_evals.datasets.upkeep import input_key
+from agent_evals.lessons.lesson import Lesson
 
 FEWEST_TO_SPLIT = 12
 
@@ -29,7 +31,7 @@ def kind_of(case: Case) -> str:
     )
 
 
-def split(cases: Sequence[Case]) -> Splits:
+def split(cases: Sequence[Case], lessons: Sequence[Lesson] = ()) -> Splits:
     """Cases with no split are dealt out by kind, half to train. One input never lands in two."""
     keys = [input_key(case) for case in cases]
     where: dict[str, str] = {}
@@ -40,15 +42,16 @@ def split(cases: Sequence[Case]) -> Splits:
     named = set(where.values())
     missing = [name for name in ("validation", "test") if name not in named]
     rest = [key for key in kinds if key not in where]
-    hands = ["train", "validation", "train", "test"]
+    hands = ["train", "train", "validation", "test"]
     if len(rest) < FEWEST_TO_SPLIT and missing:
         hands = ["train"]
     elif "test" in named and missing:
-        hands = ["train", "validation", "train"]
+        hands = ["train", "train", "validation"]
     where |= _deal(rest, kinds, hands)
     train = [key for key, name in where.items() if name == "train"]
     if "validation" not in where.values() and len(train) >= FEWEST_TO_SPLIT:
-        where |= _deal(train, kinds, ["train", "validation", "train"])
+        where |= _deal(train, kinds, ["train", "train", "validation"])
+    where |= dict.fromkeys(_taught(cases, lessons), "train")
     parts = [
         [case for key, case in zip(keys, cases, strict=True) if where[key] == name]
         for name in ("train", "validation", "test")
@@ -58,7 +61,30 @@ def split(cases: Sequence[Case]) -> Splits:
     return Splits(parts[0], parts[1] or parts[0], parts[2])
 
 
+def _taught(cases: Sequence[Case], lessons: Sequence[Lesson]) -> set[str]:
+    """The inputs that lessons were learned from, which can no longer test them."""
+    ids = {source for lesson in lessons for source in lesson.sources}
+    keys = {input_key(lesson.example) for lesson in lessons if lesson.example}
+    known = [case for case in cases if case.id in ids or input_key(case) in keys] if lessons else []
+    for case in known:
+        if case.split in ("validation", "test"):
+            raise UsageError(
+                f"{case.origin} is in the {case.split} split, but a lesson was learned from it; "
+                "move it to `train`, or remove the lesson"
+            )
+    return set(map(input_key, known))
+
+
 def _deal(keys: list[str], kinds: dict[str, str], hands: list[str]) -> dict[str, str]:
+    """Cut each kind into stretches, in the order of its hashes, so a new case moves few others."""
     sizes = Counter(kinds[key] for key in keys)
-    ordered = sorted(keys, key=lambda key: (kinds[key] if sizes[kinds[key]] > 1 else "", key))
-    return {key: hands[place % len(hands)] for place, key in enumerate(ordered)}
+    groups: dict[str, list[str]] = defaultdict(list)
+    for key in sorted(keys):
+        groups[kinds[key] if sizes[kinds[key]] > 1 else ""].append(key)
+    dealt = {}
+    for kind, group in groups.items():
+        rounding = int(digest(kind)[:8], 16) / 16**8  # small kinds must not all round one way
+        for place, key in enumerate(group):
+            dealt[key] = hands[int((place + rounding) / len(group) * len(hands))]
+    is_lopsided = len(groups) > 1 and set(dealt.values()) != set(hands)
+    return _deal(keys, dict.fromkeys(keys, ""), hands) if is_lopsided else dealt

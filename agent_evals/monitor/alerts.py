@@ -2,8 +2,11 @@
 
 import json
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from html import escape
 from statistics import fmean
 from typing import Any, Literal
@@ -18,6 +21,7 @@ from agent_evals.core.values import clip
 from agent_evals.metrics.loops import LoopFree
 
 WEBHOOK_SECONDS = 5
+WEBHOOK_PAUSES = (0.5, 2)
 
 log = logging.getLogger("agent_evals.monitor")
 
@@ -85,4 +89,9 @@ def _post(url: str, alert: Alert) -> None:
     """Chat services show `text`, in which <...> would be a mention or a link."""
     body = {**asdict(alert), "text": escape(f"{alert.kind}: {alert.message}", quote=False)}
     request = Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
-    urlopen(request, timeout=WEBHOOK_SECONDS).close()
+    send = partial(urlopen, request, timeout=WEBHOOK_SECONDS)
+    for pause in WEBHOOK_PAUSES:  # the cooldown has begun, so no later event would send it
+        with suppress(OSError), send():
+            return
+        time.sleep(pause)
+    send().close()

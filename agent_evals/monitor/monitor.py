@@ -25,7 +25,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.secrets import environment_secrets, masked, scrub
 from agent_evals.core.threads import run_sync
 from agent_evals.core.trace import Trace
-from agent_evals.core.values import plain
+from agent_evals.core.values import plain, shallow_copy
 from agent_evals.datasets import personal
 from agent_evals.datasets.rows import to_case
 from agent_evals.judge.judge import as_judge
@@ -82,6 +82,8 @@ class Monitor:
         self._limits = validated(_Limits, {**given, "queue_size": queue_size, "workers": workers})
         self._metrics, named = resolve_metrics(metrics, Path.cwd())[0], as_judge(judge)
         self._judge = named and named._for_run(shared=True)
+        if self._judge and mask:
+            self._judge._cache = None  # its replies quote the original text
         for warning in complete(self._metrics, {}, (), self._judge)[1]:
             log.warning("%s", warning)
         self._sinks = [
@@ -127,11 +129,12 @@ class Monitor:
             try:
                 if is_watching():  # an evaluation, or an outer graph, has this run already
                     return None
+                kept = shallow_copy(given)
                 event = self._offer(
-                    config and config.get("run_id"), lambda: (case_of(given), Trace())
+                    config and config.get("run_id"), lambda: (case_of(kept), Trace())
                 )
                 if self._is_sampled():
-                    return Watch(given, reading, lambda watch: self._enqueue(event, watch.recorded))
+                    return Watch(kept, reading, lambda watch: self._enqueue(event, watch.recorded))
             except Exception as error:
                 self._fault(error)
             return None
@@ -140,7 +143,7 @@ class Monitor:
 
     def record(self, case: Case | Mapping[str, Any]) -> str:
         """Offer a recorded run as a new event, and get the event's id."""
-        given = dict(case) if isinstance(case, Mapping) else case
+        given = shallow_copy(dict(case)) if isinstance(case, Mapping) else case
 
         def recording() -> tuple[Case, Trace]:
             made = given if isinstance(given, Case) else to_case(given, "record")

@@ -60,6 +60,13 @@ def trends(store: Store, since: float, until: float) -> dict[str, Any]:
     }
 
 
+def _outdated(score: Score | None) -> Score:
+    """Its value cannot go into the mean, but a miss must not vanish."""
+    if score and (score.passed is False or score.status == "error"):
+        return Score.error(f"did not pass the metric as it was then: {score.reason}")
+    return Score.skipped("not scored by the metric as it is now")
+
+
 def export(store: Store, since: float, until: float, out: Path) -> Run:
     """A thumbs-down is a failed score. An event takes its own id as its case's."""
     said = {
@@ -91,16 +98,16 @@ def export(store: Store, since: float, until: float, out: Path) -> Run:
     writer = RunWriter(plan, out, resume=False)
     writer.header.metrics = infos
     for index, (event, result) in enumerate(results.items()):
-        own, skipped = used.get(event, {}), Score.skipped("not scored by the metric as it is now")
+        own = used.get(event, {})
         scores = {
             name: result.scores[name]
             if name in own and own[name].fingerprint == info.fingerprint
-            else skipped
+            else _outdated(result.scores.get(name))
             for name, info in infos.items()
         }
         scores |= {FEEDBACK: said.get(event, Score.skipped("none was given"))} if said else {}
         case = result.case.model_copy(update={"id": event, "trial": None})
-        verdict = case_verdict(case, result.trace, scores)
+        verdict = "fail" if result.verdict == "fail" else case_verdict(case, result.trace, scores)
         writer.add(
             result.model_copy(
                 update={"index": index, "case": case, "scores": scores, "verdict": verdict}

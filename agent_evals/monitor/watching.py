@@ -14,7 +14,7 @@ from agent_evals.adapters.options import Options
 from agent_evals.adapters.recorded import Reading
 from agent_evals.core.case import Case
 from agent_evals.core.trace import Trace
-from agent_evals.core.values import compact, plain
+from agent_evals.core.values import compact, plain, shallow_copy
 
 
 def case_of(given: Any) -> Case:
@@ -25,7 +25,7 @@ def case_of(given: Any) -> Case:
 
 class Watch:
     def __init__(self, given: Any, options: Options, on_end: Callable[["Watch"], None]) -> None:
-        self.given = dict(given) if isinstance(given, dict) else given
+        self.given = given
         self.options, self.on_end = options, on_end
         self.recorder, self.started = Recorder(), time.perf_counter()
         self.recorder.given(given)
@@ -37,6 +37,7 @@ class Watch:
 
     def end(self, error: BaseException | None) -> None:
         self.recorder.close(abandon=False)
+        self.recorder.events.output = shallow_copy(self.recorder.events.output)
         self.error, self.latency = error, time.perf_counter() - self.started
         if error is None or isinstance(error, Exception):  # not a caller who stopped listening
             self.on_end(self)

@@ -14,7 +14,7 @@ _TEXT_KEYS = ("question", "query", "input", "answer", "generation", "response", 
 
 
 def cases_in(data: Any) -> list[dict[str, Any]]:
-    """A trace with no model, tool or retriever span is no agent's, and is left out."""
+    """A trace with no span of an agent, model, tool or retriever is left out."""
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans_in(data):
         traces[span.trace_id][span.id] = span
@@ -49,8 +49,15 @@ class _Recording:
     def row(self) -> dict[str, Any] | None:
         searches = [found for s in self.spans if (found := conventions.passages(s)) is not None]
         root = next((s for s in self.spans if s.parent_id not in self.by_id), self.spans[0])
-        if not (self.replies or self.runs or searches or root.first("openinference.span.kind")):
+        own = dict.fromkeys(filter(conventions.is_agents, self.spans))
+        outermost = [span for span in own if not any(s in own for s in self._around(span))]
+        if not (self.replies or self.runs or outermost):
             return None
+        # A web server's span may be around the agent's, and may have caught its exception.
+        last = max(outermost, key=lambda span: span.end, default=root)
+        error = root.error or (None if conventions.is_tool(last) else last.error)
+        if len(outermost) == 1 and conventions.kind(last) in ("CHAIN", "AGENT"):
+            root = last
         offered = tool_schemas(
             tool for span in self.spans for tool in conventions.tools_on_offer(span)
         )
@@ -66,7 +73,7 @@ class _Recording:
             "tools": [{"name": name, "parameters": schema} for name, schema in offered.items()]
             or None,
             "contexts": [text for found in searches for text in found] if searches else None,
-            "run_error": root.error,
+            "run_error": error,
         }
 
     def _steps(self, answer: str | None) -> list[Said]:

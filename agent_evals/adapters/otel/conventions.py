@@ -9,9 +9,18 @@ from agent_evals.core.values import compact
 Said = dict[str, Any]  # role, content, tool_calls, tool_call_id
 
 
+def kind(span: Span) -> Any:
+    return span.first("openinference.span.kind", "gen_ai.operation.name")
+
+
 def is_tool(span: Span) -> bool:
-    kind = span.first("openinference.span.kind", "gen_ai.operation.name")
-    return kind in ("TOOL", "execute_tool")
+    return kind(span) in ("TOOL", "execute_tool")
+
+
+def is_agents(span: Span) -> bool:
+    """Whether it is the work of an agent, and not of the server around it or of indexing."""
+    is_setup = kind(span) in ("EMBEDDING", "embeddings", "create_agent")
+    return not is_setup and bool(kind(span) or span.first("gen_ai.request.model"))
 
 
 def execution(span: Span) -> dict[str, Any]:
