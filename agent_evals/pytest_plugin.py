@@ -46,6 +46,12 @@ class _Reports:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    for suite in config.getini("agent_evals_suites"):
+        if not suite.is_file():
+            raise pytest.UsageError(f"agent_evals_suites: there is no file {suite}")
+        is_reached = any(suite.is_relative_to(Path(arg).absolute()) for arg in config.args)
+        if config.args_source == config.ArgsSource.TESTPATHS and not is_reached:
+            config.args.append(str(suite))
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Reports())
 

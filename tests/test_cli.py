@@ -97,6 +97,7 @@ def test_a_hung_tool_does_not_block_the_exit():
     assert (done.returncode, "no answer within 0.5 s" in done.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_resume_finishes():
     agent = (
         "import os, time\ndef agent(text):\n    open('log', 'a').write(text)\n"

@@ -259,3 +259,54 @@ def test_a_plain_doer_and_observer_use_the_openai_settings(server, monkeypatch):
     ObserverAgent().process_events()
     DoerAgent().run("Hi")
     assert "Be warm." in server.requests[-1]["messages"][0]["content"]
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_a_new_case_moves_few_others(number):
+    def places(rows):
+        parts = vars(split(Dataset(rows).cases))
+        return {(case.id, name) for name, cases in parts.items() for case in cases}
+
+    more = [*CASES, {"input": f"red {number}", "expected": "RED"}]
+    assert len(places(CASES) - places(more)) <= 3
+
+
+def test_a_case_that_a_lesson_came_from_is_never_held_out():
+    taught = split(Dataset(CASES).cases).test[:3]
+    lessons = [Lesson(text=case.input, sources=[case.id]) for case in taught]
+
+    def parrot(text):
+        return text.split()[0].upper() if text in map(str, current_lessons()) else "?"
+
+    outcome = evolve(parrot, CASES, lessons=lessons, max_rounds=0)
+    assert (outcome.after.total, outcome.after.passed) == (5, 0)
+    with pytest.raises(UsageError, match="a lesson was learned from it"):
+        evolve(
+            parrot, [*CASES[:1], taught[0].model_copy(update={"split": "test"})], lessons=lessons
+        )
+
+
+def test_a_rule_may_not_quote_what_one_case_expects():
+    cases = [{"input": "code?", "must_include": "QX-77"}]
+    outcome = evolve(Pupil(), cases, observer=saying(["The code is QX-77."]))
+    assert "memorises" in outcome.dropped[0].why
+
+
+def test_a_finished_loop_is_tested_anew():
+    pupil, works = Pupil(), [True]
+
+    def agent(text):
+        return pupil(text) if works else "?"
+
+    assert evolve(agent, CASES, out="loop").verdict == "pass"
+    works.clear()
+    assert evolve(agent, CASES, out="loop").verdict == "fail"
+
+
+def test_the_observer_studies_every_feedback(server):
+    server.respond = lambda request: {"rules": [], "retire": []}
+    wishes = [f"wish {n:02}" for n in range(25)]
+    for wish in wishes:
+        DoerAgent(str.upper).run("q", verbose=False, user_feedback=wish)
+    ObserverAgent(judge_at(server)).process_events(verbose=False)
+    assert [wish for wish in wishes if wish not in str(server.requests)] == []

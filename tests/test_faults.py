@@ -4,11 +4,14 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 from agent_evals import evaluate, load_run
 
 from faulty import calls, essence, write_suite
 from helpers import COMMAND, cli
 
+pytestmark = pytest.mark.slow
 RUN = [*COMMAND, "run", "--out", "out", "--resume"]
 
 

@@ -182,6 +182,7 @@ def test_a_cap_stops_the_run_and_resuming_repeats_nothing(server, cap):
     assert len(Path("o/results.jsonl").read_text().splitlines()) == 20
 
 
+@pytest.mark.slow
 def test_a_suites_judge_with_a_dry_run_shared_cache_and_rescoring(server):
     server.respond = approving()
     write_lines("cases.jsonl", rows(12))

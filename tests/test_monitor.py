@@ -21,6 +21,8 @@ from agent_evals.monitor.period import export
 from agent_evals.monitor.store import Store
 
 from helpers import ROOT, cli
+from judging import approving, judge_at
+from model_server import Http, in_turn
 from zoo.core import Ask, ScriptedModel
 from zoo.parts import weather
 
@@ -188,6 +190,7 @@ def test_after_a_kill_the_store_has_all_that_was_committed(place):
     assert len(stored(place)) >= 20
 
 
+@pytest.mark.slow
 def test_the_example_walks_the_circle():
     done = subprocess.run(
         [sys.executable, ROOT / "examples/monitor/circle.py"], capture_output=True, text=True
@@ -198,3 +201,47 @@ def test_the_example_walks_the_circle():
     )
     (folder,) = Path(".agent-evals/runs").glob("2*")
     assert (load_run(folder).summary.failed, load_run("this-week").summary.total) == (1, 3)
+
+
+@pytest.mark.parametrize("rate", [0, 1])
+def test_an_event_keeps_its_input_though_the_caller_adds_to_the_list(rate):
+    history, events = [], []
+    with watching(["loop_free"], sample_rate=rate) as monitor:
+        served = monitor.wrap(GRAPH)
+        for text in ("go", "go on"):
+            history.append(("user", text))
+            served.invoke({"messages": history})
+            history.append(("assistant", "later"))
+            events.append(monitor.last_id)
+        for event in events:
+            monitor.feedback(event)
+    assert {r.case_id: r.case.input for r in stored()} == dict(
+        zip(events, ["go", "go on"], strict=True)
+    )
+
+
+def test_a_failure_stands_after_its_metric_changed():
+    with watching(["pii", "loop_free"]) as monitor:
+        monitor.record({"input": "q", "output": "Ask bo@x.example"})
+    with watching([{"pii": {"allow": ["help@x.example"]}}, "loop_free"]) as monitor:
+        monitor.record(EVENT)
+    assert [result.verdict for result in stored()] == ["fail", "pass"]
+
+
+def test_personal_data_in_calls_and_in_the_judges_words_is_not_stored(server):
+    card = "4111 1111 1111 1111"
+    server.respond = approving(quality={"accuracy": {"reason": f"it says {card}"}})
+    args = {"phone": "4155552671", "user_ssn": 536221234}
+    made = {"name": "crm", "args": args, "result": {"notes": f"Card:\n{card}"}}
+    with watching(["quality"], judge=judge_at(server)) as monitor:
+        monitor.record({**EVENT, "tool_calls": [made]})
+    written = str([path.read_bytes() for path in Path().rglob("*") if path.is_file()])
+    assert monitor.stats["scored"] == 1
+    assert [text for text in (card, "4155552671", "536221234") if text in written] == []
+
+
+def test_a_webhook_is_tried_again(server):
+    server.respond = in_turn(Http(503), Http())
+    with watching(alerts=server.url) as monitor:
+        monitor.record({"input": "q", "output": "0"})
+    assert (len(server.requests), monitor.stats["errors"]) == (2, 0)

@@ -153,3 +153,15 @@ def test_an_export_reaches_an_otlp_receiver_and_reads_back(server):
     assert loaded("sent.json")[0].status == "ok"
     with pytest.raises(UsageError, match="did not take"):
         export_otlp(run, f"{server.url}/traces")
+
+
+@pytest.mark.parametrize(
+    "kind", [{"gen_ai.operation.name": "invoke_agent"}, {"openinference.span.kind": "CHAIN"}]
+)
+def test_an_agent_that_died_under_a_web_servers_span_is_an_error(kind):
+    lines = [
+        span("a", {"http.method": "POST"}, None),
+        span("b", kind, status={"code": 2, "message": "died"}),
+    ]
+    (trace,) = loaded(write_lines("spans.jsonl", lines))
+    assert (trace.status, trace.error) == ("error", "died")

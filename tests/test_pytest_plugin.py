@@ -27,6 +27,7 @@ def suite(wrong=(), more=""):
     write_lines("cases.jsonl", rows)
 
 
+@pytest.mark.slow
 def test_twelve_cases_on_four_workers_are_one_run():
     suite(wrong=[3])
     done = run_pytest("suite.yaml", "-n", "4")
@@ -46,6 +47,18 @@ def test_a_missed_gate_fails_the_session_unless_cases_were_selected():
         True,
     )
     assert run_pytest("-k", "c2").returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_listed_suite_runs_though_it_is_outside_testpaths(workers):
+    suite(wrong=[3])
+    Path("tests").mkdir()
+    Path("tests/test_it.py").write_text("def test_it():\n    assert 1\n")
+    Path("pytest.ini").write_text("[pytest]\ntestpaths = tests\nagent_evals_suites = suite.yaml\n")
+    assert "1 failed, 12 passed" in run_pytest("-n", workers).stdout
+    Path("suite.yaml").unlink()
+    assert "there is no file" in run_pytest().stderr
 
 
 def test_a_bad_suite_is_a_collection_error():

@@ -25,6 +25,11 @@ def documents_in(value: Any, depth: int = 3) -> list[str]:
     return []
 
 
+def found_nothing(value: Any) -> bool:
+    """Whether an empty list stands where Documents would. `==` would trip on a DataFrame."""
+    return isinstance(value, list) and not value
+
+
 def printed_documents(text: str) -> list[str]:
     """The Documents that a tool returned, which LangChain hands on as their repr."""
     is_list = text.startswith(("[Document(", "[(Document("))

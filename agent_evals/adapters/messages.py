@@ -25,6 +25,7 @@ _ROLES = {
 }
 _TEXT_BLOCKS = ("text", "input_text", "output_text", "refusal")
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
+_UNREAD_CALLS = {"toolCalls", "tools_called", "toolUse", "functionCall", "tool-call"}
 _MAPPING = (dict, Mapping)  # the test for a dict is much the quicker
 _SERVER_CALL_BLOCKS = ("server_tool_call", "server_tool_use", "mcp_tool_use")
 
@@ -130,6 +131,9 @@ def read_message(raw: Mapping[str, Any]) -> Chat:
     fields, role = _unwrap(raw)
     content = fields.get("content")
     blocks = [b for b in content if isinstance(b, Mapping)] if isinstance(content, list) else []
+    keys = {key for part in (fields, *blocks) for key, value in part.items() if value}
+    if foreign := _UNREAD_CALLS & (keys | {str(block.get("type")) for block in blocks}):
+        raise ValueError(f"calls written as {min(foreign)!r} cannot be read; give `tool_calls`")
     if role == "tool":
         result = ToolResult(
             call_id=str(fields.get("tool_call_id") or fields.get("call_id") or "") or None,

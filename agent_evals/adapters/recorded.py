@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from agent_evals.adapters.documents import documents_in, passages_in
+from agent_evals.adapters.documents import documents_in, found_nothing, passages_in
 from agent_evals.adapters.messages import Chat, ToolResult, read_call, read_message, result_text
 from agent_evals.adapters.schemas import misfits, search, tool_schemas
 from agent_evals.core.case import Case
@@ -49,19 +49,32 @@ def recorded_trace(case: Case, reading: Reading) -> Trace:
         for turn, given in enumerate(case_inputs(case)):
             log.trace.messages.append(Message(role="user", content=compact(given), turn=turn))
             log.turn = turn
-    if case.tool_calls and not log.trace.tool_calls:
-        try:
-            for raw in case.tool_calls:
-                log.add_listed_call(raw)
-        except ValueError as error:
-            raise UsageError(f"{case.origin}: tool_calls: {error}") from None
+    if not log.trace.tool_calls:
+        _add_listed_calls(log, case)
     if case.output is not None:
         log.set_answer(case.output)
+    elif log.trace.outputs and _ends_on_a_question(log.trace):
+        log.trace.outputs.append(None)
+        log.trace.warnings.append("the recording ends on a question that has no answer")
     if case.contexts is not None:
         log.add_passages(case.contexts, max(len(log.trace.outputs) - 1, 0))
     if case.run_error:
         log.trace.status, log.trace.error = "error", case.run_error
     return log.trace
+
+
+def _add_listed_calls(log: "Log", case: Case) -> None:
+    try:
+        for raw in case.tool_calls or ():
+            log.add_listed_call(raw)
+    except ValueError as error:
+        raise UsageError(f"{case.origin}: tool_calls: {error}") from None
+
+
+def _ends_on_a_question(trace: Trace) -> bool:
+    """The reply before must not pass for its answer. A closing "thanks" needs none."""
+    last = trace.messages[-1]
+    return last.turn == len(trace.outputs) and last.content.rstrip().endswith(("?", "？"))
 
 
 def _chats(case: Case) -> Iterator[Chat]:
@@ -149,7 +162,7 @@ class Log:
             call.status = "invalid" if invalid else "error"
             return
         call.status = "ok"
-        if documents := documents_in(result.artifact):
+        if (documents := documents_in(result.artifact)) or found_nothing(result.artifact):
             self.add_passages(documents, call.turn)
         elif call.name in self.reading.context_tools:
             self.add_passages(passages_in(result.text), call.turn)
@@ -176,6 +189,7 @@ class Log:
 
     def add_passages(self, texts: Sequence[str], turn: int) -> None:
         self.trace.retrieved = True
+        self.trace.searched += [] if turn in self.trace.searched else [turn]
         known = {passage.text for passage in self.trace.contexts if passage.turn == turn}
         self.trace.contexts += [
             Passage(text=text, turn=turn) for text in dict.fromkeys(texts) if text not in known

@@ -34,7 +34,8 @@ def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> tuple[GateRe
     p_values = holm({name: _p_of_drop(each) for name, each in paired.items()}, series)
     warnings = [f"against the baseline, {text}" for text in change_warnings(baseline, tally)]
     for name, each in paired.items():
-        check = _Check(name, each, drops[name], p_values[name], len(set(series.values())))
+        unit, tested = 0 if tally.info(name).relative else 1, len(set(series.values()))
+        check = _Check(name, each, drops[name], unit, p_values[name], tested)
         result, may_be_noise = check.result(gates.significance)
         if may_be_noise and gates.allow_inconclusive:
             result.verdict = "pass"
@@ -60,6 +61,7 @@ class _Check:
     name: str
     paired: Paired
     drop: float
+    unit: float  # of a mean above this, the drop is a share
     p_value: float
     tested: int
 
@@ -71,7 +73,7 @@ class _Check:
         if not before:
             return result, False
         # An amount such as tokens may grow by this share of itself.
-        allowed = self.drop * max(abs(fmean(before)), 1) + ROUNDING
+        allowed = self.drop * max(abs(fmean(before)), self.unit) + ROUNDING
         scored = count(due, "case") if len(before) == due else f"{len(before)} of {due} scored"
         result.reason = f"{fmean(before):.3g} to {fmean(after):.3g} ({scored})"
         worst, best = paired.taking(None, paired.worst), paired.taking(None, paired.best)

@@ -65,10 +65,18 @@ def summarise(
     low, high = interval([[v or 0 for v in values] for values in trials], (0, 1)) or (None, None)
     metrics = {name: _metric_summary(name, tally, total) for name in tally.metrics}
     checked, more_warnings = _apply(gates, tally, baseline)
+    idle = [
+        name for name, info in tally.metrics.items() if info.must_score and not metrics[name].scored
+    ]
+    idle += [
+        f"{name}.{dimension}"
+        for name, info in tally.metrics.items()
+        for dimension in info.dimensions_to_score
+        if (name, dimension) not in tally.scored_dimensions
+    ]
     checked += [
         GateResult(name=name, verdict="inconclusive", reason="it scored no case at all")
-        for name, info in tally.metrics.items()
-        if info.must_score and not metrics[name].scored
+        for name in idle
     ]
     return Summary(
         verdict=overall(checked),

@@ -13,6 +13,7 @@ from agent_evals.core.score import JudgeUsage, Result
 from agent_evals.core.secrets import masked
 from agent_evals.core.trace import Usage
 from agent_evals.core.values import digest, plain
+from agent_evals.metrics import Cost, Rubric
 
 PASS_RATE = "pass_rate"
 
@@ -30,6 +31,8 @@ class MetricInfo(BaseModel):
     parameters: dict[str, Any] = {}
     engine: str | None = None
     must_score: bool = False
+    dimensions_to_score: list[str] = []  # those of a rubric that must score some case
+    relative: bool = False  # whether any regression is measured as a share of the mean
 
     @classmethod
     def of(cls, metric: Metric) -> Self:
@@ -41,6 +44,14 @@ class MetricInfo(BaseModel):
             parameters=metric.parameters(),
             engine=metric.measured_by(),
             must_score=metric.has_to_score(),
+            dimensions_to_score=[
+                name
+                for name, dimension in (
+                    metric.dimensions if isinstance(metric, Rubric) else {}
+                ).items()
+                if dimension.metric.has_to_score()
+            ],
+            relative=isinstance(metric, Cost),
         )
 
 
@@ -70,6 +81,7 @@ class Tally:
     identifies: bool = True  # only a comparison needs identities, and they take time
     done: int = 0
     failed: Counter[str] = field(default_factory=Counter)
+    scored_dimensions: set[tuple[str, str]] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)  # those of the traces
     usage: Usage = field(default_factory=Usage)
@@ -92,6 +104,11 @@ class Tally:
             else:
                 case.values.setdefault(name, []).append(score.value)
                 self.failed[name] += score.passed is False
+            if isinstance(parts := score.details.get("dimensions"), dict):
+                due = self.metrics[name].dimensions_to_score
+                self.scored_dimensions.update(
+                    (name, d) for d in due if parts[d]["score"] is not None
+                )
         self.done += 1
         for warning in result.trace.warnings:
             self.warnings[warning] += 1

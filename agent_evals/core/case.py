@@ -1,6 +1,7 @@
 """A case: what the agent is given and what is expected of it."""
 
 import json
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -60,8 +61,24 @@ def not_blank(phrases: list[str]) -> list[str]:
     return phrases
 
 
+def _split_names(value: Any) -> Any:
+    """No tool has a comma in its name, so a prohibition of `a, b` could never match."""
+    is_text = isinstance(value, str)
+    return [name.strip() for name in re.split("[,;]", value) if name.strip()] if is_text else value
+
+
+def one_phrase(value: Any) -> Any:
+    if isinstance(value, str) and re.search(r"[;|]|,(?!\d)", value):
+        raise ValueError(
+            f'{value!r:.60} could be one phrase or several; write a list, such as ["a", "b"]'
+        )
+    return value
+
+
 Answer = Annotated[str, BeforeValidator(_answer, Any)]
 Phrases = Annotated[Strings, AfterValidator(not_blank)]
+Banned = Annotated[Phrases, BeforeValidator(one_phrase)]
+ToolNames = Annotated[Strings, BeforeValidator(_split_names)]
 NamedCall = Annotated[ExpectedCall, BeforeValidator(_named, ExpectedCall | str)]
 ExpectedCalls = Annotated[list[NamedCall], BeforeValidator(as_list, list[NamedCall] | NamedCall)]
 
@@ -78,10 +95,10 @@ with warnings.catch_warnings():
         behavior: str | None = None
         key_points: Strings | None = None
         tool_calls: ExpectedCalls | None = None
-        required_tools: Strings | None = None
-        forbidden_tools: Strings | None = None
+        required_tools: ToolNames | None = None
+        forbidden_tools: ToolNames | None = None
         must_include: Phrases | None = None
-        must_not_include: Phrases | None = None
+        must_not_include: Banned | None = None
         schema: dict[str, Any] | None = None  # type: ignore[assignment]
         required_fields: Strings | None = None
         rules: Strings | None = None

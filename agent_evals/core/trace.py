@@ -118,6 +118,7 @@ class Trace(BaseModel):
     )  # the JSON Schema of each tool on offer
     contexts: list[Passage] = Field(default_factory=list)
     retrieved: bool = False  # tells a search that found nothing from no search at all
+    searched: list[int] = Field(default_factory=list)  # the turns that searched
     nodes: list[str] = Field(default_factory=list)
     visits: list[Visit] = Field(default_factory=list)
     usage: Usage = Field(default_factory=Usage)
@@ -162,6 +163,7 @@ class Trace(BaseModel):
             tools=self.tools,
             contexts=[p.model_copy(update={"turn": 0}) for p in self.contexts if p.turn == turn],
             retrieved=self.retrieved,
+            searched=[0] * (turn in self.searched),
             nodes=[visit.node for visit in visits],
             visits=visits,
         )

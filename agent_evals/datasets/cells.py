@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from agent_evals.core.case import one_phrase
 from agent_evals.core.values import plain
 from agent_evals.datasets.files import check_depth, parse_json
 from agent_evals.datasets.names import Field
@@ -35,10 +36,10 @@ def read_cell(field: Field, text: str) -> Any:
         return _data(text)
     if kind in NAME_LISTS:
         return _names(text, kind)
-    if kind == "must_not_include" and re.search(r"[;|]|,(?!\d)", text):
-        raise ValueError(
-            f'{text!r:.60} could be one phrase or several; write a list, such as ["a", "b"]'
-        )
+    if kind == "must_not_include":
+        one_phrase(text)
+    if kind == "resume" and text.lower() in ("true", "false"):  # the text "false" would approve
+        return text.lower() == "true"
     if kind in PHRASE_LISTS or kind == "turns":
         return [line.strip() for line in text.split("\n") if line.strip()]
     return text

@@ -92,6 +92,10 @@ def _reshaped(name: str, field: Field, value: Any) -> Iterator[tuple[str, Field,
             f"{name!r} is text, which could mean several things: name it 'contexts' for what was "
             "retrieved or 'expected_contexts' for what should be, or make it a mapping"
         )
+    elif (field[0], canonical(name)) == ("metadata", "status") and value == "interrupted":
+        raise ValueError(
+            f"is {name!r} what should happen? Name it 'expected_status', or else 'metadata.status'"
+        )
     elif field in (("input",), ("turns",)) and is_list and _is_chat(value):
         field, value = ("messages",), [_message(item) for item in value]
     elif field == ("expected", "tool_calls") and is_list:

@@ -1,7 +1,7 @@
 """What the built-in metrics share."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Evidence
@@ -10,6 +10,8 @@ from agent_evals.core.trace import Trace
 
 class BuiltIn(Metric):
     """Runs on the engine's loop, so a sync `score` must be quick and must not block."""
+
+    _for_every_case: ClassVar[tuple[str, ...]] = ()  # parameters that mirror an expectation
 
 
 class Share(BuiltIn):

@@ -6,9 +6,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from agent_evals.core.case import Phrases
+from agent_evals.core.case import Banned, ToolNames
 from agent_evals.core.metric import Sample
-from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import count, quote
 from agent_evals.metrics.base import Share, at_call, joined, label
@@ -93,7 +92,9 @@ class Excludes(Share):
     reads = ("must_not_include",)
     needs_answer = True
 
-    phrases: Phrases = []  # for every case
+    _for_every_case = ("phrases",)
+
+    phrases: Banned = []
     strings: StringRule = "casefold"
 
     def score(self, sample: Sample) -> Score:
@@ -151,8 +152,10 @@ class RequiredTools(Share):
 
     reads = ("required_tools", "forbidden_tools")
 
-    required: Strings = []  # both for every case
-    forbidden: Strings = []
+    _for_every_case = ("required", "forbidden")
+
+    required: ToolNames = []
+    forbidden: ToolNames = []
 
     def score(self, sample: Sample) -> Score:
         expected, trace = sample.case.expected, sample.trace

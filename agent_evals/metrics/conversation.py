@@ -85,9 +85,9 @@ class KnowledgeRetention(_ConversationMetric):
         """The last reply has to hold each fact. A closing "thanks" does not count as a turn."""
         if not talk:
             return Score.error("there is no answer to check")
-        last = max(
-            (t for t, e in enumerate(talk) if not is_courtesy(e.user)), default=len(talk) - 1
-        )
+        # From a user, "let me know" is a request.
+        asks = (not is_courtesy(e.user) or mentions(e.user, "let me know") for e in talk)
+        last = max((turn for turn, asked in enumerate(asks) if asked), default=len(talk) - 1)
         lapses = [
             Lapse(
                 last,

@@ -34,6 +34,7 @@ class JsonSchema(Share):
 
     reads = ("schema", "required_fields")
     needs_answer = True
+    _for_every_case = ("json_schema", "required_fields")
     synonyms = {"schema": "json_schema"}
 
     json_schema: Schema | None = Field(None, description="for every case")

@@ -45,10 +45,12 @@ class Quality(_Graded):
         value = fmean(said[name]["score"] for name in slots) / 10
         texts = {name: f"{name} {said[name]['score']}: {said[name]['reason']}" for name in slots}
         weak = [name for name in slots if said[name]["score"] < BAR * 10]
+        # A clear and complete answer that is wrong still averages 7.5.
+        accuracy = said["accuracy"]["score"] / 10
+        is_wrong = self.threshold is not None and not self.meets(accuracy, min(self.threshold, BAR))
         return Score(
             value=value,
-            # A clear and complete answer that is wrong still averages 7.5.
-            passed=self._passes(min(value, said["accuracy"]["score"] / 10), BAR),
+            passed=False if is_wrong else self._passes(min(value, accuracy), BAR),
             reason=joined(texts[name] for name in weak or slots),
             evidence=[
                 Evidence(text=texts[name], turn=len(sample.trace.outputs) - 1) for name in weak

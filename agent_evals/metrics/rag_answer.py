@@ -113,7 +113,7 @@ def shown_passages(trace: Trace, turn: int) -> dict[str, int]:
 def _grounded_turns(trace: Trace) -> list[int]:
     """Turns that searched, and later ones that had nothing else to go on than those passages."""
     last = len(trace.outputs) - 1
-    searched = {passage.turn for passage in trace.contexts} or {last}
+    searched = {*trace.searched, *(passage.turn for passage in trace.contexts)} or {last}
     used_tools = {made.turn for made in trace.tool_calls}
     later = range(max(min(searched), 0), last + 1)
     return [turn for turn in later if turn in searched or turn not in used_tools]

@@ -97,7 +97,7 @@ def _checked(rules: list[str]) -> list[str]:
 class Rules(Share):
     """The share of CEL rules that hold: `expected.rules`, and `rules` for every case."""
 
-    reads = ("rules",)
+    reads = _for_every_case = ("rules",)
     needs_answer = True
 
     rules: Annotated[Strings, AfterValidator(_checked)] = []

@@ -70,6 +70,8 @@ def parts_of(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
         if turn.expected and turn.expected.stated().intersection(metric.expectations())
     ]
     has_own_limit = metric.better() == "lower" and metric.threshold is not None
+    if isinstance(metric, BuiltIn):
+        has_own_limit |= any(getattr(metric, name) for name in metric._for_every_case)
     if not parts or has_own_limit or case.expected.stated().intersection(metric.expectations()):
         parts.insert(0, (None, case))
     return parts

@@ -12,18 +12,13 @@ from agent_evals.judge.judge import Judge
 from agent_evals.metrics.scoring import score_trace
 from agent_evals.runner.attempts import run_agent
 from agent_evals.runner.cluster import Cluster
+from agent_evals.runner.doubts import unless_masked, with_doubts
 from agent_evals.runner.plan import Plan
 from agent_evals.runner.store import Run
 from agent_evals.runner.trials import Trial
 from agent_evals.runner.writer import RunWriter
 
 OnResult = Callable[[Result], object]
-
-_OF_CALLS = {"tool_calls", "required_tools", "forbidden_tools"}
-UNWATCHED = (
-    "tool calls are checked, but only the answer was seen, so it counts as making none; "
-    "an agent outside LangChain has to return its `tool_calls` or `messages`"
-)
 
 
 async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = None) -> Run:
@@ -86,9 +81,9 @@ async def evaluate_trial(plan: Plan, trial: Trial, judge: Judge | None) -> Resul
     if trace is None:
         assert plan.agent
         trace = await run_agent(plan.agent, case, plan.settings, plan.lessons, plan.on_attempt)
-    if not trace.watched and UNWATCHED not in trace.warnings and case.expectations() & _OF_CALLS:
-        trace = trace.model_copy(update={"warnings": [*trace.warnings, UNWATCHED]})
+    trace = with_doubts(trace, case, plan.metrics)
     scores = await score_trace(Sample(case, trace, judge), plan.metrics, plan.settings.timeout)
+    scores = unless_masked(scores, trial.masked_misses)
     return Result(
         case_id=case.id,
         trial=trial.number,

@@ -11,6 +11,7 @@ from agent_evals.core.models import validated
 from agent_evals.core.secrets import masked
 from agent_evals.core.values import count, digest, plain
 from agent_evals.judge.judge import as_judge
+from agent_evals.runner.doubts import masked_misses
 from agent_evals.runner.plan import Plan, Source, plan_trials, resolve_metrics
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.store import Run, stored_baseline
@@ -41,9 +42,7 @@ def plan_rescore(
     source = Source(
         suite["name"], suite["agent"], f"rescored {run.path.name}", suite["dataset"], stored, root
     )
-    trials = [
-        Trial(result.index, result.case, result.trial, result.trace) for result in run.results
-    ]
+    trials = [Trial(r.index, r.case, r.trial, r.trace, masked_misses(r)) for r in run.results]
     planned = dict(run.header.planned)
     warnings: list[str] = []
     if cases is not None:

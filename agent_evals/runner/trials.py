@@ -22,6 +22,7 @@ class Trial:
     case: Case
     number: int
     trace: Trace | None = None  # None: the agent has yet to run
+    masked_misses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

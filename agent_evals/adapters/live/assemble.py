@@ -62,6 +62,7 @@ def assemble(
         elif exchange.contexts:
             searches.append(exchange.contexts)
         trace.retrieved |= bool(searches)
+        trace.searched += [turn] if searches and turn not in trace.searched else []
         known = {passage.text for passage in trace.contexts if passage.turn == turn}
         texts = [text for found in searches for text in found if text not in known]
         trace.contexts += mark_shown(texts, turn, exchange.answer, replies)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agent_evals.adapters.documents import documents_in, passages_in
+from agent_evals.adapters.documents import documents_in, found_nothing, passages_in
 from agent_evals.adapters.live.spans import Events, ModelSpan
 from agent_evals.core.trace import Passage
 from agent_evals.core.values import compact
@@ -15,6 +15,7 @@ SHORTEST_EXCERPT = 40  # characters; a shorter match could be chance
 _UNICODE_ESCAPES = re.compile(r"(?:\\+u[0-9a-fA-F]{4})+")
 _BYTE_ESCAPE = re.compile(r"\\+x([0-9a-fA-F]{2})")
 _SPACE_ESCAPE = re.compile(r"\\+[nrt]")
+_HOLDS_PASSAGES = re.compile(r"(docs|documents|passages|chunks|contexts?)$")
 _VERDICT = re.compile(r"\W*(yes|no|true|false|(not |ir)?relevant|pass|fail|[\d.]+)?\W*", re.I)
 
 
@@ -28,6 +29,8 @@ def retrievals(events: Events, turn: int, context_tools: Sequence[str]) -> list[
             found.append((run.end or 0, run.documents))
         elif run.name in context_tools and not any(r.tool is run for r in events.retrievers):
             found.append((run.start, passages_in(run.result)))
+        elif run.found_nothing:
+            found.append((run.start, []))
     return [texts for _, texts in sorted(found, key=lambda search: search[0])]
 
 
@@ -36,7 +39,12 @@ def state_passages(events: Events, turn: int, key: str | None) -> list[list[str]
     written = [pair for node in events.nodes if node.turn == turn for pair in node.update or ()]
     if key:
         return [passages_in(value) for name, value in written if name == key]
-    return [texts for _, value in written if (texts := documents_in(value, depth=2))]
+    return [
+        texts
+        for name, value in written
+        if (texts := documents_in(value, depth=2))
+        or (found_nothing(value) and _HOLDS_PASSAGES.search(str(name)))
+    ]
 
 
 def writer_of(answer: str | None, replies: list[ModelSpan]) -> ModelSpan | None:

@@ -18,7 +18,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from agent_evals.adapters.documents import documents_in, printed_documents
+from agent_evals.adapters.documents import documents_in, found_nothing, printed_documents
 from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.spans import (
     Answers,
@@ -266,6 +266,7 @@ class Recorder(BaseCallbackHandler):
         if isinstance(output, ToolMessage):
             span.result = result_text(output.content)
             span.documents = documents_in(output.artifact) or printed_documents(span.result)
+            span.found_nothing = found_nothing(output.artifact)
             if output.status == "error":
                 span.status, span.handled = "error", True
         elif isinstance(output[0] if isinstance(output, list) and output else output, Command):

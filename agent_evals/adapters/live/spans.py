@@ -61,6 +61,7 @@ class ToolSpan(Span):
     handled: bool = False  # the tool turned its own exception into a message
     error: BaseException | None = None
     documents: list[str] = field(default_factory=list)
+    found_nothing: bool = False
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
