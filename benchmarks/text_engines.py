@@ -49,7 +49,8 @@ def measure(path, metric, judge, limit):
     cases = Dataset.load(path).cases
     cases = cases[:: max(len(cases) // (limit or len(cases)), 1)]
     with tempfile.TemporaryDirectory() as folder:
-        evaluate(None, cases[:1], [metric], judge=judge, out=Path(folder, "warm-up"))
+        # Several cases, since scipy is imported with the first interval.
+        evaluate(None, cases[:3], [metric], judge=judge, out=Path(folder, "warm-up"))
         started = time.process_time()
         run = evaluate(None, cases, [metric], judge=judge, out=Path(folder, "run"))
         speed = len(cases) / (time.process_time() - started)

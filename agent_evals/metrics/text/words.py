@@ -40,7 +40,10 @@ def words(text: str) -> list[str]:
     """Words and numbers as written. In a script without spaces, each character is a word."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("’", "'")
-    found: list[str] = (_ASCII_WORD if text.isascii() else _WORD).findall(text)
+    if text.isascii():
+        return _ASCII_WORD.findall(text)
+    # By default the GIL is given up at every match, and threads then spend their time on handover.
+    found: list[str] = _WORD.findall(text, concurrent=False)
     return found
 
 
