@@ -10,7 +10,7 @@ test: .venv/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 test-slow: .venv/extras
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -m slow -n 2 --dist loadfile
 
 bench: .venv/extras
 	$(BIN)/pip install --quiet --constraint constraints.txt agentevals pydantic-evals
@@ -25,6 +25,7 @@ lint: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q agent_evals
 	touch $@
 
 # torch goes first, so that a CPU build is taken where there is one.

@@ -208,6 +208,7 @@ def test_gepa(server):
         evolve(pupil, CASES, observer="gepa")
 
 
+@pytest.mark.slow
 def test_the_example_fails_then_learns_and_passes():
     suite = ROOT / "examples/evolve/suite.yaml"
     assert cli("run", suite).returncode == 1

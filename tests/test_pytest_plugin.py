@@ -37,6 +37,7 @@ def test_twelve_cases_on_four_workers_are_one_run():
     assert [result.case_id for result in load_run(folder).results] == [f"c{n}" for n in range(12)]
 
 
+@pytest.mark.slow
 def test_a_missed_gate_fails_the_session_unless_cases_were_selected():
     suite(more="metrics: [exact_match, steps]\ngates: {max_mean: {steps: 0}}\n")
     Path("pytest.ini").write_text("[pytest]\nagent_evals_suites = suite.yaml\n")
