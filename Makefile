@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The tests start many processes, and without a bytecode cache each would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: bench demo test test-slow lint
 
 demo: .venv/installed
@@ -10,7 +13,7 @@ test: .venv/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 test-slow: .venv/extras
-	$(BIN)/pytest -q -m slow -n 2 --dist loadfile
+	$(BIN)/pytest -q -m slow -n 2 --dist loadfile --durations 10
 
 bench: .venv/extras
 	$(BIN)/pip install --quiet --constraint constraints.txt agentevals pydantic-evals
@@ -25,12 +28,11 @@ lint: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -q agent_evals
 	touch $@
 
 # torch goes first, so that a CPU build is taken where there is one.
 .venv/extras: .venv/installed
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[deepeval,local,otel,postgres,ragas,ray]' \
-		openinference-instrumentation-langchain
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt \
+		--editable '.[deepeval,local,otel,postgres,ragas,ray]' openinference-instrumentation-langchain
 	touch $@
