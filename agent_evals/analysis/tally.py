@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from agent_evals.core.case import Case
+from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.metric import Direction, Metric
 from agent_evals.core.score import JudgeUsage, Result
 from agent_evals.core.secrets import masked
@@ -68,8 +68,7 @@ class CaseTally:
 
 def identity(case: Case) -> str:
     """What is asked and expected. A recording's output is no part of it."""
-    parts = [case.expected, *(turn.expected for turn in case.turns or () if turn.expected)]
-    stated = [part.model_dump(exclude_defaults=True) for part in parts]
+    stated = [part.model_dump(exclude_defaults=True) for part in expected_parts(case)]
     return digest([masked(plain(case.stimulus())), stated])[:10]
 
 

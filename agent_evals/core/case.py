@@ -243,8 +243,7 @@ class Case(Strict):
 
     def expectations(self) -> set[str]:
         """What is expected of the whole case or of any turn."""
-        per_turn = (turn.expected.stated() for turn in self.turns or () if turn.expected)
-        return self.expected.stated().union(*per_turn)
+        return {name for part in expected_parts(self) for name in part.stated()}
 
     def stimulus(self) -> list[Any]:
         """All that the agent is given. A recording's own output is no part of it."""
@@ -256,9 +255,13 @@ class Case(Strict):
 
     def content_id(self) -> str:
         """The id of a case that has none: a hash of its stimulus and expectations."""
-        expected = [self.expected, *(turn.expected for turn in self.turns or () if turn.expected)]
-        stated = [item.model_dump(exclude_defaults=True) for item in expected]
+        stated = [part.model_dump(exclude_defaults=True) for part in expected_parts(self)]
         return f"case-{digest([self.stimulus(), stated])[:12]}"
+
+
+def expected_parts(case: Case) -> list[Expected]:
+    """That of the whole case, then that of each turn which has one."""
+    return [case.expected, *(turn.expected for turn in case.turns or () if turn.expected)]
 
 
 def _user_content(message: Mapping[str, Any]) -> Any:

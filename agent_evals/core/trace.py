@@ -113,9 +113,7 @@ class Trace(BaseModel):
     messages: list[Message] = Field(default_factory=list)
     tool_calls: list[ToolCall] = Field(default_factory=list)
     watched: bool = True  # False if only the answer is known, so that no call could have shown
-    tools: dict[str, dict[str, Any]] = Field(
-        default_factory=dict
-    )  # the JSON Schema of each tool on offer
+    tools: dict[str, dict[str, Any]] = Field(default_factory=dict)  # each one's JSON Schema
     contexts: list[Passage] = Field(default_factory=list)
     retrieved: bool = False  # tells a search that found nothing from no search at all
     searched: list[int] = Field(default_factory=list)  # the turns that searched

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from agent_evals.adapters.dialogue import question_of, transcript
-from agent_evals.core.case import Case
+from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.score import Result
 from agent_evals.core.threads import call, run_sync
 from agent_evals.core.values import clip, compact, quote, signature
@@ -67,8 +67,7 @@ def worked_example(case: Case) -> Lesson | None:
     if "input" not in row and "turns" not in row:
         row["turns"] = inputs
     example = Case.model_validate(mask(row))
-    parts = [example.expected, *(turn.expected for turn in example.turns or () if turn.expected)]
-    right = [text for expected in parts for text in _what_is_right(expected)]
+    right = [text for expected in expected_parts(example) for text in _what_is_right(expected)]
     if not right:
         return None
     asked = " and then ".join(quote(given, 600) for given in example.stimulus()[0])

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from agent_evals.core.case import Case
+from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.values import compact
 from agent_evals.datasets.personal import find
 from agent_evals.datasets.upkeep import input_key
@@ -21,11 +21,10 @@ def _values(text: str) -> set[str]:
 
 
 def _answers(case: Case) -> str:
-    parts = [case.expected, *(turn.expected for turn in case.turns or () if turn.expected)]
     due = [
         [part.output, part.must_include, part.remembers, part.key_points]
         + [list((call.args or {}).values()) for call in part.tool_calls or ()]
-        for part in parts
+        for part in expected_parts(case)
     ]
     return compact(due).replace("\\n", " ")
 

@@ -53,9 +53,10 @@ class CallComparer:
         }
         return 1 - len(wrong) / len(due | wrong)
 
-    def closest(self, wanted: list[int], made: list[int]) -> Pairs:
+    def closest(self, wanted: list[int], made: list[int], share: Weight | None = None) -> Pairs:
         """Pair calls of the same tool so that the most arguments are right."""
-        return self.pair(wanted, made, lambda i, j: (1 + self.share_right(i, j)) / 2)
+        right = share or self.share_right
+        return self.pair(wanted, made, lambda i, j: (1 + right(i, j)) / 2)
 
     def pair(self, wanted: list[int], made: list[int], weight: Weight) -> Pairs:
         """The pairing within each tool that has the greatest total `weight`."""
@@ -137,7 +138,7 @@ class ArgumentCorrectness(Share):
                 return float(not schema_faults(trace.tool_calls[j], trace.tools))
             return calls.share_right(i, j)
 
-        paired = dict(calls.pair(wanted, made, lambda i, j: (1 + share(i, j)) / 2))
+        paired = dict(calls.closest(wanted, made, share))
         evidence: list[Evidence] = []
         for i in wanted:
             if i not in paired:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from agent_evals.core.case import Case
+from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.errors import closest
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result, Score
@@ -31,7 +31,7 @@ def with_doubts(trace: Trace, case: Case, metrics: Sequence[Metric]) -> Trace:
 def _doubts(trace: Trace, case: Case, metrics: Sequence[Metric]) -> Iterator[str]:
     if trace.watched and not trace.tools:
         return
-    parts = [case.expected, *(turn.expected for turn in case.turns or () if turn.expected)]
+    parts = expected_parts(case)
     forbidden = [name for part in parts for name in part.forbidden_tools or ()]
     rules = [rule for part in parts for rule in part.rules or ()]
     for metric in leaves(metrics):

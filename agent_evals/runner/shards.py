@@ -34,9 +34,8 @@ def merge(folders: Sequence[Path], out: Path) -> Run:
     if (out / HEADER).exists():
         raise UsageError(f"{out} already holds a run: choose another folder")
     planned = {case_id: due for run in runs for case_id, due in run.header.planned.items()}
-    warnings = list(
-        {text: 0 for run in runs for text in run.header.warnings if text != _ONLY_A_PART}
-    )
+    said = dict.fromkeys(text for run in runs for text in run.header.warnings)
+    warnings = [text for text in said if text != _ONLY_A_PART]
     header = runs[0].header.model_copy(
         update={"shard": None, "planned": planned, "warnings": warnings}
     )
