@@ -151,11 +151,14 @@ def test_turns_are_checked_on_their_own():
 
 
 def test_hard_expectations_are_always_checked_and_references_warn():
+    def agent(text):
+        return {"output": text.upper(), "tool_calls": []}
+
     case = {"input": "a", "expected": {"must_include": "z", "output": "A"}}
-    run = evaluate(str.upper, [case], ["loop_free"])
+    run = evaluate(agent, [case], ["loop_free"])
     assert run.summary.verdict == "fail"
     assert "reads expected.output" in run.summary.warnings[0]
-    relaxed = evaluate(str.upper, [case], ["loop_free"], ignore_expected=["must_include"])
+    relaxed = evaluate(agent, [case], ["loop_free"], ignore_expected=["must_include"])
     assert relaxed.summary.verdict == "pass"
 
 

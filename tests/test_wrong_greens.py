@@ -148,3 +148,24 @@ def test_a_rise_in_cost_counts_though_it_is_cents():
 
     before = run(1000)
     assert [run(n, baseline=before).summary.verdict for n in (1040, 9000)] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "expected"),
+    [
+        ("tool_correctness", {"tool_calls": []}),
+        ("tool_selection", {"tool_calls": []}),
+        ("tool_efficiency", {"tool_calls": []}),
+        ("required_tools", {"forbidden_tools": ["rm"]}),
+        ({"required_tools": {"forbidden": ["rm"]}}, {}),
+        ("rules", {"rules": ["tool_calls.all(c, c.name != 'rm')"]}),
+        ("steps", {"max_steps": 3}),
+        ({"redundant_calls": {"threshold": 0}}, {}),
+        ("loop_free", {}),
+    ],
+)
+def test_calls_that_could_not_be_seen_earn_no_pass(metric, expected):
+    cases = [{"input": "q", "output": "a", "expected": expected}]
+    agents = [str.upper, None, lambda _: {"output": "a", "tool_calls": []}]
+    verdicts = [evaluate(agent, cases, [metric]).summary.verdict for agent in agents]
+    assert verdicts == ["inconclusive", "inconclusive", "pass"]

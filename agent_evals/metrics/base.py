@@ -4,8 +4,14 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from agent_evals.core.metric import Metric
-from agent_evals.core.score import Evidence
+from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
+
+OF_CALLS = frozenset({"tool_calls", "required_tools", "forbidden_tools"})
+UNWATCHED = (
+    "only the answer was seen, so tool calls cannot be checked; "
+    "an agent outside LangChain has to return its `tool_calls` or `messages`"
+)
 
 
 class BuiltIn(Metric):
@@ -27,6 +33,11 @@ class Count(BuiltIn):
 
     direction = "lower"
     bounds = (0.0, None)
+
+
+def unavailable(metric: BuiltIn, reason: str) -> Score:
+    """A limit that cannot be checked is an error; a figure that only informs is skipped."""
+    return Score.skipped(reason) if metric.threshold is None else Score.error(reason)
 
 
 def label(trace: Trace, index: int) -> str:

@@ -13,7 +13,7 @@ from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import count
-from agent_evals.metrics.base import Count, Share, at_call, joined, label
+from agent_evals.metrics.base import UNWATCHED, Count, Share, at_call, joined, label, unavailable
 from agent_evals.metrics.pairing import by_step
 
 _READS = "check count describe fetch find get list look lookup query read search show view"
@@ -79,6 +79,8 @@ class LoopFree(Share):
                 if loop
                 else limit
             )
+        if not (trace.watched or trace.nodes):
+            return Score.skipped(UNWATCHED)
         sizes = count(len(trace.tool_calls), "call")
         sizes += f" and {count(len(trace.nodes), 'node visit')}" if trace.nodes else ""
         return loop or Score(value=1, reason=f"no cycle in {sizes}")
@@ -149,6 +151,8 @@ class RedundantCalls(Count):
 
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
+        if not trace.watched:
+            return unavailable(self, UNWATCHED)
         seen: dict[Hashable, int] = {}
         evidence = []
         for index, call in enumerate(trace.tool_calls):

@@ -20,7 +20,7 @@ from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.threads import call
 from agent_evals.core.values import clip, count, plain
-from agent_evals.metrics.base import Share, joined
+from agent_evals.metrics.base import UNWATCHED, Share, joined
 from agent_evals.metrics.json_answer import answer_json
 
 RULE_SECONDS = 3.0
@@ -127,6 +127,8 @@ def _variables(sample: Sample) -> dict[str, Any]:
         "context": case.context or {},
         "metadata": case.metadata,
     }
+    if not trace.watched:
+        del variables["tool_calls"]
     with suppress(ValueError):
         variables["json"] = answer_json(trace.output or "")
     return dict(plain(variables))
@@ -136,6 +138,9 @@ def _apply(rules: list[str], variables: dict[str, Any]) -> Score:
     broken, faults = [], []
     for rule in rules:
         given = {name: variables[name] for name in _names_in(rule) if name in variables}
+        if "tool_calls" in _names_in(rule) and "tool_calls" not in given:
+            faults.append(f"the rule {rule} could not be applied: {UNWATCHED}")
+            continue
         reply = _worker(os.getpid()).ask(rule, given)
         if reply.get("value") is True:
             continue

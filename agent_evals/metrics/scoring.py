@@ -16,7 +16,7 @@ from agent_evals.core.score import Score
 from agent_evals.core.threads import call, finishes
 from agent_evals.core.trace import Trace
 from agent_evals.judge.errors import JudgeError
-from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.base import OF_CALLS, UNWATCHED, BuiltIn
 
 
 class Composite(BuiltIn):
@@ -105,6 +105,13 @@ def _after_crash(metric: Metric, score: Score, trace: Trace, case: Case) -> Scor
     return score
 
 
+def _unless_unseen(metric: Metric, score: Score, trace: Trace) -> Score:
+    """A miss stands. But calls that could not have shown earn nothing by their absence."""
+    if trace.watched or score.status != "scored" or score.passed is False:
+        return score
+    return Score.error(UNWATCHED) if OF_CALLS.intersection(metric.expectations()) else score
+
+
 async def _measure(metric: Metric, sample: Sample, timeout: float | None) -> Score:
     async def attempt() -> Score:
         try:
@@ -117,7 +124,7 @@ async def _measure(metric: Metric, sample: Sample, timeout: float | None) -> Sco
             return Score.error(f"the metric raised {describe(error)}")
 
     if isinstance(metric, BuiltIn):
-        return await attempt()
+        return _unless_unseen(metric, await attempt(), sample.trace)
     task = asyncio.create_task(attempt())
     if await finishes(task, timeout) and not task.cancelled():
         return task.result()

@@ -11,7 +11,7 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace, Visit
 from agent_evals.core.values import count
 from agent_evals.judge.prices import Price, cost_of
-from agent_evals.metrics.base import BuiltIn, Count, Share, at_call, joined
+from agent_evals.metrics.base import UNWATCHED, Count, Share, at_call, joined, unavailable
 from agent_evals.metrics.matching import Comparer
 from agent_evals.metrics.pairing import Mode, agreement, best_pairs, by_step, ordered_pairs
 from agent_evals.metrics.tool_arguments import CallComparer
@@ -37,6 +37,8 @@ class Steps(Count):
         else:
             value, noun = len(steps) or len(trace.replies), "step"
         limits = [n for n in (sample.case.expected.max_steps, self.threshold) if n is not None]
+        if not trace.watched and (self.unit == "tool_calls" or not trace.nodes):
+            return Score.error(UNWATCHED) if limits else Score.skipped(UNWATCHED)
         if not limits:
             return Score(value=value, reason=f"took {count(value, noun)}")
         limit = min(limits)
@@ -164,11 +166,6 @@ def _at_named_depth(trace: Trace, names: list[str]) -> list[Visit]:
 
 def _arrows(nodes: list[str]) -> str:
     return " > ".join(nodes[:20] + ["..."] * (len(nodes) > 20)) or "no node"
-
-
-def unavailable(metric: BuiltIn, reason: str) -> Score:
-    """A limit that cannot be checked is an error; a figure that only informs is skipped."""
-    return Score.skipped(reason) if metric.threshold is None else Score.error(reason)
 
 
 class Latency(Count):

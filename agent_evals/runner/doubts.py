@@ -10,16 +10,12 @@ from agent_evals.core.score import Result, Score
 from agent_evals.core.secrets import MASK
 from agent_evals.core.trace import Trace
 from agent_evals.datasets.personal import KINDS
+from agent_evals.metrics.base import OF_CALLS, UNWATCHED
 from agent_evals.metrics.checks import RequiredTools
 from agent_evals.metrics.rules import Rules
 from agent_evals.metrics.scoring import leaves
 
-UNWATCHED = (
-    "tool calls are checked, but only the answer was seen, so it counts as making none; "
-    "an agent outside LangChain has to return its `tool_calls` or `messages`"
-)
 MASKED = "it failed before the trace was masked, and the mask may hide why; run the agent again"
-_OF_CALLS = {"tool_calls", "required_tools", "forbidden_tools"}
 _MASKS = re.compile("|".join(map(re.escape, [MASK, *(f"[{kind}]" for kind in KINDS)])))
 
 
@@ -37,7 +33,7 @@ def _doubts(trace: Trace, case: Case, metrics: Sequence[Metric]) -> Iterator[str
     for metric in leaves(metrics):
         forbidden += metric.forbidden if isinstance(metric, RequiredTools) else []
         rules += metric.rules if isinstance(metric, Rules) else []
-    checks_calls = forbidden or case.expectations() & _OF_CALLS or "tool_calls" in str(rules)
+    checks_calls = forbidden or case.expectations() & OF_CALLS or "tool_calls" in str(rules)
     if checks_calls and not trace.watched:
         yield UNWATCHED
     for name in dict.fromkeys(forbidden):
