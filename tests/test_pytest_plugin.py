@@ -19,7 +19,8 @@ def run_pytest(*arguments):
 
 
 def suite(wrong=(), more=""):
-    Path("agent.py").write_text("def agent(text):\n    return text.upper()\n")
+    reply = "{'output': text.upper(), 'tool_calls': []}"
+    Path("agent.py").write_text(f"def agent(text):\n    return {reply}\n")
     Path("suite.yaml").write_text(f"agent: agent.py:agent\ndataset: cases.jsonl\n{more}")
     rows = [
         {"id": f"c{n}", "input": "q", "expected": "x" if n in wrong else "Q"} for n in range(12)
