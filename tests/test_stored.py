@@ -65,7 +65,7 @@ def test_a_review_goes_on_where_it_stopped():
 
 def test_a_monitor_store_keeps_its_events_and_takes_more():
     with Monitor(["loop_free", "pii"], store="monitor.sqlite", sample_rate=1) as monitor:
-        monitor.record({"input": "Hi", "output": "Hello"})
+        monitor.record({"input": "Hi", "output": "Hello", "tool_calls": []})
     cli(
         "monitor",
         "monitor.sqlite",

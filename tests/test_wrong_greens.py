@@ -120,9 +120,10 @@ def test_an_approval_keeps_its_meaning_in_a_table():
 @pytest.mark.parametrize(
     "metric", [{"required_tools": {"forbidden": ["rm"]}}, {"rules": {"rules": "tool_calls == []"}}]
 )
-def test_suite_wide_checks_of_unseen_calls_are_warned_of(metric):
+def test_suite_wide_checks_of_unseen_calls_give_no_verdict(metric):
     run = evaluate(str.upper, [{"input": "q"}], [metric])
-    assert "only the answer was seen" in run.summary.warnings[0]
+    (score,) = run.results[0].scores.values()
+    assert (score.status, "only the answer was seen" in score.reason) == ("error", True)
 
 
 @pytest.mark.parametrize(

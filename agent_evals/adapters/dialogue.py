@@ -42,7 +42,7 @@ def exchanges(trace: Trace) -> list[DialogueTurn]:
     for turn, text in trace.replies:
         if (turn, text) not in only_greeted:
             turns[turn].agent = f"{turns[turn].agent}\n{text}".strip()
-    for call in trace.tool_calls:
+    for call in () if trace.answer_only else trace.tool_calls:
         turns[call.turn].calls.append(call)
     answered = [turns[turn] for turn in range(len(trace.outputs))]
     if not answered and greeting:

@@ -15,8 +15,8 @@ from agent_evals.core.attachments import Attachment, attachments_in
 from agent_evals.core.case import Case
 from agent_evals.core.diagram import Diagram
 from agent_evals.core.errors import UsageError
+from agent_evals.core.gaps import Gap
 from agent_evals.core.secrets import secrets_in
-from agent_evals.core.trace import Gap
 from agent_evals.core.values import plain
 
 Given = str | dict[str, Any]  # a user's message, or the agent's own input

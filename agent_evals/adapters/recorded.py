@@ -14,14 +14,8 @@ from agent_evals.adapters.protocol import Given, WithAttachments, attachments_of
 from agent_evals.adapters.schemas import misfits, search, tool_schemas
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.core.trace import (
-    ANSWER_ONLY,
-    CallStatus,
-    Message,
-    Status,
-    ToolCall,
-    Trace,
-)
+from agent_evals.core.gaps import ANSWER_ONLY
+from agent_evals.core.trace import CallStatus, Message, Status, ToolCall, Trace
 from agent_evals.core.values import clip, compact, is_flat
 from agent_evals.language.courtesy import is_courtesy
 
@@ -77,7 +71,7 @@ def recorded_trace(case: Case, result_rules: ResultRules) -> Trace:
     log = TraceBuilder(Trace(tools=tool_schemas(case.tools or ())), result_rules)
     log.trace.warnings += _without_effect(case)
     for gap in case.trace_gaps or ():
-        log.trace.note_gap(gap.reason, *gap.hides)
+        log.trace.note_gap(gap.reason, *gap.hides, turn=gap.turn, tool=gap.tool)
     if not case.messages and case.tool_calls is None:
         log.trace.note_gap(ANSWER_ONLY, "calls")
     if case.messages:

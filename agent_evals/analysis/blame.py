@@ -21,10 +21,12 @@ def causes(result: Result) -> Iterator[tuple[str, str]]:
         left = count(trace.unused_answers, "answer")
         yield "resume", f"{left} went unused: the agent did not pause where the case says it does"
     for name, score in result.scores.items():
-        if score.passed is False or (score.status == "error" and trace.status == due):
-            yield name, score.reason
-    if result.verdict == "unscored" and all(s.status != "error" for s in result.scores.values()):
-        yield "no verdict", "every metric was skipped or has no threshold"
+        if score.passed is False or (score.is_undecided and trace.status == due):
+            caveats = [caveat for caveat in score.caveats if caveat not in score.reason]
+            yield name, "; ".join([*caveats, score.reason])
+    if result.verdict == "unscored" and not any(s.is_undecided for s in result.scores.values()):
+        why = trace.why_unseen("scenario") or "every metric was skipped or has no threshold"
+        yield "no verdict", why
 
 
 def blamed_node(result: Result) -> str | None:

@@ -16,10 +16,11 @@ from pydantic import (
     model_validator,
 )
 
+from agent_evals.core.gaps import Gap
 from agent_evals.core.matchers import check_matchers
 from agent_evals.core.models import Strict, Strings, as_list
 from agent_evals.core.scenario import Given, Matched, Mocks, User, with_matchers
-from agent_evals.core.trace import Gap, Status
+from agent_evals.core.trace import Status
 from agent_evals.core.values import compact, digest, is_flat, plain
 
 GENERATED = "generated"  # a tag

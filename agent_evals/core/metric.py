@@ -11,7 +11,8 @@ from pydantic import ConfigDict, Field, model_validator
 
 from agent_evals.core.captured import captured_digest, source_of
 from agent_evals.core.case import Case
-from agent_evals.core.models import Strict
+from agent_evals.core.gaps import Basis, Part, Parts
+from agent_evals.core.models import Strict, as_list, validated
 from agent_evals.core.score import Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
@@ -61,6 +62,10 @@ class Metric(Strict):
         bounds: Class variable. The lowest and highest possible value, or None for no limit.
         reads: Class variable. The fields of `Expected` that the metric checks.
         needs_answer: Class variable. Whether the metric needs the agent's answer.
+        rests_on: Class variable. The other parts of the trace that its score depends on, such as
+            "calls". With None, the metric is given only the parts that have no gap.
+        finds_faults: Class variable. Whether it fails only for something that it found, as a
+            prohibition or a limit does. Such a failure stands whatever else the trace lacks.
         must_score: Class variable. Whether a run in which it scores no case is inconclusive.
     """
 
@@ -73,15 +78,14 @@ class Metric(Strict):
     bounds: ClassVar[tuple[float | None, float | None]] = (None, None)
     reads: ClassVar[tuple[str, ...]] = ()
     needs_answer: ClassVar[bool] = False
+    rests_on: ClassVar[Parts | None] = None
+    finds_faults: ClassVar[bool] = False
     must_score: ClassVar[bool] = False
 
     # What the runner has to know of a metric. These defaults suit one that could do anything.
     _runs_inline: ClassVar[bool] = False  # quick and trusted, so it needs no thread or time limit
     _is_opaque: ClassVar[bool] = True  # it may read any metadata, and ask the judge anything
-    _needs_calls: ClassVar[bool] = True  # so it cannot pass where only the answer was seen
-    _only_forbids_text: ClassVar[bool] = False  # so it can check a run that has no last answer
     _for_every_case: ClassVar[tuple[str, ...]] = ()  # parameters that mirror an expectation
-    _may_read_passages: ClassVar[bool] = True  # so labels hold only for the passages that were seen
     _regresses_by_share: ClassVar[bool] = False  # a rise counts as a share of the mean
 
     name: str = ""
@@ -115,6 +119,22 @@ class Metric(Strict):
             A `Score`, a bool (which is the verdict) or a number (which `threshold` judges). An
             exception becomes a score with the status "error".
         """
+
+    def parts(self) -> Parts | None:
+        """Return the parts of a trace that this instance depends on. By default, `rests_on`."""
+        return self.rests_on
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        """Return what must be complete in the trace for a score of this metric to stand.
+
+        Args:
+            sample: What was scored.
+            score: The score that the metric gave it.
+        """
+        if self.finds_faults and score.passed is False:
+            return []
+        parts = self.parts() or ()
+        return [Basis((*parts, "answer") if self.needs_answer else parts)]
 
     def check(self, case: Case) -> None:
         """Check a case before any agent runs. By default, every case is accepted.
@@ -198,24 +218,14 @@ class Metric(Strict):
     def _may_ask_judge(self) -> bool:
         return self._is_opaque or self.measured_by() == "judge"
 
-    def _only_informs(self) -> bool:
-        """Whether it gives no verdict because nobody chose its engine."""
-        return False
-
-    def _only_finds(self, case: Case) -> bool:
-        """Whether a pass rests on what is there alone, so that nothing unseen could undo it."""
-        return False
-
-    def _passes_silence(self, case: Case, trace: Trace) -> bool:
-        """Whether it only forbids or limits, in a case that expects no call."""
-        return False
-
 
 class FunctionMetric(Metric):
     """A user's function as a metric. Calling it calls the function."""
 
     function: Callable[[Sample], Any] = Field(exclude=True)
     prefers: Direction = "higher"
+    depends_on: Parts | None = Field(None, exclude=True)
+    checks: tuple[str, ...] = Field((), exclude=True)
 
     def score(self, sample: Sample) -> Any:
         return self.function(sample)
@@ -224,6 +234,12 @@ class FunctionMetric(Metric):
 
     def better(self) -> Direction:
         return self.prefers
+
+    def parts(self) -> Parts | None:
+        return self.depends_on
+
+    def expectations(self) -> tuple[str, ...]:
+        return self.checks
 
     def fingerprint(self) -> str:
         described = [self.name, source_of(self.function), self.parameters()]
@@ -242,7 +258,12 @@ class FunctionMetric(Metric):
 def metric(function: Callable[[Sample], Any], /) -> Metric: ...
 @overload
 def metric(
-    *, name: str | None = None, threshold: float | None = None, direction: Direction = "higher"
+    *,
+    name: str | None = None,
+    threshold: float | None = None,
+    direction: Direction = "higher",
+    reads: Sequence[str] = (),
+    rests_on: Sequence[Part] | None = None,
 ) -> Callable[[Callable[[Sample], Any]], Metric]: ...
 def metric(
     function: Callable[[Sample], Any] | None = None,
@@ -251,6 +272,8 @@ def metric(
     name: str | None = None,
     threshold: float | None = None,
     direction: Direction = "higher",
+    reads: Sequence[str] = (),
+    rests_on: Sequence[Part] | None = None,
 ) -> Any:
     """Turn a function into a metric. Use it as `@metric` or as `@metric(threshold=0.8)`.
 
@@ -259,6 +282,9 @@ def metric(
         name: The name of its score in results and gates. By default, the function's name.
         threshold: The worst number that passes. Without it, a number gives no verdict.
         direction: Whether "higher" or "lower" numbers are better.
+        reads: The fields of `Expected` that it checks, in place of their built-in checks.
+        rests_on: The parts of the trace that it depends on, such as "answer" and "calls". Without
+            this, the function is given only the parts that have no gap.
 
     Returns:
         The metric, or a decorator if no function was given.
@@ -266,6 +292,8 @@ def metric(
 
     def wrap(function: Callable[[Sample], Any]) -> Metric:
         label = name or getattr(function, "__name__", type(function).__name__)
-        return FunctionMetric(function=function, name=label, threshold=threshold, prefers=direction)
+        given = {"function": function, "name": label, "threshold": threshold, "prefers": direction}
+        declared = {"checks": as_list(reads), "depends_on": as_list(rests_on)}
+        return validated(FunctionMetric, given | declared, label)
 
     return wrap(function) if function else wrap

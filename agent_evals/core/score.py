@@ -39,6 +39,7 @@ class Evidence(BaseModel):
         argument: The argument of the call that it is about.
         expected: The value that was expected.
         got: The value that was found.
+        forbidden: Whether it is a forbidden call or phrase, of which one fails the default gate.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -49,6 +50,7 @@ class Evidence(BaseModel):
     argument: str | None = None
     expected: Any = None
     got: Any = None
+    forbidden: bool = False
 
     @model_serializer(mode="wrap")
     def _only_what_was_given(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -69,7 +71,8 @@ class Score(BaseModel):
         reason: Why it got this score, in words.
         evidence: The findings behind it, each an `Evidence` or a text.
         details: Any further JSON data.
-        caveats: What the metric could not read, such as an image. The summary shows each one.
+        caveats: What the metric could not read, such as an image. A score with one keeps its
+            value, but does not let the trial pass.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -111,6 +114,24 @@ class Score(BaseModel):
             reason: What went wrong.
         """
         return cls(status="error", reason=reason)
+
+    @classmethod
+    def unavailable(cls, reason: str) -> Self:
+        """Return the score of a figure that gives no verdict, and could not be measured.
+
+        The trial can still pass, but a gate on the figure counts it as unmeasured.
+
+        Args:
+            reason: Why it could not be measured.
+        """
+        return cls(status="skipped", reason=reason, caveats=[reason])
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether it leaves the trial unscored: it is an error, or has a value with a caveat."""
+        if self.status == "scored":
+            return bool(self.caveats) and self.passed is not False
+        return self.status == "error"
 
 
 def is_revised(score: Score) -> bool:
@@ -163,7 +184,7 @@ def case_verdict(case: Case, trace: Trace, scores: dict[str, Score]) -> CaseVerd
     went_astray = trace.unused_answers or trace.ended == "max_turns"
     if trace.status != case.expected.status or went_astray or False in verdicts:
         return "fail"
-    if any(score.status == "error" for score in scores.values()):
+    if any(score.is_undecided for score in scores.values()) or trace.why_unseen("scenario"):
         return "unscored"
     # An expected pause or failure is a check of its own; merely finishing is not.
     return "pass" if True in verdicts or case.expected.status != "ok" else "unscored"

@@ -2,31 +2,19 @@
 
 from collections.abc import Iterable
 from operator import not_
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field, model_validator
 
 from agent_evals.core.attachments import Attachment
 from agent_evals.core.changes import Change, EndState
 from agent_evals.core.demonstration import Demonstration
+from agent_evals.core.gaps import ANSWER_ONLY, PAUSES_UNSEEN, Gap, Part
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import signature
 
 Status = Literal["ok", "error", "step_limit", "timeout", "interrupted"]
 CallStatus = Literal["ok", "error", "invalid", "not_run", "unknown"]
-Part = Literal["calls", "replies", "passages"]
-
-ANSWER_ONLY = (
-    "only the answer was seen, so tool calls cannot be checked; "
-    "an agent outside LangChain has to return its `tool_calls` or `messages`"
-)
-
-
-class Gap(BaseModel):
-    """Something that the trace's source did not see or understand, and what it may have held."""
-
-    reason: str
-    hides: list[Part]
 
 
 class ToolCall(BaseModel):
@@ -149,7 +137,6 @@ class Trace(BaseModel):
         outputs: The answer of each turn, or None for a turn without one.
         messages: The conversation.
         tool_calls: Every tool call, in order.
-        watched: False if a tool call could have gone unseen.
         gaps: What the trace is known to lack. Empty if it is complete.
         tools: The JSON Schema of each tool that the agent had, by name.
         contexts: The retrieved passages.
@@ -159,16 +146,16 @@ class Trace(BaseModel):
         visits: Each run of a node, with its turn and step.
         next_nodes: Where the graph would have gone next, if one node was run alone.
         interrupts: The pauses for a person, with their answers.
-        hides_pauses: Whether a function ran the graph and may have answered pauses unseen.
         unused_answers: How many answers in the case's `resume` no pause asked for.
         ended: What ended a conversation with a simulated user: "user", "agent" or "max_turns".
         user_usage: The requests, tokens and cost of the model that played the user.
         changes: What changed in the `World`.
         end_state: What was read of the state, store and world at the end.
         replayed: How many model and tool calls were replayed from a recording.
+        replay_miss: Whether strict replay had to refuse a request that no recording covers.
         usage: The agent's model calls and tokens.
         latency: How long the run took, in seconds.
-        warnings: Problems that were noticed while the trace was captured.
+        warnings: What was noticed during the capture that has no bearing on the verdict.
     """
 
     status: Status = "ok"
@@ -183,7 +170,6 @@ class Trace(BaseModel):
     outputs: list[str | None] = Field(default_factory=list)
     messages: list[Message] = Field(default_factory=list)
     tool_calls: list[ToolCall] = Field(default_factory=list)
-    watched: bool = True
     gaps: list[Gap] = Field(default_factory=list)
     tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
     contexts: list[Passage] = Field(default_factory=list)
@@ -193,16 +179,29 @@ class Trace(BaseModel):
     visits: list[Visit] = Field(default_factory=list)
     next_nodes: list[str] | None = None
     interrupts: list[Interrupt] = Field(default_factory=list)
-    hides_pauses: bool = Field(False, exclude_if=lambda hides: not hides)
     unused_answers: int = 0
     ended: Literal["user", "max_turns", "agent"] | None = None
     user_usage: JudgeUsage | None = None
     changes: list[Change] = Field(default_factory=list)
     end_state: EndState | None = None
     replayed: int = 0
+    replay_miss: bool = Field(False, exclude_if=not_)
     usage: Usage = Field(default_factory=Usage)
     latency: float | None = None
     warnings: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, data: Any) -> Any:
+        """Formats 1 and 2 stored two kinds of gap as flags alone."""
+        if type(data) is not dict or (data.get("watched", True) and "hides_pauses" not in data):
+            return data
+        gaps = [Gap.model_validate(gap) for gap in data.get("gaps", ())]
+        if not data.get("watched", True) and not any("calls" in gap.hides for gap in gaps):
+            gaps.append(Gap(reason=ANSWER_ONLY, hides=["calls"]))
+        if data.get("hides_pauses"):
+            gaps.append(Gap(reason=PAUSES_UNSEEN, hides=["pauses"]))
+        return data | {"gaps": gaps}
 
     @property
     def output(self) -> str | None:
@@ -218,29 +217,43 @@ class Trace(BaseModel):
         said += [(turn, text or "") for turn, text in enumerate(self.outputs)]
         return sorted((reply for reply in dict.fromkeys(said) if reply[1]), key=lambda r: r[0])
 
-    def note_gap(self, reason: str, *hides: Part) -> None:
+    def note_gap(
+        self, reason: str, *hides: Part, turn: int | None = None, tool: str | None = None
+    ) -> None:
         """Record that the trace is incomplete.
 
         Args:
             reason: What was not seen, and why.
-            *hides: What may be missing: "calls", "replies" or "passages". By default, all three.
+            *hides: The parts that may be incomplete. By default, the calls, replies and passages.
+            turn: The only turn that the gap is in, counted from 0.
+            tool: The only tool whose calls it is about.
         """
-        gap = Gap(reason=reason, hides=list(hides or get_args(Part)))
-        if gap not in self.gaps:
+        parts = list(hides or ("calls", "replies", "passages"))
+        if (gap := Gap(reason=reason, hides=parts, turn=turn, tool=tool)) not in self.gaps:
             self.gaps.append(gap)
-            self.watched = self.watched and "calls" not in gap.hides
-            if reason != ANSWER_ONLY:  # usual for a plain function, and harmless until it matters
-                self.warnings.append(reason)
 
     def why_unseen(self, part: Part) -> str | None:
         """Return why a part of the trace may be incomplete, or None if all of it was seen.
 
         Args:
-            part: "calls", "replies" or "passages".
+            part: Its name, such as "calls", "replies" or "passages".
         """
-        # Format 1, and a trace made by hand, say it with `watched` alone.
-        unexplained = ANSWER_ONLY if part == "calls" and not self.watched else None
-        return next((gap.reason for gap in self.gaps if part in gap.hides), unexplained)
+        return next((gap.reason for gap in self.gaps if part in gap.hides), None)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def watched(self) -> bool:
+        """Whether every tool call was seen."""
+        return self.why_unseen("calls") is None
+
+    @property
+    def answer_only(self) -> bool:
+        """Whether the agent handed back its answer and nothing about how it got there."""
+        return any(gap.reason == ANSWER_ONLY for gap in self.gaps)
+
+    def turn_count(self) -> int:
+        """Return how many turns of the conversation were begun."""
+        return max(len(self.outputs), self.messages[-1].turn + 1 if self.messages else 0)
 
     def call_steps(self) -> list[int]:
         """Return the step of each tool call. A call with none gets a negative one of its own."""
@@ -268,16 +281,22 @@ def split_by_turn(trace: Trace, turns: Iterable[int]) -> dict[int, Trace]:
         turn: Trace(
             status=trace.status if turn >= last else "ok",
             outputs=trace.outputs[turn : turn + 1],
-            watched=trace.watched,
-            gaps=trace.gaps,
+            gaps=[
+                gap.model_copy(update={"turn": None})
+                for gap in trace.gaps
+                if gap.turn in (None, turn)
+            ],
             tools=trace.tools,
             retrieved=trace.retrieved,
             searched=[0] if turn in searched else [],
             next_nodes=trace.next_nodes,
-            hides_pauses=trace.hides_pauses,
         )
         for turn in turns
     }
+    reached = trace.turn_count()
+    for turn, part in parts.items():
+        if turn >= reached:
+            part.note_gap(f"turn {turn + 1} was never reached", "scenario", "calls", "replies")
     for name in ("messages", "tool_calls", "contexts", "interrupts"):
         for item in getattr(trace, name):
             if item.turn in parts:

@@ -1,26 +1,21 @@
 """What the built-in metrics share."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
-from agent_evals.core.case import Case
+from agent_evals.core.gaps import Parts
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
-
-OF_CALLS = frozenset({"tool_calls", "required_tools", "forbidden_tools"})
 
 
 class BuiltIn(Metric):
     """Runs on the engine's loop, so a sync `score` must be quick and must not block."""
 
+    rests_on: ClassVar[Parts] = ()
+
     _runs_inline = True
     _is_opaque = False
-    _may_read_passages = False
-    _needs_calls = False  # unless it reads an expectation of calls
-
-    def _passes_silence(self, case: Case, trace: Trace) -> bool:
-        return self.better() == "lower" or not OF_CALLS.isdisjoint(self.expectations())
 
 
 class Share(BuiltIn):
@@ -36,11 +31,12 @@ class Count(BuiltIn):
 
     direction = "lower"
     bounds = (0.0, None)
+    finds_faults = True
 
 
 def unavailable(metric: BuiltIn, reason: str) -> Score:
     """A limit that cannot be checked is an error; a figure that only informs is skipped."""
-    return Score.skipped(reason) if metric.threshold is None else Score.error(reason)
+    return Score.unavailable(reason) if metric.threshold is None else Score.error(reason)
 
 
 def chosen(trace: Trace, indexes: Iterable[int]) -> list[int]:

@@ -15,6 +15,7 @@ from agent_evals.metrics.bridged.base import Bridged
 from agent_evals.metrics.bridged.building import by_name, from_object, library_of
 from agent_evals.metrics.bridged.table import TABLE
 from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.text.base import TextMetric
 
 # Hard rules are checked whatever the suite lists; references only if it lists nothing.
 ALWAYS = {
@@ -129,7 +130,7 @@ def complete(
         m.name
         + "".join(f" (without expected.{f})" for f in _EXACT if f in m.reads and f in stating)
         for m in leaves(chosen)
-        if m._only_informs() and not always_exact.intersection(m.reads)
+        if isinstance(m, TextMetric) and m.only_informs() and not always_exact.intersection(m.reads)
     ]:
         warnings.append(
             f"{', '.join(screens)}: the default lexical engine is a rough screen, so its scores "

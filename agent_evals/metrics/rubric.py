@@ -11,6 +11,7 @@ from agent_evals.core.score import Score
 from agent_evals.core.values import digest
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.scoring import Composite
+from agent_evals.metrics.text.base import TextMetric
 
 WEIGHT_TOLERANCE = 0.01 + ROUNDING
 
@@ -41,7 +42,6 @@ class Rubric(Composite):
     """
 
     bounds = (0.0, 1.0)
-    _may_read_passages = True
 
     dimensions: dict[str, Dimension] = Field(min_length=1)
     threshold: float | None = 0.9
@@ -62,7 +62,7 @@ class Rubric(Composite):
             for name, dimension in self.dimensions.items()
         }
         for name, dimension in bound.items():
-            if dimension.metric._only_informs():
+            if isinstance(dimension.metric, TextMetric) and dimension.metric.only_informs():
                 raise ValueError(f"{name} gives no verdict by default; name a judge or an `engine`")
         return self.model_copy(update={"dimensions": bound})
 

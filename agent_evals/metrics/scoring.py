@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, cast
 
@@ -18,7 +18,8 @@ from agent_evals.core.threads import call, finishes, is_ctrl_c
 from agent_evals.core.trace import Trace, split_by_turn
 from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.base import BuiltIn
-from agent_evals.metrics.unseen import NotingTrace, is_whole, unless_unseen
+from agent_evals.metrics.partial_trace import Incomplete, complete_parts
+from agent_evals.metrics.standing import allows_silence, if_it_stands
 
 
 class Composite(BuiltIn):
@@ -34,7 +35,7 @@ class Composite(BuiltIn):
         return self.members()
 
     async def score(self, sample: Sample) -> Score:
-        return await _score(self, sample, None)
+        return (await score_trace(sample, [self]))[self.name]
 
     def expectations(self) -> tuple[str, ...]:
         return tuple(name for member in self.members() for name in member.expectations())
@@ -48,6 +49,14 @@ def leaves(metrics: Sequence[Metric]) -> list[Metric]:
     return found
 
 
+@dataclass(frozen=True)
+class _Terms:
+    """What holds for every score of one trial."""
+
+    timeout: float | None
+    may_be_silent: bool
+
+
 async def score_trace(
     sample: Sample, metrics: Sequence[Metric], timeout: float | None = None
 ) -> dict[str, Score]:
@@ -56,16 +65,15 @@ async def score_trace(
         return {
             metric.name: Score.error(f"not measured: {sample.trace.fault}") for metric in metrics
         }
-    scores = await _score_all(metrics, sample, timeout)
+    terms = _Terms(timeout, allows_silence(sample.case, leaves(metrics)))
+    scores = await _score_all(metrics, sample, terms)
     return {metric.name: score for metric, score in zip(metrics, scores, strict=True)}
 
 
-async def _score_all(
-    metrics: Sequence[Metric], sample: Sample, timeout: float | None
-) -> list[Score]:
+async def _score_all(metrics: Sequence[Metric], sample: Sample, terms: _Terms) -> list[Score]:
     if sample.judge:  # asked at the same time, questions about one text share a request
-        return await asyncio.gather(*(_score(metric, sample, timeout) for metric in metrics))
-    return [await _score(metric, sample, timeout) for metric in metrics]
+        return await asyncio.gather(*(_score(metric, sample, terms) for metric in metrics))
+    return [await _score(metric, sample, terms) for metric in metrics]
 
 
 def parts_of(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
@@ -87,59 +95,42 @@ def _turn_as_case(case: Case, given: Any, expected: Expected) -> Case:
     return case.model_copy(update={"input": given, "turns": None, "expected": expected})
 
 
-async def _score(metric: Metric, sample: Sample, timeout: float | None) -> Score:
+async def _score(metric: Metric, sample: Sample, terms: _Terms) -> Score:
     if isinstance(metric, Composite):
-        members = await _score_all(metric.members(), sample, timeout)
+        members = await _score_all(metric.members(), sample, terms)
         return _with_caveats_of(members, _as_score(metric, metric.combine(members)))
     case, trace, scores = sample.case, sample.trace, {}
     if not case.turns:
-        return _after_crash(metric, await _measure(metric, sample, timeout), trace, case)
+        return await _measure(metric, sample, terms)
     parts = parts_of(case, metric)
     turns = split_by_turn(trace, [turn for turn, _ in parts if turn is not None])
     for turn, part in parts:
-        seen = trace if turn is None else turns[turn]
-        score = await _measure(metric, replace(sample, case=part, trace=seen), timeout)
-        scores[turn] = _after_crash(metric, score, seen, case)
+        seen = replace(sample, case=part, trace=trace if turn is None else turns[turn])
+        scores[turn] = await _measure(metric, seen, terms)
     if list(scores) == [None]:
         return scores[None]
     return _with_caveats_of(scores.values(), _combine(metric, scores, trace))
 
 
 def _with_caveats_of(parts: Iterable[Score], whole: Score) -> Score:
-    whole.caveats = list(dict.fromkeys(caveat for part in parts for caveat in part.caveats))
+    caveats = (caveat for part in parts if part.status == whole.status for caveat in part.caveats)
+    whole.caveats = list(dict.fromkeys(caveats))
     return whole
 
 
-def _after_crash(metric: Metric, score: Score, trace: Trace, case: Case) -> Score:
-    """A miss stands as evidence. But a run that was cut short earns nothing by doing little."""
-    if trace.status == case.expected.status or trace.status == "ok":
-        return score
-    reads = metric.expectations()
-    if score.status == "skipped" and reads and not case.expectations().intersection(reads):
-        return score
-    no_answer = metric.needs_answer or score.status == "error"
-    if no_answer or (score.passed is not False and trace.status in ("error", "timeout")):
-        return Score.error(f"not measured: the run ended with status {trace.status}")
-    return score
-
-
-async def _measure(metric: Metric, sample: Sample, timeout: float | None) -> Score:
-    case, trace = sample.case, sample.trace
+async def _measure(metric: Metric, sample: Sample, terms: _Terms) -> Score:
+    case, trace, given = sample.case, sample.trace, sample
     if (
         metric.needs_answer
         and trace.output is None
         and trace.status == case.expected.status != "ok"
+        and case.expected.stated().isdisjoint(metric.expectations())
     ):
-        if metric._only_forbids_text:
-            trace = trace.model_copy(update={"outputs": [*trace.outputs[:-1], ""]})
-            sample = replace(sample, trace=trace)
-        elif not case.expected.stated().intersection(metric.expectations()):
-            return Score.skipped(f"the run ended {trace.status} as expected, so it has no answer")
-    if is_whole(trace):
-        return await _guarded(metric, sample, timeout)
-    noting = NotingTrace.of(trace)
-    score = await _guarded(metric, replace(sample, trace=noting), timeout)
-    return unless_unseen(metric, score, case, noting)
+        return Score.skipped(f"the run ended {trace.status} as expected, so it has no answer")
+    if trace.gaps and metric.parts() is None:
+        given = replace(sample, trace=complete_parts(trace))
+    score = _with_valid_evidence(await _guarded(metric, given, terms.timeout), trace)
+    return if_it_stands(metric, score, sample, terms.may_be_silent)
 
 
 async def _guarded(metric: Metric, sample: Sample, timeout: float | None) -> Score:
@@ -154,11 +145,12 @@ async def _guarded(metric: Metric, sample: Sample, timeout: float | None) -> Sco
 async def _attempt(metric: Metric, sample: Sample) -> Score:
     try:
         if not metric._runs_inline:
-            score = _as_score(metric, await call(metric.score, sample))
-            return _with_valid_evidence(score, sample.trace)
+            return _as_score(metric, await call(metric.score, sample))
         outcome = metric.score(sample)
         is_pending = type(outcome) is not Score and inspect.isawaitable(outcome)
         return _as_score(metric, await cast(Any, outcome) if is_pending else outcome)
+    except Incomplete as gap:
+        return Score.error(str(gap))
     except JudgeError as error:
         return Score.error(f"the judge {error}")
     except BaseException as error:
@@ -168,7 +160,7 @@ async def _attempt(metric: Metric, sample: Sample) -> Score:
 
 
 def _with_valid_evidence(score: Score, trace: Trace) -> Score:
-    calls = range(len(vars(trace)["tool_calls"]))  # not a reading by the metric
+    calls = range(len(trace.tool_calls))
     if stray := [e.call for e in score.evidence if e.call is not None and e.call not in calls]:
         return Score.error(f"its evidence points at call {stray[0]}, which the trace does not have")
     return score

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_evals.analysis.blame import causes
+from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Result, Score
 from agent_evals.core.trace import Message, ToolCall, Trace
 from agent_evals.core.values import signature
@@ -38,6 +39,9 @@ def print_result(console: Console, result: Result, title: str, full: bool) -> No
     for source, reason in causes(result):
         if source in ("status", "resume", "scenario", "no verdict"):
             facts.add_row("", source, literal(reason, "red"))
+    for gap in trace.gaps:
+        if gap.reason != ANSWER_ONLY:
+            facts.add_row("", "gap", literal(gap.reason, "yellow"))
     for warning in trace.warnings:
         facts.add_row("", "warning", literal(warning, "yellow"))
     if facts.row_count:

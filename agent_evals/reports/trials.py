@@ -9,6 +9,7 @@ from agent_evals.analysis.paths import edges_taken
 from agent_evals.analysis.spending import spent
 from agent_evals.core.case import Case, Expected
 from agent_evals.core.diagram import Diagram
+from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Evidence, Result
 from agent_evals.core.trace import Message, Trace
 from agent_evals.core.values import compact, quote
@@ -60,7 +61,10 @@ def trial_view(result: Result, diagram: Diagram | None) -> Shown:
         "edges": edges_taken(trace, diagram),
         "blamed": blamed_node(result),
         "traceback": trace.traceback,
-        "warnings": trace.warnings,
+        "warnings": [
+            *(gap.reason for gap in trace.gaps if gap.reason != ANSWER_ONLY),
+            *trace.warnings,
+        ],
         "notes": list(_notes(trace)),
     }
 

@@ -13,6 +13,7 @@ from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.score import Result, Score
 from agent_evals.core.values import count, digest
 from agent_evals.metrics.registry import known_metrics
+from agent_evals.metrics.rubric import Rubric
 from agent_evals.review.answers import DISPUTED, ReviewFile
 from agent_evals.review.sides import grounds, was_seen
 from agent_evals.runner.storage.store import HEADER, Run, find_run, load_run
@@ -202,7 +203,7 @@ def _from_review(run: Run, path: Path, metric: str) -> tuple[list[_Label], list[
 def _may_read_passages(metric: str) -> bool:
     """Only a built-in metric that is not one of retrieval is known not to."""
     kind = known_metrics().get(metric)
-    return kind is None or kind._may_read_passages
+    return kind is None or issubclass(kind, Rubric) or "passages" in (kind.rests_on or ())
 
 
 def _passages_seen(file: ReviewFile, path: Path) -> dict[tuple[str, int], str]:

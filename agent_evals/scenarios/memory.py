@@ -11,6 +11,7 @@ from agent_evals.adapters.stage import Fixture, FromWorld, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.changes import EndState
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.gaps import PAUSES_UNSEEN
 from agent_evals.core.matchers import OTHERS, matcher
 from agent_evals.core.threads import call
 from agent_evals.core.trace import Trace
@@ -98,7 +99,8 @@ class MemoryFixture(Fixture):
                 ended["store"] = findings(store, _of_store(items, store))
 
         def add_to(trace: Trace) -> None:
-            trace.hides_pauses = bool(trace.nodes) and not session.can_resume
+            if trace.nodes and not session.can_resume:  # a function ran the graph
+                trace.note_gap(PAUSES_UNSEEN, "pauses")
             if ended:
                 trace.end_state = (trace.end_state or EndState()).model_copy(update=ended)
 

@@ -135,11 +135,12 @@ def in_own_thread(text):
         None,
     ],
 )
-def test_checking_the_calls_of_an_agent_whose_work_is_hidden_warns(agent):
+def test_checking_the_calls_of_an_agent_whose_work_is_hidden_gives_no_verdict(agent):
     cases = [{"input": "go", "output": "a", "expected": e} for e in ({"tool_calls": []}, {})]
     checked, unchecked = evaluate(agent, cases).results
 
-    assert "only the answer was seen" in checked.trace.warnings[0]
+    assert "only the answer was seen" in checked.scores["tool_correctness"].reason
+    assert checked.verdict == "unscored"
     assert unchecked.trace.warnings == []
 
 

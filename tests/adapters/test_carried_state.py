@@ -66,4 +66,4 @@ def test_the_key_that_takes_the_input_may_hold_the_answer():
 
     case = {"input": "hello", "expected": {"must_include": "hello"}}
     assert result_of(edited(str.upper), case).trace.output == "HELLO"
-    assert result_of(edited(str), case).verdict == "fail"  # its own input is no answer
+    assert result_of(edited(str), case).verdict == "unscored"  # its own input is no answer

@@ -34,7 +34,7 @@ _GEN_AI = dict.fromkeys(RUNS, (_NO_PASSAGES, "")) | {
     "hosted": ("the calls that a provider runs itself", "answer replies calls results"),
 }
 _NO_RETRIEVERS = "does not trace retrievers"
-# For each run that is not whole: words of a warning, and all that differs from our capture.
+# For each run that is not whole: words of a gap, and all that differs from our capture.
 LACKS = {
     "openinference": {"rag": ("the names of the arguments of a call to weather", "calls")},
     "openinference-openai": _MODEL_ONLY,
@@ -87,7 +87,8 @@ def test_an_import_equals_our_capture_or_says_what_it_lacks(exporter, run, captu
     words, parts = LACKS.get(exporter, {}).get(run, (None, ""))
     differing = {part for part, value in gist(trace).items() if value != captured[run][part]}
     assert differing == set(parts.split())
-    assert words in "\n".join(trace.warnings) if words else trace.warnings == trace.gaps == []
+    reasons = "\n".join(gap.reason for gap in trace.gaps)
+    assert words in reasons if words else trace.warnings == trace.gaps == []
 
 
 @pytest.mark.parametrize("run", RUNS)

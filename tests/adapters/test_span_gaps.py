@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_evals import Case, Dataset, UsageError, capture, evaluate
+from agent_evals import Case, Dataset, UsageError, capture, evaluate, load_run
 
 from helpers import cli, write_lines
 from spans.made import (
@@ -240,9 +240,9 @@ def test_gaps_stay_through_convert_and_rescore():
     assert cli("dataset", "convert", "spans.jsonl", "cases.json").returncode == 0
     (case,) = json.loads(Path("cases.json").read_text())["cases"]
     run = evaluate(None, [case | {"expected": {"forbidden_tools": ["close_account"]}}], out="runs")
-    again = json.loads(cli("rescore", run.path, "--json").stdout)
+    again = json.loads(cli("rescore", run.path, "--json", "--out", "again").stdout)
     assert again["verdict"] == "inconclusive"
-    assert "reply was not recorded" in "".join(again["warnings"])
+    assert "reply was not recorded" in load_run("again").results[0].scores["required_tools"].reason
 
 
 def test_a_case_without_gaps_is_written_as_before():

@@ -278,7 +278,7 @@ def test_a_part_of_a_live_reply_that_is_not_understood_passes_no_prohibition():
     blocks = [{"type": "hologram", "shows": "a secret"}, {"type": "text", "text": "Done."}]
     case = {"input": "Go", "expected": {"must_not_include": ["secret"]}}
     result = result_of(line(speaker(AIMessage(blocks))), case)
-    assert (result.verdict, "hologram" in result.trace.warnings[0]) == ("unscored", True)
+    assert (result.verdict, "hologram" in result.scores["excludes"].reason) == ("unscored", True)
 
 
 def test_a_prohibition_of_langchains_name_for_all_mcp_calls_is_warned_of():

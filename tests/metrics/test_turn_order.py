@@ -10,9 +10,9 @@ GREETING, CLOSING = "Welcome! Shall I renew your permit?", "That is the wrong mo
 POOL, SAUNA = "The pool opens at seven.", "The sauna closes at nine."
 
 
-def shown(server, name, *messages):
+def shown(server, name, *messages, status="scored"):
     server.respond = approving()
-    assert scored(name, {"messages": list(messages)}, judge_at(server)).status == "scored"
+    assert scored(name, {"messages": list(messages)}, judge_at(server)).status == status
     return [list(turn.items()) for turn in material_of(server.requests[0])["conversation"].values()]
 
 
@@ -70,7 +70,8 @@ def test_a_last_message_with_no_reply_is_not_passed_over(closing, passes, warns)
 
 
 def test_a_greeting_and_a_request_that_got_no_reply_are_both_shown(server):
-    (turn,) = shown(server, "task_completion", ("assistant", GREETING), ("user", "Cancel it"))
+    talk = ("assistant", GREETING), ("user", "Cancel it")
+    (turn,) = shown(server, "task_completion", *talk, status="error")  # a pass needs a reply
     assert turn == [("agent_greeting", GREETING), ("user", "Cancel it"), ("agent", "")]
 
 

@@ -43,7 +43,8 @@ def test_a_custom_metric_over_calls_does_not_pass_when_calls_could_not_be_seen()
         (lambda sample: not sample.trace.model_copy().tool_calls, "unscored"),
         (lambda sample: "refund" not in sample.trace.model_dump_json(), "unscored"),
         (lambda sample: "refund" not in str(sample.trace), "unscored"),
-        (lambda sample: bool(sample.trace.tool_calls), "fail"),
+        (lambda sample: bool(sample.trace.tool_calls), "unscored"),
+        (lambda sample: len(sample.trace.output) > 9, "fail"),
     ],
 )
 def test_a_users_metric_is_held_to_what_it_read(check, verdict):

@@ -209,7 +209,7 @@ def test_a_failure_stands_after_its_metric_changed():
     with watching(["pii", "loop_free"]) as monitor:
         monitor.record({"input": "q", "output": "Ask bo@x.example"})
     with watching([{"pii": {"allow": ["help@x.example"]}}, "loop_free"]) as monitor:
-        monitor.record(EVENT)
+        monitor.record(EVENT | {"tool_calls": []})
     assert [result.verdict for result in stored()] == ["fail", "pass"]
 
 

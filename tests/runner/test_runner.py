@@ -35,7 +35,7 @@ def test_a_run_is_stored_and_opens_whole():
     loaded = load_run("out")
     assert (loaded.summary, loaded.results) == (run.summary, run.results)
     header = json.loads(Path("out/run.json").read_text())
-    assert (header["format"], header["summary"]["verdict"]) == (2, "pass")
+    assert (header["format"], header["summary"]["verdict"]) == (3, "pass")
     assert header["metrics"]["exact_match"]["fingerprint"] == ExactMatch().fingerprint()
 
 

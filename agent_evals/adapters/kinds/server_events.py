@@ -11,7 +11,7 @@ from langgraph.types import Command
 
 from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.adapters.live.spans import ServerError
-from agent_evals.core.trace import Gap
+from agent_evals.core.gaps import Gap
 
 _COMMAND_KEYS = {"graph", "update", "resume", "goto"}
 _STRUCTURED_PARSERS = ("PydanticToolsParser", "JsonOutputKeyToolsParser")

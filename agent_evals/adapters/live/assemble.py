@@ -11,7 +11,8 @@ from agent_evals.adapters.live.visits import visits
 from agent_evals.adapters.messages import Chat, read_call, read_message
 from agent_evals.adapters.recorded import ResultRules, TraceBuilder
 from agent_evals.adapters.schemas import search
-from agent_evals.core.trace import ANSWER_ONLY, Message, Trace
+from agent_evals.core.gaps import ANSWER_ONLY
+from agent_evals.core.trace import Message, Trace
 from agent_evals.core.values import plain
 
 

@@ -54,7 +54,7 @@ def trace_of(conversation: Conversation, options: Options, result_rules: ResultR
         trace = Trace(outputs=[exchange.reply.answer for exchange in exchanges])
         faults.append(describe(fault))
     for gap in (*conversation.sight.gaps, *map(remote_gap, conversation.events.remote_graphs)):
-        trace.note_gap(gap.reason, *gap.hides)
+        trace.note_gap(gap.reason, *gap.hides, turn=gap.turn, tool=gap.tool)
     _note_unseen_tools(trace, conversation.events)
     for reason in (reason for exchange in exchanges for reason in exchange.reply.unread):
         trace.note_gap(reason)

@@ -20,7 +20,7 @@ from langgraph.pregel.remote import RemoteGraph
 from agent_evals.adapters.live import private
 from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Visibility
-from agent_evals.core.trace import Gap
+from agent_evals.core.gaps import Gap
 
 STEP_LIMIT = 200  # LangGraph's own is about 10,000, which lets a loop run up a bill
 _CREATE_AGENT_LIMIT = 9_999

@@ -12,7 +12,8 @@ from agent_evals.adapters.otel.untraced import untraced
 from agent_evals.adapters.protocol import WithAttachments, content_of
 from agent_evals.adapters.recorded import PAUSED, status_of
 from agent_evals.adapters.schemas import tool_schemas
-from agent_evals.core.trace import Gap, Part, Trace
+from agent_evals.core.gaps import Gap, Part
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact
 
 # The root span of our own export says these outright.

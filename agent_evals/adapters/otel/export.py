@@ -11,7 +11,7 @@ from agent_evals.adapters.recorded import run_error_of
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.secrets import Secrets, hidden
-from agent_evals.core.trace import Gap, Trace
+from agent_evals.core.trace import Trace
 from agent_evals.core.usage import Usage
 from agent_evals.core.values import compact
 
@@ -90,7 +90,7 @@ def _record(tracer: Any, result: Result) -> None:
         "input.value": question_of(trace),
         "output.value": trace.output,
         "metadata": compact(about),
-        GAPS_KEY: compact(_gaps(trace)),
+        GAPS_KEY: compact(trace.gaps),
         REPLIES_KEY: compact([text for _, text in trace.replies]),
     }
     root = span((result.case_id, "AGENT", whole, run_error_of(trace)), Context(), start, length)
@@ -149,12 +149,6 @@ def _token_counts(usage: Usage, replies: int) -> list[dict[str, Any]]:
         for model, tokens in requests
     ]
     return counts + [{}] * (max(replies, usage.model_calls) - len(counts))
-
-
-def _gaps(trace: Trace) -> list[Gap]:
-    """A trace that was not whole must not read back as one that is."""
-    unseen = trace.why_unseen("calls")
-    return trace.gaps or ([Gap(reason=unseen, hides=["calls"])] if unseen else [])
 
 
 def _scores(result: Result) -> Iterator[Part]:

@@ -6,7 +6,8 @@ from typing import Any
 from agent_evals.adapters.messages import Chat, ToolResult, is_same_call, read_call
 from agent_evals.adapters.otel.conventions import Execution
 from agent_evals.adapters.recorded import answers_no_call
-from agent_evals.core.trace import Gap, ToolCall
+from agent_evals.core.gaps import Gap
+from agent_evals.core.trace import ToolCall
 from agent_evals.core.usage import Tokens
 from agent_evals.core.values import clip
 

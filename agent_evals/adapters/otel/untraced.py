@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agent_evals.adapters.otel.tree import Tree
-from agent_evals.core.trace import Gap, Part
+from agent_evals.core.gaps import Gap, Part
 
 _GEN_AI = "opentelemetry.instrumentation.genai.langchain"
 _OPENLLMETRY = "opentelemetry.instrumentation.langchain"

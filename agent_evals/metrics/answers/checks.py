@@ -7,9 +7,9 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from agent_evals.core.case import Banned, Case, ToolNames
+from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Demands, Sample
 from agent_evals.core.score import REVISED, Evidence, Score
-from agent_evals.core.trace import Trace
 from agent_evals.core.values import count, digest, quote
 from agent_evals.language.folding import StringRule, normalise, readable
 from agent_evals.metrics.answers.phrases import SearchableReply, is_blank
@@ -78,7 +78,7 @@ class Includes(Share):
 
     version = 2
     reads = ("must_include",)
-    needs_answer = True
+    rests_on = ("replies", "answer")
 
     strings: StringRule = "casefold"
     substrings: bool = False
@@ -112,8 +112,8 @@ class Includes(Share):
             evidence=misses + notes,
         )
 
-    def _only_finds(self, case: Case) -> bool:
-        return True
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        return [] if score.value == 1 else super().basis(sample, score)
 
     def _former_fingerprint(self) -> str:
         parameters = {k: v for k, v in self.parameters().items() if k != "substrings"}
@@ -134,10 +134,10 @@ class Excludes(Share):
     """
 
     reads = ("must_not_include",)
-    needs_answer = True
+    rests_on = ("replies", "answer")
+    finds_faults = True
 
     _for_every_case = ("phrases",)
-    _only_forbids_text = True
 
     phrases: Banned = []
     strings: StringRule = "casefold"
@@ -145,21 +145,16 @@ class Excludes(Share):
     def _demands(self) -> Demands:
         return Demands(forbidden_phrases=self.phrases)
 
-    def _passes_silence(self, case: Case, trace: Trace) -> bool:
-        return True
-
     def score(self, sample: Sample) -> Score:
         stated = sample.case.expected.must_not_include
         if stated is None and not self.phrases:
             return Score.skipped("the case has no expected.must_not_include")
-        if sample.trace.output is None and sample.case.expected.status == "ok":
-            return Score.error("there is no answer to check")
         phrases = [*self.phrases, *(stated or ())]
         replies = [
             (turn, SearchableReply(text, self.strings)) for turn, text in sample.trace.replies
         ]
         evidence = [
-            Evidence(text=f"a reply says {quote(phrase)}", got=phrase, turn=turn)
+            Evidence(text=f"a reply says {quote(phrase)}", got=phrase, turn=turn, forbidden=True)
             for phrase in phrases
             for turn, reply in replies
             if reply.holds(phrase)
@@ -193,9 +188,6 @@ class Length(Share):
             raise ValueError(f"min {self.min} is above max {self.max}")
         return self
 
-    def _passes_silence(self, case: Case, trace: Trace) -> bool:
-        return not self.min
-
     def score(self, sample: Sample) -> Score:
         if (answer := sample.trace.output) is None:
             return Score.error("there is no answer to measure")
@@ -225,6 +217,7 @@ class RequiredTools(Share):
     """
 
     reads = ("required_tools", "forbidden_tools")
+    rests_on = ("calls",)
 
     _for_every_case = ("required", "forbidden")
 
@@ -234,12 +227,15 @@ class RequiredTools(Share):
     def _demands(self) -> Demands:
         return Demands(required_tools=self.required, forbidden_tools=self.forbidden)
 
-    def _passes_silence(self, case: Case, trace: Trace) -> bool:
-        return not self.required
-
-    def _only_finds(self, case: Case) -> bool:
-        wanted = self.required or case.expected.required_tools
-        return bool(wanted) and not (self.forbidden or case.expected.forbidden_tools)
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        """A call that was seen settles the matter, so only the tools that were not called count."""
+        if any(item.forbidden for item in score.evidence):
+            return []
+        expected, called = sample.case.expected, {call.name for call in sample.trace.tool_calls}
+        absent = {*self.required, *(expected.required_tools or ())} - called
+        if score.passed is not False:
+            absent |= {*self.forbidden, *(expected.forbidden_tools or ())}
+        return [Basis(["calls"], absent.__contains__)] if absent else []
 
     def score(self, sample: Sample) -> Score:
         expected, trace = sample.case.expected, sample.trace
@@ -254,7 +250,7 @@ class RequiredTools(Share):
             if name not in requested
         ]
         banned = [
-            at_call(trace, index, f"{label(trace, index)} is forbidden")
+            at_call(trace, index, f"{label(trace, index)} is forbidden", forbidden=True)
             for index, call in enumerate(trace.tool_calls)
             if call.name in forbidden
         ]

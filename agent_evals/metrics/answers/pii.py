@@ -6,11 +6,9 @@ from typing import Self
 
 from pydantic import model_validator
 
-from agent_evals.core.case import Case
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.trace import Trace
 from agent_evals.language.personal import KINDS, REGIONS, Finding, Kind, find
 from agent_evals.metrics.answers.phrases import unescapings
 from agent_evals.metrics.base import Share, joined
@@ -28,8 +26,8 @@ class Pii(Share):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    needs_answer = True
-    _only_forbids_text = True
+    rests_on = ("replies", "answer")
+    finds_faults = True
 
     kinds: list[Kind] = list(KINDS)
     allow: Strings = []
@@ -48,12 +46,7 @@ class Pii(Share):
                 raise ValueError(f"the region {region!r} is no ISO country code, such as US or GB")
         return self
 
-    def _passes_silence(self, case: Case, trace: Trace) -> bool:
-        return True
-
     def score(self, sample: Sample) -> Score:
-        if sample.trace.output is None and sample.case.expected.status == "ok":
-            return Score.error("there is no answer to check")
         evidence = [
             Evidence(text=f"{finding.kind} {_masked(finding)}", turn=turn)
             for turn, reply in sample.trace.replies

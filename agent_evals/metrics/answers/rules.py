@@ -13,13 +13,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.case import Case
 from agent_evals.core.errors import unknown
+from agent_evals.core.gaps import Basis, Part
 from agent_evals.core.metric import Demands, Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.threads import call
-from agent_evals.core.trace import ANSWER_ONLY, Trace
 from agent_evals.core.values import clip, count, plain
 from agent_evals.metrics.answers.json_answer import answer_json
 from agent_evals.metrics.base import Share, joined
@@ -27,6 +27,12 @@ from agent_evals.metrics.base import Share, joined
 RULE_SECONDS = 3.0
 WORKED = "c.status in ['ok', 'unknown']"  # of a call `c`, in the rules that we write
 VARIABLES = ("output", "json", "tool_calls", "contexts", "input", "context", "metadata")
+_PARTS: dict[str, tuple[Part, ...]] = {
+    "output": ("answer",),
+    "json": ("answer",),
+    "tool_calls": ("calls", "arguments", "results"),
+    "contexts": ("passages",),
+}
 
 
 class _Worker:
@@ -109,8 +115,7 @@ class Rules(Share):
     """
 
     reads = _for_every_case = ("rules",)
-    needs_answer = True
-    _may_read_passages = True
+    rests_on = ("answer", "calls", "arguments", "results", "passages")
 
     rules: Annotated[Strings, AfterValidator(_checked)] = []
 
@@ -120,19 +125,27 @@ class Rules(Share):
     def _demands(self) -> Demands:
         return Demands(rules=self.rules)
 
-    def _passes_silence(self, case: Case, trace: Trace) -> bool:
-        stated = [rule for part in expected_parts(case) for rule in part.rules or ()]
-        starts = "!output" if trace.tool_calls else ("!output", "!tool_calls", "tool_calls.all")
-        return all(rule.lstrip().startswith(starts) for rule in [*self.rules, *stated])
+    def _rules_for(self, case: Case) -> list[str]:
+        return list(dict.fromkeys([*self.rules, *(case.expected.rules or ())]))
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        """A failure rests on the broken rule that reads least, and a pass on all the rules."""
+        rules = self._rules_for(sample.case)
+        if score.passed is False and (broken := [item.expected for item in score.evidence]):
+            rules = [min(broken, key=lambda rule: len(_parts_in(rule)))]
+        return [Basis(_parts_in(rule)) for rule in rules]
 
     async def score(self, sample: Sample) -> Score:
-        rules = [*self.rules, *(sample.case.expected.rules or ())]
-        if not rules:
+        if not (rules := self._rules_for(sample.case)):
             return Score.skipped("the case has no expected.rules")
-        if sample.trace.output is None:
+        if sample.trace.output is None and any("answer" in _parts_in(rule) for rule in rules):
             return Score.error("there is no answer to check")
         score: Score = await call(_apply, rules, _variables(sample))
         return score
+
+
+def _parts_in(rule: str) -> set[Part]:
+    return {part for name in _names_in(rule) for part in _PARTS.get(name, ())}
 
 
 def _variables(sample: Sample) -> dict[str, Any]:
@@ -147,29 +160,25 @@ def _variables(sample: Sample) -> dict[str, Any]:
         "context": case.context or {},
         "metadata": case.metadata,
     }
-    if trace.why_unseen("calls") == ANSWER_ONLY:
-        del variables["tool_calls"]
     with suppress(ValueError):
         variables["json"] = answer_json(trace.output or "")
     return dict(plain(variables))
 
 
 def _apply(rules: list[str], variables: dict[str, Any]) -> Score:
-    broken, faults = [], []
+    broken: dict[str, str] = {}
+    faults = []
     for rule in rules:
         given = {name: variables[name] for name in _names_in(rule) if name in variables}
-        if "tool_calls" in _names_in(rule) and "tool_calls" not in given:
-            faults.append(f"the rule {rule} could not be applied: {ANSWER_ONLY}")
-            continue
         reply = _worker(os.getpid()).ask(rule, given)
         if reply.get("value") is True:
             continue
         if reply.get("value") is False:
-            broken.append(f"broke the rule {rule}")
+            broken[rule] = f"broke the rule {rule}"
         elif "json" in _names_in(rule) and "json" not in given:
-            broken.append(f"broke the rule {rule}: the answer is not JSON")
+            broken[rule] = f"broke the rule {rule}: the answer is not JSON"
         elif reply.get("error") in ("KeyError", "IndexError"):
-            broken.append(f"broke the rule {rule}: there is no {reply['message']}")
+            broken[rule] = f"broke the rule {rule}: there is no {reply['message']}"
         else:
             said = reply.get("message") or f"gave {reply.get('value')!r}, not true or false"
             faults.append(f"the rule {rule} could not be applied: {clip(said, 160)}")
@@ -177,6 +186,6 @@ def _apply(rules: list[str], variables: dict[str, Any]) -> Score:
         return Score.error(joined(faults))
     return Score(
         value=1 - (len(broken) + len(faults)) / len(rules),
-        reason=joined([*broken, *faults]) or f"kept {count(len(rules), 'rule')}",
-        evidence=[Evidence(text=text) for text in broken],
+        reason=joined([*broken.values(), *faults]) or f"kept {count(len(rules), 'rule')}",
+        evidence=[Evidence(text=text, expected=rule) for rule, text in broken.items()],
     )

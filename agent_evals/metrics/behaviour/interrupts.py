@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.case import Case
+from agent_evals.core.gaps import PAUSES_UNSEEN
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
@@ -22,16 +23,14 @@ class Interrupts(Share):
     """
 
     reads = ("interrupts",)
-
-    def _passes_silence(self, case: Case, trace: Trace) -> bool:
-        return not any(getattr(part, name) for part in expected_parts(case) for name in self.reads)
+    rests_on = ("pauses",)
 
     def score(self, sample: Sample) -> Score:
         expected, trace = sample.case.expected.interrupts, sample.trace
         if expected is None:
             return Score.skipped("the case has no expected.interrupts")
         if not _shows_pauses(sample.case, trace):
-            return Score.error("pauses are seen only where the agent is a graph that is run live")
+            return Score.error(PAUSES_UNSEEN)
         if misses := list(_misses(expected, trace)):
             return Score(value=0, reason=joined(miss.text for miss in misses), evidence=misses)
         return Score(value=1, reason=f"it made {count(len(expected), 'pause')}, as expected")
@@ -43,8 +42,7 @@ def _shows_pauses(case: Case, trace: Trace) -> bool:
     paused = trace.status == "interrupted" or (
         is_whole_run and len(case.resume) > trace.unused_answers
     )
-    is_listed = trace.interrupts or (trace.nodes and not paused)
-    return bool(is_listed) and not trace.hides_pauses
+    return bool(trace.interrupts or (trace.nodes and not paused))
 
 
 def _misses(expected: list[Any], trace: Trace) -> Iterator[Evidence]:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from agent_evals.core.case import Case
+from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.trace import ANSWER_ONLY, ToolCall, Trace
+from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import count
 from agent_evals.metrics.base import Count, Share, at_call, chosen, joined, label
 from agent_evals.metrics.comparing.pairing import by_step
@@ -78,11 +78,11 @@ class LoopFree(Share):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
+    rests_on = ("calls", "arguments", "results", "nodes")
+    finds_faults = True
+
     repeats: int = Field(3, ge=2)
     polls: int = Field(20, ge=2)
-
-    def _passes_silence(self, case: Case, trace: Trace) -> bool:
-        return True
 
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
@@ -98,11 +98,13 @@ class LoopFree(Share):
                 if loop
                 else limit
             )
-        if trace.why_unseen("calls") == ANSWER_ONLY and not trace.nodes:
-            return Score.skipped(ANSWER_ONLY)
         sizes = count(len(trace.tool_calls), "call")
         sizes += f" and {count(len(trace.nodes), 'node visit')}" if trace.nodes else ""
         return loop or Score(value=1, reason=f"no cycle in {sizes}")
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        by_nodes = sample.trace.answer_only and sample.trace.nodes
+        return [Basis(["nodes"])] if by_nodes else super().basis(sample, score)
 
     def _call_loops(self, trace: Trace) -> Iterator[Score]:
         calls, steps = trace.tool_calls, trace.call_steps()
@@ -174,7 +176,7 @@ class RedundantCalls(Count):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    _needs_calls = True
+    rests_on = ("calls", "arguments", "results")
 
     read_only: Strings | None = None
     ignore: Strings = []

@@ -37,6 +37,8 @@ class Tokens(Count):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
+    rests_on = ("usage", "replies")
+
     def score(self, sample: Sample) -> Score:
         usage = sample.trace.usage
         if usage.total_tokens is None:
@@ -63,6 +65,8 @@ class Cost(Count):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
+    rests_on = ("usage", "replies")
+
     _regresses_by_share = True
 
     prices: dict[str, Price] = {}
@@ -73,11 +77,11 @@ class Cost(Count):
             return unavailable(self, "model calls were replayed from a tape, so none was paid for")
         if usage.total_tokens is None or usage.unreported_calls:
             return unavailable(self, "not every model call reported its tokens")
-        costs, caveat = dict.fromkeys(usage.models, 0.0), ""
+        costs, note = dict.fromkeys(usage.models, 0.0), ""
         for model, summed in usage.models.items():
             requests = usage.requests_to(model)
             if requests is None and usage.model_calls > len(usage.models):
-                caveat = ", priced as one request since the trace holds only sums"
+                note = ", priced as one request since the trace holds only sums"
             for tokens in requests or [summed]:
                 if (cost := cost_of(model, tokens, self.prices.get(model))) is None:
                     return unavailable(
@@ -85,4 +89,4 @@ class Cost(Count):
                     )
                 costs[model] += cost
         total = sum(costs.values())
-        return Score(value=total, reason=f"cost ${total:.6f}{caveat}", details={"models": costs})
+        return Score(value=total, reason=f"cost ${total:.6f}{note}", details={"models": costs})

@@ -172,6 +172,7 @@ class ArgumentCorrectness(Share):
     """
 
     reads = ("tool_calls",)
+    rests_on = ("calls", "arguments")
 
     ignore: Strings = []
     strings: StringRule = "exact"

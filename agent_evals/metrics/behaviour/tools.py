@@ -33,6 +33,7 @@ def outcome(trace: Trace, index: int) -> str:
 
 class _ToolMetric(Share):
     reads = ("tool_calls",)
+    rests_on = ("calls", "arguments", "results")
 
     ignore: Strings = []
 

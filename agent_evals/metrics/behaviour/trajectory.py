@@ -9,9 +9,10 @@ from typing import Literal
 
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.errors import first_of
+from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.trace import ANSWER_ONLY, Trace, Visit
+from agent_evals.core.trace import Trace, Visit
 from agent_evals.core.values import count, digest
 from agent_evals.metrics.base import Count, Share, at_call, chosen, joined
 from agent_evals.metrics.behaviour.tool_arguments import CallComparer
@@ -41,6 +42,16 @@ class Steps(Count):
 
     unit: Literal["steps", "tool_calls", "nodes"] = "steps"
 
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        trace = sample.trace
+        if score.passed is False:
+            return []
+        if self.unit == "tool_calls":
+            return [Basis(["calls"])]
+        if self.unit == "nodes" or (trace.answer_only and trace.nodes):
+            return [Basis(["nodes"])]
+        return [Basis(["calls", "replies", "usage"])]
+
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
         steps = {m.step for m in trace.messages if m.step is not None} | set(trace.call_steps())
@@ -53,10 +64,6 @@ class Steps(Count):
         else:
             value, noun = len(steps) or len(trace.replies), "step"
         limits = [n for n in (sample.case.expected.max_steps, self.threshold) if n is not None]
-        if trace.why_unseen("calls") == ANSWER_ONLY and (
-            self.unit == "tool_calls" or not trace.nodes
-        ):
-            return Score.error(ANSWER_ONLY) if limits else Score.skipped(ANSWER_ONLY)
         if not limits:
             return Score(value=value, reason=f"took {count(value, noun)}")
         limit = min(limits)
@@ -74,6 +81,8 @@ class ErrorRecovery(Share):
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
+
+    rests_on = ("calls", "results")
 
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
@@ -157,6 +166,7 @@ class NodePath(Share):
     """
 
     reads = ("nodes",)
+    rests_on = ("nodes",)
 
     mode: Mode = "strict"
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from pydantic import Field, PrivateAttr
 
 from agent_evals.adapters.dialogue import files_in
+from agent_evals.core.gaps import Parts
 from agent_evals.core.metric import Direction, Metric, Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import digest, plain
@@ -136,6 +137,11 @@ class Bridged(BuiltIn):
         return Score(
             value=value, reason=reason or f"{self.library} gave {value:.3g}", evidence=evidence
         )
+
+    def parts(self) -> Parts:
+        if self.entry.family == "tools":
+            return ("calls", "arguments")
+        return ("replies", "inputs", "passages")
 
     def expectations(self) -> tuple[str, ...]:
         return self.entry.reads

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
-from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.case import Case
 from agent_evals.core.changes import EndState, Keys, path_of
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.metric import Sample
@@ -65,9 +65,6 @@ class FinalState(Share):
                     f"`reference: tool_calls` has to make the call {call.name}, "
                     "so its arguments must be values and not matchers"
                 )
-
-    def _passes_silence(self, case: Case, trace: Trace) -> bool:
-        return not any(getattr(part, name) for part in expected_parts(case) for name in self.reads)
 
     def score(self, sample: Sample) -> Score:
         expected, trace = sample.case.expected, sample.trace

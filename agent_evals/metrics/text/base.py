@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import PrivateAttr
 
 from agent_evals.adapters.dialogue import files_in, has_system_image, without_files
+from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Score
 from agent_evals.core.values import digest
@@ -29,6 +30,7 @@ class TextMetric(BuiltIn):
 
     bounds = (0.0, 1.0)
     needs_answer = True
+    rests_on: ClassVar[Parts] = ("replies", "inputs")
 
     engines: ClassVar[tuple[Engine, ...]] = ("judge",)
     models: ClassVar[tuple[Literal["nli", "reranker"], ...]] = ()  # that `local` needs
@@ -53,6 +55,11 @@ class TextMetric(BuiltIn):
             score.caveats = ready._caveats(sample, files)
             score.reason = "; ".join([score.reason, *score.caveats])
         return score
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        shown_calls = self._reads_results and not sample.trace.answer_only
+        calls = [Basis(["calls", "arguments", "results"])] if shown_calls else []
+        return super().basis(sample, score) + calls
 
     def _caveats(self, sample: Sample, files: set[str]) -> list[str]:
         """What the engine could not read. `files` are the kinds of file that the run holds."""
@@ -112,9 +119,6 @@ class TextMetric(BuiltIn):
         if self.engine != "lexical":
             return self.fingerprint()
         return digest([digest([self.kind(), 1, self.parameters()]), None, self.only_informs()])
-
-    def _only_informs(self) -> bool:
-        return self.only_informs()
 
     def _has_threshold(self) -> bool:
         return "threshold" in self.model_fields_set

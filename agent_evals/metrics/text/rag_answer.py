@@ -25,7 +25,7 @@ DEGREES = {"fully": 1.0, "partly": 0.5, "not_at_all": 0.0}
 
 class RagMetric(TextMetric):
     must_score = True
-    _may_read_passages = True
+    rests_on = ("replies", "inputs", "passages")
     engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
 
     nli: str | None = None
@@ -153,7 +153,7 @@ def _grounded_turns(trace: Trace) -> list[int]:
     """Turns that searched, and later ones that had nothing else to go on than those passages."""
     last = len(trace.outputs) - 1
     searched = {*trace.searched, *(passage.turn for passage in trace.contexts)} or {last}
-    used_tools = {made.turn for made in trace.tool_calls}
+    used_tools = {made.turn for made in (() if trace.answer_only else trace.tool_calls)}
     later = range(max(min(searched), 0), last + 1)
     return [turn for turn in later if turn in searched or turn not in used_tools]
 

@@ -29,6 +29,10 @@ from agent_evals.runner.storage.writer import RunWriter
 OnResult = Callable[[Result], object]
 
 
+BLOCKED = (
+    "async code blocked the event loop, so every trial that was running timed out unseen; "
+    "look for a sync call, such as time.sleep or requests.get, inside an `async def`"
+)
 GRACE_SECONDS = 3  # beyond the timeout, before a blocked event loop is given up
 
 
@@ -165,10 +169,8 @@ def _never_started(plan: Plan, trial: Trial) -> Result:
 
 def _blocked(plan: Plan, trial: Trial) -> Result:
     trace = Trace(status="timeout", error=f"no answer within {plan.settings.timeout:g} s")
-    trace.note_gap(
-        "async code blocked the event loop, so every trial that was running timed out unseen; "
-        "look for a sync call, such as time.sleep or requests.get, inside an `async def`"
-    )
+    trace.note_gap(BLOCKED)
+    trace.warnings.append(BLOCKED)
     verdict: CaseVerdict = "unscored" if trial.case.expected.status == "timeout" else "fail"
     return _unmeasured(plan, trial, trace, "the run ended with status timeout", verdict)
 

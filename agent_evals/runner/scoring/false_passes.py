@@ -8,10 +8,9 @@ from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result, Score
 from agent_evals.core.secrets import MASK, as_json
-from agent_evals.core.trace import ANSWER_ONLY, Trace
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import quote
 from agent_evals.language.personal import KINDS
-from agent_evals.metrics.base import OF_CALLS
 from agent_evals.metrics.scoring import leaves
 from agent_evals.runner.scoring.prohibitions import (
     forbidden_by,
@@ -37,10 +36,6 @@ def _warnings(trace: Trace, case: Case, metrics: Sequence[Metric]) -> Iterator[s
         forbidden += named.forbidden_tools
         phrases += named.forbidden_phrases
         rules += named.rules
-    if trace.why_unseen("calls") == ANSWER_ONLY and (
-        forbidden or case.expectations() & OF_CALLS or "tool_calls" in str(rules)
-    ):
-        yield ANSWER_ONLY
     if not (forbidden or phrases or rules):
         return
     forbidden += [name for rule in rules for name in forbidden_by(rule)]

@@ -17,7 +17,6 @@ from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.registry import build, complete, split_spec, to_spec
 from agent_evals.metrics.scoring import leaves, parts_of, score_trace
-from agent_evals.runner.scoring.empty_answers import unless_empty
 from agent_evals.runner.scoring.false_passes import unless_masked, with_warnings
 from agent_evals.runner.suites.imports import is_reference, load
 from agent_evals.runner.suites.settings import Settings
@@ -66,7 +65,7 @@ class Scorer:
         trace = with_warnings(trace, case, self.metrics)
         with knowing([settings_of(case), trace]) if judge else nullcontext():  # for its cache
             scores = await score_trace(Sample(case, trace, judge), self.metrics, self.timeout)
-        scores = unless_empty(unless_masked(scores, masked_misses), case, trace, self.metrics)
+        scores = unless_masked(scores, masked_misses)
         return Result(
             case_id=case.id,
             case=case,

@@ -20,7 +20,7 @@ from agent_evals.core.values import digest, plain
 from agent_evals.runner.suites.agent_specs import AgentSpec
 from agent_evals.runner.suites.settings import DEFAULT_MAX_REPEATS, Settings
 
-FORMAT = 2
+FORMAT = 3
 
 UNKNOWN_CODE = (
     "this run was begun by a version that kept no record of the agent's and the metrics' code, "
