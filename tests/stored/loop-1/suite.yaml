@@ -1,0 +1,3 @@
+agent: agent.py:agent
+dataset: cases.jsonl
+metrics: [exact_match]
