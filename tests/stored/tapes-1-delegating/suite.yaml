@@ -1,0 +1,3 @@
+agent: agent.py:graph
+dataset: cases.jsonl
+replay: {dir: tapes}
