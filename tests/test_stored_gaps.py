@@ -36,7 +36,7 @@ def test_a_run_with_gaps_warnings_and_caveats_opens_whole():
 
 
 def test_its_gaps_and_caveats_still_keep_a_trial_from_passing():
-    verdicts = {result.case_id: result.verdict for result in rescore("run").results}
+    verdicts = {result.case_id: result.verdict for result in rescore("run", FUNCTIONS).results}
     assert verdicts == {
         "plain": "unscored",
         "wrapped": "pass",
