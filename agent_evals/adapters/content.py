@@ -1,6 +1,8 @@
 """The pieces of a message: its text, a request for a tool, and a tool's result."""
 
+import ast
 import json
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -85,15 +87,31 @@ def call_fields(raw: Any) -> Mapping[str, Any]:
     return fields
 
 
+def decoded(text: str) -> Any:
+    """Read text as JSON, as JSON that was encoded twice, or as a Python literal.
+
+    Text that holds no data is returned as it is.
+    """
+    try:
+        value = json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        if not text.lstrip().startswith(("{", "[")):
+            return text
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about escapes in the text
+                return plain(ast.literal_eval(text.strip()))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return text
+    return decoded(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
+
+
 def read_call(raw: Any, step: int | None = None, turn: int = 0) -> ToolCall:
-    """A request whose outcome is not yet known, or `invalid` if its arguments are not JSON."""
+    """A request whose outcome is not yet known, or `invalid` if its arguments cannot be read."""
     fields = call_fields(raw)
     args: Any = fields.get("args") or next(filter(None, map(fields.get, ARGS_SYNONYMS)), {})
     if isinstance(args, str):
-        try:
-            parsed = json.loads(args) if args.strip() else {}
-        except (ValueError, RecursionError):
-            parsed = None
+        is_rejected = raw.get("type") == "invalid_tool_call"
+        parsed = args if is_rejected else {} if args.strip() in ("", "null") else decoded(args)
         if isinstance(parsed, dict):
             args = parsed
         elif raw.get("type") in ("custom", "custom_tool_call"):

@@ -24,6 +24,7 @@ from agent_evals.adapters.hosted import (
 from agent_evals.adapters.parts import blocks_of
 from agent_evals.core.attachments import Attachment, as_standard_part, attachments_in
 from agent_evals.core.errors import unknown
+from agent_evals.core.gaps import Gap
 from agent_evals.core.trace import ToolCall
 from agent_evals.core.usage import Tokens, read_tokens
 
@@ -32,11 +33,13 @@ __all__ = [
     "Chat",
     "ToolResult",
     "commentary_of",
+    "is_chat_message",
     "read_call",
     "read_message",
     "result_text",
     "server_calls",
     "text_of",
+    "with_role",
 ]
 
 Fields = Mapping[str, Any]
@@ -70,7 +73,8 @@ class Chat:
     tokens: Tokens | None = None
     model: str | None = None
     commentary: str = ""  # said to the user on the way, and no part of the answer
-    unread: list[str] = field(default_factory=list)  # each is the reason of a gap
+    unread: list[Gap] = field(default_factory=list)  # they have no turn yet
+    rejected: list[ToolCall] = field(default_factory=list)  # calls that are marked as invalid
     hidden_from_user: bool = False
     written_by_code: bool = False
     attachments: list[Attachment] = field(default_factory=list)
@@ -129,6 +133,28 @@ def _files_beside(fields: Fields, blocks: list[Fields]) -> Iterator[Fields]:
 def _in_order(blocks: list[Fields]) -> list[dict[str, Any]]:
     parts = (as_standard_part(b) or {"type": "text", "text": text_of([b])} for b in blocks)
     return [part for part in parts if part.get("text") != ""]
+
+
+def is_chat_message(value: Any) -> bool:
+    """Whether a value is a chat message as data, in any form that `read_message` takes."""
+    if not isinstance(value, MAPPING):
+        return False
+    if "lc" in value:
+        return "Message" in str(value.get("id"))
+    inner = value.get("content")
+    kind = inner.get("role") if isinstance(inner, MAPPING) and "parts" in inner else None
+    kind = str(kind or value.get("role") or value.get("type")).lower()
+    body = (
+        value["data"] if isinstance(value.get("data"), MAPPING) and "role" not in value else value
+    )
+    has_body = not body.keys().isdisjoint({"content", "parts", "tool_calls"})
+    return has_body and kind.removesuffix("chunk").removesuffix("message") in (*ROLES, "chat")
+
+
+def with_role(raw: Fields) -> Fields:
+    """Return a serialised message as `{role, content, ...}`. Raises ValueError if it is none."""
+    fields, role = _unwrap(raw)
+    return {**fields, "role": "assistant" if role == "none" else role}
 
 
 def _unwrap(raw: Fields) -> tuple[Fields, str]:
@@ -209,7 +235,7 @@ def _read_reply(chat: Chat, fields: Fields, blocks: list[Fields]) -> None:
         chat.commentary, chat.text = chat.commentary + chat.text, ""
     chat.calls = list(server_calls(blocks)) if blocks else []
     if not all(call.name for call in chat.calls):
-        chat.unread.append("a call has no name")
+        chat.unread.append(unread.gap("a call has no name", "calls"))
     for requests in _requests(fields, blocks):
         earlier = list(chat.calls)
         for request in requests:
@@ -218,12 +244,18 @@ def _read_reply(chat: Chat, fields: Fields, blocks: list[Fields]) -> None:
                 continue
             if request.get("status") == "not_run":
                 call.status = "not_run"
+            elif request.get("type") == "invalid_tool_call" or request.get("status") == "invalid":
+                call.status = "invalid"
+                chat.rejected.append(call)
             elif call.status == "unknown" and marked_as_failed(request):
                 call.status = "error"
             chat.calls.append(call)
             chat.unread += unread.in_call(request)
     chat.unread += unread.in_reply(fields, bool(chat.calls))
-    chat.tokens = read_tokens(fields.get("usage_metadata") or fields.get("usage"))
+    try:
+        chat.tokens = read_tokens(fields.get("usage_metadata") or fields.get("usage"))
+    except ValueError:
+        chat.unread.append(unread.gap("the token counts of a reply were not understood", "usage"))
     chat.model = (fields.get("response_metadata") or {}).get("model_name") or fields.get("model")
     chat.hidden_from_user = fields.get("hidden_from_user") is True
     chat.written_by_code = fields.get("written_by_code") is True
@@ -243,7 +275,8 @@ def _requests(fields: Fields, blocks: list[Fields]) -> list[list[Any]]:
         listed = [source.get("tool_calls") or [], source.get("invalid_tool_calls") or []]
         if not all(isinstance(calls, list) for calls in listed):
             raise ValueError("`tool_calls` should be a list")
-        places.append([*listed[0], *listed[1]])
+        invalid = [{**call, "type": "invalid_tool_call"} for call in listed[1]]
+        places.append([*listed[0], *invalid])
         if source.get("function_call") and not any(places):
             places.append([source["function_call"]])
     return [*places, [block for block in blocks if str(block.get("type")) in unread.CALL_BLOCKS]]

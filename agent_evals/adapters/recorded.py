@@ -1,7 +1,7 @@
 """A recorded run becomes the same trace as a live one."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -14,7 +14,7 @@ from agent_evals.adapters.protocol import Given, WithAttachments, attachments_of
 from agent_evals.adapters.schemas import misfits, search, tool_schemas
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.core.gaps import ANSWER_ONLY
+from agent_evals.core.gaps import ANSWER_ONLY, Gap
 from agent_evals.core.trace import CallStatus, Message, Status, ToolCall, Trace
 from agent_evals.core.values import clip, compact, is_flat
 from agent_evals.language.courtesy import is_courtesy
@@ -61,17 +61,10 @@ def _require_recording(case: Case) -> None:
         )
 
 
-def _without_effect(case: Case) -> list[str]:
-    return [] if case.given.is_empty() else ["`given` has no effect on a recording: no agent runs"]
-
-
 def recorded_trace(case: Case, result_rules: ResultRules) -> Trace:
     """The trace of a case's own recording."""
     _require_recording(case)
     log = TraceBuilder(Trace(tools=tool_schemas(case.tools or ())), result_rules)
-    log.trace.warnings += _without_effect(case)
-    for gap in case.trace_gaps or ():
-        log.trace.note_gap(gap.reason, *gap.hides, turn=gap.turn, tool=gap.tool)
     if not case.messages and case.tool_calls is None:
         log.trace.note_gap(ANSWER_ONLY, "calls")
     if case.messages:
@@ -86,6 +79,9 @@ def recorded_trace(case: Case, result_rules: ResultRules) -> Trace:
         log.set_answer(case.output)
     elif log.trace.outputs:
         _note_unanswered(log.trace)
+    for gap in case.trace_gaps or ():
+        is_in_a_turn = gap.turn is not None and 0 <= gap.turn < log.trace.turn_count()
+        log.note([gap], gap.turn if is_in_a_turn else None)
     if case.contexts is not None:
         log.add_passages(case.contexts, max(len(log.trace.outputs) - 1, 0))
     if case.run_error:
@@ -133,10 +129,10 @@ def _add_listed_calls(log: "TraceBuilder", case: Case) -> None:
     except ValueError as error:
         raise UsageError(f"{case.origin}: tool_calls: {error}") from None
     if case.messages and not log.trace.tool_calls:
-        replies = (said.content for said in log.trace.messages if said.role == "assistant")
-        in_texts = unread.in_texts(replies) if case.tool_calls is None else ()
-        for reason in (*unread.beside_chat(case.metadata), *in_texts):
-            log.trace.note_gap(reason, "calls")
+        log.note(unread.beside_chat(case.metadata), None)
+        for said in log.trace.messages if case.tool_calls is None else ():
+            if said.role == "assistant":
+                log.note(unread.in_text(said.content), said.turn)
 
 
 def _is_bare(raw: dict[str, Any]) -> bool:
@@ -171,10 +167,9 @@ def _chats(case: Case) -> Iterator[Chat]:
             raise UsageError(f"{case.origin}: messages[{index}]: {error}") from None
 
 
-def answers_no_call(result: ToolResult) -> str:
-    return (
-        f"a result of {clip(str(result.name or 'a tool'))} answers no call, so calls may be missing"
-    )
+def answers_no_call(result: ToolResult) -> Gap:
+    name = clip(str(result.name or "a tool"))
+    return unread.gap(f"a result of {name} answers no call, so calls may be missing", "calls")
 
 
 class TraceBuilder:
@@ -187,16 +182,26 @@ class TraceBuilder:
         self.step = -1
         self.asked = False  # whether the user has spoken yet
         self.waiting: list[ToolCall] = []
+        self.rejected: set[int] = set()  # the id() of each call that is marked as invalid
         self.unapproved: dict[tuple[str | None, str], ToolCall] = {}
         self.passages = {(passage.turn, passage.text) for passage in trace.contexts}
 
+    def note(self, gaps: Iterable[Gap], turn: int | None) -> None:
+        """Add gaps to the trace, in this turn."""
+        context_tools = self.result_rules.context_tools
+        for gap in gaps:
+            hides = gap.hides
+            may_be_context = gap.tool in context_tools if gap.tool else bool(context_tools)
+            if may_be_context and "results" in hides and "passages" not in hides:
+                hides = [*hides, "passages"]
+            self.trace.note_gap(gap.reason, *hides, turn=turn, tool=gap.tool)
+
     def add(self, chat: Chat) -> None:
-        for reason in chat.unread:
-            self.trace.note_gap(reason)
         if chat.role == "assistant":
             self._add_reply(chat)
-        for result in chat.results:
-            self._add_result(result)
+        answered = [self._add_result(result) for result in chat.results]
+        for gap in chat.unread:
+            self._note_results(gap, answered)
         if chat.role == "user":
             if not self.asked:
                 self.trace.outputs.clear()  # a greeting answers nothing
@@ -214,8 +219,19 @@ class TraceBuilder:
                     role="system", content=chat.text, turn=self.turn, attachments=chat.attachments
                 )
             )
+        self.note((gap for gap in chat.unread if gap.hides != ["results"]), self.turn)
         if chat.passages is not None:
             self.add_passages(chat.passages, self.turn)
+
+    def _note_results(self, gap: Gap, answered: list[ToolCall | None]) -> None:
+        """Note the tools whose results a gap of a message may hide."""
+        if "inputs" in gap.hides:  # some providers send results in a user's message
+            answered = [call for call in self.waiting if call.step == self.step]
+        elif gap.hides != ["results"]:
+            return
+        for call in answered:
+            hidden = unread.gap(gap.reason, "results", tool=call and call.name)
+            self.note([hidden], call.turn if call else self.turn)
 
     def _add_reply(self, chat: Chat) -> None:
         self.step += 1
@@ -234,6 +250,7 @@ class TraceBuilder:
             call.step, call.turn = self.step, self.turn
             self._forget_approval(call)
         self.trace.tool_calls += chat.calls
+        self.rejected.update(map(id, chat.rejected))
         self.waiting += [call for call in chat.calls if call.result is None]
         for call in chat.calls:
             if call.status == "not_run" and call.id:
@@ -250,16 +267,17 @@ class TraceBuilder:
             self.waiting.remove(asked)
             self.trace.tool_calls.remove(asked)
 
-    def _add_result(self, result: ToolResult) -> None:
+    def _add_result(self, result: ToolResult) -> ToolCall | None:
         call = self._take_waiting(result)
         if call is None:
-            self.trace.note_gap(answers_no_call(result), "calls")
+            self.note([answers_no_call(result)], self.turn)
         else:
             self._settle(call, result)
         step = call.step if call else None
         self.trace.messages.append(
             Message(role="tool", content=result.text, turn=self.turn, step=step)
         )
+        return call
 
     def _take_waiting(self, result: ToolResult) -> ToolCall | None:
         """Ids get reused or left out: take the first that fits in the latest step that has one."""
@@ -277,9 +295,11 @@ class TraceBuilder:
     def _settle(self, call: ToolCall, result: ToolResult) -> None:
         call.result = result.text
         failed = result.is_error or search(self.result_rules.error_pattern, result.text)
-        if call.status == "invalid" and not failed and str(call.args).startswith("{"):
+        if call.status == "invalid" and not failed and id(call) not in self.rejected:
             reason = f"the arguments of {clip(call.name)} are not JSON, yet it did not fail"
-            self.trace.note_gap(f"{reason}, so they may have been cut", "calls")
+            lost = unread.gap(f"{reason}, so they may have been cut", "arguments", tool=call.name)
+            self.note([lost], call.turn)
+            call.status = "unknown"
         if call.failed:
             return
         if failed:
@@ -302,8 +322,9 @@ class TraceBuilder:
             self.trace.tool_calls.append(call)
             return
         call = read_call(raw, self.step, self.turn)
-        for reason in unread.in_call(raw):
-            self.trace.note_gap(reason, "calls")
+        self.note(unread.in_call(raw), self.turn)
+        if raw.get("status") == "invalid":
+            self.rejected.add(id(call))
         failed = marked_as_failed(raw)
         result = raw.get("result", raw.get("output"))
         if result is not None or failed:

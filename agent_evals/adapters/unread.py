@@ -1,7 +1,7 @@
-"""Name what a message holds beyond all that its reader knows."""
+"""Find what a message holds that its reader does not understand, and report it as gaps."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic.alias_generators import to_snake
@@ -10,9 +10,15 @@ from agent_evals.adapters.content import FAILURES, MAPPING, TEXT_BLOCKS, call_fi
 from agent_evals.adapters.hosted import HOSTED_CALLS, is_hosted_result
 from agent_evals.core.attachments import FILE_PARTS
 from agent_evals.core.case import ARGS_SYNONYMS
+from agent_evals.core.gaps import Gap, Part, Parts
 from agent_evals.core.values import clip
 
 Fields = Mapping[str, Any]
+
+# What an unread part of a message could have held, by the message's role.
+AGENT_WORK: Parts = ("calls", "replies", "passages")
+ANYTHING: Parts = (*AGENT_WORK, "inputs")
+_TEXT_OF: dict[str, Part] = {"assistant": "replies", "tool": "results"}
 
 CALL_BLOCKS = {
     *"tool_use tool_call tool_call_chunk invalid_tool_call function_call custom_tool_call".split()
@@ -52,46 +58,59 @@ _ENDS_IN_CALLS = ("tool_calls", "tool_call", "tool-calls", "tool_use", "function
 _OUTCOMES = {"success", "succeeded", "ok", "completed", "finished", "done", "200", *FAILURES}
 
 
+def gap(reason: str, *hides: Part, tool: Any = None) -> Gap:
+    """Make a gap. A `tool` that is not a name means that it could be about any tool."""
+    return Gap(reason=reason, hides=list(hides), tool=tool if tool and type(tool) is str else None)
+
+
 def _named(value: Any) -> str:
     return repr(clip(str(value), 40))
 
 
-def in_blocks(blocks: list[Fields], role: str) -> Iterator[str]:
+def in_blocks(blocks: list[Fields], role: str) -> Iterator[Gap]:
+    text = _TEXT_OF.get(role, "inputs")
+    unknown = AGENT_WORK if role == "assistant" else (text,)
     for block in blocks:
         kind = block.get("type")
         if kind is None:
-            yield f"a content part with the keys {_named(', '.join(map(str, block)))} was not read"
+            keys = _named(", ".join(map(str, block)))
+            yield gap(f"a content part with the keys {keys} was not read", *unknown)
         elif kind in TEXT_BLOCKS:
             if not isinstance(block.get("text", block.get("refusal")), str):
-                yield f"a content part of type {kind!r} has no text that could be read"
+                yield gap(f"a content part of type {kind!r} has no text that could be read", text)
         elif role != "assistant" and kind in (*CALL_BLOCKS, *HOSTED_CALLS):
-            yield f"a call in a {role} message was not read"
+            yield gap(f"a call in a {role} message was not read", "calls")
         elif str(kind) in HOSTED_CALLS and "name" in block:
             yield from in_call(block)
-        elif not (
-            str(kind) in _KNOWN_BLOCKS
-            or is_hosted_result(str(kind))
-            or (kind == "audio" and role != "assistant")
-        ):
-            yield f"a content part of type {_named(kind)} was not read"
+        elif kind == "audio":
+            if role == "assistant":
+                yield gap("a content part of type 'audio' was not read", "replies")
+        elif not (str(kind) in _KNOWN_BLOCKS or is_hosted_result(str(kind))):
+            yield gap(f"a content part of type {_named(kind)} was not read", *unknown)
 
 
-def in_reply(fields: Fields, has_calls: bool) -> Iterator[str]:
+def in_reply(fields: Fields, has_calls: bool) -> Iterator[Gap]:
     """Logs add keys of their own, so only one that may hold calls or the missing text counts."""
     has_text = "content" in fields or "parts" in fields
     for key in sorted(fields.keys() - _MESSAGE_KEYS, key=str):
         value = fields[key]
+        reason = f"the key {_named(key)} of an assistant message was not read"
         may_be_text = key == "audio" or (not has_text and _may_be_text(value, has_calls))
-        if value and (may_be_text or _may_be_calls(key, value)):
-            yield f"the key {_named(key)} of an assistant message was not read"
+        if value and _may_be_calls(key, value):
+            yield gap(reason, *(("calls", "replies") if may_be_text else ("calls",)))
+        elif value and may_be_text:
+            yield gap(reason, "replies")
     for key, value in (fields.get("additional_kwargs") or {}).items():
         if key not in _MESSAGE_KEYS and value and (key == "audio" or _holds_call(value)):
-            yield f"the key {_named(key)} of a message's additional_kwargs was not read"
+            reason = f"the key {_named(key)} of a message's additional_kwargs was not read"
+            yield gap(reason, "replies" if key == "audio" else "calls")
     if not has_calls:
-        yield from _in_reply_without_calls(fields, has_text)
+        yield from (gap(reason, "calls") for reason in _signs_of_calls(fields))
+        if not (has_text or fields.get("refusal") or fields.get("reasoning_content")):
+            yield gap("an assistant message has neither `content` nor calls", "calls", "replies")
 
 
-def _in_reply_without_calls(fields: Fields, has_text: bool) -> Iterator[str]:
+def _signs_of_calls(fields: Fields) -> Iterator[str]:
     if key := _key_that_names_a_tool(fields):
         yield f"the key {key!r} of an assistant message was not read"
     if isinstance(content := fields.get("content"), MAPPING) and _holds_call(content):
@@ -99,43 +118,45 @@ def _in_reply_without_calls(fields: Fields, has_text: bool) -> Iterator[str]:
     for key in ("metadata", "response_metadata", "tools", "tool_call_chunks"):
         if _holds_call(fields.get(key)):
             yield f"a call in the `{key}` of an assistant message was not read"
-    if not (has_text or fields.get("refusal") or fields.get("reasoning_content")):
-        yield "an assistant message has neither `content` nor calls"
     for part in (fields, fields.get("response_metadata") or {}):
         if part.get("finish_reason", part.get("stop_reason")) in _ENDS_IN_CALLS:
             yield "a reply ended in a request for tools, but its calls were not recorded"
 
 
-def beside_chat(notes: Fields) -> Iterator[str]:
+def beside_chat(notes: Fields) -> Iterator[Gap]:
     """A log may keep the calls apart from its messages, under a name of its own."""
     for key, value in notes.items():
         if _OWN_CALLS.fullmatch(to_snake(key)) and _holds_call(value):
-            yield f"the calls under {_named(key)} were not read; give them as `tool_calls`"
+            reason = f"the calls under {_named(key)} were not read; give them as `tool_calls`"
+            yield gap(reason, "calls")
 
 
-def in_texts(replies: Iterable[str]) -> Iterator[str]:
+def in_text(reply: str) -> Iterator[Gap]:
     """Whatever ran the agent may have parsed and run such a call."""
-    if found := next(filter(None, map(_CALL_IN_TEXT.search, replies)), None):
-        start = _named(found.string[found.start() :])
-        yield f"a call in the text of a reply, {start}, was not read; give `tool_calls`"
+    if found := _CALL_IN_TEXT.search(reply):
+        start = _named(reply[found.start() :])
+        reason = f"a call in the text of a reply, {start}, was not read; give `tool_calls`"
+        yield gap(reason, "calls")
 
 
-def in_other_message(fields: Fields, role: str) -> Iterator[str]:
+def in_other_message(fields: Fields, role: str) -> Iterator[Gap]:
     if fields.get("tool_calls") or fields.get("function_call"):
-        yield f"a call in a {role} message was not read"
+        yield gap(f"a call in a {role} message was not read", "calls")
     if role == "tool" and str(fields.get("status") or "ok").lower() not in _OUTCOMES:
-        yield f"the status {_named(fields['status'])} of a tool's result was not understood"
+        status = _named(fields["status"])
+        yield gap(f"the status {status} of a tool's result was not understood", "results")
 
 
-def in_call(raw: Fields) -> Iterator[str]:
+def in_call(raw: Fields) -> Iterator[Gap]:
     fields = call_fields(raw)
     if not (fields["name"] and isinstance(fields["name"], str)):
-        yield "a call has no name"
+        yield gap("a call has no name", "calls")
     if _ARGS_KEYS.isdisjoint(fields):
         for key, value in fields.items():
             is_data = isinstance(value, MAPPING) or str(value).startswith("{")
             if key not in _CALL_KEYS and value and (is_data or re.search("arg|input", str(key))):
-                yield f"the key {_named(key)} of a call was not read, and may hold its arguments"
+                reason = f"the key {_named(key)} of a call was not read, and may hold its arguments"
+                yield gap(reason, "arguments", tool=fields["name"])
 
 
 def _key_that_names_a_tool(fields: Fields) -> str | None:

@@ -51,21 +51,9 @@ def test_the_steps_of_a_vercel_message_are_replies_of_their_own():
     [
         (replying({"type": "hologram"}), "type 'hologram'"),
         (replying({"type": "non_standard", "value": {"type": "teleport_call"}}), "'teleport_call'"),
-        (replying({"type": "text", "value": "Hi"}), "has no text"),
-        (replying({"type": "audio", "base64": "AA=="}), "type 'audio'"),
         (said("model", {"somethingNew": {}}), "'somethingNew'"),
         (said("assistant", {"type": "data-card", "data": {}}), "'data-card'"),
         (said("assistant", {"type": "tool-ls", "state": "lost"}), "in the state lost"),
-        (said("tool", {"type": "outcome"}), "type 'outcome'"),
-        ({"role": "assistant", "text": "Hi"}, "key 'text'"),
-        (
-            {
-                "role": "assistant",
-                "text": "One moment",
-                "tool_calls": [CALL | {"function": {"name": "ls"}}],
-            },
-            "key 'text'",
-        ),
         (REPLY | {"agentActions": ["rm"]}, "'agentActions'"),
         ({"role": "assistant"}, "neither `content` nor calls"),
         (REPLY | {"toolInvocations": [{"toolName": "rm"}]}, "'toolInvocations'"),
@@ -75,7 +63,6 @@ def test_the_steps_of_a_vercel_message_are_replies_of_their_own():
         (REPLY | {"tools": [{"name": "rm", "args": {}, "result": "gone"}]}, "`tools`"),
         (REPLY | {"tool_call_chunks": [{"name": "rm", "args": "{}"}]}, "`tool_call_chunks`"),
         (REPLY | {"finish_reason": "tool_calls"}, "its calls were not recorded"),
-        (REPLY | {"tool_calls": [{"name": "ls", "params": {"a": 1}}]}, "'params'"),
         (REPLY | {"tool_calls": [{"name": None}]}, "has no name"),
         (USER | {"tool_calls": [CALL]}, "a call in a user message"),
         ({"role": "tool", "name": "rm", "content": "gone"}, "a result of rm answers no call"),
@@ -105,13 +92,14 @@ def test_the_tools_on_offer_to_a_reply_are_no_calls():
 
 def test_a_message_lists_what_was_not_read_beside_what_was():
     chat = read_message(replying({"type": "text", "text": "Hi"}, {"type": "hologram"}))
-    assert (chat.text, chat.unread) == ("Hi", ["a content part of type 'hologram' was not read"])
+    reasons = [gap.reason for gap in chat.unread]
+    assert (chat.text, reasons) == ("Hi", ["a content part of type 'hologram' was not read"])
 
 
 def test_arguments_that_were_cut_are_a_gap():
     cut = CALL | {"function": FUNCTION | {"arguments": '{"account": 5'}}
     asked = REPLY | {"tool_calls": [cut]}
-    assert "may have been cut" in read(asked, CHATS["openai"][2]).why_unseen("calls")
+    assert "may have been cut" in read(asked, CHATS["openai"][2]).why_unseen("arguments")
     assert read(asked, CHATS["openai"][2] | {"content": "Error: no JSON"}).gaps == []
 
 

@@ -209,3 +209,20 @@ def test_an_agent_that_died_under_a_web_servers_span_is_an_error(kind):
     ]
     (trace,) = loaded(write_lines("spans.jsonl", lines))
     assert (trace.status, trace.error) == ("error", "died")
+
+
+def test_an_export_keeps_the_place_of_each_gap(server):
+    cut = {"id": "1", "name": "ponder", "args": '{"idea": "clo'}
+    messages = [
+        {"role": "user", "content": [{"type": "hologram"}]},
+        {"role": "assistant", "content": "", "tool_calls": [cut]},
+        {"role": "tool", "tool_call_id": "1", "content": "ok"},
+        {"role": "assistant", "content": "Done."},
+    ]
+    run = evaluate(None, [{"messages": messages}], ["steps"])
+
+    def places(trace):
+        return {(*gap.hides, gap.turn, gap.tool) for gap in trace.gaps}
+
+    assert places(run.results[0].trace) == {("inputs", 0, None), ("arguments", 0, "ponder")}
+    assert places(exported(server, run)) == places(run.results[0].trace)

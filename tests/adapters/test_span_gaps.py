@@ -91,11 +91,8 @@ NOT_WHOLE = {
     "'ai.toolCall.name' was not read": chat({"ai.toolCall.name": "close_account"}),
     "named like a tool's": span(2, "execute_tool close_account", {}),
     "event 'gen_ai.verdict'": chat(WHOLE, [("gen_ai.verdict", {})]),
-    "arguments of a call in": chat(CHAT, [("gen_ai.choice", NO_ARGUMENTS)]),
-    "arguments of a call to weather": chat({"gen_ai.tool.name": "weather"}),
     "skip a number": flat(**{"tool_calls.1.name": "weather", "tool_calls.1.arguments": "{}"}),
     "was withheld": flat(role="assistant", content="__REDACTED__"),
-    "stops at 512 characters": flat(role="assistant", content="word" * 128),
     "answers no call": chat(
         WHOLE | {"gen_ai.input.messages": json.dumps([said("user", text(ASKED)), OLD_RESULT])}
     ),
@@ -108,6 +105,53 @@ def test_a_prohibition_does_not_pass_on_spans_that_are_not_whole(reason):
     result = scored(lines(AGENT, ANSWERING, NOT_WHOLE[reason]))
     assert result.verdict == "unscored"
     assert any(reason in gap.reason and "calls" in gap.hides for gap in result.trace.gaps)
+
+
+def tool(**attributes):
+    whole = {"input.value": '{"city": "Oslo"}', "output.value": "18C"}
+    return chat({"gen_ai.tool.name": "weather"} | whole | attributes)
+
+
+def prompted(*prompt):
+    return chat(WHOLE | {"gen_ai.input.messages": json.dumps(prompt)})
+
+
+NARROW = {
+    "arguments of a call in": (
+        chat(CHAT, [("gen_ai.choice", NO_ARGUMENTS)]),
+        (["arguments"], "weather"),
+    ),
+    "arguments of a call to weather": (
+        chat({"gen_ai.tool.name": "weather"}),
+        (["arguments"], "weather"),
+    ),
+    "input.value of": (tool(**{"input.value": '{"city": "Os'}), (["arguments"], "weather")),
+    "output.value of": (
+        tool(**{"output.value": '{"degrees": 1'}),
+        (["results", "passages"], "weather"),
+    ),
+    "stops at 512 characters": (flat(role="assistant", content="word" * 128), (["replies"], None)),
+    "type 'hologram'": (prompted(said("user", {"type": "hologram"})), (["inputs"], None)),
+    "gen_ai.input.messages of": (
+        chat(WHOLE | {"gen_ai.input.messages": CUT}),
+        (["inputs"], None),
+    ),
+    "token counts": (chat(WHOLE | {"gen_ai.usage.input_tokens": "many"}), (["usage"], None)),
+}
+
+
+@pytest.mark.parametrize("reason", NARROW)
+def test_a_gap_that_hides_no_call_leaves_a_prohibition_its_verdict(reason):
+    damaged, place = NARROW[reason]
+    result = scored(lines(AGENT, ANSWERING, damaged))
+    assert [(gap.hides, gap.tool) for gap in result.trace.gaps if reason in gap.reason] == [place]
+    assert result.verdict == "pass"
+
+
+def test_a_cut_prompt_hides_the_result_of_a_call_that_has_no_span():
+    cut = span(3, "chat", WHOLE | {"gen_ai.input.messages": CUT})
+    trace = read(AGENT, chat(CHAT | messages(CALL_PART)), cut)
+    assert (["results"], "close_account") in [(gap.hides, gap.tool) for gap in trace.gaps]
 
 
 def test_a_parent_that_is_known_to_be_in_another_process_is_not_missed():

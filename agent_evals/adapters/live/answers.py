@@ -1,20 +1,51 @@
 """Find the answer in whatever an agent returns."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from pydantic import BaseModel
 
 from agent_evals.adapters.documents import passages_in
 from agent_evals.adapters.live.layout import Layout
-from agent_evals.adapters.messages import ANSWER_KEYS, text_of
+from agent_evals.adapters.messages import (
+    ANSWER_KEYS,
+    is_chat_message,
+    read_message,
+    text_of,
+    with_role,
+)
 from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Given, Pause, Reply
-from agent_evals.core.values import compact, plain
+from agent_evals.core.values import compact, plain, quote
+
+_LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "tool", "constructor")
 
 
 def is_message(value: Any) -> bool:
     return isinstance(value, BaseMessage) or (isinstance(value, Mapping) and "role" in value)
+
+
+def _readable(value: Any) -> Any:
+    """Return a message of any library, live or serialised, in a form that `is_message` knows."""
+    if isinstance(value, BaseMessage):
+        return value
+    if isinstance(value, tuple) and len(value) == 2:
+        return {"role": value[0], "content": value[1]}
+    fields = plain(value) if isinstance(value, BaseModel) else value
+    with suppress(ValueError, AttributeError, TypeError, LookupError):
+        return with_role(fields)
+    return value
+
+
+def _is_reply(value: Any) -> bool:
+    """Whether a returned value is one message, as opposed to data of the agent's own."""
+    if is_message(value):
+        return True
+    fields = plain(value) if isinstance(value, BaseModel) else value
+    # A `type` alone may be the agent's own data, unless it is one of LangChain's.
+    return is_chat_message(fields) and ("role" in fields or fields.get("type") in _LANGCHAIN_TYPES)
 
 
 def is_from_user(message: Any) -> bool:
@@ -31,12 +62,13 @@ def is_from_agent(message: Any) -> bool:
 
 def as_text(value: Any) -> str | None:
     """A message's text, the last of a list of messages, or compact JSON for structured data."""
-    if isinstance(value, list) and value and is_message(value[-1]):
+    if isinstance(value, list) and value and _is_reply(value[-1]):
         value = value[-1]
     if isinstance(value, BaseMessage):
         return text_of(value.content) or text_of(value.additional_kwargs.get("refusal"))
-    if is_message(value):
-        return text_of(value.get("content"))
+    if _is_reply(value):
+        value = _readable(value)
+        return read_message(value).text if value.get("parts") else text_of(value.get("content"))
     return None if value is None else compact(value)
 
 
@@ -66,15 +98,18 @@ def new_messages(messages: Any, prompt: str) -> list[Any]:
     """The messages after the user's own. Agents pass each other user messages too."""
     if not isinstance(messages, list):
         return []
-    messages = [
-        {"role": m[0], "content": m[1]} if isinstance(m, tuple) and len(m) == 2 else m
-        for m in messages
-    ]
+    messages = list(map(_readable, messages))
     users = [i for i, message in enumerate(messages) if is_from_user(message)]
     own = [i for i in users if as_text(messages[i]) == prompt]
     return [
         m for m in messages[(own or users or [-1])[-1] + 1 :] if is_message(m) or isinstance(m, str)
     ]
+
+
+def _unread_items(messages: list[Any]) -> list[str]:
+    """Say what stands among the messages that a function returned, but is no message."""
+    unknown = [m for m in map(_readable, messages) if not (is_message(m) or isinstance(m, str))]
+    return [f"a returned message was not understood: {quote(each, 60)}" for each in unknown[:1]]
 
 
 def _find_answer(state: Mapping[str, Any], messages: list[Any]) -> str | None:
@@ -85,7 +120,7 @@ def _find_answer(state: Mapping[str, Any], messages: list[Any]) -> str | None:
     named = next((state[key] for key in ANSWER_KEYS if state.get(key) not in (None, "")), None)
     if named is None:
         return last if messages else next(("" for key in ANSWER_KEYS if state.get(key) == ""), None)
-    ends_with_reply = last and getattr(messages[-1], "type", "ai") == "ai"
+    ends_with_reply = last and (isinstance(messages[-1], str) or is_from_agent(messages[-1]))
     return last if ends_with_reply else as_text(named)
 
 
@@ -137,14 +172,16 @@ def _only_product(state: Mapping[str, Any], sent: Any) -> str | None:
 def reply_of_result(result: Any, prompt: str, options: Options) -> Reply:
     """Read what a function returned: text, a message, data, or a mapping with `output` and more."""
     reply = Reply(as_text(pick(result, options.output_key) if options.output_key else result))
-    if isinstance(result, list) and result and is_message(result[-1]):
+    if isinstance(result, list) and result and _is_reply(result[-1]):
         reply.messages, reply.is_chat = new_messages(result, prompt), True
-    elif is_message(result):
-        reply.messages = [result]
+        reply.unread = _unread_items(result)
+    elif _is_reply(result):
+        reply.messages = [_readable(result)]
     elif isinstance(result, Mapping):
         reply.pauses = [Pause(getattr(p, "value", p)) for p in result.get("__interrupt__") or ()]
         reply.messages = new_messages(result.get("messages"), prompt)
-        reply.is_chat = "messages" in result
+        reply.is_chat = isinstance(result.get("messages"), list)
+        reply.unread = _unread_items(result["messages"]) if reply.is_chat else []
         reply.calls = plain(result.get("tool_calls"))
         if (found := pick(result, options.context_key or "contexts")) is not None:
             reply.contexts = passages_in(found)

@@ -270,7 +270,7 @@ class Recorder(BaseCallbackHandler):
         if isinstance(message.content, list):
             blocks = list(map(hosted.unwrapped, message.content_blocks))
             span.server_calls = list(server_calls(blocks))
-            span.unread = list(unread.in_blocks(blocks, "assistant"))
+            span.unread = [gap.reason for gap in unread.in_blocks(blocks, "assistant")]
         self._drop_wrapped_model(span)
 
     @_event

@@ -12,7 +12,7 @@ from agent_evals.adapters.otel.untraced import untraced
 from agent_evals.adapters.protocol import WithAttachments, content_of
 from agent_evals.adapters.recorded import PAUSED, status_of
 from agent_evals.adapters.schemas import tool_schemas
-from agent_evals.core.gaps import Gap, Part
+from agent_evals.core.gaps import Gap, Part, Parts
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact
 
@@ -109,7 +109,7 @@ class _Run:
                 continue
             if reply is None and not any(replies[outer] for outer in around[span]):
                 if tree.root.first(GAPS_KEY) is None:
-                    span.lacks.append(f"{span} is a model's, but its reply was not recorded")
+                    span.note_gap(f"{span} is a model's, but its reply was not recorded")
                 tokens, model = conventions.tokens_of(span), conventions.model_of(span)
                 reply = Chat("assistant", "", tokens=tokens, model=model)
             if reply:
@@ -127,7 +127,9 @@ class _Run:
             for chat in messages:
                 if chat.role == "assistant":
                     self.steps.add_written(chat, at)
-        runs = {span: conventions.execution(span) for span in tree.of_kind("tool")}
+        # With no retriever's span, only a tool's result can hold passages.
+        holds: Parts = ("results",) if tree.of_kind("retriever") else ("results", "passages")
+        runs = {span: conventions.execution(span, holds) for span in tree.of_kind("tool")}
         for span, run in runs.items():
             outer = runs.get(tree.parent(span) or span)
             if outer is run or outer is None or outer.name != run.name:
@@ -155,7 +157,7 @@ class _Run:
             data, messages = self.made[span]
             told = [c for c in self._new(messages) if c.role == "assistant"]
             answer = _answer(data, self._new(messages), replies)
-            listed = conventions.attribute(span, REPLIES_KEY)
+            listed = conventions.attribute(span, REPLIES_KEY, hides=("replies",))
             texts = [*(listed or ()), *(text for c in told for text in (c.commentary, c.text))]
             for text in texts:
                 self.steps.add_said(text, span.end)
@@ -191,21 +193,23 @@ class _Run:
             return None
         return [text for texts in found.values() for text in texts or ()]
 
-    def _gap(self, reason: str, *hides: Part) -> None:
-        self.whole.note_gap(reason, *hides)
+    def _gap(self, reason: str, *hides: Part, tool: str | None = None) -> None:
+        self.whole.note_gap(reason, *hides, turn=0, tool=tool)  # the case has only one turn
 
     def _note_gaps(self) -> None:
         tree = self.tree
         stated = conventions.attribute(tree.root, GAPS_KEY)
-        gaps = [*self.steps.gaps, *map(Gap.model_validate, stated or ())]
+        of_spans = [gap for span in tree.spans for gap in span.gaps]
+        gaps = [*of_spans, *self.steps.gaps, *map(Gap.model_validate, stated or ())]
         if stated is None:
             has_chat = any(c.role == "user" for _, chat in self.made.values() for c in chat)
             gaps += untraced(tree, has_chat=has_chat)
-        for span in tree.spans:
-            for reason in span.lacks:
-                self._gap(reason)
         for gap in gaps:
-            self._gap(gap.reason, *gap.hides)
+            self._gap(gap.reason, *gap.hides, tool=gap.tool)
+        # A call that has no span of its own has its result in the next prompt.
+        if unread_input := next((gap for gap in of_spans if "inputs" in gap.hides), None):
+            for tool in self.steps.unanswered():
+                self._gap(unread_input.reason, "results", tool=tool)
 
 
 def _text_under(value: Any, keys: tuple[str, ...], *, alone: bool = False) -> str | None:

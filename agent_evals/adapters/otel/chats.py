@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from agent_evals.adapters.messages import ROLES, Chat, read_message
+from agent_evals.adapters import unread
+from agent_evals.adapters.messages import ROLES, Chat, is_chat_message, read_message
 from agent_evals.adapters.otel import conventions
 from agent_evals.adapters.otel.conventions import Side
 from agent_evals.adapters.otel.spans import OtelSpan, loaded, numbered
+from agent_evals.core.gaps import Parts
 from agent_evals.core.values import clip, compact
 
 _DETAILS = "gen_ai.client.inference.operation.details"
@@ -18,6 +20,7 @@ _NUMBERED = {"input": "gen_ai.prompt", "output": "gen_ai.completion"}
 _FLAT_KEYS = {"role", "content", "tool_call_id", "finish_reason", "refusal", "name"}
 # What holds the messages in the requests and replies of providers and of LangChain.
 _ENVELOPES = "messages choices generations candidates contents output input message".split()
+_HOLDS: dict[Side, Parts] = {"input": ("inputs",), "output": unread.AGENT_WORK}
 _USUAL_LIMITS = {1000, 2000, 4000, 4095, 5000, 10_000, *(2**n for n in range(7, 17))}
 
 
@@ -27,7 +30,7 @@ def take_in_events(span: OtelSpan) -> None:
         if event.name in (_DETAILS, *_OLDEST_EVENTS):
             span.attributes = event.attributes | span.attributes
         elif event.name not in _KNOWN_EVENTS and _holds_messages(event.name, event.attributes):
-            span.lacks.append(f"the event {clip(event.name, 60)!r} of {span} was not read")
+            span.note_gap(f"the event {clip(event.name, 60)!r} of {span} was not read")
 
 
 def _holds_messages(name: str, attributes: dict[str, Any]) -> bool:
@@ -39,8 +42,8 @@ def _holds_messages(name: str, attributes: dict[str, Any]) -> bool:
 def prompt_of(span: OtelSpan) -> list[Chat]:
     """What a model was sent."""
     prompt = next(filter(None, _forms(span, "input")), [])
-    if instructions := conventions.attribute(span, "gen_ai.system_instructions"):
-        return [_read({"role": "system", "parts": instructions}, span), *prompt]
+    if instructions := conventions.attribute(span, "gen_ai.system_instructions", hides=("inputs",)):
+        return [_read({"role": "system", "parts": instructions}, span, "input"), *prompt]
     return prompt
 
 
@@ -59,10 +62,14 @@ def reply_of(span: OtelSpan) -> Chat | None:
     reply.model = conventions.model_of(span) or reply.model
     ended = compact([span.first("gen_ai.response.finish_reasons", "llm.finish_reason")]).lower()
     if not reply.calls and ("tool" in ended or "function" in ended):
-        span.lacks.append(f"{span} ended in a request for tools, but its calls were not recorded")
+        span.note_gap(
+            f"{span} ended in a request for tools, but its calls were not recorded", "calls"
+        )
     longest = max((len(v) for v in span.attributes.values() if isinstance(v, str)), default=0)
     if len(reply.text) == longest in _USUAL_LIMITS and reply.text[-1] not in ".!?":
-        span.lacks.append(f"the reply of {span} stops at {longest} characters, as if it was cut")
+        span.note_gap(
+            f"the reply of {span} stops at {longest} characters, as if it was cut", "replies"
+        )
     return reply
 
 
@@ -71,6 +78,7 @@ def _merged(chats: list[Chat]) -> Chat:
         "assistant",
         "".join(chat.text for chat in chats),
         calls=[call for chat in chats for call in chat.calls],
+        rejected=[call for chat in chats for call in chat.rejected],
         results=[result for chat in chats for result in chat.results],
         tokens=next((chat.tokens for chat in chats if chat.tokens), None),
         commentary="".join(chat.commentary for chat in chats),
@@ -81,16 +89,18 @@ def _merged(chats: list[Chat]) -> Chat:
 def _forms(span: OtelSpan, side: Side) -> Iterator[list[Chat]]:
     """A provider's own data comes first, as the conventions leave out what they do not know."""
     role = "user" if side == "input" else "assistant"
-    data = conventions.payload(span, side)
+    data = conventions.payload(span, side, _HOLDS[side])
     stated: list[Any] = [
-        conventions.attribute(span, f"gen_ai.{side}.messages"),
-        [_unflattened(item, span) for item in span.listed(f"llm.{side}_messages")],
-        [_unflattened(item, span) for item in span.listed(_NUMBERED[side])],
+        conventions.attribute(span, f"gen_ai.{side}.messages", hides=_HOLDS[side]),
+        [_unflattened(item, span, side) for item in span.listed(f"llm.{side}_messages")],
+        [_unflattened(item, span, side) for item in span.listed(_NUMBERED[side])],
         list(_in_events(span, side)),
     ]
     raw = _unpacked(data, role)
-    if side == "output" and not raw and any(map(_lacks_arguments, chain(*stated[1:]))):
-        span.lacks.append(f"the arguments of a call in {span} were not recorded")
+    if side == "output" and not raw:
+        for name in chain.from_iterable(map(_lacking_arguments, chain(*stated[1:]))):
+            reason = f"the arguments of a call in {span} were not recorded"
+            span.note_gap(reason, "arguments", tool=name)
     # any-agent writes a structured answer as it is.
     is_text = isinstance(data, str) or (data is not None and "gen_ai.output" in span.attributes)
     if raw is None and is_text and not any(stated):
@@ -99,14 +109,15 @@ def _forms(span: OtelSpan, side: Side) -> Iterator[list[Chat]]:
         listed = messages if isinstance(messages, list) else [messages] if messages else []
         if side == "output":  # OpenLLMetry has named the role of a reply `unknown`
             listed = [_as_reply(message) for message in listed]
-        yield [_read(m, span) for m in listed if not conventions.is_tool_definition(m)]
+        yield [_read(m, span, side) for m in listed if not conventions.is_tool_definition(m)]
 
 
-def _lacks_arguments(message: dict[str, Any]) -> bool:
+def _lacking_arguments(message: dict[str, Any]) -> list[Any]:
     """Told to keep no content, some libraries still name the tools that were asked for."""
     calls = message.get("tool_calls")
     fields = [c.get("function", c) for c in calls or () if isinstance(c, dict)]
-    return any(isinstance(f, dict) and f.get("arguments", f.get("args")) is None for f in fields)
+    fields = [each for each in fields if isinstance(each, dict)]
+    return [each.get("name") for each in fields if each.get("arguments", each.get("args")) is None]
 
 
 def _as_reply(message: Any) -> Any:
@@ -115,7 +126,7 @@ def _as_reply(message: Any) -> Any:
     return {**message, "role": "assistant"} if has_no_role and not is_item else message
 
 
-def _read(message: Any, span: OtelSpan) -> Chat:
+def _read(message: Any, span: OtelSpan, side: Side) -> Chat:
     if isinstance(message, str):
         return Chat("user", message)
     if isinstance(message, list) and len(message) == 2:
@@ -124,8 +135,13 @@ def _read(message: Any, span: OtelSpan) -> Chat:
         chat = read_message(message)
     except (ValueError, AttributeError, TypeError, LookupError) as error:
         cause = error if isinstance(error, ValueError) else "it has an unknown shape"
-        chat = Chat("none", "", unread=[f"a message was not read: {clip(str(cause))}"])
-    span.lacks += [f"{reason}, in {span}" for reason in chat.unread]
+        span.note_gap(f"a message was not read: {clip(str(cause))}, in {span}", *_HOLDS[side])
+        return Chat("none", "")
+    names = {result.name for result in chat.results}
+    for gap in chat.unread:
+        is_of_a_result = gap.hides == ["results"] and len(names) == 1
+        tool = next(iter(names)) if is_of_a_result else gap.tool
+        span.note_gap(f"{gap.reason}, in {span}", *gap.hides, tool=tool)
     return chat
 
 
@@ -141,7 +157,7 @@ def _unpacked(data: Any, role: str) -> list[Any] | None:
     if "tool.name" in data:  # any-agent lists a reply's calls
         call = {"name": data["tool.name"], "args": data.get("tool.args")}
         return [{"role": role, "tool_calls": [call]}]
-    if _is_message(data) or "tool_calls" in data:
+    if is_chat_message(data) or "tool_calls" in data:
         return [data]
     if data.keys() == {"type", "text"}:
         return [{"role": role, "content": [data]}]
@@ -154,22 +170,11 @@ def _unpacked(data: Any, role: str) -> list[Any] | None:
     return [data] if "call_id" in data or str(data.get("type")).endswith("_call") else None
 
 
-def _is_message(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    if "lc" in value:
-        return "Message" in str(value.get("id"))
-    inner = value.get("content")
-    kind = inner.get("role") if isinstance(inner, dict) and "parts" in inner else None
-    kind = str(kind or value.get("role") or value.get("type")).lower().removesuffix("messagechunk")
-    return kind in ROLES and not value.keys().isdisjoint({"content", "parts", "data", "tool_calls"})
-
-
-def _unflattened(item: dict[str, Any], span: OtelSpan) -> dict[str, Any]:
+def _unflattened(item: dict[str, Any], span: OtelSpan, side: Side) -> dict[str, Any]:
     fields = {key.removeprefix("message."): value for key, value in item.items()}
     calls = numbered(fields, "tool_calls")
     if list(calls) != list(range(len(calls))):
-        span.lacks.append(f"the calls of {span} skip a number, so some were dropped")
+        span.note_gap(f"the calls of {span} skip a number, so some were dropped", "calls")
     older = {k[14:]: value for k, value in fields.items() if k.startswith("function_call")}
     requests = [_last_words(call) for call in (*calls.values(), older) if call]
     blocks = [_last_words(block) for block in numbered(fields, "contents").values()]
@@ -177,9 +182,10 @@ def _unflattened(item: dict[str, Any], span: OtelSpan) -> dict[str, Any]:
     for key in fields.keys() - _FLAT_KEYS:
         is_read = key.startswith(("function_call", "content_filter", "annotations", "reasoning"))
         if not (is_read or (key.startswith(("tool_calls.", "contents.")) and key.count(".") > 1)):
-            span.lacks.append(f"the key {clip(key, 60)!r} of a message in {span} was not read")
+            reason = f"the key {clip(key, 60)!r} of a message in {span} was not read"
+            span.note_gap(reason, *_HOLDS[side])
     if any(text == "__REDACTED__" for text in fields.values()):
-        span.lacks.append(f"a message of {span} was withheld")
+        span.note_gap(f"a message of {span} was withheld", *_HOLDS[side])
     content = message.get("content")
     # OpenLLMetry writes no text, or a list of blocks, as JSON.
     if isinstance(content, str) and content.startswith('[{"') and '"type"' in content:
@@ -215,20 +221,20 @@ def _in_events(span: OtelSpan, side: Side) -> Iterator[Any]:
 
 def state_of(span: OtelSpan, side: Side) -> tuple[Any, list[Chat]]:
     """What a step was given or made, and the messages in it."""
-    data = conventions.payload(span, side)
-    messages = list(_in_state(data, depth=4))
-    if not messages and (stated := conventions.attribute(span, f"gen_ai.{side}.messages")):
+    data = conventions.payload(span, side, _HOLDS[side])
+    messages, key = list(_in_state(data, depth=4)), f"gen_ai.{side}.messages"
+    if not messages and (stated := conventions.attribute(span, key, hides=_HOLDS[side])):
         messages = stated if isinstance(stated, list) else [stated]
     elif not messages and side == "output" and isinstance(data, dict):
         is_reply = not data.keys().isdisjoint({"choices", "generations", "candidates"})
         messages = (is_reply and _unpacked(data, "assistant")) or []
-    return data, [_read(message, span) for message in messages if not _is_removal(message)]
+    return data, [_read(message, span, side) for message in messages if not _is_removal(message)]
 
 
 def _in_state(value: Any, depth: int) -> Iterator[Any]:
-    if _is_message(value):
+    if is_chat_message(value):
         yield value
-    elif isinstance(value, list) and any(map(_is_message, value)):
+    elif isinstance(value, list) and any(map(is_chat_message, value)):
         yield from value
     elif depth and isinstance(value, list):
         for item in value:

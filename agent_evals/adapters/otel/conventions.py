@@ -1,16 +1,15 @@
 """Where each tracing library puts a span's kind, input, output, tools, tokens and passages."""
 
-import ast
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agent_evals.adapters.content import ToolResult, marked_as_failed, result_text
+from agent_evals.adapters.content import ToolResult, decoded, marked_as_failed, result_text
 from agent_evals.adapters.messages import read_message
 from agent_evals.adapters.otel.spans import OtelSpan, loaded
 from agent_evals.core.case import passage_text
+from agent_evals.core.gaps import Parts
 from agent_evals.core.usage import Tokens, read_tokens
 from agent_evals.core.values import clip
 
@@ -48,6 +47,7 @@ _ALWAYS_JSON = re.compile(r"mlflow\.|gcp\.|gen_ai\.(input|output)\.messages")
 _STARTS_AS_JSON = re.compile(r'\[*\s*\{\s*("|$)|\[+\s*"')
 _WITHHELD = re.compile(r"__REDACTED__|^<truncated due to|\[truncated\]$", re.IGNORECASE)
 _TOOL_NAME_KEYS = ("tool.name", "gen_ai.tool.name")
+_CALL_ID_KEYS = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "tool_call_id")
 _MODEL_KEYS = (
     "llm.model_name",
     "gen_ai.response.model",
@@ -61,6 +61,7 @@ _AGENT_KEY = re.compile(
     r"|^gen_ai\.(input|output|usage)|(^|[._])(tools?|llm|prompt|completion|function_call)([._]|$)"
 )
 _TOOL_SPAN_NAME = re.compile(r"^(execute_tool|tools/call|running tool)\b|\.tool$")
+_USAGE_KEYS = ("mlflow.chat.tokenUsage", "langfuse.observation.usage_details")
 _TOKEN_KEYS = {
     "input": "llm.token_count.prompt gen_ai.usage.input_tokens gen_ai.usage.prompt_tokens "
     "input_tokens",
@@ -92,7 +93,7 @@ def kind_of(span: OtelSpan) -> Kind:
         has_reply = any(key.startswith(_REPLY_KEYS[:2]) for key in span.attributes)
         return "model" if kind == "step" and has_reply else kind
     if stated is not None:
-        span.lacks.append(f"{span} is of the unknown kind {clip(str(stated), 40)!r}")
+        span.note_gap(f"{span} is of the unknown kind {clip(str(stated), 40)!r}")
     if span.first(*_TOOL_NAME_KEYS):
         return "tool"
     names = [*span.attributes, *(event.name for event in span.events)]
@@ -103,21 +104,24 @@ def kind_of(span: OtelSpan) -> Kind:
     if stated is not None:
         return "step"
     if key := next(filter(_AGENT_KEY.search, names), None):
-        span.lacks.append(f"{span} follows no known convention: {clip(key, 60)!r} was not read")
+        span.note_gap(f"{span} follows no known convention: {clip(key, 60)!r} was not read")
     elif _TOOL_SPAN_NAME.search(span.name):
-        span.lacks.append(f"{span} is named like a tool's, but has none of its attributes")
+        span.note_gap(f"{span} is named like a tool's, but has none of its attributes")
     else:
         return "other"
     return "step"
 
 
-def attribute(span: OtelSpan, *keys: str) -> Any:
-    """The first of these that the span has, decoded. One that is cut or withheld is noted."""
+def attribute(span: OtelSpan, *keys: str, hides: Parts = (), tool: str | None = None) -> Any:
+    """Return the first of these that the span has, decoded.
+
+    One that is cut or withheld leaves a gap, at the place that `hides` and `tool` give.
+    """
     key = next((key for key in keys if span.attributes.get(key) is not None), None)
     if key is None or not isinstance(text := span.attributes[key], str):
         return key and span.attributes[key]
     if _WITHHELD.search(text):
-        span.lacks.append(f"{key} of {span} was withheld or cut")
+        span.note_gap(f"{key} of {span} was withheld or cut", *hides, tool=tool)
     is_json = _ALWAYS_JSON.match(key) and key != "mlflow.spanType"
     if not (is_json or text[:1] in ("[", "{", '"')):
         return text
@@ -126,14 +130,15 @@ def attribute(span: OtelSpan, *keys: str) -> Any:
     except (ValueError, RecursionError) as error:
         goes_on = getattr(error, "msg", "") == "Extra data"
         if is_json or (_STARTS_AS_JSON.match(text) and not goes_on):
-            span.lacks.append(f"{key} of {span} is not whole JSON, so it may have been cut")
+            reason = f"{key} of {span} is not whole JSON, so it may have been cut"
+            span.note_gap(reason, *hides, tool=tool)
             return None
     return text
 
 
-def payload(span: OtelSpan, side: Side) -> Any:
+def payload(span: OtelSpan, side: Side, hides: Parts = (), tool: str | None = None) -> Any:
     """What went in or came out, without the library's wrapping. None if it was not recorded."""
-    value = attribute(span, *_PAYLOADS[side])
+    value = attribute(span, *_PAYLOADS[side], hides=hides, tool=tool)
     if not isinstance(value, dict):
         return value
     is_decorated = span.first("traceloop.entity.input", "langfuse.observation.input")
@@ -149,16 +154,16 @@ def payload(span: OtelSpan, side: Side) -> Any:
     return value
 
 
-def execution(span: OtelSpan) -> Execution:
-    name = attribute(span, *_TOOL_NAME_KEYS, "traceloop.entity.name")
+def execution(span: OtelSpan, output_holds: Parts) -> Execution:
+    name = attribute(span, *_TOOL_NAME_KEYS, "traceloop.entity.name", hides=("calls",))
     name = str(name or span.name.removeprefix("execute_tool ").removesuffix(".tool"))
     if not name:
-        span.lacks.append("a tool's span has no name")
-    args, output = payload(span, "input"), payload(span, "output")
-    if isinstance(args, str) and args.startswith("{'"):  # as Python prints a dict
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            args = ast.literal_eval(args)
-    call_id = attribute(span, "gen_ai.tool.call.id", "tool_call.id", "tool.id", "tool_call_id")
+        span.note_gap("a tool's span has no name", "calls")
+    args = payload(span, "input", ("arguments",), name)
+    output = payload(span, "output", output_holds, name)
+    if isinstance(args, str) and args.startswith("{"):
+        args = decoded(args)
+    call_id = attribute(span, *_CALL_ID_KEYS, hides=("calls",), tool=name)
     result = _tool_message(output) or ToolResult(None, name, _as_written(span, output))
     if isinstance(given := loaded(span.first("traceloop.entity.input")), dict):
         call_id = call_id or (given.get("kwargs") or {}).get("tool_call_id")
@@ -194,7 +199,7 @@ def tools_on_offer(span: OtelSpan) -> list[Any]:
         {"name": item.get("name"), "parameters": loaded(item.get("parameters"))}
         for item in span.listed("llm.request.functions")
     ]
-    listed = attribute(span, "gen_ai.tool.definitions", "mlflow.chat.tools")
+    listed = attribute(span, "gen_ai.tool.definitions", "mlflow.chat.tools", hides=("arguments",))
     given = loaded(span.first("langfuse.observation.input"))
     if isinstance(given, list):
         tools += [message["content"] for message in given if is_tool_definition(message)]
@@ -208,13 +213,13 @@ def is_tool_definition(message: Any) -> bool:
 
 
 def model_of(span: OtelSpan) -> str | None:
-    name = attribute(span, *_MODEL_KEYS)
+    name = attribute(span, *_MODEL_KEYS, hides=("usage",))
     return None if name is None else str(name)
 
 
 def tokens_of(span: OtelSpan) -> Tokens | None:
     """In each convention, the input includes what came from a cache."""
-    given = attribute(span, "mlflow.chat.tokenUsage", "langfuse.observation.usage_details")
+    given = attribute(span, *_USAGE_KEYS, hides=("usage",))
     given = given if isinstance(given, dict) else {}
     if "input" in given:  # Langfuse takes each detail, such as `input_cache_read`, out of the count
         given = given | {
@@ -227,12 +232,16 @@ def tokens_of(span: OtelSpan) -> Tokens | None:
         for name, keys in _TOKEN_KEYS.items()
     }
     totals = {"input_tokens": counts.pop("input"), "output_tokens": counts.pop("output")}
-    return read_tokens(totals | {"input_token_details": counts}) or read_tokens(given)
+    try:
+        return read_tokens(totals | {"input_token_details": counts}) or read_tokens(given)
+    except ValueError:
+        span.note_gap(f"the token counts of {span} were not understood", "usage")
+        return None
 
 
 def passages(span: OtelSpan) -> list[str] | None:
     """What a retriever found; None if the text of any of it was not recorded."""
-    found = payload(span, "output")
+    found = payload(span, "output", ("passages",))
     if listed := span.listed("retrieval.documents"):
         found = [item.get("document.content") for item in listed]
     elif found is None and (span.error or span.first("openinference.span.kind")):

@@ -11,6 +11,8 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
+from agent_evals.adapters import unread
+from agent_evals.core.gaps import Gap, Part
 from agent_evals.core.values import clip
 
 Raw = Mapping[str, Any]
@@ -49,10 +51,14 @@ class OtelSpan:
     scope: str = ""  # the library that wrote it
     paused: bool = False  # LangGraph's interrupt ended it, which some libraries take for an error
     called_from_afar: bool = False  # its parent is in another process
-    lacks: list[str] = field(default_factory=list)  # each is the reason of a gap
+    gaps: list[Gap] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"the span {clip(self.name, 60)!r}"
+
+    def note_gap(self, reason: str, *hides: Part, tool: str | None = None) -> None:
+        """Record what the span lacks. With no `hides`, it could be any of the agent's work."""
+        self.gaps.append(unread.gap(reason, *(hides or unread.AGENT_WORK), tool=tool))
 
     def first(self, *keys: str) -> Any:
         return next((self.attributes[key] for key in keys if key in self.attributes), None)
@@ -103,7 +109,7 @@ def traces_in(data: Any) -> list[list[OtelSpan]]:
         span = _span(raw, scope)
         kept = traces[span.trace_id].setdefault(span.id, span)
         if kept is not span and kept.attributes != span.attributes:
-            kept.lacks.append(f"{span} has the id of another, and was not read")
+            kept.note_gap(f"{span} has the id of another, and was not read")
     if "trace" in traces and len(traces) > 1:
         raise ValueError("some spans have no trace id")
     for raw in records:
@@ -180,11 +186,11 @@ def _span(raw: Raw, scope: str) -> OtelSpan:
         _note_dropped(part, span)
     # An SDK's own JSON does not count what it dropped.
     if isinstance(raw.get("attributes"), dict) and len(span.attributes) == _SDK_ATTRIBUTE_LIMIT:
-        span.lacks.append(f"{span} has 128 attributes, so the SDK's limit may have dropped more")
+        span.note_gap(f"{span} has 128 attributes, so the SDK's limit may have dropped more")
     for key, value in raw.items():
         is_data = isinstance(value, list) or (isinstance(value, dict) and not span.attributes)
         if value and is_data and key not in _SPAN_DATA:
-            span.lacks.append(f"the key {clip(key, 40)!r} of {span} was not read")
+            span.note_gap(f"the key {clip(key, 40)!r} of {span} was not read")
     return span
 
 
@@ -207,7 +213,7 @@ def _raised(span: OtelSpan) -> Any:
 def _note_dropped(raw: Raw, span: OtelSpan) -> None:
     for what in ("attributes", "events"):
         if int(raw.get(f"dropped_{what}_count") or raw.get(f"dropped_{what}") or 0):
-            span.lacks.append(f"{what} of {span} were dropped before it was exported")
+            span.note_gap(f"{what} of {span} were dropped before it was exported")
 
 
 def _attach(raw: Raw, traces: dict[str, dict[str, OtelSpan]]) -> None:
@@ -227,10 +233,10 @@ def _attach(raw: Raw, traces: dict[str, dict[str, OtelSpan]]) -> None:
             stand_in = OtelSpan(
                 trace_id, "", None, name, 0, 0, {"gen_ai.operation.name": "chain"}, None
             )
-            traces[trace_id].setdefault("", stand_in).lacks.append(reason)
+            traces[trace_id].setdefault("", stand_in).note_gap(reason)
         else:  # it may belong to any trace
             for others in traces.values():
-                next(iter(others.values())).lacks.append(reason)
+                next(iter(others.values())).note_gap(reason)
 
 
 def _attributes(given: Any) -> dict[str, Any]:

@@ -90,7 +90,7 @@ class TraceSteps:
             if args is None or len(names) != 1:
                 what = "arguments" if args is None else "names of the arguments"
                 reason = f"the {what} of a call to {clip(run.name)} were not recorded"
-                self.gaps.append(Gap(reason=reason, hides=["calls"]))
+                self.gaps.append(Gap(reason=reason, hides=["arguments"], tool=run.name or None))
             args = {} if args is None else {names[0] if len(names) == 1 else "input": args}
         call = read_call({"name": run.name, "args": args, "id": run.result.call_id})
         self._request(self._by_code(run.span.start), call, run.span.start).run = run
@@ -104,13 +104,17 @@ class TraceSteps:
                 asked.remove(request)
                 request.told = request.told or result
             elif not str(result.name).startswith("transfer_back_to_"):
-                self.gaps.append(Gap(reason=answers_no_call(result), hides=["calls"]))
+                self.gaps.append(answers_no_call(result))
 
     def stop(self) -> None:
         """The graph was stopped, so a request that nothing answered never ran."""
         for request in self.requests:
             if request.call.status == "unknown" and not _outcome(request):
                 request.call.status = "not_run"
+
+    def unanswered(self) -> list[str]:
+        """Return the tools that have a call with no known outcome."""
+        return [r.call.name for r in self.requests if not (_outcome(r) or r.call.failed)]
 
     def in_order(self) -> list[Step]:
         return sorted(self.steps, key=lambda step: step.at)
@@ -153,6 +157,8 @@ def as_messages(step: Step) -> list[dict[str, Any]]:
         if outcome and outcome.text.startswith(_NO_REAL_CALL) and not request.run:
             continue
         calls.append({"id": str(len(calls)), "name": call.name, "args": call.args})
+        if any(call is each for each in chat.rejected):
+            calls[-1]["status"] = "invalid"
         if outcome:
             told = {"status": "error" if outcome.is_error else None, "artifact": outcome.artifact}
             answer = {"role": "tool", "tool_call_id": calls[-1]["id"], "content": outcome.text}

@@ -14,7 +14,7 @@ class Tree:
         for span in spans:
             take_in_events(span)
             if span.parent_id and not (self.parent(span) or span.called_from_afar):
-                span.lacks.append(f"the parent of {span} is missing, so other spans may be too")
+                span.note_gap(f"the parent of {span} is missing, so other spans may be too")
         self.kinds = {span: kind_of(span) for span in self.spans}
         self.root = next((span for span in self.spans if not self.parent(span)), self.spans[0])
 

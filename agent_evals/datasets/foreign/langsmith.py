@@ -144,7 +144,7 @@ def _last_reply(messages: list[Any], path: str) -> Fields:
         except (ValueError, AttributeError, TypeError) as error:
             raise ValueError(f"{path}: {error}") from None
         if chat.unread:
-            raise ValueError(f"{path}: {chat.unread[0]}")
+            raise ValueError(f"{path}: {chat.unread[0].reason}")
         if chat.role == "user":
             answer, calls = None, []
         elif chat.role == "assistant":
