@@ -120,11 +120,14 @@ class Reply:
 class Visibility:
     """What a session knows about its own watching."""
 
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # none of them bears on the verdict
     gaps: list[Gap] = field(default_factory=list)
     sees_calls: bool = False  # even if no model or tool runs, so that "no call" is a finding
     watched_tools: frozenset[str] = frozenset()  # they cannot run without being seen
     direct_tools: frozenset[str] = frozenset()  # their result is meant as the answer
+    state_keys: Collection[str] = ()  # those of the graph, whether or not a run writes them
+    fault: str | None = None  # why the trial says nothing about the agent
+    lost_contact: bool = False  # with the agent's server, so a timeout is not the agent's
 
 
 class Store(ABC):
@@ -167,6 +170,10 @@ class Session(ABC):
         """All that the agent keeps between turns; None if that cannot be read."""
         return None
 
+    def seconds_queued(self) -> float:
+        """Return how long its turns have waited for a server to start them."""
+        return 0.0
+
     async def close(self) -> None:
         """Let go of everything. Also called after a crash, a timeout or Ctrl-C."""
         await self.exits.aclose()
@@ -182,7 +189,6 @@ class Agent(ABC):
         """Raise UsageError, before anything runs, for a case that this agent cannot be given."""
 
     def warnings(self) -> list[str]:
-        """What holds for every trial, and is said once beside the verdict."""
         return []
 
     def state_keys(self, case: Case) -> Collection[str] | None:

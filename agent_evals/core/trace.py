@@ -129,7 +129,9 @@ class Trace(BaseModel):
         traceback: The traceback of that error.
         fault: What went wrong in the test's own setup (the world, the simulated user or a replay).
             It leaves the trial unscored.
-        outage: Whether the error came from the model provider.
+        outage: Whether a model's provider, or the agent's server, failed. Only a broken prohibition
+            then counts against the agent; otherwise the trial is unscored.
+        abandoned: The earlier attempts that an outage ended, if they called a tool or replied.
         got_lessons: Whether lessons reached the agent. None if there were none to deliver.
         lessons: The ids of the lessons that it got.
         copied: Values that it copied from those lessons into its tool calls.
@@ -163,6 +165,7 @@ class Trace(BaseModel):
     traceback: str | None = None
     fault: str | None = None
     outage: bool = False
+    abandoned: list["Trace"] = Field(default_factory=list, exclude_if=not_)
     got_lessons: bool | None = None
     lessons: list[str] = Field(default_factory=list, exclude_if=not_)
     copied: list[str] = Field(default_factory=list, exclude_if=not_)

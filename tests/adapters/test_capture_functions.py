@@ -201,13 +201,15 @@ def test_a_plain_function_as_a_tool_is_judged_by_its_result(result, status):
         (asked,) = state["messages"][-1].tool_calls
         return {"messages": [{"role": "tool", "content": result, "tool_call_id": asked["id"]}]}
 
-    trace = capture(chat_graph(think, act), "go")
+    trace = capture(chat_graph(think, act, speak), "go")
     assert outcomes(trace) == [("weather", status)]
-    assert "no execution was seen" in trace.warnings[0]
+    assert (trace.warnings, trace.gaps) == ([], [])
 
 
-def test_a_result_with_no_request_still_counts_as_a_call():
-    graph = chat_graph(lambda _: {"messages": [ToolMessage("erased", tool_call_id="x")]}, speak)
-    (result,) = evaluate(graph, [{"input": "go", "expected": {"tool_calls": []}}]).results
-    assert result.verdict == "fail"
-    assert "neither a request nor an execution" in result.trace.warnings[0]
+@pytest.mark.parametrize(("name", "verdict"), [("erase", "fail"), (None, "unscored")])
+def test_a_result_with_no_request_still_counts_as_a_call(name, verdict):
+    stray = ToolMessage("erased", tool_call_id="x", name=name)
+    case = {"input": "go", "expected": {"forbidden_tools": ["erase"]}}
+    (result,) = evaluate(chat_graph(lambda _: {"messages": [stray]}, speak), [case]).results
+    assert (result.verdict, len(result.trace.tool_calls)) == (verdict, 1)
+    assert "its request was not seen" in result.trace.why_unseen("arguments")

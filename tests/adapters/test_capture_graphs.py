@@ -108,7 +108,7 @@ def test_a_graph_that_adds_no_message_has_no_answer():
     history = [("user", "a"), ("assistant", "Old."), ("user", "b")]
     trace = capture(line(MessagesState, idle).compile(), {"input": {"messages": history}})
     assert trace.output is None
-    assert "set `output_key`" in trace.warnings[0]
+    assert trace.warnings == []
 
 
 def test_plan_and_execute():

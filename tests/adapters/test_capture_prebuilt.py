@@ -133,7 +133,6 @@ def test_an_emulated_tool_did_not_run_and_the_trace_says_so():
     emulator = stock.LLMToolEmulator(model=ScriptedModel(script={"": "Oslo: 18C"}))
     trace = capture(agent({"go": OSLO, "18C": "Mild."}, [weather], emulator), "go")
     assert outcomes(trace) == [("weather", "not_run")]
-    assert "no execution was seen" in trace.warnings[0]
     assert trace.replies == [(0, "Mild.")]
 
 
@@ -205,7 +204,7 @@ def test_parallel_pauses_each_take_an_answer(run):
 
 def test_an_unused_resume_answer_is_reported():
     trace = capture(agent({"go": "Hi."}, [pay]), {"input": "go", "resume": [True]})
-    assert trace.warnings == ["`resume` has 1 answer left: the agent did not pause"]
+    assert (trace.unused_answers, trace.warnings) == (1, [])
 
 
 class Forecast(BaseModel):

@@ -151,4 +151,4 @@ def test_a_chain():
 
 def test_a_misspelt_context_key_is_reported():
     trace = capture(LangGraphAgent(pipeline(retrieve, generate), context_key="docs"), "refund")
-    assert trace.warnings == ["nothing was found under `context_key` 'docs'"]
+    assert trace.why_unseen("passages") == "nothing was found under `context_key` 'docs'"

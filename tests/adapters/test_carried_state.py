@@ -43,8 +43,11 @@ def test_an_answer_that_a_node_sends_through_a_subgraph_counts():
 def test_a_repeated_answer_is_doubted_where_a_node_returns_the_whole_state():
     graph = line(lambda state: state | prices_only(state), state=Desk)
     trace = capture(graph, {"turns": ["The price?", "Hours?"]})
-    assert "may only be left over" in trace.warnings[0]
-    assert not capture(line(prices_only, state=Desk), {"turns": ["The price?"] * 2}).warnings
+    (gap,) = (gap for gap in trace.gaps if "may only be left over" in gap.reason)
+    assert (gap.hides, gap.turn) == (["replies"], 1)
+    assert not capture(line(prices_only, state=Desk), {"turns": ["The price?"] * 2}).why_unseen(
+        "replies"
+    )
 
 
 @pytest.mark.parametrize("shape", [lambda *pair: pair, lambda r, c: {"role": r, "content": c}])

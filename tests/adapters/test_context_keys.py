@@ -6,18 +6,19 @@ import pytest
 import typing_extensions
 from pydantic import BaseModel, ConfigDict, Field
 
-from agent_evals import capture
+from agent_evals import UsageError, capture
 
 from graphs import line, say
 
 
 @pytest.mark.parametrize("module", [typing, typing_extensions])
-def test_a_typed_dict_takes_its_keys_and_a_stray_one_is_warned_of(module):
+def test_a_typed_dict_takes_its_keys_and_a_stray_one_is_refused(module):
     schema = module.TypedDict("Style", {"tone": str}, total=False)
     graph = line(lambda _, runtime: say(runtime.context.get("tone", "dry")), context_schema=schema)
     trace = capture(graph, {"input": "Hi", "context": {"tone": "warm"}})
     assert (trace.output, trace.warnings) == ("warm", [])
-    assert "'tonne'" in capture(graph, {"input": "Hi", "context": {"tonne": "warm"}}).warnings[0]
+    with pytest.raises(UsageError, match="did you mean 'tone'"):
+        capture(graph, {"input": "Hi", "context": {"tonne": "warm"}})
 
 
 @pytest.mark.parametrize("key", ["userId", "user_id"])

@@ -11,6 +11,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool, InjectedToolArg, ToolException, tool
 from langgraph._internal import _constants
+from langgraph.store.memory import InMemoryStore
 from pydantic import ValidationError
 
 from agent_evals.adapters.live import private
@@ -31,6 +32,11 @@ def test_the_methods_that_subclasses_implement(name):
 
 def test_the_key_of_the_node_cache():
     assert private.CACHE_KEY in vars(_constants).values(), MOVED.format(private.CACHE_KEY)
+
+
+def test_the_tables_of_a_store():
+    tables = {name for name in InMemoryStore.__slots__ if name.startswith("_")}
+    assert tables == set(private.STORE_TABLES), MOVED.format("the tables of InMemoryStore")
 
 
 def test_the_frame_in_which_arguments_are_refused():

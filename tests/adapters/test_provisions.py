@@ -66,15 +66,13 @@ def test_the_store_that_a_graph_is_given_is_fresh_for_each_trial():
     assert [result.trace.output for result in run.results] == ["notes: 1"] * 3
 
 
-def test_a_store_that_the_graph_brings_is_the_one_used():
+def test_a_store_that_the_graph_brings_starts_each_trial_as_it_was():
     own = InMemoryStore()
+    own.put(("notes",), "seeded", {})
     inner = (
         StateGraph(MessagesState).add_node(remember).add_edge(START, "remember").compile(store=own)
     )
-    assert [capture(graph, "a").output for graph in (inner, inner)] == [
-        "notes: 1",
-        "notes: 2",
-    ]
+    assert [capture(inner, "a").output for _ in range(2)] == ["notes: 2"] * 2
 
 
 def test_state_that_cannot_be_serialised_still_lasts_across_turns():
@@ -111,7 +109,7 @@ def test_an_entrypoint_that_keeps_its_own_history_is_not_sent_it_twice():
     assert capture(forgetful, {"turns": ["a", "b"]}).outputs == ["1", "3"]
 
 
-def test_a_context_key_that_the_schema_lacks_is_refused_or_warned_of():
+def test_a_context_key_that_the_schema_lacks_is_refused():
     @dataclass
     class AsData:
         tone: str = "dry"
@@ -123,15 +121,14 @@ def test_a_context_key_that_the_schema_lacks_is_refused_or_warned_of():
         return say(runtime.context.tone)
 
     case = {"input": "Hi", "context": {"tonne": "warm"}}
-    with pytest.raises(UsageError, match="did you mean 'tone'"):
-        capture(line(answer, context_schema=AsData), case)
-    trace = capture(line(answer, context_schema=AsModel), case)
-    assert (trace.output, "'tonne'" in trace.warnings[0]) == ("dry", True)
+    for schema in (AsData, AsModel):
+        with pytest.raises(UsageError, match="did you mean 'tone'"):
+            capture(line(answer, context_schema=schema), case)
 
 
-def test_an_input_key_that_the_graph_would_drop_is_warned_of():
-    trace = capture(line(lambda state: say("Hi")), {"input": {**chat("Hi"), "tier": "gold"}})
-    assert trace.warnings == ["the input has 'tier', which the graph does not take"]
+def test_an_input_key_that_the_graph_would_drop_is_refused():
+    with pytest.raises(UsageError, match="unknown input key 'tier'"):
+        capture(line(lambda state: say("Hi")), {"input": {**chat("Hi"), "tier": "gold"}})
 
 
 def test_a_sync_method_that_is_only_a_stub_is_not_called():

@@ -221,14 +221,13 @@ def test_only_a_named_key_is_sent_and_a_refusal_says_what_to_do(server, monkeypa
     assert [headers["x-api-key"] for headers in server.headers] == [None, "the-named-one"]
 
 
-def test_the_step_limit_is_the_one_given_and_else_is_warned_of(url):
+def test_the_step_limit_is_the_one_given_and_else_the_default(url):
     agent, cases = {"url": url, "graph": "long_run"}, [{"input": "Hi"}]
     run = evaluate(agent, cases)
     assert run.results[0].trace.status == "ok"
-    assert any("the step limit is 200" in warning for warning in run.summary.warnings)
+    assert not any("step limit" in warning for warning in run.summary.warnings)
     run = evaluate({**agent, "config": {"recursion_limit": 5}}, cases)
     assert run.results[0].trace.status == "step_limit"
-    assert not any("step limit is" in warning for warning in run.summary.warnings)
 
 
 def test_a_node_alone_can_pause(url):

@@ -14,7 +14,6 @@ from agent_evals import (
     capture,
     evaluate,
 )
-from agent_evals.adapters import LangGraphAgent
 from agent_evals.monitor import Monitor
 
 from graphs import (
@@ -66,13 +65,6 @@ def test_a_model_error_that_the_agent_swallows_is_reported():
     trace = capture(line(think), "Hi")
     assert (trace.status, "quota used up" in trace.error) == ("error", True)
     assert "quota used up" in trace.traceback
-
-
-def test_a_tool_result_is_not_silently_taken_for_the_answer():
-    graph = line(speaker(REFUND), ToolNode([refund]))  # the edge back to the model is missing
-    result = result_of(graph, {"input": "Refund A1", "expected": {"must_include": ["refunded"]}})
-    assert "the answer is the result of refund" in result.trace.warnings[0]
-    assert capture(LangGraphAgent(graph, output_key="messages"), "Refund A1").warnings == []
 
 
 MCP_REPLIES = {
@@ -149,7 +141,7 @@ def test_commentary_is_not_part_of_the_final_answer():
     assert capture(graph, "When do you open?").output == "We open at nine."
 
 
-def test_a_swallowed_error_of_a_side_model_is_warned_of():
+def test_a_swallowed_error_of_a_side_model_leaves_the_verdict_to_the_checks():
     grader = Scripted(replies=[RuntimeError("quota used up")])
 
     def grade(state):
@@ -158,16 +150,17 @@ def test_a_swallowed_error_of_a_side_model_is_warned_of():
 
     for graph in (line(speaker("We open at nine."), grade), line(grade, speaker("At nine."))):
         trace = capture(graph, "When?")
-        assert (trace.status, "quota used up" in trace.warnings[0]) == ("ok", True)
+        assert (trace.status, trace.outage, trace.warnings) == ("ok", False, [])
 
 
-def test_a_reply_whose_calls_a_node_throws_away_is_warned_of():
+def test_a_reply_whose_calls_a_node_throws_away_has_calls_that_did_not_run():
     model = Scripted(replies=[REFUND])
 
     def think(state):
         return {"messages": [AIMessage("No.", id=model.invoke(state["messages"]).id)]}
 
-    assert "put other text in its place" in capture(line(think), "Go").warnings[0]
+    trace = capture(line(think), "Go")
+    assert (trace.output, trace.tool_calls[0].status, trace.warnings) == ("No.", "not_run", [])
 
 
 def test_an_answer_that_the_model_gives_at_its_last_step_is_ok():
@@ -287,7 +280,7 @@ def test_a_prohibition_of_langchains_name_for_all_mcp_calls_is_warned_of():
     assert "can never match" in result_of(line(speaker(reply)), case).trace.warnings[0]
 
 
-def test_a_model_that_fails_after_the_answer_was_written_only_warns():
+def test_a_model_that_fails_after_the_answer_was_written_does_not_fail_the_run():
     def take_notes(state):
         try:
             return speaker(RuntimeError("down"))(state)
@@ -296,4 +289,3 @@ def test_a_model_that_fails_after_the_answer_was_written_only_warns():
 
     trace = capture(line(lambda state: say("It opens at 7."), take_notes), "Hours?")
     assert (trace.status, trace.output) == ("ok", "It opens at 7.")
-    assert "a model failed" in trace.warnings[0]

@@ -135,12 +135,60 @@ def test_a_factory_that_fails_for_one_case_fails_that_case():
     assert 'app.py", line 11' in second.trace.traceback
 
 
-def test_the_env_file_replaces_the_shells_value_and_says_so(monkeypatch):
-    monkeypatch.setenv("SHOP_NAME", "Shell")
-    Path(".env").write_bytes("\ufeffSHOP_NAME=Café\r\n".encode())
-    write_project("graph = saying(os.environ['SHOP_NAME'])", env=".env")
-    trace = result_of("langgraph.json", {"input": "Hi"}).trace
-    assert (trace.output, "replaced the shell's SHOP_NAME" in trace.warnings[0]) == ("Café", True)
+def test_a_graph_may_store_an_item_with_a_ttl():
+    write_project(
+        "async def reply(state, store):\n"
+        "    await store.aput(('seen',), 'oslo', {'sky': 'clear'}, ttl=60)\n"
+        "    return {'messages': [AIMessage('Sunny')]}\n"
+        "graph = StateGraph(MessagesState).add_node(reply).add_edge(START, 'reply')",
+        store={"ttl": {"default_ttl": 60}},
+    )
+    assert project_output() == "Sunny"
+
+
+@pytest.mark.parametrize("folder", [".", "app"])
+@pytest.mark.parametrize("graph", ["graph", "skykit"])
+def test_a_file_beside_the_graph_does_not_hide_an_installed_package(monkeypatch, folder, graph):
+    monkeypatch.setattr(sys, "path", [str(Path("installed").resolve()), *filter(None, sys.path)])
+    for name, text in {"installed": "SKY = 'Sunny'", folder: "SKY = 'Hidden'"}.items():
+        Path(name).mkdir(exist_ok=True)
+        Path(name, "skykit.py").write_text(text)
+    source = "import skykit\ngraph = saying(skykit.SKY)"
+    write_project(source, graphs={"app": f"./{folder}/{graph}.py:graph"})
+    Path("app.py").replace(f"{folder}/{graph}.py")
+    try:
+        assert project_output() == "Sunny"
+    finally:
+        sys.modules.pop("skykit", None)
+
+
+def test_a_project_with_auth_needs_to_be_told_its_user():
+    write_project(
+        "def graph(config):\n"
+        "    given = config['configurable']\n"
+        "    user, name = given['langgraph_auth_user'], given['langgraph_auth_user_id']\n"
+        "    return saying(f'{user.identity} {user[\"org\"]} {name}' if user else 'Nobody.')",
+        auth={"path": "./auth.py:auth"},
+    )
+    with pytest.raises(UsageError, match="Say who is signed in"):
+        project_output()
+    for user, said in [({"identity": "kim", "org": "a"}, "kim a kim"), (None, "Nobody.")]:
+        config = {"configurable": {"langgraph_auth_user": user}}
+        assert project_output({"path": "langgraph.json", "config": config}) == said
+        assert project_output(input="Hi", config=config) == said
+
+
+def test_a_graph_that_a_server_could_not_run_is_refused():
+    write_project(
+        "from langchain.agents import create_agent, middleware\n"
+        "from langchain_core.language_models import FakeListChatModel\n"
+        "class Sync(middleware.AgentMiddleware):\n"
+        "    def wrap_model_call(self, request, handler): return handler(request)\n"
+        "graph = create_agent(FakeListChatModel(responses=['Hello.']), middleware=[Sync()])"
+    )
+    with pytest.raises(UsageError, match="sync only"):
+        project_output()
+    assert project_output({"path": "langgraph.json", "mode": "sync"}) == "Hello."
 
 
 def test_dependencies_are_on_the_import_path():

@@ -92,16 +92,17 @@ def test_variants_that_were_not_measured_alike_have_no_winner():
     assert (found.winner, "10 cases removed" in found.warnings[0]) == (None, True)
 
 
-def test_a_context_is_laid_over_the_agents_own_and_a_case_that_undoes_it_is_named():
+def test_a_context_is_laid_over_the_agents_own_and_a_case_that_undoes_it_is_refused():
     def reply(state, runtime):
         return {"messages": [AIMessage(json.dumps(runtime.context, sort_keys=True))]}
 
     agent = LangGraphAgent(line(reply), context={"llm": {"name": "a", "heat": 0}})
-    cases = [{"input": "q"}, {"input": "r", "context": {"llm": {"name": "own"}}}]
-    found = experiment(agent, cases, {"a": {}, "b": {"context": {"llm": {"name": "b"}}}}, ["steps"])
-    run = found.runs["b"]
-    assert json.loads(run.results[0].trace.output) == {"llm": {"heat": 0, "name": "b"}}
-    assert "`context.llm.name` has no effect on 1 case" in run.summary.warnings[0]
+    variants = {"a": {}, "b": {"context": {"llm": {"name": "b"}}}}
+    run = experiment(agent, [{"input": "q", "context": {"to": 1}}], variants, ["steps"]).runs["b"]
+    assert json.loads(run.results[0].trace.output) == {"llm": {"heat": 0, "name": "b"}, "to": 1}
+    for own in ({"name": "own"}, {"heat": 1}):
+        with pytest.raises(UsageError, match=r"`context\.llm` would replace that of the variant b"):
+            experiment(agent, [{"input": "r", "context": {"llm": own}}], variants, ["steps"])
 
 
 def test_a_context_that_the_agent_cannot_take_does_not_pass_in_silence():

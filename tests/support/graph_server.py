@@ -11,7 +11,7 @@ from helpers import ROOT
 
 
 @contextmanager
-def serving(folder, **env):
+def serving(folder, jobs=8, **env):
     """Serves the folder's langgraph.json, and gives the server's URL."""
     command = shutil.which(
         "langgraph", path=f"{ROOT}/.venv/server/bin{os.pathsep}{os.environ['PATH']}"
@@ -27,7 +27,7 @@ def serving(folder, **env):
         "LANGGRAPH_NO_VERSION_CHECK": "true",
         "LANGSMITH_TRACING": "false",
     }
-    flags = f"--host 127.0.0.1 --port {port} --no-browser --no-reload --n-jobs-per-worker 8"
+    flags = f"--host 127.0.0.1 --port {port} --no-browser --no-reload --n-jobs-per-worker {jobs}"
     with (log := folder / "server.log").open("w") as out:
         server = subprocess.Popen(
             [command, "dev", *flags.split()], cwd=folder, env=env, stdout=out, stderr=out

@@ -67,7 +67,7 @@ class FactoryAgent(Agent):
             provisions = await provide(self.options, case, self.project, exits)
             agent = await self._build(provisions, exits, to_run=True)
             session = (
-                GraphSession(agent, case, provisions)
+                GraphSession(agent, case, provisions, exits)
                 if isinstance(agent, GraphAgent)
                 else await agent.open(case)
             )

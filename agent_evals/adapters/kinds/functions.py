@@ -56,10 +56,20 @@ class FunctionAgent(Agent):
 
     def check(self, case: Case) -> None:
         check_attachments(case, case_inputs(case), takes_chat=False)
+        _check_taken(case, self.takes, "give the function a parameter of that name")
 
     async def open(self, case: Case) -> Session:
         _check_reached(case, self.wanted)
         return _FunctionSession(self, case)
+
+
+def _check_taken(case: Case, taken: Collection[str], fix: str) -> None:
+    for name in ("context", "config"):
+        if getattr(case, name) and name not in taken:
+            raise UsageError(
+                f"{case.origin}: the agent would never get the case's `{name}`: {fix}, "
+                "or move it to `metadata` if it is not for the agent"
+            )
 
 
 def _check_reached(case: Case, taken: Collection[str]) -> None:
@@ -74,11 +84,6 @@ class _FunctionSession(Session):
         self.agent, options = agent, agent.options
         self.history: list[dict[str, str]] = []
         self.extras = {"context": context_of(options, case), "config": config_of(options, case)}
-        self.sight.warnings += [
-            f"the case has a `{name}`, but the function has no parameter of that name"
-            for name in ("context", "config")
-            if getattr(case, name) and name not in agent.wanted
-        ]
 
     async def say(self, given: Given) -> Reply:
         offered, prompt = {**self.extras, "history": fresh(self.history)}, prompt_of(given)
@@ -108,6 +113,7 @@ class RunnableAgent(Agent):
         takes_chat = isinstance(self.first, BaseChatModel) or _takes_messages(self.first)
         takes_chat = takes_chat and not self.options.input_key
         check_attachments(case, case_inputs(case), takes_chat=takes_chat)
+        _check_taken(case, self.takes, "a runnable takes only a `config`; use that")
 
     async def open(self, case: Case) -> Session:
         _check_reached(case, ["config"])
@@ -129,8 +135,6 @@ class _RunnableSession(Session):
         self.first = agent.first
         self.history: list[Any] = []
         self.sight = agent.parts.sight()
-        if case.context:
-            self.sight.warnings.append("a runnable takes no `context`")
 
     async def say(self, given: Given) -> Reply:
         prompt = prompt_of(given)

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack
 from copy import copy
-from dataclasses import is_dataclass
 from typing import Any
 from uuid import uuid4
 
@@ -12,26 +11,28 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, StateUpdate
+from typing_extensions import is_typeddict
 
 from agent_evals.adapters.kinds.arguments import config_of, fresh, unknown_context_key
 from agent_evals.adapters.kinds.provisions import (
     Project,
     Provisions,
-    context_fields,
     context_keys,
     fitted_context,
     provide,
 )
-from agent_evals.adapters.kinds.stores import LocalStore
+from agent_evals.adapters.kinds.stores import LocalStore, WatchedStore
 from agent_evals.adapters.kinds.threads import BEGUN, SETTLED, ThreadSession
 from agent_evals.adapters.live import private
 from agent_evals.adapters.live.answers import chat_in, is_from_agent, prompt_of
 from agent_evals.adapters.live.diagram import diagram_of
 from agent_evals.adapters.live.layout import layout_of
+from agent_evals.adapters.live.own_stores import can_copy, trials_copy
 from agent_evals.adapters.live.recorder import current_recorder
 from agent_evals.adapters.live.shape import inspect_parts, step_limit, unwrapped
 from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Agent, Given, Pause, Reply, Session, content_of, handed
+from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.diagram import Diagram
 from agent_evals.core.errors import UsageError, unknown
@@ -50,9 +51,26 @@ class GraphAgent(Agent):
 
     def check(self, case: Case) -> None:
         self.layout.check(case, self.options.node)
-        if (stray := self.stray_context(case)) and is_dataclass(self.context_schema):
-            fields = context_fields(self.context_schema) or ()
-            raise unknown_context_key(stray[0], fields, self.options, case)
+        self._check_context(case)
+        if self.project:
+            self.project.check_user(self.options, case)
+        if self.project and not (
+            self.options.mode or self.parts.is_async(self.options, as_served=True)
+        ):
+            raise UsageError(
+                "the graph has middleware or a checkpointer that is sync only, so it would fail on "
+                "a LangGraph server; add the async methods, or give the agent `mode: sync`"
+            )
+
+    def _check_context(self, case: Case) -> None:
+        if (known := context_keys(self.context_schema)) is None:
+            return
+        # A TypedDict lets every key through, so a world loses nothing by handing over more.
+        of_world = None if is_typeddict(self.context_schema) else handed(case).get("context")
+        for layer in (self.options.context, case.context, of_world):
+            for key in layer if isinstance(layer, dict) else ():
+                if key not in known:
+                    raise unknown_context_key(key, sorted(known), self.options, case)
 
     def state_keys(self, case: Case) -> Collection[str]:
         builder = getattr(unwrapped(self.runnable), "builder", None)
@@ -62,17 +80,10 @@ class GraphAgent(Agent):
         diagram = diagram_of(self.graph)
         return diagram and diagram.model_copy(update={"tools": sorted(self.parts.tools)})
 
-    def stray_context(self, case: Case) -> list[str]:
-        """The keys that the user gave, and that the graph's context schema lacks."""
-        fields, given = context_keys(self.context_schema), self.options.context
-        layers = given, case.context, handed(case).get("context")
-        keys = [key for layer in layers if isinstance(layer, dict) for key in layer]
-        return [] if fields is None else [key for key in keys if key not in fields]
-
     async def open(self, case: Case) -> Session:
         async with AsyncExitStack() as exits:
             provisions = await provide(self.options, case, self.project, exits)
-            session = GraphSession(self, case, provisions)
+            session = GraphSession(self, case, provisions, exits)
             session.exits = exits.pop_all()
         return session
 
@@ -93,22 +104,33 @@ def _holder_of(graph: Any, path: str) -> tuple[Any, str]:
 
 
 class GraphSession(ThreadSession):
-    def __init__(self, agent: GraphAgent, case: Case, provisions: Provisions) -> None:
+    def __init__(
+        self, agent: GraphAgent, case: Case, provisions: Provisions, exits: AsyncExitStack
+    ) -> None:
         super().__init__(agent.layout, agent.local_options)
+        try:
+            agent.check(case)  # a world or a factory may have built the graph for this trial
+        except UsageError as error:
+            raise StageFault(str(error)) from None
         own, self.parts = unwrapped(agent.runnable), agent.parts
         self.is_async = self.parts.is_async(self.options, as_served=agent.project is not None)
         has_checkpointer = isinstance(own.checkpointer, BaseCheckpointSaver)
         changes: dict[str, Any] = {"context_schema": agent.context_schema}
         if not has_checkpointer:
             changes["checkpointer"] = provisions.checkpointer
-        if own.store is None:
-            changes["store"] = unwrapped(agent.graph).store or provisions.store
+        self.sight = self.parts.sight()
+        self.sight.state_keys = agent.state_keys(case)
+        store = own.store or unwrapped(agent.graph).store or provisions.store
+        outlives_trial = store is not provisions.store or bool(
+            agent.project and agent.project.store
+        )
+        if outlives_trial and can_copy(store):
+            store, outlives_trial = exits.enter_context(trials_copy(store)), False
+        changes["store"] = WatchedStore(store, self.sight) if outlives_trial else store
+        self.store = LocalStore(store, is_async=self.is_async, is_shared=outlives_trial)
         if node := self.options.node:
             changes |= {"interrupt_before_nodes": [], "interrupt_after_nodes": [node]}
         self.graph = _with(agent.runnable, **changes)
-        store = unwrapped(self.graph).store
-        is_shared = store is not provisions.store or bool(agent.project and agent.project.store)
-        self.store = LocalStore(store, is_async=self.is_async, is_shared=is_shared)
 
         self.config = provisions.config
         self.config.setdefault("recursion_limit", step_limit(own))
@@ -125,16 +147,6 @@ class GraphSession(ThreadSession):
         self.keeps_history = not (has_checkpointer or agent.project)
         self.history: list[Any] = []
         self.seeded: dict[str, Any] = {}
-        self.sight = self.parts.sight()
-        self.sight.warnings += agent.project.warnings if agent.project else []
-        if agent.project and not (self.is_async or self.options.mode):
-            self.sight.warnings.append(
-                "the graph has a part that is sync only, so it would fail on a LangGraph server"
-            )
-        self.sight.warnings += [
-            f"the context has {key!r}, which the graph's context schema lacks"
-            for key in agent.stray_context(case)
-        ]
 
     def chat(self, text: str) -> list[Any]:
         return [*self.history, HumanMessage(content_of(text))]

@@ -1,9 +1,9 @@
 """What the LangGraph server gives a graph, made anew for each trial."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, get_origin
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
@@ -17,7 +17,10 @@ from typing_extensions import is_typeddict  # that of `typing` does not know its
 from agent_evals.adapters.kinds.arguments import config_of, context_of, fresh
 from agent_evals.adapters.options import Options
 from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
 from agent_evals.core.threads import call, enter
+
+_USER_KEY = "langgraph_auth_user"
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,32 @@ class Project:
     graph_id: str
     index: Any = None  # how the store embeds its items
     store: Any = None  # the project's own store, or a function that makes it
-    warnings: list[str] = field(default_factory=list)
+    has_auth: bool = False
+
+    def check_user(self, options: Options, case: Case) -> None:
+        """Refuse to guess the user of a graph that always has one when it is deployed."""
+        if self.has_auth and _USER_KEY not in config_of(options, case)["configurable"]:
+            raise UsageError(
+                "the project has `auth`, which only a server applies. Say who is signed in: give "
+                f"the agent or each case `config: {{configurable: {{{_USER_KEY}: "
+                "{identity: kim}}}`, with `null` for the user if the graph never reads it"
+            )
+
+
+class _User(dict[str, Any]):
+    """The server's user has its fields both as items and as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class _Store(InMemoryStore):
+    """Accepts a time to live, as a server's store does. No item expires during a trial."""
+
+    supports_ttl = True
 
 
 @dataclass(frozen=True)
@@ -43,8 +71,12 @@ async def provide(
 ) -> Provisions:
     config, context = config_of(options, case), context_of(options, case)
     if project is None:
-        return Provisions(config, context, InMemoryStore(), InMemorySaver(serde=_Copies()))
+        return Provisions(config, context, _Store(), InMemorySaver(serde=_Copies()))
     configurable = config["configurable"]
+    user = configurable.pop(_USER_KEY, None)
+    if isinstance(user, Mapping):
+        defaults = {"is_authenticated": True, "permissions": []}
+        user = _User(defaults | {"display_name": user.get("identity")} | {**user})
     if context is None or isinstance(context, dict):  # the server shows each in the other
         context = {k: v for k, v in configurable.items() if k != "thread_id"} | (context or {})
         configurable |= context
@@ -54,10 +86,10 @@ async def provide(
         "run_id": str(uuid4()),
         "user_id": "",
     }
-    nobody = {"langgraph_auth_user": None, "langgraph_auth_user_id": ""}
-    config["configurable"] = ids | nobody | configurable
+    signed_in = {_USER_KEY: user, "langgraph_auth_user_id": getattr(user, "identity", user or "")}
+    config["configurable"] = ids | signed_in | configurable
     config["metadata"] = ids | config.get("metadata", {})
-    store = project.store or InMemoryStore(index=project.index)
+    store = project.store or _Store(index=project.index)
     if not isinstance(store, BaseStore):
         store = await enter(await call(store), exits)
     saver = InMemorySaver(serde=JsonPlusSerializer(pickle_fallback=True))

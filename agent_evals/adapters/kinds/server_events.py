@@ -11,9 +11,15 @@ from langgraph.types import Command
 
 from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.adapters.live.spans import ServerError
-from agent_evals.core.gaps import Gap
+from agent_evals.core.gaps import Gap, Part, Parts
 
 _COMMAND_KEYS = {"graph", "update", "resume", "goto"}
+_PARTS_OF: dict[str, Parts] = {  # what an event of each kind tells
+    "tool": ("calls", "results", "passages"),
+    "retriever": ("passages",),
+    "chat_model": ("calls", "replies", "usage"),
+    "llm": ("replies", "usage"),
+}
 _STRUCTURED_PARSERS = ("PydanticToolsParser", "JsonOutputKeyToolsParser")
 
 
@@ -50,16 +56,34 @@ class EventReader:
     def __init__(self, recorder: Recorder, gaps: list[Gap]) -> None:
         self.recorder, self.gaps = recorder, gaps
         self.started: set[str] = set()
+        self.has_reconnected = False
+        self._seen: set[tuple[Any, str]] = set()
+        self._awaits_replay = False
         self.ended = False  # whether the graph itself was seen to end
+
+    def rewind(self) -> None:
+        """Expect the run's events again from the first one, as the stream was lost."""
+        self.has_reconnected = self._awaits_replay = True
 
     def read(self, event: Mapping[str, Any]) -> None:
         kind, _, phase = str(event.get("event")).removeprefix("on_").rpartition("_")
         if phase not in ("start", "end", "error"):
             return
+        key = (event.get("run_id"), phase)
+        is_first = phase == "start" and not event.get("parent_ids")
+        # A replay that begins with something new may have left out what came before it.
+        if self._awaits_replay and not (key in self._seen or is_first):
+            reason = "the server's stream was lost, and it did not resend the events in between"
+            self._note(reason, "calls", "results", "replies", "passages", "usage", "nodes")
+        self._awaits_replay = False
+        if key in self._seen:
+            return
+        self._seen.add(key)
         try:
             data, run = event["data"], {"run_id": event["run_id"]}
             if kind == "tool" and phase != "start" and data.get("input") is None:
-                self._note(f"{event['name']} was given bare text, which the server does not stream")
+                reason = f"{event['name']} was given bare text, which the server does not stream"
+                self._note(reason, "arguments", tool=event["name"])
             if phase == "start":
                 self._start(kind, event)
             elif phase == "end":
@@ -72,16 +96,19 @@ class EventReader:
             else:
                 self.recorder.on_chain_error(server_error(data["error"]), **run)
         except (LookupError, TypeError, ValueError):
-            self._note(
+            reason = (
                 f"the server's {event.get('event')} of {event.get('name')!r} was not understood"
             )
+            tool = event.get("name") if kind == "tool" else None
+            self._note(reason, *_PARTS_OF.get(kind, ("calls", "passages", "nodes")), tool=tool)
 
     def _start(self, kind: str, event: Mapping[str, Any]) -> None:
         recorder, given = self.recorder, event["data"].get("input")
         ancestors, metadata = event["parent_ids"], event.get("metadata") or {}
         seen = [run for run in ancestors if run in self.started]
         if seen != ancestors and metadata.get("langgraph_node") != "__start__":
-            self._note("the server hides the runs that are tagged `langsmith:hidden`")
+            reason = "the server hides the runs that are tagged `langsmith:hidden`"
+            self._note(reason, "calls", "passages")
         self.started.add(event["run_id"])
         run = {key: event.get(key) for key in ("run_id", "name", "tags", "metadata")}
         run["parent_run_id"] = seen[-1] if seen else None
@@ -119,5 +146,5 @@ class EventReader:
             recorder.on_chain_end(output, run_id=run_id)
             self.ended |= not event["parent_ids"]
 
-    def _note(self, reason: str) -> None:
-        self.gaps.append(Gap(reason=reason, hides=["calls", "passages"]))
+    def _note(self, reason: str, *hides: Part, tool: str | None = None) -> None:
+        self.gaps.append(Gap(reason=reason, hides=list(hides), turn=self.recorder.turn, tool=tool))

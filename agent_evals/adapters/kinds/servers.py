@@ -1,9 +1,13 @@
 """A graph on a LangGraph server, through `langgraph-sdk`."""
 
+import asyncio
 import json
 import os
+import threading
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from dataclasses import is_dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -31,6 +35,8 @@ from agent_evals.core.values import clip, plain
 
 Connect = Callable[[], AbstractContextManager[Any]]  # gives a sync client of langgraph-sdk
 
+QUEUE_SECONDS = 120  # how long a run waits while the server works on none of this agent's runs
+
 
 class ServerAgent(Agent):
     runs_here = False
@@ -39,6 +45,7 @@ class ServerAgent(Agent):
         if options.mode:
             raise UsageError("`mode` has no effect on a server, which always runs a graph async")
         self.connect, self.name, self.options, self._keys = connect, name, options, keys
+        self.last_worked = 0.0  # when the server was last known to work on one of its runs
 
     @classmethod
     def at(
@@ -98,14 +105,6 @@ class ServerAgent(Agent):
                 f"{case.origin}: a server takes only JSON as config and context: {error}"
             ) from None
 
-    def warnings(self) -> list[str]:
-        if self.served.step_limit or "recursion_limit" in (self.options.config or {}):
-            return []
-        return [
-            f"the step limit is {STEP_LIMIT}, as the server does not tell the graph's own; "
-            "give it in the agent's `config: {recursion_limit: N}`"
-        ]
-
     def state_keys(self, case: Case) -> Collection[str]:
         return self.served.state_keys
 
@@ -136,20 +135,46 @@ class ServerAgent(Agent):
 
 class _ServerSession(ThreadSession):
     client: Any
+    _queued_since: float | None
 
     def __init__(self, agent: ServerAgent, case: Case) -> None:
         super().__init__(agent.served.layout, agent.options)
         self.name, self.case_id, self.settings = agent.name, case.id, agent.run_settings(case)
-        self.graph_id = agent.served.graph_id
+        self.agent, self.graph_id = agent, agent.served.graph_id
+        self.sight.state_keys = agent.served.state_keys
         self.sight.watched_tools = agent.served.tools
         self.sight.sees_calls = bool(agent.served.tools)
         self.thread, self.has_thread, self.is_running = str(uuid4()), False, False
+        self._queued, self._queued_since = 0.0, None
+        self._lock = threading.RLock()
+        self._reader: EventReader | None = None
 
     def chat(self, text: str) -> list[Any]:
         return [{"role": "user", "content": content_of(text)}]
 
     async def run(self, payload: Any) -> Any:
-        return await call(self._stream, payload)
+        self._queued_since = time.perf_counter()
+        stream = asyncio.create_task(call(self._stream, payload))
+        try:
+            while not (await asyncio.wait([stream], timeout=1))[0]:
+                now, since = time.perf_counter(), self._queued_since
+                if since is None:
+                    self.agent.last_worked = now
+                elif now - max(since, self.agent.last_worked) > QUEUE_SECONDS:
+                    raise TimeoutError(f"the server's queue did not move for {QUEUE_SECONDS:g} s")
+            return stream.result()
+        finally:
+            stream.cancel()
+            self._leave_queue()
+
+    def seconds_queued(self) -> float:
+        with self._lock:
+            since = self._queued_since
+            return self._queued + (0 if since is None else time.perf_counter() - since)
+
+    def _leave_queue(self) -> None:
+        with self._lock:
+            self._queued, self._queued_since = self.seconds_queued(), None
 
     async def seed(self, state: dict[str, Any]) -> None:
         await call(self._create_thread, begun=True)
@@ -175,19 +200,22 @@ class _ServerSession(ThreadSession):
             fields = {"goto": payload.goto, "update": payload.update, "resume": payload.resume}
             given = {"command": plain({key: value for key, value in fields.items() if value})}
         reader, failure, run_id = EventReader(current_recorder(), self.sight.gaps), None, None
-        self.is_running = True
-        for part in self.client.runs.stream(
+        self.is_running, self._reader = True, reader
+        for part in _replaying(self.client, reader.rewind).runs.stream(
             self.thread,
             self.name,
             stream_mode=["events"],
             interrupt_after=[self.options.node] if self.options.node else None,
-            on_disconnect="cancel",
+            stream_resumable=True,
+            on_disconnect="continue",  # the SDK reconnects; `clean_up` cancels what is left
             **given,
             **self.settings,
         ):
             if part.event == "metadata":
                 run_id = part.data.get("run_id")
             elif part.event == "events":
+                self._leave_queue()
+                self.agent.last_worked = time.perf_counter()
                 reader.read(part.data)
             elif part.event == "error":
                 failure = server_error(part.data)
@@ -213,13 +241,35 @@ class _ServerSession(ThreadSession):
         return (await call(self.client.threads.get_state, self.thread))["values"]
 
     def clean_up(self) -> None:
-        for run in self.client.runs.list(self.thread) if self.is_running else ():
+        self.sight.lost_contact = True  # until the server answers
+        with _unless_gone():
+            self._cancel_and_delete()
+
+    def _cancel_and_delete(self) -> None:
+        runs = self.client.runs.list(self.thread) if self.is_running else ()
+        self.sight.lost_contact = bool(self._reader and self._reader.has_reconnected)
+        for run in runs:
             if run["status"] in ("pending", "running"):
                 with _unless_gone():
                     self.client.runs.cancel(self.thread, run["run_id"], wait=True)
         if self.has_thread and not self.options.keep_threads:
-            with _unless_gone():
-                self.client.threads.delete(self.thread)
+            self.client.threads.delete(self.thread)
+
+
+def _replaying(client: Any, on_reconnect: Callable[[], None]) -> Any:
+    """Return a client that asks for all of a run's events again when it reconnects.
+
+    The SDK asks only for those after the last one that it got, and cannot tell if some are missing.
+    """
+
+    def before(request: Any) -> None:
+        if request.method == "GET" and request.url.path.endswith("/stream"):
+            request.headers["Last-Event-ID"] = "-1"
+            on_reconnect()
+
+    http = copy(client.http.client)  # it shares the connections, and leaves the user's hooks alone
+    http.event_hooks = http.event_hooks | {"request": [before, *http.event_hooks["request"]]}
+    return type(client)(http)
 
 
 @contextmanager

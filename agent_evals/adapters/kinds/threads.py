@@ -12,6 +12,7 @@ from agent_evals.adapters.live.layout import Layout
 from agent_evals.adapters.live.recorder import current_recorder
 from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Given, NoMessage, Pause, Reply, Session
+from agent_evals.core.gaps import Gap
 from agent_evals.core.values import plain
 
 # On an empty thread, a Command sets off the entry node too. These updates, as (values, as_node),
@@ -48,10 +49,6 @@ class ThreadSession(Session):
 
     async def say(self, given: Given) -> Reply:
         self.given, self._before = given, (self.output, self.reply)
-        self.sight.warnings += [
-            f"the input has {key!r}, which the graph does not take"
-            for key in self.layout.dropped_keys(given)
-        ]
         if isinstance(given, NoMessage):
             payload = self.layout.payload("")
         else:
@@ -83,10 +80,11 @@ class ThreadSession(Session):
         written = self._written(output) if turn else None
         reply = reply_of_state(output, self.given, pauses, written, self.layout, self.options)
         if self._may_be_left_over(reply):
-            self.sight.warnings.append(
+            reason = (
                 f"turn {turn + 1} has the answer of the turn before, and a node returns the whole "
                 "state, so it may only be left over"
             )
+            self.sight.gaps.append(Gap(reason=reason, hides=["replies"], turn=turn))
         return reply
 
     def _written(self, output: Any) -> set[str]:

@@ -26,12 +26,12 @@ def assemble(
         trace = _reported(exchanges, result_rules)
         handed = [exchange.reply for exchange in exchanges]
         if not (sight.sees_calls or any(r.calls is not None or r.is_chat for r in handed)):
-            trace.note_gap(ANSWER_ONLY, "calls")
+            _note_unseen_calls(trace, conversation)
     trace.outputs = [exchange.reply.answer for exchange in exchanges]
     trace.visits = visits(events)
     trace.nodes = [visit.node for visit in trace.visits]
     for turn, exchange in enumerate(exchanges):
-        searches = retrievals(events, turn, result_rules.context_tools)
+        searches = retrievals(events, turn, result_rules)
         searches += [
             [c.result]
             for c in trace.tool_calls
@@ -53,9 +53,17 @@ def assemble(
         trace.contexts += mark_shown(texts, turn, exchange.reply.answer, replies)
     returned = any(exchange.reply.contexts is not None for exchange in exchanges)
     written = any(context_key in events.keys_written(turn) for turn in range(len(exchanges)))
-    if context_key and not returned and not written:
-        trace.warnings.append(f"nothing was found under `context_key` {context_key!r}")
+    if context_key and not (returned or written or context_key in sight.state_keys):
+        trace.note_gap(f"nothing was found under `context_key` {context_key!r}", "passages")
     return trace
+
+
+def _note_unseen_calls(trace: Trace, conversation: Conversation) -> None:
+    """For a run in which no model and no tool was seen, and which reported no calls."""
+    if conversation.error is None and conversation.timed_out_after is None:
+        trace.note_gap(ANSWER_ONLY, "calls")
+    elif conversation.exchanges and not conversation.events.nodes:
+        trace.note_gap("the agent failed before it could report its calls", "calls")
 
 
 def _reported(exchanges: list[ObservedTurn], result_rules: ResultRules) -> Trace:
@@ -87,7 +95,7 @@ def _observed(
     watched_tools: frozenset[str],
 ) -> Trace:
     joined = join_calls(events, watched_tools)
-    trace = Trace(tools=plain(joined.tools), warnings=joined.warnings)
+    trace = Trace(tools=plain(joined.tools), gaps=joined.gaps)
     replies = [model for model in events.models if model.answered]
     by_run = {run: entry for entry in joined.entries for run in entry.runs}
     steps = _number_steps(replies, [e for e in joined.entries if not _encloser(e, by_run)])
@@ -98,7 +106,7 @@ def _observed(
     for entry in joined.entries:
         call = entry.call
         call.turn, call.step = entry.turn, steps[_step_owner(entry, by_run)]
-        if call.status == "unknown" and search(result_rules.error_pattern, call.result or ""):
+        if call.status in ("ok", "unknown") and _reports_failure(call.result, result_rules):
             call.status = "error"
         trace.tool_calls.append(call)
     instructions = ""
@@ -120,6 +128,10 @@ def _observed(
         log.turn, log.step = turn, len(steps) + len(trace.tool_calls)
         _add_reported_calls(log, exchange)
     return trace
+
+
+def _reports_failure(result: str | None, result_rules: ResultRules) -> bool:
+    return result is not None and bool(search(result_rules.error_pattern, result))
 
 
 def _add_reported_calls(log: TraceBuilder, exchange: ObservedTurn) -> None:

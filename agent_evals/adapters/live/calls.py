@@ -13,6 +13,7 @@ from typing import Any
 from agent_evals.adapters.live.spans import Events, ModelSpan, NodeSpan, ToolMessages, ToolSpan
 from agent_evals.adapters.messages import ToolResult
 from agent_evals.adapters.schemas import Schema, misfits, tool_schemas
+from agent_evals.core.gaps import Gap, Part
 from agent_evals.core.trace import CallStatus, ToolCall
 
 
@@ -38,7 +39,7 @@ class JoinedCall:
 class JoinedCalls:
     entries: list[JoinedCall]
     tools: dict[str, Schema]
-    warnings: list[str]
+    gaps: list[Gap]
 
 
 def join_calls(events: Events, watched_tools: frozenset[str]) -> JoinedCalls:
@@ -85,7 +86,7 @@ def join_calls(events: Events, watched_tools: frozenset[str]) -> JoinedCalls:
     for entry in requests:
         if id(entry) in structured:
             tools.pop(entry.call.name, None)
-    return JoinedCalls(entries, tools, outcomes.warnings)
+    return JoinedCalls(entries, tools, outcomes.gaps)
 
 
 class _Index:
@@ -220,7 +221,7 @@ class _Outcomes:
         self.watched = watched_tools | {run.name for run in events.tools}
         self.run_ids = {run.call_id for run in events.tools if run.call_id}
         self.paused = {node.namespace for node in events.nodes if node.paused}
-        self.warnings: list[str] = []
+        self.gaps: list[Gap] = []
         self._offered: dict[ModelSpan, dict[str, Schema]] = {}
 
     def offered(self, reply: ModelSpan | None) -> dict[str, Schema]:
@@ -248,11 +249,10 @@ class _Outcomes:
 
     def unrequested(self, result: ToolResult, node: NodeSpan) -> JoinedCall:
         """A result proves a call, even if nothing else of it was seen."""
-        self.warnings.append(
-            f"node {node.full_name!r} returned a tool message for which neither a request nor an "
-            "execution was seen; it counts as a call with unknown arguments"
-        )
+        reason = f"node {node.full_name!r} returned a tool's result, and its request was not seen"
         name = result.name or "(unnamed tool)"
+        hides: list[Part] = ["arguments"] if result.name else ["calls", "arguments"]
+        self.gaps.append(Gap(reason=reason, hides=hides, turn=node.turn, tool=result.name or None))
         call = ToolCall(name=name, status="unknown", result=result.text, node=node.full_name)
         return JoinedCall(call, None, node.end or 0, written_in=node)
 
@@ -269,12 +269,4 @@ class _Outcomes:
             return "not_run"
         in_sight = call.name in self.watched or call.id in self.run_ids
         blocked = in_sight or (node and (node.prebuilt or node.namespace in self.paused))
-        self.warnings.append(
-            f"{call.name} got a tool message but no execution was seen; "
-            + (
-                "it counts as not run"
-                if blocked
-                else "its outcome is unknown (a plain function, or a thread with no config?)"
-            )
-        )
         return "not_run" if blocked else "unknown"

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from langchain_core.messages import AIMessage
-
 from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.assemble import assemble
 from agent_evals.adapters.live.conversation import Conversation
@@ -17,9 +15,10 @@ from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Reply
 from agent_evals.adapters.recorded import ResultRules
 from agent_evals.core.errors import describe
+from agent_evals.core.gaps import Gap
 from agent_evals.core.trace import Status, Trace
 from agent_evals.core.tracebacks import crash_report
-from agent_evals.core.values import clip, compact, count
+from agent_evals.core.values import clip, compact
 
 # What LangGraph's and LangChain's prebuilt agents say in place of raising.
 _APOLOGIES: dict[Status, re.Pattern[str]] = {
@@ -49,7 +48,7 @@ def trace_of(conversation: Conversation, options: Options, result_rules: ResultR
     )
     try:
         trace = assemble(conversation, result_rules, options.context_key)
-        trace.warnings += _warnings(conversation, ending, options)
+        trace.gaps += _missing_replies(conversation, options)
     except Exception as fault:  # the agent can return anything; one case must not end the run
         trace = Trace(outputs=[exchange.reply.answer for exchange in exchanges])
         faults.append(describe(fault))
@@ -69,11 +68,8 @@ def trace_of(conversation: Conversation, options: Options, result_rules: ResultR
     if conversation.ended:
         _mark_simulated(trace, conversation)
     trace.next_nodes = exchanges[-1].reply.next_nodes if exchanges else None
-    if ending.status in ("ok", "interrupted") and (unused := conversation.unused_answers):
-        trace.unused_answers = unused
-        trace.warnings.append(
-            f"`resume` has {count(unused, 'answer')} left: the agent did not pause"
-        )
+    if ending.status in ("ok", "interrupted"):
+        trace.unused_answers = conversation.unused_answers
     trace.warnings = list(dict.fromkeys([*trace.warnings, *conversation.sight.warnings]))
     return trace
 
@@ -155,41 +151,19 @@ def _ends_on_a_result(reply: Reply) -> bool:
     return bool(closing_results(last)) and as_text(last) == reply.answer
 
 
-def _warnings(conversation: Conversation, ending: Ending, options: Options) -> Iterator[str]:
-    """What is odd about a run, though it does not change its status."""
-    events = conversation.events
-    for model in events.models if ending.status in ("ok", "interrupted") else ():
-        if model.error is not None and not any(_made_good(model, m) for m in events.models):
-            yield f"a model failed, and the agent went on: {clip(describe(model.error), 200)}"
+def _missing_replies(conversation: Conversation, options: Options) -> Iterator[Gap]:
+    """Yield a gap for each turn whose reply was not found, or is only a tool's result."""
     for turn, exchange in enumerate(conversation.exchanges):
         reply = exchange.reply
-        if reply.answer is None and ending.status == "ok":
-            yield "no answer was found in what the agent returned; set `output_key`"
+        if reply.answer is None and exchange is not conversation.exchanges[-1]:
+            reason = f"no answer was found in turn {turn + 1}; `output_key` says where it is"
+            yield Gap(reason=reason, hides=["replies"], turn=turn)
         elif _ends_on_a_result(reply) and not (options.output_key or options.node):
             tool = closing_results(reply.messages[-1])[0].name
-            by_design = any(node.prebuilt for node in events.nodes if node.turn == turn)
-            if not by_design and tool not in conversation.sight.direct_tools:
-                yield (
-                    f"the answer is the result of {tool or 'a tool'}, as no model replied to it; "
-                    "if that is meant, set `output_key: messages`"
+            prebuilt = any(node.prebuilt for node in conversation.events.nodes if node.turn == turn)
+            if not prebuilt and tool not in conversation.sight.direct_tools:
+                reason = (
+                    f"the agent never answered: it ended on the result of {tool or 'a tool'}; "
+                    "if that result is meant as the answer, set `output_key: messages`"
                 )
-    for model in events.models:
-        if model.requests and model.structured is None and _was_replaced(model):
-            names = ", ".join(call.name for call in model.requests)
-            yield f"the model asked for {names}, but {model.path} put other text in its place"
-
-
-def _made_good(failed: ModelSpan, other: ModelSpan) -> bool:
-    """A retry or a fallback asks the same again."""
-    same = other.task == failed.task and other.prompt[-1:] == failed.prompt[-1:]
-    return other.answered and other.start > failed.start and same
-
-
-def _was_replaced(model: ModelSpan) -> bool:
-    """Whether its node wrote a message with this reply's id, and without its requests."""
-    values = (value for _, value in (model.node.update if model.node else None) or ())
-    return any(
-        isinstance(message, AIMessage) and message.id == model.message_id and not message.tool_calls
-        for value in values
-        for message in (value if isinstance(value, list) else [value])
-    )
+                yield Gap(reason=reason, hides=["scenario", "replies"], turn=turn)

@@ -40,13 +40,12 @@ class Layout:
         check_attachments(case, inputs, takes_chat=bool(self.slot and self.slot.chat))
         if node and (case.user or len(inputs) > 1):
             raise UsageError(f"{case.origin}: a node alone takes one input, not turns")
-        if node and (dropped := self.dropped_keys(inputs[0])):
-            raise UsageError(f"{case.origin}: {unknown('state key', dropped[0], self.input_keys)}")
-
-    def dropped_keys(self, given: Given) -> list[str]:
-        """LangGraph passes over these without a word."""
-        is_known = self.input_keys and not isinstance(given, str)
-        return [key for key in given if key not in self.input_keys] if is_known else []
+        for given in inputs if self.input_keys else ():
+            # LangGraph would drop such a key silently.
+            for key in () if isinstance(given, str) else given:
+                if key not in self.input_keys:
+                    kind = "state key" if node else "input key"
+                    raise UsageError(f"{case.origin}: {unknown(kind, key, self.input_keys)}")
 
     def payload(self, given: Given, chat: Sequence[Any] = ()) -> Any:
         """`chat` holds the messages to send, if the graph takes messages."""

@@ -2,11 +2,13 @@
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from agent_evals.adapters.documents import documents_in, found_nothing, passage_of, passages_in
 from agent_evals.adapters.live.spans import Events, ModelSpan
+from agent_evals.adapters.recorded import ResultRules
+from agent_evals.adapters.schemas import search
 from agent_evals.core.trace import Passage
 from agent_evals.core.values import compact
 
@@ -19,7 +21,7 @@ _HOLDS_PASSAGES = re.compile(r"(docs|documents|passages|chunks|contexts?)$")
 _VERDICT = re.compile(r"\W*(yes|no|true|false|(not |ir)?relevant|pass|fail|[\d.]+)?\W*", re.I)
 
 
-def retrievals(events: Events, turn: int, context_tools: Sequence[str]) -> list[list[str]]:
+def retrievals(events: Events, turn: int, rules: ResultRules) -> list[list[str]]:
     """The result of each search in a turn, in order."""
     found = [(span.start, span.documents) for span in events.retrievers if span.turn == turn]
     for run in events.tools:
@@ -27,7 +29,9 @@ def retrievals(events: Events, turn: int, context_tools: Sequence[str]) -> list[
             continue
         if run.documents:
             found.append((run.end or 0, run.documents))
-        elif run.name in context_tools and not any(r.tool is run for r in events.retrievers):
+        elif search(rules.error_pattern, run.result or ""):
+            continue
+        elif run.name in rules.context_tools and not any(r.tool is run for r in events.retrievers):
             found.append((run.start, passages_in(run.result)))
         elif run.found_nothing:
             found.append((run.start, []))

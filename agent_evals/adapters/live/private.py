@@ -22,6 +22,10 @@ Part = TypeVar("Part", BaseTool, BaseChatModel)
 
 CACHE_KEY = "__pregel_cache"  # in `configurable`, it replaces the cache of subgraphs too
 TOOLS_KEY = "__tools"  # in the drawing of a graph, it lists the tools of a ToolNode
+SEND_KEY = "__pregel_send"  # in `configurable`, it writes to the state
+RUNTIME_KEY = "__pregel_runtime"
+PRIVATE_KEYS = ("__pregel", "checkpoint_")  # how LangGraph's own keys in `configurable` begin
+STORE_TABLES = ("_data", "_vectors")  # all that an InMemoryStore holds
 
 # The methods that a subclass of a tool, a model or a retriever implements.
 ASYNC_TWINS = {

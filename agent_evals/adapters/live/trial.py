@@ -14,6 +14,8 @@ from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
 from agent_evals.adapters.live.ending import ending_of, trace_of
 from agent_evals.adapters.live.interceptor import begin_turn, intercepting
 from agent_evals.adapters.live.layout import QUESTION_KEYS
+from agent_evals.adapters.live.outages import is_outage, outage_of
+from agent_evals.adapters.live.own_stores import begin_trial
 from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.adapters.live.spans import ModelSpan
 from agent_evals.adapters.protocol import Agent, Given, NoMessage, Pause, Session, attachments_of
@@ -32,7 +34,7 @@ CLOSING_SECONDS = 30
 class Attempt:
     trace: Trace
     models: list[ModelSpan]
-    provider_error: BaseException | None = None  # what ended the run, unless a tool raised it
+    provider_error: BaseException | None = None  # the outage, if there was one
 
 
 async def run_trial(
@@ -49,14 +51,15 @@ async def run_trial(
     await asyncio.create_task(trial.live(fixtures))
     conversation, stage = trial.conversation, trial.stage
     trace = trace_of(conversation, stage.agent.options, result_rules)
-    trace.fault = trial.fault
+    trace.fault = trial.fault or conversation.sight.fault
+    outage = trial.outage if trial.fault else outage_of(conversation, stage.agent.runs_here)
+    if outage and trace.status != "error" and not trace.fault:
+        trace.error = describe(outage)
+    trace.outage = outage is not None
     for add_to in stage.on_trace:
         add_to(trace)
     stage.drop_steps()
-    error = ending_of(conversation).error
-    of_tools = {describe(run.error) for run in conversation.events.tools if run.error is not None}
-    from_tool = error is not None and describe(error) in of_tools
-    return Attempt(trace, conversation.events.models, None if from_tool or trace.fault else error)
+    return Attempt(trace, conversation.events.models, outage)
 
 
 class _Trial:
@@ -65,11 +68,13 @@ class _Trial:
         self.conversation = Conversation(self.recorder.events)
         self.answers = deque(stage.case.resume)
         self.fault: str | None = None
+        self.outage: BaseException | None = None  # what caused that fault, if a server did
         self.is_cut_off = False  # the agent was left in the middle of a turn
 
     async def live(self, fixtures: Sequence[Fixture]) -> None:
         """The stage is set, the session opened, the turns taken, the state read, and all closed."""
         stage = self.stage
+        begin_trial()
         try:
             for fixture in fixtures:
                 await fixture.set_up(stage)
@@ -84,6 +89,8 @@ class _Trial:
                     await observe(session)
         except StageFault as fault:
             self.fault = str(fault)
+            if not stage.agent.runs_here and fault.__context__ and is_outage(fault.__context__):
+                self.outage = fault.__context__
         finally:
             await self._clear_stage()
 
@@ -147,12 +154,20 @@ class _Trial:
     async def _speak_in_time(
         self, session: Session, inputs: list[Given], *, simulated: bool = False
     ) -> None:
-        """The timeout is for all of the agent's turns together."""
+        """The timeout is for all of the agent's turns together, less their time in a queue."""
         conversation, timeout = self.conversation, self.stage.timeout
-        started, self.is_cut_off = time.perf_counter(), True
+        started, self.is_cut_off = time.perf_counter() - session.seconds_queued(), True
+
+        def latency() -> float:
+            return conversation.latency + time.perf_counter() - session.seconds_queued() - started
+
         task = asyncio.create_task(self._speak(session, inputs, simulated))
-        self.is_cut_off = not await finishes(task, timeout and timeout - conversation.latency)
-        conversation.latency += time.perf_counter() - started
+        try:
+            while not task.done() and (timeout is None or latency() < timeout):
+                await asyncio.wait([task], timeout=timeout and max(timeout - latency(), 0.01))
+        finally:
+            self.is_cut_off = not await finishes(task, 0)
+        conversation.latency = latency()
         conversation.error = None if self.is_cut_off else task.result()
         # An agent that blocks the event loop finishes before the timeout can fire.
         late = timeout and conversation.latency > timeout and ending_of(conversation).status == "ok"

@@ -12,6 +12,8 @@ from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.tracebacks import users_code
 from agent_evals.core.values import digest
 
+_served_folders = set[str]()
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -19,17 +21,17 @@ class Loaded:
     source: str  # a digest of the file that defines it
 
 
-def load(reference: str, root: Path) -> Loaded:
-    """Files and modules are looked for from `root`."""
+def load(reference: str, root: Path, *, as_served: bool = False) -> Loaded:
+    """Files and modules are looked for from `root`. See `add_to_path` for `as_served`."""
     where, _, name = reference.rpartition(":")
     if not where or not name or "/" in name or "\\" in name:
         raise UsageError(f"{reference!r} should be `file.py:name` or `module:name`")
     if where.endswith(".py") and not (root / where).is_file():
         raise UsageError(f"there is no file {root / where}")
     with users_code(f"importing {where}"):
-        add_to_path(root)
+        add_to_path(root, as_served=as_served)
         module = (
-            _import_file((root / where).resolve())
+            _import_file((root / where).resolve(), as_served)
             if where.endswith(".py")
             else importlib.import_module(where)
         )
@@ -43,24 +45,31 @@ def load(reference: str, root: Path) -> Loaded:
     return Loaded(value, digest(Path(file).read_bytes().hex()) if file else "")
 
 
-def add_to_path(folder: Path) -> None:
-    if str(folder.resolve()) not in sys.path:
-        sys.path.insert(0, str(folder.resolve()))
+def add_to_path(folder: Path, *, as_served: bool = False) -> None:
+    """Put a folder first, as Python does for a script, or after the installed packages.
+
+    The second is what a LangGraph server does. It still goes before earlier projects' folders.
+    """
+    if (entry := str(folder.resolve())) not in sys.path:
+        projects = (place for place, each in enumerate(sys.path) if each in _served_folders)
+        sys.path.insert(next(projects, len(sys.path)) if as_served else 0, entry)
+        if as_served:
+            _served_folders.add(entry)
     importlib.invalidate_caches()
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, as_served: bool) -> ModuleType:
     """Import under the name that the user's other files would use, so it runs only once."""
     top = path.parent
     parts = [] if path.stem == "__init__" else [path.stem]
     while (top / "__init__.py").is_file():
         top, parts = top.parent, [top.name, *parts]
-    add_to_path(top)
+    add_to_path(top, as_served=as_served)
     name = ".".join(parts)
     if len(parts) > 1 or path.stem == "__init__":
         _forget_namesake(top / parts[0])
         return importlib.import_module(name)
-    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
+    if _file_of(name) != path:
         name = f"{name}_{digest(str(path))}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
@@ -74,10 +83,19 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
+def _file_of(name: str) -> Path | None:
+    """Return the file that `import name` gives."""
+    if name in sys.modules:
+        file = getattr(sys.modules[name], "__file__", None)
+    else:
+        spec = importlib.util.find_spec(name) if "." not in name else None
+        file = spec and spec.origin
+    return Path(file).resolve() if file else None
+
+
 def _forget_namesake(package: Path) -> None:
     """Many projects call their package `agent`. The one loaded first must not answer for all."""
-    file = getattr(sys.modules.get(package.name), "__file__", None)
-    if file and Path(file).resolve().parent != package:
+    if (file := _file_of(package.name)) and file.parent != package:
         for name in [name for name in sys.modules if name.split(".")[0] == package.name]:
             del sys.modules[name]
         sys.path.insert(0, str(package.parent))

@@ -1,16 +1,14 @@
 """A langgraph.json, read as `langgraph dev` reads it."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-from dotenv import dotenv_values
 
 from agent_evals.adapters.kinds.provisions import Project
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.tracebacks import users_code
 from agent_evals.files.disk import read_json
+from agent_evals.runner.suites.environment import set_project_environment
 from agent_evals.runner.suites.imports import Loaded, add_to_path, load
 
 
@@ -34,29 +32,19 @@ def load_served(path: Path, name: str) -> tuple[Loaded, Project]:
         raise UsageError(f"{path}: {unknown('graph', name, graphs)}")
     if Path(graphs[name].rpartition(":")[0]).suffix in (".js", ".mjs", ".ts", ".mts"):
         raise UsageError(f"{path}: {name} is a JavaScript graph, which cannot run in Python")
-    root, warnings = path.parent, _set_environment(settings.get("env") or {}, path)
-    if settings.get("auth"):
-        warnings.append(f"`auth` in {path.name} is not applied in process, so there is no user")
-    for dependency in settings.get("dependencies") or ():
-        # The server finds a package under src/ because the project was installed.
-        for folder in (root / str(dependency), root / str(dependency) / "src"):
-            if folder.is_dir():
-                add_to_path(folder)
-    loaded, store = load(graphs[name], root), settings.get("store") or {}
-    own_store = load(_as_reference(store["path"]), root).value if store.get("path") else None
+    root = path.parent
+    set_project_environment(settings.get("env") or {}, path)
+    for dependency in (".", *(settings.get("dependencies") or ())):
+        if (folder := root / str(dependency)).is_dir():
+            add_to_path(folder, as_served=True)
+        if (folder / "src").is_dir():  # the server finds it because the project was installed
+            add_to_path(folder / "src")
+    loaded, store = load(graphs[name], root, as_served=True), settings.get("store") or {}
+    own_store = None
+    if store.get("path"):
+        own_store = load(_as_reference(store["path"]), root, as_served=True).value
     index = _index(store["index"], path) if store.get("index") and not own_store else None
-    return loaded, Project(name, index, own_store, warnings)
-
-
-def _set_environment(env: Any, path: Path) -> list[str]:
-    """As on the server, the project's values replace those of the shell."""
-    values = dotenv_values(path.parent / env, encoding="utf-8-sig") if isinstance(env, str) else env
-    if not isinstance(values, Mapping):
-        raise UsageError(f"{path}: `env` is the path of a file, or a mapping of names to values")
-    texts = {name: str(value) for name, value in values.items() if value is not None}
-    replaced = [name for name, text in texts.items() if os.environ.get(name, text) != text]
-    os.environ.update(texts)
-    return [f"`env` in {path.name} replaced the shell's {name}" for name in replaced]
+    return loaded, Project(name, index, own_store, has_auth=bool(settings.get("auth")))
 
 
 def _as_reference(path: str) -> str:
@@ -69,6 +57,6 @@ def _index(index: Mapping[str, Any], path: Path) -> dict[str, Any]:
 
     if not isinstance(embed := index.get("embed"), str):
         raise UsageError(f"{path}: `store.index` needs `embed`: a model, or `file.py:function`")
-    embed = load(embed, path.parent).value if ".py:" in embed else embed
+    embed = load(embed, path.parent, as_served=True).value if ".py:" in embed else embed
     with users_code(f"loading `store.index.embed` of {path.name}"):
         return {**index, "embed": ensure_embeddings(embed)}

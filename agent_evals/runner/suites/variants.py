@@ -1,8 +1,7 @@
 """Laying a variant over a suite's settings."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +9,8 @@ from agent_evals.adapters.agents import LangGraphAgent, agent_of, as_agent
 from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import handed
 from agent_evals.adapters.stage import Fixture, Stage, StageFault
+from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.values import count
 from agent_evals.runner.planning.plan import Plan
 
 OF_THE_AGENT = ("context", "config")
@@ -93,31 +92,38 @@ def _with_options(agent: Any, options: Mapping[str, Any]) -> Any:
 
 
 def as_variant(plan: Plan, name: str, variant: Mapping[str, Any]) -> Plan:
-    """The plan under the variant's name, with a warning where the cases undo the variant."""
+    """Return the plan under the variant's name. Refuse a variant that would have no effect."""
     given = {key: _leaves(variant.get(key)) for key in OF_THE_AGENT}
     for key in OF_THE_AGENT:
         if variant.get(key) and plan.agent and key not in plan.agent.takes:
             raise UsageError(f"the variant {name} gives a `{key}`, and the agent takes none")
-    undone = Counter(
-        f"{key}.{path}"
-        for case in (plan.cases() if any(given.values()) else ())
-        for key, paths in given.items()
-        for path in _leaves(getattr(case, key))
-        if path in paths
-    )
-    warnings = [
-        f"the variant's `{path}` has no effect on {count(cases, 'case')} with one of their own"
-        for path, cases in undone.items()
-    ]
+    for case in plan.cases() if any(given.values()) else ():
+        if path := next(_overridden(variant, case), None):
+            raise UsageError(
+                f"{case.origin}: the case's `{path}` would replace that of the variant {name}; "
+                "take it out of one of them"
+            )
     source = replace(plan.source, name=f"{plan.source.name}/{name}", variant=name)
     guard = _NotUndone(given, names_an_agent="agent" in variant)
     return replace(
         plan,
         source=source,
-        warnings=[*plan.warnings, *warnings],
         staging=replace(plan.staging, more=(guard,)),
         fixtures=[*plan.fixtures, guard],
     )
+
+
+def _overridden(variant: Mapping[str, Any], case: Case) -> Iterator[str]:
+    """Yield the path of each value of the variant that the case replaces with another."""
+    ours, theirs = variant.get("config") or {}, case.config or {}
+    merged = ("configurable", "metadata")
+    pairs = {f"config.{key}": (ours.get(key), theirs.get(key)) for key in merged}
+    pairs["config"] = {k: v for k, v in ours.items() if k not in (*merged, "tags")}, theirs
+    pairs["context"] = variant.get("context"), case.context
+    for path, (given, own) in pairs.items():
+        for key, value in given.items() if isinstance(given, Mapping) else ():
+            if own and own.get(key, value) != value:
+                yield f"{path}.{key}"
 
 
 @dataclass

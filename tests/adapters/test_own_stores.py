@@ -1,0 +1,116 @@
+"""A store that the graph was compiled with carries nothing from one trial into another."""
+
+import threading
+
+import pytest
+from langgraph.config import get_store
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
+
+from agent_evals import evaluate
+
+from graphs import line, result_of, say
+
+TELLS = {"id": "tells", "input": "I am Kim.", "expected": {"must_include": ["Kim"]}}
+ASKS = {"id": "asks", "input": "Who am I?", "expected": {"must_include": ["not know"]}}
+
+
+def with_store(node, store):
+    builder = StateGraph(MessagesState).add_node("work", node).add_edge(START, "work")
+    return builder.compile(store=store)
+
+
+def remembering(store, writes_to=get_store, reads_from=get_store, between=lambda: None):
+    def node(state):
+        if (text := state["messages"][-1].text).startswith("I am"):
+            writes_to().put(("user",), "name", {"said": text})
+        between()
+        known = reads_from().get(("user",), "name")
+        return say(known.value["said"] if known else "I do not know you.")
+
+    return with_store(node, store)
+
+
+def verdicts(graph, *cases, concurrency=1):
+    return [result.verdict for result in evaluate(graph, cases, concurrency=concurrency).results]
+
+
+@pytest.mark.parametrize("by_name", [(), ("writes_to",), ("reads_from",)])
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_a_graphs_own_store_does_not_carry_one_case_into_the_next(by_name, concurrency):
+    store, together = InMemoryStore(), threading.Barrier(concurrency, timeout=30)
+    tables = store._data, store._vectors
+    graph = remembering(store, between=together.wait, **dict.fromkeys(by_name, lambda: store))
+    assert verdicts(graph, TELLS, ASKS, concurrency=concurrency) == ["pass", "pass"]
+    assert store.search(()) == []
+    assert store._data is tables[0] and store._vectors is tables[1]
+
+
+def test_a_case_does_not_pass_on_what_another_stored():
+    knows = {**ASKS, "expected": {"must_include": ["Kim"]}}
+    assert verdicts(remembering(InMemoryStore()), TELLS, knows) == ["pass", "fail"]
+
+
+def test_seeded_items_stay_and_can_be_searched_though_a_trial_edits_them_in_place():
+    def embed(texts):
+        return [[float("tea" in text), float("cat" in text)] for text in texts]
+
+    def node(state):
+        best = get_store().search(("notes",), query="tea")[0]
+        best.value["seen"].append("once")
+        get_store().delete(("notes",), best.key)
+        return say(f"{best.key} {len(best.value['seen'])}")
+
+    store = InMemoryStore(index={"embed": embed, "dims": 2, "fields": ["text"]})
+    for key, text in {"pet": "a cat", "drink": "tea"}.items():
+        store.put(("notes",), key, {"text": text, "seen": [], "lock": threading.Lock()})
+    run = evaluate(with_store(node, store), [{"input": "Hi"}], repeats=2, concurrency=1)
+    assert [result.trace.output for result in run.results] == ["drink 1"] * 2
+    assert store.get(("notes",), "drink").value["seen"] == []
+
+
+def test_given_and_expected_store_reach_a_store_that_is_used_by_name():
+    store = InMemoryStore()
+    graph = remembering(store, lambda: store, lambda: store)
+    held = {"user": {"name": {"said": "I am Kim."}}}
+    knows = {**ASKS, "given": {"store": held}, "expected": {"must_include": ["Kim"]}}
+    assert verdicts(graph, {**TELLS, "expected": {"store": held}}, knows) == ["pass", "pass"]
+
+
+class Database(BaseStore):
+    """Keeps its items where they cannot be copied."""
+
+    def __init__(self):
+        self.server = InMemoryStore()
+
+    def batch(self, ops):
+        return self.server.batch(ops)
+
+    async def abatch(self, ops):
+        return self.batch(ops)
+
+
+@pytest.fixture
+def database():
+    return Database()
+
+
+def test_reading_what_another_trial_left_in_a_database_gives_no_verdict(database):
+    tells, asks = evaluate(remembering(database), [TELLS, ASKS], concurrency=1).results
+    assert (tells.verdict, asks.verdict) == ("pass", "unscored")
+    assert "user/name, which another trial changed in the graph's Database" in asks.trace.fault
+
+
+def test_trials_that_do_not_read_each_others_items_share_a_database(database):
+    assert verdicts(remembering(database), ASKS, TELLS, {**TELLS, "id": "again"}) == ["pass"] * 3
+
+
+def test_an_item_that_was_put_back_is_nobodys(database):
+    stores = {**TELLS, "expected": {"store": {"user": {"name": {"said": "I am Kim."}}}}}
+    assert verdicts(remembering(database), stores, ASKS) == ["pass", "pass"]
+
+
+def test_the_store_that_a_graph_is_given_takes_a_time_to_live():
+    graph = line(lambda _: get_store().put(("seen",), "oslo", {}, ttl=60) or say("Sunny"))
+    assert result_of(graph, {"input": "Hi", "expected": {"output": "Sunny"}}).verdict == "pass"
