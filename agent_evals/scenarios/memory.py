@@ -66,7 +66,9 @@ class MemoryFixture(Fixture):
             await self._borrow(store, stage)
         if given.state:
             stage.recorder.given(given.state)
-            async with staged("laying given.state into the graph", stage.timeout):
+            # On a server this waits in the queue, which has a limit of its own.
+            timeout = stage.timeout if stage.agent.runs_here else None
+            async with staged("laying given.state into the graph", timeout):
                 await session.seed(given.state)
         if store and given.store:
             async with staged("laying given.store into the store", stage.timeout):

@@ -153,8 +153,12 @@ class _ServerSession(ThreadSession):
         return [{"role": "user", "content": content_of(text)}]
 
     async def run(self, payload: Any) -> Any:
+        return await self._through_queue(partial(self._stream, payload))
+
+    async def _through_queue(self, start_run: Callable[[], Any]) -> Any:
+        """Wait for a run. It counts as queued until `_leave_queue`, or until it ends."""
         self._queued_since = time.perf_counter()
-        stream = asyncio.create_task(call(self._stream, payload))
+        stream = asyncio.create_task(call(start_run))
         try:
             while not (await asyncio.wait([stream], timeout=1))[0]:
                 now, since = time.perf_counter(), self._queued_since
@@ -179,7 +183,9 @@ class _ServerSession(ThreadSession):
     async def seed(self, state: dict[str, Any]) -> None:
         await call(self._create_thread, begun=True)
         command = {"update": plain(state)}
-        await call(self.client.runs.wait, self.thread, self.name, command=command, **self.settings)
+        await self._through_queue(
+            partial(self.client.runs.wait, self.thread, self.name, command=command, **self.settings)
+        )
         await call(self.client.threads.update_state, self.thread, SETTLED[0], as_node=SETTLED[1])
 
     def _create_thread(self, *, begun: bool) -> None:
@@ -263,6 +269,8 @@ def _replaying(client: Any, on_reconnect: Callable[[], None]) -> Any:
     """
 
     def before(request: Any) -> None:
+        if client.http.client.is_closed:
+            raise RuntimeError("the trial is over")
         if request.method == "GET" and request.url.path.endswith("/stream"):
             request.headers["Last-Event-ID"] = "-1"
             on_reconnect()
