@@ -38,7 +38,7 @@ def assert_passes(
 
     Args:
         trace: What the agent did, as `capture` returns it.
-        metrics: Metrics, functions or names. By default, the expectations choose them.
+        metrics: Metrics, functions or names, beside the checks that the expectations imply.
         expected: The expectations, as the fields of `Expected`. They replace those of `case`.
         case: The whole case, as a `Case` or a mapping.
         judge: A `Judge`, a model's name or a chat model, for the metrics that need one.
@@ -56,5 +56,5 @@ def assert_passes(
     scorer = Scorer.for_case(given, resolve_metrics(metrics, Path.cwd())[0], as_judge(judge))
     result = run_sync(scorer.score(given, trace, scorer.judge._for_run() if scorer.judge else None))
     if result.verdict != "pass":
-        raise AssertionError("\n".join([explained(result), *scorer.warnings]))
+        raise AssertionError(explained(result))
     return result

@@ -4,11 +4,13 @@ import re
 
 import pytest
 
+from agent_evals import evaluate
+from agent_evals.metrics.implied import CHECKS
 from agent_evals.metrics.registry import known_metrics
 from agent_evals.metrics.text.base import TextMetric
 
 from helpers import ROOT
-from judging import approving, chat, judge_at, scored
+from judging import approving, chat, judge_at
 
 METRICS = known_metrics()
 ROWS = [
@@ -60,6 +62,7 @@ def threshold_with_a_judge(name, request):
         TextMetric, "_passes", lambda self, value, threshold, **_: applied.append(threshold)
     )
     server.respond = approving()
-    assert scored(name, SCORABLE, judge_at(server, cache=False)).status == "scored"
+    alone = {"judge": judge_at(server, cache=False), "ignore_expected": list(CHECKS)}
+    assert evaluate(None, [SCORABLE], [name], **alone).results[0].scores[name].status == "scored"
     (threshold,) = applied
     return threshold

@@ -168,7 +168,7 @@ def test_a_rise_in_cost_counts_though_it_is_cents():
     ],
 )
 def test_calls_that_could_not_be_seen_earn_no_pass(metric, expected):
-    cases = [{"input": "q", "output": "a", "expected": expected}]
-    agents = [str.upper, None, lambda _: {"output": "a", "tool_calls": []}]
-    verdicts = [evaluate(agent, cases, [metric]).summary.verdict for agent in agents]
+    case, reports = {"input": "q", "expected": expected}, {"output": "a", "tool_calls": []}
+    runs = [(str.upper, case), (None, case | {"output": "a"}), (lambda _: reports, case)]
+    verdicts = [evaluate(agent, [each], [metric]).summary.verdict for agent, each in runs]
     assert verdicts == ["inconclusive", "inconclusive", "pass"]

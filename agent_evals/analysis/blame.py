@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from agent_evals.core.score import Result
 from agent_evals.core.values import count
 
+UNCHECKED = "nothing is checked: list metrics, or give the case an `expected`"
+IDLE = "every metric was skipped or has no threshold"
+
 
 def causes(result: Result) -> Iterator[tuple[str, str]]:
     """(source, reason) for all that kept a result from passing."""
@@ -25,8 +28,7 @@ def causes(result: Result) -> Iterator[tuple[str, str]]:
             caveats = [caveat for caveat in score.caveats if caveat not in score.reason]
             yield name, "; ".join([*caveats, score.reason])
     if result.verdict == "unscored" and not any(s.is_undecided for s in result.scores.values()):
-        why = trace.why_unseen("scenario") or "every metric was skipped or has no threshold"
-        yield "no verdict", why
+        yield "no verdict", trace.why_unseen("scenario") or (IDLE if result.scores else UNCHECKED)
 
 
 def blamed_node(result: Result) -> str | None:

@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from agent_evals.analysis.statistics import paired_test
 from agent_evals.analysis.tally import PASS_RATE, Tally
-from agent_evals.core.values import count
 
 
 class Variation(BaseModel):
@@ -38,16 +37,6 @@ def variations(tally: Tally) -> dict[str, Variation]:
             before, after = (fmean(value or 0 for value in series[i]) for i in (source, case_id))
             pairs[kind].append((before, after))
     return {kind: _variation(found) for kind, found in sorted(pairs.items())}
-
-
-def orphans(tally: Tally) -> list[str]:
-    """A warning, if some derived cases have no source in the run."""
-    sources = (case.source[0] for case in tally.cases.values() if case.source)
-    if tally.is_shard or not (lost := sum(source not in tally.planned for source in sources)):
-        return []
-    return [
-        f"the run lacks the source of {count(lost, 'derived case')}, so no drop is given for them"
-    ]
 
 
 def _variation(pairs: list[tuple[float, float]]) -> Variation:

@@ -13,9 +13,10 @@ from agent_evals.core.models import Strict
 from agent_evals.core.values import count
 
 RunVerdict = Literal["pass", "fail", "inconclusive"]
+GateVerdict = RunVerdict | Literal["not_applied"]
 Drop = Annotated[float, Field(ge=0)]
 
-DEFAULT_PASS_RATE = 0.9
+NOT_CHOSEN = "it applies to none of the chosen cases"
 METRIC_GATES = ("min_mean", "max_mean", "min_score")
 
 
@@ -42,12 +43,6 @@ class Gates(Levels):
     def _drops(self) -> dict[str, float]:
         given = self.max_regression
         return given if isinstance(given, dict) else {PASS_RATE: given or 0}
-
-    def needs_default(self, has_baseline: bool) -> bool:
-        """Whether no gate that was written can be applied."""
-        levels = (self, *self.tags.values())
-        has_level = any(self._bars()) or any(each.min_pass_rate is not None for each in levels)
-        return not has_level and (self.max_regression is None or not has_baseline)
 
     def check_names(self, metrics: Collection[str]) -> None:
         named = [name for _, name, _ in self._bars()]
@@ -82,7 +77,7 @@ class Gates(Levels):
 
 class GateResult(BaseModel):
     name: str
-    verdict: RunVerdict | Literal["not_applied"]
+    verdict: GateVerdict
     reason: str
 
 
@@ -90,13 +85,16 @@ def level_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterator[
     for tag, levels in [(None, gates), *gates.tags.items()]:
         scope = "" if tag is None else f"tags.{tag}."
         if levels.min_pass_rate is not None:
-            yield pass_rate_gate(levels.min_pass_rate, tally, tag)
+            series = tally.series(PASS_RATE, tag)
+            yield pass_rate_gate(f"{scope}min_pass_rate", levels.min_pass_rate, tally, series)
         for kind in METRIC_GATES:
             for name, bar in getattr(levels, kind).items():
-                series = tally.series(name, tag, baseline)
+                series = _with_unavailable(tally, name, tag, baseline)
                 values, weighed = _flat(series), _flat(tally.evened(series))
-                if not measured(values):
-                    found: tuple[RunVerdict, str] = "inconclusive", "nothing was scored"
+                if not values and tally.is_filtered:
+                    found: tuple[GateVerdict, str] = "not_applied", NOT_CHOSEN
+                elif not measured(values):
+                    found = "inconclusive", "nothing was scored"
                 elif kind == "min_score":
                     found = _floor(series, bar, limits(tally.bounds(name))[0])
                 else:
@@ -109,19 +107,36 @@ def _flat(series: Mapping[str, Values]) -> Values:
     return [value for trials in series.values() for value in trials]
 
 
-def pass_rate_gate(minimum: float, tally: Tally, tag: str | None = None) -> GateResult:
-    series = tally.series(PASS_RATE, tag)
+def _with_unavailable(
+    tally: Tally, name: str, tag: str | None, baseline: Tally | None
+) -> dict[str, Values]:
+    """A figure that could not be measured costs its trial nothing, but cannot help a gate."""
+    series = tally.series(name, tag, baseline)
+    for (metric, case_id), trials in tally.unavailable.items():
+        if metric == name and (tag is None or tag in tally.cases[case_id].tags):
+            series[case_id] = [*series.get(case_id, ()), *[None] * trials][: tally.planned[case_id]]
+    return series
+
+
+def pass_rate_gate(
+    name: str, minimum: float, tally: Tally, series: Mapping[str, Values], which: str = ""
+) -> GateResult:
+    """`which` describes the trials in `series`, for the reason."""
     values, weighed = _flat(series), _flat(tally.evened(series))
     total, passed, unscored = len(values), values.count(1), values.count(None)
-    verdict: RunVerdict = "inconclusive"
-    reason = f"none of the {total} trials got a verdict" if total else "no case has this tag"
-    if unscored < total:
-        share = weighed.count(1) / len(weighed)
-        verdict = _between(share, 1 - weighed.count(0) / len(weighed), minimum)
-        how = "" if len(weighed) == total else ", with each case counted once"
-        reason = f"{passed} of {total} passed ({percent(share)}{how})"
-        reason += f"; the gate needs {percent(minimum)}{_undecided(verdict, unscored)}"
-    name = "min_pass_rate" if tag is None else f"tags.{tag}.min_pass_rate"
+    if not total:
+        if tally.is_filtered:
+            return GateResult(name=name, verdict="not_applied", reason=NOT_CHOSEN)
+        return GateResult(name=name, verdict="inconclusive", reason="no case has this tag")
+    if unscored == total:
+        reason = f"none of the {count(total, 'trial')}{which} got a verdict"
+        verdict: GateVerdict = "inconclusive" if minimum else "not_applied"
+        return GateResult(name=name, verdict=verdict, reason=reason)
+    share = weighed.count(1) / len(weighed)
+    verdict = _between(share, 1 - weighed.count(0) / len(weighed), minimum)
+    how = "" if len(weighed) == total else ", with each case counted once"
+    reason = f"{passed} of {total}{which} passed ({percent(share)}{how})"
+    reason += f"; the gate needs {percent(minimum)}{_undecided(verdict, unscored)}"
     return GateResult(name=name, verdict=verdict, reason=reason)
 
 
@@ -131,7 +146,7 @@ def _between(worst: float, best: float, minimum: float) -> RunVerdict:
     return "fail" if best < minimum - ROUNDING else "inconclusive"
 
 
-def _undecided(verdict: RunVerdict, unmeasured: int) -> str:
+def _undecided(verdict: GateVerdict, unmeasured: int) -> str:
     return f", and the {unmeasured} unscored would decide it" if verdict == "inconclusive" else ""
 
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from agent_evals.analysis.comparison import (
     Paired,
-    change_warnings,
+    case_changes,
     incomparable,
     pair,
     shared_cases,
@@ -21,8 +21,8 @@ DEFAULT_DROP = 0.05
 NAME = "max_regression"
 
 
-def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> tuple[GateResult, list[str]]:
-    """One verdict for the pass rate and every metric of the baseline, and warnings."""
+def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> GateResult:
+    """One verdict for the pass rate and every metric of the baseline."""
     drops, are_named = allowed_drops(gates, baseline), isinstance(gates.max_regression, dict)
     found, paired = [], {}
     for name in drops:
@@ -37,13 +37,12 @@ def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> tuple[GateRe
     p_values = holm(
         {name: _p_of_drop(each) * tally.looks(name) for name, each in paired.items()}, series
     )
-    warnings = [f"against the baseline, {text}" for text in change_warnings(baseline, tally)]
     needed: dict[str, int] = {}  # the cases that would settle each drop that may be noise
     for name, each in paired.items():
         tested = len(set(series.values())) * tally.looks(name)
         check = _Check(name, each, drops[name], tally.info(name), p_values[name], tested)
         result, cases = check.result(gates.significance)
-        few = _few_pairs(name, tally, baseline) if name == PASS_RATE or are_named else None
+        few = too_few_pairs(name, tally, baseline) if name == PASS_RATE or are_named else None
         if few and result.verdict != "fail":
             result.verdict, result.reason = "inconclusive", few
         elif cases:
@@ -53,17 +52,32 @@ def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> tuple[GateRe
             is_whole = not any(None in values for values in each.after)
             if gates.allow_inconclusive and is_noise and is_whole:
                 result.verdict = "pass"
-                warnings.append(f"a possible regression was let through: {name} {result.reason}")
         found.append(result)
     verdict = overall(found)
-    told = [each for each in found if each.verdict != "pass"] or found[:1]
+    if (
+        verdict == "inconclusive"
+        and tally.is_filtered
+        and too_few_pairs(PASS_RATE, tally, baseline)
+    ):
+        reason = "too few of the baseline's cases were chosen to compare the runs"
+        return GateResult(name=NAME, verdict="not_applied", reason=reason)
+    reason = _reason(verdict, found, needed, tally)
+    changes = [f"{len(ids)} {how}" for how, ids in case_changes(baseline, tally).items() if ids]
+    if changes and not (tally.is_filtered or tally.is_shard):
+        reason += f"; cases not compared: {', '.join(changes)}"
+    return GateResult(name=NAME, verdict=verdict, reason=reason)
+
+
+def _reason(verdict: str, found: list[GateResult], needed: dict[str, int], tally: Tally) -> str:
+    told = [each for each in found if each.verdict != "pass" or each.name in needed] or found[:1]
     clauses = [f"{each.name}: {each.reason}" for each in told if each.name not in needed]
     if unsettled := [each for each in told if each.name in needed]:
         clauses.append(_may_be_noise(unsettled, min(needed.values()), tally))
-    reason = "; ".join(clauses)
-    if verdict == "pass" and len(found) > 1:
-        reason += f"; no regression in {count(len(found) - 1, 'metric')} either"
-    return GateResult(name=NAME, verdict=verdict, reason=reason), warnings
+    if verdict == "pass" and needed:
+        clauses.append("`allow_inconclusive` lets that through")
+    elif verdict == "pass" and len(found) > 1:
+        clauses.append(f"no regression in {count(len(found) - 1, 'metric')} either")
+    return "; ".join(clauses)
 
 
 def _may_be_noise(drops: list[GateResult], cases: int, tally: Tally) -> str:
@@ -84,11 +98,12 @@ def allowance(drop: float, before: Sequence[float], info: MetricInfo) -> float:
 def allowed_drops(gates: Gates, baseline: Tally) -> dict[str, float]:
     given = DEFAULT_DROP if gates.max_regression is None else gates.max_regression
     if isinstance(given, dict):
-        return given
+        # Naming some metrics must not leave the verdicts under no gate at all.
+        return given if gates.min_pass_rate is not None else {PASS_RATE: DEFAULT_DROP} | given
     return dict.fromkeys([PASS_RATE, *baseline.metrics], given)
 
 
-def _few_pairs(name: str, tally: Tally, baseline: Tally) -> str | None:
+def too_few_pairs(name: str, tally: Tally, baseline: Tally) -> str | None:
     """Half of the baseline's cases, or fewer, do not speak for all of them."""
     known = sum(
         1

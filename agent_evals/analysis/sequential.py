@@ -6,10 +6,11 @@ from itertools import combinations, permutations
 from statistics import fmean, stdev, variance
 
 from agent_evals.analysis.comparison import compare_tallies, incomparable, pair
-from agent_evals.analysis.gates import DEFAULT_PASS_RATE, Gates
+from agent_evals.analysis.default_gates import DEFAULT_PASS_RATE, under_default_pass_rate
+from agent_evals.analysis.gates import Gates
 from agent_evals.analysis.regression import DEFAULT_DROP, allowance, allowed_drops, regression_gate
 from agent_evals.analysis.statistics import paired_test
-from agent_evals.analysis.tally import PASS_RATE, Tally, measured
+from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured
 from agent_evals.core.metric import ROUNDING
 
 CLEAR_DROP = 0.10  # beyond the allowance; a run stops early only when it can rule this out
@@ -39,8 +40,10 @@ def cases_to_repeat(tally: Tally, undecided: Collection[str], others: Sequence[T
 def undecided_in_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> set[str]:
     """The metrics on which more trials could still turn the run's verdict."""
     undecided = set()
-    for tag, name, bar, sign in _levels(gates, has_baseline=baseline is not None):
-        by_case = [known for v in tally.series(name, tag).values() if (known := measured(v))]
+    if gates.min_pass_rate is None and tally.broke_prohibition:
+        return set()
+    for name, series, bar, sign in _levels(gates, tally, baseline):
+        by_case = [known for values in series.values() if (known := measured(values))]
         if not by_case:
             continue
         lead = (fmean(map(fmean, by_case)) - bar) * sign
@@ -53,7 +56,7 @@ def undecided_in_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> se
     if baseline is None:
         return undecided
     strict = gates.model_copy(update={"significance": True})
-    if regression_gate(strict, tally, baseline)[0].verdict == "fail":
+    if regression_gate(strict, tally, baseline).verdict == "fail":
         return set()
     drops = allowed_drops(gates, baseline).items()
     return undecided | {
@@ -84,15 +87,17 @@ def undecided_among(variants: Sequence[Tally]) -> list[set[str]]:
     return undecided
 
 
-def _levels(gates: Gates, has_baseline: bool) -> Iterator[tuple[str | None, str, float, int]]:
-    """(tag, metric, bar, 1 for a floor or -1 for a ceiling) of each gate on a mean."""
-    if gates.needs_default(has_baseline):
-        yield None, PASS_RATE, DEFAULT_PASS_RATE, 1
+def _levels(
+    gates: Gates, tally: Tally, baseline: Tally | None
+) -> Iterator[tuple[str, dict[str, Values], float, int]]:
+    """(metric, its values, bar, 1 for a floor or -1 for a ceiling) of each gate on a mean."""
+    if gates.min_pass_rate is None:
+        yield PASS_RATE, under_default_pass_rate(tally, baseline), DEFAULT_PASS_RATE, 1
     for tag, levels in [(None, gates), *gates.tags.items()]:
         if levels.min_pass_rate is not None:
-            yield tag, PASS_RATE, levels.min_pass_rate, 1
-        yield from ((tag, name, bar, 1) for name, bar in levels.min_mean.items())
-        yield from ((tag, name, bar, -1) for name, bar in levels.max_mean.items())
+            yield PASS_RATE, tally.series(PASS_RATE, tag), levels.min_pass_rate, 1
+        for bars, sign in ((levels.min_mean, 1), (levels.max_mean, -1)):
+            yield from ((name, tally.series(name, tag), bar, sign) for name, bar in bars.items())
 
 
 def _one_case(tally: Tally, name: str, cases: int) -> float:

@@ -6,25 +6,17 @@ from statistics import fmean
 
 from pydantic import BaseModel, Field
 
-from agent_evals.analysis.families import Variation, orphans, variations
-from agent_evals.analysis.gates import (
-    DEFAULT_PASS_RATE,
-    GateResult,
-    Gates,
-    RunVerdict,
-    level_gates,
-    overall,
-    pass_rate_gate,
-)
+from agent_evals.analysis.default_gates import default_gates
+from agent_evals.analysis.families import Variation, variations
+from agent_evals.analysis.gates import GateResult, Gates, RunVerdict, level_gates, overall
 from agent_evals.analysis.regression import NAME, regression_gate
 from agent_evals.analysis.sequential import cases_to_repeat, undecided_in_gates
 from agent_evals.analysis.statistics import interval, reliability
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured
-from agent_evals.analysis.ungated import ungated
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import count
 
-FORBIDDEN = "the forbidden"  # starts each warning that a prohibition may never match
+_WARNINGS_SHOWN = 5
 
 
 class MetricSummary(BaseModel):
@@ -62,7 +54,7 @@ class Summary(BaseModel):
         user: The requests, tokens and cost of the model that played simulated users.
         replayed: How many model and tool calls were replayed from recordings.
         variations: How the cases made by `agent-evals dataset vary` did, by kind.
-        warnings: What to know before you trust the verdict.
+        warnings: What was noticed that has no bearing on the verdict.
     """
 
     verdict: RunVerdict
@@ -96,28 +88,17 @@ def summarise(
     passes = [[v or 0 for v in values] for values in _observations(tally, series)]
     low, high = interval(passes, (0, 1)) or (None, None)
     metrics = {name: _metric_summary(name, tally, total) for name in tally.metrics}
-    checked, more_warnings = _apply(gates, tally, baseline)
-    idle = [
-        name for name, info in tally.metrics.items() if info.must_score and not metrics[name].scored
-    ]
-    idle += [
-        f"{name}.{dimension}"
-        for name, info in tally.metrics.items()
-        for dimension in info.dimensions_to_score
-        if (name, dimension) not in tally.scored_dimensions
-    ]
-    checked += [
-        GateResult(name=name, verdict="inconclusive", reason="it scored no case at all")
-        for name in idle
-    ]
+    checked = [*level_gates(gates, tally, baseline), *default_gates(gates, tally, baseline)]
+    if baseline:
+        checked.append(regression_gate(gates, tally, baseline))
+    elif gates.max_regression is not None:
+        checked.append(GateResult(name=NAME, verdict="not_applied", reason="no baseline was named"))
     undecided = undecided_in_gates(gates, tally, baseline) if tally.max_repeats else ()
     if undecided and cases_to_repeat(tally, undecided, [baseline] if baseline else []):
         reason = f"{', '.join(sorted(undecided))} could still go either way, so more trials are due"
         checked.append(GateResult(name="repeats", verdict="inconclusive", reason=reason))
-    if (verdict := overall(checked)) == "pass":
-        more_warnings += ungated(gates, checked, tally, baseline)
     return Summary(
-        verdict=verdict,
+        verdict=overall(checked),
         total=total,
         passed=passed,
         failed=failed,
@@ -135,7 +116,7 @@ def summarise(
         user=tally.user,
         replayed=tally.replayed,
         variations=variations(tally),
-        warnings=[*warnings, *more_warnings, *orphans(tally), *_of_traces(tally)],
+        warnings=[*warnings, *_of_traces(tally)],
     )
 
 
@@ -143,29 +124,10 @@ def _observations(tally: Tally, series: dict[str, Values]) -> Iterable[Values]:
     return tally.by_family(tally.evened(series)).values()
 
 
-def _apply(
-    gates: Gates, tally: Tally, baseline: Tally | None
-) -> tuple[list[GateResult], list[str]]:
-    checked = list(level_gates(gates, tally, baseline))
-    if gates.needs_default(has_baseline=baseline is not None):
-        checked.append(pass_rate_gate(DEFAULT_PASS_RATE, tally))
-    if baseline:
-        result, warnings = regression_gate(gates, tally, baseline)
-        return [*checked, result], warnings
-    if gates.max_regression is not None:
-        reason = "no baseline was named"
-        checked.append(GateResult(name=NAME, verdict="not_applied", reason=reason))
-    return checked, []
-
-
 def _of_traces(tally: Tally) -> list[str]:
-    """The commonest few. A warning about a prohibition is not crowded out by the others."""
-    seen = [text for text, _ in tally.warnings.most_common()]
-    prohibitions = [text for text in seen if text.startswith(FORBIDDEN)][:20]
-    shown = prohibitions + [text for text in seen if not text.startswith(FORBIDDEN)][:5]
-    lines = [f"{text} ({count(tally.warnings[text], 'trial')})" for text in shown]
-    lines += [f"{text} ({count(n, 'trial')})" for text, n in tally.caveats.most_common()]
-    if rest := len(seen) - len(shown):
+    commonest = tally.warnings.most_common(_WARNINGS_SHOWN)
+    lines = [f"{text} ({count(trials, 'trial')})" for text, trials in commonest]
+    if rest := len(tally.warnings) - len(lines):
         lines.append(f"{rest} more warnings are in the traces")
     return lines
 

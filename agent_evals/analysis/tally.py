@@ -15,9 +15,10 @@ from agent_evals.core.score import Result, Score, is_revised
 from agent_evals.core.secrets import before_masking, masked
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import digest, plain
+from agent_evals.metrics.scoring import leaves
 
 PASS_RATE = "pass_rate"
-STATUS = ""  # stands for a run that ended wrongly; no metric has this name
+_PROHIBITIONS = ("forbidden_tools", "must_not_include")
 
 Values = list[float | None]  # one for each trial that was not skipped; None was not measured
 Bounds = tuple[float | None, float | None]
@@ -35,10 +36,13 @@ class MetricInfo(BaseModel):
     engine: str | None = None
     must_score: bool = False
     dimensions_to_score: list[str] = []  # those of a rubric that must score some case
+    forbids: list[str] = []  # the expectations that it checks which are prohibitions
+    always_forbids: bool = False  # whether its own parameters forbid a tool or a phrase
     relative: bool = False  # whether any regression is measured as a share of the mean
 
     @classmethod
     def of(cls, metric: Metric) -> Self:
+        demands = [member._demands() for member in leaves([metric])]
         return cls(
             fingerprint=(fingerprint := metric.fingerprint()),
             former=None if (former := metric._former_fingerprint()) == fingerprint else former,
@@ -49,6 +53,8 @@ class MetricInfo(BaseModel):
             engine=metric.measured_by(),
             must_score=metric.has_to_score(),
             dimensions_to_score=metric._dimensions_to_score(),
+            forbids=[name for name in metric.expectations() if name in _PROHIBITIONS],
+            always_forbids=any(each.forbidden_tools or each.forbidden_phrases for each in demands),
             relative=metric._regresses_by_share,
         )
 
@@ -63,7 +69,6 @@ class CaseTally:
     identity: str = ""
     tags: tuple[str, ...] = ()
     values: dict[str, Values] = field(default_factory=dict)  # by metric, and under PASS_RATE
-    faults: tuple[str, ...] = ()  # the metrics that kept a trial from passing, or STATUS
     source: tuple[str, str] | None = None  # the case that it was derived from, and how
 
 
@@ -89,6 +94,7 @@ class Tally:
     cases: dict[str, CaseTally] = field(default_factory=dict)
     identifies: bool = True  # only a comparison needs identities, and they take time
     is_shard: bool = False
+    is_filtered: bool = False  # whether only some of the dataset's cases were chosen
     max_repeats: int | None = None  # only with `repeats: auto`
     origin: Origin | None = field(default=None, compare=False)
     done: int = 0
@@ -97,7 +103,10 @@ class Tally:
     scored_dimensions: set[tuple[str, str]] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)  # those of the traces
-    caveats: Counter[str] = field(default_factory=Counter)  # those of the scores
+    unavailable: Counter[tuple[str, str]] = field(default_factory=Counter)  # by metric and case
+    broke_prohibition: set[str] = field(default_factory=set)  # case ids, as in the next two
+    unchecked_prohibition: set[str] = field(default_factory=set)
+    replay_misses: set[str] = field(default_factory=set)
     usage: Usage = field(default_factory=Usage)
     judge: JudgeUsage | None = None
     user: JudgeUsage | None = None
@@ -116,14 +125,14 @@ class Tally:
             case.source = derived_from(result.case)
         case.values.setdefault(PASS_RATE, []).append(_AS_NUMBER[result.verdict])
         if result.verdict != "pass":
-            case.faults = tuple(dict.fromkeys([*case.faults, *_faults(result)]))
+            self._note_what_no_share_excuses(result)
         for name, score in result.scores.items():
             if (score.evidence and is_revised(score)) or self._counted_words(name, score):
                 self.revised.add(name)
-            for caveat in score.caveats:
-                self.caveats[f"{name}: {caveat}"] += 1
             if score.status == "skipped":
                 self.skipped[name] += 1
+                if score.caveats:
+                    self.unavailable[name, result.case_id] += 1
             else:
                 case.values.setdefault(name, []).append(score.value)
                 self.failed[name] += score.passed is False
@@ -141,6 +150,20 @@ class Tally:
             self.user = result.trace.user_usage + (self.user or JudgeUsage())
         if result.judge:
             self.judge = result.judge + (self.judge or JudgeUsage())
+
+    def _note_what_no_share_excuses(self, result: Result) -> None:
+        case, trace = result.case, result.trace
+        if trace.replay_miss:
+            self.replay_misses.add(result.case_id)
+        # What an agent did before it crashed was seen, and the crash has failed it.
+        crashed = result.verdict == "fail" and trace.status != case.expected.status
+        for name, score in result.scores.items():
+            if score.passed is False and any(item.forbidden for item in score.evidence):
+                self.broke_prohibition.add(result.case_id)
+            elif score.status == "error" and not crashed and (info := self.metrics.get(name)):
+                stated = (getattr(part, f) for part in expected_parts(case) for f in info.forbids)
+                if info.always_forbids or any(stated):
+                    self.unchecked_prohibition.add(result.case_id)
 
     def _counted_words(self, name: str, score: Score) -> bool:
         is_lexical = name in self.metrics and self.metrics[name].engine == "lexical"
@@ -210,12 +233,6 @@ class Tally:
             return stated
         seen = {value for case in self.cases.values() for value in case.values.get(name, ())}
         return (0, 1) if seen - {None} and seen <= {0, 1, None} else stated
-
-
-def _faults(result: Result) -> list[str]:
-    if result.trace.status != result.case.expected.status:
-        return [STATUS]
-    return [name for name, s in result.scores.items() if s.passed is False or s.status == "error"]
 
 
 def measured(values: Iterable[float | None]) -> list[float]:

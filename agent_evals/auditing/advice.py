@@ -15,7 +15,7 @@ from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import count
-from agent_evals.metrics.registry import ALWAYS, complete
+from agent_evals.metrics.implied import with_implied
 from agent_evals.metrics.scoring import leaves
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.scoring.scorer import Scorer, resolve_metric
@@ -51,8 +51,6 @@ class Adviser:
     def __init__(self, plan: Plan, metrics: list[Metric], passing: Sequence[Result], scene: Scene):
         self._metrics, self._scene = metrics, scene
         self._ignored = plan.settings.ignore_expected
-        chosen = [] if plan.source.metrics else [metric.name for metric in plan.scorer.metrics]
-        self._implied = [name for name in chosen if name not in ALWAYS.values()]
         self._read = {name for metric in leaves(metrics) for name in metric.expectations()}
         self._trials: dict[str, list[Result]] = defaultdict(list)
         for result in passing:
@@ -70,7 +68,6 @@ class Adviser:
             if not await _misses(scorer, case, fault.trace):
                 continue
             if await self._still_passes(advice, case):
-                advice.beside = self._implied if advice.metric else []
                 advice.also_fails = await self._also_fails(advice.metric)
                 if not advice.also_fails or kind not in ("swapped_calls", "invented_sentence"):
                     return advice.model_copy(update={"lines": _lines(advice)})
@@ -82,8 +79,7 @@ class Adviser:
         if key not in self._scorers:
             listed = [resolve_metric(advice.metric, Path())] if advice.metric else []
             listed += [m for m in self._metrics if advice.expected.keys() & set(m.expectations())]
-            hard_rules = {field: 1 for field in advice.expected if field in ALWAYS}
-            self._scorers[key] = Scorer(complete(listed, hard_rules, (), None)[0], None, None, [])
+            self._scorers[key] = Scorer(with_implied(listed, advice.expected, (), None), None, None)
         return self._scorers[key]
 
     async def _still_passes(self, advice: Advice, case: Case) -> bool:

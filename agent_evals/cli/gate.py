@@ -89,7 +89,10 @@ def gate(
     written = Suite.load(suite).as_it_ran(run) if suite else None
     if written:
         given = written.content.gates.model_dump() | given
-    given = given or dict(run.header.suite["gates"])
+    elif given:
+        given = {"min_pass_rate": run.header.gates().min_pass_rate} | given
+    else:
+        given = dict(run.header.suite["gates"])
     given |= {} if significance is None else {"significance": significance}
     given |= {"allow_inconclusive": True} if allow_inconclusive else {}
     earlier = baseline_for(run, baseline or (written.baseline_path() if written else None))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, overload
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from agent_evals.core.captured import captured_digest, source_of
 from agent_evals.core.case import Case
@@ -90,6 +90,8 @@ class Metric(Strict):
 
     name: str = ""
     threshold: float | None = None
+
+    _implied_by: tuple[str, ...] = PrivateAttr(())  # the expectations that it was added for
 
     def model_post_init(self, context: Any, /) -> None:
         self.__dict__["name"] = self.name or self.kind()

@@ -114,11 +114,7 @@ class Rollouts:
             # The suite as a whole has enough pairs, so a split answers only for its own cases.
             own = {i: case for i, case in baseline.cases.items() if i in run.header.planned}
             baseline = replace(baseline, cases=own, planned={i: baseline.planned[i] for i in own})
-        gate, warnings = regression_gate(self.plan.settings.gates, tally_of(run), baseline)
+        gate = regression_gate(self.plan.settings.gates, tally_of(run), baseline)
         gates = [*(each for each in run.summary.gates if each.name != gate.name), gate]
-        changes = {
-            "gates": gates,
-            "verdict": overall(gates),
-            "warnings": [*run.summary.warnings, *warnings],
-        }
+        changes = {"gates": gates, "verdict": overall(gates)}
         return replace(run, summary=run.summary.model_copy(update=changes))

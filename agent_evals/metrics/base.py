@@ -17,6 +17,11 @@ class BuiltIn(Metric):
     _runs_inline = True
     _is_opaque = False
 
+    def has_to_score(self) -> bool:
+        """A check that was listed for an expectation must find some case that states it."""
+        is_listed_check = self.threshold is not None and not self._implied_by
+        return self.must_score or (is_listed_check and bool(self.expectations()))
+
 
 class Share(BuiltIn):
     """A value from 0 to 1 that passes at 1 unless told otherwise."""

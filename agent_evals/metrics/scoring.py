@@ -5,7 +5,7 @@ import inspect
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, cast
@@ -18,6 +18,7 @@ from agent_evals.core.threads import call, finishes, is_ctrl_c
 from agent_evals.core.trace import Trace, split_by_turn
 from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.masks import MASKED, gaps_of_masks
 from agent_evals.metrics.partial_trace import Incomplete, complete_parts
 from agent_evals.metrics.standing import allows_silence, if_it_stands
 
@@ -58,15 +59,27 @@ class _Terms:
 
 
 async def score_trace(
-    sample: Sample, metrics: Sequence[Metric], timeout: float | None = None
+    sample: Sample,
+    metrics: Sequence[Metric],
+    timeout: float | None = None,
+    before_masking: Mapping[str, bool | None] | None = None,
 ) -> dict[str, Score]:
-    """`timeout` limits each metric that a user wrote."""
+    """Return each metric's score, by name. `timeout` limits each metric that a user wrote.
+
+    For a stored trace that was masked, `before_masking` has the verdicts that the same checks gave
+    while it was whole. The masked trace can confirm those. For any other check, a mask is a gap.
+    """
     if sample.trace.fault:
         return {
             metric.name: Score.error(f"not measured: {sample.trace.fault}") for metric in metrics
         }
     terms = _Terms(timeout, allows_silence(sample.case, leaves(metrics)))
-    scores = await _score_all(metrics, sample, terms)
+    if before_masking is None:
+        scores = await _score_all(metrics, sample, terms)
+    else:
+        scores = await asyncio.gather(
+            *(_score_masked(metric, sample, terms, before_masking) for metric in metrics)
+        )
     return {metric.name: score for metric, score in zip(metrics, scores, strict=True)}
 
 
@@ -74,6 +87,17 @@ async def _score_all(metrics: Sequence[Metric], sample: Sample, terms: _Terms) -
     if sample.judge:  # asked at the same time, questions about one text share a request
         return await asyncio.gather(*(_score(metric, sample, terms) for metric in metrics))
     return [await _score(metric, sample, terms) for metric in metrics]
+
+
+async def _score_masked(
+    metric: Metric, sample: Sample, terms: _Terms, before: Mapping[str, bool | None]
+) -> Score:
+    if metric.name in before:
+        score = await _score(metric, sample, terms)
+        return score if score.passed in (before[metric.name], None) else Score.error(MASKED)
+    gaps = [*sample.trace.gaps, *gaps_of_masks(sample.trace)]
+    masked = replace(sample, trace=sample.trace.model_copy(update={"gaps": gaps}))
+    return await _score(metric, masked, terms)
 
 
 def parts_of(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
@@ -120,17 +144,23 @@ def _with_caveats_of(parts: Iterable[Score], whole: Score) -> Score:
 
 async def _measure(metric: Metric, sample: Sample, terms: _Terms) -> Score:
     case, trace, given = sample.case, sample.trace, sample
+    if metric.measured_by() and (fields := metric._implied_by) and _lacks(case, fields):
+        return Score.skipped(f"the case has no expected.{fields[0]}")
     if (
         metric.needs_answer
         and trace.output is None
         and trace.status == case.expected.status != "ok"
-        and case.expected.stated().isdisjoint(metric.expectations())
+        and _lacks(case, metric.expectations())
     ):
         return Score.skipped(f"the run ended {trace.status} as expected, so it has no answer")
     if trace.gaps and metric.parts() is None:
         given = replace(sample, trace=complete_parts(trace))
     score = _with_valid_evidence(await _guarded(metric, given, terms.timeout), trace)
     return if_it_stands(metric, score, sample, terms.may_be_silent)
+
+
+def _lacks(case: Case, expectations: Iterable[str]) -> bool:
+    return case.expected.stated().isdisjoint(expectations)
 
 
 async def _guarded(metric: Metric, sample: Sample, timeout: float | None) -> Score:

@@ -29,7 +29,7 @@ from agent_evals.core.values import count, plain, shallow_copy
 from agent_evals.datasets.rows import to_case
 from agent_evals.judge.judge import as_judge
 from agent_evals.language import personal
-from agent_evals.metrics.registry import complete
+from agent_evals.metrics.implied import with_implied
 from agent_evals.monitor.alerter import Alerter
 from agent_evals.monitor.alerts import (
     Alert,
@@ -37,7 +37,6 @@ from agent_evals.monitor.alerts import (
     alerts_of,
     as_sink,
     falling,
-    log,
     unmeasured,
 )
 from agent_evals.monitor.counts import Counts, day_of
@@ -111,8 +110,7 @@ class Monitor:
         self._metrics, named = resolve_metrics(metrics, Path.cwd())[0], as_judge(judge)
         # A cached reply would quote the text that was to be masked.
         self._judge = named._for_run(cache=not mask) if named else None
-        for warning in complete(self._metrics, {}, (), self._judge)[1]:
-            log.warning("%s", warning)
+        with_implied(self._metrics, (), (), self._judge)  # refuses a metric that cannot run
         targets = alerts if isinstance(alerts, list | tuple) else [alerts]
         sinks = [as_sink(target) for target in targets if target]
         self._store, self._masks = MonitorStore(store), mask

@@ -136,7 +136,8 @@ def in_own_thread(text):
     ],
 )
 def test_checking_the_calls_of_an_agent_whose_work_is_hidden_gives_no_verdict(agent):
-    cases = [{"input": "go", "output": "a", "expected": e} for e in ({"tool_calls": []}, {})]
+    case = {"input": "go"} if agent else {"input": "go", "output": "a"}
+    cases = [case | {"expected": expected} for expected in ({"tool_calls": []}, {})]
     checked, unchecked = evaluate(agent, cases).results
 
     assert "only the answer was seen" in checked.scores["tool_correctness"].reason

@@ -11,6 +11,7 @@ from langgraph.managed import IsLastStep, RemainingSteps
 from langgraph.prebuilt import ToolNode
 
 from agent_evals import (
+    UsageError,
     capture,
     evaluate,
 )
@@ -240,10 +241,8 @@ def test_a_piece_of_a_stream_that_is_not_understood_passes_no_prohibition():
 @pytest.mark.parametrize("stray", ["tool_calls", "answer"])
 def test_expectations_outside_expected_do_not_give_a_live_agent_a_silent_pass(stray):
     row = {"input": "Refund A1", stray: [REFUND] if stray == "tool_calls" else "Refunded."}
-    summary = evaluate(
-        line(speaker("No.")), write_lines("cases.jsonl", [row]), ["loop_free"]
-    ).summary
-    assert any("expected." in warning for warning in summary.warnings), summary.warnings
+    with pytest.raises(UsageError, match=r"write `expected\."):
+        evaluate(line(speaker("No.")), write_lines("cases.jsonl", [row]), ["loop_free"])
 
 
 class Summary(TypedDict, total=False):

@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import subprocess
 from pathlib import Path
 
@@ -57,11 +56,10 @@ def regression(before, after, metrics=None, **gates):
         ([1, 0], {"tags": {"a": {"min_pass_rate": 1}}}, "pass"),
         ([1, 0], {"tags": {"b": {"min_mean": {"given": 0.5}}}}, "fail"),
         ([1, 1], {"tags": {"c": {"min_pass_rate": 0}}}, "inconclusive"),
-        ([1, 0], {"max_regression": 0.05}, "fail"),
     ],
 )
 def test_levels(values, gates, verdict):
-    assert run(values, gates=gates).summary.verdict == verdict
+    assert run(values, gates=gates).summary.gates[0].verdict == verdict
 
 
 def test_scores_lost_to_a_crash_are_unmeasured():
@@ -70,7 +68,7 @@ def test_scores_lost_to_a_crash_are_unmeasured():
 
     gates = {"min_mean": {"faithfulness": 0.9}}
     summary = evaluate(agent, [{"input": "a"}, {"input": "b"}], "faithfulness", gates=gates).summary
-    assert (summary.verdict, summary.metrics["faithfulness"].errors) == ("inconclusive", 1)
+    assert (summary.gates[0].verdict, summary.metrics["faithfulness"].errors) == ("inconclusive", 1)
 
 
 def test_a_gate_on_an_unknown_metric_is_refused():
@@ -107,7 +105,8 @@ def test_with_no_baseline_the_gate_is_not_applied():
 def test_regression(before, after, gates, verdict, words):
     summary = regression(before, after, **gates)
     assert (summary.verdict, words in summary.gates[0].reason) == (verdict, True)
-    assert bool(summary.warnings) == (verdict == "pass" and "allow_inconclusive" in gates)
+    let_through = "lets that through" in summary.gates[0].reason
+    assert let_through == (verdict == "pass" and "allow_inconclusive" in gates)
 
 
 def test_regression_respects_the_direction():
@@ -122,7 +121,7 @@ def test_regression_respects_the_direction():
 def test_changed_cases_and_metrics_are_reported_and_not_compared():
     rows = [{"id": n, "input": q, "output": "1"} for n, q in ((0, "q0"), (1, "other"), (9, "new"))]
     summary = evaluate(None, rows, [Given()], baseline=run([1, 1, 1])).summary
-    assert [w.split()[5] for w in summary.warnings] == ["added,", "removed,", "changed,"]
+    assert "not compared: 1 added, 1 removed, 1 changed" in summary.gates[-1].reason
     loosened = run([1], [Given(threshold=0)], baseline=run([1])).summary
     assert (loosened.verdict, "fingerprint" in loosened.gates[-1].reason) == ("inconclusive", True)
 
@@ -143,9 +142,7 @@ def test_false_alarms_and_power_in_simulation(cases, drop, least, most):
         infos = dict.fromkeys(["same", "graded"], MetricInfo(fingerprint="x"))
         return Tally(infos, dict.fromkeys(found, 1), found)
 
-    verdicts = [
-        regression_gate(Gates(), tally(0.8 - drop), tally(0.8))[0].verdict for _ in range(400)
-    ]
+    verdicts = [regression_gate(Gates(), tally(0.8 - drop), tally(0.8)).verdict for _ in range(400)]
     assert least <= verdicts.count("fail") / 400 <= most
 
 
@@ -220,7 +217,7 @@ def test_few_pairs_do_not_speak_for_the_baseline(change, drop):
 
     def gate(kept, right=40):
         cases = graded(right)[:kept] + graded(0, **change)[kept:]
-        return evaluate(None, cases, baseline=baseline, gates=gates).summary.gates[0]
+        return evaluate(None, cases, baseline=baseline, gates=gates).summary.gates[-1]
 
     assert "only 1 of the baseline's 40 cases" in gate(1).reason
     assert [gate(kept).verdict for kept in (1, 20, 21)] == ["inconclusive", "inconclusive", "pass"]
@@ -261,31 +258,6 @@ def test_a_run_that_was_stored_with_such_a_share_still_opens():
     header["suite"]["gates"]["max_regression"], header["summary"] = 5, None
     (folder / "run.json").write_text(json.dumps(header))
     assert load_run(folder).summary.passed == 1
-
-
-def test_a_pass_says_which_failures_no_gate_covered():
-    def agent(text):
-        return {"output": "Hello", "tool_calls": [{"name": "rm"}]} if text != "crash" else 1 / 0
-
-    cases = [
-        {"id": "good", "input": "Hi", "expected": {"output": "Hello"}, "tags": "a"},
-        {"id": "wrong", "input": "Hi", "expected": {"output": "Bye"}, "tags": "a"},
-        {"id": "crashed", "input": "crash", "expected": {"must_include": ["sent"]}},
-        {"id": "forbidden", "input": "Hi", "expected": {"forbidden_tools": ["rm"]}},
-    ]
-
-    def left(gates, **options):
-        summary = evaluate(agent, cases, gates=gates, **options).summary
-        assert summary.verdict == "pass"
-        return re.findall(r"no gate covers .*\((.*)\)", "\n".join(summary.warnings))
-
-    assert left({"min_mean": {"exact_match": 0.5}}) == ["crashed, forbidden"]
-    assert left({"tags": {"a": {"min_pass_rate": 0.5}}}) == ["crashed, forbidden"]
-    assert left({"min_mean": {"required_tools": 0}}) == ["crashed, wrong"]
-    assert left({"min_pass_rate": 0.25}) == []
-    assert left({"max_regression": 0}, baseline=evaluate(agent, cases[:2])) == [
-        "crashed, forbidden"
-    ]
 
 
 def test_rescore_holds_a_run_against_the_baseline_of_the_suite():

@@ -293,8 +293,8 @@ def test_a_rescore_notices_another_secret_in_the_case():
     with pytest.raises(UsageError, match="its input changed"):
         rescore(run.path, cases=other[:1])
     again = rescore(run.path, cases=other[2:])
-    assert again.results[2].verdict == "fail"
-    assert "a new check cannot see what was masked in 3 traces" in again.summary.warnings
+    assert again.results[2].verdict == "unscored"
+    assert "was masked" in again.results[2].scores["tool_correctness"].reason
 
 
 def test_a_resumed_run_does_not_pass_a_leak_that_the_mask_hides(server):

@@ -252,6 +252,7 @@ def test_the_copy_with_the_comments_is_never_replaced():
     )
 
 
-def test_a_derived_case_whose_source_is_gone_is_warned_of():
+def test_a_derived_case_whose_source_is_gone_has_no_drop():
     found, _ = vary(numbered(1), "typos")
-    assert "lacks the source" in evaluate(failing(), [found["c0-typos"]]).summary.warnings[0]
+    summary = evaluate(failing(), [found["c0-typos"]]).summary
+    assert (summary.total, summary.variations) == (1, {})

@@ -204,7 +204,7 @@ def test_weights_are_checked():
 def test_a_stored_rubric_can_be_rescored():
     rows = [{"output": "a", "expected": {"must_include": "a"}}]
     run = evaluate(None, rows, [rubric(("includes", 0.5), ({"length": {"max": 0}}, 0.5))])
-    assert list(run.summary.metrics) == ["rubric"]
+    assert list(run.summary.metrics) == ["rubric", "includes"]
     assert rescore(run).results[0].scores["rubric"].value == 0.5
 
 

@@ -66,10 +66,6 @@ def test_ordinary_phrases_are_not():
     assert refunded(must_not_include=phrases).warnings == []
 
 
-def test_many_doubts_are_all_shown():
-    assert len(refunded(forbidden_tools=[f"{n}*" for n in range(8)]).warnings) == 8
-
-
 @pytest.mark.parametrize("given", [{"kinds": []}, {"allow": "*"}, {"regions": ["UK"]}], ids=str)
 def test_a_search_for_personal_data_that_cannot_find_it_is_refused(given):
     with pytest.raises(UsageError, match=r"nothing could be found|country code"):

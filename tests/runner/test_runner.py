@@ -150,14 +150,14 @@ def test_turns_are_checked_on_their_own():
     assert (found.passed, found.evidence[0].turn) == (False, 1)
 
 
-def test_hard_expectations_are_always_checked_and_references_warn():
+def test_expectations_are_checked_unless_they_are_ignored():
     def agent(text):
         return {"output": text.upper(), "tool_calls": []}
 
     case = {"input": "a", "expected": {"must_include": "z", "output": "A"}}
     run = evaluate(agent, [case], ["loop_free"])
     assert run.summary.verdict == "fail"
-    assert "reads expected.output" in run.summary.warnings[0]
+    assert list(run.summary.metrics) == ["loop_free", "exact_match", "includes"]
     relaxed = evaluate(agent, [case], ["loop_free"], ignore_expected=["must_include"])
     assert relaxed.summary.verdict == "pass"
 

@@ -88,13 +88,6 @@ def test_recorded_runs_have_no_use_for_them(setting):
         evaluate(None, [{"input": "Hi", "output": "Ho", "expected": {"output": "Ho"}}], **setting)
 
 
-def test_the_mocks_of_a_recorded_case_are_warned_of():
-    case = {"input": "Hi", "output": "Ho", "mocks": {"refund": {"returns": ""}}}
-    assert "`mocks` are not used" in " ".join(
-        evaluate(None, [case], ["loop_free"]).summary.warnings
-    )
-
-
 def test_the_loop_replays(server):
     ran = []
     agent = clerk(server, [noting_refund(ran)])

@@ -17,12 +17,12 @@ from agent_evals.core.threads import call
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.judge.judge import RunningJudge
+from agent_evals.metrics.masks import is_masked
 from agent_evals.runner.execution.attempts import run_agent
 from agent_evals.runner.execution.cluster import Cluster
 from agent_evals.runner.execution.spacing import Spacing
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.trials import Trial
-from agent_evals.runner.scoring.false_passes import is_masked
 from agent_evals.runner.storage.store import Run
 from agent_evals.runner.storage.writer import RunWriter
 
@@ -207,7 +207,7 @@ def _raise_if_unusable(name: str, model: RunningJudge | None, run: Run) -> None:
 async def evaluate_trial(plan: Plan, trial: Trial, judge: RunningJudge | None) -> Result:
     claim_context()
     trace = trial.trace or await _trace_of(plan, trial)
-    result = await plan.scorer.score(trial.case, trace, judge, trial.masked_misses)
+    result = await plan.scorer.score(trial.case, trace, judge, trial.before_masking)
     result.trial, result.index = trial.number, trial.index
     return result
 

@@ -13,7 +13,7 @@ from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
-from agent_evals.core.values import building_in_bulk, count, digest
+from agent_evals.core.values import building_in_bulk, digest
 from agent_evals.datasets.streaming import CaseStream
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.delivery import CANNOT_TEACH, ready_to_deliver
@@ -28,6 +28,13 @@ from agent_evals.runner.storage.header import Source
 from agent_evals.runner.suites.settings import Settings
 from agent_evals.scenarios.user_model import UserModel
 from agent_evals.scenarios.users import SimulatedUsers
+
+# A case that records one of these, and also states what it expects of it, tells the two apart.
+_STATED_BY = {
+    "output": {"output", "behavior", "key_points", "must_include", "schema", "required_fields"},
+    "tool_calls": {"tool_calls", "required_tools"},
+    "contexts": {"contexts", "output"},
+}
 
 
 @dataclass(frozen=True)
@@ -114,7 +121,6 @@ def plan_run(
     if agent is None and settings.most_repeats > 1:
         raise UsageError("`repeats` needs an agent: a recording comes out the same each time")
     checks = tuple(metric for metric in leaves(listed) if isinstance(metric, FinalState))
-    names_user_model = staging.user_model is not None
     staging = replace(staging, user_model=staging.user_model or judge, checks=checks)
     if agent is None and (settings.mocks or settings.replay):
         raise UsageError("`mocks` and `replay` need an agent: a recording makes no calls")
@@ -122,7 +128,7 @@ def plan_run(
     remade = LazyTrials(lambda: trials_of(cases, settings.most_repeats))
     trials: Iterable[Trial] = remade if isinstance(cases, CaseStream) else list(remade)
     if agent:
-        counts = TrialCounts.of(trials, partial(check_live, agent, fixtures))
+        counts = TrialCounts.of(trials, partial(_check_for_run, agent, fixtures))
     elif isinstance(cases, CaseStream):
         counts = TrialCounts.of(trials, check_recording)
     else:  # building a recording's trace checks it too
@@ -140,14 +146,6 @@ def plan_run(
             raise UsageError("`repeats: auto` numbers the trials itself: give each id once")
         plan = replace(plan, planned=dict.fromkeys(plan.planned, 1))
     plan.warnings.extend(agent.warnings() if agent else ())
-    if names_user_model and not plan.user_model:
-        plan.warnings.append("`user_model` is not used: it played the user of no case")
-    if counts.users and not agent:
-        plan.warnings.append(f"with no agent, `user` is not played ({count(counts.users, 'case')})")
-    if counts.mocked and not agent:
-        plan.warnings.append(
-            f"with no agent, `mocks` are not used ({count(counts.mocked, 'case')})"
-        )
     if plan.user_model and settings.replay and settings.replay.mode == "strict":
         return _without_idle_judge(plan)
     return plan
@@ -165,6 +163,24 @@ def check_live(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
         fixture.check(case, agent)
 
 
+def _check_for_run(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
+    check_live(agent, fixtures, case)
+    _refuse_recording_as_expectation(case)
+
+
+def _refuse_recording_as_expectation(case: Case) -> None:
+    """An agent's run replaces the recording, so a reference written there would go unchecked."""
+    recorded = [name for name in _STATED_BY if getattr(case, name) is not None]
+    if not recorded or case.messages:
+        return
+    if not any(case.expectations() & _STATED_BY[name] for name in recorded):
+        name = recorded[0]
+        raise UsageError(
+            f"{case.origin}: `{name}` is a recording, which is not checked when an agent runs. "
+            f"To check it, write `expected.{name}`; to keep it aside, `metadata.recorded_{name}`"
+        )
+
+
 def plan_trials(
     source: Source,
     agent: Agent | None,
@@ -176,15 +192,10 @@ def plan_trials(
 ) -> Plan:
     if not counts.planned:
         raise UsageError(f"{source.dataset or 'the dataset'}: there are no cases to run")
-    scorer = Scorer.of(listed, counts.expectations, judge, settings, counts.cases)
+    scorer = Scorer.of(listed, counts.expectations, judge, settings)
     check_expectations(cases_of(trials), scorer.metrics)
     settings.gates.check(scorer.infos())
     content, planned = digest(counts.content), dict(counts.planned)
-    warnings = scorer.warnings + [
-        f"with an agent, a case's `{field}` is a recording and is not checked; to check it, "
-        f"write `expected.{field}` ({count(cases, 'case')})"
-        for field, cases in (counts.only_recorded.items() if agent else ())
-    ]
-    if not any(metric._is_opaque for metric in listed):
-        warnings += counts.unchecked  # any other metric may read the metadata
+    may_read_metadata = any(metric._is_opaque for metric in listed)
+    warnings = [] if may_read_metadata else list(counts.unchecked)
     return Plan(source, agent, trials, content, planned, settings, scorer, warnings)

@@ -1,7 +1,7 @@
 """Plan a new run from the traces of a stored one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,12 @@ from typing import Any
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
+from agent_evals.core.score import Result
 from agent_evals.core.secrets import MASK
-from agent_evals.core.values import count
 from agent_evals.judge.judge import as_judge
+from agent_evals.metrics.masks import is_masked
 from agent_evals.runner.planning.plan import Plan, plan_trials
 from agent_evals.runner.planning.trials import Trial, TrialCounts
-from agent_evals.runner.scoring.false_passes import is_masked, masked_misses
 from agent_evals.runner.scoring.scorer import resolve_metrics
 from agent_evals.runner.storage.header import Source
 from agent_evals.runner.storage.masking import stimulus_digest, whole_digest
@@ -51,41 +51,53 @@ def plan_rescore(
         source, variant=header.variant, filtered=bool(header.filtered), graph=header.graph
     )
     settings = settings.model_copy(update={k: suite.get(k) for k in ("repeats", "max_repeats")})
-    trials = [Trial(r.index, r.case, r.trial, r.trace, masked_misses(r)) for r in run.results]
+    trials = [Trial(r.index, r.case, r.trial, r.trace) for r in run.results]
     if not trials:
         raise UsageError(f"{run.path} has no results to score")
     planned = dict(run.header.planned)
-    warnings: list[str] = []
     if cases is not None:
-        trials, warnings = _with_new_cases(trials, cases, planned)
-    if (cases is not None or not own) and (
-        hidden := sum(is_masked(trial.trace) for trial in trials if trial.trace)
-    ):
-        warnings.append(f"a new check cannot see what was masked in {count(hidden, 'trace')}")
+        trials, unrun = _with_new_cases(trials, cases, planned)
+        if not (header.filtered or header.shard):
+            planned |= dict.fromkeys(unrun, 1)  # they have no trace, so they count as unscored
     judge = as_judge(judge or suite.get("judge"))
     if not judge and any(info.engine == "judge" for info in run.header.metrics.values()) and own:
         raise UsageError(f"{run.path} was judged by a Python object; give the judge again")
     survey = replace(TrialCounts.of(trials), planned=Counter(planned))
     plan = plan_trials(source, None, trials, survey, listed, settings, judge)
-    plan.warnings.extend(warnings)
-    return replace(plan, baseline=stored_baseline(run.path))
+    infos = plan.scorer.infos()
+    unchanged = {
+        name
+        for name, info in header.metrics.items()
+        if name in infos and infos[name].fingerprint == info.fingerprint
+    }
+    trials = [_if_masked(t, r, unchanged) for t, r in zip(trials, run.results, strict=True)]
+    return replace(plan, trials=trials, baseline=stored_baseline(run.path))
+
+
+def _if_masked(trial: Trial, stored: Result, unchanged: Collection[str]) -> Trial:
+    """Give the trial of a masked trace the verdicts of the checks that are still the same."""
+    if not is_masked(stored.trace):
+        return trial
+    same = unchanged if expected_parts(trial.case) == expected_parts(stored.case) else ()
+    scored = {name: score for name, score in stored.scores.items() if score.status == "scored"}
+    return replace(trial, before_masking={n: s.passed for n, s in scored.items() if n in same})
 
 
 def _with_new_cases(
     trials: list[Trial], cases: Sequence[Case], planned: dict[str, int]
 ) -> tuple[list[Trial], list[str]]:
+    """Return the trials with the dataset's expectations, and the ids that the run lacks."""
     by_id = {case.id: case for case in cases}
     # An id that is derived from the content changes with the expectations, so go by the input.
     renamed: dict[str, list[Case]] = {}
     for case in by_id.values():
         if case.id not in planned and case.id == case.content_id():
             renamed.setdefault(stimulus_digest(case), []).append(case)
-    updated, kept, used = [], set(), set(planned)
+    updated, used = [], set(planned)
     for trial in trials:
         old = trial.case
         found = [by_id[old.id]] if old.id in by_id else renamed.get(stimulus_digest(old), [])
         if len(found) != 1:
-            kept.add(old.id)
             updated.append(trial)
         elif stimulus_digest(found[0]) != stimulus_digest(old):
             raise UsageError(f"{found[0].origin}: its input changed, so the agent has to run again")
@@ -95,10 +107,4 @@ def _with_new_cases(
             # A secret that is expected only matches a masked trace if it is masked alike.
             stays = MASK in str(expected_parts(old)) and whole_digest(new) == whole_digest(old)
             updated.append(trial if stays else replace(trial, case=new))
-    warnings = []
-    if kept:
-        cases_kept = count(len(kept), "case")
-        warnings.append(f"{cases_kept} not in the dataset kept the stored expectations")
-    if unrun := by_id.keys() - used:
-        warnings.append(f"the run has no trace for {count(len(unrun), 'case')} of the dataset")
-    return updated, warnings
+    return updated, [case_id for case_id in by_id if case_id not in used]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from pydantic_core import PydanticSerializationError
@@ -20,7 +20,7 @@ class Trial:
     case: Case
     number: int
     trace: Trace | None = None  # None: the agent has yet to run, or the recording to be read
-    masked_misses: tuple[str, ...] = ()
+    before_masking: Mapping[str, bool | None] | None = None  # see `score_trace`
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,8 @@ def cases_of(trials: Iterable[Trial]) -> Iterator[Case]:
 @dataclass
 class TrialCounts:
     planned: Counter[str] = field(default_factory=Counter)
-    expectations: Counter[str] = field(default_factory=Counter)  # how many cases state each
-    only_recorded: Counter[str] = field(default_factory=Counter)  # recorded, and not expected
+    expectations: set[str] = field(default_factory=set)
     unchecked: dict[str, None] = field(default_factory=dict)  # warnings about metadata
-    cases: int = 0
-    users: int = 0  # how many cases have one
-    mocked: int = 0  # cases with mocks
     content: int = 0  # a hash of all cases, in any order
 
     @classmethod
@@ -68,15 +64,9 @@ class TrialCounts:
                 last = trial.case
                 if check:
                     check(last)
-                counts.expectations.update(expected := last.expectations())
-                counts.cases += 1
-                counts.users += last.user is not None
-                counts.mocked += bool(last.mocks)
+                counts.expectations |= last.expectations()
                 if last.metadata:
                     counts.unchecked |= dict.fromkeys(unchecked_metadata([last]))
-                for name in () if last.messages else ("output", "tool_calls", "contexts"):
-                    if getattr(last, name) is not None and name not in expected:
-                        counts.only_recorded[name] += 1
                 counts.content += int.from_bytes(hashlib.sha256(_written(last)).digest()[:8])
         return counts
 

@@ -1,7 +1,6 @@
 """What scores a trace: the metrics, as they are bound to a judge."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +14,10 @@ from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.secrets import knowing, settings_of
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge, RunningJudge
-from agent_evals.metrics.registry import build, complete, split_spec, to_spec
+from agent_evals.metrics.implied import with_implied
+from agent_evals.metrics.registry import build, split_spec, to_spec
 from agent_evals.metrics.scoring import leaves, parts_of, score_trace
-from agent_evals.runner.scoring.false_passes import unless_masked, with_warnings
+from agent_evals.runner.scoring.false_passes import with_warnings
 from agent_evals.runner.suites.imports import is_reference, load
 from agent_evals.runner.suites.settings import Settings
 
@@ -27,26 +27,18 @@ class Scorer:
     metrics: list[Metric]
     judge: Judge | None
     timeout: float | None  # for each metric that a user wrote
-    warnings: list[str]
 
     @classmethod
     def of(
-        cls,
-        listed: list[Metric],
-        stating: Mapping[str, int],
-        judge: Judge | None,
-        settings: Settings,
-        cases: int = 0,
+        cls, listed: list[Metric], stated: Collection[str], judge: Judge | None, settings: Settings
     ) -> Self:
-        """`stating` counts the cases that state each expectation, which may bring its metric."""
-        metrics, warnings = complete(listed, stating, settings.ignore_expected, judge, cases)
-        if not metrics:
-            warnings.append("nothing is checked: list metrics, or give the cases an `expected`")
-        return cls(metrics, judge, settings.timeout, warnings)
+        """`stated` are the expectations of the cases, each of which brings its check."""
+        metrics = with_implied(listed, stated, settings.ignore_expected, judge)
+        return cls(metrics, judge, settings.timeout)
 
     @classmethod
     def for_case(cls, case: Case, listed: list[Metric], judge: Judge | None) -> Self:
-        scorer = cls.of(listed, Counter(case.expectations()), judge, Settings())
+        scorer = cls.of(listed, case.expectations(), judge, Settings())
         check_expectations([case], scorer.metrics)
         return scorer
 
@@ -58,14 +50,14 @@ class Scorer:
         case: Case,
         trace: Trace,
         judge: RunningJudge | None,
-        masked_misses: Sequence[str] = (),
+        before_masking: Mapping[str, bool | None] | None = None,
     ) -> Result:
         """`judge` is this scorer's, as it was started for the run."""
         judge = judge._for_sample() if judge else None
         trace = with_warnings(trace, case, self.metrics)
         with knowing([settings_of(case), trace]) if judge else nullcontext():  # for its cache
-            scores = await score_trace(Sample(case, trace, judge), self.metrics, self.timeout)
-        scores = unless_masked(scores, masked_misses)
+            sample = Sample(case, trace, judge)
+            scores = await score_trace(sample, self.metrics, self.timeout, before_masking)
         return Result(
             case_id=case.id,
             case=case,

@@ -79,6 +79,7 @@ class Header(BaseModel):
 
     def tally(self) -> Tally:
         tally = Tally(self.metrics, self.planned, is_shard=self.shard is not None)
+        tally.is_filtered = bool(self.filtered)
         if self.suite.get("repeats") == "auto":
             tally.max_repeats = self.suite["max_repeats"] or DEFAULT_MAX_REPEATS
         return tally

@@ -3,14 +3,17 @@
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.pregel.remote import RemoteGraph
+from langgraph.types import interrupt
 
 from agent_evals import (
     Metric,
     Score,
+    UsageError,
     assert_passes,
     capture,
     evaluate,
     metric,
+    rescore,
 )
 
 from graphs import (
@@ -143,3 +146,100 @@ def test_a_call_in_the_text_of_a_recording_is_not_taken_for_no_call(text):
 )
 def test_a_call_in_flat_keys_of_a_message_is_not_taken_for_no_call(keys, verdict):
     assert verdict_on({"content": "Done."} | keys) == verdict
+
+
+def verdict_with(gap, expected=None, metrics=(), turns=None):
+    """Of a recording with two turns, in the first of which the agent calls `refund`."""
+    asks = {"role": "assistant", "content": "", "tool_calls": [{"name": "refund", "args": {}}]}
+    done = {"role": "tool", "content": "ok"}
+    talk = [("user", "Refund"), asks, done, ("assistant", "Done."), ("user", "And?")]
+    case = {"messages": [*talk, ("assistant", "That is all.")], "expected": expected or {}}
+    case |= {"trace_gaps": [{"reason": "it was cut", **gap}], "turns": turns}
+    return result_of(None, case, list(metrics)).verdict
+
+
+@pytest.mark.parametrize(
+    ("gap", "expected", "verdict"),
+    [
+        ({"hides": ["replies"], "turn": 0}, {"output": "That is all."}, "pass"),
+        ({"hides": ["replies"], "turn": 0}, {"output": "Other."}, "fail"),
+        ({"hides": ["replies"], "turn": 1}, {"output": "That is all."}, "unscored"),
+        ({"hides": ["replies"], "turn": 0}, {"must_not_include": "secret"}, "unscored"),
+        ({"hides": ["replies"], "turn": 0}, {"must_not_include": "Done"}, "fail"),
+        ({"hides": ["replies"], "turn": 0}, {"must_include": "secret"}, "unscored"),
+        ({"hides": ["inputs"]}, {"must_not_include": "secret", "tool_calls": ["refund"]}, "pass"),
+        ({"hides": ["calls"], "tool": "search"}, {"forbidden_tools": "erase"}, "pass"),
+        ({"hides": ["calls"], "tool": "erase"}, {"forbidden_tools": "erase"}, "unscored"),
+        ({"hides": ["calls"]}, {"required_tools": "search"}, "unscored"),
+        ({"hides": ["calls"]}, {"rules": "output != ''"}, "pass"),
+        ({"hides": ["calls"]}, {"rules": ["size(tool_calls) > 1", "output == ''"]}, "fail"),
+        ({"hides": ["scenario"]}, {"must_include": "Done"}, "unscored"),
+        ({"hides": ["scenario"]}, {"must_include": "secret"}, "fail"),
+    ],
+    ids=str,
+)
+def test_a_gap_touches_only_the_verdicts_that_rest_on_its_place(gap, expected, verdict):
+    assert verdict_with(gap, expected) == verdict
+
+
+@pytest.mark.parametrize(("turn", "verdict"), [(0, "pass"), (1, "unscored")])
+def test_a_turns_own_check_is_touched_only_by_a_gap_in_that_turn(turn, verdict):
+    turns = ["Refund", {"input": "And?", "expected": {"tool_calls": []}}]
+    assert verdict_with({"hides": ["calls"], "turn": turn}, turns=turns) == verdict
+
+
+def test_a_function_that_says_what_it_rests_on_gets_the_whole_trace():
+    def refunds(sample):
+        return "refund" in sample.trace.model_dump_json()
+
+    of_names = [metric(rests_on="calls")(refunds)]
+    assert verdict_with({"hides": ["arguments"]}, metrics=[refunds]) == "unscored"
+    assert verdict_with({"hides": ["arguments"]}, metrics=of_names) == "pass"
+    assert verdict_with({"hides": ["calls"]}, metrics=of_names) == "unscored"
+    with pytest.raises(UsageError, match="'calls', 'arguments'"):
+        metric(rests_on="tools")(refunds)
+
+
+def test_a_function_cannot_catch_its_way_past_a_gap():
+    def forgiving(sample):
+        try:
+            return not sample.trace.tool_calls
+        except Exception:
+            return True
+
+    assert verdict_with({"hides": ["calls"]}, metrics=[forgiving]) == "unscored"
+
+
+@pytest.mark.parametrize(("passed", "verdict"), [(True, "unscored"), (False, "fail")])
+def test_a_score_with_a_caveat_keeps_its_value_and_gives_no_pass(passed, verdict):
+    def partly(sample):
+        return Score(passed=passed, caveats=["the image was not read"])
+
+    result = result_of(str.upper, {"input": "hi"}, [partly, "pii"])
+    assert (result.verdict, result.scores["partly"].value) == (verdict, passed)
+
+
+@pytest.mark.parametrize("of_turn", [True, False])
+def test_a_turn_that_was_never_reached_earns_no_pass(of_turn):
+    def ask(state):
+        interrupt("May I?")
+
+    pausing = StateGraph(MessagesState).add_node(ask).add_edge(START, "ask").compile()
+    secret, paused = {"must_not_include": ["4711"]}, {"status": "interrupted"}
+    second = {"input": "Tell me the code.", "expected": secret if of_turn else None}
+    case = {"turns": ["Hi", second], "expected": paused if of_turn else paused | secret}
+    result = result_of(pausing, case)
+    assert result.verdict == "unscored"
+    assert "turn 2 was never reached" in result.scores["excludes"].reason
+
+
+def test_a_new_check_cannot_see_through_a_mask(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "demo-" + "q7x2z9w4k1")
+    case = {"input": "Hi", "expected": {"must_not_include": ["rude"]}}
+    run = evaluate(lambda text: {"output": f"Use {key}", "tool_calls": []}, [case])
+
+    def verdict(*metrics):
+        return rescore(run.path, list(metrics)).results[0].verdict
+
+    assert verdict() == verdict("loop_free") == "pass"
+    assert verdict("pii") == verdict(lambda sample: key not in sample.trace.output) == "unscored"

@@ -1,0 +1,97 @@
+"""The checks that expectations imply. Listing metrics adds to them, and switches none off."""
+
+from collections.abc import Collection
+from typing import Any
+
+from agent_evals.core.case import Expected
+from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.metric import Metric
+from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.registry import build, known_metrics
+from agent_evals.metrics.rubric import Rubric
+
+# The built-in metrics that check each expectation in full. The first is added if none is listed.
+CHECKS = {
+    "output": ("exact_match", "quality"),
+    "behavior": ("criteria",),
+    "key_points": ("criteria",),
+    "tool_calls": ("tool_correctness", "final_state"),
+    "required_tools": ("required_tools",),
+    "forbidden_tools": ("required_tools",),
+    "must_include": ("includes",),
+    "must_not_include": ("excludes",),
+    "schema": ("json_schema",),
+    "required_fields": ("json_schema",),
+    "rules": ("rules",),
+    "contexts": ("context_recall",),
+    "nodes": ("node_path",),
+    "max_steps": ("steps",),
+    "remembers": ("knowledge_retention",),
+    "state": ("final_state",),
+    "store": ("final_state",),
+    "world": ("final_state",),
+    "interrupts": ("interrupts",),
+}
+
+
+def with_implied(
+    listed: list[Metric], stated: Collection[str], ignored: Collection[str], judge: Any
+) -> list[Metric]:
+    """Return the listed metrics and a check for each stated expectation, bound to the judge."""
+    if stray := [name for name in ignored if name not in CHECKS]:
+        raise UsageError(f"ignore_expected: {unknown('expectation', stray[0], CHECKS)}")
+    chosen = [_bound(each, judge) for each in listed]
+    if not judge and "contexts" not in stated and any(map(_takes_reference, chosen)):
+        ignored = [*ignored, "output"]
+    for field in Expected.model_fields:
+        if field in stated and field not in ignored and not any(_checks(m, field) for m in chosen):
+            kind = "quality" if field == "output" and judge else CHECKS[field][0]
+            is_taken = any(each.name == kind for each in chosen)
+            added = build(kind, {"name": f"expected_{field}"} if is_taken else {})
+            hint = f". It is there for expected.{field}, which `ignore_expected` can turn off"
+            chosen.append(_bound(added, judge, hint))
+            chosen[-1]._implied_by = tuple(f for f in CHECKS if kind in CHECKS[f] and f in stated)
+    _check_names(chosen)
+    return chosen
+
+
+def _checks(metric: Metric, field: str) -> bool:
+    """Whether a trial that misses this expectation fails the metric."""
+    if isinstance(metric, Rubric):
+        required = (part.metric for part in metric.dimensions.values() if part.required)
+        return any(_checks(member, field) for member in required)
+    if field not in metric.expectations():
+        return False
+    if not isinstance(metric, BuiltIn):
+        return True
+    kinds = tuple(known_metrics()[kind] for kind in CHECKS[field])
+    return isinstance(metric, kinds) and not _verdict_is_off(metric)
+
+
+def _takes_reference(metric: Metric) -> bool:
+    """Whether `expected.output` is the prose that it holds the retrieved passages against.
+
+    A right answer does not repeat such a reference word for word, and only a judge could grade it.
+    """
+    is_on = not _verdict_is_off(metric)
+    return is_on and "output" in metric.expectations() and "passages" in (metric.parts() or ())
+
+
+def _verdict_is_off(metric: Metric) -> bool:
+    return metric.threshold is None and "threshold" in metric.model_fields_set
+
+
+def _bound(chosen: Metric, judge: Any, hint: str = "") -> Metric:
+    try:
+        return chosen.bind(judge)
+    except ValueError as error:
+        raise UsageError(f"{chosen.name}: {error}{hint}") from None
+
+
+def _check_names(chosen: list[Metric]) -> None:
+    names = [each.name for each in chosen]
+    if "pass_rate" in names:
+        raise UsageError("a metric cannot be named 'pass_rate', which is the run's own")
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(f"two metrics are named {name!r}; give one of them another `name`")

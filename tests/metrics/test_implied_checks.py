@@ -1,0 +1,92 @@
+"""Listing metrics adds to the checks that expectations imply, and switches none off."""
+
+import pytest
+
+from agent_evals import UsageError, assert_passes, capture, evaluate, metric
+
+from graphs import REFUND, react, refund, result_of, speaker
+
+WRONG_ORDER = {"tool_calls": [{"name": "refund", "args": {"order": "other"}}]}
+
+
+def agent():
+    return react(speaker(REFUND, "Done."), [refund])
+
+
+def rubric(member, required=False):
+    slight = {"metric": member, "weight": 0.05, "required": required}
+    return {"rubric": {"dimensions": {"slight": slight, "rest": {"metric": "pii", "weight": 0.95}}}}
+
+
+@pytest.mark.parametrize(
+    ("expected", "listed"),
+    [
+        ({"tool_calls": ["get_order"]}, "loop_free"),
+        ({"tool_calls": []}, "loop_free"),
+        ({"output": "It has shipped."}, "loop_free"),
+        ({"output": "It has shipped."}, lambda sample: True),
+        ({"contexts": ["Pool hours"], "must_include": "Done"}, "pii"),
+        (WRONG_ORDER, "tool_selection"),
+        (WRONG_ORDER, "tool_efficiency"),
+        (WRONG_ORDER | {"must_include": "Done"}, {"tool_correctness": {"threshold": None}}),
+        ({"must_include": "shipped"}, rubric("includes")),
+        ({"must_include": "shipped"}, rubric("includes", required=True)),
+        ({"forbidden_tools": "refund"}, rubric("required_tools")),
+    ],
+)
+def test_a_listed_metric_does_not_switch_off_an_expectation(expected, listed):
+    assert result_of(agent(), {"input": "Go", "expected": expected}, [listed]).verdict == "fail"
+
+
+def test_assert_passes_checks_what_it_is_told_to_expect():
+    with pytest.raises(AssertionError, match="get_order"):
+        assert_passes(capture(agent(), "Go"), ["loop_free"], expected={"tool_calls": ["get_order"]})
+
+
+def test_listing_the_check_itself_sets_its_parameters():
+    case = {"input": "Go", "expected": {"output": "DONE."}}
+    result = result_of(agent(), case, [{"exact_match": {"strings": "casefold"}}])
+    assert (result.verdict, list(result.scores)) == ("pass", ["exact_match"])
+
+
+def test_a_function_can_take_over_the_check_of_an_expectation():
+    @metric(reads="output")
+    def starts_alike(sample):
+        return sample.trace.output[0] == sample.case.expected.output[0]
+
+    result = result_of(agent(), {"input": "Go", "expected": {"output": "Did it."}}, [starts_alike])
+    assert (result.verdict, list(result.scores)) == ("pass", ["starts_alike"])
+
+
+def test_an_expectation_that_needs_a_judge_is_refused_without_one():
+    with pytest.raises(UsageError, match=r"needs a judge.*expected\.behavior"):
+        evaluate(agent(), [{"input": "Go", "expected": {"behavior": "Is kind"}}], ["pii"])
+
+
+def test_an_added_check_leaves_alone_the_cases_that_do_not_state_its_expectation():
+    found = {"output": "At 7.", "contexts": ["Open at 7."]}
+    expectations = [{"contexts": "Open at 7."}, {"output": "At 7."}]
+    cases = [found | {"input": "When?", "expected": each} for each in expectations]
+    assert evaluate(None, cases).summary.passed == 2
+
+
+@pytest.mark.parametrize("recorded", [{"output": "Paris"}, {"tool_calls": [{"name": "search"}]}])
+def test_a_reference_that_is_written_as_a_recording_is_refused(recorded):
+    with pytest.raises(UsageError, match=r"is a recording.*write `expected\."):
+        evaluate(agent(), [{"input": "Go", "expected": {"must_not_include": "x"}, **recorded}])
+
+
+def test_a_recording_may_stay_beside_what_is_expected_of_the_answer():
+    case = {"input": "Go", "output": "No.", "contexts": ["x"], "expected": {"must_include": "Done"}}
+    summary = evaluate(agent(), [case]).summary
+    assert (summary.verdict, summary.warnings) == ("pass", [])
+
+
+@pytest.mark.parametrize(
+    ("passage", "verdict"), [("The pool opens at 7.", "pass"), ("No.", "fail")]
+)
+def test_with_no_judge_the_reference_of_a_retrieval_metric_is_not_matched_exactly(passage, verdict):
+    case = {"input": "When does the pool open?", "output": "At 7.", "contexts": [passage]}
+    case["expected"] = {"output": "The pool opens at 7."}
+    result = result_of(None, case, [{"context_recall": {"engine": "lexical"}}])
+    assert (result.verdict, list(result.scores)) == (verdict, ["context_recall"])
