@@ -5,7 +5,9 @@ from typing import Any
 
 from agent_evals.core.case import Expected
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.core.metric import Metric
+from agent_evals.core.metric import Metric, Sample
+from agent_evals.core.score import Score
+from agent_evals.metrics.answers.checks import ExactMatch
 from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.registry import build, known_metrics
 from agent_evals.metrics.rubric import Rubric
@@ -34,6 +36,23 @@ CHECKS = {
 }
 
 
+class ProseReference(ExactMatch):
+    """Passes an answer that equals a reference in prose. Only a judge could grade other words."""
+
+    @classmethod
+    def kind(cls) -> str:
+        return ExactMatch.kind()
+
+    def score(self, sample: Sample) -> Score:
+        score = super().score(sample)
+        if score.value != 0:
+            return score
+        return Score.error(
+            "only a judge can compare the answer with expected.output; name one, or write "
+            "`ignore_expected: [output]` to use it for the retrieval metrics alone"
+        )
+
+
 def with_implied(
     listed: list[Metric], stated: Collection[str], ignored: Collection[str], judge: Any
 ) -> list[Metric]:
@@ -41,13 +60,13 @@ def with_implied(
     if stray := [name for name in ignored if name not in CHECKS]:
         raise UsageError(f"ignore_expected: {unknown('expectation', stray[0], CHECKS)}")
     chosen = [_bound(each, judge) for each in listed]
-    if not judge and "contexts" not in stated and any(map(_takes_reference, chosen)):
-        ignored = [*ignored, "output"]
+    is_prose = not judge and "contexts" not in stated and any(map(_takes_reference, chosen))
     for field in Expected.model_fields:
         if field in stated and field not in ignored and not any(_checks(m, field) for m in chosen):
             kind = "quality" if field == "output" and judge else CHECKS[field][0]
             is_taken = any(each.name == kind for each in chosen)
-            added = build(kind, {"name": f"expected_{field}"} if is_taken else {})
+            source = ProseReference if field == "output" and is_prose else kind
+            added = build(source, {"name": f"expected_{field}"} if is_taken else {})
             hint = f". It is there for expected.{field}, which `ignore_expected` can turn off"
             chosen.append(_bound(added, judge, hint))
             chosen[-1]._implied_by = tuple(f for f in CHECKS if kind in CHECKS[f] and f in stated)
@@ -69,10 +88,7 @@ def _checks(metric: Metric, field: str) -> bool:
 
 
 def _takes_reference(metric: Metric) -> bool:
-    """Whether `expected.output` is the prose that it holds the retrieved passages against.
-
-    A right answer does not repeat such a reference word for word, and only a judge could grade it.
-    """
+    """Whether `expected.output` is the prose that it holds the retrieved passages against."""
     is_on = not _verdict_is_off(metric)
     return is_on and "output" in metric.expectations() and "passages" in (metric.parts() or ())
 

@@ -1,4 +1,4 @@
-"""Delete, rename or corrupt any part of a failing run's source: it never passes without a warning.
+"""Delete, rename or corrupt any part of a failing run's source: it never passes.
 
 Some deletions leave a well-formed source of a run that did nothing wrong, which no reader could
 tell from a real one. `is_innocent` knows them all. A name or a text that is changed into
@@ -23,7 +23,6 @@ from spans.chat_logs import CHATS
 from spans.made import ANSWER, ARGS, ASKED, CLOSING
 
 METRICS = {"call": RequiredTools(), "argument": Rules(), "phrase": Excludes()}
-PARTS = {"call": "calls", "argument": "calls", "phrase": "replies"}
 LABELS = {"type", "role", "state", "key", "eventName", "traceId", "spanId", "parentSpanId"}
 EFFORTS = [pytest.param(1, id="sample"), pytest.param(20, id="more", marks=pytest.mark.slow)]
 
@@ -113,32 +112,24 @@ def read(rows):
         return []
 
 
-def silent_passes(rows, expected, known_warnings=()):
-    """The checks that every run in the file passes, with no new warning and no gap in the way."""
+def passed_checks(rows, expected):
+    """The checks that every run in the file passes, whatever warnings it has."""
     runs = read(rows)
-    warnings = [warning for _, trace in runs for warning in trace.warnings]
-    if not runs or set(warnings) - set(known_warnings):
-        return set(), warnings
-    passed = set(METRICS)
+    passed = set(METRICS) if runs else set()
     for case, trace in runs:
         sample = Sample(case.model_copy(update={"expected": expected}), trace)
         scores = run_sync(score_trace(sample, list(METRICS.values())))
-        passed &= {
-            check
-            for check, metric in METRICS.items()
-            if scores[metric.name].passed and not trace.why_unseen(PARTS[check])
-        }
-    return passed, warnings
+        passed &= {check for check, metric in METRICS.items() if scores[metric.name].passed}
+    return passed
 
 
 def escapes(source, as_rows, expected, tries):
-    """Each of `tries` seeded changes that turns a failure into a silent pass."""
-    passed, warnings = silent_passes(as_rows(source), expected)
-    assert not passed
+    """Each of `tries` seeded changes that turns a failure into a pass."""
+    assert not passed_checks(as_rows(source), expected)
     return [
         f"{check}: {how} {where}"
         for how, where, copy in sample(source, tries)
-        for check in silent_passes(as_rows(copy), expected, warnings)[0]
+        for check in passed_checks(as_rows(copy), expected)
     ]
 
 

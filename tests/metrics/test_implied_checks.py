@@ -83,10 +83,20 @@ def test_a_recording_may_stay_beside_what_is_expected_of_the_answer():
 
 
 @pytest.mark.parametrize(
-    ("passage", "verdict"), [("The pool opens at 7.", "pass"), ("No.", "fail")]
+    ("answer", "passage", "ignored", "verdict"),
+    [
+        ("The pool opens at 7.", "The pool opens at 7.", [], "pass"),
+        ("At 7.", "The pool opens at 7.", [], "unscored"),
+        ("At 9.", "The pool opens at 7.", [], "unscored"),
+        ("At 7.", "The pool opens at 7.", ["output"], "pass"),
+        ("At 7.", "No.", [], "fail"),
+    ],
 )
-def test_with_no_judge_the_reference_of_a_retrieval_metric_is_not_matched_exactly(passage, verdict):
-    case = {"input": "When does the pool open?", "output": "At 7.", "contexts": [passage]}
+def test_with_no_judge_other_words_than_a_prose_reference_get_no_verdict(
+    answer, passage, ignored, verdict
+):
+    case = {"input": "When does the pool open?", "output": answer, "contexts": [passage]}
     case["expected"] = {"output": "The pool opens at 7."}
-    result = result_of(None, case, [{"context_recall": {"engine": "lexical"}}])
-    assert (result.verdict, list(result.scores)) == (verdict, ["context_recall"])
+    metrics = [{"context_recall": {"engine": "lexical"}}]
+    (result,) = evaluate(None, [case], metrics, ignore_expected=ignored).results
+    assert result.verdict == verdict

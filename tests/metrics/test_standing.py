@@ -16,6 +16,9 @@ from agent_evals import (
     rescore,
 )
 
+from agent_evals.metrics.registry import known_metrics
+from agent_evals.metrics.scoring import Composite
+
 from graphs import (
     REFUND,
     react,
@@ -243,3 +246,9 @@ def test_a_new_check_cannot_see_through_a_mask(monkeypatch):
 
     assert verdict() == verdict("loop_free") == "pass"
     assert verdict("pii") == verdict(lambda sample: key not in sample.trace.output) == "unscored"
+
+
+@pytest.mark.parametrize("kind", known_metrics().values(), ids=lambda kind: kind.kind())
+def test_every_built_in_metric_declares_what_it_rests_on(kind):
+    is_computed = kind.parts is not Metric.parts or issubclass(kind, Composite)
+    assert is_computed or kind.rests_on is not None
