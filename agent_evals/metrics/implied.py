@@ -8,7 +8,6 @@ from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Score
 from agent_evals.metrics.answers.checks import ExactMatch
-from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.registry import build, known_metrics
 from agent_evals.metrics.rubric import Rubric
 
@@ -79,12 +78,9 @@ def _checks(metric: Metric, field: str) -> bool:
     if isinstance(metric, Rubric):
         required = (part.metric for part in metric.dimensions.values() if part.required)
         return any(_checks(member, field) for member in required)
-    if field not in metric.expectations():
-        return False
-    if not isinstance(metric, BuiltIn):
-        return True
     kinds = tuple(known_metrics()[kind] for kind in CHECKS[field])
-    return isinstance(metric, kinds) and not _verdict_is_off(metric)
+    is_its_check = isinstance(metric, kinds) and field in metric.expectations()
+    return is_its_check and not _verdict_is_off(metric)
 
 
 def _takes_reference(metric: Metric) -> bool:

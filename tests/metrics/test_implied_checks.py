@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_evals import UsageError, assert_passes, capture, evaluate, metric
+from agent_evals import Metric, UsageError, assert_passes, capture, evaluate
 
 from graphs import REFUND, react, refund, result_of, speaker
 
@@ -49,13 +49,17 @@ def test_listing_the_check_itself_sets_its_parameters():
     assert (result.verdict, list(result.scores)) == ("pass", ["exact_match"])
 
 
-def test_a_function_can_take_over_the_check_of_an_expectation():
-    @metric(reads="output")
-    def starts_alike(sample):
-        return sample.trace.output[0] == sample.case.expected.output[0]
+@pytest.mark.parametrize(("ignored", "verdict"), [([], "fail"), (["output"], "pass")])
+def test_a_users_metric_takes_a_checks_place_only_if_that_is_turned_off(ignored, verdict):
+    class StartsAlike(Metric):
+        reads = ("output",)
 
-    result = result_of(agent(), {"input": "Go", "expected": {"output": "Did it."}}, [starts_alike])
-    assert (result.verdict, list(result.scores)) == ("pass", ["starts_alike"])
+        def score(self, sample):
+            return sample.trace.output[0] == sample.case.expected.output[0]
+
+    case = {"input": "Go", "expected": {"output": "Did it."}}
+    run = evaluate(agent(), [case], [StartsAlike()], ignore_expected=ignored)
+    assert run.summary.verdict == verdict
 
 
 def test_an_expectation_that_needs_a_judge_is_refused_without_one():

@@ -15,9 +15,8 @@ from agent_evals import (
     metric,
     rescore,
 )
-
+from agent_evals.metrics import FinalState, Latency, Rubric
 from agent_evals.metrics.registry import known_metrics
-from agent_evals.metrics.scoring import Composite
 
 from graphs import (
     REFUND,
@@ -250,5 +249,8 @@ def test_a_new_check_cannot_see_through_a_mask(monkeypatch):
 
 @pytest.mark.parametrize("kind", known_metrics().values(), ids=lambda kind: kind.kind())
 def test_every_built_in_metric_declares_what_it_rests_on(kind):
-    is_computed = kind.parts is not Metric.parts or issubclass(kind, Composite)
-    assert is_computed or kind.rests_on is not None
+    made = kind.model_construct()
+    reads_no_message = kind in (FinalState, Latency, Rubric)  # a rubric's members speak for it
+    assert bool(made.parts() or made.needs_answer or kind.basis is not Metric.basis) or (
+        reads_no_message
+    )
