@@ -91,11 +91,11 @@ def test_what_an_attempt_that_is_run_again_cost_is_kept(server):
     assert trace.user_usage.requests == len(server.requests) == 5
 
 
-def test_what_nothing_uses_is_warned_of(server):
+def test_a_user_or_a_user_model_that_is_not_needed_costs_nothing(server):
     run = evaluate(SHOP, [{"user": {"replies": RULES}}], user_model=judge_at(server))
-    assert "`user_model` is not used: it played the user of no case" in run.summary.warnings
-    run = evaluate(None, [CASE | {"output": "Hello"}])
-    assert "with no agent, `user` is not played (1 case)" in run.summary.warnings
+    assert (run.results[0].trace.ended, run.summary.warnings, server.requests) == ("user", [], [])
+    run = evaluate(None, [CASE | {"output": "Hello"}])  # a recording has had its user
+    assert (run.results[0].trace.outputs, run.summary.warnings) == (["Hello"], [])
 
 
 def test_a_dry_run_counts_its_requests_and_sends_none(server):

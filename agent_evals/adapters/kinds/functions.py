@@ -56,20 +56,16 @@ class FunctionAgent(Agent):
 
     def check(self, case: Case) -> None:
         check_attachments(case, case_inputs(case), takes_chat=False)
-        _check_taken(case, self.takes, "give the function a parameter of that name")
+        # A `context` may be meant for the checks, which read it too. A `config` is for the agent.
+        if case.config and "config" not in self.takes:
+            raise UsageError(
+                f"{case.origin}: the agent would never get the case's `config`: give the function "
+                "a parameter of that name, or move it to `metadata` if it is not for the agent"
+            )
 
     async def open(self, case: Case) -> Session:
         _check_reached(case, self.wanted)
         return _FunctionSession(self, case)
-
-
-def _check_taken(case: Case, taken: Collection[str], fix: str) -> None:
-    for name in ("context", "config"):
-        if getattr(case, name) and name not in taken:
-            raise UsageError(
-                f"{case.origin}: the agent would never get the case's `{name}`: {fix}, "
-                "or move it to `metadata` if it is not for the agent"
-            )
 
 
 def _check_reached(case: Case, taken: Collection[str]) -> None:
@@ -113,7 +109,6 @@ class RunnableAgent(Agent):
         takes_chat = isinstance(self.first, BaseChatModel) or _takes_messages(self.first)
         takes_chat = takes_chat and not self.options.input_key
         check_attachments(case, case_inputs(case), takes_chat=takes_chat)
-        _check_taken(case, self.takes, "a runnable takes only a `config`; use that")
 
     async def open(self, case: Case) -> Session:
         _check_reached(case, ["config"])
