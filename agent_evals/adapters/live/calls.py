@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
+from math import inf
 from typing import Any
 
 from agent_evals.adapters.live.spans import Events, ModelSpan, NodeSpan, ToolMessages, ToolSpan
@@ -28,6 +29,7 @@ class JoinedCall:
     answer: ToolResult | None = None
     answered_at: int | None = None
     answered_in: NodeSpan | None = None
+    answered_by_a_run: bool = False  # which may be the run of another request with this id
     written_in: NodeSpan | None = None
 
     @property
@@ -54,7 +56,7 @@ def join_calls(events: Events, watched_tools: frozenset[str]) -> JoinedCalls:
         for written in events.written
         if written.node not in accounted_for and written.node not in speakers
     ]
-    index = _Index(requests)
+    index = _Index(requests, events.tools)
     strays = [result for answers in events.answers for result in index.attach_answers(answers)]
     unmatched = [run for run in events.tools if not index.attach_run(run, exact=True)]
     by_code = _code_calls([run for run in unmatched if not index.attach_run(run, exact=False)])
@@ -90,7 +92,8 @@ def join_calls(events: Events, watched_tools: frozenset[str]) -> JoinedCalls:
 
 
 class _Index:
-    def __init__(self, requests: list[JoinedCall]) -> None:
+    def __init__(self, requests: list[JoinedCall], runs: list[ToolSpan]) -> None:
+        self.ran_in = {(run.node, run.call_id) for run in runs if run.node and run.call_id}
         self.by_id: dict[str | None, list[JoinedCall]] = defaultdict(list)
         self.by_name: dict[str, list[JoinedCall]] = defaultdict(list)
         for entry in requests:
@@ -98,7 +101,7 @@ class _Index:
             self.by_name[entry.call.name].append(entry)
 
     def attach_answers(self, answers: ToolMessages) -> Iterator[tuple[ToolResult, NodeSpan | None]]:
-        """Give each message to the latest request with its id; yield those that have none."""
+        """Give each message to the nearest request with its id; yield those that have none."""
         seen: Counter[str | None] = Counter()
         for result in answers.results:
             call_id = result.call_id or None
@@ -106,19 +109,18 @@ class _Index:
             if not earlier:
                 yield result, answers.node
                 continue
-            here = answers.node.namespace if answers.node else ""
-            latest = max(earlier, key=lambda entry: (_nearness(entry, here), entry.at))
+            asked = [e for e in earlier if e.reply and e.reply.message_id == answers.reply_id]
+            earlier = asked if asked and answers.reply_id else earlier
+            latest = max(earlier, key=lambda entry: (_nearness(entry, answers.task), entry.at))
             twins = [entry for entry in earlier if entry.reply is latest.reply]
             entry = twins[min(seen[call_id], len(twins) - 1)]
             seen[call_id] += 1
             # One of several messages with the same id says nothing of which twin it answers.
             complete = sum((r.call_id or None) == call_id for r in answers.results) >= len(twins)
             if entry.answer is None and complete:
-                entry.answer, entry.answered_at, entry.answered_in = (
-                    result,
-                    answers.at,
-                    answers.node,
-                )
+                entry.answer, entry.answered_at = result, answers.at
+                entry.answered_in = answers.node
+                entry.answered_by_a_run = (answers.node, call_id) in self.ran_in
 
     def attach_run(self, run: ToolSpan, *, exact: bool) -> bool:
         """Make `run` an attempt of the request it fits best. `exact` wants equal arguments."""
@@ -126,16 +128,24 @@ class _Index:
         fitting = [e for e in pool or self.by_name[run.name] if _fits(e, run, exact)]
         if not fitting:
             return False
-        best = max(fitting, key=lambda e: (_nearness(e, run.task), e.at, -len(e.runs)))
+        best = max(
+            fitting, key=lambda e: (_nearness(e, run.task), -_due(e, run), e.at, -len(e.runs))
+        )
         best.runs.append(run)
         return True
 
 
-def _nearness(entry: JoinedCall, task: str) -> int:
-    """How many enclosing graphs a request shares with a task."""
+def _due(entry: JoinedCall, run: ToolSpan) -> float:
+    """When a waiting request gets its answer. Of identical ones, the first to get it ran first."""
+    at = entry.answered_at
+    return at if at is not None and at > run.start and not entry.runs else inf
+
+
+def _nearness(entry: JoinedCall, task: str) -> tuple[int, bool]:
+    """How many enclosing graphs a request shares with a task, and whether that task made it."""
     asked_in = entry.reply.task if entry.reply else ""
     graphs = zip(asked_in.split("|")[:-1], task.split("|")[:-1], strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], graphs)))
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], graphs))), asked_in == task
 
 
 def _fits(entry: JoinedCall, run: ToolSpan, exact: bool) -> bool:
@@ -153,7 +163,11 @@ def _fits(entry: JoinedCall, run: ToolSpan, exact: bool) -> bool:
         return False
     if entry.runs:
         return _is_another_attempt(entry.runs[-1], run, same_id)
-    if entry.answered_at is not None and entry.answered_at < run.start:
+    if (
+        entry.answered_at is not None
+        and entry.answered_at < run.start
+        and not entry.answered_by_a_run
+    ):
         return False
     if not same_id and reply and reply.turn != run.turn:
         return False

@@ -37,6 +37,7 @@ from agent_evals.adapters.live.spans import (
 from agent_evals.adapters.live.updates import (
     all_results,
     closing_results,
+    last_requester_id,
     latest_results,
     requests_in,
     snapshot,
@@ -154,9 +155,12 @@ class Recorder(BaseCallbackHandler):
                 tell(span)
         return span
 
-    def _note_answers(self, results: list[ToolResult], node: NodeSpan | None) -> None:
+    def _note_answers(
+        self, results: list[ToolResult], among: Any, node: NodeSpan | None, task: str
+    ) -> None:
         if results:
-            self.events.answers.append(ToolMessages(next(self._clock), node, results))
+            at, reply_id = next(self._clock), last_requester_id(among)
+            self.events.answers.append(ToolMessages(at, node, results, task, reply_id))
 
     @_event
     def on_chain_start(self, _: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
@@ -205,7 +209,7 @@ class Recorder(BaseCallbackHandler):
         node.update = snapshot(update)
         for _, value in node.update:
             self._note_written(value, node)
-            self._note_answers(latest_results(value), node)
+            self._note_answers(latest_results(value), value, node, node.namespace)
             self._note_parsed(value)
 
     def _note_written(self, value: Any, node: NodeSpan) -> None:
@@ -215,7 +219,7 @@ class Recorder(BaseCallbackHandler):
             at = next(self._clock)
             self.events.written += [WrittenRequest(at, node, read_call(r)) for r in new.values()]
             results = [result for result in all_results(value) if result.call_id in new]
-            self.events.answers.append(ToolMessages(next(self._clock), node, results))
+            self._note_answers(results, None, node, node.namespace)
 
     def _note_parsed(self, value: Any) -> None:
         last = value[-1] if isinstance(value, list) and value else value
@@ -235,7 +239,6 @@ class Recorder(BaseCallbackHandler):
     def _start_model(self, prompt: list[Any], run_id: UUID, kwargs: dict[str, Any]) -> None:
         params = kwargs.get("invocation_params") or {}
         wanted = (kwargs.get("options") or {}).get("ls_structured_output_format")
-        self._note_answers(closing_results(prompt), None)
         self._spans[run_id] = span = ModelSpan(
             **self._place(kwargs.get("name"), kwargs),
             prompt=prompt,
@@ -243,6 +246,7 @@ class Recorder(BaseCallbackHandler):
             structured=(wanted.get("schema") or {}).get("title", "") if wanted else None,
             model=(kwargs.get("metadata") or {}).get("ls_model_name"),
         )
+        self._note_answers(closing_results(prompt), prompt, None, span.task)
         self.events.models.append(span)
 
     @_event

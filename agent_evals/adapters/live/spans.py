@@ -97,6 +97,8 @@ class ToolMessages:
     at: int
     node: NodeSpan | None
     results: list[ToolResult]
+    task: str  # the one in which they were seen
+    reply_id: str | None = None  # of the message that asked for them, if it was seen with them
 
 
 @dataclass(slots=True)

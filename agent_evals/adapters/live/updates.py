@@ -49,6 +49,12 @@ def requests_in(value: Any) -> Iterator[Any]:
             yield from (call for call in item.get("tool_calls") or () if isinstance(call, dict))
 
 
+def last_requester_id(value: Any) -> str | None:
+    """Return the id of the last message in a list that asks for tools."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return next((getattr(item, "id", None) for item in items[::-1] if any(requests_in(item))), None)
+
+
 def all_results(value: Any) -> list[ToolResult]:
     items = value if isinstance(value, list | tuple) else [value]
     return [result for item in items for result in closing_results([item])]
