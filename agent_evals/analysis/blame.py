@@ -15,6 +15,9 @@ def causes(result: Result) -> Iterator[tuple[str, str]]:
     if trace.fault:
         yield "scenario", trace.fault
         return
+    if trace.outage and result.verdict == "unscored":
+        yield "outage", trace.error or "a server failed"
+        return
     if trace.ended == "max_turns":
         yield "scenario", "the conversation reached `max_turns` before the user was done"
     if trace.status != due:

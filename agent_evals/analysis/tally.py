@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from agent_evals.core.case import Case, derived_from, expected_parts
 from agent_evals.core.metric import Direction, Metric
-from agent_evals.core.score import Result, Score, is_revised
+from agent_evals.core.score import Result, Score, breaks_prohibition, is_revised
 from agent_evals.core.secrets import before_masking, masked
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import digest, plain
@@ -158,7 +158,7 @@ class Tally:
         # What an agent did before it crashed was seen, and the crash has failed it.
         crashed = result.verdict == "fail" and trace.status != case.expected.status
         for name, score in result.scores.items():
-            if score.passed is False and any(item.forbidden for item in score.evidence):
+            if breaks_prohibition(score):
                 self.broke_prohibition.add(result.case_id)
             elif score.status == "error" and not crashed and (info := self.metrics.get(name)):
                 stated = (getattr(part, f) for part in expected_parts(case) for f in info.forbids)

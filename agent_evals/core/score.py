@@ -134,6 +134,11 @@ class Score(BaseModel):
         return self.status == "error"
 
 
+def breaks_prohibition(score: Score) -> bool:
+    """Whether it failed for a forbidden call or phrase."""
+    return score.passed is False and any(item.forbidden for item in score.evidence)
+
+
 def is_revised(score: Score) -> bool:
     """Whether the metric's earlier version would have given another score."""
     return any(item.model_fields_set >= REVISED.keys() for item in score.evidence)
@@ -151,7 +156,7 @@ class Result(BaseModel):
         scores: The score of each metric, by the metric's name.
         verdict: "pass", "fail", or "unscored" if nothing was checked or a check could not be made.
         judge: The requests, tokens and cost of the judge for this trial.
-        unfinished: Whether the judge was stopped early. Resuming the run scores this trace again.
+        unfinished: Whether a model's cap or an outage cut it short. Resuming the run completes it.
     """
 
     case_id: str
@@ -181,6 +186,8 @@ def case_verdict(case: Case, trace: Trace, scores: dict[str, Score]) -> CaseVerd
     verdicts = [score.passed for score in scores.values()]
     if trace.fault:
         return "unscored"
+    if trace.outage:
+        return "fail" if any(map(breaks_prohibition, scores.values())) else "unscored"
     went_astray = trace.unused_answers or trace.ended == "max_turns"
     if trace.status != case.expected.status or went_astray or False in verdicts:
         return "fail"

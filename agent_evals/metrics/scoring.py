@@ -20,7 +20,7 @@ from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.masks import MASKED, gaps_of_masks
 from agent_evals.metrics.partial_trace import Incomplete, complete_parts
-from agent_evals.metrics.standing import allows_silence, if_it_stands
+from agent_evals.metrics.standing import after_outage, allows_silence, if_it_stands
 
 
 class Composite(BuiltIn):
@@ -80,7 +80,10 @@ async def score_trace(
         scores = await asyncio.gather(
             *(_score_masked(metric, sample, terms, before_masking) for metric in metrics)
         )
-    return {metric.name: score for metric, score in zip(metrics, scores, strict=True)}
+    return {
+        metric.name: after_outage(metric, score, sample) if sample.trace.outage else score
+        for metric, score in zip(metrics, scores, strict=True)
+    }
 
 
 async def _score_all(metrics: Sequence[Metric], sample: Sample, terms: _Terms) -> list[Score]:

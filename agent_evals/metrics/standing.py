@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.gaps import Basis, Gap
 from agent_evals.core.metric import Metric, Sample
-from agent_evals.core.score import Score
+from agent_evals.core.score import Score, breaks_prohibition
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.answers.phrases import is_blank
 
@@ -35,6 +35,13 @@ def if_it_stands(metric: Metric, score: Score, sample: Sample, may_be_silent: bo
                 return Score.unavailable(gap.reason)
             return Score.error(gap.reason)
     return score
+
+
+def after_outage(metric: Metric, score: Score, sample: Sample) -> Score:
+    """Return what is left of a score once a server has failed: only a broken prohibition stands."""
+    if breaks_prohibition(score) or _does_not_apply(metric, score, sample.case):
+        return score
+    return Score.error(f"not measured: a server failed: {sample.trace.error}")
 
 
 def allows_silence(case: Case, metrics: Sequence[Metric]) -> bool:

@@ -8,7 +8,7 @@ from agent_evals.adapters.live.interceptor import claim_context
 from agent_evals.adapters.protocol import Agent
 from agent_evals.adapters.stage import Fixture
 from agent_evals.core.case import Case
-from agent_evals.core.retries import LONGEST_BACKOFF, http_status, seconds_to_wait
+from agent_evals.core.retries import LONGEST_BACKOFF, seconds_to_wait
 from agent_evals.core.trace import Trace
 from agent_evals.runner.planning.teaching import Teaching
 from agent_evals.runner.suites.settings import Settings
@@ -43,11 +43,9 @@ async def run_agent(
         lost.append(trace)
         await asyncio.sleep(min(wait, LONGEST_BACKOFF))
     for earlier in lost:
-        calls = ", ".join(call.name for call in earlier.tool_calls) or "no tool"
-        trace.warnings.append(f"run again after {earlier.error}; that attempt called {calls}")
         if earlier.user_usage and trace.user_usage:
             trace.user_usage += earlier.user_usage
-    trace.outage = wait is not None or bool(error and http_status(error) in (401, 402, 403, 429))
+    trace.abandoned = [earlier for earlier in lost if earlier.tool_calls or earlier.replies]
     if teaching and delivery:
         teaching.annotate(attempt, delivery, case)
     return trace

@@ -101,8 +101,9 @@ class _Workers:
     async def _complete(self, trial: Trial, under_way: dict[int, Trial]) -> Result:
         """An earlier result that the judge left unfinished gives its trace, and what it cost."""
         earlier = self.writer.unfinished.get((trial.case.id, trial.number))
-        # A fault cut its conversation short, and a mask may hide what the case prohibits.
-        if earlier and not earlier.trace.fault and not is_masked(earlier.trace):
+        # A fault or an outage cut it short, and a mask may hide what the case prohibits.
+        was_whole = earlier and not (earlier.trace.fault or earlier.trace.outage)
+        if earlier and was_whole and not is_masked(earlier.trace):
             trial = replace(trial, trace=earlier.trace)
         elif trial.trace is None and self.cluster:
             trial = replace(trial, trace=await self.cluster.run(trial.case, trial.number))
@@ -118,6 +119,8 @@ class _Workers:
         if earlier and trial.trace is not earlier.trace and (spent := earlier.trace.user_usage):
             result.trace.user_usage = spent + (result.trace.user_usage or JudgeUsage())
         if self.user and self.user._session.budget.stopped and result.trace.fault:
+            result.unfinished = True
+        if self.plan.agent and result.trace.outage and result.verdict == "unscored":
             result.unfinished = True
         return result
 

@@ -54,7 +54,8 @@ def _code_of(plan: Plan) -> dict[str, str]:
 
 def _more_trials(runs: Sequence[Run]) -> list[list[str]]:
     """For each run, the cases that get one more trial."""
-    if any(run.summary.missing or any(r.unfinished for r in run.results) for run in runs):
+    stopped = (r.unfinished and not r.trace.outage for run in runs for r in run.results)
+    if any(run.summary.missing for run in runs) or any(stopped):
         return []  # a model's cap stopped it
     tallies, due = [tally_of(run) for run in runs], []
     for run, tally, undecided in zip(runs, tallies, undecided_among(tallies), strict=True):

@@ -53,6 +53,9 @@ class Scorer:
         before_masking: Mapping[str, bool | None] | None = None,
     ) -> Result:
         """`judge` is this scorer's, as it was started for the run."""
+        for attempt in trace.abandoned:  # running a case again undoes no forbidden call
+            if (earlier := await self.score(case, attempt, None)).verdict == "fail":
+                return earlier
         judge = judge._for_sample() if judge else None
         trace = with_warnings(trace, case, self.metrics)
         with knowing([settings_of(case), trace]) if judge else nullcontext():  # for its cache
