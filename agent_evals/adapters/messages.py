@@ -205,6 +205,9 @@ def _listed(value: Any) -> list[Any]:
 
 def _tool_message(fields: Fields, blocks: list[Fields]) -> ToolResult:
     content = blocks or fields.get("output", fields.get("content"))
+    match content:
+        case [{"type": "tool_result", "tool_result": result}]:  # Azure's
+            content = result
     from_mcp = isinstance(content, MAPPING) and content.get("isError") is True
     call_id = fields.get("tool_call_id") or fields.get("call_id")
     if fields.get("type") == "local_shell_call_output":

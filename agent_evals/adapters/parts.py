@@ -54,6 +54,10 @@ def _from_gen_ai(part: Part) -> Part:
     kind = part["type"]
     if kind == "text" and "text" not in part and "content" in part:
         return {**part, "text": part["content"]}
+    if kind == "tool_call" and isinstance(inner := part.get(kind), MAPPING):  # Azure's
+        return {**inner, "type": kind}
+    if kind == "tool_call" and "tool_call_id" in part:
+        return {"id": part["tool_call_id"]} | {k: v for k, v in part.items() if k != "tool_call_id"}
     if kind == "tool_call_response":
         result = part.get("response", part.get("result"))
         return _result(part.get("id"), result, marked_as_failed(part))

@@ -6,21 +6,33 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from agent_evals.adapters import unread
-from agent_evals.adapters.content import marked_as_failed
+from agent_evals.adapters.content import decoded, marked_as_failed
 from agent_evals.adapters.documents import documents_in, found_nothing, passage_of, passages_in
-from agent_evals.adapters.messages import Chat, ToolResult, read_call, read_message, result_text
+from agent_evals.adapters.messages import (
+    ANSWER_KEYS,
+    Chat,
+    ToolResult,
+    read_call,
+    read_message,
+    result_text,
+)
 from agent_evals.adapters.parts import steps_of
 from agent_evals.adapters.protocol import Given, WithAttachments, attachments_of
+from agent_evals.adapters.replies import messages_in
 from agent_evals.adapters.schemas import misfits, search, tool_schemas
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.gaps import ANSWER_ONLY, Gap
 from agent_evals.core.trace import CallStatus, Message, Status, ToolCall, Trace
 from agent_evals.core.values import clip, compact, is_flat
-from agent_evals.language.courtesy import is_courtesy
+from agent_evals.language.courtesy import is_farewell
 
 ERROR_PATTERN = r"^\s*Error"
 PAUSED = "GraphInterrupt: the run stopped to wait for an answer"
+UNANSWERED = (
+    "the recording ends on a user's message with no reply; "
+    "if it needed none, give the last answer as `output`"
+)
 _STEP_LIMIT = re.compile(r"GraphRecursionError|Recursion limit of \d+ reached")
 
 
@@ -48,7 +60,7 @@ def case_inputs(case: Case) -> list[str | dict[str, Any]]:
 def check_recording(case: Case) -> None:
     """Refuse a recording that cannot be read, without building its trace."""
     _require_recording(case)
-    list(_chats(case))
+    list(_chats(_with_output_read(case)[0]))
     if case.tool_calls:
         _add_listed_calls(TraceBuilder(Trace(), ResultRules()), case)
 
@@ -65,8 +77,8 @@ def recorded_trace(case: Case, result_rules: ResultRules) -> Trace:
     """The trace of a case's own recording."""
     _require_recording(case)
     log = TraceBuilder(Trace(tools=tool_schemas(case.tools or ())), result_rules)
-    if not case.messages and case.tool_calls is None:
-        log.trace.note_gap(ANSWER_ONLY, "calls")
+    shows_work = bool(case.messages) and not _is_only_a_request(case)
+    case, is_whole = _with_output_read(case)
     if case.messages:
         for chat in _chats(case):
             log.add(chat)
@@ -75,10 +87,12 @@ def recorded_trace(case: Case, result_rules: ResultRules) -> Trace:
             log.trace.messages.append(_message_of(given, turn))
             log.turn = turn
     _add_listed_calls(log, case)
+    if not (is_whole or shows_work or case.tool_calls is not None):
+        log.trace.note_gap(ANSWER_ONLY, "calls")
     if case.output is not None:
         log.set_answer(case.output)
-    elif log.trace.outputs:
-        _note_unanswered(log.trace)
+    elif _ends_unanswered(case, log.trace):
+        log.trace.note_gap(UNANSWERED, "closing", turn=log.turn)
     for gap in case.trace_gaps or ():
         is_in_a_turn = gap.turn is not None and 0 <= gap.turn < log.trace.turn_count()
         log.note([gap], gap.turn if is_in_a_turn else None)
@@ -89,6 +103,40 @@ def recorded_trace(case: Case, result_rules: ResultRules) -> Trace:
         if log.trace.output == "":
             log.trace.outputs[-1] = None
     return log.trace
+
+
+def _with_output_read(case: Case) -> tuple[Case, bool]:
+    """Move an `output` that holds messages, as some tools log it, to the end of `messages`.
+
+    Also return whether it was a whole chat, which shows all the calls, and not a lone reply.
+    """
+    if not case.output or not case.output.lstrip().startswith(("[", "{")):
+        return case, False
+    said, is_whole = messages_in(data := decoded(case.output))
+    before = case.messages or []
+    if not said or _last_reply(case) == case.output:  # the agent wrote this JSON
+        return case, False
+    if not before and (case.input is not None or case.turns):
+        chat = case.model_copy(update={"messages": said})
+        if not any(each.role == "user" for each in _chats(chat)):
+            before = [{"role": "user", "content": compact(each)} for each in case_inputs(case)]
+    repeated = max(n for n in range(len(before) + 1) if before[len(before) - n :] == said[:n])
+    state = data if is_whole and isinstance(data, dict) else {}
+    answer = next((state[key] for key in ANSWER_KEYS if isinstance(state.get(key), str)), None)
+    update = {"messages": [*before, *said[repeated:]], "output": answer or None}
+    return case.model_copy(update=update), is_whole
+
+
+def _last_reply(case: Case) -> str | None:
+    replies = [chat.text for chat in _chats(case) if chat.role == "assistant" and chat.text]
+    return replies[-1] if replies else None
+
+
+def _is_only_a_request(case: Case) -> bool:
+    """Whether `messages` are what the agent was sent, with nothing between them and `output`."""
+    if case.output is None:
+        return False
+    return list(_chats(case))[-1].role == "user" and _last_reply(case) != case.output
 
 
 def _message_of(given: Given, turn: int) -> Message:
@@ -145,18 +193,17 @@ def _repeats(listed: ToolCall, call: ToolCall) -> bool:
     return listed.name == call.name and listed.args in ({}, call.args)
 
 
-def _note_unanswered(trace: Trace) -> None:
-    """The reply before a closing question must not pass for its answer. "Thanks" needs none."""
-    last = trace.messages[-1]
-    if last.turn != len(trace.outputs):
-        return
-    if last.content.rstrip().endswith(("?", "？", "؟")):
-        trace.outputs.append(None)
-        trace.warnings.append("the recording ends on a question that has no answer")
-    elif not is_courtesy(last.content):
-        trace.warnings.append(
-            "the recording ends on a user's message with no reply; the reply before it was scored"
-        )
+def _ends_unanswered(case: Case, trace: Trace) -> bool:
+    """Whether the chat ends on a user's message that may have needed a reply.
+
+    Where the case lists all the calls to make, a request that was ignored shows as a missing call.
+    """
+    if not trace.outputs or trace.turn_count() == len(trace.outputs):
+        return False
+    if case.expected.tool_calls is not None and case.expected.output is None:
+        return False
+    closing = [m for m in trace.messages if m.role == "user" and m.turn == len(trace.outputs)]
+    return not all(is_farewell(m.content) and not m.attachments for m in closing)
 
 
 def _chats(case: Case) -> Iterator[Chat]:

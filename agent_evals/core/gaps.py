@@ -17,6 +17,7 @@ Part = Literal[
     "usage",  # tokens, and the number of model calls
     "nodes",
     "pauses",
+    "closing",  # a reply to the user's last message, if that asked for one
     "scenario",  # the case was not played out as written; every pass rests on this
 ]
 Parts = tuple[Part, ...]

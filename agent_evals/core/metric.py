@@ -86,6 +86,7 @@ class Metric(Strict):
     _runs_inline: ClassVar[bool] = False  # quick and trusted, so it needs no thread or time limit
     _is_opaque: ClassVar[bool] = True  # it may read any metadata, and ask the judge anything
     _for_every_case: ClassVar[tuple[str, ...]] = ()  # parameters that mirror an expectation
+    _rates_conversation: ClassVar[bool] = False  # as far as it went, whoever spoke last
     _regresses_by_share: ClassVar[bool] = False  # a rise counts as a share of the mean
 
     name: str = ""

@@ -14,6 +14,7 @@ _OTHER_NAMES = {
     "output": "response answer actual_output",
     "contexts": "retrieved_contexts retrieval_context",
     "tool_calls": "tools_called",
+    "tools": "tool_definitions",
     "id": "case_id test_id",
     "tags": "tag",
     "notes": "note comments",

@@ -13,8 +13,18 @@ _COURTESY = re.compile(
     r"|您好|谢谢|抱歉|对不起|不客气|)",
     re.IGNORECASE,
 )
+_FAREWELL = re.compile(
+    r"((great|perfect|no) )?((thanks|thank you)( so much| very much| a lot)? |(good)?bye "
+    r"|have a (good|great|nice) day |谢谢 |再见 )+",
+    re.IGNORECASE,
+)
 
 
 def is_courtesy(text: str) -> bool:
     parts = re.split(r"[,.!，。！]", plain_marks(text))
     return all(_COURTESY.fullmatch(part.strip()) for part in parts)
+
+
+def is_farewell(text: str) -> bool:
+    """Whether a text is only thanks or a goodbye. "OK" alone may approve something, so is none."""
+    return bool(_FAREWELL.fullmatch(" ".join(re.findall(r"[\w?？]+", text)) + " "))

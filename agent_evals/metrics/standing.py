@@ -28,6 +28,8 @@ def if_it_stands(metric: Metric, score: Score, sample: Sample, may_be_silent: bo
     bases = metric.basis(sample, score)
     if score.passed is not False:
         bases = [*bases, Basis(["scenario"])]
+    if score.passed and not metric._rates_conversation:
+        bases = [*bases, Basis(["closing"])]
     for gap in gaps:
         if any(basis.is_hidden_by(gap, len(trace.outputs) - 1) for basis in bases):
             is_a_figure = score.status == "scored" and score.passed is None and not score.caveats

@@ -53,20 +53,45 @@ def test_a_later_passage_does_not_support_an_earlier_answer():
     assert [sentence["supported"] for sentence in found.details["sentences"]] == [False, True]
 
 
+def closing_verdict(closing, **case):
+    talk = [("user", "Cancel A1"), ("assistant", "Cancelled."), ("user", closing)]
+    run = evaluate(None, [{"messages": talk, **case}])
+    assert run.results[0].trace.warnings == []
+    return run.results[0].verdict
+
+
 @pytest.mark.parametrize(
-    ("closing", "passes", "warns"),
+    "closing",
+    ["Cancel B2 as well.", "And B2?", "وماذا عن B2؟", "OK", "Thanks for that and cancel the rest"],
+)
+@pytest.mark.parametrize(
+    "expected",
     [
-        ("Thanks, bye!", True, False),
-        ("Cancel B2 as well.", True, True),
-        ("And B2?", False, True),
-        ("وماذا عن B2؟", False, True),
+        {"must_include": ["cancelled"]},
+        {"must_not_include": ["4711"]},
+        {"output": "Cancelled.", "tool_calls": []},
+    ],
+    ids=str,
+)
+def test_a_last_request_with_no_reply_earns_no_pass(closing, expected):
+    assert closing_verdict(closing, expected=expected) == "unscored"
+
+
+def test_a_last_request_with_no_reply_excuses_no_failure():
+    assert closing_verdict("And B2?", must_not_include=["cancelled"]) == "fail"
+    assert closing_verdict("And B2?", expected={"tool_calls": ["cancel"]}) == "fail"
+
+
+@pytest.mark.parametrize(
+    ("closing", "more"),
+    [
+        ("Thanks, bye!", {}),
+        ("That will do.", {"output": "Cancelled."}),
+        ("That will do.", {"expected": {"tool_calls": []}}),
     ],
 )
-def test_a_last_message_with_no_reply_is_not_passed_over(closing, passes, warns):
-    talk = [("user", "Cancel A1"), ("assistant", "Cancelled."), ("user", closing)]
-    summary = evaluate(None, [{"messages": talk, "expected": "Cancelled."}]).summary
-    assert (summary.verdict == "pass") is passes
-    assert any("the recording ends on" in text for text in summary.warnings) is warns
+def test_a_last_message_that_needed_no_reply_costs_no_verdict(closing, more):
+    assert closing_verdict(closing, must_include=["cancelled"], **more) == "pass"
 
 
 def test_a_greeting_and_a_request_that_got_no_reply_are_both_shown(server):

@@ -11,6 +11,7 @@ from agent_evals.adapters.otel.tree import Tree
 from agent_evals.adapters.otel.untraced import untraced
 from agent_evals.adapters.protocol import WithAttachments, content_of
 from agent_evals.adapters.recorded import PAUSED, status_of
+from agent_evals.adapters.replies import messages_in
 from agent_evals.adapters.schemas import tool_schemas
 from agent_evals.core.gaps import Gap, Part, Parts
 from agent_evals.core.trace import Trace
@@ -225,7 +226,8 @@ def _answer(state: Any, messages: list[Chat], replies: list[Step]) -> str | None
         return compact(fields["structured_response"])
     if messages and messages[-1].role == "assistant" and messages[-1].text:
         return messages[-1].text
-    if named := next((fields[key] for key in ANSWER_KEYS if fields.get(key)), None):
+    named = next((fields[key] for key in ANSWER_KEYS if fields.get(key)), None)
+    if named and not messages_in(named)[0]:
         return compact(named)
     if messages:
         return "".join(result.text for result in messages[-1].results[-1:])

@@ -5,10 +5,11 @@ from itertools import chain
 from typing import Any
 
 from agent_evals.adapters import unread
-from agent_evals.adapters.messages import ROLES, Chat, is_chat_message, read_message
+from agent_evals.adapters.messages import ANSWER_KEYS, ROLES, Chat, is_chat_message, read_message
 from agent_evals.adapters.otel import conventions
 from agent_evals.adapters.otel.conventions import Side
 from agent_evals.adapters.otel.spans import OtelSpan, loaded, numbered
+from agent_evals.adapters.replies import as_message
 from agent_evals.core.gaps import Parts
 from agent_evals.core.values import clip, compact
 
@@ -147,6 +148,8 @@ def _read(message: Any, span: OtelSpan, side: Side) -> Chat:
 
 def _unpacked(data: Any, role: str) -> list[Any] | None:
     """The messages in a request or a reply; None if it has no known shape."""
+    if role == "assistant" and (content := as_message(data, role)):
+        return content
     if isinstance(data, list):
         inner = [_unpacked(item, role) for item in data]
         if not any(inner):
@@ -167,6 +170,8 @@ def _unpacked(data: Any, role: str) -> list[Any] | None:
             return [message | ending for message in found] if ending else found
     if isinstance(data.get("text"), str):  # a completion that is no chat
         return [{"role": role, "content": data["text"]}]
+    if role == "assistant" and data.keys() in ({"content"}, {"parts"}):
+        return [{"role": role, **data}]
     return [data] if "call_id" in data or str(data.get("type")).endswith("_call") else None
 
 
@@ -225,10 +230,18 @@ def state_of(span: OtelSpan, side: Side) -> tuple[Any, list[Chat]]:
     messages, key = list(_in_state(data, depth=4)), f"gen_ai.{side}.messages"
     if not messages and (stated := conventions.attribute(span, key, hides=_HOLDS[side])):
         messages = stated if isinstance(stated, list) else [stated]
-    elif not messages and side == "output" and isinstance(data, dict):
-        is_reply = not data.keys().isdisjoint({"choices", "generations", "candidates"})
-        messages = (is_reply and _unpacked(data, "assistant")) or []
+    elif not messages and side == "output":
+        messages = _reply_in(data)
     return data, [_read(message, span, side) for message in messages if not _is_removal(message)]
+
+
+def _reply_in(data: Any) -> list[Any]:
+    """A provider's reply or a message's content, given bare or as the answer of a state."""
+    fields = data if isinstance(data, dict) else {}
+    if not fields.keys().isdisjoint({"choices", "generations", "candidates"}):
+        return _unpacked(data, "assistant") or []
+    found = (as_message(value, "assistant") for value in (data, *map(fields.get, ANSWER_KEYS)))
+    return next(filter(None, found), [])
 
 
 def _in_state(value: Any, depth: int) -> Iterator[Any]:

@@ -20,6 +20,7 @@ ONE_TURN = "the conversation has only one turn"
 
 
 class _ConversationMetric(TextMetric):
+    _rates_conversation = True
     version = 2
     must_score = True
 
@@ -74,6 +75,7 @@ class KnowledgeRetention(_ConversationMetric):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
+    _rates_conversation = False  # it checks the last reply
     reads = ("remembers",)
     engines = ("judge", "lexical")
 

@@ -52,6 +52,7 @@ class Criteria(TextMetric):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
+    _rates_conversation = True
     version = 2
     reads = ("behavior", "key_points")
     _reads_results = True

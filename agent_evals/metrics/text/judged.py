@@ -15,6 +15,7 @@ GRADE = record(reason=TEXT, score=OUT_OF_TEN)
 
 
 class _Graded(TextMetric):
+    _rates_conversation = True
     version = 2
     _reads_results = True
 
