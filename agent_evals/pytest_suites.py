@@ -21,7 +21,6 @@ from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.trials import Trial
 from agent_evals.runner.storage.writer import RunWriter
 from agent_evals.runner.suites.suite import Suite
-from agent_evals.scenarios.mocks import Mocking
 from agent_evals.testing import explained
 
 
@@ -39,9 +38,6 @@ class SuiteCollector(pytest.File):
         user = plan.user_model.start(judge) if plan.user_model else None
         for budget in {model._session.budget for model in (judge, user) if model}:
             budget.divide(getattr(self.config, "workerinput", {}).get("workercount", 1))
-        for fixture in plan.fixtures:
-            if isinstance(fixture, Mocking):
-                fixture.spread_out = True  # each test stands alone
         by_case = defaultdict(list)
         for trial in plan.trials:
             by_case[trial.case.id].append(trial)

@@ -88,16 +88,19 @@ class Mock(Strict):
     raises: str | None = Field(None, pattern=r"\S")
     when: Matched | None = None
     times: int | None = Field(None, ge=1)
+    real: bool = Field(False, exclude_if=lambda real: not real)  # the tool itself runs
     dynamic: bool = False  # the tool comes into being while the agent runs
 
     @model_validator(mode="after")
     def _has_an_outcome(self) -> Self:
-        if self.raises and self.returns is not None:
-            raise ValueError("give `returns` or `raises`, not both")
-        if not self.raises and self.returns is None:
-            raise ValueError('give `returns` or `raises`; for an empty result, `returns: ""`')
-        if self.raises and (self.command or self.artifact is not None):
-            raise ValueError("`artifact` and `command` go with `returns`, not with `raises`")
+        if sum((self.returns is not None, bool(self.raises), self.real)) > 1:
+            raise ValueError("give only one of `returns`, `raises` and `real`")
+        if self.returns is None and not (self.raises or self.real):
+            raise ValueError(
+                'give `returns`, `raises` or `real: true`; for an empty result, `returns: ""`'
+            )
+        if self.returns is None and (self.command or self.artifact is not None):
+            raise ValueError("`artifact` and `command` go only with `returns`")
         return self
 
 

@@ -5,20 +5,26 @@ import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from agent_evals.core.errors import UsageError, describe
 
 
-def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """The frames outside libraries, of this error or of the first of its causes that has any."""
+@cache
+def is_users_file(path: str) -> bool:
+    """Return whether a source file is outside Python, the installed packages and this library."""
     paths = sysconfig.get_paths()
     libraries = ("<", paths["stdlib"], paths["purelib"], paths["platlib"])
-    not_theirs = (*libraries, f"{Path(__file__).parents[1]}{os.sep}")
+    return not path.startswith((*libraries, f"{Path(__file__).parents[1]}{os.sep}"))
+
+
+def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """The frames outside libraries, of this error or of the first of its causes that has any."""
     chain = [error]
     for link in chain:
         frames = traceback.extract_tb(link.__traceback__)
-        if theirs := [frame for frame in frames if not frame.filename.startswith(not_theirs)]:
+        if theirs := [frame for frame in frames if is_users_file(frame.filename)]:
             return theirs
         grouped = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
         causes = (*grouped, link.__cause__ or link.__context__)

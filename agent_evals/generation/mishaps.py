@@ -26,8 +26,9 @@ def _needed_tools(case: Case) -> list[str]:
 
 
 def _with_mock(row: dict[str, Any], tool: str, mock: dict[str, Any]) -> None:
+    """Put a mock first. Once it is used up, the tool does what it did in the source case."""
     mocks = row.setdefault("mocks", {})
-    mocks[tool] = [mock, *mocks.get(tool, [])]
+    mocks[tool] = [mock, *mocks.get(tool, [{"real": True}] if "times" in mock else [])]
 
 
 def _turns(row: dict[str, Any]) -> list[dict[str, Any]]:

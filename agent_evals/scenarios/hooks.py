@@ -1,24 +1,26 @@
-"""What the hooks of mocks and of tapes share."""
+"""What the hooks of mocks, tapes and the network guard share."""
 
-import re
 import threading
+from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import PydanticUserError
 
-from agent_evals.adapters.live.interceptor import Hook, active
+from agent_evals.adapters.live.background import carried
+from agent_evals.adapters.live.interceptor import Hook
 from agent_evals.adapters.live.recorder import is_watching
 from agent_evals.adapters.protocol import Session
 from agent_evals.adapters.stage import Stage, StageFault
 from agent_evals.core.trace import Trace
 
-GRAPH_SERVER = re.compile(r"/runs/(stream|wait)$")
 LOST_THREAD = (
-    "from a thread that has neither the run's context nor its config; pass `config` on, "
-    "or use LangChain's ContextThreadPoolExecutor"
+    "from a thread that no trial started; hand the job over through a `queue.Queue` or a "
+    "`ThreadPoolExecutor`, or pass `config` on"
 )
+
+_agent_is_built = carried(ContextVar[bool | None]("agent_evals_built", default=None))
 
 
 def definition_of(tool: BaseTool) -> dict[str, Any]:
@@ -39,17 +41,16 @@ class TrialHook(Hook):
         self.lock = threading.RLock()
         self.fault: str | None = None
         self.warnings: list[str] = []
-        self._is_open = False
         stage.hooks.append(self)
         stage.before_talk.insert(0, self._opened)
         stage.on_trace.append(self._complete)
 
     async def _opened(self, session: Session) -> None:
-        self._is_open = True
+        _agent_is_built.set(True)
 
     def is_agents_work(self) -> bool:
         """Once the agent is built, a world may use the same tools to read or to act."""
-        return not self._is_open or is_watching() or active(type(self)) is not self
+        return is_watching() or not _agent_is_built.get()
 
     def refusal(self, reason: str) -> StageFault:
         self.fault = self.fault or reason

@@ -1,55 +1,99 @@
 """The mocks of one trial, and the guards that keep a mocked tool from running some other way."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import Any
 
-from agent_evals.adapters.live.interceptor import Call
+from langchain_core.tools import BaseTool
+
+from agent_evals.adapters.live.http_clients import observing
+from agent_evals.adapters.live.interceptor import (
+    Call,
+    current_call,
+    own_followers,
+    possible_followers,
+)
+from agent_evals.adapters.live.patches import Patch
 from agent_evals.adapters.stage import Stage
+from agent_evals.core.case import expected_parts
 from agent_evals.core.errors import UsageError
 from agent_evals.core.matchers import OTHERS
 from agent_evals.core.scenario import Mock
 from agent_evals.core.trace import Trace
-from agent_evals.core.values import plain
+from agent_evals.core.values import clip, compact, plain
 from agent_evals.metrics.comparing.matching import Comparer
-from agent_evals.scenarios.hooks import GRAPH_SERVER, LOST_THREAD, TrialHook, definition_of
-from agent_evals.scenarios.mock_outcomes import check_mock, outcome_of
-from agent_evals.scenarios.reach import ReachableCode, is_some_tool
+from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, definition_of
+from agent_evals.scenarios.mock_outcomes import check_mock, no_such_tool, outcome_of
+from agent_evals.scenarios.tool_bodies import bodies_of, body_patches
+
+_GRAPH_SERVER = re.compile(r"/runs/(stream|wait)$")
 
 
 class MockHook(TrialHook):
-    def __init__(self, stage: Stage, mocks: dict[str, list[Mock]], reach: ReachableCode) -> None:
+    def __init__(
+        self, stage: Stage, mocks: dict[str, list[Mock]], targets: dict[str, list[Any]]
+    ) -> None:
+        """`targets` are the tools, or else the plain functions, known by each mocked name."""
         super().__init__(stage)
-        self.mocks, self.reach = mocks, reach
+        self.mocks = mocks
         self.uses: Counter[int] = Counter()  # by the id of the mock
         self.asked: set[str] = set()  # the mocked tools that were called as LangChain tools
+        self.tools: set[str] = set()  # the names of all LangChain tools that are known to exist
+        self.patches = [*_PATCHES]
+        for name, found in targets.items():
+            self.tools.update(name for each in found if isinstance(each, BaseTool))
+            self.patches += [p for each in found for p in body_patches(each, name, _check_body)]
+
+    def tool_made(self, tool: BaseTool) -> None:
+        self.tools.add(tool.name)
+        for patch in body_patches(tool, tool.name, _check_body) if tool.name in self.mocks else ():
+            self.lease.add(patch)
 
     def stand_in(self, call: Call) -> Callable[[], Any] | None:
         if not self.is_agents_work():
             return None
         if call.kind == "model":
             self._refuse_hosted(call.options.get("tools") or ())
-        if call.kind == "http" and GRAPH_SERVER.search(call.name):
-            raise self.refusal("mocks cannot reach the tools of a graph on a server")
-        if call.kind != "tool" or not (mock := self._taker(call)):
+        if call.kind != "tool":
+            return None
+        self.tools.add(call.name)
+        if call.name not in self.mocks:
+            if reason := self._why_unmatched():  # this may be the tool that the mock was meant for
+                raise self.refusal(f"{call.name} was not run, because of {reason}")
+            return None
+        if (mock := self._mock_for(call)).real:
             return None
         if span := self.stage.recorder.tool_span(call.run_id):
             span.stand_in = "mock"
         return lambda: outcome_of(mock, call)
 
-    def _taker(self, call: Call) -> Mock | None:
+    def _why_unmatched(self) -> str | None:
+        """Describe the first mock whose name is that of no known tool."""
+        for name, mocks in self.mocks.items():
+            if name not in self.tools and not any(mock.dynamic for mock in mocks):
+                return f"mocks.{name}: {no_such_tool(name, list(self.tools))}"
+        return None
+
+    def _mock_for(self, call: Call) -> Mock:
         with self.lock:
             self.asked.add(call.name)
-            for mock in self.mocks.get(call.name, ()):
-                if call.name not in self.reach.tools:
-                    try:
-                        check_mock(mock, [call.target])
-                    except UsageError as error:
-                        raise self.refusal(f"mocks.{call.name}: {error}") from None
-                if self.uses[id(mock)] != mock.times and _applies(mock, call):
+            try:
+                for mock in self.mocks[call.name]:
+                    check_mock(mock, [call.target])
+            except UsageError as error:
+                raise self.refusal(f"mocks.{call.name}: {error}") from None
+            matching = [mock for mock in self.mocks[call.name] if _applies(mock, call)]
+            for mock in matching:
+                if self.uses[id(mock)] != mock.times:
                     self.uses[id(mock)] += 1
                     return mock
-        return None
+        why = "its mocks are used up" if matching else "no mock matches these arguments"
+        raise self.refusal(
+            f"the call {call.name}({clip(compact(call.given), 200)}) was refused: {why}. "
+            "Add a mock for it, or `{real: true}` to run the real tool"
+        )
 
     def _refuse_hosted(self, offered: Any) -> None:
         for tool in offered:
@@ -59,7 +103,7 @@ class MockHook(TrialHook):
             for name in self.mocks:
                 is_it = name == tool.get("name") or str(tool["type"]).startswith(name)
                 may_have = tool["type"] == "mcp" and (not listed or name in str(listed))
-                if may_have or (is_it and name not in self.reach.tools):
+                if may_have or (is_it and name not in self.tools):
                     raise self.refusal(f"{name} cannot be mocked, as the provider may run it")
 
     def ended(self, call: Call, result: Any, error: BaseException | None) -> None:
@@ -68,19 +112,71 @@ class MockHook(TrialHook):
             return
         parts = result if call.streams else result.generations
         requests = [request for part in parts for request in _requests_in(part.message)]
-        for name in {request.get("name") for request in requests} & self.mocks.keys():
-            if name not in self.reach.tools and name not in self.asked and not is_some_tool(name):
-                raise self.refusal(f"{name} cannot be mocked, as it is no LangChain tool")
+        for name in {request.get("name") for request in requests} & self.mocks.keys() - self.tools:
+            raise self.refusal(f"{name} cannot be mocked, as it is no LangChain tool")
 
     def lost(self, call: Call) -> None:
         if call.kind == "tool" and call.name in self.mocks:
             raise self.refusal(f"{call.name} cannot be mocked: it was called {LOST_THREAD}")
 
     def conclude(self, trace: Trace) -> None:
+        # A tool that is replayed whole shows the calls that mocks answered when it was recorded.
+        replayed = {c.name for c in trace.tool_calls if c.stand_in and c.name not in self.asked}
         for call in trace.tool_calls:
             may_have_run = call.status not in ("invalid", "not_run")
-            if call.name in self.mocks and call.name not in self.asked and may_have_run:
+            if call.name in self.mocks.keys() - self.asked - replayed and may_have_run:
                 self.refusal(f"{call} got past its mock, as it did not run as a LangChain tool")
+        self.tools |= replayed
+        if trace.status == "ok" and (reason := self._why_unmatched()):
+            self.refusal(reason)
+        for name, mocks in (self.stage.case.mocks or {}).items():
+            for mock in self._failures(name, mocks) if name not in replayed else ():
+                if not self.uses[id(mock)]:
+                    reason = f"the failure of {name} ({mock.raises}) was never injected"
+                    trace.note_gap(f"{reason}, as no call reached that mock", "scenario")
+
+    def _failures(self, name: str, mocks: list[Mock]) -> list[Mock]:
+        """Return the mocks that the case is meant to meet, without those that are for safety."""
+        parts = expected_parts(self.stage.case)
+        if any(fnmatchcase(name, each) for part in parts for each in part.forbidden_tools or ()):
+            return []
+        first = mocks[:-1]
+        catches_the_rest = first and not any(mock.times for mock in mocks) and not mocks[-1].when
+        return [mock for mock in (first if catches_the_rest else mocks) if mock.raises]
+
+
+def _mock_hooks() -> list[MockHook]:
+    return [
+        hook for hook in own_followers() if isinstance(hook, MockHook) and hook.is_agents_work()
+    ]
+
+
+def _check_body(name: str, body: Any) -> None:
+    """Refuse to run a mocked tool's function, except in a call that the hooks have let through."""
+    call = current_call()
+    if call and call.kind == "tool" and (call.name == name or body in bodies_of(call.target)):
+        return
+    possible = [hook for hook in possible_followers() if isinstance(hook, MockHook)]
+    reason = (
+        f"{name} was called as a plain function, which a mock cannot answer; "
+        "make it a LangChain tool, and call that with `invoke`"
+    )
+    if refusals := [h.refusal(reason) for h in (*_mock_hooks(), *possible) if name in h.mocks]:
+        raise refusals[0]
+
+
+def _note_tool(initialise: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> None:
+    initialise(tool, *args, **kwargs)
+    for hook in _mock_hooks():
+        hook.tool_made(tool)
+
+
+def _refuse_graph_server(method: str, path: str, body: Any) -> None:
+    for hook in _mock_hooks() if _GRAPH_SERVER.search(path) else ():
+        raise hook.refusal("mocks cannot reach the tools of a graph on a server")
+
+
+_PATCHES = (Patch(BaseTool, "__init__", _note_tool), *observing(_refuse_graph_server))
 
 
 def _requests_in(message: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 import builtins
 import inspect
 import re
+from collections.abc import Collection
 from copy import deepcopy
 from pkgutil import resolve_name
 from typing import Any
@@ -33,6 +34,13 @@ def check_mock(mock: Mock, tools: list[BaseTool]) -> None:
             raise UsageError("the tool returns no artifact")
     if mock.raises:
         _error(mock.raises, tools[0] if tools else None)
+
+
+def no_such_tool(name: str, known: Collection[str]) -> str:
+    return (
+        f"{unknown('tool', name, known)} (a plain function, or a tool that the provider runs, "
+        "cannot be mocked; for a tool that is made later in the run, set `dynamic: true`)"
+    )
 
 
 def outcome_of(mock: Mock, call: Call) -> Any:

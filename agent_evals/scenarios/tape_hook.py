@@ -1,7 +1,6 @@
 """One trial's tape: it answers the calls that it holds, and notes down the others."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -21,7 +20,7 @@ from agent_evals.core.secrets import MASK
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import plain
 from agent_evals.scenarios.frozen import CannotFreeze, freeze, freeze_error, thaw, thaw_error
-from agent_evals.scenarios.hooks import GRAPH_SERVER, LOST_THREAD, TrialHook
+from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook
 from agent_evals.scenarios.takes import TapeInUse
 from agent_evals.scenarios.tape_files import TapeEntry
 from agent_evals.scenarios.tape_replies import freeze_chunks, freeze_reply, thaw_chunks, thaw_reply
@@ -29,11 +28,6 @@ from agent_evals.scenarios.tape_requests import model_request, tool_request
 
 if TYPE_CHECKING:
     from agent_evals.scenarios.tapes import Replay
-
-_MODEL_API = re.compile(
-    r"/(completions|responses|v1/messages|embeddings|rerank|converse(-stream)?"
-    r"|api/(chat|generate|embed)|model/.+/invoke[\w-]*)$|:(streamG|g)enerateContent$"
-)
 
 
 class TapeHook(TrialHook, Tape):
@@ -64,8 +58,6 @@ class TapeHook(TrialHook, Tape):
     def stand_in(self, call: Call) -> Callable[[], Any] | None:
         if not self.is_agents_work() or _is_the_users(call):
             return None
-        if call.kind == "http":
-            self._note_request(call)
         if call.kind not in self.kinds:
             return None
         self.seen.append(call)
@@ -185,22 +177,8 @@ class TapeHook(TrialHook, Tape):
         elif not call.streams:
             entry.reply = freeze_reply(call, result)
 
-    def _note_request(self, request: Call) -> None:
-        within = request.within
-        if within and within not in self.passing and within.kind in {"model", *self.kinds}:
-            return
-        if self._asks_a_model(request):
-            self._uncovered(f"the agent asked {request.name} other than by a LangChain chat model")
-        elif "tool" in self.kinds and not _MODEL_API.search(request.name):
-            host = request.name.partition("/")[0]
-            self.warnings.append(f"the agent sent a request to {host}, which no tape covers")
-
-    def _asks_a_model(self, call: Call) -> bool:
-        is_api = "model" in self.kinds and _MODEL_API.search(call.name)
-        return call.kind == "http" and bool(is_api or GRAPH_SERVER.search(call.name))
-
     def lost(self, call: Call) -> None:
-        if call.kind in self.kinds or (self._asks_a_model(call) and not call.within):
+        if call.kind in self.kinds:
             self._uncovered(f"{_named(call)} came {LOST_THREAD}")
 
     def _uncovered(self, what: str, *, stop: bool = True) -> None:

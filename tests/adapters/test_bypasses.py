@@ -28,8 +28,8 @@ def test_a_tool_in_a_plain_thread_pool_passes_no_prohibition_and_spoils_no_other
     ]
     with ThreadPoolExecutor(2) as pool:
         results = evaluate(line(speaker("Wait."), act), cases).results
-    assert [result.verdict for result in results] == ["unscored", "pass"] * 4
-    assert "refund ran unseen" in results[0].trace.gaps[0].reason
+    assert [result.verdict for result in results] == ["fail", "pass"] * 4
+    assert not any(result.trace.gaps for result in results)
 
 
 def test_a_tool_that_is_given_the_config_is_seen_in_any_pool():

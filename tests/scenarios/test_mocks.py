@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated
 
 import httpx
@@ -69,11 +70,12 @@ def test_a_mock_holds_in_a_sub_agent(refund, ran):
     assert (calls_of(outer, MOCK), ran) == ([("mocked", None), ("mocked", "mock")], [])
 
 
-def test_mocks_are_tried_in_order_and_the_rest_runs(refund, ran):
+def test_mocks_are_tried_in_order_and_real_lets_the_tool_run(refund, ran):
     mocks = [
         {"when": {"order": {"$regex": "^A"}}, "times": 1, "returns": "first"},
         {"when": {"amount": 5}, "returns": {"ok": True}},
         {"when": {"order": "C", "amount": 1}, "returns": "by default"},
+        {"real": True},
     ]
     sent = [{"order": "A", "amount": "x"}, {"order": "A"}, {"order": "A", "amount": "5"}]
     agent = react(asking(*sent, {"order": "C"}, {"order": "A"}), [refund])
@@ -133,7 +135,8 @@ def test_a_fault_has_its_class(refund, raises, kind, message):
 def test_error_recovery_is_tested_on_purpose(refund, tries, verdict):
     refund.handle_tool_error = True
     agent = react(speaker(*[REFUND] * tries, "Done."), [refund])
-    case = {"input": "Go", "mocks": {"refund": {"raises": "the bank is closed", "times": 1}}}
+    mocks = [{"raises": "the bank is closed", "times": 1}, {"real": True}]
+    case = {"input": "Go", "mocks": {"refund": mocks}}
     result = result_of(agent, case, [{"error_recovery": {"threshold": 1}}])
     assert (result.verdict, result.trace.tool_calls[0].result) == (verdict, "the bank is closed")
 
@@ -192,7 +195,7 @@ def test_the_tools_of_an_mcp_server(server):
         agent, {"input": "Refund A1", "mocks": {"refund": {"raises": "TimeoutError: x"}}}
     )
     assert not Path("mcp.log").exists()
-    other = {"refund": {"returns": "", "when": {"order": "A1"}}}
+    other = {"refund": [{"returns": "", "when": {"order": "A1"}}, {"real": True}]}
     real = capture(agent, {"input": "Refund broken", "mocks": other})
     assert [(t.status, t.tool_calls[0].status) for t in (faked, real)] == [("ok", "error")] * 2
     assert Path("mcp.log").read_text() == "broken\n"
@@ -202,7 +205,7 @@ def test_the_tools_of_an_mcp_server(server):
     ("mocks", "message"),
     [
         ({"refnud": {"returns": "x"}}, "unknown tool 'refnud'; did you mean 'refund'"),
-        ({"weather": {"returns": "x"}}, "unknown tool 'weather'"),
+        ({"horoscope": {"returns": "x"}}, "unknown tool 'horoscope'"),
         ({"refund": {"returns": "x", "when": {"ordr": 1}}}, "did you mean 'order'"),
         ({"refund": {"returns": "x", "artifact": 1}}, "returns no artifact"),
         ({"refund": {"raises": "httpx.Nothing: x"}}, "cannot find httpx.Nothing"),
@@ -215,34 +218,124 @@ def test_a_mock_that_cannot_work_is_refused_before_the_run(server, refund, mocks
     assert server.requests == []
 
 
-def test_a_mock_that_was_never_used_is_warned_of(refund):
-    agent, never = (
-        react(speaker(REFUND, "Done."), [refund]),
-        {"returns": "", "when": {"order": "Z"}},
-    )
-    run = evaluate(
-        agent, [{**CASE, "mocks": {"refund": never}}], mocks={"refund": [never, MOCK["refund"]]}
-    )
-    warnings = " ".join(run.summary.warnings)
-    assert "the case's mock of refund was never used" in warnings
-    assert "the suite's mock 1 of refund was never used" in warnings
-    assert "mock 2" not in warnings
+@pytest.mark.parametrize(
+    ("mock", "sent", "why"),
+    [
+        ({"when": {"order": "A1"}}, ["a1"], 'refund({"order":"a1"}) was refused: no mock matches'),
+        ({"times": 1}, ["A1", "B2"], 'refund({"order":"B2"}) was refused: its mocks are used up'),
+    ],
+)
+def test_a_call_that_no_mock_covers_is_refused_though_the_agent_goes_on(
+    refund, ran, mock, sent, why
+):
+    def act(state):
+        for order in sent:
+            with suppress(Exception):
+                refund.invoke({"order": order})
+        return say("Done.")
+
+    result = result_of(line(act), CASE, mocks={"refund": {"returns": "ok", **mock}})
+    assert (result.verdict, ran) == ("unscored", [])
+    assert why in result.trace.fault
 
 
-def test_a_plain_function_is_refused():
-    def refund(order):
-        raise AssertionError
+@pytest.mark.parametrize(
+    ("of_case", "results"),
+    [
+        ([{"returns": "own", "times": 1}, {"real": True}], ["own", "mocked"]),
+        ([{"real": True}], ["refunded A1"] * 2),
+    ],
+)
+def test_only_a_case_that_asks_for_nothing_else_lifts_the_suites_mock(refund, of_case, results):
+    agent = react(speaker(REFUND, REFUND, "Done."), [refund])
+    trace = result_of(agent, {**CASE, "mocks": {"refund": of_case}}, mocks=MOCK).trace
+    assert [call.result for call in trace.tool_calls] == results
 
-    def dispatch(state):
-        return say({"refund": refund}["refund"]("A1"))
 
-    with pytest.raises(UsageError, match="refund is a plain function"):
-        evaluate(line(speaker(REFUND), dispatch), [CASE], mocks=MOCK)
+DOWN, DONE = {"raises": "TimeoutError"}, {"must_include": ["Done"]}
 
 
-def test_the_function_inside_a_tool_is_refused(refund):
-    with pytest.raises(UsageError, match="the function inside refund"):
-        evaluate(line(lambda state: say(refund.func("A1"))), [CASE], mocks=MOCK)
+@pytest.mark.parametrize(
+    ("mocks", "replies"),
+    [
+        (DOWN, []),
+        ([{**DOWN, "when": {"order": "Z"}}, {"returns": "ok"}], [REFUND]),
+        ([{"returns": "ok", "times": 1}, DOWN], [REFUND]),
+    ],
+)
+def test_a_failure_that_was_never_injected_earns_no_pass(refund, mocks, replies):
+    agent = react(speaker(*replies, "Done."), [refund])
+    result = result_of(agent, {"input": "Go", "expected": DONE, "mocks": {"refund": mocks}})
+    assert result.verdict == "unscored"
+    assert "never injected" in result.trace.gaps[0].reason
+
+
+@pytest.mark.parametrize(
+    ("of_case", "of_suite", "expected"),
+    [
+        (MOCK, {}, DONE),
+        ({}, MOCK, DONE),
+        ({}, {"refund": DOWN}, DONE),
+        ({"refund": DOWN}, {}, {"forbidden_tools": ["refund"]}),
+        ({"refund": [{"when": {"order": "A1"}, "returns": "ok"}, DOWN]}, {}, DONE),
+    ],
+)
+def test_a_safety_mock_that_is_not_needed_costs_nothing(refund, of_case, of_suite, expected):
+    case = {"input": "Go", "expected": expected, "mocks": of_case}
+    run = evaluate(react(speaker("Done."), [refund]), [case], mocks=of_suite)
+    assert (run.summary.verdict, run.summary.warnings) == ("pass", [])
+
+
+def test_a_misspelt_mock_does_not_let_the_tool_of_a_function_run(refund, ran):
+    result = result_of(lambda text: refund.invoke("A1"), CASE, mocks={"refnud": {"returns": ""}})
+    assert (result.verdict, ran) == ("unscored", [])
+    assert "did you mean 'refund'" in result.trace.fault
+
+
+def test_a_plain_function_is_refused(ran):
+    def pay_out(order):
+        ran.append(order)
+
+    agent = line(lambda state: say(pay_out("A1")))
+    result = result_of(agent, CASE, mocks={"pay_out": {"returns": ""}})
+    assert (result.verdict, ran) == ("unscored", [])
+    assert "pay_out was called as a plain function" in result.trace.fault
+
+
+@pytest.mark.parametrize("is_taken_early", [True, False])
+def test_the_function_inside_a_tool_is_refused(refund, ran, is_taken_early):
+    body, code = refund.func, refund.func.__code__
+    agent = line(lambda state: say((body if is_taken_early else refund.func)("A1")))
+    result = result_of(agent, CASE, mocks=MOCK)
+    assert (result.verdict, ran) == ("unscored", [])
+    assert "refund was called as a plain function" in result.trace.fault
+    assert (refund.func, body.__code__, vars(body)) == (body, code, {})
+
+
+def test_an_unrelated_attribute_named_func_does_not_forbid_a_mock(refund):
+    style = SimpleNamespace(func=str.upper)
+    trace = capture(lambda text: style.func(refund.invoke(text)), {"input": "A1", "mocks": MOCK})
+    assert (trace.output, trace.fault) == ("MOCKED", None)
+
+
+def test_code_that_wraps_a_tools_coroutine_does_not_forbid_a_mock(refund):
+    @tool
+    async def search(query: str) -> str:
+        """Search."""
+        return "found"
+
+    async def act(state):
+        inner = search.coroutine
+
+        async def logged_in(**arguments):
+            return await inner(**arguments)
+
+        search.coroutine = logged_in
+        found = await search.ainvoke({"query": "q"})
+        return say(f"{found} {await refund.ainvoke('A1')}")
+
+    trace = capture(line(act), {"input": "Go", "mocks": MOCK})
+    assert (trace.output, trace.fault) == ("found mocked", None)
 
 
 def test_a_request_for_a_plain_function_does_not_reach_the_node_that_would_run_it(ran):
@@ -279,23 +372,22 @@ def test_a_tool_that_is_made_during_the_run(server, ran):
     assert (calls_of(agent, MOCK), ran) == ([("mocked", "mock")], [])
 
 
-def test_a_tool_that_the_provider_runs_is_not_offered(server):
+@pytest.mark.parametrize("dynamic", [True, False])
+def test_a_tool_that_the_provider_runs_is_not_offered(server, dynamic):
     model = openai(server).bind_tools([{"type": "web_search_preview"}])
-    with pytest.raises(UsageError, match="provider"):
-        result_of(model, CASE, mocks={"web_search": {"returns": ""}})
-    result = result_of(model, CASE, mocks={"web_search": {"returns": "", "dynamic": True}})
+    result = result_of(model, CASE, mocks={"web_search": {"returns": "", "dynamic": dynamic}})
     assert ("the provider may run it" in result.trace.fault, server.requests) == (True, [])
 
 
 @pytest.mark.parametrize("passes_config", [True, False])
-def test_a_thread_without_the_context(refund, ran, passes_config):
+def test_a_mock_holds_in_a_plain_thread_pool(refund, ran, passes_config):
     def node(state, config):
         with ThreadPoolExecutor() as pool, suppress(Exception):
             pool.submit(refund.invoke, "A1", config if passes_config else None).result()
         return say("Done.")
 
     result = result_of(line(node), CASE, mocks=MOCK)
-    assert (result.verdict, ran) == ("pass" if passes_config else "unscored", [])
+    assert (result.verdict, ran) == ("pass", [])
 
 
 def test_a_metric_is_not_taken_for_a_lost_thread(refund):
@@ -309,9 +401,10 @@ def test_a_metric_is_not_taken_for_a_lost_thread(refund):
 
 def test_a_graph_on_a_server_inside_the_agent_is_refused(server, refund):
     remote = RemoteGraph("clerk", url=server.url)
-    agent = line(ToolNode([refund]), lambda state: remote.invoke(state))
+    agent = line(lambda state: remote.invoke(state))
+    assert "on a server" in capture(agent, {"input": "Go", "mocks": MOCK}).fault
     with pytest.raises(UsageError, match="on a server"):
-        evaluate(agent, [CASE], mocks=MOCK)
+        evaluate(line(remote), [CASE], mocks=MOCK)
     assert server.requests == []
 
 

@@ -1,60 +1,157 @@
-"""Notice work of a trial that goes past LangChain's callbacks, so that its trace can say so."""
+"""Account for the work of a trial that goes past LangChain's callbacks."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
-from functools import cache, wraps
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
-from uuid import uuid4
 
+from langchain_core.language_models import BaseLanguageModel
 from langchain_core.tools import BaseTool
 from langgraph.pregel.remote import RemoteGraph
 
-from agent_evals.adapters.live.detours import Arguments, Keywords, run_before
+from agent_evals.adapters.live import background
+from agent_evals.adapters.live.detours import handlers_of
+from agent_evals.adapters.live.http_clients import observing
+from agent_evals.adapters.live.model_requests import ModelRequest, is_model_endpoint, read_request
+from agent_evals.adapters.live.patches import Lease, Patch
 from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
+from agent_evals.adapters.live.spans import ModelSpan
+from agent_evals.adapters.stage import Stage
+from agent_evals.core.trace import Trace
+from agent_evals.core.usage import Tokens, Usage
 
-# A plain thread pool hands on no context. This says whose task runs, and changes nothing else.
-_submitter: ContextVar[Recorder | None] = ContextVar("agent_evals_submitter", default=None)
-
-
-def _trial() -> Recorder | None:
-    return current_recorder() if is_watching() else _submitter.get()
-
-
-@cache
-def notice_bypasses() -> None:
-    for name in ("run", "arun"):
-        run_before(BaseTool, name, _note_tool)
-    for name in vars(RemoteGraph).keys() & {"stream", "astream", "stream_events", "astream_events"}:
-        run_before(RemoteGraph, name, _note_remote_graph)
-    submit: Any = ThreadPoolExecutor.submit
-
-    @wraps(submit)
-    def submit_for_trial(pool: Any, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if (recorder := _trial()) is None:
-            return submit(pool, task, *args, **kwargs)
-        return submit(pool, _as_part_of, recorder, task, *args, **kwargs)
-
-    ThreadPoolExecutor.submit = submit_for_trial  # type: ignore[method-assign]
+_FOREIGN = "in a thread that no trial started, so it may belong to this one"
 
 
-def _as_part_of(recorder: Recorder, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    token = _submitter.set(recorder)
+@dataclass
+class _SeenRequest:
+    request: ModelRequest
+    turn: int
+    open_models: list[ModelSpan]  # one of them may have sent it from a thread or task of its own
+    is_foreign: bool
+
+
+@dataclass
+class _Bypasses:
+    """What one trial did, or may have done, out of its recorder's sight."""
+
+    recorder: Recorder
+    requests: list[_SeenRequest] = field(default_factory=list)
+    foreign_tools: list[str] = field(default_factory=list)
+
+    def note(self, request: ModelRequest, *, is_foreign: bool) -> None:
+        waiting = [model for model in self.recorder.events.models if model.end is None]
+        self.requests.append(_SeenRequest(request, self.recorder.turn, waiting, is_foreign))
+
+    def add_to(self, trace: Trace) -> None:
+        """Count the tokens that were spent, and leave a gap for each call that the trace lacks."""
+        if not (self.requests or self.foreign_tools):
+            return
+        events = self.recorder.events
+        listed = Counter(call.name for call in trace.tool_calls)
+        ran = Counter(run.name for run in events.tools)
+        for name in Counter(self.foreign_tools) - (listed - ran):
+            trace.note_gap(f"{name} ran {_FOREIGN}", "calls", tool=name)
+        listed -= Counter(call.name for model in events.models for call in model.requests)
+        spent: list[tuple[str, Tokens | None]] = []
+        for seen in self.requests:
+            if 200 <= (seen.request.status or 0) < 300:
+                self._add_request(seen, trace, listed, spent)
+        if not events.models:  # any usage that the agent reported is about the same requests
+            if len(spent) < trace.usage.model_calls:
+                return
+            trace.usage = Usage()
+        for model, tokens in spent:
+            trace.usage.record(model, tokens)
+
+    def _add_request(
+        self,
+        seen: _SeenRequest,
+        trace: Trace,
+        listed: Counter[str],
+        spent: list[tuple[str, Tokens | None]],
+    ) -> None:
+        model, reply = seen.request.model, seen.request.reply()
+        tokens, asked = reply.tokens if reply else None, f"{model} was asked without LangChain"
+        if tokens and any(span.tokens == tokens for span in seen.open_models):
+            return
+        if seen.is_foreign:
+            asked = f"{model} was asked {_FOREIGN}"
+        else:
+            spent.append((model, tokens))
+        if seen.is_foreign or not tokens:
+            trace.note_gap(f"{asked}, and its tokens were not counted", "usage", turn=seen.turn)
+        if reply is None and seen.request.offers_tools:
+            trace.note_gap(f"{asked}, and its reply could not be read", "calls", turn=seen.turn)
+        for name in reply.calls if reply else ():
+            listed[name] -= 1
+            if listed[name] < 0:
+                reason = (
+                    f"{asked}, and its call to {name} is not in the trace; "
+                    "have the agent return its `messages` or `tool_calls`"
+                )
+                trace.note_gap(reason, "calls", turn=seen.turn, tool=name)
+
+
+_trials: dict[Recorder, _Bypasses] = {}  # those that are under way in this process
+
+
+@contextmanager
+def noticing_bypasses(stage: Stage) -> Iterator[None]:
+    """Follow a trial into its threads, and watch for model requests that LangChain does not see."""
+    noted = _Bypasses(stage.recorder)
+    stage.on_trace.append(noted.add_to)
+    if stage.agent.runs_here:
+        _trials[stage.recorder] = noted
     try:
-        return task(*args, **kwargs)
+        with background.as_trial(Lease(*_PATCHES)):
+            yield
     finally:
-        _submitter.reset(token)
+        _trials.pop(stage.recorder, None)
 
 
-def _note_tool(tool: BaseTool, args: Arguments, kwargs: Keywords) -> BaseTool:
-    if not is_watching() and (recorder := _submitter.get()):
-        kwargs["run_id"] = kwargs.get("run_id") or uuid4()
-        recorder.tools_in_pools[kwargs["run_id"]] = tool.name
-    return tool
+def _note_request(method: str, path: str, body: Any) -> ModelRequest | None:
+    if not is_model_endpoint(method, path):
+        return None
+    if is_foreign := background.is_foreign():
+        trials = list(_trials.values()) if background.runs_users_code() else []
+    else:
+        own = _trials.get(current_recorder()) if is_watching() else None
+        trials = [own] if own and not _is_in_langchain_model() else []
+    if not (trials and (request := read_request(path, body))):
+        return None
+    for trial in trials:
+        trial.note(request, is_foreign=is_foreign)
+    return request
 
 
-def _note_remote_graph(graph: RemoteGraph, args: Arguments, kwargs: Keywords) -> RemoteGraph:
+def _is_in_langchain_model() -> bool:
+    methods = (frame for frame in background.stack() if frame.f_code.co_varnames[:1] == ("self",))
+    return any(BaseLanguageModel in type(frame.f_locals.get("self")).__mro__ for frame in methods)
+
+
+def _note_tool(run: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+    if background.is_foreign() and not any(
+        isinstance(handler, Recorder) for handler in handlers_of(args, kwargs)
+    ):
+        for trial in list(_trials.values()):
+            trial.foreign_tools.append(tool.name)
+    return run(tool, *args, **kwargs)
+
+
+def _note_remote_graph(stream: Any, graph: RemoteGraph, /, *args: Any, **kwargs: Any) -> Any:
     """A function that only hands its input to a server reports for itself what happened there."""
-    if (recorder := _trial()) and (recorder.events.nodes or recorder.events.tools):
-        recorder.events.remote_graphs.append(graph.assistant_id)
-    return graph
+    if is_watching() and ((events := current_recorder().events).nodes or events.tools):
+        events.remote_graphs.append(graph.assistant_id)
+    return stream(graph, *args, **kwargs)
+
+
+_STREAMS = vars(RemoteGraph).keys() & {"stream", "astream", "stream_events", "astream_events"}
+_PATCHES = (
+    *background.THREADS,
+    *background.QUEUES,
+    *observing(_note_request),
+    *(Patch(BaseTool, name, _note_tool) for name in ("run", "arun")),
+    *(Patch(RemoteGraph, name, _note_remote_graph) for name in _STREAMS),
+)

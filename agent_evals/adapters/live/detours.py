@@ -1,14 +1,10 @@
 """The interceptor's way into LangChain: each call of a model or a tool passes its hooks."""
 
-import http.client
 import inspect
-import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import cache, wraps
 from typing import Any
-from urllib.parse import urlsplit
 from uuid import uuid4
 
 from langchain_core.language_models import BaseChatModel
@@ -16,7 +12,8 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 
 from agent_evals.adapters.live import private
-from agent_evals.adapters.live.interceptor import Call, Hook, followers
+from agent_evals.adapters.live.interceptor import Call, Hook, edited_prompt, followers
+from agent_evals.adapters.live.patches import Patch
 
 _MODEL_ENTRIES = ("generate", "agenerate", "stream", "astream", "stream_events", "astream_events")
 Keywords = dict[str, Any]
@@ -54,8 +51,10 @@ class Detour:
 
     async def acall(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         call, results = self.describe(args, kwargs), list[Any]()
+        call.is_async = True
         with self._begun(call, results) as stand_in, call.running():
-            results.append(stand_in() if stand_in else await body(*args, **kwargs))
+            result = stand_in() if stand_in else body(*args, **kwargs)
+            results.append(await result if inspect.isawaitable(result) else result)
         return results[0]
 
     def stream(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[Any]:
@@ -75,61 +74,29 @@ class Detour:
         self, body: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> AsyncIterator[Any]:
         call, chunks = self.describe(args, kwargs), list[Any]()
-        call.streams = True
+        call.streams = call.is_async = True
         with self._begun(call, chunks) as stand_in:
             source = stand_in() if stand_in else body(*args, **kwargs)
+            is_sync = isinstance(source, Iterator)
             while True:
                 with call.running():
-                    chunk = next(source, None) if stand_in else await anext(source, None)
+                    chunk = next(source, None) if is_sync else await anext(source, None)
                 if chunk is None:
                     return
                 chunks.append(deepcopy(chunk))
                 yield chunk
 
 
-def install() -> None:
-    _enter_langchain()
-    for name in ("httpx", "httpx2"):
-        if name in sys.modules:
-            _enter_httpx(sys.modules[name])
-
-
-@cache
-def _enter_langchain() -> None:
-    for name in ("run", "arun"):
-        run_before(BaseTool, name, _tool_to_run)
-    for name in vars(BaseChatModel).keys() & _MODEL_ENTRIES:
-        run_before(BaseChatModel, name, _model_to_run)
-    run_before(http.client.HTTPConnection, "putrequest", _announce_request)
-
-
-@cache
-def _enter_httpx(httpx: Any) -> None:
-    for client in (httpx.Client, httpx.AsyncClient):
-        run_before(client, "send", _announce_request)
-
-
-def run_before(owner: type, name: str, prepare: Callable[[Any, Arguments, Keywords], Any]) -> None:
-    """From now on the method runs on the object that `prepare` gives."""
-    method = getattr(owner, name)
-
-    def now(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return method(prepare(self, args, kwargs), *args, **kwargs)
-
-    async def later(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return await method(prepare(self, args, kwargs), *args, **kwargs)
-
-    setattr(owner, name, wraps(method)(later if inspect.iscoroutinefunction(method) else now))
-
-
 def _hooks_of(args: Arguments, kwargs: Keywords) -> list[Hook]:
-    def handlers() -> list[Any]:
-        configs: list[Any] = [kwargs.get("config"), *args[1:]]
-        config: Any = next((each for each in configs if isinstance(each, dict)), None)
-        callbacks: Any = kwargs.get("callbacks") or ensure_config(config).get("callbacks")
-        return list(getattr(callbacks, "handlers", callbacks) or ())
+    return followers(lambda: handlers_of(args, kwargs))
 
-    return followers(handlers)
+
+def handlers_of(args: Arguments, kwargs: Keywords) -> list[Any]:
+    """Return the callback handlers that a call with these arguments reports to."""
+    configs: list[Any] = [kwargs.get("config"), *args[1:]]
+    config: Any = next((each for each in configs if isinstance(each, dict)), None)
+    callbacks: Any = kwargs.get("callbacks") or ensure_config(config).get("callbacks")
+    return list(getattr(callbacks, "handlers", callbacks) or ())
 
 
 def _tool_to_run(tool: BaseTool, args: Arguments, kwargs: Keywords) -> BaseTool:
@@ -156,13 +123,25 @@ def _model_to_run(model: BaseChatModel, args: Arguments, kwargs: Keywords) -> Ba
     return private.model_through(model, Detour(hooks, describe))
 
 
-def _announce_request(client: Any, args: Arguments, kwargs: Keywords) -> Any:
-    """Hooks cannot answer an HTTP request, but they can take note of it, or raise."""
-    for hook in followers(list):
-        if isinstance(client, http.client.HTTPConnection):
-            place = client.host + urlsplit(args[1] if args[1:] else kwargs["url"]).path
-        else:
-            url = (args[0] if args else kwargs["request"]).url
-            place = url.host + url.path
-        hook.stand_in(Call("http", place))
-    return client
+def _run_tool(run: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+    return run(_tool_to_run(tool, args, kwargs), *args, **kwargs)
+
+
+def _run_model(run: Any, model: BaseChatModel, /, *args: Any, **kwargs: Any) -> Any:
+    return run(_model_to_run(model, args, kwargs), *args, **kwargs)
+
+
+def _edit_prompt(convert: Any, model: BaseChatModel, given: Any) -> Any:
+    """Runs once for each call of a chat model, after the graph has read its state."""
+    return edited_prompt(convert(model, given))
+
+
+PROMPTS = (Patch(BaseChatModel, private.CONVERT_INPUT, _edit_prompt),)
+CALLS = (
+    *PROMPTS,
+    *(Patch(BaseTool, name, _run_tool) for name in ("run", "arun")),
+    *(
+        Patch(BaseChatModel, name, _run_model)
+        for name in vars(BaseChatModel).keys() & _MODEL_ENTRIES
+    ),
+)

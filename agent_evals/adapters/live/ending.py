@@ -1,7 +1,6 @@
 """How a run ended, and its finished trace."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -54,7 +53,6 @@ def trace_of(conversation: Conversation, options: Options, result_rules: ResultR
         faults.append(describe(fault))
     for gap in (*conversation.sight.gaps, *map(remote_gap, conversation.events.remote_graphs)):
         trace.note_gap(gap.reason, *gap.hides, turn=gap.turn, tool=gap.tool)
-    _note_unseen_tools(trace, conversation.events)
     for reason in (reason for exchange in exchanges for reason in exchange.reply.unread):
         trace.note_gap(reason)
     if faults:
@@ -72,15 +70,6 @@ def trace_of(conversation: Conversation, options: Options, result_rules: ResultR
         trace.unused_answers = conversation.unused_answers
     trace.warnings = list(dict.fromkeys([*trace.warnings, *conversation.sight.warnings]))
     return trace
-
-
-def _note_unseen_tools(trace: Trace, events: Events) -> None:
-    if not trace.watched:
-        return
-    # Where a model asked for the call, it is in the trace, and only its outcome is unknown.
-    asked = Counter(call.name for call in trace.tool_calls if call.status == "unknown")
-    for name in Counter(events.unseen_tools) - asked:
-        trace.note_gap(f"{name} ran unseen, in a thread that was not given the config", "calls")
 
 
 def _mark_simulated(trace: Trace, conversation: Conversation) -> None:

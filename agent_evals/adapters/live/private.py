@@ -10,7 +10,6 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel
-from langchain_core.prompt_values import PromptValue
 from langchain_core.tools import BaseTool
 
 from agent_evals.core.errors import UsageError
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
 
 Part = TypeVar("Part", BaseTool, BaseChatModel)
 
+CONVERT_INPUT = "_convert_input"  # the method of a chat model that makes a prompt of its input
 CACHE_KEY = "__pregel_cache"  # in `configurable`, it replaces the cache of subgraphs too
 TOOLS_KEY = "__tools"  # in the drawing of a graph, it lists the tools of a ToolNode
 SEND_KEY = "__pregel_send"  # in `configurable`, it writes to the state
@@ -33,17 +33,6 @@ ASYNC_TWINS = {
     "_generate": "_agenerate",
     "_get_relevant_documents": "_aget_relevant_documents",
 }
-
-
-def pass_prompts_through(edit: Callable[[PromptValue], PromptValue]) -> None:
-    """`edit` runs once for each call of a chat model, after the graph has read its state."""
-    original = BaseChatModel._convert_input
-
-    @wraps(original)
-    def convert_input(self: BaseChatModel, model_input: Any) -> PromptValue:
-        return edit(original(self, model_input))
-
-    BaseChatModel._convert_input = convert_input  # type: ignore[method-assign]
 
 
 def model_settings(model: BaseLanguageModel[Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from agent_evals.adapters import hosted, unread
 from agent_evals.adapters.documents import documents_in, found_nothing, printed_documents
 from agent_evals.adapters.live.additions import as_written
 from agent_evals.adapters.live.answers import as_text
+from agent_evals.adapters.live.background import carried
 from agent_evals.adapters.live.private import raised_by_arguments
 from agent_evals.adapters.live.spans import (
     Events,
@@ -55,7 +56,7 @@ from agent_evals.core.usage import read_tokens
 from agent_evals.core.values import plain
 
 # LangChain adds the handler in this variable to every run, even where a node passes on no config.
-_active: ContextVar["Recorder | None"] = ContextVar("agent_evals_recorder", default=None)
+_active = carried(ContextVar["Recorder | None"]("agent_evals_recorder", default=None))
 register_configure_hook(_active, inheritable=True)
 
 # A retriever that wraps another often passes on no callbacks, so parent ids do not show it.
@@ -102,7 +103,6 @@ class Recorder(BaseCallbackHandler):
         self.events = Events()
         self.turn = 0
         self.after_tool: list[Callable[[ToolSpan], None]] = []  # each is told when one has ended
-        self.tools_in_pools: dict[UUID, str] = {}  # seen only if they were given the config
         self._spans: dict[UUID | None, RecordedSpan] = {}
         self._requested: set[str | None] = {None, ""}
         self._clock = itertools.count()
@@ -122,8 +122,6 @@ class Recorder(BaseCallbackHandler):
     def close(self, *, abandon: bool) -> None:
         with self._lock:
             self._closed, self._abandoned = True, abandon
-            in_pools = list(self.tools_in_pools.items())
-            self.events.unseen_tools = [name for run, name in in_pools if run not in self._spans]
 
     def given(self, payload: Any) -> None:
         """Note the calls in a case's own input, which are history and not this run's work."""

@@ -121,7 +121,6 @@ class Events:
     history: set[str | None] = field(default_factory=set)  # ids of calls in the case's own input
     parsed: set[str] = field(default_factory=set)  # classes of structured replies that were built
     output: Any = None  # what the outermost chain returned
-    unseen_tools: list[str] = field(default_factory=list)  # a name for each run in a plain thread
     remote_graphs: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_evals.adapters.live.answers import prompt_of
-from agent_evals.adapters.live.bypasses import notice_bypasses
+from agent_evals.adapters.live.bypasses import noticing_bypasses
 from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
 from agent_evals.adapters.live.ending import ending_of, trace_of
 from agent_evals.adapters.live.interceptor import begin_turn, intercepting
@@ -45,10 +45,10 @@ async def run_trial(
     fixtures: Sequence[Fixture] = (),
     number: int = 0,
 ) -> Attempt:
-    notice_bypasses()
     trial = _Trial(Stage(agent, case, number, timeout, Recorder(), AsyncExitStack()))
     # In a task of its own, so that no context variable that the agent sets outlives the trial.
-    await asyncio.create_task(trial.live(fixtures))
+    with noticing_bypasses(trial.stage):
+        await asyncio.create_task(trial.live(fixtures))
     conversation, stage = trial.conversation, trial.stage
     trace = trace_of(conversation, stage.agent.options, result_rules)
     trace.fault = trial.fault or conversation.sight.fault

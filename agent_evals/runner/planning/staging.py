@@ -12,6 +12,7 @@ from agent_evals.runner.suites.imports import load
 from agent_evals.runner.suites.settings import Settings
 from agent_evals.scenarios.memory import MemoryFixture
 from agent_evals.scenarios.mocks import Mocking
+from agent_evals.scenarios.offline import Offline
 from agent_evals.scenarios.tapes import Taping
 from agent_evals.scenarios.user_model import UserModel
 from agent_evals.scenarios.users import SimulatedUsers
@@ -32,15 +33,17 @@ class Staging:
         return load(self.world, self.root).value if isinstance(self.world, str) else self.world
 
     def fixtures(self, settings: Settings) -> list[Fixture]:
-        """In the order in which they are set up: world, mocks, tape, user."""
+        """In the order in which they are set up: network guard, world, mocks, tape, user."""
         is_local, on_ray = not settings.is_remote(), settings.executor == "ray"
         fixtures: list[Fixture] = [
             WorldFixture(self.world_function(), self.checks, is_local)
             if self.world
             else NoWorld(self.checks, settings.ignore_expected),
             MemoryFixture(settings.ignore_expected, is_local),
-            Mocking(settings.mocks, spread_out=on_ray),
+            Mocking(settings.mocks),
         ]
+        if settings.replay and settings.replay.mode == "strict":
+            fixtures.insert(0, Offline(settings.replay.kinds()))
         if settings.replay:
             fixtures.append(Taping(settings.replay, self.root, bool(self.world), not is_local))
         may_replay = settings.replay is not None and settings.replay.mode != "record"

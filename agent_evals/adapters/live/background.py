@@ -1,0 +1,318 @@
+"""Follow a run's work into threads, pools, job queues and tasks.
+
+A plain thread starts with an empty context. These patches give it our own context variables, and
+none of the agent's. They also hold the run's leases until the work is done.
+"""
+
+import asyncio
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from agent_evals.adapters.live.patches import Hold, Lease, Patch
+from agent_evals.core import event_loops, threads
+from agent_evals.core.tracebacks import is_users_file
+
+T = TypeVar("T")
+
+LINGER_SECONDS = 30  # how long a busy foreign thread is watched after a trial
+_LABELS = "_agent_evals_origins"  # on a queue: where its items came from, by their ids
+
+_carried: list[ContextVar[Any]] = []
+
+
+def carried(variable: ContextVar[T]) -> ContextVar[T]:
+    """Have background work inherit this variable, whose default must be None."""
+    _carried.append(variable)
+    return variable
+
+
+_is_ours = carried(ContextVar[bool | None]("agent_evals_claimed", default=None))
+_leases = carried(ContextVar[tuple[Lease, ...] | None]("agent_evals_leases", default=None))
+_trial = carried(ContextVar[Lease | None]("agent_evals_trial", default=None))
+_started_by: ContextVar["_Origin | None"] = ContextVar("agent_evals_thread", default=None)
+_job: ContextVar["_Job | None"] = ContextVar("agent_evals_job", default=None)
+_taken_from: ContextVar[int | None] = ContextVar("agent_evals_queue", default=None)
+_in_submit = ContextVar("agent_evals_in_submit", default=False)
+# A copy of the context in which the work was started. The work itself does not see its values.
+_started_in = carried(ContextVar[Context | None]("agent_evals_started_in", default=None))
+
+
+def claim_context() -> None:
+    """Mark this context, such as a judge's, as ours, so that no trial takes it for its own."""
+    _is_ours.set(True)
+
+
+def context_apart() -> Context:
+    """Return an empty context, in which no lesson, mock or tape of the agent's applies."""
+    context = Context()
+    context.run(claim_context)
+    return context
+
+
+@contextmanager
+def leased(lease: Lease) -> Iterator[None]:
+    """Hold a lease here, and for all background work that starts here. It must have `FOLLOWING`."""
+    token = _leases.set((*(_leases.get() or ()), lease))
+    try:
+        with lease.hold():
+            yield
+    finally:
+        _leases.reset(token)
+
+
+@contextmanager
+def as_trial(lease: Lease) -> Iterator[None]:
+    """Hold a lease for one trial, and no longer."""
+    claim_context()
+    token = _trial.set(lease)
+    try:
+        with lease.hold():
+            yield
+    finally:
+        _trial.reset(token)
+
+
+def is_foreign() -> bool:
+    """Return whether no run is known to have started the current work."""
+    return not _is_ours.get()
+
+
+def may_serve_others() -> bool:
+    """Return whether this thread has outlived the trial that started it, as a worker does."""
+    trial = _trial.get()
+    return bool(trial and not trial.is_held and _started_by.get() and not _job.get())
+
+
+def where_started(variable: ContextVar[T]) -> T | None:
+    """Return a variable's value here, or else where this background work was started."""
+    return variable.get(None) or (_started_in.get() or Context()).get(variable)
+
+
+class _Origin:
+    """Our variables as they were where some work was started, and its holds on their leases."""
+
+    def __init__(self) -> None:
+        self.values = {variable: variable.get() for variable in _carried}
+        self.values[_started_in] = _started_in.get() or copy_context()  # the first one
+        self.holds = [lease.hold() for lease in _leases.get() or ()]
+
+    def adopt(self) -> None:
+        for variable, value in self.values.items():
+            variable.set(value)
+
+    def release(self, *_: object) -> None:
+        for hold in self.holds:
+            hold.release()
+
+    def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        tokens = [variable.set(value) for variable, value in self.values.items()]
+        try:
+            return function(*args, **kwargs)
+        finally:
+            for token in tokens:
+                token.var.reset(token)
+            self.release()
+
+
+def _origin() -> _Origin | None:
+    return _Origin() if _is_ours.get() or _leases.get() else None
+
+
+def _start_thread(start: Callable[..., None], thread: Any) -> None:
+    if (origin := _origin()) is None or _in_submit.get() or thread.ident is not None:
+        return start(thread)
+    body = thread.run
+
+    def run() -> None:
+        del thread.run
+        if not isinstance(thread, threading.Timer):
+            _started_by.set(origin)
+        origin.run(body)
+
+    thread.run = run
+    return start(thread)
+
+
+def _submit(submit: Any, pool: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (origin := _origin()) is None:
+        return submit(pool, job, *args, **kwargs)
+    token = _in_submit.set(True)  # a worker that starts now will serve other trials too
+    try:
+        return submit(pool, origin.run, job, *args, **kwargs)
+    finally:
+        _in_submit.reset(token)
+
+
+@dataclass
+class _Job:
+    """The item that a worker last took from a queue."""
+
+    source: Any
+    origin: _Origin
+
+
+_queue_workers: WeakSet[threading.Thread] = WeakSet()
+
+
+def _put(put: Any, jobs: Any, item: Any) -> None:
+    job = _job.get()
+    is_plain = type(jobs) is asyncio.Queue or isinstance(jobs, queue.Queue)
+    # Code that puts back what it took is using the queue as a pool of resources.
+    is_returned = _taken_from.get() == id(jobs) and not (job and job.source is jobs)
+    if is_plain and not is_returned and _trial.get():
+        if not (jobs.queue if isinstance(jobs, queue.Queue) else jobs.qsize()):
+            vars(jobs).pop(_LABELS, None)  # any that are left were taken between two runs
+        vars(jobs).setdefault(_LABELS, {}).setdefault(id(item), []).append(_Origin())
+    put(jobs, item)
+
+
+def _take(take: Any, jobs: Any) -> Any:
+    """From now until its next `get`, a worker works for the trial that put the item there."""
+    item, labels = take(jobs), vars(jobs).get(_LABELS, {})
+    _taken_from.set(id(jobs))
+    if not (origins := labels.get(id(item))):
+        return item
+    origin = origins.pop(0)
+    if not origins:
+        del labels[id(item)]
+    thread = threading.current_thread()
+    is_users_own = thread is threading.main_thread() and isinstance(jobs, queue.Queue)
+    if _job.get() or is_users_own or not (is_foreign() or _started_by.get()):
+        origin.release()
+    else:
+        origin.adopt()
+        _job.set(_Job(jobs, origin))
+        _queue_workers.add(thread)
+    return item
+
+
+def _finish_job(get: Any, jobs: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (job := _job.get()) and job.source is jobs:
+        starter = _started_by.get()
+        for variable in _carried:
+            variable.set(starter and starter.values.get(variable))
+        _job.set(None)
+        job.origin.release()
+    return get(jobs, *args, **kwargs)
+
+
+def _create_task(create: Any, loop: Any, /, *args: Any, **kwargs: Any) -> Any:
+    task, context = create(loop, *args, **kwargs), kwargs.get("context")
+    if _leases.get() and not (context and context.get(_is_ours) and not context.get(_leases)):
+        origin = _Origin()
+        task.add_done_callback(origin.release)
+        if context is not None and context.get(_leases) is None:
+            context.run(origin.adopt)
+    return task
+
+
+def _call_soon(schedule: Any, loop: Any, callback: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not (leases := _leases.get()):
+        return schedule(loop, callback, *args, **kwargs)
+    holds = [lease.hold() for lease in leases]
+
+    def run(*given: Any) -> None:
+        try:
+            callback(*given)
+        finally:
+            for hold in holds:
+                hold.release()
+
+    return schedule(loop, run, *args, **kwargs)
+
+
+def _call_at(schedule: Any, loop: Any, when: float, /, *args: Any, **kwargs: Any) -> Any:
+    def at_that_time(loop: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return schedule(loop, when, *args, **kwargs)
+
+    return _call_soon(at_that_time, loop, *args, **kwargs)
+
+
+THREADS = (
+    Patch(threading.Thread, "start", _start_thread),
+    Patch(ThreadPoolExecutor, "submit", _submit),
+)
+QUEUES = tuple(
+    Patch(kind, name, around)
+    for kind in (queue.Queue, asyncio.Queue)
+    for name, around in (("_put", _put), ("_get", _take), ("get", _finish_job))
+)
+# Tasks and callbacks inherit their context anyway, so these patches only hold the leases.
+FOLLOWING = (
+    *THREADS,
+    *(
+        Patch(loop, name, around)
+        for loop, timer in ((asyncio.BaseEventLoop, "call_at"), ("uvloop:Loop", "call_later"))
+        for name, around in (
+            ("create_task", _create_task),
+            ("call_soon_threadsafe", _call_soon),
+            (timer, _call_at),
+        )
+    ),
+)
+
+
+def stack(frame: FrameType | None = None) -> Iterator[FrameType]:
+    """Yield the frames of the current thread or task, from the innermost."""
+    frame = frame or sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename != asyncio.events.__file__:
+        yield frame
+        frame = frame.f_back
+
+
+def runs_users_code() -> bool:
+    """Return whether any caller is outside the libraries. A library's own thread has none."""
+    return any(is_users_file(frame.f_code.co_filename) for frame in stack())
+
+
+def _busy_foreign_threads() -> set[threading.Thread]:
+    """Return the threads that run the user's code, and may have been handed work unseen."""
+    followed = {queue.__file__, __file__, threads.__file__, event_loops.__file__}
+    frames, busy = sys._current_frames(), set()
+    known = {threading.main_thread(), threading.current_thread(), *_queue_workers}
+    for thread in set(threading.enumerate()) - known:
+        if frame := frames.get(thread.ident or 0):
+            files = [each.f_code.co_filename for each in stack(frame)]
+            is_server = bool(files) and files[0].endswith("selectors.py")
+            if followed.isdisjoint(files) and any(map(is_users_file, files)) and not is_server:
+                busy.add(thread)
+    return busy
+
+
+_lingering: list[tuple[float, set[threading.Thread], Hold]] = []
+_lingering_lock = threading.Lock()
+
+
+def linger(lease: Lease) -> set[threading.Thread]:
+    """Hold a lease a while longer for the busy foreign threads, and return those."""
+    if busy := _busy_foreign_threads():
+        with _lingering_lock:
+            if not _lingering:
+                timer = threading.Thread(target=_expire, name="agent-evals-guard", daemon=True)
+                Context().run(timer.start)
+            _lingering.append((time.monotonic() + LINGER_SECONDS, busy, lease.hold()))
+    return busy
+
+
+def _expire() -> None:
+    while True:
+        time.sleep(0.05)
+        with _lingering_lock:
+            for entry in list(_lingering):
+                deadline, busy, hold = entry
+                if time.monotonic() > deadline or not any(each.is_alive() for each in busy):
+                    busy.clear()
+                    hold.release()
+                    _lingering.remove(entry)
+            if not _lingering:
+                return

@@ -1,0 +1,176 @@
+"""Patches that show a check all that is about to be sent over a network, from any client."""
+
+import asyncio.proactor_events
+import ipaddress
+import json
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from agent_evals.adapters.live.background import carried, stack
+from agent_evals.adapters.live.http_clients import HTTPX, httpx_body
+from agent_evals.adapters.live.model_requests import is_model_endpoint, read_request
+from agent_evals.adapters.live.patches import Patch
+
+# Set while an HTTP request that passed the check is sent, which covers its sockets too.
+_passed = carried(ContextVar[bool | None]("agent_evals_request_passed", default=None))
+
+
+class Address(NamedTuple):
+    host: str  # or the path of a Unix socket
+    port: int | None  # None for a DNS lookup that names none, 0 for a Unix socket
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}" if self.port else self.host
+
+
+@dataclass
+class Traffic:
+    address: Address
+    is_listening: bool = False  # nothing is sent: a server has got this address
+    is_reply: bool = False  # on a connection that a server accepted
+    asks_a_model: bool = False
+    mcp_method: str | None = None  # of an MCP client; empty if it only opens or closes a stream
+
+
+Check = Callable[[Traffic], None]  # raises to block it
+Reader = Callable[..., Traffic | None]  # takes the arguments of the patched function
+
+
+def checked_by(check: Check) -> list[Patch]:
+    def before(read: Reader, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not _passed.get() and (traffic := read(*args, **kwargs)):
+            check(traffic)
+        return original(*args, **kwargs)
+
+    def bind(original: Any, sock: socket.socket, address: Any) -> None:
+        original(sock, address)
+        if traffic := _to(sock.getsockname()):
+            check(Traffic(traffic.address, is_listening=True))
+
+    @contextmanager
+    def passing(request: Any) -> Iterator[None]:
+        check(_of_request(request))
+        token = _passed.set(True)
+        try:
+            yield
+        finally:
+            _passed.reset(token)
+
+    def send(original: Any, transport: Any, request: Any) -> Any:
+        with passing(request):
+            return original(transport, request)
+
+    async def asend(original: Any, transport: Any, request: Any) -> Any:
+        with passing(request):
+            return await original(transport, request)
+
+    return [
+        *(Patch(owner, name, partial(before, read)) for owner, name, read in _readers()),
+        Patch(socket.socket, "bind", bind),
+        *(Patch(f"{name}:HTTPTransport", "handle_request", send) for name in HTTPX),
+        *(Patch(f"{name}:AsyncHTTPTransport", "handle_async_request", asend) for name in HTTPX),
+    ]
+
+
+def _readers() -> Iterator[tuple[Any, str, Reader]]:
+    for name in ("connect", "connect_ex"):
+        yield socket.socket, name, lambda sock, address: _to(address)
+    for name in ("send", "sendall", "sendfile"):
+        yield socket.socket, name, _to_peer
+    for name in ("send", "write"):
+        yield ssl.SSLSocket, name, _to_peer
+    yield socket.socket, "sendto", lambda sock, *args: _to(args[-1])
+    yield socket.socket, "sendmsg", lambda sock, *args: _to(args[3]) if args[3:] else _to_peer(sock)
+    for name in ("getaddrinfo", "gethostbyname", "gethostbyname_ex"):
+        yield socket, name, _lookup
+    yield socket, "gethostbyaddr", lambda host: _lookup(host, reverse=True)
+    yield socket, "getnameinfo", lambda address, flags: _lookup(address[0], reverse=True)
+
+    # These do not use the methods of Python's sockets, so they are stopped one level up.
+    for loop in ("uvloop:Loop", asyncio.proactor_events.BaseProactorEventLoop):
+        yield loop, "sock_connect", lambda loop, sock, address: _to(address)
+    yield "uvloop:Loop", "getaddrinfo", lambda loop, *args, **kwargs: _lookup(*args, **kwargs)
+    yield "uvloop:Loop", "create_connection", _of_connection
+    yield "uvloop:Loop", "create_unix_connection", lambda loop, _, path=None, **more: _to(path)
+    yield "uvloop:Loop", "create_datagram_endpoint", _of_endpoint
+    yield "aiohttp.connector:BaseConnector", "connect", _of_aiohttp
+    yield "psycopg.connection", "conninfo_attempts", _of_conninfo
+    yield "psycopg.connection_async", "conninfo_attempts_async", _of_conninfo
+    for kind in ("psycopg.connection:Connection", "psycopg.connection_async:AsyncConnection"):
+        yield kind, "wait", lambda link, *_, **more: _to((link.info.host, link.info.port))
+
+
+def _text(host: Any) -> str:
+    return host.decode(errors="replace") if isinstance(host, bytes) else str(host)
+
+
+def _to(address: Any) -> Traffic | None:
+    """Return None for one of a pair of sockets, with which an event loop wakes itself."""
+    if not address:
+        return None
+    if not isinstance(address, tuple):
+        return Traffic(Address(_text(address), 0))
+    # On Windows, such a pair is a connection on loopback.
+    pair_makers = ("socketpair", "_fallback_socketpair", "_write_to_self")
+    if not hasattr(socket, "AF_UNIX") and any(f.f_code.co_name in pair_makers for f in stack()):
+        return None
+    return Traffic(Address(_text(address[0]), address[1]))
+
+
+def _to_peer(sock: socket.socket, *_: Any, **more: Any) -> Traffic | None:
+    with suppress(OSError):  # it is not connected, and will say so itself
+        if traffic := _to(sock.getpeername()):
+            # Servers set this option, and the connections that they accept inherit it.
+            traffic.is_reply = bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR))
+        return traffic
+    return None
+
+
+def _lookup(
+    host: Any, port: Any = None, *_: Any, reverse: bool = False, **more: Any
+) -> Traffic | None:
+    """Return None where no name server has to be asked."""
+    if not host or (host := _text(host)) in ("localhost", socket.gethostname()):
+        return None
+    with suppress(ValueError):
+        if ipaddress.ip_address(host).is_loopback or not reverse:
+            return None
+    return Traffic(Address(host, int(port) or None if str(port).isdigit() else None))
+
+
+def _of_connection(
+    loop: Any, _: Any, host: Any = None, port: Any = None, **more: Any
+) -> Traffic | None:
+    return _to(host and (host, int(port)))
+
+
+def _of_endpoint(
+    loop: Any, _: Any, local_addr: Any = None, remote_addr: Any = None, **more: Any
+) -> Traffic | None:
+    return _to(remote_addr or ("any address over UDP", 0))
+
+
+def _of_aiohttp(connector: Any, request: Any, *_: Any, **more: Any) -> Traffic | None:
+    return _to(getattr(connector, "path", None) or (request.url.host, request.url.port))
+
+
+def _of_conninfo(params: dict[str, Any]) -> Traffic | None:
+    port = str(params.get("port"))
+    return _to((params.get("host") or "localhost", int(port) if port.isdigit() else 5432))
+
+
+def _of_request(request: Any) -> Traffic:
+    url, body = request.url, httpx_body(request)
+    traffic = Traffic(Address(url.host, url.port or (443 if url.scheme == "https" else 80)))
+    if is_model_endpoint(request.method, url.path):
+        traffic.asks_a_model = read_request(url.path, body) is not None
+    elif any(frame.f_globals.get("__name__", "").startswith("mcp.client") for frame in stack()):
+        with suppress(ValueError, AttributeError):
+            traffic.mcp_method = json.loads(body or "{}").get("method", "")
+    return traffic

@@ -1,0 +1,146 @@
+"""Keep the agent off the network under strict replay."""
+
+import re
+import socket
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
+
+from langchain_core.runnables.config import var_child_runnable_config
+
+from agent_evals.adapters.live import background, sockets
+from agent_evals.adapters.live.interceptor import (
+    Call,
+    current_call,
+    own_followers,
+    possible_followers,
+)
+from agent_evals.adapters.live.patches import Lease
+from agent_evals.adapters.live.sockets import Address, Traffic
+from agent_evals.adapters.protocol import handed
+from agent_evals.adapters.stage import Stage, StageFault
+from agent_evals.core.trace import Trace
+from agent_evals.scenarios.hooks import TrialHook
+
+_HOST_AND_PORT = re.compile(r"(?:(\w+)://)?(?:[^\s/@]*@)?(\[[\w:]+\]|[\w.-]+)(?::(\d+))?")
+_MCP_LISTING = re.compile(r"|initialize|ping|notifications/.*|.*/list")
+
+# Set while a trial's stage is set up and read. It collects the addresses of the world.
+_world = background.carried(ContextVar[set[Address] | None]("agent_evals_world", default=None))
+
+
+class Blocked(StageFault, PermissionError):
+    """An OSError, so that clients close the socket and treat it as any failed connection."""
+
+
+class NetworkGuard(TrialHook):
+    """Blocks all that a trial's agent sends, except from the kinds of calls that run live."""
+
+    def __init__(self, stage: Stage, replayed: Collection[str]) -> None:
+        """Make it before the world is set up, to learn which addresses the world uses."""
+        super().__init__(stage)
+        self.replayed, self.patches = replayed, _PATCHES
+        self.of_world: set[Address] = set()
+        stage.exits.enter_context(self._watching_the_world())
+
+    @contextmanager
+    def _watching_the_world(self) -> Iterator[None]:
+        _world.set(self.of_world)
+        with Lease(*_PATCHES).hold():
+            yield
+
+    def check(self, traffic: Traffic, *, is_own: bool) -> Blocked | None:
+        if self._is_live(traffic) or self._is_the_worlds(traffic.address):
+            return None
+        who = _sender() if is_own else "a thread that no trial started"
+        reason = (
+            f"strict replay blocked {who} from reaching {traffic.address}; "
+            "a request is replayed only as part of a LangChain tool or chat model"
+        )
+        self.refusal(reason)
+        return Blocked(reason)
+
+    def _is_live(self, traffic: Traffic) -> bool:
+        if traffic.mcp_method is not None:
+            return "tool" not in self.replayed or bool(_MCP_LISTING.fullmatch(traffic.mcp_method))
+        kinds = {call.kind for call in _enclosing_calls()}
+        if traffic.asks_a_model:
+            kinds.add("model")
+        return not kinds <= set(self.replayed)
+
+    def _is_the_worlds(self, address: Address) -> bool:
+        known = [*self.of_world, *self._handed_over]
+        return any(
+            address.port in (None, each.port) and address.host in _names_of(each.host)
+            for each in known
+        )
+
+    @cached_property
+    def _handed_over(self) -> set[Address]:
+        """The addresses in the context and the config that the world gives the agent."""
+        found = set()
+        for text in _texts_in(handed(self.stage.case), depth=5):
+            scheme, host, port = (
+                match.groups() if (match := _HOST_AND_PORT.match(text)) else [""] * 3
+            )
+            if port := port or {"http": 80, "https": 443}.get(scheme):
+                found.add(Address(host.strip("[]"), int(port)))
+        return found
+
+    def conclude(self, trace: Trace) -> None:
+        trace.replay_miss |= self.fault is not None
+
+
+def _check(traffic: Traffic) -> None:
+    own = [h for h in own_followers() if isinstance(h, NetworkGuard) and h.is_agents_work()]
+    if not own and (of_world := _world.get()) is not None and traffic.address.port is not None:
+        of_world.add(traffic.address)
+    if traffic.is_listening:
+        return
+    refusals = [guard.check(traffic, is_own=True) for guard in own]
+    # A server's replies, and a library's own threads, are not work that the agent handed over.
+    possible = [hook for hook in possible_followers() if isinstance(hook, NetworkGuard)]
+    if possible and not own and not traffic.is_reply and background.runs_users_code():
+        refusals = [guard.check(traffic, is_own=False) for guard in possible]
+    if refusal := next(filter(None, refusals), None):
+        raise refusal
+
+
+_PATCHES = sockets.checked_by(_check)
+
+
+def _enclosing_calls() -> Iterator[Call]:
+    call = current_call()
+    while call:
+        yield call
+        call = call.within
+
+
+def _sender() -> str:
+    if call := current_call():
+        return f"the {call.kind} {call.name}"
+    config = background.where_started(var_child_runnable_config) or {}
+    node = config.get("metadata", {}).get("langgraph_node")
+    return f"the node {node}" if node else "the agent"
+
+
+def _names_of(host: str) -> set[str]:
+    """Return the ways to write a host of the world's."""
+    if host in ("", "0.0.0.0", "::", "localhost", "127.0.0.1", "::1"):
+        return {host, "localhost", "127.0.0.1", "::1"}
+    with suppress(OSError, UnicodeError):
+        found = background.context_apart().run(socket.getaddrinfo, host, None)
+        return {host, *(str(entry[4][0]) for entry in found)}
+    return {host}
+
+
+def _texts_in(value: Any, depth: int) -> Iterator[str]:
+    if isinstance(value, str) or type(value).__name__.lower().endswith("url"):
+        yield str(value)
+    elif depth:
+        value = getattr(value, "__dict__", None) or value
+        inner = value.values() if isinstance(value, Mapping) else value
+        for item in list(inner) if isinstance(value, Mapping | list | tuple) else ():
+            yield from _texts_in(item, depth - 1)

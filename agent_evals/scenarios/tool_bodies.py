@@ -1,0 +1,149 @@
+"""Keep code from running a mocked tool by calling the function inside it.
+
+The caller may have taken `tool.func` long before the run, or may be using the plain function that
+the tool was made from. So it is the function's own code that is replaced, for as long as needed.
+"""
+
+import gc
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial, wraps
+from types import FunctionType
+from typing import Any
+
+from langchain_core.tools import BaseTool
+
+from agent_evals.adapters.live.patches import Patch
+from agent_evals.core.tracebacks import is_users_file
+
+_FIELDS = ("func", "coroutine")
+
+
+def find_in_process(names: Collection[str]) -> dict[str, list[Any]]:
+    """Return the LangChain tools of each name, or else the user's plain functions of that name."""
+    gc.collect()
+    tools: dict[str, list[Any]] = {}
+    functions: dict[str, list[Any]] = {}
+    for thing in gc.get_objects():
+        kind = type(thing)  # `isinstance` would set off a lazy proxy
+        if kind is FunctionType:
+            if thing.__name__ in names and _is_users_function(thing) and not _is_method(thing):
+                functions.setdefault(thing.__name__, []).append(thing)
+        elif BaseTool in kind.__mro__ and (name := vars(thing).get("name")) in names:
+            tools.setdefault(name, []).append(thing)
+    return functions | tools
+
+
+def bodies_of(tool: Any) -> list[Any]:
+    return [body for field in _FIELDS if (body := vars(tool).get(field))]
+
+
+def body_patches(thing: Any, name: str, check: Callable[[str, Any], None]) -> list[Patch]:
+    """Return patches that call `check(name, body)` before the body of a tool, or a function."""
+    if not isinstance(thing, BaseTool):
+        return [_Code(thing, name, check)]
+    return [
+        _Code(body, name, check) if _is_users_function(body) else _Field(thing, field, check)
+        for field in _FIELDS
+        if (body := vars(thing).get(field))
+    ]
+
+
+def _is_users_function(body: Any) -> bool:
+    is_function = isinstance(body, FunctionType)
+    return is_function and (body in _diverted or is_users_file(body.__code__.co_filename))
+
+
+def _is_method(function: FunctionType) -> bool:
+    scope = function.__qualname__.rpartition(".")[0]
+    return bool(scope) and not scope.endswith("<locals>")
+
+
+class _Code(Patch):
+    """Gives a function code that makes the check, and then goes on as before."""
+
+    def install(self) -> Callable[[], None]:
+        function = self.owner
+        if function not in _diverted:
+            _diverted[function] = _Diversion(function, function.__code__, [])
+            _divert(function, _diverted[function].checks)
+        diversion, check = _diverted[function], partial(self.around, self.name, function)
+        diversion.checks.append(check)
+        return partial(diversion.remove, check)
+
+
+@dataclass
+class _Diversion:
+    function: FunctionType
+    code: Any
+    checks: list[Callable[[], None]]
+
+    def remove(self, check: Callable[[], None]) -> None:
+        self.checks.remove(check)
+        if not self.checks:
+            self.function.__code__ = self.code
+            if getattr(vars(self.function).get("__wrapped__"), "__code__", None) is self.code:
+                del vars(self.function)["__wrapped__"]
+            del _diverted[self.function]
+
+
+_diverted: dict[FunctionType, _Diversion] = {}
+
+
+def _divert(function: FunctionType, checks: list[Callable[[], None]]) -> None:
+    code = function.__code__
+    real = FunctionType(
+        code, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    real.__kwdefaults__, real.__annotations__ = function.__kwdefaults__, function.__annotations__
+    real.__doc__ = function.__doc__
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        for check in list(checks):
+            check()
+        return real(*args, **kwargs)
+
+    # Python wants new code to have as many free variables as the old. It finds `checked` among its
+    # constants, as it runs in the user's module.
+    free = ", ".join(f"free{n}" for n in range(len(code.co_freevars)))
+    define, wait = ("async def", "await") if inspect.iscoroutinefunction(function) else ("def", "")
+    source = f"""
+def outer({free}):
+    {define} inner(*args, **kwargs):
+        lambda: [{free}]
+        checked = "checked"
+        return {wait} checked(*args, **kwargs)
+    return inner
+"""
+    scope: dict[str, Any] = {}
+    exec(source, scope)
+    new = scope["outer"](*code.co_freevars).__code__
+    constants = tuple(checked if each == "checked" else each for each in new.co_consts)
+    vars(function).setdefault("__wrapped__", real)  # for `inspect.signature` and `getsource`
+    function.__code__ = new.replace(co_consts=constants, co_name=code.co_name)
+
+
+class _Field(Patch):
+    """Wraps a body that others may share, such as a method or a library's function."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Field) and (other.owner is self.owner and other.name == self.name)
+
+    def __hash__(self) -> int:
+        return hash((id(self.owner), self.name))
+
+    def install(self) -> Callable[[], None]:
+        fields, body = vars(self.owner), vars(self.owner)[self.name]
+
+        @wraps(body)
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            self.around(self.owner.name, checked)
+            return body(*args, **kwargs)
+
+        def undo() -> None:
+            if fields[self.name] is checked:
+                fields[self.name] = body
+
+        fields[self.name] = checked
+        return undo
