@@ -33,9 +33,8 @@ def _is_given(value: Mapping[Any, Any]) -> bool:
 def _is_mocks(value: Mapping[Any, Any]) -> bool:
     mocks = (m for item in value.values() for m in (item if isinstance(item, list) else [item]))
     keys = (key for mock in mocks if isinstance(mock, Mapping) for key in mock)
-    return any(
-        _resembles(key, ("returns", "raises", "return_value", "when", "times")) for key in keys
-    )
+    names = ("returns", "raises", "real", "return_value", "when", "times")
+    return any(_resembles(key, names) for key in keys)
 
 
 _SHAPES: dict[str, Callable[[Mapping[Any, Any]], bool]] = {
