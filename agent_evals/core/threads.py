@@ -7,7 +7,7 @@ import functools
 import inspect
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from typing import Any, TypeVar
 
@@ -69,6 +69,34 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     job = _workers.submit(contextvars.copy_context().run, function, *args, **kwargs)
     result = await asyncio.wrap_future(job)
     return await result if inspect.isawaitable(result) else result
+
+
+async def collect(stream: Iterator[T] | AsyncIterator[T]) -> list[T]:
+    """Read a user's stream to its end. If this is cancelled, the stream is closed."""
+    pieces: list[T] = []
+    if isinstance(stream, AsyncIterator):
+        try:
+            async for piece in stream:
+                pieces.append(piece)
+                await asyncio.sleep(0)  # a stream that never waits would hold off the timeout
+        finally:
+            if inspect.isasyncgen(stream):
+                await stream.aclose()
+        return pieces
+    dropped = threading.Event()
+
+    def read() -> None:
+        for piece in stream:
+            if dropped.is_set():
+                getattr(stream, "close", bool)()
+                return
+            pieces.append(piece)
+
+    try:
+        await call(read)
+    finally:
+        dropped.set()
+    return pieces
 
 
 def is_ctrl_c(error: BaseException) -> bool:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from agent_evals.adapters.live.answers import as_text, is_from_agent, is_message, reply_of_result
 from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Reply
-from agent_evals.core.threads import call
+from agent_evals.core.threads import collect
 from agent_evals.core.values import plain, quote
 
 # The events of OpenAI's Responses API and of Anthropic's Messages API.
@@ -21,9 +21,7 @@ _MADE_UP_ID = re.compile(r"lc_(?!run)")  # LangChain gives one to each message t
 
 async def pieces_of(result: Any) -> list[Any] | None:
     """None if the result is no stream."""
-    if isinstance(result, AsyncIterator):
-        return [piece async for piece in result]
-    return await call(list, result) if isinstance(result, Iterator) else None
+    return await collect(result) if isinstance(result, Iterator | AsyncIterator) else None
 
 
 def reply_of_stream(pieces: list[Any], prompt: str, options: Options) -> Reply:
