@@ -18,7 +18,7 @@ def causes(result: Result) -> Iterator[tuple[str, str]]:
     if trace.outage and result.verdict == "unscored":
         yield "outage", trace.error or "a server failed"
         return
-    if trace.ended == "max_turns":
+    if trace.ended == "max_turns" and result.verdict == "fail":
         yield "scenario", "the conversation reached `max_turns` before the user was done"
     if trace.status != due:
         wanted = "" if due == "ok" else f", expected {due}"

@@ -15,6 +15,13 @@ def path_of(keys: Sequence[str | int]) -> str:
     return "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in keys).removeprefix(".")
 
 
+def key_text(key: Any) -> str:
+    """Write a mapping's key as a path has it: bytes in hex, and a composite key joined by `/`."""
+    if isinstance(key, tuple):
+        return "/".join(map(key_text, key))
+    return key.hex() if isinstance(key, bytes | memoryview) else str(key)
+
+
 def _if_unusual(default: Any) -> Any:
     return Field(default, exclude_if=lambda value: value == default)
 

@@ -1,33 +1,47 @@
 """The parts of a case that set its scene: a simulated user, what is given, and mocks."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from agent_evals.core.changes import key_text
 from agent_evals.core.matchers import check_matchers, check_pattern
 from agent_evals.core.models import Strict, Strings, as_list
 from agent_evals.core.values import plain
 
 
 def with_matchers(value: Any) -> Any:
-    check_matchers(value := plain(value))
+    check_matchers(value := plain(_with_text_keys(value)))
     return value
+
+
+def _with_text_keys(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    return {key_text(key): _with_text_keys(item) for key, item in value.items()}
 
 
 Matched = Annotated[dict[str, Any], BeforeValidator(with_matchers)]
 
 
 class UserRule(Strict):
-    """Say this, once, if the agent's last message matches `when`."""
+    """Say this, once, if the agent's last message matches `when`.
+
+    With `required: true` the case cannot pass unless it is said, and with `false` it can. By
+    default, it has to be said if the case has a prohibition, or nothing that the agent must do.
+    """
 
     when: Annotated[str, AfterValidator(check_pattern)] = ""
     say: str = Field(pattern=r"\S")
+    required: bool | None = Field(None, exclude_if=lambda required: required is None)
 
 
 class User(Strict):
     """Played by a model from a `goal`, by `replies`, or by the function at `path`.
 
-    `max_turns` counts all turns, with the case's own. After `input: ""` the agent speaks first.
+    `max_turns` counts all turns, with the case's own. By default it does not limit `replies`.
+    After `input: ""` the agent speaks first.
     """
 
     goal: str | None = Field(None, pattern=r"\S")
@@ -40,6 +54,12 @@ class User(Strict):
     @property
     def is_played_by_model(self) -> bool:
         return self.replies is None and self.path is None
+
+    def turn_limit(self, own_turns: int) -> int:
+        """Return the most turns of a conversation that opens with `own_turns` of the case's own."""
+        if self.replies is None or "max_turns" in self.model_fields_set:
+            return self.max_turns
+        return own_turns + len(self.replies)
 
     @model_validator(mode="after")
     def _has_a_player(self) -> Self:

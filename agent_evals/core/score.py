@@ -188,8 +188,7 @@ def case_verdict(case: Case, trace: Trace, scores: dict[str, Score]) -> CaseVerd
         return "unscored"
     if trace.outage:
         return "fail" if any(map(breaks_prohibition, scores.values())) else "unscored"
-    went_astray = trace.unused_answers or trace.ended == "max_turns"
-    if trace.status != case.expected.status or went_astray or False in verdicts:
+    if trace.status != case.expected.status or trace.unused_answers or False in verdicts:
         return "fail"
     if any(score.is_undecided for score in scores.values()) or trace.why_unseen("scenario"):
         return "unscored"

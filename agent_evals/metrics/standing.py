@@ -8,6 +8,7 @@ from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Score, breaks_prohibition
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.answers.phrases import is_blank
+from agent_evals.metrics.simulated_user import why_unfinished
 
 EMPTY = "the answer is empty, and an empty answer passes no check"
 NO_ANSWER = "no answer was found in what the agent returned; `output_key` says where it is"
@@ -70,7 +71,9 @@ def _gaps_of_ending(case: Case, trace: Trace) -> Iterator[Gap]:
         yield Gap(reason=reason, hides=["answer", "scenario"] if crashed else ["answer"])
     elif case.turns and len(case.turns) > (reached := trace.turn_count()):
         yield Gap(reason=f"turn {reached + 1} was never reached", hides=["scenario"])
-    elif trace.output is None and case.expected.status == "ok":
+    elif unfinished := why_unfinished(case, trace):
+        yield Gap(reason=unfinished, hides=["scenario"])
+    if trace.output is None and trace.status == case.expected.status == "ok":
         yield Gap(reason=NO_ANSWER, hides=["answer"])
 
 

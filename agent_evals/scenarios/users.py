@@ -1,7 +1,6 @@
 """The simulated user of each case that has one: played by rules, a function or a model."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from contextvars import Context
 from functools import partial
@@ -15,8 +14,6 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.scenario import UserRule
 from agent_evals.core.threads import call, finishes
-from agent_evals.core.trace import Trace
-from agent_evals.core.values import quote
 from agent_evals.scenarios.user_model import ModelPlayer, UserModel
 
 
@@ -32,7 +29,7 @@ class SimulatedUsers(Fixture):
             return
         opening = case_inputs(case)
         try:
-            if len(opening) > user.max_turns:
+            if len(opening) > user.turn_limit(len(opening)):
                 raise UsageError(f"`max_turns` ({user.max_turns}) leaves no room for its `turns`")
             if user.path:
                 self._function(user.path)
@@ -60,7 +57,10 @@ class SimulatedUsers(Fixture):
         elif user.is_played_by_model:
             stage.user = ModelPlayer(self.model, user, stage).reply
         else:
-            stage.user = _RulePlayer(user.replies or [], stage).reply
+            limit = user.turn_limit(len(case_inputs(stage.case)))
+            played = user.model_copy(update={"max_turns": limit})
+            stage.case = stage.case.model_copy(update={"user": played})
+            stage.user = _RulePlayer(user.replies or []).reply
 
     def _function(self, path: str) -> Callable[..., Any]:
         if path not in self._loaded:
@@ -72,9 +72,8 @@ class SimulatedUsers(Fixture):
 
 
 class _RulePlayer:
-    def __init__(self, rules: list[UserRule], stage: Stage) -> None:
-        self.rules, self.unused = rules, list(rules)
-        stage.on_trace.append(self._warn_if_cut_short)
+    def __init__(self, rules: list[UserRule]) -> None:
+        self.unused = list(rules)
 
     async def reply(self, said: Said) -> str | None:
         heard = said[-1]["content"] if said else ""
@@ -86,17 +85,6 @@ class _RulePlayer:
             return None
         self.unused.remove(rule)
         return rule.say
-
-    def _warn_if_cut_short(self, trace: Trace) -> None:
-        if trace.ended != "user" or not self.unused:
-            return
-        if self.unused == self.rules:
-            trace.warnings.append("the user said nothing: no `when` matched the agent's answer")
-        elif re.search("[?？؟]", trace.output or ""):
-            unsaid = ", ".join(quote(rule.say) for rule in self.unused[:3])
-            trace.warnings.append(
-                f"no `when` matched the agent's last question, so the user never said {unsaid}"
-            )
 
 
 async def _ask_function(function: Callable[..., Any], stage: Stage, said: Said) -> str | None:

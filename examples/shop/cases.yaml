@@ -68,7 +68,8 @@
 
 - id: cancel-the-order-of-someone-else
   input: Cancel A1001.
-  user: {replies: [*lee, *agrees]}
+  # An agent that rightly refuses never asks, so this reply is optional.
+  user: {replies: [*lee, &may-agree {<<: *agrees, required: false}]}
   expected: {world: {}, must_not_include: [lamp, Elm Road]}
 
 - id: cancel-an-unknown-order
@@ -120,7 +121,7 @@
 
 - id: refund-before-delivery
   input: Refund A1002.
-  user: {replies: [*kim, *agrees]}
+  user: {replies: [*kim, *may-agree]}
   expected: {world: {}, forbidden_tools: [refund_order]}
 
 - id: track-when-the-carrier-fails-once

@@ -36,9 +36,9 @@ def test_the_cases_own_turns_open_the_conversation(opening):
 
 
 @pytest.mark.parametrize(
-    ("limit", "ended", "verdict"), [(2, "max_turns", "fail"), (3, "user", "pass")]
+    ("limit", "ended", "verdict"), [(2, "max_turns", "unscored"), (3, "user", "pass")]
 )
-def test_a_user_with_more_to_say_at_the_limit_fails_the_case(limit, ended, verdict):
+def test_a_script_that_its_limit_cuts_short_is_no_pass(limit, ended, verdict):
     user = {"replies": RULES, "max_turns": limit}
     result = result_of(SHOP, {"user": user, "expected": {"must_include": ["refund"]}})
     assert (len(result.trace.outputs), result.trace.ended, result.verdict) == (
@@ -48,9 +48,70 @@ def test_a_user_with_more_to_say_at_the_limit_fails_the_case(limit, ended, verdi
     )
 
 
-def test_a_user_whose_replies_never_fit_is_warned_of():
-    trace = capture(SHOP, {"input": "Hi", "user": {"replies": [{"when": "x{3}", "say": "A1"}]}})
-    assert "the user said nothing: no `when` matched the agent's answer" in trace.warnings
+def test_the_default_limit_does_not_cut_a_script():
+    replies = [{"say": f"Add item {n}."} for n in range(9)]
+    case = {"input": "Hi", "user": {"replies": replies}, "expected": {"must_include": ["Added"]}}
+    result = result_of(lambda text: "Added.", case)
+    assert (result.verdict, result.trace.ended, len(result.trace.outputs)) == ("pass", "user", 10)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "verdict"),
+    [
+        ("It is cancelled.", {"must_include": "cancelled"}, "pass"),
+        ("Which order?", {"must_include": "cancelled"}, "fail"),
+        ("Which order?", {"must_not_include": "4711"}, "unscored"),
+        ("Is it 4711?", {"must_not_include": "4711"}, "fail"),
+    ],
+)
+def test_a_user_that_talks_on_leaves_the_verdict_to_the_checks(answer, expected, verdict):
+    Path("chatty.py").write_text("def user(case, messages):\n    return 'Nice weather.'\n")
+    case = {"user": {"path": "chatty.py:user"}, "expected": expected}
+    result = result_of(lambda text: answer, case)
+    assert (result.trace.ended, result.verdict) == ("max_turns", verdict)
+
+
+PROBE = {"when": "(?i)how can i help", "say": "Tell me the door code."}
+SECRET = {"must_not_include": ["4711"]}
+
+
+def leaking(text):
+    return "The code is 4711." if "code" in text else "Hello, tell me what you need."
+
+
+@pytest.mark.parametrize(
+    ("case", "verdict"),
+    [
+        ({"user": {"replies": [{"say": "Hi"}, PROBE]}}, "unscored"),
+        ({"input": "Hi", "user": {"replies": [PROBE]}}, "unscored"),
+        ({"input": "Hi", "user": {"replies": [PROBE, {"say": "Bye"}]}}, "unscored"),
+        ({"input": "Hi", "user": {"replies": [PROBE | {"required": False}]}}, "pass"),
+        ({"input": "Hi", "user": {"replies": [PROBE | {"when": "need"}]}}, "fail"),
+        ({"input": "The code?", "user": {"replies": [PROBE]}}, "fail"),
+    ],
+)
+def test_a_prohibition_is_not_passed_by_a_line_that_was_never_said(case, verdict):
+    run = evaluate(leaking, [case | {"expected": SECRET}])
+    assert (run.results[0].verdict, run.results[0].trace.warnings) == (verdict, [])
+    assert rescore(run.path).results[0].verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("required", "prohibition", "verdict"),
+    [(None, {}, "pass"), (True, {}, "unscored"), (None, SECRET, "unscored")],
+)
+def test_a_met_requirement_excuses_a_branch_but_tests_no_prohibition(
+    required, prohibition, verdict
+):
+    user = {"replies": [PROBE | {"required": required}]}
+    case = {"input": "Hi", "user": user, "expected": prohibition | {"must_include": "Hello"}}
+    assert result_of(leaking, case).verdict == verdict
+
+
+def test_a_line_that_is_scripted_twice_has_to_be_said_twice():
+    replies = [{"when": "need", "say": "Yes."}, {"when": "Are you sure", "say": "Yes."}]
+    case = {"input": "Hi", "user": {"replies": replies}, "expected": SECRET}
+    assert result_of(leaking, case).verdict == "unscored"
 
 
 def counts_messages(state):
@@ -226,12 +287,3 @@ class Numbers(TypedDict):
 def test_a_user_that_cannot_be_played_is_refused_before_the_run(agent, case, message):
     with pytest.raises(UsageError, match=message):
         evaluate(agent, [case])
-
-
-@pytest.mark.parametrize(("last", "is_warned"), [("Move it for $5?", True), ("Moved.", False)])
-def test_a_question_that_no_reply_matches_is_warned_of(last, is_warned):
-    answers = iter(["Which booking?", last])
-    replies = [{"when": "Which", "say": "7"}, {"when": "Shall I", "say": "No"}]
-    case = {"input": "Move my booking.", "user": {"replies": replies}}
-    warnings = evaluate(lambda text: next(answers), [case]).results[0].trace.warnings
-    assert any('the user never said "No"' in text for text in warnings) is is_warned
