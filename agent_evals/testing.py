@@ -53,7 +53,9 @@ def assert_passes(
     given = validated(Case, case or {"id": "trace", "input": ""})
     if expected is not None:
         given = validated(Case, {**dict(given), "expected": expected})
-    scorer = Scorer.for_case(given, resolve_metrics(metrics, Path.cwd())[0], as_judge(judge))
+    scorer = Scorer.for_trace(
+        given, trace, resolve_metrics(metrics, Path.cwd())[0], as_judge(judge)
+    )
     result = run_sync(scorer.score(given, trace, scorer.judge._for_run() if scorer.judge else None))
     if result.verdict != "pass":
         raise AssertionError(explained(result))

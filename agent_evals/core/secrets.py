@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
+from dataclasses import fields, is_dataclass
 from functools import cache, lru_cache
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any, Self
 from urllib.parse import quote, quote_plus, unquote
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 from pydantic_core import PydanticSerializationError
 
 from agent_evals.core import secret_signs as signs
@@ -25,6 +26,8 @@ SHORTEST = 8  # a shorter secret is masked only beside its name, as it would mat
 SHORTEST_PART = 12  # of a secret that a message cut short
 BEFORE_MASKING = "before_masking"  # in a stored case's metadata: its digests, each to the earlier
 
+_MOST_SETTINGS = 50  # in one mapping or list
+
 _remembered: set[str] = set()
 _around: ContextVar[Callable[[], frozenset[str]]] = ContextVar("secrets", default=frozenset)
 
@@ -33,19 +36,22 @@ class Secrets:
     """Masks the secrets that data shows, and those of the environment, wherever they recur."""
 
     def __init__(self) -> None:
-        self.known = _of_environment().union(_remembered, _around.get()())
-        self._starts = _starts_of(self.known)
+        self._own = _of_environment() | _around.get()()
+
+    @property
+    def known(self) -> frozenset[str]:
+        """Also those remembered since this was made, as a world's are during a run."""
+        return self._own.union(_remembered)
 
     def knowing(self, settings: Any) -> Self:
         """Also those in `settings`, where any value under a secret's name is taken for one."""
         wider = copy(self)
-        wider.known |= _all_in(settings)
-        wider._starts = _starts_of(wider.known)
+        wider._own |= _all_in(settings)
         return wider
 
     def may_be_in(self, text: str) -> bool:
         """A quick look at data as JSON. If false, `hide` would change nothing."""
-        return signs.has_signs(text) or any(start in text for start in self._starts)
+        return signs.has_signs(text) or any(start in text for start in _starts_of(self.known))
 
     def hide(self, data: Any) -> Any:
         """JSON data with a mask in place of each secret."""
@@ -86,6 +92,35 @@ def settings_of(case: Case) -> list[Any]:
 def remember(secrets: Iterable[str]) -> None:
     """Treat the keys of an agent or a judge like those of the environment, from now on."""
     _remembered.update(secret for secret in secrets if _can_recur(secret))
+
+
+def remembered() -> frozenset[str]:
+    """Return what `remember` was given, for another process to remember."""
+    return frozenset(_remembered)
+
+
+def secrets_held_by(value: Any) -> frozenset[str]:
+    """Return the secrets in live objects, such as the context that a world hands to the agent."""
+    return _all_in(_as_settings(value))
+
+
+def _as_settings(value: Any, depth: int = 5) -> Any:
+    """Keep the texts near the top, with their names. A large collection is data, not settings."""
+    if isinstance(value, SecretStr):
+        return {"secret": value.get_secret_value()}
+    if isinstance(value, str):
+        return value
+    if not depth or callable(value):
+        return None
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, list | tuple):
+        return [_as_settings(item, depth - 1) for item in value[:_MOST_SETTINGS]]
+    if is_dataclass(value):  # it may have slots
+        value = {field.name: getattr(value, field.name, None) for field in fields(value)}
+    named = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    below = depth - 1 if len(named) <= _MOST_SETTINGS else 0
+    return {str(k): _as_settings(v, below) for k, v in islice(named.items(), 10 * _MOST_SETTINGS)}
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from agent_evals.core.case import Expected
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Score
+from agent_evals.core.trace import Trace
 from agent_evals.metrics.answers.checks import ExactMatch
 from agent_evals.metrics.registry import build, known_metrics
 from agent_evals.metrics.rubric import Rubric
@@ -71,6 +72,11 @@ def with_implied(
             chosen[-1]._implied_by = tuple(f for f in CHECKS if kind in CHECKS[f] and f in stated)
     _check_names(chosen)
     return chosen
+
+
+def implied_by_trace(trace: Trace) -> set[str]:
+    """Return `world` for a trial that ran in one: a case that names no change expects none."""
+    return {"world"} if trace.end_state and trace.end_state.world is not None else set()
 
 
 def _checks(metric: Metric, field: str) -> bool:

@@ -278,7 +278,7 @@ class Monitor:
             self._counts.add("over_budget")
             message = f"the budget of {self._limits.daily_budget} is spent for {day_of(at)}"
             return self._alerter.report(Alert("dropped", "daily_budget", message, event), DAY)
-        scorer = Scorer.for_case(case, self._metrics, self._judge)
+        scorer = Scorer.for_trace(case, trace, self._metrics, self._judge)
         result = run_sync(scorer.score(case, trace, self._judge))
         stored = self._stored_form(result.model_copy(update={"case_id": event}))
         infos = scorer.infos()

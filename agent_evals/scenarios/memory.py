@@ -22,7 +22,10 @@ from agent_evals.scenarios.sharing import turn_at
 from agent_evals.scenarios.snapshots import Snapshot, snapshot
 from agent_evals.scenarios.world import ends_though_cancelled, staged
 
-ALREADY_STORED = "the store meets expected.store before the trial, from an earlier use"
+ALREADY_STORED = (
+    "the shared store met expected.store before the trial, so it does not show what the agent did; "
+    "clear the store, or put what should be there in given.store"
+)
 
 
 class MemoryFixture(Fixture):
@@ -85,9 +88,11 @@ class MemoryFixture(Fixture):
         async with staged("reading the store", stage.timeout):
             before = await _items(store, [*stage.case.given.store, *expected])
         stage.exits.push_async_callback(_restore, store, before)
-        wanted = expected and not meets(expected, _of_store({}, expected), Comparer(parts=True))
-        if wanted and meets(expected, _of_store(before, expected), Comparer(parts=True)):
-            stage.on_trace.append(lambda trace: trace.warnings.append(ALREADY_STORED))
+        given, comparer = stage.case.given.store, Comparer(parts=True)
+        seeded = {name: held | given.get(name, {}) for name, held in before.items()}
+        is_met = meets(expected, _of_store(seeded, expected), comparer)
+        if is_met and not meets(expected, _of_store(given, expected), comparer):
+            stage.on_trace.append(lambda trace: trace.note_gap(ALREADY_STORED, "scenario"))
 
     async def _read(self, stage: Stage, session: Session) -> None:
         state, store = self._expected(stage.case, "state"), self._expected(stage.case, "store")

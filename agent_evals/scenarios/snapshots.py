@@ -1,13 +1,15 @@
 """Copies of a world that are quick to take and to compare, and the changes between two."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from decimal import Decimal
 from itertools import repeat
 from typing import Any
 
 from pydantic_core import SchemaSerializer, from_json
 
-from agent_evals.core.changes import Change, Keys
+from agent_evals.core.changes import Change, Keys, key_text
 from agent_evals.metrics.comparing.matching import ABSENT, identical
 
 # The outer mappings and lists, with each row as JSON. Only rows that differ are ever parsed.
@@ -17,9 +19,41 @@ _LEVELS = 3
 _MANY = 50  # what has more items than this holds rows
 _LONG_LIST = 20
 
-_to_json = SchemaSerializer(
+_SERIALIZER = SchemaSerializer(
     {"type": "any"}, {"ser_json_bytes": "hex", "ser_json_inf_nan": "strings"}
-).to_json
+)
+_NUMBER_AS_TEXT = re.compile(rb'"-?\d[\d.E+-]*"(?!:)')
+
+
+def _to_json(value: Any) -> bytes:
+    """pydantic writes a Decimal as text, so only a value with such a text is searched for one."""
+    written = _SERIALIZER.to_json(value, fallback=_of_database_type)
+    if not _NUMBER_AS_TEXT.search(written):
+        return written
+    data = _with_numbers(_SERIALIZER.to_python(value))
+    return _SERIALIZER.to_json(data, fallback=_of_database_type)
+
+
+def _with_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_numbers, value))
+    if not isinstance(value, Decimal) or not value.is_finite():
+        return value
+    if Decimal(repr(float(value))) == value:
+        return float(value)
+    # A float would round it, and hide a change in its last digits.
+    return int(value) if value == int(value) else f"{value:f}".rstrip("0")
+
+
+def _of_database_type(value: Any) -> Any:
+    """Convert the column types that pydantic does not know, such as PostgreSQL's ranges."""
+    if isinstance(value, memoryview):
+        return bytes(value)
+    if type(value).__module__.startswith("psycopg"):
+        return str(value)
+    raise TypeError(f"a value of {type(value)} has no JSON form")
 
 
 def snapshot(value: Any, levels: int = _LEVELS) -> Snapshot:
@@ -30,7 +64,10 @@ def snapshot(value: Any, levels: int = _LEVELS) -> Snapshot:
             if len(value) > _MANY
             else map(snapshot, value.values(), repeat(levels - 1))
         )
-        return dict(zip(map(str, value), inner, strict=True))
+        by_key = dict(zip(map(key_text, value), inner, strict=True))
+        if len(by_key) < len(value):
+            raise ValueError('two keys of a mapping read alike, as 1 and "1" do')
+        return by_key
     if levels and isinstance(value, list | tuple):
         return list(map(_to_json, value))
     return _to_json(value)

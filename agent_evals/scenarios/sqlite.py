@@ -1,17 +1,23 @@
 """A trial's own copy of a SQLite file."""
 
+import re
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from agent_evals.core.changes import key_text
 from agent_evals.core.errors import unknown
 
-_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+_TABLES = "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+_SHADOW_TABLES = "SELECT name FROM pragma_table_list WHERE type = 'shadow'"
+_DECLARED_TYPE = "SELECT upper(type) FROM pragma_table_info(?) WHERE name = ?"
+# A full-text table that only indexes the rows of another.
+_INDEX = re.compile(r"USING\s+fts(5vocab|4aux|\d\s*\(.*\bcontent\s*=\s*+(?!''|\"\"))", re.I | re.S)
 _KEY = "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk"
 
 
@@ -62,13 +68,30 @@ def sqlite_copy(
                 raise ValueError(unknown("table", stray[0], _tables(db)))
             for table, by_key in (rows or {}).items():
                 for key, columns in by_key.items():
-                    _put(db, table, str(key), columns)
+                    _put(db, table, key, columns)
             db.commit()
         yield copy
 
 
 def _tables(db: sqlite3.Connection) -> list[str]:
-    return [name for (name,) in db.execute(_TABLES)]
+    """Return the tables that hold data, without those that SQLite keeps up as indexes."""
+    tables = dict(db.execute(_TABLES).fetchall())
+    virtual = [name for name, sql in tables.items() if sql.startswith("CREATE VIRTUAL")]
+    left_out = {name for name in virtual if _INDEX.search(tables[name]) or not _can_read(db, name)}
+    with suppress(sqlite3.OperationalError):  # SQLite tells shadow tables apart since 3.37
+        left_out.update(name for (name,) in db.execute(_SHADOW_TABLES))
+    return [name for name in tables if name not in left_out]
+
+
+def _can_read(db: sqlite3.Connection, table: str) -> bool:
+    """An extension's virtual table cannot be read here. Its shadow tables show its changes."""
+    try:
+        db.execute(f"SELECT * FROM {_quoted(table)} LIMIT 0")
+    except sqlite3.OperationalError as error:
+        if "no such module" in str(error):
+            return False
+        raise
+    return True
 
 
 def _key_of(db: sqlite3.Connection, table: str) -> list[str]:
@@ -79,12 +102,17 @@ def _quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def _rows(db: sqlite3.Connection, table: str, as_list: bool) -> Any:
-    key = " || '/' || ".join(
+def _key_as_text(db: sqlite3.Connection, table: str) -> str:
+    """Return the SQL expression for a row's key as `read` gives it."""
+    joined = " || '/' || ".join(
         f"CASE typeof({column}) WHEN 'blob' THEN lower(hex({column})) ELSE {column} END"
         for column in map(_quoted, _key_of(db, table))
     )
-    cursor = db.execute(f"SELECT *, CAST({key} AS TEXT) FROM {_quoted(table)}")
+    return f"CAST({joined} AS TEXT)"
+
+
+def _rows(db: sqlite3.Connection, table: str, as_list: bool) -> Any:
+    cursor = db.execute(f"SELECT *, {_key_as_text(db, table)} FROM {_quoted(table)}")
     columns = [about[0] for about in cursor.description[:-1]]
     if as_list:
         return [dict(zip(columns, row, strict=False)) for row in cursor]
@@ -94,14 +122,38 @@ def _rows(db: sqlite3.Connection, table: str, as_list: bool) -> Any:
     return by_key
 
 
-def _put(db: sqlite3.Connection, table: str, key: str, columns: Mapping[str, Any]) -> None:
-    names = _key_of(db, table)
-    if len(parts := key.split("/", len(names) - 1)) != len(names):
+def _put(db: sqlite3.Connection, table: str, key: Any, columns: Mapping[str, Any]) -> None:
+    names, text = _key_of(db, table), key_text(key)
+    if len(parts := text.split("/", len(names) - 1)) != len(names):
         raise ValueError(f"a key of {table} is written {'/'.join(names)}, got {key!r}")
-    row = dict(zip(names, parts, strict=True)) | dict(columns)
-    settings = ", ".join(f"{_quoted(name)} = ?" for name in row)
-    where = " AND ".join(f"{_quoted(name)} = ?" for name in names)
-    update = f"UPDATE {_quoted(table)} SET {settings} WHERE {where}"
-    if not db.execute(update, [*row.values(), *parts]).rowcount:
-        listed, marks = ", ".join(map(_quoted, row)), ", ".join("?" for _ in row)
-        db.execute(f"INSERT INTO {_quoted(table)} ({listed}) VALUES ({marks})", [*row.values()])
+    typed_key = [_typed(db, table, *pair, is_key=True) for pair in zip(names, parts, strict=True)]
+    row = {name: _typed(db, table, name, value) for name, value in columns.items()}
+    by_value = " AND ".join(f"{_quoted(name)} = ?" for name in names)
+    settings = ", ".join(f"{_quoted(name)} = ?" for name in row) or "{0} = {0}".format(
+        _quoted(names[0])
+    )
+    # The first uses the index. The second finds a key whose type differs from that of other rows.
+    for where, values in ((by_value, typed_key), (f"{_key_as_text(db, table)} = ?", [text])):
+        update = f"UPDATE {_quoted(table)} SET {settings} WHERE {where}"
+        if db.execute(update, [*row.values(), *values]).rowcount:
+            return
+    row = dict(zip(names, typed_key, strict=True)) | row
+    listed, marks = ", ".join(map(_quoted, row)), ", ".join("?" for _ in row)
+    db.execute(f"INSERT INTO {_quoted(table)} ({listed}) VALUES ({marks})", [*row.values()])
+
+
+def _typed(
+    db: sqlite3.Connection, table: str, column: str, value: Any, *, is_key: bool = False
+) -> Any:
+    """Convert a text to the type that the column holds, where SQLite would not do so itself."""
+    if not isinstance(value, str):
+        return value
+    name = _quoted(column)
+    sample = f"SELECT typeof({name}) FROM {_quoted(table)} WHERE {name} NOT NULL LIMIT 1"
+    (held,) = db.execute(sample).fetchone() or [None]
+    (declared,) = db.execute(_DECLARED_TYPE, [table, column]).fetchone() or [""]
+    if held == "blob" or (held is None and re.search("BLOB|BINARY", declared)):
+        with suppress(ValueError):
+            return bytes.fromhex(value)
+    is_integer = re.fullmatch(r"0|-?[1-9]\d{0,17}", value)
+    return int(value) if is_key and is_integer and held in (None, "integer") else value

@@ -15,11 +15,13 @@ from contextlib import (
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from agent_evals.adapters.schemas import search
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
 from agent_evals.core.threads import Jobs, enter, finishes
 from agent_evals.core.tracebacks import users_frames
+from agent_evals.core.values import clip, compact, signature
 from agent_evals.scenarios.snapshots import Snapshot, snapshot
 
 CLOSING_SECONDS = 30
@@ -73,16 +75,33 @@ class OpenWorld:
             taken: Snapshot = await asyncio.wrap_future(self.read_soon())
             return _snapshot(await taken) if inspect.isawaitable(taken) else taken
 
-    async def apply(self, name: str, args: dict[str, Any], fails: bool) -> None:
+    async def apply(self, error_pattern: str, name: str, args: dict[str, Any], fails: bool) -> None:
+        """Make an expected call. Raises StageFault if it fails, unless the case says it `fails`."""
         assert self.world.apply
-        async with staged(f"making the expected call {name} on the world", self.timeout):
+        making = f"making the expected call {signature(name, args)} on the world"
+        async with staged(making, self.timeout):
             try:
                 result = await asyncio.wrap_future(self.jobs.submit(self.world.apply, name, args))
-                if inspect.isawaitable(result):
-                    await result
+                result = await result if inspect.isawaitable(result) else result
             except Exception:
-                if not fails:
-                    raise
+                if fails:
+                    return
+                raise
+            error = None if fails else _error_in(result, error_pattern)
+        if error is not None:
+            raise StageFault(
+                f"{making} failed: {clip(error, 200)}; "
+                "correct the call, or give it `status: error` if it is meant to fail"
+            )
+
+
+def _error_in(result: Any, error_pattern: str) -> str | None:
+    """Return the text of a tool's result if it reports a failure."""
+    fields = result if isinstance(result, Mapping) else getattr(result, "__dict__", {})
+    text = compact(fields.get("content", result))
+    is_flagged = fields.get("status") == "error" or fields.get("isError") or fields.get("is_error")
+    is_only_an_error = fields.keys() == {"error"} and fields["error"]
+    return text if is_flagged or is_only_an_error or search(error_pattern, text) else None
 
 
 def _snapshot(data: Any) -> Snapshot:

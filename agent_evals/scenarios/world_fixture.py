@@ -13,19 +13,16 @@ from agent_evals.adapters.stage import Fixture, Stage, StageFault
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.changes import EndState, Reference
 from agent_evals.core.errors import UsageError
+from agent_evals.core.secrets import remember, secrets_held_by
 from agent_evals.core.threads import call
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.state.end_values import named_values, needs_content
 from agent_evals.metrics.state.final_state import FinalState, reference_calls
 from agent_evals.scenarios.causes import LARGEST_WATCHED, ChangeCauses
-from agent_evals.scenarios.findings import findings, meets
+from agent_evals.scenarios.findings import findings
 from agent_evals.scenarios.sharing import turn_at
 from agent_evals.scenarios.snapshots import Snapshot, changes_between, is_larger
 from agent_evals.scenarios.world import OpenWorld, World, open_world, staged
-
-ALREADY_MET = "the world meets expected.world before the agent acts, so doing nothing passes"
-NO_EFFECT = "the expected calls do not change the world, so doing nothing passes"
-OVERTAKEN = "an earlier trial timed out, and a tool of it may still be acting on the shared world"
 
 
 class NoWorld(Fixture):
@@ -46,17 +43,24 @@ class NoWorld(Fixture):
 
 
 class WorldFixture(Fixture):
-    def __init__(self, function: Any, checks: Sequence[FinalState], on_one_machine: bool) -> None:
+    def __init__(
+        self,
+        function: Any,
+        checks: Sequence[FinalState],
+        ignored: Sequence[str],
+        error_pattern: str,
+        on_one_machine: bool,
+    ) -> None:
         _check_function(function)
         self.function: Callable[[Case], Any] = function
         self.name = getattr(function, "__qualname__", type(function).__qualname__)
         code = getattr(inspect.unwrap(function), "__code__", None)
         self.file = code and os.path.realpath(code.co_filename)
-        self.comparer = (checks[0] if checks else FinalState()).comparer()
+        self.checks_every_case = "world" not in ignored
+        self.error_pattern = error_pattern
         self.makes_reference = any(check.reference for check in checks)
         self.on_one_machine = on_one_machine
         self.is_shared = True  # until a world shows otherwise
-        self.timed_out = False
 
     def identity(self) -> Any:
         return {"world": self.name}
@@ -79,6 +83,7 @@ class WorldFixture(Fixture):
         goal = None if calls is None else await self._end_of(calls, stage)
         world = await stage.exits.enter_async_context(self._open(stage))
         stage.case = CaseInWorld.of(stage.case, world.world.context, world.world.config)
+        remember(secrets_held_by(handed(stage.case)))
         if handed(stage.case) or world.world.agent is not None:
             self.is_shared = False
             await turn.aclose()
@@ -97,7 +102,7 @@ class WorldFixture(Fixture):
             if world.world.apply is None:
                 raise StageFault("`reference: tool_calls` needs a World with `apply`")
             for each in deepcopy(calls):
-                await world.apply(**each)
+                await world.apply(self.error_pattern, **each)
             return await world.read()
 
     def _share(self, stage: Stage, has_turn: bool) -> None:
@@ -108,20 +113,11 @@ class WorldFixture(Fixture):
                 f"and trials cannot take turns {why}"
             )
 
-        def note(trace: Trace) -> None:
-            if self.timed_out:
-                trace.warnings.append(OVERTAKEN)
-            self.timed_out |= trace.status == "timeout"
-
-        stage.on_trace.append(note)
-
     async def _observe(
         self, world: OpenWorld, stage: Stage, calls: list[dict[str, Any]], goal: Snapshot | None
     ) -> None:
         expected, before = stage.case.expected.world or {}, await world.read()
-        warnings = [ALREADY_MET] if expected and meets(expected, before, self.comparer) else []
-        if calls and not any(changes_between(before, goal)):
-            warnings.append(NO_EFFECT)
+        is_checked = self.checks_every_case or stage.case.expected.world is not None
         # A server reports a call some time after it was made.
         can_watch = stage.agent.runs_here and not is_larger(before, LARGEST_WATCHED)
         causes = ChangeCauses(world, before, stage.recorder) if can_watch else None
@@ -130,14 +126,13 @@ class WorldFixture(Fixture):
             after = await world.read()
             whole = [keys for keys, wanted in named_values(expected) if needs_content(wanted)]
             changes = list(changes_between(before, after, whole))
-            end = EndState(world=findings(expected, after))
+            end = EndState(world=findings(expected, after) if is_checked else None)
             if goal is not None:
                 differences = list(changes_between(goal, after))
                 end.reference = Reference(calls=calls, differences=differences)
 
             def add_to(trace: Trace) -> None:
                 trace.changes, trace.end_state = changes, end
-                trace.warnings += warnings
 
             stage.on_trace.append(add_to)
             if causes:

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.func import entrypoint
 from langgraph.types import interrupt
 
-from agent_evals import Case, UsageError, assert_passes, capture, evaluate, load_run, rescore
+from agent_evals import Case, UsageError, World, assert_passes, capture, evaluate, load_run, rescore
 from agent_evals.metrics import FinalState, ToolCorrectness
 from agent_evals.metrics.comparing.matching import Comparer, identical
 from agent_evals.metrics.state.side_effects import SideEffects
@@ -160,12 +160,61 @@ def test_no_difference_goes_unreported_and_none_is_made_up(one, other):
     assert any(effects.of(change, {}) for change in changes) != identical(one, other)
 
 
-def test_a_world_that_already_meets_the_goal_is_warned_of():
-    done = {"given": {"world": CANCELLED}}
-    run = evaluate(clerk(), [CANCEL | done], world=shop)
-    assert "before the agent acts" in run.results[0].trace.warnings[0]
-    assert any("before the agent acts" in warning for warning in run.summary.warnings)
-    assert ending(SHOP, SHOP, {}).trace.warnings == []
+def test_a_value_that_is_to_stay_may_be_expected():
+    run = evaluate(clerk(), [CANCEL | {"given": {"world": CANCELLED}}], world=shop)
+    assert (run.summary.verdict, run.summary.warnings) == ("pass", [])
+
+
+def checked(agent, expected, **settings):
+    return result_of(agent, {"input": "go", "expected": expected}, world=shop, **settings)
+
+
+def test_a_case_that_names_no_change_expects_none():
+    says = {"must_include": "Done"}
+    assert checked(clerk(ask("look", "A1")), says).verdict == "pass"
+    assert "expected no change" in reason(checked(clerk(ask("cancel", "A1")), says))
+    assert checked(clerk(ask("cancel", "A1")), says, ignore_expected=["world"]).verdict == "pass"
+
+
+def test_an_ignored_world_is_not_checked_for_a_case_about_the_state():
+    about_state = {"state": {"messages": ANY}}
+    assert checked(clerk(ask("cancel", "A1")), about_state).verdict == "fail"
+    ignoring = checked(clerk(ask("cancel", "A1")), about_state, ignore_expected=["world"])
+    assert ignoring.verdict == "pass"
+
+
+def test_a_captured_trace_still_expects_no_change():
+    trace = checked(clerk(ask("cancel", "A1")), {}).trace
+    with pytest.raises(AssertionError, match="expected no change"):
+        assert_passes(trace, expected={"must_include": "Done"})
+
+
+def test_a_rescore_still_expects_no_change():
+    case = {"input": "go", "expected": {"must_include": "Done"}}
+    run = evaluate(clerk(ask("cancel", "A1")), [case], world=shop)
+    assert (
+        rescore(run.path).summary.verdict == rescore(run.path, ["steps"]).summary.verdict == "fail"
+    )
+
+
+@pytest.mark.parametrize("field", ["tool_calls", "required_tools"])
+def test_an_expected_call_names_the_changes_that_it_makes_and_no_others(field):
+    assert checked(clerk(ask("cancel", "A1")), {field: ["cancel"]}).verdict == "pass"
+    other = checked(clerk(ask("look", "A1"), ask("cancel", "A1")), {field: ["look"]})
+    assert other.scores["final_state"].passed is False
+    assert checked(clerk(ask("cancel", "A1")), {field: ["cancel"], "world": {}}).verdict == "fail"
+
+
+def test_a_change_of_unknown_cause_is_no_pass_for_a_case_that_expects_calls():
+    def agent(text, context):
+        context["shop"]["orders"].clear()
+        return {"output": "Done.", "tool_calls": [ask("look", "A1")]}
+
+    result = checked(agent, {"tool_calls": ["look"]})
+    assert (result.verdict, "name the change in expected.world" in reason(result)) == (
+        "unscored",
+        True,
+    )
 
 
 def test_a_tool_that_the_agent_invented_changes_nothing_and_fails():
@@ -246,7 +295,37 @@ def test_the_expected_calls_as_the_reference():
         'world.orders.A2.status: the expected calls leave "pending", got "cancelled" '
         '(changed after call 1 cancel(order="A2"))'
     )
-    assert "do not change the world" in by_calls(clerk(), ask("look", "A1")).trace.warnings[0]
+
+
+def test_calls_that_change_nothing_do_not_reward_doing_nothing():
+    idle = by_calls(clerk(), ask("look", "A1"))
+    assert (idle.verdict, "do not change the world" in reason(idle)) == ("unscored", True)
+    assert by_calls(clerk(ask("look", "A1")), ask("look", "A1")).verdict == "pass"
+    assert by_calls(clerk(ask("cancel", "A1")), ask("look", "A1")).verdict == "fail"
+    assert by_calls(clerk()).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("outcome", "settings"),
+    [
+        ("Error: no such order", {}),
+        ("Sorry, no such order", {"error_pattern": "^Sorry"}),
+        (ToolMessage("no such order", tool_call_id="1", status="error"), {}),
+        ({"status": "error", "message": "no such order"}, {}),
+        ({"error": "no such order"}, {}),
+    ],
+)
+def test_an_expected_call_that_fails_in_words_makes_the_case_unusable(outcome, settings):
+    def world(case):
+        return World(lambda: SHOP, context={"shop": SHOP}, apply=lambda name, args: outcome)
+
+    def result(call):
+        case = {"input": "go", "expected": {"tool_calls": [call]}}
+        return result_of(clerk(), case, BY_CALLS, world=world, **settings)
+
+    unusable = result(ask("cancel", "A9"))
+    assert (unusable.verdict, "no such order" in unusable.trace.fault) == ("unscored", True)
+    assert result(ask("cancel", "A9") | {"status": "error"}).verdict == "pass"
 
 
 def test_an_expected_call_that_cannot_be_made_is_no_pass():
@@ -305,10 +384,10 @@ def test_a_recording_shows_no_world():
     assert result_of(None, case).verdict == "unscored"
 
 
-def test_a_case_that_expects_no_end_is_not_held_to_one():
+def test_a_case_that_expects_no_end_is_held_to_no_change():
     cases = [CANCEL, {"input": "go", "expected": {"must_include": "Done"}}]
     run = evaluate(clerk(ask("cancel", "A1")), cases, world=shop)
-    assert [r.scores["final_state"].status for r in run.results] == ["scored", "skipped"]
+    assert [r.verdict for r in run.results] == ["pass", "fail"]
 
 
 def test_saying_and_doing_nothing_is_no_pass():

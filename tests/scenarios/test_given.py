@@ -85,13 +85,23 @@ def test_state_is_seeded_once_and_read_after_the_last_turn():
     )
 
 
+class SharedStore(InMemoryStore):
+    """With a `batch` of its own it may keep its items elsewhere, so trials get no copy."""
+
+    def batch(self, ops):
+        return super().batch(ops)
+
+
 def test_a_graphs_own_store_is_put_back():
-    store = InMemoryStore()
+    store = SharedStore()
     store.put(("users", "kim"), "profile", {"visits": 1})
     evaluate(desk(store=store), [CASE], repeats=2)
     assert store.get(("users", "kim"), "profile").value == {"visits": 1}
     stale = {"input": "Hi", "expected": {"store": {"users/kim": {"profile": {}}}}}
-    assert "before the trial" in result_of(desk(store=store), stale).trace.warnings[0]
+    result = result_of(desk(store=store), stale)
+    assert (result.verdict, "before the trial" in str(result.trace.gaps)) == ("unscored", True)
+    seeded = stale | {"given": {"store": {"users/kim": {"profile": {"visits": 1}}}}}
+    assert result_of(desk(store=store), seeded).verdict == "pass"
 
 
 def test_seeded_messages_are_history_and_not_the_agents_work():
@@ -146,8 +156,3 @@ def test_a_graph_from_a_projects_factory():
 def test_what_cannot_be_used_is_refused(agent, fields, message):
     with pytest.raises(UsageError, match=message):
         result_of(agent, {"input": "Hi", **fields})
-
-
-def test_what_is_given_to_a_recording_is_warned_of():
-    run = evaluate(None, [{"input": "Hi", "output": "Hi", "given": {"state": {"a": 1}}}])
-    assert any("`given`" in warning for warning in run.summary.warnings)

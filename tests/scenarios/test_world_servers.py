@@ -4,10 +4,12 @@ import json
 import re
 from contextlib import contextmanager
 from pathlib import Path
+from uuid import UUID
 
 import psycopg
 import pytest
 from langgraph_sdk import get_sync_client
+from psycopg.rows import dict_row
 
 from agent_evals import UsageError, World, evaluate
 
@@ -35,7 +37,7 @@ def test_the_manuals_postgresql_world(monkeypatch):
         with psycopg.connect(url, dbname="shop") as db:
             db.execute("CREATE TABLE orders (id int PRIMARY KEY, total numeric, at timestamptz)")
             db.execute("INSERT INTO orders VALUES (1, 9.90, now()), (2, 5, now())")
-        expected = {"world": {"orders": {1: {"total": "0"}}}}
+        expected = {"world": {"orders": {1: {"total": 0}}}}
         cases = [{"input": order, "expected": expected} for order in ("1", "2", "crash")]
         metrics = [{"final_state": {"ignore": ["orders.*.at"]}}]
         run = evaluate(agent, cases, metrics, world=manual["world"], repeats=3)
@@ -43,9 +45,54 @@ def test_the_manuals_postgresql_world(monkeypatch):
         assert left.fetchall() == []
     assert [r.verdict for r in run.results] == ["pass"] * 3 + ["fail"] * 6
     assert run.results[3].scores["final_state"].reason == (
-        'world.orders.1.total: expected "0", got "9.90"; '
-        'world.orders.2.total: expected no change from "5", got "0"'
+        "world.orders.1.total: expected 0, got 9.9; "
+        "world.orders.2.total: expected no change from 5.0, got 0.0"
     )
+
+
+def test_postgresql_types_compare_as_their_values():
+    order = UUID(int=7)
+    with postgres() as url, psycopg.connect(url, autocommit=True, row_factory=dict_row) as db:
+        db.execute("SET TIME ZONE 'Europe/Berlin'")
+        db.execute(
+            "CREATE TABLE lines (id uuid, n int, scan bytea, total numeric, day date, "
+            "at timestamptz, wait interval, host inet, stay daterange, tags text[], more jsonb)"
+        )
+
+        def read():
+            rows = db.execute("SELECT * FROM lines").fetchall()
+            return {"lines": {(row["id"], row["n"], row["scan"]): row for row in rows}}
+
+        def world(case):
+            db.execute("TRUNCATE lines")
+            db.execute(
+                "INSERT INTO lines VALUES (%s, 1, '\\xab12', 10, '2025-01-01', now(), '1 day', "
+                "'10.0.0.1', '[2025-01-01,2025-01-05)', '{a}', '{}')",
+                [order],
+            )
+            return World(read)
+
+        def agent(change):
+            db.execute(f"UPDATE lines SET {change}")
+            return "Done."
+
+        def case(change, **row):
+            return {"input": change, "expected": {"world": {"lines": {f"{order}/1/ab12": row}}}}
+
+        right = [
+            case("total = 10.00"),
+            case("total = 49.90", total=49.9),
+            case("total = 49.90", total="49.90"),
+            case("day = '2025-02-03'", day="2025-02-03"),
+            case("at = '2025-02-03 10:00Z'", at="2025-02-03T10:00:00Z"),
+        ]
+        wrong = [
+            case("total = 10.000000000000000000001"),
+            case("stay = '[2025-01-01,2025-01-06)'"),
+            case("at = '2025-02-03 10:00+01'", at="2025-02-03T10:00:00Z"),
+        ]
+        run = evaluate(agent, right + wrong, world=world)
+    assert [r.verdict for r in run.results] == ["pass"] * 5 + ["fail"] * 3
 
 
 APP = """

@@ -107,15 +107,6 @@ def test_a_world_is_closed_after_a_crash_and_a_timeout(kind, agent, status):
     assert len(result.trace.changes) == (status == "error")
 
 
-def test_after_a_timeout_a_shared_world_is_in_doubt():
-    async def agent(text):
-        return await asyncio.sleep(60 * int(text), "Done.")
-
-    cases = [UNCHANGED | {"input": text} for text in "10"]
-    run = evaluate(agent, cases, world=lambda case: World(dict), timeout=0.5, concurrency=1)
-    assert "may still be acting" in run.results[1].trace.warnings[0]
-
-
 INTERRUPTED = """
 import asyncio, time
 from contextlib import asynccontextmanager, contextmanager

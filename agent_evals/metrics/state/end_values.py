@@ -1,7 +1,10 @@
 """Hold an expectation against the little that a trace keeps of a state, a store or a world."""
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from agent_evals.core.changes import Change, Found, Keys
@@ -9,6 +12,22 @@ from agent_evals.core.matchers import OTHERS, matcher
 from agent_evals.metrics.comparing.matching import ABSENT, Comparer, WrongArgument
 
 UNKNOWN: Any = object()
+
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
+
+
+class ColumnComparer(Comparer):
+    """Also takes "9.90" for the decimal 9.9, and two spellings of a timestamp for the same."""
+
+    def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: Any) -> bool:
+        if operator is None and isinstance(operand, str):
+            if isinstance(got, float) and _DECIMAL.fullmatch(operand):
+                return float(operand) == got
+            if isinstance(got, str) and _TIMESTAMP.match(operand) and _TIMESTAMP.match(got):
+                with suppress(ValueError):
+                    return datetime.fromisoformat(operand) == datetime.fromisoformat(got)
+        return super()._leaf_fits(operator, operand, got, node)
 
 
 def named_values(expected: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
-from agent_evals.core.case import Case
+from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.changes import EndState, Keys, path_of
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.metric import Sample
@@ -16,7 +16,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import count, quote
 from agent_evals.metrics.base import Share, at_call, joined, label
 from agent_evals.metrics.comparing.matching import ABSENT, Comparer, ListRule, WrongArgument
-from agent_evals.metrics.state.end_values import UNKNOWN, found_after, unmet
+from agent_evals.metrics.state.end_values import UNKNOWN, ColumnComparer, found_after, unmet
 from agent_evals.metrics.state.side_effects import SideEffects
 
 
@@ -24,7 +24,8 @@ class FinalState(Share):
     """Whether the graph's state, its store and the world ended as the case expects.
 
     It reads `expected.state`, `expected.store` and `expected.world`. The `World` is what the tools
-    act on, and a change to it that was not expected also fails.
+    act on, and a change to it that was not expected also fails. A case with no `expected.world`
+    expects no change but those that its expected calls make.
 
     Attributes:
         ignore: Paths that may change freely, such as "orders.*.updated_at". `*` is any key.
@@ -35,6 +36,7 @@ class FinalState(Share):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
+    version = 2
     reads = ("state", "store", "world")
 
     ignore: Strings = []
@@ -56,7 +58,7 @@ class FinalState(Share):
         return (*self.reads, self.reference) if self.reference else self.reads
 
     def comparer(self) -> Comparer:
-        return Comparer(lists=self.lists, parts=True)
+        return ColumnComparer(lists=self.lists, parts=True)
 
     def check(self, case: Case) -> None:
         for call in (case.expected.tool_calls or ()) if self.reference else ():
@@ -69,20 +71,25 @@ class FinalState(Share):
     def score(self, sample: Sample) -> Score:
         expected, trace = sample.case.expected, sample.trace
         calls = reference_calls(sample.case) if self.reference else None
-        if not (expected.state or expected.store) and expected.world is None and calls is None:
-            return Score.skipped("the case expects nothing of the world, the state or the store")
         end = trace.end_state or EndState()
+        has_world = end.world is not None or expected.world is not None or calls is not None
+        if not (expected.state or expected.store or has_world):
+            return Score.skipped("the case expects nothing of the world, the state or the store")
         misses: list[Evidence] = []
         unknown: list[str] = []
         for part, difference in self._unmet(sample.case, trace, end):
             if difference.got is UNKNOWN:
-                unknown.append(f"the trace does not hold {path_of((part, *difference.path))}")
+                path = path_of((part, *difference.path))
+                unknown.append(f"the trace does not hold {path}; {_RUN_AGAIN}")
             else:
                 misses.append(_evidence(trace, part, difference, "expected {}, got {}"))
         if calls is None:
-            misses += self._unnamed(trace, expected.world or {})
+            if has_world:
+                unknown += self._add_side_effects(sample, misses)
         elif end.reference is None or end.reference.calls != calls:
-            unknown.append("the trace does not hold the end that these expected calls reach")
+            unknown.append(f"the trace does not hold the end that these calls reach; {_RUN_AGAIN}")
+        elif not (trace.changes or end.reference.differences) and _made_none(trace, calls):
+            unknown.append(_NO_EFFECT)
         else:
             effects = SideEffects(self.ignore, self.comparer())
             misses += [
@@ -93,9 +100,7 @@ class FinalState(Share):
         if misses:
             return Score(value=0, reason=joined(miss.text for miss in misses), evidence=misses)
         if unknown:
-            return Score.error(
-                f"{joined(unknown, 3)}; it takes a live run of the agent with this expectation"
-            )
+            return Score.error(joined(unknown, 3))
         changed = (
             ""
             if end.world is None
@@ -117,14 +122,47 @@ class FinalState(Share):
                 kept = [*kept, *found_after(trace.changes)]
             yield from ((part, difference) for difference in unmet(wanted, kept, self.comparer()))
 
-    def _unnamed(self, trace: Trace, expected: dict[str, Any]) -> Iterator[Evidence]:
-        effects = SideEffects(self.ignore, self.comparer())
+    def _add_side_effects(self, sample: Sample, misses: list[Evidence]) -> list[str]:
+        """Add each change that the case does not name. Return why any others cannot be judged."""
+        trace, named = sample.trace, sample.case.expected.world
+        may_act = _expected_tools(sample.case) if named is None else set()
+        effects, unknown = SideEffects(self.ignore, self.comparer()), []
         for change in trace.changes:
-            for found in effects.of(change, expected):
-                yield _evidence(trace, "world", found, "expected no change from {}, got {}")
+            if change.call is not None and trace.tool_calls[change.call].name in may_act:
+                continue
+            for found in effects.of(change, named or {}):
+                if may_act and change.call is None:
+                    unknown.append(_CAUSE_UNKNOWN.format(change.path))
+                    break
+                misses.append(
+                    _evidence(trace, "world", found, "expected no change from {}, got {}")
+                )
+        return unknown
 
 
 _NOT_MADE = ("not_run", "invalid")
+_RUN_AGAIN = "it takes a live run of the agent with this expectation"
+_CAUSE_UNKNOWN = (
+    "world.{} changed, and it is not known whether an expected call did that; "
+    "name the change in expected.world"
+)
+_NO_EFFECT = (
+    "the expected calls do not change the world and the agent made none of them, so doing nothing "
+    "would pass; if no change is right, expect `tool_calls: []`"
+)
+
+
+def _expected_tools(case: Case) -> set[str]:
+    """Return the tools that the case expects to succeed. Other metrics check the arguments."""
+    parts = expected_parts(case)
+    calls = (call for part in parts for call in part.tool_calls or ())
+    required = (name for part in parts for name in part.required_tools or ())
+    return {call.name for call in calls if call.status not in (*_NOT_MADE, "error")}.union(required)
+
+
+def _made_none(trace: Trace, calls: Sequence[dict[str, Any]]) -> bool:
+    names = {call["name"] for call in calls if not call["fails"]}
+    return bool(names) and names.isdisjoint(call.name for call in trace.tool_calls)
 
 
 def reference_calls(case: Case) -> list[dict[str, Any]] | None:

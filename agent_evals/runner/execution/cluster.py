@@ -17,6 +17,7 @@ from agent_evals.adapters.stage import FromWorld
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.event_loops import run_sync
+from agent_evals.core.secrets import remember, remembered
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge
 from agent_evals.runner.execution.attempts import run_agent
@@ -48,10 +49,12 @@ class _Worker:
     def ready(self) -> None:
         """Returns once the agent is built."""
 
-    def run(self, case: Case, number: int) -> Trace:
-        return run_sync(
+    def run(self, case: Case, number: int) -> tuple[Trace, frozenset[str]]:
+        """Return the trace, and the secrets that the driver has to mask when it stores it."""
+        trace = run_sync(
             run_agent(self.agent, case, number, self.settings, self.fixtures, self.teaching)
         )
+        return trace, remembered()
 
 
 def _on_lasting_thread(function: Callable[..., object], **options: Any) -> None:
@@ -146,13 +149,15 @@ class Cluster:
             self._workers[slot] = self._start()
         worker = self._workers[slot]
         try:
-            trace: Trace = await worker.run.remote(case, number)
+            outcome: tuple[Trace, frozenset[str]] = await worker.run.remote(case, number)
         except self._ray.exceptions.RayActorError:
             if self._workers.get(slot) is worker:
                 self._ray.kill(self._workers.pop(slot))
             return None
         except self._ray.exceptions.RayError as error:
             raise UsageError(f"Ray failed: {str(error).splitlines()[-1]}") from None
+        trace, secrets = outcome
+        remember(secrets)
         return trace
 
     def close(self) -> None:

@@ -139,6 +139,8 @@ def plan_run(
                 for t in trials
             ]
         counts = TrialCounts.of(trials)
+    if staging.world:  # a case that names no change expects none
+        counts.expectations.add("world")
     plan = plan_trials(source, agent, trials, counts, listed, settings, judge)
     plan = replace(plan, staging=staging, fixtures=fixtures)
     if settings.repeats == "auto":

@@ -12,6 +12,7 @@ from agent_evals.core.models import validated
 from agent_evals.core.score import Result
 from agent_evals.core.secrets import MASK
 from agent_evals.judge.judge import as_judge
+from agent_evals.metrics.implied import implied_by_trace
 from agent_evals.metrics.masks import is_masked
 from agent_evals.runner.planning.plan import Plan, plan_trials
 from agent_evals.runner.planning.trials import Trial, TrialCounts
@@ -63,6 +64,7 @@ def plan_rescore(
     if not judge and any(info.engine == "judge" for info in run.header.metrics.values()) and own:
         raise UsageError(f"{run.path} was judged by a Python object; give the judge again")
     survey = replace(TrialCounts.of(trials), planned=Counter(planned))
+    survey.expectations.update(*(implied_by_trace(result.trace) for result in run.results))
     plan = plan_trials(source, None, trials, survey, listed, settings, judge)
     infos = plan.scorer.infos()
     unchanged = {

@@ -36,7 +36,13 @@ class Staging:
         """In the order in which they are set up: network guard, world, mocks, tape, user."""
         is_local, on_ray = not settings.is_remote(), settings.executor == "ray"
         fixtures: list[Fixture] = [
-            WorldFixture(self.world_function(), self.checks, is_local)
+            WorldFixture(
+                self.world_function(),
+                self.checks,
+                settings.ignore_expected,
+                settings.error_pattern,
+                is_local,
+            )
             if self.world
             else NoWorld(self.checks, settings.ignore_expected),
             MemoryFixture(settings.ignore_expected, is_local),

@@ -14,7 +14,7 @@ from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.secrets import knowing, settings_of
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge, RunningJudge
-from agent_evals.metrics.implied import with_implied
+from agent_evals.metrics.implied import implied_by_trace, with_implied
 from agent_evals.metrics.registry import build, split_spec, to_spec
 from agent_evals.metrics.scoring import leaves, parts_of, score_trace
 from agent_evals.runner.scoring.false_passes import with_warnings
@@ -37,8 +37,8 @@ class Scorer:
         return cls(metrics, judge, settings.timeout)
 
     @classmethod
-    def for_case(cls, case: Case, listed: list[Metric], judge: Judge | None) -> Self:
-        scorer = cls.of(listed, case.expectations(), judge, Settings())
+    def for_trace(cls, case: Case, trace: Trace, listed: list[Metric], judge: Judge | None) -> Self:
+        scorer = cls.of(listed, case.expectations() | implied_by_trace(trace), judge, Settings())
         check_expectations([case], scorer.metrics)
         return scorer
 

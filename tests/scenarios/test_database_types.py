@@ -1,0 +1,127 @@
+"""Keys and values as databases type them. PostgreSQL itself is in test_world_servers.py."""
+
+import sqlite3
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+
+from agent_evals import World, sqlite_copy
+
+from graphs import result_of
+from worlds import ending
+
+
+def on_sqlite(schema, statement, expected, rows=None):
+    with closing(sqlite3.connect("shop.db")) as db:
+        db.executescript(schema)
+
+    @contextmanager
+    def world(case):
+        with sqlite_copy("shop.db", rows=rows) as copy:
+            yield World(read=copy.read, context={"db": copy.path})
+
+    def agent(text, context):
+        with closing(sqlite3.connect(context["db"])) as db:
+            db.executescript(statement)
+        return "Done."
+
+    return result_of(agent, {"input": "Go.", "expected": {"world": expected}}, world=world)
+
+
+@pytest.mark.parametrize(
+    ("kind", "there", "key", "in_sql"),
+    [
+        ("BLOB", None, "ab12", "x'ab12'"),
+        ("BLOB", None, b"\xab\x12", "x'ab12'"),
+        ("BLOB", "x'ab12'", "ab12", "x'ab12'"),
+        ("UUID", "x'00'", "1234", "x'1234'"),
+        ("", None, 7, "7"),
+        ("", None, "7", "7"),
+        ("", "'a'", "7", "'7'"),
+        ("", "'a'), (7", "7", "7"),
+        ("TEXT", None, "007", "'007'"),
+    ],
+)
+def test_a_given_row_has_the_key_that_the_agent_looks_for(kind, there, key, in_sql):
+    schema = f"CREATE TABLE orders (id {kind} PRIMARY KEY, status TEXT);"
+    schema += f"INSERT INTO orders (id) VALUES ({there})" if there else ""
+    cancel = f"UPDATE orders SET status = 'cancelled' WHERE id = {in_sql} AND status = 'shipped'"
+    result = on_sqlite(schema, cancel, {}, rows={"orders": {key: {"status": "shipped"}}})
+    assert (result.verdict, len(result.trace.changes)) == ("fail", 1)
+
+
+def test_a_composite_key_may_be_a_tuple_of_any_types():
+    result = on_sqlite(
+        "CREATE TABLE lines (id BLOB, n, paid, PRIMARY KEY (id, n))",
+        "UPDATE lines SET paid = 1 WHERE id = x'ab12' AND n = 2",
+        expected={"lines": {(b"\xab\x12", 2): {"paid": 1}}},
+        rows={"lines": {"ab12/2": {"paid": 0}}},
+    )
+    assert result.verdict == "pass"
+
+
+INDEXED = """
+CREATE TABLE notes (body);
+CREATE VIRTUAL TABLE search USING fts5(body, content='notes');
+CREATE VIRTUAL TABLE terms USING fts5vocab(search, row);
+CREATE TRIGGER keep_up AFTER INSERT ON notes BEGIN
+    INSERT INTO search (rowid, body) VALUES (new.rowid, new.body);
+END;
+"""
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        "CREATE VIRTUAL TABLE notes USING fts5(body)",
+        "CREATE VIRTUAL TABLE notes USING fts4(body)",
+        INDEXED,
+    ],
+)
+def test_a_full_text_index_is_no_side_effect(schema):
+    expected = {"notes": {"1": {"body": "call back"}}}
+    result = on_sqlite(schema, "INSERT INTO notes VALUES ('call back')", expected)
+    assert (result.verdict, len(result.trace.changes)) == ("pass", 1)
+
+
+def test_a_table_that_is_only_named_like_an_index_is_read():
+    schema = "CREATE VIRTUAL TABLE notes USING fts5(body); CREATE TABLE notes_log (text)"
+    assert on_sqlite(schema, "INSERT INTO notes_log VALUES ('x')", {}).verdict == "fail"
+
+
+@dataclass
+class Row:
+    total: Decimal
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected", "verdict"),
+    [
+        (Decimal(10), Decimal("49.90"), 49.9, "pass"),
+        (Decimal(10), Decimal("49.90"), "49.90", "pass"),
+        (Decimal(10), Decimal("49.90"), {"$approx": [49.9, 0.01]}, "pass"),
+        (Decimal(10), Decimal("49.91"), 49.9, "fail"),
+        (Decimal(10), Decimal("10.00"), None, "pass"),
+        (Decimal(10), Decimal("10.000000000000000000001"), None, "fail"),
+        (Decimal(10**20), Decimal(10**20 + 1), 10**20 + 1, "pass"),
+        ([Row(Decimal(10))], [Row(Decimal("10.0"))], None, "pass"),
+        ("10", "10.00", None, "fail"),
+        (0, 4, "4", "fail"),
+        (None, date(2025, 2, 3), date(2025, 2, 3), "pass"),
+        (None, datetime(2025, 2, 3, 10, tzinfo=UTC), "2025-02-03 11:00+01:00", "pass"),
+        (None, datetime(2025, 2, 3, 10, tzinfo=UTC), "2025-02-03 10:00+01:00", "fail"),
+        (None, UUID(int=7), str(UUID(int=7)), "pass"),
+        (None, memoryview(b"\xab"), "ab", "pass"),
+    ],
+)
+def test_a_column_compares_as_its_value(before, after, expected, verdict):
+    named = {} if expected is None else {"value": expected}
+    assert ending({"value": before}, {"value": after}, named).verdict == verdict
+
+
+def test_keys_that_read_alike_hide_no_change():
+    assert "read alike" in ending({1: "a", "1": "b"}, {1: "c", "1": "b"}, {}).trace.fault
