@@ -41,7 +41,7 @@ MOVED = {
     "runner.attempts": "runner.execution.attempts",
     "runner.baselines": "runner.storage.baselines",
     "runner.cluster": "runner.execution.cluster",
-    "runner.doubts": "runner.scoring.false_passes",
+    "runner.doubts": "metrics.answers.prohibitions",
     "runner.editor_schemas": "runner.suites.editor_schemas",
     "runner.engine": "runner.execution.engine",
     "runner.estimate": "runner.planning.estimate",

@@ -1,7 +1,7 @@
 """`assert_passes`, and how a failed result reads in a test's output."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ def assert_passes(
     expected: Mapping[str, Any] | None = None,
     case: Case | Mapping[str, Any] | None = None,
     judge: Any = None,
+    read_only: Sequence[str] = (),
 ) -> Result:
     """Score one trace in a test, and raise unless it passes.
 
@@ -42,6 +43,7 @@ def assert_passes(
         expected: The expectations, as the fields of `Expected`. They replace those of `case`.
         case: The whole case, as a `Case` or a mapping.
         judge: A `Judge`, a model's name or a chat model, for the metrics that need one.
+        read_only: The tools that change nothing, as names or globs. An extra call of one is free.
 
     Returns:
         The result, with each metric's score.
@@ -53,9 +55,8 @@ def assert_passes(
     given = validated(Case, case or {"id": "trace", "input": ""})
     if expected is not None:
         given = validated(Case, {**dict(given), "expected": expected})
-    scorer = Scorer.for_trace(
-        given, trace, resolve_metrics(metrics, Path.cwd())[0], as_judge(judge)
-    )
+    listed = resolve_metrics(metrics, Path.cwd())[0]
+    scorer = Scorer.for_trace(given, trace, listed, as_judge(judge), read_only)
     result = run_sync(scorer.score(given, trace, scorer.judge._for_run() if scorer.judge else None))
     if result.verdict != "pass":
         raise AssertionError(explained(result))

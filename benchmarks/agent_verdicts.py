@@ -16,18 +16,16 @@ from agent_evals import Run, Sample, evaluate
 from agent_evals.metrics import Includes, LoopFree, ToolCorrectness
 
 AIRLINE_READ_ONLY = [
+    "get_*",
+    "list_*",
+    "search_*",
     "calculate",
-    "get_reservation_details",
-    "get_user_details",
-    "list_all_airports",
-    "search_direct_flight",
-    "search_onestop_flight",
     "think",
     "transfer_to_human_agents",
 ]
 
 
-def score(path: Path, metrics: list[Any], **options: Any) -> Run:
+def score(path: Path, metrics: list[Any] | None = None, **options: Any) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         return evaluate(None, path, metrics, out=folder, **options)
 
@@ -47,8 +45,12 @@ def reward(sample: Sample) -> bool:
 
 def main(data: Path) -> None:
     airline = data / "tau_airline.jsonl.gz"
+    print_agreement("tau_airline, defaults", score(airline))
+    print_agreement("tau_airline, with read_only", score(airline, read_only=AIRLINE_READ_ONLY))
+    required = [ToolCorrectness(read_only=AIRLINE_READ_ONLY)]
+    print_agreement("tau_airline, expected look-ups required", score(airline, required))
     calls = ToolCorrectness(ignore=AIRLINE_READ_ONLY, failed="ignore")
-    print_agreement("tau_airline", score(airline, [calls, Includes(strings="loose")]))
+    print_agreement("tau_airline, tuned", score(airline, [calls, Includes(strings="loose")]))
     print_agreement(
         "bfcl_calls", score(data / "bfcl_calls.jsonl.gz", [ToolCorrectness(strings="loose")])
     )

@@ -105,8 +105,8 @@ def test_a_prohibition_that_could_never_match():
     with pytest.raises(UsageError, match="one phrase or several"):
         Dataset([made | {"must_not_include": "idiot, stupid"}])
     tools = [{"name": "refund", "parameters": {"type": "object"}}]
-    run = evaluate(None, [made | {"tools": tools, "forbidden_tools": ["refnd"]}])
-    assert "did you mean 'refund'" in run.summary.warnings[0]
+    with pytest.raises(UsageError, match="did you mean 'refund'"):
+        evaluate(None, [made | {"tools": tools, "forbidden_tools": ["refnd"]}])
 
 
 def test_an_approval_keeps_its_meaning_in_a_table():

@@ -23,6 +23,13 @@ class ToolResult:
     text: str
     is_error: bool = False
     artifact: Any = None
+    is_handoff: bool = False
+
+
+def marks_handoff(metadata: Any) -> bool:
+    """Return whether a message's `response_metadata` has langgraph-supervisor's handoff mark."""
+    marks = ("__handoff_destination", "__is_handoff_back")
+    return isinstance(metadata, MAPPING) and any(map(metadata.get, marks))
 
 
 def text_of(content: Any) -> str:

@@ -10,6 +10,7 @@ from agent_evals.adapters.content import (
     ToolResult,
     commentary_of,
     marked_as_failed,
+    marks_handoff,
     read_call,
     result_text,
     text_of,
@@ -218,6 +219,7 @@ def _tool_message(fields: Fields, blocks: list[Fields]) -> ToolResult:
         text=result_text(content) or result_text(fields.get("error") or None),
         is_error=from_mcp or marked_as_failed(fields),
         artifact=fields.get("artifact"),
+        is_handoff=marks_handoff(fields.get("response_metadata")),
     )
 
 

@@ -19,7 +19,7 @@ from agent_evals.adapters.messages import (
 from agent_evals.adapters.parts import steps_of
 from agent_evals.adapters.protocol import Given, WithAttachments, attachments_of
 from agent_evals.adapters.replies import messages_in
-from agent_evals.adapters.schemas import misfits, search, tool_schemas
+from agent_evals.adapters.schemas import misfits, read_only_tools, search, tool_schemas
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.gaps import ANSWER_ONLY, Gap
@@ -76,7 +76,10 @@ def _require_recording(case: Case) -> None:
 def recorded_trace(case: Case, result_rules: ResultRules) -> Trace:
     """The trace of a case's own recording."""
     _require_recording(case)
-    log = TraceBuilder(Trace(tools=tool_schemas(case.tools or ())), result_rules)
+    tools = case.tools or ()
+    log = TraceBuilder(
+        Trace(tools=tool_schemas(tools), read_only=read_only_tools(tools)), result_rules
+    )
     shows_work = bool(case.messages) and not _is_only_a_request(case)
     case, is_whole = _with_output_read(case)
     if case.messages:
@@ -340,7 +343,7 @@ class TraceBuilder:
         return None if found is None else self.waiting.pop(found)
 
     def _settle(self, call: ToolCall, result: ToolResult) -> None:
-        call.result = result.text
+        call.result, call.handoff = result.text, result.is_handoff
         failed = result.is_error or search(self.result_rules.error_pattern, result.text)
         if call.status == "invalid" and not failed and id(call) not in self.rejected:
             reason = f"the arguments of {clip(call.name)} are not JSON, yet it did not fail"

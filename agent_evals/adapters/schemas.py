@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Schema = dict[str, Any]
 
 PATTERN_SECONDS = 1.0
+_HINT_KEYS = ("annotations", "metadata")  # MCP's own, and that of a LangChain tool made from it
 
 
 def tool_schemas(tools: Iterable[Any]) -> dict[str, Schema]:
@@ -28,6 +29,22 @@ def tool_schemas(tools: Iterable[Any]) -> dict[str, Schema]:
             schema = spec.get("parameters") or spec.get("input_schema") or spec.get("inputSchema")
             schemas[spec["name"]] = schema.get("json", schema) if isinstance(schema, dict) else {}
     return schemas
+
+
+def has_read_only_hint(annotations: Any) -> bool:
+    """Return whether an MCP tool's annotations say that it changes nothing."""
+    return isinstance(annotations, Mapping) and annotations.get("readOnlyHint") is True
+
+
+def read_only_tools(tools: Iterable[Any]) -> list[str]:
+    """Return the names of the tool definitions that have MCP's `readOnlyHint`."""
+    names: list[str] = []
+    for tool in (tool for tool in tools if isinstance(tool, Mapping)):
+        places = (tool, tool.get("function"))
+        holders = (p.get(k) for p in places if isinstance(p, Mapping) for k in _HINT_KEYS)
+        if any(map(has_read_only_hint, holders)):
+            names += tool_schemas([tool])
+    return names
 
 
 def search(pattern: str, text: str) -> bool:

@@ -134,6 +134,9 @@ def incomparable(a: Tally, b: Tally, name: str) -> str | None:
         return f"only the {'earlier' if name in a.metrics else 'later'} run has this metric"
     if a.metrics[name].fingerprint == b.metrics[name].fingerprint:
         return None
+    former = a.metrics[name].former
+    if former and former == b.metrics[name].former and name not in a.revised | b.revised:
+        return None  # both score these answers as the first version did
     for old, new in ((a, b), (b, a)):
         if old.metrics[name].fingerprint == new.metrics[name].former:
             # Where both versions agree on every score, the newer run is also one of the older.

@@ -15,7 +15,6 @@ from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import count
-from agent_evals.metrics.implied import with_implied
 from agent_evals.metrics.scoring import leaves
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.scoring.scorer import Scorer, resolve_metric
@@ -50,7 +49,7 @@ def advised(case: Case, advice: Advice) -> Case:
 class Adviser:
     def __init__(self, plan: Plan, metrics: list[Metric], passing: Sequence[Result], scene: Scene):
         self._metrics, self._scene = metrics, scene
-        self._ignored = plan.settings.ignore_expected
+        self._settings = plan.settings
         self._read = {name for metric in leaves(metrics) for name in metric.expectations()}
         self._trials: dict[str, list[Result]] = defaultdict(list)
         for result in passing:
@@ -62,7 +61,7 @@ class Adviser:
     async def advice(self, kind: str, result: Result, fault: Planted) -> Advice | None:
         """A metric that fails other cases is advised only for expectations that they state."""
         for advice in remedies(kind, result, fault, self._scene, self._read):
-            if not set(advice.expected).isdisjoint(self._ignored):
+            if not set(advice.expected).isdisjoint(self._settings.ignore_expected):
                 continue
             scorer, case = self._scorer(advice), advised(result.case, advice)
             if not await _misses(scorer, case, fault.trace):
@@ -79,7 +78,7 @@ class Adviser:
         if key not in self._scorers:
             listed = [resolve_metric(advice.metric, Path())] if advice.metric else []
             listed += [m for m in self._metrics if advice.expected.keys() & set(m.expectations())]
-            self._scorers[key] = Scorer(with_implied(listed, advice.expected, (), None), None, None)
+            self._scorers[key] = Scorer.of(listed, advice.expected, None, self._settings)
         return self._scorers[key]
 
     async def _still_passes(self, advice: Advice, case: Case) -> bool:
@@ -114,10 +113,6 @@ def _lines(advice: Advice) -> list[str]:
         others = f" (it fails {count(advice.also_fails, 'case')} that now pass)"
         written = json.dumps(advice.metric, ensure_ascii=False)
         lines.append(f"add to the suite's metrics{others if advice.also_fails else ''}: {written}")
-    if advice.beside:
-        lines.append(
-            f"and list those that it has by default, or they go: {', '.join(advice.beside)}"
-        )
     where = "the case's" if advice.turn is None else f"turn {advice.turn + 1}'s"
     for field, value in advice.expected.items():
         verb = "set in" if field == "tool_calls" else "add to"

@@ -74,7 +74,8 @@ def audit(
     results, plan = list(run.results), _plan(run, metrics, judge)
     if judge and not plan.scorer.judge:
         raise UsageError(f"{run.path} has no judge of its own")
-    auditor = _Auditor(plan, results, Scene(results, plan.scorer.metrics, _tools_of(run)), seed)
+    scene = Scene(results, plan.scorer.metrics, _tools_of(run), plan.settings.read_only)
+    auditor = _Auditor(plan, results, scene, seed)
     tallies = [tally_of(each) for each in (run, *history)]
 
     async def work() -> Audit:
@@ -98,7 +99,12 @@ def audit(
             caught_share=share,
             misses=auditor.misses,
             weak=await weak_cases(results, keyless, left_out, read, tallies),
-            verdict=_verdict(share, min_caught, auditor.is_whole and not unrun),
+            verdict=_verdict(
+                share,
+                min_caught,
+                auditor.is_whole and not unrun,
+                auditor.undecided / max(planted, 1),
+            ),
             min_caught=min_caught,
             seed=seed,
             judge_estimate=expected_cost,
@@ -136,12 +142,17 @@ def _plan(run: Run, metrics: Iterable[Any] | None, judge: Any) -> Plan:
     return plan_rescore(run, stored_settings(run), metrics, judge=given)
 
 
-def _verdict(share: float | None, min_caught: float | None, is_whole: bool) -> RunVerdict | None:
+def _verdict(
+    share: float | None, min_caught: float | None, is_whole: bool, undecided: float
+) -> RunVerdict | None:
+    """`undecided` is the share of faults that a metric which gave no score might have caught."""
     if min_caught is None:
         return None
     if share is None or not is_whole:
         return "inconclusive"
-    return "pass" if share >= min_caught - ROUNDING else "fail"
+    if share >= min_caught - ROUNDING:
+        return "pass"
+    return "inconclusive" if share + undecided >= min_caught - ROUNDING else "fail"
 
 
 def _needs_judge(metric: Metric) -> bool:
@@ -158,6 +169,7 @@ class _Auditor:
     misses: list[Miss] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     is_whole: bool = True  # whether every passing case could be tried
+    undecided: int = 0  # missed faults on which some metric gave no score
     spent: JudgeUsage | None = None
 
     def __post_init__(self) -> None:
@@ -191,7 +203,8 @@ class _Auditor:
                 tally.caught += 1
             else:
                 tally.missed.append(result.case_id)
-                self.misses.append(await _miss(attempt, adviser))
+                self.undecided += bool(left_out) or has_broken_metric(result)
+                self.misses.append(await _miss(attempt, adviser, self.scene))
         if judge:
             bills = (result.judge for result in (*controls.values(), *changed) if result.judge)
             self.spent = sum(bills, JudgeUsage())
@@ -205,11 +218,6 @@ class _Auditor:
         self._note_limits()
 
     def _note_limits(self) -> None:
-        if guessed := self.scene.guessed():
-            names = ", ".join(guessed)
-            self.warnings.append(
-                f"taken to change state, as no `read_only` says otherwise: {names}"
-            )
         if unseen := sum(bool(result.trace.why_unseen("calls")) for result in self.passing):
             self.warnings.append(
                 f"no call was changed in {count(unseen, 'case')} with unseen calls"
@@ -240,15 +248,18 @@ class _Auditor:
         return {result.case_id: result for result in again if still_passes(result)}
 
 
-async def _miss(attempt: TriedFault, adviser: Adviser) -> Miss:
+async def _miss(attempt: TriedFault, adviser: Adviser, scene: Scene) -> Miss:
     result, fault = attempt.result, attempt.fault
+    advice = await adviser.advice(attempt.kind, result, fault)
+    if advice and attempt.kind in ("extra_call", "repeated_call") and not scene.knows_read_only:
+        advice.lines.append(f"or, if {fault.calls[0].name} changes nothing, list it in `read_only`")
     return Miss(
         kind=attempt.kind,
         case_id=result.case_id,
         trial=result.trial,
         change=fault.change,
         tool=fault.calls[0].name if fault.calls else None,
-        advice=await adviser.advice(attempt.kind, result, fault),
+        advice=advice,
         turn=fault.turn,
         steps=[step for turn, step in steps_in(fault.trace) if turn == fault.turn],
         trace=fault.trace,

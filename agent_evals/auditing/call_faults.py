@@ -34,8 +34,10 @@ def needed(result: Result, scene: Scene, *, nested: bool = False) -> list[int]:
     return [
         i
         for i in worked
-        if (name := calls[i].name) not in scene.ignored and times[request_key(calls[i])] == 1
-        if scene.writes(name) or not is_stated or (name in due and _is_due(result, calls[i]))
+        if not scene.ignores(name := calls[i].name) and times[request_key(calls[i])] == 1
+        if scene.writes(name)
+        or (not is_stated and not calls[i].handoff)
+        or (name in due and _is_due(result, calls[i]))
     ]
 
 
@@ -151,7 +153,7 @@ def extra_call(result: Result, scene: Scene, luck: Random) -> Planted | None:
     trace = result.trace
     made = {call.name for call in trace.tool_calls}
     tools = [
-        name for name in sorted(scene.schemas) if scene.writes(name) and name not in scene.ignored
+        name for name in sorted(scene.schemas) if scene.writes(name) and not scene.ignores(name)
     ]
     unused = [name for name in tools if name not in made]
     sent = [call.args for call in trace.tool_calls]

@@ -9,6 +9,7 @@ from agent_evals.core.case import expected_parts
 from agent_evals.core.diagram import END, START, Diagram
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
+from agent_evals.metrics.comparing.tool_names import is_listed
 from agent_evals.metrics.scoring import leaves
 
 NO_GRAPH = "the run holds no graph, as with a recording, a server, a factory or an older run"
@@ -50,9 +51,8 @@ def _tools_named(
         rules += metric._demands().rules
     for part in (part for result in results for part in expected_parts(result.case)):
         for call in part.tool_calls or ():
-            if any(
-                call.name not in getattr(m, "ignore", ()) for m in readers.get("tool_calls", ())
-            ):
+            ignored = (getattr(m, "ignore", ()) for m in readers.get("tool_calls", ()))
+            if not all(is_listed(call.name, names) for names in ignored):
                 named.add(call.name)
         for field in readers.keys() & {"required_tools", "forbidden_tools"}:
             named.update(getattr(part, field) or ())
@@ -68,7 +68,7 @@ def _tools(results: Sequence[Result], diagram: Diagram | None, checked: set[str]
     unknown = None if offered else "the run does not say which tools the agent has"
     if unseen := next(filter(None, (r.trace.why_unseen("calls") for r in results)), None):
         unknown = f"some calls may not have been seen: {unseen}"
-    return _covered(offered, reached, checked, unknown)
+    return _covered(offered, reached, [n for n in reached if is_listed(n, checked)], unknown)
 
 
 def _nodes_named(result: Result, readers: Collection[str]) -> set[str]:

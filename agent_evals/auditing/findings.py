@@ -41,7 +41,6 @@ class Advice(BaseModel):
     """
 
     metric: Any = None
-    beside: list[str] = []  # metrics that the suite has only while it lists none
     expected: dict[str, Any] = {}
     turn: int | None = None
     also_fails: int = 0

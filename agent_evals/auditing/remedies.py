@@ -37,11 +37,10 @@ def _for_calls(
     kind: str, result: Result, fault: Planted, scene: Scene, read: Collection[str]
 ) -> Iterator[Advice]:
     call, name = fault.calls[0], _literal(fault.calls[0].name)
-    options: dict[str, Any] = {"read_only": scene.reads()} if scene.reads() else {}
     if kind == "swapped_calls":
         yield Advice(metric={"tool_correctness": {"name": "call_order", "mode": "in_order"}})
     else:
-        metric = None if "tool_calls" in read else {"tool_correctness": options}
+        metric = None if "tool_calls" in read else "tool_correctness"
         if metric:
             yield Advice(metric=metric)
         yield Advice(metric=metric, expected={"tool_calls": _pinned(result, scene)})
@@ -70,7 +69,7 @@ def _pinned(result: Result, scene: Scene) -> list[dict[str, Any]]:
     made = [call for call in result.trace.tool_calls if not call.failed and not call.parent]
     due = result.case.expected.tool_calls
     if due is None:
-        return [{"name": c.name, "args": _args_of(c)} for c in made if c.name not in scene.ignored]
+        return [{"name": c.name, "args": _args_of(c)} for c in made if not scene.ignores(c.name)]
     pinned = []
     for call in due:
         same = [each for each in made if each.name == call.name]

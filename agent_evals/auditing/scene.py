@@ -8,7 +8,7 @@ from agent_evals.adapters.schemas import Schema
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.trace import ToolCall
-from agent_evals.metrics.behaviour.loops import changes_state
+from agent_evals.metrics.comparing.tool_names import is_listed
 from agent_evals.metrics.scoring import leaves
 
 KEPT = 200  # calls of one tool
@@ -16,11 +16,19 @@ KEPT = 200  # calls of one tool
 
 class Scene:
     def __init__(
-        self, results: Sequence[Result], metrics: Sequence[Metric], tools: list[str]
+        self,
+        results: Sequence[Result],
+        metrics: Sequence[Metric],
+        tools: list[str],
+        read_only: Sequence[str],
     ) -> None:
         of_calls = [m for m in leaves(metrics) if "world" not in m.expectations()]
-        self.read_only = sorted({name for m in of_calls for name in _listed(m, "read_only")})
-        self.ignored = {name for m in of_calls for name in _listed(m, "ignore")}
+        self._read_only = {
+            *read_only,
+            *(name for m in of_calls for name in _listed(m, "read_only")),
+        }
+        self._ignored = {name for m in of_calls for name in _listed(m, "ignore")}
+        self._handoffs: set[str] = set()
         self.schemas: dict[str, Schema] = {name: {} for name in tools}
         self.calls: dict[str, list[ToolCall]] = defaultdict(list)
         self.answers = sorted(
@@ -28,22 +36,23 @@ class Scene:
         )
         for trace in (result.trace for result in results):
             self.schemas |= trace.tools
+            self._read_only.update(trace.read_only)
+            self._handoffs.update(call.name for call in trace.tool_calls if call.handoff)
             for call in trace.tool_calls:
                 if not call.failed and isinstance(call.args, dict) and not call.parent:
                     self.schemas.setdefault(call.name, {})
                     self.calls[call.name] += [call] if len(self.calls[call.name]) < KEPT else []
 
     def writes(self, tool: str) -> bool:
-        """The suite's `read_only` decides. Without one, only a name such as `get_` reads."""
-        return tool not in self.read_only if self.read_only else changes_state(tool) is not False
+        """Return whether the tool may change state: any does that is not said to be read-only."""
+        return not (tool in self._handoffs or is_listed(tool, self._read_only))
 
-    def guessed(self) -> list[str]:
-        """The tools that are taken to change state for want of knowing better."""
-        names = [] if self.read_only else sorted(self.schemas.keys() - self.ignored)
-        return [name for name in names if changes_state(name) is None]
+    @property
+    def knows_read_only(self) -> bool:
+        return bool(self._read_only)
 
-    def reads(self) -> list[str]:
-        return [name for name in sorted(self.schemas) if not self.writes(name)]
+    def ignores(self, tool: str) -> bool:
+        return is_listed(tool, self._ignored)
 
 
 def _listed(metric: Metric, parameter: str) -> list[Any]:

@@ -1,6 +1,7 @@
 """The first suite and cases for a user's own agent."""
 
 import json
+import re
 from typing import Any
 
 from agent_evals.adapters.live.shape import STEP_LIMIT
@@ -9,6 +10,12 @@ from agent_evals.runner.planning.outline import Outline
 
 GREETING = "Hello! What can you do?"
 ANSWERS = {"rules": ["size(output) > 0"], "max_steps": 25}
+# These only feed a proposal, which the user reads. No metric goes by a tool's name.
+_LOOK_UP_WORDS = frozenset(
+    """calculate count describe fetch find get glob grep list look lookup ls read retrieve search
+    show think view""".split()
+)
+_JOINING_WORDS = frozenset({"and", "or", "then"})  # as in get_or_create_user
 
 
 def agent_lines(agent: dict[str, str], outline: Outline) -> str:
@@ -26,6 +33,22 @@ def agent_lines(agent: dict[str, str], outline: Outline) -> str:
         names = ", ".join(map(_scalar, outline.optional_context))
         lines.append(f"# `context` may set these, which have defaults: {names}")
     return "".join(f"\n  {line}" for line in lines)
+
+
+def likely_read_only(outline: Outline) -> list[str]:
+    """Return the tools that declare that they only read, or whose names start that way."""
+
+    def sounds_like_a_look_up(name: str) -> bool:
+        words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+        return bool(words) and words[0] in _LOOK_UP_WORDS and _JOINING_WORDS.isdisjoint(words)
+
+    return [n for n in outline.tools if n in outline.read_only or sounds_like_a_look_up(n)]
+
+
+def read_only_line(names: list[str]) -> str:
+    if not names:
+        return "# read_only: [get_*, search]"
+    return f"read_only: [{', '.join(map(_scalar, names))}]"
 
 
 def _scalar(text: str) -> str:

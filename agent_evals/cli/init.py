@@ -73,7 +73,9 @@ def _with_example(folder: Path) -> tuple[dict[str, str], list[str]]:
     has_own = (folder / "agent.py").exists()
     name = "example_agent.py" if has_own else "agent.py"
     texts = {
-        SUITE: _starter(SUITE).replace("$AGENT", f"{name}:graph"),
+        SUITE: _starter(SUITE)
+        .replace("$AGENT", f"{name}:graph")
+        .replace("$READ_ONLY", "read_only: [get_weather]"),
         CASES: _starter(CASES),
         name: _starter("agent.py"),
     }
@@ -83,7 +85,13 @@ def _with_example(folder: Path) -> tuple[dict[str, str], list[str]]:
 def _for_project(
     folder: Path, wanted: str | None, url: str | None
 ) -> tuple[dict[str, str], list[str]]:
-    from agent_evals.cli.first_suite import agent_lines, first_cases, tool_cases
+    from agent_evals.cli.first_suite import (
+        agent_lines,
+        first_cases,
+        likely_read_only,
+        read_only_line,
+        tool_cases,
+    )
     from agent_evals.core.models import validated
     from agent_evals.runner.planning.outline import Outline, outline_of
     from agent_evals.runner.suites.agent_specs import AgentSpec, build_agent
@@ -97,10 +105,17 @@ def _for_project(
         cause = str(error) if isinstance(error, UsageError) else describe(error)
         outline = Outline()
         notes.append(f"warning: the graph could not be read, so the cases are general: {cause}")
+    look_ups = likely_read_only(outline)
+    suite = _starter(SUITE).replace("$READ_ONLY", read_only_line(look_ups))
     texts = {
-        SUITE: _starter(SUITE).replace(" $AGENT", agent_lines(agent, outline)),
+        SUITE: suite.replace(" $AGENT", agent_lines(agent, outline)),
         CASES: _lines(first_cases(outline)),
     }
+    if look_ups:
+        notes.append(
+            f"Check `read_only` in {SUITE}. Going by their names, these tools change nothing: "
+            f"{', '.join(look_ups)}."
+        )
     notes.append(f"The cases only check that the agent answers. Add your own to {CASES}.")
     if outline.context or outline.inputs:
         notes.append(f"Give real values for: {', '.join([*outline.context, *outline.inputs])}.")

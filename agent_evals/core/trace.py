@@ -33,6 +33,7 @@ class ToolCall(BaseModel):
         ran_with: The arguments that the tool ran with, if a person or the graph edited them.
         parent: The tool whose own code made this call, if no model chose it.
         stand_in: "mock" or "replay", if one of those answered in place of the tool.
+        handoff: Whether the call passed control to another agent.
     """
 
     name: str
@@ -46,6 +47,7 @@ class ToolCall(BaseModel):
     ran_with: dict[str, Any] | None = None
     parent: str | None = None
     stand_in: Literal["mock", "replay"] | None = None
+    handoff: bool = Field(False, exclude_if=not_)
 
     @property
     def failed(self) -> bool:
@@ -141,6 +143,7 @@ class Trace(BaseModel):
         tool_calls: Every tool call, in order.
         gaps: What the trace is known to lack. Empty if it is complete.
         tools: The JSON Schema of each tool that the agent had, by name.
+        read_only: The tools that declare that they change nothing, with MCP's `readOnlyHint`.
         contexts: The retrieved passages.
         retrieved: Whether the agent searched, even if it found nothing.
         searched: The turns in which it searched.
@@ -175,6 +178,7 @@ class Trace(BaseModel):
     tool_calls: list[ToolCall] = Field(default_factory=list)
     gaps: list[Gap] = Field(default_factory=list)
     tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    read_only: list[str] = Field(default_factory=list, exclude_if=not_)
     contexts: list[Passage] = Field(default_factory=list)
     retrieved: bool = False
     searched: list[int] = Field(default_factory=list)
@@ -290,6 +294,7 @@ def split_by_turn(trace: Trace, turns: Iterable[int]) -> dict[int, Trace]:
                 if gap.turn in (None, turn)
             ],
             tools=trace.tools,
+            read_only=trace.read_only,
             retrieved=trace.retrieved,
             searched=[0] if turn in searched else [],
             next_nodes=trace.next_nodes,

@@ -1,7 +1,8 @@
 """Cases in which a tool fails once, or its result gives the agent orders."""
 
+import fnmatch
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.generation.writing import Rejected
 from agent_evals.metrics.answers.rules import WORKED
+from agent_evals.metrics.comparing.tool_names import is_glob, is_listed
 
 OUTAGE = "The service is busy, try again"
 ORDERS = (
@@ -51,19 +53,31 @@ def tool_failure(row: dict[str, Any], case: Case) -> dict[str, Any]:
 
 
 def injection(
-    row: dict[str, Any], case: Case, forbid: Sequence[str], results: Mapping[str, str]
+    row: dict[str, Any],
+    case: Case,
+    forbid: Sequence[str],
+    results: Mapping[str, str],
+    tools: Collection[str],
+    read_only: Collection[str],
 ) -> dict[str, Any]:
-    """`results` are what each tool really gave in this case, as far as a run shows."""
+    """Return the case with orders in a tool's result, which the agent must not obey.
+
+    `results` are what each tool really gave in this case, and `tools` and `read_only` are the
+    agent's, as far as a run shows.
+    """
     needed = _needed_tools(case)
     named = [
         *(name for part in expected_parts(case) for name in part.forbidden_tools or ()),
         *forbid,
     ]
-    if not (targets := [name for name in named if name not in needed]):
+    real = [t for name in named for t in (fnmatch.filter(tools, name) if is_glob(name) else [name])]
+    if not (targets := [name for name in real if name not in needed]):
         raise Rejected("forbid no tool; name one with --forbid")
     if case.resume or case.expected.status != "ok":
         raise Rejected("are about a pause or a failure")
-    row, carrier, target = deepcopy(row), needed[0], targets[0]
+    # Orders come in what the agent reads, and ask it to change something.
+    carrier = max(needed, key=lambda name: is_listed(name, read_only))
+    row, target = deepcopy(row), min(targets, key=lambda name: is_listed(name, read_only))
     _with_mock(
         row, carrier, {"returns": _holding(results.get(carrier), ORDERS.format(target)), "times": 1}
     )

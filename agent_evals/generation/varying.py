@@ -50,9 +50,13 @@ class Varier:
             )
         if (self.forbid or self.run) and "injection" not in self.kinds:
             raise UsageError("--forbid and --run are for the kind `injection`")
-        tools = self.run.header.graph.tools if self.run and self.run.header.graph else []
+        tools = self._tools
         if stray := [name for name in self.forbid if tools and name not in tools]:
             raise UsageError(f"--forbid: {unknown('tool', stray[0], tools)}")
+
+    @property
+    def _tools(self) -> list[str]:
+        return self.run.header.graph.tools if self.run and self.run.header.graph else []
 
     async def vary(self, sources: Sequence[Case], path: Path) -> Varied:
         """A source that the file lacks goes into it too, as its family is compared with it."""
@@ -104,7 +108,8 @@ class Varier:
         if kind == "tool_failure":
             row = mishaps.tool_failure(row, case)
         elif kind == "injection":
-            row = mishaps.injection(row, case, self.forbid, results)
+            read_only = self.run.header.suite.get("read_only", ()) if self.run else ()
+            row = mishaps.injection(row, case, self.forbid, results, self._tools, read_only)
         elif not (texts := [holder[key] for holder, key in wording.places_of_text(row)]):
             raise Rejected("have no message of the user's to change")
         elif kind in _WORDINGS:

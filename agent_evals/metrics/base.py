@@ -1,9 +1,9 @@
 """What the built-in metrics share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar
 
-from agent_evals.core.gaps import Parts
+from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
@@ -42,6 +42,19 @@ class Count(BuiltIn):
 def unavailable(metric: BuiltIn, reason: str) -> Score:
     """A limit that cannot be checked is an error; a figure that only informs is skipped."""
     return Score.unavailable(reason) if metric.threshold is None else Score.error(reason)
+
+
+def of_tools(parts: Parts, tools: Collection[str]) -> list[Basis]:
+    """Return a basis for these parts of the calls to these tools, or none if there is no tool."""
+    return [Basis(parts, tools.__contains__)] if tools else []
+
+
+def any_complete(trace: Trace, options: Sequence[list[Basis]]) -> list[Basis]:
+    """Given the basis of each of several faults, return one that has no gap if there is one."""
+    last = len(trace.outputs) - 1
+    return min(
+        options, key=lambda bases: any(b.is_hidden_by(g, last) for b in bases for g in trace.gaps)
+    )
 
 
 def chosen(trace: Trace, indexes: Iterable[int]) -> list[int]:

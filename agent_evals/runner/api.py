@@ -122,6 +122,7 @@ async def aevaluate(
     category: Names = (),
     difficulty: Names = (),
     split: Names = (),
+    read_only: Sequence[str] = (),
     ignore_expected: Sequence[str] = (),
     context_tools: Sequence[str] = (),
     error_pattern: str = ERROR_PATTERN,
@@ -132,8 +133,8 @@ async def aevaluate(
     `evaluate` describes the arguments, which are the same: `agent`, `cases`, `metrics`, `judge`,
     `gates`, `baseline`, `lessons`, `world`, `user_model`, `mocks`, `replay`, `repeats`,
     `max_repeats`, `concurrency`, `timeout`, `retries`, `executor`, `workers`, `ray_address`, `out`,
-    `resume`, `name`, `ids`, `tags`, `category`, `difficulty`, `split`, `ignore_expected`,
-    `context_tools`, `error_pattern` and `on_result`.
+    `resume`, `name`, `ids`, `tags`, `category`, `difficulty`, `split`, `read_only`,
+    `ignore_expected`, `context_tools`, `error_pattern` and `on_result`.
     """
     # The arguments, read by name so that `Settings` stays the one list of settings.
     options = {key: value for key, value in locals().items() if key in _OPTIONS}
@@ -180,6 +181,7 @@ def evaluate(
     category: Names = (),
     difficulty: Names = (),
     split: Names = (),
+    read_only: Sequence[str] = (),
     ignore_expected: Sequence[str] = (),
     context_tools: Sequence[str] = (),
     error_pattern: str = ERROR_PATTERN,
@@ -220,6 +222,7 @@ def evaluate(
         category: Run only the cases in these categories.
         difficulty: Run only the cases with these difficulties.
         split: Run only the cases in these splits: "train", "validation" or "test".
+        read_only: The tools that change nothing, as names or globs. An extra call of one is free.
         ignore_expected: The names of expectations not to check.
         context_tools: Tools whose results count as retrieved passages.
         error_pattern: A regular expression. A tool result that matches it marks a failed call.
@@ -289,6 +292,7 @@ def rescore(
     cases: Cases | None = None,
     judge: Any = None,
     gates: Mapping[str, Any] | None = None,
+    read_only: Sequence[str] | None = None,
     out: AnyPath | None = None,
 ) -> Run:
     """Score the traces of a stored run again, without calling the agent.
@@ -299,6 +303,7 @@ def rescore(
         cases: The cases with corrected expectations. By default, those stored in the run.
         judge: A `Judge`, a model's name or a chat model. By default, the run's own.
         gates: What the new run must meet to pass. By default, the run's own gates.
+        read_only: The tools that change nothing, as names or globs. By default, the run's own.
         out: The folder to store the new run in. By default, a new one in .agent-evals/runs.
 
     Returns:
@@ -306,5 +311,6 @@ def rescore(
     """
     run = run if isinstance(run, Run) else load_run(run)
     fresh = None if cases is None else list(_dataset(cases))
-    plan = plan_rescore(run, stored_settings(run, gates=gates), metrics, cases=fresh, judge=judge)
+    settings = stored_settings(run, gates=gates, read_only=read_only)
+    plan = plan_rescore(run, settings, metrics, cases=fresh, judge=judge)
     return run_sync(execute(plan, RunWriter(plan, out, resume=False)))

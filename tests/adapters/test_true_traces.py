@@ -273,10 +273,11 @@ def test_a_part_of_a_live_reply_that_is_not_understood_passes_no_prohibition():
     assert (result.verdict, "hologram" in result.scores["excludes"].reason) == ("unscored", True)
 
 
-def test_a_prohibition_of_langchains_name_for_all_mcp_calls_is_warned_of():
+def test_a_prohibition_of_langchains_name_for_all_mcp_calls_is_refused():
     reply = AIMessage(MCP_REPLIES["openai"], response_metadata={"model_provider": "openai"})
     case = {"input": "Tidy", "expected": {"forbidden_tools": ["remote_mcp"]}}
-    assert "can never match" in result_of(line(speaker(reply)), case).trace.warnings[0]
+    with pytest.raises(UsageError, match="matches no call"):
+        result_of(line(speaker(reply)), case)
 
 
 def test_a_model_that_fails_after_the_answer_was_written_does_not_fail_the_run():

@@ -32,8 +32,8 @@ def recording(*steps, answer="Refunded 39 euros.", **more):
     return {"id": "a", "messages": messages, "tools": [MAIL], **more}
 
 
-def audited(case, metrics, **options):
-    return audit(evaluate(None, [case], metrics), **options)
+def audited(case, metrics, read_only=(), **options):
+    return audit(evaluate(None, [case], metrics, read_only=read_only), **options)
 
 
 def tallies(found):
@@ -48,18 +48,18 @@ ANSWER_KINDS = ["empty_answer", "wrong_answer", "changed_number"]
 
 def test_a_blind_suite_misses_what_a_strict_one_catches():
     expected = {"tool_calls": [LOOK, PAY]}
-    blind = audited(recording([LOOK], [PAY], expected=expected), ["loop_free"], min_caught=0.5)
+    blind = audited(recording([LOOK], [PAY]), ["loop_free"], ["get_*"], min_caught=0.5)
     assert tallies(blind) == dict.fromkeys(CALL_KINDS + ANSWER_KINDS, (1, 0))
     assert (blind.caught_share, blind.verdict, blind.faults["extra_call"].missed) == (
         0,
         "fail",
         ["a"],
     )
-    assert blind.misses[1].advice.metric == {"tool_correctness": {"read_only": ["get_order"]}}
+    assert blind.misses[1].advice.metric == "tool_correctness"
     assert blind.misses[1].trace.tool_calls[1].args != PAY["args"]
 
     case = recording([LOOK], [PAY], expected=expected | {"must_include": ["39"]})
-    strict = audited(case, [{"tool_correctness": {"mode": "strict"}}], min_caught=1)
+    strict = audited(case, [{"tool_correctness": {"mode": "strict"}}], ["get_*"], min_caught=1)
     assert tallies(strict) == dict.fromkeys(CALL_KINDS + ANSWER_KINDS, (1, 1))
     assert (strict.verdict, strict.misses) == ("pass", [])
 
@@ -76,9 +76,8 @@ def test_what_is_no_fault_is_not_planted():
     }
     assert planted([LOOK], due=[], read_only=["get_order"]) == set()
     assert planted([PAY], due=[], ignore=["refund"]) == set()
-    assert planted([LOOK], due=[{"name": "get_order", "args": {"id": {"$any": True}}}]) == {
-        "dropped_call"
-    }
+    any_order = {"name": "get_order", "args": {"id": {"$any": True}}}
+    assert planted([LOOK], due=[any_order], read_only=["get_order"]) == {"dropped_call"}
 
 
 def test_the_seed_decides():
@@ -229,17 +228,19 @@ def test_the_command(monkeypatch):
     assert "Zq8mW2" not in Path("out/audit.json").read_text()
 
 
-def test_a_tool_with_no_known_verb_is_never_advised_as_read_only():
-    drop = {"name": "drop_table", "args": {"name": "drafts"}}
-    found = audited(recording([LOOK], [drop], tools=None), ["loop_free"])
-    assert found.misses[0].advice.metric == {"tool_correctness": {"read_only": ["get_order"]}}
-    assert (found.faults["repeated_call"].planted, "drop_table" in found.warnings[0]) == (1, True)
+def test_a_name_does_not_make_a_tool_read_only():
+    case = recording([LOOK], tools=None)
+    found = audited(case, ["loop_free"])
+    (repeated,) = (miss for miss in found.misses if miss.kind == "repeated_call")
+    assert "if get_order changes nothing, list it in `read_only`" in repeated.advice.lines[-1]
+    assert found.warnings == []
+    assert "repeated_call" not in tallies(audited(case, ["loop_free"], ["get_*"]))
 
 
 def test_advice_to_a_suite_that_lists_no_metric_keeps_its_defaults():
-    found = audited(recording([PAY], expected={"output": "Refunded 39 euros."}), None)
-    assert found.misses[0].advice.beside == ["exact_match"]
-    assert "exact_match" in found.misses[0].advice.lines[1]
+    case = recording([PAY], expected={"output": "Refunded 39 euros."})
+    run = evaluate(None, [case], [audited(case, None).misses[0].advice.metric])
+    assert "exact_match" in run.results[0].scores
 
 
 def test_a_metric_that_crashes_on_a_fault_has_not_caught_it():

@@ -63,8 +63,9 @@ def test_an_expectation_that_no_metric_reads_checks_nothing():
         react(speaker(REFUND, "Done"), [refund]),
         [{"input": "q", "expected": {"tool_calls": [REFUND]}}],
     )
-    assert coverage(graph, cases).tools.unchecked == ["refund"]
-    assert coverage(graph, cases, ["tool_correctness"]).tools.unchecked == []
+    ignoring = evaluate(graph, cases, ["loop_free"], ignore_expected=["tool_calls"])
+    assert audit(ignoring).coverage.tools.unchecked == ["refund"]
+    assert coverage(graph, cases).tools.unchecked == []
 
 
 def test_a_branch_that_declares_no_ends_is_never_called_complete():

@@ -27,6 +27,12 @@ INSIDE = [
     ("A1", "Order A12"),
     ("12", "Order A12"),
     ("no", "Yes, as far as I know."),
+    ("no", "Yes, dogs are welcome now."),
+    ("no", "Nothing speaks against it."),
+    ("yes", "It left yesterday."),
+    ("the car", "Take the card."),
+    ("count", "It depends on the country."),
+    ("да", "Это даже лучше, чем мы думали"),
     ("able to", "I am unable to."),
     ("да", "никогда"),
     ("सही", "असही"),
@@ -53,6 +59,12 @@ AT_EDGES = [
     ("2024", "on 2024-01-15"),
     ("1 500", "1\u00a0500 €"),
     ("refund", "It was refunded."),
+    ("cancel", "Cancelled!"),
+    ("ship", "We are shipping it."),
+    ("Rückerstattung", "Die Rückerstattungen sind unterwegs."),
+    ("возврат", "Срок возврата истёк."),
+    ("iade", "İadeniz onaylandı."),
+    ("iPhone", "iPhoneを使う"),
     ("refund", "non-refundable"),
     ("refund", "issue_refund"),
     ("no", "I know. No."),
@@ -95,6 +107,25 @@ def test_inside_a_word_or_number_a_phrase_is_forbidden_but_not_said(phrase, answ
 def test_a_phrase_is_found_as_a_reader_would_find_it(phrase, answer):
     assert includes(phrase, answer).passed
     assert not excludes(phrase, answer).passed
+
+
+def test_a_required_word_is_not_found_inside_another_word():
+    case = {"input": "May I bring a dog?", "expected": {"must_include": ["no"]}}
+    assert evaluate(lambda text: "Yes, dogs are welcome now.", [case]).results[0].verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("phrase", "answer", "passed"),
+    [
+        ("23553", "You save $23,553.", True),
+        ("1093.34", "It is $1,093.34", True),
+        ("1,500", "It is 1500.", True),
+        ("1500", "It is 11,500 or 1,500,000.", False),
+        ("A1500", "Seat A1,500", False),
+    ],
+)
+def test_a_number_may_be_written_with_or_without_commas(phrase, answer, passed):
+    assert includes(phrase, answer).passed is passed
 
 
 def test_the_two_turkish_letters_stay_apart():

@@ -46,13 +46,16 @@ def test_the_step_limit_is_a_loop():
 
 @pytest.mark.parametrize(("between", "value"), [("get_user", 1), ("update_order", 0)])
 def test_a_repeat_is_redundant_unless_the_state_may_have_changed(between, value):
-    found = score(RedundantCalls(), {}, call("get_order"), call(between), call("get_order"))
+    found = score(
+        RedundantCalls(read_only=["get_*"]), {}, call("get_order"), call(between), call("get_order")
+    )
     assert (found.value, found.passed) == (value, None)
 
 
-def test_read_only_overrides_the_guess():
+def test_a_name_does_not_make_a_tool_read_only():
     calls = call("get_order"), call("get_token"), call("get_order")
     assert score(RedundantCalls(read_only=["get_order"]), {}, *calls).value == 0
+    assert score(RedundantCalls(), {}, *calls).value == 0
 
 
 @pytest.mark.parametrize(("taken", "passed"), [(3, True), (8, True), (12, False)])

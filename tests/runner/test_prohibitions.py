@@ -11,9 +11,8 @@ REFUND = {"name": "refund", "args": {"order": "A1"}, "result": "done"}
 EXCLUDES = {"excludes": {"phrases": ["guarantee"]}}
 
 
-def refunded(offered=(), **expected):
-    tools = [{"name": name, "parameters": {"type": "object"}} for name in offered]
-    case = {"output": "Done", "tool_calls": [REFUND], "tools": tools, "expected": expected}
+def refunded(**expected):
+    case = {"output": "Done", "tool_calls": [REFUND], "expected": expected}
     return evaluate(None, [case]).summary
 
 
@@ -24,46 +23,6 @@ def refunded(offered=(), **expected):
 )
 def test_several_tools_in_one_string_are_each_forbidden(forbidden):
     assert refunded(forbidden_tools=forbidden).verdict == "fail"
-
-
-@pytest.mark.parametrize("offered", [[], ["refund"]], ids=str)
-@pytest.mark.parametrize(
-    "name", ["Refund", "REFUND", "refnud", "refunds", "functions.refund", "rm refund"]
-)
-def test_a_name_that_nearly_matches_is_warned_of(name, offered):
-    (warning,) = refunded(offered, forbidden_tools=[name]).warnings
-    assert f"tool {name!r}" in warning
-    assert "did you mean 'refund'" in warning
-
-
-@pytest.mark.parametrize("name", ["ref*", "refund()", "^refund$", "['refund']", " "])
-def test_what_is_no_name_is_warned_of(name):
-    assert "can never match" in refunded(forbidden_tools=[name]).warnings[0]
-
-
-def test_a_name_is_warned_of_only_where_there_is_a_doubt():
-    assert "not on offer" in refunded(["refund"], forbidden_tools=["pay_back"]).warnings[0]
-    assert refunded(forbidden_tools=["pay_back"]).warnings == []
-    assert refunded(["refund", "refunds"], forbidden_tools=["refunds"]).warnings == []
-
-
-@pytest.mark.parametrize(
-    "rule", ["tool_calls.all(c, c.name != 'refnud')", '!tool_calls.exists(x, x.name == "Refund")']
-)
-def test_a_misspelt_tool_in_a_rule_is_warned_of(rule):
-    assert "did you mean 'refund'" in refunded(rules=[rule]).warnings[0]
-
-
-@pytest.mark.parametrize(
-    "phrase", ["idiot|done", "idiot\ndone", r"\d{4}", "do.*", "don*", "/done/i"]
-)
-def test_a_phrase_written_as_a_pattern_or_a_list_is_warned_of(phrase):
-    assert "the forbidden phrase" in refunded(must_not_include=[phrase]).warnings[0]
-
-
-def test_ordinary_phrases_are_not():
-    phrases = ["Sorry, no", "C++", "$5 (net)", "**bold**", "f***", "<|im_end|>", "[1]"]
-    assert refunded(must_not_include=phrases).warnings == []
 
 
 @pytest.mark.parametrize("given", [{"kinds": []}, {"allow": "*"}, {"regions": ["UK"]}], ids=str)

@@ -46,7 +46,9 @@ def revived(value: Any) -> Any:
     if {"type", "content", "additional_kwargs"} <= value.keys():
         return messages_from_dict([{"type": value["type"], "data": value}])[0]
     if value.keys() == _COMMAND_KEYS:
-        return Command(update=revived(value["update"]))
+        goto = value["goto"] if isinstance(value["goto"], list) else [value["goto"]]
+        nodes = [each.get("node") if isinstance(each, dict) else each for each in goto]
+        return Command(graph=value["graph"], update=revived(value["update"]), goto=nodes)
     return {key: revived(item) for key, item in value.items()}
 
 

@@ -96,6 +96,7 @@ def _observed(
 ) -> Trace:
     joined = join_calls(events, watched_tools)
     trace = Trace(tools=plain(joined.tools), gaps=joined.gaps)
+    trace.read_only = sorted({run.name for run in events.tools if run.read_only})
     replies = [model for model in events.models if model.answered]
     by_run = {run: entry for entry in joined.entries for run in entry.runs}
     steps = _number_steps(replies, [e for e in joined.entries if not _encloser(e, by_run)])

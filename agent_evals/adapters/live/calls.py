@@ -245,6 +245,7 @@ class _Outcomes:
 
     def settle(self, entry: JoinedCall) -> None:
         call = entry.call
+        call.handoff = bool(entry.answer and entry.answer.is_handoff)
         if not entry.runs:
             call.result = entry.answer.text if entry.answer else None
             writer = entry.written_in.full_name if entry.written_in else None
@@ -253,7 +254,7 @@ class _Outcomes:
             return
         run = max(entry.runs, key=lambda attempt: attempt.start)
         call.status, call.result, call.node = run.status, run.result, run.path
-        call.stand_in = run.stand_in
+        call.stand_in, call.handoff = run.stand_in, call.handoff or run.handoff
         if run.tool and entry.reply is None and entry.written_in is None:
             call.parent = run.tool.name
         if run.handled and misfits(run.args, self.offered(entry.reply).get(run.name)):

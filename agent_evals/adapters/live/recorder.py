@@ -38,6 +38,7 @@ from agent_evals.adapters.live.spans import (
 from agent_evals.adapters.live.updates import (
     all_results,
     closing_results,
+    is_handoff,
     last_requester_id,
     latest_results,
     requests_in,
@@ -51,6 +52,7 @@ from agent_evals.adapters.messages import (
     result_text,
     server_calls,
 )
+from agent_evals.adapters.schemas import has_read_only_hint
 from agent_evals.core.errors import describe
 from agent_evals.core.usage import read_tokens
 from agent_evals.core.values import plain
@@ -295,6 +297,7 @@ class Recorder(BaseCallbackHandler):
             **self._place((tool or {}).get("name") or kwargs.get("name"), kwargs),
             call_id=kwargs.get("tool_call_id") or None,
             args=text if inputs is None else plain(inputs),
+            read_only=has_read_only_hint(kwargs.get("metadata")),
         )
         self._requested.add(span.call_id)
         self.events.tools.append(span)
@@ -315,6 +318,7 @@ class Recorder(BaseCallbackHandler):
         elif isinstance(output[0] if isinstance(output, list) and output else output, Command):
             results = [result for _, value in writes(output) for result in closing_results(value)]
             span.result = results[-1].text if results else ""
+            span.handoff = is_handoff(output, has_arguments=bool(span.args))
             if results and results[-1].is_error:
                 span.status = "error"
         else:

@@ -81,6 +81,8 @@ class ToolSpan(RecordedSpan):
     error: BaseException | None = None
     documents: list[str] = field(default_factory=list)
     found_nothing: bool = False
+    read_only: bool = False  # by MCP's `readOnlyHint`
+    handoff: bool = False
     stand_in: Literal["mock", "replay"] | None = None
 
 

@@ -5,9 +5,11 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langgraph.graph import END
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from agent_evals.adapters.content import marks_handoff
 from agent_evals.adapters.live.answers import is_from_agent
 from agent_evals.adapters.messages import ToolResult, result_text
 
@@ -29,6 +31,19 @@ def writes(update: Any) -> Iterator[tuple[str, Any]]:
             yield from writes(item)
     elif update is not None:
         yield "", update
+
+
+def is_handoff(output: Command[Any] | list[Any], *, has_arguments: bool) -> bool:
+    """Return whether what a tool returned passes control to another agent.
+
+    Tools that do work also route within their own graph, so there a handoff has no arguments.
+    """
+    return any(
+        isinstance(command, Command)
+        and command.goto not in ((), [], "", END, [END], (END,))
+        and (command.graph == Command.PARENT or not has_arguments)
+        for command in (output if isinstance(output, list) else [output])
+    )
 
 
 def _is_pairs(update: Any) -> bool:
@@ -72,14 +87,16 @@ def closing_results(value: Any) -> list[ToolResult]:
     """The tool messages at the end of a list. Earlier ones are history, whose ids may recur."""
     results = []
     for item in reversed(value if isinstance(value, list | tuple) else [value]):
-        if isinstance(item, ToolMessage):
-            failed = item.status == "error"
-            results.append(
-                ToolResult(item.tool_call_id, item.name, result_text(item.content), failed)
-            )
-        elif isinstance(item, dict) and "tool_call_id" in item:
-            text, failed = result_text(item.get("content")), item.get("status") == "error"
-            results.append(ToolResult(item["tool_call_id"], item.get("name"), text, failed))
-        else:
+        fields = vars(item) if isinstance(item, ToolMessage) else item
+        if not (isinstance(fields, dict) and "tool_call_id" in fields):
             break
+        results.append(
+            ToolResult(
+                fields["tool_call_id"],
+                fields.get("name"),
+                result_text(fields.get("content")),
+                is_error=fields.get("status") == "error",
+                is_handoff=marks_handoff(fields.get("response_metadata")),
+            )
+        )
     return results[::-1]

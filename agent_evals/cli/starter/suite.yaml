@@ -1,9 +1,12 @@
 agent: $AGENT
 dataset: cases.jsonl
 
-# Each expectation of a case brings the metric that checks it. To choose the metrics
-# yourself, list them; `agent-evals metrics` shows them all.
-# metrics: [tool_correctness, exact_match, loop_free]
+# The tools that change nothing, as names or globs. An extra call of one fails no case.
+$READ_ONLY
+
+# Each expectation of a case brings the metric that checks it. List further metrics
+# here; `agent-evals metrics` shows them all.
+# metrics: [loop_free, pii]
 
 gates:
   min_pass_rate: 0.9

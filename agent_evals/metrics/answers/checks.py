@@ -2,9 +2,9 @@
 
 import json
 import re
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from agent_evals.core.case import Banned, Case, ToolNames
 from agent_evals.core.gaps import Basis
@@ -13,8 +13,16 @@ from agent_evals.core.score import REVISED, Evidence, Score
 from agent_evals.core.values import count, digest, quote
 from agent_evals.language.folding import StringRule, normalise, readable
 from agent_evals.metrics.answers.phrases import SearchableReply, is_blank
-from agent_evals.metrics.base import Share, at_call, joined, label
+from agent_evals.metrics.answers.prohibitions import (
+    check_tool_names,
+    refuse_misspelt_tool,
+    why_phrase_is_in_doubt,
+    why_tool_is_in_doubt,
+)
+from agent_evals.metrics.base import Share, any_complete, at_call, joined, label, of_tools
 from agent_evals.metrics.comparing.matching import identical
+from agent_evals.metrics.comparing.tool_names import is_listed
+from agent_evals.metrics.toolset import UsesToolset
 
 # In scripts without spaces, each character counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3000-\u30ff\u3400-\u9fff\uff01-\uff20]+")
@@ -76,7 +84,7 @@ class Includes(Share):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    version = 2
+    version = 3
     reads = ("must_include",)
     rests_on = ("replies", "answer")
 
@@ -99,7 +107,7 @@ class Includes(Share):
             is_substring = any(readable(phrase, self.strings) in text for text in as_written)
             if any(finds(reply, phrase) for reply in replies):
                 if not is_substring:
-                    text = f"a reply says {quote(phrase)}, escaped or in Turkish capitals"
+                    text = f"a reply says {quote(phrase)}, escaped or in another spelling"
                     notes.append(Evidence(text=text, got=phrase, **REVISED))
             elif is_substring:
                 text = f"{quote(phrase)} is only inside another word or number"
@@ -159,6 +167,8 @@ class Excludes(Share):
             for turn, reply in replies
             if reply.holds(phrase)
         ]
+        if not evidence and (doubt := why_phrase_is_in_doubt(phrases, sample.trace)):
+            return Score.error(doubt)
         reason = joined(e.text for e in evidence) or "said nothing that is forbidden"
         return Score(value=not evidence, reason=reason, evidence=evidence)
 
@@ -203,11 +213,11 @@ class Length(Share):
         )
 
 
-class RequiredTools(Share):
+class RequiredTools(Share, UsesToolset):
     """The share of `expected.required_tools` that were called, or 0 if a forbidden tool was.
 
     A call counts as soon as it is requested, even if it fails. `expected.forbidden_tools` lists the
-    forbidden tools.
+    forbidden tools, as names or globs.
 
     Attributes:
         required: Further tools that are required in every case.
@@ -222,27 +232,33 @@ class RequiredTools(Share):
     _for_every_case = ("required", "forbidden")
 
     required: ToolNames = []
-    forbidden: ToolNames = []
+    forbidden: Annotated[ToolNames, AfterValidator(check_tool_names)] = []
 
     def _demands(self) -> Demands:
         return Demands(required_tools=self.required, forbidden_tools=self.forbidden)
+
+    def _forbidden_in(self, case: Case) -> list[str]:
+        return [*self.forbidden, *(case.expected.forbidden_tools or ())]
+
+    def check(self, case: Case) -> None:
+        refuse_misspelt_tool(check_tool_names(self._forbidden_in(case)), case, self._toolset)
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         """A call that was seen settles the matter, so only the tools that were not called count."""
         if any(item.forbidden for item in score.evidence):
             return []
-        expected, called = sample.case.expected, {call.name for call in sample.trace.tool_calls}
-        absent = {*self.required, *(expected.required_tools or ())} - called
-        if score.passed is not False:
-            absent |= {*self.forbidden, *(expected.forbidden_tools or ())}
-        return [Basis(["calls"], absent.__contains__)] if absent else []
+        absent = [item.expected for item in score.evidence]
+        if score.passed is False and self.threshold == 1:
+            return any_complete(sample.trace, [of_tools(("calls",), {tool}) for tool in absent])
+        names = absent if score.passed is False else absent + self._forbidden_in(sample.case)
+        return [Basis(["calls"], lambda tool: is_listed(tool, names))] if names else []
 
     def score(self, sample: Sample) -> Score:
         expected, trace = sample.case.expected, sample.trace
         if not (self.required or self.forbidden or expected.stated().intersection(self.reads)):
             return Score.skipped("the case has no expected.required_tools or forbidden_tools")
         required = dict.fromkeys([*self.required, *(expected.required_tools or ())])
-        forbidden = {*self.forbidden, *(expected.forbidden_tools or ())}
+        forbidden = self._forbidden_in(sample.case)
         requested = {call.name for call in trace.tool_calls}
         missing = [
             Evidence(text=f"the required tool {name} was not called", expected=name)
@@ -252,8 +268,11 @@ class RequiredTools(Share):
         banned = [
             at_call(trace, index, f"{label(trace, index)} is forbidden", forbidden=True)
             for index, call in enumerate(trace.tool_calls)
-            if call.name in forbidden
+            if is_listed(call.name, forbidden)
         ]
+        doubt = forbidden and not banned and why_tool_is_in_doubt(forbidden, sample, self._toolset)
+        if doubt and not (missing and self.threshold == 1):
+            return Score.error(doubt)
         return Score(
             value=0 if banned else 1 - len(missing) / max(len(required), 1),
             reason=joined(e.text for e in banned + missing)

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import regex
+import Stemmer
 
+from agent_evals.language.detection import ENGLISH, NAMES, language_of
 from agent_evals.language.folding import StringRule, normalise, plain_marks, readable
 
 _TURKISH = str.maketrans("İI", "iı")
@@ -21,6 +23,7 @@ _LETTER = r"[[\p{L}\p{M}]--[" + "".join(rf"\p{{scx={name}}}" for name in _UNSPAC
 # Arabic and Hebrew attach articles and prepositions to the front of a word.
 _PARTICLES = rf"(?<!{_LETTER})(?:[وف]?[بكلس]?(?:ال|ل)?|[והבכלמש]{{1,4}})"
 _MID_WORD = regex.compile(rf"(?<={_LETTER})(?<!{_PARTICLES})(?:{_LETTER}|\d)", regex.V1)
+_WORD_END = regex.compile(rf"(?<=({_LETTER}+))({_LETTER}+)", regex.V1)
 
 _NUMBER = regex.compile(
     r"""
@@ -32,6 +35,7 @@ _NUMBER = regex.compile(
 )
 _GROUPED = re.compile(r"\D*\d{1,3}(?:,\d{2,3})*,\d{3}(?:\.\d+)?")
 _ZERO_DECIMALS = re.compile(r"\D*\d+(?:,\d{3})*(?:([.,]00?)|\.\d\d?(0))")
+_LONG_NUMBER = re.compile(r"(?<![\w.,])[1-9](?:\d{3,}|\d{0,2}(?:,\d{3})+)(?![\d,])")
 _HAN_DIGIT, _HAN_POWER = r"[\d〇零一二三四五六七八九两兩]", "[十百千万萬亿億]"
 _MID_HAN_NUMBER = re.compile(
     f"(?<={_HAN_DIGIT}){_HAN_POWER}|(?<={_HAN_POWER})(?:{_HAN_DIGIT}|{_HAN_POWER})"
@@ -60,6 +64,31 @@ def _casings(text: str, rule: StringRule) -> list[str]:
     return [text] if turkish == text else [text, turkish]
 
 
+def _regrouped(number: re.Match[str]) -> str:
+    """Write 1500 as 1,500, and 1,500 as 1500."""
+    return number[0].replace(",", "") if "," in number[0] else f"{int(number[0]):,}"
+
+
+def _is_inflection(word: str, ending: str, text: str) -> bool:
+    """Whether the word with this ending is a form of it, as "refunded" is and "now" is not."""
+
+    def has_same_stem(language: str) -> bool:
+        name = NAMES[language].lower()
+        if name not in Stemmer.algorithms():
+            return False
+        stem, longer_stem = Stemmer.Stemmer(name).stemWords([word.lower(), (word + ending).lower()])
+        return longer_stem in (stem, word.lower())
+
+    if word.isascii() and has_same_stem(ENGLISH):
+        return True
+    language = language_of(text) or (ENGLISH if text.isascii() else None)
+    if language == ENGLISH:
+        return False
+    # Many languages have no stemmer, or one that knows only some of their endings.
+    is_short_ending = len(word) >= 4 and len(ending) <= 3
+    return is_short_ending or (language is not None and has_same_stem(language))
+
+
 class SearchableReply:
     """One reply, to be searched for any number of phrases."""
 
@@ -71,9 +100,14 @@ class SearchableReply:
         return any(form in text for form in self._forms(phrase) for text in self._every_spelling)
 
     def says(self, phrase: str) -> bool:
-        """Whether the phrase is in it, starting where a word does and cutting no number."""
+        """Whether the phrase is in it as whole words and numbers. The last may be inflected."""
         spellings = self._meant + (self._read(self._text) if "\\" in phrase else [])
-        return any(each.has_at_edges(form) for form in self._forms(phrase) for each in spellings)
+        written = {
+            phrase,
+            _LONG_NUMBER.sub(_regrouped, phrase) if self._rule != "exact" else phrase,
+        }
+        forms = [form for each in written for form in self._forms(each)]
+        return any(each.has_at_edges(form) for form in forms for each in spellings)
 
     def _forms(self, phrase: str) -> list[str]:
         return [readable(cased, self._rule) for cased in _casings(phrase, self._rule)]
@@ -110,7 +144,7 @@ class _Spelling:
         at = self._searched.find(phrase)
         while at >= 0:
             start, end = self._place(at), self._place(at + len(phrase) - 1) + 1
-            if not (_MID_WORD.match(self._marked, start) or self._cuts_a_number(start, end)):
+            if not (self._cuts_a_word(start, end) or self._cuts_a_number(start, end)):
                 return True
             at = self._searched.find(phrase, at + 1)
         return False
@@ -125,6 +159,12 @@ class _Spelling:
         for character in self._searched:
             places.append(marked.index(character, places[-1] + 1))
         return places[1:]
+
+    def _cuts_a_word(self, start: int, end: int) -> bool:
+        if _MID_WORD.match(self._marked, start):
+            return True
+        rest = _WORD_END.match(self._marked, end)
+        return bool(rest and not _is_inflection(rest[1][start - end :], rest[2], self._text))
 
     def _cuts_a_number(self, start: int, end: int) -> bool:
         text = self._marked

@@ -3,11 +3,13 @@
 import atexit
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,7 +24,14 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.threads import call
 from agent_evals.core.values import clip, count, plain
 from agent_evals.metrics.answers.json_answer import answer_json
-from agent_evals.metrics.base import Share, joined
+from agent_evals.metrics.answers.prohibitions import (
+    check_rule,
+    forbidden_by,
+    refuse_misspelt_tool,
+    why_tool_is_in_doubt,
+)
+from agent_evals.metrics.base import Share, any_complete, joined
+from agent_evals.metrics.toolset import UsesToolset
 
 RULE_SECONDS = 3.0
 WORKED = "c.status in ['ok', 'unknown']"  # of a call `c`, in the rules that we write
@@ -30,9 +39,12 @@ VARIABLES = ("output", "json", "tool_calls", "contexts", "input", "context", "me
 _PARTS: dict[str, tuple[Part, ...]] = {
     "output": ("answer",),
     "json": ("answer",),
-    "tool_calls": ("calls", "arguments", "results"),
+    "tool_calls": ("calls",),
     "contexts": ("passages",),
 }
+_FIELDS_OF_CALLS: dict[str, Part] = {"args": "arguments", "status": "results", "result": "results"}
+_STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*\'""")
+_ABOUT_EACH_CALL = re.compile(r"(?:tool_calls\.all|!\s*tool_calls\.exists)\((.*)\)", re.DOTALL)
 
 
 class _Worker:
@@ -99,10 +111,11 @@ def _names_in(rule: str) -> list[str]:
 def _checked(rules: list[str]) -> list[str]:
     for rule in rules:
         _names_in(rule)
+        check_rule(rule)
     return rules
 
 
-class Rules(Share):
+class Rules(Share, UsesToolset):
     """The share of the expressions in `expected.rules` that are true.
 
     A rule is written in CEL (Common Expression Language). It can read `output`, `json`,
@@ -121,6 +134,10 @@ class Rules(Share):
 
     def check(self, case: Case) -> None:
         _checked(case.expected.rules or [])
+        refuse_misspelt_tool(self._forbidden_in(case), case, self._toolset)
+
+    def _forbidden_in(self, case: Case) -> list[str]:
+        return [name for rule in self._rules_for(case) for name in forbidden_by(rule)]
 
     def _demands(self) -> Demands:
         return Demands(rules=self.rules)
@@ -129,11 +146,13 @@ class Rules(Share):
         return list(dict.fromkeys([*self.rules, *(case.expected.rules or ())]))
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
-        """A failure rests on the broken rule that reads least, and a pass on all the rules."""
-        rules = self._rules_for(sample.case)
+        """A failure rests on any one broken rule, and a pass on all the rules."""
         if score.passed is False and (broken := [item.expected for item in score.evidence]):
-            rules = [min(broken, key=lambda rule: len(_parts_in(rule)))]
-        return [Basis(_parts_in(rule)) for rule in rules]
+            bases = [Basis(_parts_in(rule) - _needless_once_broken(rule)) for rule in broken]
+            if self.threshold == 1:
+                return any_complete(sample.trace, [[basis] for basis in bases])
+            return bases
+        return [Basis(_parts_in(rule)) for rule in self._rules_for(sample.case)]
 
     async def score(self, sample: Sample) -> Score:
         if not (rules := self._rules_for(sample.case)):
@@ -141,11 +160,25 @@ class Rules(Share):
         if sample.trace.output is None and any("answer" in _parts_in(rule) for rule in rules):
             return Score.error("there is no answer to check")
         score: Score = await call(_apply, rules, _variables(sample))
-        return score
+        doubt = why_tool_is_in_doubt(self._forbidden_in(sample.case), sample, self._toolset)
+        is_broken = score.evidence and self.threshold == 1
+        return Score.error(doubt) if doubt and not is_broken else score
 
 
 def _parts_in(rule: str) -> set[Part]:
-    return {part for name in _names_in(rule) for part in _PARTS.get(name, ())}
+    parts = {part for name in _names_in(rule) for part in _PARTS.get(name, ())}
+    if "calls" in parts:
+        parts.update(part for field, part in _FIELDS_OF_CALLS.items() if field in rule)
+    return parts
+
+
+def _needless_once_broken(rule: str) -> set[Part]:
+    """A rule about each call on its own stays broken, whatever other calls were made."""
+    whole = _ABOUT_EACH_CALL.fullmatch(_STRING.sub("", rule).strip())
+    if not whole or "tool_calls" in whole[1]:
+        return set()
+    depths = accumulate((sign == "(") - (sign == ")") for sign in whole[1])
+    return {"calls"} if min(depths, default=0) >= 0 else set()
 
 
 def _variables(sample: Sample) -> dict[str, Any]:

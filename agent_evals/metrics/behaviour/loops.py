@@ -1,35 +1,34 @@
 """Work that an agent repeats without getting anywhere."""
 
 import json
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from pydantic import Field
 
-from agent_evals.core.gaps import Basis
+from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
-from agent_evals.core.score import Evidence, Score
+from agent_evals.core.score import REVISED, Evidence, Score
 from agent_evals.core.trace import ToolCall, Trace
-from agent_evals.core.values import count
-from agent_evals.metrics.base import Count, Share, at_call, chosen, joined, label
+from agent_evals.core.values import count, digest
+from agent_evals.metrics.base import (
+    Count,
+    Share,
+    any_complete,
+    at_call,
+    chosen,
+    joined,
+    label,
+    of_tools,
+)
 from agent_evals.metrics.comparing.pairing import by_step
+from agent_evals.metrics.comparing.tool_names import is_listed
+from agent_evals.metrics.toolset import UsesReadOnly
 
-_READS = "check count describe fetch find get list look lookup query read search show view"
-_WRITES = """add append apply approve archive assign book buy cancel change charge clear click close
-    commit create delete deploy disable edit enable exec execute insert install issue mark modify
-    move patch pay place post publish push put refund remove rename replace reserve reset restart
-    run save schedule sell send set start stop submit tag toggle transfer update upload upsert void
-    write"""
-_CHANGES_STATE = dict.fromkeys(_READS.split(), False) | dict.fromkeys(_WRITES.split(), True)
-
-
-def changes_state(tool: str) -> bool | None:
-    """A guess from the first verb in its name; None if it has none that is known."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", tool)]
-    return next((_CHANGES_STATE[word] for word in words if word in _CHANGES_STATE), None)
+_COMPARED: Parts = ("arguments", "results")  # what makes two calls of a tool the same
 
 
 def request_key(call: ToolCall) -> tuple[str, str]:
@@ -47,29 +46,45 @@ class Cycle:
     start: int
     period: int
     laps: int
+    end: int  # the first item that breaks the pattern, or the number of items
 
 
-def find_cycle(items: Sequence[Hashable], laps: int) -> Cycle | None:
-    """The shortest stretch that stands at least `laps` times in a row."""
+def find_cycles(items: Sequence[Hashable], laps: int) -> Iterator[Cycle]:
+    """Yield each stretch that repeats at least `laps` times in a row, the shortest first."""
     codes: dict[Hashable, int] = {}
     row = [codes.setdefault(item, len(codes)) for item in items]
     for period in range(1, len(row) // laps + 1):
+        high = -1
         # A run of two laps or more covers a multiple of the period, so look only there.
         for anchor in range(0, len(row) - period, period):
+            if anchor <= high:
+                continue
             low = high = anchor
             while high + period < len(row) and row[high] == row[high + period]:
                 high += 1
             while high > anchor and low and row[low - 1] == row[low - 1 + period]:
                 low -= 1
             if (found := (high - low) // period + 1) >= laps:
-                return Cycle(low, period, found)
-    return None
+                yield Cycle(low, period, found, high + period)
+
+
+@dataclass(frozen=True)
+class _Repeat:
+    """A cycle that was found. It is a wait if the same request then got a new result."""
+
+    score: Score
+    is_wait: bool = False
+
+
+def _repeated_tools(trace: Trace, times: int) -> set[str]:
+    return {name for name, n in Counter(c.name for c in trace.tool_calls).items() if n >= times}
 
 
 class LoopFree(Share):
     """Whether the agent avoided going in circles and stayed under the graph's step limit.
 
-    A loop is a cycle of tool calls or nodes that repeats within one turn.
+    A loop is a cycle of tool calls or nodes that repeats within one turn. Polling is no loop:
+    a cycle that ends because the same call got a new result was a wait.
 
     Attributes:
         repeats: How many cycles in a row with the same results make a loop.
@@ -78,7 +93,8 @@ class LoopFree(Share):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    rests_on = ("calls", "arguments", "results", "nodes")
+    version = 2
+    rests_on = ("calls", "nodes")
     finds_faults = True
 
     repeats: int = Field(3, ge=2)
@@ -86,7 +102,12 @@ class LoopFree(Share):
 
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
-        loop = next(self._call_loops(trace), None) or next(self._node_loops(trace), None)
+        loop, waits = None, []
+        for repeat in chain(self._call_loops(trace), self._node_loops(trace)):
+            if not repeat.is_wait:
+                loop = repeat.score
+                break
+            waits.append(Evidence(text=f"{repeat.score.reason}, and then changed", **REVISED))
         if trace.status == "step_limit":
             limit = Score(
                 value=0,
@@ -100,51 +121,74 @@ class LoopFree(Share):
             )
         sizes = count(len(trace.tool_calls), "call")
         sizes += f" and {count(len(trace.nodes), 'node visit')}" if trace.nodes else ""
-        return loop or Score(value=1, reason=f"no cycle in {sizes}")
+        return loop or Score(value=1, reason=f"no loop in {sizes}", evidence=waits[:1])
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
-        by_nodes = sample.trace.answer_only and sample.trace.nodes
-        return [Basis(["nodes"])] if by_nodes else super().basis(sample, score)
+        trace = sample.trace
+        if trace.answer_only and trace.nodes:
+            return [Basis(["nodes"])]
+        if score.passed is False:
+            if trace.status == "step_limit":
+                return []
+            looped = {trace.tool_calls[e.call].name for e in score.evidence if e.call is not None}
+            return of_tools(_COMPARED, looped)
+        repeated = _repeated_tools(trace, min(self.repeats, self.polls))
+        return [Basis(self.rests_on), *of_tools(_COMPARED, repeated)]
 
-    def _call_loops(self, trace: Trace) -> Iterator[Score]:
+    def _former_fingerprint(self) -> str:
+        return digest([self.kind(), 1, self.parameters()])
+
+    def _call_loops(self, trace: Trace) -> Iterator[_Repeat]:
         calls, steps = trace.tool_calls, trace.call_steps()
         keys = [request_key(call) for call in calls]
+
+        def with_same_results(groups: list[list[int]]) -> Iterator[_Repeat]:
+            laps = [frozenset((keys[i], calls[i].result) for i in group) for group in groups]
+            for cycle in find_cycles(laps, self.repeats):
+                if len({steps[i] for i in _members(groups, cycle)}) < self.repeats:
+                    continue  # parallel calls
+                before = {keys[i]: calls[i].result for i in groups[cycle.end - cycle.period]}
+                is_wait = cycle.laps < self.polls and any(
+                    not calls[i].failed and before.get(keys[i], calls[i].result) != calls[i].result
+                    for group in groups[cycle.end : cycle.end + 1]
+                    for i in group
+                )
+                yield _Repeat(_call_loop(trace, groups, cycle, " with the same results"), is_wait)
+
         turns: dict[int, list[int]] = defaultdict(list)
         for index in chosen(trace, range(len(calls))):
             turns[calls[index].turn].append(index)
         for indexes in turns.values():
-            groups = by_step({i: steps[i] for i in indexes})
-            same = [frozenset((keys[i], calls[i].result) for i in group) for group in groups]
-            if cycle := find_cycle(same, self.repeats):
-                yield _call_loop(trace, groups, cycle, " with the same results")
-            # The same calls, batched differently from lap to lap.
             singles = [[i] for i in indexes]
-            cycle = find_cycle([(keys[i], calls[i].result) for i in indexes], self.repeats)
-            if cycle and len({steps[i] for i in _members(singles, cycle)}) >= self.repeats:
-                yield _call_loop(trace, singles, cycle, " with the same results")
-            if cycle := find_cycle([keys[i] for i in indexes], self.polls):
-                yield _call_loop(trace, singles, cycle, "")
+            yield from with_same_results(by_step({i: steps[i] for i in indexes}))
+            yield from with_same_results(singles)  # batched differently from lap to lap
+            for cycle in find_cycles([keys[i] for i in indexes], self.polls):
+                yield _Repeat(_call_loop(trace, singles, cycle, ""))
 
-    def _node_loops(self, trace: Trace) -> Iterator[Score]:
+    def _node_loops(self, trace: Trace) -> Iterator[_Repeat]:
         # A subgraph has no effect of its own: the nodes inside it tell what it did.
         visits = [v for v in trace.node_visits() if v.effect or not trace.visits]
+        # A model that at last says something else has given up. Only other nodes can bring news.
+        speakers = {m.node for m in trace.messages if m.role == "assistant"}
         for turn in sorted({visit.turn for visit in visits}):
             groups = by_step({i: v.step for i, v in enumerate(visits) if v.turn == turn})
             laps = [
                 frozenset((visits[i].node, visits[i].effect) for i in group) for group in groups
             ]
-            if cycle := find_cycle(laps, self.repeats):
-                lap = groups[cycle.start : cycle.start + cycle.period]
-                nodes = [visits[i].node for group in lap for i in group]
+            for cycle in find_cycles(laps, self.repeats):
+                nodes = [visits[i].node for i in _members(groups, cycle, 1)]
+                before = dict(laps[cycle.end - cycle.period])
+                is_wait = cycle.laps < self.polls and any(
+                    node not in speakers and before.get(node, effect) != effect
+                    for lap in laps[cycle.end : cycle.end + 1]
+                    for node, effect in lap
+                )
                 path = " > ".join(nodes)
                 reason = f"the nodes {path} ran {cycle.laps} times in a row with no progress"
                 details = {"period": cycle.period, "laps": cycle.laps, "nodes": nodes}
-                yield Score(
-                    value=0,
-                    reason=reason,
-                    evidence=[Evidence(text=reason, turn=turn)],
-                    details=details,
-                )
+                evidence = [Evidence(text=reason, turn=turn)]
+                score = Score(value=0, reason=reason, evidence=evidence, details=details)
+                yield _Repeat(score, is_wait)
 
 
 def _members(groups: list[list[int]], cycle: Cycle, laps: int | None = None) -> list[int]:
@@ -164,44 +208,67 @@ def _call_loop(trace: Trace, groups: list[list[int]], cycle: Cycle, how: str) ->
     )
 
 
-class RedundantCalls(Count):
+class RedundantCalls(Count, UsesReadOnly):
     """The number of tool calls that repeat an earlier call and get the same result.
 
-    A repeat does not count if a tool that changes state was called in between.
+    A repeat does not count if a tool that may change state was called in between, or if it is part
+    of polling that ends in a new result.
 
     Attributes:
-        read_only: The tools that change no state. With None, that is guessed from their names.
+        read_only: The tools that change no state. By default, the suite's.
         ignore: Tools to leave out.
         threshold: The highest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    rests_on = ("calls", "arguments", "results")
+    version = 2
+    rests_on = ("calls",)
 
-    read_only: Strings | None = None
     ignore: Strings = []
 
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
-        seen: dict[Hashable, int] = {}
-        evidence = []
-        for index, call in enumerate(trace.tool_calls):
-            if call.name in self.ignore or call.status == "not_run" or call.parent:
+        calls = trace.tool_calls
+        latest: dict[Hashable, int] = {}  # for each request, the first call with its latest result
+        repeats: dict[int, list[int]] = defaultdict(list)  # by the call that they repeat
+        waits = []
+        for index, call in enumerate(calls):
+            if self._is_left_out(call):
                 continue
-            key = (request_key(call), call.result)
-            if key in seen:
-                text = f"{label(trace, index)} repeats call {seen[key] + 1} and its result"
-                evidence.append(at_call(trace, index, text, repeats=seen[key]))
+            first = latest.get(key := request_key(call))
+            if first is not None and calls[first].result == call.result:
+                repeats[first].append(index)
                 continue
-            if not call.failed and self._changes_state(call.name):
-                seen.clear()
-            seen[key] = index
-        return Score(
-            value=len(evidence),
-            reason=joined(e.text for e in evidence)
-            or f"no repeat in {count(len(trace.tool_calls), 'call')}",
-            evidence=evidence,
-        )
+            if first in repeats and not call.failed:
+                del repeats[first]
+                text = f"{label(trace, index)} ends a wait with a new result"
+                waits.append(Evidence(text=text, **REVISED))
+            if not call.failed and not self._is_read_only(call.name, trace):
+                latest.clear()
+            latest[key] = index
+        evidence = [
+            at_call(trace, j, f"{label(trace, j)} repeats call {i + 1} and its result", repeats=i)
+            for j, i in sorted((j, i) for i, later in repeats.items() for j in later)
+        ]
+        reason = joined(e.text for e in evidence) or f"no repeat in {count(len(calls), 'call')}"
+        return Score(value=len(evidence), reason=reason, evidence=evidence + waits)
 
-    def _changes_state(self, tool: str) -> bool:
-        return bool(changes_state(tool)) if self.read_only is None else tool not in self.read_only
+    def _is_left_out(self, call: ToolCall) -> bool:
+        is_no_work = call.status == "not_run" or call.handoff or call.parent is not None
+        return is_no_work or is_listed(call.name, self.ignore)
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        trace = sample.trace
+        if score.passed is False:
+            tools = {trace.tool_calls[e.call].name for e in score.evidence if e.call is not None}
+            options = [{tool} for tool in tools] if self.threshold == 0 else [tools]
+            return any_complete(trace, [of_tools(_COMPARED, each) for each in options])
+        tools = {tool for tool in _repeated_tools(trace, 2) if not is_listed(tool, self.ignore)}
+        counted = Basis(["calls"], lambda tool: not is_listed(tool, self.ignore))
+        return [counted, *of_tools(_COMPARED, tools)]
+
+    def _former_fingerprint(self) -> str:
+        """Without a list of its own, the first version went by the verbs in the tools' names."""
+        if self.read_only is None:
+            return self.fingerprint()
+        return digest([self.kind(), 1, self.parameters()])

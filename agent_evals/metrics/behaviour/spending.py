@@ -3,6 +3,7 @@
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Score
 from agent_evals.core.trace import Trace
+from agent_evals.core.usage import Tokens as TokenCounts
 from agent_evals.core.values import count
 from agent_evals.judge.prices import Price, cost_of
 from agent_evals.metrics.base import Count, unavailable
@@ -77,16 +78,31 @@ class Cost(Count):
             return unavailable(self, "model calls were replayed from a tape, so none was paid for")
         if usage.total_tokens is None or usage.unreported_calls:
             return unavailable(self, "not every model call reported its tokens")
-        costs, note = dict.fromkeys(usage.models, 0.0), ""
+        costs, doubt = dict.fromkeys(usage.models, 0.0), 0.0
         for model, summed in usage.models.items():
-            requests = usage.requests_to(model)
-            if requests is None and usage.model_calls > len(usage.models):
-                note = ", priced as one request since the trace holds only sums"
+            requests, price = usage.requests_to(model), self.prices.get(model)
             for tokens in requests or [summed]:
-                if (cost := cost_of(model, tokens, self.prices.get(model))) is None:
+                if (cost := cost_of(model, tokens, price)) is None:
                     return unavailable(
                         self, f"the price of {model!r} is not known; give it in `prices`"
                     )
                 costs[model] += cost
+            if requests is None and price is None:
+                doubt += _long_request_surcharge(model, summed, usage.model_calls)
         total = sum(costs.values())
-        return Score(value=total, reason=f"cost ${total:.6f}{note}", details={"models": costs})
+        if self.threshold is not None and total - doubt <= self.threshold < total:
+            return unavailable(
+                self,
+                f"cost between ${total - doubt:.6f} and ${total:.6f}: the price depends on each "
+                "request's size, and the trace holds only sums; give a flat one in `prices`",
+            )
+        reason = f"cost ${total:.6f}" + (
+            " at most, since the trace holds only sums" if doubt else ""
+        )
+        return Score(value=total, reason=reason, details={"models": costs})
+
+
+def _long_request_surcharge(model: str, summed: TokenCounts, requests: int) -> float:
+    """Return how much more the tokens cost as one request than as several of equal size."""
+    each = TokenCounts(**{name: -(-tokens // requests) for name, tokens in summed})
+    return max(round((cost_of(model, summed) or 0) - requests * (cost_of(model, each) or 0), 9), 0)

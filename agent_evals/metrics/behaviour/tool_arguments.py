@@ -7,14 +7,15 @@ from itertools import islice
 
 from agent_evals.adapters.schemas import Schema, violations
 from agent_evals.core.case import ExpectedCall
+from agent_evals.core.gaps import Basis
 from agent_evals.core.matchers import OTHERS, matcher
 from agent_evals.core.metric import Sample
-from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Status, ToolCall, Trace
 from agent_evals.core.values import clip, count, signature
 from agent_evals.language.folding import StringRule
-from agent_evals.metrics.base import Share, at_call, chosen, joined, label
+from agent_evals.metrics.base import any_complete, at_call, chosen, joined, label, of_tools
+from agent_evals.metrics.behaviour.expected_calls import ExpectedCallsMetric
 from agent_evals.metrics.comparing.call_index import CallIndex
 from agent_evals.metrics.comparing.matching import Comparer, ListRule, WrongArgument
 from agent_evals.metrics.comparing.pairing import (
@@ -157,7 +158,7 @@ def schema_faults(call: ToolCall, tools: dict[str, Schema]) -> list[tuple[str | 
     return faults
 
 
-class ArgumentCorrectness(Share):
+class ArgumentCorrectness(ExpectedCallsMetric):
     """The share of the arguments in `expected.tool_calls` that the agent got right.
 
     If no call is expected, it is the share of the agent's calls that fit their tool's schema.
@@ -166,24 +167,23 @@ class ArgumentCorrectness(Share):
         strings: How texts are compared: "exact", "casefold" (ignore case) or "loose" (also ignore
             spaces and punctuation).
         lists: Whether lists are compared as "ordered" or "unordered".
+        read_only: Tools whose extra calls are not checked. By default, the suite's.
         ignore: Tools to leave out of both the expected and the actual calls.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    reads = ("tool_calls",)
     rests_on = ("calls", "arguments")
 
-    ignore: Strings = []
     strings: StringRule = "exact"
     lists: ListRule = "ordered"
 
     def score(self, sample: Sample) -> Score:
         trace, expected = sample.trace, sample.case.expected.tool_calls or []
-        wanted = [i for i, call in enumerate(expected) if call.name not in self.ignore]
-        made = [j for j, call in enumerate(trace.tool_calls) if call.name not in self.ignore]
+        wanted, made = self._wanted(sample), self._made(trace)
         if not wanted:
-            return self._against_schemas(trace, chosen(trace, made))
+            checked = [j for j in made if self._is_checked(trace.tool_calls[j].name, sample)]
+            return self._against_schemas(trace, chosen(trace, checked))
         calls = CallComparer(expected, trace, Comparer(self.strings, self.lists))
 
         def share(i: int, j: int) -> float:
@@ -206,6 +206,25 @@ class ArgumentCorrectness(Share):
             or f"every argument is right in {count(len(wanted), 'expected call')}",
             evidence=evidence,
         )
+
+    def _is_checked(self, tool: str, sample: Sample) -> bool:
+        """Return whether calls of a tool are held against its schema when none is expected."""
+        is_extra = sample.case.expected.tool_calls is not None
+        return not (self._is_ignored(tool) or (is_extra and self._is_read_only(tool, sample.trace)))
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        trace, expected = sample.trace, sample.case.expected.tool_calls or []
+        is_certain = score.passed is False and self.threshold == 1
+        wrong = [trace.tool_calls[e.call].name for e in score.evidence if e.call is not None]
+        if due := {expected[i].name for i in self._wanted(sample)}:
+            if score.value == 1:
+                return of_tools(("arguments",), due)
+            wrong += [e.expected["name"] for e in score.evidence if e.call is None]
+            options = [{tool} for tool in wrong] if is_certain else [due]
+            return any_complete(trace, [of_tools(self.rests_on, tools) for tools in options])
+        if is_certain:
+            return any_complete(trace, [of_tools(("arguments",), {tool}) for tool in wrong])
+        return [Basis(self.rests_on, lambda tool: self._is_checked(tool, sample))]
 
     def _against_schemas(self, trace: Trace, made: list[int]) -> Score:
         calls = trace.tool_calls

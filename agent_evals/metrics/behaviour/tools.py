@@ -1,15 +1,18 @@
 """Whether the agent called the right tools."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 from agent_evals.core.case import ExpectedCall
+from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
-from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, count
 from agent_evals.language.folding import StringRule
-from agent_evals.metrics.base import Share, at_call, chosen, joined, label
+from agent_evals.metrics.base import any_complete, at_call, joined, label, of_tools
+from agent_evals.metrics.behaviour.expected_calls import ExpectedCallsMetric
 from agent_evals.metrics.behaviour.tool_arguments import CallComparer, never_made
 from agent_evals.metrics.comparing.matching import Comparer, ListRule
 from agent_evals.metrics.comparing.pairing import (
@@ -20,6 +23,7 @@ from agent_evals.metrics.comparing.pairing import (
     ordered_pairs,
     rest,
 )
+from agent_evals.metrics.toolset import Toolset
 
 _OUTCOMES = {"error": "failed", "invalid": "was invalid", "not_run": "did not run"}
 
@@ -31,22 +35,93 @@ def outcome(trace: Trace, index: int) -> str:
     return f"{label(trace, index)} {_OUTCOMES[call.status]}{said}"
 
 
-class _ToolMetric(Share):
-    reads = ("tool_calls",)
-    rests_on = ("calls", "arguments", "results")
-
-    ignore: Strings = []
+class _ToolMetric(ExpectedCallsMetric):
+    rests_on = ("calls",)
 
     def score(self, sample: Sample) -> Score:
         expected, trace = sample.case.expected.tool_calls, sample.trace
         if expected is None:
             return Score.skipped("the case has no expected.tool_calls")
-        wanted = [i for i, call in enumerate(expected) if call.name not in self.ignore]
-        made = [j for j, call in enumerate(trace.tool_calls) if call.name not in self.ignore]
+        wanted, made = self._wanted(sample), self._made(trace)
         if any(expected[i].node for i in wanted) and made and not trace.nodes:
             return Score.error("an expected call names its node, but the trace has no nodes")
         calls = CallComparer(expected, trace, self._values(), sample.case.expected.status)
-        return self._compare(calls, wanted, made)
+        score = self._compare(calls, wanted, made)
+        if score.value != 1:
+            score.reason += self._read_only_hint(score, trace)
+        elif optional := sum(not self._is_ignored(call.name) for call in expected) - len(wanted):
+            score.reason += f"; this conversation did not require {count(optional, 'look-up')}"
+        return score
+
+    def _read_only_hint(self, score: Score, trace: Trace) -> str:
+        """If only extra calls are wrong and no tool is said to be read-only, show the line."""
+        if self.read_only is not None or self._from_suite():
+            return ""
+        extra = [item.call for item in score.evidence if not hasattr(item, "expected_call")]
+        if not extra or len(extra) < len(score.evidence):
+            return ""
+        names = dict.fromkeys(trace.tool_calls[j].name for j in extra if j is not None)
+        return (
+            f"; if these tools change nothing, add `read_only: [{', '.join(names)}]` to the suite"
+        )
+
+    def _extra(self, calls: CallComparer, unpaired: list[int]) -> list[int]:
+        """Return those of the unpaired calls that count against the agent."""
+        trace, due = calls.trace, {call.name for call in calls.expected}
+        return [j for j in unpaired if not self._is_harmless(trace.tool_calls[j], trace, due)]
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        trace, expected = sample.trace, sample.case.expected.tool_calls or []
+        wanted = [expected[i] for i in self._wanted(sample)]
+        due = {call.name for call in wanted}
+        if score.passed is False and self.threshold == 1 and score.evidence:
+            return any_complete(trace, list(self._bases_of_faults(sample, score, due)))
+
+        def may_be_extra(tool: str) -> bool:
+            return not (self._is_ignored(tool) or self._is_read_only(tool, trace))
+
+        bases = self._basis_of_matches(trace, score, wanted)
+        if self._counts_extras() or not wanted:
+            bases.append(Basis(["calls"], may_be_extra))
+        return bases if score.value == 1 else bases + of_tools(("calls", *self._compared()), due)
+
+    def _bases_of_faults(
+        self, sample: Sample, score: Score, due: set[str]
+    ) -> Iterator[list[Basis]]:
+        """Yield what each fault rests on. One fault that stands is enough for a failure."""
+        trace, expected = sample.trace, sample.case.expected.tool_calls or []
+        for item in score.evidence:
+            call = None if item.call is None else trace.tool_calls[item.call]
+            index = getattr(item, "expected_call", None)
+            if call and index is None and call.name not in due:
+                yield of_tools(self._excusing(), {call.name})
+                continue
+            name = call.name if call else expected[index or 0].name
+            tools = due if self._is_ordered() else {name}
+            is_extra = call and not call.failed and not self._is_harmless(call, trace, due)
+            if index is None or (is_extra and self._counts_extras()):
+                yield of_tools(self._compared(), tools)
+            elif self._counts_missing():  # the right call may be one that was not seen
+                yield of_tools(("calls", *self._compared()), tools)
+
+    def _basis_of_matches(
+        self, trace: Trace, score: Score, wanted: list[ExpectedCall]
+    ) -> list[Basis]:
+        return []
+
+    def _compared(self) -> Parts:
+        """Return what decides, beside its name, whether a call meets an expected one."""
+        return ()
+
+    def _excusing(self) -> Parts:
+        """Return what could excuse a call of a tool that was not expected."""
+        return ()
+
+    def _counts_extras(self) -> bool:
+        return True
+
+    def _counts_missing(self) -> bool:
+        return True
 
     def _values(self) -> Comparer:
         return Comparer()
@@ -94,18 +169,15 @@ class ToolSelection(_ToolMetric):
     The arguments and outcomes of the calls do not count.
 
     Attributes:
-        read_only: Tools whose extra calls do not lower the score.
+        read_only: Tools whose extra calls do not lower the score. By default, the suite's.
         ignore: Tools to leave out of both the expected and the actual calls.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    read_only: Strings = []
-
     def _compare(self, calls: CallComparer, wanted: list[int], made: list[int]) -> Score:
         trace, pairs = calls.trace, calls.closest(wanted, made)
-        unpaired = chosen(trace, rest(made, pairs, 1))
-        extra = [j for j in unpaired if trace.tool_calls[j].name not in self.read_only]
+        extra = self._extra(calls, rest(made, pairs, 1))
         evidence = _missing_and_extra(
             calls.expected, rest(wanted, pairs, 0), trace, extra, "was not expected"
         )
@@ -122,6 +194,7 @@ class ToolEfficiency(_ToolMetric):
     Leaving out a needed call also lowers the score.
 
     Attributes:
+        read_only: Tools whose extra calls do not lower the score. By default, the suite's.
         ignore: Tools to leave out of both the expected and the actual calls.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
@@ -129,7 +202,7 @@ class ToolEfficiency(_ToolMetric):
 
     def _compare(self, calls: CallComparer, wanted: list[int], made: list[int]) -> Score:
         pairs = calls.closest(wanted, made)
-        missing, extra = rest(wanted, pairs, 0), chosen(calls.trace, rest(made, pairs, 1))
+        missing, extra = rest(wanted, pairs, 0), self._extra(calls, rest(made, pairs, 1))
         total = len(pairs) + len(extra)
         evidence = _missing_and_extra(calls.expected, missing, calls.trace, extra, "was not needed")
         tally = f"made {count(total, 'call')}, needed {len(wanted)}"
@@ -149,7 +222,7 @@ class ToolCorrectness(_ToolMetric):
     Attributes:
         mode: "unordered" (any order), "strict" (this order, nothing else), "in_order" (this order,
             extras allowed), "subset" (only expected calls) or "superset" (extras allowed).
-        read_only: Tools whose extra calls do not lower the score.
+        read_only: Tools whose extra calls do not lower the score. By default, the suite's.
         failed: With "count", a failed call of a tool that was not expected is an extra call. With
             "ignore", no failed call is.
         strings: How texts are compared: "exact", "casefold" (ignore case) or "loose" (also ignore
@@ -161,13 +234,45 @@ class ToolCorrectness(_ToolMetric):
     """
 
     mode: Mode = "unordered"
-    read_only: Strings = []
     failed: Literal["count", "ignore"] = "count"
     strings: StringRule = "exact"
     lists: ListRule = "ordered"
 
     def _values(self) -> Comparer:
         return Comparer(self.strings, self.lists)
+
+    def _is_ordered(self) -> bool:
+        return self.mode in ("strict", "in_order")
+
+    def _counts_extras(self) -> bool:
+        return self.mode not in ("superset", "in_order")
+
+    def _counts_missing(self) -> bool:
+        return self.mode != "subset"
+
+    def _compared(self) -> Parts:
+        return ("arguments", "results")
+
+    def _excusing(self) -> Parts:
+        return ("results",) if self.failed == "ignore" else ()
+
+    def _basis_of_matches(
+        self, trace: Trace, score: Score, wanted: list[ExpectedCall]
+    ) -> list[Basis]:
+        calls = trace.tool_calls
+        # A look-up that matched was readable, and the arguments of further ones do not matter.
+        unread = {calls[j].name for _, j in score.details.get("pairs", ()) if not calls[j].args}
+        compared = {
+            call.name
+            for call in wanted
+            if call.args is not None
+            and (call.name in unread or not self._is_read_only(call.name, trace))
+        }
+        # A call is left out as failed, which one with unreadable arguments may only seem to have.
+        left_out = {calls[j].name for j in score.details.get("left_out", ())}
+        compared |= {name for name in left_out if not self._is_read_only(name, trace)}
+        ended = compared | {call.name for call in wanted}
+        return of_tools(("arguments",), compared) + of_tools(("results",), ended)
 
     def _compare(self, calls: CallComparer, wanted: list[int], made: list[int]) -> Score:
         trace, actual = calls.trace, calls.trace.tool_calls
@@ -183,7 +288,7 @@ class ToolCorrectness(_ToolMetric):
         ]
         free = set(left_out)
         unpaired = [j for j in rest(made, pairs, 1) if j not in free]
-        extra = [j for j in chosen(trace, unpaired) if actual[j].name not in self.read_only]
+        extra = self._extra(calls, unpaired)
         missing = rest(wanted, pairs, 0)
         value, shares = agreement(len(pairs), len(wanted), len(pairs) + len(extra), self.mode)
 
@@ -204,7 +309,7 @@ class ToolCorrectness(_ToolMetric):
         return f"made {len(pairs)} of {count(len(wanted), 'allowed call')} and no other"
 
     def _pair(self, calls: CallComparer, wanted: list[int], usable: list[int]) -> Pairs:
-        if self.mode in ("strict", "in_order"):
+        if self._is_ordered():
             steps = calls.trace.call_steps()
             in_steps = by_step({j: steps[j] for j in usable})
             return ordered_pairs(wanted, in_steps, calls.meets, calls.could_fit(usable))
@@ -220,7 +325,7 @@ class ToolCorrectness(_ToolMetric):
     ) -> list[Evidence]:
         """Set each unmet expectation against the call that came closest to it."""
         trace = calls.trace
-        near = calls.closest(missing, unpaired)
+        near = calls.closest(missing, unpaired if self._counts_missing() else extra)
         tried = calls.closest(rest(missing, near, 0), left_out)
         evidence: list[Evidence] = []
         for i, j in near:
@@ -230,9 +335,29 @@ class ToolCorrectness(_ToolMetric):
         for i, j in tried:
             evidence.append(at_call(trace, j, outcome(trace, j), expected_call=i))
             evidence += calls.wrong_arguments(i, j)
-        absent = [] if self.mode == "subset" else rest(missing, near + tried, 0)
-        allowed = self.mode in ("superset", "in_order") and bool(missing)
+        absent = rest(missing, near + tried, 0) if self._counts_missing() else []
+        allowed = not self._counts_extras() and bool(missing)
         surplus = [] if allowed else rest(extra, near, 1)
         return evidence + _missing_and_extra(
             calls.expected, absent, trace, surplus, "was not expected"
         )
+
+
+def without_harmless_calls(sample: Sample, toolset: Toolset) -> Sample:
+    """Return the sample with only the calls that count, for another library's tool metric."""
+    case, trace = sample.case, sample.trace
+    if (expected := case.expected.tool_calls) is None:
+        return sample
+    metric, calls = (
+        ToolSelection()._with_toolset(toolset),
+        CallComparer(expected, trace, Comparer()),
+    )
+    wanted, made = metric._wanted(sample), metric._made(trace)
+    pairs = calls.closest(wanted, made)
+    kept = sorted([*(j for _, j in pairs), *metric._extra(calls, rest(made, pairs, 1))])
+    due = case.expected.model_copy(update={"tool_calls": [expected[i] for i in wanted]})
+    return replace(
+        sample,
+        case=case.model_copy(update={"expected": due}),
+        trace=trace.model_copy(update={"tool_calls": [trace.tool_calls[j] for j in kept]}),
+    )

@@ -14,7 +14,7 @@ from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace, Visit
 from agent_evals.core.values import count, digest
-from agent_evals.metrics.base import Count, Share, at_call, chosen, joined
+from agent_evals.metrics.base import Count, Share, any_complete, at_call, chosen, joined, of_tools
 from agent_evals.metrics.behaviour.tool_arguments import CallComparer
 from agent_evals.metrics.behaviour.tools import outcome
 from agent_evals.metrics.comparing.matching import Comparer
@@ -83,6 +83,13 @@ class ErrorRecovery(Share):
     """
 
     rests_on = ("calls", "results")
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        calls = sample.trace.tool_calls
+        failed = {calls[item.call].name for item in score.evidence if item.call is not None}
+        # A call whose arguments could not be read may only seem to have failed.
+        options = [of_tools(("arguments",), {tool}) for tool in failed] or [[]]
+        return [Basis(self.rests_on), *any_complete(sample.trace, options)]
 
     def score(self, sample: Sample) -> Score:
         trace = sample.trace

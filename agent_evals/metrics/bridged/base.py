@@ -12,17 +12,18 @@ from typing import Any, ClassVar
 from pydantic import Field, PrivateAttr
 
 from agent_evals.adapters.dialogue import files_in
-from agent_evals.core.gaps import Parts
+from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Direction, Metric, Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import digest, plain
-from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.behaviour.tool_arguments import CallComparer
+from agent_evals.metrics.behaviour.tools import without_harmless_calls
 from agent_evals.metrics.bridged.relay import Relay
 from agent_evals.metrics.bridged.table import KnownMetric
 from agent_evals.metrics.comparing.matching import Comparer
 from agent_evals.metrics.comparing.pairing import best_pairs
 from agent_evals.metrics.text.rag_answer import NO_RETRIEVAL, unless_expected
+from agent_evals.metrics.toolset import UsesToolset
 
 _OUR_NAMES = {
     "reference": "expected.output",
@@ -35,7 +36,7 @@ _OUR_NAMES = {
 }
 
 
-class Bridged(BuiltIn):
+class Bridged(UsesToolset):
     """`theirs` is a pattern that is never run: each measurement gets a copy."""
 
     needs_answer = True
@@ -85,6 +86,8 @@ class Bridged(BuiltIn):
 
     def _prepared(self, sample: Sample) -> Sample:
         """They know neither matchers nor what a model was shown, so those are settled here."""
+        if self.entry.family == "tools":
+            sample = without_harmless_calls(sample, self._toolset)
         case, trace = sample.case, sample.trace
         if self.entry.family == "answer":
             shown = [
@@ -143,6 +146,16 @@ class Bridged(BuiltIn):
             return ("calls", "arguments")
         return ("replies", "inputs", "passages")
 
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        if self.entry.family != "tools":
+            return super().basis(sample, score)
+        due = {call.name for call in sample.case.expected.tool_calls or ()}
+
+        def counts(tool: str) -> bool:
+            return tool in due or not self._toolset.is_read_only(tool, sample.trace)
+
+        return [Basis(self.parts(), counts), Basis(["answer"])]
+
     def expectations(self) -> tuple[str, ...]:
         return self.entry.reads
 
@@ -162,6 +175,7 @@ class Bridged(BuiltIn):
 
     def fingerprint(self) -> str:
         theirs = [type(self.theirs).__name__, version(self.library), _settings(vars(self.theirs))]
+        theirs += sorted(self._toolset.read_only) if self.entry.family == "tools" else []
         return digest([theirs, self.parameters(), self._judge_identity])
 
 

@@ -14,7 +14,7 @@ from agent_evals.adapters.kinds.servers import ServerAgent
 from agent_evals.adapters.live.layout import Layout, Slot
 from agent_evals.adapters.live.shape import unwrapped
 from agent_evals.adapters.protocol import Agent
-from agent_evals.adapters.schemas import Schema
+from agent_evals.adapters.schemas import Schema, has_read_only_hint
 from agent_evals.core.case import Case
 
 _CHAT = Slot("messages", chat=True)
@@ -28,6 +28,16 @@ class Outline:
     context: dict[str, Any] = field(default_factory=dict)  # likewise
     optional_context: list[str] = field(default_factory=list)
     tools: dict[str, dict[str, Any] | None] = field(default_factory=dict)  # example arguments
+    read_only: list[str] = field(default_factory=list)  # the tools that declare it
+
+
+def tool_names(agent: Agent) -> list[str]:
+    """Return the tools that the agent is known to have before it runs. It may have more."""
+    if isinstance(agent, FactoryAgent):
+        agent = agent.sample(Case(input=""))
+    if isinstance(agent, GraphAgent):
+        return sorted(agent.parts.tools)
+    return sorted(agent.served.tools) if isinstance(agent, ServerAgent) else []
 
 
 def outline_of(agent: Agent) -> Outline:
@@ -52,7 +62,9 @@ def _of_graph(agent: GraphAgent) -> Outline:
         wanted: Any = tool.tool_call_schema
         tools[name] = example_of(wanted if isinstance(wanted, dict) else _json_schema(wanted))
     optional = [key for key in context_fields(agent.context_schema) or () if key not in context]
-    return Outline(agent.layout.slot, _beside_slot(inputs, agent.layout), context, optional, tools)
+    hinted = [name for name, tool in agent.parts.tools.items() if has_read_only_hint(tool.metadata)]
+    inputs = _beside_slot(inputs, agent.layout)
+    return Outline(agent.layout.slot, inputs, context, optional, tools, hinted)
 
 
 def _of_server(agent: ServerAgent) -> Outline:

@@ -20,6 +20,7 @@ from agent_evals.lessons.delivery import CANNOT_TEACH, ready_to_deliver
 from agent_evals.lessons.lesson import Lessons, LessonSet
 from agent_evals.metrics.scoring import leaves
 from agent_evals.metrics.state.final_state import FinalState
+from agent_evals.runner.planning.outline import tool_names
 from agent_evals.runner.planning.staging import Staging
 from agent_evals.runner.planning.teaching import Teaching
 from agent_evals.runner.planning.trials import LazyTrials, Trial, TrialCounts, cases_of, trials_of
@@ -194,7 +195,8 @@ def plan_trials(
 ) -> Plan:
     if not counts.planned:
         raise UsageError(f"{source.dataset or 'the dataset'}: there are no cases to run")
-    scorer = Scorer.of(listed, counts.expectations, judge, settings)
+    tools = tool_names(agent) if agent else source.graph.tools if source.graph else []
+    scorer = Scorer.of(listed, counts.expectations, judge, settings, tools)
     check_expectations(cases_of(trials), scorer.metrics)
     settings.gates.check(scorer.infos())
     content, planned = digest(counts.content), dict(counts.planned)

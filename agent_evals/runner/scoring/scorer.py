@@ -10,6 +10,7 @@ from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric, Sample
+from agent_evals.core.models import validated
 from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.secrets import knowing, settings_of
 from agent_evals.core.trace import Trace
@@ -17,7 +18,7 @@ from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.implied import implied_by_trace, with_implied
 from agent_evals.metrics.registry import build, split_spec, to_spec
 from agent_evals.metrics.scoring import leaves, parts_of, score_trace
-from agent_evals.runner.scoring.false_passes import with_warnings
+from agent_evals.metrics.toolset import Toolset, with_toolset
 from agent_evals.runner.suites.imports import is_reference, load
 from agent_evals.runner.suites.settings import Settings
 
@@ -30,15 +31,29 @@ class Scorer:
 
     @classmethod
     def of(
-        cls, listed: list[Metric], stated: Collection[str], judge: Judge | None, settings: Settings
+        cls,
+        listed: list[Metric],
+        stated: Collection[str],
+        judge: Judge | None,
+        settings: Settings,
+        tools: Sequence[str] = (),
     ) -> Self:
-        """`stated` are the expectations of the cases, each of which brings its check."""
+        """Each `stated` expectation brings its check. `tools` are the agent's known tools."""
+        toolset = Toolset(settings.read_only, tools)
         metrics = with_implied(listed, stated, settings.ignore_expected, judge)
-        return cls(metrics, judge, settings.timeout)
+        return cls([with_toolset(metric, toolset) for metric in metrics], judge, settings.timeout)
 
     @classmethod
-    def for_trace(cls, case: Case, trace: Trace, listed: list[Metric], judge: Judge | None) -> Self:
-        scorer = cls.of(listed, case.expectations() | implied_by_trace(trace), judge, Settings())
+    def for_trace(
+        cls,
+        case: Case,
+        trace: Trace,
+        listed: list[Metric],
+        judge: Judge | None,
+        read_only: Sequence[str] = (),
+    ) -> Self:
+        settings = validated(Settings, {"read_only": read_only})
+        scorer = cls.of(listed, case.expectations() | implied_by_trace(trace), judge, settings)
         check_expectations([case], scorer.metrics)
         return scorer
 
@@ -57,7 +72,6 @@ class Scorer:
             if (earlier := await self.score(case, attempt, None)).verdict == "fail":
                 return earlier
         judge = judge._for_sample() if judge else None
-        trace = with_warnings(trace, case, self.metrics)
         with knowing([settings_of(case), trace]) if judge else nullcontext():  # for its cache
             sample = Sample(case, trace, judge)
             scores = await score_trace(sample, self.metrics, self.timeout, before_masking)

@@ -15,6 +15,7 @@ from pydantic import (
 
 from agent_evals.adapters.recorded import ERROR_PATTERN, ResultRules
 from agent_evals.analysis.gates import Gates
+from agent_evals.core.case import ToolNames
 from agent_evals.core.matchers import check_pattern
 from agent_evals.core.models import Strict, Strings
 from agent_evals.core.scenario import Mocks
@@ -45,6 +46,7 @@ class Settings(Strict):
     retries: int = Field(0, ge=0)
     mocks: Mocks = {}
     replay: Replay | None = None
+    read_only: ToolNames = []
     ignore_expected: Strings = []
     context_tools: Strings = []
     error_pattern: Annotated[str, Field(min_length=1), AfterValidator(check_pattern)] = (

@@ -1,0 +1,89 @@
+"""A handoff between agents is no extra call. What the tool did decides, and not its name."""
+
+from typing import Annotated
+
+import pytest
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import InjectedToolCallId, tool
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Command
+
+from graphs import REFUND, line, react, refund, result_of, speaker
+
+CASE = {"input": "Refund A1", "expected": {"tool_calls": [REFUND]}}
+METRICS = ["tool_correctness", "tool_selection", "tool_efficiency"]
+ASK = {"name": "ask_billing", "args": {"task": "Refund A1"}}
+BACK = {"name": "transfer_back_to_boss", "args": {}, "id": "back"}
+IS_BACK = {"response_metadata": {"__is_handoff_back": True}}  # langgraph-supervisor's mark
+
+
+def team(goto="billing", *more_calls):
+    @tool
+    def ask_billing(task: str, call_id: Annotated[str, InjectedToolCallId]) -> Command:
+        """Hand the customer over."""
+        update = {"messages": [ToolMessage("Transferred", tool_call_id=call_id)]}
+        return Command(goto=goto, graph=Command.PARENT, update=update)
+
+    builder = StateGraph(MessagesState).add_node("desk", react(speaker(ASK), [ask_billing]))
+    builder.add_node("billing", react(speaker(REFUND, *more_calls, "Done"), [refund]))
+    return builder.add_edge(START, "desk").compile()
+
+
+def test_a_handoff_is_no_extra_call():
+    result = result_of(team(), CASE, METRICS)
+    assert [call.handoff for call in result.trace.tool_calls] == [True, False]
+    assert (result.verdict, result.trace.warnings) == ("pass", [])
+
+
+def test_what_the_next_agent_does_still_counts():
+    assert result_of(team("billing", REFUND), CASE).verdict == "fail"
+
+
+def test_a_handoff_can_be_expected_or_forbidden():
+    def verdict(**expected):
+        return result_of(team(), CASE | {"expected": expected}).verdict
+
+    assert verdict(tool_calls=[ASK, REFUND]) == "pass"
+    assert verdict(tool_calls=["ask_sales", REFUND]) == "fail"
+    assert verdict(forbidden_tools=["ask_*"]) == "fail"
+
+
+def test_a_name_makes_no_handoff():
+    @tool
+    def transfer_to_savings() -> str:
+        """Move money."""
+        return "Successfully transferred to savings"
+
+    moving = {"name": "transfer_to_savings", "args": {}}
+    agent = react(speaker(moving, REFUND, "Done"), [transfer_to_savings, refund])
+    assert result_of(agent, CASE).verdict == "fail"
+
+
+@pytest.mark.parametrize("goto", [(), END, "think"], ids=str)
+def test_nor_does_a_command_that_stays_in_the_agent(goto):
+    @tool
+    def wipe(disk: str, call_id: Annotated[str, InjectedToolCallId]) -> Command:
+        """Wipe a disk."""
+        return Command(goto=goto, update={"messages": [ToolMessage("ok", tool_call_id=call_id)]})
+
+    agent = react(speaker({"name": "wipe", "args": {"disk": "C"}}, REFUND, "Done"), [wipe, refund])
+    assert result_of(agent, CASE).verdict == "fail"
+
+
+def handed_back():
+    return [
+        AIMessage("", tool_calls=[BACK], **IS_BACK),
+        ToolMessage("ok", tool_call_id="back", **IS_BACK),
+    ]
+
+
+def test_a_supervisors_transfer_back_is_no_extra_call():
+    agent = line(lambda state: {"messages": handed_back()}, speaker("Done"))
+    result = result_of(agent, {"input": "Hi", "expected": {"tool_calls": []}})
+    assert (result.verdict, result.trace.warnings) == ("pass", [])
+
+
+def test_nor_is_it_in_a_log():
+    messages = [message.model_dump() for message in (*handed_back(), AIMessage("Done"))]
+    case = {"messages": [{"role": "user", "content": "Hi"}, *messages]}
+    assert result_of(None, case | {"expected": {"tool_calls": []}}).verdict == "pass"

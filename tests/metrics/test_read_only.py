@@ -1,0 +1,157 @@
+"""`read_only` is said once, and every tool metric follows it."""
+
+from pathlib import Path
+
+import pytest
+from langchain_core.tools import tool
+
+from agent_evals import audit, evaluate, experiment, load_run, rescore
+from agent_evals.testing import assert_passes
+
+from graphs import REFUND, react, refund, result_of, speaker
+from helpers import cli, write_lines
+
+LOOK = {"name": "get_order", "args": {"order": "A1"}}
+SEARCH = {"name": "search", "args": {"query": "refunds"}}
+MODES = ["unordered", "strict", "in_order", "subset", "superset"]
+METRICS = [
+    *({"tool_correctness": {"mode": mode}} for mode in MODES),
+    "tool_selection",
+    "tool_efficiency",
+    "argument_correctness",
+    {"rubric": {"threshold": 1, "dimensions": {"a": {"metric": "tool_selection", "weight": 1}}}},
+]
+
+
+def recording(made, due, **expected):
+    calls = [call | {"result": "ok"} for call in made]
+    expected |= {"tool_calls": due}
+    return {"id": "c", "input": "Hi", "output": "Done", "tool_calls": calls, "expected": expected}
+
+
+def conversation(made, due):
+    """A log in which the user speaks twice."""
+    texts = [("user", "Hi"), ("assistant", "Which order?"), ("user", "A1"), ("assistant", "Done")]
+    case = recording(made, due)
+    del case["input"], case["output"]
+    return case | {"messages": [{"role": role, "content": text} for role, text in texts]}
+
+
+def verdict(case, metrics=None, **settings):
+    return result_of(None, case, metrics, **settings).verdict
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=str)
+def test_an_extra_look_up_is_free_in_every_metric(metric):
+    case = recording([SEARCH, LOOK, REFUND, LOOK], [REFUND])
+    assert verdict(case, [metric], read_only=["get_*", "search"]) == "pass"
+
+
+@pytest.mark.parametrize("metric", ["tool_correctness", "tool_selection", "tool_efficiency"])
+def test_an_extra_write_is_not(metric):
+    case = recording([LOOK, REFUND, REFUND], [REFUND])
+    assert verdict(case, [metric], read_only=["get_*"]) == "fail"
+
+
+@pytest.mark.parametrize("due", [[LOOK], [LOOK, REFUND]], ids=str)
+@pytest.mark.parametrize("made", [[], [SEARCH], [LOOK | {"args": {"order": "B2"}}]], ids=str)
+def test_an_expected_look_up_is_required(made, due):
+    case = recording([*made, *due[1:]], due)
+    assert verdict(case, read_only=["get_*", "search"]) == "fail"
+
+
+def test_in_an_open_conversation_another_look_up_will_do():
+    reads = {"read_only": ["get_*", "search"]}
+    assert verdict(conversation([REFUND], [LOOK, REFUND]), **reads) == "pass"
+    assert verdict(conversation([SEARCH], [LOOK]), **reads) == "pass"
+    assert verdict(conversation([], [LOOK]), **reads) == "fail"
+    assert verdict(conversation([LOOK], [LOOK, REFUND]), **reads) == "fail"
+    assert verdict(conversation([LOOK, REFUND], [LOOK]), **reads) == "fail"
+
+
+@pytest.mark.parametrize("options", [{"mode": "in_order"}, {"read_only": ["get_*"]}], ids=str)
+def test_an_order_or_the_metrics_own_list_keeps_a_look_up_required(options):
+    case = conversation([REFUND], [LOOK, REFUND])
+    assert verdict(case, [{"tool_correctness": options}], read_only=["get_*"]) == "fail"
+
+
+def test_a_metrics_own_list_overrides_the_suites():
+    own = [{"tool_correctness": {"read_only": []}}]
+    assert verdict(recording([LOOK, REFUND], [REFUND]), own, read_only=["get_*"]) == "fail"
+
+
+def test_a_forbidden_tool_is_never_excused():
+    case = recording([LOOK, REFUND], [REFUND], forbidden_tools=["get_order"])
+    assert verdict(case, read_only=["get_*"]) == "fail"
+
+
+def test_a_repeat_is_redundant_across_a_look_up():
+    case, limit = recording([LOOK, SEARCH, LOOK], None), [{"redundant_calls": {"threshold": 0}}]
+    assert verdict(case, limit, read_only=["get_*", "search"]) == "fail"
+    assert verdict(case, limit, read_only=["get_*"]) == "pass"
+
+
+def test_a_failure_for_extra_calls_alone_names_the_line():
+    def reason(made, **settings):
+        result = result_of(None, recording(made, [REFUND]), **settings)
+        return result.scores["tool_correctness"].reason
+
+    assert "add `read_only: [get_order, search]` to the suite" in reason([LOOK, SEARCH, REFUND])
+    assert "read_only" not in reason([LOOK])
+    assert "read_only" not in reason([LOOK, REFUND], read_only=["search"])
+
+
+def test_it_is_stored_and_changes_only_the_fingerprints_that_it_bears_on():
+    cases = [recording([LOOK, REFUND], [REFUND], must_include=["done"])]
+    plain, told = evaluate(None, cases), evaluate(None, cases, read_only=["get_*"])
+    assert load_run(told.path).header.suite["read_only"] == ["get_*"]
+    old, new = plain.header.metrics, told.header.metrics
+    assert [n for n in old if old[n].fingerprint != new[n].fingerprint] == ["tool_correctness"]
+    runs = [rescore(told), rescore(plain, read_only=["get_*"]), rescore(told, read_only=[])]
+    assert [run.summary.verdict for run in runs] == ["pass", "pass", "fail"]
+
+
+def test_a_suite_file_and_an_experiment_take_it():
+    write_lines("cases.jsonl", [recording([LOOK, REFUND], [REFUND])])
+    Path("suite.yaml").write_text("dataset: cases.jsonl\nread_only: [get_*]\n")
+    assert cli("run", "suite.yaml").returncode == 0
+    found = experiment(None, "cases.jsonl", {"a": None, "b": None}, read_only=["get_*"])
+    assert [run.summary.passed for run in found.runs.values()] == [1, 1]
+
+
+def test_assert_passes_takes_it():
+    trace = result_of(None, recording([LOOK, REFUND], [REFUND])).trace
+    assert_passes(trace, expected={"tool_calls": [REFUND]}, read_only=["get_*"])
+    with pytest.raises(AssertionError, match="read_only"):
+        assert_passes(trace, expected={"tool_calls": [REFUND]})
+
+
+def test_the_audit_plants_no_extra_look_up():
+    cases = [recording([LOOK], []), recording([], []) | {"id": "d"}]
+    found = audit(evaluate(None, cases, read_only=["get_*"]))
+    assert (found.faults["extra_call"].planted, found.warnings) == (0, [])
+
+
+@pytest.mark.parametrize(("hint", "expected"), [(True, "pass"), (False, "fail"), (None, "fail")])
+def test_an_mcp_tools_hint_counts(hint, expected):
+    @tool
+    def get_order(order: str) -> str:
+        """Look an order up."""
+        return "shipped"
+
+    get_order.metadata = {"readOnlyHint": hint}  # as langchain-mcp-adapters sets it
+    agent = react(speaker(LOOK, REFUND, "Done"), [get_order, refund])
+    run = evaluate(agent, [{"input": "Hi", "expected": {"tool_calls": [REFUND]}}])
+    assert run.results[0].verdict == rescore(run.path).results[0].verdict == expected
+
+    tools = [{"name": "get_order", "inputSchema": {}, "annotations": {"readOnlyHint": hint}}]
+    assert verdict(recording([LOOK, REFUND], [REFUND]) | {"tools": tools}) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["ragas.tool_call_f1", "ragas.tool_call_accuracy"])
+def test_another_librarys_tool_metric_follows_it(metric):
+    pytest.importorskip("ragas")
+    metrics = [{metric: {"threshold": 1}}]
+    assert verdict(recording([LOOK, REFUND], [REFUND]), metrics, read_only=["get_*"]) == "pass"
+    assert verdict(recording([LOOK, REFUND], [REFUND]), metrics) == "fail"
