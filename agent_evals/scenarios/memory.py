@@ -18,7 +18,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import plain
 from agent_evals.metrics.comparing.matching import Comparer
 from agent_evals.scenarios.findings import findings, meets
-from agent_evals.scenarios.sharing import turn_at
+from agent_evals.scenarios.sharing import Shared
 from agent_evals.scenarios.snapshots import Snapshot, snapshot
 from agent_evals.scenarios.world import ends_though_cancelled, staged
 
@@ -32,6 +32,7 @@ class MemoryFixture(Fixture):
     def __init__(self, ignored: Sequence[str], on_one_machine: bool) -> None:
         self.ignored, self.on_one_machine = ignored, on_one_machine
         self.uses_store = False  # if any case does, all take turns at a store that they share
+        self._shared: dict[str, Shared] = {}
 
     def _expected(self, case: Case, part: str) -> dict[str, Any]:
         return {} if part in self.ignored else getattr(case.expected, part) or {}
@@ -55,6 +56,11 @@ class MemoryFixture(Fixture):
         for key in [*case.given.state, *(() if matcher(state)[0] else state)]:
             if key not in keys and key != OTHERS:
                 raise UsageError(f"{case.origin}: {unknown('state key', key, keys)}")
+
+    def finish(self) -> list[str]:
+        for shared in self._shared.values():
+            shared.finish()
+        return []
 
     async def set_up(self, stage: Stage) -> None:
         if any(self._fields_of(stage.case)):  # a world may have brought another agent
@@ -83,11 +89,14 @@ class MemoryFixture(Fixture):
         """Take a turn at a store that outlives the trial, and put back what the case names."""
         if not self.on_one_machine:
             raise StageFault("the store is shared, and trials cannot take turns on a Ray cluster")
-        await stage.exits.enter_async_context(turn_at(f"store {store.shared_as}"))
+        name = str(store.shared_as)
+        shared = self._shared.setdefault(name, Shared("store", name))
+        await stage.exits.enter_async_context(shared.turn())
         expected = self._expected(stage.case, "store")
         async with staged("reading the store", stage.timeout):
             before = await _items(store, [*stage.case.given.store, *expected])
         stage.exits.push_async_callback(_restore, store, before)
+        shared.watch(stage, stage.exits)
         given, comparer = stage.case.given.store, Comparer(parts=True)
         seeded = {name: held | given.get(name, {}) for name, held in before.items()}
         is_met = meets(expected, _of_store(seeded, expected), comparer)

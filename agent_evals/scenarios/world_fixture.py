@@ -20,7 +20,7 @@ from agent_evals.metrics.state.end_values import named_values, needs_content
 from agent_evals.metrics.state.final_state import FinalState, reference_calls
 from agent_evals.scenarios.causes import LARGEST_WATCHED, ChangeCauses
 from agent_evals.scenarios.findings import findings
-from agent_evals.scenarios.sharing import turn_at
+from agent_evals.scenarios.sharing import Shared
 from agent_evals.scenarios.snapshots import Snapshot, changes_between, is_larger
 from agent_evals.scenarios.world import OpenWorld, World, open_world, staged
 
@@ -55,7 +55,9 @@ class WorldFixture(Fixture):
         self.function: Callable[[Case], Any] = function
         self.name = getattr(function, "__qualname__", type(function).__qualname__)
         code = getattr(inspect.unwrap(function), "__code__", None)
-        self.file = code and os.path.realpath(code.co_filename)
+        self.shared = Shared(
+            "world", f"{self.name} of {code and os.path.realpath(code.co_filename)}"
+        )
         self.checks_every_case = "world" not in ignored
         self.error_pattern = error_pattern
         self.makes_reference = any(check.reference for check in checks)
@@ -72,11 +74,15 @@ class WorldFixture(Fixture):
                 "`expected`, and not in its turns"
             )
 
+    def finish(self) -> list[str]:
+        self.shared.finish()
+        return []
+
     async def set_up(self, stage: Stage) -> None:
         # Whether a world is shared shows once it is entered, so the first one is entered alone.
         turn = await stage.exits.enter_async_context(AsyncExitStack())
         if self.is_shared:
-            await turn.enter_async_context(turn_at(f"world {self.name} of {self.file}"))
+            await turn.enter_async_context(self.shared.turn())
         if not (has_turn := self.is_shared):
             await turn.aclose()
         calls = reference_calls(stage.case) if self.makes_reference else None
@@ -88,7 +94,8 @@ class WorldFixture(Fixture):
             self.is_shared = False
             await turn.aclose()
         else:
-            self._share(stage, has_turn)
+            self._check_turns(has_turn)
+            self.shared.watch(stage, turn)
         stage.has_worlds_agent = world.world.agent is not None
         await _hand_over(world.world, stage)
         await self._observe(world, stage, calls or [], goal)
@@ -105,7 +112,7 @@ class WorldFixture(Fixture):
                 await world.apply(self.error_pattern, **each)
             return await world.read()
 
-    def _share(self, stage: Stage, has_turn: bool) -> None:
+    def _check_turns(self, has_turn: bool) -> None:
         if not (has_turn and self.on_one_machine):
             why = "on a Ray cluster" if has_turn else "where other cases have worlds of their own"
             raise StageFault(

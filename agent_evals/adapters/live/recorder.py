@@ -87,7 +87,7 @@ def _event(handler: Callable[..., None]) -> Callable[..., None]:
     def guarded(self: "Recorder", *args: Any, **kwargs: Any) -> None:
         with self._lock:
             if self._closed:
-                if starts_work and self._abandoned:
+                if starts_work and self.is_abandoned:
                     raise Abandoned
                 return
             try:
@@ -110,7 +110,7 @@ class Recorder(BaseCallbackHandler):
         self._clock = itertools.count()
         self._lock = threading.RLock()
         self._closed = False
-        self._abandoned = False
+        self.is_abandoned = False  # the agent was cut off, and may still be running
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -123,7 +123,7 @@ class Recorder(BaseCallbackHandler):
 
     def close(self, *, abandon: bool) -> None:
         with self._lock:
-            self._closed, self._abandoned = True, abandon
+            self._closed, self.is_abandoned = True, abandon
 
     def given(self, payload: Any) -> None:
         """Note the calls in a case's own input, which are history and not this run's work."""
