@@ -188,9 +188,6 @@ class Agent(ABC):
     def check(self, case: Case) -> None:  # noqa: B027
         """Raise UsageError, before anything runs, for a case that this agent cannot be given."""
 
-    def warnings(self) -> list[str]:
-        return []
-
     def state_keys(self, case: Case) -> Collection[str] | None:
         """None unless it is a graph, which also has a store."""
         return None

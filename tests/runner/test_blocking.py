@@ -32,7 +32,7 @@ def test_an_async_agent_that_blocks_the_loop_for_ever_times_out(release, monkeyp
     run = evaluate(agent, CASES, timeout=1, concurrency=1)
     outcomes = [(result.verdict, result.trace.status) for result in run.results]
     assert outcomes == [("pass", "ok"), ("fail", "timeout"), ("pass", "ok")]
-    assert "blocked the event loop" in run.summary.warnings[0]
+    assert "blocked the event loop" in run.results[1].trace.error
     release.set()
     woke.wait()
     assert evaluate(agent, CASES).summary.passed == 3

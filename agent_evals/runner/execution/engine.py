@@ -171,9 +171,9 @@ def _never_started(plan: Plan, trial: Trial) -> Result:
 
 
 def _blocked(plan: Plan, trial: Trial) -> Result:
-    trace = Trace(status="timeout", error=f"no answer within {plan.settings.timeout:g} s")
+    error = f"no answer within {plan.settings.timeout:g} s: {BLOCKED}"
+    trace = Trace(status="timeout", error=error)
     trace.note_gap(BLOCKED)
-    trace.warnings.append(BLOCKED)
     verdict: CaseVerdict = "unscored" if trial.case.expected.status == "timeout" else "fail"
     return _unmeasured(plan, trial, trace, "the run ended with status timeout", verdict)
 

@@ -148,7 +148,6 @@ def plan_run(
         if any(trial.number >= settings.most_repeats for trial in trials):
             raise UsageError("`repeats: auto` numbers the trials itself: give each id once")
         plan = replace(plan, planned=dict.fromkeys(plan.planned, 1))
-    plan.warnings.extend(agent.warnings() if agent else ())
     if plan.user_model and settings.replay and settings.replay.mode == "strict":
         return _without_idle_judge(plan)
     return plan
