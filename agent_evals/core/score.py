@@ -23,6 +23,8 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import plain
 
+FEEDBACK = "user_feedback"  # the name of the score that holds what a user thought of an answer
+
 CaseVerdict = Literal["pass", "fail", "unscored"]
 
 # Fields for evidence of something that the metric's earlier version judged the other way.

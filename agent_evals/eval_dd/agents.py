@@ -11,14 +11,16 @@ from uuid import uuid4
 
 from filelock import FileLock
 
+from agent_evals.adapters.dialogue import question_of
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.score import Result, Score
+from agent_evals.core.score import FEEDBACK, Result, Score
 from agent_evals.core.values import quote
 from agent_evals.datasets.dataset import Dataset
 from agent_evals.datasets.upkeep import input_key
 from agent_evals.eval_dd.runner import CREATED_BY
 from agent_evals.evolution import observers
+from agent_evals.evolution.anonymizing import Anonymizer
 from agent_evals.evolution.api import MOST_IN_A_FILE, evolve
 from agent_evals.evolution.arranging import MOST_FOR_A_REQUEST
 from agent_evals.evolution.examples import examples
@@ -31,6 +33,8 @@ from agent_evals.judge.clients import OpenAIClient
 from agent_evals.judge.judge import as_judge
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.language.personal import mask
+from agent_evals.language.placeholders import PLACEHOLDER
+from agent_evals.language.words import term, words
 from agent_evals.lessons.delivery import Delivery, as_prompt, current_lessons
 from agent_evals.lessons.lesson import Lesson, LessonSet, LessonsFile, read_file, save_lessons
 from agent_evals.reports.text import say_plainly
@@ -40,6 +44,8 @@ from agent_evals.runner.storage.store import load_run, stored_runs
 
 HOME = ".agent-evals"
 GROUPS_AT_ONCE = 10
+LONGEST_QUOTE = 5  # words in a row that a rule may share with a user's question or feedback
+MOST_KEYWORDS = 12
 
 
 def _model() -> str:
@@ -198,9 +204,11 @@ class ObserverAgent(_Home):
 
     def _learn(self, failures: list[Result]) -> int:
         lessons = self._read().as_set()
-        proposal = self._study(failures, lessons)
-        screen, known = Screen(f.case for f in failures), {each.text for each in lessons}
-        added = [each for each in proposal.add if each.text not in known and not screen.fault(each)]
+        anonymizer, screen = Anonymizer((), failures), Screen(f.case for f in failures)
+        proposal = self._study(failures, lessons, anonymizer)
+        usable = (anonymizer.apply(each) for each in proposal.add if not screen.fault(each))
+        known = {each.text for each in lessons}
+        added = list({each.text: each for each in usable if each.text not in known}.values())
         gone = {*proposal.retire, *(each.id for each in added)}
         kept = [each for each in lessons if each.id not in gone]
         most = MOST_IN_A_FILE if lessons.select else MOST_FOR_A_REQUEST
@@ -223,10 +231,43 @@ class ObserverAgent(_Home):
                 if result.verdict == "fail" and not is_unmeasured(result):
                     yield f"{run.name}/{result.case_id}/{result.trial}", result
 
-    def _study(self, failures: list[Result], lessons: list[Lesson]) -> observers.Proposal:
+    def _study(
+        self, failures: list[Result], lessons: list[Lesson], anonymizer: Anonymizer
+    ) -> observers.Proposal:
+        complaints = list(filter(_is_complaint, failures))
         if self._judge:
-            return reflect(self._judge._for_run(), failures, lessons, [])
-        return examples(failures, ())
+            proposal = reflect(self._judge._for_run(), failures, lessons, [])
+            quotes = {run for each in complaints for text in _words_of(each) for run in _runs(text)}
+            proposal.add = [rule for rule in proposal.add if quotes.isdisjoint(_runs(rule.text))]
+            return proposal
+        proposal = examples([failure for failure in failures if not _is_complaint(failure)], ())
+        logged = (each for each in complaints if each.case.expected.behavior)
+        proposal.add += filter(None, (_in_keywords(each, anonymizer) for each in logged))
+        return proposal
+
+
+def _is_complaint(result: Result) -> bool:
+    return FEEDBACK in result.scores and result.scores[FEEDBACK].passed is False
+
+
+def _words_of(complaint: Result) -> list[str]:
+    return [question_of(complaint.trace), complaint.scores[FEEDBACK].reason]
+
+
+def _runs(text: str) -> set[tuple[str, ...]]:
+    """Return each run of words that is too long to be shared by chance."""
+    found, size = words(text.casefold()), LONGEST_QUOTE + 1
+    return {tuple(found[start : start + size]) for start in range(len(found) - size + 1)}
+
+
+def _in_keywords(complaint: Result, anonymizer: Anonymizer) -> Lesson | None:
+    """With no model to reword it, keep only the gist of the feedback, and none of the question."""
+    feedback = anonymizer.apply(Lesson(text=f"- {complaint.scores[FEEDBACK].reason}")).text
+    content = (word for word in words(PLACEHOLDER.sub(" ", feedback).casefold()) if term(word))
+    if not (keywords := list(content)[:MOST_KEYWORDS]):
+        return None
+    text = f"Heed this feedback on an earlier answer, given in keywords: {', '.join(keywords)}."
+    return Lesson(text=text, sources=[complaint.case_id])
 
 
 def _tested(
@@ -249,10 +290,10 @@ def _tested(
 
 
 def _complaint(event: dict[str, Any]) -> Result:
-    wish = f"heed this feedback from a user: {quote(event['user_feedback'], 400)}"
+    wish = f"heed this feedback: {quote(event['user_feedback'], 400)}"
     row = {"id": event["id"], "input": event["query"], "output": event["response"] or ""}
     case = Case.model_validate({**row, "category": wish, "expected": {"behavior": wish}})
-    scores = {"user_feedback": Score(passed=False, reason=str(event["user_feedback"]))}
+    scores = {FEEDBACK: Score(passed=False, reason=str(event["user_feedback"]))}
     return Result(
         case_id=case.id, case=case, trace=capture(None, case), scores=scores, verdict="fail"
     )

@@ -7,13 +7,13 @@ from typing import Any
 from agent_evals.core.case import Case, Expected, ExpectedCall, expected_parts
 from agent_evals.core.demonstration import Demonstration
 from agent_evals.core.score import Result
-from agent_evals.core.values import compact, plain, quote, signature
+from agent_evals.core.values import compact, quote, signature
 from agent_evals.datasets.rows import to_row
 from agent_evals.evolution.candidates import succeeded
 from agent_evals.evolution.formats import Formats
 from agent_evals.evolution.observers import Proposal, grouped
 from agent_evals.evolution.study import Study
-from agent_evals.language.personal import mask
+from agent_evals.language.placeholders import whole_characters
 from agent_evals.lessons.lesson import Lesson
 
 GROUPS_A_ROUND = 20
@@ -67,14 +67,16 @@ def worked_example(case: Case) -> Lesson | None:
     inputs = case.stimulus()[0]
     if "input" not in row and "turns" not in row:
         row["turns"] = inputs
-    example = Case.model_validate(mask(row))
+    example = Case.model_validate(row)
+    text = text_of(example)
+    return Lesson(text=text, sources=[case.id], example=example) if text else None
+
+
+def text_of(example: Case) -> str:
+    """Return a worked example in words, or "" if the case does not say what is right."""
     right = [text for expected in expected_parts(example) for text in _what_is_right(expected)]
-    if not right:
-        return None
     asked = " and then ".join(quote(given, 600) for given in example.stimulus()[0])
-    return Lesson(
-        text=f"When asked {asked}: {'; '.join(right)}.", sources=[case.id], example=example
-    )
+    return whole_characters(f"When asked {asked}: {'; '.join(right)}.") if right else ""
 
 
 def _what_is_right(expected: Any) -> list[str]:
@@ -122,7 +124,7 @@ def _lessons_of(cases: Sequence[Case], study: Study) -> list[Lesson]:
         run = passed.get(case.id)
         if lesson := worked_example(case) or (run and _example_of_run(run)):
             if has_model:
-                lesson.demonstrations = _masked(
+                lesson.demonstrations = _if_short(
                     run.trace.demonstrations if run else written[case.id]
                 )
             lessons.append(lesson)
@@ -139,10 +141,8 @@ def _tells_of_hint(result: Result) -> bool:
     return any(words in said for words in (HINT.casefold(), "lessons from earlier", "the hint"))
 
 
-def _masked(demonstrations: list[Demonstration]) -> list[Demonstration]:
-    data = mask(plain(demonstrations))
-    is_short = len(compact(data)) <= LONGEST_DEMONSTRATIONS
-    return list(map(Demonstration.model_validate, data)) if is_short else []
+def _if_short(demonstrations: list[Demonstration]) -> list[Demonstration]:
+    return demonstrations if len(compact(demonstrations)) <= LONGEST_DEMONSTRATIONS else []
 
 
 def _example_of_run(result: Result) -> Lesson | None:

@@ -7,6 +7,7 @@ from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import validated
 from agent_evals.core.secrets import hidden
 from agent_evals.core.values import count
+from agent_evals.evolution.anonymizing import Anonymizer
 from agent_evals.evolution.arranging import Arranger, top_k_of
 from agent_evals.evolution.candidates import Candidate
 from agent_evals.evolution.examples import is_harmful
@@ -107,7 +108,7 @@ class Loop:
             study = Study(
                 number, self.rollouts, kept_back, train, set(self.studied), working, self.proposed
             )
-            journal = self._screened(_observe(observer, study), working)
+            journal = self._screened(_observe(observer, study), study)
             journal.studied, journal.train = study.ran, study.pass_rate
             write_atomically(
                 path, json_bytes(hidden(journal.model_dump(exclude_defaults=True)), indent=2)
@@ -120,19 +121,24 @@ class Loop:
         self.dropped += journal.rejected
         return journal
 
-    def _screened(self, proposal: Proposal, working: LessonSet) -> Journal:
-        screen = Screen(self.splits.train, [*self.splits.validation, *self.splits.test])
-        journal, known = Journal(retire=proposal.retire), set(map(_content, working))
-        for lesson in proposal.add:
-            if _content(lesson) not in known:
-                known.add(_content(lesson))
-                why = screen.fault(lesson)
-                if why or (self.approve and not self.approve(lesson)):
-                    journal.rejected.append(
-                        Dropped(lesson=lesson, why=why or "it was not approved")
-                    )
-                else:
-                    journal.add.append(lesson)
+    def _screened(self, proposal: Proposal, study: Study) -> Journal:
+        held_out = [*self.splits.validation, *self.splits.test]
+        screen = Screen(self.splits.train, held_out)
+        anonymizer = Anonymizer([*self.splits.train, *held_out], study.seen())
+        journal, known = Journal(retire=proposal.retire), set(map(_content, study.lessons))
+        for proposed in proposal.add:
+            lesson, why = anonymizer.apply(proposed), screen.fault(proposed)
+            if _content(lesson) in known:
+                if not lesson.example or lesson.text == proposed.text:
+                    continue
+                why = "without its personal data, it is the same as another lesson"
+            if not why and self.approve and not self.approve(lesson):
+                why = "it was not approved"
+            known.add(_content(lesson))
+            if why:
+                journal.rejected.append(Dropped(lesson=lesson, why=why))
+            else:
+                journal.add.append(lesson)
         return journal
 
     def _candidates(self, change: Journal, working: Candidate) -> list[LessonSet]:

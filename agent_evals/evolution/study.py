@@ -36,6 +36,10 @@ class Study:
             self._results = [result for result in run.results if not is_unmeasured(result)]
         return self._results
 
+    def seen(self) -> list[Result]:
+        """Return the results that the observer has asked for, and run nothing."""
+        return self._results or []
+
     def failures(self) -> list[Result]:
         return [result for result in self.results() if result.verdict == "fail"]
 

@@ -7,20 +7,19 @@ from typing import Any
 from agent_evals.core.case import Case
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import compact
-from agent_evals.language.personal import KINDS
+from agent_evals.language.placeholders import PLACEHOLDER
 from agent_evals.lessons.lesson import Lesson
 
 SHARED = 3  # a value that this many cases hold is part of the job, such as the name of a form
 
 _TOKEN = re.compile(r"[a-z0-9]+(?:[-_/.][a-z0-9]+)*")
-_MASKED = re.compile(rf"\[(?:{'|'.join(KINDS)})\]")
 
 
 def ids_in(value: Any) -> set[str]:
-    """Ids, amounts and dates in lower case, and the masks that stand for personal data."""
+    """Ids, amounts and dates in lower case, and the placeholders that stand for personal data."""
     text = compact(value).replace("\\n", " ").lower()
     tokens = {token for token in _TOKEN.findall(text) if token[2:] and re.search(r"\d", token)}
-    return tokens | set(_MASKED.findall(text))
+    return tokens | set(PLACEHOLDER.findall(text))
 
 
 def copied_ids(
@@ -47,4 +46,4 @@ def _ids_of(lesson: Lesson) -> set[str]:
 
 def _is_shared(value: str, store: Sequence[Lesson]) -> bool:
     holders = (each for each in store if value in each.text.lower() and value in _ids_of(each))
-    return not _MASKED.match(value) and sum(1 for _ in holders) >= SHARED
+    return not PLACEHOLDER.match(value) and sum(1 for _ in holders) >= SHARED

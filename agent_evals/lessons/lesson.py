@@ -16,6 +16,7 @@ from agent_evals.core.secrets import Secrets, settings_of
 from agent_evals.core.values import digest, plain
 from agent_evals.files.disk import json_bytes, read_bytes, read_text, write_atomically
 from agent_evals.files.yaml_text import dump_yaml, parse_yaml
+from agent_evals.language.placeholders import without_placeholders
 from agent_evals.lessons.selection import Index, Select, index_of, users_words
 
 FORMAT = 2  # a file that needs nothing of it is written as format 1
@@ -70,7 +71,7 @@ class Lesson(Strict):
         """What a user's message is compared with."""
         asked = map(users_words, self.example.stimulus()[0] if self.example else ())
         shown = (each.request for each in self.demonstrations or ())
-        return " ".join(filter(None, asked)) or " ".join(shown) or self.text
+        return without_placeholders(" ".join(filter(None, asked)) or " ".join(shown) or self.text)
 
 
 class LessonSet(list[Lesson]):

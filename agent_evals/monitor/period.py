@@ -9,7 +9,7 @@ from typing import Any
 from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.score import Result, Score, case_verdict
+from agent_evals.core.score import FEEDBACK, Result, Score, case_verdict
 from agent_evals.core.secrets import hidden
 from agent_evals.monitor.counts import day_of
 from agent_evals.monitor.store import UNMEASURED, MonitorStore
@@ -19,7 +19,6 @@ from agent_evals.runner.storage.header import Source, new_header
 from agent_evals.runner.storage.store import Run
 from agent_evals.runner.suites.settings import Settings
 
-FEEDBACK = "user_feedback"
 _WITHIN = "WHERE at >= ? AND at < ? ORDER BY at"
 
 

@@ -1,0 +1,138 @@
+"""A lesson shows nobody's personal data to the next user."""
+
+import json
+from pathlib import Path
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+
+from agent_evals import Case, evolve
+from agent_evals.eval_dd import DoerAgent, ObserverAgent
+from agent_evals.evolution.anonymizing import Anonymizer
+from agent_evals.evolution.examples import worked_example
+from agent_evals.lessons import current_lessons
+from agent_evals.monitor import Monitor
+
+from helpers import cli
+from judging import judge_at
+from model_server import tool_request
+from teaching import model_at
+
+
+def example_of(asked, **expected):
+    case = Case(input=asked, expected=expected or {"must_include": "ok"})
+    return Anonymizer([case], []).apply(worked_example(case))
+
+
+@pytest.mark.parametrize(
+    ("asked", "shown"),
+    [
+        ("I am Ada Moss of 4 Elm Road, Leeds.", "I am [name] of [address]."),
+        ("my name is tom okafor, acct 00418822", "my name is [name], acct [number]"),
+        ("To Ada Moss or Bo Li, but Ada first.", "To [name] or [name_2], but [name] first."),
+        ("Use a@x.example and not b@x.example.", "Use [email] and not [email_2]."),
+        ("I was born on 4 July 1981.", "I was born on [date]."),
+        ("Ich wohne in der Lindenstraße 14, 50674 Köln.", "Ich wohne in der [address]."),
+        ("Меня зовут Ирина, ул. Ленина, д. 5", "Меня зовут [name], [address]"),
+        ("我叫王小明，电话13812345678", "我叫[name]，电话[phone]"),
+        ("اسمي أحمد منصور", "اسمي [name]"),
+        ('{"last_name": "demir", "ask": "cancel"}', '{"last_name": "[name]", "ask": "cancel"}'),
+    ],
+)
+def test_each_personal_value_gets_a_placeholder(asked, shown):
+    assert example_of(asked).example.input == shown
+
+
+@pytest.mark.parametrize(
+    "asked",
+    ["Refund the $49.90 for my lamp.", "I am locked out.", "What is the capital of France?"],
+)
+def test_a_request_about_nobody_stays_as_it_is(asked):
+    assert example_of(asked).example.input == asked
+
+
+def test_a_value_has_one_placeholder_in_the_request_and_in_its_call():
+    call = {"name": "pay", "args": {"payee": "raj patel", "source": 31926819, "to": "0099 1234"}}
+    lesson = example_of("pay raj patel on 00991234 from 31926819", tool_calls=[call])
+    _, payee, _, to, _, source = lesson.example.input.split()
+    assert lesson.example.expected.tool_calls[0].args == {
+        "payee": payee,
+        "source": source,
+        "to": to,
+    }
+    assert len({payee, source, to}) == 3
+    assert not any(value in lesson.text for value in ("raj", "1234", "3192"))
+
+
+@pytest.mark.lengthy
+def test_the_loop_keeps_requests_and_tool_results_out_of_its_lessons(server):
+    @tool
+    def find_customer(name: str) -> str:
+        """Look a customer up."""
+        return json.dumps({"name": name, "street": "7 yew lane", "account_no": 88123401})
+
+    def respond(request):
+        *earlier, last = request["messages"]
+        if last["role"] == "tool":
+            return "The courier will come to 7 yew lane."
+        if "courier" not in json.dumps(earlier):
+            return "Sorry."
+        return tool_request("find_customer", {"name": last["content"][5:].split(",")[0]})
+
+    server.respond = respond
+    names = [
+        f"{a} {b}" for a in ("Ines", "Kofi", "Olga", "Ravi") for b in ("Adler", "Bello", "Cruz")
+    ]
+    cases = [
+        {"input": f"I am {name}, born 3 May {1950 + n}.", "expected": {"must_include": "courier"}}
+        for n, name in enumerate(names)
+    ]
+    outcome = evolve(create_agent(model_at(server), [find_customer]), cases)
+    saved = (outcome.path / "lessons.yaml").read_text()
+    assert (outcome.stop, "find_customer" in saved) == ("passed", True)
+    personal = [*" ".join(names).split(), "3 May", "yew", "88123401"]
+    assert [value for value in personal if value in saved] == []
+
+
+def test_half_an_emoji_does_not_end_the_loop():
+    things = "lamp rug desk chair sofa mirror shelf clock vase bowl mug pan".split()
+    cases = [{"id": thing, "input": f"My {thing} broke", "expected": "Noted."} for thing in things]
+    cases.append({"id": "cut", "input": "So sad \ud83d", "expected": "Noted.", "split": "train"})
+    outcome = evolve(lambda text: "Noted." if current_lessons() else "What?", cases)
+    assert outcome.stop == "passed"
+
+
+QUESTION = "I live at 12 Example Road. Is my biopsy result back?"
+COMPLAINT = "Don't guess, Ada Moss told you to look it up."
+
+
+def observed():
+    return Path(".agent-evals/lessons.yaml").read_text()
+
+
+def test_the_observer_passes_on_the_gist_of_feedback_and_none_of_the_question():
+    DoerAgent(lambda text: "No.").run(QUESTION, verbose=False, user_feedback=COMPLAINT)
+    ObserverAgent().process_events(verbose=False)
+    assert "guess" in observed()
+    assert "don't" in observed().replace("''", "'")
+    assert not any(word in observed().casefold() for word in ("example road", "biopsy", "moss"))
+
+
+def test_short_feedback_is_not_taken_for_a_name():
+    DoerAgent(lambda text: "Six feet.").run("How tall?", verbose=False, user_feedback="Use metres")
+    ObserverAgent().process_events(verbose=False)
+    assert "metres" in observed()
+
+
+@pytest.mark.lengthy
+def test_a_rule_from_a_monitors_events_names_nobody(server):
+    with Monitor([], store="m.sqlite", sample_rate=1) as monitor:
+        monitor.feedback(monitor.record({"input": QUESTION, "output": "No."}), comment=COMPLAINT)
+    cli("monitor", "m.sqlite", "--export", "week")
+    rules = ["Look results up, as Ada Moss of Example Road asked.", f"Heed: {COMPLAINT}"]
+    written = [{"text": text, "cases": [], "replaces": None} for text in rules]
+    server.respond = lambda request: {"rules": written, "retire": []}
+    ObserverAgent(judge=judge_at(server)).process_events(verbose=False, runs=["week"])
+    assert "Look results up, as [name] of [address] asked." in observed()
+    assert "Heed" not in observed()
