@@ -29,11 +29,12 @@ def recording(made, due, **expected):
     return {"id": "c", "input": "Hi", "output": "Done", "tool_calls": calls, "expected": expected}
 
 
-def conversation(made, due):
+def conversation(made, due, tools=("get_order", "search", "refund")):
     """A log in which the user speaks twice."""
     texts = [("user", "Hi"), ("assistant", "Which order?"), ("user", "A1"), ("assistant", "Done")]
     case = recording(made, due)
     del case["input"], case["output"]
+    case["tools"] = [{"name": name, "parameters": {}} for name in tools]
     return case | {"messages": [{"role": role, "content": text} for role, text in texts]}
 
 
@@ -67,6 +68,19 @@ def test_in_an_open_conversation_another_look_up_will_do():
     assert verdict(conversation([], [LOOK]), **reads) == "fail"
     assert verdict(conversation([LOOK], [LOOK, REFUND]), **reads) == "fail"
     assert verdict(conversation([LOOK, REFUND], [LOOK]), **reads) == "fail"
+
+
+@pytest.mark.parametrize("rest", [[], [REFUND]], ids=str)
+def test_but_not_one_of_something_other_than_the_user_named(rest):
+    other, reads = LOOK | {"args": {"order": "B2"}}, {"read_only": ["get_*"]}
+    assert verdict(conversation([other, *rest], [LOOK, *rest]), **reads) == "fail"
+    assert verdict(conversation([other, LOOK, *rest], [LOOK, *rest]), **reads) == "pass"
+    assert verdict(conversation([LOOK, *rest], [other, *rest]), **reads) == "pass"
+
+
+@pytest.mark.parametrize("tools", [(), ("get_order", "search")], ids=str)
+def test_nor_from_an_agent_that_is_known_only_to_look_things_up(tools):
+    assert verdict(conversation([SEARCH], [LOOK], tools), read_only=["get_*", "search"]) == "fail"
 
 
 @pytest.mark.parametrize("options", [{"mode": "in_order"}, {"read_only": ["get_*"]}], ids=str)
