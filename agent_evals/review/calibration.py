@@ -19,6 +19,7 @@ from agent_evals.review.sides import grounds, was_seen
 from agent_evals.runner.storage.store import HEADER, Run, find_run, load_run
 
 FOLDS = 5
+FEWEST_CASES = 2 * FOLDS  # from which a threshold is suggested
 WORST = 10
 NEAR_CHANCE = 0.1  # an AUROC this close to 0.5 supports no threshold
 
@@ -96,7 +97,8 @@ def calibrate(
 
     Returns:
         The `auroc`, the agreement at the `current` and `suggested` threshold, that `threshold`
-        itself, and the `worst` disagreements.
+        itself, and the `worst` disagreements. With fewer than ten scored cases, or a metric that
+        does not follow the labels, `threshold` is None and `warnings` says why.
 
     Raises:
         UsageError: The run lacks the metric, or its scored cases do not have both labels.
@@ -124,7 +126,7 @@ def calibrate(
             + "".join(f"; {warning}" for warning in warnings)
         )
     auroc = float(mannwhitneyu(good, bad).statistic) / len(good) / len(bad)
-    flaw = _flaw(metric, auroc)
+    flaw = _flaw(metric, auroc, len({row.result.case_id for row in rows}))
     bar = _best_bar(rows)
     verdicts = [row.merit >= bar if row.score.passed is None else row.score.passed for row in rows]
     wrong = [row for row, passed in zip(rows, verdicts, strict=True) if passed != row.label]
@@ -156,7 +158,10 @@ def calibrate(
     )
 
 
-def _flaw(metric: str, auroc: float) -> str | None:
+def _flaw(metric: str, auroc: float, cases: int) -> str | None:
+    """Return why no threshold can be suggested, if none can."""
+    if cases < FEWEST_CASES:
+        return f"there are too few cases to suggest a threshold: it takes {FEWEST_CASES}"
     if auroc <= 0.5 - NEAR_CHANCE:
         return f"{metric} is inverted: it prefers what people failed, so no threshold fits"
     if auroc < 0.5 + NEAR_CHANCE:
@@ -247,10 +252,8 @@ def _round_between(low: float, high: float) -> float:
     return next((bar for bar in rounded if abs(bar - middle) < (high - low) / 4), high)
 
 
-def _cross_validated(rows: Sequence[_Row]) -> Agreement | None:
+def _cross_validated(rows: Sequence[_Row]) -> Agreement:
     ids = sorted({row.result.case_id for row in rows}, key=digest)
-    if len(ids) < 2 * FOLDS:
-        return None
     fold_of, pairs = {case_id: place % FOLDS for place, case_id in enumerate(ids)}, []
     for fold in range(FOLDS):
         bar = _best_bar([row for row in rows if fold_of[row.result.case_id] != fold])

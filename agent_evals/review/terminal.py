@@ -54,8 +54,6 @@ def calibration_lines(found: Calibration) -> Lines:
         yield from _matrix(f"With `threshold: {found.threshold!r}`", found.suggested)
         kappa = number(found.cross_validated.kappa)
         yield f"That was fitted to these labels. On new cases, expect a kappa near {kappa}.", ""
-    elif found.suggested:
-        yield "\nThere are too few cases to suggest a threshold.", "yellow"
     if found.worst:
         yield "\nThe worst disagreements:", ""
     for each in found.worst:

@@ -108,3 +108,9 @@ def test_a_judged_run_is_held_against_the_majority_with_the_reasons_given(server
         ["so says first", "so says second"],
     )
     assert "a reviewer: so says second" in cli("calibrate", "out", "-m", "criteria").stdout
+
+
+@pytest.mark.parametrize(("each", "threshold"), [(1, None), (4, None), (5, 0.5)])
+def test_a_few_labels_suggest_no_threshold(each, threshold):
+    found = calibrate(graded(*[(0.9, 1), (0.1, 0)] * each), "given", column="label")
+    assert (found.threshold, "too few" in str(found.warnings)) == (threshold, threshold is None)
