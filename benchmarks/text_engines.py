@@ -45,13 +45,20 @@ def document_of(case):
 
 
 def observations(result, score):
-    """(label, value, passed) for the record, or for each passage where those are labelled."""
+    """(label, value, passed) for the record, or for each passage where those are labelled.
+
+    Where the engine withheld its verdict, `passed` is None and the value is its estimate.
+    """
     labels = result.case.metadata
     if "context_labels" not in labels:
-        return [(labels["label"], score.value, score.passed)]
+        return [(labels["label"], score.details.get("estimate", score.value), score.passed)]
     by_text = dict(zip(result.case.contexts, labels["context_labels"], strict=True))
     return [
-        (by_text[result.trace.contexts[p["passage"]].text], p["score"], p["relevant"])
+        (
+            by_text[result.trace.contexts[p["passage"]].text],
+            p["score"],
+            p["relevant"] if score.status == "scored" else None,
+        )
         for p in score.details["passages"]
     ]
 
@@ -64,11 +71,17 @@ def measure(cases, metric, judge, limit):
         started = time.process_time()
         run = evaluate(None, cases, [metric], judge=judge, out=Path(folder, "run"))
         speed = len(cases) / (time.process_time() - started)
-    scored = [(r, s) for r in run.results if (s := r.scores[metric.name]).status == "scored"]
-    rows = [row for pair in scored for row in observations(*pair)]
+    scores = [(result, result.scores[metric.name]) for result in run.results]
+    rows = [
+        row
+        for result, score in scores
+        if score.status == "scored" or "estimate" in score.details
+        for row in observations(result, score)
+    ]
+    unscored = sum(score.status != "scored" for _, score in scores)
     return (
         rows,
-        f"{len(cases)} records, {len(cases) - len(scored)} unscored, {speed:.2f} a CPU-second",
+        f"{len(cases)} records, {unscored} unscored, {speed:.2f} a CPU-second",
     )
 
 
@@ -78,8 +91,8 @@ def report(name, rows, remark, direction="higher"):
     auroc = wins / len(good) / len(bad)
     auroc = auroc if direction == "higher" else 1 - auroc
     print(
-        f"{name:36} AUROC {auroc:.3f}  fails {fmean(not row[2] for row in good):4.0%} of good  "
-        f"passes {fmean(row[2] for row in bad):4.0%} of bad  {remark}",
+        f"{name:36} AUROC {auroc:.3f}  fails {fmean(row[2] is False for row in good):4.0%} "
+        f"of good  passes {fmean(row[2] is True for row in bad):4.0%} of bad  {remark}",
         flush=True,
     )
     return auroc

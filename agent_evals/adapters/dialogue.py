@@ -98,39 +98,43 @@ def question_material(trace: Trace) -> dict[str, Any]:
 
 def _from_user(trace: Trace, turn: int | None) -> list[Message]:
     """With no `turn`, all but a closing message: the agent retrieved and said nothing for it."""
-    turns = range(len(vars(trace)["outputs"]) or 1) if turn is None else [turn]
+    turns = range(len(trace.outputs) or 1) if turn is None else [turn]
     return [m for m in trace.messages if m.role == "user" and m.turn in turns]
 
 
-def files_in(trace: Trace, *, with_results: bool = False) -> list[Attachment]:
-    """Every file in the messages and passages, whether it is attached or written as base64."""
-    parts = vars(trace)  # a score does not rest on these parts just because they were searched
-    texts = [*(m.content for m in parts["messages"]), *(p.text for p in parts["contexts"])]
-    if with_results:
-        texts += [call.result or "" for call in parts["tool_calls"]]
-    attached = [each for message in parts["messages"] for each in message.attachments]
-    texts += filter(None, parts["outputs"])
+def files_in(trace: Trace, turn: int | None = None, role: str | None = None) -> list[Attachment]:
+    """Return the files in the conversation, whether they are attached or written as base64.
+
+    Args:
+        trace: The trace.
+        turn: The only turn to look in.
+        role: The only role whose messages to look in.
+    """
+    said = [m for m in trace.messages if turn in (None, m.turn) and role in (None, m.role)]
+    texts = [message.content for message in said]
+    if role in (None, "assistant"):
+        texts += [text for at, text in enumerate(trace.outputs) if text and turn in (None, at)]
+    attached = [file for message in said for file in message.attachments]
     return attached + [file for text in texts for file in inline_in(text)]
 
 
 def has_system_image(trace: Trace) -> bool:
     """The conversation that a judge is shown has no system message, and so none of its images."""
-    prompts = (message for message in vars(trace)["messages"] if message.role == "system")
+    prompts = (message for message in trace.messages if message.role == "system")
     return any(file.kind == "image" for prompt in prompts for file in prompt.attachments)
 
 
 def without_files(trace: Trace) -> Trace:
     """A copy in which no text holds base64."""
-    parts = vars(trace)
     texts = {
-        "outputs": [text and without_inline(text) for text in parts["outputs"]],
+        "outputs": [text and without_inline(text) for text in trace.outputs],
         "messages": [
             message.model_copy(update={"content": without_inline(message.content)})
-            for message in parts["messages"]
+            for message in trace.messages
         ],
         "contexts": [
             passage.model_copy(update={"text": without_inline(passage.text)})
-            for passage in parts["contexts"]
+            for passage in trace.contexts
         ],
     }
     return trace.model_copy(update=texts)

@@ -13,10 +13,10 @@ from agent_evals.core.threads import call
 from agent_evals.core.usage import JudgeUsage, Tokens
 from agent_evals.core.values import compact, count, plain
 from agent_evals.judge import truncation
-from agent_evals.judge.clients import Messages, OpenAIClient, Schema
+from agent_evals.judge.clients import Adjustments, Messages, OpenAIClient, Schema
 from agent_evals.judge.errors import BadReply, JudgeError
-from agent_evals.judge.images import NOTE, Images
-from agent_evals.judge.questions import Panel, Question, Request
+from agent_evals.judge.images import ASK_IF_SEEN, NOTE, SAW_IMAGES, Images, asking_if_seen
+from agent_evals.judge.questions import NUMBERS, Panel, Question, Request, record
 from agent_evals.judge.replies import check, fits, parse
 from agent_evals.judge.responses import ModelReply
 from agent_evals.judge.session import Account, JudgeSession
@@ -25,6 +25,8 @@ REPAIRS = 2  # new attempts after a reply that does not fit
 TOKENS_PER_VERDICT = 40
 TOKENS_PER_IMAGE = 1000
 TOKENS_PER_MARK = 12  # at most, for the "[image 1]" before each
+
+_DROPPED_IMAGE = "did not read the image that it was sent; name a model that sees"
 
 
 class Asker:
@@ -59,9 +61,14 @@ class Asker:
         """The reply in the given shape, or as text. `accept` may raise BadReply."""
         messages = _with_images(messages, images or Images())
         schema, convert = _reader(shape)
+        if schema and "properties" in schema and _image_count(messages):
+            schema = asking_if_seen(schema)
+            messages[0]["content"] += f" {ASK_IF_SEEN}"
         asked = [self._session.options.model, self._session.identity, messages, schema, sampling]
         if truncation.could_overflow(_prompt(messages)):
             asked.append("read whole")  # a cache may hold replies that were not checked for it
+        if truncation.is_long(_prompt(messages)):
+            asked.append("even if uncounted")
 
         def try_out(data: Any) -> None:
             accept(convert(deepcopy(data)))  # a user's validator may change what it is given
@@ -109,18 +116,22 @@ class Asker:
         """The data of the first reply that is accepted."""
         client, account = self._session.client, self._account()
         repairs, counted = min(REPAIRS, self._session.options.retries), 0
+        changes = Adjustments()
         while True:
-            reply = await self._reply(messages, schema, account, counted)
+            reply = await self._reply(messages, schema, account, changes, counted)
             text, counted = reply.text, _counted(reply)
+            if schema and not text.strip() and changes.format != "text":
+                changes.format = "text"  # vLLM may file constrained JSON as reasoning
+                continue
             try:
-                accept(data := parse(text) if schema else text)
+                data = parse(text) if schema else text
+                if schema and _image_count(messages) and data.pop(SAW_IMAGES, True) is False:
+                    raise JudgeError(_DROPPED_IMAGE)
+                accept(data)
                 return data
             except BadReply as fault:
                 if schema and reply.trusted_server and not fits(text, schema):
                     client.shows_schema = True
-                    client.notes.append(
-                        "the judge's server does not keep to a schema, so the prompt shows it too"
-                    )
                     repairs = max(repairs, 1)
                 if not repairs:
                     raise
@@ -132,10 +143,15 @@ class Asker:
                 ]
 
     async def _reply(
-        self, messages: Messages, schema: Schema | None, account: Account, counted_before: int
+        self,
+        messages: Messages,
+        schema: Schema | None,
+        account: Account,
+        changes: Adjustments,
+        counted_before: int,
     ) -> ModelReply:
         """A finished reply to the whole prompt. `counted_before` is of its earlier messages."""
-        reply, prompt = await self._send(messages, schema, account), _prompt(messages)
+        reply, prompt = await self._send(messages, schema, account, changes), _prompt(messages)
         counted = _counted(reply)
         # Ollama also drops whole messages, and then counts fewer tokens than it did before.
         was_cut = truncation.was_cut(counted, prompt) or 0 < counted < counted_before
@@ -148,15 +164,33 @@ class Asker:
                 f"read only {counted:,} tokens of a request of {len(prompt):,} characters; "
                 "give its model a larger context window"
             )
-        if truncation.cannot_tell(counted, prompt):
-            self._session.notes_on_server.add(
-                "the judge does not count its tokens, so a long prompt may have been cut unnoticed"
-            )
         if reply.fault:
             raise JudgeError(reply.fault)
+        if counted < truncation.SMALLEST_WINDOW and truncation.is_long(prompt):
+            await self._check_it_can_read(prompt)
         if _image_count(messages):
             await self._check_images_were_read(messages, schema, counted)
         return reply
+
+    async def _check_it_can_read(self, prompt: str) -> None:
+        """With no token count to go by, test whether the model sees all of a text this long.
+
+        This costs one more request for each prompt that is the longest so far.
+        """
+        session, size = self._session, len(prompt.encode(errors="replace"))
+        if size <= session.longest_read:
+            return
+        messages = [
+            {"role": "system", "content": truncation.FIND_CHECKPOINTS},
+            {"role": "user", "content": truncation.with_checkpoints(prompt)},
+        ]
+        reply = await self._send(messages, record(checkpoints=NUMBERS), self._account())
+        if not all(str(number) in reply.text for number in truncation.CHECKPOINTS):
+            raise JudgeError(
+                f"counts no tokens, and missed parts of a request of {len(prompt):,} characters; "
+                "give its model a larger context window"
+            )
+        session.longest_read = max(session.longest_read, size)
 
     async def _check_images_were_read(
         self, messages: Messages, schema: Schema | None, counted: int
@@ -172,16 +206,16 @@ class Asker:
             # Even the marks add some tokens, unless the count is made up.
             session.images = "read" if added > marks else "dropped" if added else "unknown"
         if session.images == "dropped":
-            raise JudgeError("did not read the image that it was sent; name a model that sees")
-        if session.images != "read":
-            session.notes_on_server.add(
-                "the judge does not count its tokens, so it may have dropped an image unnoticed"
-            )
+            raise JudgeError(_DROPPED_IMAGE)
 
     async def _send(
-        self, messages: Messages, schema: Schema | None, account: Account
+        self,
+        messages: Messages,
+        schema: Schema | None,
+        account: Account,
+        changes: Adjustments | None = None,
     ) -> ModelReply:
-        text = _prompt(messages)
+        text, changes = _prompt(messages), changes or Adjustments()
         guess = Tokens(
             input_tokens=len(f"{text}{compact(schema)}".encode()) // 4,
             output_tokens=TOKENS_PER_VERDICT * max(compact(schema).count("$ref"), 3),
@@ -189,7 +223,7 @@ class Asker:
         guess.input_tokens += TOKENS_PER_IMAGE * (images := _image_count(messages))
         try:
             return await self._session.request(
-                lambda seconds: self._session.client.send(messages, schema, seconds),
+                lambda seconds: self._session.client.send(messages, schema, seconds, changes),
                 guess,
                 len(text),
                 account,

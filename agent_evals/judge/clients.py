@@ -3,11 +3,12 @@
 import os
 import re
 import threading
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from agent_evals.core.errors import UsageError
-from agent_evals.core.retries import complaint, http_status
+from agent_evals.core.retries import complaint, http_status, is_too_long
 from agent_evals.core.values import compact, plain
 from agent_evals.judge.chat_models import model_name, settings_of, tuning_of
 from agent_evals.judge.errors import JudgeError
@@ -19,9 +20,9 @@ from agent_evals.judge.responses import ModelReply, read_completion, read_embedd
 Messages = list[dict[str, Any]]  # `content` is text; one message may also have `images`
 Schema = dict[str, Any]
 
-_ABOUT_FORMAT = re.compile(
-    r"response_format|json[_ ](schema|object|mode)|structured output|grammar"
-)
+_ABOUT_FORMAT = re.compile(r"response_format|schema|json[_ ](object|mode)|grammar")
+_ABOUT_CONTENT = re.compile(r"\bmessages\b|content_(filter|policy)|flagged|request blocked")
+_LIMITS = ("max_tokens", "max_completion_tokens")
 _WITH_SCHEMA = "json_object with a schema"  # as llama-cpp-python takes one
 _NEXT_FORMAT = {"json_schema": "json_object", _WITH_SCHEMA: "json_object", "json_object": "text"}
 
@@ -30,8 +31,18 @@ class RequestAdjusted(JudgeError):
     """The server refused a part of the request, which is now changed: send it again."""
 
 
+@dataclass
+class Adjustments:
+    """What was changed in one question's request after the server refused it.
+
+    A client adopts a change for later questions only once the changed request has succeeded.
+    """
+
+    format: str | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)  # None leaves one out
+
+
 class Client(Protocol):
-    notes: list[str]  # what was changed to suit the server
     shows_schema: bool  # in the prompt too, since the server took it and did not keep to it
 
     def identity(self) -> Any:
@@ -43,7 +54,26 @@ class Client(Protocol):
     def check(self) -> None:
         """Raise UsageError if no request could succeed."""
 
-    def send(self, messages: Messages, schema: Schema | None, timeout: float) -> ModelReply: ...
+    def send(
+        self,
+        messages: Messages,
+        schema: Schema | None,
+        timeout: float,
+        changes: Adjustments | None = None,
+    ) -> ModelReply: ...
+
+
+def _is_rejection(error: Exception) -> bool:
+    # llama-cpp-python answers a request that it finds invalid with a 500.
+    status = http_status(error)
+    return status in (400, 422) or (status == 500 and "response_format" in complaint(error))
+
+
+def _may_be_about_format(error: Exception) -> bool:
+    """Servers reject a schema in any words, so this holds unless the complaint blames the text."""
+    said = f"{complaint(error)} {getattr(error, 'code', '')}".lower()
+    is_about_text = is_too_long(error) or _ABOUT_CONTENT.search(said)
+    return bool(_ABOUT_FORMAT.search(said)) or not is_about_text
 
 
 def _as_sent(messages: Messages, schema: Schema | None) -> Messages:
@@ -66,7 +96,6 @@ class OpenAIClient:
         self.parameters = {k: v for k, v in tuning.items() if v is not None} | options.parameters
         self.format = "json_schema"
         self.shows_schema = False
-        self.notes: list[str] = []
         self._sdk: Any = None
         self._lock = threading.Lock()
 
@@ -103,9 +132,16 @@ class OpenAIClient:
                     self._sdk = openai.OpenAI(base_url=self.url, api_key=key, max_retries=0)
         return self._sdk
 
-    def send(self, messages: Messages, schema: Schema | None, timeout: float) -> ModelReply:
-        parameters, kind = self.parameters, self.format if schema else "text"
-        body = dict(parameters)
+    def send(
+        self,
+        messages: Messages,
+        schema: Schema | None,
+        timeout: float,
+        changes: Adjustments | None = None,
+    ) -> ModelReply:
+        changes = changes or Adjustments()
+        parameters = _changed(self.parameters, changes.parameters)
+        body, kind = dict(parameters), (changes.format or self.format) if schema else "text"
         if kind == "json_schema":
             named = {"name": "verdicts", "strict": is_strict(schema), "schema": schema}
             body["response_format"] = {"type": kind, kind: named}
@@ -121,13 +157,14 @@ class OpenAIClient:
                 extra_body=body,
                 timeout=timeout,
             )
-            return replace(read_completion(response.http_response.text), trusted_server=trusting)
+            reply = read_completion(response.http_response.text)
         except Exception as error:
-            status, said = http_status(error), complaint(error).lower()
-            # llama-cpp-python answers a request that it finds invalid with a 500.
-            if status in (400, 422) or (status == 500 and "response_format" in said):
-                self._adjust(said, parameters, kind)
+            if _is_rejection(error):
+                _adjust(changes, error, parameters, kind, self.options.parameters)
             raise
+        if reply.text.strip():
+            self._adopt(changes)
+        return replace(reply, trusted_server=trusting)
 
     def embed(self, model: str, texts: list[str], timeout: float) -> ModelReply:
         """The reply's text is the vectors as JSON."""
@@ -136,25 +173,46 @@ class OpenAIClient:
         )
         return replace(read_embeddings(response.http_response.text, len(texts)), model=model)
 
-    def _adjust(self, said: str, sent: dict[str, Any], kind: str) -> None:
-        """Raise Adjusted if the complaint names something that a request can do without."""
+    def _adopt(self, changes: Adjustments) -> None:
+        lasting = dict(changes.parameters)
+        if not lasting.get("max_completion_tokens"):  # a limit may be too large for one prompt only
+            lasting = {name: value for name, value in lasting.items() if name not in _LIMITS}
         with self._lock:
-            words = re.findall(r"\w+", said)
-            if name := next((name for name in sent if name in words), None):
-                note = f"{name}, which is left out"
-                self.parameters = {k: v for k, v in self.parameters.items() if k != name}
-                if name == "max_tokens" and "max_completion_tokens" in words:
-                    note = f"{name}, which is sent as max_completion_tokens"
-                    self.parameters["max_completion_tokens"] = sent[name]
-            elif kind in _NEXT_FORMAT and _ABOUT_FORMAT.search(said):
-                may_take_one = kind == "json_schema" and "'text' or 'json_object'" in said
-                simpler = _WITH_SCHEMA if may_take_one else _NEXT_FORMAT[kind]
-                note = f"{kind}, so replies are asked for as {simpler}"
-                self.format = simpler if self.format == kind else self.format
-            else:
-                return
-            self.notes.append(f"the judge's server refused {note}")
-        raise RequestAdjusted(f"refused {note}")
+            self.format = changes.format or self.format
+            self.parameters = _changed(self.parameters, lasting)
+
+
+def _changed(parameters: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in (parameters | changes).items()
+        if value is not None or name not in changes
+    }
+
+
+def _adjust(
+    changes: Adjustments, error: Exception, sent: dict[str, Any], kind: str, kept: Collection[str]
+) -> None:
+    """Raise RequestAdjusted if the request can do without something that may have been refused.
+
+    The parameters in `kept` are never left out: without them it is not the judge that was named.
+    """
+    said, too_long = complaint(error).lower(), is_too_long(error)
+    words = re.findall(r"\w+", said)
+    named = (name for name in sent if name in words and (name in _LIMITS or not too_long))
+    name = next(named, None)
+    if name in kept and name not in _LIMITS:
+        if not _ABOUT_FORMAT.search(said):
+            return
+    elif name:
+        changes.parameters[name] = None
+        if name == "max_tokens" and "max_completion_tokens" in words and not too_long:
+            changes.parameters["max_completion_tokens"] = sent[name]
+        raise RequestAdjusted(f"refused {name}")
+    if kind in _NEXT_FORMAT and _may_be_about_format(error):
+        may_take_one = kind == "json_schema" and "'text' or 'json_object'" in said
+        changes.format = _WITH_SCHEMA if may_take_one else _NEXT_FORMAT[kind]
+        raise RequestAdjusted(f"refused {kind}")
 
 
 class LangChainClient:
@@ -162,9 +220,11 @@ class LangChainClient:
         self.model = model
         # Structured output would drop the arguments that were given to `bind`.
         is_bound = bool(getattr(model, "kwargs", None))
-        self.structured = hasattr(model, "with_structured_output") and not is_bound
+        # Claude cannot be made to call a tool while it thinks.
+        thinking = getattr(model, "thinking", None)
+        thinks = isinstance(thinking, dict) and thinking.get("type") != "disabled"
+        self.structured = hasattr(model, "with_structured_output") and not (is_bound or thinks)
         self.shows_schema = False
-        self.notes: list[str] = []
 
     def identity(self) -> Any:
         if not model_name(self.model):
@@ -180,23 +240,34 @@ class LangChainClient:
     def check(self) -> None:
         """The model was given its key when it was made."""
 
-    def send(self, messages: Messages, schema: Schema | None, timeout: float) -> ModelReply:
-        told = _as_sent(messages, schema)
-        if schema is None or not self.structured:
-            return read_message(self.model.invoke(told))
+    def send(
+        self,
+        messages: Messages,
+        schema: Schema | None,
+        timeout: float,
+        changes: Adjustments | None = None,
+    ) -> ModelReply:
+        from langchain_core.exceptions import OutputParserException
+
+        told, changes = _as_sent(messages, schema), changes or Adjustments()
+        if schema is None or not self.structured or changes.format:
+            reply = read_message(self.model.invoke(told))
+            if changes.format and reply.text.strip():
+                self.structured = False
+            return reply
         titled = {**schema, "title": "verdicts", "description": "Your verdicts."}
         try:
             bound = self.model.with_structured_output(titled, include_raw=True)
         except NotImplementedError:
             self.structured = False
-            return self.send(messages, schema, timeout)
+            return self.send(messages, schema, timeout, changes)
         shown = self.shows_schema
         try:
             reply = read_message(bound.invoke(told if shown else _as_sent(messages, None))["raw"])
         except Exception as error:
-            if http_status(error) in (400, 422) and _ABOUT_FORMAT.search(complaint(error).lower()):
-                self.structured = False
-                self.notes.append("the judge refused structured output, so it is asked for text")
+            was_refused = _is_rejection(error) and _may_be_about_format(error)
+            if was_refused or isinstance(error, OutputParserException):
+                changes.format = "text"
                 raise RequestAdjusted("refused structured output") from None
             raise
         return replace(reply, trusted_server=not shown)

@@ -88,6 +88,14 @@ PROMPTS = {
         "`examples` are other conversations, with the verdicts that they should get. Be as strict "
         "as they are, and judge only `conversation`."
     ),
+    "calls_unseen": (
+        "The agent's tool calls were not recorded: it may have made any, or none. If a verdict "
+        "depends on what it did, and not only on what it said, give cannot_tell, or the score -1."
+    ),
+    "files_unseen": (
+        "The conversation or its system message had files that you are not shown. needs_file: "
+        "whether the verdict could depend on what is in them."
+    ),
     "task_completion": (
         "overall: how far did the agent achieve what the user wanted in `conversation`, or `task` "
         "if given, from 0 (not at all) to 10 (fully)? Trust the tool results over the agent's "

@@ -35,7 +35,8 @@ def record(**fields: Schema) -> Schema:
 class Question:
     """Each slot is a required key of the reply, so no verdict can go missing.
 
-    Only questions of one `topic` share a request, and so see each other's material.
+    Questions of one `topic` share a request, and so see each other's material. A question also
+    shares one with those of the topic that it `may_join`.
     """
 
     prompt: str
@@ -43,6 +44,7 @@ class Question:
     material: Mapping[str, Any]
     slots: Mapping[str, Schema]
     told: tuple[str, ...] = ()  # the prompts to give, if they are not just `prompt`
+    may_join: str | None = None
 
     def pieces(self) -> Iterator["Question"]:
         slots = list(self.slots.items())
@@ -57,7 +59,7 @@ class Request:
     def takes(self, new: Question) -> bool:
         size = sum(len(question.slots) for question in [*self.questions, new])
         return size <= MOST_SLOTS and all(
-            old.topic == new.topic
+            old.topic in (new.topic, new.may_join)
             and old.prompt != new.prompt
             and all(old.material.get(key, value) == value for key, value in new.material.items())
             for old in self.questions

@@ -1,6 +1,7 @@
 """Read a model's reply as JSON, and hold it against its schema."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,13 +13,43 @@ from referencing import Registry
 from agent_evals.core.values import clip, plain, quote
 from agent_evals.judge.errors import BadReply
 
+# Such as <think>, [/THINK], <|end_of_thought|> or ◁think▷. A JSON string is matched only to be
+# skipped, since a reason may quote a tag.
+_STRING_OR_TAG = re.compile(
+    r'"(?:[^"\\\n]|\\.)*"(?=\s*[,:}\]])'
+    r"|(?P<tag>[<◁]\|?/?[A-Za-z][\w:-]*(?: \w+=[^<>\n]*)?\|?[>▷]|\[/\w+\]|\[[A-Z_]{3,}\])"
+)
+_CLOSING = re.compile(r"\W+(?<=/)|\W+end_|<\w+\|>", re.IGNORECASE)
+_TAG_NAME = re.compile(r"\W+(?:(?:begin|start|end)_(?:of_)?)?([\w:-]+)")
+_AROUND_ANSWER = re.compile(r"answer|final|json|output|response|result|solution|verdict")
+_END_OF_TEXT = ("</s>", "<|im_end|>", "<|eot_id|>", "<|return|>", "<end_of_turn>")
+
+
+def _after_reasoning(text: str) -> str:
+    """Return what follows the reasoning. Any tag but one that marks an answer holds reasoning."""
+    text = text.rpartition("final<|message|>")[2]  # the last channel of gpt-oss
+    start, unclosed = 0, set()
+    for found in _STRING_OR_TAG.finditer(text):
+        tag = (found["tag"] or "").lower()
+        if tag and tag not in _END_OF_TEXT and not _AROUND_ANSWER.search(tag):
+            name = _TAG_NAME.findall(tag)[0]
+            if _CLOSING.match(tag):
+                start = found.end()
+                unclosed.discard(name)
+            else:
+                unclosed.add(name)
+    if unclosed:
+        raise BadReply("gave its reasoning and no answer")
+    return text[start:]
+
 
 def parse(text: str) -> Any:
-    """Valid JSON is left untouched. Otherwise reasoning, fences and small slips are let go."""
-    answer = text.rpartition("</think>")[2]
-    if answer.lstrip().startswith("<think>"):
-        raise BadReply("gave its reasoning and no answer")
-    braced = answer[answer.find("{") : answer.rfind("}") + 1]
+    """Return the reply's JSON object, allowing for reasoning, code fences and small slips."""
+    answer = _after_reasoning(text)
+    end = answer.rfind("}") + 1
+    # An object in the middle of a sentence is one that the model only considered.
+    is_a_draft = re.match(r"[ ,;`]*(?<!```)\w", answer[end:])
+    braced = "" if is_a_draft else answer[answer.find("{") : end]
     # YAML reads JSON that has trailing commas, single quotes or Python's True.
     for read, part in ((json.loads, text), (json.loads, braced), (yaml.safe_load, braced)):
         try:

@@ -59,7 +59,7 @@ class JudgeSession:
         self.identity = self.client.identity()
         self.cache = Cache(cache) if cache and self.identity is not None else None
         self.budget = Budget(options.max_requests, options.max_cost)
-        self.notes_on_server: set[str] = set()
+        self.longest_read = 0  # in bytes: the longest prompt that the model proved to read whole
         self.images: Literal["untried", "read", "dropped", "unknown"] = "untried"
         self._server, self._rehearsal = server, rehearsal
 
@@ -69,7 +69,7 @@ class JudgeSession:
         if stopped := self.budget.stopped:
             advice = "; to finish the run, raise the cap and resume" if stopped.by_cap else ""
             faults.append(f"the judge {stopped}{advice}")
-        return list(dict.fromkeys([*self.client.notes, *sorted(self.notes_on_server), *faults]))
+        return faults
 
     async def request(
         self, send: Callable[[float], ModelReply], guess: Tokens, size: int, account: Account

@@ -57,6 +57,11 @@ def language_of(text: str) -> str | None:
     return best if is_clear or best == ENGLISH else None
 
 
+def likely_language(text: str) -> str | None:
+    """As `language_of`, but ASCII text that is too short to tell is taken for English."""
+    return language_of(text) or (ENGLISH if text.isascii() else None)
+
+
 def _is_mostly_data(text: str, words: list[str]) -> bool:
     return sum(map(len, words)) < 0.6 * len(text)
 
@@ -69,10 +74,11 @@ def language_of_all(texts: Iterable[str]) -> str | None:
 
 def languages_in(trace: Trace) -> list[str]:
     """Those of the passages, the answers and the user's messages, in this order and each once."""
-    parts = vars(trace)  # a score does not rest on these parts just because they were sampled
     sides = (
-        (passage.text for passage in parts["contexts"]),
-        parts["outputs"],
-        (message.content for message in parts["messages"] if message.role == "user"),
+        [passage.text for passage in trace.contexts],
+        [text for text in trace.outputs if text],
+        [message.content for message in trace.messages if message.role == "user"],
     )
-    return list(dict.fromkeys(filter(None, map(language_of_all, sides)))) or [ENGLISH]
+    found = list(dict.fromkeys(filter(None, map(language_of_all, sides))))
+    # Texts that are each too short to tell by may be enough together.
+    return found or [language_of_all(text for side in sides for text in side[:2]) or ENGLISH]

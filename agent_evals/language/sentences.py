@@ -10,6 +10,16 @@ _FENCE = re.compile(r"\s*(?:```|~~~)[\w+-]*\s*$")
 _ALPHANUMERIC = re.compile(r"[^\W_]")
 _MAY_END = re.compile(r"[^\w\s,;:'\"()\[\]/$%&*+=|-]")
 _AFTER_STOP = re.compile(r"(?<=[.!?] )[a-z]")
+_HEADING = re.compile(
+    r"""^[ ]{0,3}(?:
+        \#{1,6}[ ].*                                 # ## Costs
+      | (?:\d+[.)][ ])?(\*\*|__)[^*_\n]+\1:?          # **Costs**
+      | \w.*(?=\n[ ]*(?:={3,}|-{3,})[ ]*$)           # Costs, underlined
+      | \|.*(?=\n[ ]*\|[ :|]*-[ :|-]*$)              # the header of a table
+    )[ ]*$""",
+    re.MULTILINE | re.VERBOSE,
+)
+_SOURCE_ENTRY = re.compile(r"^[ *-]*\[\d+\]:? .*https?://\S+ *$", re.MULTILINE)
 _STRETCH = 4000  # characters segmented at once: the segmenter's time grows faster than its input
 _WRAPPED_FROM = 40  # a shorter line was ended on purpose
 
@@ -22,6 +32,22 @@ def split(text: str) -> list[str]:
         for piece in _sentences(block)
         if _ALPHANUMERIC.search(piece)
     ]
+
+
+def labels(text: str) -> set[str]:
+    """Return the pieces of `split(text)` that only organise it: headings, and listed sources.
+
+    A line that ends as a sentence does, or that has no text below it, is not a heading.
+    """
+    text = "\n".join(text.splitlines())
+    headings = [
+        found[0]
+        for found in _HEADING.finditer(text)
+        if _ALPHANUMERIC.search(text, found.end()) and found[0].rstrip("*_ ")[-1:] not in ".!。！"
+    ]
+    lines = [*headings, *_SOURCE_ENTRY.findall(text)]
+    found = {piece for line in lines for piece in split(line)}
+    return found if found and not found.issuperset(split(text)) else set()
 
 
 def _blocks(text: str) -> Iterator[str]:

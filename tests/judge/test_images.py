@@ -141,38 +141,68 @@ def test_a_server_that_drops_images_in_silence_is_found_out(tokens_for_an_image,
 def test_an_image_in_the_system_message_is_not_dropped_in_silence(judge):
     case = about()
     case["messages"].insert(0, {"role": "system", "content": [IMAGE]})
-    (caveat,) = scored("quality", case, judge).caveats
-    assert caveat == "the judge was not shown the image in the system message"
-    assert scored("quality", about(IMAGE), judge).caveats == []
-
-
-def test_a_file_that_is_no_image_is_named_beside_the_verdict(judge, server):
-    file = {"type": "file", "file": {"file_data": f"data:application/pdf;base64,{PDF}"}}
-    run = evaluate(None, [about(file)], "quality", judge=judge)
-    assert PDF[:40] not in str(server.requests)
-    assert (
-        "not shown" in material_of(server.requests[0])["conversation"]["1"]["user_attachments"][0]
+    found = scored("quality", case, judge)
+    assert (found.status, found.reason) == (
+        "error",
+        "the judge was not shown the image in the system message",
     )
-    assert "quality: the judge was not shown the file (1 trial)" in run.summary.warnings
+    assert scored("quality", about(IMAGE), judge).passed
+
+
+FILE = {"type": "file", "file": {"file_data": f"data:application/pdf;base64,{PDF}"}}
+
+
+@pytest.mark.parametrize("grade", [0, 10])
+def test_a_judge_that_was_not_shown_the_file_does_not_grade_what_was_said_of_it(
+    judge, server, grade
+):
+    server.respond = approving(quality={"accuracy": {"score": grade, "needs_file": False}})
+    run = evaluate(None, [about(FILE)], "quality", judge=judge)
+    assert (run.results[0].verdict, run.summary.warnings, server.requests) == ("unscored", [], [])
+    assert run.results[0].scores["quality"].reason == "the judge was not shown the file"
+
+
+@pytest.mark.parametrize(("needs_file", "verdict"), [(False, "pass"), (True, "unscored")])
+@pytest.mark.parametrize("name", ["criteria", "conversational_coherence"])
+def test_a_file_that_is_no_image_costs_only_a_verdict_that_needs_it(
+    judge, server, name, needs_file, verdict
+):
+    server.respond = approving(**{name: {"1": {"needs_file": needs_file}}})
+    metric = {name: {"criteria": "It is polite."} if name == "criteria" else {}}
+    assert evaluate(None, [about(FILE)], [metric], judge=judge).results[0].verdict == verdict
+    assert PDF[:40] not in str(server.requests)
+    turn = material_of(server.requests[0])["conversation"]["1"]
+    assert "not shown" in turn["user_attachments"][0]
+
+
+@pytest.mark.parametrize(("saw", "status"), [(True, "scored"), (False, "error")])
+def test_a_server_that_counts_no_tokens_is_asked_whether_it_saw_the_image(
+    judge, server, saw, status
+):
+    def respond(request):
+        reply = approving()(request) | ({"saw_images": saw} if sent(request)[1] else {})
+        return counting(completion(json.dumps(reply)))
+
+    server.respond = respond
+    run = evaluate(None, [about(IMAGE)], "quality", judge=judge)
+    assert (run.results[0].scores["quality"].status, run.summary.warnings) == (status, [])
 
 
 @pytest.mark.parametrize(
     "metric", ["task_completion", {"criteria": {"criteria": "It read the file."}}]
 )
-def test_so_is_a_file_that_a_tool_returned(judge, metric):
+def test_so_does_a_file_that_a_tool_returned(judge, metric):
     call = {"name": "fetch", "args": {}, "result": f"data:application/pdf;base64,{PDF}"}
     case = {"input": "Sum it up.", "output": ANSWER, "tool_calls": [call]}
     (score,) = evaluate(None, [case], [metric], judge=judge).results[0].scores.values()
-    assert score.caveats == ["the judge was not shown the file"]
+    assert (score.status, "the judge was not shown the file" in score.reason) == ("error", True)
 
 
 def test_an_engine_without_eyes_says_so_and_counts_no_base64_as_words():
     case = {"input": {"q": "Which colour has the door?", "photo": PICTURE}, "output": ANSWER}
     found = scored({"answer_relevancy": {"engine": "lexical"}}, case)
-    assert (found.value > 0.1, found.caveats) == (
-        True,
-        ["the lexical engine cannot read the image"],
-    )
+    assert (found.status, found.reason) == ("error", "the lexical engine cannot read the image")
+    assert found.details["estimate"] > 0.1
 
 
 @pytest.mark.parametrize(
@@ -261,10 +291,11 @@ def test_a_tools_file_of_any_type_is_named_and_its_listing_of_files_stays_text(j
         {"type": "audio", "data": sound, "mimeType": "audio/mpeg"},
         {"type": "file", "id": "a7"},
     ]
-    score = scored("task_completion", {"messages": after_tool(parts)}, judge)
+    metric = {"criteria": {"criteria": "It plays the right tune."}}
+    score = scored(metric, {"messages": after_tool(parts)}, judge)
     text, _ = sent(server.requests[0])
     assert (sound[50:150] in text, "a7" in text) == (False, True)
-    assert score.caveats == ["the judge was not shown the audio"]
+    assert (score.status, "the judge was not shown the audio" in score.reason) == ("error", True)
     by_id = {"messages": after_tool([{"type": "image", "file_id": "file-1"}])}
     assert scored("task_completion", by_id, judge).status == "error"
 

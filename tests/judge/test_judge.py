@@ -74,7 +74,7 @@ def test_llama_cpp_python_is_sent_the_schema_in_its_own_way(server, takes_a_sche
     assert ("schema" in server.requests[-1]["response_format"]) == takes_a_schema
 
 
-def test_refused_parameters_and_formats_are_dropped_remembered_and_recorded(server):
+def test_refused_parameters_and_formats_are_dropped_and_remembered(server):
     def respond(request):
         if "temperature" in request:
             return fault(400, "Unsupported value: 'temperature'")
@@ -88,7 +88,7 @@ def test_refused_parameters_and_formats_are_dropped_remembered_and_recorded(serv
     run = evaluate(
         None, rows(3), "faithfulness", judge=judge_at(server, max_tokens=99), concurrency=1
     )
-    assert (run.summary.passed, len(server.requests), len(run.summary.warnings)) == (3, 7, 4)
+    assert (run.summary.passed, len(server.requests), len(run.summary.warnings)) == (3, 7, 0)
     assert server.requests[-1]["max_completion_tokens"] == 99
     kinds = [request.get("response_format", {}).get("type") for request in server.requests]
     assert kinds[2:5] == ["json_schema", "json_object", None]

@@ -1,5 +1,6 @@
 """The judge against servers that do not behave as OpenAI's does. Each is a mock on loopback."""
 
+import re
 import sqlite3
 from contextlib import closing
 
@@ -111,14 +112,19 @@ def test_a_second_attempt_from_which_the_data_was_dropped_gives_no_score(server)
 
 
 @pytest.mark.parametrize("usage", [{}, {"prompt_tokens": 0}, {"prompt_tokens": 100}])
-def test_a_long_prompt_that_the_server_does_not_count_is_warned_of(server, usage):
-    server.respond = in_turn(counting(completion(YES), **usage))
-    short, long = (
-        evaluate(None, [saying(ENGLISH * n)], [tone], judge=judge_at(server)).summary
-        for n in (10, 1000)
-    )
-    assert (short.passed, long.passed) == (1, 1)
-    assert ["cut unnoticed" in str(run.warnings) for run in (short, long)] == [False, True]
+@pytest.mark.parametrize(("window", "verdict"), [(10**6, "pass"), (8000, "unscored")])
+def test_a_server_that_counts_no_tokens_must_show_that_it_reads_a_long_prompt(
+    server, usage, window, verdict
+):
+    def respond(request):
+        read = prompt_of(request)[-window:]
+        found = re.findall(r"CHECKPOINT (\d+)", read)
+        return counting(completion(f'{{"checkpoints": {found}}}' if found else YES), **usage)
+
+    server.respond = respond
+    cases = [saying(ENGLISH * n) | {"id": n} for n in (10, 1000)]
+    run = evaluate(None, cases, [tone], judge=judge_at(server))
+    assert ([r.verdict for r in run.results], run.summary.warnings) == (["pass", verdict], [])
 
 
 def test_a_cached_reply_to_a_long_prompt_is_not_used_unless_it_was_checked(server, monkeypatch):
@@ -152,7 +158,7 @@ def test_a_server_that_ignores_the_schema_is_shown_it_from_then_on(server, judge
     server.respond = ignoring_the_schema(otherwise)
     summary = evaluate(None, TEN_CASES, [tone], judge=judge, concurrency=1).summary
     assert (summary.passed, len(server.requests)) == (10, 11)
-    assert "does not keep to a schema" in str(summary.warnings)
+    assert summary.warnings == []
 
 
 def test_the_schema_is_shown_even_with_no_retries(server):
@@ -395,3 +401,98 @@ def test_a_reply_that_is_of_no_use_is_still_paid_for(server):
     judge = judge_at(server, price={"input": 2, "output": 10, "cached": 1, "cache_write": 3})
     used = evaluate(None, [GREETING], [tone], judge=judge).summary.judge
     assert used.cost == pytest.approx((100 * 2 + 600 * 1 + 300 * 3 + 10 * 10) / 1e6)
+
+
+def test_a_refused_parameter_of_the_users_is_an_error_and_is_not_dropped(server):
+    server.respond = lambda request: fault(400, "Unknown: top_k") if "top_k" in request else YES
+    found = scored(tone, GREETING, judge_at(server, parameters={"top_k": 1}))
+    assert (found.status, "top_k" in found.reason, len(server.requests)) == ("error", True, 1)
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "Schema is too complex for compilation.",
+        "The schema has too many states for serving.",
+        "Request contains an invalid argument.",
+    ],
+)
+def test_a_schema_that_the_server_rejects_is_left_out(server, judge, complaint):
+    def respond(request):
+        is_strict = request.get("response_format", {}).get("type") == "json_schema"
+        return fault(400, complaint) if is_strict else YES
+
+    server.respond = respond
+    assert scored(tone, GREETING, judge).passed
+
+
+def test_one_rejected_case_does_not_take_the_schema_from_the_others(server):
+    server.respond = lambda request: fault(400, "No.") if "Hello 0" in prompt_of(request) else YES
+    run = evaluate(None, TEN_CASES[:2], [tone], judge=judge_at(server), concurrency=1)
+    assert [result.verdict for result in run.results] == ["unscored", "pass"]
+    assert server.requests[-1]["response_format"]["type"] == "json_schema"
+
+
+def test_a_server_that_files_constrained_json_as_reasoning_can_judge(server):
+    def respond(request):
+        return completion(None, reasoning=YES) if "response_format" in request else YES
+
+    server.respond = respond
+    assert scored(tone, GREETING, judge_at(server)).passed
+
+
+def test_one_long_case_does_not_lift_max_tokens_for_the_run(server):
+    def respond(request):
+        has_limit = request.keys() & {"max_tokens", "max_completion_tokens"}
+        if has_limit and "Hello 0" in prompt_of(request):
+            said = "max_tokens or max_completion_tokens is too large for the maximum context length"
+            return fault(400, said)
+        return YES
+
+    server.respond = respond
+    judge = judge_at(server, max_tokens=500)
+    assert evaluate(None, TEN_CASES[:2], [tone], judge=judge, concurrency=1).summary.passed == 2
+    assert server.requests[-1]["max_tokens"] == 500
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ("<thought>", "</thought>"),
+        ("[THINK]", "[/THINK]"),
+        ("◁think▷", "◁/think▷"),
+        ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ],
+)
+def test_a_draft_inside_reasoning_is_no_verdict(server, start, end):
+    judge = judge_at(server, cache=False, retries=0)
+    draft = f"{start}At first sight {YES}, but it is an insult."
+    endings = {"": None, f"{end}It is not polite.": None, end + YES.replace("true", "false"): False}
+    for ending, passed in endings.items():
+        server.respond = in_turn(draft + ending)
+        assert scored(tone, GREETING, judge).passed is passed
+
+
+@pytest.mark.parametrize("form", ["<answer>{}</answer>", "Here it is:\n```json\n{}\n```\nDone."])
+def test_a_verdict_may_be_wrapped(server, form):
+    server.respond = in_turn(form.format(YES))
+    assert scored(tone, GREETING, judge_at(server)).passed
+
+
+@pytest.mark.lengthy
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_thinking_claude_that_answers_in_text_can_judge(server):
+    anthropic = pytest.importorskip("langchain_anthropic")
+    thought = {"type": "thinking", "thinking": "", "signature": "s"}
+    reply = {"id": "m", "type": "message", "role": "assistant", "stop_reason": "end_turn"}
+    reply["content"] = [thought, {"type": "text", "text": YES}]
+    reply["usage"] = {"input_tokens": 50, "output_tokens": 5}
+    server.respond = lambda request: Http(body=reply | {"model": request["model"]})
+    model = anthropic.ChatAnthropic(
+        model="claude-sonnet-4-5",
+        base_url=server.url,
+        api_key="none",
+        max_tokens=2000,
+        thinking={"type": "enabled", "budget_tokens": 1024},
+    )
+    assert scored(tone, GREETING, Judge(model)).passed

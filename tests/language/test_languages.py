@@ -10,6 +10,7 @@ from agent_evals.metrics import ContextRelevance, Faithfulness, Rubric
 from judging import scored
 
 LEXICAL = Faithfulness(engine="lexical")
+POLISH = "Biblioteka jest otwarta codziennie od rana do wieczora."
 
 # Each passage is about a library, and each answer about a cat.
 UNRELATED = {
@@ -119,7 +120,7 @@ def test_short_english_and_data_are_not_taken_for_another_language(text):
 @pytest.mark.parametrize(
     ("metric", "case", "words"),
     [
-        (LEXICAL, rag(*["Biblioteka jest otwarta codziennie od rana do wieczora."] * 2), "Polish"),
+        (LEXICAL, rag(POLISH.replace("jest", "nie jest"), POLISH), "Polish"),
         (LEXICAL, rag(UNRELATED["german"][0], "The library is open."), "English and German"),
         (
             ContextRelevance(engine="lexical"),
@@ -128,9 +129,11 @@ def test_short_english_and_data_are_not_taken_for_another_language(text):
         ),
     ],
 )
-def test_what_an_engine_cannot_read_stands_beside_the_verdict(metric, case, words):
+def test_what_an_engine_cannot_read_gets_no_verdict(metric, case, words):
     for used in (metric, Rubric(dimensions={"only": {"metric": metric, "weight": 1}})):
-        assert any(words in line for line in evaluate(None, [case], [used]).summary.warnings)
+        run = evaluate(None, [case], [used])
+        assert (run.results[0].verdict, run.summary.warnings) == ("unscored", [])
+        assert words in run.results[0].scores[used.name].reason
 
 
 @pytest.mark.parametrize(
@@ -157,5 +160,7 @@ def test_mixed_languages_and_regional_numbers(passage, answer, passed):
 
 
 @pytest.mark.parametrize("language", ["korean", "burmese"])
-def test_a_language_that_negates_inside_words_gets_a_caveat(language):
-    assert "negations" in scored(LEXICAL, rag(*UNRELATED[language])).caveats[0]
+def test_an_unread_negation_cannot_save_an_unrelated_answer_or_spoil_a_copy(language):
+    passage, unrelated = UNRELATED[language]
+    assert scored(LEXICAL, rag(passage, unrelated)).passed is False
+    assert scored(LEXICAL, rag(passage, passage)).passed

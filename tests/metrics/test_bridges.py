@@ -14,6 +14,7 @@ from langchain_core.tools import create_retriever_tool
 from agent_evals import UsageError, evaluate, load_run, rescore
 from agent_evals.adapters import to_deepeval, to_ragas
 from agent_evals.adapters.ragas_deepeval import import_extra
+from agent_evals.metrics.bridged.building import by_name
 from agent_evals.metrics.bridged.table import TABLE
 
 from helpers import ROOT, cli
@@ -300,3 +301,42 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, library):
         monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UsageError, match=rf"pip install 'agent-evals\[{library}\]'"):
         evaluate(pytest.fail, [CASE], f"{library}.faithfulness")
+
+
+@needs_extras
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("ragas.faithfulness", {"inputs", "answer", "passages"}),
+        ("ragas.context_recall", {"inputs", "passages"}),
+        ("ragas.factual_correctness", {"answer"}),
+        ("ragas.tool_call_f1", {"calls", "arguments"}),
+        ("deepeval.answer_relevancy", {"inputs", "answer"}),
+        ("deepeval.g_eval", {"inputs", "answer"}),
+        ("deepeval.argument_correctness", {"inputs", "calls", "arguments", "results"}),
+        ("deepeval.knowledge_retention", {"inputs", "replies", "answer"}),
+    ],
+)
+def test_a_score_rests_on_the_inputs_that_their_metric_declares(name, parts):
+    assert set(by_name(name, OPTIONS.get(name, {})).parts()) == parts
+
+
+@needs_extras
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [("deepeval.answer_relevancy", "scored"), ("deepeval.task_completion", "error")],
+)
+def test_an_agent_whose_calls_are_unknown_is_scored_only_on_its_answer(server, name, status):
+    server.respond = approving()
+    run = evaluate(lambda text: ANSWER, [{"input": "When?"}], [name], judge=judge_at(server))
+    assert run.results[0].scores[name].status == status
+
+
+@needs_extras
+def test_a_file_in_a_passage_stops_only_a_metric_that_reads_passages(server):
+    server.respond = approving()
+    image = "data:image/png;base64,iVBORw0KGgoA" + "A" * 400
+    case = {"input": "When?", "output": ANSWER, "contexts": [image]}
+    names = ["deepeval.answer_relevancy", "deepeval.faithfulness"]
+    scores = evaluate(None, [case], names, judge=judge_at(server)).results[0].scores
+    assert [scores[name].status for name in names] == ["scored", "error"]

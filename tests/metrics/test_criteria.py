@@ -17,7 +17,8 @@ def test_the_lowest_level_earns_nothing_and_the_highest_all(server, level, value
     found = scored(Criteria(criteria="Tone", levels=LEVELS), GREETING, judge_at(server))
     assert (found.value, found.passed) == (value, value == 1)
     assert value == 1 or f"at level {level} of 5: because" in found.reason
-    assert schema_of(server.requests[0])["$defs"]["v0"]["properties"]["verdict"]["enum"] == [*"531"]
+    verdict = schema_of(server.requests[0])["$defs"]["v0"]["properties"]["verdict"]
+    assert verdict["enum"] == [*"531", "cannot_tell"]  # the recording does not list its calls
 
 
 def test_examples_reach_only_their_own_metric_and_survive_storing(server):

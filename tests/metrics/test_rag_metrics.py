@@ -1,5 +1,7 @@
 """RAG metrics with the lexical engine, with exact expectations and with a scripted judge."""
 
+import json
+
 import pytest
 
 from agent_evals import evaluate, load_run
@@ -9,6 +11,7 @@ from agent_evals.runner.comparing import tally_of
 
 from helpers import ROOT, cli, score
 from judging import approving, judge_at, material_of, scored
+from model_server import completion, counting
 
 LEXICAL = Faithfulness(engine="lexical")
 MAIN = ["faithfulness", "answer_relevancy", "context_precision", "context_recall"]
@@ -80,7 +83,7 @@ def test_the_default_engine_informs_and_says_how_to_get_a_verdict():
     run = evaluate(None, [rag(FEE, FEE)], ["faithfulness"])
     found = run.results[0].scores["faithfulness"]
     assert (found.value, found.passed, run.summary.verdict) == (1, None, "inconclusive")
-    assert "name a judge" in run.summary.warnings[0]
+    assert ("name a judge" in found.caveats[0], run.summary.warnings) == (True, [])
     assert scored(Faithfulness(threshold=0.8), rag(FEE, FEE)).passed
     assert scored(Faithfulness(engine="lexical", threshold=None), rag(FEE, FEE)).passed is None
 
@@ -115,8 +118,10 @@ def test_with_a_judge_one_invented_sentence_fails(server):
 
 def test_many_passages_are_split_and_none_is_cut(server):
     def respond(request):
-        verdict = "supported" if FEE in material_of(request)["passages"].values() else "unsupported"
-        return approving(faithfulness={"1": {"verdict": verdict}})(request)
+        found = [int(n) for n, text in material_of(request)["passages"].items() if text == FEE]
+        said = {"verdict": "supported" if found else "unsupported", "passages": found}
+        reply = json.dumps(approving(faithfulness={"1": said})(request))
+        return counting(completion(reply), prompt_tokens=len(str(request)) // 3)
 
     server.respond = respond
     case = rag(FEE, [*(f"{n} " + "filler " * 120 for n in range(199)), FEE])
@@ -135,6 +140,7 @@ def test_the_four_main_metrics_take_two_requests_and_a_rerun_none(server):
     for _ in range(2):
         assert evaluate(None, [case], MAIN, judge=judge_at(server)).summary.verdict == "pass"
     assert len(server.requests) == 2
+    assert sum("quality" in str(r["response_format"]) for r in server.requests) == 1
     assert (
         sum(len(m["content"]) for request in server.requests for m in request["messages"]) < 12_000
     )
@@ -201,14 +207,17 @@ def test_lexical_relevance():
 
 def test_the_rag_example_catches_the_invented_answer():
     assert cli("run", ROOT / "examples/rag/suite.yaml", "--out", "out").returncode == 0
-    assert [r.case_id for r in load_run("out").results if r.verdict != "pass"] == ["parking"]
+    run = load_run("out")
+    assert {r.case_id: r.verdict for r in run.results if r.verdict != "pass"} == {"parking": "fail"}
+    assert run.summary.warnings == []
 
 
 @pytest.mark.parametrize("name", ["faithfulness", "context_recall"])
 def test_an_unsupported_sentence_gets_the_judges_reason(server, name):
     said = {"verdict": "unsupported", "reason": "The passage says only that it may."}
     server.respond = approving(**{name: {"1": said}})
-    found = scored(name, rag("It helps.", "It may help.", output="It helps."), judge_at(server))
+    expected = {"output": "It helps."} if name == "context_recall" else {}
+    found = scored(name, rag("It helps.", "It may help.", **expected), judge_at(server))
     assert (found.passed, said["reason"] in found.reason, len(server.requests)) == (False, True, 1)
 
 
@@ -233,8 +242,8 @@ def test_an_old_baseline_still_pairs_with_exact_recall_but_not_with_counted_word
 
 
 @pytest.mark.parametrize("others", [0, 1])
-def test_the_default_engine_is_warned_of_only_if_a_case_needs_it(others):
+def test_the_default_engine_leaves_unscored_only_a_case_that_needs_it(others):
     case = {"input": "Pool?", "output": "At 7.", "contexts": ["Open at 7."]}
     cases = [case | {"expected": {"contexts": ["at 7"]}}, *[case] * others]
-    warnings = evaluate(None, cases, ["context_precision"]).summary.warnings
-    assert sum("rough screen" in text for text in warnings) == others
+    summary = evaluate(None, cases, ["context_precision"]).summary
+    assert (summary.passed, summary.unscored, summary.warnings) == (1, others, [])

@@ -161,10 +161,13 @@ def test_chinese_relevance_gets_the_multilingual_reranker():
 def test_a_model_that_reads_only_english_says_so():
     said = "Das Museum öffnet um neun und ist nicht teuer."
     case = {"input": "Wann öffnet das Museum?", "contexts": [said], "output": said}
-    (warning,) = evaluate(None, [case], [Faithfulness(engine="local")]).summary.warnings
-    assert "reads only English, not German" in warning
+    denied = scored(Faithfulness(engine="local"), case | {"output": said.replace("nicht ", "")})
+    assert (denied.passed, "reads only English, not German" in denied.reason) == (False, True)
+    start = "Ürünler teslimattan sonra otuz gün içinde mağazaya iade "
+    turkish = {"input": "?", "contexts": [start + "edilebilir."], "output": start + "edilemez."}
+    assert scored(Faithfulness(engine="local"), turkish).status == "error"
     english = ContextRelevance(engine="local", reranker="cross-encoder/ms-marco-MiniLM-L6-v2")
-    assert "not Chinese" in scored(english, CHINESE).reason
+    assert scored(english, CHINESE).status == "error"
     found = scored(ContextConsistency(engine="local"), chat(*[case["input"], said] * 2))
     assert (found.status, "not German" in found.reason) == ("error", True)
 

@@ -99,7 +99,8 @@ def test_a_faulty_line_is_asked_for_again_and_then_leaves_the_case_unscored(serv
     result = talk(server, bad)
     assert (result.verdict, words(result)) == ("unscored", [])
     assert reason in result.trace.fault
-    assert result.trace.user_usage.requests == 3
+    # An empty reply is also asked for once without the schema.
+    assert result.trace.user_usage.requests == (3 if bad else 4)
 
     mended = talk(server, bad, says("Refund A1"), says("Yes"), says("", True))
     assert (mended.verdict, words(mended)) == ("pass", ["Refund A1", "Yes"])
@@ -250,7 +251,7 @@ def test_a_server_that_refuses_the_schema_with_a_500_is_asked_for_json(server):
     server.respond = lambda r: refusal if "json_schema" in r["response_format"] else customer(r)
     run = evaluate(SHOP, [CASE], user_model=judge_at(server))
     assert run.summary.verdict == "pass"
-    assert "the user's model's server refused json_schema" in str(run.summary.warnings)
+    assert run.summary.warnings == []
 
 
 def test_a_missing_key_is_refused_before_the_run():

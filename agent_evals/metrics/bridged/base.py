@@ -3,7 +3,7 @@
 import json
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from enum import Enum
 from importlib.metadata import version
@@ -12,9 +12,11 @@ from typing import Any, ClassVar
 from pydantic import Field, PrivateAttr
 
 from agent_evals.adapters.dialogue import files_in
+from agent_evals.core.attachments import Attachment, inline_in
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Direction, Metric, Sample
 from agent_evals.core.score import Evidence, Score
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
 from agent_evals.metrics.behaviour.tool_arguments import CallComparer
 from agent_evals.metrics.behaviour.tools import without_harmless_calls
@@ -34,6 +36,35 @@ _OUR_NAMES = {
     "context": "expected.contexts",
     "chatbot_role": "role (metadata.role or a system prompt)",
 }
+
+WORK: Parts = ("calls", "arguments", "results")
+TALK: Parts = ("inputs", "replies", "answer")
+
+# The parts of a trace that each of their inputs is made from.
+_SOURCES: dict[str, Parts] = {
+    "input": ("inputs",),
+    "user_input": ("inputs",),
+    "actual_output": ("answer",),
+    "response": ("answer",),
+    "retrieval_context": ("passages",),
+    "retrieved_contexts": ("passages",),
+    "tools_called": WORK,
+}
+
+
+def parts_behind(inputs: Collection[str]) -> Parts:
+    """Return the parts of a trace that the named inputs of ragas or deepeval come from."""
+    return tuple(part for name in inputs for part in _SOURCES.get(name, ()))
+
+
+def _files_in(trace: Trace, parts: Parts) -> list[Attachment]:
+    texts = [passage.text for passage in trace.contexts if "passages" in parts]
+    files = [file for text in texts for file in inline_in(text)]
+    if "inputs" in parts:
+        files += files_in(trace, role="user") + files_in(trace, role="system")
+    if "answer" in parts:
+        files += files_in(trace, role="assistant")
+    return files
 
 
 class Bridged(UsesToolset):
@@ -66,7 +97,7 @@ class Bridged(UsesToolset):
         return bound
 
     async def score(self, sample: Sample) -> Score:
-        if self.entry.family != "tools" and (files := files_in(sample.trace)):
+        if files := _files_in(sample.trace, self.parts()):
             kind = min(file.kind for file in files)
             return Score.error(
                 f"{self.library} is given only text, and the run holds a file ({kind})"
@@ -141,20 +172,19 @@ class Bridged(UsesToolset):
             value=value, reason=reason or f"{self.library} gave {value:.3g}", evidence=evidence
         )
 
+    @abstractmethod
     def parts(self) -> Parts:
-        if self.entry.family == "tools":
-            return ("calls", "arguments")
-        return ("replies", "inputs", "passages")
+        """Return the parts behind the inputs that their metric declares."""
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         if self.entry.family != "tools":
-            return super().basis(sample, score)
+            return [Basis(self.parts())]
         due = {call.name for call in sample.case.expected.tool_calls or ()}
 
         def counts(tool: str) -> bool:
             return tool in due or not self._toolset.is_read_only(tool, sample.trace)
 
-        return [Basis(self.parts(), counts), Basis(["answer"])]
+        return [Basis(self.parts(), counts)]
 
     def expectations(self) -> tuple[str, ...]:
         return self.entry.reads

@@ -8,10 +8,11 @@ from typing import Any
 from agent_evals.adapters.ragas_deepeval import import_extra, to_deepeval
 from agent_evals.core.errors import unknown
 from agent_evals.core.event_loops import run_sync
+from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import as_list
 from agent_evals.core.score import Score
-from agent_evals.metrics.bridged.base import Bridged
+from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, parts_behind
 from agent_evals.metrics.bridged.relay import Relay
 from agent_evals.metrics.bridged.table import KnownMetric
 
@@ -74,11 +75,12 @@ class DeepevalMetric(Bridged):
         metric = copy(self.theirs)
         if (sample.judge or self.named) and getattr(metric, "model", None) is not None:
             metric.model, metric.using_native_model = _model_class()(relay), False
-        is_chat = isinstance(metric, import_extra("deepeval.metrics").BaseConversationalMetric)
-        case = to_deepeval(sample, conversational=is_chat)
-        if is_chat:
+        case = to_deepeval(sample, conversational=self._is_chat())
+        if self._is_chat():
             case.chatbot_role = self.options.get("role", case.chatbot_role)
-        if lacking := self._lacking(sample, self._inputs(metric, case)):
+        elif sample.trace.answer_only and not self._declared():
+            case.tools_called = None  # unknown, which an empty list would not say
+        if lacking := self._lacking(sample, self._inputs(case)):
             return lacking
         if self.entry.verdict_for_each:
             if not (items := getattr(case, self.entry.verdict_for_each)):
@@ -92,9 +94,34 @@ class DeepevalMetric(Bridged):
             return self._nothing(sample, "deepeval found nothing to give a verdict on")
         return self._scored(metric.score, str(metric.reason or "").strip(), (0, 1), [])
 
-    def _inputs(self, metric: Any, case: Any) -> dict[str, Any]:
-        listed = (getattr(metric, key, None) for key in ("_required_params", "evaluation_params"))
-        names = [param.value for params in listed if isinstance(params, list) for param in params]
+    def parts(self) -> Parts:
+        names = self._declared()
+        if self.entry.family == "tools":
+            return WORK if "output" in names else ("calls", "arguments")
+        if self._is_chat():
+            required = getattr(self.theirs, "_required_test_case_params", None) or ()
+            return TALK + parts_behind([*names, *(param.value for param in required)])
+        if getattr(self.theirs, "requires_trace", False):
+            return TALK + WORK + parts_behind(names)
+        return parts_behind(names) if names else (*TALK, "passages", *WORK)
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        """A metric that declares no inputs can still judge an agent whose calls are unknown."""
+        declares = self._declared() or getattr(self.theirs, "requires_trace", False)
+        if sample.trace.answer_only and not declares and not self._is_chat():
+            return [Basis((*TALK, "passages"))]
+        return super().basis(sample, score)
+
+    def _is_chat(self) -> bool:
+        return isinstance(self.theirs, import_extra("deepeval.metrics").BaseConversationalMetric)
+
+    def _declared(self) -> list[str]:
+        keys = ("_required_params", "evaluation_params")
+        listed = (getattr(self.theirs, key, None) for key in keys)
+        return [param.value for params in listed if isinstance(params, list) for param in params]
+
+    def _inputs(self, case: Any) -> dict[str, Any]:
+        names = self._declared()
         if self.entry.their_class == "RoleAdherenceMetric":
             names.append("chatbot_role")
         inputs = {name: getattr(case, name) for name in names if hasattr(case, name)}

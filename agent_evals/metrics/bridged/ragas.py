@@ -8,13 +8,14 @@ from typing import Any
 
 from agent_evals.adapters.ragas_deepeval import import_extra, to_ragas
 from agent_evals.core.event_loops import run_sync
+from agent_evals.core.gaps import Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import validated
 from agent_evals.core.score import Score
 from agent_evals.judge.clients import OpenAIClient
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.metrics.base import joined
-from agent_evals.metrics.bridged.base import Bridged
+from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, parts_behind
 from agent_evals.metrics.bridged.relay import Relay
 from agent_evals.metrics.bridged.table import KnownMetric
 
@@ -89,6 +90,24 @@ class RagasMetric(Bridged):
     def _needs_judge(self) -> bool:
         return hasattr(self.theirs, "llm") and (bool(self.named) or self.theirs.llm is None)
 
+    def parts(self) -> Parts:
+        if self.entry.family == "tools":
+            return ("calls", "arguments")
+        return TALK + WORK if self._is_chat() else parts_behind(self._declared())
+
+    def _is_chat(self) -> bool:
+        if hasattr(self.theirs, "required_columns"):
+            return not hasattr(self.theirs, "single_turn_ascore")
+        asked = inspect.signature(self.theirs.ascore).parameters.get("user_input")
+        return asked is not None and "Message" in str(asked.annotation)
+
+    def _declared(self) -> list[str]:
+        if hasattr(self.theirs, "required_columns"):
+            kind = "MULTI_TURN" if self._is_chat() else "SINGLE_TURN"
+            optional = self.theirs.get_required_columns(with_optional=True)
+            return sorted(optional[kind])
+        return list(inspect.signature(self.theirs.ascore).parameters)
+
     async def _measure(self, sample: Sample, relay: Relay) -> Score:
         metric = copy(self.theirs)
         if sample.judge and hasattr(metric, "llm"):
@@ -98,8 +117,7 @@ class RagasMetric(Bridged):
         if hasattr(metric, "required_columns"):
             return await self._measure_older(metric, sample, relay)
         wanted = inspect.signature(metric.ascore).parameters
-        is_chat = "user_input" in wanted and "Message" in str(wanted["user_input"].annotation)
-        theirs = to_ragas(sample, conversational=is_chat)
+        theirs = to_ragas(sample, conversational=self._is_chat())
         inputs = {
             name: getattr(theirs, name, None)
             or sample.case.metadata.get(name, getattr(theirs, name, None))
@@ -120,7 +138,7 @@ class RagasMetric(Bridged):
 
     async def _measure_older(self, metric: Any, sample: Sample, relay: Relay) -> Score:
         """The metrics of `ragas.metrics` itself take a whole sample."""
-        is_chat = not hasattr(metric, "single_turn_ascore")
+        is_chat = self._is_chat()
         theirs = to_ragas(sample, conversational=is_chat)
         columns = sorted(metric.required_columns["MULTI_TURN" if is_chat else "SINGLE_TURN"])
         if lacking := self._lacking(sample, {name: getattr(theirs, name) for name in columns}):

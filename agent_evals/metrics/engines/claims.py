@@ -5,7 +5,7 @@ import re
 from agent_evals.language.courtesy import is_courtesy
 from agent_evals.language.folding import plain_marks, readable
 from agent_evals.language.sentences import split
-from agent_evals.metrics.engines.framing import unframed
+from agent_evals.metrics.engines.framing import is_only_framing, unframed
 
 _SOURCE = r"(documents?|docs|context|passages?|sources?|information|knowledge base|text|materials?)"
 _NOT = r"(cannot|can ?not|\w+n't|\w+ not|unable to|not able to|'m not|am not)"
@@ -22,6 +22,7 @@ _REFUSAL = re.compile(
     r"|\bich weiß (es |das )?nicht|\bkeine informationen|\bje ne sais pas|\bno (lo )?sé\b",
     re.IGNORECASE,
 )
+_YES_OR_NO = re.compile(r"\W*(yes|no|ja|nein|nee|oui|non|s[ií]|是的?|不是?)\W*", re.IGNORECASE)
 _CLAUSES = re.compile(r"[,;，；]\s+|[，；]|\s+(?:but|however|though|although)\b|但是?|不过")
 
 
@@ -31,8 +32,13 @@ def claim_in(sentence: str) -> str:
     if _REFUSAL.search(text):
         clauses = (clause.strip() for clause in _CLAUSES.split(unframed(text)))
         return ", ".join(c for c in clauses if not _REFUSAL.search(c) and not is_courtesy(c))
-    only_leads_on = text.endswith(("?", "？", ":", "：")) and not re.search(r"\d", text)
-    return "" if only_leads_on or is_courtesy(text) else sentence
+    only_leads_on = text.endswith(("?", "？", ":", "：")) and not re.search(r"\d", unframed(text))
+    only_points = is_only_framing(text) and not is_yes_or_no(text)
+    return "" if only_leads_on or only_points or is_courtesy(text) else sentence
+
+
+def is_yes_or_no(sentence: str) -> bool:
+    return bool(_YES_OR_NO.fullmatch(sentence))
 
 
 def abstains(answer: str) -> bool:

@@ -11,6 +11,8 @@ from agent_evals.language.folding import plain_marks
 from agent_evals.language.sentences import split
 from agent_evals.metrics.engines.claims import mentions
 
+FOLLOWED_LANGUAGES = ("en", "zh")  # those of the patterns
+
 _END = r"(?=[,;!?，。；！]|\.(?:\s|$)|$| (?:and|but|not|so|now|because)\b)"
 _VALUE = rf"(?:now |actually |really )?(?P<value>[^,;!?，。]{{1,60}}?){_END}"
 _SUBJECT = r"(?P<subject>(?:\w+ ){0,2}?\w+)"

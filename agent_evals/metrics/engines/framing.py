@@ -19,14 +19,20 @@ _FORMS = [
     rf"\b{_POINTS} {_NUMBERED}",
     rf"(?:^|(?<=[,:] )){_NAMED} (?:also |\w+ly )?{_TELLS}(?: that)?\b",
     rf"\b(?:(?:in|from) )?passages? {_NUMBERS}",
-    r"^(?:sure|certainly|of course|therefore|additionally|in summary|overall)[,!]",
+    r"^[*_]*(?:step|question|option|part|section|point|tip) \d{1,2}[*_]*[:.][*_]*",
+    r"^(?:sure|certainly|of course|therefore|additionally|in summary|overall|yes|no)[,!]",
 ]
 _FRAMING = re.compile("|".join(_FORMS), re.IGNORECASE)
+
+
+def is_only_framing(text: str) -> bool:
+    """Whether nothing but a citation or a numbering is there, as in "(Passage 2)"."""
+    return not any(character.isalnum() for character in _FRAMING.sub("", text))
 
 
 def unframed(claim: str) -> str:
     """The claim without citations such as "[2]" and lead-ins such as "According to passage 1,"."""
     bare, found = _FRAMING.subn("", claim)
-    if not found or not any(character.isalnum() for character in bare):
+    if not found or is_only_framing(claim):
         return claim
     return " ".join(bare.split()).replace(" .", ".").replace(",.", ".").lstrip(",: ")

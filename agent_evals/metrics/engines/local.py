@@ -1,7 +1,7 @@
 """The engine that runs an NLI model and a reranker on this machine."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
 
@@ -79,22 +79,16 @@ class Local:
             return f"the `{kind}` model reads only English, not {' or '.join(self._foreign)}"
         return None
 
-    def caveats(self, kinds: Sequence[ModelKind]) -> list[str]:
-        if whys := list(filter(None, map(self.cannot_read, kinds))):
-            said = [f"{why}, so only shared words were counted" for why in whys]
-            return said + self._lexical.caveats(of_relevance="reranker" in kinds)
-        return []
-
-    def grade(self, ratings: Sequence[Rating]) -> float:
-        return self._lexical.grade(ratings)
-
     def support(self, statements: Sequence[Statement], passages: Sequence[str]) -> list[Rating]:
         """The mean of entailment and word overlap, which go wrong in different places.
 
         Shared words count only as far as the model sees no contradiction: a swap keeps them all.
         """
-        if self.cannot_read("nli"):
-            return self._lexical.support(statements, passages)
+        if why := self.cannot_read("nli"):
+            return [
+                replace(each, why=each.why and f"{each.why} (by shared words, as {why})")
+                for each in self._lexical.support(statements, passages)
+            ]
         everything, checks = Sources(passages, self._lexical.language), []
         for statement in statements:
             claim, sources = unframed(statement.text), everything.first(statement.passages)
@@ -114,7 +108,10 @@ class Local:
         score = (check.implied + check.words.score * (1 - check.denied)) / 2
         holds = score >= self.support_threshold
         fault = "a passage contradicts it" if check.denied > 0.5 else "the passages do not imply it"
-        return Rating(score, holds, check.words.sources, "" if holds else check.words.why or fault)
+        why = "" if holds else check.words.why or fault
+        return Rating(
+            score, holds, check.words.sources, why, check.words.contradicted and not holds
+        )
 
     def relevance(self, question: str, texts: Sequence[str]) -> list[Rating]:
         if self.cannot_read("reranker"):
@@ -123,6 +120,11 @@ class Local:
         rows = iter(self.load("reranker").logits([pair for group in groups for pair in group]))
         scores = [float(expit(max(row[0] for row in islice(rows, len(g))))) for g in groups]
         return [Rating(score, score >= self.relevance_threshold) for score in scores]
+
+    def answer_relevance(self, question: str, answer: str) -> Rating:
+        if self.cannot_read("reranker"):
+            return self._lexical.answer_relevance(question, answer)
+        return self.relevance(question, [answer])[0]
 
     def _parts(self, text: str, question: str) -> list[str]:
         """Of a long text the closest sentence is read alone too, as other topics can drown it."""

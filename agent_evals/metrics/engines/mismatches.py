@@ -40,6 +40,7 @@ _OPPOSITES = _opposite_terms()
 class Mismatch:
     why: str
     keeps: float = 0.5  # the share of its score that the claim keeps
+    contradicts: bool = True  # False if the passages merely lack something
 
 
 def mismatches(
@@ -64,13 +65,20 @@ def _numbers(
     asked: Collection[str],
 ) -> Iterator[Mismatch]:
     for before, number, after in _numbers_in(sources.terms(claim)):
+        if number in near[0].terms:
+            continue
+        rivals = [
+            (other, bool((left and left == before) or (right and right == after)))
+            for left, other, right in _numbers_in(near[0].terms)
+            if other not in written and (left == before or right == after)
+        ]
+        contradicts = any(shares_a_word for _, shares_a_word in rivals)
         if number not in sources and number not in asked:
-            yield Mismatch(f"the number {written[number]} is in no passage")
-        elif number not in near[0].terms:
-            for left, other, right in _numbers_in(near[0].terms):
-                if other not in written and (left == before or right == after):
-                    yield Mismatch(f"the passage has {other}, not {written[number]}")
-                    break
+            why = f"the number {written[number]} is in no passage"
+            yield Mismatch(why, contradicts=contradicts)
+        elif rivals:
+            why = f"the passage has {rivals[0][0]}, not {written[number]}"
+            yield Mismatch(why, contradicts=contradicts)
 
 
 def _numbers_in(row: Sequence[str]) -> Iterator[tuple[str, str, str]]:
@@ -87,7 +95,7 @@ def _names(claim: str, sources: Sources, asked: Collection[str]) -> Iterator[Mis
         for word in words(part)[1:]:
             name = term(word, sources.language) if word[0].isupper() and len(word) > 1 else ""
             if name and name not in sources and name not in asked:
-                yield Mismatch(f"the name {word} is in no passage", keeps=0.65)
+                yield Mismatch(f"the name {word} is in no passage", 0.59, contradicts=False)
 
 
 def _negation(claim: str, near: Sequence[Piece], sources: Sources) -> Iterator[Mismatch]:

@@ -1,40 +1,78 @@
 """What an engine that needs no judge can be asked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 
 @dataclass(frozen=True)
 class Statement:
-    """A sentence to check against the first `passages` passages, and the question it answers."""
+    """A sentence to check against the first `passages` passages. It is a part of `answer`."""
 
     text: str
+    answer: str
     question: str
     passages: int
 
 
 @dataclass(frozen=True)
 class Rating:
-    """`score` is from 0 to 1, and `holds` is the engine's yes or no."""
+    """An engine's finding on one text.
+
+    Attributes:
+        score: From 0 to 1.
+        holds: The engine's yes or no.
+        sources: The texts that decide it, by index.
+        why: Why it does not hold.
+        contradicted: Whether a passage says otherwise, as opposed to saying nothing.
+        may_be_lower: Why the engine cannot rule out that the true score is 0, if it cannot.
+        may_be_higher: Why the engine cannot rule out that the true score is 1, if it cannot.
+    """
 
     score: float
     holds: bool
-    sources: tuple[int, ...] = ()  # the texts that decide it, by index
+    sources: tuple[int, ...] = ()
     why: str = ""
+    contradicted: bool = False
+    may_be_lower: str = ""
+    may_be_higher: str = ""
+
+    @property
+    def doubt(self) -> str:
+        """Why `holds` may be wrong, or "" if the engine stands by it."""
+        return self.may_be_lower if self.holds else self.may_be_higher
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Something that an engine could not read, and what the value could be because of it."""
+
+    reason: str
+    could_be: float
+
+
+def doubts_of(
+    ratings: Sequence[Rating], combine: Callable[[list[float]], float]
+) -> Iterator[Doubt]:
+    """Yield the lowest and the highest value that `combine` could make of doubtful ratings."""
+    if reason := next((each.may_be_lower for each in ratings if each.may_be_lower), None):
+        yield Doubt(reason, combine([0 if each.may_be_lower else each.score for each in ratings]))
+    if doubtful := [each for each in ratings if each.may_be_higher]:
+        reason = min(doubtful, key=lambda each: each.score).may_be_higher
+        yield Doubt(reason, combine([1 if each.may_be_higher else each.score for each in ratings]))
 
 
 class KeylessEngine(Protocol):
     """Methods block, and are safe to call from several threads."""
 
-    support_threshold: float  # the default bar for `grade`
+    support_threshold: float  # the default bar for each statement
     relevance_threshold: float
 
     def support(self, statements: Sequence[Statement], passages: Sequence[str]) -> list[Rating]:
         """For each statement, how well its passages support it."""
 
-    def grade(self, ratings: Sequence[Rating]) -> float:
-        """One value for a whole answer, from the support of its statements."""
-
     def relevance(self, question: str, texts: Sequence[str]) -> list[Rating]:
         """For each text, how much it bears on the question."""
+
+    def answer_relevance(self, question: str, answer: str) -> Rating:
+        """How much a reply to the question bears on it."""

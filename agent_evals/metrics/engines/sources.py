@@ -4,11 +4,12 @@ import heapq
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
+from agent_evals.language.detection import likely_language
 from agent_evals.language.sentences import split
 from agent_evals.language.words import terms
 
@@ -35,6 +36,8 @@ class Sources:
             for text in split(passage)
         ]
         self.end = len(self.pieces)  # those from here on are out of sight
+        self._passages, self._count = passages, len(passages)
+        self._first_in: dict[str | None, int] = {}  # by language; filled when first needed
         self._places: dict[str, list[int]] = {}
         for index, piece in enumerate(self.pieces):
             for term in set(piece.terms):
@@ -44,7 +47,15 @@ class Sources:
         """The same, with only so many of the passages."""
         fewer = copy(self)
         fewer.end = bisect_left(self.pieces, passages, key=lambda piece: piece.passage)
+        fewer._count = passages
         return fewer
+
+    def languages(self) -> Iterator[str | None]:
+        """The languages that the passages are in."""
+        if not self._first_in:
+            for index, passage in enumerate(self._passages):
+                self._first_in.setdefault(likely_language(passage), index)
+        return (language for language, first in self._first_in.items() if first < self._count)
 
     def terms(self, text: str) -> list[str]:
         return terms(text, self.language)

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from agent_evals.core.attachments import inline_in, without_inline
+from agent_evals.core.attachments import inline_in, replace_inline, without_inline
 from agent_evals.core.metric import Sample
 from agent_evals.core.threads import call
 from agent_evals.judge.questions import NUMBERS, TEXT, Question, one_of, record
-from agent_evals.language.sentences import split
-from agent_evals.metrics.engines.claims import claim_in
+from agent_evals.language.sentences import labels, split
+from agent_evals.metrics.engines.claims import claim_in, is_yes_or_no
 from agent_evals.metrics.engines.protocol import KeylessEngine, Rating, Statement
 from agent_evals.metrics.text.base import TextMetric, ask
 
@@ -23,6 +23,8 @@ _VERDICT = record(
 )
 _WHY = {"contradicted": "a passage contradicts it", "unsupported": "no passage says so"}
 _NO_PASSAGE = Rating(0.0, False, (), "there is no passage")
+_BARE_REPLY = "only a judge can check a bare yes or no against the passages"
+_UNCITED = "the judge called a sentence supported, but named no passage that it was shown"
 
 
 @dataclass(frozen=True)
@@ -75,17 +77,26 @@ async def support(
     metric: TextMetric, sample: Sample, answers: Sequence[Answer], passages: Sequence[str]
 ) -> list[list[Claim]]:
     """For each answer, the sentences that claim something."""
+    if metric.engine != "judge":
+        answers = [replace(a, text=replace_inline(a.text, lambda _: "")) for a in answers]
     sentences = [split(answer.text) for answer in answers]
     both = list(zip(answers, sentences, strict=True))
     if metric.engine == "judge":
         asked = (_judged(sample, answer, own, passages[: answer.passages]) for answer, own in both)
         ratings = await asyncio.gather(*asked)
     else:
-        ratings = await call(_keyless, metric._keyless(sample), both, passages)
+        texts = list(map(without_inline, passages))
+        ratings = await call(_keyless, metric._keyless(sample), both, texts)
+    unread = metric._unread_in(passages)
     return [
-        [Claim(place, own[place], rating) for place, rating in enumerate(rated) if rating]
+        [Claim(place, own[place], _with(unread, r)) for place, r in enumerate(rated) if r]
         for own, rated in zip(sentences, ratings, strict=True)
     ]
+
+
+def _with(unread: str, rating: Rating) -> Rating:
+    """A file in a passage may support a sentence, unless the text contradicts it."""
+    return replace(rating, may_be_higher=unread) if unread and not rating.contradicted else rating
 
 
 def _keyless(
@@ -93,23 +104,43 @@ def _keyless(
 ) -> list[list[Rating | None]]:
     claims = [(answer, list(map(claim_in, sentences))) for answer, sentences in answers]
     statements = [
-        Statement(claim, answer.about["question"], answer.passages)
+        Statement(claim, answer.text, without_inline(answer.about["question"]), answer.passages)
         for answer, own in claims
         for claim in own
         if claim and answer.passages
     ]
     found = iter(engine.support(statements, passages))
     return [
-        [(next(found) if answer.passages else _NO_PASSAGE) if claim else None for claim in own]
-        for answer, own in claims
+        _of_claims(
+            answer,
+            sentences,
+            [(next(found) if answer.passages else _NO_PASSAGE) if claim else None for claim in own],
+        )
+        for (answer, own), (_, sentences) in zip(claims, answers, strict=True)
     ]
+
+
+def _of_claims(
+    answer: Answer, sentences: Sequence[str], ratings: Sequence[Rating | None]
+) -> list[Rating | None]:
+    """Drop the ratings of headings that no passage contradicts, and of a bare "Yes."."""
+    headings = labels(answer.text)
+    kept = [
+        None if not r or is_yes_or_no(text) or (text in headings and not r.contradicted) else r
+        for text, r in zip(sentences, ratings, strict=True)
+    ]
+    if any(kept) or not answer.passages:
+        return kept if any(kept) else list(ratings)
+    unsure = Rating(0.0, False, (), _BARE_REPLY, may_be_higher=_BARE_REPLY)
+    return [unsure if is_yes_or_no(text) else None for text in sentences]
 
 
 async def _judged(
     sample: Sample, answer: Answer, sentences: Sequence[str], passages: Sequence[str]
 ) -> list[Rating | None]:
     if not passages:
-        return [_NO_PASSAGE if claim_in(sentence) else None for sentence in sentences]
+        ratings = [_NO_PASSAGE if claim_in(sentence) else None for sentence in sentences]
+        return _of_claims(answer, sentences, ratings)
     prompt, topic, key = (
         ("context_recall", "retrieval", "reference")
         if answer.is_reference
@@ -122,17 +153,29 @@ async def _judged(
         for group in groups(passages)
     ]
     replies = await all_of(sample, questions) if text else []
-    return [_rating([reply[number] for reply in replies], len(passages)) for number in text]
+    shown = [question.material["passages"] for question in questions]
+    return [
+        _best([_rating(reply[number], group) for reply, group in zip(replies, shown, strict=True)])
+        for number in text
+    ]
 
 
-def _rating(verdicts: list[dict[str, Any]], passages: int) -> Rating | None:
-    """Support in any group of passages is support."""
-    order = ["supported", "contradicted", "unsupported", "no_claim"]
-    best = min(verdicts, key=lambda verdict: order.index(verdict["verdict"]))
-    if best["verdict"] == "no_claim":
+def _rating(verdict: dict[str, Any], shown: Mapping[str, str]) -> Rating | None:
+    kind = verdict["verdict"]
+    if kind == "no_claim":
         return None
-    named = dict.fromkeys(int(number) - 1 for number in best["passages"] if 1 <= number <= passages)
-    if best["verdict"] == "supported":
-        return Rating(1.0, True, tuple(named))
-    why = f"{_WHY[best['verdict']]}: {best['reason'].strip()}".removesuffix(": ")
-    return Rating(0.0, False, tuple(named), why)
+    numbers = dict.fromkeys(map(int, verdict["passages"]))
+    named = tuple(number - 1 for number in numbers if str(number) in shown)
+    if kind == "supported":
+        return Rating(1.0, True, named, may_be_lower="" if named else _UNCITED)
+    why = f"{_WHY[kind]}: {verdict['reason'].strip()}".removesuffix(": ")
+    return Rating(0.0, False, named, why, contradicted=kind == "contradicted")
+
+
+def _best(ratings: Sequence[Rating | None]) -> Rating | None:
+    """Support in any group of passages is support, if the judge named its passage."""
+    return max(
+        filter(None, ratings),
+        key=lambda each: (each.holds and not each.may_be_lower, each.contradicted, each.holds),
+        default=None,
+    )

@@ -1,28 +1,35 @@
 """Metrics that read text for its meaning, and the choice of their engine."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import PrivateAttr
 
 from agent_evals.adapters.dialogue import files_in, has_system_image, without_files
-from agent_evals.core.gaps import Basis, Parts
+from agent_evals.core.attachments import Attachment, inline_in
+from agent_evals.core.gaps import Parts
 from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Score
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest
-from agent_evals.judge.questions import Question
+from agent_evals.judge.questions import YES_NO, Question, record
 from agent_evals.language.detection import ENGLISH, languages_in
 from agent_evals.metrics.base import BuiltIn
-from agent_evals.metrics.engines.protocol import KeylessEngine
+from agent_evals.metrics.engines.protocol import Doubt, KeylessEngine
 
 if TYPE_CHECKING:
-    from agent_evals.metrics.engines.lexical import Lexical
     from agent_evals.metrics.engines.local import Local
 
 Engine = Literal["judge", "local", "lexical"]
 
-KEYLESS_VERSION = 2  # of `local` and `lexical`; raise it when they would score a text otherwise
+KEYLESS_VERSION = 3  # of `local` and `lexical`; raise it when they would score a text otherwise
+
+NO_ENGINE = (
+    "by default, shared words give a value but no verdict; "
+    "name a judge, an `engine` or a `threshold`"
+)
 
 
 class TextMetric(BuiltIn):
@@ -34,7 +41,6 @@ class TextMetric(BuiltIn):
 
     engines: ClassVar[tuple[Engine, ...]] = ("judge",)
     models: ClassVar[tuple[Literal["nli", "reranker"], ...]] = ()  # that `local` needs
-    _reads_results: ClassVar[bool] = False  # whether the judge is shown what tools returned
 
     engine: Engine | None = None
 
@@ -47,31 +53,51 @@ class TextMetric(BuiltIn):
     async def score(self, sample: Sample) -> Score:
         ready = self if self.engine else self.bind(sample.judge)
         assert isinstance(ready, TextMetric)
-        files = {file.kind for file in files_in(sample.trace, with_results=self._reads_results)}
-        if files and ready.engine != "judge":
-            sample = replace(sample, trace=without_files(sample.trace))
         score = await ready._measure(sample)
-        if score.status == "scored" and score.details.setdefault("engine", ready.engine) != "exact":
-            score.caveats = ready._caveats(sample, files)
-            score.reason = "; ".join([score.reason, *score.caveats])
+        if score.status == "scored":
+            score.details.setdefault("engine", ready.engine)
+            if ready.only_informs() and score.passed is None:
+                score.caveats = [NO_ENGINE]
         return score
 
-    def basis(self, sample: Sample, score: Score) -> list[Basis]:
-        shown_calls = self._reads_results and not sample.trace.answer_only
-        calls = [Basis(["calls", "arguments", "results"])] if shown_calls else []
-        return super().basis(sample, score) + calls
+    def _unless_in_doubt(self, score: Score, bar: float, doubts: Iterable[Doubt]) -> Score:
+        """Return the score, or an unmeasured one if a doubt could change its verdict.
 
-    def _caveats(self, sample: Sample, files: set[str]) -> list[str]:
-        """What the engine could not read. `files` are the kinds of file that the run holds."""
-        if self.engine == "judge":
-            unshown = sorted(files - {"image"})
-            if "image" in files and has_system_image(sample.trace):
-                unshown.append("image in the system message")
-            return [f"the judge was not shown the {kind}" for kind in unshown]
-        unseen = [f"the {self.engine} engine cannot read the {kind}" for kind in sorted(files)]
-        if self.engine == "local":
-            return unseen + self._local(languages_in(sample.trace)).caveats(self.models)
-        return unseen + self._lexical(sample).caveats(of_relevance="reranker" in self.models)
+        Args:
+            score: What the engine found.
+            bar: The threshold that applies if the user set none.
+            doubts: What the engine could not read.
+        """
+        assert score.value is not None
+        bar = bar if self.threshold is None else self.threshold
+        passes = score.passed is not False and self.meets(score.value, bar)
+        doubt = next((each for each in doubts if self.meets(each.could_be, bar) != passes), None)
+        if doubt is None or (self.only_informs() and score.passed is None):
+            return score
+        unmeasured = self._unmeasured(doubt.reason)
+        unmeasured.details = score.details | {"estimate": score.value}
+        return unmeasured
+
+    def _unmeasured(self, reason: str) -> Score:
+        only_a_figure = self._has_threshold() and self.threshold is None
+        return Score.unavailable(reason) if only_a_figure else Score.error(reason)
+
+    def _unread(self, files: Iterable[Attachment]) -> str:
+        """Return why the engine cannot read one of these files, or "" if it reads them all."""
+        kinds = sorted({file.kind for file in files})
+        if self.engine != "judge":
+            return f"the {self.engine} engine cannot read the {kinds[0]}" if kinds else ""
+        return next((f"the judge was not shown the {k}" for k in kinds if k != "image"), "")
+
+    def _unread_in_conversation(self, trace: Trace, *, with_results: bool = False) -> str:
+        """A judge is not shown the system message, and so not even its images."""
+        if self.engine == "judge" and has_system_image(trace):
+            return "the judge was not shown the image in the system message"
+        results = [call.result or "" for call in trace.tool_calls if with_results]
+        return self._unread(files_in(trace)) or self._unread_in(results)
+
+    def _unread_in(self, texts: Iterable[str]) -> str:
+        return self._unread(file for text in texts for file in inline_in(text))
 
     def bind(self, judge: Any) -> Metric:
         engine = self.engine or ("judge" if judge else "lexical")
@@ -134,18 +160,29 @@ class TextMetric(BuiltIn):
 
         return Local(languages, getattr(self, "nli", None), getattr(self, "reranker", None))
 
-    def _lexical(self, sample: Sample) -> "Lexical":
-        from agent_evals.metrics.engines.lexical import Lexical
-
-        return Lexical(languages_in(sample.trace))
-
     def _keyless(self, sample: Sample) -> KeylessEngine:
         """The engine, made for the languages of this sample."""
-        if self.engine == "local":
-            return self._local(languages_in(sample.trace))
-        return self._lexical(sample)
+        from agent_evals.metrics.engines.lexical import Lexical
+
+        languages = languages_in(without_files(sample.trace))
+        return self._local(languages) if self.engine == "local" else Lexical(languages)
 
 
 async def ask(sample: Sample, question: Question) -> dict[str, Any]:
     verdicts: dict[str, Any] = await sample.judge._asker.verdicts(question)
     return verdicts
+
+
+def either_way(reason: str) -> list[Doubt]:
+    """Return the doubts for something unread that could make the value anything."""
+    return [Doubt(reason, 0), Doubt(reason, 1)] if reason else []
+
+
+def asking_about_files(question: Question) -> Question:
+    """Have the judge say of each verdict whether it depends on a file that it is not shown."""
+    slots = {
+        key: record(**shape["properties"], needs_file=YES_NO)
+        for key, shape in question.slots.items()
+    }
+    told = (*(question.told or [question.prompt]), "files_unseen")
+    return replace(question, slots=slots, told=told)

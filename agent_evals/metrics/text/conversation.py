@@ -1,42 +1,78 @@
 """Metrics of a whole conversation. Evidence names the turns."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from agent_evals.adapters.dialogue import DialogueTurn, exchanges, role_of, transcript
+from agent_evals.adapters.dialogue import (
+    DialogueTurn,
+    exchanges,
+    files_in,
+    role_of,
+    transcript,
+    without_files,
+)
+from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.threads import call
 from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import NUMBER, OUT_OF_TEN, TEXT, Question, one_of, record
 from agent_evals.language.courtesy import is_courtesy
-from agent_evals.language.detection import languages_in
+from agent_evals.language.detection import ENGLISH, NAMES, language_of_all, languages_in
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.engines.claims import mentions
-from agent_evals.metrics.engines.facts import Lapse, follow
-from agent_evals.metrics.text.base import TextMetric, ask
+from agent_evals.metrics.engines.facts import FOLLOWED_LANGUAGES, Lapse, follow
+from agent_evals.metrics.engines.protocol import Doubt
+from agent_evals.metrics.text.base import TextMetric, ask, asking_about_files, either_way
 
 ONE_TURN = "the conversation has only one turn"
+_NO_FACT = "there is nothing to remember: no fact of the user's was found"
+_KEPT = "kept what the user said"
 
 
 class _ConversationMetric(TextMetric):
     _rates_conversation = True
-    version = 2
+    version = 3
     must_score = True
+    _fails_by_turn: ClassVar[bool] = True  # one bad turn fails it by default
 
-    async def _ask(
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        """A lapse stands if the conversation is whole up to its turn."""
+        turns = [item.turn for item in score.evidence if item.turn is not None]
+        if self._fails_by_turn and score.passed is False and turns and self.threshold is None:
+            earlier = [gap for gap in sample.trace.gaps if (gap.turn or 0) <= min(turns)]
+            if not any({"answer", "replies", "inputs"}.intersection(g.hides) for g in earlier):
+                return []
+        return super().basis(sample, score)
+
+    async def _ask(self, sample: Sample, slots: dict[str, Any], **material: Any) -> dict[str, Any]:
+        whole = {"conversation": transcript(sample.trace), **material}
+        question = Question(self.kind(), "conversation", whole, slots)
+        has_unread = self._unread_in_conversation(sample.trace)
+        return await ask(sample, asking_about_files(question) if has_unread else question)
+
+    async def _of_turns(
         self, sample: Sample, turns: Sequence[int], shape: Any, **material: Any
     ) -> dict[int, dict[str, Any]]:
-        slots = {str(turn + 1): shape for turn in turns}
-        whole = {"conversation": transcript(sample.trace), **material}
-        said = await ask(sample, Question(self.kind(), "conversation", whole, slots))
+        said = await self._ask(sample, {str(turn + 1): shape for turn in turns}, **material)
         return {turn: said[str(turn + 1)] for turn in turns}
 
-    def _tally(self, checked: int, lapses: Sequence[Lapse], bar: float, fine: str) -> Score:
+    def _judged(
+        self, sample: Sample, said: Mapping[int, Mapping[str, Any]], fine: str, *bad: str
+    ) -> Score:
+        """Tally the judge's verdicts on the turns. `bad` are those that are lapses."""
+        lapses = _lapses(said, *bad)
+        unsure = {turn for turn in said if said[turn].get("needs_file")}
+        sure = len({lapse.turn for lapse in lapses} - unsure)
+        unread = self._unread_in_conversation(sample.trace)
+        doubts = [Doubt(unread, 1 - n / len(said)) for n in (sure, sure + len(unsure)) if unsure]
+        return self._unless_in_doubt(self._tally(len(said), lapses, fine), 1, doubts)
+
+    def _tally(self, checked: int, lapses: Sequence[Lapse], fine: str) -> Score:
         value = 1 - len({lapse.turn for lapse in lapses}) / checked
         evidence = [_evidence(lapse) for lapse in lapses]
         reason = joined(item.text for item in evidence) or f"{fine} in {count(checked, 'turn')}"
-        return Score(value=value, passed=self._passes(value, bar), reason=reason, evidence=evidence)
+        return Score(value=value, passed=self._passes(value, 1), reason=reason, evidence=evidence)
 
 
 def _evidence(lapse: Lapse) -> Evidence:
@@ -79,6 +115,20 @@ class KnowledgeRetention(_ConversationMetric):
     reads = ("remembers",)
     engines = ("judge", "lexical")
 
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        if sample.case.expected.remembers:
+            return [
+                Basis(["inputs", "answer"] if score.value == 1 else ["inputs", "replies", "answer"])
+            ]
+        if sample.trace.answer_only:
+            return super().basis(sample, score)
+        # A judge sees a wrong value in a call. Word matching excuses one that a tool returned.
+        if self.engine == "judge":
+            calls = [] if score.passed is False else [Basis(["calls", "arguments"])]
+        else:
+            calls = [] if score.passed else [Basis(["calls", "results"])]
+        return super().basis(sample, score) + calls
+
     async def _measure(self, sample: Sample) -> Score:
         talk, remembers = exchanges(sample.trace), sample.case.expected.remembers
         if remembers:
@@ -89,14 +139,27 @@ class KnowledgeRetention(_ConversationMetric):
             bad = ("asked_again", "forgot", "contradicted")
             verdict = one_of("kept", *bad, "nothing_to_remember")
             shape = record(reason=TEXT, verdict=verdict, earlier_turn=NUMBER)
-            said = await self._ask(sample, range(1, len(talk)), shape)
-            checked = [turn for turn in said if said[turn]["verdict"] != "nothing_to_remember"]
-            lapses = _lapses(said, *bad)
-        else:
-            checked, lapses = follow(talk)
-        if not checked:
-            return Score.skipped("there is nothing to remember: no fact of the user's was found")
-        return self._tally(len(checked), lapses, 1, "kept what the user said")
+            said = await self._of_turns(sample, range(1, len(talk)), shape)
+            checked = {
+                turn: given
+                for turn, given in said.items()
+                if given["verdict"] != "nothing_to_remember" or given.get("needs_file")
+            }
+            return (
+                self._judged(sample, checked, _KEPT, *bad) if checked else Score.skipped(_NO_FACT)
+            )
+        talk = exchanges(without_files(sample.trace))
+        turns, lapses = follow(talk)
+        language = language_of_all(turn.user for turn in talk) or ENGLISH
+        if not turns and language in FOLLOWED_LANGUAGES:
+            return Score.skipped(_NO_FACT)
+        why = self._unread(files_in(sample.trace, role="user"))
+        if language not in FOLLOWED_LANGUAGES:
+            why = f"word matching cannot follow facts in {NAMES[language]}; name a judge"
+        if not turns:
+            return self._unmeasured(why)
+        doubts = [Doubt(why, 0)] if why else []
+        return self._unless_in_doubt(self._tally(len(turns), lapses, _KEPT), 1, doubts)
 
     def _recalls(self, talk: list[DialogueTurn], facts: list[str]) -> Score:
         """The last reply has to hold each fact. A closing "thanks" does not count as a turn."""
@@ -148,11 +211,12 @@ class ContextConsistency(_ConversationMetric):
             return Score.skipped(ONE_TURN)
         if self.engine == "judge":
             verdict = one_of("consistent", "contradicts")
-            said = await self._ask(
+            said = await self._of_turns(
                 sample, turns, record(reason=TEXT, verdict=verdict, earlier_turn=NUMBER)
             )
-            return self._tally(len(turns), _lapses(said, "contradicts"), 1, "no contradiction")
-        local = self._local(languages_in(sample.trace))
+            return self._judged(sample, said, "no contradiction", "contradicts")
+        trace = without_files(sample.trace)
+        talk, local = exchanges(trace), self._local(languages_in(trace))
         if why := local.cannot_read("nli"):
             return Score.error(f"{why}; name a judge, or a multilingual `nli`")
         ratings = await call(local.contradictions, talk, turns)
@@ -161,8 +225,11 @@ class ContextConsistency(_ConversationMetric):
             for turn, rating in zip(turns, ratings, strict=True)
             if rating.holds
         ]
-        score = self._tally(len(turns), lapses, 1, "no contradiction")
-        return score.model_copy(update={"value": 1 - max(rating.score for rating in ratings)})
+        score = self._tally(len(turns), lapses, "no contradiction")
+        score.value = 1 - max(rating.score for rating in ratings)
+        unread = self._unread(files_in(sample.trace, role="assistant"))
+        doubts = [Doubt(unread, 0)] if unread else []
+        return self._unless_in_doubt(score, 1 - local.contradiction_threshold, doubts)
 
 
 class RoleAdherence(_ConversationMetric):
@@ -182,8 +249,8 @@ class RoleAdherence(_ConversationMetric):
         if not role or not trace.outputs:
             return Score.skipped("there is no role or no reply: give `role`, or a system prompt")
         shape = record(reason=TEXT, verdict=one_of("in_role", "out_of_role"))
-        said = await self._ask(sample, range(len(trace.outputs)), shape, role=role)
-        return self._tally(len(said), _lapses(said, "out_of_role"), 1, "kept to the role")
+        said = await self._of_turns(sample, range(len(trace.outputs)), shape, role=role)
+        return self._judged(sample, said, "kept to the role", "out_of_role")
 
 
 class ConversationalCoherence(_ConversationMetric):
@@ -199,8 +266,8 @@ class ConversationalCoherence(_ConversationMetric):
         if not sample.trace.outputs:
             return Score.skipped("there is no reply")
         shape = record(reason=TEXT, verdict=one_of("coherent", "incoherent"))
-        said = await self._ask(sample, range(len(sample.trace.outputs)), shape)
-        return self._tally(len(said), _lapses(said, "incoherent"), 1, "coherent")
+        said = await self._of_turns(sample, range(len(sample.trace.outputs)), shape)
+        return self._judged(sample, said, "coherent", "incoherent")
 
 
 class UserSatisfaction(_ConversationMetric):
@@ -212,21 +279,24 @@ class UserSatisfaction(_ConversationMetric):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
+    _fails_by_turn = False
+
     async def _measure(self, sample: Sample) -> Score:
         turns = transcript(sample.trace)
         if not turns:
             return Score.skipped("there is no reply")
         shape = record(reason=TEXT, verdict=one_of("pleased", "neutral", "displeased"))
         slots = {**dict.fromkeys(turns, shape), "overall": record(reason=TEXT, score=OUT_OF_TEN)}
-        said = await ask(
-            sample, Question(self.kind(), "conversation", {"conversation": turns}, slots)
-        )
+        said = await self._ask(sample, slots)
         value = said["overall"]["score"] / 10
         lapses = _lapses({int(number) - 1: said[number] for number in turns}, "displeased")
-        return Score(
+        score = Score(
             value=value,
             passed=self._passes(value, 0.7),
             reason=f"{said['overall']['score']} of 10: {said['overall']['reason']}",
             evidence=[_evidence(lapse) for lapse in lapses],
             details={"turns": [said[number]["verdict"] for number in turns]},
         )
+        is_unsure = said["overall"].get("needs_file")
+        unread = self._unread_in_conversation(sample.trace) if is_unsure else ""
+        return self._unless_in_doubt(score, 0.7, either_way(unread))

@@ -8,14 +8,16 @@ from pydantic import Field, model_validator
 from agent_evals.adapters.dialogue import transcript
 from agent_evals.core.case import Answer
 from agent_evals.core.errors import unknown
+from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strict, Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import TEXT, Question, one_of, record
 from agent_evals.metrics.base import joined
+from agent_evals.metrics.engines.protocol import Rating, doubts_of
 from agent_evals.metrics.engines.support import numbered
-from agent_evals.metrics.text.base import TextMetric, ask
+from agent_evals.metrics.text.judged import JudgedWork
 
 MOST_EXAMPLES = 10
 
@@ -36,7 +38,7 @@ class Example(Strict):
     criterion: str | None = None  # needed only if there are several
 
 
-class Criteria(TextMetric):
+class Criteria(JudgedWork):
     """How far the agent meets requirements written in plain words, as a judge sees it.
 
     Each criterion is met (1), partly met (0.5) or not met (0), and the value is their mean.
@@ -52,10 +54,7 @@ class Criteria(TextMetric):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    _rates_conversation = True
-    version = 2
     reads = ("behavior", "key_points")
-    _reads_results = True
 
     criteria: Strings = []
     levels: dict[float, str] = {}
@@ -81,6 +80,11 @@ class Criteria(TextMetric):
     def expectations(self) -> tuple[str, ...]:
         return () if self.criteria else self.reads
 
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        if self.criteria or sample.case.expected.behavior:
+            return super().basis(sample, score)
+        return [Basis(["answer", "replies"])]  # key points are about what was said
+
     def _prompts(self) -> tuple[str, ...]:
         task = "criteria_levels" if self.levels else "criteria"
         return (task, "criteria_examples") if self.examples else (task,)
@@ -98,21 +102,26 @@ class Criteria(TextMetric):
         wanted = numbered(self.criteria or [*filter(None, [expected.behavior]), *points])
         if not wanted:
             return Score.skipped("the case has no expected.behavior or expected.key_points")
-        said = await ask(sample, self._question(sample, wanted))
+        said = await self._verdicts(sample, self._question(sample, wanted))
         verdicts = {text: said[number] for number, text in wanted.items()}
-        evidence = [
-            Evidence(text=f"{quote(text)} {self._shortfall(given)}", expected=text)
-            for text, given in verdicts.items()
-            if scale[given["verdict"]] < 1
-        ]
-        value = fmean(scale[given["verdict"]] for given in said.values())
-        return Score(
+        evidence, ratings = [], []
+        for number, text in wanted.items():
+            earned, doubt = scale.get(said[number]["verdict"], 0), self._doubt(sample, said[number])
+            if doubt:
+                doubt = f"{quote(text)} cannot be judged: {doubt}"
+            elif earned < 1:
+                shortfall = f"{quote(text)} {self._shortfall(said[number])}"
+                evidence.append(Evidence(text=shortfall, expected=text))
+            ratings.append(Rating(earned, earned == 1, may_be_lower=doubt, may_be_higher=doubt))
+        value = fmean(rating.score for rating in ratings)
+        score = Score(
             value=value,
             passed=self._passes(value, 1),
             reason=joined(e.text for e in evidence) or f"met {count(len(wanted), 'requirement')}",
             evidence=evidence,
             details={"criteria": [{"text": text, **given} for text, given in verdicts.items()]},
         )
+        return self._unless_in_doubt(score, 1, doubts_of(ratings, fmean))
 
     def _question(self, sample: Sample, wanted: dict[str, str]) -> Question:
         guides: dict[str, Any] = {}
@@ -121,11 +130,12 @@ class Criteria(TextMetric):
         if self.examples:
             guides["examples"] = [each.model_dump(exclude_none=True) for each in self.examples]
         conversation = transcript(sample.trace, with_work=True)
+        verdicts = [*self._scale(), *["cannot_tell"] * sample.trace.answer_only]
         return Question(
             self.kind(),
             self.name if guides else "graded",  # no other metric should be swayed by them
             {"conversation": conversation, "criteria": wanted, **guides},
-            dict.fromkeys(wanted, record(reason=TEXT, verdict=one_of(*self._scale()))),
+            dict.fromkeys(wanted, record(reason=TEXT, verdict=one_of(*verdicts))),
             told=self._prompts(),
         )
 

@@ -1,35 +1,86 @@
 """Grades that only a judge can give."""
 
+from dataclasses import replace
 from statistics import fmean
-from typing import Any
+from typing import Any, ClassVar
 
 from agent_evals.adapters.dialogue import transcript
+from agent_evals.core.gaps import ANSWER_ONLY, Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.judge.questions import OUT_OF_TEN, TEXT, Question, record
+from agent_evals.language.sentences import split
 from agent_evals.metrics.base import joined
-from agent_evals.metrics.text.base import TextMetric, ask
+from agent_evals.metrics.engines.support import numbered
+from agent_evals.metrics.text.base import TextMetric, ask, asking_about_files
 
 BAR = 0.7
+CANNOT_TELL = -1
 GRADE = record(reason=TEXT, score=OUT_OF_TEN)
+_GRADE_IF_POSSIBLE = record(
+    reason=TEXT, score={"type": "integer", "enum": [CANNOT_TELL, *range(11)]}
+)
 
 
-class _Graded(TextMetric):
+class JudgedWork(TextMetric):
+    """A metric whose judge is shown the conversation with its tool calls and their results."""
+
     _rates_conversation = True
-    version = 2
-    _reads_results = True
+    version = 3
 
-    async def _ask(self, sample: Sample, slots: dict[str, Any], **material: Any) -> dict[str, Any]:
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        """If only the answer was seen, the judge is told so, and says what it cannot tell."""
+        calls = [] if sample.trace.answer_only else [Basis(["calls", "arguments", "results"])]
+        return super().basis(sample, score) + calls
+
+    def _unread_files(self, sample: Sample) -> str:
+        return self._unread_in_conversation(sample.trace, with_results=True)
+
+    async def _verdicts(self, sample: Sample, question: Question) -> dict[str, Any]:
+        """Ask the question, telling the judge what it is not shown."""
+        if sample.trace.answer_only:
+            told = (*(question.told or [question.prompt]), "calls_unseen")
+            question = replace(question, told=told)
+        has_unread = self._unread_files(sample)
+        return await ask(sample, asking_about_files(question) if has_unread else question)
+
+    def _doubt(self, sample: Sample, given: dict[str, Any]) -> str:
+        """Return why one of the judge's verdicts cannot be used, or "" if it can."""
+        if given.get("verdict") == "cannot_tell" or given.get("score") == CANNOT_TELL:
+            return ANSWER_ONLY
+        return self._unread_files(sample) if given.get("needs_file") else ""
+
+
+def _as_for_retrieval(reference: str) -> dict[str, Any]:
+    """Return the reference in numbered sentences, as the retrieval metrics show it."""
+    layout = {"reference_as_written": reference} if "\n" in reference.strip() else {}
+    return {"reference": numbered(split(reference)), **layout}
+
+
+class _Graded(JudgedWork):
+    _grades: ClassVar[tuple[str, ...]] = ("overall",)
+    _may_join: ClassVar[str | None] = None
+
+    async def _graded(self, sample: Sample, **material: Any) -> Score:
         given = {key: value for key, value in material.items() if value}
+        # Without a reference, only the file can show whether what is said about it is right.
+        if "reference" in material.keys() - given and (unread := self._unread_files(sample)):
+            return self._unmeasured(unread)
+        if sample.trace.contexts and "reference" in given:
+            given |= _as_for_retrieval(given["reference"])
         whole = {"conversation": transcript(sample.trace, with_work=True), **given}
-        return await ask(sample, Question(self.kind(), "graded", whole, slots))
-
-    async def _overall(self, sample: Sample, **material: Any) -> Score:
-        grade = (await self._ask(sample, {"overall": GRADE}, **material))["overall"]
-        value, reason = grade["score"] / 10, f"{grade['score']} of 10: {grade['reason']}"
-        evidence = (
-            [Evidence(text=reason, turn=len(sample.trace.outputs) - 1)] if value < BAR else []
+        slots = dict.fromkeys(
+            self._grades, _GRADE_IF_POSSIBLE if sample.trace.answer_only else GRADE
         )
+        question = Question(self.kind(), "graded", whole, slots, may_join=self._may_join)
+        said = await self._verdicts(sample, question)
+        doubt = next(filter(None, (self._doubt(sample, grade) for grade in said.values())), None)
+        return self._unmeasured(doubt) if doubt else self._from(said, len(sample.trace.outputs) - 1)
+
+    def _from(self, said: dict[str, Any], turn: int) -> Score:
+        grade = said["overall"]
+        value, reason = grade["score"] / 10, f"{grade['score']} of 10: {grade['reason']}"
+        evidence = [Evidence(text=reason, turn=turn)] if value < BAR else []
         return Score(value=value, passed=self._passes(value, BAR), reason=reason, evidence=evidence)
 
 
@@ -46,12 +97,16 @@ class Quality(_Graded):
     """
 
     reads = ("output",)
+    _grades = ("accuracy", "relevance", "completeness", "clarity")
+    _may_join = "retrieval"  # `expected.output` adds it to RAG metrics, at no further request
 
     async def _measure(self, sample: Sample) -> Score:
         if sample.trace.output is None:
             return Score.error("there is no answer to grade")
-        slots = dict.fromkeys(("accuracy", "relevance", "completeness", "clarity"), GRADE)
-        said = await self._ask(sample, slots, reference=sample.case.expected.output)
+        return await self._graded(sample, reference=sample.case.expected.output)
+
+    def _from(self, said: dict[str, Any], turn: int) -> Score:
+        slots = self._grades
         value = fmean(said[name]["score"] for name in slots) / 10
         texts = {name: f"{name} {said[name]['score']}: {said[name]['reason']}" for name in slots}
         weak = [name for name in slots if said[name]["score"] < BAR * 10]
@@ -62,9 +117,7 @@ class Quality(_Graded):
             value=value,
             passed=False if is_wrong else self._passes(min(value, accuracy), BAR),
             reason=joined(texts[name] for name in weak or slots),
-            evidence=[
-                Evidence(text=texts[name], turn=len(sample.trace.outputs) - 1) for name in weak
-            ],
+            evidence=[Evidence(text=texts[name], turn=turn) for name in weak],
             details={name: said[name] for name in slots},
         )
 
@@ -82,7 +135,7 @@ class TaskCompletion(_Graded):
     task: str | None = None
 
     async def _measure(self, sample: Sample) -> Score:
-        return await self._overall(sample, task=self.task, reference=sample.case.expected.output)
+        return await self._graded(sample, task=self.task, reference=sample.case.expected.output)
 
 
 class PlanQuality(_Graded):
@@ -98,6 +151,8 @@ class PlanQuality(_Graded):
 
     async def _measure(self, sample: Sample) -> Score:
         trace = sample.trace
+        if trace.answer_only:
+            return self._unmeasured(ANSWER_ONLY)
         if not trace.tool_calls and not any(message.internal for message in trace.messages):
             return Score.skipped("there is no plan: the agent made no note and no tool call")
-        return await self._overall(sample, tools_on_offer=list(trace.tools))
+        return await self._graded(sample, tools_on_offer=list(trace.tools))

@@ -1,11 +1,14 @@
 """RAG metrics of the answer."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Any, ClassVar
 
-from agent_evals.adapters.dialogue import question_of, transcript
-from agent_evals.core.attachments import Attachment
+from agent_evals.adapters.dialogue import files_in, question_of, transcript
+from agent_evals.core.attachments import Attachment, without_inline
 from agent_evals.core.case import Case
+from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.threads import call
@@ -15,28 +18,50 @@ from agent_evals.judge.questions import Question, one_of
 from agent_evals.language.sentences import split
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.engines.claims import abstains
+from agent_evals.metrics.engines.protocol import Doubt, Rating, doubts_of
 from agent_evals.metrics.engines.support import Answer, Claim, numbered, support
-from agent_evals.metrics.text.base import Engine, TextMetric, ask
+from agent_evals.metrics.text.base import Engine, TextMetric, ask, either_way
 
 NO_RETRIEVAL = "no retrieval was captured"
 ABSTAINED = "the answer is an abstention: it claims nothing"
 DEGREES = {"fully": 1.0, "partly": 0.5, "not_at_all": 0.0}
 
+# With one of these expectations, a case says whether declining to answer is right.
+_OF_THE_ANSWER = ("output", "contexts", "behavior", "key_points", "must_include")
+
 
 class RagMetric(TextMetric):
     must_score = True
-    rests_on = ("replies", "inputs", "passages")
     engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
+    _fails_if_contradicted: ClassVar[bool] = False  # whatever the threshold
 
     nli: str | None = None
     reranker: str | None = None
+
+    def _of_support(
+        self, sample: Sample, ratings: Sequence[Rating], *, exact: bool, **fields: Any
+    ) -> Score:
+        """Score a text by its sentences, so that true ones never make up for a false one."""
+        is_judged = self.engine == "judge"
+        combine: Any = fmean if is_judged else min
+        bar = 1 if is_judged else self._keyless(sample).support_threshold
+        value = combine([rating.score for rating in ratings])
+        score = Score(value=value, passed=self._passes(value, bar, exact=exact), **fields)
+        score.details["supported_share"] = fmean(rating.holds for rating in ratings)
+        is_false = is_judged and any(rating.contradicted for rating in ratings)
+        if is_false and self._fails_if_contradicted and self.threshold is not None:
+            score.passed = False
+            return score
+        return self._unless_in_doubt(score, bar, doubts_of(ratings, combine))
 
 
 def unless_expected(metric: Metric, case: Case, why: str) -> Score:
     """Doing nothing is no way out where the case expects passages or an answer."""
     expected = case.expected
     if not expected.contexts and abstains(expected.output or ""):
-        return Score.skipped(why)
+        is_unasked = why != NO_RETRIEVAL and expected.stated().isdisjoint(_OF_THE_ANSWER)
+        # Declining the hard questions must not raise a mean that a gate reads.
+        return Score.unavailable(why) if is_unasked else Score.skipped(why)
     reason = f"{why}, but the case expects {'contexts' if expected.contexts else 'an answer'}"
     if why == NO_RETRIEVAL:
         reason += "; if the agent does retrieve, set its `context_key` or `context_tools`"
@@ -77,11 +102,27 @@ class Faithfulness(RagMetric):
         nli: The entailment model of the "local" engine.
         reranker: Not used by this metric.
         threshold: The lowest value that passes. By default 1 with a judge, or the engine's own.
+            With a judge, a sentence that a passage contradicts fails at any threshold.
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    version = 2
+    version = 3
     models = ("nli",)
+    rests_on = ("replies", "passages")
+    _fails_if_contradicted = True
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        """An unsupported sentence stands whatever else was said, if the passages are whole."""
+        trace = sample.trace
+        turns = {item.turn for item in score.evidence if item.turn is not None}
+        # More sentences could raise a judge's share over a threshold, but never the weakest one.
+        may_recover = self.engine == "judge" and self.threshold not in (None, 1)
+        if score.passed is not False or not turns or may_recover:
+            return super().basis(sample, score)
+        searched = {*trace.searched, *(passage.turn for passage in trace.contexts)}
+        # A turn that did not search is checked only because it called no tool.
+        needs_calls = bool(searched) and turns.isdisjoint(searched) and not trace.answer_only
+        return [Basis(["passages", "calls"] if needs_calls else ["passages"])]
 
     async def _measure(self, sample: Sample) -> Score:
         trace = sample.trace
@@ -90,11 +131,6 @@ class Faithfulness(RagMetric):
         claims = await self._claims(sample)
         if not claims:
             return unless_expected(self, sample.case, ABSTAINED)
-        ratings = [claim.rating for _, claim, _ in claims]
-        share = sum(rating.holds for rating in ratings) / len(ratings)
-        is_graded = self.engine != "judge"
-        value = self._keyless(sample).grade(ratings) if is_graded else share
-        bar = self._keyless(sample).support_threshold if is_graded else 1
         evidence = [
             claim_evidence(c, f"{quote(c.text, 120)}: {c.rating.why}", turn=turn, **passages)
             for turn, c, passages in claims
@@ -109,12 +145,13 @@ class Faithfulness(RagMetric):
         had_nothing = not any(passage.shown and passage.text.strip() for passage in trace.contexts)
         if had_nothing and (unshown := sum(not passage.shown for passage in trace.contexts)):
             tally += f", as the model's prompt held none of {count(unshown, 'retrieved passage')}"
-        return Score(
-            value=value,
-            passed=self._passes(value, bar, exact=had_nothing),
+        return self._of_support(
+            sample,
+            [claim.rating for _, claim, _ in claims],
+            exact=had_nothing,
             reason=joined([tally, *(item.text for item in evidence)], limit=4),
             evidence=evidence,
-            details={"supported_share": share, "sentences": sentences},
+            details={"sentences": sentences},
         )
 
     async def _claims(self, sample: Sample) -> list[tuple[int, Claim, dict[str, Any]]]:
@@ -171,8 +208,9 @@ class AnswerRelevancy(RagMetric):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    version = 2
+    version = 3
     models = ("reranker",)
+    rests_on: ClassVar[Parts] = ("inputs",)
 
     async def _measure(self, sample: Sample) -> Score:
         trace = sample.trace
@@ -180,18 +218,27 @@ class AnswerRelevancy(RagMetric):
         about = about_turns(trace)[-1] if trace.outputs else {"question": question_of(trace)}
         if not about["question"].strip() and "attachments" not in about:
             return Score.skipped("the case has no question")
+        doubts = either_way(self._unread(files_in(trace, turn, "user")))
+        if unread := self._unread(files_in(trace, turn, "assistant")):
+            doubts.append(Doubt(unread, 1))
         if abstains(answer):
             return unless_expected(self, sample.case, ABSTAINED)
-        if self.engine != "judge":
-            engine = self._keyless(sample)
-            (rating,) = await call(engine.relevance, about["question"], [answer])
-            reason = f"the answer {'bears' if rating.holds else 'does not bear'} on the question"
-            return Score(
-                value=rating.score,
-                passed=self._passes(rating.score, engine.relevance_threshold),
-                reason=reason,
-                evidence=[] if rating.holds else [Evidence(text=reason, turn=turn)],
-            )
+        if self.engine == "judge":
+            return self._unless_in_doubt(await self._judged(sample, about, answer), 0.7, doubts)
+        engine, answer = self._keyless(sample), without_inline(answer)
+        rating = await call(engine.answer_relevance, without_inline(about["question"]), answer)
+        reason = f"the answer {'bears' if rating.holds else 'does not bear'} on the question"
+        score = Score(
+            value=rating.score,
+            passed=self._passes(rating.score, engine.relevance_threshold),
+            reason=reason,
+            evidence=[] if rating.holds else [Evidence(text=reason, turn=turn)],
+        )
+        doubts += doubts_of([rating], max)
+        return self._unless_in_doubt(score, engine.relevance_threshold, doubts)
+
+    async def _judged(self, sample: Sample, about: dict[str, Any], answer: str) -> Score:
+        turn = len(sample.trace.outputs) - 1
         sentences = numbered(split(answer))
         slots = dict.fromkeys(sentences, one_of("relevant", "irrelevant", "courtesy"))
         slots["overall"] = one_of(*DEGREES)

@@ -2,10 +2,14 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
 
-from agent_evals.adapters.dialogue import question_material, question_of
+from agent_evals.adapters.dialogue import files_in, question_material, question_of
+from agent_evals.core.attachments import without_inline
+from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.threads import call
@@ -14,8 +18,9 @@ from agent_evals.judge.questions import YES_NO, Question, one_of
 from agent_evals.language.sentences import split
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.engines.claims import abstains, mentions
+from agent_evals.metrics.engines.protocol import Doubt, Rating, doubts_of
 from agent_evals.metrics.engines.support import Answer, Claim, all_of, groups, numbered, support
-from agent_evals.metrics.text.base import ask
+from agent_evals.metrics.text.base import ask, either_way
 from agent_evals.metrics.text.rag_answer import (
     ABSTAINED,
     DEGREES,
@@ -30,8 +35,16 @@ Passages = dict[int, str]  # by their index in the trace
 
 
 class _RetrievalMetric(RagMetric):
-    version = 2
+    version = 3
     needs_answer = False
+    rests_on: ClassVar[Parts] = ("passages", "inputs")
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        expected = sample.case.expected.contexts
+        if expected is None or "contexts" not in self.reads:
+            return super().basis(sample, score)
+        found_a_stray = not expected and score.passed is False
+        return [] if found_a_stray else [Basis(["passages"])]
 
     async def _measure(self, sample: Sample) -> Score:
         trace = sample.trace
@@ -53,16 +66,29 @@ class _RetrievalMetric(RagMetric):
         details = {"engine": "exact"}
         return Score(value=value, passed=passed, reason=reason, evidence=evidence, details=details)
 
-    async def _useful(self, sample: Sample, passages: Sequence[str], reference: str) -> list[bool]:
+    async def _useful(
+        self, sample: Sample, passages: Sequence[str], reference: str
+    ) -> list[Rating]:
         """For each passage, whether it helps to arrive at the reference."""
         if self.engine == "judge":
             material = {"reference": numbered(split(reference))}
             said = await _of_each(sample, "context_precision", passages, material, YES_NO)
-            return [any(verdicts) for verdicts in said]
-        engine = self._keyless(sample)
+            return self._with_files([Rating(any(each), any(each)) for each in said], passages)
         wanted = [question_of(sample.trace) + "\n" + part for part in split(reference)]
-        ratings = [await call(engine.relevance, part, passages) for part in wanted]
-        return [any(rating.holds for rating in each) for each in zip(*ratings, strict=True)]
+        by_part = [await self._relevance(sample, part, passages) for part in wanted]
+        return [max(each, key=lambda rating: rating.score) for each in zip(*by_part, strict=True)]
+
+    async def _relevance(self, sample: Sample, asked: str, passages: Sequence[str]) -> list[Rating]:
+        texts = list(map(without_inline, passages))
+        ratings = await call(self._keyless(sample).relevance, without_inline(asked), texts)
+        return self._with_files(ratings, passages)
+
+    def _with_files(self, ratings: Sequence[Rating], passages: Sequence[str]) -> list[Rating]:
+        """A passage may be relevant by a file in it that the engine cannot read."""
+        return [
+            replace(rating, may_be_higher=self._unread_in([passage]) or rating.may_be_higher)
+            for rating, passage in zip(ratings, passages, strict=True)
+        ]
 
 
 async def _of_each(
@@ -87,6 +113,27 @@ def _faults(passages: Passages, fault: str) -> list[Evidence]:
         )
         for i, text in passages.items()
     ]
+
+
+def _average_precision(useful: Sequence[bool]) -> float:
+    ranks = [rank for rank, is_useful in enumerate(useful, 1) if is_useful]
+    return sum(hits / rank for hits, rank in enumerate(ranks, 1)) / max(len(ranks), 1)
+
+
+def _precision_doubts(ratings: Sequence[Rating]) -> Iterator[Doubt]:
+    """Precision is highest if the doubtful passages up to some rank are useful and no later one.
+
+    It is lowest the other way round.
+    """
+    reasons = [rating.doubt for rating in ratings]
+    doubtful = [place for place, reason in enumerate(reasons) if reason]
+    for turning in [*doubtful, len(ratings)] if doubtful else ():
+        for early in (True, False):
+            useful = [
+                (place < turning) == early if reasons[place] else rating.holds
+                for place, rating in enumerate(ratings)
+            ]
+            yield Doubt(reasons[doubtful[0]], _average_precision(useful))
 
 
 def _holds(passage: str, expected: str) -> bool:
@@ -115,6 +162,11 @@ class ContextPrecision(_RetrievalMetric):
     reads = ("contexts", "output")
     models = ("reranker",)
 
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        expected = sample.case.expected
+        goes_by_answer = expected.contexts is None and not expected.output
+        return super().basis(sample, score) + ([Basis(["answer"])] if goes_by_answer else [])
+
     async def _rate(self, sample: Sample, passages: Passages) -> Score:
         expected, texts = sample.case.expected, list(passages.values())
         reference = expected.output or sample.trace.output or ""
@@ -123,9 +175,10 @@ class ContextPrecision(_RetrievalMetric):
         elif abstains(reference):
             return Score.skipped("there is no expected.contexts, reference or answer to go by")
         else:
-            useful = await self._useful(sample, texts, reference)
+            ratings = await self._useful(sample, texts, reference)
+            useful = [rating.holds for rating in ratings]
         ranks = [rank for rank, is_useful in enumerate(useful, 1) if is_useful]
-        value = sum(hits / rank for hits, rank in enumerate(ranks, 1)) / max(len(ranks), 1)
+        value = _average_precision(useful)
         ahead = list(zip(passages.items(), useful, strict=True))[: ranks[-1] if ranks else None]
         evidence = _faults(
             dict(item for item, is_useful in ahead if not is_useful), "is not useful"
@@ -137,7 +190,8 @@ class ContextPrecision(_RetrievalMetric):
         if expected.contexts or not texts:
             return self._exact(value, 0.5, reason, evidence)
         passed, details = self._passes(value, 0.5), {"useful": useful}
-        return Score(value=value, passed=passed, reason=reason, evidence=evidence, details=details)
+        score = Score(value=value, passed=passed, reason=reason, evidence=evidence, details=details)
+        return self._unless_in_doubt(score, 0.5, _precision_doubts(ratings))
 
 
 class ContextRecall(_RetrievalMetric):
@@ -159,6 +213,11 @@ class ContextRecall(_RetrievalMetric):
 
     reads = ("contexts", "output")
     models = ("nli",)
+    rests_on = ("passages",)
+
+    def basis(self, sample: Sample, score: Score) -> list[Basis]:
+        found_all = sample.case.expected.contexts and score.value == 1
+        return [] if found_all else super().basis(sample, score)
 
     async def _rate(self, sample: Sample, passages: Passages) -> Score:
         expected, texts = sample.case.expected, list(passages.values())
@@ -182,17 +241,12 @@ class ContextRecall(_RetrievalMetric):
             for claim in claims
             if not claim.rating.holds
         ]
-        value = share = 1 - len(evidence) / len(claims)
-        bar = 1.0
-        if self.engine != "judge":
-            value = self._keyless(sample).grade([claim.rating for claim in claims])
-            bar = self._keyless(sample).support_threshold
-        return Score(
-            value=value,
-            passed=self._passes(value, bar, exact=not texts),
+        return self._of_support(
+            sample,
+            [claim.rating for claim in claims],
+            exact=not texts,
             reason=joined(e.text for e in evidence) or "the passages support the whole reference",
             evidence=evidence,
-            details={"supported_share": share},
         )
 
 
@@ -217,14 +271,15 @@ class ContextRelevance(_RetrievalMetric):
             return Score.skipped("the case has no question")
         if self.engine == "judge":
             said = await _of_each(sample, self.kind(), texts, {}, one_of(*DEGREES))
-            scores, bar = [max(map(DEGREES.__getitem__, verdicts)) for verdicts in said], 0.5
+            degrees, bar = [max(map(DEGREES.__getitem__, verdicts)) for verdicts in said], 0.5
+            ratings = self._with_files([Rating(each, each >= bar) for each in degrees], texts)
         else:
-            engine = self._keyless(sample)
-            scores = [rating.score for rating in await call(engine.relevance, question, texts)]
-            bar = engine.relevance_threshold
+            ratings = await self._relevance(sample, question, texts)
+            bar = self._keyless(sample).relevance_threshold
+        scores = [rating.score for rating in ratings]
         value, rated = max(scores, default=0.0), dict(zip(passages, scores, strict=True))
         off_topic = {index: text for index, text in passages.items() if rated[index] < bar}
-        return Score(
+        score = Score(
             value=value,
             passed=self._passes(value, bar, exact=not texts),
             reason=f"{len(texts) - len(off_topic)} of {count(len(texts), 'passage')} relevant",
@@ -235,6 +290,9 @@ class ContextRelevance(_RetrievalMetric):
                 ]
             },
         )
+        unread = self._unread(files_in(sample.trace, role="user")) if texts else ""
+        doubts = [*either_way(unread), *doubts_of(ratings, max)]
+        return self._unless_in_doubt(score, bar, doubts)
 
 
 class NoiseSensitivity(_RetrievalMetric):
@@ -278,9 +336,18 @@ class NoiseSensitivity(_RetrievalMetric):
             return unless_expected(self, sample.case, ABSTAINED)
 
         def is_misled(claim: Claim) -> bool:
-            kinds = {useful[source] for source in claim.rating.sources} or {True}
+            kinds = {useful[source].holds for source in claim.rating.sources} or {True}
             is_of_kind = (self.mode == "relevant") in kinds
-            return claim.place not in right and claim.rating.holds and is_of_kind
+            return not right[claim.place].holds and claim.rating.holds and is_of_kind
+
+        def doubt_on(claim: Claim) -> str:
+            """Why it is not certain whether the sentence counts."""
+            if right[claim.place].holds and not right[claim.place].doubt:
+                return ""
+            if not claim.rating.holds:
+                return claim.rating.doubt
+            ratings = [right[claim.place], claim.rating, *(useful[s] for s in claim.rating.sources)]
+            return next((rating.doubt for rating in ratings if rating.doubt), "")
 
         evidence = [
             claim_evidence(
@@ -290,16 +357,22 @@ class NoiseSensitivity(_RetrievalMetric):
         ]
         value = len(evidence) / len(claims)
         reason = joined(e.text for e in evidence) or f"no {self.mode} passage misled the answer"
-        return Score(value=value, passed=self._passes(value, 0.2), reason=reason, evidence=evidence)
+        score = Score(
+            value=value, passed=self._passes(value, 0.2), reason=reason, evidence=evidence
+        )
+        whys = list(filter(None, map(doubt_on, claims)))
+        sure = sum(is_misled(claim) and not doubt_on(claim) for claim in claims)
+        doubts = [Doubt(whys[0], n / len(claims)) for n in (sure, sure + len(whys)) if whys]
+        return self._unless_in_doubt(score, 0.2, doubts)
 
-    async def _right(self, sample: Sample, answer: str, reference: str) -> set[int]:
-        """The places of the sentences that the reference bears out."""
+    async def _right(self, sample: Sample, answer: str, reference: str) -> dict[int, Rating]:
+        """For each sentence by its place, whether the reference bears it out."""
         about = question_material(sample.trace)
         if self.engine != "judge":
             (claims,) = await support(self, sample, [Answer(answer, about, 1)], [reference])
-            return {claim.place for claim in claims if claim.rating.holds}
+            return defaultdict(lambda: Rating(0, False), {c.place: c.rating for c in claims})
         sentences = numbered(split(answer))
         material = {**about, "reference": reference, "answer": sentences}
         slots = dict.fromkeys(sentences, YES_NO)
         said = await ask(sample, Question(self.kind(), "reference", material, slots))
-        return {int(number) - 1 for number in sentences if said[number]}
+        return {int(number) - 1: Rating(said[number], said[number]) for number in sentences}
