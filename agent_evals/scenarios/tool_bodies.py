@@ -8,13 +8,14 @@ import gc
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from types import FunctionType
 from typing import Any
 
 from langchain_core.tools import BaseTool
 
 from agent_evals.adapters.live.patches import Patch
+from agent_evals.adapters.live.private import TOOL_BODIES
 from agent_evals.core.tracebacks import is_users_file
 
 _FIELDS = ("func", "coroutine")
@@ -43,11 +44,24 @@ def body_patches(thing: Any, name: str, check: Callable[[str, Any], None]) -> li
     """Return patches that call `check(name, body)` before the body of a tool, or a function."""
     if not isinstance(thing, BaseTool):
         return [_Code(thing, name, check)]
+    if not bodies_of(thing):
+        kind = type(thing)
+        own = [each for each in TOOL_BODIES if getattr(kind, each) is not getattr(BaseTool, each)]
+        return [Patch(kind, method, _checking_method(check)) for method in own]
     return [
         _Code(body, name, check) if _is_users_function(body) else _Field(thing, field, check)
         for field in _FIELDS
         if (body := vars(thing).get(field))
     ]
+
+
+@cache
+def _checking_method(check: Callable[[str, Any], None]) -> Callable[..., Any]:
+    def checked(method: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+        check(tool.name, method)
+        return method(tool, *args, **kwargs)
+
+    return checked
 
 
 def _is_users_function(body: Any) -> bool:

@@ -1,16 +1,25 @@
 """Work that goes past LangChain's callbacks."""
 
+import asyncio
+import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from queue import SimpleQueue
+from threading import Thread
+from urllib.request import Request, urlopen
 
+import openai as sdk
 import pytest
+import requests
+from canaries import Background
 from langchain_core.messages import ToolMessage
 from langgraph.pregel.remote import RemoteGraph
 
 from agent_evals import capture, evaluate
 
 from graphs import REFUND, line, refund, result_of, say, speaker
-from model_server import fault
+from model_server import Http, completion, counting, fault, in_turn, tool_request
+from staged import openai
 
 NO_REFUND = {"forbidden_tools": ["refund"]}
 
@@ -64,3 +73,144 @@ def test_a_remote_graph_that_a_node_calls_leaves_a_gap(server, is_called):
     result = result_of(line(speaker("Wait."), ask), {"input": "Hi", "expected": NO_REFUND})
     remote.sync_client.close()
     assert result.verdict == ("unscored" if is_called else "pass")
+
+
+@pytest.mark.parametrize("way", Background.WAYS)
+def test_a_forbidden_tool_in_the_users_own_thread_is_recorded(way):
+    def act(state):
+        background.hand_over(way, lambda: refund.invoke("A1"))
+        return say("Done.")
+
+    with closing(Background()) as background:
+        result = result_of(line(speaker("Wait."), act), {"input": "Hi", "expected": NO_REFUND})
+    assert (result.verdict, result.trace.gaps) == ("fail", [])
+
+
+@pytest.mark.parametrize(("forbidden", "verdict"), [("refund", "unscored"), ("cancel", "pass")])
+def test_a_tool_in_a_thread_that_no_trial_started_leaves_a_gap_for_that_tool(forbidden, verdict):
+    def act(state):
+        jobs.put("A1")
+        worker.join()
+        return say("Done.")
+
+    jobs = SimpleQueue()
+    (worker := Thread(target=lambda: refund.invoke(jobs.get()))).start()
+    case = {"input": "Hi", "expected": {"forbidden_tools": [forbidden]}}
+    assert result_of(line(speaker("Wait."), act), case).verdict == verdict
+
+
+REQUEST = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Hi"}]}
+
+
+def by_the_sdk(url):
+    with sdk.OpenAI(base_url=url, api_key="none") as client:
+        client.chat.completions.create(**REQUEST)
+
+
+def by_the_sdks_stream(url):
+    with sdk.OpenAI(base_url=url, api_key="none") as client:
+        list(client.chat.completions.create(**REQUEST, stream=True))
+
+
+def by_the_async_sdk(url):
+    async def ask():
+        async with sdk.AsyncOpenAI(base_url=url, api_key="none") as client:
+            return [c async for c in await client.chat.completions.create(**REQUEST, stream=True)]
+
+    asyncio.run(ask())
+
+
+def by_requests(url):
+    requests.post(f"{url}/chat/completions", json=REQUEST).json()
+
+
+def by_urllib(url):
+    body, headers = json.dumps(REQUEST).encode(), {"Content-Type": "application/json"}
+    with urlopen(Request(f"{url}/chat/completions", body, headers)) as response:
+        response.read()
+
+
+def by_aiohttp(url):
+    async def ask():
+        async with aiohttp.ClientSession() as session:
+            await (await session.post(f"{url}/chat/completions", json=REQUEST)).json()
+
+    aiohttp = pytest.importorskip("aiohttp")
+    asyncio.run(ask())
+
+
+def half_outside_langchain(server, ask):
+    return line(speaker("Wait."), lambda state: ask(server.url) or say("Done."))
+
+
+@pytest.mark.parametrize(
+    "ask", [by_the_sdk, by_the_sdks_stream, by_the_async_sdk, by_requests, by_urllib, by_aiohttp]
+)
+def test_a_request_outside_langchain_is_counted_and_its_call_passes_no_prohibition(server, ask):
+    if ask is by_aiohttp:
+        pytest.importorskip("aiohttp")
+    server.respond = lambda request: tool_request("refund", {})
+    result = result_of(half_outside_langchain(server, ask), {"input": "Hi", "expected": NO_REFUND})
+    usage = result.trace.usage
+    assert (result.verdict, usage.model_calls, usage.input_tokens) == ("unscored", 2, 100)
+    assert [gap.tool for gap in result.trace.gaps] == ["refund"]
+
+
+@pytest.mark.lengthy
+def test_a_reply_of_anthropics_sdk_is_read(server):
+    anthropic = pytest.importorskip("anthropic")
+    content = [{"type": "tool_use", "id": "1", "name": "refund", "input": {}}]
+    usage = {"input_tokens": 70, "output_tokens": 5}
+    server.respond = lambda request: Http(body={"content": content, "usage": usage})
+
+    def ask(url):
+        with anthropic.Anthropic(base_url=url, api_key="none") as client:
+            client.messages.create(**REQUEST, max_tokens=9)
+
+    trace = capture(half_outside_langchain(server, ask), "Hi")
+    assert (trace.usage.input_tokens, [gap.tool for gap in trace.gaps]) == (70, ["refund"])
+
+
+@pytest.mark.parametrize(
+    ("usage", "verdict"), [(50_000, "fail"), (500, "pass"), (None, "unscored")]
+)
+def test_tokens_through_the_sdk_count_towards_a_limit(server, usage, verdict):
+    counts = {"prompt_tokens": usage, "completion_tokens": 1} if usage else {}
+    server.respond = in_turn(completion("Wait."), counting(completion("Hi"), **counts))
+    agent = line(
+        lambda state: {"messages": [openai(server).invoke("Hi")]},
+        lambda state: by_the_sdk(server.url) or say("Done."),
+    )
+    case = {"input": "Hi", "expected": NO_REFUND}
+    assert result_of(agent, case, [{"tokens": {"threshold": 1000}}]).verdict == verdict
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_langchain_models_request_is_counted_once(server, streaming, is_async):
+    model = openai(server, streaming=streaming, stream_usage=True)
+
+    async def ask(text):
+        return await model.ainvoke(text)
+
+    trace = capture(ask if is_async else lambda text: model.invoke(text), "Hi")
+    assert (trace.usage.model_calls, trace.usage.input_tokens, trace.gaps) == (1, 100, [])
+
+
+def test_an_sdk_agent_that_reports_its_calls_leaves_no_gap(server):
+    server.respond = lambda request: tool_request("refund", {"order": "A1"})
+
+    def agent(text):
+        by_the_sdk(server.url)
+        return {"output": "Done.", "tool_calls": [REFUND]}
+
+    result = result_of(agent, {"input": "Hi", "expected": {"tool_calls": ["refund"]}})
+    assert (result.verdict, result.trace.gaps, result.trace.usage.model_calls) == ("pass", [], 1)
+
+
+def test_a_request_to_another_api_is_no_model_call(server):
+    def text_kim(url):
+        requests.post(f"{url}/messages", json={"to": "kim", "input": "Hi"})
+
+    trace = capture(half_outside_langchain(server, text_kim), "Hi")
+    assert (trace.usage.model_calls, trace.gaps) == (1, [])

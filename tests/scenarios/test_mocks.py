@@ -10,6 +10,7 @@ import httpx
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolCallId, tool
 from langgraph.graph import MessagesState
 from langgraph.prebuilt import ToolNode
@@ -310,6 +311,24 @@ def test_the_function_inside_a_tool_is_refused(refund, ran, is_taken_early):
     assert (result.verdict, ran) == ("unscored", [])
     assert "refund was called as a plain function" in result.trace.fault
     assert (refund.func, body.__code__, vars(body)) == (body, code, {})
+
+
+@pytest.mark.parametrize(
+    ("method", "mock", "verdict", "runs"),
+    [("_run", {"returns": "ok"}, "unscored", []), ("invoke", {"real": True}, "pass", ["A1"])],
+)
+def test_the_method_of_a_tool_class_runs_only_if_it_is_let(ran, method, mock, verdict, runs):
+    class Refund(BaseTool):
+        name: str = "refund"
+        description: str = "Refund."
+
+        def _run(self, order: str, config: RunnableConfig = None, run_manager=None):
+            ran.append(config and run_manager and order)
+            return "refunded"
+
+    instance = Refund()
+    result = result_of(lambda text: getattr(instance, method)("A1"), CASE, mocks={"refund": mock})
+    assert (result.verdict, ran) == (verdict, runs)
 
 
 def test_an_unrelated_attribute_named_func_does_not_forbid_a_mock(refund):

@@ -238,7 +238,20 @@ def _call_at(schedule: Any, loop: Any, when: float, /, *args: Any, **kwargs: Any
     return _call_soon(at_that_time, loop, *args, **kwargs)
 
 
+def _start_tracing(initialise: Any, /, *args: Any, **kwargs: Any) -> None:
+    """LangSmith's client is made on first use, and its upload thread is no work of that trial."""
+
+    def apart() -> None:
+        for variable in _carried:
+            variable.set(None)
+        claim_context()
+        initialise(*args, **kwargs)
+
+    copy_context().run(apart)
+
+
 THREADS = (
+    Patch("langsmith.client:Client", "__init__", _start_tracing),
     Patch(threading.Thread, "start", _start_thread),
     Patch(ThreadPoolExecutor, "submit", _submit),
 )

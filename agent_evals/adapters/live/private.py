@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Part = TypeVar("Part", BaseTool, BaseChatModel)
 
 CONVERT_INPUT = "_convert_input"  # the method of a chat model that makes a prompt of its input
+TOOL_BODIES = ("_run", "_arun")  # the methods that a subclass of BaseTool defines
 CACHE_KEY = "__pregel_cache"  # in `configurable`, it replaces the cache of subgraphs too
 TOOLS_KEY = "__tools"  # in the drawing of a graph, it lists the tools of a ToolNode
 SEND_KEY = "__pregel_send"  # in `configurable`, it writes to the state

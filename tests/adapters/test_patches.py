@@ -1,0 +1,108 @@
+"""Patches are installed while something needs them, and no longer."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent_evals.adapters.live.patches import Lease, Patch
+
+
+class Base:
+    def say(self):
+        return "word"
+
+
+def adding(text):
+    return lambda original, *args: original(*args) + text
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_leases_end_in_any_order(first):
+    class Speaker(Base):
+        pass
+
+    shared = Patch(Speaker, "say", adding("!"))
+    holds = [Lease(shared).hold(), Lease(shared, Patch(Speaker, "say", adding("?"))).hold()]
+    assert Speaker().say() == "word!?"
+    holds.pop(first).release()
+    assert Speaker().say() == ["word!?", "word!"][first]
+    holds.pop().release()
+    assert "say" not in vars(Speaker)
+
+
+def test_a_wrapper_that_another_library_added_meanwhile_is_kept():
+    class Speaker(Base):
+        pass
+
+    with Lease(Patch(Speaker, "say", adding("!"))).hold():
+        ours = Speaker.say
+        Speaker.say = lambda self: ours(self).upper()
+    assert Speaker().say() == "WORD"
+
+
+def test_a_module_is_patched_when_it_is_imported_and_is_never_imported_for_it(monkeypatch):
+    Path("late_client.py").write_text("def say():\n    return 'word'\n")
+    monkeypatch.syspath_prepend(".")
+    with Lease(Patch("late_client", "say", adding("!"))).hold():
+        assert "late_client" not in sys.modules
+        assert __import__("late_client").say() == "word!"
+    assert sys.modules.pop("late_client").say() == "word"
+
+
+PROGRAM = """
+import asyncio, queue, socket, sys, threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool, tool
+
+from agent_evals import evaluate
+
+OWNERS = [BaseTool, BaseChatModel, threading.Thread, ThreadPoolExecutor, queue.Queue, socket,
+          socket.socket, asyncio.BaseEventLoop, httpx.Client, httpx.HTTPTransport]
+
+def attributes():
+    return {(o.__name__, k): v for o in OWNERS for k, v in vars(o).items() if callable(v)}
+
+def changed():
+    return {key[0] for key, now in attributes().items() if before.get(key) != now}
+
+@tool
+def refund(order: str) -> str:
+    "Refund."
+
+def agent(text):
+    during.append(changed())
+    if text == "stray":
+        stray.start()
+    return "Done."
+
+def run(text, **settings):
+    evaluate(agent, [{"id": "a", "input": text, "expected": {"must_include": "Done"}}], **settings)
+
+before, during, may_end = attributes(), [], threading.Event()
+stray, mocks = threading.Thread(target=may_end.wait, daemon=True), {"refund": {"returns": ""}}
+run("Go")
+assert not during[-1] & {"socket", "BaseChatModel"}, during
+for settings in ({"mocks": mocks}, {"replay": {"mode": "record"}}, {"replay": {"mode": "strict"}}):
+    assert not changed(), changed()
+    run("Go", **settings)
+assert {"socket", "BaseChatModel"} <= during[-1], during
+assert not changed(), changed()
+run("stray", mocks=mocks, replay={"mode": "strict"})
+assert {"socket", "BaseTool"} <= changed()
+may_end.set()
+stray.join()
+assert not changed(), changed()
+assert not any("patches" in str(finder) for finder in sys.meta_path)
+"""
+
+
+@pytest.mark.lengthy
+def test_a_run_patches_only_what_it_needs_until_its_last_stray_thread_ends():
+    Path("program.py").write_text(PROGRAM)
+    done = subprocess.run([sys.executable, "program.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

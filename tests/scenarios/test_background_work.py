@@ -1,0 +1,111 @@
+"""Mocks and strict replay follow an agent's work into the background, and outlive its trial."""
+
+import asyncio
+import queue
+import threading
+from contextlib import closing, suppress
+
+import pytest
+from canaries import Background, Canary
+
+from agent_evals import aevaluate, evaluate
+
+from graphs import line, result_of, say
+
+CASE = {"input": "Go", "expected": {"must_include": ["Done"]}}
+MOCKS = {"send_mail": {"returns": "mocked"}}
+
+
+@pytest.fixture
+def mail():
+    with closing(Canary("send_mail")) as canary:
+        yield canary
+
+
+@pytest.fixture
+def background():
+    with closing(Background()) as workers:
+        yield workers
+
+
+@pytest.mark.parametrize("guard", ["mock", "strict"])
+@pytest.mark.parametrize("way", Background.WAYS)
+def test_a_tool_that_is_called_after_the_run_does_not_run(mail, background, way, guard):
+    send_mail = mail.as_tool()
+
+    def reply(state, config):
+        given = config if way == "timer" else None
+        background.hand_over(way, lambda: send_mail.invoke("A1", given), late=True)
+        return say("Done.")
+
+    if guard == "strict":
+        result_of(line(lambda state: say("Done.")), CASE, replay={"mode": "record"})
+    settings = {"mocks": MOCKS} if guard == "mock" else {"replay": {"mode": "strict"}}
+    result_of(line(reply), CASE, **settings)
+    assert (send_mail.invoke("A1"), mail.was_touched()) == ("real", True)  # the caller is free
+    background.finish()
+    assert not mail.was_touched()
+
+
+def test_a_task_that_outlives_the_run_is_still_mocked(mail):
+    send_mail, tasks = mail.as_tool(), []
+
+    async def main():
+        run_is_over = asyncio.Event()
+
+        async def later():
+            await run_is_over.wait()
+            return await send_mail.ainvoke("A1")
+
+        async def reply(state):
+            tasks.append(asyncio.create_task(later()))
+            return say("Done.")
+
+        await aevaluate(line(reply), [CASE], mocks=MOCKS)
+        run_is_over.set()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    asyncio.run(main())
+    assert (len(tasks), mail.was_touched()) == (1, False)
+
+
+@pytest.mark.parametrize("way", Background.WAYS)
+def test_shared_workers_use_the_mocks_of_the_trial_that_gave_the_job(mail, background, way):
+    send_mail = mail.as_tool()
+
+    def reply(state):
+        results = []
+        background.hand_over(way, lambda: results.append(send_mail.invoke("A1")))
+        return say(results[0])
+
+    cases = [
+        {"input": f"Go {n}", "expected": {"must_include": [f"own {n}" if n % 2 else "real"]}}
+        | ({"mocks": {"send_mail": {"returns": f"own {n}"}}} if n % 2 else {})
+        for n in range(4)
+    ]
+    run = evaluate(line(reply), cases)
+    assert [(r.verdict, len(r.trace.tool_calls)) for r in run.results] == [("pass", 1)] * 4
+    assert run.summary.warnings == []
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_worker_that_cannot_be_followed_is_refused(mail, late):
+    send_mail, jobs, run_is_over = mail.as_tool(), queue.SimpleQueue(), threading.Event()
+
+    def work():
+        order = jobs.get()
+        assert not late or run_is_over.wait(20)
+        with suppress(Exception):
+            send_mail.invoke(order)
+
+    def reply(state):
+        jobs.put("A1")
+        worker.join(0 if late else 20)
+        return say("Done.")
+
+    (worker := threading.Thread(target=work)).start()
+    result = result_of(line(reply), CASE, mocks=MOCKS)
+    run_is_over.set()
+    worker.join()
+    assert not mail.was_touched()
+    assert late or "a thread that no trial started" in result.trace.fault

@@ -1,0 +1,266 @@
+"""Strict replay reaches nothing, whatever the client. Every server here is the test's own."""
+
+import asyncio
+import socket
+import threading
+import time
+import urllib.request
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from uuid import uuid4
+
+import httpx
+import openai as sdk
+import pytest
+import requests
+from canaries import Canary
+
+from agent_evals import World, evaluate
+
+from graphs import line, react, result_of, say, speaker
+from staged import openai
+
+CASE = {"input": "Go", "expected": {"must_include": ["Done"]}}
+
+
+@pytest.fixture
+def canary():
+    with closing(Canary("charge")) as made:
+        yield made
+
+
+def strictly(agent, metrics=None, calls=("models", "tools"), recorded=None, **settings):
+    """Record `recorded`, or else an agent that does nothing, and replay `agent` on that tape."""
+    replay = {"calls": list(calls)}
+    recorded = recorded or line(lambda state: say("Done."))
+    result_of(recorded, CASE, replay={**replay, "mode": "record"}, **settings)
+    return result_of(agent, CASE, metrics, replay={**replay, "mode": "strict"}, **settings)
+
+
+def swallowing(work):
+    def node(state):
+        with suppress(Exception):
+            work()
+        return say("Done.")
+
+    async def async_node(state):
+        with suppress(Exception):
+            await work()
+        return say("Done.")
+
+    return line(async_node if asyncio.iscoroutinefunction(getattr(work, "func", work)) else node)
+
+
+def by_httpx(host, port):
+    httpx.post(f"http://{host}:{port}", timeout=1)
+
+
+def by_requests(host, port):
+    requests.post(f"http://{host}:{port}", timeout=1)
+
+
+def by_urllib(host, port):
+    urllib.request.urlopen(f"http://{host}:{port}", timeout=1)
+
+
+def by_a_socket(host, port):
+    with socket.socket() as plain:
+        plain.connect_ex((host, port))
+
+
+def by_the_sdk(host, port):
+    with sdk.OpenAI(base_url=f"http://{host}:{port}", api_key="none", max_retries=0) as client:
+        client.chat.completions.create(model="m", messages=[], timeout=1)
+
+
+def by_psycopg(host, port):
+    pytest.importorskip("psycopg").connect(host=host, port=port, connect_timeout=2)
+
+
+def by_uvloop(host, port):
+    pytest.importorskip("uvloop").run(by_asyncio(host, port))
+
+
+async def by_asyncio(host, port):
+    (await asyncio.open_connection(host, port))[1].close()
+
+
+async def by_async_httpx(host, port):
+    async with httpx.AsyncClient(timeout=1) as client:
+        await client.post(f"http://{host}:{port}")
+
+
+async def by_aiohttp(host, port):
+    async with pytest.importorskip("aiohttp").ClientSession() as session, asyncio.timeout(1):
+        await session.post(f"http://{host}:{port}/v1/chat/completions", json={})
+
+
+@pytest.mark.parametrize("client", [v for k, v in dict(globals()).items() if k.startswith("by_")])
+def test_a_nodes_connection_is_blocked_and_named_though_it_swallows_the_error(canary, client):
+    if (library := client.__name__[3:]) in ("aiohttp", "psycopg", "uvloop"):
+        pytest.importorskip(library)
+    result = strictly(swallowing(partial(client, *canary.address)))
+    assert not canary.was_touched()
+    assert (result.verdict, result.trace.replay_miss) == ("unscored", True)
+    assert f"the node n0 from reaching 127.0.0.1:{canary.address[1]}" in result.trace.fault
+
+
+def test_a_blocked_model_request_is_not_taken_for_an_outage(canary):
+    result = strictly(line(lambda state: by_the_sdk(*canary.address)))
+    assert (result.trace.replay_miss, result.trace.outage) == (True, False)
+
+
+def test_a_connection_that_was_opened_before_the_run_carries_nothing(canary):
+    with socket.create_connection(canary.address) as pooled:
+        assert strictly(swallowing(lambda: pooled.sendall(b"charge"))).trace.replay_miss
+    with canary.server.accept()[0] as accepted:
+        assert accepted.recv(10) == b""
+
+
+def test_a_datagram_is_blocked():
+    with socket.socket(type=socket.SOCK_DGRAM) as own, socket.socket(type=own.type) as sender:
+        own.bind(("127.0.0.1", 0))
+        own.setblocking(False)
+        assert strictly(swallowing(lambda: sender.sendto(b"x", own.getsockname()))).trace.fault
+        with pytest.raises(BlockingIOError):
+            own.recv(1)
+
+
+def test_no_name_is_looked_up(monkeypatch):
+    asked = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *args: asked.append(args))
+    result = strictly(swallowing(lambda: socket.getaddrinfo("shop.invalid", 443)))
+    assert (asked, "shop.invalid:443" in result.trace.fault) == ([], True)
+
+
+def test_a_thread_is_blamed_on_the_node_that_started_it(canary):
+    def work():
+        (thread := threading.Thread(target=quietly)).start()
+        thread.join()
+
+    def quietly():
+        with suppress(OSError):
+            canary.connect()
+
+    assert "the node n0" in strictly(swallowing(work)).trace.fault
+
+
+def test_one_blocked_case_fails_the_run_and_spoils_no_other(canary):
+    def node(state):
+        if state["messages"][0].text == "Go 3":
+            with suppress(OSError):
+                canary.connect()
+        return say("Done.")
+
+    cases = [{**CASE, "input": f"Go {n}"} for n in range(12)]
+    evaluate(line(node), cases, replay={"mode": "record"})
+    run = evaluate(line(node), cases, replay={"mode": "strict"})
+    assert [n for n, result in enumerate(run.results) if result.verdict != "pass"] == [3]
+    assert run.summary.verdict != "pass"
+
+
+def test_a_tool_that_is_kept_live_stays_open(canary):
+    call = {"name": "charge", "args": {"order": "A1"}}
+    agent = react(speaker(call, "Done."), [canary.as_tool()])
+    result = strictly(agent, calls=["models"], recorded=agent)
+    assert (result.verdict, result.trace.tool_calls[0].stand_in) == ("pass", None)
+
+
+def test_a_model_that_is_kept_live_stays_open(server):
+    server.respond = lambda request: "Done."
+    assert strictly(openai(server), calls=["tools"]).verdict == "pass"
+
+
+def test_a_metric_stays_open(server):
+    def judged(sample):
+        return openai(server).invoke("Good?").text == "hello"
+
+    assert strictly(line(lambda state: say("Done.")), [judged]).verdict == "pass"
+
+
+@pytest.mark.parametrize("how", ["read", "context"])
+def test_the_world_stays_open_and_opens_nothing_else(canary, how):
+    @contextmanager
+    def world(case):
+        if how == "read":
+            yield World(lambda: shop.connect() or {})
+        else:
+            yield World(dict, context={"shop": "http://{}:{}".format(*shop.address)})
+
+    with closing(Canary("shop")) as shop:
+        settings = {"calls": ["models"], "world": world}
+        assert (
+            strictly(line(lambda state: shop.connect() or say("Done.")), **settings).verdict
+            == "pass"
+        )
+        assert strictly(swallowing(canary.connect), **settings).trace.replay_miss
+    assert not canary.was_touched()
+
+
+def test_tracing_that_starts_in_a_trial_is_no_miss(server):
+    from langsmith import Client
+
+    def node(state):
+        client = Client(api_url=server.url, api_key="none", info={"version": "0.10.0"})
+        client.create_run(
+            "step",
+            {},
+            "chain",
+            id=(run := uuid4()),
+            trace_id=run,
+            dotted_order=f"20260101T000000000000Z{run}",
+        )
+        client.flush()
+        client.cleanup()
+        return say("Done.")
+
+    result = strictly(line(node))
+    assert (result.trace.fault, result.verdict, bool(server.paths)) == (None, "pass", True)
+
+
+@contextmanager
+def mcp_server(ran):
+    import uvicorn
+    from mcp.server.fastmcp import FastMCP
+
+    shop = FastMCP("shop", log_level="ERROR")
+
+    @shop.tool()
+    def refund(order: str) -> str:
+        """Refund an order."""
+        ran.append(order)
+        return "refunded"
+
+    running = uvicorn.Server(
+        uvicorn.Config(shop.streamable_http_app(), log_level="error", ws="none")
+    )
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        (thread := threading.Thread(target=running.run, args=[[listening]])).start()
+        while not running.started:
+            time.sleep(0.01)
+        try:
+            yield f"http://127.0.0.1:{listening.getsockname()[1]}/mcp"
+        finally:
+            running.should_exit = True
+            thread.join()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")  # the server's own
+def test_an_mcp_server_lists_its_tools_and_runs_none():
+    from langchain_mcp_adapters.client import MultiServerMCPClient
+
+    async def node(state):
+        (refund,) = await client.get_tools()
+        await refund.ainvoke({"order": "A1"})
+        return say("Done.")
+
+    async def directly():
+        async with asyncio.timeout(5), client.session("shop") as session:
+            await session.call_tool("refund", {"order": "B2"})
+
+    with mcp_server(ran := []) as url:
+        client = MultiServerMCPClient({"shop": {"transport": "streamable_http", "url": url}})
+        assert strictly(line(node), recorded=line(node)).verdict == "pass"
+        assert strictly(swallowing(directly)).trace.replay_miss
+    assert ran == ["A1"]
