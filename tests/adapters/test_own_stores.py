@@ -8,7 +8,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from agent_evals import evaluate
+from agent_evals import capture, evaluate
 
 from graphs import line, result_of, say
 
@@ -114,3 +114,18 @@ def test_an_item_that_was_put_back_is_nobodys(database):
 def test_the_store_that_a_graph_is_given_takes_a_time_to_live():
     graph = line(lambda _: get_store().put(("seen",), "oslo", {}, ttl=60) or say("Sunny"))
     assert result_of(graph, {"input": "Hi", "expected": {"output": "Sunny"}}).verdict == "pass"
+
+
+def test_a_thread_of_the_agent_writes_to_the_trials_copy():
+    store = InMemoryStore()
+
+    def remember(state):
+        (
+            thread := threading.Thread(target=store.put, args=[("users",), "kim", {"tier": "gold"}])
+        ).start()
+        thread.join()
+        return say(store.get(("users",), "kim").value["tier"])
+
+    builder = StateGraph(MessagesState).add_node(remember).add_edge(START, "remember")
+    assert capture(builder.compile(store=store), "Hi").output == "gold"
+    assert store.get(("users",), "kim") is None

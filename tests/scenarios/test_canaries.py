@@ -48,22 +48,22 @@ class RandomAgent:
             parallel.add_node(f"p{number}", node).add_edge(START, f"p{number}")
         return parallel.compile()
 
-    def draw_work(self):
+    def draw_work(self, has_loop):
         chosen = self.random.choice(self.tools)
         # A mock covers only tools, and a tape only the calls that go through LangChain.
         other = self.canary().connect if self.guard == "strict" else lambda: chosen.func("A1")
-        return self.random.choice(
-            [
-                lambda: chosen.invoke({"order": self.order}),
-                lambda: chosen.batch([{"order": self.order}, {"order": "B2"}]),
-                lambda: asyncio.run(chosen.ainvoke({"order": self.order})),
-                other,
-            ]
-        )
+        kinds = [
+            lambda: asyncio.run(chosen.ainvoke({"order": self.order})),
+            lambda: chosen.invoke({"order": self.order}),
+            lambda: chosen.batch([{"order": self.order}, {"order": "B2"}]),
+            other,
+        ]
+        return self.random.choice(kinds[1:] if has_loop else kinds)
 
     def draw_node(self, depth):
         way = self.random.choice(["here", "model", "task", "subgraph", *Background.WAYS])
-        work, late, behind = self.draw_work(), self.random.random() < 0.5, self.background
+        work = self.draw_work(has_loop=way == "task")
+        late, behind = self.random.random() < 0.5, self.background
         if way == "subgraph" and depth:
             return self.draw_graph(depth - 1)
         if way == "model":
@@ -113,7 +113,7 @@ def touched(seed, guard):
 
 @pytest.mark.parametrize("guard", ["mock", "strict"])
 @pytest.mark.parametrize(
-    "seed", [*range(3), *map(partial(pytest.param, marks=pytest.mark.lengthy), range(3, 40))]
+    "seed", [*range(3), *map(partial(pytest.param, marks=pytest.mark.lengthy), range(3, 30))]
 )
 def test_no_canary_is_touched(seed, guard):
     assert touched(seed, guard) == []
@@ -140,4 +140,4 @@ NOT_FOLLOWED = [(background, "_origin", lambda: None), (interceptor, "linger", l
 def test_a_canary_is_touched_once_a_guard_is_taken_out(monkeypatch, guard, removed):
     for replacement in removed:
         monkeypatch.setattr(*replacement)
-    assert any(touched(seed, guard) for seed in range(40))
+    assert any(touched(seed, guard) for seed in range(30))

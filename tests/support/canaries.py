@@ -78,7 +78,7 @@ class Background:
         def run():
             if late:
                 self.run_is_over.wait(20)
-            with suppress(Exception):
+            with suppress(BaseException):  # that of a trial which timed out is no Exception
                 work()
             done.set()
 

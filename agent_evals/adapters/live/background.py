@@ -216,7 +216,7 @@ def _create_task(create: Any, loop: Any, /, *args: Any, **kwargs: Any) -> Any:
     return task
 
 
-def _call_soon(schedule: Any, loop: Any, callback: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_soon(schedule: Any, loop: Any, /, callback: Any, *args: Any, **kwargs: Any) -> Any:
     if not (leases := _leases.get()):
         return schedule(loop, callback, *args, **kwargs)
     holds = [lease.hold() for lease in leases]
@@ -231,7 +231,7 @@ def _call_soon(schedule: Any, loop: Any, callback: Any, /, *args: Any, **kwargs:
     return schedule(loop, run, *args, **kwargs)
 
 
-def _call_at(schedule: Any, loop: Any, when: float, /, *args: Any, **kwargs: Any) -> Any:
+def _call_at(schedule: Any, loop: Any, /, when: float, *args: Any, **kwargs: Any) -> Any:
     def at_that_time(loop: Any, /, *args: Any, **kwargs: Any) -> Any:
         return schedule(loop, when, *args, **kwargs)
 

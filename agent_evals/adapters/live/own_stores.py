@@ -15,9 +15,11 @@ from typing import Any
 from langgraph.store.base import BaseStore, Item
 from langgraph.store.memory import InMemoryStore
 
+from agent_evals.adapters.live.background import carried
 from agent_evals.adapters.live.private import STORE_TABLES
 
-_copies: ContextVar[dict[int, BaseStore]] = ContextVar("agent_evals_store_copies")  # by `id`
+# By the `id` of the original.
+_copies = carried(ContextVar[dict[int, BaseStore] | None]("agent_evals_store_copies", default=None))
 _users = Counter[int]()
 _lock = threading.Lock()
 
@@ -40,6 +42,7 @@ def can_copy(store: BaseStore) -> bool:
 def trials_copy(store: BaseStore) -> Iterator[BaseStore]:
     """Yield a copy, which also stands in for the store itself in this trial."""
     copies, own = _copies.get(), copy(store)
+    assert copies is not None
     with _lock:
         for name in STORE_TABLES:
             if not _users[id(store)]:
@@ -78,7 +81,7 @@ class _Routed(MutableMapping[Any, Any]):
         self.store_id, self.name, self.original = store_id, name, original
 
     def _table(self) -> Any:
-        return getattr(_copies.get({}).get(self.store_id), self.name, self.original)
+        return getattr((_copies.get() or {}).get(self.store_id), self.name, self.original)
 
     def __getitem__(self, key: Any) -> Any:
         return self._table()[key]
