@@ -110,8 +110,9 @@ def stale(
     from agent_evals.core.values import count
     from agent_evals.datasets import upkeep
     from agent_evals.datasets.dataset import Dataset
+    from agent_evals.datasets.keys import AS_METADATA
 
-    dataset = Dataset.load(file)
+    dataset = Dataset.load(file, keys=AS_METADATA)
     old, undated = upkeep.stale(dataset, days, date.today())
     if as_json:
         dates = {case.id: str(touched) for case, touched in old}
@@ -211,6 +212,8 @@ def convert(
     dataset = Dataset.load(file, encoding=encoding, keys=_keys(key))
     dataset.save(target)
     say(f"Wrote {count(len(dataset), 'case')} to {target}")
+    if presumed := dict.fromkeys(name for case in dataset for name in case._unmapped):
+        say(f"These columns are now metadata, which nothing checks: {', '.join(presumed)}")
 
 
 dataset_app.command(cls=Command)(generate)

@@ -304,6 +304,7 @@ class Case(Strict):
     trial: int | None = Field(None, ge=0)
 
     _origin: str = PrivateAttr("")
+    _unmapped: tuple[str, ...] = PrivateAttr(())  # columns that were only presumed to be metadata
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

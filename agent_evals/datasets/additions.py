@@ -15,6 +15,7 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.trace import Trace
 from agent_evals.datasets import formats
 from agent_evals.datasets.dataset import Dataset
+from agent_evals.datasets.keys import AS_METADATA
 from agent_evals.datasets.names import canonical
 from agent_evals.datasets.rows import to_row
 from agent_evals.datasets.upkeep import REVIEW_TAG, input_key
@@ -43,7 +44,7 @@ class Incident:
 
 def incidents_in_log(path: Path) -> Iterator[Incident]:
     """Every row of a log, but for those that got a thumbs-up."""
-    for case in Dataset.load(path):
+    for case in Dataset.load(path, keys=AS_METADATA):
         said = [str(v) for key, v in case.metadata.items() if canonical(key) in _FEEDBACK]
         if not any(canonical(word) in _PRAISE or word == "👍" for word in said):
             answer = recorded_trace(case, ResultRules()).output if case.recorded else None
@@ -117,7 +118,8 @@ class Appender:
         self.ids = {case.id for case in self.cases}
 
     def _dataset(self) -> Dataset:
-        return Dataset.load(self._path) if self._path.exists() else Dataset()
+        keys = AS_METADATA if self._format == "jsonl" else None  # its lines stay as they are
+        return Dataset.load(self._path, keys=keys) if self._path.exists() else Dataset()
 
     def add(self, new: list[Case]) -> None:
         """The file is read again, as someone may have edited it meanwhile."""

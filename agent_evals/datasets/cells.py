@@ -76,6 +76,13 @@ def _data(text: str) -> Any:
     return value
 
 
+def is_blank(value: Any) -> bool:
+    """Whether a value holds nothing: null, empty, or a mapping of such values."""
+    if isinstance(value, dict):
+        return all(map(is_blank, value.values()))
+    return value is None or (isinstance(value, str | list) and not value)
+
+
 def tidy(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 

@@ -67,6 +67,7 @@ class Dataset:
             path: The file. Its extension gives the format.
             encoding: The text encoding, such as "cp1251", if it is not UTF-8.
             keys: The case field that each column or key holds, as in `{"inputs.ticket": "input"}`.
+                `{"*": "metadata"}` keeps every unknown one as metadata.
 
         Raises:
             UsageError: The file cannot be read, or a case in it is not valid.

@@ -12,9 +12,8 @@ from agent_evals.adapters.otel.spans import holds_spans
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import Location
 from agent_evals.datasets import foreign
-from agent_evals.datasets.cells import NAME_LISTS, PHRASE_LISTS
+from agent_evals.datasets.cells import NAME_LISTS, PHRASE_LISTS, is_blank
 from agent_evals.datasets.content import About, Content, Row
-from agent_evals.datasets.lookalikes import is_expectation
 from agent_evals.datasets.names import known_field
 from agent_evals.files.disk import json_bytes, json_fault, parse_json
 from agent_evals.files.yaml_text import parse_yaml
@@ -81,21 +80,35 @@ def _content(data: Any, name: str, place: Callable[[Location], str]) -> Content:
     """A list of cases, a mapping with such a list, or one case."""
     if holds_spans(data):
         return _traces(data, name)
+    is_foreign = foreign.is_whole_file(data)
     try:
         data = foreign.whole_file(data, name)
     except ValueError as error:
         raise UsageError(f"{name}: {error}") from None
-    about, key = {}, None
+    about, key, unknown = {}, None, []
     if isinstance(data, Mapping):
         key = next((key for key in _LIST_KEYS if isinstance(data.get(key), list)), None)
         is_case = key is None or any(known_field(str(k)) == ("input",) for k in data)
+        unknown = [] if is_case or is_foreign else _unknown_beside(data, key)
         about, data, key = (
             ({}, [data], None) if is_case else (_about(data, key, name), data[key], key)
         )
     if not isinstance(data, list):
         raise UsageError(f"{name}: should hold a list of cases, or a mapping with `cases`")
     start = (key,) if key else ()
-    return Content(about, ((place((*start, index)), row) for index, row in enumerate(data)))
+    rows = ((place((*start, index)), row) for index, row in enumerate(data))
+    return Content(about, rows, unknown)
+
+
+def _unknown_beside(data: Mapping[str, Any], list_key: str | None) -> list[str]:
+    """A text or a number describes the file. A list or a mapping could be meant for each case."""
+    return [
+        str(key)
+        for key, value in data.items()
+        if key not in (list_key, *About.model_fields, "tags")
+        and isinstance(value, list | Mapping)
+        and not is_blank(value)
+    ]
 
 
 def _traces(data: Any, name: str) -> Content:
@@ -113,7 +126,7 @@ def _about(data: Mapping[str, Any], list_key: str | None, name: str) -> dict[str
     about = {key: value for key, value in given.items() if key in About.model_fields}
     others = {key: value for key, value in given.items() if key not in about}
     for key in others:
-        if (known_field(str(key)) or ("",))[0] == "expected" or is_expectation(str(key)):
+        if (known_field(str(key)) or ("",))[0] == "expected":
             raise UsageError(f"{name}: {key!r} stands outside the cases, where nothing checks it")
     metadata = about.get("metadata", {})
     return about | {"metadata": others | metadata} if isinstance(metadata, dict) else about

@@ -6,7 +6,7 @@ from typing import Any
 from agent_evals.core.errors import UsageError
 from agent_evals.datasets import documents, tables
 from agent_evals.datasets.content import Content
-from agent_evals.datasets.keys import Keys
+from agent_evals.datasets.keys import OTHERS, Keys, how_to_name
 from agent_evals.files.disk import json_bytes, read_text
 from agent_evals.files.yaml_text import dump_yaml
 
@@ -43,7 +43,13 @@ def read(path: Path, encoding: str | None, keys: Keys) -> Content:
     if kind in _SEPARATORS:
         return tables.read_separated(text, str(path), _SEPARATORS[kind], keys)
     readers = {"jsonl": documents.read_json_lines, "json": documents.read_json}
-    return readers.get(kind, documents.read_yaml)(text, str(path))
+    content = readers.get(kind, documents.read_yaml)(text, str(path))
+    if content.unknown and not keys.others_are_metadata:
+        raise UsageError(
+            f"{path}: {content.unknown[0]!r} stands outside the cases, where nothing checks it; "
+            f"move it into the cases or under `metadata`, or {how_to_name(OTHERS, 'metadata')}"
+        )
+    return content
 
 
 def write(path: Path, about: dict[str, Any], rows: list[dict[str, Any]]) -> bytes:

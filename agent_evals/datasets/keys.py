@@ -1,6 +1,7 @@
 """The user's word on which field a column, or a key at any depth, holds."""
 
-from collections.abc import Callable, Mapping
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from agent_evals.core.errors import UsageError, unknown
@@ -9,11 +10,26 @@ from agent_evals.datasets.names import KNOWN, known_field
 
 Fields = dict[str, Any]
 
+OTHERS = "*"  # stands for every key that is not known
+AS_METADATA = {OTHERS: "metadata"}  # for reading where no expectation is checked
+
 
 def how_to_name(key: str, field: str) -> str:
     return (
-        f"say what a key holds with `dataset convert --key {key}={field}`, "
+        f"say what a key holds with `dataset convert --key {shlex.quote(f'{key}={field}')}`, "
         f"or with `Dataset.load(path, keys={{{key!r}: {field!r}}})`"
+    )
+
+
+def unknown_keys(keys: Sequence[str]) -> str:
+    key, *more = keys
+    name = key.removeprefix("item.")
+    others = f" (nor {', '.join(map(repr, more)):.200})" if more else ""
+    return (
+        f"{key!r} is not a field of a case{others}, so nothing would check it. Rename it to a "
+        f"field such as 'expected_output', or to 'metadata.{name}' if it needs no check. "
+        f"Or {how_to_name(key, 'metadata')}, or under `dataset_keys` in a suite; "
+        f"the key {OTHERS!r} stands for all unknown ones"
     )
 
 
@@ -28,12 +44,20 @@ class Keys:
     """Serves one reading of a file, and notes which of its keys were found."""
 
     def __init__(self, fields: Mapping[str, str]) -> None:
+        fields = dict(fields)
+        self.others_are_metadata = OTHERS in fields
+        if fields.pop(OTHERS, "metadata") != "metadata":
+            raise UsageError(f"the key {OTHERS!r} can only be given the field 'metadata'")
         self._names = {key: _name(key, field) for key, field in fields.items()}
         self._missing = dict.fromkeys(fields)
         self._seen: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._names)
+
+    @property
+    def has_input(self) -> bool:
+        return "input" in self._names.values()
 
     def name_of(self, key: str) -> str:
         return self._names.get(key, key)

@@ -69,6 +69,13 @@ def known_field(name: str) -> Field | None:
     return KNOWN.get(plain) or (inner if inner[0] == "expected" and inner[1:] else nested)
 
 
+@lru_cache(maxsize=4096)
+def expectation_named(name: str) -> str | None:
+    """The expectation that this is a name of. One word, such as `schema`, could mean anything."""
+    field = known_field(name) or ("",)
+    return field[1] if field[0] == "expected" and field[1:] and "_" in canonical(name) else None
+
+
 def has_stimulus(names: Iterable[str]) -> bool:
     """Whether one of these keys holds an input or a recording."""
     return not STIMULI.isdisjoint(map(known_field, names))
@@ -76,7 +83,7 @@ def has_stimulus(names: Iterable[str]) -> bool:
 
 @lru_cache(maxsize=4096)
 def field_of(name: str) -> Field:
-    """An unknown name is metadata. Raises ValueError for a near miss of a known one."""
+    """An unknown name is placed in the metadata. Raises ValueError for a near miss."""
     if name.lower().startswith("metadata."):
         return ("metadata", name.partition(".")[2])
     if field := known_field(name):

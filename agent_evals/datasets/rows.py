@@ -1,6 +1,7 @@
 """A row in our shape or in another tool's, as a case."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,19 +11,21 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.models import first_fault, validated
 from agent_evals.core.values import plain
 from agent_evals.datasets import foreign
-from agent_evals.datasets.foreign import adk, ragas
-from agent_evals.datasets.keys import Keys, how_to_name
-from agent_evals.datasets.lookalikes import death_in, is_expectation, refuse_expectation
+from agent_evals.datasets.cells import is_blank
+from agent_evals.datasets.content import SavedRow
+from agent_evals.datasets.foreign import adk, assertions, ragas
+from agent_evals.datasets.keys import Keys, how_to_name, unknown_keys
 from agent_evals.datasets.names import (
     WEAK_NAMES,
     Field,
     canonical,
+    expectation_named,
     expectation_of,
     field_of,
     has_stimulus,
-    known_field,
     split_of,
 )
+from agent_evals.datasets.outcomes import is_outcome, run_error_in
 from agent_evals.datasets.scenario_keys import scenario_part
 
 _CASE_KEYS = Case.model_fields.keys() - {"turns", *EVERYDAY_NAMES}
@@ -33,24 +36,45 @@ _CALL_NOTES = {"description", "reasoning", "output", "type", "id"}  # other tool
 def to_case(row: Any, place: str, keys: Keys | None = None) -> Case:
     if not isinstance(row, Mapping) or (not keys and _is_native(row)):
         return validated(Case, row, place)
+    is_saved = isinstance(row, SavedRow)
     try:
-        row = {str(key): value for key, value in row.items()}
-        row = keys.apply(row, foreign.translate) if keys else foreign.translate(row)
+        row = written = {str(key): value for key, value in row.items()}
+        translate = partial(foreign.translate, input_is_named=bool(keys and keys.has_input))
+        row = keys.apply(row, translate) if keys else translate(row)
         fields = _translated(row)
         is_recording = not fields.keys().isdisjoint({"output", "messages", "tool_calls"})
-        if not fields.get("run_error") and (death := death_in(row, is_recording=is_recording)):
-            fields["run_error"] = death
+        if not fields.get("run_error") and (died := run_error_in(row, is_recording=is_recording)):
+            fields["run_error"] = died
         _check_stimulus(fields)
+        is_declared = keys is not None and keys.others_are_metadata
+        unknown = [] if is_declared else _unknown(row, written, is_recording)
+        if unknown and not is_saved:
+            raise ValueError(unknown_keys(unknown))
     except ValidationError as error:
         raise UsageError(f"{place}: {first_fault(error)[1]}") from None
     except ValueError as error:
         raise UsageError(f"{place}: {error}") from None
     case = validated(Case, fields, place)
+    if unknown:
+        case._unmapped = tuple(unknown)
     if "reference_contexts" in map(
         canonical, row
     ):  # once the id is made, which stays that of the row as written
         case.expected.contexts = ragas.without_hops(case.expected.contexts)
     return case
+
+
+def _unknown(row: dict[str, Any], written: dict[str, Any], is_recording: bool) -> list[str]:
+    """The keys of a translated row that neither we nor the tool that wrote it gave a meaning."""
+    return [
+        foreign.path_of(name, written)
+        for name, value in row.items()
+        if field_of(name) == ("metadata", name)
+        and not is_blank(value)
+        and not scenario_part(name, value)
+        and not is_outcome(name, value, is_recording=is_recording)
+        and not foreign.is_bookkeeping(name, written)
+    ]
 
 
 def _check_stimulus(fields: dict[str, Any]) -> None:
@@ -79,6 +103,7 @@ def _is_native(row: Mapping[str, Any]) -> bool:
         and None not in row.values()
         and isinstance(expected, dict)
         and expected.keys() <= _EXPECTED_KEYS
+        and not isinstance(expected.get("output"), Mapping)
         and isinstance(row.get("context", {}), dict)
         and not isinstance(row.get("input"), list)
         and row.get("split", "test") in ("train", "validation", "test")
@@ -108,8 +133,6 @@ def _entries(name: str, value: Any) -> Iterator[tuple[str, Field, Any]]:
         yield name, *part
         if part[0][0] != "expected" or "." in name:
             return  # `expected_state` stays in the metadata too, where a user's metric may read it
-    if field == ("metadata", name):
-        refuse_expectation(name, value)
     if isinstance(value, Expected):
         value = value.model_dump(exclude_unset=True)
     if field == ("expected",) and isinstance(value, Mapping):
@@ -148,10 +171,12 @@ def _reshaped(name: str, field: Field, value: Any) -> Iterator[tuple[str, Field,
         if any(isinstance(c, Mapping) and any(map(c.get, _CALL_NOTES - {"type"})) for c in value):
             yield name, ("metadata", name), value
         value = [_bare_call(call) for call in value]
-    elif field == ("split",) and isinstance(value, str):
-        value = split_of(value)
     elif canonical(name) == "ground_truths" and is_list:
         value = "\n".join(map(str, value))
+    elif field == ("expected", "output"):
+        _check_reference(value)
+    elif field == ("split",) and isinstance(value, str):
+        value = split_of(value)
     yield name, field, value
 
 
@@ -160,11 +185,22 @@ def _check_turns(turns: list[Any]) -> None:
     for turn in turns:
         if isinstance(turn, Mapping) and "input" in turn:
             for key in turn.keys() - {"input", "expected"}:
-                if is_expectation(str(key)) or (known_field(str(key)) or ("",))[0] == "expected":
-                    raise ValueError(
-                        f"{key!r} reads as an expectation; a turn with expectations is written "
-                        "{input: ..., expected: {...}}"
-                    )
+                raise ValueError(
+                    f"{key!r} is not a field of a turn; a turn with expectations is written "
+                    "{input: ..., expected: {...}}, and a graph's own input {input: {...}}"
+                )
+            if isinstance(expected := turn.get("expected"), Mapping):
+                _check_reference(expected.get("output"))
+
+
+def _check_reference(answer: Any) -> None:
+    """A mapping is the JSON that the agent should answer, so checks in it would not be applied."""
+    for key in map(str, answer) if isinstance(answer, Mapping) else ():
+        if expectation_named(key) or assertions.is_search(key):
+            raise ValueError(
+                f"the expected output is the answer itself, so {key!r} in it would not be applied; "
+                "write checks beside it, such as `must_include`, or write the answer as JSON text"
+            )
 
 
 def _is_chat(items: list[Any]) -> bool:

@@ -14,6 +14,7 @@ from agent_evals.core.models import validated
 from agent_evals.datasets.content import About
 from agent_evals.datasets.dataset import Dataset, Names, read_case, selected, stem
 from agent_evals.datasets.formats import format_of
+from agent_evals.datasets.keys import Keys
 from agent_evals.files.disk import ALWAYS_UNPACKED, MAX_RATIO, json_fault, parse_json, too_large
 
 STREAMED_FROM = 4 << 20  # bytes of text
@@ -28,13 +29,13 @@ def open_cases(
     path: Path, filters: Mapping[str, Names], keys: Mapping[str, str] | None = None
 ) -> "Dataset | CaseStream":
     """Only UTF-8 streams: another encoding shows only when the whole file has been seen."""
-    if format_of(path) == "jsonl" and not keys:
+    if format_of(path) == "jsonl":
         # Loading says what is wrong.
         with suppress(OSError, EOFError, zlib.error, UnicodeDecodeError, _LongLine):
             size = sum(len(line) for line in _lines(path))
             first = _first_row(path) if size >= STREAMED_FROM else None
             if isinstance(first, dict) and not holds_spans(first):
-                return CaseStream(path, filters, first)
+                return CaseStream(path, filters, first, keys or {})
     return Dataset.load(path, keys=keys).filter(**filters)
 
 
@@ -57,7 +58,14 @@ def _first_row(path: Path) -> Any:
 
 
 class CaseStream:
-    def __init__(self, path: Path, filters: Mapping[str, Names], first: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        filters: Mapping[str, Names],
+        first: dict[str, Any],
+        keys: Mapping[str, str],
+    ) -> None:
+        self._keys = keys
         self._path, self._where, self._filters = path, path.absolute(), filters
         self._has_header, self._stamp = list(first) == ["dataset"], self._changed()
         about = validated(About, first["dataset"] if self._has_header else {}, str(path))
@@ -72,6 +80,7 @@ class CaseStream:
 
     def _all(self) -> Iterator[Case]:
         rows = ((n, line) for n, line in enumerate(_lines(self._where), 1) if not line.isspace())
+        keys = Keys(self._keys)
         if self._has_header:
             next(rows)
         for count, (number, line) in enumerate(rows):
@@ -81,4 +90,5 @@ class CaseStream:
                 row = parse_json(line)
             except ValueError as error:
                 raise json_fault(error, self._path, number) from None
-            yield read_case(f"{self._path}:{number}", row)
+            yield read_case(f"{self._path}:{number}", row, keys)
+        keys.check_found(str(self._path))

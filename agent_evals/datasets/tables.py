@@ -12,9 +12,8 @@ from agent_evals.core.case import EVERYDAY_NAMES
 from agent_evals.core.errors import UsageError
 from agent_evals.datasets import foreign
 from agent_evals.datasets.cells import as_json, read_cell, tidy, write_cell
-from agent_evals.datasets.content import Content, Row
+from agent_evals.datasets.content import Content, Row, SavedRow
 from agent_evals.datasets.keys import Keys, how_to_name
-from agent_evals.datasets.lookalikes import is_telling
 from agent_evals.datasets.names import (
     KNOWN,
     STIMULI,
@@ -96,12 +95,23 @@ def read_table(lines: Lines, name: str, keys: Keys) -> Content:
         if cells[0].startswith(ABOUT_MARK):
             with suppress(ValueError):  # then it is an ordinary title
                 about = parse_json(cells[0].removeprefix(ABOUT_MARK))
+    kind = SavedRow if _is_laid_out_as_saved(columns) else dict
     rows = (
-        _row(cells, columns, f"{name}, row {number}")
+        _row(cells, columns, f"{name}, row {number}", kind)
         for number, cells in lines[start + 1 :]
         if cells != headers or known < 2  # joined files repeat their header
     )
     return Content(about, rows)
+
+
+def _is_laid_out_as_saved(columns: dict[int, _Column]) -> bool:
+    """Whether `id` comes first, and the other fields are named and ordered as `save` has them."""
+    places = [_place_of(column.field) for column in columns.values()]
+    return (
+        next(iter(columns.values())).name == "id"
+        and places == sorted(places)
+        and all(c.field[0] == "metadata" or c.name == _header(c.field) for c in columns.values())
+    )
 
 
 def _columns(headers: list[str], place: str, keys: Keys) -> dict[int, _Column]:
@@ -123,8 +133,10 @@ def _field(name: str, headers: list[str]) -> Field:
     return ("metadata", name) if foreign.is_column(name, headers) else field_of(name)
 
 
-def _row(cells: list[str], columns: dict[int, _Column], place: str) -> Row:
-    row: dict[str, Any] = {column.name: None for column in columns.values()}
+def _row(
+    cells: list[str], columns: dict[int, _Column], place: str, kind: type[dict[str, Any]]
+) -> Row:
+    row = kind({column.name: None for column in columns.values()})
     for index, text in enumerate(cells):
         column = columns.get(index)
         if not text or (column is None and index == 0 and text.isdigit()):  # pandas' index
@@ -181,33 +193,32 @@ def to_table(about: dict[str, Any], rows: list[dict[str, Any]]) -> list[list[str
 
 
 def _place(header: str) -> tuple[int, int]:
-    field = field_of(header.removesuffix(JSON_MARK))
-    return _ORDER.get(field[:1], 0) if field[0] != "metadata" else 999, _ORDER.get(field, 0)
+    return _place_of(field_of(header.removesuffix(JSON_MARK)))
+
+
+def _place_of(field: Field) -> tuple[int, int]:
+    return (999, 0) if field[0] == "metadata" else (_ORDER.get(field[:1], 0), _ORDER.get(field, 0))
+
+
+def _header(field: Field) -> str:
+    if len(field) == 1 or KNOWN.get(field[-1]) == field:
+        return field[-1]
+    return ("_" if field[0] == "expected" and field[-1] not in EVERYDAY_NAMES else ".").join(field)
 
 
 def _cells(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
     values = {key: value for key, value in row.items() if key not in ("expected", "metadata")}
     for key, value in row.get("expected", {}).items():
-        prefix = "expected." if key in EVERYDAY_NAMES else "expected_"
-        values[key if KNOWN.get(key) == ("expected", key) else prefix + key] = value
+        values[_header(("expected", key))] = value
     for key, value in row.get("metadata", {}).items():
-        if key not in values and _can_be_a_column(key, value):
-            values[key] = value
+        field = ("metadata", key)
+        if write_cell(field, key) and write_cell(field, value) and not key.endswith(JSON_MARK):
+            values[_header(field)] = value
         else:
             values.setdefault("metadata", {})[key] = value
     for name, value in values.items():
         text = write_cell(field_of(name), value)
         yield (name + JSON_MARK, as_json(value)) if text is None else (name, text)
-
-
-def _can_be_a_column(key: str, value: Any) -> bool:
-    field = ("metadata", key)
-    if is_telling(key, value) or foreign.is_key(key):
-        return False
-    with suppress(ValueError):
-        is_plain = write_cell(field, key) and write_cell(field, value)
-        return bool(is_plain) and field_of(key) == field and not key.endswith(JSON_MARK)
-    return False
 
 
 def write_separated(table: list[list[str]], separator: str) -> bytes:

@@ -13,7 +13,7 @@ from agent_evals.core.values import count, digest
 from agent_evals.datasets import formats
 from agent_evals.datasets.dataset import numbered_trials, read_case
 from agent_evals.datasets.keys import Keys
-from agent_evals.datasets.lookalikes import unchecked_metadata
+from agent_evals.datasets.misplaced import unchecked_in
 from agent_evals.language.folding import folded
 
 REVIEW_TAG = "needs-review"
@@ -72,7 +72,7 @@ def check(path: Path, keys: Keys) -> tuple[list[Case], Findings]:
     for group, state in ((unchecked, "with no expectation"), (waiting, f"tagged {REVIEW_TAG}")):
         if group:
             found.warnings.append(f"{count(len(group), 'case')} {state}, first {group[0].origin}")
-    found.warnings += unchecked_metadata(cases)
+    found.warnings += dict.fromkeys(text for case in cases for text in unchecked_in(case))
     found.cases, found.coverage = len(cases), _coverage(cases)
     return cases, found
 

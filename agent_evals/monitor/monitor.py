@@ -26,6 +26,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.secrets import Secrets, knowing, masked
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import count, plain, shallow_copy
+from agent_evals.datasets.keys import AS_METADATA, Keys
 from agent_evals.datasets.rows import to_case
 from agent_evals.judge.judge import as_judge
 from agent_evals.language import personal
@@ -188,7 +189,7 @@ class Monitor:
         given = shallow_copy(dict(case)) if isinstance(case, Mapping) else case
 
         def recording() -> tuple[Case, Trace]:
-            made = given if isinstance(given, Case) else to_case(given, "record")
+            made = given if isinstance(given, Case) else to_case(given, "record", Keys(AS_METADATA))
             return made, recorded_trace(made, ResultRules())
 
         event = self._offer(None, recording)

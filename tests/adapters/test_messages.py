@@ -77,7 +77,7 @@ def test_what_was_not_read_is_named_and_stops_a_prohibition(message, named):
 def test_calls_that_a_log_keeps_beside_its_messages_stop_a_prohibition(key):
     case = {"messages": [USER, REPLY], "expected": {"forbidden_tools": ["rm"]}}
     rows = [
-        case | {"id": "a", key: [{"tool": "rm", "tool_input": "/"}]},
+        case | {"id": "a", "metadata": {key: [{"tool": "rm", "tool_input": "/"}]}},
         case | {"id": "b", key: []},
     ]
     kept_apart, none = evaluate(None, rows).results

@@ -91,6 +91,7 @@ NOT_WHOLE = {
     "'ai.toolCall.name' was not read": chat({"ai.toolCall.name": "close_account"}),
     "named like a tool's": span(2, "execute_tool close_account", {}),
     "event 'gen_ai.verdict'": chat(WHOLE, [("gen_ai.verdict", {})]),
+    "message of": chat(CHAT, [("gen_ai.choice", {"message": '{"tool_calls": [{"na'})]),
     "skip a number": flat(**{"tool_calls.1.name": "weather", "tool_calls.1.arguments": "{}"}),
     "was withheld": flat(role="assistant", content="__REDACTED__"),
     "answers no call": chat(

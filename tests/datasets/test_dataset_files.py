@@ -204,7 +204,7 @@ def test_a_changed_case_changes_one_line():
 
 
 def test_no_saved_cell_is_a_formula():
-    dataset = Dataset([{"input": "=1+1", "output": "@x", "=key": "+y"}])
+    dataset = Dataset([{"input": "=1+1", "output": "@x", "metadata": {"=key": "+y"}}])
     dataset.save("a.csv")
     dataset.save("a.xlsx")
     cells = [cell.value for row in load_workbook("a.xlsx").active for cell in row]

@@ -214,6 +214,11 @@ def test_a_refused_part_can_be_given_a_place():
         ("icontains: LÉ(I.E", "the lé(i.e", "the lé(ixe"),
         ("not-contains: Maas", "maas", "The Maas"),
         ("not-contains: Maas", "Leie", ""),
+        ("not-contains: Rückgabe", json.dumps("rückgabe"), json.dumps({"reply": "Rückgabe"})),
+        ("not-contains: Rückgabe", "Leie", json.dumps({"a": json.dumps(["Rückgabe"])})),
+        ("not-contains: Rückgabe", "Leie", ""),
+        ("not-contains-any: a/b,c", '"a"', r'"a\/b"'),
+        ("not-regex: R.ckgabe", "Leie", r'"R\u00FCckgabe"'),
         ("not-icontains: MAAS, or so", "Maas", "The maas, or so"),
         ('contains-all: Leie, "1,000"', "Leie: 1,000", "Leie: 1 000"),
         ("icontains-any: leie,lys", "The LYS", "The Maas"),
@@ -384,7 +389,8 @@ def test_an_answer_that_ragas_could_not_give_is_no_reference(mark):
     [
         ({"inputs": {"question": "q"}, "attachments": {"a": "b"}}, "attachments"),
         ({"inputs": {"question": "q"}, "outputs": {"trajectory": ["a"]}}, "outputs.trajectory"),
-        ({"inputs": {"question": "q"}, "outputs": {"should_call": "a"}}, "outputs.should_call"),
+        ({"inputs": {"question": "q"}, "outputs": {"should_call": ["a"]}}, "outputs.should_call"),
+        ({"inputs": {"question": "q", "must_include": "a"}}, "inputs.must_include"),
         (adk_case(session_input={"state": {"a": 1}}), "session_input.state"),
         (adk_case(finalSessionState={"a": 1}), "finalSessionState"),
         (adk_case(conversation_scenario={"starting_prompt": "a"}), "conversation_scenario"),
@@ -446,7 +452,9 @@ def test_a_table_that_was_retyped_or_pasted(name):
 
 def test_a_title_or_a_case_is_not_taken_for_another_tools_header():
     row = ["Input is empty", "Output an error", "Forms"]
-    case = only(table(["Input data"], ["question", "expected", "Area"], row))
+    case = only(
+        table(["Input data"], ["question", "expected", "Area"], row), keys={"*": "metadata"}
+    )
     assert (case.input, case.expected.output) == tuple(row[:2])
 
 

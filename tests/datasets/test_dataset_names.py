@@ -1,18 +1,15 @@
 """Other tools' field names, and the published schemas."""
 
 import json
-from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 
 from agent_evals import Case, Dataset, UsageError, capture, evaluate
-from agent_evals.datasets import upkeep
-from agent_evals.datasets.keys import Keys
 from agent_evals.runner.suites.editor_schemas import case_schema, suite_schema
 
-from helpers import ROOT, write_lines
+from helpers import ROOT
 
 RAG = Case(input="q", output="a", contexts=["c"], expected={"output": "r"})
 
@@ -79,11 +76,6 @@ def test_the_common_shape():
     )
 
 
-@pytest.mark.parametrize("name", ["Owner", "status", "expected_intent", "question_id", "label"])
-def test_an_unknown_column_is_metadata(name):
-    assert read(input="q", **{name: "x"}).metadata == {name: "x"}
-
-
 @pytest.mark.parametrize(
     "name", ["inptu", "refrence", "Must Not", "forbiden_tools", "expected.foo"]
 )
@@ -102,56 +94,6 @@ def test_the_published_schemas_are_current_and_fit_the_examples():
     for line in (ROOT / "examples/support/cases.jsonl").read_text().splitlines():
         cases.validate(json.loads(line))
     assert not cases.is_valid({"input": "q", "expected": {"outptu": "x"}})
-
-
-@pytest.mark.parametrize(
-    ("name", "field"),
-    [
-        ("should_call", "required_tools"),
-        ("should_not_call", "forbidden_tools"),
-        ("banned_tools", "forbidden_tools"),
-        ("doNotCall", "forbidden_tools"),
-        ("Calls required", "required_tools"),
-        ("expected_tool_names", "required_tools"),
-        ("expected_keywords", "must_include"),
-        ("Forbidden words", "must_not_include"),
-        ("not_contains", "must_not_include"),
-        ("correct_answer", "expected.output"),
-        ("expected_facts", "key_points"),
-        ("max_tool_calls", "rules"),
-        ("should_refuse", "behavior"),
-        ("assertions", "behavior"),
-    ],
-)
-def test_a_key_that_reads_as_an_expectation_is_refused(name, field):
-    with pytest.raises(UsageError, match=f"'{name}' reads as an expectation.*mean '{field}'"):
-        read(input="q", **{name: ["refund"]})
-    with pytest.raises(UsageError, match="a turn with expectations is written"):
-        read(turns=[{"input": "q", name: ["refund"]}])
-    Path("a.json").write_text(json.dumps({name: "x", "cases": []}))
-    with pytest.raises(UsageError, match="outside the cases"):
-        Dataset.load("a.json")
-    kept = read(input="q", **{f"metadata.{name}": "x"})
-    Dataset([kept]).save("a.csv")
-    assert Dataset.load("a.csv").cases[0].metadata == {name: "x"}
-
-
-@pytest.mark.parametrize(
-    "name",
-    "user given mocks item sample scenario answer_correct max_tokens required_by target_language "
-    "tool_count keywords input_tokens source_file".split(),
-)
-def test_an_ordinary_column_stays_metadata_and_out_of_the_id(name):
-    Path("a.csv").write_text(f"input,{name}\nq,x\n")
-    plain = Case(input="q", metadata={name: "x"})
-    assert read(input="q", **{name: "x"}) == Dataset.load("a.csv").cases[0] == plain
-
-
-def test_metadata_that_may_be_an_expectation_is_warned_of_unless_a_rule_reads_it():
-    row = {"input": "q", "expected_intent": "a", "gold_sql": "b", "reference_solution": "c"}
-    row |= {"reference": "r", "rules": ["output == metadata.gold_sql"]}
-    (warning,) = upkeep.check(write_lines("a.jsonl", [row]), Keys({}))[1].warnings
-    assert warning.startswith("'expected_intent' reads as an expectation")
 
 
 @pytest.mark.parametrize(
@@ -176,32 +118,6 @@ def test_an_error_field_that_reports_nothing(value):
 
 
 def test_an_error_inside_metadata_is_only_metadata():
-    case = read(input="q", output="a", metadata={"error": "E42", "status": "error"}, Owner="me")
+    case = read(input="q", output="a", metadata={"error": "E42", "status": "error"})
     Dataset([case]).save("a.csv")
     assert (case.run_error, Dataset.load("a.csv").cases) == (None, [case])
-
-
-@pytest.mark.parametrize(
-    ("more", "named"),
-    [
-        ({"metadata": {"must_not_include": ["a"]}}, "must_not_include"),
-        ({"metadata": {"forbiddenTools": ["rm"]}}, "forbiddenTools"),
-        ({"checks": {"must_not_include": ["a"]}}, "checks"),
-        ({"excludes": ["a"]}, "excludes"),
-        ({"reference_id": "T-1", "source": {"output": "b"}}, None),
-    ],
-)
-def test_one_of_our_expectations_in_the_metadata_is_warned_of(more, named, tmp_path):
-    row = {"input": "q", "output": "a", "expected": {"output": "a"}} | more
-    (path := tmp_path / "cases.jsonl").write_text(json.dumps(row))
-    warned = [text.split("'")[1] for text in evaluate(None, path).summary.warnings]
-    assert warned == ([named] if named else [])
-
-
-@pytest.mark.parametrize("label", [{"should_escalate": True}, {"max_words": "50"}], ids=str)
-def test_a_label_for_a_metric_of_ones_own_still_loads_and_is_warned_of_if_none_runs(label):
-    row = {"input": "q", "output": "a", **label}
-    assert read(**row).metadata == label
-    assert (
-        f"'{next(iter(label))}' reads as an" in evaluate(None, [row], ["pii"]).summary.warnings[0]
-    )

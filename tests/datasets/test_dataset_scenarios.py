@@ -69,8 +69,11 @@ def test_numbers_and_booleans_in_yaml_are_what_json_would_make_of_them():
     ],
     ids=str,
 )
-def test_an_older_column_of_the_same_name_stays_metadata_and_the_id_stays(old):
-    (case,) = Dataset.load(write_lines("cases.jsonl", [{"input": "Hi", **old}]))
+def test_another_column_of_the_same_name_is_unknown_and_as_metadata_keeps_the_id(old):
+    path = write_lines("cases.jsonl", [{"input": "Hi", **old}])
+    with pytest.raises(UsageError, match="is not a field of a case"):
+        Dataset.load(path)
+    (case,) = Dataset.load(path, keys={"*": "metadata"})
     assert (case.metadata, case.id) == (old, Case(input="Hi").id)
 
 

@@ -66,6 +66,6 @@ def test_add_takes_a_logs_complaints_and_keeps_a_copy_of_the_old_file():
 
 
 def test_convert_overwrites_nothing():
-    write_lines("a.jsonl", [{"input": "007", "owner": "QA"}])
+    write_lines("a.jsonl", [{"input": "007", "metadata.owner": "QA"}])
     assert [cli("dataset", "convert", "a.jsonl", "b.xlsx").returncode for _ in "12"] == [0, 2]
     assert Dataset.load("b.xlsx").cases == Dataset.load("a.jsonl").cases

@@ -209,18 +209,22 @@ def _last_words(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_events(span: OtelSpan, side: Side) -> Iterator[Any]:
+    def read(fields: dict[str, Any], key: str) -> Any:
+        return conventions.decode(span, key, fields.get(key), _HOLDS[side])
+
     for event in span.events:
-        fields = event.attributes
-        fields = loaded(fields.get("gen_ai.event.content")) or fields
-        if side == "input" and event.name in _PROMPT_EVENTS:
+        if event.name not in (_PROMPT_EVENTS if side == "input" else ("gen_ai.choice",)):
+            continue
+        fields = read(event.attributes, "gen_ai.event.content") or event.attributes
+        if side == "input":
             told = {"content": fields.get("content"), "tool_call_id": fields.get("id")}
-            calls = loaded(fields.get("tool_calls"))
+            calls = read(fields, "tool_calls")
             yield {"role": _PROMPT_EVENTS[event.name], "tool_calls": calls, **told}
-        elif side == "output" and event.name == "gen_ai.choice":
-            message = loaded(fields.get("message"))
+        else:
+            message = read(fields, "message")
             if not isinstance(message, dict):
                 message = {"content": message} if message else {}
-            beside = {k: loaded(fields[k]) for k in ("tool_calls", "finish_reason") if k in fields}
+            beside = {k: read(fields, k) for k in ("tool_calls", "finish_reason") if k in fields}
             yield {**beside, **message, "role": "assistant"}
 
 

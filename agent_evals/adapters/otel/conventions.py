@@ -118,8 +118,13 @@ def attribute(span: OtelSpan, *keys: str, hides: Parts = (), tool: str | None = 
     One that is cut or withheld leaves a gap, at the place that `hides` and `tool` give.
     """
     key = next((key for key in keys if span.attributes.get(key) is not None), None)
-    if key is None or not isinstance(text := span.attributes[key], str):
-        return key and span.attributes[key]
+    return key and decode(span, key, span.attributes[key], hides, tool)
+
+
+def decode(span: OtelSpan, key: str, text: Any, hides: Parts = (), tool: str | None = None) -> Any:
+    """Decode an attribute of a span or of its events. Cut JSON gives None, and leaves a gap."""
+    if not isinstance(text, str):
+        return text
     if _WITHHELD.search(text):
         span.note_gap(f"{key} of {span} was withheld or cut", *hides, tool=tool)
     is_json = _ALWAYS_JSON.match(key) and key != "mlflow.spanType"

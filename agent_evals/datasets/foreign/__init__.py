@@ -5,7 +5,7 @@ back as it is. It raises ValueError, naming the part that has no equivalent.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agent_evals.datasets.foreign import adk, deepeval, langsmith, openai_evals, promptfoo, ragas
@@ -13,14 +13,50 @@ from agent_evals.datasets.keys import Fields
 from agent_evals.datasets.names import canonical, known_field
 
 _COLUMN = re.compile(r"(reference_)?(in|out)puts?([._ ].+)?", re.IGNORECASE)
-# A translator acts on these even where a row has our own `input`.
-_MARKS = {"evolution_type", "ground_truth_context", "expected_labels"}
+# The fields in which a tool keeps its own records, by the keys that only its files have.
+_BOOKKEEPING = {
+    # LangSmith
+    "inputs dataset_id": "dataset_id source_run_id example_id input_tokens output_tokens tokens "
+    "total_tokens total_cost latency execution_time session_name repetition",
+    # Google ADK
+    "eval_id data": "session_input initial_session creation_timestamp",
+    # deepeval
+    "actual_output source_file expected_outcome custom_column_key_values": "name source_file "
+    "scenario user_description token_cost completion_time input_token_count output_token_count "
+    "custom_column_key_values multimodal",
+    # ragas
+    "user_input eval_sample evolution_type ground_truth_context": "synthesizer_name persona_name "
+    "query_style query_length evolution_type question_type episode_done "
+    "retrieved_context_ids reference_context_ids " + " ".join(ragas.FOR_ITS_METRICS),
+}
+_OF_WHOLE_FILES = {"prompts", "providers", "defaultTest", "eval_cases", "evalCases"}
 
 
-def translate(row: Fields) -> Fields:
-    for tool in (openai_evals, langsmith, adk, promptfoo, deepeval, ragas):
+def translate(row: Fields, *, input_is_named: bool = False) -> Fields:
+    row = langsmith.translate(openai_evals.translate(row), input_is_named=input_is_named)
+    for tool in (adk, promptfoo, deepeval, ragas):
         row = tool.translate(row)
     return row
+
+
+def is_bookkeeping(name: str, row: Fields) -> bool:
+    """Whether the tool that wrote this row defines the key, as something that needs no check."""
+    if "run_type" in row or name == "Unnamed: 0":  # all of a LangSmith run; pandas' index
+        return True
+    return any(
+        canonical(name) in names.split() and not set(marks.split()).isdisjoint(map(canonical, row))
+        for marks, names in _BOOKKEEPING.items()
+    )
+
+
+def path_of(name: str, row: Fields) -> str:
+    """Where a key of the translated row stood in the row as it was written."""
+    return f"item.{name}" if name not in row and "item" in row else name
+
+
+def is_whole_file(data: Any) -> bool:
+    """Whether the keys beside a document's cases are promptfoo's or ADK's."""
+    return isinstance(data, Mapping) and not _OF_WHOLE_FILES.isdisjoint(data)
 
 
 def whole_file(data: Any, name: str) -> Any:
@@ -42,8 +78,3 @@ def is_column(name: str, headers: Sequence[str]) -> bool:
     if any(map(promptfoo.is_check, headers)):
         return name.startswith("__") or not known_field(name)
     return bool(_COLUMN.fullmatch(name)) and not known_field(name)
-
-
-def is_key(name: str) -> bool:
-    """Whether a key of this name could make a row of ours look like another tool's."""
-    return canonical(name) in _MARKS or name.startswith("__")

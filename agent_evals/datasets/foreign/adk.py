@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from agent_evals.datasets.cells import is_blank
 from agent_evals.datasets.foreign.shapes import all_of, listed, mapping, merged
 from agent_evals.datasets.keys import Fields, untranslatable
-from agent_evals.datasets.lookalikes import is_blank, may_be_expectation, unread_expectation
-from agent_evals.datasets.names import canonical, has_stimulus, known_field
+from agent_evals.datasets.names import canonical, has_stimulus
 
 CALL_KEYS = {"tool_name": "name", "tool_input": "args"}
 
+_OF_A_TURN = (
+    *"user_content final_response intermediate_data rubrics".split(),
+    *"invocation_id creation_timestamp app_details".split(),
+)
 _SESSIONS = ("session_input", "initial_session")
 
 
@@ -41,12 +45,8 @@ class _Part:
             if not is_blank(self.get(name)):
                 raise untranslatable(f"ADK's {self.path(name)!r}", self.path(name))
 
-    def read_only(self, *names: str) -> None:
-        """Refuse any other key that looks like an expectation."""
-        for key, value in self.others(*names).items():
-            is_ours = (known_field(key) or ("",))[0] == "expected"
-            if (is_ours or may_be_expectation(key)) and not is_blank(value):
-                raise unread_expectation(key, self.path(key))
+    def refuse_all_but(self, *names: str) -> None:
+        self.refuse(*map(canonical, self.others(*names)))
 
 
 def whole_file(data: Any, name: str) -> Any:
@@ -92,7 +92,7 @@ def translate(row: Fields) -> Fields:
 
 
 def _old_turn(turn: _Part) -> Fields:
-    turn.read_only("reference", "expected_tool_use")
+    turn.refuse_all_but("query", "reference", "expected_tool_use")
     expected: Fields = {"output": turn.get("reference") or None}
     if turn.get("expected_tool_use") is not None:
         calls = turn.parts("expected_tool_use")
@@ -105,12 +105,11 @@ def _old_turn(turn: _Part) -> Fields:
 
 
 def _turn(turn: _Part) -> Fields:
-    turn.read_only("rubrics")
+    turn.refuse_all_but(*_OF_A_TURN)
     steps = turn.part("intermediate_data")
-    if unread := steps.others(
+    steps.refuse_all_but(
         "tool_uses", "tool_responses", "intermediate_responses", "invocation_events"
-    ):
-        steps.refuse(*map(canonical, unread))
+    )
     calls = steps.parts("tool_uses") + [
         part.part("function_call")
         for event in steps.parts("invocation_events")
@@ -131,7 +130,7 @@ def _turn(turn: _Part) -> Fields:
 def _text(content: _Part) -> str | None:
     parts = [part for part in content.parts("parts") if not part.get("thought")]
     for part in parts:
-        part.refuse(*map(canonical, part.others("text", "thought", "thought_signature")))
+        part.refuse_all_but("text", "thought", "thought_signature")
     return "\n".join(str(part.get("text")) for part in parts if part.get("text")) or None
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from agent_evals.core.values import compact
 from agent_evals.datasets.foreign.shapes import all_of, listed, literal, mapping, without
 from agent_evals.datasets.keys import Fields, untranslatable
+from agent_evals.datasets.names import canonical
 from agent_evals.files.yaml_text import parse_yaml
 
 # The types that promptfoo reads before a colon. To it, any other cell is the exact answer.
@@ -28,6 +29,7 @@ _CELL = re.compile(rf"((?:not-)?(?:{_TYPES}))(?:\(([\d.]+)\))?(?::(.*))?", re.DO
 _OLD_PREFIXES = {"grade:": "llm-rubric", "fn:": "javascript", "eval:": "javascript"}
 _ITEM = re.compile(r'\s*"((?:\\.|""|[^"\\])*)"\s*(?:,|\Z)|([^,]+)', re.DOTALL)
 _CONTAINS = re.compile(r"(i?)contains(?:-(all|any))?")
+_ESCAPABLE = re.compile(r"""[^ -~]|["'`\\/<>&+=]""")  # what some writer of JSON escapes
 _JUDGED = {
     "llm-rubric": "{}",
     "g-eval": "{}",
@@ -37,6 +39,11 @@ _JUDGED = {
 }
 _TEXTUAL = {"equals", "regex", "starts-with"}
 _OTHERS = {"is-json", "trajectory:tool-used", "not-trajectory:tool-used", *_JUDGED}
+
+
+def is_search(name: str) -> bool:
+    """Whether this is the type of a search for text, such as `contains` or `not_contains`."""
+    return bool(_CONTAINS.fullmatch(canonical(name).replace("_", "-").removeprefix("not-")))
 
 
 def from_cell(cell: Any) -> Fields:
@@ -121,7 +128,10 @@ def _of_text(kind: str, value: Any, key: str) -> Iterator[tuple[str, Any]]:
         yield from (("must_not_include", phrase) for phrase in _phrases(plain_kind, value))
     else:
         rule = _rule(plain_kind, value, key)
-        yield "rules", f"!({rule})" if is_ban else rule
+        if is_ban and (plain_kind == "regex" or _ESCAPABLE.search("".join(_phrases(kind, value)))):
+            yield "rules", f"!unescaped.exists(output, {rule})"
+        else:
+            yield "rules", f"!({rule})" if is_ban else rule
 
 
 def _rule(kind: str, value: Any, key: str) -> str:

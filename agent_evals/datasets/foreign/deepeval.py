@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from agent_evals.datasets.cells import is_blank
 from agent_evals.datasets.foreign.shapes import (
     all_of,
     has_keys,
@@ -14,7 +15,6 @@ from agent_evals.datasets.foreign.shapes import (
     without,
 )
 from agent_evals.datasets.keys import Fields, untranslatable
-from agent_evals.datasets.lookalikes import is_blank
 from agent_evals.datasets.names import has_stimulus
 
 _SOURCE = re.compile(r"deepeval_source=(.*?),deepeval_context=(.*)", re.DOTALL)

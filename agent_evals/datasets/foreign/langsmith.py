@@ -6,11 +6,16 @@ from contextlib import suppress
 from typing import Any
 
 from agent_evals.adapters.messages import read_message
-from agent_evals.datasets.cells import read_cell
+from agent_evals.datasets.cells import is_blank, read_cell
 from agent_evals.datasets.foreign.shapes import chat_input, listed, mapping, merged, without
 from agent_evals.datasets.keys import Fields, how_to_name, untranslatable
-from agent_evals.datasets.lookalikes import is_blank, is_expectation, unread_expectation
-from agent_evals.datasets.names import canonical, has_stimulus, known_field, split_of
+from agent_evals.datasets.names import (
+    canonical,
+    expectation_named,
+    has_stimulus,
+    known_field,
+    split_of,
+)
 from agent_evals.files.disk import parse_json
 
 # A table has a column for each key: `input_question` as exported, `inputs.question` from pandas.
@@ -36,7 +41,7 @@ def is_header(names: Sequence[str]) -> bool:
     return bool(inputs) and (expects or (is_exact and len(inputs) == len(names)))
 
 
-def translate(row: Fields) -> Fields:
+def translate(row: Fields, *, input_is_named: bool = False) -> Fields:
     if "inputs" not in row and (has_stimulus(row) or not any(map(_is_input, row))):
         return row
     row, paths = _nested(row)
@@ -44,6 +49,8 @@ def translate(row: Fields) -> Fields:
         key = "attachments" if row.get("attachments") else "attachment_urls"
         raise untranslatable("LangSmith's attachments", key)
     case = {"input": _input(row.get("inputs")), "last_updated": row.get("modified_at")}
+    if not input_is_named:
+        _refuse_expectations(case["input"], paths)
     is_run = not _OF_RUNS.isdisjoint(row)
     if is_run:
         case |= _recording(_values(row, "outputs"))
@@ -101,6 +108,16 @@ def _input(inputs: Any) -> Any:
     return {key: value for key, value in given.items() if value is not None} or None
 
 
+def _refuse_expectations(given: Any, paths: dict[str, str]) -> None:
+    for key, value in given.items() if isinstance(given, Mapping) else ():
+        if (field := expectation_named(key)) and not is_blank(value):
+            path = paths.get(f"inputs.{key}", f"inputs.{key}")
+            raise ValueError(
+                f"{path!r} would be sent to the agent, and not checked; "
+                f"{how_to_name(path, f'expected.{field}')}. To send it, name 'inputs' as the input"
+            )
+
+
 def _references(outputs: Fields, group: str, paths: dict[str, str]) -> Fields:
     case: Fields = {}
     for key, value in outputs.items():
@@ -114,8 +131,6 @@ def _references(outputs: Fields, group: str, paths: dict[str, str]) -> Fields:
             found = _last_reply([value], path) if _is_message(value) else {"expected.output": value}
         elif field or known_field(key) == ("expected",):
             found = {".".join(field or ("expected",)): value}
-        elif is_expectation(key) and not is_blank(value):
-            raise unread_expectation(key, path)
         elif len(outputs) == 1 and isinstance(value, str | int | float):
             found = {"expected.output": value}
         else:

@@ -12,8 +12,7 @@ from agent_evals.datasets.foreign.shapes import (
     without,
 )
 from agent_evals.datasets.keys import Fields
-from agent_evals.datasets.lookalikes import is_blank, may_be_expectation, unread_expectation
-from agent_evals.datasets.names import has_stimulus, known_field
+from agent_evals.datasets.names import has_stimulus
 
 _RECORDED = {"output_text": "output", "output_tools": "tool_calls"}
 
@@ -26,10 +25,6 @@ def translate(row: Fields) -> Fields:
 
 def _unwrapped(row: Fields) -> Fields:
     item, sample = mapping(row["item"], "item"), mapping(row.get("sample"), "sample")
-    for key, value in item.items():
-        is_known = known_field(key) or key == "ideal"
-        if not is_known and may_be_expectation(key) and not is_blank(value):
-            raise unread_expectation(key, f"item.{key}")
     # What a model said stands in `sample`, so the item's `answer` is the right one.
     if "answer" in item and "ideal" not in item and not has_field(item, "expected", "output"):
         item["expected.output"] = item.pop("answer")

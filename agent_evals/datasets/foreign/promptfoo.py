@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from agent_evals.datasets.cells import is_blank
 from agent_evals.datasets.foreign.assertions import expectations, from_cell
 from agent_evals.datasets.foreign.shapes import has_field, listed, mapping, merged, without
 from agent_evals.datasets.keys import Fields, untranslatable
-from agent_evals.datasets.lookalikes import is_blank, is_expectation
 from agent_evals.datasets.names import has_stimulus, known_field
 
 _RENAMED = {"description": "notes", "providerOutput": "output", "metric": "metadata.metric"}
@@ -106,8 +106,7 @@ def _items(cell: Any) -> list[str]:
 def _describes(column: str) -> bool:
     """Whether a column is about the test. To promptfoo, every other is a part of the input."""
     field = known_field(column) or ("",)
-    is_ours = field[0] in ("id", "tags", "expected", "output") or column.startswith("metadata.")
-    return is_ours or is_expectation(column)
+    return field[0] in ("id", "tags", "expected", "output") or column.startswith("metadata.")
 
 
 def _input(variables: Fields) -> Any:

@@ -14,6 +14,8 @@ from agent_evals.datasets.foreign.shapes import (
 )
 from agent_evals.datasets.keys import Fields
 
+FOR_ITS_METRICS = ("rubrics", "reference_topics")
+
 _HOP = re.compile(r"\A<\d+-hop>\s*")
 # What the old generator writes as `ground_truth` when its passages hold no answer.
 _NO_ANSWER = {"nan", "the answer to given question is not present in context"}
@@ -41,7 +43,7 @@ def _of_0_0(row: Fields) -> Fields:
 
 def _of_0_1(row: Fields) -> Fields:
     if str(row.get("ground_truth")).lower().rstrip(".") in _NO_ANSWER:
-        row["metadata.ground_truth"] = str(row.pop("ground_truth"))
+        row["metadata.placeholder"] = str(row.pop("ground_truth"))
     if isinstance(row.get("metadata"), list):
         row["metadata.documents"] = row.pop("metadata")
     # Until a run adds its answer, `contexts` are the passages that the question was made from.

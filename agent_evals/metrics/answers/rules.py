@@ -24,6 +24,7 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.threads import call
 from agent_evals.core.values import clip, count, plain
 from agent_evals.metrics.answers.json_answer import answer_json
+from agent_evals.metrics.answers.phrases import unescapings
 from agent_evals.metrics.answers.prohibitions import (
     check_rule,
     forbidden_by,
@@ -35,9 +36,19 @@ from agent_evals.metrics.toolset import UsesToolset
 
 RULE_SECONDS = 3.0
 WORKED = "c.status in ['ok', 'unknown']"  # of a call `c`, in the rules that we write
-VARIABLES = ("output", "json", "tool_calls", "contexts", "input", "context", "metadata")
+VARIABLES = (
+    "output",
+    "unescaped",
+    "json",
+    "tool_calls",
+    "contexts",
+    "input",
+    "context",
+    "metadata",
+)
 _PARTS: dict[str, tuple[Part, ...]] = {
     "output": ("answer",),
+    "unescaped": ("answer",),
     "json": ("answer",),
     "tool_calls": ("calls",),
     "contexts": ("passages",),
@@ -118,8 +129,8 @@ def _checked(rules: list[str]) -> list[str]:
 class Rules(Share, UsesToolset):
     """The share of the expressions in `expected.rules` that are true.
 
-    A rule is written in CEL (Common Expression Language). It can read `output`, `json`,
-    `tool_calls`, `contexts`, `input`, `context` and `metadata`.
+    A rule is written in CEL (Common Expression Language). It can read `output`, `unescaped`,
+    `json`, `tool_calls`, `contexts`, `input`, `context` and `metadata`.
 
     Attributes:
         rules: Further rules for every case.
@@ -187,6 +198,7 @@ def _variables(sample: Sample) -> dict[str, Any]:
     fields = {"name", "args", "status", "result", "step", "turn"}
     variables = {
         "output": trace.output,
+        "unescaped": unescapings(trace.output or ""),
         "tool_calls": [made.model_dump(include=fields) for made in trace.tool_calls],
         "contexts": [passage.text for passage in trace.contexts],
         "input": inputs[-1] if inputs else None,

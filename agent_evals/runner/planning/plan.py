@@ -14,6 +14,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
 from agent_evals.core.values import building_in_bulk, digest
+from agent_evals.datasets.misplaced import unchecked_in
 from agent_evals.datasets.streaming import CaseStream
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.delivery import CANNOT_TEACH, ready_to_deliver
@@ -128,10 +129,12 @@ def plan_run(
     fixtures = staging.fixtures(settings) if agent else []
     remade = LazyTrials(lambda: trials_of(cases, settings.most_repeats))
     trials: Iterable[Trial] = remade if isinstance(cases, CaseStream) else list(remade)
+    has_own_metric = any(metric._is_opaque for metric in leaves(listed))
+    check = partial(_refuse_unchecked, settings.ignore_expected, has_own_metric)
     if agent:
-        counts = TrialCounts.of(trials, partial(_check_for_run, agent, fixtures))
+        counts = TrialCounts.of(trials, check, partial(_check_for_run, agent, fixtures))
     elif isinstance(cases, CaseStream):
-        counts = TrialCounts.of(trials, check_recording)
+        counts = TrialCounts.of(trials, check, check_recording)
     else:  # building a recording's trace checks it too
         result_rules = settings.result_rules()
         with building_in_bulk():
@@ -139,7 +142,7 @@ def plan_run(
                 Trial(t.index, t.case, t.number, recorded_trace(t.case, result_rules))
                 for t in trials
             ]
-        counts = TrialCounts.of(trials)
+        counts = TrialCounts.of(trials, check)
     if staging.world:  # a case that names no change expects none
         counts.expectations.add("world")
     plan = plan_trials(source, agent, trials, counts, listed, settings, judge)
@@ -163,6 +166,12 @@ def check_live(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
     agent.check(case)
     for fixture in fixtures:
         fixture.check(case, agent)
+
+
+def _refuse_unchecked(ignored: Sequence[str], has_own_metric: bool, case: Case) -> None:
+    if case.metadata:
+        for fault in unchecked_in(case, ignored, has_own_metric=has_own_metric):
+            raise UsageError(f"{case.origin}: {fault}")
 
 
 def _check_for_run(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
@@ -199,6 +208,4 @@ def plan_trials(
     check_expectations(cases_of(trials), scorer.metrics)
     settings.gates.check(scorer.infos())
     content, planned = digest(counts.content), dict(counts.planned)
-    may_read_metadata = any(metric._is_opaque for metric in listed)
-    warnings = [] if may_read_metadata else list(counts.unchecked)
-    return Plan(source, agent, trials, content, planned, settings, scorer, warnings)
+    return Plan(source, agent, trials, content, planned, settings, scorer)

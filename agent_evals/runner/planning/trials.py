@@ -11,7 +11,6 @@ from agent_evals.core.case import Case
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest
 from agent_evals.datasets.dataset import numbered_trials
-from agent_evals.datasets.lookalikes import unchecked_metadata
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,23 +49,18 @@ def cases_of(trials: Iterable[Trial]) -> Iterator[Case]:
 class TrialCounts:
     planned: Counter[str] = field(default_factory=Counter)
     expectations: set[str] = field(default_factory=set)
-    unchecked: dict[str, None] = field(default_factory=dict)  # warnings about metadata
     content: int = 0  # a hash of all cases, in any order
 
     @classmethod
-    def of(
-        cls, trials: Iterable[Trial], check: Callable[[Case], None] | None = None
-    ) -> "TrialCounts":
+    def of(cls, trials: Iterable[Trial], *checks: Callable[[Case], None]) -> "TrialCounts":
         counts, last = cls(), None
         for trial in trials:
             counts.planned[trial.case.id] += 1
             if trial.case is not last:
                 last = trial.case
-                if check:
+                for check in checks:
                     check(last)
                 counts.expectations |= last.expectations()
-                if last.metadata:
-                    counts.unchecked |= dict.fromkeys(unchecked_metadata([last]))
                 counts.content += int.from_bytes(hashlib.sha256(_written(last)).digest()[:8])
         return counts
 
