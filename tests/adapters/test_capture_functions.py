@@ -125,11 +125,15 @@ def in_own_thread(text):
         return pool.submit(FORECASTER.invoke, {"messages": [text]}).result()["messages"][-1].text
 
 
+def test_a_graph_that_a_function_runs_in_its_own_thread_is_recorded():
+    trace = capture(in_own_thread, "go")
+    assert (outcomes(trace), trace.gaps) == ([("weather", "ok")], [])
+
+
 @pytest.mark.parametrize(
     "agent",
     [
         str.upper,
-        in_own_thread,
         lambda _: AIMessage("a"),
         chat_graph(lambda _: {"messages": [AIMessage("a")]}),
         None,
