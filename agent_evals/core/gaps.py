@@ -12,6 +12,7 @@ Part = Literal[
     "results",  # what a call that was seen returned, and whether it failed
     "answer",  # the last reply
     "replies",  # all that the agent said
+    "origin",  # whether the text that is taken for a turn's reply is one
     "inputs",  # what the user and the system prompt said
     "passages",
     "usage",  # tokens, and the number of model calls

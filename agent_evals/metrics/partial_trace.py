@@ -18,6 +18,7 @@ _FIELDS: dict[Part, tuple[str, ...]] = {
     "usage": ("usage",),
     "nodes": ("nodes", "visits"),
     "pauses": ("interrupts",),
+    "origin": (),
     "closing": (),
     "scenario": (),
 }

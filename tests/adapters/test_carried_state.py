@@ -5,7 +5,7 @@ from typing import TypedDict
 import pytest
 from langgraph.graph import START, StateGraph
 
-from agent_evals import capture
+from agent_evals import capture, evaluate
 
 from graphs import line, result_of, say
 
@@ -44,7 +44,9 @@ def test_a_repeated_answer_is_doubted_where_a_node_returns_the_whole_state():
     graph = line(lambda state: state | prices_only(state), state=Desk)
     trace = capture(graph, {"turns": ["The price?", "Hours?"]})
     (gap,) = (gap for gap in trace.gaps if "may only be left over" in gap.reason)
-    assert (gap.hides, gap.turn) == (["replies"], 1)
+    assert (gap.hides, gap.turn) == (["replies", "origin"], 1)
+    turns = ["The price?", {"input": "Hours?", "expected": {"must_include": ["costs"]}}]
+    assert evaluate(graph, [{"turns": turns}]).results[0].verdict == "unscored"
     assert not capture(line(prices_only, state=Desk), {"turns": ["The price?"] * 2}).why_unseen(
         "replies"
     )

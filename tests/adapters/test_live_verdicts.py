@@ -25,7 +25,7 @@ class Bindable(Scripted):
         return self
 
 
-@pytest.mark.parametrize("expected", [{"must_include": ["refunded"]}, {"tool_calls": ["refund"]}])
+@pytest.mark.parametrize("expected", [{"must_include": ["refunded"]}, {"must_not_include": ["No"]}])
 def test_a_graph_that_never_answers_does_not_pass(expected):
     graph = line(speaker(REFUND), ToolNode([refund]))  # the edge back to the model is missing
     case = {"input": "Refund A1", "expected": expected}
@@ -34,6 +34,13 @@ def test_a_graph_that_never_answers_does_not_pass(expected):
     assert all("never answered" in score.reason for score in result.scores.values())
     assert result_of(graph, NO_REFUND).verdict == "fail"
     assert result_of(LangGraphAgent(graph, output_key="messages"), case).verdict == "pass"
+
+
+def test_a_router_needs_no_answer_where_only_its_calls_are_checked():
+    graph = line(speaker(REFUND), ToolNode([refund]))
+    assert result_of(graph, REFUNDS).verdict == "pass"
+    both = {"input": "Refund A1", "expected": {**REFUNDS["expected"], "must_include": ["refunded"]}}
+    assert result_of(graph, both).verdict == "unscored"
 
 
 def test_the_result_of_a_tool_that_returns_directly_is_an_answer():

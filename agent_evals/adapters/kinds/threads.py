@@ -84,7 +84,7 @@ class ThreadSession(Session):
                 f"turn {turn + 1} has the answer of the turn before, and a node returns the whole "
                 "state, so it may only be left over"
             )
-            self.sight.gaps.append(Gap(reason=reason, hides=["replies"], turn=turn))
+            self.sight.gaps.append(Gap(reason=reason, hides=["replies", "origin"], turn=turn))
         return reply
 
     def _written(self, output: Any) -> set[str]:

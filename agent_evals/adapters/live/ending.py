@@ -155,4 +155,4 @@ def _missing_replies(conversation: Conversation, options: Options) -> Iterator[G
                     f"the agent never answered: it ended on the result of {tool or 'a tool'}; "
                     "if that result is meant as the answer, set `output_key: messages`"
                 )
-                yield Gap(reason=reason, hides=["scenario", "replies"], turn=turn)
+                yield Gap(reason=reason, hides=["replies", "origin"], turn=turn)

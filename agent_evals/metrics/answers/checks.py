@@ -121,7 +121,7 @@ class Includes(Share):
         )
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
-        return [] if score.value == 1 else super().basis(sample, score)
+        return [Basis(["origin"])] if score.value == 1 else super().basis(sample, score)
 
     def _former_fingerprint(self) -> str:
         parameters = {k: v for k, v in self.parameters().items() if k != "substrings"}
