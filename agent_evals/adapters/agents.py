@@ -26,6 +26,8 @@ class LangGraphAgent:
         mode: "sync" to force `invoke`, or "async" to force `ainvoke`.
         node: Run only this node. Its state update is then the answer.
         keep_threads: Leave the threads of a RemoteGraph on its server after the run.
+        version: Identifies the agent when a run is resumed, in place of the values that it holds.
+            A RemoteGraph needs one to be resumed.
 
     Raises:
         UsageError: An option does not fit the agent.
@@ -44,6 +46,7 @@ class LangGraphAgent:
         mode: Literal["sync", "async"] | None = None,
         node: str | None = None,
         keep_threads: bool = False,
+        version: int | str | None = None,
     ) -> None:
         self.graph = graph
         options = validated(
@@ -58,6 +61,7 @@ class LangGraphAgent:
                 "mode": mode,
                 "node": node,
                 "keep_threads": keep_threads,
+                "version": version,
             },
         )
         self._agent = agent_of(graph, options)

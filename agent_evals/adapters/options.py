@@ -17,3 +17,4 @@ class Options(Strict):
     node: str | None = None
     keep_threads: bool = False
     mode: Literal["sync", "async"] | None = None
+    version: int | str | None = None  # a run does not resume under another

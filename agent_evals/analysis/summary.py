@@ -18,6 +18,8 @@ from agent_evals.core.values import count
 
 _WARNINGS_SHOWN = 5
 
+WHOLE_RUN = "whole_run"  # the gate that no shard passes
+
 
 class MetricSummary(BaseModel):
     """`low` and `high` bound a 95% interval. `errors` includes trials that never ran."""
@@ -97,6 +99,9 @@ def summarise(
     if undecided and cases_to_repeat(tally, undecided, [baseline] if baseline else []):
         reason = f"{', '.join(sorted(undecided))} could still go either way, so more trials are due"
         checked.append(GateResult(name="repeats", verdict="inconclusive", reason=reason))
+    if tally.is_shard:
+        reason = "this is one shard; `agent-evals merge` joins them all, for `gate` to decide"
+        checked.append(GateResult(name=WHOLE_RUN, verdict="inconclusive", reason=reason))
     return Summary(
         verdict=overall(checked),
         total=total,

@@ -194,7 +194,9 @@ def convert(
         str | None,
         Option(metavar="NAME", help="The text encoding of the file to read, such as cp1251."),
     ] = None,
-    force: Annotated[bool, Option("--force", help="Replace the target if it exists.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Replace the target if it is a file of cases.")
+    ] = False,
     key: KeyPairs = None,
 ) -> None:
     """Write a file of cases in another format.
@@ -206,11 +208,15 @@ def convert(
     """
     from agent_evals.core.values import count
     from agent_evals.datasets.dataset import Dataset
+    from agent_evals.files.disk import locked
+    from agent_evals.files.outputs import refuse_inputs
 
-    if target.exists() and not force:
-        raise UsageError(f"{target} already exists; to replace it, add --force")
+    refuse_inputs(target, [file])
     dataset = Dataset.load(file, encoding=encoding, keys=_keys(key))
-    dataset.save(target)
+    with locked(target):
+        if target.exists() and not force:
+            raise UsageError(f"{target} already exists; to replace it, add --force")
+        dataset.save(target)
     say(f"Wrote {count(len(dataset), 'case')} to {target}")
     if presumed := dict.fromkeys(name for case in dataset for name in case._unmapped):
         say(f"These columns are now metadata, which nothing checks: {', '.join(presumed)}")

@@ -119,14 +119,15 @@ def evolve(
     """
     from agent_evals.core.models import validated
     from agent_evals.evolution.api import LoopOptions, run_loop
-    from agent_evals.lessons.lesson import load_lessons, save_lessons
+    from agent_evals.lessons.lesson import load_lessons, update_lessons
     from agent_evals.runner.suites.imports import is_reference, load
     from agent_evals.runner.suites.suite import Suite
 
     stream = reserve_stdout() if as_json else None
     plan = Suite.load(suite, judge=judge).as_variant(variant).plan()
+    held = load_lessons(lessons if lessons and lessons.exists() else ())
     if lessons and lessons.exists():
-        plan = plan.taught(lessons)
+        plan = plan.taught(held)
     options: dict[str, Any] = {
         "observer": load(observer, Path()).value
         if observer and is_reference(observer)
@@ -146,7 +147,7 @@ def evolve(
         if outcome.before and outcome.after and outcome.after.pass_rate < outcome.before.pass_rate:
             say(f"{lessons} was left as it is, since the test got worse.", "yellow")
         else:
-            save_lessons(outcome.lessons, lessons)
+            update_lessons(lessons, held, load_lessons(outcome.lessons))
             say(f"Saved the lessons in {lessons}")
     if stream:
         print_json(outcome.model_dump(mode="json"), stream)

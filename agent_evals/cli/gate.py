@@ -128,12 +128,15 @@ def baseline(
     """
     from agent_evals.runner.comparing import tally_of
     from agent_evals.runner.storage.baselines import save_baseline
+    from agent_evals.runner.storage.folder import files_of
     from agent_evals.runner.storage.store import find_run
 
     run = find_run(folder)
+    if run.header.shard:
+        raise UsageError(f"{run.path} is one shard; `agent-evals merge` joins them all")
     if run.summary.missing:
         raise UsageError(f"{run.path} is unfinished; resume it first")
-    save_baseline(tally_of(run), output)
+    save_baseline(tally_of(run), output, files_of(run))
     say(f"Wrote {output}")
     if errors := sum(metric.errors for metric in run.summary.metrics.values()):
         say(
@@ -207,7 +210,8 @@ def report(
         agent-evals report latest --open
         agent-evals report latest -o junit.xml
     """
-    from agent_evals.files.disk import write_atomically
+    from agent_evals.files.outputs import write_output
+    from agent_evals.reports.formats import REPORT
     from agent_evals.runner.storage.store import EXPERIMENT, find_folder
 
     folder = find_folder(folder)
@@ -215,23 +219,25 @@ def report(
     if in_browser and kind is not Format.HTML:
         raise UsageError("--open is for the html report")
     write = _of_experiment if (folder / EXPERIMENT).exists() else _of_run
-    home, text = write(folder, kind, baseline)
+    home, text, inputs = write(folder, kind, baseline)
     if output is None and kind is not Format.HTML:
         sys.stdout.buffer.write(text.encode())
         return
     output = output or home / "report.html"
     marked = kind is Format.CSV and not text.isascii()  # or Excel takes it for a code page
-    write_atomically(output, text.encode("utf-8-sig" if marked else "utf-8"))
+    write_output(output, text.encode("utf-8-sig" if marked else "utf-8"), REPORT, inputs)
     if in_browser:
         webbrowser.open(output.absolute().as_uri())
     say(f"Wrote {output}")
 
 
-def _of_run(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str]:
+def _of_run(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str, list[Path]]:
+    """Return the default folder of the report, its text, and the files that it is made from."""
     from agent_evals.analysis.comparison import compare_tallies
     from agent_evals.reports import formats
     from agent_evals.reports.html import run_page
     from agent_evals.runner.comparing import apply_gates, baseline_for, tally_of
+    from agent_evals.runner.storage.folder import files_of
     from agent_evals.runner.storage.masking import without_secrets
     from agent_evals.runner.storage.store import load_run
 
@@ -240,22 +246,26 @@ def _of_run(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, st
     if baseline:
         run = replace(run, summary=apply_gates(run, run.header.gates(), earlier))
     if kind is Format.HTML:
-        return run.path, run_page(run, earlier)
+        return run.path, run_page(run, earlier), files_of(run)
     write = {"junit": formats.junit, "markdown": formats.markdown, "csv": formats.as_csv}[kind]
     comparison = compare_tallies(earlier, tally_of(run)) if earlier else None
-    return run.path, write(without_secrets(run), comparison)
+    return run.path, write(without_secrets(run), comparison), files_of(run)
 
 
-def _of_experiment(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str]:
+def _of_experiment(
+    folder: Path, kind: Format, baseline: Path | None
+) -> tuple[Path, str, list[Path]]:
     from agent_evals.reports.experiments import experiment_markdown
     from agent_evals.reports.html import experiment_page
     from agent_evals.runner.experiments import load_experiment
+    from agent_evals.runner.storage.folder import files_of
 
     experiment = load_experiment(folder)
     if baseline or kind not in (Format.HTML, Format.MARKDOWN):
         wanted, example = "--baseline" if baseline else kind, folder / next(iter(experiment.runs))
         raise UsageError(f"{wanted} is for one run: name a variant's, such as {example}")
-    return folder, (experiment_page if kind is Format.HTML else experiment_markdown)(experiment)
+    text = (experiment_page if kind is Format.HTML else experiment_markdown)(experiment)
+    return folder, text, [file for run in experiment.runs.values() for file in files_of(run)]
 
 
 def history(

@@ -410,6 +410,8 @@ def _execute(
     json_stream: TextIO | None,
     prune: bool = False,
 ) -> NoReturn:
+    from agent_evals.analysis.gates import overall
+    from agent_evals.analysis.summary import WHOLE_RUN
     from agent_evals.cli.progress import with_progress
     from agent_evals.reports.experiments import print_experiment
     from agent_evals.reports.shell import shell_command
@@ -436,4 +438,7 @@ def _execute(
         print_run(console(), finished)
     for plan, each in zip(plans, runs, strict=True) if prune else ():
         errors.print(literal(_prune(plan, each.summary.verdict == "pass")), soft_wrap=True)
-    raise typer.Exit(EXIT_CODES[finished.summary.verdict])
+    verdict = finished.summary.verdict
+    if plans[0].shard:  # a CI matrix has to go on to the merge
+        verdict = overall([gate for gate in runs[0].summary.gates if gate.name != WHOLE_RUN])
+    raise typer.Exit(EXIT_CODES[verdict])

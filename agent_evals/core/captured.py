@@ -1,47 +1,45 @@
-"""The values that a user's function or object was made with."""
+"""Digests of the values that a user's function or object was made with."""
 
 import inspect
 import re
 import sys
-import sysconfig
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cache, lru_cache, partial
+from functools import partial
 from operator import itemgetter
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from string import Template
-from types import CodeType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
+from types import FunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
 
 from agent_evals.core.secrets import MASK, Secrets, masked
+from agent_evals.core.user_files import is_users_file
 from agent_evals.core.values import digest
 
 Parts = Callable[[Any], Any]  # what an object that is not plain data is made of
 
 _PLAIN = (str, bytes, int, float, type(None), Decimal, date, timedelta, range, Enum)
 _DEEPEST = 200  # three frames each, within Python's limit
-_SAMPLE = 500
 _RANDOM_ID = re.compile(r"(?:id=lc_|(?:thread|session|run)_id=)[\da-f-]{32,36}", re.IGNORECASE)
-_CHANGE = (
-    r"\.(?:append|appendleft|add|extend|insert|update|setdefault|pop|popleft|remove|discard|clear)\("
-    r"|\s*[-+*|]=|(?<=\])\s*=(?!=)"
-)
+
+_before_running: dict[str, str] = {}  # the digest that a run left, to the one that it began with
 
 
-_NOT_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
+def as_first_seen(found: str) -> str:
+    """Undo what runs in this process did to a digest, such as by adding to a counter or a log."""
+    return _before_running.get(found, found)
 
 
-@cache  # each run asks about every loaded module, and a program may have many thousands
-def is_users_file(file: str) -> bool:
-    """Whether it is neither Python's, an installed package's nor this library's."""
-    path = Path(file).resolve()
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return not is_installed and not any(map(path.is_relative_to, _NOT_USERS))
+def note_state(before: Iterable[str], after: Iterable[str]) -> None:
+    """Record how a run changed these digests, so that the change is not taken for an edit."""
+    changed = [(new, old) for old, new in zip(before, after, strict=True) if new != old]
+    _before_running.update({new: as_first_seen(old) for new, old in changed})
 
 
 def is_users(code: FunctionType | type) -> bool:
@@ -59,30 +57,6 @@ def source_of(code: Any) -> str:
     return ""
 
 
-@lru_cache(maxsize=4096)
-def _own_source(code: CodeType) -> str:
-    return source_of(code)
-
-
-def without_state(values: Mapping[str, Any], functions: Sequence[FunctionType]) -> dict[str, Any]:
-    """Leave out what these functions change as they run, such as a log, a count or a cache."""
-    codes = [function.__code__ for function in functions]
-    return {
-        name: value
-        for name, value in values.items()
-        if not any(_changes(code, name) for code in codes)
-    }
-
-
-def _changes(code: CodeType, name: str) -> bool:
-    if name in code.co_varnames or name not in (source := _own_source(code)):
-        return False
-    word = rf"\b{re.escape(name)}\b"
-    in_place = rf"{word}(?:\[[^=\n]*\]|\.\w+)*?(?:{_CHANGE})"
-    rebound = rf"\b(?:nonlocal|global) .*{word}|(?:\bself\.{word}|{word}\.\w+)\s*=(?!=)"
-    return bool(re.search(f"{in_place}|{rebound}", source))
-
-
 def captured(function: FunctionType) -> dict[str, Any]:
     """The variables of its closure, and the defaults of its arguments."""
     code, defaults = function.__code__, function.__defaults__ or ()
@@ -92,35 +66,26 @@ def captured(function: FunctionType) -> dict[str, Any]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
             values[name] = cell.cell_contents
-    return without_state(values, [function])
+    return _without_empty(values)
 
 
 def attributes(thing: Any) -> dict[str, Any]:
+    """What an object holds, but for what a cached property has stored so far."""
     state: Any = object.__getstate__(thing)
     in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
-    found = {**(in_dict or {}), **(in_slots or {})}
-    # What a cached property has stored so far says nothing of how the object was made.
-    return {
+    found = {
         name: value
-        for name, value in found.items()
+        for name, value in {**(in_dict or {}), **(in_slots or {})}.items()
         if not name.startswith("__")
         and type(inspect.getattr_static(type(thing), name, None)).__name__ != "cached_property"
     }
+    return _without_empty(found)
 
 
-def settings_of(thing: Any) -> dict[str, Any]:
-    """The attributes of a user's object, but for those that its methods change."""
-    methods = [
-        member
-        for kind in type(thing).__mro__
-        for name, member in vars(kind).items()
-        if isinstance(member, FunctionType) and not name.endswith(("init__", "post_init"))
-        if is_users(kind)
-    ]
-    values = attributes(thing)
-    if isinstance(thing, BaseModel):  # a library's defaults change with its version
-        values = {name: values[name] for name in thing.model_fields_set if name in values}
-    return without_state(values, methods)
+def _without_empty(values: Mapping[str, Any]) -> dict[str, Any]:
+    """An empty log or cache says nothing, and stored fingerprints were made without it."""
+    containers = (list, dict, set, deque)
+    return {k: v for k, v in values.items() if not issubclass(type(v), containers) or len(v)}
 
 
 def deep_digest(root: Any, parts: Parts) -> str:
@@ -139,27 +104,17 @@ def deep_digest(root: Any, parts: Parts) -> str:
     def inside(value: Any, depth: int) -> Any:
         kind = type(value)  # `isinstance` would wake a lazy proxy
         if issubclass(kind, dict | MappingProxyType):
-            items = {key: item for key, item in value.items() if not _is_random_id(key, item)}
+            items = {key: item for key, item in list(value.items()) if not _is_random_id(key, item)}
             items |= masked({key: item for key, item in items.items() if type(item) is str})
             named = sorted(((visit(k, depth), v) for k, v in items.items()), key=itemgetter(0))
-            kept = _thinned([item for _, item in named])
-            return [[key for key, _ in named], [visit(item, depth) for item in kept]]
-        if issubclass(kind, list | tuple):
-            return [visit(item, depth) for item in _thinned(list(value))]
+            return [[key for key, _ in named], [visit(item, depth) for _, item in named]]
+        if issubclass(kind, list | tuple | deque):
+            return [visit(item, depth) for item in list(value)]
         if issubclass(kind, set | frozenset):
             return sorted(visit(item, depth) for item in list(value))
         return visit(_standard_parts(value) or parts(value), depth)
 
     return visit(root, 0)
-
-
-def _thinned(items: list[Any]) -> list[Any]:
-    """Of a corpus of objects, an even sample. Texts and numbers are quick, and all count."""
-    step = len(items) // _SAMPLE + 1
-    return [
-        item if index % step == 0 or issubclass(type(item), _PLAIN) else None
-        for index, item in enumerate(items)
-    ]
 
 
 def _is_random_id(key: Any, value: Any) -> bool:
@@ -176,25 +131,29 @@ def _standard_parts(value: Any) -> Any:
         return [value.func, value.args, value.keywords]
     if kind is MethodType:
         return [value.__func__, value.__self__]
-    if issubclass(kind, PurePath):
-        return value.name  # its folder differs between machines
     return vars(value) if issubclass(kind, SimpleNamespace | Template) else None
 
 
-def captured_digest(function: Any) -> str | None:
-    """What tells a function from others with the same source; None if nothing does."""
+def captured_digest(function: Any) -> str:
+    """What tells a function from others with the same source. It is empty if nothing does."""
     if isinstance(function, FunctionType) and not is_users(function):
         function = inspect.unwrap(function)
     if not isinstance(function, FunctionType):
         return deep_digest(function, _users_parts)
     held = is_users(function) and captured(function)
-    return deep_digest(held, _users_parts) if held else None
+    return deep_digest(held, _users_parts) if held else ""
 
 
 def _users_parts(value: Any) -> Any:
-    """Of a library's object, such as a client, only the kind counts."""
-    if type(value) is FunctionType:
+    """Only what is the same on every machine. Of a library's object, only the class counts."""
+    kind = type(value)
+    if kind is FunctionType:
         return [source_of(value), captured(value)] if is_users(value) else value.__qualname__
-    if issubclass(type(value), type):
+    if issubclass(kind, type):
         return value.__qualname__
-    return [type(value).__qualname__, settings_of(value) if is_users(type(value)) else None]
+    if issubclass(kind, PurePath):
+        return value.name
+    values = attributes(value) if is_users(kind) else None
+    if values and isinstance(value, BaseModel):  # a library's defaults change with its version
+        values = {name: values[name] for name in value.model_fields_set if name in values}
+    return [kind.__qualname__, values]

@@ -81,7 +81,7 @@ def run_sync(work: Coroutine[Any, Any, T], *, directs: bool = False) -> T:
     try:
         while not ended.wait(0.2):  # short waits keep Ctrl-C working on Windows
             pass
-    except KeyboardInterrupt as interrupt:
+    except BaseException as interrupt:  # Ctrl-C, or what a handler of SIGTERM raises
         future.cancel()
         ended.wait(CLOSING_SECONDS + 1)
         raise interrupt from None

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, overload
 
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
-from agent_evals.core.captured import captured_digest, source_of
+from agent_evals.core.captured import as_first_seen, captured_digest, source_of
 from agent_evals.core.case import Case
 from agent_evals.core.gaps import Basis, Part, Parts
 from agent_evals.core.models import Strict, as_list, validated
@@ -229,6 +229,7 @@ class FunctionMetric(Metric):
     prefers: Direction = "higher"
     depends_on: Parts | None = Field(None, exclude=True)
     checks: tuple[str, ...] = Field((), exclude=True)
+    own_version: int | str | None = Field(None, exclude=True)
 
     def score(self, sample: Sample) -> Any:
         return self.function(sample)
@@ -244,17 +245,24 @@ class FunctionMetric(Metric):
     def expectations(self) -> tuple[str, ...]:
         return self.checks
 
+    def bind(self, judge: Any) -> Metric:
+        """Return a copy that looks at the function's values anew, as they may have been changed."""
+        bound = self.model_copy()
+        vars(bound).pop("_captured", None)
+        return bound
+
     def fingerprint(self) -> str:
-        described = [self.name, source_of(self.function), self.parameters()]
+        code = source_of(self.function) if self.own_version is None else [self.own_version]
+        described = [self.name, code, self.parameters()]
         return digest([*described, self._captured] if self._captured else described)
 
     def _former_fingerprint(self) -> str:
         return digest([self.name, source_of(self.function), self.parameters()])
 
     @cached_property
-    def _captured(self) -> str | None:
+    def _captured(self) -> str:
         """Taken once, so that the fingerprint stays the same while the function runs."""
-        return captured_digest(self.function)
+        return as_first_seen(captured_digest(self.function))
 
 
 @overload
@@ -267,6 +275,7 @@ def metric(
     direction: Direction = "higher",
     reads: Sequence[str] = (),
     rests_on: Sequence[Part] | None = None,
+    version: int | str | None = None,
 ) -> Callable[[Callable[[Sample], Any]], Metric]: ...
 def metric(
     function: Callable[[Sample], Any] | None = None,
@@ -277,6 +286,7 @@ def metric(
     direction: Direction = "higher",
     reads: Sequence[str] = (),
     rests_on: Sequence[Part] | None = None,
+    version: int | str | None = None,
 ) -> Any:
     """Turn a function into a metric. Use it as `@metric` or as `@metric(threshold=0.8)`.
 
@@ -288,6 +298,8 @@ def metric(
         reads: The fields of `Expected` that it checks, in place of their built-in checks.
         rests_on: The parts of the trace that it depends on, such as "answer" and "calls". Without
             this, the function is given only the parts that have no gap.
+        version: Identifies the function in place of its source text. Change it when the same
+            input would get another score.
 
     Returns:
         The metric, or a decorator if no function was given.
@@ -297,6 +309,6 @@ def metric(
         label = name or getattr(function, "__name__", type(function).__name__)
         given = {"function": function, "name": label, "threshold": threshold, "prefers": direction}
         declared = {"checks": as_list(reads), "depends_on": as_list(rests_on)}
-        return validated(FunctionMetric, given | declared, label)
+        return validated(FunctionMetric, given | declared | {"own_version": version}, label)
 
     return wrap(function) if function else wrap

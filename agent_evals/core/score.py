@@ -158,7 +158,8 @@ class Result(BaseModel):
         scores: The score of each metric, by the metric's name.
         verdict: "pass", "fail", or "unscored" if nothing was checked or a check could not be made.
         judge: The requests, tokens and cost of the judge for this trial.
-        unfinished: Whether a model's cap or an outage cut it short. Resuming the run completes it.
+        unfinished: Whether a model's cap, an outage or a full disk cut it short. Resuming the run
+            completes it.
     """
 
     case_id: str

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from agent_evals.core.errors import UsageError, describe
+from agent_evals.core.user_files import watching_imports
 
 
 @cache
@@ -44,7 +45,8 @@ def crash_report(error: BaseException) -> str:
 def users_code(doing: str) -> Iterator[None]:
     """Refuse with the last line of the user's own code that a fault passed through."""
     try:
-        yield
+        with watching_imports():
+            yield
     except UsageError:
         raise
     except SyntaxError as error:

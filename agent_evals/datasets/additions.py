@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from itertools import count
@@ -19,7 +20,7 @@ from agent_evals.datasets.keys import AS_METADATA
 from agent_evals.datasets.names import canonical
 from agent_evals.datasets.rows import to_row
 from agent_evals.datasets.upkeep import REVIEW_TAG, input_key
-from agent_evals.files.disk import read_text, write_atomically
+from agent_evals.files.disk import locked, read_text, write_atomically
 from agent_evals.language.personal import mask
 
 _RECORDING = (
@@ -90,21 +91,19 @@ def add_cases(
     path: Path, incidents: Iterable[Incident], *, masking: bool = True
 ) -> tuple[list[Case], int]:
     """Add those whose input the dataset lacks. Gives the new cases and the number left out."""
-    file = Appender(path)
-    inputs, ids = set(map(input_key, file.cases)), set(file.ids)
-    new, known = [], 0
-    for incident in incidents:
-        case = _as_golden(incident, date.today(), masking)
-        if inputs & {input_key(case), input_key(incident.case)}:
-            known += 1
-            continue
-        if case.id in ids:
-            case.id = f"{case.id}-{input_key(case)[:6]}"
-        inputs.add(input_key(case))
-        ids.add(case.id)
-        new.append(case)
-    file.add(new)
-    return new, known
+    file, today = Appender(path), date.today()
+    found = [(_as_golden(incident, today, masking), incident.case) for incident in incidents]
+    with file.turn():
+        inputs, ids, new = set(map(input_key, file.cases)), set(file.ids), []
+        for case, original in found:
+            if not inputs & {input_key(case), input_key(original)}:
+                if case.id in ids:
+                    case.id = f"{case.id}-{input_key(case)[:6]}"
+                inputs.add(input_key(case))
+                ids.add(case.id)
+                new.append(case)
+        file.write(new)
+    return new, len(found) - len(new)
 
 
 class Appender:
@@ -114,29 +113,55 @@ class Appender:
         self._path, self._is_new = path, not path.exists()
         self.copy: Path | None = None
         self._format = formats.format_of(path)
-        self.cases = self._dataset().cases
+        self._read()
+
+    def _read(self) -> None:
+        self._stamp = self._stamp_now()
+        keys = AS_METADATA if self._format == "jsonl" else None  # its lines stay as they are
+        self._dataset = Dataset.load(self._path, keys=keys) if self._path.exists() else Dataset()
+        self.cases = self._dataset.cases
         self.ids = {case.id for case in self.cases}
 
-    def _dataset(self) -> Dataset:
-        keys = AS_METADATA if self._format == "jsonl" else None  # its lines stay as they are
-        return Dataset.load(self._path, keys=keys) if self._path.exists() else Dataset()
+    def _stamp_now(self) -> tuple[int, ...] | None:
+        found = self._path.stat() if self._path.exists() else None
+        return found and (found.st_ino, found.st_size, found.st_mtime_ns)
 
-    def add(self, new: list[Case]) -> None:
-        """The file is read again, as someone may have edited it meanwhile."""
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keep other commands from writing the file, and catch up with what they have written."""
+        with locked(self._path):
+            if self._stamp != self._stamp_now():
+                self._read()
+            yield
+
+    def add(self, new: list[Case]) -> list[Case]:
+        """Return those that were added. Another command may have added some of them meanwhile."""
+        if not new:
+            return []
+        with self.turn():
+            held = {case.id: case for case in self.cases}
+            for case in new:
+                other = held.get(case.id, case)
+                if not (case.created_by or case.recorded) and input_key(other) != input_key(case):
+                    raise UsageError(f"{self._path} has another case with the id {case.id!r}")
+            self.write(new := [case for case in new if case.id not in held])
+        return new
+
+    def write(self, new: list[Case]) -> None:
+        """Call it inside `turn`."""
         if not new:
             return
         path = self._path
         old = read_text(path).rstrip() if path.exists() and self._format == "jsonl" else ""
+        self.cases += new
+        self.ids.update(case.id for case in new)
         if old.partition("\n")[0].rstrip().endswith("}"):
             added = formats.write(path, {}, [to_row(case) for case in new])
             write_atomically(path, f"{old}\n".encode() + added)
         else:
             self._keep_a_copy()
-            dataset = self._dataset()
-            dataset.cases += new
-            dataset.save(path)
-        self.cases += new
-        self.ids.update(case.id for case in new)
+            self._dataset.save(path)
+        self._stamp = self._stamp_now()
 
     def _keep_a_copy(self) -> None:
         """An earlier copy may be the only one with the comments, so it is never replaced."""

@@ -16,7 +16,8 @@ from agent_evals.datasets import formats
 from agent_evals.datasets.content import About
 from agent_evals.datasets.keys import Keys
 from agent_evals.datasets.rows import to_case, to_row
-from agent_evals.files.disk import as_stored, cannot_write, write_atomically
+from agent_evals.files.disk import as_stored, cannot_write
+from agent_evals.files.outputs import Kind, write_output
 
 Names = str | Iterable[str]
 
@@ -52,6 +53,7 @@ class Dataset:
                 for number, case in enumerate(cases, 1)
             ]
         self._file_name = ""  # a name that only the file's own gave is not saved
+        self._file: Path | None = None  # that it was loaded from
 
     @classmethod
     def load(
@@ -79,6 +81,7 @@ class Dataset:
         named.check_found(str(path))
         if not dataset.name:
             dataset.name = dataset._file_name = stem(path)
+        dataset._file = path.resolve()
         return dataset
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -88,7 +91,8 @@ class Dataset:
             path: The file. Its extension gives the format.
 
         Raises:
-            UsageError: The format cannot hold these cases, or the file cannot be written.
+            UsageError: The format cannot hold these cases, the file cannot be written, or it
+                exists and holds something other than cases.
         """
         path = Path(path)
         name = "" if self.name in (self._file_name, stem(path)) else self.name
@@ -100,7 +104,8 @@ class Dataset:
             _check_round_trip(path, content, rows)
         except OSError as error:
             raise cannot_write(path, error) from None
-        write_atomically(path, content)
+        kind = Kind("a file of cases", lambda old: old.resolve() == self._file or _has_cases(old))
+        write_output(path, content, kind)
 
     def filter(
         self,
@@ -144,6 +149,14 @@ def read_case(place: str, row: Any, keys: Keys | None = None) -> Case:
 
 def stem(path: Path) -> str:
     return path.name.split(".")[0]
+
+
+def _has_cases(path: Path) -> bool:
+    try:
+        Dataset.load(path)
+    except UsageError:
+        return False
+    return True
 
 
 def _check_round_trip(path: Path, content: bytes, rows: list[dict[str, Any]]) -> None:

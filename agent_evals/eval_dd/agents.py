@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from filelock import FileLock
-
 from agent_evals.adapters.dialogue import question_of
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
@@ -28,7 +26,7 @@ from agent_evals.evolution.reflection import reflect
 from agent_evals.evolution.rollouts import is_unmeasured
 from agent_evals.evolution.screening import Screen
 from agent_evals.evolution.splits import taught_inputs
-from agent_evals.files.disk import json_bytes, read_json, write_atomically
+from agent_evals.files.disk import append_line, json_bytes, locked, read_json, write_atomically
 from agent_evals.judge.clients import OpenAIClient
 from agent_evals.judge.judge import as_judge
 from agent_evals.judge.options import JudgeOptions
@@ -36,7 +34,7 @@ from agent_evals.language.personal import mask
 from agent_evals.language.placeholders import PLACEHOLDER
 from agent_evals.language.words import term, words
 from agent_evals.lessons.delivery import Delivery, as_prompt, current_lessons
-from agent_evals.lessons.lesson import Lesson, LessonSet, LessonsFile, read_file, save_lessons
+from agent_evals.lessons.lesson import Lesson, LessonSet, LessonsFile, read_file, update_lessons
 from agent_evals.reports.text import say_plainly
 from agent_evals.runner.api import Cases
 from agent_evals.runner.capturing import capture
@@ -110,8 +108,8 @@ class DoerAgent(_Home):
             "timestamp": datetime.now(UTC).isoformat(),
         }
         logged = {"id": uuid4().hex, **mask({**event, "error": trace.error})}
-        with FileLock(f"{self._events}.lock"), self._events.open("ab") as log:
-            log.write(b"\n" + json_bytes(logged))  # a line that a kill cut short stays apart
+        with locked(self._events):
+            append_line(self._events, json_bytes(logged))
         if trace.status != "ok":
             raise RuntimeError(trace.error)
         if verbose:
@@ -146,7 +144,7 @@ class ObserverAgent(_Home):
             The counts `events_processed` and `lessons_learned`.
         """
         state = self._folder / "observed.json"
-        with FileLock(f"{state}.lock"):
+        with locked(state):
             seen = set(read_json(state)) if state.exists() else set()
             new = {
                 key: found
@@ -186,7 +184,7 @@ class ObserverAgent(_Home):
         Raises:
             UsageError: The lessons could not be tested on these cases.
         """
-        with FileLock(self._folder / "observed.json.lock"):
+        with locked(self._folder / "observed.json"):
             lessons = self._read().as_set()
             found = {
                 lesson.id: lesson for lesson in _tested(agent, cases, metrics, lessons, settings)
@@ -195,7 +193,7 @@ class ObserverAgent(_Home):
             helpful = {key for key, each in found.items() if each.helped > each.hurt}
             kept = [found[e.id] if e.id in helpful else e for e in lessons if e.id not in harmful]
             if kept != lessons:
-                save_lessons(lessons.holding(kept), self._lessons)
+                update_lessons(self._lessons, lessons, lessons.holding(kept))
         return {
             "validated": [each.id for each in kept if each.effect is not None],
             "dropped": [each.id for each in lessons if each.id in harmful],
@@ -214,7 +212,7 @@ class ObserverAgent(_Home):
         most = MOST_IN_A_FILE if lessons.select else MOST_FOR_A_REQUEST
         added = added[: max(most - len(kept), 0)]
         if kept + added != lessons:
-            save_lessons(lessons.holding(kept + added), self._lessons)
+            update_lessons(self._lessons, lessons, lessons.holding(kept + added))
         return len(added)
 
     def _all(self, named: list[Path]) -> Iterator[tuple[str, Result | None]]:

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import plain
-from agent_evals.files.disk import json_bytes, read_json, write_atomically
+from agent_evals.files.disk import json_bytes, read_json
+from agent_evals.files.outputs import Kind, starts_with, write_output
 
 
 @dataclass
@@ -115,7 +116,8 @@ class EvaluationDataset:
         """
         about = {"name": self.name, "description": self.description, "metadata": self.metadata}
         whole = {**about, "cases": [case.to_dict() for case in self.cases]}
-        write_atomically(Path(filepath), json_bytes(plain(whole), indent=2))
+        kind = Kind("a dataset", starts_with(r'\s*\{.*"cases"\s*:\s*\['))
+        write_output(Path(filepath), json_bytes(plain(whole), indent=2), kind)
 
     @classmethod
     def load(cls, filepath: str | PathLike[str]) -> Self:

@@ -16,7 +16,8 @@ from agent_evals.core.score import Result, Score
 from agent_evals.core.secrets import hidden
 from agent_evals.eval_dd.dataset import EvaluationCase, EvaluationDataset
 from agent_evals.eval_dd.rubric import ScoringRubric
-from agent_evals.files.disk import json_bytes, read_json, write_atomically
+from agent_evals.files.disk import json_bytes, read_json
+from agent_evals.files.outputs import Kind, starts_with, write_output
 from agent_evals.reports.text import say_plainly
 from agent_evals.runner.api import evaluate
 
@@ -200,7 +201,8 @@ class EvaluationRunner:
             filepath: The file to write.
         """
         report = self.get_detailed_report()
-        write_atomically(Path(filepath), json_bytes(hidden(report), indent=2))
+        kind = Kind("a file of results", starts_with(r'\s*\{\s*"summary":\s*\{\s*"total"'))
+        write_output(Path(filepath), json_bytes(hidden(report), indent=2), kind)
         return report
 
 

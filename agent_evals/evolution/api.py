@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import Field
 
 from agent_evals.core.errors import UsageError, unknown
@@ -19,9 +18,9 @@ from agent_evals.evolution.examples import Examples
 from agent_evals.evolution.loop import Loop
 from agent_evals.evolution.outcome import Outcome, Round
 from agent_evals.evolution.reflection import reflecting
-from agent_evals.evolution.rollouts import Rollouts
+from agent_evals.evolution.rollouts import COUNTER, Rollouts
 from agent_evals.evolution.splits import Splits, split
-from agent_evals.files.disk import json_bytes, read_json, write_atomically
+from agent_evals.files.disk import json_bytes, locked, read_json, refuse_existing, write_atomically
 from agent_evals.judge.judge import as_judge
 from agent_evals.lessons.delivery import CANNOT_TEACH
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, Lessons, load_lessons, save_lessons
@@ -30,10 +29,14 @@ from agent_evals.reports.loops import FORMAT, OUTCOME
 from agent_evals.runner.api import AnyPath, Cases, plan_of
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.staging import Staging
+from agent_evals.runner.storage.own_code import running
 from agent_evals.runner.suites.settings import Settings
 
 LOOPS = Path(".agent-evals/loops")
 MOST_IN_A_FILE = 10_000
+LESSONS, START, REPORT = "lessons.yaml", "start.yaml", "report.html"
+EARLIER = "earlier"  # has a folder of these results for each time that the loop finished before
+_RESULTS = (OUTCOME, LESSONS, REPORT)
 
 
 class _Default(int):
@@ -128,6 +131,8 @@ def run_loop(
     on_round: Callable[[Round], object] | None,
 ) -> Outcome:
     _check(plan, options)
+    folder = (Path(out) if out else LOOPS / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}").absolute()
+    plan = plan if options.prune else _as_begun(plan, folder)
     splits = split(plan.cases(), plan.lessons)
     if not (splits.train or options.prune):
         raise UsageError("there is no case to learn from: give some the split `train`, or none")
@@ -135,22 +140,31 @@ def run_loop(
     if options.max_rollouts is not None:  # a retry would be a rollout that nobody planned
         settings = settings.model_copy(update={"retries": 0})
     plan = replace(plan, settings=settings).with_one_budget()
-    folder = (Path(out) if out else LOOPS / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}").absolute()
     given = [settings_of(case) for case in plan.cases()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock", timeout=0), knowing(given):
-            rollouts = Rollouts(plan, folder, options.max_rollouts)
+        with locked(folder, wait=False), knowing(given), running([plan]) as (code,):
+            is_new = not (folder / COUNTER).exists()
+            if is_new:
+                refuse_existing(folder, [*_RESULTS, START, EARLIER, *Rollouts.FILES])
+            rollouts = Rollouts(plan, folder, options.max_rollouts, code)
+            if is_new:
+                save_lessons(plan.lessons, folder / START)
             _reopen(rollouts, has_test=bool(splits.test))
             loop = _loop(rollouts, splits, options, approve, on_round)
             outcome = loop.run(None if options.prune else _observer(options.observer, loop))
-    except Timeout:
-        raise UsageError(f"another process is writing to {folder}") from None
+            _write(outcome, rollouts.times_finished)
     except OSError as error:
         raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
-    with knowing(given):
-        _write(outcome)
     return outcome
+
+
+def _as_begun(plan: Plan, folder: Path) -> Plan:
+    """The same command again is given the lessons that it saved. The loop began with others."""
+    if not all((folder / name).exists() for name in (OUTCOME, LESSONS, START)):
+        return plan
+    is_result = load_lessons(folder / LESSONS).identity() == plan.lessons.identity()
+    return plan.taught(folder / START) if is_result else plan
 
 
 def _loop(
@@ -173,23 +187,25 @@ def _loop(
     )
 
 
-def _write(outcome: Outcome) -> None:
+def _write(outcome: Outcome, times_finished: int) -> None:
     folder, data = outcome.path, Secrets().hide(outcome.model_dump(mode="json"))
+    for name in _RESULTS if times_finished else ():
+        if (folder / name).exists():
+            kept = folder / EARLIER / str(times_finished) / name
+            write_atomically(kept, (folder / name).read_bytes())
     lessons = load_lessons(outcome.lessons).holding(load_lessons(data["lessons"]))
-    save_lessons(lessons, folder / "lessons.yaml")
+    save_lessons(lessons, folder / LESSONS)
     write_atomically(folder / OUTCOME, json_bytes({"format": FORMAT, **data}, indent=2))
-    write_atomically(folder / "report.html", loop_page(folder).encode())
+    write_atomically(folder / REPORT, loop_page(folder).encode())
 
 
 def _reopen(rollouts: Rollouts, *, has_test: bool) -> None:
-    """A loop that had ended is tested anew: its stored verdict may be that of older code."""
+    """A finished loop is tested again in new runs, as its verdict may be that of older code."""
     if (outcome := rollouts.folder / OUTCOME).exists():
         if not has_test and read_json(outcome)["verdict"] == "pass":
             raise UsageError(f"{rollouts.folder} holds a finished loop: choose another folder")
-        rollouts.forget("test-before")
-        rollouts.forget("test-after")
+        rollouts.times_finished = 1 + len(list(rollouts.folder.glob(f"{EARLIER}/*/{OUTCOME}")))
         rollouts.tests_anew = has_test
-        outcome.unlink()
 
 
 def _check(plan: Plan, options: LoopOptions) -> None:

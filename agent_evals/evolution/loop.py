@@ -223,9 +223,9 @@ class Loop:
         self.rollouts.reserved, confirmed = 0, False
         try:
             if test:
-                before = after = self.rollouts.run("test-before", test, Teaching(self.start))
+                before = after = self.rollouts.test("before", test, Teaching(self.start))
                 if lessons.identity() != self.start.identity():
-                    after = self.rollouts.run("test-after", test, Teaching(lessons))
+                    after = self.rollouts.test("after", test, Teaching(lessons))
                 runs, confirmed = [before, after], True
         except OutOfBudget as error:
             ended = LoopEnded("budget", f"{ended.reason}; the test split was not run, as {error}")

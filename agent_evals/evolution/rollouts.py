@@ -18,11 +18,14 @@ from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.execution.engine import execute
 from agent_evals.runner.planning.plan import Plan, narrowed
 from agent_evals.runner.planning.teaching import Teaching
-from agent_evals.runner.storage.own_code import code_of
+from agent_evals.runner.storage.header import FORMAT
+from agent_evals.runner.storage.own_code import Code
 from agent_evals.runner.storage.store import HEADER, Run, load_run
-from agent_evals.runner.storage.writer import RunWriter
+from agent_evals.runner.storage.writer import RunWriter, identity_of
 
 Data = TypeVar("Data")
+
+COUNTER = "rollouts.count"  # a byte for each start of the agent
 
 
 class OutOfBudget(Exception):
@@ -48,12 +51,15 @@ def usable(run: Run) -> Run:
 
 
 class Rollouts:
-    def __init__(self, plan: Plan, folder: Path, cap: int | None) -> None:
+    FILES = ("runs", "validation.json", "*-proposal.json")  # patterns of what a loop writes
+
+    def __init__(self, plan: Plan, folder: Path, cap: int | None, code: Code) -> None:
         self.plan, self.folder, self.cap = replace(plan, baseline=None), folder, cap
-        self._baseline, self._code = plan.baseline, code_of(plan)
+        self._baseline, self._code = plan.baseline, code
         self.reserved = 0  # kept back for the final test
+        self.times_finished = 0
         self.tests_anew = False  # if so, finished runs of older code may stay: they give no verdict
-        self._counter = folder / "rollouts.count"  # a byte for each start of the agent
+        self._counter = folder / COUNTER
         self._counter.touch()
 
     @property
@@ -83,30 +89,43 @@ class Rollouts:
         choice: Data = read_json(path)
         return choice
 
+    def test(self, when: str, cases: Sequence[Case], teaching: Teaching) -> Run:
+        """Run the test split "before" or "after" learning. Each ending of the loop has its own."""
+        again = f"-{self.times_finished + 1}" if self.times_finished else ""
+        return self.run(f"test-{when}{again}", cases, teaching)
+
     def run(
         self, name: str, cases: Sequence[Case], teaching: Teaching, first: int | None = None
     ) -> Run:
         """With `first`, only so many of the cases run now; a later call goes on with the rest."""
         out, plan = self.folder / "runs" / name, narrowed(self.plan, (c.id for c in cases))
         now = narrowed(plan, (case.id for case in cases[:first]))
-        plan = replace(plan, trials=now.trials)
+        plan = replace(plan, trials=now.trials, teaching=teaching)
         earlier = load_run(out) if (out / HEADER).exists() else None
         done = [r for r in earlier.results if r.case_id in now.planned] if earlier else []
         due = sum(now.planned.values()) - len(done)
-        kept = earlier.header.code if earlier and not due and self.tests_anew else None
-        code = self._code if kept is None else kept
+        if earlier and not due and self.tests_anew and not name.startswith("test-"):
+            identity = identity_of(plan)
+            if earlier.header.format < FORMAT:  # each release has its own digests of the rest
+                identity = {"lessons": identity["lessons"]}
+            earlier.header.check_identity(identity, out)
+            run = earlier
+        else:
+            run = self._execute(plan, out, due)
+        return self._held_against(self._baseline, run) if self._baseline else run
+
+    def _execute(self, plan: Plan, out: Path, due: int) -> Run:
         if due > max(self.left, 0):
             raise OutOfBudget(f"max_rollouts ({self.cap}) leaves no room for {due} more")
         with self._counter.open("ab", buffering=0) as counter:
-            plan = replace(plan, teaching=teaching, on_attempt=lambda: counter.write(b"."))
-            run = run_sync(
-                execute(plan, RunWriter(plan, out, resume=True, code=code)), directs=True
-            )
+            plan = replace(plan, on_attempt=lambda: counter.write(b"."))
+            writer = RunWriter(plan, out, resume=True, code=self._code)
+            run = run_sync(execute(plan, writer), directs=True)
         if plan.scorer.judge and (stopped := plan.scorer.judge._for_run()._session.budget.stopped):
             raise OutOfBudget(f"the judge {stopped}")
         if plan.user_model and (stopped := plan.user_model.start()._session.budget.stopped):
             raise OutOfBudget(f"the user's model {stopped}")
-        return self._held_against(self._baseline, run) if self._baseline else run
+        return run
 
     def _held_against(self, baseline: Tally, run: Run) -> Run:
         """Add the regression gate to the others, which keep the loop learning where it passes."""

@@ -1,5 +1,6 @@
 """Bytes on disk to text and data, and back, within stated limits."""
 
+import errno
 import gzip
 import io
 import json
@@ -9,12 +10,14 @@ import shutil
 import stat
 import time
 import zlib
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import jiter
+from filelock import FileLock, Timeout
 
 from agent_evals.core.errors import UsageError
 
@@ -23,6 +26,7 @@ MAX_DEPTH = 100
 MAX_RATIO = 200  # of unpacked to packed size; real text stays under 50
 ALWAYS_UNPACKED = 1 << 26
 REPLACE_WAITS = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)  # seconds
+DISK_FULL = "the disk was full; make room, and resume the run"
 
 _GARBLED = re.compile(r"[À-ÿ][^\x00-\x7f]{3}|Ã[^\x00-\x7f]|â€")  # no Western text reads so
 
@@ -72,7 +76,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return text.removeprefix("\ufeff")
 
 
-def replace_file(draft: Path, path: Path) -> None:
+def _replace_file(draft: Path, path: Path) -> None:
     """Move a finished, closed file over `path`. Raises OSError.
 
     Windows refuses while either file is open elsewhere, and a reader or a virus scanner often
@@ -94,23 +98,35 @@ def as_stored(path: Path, content: bytes) -> bytes:
     return gzip.compress(content, mtime=0) if path.suffix.lower() == ".gz" else content
 
 
+def is_disk_full(error: BaseException | None, depth: int = 0) -> bool:
+    """Whether a write found no room, in this error or in one that led to it."""
+    if error is None or depth > 20:
+        return False
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return True
+    grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    return getattr(error, "sqlite_errorname", None) == "SQLITE_FULL" or any(
+        is_disk_full(cause, depth + 1) for cause in (*grouped, error.__cause__ or error.__context__)
+    )
+
+
 def cannot_write(path: Path, error: OSError) -> UsageError:
     return UsageError(f"cannot write {path}: {error.strerror or error}")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
     """A reader sees the old file or the new one, whatever happens on the way."""
     target = path.resolve()
     draft = target.with_name(f".{uuid4().hex[:12]}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
-            file.write(as_stored(path, content))
+            file.writelines([as_stored(path, content)] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
-        replace_file(draft, target)
+        _replace_file(draft, target)
     except OSError as error:
         raise cannot_write(path, error) from None
     finally:
@@ -118,6 +134,48 @@ def write_atomically(path: Path, content: bytes) -> None:
             draft.chmod(stat.S_IWRITE)  # Windows deletes no read-only file
         with suppress(OSError):
             draft.unlink()
+
+
+def append_line(path: Path, line: bytes, *, sync: bool = False) -> int:
+    """Return the line's offset. A last line that was cut short stays apart. Raises OSError."""
+    with path.open("a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        if file.read(1) not in (b"", b"\n"):
+            file.write(b"\n")
+        offset = file.tell()
+        file.write(line)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
+    return offset
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """Keep other processes from writing a file or a folder, however they spell its path.
+
+    A folder's lock is `.lock` inside it. A file's is `.NAME.lock` beside it. It is not re-entrant.
+    """
+    target = path.resolve()
+    name = target / ".lock" if target.is_dir() else target.with_name(f".{target.name}.lock")
+    lock = FileLock(name, timeout=-1 if wait else 0, thread_local=False)
+    try:
+        name.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise UsageError(f"another process is writing to {path}") from None
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def refuse_existing(folder: Path, patterns: Iterable[str]) -> None:
+    """Before a command first uses a folder: it must not hold files of the names that it writes."""
+    if taken := [path for pattern in patterns for path in folder.glob(pattern)]:
+        raise UsageError(f"{taken[0]} already exists, and would be replaced; choose another folder")
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

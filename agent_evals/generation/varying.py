@@ -80,7 +80,8 @@ class Varier:
                     for c in due[start : start + size]
                 )
                 outcomes = await asyncio.gather(*rows, return_exceptions=True)
-                file.add(_accepted(outcomes, kind, inputs, varied))
+                if added := file.add(_accepted(outcomes, kind, inputs, varied)):
+                    varied.new[kind] += len(added)
                 varied.copy = file.copy
                 if varied.stopped:
                     return varied
@@ -165,6 +166,5 @@ def _accepted(
             varied.left_out[kind]["came out the same as another case"] += 1
         else:
             inputs.add(input_key(outcome))
-            varied.new[kind] += 1
             new.append(outcome)
     return new

@@ -118,7 +118,7 @@ async def write_cases(
             except (Rejected, JudgeError) as error:
                 written.rejected[why_rejected(error)] += 1
                 failures[kind] += 1
-        file.add(new)
+        new = file.add(new)
         own += new
         written.new += new
         for case in new:

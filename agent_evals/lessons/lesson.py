@@ -14,7 +14,7 @@ from agent_evals.core.errors import refuse_newer
 from agent_evals.core.models import Strict, Strings, validated
 from agent_evals.core.secrets import Secrets, settings_of
 from agent_evals.core.values import digest, plain
-from agent_evals.files.disk import json_bytes, read_bytes, read_text, write_atomically
+from agent_evals.files.disk import json_bytes, locked, read_bytes, read_text, write_atomically
 from agent_evals.files.yaml_text import dump_yaml, parse_yaml
 from agent_evals.language.placeholders import without_placeholders
 from agent_evals.lessons.selection import Index, Select, index_of, users_words
@@ -171,7 +171,27 @@ def save_lessons(lessons: Iterable[Lesson | str], path: str | PathLike[str]) -> 
         lessons: `Lesson` objects or texts.
         path: The file. It is written as JSON if it ends in .json, and otherwise as YAML.
     """
-    path, version = Path(path), 1
+    with locked(Path(path)):
+        _save(lessons, Path(path))
+
+
+def update_lessons(path: Path, before: LessonSet, after: LessonSet) -> None:
+    """Save the change from `before` to `after`, and keep what others have changed in the file."""
+    with locked(path):
+        current = read_file(path).as_set() if path.exists() else before
+        old, now = ({each.id: each for each in found} for found in (before, current))
+        merged = {
+            each.id: now[each.id] if old.get(each.id) == each else each
+            for each in after
+            if each.id in now or old.get(each.id) != each
+        }
+        theirs = [each for each in current if each.id not in merged and old.get(each.id) != each]
+        keeps_settings = (after.select, after.delivery) == (before.select, before.delivery)
+        _save((current if keeps_settings else after).holding([*merged.values(), *theirs]), path)
+
+
+def _save(lessons: Iterable[Lesson | str], path: Path) -> None:
+    version = 1
     if path.exists():
         earlier = read_file(path)
         old = max(earlier.version, max(earlier_versions(path), default=0) + 1)

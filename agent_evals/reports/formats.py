@@ -10,12 +10,22 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from agent_evals.analysis.blame import causes
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.core.values import clip
+from agent_evals.files.outputs import Kind, starts_with
 from agent_evals.reports.terminal import totals, trial_name
 from agent_evals.reports.text import change, number, span, visible
 from agent_evals.runner.storage.store import Run
 from agent_evals.runner.storage.table import flat
 
 LISTED = 20  # keeps a comment far below GitHub's limit of 65,536 characters
+
+# How each format begins: HTML, JUnit XML, Markdown and CSV.
+_OPENINGS = (
+    r'<!doctype html>.*<link rel="icon" href="data:,">.*<script type="application/json" id="data">',
+    r'<\?xml [^>]*>\s*<testsuites>.*<testsuite name="[^"]*\.gates"',
+    r"## (PASS|FAIL|INCONCLUSIVE): ",
+    r"case_id,trial,verdict,status,",
+)
+REPORT = Kind("a report that agent-evals wrote", starts_with("|".join(_OPENINGS)))
 
 
 def junit(run: Run, comparison: Comparison | None) -> str:

@@ -1,7 +1,6 @@
 """A review's file: what was drawn, then a line for each answer. It only grows."""
 
 import json
-import os
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -9,11 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock
-
 from agent_evals.analysis.statistics import interval
 from agent_evals.core.errors import UsageError, refuse_newer
-from agent_evals.files.disk import json_bytes, read_bytes
+from agent_evals.files.disk import append_line, json_bytes, locked, read_bytes
 
 FORMAT = 2
 DISPUTED = "disputed"  # the label of an item on which no answer has a majority
@@ -21,17 +18,9 @@ DISPUTED = "disputed"  # the label of an item on which no answer has a majority
 Answer = dict[str, Any]
 
 
-def lock_of(path: Path) -> FileLock:
-    """Several servers may share one file."""
-    return FileLock(path.with_name(f".{path.name}.lock"))
-
-
 def append(path: Path, answer: Answer) -> None:
-    with lock_of(path), path.open("ab+") as file:
-        file.seek(-1, os.SEEK_END)
-        file.write((b"" if file.read(1) == b"\n" else b"\n") + json_bytes(answer))
-        file.flush()
-        os.fsync(file.fileno())
+    with locked(path):  # several servers may share one file
+        append_line(path, json_bytes(answer), sync=True)
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from agent_evals.analysis.tally import identity
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.score import Result
 from agent_evals.core.secrets import Secrets, hidden
-from agent_evals.files.disk import cannot_write, json_bytes, write_atomically
+from agent_evals.files.disk import json_bytes, locked, write_atomically
 from agent_evals.reports.trials import expectations, given_to
-from agent_evals.review.answers import FORMAT, ReviewFile, append, lock_of
+from agent_evals.review.answers import FORMAT, ReviewFile, append
 from agent_evals.review.sides import behaviour, grounds, sides_of, was_seen
 from agent_evals.runner.storage.masking import stimulus_digest
 from agent_evals.runner.storage.store import Run, find_run
@@ -77,12 +77,9 @@ class ReviewQueue:
             warnings.warn(f"{self.path} {why}, and stays as it is", stacklevel=2)
 
     def _begin(self, header: dict[str, Any]) -> None:
-        try:
-            with lock_of(self.path):
-                if not self.path.exists():  # another server may have been quicker
-                    write_atomically(self.path, json_bytes({"review_format": FORMAT, **header}))
-        except OSError as error:
-            raise cannot_write(self.path, error) from None
+        with locked(self.path):
+            if not self.path.exists():  # another server may have been quicker
+                write_atomically(self.path, json_bytes({"review_format": FORMAT, **header}))
 
     def _as(self, reviewer: str) -> Self:
         other = copy(self)

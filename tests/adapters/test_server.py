@@ -200,6 +200,19 @@ def test_what_a_server_would_ignore_is_refused(url, agent, case, message):
     assert not Path(".agent-evals").exists()
 
 
+def test_a_run_resumes_only_under_a_version_of_the_servers_code(url):
+    def run(**version):
+        agent = {"url": url, "graph": "bare_text", **version}
+        return evaluate(agent, [{"input": "Hi"}], ["steps"], out="run", resume=True)
+
+    run()
+    with pytest.raises(UsageError, match="give the agent a `version`"):
+        run()
+    assert run(version=1).results == run(version=1).results
+    with pytest.raises(UsageError, match="agent's version"):
+        run(version=2)
+
+
 def test_lessons_are_refused_before_the_run(remote):
     cases = [{"input": f"Hi {n}", "expected": {"output": "x"}} for n in range(9)]
     for teach in (

@@ -40,6 +40,16 @@ def test_a_case_that_always_kills_its_worker_fails_alone():
     assert "Ray worker died" in results[1].trace.error
 
 
+def test_resuming_notices_a_file_that_only_the_workers_read():
+    Path("agent.py").write_text("agent = lambda text: open('prompt.txt').read()")
+    Path("cases.jsonl").write_text('{"input": "Hi", "expected": {"output": "fine"}}')
+    Path("suite.yaml").write_text(f"agent: agent.py:agent\ndataset: cases.jsonl\n{ON_RAY}")
+    Path("prompt.txt").write_text("fine")
+    assert cli("run", "--out", "out").returncode == 0
+    Path("prompt.txt").write_text("wrong")
+    assert "code (prompt.txt) changed" in cli("run", "--out", "out", "--resume").stderr
+
+
 def test_lessons_the_judges_cap_and_resume_behave_as_on_one_machine(server):
     server.respond = approving()
     judge = f"judge: {{model: test-model, base_url: '{server.url}', max_requests: %d}}\n"

@@ -1,15 +1,17 @@
 """Resuming, and pairing with a baseline, after the user's code was edited or was not."""
 
-import json
 import shutil
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import pytest
 
-from agent_evals import Dataset, UsageError, compare, evaluate, evolve, metric
+from agent_evals import Dataset, Score, UsageError, compare, evaluate, evolve, load_run, metric
 from agent_evals.adapters import LangGraphAgent
 
 from helpers import ROOT, write_lines
@@ -241,7 +243,7 @@ def test_a_notebook_resumes_until_any_part_of_its_graph_is_edited(old, new, serv
         exec(cell, names := {"__name__": "__main__"})
         return names["passed"]
 
-    server.respond = lambda request: "Hello"
+    server.respond = lambda request: "right"
     write_lines("cases.jsonl", CASES)
     cell = SCRIPT.format(url=server.url)
     assert run(cell) == 2
@@ -318,6 +320,193 @@ def test_a_fingerprint_covers_what_a_function_was_made_with(make):
     assert "fingerprint" in compare(before, evaluate(str.upper, CASES, [make(2)])).warnings[0]
 
 
+@dataclass(frozen=True)
+class Limits:
+    letters: int
+
+
+def test_a_stricter_metric_does_not_keep_the_old_pass():
+    def check(limits):
+        return lambda sample: Score(
+            passed=len(sample.trace.output) <= limits.letters, reason=f"{limits.letters=}"
+        )
+
+    evaluate(saying("right"), CASES, [check(Limits(10))], out="run")
+    with pytest.raises(UsageError, match="metrics changed"):
+        resumed(saying("right"), [check(Limits(2))])
+
+
+def test_a_metric_with_a_counter_resumes_and_pairs_until_its_limit_is_changed_in_place():
+    def counting(limits):
+        calls = 0
+
+        @metric
+        def brief(sample):
+            nonlocal calls
+            calls += 1
+            return len(sample.trace.output) < limits["most"]
+
+        return brief
+
+    used = counting(limits := {"most": 9})
+    before = evaluate(saying("right"), CASES, [used], out="run")
+    cut_short()
+    for each in (used, counting({"most": 9}), used):
+        assert resumed(saying("right"), [each]).passed == 2
+    assert compare(before, evaluate(saying("right"), CASES, [used])).warnings == []
+    limits["most"] = 2
+    with pytest.raises(UsageError, match="metrics changed"):
+        resumed(saying("right"), [used])
+
+
+def test_a_version_stands_for_the_source_and_not_for_the_values():
+    def fingerprint(function, version):
+        return metric(name="brief", version=version)(function).fingerprint()
+
+    assert fingerprint(lambda s: True, 1) == fingerprint(lambda sample: True, 1)
+    assert len({fingerprint(shorter_than(n), version) for n in (2, 9) for version in (1, 2)}) == 4
+
+
+def test_every_object_of_a_large_collection_counts():
+    def knowing(limits):
+        return lambda text: limits and "right"
+
+    limits = [Limits(n) for n in range(1500)]
+    evaluate(knowing(limits), CASES, out="run")
+    with pytest.raises(UsageError, match="the agent"):
+        resumed(knowing([*limits[:7], Limits(0), *limits[8:]]))
+
+
+READERS = {
+    "at import": "PROMPT = Path('prompts/a.txt').read_text()\nagent = lambda text: PROMPT",
+    "in a trial": "agent = lambda text: Path('prompts/a.txt').read_text()",
+    "by a library, in a thread": """
+from concurrent.futures import ThreadPoolExecutor
+from langchain_core.prompts import PromptTemplate
+def agent(text):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(PromptTemplate.from_file, 'prompts/a.txt').result().template
+""",
+}
+
+
+@pytest.mark.parametrize("code", READERS.values(), ids=READERS)
+def test_an_edited_prompt_file_is_noticed(code, fresh_imports):
+    write({"agent.py": f"from pathlib import Path\n{code}", "prompts/a.txt": "right"})
+    assert evaluate("agent.py:agent", CASES, out="run").summary.passed == 2
+    fresh_imports()
+    write({"prompts/a.txt": "wrong"})
+    with pytest.raises(UsageError, match=r"code \(prompts/a.txt\) changed"):
+        resumed("agent.py:agent")
+    fresh_imports()
+    write({"prompts/a.txt": "right", "prompts/unread.txt": "", "notes.txt": ""})
+    assert resumed("agent.py:agent").passed == 2
+
+
+@pytest.mark.parametrize(
+    ("look", "named"),
+    [
+        (lambda: list(Path("docs").glob("*.md")), "docs/"),
+        (lambda: Path("docs/b.md").read_text(), "docs/b.md"),
+    ],
+    ids=["a folder that was listed", "a file that was missing"],
+)
+def test_a_new_file_is_noticed_where_the_agent_looked_for_it(look, named):
+    def agent(text):
+        with suppress(FileNotFoundError):
+            look()
+        return "right"
+
+    write({"docs/a.md": ""})
+    evaluate(agent, CASES, out="run")
+    write({"docs/b.md": ""})
+    with pytest.raises(UsageError, match=rf"code \({named}\)"):
+        resumed(agent)
+
+
+def test_a_prompt_that_was_read_before_we_watched_is_known_by_its_value(fresh_imports):
+    write({"bot.py": f"from pathlib import Path\n{READERS['at import']}", "prompts/a.txt": "right"})
+    sys.path.insert(0, str(Path.cwd()))
+    evaluate(__import__("bot").agent, CASES, out="run")
+    fresh_imports()
+    write({"prompts/a.txt": "wrong"})
+    with pytest.raises(UsageError, match="the agent"):
+        resumed(__import__("bot").agent)
+
+
+def test_a_setting_from_the_environment_is_noticed(fresh_imports, monkeypatch):
+    write({"agent.py": "import os\nSAYS = os.environ['SAYS']\nagent = lambda text: SAYS"})
+    monkeypatch.setenv("SAYS", "right")
+    evaluate("agent.py:agent", CASES, out="run")
+    fresh_imports()
+    monkeypatch.setenv("UNRELATED", "1")
+    assert resumed("agent.py:agent").passed == 2
+    fresh_imports()
+    monkeypatch.setenv("SAYS", "wrong")
+    with pytest.raises(UsageError, match="the agent"):
+        resumed("agent.py:agent")
+
+
+def test_what_the_agent_writes_and_a_new_key_block_nothing():
+    def agent(text):
+        Path(".env").read_text()
+        notes = Path("notes.txt").read_text()
+        Path("notes.txt").write_text(notes + text)
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(["touch", "made"], cwd=folder, check=True)
+            Path(folder, "made").read_text()
+        return "right"
+
+    write({"notes.txt": "", ".env": "MODEL=small\nSHOP_API_KEY=first-key"})
+    evaluate(agent, CASES, out="run")
+    cut_short()
+    write({"notes.txt": "more", ".env": "MODEL=small\nSHOP_API_KEY=second-key"})
+    assert resumed(agent).passed == 2
+    write({".env": "MODEL=large\nSHOP_API_KEY=second-key"})
+    with pytest.raises(UsageError, match=r"code \(.env\)"):
+        resumed(agent)
+
+
+def test_another_version_of_a_loaded_package_is_noticed():
+    evaluate(str.upper, CASES, out="run")
+    sources = Path("run/sources.jsonl")
+    assert "package mypy" not in sources.read_text()
+    sources.write_text(
+        sources.read_text().replace('"package pydantic": "', '"package pydantic": "0')
+    )
+    with pytest.raises(UsageError, match=r"\(package pydantic\) changed"):
+        resumed(str.upper)
+
+
+def test_another_version_of_the_agent_is_noticed():
+    write({"agent.py": "agent = lambda text: 'right'"})
+    evaluate({"path": "agent.py:agent", "version": "1"}, CASES, out="run")
+    with pytest.raises(UsageError, match="agent's version"):
+        resumed({"path": "agent.py:agent", "version": "2"})
+
+
+def test_a_version_stands_for_the_values_that_an_agent_holds():
+    def made(now, version):
+        return LangGraphAgent(lambda text: now and "right", version=version)
+
+    evaluate(made(1, "a"), CASES, out="run")
+    assert resumed(made(2, "a")).passed == 2
+    for version in ("b", None):
+        with pytest.raises(UsageError, match="agent's version"):
+            resumed(made(1, version))
+
+
+def test_an_edit_to_a_script_that_the_agent_starts_is_noticed():
+    def agent(text):
+        return subprocess.check_output(["sh", "tool.sh"], text=True)
+
+    write({"tool.sh": "printf right"})
+    assert evaluate(agent, CASES, out="run").summary.passed == resumed(agent).passed == 2
+    write({"tool.sh": "printf wrong"})
+    with pytest.raises(UsageError, match=r"code \(tool.sh\)"):
+        resumed(agent)
+
+
 def test_every_word_of_a_long_list_counts():
     def banning(words):
         return metric(lambda sample: sample.trace.output not in words).fingerprint()
@@ -346,16 +535,16 @@ def test_an_older_baseline_pairs_unless_the_new_version_scores_otherwise(stored)
     assert (summary.verdict, summary.warnings) == ("pass", [])
 
 
-def test_an_older_run_resumes_and_says_what_it_cannot_know(stored):
-    cut_short()
+def test_an_older_run_is_kept_and_none_of_its_results_is_reused(stored):
+    cut_short(keep=2)
     for _ in range(2):
         run = evaluate(None, "cases.jsonl", STORED, out="run", resume=True)
         assert [result.verdict for result in run.results] == ["pass", "fail", "pass"]
-        assert "no record of the agent's and the metrics' code" in run.summary.warnings[0]
-    assert "checks.py" in json.loads(Path("run/run.json").read_text())["code"]
+        assert run.summary.warnings == []
+    assert [result.verdict for result in load_run("run/format-1").results] == ["pass", "pass"]
 
 
-def test_an_older_run_does_not_resume_on_a_pass_that_is_none_now(stored):
-    cut_short(keep=2)
-    with pytest.raises(UsageError, match="case 'b': \"no\" is only inside"):
-        evaluate(None, "cases.jsonl", STORED, out="run", resume=True)
+def test_an_older_run_of_other_cases_is_not_taken_over(stored):
+    with pytest.raises(UsageError, match="cases"):
+        evaluate(str.upper, CASES, out="run", resume=True)
+    assert len(load_run("run").results) == 3

@@ -83,7 +83,7 @@ def test_merged_shards_equal_the_whole_run():
 
 def test_a_shard_says_that_its_verdict_is_not_that_of_the_whole():
     write_suite(4)
-    assert "this is one shard" in load_run(shard("1/2")).summary.warnings[0]
+    assert "this is one shard" in load_run(shard("1/2")).summary.gates[-1].reason
 
 
 def test_merged_shards_are_held_against_their_baseline():

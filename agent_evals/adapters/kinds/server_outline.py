@@ -11,6 +11,8 @@ from agent_evals.adapters.options import Options
 from agent_evals.adapters.schemas import Schema
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.retries import http_status
+from agent_evals.core.secrets import masked
+from agent_evals.core.values import digest
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class ServedGraph:
     tools: frozenset[str]  # those of its ToolNodes
     state_keys: tuple[str, ...]
     step_limit: int | None  # that of the assistant; the graph's own cannot be read
+    digest: str  # of all that the server reports
 
 
 def ask_about(client: Any, name: str, options: Options) -> ServedGraph:
@@ -45,7 +48,8 @@ def ask_about(client: Any, name: str, options: Options) -> ServedGraph:
             if holds
             else Layout(entrypoint_layout("other", (), options).slot)
         )
-    drawing = client.assistants.get_graph(assistant, xray=True)["nodes"]
+    drawn = client.assistants.get_graph(assistant, xray=True)
+    drawing = drawn["nodes"]
     nodes = {str(node["id"]).split(":")[0] for node in drawing} - {"__start__", "__end__"}
     if options.node and options.node not in nodes:
         hint = ". A server runs only a top-level node alone" if "/" in options.node else ""
@@ -59,6 +63,13 @@ def ask_about(client: Any, name: str, options: Options) -> ServedGraph:
         frozenset(tools),
         () if "__end__" in state else tuple(state),
         (about.get("config") or {}).get("recursion_limit"),
+        digest(
+            [
+                masked([about.get(key) for key in ("graph_id", "config", "context")]),
+                [sorted(map(digest, drawn.get(key, ()))) for key in ("nodes", "edges")],
+                schemas,
+            ]
+        ),
     )
 
 

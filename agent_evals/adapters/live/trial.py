@@ -26,6 +26,7 @@ from agent_evals.core.errors import describe
 from agent_evals.core.threads import finishes, is_ctrl_c
 from agent_evals.core.trace import Interrupt, Trace
 from agent_evals.core.values import plain
+from agent_evals.files.disk import DISK_FULL, is_disk_full
 
 CLOSING_SECONDS = 30
 
@@ -52,6 +53,9 @@ async def run_trial(
     conversation, stage = trial.conversation, trial.stage
     trace = trace_of(conversation, stage.agent.options, result_rules)
     trace.fault = trial.fault or conversation.sight.fault
+    errors = [trial.cause, conversation.error, *(call.error for call in conversation.events.tools)]
+    if any(map(is_disk_full, errors)):
+        trace.fault = DISK_FULL
     outage = trial.outage if trial.fault else outage_of(conversation, stage.agent.runs_here)
     if outage and trace.status != "error" and not trace.fault:
         trace.error = describe(outage)
@@ -68,6 +72,7 @@ class _Trial:
         self.conversation = Conversation(self.recorder.events)
         self.answers = deque(stage.case.resume)
         self.fault: str | None = None
+        self.cause: BaseException | None = None  # of that fault
         self.outage: BaseException | None = None  # what caused that fault, if a server did
         self.is_cut_off = False  # the agent was left in the middle of a turn
 
@@ -88,7 +93,7 @@ class _Trial:
                 for observe in stage.after_talk:
                     await observe(session)
         except StageFault as fault:
-            self.fault = str(fault)
+            self.fault, self.cause = str(fault), fault
             if not stage.agent.runs_here and fault.__context__ and is_outage(fault.__context__):
                 self.outage = fault.__context__
         finally:
@@ -112,7 +117,7 @@ class _Trial:
         try:
             await self.stage.exits.aclose()
         except StageFault as fault:
-            self.fault = self.fault or str(fault)
+            self.fault, self.cause = self.fault or str(fault), self.cause or fault
 
     async def _converse(self, session: Session) -> None:
         conversation, user, inputs = (

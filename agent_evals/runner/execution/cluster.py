@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_evals.adapters.stage import FromWorld
+from agent_evals.core import user_files
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.event_loops import run_sync
@@ -30,6 +31,9 @@ from agent_evals.runner.suites.settings import Settings
 TRIES_AFTER_A_DEATH = 2
 _SPARE = -1
 
+# The trace, the secrets to mask in it, and the files that were used, with whether each was written.
+_Outcome = tuple[Trace, frozenset[str], list[tuple[str, bool]]]
+
 
 class _Worker:
     def __init__(
@@ -41,6 +45,7 @@ class _Worker:
         user_model: Callable[[], Judge] | None,
         teaching: Teaching | None,
     ) -> None:
+        self.root = str(Path(root).absolute())
         self.agent = build_agent(spec, Path(root))[0] if spec else FromWorld()
         staging = replace(staging, user_model=user_model() if user_model else None)
         self.settings, self.fixtures = settings, staging.fixtures(settings)
@@ -49,12 +54,13 @@ class _Worker:
     def ready(self) -> None:
         """Returns once the agent is built."""
 
-    def run(self, case: Case, number: int) -> tuple[Trace, frozenset[str]]:
-        """Return the trace, and the secrets that the driver has to mask when it stores it."""
-        trace = run_sync(
-            run_agent(self.agent, case, number, self.settings, self.fixtures, self.teaching)
-        )
-        return trace, remembered()
+    def run(self, case: Case, number: int) -> _Outcome:
+        with user_files.watching_files():
+            trace = run_sync(
+                run_agent(self.agent, case, number, self.settings, self.fixtures, self.teaching)
+            )
+        used = [(user_files.relative(path, self.root), wrote) for path, wrote in user_files.used()]
+        return trace, remembered(), used
 
 
 def _on_lasting_thread(function: Callable[..., object], **options: Any) -> None:
@@ -95,7 +101,7 @@ class Cluster:
     def __init__(self, plan: Plan) -> None:
         settings, staging = plan.settings, plan.staging
         spec, root = plan.source.located or (None, staging.root)
-        root = root.resolve()
+        self._root = root = root.resolve()
         address = settings.ray_address or os.environ.get("RAY_ADDRESS")
         self._ray = ray = _ray(address, root)
         self._on_attempt = plan.on_attempt
@@ -149,15 +155,17 @@ class Cluster:
             self._workers[slot] = self._start()
         worker = self._workers[slot]
         try:
-            outcome: tuple[Trace, frozenset[str]] = await worker.run.remote(case, number)
+            outcome: _Outcome = await worker.run.remote(case, number)
         except self._ray.exceptions.RayActorError:
             if self._workers.get(slot) is worker:
                 self._ray.kill(self._workers.pop(slot))
             return None
         except self._ray.exceptions.RayError as error:
             raise UsageError(f"Ray failed: {str(error).splitlines()[-1]}") from None
-        trace, secrets = outcome
+        trace, secrets, files = outcome
         remember(secrets)
+        for name, is_write in files:
+            user_files.note(user_files.absolute(name, self._root), is_write=is_write)
         return trace
 
     def close(self) -> None:

@@ -16,6 +16,7 @@ from agent_evals.core.score import CaseVerdict, Result, Score
 from agent_evals.core.threads import call
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
+from agent_evals.files.disk import DISK_FULL
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.metrics.masks import is_masked
 from agent_evals.runner.execution.attempts import run_agent
@@ -118,7 +119,8 @@ class _Workers:
             result.judge += earlier.judge
         if earlier and trial.trace is not earlier.trace and (spent := earlier.trace.user_usage):
             result.trace.user_usage = spent + (result.trace.user_usage or JudgeUsage())
-        if self.user and self.user._session.budget.stopped and result.trace.fault:
+        is_user_stopped = self.user and self.user._session.budget.stopped
+        if result.trace.fault and (is_user_stopped or result.trace.fault == DISK_FULL):
             result.unfinished = True
         if self.plan.agent and result.trace.outage and result.verdict == "unscored":
             result.unfinished = True

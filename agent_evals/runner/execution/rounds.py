@@ -8,7 +8,7 @@ from agent_evals.analysis.sequential import cases_to_repeat, undecided_among, un
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.execution.engine import OnResult, execute
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.storage.own_code import code_of
+from agent_evals.runner.storage.own_code import running
 from agent_evals.runner.storage.store import Run, stored_baseline
 from agent_evals.runner.storage.writer import RunWriter
 
@@ -25,7 +25,6 @@ async def run_plans(
     """Several plans are variants, each of which is compared with the first."""
 
     plans = [plan.with_one_budget() for plan in plans]
-    codes = list(map(_code_of, plans))  # before any has run, as variants may share an agent
 
     async def run(place: int, plan: Plan, folder: str | PathLike[str] | None) -> Run:
         with plan.surroundings():
@@ -34,22 +33,18 @@ async def run_plans(
                 on_start(writer)
             return await execute(plan, writer, on_result)
 
-    runs = [await run(place, plan, folders[place]) for place, plan in enumerate(plans)]
-    while plans[0].settings.repeats == "auto" and any(due := _more_trials(runs)):
-        for place, case_ids in enumerate(due):
-            if case_ids:
-                header = runs[place].header
-                planned = header.planned | {i: header.planned[i] + 1 for i in case_ids}
-                plan = replace(
-                    plans[place], planned=planned, warnings=header.warnings, goes_on=True
-                )
-                runs[place] = await run(place, plan, runs[place].path)
+    with running(plans) as codes:  # all at once, as variants may share an agent
+        runs = [await run(place, plan, folders[place]) for place, plan in enumerate(plans)]
+        while plans[0].settings.repeats == "auto" and any(due := _more_trials(runs)):
+            for place, case_ids in enumerate(due):
+                if case_ids:
+                    header = runs[place].header
+                    planned = header.planned | {i: header.planned[i] + 1 for i in case_ids}
+                    plan = replace(
+                        plans[place], planned=planned, warnings=header.warnings, goes_on=True
+                    )
+                    runs[place] = await run(place, plan, runs[place].path)
     return runs
-
-
-def _code_of(plan: Plan) -> dict[str, str]:
-    with plan.surroundings():
-        return code_of(plan)
 
 
 def _more_trials(runs: Sequence[Run]) -> list[list[str]]:

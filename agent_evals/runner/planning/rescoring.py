@@ -73,7 +73,7 @@ def plan_rescore(
         if name in infos and infos[name].fingerprint == info.fingerprint
     }
     trials = [_if_masked(t, r, unchanged) for t, r in zip(trials, run.results, strict=True)]
-    return replace(plan, trials=trials, baseline=stored_baseline(run.path))
+    return replace(plan, trials=trials, baseline=stored_baseline(run.path), shard=header.shard)
 
 
 def _if_masked(trial: Trial, stored: Result, unchanged: Collection[str]) -> Trial:

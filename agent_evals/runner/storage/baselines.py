@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from agent_evals.analysis.tally import PASS_RATE, CaseTally, MetricInfo, Origin,
 from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.models import validated
 from agent_evals.core.secrets import hidden
-from agent_evals.files.disk import read_json, write_atomically
+from agent_evals.files.disk import read_json
+from agent_evals.files.outputs import Kind, starts_with, write_output
 
 FORMAT = 1
+_KIND = Kind("a baseline", starts_with(r'\s*\{\s*"baseline_format"'))
 
 
 class _Origin(BaseModel):
@@ -30,7 +33,7 @@ class _File(BaseModel):
     derived: dict[str, tuple[str, str]] = {}
 
 
-def save_baseline(tally: Tally, path: Path) -> None:
+def save_baseline(tally: Tally, path: Path, inputs: Iterable[Path] = ()) -> None:
     """One line for each metric and case, so that a new baseline diffs well."""
 
     def lines(items: dict[str, object]) -> str:
@@ -44,7 +47,7 @@ def save_baseline(tally: Tally, path: Path) -> None:
     if derived := lines({i: case.source for i, case in sorted(tally.cases.items()) if case.source}):
         text += f' "derived": {{\n{derived}\n }},\n'
     text += f' "cases": {{\n{cases}\n }}}}\n'
-    write_atomically(path, text.encode())
+    write_output(path, text.encode(), _KIND, inputs)
 
 
 def _written(origin: Origin | None, path: Path) -> str:

@@ -2,10 +2,8 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from agent_evals.analysis.summary import summarise
 from agent_evals.analysis.tally import Tally, identity
@@ -13,11 +11,13 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.secrets import Secrets, as_json, masked, remember
 from agent_evals.core.usage import JudgeUsage
-from agent_evals.files.disk import json_bytes, replace_file
+from agent_evals.files.disk import json_bytes, locked, refuse_existing, write_atomically
 from agent_evals.runner.storage.baselines import save_baseline
 from agent_evals.runner.storage.header import Header
 from agent_evals.runner.storage.masking import stored_result
+from agent_evals.runner.storage.prompts import PROMPTS
 from agent_evals.runner.storage.results import ResultIndex
+from agent_evals.runner.storage.sources import SOURCES
 from agent_evals.runner.storage.store import (
     BASELINE,
     HEADER,
@@ -26,6 +26,15 @@ from agent_evals.runner.storage.store import (
     read_header,
     stored_baseline,
 )
+
+RUN_FILES = (HEADER, RESULTS, PROMPTS, SOURCES, BASELINE)
+
+
+def files_of(run: Run) -> list[Path]:
+    """The files that hold a run, and its dataset."""
+    dataset = run.header.suite.get("dataset")
+    datasets = [Path(root, dataset) for root in ("", run.header.root)] if dataset else []
+    return [*(run.path / name for name in RUN_FILES), *datasets]
 
 
 class FolderWriter:
@@ -46,31 +55,30 @@ class FolderWriter:
         if self._secrets.hide(header.planned) != header.planned:
             raise UsageError("the id of a case holds a secret, and ids are stored; give it another")
         self.header = header.model_copy(update={"suite": masked(header.suite)})
-        self._lock = FileLock(self.path / ".lock", timeout=0, thread_local=False)
-        with self._writing():
+        with self._writing(), ExitStack() as held:
             self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                self._lock.acquire()
-            except Timeout:
-                raise UsageError(f"another process is writing to {self.path}") from None
-            try:
-                self._open(baseline, resume)
-            except BaseException:
-                self._lock.release()
-                raise
+            held.enter_context(locked(self.path, wait=False))
+            self._open(baseline, resume)
+            self._held = held.pop_all()
+
+    def _take_over(self, earlier: Header) -> None:
+        """Raise UsageError if the folder's results would not belong to this run."""
+        self.header.go_on_from(earlier, self.path)
 
     def _open(self, baseline: Tally | None, resume: bool) -> None:
-        if (self.path / HEADER).exists() and resume:
-            self.header.go_on_from(read_header(self.path), self.path)
-        elif (self.path / HEADER).exists() or (self.path / RESULTS).exists():
+        if not (self.path / HEADER).exists():
+            refuse_existing(self.path, RUN_FILES)
+        elif resume:
+            self._take_over(read_header(self.path))
+        else:
             raise UsageError(
                 f"{self.path} already holds a run: resume it, or choose another folder"
             )
-        if baseline:
-            save_baseline(baseline, self.path / BASELINE)
         self._baseline = baseline or stored_baseline(self.path)
         self._read_earlier()
-        self._write_header()
+        self._write_header()  # first, as it marks the other files as the run's own
+        if baseline:
+            save_baseline(baseline, self.path / BASELINE)
         self._file = (self.path / RESULTS).open("a+b", buffering=0)
         self._file.truncate(size := self._index.size)
         self._file.seek(max(size - 1, 0))
@@ -141,23 +149,24 @@ class FolderWriter:
                 header.summary = summary
                 self._write_header()
         finally:
-            self._lock.release()
+            self._held.close()
         return Run(self.path, summary, self._index.results(), self.header)
 
     def _keep_latest(self) -> None:
         """Leave one line for each trial."""
-        draft = self.path / f".{RESULTS}.tmp"
-        with (self.path / RESULTS).open("rb") as old, draft.open("wb") as new:
-            for entry in self._index.entries.values():
-                old.seek(entry.offset)
-                new.write(old.readline())
-        replace_file(draft, self.path / RESULTS)
+
+        def lines() -> Iterator[bytes]:
+            with (self.path / RESULTS).open("rb") as old:
+                for entry in self._index.entries.values():
+                    old.seek(entry.offset)
+                    yield old.readline()
+
+        write_atomically(self.path / RESULTS, lines())
         self._read_earlier()
 
     def _write_header(self) -> None:
-        draft = self.path / f".{HEADER}.tmp"
-        draft.write_bytes(json_bytes(self._secrets.hide(json.loads(as_json(self.header))), 2))
-        replace_file(draft, self.path / HEADER)
+        data = self._secrets.hide(json.loads(as_json(self.header)))
+        write_atomically(self.path / HEADER, json_bytes(data, 2))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

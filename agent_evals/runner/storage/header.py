@@ -16,16 +16,11 @@ from agent_evals.analysis.tally import MetricInfo, Tally
 from agent_evals.core.diagram import Diagram
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
-from agent_evals.core.values import digest, plain
+from agent_evals.core.values import plain
 from agent_evals.runner.suites.agent_specs import AgentSpec
 from agent_evals.runner.suites.settings import DEFAULT_MAX_REPEATS, Settings
 
 FORMAT = 3
-
-UNKNOWN_CODE = (
-    "this run was begun by a version that kept no record of the agent's and the metrics' code, "
-    "so an edit since then may have gone unnoticed"
-)
 
 _PACKAGES = (
     "agent-evals",
@@ -65,7 +60,7 @@ class Header(BaseModel):
     packages: dict[str, str] = {}
     metrics: dict[str, MetricInfo]
     identity: dict[str, str]
-    code: dict[str, str] | None = None  # digests of the user's code; the first release kept none
+    code: dict[str, str] | None = None  # digests of the agent, the world and the user's metrics
     shard: tuple[int, int] | None = None
     variant: str | None = None
     filtered: bool | None = None  # the first release did not say
@@ -84,33 +79,31 @@ class Header(BaseModel):
             tally.max_repeats = self.suite["max_repeats"] or DEFAULT_MAX_REPEATS
         return tally
 
-    def go_on_from(self, earlier: "Header", folder: Path) -> None:
-        """Take over an earlier run, or refuse if its results would not belong to this one."""
-        if changed := self._changes_since(earlier):
+    def check_identity(self, identity: dict[str, str], folder: Path) -> None:
+        """Refuse to go on with this stored run as one of another identity."""
+        if changed := [key for key, value in identity.items() if self.identity.get(key) != value]:
             raise UsageError(
                 f"cannot resume {folder}: the suite's {' and '.join(changed)} changed "
                 "since it began. Start a new run, or undo the change"
             )
+
+    def go_on_from(self, earlier: "Header", folder: Path) -> None:
+        """Take over an earlier run, or refuse if its results would not belong to this one."""
+        earlier.check_identity(self.identity, folder)
         if earlier.shard != self.shard:
             raise UsageError(f"cannot resume {folder}: it holds another shard")
         self.started_at = earlier.started_at
         if self.suite["repeats"] == "auto":
             self.planned = {i: max(due, earlier.planned[i]) for i, due in self.planned.items()}
-        if self.code and (earlier.code is None or UNKNOWN_CODE in earlier.warnings):
-            self.warnings = [*self.warnings, UNKNOWN_CODE]
 
-    def _changes_since(self, earlier: "Header") -> list[str]:
-        identity = dict(self.identity)
-        code = identity.pop("code", None)
-        if earlier.code is None:
-            former = {name: info.former or info.fingerprint for name, info in self.metrics.items()}
-            if earlier.identity.get("metrics") == digest(former):
-                del identity["metrics"]
-        changed = [key for key, value in identity.items() if earlier.identity.get(key) != value]
-        if not changed and earlier.code is not None and earlier.identity.get("code") != code:
-            edited = {name for name, _ in earlier.code.items() ^ (self.code or {}).items()}
-            changed.append(f"code ({', '.join(sorted(edited))})")
-        return changed
+    def other_objects(self, earlier: "Header") -> list[str]:
+        """The objects of an earlier run that match none of their digests in this one."""
+        now = self.code or {}
+        return [
+            name
+            for name, digests in (earlier.code or {}).items()
+            if set(digests.split()).isdisjoint(now.get(name, "").split())
+        ]
 
 
 def new_header(

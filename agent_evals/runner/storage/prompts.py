@@ -8,7 +8,7 @@ from pathlib import Path
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest
-from agent_evals.files.disk import json_bytes
+from agent_evals.files.disk import append_line, json_bytes
 
 PROMPTS = "prompts.jsonl"
 
@@ -32,7 +32,7 @@ class StoredPrompts:
 
     def as_stored(self) -> str:
         """All of them, as JSON Lines."""
-        return self.path.read_text(encoding="utf-8") if self.path.exists() else ""
+        return self.path.read_text("utf-8", errors="replace") if self.path.exists() else ""
 
     def put_aside(self, result: Result) -> Result:
         """The result as it is written. It must have been masked already."""
@@ -49,13 +49,7 @@ class StoredPrompts:
 
     def _store(self, text: str) -> str:
         if (key := digest(text)) not in self._offsets:
-            with self.path.open("a+b") as file:
-                file.seek(max(file.tell() - 1, 0))
-                if file.read(1) not in (b"", b"\n"):
-                    file.write(b"\n")
-                offset = file.tell()
-                file.write(json_bytes({"id": key, "text": text}))
-            self._offsets[key] = offset
+            self._offsets[key] = append_line(self.path, json_bytes({"id": key, "text": text}))
         return key
 
     def put_back(self, result: Result) -> Result:

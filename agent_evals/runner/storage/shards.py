@@ -6,10 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent_evals.core.errors import UsageError
+from agent_evals.files.disk import json_bytes, write_atomically
 from agent_evals.runner.planning.plan import Plan, narrowed
 from agent_evals.runner.storage.folder import FolderWriter
+from agent_evals.runner.storage.own_code import VERSION
+from agent_evals.runner.storage.sources import SOURCES, differences, read_sources
 from agent_evals.runner.storage.store import HEADER, Run, load_run, stored_baseline
 
+# The warning of a shard of format 1 or 2.
 _ONLY_A_PART = "this is one shard: merge them all, and take the verdict of the whole"
 
 
@@ -23,7 +27,7 @@ def sharded(plan: Plan, shard: str) -> Plan:
     if count > len(plan.planned):
         raise UsageError(f"{len(plan.planned)} cases cannot fill {count} shards")
     part = narrowed(plan, sorted(plan.planned)[number - 1 :: count])
-    return replace(part, shard=(number, count), warnings=[*plan.warnings, _ONLY_A_PART])
+    return replace(part, shard=(number, count))
 
 
 def merge(folders: Sequence[Path], out: Path) -> Run:
@@ -40,6 +44,8 @@ def merge(folders: Sequence[Path], out: Path) -> Run:
     )
     writer = FolderWriter(header, out, stored_baseline(runs[0].path))
     try:
+        sources = {name: found for run in runs for name, found in read_sources(run.path).items()}
+        write_atomically(out / SOURCES, json_bytes(sources))
         for run in runs:
             for result in run.results:
                 writer.add(result)
@@ -57,6 +63,11 @@ def _check(runs: list[Run]) -> None:
         differing = [k for k, v in theirs.identity.items() if run.header.identity.get(k) != v]
         if shard[1] != theirs.shard[1]:
             differing.append("number of shards")
+        differing += differences(read_sources(first.path), read_sources(run.path))[:5]
+        if (run.header.code or {}).get(VERSION) != (theirs.code or {}).get(VERSION):
+            differing.append(VERSION)
+        if run.header.format != theirs.format:
+            differing.append("format")
         if run.header.commit != theirs.commit:
             differing.append("commit")
         if stored_baseline(run.path) != stored_baseline(first.path):

@@ -7,28 +7,24 @@ from os import PathLike
 from pathlib import Path
 
 from agent_evals.core.errors import UsageError
-from agent_evals.core.metric import Sample
-from agent_evals.core.score import is_revised
+from agent_evals.core.score import Result
+from agent_evals.core.user_files import watching_files
 from agent_evals.core.values import digest
-from agent_evals.metrics.answers.checks import Includes
-from agent_evals.metrics.scoring import leaves, parts_of
+from agent_evals.files.disk import write_atomically
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.trials import Trial
-from agent_evals.runner.storage.folder import FolderWriter
-from agent_evals.runner.storage.header import Header, new_header
-from agent_evals.runner.storage.own_code import code_of
-from agent_evals.runner.storage.store import HEADER, RUNS, load_run, read_header, stored_runs
+from agent_evals.runner.storage.folder import RUN_FILES, FolderWriter
+from agent_evals.runner.storage.header import FORMAT, Header, new_header
+from agent_evals.runner.storage.own_code import Code, code_of
+from agent_evals.runner.storage.sources import SourceLog, edited_since
+from agent_evals.runner.storage.store import RESULTS, RUNS, read_header, stored_runs
 
 
 class RunWriter(FolderWriter):
-    """`code` is `code_of(plan)`, from a caller that took it before the agent first ran."""
+    """`code` is from a caller that writes several runs, and took it before the agent first ran."""
 
     def __init__(
-        self,
-        plan: Plan,
-        out: str | PathLike[str] | None,
-        resume: bool,
-        code: dict[str, str] | None = None,
+        self, plan: Plan, out: str | PathLike[str] | None, resume: bool, code: Code | None = None
     ) -> None:
         path = Path(out) if out else _latest(plan) if resume else new_folder(plan.source.name)
         secrets = plan.agent.secrets() if plan.agent else []
@@ -37,10 +33,47 @@ class RunWriter(FolderWriter):
             secrets += filter(None, [judge._secret])
         if plan.user_model:
             plan.user_model.start()
-        if resume and (path / HEADER).exists():
-            _refuse_outdated_passes(plan, path)
-        header = _header(plan, code_of(plan) if code is None else code)
+        self._code, agent = code or code_of(plan), plan.agent
+        self._is_unseen = bool(agent and not agent.runs_here and agent.options.version is None)
+        header = _header(plan, self._code.objects)
         super().__init__(header, path, plan.baseline, resume=resume, secrets=secrets)
+        self._code.accepted.add(self.path)
+        self._sources = SourceLog(self.path, header.root, self._code.files, self._secrets)
+        self._held.enter_context(watching_files(self._sources.note))
+
+    def _take_over(self, earlier: Header) -> None:
+        if earlier.format < FORMAT and earlier.planned.keys() == self.header.planned.keys():
+            self._set_aside(earlier)
+            return
+        super()._take_over(earlier)
+        if self.path in self._code.accepted:
+            self.header.code = earlier.code
+            return
+        edited = self.header.other_objects(earlier)
+        if edited := edited_since(self.path, [self.header.root, earlier.root]) or edited:
+            raise UsageError(
+                f"cannot resume {self.path}: the suite's code ({', '.join(edited[:5])}) changed "
+                "since it began. Start a new run, or undo the change"
+            )
+        if self._is_unseen:
+            raise UsageError(
+                f"cannot resume {self.path}: a change to the code on a server cannot be seen. If "
+                "it is the same, give the agent a `version`, and change that with each deployment"
+            )
+
+    def _set_aside(self, earlier: Header) -> None:
+        """An older format has no record of the files that were read, so every trial runs again."""
+        kept = self.path / f"format-{earlier.format}"
+        kept.mkdir(exist_ok=True)
+        for name in RUN_FILES:
+            if (self.path / name).exists() and not (kept / name).exists():
+                write_atomically(kept / name, (self.path / name).read_bytes())
+        (self.path / RESULTS).unlink(missing_ok=True)
+
+    def add(self, result: Result) -> None:
+        with self._writing():
+            self._sources.save()
+        super().add(result)
 
     def is_due(self, trial: Trial) -> bool:
         """With `repeats: auto`, the plan holds more trials than have been asked for."""
@@ -60,11 +93,11 @@ def _header(plan: Plan, code: dict[str, str]) -> Header:
     )
     header.code, header.warnings, header.shard = code, plan.warnings, plan.shard
     header.graph = plan.agent.diagram() if plan.agent else plan.source.graph
-    header.identity = _identity(plan) | {"code": digest(code)}
+    header.identity = identity_of(plan)
     return header
 
 
-def _identity(plan: Plan) -> dict[str, str]:
+def identity_of(plan: Plan) -> dict[str, str]:
     """What must be unchanged for earlier results to belong to this run."""
     scorer = plan.scorer
     settings = plan.settings.model_dump(
@@ -72,8 +105,11 @@ def _identity(plan: Plan) -> dict[str, str]:
         exclude_defaults=True,
     )
     staged = [found for fixture in plan.fixtures if (found := fixture.identity()) is not None]
+    agent = plan.source.agent
+    if isinstance(agent, dict):  # it is compared with the code, and may be given late
+        agent = {key: value for key, value in agent.items() if key != "version"}
     return ({"scenario": digest(staged)} if staged else {}) | {
-        "agent": digest([plan.source.agent, plan.source.agent_digest]),
+        "agent": digest([agent, plan.source.agent_digest]),
         "cases": plan.content,
         "metrics": digest({metric.name: metric.fingerprint() for metric in scorer.metrics}),
         "settings": digest(settings),
@@ -82,28 +118,11 @@ def _identity(plan: Plan) -> dict[str, str]:
     }
 
 
-def _refuse_outdated_passes(plan: Plan, path: Path) -> None:
-    """What the first version of `includes` scored may stay, unless it found too much."""
-    checks = [metric for metric in leaves(plan.scorer.metrics) if type(metric) is Includes]
-    if not checks or read_header(path).code is not None:
-        return
-    for result in load_run(path).results:
-        for check in checks:
-            for turn, case in parts_of(result.case, check):
-                trace = result.trace if turn is None else result.trace.of_turn(turn)
-                score = check.score(Sample(case, trace))
-                if is_revised(score) and score.value != 1:
-                    raise UsageError(
-                        f"cannot resume {path}: `includes` changed since it began, and now says "
-                        f"of case {result.case_id!r}: {score.reason}. Start a new run, or "
-                        "resume with `includes: {substrings: true}` and rescore without it"
-                    )
-
-
 def new_folder(name: str) -> Path:
     with suppress(OSError):  # if it cannot be made, making the run's folder says why
         RUNS.mkdir(parents=True, exist_ok=True)
-        (RUNS / ".gitignore").write_text("*\n")
+        with (RUNS / ".gitignore").open("x") as file:
+            file.write("*\n")
     name = re.sub(r"\W+", "-", name)[:40].strip("-") or "run"
     return RUNS / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{name}"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from agent_evals.core.captured import is_users_file
+from agent_evals.core.user_files import is_users_file
 from agent_evals.runner.planning.plan import Plan
 
 

@@ -1,0 +1,165 @@
+"""Which of the user's files this process has loaded, read or written, seen by an audit hook."""
+
+# Paths are plain strings: the hook runs at each `open`, and must not follow links.
+# ruff: noqa: PTH100, PTH110, PTH112, PTH113, PTH118, PTH120
+
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from importlib.util import source_from_cache
+from pathlib import Path
+from types import FrameType, ModuleType
+from typing import Any
+from urllib.parse import unquote
+
+Listener = Callable[[str], object]
+
+_STDLIB = Path(sysconfig.get_path("stdlib")).resolve()
+_NOT_USERS = (_STDLIB, Path(__file__).resolve().parents[1], *map(Path, ("/proc", "/sys", "/dev")))
+_EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.rename"}
+_EVENTS |= {"sqlite3.connect", "subprocess.Popen"}
+_WRITING = os.O_WRONLY | os.O_RDWR
+
+# By absolute path, for the whole process: a module or a cache keeps what an earlier run read.
+read: set[str] = set()
+_written: set[str] = set()
+_listeners: list[Listener] = []
+
+
+@cache  # each run asks about every loaded module, and a program may have many thousands
+def is_users_file(file: str) -> bool:
+    """Whether it is neither the system's, Python's, an installed package's nor this library's."""
+    path = Path(file).resolve()
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return not is_installed and not any(map(path.is_relative_to, _NOT_USERS))
+
+
+def module_files() -> set[str]:
+    """The files of the user's loaded modules, without the running script."""
+    modules = (each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType))
+    files = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
+    return {file for file in files if type(file) is str and is_users_file(file)} - {_script()}
+
+
+def _script() -> str | None:
+    return getattr(sys.modules.get("__main__"), "__file__", None)
+
+
+def used() -> set[tuple[str, bool]]:
+    """Each path that this process has used, with whether it was written."""
+    return {(path, False) for path in read | module_files()} | {(p, True) for p in set(_written)}
+
+
+@lru_cache(maxsize=1 << 14)
+def relative(path: str, root: str) -> str:
+    """A name that holds in another checkout. That of a folder's listing ends in a slash."""
+    name = path
+    with suppress(ValueError):  # on Windows, no path leads to another drive
+        name = os.path.relpath(path, root)
+    return Path(name).as_posix() + "/" * path.endswith(os.sep)
+
+
+def absolute(name: str, root: str | Path) -> str:
+    return os.path.abspath(Path(root, name)) + os.sep * name.endswith("/")
+
+
+def was_written(path: str) -> bool:
+    """Whether watched code wrote it, or made a folder that it is in."""
+    while path not in _written:
+        if path == (path := os.path.dirname(path)):
+            return False
+    return True
+
+
+@contextmanager
+def watching_files(listener: Listener = id) -> Iterator[None]:
+    """Watch every thread. `listener` is told of each path when it is first read or written."""
+    _install_hook()
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+@contextmanager
+def watching_imports() -> Iterator[None]:
+    """Also count the modules that are loaded in the block as read."""
+    earlier = module_files()
+    with watching_files():
+        yield
+    read.update(module_files() - earlier)
+
+
+def note(path: str, *, is_write: bool = False) -> None:
+    if path not in (known := _written if is_write else read):
+        known.add(path)
+        for listener in list(_listeners):
+            listener(path)
+
+
+@cache  # Python cannot remove an audit hook, so it does nothing while nobody watches
+def _install_hook() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if _listeners and event in _EVENTS:
+            with suppress(Exception):  # an error here would be raised in the user's code
+                _on_event(event, arguments, sys._getframe(1))
+
+    sys.addaudithook(hook)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
+    if event == "subprocess.Popen":  # what the child reads is unseen, but its script is known
+        _, words, folder, _ = arguments
+        paths = (os.path.abspath(os.path.join(folder or "", word)) for word in words)
+        if script := next(filter(_is_script, paths), None):
+            note(script)
+        return
+    name = os.fsdecode(arguments[1] if event == "os.rename" else arguments[0])
+    if event == "sqlite3.connect":  # writes to a database are unseen, so it must be read-only
+        if name.startswith("file:") and "mode=ro" in name:
+            note(os.path.abspath(unquote(name[5:].removeprefix("//").partition("?")[0])))
+        return
+    path = os.path.abspath(name)
+    if event == "os.mkdir" and os.path.exists(path):
+        return
+    if event in ("os.mkdir", "os.rename") or (event == "open" and arguments[2] & _WRITING):
+        note(path, is_write=True)
+        note(os.path.dirname(path) + os.sep, is_write=True)
+    elif event != "open":  # a folder's list of names; importing lists those on the path
+        if path not in _projects() and _is_users_read(path, caller):
+            note(path + os.sep)
+    elif _is_users_read(path, caller):
+        path = source_from_cache(path) if path.endswith(".pyc") else path
+        if path != _script():
+            note(path)
+
+
+def _is_script(path: str) -> bool:
+    is_code = path.endswith((".py", ".js", ".mjs", ".ts", ".sh"))
+    return is_code and os.path.isfile(path) and is_users_file(path)
+
+
+def _projects() -> set[str]:
+    return {os.path.abspath(folder) for folder in ("", *sys.path)}
+
+
+def _is_users_read(path: str, frame: FrameType | None) -> bool:
+    """The user's code may read anywhere. A library's read counts only inside the project."""
+    if path in read or not is_users_file(path):
+        return False
+    callers = []
+    while frame:
+        package = str(frame.f_globals.get("__name__"))
+        if package.startswith("importlib") and os.path.isdir(path):
+            return False
+        if package.partition(".")[0] not in sys.stdlib_module_names:
+            callers.append((package, frame.f_globals.get("__file__")))
+        frame = frame.f_back
+    package, file = callers[0] if callers else ("", os.__file__)
+    if package.startswith("agent_evals."):  # datasets, tapes and results have their own checks
+        return any(package.startswith("agent_evals.lessons") for package, _ in callers)
+    return not file or is_users_file(file) or any(map(Path(path).is_relative_to, _projects()))

@@ -1,0 +1,143 @@
+"""sources.jsonl: digests of the user's files that a run read, and the packages that it loaded."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import Distribution, PackageNotFoundError, distributions, version
+from pathlib import Path
+
+from dotenv import dotenv_values
+
+from agent_evals.core import user_files
+from agent_evals.core.secrets import Secrets, masked
+from agent_evals.core.values import digest
+from agent_evals.files.disk import append_line, json_bytes
+
+SOURCES = "sources.jsonl"
+PACKAGE = "package "  # before the name of one, to tell it from a path
+_LARGEST_TEXT = 1 << 24
+
+Sources = dict[str, str | None]  # None is for a file that the run itself wrote
+
+
+def read_sources(folder: Path) -> Sources:
+    found: Sources = {}
+    path = folder / SOURCES
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValueError):  # it was cut short, so no result came after it
+            found |= json.loads(line)
+    return found
+
+
+def differences(a: Mapping[str, str | None], b: Mapping[str, str | None]) -> list[str]:
+    return [name for name, found in a.items() if found and b.get(name) not in (None, found)]
+
+
+def edited_since(folder: Path, roots: Iterable[str]) -> list[str]:
+    """What a stored run read or loaded that is different now. It may have moved between `roots`."""
+    earlier, now, roots = read_sources(folder), Sources(), list(roots)
+    for name in earlier:
+        if name.startswith(PACKAGE):
+            now[name] = _version(name.removeprefix(PACKAGE))
+        else:
+            paths = [user_files.absolute(name, root) for root in roots]
+            path = next(filter(os.path.exists, paths), paths[0])
+            now[name] = None if user_files.was_written(path) else _digest(path)
+    return differences(earlier, now)
+
+
+class SourceLog:
+    """Adds each file to a run's sources before any result that may depend on it is stored."""
+
+    def __init__(self, folder: Path, root: str, digests: dict[str, str], secrets: Secrets) -> None:
+        self._path, self._root, self._digests = folder / SOURCES, root, digests
+        self._known, self._pending = read_sources(folder), Sources()
+        self._secrets, self._modules, self._lock = secrets.known, 0, threading.RLock()
+
+    def note(self, path: str) -> None:
+        """It is on disk at once, so that a killed run knows which files the agent wrote."""
+        self._add(path)
+        with suppress(OSError):  # `save` tries again
+            self._flush()
+
+    def save(self) -> None:
+        """Raises OSError."""
+        if self._modules != len(sys.modules):
+            self._modules = len(sys.modules)
+            for path in user_files.read | user_files.module_files():
+                self._add(path)
+            for name in _loaded_packages():
+                self._set(PACKAGE + name, _version(name))
+        self._flush()
+
+    def _add(self, path: str) -> None:
+        name = user_files.relative(path, self._root)
+        if user_files.was_written(path):
+            if self._known.get(name):
+                self._set(name, None)
+        elif name not in self._known and not any(secret in name for secret in self._secrets):
+            if path not in self._digests:
+                self._digests[path] = _digest(path)
+            self._set(name, self._digests[path])
+
+    def _set(self, name: str, found: str | None) -> None:
+        with self._lock:
+            if found is None or name not in self._known:
+                self._known[name] = self._pending[name] = found
+
+    def _flush(self) -> None:
+        with self._lock:
+            if lines := dict(self._pending):
+                append_line(self._path, json_bytes(dict(sorted(lines.items()))))
+                self._pending = {k: v for k, v in self._pending.items() if k not in lines}
+
+
+def _digest(path: str) -> str:
+    """Line endings and the keys in a .env file do not count."""
+    file = Path(path)
+    try:
+        if path.endswith(os.sep):
+            return digest(sorted({each.name for each in file.iterdir()} - {"__pycache__"}))
+        if not file.is_file():  # reading a pipe would take its content
+            return "missing"
+        with file.open("rb") as opened:
+            if file.stat().st_size > _LARGEST_TEXT:
+                return hashlib.file_digest(opened, "sha256").hexdigest()[:16]
+            content = opened.read().replace(b"\r\n", b"\n")
+    except OSError:
+        return "missing"
+    if file.name.startswith(".env") or file.suffix == ".env":
+        text = io.StringIO(content.decode(errors="replace"))
+        return digest(masked(dotenv_values(stream=text, interpolate=False)))
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+@cache
+def _installed() -> list[tuple[Distribution, set[str]]]:
+    """Each with its top-level modules. `packages_distributions` takes five times as long."""
+    top = re.compile(r"^(\w+)(?:/|\.py)", re.MULTILINE)
+    return [(each, set(top.findall(each.read_text("RECORD") or ""))) for each in distributions()]
+
+
+def _loaded_packages() -> list[str]:
+    return [_name(each) for each, tops in _installed() if any(top in sys.modules for top in tops)]
+
+
+@cache
+def _name(package: Distribution) -> str:
+    return package.name
+
+
+@cache
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "missing"

@@ -1,0 +1,105 @@
+"""After a full disk or a signal, resuming runs what is missing and the agent is not blamed."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.tools import tool
+
+from agent_evals import evaluate, load_run
+
+from helpers import write_lines
+
+CASES = [{"id": name, "input": name, "expected": {"output": "saved"}} for name in "abcd"]
+
+
+def save(text):
+    """Save a note."""
+    if text == "b" and Path("full").exists():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    return "saved"
+
+
+def wraps_the_error(text):
+    try:
+        return save(text)
+    except OSError as error:
+        raise RuntimeError("no note") from error
+
+
+def apologises(text):
+    try:
+        return tool(save).invoke({"text": text})
+    except OSError:
+        return "Sorry."
+
+
+@pytest.mark.parametrize("agent", [save, wraps_the_error, apologises])
+def test_a_trial_that_found_the_disk_full_is_unscored_and_runs_again(agent):
+    Path("full").touch()
+    first = evaluate(agent, CASES, out="run")
+    assert [result.verdict for result in first.results] == ["pass", "unscored", "pass", "pass"]
+    assert "the disk was full" in first.results[1].trace.fault
+    Path("full").unlink()
+    assert evaluate(agent, CASES, out="run", resume=True).summary.passed == 4
+
+
+def test_another_os_error_is_the_agents():
+    assert evaluate(lambda text: Path(text).read_text(), CASES).summary.failed == 4
+
+
+def test_lines_that_were_cut_short_in_any_file_are_left_out():
+    def agent(text):
+        return FakeListChatModel(responses=["saved"]).invoke(
+            [("system", f"Sé breve: {text}"), text]
+        )
+
+    evaluate(agent, CASES, out="run", concurrency=1)
+    for name, whole in {"results": 2, "prompts": 2, "sources": 1}.items():
+        path = Path(f"run/{name}.jsonl")
+        lines = path.read_bytes().splitlines(keepends=True)
+        path.write_bytes(b"".join(lines[:whole]) + '{"id": "é'.encode()[:-1])
+    assert evaluate(agent, CASES, out="run", resume=True).summary.passed == 4
+    assert load_run("run").results[3].trace.messages[0].content == "Sé breve: d"
+
+
+SCRIPT = """
+import signal, subprocess, sys
+from pathlib import Path
+from agent_evals import evaluate
+
+def agent(text):
+    if text != "a" and Path("hold").exists():
+        subprocess.run(["sh", "-c", f"touch {text}.began; exec sleep 100"], check=True)
+    return "saved"
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if sys.argv[1] == "handled":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+evaluate(agent, "cases.jsonl", out="run", resume=True, concurrency=2)
+"""
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(
+    ("sent", "how"), [(signal.SIGTERM, "plain"), (signal.SIGTERM, "handled"), (signal.SIGINT, "")]
+)
+def test_a_signal_that_also_ends_the_agents_children_fails_no_case(sent, how):
+    write_lines("cases.jsonl", CASES)
+    Path("check.py").write_text(SCRIPT)
+    Path("hold").touch()
+    command = [sys.executable, "check.py", how]
+    with subprocess.Popen(command, start_new_session=True, stderr=subprocess.DEVNULL) as process:
+        while len(list(Path().glob("*.began"))) < 2 and process.poll() is None:
+            time.sleep(0.01)
+        Path("hold").unlink()
+        os.killpg(process.pid, sent)
+    assert load_run("run").summary.failed == 0
+    subprocess.run(command, check=True)
+    assert load_run("run").summary.passed == 4
