@@ -134,7 +134,8 @@ def incomparable(a: Tally, b: Tally, name: str) -> str | None:
         return f"only the {'earlier' if name in a.metrics else 'later'} run has this metric"
     if a.metrics[name].fingerprint == b.metrics[name].fingerprint:
         return None
-    former = a.metrics[name].former
+    is_complete = a.metrics[name].former_is_complete or b.metrics[name].former_is_complete
+    former = is_complete and a.metrics[name].former
     if former and former == b.metrics[name].former and name not in a.revised | b.revised:
         return None  # both score these answers as the first version did
     for old, new in ((a, b), (b, a)):

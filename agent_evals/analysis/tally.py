@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from agent_evals.core.case import Case, derived_from, expected_parts
-from agent_evals.core.metric import Direction, Metric
+from agent_evals.core.metric import Direction, FunctionMetric, Metric
 from agent_evals.core.score import Result, Score, breaks_prohibition, is_revised
 from agent_evals.core.secrets import before_masking, masked
 from agent_evals.core.usage import JudgeUsage, Usage
@@ -29,6 +29,7 @@ class MetricInfo(BaseModel):
 
     fingerprint: str
     former: str | None = None  # what the first release stored for this metric, if that differs
+    former_is_complete: bool = False  # a function's lacks the values that it was made with
     direction: Direction = "higher"
     bounds: Bounds = (None, None)
     threshold: float | None = None
@@ -46,6 +47,7 @@ class MetricInfo(BaseModel):
         return cls(
             fingerprint=(fingerprint := metric.fingerprint()),
             former=None if (former := metric._former_fingerprint()) == fingerprint else former,
+            former_is_complete=not any(isinstance(m, FunctionMetric) for m in leaves([metric])),
             direction=metric.better(),
             bounds=metric.bounds,
             threshold=metric.threshold,
