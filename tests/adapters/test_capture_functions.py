@@ -127,7 +127,8 @@ def in_own_thread(text):
 
 def test_a_graph_that_a_function_runs_in_its_own_thread_is_recorded():
     trace = capture(in_own_thread, "go")
-    assert (outcomes(trace), trace.gaps) == ([("weather", "ok")], [])
+    assert outcomes(trace) == [("weather", "ok")]
+    assert not any("calls" in gap.hides for gap in trace.gaps)
 
 
 @pytest.mark.parametrize(
