@@ -5,8 +5,11 @@ import threading
 import time
 
 import pytest
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
 
 from agent_evals import World, evaluate
+from agent_evals.adapters.protocol import Agent, Reply, Session
 
 from graphs import line, result_of
 
@@ -111,3 +114,48 @@ def test_hung_work_costs_nothing_where_each_trial_has_its_own_world():
     finally:
         released.set()
     assert verdicts(run) == ["fail", "pass"]
+
+
+class Elsewhere(Agent, Session):
+    """Stands for a server, whose work goes on out of sight."""
+
+    runs_here = False
+
+    async def open(self, case):
+        return self
+
+    async def say(self, given):
+        await asyncio.sleep(60 * (given == "slow"))
+        return Reply("Done.", calls=[])
+
+
+@pytest.mark.lengthy
+def test_a_timeout_on_a_server_ends_the_turns_of_that_run_only():
+    world, cases = shared_world({}), slow_then("idle")
+    run = evaluate(Elsewhere(), cases, world=world, timeout=1, concurrency=1)
+    assert verdicts(run) == ["fail", "unscored"]
+    assert verdicts(evaluate(Elsewhere(), cases[1:], world=world)) == ["fail"]
+
+
+class LastingStore(InMemoryStore):
+    """With a `batch` of its own it may keep its items elsewhere, so trials get no copy."""
+
+    def batch(self, ops):
+        return super().batch(ops)
+
+
+@pytest.mark.lengthy
+def test_a_late_write_to_a_shared_store_does_not_pass_the_next_case():
+    store = LastingStore()
+
+    def node(state):
+        is_slow = state["messages"][-1].text == "slow"
+        time.sleep(2.3 if is_slow else 0.6)
+        if is_slow:
+            store.put(("orders",), "A1", {"status": "cancelled"})
+        return {"messages": [("ai", "Done.")]}
+
+    graph = StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile(store=store)
+    expected = {"store": {"orders": {"A1": {"status": "cancelled"}}}}
+    cases = [{"input": text, "expected": expected} for text in ("slow", "idle")]
+    assert verdicts(evaluate(graph, cases, timeout=2, concurrency=1)) == ["fail", "fail"]
