@@ -224,7 +224,7 @@ def _introduced(text: str, is_ordinary: Callable[[str], bool]) -> Iterator[Menti
             if word[0].lower() == word[0].upper():  # a script with no capitals
                 fits = len(name) < 2 and word not in _function_words()
             elif words[0].istitle():
-                fits = word[0].isupper() and (can_be_name(word) or (word[2:] and not name))
+                fits = word[0].isupper() and (can_be_name(word) or (len(word) > 2 and not name))
             else:  # "I am locked out" and "I am waiting" name nobody
                 is_plain = is_ordinary(word) or regex.search(r"\w{3}(?:ed|ing|ly)$", word)
                 fits = can_be_name(word) and (bool(found["sure"]) or not is_plain)
