@@ -109,11 +109,11 @@ def test_the_loop_replays(server):
 @pytest.mark.slow
 def test_the_pytest_plugin(server):
     Path(SUITE).write_text(Path(SUITE).read_text().replace("dir: tapes", "mode: strict"))
-    add_to_suite("mocks: {refund: {returns: x, when: {order: Z9}}}\n")
+    add_to_suite("mocks: {refund: [{returns: x, when: {order: Z9}}, {real: true}]}\n")
     Path(SUITE).rename("shop/eval_shop.yaml")
     command = [sys.executable, "-m", "pytest", "shop/eval_shop.yaml"]
     said = subprocess.run(command, capture_output=True, text=True).stdout
-    assert ("3 passed" in said, "mock of refund was never used" in said) == (True, True), said
+    assert ("3 passed" in said, "mock" in said.rpartition("collected")[2]) == (True, False), said
     assert server.requests == []
 
 
