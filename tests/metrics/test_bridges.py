@@ -138,7 +138,8 @@ def test_the_score_equals_that_of_calling_the_library(server, name):
     server.respond = respond
     case = CHAT if TABLE[name].family == "conversation" else CASE
     judge = None if TABLE[name].family == "tools" else judge_at(server)
-    run = evaluate(GRAPH, [case], [{name: OPTIONS.get(name)}], judge=judge)
+    metrics = [{name: OPTIONS.get(name)}]
+    run = evaluate(GRAPH, [case], metrics, judge=judge, ignore_expected=["output"])
     value, prompts = directly(name, run.results[0])
 
     found = run.results[0].scores[name]

@@ -33,7 +33,7 @@ _OF_THE_ANSWER = ("output", "contexts", "behavior", "key_points", "must_include"
 class RagMetric(TextMetric):
     must_score = True
     engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
-    _fails_if_contradicted: ClassVar[bool] = False  # whatever the threshold
+    _fails_for_one: ClassVar[bool] = False  # one false sentence fails it among any true ones
 
     nli: str | None = None
     reranker: str | None = None
@@ -41,18 +41,23 @@ class RagMetric(TextMetric):
     def _of_support(
         self, sample: Sample, ratings: Sequence[Rating], *, exact: bool, **fields: Any
     ) -> Score:
-        """Score a text by its sentences, so that true ones never make up for a false one."""
+        """Score a text by the support of its sentences."""
         is_judged = self.engine == "judge"
-        combine: Any = fmean if is_judged else min
+        combine: Any = fmean if is_judged else min if self._fails_for_one else _coverage
         bar = 1 if is_judged else self._keyless(sample).support_threshold
         value = combine([rating.score for rating in ratings])
         score = Score(value=value, passed=self._passes(value, bar, exact=exact), **fields)
         score.details["supported_share"] = fmean(rating.holds for rating in ratings)
         is_false = is_judged and any(rating.contradicted for rating in ratings)
-        if is_false and self._fails_if_contradicted and self.threshold is not None:
+        if is_false and self._fails_for_one and self.threshold is not None:
             score.passed = False
             return score
         return self._unless_in_doubt(score, bar, doubts_of(ratings, combine))
+
+
+def _coverage(supports: Sequence[float]) -> float:
+    """The weakest sentence weighs as much as all of them together."""
+    return (min(supports) + fmean(supports)) / 2
 
 
 def unless_expected(metric: Metric, case: Case, why: str) -> Score:
@@ -109,7 +114,7 @@ class Faithfulness(RagMetric):
     version = 3
     models = ("nli",)
     rests_on = ("replies", "passages")
-    _fails_if_contradicted = True
+    _fails_for_one = True
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         """An unsupported sentence stands whatever else was said, if the passages are whole."""
