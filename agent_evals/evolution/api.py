@@ -140,6 +140,7 @@ def run_loop(
     if options.max_rollouts is not None:  # a retry would be a rollout that nobody planned
         settings = settings.model_copy(update={"retries": 0})
     plan = replace(plan, settings=settings).with_one_budget()
+    plan = plan.with_tapes_copied(LOOPS.with_name("tapes").absolute())
     given = [settings_of(case) for case in plan.cases()]
     try:
         folder.mkdir(parents=True, exist_ok=True)

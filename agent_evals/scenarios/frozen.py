@@ -4,6 +4,7 @@ Reading imports nothing, and makes only data: models, dataclasses, enums and exc
 """
 
 import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime, time, timedelta
@@ -42,7 +43,8 @@ def freeze(value: Any) -> Any:
             return {key: freeze(item) for key, item in value.items()}
         return {TYPE: "dict", "value": [[freeze(k), freeze(item)] for k, item in value.items()]}
     if kind in _GROUPS.values():
-        return {TYPE: kind.__name__, "value": freeze(list(value))}
+        items = freeze(list(value))
+        return {TYPE: kind.__name__, "value": items if kind is tuple else sorted(items, key=repr)}
     if kind in _SIMPLE.values():
         return {TYPE: kind.__name__, "value": plain(value)}
     if kind is bytes:
@@ -93,6 +95,22 @@ def thaw(data: Any) -> Any:
     for field in fields(kind):
         object.__setattr__(made, field.name, value[field.name])
     return made
+
+
+def map_leaves(data: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of JSON data with `change` applied to each key, text and number."""
+    if isinstance(data, list):
+        return [map_leaves(item, change) for item in data]
+    if isinstance(data, dict):
+        return {str(change(key)): map_leaves(item, change) for key, item in data.items()}
+    return change(data)
+
+
+def texts_in(data: Any) -> Iterator[str]:
+    """Each distinct key, text and number of JSON data, as text and in order."""
+    found: dict[Any, None] = {}
+    map_leaves(data, found.setdefault)
+    return map(str, found)
 
 
 def freeze_error(error: BaseException) -> dict[str, Any]:

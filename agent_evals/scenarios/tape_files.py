@@ -1,8 +1,10 @@
-"""The file that holds the recordings of one case."""
+"""The file that holds one suite's recordings of one case."""
 
 import re
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,71 +14,167 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.models import Strict, validated
 from agent_evals.core.values import digest
 from agent_evals.files.disk import cannot_write, json_bytes, read_json, write_atomically
+from agent_evals.scenarios.tape_packing import pack, unpack
 
-FORMAT = 1
+FORMAT = 2
 
 
 class TapeEntry(Strict):
     """One call. A stream that failed has chunks and an error."""
 
     kind: Literal["model", "tool", "user"]
+    place: str = ""  # its turn, and the steps of the graphs around it
     request: Any
+    code: str | None = None  # a digest of a tool's code; format 1 had none
     reply: Any = None
     chunks: list[Any] | None = None
     cut_short: bool = False  # the agent stopped reading the stream
+    cancelled: bool = False
     error: dict[str, Any] | None = None
-    outage: bool = False  # the error was the provider's, and ended the trial
+    outage: bool = False  # the error was the provider's, and spoilt the trial
+    stops_others: bool = False  # the error may have ended the work that ran beside this call
     pause: list[Any] | None = None  # what the tool asked a person, in a list of one
-    searches: list[dict[str, Any]] = []  # what retrievers found inside the tool
-    runs: bool = False  # it calls other models or tools, so it runs, and those are replayed
+    handoff: Any = None  # the command that the tool raised for a parent graph
+    state_writes: list[Any] = []
+    store_writes: list[Any] = []
+    inner: list[dict[str, Any]] = []  # the models, tools, retrievers and graphs that the tool ran
+    mocks: str | None = None  # a digest of the mocks of those tools
+    runs: bool = False  # it is entered: a tool that only delegates, or a model that wraps another
     unrecordable: str | None = None
 
 
-Trials = dict[int, list[TapeEntry]]
+@dataclass
+class Take:
+    """The recording of one trial."""
+
+    entries: list[TapeEntry] = field(default_factory=list)
+    clock: list[str] = field(default_factory=list)  # the dates and times in it that were current
+
+    def as_data(self) -> list[Any]:
+        return [entry.model_dump(exclude_defaults=True) for entry in self.entries]
+
+
+Takes = dict[int, Take]
 
 
 class _File(Strict):
-    format: Literal[1]
+    format: Literal[1, 2]
+    suite: str | None = None
     case: str
-    trials: Trials
+    clock: dict[int, list[str]] = {}
+    trials: dict[int, list[TapeEntry]]
 
 
-def tape_path(folder: Path, case_id: str) -> Path:
+@dataclass(frozen=True)
+class TapeFile:
+    """The first suite to record a case gets `CASE.json`, and any other `CASE.SUITE.json`."""
+
+    folder: Path
+    suite: str
+    case_id: str
+
+    @property
+    def first_path(self) -> Path:
+        return self.folder / f"{_file_name(self.case_id)}.json"
+
+    def path(self, *, may_borrow: bool = False) -> Path:
+        """With `may_borrow`, a suite that has no tape reads the first one, as after a renaming."""
+        first = self.first_path
+        own = first.with_suffix(f".{_file_name(self.suite)}.json")
+        if own.exists():
+            return own
+        if may_borrow or not first.exists() or _data(first).get("suite") in (None, self.suite):
+            return first
+        return own
+
+    def copy_in(self, folder: Path) -> "TapeFile":
+        """A copy to record on, which is made anew when this tape changes. Raises UsageError."""
+        source = self.path(may_borrow=True)
+        content = _data(source) if source.exists() else None
+        copy = replace(self, folder=folder / digest([str(self.first_path), self.suite, content]))
+        if content and not copy.path().exists():
+            copy.edit(lambda takes: takes.update(takes or read_tape(source)))
+        return copy
+
+    def edit(self, change: Callable[[Takes], object]) -> None:
+        """Other processes may be writing other trials of the case. Raises UsageError."""
+        name = f"agent-evals-tape-{digest(str(self.first_path.resolve()))}.lock"
+        try:
+            with FileLock(Path(tempfile.gettempdir()) / name):
+                takes = read_tape(path := self.path())
+                change(takes)
+                content = self._content(dict(sorted(takes.items())))
+                if not path.exists() or _data(path) != content:
+                    write_atomically(path, json_bytes(content, indent=1))
+        except OSError as error:
+            raise cannot_write(self.first_path, error) from None
+
+    def _content(self, takes: Takes) -> dict[str, Any]:
+        clock = {str(number): take.clock for number, take in takes.items() if take.clock}
+        return {
+            "format": FORMAT,
+            "suite": self.suite,
+            "case": self.case_id,
+            **({"clock": clock} if clock else {}),
+            "trials": {str(number): pack(take.as_data()) for number, take in takes.items()},
+        }
+
+
+def owner_of(path: Path) -> str | None:
+    """The suite that a tape belongs to. Format 1 names none."""
+    with suppress(UsageError):
+        return _data(path).get("suite")
+    return None
+
+
+def _file_name(text: str) -> str:
     """Ids that differ only in case or punctuation get files of their own, on any system."""
-    name = re.sub(r"[^a-z0-9_-]+", "-", case_id.lower())[:60].strip("-")
+    name = re.sub(r"[^a-z0-9_-]+", "-", text.lower())[:60].strip("-")
     is_device = re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name)
-    name = name if name == case_id and not is_device else f"{name}-{digest(case_id)[:8]}"
-    return folder / f"{name.lstrip('-')}.json"
+    return (name if name == text and not is_device else f"{name}-{digest(text)[:8]}").lstrip("-")
 
 
-def read_tape(path: Path) -> Trials:
-    """No file is an empty tape."""
-    if not path.exists():
-        return {}
+def _data(path: Path) -> dict[str, Any]:
     data = read_json(path)
-    version = data.get("format") if isinstance(data, dict) else None
-    if type(version) is not int:
+    if not isinstance(data, dict) or type(version := data.get("format")) is not int:
         raise UsageError(f"{path} is no tape, as its `format` is no whole number")
     if version > FORMAT:
         raise UsageError(
             f"{path} is a tape of format {version}, and this version reads up to {FORMAT}; "
             "upgrade agent-evals"
         )
-    return validated(_File, data, str(path)).trials
+    return data
 
 
-def edit_tape(path: Path, case_id: str, edit: Callable[[Trials], None]) -> None:
-    """Other processes may be writing other trials of the same case."""
-    lock = Path(tempfile.gettempdir()) / f"agent-evals-tape-{digest(str(path.resolve()))}.lock"
+def read_tape(path: Path) -> Takes:
+    """No file is an empty tape."""
+    if not path.exists():
+        return {}
+    data = _data(path)
+    read = unpack if data["format"] == FORMAT else _from_format_1
     try:
-        with FileLock(lock):
-            trials = read_tape(path)
-            edit(trials)
-            listed = {
-                number: [entry.model_dump(exclude_defaults=True) for entry in trials[number]]
-                for number in sorted(trials)
+        data["trials"] = {number: read(entries) for number, entries in data["trials"].items()}
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UsageError(
+            f"{path} is damaged at {error}; restore it, or delete it and record again"
+        ) from None
+    tape = validated(_File, data, str(path))
+    return {n: Take(entries, tape.clock.get(n, [])) for n, entries in tape.trials.items()}
+
+
+def _from_format_1(entries: list[Any]) -> list[Any]:
+    """Of what ran inside a tool, format 1 kept only the searches."""
+    from langchain_core.documents import Document
+
+    from agent_evals.scenarios.frozen import freeze
+
+    for entry in entries:
+        entry["inner"] = [
+            {
+                "kind": "retriever",
+                "given": search.get("query"),
+                "result": freeze([Document(text) for text in search["documents"]]),
             }
-            content = {"format": FORMAT, "case": case_id, "trials": listed}
-            write_atomically(path, json_bytes(content, indent=1))
-    except OSError as error:
-        raise cannot_write(path, error) from None
+            for search in entry.pop("searches", ())
+        ]
+    return entries

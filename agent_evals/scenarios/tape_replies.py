@@ -1,6 +1,6 @@
 """The outcome of a call, to a tape's entry and back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from langchain_core.messages import AIMessageChunk
@@ -8,7 +8,6 @@ from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
 
 from agent_evals.adapters.live.interceptor import Call
-from agent_evals.core.secrets import Secrets
 from agent_evals.scenarios.frozen import freeze, thaw
 
 _THIS_CALL = "(this call)"
@@ -63,8 +62,8 @@ def thaw_chunks(frozen: list[Any]) -> Iterator[ChatGenerationChunk]:
         yield ChatGenerationChunk(message=AIMessageChunk(**fields), generation_info=info)
 
 
-def joined_if_secret(frozen: list[Any], secrets: Secrets, around: Any) -> list[Any]:
+def joined_if_secret(frozen: list[Any], hide: Callable[[Any], Any], around: Any) -> list[Any]:
     """A secret that is spread over chunks can only be masked once they are one."""
     whole = merge_chat_generation_chunks(list(thaw_chunks(frozen)))
     joined = freeze_chunks([whole] if whole else [])
-    return frozen if secrets.hide([joined, around])[0] == joined else joined
+    return frozen if hide([joined, around])[0] == joined else joined

@@ -1,7 +1,8 @@
 """Tapes: the model and tool calls of one case, recorded to be replayed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,8 +14,11 @@ from agent_evals.adapters.stage import Fixture, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import Strict, as_list
+from agent_evals.core.scenario import Mocks
 from agent_evals.core.trace import Trace
-from agent_evals.scenarios.tape_files import Trials, edit_tape, read_tape, tape_path
+from agent_evals.core.values import digest
+from agent_evals.scenarios.tape_files import Takes, TapeFile, owner_of, read_tape
+from agent_evals.scenarios.tool_code import ToolCode
 
 _KINDS = {"models": {"model", "user"}, "tools": {"tool"}}
 
@@ -33,14 +37,26 @@ class Replay(Strict):
         return {kind for name in self.calls for kind in _KINDS[name]}
 
 
+@dataclass
 class Taping(Fixture):
-    def __init__(self, replay: Replay, root: Path, has_world: bool, is_remote: bool) -> None:
-        self.replay, self.folder = replay, (root / replay.dir).absolute()
-        self.has_world, self.is_remote = has_world, is_remote
-        self._needed: dict[str, dict[int, set[int]]] = defaultdict(dict)  # by case, then by trial
+    replay: Replay
+    root: Path
+    has_world: bool
+    is_remote: bool
+    suite: str = "run"  # whose tapes these are
+    mocks: Mocks = field(default_factory=dict)  # the suite's
+    copies: Path | None = None  # if given, it records on copies of the tapes in this folder
+    code: ToolCode = field(default_factory=ToolCode)
+
+    def __post_init__(self) -> None:
+        self.folder = (self.root / self.replay.dir).absolute()
+        self._unused: dict[str, dict[int, Counter[str]]] = defaultdict(dict)  # by case and trial
 
     def identity(self) -> Any:
         return self.replay.model_dump()
+
+    def file_of(self, case_id: str) -> TapeFile:
+        return TapeFile(self.folder, self.suite, case_id)
 
     def check(self, case: Case, agent: Agent) -> None:
         parts = getattr(agent, "parts", None)
@@ -49,9 +65,9 @@ class Taping(Fixture):
                 "`replay` cannot reach the calls of a graph on a server. "
                 "Run it in process, with `agent: langgraph.json:NAME`"
             )
-        if "tools" in self.replay.calls and (self.has_world or "store" in case.expectations()):
+        if "tools" in self.replay.calls and self.has_world:
             raise UsageError(
-                f"replayed tools do not act on {'a world' if self.has_world else 'the store'}; "
+                "replayed tools do not act on a world; "
                 "let them run, with `replay: {calls: [models]}`"
             )
         if self.is_remote and self.replay.mode != "strict":
@@ -61,7 +77,7 @@ class Taping(Fixture):
             )
         if self.folder.exists() and not self.folder.is_dir():
             raise UsageError(f"replay.dir: {self.folder} is no folder")
-        read_tape(tape_path(self.folder, case.id))
+        read_tape(self.file_of(case.id).path(may_borrow=self.replay.mode == "strict"))
 
     async def set_up(self, stage: Stage) -> None:
         from agent_evals.scenarios.tape_hook import TapeHook
@@ -69,42 +85,47 @@ class Taping(Fixture):
         case_id = stage.case.id
         try:
             self.check(stage.case, stage.agent)  # a world may have brought another agent
-            stage.tape = hook = TapeHook(stage, self.replay, tape_path(self.folder, case_id))
+            file = self.file_of(case_id)
+            file = file.copy_in(self.copies) if self.copies else file
+            stage.tape = hook = TapeHook(stage, self, file)
         except UsageError as error:
             raise StageFault(str(error)) from None
 
-        def note_use(trace: Trace) -> None:
+        def finish(trace: Trace) -> None:
+            hook.save(trace)
             if not trace.fault and trace.status not in ("error", "timeout"):
-                self._needed[case_id][stage.number] = hook.take.needed()
+                self._unused[case_id][stage.number] = hook.take.unused_digests()
 
-        stage.on_trace.append(note_use)
+        stage.on_trace.append(finish)
 
     def prune(self, planned: Mapping[str, int]) -> int | None:
         """Drop the entries that the run did not need, and count them.
 
         None, and nothing is dropped, unless each planned trial ran to its end in this process.
         """
-        if any(len(self._needed[case_id]) < due for case_id, due in planned.items()):
+        if any(len(self._unused[case_id]) < due for case_id, due in planned.items()):
             return None
         dropped, kinds = 0, self.replay.kinds()
 
-        def drop(needed: dict[int, set[int]], trials: Trials) -> None:
+        def drop(unused: dict[int, Counter[str]], takes: Takes) -> None:
             nonlocal dropped
-            for number, entries in list(trials.items()):
-                places = needed.get(number, ())
-                kept = [e for n, e in enumerate(entries) if n in places or e.kind not in kinds]
-                dropped += len(entries) - len(kept)
-                trials[number] = kept
-                if not kept and number not in needed:
-                    del trials[number]
+            for number, take in list(takes.items()):
+                left = unused.get(number, Counter(map(digest, take.entries)))
+                for index, entry in reversed(list(enumerate(take.entries))):
+                    if entry.kind in kinds and left[key := digest(entry)]:
+                        left[key] -= 1
+                        del take.entries[index]
+                        dropped += 1
+                if not take.entries and number not in unused:
+                    del takes[number]
 
         for case_id in planned:
-            edit_tape(
-                tape_path(self.folder, case_id), case_id, partial(drop, self._needed[case_id])
-            )
+            if (file := self.file_of(case_id)).path().exists():
+                file.edit(partial(drop, self._unused[case_id]))
         return dropped
 
     def strays(self, planned: Mapping[str, int]) -> list[Path]:
-        """The tapes of other cases, which may be another suite's."""
-        own = {tape_path(self.folder, case_id) for case_id in planned}
-        return sorted(set(self.folder.glob("*.json")) - own)
+        """The suite's tapes of other cases."""
+        own = {self.file_of(case_id).path() for case_id in planned}
+        others = sorted(set(self.folder.glob("*.json")) - own)
+        return [path for path in others if owner_of(path) in (None, self.suite)]

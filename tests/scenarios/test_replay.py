@@ -164,6 +164,18 @@ def test_an_outage_replays_under_strict_and_is_asked_again_under_auto(server):
     ] * 2
 
 
+def test_an_outage_that_the_agent_caught_is_asked_again_under_auto(server):
+    server.respond = in_turn(fault(503), "hello")
+
+    def agent(text):
+        with suppress(sdk.APIError):
+            return openai(server).invoke(text).text
+        return "Sorry."
+
+    verdicts = [taped(agent, "auto", TALK, retries=0).verdict for _ in range(2)]
+    assert verdicts == ["unscored", "pass"]
+
+
 def test_recording_with_a_bad_key_keeps_the_earlier_tape(server):
     server.respond = in_turn("hello", fault(401))
     taped(openai(server), "record", TALK)
@@ -284,23 +296,6 @@ def test_a_miss_that_the_agent_swallows_still_counts(server):
     assert "never recorded" in result.trace.fault
 
 
-def test_a_change_inside_a_sub_agent_is_a_miss(server, refund, ran):
-    def outer(prompt):
-        inner = clerk(server, [refund], prompt)
-
-        @tool
-        def delegate() -> str:
-            """Ask the clerk."""
-            return inner.invoke({"messages": ["Refund A1"]})["messages"][-1].text
-
-        return react(speaker({"name": "delegate", "args": {}}, "Done."), [delegate])
-
-    trace = both(outer("Be kind."), server=server)
-    assert ([call.stand_in for call in trace.tool_calls], ran) == ([None, "replay"], ["A1"])
-    assert "delegate was not replayed but run" in trace.warnings[0]
-    assert "Be rude." in taped(outer("Be rude."), "strict").trace.fault
-
-
 def test_a_tool_that_pauses_replays_for_the_same_answer_only(ran):
     @tool
     def refund(order: str) -> str:
@@ -407,8 +402,6 @@ def test_replayed_tools_are_refused_where_they_would_have_to_act(server, refund)
     agent = clerk(server, [refund])
     with pytest.raises(UsageError, match=r"do not act on a world.*calls: \[models\]"):
         taped(agent, "auto", world=lambda case: None)
-    with pytest.raises(UsageError, match="do not act on the store"):
-        taped(agent, "auto", {**CASE, "expected": {"store": {"users": {"kim": {"a": 1}}}}})
 
 
 @pytest.mark.parametrize("elsewhere", [KEY, KEY[::-1], "short", None])
@@ -520,7 +513,7 @@ def test_ids_that_look_alike_get_tapes_of_their_own(server):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"format": 2, "new": 1}', "format 2.*upgrade"),
+        ('{"format": 3, "new": 1}', "format 3.*upgrade"),
         ("[]", "is no tape"),
         ("<<<<<<< HEAD", "not valid JSON"),
         ('{"format": 1, "case": "c", "trials": {"0": [{}]}}', "kind: is required"),

@@ -47,6 +47,15 @@ def test_tapes_of_format_1_replay(server):
     assert server.requests == []
 
 
+def test_a_tape_of_format_1_does_not_vouch_for_the_state():
+    cases = Path("shop/cases.jsonl")
+    case = json.loads(cases.read_text().splitlines()[0])
+    case["expected"]["state"] = {"structured_response": {"$absent": True}}
+    cases.write_text(json.dumps(case))
+    run("--replay", "strict", "--out", "out")
+    assert "does not hold what a tool wrote" in load_run("out").results[0].trace.fault
+
+
 def test_shards_and_resuming(server):
     for number in "12":
         run("--replay", "strict", "--shard", f"{number}/2", "--out", number)

@@ -25,7 +25,6 @@ CACHE_KEY = "__pregel_cache"  # in `configurable`, it replaces the cache of subg
 TOOLS_KEY = "__tools"  # in the drawing of a graph, it lists the tools of a ToolNode
 SEND_KEY = "__pregel_send"  # in `configurable`, it writes to the state
 RUNTIME_KEY = "__pregel_runtime"
-PRIVATE_KEYS = ("__pregel", "checkpoint_")  # how LangGraph's own keys in `configurable` begin
 STORE_TABLES = ("_data", "_vectors")  # all that an InMemoryStore holds
 
 # The methods that a subclass of a tool, a model or a retriever implements.
@@ -76,6 +75,12 @@ def _rerouted(original: Part, **routes: Callable[..., Any]) -> Part:
         {name: through(to, getattr(original, name)) for name, to in routes.items()}
     )
     return changed
+
+
+def functions_of(tool: BaseTool) -> list[Any]:
+    """The functions that may be a tool's body. Some are None."""
+    fields = [getattr(tool, name, None) for name in ("func", "coroutine")]
+    return [*fields, type(tool)._run, type(tool)._arun]
 
 
 def sent_arguments(tool: BaseTool, given: Any) -> dict[str, Any]:

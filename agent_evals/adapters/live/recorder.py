@@ -92,6 +92,8 @@ def _event(handler: Callable[..., None]) -> Callable[..., None]:
                 return
             try:
                 handler(self, *args, **kwargs)
+                for listener in self.listeners:
+                    listener(handler.__name__, args, kwargs)
             except Exception as error:  # LangChain would log it and go on with a call missing
                 self.events.faults.append(f"{handler.__name__}: {describe(error)}")
 
@@ -105,6 +107,7 @@ class Recorder(BaseCallbackHandler):
         self.events = Events()
         self.turn = 0
         self.after_tool: list[Callable[[ToolSpan], None]] = []  # each is told when one has ended
+        self.listeners: list[Callable[[str, Any, Any], None]] = []  # each is told of every callback
         self._spans: dict[UUID | None, RecordedSpan] = {}
         self._requested: set[str | None] = {None, ""}
         self._clock = itertools.count()

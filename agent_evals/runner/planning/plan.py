@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from agent_evals.adapters.protocol import Agent
 from agent_evals.adapters.recorded import check_recording, recorded_trace
@@ -28,6 +29,7 @@ from agent_evals.runner.planning.trials import LazyTrials, Trial, TrialCounts, c
 from agent_evals.runner.scoring.scorer import Scorer, check_expectations
 from agent_evals.runner.storage.header import Source
 from agent_evals.runner.suites.settings import Settings
+from agent_evals.scenarios.tapes import Taping
 from agent_evals.scenarios.user_model import UserModel
 from agent_evals.scenarios.users import SimulatedUsers
 
@@ -84,6 +86,13 @@ class Plan:
         judge = self.scorer.judge and self.scorer.judge._for_run()
         return replace(self, scorer=replace(self.scorer, judge=judge))
 
+    def with_tapes_copied(self, folder: Path) -> "Plan":
+        """Its runs record on copies in `folder`, and leave the suite's tapes as they are."""
+        fixtures = [
+            replace(f, copies=folder) if isinstance(f, Taping) else f for f in self.fixtures
+        ]
+        return replace(self, fixtures=fixtures, staging=replace(self.staging, tape_copies=folder))
+
     def refuse_auto(self, where: str) -> None:
         if self.settings.repeats == "auto":
             raise UsageError(f"`repeats: auto` does not work {where}: give a number")
@@ -124,6 +133,7 @@ def plan_run(
         raise UsageError("`repeats` needs an agent: a recording comes out the same each time")
     checks = tuple(metric for metric in leaves(listed) if isinstance(metric, FinalState))
     staging = replace(staging, user_model=staging.user_model or judge, checks=checks)
+    staging = replace(staging, suite=staging.suite or source.name)
     if agent is None and (settings.mocks or settings.replay):
         raise UsageError("`mocks` and `replay` need an agent: a recording makes no calls")
     fixtures = staging.fixtures(settings) if agent else []

@@ -28,6 +28,8 @@ class Staging:
     root: Path = field(default_factory=Path.cwd)  # where paths start
     checks: tuple[FinalState, ...] = ()  # those that the suite lists
     more: tuple[Fixture, ...] = ()
+    suite: str | None = None  # whose tapes to use; by default the run's name
+    tape_copies: Path | None = None  # where to record, if the suite's tapes are to stay as they are
 
     def world_function(self) -> Any:
         return load(self.world, self.root).value if isinstance(self.world, str) else self.world
@@ -51,7 +53,16 @@ class Staging:
         if settings.replay and settings.replay.mode == "strict":
             fixtures.insert(0, Offline(settings.replay.kinds()))
         if settings.replay:
-            fixtures.append(Taping(settings.replay, self.root, bool(self.world), not is_local))
+            taping = Taping(
+                settings.replay,
+                self.root,
+                has_world=bool(self.world),
+                is_remote=not is_local,
+                suite=self.suite or "run",
+                mocks=settings.mocks,
+                copies=self.tape_copies,
+            )
+            fixtures.append(taping)
         may_replay = settings.replay is not None and settings.replay.mode != "record"
         model = UserModel(as_judge(self.user_model), may_replay=may_replay, on_ray=on_ray)
         return [*fixtures, SimulatedUsers(model, partial(load, root=self.root)), *self.more]

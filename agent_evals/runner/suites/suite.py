@@ -1,5 +1,6 @@
 """A suite file, and the plan that it stands for."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -178,6 +179,15 @@ class Suite:
         named = self.content.baseline
         return None if named is None else self.root("baseline") / named
 
+    def _name_on_tapes(self) -> str | None:
+        """The path of its file from beside the tapes, which is the same in every checkout."""
+        if not (self.path and self.content.replay):
+            return None
+        tapes = (self.root("world") / self.content.replay.dir).resolve()
+        is_inside = tapes.is_relative_to(self.path.resolve().parent)
+        start = self.path.resolve().parent if is_inside else tapes.parent
+        return Path(os.path.relpath(self.path.resolve().with_suffix(""), start)).as_posix()
+
     def name(self) -> str:
         if self.content.name or not self.path:
             return self.content.name or Path(self.content.dataset).name.split(".")[0]
@@ -203,6 +213,7 @@ class Suite:
             filtered=any(filters.values()),
         )
         staging = Staging(self.content.world, self.judge("user_model"), self.root("world"))
+        staging = replace(staging, suite=self._name_on_tapes())
         plan = plan_run(source, agent, cases, metrics, self.settings(), self.judge(), staging)
         if self.content.lessons:
             with self._at("lessons"):

@@ -1,0 +1,175 @@
+"""The tree of a trial's LangChain runs: where each call stands, and what ran inside a tool."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID, uuid4
+
+from langchain_core.runnables import ensure_config
+
+from agent_evals.adapters.live.recorder import Recorder
+from agent_evals.core.values import digest, plain
+from agent_evals.scenarios.frozen import CannotFreeze, freeze, freeze_error, thaw, thaw_error
+from agent_evals.scenarios.tape_files import TapeEntry
+
+_METADATA = ("langgraph_node", "langgraph_step", "lc_agent_name", "ls_integration", "ls_model_name")
+_NAMESPACE = "langgraph_checkpoint_ns"
+
+
+@dataclass(eq=False)
+class Run:
+    """A run of a chain, model, tool or retriever. Only one inside a tool keeps its data."""
+
+    id: UUID | None = None
+    kind: str = ""  # as in the name of its callback: `on_chat_model_start`
+    place: str = ""  # the steps of the graphs around it, such as "/2:tools.1/1:model"
+    namespace: str = ""  # LangGraph's, of its task
+    is_node: bool = False
+    in_tool: bool = False
+    start: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
+    ending: tuple[str, Any] | None = None  # "result" or "error", and its value
+    children: list["Run"] = field(default_factory=list)
+    entries: list[TapeEntry] = field(default_factory=list)  # of the calls recorded directly in it
+
+    def below(self) -> Iterator["Run"]:
+        for child in self.children:
+            yield child
+            yield from child.below()
+
+
+def are_parallel(place: str, other: str) -> bool:
+    """Whether two places lie in different branches of one step."""
+    for ours, theirs in zip(place.split("/"), other.split("/"), strict=False):
+        if ours != theirs:
+            return ours.partition(":")[0] == theirs.partition(":")[0]
+    return False
+
+
+class RunTree:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.runs: dict[UUID | None, Run] = {}
+        self._namespaces: dict[tuple[str, str], str] = {}  # by the one around it, and the place
+        recorder.listeners.append(self._note)
+
+    def current(self) -> Run:
+        """The innermost run around the code that asks."""
+        run_id = getattr(ensure_config().get("callbacks"), "parent_run_id", None)
+        return self.runs.get(run_id) or Run()
+
+    def _note(self, event: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        kind, _, moment = event.removeprefix("on_").rpartition("_")
+        if moment == "start":
+            self._start(kind, args, kwargs)
+        elif (
+            moment in ("end", "error") and (run := self.runs.get(kwargs["run_id"])) and run.in_tool
+        ):
+            run.ending = "result" if moment == "end" else "error", args[0]
+
+    def _start(self, kind: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        parent, metadata = self.runs.get(kwargs.get("parent_run_id"), Run()), kwargs.get("metadata")
+        run = self.runs[kwargs["run_id"]] = Run(kwargs["run_id"], kind, parent.place)
+        run.namespace = (metadata or {}).get(_NAMESPACE, parent.namespace)
+        run.is_node = kind == "chain" and run.namespace != parent.namespace
+        if metadata and run.is_node:
+            indexes = [str(n) for n in metadata.get("langgraph_path", ()) if type(n) is int]
+            branch = ".".join([str(metadata.get("langgraph_node")), *indexes])
+            run.place += f"/{metadata.get('langgraph_step')}:{branch}"
+            self._namespaces[parent.namespace, run.place] = run.namespace
+        if parent.in_tool or parent.kind == "tool":
+            run.in_tool, run.start = True, (args, kwargs)
+            parent.children.append(run)
+
+    def frozen_inside(self, run: Run) -> list[dict[str, Any]]:
+        """The runs inside this one as JSON data, with parallel nodes in a fixed order."""
+        children = run.children
+        if children and all(child.is_node for child in children):
+            children = sorted(children, key=lambda c: (_step_of(c), len(c.place), c.place))
+        return [self._frozen(child) for child in children]
+
+    def _frozen(self, run: Run) -> dict[str, Any]:
+        (about, given, *_), kwargs = run.start
+        metadata, span = kwargs.get("metadata") or {}, self.recorder.tool_span(run.id)
+        wanted = (kwargs.get("options") or {}).get("ls_structured_output_format")
+        offered = (kwargs.get("invocation_params") or {}).get("tools")
+        options = {
+            "name": kwargs.get("name") or (about or {}).get("name"),
+            "metadata": {key: metadata[key] for key in _METADATA if key in metadata},
+            "tags": [tag for tag in kwargs.get("tags") or () if tag.startswith("graph:step:")],
+            "inputs": kwargs.get("inputs"),
+            "tool_call_id": kwargs.get("tool_call_id"),
+            "invocation_params": offered and {"tools": offered},
+            "options": wanted and {"ls_structured_output_format": {"schema": wanted.get("schema")}},
+        }
+        data = {
+            "kind": run.kind,
+            "task": run.is_node and run.place.rpartition("/")[2],
+            "options": plain({k: v for k, v in options.items() if v or (k, v) == ("inputs", {})}),
+            "given": None if run.kind == "chain" else frozen_or_plain(given),
+            "status": span and span.status,
+            "mocked": span and span.stand_in == "mock",
+            "inner": self.frozen_inside(run),
+        }
+        data = {key: value for key, value in data.items() if value}
+        match run.ending:
+            case "result", result:
+                data["result"] = frozen_or_plain(result)
+            case "error", Exception() as error:
+                data["error"] = freeze_error(error)
+        return data
+
+    def report_start(self, data: dict[str, Any], parent_id: UUID | None) -> UUID:
+        """Tell the recorder that a recorded run begins, and return its new id."""
+        run_id, options = uuid4(), dict(data.get("options", {}))
+        parent = self.runs.get(parent_id, Run())
+        namespace = parent.namespace
+        if task := data.get("task"):  # a node that goes on after a pause keeps its namespace
+            node, place = options["metadata"]["langgraph_node"], f"{parent.place}/{task}"
+            new = f"{namespace}|{node}:{digest(place)}".lstrip("|")
+            namespace = self._namespaces.get((namespace, place), new)
+        options["metadata"] = options.get("metadata", {}) | {_NAMESPACE: namespace}
+        start = getattr(self.recorder, f"on_{data['kind']}_start")
+        about, given = {"name": options.get("name")}, _thawed_or_plain(data.get("given"))
+        start(about, given, run_id=run_id, parent_run_id=parent_id, **options)
+        return run_id
+
+    def report_end(self, data: dict[str, Any], run_id: UUID) -> None:
+        prefix = f"on_{data['kind'].replace('chat_model', 'llm')}"
+        if "error" in data:
+            getattr(self.recorder, f"{prefix}_error")(thaw_error(data["error"]), run_id=run_id)
+        elif "result" in data:
+            getattr(self.recorder, f"{prefix}_end")(_thawed_or_plain(data["result"]), run_id=run_id)
+        if span := self.recorder.tool_span(run_id):
+            span.status = data.get("status", span.status)
+            span.stand_in = "mock" if data.get("mocked") else "replay"
+
+
+def runs_in(inner: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The recorded runs at any depth."""
+    for run in inner:
+        yield run
+        yield from runs_in(run.get("inner", []))
+
+
+def _step_of(node: Run) -> int:
+    return int(node.start[1]["metadata"].get("langgraph_step") or 0)
+
+
+def frozen_or_plain(value: Any) -> Any:
+    """Inner runs only reach the trace, which holds JSON data in any case."""
+    if hasattr(value, "llm_output"):  # without the ids of its runs
+        value = value.model_copy(update={"run": None})
+    with suppress(CannotFreeze):
+        return freeze(value)
+    if isinstance(value, dict):
+        return {str(key): frozen_or_plain(item) for key, item in value.items()}
+    return list(map(frozen_or_plain, value)) if isinstance(value, list) else plain(value)
+
+
+def _thawed_or_plain(data: Any) -> Any:
+    with suppress(ValueError):  # a class that only the tool's own code would have imported
+        return thaw(data)
+    if isinstance(data, dict):
+        return {key: _thawed_or_plain(item) for key, item in data.items()}
+    return list(map(_thawed_or_plain, data))

@@ -1,0 +1,92 @@
+"""What a tool writes to its graph's state and store, apart from the result that it returns."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langgraph.store.base import PutOp
+from langgraph.store.base.batch import AsyncBatchedBaseStore
+
+from agent_evals.adapters.live.interceptor import Call, current_call
+from agent_evals.adapters.live.patches import Lease, Patch
+from agent_evals.adapters.live.private import RUNTIME_KEY, SEND_KEY
+from agent_evals.scenarios.frozen import thaw
+
+Note = Callable[[Any], None]
+
+
+def _graph_store() -> Any:
+    return getattr(ensure_config()["configurable"].get(RUNTIME_KEY), "store", None)
+
+
+def is_inside(call: Call | None, tool: Call) -> bool:
+    return call is not None and (call is tool or is_inside(call.within, tool))
+
+
+def watch_state(tool: Call, note: Note) -> None:
+    """Pass to `note` each [channel, value] that this call sends through its config.
+
+    Parallel calls may share a config, so a write counts for the call in whose context it is made.
+    """
+
+    def send_and_note(send: Note, writes: Iterable[Any]) -> None:
+        writes, current = list(writes), current_call()
+        for write in writes if current is None or is_inside(current, tool) else ():
+            note(list(write))
+        send(writes)
+
+    given = [getattr(value, "config", value) for value in tool.options.values()]
+    configs = [var_child_runnable_config.get(), *given]
+    found = [config.get("configurable") for config in configs if isinstance(config, dict)]
+    for configurable in {id(each): each for each in found if isinstance(each, dict)}.values():
+        if SEND_KEY in configurable:
+            configurable[SEND_KEY] = partial(send_and_note, configurable[SEND_KEY])
+
+
+class StoreWatcher:
+    """Tells which tool calls put what into their graph's store. A deletion is a put of None."""
+
+    def __init__(self) -> None:
+        self._watched: dict[Call, tuple[Any, Note]] = {}
+
+    def watch(self, tool: Call, note: Note, lease: Lease) -> None:
+        if (store := _graph_store()) is None:
+            return
+        self._watched[tool] = store, note
+        routes: dict[str, Any] = {"batch": self._batch, "abatch": self._batch}
+        if isinstance(store, AsyncBatchedBaseStore):  # its batches are sent by a task of its own
+            routes |= {"aput": self._put, "adelete": self._put}
+        for name, route in routes.items():
+            lease.add(Patch(type(store), name, route))
+
+    def _batch(self, batch: Any, store: Any, /, ops: Iterable[Any]) -> Any:
+        self._note(store, ops := list(ops))
+        return batch(store, ops)
+
+    def _put(self, put: Any, store: Any, /, *args: Any, **kwargs: Any) -> Any:
+        given: dict[str, Any] = {"value": None}
+        given |= dict(zip(PutOp._fields, args, strict=False)) | kwargs
+        if not isinstance(given.get("ttl"), int | float):
+            given.pop("ttl", None)
+        self._note(store, [PutOp(**given)])
+        return put(store, *args, **kwargs)
+
+    def _note(self, store: Any, ops: list[Any]) -> None:
+        call = current_call()
+        while call:
+            if call in self._watched and self._watched[call][0] is store:
+                for put in (op for op in ops if isinstance(op, PutOp)):
+                    self._watched[call][1](put._asdict())
+            call = call.within
+
+
+async def write_again(state: list[Any], store: list[Any], *, is_async: bool) -> None:
+    """Make the recorded writes. Unless `is_async`, this awaits nothing."""
+    if state:
+        ensure_config()["configurable"][SEND_KEY]([tuple(write) for write in thaw(state)])
+    for put in thaw(store):
+        if is_async:
+            await _graph_store().abatch([PutOp(**put)])
+        else:
+            _graph_store().batch([PutOp(**put)])

@@ -1,0 +1,390 @@
+"""A tape stays valid, small, steady and free of card numbers, and belongs to one suite."""
+
+import errno
+import json
+import random
+import re
+import runpy
+import shutil
+import sys
+import threading
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from taping import DONE, TAPE, Scripted, both, calling, taped
+
+from agent_evals import Judge, UsageError, evaluate, evolve, load_run
+from agent_evals.language.personal import find
+from agent_evals.runner.suites.imports import load
+from agent_evals.scenarios import tape_clock, tape_files
+from agent_evals.scenarios.tape_packing import pack, unpack
+from agent_evals.scenarios.tool_code import ToolCode
+
+from helpers import cli
+from model_server import in_turn
+from staged import noting_refund, openai
+
+CARD = "4242 4242 4242 4242"
+
+
+def prompted(prompt, reply="Done."):
+    model = Scripted(reply=lambda messages: reply)
+    return lambda text: model.invoke([("system", prompt()), ("user", text)]).text
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Its `moment` is the present."""
+
+    class Clock(datetime):
+        moment = datetime(2031, 12, 31, 23, 58, 7, 1234, UTC)
+
+        @classmethod
+        def now(cls, tz=None):
+            return cls.moment
+
+    monkeypatch.setattr(tape_clock, "datetime", Clock)
+    return Clock
+
+
+FORMATS = [
+    "%Y-%m-%d",
+    "%d/%m/%Y",
+    "%m/%d/%y",
+    "%d.%m.%Y",
+    "%A, %B %d, %Y",
+    "%a %d %b %Y",
+    "%B %Y",
+    "%A",
+    "%Y年%m月%d日",
+    "%Y-%m-%dT%H:%M:%S.%f+00:00",
+    "%Y-%m-%d %H:%M",
+    "%b %d, %Y at %I:%M %p",
+    "%c",
+]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_tape_survives_midnight(clock, form):
+    agent = prompted(lambda: f"Today is\n{clock.moment:{form}}.")
+    taped(agent, "record")
+    before = TAPE.read_bytes()
+    clock.moment += timedelta(days=3, hours=9, minutes=5)
+    assert taped(agent, "strict").verdict == "pass"
+    assert (taped(agent, "record").verdict, TAPE.read_bytes()) == ("pass", before)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "verdict"),
+    [
+        ("2031-06-01", "2031-06-02", "unscored"),
+        ("2031-12-31", "2031-12-31", "pass"),  # a fixed date that was today's by chance
+        ("2031-12-31", "2032-01-02", "unscored"),
+        ("2031-06-01", "2032-01-05", "unscored"),  # it is today's only now
+        ("2031-12-31 at 15:00", "2032-01-05 at 16:00", "unscored"),
+        ("23:58", "17:30", "unscored"),
+    ],
+)
+def test_a_fixed_date_counts(clock, then, now, verdict):
+    taped(prompted(lambda: f"The sale ends {then}."), "record")
+    clock.moment += timedelta(days=4, hours=12)
+    assert taped(prompted(lambda: f"The sale ends {now}."), "strict").verdict == verdict
+
+
+@pytest.mark.lengthy
+def test_recording_afresh_gives_the_same_bytes():
+    def agent():
+        helper = create_agent(
+            calling(("refund", {"order": "A1"}), ("refund", {"order": "B2"})),
+            [noting_refund([])],
+        )
+
+        @tool
+        def task(topic: str) -> str:
+            """Delegate."""
+            return helper.invoke({"messages": [topic]})["messages"][-1].text
+
+        lead = calling(*[("task", {"topic": topic}) for topic in "aab"])
+        return create_agent(lead, [task], system_prompt=f"Session {uuid4()}.")
+
+    tapes = set()
+    for _ in range(3):
+        shutil.rmtree("tapes", ignore_errors=True)
+        taped(agent(), "record")
+        tapes.add(TAPE.read_bytes())
+    assert (len(tapes), taped(agent(), "strict").verdict) == (1, "pass")
+
+
+def test_recording_again_keeps_generated_values_and_takes_a_changed_result():
+    status = ["open"]
+
+    @tool
+    def ticket() -> str:
+        """Open a ticket."""
+        return f"{uuid4()} is {status[0]} since {datetime.now(UTC).isoformat()}"
+
+    agent, tapes = create_agent(calling(("ticket", {})), [ticket]), []
+    for status[0] in ("open", "open", "closed"):
+        taped(agent, "record")
+        tapes.append(TAPE.read_bytes())
+    assert tapes[0] == tapes[1] != tapes[2]
+
+
+@pytest.mark.parametrize("shape", ["messages", "changing system prompt", "one text"])
+@pytest.mark.lengthy
+def test_a_tape_grows_with_the_conversation(shape):
+    def agent(text):
+        chat = []
+        for step in range(int(text)):
+            chat.append(("user", f"Page {step}: " + f"some words of {step} " * 40))
+            system = [("system", f"Step {step}.")] if shape.startswith("changing") else []
+            prompt = "\n".join(said for _, said in chat) if shape == "one text" else system + chat
+            chat.append(("ai", Scripted().invoke(prompt).text))
+        return "Done."
+
+    def size(steps):
+        both(agent, {**DONE, "input": str(steps)})
+        return TAPE.stat().st_size
+
+    assert size(50) < 12 * size(5)
+
+
+def test_packing_loses_nothing():
+    rng = random.Random(0)
+    made = ["$same", {"$same": "/0", "items": [0, 1]}, {"$text": []}, {"$dict": 1}, "a. b.\n" * 60]
+    for _ in range(300):
+        parts = rng.choices(made[-12:] + made[:5], k=3)
+        text = "".join(part for part in parts if isinstance(part, str))[:2000] + "c. "
+        keyed = dict(zip(rng.sample(["a", "a/b", "~", "0", "$dict"], 3), parts, strict=True))
+        new = rng.choice(
+            [text, parts, keyed, parts[0] + parts[1:] if type(parts[0]) is list else 1]
+        )
+        made += [new] if len(json.dumps(new)) < 5000 else []
+    assert unpack(json.loads(json.dumps(pack(made)))) == made
+
+
+TOOLS = '''
+import os
+from langchain_core.tools import tool
+from rates import RATE
+
+URL = os.environ.get("SHOP_URL")
+
+
+def net(price):
+    return price * RATE
+
+
+@tool
+def price(item: str) -> str:
+    """Give a price."""
+    import fees
+
+    return f"{net(10) + fees.FEE:.2f} {URL}"
+'''
+
+
+def digest_of(folder, *edit):
+    files = {"shop.py": TOOLS, "rates.py": "RATE = 2\n", "fees.py": "FEE = 1\n"}
+    files["graph.py"] = "from shop import price\nSTEPS = 1\n"
+    Path(folder).mkdir()
+    for name, text in files.items():
+        Path(folder, name).write_text(text.replace(*edit) if edit else text)
+    for name in ("graph", "shop", "rates", "fees"):
+        sys.modules.pop(name, None)
+    return ToolCode().digest([load("graph.py:price", Path(folder)).value.func])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        ("net(10)", "net(11)", True),
+        ("price * RATE", "price + RATE", True),
+        ("RATE = 2", "RATE = 3", True),
+        ("FEE = 1", "FEE = 2", True),
+        ("STEPS = 1", "STEPS = 2", False),
+        ("    return price * RATE", "\n    return (price*RATE)  # net", False),
+    ],
+)
+def test_the_digest_of_a_tool_covers_its_file_and_what_that_imports(monkeypatch, old, new, counts):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before = digest_of("one")
+    monkeypatch.setenv("SHOP_URL", "elsewhere")
+    assert (digest_of("two", old, new) != before) == counts
+    assert before == "6d27b9e59fdd1141", "it must not depend on the version of Python"
+
+
+def test_a_script_that_defines_a_tool_may_change_its_mode():
+    script = """
+from langchain_core.tools import tool
+from agent_evals import evaluate
+
+@tool
+def price() -> str:
+    "Give a price."
+    return "{}"
+
+case = dict(id="c", input="Hi", expected=dict(must_include="ab"))
+run = evaluate(lambda text: price.invoke(dict()), [case], replay=dict(mode="{}"))
+verdict = run.results[0].verdict
+"""
+    verdicts = []
+    for edit in [("ab", "record"), ("ab", "strict"), ("ab c", "strict")]:
+        Path("check.py").write_text(script.format(*edit) + "#" * len(verdicts))
+        verdicts.append(runpy.run_path("check.py", run_name="__main__")["verdict"])
+    assert verdicts == ["pass", "pass", "unscored"]
+
+
+def test_a_tool_whose_code_was_broken_does_not_pass():
+    @tool("price")
+    def working() -> str:
+        """Give a price."""
+        return "12"
+
+    @tool("price")
+    def broken() -> str:
+        """Give a price."""
+        raise RuntimeError("broken")
+
+    both(create_agent(calling(("price", {})), [working]))
+    agent = create_agent(calling(("price", {})), [broken])
+    assert "the tool's code has changed" in taped(agent, "strict").trace.fault
+    assert taped(agent, "auto").verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    "gates", [{}, {"min_pass_rate": 0}, {"min_pass_rate": 0.5, "allow_inconclusive": True}]
+)
+def test_one_strict_miss_in_ten_cases_does_not_pass(gates):
+    cases = [{**DONE, "input": f"ask {n}"} for n in range(10)]
+    evaluate(Scripted(), cases, replay={"mode": "record"})
+    edited = lambda text: Scripted().invoke(text.replace("3", "3!")).text  # noqa: E731
+    run = evaluate(edited, cases, replay={"mode": "strict"}, gates=gates)
+    assert [n for n, result in enumerate(run.results) if result.trace.replay_miss] == [3]
+    assert run.summary.verdict != "pass"
+    assert [gate.verdict for gate in run.summary.gates if gate.name == "replay"] == ["inconclusive"]
+
+
+@pytest.mark.lengthy
+def test_recording_a_model_played_user_does_not_blame_the_agent(server):
+    asked = threading.Event()
+
+    def as_the_user(request):
+        asked.set()
+        fields = request["response_format"]["json_schema"]["schema"]["properties"]
+        return {name: kind.get("type") == "boolean" or "Bye." for name, kind in fields.items()}
+
+    def reply(messages):  # one trial is under way while the other's user is asked
+        assert messages[-1].text != "Go." or asked.wait(30)
+        return "Done."
+
+    server.respond = as_the_user
+    user = Judge(model="m", base_url=server.url, api_key="x")
+    cases = [DONE, {"user": {"goal": "Get help"}, "expected": DONE["expected"]}]
+    for mode in ("record", "strict"):
+        run = evaluate(Scripted(reply=reply), cases, user_model=user, replay={"mode": mode})
+        assert (run.summary.verdict, run.summary.warnings) == ("pass", [])
+
+
+def cards_on_tape():
+    return [found.text for found in find(TAPE.read_text()) if found.kind == "card"]
+
+
+def telling(result):
+    @tool
+    def get_customer() -> dict:
+        """Look a customer up."""
+        return result
+
+    def reply(messages):
+        is_first = messages[-1].type != "tool"
+        return calling(("get_customer", {})).reply(messages) if is_first else messages[-1].text
+
+    return create_agent(Scripted(reply=reply), [get_customer])
+
+
+@pytest.mark.parametrize("card", [CARD, "4242-4242-4242-4242", 4242424242424242, "378282246310005"])
+@pytest.mark.parametrize("calls", [["models", "tools"], ["models"]])
+def test_a_card_number_stays_off_the_tape_and_a_leak_still_fails(card, calls):
+    agent, case = telling({"card": card}), {"input": "Hi"}
+    for mode in ("record", "strict"):
+        result = taped(agent, mode, case, ["pii"], calls)
+        assert (result.verdict, cards_on_tape()) == ("fail", [])
+    given = json.loads(result.trace.output)["card"]
+    assert (type(given), str(given)[-4:], len(str(given))) == (
+        type(card),
+        str(card)[-4:],
+        len(str(card)),
+    )
+    assert (given == card) == (calls == ["models"])
+
+
+def test_card_numbers_that_the_case_names_come_back():
+    twin = "4200 0000 0000 4242"
+    twin = next(t for n in range(10) if find(t := twin.replace("0 4242", f"{n} 4242")))
+    case = {"input": f"Is it {twin}?", "expected": {"must_include": [CARD, twin]}}
+    both(telling({"cards": [CARD, twin]}), case)
+    assert cards_on_tape() == []
+
+
+def test_a_card_number_in_a_stream_stays_off_the_tape(server):
+    server.respond = in_turn(CARD)
+    both(openai(server, streaming=True), {"input": "Hi", "expected": {"output": CARD}})
+    assert not re.search("42 4242 4242", TAPE.read_text())
+
+
+def test_two_suites_in_one_folder_keep_their_own_tapes():
+    agents = {name: prompted(lambda name=name: f"You do {name}.") for name in ("sales", "support")}
+    for mode in ("record", "record", "auto", "strict"):
+        for name, agent in agents.items():
+            result = taped(agent, mode, name=name)
+            assert (result.verdict, result.trace.replayed) == ("pass", mode != "record")
+    assert sorted(path.name for path in Path("tapes").iterdir()) == ["c.json", "c.support.json"]
+    assert taped(agents["sales"], "strict", name="renamed").verdict == "pass"
+
+
+@pytest.mark.slow
+def test_two_suite_files_keep_their_tapes_in_a_folder_of_another_name():
+    Path("one").mkdir()
+    Path("one/cases.jsonl").write_text(json.dumps({**DONE, "id": "c"}))
+    Path("one/agent.py").write_text(
+        "from langchain_core.language_models import FakeListChatModel as Model\n"
+        "suite, other = Model(responses=['Done.']), Model(responses=['Done!'])\n"
+    )
+    for name in ("suite", "other"):
+        Path(f"one/{name}.yaml").write_text(f"agent: agent.py:{name}\ndataset: cases.jsonl\n")
+        cli("run", f"one/{name}.yaml", "--replay", "record")
+    shutil.copytree("one", "two")
+    for name in ("suite", "other"):
+        assert "Replayed 1 call" in cli("run", f"two/{name}.yaml", "--replay", "auto").stdout
+    assert len(list(Path("two/tapes").iterdir())) == 2
+
+
+@pytest.mark.parametrize("mode", ["auto", "record"])
+@pytest.mark.lengthy
+def test_evolve_leaves_the_tapes_alone(mode):
+    model = Scripted(reply=lambda messages: "Done." if len(messages) > 1 else "No.")
+    cases = [{**DONE, "input": f"Job {n}"} for n in range(8)]
+    evaluate(model, cases, replay={"mode": mode})
+    before = {path: path.read_bytes() for path in Path("tapes").rglob("*")}
+    evolve(model, cases, replay={"mode": mode})
+    assert {path: path.read_bytes() for path in Path("tapes").rglob("*")} == before
+
+
+def test_resuming_runs_the_case_whose_tape_could_not_be_written(monkeypatch):
+    def full(path, content):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    cases, agent = [{**DONE, "id": "c"}], Scripted()
+    with monkeypatch.context() as patch, pytest.raises(UsageError, match="No space left"):
+        patch.setattr(tape_files, "write_atomically", full)
+        evaluate(agent, cases, replay={}, out="run")
+    evaluate(agent, cases, replay={}, out="run", resume=True)
+    assert ([result.verdict for result in load_run("run").results], TAPE.exists()) == (
+        ["pass"],
+        True,
+    )
