@@ -248,6 +248,8 @@ def test_a_metric_that_crashes_on_a_fault_has_not_caught_it():
     run = evaluate(None, [recording([PAY])], [frail])
     found = audit(run, [frail])
     assert (found.caught_share, "gave no answer on 1 fault" in found.warnings[0]) == (0, True)
+    verdicts = [audit(run, [frail], min_caught=share).verdict for share in (0.01, 1)]
+    assert verdicts == ["inconclusive", "fail"]
 
 
 def test_advice_holds_for_every_passing_trial():

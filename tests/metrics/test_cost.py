@@ -57,6 +57,9 @@ def test_a_stored_run_keeps_its_requests_and_one_without_them_says_so():
     summed = score_of(rescore(run.path))
     assert summed.value > score_of(run).value
     assert "holds only sums" in summed.reason
+    limits = [score_of(run).value / 2, score_of(run).value * 1.1, summed.value]
+    verdicts = [score_of(rescore(run.path, [Cost(threshold=n)])).passed for n in limits]
+    assert verdicts == [False, None, True]
 
 
 CACHE = {"cache_read_input_tokens": 600, "cache_creation_input_tokens": 300}

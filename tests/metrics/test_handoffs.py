@@ -1,14 +1,17 @@
 """A handoff between agents is no extra call. What the tool did decides, and not its name."""
 
+import json
 from typing import Annotated
 
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
+from langchain_openai import ChatOpenAI
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command
 
 from graphs import REFUND, line, react, refund, result_of, speaker
+from model_server import in_turn, tool_request
 
 CASE = {"input": "Refund A1", "expected": {"tool_calls": [REFUND]}}
 METRICS = ["tool_correctness", "tool_selection", "tool_efficiency"]
@@ -68,6 +71,18 @@ def test_nor_does_a_command_that_stays_in_the_agent(goto):
 
     agent = react(speaker({"name": "wipe", "args": {"disk": "C"}}, REFUND, "Done"), [wipe, refund])
     assert result_of(agent, CASE).verdict == "fail"
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(("refunds", "verdict"), [(1, "pass"), (2, "fail")])
+def test_a_deep_agents_task_is_a_handoff_and_its_calls_count(server, refunds, verdict):
+    deepagents = pytest.importorskip("deepagents")
+    task = json.dumps({"description": "Refund A1", "subagent_type": "general-purpose"})
+    made = [tool_request("refund", json.dumps(REFUND["args"]), f"r{n}") for n in range(refunds)]
+    server.respond = in_turn(tool_request("task", task, "t"), *made, "Refunded.", "Done.")
+    model = ChatOpenAI(model="test-model", base_url=server.url, api_key="none")
+    result = result_of(deepagents.create_deep_agent(model, [refund]), CASE)
+    assert (result.verdict, result.trace.warnings) == (verdict, [])
 
 
 def handed_back():

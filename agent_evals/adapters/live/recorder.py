@@ -302,6 +302,7 @@ class Recorder(BaseCallbackHandler):
             args=text if inputs is None else plain(inputs),
             read_only=has_read_only_hint(kwargs.get("metadata")),
         )
+        span.handoff = _starts_subagent(span, kwargs.get("metadata") or {})
         self._requested.add(span.call_id)
         self.events.tools.append(span)
 
@@ -321,7 +322,7 @@ class Recorder(BaseCallbackHandler):
         elif isinstance(output[0] if isinstance(output, list) and output else output, Command):
             results = [result for _, value in writes(output) for result in closing_results(value)]
             span.result = results[-1].text if results else ""
-            span.handoff = is_handoff(output, has_arguments=bool(span.args))
+            span.handoff |= is_handoff(output, has_arguments=bool(span.args))
             if results and results[-1].is_error:
                 span.status = "error"
         else:
@@ -363,6 +364,12 @@ class Recorder(BaseCallbackHandler):
     @_event
     def on_retriever_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._finish(run_id)
+
+
+def _starts_subagent(span: ToolSpan, metadata: dict[str, Any]) -> bool:
+    """Whether this is deepagents' own `task` tool, which does nothing but run a sub-agent."""
+    is_deep_agent = metadata.get("ls_integration") == "deepagents"
+    return is_deep_agent and span.name == "task" and "subagent_type" in span.args
 
 
 def _inside_retriever(span: RecordedSpan) -> bool:
