@@ -1,6 +1,6 @@
 - id: clean
   input: Write mean(values).
-  function: mean
+  metadata: {function: mean}
   output: |
     ```python
     def mean(values: list[float]) -> float:
@@ -9,11 +9,11 @@
     ```
 - id: bare
   input: Write double(n).
-  function: double
+  metadata: {function: double}
   output: "def double(n): return 2 * n"
 - id: risky
   input: Write calculate(formula).
-  function: calculate
+  metadata: {function: calculate}
   output: |
     open("was-run", "w")
 
@@ -22,5 +22,5 @@
         return eval(formula)
 - id: broken
   input: Write half(n).
-  function: half
+  metadata: {function: half}
   output: "def half(n: return n / 2"
