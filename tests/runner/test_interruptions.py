@@ -1,18 +1,20 @@
 """After a full disk or a signal, resuming runs what is missing and the agent is not blamed."""
 
+import asyncio
 import errno
 import os
 import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.tools import tool
 
-from agent_evals import evaluate, load_run
+from agent_evals import aevaluate, evaluate, load_run
 
 from helpers import write_lines
 
@@ -67,6 +69,45 @@ def test_lines_that_were_cut_short_in_any_file_are_left_out():
         path.write_bytes(b"".join(lines[:whole]) + '{"id": "é'.encode()[:-1])
     assert evaluate(agent, CASES, out="run", resume=True).summary.passed == 4
     assert load_run("run").results[3].trace.messages[0].content == "Sé breve: d"
+
+
+@pytest.mark.parametrize(("waited", "verdict"), [(60, "unscored"), (0, "fail")])
+def test_only_a_crash_just_before_an_interruption_is_excused(waited, verdict, monkeypatch):
+    monkeypatch.setattr("agent_evals.runner.execution.engine.SIGNAL_SECONDS", waited)
+
+    async def interrupted():
+        async def agent(text):
+            if text == "c":
+                task.cancel()
+                await asyncio.sleep(10)
+            return {"a": "wrong"}[text]
+
+        task = asyncio.create_task(aevaluate(agent, CASES, out="run", concurrency=1))
+        await asyncio.wait([task])
+
+    asyncio.run(interrupted())
+    results = load_run("run").results
+    assert [(r.verdict, r.unfinished) for r in results] == [("fail", False), (verdict, waited > 0)]
+
+
+@pytest.mark.lengthy
+def test_resuming_runs_the_case_whose_tape_did_not_fit():
+    resource = pytest.importorskip("resource")
+    Path("agent.py").write_text(
+        "from langchain_core.language_models import FakeListChatModel\n"
+        "def agent(text):\n"
+        "    FakeListChatModel(responses=[' '.join(map(str, range(60_000)))]).invoke(text)\n"
+        "    return 'saved'\n"
+    )
+    write_lines("cases.jsonl", CASES[:1])
+    Path("suite.yaml").write_text(
+        "agent: agent.py:agent\ndataset: cases.jsonl\nreplay: {mode: auto}"
+    )
+    run = [sys.executable, "-B", "-m", "agent_evals", "run", "--out", "run"]
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (200_000, 200_000))
+    assert subprocess.run(run, capture_output=True, preexec_fn=limit).returncode in (2, 3)
+    assert subprocess.run([*run, "--resume"], capture_output=True).returncode == 0
+    assert list(Path("tapes").rglob("a.json"))
 
 
 SCRIPT = """

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ from agent_evals.adapters.recorded import recorded_trace
 from agent_evals.adapters.stage import Fixture, Stage
 from agent_evals.core.errors import UsageError
 from agent_evals.core.event_loops import on_shared_loop
-from agent_evals.core.score import CaseVerdict, Result, Score
+from agent_evals.core.score import CaseVerdict, Result, Score, breaks_prohibition
 from agent_evals.core.threads import call
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
@@ -34,6 +35,8 @@ BLOCKED = (
     "async code blocked the event loop, so every trial that was running timed out unseen; "
     "look for a sync call, such as time.sleep or requests.get, inside an `async def`"
 )
+INTERRUPTED = "it failed as the run was being interrupted; resume the run"
+SIGNAL_SECONDS = 1  # from a signal to the cancellation of the workers, at most
 GRACE_SECONDS = 3  # beyond the timeout, before a blocked event loop is given up
 
 
@@ -46,6 +49,9 @@ async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = No
             workers.cluster = await call(Cluster, plan)
         while not await on_shared_loop(workers.run(), workers.are_stuck):
             workers.time_out()
+    except asyncio.CancelledError:
+        workers.excuse_last_errors()
+        raise
     finally:
         workers.under_way = {}  # whatever still runs may no longer store a result
         sys.stdout, sys.stderr = streams  # redirections that overlap restore the wrong stream
@@ -72,12 +78,17 @@ class _Workers:
         self.under_way: dict[int, Trial] = {}  # by index; with its trace, once the agent is done
         self.started: set[int] = set()  # those of them whose agent was reached
         self.put_back: set[int] = set()
+        self.last_errors: list[tuple[float, Result]] = []  # with the time when each was stored
+        self.cancelled_at: float | None = None
 
     async def run(self) -> None:
         size = min(self.plan.settings.concurrency, sum(self.plan.planned.values()))
         tasks = [asyncio.create_task(self._work(self.under_way)) for _ in range(size)]
         try:
             await asyncio.gather(*tasks)
+        except asyncio.CancelledError:
+            self.cancelled_at = time.monotonic()
+            raise
         finally:
             for task in tasks:
                 task.cancel()
@@ -128,8 +139,22 @@ class _Workers:
 
     def _store(self, result: Result) -> None:
         self.writer.add(result)
+        if self.plan.agent and _failed_on_an_error(result):
+            self.last_errors = [*self._errors_before(now := time.monotonic()), (now, result)]
         if self.on_result:
             self.on_result(result)
+
+    def _errors_before(self, moment: float) -> list[tuple[float, Result]]:
+        return [each for each in self.last_errors if moment - each[0] < SIGNAL_SECONDS]
+
+    def excuse_last_errors(self) -> None:
+        """Ctrl-C also ends the agent's child processes, and its crash may be stored first."""
+        self.under_way = {}
+        for _, result in self._errors_before(self.cancelled_at or time.monotonic()):
+            trace = result.trace.model_copy(update={"fault": INTERRUPTED})
+            scores = dict.fromkeys(result.scores, Score.error(f"not measured: {INTERRUPTED}"))
+            changes = {"trace": trace, "scores": scores, "verdict": "unscored", "unfinished": True}
+            self.writer.add(result.model_copy(update=changes))
 
     def are_stuck(self, blocked_for: float) -> bool:
         """Whether the loop has been blocked for so long that every running agent is too late."""
@@ -165,6 +190,13 @@ class _OnStart(Fixture):
 
     async def set_up(self, stage: Stage) -> None:
         self.tell()
+
+
+def _failed_on_an_error(result: Result) -> bool:
+    """Whether the agent or a tool raised. That does not explain a broken prohibition."""
+    if result.verdict != "fail" or any(map(breaks_prohibition, result.scores.values())):
+        return False
+    return "error" in (result.trace.status, *(each.status for each in result.trace.tool_calls))
 
 
 def _never_started(plan: Plan, trial: Trial) -> Result:
