@@ -95,7 +95,7 @@ def read_table(lines: Lines, name: str, keys: Keys) -> Content:
         if cells[0].startswith(ABOUT_MARK):
             with suppress(ValueError):  # then it is an ordinary title
                 about = parse_json(cells[0].removeprefix(ABOUT_MARK))
-    kind = SavedRow if _is_laid_out_as_saved(columns) else dict
+    kind: type[dict[str, Any]] = SavedRow if _is_laid_out_as_saved(columns) else dict
     rows = (
         _row(cells, columns, f"{name}, row {number}", kind)
         for number, cells in lines[start + 1 :]
