@@ -228,7 +228,6 @@ class FunctionMetric(Metric):
     function: Callable[[Sample], Any] = Field(exclude=True)
     prefers: Direction = "higher"
     depends_on: Parts | None = Field(None, exclude=True)
-    checks: tuple[str, ...] = Field((), exclude=True)
     own_version: int | str | None = Field(None, exclude=True)
 
     def score(self, sample: Sample) -> Any:
@@ -241,9 +240,6 @@ class FunctionMetric(Metric):
 
     def parts(self) -> Parts | None:
         return self.depends_on
-
-    def expectations(self) -> tuple[str, ...]:
-        return self.checks
 
     def bind(self, judge: Any) -> Metric:
         """Return a copy that looks at the function's values anew, as they may have been changed."""
@@ -273,7 +269,6 @@ def metric(
     name: str | None = None,
     threshold: float | None = None,
     direction: Direction = "higher",
-    reads: Sequence[str] = (),
     rests_on: Sequence[Part] | None = None,
     version: int | str | None = None,
 ) -> Callable[[Callable[[Sample], Any]], Metric]: ...
@@ -284,7 +279,6 @@ def metric(
     name: str | None = None,
     threshold: float | None = None,
     direction: Direction = "higher",
-    reads: Sequence[str] = (),
     rests_on: Sequence[Part] | None = None,
     version: int | str | None = None,
 ) -> Any:
@@ -295,7 +289,6 @@ def metric(
         name: The name of its score in results and gates. By default, the function's name.
         threshold: The worst number that passes. Without it, a number gives no verdict.
         direction: Whether "higher" or "lower" numbers are better.
-        reads: The fields of `Expected` that it checks, in place of their built-in checks.
         rests_on: The parts of the trace that it depends on, such as "answer" and "calls". Without
             this, the function is given only the parts that have no gap.
         version: Identifies the function in place of its source text. Change it when the same
@@ -308,7 +301,7 @@ def metric(
     def wrap(function: Callable[[Sample], Any]) -> Metric:
         label = name or getattr(function, "__name__", type(function).__name__)
         given = {"function": function, "name": label, "threshold": threshold, "prefers": direction}
-        declared = {"checks": as_list(reads), "depends_on": as_list(rests_on)}
+        declared = {"depends_on": as_list(rests_on)}
         return validated(FunctionMetric, given | declared | {"own_version": version}, label)
 
     return wrap(function) if function else wrap
