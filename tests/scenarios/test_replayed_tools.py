@@ -289,6 +289,35 @@ def test_a_failure_of_one_parallel_sub_agent_replays_with_the_work_beside_it(str
     assert trace.error == "ValueError: refused"
 
 
+def test_a_crash_in_the_code_of_one_parallel_sub_agent_replays():
+    asked = []
+
+    class Slow(Scripted):
+        async def _agenerate(self, messages, *args, **kwargs):
+            asked.append(messages)
+            await asyncio.sleep(60)
+
+    async def work(state):
+        if state["messages"][0].text == "good":
+            return {"messages": [await Slow().ainvoke("Work.")]}
+        while not asked:
+            await asyncio.sleep(0.01)
+        raise ValueError("refused")
+
+    helper = line(work)
+
+    @tool
+    async def task(topic: str) -> str:
+        """Delegate."""
+        return (await helper.ainvoke({"messages": [topic]}))["messages"][-1].text
+
+    agent = create_agent(calling(("task", {"topic": "good"}), ("task", {"topic": "bad"})), [task])
+    for mode in ("record", "strict"):
+        result = taped(agent, mode)
+        assert (result.verdict, result.trace.error) == ("fail", "ValueError: refused")
+    assert len(asked) == 1
+
+
 def test_a_cancelled_call_that_is_now_awaited_is_a_miss():
     @tool
     async def search() -> str:

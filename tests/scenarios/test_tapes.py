@@ -218,6 +218,19 @@ def test_the_digest_of_a_tool_covers_its_file_and_what_that_imports(monkeypatch,
     assert before == "6d27b9e59fdd1141", "it must not depend on the version of Python"
 
 
+def test_the_digest_of_a_tool_follows_imports_inside_a_package(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("store/parts").mkdir(parents=True)
+    Path("store/__init__.py").write_text("")
+    Path("store/parts/tools.py").write_text("def price():\n    from ..rules.tax import RATE\n")
+    Path("store/rules").mkdir()
+    price, digests = load("store.parts.tools:price", Path.cwd()).value, set()
+    for rate in ("1", "22"):
+        Path("store/rules/tax.py").write_text(f"RATE = {rate}")
+        digests.add(ToolCode().digest([price]))
+    assert len(digests) == 2
+
+
 def test_a_script_that_defines_a_tool_may_change_its_mode():
     script = """
 from langchain_core.tools import tool
