@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from agent_evals.adapters import unread
-from agent_evals.adapters.content import decoded, marked_as_failed
-from agent_evals.adapters.documents import documents_in, found_nothing, passage_of, passages_in
-from agent_evals.adapters.messages import (
-    ANSWER_KEYS,
-    Chat,
+from agent_evals.adapters.content import (
     ToolResult,
+    decoded,
+    marked_as_failed,
     read_call,
-    read_message,
     result_text,
 )
+from agent_evals.adapters.documents import documents_in, found_nothing, passage_of, passages_in
+from agent_evals.adapters.messages import ANSWER_KEYS, Chat, read_message
 from agent_evals.adapters.parts import steps_of
 from agent_evals.adapters.protocol import Given, WithAttachments, attachments_of
 from agent_evals.adapters.replies import messages_in

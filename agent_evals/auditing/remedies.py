@@ -12,7 +12,7 @@ from agent_evals.auditing.scene import Scene
 from agent_evals.core.case import Case
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.score import Result
-from agent_evals.core.secrets import MASK
+from agent_evals.core.secret_signs import MASK
 from agent_evals.core.trace import ToolCall
 from agent_evals.language.words import term, words
 from agent_evals.metrics.answers.rules import WORKED

@@ -18,7 +18,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.core.secrets import MASK, Secrets, masked
+from agent_evals.core.secret_signs import MASK
+from agent_evals.core.secrets import Secrets, masked
 from agent_evals.core.user_files import is_users_file
 from agent_evals.core.values import digest
 

@@ -3,7 +3,8 @@
 import re
 
 from agent_evals.core.gaps import Gap, Part
-from agent_evals.core.secrets import MASK, as_json
+from agent_evals.core.secret_signs import MASK
+from agent_evals.core.secrets import as_json
 from agent_evals.core.trace import Trace
 from agent_evals.language.personal import KINDS
 

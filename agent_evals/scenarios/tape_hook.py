@@ -13,7 +13,7 @@ from agent_evals.adapters.live.interceptor import Call
 from agent_evals.adapters.live.outages import is_outage
 from agent_evals.adapters.live.private import functions_of
 from agent_evals.adapters.stage import Stage, StageFault, Tape
-from agent_evals.core.secrets import MASK
+from agent_evals.core.secret_signs import MASK
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
 from agent_evals.scenarios.delegation import only_delegates, stop_watching, watch_effects

@@ -25,7 +25,7 @@ from pydantic import BaseModel
 from agent_evals import UsageError, evaluate
 from agent_evals.adapters import LangGraphAgent
 from agent_evals.adapters.agents import as_agent
-from agent_evals.adapters.live.interceptor import context_apart
+from agent_evals.adapters.live.background import context_apart
 from agent_evals.adapters.live.trial import run_trial
 from agent_evals.adapters.recorded import ResultRules
 from agent_evals.adapters.stage import Fixture

@@ -19,7 +19,9 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from agent_evals.adapters import hosted, unread
+from agent_evals.adapters.content import ToolResult, commentary_of, read_call, result_text
 from agent_evals.adapters.documents import documents_in, found_nothing, printed_documents
+from agent_evals.adapters.hosted import server_calls
 from agent_evals.adapters.live.additions import as_written
 from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.background import carried
@@ -44,13 +46,6 @@ from agent_evals.adapters.live.updates import (
     requests_in,
     snapshot,
     writes,
-)
-from agent_evals.adapters.messages import (
-    ToolResult,
-    commentary_of,
-    read_call,
-    result_text,
-    server_calls,
 )
 from agent_evals.adapters.schemas import has_read_only_hint
 from agent_evals.core.errors import describe

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from agent_evals.adapters.messages import ToolResult
+from agent_evals.adapters.content import ToolResult
 from agent_evals.core.trace import CallStatus, ToolCall
 from agent_evals.core.usage import Tokens
 

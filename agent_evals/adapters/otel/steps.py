@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent_evals.adapters.messages import Chat, ToolResult, is_same_call, read_call
+from agent_evals.adapters.content import ToolResult, read_call
+from agent_evals.adapters.messages import Chat, is_same_call
 from agent_evals.adapters.otel.conventions import Execution
 from agent_evals.adapters.recorded import answers_no_call
 from agent_evals.core.gaps import Gap

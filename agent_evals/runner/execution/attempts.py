@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
-from agent_evals.adapters.live.interceptor import claim_context
+from agent_evals.adapters.live.background import claim_context
 from agent_evals.adapters.protocol import Agent
 from agent_evals.adapters.stage import Fixture
 from agent_evals.core.case import Case

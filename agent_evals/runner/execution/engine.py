@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-from agent_evals.adapters.live.interceptor import claim_context
+from agent_evals.adapters.live.background import claim_context
 from agent_evals.adapters.recorded import recorded_trace
 from agent_evals.adapters.stage import Fixture, Stage
 from agent_evals.core.errors import UsageError

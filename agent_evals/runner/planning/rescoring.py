@@ -10,7 +10,7 @@ from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result
-from agent_evals.core.secrets import MASK
+from agent_evals.core.secret_signs import MASK
 from agent_evals.judge.judge import as_judge
 from agent_evals.metrics.implied import implied_by_trace
 from agent_evals.metrics.masks import is_masked

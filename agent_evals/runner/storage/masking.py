@@ -9,9 +9,9 @@ from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import identity
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.score import Result
+from agent_evals.core.secret_signs import MASK
 from agent_evals.core.secrets import (
     BEFORE_MASKING,
-    MASK,
     SHORTEST,
     Secrets,
     before_masking,
