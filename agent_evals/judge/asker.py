@@ -124,7 +124,7 @@ class Asker:
                 changes.format = "text"  # vLLM may file constrained JSON as reasoning
                 continue
             try:
-                data = parse(text) if schema else text
+                data: Any = parse(text) if schema else text
                 if schema and _image_count(messages) and data.pop(SAW_IMAGES, True) is False:
                     raise JudgeError(_DROPPED_IMAGE)
                 accept(data)
