@@ -30,6 +30,7 @@ def background():
 
 @pytest.mark.parametrize("guard", ["mock", "strict"])
 @pytest.mark.parametrize("way", Background.WAYS)
+@pytest.mark.lengthy
 def test_a_tool_that_is_called_after_the_run_does_not_run(mail, background, way, guard):
     send_mail = mail.as_tool()
 
@@ -70,6 +71,7 @@ def test_a_task_that_outlives_the_run_is_still_mocked(mail):
 
 
 @pytest.mark.parametrize("way", Background.WAYS)
+@pytest.mark.lengthy
 def test_shared_workers_use_the_mocks_of_the_trial_that_gave_the_job(mail, background, way):
     send_mail = mail.as_tool()
 

@@ -130,7 +130,7 @@ def test_the_pytest_plugin(server):
 def test_ray_workers_record_and_replay(server):
     shutil.rmtree("shop/tapes")
     add_to_suite("executor: ray\nworkers: 2\nrepeats: 3\n")
-    add_to_suite("mocks: {refund: {returns: refunded A1, when: {order: A1}}}\n")
+    add_to_suite("mocks: {refund: [{returns: refunded A1, when: {order: A1}}, {real: true}]}\n")
     for mode in ("record", "strict"):
         done = cli("run", SUITE, "--replay", mode, "--out", mode)
         assert (done.returncode, len(server.requests)) == (0, 18), done.stdout + done.stderr
