@@ -10,7 +10,7 @@ from agent_evals import Case
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.metrics import ToolCorrectness
-from agent_evals.metrics.behaviour.loops import find_cycle
+from agent_evals.metrics.behaviour.loops import find_cycles
 from agent_evals.metrics.behaviour.tool_arguments import CallComparer
 from agent_evals.metrics.comparing.matching import Comparer, identical
 from agent_evals.metrics.comparing.pairing import best_pairs, ordered_pairs
@@ -159,5 +159,5 @@ def test_the_ordered_pairing_is_the_best_over_all_orders_within_steps(expected, 
 def test_a_cycle_is_found_exactly_when_there_is_one(text, laps):
     parts = {text[i:j] for i in range(len(text)) for j in range(i + 1, len(text) + 1)}
     periods = [len(part) for part in parts if part * laps in text]
-    cycle = find_cycle(text, laps)
+    cycle = next(find_cycles(text, laps), None)
     assert (cycle and cycle.period) == min(periods, default=None)
