@@ -10,8 +10,9 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import Distribution, PackageNotFoundError, distributions, version
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
+from typing import Any
 
 from dotenv import dotenv_values
 
@@ -94,9 +95,13 @@ class SourceLog:
 
     def _flush(self) -> None:
         with self._lock:
-            if lines := dict(self._pending):
-                append_line(self._path, json_bytes(dict(sorted(lines.items()))))
-                self._pending = {k: v for k, v in self._pending.items() if k not in lines}
+            lines, self._pending = self._pending, {}  # first, as `note` is told of this write too
+            try:
+                if lines:
+                    append_line(self._path, json_bytes(dict(sorted(lines.items()))))
+            except OSError:
+                self._pending = lines | self._pending
+                raise
 
 
 def _digest(path: str) -> str:
@@ -119,11 +124,17 @@ def _digest(path: str) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def _packages(**name: Any) -> Iterable[Distribution]:
+    """Leave out the copies that a library, such as Ray, puts on the path when it is imported."""
+    folders = [each for each in sys.path if each.endswith(("site-packages", "dist-packages"))]
+    return distributions(path=folders, **name)
+
+
 @cache
 def _installed() -> list[tuple[Distribution, set[str]]]:
     """Each with its top-level modules. `packages_distributions` takes five times as long."""
     top = re.compile(r"^(\w+)(?:/|\.py)", re.MULTILINE)
-    return [(each, set(top.findall(each.read_text("RECORD") or ""))) for each in distributions()]
+    return [(each, set(top.findall(each.read_text("RECORD") or ""))) for each in _packages()]
 
 
 def _loaded_packages() -> list[str]:
@@ -137,7 +148,4 @@ def _name(package: Distribution) -> str:
 
 @cache
 def _version(package: str) -> str:
-    try:
-        return version(package)
-    except PackageNotFoundError:
-        return "missing"
+    return next((each.version for each in _packages(name=package)), "missing")
