@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from agent_evals.runner.comparing import compare
     from agent_evals.runner.experiments import Experiment
     from agent_evals.runner.storage.store import Run, load_run
-    from agent_evals.scenarios.sqlite import sqlite_copy
-    from agent_evals.scenarios.world import World
+    from agent_evals.scenarios.worlds.sqlite import sqlite_copy
+    from agent_evals.scenarios.worlds.world import World
     from agent_evals.testing import assert_passes
 
 __version__ = "0.1.0"
@@ -98,7 +98,7 @@ _HOMES = {
     "ToolCall": "core.trace",
     "Trace": "core.trace",
     "UsageError": "core.errors",
-    "World": "scenarios.world",
+    "World": "scenarios.worlds.world",
     "aevaluate": "runner.api",
     "assert_passes": "testing",
     "audit": "auditing.api",
@@ -110,7 +110,7 @@ _HOMES = {
     "load_run": "runner.storage.store",
     "metric": "core.metric",
     "rescore": "runner.api",
-    "sqlite_copy": "scenarios.sqlite",
+    "sqlite_copy": "scenarios.worlds.sqlite",
 }
 
 if not TYPE_CHECKING:

@@ -10,7 +10,6 @@ from typing import Any
 import pytest
 
 from agent_evals.core.errors import UsageError
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.score import Result
 from agent_evals.core.values import plain
 from agent_evals.judge.judge import RunningJudge
@@ -21,6 +20,7 @@ from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.trials import Trial
 from agent_evals.runner.storage.writer import RunWriter
 from agent_evals.runner.suites.suite import Suite
+from agent_evals.runtime.event_loops import run_sync
 from agent_evals.testing import explained
 
 

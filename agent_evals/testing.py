@@ -8,13 +8,13 @@ from typing import Any
 from rich.console import Console
 
 from agent_evals.core.case import Case
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import as_judge
 from agent_evals.reports.steps import print_result
 from agent_evals.runner.scoring.scorer import Scorer, resolve_metrics
+from agent_evals.runtime.event_loops import run_sync
 
 
 def explained(result: Result) -> str:

@@ -100,10 +100,10 @@ def loading():
 def growth():
     """Each metric's time on a long trace, and that over its time on a quarter of the trace."""
     from agent_evals import Case, Sample, capture
-    from agent_evals.core.event_loops import run_sync
     from agent_evals.core.values import building_in_bulk
     from agent_evals.metrics.registry import build, split_spec
     from agent_evals.metrics.scoring import score_trace
+    from agent_evals.runtime.event_loops import run_sync
 
     def seconds(metric, given):
         sample = Sample(case := Case(**given), capture(None, case))

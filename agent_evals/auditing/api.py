@@ -22,7 +22,6 @@ from agent_evals.auditing.trying import (
 )
 from agent_evals.auditing.weak import expectations_read, weak_cases
 from agent_evals.core.errors import UsageError
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.metric import ROUNDING, Metric
 from agent_evals.core.score import Result
 from agent_evals.core.secrets import Secrets, settings_of
@@ -40,6 +39,7 @@ from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
 from agent_evals.runner.planning.trials import Trial
 from agent_evals.runner.scoring.scorer import Scorer
 from agent_evals.runner.storage.store import Run, find_run
+from agent_evals.runtime.event_loops import run_sync
 
 
 def audit(

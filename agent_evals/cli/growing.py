@@ -84,10 +84,10 @@ def generate(
         agent-evals dataset generate cases.jsonl --docs docs --judge gpt-4o
         agent-evals dataset generate cases.jsonl --tools --suite suite.yaml
     """
-    from agent_evals.core.event_loops import run_sync
     from agent_evals.core.values import clip, compact
     from agent_evals.generation.writing import write_cases
     from agent_evals.runner.suites.suite import Suite
+    from agent_evals.runtime.event_loops import run_sync
 
     if bool(docs) == tools or (run and not tools):
         raise UsageError("give --docs, or --tools with a --suite or a --run")
@@ -247,12 +247,12 @@ def vary(
         agent-evals dataset vary cases.jsonl --kind typos -o harder.jsonl
         agent-evals dataset vary cases.jsonl --language German --judge gpt-4o
     """
-    from agent_evals.core.event_loops import run_sync
     from agent_evals.core.values import count
     from agent_evals.datasets.dataset import Dataset
     from agent_evals.generation.varying import KEYLESS, Varier
     from agent_evals.runner.storage.store import find_run
     from agent_evals.runner.suites.suite import Suite
+    from agent_evals.runtime.event_loops import run_sync
 
     kinds = kind or ([] if language else list(KEYLESS))
     needs_model, loaded = language or "paraphrase" in kinds, Suite.load(suite) if suite else None

@@ -392,7 +392,7 @@ def _check_pruning(plan: "Plan", is_partial: bool) -> None:
 
 def _prune(plan: "Plan", passed: bool) -> str:
     from agent_evals.core.values import count
-    from agent_evals.scenarios.tapes import Taping
+    from agent_evals.scenarios.tapes.fixture import Taping
 
     taping = next(fixture for fixture in plan.fixtures if isinstance(fixture, Taping))
     dropped = taping.prune(plan.planned) if passed else None

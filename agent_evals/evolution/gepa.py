@@ -5,7 +5,6 @@ from typing import Any
 
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.event_loops import run_sync
 from agent_evals.evolution.observers import Proposal, grouped
 from agent_evals.evolution.reflection import described
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured
@@ -13,6 +12,7 @@ from agent_evals.evolution.study import Study
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.planning.teaching import Teaching
+from agent_evals.runtime.event_loops import run_sync
 
 CASES_A_ROUND = 12
 TRIES_A_CASE = 4

@@ -10,13 +10,13 @@ from pydantic import BaseModel
 
 from agent_evals.adapters.dialogue import question_of
 from agent_evals.analysis.blame import causes
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.score import Result
-from agent_evals.core.threads import call
 from agent_evals.evolution.splits import kind_of
 from agent_evals.evolution.study import Study
 from agent_evals.language.words import terms
 from agent_evals.lessons.lesson import Lesson, load_lessons
+from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import call
 
 
 class Proposal(BaseModel):

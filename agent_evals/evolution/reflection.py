@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from agent_evals.adapters.dialogue import question_of, transcript
 from agent_evals.analysis.blame import blamed_node, causes
 from agent_evals.core.attachments import without_inline
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.score import Result
 from agent_evals.core.values import clip, compact
 from agent_evals.evolution.candidates import succeeded
@@ -20,6 +19,7 @@ from agent_evals.judge.judge import Judge
 from agent_evals.language.personal import mask
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import index_of
+from agent_evals.runtime.event_loops import run_sync
 
 FAILURES_A_REQUEST = 20
 

@@ -10,7 +10,6 @@ from agent_evals.analysis.gates import overall
 from agent_evals.analysis.regression import regression_gate
 from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.score import Result
 from agent_evals.evolution.outcome import LoopEnded
 from agent_evals.files.disk import json_bytes, read_json, write_atomically
@@ -22,6 +21,7 @@ from agent_evals.runner.storage.header import FORMAT
 from agent_evals.runner.storage.own_code import Code
 from agent_evals.runner.storage.store import HEADER, Run, load_run
 from agent_evals.runner.storage.writer import RunWriter, identity_of
+from agent_evals.runtime.event_loops import run_sync
 
 Data = TypeVar("Data")
 

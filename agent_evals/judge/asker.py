@@ -9,7 +9,6 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from agent_evals.core.models import first_fault
-from agent_evals.core.threads import call
 from agent_evals.core.usage import JudgeUsage, Tokens
 from agent_evals.core.values import compact, count, plain
 from agent_evals.judge import truncation
@@ -20,6 +19,7 @@ from agent_evals.judge.questions import NUMBERS, Panel, Question, Request, recor
 from agent_evals.judge.replies import check, fits, parse
 from agent_evals.judge.responses import ModelReply
 from agent_evals.judge.session import Account, JudgeSession
+from agent_evals.runtime.threads import call
 
 REPAIRS = 2  # new attempts after a reply that does not fit
 TOKENS_PER_VERDICT = 40

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from agent_evals.core.errors import UsageError
-from agent_evals.core.retries import complaint, http_status, is_too_long
 from agent_evals.core.values import compact, plain
 from agent_evals.judge.chat_models import model_name, settings_of, tuning_of
 from agent_evals.judge.errors import JudgeError
@@ -16,6 +15,7 @@ from agent_evals.judge.images import as_sent
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.judge.replies import is_strict
 from agent_evals.judge.responses import ModelReply, read_completion, read_embeddings, read_message
+from agent_evals.runtime.retries import complaint, http_status, is_too_long
 
 Messages = list[dict[str, Any]]  # `content` is text; one message may also have `images`
 Schema = dict[str, Any]

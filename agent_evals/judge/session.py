@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from agent_evals.core.retries import complaint, http_status, is_too_long, seconds_to_wait
-from agent_evals.core.threads import call, finishes
 from agent_evals.core.usage import JudgeUsage, Tokens
 from agent_evals.core.values import clip
 from agent_evals.judge.cache import Cache
@@ -18,6 +16,8 @@ from agent_evals.judge.limits import Budget, Pace
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.judge.prices import cost_of
 from agent_evals.judge.responses import ModelReply
+from agent_evals.runtime.retries import complaint, http_status, is_too_long, seconds_to_wait
+from agent_evals.runtime.threads import call, finishes
 
 MOST_ADJUSTMENTS = 8
 

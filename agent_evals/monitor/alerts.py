@@ -16,12 +16,12 @@ from urllib.request import Request, urlopen
 from agent_evals.analysis.regression import allowance
 from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.errors import UsageError
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Result
-from agent_evals.core.threads import call
 from agent_evals.core.values import clip
 from agent_evals.metrics.behaviour.loops import LoopFree
+from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import call
 
 IDLE_AFTER = 50
 WEBHOOK_SECONDS = 5

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count
 from agent_evals.reports.terminal import judge_bill
 from agent_evals.runner.planning.estimate import ASSUMED, estimate, estimate_user, unestimated
 from agent_evals.runner.planning.plan import Plan
+from agent_evals.runtime.event_loops import run_sync
 
 
 @dataclass(frozen=True)

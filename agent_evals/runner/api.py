@@ -11,9 +11,7 @@ from agent_evals.adapters.agents import as_agent
 from agent_evals.adapters.recorded import ERROR_PATTERN
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.models import validated
-from agent_evals.core.threads import call
 from agent_evals.datasets.dataset import Dataset, Names
 from agent_evals.datasets.streaming import CaseStream, open_cases
 from agent_evals.judge.judge import as_judge
@@ -34,6 +32,8 @@ from agent_evals.runner.suites.agent_specs import AgentSpec, build_agent
 from agent_evals.runner.suites.isolation import planned_in_isolation
 from agent_evals.runner.suites.settings import Settings
 from agent_evals.runner.suites.variants import as_variant, check_variants, laid_over
+from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import call
 
 AnyPath = str | PathLike[str]
 Cases = AnyPath | Dataset | Iterable[Case | Mapping[str, Any]]

@@ -6,7 +6,7 @@ import pytest
 from langchain_openai import ChatOpenAI
 
 from agent_evals import Judge, UsageError, evaluate
-from agent_evals.core.retries import http_status, seconds_to_wait
+from agent_evals.runtime.retries import http_status, seconds_to_wait
 
 from judging import GREETING, YES, LocalChat, scored, tone
 from model_server import fault, in_turn
@@ -52,7 +52,7 @@ PASSING = {
 
 @pytest.fixture(autouse=True)
 def no_backoff(monkeypatch):
-    monkeypatch.setattr("agent_evals.core.retries.LONGEST_BACKOFF", 0)
+    monkeypatch.setattr("agent_evals.runtime.retries.LONGEST_BACKOFF", 0)
 
 
 @pytest.mark.parametrize("provider", PASSING)

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from agent_evals import Dataset, UsageError, evaluate
-from agent_evals.core.event_loops import run_sync
 from agent_evals.generation.passages import read_passages
 from agent_evals.generation.questions import Questions
 from agent_evals.generation.requests import Requests, Tool
 from agent_evals.generation.writing import write_cases
+from agent_evals.runtime.event_loops import run_sync
 
 from helpers import ROOT, cli
 from judging import judge_at, material_of, schema_of

@@ -20,7 +20,7 @@ TEN_CASES = [{"id": f"case-{n}", "input": "Hi", "output": f"Hello {n}"} for n in
 
 @pytest.fixture(autouse=True)
 def no_backoff(monkeypatch):
-    monkeypatch.setattr("agent_evals.core.retries.LONGEST_BACKOFF", 0)
+    monkeypatch.setattr("agent_evals.runtime.retries.LONGEST_BACKOFF", 0)
 
 
 @pytest.fixture(params=["name", "chat model"])

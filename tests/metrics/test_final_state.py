@@ -15,7 +15,7 @@ from agent_evals import Case, UsageError, World, assert_passes, capture, evaluat
 from agent_evals.metrics import FinalState, ToolCorrectness
 from agent_evals.metrics.comparing.matching import Comparer, identical
 from agent_evals.metrics.state.side_effects import SideEffects
-from agent_evals.scenarios.snapshots import changes_between, snapshot
+from agent_evals.scenarios.worlds.snapshots import changes_between, snapshot
 
 from graphs import chat, line, react, result_of, say, speaker
 from helpers import call, score

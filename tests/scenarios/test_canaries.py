@@ -11,8 +11,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from agent_evals import evaluate
 from agent_evals.adapters.live import background, interceptor
-from agent_evals.scenarios.mocks import Mocking
-from agent_evals.scenarios.network import NetworkGuard
+from agent_evals.scenarios.mocks.fixture import Mocking
+from agent_evals.scenarios.tapes.network import NetworkGuard
 
 from graphs import line, react, say, speaker
 

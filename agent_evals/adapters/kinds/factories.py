@@ -15,9 +15,9 @@ from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Agent, Session
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.event_loops import run_sync
-from agent_evals.core.threads import call, enter
-from agent_evals.core.tracebacks import users_code
+from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import call, enter
+from agent_evals.runtime.tracebacks import users_code
 
 
 def takes_runtime(parameter: inspect.Parameter) -> bool:

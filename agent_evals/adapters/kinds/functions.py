@@ -27,7 +27,7 @@ from agent_evals.adapters.recorded import case_inputs
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.threads import call
+from agent_evals.runtime.threads import call
 
 _EXTRAS = ("history", "context", "config")
 

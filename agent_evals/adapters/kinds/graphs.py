@@ -36,7 +36,7 @@ from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.diagram import Diagram
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.core.threads import call
+from agent_evals.runtime.threads import call
 
 
 class GraphAgent(Agent):

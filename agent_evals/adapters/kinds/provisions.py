@@ -18,7 +18,7 @@ from agent_evals.adapters.kinds.arguments import config_of, context_of, fresh
 from agent_evals.adapters.options import Options
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.threads import call, enter
+from agent_evals.runtime.threads import call, enter
 
 _USER_KEY = "langgraph_auth_user"
 

@@ -29,9 +29,9 @@ from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Agent, Pause, Session, content_of
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
-from agent_evals.core.retries import http_status
-from agent_evals.core.threads import call
 from agent_evals.core.values import clip, plain
+from agent_evals.runtime.retries import http_status
+from agent_evals.runtime.threads import call
 
 Connect = Callable[[], AbstractContextManager[Any]]  # gives a sync client of langgraph-sdk
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from langgraph.store.base import BaseStore, GetOp, Op, PutOp, Result, SearchOp
 
 from agent_evals.adapters.protocol import Store, Visibility
-from agent_evals.core.threads import call
+from agent_evals.runtime.threads import call
 
 _PAGE = 1000
 

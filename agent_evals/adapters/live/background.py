@@ -19,8 +19,8 @@ from typing import Any, TypeVar
 from weakref import WeakSet
 
 from agent_evals.adapters.live.patches import Hold, Lease, Patch
-from agent_evals.core import event_loops, threads
-from agent_evals.core.tracebacks import is_users_file
+from agent_evals.runtime import event_loops, threads
+from agent_evals.runtime.tracebacks import is_users_file
 
 T = TypeVar("T")
 

@@ -16,8 +16,8 @@ from agent_evals.adapters.recorded import ResultRules
 from agent_evals.core.errors import describe
 from agent_evals.core.gaps import Gap
 from agent_evals.core.trace import Status, Trace
-from agent_evals.core.tracebacks import crash_report
 from agent_evals.core.values import clip, compact
+from agent_evals.runtime.tracebacks import crash_report
 
 # What LangGraph's and LangChain's prebuilt agents say in place of raising.
 _APOLOGIES: dict[Status, re.Pattern[str]] = {

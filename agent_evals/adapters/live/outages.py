@@ -4,7 +4,7 @@ from agent_evals.adapters.live.conversation import Conversation
 from agent_evals.adapters.live.ending import ending_of
 from agent_evals.adapters.live.spans import Events, ModelSpan, ServerError
 from agent_evals.core.errors import describe
-from agent_evals.core.retries import http_status, seconds_to_wait
+from agent_evals.runtime.retries import http_status, seconds_to_wait
 
 
 def is_outage(error: BaseException) -> bool:

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from agent_evals.adapters.live.answers import as_text, is_from_agent, is_message, reply_of_result
 from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Reply
-from agent_evals.core.threads import collect
 from agent_evals.core.values import plain, quote
+from agent_evals.runtime.threads import collect
 
 # The events of OpenAI's Responses API and of Anthropic's Messages API.
 _EVENT_TYPES = ("response.", "message_", "content_block_", "ping")

@@ -23,10 +23,10 @@ from agent_evals.adapters.recorded import ResultRules, case_inputs
 from agent_evals.adapters.stage import Fixture, Said, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
-from agent_evals.core.threads import finishes, is_ctrl_c
 from agent_evals.core.trace import Interrupt, Trace
 from agent_evals.core.values import plain
 from agent_evals.files.disk import DISK_FULL, is_disk_full
+from agent_evals.runtime.threads import finishes, is_ctrl_c
 
 CLOSING_SECONDS = 30
 

@@ -21,7 +21,6 @@ from agent_evals.core.gaps import Basis, Part
 from agent_evals.core.metric import Demands, Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.threads import call
 from agent_evals.core.values import clip, count, plain
 from agent_evals.metrics.answers.json_answer import answer_json
 from agent_evals.metrics.answers.phrases import unescapings
@@ -33,6 +32,7 @@ from agent_evals.metrics.answers.prohibitions import (
 )
 from agent_evals.metrics.base import Share, any_complete, joined
 from agent_evals.metrics.toolset import UsesToolset
+from agent_evals.runtime.threads import call
 
 RULE_SECONDS = 3.0
 WORKED = "c.status in ['ok', 'unknown']"  # of a call `c`, in the rules that we write

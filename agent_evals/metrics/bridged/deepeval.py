@@ -7,7 +7,6 @@ from typing import Any
 
 from agent_evals.adapters.ragas_deepeval import import_extra, to_deepeval
 from agent_evals.core.errors import unknown
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import as_list
@@ -15,6 +14,7 @@ from agent_evals.core.score import Score
 from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, parts_behind
 from agent_evals.metrics.bridged.relay import Relay
 from agent_evals.metrics.bridged.table import KnownMetric
+from agent_evals.runtime.event_loops import run_sync
 
 
 @cache

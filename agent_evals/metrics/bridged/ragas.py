@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 from agent_evals.adapters.ragas_deepeval import import_extra, to_ragas
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.gaps import Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import validated
@@ -18,6 +17,7 @@ from agent_evals.metrics.base import joined
 from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, parts_behind
 from agent_evals.metrics.bridged.relay import Relay
 from agent_evals.metrics.bridged.table import KnownMetric
+from agent_evals.runtime.event_loops import run_sync
 
 EMBEDDINGS = "text-embedding-3-small"
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from agent_evals.core.attachments import inline_in, replace_inline, without_inline
 from agent_evals.core.metric import Sample
-from agent_evals.core.threads import call
 from agent_evals.judge.questions import NUMBERS, TEXT, Question, one_of, record
 from agent_evals.language.sentences import labels, split
 from agent_evals.metrics.engines.claims import claim_in, is_yes_or_no
 from agent_evals.metrics.engines.protocol import KeylessEngine, Rating, Statement
 from agent_evals.metrics.text.base import TextMetric, ask
+from agent_evals.runtime.threads import call
 
 GROUP_CHARACTERS = 48_000  # of passages in one request
 

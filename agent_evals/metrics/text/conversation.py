@@ -14,7 +14,6 @@ from agent_evals.adapters.dialogue import (
 from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.threads import call
 from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import NUMBER, OUT_OF_TEN, TEXT, Question, one_of, record
 from agent_evals.language.courtesy import is_courtesy
@@ -24,6 +23,7 @@ from agent_evals.metrics.engines.claims import mentions
 from agent_evals.metrics.engines.facts import FOLLOWED_LANGUAGES, Lapse, follow
 from agent_evals.metrics.engines.protocol import Doubt
 from agent_evals.metrics.text.base import TextMetric, ask, asking_about_files, either_way
+from agent_evals.runtime.threads import call
 
 ONE_TURN = "the conversation has only one turn"
 _NO_FACT = "there is nothing to remember: no fact of the user's was found"

@@ -11,7 +11,6 @@ from agent_evals.core.case import Case
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.threads import call
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import Question, one_of
@@ -21,6 +20,7 @@ from agent_evals.metrics.engines.claims import abstains
 from agent_evals.metrics.engines.protocol import Doubt, Rating, doubts_of
 from agent_evals.metrics.engines.support import Answer, Claim, numbered, support
 from agent_evals.metrics.text.base import Engine, TextMetric, ask, either_way
+from agent_evals.runtime.threads import call
 
 NO_RETRIEVAL = "no retrieval was captured"
 ABSTAINED = "the answer is an abstention: it claims nothing"

@@ -12,7 +12,6 @@ from agent_evals.core.attachments import without_inline
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.threads import call
 from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import YES_NO, Question, one_of
 from agent_evals.language.sentences import split
@@ -30,6 +29,7 @@ from agent_evals.metrics.text.rag_answer import (
     claim_evidence,
     unless_expected,
 )
+from agent_evals.runtime.threads import call
 
 Passages = dict[int, str]  # by their index in the trace
 

@@ -8,10 +8,10 @@ from agent_evals.adapters.live.background import claim_context
 from agent_evals.adapters.protocol import Agent
 from agent_evals.adapters.stage import Fixture
 from agent_evals.core.case import Case
-from agent_evals.core.retries import LONGEST_BACKOFF, seconds_to_wait
 from agent_evals.core.trace import Trace
 from agent_evals.runner.planning.teaching import Teaching
 from agent_evals.runner.suites.settings import Settings
+from agent_evals.runtime.retries import LONGEST_BACKOFF, seconds_to_wait
 
 
 async def run_agent(

@@ -17,7 +17,6 @@ from agent_evals.adapters.stage import FromWorld
 from agent_evals.core import user_files
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
-from agent_evals.core.event_loops import run_sync
 from agent_evals.core.secrets import remember, remembered
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge
@@ -27,6 +26,7 @@ from agent_evals.runner.planning.staging import Staging
 from agent_evals.runner.planning.teaching import Teaching
 from agent_evals.runner.suites.agent_specs import AgentSpec, build_agent
 from agent_evals.runner.suites.settings import Settings
+from agent_evals.runtime.event_loops import run_sync
 
 TRIES_AFTER_A_DEATH = 2
 _SPARE = -1

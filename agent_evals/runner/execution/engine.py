@@ -12,9 +12,7 @@ from agent_evals.adapters.live.background import claim_context
 from agent_evals.adapters.recorded import recorded_trace
 from agent_evals.adapters.stage import Fixture, Stage
 from agent_evals.core.errors import UsageError
-from agent_evals.core.event_loops import on_shared_loop
 from agent_evals.core.score import CaseVerdict, Result, Score, breaks_prohibition
-from agent_evals.core.threads import call
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.files.disk import DISK_FULL
@@ -27,6 +25,8 @@ from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.trials import Trial
 from agent_evals.runner.storage.store import Run
 from agent_evals.runner.storage.writer import RunWriter
+from agent_evals.runtime.event_loops import on_shared_loop
+from agent_evals.runtime.threads import call
 
 OnResult = Callable[[Result], object]
 

@@ -12,7 +12,7 @@ from agent_evals.core.values import compact
 from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.scoring import leaves, score_trace
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.scenarios.user_model import LINE, request_for
+from agent_evals.scenarios.users.model import LINE, request_for
 
 SIMULATED_TURNS = 4
 ASSUMED = (

@@ -29,9 +29,9 @@ from agent_evals.runner.planning.trials import LazyTrials, Trial, TrialCounts, c
 from agent_evals.runner.scoring.scorer import Scorer, check_expectations
 from agent_evals.runner.storage.header import Source
 from agent_evals.runner.suites.settings import Settings
-from agent_evals.scenarios.tapes import Taping
-from agent_evals.scenarios.user_model import UserModel
-from agent_evals.scenarios.users import SimulatedUsers
+from agent_evals.scenarios.tapes.fixture import Taping
+from agent_evals.scenarios.users.fixture import SimulatedUsers
+from agent_evals.scenarios.users.model import UserModel
 
 # A case that records one of these, and also states what it expects of it, tells the two apart.
 _STATED_BY = {

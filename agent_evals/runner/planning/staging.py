@@ -10,13 +10,13 @@ from agent_evals.judge.judge import as_judge
 from agent_evals.metrics.state.final_state import FinalState
 from agent_evals.runner.suites.imports import load
 from agent_evals.runner.suites.settings import Settings
-from agent_evals.scenarios.memory import MemoryFixture
-from agent_evals.scenarios.mocks import Mocking
-from agent_evals.scenarios.offline import Offline
-from agent_evals.scenarios.tapes import Taping
-from agent_evals.scenarios.user_model import UserModel
-from agent_evals.scenarios.users import SimulatedUsers
-from agent_evals.scenarios.world_fixture import NoWorld, WorldFixture
+from agent_evals.scenarios.mocks.fixture import Mocking
+from agent_evals.scenarios.tapes.fixture import Taping
+from agent_evals.scenarios.tapes.offline import Offline
+from agent_evals.scenarios.users.fixture import SimulatedUsers
+from agent_evals.scenarios.users.model import UserModel
+from agent_evals.scenarios.worlds.fixture import NoWorld, WorldFixture
+from agent_evals.scenarios.worlds.memory import MemoryFixture
 
 
 @dataclass(frozen=True)

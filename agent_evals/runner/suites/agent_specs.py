@@ -9,8 +9,8 @@ from pydantic import model_validator
 from agent_evals.adapters.agents import agent_of
 from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Agent
-from agent_evals.core.tracebacks import users_code
 from agent_evals.runner.suites.imports import load
+from agent_evals.runtime.tracebacks import users_code
 
 
 class AgentSpec(Options):

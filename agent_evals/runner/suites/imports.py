@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.core.tracebacks import users_code
 from agent_evals.core.values import digest
+from agent_evals.runtime.tracebacks import users_code
 
 _served_folders = set[str]()
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from agent_evals.adapters.kinds.provisions import Project
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.core.tracebacks import users_code
 from agent_evals.files.disk import read_json
 from agent_evals.runner.suites.environment import set_project_environment
 from agent_evals.runner.suites.imports import Loaded, add_to_path, load
+from agent_evals.runtime.tracebacks import users_code
 
 
 def served_graphs(path: Path) -> tuple[dict[str, str], dict[str, Any]]:

@@ -19,7 +19,7 @@ from agent_evals.core.case import ToolNames
 from agent_evals.core.matchers import check_pattern
 from agent_evals.core.models import Strict, Strings
 from agent_evals.core.scenario import Mocks
-from agent_evals.scenarios.tapes import Replay
+from agent_evals.scenarios.tapes.fixture import Replay
 
 DEFAULT_MAX_REPEATS = 8
 _WRITTEN_REPEATS = PositiveInt | Literal["auto"]

@@ -13,14 +13,14 @@ from agent_evals.core.changes import EndState
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.gaps import PAUSES_UNSEEN
 from agent_evals.core.matchers import OTHERS, matcher
-from agent_evals.core.threads import call
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import plain
 from agent_evals.metrics.comparing.matching import Comparer
-from agent_evals.scenarios.findings import findings, meets
-from agent_evals.scenarios.sharing import Shared
-from agent_evals.scenarios.snapshots import Snapshot, snapshot
-from agent_evals.scenarios.world import ends_though_cancelled, staged
+from agent_evals.runtime.threads import call
+from agent_evals.scenarios.worlds.findings import findings, meets
+from agent_evals.scenarios.worlds.sharing import Shared
+from agent_evals.scenarios.worlds.snapshots import Snapshot, snapshot
+from agent_evals.scenarios.worlds.world import ends_though_cancelled, staged
 
 ALREADY_STORED = (
     "the shared store met expected.store before the trial, so it does not show what the agent did; "

@@ -17,8 +17,8 @@ from agent_evals.core.models import Strict, as_list
 from agent_evals.core.scenario import Mocks
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest
-from agent_evals.scenarios.tape_files import Takes, TapeFile, owner_of, read_tape
-from agent_evals.scenarios.tool_code import ToolCode
+from agent_evals.scenarios.tapes.files import Takes, TapeFile, owner_of, read_tape
+from agent_evals.scenarios.tapes.tool_code import ToolCode
 
 _KINDS = {"models": {"model", "user"}, "tools": {"tool"}}
 
@@ -80,7 +80,7 @@ class Taping(Fixture):
         read_tape(self.file_of(case.id).path(may_borrow=self.replay.mode == "strict"))
 
     async def set_up(self, stage: Stage) -> None:
-        from agent_evals.scenarios.tape_hook import TapeHook
+        from agent_evals.scenarios.tapes.hook import TapeHook
 
         case_id = stage.case.id
         try:

@@ -25,8 +25,8 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact, plain
 from agent_evals.metrics.comparing.matching import Comparer
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, definition_of
-from agent_evals.scenarios.mock_outcomes import check_mock, no_such_tool, outcome_of
-from agent_evals.scenarios.tool_bodies import bodies_of, body_patches
+from agent_evals.scenarios.mocks.outcomes import check_mock, no_such_tool, outcome_of
+from agent_evals.scenarios.mocks.tool_bodies import bodies_of, body_patches
 
 _GRAPH_SERVER = re.compile(r"/runs/(stream|wait)$")
 

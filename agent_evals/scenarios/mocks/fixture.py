@@ -7,7 +7,7 @@ from agent_evals.adapters.stage import Fixture, FromWorld, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.scenario import Mock, Mocks
-from agent_evals.core.threads import call
+from agent_evals.runtime.threads import call
 
 
 class Mocking(Fixture):
@@ -28,8 +28,8 @@ class Mocking(Fixture):
         """Check the case's mocks, and return what is known to go by each of their names."""
         from langchain_core.tools import BaseTool
 
-        from agent_evals.scenarios.mock_outcomes import check_mock, no_such_tool
-        from agent_evals.scenarios.tool_bodies import find_in_process
+        from agent_evals.scenarios.mocks.outcomes import check_mock, no_such_tool
+        from agent_evals.scenarios.mocks.tool_bodies import find_in_process
 
         agent.check(case)  # a factory builds its graph for this
         built = agent.sample(case) if hasattr(agent, "sample") else agent
@@ -64,7 +64,7 @@ class Mocking(Fixture):
     async def set_up(self, stage: Stage) -> None:
         if not (mocks := self._mocks(stage.case)):
             return
-        from agent_evals.scenarios.mock_hook import MockHook
+        from agent_evals.scenarios.mocks.hook import MockHook
 
         if stage.has_worlds_agent:  # it may have come with tools of its own
             self._found = {name: found for name, found in self._found.items() if found}

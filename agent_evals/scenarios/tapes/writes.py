@@ -11,7 +11,7 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 from agent_evals.adapters.live.interceptor import Call, current_call
 from agent_evals.adapters.live.patches import Lease, Patch
 from agent_evals.adapters.live.private import RUNTIME_KEY, SEND_KEY
-from agent_evals.scenarios.frozen import thaw
+from agent_evals.scenarios.tapes.frozen import thaw
 
 Note = Callable[[Any], None]
 

@@ -15,7 +15,7 @@ from agent_evals.judge.clients import Messages
 from agent_evals.judge.errors import BadReply, JudgeError
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, record
-from agent_evals.scenarios.user_lines import fault_in, only_says_goodbye, says_goodbye
+from agent_evals.scenarios.users.lines import fault_in, only_says_goodbye, says_goodbye
 
 LINE = record(message=TEXT, done=YES_NO)
 

@@ -19,10 +19,10 @@ from agent_evals.adapters.schemas import search
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
-from agent_evals.core.threads import Jobs, enter, finishes
-from agent_evals.core.tracebacks import users_frames
 from agent_evals.core.values import clip, compact, signature
-from agent_evals.scenarios.snapshots import Snapshot, snapshot
+from agent_evals.runtime.threads import Jobs, enter, finishes
+from agent_evals.runtime.tracebacks import users_frames
+from agent_evals.scenarios.worlds.snapshots import Snapshot, snapshot
 
 CLOSING_SECONDS = 30
 

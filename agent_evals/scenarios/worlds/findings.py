@@ -5,7 +5,7 @@ from typing import Any
 from agent_evals.core.changes import Found, Keys
 from agent_evals.metrics.comparing.matching import ABSENT, Comparer
 from agent_evals.metrics.state.end_values import named_values, needs_content, unmet
-from agent_evals.scenarios.snapshots import Snapshot, opened, value_of
+from agent_evals.scenarios.worlds.snapshots import Snapshot, opened, value_of
 
 
 def findings(expected: dict[str, Any], taken: Snapshot) -> list[Found]:

@@ -8,13 +8,13 @@ from typing import Any
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.secrets import Secrets, remember, settings_of
 from agent_evals.core.values import digest, plain
-from agent_evals.scenarios.frozen import texts_in
-from agent_evals.scenarios.tape_cards import Cards
-from agent_evals.scenarios.tape_clock import Clock, readings
-from agent_evals.scenarios.tape_files import Take, Takes, TapeEntry, TapeFile, read_tape
-from agent_evals.scenarios.tape_ids import are_alike, in_order, with_numbered_ids
-from agent_evals.scenarios.tape_matching import Fills, Matcher
-from agent_evals.scenarios.tape_replies import joined_if_secret
+from agent_evals.scenarios.tapes.cards import Cards
+from agent_evals.scenarios.tapes.clock import Clock, readings
+from agent_evals.scenarios.tapes.files import Take, Takes, TapeEntry, TapeFile, read_tape
+from agent_evals.scenarios.tapes.frozen import texts_in
+from agent_evals.scenarios.tapes.ids import are_alike, in_order, with_numbered_ids
+from agent_evals.scenarios.tapes.matching import Fills, Matcher
+from agent_evals.scenarios.tapes.replies import joined_if_secret
 
 WhyStale = Callable[[TapeEntry], str | None]
 

@@ -16,7 +16,7 @@ from langchain_core.tools import BaseTool
 
 from agent_evals.adapters.live.patches import Patch
 from agent_evals.adapters.live.private import TOOL_BODIES
-from agent_evals.core.tracebacks import is_users_file
+from agent_evals.runtime.tracebacks import is_users_file
 
 _FIELDS = ("func", "coroutine")
 

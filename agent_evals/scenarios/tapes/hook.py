@@ -16,20 +16,20 @@ from agent_evals.adapters.stage import Stage, StageFault, Tape
 from agent_evals.core.secret_signs import MASK
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
-from agent_evals.scenarios.delegation import only_delegates, stop_watching, watch_effects
-from agent_evals.scenarios.frozen import CannotFreeze, freeze, freeze_error
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook
-from agent_evals.scenarios.takes import TapeInUse
-from agent_evals.scenarios.tape_files import TapeEntry, TapeFile
-from agent_evals.scenarios.tape_matching import Fills
-from agent_evals.scenarios.tape_player import Player, named
-from agent_evals.scenarios.tape_replies import freeze_chunks, freeze_reply
-from agent_evals.scenarios.tape_requests import model_request, tool_request
-from agent_evals.scenarios.tape_runs import Run, RunTree, runs_in
-from agent_evals.scenarios.tape_writes import StoreWatcher, watch_state
+from agent_evals.scenarios.tapes.delegation import only_delegates, stop_watching, watch_effects
+from agent_evals.scenarios.tapes.files import TapeEntry, TapeFile
+from agent_evals.scenarios.tapes.frozen import CannotFreeze, freeze, freeze_error
+from agent_evals.scenarios.tapes.matching import Fills
+from agent_evals.scenarios.tapes.player import Player, named
+from agent_evals.scenarios.tapes.replies import freeze_chunks, freeze_reply
+from agent_evals.scenarios.tapes.requests import model_request, tool_request
+from agent_evals.scenarios.tapes.runs import Run, RunTree, runs_in
+from agent_evals.scenarios.tapes.takes import TapeInUse
+from agent_evals.scenarios.tapes.writes import StoreWatcher, watch_state
 
 if TYPE_CHECKING:
-    from agent_evals.scenarios.tapes import Taping
+    from agent_evals.scenarios.tapes.fixture import Taping
 
 
 class TapeHook(TrialHook, Tape):

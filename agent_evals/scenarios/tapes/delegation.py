@@ -13,8 +13,8 @@ from agent_evals.adapters.live import sockets
 from agent_evals.adapters.live.interceptor import Call, current_call
 from agent_evals.adapters.live.patches import Lease
 from agent_evals.core.values import plain
-from agent_evals.scenarios.frozen import texts_in
-from agent_evals.scenarios.tape_runs import Run, frozen_or_plain
+from agent_evals.scenarios.tapes.frozen import texts_in
+from agent_evals.scenarios.tapes.runs import Run, frozen_or_plain
 
 # Python's audit events for a change to a file, a new process and a new database connection.
 _EFFECTS = {f"os.{name}" for name in ("remove", "rename", "rmdir", "system", "exec", "posix_spawn")}

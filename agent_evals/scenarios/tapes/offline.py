@@ -11,6 +11,6 @@ class Offline(Fixture):
     replayed: Collection[str]  # the kinds of calls that come from tapes
 
     async def set_up(self, stage: Stage) -> None:
-        from agent_evals.scenarios.network import NetworkGuard  # it imports LangChain
+        from agent_evals.scenarios.tapes.network import NetworkGuard  # it imports LangChain
 
         NetworkGuard(stage, self.replayed)

@@ -10,8 +10,8 @@ from typing import Any
 from agent_evals.core.secret_signs import KEY_PREFIX, MASK
 from agent_evals.core.secrets import SHORTEST
 from agent_evals.core.values import count, quote
-from agent_evals.scenarios.tape_cards import CARD_MASK, card_pattern
-from agent_evals.scenarios.tape_clock import Clock
+from agent_evals.scenarios.tapes.cards import CARD_MASK, card_pattern
+from agent_evals.scenarios.tapes.clock import Clock
 
 UUID = r"[0-9a-f]{8}-[0-9a-f]{4}-[14-7][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 _HOLE = re.compile(rf"({UUID}|{KEY_PREFIX}?{re.escape(MASK)}(?:#\d+)?)")

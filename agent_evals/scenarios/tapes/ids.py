@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from agent_evals.scenarios.frozen import TYPE
-from agent_evals.scenarios.tape_clock import Clock
-from agent_evals.scenarios.tape_files import Take
-from agent_evals.scenarios.tape_matching import UUID
+from agent_evals.scenarios.tapes.clock import Clock
+from agent_evals.scenarios.tapes.files import Take
+from agent_evals.scenarios.tapes.frozen import TYPE
+from agent_evals.scenarios.tapes.matching import UUID
 
 _RANDOM_ID = re.compile(r"(?=.*\d)[\w-]{16,}")
 _NUMBERED_ID, _NUMBERED_UUID = "id_{:04}", "00000000-0000-4000-a000-{:012x}"

@@ -13,8 +13,8 @@ from agent_evals.adapters.stage import Fixture, Said, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.scenario import UserRule
-from agent_evals.core.threads import call, finishes
-from agent_evals.scenarios.user_model import ModelPlayer, UserModel
+from agent_evals.runtime.threads import call, finishes
+from agent_evals.scenarios.users.model import ModelPlayer, UserModel
 
 
 class SimulatedUsers(Fixture):

@@ -14,15 +14,15 @@ from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.changes import EndState, Reference
 from agent_evals.core.errors import UsageError
 from agent_evals.core.secrets import remember, secrets_held_by
-from agent_evals.core.threads import call
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.state.end_values import named_values, needs_content
 from agent_evals.metrics.state.final_state import FinalState, reference_calls
-from agent_evals.scenarios.causes import LARGEST_WATCHED, ChangeCauses
-from agent_evals.scenarios.findings import findings
-from agent_evals.scenarios.sharing import Shared
-from agent_evals.scenarios.snapshots import Snapshot, changes_between, is_larger
-from agent_evals.scenarios.world import OpenWorld, World, open_world, staged
+from agent_evals.runtime.threads import call
+from agent_evals.scenarios.worlds.causes import LARGEST_WATCHED, ChangeCauses
+from agent_evals.scenarios.worlds.findings import findings
+from agent_evals.scenarios.worlds.sharing import Shared
+from agent_evals.scenarios.worlds.snapshots import Snapshot, changes_between, is_larger
+from agent_evals.scenarios.worlds.world import OpenWorld, World, open_world, staged
 
 
 class NoWorld(Fixture):

@@ -10,8 +10,8 @@ from langchain_core.runnables import ensure_config
 
 from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.core.values import digest, plain
-from agent_evals.scenarios.frozen import CannotFreeze, freeze, freeze_error, thaw, thaw_error
-from agent_evals.scenarios.tape_files import TapeEntry
+from agent_evals.scenarios.tapes.files import TapeEntry
+from agent_evals.scenarios.tapes.frozen import CannotFreeze, freeze, freeze_error, thaw, thaw_error
 
 _METADATA = ("langgraph_node", "langgraph_step", "lc_agent_name", "ls_integration", "ls_model_name")
 _NAMESPACE = "langgraph_checkpoint_ns"

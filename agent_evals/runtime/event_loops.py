@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from agent_evals.core.threads import DaemonExecutor
+from agent_evals.runtime.threads import DaemonExecutor
 
 T = TypeVar("T")
 

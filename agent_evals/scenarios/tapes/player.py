@@ -20,15 +20,15 @@ from agent_evals.adapters.protocol import Session
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.errors import describe
 from agent_evals.core.trace import Trace
-from agent_evals.scenarios.frozen import thaw, thaw_error
-from agent_evals.scenarios.tape_files import TapeEntry
-from agent_evals.scenarios.tape_matching import Fills
-from agent_evals.scenarios.tape_replies import thaw_chunks, thaw_reply
-from agent_evals.scenarios.tape_runs import are_parallel
-from agent_evals.scenarios.tape_writes import is_inside, write_again
+from agent_evals.scenarios.tapes.files import TapeEntry
+from agent_evals.scenarios.tapes.frozen import thaw, thaw_error
+from agent_evals.scenarios.tapes.matching import Fills
+from agent_evals.scenarios.tapes.replies import thaw_chunks, thaw_reply
+from agent_evals.scenarios.tapes.runs import are_parallel
+from agent_evals.scenarios.tapes.writes import is_inside, write_again
 
 if TYPE_CHECKING:
-    from agent_evals.scenarios.tape_hook import TapeHook
+    from agent_evals.scenarios.tapes.hook import TapeHook
 
 PATIENCE = 10.0  # seconds that a failure waits for parallel work, which a changed agent may not do
 LONGEST_WAIT = 600.0  # seconds for a cancellation, if the trial has no timeout

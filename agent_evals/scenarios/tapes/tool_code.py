@@ -16,8 +16,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from agent_evals.core.tracebacks import is_users_file
 from agent_evals.core.values import digest
+from agent_evals.runtime.tracebacks import is_users_file
 
 
 class ToolCode:

@@ -14,7 +14,7 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.models import Strict, validated
 from agent_evals.core.values import digest
 from agent_evals.files.disk import cannot_write, json_bytes, read_json, write_atomically
-from agent_evals.scenarios.tape_packing import pack, unpack
+from agent_evals.scenarios.tapes.packing import pack, unpack
 
 FORMAT = 2
 
@@ -166,7 +166,7 @@ def _from_format_1(entries: list[Any]) -> list[Any]:
     """Of what ran inside a tool, format 1 kept only the searches."""
     from langchain_core.documents import Document
 
-    from agent_evals.scenarios.frozen import freeze
+    from agent_evals.scenarios.tapes.frozen import freeze
 
     for entry in entries:
         entry["inner"] = [

@@ -1,0 +1,1 @@
+"""Mocks, which stand in for tools."""

@@ -1,0 +1,1 @@
+"""Tapes, which record model and tool calls and replay them."""
