@@ -174,6 +174,10 @@ from langchain_core.tools import tool
 from rates import RATE
 
 URL = os.environ.get("SHOP_URL")
+PROMPT = "Be kind."
+EXTRAS = {"bag": 1}
+EXTRAS["box"] = 2
+EXTRAS.update(bow=3)
 
 
 def net(price):
@@ -185,7 +189,7 @@ def price(item: str) -> str:
     """Give a price."""
     import fees
 
-    return f"{net(10) + fees.FEE:.2f} {URL}"
+    return f"{net(10) + fees.FEE:.2f} {URL} {EXTRAS}"
 '''
 
 
@@ -207,16 +211,20 @@ def digest_of(folder, *edit):
         ("price * RATE", "price + RATE", True),
         ("RATE = 2", "RATE = 3", True),
         ("FEE = 1", "FEE = 2", True),
+        ('"bag": 1', '"bag": 5', True),
+        ('"box"] = 2', '"box"] = 5', True),
+        ("bow=3", "bow=5", True),
+        ("Be kind.", "Be brief.", False),
         ("STEPS = 1", "STEPS = 2", False),
         ("    return price * RATE", "\n    return (price*RATE)  # net", False),
     ],
 )
-def test_the_digest_of_a_tool_covers_its_file_and_what_that_imports(monkeypatch, old, new, counts):
+def test_the_digest_of_a_tool_covers_the_code_that_it_uses(monkeypatch, old, new, counts):
     monkeypatch.setattr(sys, "path", list(sys.path))
     before = digest_of("one")
     monkeypatch.setenv("SHOP_URL", "elsewhere")
     assert (digest_of("two", old, new) != before) == counts
-    assert before == "6d27b9e59fdd1141", "it must not depend on the version of Python"
+    assert before == "35bf2d20ce2c5d15", "it must not depend on the version of Python"
 
 
 def test_the_digest_of_a_tool_follows_imports_inside_a_package(monkeypatch):

@@ -1,6 +1,7 @@
 """A digest of a tool's code, by which a tape notices that the code has changed.
 
-It covers the tool's function, the file that defines it, and the project's files that this imports.
+It covers the tool's function, the statements of its file that set the names which it uses, and the
+whole of the project's files that these import. So a prompt beside the tool may change.
 It is made from syntax trees, so comments, layout and the version of Python do not count.
 """
 
@@ -8,7 +9,6 @@ import ast
 import inspect
 import linecache
 import sys
-import textwrap
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.machinery import PathFinder
@@ -18,6 +18,9 @@ from typing import Any
 
 from agent_evals.core.values import digest
 from agent_evals.runtime.tracebacks import is_users_file
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_Imports = list[tuple[str, int]]  # each imported name, with its number of leading dots
 
 
 class ToolCode:
@@ -36,46 +39,102 @@ class ToolCode:
     def _of(self, function: Any) -> str:
         code = function.__code__
         if (key := (code.co_filename, code)) not in self._digests:
-            files = _with_imports(code.co_filename)
-            if function.__module__ == "__main__":  # a script is edited to go from record to replay
-                del files[code.co_filename]
-            self._digests[key] = digest([_function_digest(code), sorted(set(files.values()))])
+            used = _used_by(code, is_in_script=function.__module__ == "__main__")
+            files = _imported(code.co_filename, _imports_in(used))
+            self._digests[key] = digest([_as_data(used) or _compiled(code), sorted(set(files))])
         return self._digests[key]
 
 
-def _with_imports(first: str) -> dict[str, str]:
-    """The digests of a file and of the project's files that it imports, directly or not."""
-    digests, waiting = {}, [first]
-    while waiting:
-        if (file := waiting.pop()) not in digests:
-            linecache.checkcache(file)
-            digests[file], imports = _parsed("".join(linecache.getlines(file)))
-            waiting += [path for name, level in imports for path in _files_of(name, level, file)]
-    return digests
+def _used_by(code: CodeType, *, is_in_script: bool) -> list[Any]:
+    """A function's syntax tree, and the top-level statements that it depends on."""
+    statements, used = _parsed(_source(code.co_filename))[0].body, list[Any]()
+    for statement in statements:
+        for node in ast.walk(statement):
+            first: Any = next(iter(getattr(node, "decorator_list", ())), node)
+            if isinstance(node, _Function) and first.lineno == code.co_firstlineno:
+                # A script's `main` also says whether to record or replay, so it has to change.
+                is_closure = code.co_freevars and not is_in_script
+                used.append(statement if is_closure or type(statement) is ast.ClassDef else node)
+    waiting = [(each, _names_set(each)) for each in statements if each not in used]
+    for node in used:  # it grows
+        names = {"*", *_names_read(node)}
+        used += [each for each, its in waiting if its & names]
+        waiting = [(each, its) for each, its in waiting if not its & names]
+    return used
 
 
-def _function_digest(code: CodeType) -> str:
-    try:
-        return _parsed(textwrap.dedent(inspect.getsource(code)))[0]
-    except OSError:  # typed into a prompt, or made by `exec`
-        constants = [each for each in code.co_consts if isinstance(each, str | int | float)]
-        return digest([code.co_code.hex(), code.co_names, constants])
+def _names_read(node: ast.AST) -> set[str]:
+    names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    return names - {a.arg for a in node.args.args} if isinstance(node, _Function) else names
 
 
-@lru_cache(maxsize=1024)
-def _parsed(source: str) -> tuple[str, list[tuple[str, int]]]:
-    """The digest of source text, and each name that it imports with its number of leading dots."""
+def _names_set(statement: ast.stmt) -> set[str]:
+    """The module's names that a statement binds or may change."""
+    own_name = getattr(statement, "name", None)  # of a function or a class, whose names are local
+    decorators = [getattr(each, "func", each) for each in getattr(statement, "decorator_list", ())]
+    names = {own_name or ""}
+    changed: list[ast.AST] = [each for each in decorators if isinstance(each, ast.Attribute)]
+    for node in ast.walk(statement):
+        match node:
+            case ast.Global():
+                names.update(node.names)
+            case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
+                changed.append(node)
+            case ast.Name(ctx=ast.Store()) if not own_name:
+                names.add(node.id)
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() if not own_name:
+                names.add(node.name)
+            case ast.alias() if not own_name:
+                names.add(node.asname or node.name.partition(".")[0])
+            case ast.Expr(value=ast.Call() as call) if not own_name:
+                changed += [call.func, *call.args]
+    for node in changed:
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            node = node.value
+        names.add(getattr(node, "id", ""))
+    return names
+
+
+def _imported(importer: str, imports: _Imports) -> list[str]:
+    """The digests of the project's files that these imports load, directly or not."""
+    digests, waiting = {}, [(importer, imports)]
+    for file, its_imports in waiting:  # it grows
+        for path in (path for each in its_imports for path in _files_of(*each, file)):
+            if path not in digests and path != importer:
+                _, digests[path], more = _parsed(_source(path))
+                waiting.append((path, more))
+    return list(digests.values())
+
+
+def _compiled(code: CodeType) -> Any:
+    """For a function with no source, as one that was typed into a prompt."""
+    constants = [each for each in code.co_consts if isinstance(each, str | int | float)]
+    return [code.co_code.hex(), code.co_names, constants]
+
+
+def _source(file: str) -> str:
+    linecache.checkcache(file)
+    return "".join(linecache.getlines(file))
+
+
+@lru_cache(maxsize=256)
+def _parsed(source: str) -> tuple[ast.Module, str, _Imports]:
+    """The syntax tree of source text, its digest and its imports."""
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # such as the line of a lambda
-        return digest(source), []
+    except (SyntaxError, ValueError):
+        return ast.Module([], []), digest(source), []
+    return tree, digest(_as_data(tree)), _imports_in([tree])
+
+
+def _imports_in(trees: list[Any]) -> _Imports:
     imports = []
-    for node in ast.walk(tree):
+    for node in (node for tree in trees for node in ast.walk(tree)):
         if isinstance(node, ast.Import):
             imports += [(alias.name, 0) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             imports += [(f"{node.module or ''}.{alias.name}", node.level) for alias in node.names]
-    return digest(_as_data(tree)), imports
+    return imports
 
 
 def _as_data(node: Any) -> Any:
