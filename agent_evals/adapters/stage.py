@@ -41,6 +41,7 @@ class Stage:
     exits: AsyncExitStack  # closed after the session, however the trial ends
     user: Callable[[Said], Awaitable[str | None]] | None = None  # what it says next; None ends
     has_worlds_agent: bool = False
+    has_unfinished_work: bool = False  # the agent left some running in the background
     tape: Tape = field(default_factory=Tape)
     hooks: list[Hook] = field(default_factory=list)  # the first is asked first
     before_talk: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)

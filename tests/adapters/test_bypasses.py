@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from queue import SimpleQueue
+from queue import Queue, SimpleQueue
 from threading import Thread
 from urllib.request import Request, urlopen
 
@@ -16,6 +17,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.pregel.remote import RemoteGraph
 
 from agent_evals import capture, evaluate
+from agent_evals.adapters.live import unfinished
 
 from graphs import REFUND, line, refund, result_of, say, speaker
 from model_server import Http, completion, counting, fault, in_turn, tool_request
@@ -214,3 +216,45 @@ def test_a_request_to_another_api_is_no_model_call(server):
 
     trace = capture(half_outside_langchain(server, text_kim), "Hi")
     assert (trace.usage.model_calls, trace.gaps) == (1, [])
+
+
+@pytest.mark.parametrize(("late", "verdict"), [(False, "fail"), (True, "unscored")])
+@pytest.mark.parametrize("way", ["thread", "pool", "queue", "task"])
+def test_a_tool_that_starts_after_the_answer_passes_no_prohibition(monkeypatch, way, late, verdict):
+    monkeypatch.setattr(unfinished, "GRACE_SECONDS", 0.1 if late else 20)
+
+    async def in_a_task():
+        await asyncio.sleep(20 if late else 0.1)
+        await refund.ainvoke("A1")
+
+    async def act(state):
+        if way == "task":
+            tasks.append(asyncio.create_task(in_a_task()))
+        else:
+            background.hand_over(way, lambda: time.sleep(0.1) or refund.invoke("A1"), late=True)
+        return say("Done.")
+
+    with closing(Background()) as background:
+        tasks = []
+        if not late:
+            background.run_is_over.set()
+        result = result_of(line(speaker("Wait."), act), {"input": "Hi", "expected": NO_REFUND})
+    assert result.verdict == verdict
+
+
+def test_idle_workers_and_a_queue_of_results_cost_no_pass():
+    def work():
+        while jobs.get():
+            pass
+
+    def act(state):
+        worker.start()
+        jobs.put("log")
+        Queue().put(pool.submit(str).result())
+        return say("Done.")
+
+    jobs, worker = Queue(), Thread(target=work, daemon=True)
+    with ThreadPoolExecutor() as pool:
+        result = result_of(line(speaker("Wait."), act), {"input": "Hi", "expected": NO_REFUND})
+    jobs.put(None)
+    assert (result.verdict, result.trace.gaps) == ("pass", [])

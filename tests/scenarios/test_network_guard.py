@@ -264,3 +264,11 @@ def test_an_mcp_server_lists_its_tools_and_runs_none():
         assert strictly(line(node), recorded=line(node)).verdict == "pass"
         assert strictly(swallowing(directly)).trace.replay_miss
     assert ran == ["A1"]
+
+
+def test_work_that_is_left_running_earns_no_pass(monkeypatch):
+    monkeypatch.setattr("agent_evals.adapters.live.unfinished.GRACE_SECONDS", 0)
+    timer = threading.Timer(20, print)
+    result = strictly(line(lambda state: timer.start() or say("Done.")))
+    timer.cancel()
+    assert result.verdict == "unscored"

@@ -10,7 +10,7 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.tools import BaseTool
 from langgraph.pregel.remote import RemoteGraph
 
-from agent_evals.adapters.live import background
+from agent_evals.adapters.live import background, unfinished
 from agent_evals.adapters.live.detours import handlers_of
 from agent_evals.adapters.live.http_clients import observing
 from agent_evals.adapters.live.model_requests import ModelRequest, is_model_endpoint, read_request
@@ -151,6 +151,7 @@ _STREAMS = vars(RemoteGraph).keys() & {"stream", "astream", "stream_events", "as
 _PATCHES = (
     *background.THREADS,
     *background.QUEUES,
+    *unfinished.PATCHES,
     *observing(_note_request),
     *(Patch(BaseTool, name, _note_tool) for name in ("run", "arun")),
     *(Patch(RemoteGraph, name, _note_remote_graph) for name in _STREAMS),

@@ -103,6 +103,7 @@ class Recorder(BaseCallbackHandler):
         self.turn = 0
         self.after_tool: list[Callable[[ToolSpan], None]] = []  # each is told when one has ended
         self.listeners: list[Callable[[str, Any, Any], None]] = []  # each is told of every callback
+        self.background_work: list[Callable[[], bool]] = []  # each says whether it is still busy
         self._spans: dict[UUID | None, RecordedSpan] = {}
         self._requested: set[str | None] = {None, ""}
         self._clock = itertools.count()

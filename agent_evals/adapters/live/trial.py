@@ -18,6 +18,7 @@ from agent_evals.adapters.live.outages import is_outage, outage_of
 from agent_evals.adapters.live.own_stores import begin_trial
 from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.adapters.live.spans import ModelSpan
+from agent_evals.adapters.live.unfinished import is_left_running
 from agent_evals.adapters.protocol import Agent, Given, NoMessage, Pause, Session, attachments_of
 from agent_evals.adapters.recorded import ResultRules, case_inputs
 from agent_evals.adapters.stage import Fixture, Said, Stage, StageFault
@@ -60,6 +61,10 @@ async def run_trial(
     if outage and trace.status != "error" and not trace.fault:
         trace.error = describe(outage)
     trace.outage = outage is not None
+    if stage.has_unfinished_work:
+        trace.note_gap(
+            "the agent left work running in the background, which may call tools", "calls"
+        )
     for add_to in stage.on_trace:
         add_to(trace)
     stage.drop_steps()
@@ -131,6 +136,9 @@ class _Trial:
             await self._speak_in_time(session, inputs)
             if user:
                 await self._let_user_speak(session, user, inputs)
+            if not self.is_cut_off:
+                work = self.recorder.background_work
+                self.stage.has_unfinished_work = await is_left_running(work)
         finally:
             self.recorder.close(abandon=self.is_cut_off)
             conversation.unused_answers = len(self.answers)

@@ -91,6 +91,8 @@ class NetworkGuard(TrialHook):
 
     def conclude(self, trace: Trace) -> None:
         trace.replay_miss |= self.fault is not None
+        if self.stage.has_unfinished_work:
+            trace.note_gap("the agent left work running that the tape may not cover", "scenario")
 
 
 def _check(traffic: Traffic) -> None:
