@@ -3,23 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
-from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from pydantic import Field
 
 from agent_evals.adapters.options import Options
-from agent_evals.adapters.parts import blocks_of
-from agent_evals.core.attachments import Attachment, attachments_in
 from agent_evals.core.case import Case
 from agent_evals.core.diagram import Diagram
-from agent_evals.core.errors import UsageError
 from agent_evals.core.gaps import Gap
 from agent_evals.core.secrets import secrets_in
 from agent_evals.core.values import plain
-
-Given = str | dict[str, Any]  # a user's message, or the agent's own input
+from agent_evals.traces.inputs import Given
 
 
 class CaseInWorld(Case):
@@ -39,59 +34,6 @@ def handed(case: Case) -> dict[str, Any]:
         return {}
     both = {"context": case.world_context, "config": case.world_config}
     return {name: value for name, value in both.items() if value not in (None, {})}
-
-
-class NoMessage(str):
-    """The empty input of an agent that speaks first. A chat gets no message for it."""
-
-
-class WithAttachments(str):
-    """A recorded user message, with the images or other files that came with it."""
-
-    parts: list[dict[str, Any]]  # its text and its files, in their order
-
-    def __new__(cls, text: str, parts: Sequence[dict[str, Any]] = ()) -> Self:
-        message = super().__new__(cls, text)
-        message.parts = list(parts)
-        return message
-
-    @property
-    def attachments(self) -> list[Attachment]:
-        return attachments_in(self.parts)
-
-
-def content_of(text: str) -> Any:
-    """What a chat message holds when the user says this."""
-    return deepcopy(text.parts) if isinstance(text, WithAttachments) else text
-
-
-def attachments_of(given: Any) -> list[Attachment]:
-    """The files that are parts of an input's messages. Base64 inside a text stays there."""
-    if isinstance(given, str):
-        return given.attachments if isinstance(given, WithAttachments) else []
-    if isinstance(given, Mapping):
-        if "role" in given and isinstance(given.get("parts"), list):
-            return attachments_in(list(blocks_of(given["parts"])))
-        is_message = "content" in given and ("role" in given or "type" in given)
-        return attachments_in(given["content"]) if is_message else attachments_of([*given.values()])
-    if isinstance(given, list | tuple):
-        if len(given) == 2 and isinstance(given[0], str) and given[0] in ("user", "human"):
-            return attachments_in(given[1])
-        return [attachment for item in given for attachment in attachments_of(item)]
-    return attachments_in(getattr(given, "content", None))
-
-
-def check_attachments(case: Case, inputs: Sequence[Given], *, takes_chat: bool) -> None:
-    """Refuse to replay a conversation without a file that its user sent."""
-    for given in inputs:
-        for attachment in given.attachments if isinstance(given, WithAttachments) else ():
-            if not attachment.url:
-                why = "the recording holds neither its data nor its address"
-            elif not takes_chat:
-                why = "the agent takes text, not messages; write the case's `input` as a mapping"
-            else:
-                continue
-            raise UsageError(f"{case.origin}: the user's {attachment.kind} cannot be sent: {why}")
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from contextlib import redirect_stdout
 from importlib import import_module
 from typing import Any
 
-from agent_evals.adapters.dialogue import DialogueTurn, exchanges, question_of, role_of
-from agent_evals.adapters.recorded import ResultRules, recorded_trace
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.trace import ToolCall, Trace
+from agent_evals.traces.dialogue import DialogueTurn, exchanges, question_of, role_of
+from agent_evals.traces.recorded import ResultRules, recorded_trace
 
 _QUIET = {
     "deepeval": {

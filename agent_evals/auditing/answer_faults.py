@@ -3,7 +3,6 @@
 import re
 from random import Random
 
-from agent_evals.adapters.dialogue import question_of
 from agent_evals.auditing.call_faults import other_number
 from agent_evals.auditing.planted import Planted
 from agent_evals.auditing.scene import Scene
@@ -13,6 +12,7 @@ from agent_evals.core.values import quote
 from agent_evals.language.sentences import split
 from agent_evals.language.words import terms
 from agent_evals.metrics.engines.claims import abstains, mentions
+from agent_evals.traces.dialogue import question_of
 
 TRIES = 20  # to find an answer that is about something else
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from agent_evals.adapters.dialogue import question_of
 from agent_evals.auditing.findings import Advice
 from agent_evals.auditing.planted import Planted
 from agent_evals.auditing.scene import Scene
@@ -16,6 +15,7 @@ from agent_evals.core.secret_signs import MASK
 from agent_evals.core.trace import ToolCall
 from agent_evals.language.words import term, words
 from agent_evals.metrics.answers.rules import WORKED
+from agent_evals.traces.dialogue import question_of
 
 PHRASES_TRIED = 4
 FAITHFULNESS = {"faithfulness": {"name": "supported", "engine": "lexical"}}

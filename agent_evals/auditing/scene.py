@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from agent_evals.adapters.schemas import Schema
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.trace import ToolCall
 from agent_evals.metrics.comparing.tool_names import is_listed
 from agent_evals.metrics.scoring import leaves
+from agent_evals.traces.schemas import Schema
 
 KEPT = 200  # calls of one tool
 

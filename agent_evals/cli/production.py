@@ -112,7 +112,7 @@ def export(
     Example:
         agent-evals export latest --endpoint http://localhost:6006/v1/traces
     """
-    from agent_evals.adapters.otel.export import export_otlp
+    from agent_evals.adapters.otel_export import export_otlp
     from agent_evals.runner.storage.store import find_run
 
     run = find_run(folder)

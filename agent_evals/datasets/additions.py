@@ -9,8 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from agent_evals.adapters.protocol import Given, WithAttachments, content_of
-from agent_evals.adapters.recorded import ResultRules, case_inputs, recorded_trace
+from agent_evals.adapters.protocol import Given
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.trace import Trace
@@ -22,6 +21,8 @@ from agent_evals.datasets.rows import to_row
 from agent_evals.datasets.upkeep import REVIEW_TAG, input_key
 from agent_evals.files.disk import locked, read_text, write_atomically
 from agent_evals.language.personal import mask
+from agent_evals.traces.inputs import WithAttachments, content_of
+from agent_evals.traces.recorded import ResultRules, case_inputs, recorded_trace
 
 _RECORDING = (
     "messages",

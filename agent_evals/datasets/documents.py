@@ -7,8 +7,6 @@ from typing import Any
 
 import yaml
 
-from agent_evals.adapters.otel.cases import cases_in
-from agent_evals.adapters.otel.spans import holds_spans
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import Location
 from agent_evals.datasets import foreign
@@ -17,6 +15,8 @@ from agent_evals.datasets.content import About, Content, Row
 from agent_evals.datasets.names import known_field
 from agent_evals.files.disk import json_bytes, json_fault, parse_json
 from agent_evals.files.yaml_text import parse_yaml
+from agent_evals.traces.otel.cases import cases_in
+from agent_evals.traces.otel.spans import holds_spans
 
 _LIST_KEYS = tuple(
     "cases test_cases goldens samples examples tests eval_cases evalCases data".split()

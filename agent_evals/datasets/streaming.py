@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agent_evals.adapters.otel.spans import holds_spans
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
@@ -16,6 +15,7 @@ from agent_evals.datasets.dataset import Dataset, Names, read_case, selected, st
 from agent_evals.datasets.formats import format_of
 from agent_evals.datasets.keys import Keys
 from agent_evals.files.disk import ALWAYS_UNPACKED, MAX_RATIO, json_fault, parse_json, too_large
+from agent_evals.traces.otel.spans import holds_spans
 
 STREAMED_FROM = 4 << 20  # bytes of text
 LONGEST_LINE = 64 << 20

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from agent_evals.adapters.dialogue import question_of
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import FEEDBACK, Result, Score
@@ -39,6 +38,7 @@ from agent_evals.reports.text import say_plainly
 from agent_evals.runner.api import Cases
 from agent_evals.runner.capturing import capture
 from agent_evals.runner.storage.store import load_run, stored_runs
+from agent_evals.traces.dialogue import question_of
 
 HOME = ".agent-evals"
 GROUPS_AT_ONCE = 10

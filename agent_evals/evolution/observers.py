@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.adapters.dialogue import question_of
 from agent_evals.analysis.blame import causes
 from agent_evals.core.score import Result
 from agent_evals.evolution.splits import kind_of
@@ -17,6 +16,7 @@ from agent_evals.language.words import terms
 from agent_evals.lessons.lesson import Lesson, load_lessons
 from agent_evals.runtime.event_loops import run_sync
 from agent_evals.runtime.threads import call
+from agent_evals.traces.dialogue import question_of
 
 
 class Proposal(BaseModel):

@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.adapters.dialogue import question_of, transcript
 from agent_evals.analysis.blame import blamed_node, causes
 from agent_evals.core.attachments import without_inline
 from agent_evals.core.score import Result
@@ -20,6 +19,7 @@ from agent_evals.language.personal import mask
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import index_of
 from agent_evals.runtime.event_loops import run_sync
+from agent_evals.traces.dialogue import question_of, transcript
 
 FAILURES_A_REQUEST = 20
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent_evals.adapters.schemas import Schema
 from agent_evals.core.case import Case
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.trace import ToolCall
@@ -15,6 +14,7 @@ from agent_evals.judge.judge import RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, one_of, record
 from agent_evals.metrics.behaviour.tool_arguments import schema_faults
 from agent_evals.metrics.engines.claims import mentions
+from agent_evals.traces.schemas import Schema
 
 NO_TOOL = "(none)"
 # A model at temperature 0 writes the same request again, unless something else is asked of it.

@@ -10,7 +10,7 @@ from agent_evals.core.values import compact
 from agent_evals.lessons.selection import users_words
 
 if TYPE_CHECKING:
-    from agent_evals.adapters.live.spans import ModelSpan
+    from agent_evals.traces.events import ModelSpan
 
 NO_RESULT = "(not shown)"
 CLOSING = "Done."

@@ -17,7 +17,6 @@ from typing import Any, Self
 from pydantic import Field
 
 from agent_evals.adapters.options import Options
-from agent_evals.adapters.recorded import ResultRules, recorded_trace
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import Strict, validated
@@ -45,6 +44,7 @@ from agent_evals.monitor.store import DEFAULT, UNMEASURED, MonitorStore
 from agent_evals.monitor.unsampled import Unsampled
 from agent_evals.runner.scoring.scorer import Scorer, resolve_metrics
 from agent_evals.runtime.event_loops import run_sync
+from agent_evals.traces.recorded import ResultRules, recorded_trace
 
 RECENT = 1000  # unsampled events that are remembered, in case feedback comes
 WAITING_FEEDBACK = 100_000

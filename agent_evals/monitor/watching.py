@@ -11,11 +11,12 @@ from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
 from agent_evals.adapters.live.ending import trace_of
 from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.adapters.live.shape import unwrapped
-from agent_evals.adapters.protocol import Pause, attachments_of
-from agent_evals.adapters.recorded import ResultRules
+from agent_evals.adapters.protocol import Pause
 from agent_evals.core.case import Case
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import compact, plain, shallow_copy
+from agent_evals.traces.inputs import attachments_of
+from agent_evals.traces.recorded import ResultRules
 
 
 def case_of(given: Any) -> Case:

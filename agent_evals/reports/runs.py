@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from agent_evals.adapters.dialogue import question_of
 from agent_evals.analysis.blame import blamed_node, causes
 from agent_evals.analysis.comparison import compare_tallies
 from agent_evals.analysis.spending import spent
@@ -15,6 +14,7 @@ from agent_evals.core.values import clip
 from agent_evals.reports.trials import Shown
 from agent_evals.runner.storage.header import Header
 from agent_evals.runner.storage.store import read_header
+from agent_evals.traces.dialogue import question_of
 
 OF_BASELINE = "@baseline"  # after a run's key, it names the run behind that run's baseline
 

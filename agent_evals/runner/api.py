@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from agent_evals.adapters.agents import as_agent
-from agent_evals.adapters.recorded import ERROR_PATTERN
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
@@ -34,6 +33,7 @@ from agent_evals.runner.suites.settings import Settings
 from agent_evals.runner.suites.variants import as_variant, check_variants, laid_over
 from agent_evals.runtime.event_loops import run_sync
 from agent_evals.runtime.threads import call
+from agent_evals.traces.recorded import ERROR_PATTERN
 
 AnyPath = str | PathLike[str]
 Cases = AnyPath | Dataset | Iterable[Case | Mapping[str, Any]]

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from agent_evals.adapters.agents import as_agent
-from agent_evals.adapters.recorded import ResultRules, recorded_trace
 from agent_evals.adapters.stage import FromWorld
 from agent_evals.core.case import Case
 from agent_evals.core.models import validated
@@ -13,6 +12,7 @@ from agent_evals.runner.planning.plan import check_live
 from agent_evals.runner.planning.staging import Staging
 from agent_evals.runner.suites.settings import Settings
 from agent_evals.runtime.event_loops import run_sync
+from agent_evals.traces.recorded import ResultRules, recorded_trace
 
 
 def capture(

@@ -27,11 +27,11 @@ from agent_evals.adapters import LangGraphAgent
 from agent_evals.adapters.agents import as_agent
 from agent_evals.adapters.live.background import context_apart
 from agent_evals.adapters.live.trial import run_trial
-from agent_evals.adapters.recorded import ResultRules
 from agent_evals.adapters.stage import Fixture
 from agent_evals.core.case import Case
 from agent_evals.runtime.event_loops import run_sync
 from agent_evals.scenarios.tapes.fixture import Replay, Taping
+from agent_evals.traces.recorded import ResultRules
 
 from graphs import REFUND, line, react, result_of, say, speaker
 from model_server import fault, in_turn, tool_request

@@ -13,21 +13,13 @@ from agent_evals.adapters.live.answers import prompt_of, reply_of_result
 from agent_evals.adapters.live.shape import inspect_parts, unwrapped
 from agent_evals.adapters.live.streams import pieces_of, reply_of_stream
 from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import (
-    Agent,
-    Given,
-    NoMessage,
-    Reply,
-    Session,
-    check_attachments,
-    content_of,
-    handed,
-)
-from agent_evals.adapters.recorded import case_inputs
+from agent_evals.adapters.protocol import Agent, Given, Reply, Session, handed
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.runtime.threads import call
+from agent_evals.traces.inputs import NoMessage, check_attachments, content_of
+from agent_evals.traces.recorded import case_inputs
 
 _EXTRAS = ("history", "context", "config")
 

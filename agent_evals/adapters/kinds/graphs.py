@@ -31,12 +31,13 @@ from agent_evals.adapters.live.own_stores import can_copy, trials_copy
 from agent_evals.adapters.live.recorder import current_recorder
 from agent_evals.adapters.live.shape import inspect_parts, step_limit, unwrapped
 from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Agent, Given, Pause, Reply, Session, content_of, handed
+from agent_evals.adapters.protocol import Agent, Given, Pause, Reply, Session, handed
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.diagram import Diagram
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.runtime.threads import call
+from agent_evals.traces.inputs import content_of
 
 
 class GraphAgent(Agent):

@@ -10,8 +10,8 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
 from agent_evals.adapters.live.recorder import Recorder
-from agent_evals.adapters.live.spans import ServerError
 from agent_evals.core.gaps import Gap, Part, Parts
+from agent_evals.traces.events import ServerError
 
 _COMMAND_KEYS = {"graph", "update", "resume", "goto"}
 _PARTS_OF: dict[str, Parts] = {  # what an event of each kind tells

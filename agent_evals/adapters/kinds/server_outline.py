@@ -8,11 +8,11 @@ from uuid import UUID
 from agent_evals.adapters.live.layout import Holds, Layout, entrypoint_layout, state_layout
 from agent_evals.adapters.live.private import TOOLS_KEY
 from agent_evals.adapters.options import Options
-from agent_evals.adapters.schemas import Schema
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.secrets import masked
 from agent_evals.core.values import digest
 from agent_evals.runtime.retries import http_status
+from agent_evals.traces.schemas import Schema
 
 
 @dataclass(frozen=True)

@@ -26,12 +26,13 @@ from agent_evals.adapters.kinds.threads import BEGUN, SETTLED, ThreadSession
 from agent_evals.adapters.live.recorder import current_recorder
 from agent_evals.adapters.live.shape import STEP_LIMIT, unwrapped
 from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Agent, Pause, Session, content_of
+from agent_evals.adapters.protocol import Agent, Pause, Session
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.values import clip, plain
 from agent_evals.runtime.retries import http_status
 from agent_evals.runtime.threads import call
+from agent_evals.traces.inputs import content_of
 
 Connect = Callable[[], AbstractContextManager[Any]]  # gives a sync client of langgraph-sdk
 

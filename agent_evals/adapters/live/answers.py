@@ -7,18 +7,18 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
-from agent_evals.adapters.documents import passages_in
 from agent_evals.adapters.live.layout import Layout
-from agent_evals.adapters.messages import (
+from agent_evals.adapters.options import Options
+from agent_evals.adapters.protocol import Given, Pause, Reply
+from agent_evals.core.values import compact, plain, quote
+from agent_evals.traces.documents import passages_in
+from agent_evals.traces.messages import (
     ANSWER_KEYS,
     is_chat_message,
     read_message,
     text_of,
     with_role,
 )
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Given, Pause, Reply
-from agent_evals.core.values import compact, plain, quote
 
 _LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "tool", "constructor")
 

@@ -2,19 +2,19 @@
 
 from collections import Counter
 
-from agent_evals.adapters.content import read_call
 from agent_evals.adapters.live.calls import JoinedCall, join_calls
 from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
 from agent_evals.adapters.live.passages import mark_shown, retrievals, state_passages, writer_of
-from agent_evals.adapters.live.spans import Events, ModelSpan, ToolSpan
 from agent_evals.adapters.live.transcript import system_prompt, turn_messages
 from agent_evals.adapters.live.visits import visits
-from agent_evals.adapters.messages import Chat, read_message
-from agent_evals.adapters.recorded import ResultRules, TraceBuilder
-from agent_evals.adapters.schemas import search
 from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.trace import Message, Trace
 from agent_evals.core.values import plain
+from agent_evals.traces.content import read_call
+from agent_evals.traces.events import Events, ModelSpan, ToolSpan
+from agent_evals.traces.messages import Chat, read_message
+from agent_evals.traces.recorded import ResultRules, TraceBuilder
+from agent_evals.traces.schemas import search
 
 
 def assemble(

@@ -16,10 +16,10 @@ from agent_evals.adapters.live.http_clients import observing
 from agent_evals.adapters.live.model_requests import ModelRequest, is_model_endpoint, read_request
 from agent_evals.adapters.live.patches import Lease, Patch
 from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
-from agent_evals.adapters.live.spans import ModelSpan
 from agent_evals.adapters.stage import Stage
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import Tokens, Usage
+from agent_evals.traces.events import ModelSpan
 
 _FOREIGN = "in a thread that no trial started, so it may belong to this one"
 

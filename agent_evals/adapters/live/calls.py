@@ -11,11 +11,11 @@ from itertools import takewhile
 from math import inf
 from typing import Any
 
-from agent_evals.adapters.content import ToolResult
-from agent_evals.adapters.live.spans import Events, ModelSpan, NodeSpan, ToolMessages, ToolSpan
-from agent_evals.adapters.schemas import Schema, misfits, tool_schemas
 from agent_evals.core.gaps import Gap, Part
 from agent_evals.core.trace import CallStatus, ToolCall
+from agent_evals.traces.content import ToolResult
+from agent_evals.traces.events import Events, ModelSpan, NodeSpan, ToolMessages, ToolSpan
+from agent_evals.traces.schemas import Schema, misfits, tool_schemas
 
 
 @dataclass(eq=False)

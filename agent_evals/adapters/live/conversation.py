@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from agent_evals.adapters.live.spans import Events
 from agent_evals.adapters.protocol import Reply, Visibility
 from agent_evals.core.attachments import Attachment
 from agent_evals.core.trace import Interrupt
+from agent_evals.traces.events import Events
 
 
 @dataclass

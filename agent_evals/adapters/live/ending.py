@@ -8,16 +8,16 @@ from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.assemble import assemble
 from agent_evals.adapters.live.conversation import Conversation
 from agent_evals.adapters.live.shape import remote_gap
-from agent_evals.adapters.live.spans import Events, ModelSpan
 from agent_evals.adapters.live.updates import closing_results
 from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Reply
-from agent_evals.adapters.recorded import ResultRules
 from agent_evals.core.errors import describe
 from agent_evals.core.gaps import Gap
 from agent_evals.core.trace import Status, Trace
 from agent_evals.core.values import clip, compact
 from agent_evals.runtime.tracebacks import crash_report
+from agent_evals.traces.events import Events, ModelSpan
+from agent_evals.traces.recorded import ResultRules
 
 # What LangGraph's and LangChain's prebuilt agents say in place of raising.
 _APOLOGIES: dict[Status, re.Pattern[str]] = {

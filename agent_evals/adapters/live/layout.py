@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_origin
 
 from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Given, check_attachments
-from agent_evals.adapters.recorded import case_inputs
+from agent_evals.adapters.protocol import Given
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.traces.inputs import check_attachments
+from agent_evals.traces.recorded import case_inputs
 
 Holds = Literal["chat", "text", "other"]
 

@@ -2,9 +2,9 @@
 
 from agent_evals.adapters.live.conversation import Conversation
 from agent_evals.adapters.live.ending import ending_of
-from agent_evals.adapters.live.spans import Events, ModelSpan, ServerError
 from agent_evals.core.errors import describe
 from agent_evals.runtime.retries import http_status, seconds_to_wait
+from agent_evals.traces.events import Events, ModelSpan, ServerError
 
 
 def is_outage(error: BaseException) -> bool:

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from agent_evals.adapters.documents import documents_in, found_nothing, passage_of, passages_in
-from agent_evals.adapters.live.spans import Events, ModelSpan
-from agent_evals.adapters.recorded import ResultRules
-from agent_evals.adapters.schemas import search
 from agent_evals.core.trace import Passage
 from agent_evals.core.values import compact
+from agent_evals.traces.documents import documents_in, found_nothing, passage_of, passages_in
+from agent_evals.traces.events import Events, ModelSpan
+from agent_evals.traces.recorded import ResultRules
+from agent_evals.traces.schemas import search
 
 SHORTEST_EXCERPT = 40  # characters; a shorter match could be chance
 

@@ -18,25 +18,10 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from agent_evals.adapters import hosted, unread
-from agent_evals.adapters.content import ToolResult, commentary_of, read_call, result_text
-from agent_evals.adapters.documents import documents_in, found_nothing, printed_documents
-from agent_evals.adapters.hosted import server_calls
 from agent_evals.adapters.live.additions import as_written
 from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.background import carried
 from agent_evals.adapters.live.private import raised_by_arguments
-from agent_evals.adapters.live.spans import (
-    Events,
-    ModelSpan,
-    NodeSpan,
-    RecordedSpan,
-    RetrieverSpan,
-    ServerError,
-    ToolMessages,
-    ToolSpan,
-    WrittenRequest,
-)
 from agent_evals.adapters.live.updates import (
     all_results,
     closing_results,
@@ -47,10 +32,25 @@ from agent_evals.adapters.live.updates import (
     snapshot,
     writes,
 )
-from agent_evals.adapters.schemas import has_read_only_hint
 from agent_evals.core.errors import describe
 from agent_evals.core.usage import read_tokens
 from agent_evals.core.values import plain
+from agent_evals.traces import hosted, unread
+from agent_evals.traces.content import ToolResult, commentary_of, read_call, result_text
+from agent_evals.traces.documents import documents_in, found_nothing, printed_documents
+from agent_evals.traces.events import (
+    Events,
+    ModelSpan,
+    NodeSpan,
+    RecordedSpan,
+    RetrieverSpan,
+    ServerError,
+    ToolMessages,
+    ToolSpan,
+    WrittenRequest,
+)
+from agent_evals.traces.hosted import server_calls
+from agent_evals.traces.schemas import has_read_only_hint
 
 # LangChain adds the handler in this variable to every run, even where a node passes on no config.
 _active = carried(ContextVar["Recorder | None"]("agent_evals_recorder", default=None))

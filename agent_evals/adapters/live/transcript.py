@@ -5,10 +5,11 @@ from math import inf
 
 from agent_evals.adapters.live.answers import as_text, is_from_agent
 from agent_evals.adapters.live.calls import JoinedCall
-from agent_evals.adapters.live.spans import Events, ModelSpan
-from agent_evals.adapters.messages import text_of
-from agent_evals.adapters.protocol import Reply, attachments_of
+from agent_evals.adapters.protocol import Reply
 from agent_evals.core.trace import Message, Trace
+from agent_evals.traces.events import Events, ModelSpan
+from agent_evals.traces.inputs import attachments_of
+from agent_evals.traces.messages import text_of
 
 
 def system_prompt(model: ModelSpan | None) -> str:

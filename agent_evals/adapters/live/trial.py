@@ -17,10 +17,8 @@ from agent_evals.adapters.live.layout import QUESTION_KEYS
 from agent_evals.adapters.live.outages import is_outage, outage_of
 from agent_evals.adapters.live.own_stores import begin_trial
 from agent_evals.adapters.live.recorder import Recorder
-from agent_evals.adapters.live.spans import ModelSpan
 from agent_evals.adapters.live.unfinished import is_left_running
-from agent_evals.adapters.protocol import Agent, Given, NoMessage, Pause, Session, attachments_of
-from agent_evals.adapters.recorded import ResultRules, case_inputs
+from agent_evals.adapters.protocol import Agent, Given, Pause, Session
 from agent_evals.adapters.stage import Fixture, Said, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
@@ -28,6 +26,9 @@ from agent_evals.core.trace import Interrupt, Trace
 from agent_evals.core.values import plain
 from agent_evals.files.disk import DISK_FULL, is_disk_full
 from agent_evals.runtime.threads import finishes, is_ctrl_c
+from agent_evals.traces.events import ModelSpan
+from agent_evals.traces.inputs import NoMessage, attachments_of
+from agent_evals.traces.recorded import ResultRules, case_inputs
 
 CLOSING_SECONDS = 30
 

@@ -9,8 +9,8 @@ from langgraph.graph import END
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from agent_evals.adapters.content import ToolResult, marks_handoff, result_text
 from agent_evals.adapters.live.answers import is_from_agent
+from agent_evals.traces.content import ToolResult, marks_handoff, result_text
 
 
 def writes(update: Any) -> Iterator[tuple[str, Any]]:

@@ -5,10 +5,10 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from agent_evals.adapters.live.spans import Events, NodeSpan
 from agent_evals.adapters.live.updates import closing_results
 from agent_evals.core.trace import Visit
 from agent_evals.core.values import digest
+from agent_evals.traces.events import Events, NodeSpan
 
 
 def visits(events: Events) -> list[Visit]:

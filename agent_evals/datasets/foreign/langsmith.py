@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_evals.adapters.messages import read_message
 from agent_evals.datasets.cells import is_blank, read_cell
 from agent_evals.datasets.foreign.shapes import chat_input, listed, mapping, merged, without
 from agent_evals.datasets.keys import Fields, how_to_name, untranslatable
@@ -17,6 +16,7 @@ from agent_evals.datasets.names import (
     split_of,
 )
 from agent_evals.files.disk import parse_json
+from agent_evals.traces.messages import read_message
 
 # A table has a column for each key: `input_question` as exported, `inputs.question` from pandas.
 _FLAT = re.compile(r"(input|output|reference_output)s?[._ ](.+)", re.IGNORECASE)

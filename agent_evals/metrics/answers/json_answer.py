@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from agent_evals.adapters.schemas import Schema, check_schema, violations
 from agent_evals.core.case import Case
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
@@ -14,6 +13,7 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import clip
 from agent_evals.files.disk import parse_json
 from agent_evals.metrics.base import Share, joined
+from agent_evals.traces.schemas import Schema, check_schema, violations
 
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
 _CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"|(NaN|Infinity)')

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import regex
 
-from agent_evals.adapters.schemas import search, tool_schemas
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.trace import Trace
@@ -14,6 +13,7 @@ from agent_evals.core.values import quote
 from agent_evals.metrics.answers.phrases import SearchableReply
 from agent_evals.metrics.comparing.tool_names import has_prefix, is_glob, is_listed, is_misspelling
 from agent_evals.metrics.toolset import Toolset
+from agent_evals.traces.schemas import search, tool_schemas
 
 _NOT_A_NAME = re.compile(r"""[$(){}\\+'"]|\A\^|\A\s*\Z""")
 _REGEX = re.compile(r"\\[bdsw]|\.[*+]|\(\?|\[\w-\w|\A\^")

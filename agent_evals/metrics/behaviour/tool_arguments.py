@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
-from agent_evals.adapters.schemas import Schema, violations
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.gaps import Basis
 from agent_evals.core.matchers import OTHERS, matcher
@@ -26,6 +25,7 @@ from agent_evals.metrics.comparing.pairing import (
     most_pairs,
     rest,
 )
+from agent_evals.traces.schemas import Schema, violations
 
 # Sizes of a table: the expected calls of one tool times its calls.
 LARGE_TABLE = 400

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 from pydantic import Field, PrivateAttr
 
-from agent_evals.adapters.dialogue import files_in
 from agent_evals.core.attachments import Attachment, inline_in
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Direction, Metric, Sample
@@ -26,6 +25,7 @@ from agent_evals.metrics.comparing.matching import Comparer
 from agent_evals.metrics.comparing.pairing import best_pairs
 from agent_evals.metrics.text.rag_answer import NO_RETRIEVAL, unless_expected
 from agent_evals.metrics.toolset import UsesToolset
+from agent_evals.traces.dialogue import files_in
 
 _OUR_NAMES = {
     "reference": "expected.output",

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from agent_evals.adapters.dialogue import DialogueTurn
 from agent_evals.core.values import compact, quote
 from agent_evals.language.folding import plain_marks
 from agent_evals.language.sentences import split
 from agent_evals.metrics.engines.claims import mentions
+from agent_evals.traces.dialogue import DialogueTurn
 
 FOLLOWED_LANGUAGES = ("en", "zh")  # those of the patterns
 

@@ -7,7 +7,6 @@ from typing import Literal
 
 from scipy.special import expit, softmax
 
-from agent_evals.adapters.dialogue import DialogueTurn
 from agent_evals.core.errors import UsageError
 from agent_evals.language.detection import ENGLISH, NAMES
 from agent_evals.metrics.engines import cross_encoders
@@ -17,6 +16,7 @@ from agent_evals.metrics.engines.lexical import Lexical
 from agent_evals.metrics.engines.protocol import Rating, Statement
 from agent_evals.metrics.engines.sources import Sources
 from agent_evals.metrics.engines.windows import LONGEST, premises, windows
+from agent_evals.traces.dialogue import DialogueTurn
 
 ModelKind = Literal["nli", "reranker"]
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import PrivateAttr
 
-from agent_evals.adapters.dialogue import files_in, has_system_image, without_files
 from agent_evals.core.attachments import Attachment, inline_in
 from agent_evals.core.gaps import Parts
 from agent_evals.core.metric import Metric, Sample
@@ -18,6 +17,7 @@ from agent_evals.judge.questions import YES_NO, Question, record
 from agent_evals.language.detection import ENGLISH, languages_in
 from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.engines.protocol import Doubt, KeylessEngine
+from agent_evals.traces.dialogue import files_in, has_system_image, without_files
 
 if TYPE_CHECKING:
     from agent_evals.metrics.engines.local import Local

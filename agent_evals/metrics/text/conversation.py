@@ -3,14 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
-from agent_evals.adapters.dialogue import (
-    DialogueTurn,
-    exchanges,
-    files_in,
-    role_of,
-    transcript,
-    without_files,
-)
 from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
@@ -24,6 +16,14 @@ from agent_evals.metrics.engines.facts import FOLLOWED_LANGUAGES, Lapse, follow
 from agent_evals.metrics.engines.protocol import Doubt
 from agent_evals.metrics.text.base import TextMetric, ask, asking_about_files, either_way
 from agent_evals.runtime.threads import call
+from agent_evals.traces.dialogue import (
+    DialogueTurn,
+    exchanges,
+    files_in,
+    role_of,
+    transcript,
+    without_files,
+)
 
 ONE_TURN = "the conversation has only one turn"
 _NO_FACT = "there is nothing to remember: no fact of the user's was found"

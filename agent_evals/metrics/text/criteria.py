@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from agent_evals.adapters.dialogue import transcript
 from agent_evals.core.case import Answer
 from agent_evals.core.errors import unknown
 from agent_evals.core.gaps import Basis
@@ -18,6 +17,7 @@ from agent_evals.metrics.base import joined
 from agent_evals.metrics.engines.protocol import Rating, doubts_of
 from agent_evals.metrics.engines.support import numbered
 from agent_evals.metrics.text.judged import JudgedWork
+from agent_evals.traces.dialogue import transcript
 
 MOST_EXAMPLES = 10
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any, ClassVar
 
-from agent_evals.adapters.dialogue import transcript
 from agent_evals.core.gaps import ANSWER_ONLY, Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
@@ -13,6 +12,7 @@ from agent_evals.language.sentences import split
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.engines.support import numbered
 from agent_evals.metrics.text.base import TextMetric, ask, asking_about_files
+from agent_evals.traces.dialogue import transcript
 
 BAR = 0.7
 CANNOT_TELL = -1

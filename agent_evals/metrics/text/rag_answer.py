@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, ClassVar
 
-from agent_evals.adapters.dialogue import files_in, question_of, transcript
 from agent_evals.core.attachments import Attachment, without_inline
 from agent_evals.core.case import Case
 from agent_evals.core.gaps import Basis, Parts
@@ -21,6 +20,7 @@ from agent_evals.metrics.engines.protocol import Doubt, Rating, doubts_of
 from agent_evals.metrics.engines.support import Answer, Claim, numbered, support
 from agent_evals.metrics.text.base import Engine, TextMetric, ask, either_way
 from agent_evals.runtime.threads import call
+from agent_evals.traces.dialogue import files_in, question_of, transcript
 
 NO_RETRIEVAL = "no retrieval was captured"
 ABSTAINED = "the answer is an abstention: it claims nothing"

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
-from agent_evals.adapters.dialogue import files_in, question_material, question_of
 from agent_evals.core.attachments import without_inline
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
@@ -30,6 +29,7 @@ from agent_evals.metrics.text.rag_answer import (
     unless_expected,
 )
 from agent_evals.runtime.threads import call
+from agent_evals.traces.dialogue import files_in, question_material, question_of
 
 Passages = dict[int, str]  # by their index in the trace
 

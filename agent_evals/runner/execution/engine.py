@@ -9,7 +9,6 @@ from functools import partial
 from itertools import chain
 
 from agent_evals.adapters.live.background import claim_context
-from agent_evals.adapters.recorded import recorded_trace
 from agent_evals.adapters.stage import Fixture, Stage
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import CaseVerdict, Result, Score, breaks_prohibition
@@ -27,6 +26,7 @@ from agent_evals.runner.storage.store import Run
 from agent_evals.runner.storage.writer import RunWriter
 from agent_evals.runtime.event_loops import on_shared_loop
 from agent_evals.runtime.threads import call
+from agent_evals.traces.recorded import recorded_trace
 
 OnResult = Callable[[Result], object]
 

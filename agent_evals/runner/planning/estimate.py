@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from agent_evals.adapters.recorded import case_inputs, recorded_trace
 from agent_evals.adapters.stage import Said
 from agent_evals.core.case import Case
 from agent_evals.core.metric import Sample
@@ -13,6 +12,7 @@ from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.scoring import leaves, score_trace
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.scenarios.users.model import LINE, request_for
+from agent_evals.traces.recorded import case_inputs, recorded_trace
 
 SIMULATED_TURNS = 4
 ASSUMED = (

@@ -14,8 +14,8 @@ from agent_evals.adapters.kinds.servers import ServerAgent
 from agent_evals.adapters.live.layout import Layout, Slot
 from agent_evals.adapters.live.shape import unwrapped
 from agent_evals.adapters.protocol import Agent
-from agent_evals.adapters.schemas import Schema, has_read_only_hint
 from agent_evals.core.case import Case
+from agent_evals.traces.schemas import Schema, has_read_only_hint
 
 _CHAT = Slot("messages", chat=True)
 _EXAMPLES = {"string": "example", "integer": 1, "number": 1, "boolean": False, "null": None}

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 from agent_evals.adapters.protocol import Agent
-from agent_evals.adapters.recorded import check_recording, recorded_trace
 from agent_evals.adapters.stage import Fixture, FromWorld
 from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
@@ -32,6 +31,7 @@ from agent_evals.runner.suites.settings import Settings
 from agent_evals.scenarios.tapes.fixture import Taping
 from agent_evals.scenarios.users.fixture import SimulatedUsers
 from agent_evals.scenarios.users.model import UserModel
+from agent_evals.traces.recorded import check_recording, recorded_trace
 
 # A case that records one of these, and also states what it expects of it, tells the two apart.
 _STATED_BY = {

@@ -3,9 +3,9 @@
 from html import escape
 from typing import Any
 
-from agent_evals.adapters.dialogue import question_of
 from agent_evals.analysis.summary import Summary
 from agent_evals.core.score import Result
+from agent_evals.traces.dialogue import question_of
 
 
 def flat(result: Result) -> dict[str, Any]:

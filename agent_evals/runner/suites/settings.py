@@ -13,13 +13,13 @@ from pydantic import (
     model_validator,
 )
 
-from agent_evals.adapters.recorded import ERROR_PATTERN, ResultRules
 from agent_evals.analysis.gates import Gates
 from agent_evals.core.case import ToolNames
 from agent_evals.core.matchers import check_pattern
 from agent_evals.core.models import Strict, Strings
 from agent_evals.core.scenario import Mocks
 from agent_evals.scenarios.tapes.fixture import Replay
+from agent_evals.traces.recorded import ERROR_PATTERN, ResultRules
 
 DEFAULT_MAX_REPEATS = 8
 _WRITTEN_REPEATS = PositiveInt | Literal["auto"]

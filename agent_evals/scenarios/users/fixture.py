@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 from agent_evals.adapters.protocol import Agent
-from agent_evals.adapters.recorded import case_inputs
-from agent_evals.adapters.schemas import search
 from agent_evals.adapters.stage import Fixture, Said, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.scenario import UserRule
 from agent_evals.runtime.threads import call, finishes
 from agent_evals.scenarios.users.model import ModelPlayer, UserModel
+from agent_evals.traces.recorded import case_inputs
+from agent_evals.traces.schemas import search
 
 
 class SimulatedUsers(Fixture):

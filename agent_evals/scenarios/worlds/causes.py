@@ -3,12 +3,12 @@
 import inspect
 from typing import TYPE_CHECKING
 
-from agent_evals.adapters.live.spans import ToolSpan
 from agent_evals.core.changes import Keys
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.state.final_state import overlap
 from agent_evals.scenarios.worlds.snapshots import Snapshot, changes_between
 from agent_evals.scenarios.worlds.world import OpenWorld
+from agent_evals.traces.events import ToolSpan
 
 if TYPE_CHECKING:
     from agent_evals.adapters.live.recorder import Recorder

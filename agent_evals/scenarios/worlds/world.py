@@ -15,7 +15,6 @@ from contextlib import (
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from agent_evals.adapters.schemas import search
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
@@ -23,6 +22,7 @@ from agent_evals.core.values import clip, compact, signature
 from agent_evals.runtime.threads import Jobs, enter, finishes
 from agent_evals.runtime.tracebacks import users_frames
 from agent_evals.scenarios.worlds.snapshots import Snapshot, snapshot
+from agent_evals.traces.schemas import search
 
 CLOSING_SECONDS = 30
 

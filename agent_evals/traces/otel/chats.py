@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from agent_evals.adapters import unread
-from agent_evals.adapters.messages import ANSWER_KEYS, ROLES, Chat, is_chat_message, read_message
-from agent_evals.adapters.otel import conventions
-from agent_evals.adapters.otel.conventions import Side
-from agent_evals.adapters.otel.spans import OtelSpan, loaded, numbered
-from agent_evals.adapters.replies import as_message
 from agent_evals.core.gaps import Parts
 from agent_evals.core.values import clip, compact
+from agent_evals.traces import unread
+from agent_evals.traces.messages import ANSWER_KEYS, ROLES, Chat, is_chat_message, read_message
+from agent_evals.traces.otel import conventions
+from agent_evals.traces.otel.conventions import Side
+from agent_evals.traces.otel.spans import OtelSpan, loaded, numbered
+from agent_evals.traces.replies import as_message
 
 _DETAILS = "gen_ai.client.inference.operation.details"
 _PROMPT_EVENTS = {f"gen_ai.{role}.message": role for role in ROLES}

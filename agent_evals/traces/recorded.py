@@ -5,26 +5,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from agent_evals.adapters import unread
-from agent_evals.adapters.content import (
-    ToolResult,
-    decoded,
-    marked_as_failed,
-    read_call,
-    result_text,
-)
-from agent_evals.adapters.documents import documents_in, found_nothing, passage_of, passages_in
-from agent_evals.adapters.messages import ANSWER_KEYS, Chat, read_message
-from agent_evals.adapters.parts import steps_of
-from agent_evals.adapters.protocol import Given, WithAttachments, attachments_of
-from agent_evals.adapters.replies import messages_in
-from agent_evals.adapters.schemas import misfits, read_only_tools, search, tool_schemas
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.gaps import ANSWER_ONLY, Gap
 from agent_evals.core.trace import CallStatus, Message, Status, ToolCall, Trace
 from agent_evals.core.values import clip, compact, is_flat
 from agent_evals.language.courtesy import is_farewell
+from agent_evals.traces import unread
+from agent_evals.traces.content import (
+    ToolResult,
+    decoded,
+    marked_as_failed,
+    read_call,
+    result_text,
+)
+from agent_evals.traces.documents import documents_in, found_nothing, passage_of, passages_in
+from agent_evals.traces.inputs import Given, WithAttachments, attachments_of
+from agent_evals.traces.messages import ANSWER_KEYS, Chat, read_message
+from agent_evals.traces.parts import steps_of
+from agent_evals.traces.replies import messages_in
+from agent_evals.traces.schemas import misfits, read_only_tools, search, tool_schemas
 
 ERROR_PATTERN = r"^\s*Error"
 PAUSED = "GraphInterrupt: the run stopped to wait for an answer"

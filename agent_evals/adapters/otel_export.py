@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from agent_evals.adapters.dialogue import question_of
-from agent_evals.adapters.otel.cases import GAPS_KEY, REPLIES_KEY
-from agent_evals.adapters.recorded import run_error_of
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.secrets import Secrets, hidden
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import Usage
 from agent_evals.core.values import compact
+from agent_evals.traces.dialogue import question_of
+from agent_evals.traces.otel.cases import GAPS_KEY, REPLIES_KEY
+from agent_evals.traces.recorded import run_error_of
 
 RESULTS_A_REQUEST = 50
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent_evals.adapters.content import ToolResult, read_call
-from agent_evals.adapters.messages import Chat, is_same_call
-from agent_evals.adapters.otel.conventions import Execution
-from agent_evals.adapters.recorded import answers_no_call
 from agent_evals.core.gaps import Gap
 from agent_evals.core.trace import ToolCall
 from agent_evals.core.usage import Tokens
 from agent_evals.core.values import clip
+from agent_evals.traces.content import ToolResult, read_call
+from agent_evals.traces.messages import Chat, is_same_call
+from agent_evals.traces.otel.conventions import Execution
+from agent_evals.traces.recorded import answers_no_call
 
 # LangChain's own words, where a model gave a structured response in the shape of a call.
 _NO_REAL_CALL = "Returning structured response:"

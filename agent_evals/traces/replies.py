@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from agent_evals.adapters import unread
-from agent_evals.adapters.content import TEXT_BLOCKS
-from agent_evals.adapters.messages import ROLES, is_chat_message
+from agent_evals.traces import unread
+from agent_evals.traces.content import TEXT_BLOCKS
+from agent_evals.traces.messages import ROLES, is_chat_message
 
 Messages = list[dict[str, Any]]
 

@@ -4,8 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent_evals.adapters import unread
-from agent_evals.adapters.content import (
+from agent_evals.core.attachments import Attachment, as_standard_part, attachments_in
+from agent_evals.core.errors import unknown
+from agent_evals.core.gaps import Gap
+from agent_evals.core.trace import ToolCall
+from agent_evals.core.usage import Tokens, read_tokens
+from agent_evals.traces import unread
+from agent_evals.traces.content import (
     MAPPING,
     ToolResult,
     commentary_of,
@@ -15,19 +20,14 @@ from agent_evals.adapters.content import (
     result_text,
     text_of,
 )
-from agent_evals.adapters.documents import passages_in
-from agent_evals.adapters.hosted import (
+from agent_evals.traces.documents import passages_in
+from agent_evals.traces.hosted import (
     HOSTED_CALLS,
     is_hosted_result,
     late_results,
     server_calls,
 )
-from agent_evals.adapters.parts import blocks_of
-from agent_evals.core.attachments import Attachment, as_standard_part, attachments_in
-from agent_evals.core.errors import unknown
-from agent_evals.core.gaps import Gap
-from agent_evals.core.trace import ToolCall
-from agent_evals.core.usage import Tokens, read_tokens
+from agent_evals.traces.parts import blocks_of
 
 __all__ = [
     "ANSWER_KEYS",

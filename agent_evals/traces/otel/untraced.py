@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from agent_evals.adapters.otel.tree import Tree
-from agent_evals.adapters.unread import gap
 from agent_evals.core.gaps import Gap
+from agent_evals.traces.otel.tree import Tree
+from agent_evals.traces.unread import gap
 
 _GEN_AI = "opentelemetry.instrumentation.genai.langchain"
 _OPENLLMETRY = "opentelemetry.instrumentation.langchain"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from agent_evals.adapters.otel.chats import take_in_events
-from agent_evals.adapters.otel.conventions import Kind, kind_of
-from agent_evals.adapters.otel.spans import OtelSpan
+from agent_evals.traces.otel.chats import take_in_events
+from agent_evals.traces.otel.conventions import Kind, kind_of
+from agent_evals.traces.otel.spans import OtelSpan
 
 
 class Tree:

@@ -4,8 +4,8 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from agent_evals import capture, evaluate
-from agent_evals.adapters.hosted import server_calls
-from agent_evals.adapters.messages import read_message
+from agent_evals.traces.hosted import server_calls
+from agent_evals.traces.messages import read_message
 
 from spans.chat_logs import CHATS, REPLY, USER
 from spans.made import ANSWER, ARGS, ASKED, CALL, FUNCTION, said

@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agent_evals.adapters.content import ToolResult, decoded, marked_as_failed, result_text
-from agent_evals.adapters.messages import read_message
-from agent_evals.adapters.otel.spans import OtelSpan, loaded
 from agent_evals.core.case import passage_text
 from agent_evals.core.gaps import Parts
 from agent_evals.core.usage import Tokens, read_tokens
 from agent_evals.core.values import clip
+from agent_evals.traces.content import ToolResult, decoded, marked_as_failed, result_text
+from agent_evals.traces.messages import read_message
+from agent_evals.traces.otel.spans import OtelSpan, loaded
 
 Kind = Literal["model", "tool", "retriever", "step", "aside", "other"]
 Side = Literal["input", "output"]

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from agent_evals.adapters.content import ToolResult
 from agent_evals.core.trace import CallStatus, ToolCall
 from agent_evals.core.usage import Tokens
+from agent_evals.traces.content import ToolResult
 
 
 class ServerError(Exception):

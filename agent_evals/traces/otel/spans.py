@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from agent_evals.adapters import unread
 from agent_evals.core.gaps import Gap, Part
 from agent_evals.core.values import clip
+from agent_evals.traces import unread
 
 Raw = Mapping[str, Any]
 

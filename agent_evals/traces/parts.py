@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from agent_evals.adapters.content import MAPPING, marked_as_failed
-from agent_evals.adapters.hosted import unwrapped
+from agent_evals.traces.content import MAPPING, marked_as_failed
+from agent_evals.traces.hosted import unwrapped
 
 Part = Mapping[str, Any]
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agent_evals.adapters.content import (
+from agent_evals.core.trace import ToolCall
+from agent_evals.traces.content import (
     MAPPING,
     ToolResult,
     marked_as_failed,
     read_call,
     result_text,
 )
-from agent_evals.core.trace import ToolCall
 
 Block = Mapping[str, Any]
 
