@@ -26,8 +26,7 @@ if TYPE_CHECKING:
     from agent_evals.evolution.api import evolve
     from agent_evals.evolution.outcome import Outcome
     from agent_evals.judge.judge import Judge
-    from agent_evals.runner.api import aevaluate, evaluate, experiment, rescore
-    from agent_evals.runner.capturing import capture
+    from agent_evals.runner.api import aevaluate, capture, evaluate, experiment, rescore
     from agent_evals.runner.comparing import compare
     from agent_evals.runner.experiments import Experiment
     from agent_evals.runner.storage.store import Run, load_run
@@ -102,7 +101,7 @@ _HOMES = {
     "aevaluate": "runner.api",
     "assert_passes": "testing",
     "audit": "auditing.api",
-    "capture": "runner.capturing",
+    "capture": "runner.api",
     "compare": "runner.comparing",
     "evaluate": "runner.api",
     "evolve": "evolution.api",

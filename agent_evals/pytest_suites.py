@@ -16,10 +16,9 @@ from agent_evals.judge.judge import RunningJudge
 from agent_evals.reports.shell import shell_command
 from agent_evals.reports.text import visible
 from agent_evals.runner.execution.engine import evaluate_trial
-from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.planning.trials import Trial
-from agent_evals.runner.storage.writer import RunWriter
-from agent_evals.runner.suites.suite import Suite
+from agent_evals.runner.execution.writer import RunWriter
+from agent_evals.runner.planning.plan import Plan, Trial
+from agent_evals.runner.suite import Suite
 from agent_evals.runtime.event_loops import run_sync
 from agent_evals.testing import explained
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from agent_evals import Dataset
-from agent_evals.runner.suites.suite import Suite
+from agent_evals.runner.suite import Suite
 
 from helpers import ROOT, cli
 

@@ -17,7 +17,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import count
 from agent_evals.metrics.scoring import leaves
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.scoring.scorer import Scorer, resolve_metric
+from agent_evals.runner.scorer import Scorer, resolve_metric
 
 _NEEDS_A_JUDGE = Advice(
     metric="faithfulness",

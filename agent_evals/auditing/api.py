@@ -34,10 +34,9 @@ from agent_evals.reports.trials import steps_in
 from agent_evals.runner.api import AnyPath
 from agent_evals.runner.comparing import Compared, tally_of
 from agent_evals.runner.planning.estimate import estimate
-from agent_evals.runner.planning.plan import Plan
+from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
-from agent_evals.runner.planning.trials import Trial
-from agent_evals.runner.scoring.scorer import Scorer
+from agent_evals.runner.scorer import Scorer
 from agent_evals.runner.storage.store import Run, find_run
 from agent_evals.runtime.event_loops import run_sync
 

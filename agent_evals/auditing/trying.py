@@ -11,7 +11,7 @@ from agent_evals.auditing.scene import Scene
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import RunningJudge
-from agent_evals.runner.scoring.scorer import Scorer
+from agent_evals.runner.scorer import Scorer
 
 Planter = Callable[[Result, Scene, Random], Planted | None]
 

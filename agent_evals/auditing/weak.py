@@ -11,7 +11,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.trace import Message, Trace
 from agent_evals.datasets.likeness import Texts, asked_in
 from agent_evals.metrics.scoring import leaves
-from agent_evals.runner.scoring.scorer import Scorer
+from agent_evals.runner.scorer import Scorer
 
 IDLE_ANSWERS = ("", "Okay.")
 

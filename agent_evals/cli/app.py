@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from agent_evals.cli.audit import audit
 from agent_evals.cli.browse import metrics, show, view
 from agent_evals.cli.dataset import dataset_app
 from agent_evals.cli.evolve import evolve, lessons
@@ -14,7 +13,7 @@ from agent_evals.cli.gate import baseline, compare, gate, history, report
 from agent_evals.cli.help import Command, Group
 from agent_evals.cli.init import init
 from agent_evals.cli.production import export, monitor
-from agent_evals.cli.review import calibrate, review
+from agent_evals.cli.review import audit, calibrate, review
 from agent_evals.cli.run import merge, rescore, run
 
 app = typer.Typer(

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from agent_evals.cli import BAD_USAGE
 from agent_evals.cli.browse import AsJson
-from agent_evals.cli.growing import generate, vary
+from agent_evals.cli.generate import generate, vary
 from agent_evals.cli.help import Command, Group
 from agent_evals.cli.output import print_json, say
 from agent_evals.core.errors import UsageError, unknown
@@ -68,7 +68,7 @@ def check(file: File, as_json: AsJson = False, key: KeyPairs = None) -> None:
     from agent_evals.datasets import upkeep
     from agent_evals.datasets.keys import Keys
     from agent_evals.metrics import JsonSchema, Rules
-    from agent_evals.runner.scoring.scorer import check_expectations
+    from agent_evals.runner.scorer import check_expectations
 
     cases, found = upkeep.check(file, Keys(_keys(key)))
     metrics = [JsonSchema(), Rules()]
@@ -240,6 +240,6 @@ def schema(of: Annotated[Described, Argument(help="Which schema to print.")]) ->
     Example:
         agent-evals dataset schema suite
     """
-    from agent_evals.runner.suites.editor_schemas import case_schema, suite_schema
+    from agent_evals.runner.editor_schemas import case_schema, suite_schema
 
     print_json(case_schema() if of is Described.CASE else suite_schema())

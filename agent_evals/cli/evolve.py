@@ -120,8 +120,8 @@ def evolve(
     from agent_evals.core.models import validated
     from agent_evals.evolution.api import LoopOptions, run_loop
     from agent_evals.lessons.lesson import load_lessons, update_lessons
-    from agent_evals.runner.suites.imports import is_reference, load
-    from agent_evals.runner.suites.suite import Suite
+    from agent_evals.runner.loading.imports import is_reference, load
+    from agent_evals.runner.suite import Suite
 
     stream = reserve_stdout() if as_json else None
     plan = Suite.load(suite, judge=judge).as_variant(variant).plan()

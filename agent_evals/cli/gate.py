@@ -75,7 +75,7 @@ def gate(
     from agent_evals.reports.terminal import print_gates
     from agent_evals.runner.comparing import apply_gates, baseline_for
     from agent_evals.runner.storage.store import find_run
-    from agent_evals.runner.suites.suite import Suite
+    from agent_evals.runner.suite import Suite
 
     run = find_run(folder)
     flags = {
@@ -291,7 +291,7 @@ def history(
     from agent_evals.core.errors import unknown
     from agent_evals.reports.history import by_suite, print_history
     from agent_evals.runner.storage.store import RUNS, stored_runs
-    from agent_evals.runner.suites.suite import Suite
+    from agent_evals.runner.suite import Suite
 
     home = runs or RUNS
     suites = by_suite((str(f if runs else f.relative_to(home)), f) for f in stored_runs(home))

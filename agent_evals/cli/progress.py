@@ -10,9 +10,8 @@ from agent_evals.cli.output import INTERRUPTED, console
 from agent_evals.reports.shell import shell_command
 from agent_evals.reports.text import literal
 from agent_evals.runner.execution.engine import OnResult
-from agent_evals.runner.execution.progress import ProgressBar
-from agent_evals.runner.execution.rounds import OnStart
-from agent_evals.runner.storage.writer import RunWriter
+from agent_evals.runner.execution.rounds import OnStart, ProgressBar
+from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runtime.event_loops import run_sync
 
 Done = TypeVar("Done")

@@ -237,8 +237,8 @@ def run(
         agent-evals run suite.yaml --tag refunds --repeats 3
         agent-evals run --agent agent.py:graph --dataset cases.jsonl
     """
-    from agent_evals.runner.storage.shards import sharded
-    from agent_evals.runner.suites.suite import Suite
+    from agent_evals.runner.shards import sharded
+    from agent_evals.runner.suite import Suite
 
     stream = reserve_stdout() if as_json else None
     if suite is None and dataset is None:
@@ -308,7 +308,7 @@ def rescore(
     from agent_evals.runner.comparing import tally_of
     from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
     from agent_evals.runner.storage.store import find_run
-    from agent_evals.runner.suites.suite import Suite
+    from agent_evals.runner.suite import Suite
 
     stream = reserve_stdout() if as_json else None
     stored = find_run(folder)
@@ -344,7 +344,7 @@ def merge(
         agent-evals merge shard-1 shard-2 --out whole
     """
     from agent_evals.reports.terminal import print_run
-    from agent_evals.runner.storage import shards as sharding
+    from agent_evals.runner import shards as sharding
 
     whole = sharding.merge(shards, out)
     return (

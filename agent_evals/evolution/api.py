@@ -27,10 +27,10 @@ from agent_evals.lessons.lesson import DeliveryMode, Lesson, Lessons, load_lesso
 from agent_evals.reports.html import loop_page
 from agent_evals.reports.loops import FORMAT, OUTCOME
 from agent_evals.runner.api import AnyPath, Cases, plan_of
+from agent_evals.runner.execution.code_digests import running
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.planning.staging import Staging
-from agent_evals.runner.storage.own_code import running
-from agent_evals.runner.suites.settings import Settings
+from agent_evals.runner.planning.trial_setup import Staging
+from agent_evals.runner.settings import Settings
 
 LOOPS = Path(".agent-evals/loops")
 MOST_IN_A_FILE = 10_000

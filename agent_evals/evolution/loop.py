@@ -22,7 +22,7 @@ from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.judge.errors import Stopped
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.comparing import compare
-from agent_evals.runner.planning.teaching import Teaching
+from agent_evals.runner.planning.trial_setup import Teaching
 
 PATIENCE = 3  # rounds without a win before the working set falls back; twice that is a stall
 

@@ -9,7 +9,7 @@ from agent_evals.evolution.outcome import LoopEnded
 from agent_evals.evolution.rollouts import Rollouts, usable
 from agent_evals.evolution.splits import Splits, interleaved
 from agent_evals.lessons.lesson import LessonSet
-from agent_evals.runner.planning.teaching import Teaching
+from agent_evals.runner.planning.trial_setup import Teaching
 from agent_evals.runner.storage.store import Run
 
 FEWEST_CASES = 32  # a smaller validation set is neither sampled nor cut into batches

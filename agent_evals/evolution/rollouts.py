@@ -14,13 +14,12 @@ from agent_evals.core.score import Result
 from agent_evals.evolution.outcome import LoopEnded
 from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.runner.comparing import tally_of
+from agent_evals.runner.execution.code_digests import Code
 from agent_evals.runner.execution.engine import execute
+from agent_evals.runner.execution.writer import RunWriter, identity_of
 from agent_evals.runner.planning.plan import Plan, narrowed
-from agent_evals.runner.planning.teaching import Teaching
-from agent_evals.runner.storage.header import FORMAT
-from agent_evals.runner.storage.own_code import Code
-from agent_evals.runner.storage.store import HEADER, Run, load_run
-from agent_evals.runner.storage.writer import RunWriter, identity_of
+from agent_evals.runner.planning.trial_setup import Teaching
+from agent_evals.runner.storage.store import FORMAT, HEADER, Run, load_run
 from agent_evals.runtime.event_loops import run_sync
 
 Data = TypeVar("Data")

@@ -7,7 +7,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.score import Result
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured, usable
 from agent_evals.lessons.lesson import Lesson, LessonSet
-from agent_evals.runner.planning.teaching import Teaching
+from agent_evals.runner.planning.trial_setup import Teaching
 
 LARGEST_BATCH = 64
 SMALLEST_BATCH = 16

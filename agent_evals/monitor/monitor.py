@@ -42,7 +42,7 @@ from agent_evals.monitor.counts import Counts, day_of
 from agent_evals.monitor.lanes import Lane
 from agent_evals.monitor.store import DEFAULT, UNMEASURED, MonitorStore
 from agent_evals.monitor.unsampled import Unsampled
-from agent_evals.runner.scoring.scorer import Scorer, resolve_metrics
+from agent_evals.runner.scorer import Scorer, resolve_metrics
 from agent_evals.runtime.event_loops import run_sync
 from agent_evals.traces.recorded import ResultRules, recorded_trace
 

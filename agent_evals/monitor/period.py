@@ -14,10 +14,9 @@ from agent_evals.core.secrets import hidden
 from agent_evals.monitor.counts import day_of
 from agent_evals.monitor.store import UNMEASURED, MonitorStore
 from agent_evals.monitor.unsampled import unseen_trace
+from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.folder import FolderWriter
-from agent_evals.runner.storage.header import Source, new_header
-from agent_evals.runner.storage.store import Run
-from agent_evals.runner.suites.settings import Settings
+from agent_evals.runner.storage.store import Run, Source, new_header
 
 _WITHIN = "WHERE at >= ? AND at < ? ORDER BY at"
 

@@ -6,8 +6,7 @@ from typing import Any
 from agent_evals.core.errors import refuse_newer
 from agent_evals.core.secrets import Secrets
 from agent_evals.files.disk import json_bytes, read_json, write_atomically
-from agent_evals.runner.storage.header import Header
-from agent_evals.runner.storage.store import Run
+from agent_evals.runner.storage.store import Header, Run
 
 AUDIT = "audit.json"
 FORMAT = 1

@@ -13,8 +13,7 @@ from agent_evals.core.values import clip
 from agent_evals.files.outputs import Kind, starts_with
 from agent_evals.reports.terminal import totals, trial_name
 from agent_evals.reports.text import change, number, span, visible
-from agent_evals.runner.storage.store import Run
-from agent_evals.runner.storage.table import flat
+from agent_evals.runner.storage.store import Run, flat
 
 LISTED = 20  # keeps a comment far below GitHub's limit of 65,536 characters
 

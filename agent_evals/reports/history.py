@@ -12,8 +12,7 @@ from rich.text import Text
 from agent_evals.core.errors import UsageError
 from agent_evals.reports.shell import shell_command
 from agent_evals.reports.text import badge, literal, number
-from agent_evals.runner.storage.header import Header
-from agent_evals.runner.storage.store import read_header
+from agent_evals.runner.storage.store import Header, read_header
 
 _BARS = "▁▂▃▄▅▆▇█"
 

@@ -12,8 +12,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.secrets import Secrets
 from agent_evals.core.values import clip
 from agent_evals.reports.trials import Shown
-from agent_evals.runner.storage.header import Header
-from agent_evals.runner.storage.store import read_header
+from agent_evals.runner.storage.store import Header, read_header
 from agent_evals.traces.dialogue import question_of
 
 OF_BASELINE = "@baseline"  # after a run's key, it names the run behind that run's baseline

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from agent_evals.adapters.agents import as_agent
+from agent_evals.adapters.stage import FromWorld
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
+from agent_evals.core.trace import Trace
 from agent_evals.datasets.dataset import Dataset, Names
 from agent_evals.datasets.streaming import CaseStream, open_cases
 from agent_evals.judge.judge import as_judge
@@ -19,21 +21,19 @@ from agent_evals.metrics.scoring import leaves
 from agent_evals.runner.comparing import Compared, tally_of
 from agent_evals.runner.execution.engine import OnResult, execute
 from agent_evals.runner.execution.rounds import run_plans
+from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.experiments import Experiment, run_experiment
-from agent_evals.runner.planning.plan import Plan, describe_agent, plan_run
+from agent_evals.runner.loading.agents import AgentSpec, build_agent
+from agent_evals.runner.planning.plan import Plan, check_live, describe_agent, plan_run
 from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
-from agent_evals.runner.planning.staging import Staging
-from agent_evals.runner.scoring.scorer import resolve_metrics
-from agent_evals.runner.storage.header import Source
-from agent_evals.runner.storage.store import Run, load_run
-from agent_evals.runner.storage.writer import RunWriter
-from agent_evals.runner.suites.agent_specs import AgentSpec, build_agent
-from agent_evals.runner.suites.isolation import planned_in_isolation
-from agent_evals.runner.suites.settings import Settings
-from agent_evals.runner.suites.variants import as_variant, check_variants, laid_over
+from agent_evals.runner.planning.trial_setup import Staging
+from agent_evals.runner.scorer import resolve_metrics
+from agent_evals.runner.settings import Settings
+from agent_evals.runner.storage.store import Run, Source, load_run
+from agent_evals.runner.variants import as_variant, check_variants, laid_over, planned_in_isolation
 from agent_evals.runtime.event_loops import run_sync
 from agent_evals.runtime.threads import call
-from agent_evals.traces.recorded import ERROR_PATTERN
+from agent_evals.traces.recorded import ERROR_PATTERN, ResultRules, recorded_trace
 
 AnyPath = str | PathLike[str]
 Cases = AnyPath | Dataset | Iterable[Case | Mapping[str, Any]]
@@ -145,7 +145,7 @@ async def aevaluate(
 
     from rich.console import Console
 
-    from agent_evals.runner.execution.progress import ProgressBar
+    from agent_evals.runner.execution.rounds import ProgressBar
 
     with ProgressBar(Console(stderr=True)) as bar:  # a local model may take seconds for each case
         return (await run_plans([plan], [out], resume, bar.advance, bar.start))[0]
@@ -314,3 +314,36 @@ def rescore(
     settings = stored_settings(run, gates=gates, read_only=read_only)
     plan = plan_rescore(run, settings, metrics, cases=fresh, judge=judge)
     return run_sync(execute(plan, RunWriter(plan, out, resume=False)))
+
+
+def capture(
+    agent: Any,
+    case: Case | Mapping[str, Any] | str,
+    *,
+    timeout: float | None = None,
+    world: Any = None,
+    user_model: Any = None,
+) -> Trace:
+    """Run an agent on one case and return what it did. Nothing is scored or stored.
+
+    Args:
+        agent: A graph, a `LangGraphAgent`, a runnable or a function. With None and no `world`, the
+            case's own recording is read.
+        case: A `Case`, a mapping of its fields, or one user message.
+        timeout: The seconds allowed. By default there is no limit.
+        world: A function that takes the case and gives the `World` that the tools act on.
+        user_model: The model that plays the case's simulated user.
+
+    Returns:
+        The trace. If the agent crashes or times out, `status` says so and nothing is raised.
+    """
+    case = validated(Case, {"input": case} if isinstance(case, str) else case)
+    if agent is None and world is None:
+        return recorded_trace(case, ResultRules())
+
+    from agent_evals.adapters.live.trial import run_trial
+
+    live = FromWorld() if agent is None else as_agent(agent)
+    fixtures = Staging(world, user_model=user_model).fixtures(Settings())
+    check_live(live, fixtures, case)
+    return run_sync(run_trial(live, case, timeout, ResultRules(), fixtures)).trace

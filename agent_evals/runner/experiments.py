@@ -22,9 +22,9 @@ from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.execution.engine import OnResult
 from agent_evals.runner.execution.rounds import OnStart, run_plans
+from agent_evals.runner.execution.writer import new_folder
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.storage.store import EXPERIMENT, HEADER, RUNS, Run, load_run
-from agent_evals.runner.storage.writer import new_folder
 
 FORMAT = 1
 

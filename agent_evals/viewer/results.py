@@ -11,7 +11,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.secrets import Secrets
 from agent_evals.reports.runs import row
 from agent_evals.reports.trials import Shown, has_word, texts_in, trial_view
-from agent_evals.runner.storage.prompts import StoredPrompts
+from agent_evals.runner.storage.results import StoredPrompts
 from agent_evals.runner.storage.store import RESULTS, read_header
 
 ROWS_AT_ONCE = 2000

@@ -13,8 +13,8 @@ from agent_evals.analysis.gates import Gates
 from agent_evals.analysis.sequential import cases_to_repeat
 from agent_evals.analysis.summary import summarise
 from agent_evals.analysis.tally import Tally
-from agent_evals.runner.storage.shards import sharded
-from agent_evals.runner.suites.suite import Suite
+from agent_evals.runner.shards import sharded
+from agent_evals.runner.suite import Suite
 
 from helpers import write_lines
 from judging import criterion, judge_at

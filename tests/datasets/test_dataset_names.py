@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from agent_evals import Case, Dataset, UsageError, capture, evaluate
-from agent_evals.runner.suites.editor_schemas import case_schema, suite_schema
+from agent_evals.runner.editor_schemas import case_schema, suite_schema
 
 from helpers import ROOT
 

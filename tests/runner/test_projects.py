@@ -11,7 +11,7 @@ from agent_evals import (
     UsageError,
     evaluate,
 )
-from agent_evals.runner.suites.suite import Suite
+from agent_evals.runner.suite import Suite
 
 from graphs import (
     result_of,

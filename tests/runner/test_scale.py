@@ -7,10 +7,10 @@ import pytest
 from agent_evals import Dataset, UsageError, evaluate, load_run, rescore
 from agent_evals.datasets import streaming
 from agent_evals.runner.execution.engine import execute
+from agent_evals.runner.execution.writer import RunWriter
+from agent_evals.runner.shards import merge, sharded
 from agent_evals.runner.storage import results
-from agent_evals.runner.storage.shards import merge, sharded
-from agent_evals.runner.storage.writer import RunWriter
-from agent_evals.runner.suites.suite import Suite
+from agent_evals.runner.suite import Suite
 from agent_evals.runtime.event_loops import run_sync
 
 from faulty import essence, write_suite

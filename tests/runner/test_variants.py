@@ -18,7 +18,7 @@ from agent_evals import UsageError, World, experiment, load_run, metric
 from agent_evals.adapters import LangGraphAgent
 from agent_evals.reports.experiments import experiment_markdown
 from agent_evals.runner.experiments import load_experiment
-from agent_evals.runner.suites.suite import Suite
+from agent_evals.runner.suite import Suite
 
 from graphs import Scripted, line
 from helpers import cli, write_lines

@@ -19,7 +19,7 @@ from taping import DONE, TAPE, Scripted, both, calling, taped
 
 from agent_evals import Judge, UsageError, evaluate, evolve, load_run
 from agent_evals.language.personal import find
-from agent_evals.runner.suites.imports import load
+from agent_evals.runner.loading.imports import load
 from agent_evals.scenarios.tapes import clock as tape_clock
 from agent_evals.scenarios.tapes import files as tape_files
 from agent_evals.scenarios.tapes.packing import pack, unpack

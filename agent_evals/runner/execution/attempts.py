@@ -1,16 +1,30 @@
 """Run the agent on one case: here, or on a Ray worker."""
 
 import asyncio
+import os
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from agent_evals.adapters.live.background import claim_context
 from agent_evals.adapters.protocol import Agent
-from agent_evals.adapters.stage import Fixture
+from agent_evals.adapters.stage import Fixture, FromWorld
+from agent_evals.core import user_files
 from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError, describe
+from agent_evals.core.secrets import remember, remembered
 from agent_evals.core.trace import Trace
-from agent_evals.runner.planning.teaching import Teaching
-from agent_evals.runner.suites.settings import Settings
+from agent_evals.judge.judge import Judge
+from agent_evals.runner.loading.agents import AgentSpec, build_agent
+from agent_evals.runner.planning.plan import Plan
+from agent_evals.runner.planning.trial_setup import Staging, Teaching
+from agent_evals.runner.settings import Settings
+from agent_evals.runtime.event_loops import run_sync
 from agent_evals.runtime.retries import LONGEST_BACKOFF, seconds_to_wait
 
 
@@ -49,3 +63,148 @@ async def run_agent(
     if teaching and delivery:
         teaching.annotate(attempt, delivery, case)
     return trace
+
+
+TRIES_AFTER_A_DEATH = 2
+_SPARE = -1
+
+# The trace, the secrets to mask in it, and the files that were used, with whether each was written.
+_Outcome = tuple[Trace, frozenset[str], list[tuple[str, bool]]]
+
+
+class _Worker:
+    def __init__(
+        self,
+        spec: AgentSpec | None,
+        root: str,
+        settings: Settings,
+        staging: Staging,
+        user_model: Callable[[], Judge] | None,
+        teaching: Teaching | None,
+    ) -> None:
+        self.root = str(Path(root).absolute())
+        self.agent = build_agent(spec, Path(root))[0] if spec else FromWorld()
+        staging = replace(staging, user_model=user_model() if user_model else None)
+        self.settings, self.fixtures = settings, staging.fixtures(settings)
+        self.teaching = teaching
+
+    def ready(self) -> None:
+        """Returns once the agent is built."""
+
+    def run(self, case: Case, number: int) -> _Outcome:
+        with user_files.watching_files():
+            trace = run_sync(
+                run_agent(self.agent, case, number, self.settings, self.fixtures, self.teaching)
+            )
+        used = [(user_files.relative(path, self.root), wrote) for path, wrote in user_files.used()]
+        return trace, remembered(), used
+
+
+def _on_lasting_thread(function: Callable[..., object], **options: Any) -> None:
+    """On Linux a local Ray is killed when the thread that started it ends."""
+    done: Future[object] = Future()
+
+    def work() -> None:
+        try:
+            done.set_result(function(**options))
+        except Exception as error:
+            done.set_exception(error)
+        else:
+            threading.Event().wait()
+
+    threading.Thread(target=work, name="agent-evals-ray", daemon=True).start()
+    done.result()
+
+
+def _ray(address: str | None, root: Path) -> Any:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError:
+        raise UsageError("`executor: ray` needs: pip install 'agent-evals[ray]'") from None
+    if not ray.is_initialized():
+        local = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+        remote = {"address": address, "runtime_env": {"working_dir": str(root)}}
+        try:
+            _on_lasting_thread(ray.init, logging_level="error", **remote if address else local)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot reach Ray: {describe(error)}") from None
+    return ray
+
+
+class Cluster:
+    """Building one blocks until each worker has its agent."""
+
+    def __init__(self, plan: Plan) -> None:
+        settings, staging = plan.settings, plan.staging
+        spec, root = plan.source.located or (None, staging.root)
+        self._root = root = root.resolve()
+        address = settings.ray_address or os.environ.get("RAY_ADDRESS")
+        self._ray = ray = _ray(address, root)
+        self._on_attempt = plan.on_attempt
+        count = settings.workers or min(
+            int(ray.cluster_resources().get("CPU", 1)), settings.concurrency
+        )
+        remote = ray.remote(
+            num_cpus=0,  # an agent mostly waits, and a worker that cannot be placed would hang
+            scheduling_strategy="SPREAD",
+            max_concurrency=settings.concurrency,
+        )(_Worker)
+        if plan.on_attempt:  # a worker's own retries would escape the count
+            settings = settings.model_copy(update={"retries": 0})
+        place = "." if address else str(root)
+        user_model = staging.user_model and staging.user_model._portable()
+        staging = replace(
+            staging, user_model=None, root=Path() if address else staging.root.resolve()
+        )
+        self._start = partial(
+            remote.remote, spec, place, settings, staging, user_model, plan.teaching
+        )
+        self._workers = {slot: self._start() for slot in range(count)}
+        self._busy = [0] * count
+        self._alone = asyncio.Lock()
+        try:
+            ray.get([worker.ready.remote() for worker in self._workers.values()])
+        except ray.exceptions.RayError as error:
+            self.close()
+            raise UsageError(
+                f"a Ray worker cannot build the agent: {str(error).splitlines()[-1]}"
+            ) from None
+
+    async def run(self, case: Case, number: int) -> Trace:
+        """After a death each case runs again alone, so that one that kills takes no other along."""
+        slot = self._busy.index(min(self._busy))
+        self._busy[slot] += 1
+        try:
+            trace = await self._run_on(slot, case, number)
+        finally:
+            self._busy[slot] -= 1
+        for _ in range(TRIES_AFTER_A_DEATH):
+            if trace is None:
+                async with self._alone:
+                    trace = await self._run_on(_SPARE, case, number)
+        return trace or Trace(status="error", error="its Ray worker died each time that it ran")
+
+    async def _run_on(self, slot: int, case: Case, number: int) -> Trace | None:
+        if self._on_attempt:
+            self._on_attempt()
+        if slot not in self._workers:
+            self._workers[slot] = self._start()
+        worker = self._workers[slot]
+        try:
+            outcome: _Outcome = await worker.run.remote(case, number)
+        except self._ray.exceptions.RayActorError:
+            if self._workers.get(slot) is worker:
+                self._ray.kill(self._workers.pop(slot))
+            return None
+        except self._ray.exceptions.RayError as error:
+            raise UsageError(f"Ray failed: {str(error).splitlines()[-1]}") from None
+        trace, secrets, files = outcome
+        remember(secrets)
+        for name, is_write in files:
+            user_files.note(user_files.absolute(name, self._root), is_write=is_write)
+        return trace
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            self._ray.kill(worker)

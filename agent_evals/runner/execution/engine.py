@@ -17,16 +17,33 @@ from agent_evals.core.usage import JudgeUsage
 from agent_evals.files.disk import DISK_FULL
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.metrics.masks import is_masked
-from agent_evals.runner.execution.attempts import run_agent
-from agent_evals.runner.execution.cluster import Cluster
-from agent_evals.runner.execution.spacing import Spacing
-from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.planning.trials import Trial
+from agent_evals.runner.execution.attempts import Cluster, run_agent
+from agent_evals.runner.execution.writer import RunWriter
+from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.storage.store import Run
-from agent_evals.runner.storage.writer import RunWriter
 from agent_evals.runtime.event_loops import on_shared_loop
 from agent_evals.runtime.threads import call
 from agent_evals.traces.recorded import recorded_trace
+
+LONGEST_GAP = 0.0015  # seconds; about what it takes to score and store a trial
+
+
+class Spacing:
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency, self._next = concurrency, 0.0
+        self.fit(0.2)
+
+    def fit(self, latency: float) -> None:
+        """The gap lets trials start twice as often as they end, so it holds none back for long."""
+        self._gap = min(LONGEST_GAP, latency / self._concurrency / 2)
+
+    async def wait(self) -> None:
+        now = time.monotonic()
+        start = max(self._next, now)
+        self._next = start + self._gap
+        if start - now > LONGEST_GAP / 2:
+            await asyncio.sleep(start - now)
+
 
 OnResult = Callable[[Result], object]
 

@@ -1,16 +1,22 @@
 """Run plans to their end. With `repeats: auto`, that takes rounds of one more trial."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from agent_evals.analysis.sequential import cases_to_repeat, undecided_among, undecided_in_gates
+from agent_evals.core.score import Result
 from agent_evals.runner.comparing import tally_of
+from agent_evals.runner.execution.code_digests import running
 from agent_evals.runner.execution.engine import OnResult, execute
+from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.storage.own_code import running
 from agent_evals.runner.storage.store import Run, stored_baseline
-from agent_evals.runner.storage.writer import RunWriter
 
 OnStart = Callable[[RunWriter], object]
 
@@ -59,3 +65,40 @@ def _more_trials(runs: Sequence[Run]) -> list[list[str]]:
         others = [each for each in (baseline, *tallies) if each and each is not tally]
         due.append(cases_to_repeat(tally, undecided, others))
     return due
+
+
+class ProgressBar:
+    def __init__(self, console: Console) -> None:
+        self.writer: RunWriter | None = None  # that of the run under way
+        self._verdicts = Counter[str]()
+        self._bar = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}", markup=False),
+            TimeRemainingColumn(),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task("")
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def start(self, writer: RunWriter) -> None:
+        self.writer = writer
+        self._verdicts.clear()
+        total = sum(writer.header.planned.values())
+        self._bar.reset(self._task, total=total, completed=writer.tally.done)
+
+    def advance(self, result: Result) -> None:
+        self._verdicts[result.verdict] += 1
+        counts = f"{self._verdicts['pass']} passed, {self._verdicts['fail']} failed"
+        variant = self.writer and self.writer.header.variant
+        description = f"{variant}: {counts}" if variant else counts
+        self._bar.update(self._task, advance=1, description=description)

@@ -1,11 +1,15 @@
 """A plan is what a run will run, checked in full before anything is paid for."""
 
+import hashlib
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+
+from pydantic_core import PydanticSerializationError
 
 from agent_evals.adapters.protocol import Agent
 from agent_evals.adapters.stage import Fixture, FromWorld
@@ -13,7 +17,9 @@ from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import building_in_bulk, digest
+from agent_evals.datasets.dataset import numbered_trials
 from agent_evals.datasets.misplaced import unchecked_in
 from agent_evals.datasets.streaming import CaseStream
 from agent_evals.judge.judge import Judge
@@ -22,16 +28,74 @@ from agent_evals.lessons.lesson import Lessons, LessonSet
 from agent_evals.metrics.scoring import leaves
 from agent_evals.metrics.state.final_state import FinalState
 from agent_evals.runner.planning.outline import tool_names
-from agent_evals.runner.planning.staging import Staging
-from agent_evals.runner.planning.teaching import Teaching
-from agent_evals.runner.planning.trials import LazyTrials, Trial, TrialCounts, cases_of, trials_of
-from agent_evals.runner.scoring.scorer import Scorer, check_expectations
-from agent_evals.runner.storage.header import Source
-from agent_evals.runner.suites.settings import Settings
+from agent_evals.runner.planning.trial_setup import Staging, Teaching
+from agent_evals.runner.scorer import Scorer, check_expectations
+from agent_evals.runner.settings import Settings
+from agent_evals.runner.storage.store import Source
 from agent_evals.scenarios.tapes.fixture import Taping
 from agent_evals.scenarios.users.fixture import SimulatedUsers
 from agent_evals.scenarios.users.model import UserModel
 from agent_evals.traces.recorded import check_recording, recorded_trace
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    index: int
+    case: Case
+    number: int
+    trace: Trace | None = None  # None: the agent has yet to run, or the recording to be read
+    before_masking: Mapping[str, bool | None] | None = None  # see `score_trace`
+
+
+@dataclass(frozen=True)
+class LazyTrials:
+    """Trials that are made anew for each pass, in place of being kept."""
+
+    make: Callable[[], Iterator[Trial]]
+
+    def __iter__(self) -> Iterator[Trial]:
+        return self.make()
+
+
+def trials_of(cases: Iterable[Case], repeats: int) -> Iterator[Trial]:
+    for place, (case, number) in enumerate(numbered_trials(cases)):
+        for repeat in range(repeats):
+            yield Trial(place * repeats + repeat, case, number * repeats + repeat)
+
+
+def cases_of(trials: Iterable[Trial]) -> Iterator[Case]:
+    last = None
+    for trial in trials:
+        if trial.case is not last:
+            yield (last := trial.case)
+
+
+@dataclass
+class TrialCounts:
+    planned: Counter[str] = field(default_factory=Counter)
+    expectations: set[str] = field(default_factory=set)
+    content: int = 0  # a hash of all cases, in any order
+
+    @classmethod
+    def of(cls, trials: Iterable[Trial], *checks: Callable[[Case], None]) -> "TrialCounts":
+        counts, last = cls(), None
+        for trial in trials:
+            counts.planned[trial.case.id] += 1
+            if trial.case is not last:
+                last = trial.case
+                for check in checks:
+                    check(last)
+                counts.expectations |= last.expectations()
+                counts.content += int.from_bytes(hashlib.sha256(_written(last)).digest()[:8])
+        return counts
+
+
+def _written(case: Case) -> bytes:
+    try:
+        return case.__pydantic_serializer__.to_json(case, exclude_none=True)
+    except PydanticSerializationError:  # it holds an object of the user's
+        return digest(case.model_dump(exclude_none=True)).encode()
+
 
 # A case that records one of these, and also states what it expects of it, tells the two apart.
 _STATED_BY = {

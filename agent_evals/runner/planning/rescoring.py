@@ -14,13 +14,11 @@ from agent_evals.core.secret_signs import MASK
 from agent_evals.judge.judge import as_judge
 from agent_evals.metrics.implied import implied_by_trace
 from agent_evals.metrics.masks import is_masked
-from agent_evals.runner.planning.plan import Plan, plan_trials
-from agent_evals.runner.planning.trials import Trial, TrialCounts
-from agent_evals.runner.scoring.scorer import resolve_metrics
-from agent_evals.runner.storage.header import Source
+from agent_evals.runner.planning.plan import Plan, Trial, TrialCounts, plan_trials
+from agent_evals.runner.scorer import resolve_metrics
+from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.masking import stimulus_digest, whole_digest
-from agent_evals.runner.storage.store import Run, stored_baseline
-from agent_evals.runner.suites.settings import Settings
+from agent_evals.runner.storage.store import Run, Source, stored_baseline
 
 
 def stored_settings(run: Run, **changes: Any) -> Settings:

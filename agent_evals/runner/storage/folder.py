@@ -13,15 +13,14 @@ from agent_evals.core.secrets import Secrets, as_json, masked, remember
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.files.disk import json_bytes, locked, refuse_existing, write_atomically
 from agent_evals.runner.storage.baselines import save_baseline
-from agent_evals.runner.storage.header import Header
 from agent_evals.runner.storage.masking import stored_result
-from agent_evals.runner.storage.prompts import PROMPTS
-from agent_evals.runner.storage.results import ResultIndex
+from agent_evals.runner.storage.results import PROMPTS, ResultIndex
 from agent_evals.runner.storage.sources import SOURCES
 from agent_evals.runner.storage.store import (
     BASELINE,
     HEADER,
     RESULTS,
+    Header,
     Run,
     read_header,
     stored_baseline,

@@ -20,8 +20,7 @@ from agent_evals.core.secrets import (
     settings_of,
 )
 from agent_evals.core.values import digest, plain
-from agent_evals.runner.storage.header import Header
-from agent_evals.runner.storage.store import Run
+from agent_evals.runner.storage.store import Header, Run
 
 _URL_PASSWORD = re.compile(r"(?<=://)([^/\s:@\"\\]{0,200}:)[^/\s@\"\\]{1,200}(?=@)")
 

@@ -1,15 +1,22 @@
 """The fixtures of a run, from what its suite says."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_evals.adapters.stage import Fixture
+from agent_evals.core.case import Case
 from agent_evals.judge.judge import as_judge
+from agent_evals.lessons.copying import copied_ids
+from agent_evals.lessons.delivery import Delivery
+from agent_evals.lessons.lesson import Lesson, LessonSet
+from agent_evals.lessons.selection import users_words
+from agent_evals.lessons.turns import demonstrations_in
 from agent_evals.metrics.state.final_state import FinalState
-from agent_evals.runner.suites.imports import load
-from agent_evals.runner.suites.settings import Settings
+from agent_evals.runner.loading.imports import load
+from agent_evals.runner.settings import Settings
 from agent_evals.scenarios.mocks.fixture import Mocking
 from agent_evals.scenarios.tapes.fixture import Taping
 from agent_evals.scenarios.tapes.offline import Offline
@@ -66,3 +73,36 @@ class Staging:
         may_replay = settings.replay is not None and settings.replay.mode != "record"
         model = UserModel(as_judge(self.user_model), may_replay=may_replay, on_ray=on_ray)
         return [*fixtures, SimulatedUsers(model, partial(load, root=self.root)), *self.more]
+
+
+if TYPE_CHECKING:
+    from agent_evals.adapters.live.trial import Attempt
+
+
+@dataclass(frozen=True)
+class Teaching:
+    lessons: LessonSet
+    studies: bool = False  # whether traces keep what their models were asked and replied
+    hints: Mapping[str, str] = field(default_factory=dict)  # by case id, in place of the lessons
+
+    def delivery(self, case: Case) -> Delivery:
+        hint = self.hints.get(case.id)
+        lessons = LessonSet([Lesson(text=hint)]) if hint else self.lessons
+        return Delivery(lessons, users_words(case.stimulus()[0][:1]), measured=case)
+
+    def annotate(self, attempt: "Attempt", delivery: Delivery, case: Case) -> None:
+        trace = attempt.trace
+        if self.studies:
+            trace.demonstrations = demonstrations_in(attempt.models)
+        if not delivery.lessons:
+            return
+        trace.got_lessons, trace.lessons = delivery.received, list(delivery.given)
+        if not delivery.received:
+            trace.warnings.append("no model or node received the lessons")
+        elif (shown := delivery.demonstrated()) and delivery.given.keys().isdisjoint(shown):
+            trace.warnings.append("no node received a demonstration; was a node renamed?")
+        trace.copied = copied_ids(list(delivery.given.values()), delivery.lessons, case, trace)
+        if trace.copied:
+            trace.warnings.append(
+                f"the agent copied {', '.join(trace.copied)} from an example into its own call"
+            )

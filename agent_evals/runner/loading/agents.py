@@ -9,7 +9,7 @@ from pydantic import model_validator
 from agent_evals.adapters.agents import agent_of
 from agent_evals.adapters.options import Options
 from agent_evals.adapters.protocol import Agent
-from agent_evals.runner.suites.imports import load
+from agent_evals.runner.loading.imports import load
 from agent_evals.runtime.tracebacks import users_code
 
 
@@ -44,7 +44,7 @@ def build_agent(spec: AgentSpec, root: Path) -> tuple[Agent, str]:
 
     from agent_evals.adapters.kinds.factories import FactoryAgent
     from agent_evals.adapters.kinds.servers import ServerAgent
-    from agent_evals.runner.suites.projects import load_served
+    from agent_evals.runner.loading.projects import load_served
 
     given = spec.model_fields_set & Options.model_fields.keys()
     options = Options(**{name: getattr(spec, name) for name in given})

@@ -11,13 +11,19 @@ from agent_evals.core.score import Result
 from agent_evals.core.user_files import watching_files
 from agent_evals.core.values import digest
 from agent_evals.files.disk import write_atomically
-from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.planning.trials import Trial
+from agent_evals.runner.execution.code_digests import Code, code_of
+from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.storage.folder import RUN_FILES, FolderWriter
-from agent_evals.runner.storage.header import FORMAT, Header, new_header
-from agent_evals.runner.storage.own_code import Code, code_of
 from agent_evals.runner.storage.sources import SourceLog, edited_since
-from agent_evals.runner.storage.store import RESULTS, RUNS, read_header, stored_runs
+from agent_evals.runner.storage.store import (
+    FORMAT,
+    RESULTS,
+    RUNS,
+    Header,
+    new_header,
+    read_header,
+    stored_runs,
+)
 
 
 class RunWriter(FolderWriter):

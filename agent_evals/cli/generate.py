@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from agent_evals.core.case import Case
     from agent_evals.generation.writing import Writer, Written
     from agent_evals.judge.judge import RunningJudge
-    from agent_evals.runner.suites.suite import Suite
+    from agent_evals.runner.suite import Suite
 
 _MODEL = "The model that writes"
 
@@ -86,7 +86,7 @@ def generate(
     """
     from agent_evals.core.values import clip, compact
     from agent_evals.generation.writing import write_cases
-    from agent_evals.runner.suites.suite import Suite
+    from agent_evals.runner.suite import Suite
     from agent_evals.runtime.event_loops import run_sync
 
     if bool(docs) == tools or (run and not tools):
@@ -131,8 +131,8 @@ def _questions(docs: list[Path], seed: int) -> "Writer":
 def _requests(suite: "Suite | None", folder: Path | None, seed: int) -> "Writer":
     from agent_evals.generation.requests import Requests
     from agent_evals.generation.tools import tools_of, uncovered
+    from agent_evals.runner.loading.agents import build_agent
     from agent_evals.runner.storage.store import find_run
-    from agent_evals.runner.suites.agent_specs import build_agent
 
     run, spec = find_run(folder) if folder else None, suite.content.agent if suite else None
     tools = tools_of(build_agent(spec, suite.root("agent"))[0] if suite and spec else None, run)
@@ -251,7 +251,7 @@ def vary(
     from agent_evals.datasets.dataset import Dataset
     from agent_evals.generation.varying import KEYLESS, Varier
     from agent_evals.runner.storage.store import find_run
-    from agent_evals.runner.suites.suite import Suite
+    from agent_evals.runner.suite import Suite
     from agent_evals.runtime.event_loops import run_sync
 
     kinds = kind or ([] if language else list(KEYLESS))

@@ -4,7 +4,7 @@ from typing import Any
 
 from agent_evals.core.case import Case
 from agent_evals.metrics.registry import known_metrics
-from agent_evals.runner.suites.suite import SuiteFile
+from agent_evals.runner.suite import SuiteFile
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 

@@ -20,15 +20,13 @@ from agent_evals.files.yaml_text import Document, parse_yaml
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.runner.comparing import tally_of
+from agent_evals.runner.loading.agents import AgentSpec, build_agent
 from agent_evals.runner.planning.plan import Plan, plan_run
-from agent_evals.runner.planning.staging import Staging
-from agent_evals.runner.scoring.scorer import resolve_metric
-from agent_evals.runner.storage.header import Source
-from agent_evals.runner.storage.store import Run
-from agent_evals.runner.suites.agent_specs import AgentSpec, build_agent
-from agent_evals.runner.suites.isolation import planned_in_isolation
-from agent_evals.runner.suites.settings import Settings
-from agent_evals.runner.suites.variants import as_variant, check_variants, laid_over
+from agent_evals.runner.planning.trial_setup import Staging
+from agent_evals.runner.scorer import resolve_metric
+from agent_evals.runner.settings import Settings
+from agent_evals.runner.storage.store import Run, Source
+from agent_evals.runner.variants import as_variant, check_variants, laid_over, planned_in_isolation
 
 
 def _agent(value: Any) -> Any:

@@ -19,8 +19,8 @@ from agent_evals.metrics.implied import implied_by_trace, with_implied
 from agent_evals.metrics.registry import build, split_spec, to_spec
 from agent_evals.metrics.scoring import leaves, parts_of, score_trace
 from agent_evals.metrics.toolset import Toolset, with_toolset
-from agent_evals.runner.suites.imports import is_reference, load
-from agent_evals.runner.suites.settings import Settings
+from agent_evals.runner.loading.imports import is_reference, load
+from agent_evals.runner.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,8 @@ from agent_evals.core.metric import FunctionMetric, Metric
 from agent_evals.core.secrets import masked
 from agent_evals.core.values import digest
 from agent_evals.metrics.scoring import leaves
+from agent_evals.runner.loading.imports import load
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.suites.imports import load
 
 VERSION = "the agent's version"  # its name among the objects
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from agent_evals.core.errors import UsageError
 from agent_evals.files.disk import json_bytes, write_atomically
+from agent_evals.runner.execution.code_digests import VERSION
 from agent_evals.runner.planning.plan import Plan, narrowed
 from agent_evals.runner.storage.folder import FolderWriter
-from agent_evals.runner.storage.own_code import VERSION
 from agent_evals.runner.storage.sources import SOURCES, differences, read_sources
 from agent_evals.runner.storage.store import HEADER, Run, load_run, stored_baseline
 

@@ -1,0 +1,1 @@
+"""Import the user's code: agents, metrics, worlds and LangGraph projects."""

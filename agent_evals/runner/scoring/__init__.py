@@ -1,1 +1,0 @@
-"""Score a trial's trace, and guard against passes that mean nothing."""

@@ -1,1 +1,0 @@
-"""What a user writes to describe a run: the suite file, its settings and its variants."""
