@@ -56,7 +56,7 @@ class CaseTest(pytest.Item):
         self.extra_keyword_matches.update(trials[0].case.tags)
 
     def runtest(self) -> None:
-        with self.plan.surroundings():
+        with self.plan.isolation():
             results = run_sync(self._evaluate())
         lines = [json.dumps(plain(result.model_dump())) for result in results]
         self.agent_evals_results = [self.plan.source.variant, lines]
@@ -87,7 +87,7 @@ class Runs:
     def add(self, suite: str, variant: str | None, results: list[str]) -> None:
         if (suite, variant) not in self.writers:
             plan = next(p for p in Suite.load(Path(suite)).plans() if p.source.variant == variant)
-            with plan.surroundings():
+            with plan.isolation():
                 self.writers[suite, variant] = RunWriter(plan, None, resume=False)
         for line in results:
             self.writers[suite, variant].add(Result.model_validate(json.loads(line)))

@@ -127,7 +127,7 @@ def evolve(
     plan = Suite.load(suite, judge=judge).as_variant(variant).plan()
     held = load_lessons(lessons if lessons and lessons.exists() else ())
     if lessons and lessons.exists():
-        plan = plan.taught(held)
+        plan = plan.with_lessons(held)
     options: dict[str, Any] = {
         "observer": load(observer, Path()).value
         if observer and is_reference(observer)
@@ -166,7 +166,7 @@ def _ask(lesson: "Lesson") -> bool:
     return typer.confirm("\n".join([*map(visible, [lesson.text, *shown]), "Try it?"]))
 
 
-def _how(top_k: int | None, delivery: str) -> str:
+def _delivery_note(top_k: int | None, delivery: str) -> str:
     closest = f" (the closest {top_k} for each request" if top_k else " (all for each request"
     return f"{closest}, as turns)" if delivery == "turns" else f"{closest})" if top_k else ""
 
@@ -174,7 +174,7 @@ def _how(top_k: int | None, delivery: str) -> str:
 def _print_round(made: "Round") -> None:
     rates = {"train before learning": made.train, "validation": made.validation}
     shown = "".join(f", {name} {rate:.1%}" for name, rate in rates.items() if rate is not None)
-    lessons = f"{made.lessons} lessons{_how(made.top_k, made.delivery)}"
+    lessons = f"{made.lessons} lessons{_delivery_note(made.top_k, made.delivery)}"
     say(f"round {made.number}: {lessons}{shown}: {made.note}", "green" if made.won else "")
 
 
@@ -197,7 +197,7 @@ def _print_outcome(outcome: "Outcome") -> None:
             f"{'Test' if outcome.confirmed else 'Validation'}: {outcome.before.pass_rate:.1%} to "
         )
         line += f"{outcome.after.pass_rate:.1%} with {len(outcome.lessons)} lessons"
-        line += f"{_how(outcome.top_k, outcome.delivery)}; "
+        line += f"{_delivery_note(outcome.top_k, outcome.delivery)}; "
         line += f"{len(found.fixed)} fixed, {len(found.broken)} broken"
         if rate.low is not None and rate.high is not None:
             interval = f"{rate.low:+.1%} to {rate.high:+.1%}"
@@ -249,7 +249,7 @@ def lessons(
         say(f"{lesson.id}  {lesson.text}  ({record})")
     for version, path in earlier_versions(file).items():
         say(f"version {version}: {count(len(read_file(path).lessons), 'lesson')}", "dim")
-    how = _how(current.select.top_k if current.select else None, current.delivery)
+    how = _delivery_note(current.select.top_k if current.select else None, current.delivery)
     say(
         f"version {current.version}, the current one: {count(len(current.lessons), 'lesson')}{how}",
         "bold",

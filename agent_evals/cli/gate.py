@@ -86,7 +86,7 @@ def gate(
         "max_regression": max_regression,
     }
     given: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
-    written = Suite.load(suite).as_it_ran(run) if suite else None
+    written = Suite.load(suite).for_run(run) if suite else None
     if written:
         given = written.content.gates.model_dump() | given
     elif given:

@@ -181,7 +181,7 @@ def _say_if_rewritten(copy: Path | None) -> None:
         say(f"The file was written anew, without any comments or layout. The old one is {copy}.")
 
 
-def _warn_of(sources: "list[Case]") -> None:
+def _warn_about_sources(sources: "list[Case]") -> None:
     from agent_evals.core.values import count
 
     if bare := sum(not case.expectations() and case.expected.status == "ok" for case in sources):
@@ -262,7 +262,7 @@ def vary(
     if keys and (output or file).resolve() == file.resolve():
         raise UsageError("new cases have our own field names, not `dataset_keys`; name an --output")
     sources = Dataset.load(file, keys=keys).cases
-    _warn_of(sources)
+    _warn_about_sources(sources)
     judge = _model(loaded, model, base_url) if needs_model else None
     varier = Varier(
         kinds, language or (), forbid or (), find_run(run) if run else None, judge, seed

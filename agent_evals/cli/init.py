@@ -197,10 +197,10 @@ def first_cases(outline: Outline) -> list[dict[str, Any]]:
     """Cases that ask for nothing to be done, so that any working agent passes them."""
     if outline.slot is None:
         return [{"id": "example", "input": outline.inputs, "expected": ANSWERS}]
-    cases = [{"id": "greeting", "input": _saying(GREETING, outline), "expected": ANSWERS}]
+    cases = [{"id": "greeting", "input": _input_for(GREETING, outline), "expected": ANSWERS}]
     if outline.slot.chat:
         turns = [
-            {"input": _saying(text, outline), "expected": ANSWERS}
+            {"input": _input_for(text, outline), "expected": ANSWERS}
             for text in (GREETING, "Thank you, that is all.")
         ]
         cases.append({"id": "two-turns", "turns": turns})
@@ -212,14 +212,16 @@ def tool_cases(outline: Outline) -> list[dict[str, Any]]:
     return [
         {
             "id": f"tool-{name}",
-            "input": _saying(f"Use {name}" + (f" with {compact(args)}" if args else ""), outline),
+            "input": _input_for(
+                f"Use {name}" + (f" with {compact(args)}" if args else ""), outline
+            ),
             "expected": {"tool_calls": [{"name": name, "args": {**(args or {}), "$others": True}}]},
         }
         for name, args in (outline.tools.items() if outline.slot else ())
     ]
 
 
-def _saying(text: str, outline: Outline) -> Any:
+def _input_for(text: str, outline: Outline) -> Any:
     slot = outline.slot
     if not (outline.inputs and slot and slot.key):
         return text

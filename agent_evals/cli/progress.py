@@ -27,12 +27,12 @@ def with_progress(
             return run_sync(work(bar.advance, bar.start), directs=True)
     except KeyboardInterrupt:
         if last := bar.writer:
-            hint = _how_to_go_on(last, last.path.parent if is_experiment else last.path)
+            hint = _resume_hint(last, last.path.parent if is_experiment else last.path)
             errors.print(literal(hint), soft_wrap=True)
         raise typer.Exit(INTERRUPTED) from None
 
 
-def _how_to_go_on(writer: RunWriter, folder: Path) -> str:
+def _resume_hint(writer: RunWriter, folder: Path) -> str:
     total, variant = sum(writer.header.planned.values()), writer.header.variant
     results = f"results of {variant}" if variant else "results"
     return (

@@ -314,7 +314,7 @@ def rescore(
     stored = find_run(folder)
     if suite:
         fresh = Suite.load(suite, judge=judge, metrics=_specs(metric), gates=_gates(min_pass_rate))
-        fresh = fresh.as_it_ran(stored)
+        fresh = fresh.for_run(stored)
         fresh.metrics()  # reports a bad one with its line
         specs, cases = fresh.content.metrics, list(fresh.dataset())
         plan = plan_rescore(

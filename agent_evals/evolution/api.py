@@ -27,9 +27,9 @@ from agent_evals.lessons.lesson import DeliveryMode, Lesson, Lessons, load_lesso
 from agent_evals.reports.html import loop_page
 from agent_evals.reports.loops import FORMAT, OUTCOME
 from agent_evals.runner.api import AnyPath, Cases, plan_of
-from agent_evals.runner.execution.code_digests import running
+from agent_evals.runner.execution.code_digests import tracking_code
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.planning.trial_setup import Staging
+from agent_evals.runner.planning.trial_setup import FixtureSpec
 from agent_evals.runner.settings import Settings
 
 LOOPS = Path(".agent-evals/loops")
@@ -117,9 +117,11 @@ def evolve(
     limits = {"max_rounds": max_rounds, "max_lessons": cap, "max_rollouts": max_rollouts}
     options = {"observer": observer, "protected": protected, "prune": prune, **limits}
     options |= {name: settings.pop(name, None) for name in ("top_k", "delivery")}
-    staging = Staging(settings.pop("world", None), as_judge(settings.pop("user_model", None)))
+    fixture_spec = FixtureSpec(
+        settings.pop("world", None), as_judge(settings.pop("user_model", None))
+    )
     chosen = validated(Settings, {"gates": gates or {}, **settings})
-    plan = plan_of(agent, cases, metrics, chosen, judge, staging).taught(lessons)
+    plan = plan_of(agent, cases, metrics, chosen, judge, fixture_spec).with_lessons(lessons)
     return run_loop(plan, validated(LoopOptions, options), out, approve, on_round)
 
 
@@ -132,7 +134,7 @@ def run_loop(
 ) -> Outcome:
     _check(plan, options)
     folder = (Path(out) if out else LOOPS / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}").absolute()
-    plan = plan if options.prune else _as_begun(plan, folder)
+    plan = plan if options.prune else _with_starting_lessons(plan, folder)
     splits = split(plan.cases(), plan.lessons)
     if not (splits.train or options.prune):
         raise UsageError("there is no case to learn from: give some the split `train`, or none")
@@ -144,7 +146,7 @@ def run_loop(
     given = [settings_of(case) for case in plan.cases()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder, wait=False), knowing(given), running([plan]) as (code,):
+        with locked(folder, wait=False), knowing(given), tracking_code([plan]) as (code,):
             is_new = not (folder / COUNTER).exists()
             if is_new:
                 refuse_existing(folder, [*_RESULTS, START, EARLIER, *Rollouts.FILES])
@@ -160,12 +162,12 @@ def run_loop(
     return outcome
 
 
-def _as_begun(plan: Plan, folder: Path) -> Plan:
+def _with_starting_lessons(plan: Plan, folder: Path) -> Plan:
     """The same command again is given the lessons that it saved. The loop began with others."""
     if not all((folder / name).exists() for name in (OUTCOME, LESSONS, START)):
         return plan
     is_result = load_lessons(folder / LESSONS).identity() == plan.lessons.identity()
-    return plan.taught(folder / START) if is_result else plan
+    return plan.with_lessons(folder / START) if is_result else plan
 
 
 def _loop(

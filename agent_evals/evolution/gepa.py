@@ -11,7 +11,7 @@ from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured
 from agent_evals.evolution.study import Study
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.lesson import Lesson, LessonSet
-from agent_evals.runner.planning.trial_setup import Teaching
+from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runtime.event_loops import run_sync
 
 CASES_A_ROUND = 12
@@ -42,7 +42,9 @@ class _Adapter:
     ) -> Any:
         self.rollouts.forget("gepa")
         cases = list({case.id: case for case in batch}.values())
-        run = self.rollouts.run("gepa", cases, Teaching(LessonSet(_lessons(candidate["lessons"]))))
+        run = self.rollouts.run(
+            "gepa", cases, LessonSetup(LessonSet(_lessons(candidate["lessons"])))
+        )
         trials = [[r for r in run.results if r.case_id == case.id] for case in batch]
         return require_gepa().EvaluationBatch(
             outputs=[found[0].trace.output for found in trials],

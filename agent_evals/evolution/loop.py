@@ -22,7 +22,7 @@ from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.judge.errors import Stopped
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.comparing import compare
-from agent_evals.runner.planning.trial_setup import Teaching
+from agent_evals.runner.planning.trial_setup import LessonSetup
 
 PATIENCE = 3  # rounds without a win before the working set falls back; twice that is a stall
 
@@ -223,9 +223,9 @@ class Loop:
         self.rollouts.reserved, confirmed = 0, False
         try:
             if test:
-                before = after = self.rollouts.test("before", test, Teaching(self.start))
+                before = after = self.rollouts.test("before", test, LessonSetup(self.start))
                 if lessons.identity() != self.start.identity():
-                    after = self.rollouts.test("after", test, Teaching(lessons))
+                    after = self.rollouts.test("after", test, LessonSetup(lessons))
                 runs, confirmed = [before, after], True
         except OutOfBudget as error:
             ended = LoopEnded("budget", f"{ended.reason}; the test split was not run, as {error}")

@@ -9,7 +9,7 @@ from agent_evals.evolution.outcome import LoopEnded
 from agent_evals.evolution.rollouts import Rollouts, usable
 from agent_evals.evolution.splits import Splits, interleaved
 from agent_evals.lessons.lesson import LessonSet
-from agent_evals.runner.planning.trial_setup import Teaching
+from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runner.storage.store import Run
 
 FEWEST_CASES = 32  # a smaller validation set is neither sampled nor cut into batches
@@ -38,7 +38,7 @@ class Referee:
         return len(self.cases) * (1 if self.is_deterministic else 2)
 
     def measure(self, name: str, lessons: LessonSet, first: int | None = None) -> Candidate:
-        run = usable(self.rollouts.run(name, self.cases, Teaching(lessons), first))
+        run = usable(self.rollouts.run(name, self.cases, LessonSetup(lessons), first))
         if lessons and not any(result.trace.got_lessons for result in run.results):
             raise LoopEnded(
                 "undelivered",

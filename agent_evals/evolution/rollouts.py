@@ -17,8 +17,8 @@ from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.execution.code_digests import Code
 from agent_evals.runner.execution.engine import execute
 from agent_evals.runner.execution.writer import RunWriter, identity_of
-from agent_evals.runner.planning.plan import Plan, narrowed
-from agent_evals.runner.planning.trial_setup import Teaching
+from agent_evals.runner.planning.plan import Plan, only_cases
+from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runner.storage.store import FORMAT, HEADER, Run, load_run
 from agent_evals.runtime.event_loops import run_sync
 
@@ -88,18 +88,18 @@ class Rollouts:
         choice: Data = read_json(path)
         return choice
 
-    def test(self, when: str, cases: Sequence[Case], teaching: Teaching) -> Run:
+    def test(self, when: str, cases: Sequence[Case], lesson_setup: LessonSetup) -> Run:
         """Run the test split "before" or "after" learning. Each ending of the loop has its own."""
         again = f"-{self.times_finished + 1}" if self.times_finished else ""
-        return self.run(f"test-{when}{again}", cases, teaching)
+        return self.run(f"test-{when}{again}", cases, lesson_setup)
 
     def run(
-        self, name: str, cases: Sequence[Case], teaching: Teaching, first: int | None = None
+        self, name: str, cases: Sequence[Case], lesson_setup: LessonSetup, first: int | None = None
     ) -> Run:
         """With `first`, only so many of the cases run now; a later call goes on with the rest."""
-        out, plan = self.folder / "runs" / name, narrowed(self.plan, (c.id for c in cases))
-        now = narrowed(plan, (case.id for case in cases[:first]))
-        plan = replace(plan, trials=now.trials, teaching=teaching)
+        out, plan = self.folder / "runs" / name, only_cases(self.plan, (c.id for c in cases))
+        now = only_cases(plan, (case.id for case in cases[:first]))
+        plan = replace(plan, trials=now.trials, lesson_setup=lesson_setup)
         earlier = load_run(out) if (out / HEADER).exists() else None
         done = [r for r in earlier.results if r.case_id in now.planned] if earlier else []
         due = sum(now.planned.values()) - len(done)

@@ -7,7 +7,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.score import Result
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured, usable
 from agent_evals.lessons.lesson import Lesson, LessonSet
-from agent_evals.runner.planning.trial_setup import Teaching
+from agent_evals.runner.planning.trial_setup import LessonSetup
 
 LARGEST_BATCH = 64
 SMALLEST_BATCH = 16
@@ -31,7 +31,9 @@ class Study:
         if self._results is None:
             name = f"{self.number}-train"
             batch = (cases or self.train)[: self.rollouts.decided(name, self._batch_size)]
-            run = usable(self.rollouts.run(name, batch, Teaching(self.lessons, studies=True)))
+            run = usable(
+                self.rollouts.run(name, batch, LessonSetup(self.lessons, keeps_demonstrations=True))
+            )
             self.ran, self.pass_rate = [case.id for case in batch], run.summary.pass_rate
             self._results = [result for result in run.results if not is_unmeasured(result)]
         return self._results
@@ -47,8 +49,8 @@ class Study:
         """Run these cases again, each with its hint, as far as the budget allows."""
         name, cases = f"{self.number}-hinted", [case for case in self.train if case.id in hints]
         size = self.rollouts.decided(name, lambda: int(min(max(self._spare // 2, 0), len(cases))))
-        teaching = Teaching(LessonSet(), studies=True, hints=hints)
-        return list(self.rollouts.run(name, cases[:size], teaching).results) if size else []
+        lesson_setup = LessonSetup(LessonSet(), keeps_demonstrations=True, hints=hints)
+        return list(self.rollouts.run(name, cases[:size], lesson_setup).results) if size else []
 
     @property
     def _spare(self) -> float:

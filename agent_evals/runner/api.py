@@ -24,13 +24,13 @@ from agent_evals.runner.execution.rounds import run_plans
 from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.experiments import Experiment, run_experiment
 from agent_evals.runner.loading.agents import AgentSpec, build_agent
-from agent_evals.runner.planning.plan import Plan, check_live, describe_agent, plan_run
+from agent_evals.runner.planning.plan import Plan, check_case, describe_agent, plan_run
 from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
-from agent_evals.runner.planning.trial_setup import Staging
+from agent_evals.runner.planning.trial_setup import FixtureSpec
 from agent_evals.runner.scorer import resolve_metrics
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.store import Run, Source, load_run
-from agent_evals.runner.variants import as_variant, check_variants, laid_over, planned_in_isolation
+from agent_evals.runner.variants import apply_variant, as_variant, check_variants, plan_variants
 from agent_evals.runtime.event_loops import run_sync
 from agent_evals.runtime.threads import call
 from agent_evals.traces.recorded import ERROR_PATTERN, ResultRules, recorded_trace
@@ -57,7 +57,7 @@ def plan_of(
     metrics: Iterable[Any] | None,
     settings: Settings,
     judge: Any,
-    staging: Staging,
+    fixture_spec: FixtureSpec,
     name: str | None = None,
     **filters: Names,
 ) -> Plan:
@@ -65,20 +65,20 @@ def plan_of(
     listed, stored = resolve_metrics(metrics, Path.cwd())
     named = {"path": agent} if isinstance(agent, str) else agent
     spec = validated(AgentSpec, named, "agent") if isinstance(named, Mapping) else None
-    located = (spec, Path.cwd()) if spec else None
+    agent_spec = (spec, Path.cwd()) if spec else None
     live, code = (
-        build_agent(*located) if located else (None if agent is None else as_agent(agent), "")
+        build_agent(*agent_spec) if agent_spec else (None if agent is None else as_agent(agent), "")
     )
     source = Source(
         name=name or dataset.name or "run",
-        agent=agent if located else describe_agent(live),
+        agent=agent if agent_spec else describe_agent(live),
         agent_digest=code,
         dataset=str(cases) if isinstance(cases, str | PathLike) else None,
         metrics=stored,
-        located=located,
+        agent_spec=agent_spec,
         filtered=any(filters.values()),
     )
-    return plan_run(source, live, dataset, listed, settings, as_judge(judge), staging)
+    return plan_run(source, live, dataset, listed, settings, as_judge(judge), fixture_spec)
 
 
 def plan_with(
@@ -88,9 +88,11 @@ def plan_with(
     judge, baseline, lessons, name, world, user_model = (given.pop(key, None) for key in _OBJECTS)
     filters = {key: given.pop(key) for key in _FILTERS if key in given}
     settings = validated(Settings, given | {k: given.get(k) or {} for k in ("gates", "mocks")})
-    staging = Staging(world, as_judge(user_model))
-    plan = plan_of(agent, dataset, metrics, settings, judge, staging, name, **filters)
-    return replace(plan, baseline=None if baseline is None else tally_of(baseline)).taught(lessons)
+    fixture_spec = FixtureSpec(world, as_judge(user_model))
+    plan = plan_of(agent, dataset, metrics, settings, judge, fixture_spec, name, **filters)
+    return replace(plan, baseline=None if baseline is None else tally_of(baseline)).with_lessons(
+        lessons
+    )
 
 
 async def aevaluate(
@@ -274,14 +276,16 @@ def experiment(
         raise UsageError(f"variants: {error}") from None
     once = cases if isinstance(cases, str | PathLike) else _dataset(cases)  # it may be an iterator
     shared = {"agent": agent, "dataset": once, "metrics": metrics and list(metrics), **options}
-    laid = {str(name): laid_over(shared, str(name), each or {}) for name, each in variants.items()}
+    laid = {
+        str(name): apply_variant(shared, str(name), each or {}) for name, each in variants.items()
+    }
 
     def plan(name: str, variant: Mapping[str, Any] | None) -> Plan:
         given: dict[str, Any] = {"agent": None, **laid[name]}
         return as_variant(plan_with(**given), name, variant or {})
 
     planners = [functools.partial(plan, str(name), each) for name, each in variants.items()]
-    plans = planned_in_isolation((each.get("agent") for each in laid.values()), planners)
+    plans = plan_variants((each.get("agent") for each in laid.values()), planners)
     return run_sync(run_experiment(plans, out, resume, on_result), directs=True)
 
 
@@ -344,6 +348,6 @@ def capture(
     from agent_evals.adapters.live.trial import run_trial
 
     live = FromWorld() if agent is None else as_agent(agent)
-    fixtures = Staging(world, user_model=user_model).fixtures(Settings())
-    check_live(live, fixtures, case)
+    fixtures = FixtureSpec(world, user_model=user_model).fixtures(Settings())
+    check_case(live, fixtures, case)
     return run_sync(run_trial(live, case, timeout, ResultRules(), fixtures)).trace

@@ -8,13 +8,13 @@ from pathlib import Path
 from agent_evals.core.errors import UsageError
 from agent_evals.files.disk import json_bytes, write_atomically
 from agent_evals.runner.execution.code_digests import VERSION
-from agent_evals.runner.planning.plan import Plan, narrowed
+from agent_evals.runner.planning.plan import Plan, only_cases
 from agent_evals.runner.storage.folder import FolderWriter
 from agent_evals.runner.storage.sources import SOURCES, differences, read_sources
 from agent_evals.runner.storage.store import HEADER, Run, load_run, stored_baseline
 
 # The warning of a shard of format 1 or 2.
-_ONLY_A_PART = "this is one shard: merge them all, and take the verdict of the whole"
+_OLD_SHARD_WARNING = "this is one shard: merge them all, and take the verdict of the whole"
 
 
 def sharded(plan: Plan, shard: str) -> Plan:
@@ -26,7 +26,7 @@ def sharded(plan: Plan, shard: str) -> Plan:
     number, count = int(found[1]), int(found[2])
     if count > len(plan.planned):
         raise UsageError(f"{len(plan.planned)} cases cannot fill {count} shards")
-    part = narrowed(plan, sorted(plan.planned)[number - 1 :: count])
+    part = only_cases(plan, sorted(plan.planned)[number - 1 :: count])
     return replace(part, shard=(number, count))
 
 
@@ -38,7 +38,7 @@ def merge(folders: Sequence[Path], out: Path) -> Run:
         raise UsageError(f"{out} already holds a run: choose another folder")
     planned = {case_id: due for run in runs for case_id, due in run.header.planned.items()}
     said = dict.fromkeys(text for run in runs for text in run.header.warnings)
-    warnings = [text for text in said if text != _ONLY_A_PART]
+    warnings = [text for text in said if text != _OLD_SHARD_WARNING]
     header = runs[0].header.model_copy(
         update={"shard": None, "planned": planned, "warnings": warnings, "summary": None}
     )

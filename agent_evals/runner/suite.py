@@ -22,11 +22,11 @@ from agent_evals.judge.options import JudgeOptions
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.loading.agents import AgentSpec, build_agent
 from agent_evals.runner.planning.plan import Plan, plan_run
-from agent_evals.runner.planning.trial_setup import Staging
+from agent_evals.runner.planning.trial_setup import FixtureSpec
 from agent_evals.runner.scorer import resolve_metric
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.store import Run, Source
-from agent_evals.runner.variants import as_variant, check_variants, laid_over, planned_in_isolation
+from agent_evals.runner.variants import apply_variant, as_variant, check_variants, plan_variants
 
 
 def _agent(value: Any) -> Any:
@@ -114,7 +114,7 @@ class Suite:
         """One for each variant, unless one was chosen or there are none."""
         suites = [self] if self.variant else self.variants().values() or [self]
         agents = (each.content.agent and each.content.agent.path for each in suites)
-        return planned_in_isolation(agents, [partial(each.plan, **filters) for each in suites])
+        return plan_variants(agents, [partial(each.plan, **filters) for each in suites])
 
     def as_variant(self, name: str | None) -> "Suite":
         if name is None:
@@ -128,10 +128,10 @@ class Suite:
                 are_mappings = isinstance(ours, Mapping) and isinstance(theirs, Mapping)
                 if not are_mappings or ours.keys() & theirs.keys():
                     raise UsageError(f"{name} sets `{key}`, and so does the command line")
-            content = validated(SuiteFile, laid_over(self.data, name, changes), name)
+            content = validated(SuiteFile, apply_variant(self.data, name, changes), name)
         return replace(self, content=content, variant=name)
 
-    def as_it_ran(self, run: Run) -> "Suite":
+    def for_run(self, run: Run) -> "Suite":
         return self.as_variant(run.header.variant if self.content.variants else None)
 
     def _changes(self, name: str | None) -> dict[str, Any]:
@@ -177,7 +177,7 @@ class Suite:
         named = self.content.baseline
         return None if named is None else self.root("baseline") / named
 
-    def _name_on_tapes(self) -> str | None:
+    def tape_name(self) -> str | None:
         """The path of its file from beside the tapes, which is the same in every checkout."""
         if not (self.path and self.content.replay):
             return None
@@ -207,15 +207,15 @@ class Suite:
             dataset=self.content.dataset,
             metrics=self.content.metrics,
             root=self.root("metrics"),
-            located=(spec, self.root("agent")) if spec else None,
+            agent_spec=(spec, self.root("agent")) if spec else None,
             filtered=any(filters.values()),
         )
-        staging = Staging(self.content.world, self.judge("user_model"), self.root("world"))
-        staging = replace(staging, suite=self._name_on_tapes())
-        plan = plan_run(source, agent, cases, metrics, self.settings(), self.judge(), staging)
+        fixture_spec = FixtureSpec(self.content.world, self.judge("user_model"), self.root("world"))
+        fixture_spec = replace(fixture_spec, suite=self.tape_name())
+        plan = plan_run(source, agent, cases, metrics, self.settings(), self.judge(), fixture_spec)
         if self.content.lessons:
             with self._at("lessons"):
-                plan = plan.taught(self.root("lessons") / self.content.lessons)
+                plan = plan.with_lessons(self.root("lessons") / self.content.lessons)
         if self.variant:
             plan = as_variant(plan, self.variant, self._changes(self.variant))
         with self._at("baseline"):

@@ -19,9 +19,9 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.user_files import is_users_file
 from agent_evals.runner.planning.plan import Plan
 
-OF_THE_AGENT = ("context", "config")
+AGENT_KEYS = ("context", "config")
 _OF_ALL_VARIANTS = ("name", "variants", "repeats", "max_repeats")
-_WHERE_IT_IS = ("path", "url", "graph", "api_key_env", "headers")
+_LOCATION_KEYS = ("path", "url", "graph", "api_key_env", "headers")
 _NAME = re.compile(r"\w([\w.+-]{0,58}\w)?")
 
 
@@ -39,7 +39,9 @@ def check_variants(variants: Mapping[str, Mapping[str, Any] | None]) -> None:
         raise UsageError("two names differ only in case, and some systems give them one folder")
 
 
-def laid_over(suite: Mapping[str, Any], name: str, variant: Mapping[str, Any]) -> dict[str, Any]:
+def apply_variant(
+    suite: Mapping[str, Any], name: str, variant: Mapping[str, Any]
+) -> dict[str, Any]:
     """A mapping adds to the suite's, `null` takes a setting away, and all else replaces it."""
     laid = dict(suite)
     for key, value in variant.items():
@@ -48,11 +50,11 @@ def laid_over(suite: Mapping[str, Any], name: str, variant: Mapping[str, Any]) -
         if value is None and key != "timeout":
             laid.pop(key, None)
         elif key == "agent":
-            laid[key] = _other_agent(suite.get(key), value)
-        elif key not in OF_THE_AGENT:
+            laid[key] = _replace_agent(suite.get(key), value)
+        elif key not in AGENT_KEYS:
             are_mappings = isinstance(value, Mapping) and isinstance(suite.get(key), Mapping)
             laid[key] = {**suite[key], **value} if are_mappings else value
-    if options := {key: variant[key] for key in OF_THE_AGENT if key in variant}:
+    if options := {key: variant[key] for key in AGENT_KEYS if key in variant}:
         laid["agent"] = _with_options(laid.get("agent"), options)
     # Another variant's tools may answer the same call differently, so tapes are not shared.
     if isinstance(tapes := laid.get("replay"), Mapping) and "dir" not in variant.get("replay", ()):
@@ -70,7 +72,7 @@ def _merged(base: Any, changes: Any) -> Any:
     return {**base, **{key: _merged(base.get(key), value) for key, value in changes.items()}}
 
 
-def _other_agent(old: Any, new: Any) -> Any:
+def _replace_agent(old: Any, new: Any) -> Any:
     """The new agent keeps the options of the suite's. A server's key goes to no other server."""
     old, new = _named(old), _named(new)
     if isinstance(new, Mapping) and isinstance(old, Mapping) and not new.keys() & {"path", "url"}:
@@ -78,7 +80,7 @@ def _other_agent(old: Any, new: Any) -> Any:
     if not isinstance(old, Mapping):
         own = old._agent.options if isinstance(old, LangGraphAgent) else Options()
         old = {name: getattr(own, name) for name in own.model_dump(exclude_defaults=True)}
-    options = {key: value for key, value in old.items() if key not in _WHERE_IT_IS}
+    options = {key: value for key, value in old.items() if key not in _LOCATION_KEYS}
     if isinstance(new, Mapping):
         return _merged(
             {"graph": old["graph"], **options} if "url" in old and "url" in new else options, new
@@ -99,8 +101,8 @@ def _with_options(agent: Any, options: Mapping[str, Any]) -> Any:
 
 def as_variant(plan: Plan, name: str, variant: Mapping[str, Any]) -> Plan:
     """Return the plan under the variant's name. Refuse a variant that would have no effect."""
-    given = {key: _leaves(variant.get(key)) for key in OF_THE_AGENT}
-    for key in OF_THE_AGENT:
+    given = {key: _leaves(variant.get(key)) for key in AGENT_KEYS}
+    for key in AGENT_KEYS:
         if variant.get(key) and plan.agent and key not in plan.agent.takes:
             raise UsageError(f"the variant {name} gives a `{key}`, and the agent takes none")
     for case in plan.cases() if any(given.values()) else ():
@@ -110,11 +112,11 @@ def as_variant(plan: Plan, name: str, variant: Mapping[str, Any]) -> Plan:
                 "take it out of one of them"
             )
     source = replace(plan.source, name=f"{plan.source.name}/{name}", variant=name)
-    guard = _NotUndone(given, names_an_agent="agent" in variant)
+    guard = _VariantGuard(given, names_an_agent="agent" in variant)
     return replace(
         plan,
         source=source,
-        staging=replace(plan.staging, more=(guard,)),
+        fixture_spec=replace(plan.fixture_spec, more=(guard,)),
         fixtures=[*plan.fixtures, guard],
     )
 
@@ -133,7 +135,7 @@ def _overridden(variant: Mapping[str, Any], case: Case) -> Iterator[str]:
 
 
 @dataclass
-class _NotUndone(Fixture):
+class _VariantGuard(Fixture):
     """What a world hands over would take the place of the variant's own."""
 
     paths: Mapping[str, Collection[str]]
@@ -156,20 +158,18 @@ def _leaves(value: Any) -> Collection[str]:
     return [path for k, v in items for path in [f"{k}.{end}" for end in _leaves(v)] or [str(k)]]
 
 
-def planned_in_isolation(
-    agents: Iterable[Any], planners: Iterable[Callable[[], Plan]]
-) -> list[Plan]:
+def plan_variants(agents: Iterable[Any], planners: Iterable[Callable[[], Plan]]) -> list[Plan]:
     """`agents` are as a suite writes them. Those of one folder share their imports."""
-    if len(set(map(_home, agents)) - {None}) < 2:
+    if len(set(map(_agent_folder, agents)) - {None}) < 2:
         return [plan() for plan in planners]
     plans = []
     for plan in planners:
-        with (own := _Imports()).entered():
-            plans.append(replace(plan(), surroundings=own.entered))
+        with (own := _IsolatedImports()).entered():
+            plans.append(replace(plan(), isolation=own.entered))
     return plans
 
 
-def _home(agent: Any) -> Path | None:
+def _agent_folder(agent: Any) -> Path | None:
     named = agent.get("path") if isinstance(agent, Mapping) else agent
     if not isinstance(named, str):
         return None
@@ -177,7 +177,7 @@ def _home(agent: Any) -> Path | None:
     return file if file.suffix == ".json" else file.parent
 
 
-class _Imports:
+class _IsolatedImports:
     """What one variant has added to the process, which is there only while that variant works."""
 
     def __init__(self) -> None:

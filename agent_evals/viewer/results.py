@@ -41,7 +41,7 @@ class StoredResults:
                     result = Result.model_validate(json.loads(line))
                 except ValueError:
                     raise UsageError(f"{self.folder / RESULTS} has a damaged line") from None
-                yield self._secrets.hidden_result(prompts.put_back(result))
+                yield self._secrets.hidden_result(prompts.restore(result))
 
     def rows(self, start: int) -> Shown:
         """Those from the byte `start` on, and where to go on from."""

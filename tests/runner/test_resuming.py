@@ -271,9 +271,9 @@ def test_a_script_resumes_in_a_new_process_until_its_agent_is_edited():
 
 
 DIGESTS = """
-from agent_evals.runner.execution.code_digests import _Walk
+from agent_evals.runner.execution.code_digests import ObjectHasher
 from zoo import SCENARIOS
-print([_Walk().digest(build().graph) for build in SCENARIOS.values()])
+print([ObjectHasher().digest(build().graph) for build in SCENARIOS.values()])
 """
 
 

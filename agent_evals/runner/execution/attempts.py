@@ -22,7 +22,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge
 from agent_evals.runner.loading.agents import AgentSpec, build_agent
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.planning.trial_setup import Staging, Teaching
+from agent_evals.runner.planning.trial_setup import FixtureSpec, LessonSetup
 from agent_evals.runner.settings import Settings
 from agent_evals.runtime.event_loops import run_sync
 from agent_evals.runtime.retries import LONGEST_BACKOFF, seconds_to_wait
@@ -34,7 +34,7 @@ async def run_agent(
     number: int,
     settings: Settings,
     fixtures: Sequence[Fixture],
-    teaching: Teaching | None,
+    lesson_setup: LessonSetup | None,
     on_attempt: Callable[[], object] | None = None,
 ) -> Trace:
     """With no `teaching`, the agent keeps its own lessons."""
@@ -45,7 +45,7 @@ async def run_agent(
     while True:
         if on_attempt:
             on_attempt()
-        delivery = teaching.delivery(case) if teaching else None
+        delivery = lesson_setup.delivery(case) if lesson_setup else None
         with delivery.step() if delivery else nullcontext():
             attempt = await run_trial(
                 agent, case, settings.timeout, settings.result_rules(), fixtures, number
@@ -60,12 +60,12 @@ async def run_agent(
         if earlier.user_usage and trace.user_usage:
             trace.user_usage += earlier.user_usage
     trace.abandoned = [earlier for earlier in lost if earlier.tool_calls or earlier.replies]
-    if teaching and delivery:
-        teaching.annotate(attempt, delivery, case)
+    if lesson_setup and delivery:
+        lesson_setup.annotate(attempt, delivery, case)
     return trace
 
 
-TRIES_AFTER_A_DEATH = 2
+RETRIES_AFTER_WORKER_DEATH = 2
 _SPARE = -1
 
 # The trace, the secrets to mask in it, and the files that were used, with whether each was written.
@@ -78,15 +78,15 @@ class _Worker:
         spec: AgentSpec | None,
         root: str,
         settings: Settings,
-        staging: Staging,
+        fixture_spec: FixtureSpec,
         user_model: Callable[[], Judge] | None,
-        teaching: Teaching | None,
+        lesson_setup: LessonSetup | None,
     ) -> None:
         self.root = str(Path(root).absolute())
         self.agent = build_agent(spec, Path(root))[0] if spec else FromWorld()
-        staging = replace(staging, user_model=user_model() if user_model else None)
-        self.settings, self.fixtures = settings, staging.fixtures(settings)
-        self.teaching = teaching
+        fixture_spec = replace(fixture_spec, user_model=user_model() if user_model else None)
+        self.settings, self.fixtures = settings, fixture_spec.fixtures(settings)
+        self.lesson_setup = lesson_setup
 
     def ready(self) -> None:
         """Returns once the agent is built."""
@@ -94,13 +94,13 @@ class _Worker:
     def run(self, case: Case, number: int) -> _Outcome:
         with user_files.watching_files():
             trace = run_sync(
-                run_agent(self.agent, case, number, self.settings, self.fixtures, self.teaching)
+                run_agent(self.agent, case, number, self.settings, self.fixtures, self.lesson_setup)
             )
         used = [(user_files.relative(path, self.root), wrote) for path, wrote in user_files.used()]
         return trace, remembered(), used
 
 
-def _on_lasting_thread(function: Callable[..., object], **options: Any) -> None:
+def _call_on_permanent_thread(function: Callable[..., object], **options: Any) -> None:
     """On Linux a local Ray is killed when the thread that started it ends."""
     done: Future[object] = Future()
 
@@ -126,7 +126,9 @@ def _ray(address: str | None, root: Path) -> Any:
         local = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
         remote = {"address": address, "runtime_env": {"working_dir": str(root)}}
         try:
-            _on_lasting_thread(ray.init, logging_level="error", **remote if address else local)
+            _call_on_permanent_thread(
+                ray.init, logging_level="error", **remote if address else local
+            )
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot reach Ray: {describe(error)}") from None
     return ray
@@ -136,8 +138,8 @@ class Cluster:
     """Building one blocks until each worker has its agent."""
 
     def __init__(self, plan: Plan) -> None:
-        settings, staging = plan.settings, plan.staging
-        spec, root = plan.source.located or (None, staging.root)
+        settings, fixture_spec = plan.settings, plan.fixture_spec
+        spec, root = plan.source.agent_spec or (None, fixture_spec.root)
         self._root = root = root.resolve()
         address = settings.ray_address or os.environ.get("RAY_ADDRESS")
         self._ray = ray = _ray(address, root)
@@ -153,12 +155,12 @@ class Cluster:
         if plan.on_attempt:  # a worker's own retries would escape the count
             settings = settings.model_copy(update={"retries": 0})
         place = "." if address else str(root)
-        user_model = staging.user_model and staging.user_model._portable()
-        staging = replace(
-            staging, user_model=None, root=Path() if address else staging.root.resolve()
+        user_model = fixture_spec.user_model and fixture_spec.user_model._portable()
+        fixture_spec = replace(
+            fixture_spec, user_model=None, root=Path() if address else fixture_spec.root.resolve()
         )
         self._start = partial(
-            remote.remote, spec, place, settings, staging, user_model, plan.teaching
+            remote.remote, spec, place, settings, fixture_spec, user_model, plan.lesson_setup
         )
         self._workers = {slot: self._start() for slot in range(count)}
         self._busy = [0] * count
@@ -179,7 +181,7 @@ class Cluster:
             trace = await self._run_on(slot, case, number)
         finally:
             self._busy[slot] -= 1
-        for _ in range(TRIES_AFTER_A_DEATH):
+        for _ in range(RETRIES_AFTER_WORKER_DEATH):
             if trace is None:
                 async with self._alone:
                     trace = await self._run_on(_SPARE, case, number)

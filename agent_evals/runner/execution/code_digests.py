@@ -56,16 +56,16 @@ def code_of(plan: Plan) -> Code:
     provided that we saw which files its modules read.
     """
     environment, objects = digest(masked(dict(os.environ))), {}
-    with plan.surroundings():
+    with plan.isolation():
         for name, thing, is_named in _objects(plan):
-            found = (walk := _Walk()).digest(thing)
+            found = (walk := ObjectHasher()).digest(thing)
             also = [environment] if is_named and walk.files <= user_files.read else []
             objects[name] = " ".join(dict.fromkeys([found, as_first_seen(found), *also]))
     return Code(objects)
 
 
 @contextmanager
-def running(plans: Sequence[Plan]) -> Iterator[list[Code]]:
+def tracking_code(plans: Sequence[Plan]) -> Iterator[list[Code]]:
     """Yield the code of each plan. What it changes in itself inside the block is not an edit."""
     metrics = [metric for plan in plans for metric in leaves(plan.scorer.metrics)]
     functions = [metric.function for metric in metrics if isinstance(metric, FunctionMetric)]
@@ -96,9 +96,9 @@ def _objects(plan: Plan) -> Iterator[tuple[str, Any, bool]]:
         elif version is not None:  # it stands for all that the agent holds
             yield "the agent", options, False
         else:
-            yield "the agent", [agent.graph, options, agent], plan.source.located is not None
-    if isinstance(world := plan.staging.world, str):
-        yield "the world", load(world, plan.staging.root).value, True
+            yield "the agent", [agent.graph, options, agent], plan.source.agent_spec is not None
+    if isinstance(world := plan.fixture_spec.world, str):
+        yield "the world", load(world, plan.fixture_spec.root).value, True
     elif world:
         yield "the world", world, False
     for metric in plan.scorer.metrics:
@@ -112,7 +112,7 @@ def _own_parts(metric: Metric) -> list[Any]:
     return [type(metric), *given] if is_users(type(metric)) else given
 
 
-class _Walk:
+class ObjectHasher:
     """Takes objects apart, and notes the files of the user's code that it comes by."""
 
     def __init__(self) -> None:

@@ -25,23 +25,23 @@ from agent_evals.runtime.event_loops import on_shared_loop
 from agent_evals.runtime.threads import call
 from agent_evals.traces.recorded import recorded_trace
 
-LONGEST_GAP = 0.0015  # seconds; about what it takes to score and store a trial
+MAX_START_GAP = 0.0015  # seconds; about what it takes to score and store a trial
 
 
-class Spacing:
+class StartPacer:
     def __init__(self, concurrency: int) -> None:
         self._concurrency, self._next = concurrency, 0.0
         self.fit(0.2)
 
     def fit(self, latency: float) -> None:
         """The gap lets trials start twice as often as they end, so it holds none back for long."""
-        self._gap = min(LONGEST_GAP, latency / self._concurrency / 2)
+        self._gap = min(MAX_START_GAP, latency / self._concurrency / 2)
 
     async def wait(self) -> None:
         now = time.monotonic()
         start = max(self._next, now)
         self._next = start + self._gap
-        if start - now > LONGEST_GAP / 2:
+        if start - now > MAX_START_GAP / 2:
             await asyncio.sleep(start - now)
 
 
@@ -67,10 +67,10 @@ async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = No
         while not await on_shared_loop(workers.run(), workers.are_stuck):
             workers.time_out()
     except asyncio.CancelledError:
-        workers.excuse_last_errors()
+        workers.unscore_recent_errors()
         raise
     finally:
-        workers.under_way = {}  # whatever still runs may no longer store a result
+        workers.in_progress = {}  # whatever still runs may no longer store a result
         sys.stdout, sys.stderr = streams  # redirections that overlap restore the wrong stream
         if workers.cluster:
             workers.cluster.close()
@@ -91,16 +91,16 @@ class _Workers:
         self.queue: Iterator[Trial] = filter(writer.is_due, plan.trials)
         self.judge, self.user = _start_models(plan, writer)
         self.cluster: Cluster | None = None
-        self.spacing = Spacing(plan.settings.concurrency)
-        self.under_way: dict[int, Trial] = {}  # by index; with its trace, once the agent is done
+        self.pacer = StartPacer(plan.settings.concurrency)
+        self.in_progress: dict[int, Trial] = {}  # by index; with its trace, once the agent is done
         self.started: set[int] = set()  # those of them whose agent was reached
-        self.put_back: set[int] = set()
-        self.last_errors: list[tuple[float, Result]] = []  # with the time when each was stored
+        self.requeued: set[int] = set()
+        self.recent_errors: list[tuple[float, Result]] = []  # with the time when each was stored
         self.cancelled_at: float | None = None
 
     async def run(self) -> None:
         size = min(self.plan.settings.concurrency, sum(self.plan.planned.values()))
-        tasks = [asyncio.create_task(self._work(self.under_way)) for _ in range(size)]
+        tasks = [asyncio.create_task(self._work(self.in_progress)) for _ in range(size)]
         try:
             await asyncio.gather(*tasks)
         except asyncio.CancelledError:
@@ -111,23 +111,23 @@ class _Workers:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _work(self, under_way: dict[int, Trial]) -> None:
+    async def _work(self, in_progress: dict[int, Trial]) -> None:
         """It ends once `under_way` has been replaced, as the run has then gone on without it."""
         budgets = [model._session.budget for model in (self.judge, self.user) if model]
         done = 0
-        while under_way is self.under_way and (trial := next(self.queue, None)):
+        while in_progress is self.in_progress and (trial := next(self.queue, None)):
             if budgets and any(budget.stopped for budget in budgets):
                 return
-            under_way[trial.index] = trial
-            result = await self._complete(trial, under_way)
-            del under_way[trial.index]
-            if under_way is self.under_way:
+            in_progress[trial.index] = trial
+            result = await self._complete(trial, in_progress)
+            del in_progress[trial.index]
+            if in_progress is self.in_progress:
                 self.started.discard(trial.index)
                 self._store(result)
             if (done := done + 1) % 16 == 0:  # recorded cases await nothing, and Ctrl-C must get in
                 await asyncio.sleep(0)
 
-    async def _complete(self, trial: Trial, under_way: dict[int, Trial]) -> Result:
+    async def _complete(self, trial: Trial, in_progress: dict[int, Trial]) -> Result:
         """An earlier result that the judge left unfinished gives its trace, and what it cost."""
         earlier = self.writer.unfinished.get((trial.case.id, trial.number))
         # A fault or an outage cut it short, and a mask may hide what the case prohibits.
@@ -137,11 +137,11 @@ class _Workers:
         elif trial.trace is None and self.cluster:
             trial = replace(trial, trace=await self.cluster.run(trial.case, trial.number))
         elif trial.trace is None and self.plan.agent:
-            await self.spacing.wait()
-            start = _OnStart(partial(self.started.add, trial.index))
+            await self.pacer.wait()
+            start = _StartHook(partial(self.started.add, trial.index))
             trial = replace(trial, trace=(trace := await _trace_of(self.plan, trial, start)))
-            self.spacing.fit(trace.latency or 0)
-        under_way[trial.index] = trial
+            self.pacer.fit(trace.latency or 0)
+        in_progress[trial.index] = trial
         result = await evaluate_trial(self.plan, trial, self.judge)
         if earlier and earlier.judge and result.judge:
             result.judge += earlier.judge
@@ -157,16 +157,16 @@ class _Workers:
     def _store(self, result: Result) -> None:
         self.writer.add(result)
         if self.plan.agent and _failed_on_an_error(result):
-            self.last_errors = [*self._errors_before(now := time.monotonic()), (now, result)]
+            self.recent_errors = [*self._errors_before(now := time.monotonic()), (now, result)]
         if self.on_result:
             self.on_result(result)
 
     def _errors_before(self, moment: float) -> list[tuple[float, Result]]:
-        return [each for each in self.last_errors if moment - each[0] < SIGNAL_SECONDS]
+        return [each for each in self.recent_errors if moment - each[0] < SIGNAL_SECONDS]
 
-    def excuse_last_errors(self) -> None:
+    def unscore_recent_errors(self) -> None:
         """Ctrl-C also ends the agent's child processes, and its crash may be stored first."""
-        self.under_way = {}
+        self.in_progress = {}
         for _, result in self._errors_before(self.cancelled_at or time.monotonic()):
             trace = result.trace.model_copy(update={"fault": INTERRUPTED})
             scores = dict.fromkeys(result.scores, Score.error(f"not measured: {INTERRUPTED}"))
@@ -182,31 +182,31 @@ class _Workers:
             or blocked_for < timeout + GRACE_SECONDS
         ):
             return False
-        return any(trial.trace is None for trial in list(self.under_way.values()))
+        return any(trial.trace is None for trial in list(self.in_progress.values()))
 
     def time_out(self) -> None:
         """Fail the trials whose agent was running. The others go back in line."""
-        stuck, self.under_way = list(self.under_way.values()), {}
+        stuck, self.in_progress = list(self.in_progress.values()), {}
         again = []
         for trial in stuck:
             if trial.trace is None and trial.index in self.started:
                 self._store(_blocked(self.plan, trial))
-            elif trial.trace is None and trial.index in self.put_back:
+            elif trial.trace is None and trial.index in self.requeued:
                 self._store(_never_started(self.plan, trial))
             else:
                 again.append(trial)
-                self.put_back.add(trial.index)
+                self.requeued.add(trial.index)
         self.queue = chain(again, self.queue)
 
 
 @dataclass
-class _OnStart(Fixture):
+class _StartHook(Fixture):
     """As the last fixture, it tells when all is set up and the agent is next."""
 
-    tell: Callable[[], object]
+    callback: Callable[[], object]
 
     async def set_up(self, stage: Stage) -> None:
-        self.tell()
+        self.callback()
 
 
 def _failed_on_an_error(result: Result) -> bool:
@@ -246,9 +246,9 @@ def _start_models(plan: Plan, writer: RunWriter) -> tuple[RunningJudge | None, R
     """The judge and the user's model, each charged with what the run has spent on it so far."""
     judge = plan.scorer.judge._for_run() if plan.scorer.judge else None
     user = plan.user_model.start(judge) if plan.user_model else None
-    if judge and not plan.goes_on:
+    if judge and not plan.is_continuation:
         judge._session.budget.add(writer.spent)
-    if user and not plan.goes_on:
+    if user and not plan.is_continuation:
         user._session.budget.add(writer.spent_on_user)
     return judge, user
 
@@ -275,6 +275,6 @@ async def _trace_of(plan: Plan, trial: Trial, *more: Fixture) -> Trace:
         trial.number,
         plan.settings,
         [*plan.fixtures, *more],
-        plan.teaching,
+        plan.lesson_setup,
         plan.on_attempt,
     )

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from agent_evals.analysis.sequential import cases_to_repeat, undecided_among, undecided_in_gates
 from agent_evals.core.score import Result
 from agent_evals.runner.comparing import tally_of
-from agent_evals.runner.execution.code_digests import running
+from agent_evals.runner.execution.code_digests import tracking_code
 from agent_evals.runner.execution.engine import OnResult, execute
 from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.planning.plan import Plan
@@ -33,13 +33,13 @@ async def run_plans(
     plans = [plan.with_one_budget() for plan in plans]
 
     async def run(place: int, plan: Plan, folder: str | PathLike[str] | None) -> Run:
-        with plan.surroundings():
-            writer = RunWriter(plan, folder, resume or plan.goes_on, codes[place])
+        with plan.isolation():
+            writer = RunWriter(plan, folder, resume or plan.is_continuation, codes[place])
             if on_start:
                 on_start(writer)
             return await execute(plan, writer, on_result)
 
-    with running(plans) as codes:  # all at once, as variants may share an agent
+    with tracking_code(plans) as codes:  # all at once, as variants may share an agent
         runs = [await run(place, plan, folders[place]) for place, plan in enumerate(plans)]
         while plans[0].settings.repeats == "auto" and any(due := _more_trials(runs)):
             for place, case_ids in enumerate(due):
@@ -47,7 +47,10 @@ async def run_plans(
                     header = runs[place].header
                     planned = header.planned | {i: header.planned[i] + 1 for i in case_ids}
                     plan = replace(
-                        plans[place], planned=planned, warnings=header.warnings, goes_on=True
+                        plans[place],
+                        planned=planned,
+                        warnings=header.warnings,
+                        is_continuation=True,
                     )
                     runs[place] = await run(place, plan, runs[place].path)
     return runs

@@ -40,34 +40,36 @@ class RunWriter(FolderWriter):
         if plan.user_model:
             plan.user_model.start()
         self._code, agent = code or code_of(plan), plan.agent
-        self._is_unseen = bool(agent and not agent.runs_here and agent.options.version is None)
+        self._is_unversioned_server = bool(
+            agent and not agent.runs_here and agent.options.version is None
+        )
         header = _header(plan, self._code.objects)
         super().__init__(header, path, plan.baseline, resume=resume, secrets=secrets)
         self._code.accepted.add(self.path)
         self._sources = SourceLog(self.path, header.root, self._code.files, self._secrets)
         self._held.enter_context(watching_files(self._sources.note))
 
-    def _take_over(self, earlier: Header) -> None:
+    def _resume_from(self, earlier: Header) -> None:
         if earlier.format < FORMAT and earlier.planned.keys() == self.header.planned.keys():
-            self._set_aside(earlier)
+            self._archive(earlier)
             return
-        super()._take_over(earlier)
+        super()._resume_from(earlier)
         if self.path in self._code.accepted:
             self.header.code = earlier.code
             return
-        edited = self.header.other_objects(earlier)
+        edited = self.header.changed_objects(earlier)
         if edited := edited_since(self.path, [self.header.root, earlier.root]) or edited:
             raise UsageError(
                 f"cannot resume {self.path}: the suite's code ({', '.join(edited[:5])}) changed "
                 "since it began. Start a new run, or undo the change"
             )
-        if self._is_unseen:
+        if self._is_unversioned_server:
             raise UsageError(
                 f"cannot resume {self.path}: a change to the code on a server cannot be seen. If "
                 "it is the same, give the agent a `version`, and change that with each deployment"
             )
 
-    def _set_aside(self, earlier: Header) -> None:
+    def _archive(self, earlier: Header) -> None:
         """An older format has no record of the files that were read, so every trial runs again."""
         kept = self.path / f"format-{earlier.format}"
         kept.mkdir(exist_ok=True)
@@ -95,7 +97,7 @@ def _header(plan: Plan, code: dict[str, str]) -> Header:
         scorer.infos(),
         plan.planned,
         judge=scorer.judge._spec() if scorer.judge else None,
-        lessons=[lesson.text for lesson in plan.lessons] if plan.teaching else None,
+        lessons=[lesson.text for lesson in plan.lessons] if plan.lesson_setup else None,
     )
     header.code, header.warnings, header.shard = code, plan.warnings, plan.shard
     header.graph = plan.agent.diagram() if plan.agent else plan.source.graph

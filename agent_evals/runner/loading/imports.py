@@ -67,7 +67,7 @@ def _import_file(path: Path, as_served: bool) -> ModuleType:
     add_to_path(top, as_served=as_served)
     name = ".".join(parts)
     if len(parts) > 1 or path.stem == "__init__":
-        _forget_namesake(top / parts[0])
+        _unload_same_name(top / parts[0])
         return importlib.import_module(name)
     if _file_of(name) != path:
         name = f"{name}_{digest(str(path))}"
@@ -93,7 +93,7 @@ def _file_of(name: str) -> Path | None:
     return Path(file).resolve() if file else None
 
 
-def _forget_namesake(package: Path) -> None:
+def _unload_same_name(package: Path) -> None:
     """Many projects call their package `agent`. The one loaded first must not answer for all."""
     if (file := _file_of(package.name)) and file.parent != package:
         for name in [name for name in sys.modules if name.split(".")[0] == package.name]:

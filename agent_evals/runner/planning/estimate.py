@@ -33,7 +33,9 @@ async def estimate(plan: Plan) -> JudgeUsage:
             judge = rehearsal._for_sample()
             case, result_rules = trial.case, plan.settings.result_rules()
             trace = (
-                _typical(case) if plan.agent else trial.trace or recorded_trace(case, result_rules)
+                _typical_trace(case)
+                if plan.agent
+                else trial.trace or recorded_trace(case, result_rules)
             )
             await score_trace(Sample(case, trace, judge), metrics)
             total += judge._asker.usage
@@ -47,7 +49,7 @@ async def estimate_user(plan: Plan) -> JudgeUsage | None:
     model = plan.user_model.require()._for_run(rehearsal=True, cache=False)
     for trial in plan.trials:
         if (user := trial.case.user) and user.is_played_by_model:
-            trace = _typical(trial.case)
+            trace = _typical_trace(trial.case)
             said: Said = []
             for message in (message for message in trace.messages if message.role == "user"):
                 if message.simulated:
@@ -66,7 +68,7 @@ def unestimated(plan: Plan) -> list[str]:
     return [metric.name for metric in unknown if plan.scorer.judge]
 
 
-def _typical(case: Case) -> Trace:
+def _typical_trace(case: Case) -> Trace:
     trace, sentence = Trace(retrieved=True), "These twenty words stand in for a sentence " * 2
     trace.messages.append(Message(role="system", content=sentence * 5))
     inputs = case_inputs(case)

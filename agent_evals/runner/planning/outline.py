@@ -63,7 +63,7 @@ def _of_graph(agent: GraphAgent) -> Outline:
         tools[name] = example_of(wanted if isinstance(wanted, dict) else _json_schema(wanted))
     optional = [key for key in context_fields(agent.context_schema) or () if key not in context]
     hinted = [name for name, tool in agent.parts.tools.items() if has_read_only_hint(tool.metadata)]
-    inputs = _beside_slot(inputs, agent.layout)
+    inputs = _other_inputs(inputs, agent.layout)
     return Outline(agent.layout.slot, inputs, context, optional, tools, hinted)
 
 
@@ -73,13 +73,13 @@ def _of_server(agent: ServerAgent) -> Outline:
     # A TypedDict of the whole state marks its results as required too.
     is_whole_state = set(served.input_schema.get("required", ())) == set(served.state_keys)
     inputs = {} if layout.slot and is_whole_state else example_of(served.input_schema) or {}
-    inputs = _beside_slot(inputs, layout)
+    inputs = _other_inputs(inputs, layout)
     inputs = inputs or dict.fromkeys(() if layout.slot else layout.input_keys, "example")
     optional = [key for key in served.context_schema.get("properties", ()) if key not in context]
     return Outline(layout.slot, inputs, context, optional, dict.fromkeys(sorted(served.tools)))
 
 
-def _beside_slot(inputs: dict[str, Any], layout: Layout) -> dict[str, Any]:
+def _other_inputs(inputs: dict[str, Any], layout: Layout) -> dict[str, Any]:
     return {k: v for k, v in inputs.items() if not layout.slot or k != layout.slot.key}
 
 

@@ -28,7 +28,7 @@ from agent_evals.lessons.lesson import Lessons, LessonSet
 from agent_evals.metrics.scoring import leaves
 from agent_evals.metrics.state.final_state import FinalState
 from agent_evals.runner.planning.outline import tool_names
-from agent_evals.runner.planning.trial_setup import Staging, Teaching
+from agent_evals.runner.planning.trial_setup import FixtureSpec, LessonSetup
 from agent_evals.runner.scorer import Scorer, check_expectations
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.store import Source
@@ -116,13 +116,13 @@ class Plan:
     scorer: Scorer
     warnings: list[str] = field(default_factory=list)
     baseline: Tally | None = None
-    teaching: Teaching | None = None  # None leaves the agent its own lessons
+    lesson_setup: LessonSetup | None = None  # None leaves the agent its own lessons
     on_attempt: Callable[[], object] | None = None
     shard: tuple[int, int] | None = None
-    staging: Staging = field(default_factory=Staging)
+    fixture_spec: FixtureSpec = field(default_factory=FixtureSpec)
     fixtures: Sequence[Fixture] = ()
-    surroundings: Callable[[], AbstractContextManager[None]] = nullcontext  # of its code
-    goes_on: bool = False  # from an earlier round, whose models know what they have spent
+    isolation: Callable[[], AbstractContextManager[None]] = nullcontext  # of its code
+    is_continuation: bool = False  # from an earlier round, whose models know what they have spent
 
     def __post_init__(self) -> None:
         if self.lessons and self.agent and not self.agent.runs_here:
@@ -130,11 +130,11 @@ class Plan:
 
     @property
     def lessons(self) -> LessonSet:
-        return self.teaching.lessons if self.teaching else LessonSet()
+        return self.lesson_setup.lessons if self.lesson_setup else LessonSet()
 
-    def taught(self, lessons: Lessons | None) -> "Plan":
-        teaching = None if lessons is None else Teaching(ready_to_deliver(lessons))
-        return replace(self, teaching=teaching)
+    def with_lessons(self, lessons: Lessons | None) -> "Plan":
+        lesson_setup = None if lessons is None else LessonSetup(ready_to_deliver(lessons))
+        return replace(self, lesson_setup=lesson_setup)
 
     @property
     def user_model(self) -> UserModel | None:
@@ -155,14 +155,16 @@ class Plan:
         fixtures = [
             replace(f, copies=folder) if isinstance(f, Taping) else f for f in self.fixtures
         ]
-        return replace(self, fixtures=fixtures, staging=replace(self.staging, tape_copies=folder))
+        return replace(
+            self, fixtures=fixtures, fixture_spec=replace(self.fixture_spec, tape_copies=folder)
+        )
 
     def refuse_auto(self, where: str) -> None:
         if self.settings.repeats == "auto":
             raise UsageError(f"`repeats: auto` does not work {where}: give a number")
 
 
-def narrowed(plan: Plan, ids: Iterable[str]) -> Plan:
+def only_cases(plan: Plan, ids: Iterable[str]) -> Plan:
     kept = set(ids)
     trials = LazyTrials(lambda: (trial for trial in plan.trials if trial.case.id in kept))
     return replace(
@@ -186,21 +188,21 @@ def plan_run(
     listed: list[Metric],
     settings: Settings,
     judge: Judge | None,
-    staging: Staging,
+    fixture_spec: FixtureSpec,
 ) -> Plan:
-    if settings.executor == "ray" and agent and not source.located:
+    if settings.executor == "ray" and agent and not source.agent_spec:
         raise UsageError(
             "Ray's workers import the agent: name it as `file.py:name` or `module:name`"
         )
-    agent = agent or (FromWorld() if staging.world else None)
+    agent = agent or (FromWorld() if fixture_spec.world else None)
     if agent is None and settings.most_repeats > 1:
         raise UsageError("`repeats` needs an agent: a recording comes out the same each time")
     checks = tuple(metric for metric in leaves(listed) if isinstance(metric, FinalState))
-    staging = replace(staging, user_model=staging.user_model or judge, checks=checks)
-    staging = replace(staging, suite=staging.suite or source.name)
+    fixture_spec = replace(fixture_spec, user_model=fixture_spec.user_model or judge, checks=checks)
+    fixture_spec = replace(fixture_spec, suite=fixture_spec.suite or source.name)
     if agent is None and (settings.mocks or settings.replay):
         raise UsageError("`mocks` and `replay` need an agent: a recording makes no calls")
-    fixtures = staging.fixtures(settings) if agent else []
+    fixtures = fixture_spec.fixtures(settings) if agent else []
     remade = LazyTrials(lambda: trials_of(cases, settings.most_repeats))
     trials: Iterable[Trial] = remade if isinstance(cases, CaseStream) else list(remade)
     has_own_metric = any(metric._is_opaque for metric in leaves(listed))
@@ -217,10 +219,10 @@ def plan_run(
                 for t in trials
             ]
         counts = TrialCounts.of(trials, check)
-    if staging.world:  # a case that names no change expects none
+    if fixture_spec.world:  # a case that names no change expects none
         counts.expectations.add("world")
     plan = plan_trials(source, agent, trials, counts, listed, settings, judge)
-    plan = replace(plan, staging=staging, fixtures=fixtures)
+    plan = replace(plan, fixture_spec=fixture_spec, fixtures=fixtures)
     if settings.repeats == "auto":
         if any(trial.number >= settings.most_repeats for trial in trials):
             raise UsageError("`repeats: auto` numbers the trials itself: give each id once")
@@ -236,7 +238,7 @@ def _without_idle_judge(plan: Plan) -> Plan:
     return plan if any(may_ask) else replace(plan, scorer=replace(plan.scorer, judge=None))
 
 
-def check_live(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
+def check_case(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
     agent.check(case)
     for fixture in fixtures:
         fixture.check(case, agent)
@@ -249,7 +251,7 @@ def _refuse_unchecked(ignored: Sequence[str], has_own_metric: bool, case: Case) 
 
 
 def _check_for_run(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
-    check_live(agent, fixtures, case)
+    check_case(agent, fixtures, case)
     _refuse_recording_as_expectation(case)
 
 

@@ -27,7 +27,7 @@ from agent_evals.scenarios.worlds.memory import MemoryFixture
 
 
 @dataclass(frozen=True)
-class Staging:
+class FixtureSpec:
     """With a `world` and a `user_model` that are named, another process can build them too."""
 
     world: Any = None  # `file.py:name`, or the function itself
@@ -80,9 +80,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Teaching:
+class LessonSetup:
     lessons: LessonSet
-    studies: bool = False  # whether traces keep what their models were asked and replied
+    keeps_demonstrations: bool = (
+        False  # whether traces keep what their models were asked and replied
+    )
     hints: Mapping[str, str] = field(default_factory=dict)  # by case id, in place of the lessons
 
     def delivery(self, case: Case) -> Delivery:
@@ -92,7 +94,7 @@ class Teaching:
 
     def annotate(self, attempt: "Attempt", delivery: Delivery, case: Case) -> None:
         trace = attempt.trace
-        if self.studies:
+        if self.keeps_demonstrations:
             trace.demonstrations = demonstrations_in(attempt.models)
         if not delivery.lessons:
             return

@@ -60,15 +60,15 @@ class FolderWriter:
             self._open(baseline, resume)
             self._held = held.pop_all()
 
-    def _take_over(self, earlier: Header) -> None:
+    def _resume_from(self, earlier: Header) -> None:
         """Raise UsageError if the folder's results would not belong to this run."""
-        self.header.go_on_from(earlier, self.path)
+        self.header.resume_from(earlier, self.path)
 
     def _open(self, baseline: Tally | None, resume: bool) -> None:
         if not (self.path / HEADER).exists():
             refuse_existing(self.path, RUN_FILES)
         elif resume:
-            self._take_over(read_header(self.path))
+            self._resume_from(read_header(self.path))
         else:
             raise UsageError(
                 f"{self.path} already holds a run: resume it, or choose another folder"
@@ -117,7 +117,7 @@ class FolderWriter:
         text = as_json(result)
         stored = stored_result(result, text, self._secrets)
         with self._writing():
-            short = self._index.prompts.put_aside(stored)
+            short = self._index.prompts.extract(stored)
         line = (text if short is result else as_json(short)).encode(errors="backslashreplace")
         line += b"\n"
         try:

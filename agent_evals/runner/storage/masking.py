@@ -32,7 +32,7 @@ def stored_result(result: Result, text: str, secrets: Secrets) -> Result:
     if stored is not result and whole_digest(new) != whole_digest(old):
         new.metadata.pop(BEFORE_MASKING, None)
         new.metadata[BEFORE_MASKING] = {
-            identity(new): identity(_as_format_1_paired_it(old, secrets.known)),
+            identity(new): identity(_masked_as_in_format_1(old, secrets.known)),
             stimulus_digest(new): stimulus_digest(old),
             whole_digest(new): whole_digest(old),
         }
@@ -50,7 +50,7 @@ def whole_digest(case: Case) -> str:
     return before_masking(case, digest([masked(plain(fields)), stated]))
 
 
-def _as_format_1_paired_it(case: Case, known: Collection[str]) -> Case:
+def _masked_as_in_format_1(case: Case, known: Collection[str]) -> Case:
     """Baselines in use were made from stored cases in which only these secrets were masked."""
     named = [*known, *secrets_in(plain(settings_of(case)))]
     longest_first = sorted((each for each in named if len(each) >= SHORTEST), key=len, reverse=True)
@@ -77,11 +77,11 @@ def without_secrets(run: Run) -> Run:
         run,
         header=Header.model_validate(header | {"planned": run.header.planned}),
         summary=Summary.model_validate(summary),
-        results=_Hidden(run.results, secrets),
+        results=_MaskedResults(run.results, secrets),
     )
 
 
-class _Hidden(Sequence[Result]):
+class _MaskedResults(Sequence[Result]):
     """Masks each result as it is read, so that those of a large run stay on disk."""
 
     def __init__(self, results: Sequence[Result], secrets: Secrets) -> None:
@@ -92,7 +92,7 @@ class _Hidden(Sequence[Result]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return list(_Hidden(self._results[index], self._secrets))
+            return list(_MaskedResults(self._results[index], self._secrets))
         return self._secrets.hidden_result(self._results[index])
 
     def __iter__(self) -> Iterator[Result]:

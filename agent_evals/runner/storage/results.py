@@ -37,7 +37,7 @@ class StoredPrompts:
         """All of them, as JSON Lines."""
         return self.path.read_text("utf-8", errors="replace") if self.path.exists() else ""
 
-    def put_aside(self, result: Result) -> Result:
+    def extract(self, result: Result) -> Result:
         """The result as it is written. It must have been masked already."""
         if not any(message.role == "system" for message in result.trace.messages):
             return result
@@ -55,7 +55,7 @@ class StoredPrompts:
             self._offsets[key] = append_line(self.path, json_bytes({"id": key, "text": text}))
         return key
 
-    def put_back(self, result: Result) -> Result:
+    def restore(self, result: Result) -> Result:
         for message in result.trace.messages:
             if key := message.prompt_id:
                 if key not in self._offsets:
@@ -111,7 +111,7 @@ class ResultIndex:
                     raise UsageError(
                         f"{self.path}:{number}: the line is damaged; delete it and resume"
                     ) from None
-                result = self.prompts.put_back(validated(Result, data, f"{self.path}:{number}"))
+                result = self.prompts.restore(validated(Result, data, f"{self.path}:{number}"))
                 self.add(result, len(line))
                 yield result
 
@@ -144,7 +144,7 @@ class OnDisk(Sequence[Result]):
         with self._path.open("rb") as file:
             for entry in self._entries:
                 file.seek(entry.offset)
-                yield self._prompts.put_back(Result.model_validate(json.loads(file.readline())))
+                yield self._prompts.restore(Result.model_validate(json.loads(file.readline())))
 
     def with_verdict(self, verdict: str) -> "OnDisk":
         return OnDisk(

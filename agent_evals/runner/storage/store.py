@@ -90,7 +90,7 @@ class Source:
     dataset: str | None = None
     metrics: list[Any] = field(default_factory=list)  # as a suite lists them; None if none can
     root: Path = field(default_factory=Path.cwd)  # what paths in `metrics` are relative to
-    located: tuple[AgentSpec, Path] | None = None  # how another process can build the agent
+    agent_spec: tuple[AgentSpec, Path] | None = None  # how another process can build the agent
     variant: str | None = None
     filtered: bool = False  # whether only some of the dataset's cases were chosen
     graph: Diagram | None = None  # of an agent that ran earlier
@@ -135,7 +135,7 @@ class Header(BaseModel):
                 "since it began. Start a new run, or undo the change"
             )
 
-    def go_on_from(self, earlier: "Header", folder: Path) -> None:
+    def resume_from(self, earlier: "Header", folder: Path) -> None:
         """Take over an earlier run, or refuse if its results would not belong to this one."""
         earlier.check_identity(self.identity, folder)
         if earlier.shard != self.shard:
@@ -144,7 +144,7 @@ class Header(BaseModel):
         if self.suite["repeats"] == "auto":
             self.planned = {i: max(due, earlier.planned[i]) for i, due in self.planned.items()}
 
-    def other_objects(self, earlier: "Header") -> list[str]:
+    def changed_objects(self, earlier: "Header") -> list[str]:
         """The objects of an earlier run that match none of their digests in this one."""
         now = self.code or {}
         return [
