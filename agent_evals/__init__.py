@@ -6,11 +6,8 @@ The public API is what this module and its `adapters`, `metrics`, `lessons`, `mo
 and `eval_dd` list in `__all__`. Names load on first use, so the import itself is quick.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from agent_evals.moved import MovedModules
 
 if TYPE_CHECKING:
     from agent_evals.analysis.comparison import Comparison
@@ -35,8 +32,6 @@ if TYPE_CHECKING:
     from agent_evals.testing import assert_passes
 
 __version__ = "0.1.0"
-
-sys.meta_path.append(MovedModules())
 
 __all__ = [
     "Audit",

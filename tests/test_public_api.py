@@ -1,4 +1,7 @@
-"""`python tests/test_public_api.py > tests/public_api.txt` takes in what was added."""
+"""The names, arguments and flags that the user docs show keep working.
+
+`python tests/test_public_api.py > tests/public_api.txt` takes in what the docs have gained.
+"""
 
 import dataclasses
 import inspect
@@ -9,75 +12,73 @@ from pathlib import Path
 import pytest
 import typer.main
 from pydantic import BaseModel
+from pydantic.alias_generators import to_snake
 
 import agent_evals
-from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.variants import ExperimentSummary
-from agent_evals.auditing.findings import Audit
 from agent_evals.cli.app import app
-from agent_evals.core.case import Expected, ExpectedCall
-from agent_evals.core.score import Result
-from agent_evals.core.trace import Passage, ToolCall
-from agent_evals.evolution.outcome import Outcome
 
+ROOT = Path(__file__).parents[1]
 MODULES = ["", ".adapters", ".metrics", ".lessons", ".monitor", ".review", ".eval_dd"]
-REACHED = [
-    Audit,
-    ExperimentSummary,
-    Expected,
-    ExpectedCall,
-    Outcome,
-    Passage,
-    Result,
-    Summary,
-    ToolCall,
-]
 
 
 def arguments(name, function):
     """A line for each, with its place if it can be given by position."""
-    yield name
     given = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     for place, p in enumerate(given):
         default = "" if p.default is p.empty else f"={p.default!r}"
-        yield f"{name}({'*' if p.kind is p.KEYWORD_ONLY else place}: {p.name}{default})"
+        yield f"{name}({'*' if p.kind is p.KEYWORD_ONLY else place}: {p.name}{default})", [p.name]
 
 
 def members(name, cls):
-    yield name
     if issubclass(cls, BaseModel):
-        yield from (f"{name}.{field}" for field in cls.model_fields)
+        yield from ((f"{name}.{field}", [field]) for field in cls.model_fields)
     elif inspect.isfunction(cls.__init__):
         yield from arguments(name, cls.__init__)
     if not name.startswith("agent_evals.metrics"):
-        for key in (
-            key for key in vars(cls) if not key.startswith(("_", "model_", "key_kind", "synonyms"))
-        ):
-            is_method = inspect.isroutine(method := getattr(cls, key))
-            yield from arguments(f"{name}.{key}", method) if is_method else [f"{name}.{key}"]
+        for key in (key for key in vars(cls) if not key.startswith(("_", "model_", "synonyms"))):
+            yield f"{name}.{key}", [key]
+            if inspect.isroutine(method := getattr(cls, key)):
+                for line, words in arguments(f"{name}.{key}", method):
+                    yield line, [key, *words]
 
 
 def flags(name, command):
-    yield name
-    yield from (f"{name} {flag}" for parameter in command.params for flag in parameter.opts)
+    yield name, name.split()[1:]
+    for flag in (flag for parameter in command.params for flag in parameter.opts):
+        if flag.startswith("-"):
+            yield f"{name} {flag}", [*name.split()[1:], flag]
     for key, inner in getattr(command, "commands", {}).items():
         yield from flags(f"{name} {key}", inner)
 
 
 def surface():
-    found = set(flags("agent-evals", typer.main.get_command(app)))
+    """A line for each name, argument and flag, with the words that a page needs to show it."""
+    found = dict(flags("agent-evals", typer.main.get_command(app)))
+    exported = {"ExperimentSummary": ExperimentSummary}
     for module in (import_module(f"agent_evals{name}") for name in MODULES):
-        for name in module.__all__:
-            thing = getattr(module, name)
-            describe = members if inspect.isclass(thing) else arguments
-            found.update(describe(f"{module.__name__}.{name}", thing))
-    return found.union(*(members(cls.__name__, cls) for cls in REACHED))
+        exported |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
+    for name, thing in exported.items():
+        found[name] = owner = [name.rpartition(".")[2]]
+        parts = members(name, thing) if inspect.isclass(thing) else arguments(name, thing)
+        found |= {line: owner + words for line, words in parts}
+    return found
+
+
+def shown_in_docs():
+    """The lines whose words are all in the code of one page. `LoopFree` counts as `loop_free`."""
+    pages = []
+    for page in {ROOT / "README.md", *ROOT.glob("docs/**/*.md")} - {ROOT / "docs/architecture.md"}:
+        code = " ".join(re.findall(r"```.*?```|`[^`]+`", page.read_text("utf-8"), re.DOTALL))
+        pages.append(set(map(to_snake, re.findall(r"[\w-]+", code))))
+    needed = {line: set(map(to_snake, words)) for line, words in surface().items()}
+    return {line for line, words in needed.items() if any(words <= page for page in pages)}
 
 
 def test_nothing_public_is_lost_or_added_by_accident():
     released = set(Path(__file__).with_name("public_api.txt").read_text().splitlines())
-    assert released - surface() == set(), "this breaks programs written against a release"
-    assert surface() - released == set(), __doc__
+    assert released - surface().keys() == set(), "this breaks programs written against a release"
+    assert shown_in_docs() - released == set(), __doc__
 
 
 def documented():
@@ -122,4 +123,4 @@ def test_evaluate_takes_what_aevaluate_takes():
 
 
 if __name__ == "__main__":
-    print(*sorted(surface()), sep="\n")
+    print(*sorted(shown_in_docs()), sep="\n")

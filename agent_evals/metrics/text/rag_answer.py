@@ -35,9 +35,6 @@ class RagMetric(TextMetric):
     engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
     _fails_for_one: ClassVar[bool] = False  # one false sentence fails it among any true ones
 
-    nli: str | None = None
-    reranker: str | None = None
-
     def _of_support(
         self, sample: Sample, ratings: Sequence[Rating], *, exact: bool, **fields: Any
     ) -> Score:
@@ -105,7 +102,6 @@ class Faithfulness(RagMetric):
             (word matching). By default the judge if there is one, or else "lexical", whose
             estimates then give no verdict without a `threshold`.
         nli: The entailment model of the "local" engine.
-        reranker: Not used by this metric.
         threshold: The lowest value that passes. By default 1 with a judge, or the engine's own.
             With a judge, a sentence that a passage contradicts fails at any threshold.
         name: The name of its score in results and gates. By default, the metric's own.
@@ -115,6 +111,8 @@ class Faithfulness(RagMetric):
     models = ("nli",)
     rests_on = ("replies", "passages")
     _fails_for_one = True
+
+    nli: str | None = None
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         """An unsupported sentence stands whatever else was said, if the passages are whole."""
@@ -208,7 +206,6 @@ class AnswerRelevancy(RagMetric):
             (word matching). By default the judge if there is one, or else "lexical", whose
             estimates then give no verdict without a `threshold`.
         reranker: The relevance model of the "local" engine.
-        nli: Not used by this metric.
         threshold: The lowest value that passes. By default 0.7 with a judge, or the engine's own.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -216,6 +213,8 @@ class AnswerRelevancy(RagMetric):
     version = 3
     models = ("reranker",)
     rests_on: ClassVar[Parts] = ("inputs",)
+
+    reranker: str | None = None
 
     async def _measure(self, sample: Sample) -> Score:
         trace = sample.trace

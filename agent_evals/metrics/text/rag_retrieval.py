@@ -154,13 +154,14 @@ class ContextPrecision(_RetrievalMetric):
             (word matching). By default the judge if there is one, or else "lexical", whose
             estimates then give no verdict without a `threshold`.
         reranker: The relevance model of the "local" engine.
-        nli: Not used by this metric.
         threshold: The lowest value that passes. By default, 0.5.
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
     reads = ("contexts", "output")
     models = ("reranker",)
+
+    reranker: str | None = None
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         expected = sample.case.expected
@@ -205,7 +206,6 @@ class ContextRecall(_RetrievalMetric):
             (word matching). By default the judge if there is one, or else "lexical", whose
             estimates then give no verdict without a `threshold`.
         nli: The entailment model of the "local" engine.
-        reranker: Not used by this metric.
         threshold: The lowest value that passes. By default 1, but "local" and "lexical" have their
             own when they measure support.
         name: The name of its score in results and gates. By default, the metric's own.
@@ -214,6 +214,8 @@ class ContextRecall(_RetrievalMetric):
     reads = ("contexts", "output")
     models = ("nli",)
     rests_on = ("passages",)
+
+    nli: str | None = None
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         found_all = sample.case.expected.contexts and score.value == 1
@@ -258,12 +260,13 @@ class ContextRelevance(_RetrievalMetric):
             (word matching). By default the judge if there is one, or else "lexical", whose
             estimates then give no verdict without a `threshold`.
         reranker: The relevance model of the "local" engine.
-        nli: Not used by this metric.
         threshold: The lowest value that passes. By default 0.5 with a judge, or the engine's own.
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
     models = ("reranker",)
+
+    reranker: str | None = None
 
     async def _rate(self, sample: Sample, passages: Passages) -> Score:
         question, texts = question_of(sample.trace), list(passages.values())
@@ -315,6 +318,8 @@ class NoiseSensitivity(_RetrievalMetric):
     engines = ("judge", "local")
     models = ("nli", "reranker")
 
+    nli: str | None = None
+    reranker: str | None = None
     mode: Literal["relevant", "irrelevant"] = "relevant"
 
     def _prompts(self) -> tuple[str, ...]:
