@@ -66,7 +66,6 @@ def observations(result, score):
 def measure(cases, metric, judge, limit):
     cases = cases[:: max(len(cases) // (limit or len(cases)), 1)]
     with tempfile.TemporaryDirectory() as folder:
-        # Several cases, since scipy is imported with the first interval.
         evaluate(None, cases[:3], [metric], judge=judge, out=Path(folder, "warm-up"))
         started = time.process_time()
         run = evaluate(None, cases, [metric], judge=judge, out=Path(folder, "run"))

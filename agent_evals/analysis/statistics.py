@@ -5,6 +5,8 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
+from agent_evals.analysis.distributions import coin_tail, t_quantile, t_tail
+
 CONFIDENCE = 0.95
 SIGNIFICANCE = 0.05
 _QUANTILE = (1 + CONFIDENCE) / 2
@@ -21,11 +23,9 @@ def interval(
     mean = fmean(values)
     if bounds == (0, 1) and all(value in (0, 1) for value in values):
         return _wilson(mean, cases)
-    from scipy.special import stdtrit
-
     spread = sum((sum(trials) - mean * len(trials)) ** 2 for trials in by_case)
     error = math.sqrt(spread * cases / (cases - 1)) / len(values)
-    margin = float(stdtrit(cases - 1, _QUANTILE)) * error
+    margin = t_quantile(cases - 1, _QUANTILE) * error
     least, greatest = bounds
     low = mean - margin if least is None else max(mean - margin, least)
     return low, mean + margin if greatest is None else min(mean + margin, greatest)
@@ -63,15 +63,13 @@ class PairedTest:
 
 def paired_test(before: Sequence[float], after: Sequence[float]) -> PairedTest:
     """An exact test for pass or fail, else a t-test. Each case is one observation."""
-    from scipy.special import bdtr, stdtr, stdtrit
-
     changes = [round(new - old, 12) for old, new in zip(before, after, strict=True)]
     cases, mean = len(changes), fmean(changes)
     if cases < 2:
         return PairedTest(mean, None, None, None, 0.0)
     spread = math.sqrt(sum((change - mean) ** 2 for change in changes) / (cases - 1))
     up, down = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
-    by_signs = float(bdtr(min(up, down), up + down, 0.5)) if up + down else 1.0
+    by_signs = coin_tail(min(up, down), up + down)
     if {*before, *after} <= {0, 1}:
         # Agresti and Min's interval, which holds when few cases change.
         size, centre = cases + 2, (up - down) / (cases + 2)
@@ -80,9 +78,9 @@ def paired_test(before: Sequence[float], after: Sequence[float]) -> PairedTest:
         low, high = min(centre - margin, mean), max(centre + margin, mean)
         return PairedTest(mean, max(low, -1), min(high, 1), by_signs, spread)
     error = spread / math.sqrt(cases)
-    margin = float(stdtrit(cases - 1, _QUANTILE)) * error
+    margin = t_quantile(cases - 1, _QUANTILE) * error
     # With no spread at all, t would make two cases conclusive; only their signs are evidence.
-    p_value = float(stdtr(cases - 1, -abs(mean) / error)) if error > 1e-12 else by_signs
+    p_value = t_tail(cases - 1, abs(mean) / error) if error > 1e-12 else by_signs
     return PairedTest(mean, mean - margin, mean + margin, p_value, spread)
 
 

@@ -1,5 +1,6 @@
 """Hold a metric against people's labels."""
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -103,8 +104,6 @@ def calibrate(
     Raises:
         UsageError: The run lacks the metric, or its scored cases do not have both labels.
     """
-    from scipy.stats import mannwhitneyu
-
     run = run if isinstance(run, Run) else find_run(Path(run))
     if metric not in run.header.metrics:
         raise UsageError(unknown("metric", metric, run.header.metrics))
@@ -125,7 +124,7 @@ def calibrate(
             f"it takes scored cases of both labels, got {len(good)} good and {len(bad)} bad"
             + "".join(f"; {warning}" for warning in warnings)
         )
-    auroc = float(mannwhitneyu(good, bad).statistic) / len(good) / len(bad)
+    auroc = _auroc(good, bad)
     flaw = _flaw(metric, auroc, len({row.result.case_id for row in rows}))
     bar = _best_bar(rows)
     verdicts = [row.merit >= bar if row.score.passed is None else row.score.passed for row in rows]
@@ -156,6 +155,13 @@ def calibrate(
             for r in wrong[:WORST]
         ],
     )
+
+
+def _auroc(good: list[float], bad: list[float]) -> float:
+    """Return the chance that a good case scores above a bad one. A tie counts half."""
+    bad = sorted(bad)
+    wins = sum(bisect_left(bad, merit) + bisect_right(bad, merit) for merit in good) / 2
+    return wins / len(good) / len(bad)
 
 
 def _flaw(metric: str, auroc: float, cases: int) -> str | None:

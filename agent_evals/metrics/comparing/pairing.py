@@ -5,6 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Literal
 
+from agent_evals.metrics.comparing.assignment import best_assignment
+
 Pairs = list[tuple[int, int]]
 Keys = Mapping[int, Hashable]
 Weight = Callable[[int, int], float]
@@ -22,9 +24,7 @@ def best_pairs(rows: Sequence[int], columns: Sequence[int], weight: Weight) -> P
         cells = [(i, j) for i in range(len(rows)) for j in range(len(columns))]
         chosen = [max(cells, key=lambda cell: table[cell[0]][cell[1]])]
     else:
-        from scipy.optimize import linear_sum_assignment
-
-        chosen = list(zip(*linear_sum_assignment(table, maximize=True), strict=True))
+        chosen = best_assignment(table)
     return [(rows[i], columns[j]) for i, j in chosen if table[i][j] > 0]
 
 

@@ -1,11 +1,10 @@
 """The engine that runs an NLI model and a reranker on this machine."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
-
-from scipy.special import expit, softmax
 
 from agent_evals.core.errors import UsageError
 from agent_evals.language.detection import ENGLISH, NAMES
@@ -118,7 +117,7 @@ class Local:
             return self._lexical.relevance(question, texts)
         groups = [[(question, part) for part in self._parts(text, question)] for text in texts]
         rows = iter(self.load("reranker").logits([pair for group in groups for pair in group]))
-        scores = [float(expit(max(row[0] for row in islice(rows, len(g))))) for g in groups]
+        scores = [_softmax([max(row[0] for row in islice(rows, len(g))), 0])[0] for g in groups]
         return [Rating(score, score >= self.relevance_threshold) for score in scores]
 
     def answer_relevance(self, question: str, answer: str) -> Rating:
@@ -155,4 +154,9 @@ class Local:
     def _chances(self, pairs: Sequence[Pair]) -> list[dict[str, float]]:
         model = self.load("nli")
         rows = model.logits(pairs)
-        return [dict(zip(model.labels, softmax(row).tolist(), strict=True)) for row in rows]
+        return [dict(zip(model.labels, _softmax(row), strict=True)) for row in rows]
+
+
+def _softmax(logits: Sequence[float]) -> list[float]:
+    powers = [math.exp(logit - max(logits)) for logit in logits]
+    return [power / sum(powers) for power in powers]
