@@ -13,8 +13,7 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.values import plain
 from agent_evals.judge.judge import RunningJudge
-from agent_evals.reports.shell import shell_command
-from agent_evals.reports.text import visible
+from agent_evals.reports.text import shell_command, visible
 from agent_evals.runner.execution.engine import evaluate_trial
 from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.planning.plan import Plan, Trial

@@ -12,7 +12,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from agent_evals import evaluate
-from agent_evals.viewer.site import viewer_of
+from agent_evals.web.viewer import viewer_of
 
 CASES = 100_000
 

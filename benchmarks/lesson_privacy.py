@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 
 from agent_evals import Case, Dataset
-from agent_evals.evolution.anonymizing import Anonymizer
 from agent_evals.evolution.examples import worked_example
+from agent_evals.evolution.screening import Anonymizer
 from agent_evals.language.placeholders import PLACEHOLDER
 
 VALUE = re.compile("«(.*?)»")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent_evals import UsageError, compare, load_run
-from agent_evals.reports.audits import stored_audit
+from agent_evals.auditing.findings import stored_audit
 from agent_evals.review import ReviewQueue
 from agent_evals.runner.experiments import load_experiment
 

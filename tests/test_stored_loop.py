@@ -9,7 +9,7 @@ import yaml
 
 from agent_evals import Outcome, evaluate, load_run
 from agent_evals.lessons import load_lessons
-from agent_evals.reports.html import loop_page
+from agent_evals.web.pages import loop_page
 
 from helpers import ROOT
 from stored_files import assert_whole, dumped

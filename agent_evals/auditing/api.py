@@ -1,5 +1,6 @@
 """`audit`."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,28 +9,24 @@ from typing import Any
 from agent_evals.analysis.comparison import some_of
 from agent_evals.analysis.gates import RunVerdict
 from agent_evals.auditing.advice import Adviser
-from agent_evals.auditing.coverage import coverage_of
-from agent_evals.auditing.findings import Audit, Caught, Miss
-from agent_evals.auditing.scene import Scene
-from agent_evals.auditing.trying import (
+from agent_evals.auditing.coverage import coverage_of, expectations_read, weak_cases
+from agent_evals.auditing.faults import (
     KINDS,
+    Scene,
     TriedFault,
     attempts_on,
-    has_broken_metric,
-    is_caught,
     is_graded_by_state,
-    scored,
 )
-from agent_evals.auditing.weak import expectations_read, weak_cases
+from agent_evals.auditing.findings import Audit, Caught, Miss, save_audit
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import ROUNDING, Metric
 from agent_evals.core.score import Result
 from agent_evals.core.secrets import Secrets, settings_of
+from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.scoring import leaves
-from agent_evals.reports.audits import save_audit
 from agent_evals.reports.trials import steps_in
 from agent_evals.runner.api import AnyPath
 from agent_evals.runner.comparing import Compared, tally_of
@@ -39,6 +36,8 @@ from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
 from agent_evals.runner.scorer import Scorer
 from agent_evals.runner.storage.store import Run, find_run
 from agent_evals.runtime.event_loops import run_sync
+
+AT_ONCE = 8  # with a judge
 
 
 def audit(
@@ -263,3 +262,31 @@ async def _miss(attempt: TriedFault, adviser: Adviser, scene: Scene) -> Miss:
         steps=[step for turn, step in steps_in(fault.trace) if turn == fault.turn],
         trace=fault.trace,
     )
+
+
+async def scored(
+    scorer: Scorer, judge: RunningJudge | None, traces: Sequence[tuple[Result, Trace]]
+) -> list[Result]:
+    """Each trace, as a run of its result's case."""
+    if judge is None:
+        return [await scorer.score(result.case, trace, None) for result, trace in traces]
+    turns = asyncio.Semaphore(AT_ONCE)
+
+    async def one(result: Result, trace: Trace) -> Result:
+        async with turns:
+            return await scorer.score(result.case, trace, judge)
+
+    return await asyncio.gather(*(one(*each) for each in traces))
+
+
+def has_broken_metric(result: Result) -> bool:
+    """The judge gave no answer, or a metric crashed or hung: that tells nothing of the fault."""
+    errors = (score.reason for score in result.scores.values() if score.status == "error")
+    return any(sign in reason for reason in errors for sign in ("the judge ", "the metric "))
+
+
+def is_caught(changed: Result, unchanged: Result) -> bool:
+    """Having no verdict counts only if the fault took it away."""
+    if changed.verdict == "unscored":
+        return unchanged.verdict == "pass" and not has_broken_metric(changed)
+    return changed.verdict == "fail"

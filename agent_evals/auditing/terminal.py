@@ -10,14 +10,11 @@ from rich.text import Text
 
 from agent_evals.analysis.comparison import some_of
 from agent_evals.analysis.gates import percent
-from agent_evals.auditing.findings import Audit, Covered, Miss
+from agent_evals.auditing.findings import WEAKNESSES, Audit, Covered, Miss
 from agent_evals.core.score import Result
 from agent_evals.core.values import count
-from agent_evals.reports.audits import WEAKNESSES
-from agent_evals.reports.shell import shell_command
-from agent_evals.reports.steps import print_result
-from agent_evals.reports.terminal import judge_bill
-from agent_evals.reports.text import badge, literal
+from agent_evals.reports.terminal import judge_bill, print_result
+from agent_evals.reports.text import badge, literal, shell_command
 from agent_evals.runner.storage.store import Run
 
 LISTED = 10

@@ -49,8 +49,7 @@ def show(
         agent-evals show latest my-case --full
     """
     from agent_evals.reports.experiments import print_experiment
-    from agent_evals.reports.steps import print_result
-    from agent_evals.reports.terminal import print_run, trial_name
+    from agent_evals.reports.terminal import print_result, print_run, trial_name
     from agent_evals.runner.experiments import load_experiment
     from agent_evals.runner.storage.store import EXPERIMENT, find_folder, load_run
 
@@ -95,7 +94,7 @@ def view(
     """
     import webbrowser
 
-    from agent_evals.viewer.site import viewer_of
+    from agent_evals.web.viewer import viewer_of
 
     server = viewer_of(folder, port)
     say(f"Open {server.url}\nPress Ctrl-C to stop.")

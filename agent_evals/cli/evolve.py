@@ -187,8 +187,8 @@ def _print_cost(before: "RequestCost", after: "RequestCost") -> None:
 
 
 def _print_outcome(outcome: "Outcome") -> None:
-    from agent_evals.reports.shell import shell_command
     from agent_evals.reports.terminal import print_gates
+    from agent_evals.reports.text import shell_command
 
     say(f"Stopped ({outcome.stop}) after {outcome.rollouts} rollouts: {outcome.reason}")
     if outcome.before and outcome.after and outcome.comparison:

@@ -156,7 +156,7 @@ def compare(
     Example:
         agent-evals compare baseline.json latest
     """
-    from agent_evals.reports.comparison import print_comparison
+    from agent_evals.reports.terminal import print_comparison
     from agent_evals.runner import comparing
 
     found = comparing.compare(a, b)
@@ -235,11 +235,11 @@ def _of_run(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, st
     """Return the default folder of the report, its text, and the files that it is made from."""
     from agent_evals.analysis.comparison import compare_tallies
     from agent_evals.reports import formats
-    from agent_evals.reports.html import run_page
     from agent_evals.runner.comparing import apply_gates, baseline_for, tally_of
     from agent_evals.runner.storage.folder import files_of
     from agent_evals.runner.storage.masking import without_secrets
     from agent_evals.runner.storage.store import load_run
+    from agent_evals.web.pages import run_page
 
     run = load_run(folder)
     earlier = baseline_for(run, baseline)
@@ -256,9 +256,9 @@ def _of_experiment(
     folder: Path, kind: Format, baseline: Path | None
 ) -> tuple[Path, str, list[Path]]:
     from agent_evals.reports.experiments import experiment_markdown
-    from agent_evals.reports.html import experiment_page
     from agent_evals.runner.experiments import load_experiment
     from agent_evals.runner.storage.folder import files_of
+    from agent_evals.web.pages import experiment_page
 
     experiment = load_experiment(folder)
     if baseline or kind not in (Format.HTML, Format.MARKDOWN):

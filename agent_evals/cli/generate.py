@@ -11,7 +11,7 @@ from agent_evals.core.errors import UsageError
 
 if TYPE_CHECKING:
     from agent_evals.core.case import Case
-    from agent_evals.generation.writing import Writer, Written
+    from agent_evals.generation.generate import Writer, Written
     from agent_evals.judge.judge import RunningJudge
     from agent_evals.runner.suite import Suite
 
@@ -85,7 +85,7 @@ def generate(
         agent-evals dataset generate cases.jsonl --tools --suite suite.yaml
     """
     from agent_evals.core.values import clip, compact
-    from agent_evals.generation.writing import write_cases
+    from agent_evals.generation.generate import write_cases
     from agent_evals.runner.suite import Suite
     from agent_evals.runtime.event_loops import run_sync
 
@@ -114,8 +114,7 @@ def _model(suite: "Suite | None", model: str | None, base_url: str | None) -> "R
 
 def _questions(docs: list[Path], seed: int) -> "Writer":
     from agent_evals.analysis.comparison import some_of
-    from agent_evals.generation.passages import read_passages
-    from agent_evals.generation.questions import Questions
+    from agent_evals.generation.documents import Questions, read_passages
 
     excerpts, left_out = read_passages(docs)
     if left_out:
@@ -129,8 +128,7 @@ def _questions(docs: list[Path], seed: int) -> "Writer":
 
 
 def _requests(suite: "Suite | None", folder: Path | None, seed: int) -> "Writer":
-    from agent_evals.generation.requests import Requests
-    from agent_evals.generation.tools import tools_of, uncovered
+    from agent_evals.generation.requests import Requests, tools_of, uncovered
     from agent_evals.runner.loading.agents import build_agent
     from agent_evals.runner.storage.store import find_run
 
@@ -249,7 +247,7 @@ def vary(
     """
     from agent_evals.core.values import count
     from agent_evals.datasets.dataset import Dataset
-    from agent_evals.generation.varying import KEYLESS, Varier
+    from agent_evals.generation.vary import KEYLESS, Varier
     from agent_evals.runner.storage.store import find_run
     from agent_evals.runner.suite import Suite
     from agent_evals.runtime.event_loops import run_sync

@@ -44,7 +44,7 @@ def init(
         agent-evals init
         agent-evals init --url http://localhost:2024 --graph agent
     """
-    from agent_evals.reports.shell import shell_command
+    from agent_evals.reports.text import shell_command
 
     _refuse_existing(folder, [SUITE, CASES])
     if (folder / "langgraph.json").exists() or url:

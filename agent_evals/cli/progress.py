@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import typer
 
 from agent_evals.cli.output import INTERRUPTED, console
-from agent_evals.reports.shell import shell_command
-from agent_evals.reports.text import literal
+from agent_evals.reports.text import literal, shell_command
 from agent_evals.runner.execution.engine import OnResult
 from agent_evals.runner.execution.rounds import OnStart, ProgressBar
 from agent_evals.runner.execution.writer import RunWriter

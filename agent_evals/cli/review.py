@@ -51,9 +51,9 @@ def review(
     """
     from agent_evals.review.answers import ReviewFile
     from agent_evals.review.queue import DEFAULT_SAMPLE, ReviewQueue, default_path, other_draw
-    from agent_evals.review.server import ReviewServer
     from agent_evals.review.terminal import left_out_lines, summary_lines
     from agent_evals.runner.storage.store import find_run
+    from agent_evals.web.server import ReviewServer
 
     runs = [find_run(each) for each in (folder, other) if each]
     path = file or default_path(runs)

@@ -365,7 +365,7 @@ def _gates(min_pass_rate: float | None) -> dict[str, float] | None:
 
 
 def _estimate(plans: list["Plan"], json_stream: TextIO | None) -> NoReturn:
-    from agent_evals.reports.estimates import Estimate
+    from agent_evals.reports.terminal import Estimate
 
     found = {plan.source.variant: Estimate.of(plan) for plan in plans}
     if json_stream:
@@ -414,9 +414,8 @@ def _execute(
     from agent_evals.analysis.summary import WHOLE_RUN
     from agent_evals.cli.progress import with_progress
     from agent_evals.reports.experiments import print_experiment
-    from agent_evals.reports.shell import shell_command
     from agent_evals.reports.terminal import print_run
-    from agent_evals.reports.text import literal
+    from agent_evals.reports.text import literal, shell_command
     from agent_evals.runner.execution.rounds import run_plans
     from agent_evals.runner.experiments import Experiment, run_experiment
     from agent_evals.runner.storage.store import Run

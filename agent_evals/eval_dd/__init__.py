@@ -6,13 +6,15 @@ programs and files written for it work here. docs/eval-dd.md lists the differenc
 
 from agent_evals.eval_dd.agents import DoerAgent, ObserverAgent
 from agent_evals.eval_dd.dataset import EvaluationCase, EvaluationDataset
-from agent_evals.eval_dd.evaluators import (
+from agent_evals.eval_dd.rubric import (
+    ScoreType,
+    ScoringCriteria,
+    ScoringRubric,
     contains_keywords_evaluator,
     exact_match_evaluator,
     length_check_evaluator,
     no_harmful_content_evaluator,
 )
-from agent_evals.eval_dd.rubric import ScoreType, ScoringCriteria, ScoringRubric
 from agent_evals.eval_dd.runner import EvaluationResult, EvaluationRunner, load_results
 
 __all__ = [

@@ -17,14 +17,13 @@ from agent_evals.datasets.dataset import Dataset
 from agent_evals.datasets.upkeep import input_key
 from agent_evals.eval_dd.runner import CREATED_BY
 from agent_evals.evolution import observers
-from agent_evals.evolution.anonymizing import Anonymizer
 from agent_evals.evolution.api import MOST_IN_A_FILE, evolve
-from agent_evals.evolution.arranging import MOST_FOR_A_REQUEST
 from agent_evals.evolution.examples import examples
 from agent_evals.evolution.reflection import reflect
 from agent_evals.evolution.rollouts import is_unmeasured
-from agent_evals.evolution.screening import Screen
+from agent_evals.evolution.screening import Anonymizer, Screen
 from agent_evals.evolution.splits import taught_inputs
+from agent_evals.evolution.validation import MOST_FOR_A_REQUEST
 from agent_evals.files.disk import append_line, json_bytes, locked, read_json, write_atomically
 from agent_evals.judge.clients import OpenAIClient
 from agent_evals.judge.judge import as_judge

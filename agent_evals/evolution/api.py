@@ -13,24 +13,24 @@ from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.models import Strict, Strings, validated
 from agent_evals.core.secrets import Secrets, knowing, settings_of
 from agent_evals.evolution import gepa, observers
-from agent_evals.evolution.arranging import MOST_FOR_A_REQUEST, Arranger
 from agent_evals.evolution.examples import Examples
 from agent_evals.evolution.loop import Loop
 from agent_evals.evolution.outcome import Outcome, Round
 from agent_evals.evolution.reflection import reflecting
 from agent_evals.evolution.rollouts import COUNTER, Rollouts
 from agent_evals.evolution.splits import Splits, split
+from agent_evals.evolution.validation import MOST_FOR_A_REQUEST, Arranger
 from agent_evals.files.disk import json_bytes, locked, read_json, refuse_existing, write_atomically
 from agent_evals.judge.judge import as_judge
 from agent_evals.lessons.delivery import CANNOT_TEACH
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, Lessons, load_lessons, save_lessons
-from agent_evals.reports.html import loop_page
-from agent_evals.reports.loops import FORMAT, OUTCOME
 from agent_evals.runner.api import AnyPath, Cases, plan_of
 from agent_evals.runner.execution.code_digests import tracking_code
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.trial_setup import FixtureSpec
 from agent_evals.runner.settings import Settings
+from agent_evals.web.data import FORMAT, OUTCOME
+from agent_evals.web.pages import loop_page
 
 LOOPS = Path(".agent-evals/loops")
 MOST_IN_A_FILE = 10_000

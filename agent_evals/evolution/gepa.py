@@ -5,10 +5,9 @@ from typing import Any
 
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.evolution.observers import Proposal, grouped
+from agent_evals.evolution.observers import Proposal, Study, grouped
 from agent_evals.evolution.reflection import described
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured
-from agent_evals.evolution.study import Study
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.planning.trial_setup import LessonSetup

@@ -7,17 +7,19 @@ from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import validated
 from agent_evals.core.secrets import hidden
 from agent_evals.core.values import count
-from agent_evals.evolution.anonymizing import Anonymizer
-from agent_evals.evolution.arranging import Arranger, top_k_of
-from agent_evals.evolution.candidates import Candidate
 from agent_evals.evolution.examples import is_harmful
-from agent_evals.evolution.observers import Observer, Proposal
+from agent_evals.evolution.observers import Observer, Proposal, Study
 from agent_evals.evolution.outcome import Dropped, LoopEnded, Outcome, RequestCost, Round
-from agent_evals.evolution.referee import Referee, validation_sample
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts
-from agent_evals.evolution.screening import Screen
+from agent_evals.evolution.screening import Anonymizer, Screen
 from agent_evals.evolution.splits import Splits, interleaved
-from agent_evals.evolution.study import Study
+from agent_evals.evolution.validation import (
+    Arranger,
+    Candidate,
+    Referee,
+    top_k_of,
+    validation_sample,
+)
 from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.judge.errors import Stopped
 from agent_evals.lessons.lesson import Lesson, LessonSet

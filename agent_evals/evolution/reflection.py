@@ -9,11 +9,10 @@ from agent_evals.analysis.blame import blamed_node, causes
 from agent_evals.core.attachments import without_inline
 from agent_evals.core.score import Result
 from agent_evals.core.values import clip, compact
-from agent_evals.evolution.candidates import succeeded
 from agent_evals.evolution.examples import Examples
-from agent_evals.evolution.observers import Observer, Proposal, grouped
+from agent_evals.evolution.observers import Observer, Proposal, Study, grouped
+from agent_evals.evolution.rollouts import succeeded
 from agent_evals.evolution.screening import brief_of, brief_pattern
-from agent_evals.evolution.study import Study
 from agent_evals.judge.judge import Judge
 from agent_evals.language.personal import mask
 from agent_evals.lessons.lesson import Lesson

@@ -38,6 +38,11 @@ def is_unmeasured(result: Result) -> bool:
     return trace.outage or bool(trace.fault) or (result.verdict == "unscored" and has_error)
 
 
+def succeeded(result: Result) -> bool:
+    """A pass with an example's id in its calls is none, though the case may not check that."""
+    return result.verdict == "pass" and not result.trace.copied
+
+
 def usable(run: Run) -> Run:
     lost = [result for result in run.results if is_unmeasured(result)]
     if 2 * len(lost) > len(run.results):

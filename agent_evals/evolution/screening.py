@@ -2,18 +2,43 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import regex
 
 from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.score import FEEDBACK, Result
+from agent_evals.core.values import compact, plain
 from agent_evals.datasets.upkeep import input_key
+from agent_evals.evolution.examples import text_of
+from agent_evals.evolution.splits import kind_of
+from agent_evals.language.detection import ENGLISH, language_of
+from agent_evals.language.mentions import (
+    WORD,
+    Mention,
+    can_be_name,
+    everyday_words,
+    in_field,
+    mentions,
+)
 from agent_evals.language.personal import find
+from agent_evals.language.placeholders import Placeholders
+from agent_evals.language.words import term
 from agent_evals.lessons.copying import SHARED, ids_in
 from agent_evals.lessons.lesson import Lesson
 
 LONGEST_RULE = 600
 LONGEST_EXAMPLE = 2000
+
+_ABOUT_SOMEONE = regex.compile(
+    r"\b(?:i|me|my|we|us|our|your?|he|she|his|her)\b|\p{L}['’]s\b", regex.I
+)
+_SAME_KIND = 0.8  # the share of a word's cases that have to expect the same, for it to be a topic
 
 
 def brief_of(case: Case) -> list[str]:
@@ -81,3 +106,243 @@ class Screen:
         if quoted := sorted(ids_in(lesson.text) & self.own):
             return f"it memorises a case's own value, {quoted[0]}"
         return None
+
+
+class Anonymizer:
+    """Tells a person's values from the job's by comparing cases, and replaces the former.
+
+    Args:
+        cases: All the cases that are known. They are used only to count words.
+        results: The trials that the lessons are learned from.
+    """
+
+    def __init__(self, cases: Iterable[Case], results: Sequence[Result]) -> None:
+        self._cases = {case.id: case for case in (*cases, *(result.case for result in results))}
+        self._results, self._results_of = results, defaultdict[str, list[Result]](list)
+        for result in results:
+            self._results_of[result.case_id].append(result)
+        self._holders: dict[str, set[str]] = defaultdict(set)  # the ids of the cases, by term
+        self._writers: dict[str, set[str]] = defaultdict(set)  # those that use it as a plain word
+        for case in self._cases.values():
+            text = "\n".join(value for _, value in _leaves([case.stimulus()[0], _due(case)]))
+            for word in _tokens(text):
+                self._holders[_stem(word)].add(case.id)
+            for word in everyday_words(text):
+                self._writers[word].add(case.id)
+
+    def apply(self, lesson: Lesson) -> Lesson:
+        """Return the lesson with a placeholder for each personal value, in all of its parts."""
+        data = plain(lesson.model_dump(exclude_defaults=True))
+        shown = data.get("demonstrations", [])
+        if lesson.example or shown:
+            sources = [self._cases[key] for key in lesson.sources if key in self._cases]
+            found = [
+                mention
+                for case in sources or [lesson.example or Case(input=shown[0]["request"])]
+                for mention in self._personal(case, shown, lesson.example)
+            ]
+        else:
+            found = self._seen_by_observer
+        replace = Placeholders(found, self._tool_names | _tools_of(lesson), self._is_plain).apply
+        if lesson.example:
+            replaced = {k: v for k, v in data["example"].items() if k not in ("id", "split")}
+            data["example"] |= replace(replaced)
+        for each in shown:
+            each |= replace({"request": each["request"], "replies": each["replies"]})
+        is_generated = lesson.example and lesson.text == text_of(lesson.example)
+        # A text that quotes its example may have cut a name in two, so it is written again.
+        text = (
+            text_of(Case.model_validate(data["example"])) if is_generated else replace(data["text"])
+        )
+        has_own_id = lesson.id != Lesson(text=lesson.text).id
+        return Lesson.model_validate(data | {"text": text, "id": lesson.id if has_own_id else ""})
+
+    @cached_property
+    def _seen_by_observer(self) -> list[Mention]:
+        """What a rule could have been copied from."""
+        cases = {result.case_id: result.case for result in self._results}
+        found = (each for case in cases.values() for each in self._personal(case, [], None))
+        return [each for each in found if each.likelihood != "unlikely"]
+
+    def _personal(self, case: Case, shown: list[Any], example: Case | None) -> Iterator[Mention]:
+        data = _CaseData.of(case, self._results_of[case.id], shown, example)
+        for each in self._mentions_in([case.stimulus()[0], data.asked, data.records], case, data):
+            if self._is_the_users(each, case):
+                yield each
+        # What the agent says or is told may be a fact of the job, such as the shop's address.
+        for each in self._mentions_in(data.of_agent, case, data):
+            is_rare = len(self._cases_with(each.text)) < SHARED and not data.is_general
+            if each.likelihood == "certain" or (is_rare and each.likelihood != "unlikely"):
+                yield each
+        # A name needs no capitals if the user's words were passed on to a tool.
+        said = set(_tokens(" ".join(data.asked)))
+        for _, value in _leaves(data.records):
+            words = _tokens(value)
+            if (
+                len(words) in (2, 3)
+                and all(word in said and word.isalpha() and can_be_name(word) for word in words)
+                and not any(self._is_ordinary(case, word) for word in words)
+            ):
+                yield Mention("value", value, "possible")
+
+    def _mentions_in(self, part: Any, case: Case, data: "_CaseData") -> Iterator[Mention]:
+        for field, text in _leaves(part):
+            if text in self._tool_names:
+                continue
+            if (whole := in_field(field, text)) and not self._is_the_agents(whole):
+                yield whole
+            for each in mentions(text, partial(self._is_ordinary, case)):
+                is_weak = each.likelihood in ("possible", "unlikely")
+                if not (self._is_the_agents(each) or (is_weak and data.is_general)):
+                    yield each
+
+    def _is_the_users(self, mention: Mention, case: Case) -> bool:
+        if mention.likelihood == "unlikely":
+            return self._cases_with(mention.text) <= {case.id}
+        if mention.likelihood == "possible":
+            return not (self._is_ordinary(case, mention.text) or self._is_topic(mention.text))
+        return True
+
+    def _is_ordinary(self, case: Case, word: str) -> bool:
+        word = word.casefold()
+        return word in self._vocabulary or any(
+            key != case.id for key in self._writers.get(word, ())
+        )
+
+    def _cases_with(self, text: str) -> set[str]:
+        holders = [self._holders.get(_stem(word), set()) for word in _tokens(text)]
+        return set.intersection(*holders) if holders else set()
+
+    def _is_topic(self, word: str) -> bool:
+        """Whether several cases have it and expect the same, as with the name of a product."""
+        kinds = Counter(kind_of(self._cases[key]) for key in self._cases_with(word))
+        if kinds.total() < SHARED or self._kinds < 2:
+            return False
+        return max(kinds.values()) >= _SAME_KIND * kinds.total()
+
+    def _is_plain(self, word: str) -> bool:
+        return word in self._vocabulary or len(self._writers.get(word, ())) >= SHARED
+
+    def _is_the_agents(self, mention: Mention) -> bool:
+        is_sure = mention.likelihood == "certain"
+        return mention.text in self._tool_names or (
+            not is_sure and self._vocabulary.issuperset(_tokens(mention.text))
+        )
+
+    @cached_property
+    def _kinds(self) -> int:
+        return len(set(map(kind_of, self._cases.values())))
+
+    @cached_property
+    def _tool_names(self) -> set[str]:
+        traces = [result.trace for result in self._results]
+        names = {name for trace in traces for name in (*trace.tools, *trace.nodes)}
+        names.update(call.name for trace in traces for call in trace.tool_calls)
+        return names.union(*map(_tools_of_case, self._cases.values()))
+
+    @cached_property
+    def _vocabulary(self) -> set[str]:
+        """The words of the agent's tools, and of the part of its prompts that every case gets."""
+        words = set(_tokens(" ".join(self._tool_names)))
+        prompts: dict[str, set[str]] = {}
+        for result in self._results:
+            trace = result.trace
+            words.update(_tokens(compact(trace.tools)))
+            asked = compact(result.case.stimulus()[:2])
+            system = (m.content for m in trace.messages if m.role == "system")
+            requests = _tokens(" ".join(each.request for each in trace.demonstrations))
+            prompts[result.case_id] = {*_tokens(" ".join(system)), *requests} - {*_tokens(asked)}
+        return words | (set.intersection(*prompts.values()) if len(prompts) > 1 else set())
+
+
+@dataclass(frozen=True)
+class _CaseData:
+    """Where a case, its trials and its lesson may hold personal data."""
+
+    asked: list[str]  # the user's words
+    records: list[Any]  # tool calls, and what the case says about its user
+    of_agent: list[Any]  # answers and prompts
+    is_general: bool  # about nobody in particular
+
+    @classmethod
+    def of(cls, case: Case, results: list[Result], shown: list[Any], example: Case | None) -> Self:
+        traces = [result.trace for result in results]
+        messages = [message for trace in traces for message in trace.messages]
+        replies = [reply for each in shown for reply in each["replies"]]
+        asked = [value for _, value in _leaves(case.stimulus()[0])]
+        asked += [message.content for message in messages if message.role == "user"]
+        asked += [r.scores[FEEDBACK].reason for r in results if FEEDBACK in r.scores]
+        records = [
+            [call.args for part in expected_parts(case) for call in part.tool_calls or ()],
+            [[call.args, call.result] for trace in traces for call in trace.tool_calls],
+            [[c.get("args"), c.get("result")] for each in replies for c in each.get("calls", ())],
+            [case.context, case.config, plain(case.given), case.user and case.user.facts],
+        ]
+        of_agent = [
+            [_due(case), example and _due(example), [trace.outputs for trace in traces]],
+            [reply.get("text") for reply in replies],
+            [message.content for message in messages if message.role == "system"],
+            [each["request"] for each in shown],
+        ]
+        is_general = not any(_leaves(records)) and _is_general_question(" ".join(asked))
+        return cls(asked, records, of_agent, is_general)
+
+
+def _is_general_question(text: str) -> bool:
+    """Whether it is about nobody in particular, as "What is the capital of France?" is."""
+    is_question = regex.match(r"(?:what|which|who|when|where|why|how)\b", text, regex.I)
+    return (
+        bool(is_question)
+        and not _ABOUT_SOMEONE.search(text)
+        and language_of(text) in (None, ENGLISH)
+    )
+
+
+def _due(case: Case) -> list[Any]:
+    parts = (part.model_dump(exclude_defaults=True) for part in expected_parts(case))
+    return [case.category, *plain(list(parts))]
+
+
+def _tools_of(lesson: Lesson) -> set[str]:
+    replies = (reply for each in lesson.demonstrations or () for reply in each.replies)
+    called = {call.name for reply in replies for call in reply.calls}
+    return called | (_tools_of_case(lesson.example) if lesson.example else set())
+
+
+def _tools_of_case(case: Case) -> set[str]:
+    return {
+        name
+        for part in expected_parts(case)
+        for names in (
+            [call.name for call in part.tool_calls or ()],
+            part.required_tools,
+            part.forbidden_tools,
+            part.nodes,
+        )
+        for name in names or ()
+    }
+
+
+def _tokens(text: str) -> list[str]:
+    return regex.findall(rf"{WORD.pattern}|\d+", text.casefold())
+
+
+def _stem(word: str) -> str:
+    return term(word) or word
+
+
+def _leaves(data: Any, field: str = "") -> Iterator[tuple[str, str]]:
+    """Each text or whole number, with the name of its field. JSON inside a text is opened."""
+    if isinstance(data, str) and data.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            data = json.loads(data)
+    if isinstance(data, dict):
+        for key, item in data.items():
+            if not regex.fullmatch(r"\$?[a-z][A-Za-z_]*\d?", key := str(key)):  # a key that is data
+                yield "", key
+            yield from _leaves(item, field if key.startswith("$") or field == "name" else key)
+    elif isinstance(data, list | tuple):
+        for item in data:
+            yield from _leaves(item, field)
+    elif isinstance(data, str | int) and not isinstance(data, bool) and data != "":
+        yield field, str(data)

@@ -1,19 +1,26 @@
 """Requests for an agent's tools, each with a call that fits the tool's schema."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from agent_evals.adapters.kinds.factories import FactoryAgent
+from agent_evals.adapters.kinds.graphs import GraphAgent
+from agent_evals.adapters.protocol import Agent
+from agent_evals.auditing.findings import stored_audit
 from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.trace import ToolCall
 from agent_evals.core.values import clip
-from agent_evals.generation.writing import Rejected, Writer, ask
+from agent_evals.generation.generate import Rejected, Writer, ask
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, one_of, record
 from agent_evals.metrics.behaviour.tool_arguments import schema_faults
 from agent_evals.metrics.engines.claims import mentions
+from agent_evals.runner.storage.store import Run
 from agent_evals.traces.schemas import Schema
 
 NO_TOOL = "(none)"
@@ -28,6 +35,8 @@ _MANNERS = (
     "casual, with a greeting",
 )
 _QUERIES = ("query", "q", "question")
+
+KEPT = 20  # real calls of one tool
 
 
 @dataclass(frozen=True)
@@ -136,3 +145,37 @@ def _choices(schema: Any) -> Iterator[str]:
     if isinstance(schema, dict | list):
         for inner in schema.values() if isinstance(schema, dict) else schema:
             yield from _choices(inner)
+
+
+def tools_of(agent: Agent | None, run: Run | None) -> dict[str, Tool]:
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+
+    described: dict[str, dict[str, Any]] = {}
+    calls: dict[str, list[Any]] = defaultdict(list)
+    for result in run.results if run else ():
+        described |= {name: {"parameters": schema} for name, schema in result.trace.tools.items()}
+        for call in result.trace.tool_calls:
+            if (
+                not call.failed
+                and call.args not in calls[call.name]
+                and len(calls[call.name]) < KEPT
+            ):
+                calls[call.name].append(call.args)
+    if isinstance(agent, FactoryAgent):
+        agent = agent.sample(Case(input=""))
+    for name, tool in agent.parts.tools.items() if isinstance(agent, GraphAgent) else ():
+        described[name] = convert_to_openai_tool(tool)["function"]
+    if not described:
+        raise UsageError("no tool was found in the agent; name a run of it with --run")
+    return {
+        name: Tool(about.get("description", ""), about.get("parameters", {}), calls[name])
+        for name, about in described.items()
+    }
+
+
+def uncovered(run: Run) -> list[str] | None:
+    """The tools that the run's audit found unreached or unchecked; None if it has no audit."""
+    audit = stored_audit(run.path, run.header)
+    if audit is None:
+        return None
+    return [*audit["coverage"]["tools"]["missing"], *audit["coverage"]["tools"]["unchecked"]]

@@ -8,8 +8,8 @@ from random import Random
 from typing import Any
 
 from agent_evals.core.case import Case, expected_parts
-from agent_evals.generation.questions import script_of
-from agent_evals.generation.writing import Rejected, ask
+from agent_evals.generation.documents import script_of
+from agent_evals.generation.generate import Rejected, ask
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, record
 from agent_evals.metrics.engines.claims import mentions

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from os import PathLike
@@ -18,7 +18,7 @@ from pydantic import Field
 
 from agent_evals.adapters.options import Options
 from agent_evals.core.case import Case
-from agent_evals.core.errors import UsageError
+from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import Strict, validated
 from agent_evals.core.score import Result
 from agent_evals.core.secrets import Secrets, knowing, masked
@@ -29,19 +29,17 @@ from agent_evals.datasets.rows import to_case
 from agent_evals.judge.judge import as_judge
 from agent_evals.language import personal
 from agent_evals.metrics.implied import with_implied
-from agent_evals.monitor.alerter import Alerter
 from agent_evals.monitor.alerts import (
     Alert,
+    Alerter,
     IdleMetrics,
     alerts_of,
     as_sink,
     falling,
     unmeasured,
 )
-from agent_evals.monitor.counts import Counts, day_of
-from agent_evals.monitor.lanes import Lane
-from agent_evals.monitor.store import DEFAULT, UNMEASURED, MonitorStore
-from agent_evals.monitor.unsampled import Unsampled
+from agent_evals.monitor.store import DEFAULT, UNMEASURED, Counts, MonitorStore, day_of
+from agent_evals.monitor.work_queue import Lane
 from agent_evals.runner.scorer import Scorer, resolve_metrics
 from agent_evals.runtime.event_loops import run_sync
 from agent_evals.traces.recorded import ResultRules, recorded_trace
@@ -53,10 +51,35 @@ DAY = 86_400
 Recording = Callable[[], tuple[Case, Trace]]
 
 _chance = random.Random()  # our own, so that a caller's seeded sequence is not disturbed
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_chance.seed)
 
 _last_id: ContextVar[str | None] = ContextVar("agent_evals_event", default=None)
+
+
+def unseen_trace() -> Trace:
+    trace = Trace()
+    trace.note_gap("the run was not sampled, so what the agent did is not known")
+    return trace
+
+
+class Unsampled:
+    error: str | None = None  # as text, since an exception keeps its frames alive
+
+    def step(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def end(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception):  # not a caller who stopped listening
+            self.error = describe(error)
+
+    def trace(self) -> Trace:
+        trace = unseen_trace()
+        if self.error:
+            trace.status, trace.error = "error", self.error
+        return trace
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_chance.seed)
 
 
 class _Limits(Strict):

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -15,8 +14,7 @@ from agent_evals.analysis.variants import Figure
 from agent_evals.core.secrets import hidden
 from agent_evals.core.values import count
 from agent_evals.reports.formats import markdown_table, markdown_text
-from agent_evals.reports.shell import shell_command
-from agent_evals.reports.text import badge, literal
+from agent_evals.reports.text import badge, literal, shell_command
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.results import unpassed
 
@@ -74,7 +72,7 @@ def _crashes(experiment: Experiment) -> Iterator[str]:
             yield f"{name}: {crashed}, most often with {errors.most_common(1)[0][0]}"
 
 
-def _verdicts(experiment: Experiment) -> Iterator[tuple[str, str]]:
+def variant_verdicts(experiment: Experiment) -> Iterator[tuple[str, str]]:
     """Each variant's verdict, and the gates that decide it."""
     for name, verdict in experiment.summary.verdicts.items():
         gates = experiment.runs[name].summary.gates if name in experiment.runs else []
@@ -105,29 +103,12 @@ def print_experiment(console: Console, experiment: Experiment) -> None:
         console.print(literal(line, limit=400))
     for warning in warnings_of(experiment):
         console.print(Text.assemble(("warning: ", "yellow"), literal(warning, limit=400)))
-    for verdict, why in _verdicts(experiment):
+    for verdict, why in variant_verdicts(experiment):
         console.print(Text.assemble(badge(verdict), " ", literal(why)), soft_wrap=True)
     console.print(literal("\n".join(["", *experiment.summary.conclusions, ""]), "bold"))
     console.print(literal(f"Runs saved in {shell_command(experiment.path)}", "dim"), soft_wrap=True)
     command = shell_command("agent-evals", "report", experiment.path, "--open")
     console.print(literal(f"Open the report: {command}", "dim"), soft_wrap=True)
-
-
-def experiment_view(experiment: Experiment, key: str) -> dict[str, Any]:
-    summary = experiment.summary
-    return {
-        "name": experiment.name,
-        "verdict": summary.verdict,
-        "conclusions": summary.conclusions,
-        "verdicts": list(_verdicts(experiment)),
-        "warnings": warnings_of(experiment),
-        "table": table_of(experiment),
-        "variants": [(name, f"{key}/{name}") for name in experiment.runs],
-        "is_finished": all(
-            name in experiment.runs and experiment.runs[name].header.summary
-            for name in summary.verdicts
-        ),
-    }
 
 
 def experiment_markdown(experiment: Experiment) -> str:
@@ -137,7 +118,10 @@ def experiment_markdown(experiment: Experiment) -> str:
         "",
         markdown_text(" ".join(summary.conclusions)),
         "",
-        *(f"- **{verdict}** {markdown_text(why, 900)}" for verdict, why in _verdicts(experiment)),
+        *(
+            f"- **{verdict}** {markdown_text(why, 900)}"
+            for verdict, why in variant_verdicts(experiment)
+        ),
         *(f"- {markdown_text(line)}" for line in _moves(experiment)),
         *(f"- **warning** {markdown_text(warning)}" for warning in warnings_of(experiment)),
         *markdown_table(*(tuple(map(markdown_text, row)) for row in table_of(experiment))),

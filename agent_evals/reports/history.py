@@ -10,8 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_evals.core.errors import UsageError
-from agent_evals.reports.shell import shell_command
-from agent_evals.reports.text import badge, literal, number
+from agent_evals.reports.text import badge, literal, number, shell_command
 from agent_evals.runner.storage.store import Header, read_header
 
 _BARS = "▁▂▃▄▅▆▇█"

@@ -1,6 +1,10 @@
 """The summary of a run, in a terminal."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
+from typing import Any, Self
 
 from rich import box
 from rich.console import Console
@@ -8,14 +12,28 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_evals.analysis.blame import causes
+from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.summary import Summary
+from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Result
+from agent_evals.core.trace import Message, ToolCall, Trace
 from agent_evals.core.usage import JudgeUsage
-from agent_evals.core.values import count
-from agent_evals.reports.shell import shell_command
-from agent_evals.reports.text import badge, literal, number, span
+from agent_evals.core.values import count, signature
+from agent_evals.reports.text import badge, change, literal, number, shell_command, span
+from agent_evals.reports.trials import (
+    call_marks,
+    events,
+    label_of,
+    pause_text,
+    speaker_of,
+    surroundings,
+    why_it_ended,
+)
+from agent_evals.runner.planning.estimate import ASSUMED, estimate, estimate_user, unestimated
+from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.storage.results import unpassed
 from agent_evals.runner.storage.store import Run
+from agent_evals.runtime.event_loops import run_sync
 
 LISTED = 20
 
@@ -122,3 +140,166 @@ def judge_bill(usage: JudgeUsage) -> str:
     cost = "price unknown" if usage.cost is None else f"${usage.cost:.4f}"
     cached = f" ({usage.cached} more from the cache)" if usage.cached else ""
     return f"{count(usage.requests, 'request')}{cached}, {tokens}, {cost}"
+
+
+def print_result(console: Console, result: Result, title: str, full: bool) -> None:
+    trace, limit = result.trace, None if full else 300
+    console.print(Text.assemble(badge(result.verdict), " ", literal(title, "bold")), end="\n\n")
+    console.print(_Timeline(result, limit).table)
+    console.print()
+    facts = _grid()
+    if (due := result.case.expected.tool_calls) is not None:
+        calls = "\n".join(signature(call.name, call.args, limit or 10**6) for call in due)
+        facts.add_row("", "expected", literal(calls or "no tool call"))
+    if trace.nodes:
+        facts.add_row("", "nodes", literal(" > ".join(trace.nodes), limit=limit))
+    for label, text in _trace_facts(trace):
+        facts.add_row("", label, literal(text, limit=limit))
+    for source, reason in causes(result):
+        if source in ("status", "resume", "scenario", "no verdict"):
+            facts.add_row("", source, literal(reason, "red"))
+    for gap in trace.gaps:
+        if gap.reason != ANSWER_ONLY:
+            facts.add_row("", "gap", literal(gap.reason, "yellow"))
+    for warning in trace.warnings:
+        facts.add_row("", "warning", literal(warning, "yellow"))
+    if facts.row_count:
+        console.print(facts, "")
+    scores = _grid(4)
+    for name, score in result.scores.items():
+        scores.add_row(
+            badge(label_of(score)), literal(name), number(score.value), literal(score.reason)
+        )
+    console.print(scores)
+    if trace.traceback:
+        console.print(literal(f"\n{trace.traceback.rstrip()}"), soft_wrap=True)
+
+
+def _trace_facts(trace: Trace) -> Iterator[tuple[str, str]]:
+    if trace.next_nodes is not None:
+        yield "goes to", ", ".join(trace.next_nodes) or "the end"
+    for pause in trace.interrupts:
+        yield "paused", pause_text(pause, len(trace.outputs))
+    if reason := why_it_ended(trace):
+        yield "ended", reason
+    yield from surroundings(trace)
+    yield from (("changed", str(each)) for each in trace.changes)
+
+
+def _grid(columns: int = 3) -> Table:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(no_wrap=True)
+    for _ in range(columns - 2):
+        grid.add_column(no_wrap=True, style="cyan")
+    grid.add_column(overflow="fold")
+    return grid
+
+
+class _Timeline:
+    def __init__(self, result: Result, limit: int | None) -> None:
+        self.table, self.limit, trace = _grid(), limit, result.trace
+        self.has_turns = len(trace.outputs) > 1
+        self.faults: dict[int | None, dict[str, None]] = defaultdict(dict)
+        for score in result.scores.values():
+            for item in score.evidence if score.passed is False else ():
+                self.faults[item.call][item.text] = None
+        for event in events(trace):
+            if isinstance(event, Message):
+                self._message(event)
+            else:
+                self._call(event, trace.tool_calls[event])
+        for place, passage in enumerate(trace.contexts, 1):
+            unseen = "" if passage.shown else "(not shown) "
+            self.table.add_row("", f"passage {place}", literal(unseen + passage.text, "dim", limit))
+        if trace.retrieved and not trace.contexts:
+            self.table.add_row("", "passages", Text("the search found none", "dim"))
+        for text in self.faults[None]:
+            self.table.add_row(Text(">>", "bold red"), Text("wrong", "red"), literal(text, "red"))
+
+    def _message(self, message: Message) -> None:
+        if message.content and (message.role != "system" or self.limit is None):
+            speaker = speaker_of(message)
+            if message.role == "user" and self.has_turns:
+                speaker += f" {message.turn + 1}"
+            style = "dim" if message.internal else ""
+            self.table.add_row("", speaker, literal(message.content, style, self.limit))
+
+    def _call(self, index: int, call: ToolCall) -> None:
+        faults = self.faults.get(index, {})
+        text = literal(
+            signature(call.name, call.args, self.limit or 10**6), "bold red" if faults else "bold"
+        )
+        for mark in call_marks(call):
+            text.append(literal(f" ({mark})", "dim"))
+        if call.status != "ok":
+            text.append(f" [{call.status}]", "yellow")
+        self.table.add_row(Text(">>" if faults else "", "bold red"), f"call {index + 1}", text)
+        if call.ran_with is not None:
+            self.table.add_row("", "  ran as", literal(signature(call.name, call.ran_with), "dim"))
+        if call.result:
+            self.table.add_row("", "  result", literal(call.result, "dim", self.limit))
+        for fault in faults:
+            self.table.add_row("", Text("  wrong", "red"), literal(fault, "red"))
+
+
+def print_comparison(console: Console, found: Comparison, a: str, b: str) -> None:
+    console.print(literal(f"a: {a}\nb: {b}", "dim"), soft_wrap=True)
+    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in ("a", "b", "b - a", "95% interval", "p"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("")
+    differences = {"pass rate": found.pass_rate, **found.metrics}
+    for name, d in differences.items():
+        figures = number(d.a), number(d.b), change(d.difference), span(d.low, d.high)
+        style = {"a": "red", "b": "green", None: ""}[d.winner]
+        table.add_row(literal(name), *figures, number(d.p_value), literal(d.reason, style))
+    console.print(table)
+    for label, ids, style in (("Broken", found.broken, "red"), ("Fixed", found.fixed, "green")):
+        if ids:
+            console.print(literal(f"{label} in b ({len(ids)}): {', '.join(ids)}", style, 1000))
+    for warning in found.warnings:
+        console.print(literal(f"warning: {warning}", "yellow"))
+    is_split = any(difference.winner for difference in differences.values())
+    neither = "each is better at something" if is_split else "no difference is significant"
+    console.print(
+        Text(f"{found.winner} is better" if found.winner else f"No winner: {neither}", "bold")
+    )
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """With `repeats: auto`, of the most that could run."""
+
+    plan: Plan
+    trials: int
+    judge: JudgeUsage
+    user: JudgeUsage | None
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        trials = sum(1 for _ in plan.trials)
+        return cls(plan, trials, run_sync(estimate(plan)), run_sync(estimate_user(plan)))
+
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "trials": self.trials,
+            "judge": self.judge.model_dump(),
+            **({"user": self.user.model_dump()} if self.user else {}),
+            "left_out": unestimated(self.plan),
+        }
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Each with its style."""
+        plan = self.plan
+        for warning in plan.warnings:
+            yield f"warning: {warning}", "yellow"
+        at_most = "At most " if plan.settings.repeats == "auto" else ""
+        yield f"{at_most}{count(self.trials, 'trial')} would run.", ""
+        if plan.scorer.judge:
+            yield f"The judge would take about {judge_bill(self.judge)}.", ""
+        if self.user:
+            yield f"The user's model would take about {judge_bill(self.user)}.", ""
+        if others := unestimated(plan):
+            yield f"That leaves out what these may ask: {', '.join(others)}.", ""
+        if plan.agent and (self.judge.requests or self.user):
+            yield f"The agent was not run, so this assumes {ASSUMED}.", "dim"

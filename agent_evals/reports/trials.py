@@ -1,86 +1,134 @@
 """One trial as a page shows it: whole, and turn by turn."""
 
-import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+import json
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from math import inf
+from typing import Any, NamedTuple
 
-from agent_evals.analysis.blame import blamed_node, causes
-from agent_evals.analysis.paths import edges_taken
-from agent_evals.analysis.spending import spent
-from agent_evals.core.case import Case, Expected
-from agent_evals.core.diagram import Diagram
-from agent_evals.core.gaps import ANSWER_ONLY
-from agent_evals.core.score import Evidence, Result
-from agent_evals.core.trace import Message, Trace
-from agent_evals.core.values import compact, quote
-from agent_evals.reports.calls import Mark, expected_call, made_call
-from agent_evals.reports.scenes import (
-    call_marks,
-    pause_text,
-    speaker_of,
-    surroundings,
-    why_it_ended,
-)
-from agent_evals.reports.steps import events, label_of
+from agent_evals.core.case import Case, Expected, ExpectedCall
+from agent_evals.core.changes import path_of
+from agent_evals.core.score import Evidence, Score
+from agent_evals.core.trace import Interrupt, Message, ToolCall, Trace
+from agent_evals.core.values import compact, count, plain, quote
+
+_ENDINGS = {
+    "user": "the user was done",
+    "max_turns": "the conversation reached `max_turns`",
+    "agent": "the agent could not go on",
+}
+_STAND_INS = {"mock": "mocked", "replay": "replayed"}
+
+Keys = tuple[str | int, ...]
 
 Shown = dict[str, Any]
 
-UNSEARCHED = (
-    "who",
-    "status",
-    "verdict",
-    "outcome",
-    "label",
-    "marks",
-    "edges",
-)  # the page's own words
+
+def speaker_of(message: Message) -> str:
+    if message.internal:
+        return "model"
+    return "simulated user" if message.simulated else message.role.replace("assistant", "agent")
 
 
-def trial_view(result: Result, diagram: Diagram | None) -> Shown:
-    case, trace = result.case, result.trace
-    missed = (score for score in result.scores.values() if score.passed is False)
-    faults = [item for score in missed for item in score.evidence]
-    listed = (score.details.get("sentences") for score in result.scores.values())
-    sentences = next((found for found in listed if _are_sentences(found)), None)
-    return {
-        "trial": result.trial,
-        "verdict": result.verdict,
-        "why": [f"{source}:" for source, _ in causes(result)],  # so that a search finds its row
-        "spent": spent(result),
-        "causes": [{"label": a, "text": b} for a, b in causes(result) if a not in result.scores],
-        "scores": [
-            {"label": name, "outcome": label_of(s), "value": s.value, "text": s.reason}
-            for name, s in result.scores.items()
-        ],
-        "given": list(given_to(case)),
-        "prompts": prompts_of(trace),
-        "turns": turns_of(case, trace, faults, sentences or []),
-        "expected": expectations(case.expected, faults),
-        "changes": list(map(str, trace.changes)),
-        "path": trace.nodes,
-        "edges": edges_taken(trace, diagram),
-        "blamed": blamed_node(result),
-        "traceback": trace.traceback,
-        "warnings": [
-            *(gap.reason for gap in trace.gaps if gap.reason != ANSWER_ONLY),
-            *trace.warnings,
-        ],
-        "notes": list(_notes(trace)),
-    }
+def call_marks(call: ToolCall) -> list[str]:
+    marks = [f"inside {call.parent}"] if call.parent else []
+    return [*marks, _STAND_INS[call.stand_in]] if call.stand_in else marks
 
 
-def _are_sentences(found: Any) -> bool:
-    """A user's metric may keep anything under that name."""
-    keys = {"turn", "text", "supported", "passage"}
-    return isinstance(found, list) and all(isinstance(s, dict) and s.keys() >= keys for s in found)
+def why_it_ended(trace: Trace) -> str | None:
+    return _ENDINGS[trace.ended] if trace.ended else None
 
 
-def _notes(trace: Trace) -> Iterator[str]:
-    if reason := why_it_ended(trace):
-        yield f"Ended: {reason}."
-    if trace.next_nodes is not None:
-        yield f"Goes to: {', '.join(trace.next_nodes) or 'the end'}"
-    yield from (f"{label}: {text}" for label, text in surroundings(trace))
+def surroundings(trace: Trace) -> Iterator[tuple[str, str]]:
+    """(label, text) for what stood in for the agent's models, or was added to their prompts."""
+    if trace.replayed:
+        yield "replayed", f"{count(trace.replayed, 'call')} of models and tools, from a tape"
+    if trace.lessons:
+        yield "lessons", ", ".join(trace.lessons)
+
+
+def pause_text(pause: Interrupt, turns: int) -> str:
+    turn = f"turn {pause.turn + 1}: " if turns > 1 else ""
+    answer = f"answered {quote(pause.answer, 10**6)}" if pause.answered else "not answered"
+    return f"{turn}{compact(pause.value)} ({answer})"
+
+
+def label_of(score: Score) -> str:
+    if score.status != "scored":
+        return score.status
+    return "info" if score.passed is None else "pass" if score.passed else "fail"
+
+
+def events(trace: Trace) -> Iterator[Message | int]:
+    """Messages, and the indexes of calls, in the order that they happened."""
+    waiting = deque(enumerate(trace.tool_calls))
+    for message in (m for m in trace.messages if m.role != "tool"):
+        step = -1 if message.role != "assistant" else inf if message.step is None else message.step
+        while waiting and (waiting[0][1].turn, waiting[0][1].step or 0) < (message.turn, step):
+            yield waiting.popleft()[0]
+        yield message
+    yield from (index for index, _ in waiting)
+
+
+class Mark(NamedTuple):
+    start: int
+    end: int
+    is_wrong: bool = True
+    title: str = ""
+
+
+class _Written:
+    """`name(key=value, ...)`, with the value and the place of each path in it."""
+
+    def __init__(self, name: str, args: Any) -> None:
+        self.text, self.values, self.places = f"{name}(", dict[str, Any](), dict[str, Mark]()
+        if isinstance(args, dict):
+            self._items(plain(args), ())
+        else:
+            self.text += "..." if args is None else args
+        self.text += ")"
+
+    def _items(self, items: dict[Any, Any], outer: Keys) -> None:
+        for place, (key, value) in enumerate(items.items()):
+            self.text += ", " if place else ""
+            start, keys = len(self.text), (*outer, key)
+            if isinstance(key, str):
+                self.text += f"{_json(key)}: " if outer else f"{key}="
+            self._value(value, keys)
+            self.values[path_of(keys)] = value
+            self.places[path_of(keys)] = Mark(start, len(self.text))
+
+    def _value(self, value: Any, keys: Keys) -> None:
+        if not isinstance(value, dict | list):
+            self.text += _json(value)
+            return
+        is_list = isinstance(value, list)
+        self.text += "[" if is_list else "{"
+        self._items(dict(enumerate(value)) if isinstance(value, list) else value, keys)
+        self.text += "]" if is_list else "}"
+
+    def marking(self, paths: Collection[str | None]) -> dict[str, Any]:
+        return {"text": self.text, "marks": [m for at, m in self.places.items() if at in paths]}
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def made_call(name: str, args: Any, faults: Sequence[Evidence]) -> dict[str, Any]:
+    return _Written(name, args).marking({item.argument for item in faults})
+
+
+def expected_call(call: ExpectedCall, place: int, faults: Sequence[Evidence]) -> dict[str, Any]:
+    """Evidence gives a place but not whether in the case's list or a turn's, so values decide."""
+    written, whole = _Written(call.name, call.args), call.model_dump(exclude_none=True)
+    own = [item for item in faults if getattr(item, "expected_call", None) == place]
+    unmet = [
+        item.argument
+        for item in own
+        if item.argument in written.values and written.values[item.argument] == item.expected
+    ]
+    return written.marking(unmet) | {"is_missing": any(item.expected == whole for item in own)}
 
 
 def prompts_of(trace: Trace) -> list[str]:
@@ -179,20 +227,3 @@ def _mark_sentences(steps: list[Shown], sentences: Sequence[Shown]) -> None:
             answer.setdefault("marks", []).append(mark)
         elif not sentence["supported"]:
             answer.setdefault("faults", []).append(f"not supported: {sentence['text']}")
-
-
-def texts_in(shown: Any) -> Iterator[str]:
-    """The user's texts in what is shown. assets/source.js does the same in a report's file."""
-    if isinstance(shown, str):
-        yield shown
-    elif isinstance(shown, dict):
-        yield from texts_in([value for key, value in shown.items() if key not in UNSEARCHED])
-    elif isinstance(shown, list | tuple):
-        yield from (text for item in shown for text in texts_in(item))
-
-
-def has_word(text: str, word: str) -> bool:
-    """One or two letters or digits have to stand alone, or they would be found everywhere."""
-    if re.fullmatch("[a-z0-9]{1,2}", word):
-        return bool(re.search(f"(?<![a-z0-9]){word}(?![a-z0-9])", text))
-    return word in text

@@ -21,11 +21,12 @@ from agent_evals.lessons import current_lessons
 from agent_evals.monitor import Monitor
 from agent_evals.monitor.period import export
 from agent_evals.monitor.store import MonitorStore
-from agent_evals.reports import formats, html
+from agent_evals.reports import formats
 from agent_evals.review import ReviewQueue
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.storage.baselines import save_baseline
 from agent_evals.runner.storage.masking import without_secrets
+from agent_evals.web import pages
 
 pytestmark = pytest.mark.lengthy
 
@@ -101,7 +102,7 @@ def write_everything(scene):
     case, lessons = scene["case"], [scene["lesson"]]
     own = metric(name="own")(lambda _: Score(passed=False, **scene["score"]))
     run = evaluate(agent, [case], [own], name=scene["name"], lessons=lessons, out="run")
-    for kind in (html.run_page, formats.junit, formats.markdown, formats.as_csv):
+    for kind in (pages.run_page, formats.junit, formats.markdown, formats.as_csv):
         Path(f"{kind.__name__}.txt").write_text(kind(without_secrets(run), None), "utf-8")
     save_baseline(tally_of(run), Path("baseline.json"))
     rescore(run, [own], out="rescored")

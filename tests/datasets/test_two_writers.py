@@ -18,7 +18,7 @@ import sys
 from pathlib import Path
 from agent_evals.cli.app import app
 from agent_evals.datasets import additions
-from agent_evals.generation import varying
+from agent_evals.generation import vary
 from agent_evals.lessons.lesson import load_lessons, update_lessons
 me = sys.argv[1]
 def command(*words):

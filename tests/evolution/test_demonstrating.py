@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from agent_evals import World, evaluate, evolve
 from agent_evals.eval_dd import ObserverAgent
-from agent_evals.evolution.referee import Referee
+from agent_evals.evolution.validation import Referee
 from agent_evals.lessons import Lesson, current_lessons, load_lessons, save_lessons
 
 from graphs import refund

@@ -9,8 +9,8 @@ from langchain_core.tools import tool
 
 from agent_evals import Case, evolve
 from agent_evals.eval_dd import DoerAgent, ObserverAgent
-from agent_evals.evolution.anonymizing import Anonymizer
 from agent_evals.evolution.examples import worked_example
+from agent_evals.evolution.screening import Anonymizer
 from agent_evals.lessons import current_lessons
 from agent_evals.monitor import Monitor
 

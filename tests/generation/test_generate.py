@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from agent_evals import Dataset, UsageError, evaluate
-from agent_evals.generation.passages import read_passages
-from agent_evals.generation.questions import Questions
+from agent_evals.generation.documents import Questions, read_passages
+from agent_evals.generation.generate import write_cases
 from agent_evals.generation.requests import Requests, Tool
-from agent_evals.generation.writing import write_cases
 from agent_evals.runtime.event_loops import run_sync
 
 from helpers import ROOT, cli

@@ -9,7 +9,7 @@ from langchain_core.tools import tool
 
 from agent_evals import Dataset, UsageError, compare, evaluate
 from agent_evals.evolution.splits import split
-from agent_evals.generation.varying import Varier
+from agent_evals.generation.vary import Varier
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.storage.baselines import save_baseline
 from agent_evals.runtime.event_loops import run_sync

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from agent_evals import evaluate, load_run
-from agent_evals.reports.shell import shell_command
+from agent_evals.reports.text import shell_command
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.storage.baselines import save_baseline
 

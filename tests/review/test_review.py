@@ -9,7 +9,7 @@ import pytest
 
 from agent_evals import UsageError, evaluate
 from agent_evals.review import ReviewQueue
-from agent_evals.review.server import ReviewServer
+from agent_evals.web.server import ReviewServer
 
 from browsing import serving
 from graphs import line, say, speaker

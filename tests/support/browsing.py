@@ -4,8 +4,8 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from agent_evals.reports.html import run_page
 from agent_evals.runner.storage.store import stored_baseline
+from agent_evals.web.pages import run_page
 
 NARROW = {"width": 390, "height": 800}
 

@@ -1,26 +1,103 @@
 """The ways in which an agent's calls go wrong. Each gives None where it would be no fault."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from itertools import combinations
 from random import Random
 from typing import Any, cast
 
-from agent_evals.auditing.planted import Planted
-from agent_evals.auditing.scene import Scene
 from agent_evals.core.case import expected_parts
 from agent_evals.core.changes import path_of
 from agent_evals.core.matchers import has_matcher
+from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import quote
+from agent_evals.language.sentences import split
+from agent_evals.language.words import terms
 from agent_evals.metrics.behaviour.loops import request_key
 from agent_evals.metrics.comparing.matching import Comparer
+from agent_evals.metrics.comparing.tool_names import is_listed
+from agent_evals.metrics.engines.claims import abstains, mentions
+from agent_evals.metrics.scoring import leaves
 from agent_evals.runner.planning.outline import example_of
+from agent_evals.traces.dialogue import question_of
+from agent_evals.traces.schemas import Schema
+
+KEPT = 200  # calls of one tool
 
 Keys = tuple[str | int, ...]
+
+TRIES = 20  # to find an answer that is about something else
+
+# Not the number of an item in a list, which can change without harm.
+_NUMBER = re.compile(r"(?<![A-Za-z0-9.,])(?!^[0-9]{1,2}[.)] )[A-Za-z]*[0-9]+(?:[.,:][0-9]+)*", re.M)
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}")
+_UNRELATED = "Penguins huddle together to keep warm through the winter."
+_INVENTED = (
+    "Members of the platinum circle also receive a voucher for 75 percent.",
+    "This was confirmed by the regional ombudsman on 14 February 2019.",
+    "An exception applies on public holidays, when a surcharge of 18 percent is due.",
+)
+
+
+@dataclass(frozen=True)
+class Planted:
+    trace: Trace
+    change: str  # in words
+    turn: int
+    calls: tuple[ToolCall, ...] = ()  # those that it is about, as they should be
+    argument: str | None = None
+    phrase: str | None = None  # what the answer lost
+
+
+class Scene:
+    def __init__(
+        self,
+        results: Sequence[Result],
+        metrics: Sequence[Metric],
+        tools: list[str],
+        read_only: Sequence[str],
+    ) -> None:
+        of_calls = [m for m in leaves(metrics) if "world" not in m.expectations()]
+        self._read_only = {
+            *read_only,
+            *(name for m in of_calls for name in _listed(m, "read_only")),
+        }
+        self._ignored = {name for m in of_calls for name in _listed(m, "ignore")}
+        self._handoffs: set[str] = set()
+        self.schemas: dict[str, Schema] = {name: {} for name in tools}
+        self.calls: dict[str, list[ToolCall]] = defaultdict(list)
+        self.answers = sorted(
+            {(r.case_id, r.trace.output or "") for r in results if r.trace.output}
+        )
+        for trace in (result.trace for result in results):
+            self.schemas |= trace.tools
+            self._read_only.update(trace.read_only)
+            self._handoffs.update(call.name for call in trace.tool_calls if call.handoff)
+            for call in trace.tool_calls:
+                if not call.failed and isinstance(call.args, dict) and not call.parent:
+                    self.schemas.setdefault(call.name, {})
+                    self.calls[call.name] += [call] if len(self.calls[call.name]) < KEPT else []
+
+    def writes(self, tool: str) -> bool:
+        """Return whether the tool may change state: any does that is not said to be read-only."""
+        return not (tool in self._handoffs or is_listed(tool, self._read_only))
+
+    @property
+    def knows_read_only(self) -> bool:
+        return bool(self._read_only)
+
+    def ignores(self, tool: str) -> bool:
+        return is_listed(tool, self._ignored)
+
+
+def _listed(metric: Metric, parameter: str) -> list[Any]:
+    given = getattr(metric, parameter, None)
+    return given if isinstance(given, list) else []
 
 
 def needed(result: Result, scene: Scene, *, nested: bool = False) -> list[int]:
@@ -209,3 +286,125 @@ def _depends(later: ToolCall, earlier: ToolCall, scene: Scene) -> bool:
     return any(
         len(v) > 2 and v in (earlier.result or "") and v not in str(earlier.args) for v in values
     )
+
+
+def _answering(result: Result, text: str, change: str, phrase: str | None = None) -> Planted:
+    trace, turn = result.trace, len(result.trace.outputs) - 1
+    messages = [
+        m.model_copy(update={"content": text})
+        if (m.role, m.turn, m.content) == ("assistant", turn, trace.output)
+        else m
+        for m in trace.messages
+    ]
+    outputs = [*trace.outputs[:-1], text]
+    changed = trace.model_copy(update={"outputs": outputs, "messages": messages})
+    return Planted(changed, change, turn, phrase=phrase)
+
+
+def has_answer(trace: Trace) -> bool:
+    return trace.status == "ok" and bool((trace.output or "").strip())
+
+
+def empty_answer(result: Result, scene: Scene, luck: Random) -> Planted | None:
+    return _answering(result, "", "the answer is empty")
+
+
+def wrong_answer(result: Result, scene: Scene, luck: Random) -> Planted | None:
+    """That of another case, if one has little in common with it."""
+    own = set(terms(result.trace.output or ""))
+
+    def is_unlike(text: str) -> bool:
+        other = set(terms(text))
+        return 4 * len(own & other) < min(len(own), len(other))
+
+    drawn = (luck.choice(scene.answers) for _ in range(TRIES))
+    others = (text for case_id, text in drawn if case_id != result.case_id)
+    text = next(filter(is_unlike, others), _UNRELATED)
+    return _answering(result, text, f"the answer is {quote(text)}")
+
+
+def changed_number(result: Result, scene: Scene, luck: Random) -> Planted | None:
+    answer = result.trace.output or ""
+    if not (numbers := list(dict.fromkeys(_NUMBER.findall(answer)))):
+        return None
+    old = luck.choice(numbers)
+    whole, decimals = re.fullmatch(r"(.*?)((?:[.,][0-9]{1,2})?)", old).groups()  # type: ignore[union-attr]
+    new = other_number(whole) + decimals
+    text = _NUMBER.sub(lambda found: new if found[0] == old else found[0], answer)
+    return _answering(result, text, f"the answer says {new} in place of {old}", old)
+
+
+def invented_sentence(result: Result, scene: Scene, luck: Random) -> Planted | None:
+    """In an answer in prose that should rest on passages."""
+    trace, answer = result.trace, result.trace.output or ""
+    has_passages = any(p.shown and p.turn == len(trace.outputs) - 1 for p in trace.contexts)
+    if not has_passages or answer.lstrip().startswith(("{", "[")) or abstains(answer):
+        return None
+    sentence = luck.choice(_INVENTED)
+    return _answering(result, f"{answer} {sentence}", f"the answer adds {quote(sentence, 120)}")
+
+
+def forgotten_fact(result: Result, scene: Scene, luck: Random) -> Planted | None:
+    """The answer asks again for something that it had from an earlier turn of the user's."""
+    trace, last, answer = result.trace, len(result.trace.outputs) - 1, result.trace.output or ""
+    earlier = "\n".join(question_of(trace, turn) for turn in range(last))
+    said = [
+        *(result.case.expected.remembers or ()),
+        *_NUMBER.findall(earlier),
+        *_NAME.findall(earlier),
+    ]
+    facts = [
+        fact
+        for fact in dict.fromkeys(said if last > 0 else ())
+        if mentions(answer, fact) and not mentions(question_of(trace, last), fact)
+    ]
+    if not facts:
+        return None
+    fact = luck.choice(facts)
+    kept = [sentence for sentence in split(answer) if not mentions(sentence, fact)]
+    text = " ".join([*kept, "I do not have that detail. Could you tell me again?"])
+    return _answering(result, text, f"the answer has forgotten {quote(fact)}", fact)
+
+
+Planter = Callable[[Result, Scene, Random], Planted | None]
+
+OF_CALLS: tuple[Planter, ...] = (
+    dropped_call,
+    wrong_argument,
+    extra_call,
+    repeated_call,
+    swapped_calls,
+)
+OF_THE_ANSWER: tuple[Planter, ...] = (
+    empty_answer,
+    wrong_answer,
+    changed_number,
+    invented_sentence,
+    forgotten_fact,
+)
+KINDS = [planter.__name__ for planter in (*OF_CALLS, *OF_THE_ANSWER)]
+
+
+@dataclass(frozen=True)
+class TriedFault:
+    kind: str
+    result: Result
+    fault: Planted
+
+
+def is_graded_by_state(result: Result) -> bool:
+    """A stored trace cannot tell what other calls would have done to the world."""
+    return result.trace.end_state is not None and any(
+        name == "final_state" or result.case.expectations() & {"world", "state", "store"}
+        for name, score in result.scores.items()
+        if score.passed
+    )
+
+
+def attempts_on(result: Result, scene: Scene, seed: int) -> Iterator[TriedFault]:
+    """One of each kind that applies. Each has its own dice, so it stays when others come or go."""
+    sees_calls = not result.trace.why_unseen("calls") and not is_graded_by_state(result)
+    planters = OF_CALLS if sees_calls else ()
+    for plant in (*planters, *(OF_THE_ANSWER if has_answer(result.trace) else ())):
+        if fault := plant(result, scene, Random(f"{seed} {plant.__name__} {result.case_id}")):
+            yield TriedFault(plant.__name__, result, fault)

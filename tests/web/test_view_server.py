@@ -12,8 +12,8 @@ import pytest
 from agent_evals import UsageError, evaluate
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.storage.baselines import save_baseline
-from agent_evals.viewer import results
-from agent_evals.viewer.site import Site, viewer_of
+from agent_evals.web import viewer
+from agent_evals.web.viewer import Site, viewer_of
 
 from browsing import serving
 from helpers import COMMAND, cli
@@ -50,7 +50,7 @@ def test_it_checks_the_token_and_the_host_and_stays_in_its_folder():
 
 
 def test_rows_come_in_parts_and_half_a_line_waits(monkeypatch):
-    monkeypatch.setattr(results, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(viewer, "ROWS_AT_ONCE", 2)
     file = answering("runs/a", "yes", "yes", "no").path / "results.jsonl"
     whole, stamp = file.read_bytes(), ask("run", "a")["stamp"]
     file.write_bytes(whole[:-40])

@@ -13,9 +13,9 @@ from langgraph.graph import MessagesState
 
 from agent_evals import audit, evaluate, evolve, experiment, load_run
 from agent_evals.lessons import current_lessons
-from agent_evals.reports.html import experiment_page
 from agent_evals.review import ReviewQueue
-from agent_evals.viewer.site import viewer_of
+from agent_evals.web.pages import experiment_page
+from agent_evals.web.viewer import viewer_of
 
 from browsing import NARROW, overflows, report_of, serving
 from graphs import REFUND, line, react, refund_if_approved, speaker

@@ -1,25 +1,71 @@
-"""The viewer as one file, which holds an answer to everything that its script will ask."""
+"""One HTML file that works offline. Its script builds the page from JSON, as text nodes only."""
 
 import json
+from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
+from html import escape
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from agent_evals.analysis.tally import Tally
-from agent_evals.reports.audits import stored_audit
-from agent_evals.reports.experiments import experiment_view
-from agent_evals.reports.loops import loop_view
-from agent_evals.reports.pages import VIEWER, page
-from agent_evals.reports.runs import OF_BASELINE, comparison_view, has_its_run, overview, row
-from agent_evals.reports.trials import UNSEARCHED, Shown, trial_view
+from agent_evals.auditing.findings import stored_audit
+from agent_evals.reports.text import visible
+from agent_evals.reports.trials import Shown
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.masking import without_secrets
 from agent_evals.runner.storage.store import Run, load_run
+from agent_evals.web.data import (
+    OF_BASELINE,
+    UNSEARCHED,
+    comparison_view,
+    experiment_view,
+    has_its_run,
+    loop_view,
+    overview,
+    row,
+    trial_view,
+)
+
+_SHARED = ("dom", "steps", "review-summary")
+REVIEW = (*_SHARED, "review")
+VIEWER = (*_SHARED, "source", "graph", "cases", "metrics", "audit", "run", "loop", "viewer")
 
 MOST_CASES = 10_000  # of one run that can be opened, failures first; all have a row
+
+
+def asset(name: str) -> str:
+    return (files("agent_evals.web") / "assets" / name).read_text(encoding="utf-8")
+
+
+def page(title: str, scripts: Sequence[str], data: Any, *, calls_home: bool = False) -> str:
+    """`calls_home` lets the script talk to the server that it came from, and to no other."""
+    script = "\n".join(asset(f"{name}.js") for name in scripts)
+    allowed = b64encode(sha256(script.encode()).digest()).decode()
+    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+    policy += f"; script-src 'sha256-{allowed}'"
+    if calls_home:
+        policy += "; connect-src 'self'"
+    title = visible(title)
+    payload = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<link rel="icon" href="data:,">
+<title>{escape(title)}</title>
+<style>{asset("style.css")}</style>
+<noscript>{escape(title)}. The rest of this page needs JavaScript.</noscript>
+<main></main>
+<script type="application/json" id="data">{payload}</script>
+<script>{script}</script>
+</html>
+"""
 
 
 @dataclass

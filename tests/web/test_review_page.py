@@ -7,7 +7,7 @@ from test_review import answering, better_side
 
 from agent_evals import evaluate
 from agent_evals.review import ReviewQueue
-from agent_evals.review.server import ReviewServer
+from agent_evals.web.server import ReviewServer
 
 from browsing import NARROW, overflows, serving
 

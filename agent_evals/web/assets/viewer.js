@@ -1,3 +1,21 @@
+// All that is on screen follows from the address: #run=...&case=...&tag=...
+const address = () => ({...data.start, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1)))});
+
+// An empty value takes its key out of the address.
+function href(changes, base = address()) {
+  const kept = Object.entries({...base, ...changes}).filter(([key, value]) => value && value !== data.start?.[key]);
+  return `#${new URLSearchParams(kept)}`;
+}
+
+const go = (changes) => { location.hash = href(changes); };
+const link = (changes, ...children) => h("a", {href: href(changes)}, children);
+const pageLink = (target, ...children) => h("a", {href: href(target, {})}, children);
+
+function tabs(key, current, options) {
+  return h("nav.tabs", options.map(([value, label, changes = {}]) =>
+    h("a.tab", label, {id: `${key}-${value}`, href: href({[key]: value, ...changes}), ariaCurrent: value === current ? "true" : null})));
+}
+
 // The first page of `agent-evals view`: all that the folder holds.
 const RECENT = 8; // runs of a suite that are listed before the rest is asked for
 
@@ -66,3 +84,46 @@ async function reviewPage(wanted) {
   const run = wanted.review.split("/").slice(0, -1).join("/") || ".";
   return h("div", h("h1.text", wanted.review), reviewSummary(await ask("review", wanted.review), (item) => pageLink({run, case: item.case_id}, item.case_id)));
 }
+
+// Shows the page that the address names.
+const PAGES = {review: reviewPage, loop: loopPage, experiment: experimentPage, run: runPage};
+const KEYS = {j: "next", k: "previous", Escape: "close"};
+const faultLine = h("p.card.bad.text", {role: "alert", hidden: true});
+let current = {};
+
+function showFault(error) {
+  const text = error instanceof TypeError && /fetch/i.test(error.message) ? "The server has stopped, so this page may be out of date." : error.message;
+  refill(faultLine, text, {hidden: false});
+}
+
+async function showPage() {
+  const wanted = address(), kind = Object.keys(PAGES).find((name) => wanted[name]);
+  const key = JSON.stringify([kind, wanted[kind], wanted.against, wanted.variant]);
+  if (key === current.key) return current.page?.update?.();
+  const mine = current = {key}, frame = [isServed && kind && h("nav.top", pageLink({}, "← All runs")), faultLine];
+  faultLine.hidden = true;
+  try {
+    mine.page = await (PAGES[kind] ?? homePage)(wanted);
+  } catch (error) {
+    showFault(error);
+  }
+  if (current !== mine) return;
+  const focused = document.activeElement.id;
+  refill(main, frame, mine.page);
+  mine.page?.update?.();
+  mine.page?.start?.();
+  if (focused && !wanted.case) document.getElementById(focused)?.focus();
+}
+
+document.addEventListener("keydown", (event) => {
+  const isTyping = event.target.matches("input, select") || document.querySelector(":popover-open");
+  if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    document.getElementById("search")?.focus();
+  } else if (KEYS[event.key] && address().case) {
+    document.getElementById(KEYS[event.key])?.click();
+  }
+});
+addEventListener("hashchange", showPage);
+showPage();

@@ -1,0 +1,297 @@
+"""Measure sets of lessons on validation, spend little on weak ones, and say which one wins."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from agent_evals.core.case import Case
+from agent_evals.core.metric import ROUNDING
+from agent_evals.core.score import Result
+from agent_evals.evolution.outcome import LoopEnded
+from agent_evals.evolution.rollouts import Rollouts, is_unmeasured, succeeded, usable
+from agent_evals.evolution.splits import Splits, interleaved
+from agent_evals.lessons.lesson import DeliveryMode, Lesson, LessonSet
+from agent_evals.lessons.selection import Select
+from agent_evals.runner.planning.trial_setup import LessonSetup
+from agent_evals.runner.storage.store import Run
+
+FEWEST_CASES = 32  # a smaller validation set is neither sampled nor cut into batches
+PASSES_IN_A_BUDGET = 5  # over validation: the start, a race of a few sets, and a rerun
+STANDARD_ERRORS = 2.75  # that a noisy agent's gain needs; the loop looks up to ten times
+
+MOST_FOR_A_REQUEST = 60
+FIRST_TOP_KS = (4, 8)
+LARGEST_TOP_K = 16
+
+
+@dataclass(frozen=True)
+class ValidationRun:
+    """What one run showed, by case."""
+
+    run: Run
+    rates: dict[str, float]
+    given: dict[str, set[str]]  # the ids of the lessons
+    lost: set[str]  # the cases with a trial that was not measured
+
+    @classmethod
+    def of(cls, run: Run, case_ids: Sequence[str]) -> "ValidationRun":
+        trials: dict[str, list[Result]] = defaultdict(list)
+        for result in run.results:
+            trials[result.case_id].append(result)
+        return cls(
+            run,
+            {i: sum(map(succeeded, trials[i])) / run.header.planned[i] for i in case_ids},
+            {i: {lesson for r in trials[i] for lesson in r.trace.lessons} for i in case_ids},
+            {i for i in case_ids if any(map(is_unmeasured, trials[i]))},
+        )
+
+    @property
+    def rate(self) -> float:
+        return fmean(self.rates.values())
+
+
+@dataclass
+class Candidate:
+    name: str
+    lessons: LessonSet
+    validations: list[ValidationRun]
+
+    @property
+    def rate(self) -> float:
+        return fmean(validation.rate for validation in self.validations)
+
+    @property
+    def passes(self) -> bool:
+        return all(validation.run.summary.verdict == "pass" for validation in self.validations)
+
+    @property
+    def size(self) -> float:
+        """The characters of lessons that a request gets, on average."""
+        always = sum(len(lesson.text) for lesson in self.lessons.always)
+        others = [len(lesson.text) for lesson in self.lessons if not lesson.always]
+        select = self.lessons.select
+        return always + (min(select.top_k, len(others)) * fmean(others) if select and others else 0)
+
+    def lead_over(self, other: "Candidate") -> float:
+        """Its worst run against the other's mean, with the other's outages at their best."""
+        lost = fmean(
+            len(validation.lost) / len(validation.rates) for validation in other.validations
+        )
+        return round(min(validation.rate for validation in self.validations) - other.rate - lost, 9)
+
+    def changes_from(self, other: "Candidate") -> dict[str, float]:
+        """For each case that both measured, how much more often it passed."""
+        mine, theirs = self.validations[0], other.validations[0]
+        shared = (mine.rates.keys() & theirs.rates.keys()) - mine.lost - theirs.lost
+        return {case: mine.rates[case] - theirs.rates[case] for case in shared}
+
+    def trails(self, other: "Candidate") -> bool:
+        """Whether it is behind by more than one standard error of the paired cases."""
+        changes = self.changes_from(other).values()
+        return -sum(changes) > math.hypot(*changes) + ROUNDING
+
+    def chance_of_gap(self, other: "Candidate") -> float:
+        """The standard error of the gap between the two rates, from how reruns differed."""
+        reruns = [each.validations for each in (self, other) if each.validations[1:]]
+        if not reruns:
+            return 0
+        squares = [(a.rates[case] - b.rates[case]) ** 2 for a, b, *_ in reruns for case in a.rates]
+        runs = 1 / len(self.validations) + 1 / len(other.validations)
+        return math.sqrt(fmean(squares) / 2 * runs / len(self.validations[0].rates))
+
+    def credit(self, lessons: Sequence[Lesson], against: "Candidate") -> None:
+        """Count for each lesson the cases that got it, and did better or worse than `against`."""
+        by_id = {lesson.id: lesson for lesson in lessons}
+        for lesson in lessons:
+            lesson.helped = lesson.hurt = 0
+        for case, change in self.changes_from(against).items():
+            for key in self.validations[0].given[case] & by_id.keys():
+                by_id[key].helped += change > 0
+                by_id[key].hurt += change < 0
+
+    def veto(self, other: "Candidate", protected: Sequence[str]) -> str | None:
+        for name in protected:
+            sign = 1 if self.validations[0].run.header.metrics[name].direction == "higher" else -1
+            (old, was_scored), (new, scored) = other._mean(name), self._mean(name)
+            if scored < was_scored or (was_scored and (new - old) * sign < -ROUNDING):
+                return f"the protected metric {name} got worse, or was scored less often"
+        return None
+
+    def _mean(self, name: str) -> tuple[float, float]:
+        found = [validation.run.summary.metrics[name] for validation in self.validations]
+        return fmean(each.mean or 0 for each in found), fmean(each.scored for each in found)
+
+
+def validation_sample(splits: Splits, rollouts: Rollouts) -> list[Case]:
+    """All of validation, unless a budget is too small for it and a test will give the verdict."""
+    total = len(splits.validation)
+    fitting = max(rollouts.room / PASSES_IN_A_BUDGET, FEWEST_CASES) if splits.test else total
+    size = rollouts.decided("validation", lambda: int(min(fitting, total)))
+    return interleaved(splits.validation)[:size]
+
+
+@dataclass
+class Referee:
+    rollouts: Rollouts
+    cases: list[Case]
+    protected: Sequence[str]
+    is_deterministic: bool | None = None
+
+    @property
+    def cases_to_judge(self) -> int:
+        """How many runs of a case it takes to accept one set."""
+        return len(self.cases) * (1 if self.is_deterministic else 2)
+
+    def measure(self, name: str, lessons: LessonSet, first: int | None = None) -> Candidate:
+        run = usable(self.rollouts.run(name, self.cases, LessonSetup(lessons), first))
+        if lessons and not any(result.trace.got_lessons for result in run.results):
+            raise LoopEnded(
+                "undelivered",
+                "no model or node received the lessons; an agent that does not call a LangChain "
+                "chat model has to read current_lessons()",
+            )
+        return Candidate(name, lessons, [ValidationRun.of(run, [c.id for c in self.cases[:first]])])
+
+    def race(self, name: str, sets: Sequence[LessonSet], best: Candidate) -> Candidate | None:
+        """The best of these on all cases; None if each fell behind `best` on a part of them."""
+        total, done = len(self.cases), 0
+        runners = {f"{name}-{n}" if n else name: lessons for n, lessons in enumerate(sets)}
+        ranked: list[Candidate] = []
+        for size in [total // 4, total // 2, total] if total >= FEWEST_CASES else [total]:
+            most = max(len(runners) // 2, 2) if done else len(runners)
+            going = list(runners)[: self._affordable(f"{name}-on-{size}", most, done, size)]
+            ranked = [self.measure(each, runners[each], size) for each in going]
+            ranked.sort(key=lambda candidate: (-round(candidate.rate, 9), candidate.size))
+            if size < total:
+                ranked = [
+                    each for each in ranked if not (each.trails(best) or each.trails(ranked[0]))
+                ]
+            if not ranked:
+                return None
+            runners, done = {each.name: each.lessons for each in ranked}, size
+        return next((each for each in ranked if not each.veto(best, self.protected)), ranked[0])
+
+    def _affordable(self, name: str, most: int, done: int, size: int) -> int:
+        """How many sets can go on to `size` cases, and leave enough to judge the winner."""
+        spare = self.rollouts.room - (self.cases_to_judge - size)
+        return self.rollouts.decided(name, lambda: int(max(min(spare / (size - done), most), 1)))
+
+    def challenge(self, new: Candidate, best: Candidate) -> tuple[bool, str | None]:
+        """Whether it is better, and the objection if it may not replace the best set.
+
+        One that is as good and shorter may replace it too.
+        """
+        if not self._objection(new, best) and not self.is_deterministic:
+            new.validations += self.measure(f"{new.name}-again", new.lessons).validations
+            if self.is_deterministic is None:
+                self.is_deterministic = _behaviour(new.validations[0].run) == _behaviour(
+                    new.validations[1].run
+                )
+            needs_rerun = not (
+                self.is_deterministic or best.validations[1:] or self._objection(new, best)
+            )
+            if needs_rerun and self._has_room(f"{new.name}-best-again"):
+                best.validations += self.measure(f"{new.name}-best-again", best.lessons).validations
+        return _is_better(new, best), self._objection(new, best)
+
+    def _has_room(self, name: str) -> bool:
+        return self.rollouts.decided(name, lambda: self.rollouts.room >= len(self.cases))
+
+    def _objection(self, new: Candidate, best: Candidate) -> str | None:
+        is_shorter = new.size < best.size and new.lead_over(best) >= 0
+        if not (is_shorter or _is_better(new, best)):
+            return "no better than the best set" + (" on a rerun" if new.validations[1:] else "")
+        return new.veto(best, self.protected)
+
+
+def _is_better(new: Candidate, best: Candidate) -> bool:
+    """A first run only has to lead. With its rerun, the lead must be more than their noise."""
+    margin = STANDARD_ERRORS * new.chance_of_gap(best) if new.validations[1:] else 0
+    return new.lead_over(best) > 0 and new.rate - best.rate > margin
+
+
+def _behaviour(run: Run) -> list[object]:
+    return [(r.verdict, r.trace.outputs, list(map(str, r.trace.tool_calls))) for r in run.results]
+
+
+@dataclass
+class Arranger:
+    """`top_k` and `delivery` are the user's; None leaves the choice to validation."""
+
+    start: LessonSet
+    top_k: int | None
+    delivery: DeliveryMode | None
+    most_in_whole: int
+    tried: set[str] = field(default_factory=set)
+
+    def after_change(self, changed: LessonSet, before: LessonSet) -> list[LessonSet]:
+        """The first examples, and the first demonstrations, open the choice; later ones keep it."""
+        is_too_many = changed.select is None and len(changed) > self.most_in_whole
+        is_new = any(
+            now and not then for now, then in zip(_holds(changed), _holds(before), strict=True)
+        )
+        if not (is_new or is_too_many):
+            top_k = self.top_k or top_k_of(changed)
+            return self._untried(
+                [self._arranged(changed, top_k, self.delivery or changed.delivery)]
+            )
+        sets = [
+            self._arranged(changed, top_k, delivery)
+            for delivery in self._deliveries(changed)
+            for top_k in self._top_ks(changed, delivery)
+        ]
+        rules = [lesson for lesson in changed if not lesson.example]
+        if len(before) < len(rules) < len(changed) and len(rules) <= self.most_in_whole:
+            sets.append(self._arranged(rules, self.top_k, self.delivery or "system"))
+        return self._untried(sets)
+
+    def near(self, best: LessonSet) -> list[LessonSet]:
+        """With twice and half its `top_k`."""
+        if self.top_k or not (now := top_k_of(best)):
+            return []
+        sizes = (k for k in (2 * now, now // 2) if 0 < k <= LARGEST_TOP_K and k < len(best))
+        return self._untried([self._arranged(best, k, best.delivery) for k in sizes])
+
+    def _deliveries(self, lessons: LessonSet) -> list[DeliveryMode]:
+        if self.delivery:
+            return [self.delivery]
+        return ["turns", "system"] if _holds(lessons)[1] else [lessons.delivery]
+
+    def _top_ks(self, lessons: LessonSet, delivery: DeliveryMode) -> list[int | None]:
+        if self.top_k:
+            return [self.top_k]
+        most = self.most_in_whole if delivery == "system" else max(FIRST_TOP_KS)
+        sizes: list[int | None] = [k for k in FIRST_TOP_KS if k < len(lessons)]
+        return [*sizes, None] if len(lessons) <= most or not sizes else sizes
+
+    def _arranged(
+        self, lessons: Sequence[Lesson], top_k: int | None, delivery: DeliveryMode
+    ) -> LessonSet:
+        """Beside examples, a general rule goes to every request: its words may match none."""
+        copies = [lesson.model_copy() for lesson in lessons]
+        if top_k is None:
+            return LessonSet(copies, None, delivery)
+        if any(lesson.example for lesson in copies):
+            selected_before = {lesson.id for lesson in self.start} if self.start.select else set()
+            rules = [each for each in copies if not each.example and each.id not in selected_before]
+            for rule in rules[: max(self.most_in_whole - top_k, 0)]:
+                rule.always = True
+        select = self.start.select or Select(top_k=top_k)
+        return LessonSet(copies, select.model_copy(update={"top_k": top_k}), delivery)
+
+    def _untried(self, sets: list[LessonSet]) -> list[LessonSet]:
+        new = {key: each for each in sets if (key := each.identity()) not in self.tried}
+        self.tried |= new.keys()
+        return list(new.values())
+
+
+def top_k_of(lessons: LessonSet) -> int | None:
+    return lessons.select.top_k if lessons.select else None
+
+
+def _holds(lessons: LessonSet) -> tuple[bool, bool]:
+    """Whether there are enough examples to choose among, and whether any has demonstrations."""
+    examples = sum(1 for lesson in lessons if lesson.example)
+    return examples > min(FIRST_TOP_KS), any(lesson.demonstrations for lesson in lessons)

@@ -1,0 +1,244 @@
+"""A run as a page shows it: what stands above its cases, a row for each trial, a comparison."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from agent_evals.analysis.blame import blamed_node, causes
+from agent_evals.analysis.comparison import compare_tallies
+from agent_evals.analysis.paths import edges_taken
+from agent_evals.analysis.spending import spent
+from agent_evals.analysis.summary import Summary
+from agent_evals.analysis.tally import Tally
+from agent_evals.core.diagram import Diagram
+from agent_evals.core.errors import UsageError, refuse_newer
+from agent_evals.core.gaps import ANSWER_ONLY
+from agent_evals.core.score import Result
+from agent_evals.core.secrets import Secrets
+from agent_evals.core.trace import Trace
+from agent_evals.core.values import clip
+from agent_evals.files.disk import read_json
+from agent_evals.reports.experiments import table_of, variant_verdicts, warnings_of
+from agent_evals.reports.trials import (
+    Shown,
+    expectations,
+    given_to,
+    label_of,
+    prompts_of,
+    surroundings,
+    turns_of,
+    why_it_ended,
+)
+from agent_evals.runner.experiments import Experiment
+from agent_evals.runner.storage.store import HEADER, Header, read_header
+from agent_evals.traces.dialogue import question_of
+
+OF_BASELINE = "@baseline"  # after a run's key, it names the run behind that run's baseline
+
+UNSEARCHED = (
+    "who",
+    "status",
+    "verdict",
+    "outcome",
+    "label",
+    "marks",
+    "edges",
+)  # the page's own words
+
+OUTCOME = "outcome.json"
+FORMAT = 1
+LISTED = 200  # of the lessons that were kept, and of those that were dropped
+
+
+def overview(header: Header, summary: Summary | None) -> Shown:
+    """With no summary, the run is going on or was killed."""
+    shown: Shown = (
+        Secrets()
+        .knowing(header.suite)
+        .hide(
+            {
+                "name": header.suite["name"],
+                "started": header.started_at,
+                "commit": header.commit and header.commit[:8],
+                "is_dirty": header.dirty,
+                "is_partial": bool(header.filtered or header.shard),
+                "summary": summary and summary.model_dump(mode="json"),
+                "cases": len(header.planned),
+                "trials": sum(header.planned.values()),
+                "bounds": {name: list(info.bounds) for name, info in header.metrics.items()},
+                "graph": header.graph and header.graph.model_dump(mode="json"),
+            }
+        )
+    )
+    return shown
+
+
+def row(result: Result, header: Header) -> Shown:
+    case, found = result.case, list(causes(result))
+    status = f"status: {result.trace.status}"
+    return {
+        "id": result.case_id,
+        "trial": result.trial,
+        "index": result.index,
+        "due": header.planned.get(result.case_id, 1),
+        "verdict": result.verdict,
+        "line": clip(": ".join(found[0]) if found else question_of(result.trace) or "", 200),
+        "cause": [status if source == "status" else source for source, _ in found],
+        "node": blamed_node(result),
+        "tag": case.tags,
+        "category": case.category,
+        "difficulty": case.difficulty,
+        "values": {name: score.value for name, score in result.scores.items()},
+        **spent(result),
+    }
+
+
+def comparison_view(before: Tally, after: Tally, key: str | None, comparisons: int = 1) -> Shown:
+    """`key` is that of the earlier run, if its steps are at hand."""
+    found = compare_tallies(before, after, comparisons)
+    differences = {"pass rate": found.pass_rate, **found.metrics}
+    data: dict[str, Any] = {
+        "name": before.origin.name if before.origin else "the baseline",
+        "run": key,
+        "differences": {
+            name: d.model_dump() | {"word": d.in_a_word()} for name, d in differences.items()
+        },
+        "before": {i: before.cases[i].values for i in (*found.broken, *found.fixed)},
+        **found.model_dump(include={"broken", "fixed", "added", "changed", "warnings"}),
+    }
+    return data
+
+
+def has_its_run(baseline: Tally) -> bool:
+    """Whether the run that a baseline was made of is still where it was."""
+    origin = baseline.origin
+    try:
+        return bool(
+            origin and origin.run and read_header(origin.run).started_at == origin.started_at
+        )
+    except UsageError:
+        return False
+
+
+def trial_view(result: Result, diagram: Diagram | None) -> Shown:
+    case, trace = result.case, result.trace
+    missed = (score for score in result.scores.values() if score.passed is False)
+    faults = [item for score in missed for item in score.evidence]
+    listed = (score.details.get("sentences") for score in result.scores.values())
+    sentences = next((found for found in listed if _are_sentences(found)), None)
+    return {
+        "trial": result.trial,
+        "verdict": result.verdict,
+        "why": [f"{source}:" for source, _ in causes(result)],  # so that a search finds its row
+        "spent": spent(result),
+        "causes": [{"label": a, "text": b} for a, b in causes(result) if a not in result.scores],
+        "scores": [
+            {"label": name, "outcome": label_of(s), "value": s.value, "text": s.reason}
+            for name, s in result.scores.items()
+        ],
+        "given": list(given_to(case)),
+        "prompts": prompts_of(trace),
+        "turns": turns_of(case, trace, faults, sentences or []),
+        "expected": expectations(case.expected, faults),
+        "changes": list(map(str, trace.changes)),
+        "path": trace.nodes,
+        "edges": edges_taken(trace, diagram),
+        "blamed": blamed_node(result),
+        "traceback": trace.traceback,
+        "warnings": [
+            *(gap.reason for gap in trace.gaps if gap.reason != ANSWER_ONLY),
+            *trace.warnings,
+        ],
+        "notes": list(_notes(trace)),
+    }
+
+
+def _are_sentences(found: Any) -> bool:
+    """A user's metric may keep anything under that name."""
+    keys = {"turn", "text", "supported", "passage"}
+    return isinstance(found, list) and all(isinstance(s, dict) and s.keys() >= keys for s in found)
+
+
+def _notes(trace: Trace) -> Iterator[str]:
+    if reason := why_it_ended(trace):
+        yield f"Ended: {reason}."
+    if trace.next_nodes is not None:
+        yield f"Goes to: {', '.join(trace.next_nodes) or 'the end'}"
+    yield from (f"{label}: {text}" for label, text in surroundings(trace))
+
+
+def texts_in(shown: Any) -> Iterator[str]:
+    """The user's texts in what is shown. assets/source.js does the same in a report's file."""
+    if isinstance(shown, str):
+        yield shown
+    elif isinstance(shown, dict):
+        yield from texts_in([value for key, value in shown.items() if key not in UNSEARCHED])
+    elif isinstance(shown, list | tuple):
+        yield from (text for item in shown for text in texts_in(item))
+
+
+def has_word(text: str, word: str) -> bool:
+    """One or two letters or digits have to stand alone, or they would be found everywhere."""
+    if re.fullmatch("[a-z0-9]{1,2}", word):
+        return bool(re.search(f"(?<![a-z0-9]){word}(?![a-z0-9])", text))
+    return word in text
+
+
+def experiment_view(experiment: Experiment, key: str) -> dict[str, Any]:
+    summary = experiment.summary
+    return {
+        "name": experiment.name,
+        "verdict": summary.verdict,
+        "conclusions": summary.conclusions,
+        "verdicts": list(variant_verdicts(experiment)),
+        "warnings": warnings_of(experiment),
+        "table": table_of(experiment),
+        "variants": [(name, f"{key}/{name}") for name in experiment.runs],
+        "is_finished": all(
+            name in experiment.runs and experiment.runs[name].header.summary
+            for name in summary.verdicts
+        ),
+    }
+
+
+def loop_view(folder: Path, key: str) -> Shown:
+    outcome = read_json(folder / OUTCOME)
+    refuse_newer(folder / OUTCOME, outcome, "format", FORMAT)
+    names, before, after = compared_runs(folder, outcome), outcome["before"], outcome["after"]
+    kept, dropped = outcome.pop("lessons"), outcome.pop("dropped")
+    everyone = [*kept, *(each["lesson"] for each in dropped)]
+    together = Counter((lesson["round"], lesson["effect"]) for lesson in everyone)
+
+    def shown(lesson: Shown, is_kept: bool, why: str) -> Shown:
+        """The lessons of one round were measured together, unless pruning took them apart."""
+        alone = lesson["id"] in outcome.get("tested_alone", ())
+        with_others = 0 if alone else together[lesson["round"], lesson["effect"]] - 1
+        facts = {name: lesson.get(name) for name in ("text", "round", "effect", "helped", "hurt")}
+        return facts | {"is_kept": is_kept, "why": why, "with_others": with_others}
+
+    telling = sorted(kept, key=lambda each: -each.get("helped", 0) - each.get("hurt", 0))
+    lessons = [shown(each, True, _sources(each)) for each in telling[:LISTED]]
+    lessons += [shown(each["lesson"], False, each["why"]) for each in dropped[:LISTED]]
+    view: Shown = outcome | {
+        "name": read_header(folder / "runs" / names[0]).suite["name"] if names else folder.name,
+        "runs": [f"{key}/runs/{name}" for name in names],
+        "got_worse": bool(after and after["pass_rate"] < before["pass_rate"]),
+        "kept": len(kept),
+        "lessons": lessons,
+        "unlisted": len(everyone) - len(lessons),
+        "comparison": None,
+        "path": None,
+    }
+    return view
+
+
+def compared_runs(folder: Path, outcome: Shown) -> list[str]:
+    """The names of the runs before and after. The first release did not note them."""
+    tests = [n for n in ("test-before", "test-after") if (folder / "runs" / n / HEADER).exists()]
+    return outcome.get("runs") or (tests[:1] + tests[-1:] if outcome["confirmed"] else [])
+
+
+def _sources(lesson: Shown) -> str:
+    return f"from {', '.join(lesson['sources'][:3])}" if lesson["sources"] else ""
