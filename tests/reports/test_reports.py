@@ -35,7 +35,8 @@ def run():
     metrics = ["tool_correctness", Faithfulness(threshold=None)]
     rows = [row("old", 6), row("good", 5, tags="easy"), row("flaky", 5), row("flaky", 6, trial=1)]
     before = evaluate(None, [*rows, row(NASTY, 5)], metrics)
-    return evaluate(None, [*rows, row(NASTY, NASTY)], metrics, baseline=before, out="out")
+    rows, gates = [*rows, row(NASTY, NASTY)], {"min_pass_rate": 0.9}
+    return evaluate(None, rows, metrics, gates=gates, baseline=before, out="out")
 
 
 def report(kind):
