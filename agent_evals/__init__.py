@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from agent_evals.auditing.findings import Audit
     from agent_evals.core.case import Case, Expected, ExpectedCall
     from agent_evals.core.errors import UsageError
-    from agent_evals.core.metric import Metric, Sample, metric
+    from agent_evals.core.metric import Metric, Sample
     from agent_evals.core.score import Evidence, Result, Score
     from agent_evals.core.trace import Message, Passage, ToolCall, Trace
     from agent_evals.datasets.dataset import Dataset
     from agent_evals.evolution.api import evolve
     from agent_evals.evolution.outcome import Outcome
     from agent_evals.judge.judge import Judge
+    from agent_evals.metrics.function_metric import metric
     from agent_evals.runner.api import aevaluate, capture, evaluate, experiment, rescore
     from agent_evals.runner.comparing import compare
     from agent_evals.runner.experiments import Experiment
@@ -102,7 +103,7 @@ _HOMES = {
     "evolve": "evolution.api",
     "experiment": "runner.api",
     "load_run": "runner.storage.store",
-    "metric": "core.metric",
+    "metric": "metrics.function_metric",
     "rescore": "runner.api",
     "sqlite_copy": "scenarios.worlds.sqlite",
 }

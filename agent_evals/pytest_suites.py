@@ -18,7 +18,7 @@ from agent_evals.runner.execution.engine import evaluate_trial
 from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.suite import Suite
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 from agent_evals.testing import explained
 
 

@@ -14,7 +14,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import as_judge
 from agent_evals.reports.terminal import print_result
 from agent_evals.runner.scorer import Scorer, resolve_metrics
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 
 
 def explained(result: Result) -> str:

@@ -103,7 +103,7 @@ def growth():
     from agent_evals.core.values import building_in_bulk
     from agent_evals.metrics.registry import build, split_spec
     from agent_evals.metrics.scoring import score_trace
-    from agent_evals.runtime.event_loops import run_sync
+    from agent_evals.runtime.threads import run_sync
 
     def seconds(metric, given):
         sample = Sample(case := Case(**given), capture(None, case))

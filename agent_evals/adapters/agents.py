@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Agent
+from agent_evals.adapters.protocol import Agent, Options
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 
 if TYPE_CHECKING:
-    from agent_evals.adapters.kinds.provisions import Project
+    from agent_evals.adapters.kinds.arguments import Project
 
 
 class LangGraphAgent:
@@ -71,10 +70,10 @@ def agent_of(thing: Any, options: Options, project: "Project | None" = None) -> 
     """The kind of agent that fits a user's object."""
     from langchain_core.runnables import Runnable
 
+    from agent_evals.adapters.inspection import is_graph, is_remote
     from agent_evals.adapters.kinds.functions import FunctionAgent, RunnableAgent
     from agent_evals.adapters.kinds.graphs import GraphAgent
     from agent_evals.adapters.kinds.servers import ServerAgent
-    from agent_evals.adapters.live.shape import is_graph, is_remote
 
     if isinstance(thing, LangGraphAgent):
         given = {name: getattr(options, name) for name in options.model_fields_set}

@@ -7,10 +7,10 @@ from typing import Any
 
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
-from agent_evals.core.secrets import Secrets, hidden
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import Usage
 from agent_evals.core.values import compact
+from agent_evals.runtime.secrets import Secrets, hidden
 from agent_evals.traces.dialogue import question_of
 from agent_evals.traces.otel.cases import GAPS_KEY, REPLIES_KEY
 from agent_evals.traces.recorded import run_error_of

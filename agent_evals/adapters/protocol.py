@@ -4,17 +4,32 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
-from agent_evals.adapters.options import Options
 from agent_evals.core.case import Case
-from agent_evals.core.diagram import Diagram
 from agent_evals.core.gaps import Gap
-from agent_evals.core.secrets import secrets_in
+from agent_evals.core.models import Strict, Strings
+from agent_evals.core.trace import Diagram
 from agent_evals.core.values import plain
+from agent_evals.runtime.secrets import secrets_in
 from agent_evals.traces.inputs import Given
+
+
+class Options(Strict):
+    key_kind = "agent option"
+
+    config: dict[str, Any] | None = None
+    context: Any = None
+    input_key: str | None = None
+    output_key: str | None = None
+    context_key: str | None = None
+    context_tools: Strings = []
+    node: str | None = None
+    keep_threads: bool = False
+    mode: Literal["sync", "async"] | None = None
+    version: int | str | None = None  # a run does not resume under another
 
 
 class CaseInWorld(Case):
@@ -28,7 +43,7 @@ class CaseInWorld(Case):
         return cls.model_construct(**vars(case), world_context=context, world_config=config)
 
 
-def handed(case: Case) -> dict[str, Any]:
+def world_arguments(case: Case) -> dict[str, Any]:
     """Those of `context` and `config` that the case's world gives."""
     if not isinstance(case, CaseInWorld):
         return {}
@@ -93,7 +108,7 @@ class Session(ABC):
     store: Store | None = None
 
     def __init__(self) -> None:
-        self.sight = Visibility()
+        self.visibility = Visibility()
         self.exits = AsyncExitStack()
 
     @abstractmethod

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from agent_evals.adapters.live.interceptor import Hook
+from agent_evals.adapters.interception.hooks import Hook
 from agent_evals.adapters.protocol import Agent, Session
 from agent_evals.core.case import Case
 from agent_evals.core.trace import Trace
@@ -14,7 +14,7 @@ from agent_evals.core.trace import Trace
 if TYPE_CHECKING:
     from agent_evals.adapters.live.recorder import Recorder
 
-Said = list[dict[str, str]]  # a conversation as its user saw it, each message's role and content
+Dialogue = list[dict[str, str]]  # the role and content of each message that the user saw
 
 
 class StageFault(Exception):
@@ -39,7 +39,7 @@ class Stage:
     timeout: float | None
     recorder: "Recorder"
     exits: AsyncExitStack  # closed after the session, however the trial ends
-    user: Callable[[Said], Awaitable[str | None]] | None = None  # what it says next; None ends
+    user: Callable[[Dialogue], Awaitable[str | None]] | None = None  # what it says next; None ends
     has_worlds_agent: bool = False
     has_unfinished_work: bool = False  # the agent left some running in the background
     tape: Tape = field(default_factory=Tape)

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from itertools import pairwise
 
-from agent_evals.core.diagram import END, START, Diagram
-from agent_evals.core.trace import Trace, Visit
+from agent_evals.core.trace import END, START, Diagram, Trace, Visit
 
 Pair = tuple[str, str]
 

@@ -10,12 +10,13 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from agent_evals.core.case import Case, derived_from, expected_parts
-from agent_evals.core.metric import Direction, FunctionMetric, Metric
+from agent_evals.core.metric import Direction, Metric
 from agent_evals.core.score import Result, Score, breaks_prohibition, is_revised
-from agent_evals.core.secrets import before_masking, masked
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import digest, plain
+from agent_evals.metrics.function_metric import FunctionMetric
 from agent_evals.metrics.scoring import leaves
+from agent_evals.runtime.secrets import before_masking, masked
 
 PASS_RATE = "pass_rate"
 _PROHIBITIONS = ("forbidden_tools", "must_not_include")

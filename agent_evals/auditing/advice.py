@@ -13,7 +13,6 @@ from agent_evals.core.case import Case, Expected
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
-from agent_evals.core.secret_signs import MASK
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import count
 from agent_evals.language.words import term, words
@@ -21,6 +20,7 @@ from agent_evals.metrics.answers.rules import WORKED
 from agent_evals.metrics.scoring import leaves
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.scorer import Scorer, resolve_metric
+from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.traces.dialogue import question_of
 
 PHRASES_TRIED = 4

@@ -10,18 +10,11 @@ from agent_evals.analysis.comparison import some_of
 from agent_evals.analysis.gates import RunVerdict
 from agent_evals.auditing.advice import Adviser
 from agent_evals.auditing.coverage import coverage_of, expectations_read, weak_cases
-from agent_evals.auditing.faults import (
-    KINDS,
-    Scene,
-    TriedFault,
-    attempts_on,
-    is_graded_by_state,
-)
+from agent_evals.auditing.faults import KINDS, Scene, TriedFault, attempts_on, is_graded_by_state
 from agent_evals.auditing.findings import Audit, Caught, Miss, save_audit
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import ROUNDING, Metric
 from agent_evals.core.score import Result
-from agent_evals.core.secrets import Secrets, settings_of
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count
@@ -35,7 +28,8 @@ from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
 from agent_evals.runner.scorer import Scorer
 from agent_evals.runner.storage.store import Run, find_run
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.secrets import Secrets, settings_of
+from agent_evals.runtime.threads import run_sync
 
 AT_ONCE = 8  # with a judge
 

@@ -7,11 +7,11 @@ from pydantic import BaseModel, Field
 
 from agent_evals.analysis.gates import RunVerdict
 from agent_evals.core.errors import refuse_newer
-from agent_evals.core.secrets import Secrets
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.runner.storage.store import Header, Run
+from agent_evals.runtime.secrets import Secrets
 
 AUDIT = "audit.json"
 FORMAT = 1

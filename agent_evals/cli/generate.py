@@ -87,7 +87,7 @@ def generate(
     from agent_evals.core.values import clip, compact
     from agent_evals.generation.generate import write_cases
     from agent_evals.runner.suite import Suite
-    from agent_evals.runtime.event_loops import run_sync
+    from agent_evals.runtime.threads import run_sync
 
     if bool(docs) == tools or (run and not tools):
         raise UsageError("give --docs, or --tools with a --suite or a --run")
@@ -250,7 +250,7 @@ def vary(
     from agent_evals.generation.vary import KEYLESS, Varier
     from agent_evals.runner.storage.store import find_run
     from agent_evals.runner.suite import Suite
-    from agent_evals.runtime.event_loops import run_sync
+    from agent_evals.runtime.threads import run_sync
 
     kinds = kind or ([] if language else list(KEYLESS))
     needs_model, loaded = language or "paraphrase" in kinds, Suite.load(suite) if suite else None

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from agent_evals.adapters.live.shape import STEP_LIMIT
+from agent_evals.adapters.inspection import STEP_LIMIT
 from agent_evals.cli.output import say
 from agent_evals.core.errors import UsageError, describe, unknown
 from agent_evals.core.values import compact

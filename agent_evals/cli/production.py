@@ -38,9 +38,9 @@ def monitor(
         agent-evals monitor
         agent-evals monitor --since 2026-01-01 --export production-run
     """
-    from agent_evals.core.secrets import Secrets
     from agent_evals.monitor import period
     from agent_evals.monitor.store import MonitorStore
+    from agent_evals.runtime.secrets import Secrets
 
     opened = MonitorStore(store)
     if not opened.is_postgres and not Path(store).is_file():

@@ -11,7 +11,7 @@ from agent_evals.reports.text import literal, shell_command
 from agent_evals.runner.execution.engine import OnResult
 from agent_evals.runner.execution.rounds import OnStart, ProgressBar
 from agent_evals.runner.execution.writer import RunWriter
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 
 Done = TypeVar("Done")
 

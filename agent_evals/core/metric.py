@@ -1,18 +1,16 @@
-"""What a metric is, and `@metric` to make one of a function."""
+"""The base class of metrics, and the sample that they score."""
 
 import re
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar, Literal, overload
+from typing import Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import ConfigDict, PrivateAttr, model_validator
 
-from agent_evals.core.captured import as_first_seen, captured_digest, source_of
 from agent_evals.core.case import Case
-from agent_evals.core.gaps import Basis, Part, Parts
-from agent_evals.core.models import Strict, as_list, validated
+from agent_evals.core.gaps import Basis, Parts
+from agent_evals.core.models import Strict
 from agent_evals.core.score import Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
@@ -220,88 +218,3 @@ class Metric(Strict):
 
     def _may_ask_judge(self) -> bool:
         return self._is_opaque or self.measured_by() == "judge"
-
-
-class FunctionMetric(Metric):
-    """A user's function as a metric. Calling it calls the function."""
-
-    function: Callable[[Sample], Any] = Field(exclude=True)
-    prefers: Direction = "higher"
-    depends_on: Parts | None = Field(None, exclude=True)
-    own_version: int | str | None = Field(None, exclude=True)
-
-    def score(self, sample: Sample) -> Any:
-        return self.function(sample)
-
-    __call__ = score
-
-    def better(self) -> Direction:
-        return self.prefers
-
-    def parts(self) -> Parts | None:
-        return self.depends_on
-
-    def bind(self, judge: Any) -> Metric:
-        """Return a copy that looks at the function's values anew, as they may have been changed."""
-        bound = self.model_copy()
-        vars(bound).pop("_captured", None)
-        return bound
-
-    def fingerprint(self) -> str:
-        code = source_of(self.function) if self.own_version is None else [self.own_version]
-        described = [self.name, code, self.parameters()]
-        return digest([*described, self._captured] if self._captured else described)
-
-    def _former_fingerprint(self) -> str:
-        return digest([self.name, source_of(self.function), self.parameters()])
-
-    @cached_property
-    def _captured(self) -> str:
-        """Taken once, so that the fingerprint stays the same while the function runs."""
-        return as_first_seen(captured_digest(self.function))
-
-
-@overload
-def metric(function: Callable[[Sample], Any], /) -> Metric: ...
-@overload
-def metric(
-    *,
-    name: str | None = None,
-    threshold: float | None = None,
-    direction: Direction = "higher",
-    rests_on: Sequence[Part] | None = None,
-    version: int | str | None = None,
-) -> Callable[[Callable[[Sample], Any]], Metric]: ...
-def metric(
-    function: Callable[[Sample], Any] | None = None,
-    /,
-    *,
-    name: str | None = None,
-    threshold: float | None = None,
-    direction: Direction = "higher",
-    rests_on: Sequence[Part] | None = None,
-    version: int | str | None = None,
-) -> Any:
-    """Turn a function into a metric. Use it as `@metric` or as `@metric(threshold=0.8)`.
-
-    Args:
-        function: Takes a `Sample` and returns a bool, a number or a `Score`. It may be async.
-        name: The name of its score in results and gates. By default, the function's name.
-        threshold: The worst number that passes. Without it, a number gives no verdict.
-        direction: Whether "higher" or "lower" numbers are better.
-        rests_on: The parts of the trace that it depends on, such as "answer" and "calls". Without
-            this, the function is given only the parts that have no gap.
-        version: Identifies the function in place of its source text. Change it when the same
-            input would get another score.
-
-    Returns:
-        The metric, or a decorator if no function was given.
-    """
-
-    def wrap(function: Callable[[Sample], Any]) -> Metric:
-        label = name or getattr(function, "__name__", type(function).__name__)
-        given = {"function": function, "name": label, "threshold": threshold, "prefers": direction}
-        declared = {"depends_on": as_list(rests_on)}
-        return validated(FunctionMetric, given | declared | {"own_version": version}, label)
-
-    return wrap(function) if function else wrap

@@ -2,16 +2,46 @@
 
 from collections.abc import Iterable
 from operator import not_
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, computed_field, model_validator
 
 from agent_evals.core.attachments import Attachment
 from agent_evals.core.changes import Change, EndState
-from agent_evals.core.demonstration import Demonstration
 from agent_evals.core.gaps import ANSWER_ONLY, PAUSES_UNSEEN, Gap, Part
+from agent_evals.core.models import Strict
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import signature
+
+
+class ShownCall(Strict):
+    name: str
+    args: dict[str, Any] = {}
+    result: str | None = None
+
+
+class ShownReply(Strict):
+    text: str = ""
+    calls: list[ShownCall] = []
+
+
+class Demonstration(Strict):
+    """Each reply but the last has calls, so no file can hold an order that a provider refuses."""
+
+    node: str | None = None  # None outside a graph
+    prompt: int = 0  # which of the node's different prompts this is, in one run of it
+    request: str = Field(pattern=r"\S")
+    replies: list[ShownReply] = Field(min_length=1)
+
+    def model_post_init(self, _: Any) -> None:
+        *earlier, last = self.replies
+        if not all(reply.calls for reply in earlier) or not (last.calls or last.text.strip()):
+            raise ValueError("a reply needs `calls`; only the last may have just a `text`")
+
+    @property
+    def place(self) -> tuple[str | None, int]:
+        return self.node, self.prompt
+
 
 Status = Literal["ok", "error", "step_limit", "timeout", "interrupted"]
 CallStatus = Literal["ok", "error", "invalid", "not_run", "unknown"]
@@ -314,3 +344,19 @@ def split_by_turn(trace: Trace, turns: Iterable[int]) -> dict[int, Trace]:
             parts[visit.turn].visits.append(visit)
             parts[visit.turn].nodes.append(visit.node)
     return parts
+
+
+START, END = "__start__", "__end__"
+
+
+class Edge(NamedTuple):
+    source: str
+    target: str
+    is_conditional: bool
+
+
+class Diagram(BaseModel):
+    nodes: list[str]
+    edges: list[Edge]
+    open_ended: list[str] = []  # nodes with a branch that does not declare where it leads
+    tools: list[str] = []  # those of its ToolNodes

@@ -10,16 +10,17 @@ from typing import Any
 from agent_evals.adapters.agents import LangGraphAgent
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.metric import ROUNDING, Sample, metric
+from agent_evals.core.metric import ROUNDING, Sample
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result, Score
-from agent_evals.core.secrets import hidden
 from agent_evals.eval_dd.dataset import EvaluationCase, EvaluationDataset
 from agent_evals.eval_dd.rubric import ScoringRubric
 from agent_evals.files.disk import json_bytes, read_json
 from agent_evals.files.outputs import Kind, starts_with, write_output
+from agent_evals.metrics.function_metric import metric
 from agent_evals.reports.text import say_plainly
 from agent_evals.runner.api import evaluate
+from agent_evals.runtime.secrets import hidden
 
 CREATED_BY = "eval_dd"  # marks the cases of these runs in the store
 

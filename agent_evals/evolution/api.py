@@ -11,7 +11,6 @@ from pydantic import Field
 
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.models import Strict, Strings, validated
-from agent_evals.core.secrets import Secrets, knowing, settings_of
 from agent_evals.evolution import gepa, observers
 from agent_evals.evolution.examples import Examples
 from agent_evals.evolution.loop import Loop
@@ -29,6 +28,7 @@ from agent_evals.runner.execution.code_digests import tracking_code
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.trial_setup import FixtureSpec
 from agent_evals.runner.settings import Settings
+from agent_evals.runtime.secrets import Secrets, knowing, settings_of
 from agent_evals.web.data import FORMAT, OUTCOME
 from agent_evals.web.pages import loop_page
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_evals.core.case import Case, Expected, ExpectedCall, expected_parts
-from agent_evals.core.demonstration import Demonstration, ShownCall, ShownReply
 from agent_evals.core.score import Result
+from agent_evals.core.trace import Demonstration, ShownCall, ShownReply
 from agent_evals.core.values import compact, quote, signature
 from agent_evals.datasets.rows import to_row
 from agent_evals.evolution.observers import Proposal, Study, grouped

@@ -11,7 +11,7 @@ from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.planning.trial_setup import LessonSetup
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 
 CASES_A_ROUND = 12
 TRIES_A_CASE = 4

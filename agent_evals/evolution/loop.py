@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import validated
-from agent_evals.core.secrets import hidden
 from agent_evals.core.values import count
 from agent_evals.evolution.examples import is_harmful
 from agent_evals.evolution.observers import Observer, Proposal, Study
@@ -25,6 +24,7 @@ from agent_evals.judge.errors import Stopped
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.comparing import compare
 from agent_evals.runner.planning.trial_setup import LessonSetup
+from agent_evals.runtime.secrets import hidden
 
 PATIENCE = 3  # rounds without a win before the working set falls back; twice that is a stall
 

@@ -17,8 +17,7 @@ from agent_evals.evolution.splits import kind_of
 from agent_evals.language.words import terms
 from agent_evals.lessons.lesson import Lesson, LessonSet, load_lessons
 from agent_evals.runner.planning.trial_setup import LessonSetup
-from agent_evals.runtime.event_loops import run_sync
-from agent_evals.runtime.threads import call
+from agent_evals.runtime.threads import call, run_sync
 from agent_evals.traces.dialogue import question_of
 
 LARGEST_BATCH = 64

@@ -17,7 +17,7 @@ from agent_evals.judge.judge import Judge
 from agent_evals.language.personal import mask
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import index_of
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 from agent_evals.traces.dialogue import question_of, transcript
 
 FAILURES_A_REQUEST = 20

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from agent_evals.core.case import GENERATED, Case
-from agent_evals.core.secrets import hidden
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import clip, digest
 from agent_evals.datasets.additions import Appender
@@ -19,6 +18,7 @@ from agent_evals.datasets.likeness import Texts, asked_in
 from agent_evals.datasets.upkeep import REVIEW_TAG
 from agent_evals.judge.errors import JudgeError, Stopped
 from agent_evals.judge.judge import RunningJudge
+from agent_evals.runtime.secrets import hidden
 
 AT_ONCE = 4
 PATIENCE = 8  # drafts of one kind that may fail in a row before the others take its place

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from agent_evals.core.secrets import hidden
+from agent_evals.runtime.secrets import hidden
 
 DEFAULT = Path(".agent-evals/judge-cache.sqlite")
 

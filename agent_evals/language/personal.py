@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from agent_evals.core.secret_signs import KEY_PREFIX, KEY_SHAPE, MASK
-from agent_evals.core.secrets import hidden
+from agent_evals.runtime.secret_patterns import KEY_PREFIX, KEY_SHAPE, MASK
+from agent_evals.runtime.secrets import hidden
 
 Kind = Literal["api_key", "email", "iban", "chinese_id", "card", "us_ssn", "phone"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

@@ -8,9 +8,9 @@ from typing import Any
 
 import regex
 
-from agent_evals.core.secrets import hidden
 from agent_evals.language.mentions import WORD, Mention, can_be_name
 from agent_evals.language.personal import KINDS, mask
+from agent_evals.runtime.secrets import hidden
 
 _OWN_KINDS = "name|address|date|number|value"
 PLACEHOLDER = regex.compile(rf"\[(?:{_OWN_KINDS}|{'|'.join(KINDS)})(?:_\d+)?\]")

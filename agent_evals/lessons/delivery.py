@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from typing import Any
 
+from agent_evals.adapters.interception.hooks import Hook, active, intercepting
 from agent_evals.adapters.live.additions import added, as_written, extended, is_added
-from agent_evals.adapters.live.interceptor import Hook, active, intercepting
 from agent_evals.core.case import Case
-from agent_evals.core.demonstration import Demonstration
+from agent_evals.core.trace import Demonstration
 from agent_evals.language.folding import folded
 from agent_evals.lessons.lesson import Lesson, Lessons, LessonSet, load_lessons
 from agent_evals.lessons.selection import users_words

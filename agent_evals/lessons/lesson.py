@@ -9,15 +9,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
 from agent_evals.core.case import Case
-from agent_evals.core.demonstration import Demonstration
 from agent_evals.core.errors import refuse_newer
 from agent_evals.core.models import Strict, Strings, validated
-from agent_evals.core.secrets import Secrets, settings_of
+from agent_evals.core.trace import Demonstration
 from agent_evals.core.values import digest, plain
 from agent_evals.files.disk import json_bytes, locked, read_bytes, read_text, write_atomically
 from agent_evals.files.yaml_text import dump_yaml, parse_yaml
 from agent_evals.language.placeholders import without_placeholders
 from agent_evals.lessons.selection import Index, Select, index_of, users_words
+from agent_evals.runtime.secrets import Secrets, settings_of
 
 FORMAT = 2  # a file that needs nothing of it is written as format 1
 

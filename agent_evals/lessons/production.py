@@ -25,8 +25,8 @@ def with_lessons(graph: Any, lessons: Lessons) -> Any:
     Raises:
         UsageError: The graph is on a server, or the lessons cannot be read.
     """
-    from agent_evals.adapters.live.shape import is_graph, is_remote
-    from agent_evals.adapters.live.wrapping import wrap_graph
+    from agent_evals.adapters.inspection import is_graph, is_remote
+    from agent_evals.adapters.interception.graph_wrapper import wrap_graph
 
     if is_remote(graph):
         raise UsageError(CANNOT_TEACH)

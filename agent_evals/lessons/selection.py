@@ -88,8 +88,8 @@ def users_words(given: Any) -> str | None:
     """The user's latest message in an agent's input; None if it has none, as when it resumes."""
     from langgraph.types import Command
 
+    from agent_evals.adapters.inspection import QUESTION_KEYS
     from agent_evals.adapters.live.answers import as_text, is_from_user, is_message
-    from agent_evals.adapters.live.layout import QUESTION_KEYS
 
     if given is None or isinstance(given, str):
         return given

@@ -5,7 +5,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from agent_evals.core.case import Case, ExpectedCall
-from agent_evals.core.demonstration import Demonstration, ShownCall, ShownReply
+from agent_evals.core.trace import Demonstration, ShownCall, ShownReply
 from agent_evals.core.values import compact
 from agent_evals.lessons.selection import users_words
 

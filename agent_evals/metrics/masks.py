@@ -3,10 +3,10 @@
 import re
 
 from agent_evals.core.gaps import Gap, Part
-from agent_evals.core.secret_signs import MASK
-from agent_evals.core.secrets import as_json
 from agent_evals.core.trace import Trace
 from agent_evals.language.personal import KINDS
+from agent_evals.runtime.secret_patterns import MASK
+from agent_evals.runtime.secrets import as_json
 
 MASKED = "the stored trace was masked, and the mask may hide what matters; run the agent again"
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from agent_evals import metrics as built_in
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.core.metric import Metric, metric
+from agent_evals.core.metric import Metric
 from agent_evals.core.models import validated
 from agent_evals.metrics.bridged.base import Bridged
 from agent_evals.metrics.bridged.building import by_name, from_object, library_of
 from agent_evals.metrics.bridged.table import TABLE
+from agent_evals.metrics.function_metric import metric
 
 
 @cache

@@ -23,8 +23,7 @@ from agent_evals.core.values import clip
 from agent_evals.metrics.behaviour.loops import LoopFree
 from agent_evals.monitor.store import Counts, MonitorStore
 from agent_evals.monitor.work_queue import Lane
-from agent_evals.runtime.event_loops import run_sync
-from agent_evals.runtime.threads import call
+from agent_evals.runtime.threads import call, run_sync
 
 IDLE_AFTER = 50
 WEBHOOK_SECONDS = 5

@@ -16,12 +16,11 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from agent_evals.adapters.options import Options
+from agent_evals.adapters.protocol import Options
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import Strict, validated
 from agent_evals.core.score import Result
-from agent_evals.core.secrets import Secrets, knowing, masked
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import count, plain, shallow_copy
 from agent_evals.datasets.keys import AS_METADATA, Keys
@@ -41,7 +40,8 @@ from agent_evals.monitor.alerts import (
 from agent_evals.monitor.store import DEFAULT, UNMEASURED, Counts, MonitorStore, day_of
 from agent_evals.monitor.work_queue import Lane
 from agent_evals.runner.scorer import Scorer, resolve_metrics
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.secrets import Secrets, knowing, masked
+from agent_evals.runtime.threads import run_sync
 from agent_evals.traces.recorded import ResultRules, recorded_trace
 
 RECENT = 1000  # unsampled events that are remembered, in case feedback comes
@@ -175,10 +175,10 @@ class Monitor:
         Raises:
             UsageError: `graph` is not a compiled graph. Use `record` for any other agent.
         """
+        from agent_evals.adapters.inspection import is_graph
+        from agent_evals.adapters.interception.graph_wrapper import wrap_graph
         from agent_evals.adapters.kinds.graphs import GraphAgent
         from agent_evals.adapters.live.recorder import is_watching
-        from agent_evals.adapters.live.shape import is_graph
-        from agent_evals.adapters.live.wrapping import wrap_graph
         from agent_evals.monitor.watching import Watch, case_of
 
         if not is_graph(graph):

@@ -10,12 +10,12 @@ from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import FEEDBACK, Result, Score, case_verdict
-from agent_evals.core.secrets import hidden
 from agent_evals.monitor.monitor import unseen_trace
 from agent_evals.monitor.store import UNMEASURED, MonitorStore, day_of
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.folder import FolderWriter
 from agent_evals.runner.storage.store import Run, Source, new_header
+from agent_evals.runtime.secrets import hidden
 
 _WITHIN = "WHERE at >= ? AND at < ? ORDER BY at"
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
+from agent_evals.adapters.inspection import unwrapped
 from agent_evals.adapters.kinds.graphs import GraphAgent
 from agent_evals.adapters.live.answers import prompt_of, reply_of_state
 from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
 from agent_evals.adapters.live.ending import trace_of
 from agent_evals.adapters.live.recorder import Recorder
-from agent_evals.adapters.live.shape import unwrapped
 from agent_evals.adapters.protocol import Pause
 from agent_evals.core.case import Case
 from agent_evals.core.trace import Trace
@@ -55,7 +55,7 @@ class Watch:
                 events.output, given, pauses, written, agent.layout, agent.options
             )
         conversation = Conversation(
-            events, agent.parts.sight(), [exchange], error=self.error, latency=self.latency
+            events, agent.parts.visibility(), [exchange], error=self.error, latency=self.latency
         )
         trace = trace_of(conversation, agent.options, ResultRules())
         if trace.status == "interrupted":  # in production, a pause is no fault

@@ -11,12 +11,12 @@ from rich.text import Text
 
 from agent_evals.analysis.comparison import some_of
 from agent_evals.analysis.variants import Figure
-from agent_evals.core.secrets import hidden
 from agent_evals.core.values import count
 from agent_evals.reports.formats import markdown_table, markdown_text
 from agent_evals.reports.text import badge, literal, shell_command
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.results import unpassed
+from agent_evals.runtime.secrets import hidden
 
 _LABELS = {"pass_rate": "pass rate", "cost": "cost ($)", "latency": "latency (s)"}
 _STYLES = {"better": "green", "worse": "red"}

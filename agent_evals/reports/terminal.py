@@ -33,7 +33,7 @@ from agent_evals.runner.planning.estimate import ASSUMED, estimate, estimate_use
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.storage.results import unpassed
 from agent_evals.runner.storage.store import Run
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 
 LISTED = 20
 

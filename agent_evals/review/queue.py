@@ -12,7 +12,6 @@ from agent_evals.analysis.comparison import some_of
 from agent_evals.analysis.tally import identity
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.score import Result
-from agent_evals.core.secrets import Secrets, hidden
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, quote
 from agent_evals.files.disk import json_bytes, locked, write_atomically
@@ -20,6 +19,7 @@ from agent_evals.reports.trials import expectations, given_to, prompts_of, steps
 from agent_evals.review.answers import FORMAT, ReviewFile, append
 from agent_evals.runner.storage.masking import stimulus_digest
 from agent_evals.runner.storage.store import Run, find_run
+from agent_evals.runtime.secrets import Secrets, hidden
 
 
 def behaviour(result: Result) -> str:

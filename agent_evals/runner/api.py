@@ -31,8 +31,7 @@ from agent_evals.runner.scorer import resolve_metrics
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.store import Run, Source, load_run
 from agent_evals.runner.variants import apply_variant, as_variant, check_variants, plan_variants
-from agent_evals.runtime.event_loops import run_sync
-from agent_evals.runtime.threads import call
+from agent_evals.runtime.threads import call, run_sync
 from agent_evals.traces.recorded import ERROR_PATTERN, ResultRules, recorded_trace
 
 AnyPath = str | PathLike[str]
@@ -345,7 +344,7 @@ def capture(
     if agent is None and world is None:
         return recorded_trace(case, ResultRules())
 
-    from agent_evals.adapters.live.trial import run_trial
+    from agent_evals.adapters.trial import run_trial
 
     live = FromWorld() if agent is None else as_agent(agent)
     fixtures = FixtureSpec(world, user_model=user_model).fixtures(Settings())

@@ -17,7 +17,6 @@ from agent_evals.analysis.variants import (
 )
 from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.models import validated
-from agent_evals.core.secrets import hidden
 from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.execution.engine import OnResult
@@ -25,6 +24,7 @@ from agent_evals.runner.execution.rounds import OnStart, run_plans
 from agent_evals.runner.execution.writer import new_folder
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.storage.store import EXPERIMENT, HEADER, RUNS, Run, load_run
+from agent_evals.runtime.secrets import hidden
 
 FORMAT = 1
 

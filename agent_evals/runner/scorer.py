@@ -12,7 +12,6 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result, case_verdict
-from agent_evals.core.secrets import knowing, settings_of
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.implied import implied_by_trace, with_implied
@@ -21,6 +20,7 @@ from agent_evals.metrics.scoring import leaves, parts_of, score_trace
 from agent_evals.metrics.toolset import Toolset, with_toolset
 from agent_evals.runner.loading.imports import is_reference, load
 from agent_evals.runner.settings import Settings
+from agent_evals.runtime.secrets import knowing, settings_of
 
 
 @dataclass(frozen=True)

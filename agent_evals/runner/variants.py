@@ -11,13 +11,12 @@ from types import ModuleType
 from typing import Any
 
 from agent_evals.adapters.agents import LangGraphAgent, agent_of, as_agent
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import handed
+from agent_evals.adapters.protocol import Options, world_arguments
 from agent_evals.adapters.stage import Fixture, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.user_files import is_users_file
 from agent_evals.runner.planning.plan import Plan
+from agent_evals.runtime.user_files import is_users_file
 
 AGENT_KEYS = ("context", "config")
 _OF_ALL_VARIANTS = ("name", "variants", "repeats", "max_repeats")
@@ -146,7 +145,7 @@ class _VariantGuard(Fixture):
             raise StageFault(
                 "the world gives an agent, which replaces the variant's and its options"
             )
-        for key, value in handed(stage.case).items():
+        for key, value in world_arguments(stage.case).items():
             own = set(self.paths[key])
             if undone := own.intersection(_leaves(value)) if isinstance(value, Mapping) else own:
                 raise StageFault(f"the world's `{key}` replaces the variant's `{min(undone)}`")

@@ -8,8 +8,8 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import PydanticUserError
 
-from agent_evals.adapters.live.background import carried
-from agent_evals.adapters.live.interceptor import Hook
+from agent_evals.adapters.interception.background import carried
+from agent_evals.adapters.interception.hooks import Hook
 from agent_evals.adapters.live.recorder import is_watching
 from agent_evals.adapters.protocol import Session
 from agent_evals.adapters.stage import Stage, StageFault

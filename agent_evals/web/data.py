@@ -12,12 +12,10 @@ from agent_evals.analysis.paths import edges_taken
 from agent_evals.analysis.spending import spent
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import Tally
-from agent_evals.core.diagram import Diagram
 from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Result
-from agent_evals.core.secrets import Secrets
-from agent_evals.core.trace import Trace
+from agent_evals.core.trace import Diagram, Trace
 from agent_evals.core.values import clip
 from agent_evals.files.disk import read_json
 from agent_evals.reports.experiments import table_of, variant_verdicts, warnings_of
@@ -33,6 +31,7 @@ from agent_evals.reports.trials import (
 )
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.store import HEADER, Header, read_header
+from agent_evals.runtime.secrets import Secrets
 from agent_evals.traces.dialogue import question_of
 
 OF_BASELINE = "@baseline"  # after a run's key, it names the run behind that run's baseline

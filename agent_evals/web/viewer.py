@@ -13,7 +13,6 @@ from agent_evals.analysis.tally import Tally
 from agent_evals.auditing.findings import AUDIT, stored_audit
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
-from agent_evals.core.secrets import Secrets, hidden
 from agent_evals.reports.history import PastRun, by_suite
 from agent_evals.reports.trials import Shown
 from agent_evals.review.answers import ReviewFile
@@ -27,6 +26,7 @@ from agent_evals.runner.storage.store import (
     read_header,
     stored_baseline,
 )
+from agent_evals.runtime.secrets import Secrets, hidden
 from agent_evals.web.data import (
     OF_BASELINE,
     OUTCOME,

@@ -17,7 +17,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.pregel.remote import RemoteGraph
 
 from agent_evals import capture, evaluate
-from agent_evals.adapters.live import unfinished
+from agent_evals.adapters.interception import unfinished
 
 from graphs import REFUND, line, refund, result_of, say, speaker
 from model_server import Http, completion, counting, fault, in_turn, tool_request

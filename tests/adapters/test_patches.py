@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_evals.adapters.live.patches import Lease, Patch
+from agent_evals.adapters.interception.patches import Lease, Patch
 
 
 class Base:

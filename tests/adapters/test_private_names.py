@@ -1,4 +1,4 @@
-"""The private names in adapters/live/private.py. A failure here says which one LangChain moved."""
+"""The private names in adapters/private.py. A failure here says which one LangChain moved."""
 
 import asyncio
 import re
@@ -14,14 +14,14 @@ from langgraph._internal import _constants
 from langgraph.store.memory import InMemoryStore
 from pydantic import ValidationError
 
-from agent_evals.adapters.live import private
-from agent_evals.adapters.live.interceptor import Hook, intercepting
+from agent_evals.adapters import private
+from agent_evals.adapters.interception.hooks import Hook, intercepting
 
 from helpers import ROOT
 from zoo.core import ScriptedModel
 from zoo.parts import add
 
-MOVED = "LangChain or LangGraph moved {}; mend agent_evals/adapters/live/private.py"
+MOVED = "LangChain or LangGraph moved {}; mend agent_evals/adapters/private.py"
 
 
 @pytest.mark.parametrize("name", [name for pair in private.ASYNC_TWINS.items() for name in pair])

@@ -11,7 +11,7 @@ from agent_evals import Dataset, UsageError, audit, evaluate, metric
 from agent_evals.auditing.advice import advised
 from agent_evals.runner.execution.rounds import run_plans
 from agent_evals.runner.suite import Suite
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 
 from helpers import ROOT, cli
 from judging import approving, chat, judge_at

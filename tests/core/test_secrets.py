@@ -8,11 +8,11 @@ import pytest
 from agent_evals import Case, UsageError, evaluate, evolve, load_run, rescore
 from agent_evals.adapters import LangGraphAgent, export_otlp
 from agent_evals.analysis.tally import identity
-from agent_evals.core.secrets import hidden
 from agent_evals.eval_dd import DoerAgent
 from agent_evals.lessons import Lesson, current_lessons, load_lessons, save_lessons
 from agent_evals.monitor import Monitor
 from agent_evals.review import ReviewQueue
+from agent_evals.runtime.secrets import hidden
 
 from helpers import cli
 from judging import approving, judge_at

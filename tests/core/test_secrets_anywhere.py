@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 
 from agent_evals import Case, Score, Trace, evaluate, evolve, load_run, metric, rescore
 from agent_evals.core.score import Result
-from agent_evals.core.secrets import Secrets, hidden
 from agent_evals.datasets.additions import Incident, add_cases
 from agent_evals.lessons import current_lessons
 from agent_evals.monitor import Monitor
@@ -26,6 +25,7 @@ from agent_evals.review import ReviewQueue
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.storage.baselines import save_baseline
 from agent_evals.runner.storage.masking import without_secrets
+from agent_evals.runtime.secrets import Secrets, hidden
 from agent_evals.web import pages
 
 pytestmark = pytest.mark.lengthy

@@ -11,7 +11,7 @@ from agent_evals import Dataset, UsageError, evaluate
 from agent_evals.generation.documents import Questions, read_passages
 from agent_evals.generation.generate import write_cases
 from agent_evals.generation.requests import Requests, Tool
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 
 from helpers import ROOT, cli
 from judging import judge_at, material_of, schema_of

@@ -12,7 +12,7 @@ from agent_evals.evolution.splits import split
 from agent_evals.generation.vary import Varier
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.storage.baselines import save_baseline
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 
 from graphs import react
 from helpers import cli, write_lines

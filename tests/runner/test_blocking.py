@@ -7,7 +7,7 @@ import pytest
 
 from agent_evals import World, evaluate, load_run
 from agent_evals.runner.execution import engine
-from agent_evals.runtime import event_loops
+from agent_evals.runtime import threads as event_loops
 
 CASES = [{"id": text, "input": text, "expected": text} for text in ("first", "stuck", "last")]
 

@@ -11,7 +11,7 @@ from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.shards import merge, sharded
 from agent_evals.runner.storage import results
 from agent_evals.runner.suite import Suite
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 
 from faulty import essence, write_suite
 from helpers import cli, write_lines

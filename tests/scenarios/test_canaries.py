@@ -10,7 +10,8 @@ from canaries import Background, Canary
 from langgraph.graph import START, MessagesState, StateGraph
 
 from agent_evals import evaluate
-from agent_evals.adapters.live import background, interceptor
+from agent_evals.adapters.interception import background
+from agent_evals.adapters.interception import hooks as interceptor
 from agent_evals.scenarios.mocks.fixture import Mocking
 from agent_evals.scenarios.tapes.network import NetworkGuard
 

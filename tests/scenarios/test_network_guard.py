@@ -267,7 +267,7 @@ def test_an_mcp_server_lists_its_tools_and_runs_none():
 
 
 def test_work_that_is_left_running_earns_no_pass(monkeypatch):
-    monkeypatch.setattr("agent_evals.adapters.live.unfinished.GRACE_SECONDS", 0)
+    monkeypatch.setattr("agent_evals.adapters.interception.unfinished.GRACE_SECONDS", 0)
     timer = threading.Timer(20, print)
     result = strictly(line(lambda state: timer.start() or say("Done.")))
     timer.cancel()

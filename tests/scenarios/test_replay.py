@@ -25,11 +25,11 @@ from pydantic import BaseModel
 from agent_evals import UsageError, evaluate
 from agent_evals.adapters import LangGraphAgent
 from agent_evals.adapters.agents import as_agent
-from agent_evals.adapters.live.background import context_apart
-from agent_evals.adapters.live.trial import run_trial
+from agent_evals.adapters.interception.background import context_apart
 from agent_evals.adapters.stage import Fixture
+from agent_evals.adapters.trial import run_trial
 from agent_evals.core.case import Case
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 from agent_evals.scenarios.tapes.fixture import Replay, Taping
 from agent_evals.traces.recorded import ResultRules
 

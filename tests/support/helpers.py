@@ -13,7 +13,7 @@ from packaging.version import Version
 from agent_evals import Case, Sample, Trace
 from agent_evals.core.trace import ToolCall
 from agent_evals.metrics.scoring import score_trace
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "agent_evals"]

@@ -16,7 +16,7 @@ from agent_evals import Dataset, Sample, UsageError, capture
 from agent_evals.core.case import Expected
 from agent_evals.metrics import Excludes, RequiredTools, Rules
 from agent_evals.metrics.scoring import score_trace
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime.threads import run_sync
 
 from helpers import ROOT, write_lines
 from spans.chat_logs import CHATS

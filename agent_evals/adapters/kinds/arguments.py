@@ -1,19 +1,26 @@
 """The input, config and context of one trial: the world's, over the case's, over the suite's."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from contextlib import AsyncExitStack
 from copy import copy
-from typing import Any
-from uuid import uuid4
+from dataclasses import dataclass
+from typing import Any, get_origin
+from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from langchain_core.runnables.config import merge_configs
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
+from typing_extensions import is_typeddict  # that of `typing` does not know its TypedDict
 
 from agent_evals.adapters.live.answers import is_message
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import handed
+from agent_evals.adapters.protocol import Options, world_arguments
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.runtime.threads import call, enter
 
 
 def fresh(value: Any) -> Any:
@@ -26,7 +33,7 @@ def fresh(value: Any) -> Any:
 
 
 def config_of(options: Options, case: Case) -> dict[str, Any]:
-    layers = fresh(options.config), fresh(case.config), handed(case).get("config")
+    layers = fresh(options.config), fresh(case.config), world_arguments(case).get("config")
     config: dict[str, Any] = dict(merge_configs(*layers))
     configurable = config["configurable"] = dict(config.get("configurable", {}))
     # A thread that two trials shared would let one see the other's conversation.
@@ -39,7 +46,7 @@ def config_of(options: Options, case: Case) -> dict[str, Any]:
 def context_of(options: Options, case: Case) -> Any:
     base = options.context if case.context else fresh(options.context)
     own = _laid_over(base, fresh(case.context))
-    of_world = handed(case).get("context")
+    of_world = world_arguments(case).get("context")
     if of_world is None or isinstance(of_world, dict):
         return _laid_over(own, of_world) if of_world else own
     return _laid_over(of_world, own if isinstance(own, dict) else case.context)
@@ -62,3 +69,137 @@ def unknown_context_key(
     is_agents = isinstance(options.context, dict) and key in options.context
     where = "the `context` of the agent or variant" if is_agents else case.origin
     return UsageError(f"{where}: {unknown('context key', key, known)}")
+
+
+_USER_KEY = "langgraph_auth_user"
+
+
+@dataclass(frozen=True)
+class Project:
+    """What a langgraph.json says about running one of its graphs."""
+
+    graph_id: str
+    index: Any = None  # how the store embeds its items
+    store: Any = None  # the project's own store, or a function that makes it
+    has_auth: bool = False
+
+    def check_user(self, options: Options, case: Case) -> None:
+        """Refuse to guess the user of a graph that always has one when it is deployed."""
+        if self.has_auth and _USER_KEY not in config_of(options, case)["configurable"]:
+            raise UsageError(
+                "the project has `auth`, which only a server applies. Say who is signed in: give "
+                f"the agent or each case `config: {{configurable: {{{_USER_KEY}: "
+                "{identity: kim}}}`, with `null` for the user if the graph never reads it"
+            )
+
+
+class _User(dict[str, Any]):
+    """The server's user has its fields both as items and as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class _Store(InMemoryStore):
+    """Accepts a time to live, as a server's store does. No item expires during a trial."""
+
+    supports_ttl = True
+
+
+@dataclass(frozen=True)
+class GraphResources:
+    config: dict[str, Any]
+    context: Any
+    store: BaseStore
+    checkpointer: InMemorySaver
+
+
+async def make_resources(
+    options: Options, case: Case, project: Project | None, exits: AsyncExitStack
+) -> GraphResources:
+    config, context = config_of(options, case), context_of(options, case)
+    if project is None:
+        return GraphResources(config, context, _Store(), InMemorySaver(serde=_Copies()))
+    configurable = config["configurable"]
+    user = configurable.pop(_USER_KEY, None)
+    if isinstance(user, Mapping):
+        defaults = {"is_authenticated": True, "permissions": []}
+        user = _User(defaults | {"display_name": user.get("identity")} | {**user})
+    if context is None or isinstance(context, dict):  # the server shows each in the other
+        context = {k: v for k, v in configurable.items() if k != "thread_id"} | (context or {})
+        configurable |= context
+    ids = {
+        "graph_id": project.graph_id,
+        "assistant_id": str(uuid5(NAMESPACE_URL, project.graph_id)),
+        "run_id": str(uuid4()),
+        "user_id": "",
+    }
+    signed_in = {_USER_KEY: user, "langgraph_auth_user_id": getattr(user, "identity", user or "")}
+    config["configurable"] = ids | signed_in | configurable
+    config["metadata"] = ids | config.get("metadata", {})
+    store = project.store or _Store(index=project.index)
+    if not isinstance(store, BaseStore):
+        store = await enter(await call(store), exits)
+    saver = InMemorySaver(serde=JsonPlusSerializer(pickle_fallback=True))
+    return GraphResources(config, context, store, saver)
+
+
+class _Copies:
+    """Keeps checkpoints unserialised: a graph that is never served may hold anything as state."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, Any] = {}
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        key = str(id(copy := [fresh(obj)]))
+        self._kept[key] = copy
+        return "kept", key.encode()
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        return fresh(self._kept[data[1].decode()][0])
+
+
+def context_fields(schema: Any) -> dict[str, bool] | None:
+    """The keys of a context schema, and whether each must be given; None if any key does."""
+    schema = get_origin(schema) or schema
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        fields = {
+            about.alias or name: about.is_required() for name, about in schema.model_fields.items()
+        }
+        return None if schema.model_config.get("extra") == "allow" else fields
+    if dataclasses.is_dataclass(schema):
+        return {
+            about.name: about.default is about.default_factory is dataclasses.MISSING
+            for about in dataclasses.fields(schema)
+            if about.init
+        }
+    return None
+
+
+def context_keys(schema: Any) -> set[str] | None:
+    """Every name under which a context schema takes a value; None if it takes any."""
+    if is_typeddict(schema):
+        return set(schema.__annotations__)
+    if (fields := context_fields(schema)) is None:
+        return None
+    settings = getattr(schema, "model_config", {})
+    by_name = settings.get("populate_by_name") or settings.get("validate_by_name")
+    return {*fields, *(schema.model_fields if by_name else ())}
+
+
+def fitted_context(context: Any, schema: Any, mirrored: Collection[str]) -> Any:
+    """LangGraph builds the schema from a mapping, so an empty one brings the defaults.
+
+    `mirrored` are keys that came from `configurable`, and may mean nothing to the schema.
+    """
+    fields = context_fields(schema)
+    if context is None:
+        has_defaults = is_typeddict(schema) if fields is None else not any(fields.values())
+        return {} if has_defaults else None
+    if isinstance(context, dict) and fields is not None:
+        known = context_keys(schema) or ()
+        return {k: v for k, v in context.items() if k in known or k not in mirrored}
+    return context

@@ -8,16 +8,14 @@ from typing import Any
 from langgraph.graph import StateGraph
 
 from agent_evals.adapters.agents import agent_of
+from agent_evals.adapters.kinds.arguments import GraphResources, Project, make_resources
 from agent_evals.adapters.kinds.graphs import GraphAgent, GraphSession
-from agent_evals.adapters.kinds.provisions import Project, Provisions, provide
-from agent_evals.adapters.live.private import server_runtime
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Agent, Session
+from agent_evals.adapters.private import server_runtime
+from agent_evals.adapters.protocol import Agent, Options, Session
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.runtime.event_loops import run_sync
-from agent_evals.runtime.threads import call, enter
-from agent_evals.runtime.tracebacks import users_code
+from agent_evals.runtime.threads import call, enter, run_sync
+from agent_evals.runtime.user_files import users_code
 
 
 def takes_runtime(parameter: inspect.Parameter) -> bool:
@@ -47,8 +45,8 @@ class FactoryAgent(Agent):
 
         async def build() -> Agent:
             async with AsyncExitStack() as exits:
-                provisions = await provide(self.options, case, self.project, exits)
-                return await self._build(provisions, exits, to_run=False)
+                resources = await make_resources(self.options, case, self.project, exits)
+                return await self._build(resources, exits, to_run=False)
 
         if self._sample is None:
             with users_code(f"calling {self.name}()"):
@@ -64,10 +62,10 @@ class FactoryAgent(Agent):
 
     async def open(self, case: Case) -> Session:
         async with AsyncExitStack() as exits:
-            provisions = await provide(self.options, case, self.project, exits)
-            agent = await self._build(provisions, exits, to_run=True)
+            resources = await make_resources(self.options, case, self.project, exits)
+            agent = await self._build(resources, exits, to_run=True)
             session = (
-                GraphSession(agent, case, provisions, exits)
+                GraphSession(agent, case, resources, exits)
                 if isinstance(agent, GraphAgent)
                 else await agent.open(case)
             )
@@ -75,11 +73,13 @@ class FactoryAgent(Agent):
             session.exits = exits.pop_all()
         return session
 
-    async def _build(self, provisions: Provisions, exits: AsyncExitStack, *, to_run: bool) -> Agent:
+    async def _build(
+        self, resources: GraphResources, exits: AsyncExitStack, *, to_run: bool
+    ) -> Agent:
         arguments = {
-            parameter.name: server_runtime(provisions.store, provisions.context, to_run=to_run)
+            parameter.name: server_runtime(resources.store, resources.context, to_run=to_run)
             if takes_runtime(parameter)
-            else provisions.config
+            else resources.config
             for parameter in self.parameters
         }
         built = await enter(await call(self.graph, **arguments), exits)

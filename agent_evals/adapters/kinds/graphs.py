@@ -13,29 +13,41 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, StateUpdate
 from typing_extensions import is_typeddict
 
-from agent_evals.adapters.kinds.arguments import config_of, fresh, unknown_context_key
-from agent_evals.adapters.kinds.provisions import (
+from agent_evals.adapters import private
+from agent_evals.adapters.inspection import (
+    diagram_of,
+    inspect_parts,
+    layout_of,
+    step_limit,
+    unwrapped,
+)
+from agent_evals.adapters.kinds.arguments import (
+    GraphResources,
     Project,
-    Provisions,
+    config_of,
     context_keys,
     fitted_context,
-    provide,
+    fresh,
+    make_resources,
+    unknown_context_key,
 )
-from agent_evals.adapters.kinds.stores import LocalStore, WatchedStore
-from agent_evals.adapters.kinds.threads import BEGUN, SETTLED, ThreadSession
-from agent_evals.adapters.live import private
+from agent_evals.adapters.kinds.stores import LocalStore, WatchedStore, can_copy, trials_copy
+from agent_evals.adapters.kinds.thread_session import BEGUN, SETTLED, ThreadSession
 from agent_evals.adapters.live.answers import chat_in, is_from_agent, prompt_of
-from agent_evals.adapters.live.diagram import diagram_of
-from agent_evals.adapters.live.layout import layout_of
-from agent_evals.adapters.live.own_stores import can_copy, trials_copy
 from agent_evals.adapters.live.recorder import current_recorder
-from agent_evals.adapters.live.shape import inspect_parts, step_limit, unwrapped
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Agent, Given, Pause, Reply, Session, handed
+from agent_evals.adapters.protocol import (
+    Agent,
+    Given,
+    Options,
+    Pause,
+    Reply,
+    Session,
+    world_arguments,
+)
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
-from agent_evals.core.diagram import Diagram
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.trace import Diagram
 from agent_evals.runtime.threads import call
 from agent_evals.traces.inputs import content_of
 
@@ -67,7 +79,9 @@ class GraphAgent(Agent):
         if (known := context_keys(self.context_schema)) is None:
             return
         # A TypedDict lets every key through, so a world loses nothing by handing over more.
-        of_world = None if is_typeddict(self.context_schema) else handed(case).get("context")
+        of_world = (
+            None if is_typeddict(self.context_schema) else world_arguments(case).get("context")
+        )
         for layer in (self.options.context, case.context, of_world):
             for key in layer if isinstance(layer, dict) else ():
                 if key not in known:
@@ -83,8 +97,8 @@ class GraphAgent(Agent):
 
     async def open(self, case: Case) -> Session:
         async with AsyncExitStack() as exits:
-            provisions = await provide(self.options, case, self.project, exits)
-            session = GraphSession(self, case, provisions, exits)
+            resources = await make_resources(self.options, case, self.project, exits)
+            session = GraphSession(self, case, resources, exits)
             session.exits = exits.pop_all()
         return session
 
@@ -106,7 +120,7 @@ def _holder_of(graph: Any, path: str) -> tuple[Any, str]:
 
 class GraphSession(ThreadSession):
     def __init__(
-        self, agent: GraphAgent, case: Case, provisions: Provisions, exits: AsyncExitStack
+        self, agent: GraphAgent, case: Case, resources: GraphResources, exits: AsyncExitStack
     ) -> None:
         super().__init__(agent.layout, agent.local_options)
         try:
@@ -118,28 +132,26 @@ class GraphSession(ThreadSession):
         has_checkpointer = isinstance(own.checkpointer, BaseCheckpointSaver)
         changes: dict[str, Any] = {"context_schema": agent.context_schema}
         if not has_checkpointer:
-            changes["checkpointer"] = provisions.checkpointer
-        self.sight = self.parts.sight()
-        self.sight.state_keys = agent.state_keys(case)
-        store = own.store or unwrapped(agent.graph).store or provisions.store
-        outlives_trial = store is not provisions.store or bool(
-            agent.project and agent.project.store
-        )
+            changes["checkpointer"] = resources.checkpointer
+        self.visibility = self.parts.visibility()
+        self.visibility.state_keys = agent.state_keys(case)
+        store = own.store or unwrapped(agent.graph).store or resources.store
+        outlives_trial = store is not resources.store or bool(agent.project and agent.project.store)
         if outlives_trial and can_copy(store):
             store, outlives_trial = exits.enter_context(trials_copy(store)), False
-        changes["store"] = WatchedStore(store, self.sight) if outlives_trial else store
+        changes["store"] = WatchedStore(store, self.visibility) if outlives_trial else store
         self.store = LocalStore(store, is_async=self.is_async, is_shared=outlives_trial)
         if node := self.options.node:
             changes |= {"interrupt_before_nodes": [], "interrupt_after_nodes": [node]}
         self.graph = _with(agent.runnable, **changes)
 
-        self.config = provisions.config
+        self.config = resources.config
         self.config.setdefault("recursion_limit", step_limit(own))
         if self.parts.has_cache:  # a node answered from another trial's cache would hide its calls
             self.config["configurable"][private.CACHE_KEY] = InMemoryCache()
         mirrored = config_of(self.options, case)["configurable"] if agent.project else ()
         self.arguments = {
-            "context": fitted_context(provisions.context, agent.context_schema, mirrored)
+            "context": fitted_context(resources.context, agent.context_schema, mirrored)
         }
         if not (has_checkpointer or case.resume):
             self.arguments["durability"] = "exit"  # nothing will go back to an earlier step

@@ -5,34 +5,134 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
-from dataclasses import is_dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cached_property, partial
 from typing import Any, Self
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from langchain_core.runnables.config import merge_configs
 from langgraph.types import Command
 from langgraph_sdk import get_sync_client
 from pydantic import BaseModel
 
+from agent_evals.adapters.inspection import (
+    STEP_LIMIT,
+    Holds,
+    Layout,
+    entrypoint_layout,
+    state_layout,
+    unwrapped,
+)
 from agent_evals.adapters.kinds.arguments import config_of, context_of, unknown_context_key
 from agent_evals.adapters.kinds.server_events import EventReader, server_error
-from agent_evals.adapters.kinds.server_outline import ServedGraph, ask_about
 from agent_evals.adapters.kinds.stores import ServerStore
-from agent_evals.adapters.kinds.threads import BEGUN, SETTLED, ThreadSession
+from agent_evals.adapters.kinds.thread_session import BEGUN, SETTLED, ThreadSession
 from agent_evals.adapters.live.recorder import current_recorder
-from agent_evals.adapters.live.shape import STEP_LIMIT, unwrapped
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Agent, Pause, Session
+from agent_evals.adapters.private import TOOLS_KEY
+from agent_evals.adapters.protocol import Agent, Options, Pause, Session
 from agent_evals.core.case import Case
-from agent_evals.core.errors import UsageError, describe
-from agent_evals.core.values import clip, plain
+from agent_evals.core.errors import UsageError, describe, unknown
+from agent_evals.core.values import clip, digest, plain
 from agent_evals.runtime.retries import http_status
+from agent_evals.runtime.secrets import masked
 from agent_evals.runtime.threads import call
 from agent_evals.traces.inputs import content_of
+from agent_evals.traces.schemas import Schema
+
+
+@dataclass(frozen=True)
+class ServedGraph:
+    graph_id: str
+    layout: Layout
+    input_schema: Schema
+    context_schema: Schema
+    tools: frozenset[str]  # those of its ToolNodes
+    state_keys: tuple[str, ...]
+    step_limit: int | None  # that of the assistant; the graph's own cannot be read
+    digest: str  # of all that the server reports
+
+
+def ask_about(client: Any, name: str, options: Options) -> ServedGraph:
+    """`name` is that of a graph, or the id of an assistant."""
+    about = client.assistants.get(_assistant_id(client, name))
+    assistant = about["assistant_id"]
+    schemas = _schemas(client, assistant)
+    state = (schemas.get("state_schema") or {}).get("properties") or {}
+    given = schemas.get("input_schema") or {}
+    if "__end__" in state:
+        if options.node:
+            raise UsageError("`node` needs a StateGraph; an entrypoint has no nodes to run alone")
+        layout = entrypoint_layout(_holds_whole(given), given.get("properties", ()), options)
+    else:
+        # The server gives no input or output schema where it fails to build one.
+        inputs = state if options.node else given.get("properties") or state
+        outputs = {} if options.node else (schemas.get("output_schema") or {}).get("properties")
+        holds = {key: _holds(key, about) for key, about in inputs.items()}
+        layout = (
+            state_layout(holds, outputs or state, options)
+            if holds
+            else Layout(entrypoint_layout("other", (), options).slot)
+        )
+    drawn = client.assistants.get_graph(assistant, xray=True)
+    drawing = drawn["nodes"]
+    nodes = {str(node["id"]).split(":")[0] for node in drawing} - {"__start__", "__end__"}
+    if options.node and options.node not in nodes:
+        hint = ". A server runs only a top-level node alone" if "/" in options.node else ""
+        raise UsageError(unknown("node", options.node, nodes) + hint)
+    tools = (name for node in drawing for name in (node.get("metadata") or {}).get(TOOLS_KEY, ()))
+    return ServedGraph(
+        about["graph_id"],
+        layout,
+        given,
+        schemas.get("context_schema") or {},
+        frozenset(tools),
+        () if "__end__" in state else tuple(state),
+        (about.get("config") or {}).get("recursion_limit"),
+        digest(
+            [
+                masked([about.get(key) for key in ("graph_id", "config", "context")]),
+                [sorted(map(digest, drawn.get(key, ()))) for key in ("nodes", "edges")],
+                schemas,
+            ]
+        ),
+    )
+
+
+def _schemas(client: Any, assistant: str) -> Mapping[str, Any]:
+    """The server can run some graphs that it fails to describe."""
+    try:
+        return dict(client.assistants.get_schemas(assistant))
+    except Exception as error:
+        if http_status(error) != 500:
+            raise
+        return {}
+
+
+def _assistant_id(client: Any, name: str) -> str:
+    try:
+        return str(UUID(name))
+    except ValueError:
+        own = client.assistants.search(metadata={"created_by": "system"}, limit=1000)
+    graphs = {assistant["graph_id"]: str(assistant["assistant_id"]) for assistant in own}
+    if name not in graphs:
+        raise UsageError(unknown("graph", name, graphs))
+    return graphs[name]
+
+
+def _holds(key: str, schema: Mapping[str, Any]) -> Holds:
+    if key == "messages" or (
+        schema.get("type") == "array" and "Message" in str(schema.get("items"))
+    ):
+        return "chat"
+    return "text" if schema.get("type") == "string" else "other"
+
+
+def _holds_whole(schema: Mapping[str, Any]) -> Holds:
+    return "chat" if schema.get("type") == "array" else _holds("", schema)
+
 
 Connect = Callable[[], AbstractContextManager[Any]]  # gives a sync client of langgraph-sdk
 
@@ -142,9 +242,9 @@ class _ServerSession(ThreadSession):
         super().__init__(agent.served.layout, agent.options)
         self.name, self.case_id, self.settings = agent.name, case.id, agent.run_settings(case)
         self.agent, self.graph_id = agent, agent.served.graph_id
-        self.sight.state_keys = agent.served.state_keys
-        self.sight.watched_tools = agent.served.tools
-        self.sight.sees_calls = bool(agent.served.tools)
+        self.visibility.state_keys = agent.served.state_keys
+        self.visibility.watched_tools = agent.served.tools
+        self.visibility.sees_calls = bool(agent.served.tools)
         self.thread, self.has_thread, self.is_running = str(uuid4()), False, False
         self._queued, self._queued_since = 0.0, None
         self._lock = threading.RLock()
@@ -206,7 +306,7 @@ class _ServerSession(ThreadSession):
         if isinstance(payload, Command):
             fields = {"goto": payload.goto, "update": payload.update, "resume": payload.resume}
             given = {"command": plain({key: value for key, value in fields.items() if value})}
-        reader, failure, run_id = EventReader(current_recorder(), self.sight.gaps), None, None
+        reader, failure, run_id = EventReader(current_recorder(), self.visibility.gaps), None, None
         self.is_running, self._reader = True, reader
         for part in _replaying(self.client, reader.rewind).runs.stream(
             self.thread,
@@ -248,13 +348,13 @@ class _ServerSession(ThreadSession):
         return (await call(self.client.threads.get_state, self.thread))["values"]
 
     def clean_up(self) -> None:
-        self.sight.lost_contact = True  # until the server answers
+        self.visibility.lost_contact = True  # until the server answers
         with _unless_gone():
             self._cancel_and_delete()
 
     def _cancel_and_delete(self) -> None:
         runs = self.client.runs.list(self.thread) if self.is_running else ()
-        self.sight.lost_contact = bool(self._reader and self._reader.has_reconnected)
+        self.visibility.lost_contact = bool(self._reader and self._reader.has_reconnected)
         for run in runs:
             if run["status"] in ("pending", "running"):
                 with _unless_gone():

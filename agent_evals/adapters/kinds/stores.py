@@ -1,11 +1,19 @@
 """A graph's store, here or on a server."""
 
-from collections.abc import Iterable
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, MutableMapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from langgraph.store.base import BaseStore, GetOp, Op, PutOp, Result, SearchOp
+from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result, SearchOp
+from langgraph.store.memory import InMemoryStore
 
+from agent_evals.adapters.interception.background import carried
+from agent_evals.adapters.private import STORE_TABLES
 from agent_evals.adapters.protocol import Store, Visibility
 from agent_evals.runtime.threads import call
 
@@ -20,8 +28,8 @@ _writers = WeakKeyDictionary[BaseStore, dict[_Place, object]]()
 class WatchedStore(BaseStore):
     """A trial's view of a shared store. Reading what another trial wrote is a fault of the test."""
 
-    def __init__(self, store: BaseStore, sight: Visibility) -> None:
-        self._store, self._sight, self._trial = store, sight, object()
+    def __init__(self, store: BaseStore, visibility: Visibility) -> None:
+        self._store, self._visibility, self._trial = store, visibility, object()
         self._writers = _writers.setdefault(store, {})
         self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
 
@@ -46,7 +54,7 @@ class WatchedStore(BaseStore):
             read = result if isinstance(op, SearchOp) else [op] if isinstance(op, GetOp) else []
             for item in read:
                 if self._writers.get((item.namespace, item.key), self._trial) is not self._trial:
-                    self._sight.fault = (
+                    self._visibility.fault = (
                         f"the agent read {'/'.join((*item.namespace, item.key))}, which another "
                         f"trial changed in the graph's {type(self._store).__name__}; compile the "
                         "graph with an InMemoryStore or with none, or give each trial its own keys"
@@ -92,3 +100,87 @@ class ServerStore(Store):
             await call(self._store.delete_item, namespace.split("/"), key)
         else:
             await call(self._store.put_item, namespace.split("/"), key, value)
+
+
+# By the `id` of the original.
+_copies = carried(ContextVar[dict[int, BaseStore] | None]("agent_evals_store_copies", default=None))
+_users = Counter[int]()
+_lock = threading.Lock()
+
+
+def begin_trial() -> None:
+    """Call this before the world is set up, so that the world sees the trial's copies too."""
+    _copies.set({})
+
+
+def can_copy(store: BaseStore) -> bool:
+    """Whether all that the store holds is in memory. A subclass may keep it elsewhere."""
+    return (
+        isinstance(store, InMemoryStore)
+        and (type(store).batch, type(store).abatch) == (InMemoryStore.batch, InMemoryStore.abatch)
+        and all(isinstance(getattr(store, name), defaultdict | _Routed) for name in STORE_TABLES)
+    )
+
+
+@contextmanager
+def trials_copy(store: BaseStore) -> Iterator[BaseStore]:
+    """Yield a copy, which also stands in for the store itself in this trial."""
+    copies, own = _copies.get(), copy(store)
+    assert copies is not None
+    with _lock:
+        for name in STORE_TABLES:
+            if not _users[id(store)]:
+                setattr(store, name, _Routed(id(store), name, getattr(store, name)))
+            setattr(own, name, _copied(getattr(store, name).original))
+        _users[id(store)] += 1
+    copies[id(store)] = own
+    try:
+        yield own
+    finally:
+        with _lock:
+            _users[id(store)] -= 1
+            for name in () if _users[id(store)] else STORE_TABLES:
+                setattr(store, name, getattr(store, name).original)
+
+
+def _copied(value: Any) -> Any:
+    """Copy tables, items and the containers in their values. Other objects are shared."""
+    if isinstance(value, dict):
+        table = copy(value)
+        table.update({key: _copied(each) for key, each in value.items()})
+        return table
+    if isinstance(value, Item):
+        item = copy(value)
+        item.value = _copied(value.value)
+        return item
+    if isinstance(value, list) and not (value and isinstance(value[0], float)):  # not a vector
+        return list(map(_copied, value))
+    return copy(value) if isinstance(value, list | set) else value
+
+
+class _Routed(MutableMapping[Any, Any]):
+    """One table of a store: that of the current trial's copy, or else the original."""
+
+    def __init__(self, store_id: int, name: str, original: Any) -> None:
+        self.store_id, self.name, self.original = store_id, name, original
+
+    def _table(self) -> Any:
+        return getattr((_copies.get() or {}).get(self.store_id), self.name, self.original)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._table()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._table()[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._table()[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._table()
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._table()
+
+    def __len__(self) -> int:
+        return len(self._table())

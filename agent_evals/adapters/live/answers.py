@@ -7,9 +7,8 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
-from agent_evals.adapters.live.layout import Layout
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Given, Pause, Reply
+from agent_evals.adapters.inspection import Layout
+from agent_evals.adapters.protocol import Given, Options, Pause, Reply
 from agent_evals.core.values import compact, plain, quote
 from agent_evals.traces.documents import passages_in
 from agent_evals.traces.messages import (

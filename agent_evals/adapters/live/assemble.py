@@ -20,13 +20,17 @@ from agent_evals.traces.schemas import search
 def assemble(
     conversation: Conversation, result_rules: ResultRules, context_key: str | None
 ) -> Trace:
-    events, exchanges, sight = conversation.events, conversation.exchanges, conversation.sight
+    events, exchanges, visibility = (
+        conversation.events,
+        conversation.exchanges,
+        conversation.visibility,
+    )
     if events.models or events.tools:
-        trace = _observed(events, exchanges, result_rules, sight.watched_tools)
+        trace = _observed(events, exchanges, result_rules, visibility.watched_tools)
     else:
         trace = _reported(exchanges, result_rules)
         handed = [exchange.reply for exchange in exchanges]
-        if not (sight.sees_calls or any(r.calls is not None or r.is_chat for r in handed)):
+        if not (visibility.sees_calls or any(r.calls is not None or r.is_chat for r in handed)):
             _note_unseen_calls(trace, conversation)
     trace.outputs = [exchange.reply.answer for exchange in exchanges]
     trace.visits = visits(events)
@@ -54,7 +58,7 @@ def assemble(
         trace.contexts += mark_shown(texts, turn, exchange.reply.answer, replies)
     returned = any(exchange.reply.contexts is not None for exchange in exchanges)
     written = any(context_key in events.keys_written(turn) for turn in range(len(exchanges)))
-    if context_key and not (returned or written or context_key in sight.state_keys):
+    if context_key and not (returned or written or context_key in visibility.state_keys):
         trace.note_gap(f"nothing was found under `context_key` {context_key!r}", "passages")
     return trace
 

@@ -22,7 +22,7 @@ class ObservedTurn:
 @dataclass
 class Conversation:
     events: Events
-    sight: Visibility = field(default_factory=Visibility)
+    visibility: Visibility = field(default_factory=Visibility)
     exchanges: list[ObservedTurn] = field(default_factory=list)
     interrupts: list[Interrupt] = field(default_factory=list)
     unused_answers: int = 0

@@ -4,18 +4,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from agent_evals.adapters.inspection import remote_gap
 from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.assemble import assemble
 from agent_evals.adapters.live.conversation import Conversation
-from agent_evals.adapters.live.shape import remote_gap
 from agent_evals.adapters.live.updates import closing_results
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Reply
+from agent_evals.adapters.protocol import Options, Reply
 from agent_evals.core.errors import describe
 from agent_evals.core.gaps import Gap
 from agent_evals.core.trace import Status, Trace
 from agent_evals.core.values import clip, compact
-from agent_evals.runtime.tracebacks import crash_report
+from agent_evals.runtime.user_files import crash_report
 from agent_evals.traces.events import Events, ModelSpan
 from agent_evals.traces.recorded import ResultRules
 
@@ -51,7 +50,7 @@ def trace_of(conversation: Conversation, options: Options, result_rules: ResultR
     except Exception as fault:  # the agent can return anything; one case must not end the run
         trace = Trace(outputs=[exchange.reply.answer for exchange in exchanges])
         faults.append(describe(fault))
-    for gap in (*conversation.sight.gaps, *map(remote_gap, conversation.events.remote_graphs)):
+    for gap in (*conversation.visibility.gaps, *map(remote_gap, conversation.events.remote_graphs)):
         trace.note_gap(gap.reason, *gap.hides, turn=gap.turn, tool=gap.tool)
     for reason in (reason for exchange in exchanges for reason in exchange.reply.unread):
         trace.note_gap(reason)
@@ -68,7 +67,7 @@ def trace_of(conversation: Conversation, options: Options, result_rules: ResultR
     trace.next_nodes = exchanges[-1].reply.next_nodes if exchanges else None
     if ending.status in ("ok", "interrupted"):
         trace.unused_answers = conversation.unused_answers
-    trace.warnings = list(dict.fromkeys([*trace.warnings, *conversation.sight.warnings]))
+    trace.warnings = list(dict.fromkeys([*trace.warnings, *conversation.visibility.warnings]))
     return trace
 
 
@@ -150,7 +149,7 @@ def _missing_replies(conversation: Conversation, options: Options) -> Iterator[G
         elif _ends_on_a_result(reply) and not (options.output_key or options.node):
             tool = closing_results(reply.messages[-1])[0].name
             prebuilt = any(node.prebuilt for node in conversation.events.nodes if node.turn == turn)
-            if not prebuilt and tool not in conversation.sight.direct_tools:
+            if not prebuilt and tool not in conversation.visibility.direct_tools:
                 reason = (
                     f"the agent never answered: it ended on the result of {tool or 'a tool'}; "
                     "if that result is meant as the answer, set `output_key: messages`"

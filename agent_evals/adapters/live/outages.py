@@ -15,7 +15,7 @@ def is_outage(error: BaseException) -> bool:
 def outage_of(conversation: Conversation, runs_here: bool) -> BaseException | None:
     """Return the error of a model's provider, or of the agent's server, that spoilt the run."""
     ending, events = ending_of(conversation), conversation.events
-    if ending.status == "timeout" and conversation.sight.lost_contact:
+    if ending.status == "timeout" and conversation.visibility.lost_contact:
         return ConnectionError("the time ran out after the connection to the server was lost")
     if ending.status == "error" and (error := ending.error) is not None:
         if not runs_here and not isinstance(error, ServerError):

@@ -18,10 +18,9 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from agent_evals.adapters.interception.background import carried
 from agent_evals.adapters.live.additions import as_written
 from agent_evals.adapters.live.answers import as_text
-from agent_evals.adapters.live.background import carried
-from agent_evals.adapters.live.private import raised_by_arguments
 from agent_evals.adapters.live.updates import (
     all_results,
     closing_results,
@@ -32,6 +31,7 @@ from agent_evals.adapters.live.updates import (
     snapshot,
     writes,
 )
+from agent_evals.adapters.private import raised_by_arguments
 from agent_evals.core.errors import describe
 from agent_evals.core.usage import read_tokens
 from agent_evals.core.values import plain

@@ -11,21 +11,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agent_evals.adapters.live.background import claim_context
+from agent_evals.adapters.interception.background import claim_context
 from agent_evals.adapters.protocol import Agent
 from agent_evals.adapters.stage import Fixture, FromWorld
-from agent_evals.core import user_files
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
-from agent_evals.core.secrets import remember, remembered
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge
 from agent_evals.runner.loading.agents import AgentSpec, build_agent
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.trial_setup import FixtureSpec, LessonSetup
 from agent_evals.runner.settings import Settings
-from agent_evals.runtime.event_loops import run_sync
+from agent_evals.runtime import user_files
 from agent_evals.runtime.retries import LONGEST_BACKOFF, seconds_to_wait
+from agent_evals.runtime.secrets import remember, remembered
+from agent_evals.runtime.threads import run_sync
 
 
 async def run_agent(
@@ -38,7 +38,7 @@ async def run_agent(
     on_attempt: Callable[[], object] | None = None,
 ) -> Trace:
     """With no `teaching`, the agent keeps its own lessons."""
-    from agent_evals.adapters.live.trial import run_trial
+    from agent_evals.adapters.trial import run_trial
 
     claim_context()
     lost = list[Trace]()

@@ -15,8 +15,14 @@ from uuid import uuid4
 
 from pydantic import BaseModel
 
-from agent_evals.core import user_files
-from agent_evals.core.captured import (
+from agent_evals.core.metric import Metric
+from agent_evals.core.values import digest
+from agent_evals.metrics.function_metric import FunctionMetric
+from agent_evals.metrics.scoring import leaves
+from agent_evals.runner.loading.imports import load
+from agent_evals.runner.planning.plan import Plan
+from agent_evals.runtime import user_files
+from agent_evals.runtime.object_digests import (
     as_first_seen,
     attributes,
     captured,
@@ -25,12 +31,7 @@ from agent_evals.core.captured import (
     is_users,
     note_state,
 )
-from agent_evals.core.metric import FunctionMetric, Metric
-from agent_evals.core.secrets import masked
-from agent_evals.core.values import digest
-from agent_evals.metrics.scoring import leaves
-from agent_evals.runner.loading.imports import load
-from agent_evals.runner.planning.plan import Plan
+from agent_evals.runtime.secrets import masked
 
 VERSION = "the agent's version"  # its name among the objects
 
@@ -170,7 +171,7 @@ def _of_library_object(value: Any) -> Any:
         with suppress(TypeError, ValueError):
             return hashlib.sha256(memoryview(value).tobytes()).hexdigest()
         return inspect.getattr_static(value, "__wrapped__", None)
-    from agent_evals.adapters.live.private import model_settings
+    from agent_evals.adapters.private import model_settings
 
     bases = {base.__name__ for base in type(value).__mro__}
     if "BaseLanguageModel" in bases:

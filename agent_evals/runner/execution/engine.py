@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-from agent_evals.adapters.live.background import claim_context
+from agent_evals.adapters.interception.background import claim_context
 from agent_evals.adapters.stage import Fixture, Stage
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import CaseVerdict, Result, Score, breaks_prohibition
@@ -21,8 +21,7 @@ from agent_evals.runner.execution.attempts import Cluster, run_agent
 from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.storage.store import Run
-from agent_evals.runtime.event_loops import on_shared_loop
-from agent_evals.runtime.threads import call
+from agent_evals.runtime.threads import call, on_shared_loop
 from agent_evals.traces.recorded import recorded_trace
 
 MAX_START_GAP = 0.0015  # seconds; about what it takes to score and store a trial

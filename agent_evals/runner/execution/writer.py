@@ -8,7 +8,6 @@ from pathlib import Path
 
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
-from agent_evals.core.user_files import watching_files
 from agent_evals.core.values import digest
 from agent_evals.files.disk import write_atomically
 from agent_evals.runner.execution.code_digests import Code, code_of
@@ -24,6 +23,7 @@ from agent_evals.runner.storage.store import (
     read_header,
     stored_runs,
 )
+from agent_evals.runtime.user_files import watching_files
 
 
 class RunWriter(FolderWriter):

@@ -7,10 +7,9 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from agent_evals.adapters.agents import agent_of
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Agent
+from agent_evals.adapters.protocol import Agent, Options
 from agent_evals.runner.loading.imports import load
-from agent_evals.runtime.tracebacks import users_code
+from agent_evals.runtime.user_files import users_code
 
 
 class AgentSpec(Options):

@@ -10,7 +10,7 @@ from typing import Any
 
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import digest
-from agent_evals.runtime.tracebacks import users_code
+from agent_evals.runtime.user_files import users_code
 
 _served_folders = set[str]()
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from dotenv.main import DotEnv
 
-from agent_evals.adapters.kinds.provisions import Project
+from agent_evals.adapters.kinds.arguments import Project
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import digest
 from agent_evals.files.disk import read_json
 from agent_evals.runner.loading.imports import Loaded, add_to_path, load
-from agent_evals.runtime.tracebacks import users_code
+from agent_evals.runtime.user_files import users_code
 
 # For each variable that a project lists: a digest of the value that was set for it, or
 # null if the shell's was kept. This is in the environment so that it goes wherever the values go.

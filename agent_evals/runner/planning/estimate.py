@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from agent_evals.adapters.stage import Said
+from agent_evals.adapters.stage import Dialogue
 from agent_evals.core.case import Case
 from agent_evals.core.metric import Sample
 from agent_evals.core.trace import Message, Passage, ToolCall, Trace
@@ -50,7 +50,7 @@ async def estimate_user(plan: Plan) -> JudgeUsage | None:
     for trial in plan.trials:
         if (user := trial.case.user) and user.is_played_by_model:
             trace = _typical_trace(trial.case)
-            said: Said = []
+            said: Dialogue = []
             for message in (message for message in trace.messages if message.role == "user"):
                 if message.simulated:
                     with suppress(JudgeError):

@@ -7,12 +7,11 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, TypeAdapter
 from typing_extensions import is_typeddict
 
+from agent_evals.adapters.inspection import Layout, Slot, unwrapped
+from agent_evals.adapters.kinds.arguments import context_fields
 from agent_evals.adapters.kinds.factories import FactoryAgent
 from agent_evals.adapters.kinds.graphs import GraphAgent
-from agent_evals.adapters.kinds.provisions import context_fields
 from agent_evals.adapters.kinds.servers import ServerAgent
-from agent_evals.adapters.live.layout import Layout, Slot
-from agent_evals.adapters.live.shape import unwrapped
 from agent_evals.adapters.protocol import Agent
 from agent_evals.core.case import Case
 from agent_evals.traces.schemas import Schema, has_read_only_hint

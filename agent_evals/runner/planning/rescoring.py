@@ -10,7 +10,6 @@ from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result
-from agent_evals.core.secret_signs import MASK
 from agent_evals.judge.judge import as_judge
 from agent_evals.metrics.implied import implied_by_trace
 from agent_evals.metrics.masks import is_masked
@@ -19,6 +18,7 @@ from agent_evals.runner.scorer import resolve_metrics
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.masking import stimulus_digest, whole_digest
 from agent_evals.runner.storage.store import Run, Source, stored_baseline
+from agent_evals.runtime.secret_patterns import MASK
 
 
 def stored_settings(run: Run, **changes: Any) -> Settings:

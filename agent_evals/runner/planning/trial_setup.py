@@ -76,7 +76,7 @@ class FixtureSpec:
 
 
 if TYPE_CHECKING:
-    from agent_evals.adapters.live.trial import Attempt
+    from agent_evals.adapters.trial import Attempt
 
 
 @dataclass(frozen=True)

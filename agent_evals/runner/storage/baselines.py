@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from agent_evals.analysis.tally import PASS_RATE, CaseTally, MetricInfo, Origin, Tally, Values
 from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.models import validated
-from agent_evals.core.secrets import hidden
 from agent_evals.files.disk import read_json
 from agent_evals.files.outputs import Kind, starts_with, write_output
+from agent_evals.runtime.secrets import hidden
 
 FORMAT = 1
 _KIND = Kind("a baseline", starts_with(r'\s*\{\s*"baseline_format"'))

@@ -9,7 +9,6 @@ from agent_evals.analysis.summary import summarise
 from agent_evals.analysis.tally import Tally, identity
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
-from agent_evals.core.secrets import Secrets, as_json, masked, remember
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.files.disk import json_bytes, locked, refuse_existing, write_atomically
 from agent_evals.runner.storage.baselines import save_baseline
@@ -25,6 +24,7 @@ from agent_evals.runner.storage.store import (
     read_header,
     stored_baseline,
 )
+from agent_evals.runtime.secrets import Secrets, as_json, masked, remember
 
 RUN_FILES = (HEADER, RESULTS, PROMPTS, SOURCES, BASELINE)
 

@@ -9,8 +9,10 @@ from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import identity
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.score import Result
-from agent_evals.core.secret_signs import MASK
-from agent_evals.core.secrets import (
+from agent_evals.core.values import digest, plain
+from agent_evals.runner.storage.store import Header, Run
+from agent_evals.runtime.secret_patterns import MASK
+from agent_evals.runtime.secrets import (
     BEFORE_MASKING,
     SHORTEST,
     Secrets,
@@ -19,8 +21,6 @@ from agent_evals.core.secrets import (
     secrets_in,
     settings_of,
 )
-from agent_evals.core.values import digest, plain
-from agent_evals.runner.storage.store import Header, Run
 
 _URL_PASSWORD = re.compile(r"(?<=://)([^/\s:@\"\\]{0,200}:)[^/\s@\"\\]{1,200}(?=@)")
 

@@ -16,10 +16,10 @@ from typing import Any
 
 from dotenv import dotenv_values
 
-from agent_evals.core import user_files
-from agent_evals.core.secrets import Secrets, masked
 from agent_evals.core.values import digest
 from agent_evals.files.disk import append_line, json_bytes
+from agent_evals.runtime import user_files
+from agent_evals.runtime.secrets import Secrets, masked
 
 SOURCES = "sources.jsonl"
 PACKAGE = "package "  # before the name of one, to tell it from a path

@@ -17,10 +17,10 @@ from pydantic import BaseModel
 from agent_evals.analysis.gates import Gates
 from agent_evals.analysis.summary import Summary, summarise
 from agent_evals.analysis.tally import MetricInfo, Tally
-from agent_evals.core.diagram import Diagram
 from agent_evals.core.errors import UsageError, refuse_newer, unknown
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result
+from agent_evals.core.trace import Diagram
 from agent_evals.core.values import plain
 from agent_evals.files.disk import read_json
 from agent_evals.runner.loading.agents import AgentSpec

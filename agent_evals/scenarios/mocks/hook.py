@@ -8,14 +8,14 @@ from typing import Any
 
 from langchain_core.tools import BaseTool
 
-from agent_evals.adapters.live.http_clients import observing
-from agent_evals.adapters.live.interceptor import (
+from agent_evals.adapters.interception.hooks import (
     Call,
     current_call,
     own_followers,
     possible_followers,
 )
-from agent_evals.adapters.live.patches import Patch
+from agent_evals.adapters.interception.model_requests import observing
+from agent_evals.adapters.interception.patches import Patch
 from agent_evals.adapters.stage import Stage
 from agent_evals.core.case import expected_parts
 from agent_evals.core.errors import UsageError

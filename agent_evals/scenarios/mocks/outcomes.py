@@ -12,7 +12,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.types import Command
 
-from agent_evals.adapters.live.interceptor import Call
+from agent_evals.adapters.interception.hooks import Call
 from agent_evals.core.errors import UsageError, describe, unknown
 from agent_evals.core.matchers import OTHERS
 from agent_evals.core.scenario import Mock

@@ -14,9 +14,9 @@ from typing import Any
 
 from langchain_core.tools import BaseTool
 
-from agent_evals.adapters.live.patches import Patch
-from agent_evals.adapters.live.private import TOOL_BODIES
-from agent_evals.runtime.tracebacks import is_users_file
+from agent_evals.adapters.interception.patches import Patch
+from agent_evals.adapters.private import TOOL_BODIES
+from agent_evals.runtime.user_files import is_users_file
 
 _FIELDS = ("func", "coroutine")
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from agent_evals.adapters.live import sockets
-from agent_evals.adapters.live.interceptor import Call, current_call
-from agent_evals.adapters.live.patches import Lease
+from agent_evals.adapters.interception import sockets
+from agent_evals.adapters.interception.hooks import Call, current_call
+from agent_evals.adapters.interception.patches import Lease
 from agent_evals.core.values import plain
 from agent_evals.scenarios.tapes.frozen import texts_in
 from agent_evals.scenarios.tapes.runs import Run, frozen_or_plain

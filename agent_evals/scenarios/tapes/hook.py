@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
-from agent_evals.adapters.live.interceptor import Call
+from agent_evals.adapters.interception.hooks import Call
 from agent_evals.adapters.live.outages import is_outage
-from agent_evals.adapters.live.private import functions_of
+from agent_evals.adapters.private import functions_of
 from agent_evals.adapters.stage import Stage, StageFault, Tape
-from agent_evals.core.secret_signs import MASK
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
+from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook
 from agent_evals.scenarios.tapes.delegation import only_delegates, stop_watching, watch_effects
 from agent_evals.scenarios.tapes.files import TapeEntry, TapeFile

@@ -7,9 +7,9 @@ from functools import lru_cache
 from itertools import takewhile, zip_longest
 from typing import Any
 
-from agent_evals.core.secret_signs import KEY_PREFIX, MASK
-from agent_evals.core.secrets import SHORTEST
 from agent_evals.core.values import count, quote
+from agent_evals.runtime.secret_patterns import KEY_PREFIX, MASK
+from agent_evals.runtime.secrets import SHORTEST
 from agent_evals.scenarios.tapes.cards import CARD_MASK, card_pattern
 from agent_evals.scenarios.tapes.clock import Clock
 

@@ -10,16 +10,16 @@ from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
 
-from agent_evals.adapters.live import background, sockets
-from agent_evals.adapters.live.interceptor import (
+from agent_evals.adapters.interception import background, sockets
+from agent_evals.adapters.interception.hooks import (
     Call,
     current_call,
     own_followers,
     possible_followers,
 )
-from agent_evals.adapters.live.patches import Lease
-from agent_evals.adapters.live.sockets import Address, Traffic
-from agent_evals.adapters.protocol import handed
+from agent_evals.adapters.interception.patches import Lease
+from agent_evals.adapters.interception.sockets import Address, Traffic
+from agent_evals.adapters.protocol import world_arguments
 from agent_evals.adapters.stage import Stage, StageFault
 from agent_evals.core.trace import Trace
 from agent_evals.scenarios.hooks import TrialHook
@@ -81,7 +81,7 @@ class NetworkGuard(TrialHook):
     def _handed_over(self) -> set[Address]:
         """The addresses in the context and the config that the world gives the agent."""
         found = set()
-        for text in _texts_in(handed(self.stage.case), depth=5):
+        for text in _texts_in(world_arguments(self.stage.case), depth=5):
             scheme, host, port = (
                 match.groups() if (match := _HOST_AND_PORT.match(text)) else [""] * 3
             )

@@ -15,7 +15,7 @@ from uuid import UUID
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import interrupt
 
-from agent_evals.adapters.live.interceptor import Call
+from agent_evals.adapters.interception.hooks import Call
 from agent_evals.adapters.protocol import Session
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.errors import describe

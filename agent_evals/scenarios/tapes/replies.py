@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
 
-from agent_evals.adapters.live.interceptor import Call
+from agent_evals.adapters.interception.hooks import Call
 from agent_evals.scenarios.tapes.frozen import freeze, thaw
 
 _THIS_CALL = "(this call)"

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.adapters.live.interceptor import Call
-from agent_evals.adapters.live.private import model_settings
+from agent_evals.adapters.interception.hooks import Call
+from agent_evals.adapters.private import model_settings
 from agent_evals.core.case import Case
 from agent_evals.core.values import plain
 from agent_evals.scenarios.hooks import definition_of

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from agent_evals.core.case import Case, expected_parts
-from agent_evals.core.secrets import Secrets, remember, settings_of
 from agent_evals.core.values import digest, plain
+from agent_evals.runtime.secrets import Secrets, remember, settings_of
 from agent_evals.scenarios.tapes.cards import Cards
 from agent_evals.scenarios.tapes.clock import Clock, readings
 from agent_evals.scenarios.tapes.files import Take, Takes, TapeEntry, TapeFile, read_tape

@@ -17,7 +17,7 @@ from types import CodeType
 from typing import Any
 
 from agent_evals.core.values import digest
-from agent_evals.runtime.tracebacks import is_users_file
+from agent_evals.runtime.user_files import is_users_file
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Imports = list[tuple[str, int]]  # each imported name, with its number of leading dots

@@ -8,9 +8,9 @@ from langchain_core.runnables.config import ensure_config, var_child_runnable_co
 from langgraph.store.base import PutOp
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 
-from agent_evals.adapters.live.interceptor import Call, current_call
-from agent_evals.adapters.live.patches import Lease, Patch
-from agent_evals.adapters.live.private import RUNTIME_KEY, SEND_KEY
+from agent_evals.adapters.interception.hooks import Call, current_call
+from agent_evals.adapters.interception.patches import Lease, Patch
+from agent_evals.adapters.private import RUNTIME_KEY, SEND_KEY
 from agent_evals.scenarios.tapes.frozen import thaw
 
 Note = Callable[[Any], None]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from agent_evals.adapters.protocol import Agent
-from agent_evals.adapters.stage import Fixture, Said, Stage, StageFault
+from agent_evals.adapters.stage import Dialogue, Fixture, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.scenario import UserRule
@@ -75,7 +75,7 @@ class _RulePlayer:
     def __init__(self, rules: list[UserRule]) -> None:
         self.unused = list(rules)
 
-    async def reply(self, said: Said) -> str | None:
+    async def reply(self, said: Dialogue) -> str | None:
         heard = said[-1]["content"] if said else ""
         try:
             rule = next((rule for rule in self.unused if search(rule.when, heard)), None)
@@ -87,7 +87,7 @@ class _RulePlayer:
         return rule.say
 
 
-async def _ask_function(function: Callable[..., Any], stage: Stage, said: Said) -> str | None:
+async def _ask_function(function: Callable[..., Any], stage: Stage, said: Dialogue) -> str | None:
     async def ask() -> Any:
         try:
             return await call(function, stage.case, said)

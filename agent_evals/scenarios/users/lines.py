@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from agent_evals.adapters.stage import Said
+from agent_evals.adapters.stage import Dialogue
 from agent_evals.core.scenario import User
 from agent_evals.core.values import compact, quote
 from agent_evals.language.courtesy import is_courtesy
@@ -43,7 +43,7 @@ _COUNTING = (
 )
 
 
-def fault_in(text: str, is_done: bool, user: User, said: Said) -> str | None:
+def fault_in(text: str, is_done: bool, user: User, said: Dialogue) -> str | None:
     """Why this cannot be sent to the agent; None if it can."""
     has_spoken = any(message["role"] == "user" for message in said)
     if not text:

@@ -5,16 +5,16 @@ import json
 from contextvars import Context
 from typing import Any
 
-from agent_evals.adapters.stage import Said, Stage, StageFault
+from agent_evals.adapters.stage import Dialogue, Stage, StageFault
 from agent_evals.core.errors import UsageError
 from agent_evals.core.scenario import User
-from agent_evals.core.secrets import knowing, remember, settings_of
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import compact
 from agent_evals.judge.clients import Messages
 from agent_evals.judge.errors import BadReply, JudgeError
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, record
+from agent_evals.runtime.secrets import knowing, remember, settings_of
 from agent_evals.scenarios.users.lines import fault_in, only_says_goodbye, says_goodbye
 
 LINE = record(message=TEXT, done=YES_NO)
@@ -89,7 +89,7 @@ def _reworded(about_judge: object) -> str:
     )
 
 
-def request_for(judge: Judge, user: User, said: Said, number: int) -> Messages:
+def request_for(judge: Judge, user: User, said: Dialogue, number: int) -> Messages:
     """All that the model is shown. The turns are quoted in one message, so no role is flipped."""
     manner = _MANNERS[number % len(_MANNERS)]
     brief = [
@@ -118,7 +118,7 @@ class ModelPlayer:
         self.has_left = False
         stage.on_trace.append(self._charge)
 
-    async def reply(self, said: Said) -> str | None:
+    async def reply(self, said: Dialogue) -> str | None:
         if self.has_left:
             return None
         line = await self._next_line(said)
@@ -132,7 +132,7 @@ class ModelPlayer:
         turns = sum(message["role"] == "assistant" for message in said)
         return None if not text or (is_goodbye and turns >= self.user.max_turns) else text
 
-    async def _next_line(self, said: Said) -> Any:
+    async def _next_line(self, said: Dialogue) -> Any:
         messages = request_for(self.judge, self.user, said, self.stage.number)
 
         async def ask() -> Any:
@@ -144,7 +144,7 @@ class ModelPlayer:
             return await tape.through("user", request, ask)
         return await ask()
 
-    async def _ask(self, messages: Messages, said: Said) -> Any:
+    async def _ask(self, messages: Messages, said: Dialogue) -> Any:
         def accept(line: Any) -> None:
             if fault := fault_in(line["message"].strip(), line["done"], self.user, said):
                 raise BadReply(fault)

@@ -8,15 +8,15 @@ from copy import deepcopy
 from typing import Any
 
 from agent_evals.adapters.agents import as_agent
-from agent_evals.adapters.protocol import Agent, CaseInWorld, Session, handed
+from agent_evals.adapters.protocol import Agent, CaseInWorld, Session, world_arguments
 from agent_evals.adapters.stage import Fixture, Stage, StageFault
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.changes import EndState, Reference
 from agent_evals.core.errors import UsageError
-from agent_evals.core.secrets import remember, secrets_held_by
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.state.end_values import named_values, needs_content
 from agent_evals.metrics.state.final_state import FinalState, reference_calls
+from agent_evals.runtime.secrets import remember, secrets_held_by
 from agent_evals.runtime.threads import call
 from agent_evals.scenarios.worlds.causes import LARGEST_WATCHED, ChangeCauses
 from agent_evals.scenarios.worlds.findings import findings
@@ -89,8 +89,8 @@ class WorldFixture(Fixture):
         goal = None if calls is None else await self._end_of(calls, stage)
         world = await stage.exits.enter_async_context(self._open(stage))
         stage.case = CaseInWorld.of(stage.case, world.world.context, world.world.config)
-        remember(secrets_held_by(handed(stage.case)))
-        if handed(stage.case) or world.world.agent is not None:
+        remember(secrets_held_by(world_arguments(stage.case)))
+        if world_arguments(stage.case) or world.world.agent is not None:
             self.is_shared = False
             await turn.aclose()
         else:

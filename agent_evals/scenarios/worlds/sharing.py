@@ -11,11 +11,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from agent_evals.adapters.live.background import FOLLOWING, leased
-from agent_evals.adapters.live.patches import Lease
+from agent_evals.adapters.interception.background import FOLLOWING, leased
+from agent_evals.adapters.interception.patches import Lease
 from agent_evals.adapters.stage import Stage, StageFault
 from agent_evals.core.values import digest
-from agent_evals.runtime.event_loops import is_abandoned
+from agent_evals.runtime.threads import is_abandoned
 
 _POLL_SECONDS = 0.02
 

@@ -20,7 +20,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
 from agent_evals.core.values import clip, compact, signature
 from agent_evals.runtime.threads import Jobs, enter, finishes
-from agent_evals.runtime.tracebacks import users_frames
+from agent_evals.runtime.user_files import users_frames
 from agent_evals.scenarios.worlds.snapshots import Snapshot, snapshot
 from agent_evals.traces.schemas import search
 

@@ -6,12 +6,11 @@ from typing import Any
 
 from langgraph.types import Command
 
+from agent_evals.adapters.inspection import Layout
 from agent_evals.adapters.kinds.arguments import fresh
 from agent_evals.adapters.live.answers import reply_of_state, reply_of_update
-from agent_evals.adapters.live.layout import Layout
 from agent_evals.adapters.live.recorder import current_recorder
-from agent_evals.adapters.options import Options
-from agent_evals.adapters.protocol import Given, Pause, Reply, Session
+from agent_evals.adapters.protocol import Given, Options, Pause, Reply, Session
 from agent_evals.core.gaps import Gap
 from agent_evals.core.values import plain
 from agent_evals.traces.inputs import NoMessage
@@ -85,7 +84,7 @@ class ThreadSession(Session):
                 f"turn {turn + 1} has the answer of the turn before, and a node returns the whole "
                 "state, so it may only be left over"
             )
-            self.sight.gaps.append(Gap(reason=reason, hides=["replies", "origin"], turn=turn))
+            self.visibility.gaps.append(Gap(reason=reason, hides=["replies", "origin"], turn=turn))
         return reply
 
     def _written(self, output: Any) -> set[str]:

@@ -4,20 +4,20 @@ They offer no public way to do these things. tests/adapters/test_private_names.p
 moved.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from copy import copy
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from langchain_core.language_models import BaseChatModel, BaseLanguageModel
-from langchain_core.tools import BaseTool
-
 from agent_evals.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from agent_evals.adapters.live.detours import Detour
+    from langchain_core.language_models import BaseChatModel, BaseLanguageModel
+    from langchain_core.tools import BaseTool
 
-Part = TypeVar("Part", BaseTool, BaseChatModel)
+Part = TypeVar("Part", "BaseTool", "BaseChatModel")
 
 CONVERT_INPUT = "_convert_input"  # the method of a chat model that makes a prompt of its input
 TOOL_BODIES = ("_run", "_arun")  # the methods that a subclass of BaseTool defines
@@ -40,21 +40,21 @@ def model_settings(model: BaseLanguageModel[Any]) -> dict[str, Any]:
     return dict(model._identifying_params)
 
 
-def tool_through(tool: BaseTool, detour: "Detour") -> BaseTool:
-    """A copy that checks its arguments, reports and handles errors as before, around `detour`."""
-    return _rerouted(tool, _run=detour.call, _arun=detour.acall)
+def wrapped_tool(tool: BaseTool, wrapper: Any) -> BaseTool:
+    """Return a copy whose body runs through a `CallWrapper`. Checks and callbacks stay as is."""
+    return _rerouted(tool, _run=wrapper.call, _arun=wrapper.acall)
 
 
-def model_through(model: BaseChatModel, detour: "Detour") -> BaseChatModel:
-    """A copy that reports and streams as before. It has no cache, which would hide a call."""
+def wrapped_model(model: BaseChatModel, wrapper: Any) -> BaseChatModel:
+    """Return a copy whose body runs through a `CallWrapper`, with no cache to hide a call."""
     if "_astream" in vars(model):  # it is such a copy: `stream` may go on to `generate`
         return model
     changed = _rerouted(
         model,
-        _generate=detour.call,
-        _agenerate=detour.acall,
-        _stream=detour.stream,
-        _astream=detour.astream,
+        _generate=wrapper.call,
+        _agenerate=wrapper.acall,
+        _stream=wrapper.stream,
+        _astream=wrapper.astream,
     )
     vars(changed)["cache"] = False
     return changed

@@ -18,10 +18,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.core.secret_signs import MASK
-from agent_evals.core.secrets import Secrets, masked
-from agent_evals.core.user_files import is_users_file
 from agent_evals.core.values import digest
+from agent_evals.runtime.secret_patterns import MASK
+from agent_evals.runtime.secrets import Secrets, masked
+from agent_evals.runtime.user_files import is_users_file
 
 Parts = Callable[[Any], Any]  # what an object that is not plain data is made of
 

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from agent_evals.adapters.live import background
-from agent_evals.adapters.live.patches import Patch
+from agent_evals.adapters.interception import background
+from agent_evals.adapters.interception.patches import Patch
 from agent_evals.adapters.live.recorder import current_recorder, is_watching
-from agent_evals.runtime.tracebacks import is_users_file
+from agent_evals.runtime.user_files import is_users_file
 
 GRACE_SECONDS = 1
-_GO_BETWEENS = ("agent_evals.adapters.live.", "langchain_core.runnables.config")
+_GO_BETWEENS = ("agent_evals.adapters.interception.", "langchain_core.runnables.config")
 # The threads that these start only wait for jobs.
 _POOLS = ("concurrent.futures.thread", "concurrent.futures.process", "multiprocessing")
 

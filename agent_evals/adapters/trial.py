@@ -8,18 +8,18 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from agent_evals.adapters.inspection import QUESTION_KEYS
+from agent_evals.adapters.interception.bypasses import noticing_bypasses
+from agent_evals.adapters.interception.hooks import begin_turn, intercepting
+from agent_evals.adapters.interception.unfinished import is_left_running
+from agent_evals.adapters.kinds.stores import begin_trial
 from agent_evals.adapters.live.answers import prompt_of
-from agent_evals.adapters.live.bypasses import noticing_bypasses
 from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
 from agent_evals.adapters.live.ending import ending_of, trace_of
-from agent_evals.adapters.live.interceptor import begin_turn, intercepting
-from agent_evals.adapters.live.layout import QUESTION_KEYS
 from agent_evals.adapters.live.outages import is_outage, outage_of
-from agent_evals.adapters.live.own_stores import begin_trial
 from agent_evals.adapters.live.recorder import Recorder
-from agent_evals.adapters.live.unfinished import is_left_running
 from agent_evals.adapters.protocol import Agent, Given, Pause, Session
-from agent_evals.adapters.stage import Fixture, Said, Stage, StageFault
+from agent_evals.adapters.stage import Dialogue, Fixture, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
 from agent_evals.core.trace import Interrupt, Trace
@@ -54,7 +54,7 @@ async def run_trial(
         await asyncio.create_task(trial.live(fixtures))
     conversation, stage = trial.conversation, trial.stage
     trace = trace_of(conversation, stage.agent.options, result_rules)
-    trace.fault = trial.fault or conversation.sight.fault
+    trace.fault = trial.fault or conversation.visibility.fault
     errors = [trial.cause, conversation.error, *(call.error for call in conversation.events.tools)]
     if any(map(is_disk_full, errors)):
         trace.fault = DISK_FULL
@@ -116,7 +116,7 @@ class _Trial:
             self.conversation.error = error
             self.conversation.timed_out_after = self.stage.timeout if limit.expired() else None
             return None
-        self.conversation.sight = session.sight
+        self.conversation.visibility = session.visibility
         return session
 
     async def _clear_stage(self) -> None:
@@ -145,7 +145,10 @@ class _Trial:
             conversation.unused_answers = len(self.answers)
 
     async def _let_user_speak(
-        self, session: Session, user: Callable[[Said], Awaitable[str | None]], inputs: list[Given]
+        self,
+        session: Session,
+        user: Callable[[Dialogue], Awaitable[str | None]],
+        inputs: list[Given],
     ) -> None:
         """The agent answers every message. The user is asked outside its watch and its time."""
         conversation, exchanges = self.conversation, self.conversation.exchanges
@@ -232,12 +235,12 @@ class _Trial:
             async with asyncio.timeout(CLOSING_SECONDS):
                 await session.close()
         except (Exception, SystemExit) as error:
-            session.sight.warnings.append(f"the agent could not be closed: {describe(error)}")
+            session.visibility.warnings.append(f"the agent could not be closed: {describe(error)}")
 
 
-def _as_seen(inputs: list[Given], exchanges: list[ObservedTurn]) -> Said:
+def _as_seen(inputs: list[Given], exchanges: list[ObservedTurn]) -> Dialogue:
     """The user's words and the agent's answers. The rest of a mapping is not for their eyes."""
-    said: Said = []
+    said: Dialogue = []
     for given, exchange in zip(inputs, exchanges, strict=True):
         words = exchange.prompt
         if isinstance(given, dict) and not given.get("messages"):

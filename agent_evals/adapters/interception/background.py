@@ -18,9 +18,9 @@ from types import FrameType
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from agent_evals.adapters.live.patches import Hold, Lease, Patch
-from agent_evals.runtime import event_loops, threads
-from agent_evals.runtime.tracebacks import is_users_file
+from agent_evals.adapters.interception.patches import Hold, Lease, Patch
+from agent_evals.runtime import threads
+from agent_evals.runtime.user_files import is_users_file
 
 T = TypeVar("T")
 
@@ -290,7 +290,7 @@ def runs_users_code() -> bool:
 
 def _busy_foreign_threads() -> set[threading.Thread]:
     """Return the threads that run the user's code, and may have been handed work unseen."""
-    followed = {queue.__file__, __file__, threads.__file__, event_loops.__file__}
+    followed = {queue.__file__, __file__, threads.__file__}
     frames, busy = sys._current_frames(), set()
     known = {threading.main_thread(), threading.current_thread(), *_queue_workers}
     for thread in set(threading.enumerate()) - known:

@@ -12,10 +12,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from agent_evals.adapters.live.background import carried, stack
-from agent_evals.adapters.live.http_clients import HTTPX, httpx_body
-from agent_evals.adapters.live.model_requests import is_model_endpoint, read_request
-from agent_evals.adapters.live.patches import Patch
+from agent_evals.adapters.interception.background import carried, stack
+from agent_evals.adapters.interception.model_requests import (
+    HTTPX,
+    httpx_body,
+    is_model_endpoint,
+    read_request,
+)
+from agent_evals.adapters.interception.patches import Patch
 
 # Set while an HTTP request that passed the check is sent, which covers its sockets too.
 _passed = carried(ContextVar[bool | None]("agent_evals_request_passed", default=None))

@@ -6,6 +6,7 @@
 import os
 import sys
 import sysconfig
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
@@ -14,6 +15,8 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 from urllib.parse import unquote
+
+from agent_evals.core.errors import UsageError, describe
 
 Listener = Callable[[str], object]
 
@@ -32,6 +35,8 @@ _listeners: list[Listener] = []
 @cache  # each run asks about every loaded module, and a program may have many thousands
 def is_users_file(file: str) -> bool:
     """Whether it is neither the system's, Python's, an installed package's nor this library's."""
+    if file.startswith("<"):  # such as <string> and <frozen os>
+        return False
     path = Path(file).resolve()
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     return not is_installed and not any(map(path.is_relative_to, _NOT_USERS))
@@ -163,3 +168,41 @@ def _is_users_read(path: str, frame: FrameType | None) -> bool:
     if package.startswith("agent_evals."):  # datasets, tapes and results have their own checks
         return any(package.startswith("agent_evals.lessons") for package, _ in callers)
     return not file or is_users_file(file) or any(map(Path(path).is_relative_to, _projects()))
+
+
+def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """The frames outside libraries, of this error or of the first of its causes that has any."""
+    chain = [error]
+    for link in chain:
+        frames = traceback.extract_tb(link.__traceback__)
+        if theirs := [frame for frame in frames if is_users_file(frame.filename)]:
+            return theirs
+        grouped = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        causes = (*grouped, link.__cause__ or link.__context__)
+        chain += [cause for cause in causes if cause is not None and cause not in chain]
+    return []
+
+
+def crash_report(error: BaseException) -> str:
+    """The user's frames, then the whole traceback."""
+    whole = "".join(traceback.format_exception(error))
+    if theirs := "".join(traceback.format_list(users_frames(error))):
+        return f"In your code:\n{theirs}{describe(error)}\n\n{whole}"
+    return whole
+
+
+@contextmanager
+def users_code(doing: str) -> Iterator[None]:
+    """Refuse with the last line of the user's own code that a fault passed through."""
+    try:
+        with watching_imports():
+            yield
+    except UsageError:
+        raise
+    except SyntaxError as error:
+        raise UsageError(
+            f"{doing} failed at {error.filename}:{error.lineno}: SyntaxError: {error.msg}"
+        ) from None
+    except (Exception, SystemExit) as error:
+        place = "".join(f" at {f.filename}:{f.lineno}" for f in users_frames(error)[-1:])
+        raise UsageError(f"{doing} failed{place}: {describe(error)}") from None

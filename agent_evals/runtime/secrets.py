@@ -16,11 +16,11 @@ from urllib.parse import quote, quote_plus, unquote
 from pydantic import BaseModel, SecretStr
 from pydantic_core import PydanticSerializationError
 
-from agent_evals.core import secret_signs as signs
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result
-from agent_evals.core.secret_signs import MASK as MASK
 from agent_evals.core.values import plain
+from agent_evals.runtime import secret_patterns as patterns
+from agent_evals.runtime.secret_patterns import MASK as MASK
 
 SHORTEST = 8  # a shorter secret is masked only beside its name, as it would match ordinary text
 SHORTEST_PART = 12  # of a secret that a message cut short
@@ -51,7 +51,9 @@ class Secrets:
 
     def may_be_in(self, text: str) -> bool:
         """A quick look at data as JSON. If false, `hide` would change nothing."""
-        return signs.has_signs(text) or any(start in text for start in _starts_of(self.known))
+        return patterns.may_hold_secret(text) or any(
+            start in text for start in _starts_of(self.known)
+        )
 
     def hide(self, data: Any) -> Any:
         """JSON data with a mask in place of each secret."""
@@ -142,13 +144,15 @@ def masked(value: Any) -> Any:
 
 
 def _is_named(key: Any, value: Any) -> bool:
-    return isinstance(value, str) and bool(value) and bool(signs.SECRET_NAME.search(str(key)))
+    return isinstance(value, str) and bool(value) and bool(patterns.SECRET_NAME.search(str(key)))
 
 
 def secrets_in(settings: Any) -> Iterator[str]:
     """The values that are set under a secret's name."""
     for name, item in _items(settings):
-        if isinstance(item, str) and signs.is_setting(name, value := signs.without_scheme(item)):
+        if isinstance(item, str) and patterns.is_setting(
+            name, value := patterns.without_scheme(item)
+        ):
             yield value
 
 
@@ -169,8 +173,8 @@ def _of_environment() -> frozenset[str]:
 
 @lru_cache(maxsize=1)
 def _of_variables(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
-    values = [(name, signs.without_scheme(value.strip())) for name, value in variables]
-    named = [value for name, value in values if signs.is_variable(name, value)]
+    values = [(name, patterns.without_scheme(value.strip())) for name, value in variables]
+    named = [value for name, value in values if patterns.is_variable(name, value)]
     shown = _shown_in([value for _, value in values])  # such as the password in DATABASE_URL
     return frozenset(filter(_can_recur, [*named, *shown]))
 
@@ -190,9 +194,9 @@ def _items(data: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 def _shown_in(data: Any) -> Iterator[str]:
     for name, item in _items(data):
         if isinstance(item, str):
-            if name and signs.is_secret(name, value := signs.without_scheme(item)):
+            if name and patterns.is_secret(name, value := patterns.without_scheme(item)):
                 yield value
-            yield from (_unescaped(item[start:end]) for start, end in signs.spans(item))
+            yield from (_unescaped(item[start:end]) for start, end in patterns.spans(item))
         elif isinstance(item, list) and len(item) == 2:
             yield from _of_pair(*item)
         elif isinstance(item, dict) and isinstance(path := item.get("path"), str):
@@ -205,8 +209,8 @@ def _shown_in(data: Any) -> Iterator[str]:
 def _of_pair(name: Any, value: Any) -> list[str]:
     if not isinstance(name, str) or not isinstance(value, str):
         return []
-    value = signs.without_scheme(value)
-    return [value] if signs.is_secret_in_list(name, value) else []
+    value = patterns.without_scheme(value)
+    return [value] if patterns.is_secret_in_list(name, value) else []
 
 
 def _unescaped(secret: str) -> str:
@@ -221,7 +225,7 @@ def _escaped(text: str) -> str:
 
 def _can_recur(secret: str) -> bool:
     """A word, such as a development database's password, would mask ordinary text."""
-    return len(secret) >= SHORTEST and not signs.is_word(secret)
+    return len(secret) >= SHORTEST and not patterns.is_word(secret)
 
 
 def _spellings(secret: str) -> list[str]:
@@ -231,7 +235,7 @@ def _spellings(secret: str) -> list[str]:
     raw = secret.encode(errors="backslashreplace")
     in_url = [quote(raw, safe=""), quote_plus(raw), unquote(secret)]
     quoted = [_escaped(secret), json.dumps(secret)[1:-1], repr(secret)[1:-1]]
-    lowered = [secret.lower()] if signs.is_random(secret) else []
+    lowered = [secret.lower()] if patterns.is_random(secret) else []
     return list(dict.fromkeys([secret, *quoted, *map(_escaped, quoted), *in_url, *lowered]))
 
 
@@ -260,17 +264,17 @@ class _Masking:
             return [self.apply(item, name) for item in data]
         if not isinstance(data, str):
             return data
-        value = signs.without_scheme(data)
-        if value in self._secrets and signs.is_secret_name(name):
+        value = patterns.without_scheme(data)
+        if value in self._secrets and patterns.is_secret_name(name):
             return data.removesuffix(value) + self._mask(value)
         return self._text(data)
 
     def _key(self, key: Any) -> Any:
         """The names of fields stay, even if someone's password is `tool_calls`."""
-        return self._text(key) if isinstance(key, str) and signs.is_random(key) else key
+        return self._text(key) if isinstance(key, str) and patterns.is_random(key) else key
 
     def _text(self, text: str) -> str:
-        found = [(a, b, _unescaped(text[a:b])) for a, b in signs.spans(text, self._secrets)]
+        found = [(a, b, _unescaped(text[a:b])) for a, b in patterns.spans(text, self._secrets)]
         for form, secret in self._recurring.items():
             found += [(start, end, secret) for start, end in _recurrences(form, text)]
         parts, done = [], 0
@@ -282,19 +286,19 @@ class _Masking:
 
     def _mask(self, secret: str) -> str:
         number = self._numbers.setdefault(secret, len(self._numbers) + 1)
-        return signs.key_prefix(secret) + MASK + (f"#{number}" if number > 1 else "")
+        return patterns.key_prefix(secret) + MASK + (f"#{number}" if number > 1 else "")
 
 
-def _recurrences(secret: str, text: str) -> Iterator[signs.TextRange]:
+def _recurrences(secret: str, text: str) -> Iterator[patterns.TextRange]:
     start = text.find(secret[:SHORTEST])
     while start >= 0:
         pairs = zip(secret, text[start : start + len(secret)], strict=False)
         end = start + sum(takewhile(bool, (ours == theirs for ours, theirs in pairs)))
         part = text[start:end]
         if part == secret:
-            counts = signs.is_random(secret) or not _is_within_a_word(text, start, end)
+            counts = patterns.is_random(secret) or not _is_within_a_word(text, start, end)
         else:
-            is_cut = text.startswith("...", end) or signs.is_random(part)
+            is_cut = text.startswith("...", end) or patterns.is_random(part)
             counts = is_cut and len(part) >= SHORTEST_PART
         if counts:
             yield start, end

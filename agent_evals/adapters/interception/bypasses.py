@@ -10,11 +10,15 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.tools import BaseTool
 from langgraph.pregel.remote import RemoteGraph
 
-from agent_evals.adapters.live import background, unfinished
-from agent_evals.adapters.live.detours import handlers_of
-from agent_evals.adapters.live.http_clients import observing
-from agent_evals.adapters.live.model_requests import ModelRequest, is_model_endpoint, read_request
-from agent_evals.adapters.live.patches import Lease, Patch
+from agent_evals.adapters.interception import background, unfinished
+from agent_evals.adapters.interception.hooks import handlers_of
+from agent_evals.adapters.interception.model_requests import (
+    ModelRequest,
+    is_model_endpoint,
+    observing,
+    read_request,
+)
+from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
 from agent_evals.adapters.stage import Stage
 from agent_evals.core.trace import Trace

@@ -85,7 +85,7 @@ _HINTS = SchemaValidator(
 )
 
 
-def has_signs(text: str) -> bool:
+def may_hold_secret(text: str) -> bool:
     """A quick look. If false, neither this text nor the JSON data that it spells shows a secret."""
     return _HINTS.isinstance_python(text.encode(errors="replace"))
 
@@ -166,7 +166,7 @@ def _is_key(value: str) -> bool:
 
 def spans(text: str, known: Collection[str] = ()) -> Iterator[TextRange]:
     """Where a text shows secrets. A `known` one counts after a name even if it is a word."""
-    if not has_signs(text):
+    if not may_hold_secret(text):
         return
     for key in _KEY_SHAPE.finditer(text):
         if _is_key(key[0]):

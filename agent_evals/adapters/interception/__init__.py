@@ -1,0 +1,1 @@
+"""Patches that observe or replace what an unmodified agent does."""
