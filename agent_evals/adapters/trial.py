@@ -14,10 +14,15 @@ from agent_evals.adapters.interception.hooks import begin_turn, intercepting
 from agent_evals.adapters.interception.unfinished import is_left_running
 from agent_evals.adapters.kinds.stores import begin_trial
 from agent_evals.adapters.live.answers import prompt_of
-from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
-from agent_evals.adapters.live.ending import ending_of, trace_of
-from agent_evals.adapters.live.outages import is_outage, outage_of
+from agent_evals.adapters.live.conversation import (
+    Conversation,
+    ObservedTurn,
+    ending_of,
+    is_outage,
+    outage_of,
+)
 from agent_evals.adapters.live.recorder import Recorder
+from agent_evals.adapters.live.tracing import trace_of
 from agent_evals.adapters.protocol import Agent, Given, Pause, Session
 from agent_evals.adapters.stage import Dialogue, Fixture, Stage, StageFault
 from agent_evals.core.case import Case
@@ -26,7 +31,7 @@ from agent_evals.core.trace import Interrupt, Trace
 from agent_evals.core.values import plain
 from agent_evals.files.disk import DISK_FULL, is_disk_full
 from agent_evals.runtime.threads import finishes, is_ctrl_c
-from agent_evals.traces.events import ModelSpan
+from agent_evals.traces.events import ModelEvent
 from agent_evals.traces.inputs import NoMessage, attachments_of
 from agent_evals.traces.recorded import ResultRules, case_inputs
 
@@ -36,7 +41,7 @@ CLOSING_SECONDS = 30
 @dataclass
 class Attempt:
     trace: Trace
-    models: list[ModelSpan]
+    models: list[ModelEvent]
     provider_error: BaseException | None = None  # the outage, if there was one
 
 

@@ -10,7 +10,7 @@ from agent_evals.core.values import compact
 from agent_evals.lessons.selection import users_words
 
 if TYPE_CHECKING:
-    from agent_evals.traces.events import ModelSpan
+    from agent_evals.traces.events import ModelEvent
 
 NO_RESULT = "(not shown)"
 CLOSING = "Done."
@@ -39,13 +39,13 @@ class PromptNumbers:
         return seen.setdefault(compact([system, users_words(messages)]), len(seen))
 
 
-def demonstrations_in(models: Sequence["ModelSpan"]) -> list[Demonstration]:
+def demonstrations_in(models: Sequence["ModelEvent"]) -> list[Demonstration]:
     """For each turn and prompt, the request and the replies up to the first without calls.
 
     The trace must have been made: that gives each call its status and result.
     """
     prompts: dict[int, PromptNumbers] = {}
-    talks: dict[tuple[int, str | None, int], list[ModelSpan]] = {}
+    talks: dict[tuple[int, str | None, int], list[ModelEvent]] = {}
     for model in models:
         number = prompts.setdefault(model.turn, PromptNumbers()).number(model.task, model.prompt)
         talk = talks.setdefault((model.turn, node_of(model.task), number), [])
@@ -56,7 +56,7 @@ def demonstrations_in(models: Sequence["ModelSpan"]) -> list[Demonstration]:
     return [each for each in made if each]
 
 
-def _request(model: "ModelSpan") -> str | None:
+def _request(model: "ModelEvent") -> str | None:
     """None unless the last user message is all text."""
     said = [m for m in model.prompt if getattr(m, "type", None) == "human"]
     if not said or any(block["type"] != "text" for block in said[-1].content_blocks):
@@ -64,7 +64,7 @@ def _request(model: "ModelSpan") -> str | None:
     return str(said[-1].text) if said[-1].text.strip() else None
 
 
-def _demonstration(node: str | None, number: int, talk: list["ModelSpan"]) -> Demonstration | None:
+def _demonstration(node: str | None, number: int, talk: list["ModelEvent"]) -> Demonstration | None:
     request, replies = _request(talk[0]), []
     for model in talk:
         if model.cut_off or model.server_calls or not (model.requests or model.text.strip()):

@@ -9,8 +9,8 @@ from agent_evals.adapters.inspection import unwrapped
 from agent_evals.adapters.kinds.graphs import GraphAgent
 from agent_evals.adapters.live.answers import prompt_of, reply_of_state
 from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
-from agent_evals.adapters.live.ending import trace_of
 from agent_evals.adapters.live.recorder import Recorder
+from agent_evals.adapters.live.tracing import trace_of
 from agent_evals.adapters.protocol import Pause
 from agent_evals.core.case import Case
 from agent_evals.core.trace import Trace

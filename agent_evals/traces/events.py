@@ -15,14 +15,14 @@ class ServerError(Exception):
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
-class RecordedSpan:
+class Event:
     name: str
     turn: int
     start: int
     end: int | None = None
-    parent: "RecordedSpan | None" = None
-    node: "NodeSpan | None" = None  # the nearest node around this span
-    tool: "ToolSpan | None" = None  # the nearest tool around this span
+    parent: "Event | None" = None
+    node: "NodeEvent | None" = None  # the nearest node around this span
+    tool: "ToolEvent | None" = None  # the nearest tool around this span
     is_graph: bool = False  # whether nodes ran directly in it
 
     @property
@@ -36,7 +36,7 @@ class RecordedSpan:
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
-class NodeSpan(RecordedSpan):
+class NodeEvent(Event):
     namespace: str
     full_name: str
     superstep: int | None  # None for a task of the functional API
@@ -54,7 +54,7 @@ class NodeSpan(RecordedSpan):
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
-class ModelSpan(RecordedSpan):
+class ModelEvent(Event):
     prompt: list[Any]
     offered: list[Any] = field(default_factory=list)
     structured: str | None = None  # the name of the schema, if a structured reply was asked for
@@ -72,7 +72,7 @@ class ModelSpan(RecordedSpan):
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
-class ToolSpan(RecordedSpan):
+class ToolEvent(Event):
     call_id: str | None
     args: dict[str, Any] | str
     status: CallStatus = "unknown"
@@ -87,7 +87,7 @@ class ToolSpan(RecordedSpan):
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
-class RetrieverSpan(RecordedSpan):
+class RetrievalEvent(Event):
     query: str
     documents: list[str] = field(default_factory=list)
 
@@ -97,7 +97,7 @@ class ToolMessages:
     """Tool messages seen together, in the update of a node or at the end of a prompt."""
 
     at: int
-    node: NodeSpan | None
+    node: NodeEvent | None
     results: list[ToolResult]
     task: str  # the one in which they were seen
     reply_id: str | None = None  # of the message that asked for them, if it was seen with them
@@ -108,16 +108,16 @@ class WrittenRequest:
     """A request in a node's update that no watched model made: code or a raw SDK did."""
 
     at: int
-    node: NodeSpan
+    node: NodeEvent
     call: ToolCall
 
 
 @dataclass
 class Events:
-    nodes: list[NodeSpan] = field(default_factory=list)
-    models: list[ModelSpan] = field(default_factory=list)
-    tools: list[ToolSpan] = field(default_factory=list)
-    retrievers: list[RetrieverSpan] = field(default_factory=list)
+    nodes: list[NodeEvent] = field(default_factory=list)
+    models: list[ModelEvent] = field(default_factory=list)
+    tools: list[ToolEvent] = field(default_factory=list)
+    retrievers: list[RetrievalEvent] = field(default_factory=list)
     answers: list[ToolMessages] = field(default_factory=list)
     written: list[WrittenRequest] = field(default_factory=list)
     history: set[str | None] = field(default_factory=set)  # ids of calls in the case's own input

@@ -7,7 +7,7 @@ from typing import Any, Self
 from agent_evals.core.attachments import Attachment, attachments_in
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.traces.parts import blocks_of
+from agent_evals.traces.blocks import blocks_of
 
 Given = str | dict[str, Any]  # a user's message, or the agent's own input
 

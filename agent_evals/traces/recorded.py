@@ -12,18 +12,20 @@ from agent_evals.core.trace import CallStatus, Message, Status, ToolCall, Trace
 from agent_evals.core.values import clip, compact, is_flat
 from agent_evals.language.courtesy import is_farewell
 from agent_evals.traces import unread
+from agent_evals.traces.blocks import steps_of
 from agent_evals.traces.content import (
     ToolResult,
     decoded,
+    documents_in,
+    found_nothing,
     marked_as_failed,
+    passage_of,
+    passages_in,
     read_call,
     result_text,
 )
-from agent_evals.traces.documents import documents_in, found_nothing, passage_of, passages_in
 from agent_evals.traces.inputs import Given, WithAttachments, attachments_of
-from agent_evals.traces.messages import ANSWER_KEYS, Chat, read_message
-from agent_evals.traces.parts import steps_of
-from agent_evals.traces.replies import messages_in
+from agent_evals.traces.messages import ANSWER_KEYS, Chat, messages_in, read_message
 from agent_evals.traces.schemas import misfits, read_only_tools, search, tool_schemas
 
 ERROR_PATTERN = r"^\s*Error"

@@ -10,8 +10,8 @@ from agent_evals.core.attachments import FILE_PARTS
 from agent_evals.core.case import ARGS_SYNONYMS
 from agent_evals.core.gaps import Gap, Part, Parts
 from agent_evals.core.values import clip
+from agent_evals.traces.blocks import HOSTED_CALLS, is_hosted_result
 from agent_evals.traces.content import FAILURES, MAPPING, TEXT_BLOCKS, call_fields
-from agent_evals.traces.hosted import HOSTED_CALLS, is_hosted_result
 
 Fields = Mapping[str, Any]
 

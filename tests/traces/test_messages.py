@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from agent_evals import capture, evaluate
-from agent_evals.traces.hosted import server_calls
+from agent_evals.traces.blocks import server_calls
 from agent_evals.traces.messages import read_message
 
 from spans.chat_logs import CHATS, REPLY, USER

@@ -23,7 +23,7 @@ from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_wa
 from agent_evals.adapters.stage import Stage
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import Tokens, Usage
-from agent_evals.traces.events import ModelSpan
+from agent_evals.traces.events import ModelEvent
 
 _FOREIGN = "in a thread that no trial started, so it may belong to this one"
 
@@ -32,7 +32,7 @@ _FOREIGN = "in a thread that no trial started, so it may belong to this one"
 class _SeenRequest:
     request: ModelRequest
     turn: int
-    open_models: list[ModelSpan]  # one of them may have sent it from a thread or task of its own
+    open_models: list[ModelEvent]  # one of them may have sent it from a thread or task of its own
     is_foreign: bool
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from agent_evals.adapters.inspection import Layout
 from agent_evals.adapters.protocol import Given, Options, Pause, Reply
 from agent_evals.core.values import compact, plain, quote
-from agent_evals.traces.documents import passages_in
+from agent_evals.traces.content import passages_in
 from agent_evals.traces.messages import (
     ANSWER_KEYS,
     is_chat_message,

@@ -14,7 +14,7 @@ from typing import Any
 from agent_evals.core.gaps import Gap, Part
 from agent_evals.core.trace import CallStatus, ToolCall
 from agent_evals.traces.content import ToolResult
-from agent_evals.traces.events import Events, ModelSpan, NodeSpan, ToolMessages, ToolSpan
+from agent_evals.traces.events import Events, ModelEvent, NodeEvent, ToolEvent, ToolMessages
 from agent_evals.traces.schemas import Schema, misfits, tool_schemas
 
 
@@ -23,14 +23,14 @@ class JoinedCall:
     """One call, with the reply that requested it (None if none was seen) and its attempts."""
 
     call: ToolCall
-    reply: ModelSpan | None
+    reply: ModelEvent | None
     at: int
-    runs: list[ToolSpan] = field(default_factory=list)
+    runs: list[ToolEvent] = field(default_factory=list)
     answer: ToolResult | None = None
     answered_at: int | None = None
-    answered_in: NodeSpan | None = None
+    answered_in: NodeEvent | None = None
     answered_by_a_run: bool = False  # which may be the run of another request with this id
-    written_in: NodeSpan | None = None
+    written_in: NodeEvent | None = None
 
     @property
     def turn(self) -> int:
@@ -92,7 +92,7 @@ def join_calls(events: Events, watched_tools: frozenset[str]) -> JoinedCalls:
 
 
 class _Index:
-    def __init__(self, requests: list[JoinedCall], runs: list[ToolSpan]) -> None:
+    def __init__(self, requests: list[JoinedCall], runs: list[ToolEvent]) -> None:
         self.ran_in = {(run.node, run.call_id) for run in runs if run.node and run.call_id}
         self.by_id: dict[str | None, list[JoinedCall]] = defaultdict(list)
         self.by_name: dict[str, list[JoinedCall]] = defaultdict(list)
@@ -100,7 +100,9 @@ class _Index:
             self.by_id[entry.call.id].append(entry)
             self.by_name[entry.call.name].append(entry)
 
-    def attach_answers(self, answers: ToolMessages) -> Iterator[tuple[ToolResult, NodeSpan | None]]:
+    def attach_answers(
+        self, answers: ToolMessages
+    ) -> Iterator[tuple[ToolResult, NodeEvent | None]]:
         """Give each message to the nearest request with its id; yield those that have none."""
         seen: Counter[str | None] = Counter()
         for result in answers.results:
@@ -122,7 +124,7 @@ class _Index:
                 entry.answered_in = answers.node
                 entry.answered_by_a_run = (answers.node, call_id) in self.ran_in
 
-    def attach_run(self, run: ToolSpan, *, exact: bool) -> bool:
+    def attach_run(self, run: ToolEvent, *, exact: bool) -> bool:
         """Make `run` an attempt of the request it fits best. `exact` wants equal arguments."""
         pool = self.by_id.get(run.call_id) if run.call_id else None
         fitting = [e for e in pool or self.by_name[run.name] if _fits(e, run, exact)]
@@ -135,7 +137,7 @@ class _Index:
         return True
 
 
-def _due(entry: JoinedCall, run: ToolSpan) -> float:
+def _due(entry: JoinedCall, run: ToolEvent) -> float:
     """When a waiting request gets its answer. Of identical ones, the first to get it ran first."""
     at = entry.answered_at
     return at if at is not None and at > run.start and not entry.runs else inf
@@ -148,7 +150,7 @@ def _nearness(entry: JoinedCall, task: str) -> tuple[int, bool]:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], graphs))), asked_in == task
 
 
-def _fits(entry: JoinedCall, run: ToolSpan, exact: bool) -> bool:
+def _fits(entry: JoinedCall, run: ToolEvent, exact: bool) -> bool:
     call, reply = entry.call, entry.reply
     same_id = bool(run.call_id) and call.id == run.call_id
     if (
@@ -174,11 +176,11 @@ def _fits(entry: JoinedCall, run: ToolSpan, exact: bool) -> bool:
     return not exact or _same_args(call.args, run.args)
 
 
-def _enclosing(tool: ToolSpan | None) -> tuple[str, str] | None:
+def _enclosing(tool: ToolEvent | None) -> tuple[str, str] | None:
     return (tool.name, tool.task) if tool else None
 
 
-def _is_another_attempt(last: ToolSpan, run: ToolSpan, same_id: bool) -> bool:
+def _is_another_attempt(last: ToolEvent, run: ToolEvent, same_id: bool) -> bool:
     if (last.args, last.turn) != (run.args, run.turn):
         return False
     if same_id:
@@ -193,7 +195,7 @@ def _same_args(asked: Any, given: Any) -> bool:
     return bool(asked == given or (isinstance(asked, dict) and list(asked.values()) == [given]))
 
 
-def _code_calls(runs: list[ToolSpan]) -> list[JoinedCall]:
+def _code_calls(runs: list[ToolEvent]) -> list[JoinedCall]:
     """Each execution that no model requested is a call, unless it resumes an earlier one."""
     entries: list[JoinedCall] = []
     latest: dict[tuple[str, str, str | None, str], JoinedCall] = {}
@@ -236,9 +238,9 @@ class _Outcomes:
         self.run_ids = {run.call_id for run in events.tools if run.call_id}
         self.paused = {node.namespace for node in events.nodes if node.paused}
         self.gaps: list[Gap] = []
-        self._offered: dict[ModelSpan, dict[str, Schema]] = {}
+        self._offered: dict[ModelEvent, dict[str, Schema]] = {}
 
-    def offered(self, reply: ModelSpan | None) -> dict[str, Schema]:
+    def offered(self, reply: ModelEvent | None) -> dict[str, Schema]:
         if reply and reply not in self._offered:
             self._offered[reply] = tool_schemas(reply.offered)
         return self._offered[reply] if reply else {}
@@ -262,7 +264,7 @@ class _Outcomes:
         if isinstance(run.args, dict) and run.args != call.args:
             call.ran_with = run.args
 
-    def unrequested(self, result: ToolResult, node: NodeSpan) -> JoinedCall:
+    def unrequested(self, result: ToolResult, node: NodeEvent) -> JoinedCall:
         """A result proves a call, even if nothing else of it was seen."""
         reason = f"node {node.full_name!r} returned a tool's result, and its request was not seen"
         name = result.name or "(unnamed tool)"

@@ -7,8 +7,8 @@ from typing import Any
 
 from agent_evals.core.trace import Passage
 from agent_evals.core.values import compact
-from agent_evals.traces.documents import documents_in, found_nothing, passage_of, passages_in
-from agent_evals.traces.events import Events, ModelSpan
+from agent_evals.traces.content import documents_in, found_nothing, passage_of, passages_in
+from agent_evals.traces.events import Events, ModelEvent
 from agent_evals.traces.recorded import ResultRules
 from agent_evals.traces.schemas import search
 
@@ -51,7 +51,7 @@ def state_passages(events: Events, turn: int, key: str | None) -> list[list[str]
     ]
 
 
-def writer_of(answer: str | None, replies: list[ModelSpan]) -> ModelSpan | None:
+def writer_of(answer: str | None, replies: list[ModelEvent]) -> ModelEvent | None:
     """The model call whose reply is most like the answer. A grader may have spoken after it."""
     if answer is None or len(replies) < 2:
         return next(
@@ -59,7 +59,7 @@ def writer_of(answer: str | None, replies: list[ModelSpan]) -> ModelSpan | None:
         )
     wanted = _shingles(answer)
 
-    def likeness(reply: ModelSpan) -> float:
+    def likeness(reply: ModelEvent) -> float:
         said = _shingles(_said(reply))
         return 2 * len(said & wanted) / (len(said) + len(wanted) or 1)
 
@@ -71,7 +71,7 @@ def writer_of(answer: str | None, replies: list[ModelSpan]) -> ModelSpan | None:
     return next((r for r in reversed(replies) if not _only_judges(r, answer)), None)
 
 
-def _said(reply: ModelSpan) -> str:
+def _said(reply: ModelEvent) -> str:
     """A reply's text, or the arguments that carry a structured one."""
     return reply.text or " ".join(compact(call.args) for call in reply.requests)
 
@@ -81,7 +81,7 @@ def _shingles(text: str) -> set[str]:
     return {squeezed[i : i + 4] for i in range(max(len(squeezed) - 3, 1))}
 
 
-def _only_judges(reply: ModelSpan, answer: str) -> bool:
+def _only_judges(reply: ModelEvent, answer: str) -> bool:
     """Whether a reply is a verdict, or structured data that the answer does not use."""
     said = _said(reply)
     if _shingles(answer) & _shingles(said) and answer.strip().casefold() in said.casefold():
@@ -92,7 +92,7 @@ def _only_judges(reply: ModelSpan, answer: str) -> bool:
 
 
 def mark_shown(
-    texts: list[str], turn: int, answer: str | None, replies: list[ModelSpan]
+    texts: list[str], turn: int, answer: str | None, replies: list[ModelEvent]
 ) -> list[Passage]:
     """With no model call seen, every passage counts as shown."""
     texts = list(dict.fromkeys(texts))
@@ -117,7 +117,7 @@ def mark_shown(
     ]
 
 
-def _prompts_behind(answer: str | None, replies: list[ModelSpan]) -> Iterator[str]:
+def _prompts_behind(answer: str | None, replies: list[ModelEvent]) -> Iterator[str]:
     """The writer's prompt, and those of the sub-agents whose text went into it or the answer."""
     writer = writer_of(answer, replies)
     whole_answer = _canonical(answer or "")
@@ -135,7 +135,7 @@ def _prompts_behind(answer: str | None, replies: list[ModelSpan]) -> Iterator[st
     yield from readers
 
 
-def _is_statement(reply: ModelSpan) -> bool:
+def _is_statement(reply: ModelEvent) -> bool:
     if reply.requests or not reply.text.strip():
         return False
     is_tool_result = reply.tool is not None and reply.tool.result == reply.text

@@ -35,21 +35,28 @@ from agent_evals.adapters.private import raised_by_arguments
 from agent_evals.core.errors import describe
 from agent_evals.core.usage import read_tokens
 from agent_evals.core.values import plain
-from agent_evals.traces import hosted, unread
-from agent_evals.traces.content import ToolResult, commentary_of, read_call, result_text
-from agent_evals.traces.documents import documents_in, found_nothing, printed_documents
+from agent_evals.traces import unread
+from agent_evals.traces.blocks import server_calls, unwrapped
+from agent_evals.traces.content import (
+    ToolResult,
+    commentary_of,
+    documents_in,
+    found_nothing,
+    printed_documents,
+    read_call,
+    result_text,
+)
 from agent_evals.traces.events import (
+    Event,
     Events,
-    ModelSpan,
-    NodeSpan,
-    RecordedSpan,
-    RetrieverSpan,
+    ModelEvent,
+    NodeEvent,
+    RetrievalEvent,
     ServerError,
+    ToolEvent,
     ToolMessages,
-    ToolSpan,
     WrittenRequest,
 )
-from agent_evals.traces.hosted import server_calls
 from agent_evals.traces.schemas import has_read_only_hint
 
 # LangChain adds the handler in this variable to every run, even where a node passes on no config.
@@ -57,7 +64,7 @@ _active = carried(ContextVar["Recorder | None"]("agent_evals_recorder", default=
 register_configure_hook(_active, inheritable=True)
 
 # A retriever that wraps another often passes on no callbacks, so parent ids do not show it.
-_retrieving: ContextVar[RetrieverSpan | None] = ContextVar("agent_evals_retrieving", default=None)
+_retrieving: ContextVar[RetrievalEvent | None] = ContextVar("agent_evals_retrieving", default=None)
 
 
 def is_watching() -> bool:
@@ -101,10 +108,10 @@ class Recorder(BaseCallbackHandler):
     def __init__(self) -> None:
         self.events = Events()
         self.turn = 0
-        self.after_tool: list[Callable[[ToolSpan], None]] = []  # each is told when one has ended
+        self.after_tool: list[Callable[[ToolEvent], None]] = []  # each is told when one has ended
         self.listeners: list[Callable[[str, Any, Any], None]] = []  # each is told of every callback
         self.background_work: list[Callable[[], bool]] = []  # each says whether it is still busy
-        self._spans: dict[UUID | None, RecordedSpan] = {}
+        self._spans: dict[UUID | None, Event] = {}
         self._requested: set[str | None] = {None, ""}
         self._clock = itertools.count()
         self._lock = threading.RLock()
@@ -130,9 +137,9 @@ class Recorder(BaseCallbackHandler):
             self.events.history.update(request.get("id") for request in requests_in(value))
         self._requested |= self.events.history
 
-    def tool_span(self, run_id: UUID | None) -> ToolSpan | None:
+    def tool_span(self, run_id: UUID | None) -> ToolEvent | None:
         span = self._spans.get(run_id)
-        return span if isinstance(span, ToolSpan) else None
+        return span if isinstance(span, ToolEvent) else None
 
     def _place(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
         parent = self._spans.get(kwargs.get("parent_run_id"))
@@ -141,21 +148,21 @@ class Recorder(BaseCallbackHandler):
             "turn": self.turn,
             "start": next(self._clock),
             "parent": parent,
-            "node": parent if isinstance(parent, NodeSpan) else parent and parent.node,
-            "tool": parent if isinstance(parent, ToolSpan) else parent and parent.tool,
+            "node": parent if isinstance(parent, NodeEvent) else parent and parent.node,
+            "tool": parent if isinstance(parent, ToolEvent) else parent and parent.tool,
         }
 
-    def _finish(self, run_id: UUID) -> RecordedSpan | None:
+    def _finish(self, run_id: UUID) -> Event | None:
         span = self._spans.get(run_id)
         if span:
             span.end = next(self._clock)
-        if isinstance(span, ToolSpan):
+        if isinstance(span, ToolEvent):
             for tell in self.after_tool:
                 tell(span)
         return span
 
     def _note_answers(
-        self, results: list[ToolResult], among: Any, node: NodeSpan | None, task: str
+        self, results: list[ToolResult], among: Any, node: NodeEvent | None, task: str
     ) -> None:
         if results:
             at, reply_id = next(self._clock), last_requester_id(among)
@@ -168,12 +175,12 @@ class Recorder(BaseCallbackHandler):
         namespace = metadata.get("langgraph_checkpoint_ns", "")
         is_task = namespace and (outer is None or outer.namespace != namespace)
         if not is_task or place["name"] != metadata.get("langgraph_node"):
-            self._spans[run_id] = RecordedSpan(**place)
+            self._spans[run_id] = Event(**place)
             return
         if place["parent"]:
             place["parent"].is_graph = True
         in_graph = any(tag.startswith("graph:step:") for tag in kwargs.get("tags") or ())
-        self._spans[run_id] = node = NodeSpan(
+        self._spans[run_id] = node = NodeEvent(
             **place,
             namespace=namespace,
             full_name=f"{outer.full_name}/{place['name']}" if outer else place["name"],
@@ -189,7 +196,7 @@ class Recorder(BaseCallbackHandler):
         span = self._finish(run_id)
         if span and span.parent is None:
             self.events.output = outputs
-        if isinstance(span, NodeSpan):
+        if isinstance(span, NodeEvent):
             self._note_update(span, outputs)
         elif span and span.is_graph and span.node and isinstance(outputs, dict):
             span.node.handed_back |= outputs.keys()
@@ -199,19 +206,19 @@ class Recorder(BaseCallbackHandler):
     @_event
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         span = self._finish(run_id)
-        if isinstance(span, NodeSpan):
+        if isinstance(span, NodeEvent):
             span.paused = isinstance(error, GraphInterrupt)
             if isinstance(error, ParentCommand):
                 self._note_update(span, error.args[0])
 
-    def _note_update(self, node: NodeSpan, update: Any) -> None:
+    def _note_update(self, node: NodeEvent, update: Any) -> None:
         node.update = snapshot(update)
         for _, value in node.update:
             self._note_written(value, node)
             self._note_answers(latest_results(value), value, node, node.namespace)
             self._note_parsed(value)
 
-    def _note_written(self, value: Any, node: NodeSpan) -> None:
+    def _note_written(self, value: Any, node: NodeEvent) -> None:
         new = {r["id"]: r for r in requests_in(value) if r.get("id") not in self._requested}
         if new:
             self._requested.update(new)
@@ -238,7 +245,7 @@ class Recorder(BaseCallbackHandler):
     def _start_model(self, prompt: list[Any], run_id: UUID, kwargs: dict[str, Any]) -> None:
         params = kwargs.get("invocation_params") or {}
         wanted = (kwargs.get("options") or {}).get("ls_structured_output_format")
-        self._spans[run_id] = span = ModelSpan(
+        self._spans[run_id] = span = ModelEvent(
             **self._place(kwargs.get("name"), kwargs),
             prompt=prompt,
             offered=list(params.get("tools") or ()),
@@ -251,7 +258,7 @@ class Recorder(BaseCallbackHandler):
     @_event
     def on_llm_end(self, response: Any, *, run_id: UUID, **kwargs: Any) -> None:
         span = self._finish(run_id)
-        if not isinstance(span, ModelSpan) or not response.generations[0]:
+        if not isinstance(span, ModelEvent) or not response.generations[0]:
             return
         generation = response.generations[0][0]
         message = getattr(generation, "message", None)
@@ -271,7 +278,7 @@ class Recorder(BaseCallbackHandler):
             span.requests.append(call.model_copy(update={"status": "invalid"}))
         self._requested.update(call.id for call in span.requests)
         if isinstance(message.content, list):
-            blocks = list(map(hosted.unwrapped, message.content_blocks))
+            blocks = list(map(unwrapped, message.content_blocks))
             span.server_calls = list(server_calls(blocks))
             span.unread = [gap.reason for gap in unread.in_blocks(blocks, "assistant")]
         self._drop_wrapped_model(span)
@@ -279,10 +286,10 @@ class Recorder(BaseCallbackHandler):
     @_event
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         span = self._finish(run_id)
-        if isinstance(span, ModelSpan) and isinstance(error, Exception):  # not a closed stream
+        if isinstance(span, ModelEvent) and isinstance(error, Exception):  # not a closed stream
             span.error = error
 
-    def _drop_wrapped_model(self, outer: ModelSpan) -> None:
+    def _drop_wrapped_model(self, outer: ModelEvent) -> None:
         """A model that hands the work to another reports the same reply a second time."""
         inner = self.events.models[-1]
         same_reply = outer.message_id and inner.message_id == outer.message_id
@@ -292,7 +299,7 @@ class Recorder(BaseCallbackHandler):
     @_event
     def on_tool_start(self, tool: Any, text: str, *, run_id: UUID, **kwargs: Any) -> None:
         inputs = kwargs.get("inputs")
-        self._spans[run_id] = span = ToolSpan(
+        self._spans[run_id] = span = ToolEvent(
             **self._place((tool or {}).get("name") or kwargs.get("name"), kwargs),
             call_id=kwargs.get("tool_call_id") or None,
             args=text if inputs is None else plain(inputs),
@@ -305,7 +312,7 @@ class Recorder(BaseCallbackHandler):
     @_event
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         span = self._finish(run_id)
-        if not isinstance(span, ToolSpan):
+        if not isinstance(span, ToolEvent):
             return
         span.status = "ok"
         if isinstance(output, ToolMessage):
@@ -327,7 +334,7 @@ class Recorder(BaseCallbackHandler):
     @_event
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         span = self._finish(run_id)
-        if not isinstance(span, ToolSpan) or isinstance(error, asyncio.CancelledError):
+        if not isinstance(span, ToolEvent) or isinstance(error, asyncio.CancelledError):
             return
         self._identify(span, kwargs.get("tool_call_id"))
         if isinstance(error, ParentCommand):  # a handoff from an agent inside the tool
@@ -338,14 +345,14 @@ class Recorder(BaseCallbackHandler):
             span.status = "invalid" if _refused_arguments(error) else "error"
             span.result, span.error = describe(error), error
 
-    def _identify(self, span: ToolSpan, call_id: str | None) -> None:
+    def _identify(self, span: ToolEvent, call_id: str | None) -> None:
         """A server tells a call's id only at its end."""
         if span.call_id is None and call_id and call_id in self._requested:
             span.call_id = call_id
 
     @_event
     def on_retriever_start(self, _: Any, query: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        span = RetrieverSpan(**self._place(kwargs.get("name"), kwargs), query=str(query))
+        span = RetrievalEvent(**self._place(kwargs.get("name"), kwargs), query=str(query))
         self._spans[run_id] = span
         outer = _retrieving.get()
         if (outer is None or outer.end is not None) and not _inside_retriever(span):
@@ -354,7 +361,7 @@ class Recorder(BaseCallbackHandler):
 
     @_event
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(span := self._finish(run_id), RetrieverSpan):
+        if isinstance(span := self._finish(run_id), RetrievalEvent):
             span.documents = documents_in(documents)
 
     @_event
@@ -362,15 +369,15 @@ class Recorder(BaseCallbackHandler):
         self._finish(run_id)
 
 
-def _starts_subagent(span: ToolSpan, metadata: dict[str, Any]) -> bool:
+def _starts_subagent(span: ToolEvent, metadata: dict[str, Any]) -> bool:
     """Whether this is deepagents' own `task` tool, which does nothing but run a sub-agent."""
     is_deep_agent = metadata.get("ls_integration") == "deepagents"
     return is_deep_agent and span.name == "task" and "subagent_type" in span.args
 
 
-def _inside_retriever(span: RecordedSpan) -> bool:
+def _inside_retriever(span: Event) -> bool:
     return span.parent is not None and (
-        isinstance(span.parent, RetrieverSpan) or _inside_retriever(span.parent)
+        isinstance(span.parent, RetrievalEvent) or _inside_retriever(span.parent)
     )
 
 

@@ -7,12 +7,12 @@ from agent_evals.adapters.live.answers import as_text, is_from_agent
 from agent_evals.adapters.live.calls import JoinedCall
 from agent_evals.adapters.protocol import Reply
 from agent_evals.core.trace import Message, Trace
-from agent_evals.traces.events import Events, ModelSpan
+from agent_evals.traces.events import Events, ModelEvent
 from agent_evals.traces.inputs import attachments_of
 from agent_evals.traces.messages import text_of
 
 
-def system_prompt(model: ModelSpan | None) -> str:
+def system_prompt(model: ModelEvent | None) -> str:
     system = (m for m in (model.prompt if model else ()) if getattr(m, "type", None) == "system")
     return "\n\n".join(text_of(message.content) for message in system)
 
@@ -44,7 +44,7 @@ def turn_messages(
     return sorted(messages, key=lambda message: inf if message.step is None else message.step)
 
 
-def _said_by(model: ModelSpan, step: int, *, is_internal: bool) -> Iterator[Message]:
+def _said_by(model: ModelEvent, step: int, *, is_internal: bool) -> Iterator[Message]:
     for text in [model.commentary, model.text] if model.commentary else [model.text]:
         yield Message(
             role="assistant",
@@ -72,7 +72,7 @@ def _next_step(text: str, events: Events, turn: int, steps: dict[object, int]) -
     later = (
         step
         for owner, step in steps.items()
-        if isinstance(owner, ModelSpan | JoinedCall)
+        if isinstance(owner, ModelEvent | JoinedCall)
         and owner.turn == turn
         and (owner.at if isinstance(owner, JoinedCall) else owner.start) > written_at
     )

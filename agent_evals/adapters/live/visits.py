@@ -8,12 +8,12 @@ from langchain_core.messages import BaseMessage
 from agent_evals.adapters.live.updates import closing_results
 from agent_evals.core.trace import Visit
 from agent_evals.core.values import digest
-from agent_evals.traces.events import Events, NodeSpan
+from agent_evals.traces.events import Events, NodeEvent
 
 
 def visits(events: Events) -> list[Visit]:
     """A node that is retried or resumed is one visit, and its last attempt counts."""
-    attempts: dict[str, list[NodeSpan]] = defaultdict(list)
+    attempts: dict[str, list[NodeEvent]] = defaultdict(list)
     for node in events.nodes:
         if not node.name.startswith("__"):
             attempts[node.namespace].append(node)
@@ -32,9 +32,9 @@ def visits(events: Events) -> list[Visit]:
     return found
 
 
-def _work(events: Events) -> dict[NodeSpan | None, list[Any]]:
+def _work(events: Events) -> dict[NodeEvent | None, list[Any]]:
     """What each node asked of models, retrievers and tools."""
-    work: dict[NodeSpan | None, list[Any]] = defaultdict(list)
+    work: dict[NodeEvent | None, list[Any]] = defaultdict(list)
     for model in events.models:
         work[model.node].append(model.prompt[-1:])
     for search in events.retrievers:
@@ -44,7 +44,7 @@ def _work(events: Events) -> dict[NodeSpan | None, list[Any]]:
     return work
 
 
-def _effect(node: NodeSpan, work: list[Any]) -> str:
+def _effect(node: NodeEvent, work: list[Any]) -> str:
     # Asking the same and getting the same is no progress, even if a retry counter goes up.
     written = [
         (key, value) for key, value in node.update or () if not (work and type(value) is int)

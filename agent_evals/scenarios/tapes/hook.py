@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
 from agent_evals.adapters.interception.hooks import Call
-from agent_evals.adapters.live.outages import is_outage
+from agent_evals.adapters.live.conversation import is_outage
 from agent_evals.adapters.private import functions_of
 from agent_evals.adapters.stage import Stage, StageFault, Tape
 from agent_evals.core.trace import Trace

@@ -8,7 +8,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.metrics.state.final_state import overlap
 from agent_evals.scenarios.worlds.snapshots import Snapshot, changes_between
 from agent_evals.scenarios.worlds.world import OpenWorld
-from agent_evals.traces.events import ToolSpan
+from agent_evals.traces.events import ToolEvent
 
 if TYPE_CHECKING:
     from agent_evals.adapters.live.recorder import Recorder
@@ -20,12 +20,12 @@ _PATIENCE = 2  # seconds, for which the agent waits
 class ChangeCauses:
     def __init__(self, world: OpenWorld, before: Snapshot, recorder: "Recorder") -> None:
         self._world, self._latest, self._tools = world, before, recorder.events.tools
-        self._ended: list[ToolSpan] = []  # since the latest reading
-        self._seen: list[tuple[Keys, ToolSpan | None]] = []
+        self._ended: list[ToolEvent] = []  # since the latest reading
+        self._seen: list[tuple[Keys, ToolEvent | None]] = []
         self._gave_up = False
         recorder.after_tool.append(self._after_tool)
 
-    def _after_tool(self, tool: ToolSpan) -> None:
+    def _after_tool(self, tool: ToolEvent) -> None:
         if tool.tool is None:
             self._ended.append(tool)
         if self._gave_up or any(other.end is None for other in self._tools):
@@ -41,7 +41,7 @@ class ChangeCauses:
             return
         self.note(taken, self._ended[0] if len(self._ended) == 1 else None)
 
-    def note(self, taken: Snapshot, tool: ToolSpan | None = None) -> None:
+    def note(self, taken: Snapshot, tool: ToolEvent | None = None) -> None:
         self._seen += [(change.steps, tool) for change in changes_between(self._latest, taken)]
         self._latest, self._ended = taken, []
 
@@ -54,7 +54,7 @@ class ChangeCauses:
                 change.call = _index_of(tool, trace)
 
 
-def _index_of(tool: ToolSpan, trace: Trace) -> int | None:
+def _index_of(tool: ToolEvent, trace: Trace) -> int | None:
     fitting = [
         index
         for index, call in enumerate(trace.tool_calls)

@@ -6,15 +6,13 @@ from agent_evals.core.gaps import Gap, Part, Parts
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact
 from agent_evals.traces.inputs import WithAttachments, content_of
-from agent_evals.traces.messages import ANSWER_KEYS, Chat
+from agent_evals.traces.messages import ANSWER_KEYS, Chat, messages_in
 from agent_evals.traces.otel import chats, conventions
 from agent_evals.traces.otel.conventions import Kind
 from agent_evals.traces.otel.spans import OtelSpan, loaded, traces_in
 from agent_evals.traces.otel.steps import Step, TraceSteps, as_messages
-from agent_evals.traces.otel.tree import Tree
-from agent_evals.traces.otel.untraced import untraced
+from agent_evals.traces.otel.tree import Tree, untraced
 from agent_evals.traces.recorded import PAUSED, status_of
-from agent_evals.traces.replies import messages_in
 from agent_evals.traces.schemas import tool_schemas
 
 # The root span of our own export says these outright.

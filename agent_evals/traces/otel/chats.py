@@ -7,11 +7,17 @@ from typing import Any
 from agent_evals.core.gaps import Parts
 from agent_evals.core.values import clip, compact
 from agent_evals.traces import unread
-from agent_evals.traces.messages import ANSWER_KEYS, ROLES, Chat, is_chat_message, read_message
+from agent_evals.traces.messages import (
+    ANSWER_KEYS,
+    ROLES,
+    Chat,
+    as_message,
+    is_chat_message,
+    read_message,
+)
 from agent_evals.traces.otel import conventions
 from agent_evals.traces.otel.conventions import Side
 from agent_evals.traces.otel.spans import OtelSpan, loaded, numbered
-from agent_evals.traces.replies import as_message
 
 _DETAILS = "gen_ai.client.inference.operation.details"
 _PROMPT_EVENTS = {f"gen_ai.{role}.message": role for role in ROLES}

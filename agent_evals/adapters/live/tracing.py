@@ -1,17 +1,30 @@
 """Make the trace from the recorder's events and the turns of the conversation."""
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 
+from agent_evals.adapters.inspection import remote_gap
 from agent_evals.adapters.live.calls import JoinedCall, join_calls
-from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
+from agent_evals.adapters.live.conversation import (
+    Conversation,
+    Ending,
+    ObservedTurn,
+    ending_of,
+    ends_on_a_result,
+)
 from agent_evals.adapters.live.passages import mark_shown, retrievals, state_passages, writer_of
 from agent_evals.adapters.live.transcript import system_prompt, turn_messages
+from agent_evals.adapters.live.updates import closing_results
 from agent_evals.adapters.live.visits import visits
-from agent_evals.core.gaps import ANSWER_ONLY
+from agent_evals.adapters.protocol import Options
+from agent_evals.core.errors import describe
+from agent_evals.core.gaps import ANSWER_ONLY, Gap
 from agent_evals.core.trace import Message, Trace
 from agent_evals.core.values import plain
+from agent_evals.runtime.user_files import crash_report
 from agent_evals.traces.content import read_call
-from agent_evals.traces.events import Events, ModelSpan, ToolSpan
+from agent_evals.traces.events import Events, ModelEvent, ToolEvent
 from agent_evals.traces.messages import Chat, read_message
 from agent_evals.traces.recorded import ResultRules, TraceBuilder
 from agent_evals.traces.schemas import search
@@ -150,19 +163,19 @@ def _add_reported_calls(log: TraceBuilder, exchange: ObservedTurn) -> None:
             log.add_listed_call(raw)
 
 
-def _encloser(entry: JoinedCall, by_run: dict[ToolSpan, JoinedCall]) -> JoinedCall | None:
+def _encloser(entry: JoinedCall, by_run: dict[ToolEvent, JoinedCall]) -> JoinedCall | None:
     """The call of the tool that made this one."""
     tool = entry.runs[-1].tool if entry.call.parent else None
     return by_run.get(tool) if tool else None
 
 
-def _step_owner(entry: JoinedCall, by_run: dict[ToolSpan, JoinedCall]) -> object:
+def _step_owner(entry: JoinedCall, by_run: dict[ToolEvent, JoinedCall]) -> object:
     """What a tool does inside is part of the step that called it."""
     outer = _encloser(entry, by_run)
     return _step_owner(outer, by_run) if outer else entry.reply or entry
 
 
-def _number_steps(replies: list[ModelSpan], entries: list[JoinedCall]) -> dict[object, int]:
+def _number_steps(replies: list[ModelEvent], entries: list[JoinedCall]) -> dict[object, int]:
     """A step is a model reply, or a call by code; parallel nodes share the steps of their calls."""
     keyed: list[tuple[int, object, object]] = [(r.end or 0, r, r) for r in replies]
     made: Counter[object] = Counter()
@@ -180,3 +193,65 @@ def _number_steps(replies: list[ModelSpan], entries: list[JoinedCall]) -> dict[o
     numbers: dict[object, int] = {}
     keyed.sort(key=lambda item: item[0])
     return {owner: numbers.setdefault(key, len(numbers)) for _, owner, key in keyed}
+
+
+def trace_of(conversation: Conversation, options: Options, result_rules: ResultRules) -> Trace:
+    exchanges, faults = conversation.exchanges, list(conversation.events.faults)
+    ending = ending_of(conversation)
+    if ending.status != "ok" and exchanges:
+        exchanges[-1].reply.answer = None
+    result_rules = replace(
+        result_rules, context_tools=[*result_rules.context_tools, *options.context_tools]
+    )
+    try:
+        trace = assemble(conversation, result_rules, options.context_key)
+        trace.gaps += _missing_replies(conversation, options)
+    except Exception as fault:  # the agent can return anything; one case must not end the run
+        trace = Trace(outputs=[exchange.reply.answer for exchange in exchanges])
+        faults.append(describe(fault))
+    for gap in (*conversation.visibility.gaps, *map(remote_gap, conversation.events.remote_graphs)):
+        trace.note_gap(gap.reason, *gap.hides, turn=gap.turn, tool=gap.tool)
+    for reason in (reason for exchange in exchanges for reason in exchange.reply.unread):
+        trace.note_gap(reason)
+    if faults:
+        trace.note_gap(reason := f"the run could not be captured: {faults[0]}")
+        ending = Ending("error", reason) if ending.status == "ok" else ending
+    trace.status, trace.error = ending.status, ending.reason
+    if ending.status == "error" and ending.error is not None:
+        trace.traceback = crash_report(ending.error)
+    trace.latency = round(conversation.latency, 6)
+    trace.interrupts = conversation.interrupts
+    if conversation.ended:
+        _mark_simulated(trace, conversation)
+    trace.next_nodes = exchanges[-1].reply.next_nodes if exchanges else None
+    if ending.status in ("ok", "interrupted"):
+        trace.unused_answers = conversation.unused_answers
+    trace.warnings = list(dict.fromkeys([*trace.warnings, *conversation.visibility.warnings]))
+    return trace
+
+
+def _mark_simulated(trace: Trace, conversation: Conversation) -> None:
+    trace.ended = conversation.ended
+    prompts = [message for message in trace.messages if message.role == "user"]
+    for message, exchange in zip(prompts, conversation.exchanges, strict=False):
+        message.simulated = exchange.simulated
+        if not message.content:  # the agent spoke first
+            trace.messages.remove(message)
+
+
+def _missing_replies(conversation: Conversation, options: Options) -> Iterator[Gap]:
+    """Yield a gap for each turn whose reply was not found, or is only a tool's result."""
+    for turn, exchange in enumerate(conversation.exchanges):
+        reply = exchange.reply
+        if reply.answer is None and exchange is not conversation.exchanges[-1]:
+            reason = f"no answer was found in turn {turn + 1}; `output_key` says where it is"
+            yield Gap(reason=reason, hides=["replies"], turn=turn)
+        elif ends_on_a_result(reply) and not (options.output_key or options.node):
+            tool = closing_results(reply.messages[-1])[0].name
+            prebuilt = any(node.prebuilt for node in conversation.events.nodes if node.turn == turn)
+            if not prebuilt and tool not in conversation.visibility.direct_tools:
+                reason = (
+                    f"the agent never answered: it ended on the result of {tool or 'a tool'}; "
+                    "if that result is meant as the answer, set `output_key: messages`"
+                )
+                yield Gap(reason=reason, hides=["replies", "origin"], turn=turn)
