@@ -14,6 +14,7 @@ from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from taping import DONE, TAPE, Scripted, both, calling, taped
 
@@ -25,6 +26,7 @@ from agent_evals.scenarios.tapes import files as tape_files
 from agent_evals.scenarios.tapes.packing import pack, unpack
 from agent_evals.scenarios.tapes.tool_code import ToolCode
 
+from graphs import react, speaker
 from helpers import cli
 from model_server import in_turn
 from staged import noting_refund, openai
@@ -131,6 +133,17 @@ def test_recording_again_keeps_generated_values_and_takes_a_changed_result():
     agent, tapes = create_agent(calling(("ticket", {})), [ticket]), []
     for status[0] in ("open", "open", "closed"):
         taped(agent, "record")
+        tapes.append(TAPE.read_bytes())
+    assert tapes[0] == tapes[1] != tapes[2]
+
+
+@pytest.mark.parametrize("ids", [["D681PevKs", "x9KqL2mAb"], ["call_" + 24 * c for c in "ab"]])
+def test_recording_again_keeps_the_file_whatever_form_a_call_id_has(ids):
+    tapes = []
+    for call_id, order in [(ids[0], "A1"), (ids[1], "A1"), (ids[1], "B2")]:
+        request = {"name": "refund", "args": {"order": order}, "id": call_id}
+        think = speaker(AIMessage("", tool_calls=[request]), "Done.")
+        taped(react(think, [noting_refund([])]), "record")
         tapes.append(TAPE.read_bytes())
     assert tapes[0] == tapes[1] != tapes[2]
 

@@ -85,10 +85,26 @@ def are_alike(old: Take, new: Take, case: str) -> bool:
                 return text
             return str(numbers.setdefault(text, len(numbers))) if re.match(UUID, text) else "?"
 
-        text = json.dumps(_without_timings(take.as_data()), ensure_ascii=False)
+        data = take.as_data()
+        ids = {each: n for n, each in enumerate(dict.fromkeys(_ids_in(data)))}
+        text = json.dumps(_without_timings(_with_ids(data, ids)), ensure_ascii=False)
         return varying.sub(blank, text.replace("\\n", "\n"))
 
     return steady(old) == steady(new)
+
+
+def _with_ids(data: Any, numbers: dict[str, int]) -> Any:
+    """Number the ids in fields such as `tool_call_id`, also those too short to rename in a text."""
+    if isinstance(data, list):
+        return [_with_ids(item, numbers) for item in data]
+    if not isinstance(data, dict):
+        return data
+    return {
+        key: numbers.get(item, item)
+        if key.endswith("id") and isinstance(item, str)
+        else (item if key == "args" else _with_ids(item, numbers))
+        for key, item in data.items()
+    }
 
 
 def _without_timings(data: Any, is_about_a_reply: bool = False) -> Any:
