@@ -48,6 +48,7 @@ class Change(Place):
     after: Any = None
     kind: Literal["changed", "added", "removed"] = _if_unusual("changed")
     call: int | None = _if_unusual(None)  # the one after which it changed, if that is known
+    tools: list[str] = _if_unusual([])  # else those of the calls, one or more of which changed it
     trimmed: bool = _if_unusual(False)  # a long list, without the items that both sides have
     moved: bool = _if_unusual(False)  # some of those items have another place now
 

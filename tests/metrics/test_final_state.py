@@ -1,7 +1,9 @@
 """Grading by how things ended, and the traps in it."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
+from threading import Barrier
 
 import pytest
 from hypothesis import given, settings
@@ -62,6 +64,33 @@ def test_of_parallel_calls_the_wrong_one_is_never_blamed():
     case = {"input": "go", "expected": {"world": {}}}
     run = evaluate(clerk(AIMessage("", tool_calls=both)), [case], world=shop, repeats=10)
     assert {r.trace.changes[0].call for r in run.results} <= {0, None}
+
+
+@pytest.mark.parametrize(("read_only", "verdicts"), [(["look"], {"pass"}), ([], {"unscored"})])
+def test_expected_calls_may_change_the_world_in_parallel(read_only, verdicts):
+    @tool
+    def cancel(order: str) -> str:
+        """Cancel."""
+        together.wait(5)
+        orders[order] = "cancelled"
+        return "ok"
+
+    @tool
+    def look(order: str) -> str:
+        """Look."""
+        together.wait(5)
+        return "ok"
+
+    orders, together = {"A1": "pending", "A2": "pending"}, Barrier(3)
+    calls = [ask("cancel", "A1"), ask("cancel", "A2"), ask("look", "A1")]
+    reply = AIMessage("", tool_calls=[{**each, "id": str(n)} for n, each in enumerate(calls)])
+    run = evaluate(
+        react(speaker(reply, "Done."), [cancel, look]),
+        [{"input": "Cancel both.", "expected": {"required_tools": ["cancel"]}}],
+        world=lambda case: nullcontext(World(read=lambda: orders)),
+        read_only=read_only,
+    )
+    assert {run.results[0].verdict, rescore(run.path).results[0].verdict} == verdicts
 
 
 ROWS = [{"id": 1, "n": 1, "at": 0}, {"id": 2, "n": 2, "at": 0}]

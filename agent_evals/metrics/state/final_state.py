@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 from agent_evals.core.case import Case, expected_parts
-from agent_evals.core.changes import EndState, Keys, path_of
+from agent_evals.core.changes import Change, EndState, Keys, path_of
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
@@ -18,9 +18,10 @@ from agent_evals.metrics.base import Share, at_call, joined, label
 from agent_evals.metrics.comparing.matching import ABSENT, Comparer, ListRule, WrongArgument
 from agent_evals.metrics.state.end_values import UNKNOWN, ColumnComparer, found_after, unmet
 from agent_evals.metrics.state.side_effects import SideEffects
+from agent_evals.metrics.toolset import UsesToolset
 
 
-class FinalState(Share):
+class FinalState(Share, UsesToolset):
     """Whether the graph's state, its store and the world ended as the case expects.
 
     It reads `expected.state`, `expected.store` and `expected.world`. The `World` is what the tools
@@ -128,7 +129,7 @@ class FinalState(Share):
         may_act = _expected_tools(sample.case) if named is None else set()
         effects, unknown = SideEffects(self.ignore, self.comparer()), []
         for change in trace.changes:
-            if change.call is not None and trace.tool_calls[change.call].name in may_act:
+            if (tools := self._tools_behind(change, trace)) and tools <= may_act:
                 continue
             for found in effects.of(change, named or {}):
                 if may_act and change.call is None:
@@ -138,6 +139,12 @@ class FinalState(Share):
                     _evidence(trace, "world", found, "expected no change from {}, got {}")
                 )
         return unknown
+
+    def _tools_behind(self, change: Change, trace: Trace) -> set[str]:
+        """Return the tools that may have made a change. Of parallel calls, no look-up has."""
+        if change.call is not None:
+            return {trace.tool_calls[change.call].name}
+        return {tool for tool in change.tools if not self._toolset.is_read_only(tool, trace)}
 
 
 _NOT_MADE = ("not_run", "invalid")

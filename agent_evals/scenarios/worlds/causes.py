@@ -21,7 +21,7 @@ class ChangeCauses:
     def __init__(self, world: OpenWorld, before: Snapshot, recorder: "Recorder") -> None:
         self._world, self._latest, self._tools = world, before, recorder.events.tools
         self._ended: list[ToolEvent] = []  # since the latest reading
-        self._seen: list[tuple[Keys, ToolEvent | None]] = []
+        self._seen: list[tuple[Keys, tuple[ToolEvent, ...]]] = []
         self._gave_up = False
         recorder.after_tool.append(self._after_tool)
 
@@ -39,19 +39,25 @@ class ChangeCauses:
             getattr(taken, "close", bool)()
             self._gave_up = True
             return
-        self.note(taken, self._ended[0] if len(self._ended) == 1 else None)
+        self.note(taken, tuple(self._ended))
 
-    def note(self, taken: Snapshot, tool: ToolEvent | None = None) -> None:
-        self._seen += [(change.steps, tool) for change in changes_between(self._latest, taken)]
+    def note(self, taken: Snapshot, calls: tuple[ToolEvent, ...] = ()) -> None:
+        self._seen += [(change.steps, calls) for change in changes_between(self._latest, taken)]
         self._latest, self._ended = taken, []
 
     def mark(self, trace: Trace) -> None:
         """A value has the call that changed it last. A row or list has one only if no other did."""
         for change in trace.changes:
-            tools = [tool for keys, tool in self._seen if overlap(keys, change.steps)]
-            is_whole = isinstance(change.after, dict | list)
-            if tools and (tool := tools[-1]) and not (is_whole and len(set(tools)) > 1):
-                change.call = _index_of(tool, trace)
+            groups = [calls for keys, calls in self._seen if overlap(keys, change.steps)]
+            if not isinstance(change.after, dict | list):
+                groups = groups[-1:]
+            if not all(groups):  # it also changed when no call had run
+                continue
+            calls = {call for group in groups for call in group}
+            if len(calls) == 1:
+                change.call = _index_of(next(iter(calls)), trace)
+            if change.call is None:
+                change.tools = sorted({call.name for call in calls})
 
 
 def _index_of(tool: ToolEvent, trace: Trace) -> int | None:
