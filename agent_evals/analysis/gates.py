@@ -1,11 +1,21 @@
-"""Gates turn a run's numbers into a verdict. What was not measured never helps."""
+"""Gates turn a run's numbers into a verdict. What was not measured never helps it pass."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from agent_evals.analysis.comparison import (
+    Paired,
+    case_changes,
+    incomparable,
+    pair,
+    shared_cases,
+    some_of,
+)
+from agent_evals.analysis.statistics import SIGNIFICANCE, cases_needed, holm
 from agent_evals.analysis.tally import PASS_RATE, MetricInfo, Tally, Values, limits, measured
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import ROUNDING
@@ -16,6 +26,9 @@ RunVerdict = Literal["pass", "fail", "inconclusive"]
 GateVerdict = RunVerdict | Literal["not_applied"]
 Drop = Annotated[float, Field(ge=0)]
 
+DEFAULT_PASS_RATE = 0.9
+DEFAULT_DROP = 0.05
+NAME = "max_regression"
 NOT_CHOSEN = "it applies to none of the chosen cases"
 METRIC_GATES = ("min_mean", "max_mean", "min_score")
 
@@ -181,3 +194,187 @@ def percent(share: float) -> str:
 def overall(gates: Collection[GateResult]) -> RunVerdict:
     verdicts = {gate.verdict for gate in gates} - {"not_applied"}
     return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
+
+
+def default_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterator[GateResult]:
+    if gates.min_pass_rate is None:
+        if series := under_default_pass_rate(tally, baseline):
+            which = "" if len(series) == len(tally.planned) else " that the baseline lacks"
+            yield pass_rate_gate("min_pass_rate", DEFAULT_PASS_RATE, tally, series, which)
+        yield from _prohibitions(tally)
+    if missed := sorted(tally.replay_misses):
+        reason = f"the tapes do not cover {count(len(missed), 'case')}: {some_of(missed)}"
+        yield GateResult(name="replay", verdict="inconclusive", reason=f"{reason}; record again")
+    if not tally.is_filtered:
+        for name in _idle_metrics(tally):
+            yield GateResult(name=name, verdict="inconclusive", reason="it scored no case at all")
+
+
+def under_default_pass_rate(tally: Tally, baseline: Tally | None) -> dict[str, Values]:
+    """The verdicts of the cases that the regression gate does not answer for."""
+    series = tally.series(PASS_RATE)
+    if baseline is None or (tally.is_filtered and too_few_pairs(PASS_RATE, tally, baseline)):
+        return series
+    for case_id in shared_cases(baseline, tally):
+        if measured(baseline.cases[case_id].values[PASS_RATE]):
+            series.pop(case_id, None)
+    return series
+
+
+def _prohibitions(tally: Tally) -> Iterator[GateResult]:
+    if broken := sorted(tally.broke_prohibition):
+        reason = f"broken in {count(len(broken), 'case')}: {some_of(broken)}"
+        yield GateResult(name="prohibitions", verdict="fail", reason=reason)
+    elif unchecked := sorted(tally.unchecked_prohibition):
+        reason = f"not checked in {count(len(unchecked), 'case')}: {some_of(unchecked)}"
+        yield GateResult(name="prohibitions", verdict="inconclusive", reason=reason)
+
+
+def _idle_metrics(tally: Tally) -> Iterator[str]:
+    """Those that were listed to check something, and never did."""
+    for name, info in tally.metrics.items():
+        if info.must_score and not any(map(measured, tally.series(name).values())):
+            yield name
+        for dimension in info.dimensions_to_score:
+            if (name, dimension) not in tally.scored_dimensions:
+                yield f"{name}.{dimension}"
+
+
+def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> GateResult:
+    """One verdict for the pass rate and every metric of the baseline."""
+    drops, are_named = allowed_drops(gates, baseline), isinstance(gates.max_regression, dict)
+    found, paired = [], {}
+    for name in drops:
+        if why := incomparable(baseline, tally, name):
+            found.append(GateResult(name=name, verdict="inconclusive", reason=why))
+        elif any(map(measured, (each := pair(baseline, tally, name)).before)):
+            paired[name] = each
+        elif name == PASS_RATE or are_named:
+            reason = "no case that the baseline measured is in this run"
+            found.append(GateResult(name=name, verdict="inconclusive", reason=reason))
+    series = {name: each.changes() for name, each in paired.items()}
+    p_values = holm(
+        {name: _p_of_drop(each) * tally.looks(name) for name, each in paired.items()}, series
+    )
+    needed: dict[str, int] = {}  # the cases that would settle each drop that may be noise
+    for name, each in paired.items():
+        tested = len(set(series.values())) * tally.looks(name)
+        check = _Check(name, each, drops[name], tally.info(name), p_values[name], tested)
+        result, cases = check.result(gates.significance)
+        few = too_few_pairs(name, tally, baseline) if name == PASS_RATE or are_named else None
+        if few and result.verdict != "fail":
+            result.verdict, result.reason = "inconclusive", few
+        elif cases:
+            needed[name] = cases
+            # A drop that a fixed number of repeats would fail is not let through.
+            is_noise = _p_of_drop(each) >= SIGNIFICANCE or tally.looks(name) == 1
+            is_whole = not any(None in values for values in each.after)
+            if gates.allow_inconclusive and is_noise and is_whole:
+                result.verdict = "pass"
+        found.append(result)
+    verdict = overall(found)
+    if (
+        verdict == "inconclusive"
+        and tally.is_filtered
+        and too_few_pairs(PASS_RATE, tally, baseline)
+    ):
+        reason = "too few of the baseline's cases were chosen to compare the runs"
+        return GateResult(name=NAME, verdict="not_applied", reason=reason)
+    reason = _reason(verdict, found, needed, tally)
+    changes = [f"{len(ids)} {how}" for how, ids in case_changes(baseline, tally).items() if ids]
+    if changes and not (tally.is_filtered or tally.is_shard):
+        reason += f"; cases not compared: {', '.join(changes)}"
+    return GateResult(name=NAME, verdict=verdict, reason=reason)
+
+
+def _reason(verdict: str, found: list[GateResult], needed: dict[str, int], tally: Tally) -> str:
+    told = [each for each in found if each.verdict != "pass" or each.name in needed] or found[:1]
+    clauses = [f"{each.name}: {each.reason}" for each in told if each.name not in needed]
+    if unsettled := [each for each in told if each.name in needed]:
+        clauses.append(_may_be_noise(unsettled, min(needed.values()), tally))
+    if verdict == "pass" and needed:
+        clauses.append("`allow_inconclusive` lets that through")
+    elif verdict == "pass" and len(found) > 1:
+        clauses.append(f"no regression in {count(len(found) - 1, 'metric')} either")
+    return "; ".join(clauses)
+
+
+def _may_be_noise(drops: list[GateResult], cases: int, tally: Tally) -> str:
+    first, others = drops[0], ", ".join(each.name for each in drops[1:])
+    also = f", and {others} got worse too" if others else ""
+    repeats = "" if tally.max_repeats else ", or more repeats if answers vary"
+    return (
+        f"{first.name} went from {first.reason}{also}, which may be noise; "
+        f"about {cases:,} cases would settle it{repeats}"
+    )
+
+
+def allowance(drop: float, before: Sequence[float], info: MetricInfo) -> float:
+    """An amount such as tokens may grow by this share of itself."""
+    return drop * max(abs(fmean(before)), 0 if info.relative else 1) + ROUNDING
+
+
+def allowed_drops(gates: Gates, baseline: Tally) -> dict[str, float]:
+    given = DEFAULT_DROP if gates.max_regression is None else gates.max_regression
+    if isinstance(given, dict):
+        # Naming some metrics must not leave the verdicts under no gate at all.
+        return given if gates.min_pass_rate is not None else {PASS_RATE: DEFAULT_DROP} | given
+    return dict.fromkeys([PASS_RATE, *baseline.metrics], given)
+
+
+def too_few_pairs(name: str, tally: Tally, baseline: Tally) -> str | None:
+    """Half of the baseline's cases, or fewer, do not speak for all of them."""
+    known = sum(
+        1
+        for case_id, values in baseline.series(name).items()
+        if measured(values) and (case_id in tally.planned or not tally.is_shard)
+    )
+    before, after = baseline.series(name), tally.series(name, baseline=baseline)
+    pairs = sum(
+        i in after and bool(measured(before.get(i, ()))) for i in shared_cases(baseline, tally)
+    )
+    if 2 * pairs > known:
+        return None
+    return (
+        f"this run has only {pairs} of the baseline's {count(known, 'case')} with the same id, "
+        "input and expectations; run them all, or write a new baseline"
+    )
+
+
+def _p_of_drop(paired: Paired) -> float:
+    test = paired.taking(None, paired.best)
+    if test is None or test.p_value is None or test.difference * paired.sign >= 0:
+        return 1.0
+    return test.p_value
+
+
+@dataclass(frozen=True)
+class _Check:
+    name: str
+    paired: Paired
+    drop: float
+    info: MetricInfo
+    p_value: float
+    tested: float
+
+    def result(self, needs_significance: bool) -> tuple[GateResult, int | None]:
+        """The verdict, and if noise keeps it open, the cases that would settle it."""
+        paired, (before, after) = self.paired, self.paired.complete()
+        due = sum(1 for values in paired.before if measured(values))
+        result = GateResult(name=self.name, verdict="inconclusive", reason=f"0 of {due} scored")
+        if not before:
+            return result, None
+        allowed = allowance(self.drop, before, self.info)
+        scored = count(due, "case") if len(before) == due else f"{len(before)} of {due} scored"
+        result.reason = f"{fmean(before):.3g} to {fmean(after):.3g} ({scored})"
+        worst, best = paired.taking(None, paired.worst), paired.taking(None, paired.best)
+        if worst and -worst.difference * paired.sign <= allowed and 2 * len(before) > due:
+            result.verdict = "pass"
+        elif not best or -best.difference * paired.sign <= allowed:
+            result.reason += ", and the unscored would decide it"
+        elif self.p_value < SIGNIFICANCE or not needs_significance:
+            result.verdict = "fail"
+            result.reason += f", worse by more than {allowed:.3g} (p = {self.p_value:.2g})"
+        else:
+            return result, cases_needed(best, due, SIGNIFICANCE / self.tested)
+        return result, None

@@ -1,17 +1,24 @@
-"""The summary of a run. It counts trials."""
+"""Summarise a run: its verdict, pass rate, metric means and variations."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import not_
 from statistics import fmean
 
 from pydantic import BaseModel, Field
 
-from agent_evals.analysis.default_gates import default_gates
-from agent_evals.analysis.families import Variation, variations
-from agent_evals.analysis.gates import GateResult, Gates, RunVerdict, level_gates, overall
-from agent_evals.analysis.regression import NAME, regression_gate
-from agent_evals.analysis.sequential import cases_to_repeat, undecided_in_gates
-from agent_evals.analysis.statistics import interval, reliability
+from agent_evals.analysis.auto_repeats import cases_to_repeat, undecided_in_gates
+from agent_evals.analysis.gates import (
+    NAME,
+    GateResult,
+    Gates,
+    RunVerdict,
+    default_gates,
+    level_gates,
+    overall,
+    regression_gate,
+)
+from agent_evals.analysis.statistics import interval, paired_test, reliability
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import count
@@ -19,6 +26,24 @@ from agent_evals.core.values import count
 _WARNINGS_SHOWN = 5
 
 WHOLE_RUN = "whole_run"  # the gate that no shard passes
+
+
+class Variation(BaseModel):
+    """One kind of derived case, paired with the sources. `low` and `high` bound the `drop`."""
+
+    cases: int
+    source_pass_rate: float
+    pass_rate: float
+    drop: float
+    low: float | None
+    high: float | None
+
+    def __str__(self) -> str:
+        rates = f"{self.source_pass_rate:.0%} to {self.pass_rate:.0%} on {self.cases:,}"
+        bounds = (
+            "" if self.low is None else f" ({100 * self.low:.0f} to {100 * (self.high or 0):.0f})"
+        )
+        return f"{rates}, a drop of {100 * self.drop:.0f} points{bounds}"
 
 
 class MetricSummary(BaseModel):
@@ -151,4 +176,29 @@ def _metric_summary(name: str, tally: Tally, total: int) -> MetricSummary:
         errors=total - scored - tally.skipped[name],
         failed=tally.failed[name],
         engine=tally.metrics[name].engine,
+    )
+
+
+def variations(tally: Tally) -> dict[str, Variation]:
+    """As in the pass rate, a trial with no verdict is no pass."""
+    derived = {i: case.source for i, case in tally.cases.items() if case.source}
+    series = tally.series(PASS_RATE) if derived else {}
+    pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for case_id, (source, kind) in derived.items():
+        if source in series:
+            before, after = (fmean(value or 0 for value in series[i]) for i in (source, case_id))
+            pairs[kind].append((before, after))
+    return {kind: _variation(found) for kind, found in sorted(pairs.items())}
+
+
+def _variation(pairs: list[tuple[float, float]]) -> Variation:
+    sources, derived = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    test = paired_test(derived, sources)
+    return Variation(
+        cases=len(pairs),
+        source_pass_rate=fmean(sources),
+        pass_rate=fmean(derived),
+        drop=test.difference,
+        low=test.low,
+        high=test.high,
     )

@@ -9,12 +9,11 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from agent_evals.analysis.comparison import Comparison, compare_tallies, pair, shared_cases
-from agent_evals.analysis.gates import RunVerdict
-from agent_evals.analysis.regression import DEFAULT_DROP
-from agent_evals.analysis.spending import AMOUNTS, spent
+from agent_evals.analysis.gates import DEFAULT_DROP, RunVerdict
 from agent_evals.analysis.statistics import interval, paired_test
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured
+from agent_evals.analysis.trials import AMOUNTS, spent
 from agent_evals.core.metric import ROUNDING
 from agent_evals.core.score import Result
 

@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import combinations
 
-from agent_evals.analysis.paths import Pair, edges_taken, ran_in_parallel
 from agent_evals.analysis.tally import PASS_RATE, Tally, measured
+from agent_evals.analysis.trials import Pair, edges_taken, ran_in_parallel
 from agent_evals.auditing.findings import Coverage, Covered, Weak
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.trace import END, START, Diagram, Message, Trace
 from agent_evals.datasets.likeness import Texts, asked_in
-from agent_evals.metrics.comparing.tool_names import is_listed
 from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.toolset import is_listed
 from agent_evals.runner.scorer import Scorer
 
 NO_GRAPH = "the run holds no graph, as with a recording, a server, a factory or an older run"

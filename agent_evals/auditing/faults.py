@@ -19,10 +19,10 @@ from agent_evals.core.values import quote
 from agent_evals.language.sentences import split
 from agent_evals.language.words import terms
 from agent_evals.metrics.behaviour.loops import request_key
-from agent_evals.metrics.comparing.matching import Comparer
-from agent_evals.metrics.comparing.tool_names import is_listed
 from agent_evals.metrics.engines.claims import abstains, mentions
+from agent_evals.metrics.matching import Comparer
 from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.toolset import is_listed
 from agent_evals.runner.planning.outline import example_of
 from agent_evals.traces.dialogue import question_of
 from agent_evals.traces.schemas import Schema

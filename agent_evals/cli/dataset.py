@@ -169,7 +169,7 @@ def add(
 
 
 def _from_run(folder: Path, ids: list[str]) -> "Iterator[Incident]":
-    from agent_evals.analysis.blame import causes
+    from agent_evals.analysis.trials import causes
     from agent_evals.datasets.additions import Incident, frozen
     from agent_evals.runner.storage.store import find_run
 

@@ -16,9 +16,9 @@ from agent_evals.datasets.rows import to_row
 from agent_evals.evolution.observers import Proposal, Study, grouped
 from agent_evals.evolution.rollouts import succeeded
 from agent_evals.language.placeholders import whole_characters
+from agent_evals.lessons.demonstrations import literal_args
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import users_words
-from agent_evals.lessons.turns import literal_args
 
 Place = tuple[str | None, int]
 Facts = dict[str, Any]  # `name`, `args`, `args.KEY` and `output`

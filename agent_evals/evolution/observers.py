@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.analysis.blame import causes
+from agent_evals.analysis.trials import causes
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured, usable

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.analysis.blame import blamed_node, causes
+from agent_evals.analysis.trials import blamed_node, causes
 from agent_evals.core.attachments import without_inline
 from agent_evals.core.score import Result
 from agent_evals.core.values import clip, compact

@@ -29,7 +29,7 @@ from agent_evals.language.mentions import (
 from agent_evals.language.personal import find
 from agent_evals.language.placeholders import Placeholders
 from agent_evals.language.words import term
-from agent_evals.lessons.copying import SHARED, ids_in
+from agent_evals.lessons.demonstrations import SHARED, ids_in
 from agent_evals.lessons.lesson import Lesson
 
 LONGEST_RULE = 600

@@ -23,7 +23,7 @@ from agent_evals.generation.generate import AT_ONCE, Rejected, stamped, why_reje
 from agent_evals.judge.errors import JudgeError, Stopped
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.metrics.answers.rules import WORKED
-from agent_evals.metrics.comparing.tool_names import is_glob, is_listed
+from agent_evals.metrics.toolset import is_glob, is_listed
 from agent_evals.runner.storage.store import Run
 
 _WORDINGS = {"typos": wording.typos, "casing": wording.casing, "chatter": wording.chatter}

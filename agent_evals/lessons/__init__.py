@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from agent_evals.lessons.delivery import current_lessons
+from agent_evals.lessons.delivery import current_lessons, with_lessons
 from agent_evals.lessons.lesson import Lesson, load_lessons, save_lessons
-from agent_evals.lessons.production import with_lessons
 
 if TYPE_CHECKING:
     from agent_evals.lessons.middleware import LessonsMiddleware

@@ -1,5 +1,8 @@
-"""Get lessons to an agent, the same way in evaluation and in production."""
+"""Add lessons to an agent's prompts, in the same way in evaluation and in production."""
 
+import functools
+import inspect
+from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -9,18 +12,20 @@ from typing import Any
 from agent_evals.adapters.interception.hooks import Hook, active, intercepting
 from agent_evals.adapters.live.additions import added, as_written, extended, is_added
 from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
 from agent_evals.core.trace import Demonstration
 from agent_evals.language.folding import folded
-from agent_evals.lessons.lesson import Lesson, Lessons, LessonSet, load_lessons
-from agent_evals.lessons.selection import users_words
-from agent_evals.lessons.turns import (
+from agent_evals.lessons.demonstrations import (
     PromptNumbers,
     as_turns,
     current_task,
     node_of,
     plain_demonstration,
 )
+from agent_evals.lessons.lesson import Lesson, Lessons, LessonSet, load_lessons
+from agent_evals.lessons.selection import users_words
 
+REMEMBERED_THREADS = 10_000
 HEADING = "Lessons from earlier mistakes. Follow them where they apply:"
 CANNOT_TEACH = (
     "lessons cannot reach a model on a server. Run the graph in process with "
@@ -175,3 +180,70 @@ def ready_to_deliver(lessons: Lessons) -> LessonSet:
     if loaded.select:
         _ = loaded.choice
     return loaded
+
+
+def with_lessons(graph: Any, lessons: Lessons) -> Any:
+    """Return a copy of an agent whose LangChain chat models are given lessons, for production.
+
+    Args:
+        graph: A compiled graph, a runnable or a function. It is not changed.
+        lessons: A lessons file, or `Lesson` objects and texts.
+
+    Raises:
+        UsageError: The graph is on a server, or the lessons cannot be read.
+    """
+    from agent_evals.adapters.inspection import is_graph, is_remote
+    from agent_evals.adapters.interception.graph_wrapper import wrap_graph
+
+    if is_remote(graph):
+        raise UsageError(CANNOT_TEACH)
+    loaded = ready_to_deliver(lessons)
+    if is_graph(graph):
+        return wrap_graph(graph, _GraphTeacher(loaded).begin)
+    if hasattr(graph, "invoke"):
+        from langchain_core.runnables import RunnableLambda
+
+        return RunnableLambda(_taught(graph.invoke, loaded), _taught(graph.ainvoke, loaded))
+    return _taught(graph, loaded)
+
+
+def _delivery_for(lessons: LessonSet, given: Any) -> Delivery:
+    if lessons.is_plain:
+        return Delivery(lessons)
+    return Delivery(lessons, users_words(given), within=node_of(current_task()))
+
+
+class _GraphTeacher:
+    """A run that resumes after a pause is the same turn, so it gets the same lessons."""
+
+    def __init__(self, lessons: LessonSet) -> None:
+        self.lessons, self._asked = lessons, OrderedDict[str, str]()
+
+    def begin(self, given: Any, config: Any) -> Delivery:
+        delivery = _delivery_for(self.lessons, given)
+        if self.lessons.select and (
+            thread := (config or {}).get("configurable", {}).get("thread_id")
+        ):
+            before = self._asked.pop(str(thread), None)
+            if asked := delivery.asked or before:
+                delivery.asked = self._asked[str(thread)] = asked
+            if len(self._asked) > REMEMBERED_THREADS:
+                self._asked.popitem(last=False)
+        return delivery
+
+
+def _taught(function: Any, lessons: LessonSet) -> Any:
+    def teaching(args: Any, kwargs: Any) -> AbstractContextManager[None]:
+        return _delivery_for(lessons, next(iter([*args, *kwargs.values()]), None)).step()
+
+    @functools.wraps(function)
+    def taught(*args: Any, **kwargs: Any) -> Any:
+        with teaching(args, kwargs):
+            return function(*args, **kwargs)
+
+    @functools.wraps(function)
+    async def taught_later(*args: Any, **kwargs: Any) -> Any:
+        with teaching(args, kwargs):
+            return await function(*args, **kwargs)
+
+    return taught_later if inspect.iscoroutinefunction(function) else taught

@@ -6,9 +6,9 @@ from typing import Any
 from langchain_core.messages import SystemMessage
 
 from agent_evals.lessons.delivery import Delivery, active_delivery, ready_to_deliver
+from agent_evals.lessons.demonstrations import current_task, node_of
 from agent_evals.lessons.lesson import Lessons
 from agent_evals.lessons.selection import users_words
-from agent_evals.lessons.turns import current_task, node_of
 
 try:
     from langchain.agents.middleware import AgentMiddleware

@@ -1,17 +1,22 @@
 """The built-in metrics. The manual under docs/ defines each."""
 
-from agent_evals.metrics.answers.checks import ExactMatch, Excludes, Includes, Length, RequiredTools
-from agent_evals.metrics.answers.json_answer import JsonSchema
-from agent_evals.metrics.answers.pii import Pii
+from agent_evals.metrics.answers.checks import (
+    ExactMatch,
+    Excludes,
+    Includes,
+    JsonSchema,
+    Length,
+    Pii,
+)
 from agent_evals.metrics.answers.rules import Rules
-from agent_evals.metrics.behaviour.interrupts import Interrupts
 from agent_evals.metrics.behaviour.loops import LoopFree, RedundantCalls
+from agent_evals.metrics.behaviour.required_tools import RequiredTools
 from agent_evals.metrics.behaviour.spending import Cost, Latency, Tokens
 from agent_evals.metrics.behaviour.tool_arguments import ArgumentCorrectness
 from agent_evals.metrics.behaviour.tools import ToolCorrectness, ToolEfficiency, ToolSelection
-from agent_evals.metrics.behaviour.trajectory import ErrorRecovery, NodePath, Steps
+from agent_evals.metrics.behaviour.trajectory import ErrorRecovery, Interrupts, NodePath, Steps
+from agent_evals.metrics.final_state import FinalState
 from agent_evals.metrics.rubric import Rubric
-from agent_evals.metrics.state.final_state import FinalState
 from agent_evals.metrics.text.conversation import (
     ContextConsistency,
     ConversationalCoherence,
@@ -19,8 +24,7 @@ from agent_evals.metrics.text.conversation import (
     RoleAdherence,
     UserSatisfaction,
 )
-from agent_evals.metrics.text.criteria import Criteria
-from agent_evals.metrics.text.judged import PlanQuality, Quality, TaskCompletion
+from agent_evals.metrics.text.judged import Criteria, PlanQuality, Quality, TaskCompletion
 from agent_evals.metrics.text.rag_answer import AnswerRelevancy, Faithfulness
 from agent_evals.metrics.text.rag_retrieval import (
     ContextPrecision,

@@ -17,9 +17,15 @@ from agent_evals.core.score import Score
 from agent_evals.core.trace import Trace, split_by_turn
 from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.base import BuiltIn
-from agent_evals.metrics.masks import MASKED, gaps_of_masks
-from agent_evals.metrics.partial_trace import Incomplete, complete_parts
-from agent_evals.metrics.standing import after_outage, allows_silence, if_it_stands
+from agent_evals.metrics.gaps import (
+    MASKED,
+    Incomplete,
+    after_outage,
+    allows_silence,
+    complete_parts,
+    gaps_of_masks,
+    if_it_stands,
+)
 from agent_evals.runtime.threads import call, finishes, is_ctrl_c
 
 

@@ -1,9 +1,13 @@
-"""What a suite says about the agent's tools, and the base classes of metrics that use it."""
+"""What a suite says about the agent's tools, and how tools are matched with names and globs."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Self
 
+import regex
 from pydantic import PrivateAttr
 
 from agent_evals.core.case import ToolNames
@@ -11,7 +15,9 @@ from agent_evals.core.metric import Metric
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest
 from agent_evals.metrics.base import BuiltIn
-from agent_evals.metrics.comparing.tool_names import is_listed
+
+_NAMESPACE = re.compile(r"[.:/\s]|__")
+_OTHER_NAMES = {"code_interpreter": "code_execution"}  # LangChain's name, and the one in a trace
 
 
 @dataclass(frozen=True)
@@ -69,3 +75,57 @@ def with_toolset(metric: Metric, toolset: Toolset) -> Metric:
         }
         return metric.model_copy(update={"dimensions": dimensions})
     return metric._with_toolset(toolset) if isinstance(metric, UsesToolset) else metric
+
+
+def is_listed(tool: str, names: Iterable[str]) -> bool:
+    """Return whether one of the names or globs matches the tool."""
+    return any(tool == name or fnmatchcase(tool, name) for name in names)
+
+
+def is_glob(name: str) -> bool:
+    return any(mark in name for mark in "*?[")
+
+
+@lru_cache(maxsize=4096)
+def is_misspelling(name: str, tool: str) -> bool:
+    """Return whether a name or glob misses the tool only by case, spelling or a namespace."""
+    if "[" in name:  # as in `delete_use[r]`, which is how a user says that the spelling is meant
+        return False
+    if _OTHER_NAMES.get(name) == tool:
+        return True
+    written, real = _letters(name), _letters(tool)
+    if any(is_listed(one, [other]) for one, other in _without_namespace(name, tool)):
+        return True
+    if re.findall(r"\d+", written) != re.findall(r"\d+", real):  # api_v1 is not api_v2
+        return False
+    length = len(written.replace("*", ""))
+    # Opposites differ at the start (get and set, lock and unlock), and typing mistakes seldom do.
+    if length < 4 or written[0] not in ("*", real[:1]):
+        return False
+    swaps = (
+        written[:i] + written[i + 1] + written[i] + written[i + 2 :] for i in range(length - 1)
+    )
+    if is_listed(real, swaps):
+        return True
+    if "*" in written and length < 5:
+        return False
+    pattern = written.replace("?", ".").replace("*", ".*")
+    errors = "1i+1d+2s<=2" if length >= 10 else "e<=1"
+    return bool(regex.fullmatch(f"(?:{pattern}){{{errors}}}", real))
+
+
+def has_prefix(tool: str, name: str) -> bool:
+    """Return whether the tool could be this name with an MCP server's name before it."""
+    return "[" not in name and fnmatchcase(tool.casefold(), f"*[_-]{name.casefold()}")
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[^\w*?]|_", "", name.casefold())
+
+
+def _without_namespace(name: str, tool: str) -> list[tuple[str, str]]:
+    """Pairs of a tool and a name, in one letter case, with the namespace taken off either."""
+    names = (part for part in (name, *_NAMESPACE.split(name)[-1:], *name.split()))
+    pairs = [(tool, part) for part in names if _letters(part).strip("*")]
+    pairs.append((_NAMESPACE.split(tool)[-1], name))
+    return [(_letters(one), _letters(other)) for one, other in pairs]

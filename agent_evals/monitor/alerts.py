@@ -14,7 +14,7 @@ from statistics import fmean
 from typing import Any, Literal
 from urllib.request import Request, urlopen
 
-from agent_evals.analysis.regression import allowance
+from agent_evals.analysis.gates import allowance
 from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.metric import Sample

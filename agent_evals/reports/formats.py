@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from agent_evals.analysis.blame import causes
 from agent_evals.analysis.comparison import Comparison
+from agent_evals.analysis.trials import causes
 from agent_evals.core.values import clip
 from agent_evals.files.outputs import Kind, starts_with
 from agent_evals.reports.terminal import totals, trial_name

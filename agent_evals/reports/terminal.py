@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from agent_evals.analysis.blame import causes
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.summary import Summary
+from agent_evals.analysis.trials import causes
 from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Message, ToolCall, Trace

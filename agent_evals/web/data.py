@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agent_evals.analysis.blame import blamed_node, causes
 from agent_evals.analysis.comparison import compare_tallies
-from agent_evals.analysis.paths import edges_taken
-from agent_evals.analysis.spending import spent
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import Tally
+from agent_evals.analysis.trials import blamed_node, causes, edges_taken, spent
 from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Result

@@ -9,8 +9,8 @@ from statistics import fmean
 import pytest
 
 from agent_evals import UsageError, evaluate, experiment, load_run, rescore
+from agent_evals.analysis.auto_repeats import cases_to_repeat
 from agent_evals.analysis.gates import Gates
-from agent_evals.analysis.sequential import cases_to_repeat
 from agent_evals.analysis.summary import summarise
 from agent_evals.analysis.tally import Tally
 from agent_evals.runner.shards import sharded

@@ -3,7 +3,7 @@
 import pytest
 from scipy.special import bdtr, stdtr, stdtrit
 
-from agent_evals.analysis.distributions import coin_tail, t_quantile, t_tail
+from agent_evals.analysis.statistics import coin_tail, t_quantile, t_tail
 
 SIZES = [1, 2, 3, 4, 7, 19, 30, 99, 1000, 1001, 12_345, 1_000_000]
 

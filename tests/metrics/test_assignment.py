@@ -5,7 +5,7 @@ import random
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from agent_evals.metrics.comparing.assignment import best_assignment
+from agent_evals.metrics.pairing import best_assignment
 
 
 @pytest.mark.parametrize("levels", [1, 2, 3, 10**6])

@@ -15,8 +15,8 @@ from langgraph.types import interrupt
 
 from agent_evals import Case, UsageError, World, assert_passes, capture, evaluate, load_run, rescore
 from agent_evals.metrics import FinalState, ToolCorrectness
-from agent_evals.metrics.comparing.matching import Comparer, identical
-from agent_evals.metrics.state.side_effects import SideEffects
+from agent_evals.metrics.final_state import SideEffects
+from agent_evals.metrics.matching import Comparer, identical
 from agent_evals.scenarios.worlds.snapshots import changes_between, snapshot
 
 from graphs import chat, line, react, result_of, say, speaker

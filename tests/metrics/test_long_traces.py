@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_evals.metrics import ArgumentCorrectness, ErrorRecovery, ToolCorrectness
-from agent_evals.metrics.comparing.pairing import best_pairs, most_pairs, ordered_pairs
+from agent_evals.metrics.pairing import best_pairs, most_pairs, ordered_pairs
 
 from helpers import call, score
 

@@ -10,10 +10,10 @@ from agent_evals import Case
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.metrics import ToolCorrectness
+from agent_evals.metrics.behaviour.expected_calls import CallComparer
 from agent_evals.metrics.behaviour.loops import find_cycles
-from agent_evals.metrics.behaviour.tool_arguments import CallComparer
-from agent_evals.metrics.comparing.matching import Comparer, identical
-from agent_evals.metrics.comparing.pairing import best_pairs, ordered_pairs
+from agent_evals.metrics.matching import Comparer, identical
+from agent_evals.metrics.pairing import best_pairs, ordered_pairs
 
 from helpers import call, score
 

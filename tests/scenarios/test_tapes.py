@@ -23,7 +23,7 @@ from agent_evals.language.personal import find
 from agent_evals.runner.loading.imports import load
 from agent_evals.scenarios.tapes import clock as tape_clock
 from agent_evals.scenarios.tapes import files as tape_files
-from agent_evals.scenarios.tapes.packing import pack, unpack
+from agent_evals.scenarios.tapes.files import pack, unpack
 from agent_evals.scenarios.tapes.tool_code import ToolCode
 
 from graphs import react, speaker

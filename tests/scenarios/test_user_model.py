@@ -7,7 +7,7 @@ import pytest
 
 from agent_evals import Judge, UsageError, capture, evaluate
 from agent_evals.core.scenario import User
-from agent_evals.scenarios.users.lines import fault_in, invented
+from agent_evals.scenarios.users.model import fault_in, invented
 
 from graphs import Scripted, result_of
 from judging import approving, judge_at

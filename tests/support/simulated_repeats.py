@@ -4,8 +4,8 @@ import random
 from collections import Counter
 from statistics import fmean
 
+from agent_evals.analysis.auto_repeats import cases_to_repeat, undecided_in_gates
 from agent_evals.analysis.gates import Gates
-from agent_evals.analysis.sequential import cases_to_repeat, undecided_in_gates
 from agent_evals.analysis.summary import summarise
 from agent_evals.analysis.tally import PASS_RATE, CaseTally, Tally
 

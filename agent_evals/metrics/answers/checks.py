@@ -1,31 +1,36 @@
-"""Checks that need no model."""
+"""Check an answer's text, length, JSON shape and personal data."""
 
 import json
 import re
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from agent_evals.core.case import Banned, Case, ToolNames
+from agent_evals.core.case import Banned, Case
 from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Demands, Sample
+from agent_evals.core.models import Strings
 from agent_evals.core.score import REVISED, Evidence, Score
-from agent_evals.core.values import count, digest, quote
+from agent_evals.core.values import clip, count, digest, quote
+from agent_evals.files.disk import parse_json
 from agent_evals.language.folding import StringRule, normalise, readable
-from agent_evals.metrics.answers.phrases import SearchableReply, is_blank
-from agent_evals.metrics.answers.prohibitions import (
-    check_tool_names,
-    refuse_misspelt_tool,
+from agent_evals.language.personal import KINDS, REGIONS, Finding, Kind, find
+from agent_evals.metrics.answers.phrases import (
+    SearchableReply,
+    is_blank,
+    unescapings,
     why_phrase_is_in_doubt,
-    why_tool_is_in_doubt,
 )
-from agent_evals.metrics.base import Share, any_complete, at_call, joined, label, of_tools
-from agent_evals.metrics.comparing.matching import identical
-from agent_evals.metrics.comparing.tool_names import is_listed
-from agent_evals.metrics.toolset import UsesToolset
+from agent_evals.metrics.base import Share, joined
+from agent_evals.metrics.matching import identical
+from agent_evals.traces.schemas import Schema, check_schema, violations
 
 # In scripts without spaces, each character counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3000-\u30ff\u3400-\u9fff\uff01-\uff20]+")
+_FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
+_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"|(NaN|Infinity)')
 
 
 class ExactMatch(Share):
@@ -213,69 +218,150 @@ class Length(Share):
         )
 
 
-class RequiredTools(Share, UsesToolset):
-    """The share of `expected.required_tools` that were called, or 0 if a forbidden tool was.
+def answer_json(answer: str) -> Any:
+    """The answer as data; a code fence around it is let go. Raises ValueError."""
+    fenced = _FENCED.fullmatch(answer.strip())
+    text = fenced[1] if fenced else answer
+    data = parse_json(text)
+    if constant := next(filter(None, _CONSTANT.findall(text)), None):
+        raise ValueError(f"JSON has no {constant}")
+    return data
 
-    A call counts as soon as it is requested, even if it fails. `expected.forbidden_tools` lists the
-    forbidden tools, as names or globs.
+
+class JsonSchema(Share):
+    """Whether the answer is JSON that fits `expected.schema` and `expected.required_fields`.
 
     Attributes:
-        required: Further tools that are required in every case.
-        forbidden: Further tools that are forbidden in every case.
+        json_schema: A further JSON Schema for every case. It may also be given as `schema`.
+        required_fields: Further dotted paths that must be present and not null in every case.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    reads = ("required_tools", "forbidden_tools")
-    rests_on = ("calls",)
+    reads = ("schema", "required_fields")
+    needs_answer = True
+    _for_every_case = ("json_schema", "required_fields")
+    synonyms = {"schema": "json_schema"}
 
-    _for_every_case = ("required", "forbidden")
+    json_schema: Schema | None = Field(None, description="for every case")
+    required_fields: Strings | None = None
 
-    required: ToolNames = []
-    forbidden: Annotated[ToolNames, AfterValidator(check_tool_names)] = []
-
-    def _demands(self) -> Demands:
-        return Demands(required_tools=self.required, forbidden_tools=self.forbidden)
-
-    def _forbidden_in(self, case: Case) -> list[str]:
-        return [*self.forbidden, *(case.expected.forbidden_tools or ())]
+    @field_validator("json_schema")
+    @classmethod
+    def _usable(cls, schema: Schema | None) -> Schema | None:
+        return schema and check_schema(schema)
 
     def check(self, case: Case) -> None:
-        refuse_misspelt_tool(check_tool_names(self._forbidden_in(case)), case, self._toolset)
-
-    def basis(self, sample: Sample, score: Score) -> list[Basis]:
-        """A call that was seen settles the matter, so only the tools that were not called count."""
-        if any(item.forbidden for item in score.evidence):
-            return []
-        absent = [item.expected for item in score.evidence]
-        if score.passed is False and self.threshold == 1:
-            return any_complete(sample.trace, [of_tools(("calls",), {tool}) for tool in absent])
-        names = absent if score.passed is False else absent + self._forbidden_in(sample.case)
-        return [Basis(["calls"], lambda tool: is_listed(tool, names))] if names else []
+        if case.expected.schema:
+            try:
+                check_schema(case.expected.schema)
+            except ValueError as error:
+                raise ValueError(f"expected.schema: {error}") from None
 
     def score(self, sample: Sample) -> Score:
-        expected, trace = sample.case.expected, sample.trace
-        if not (self.required or self.forbidden or expected.stated().intersection(self.reads)):
-            return Score.skipped("the case has no expected.required_tools or forbidden_tools")
-        required = dict.fromkeys([*self.required, *(expected.required_tools or ())])
-        forbidden = self._forbidden_in(sample.case)
-        requested = {call.name for call in trace.tool_calls}
-        missing = [
-            Evidence(text=f"the required tool {name} was not called", expected=name)
-            for name in required
-            if name not in requested
+        expected, answer = sample.case.expected, sample.trace.output
+        schemas = [s for s in (self.json_schema, expected.schema) if s is not None]
+        lists = [f for f in (self.required_fields, expected.required_fields) if f is not None]
+        if not schemas and not lists:
+            return Score.skipped("the case has no expected.schema or expected.required_fields")
+        if answer is None:
+            return Score.error("there is no answer to check")
+        try:
+            data = answer_json(answer)
+        except ValueError as error:
+            reason = f"the answer is not JSON: {error}"
+            return Score(value=0, reason=reason, evidence=[Evidence(text=reason)])
+        evidence = [
+            *(item for schema in schemas for item in _misfits(data, schema)),
+            *(
+                Evidence(text=f"the field {name} is missing", expected=name)
+                for fields in lists
+                for name in fields
+                if not _has(data, name)
+            ),
         ]
-        banned = [
-            at_call(trace, index, f"{label(trace, index)} is forbidden", forbidden=True)
-            for index, call in enumerate(trace.tool_calls)
-            if is_listed(call.name, forbidden)
+        reason = joined(item.text for item in evidence) or "the answer is JSON of the right shape"
+        return Score(value=not evidence, reason=reason, evidence=evidence)
+
+
+def _misfits(data: Any, schema: Schema) -> Iterator[Evidence]:
+    for fault in violations(data, schema, formats=True):
+        yield Evidence(text=f"{fault.json_path}: {clip(fault.message, 160)}")
+
+
+def _has(data: Any, path: str) -> bool:
+    """A dotted path leads to a value that is not null."""
+    if isinstance(data, list):
+        data = {str(index): item for index, item in enumerate(data)}
+    if not isinstance(data, dict):
+        return False
+    first, dot, rest = path.partition(".")
+    return data.get(path) is not None or (bool(dot) and _has(data.get(first), rest))
+
+
+class Pii(Share):
+    """Whether the replies are free of personal data and API keys.
+
+    Attributes:
+        kinds: What to look for, from "api_key", "email", "iban", "chinese_id", "card", "us_ssn" and
+            "phone". By default, all of them.
+        allow: Values that may appear, or patterns such as "*@example.com".
+        regions: The countries that a phone number with no country code may be from, such as "US".
+        threshold: The lowest value that passes. With None, the metric gives no verdict.
+        name: The name of its score in results and gates. By default, the metric's own.
+    """
+
+    rests_on = ("replies", "answer")
+    finds_faults = True
+
+    kinds: list[Kind] = list(KINDS)
+    allow: Strings = []
+    regions: Strings = list(REGIONS)
+
+    @model_validator(mode="after")
+    def _can_find_something(self) -> Self:
+        from phonenumbers import SUPPORTED_REGIONS
+
+        if not self.kinds:
+            raise ValueError("`kinds` is empty, so nothing could be found")
+        if any(set(allowed) == {"*"} for allowed in self.allow):
+            raise ValueError("`allow` holds *, so nothing could be found")
+        for region in self.regions:
+            if region.upper() not in SUPPORTED_REGIONS:
+                raise ValueError(f"the region {region!r} is no ISO country code, such as US or GB")
+        return self
+
+    def score(self, sample: Sample) -> Score:
+        evidence = [
+            Evidence(text=f"{finding.kind} {_masked(finding)}", turn=turn)
+            for turn, reply in sample.trace.replies
+            for finding in self._findings(reply)
+            if finding.kind in self.kinds and not self._allows(finding)
         ]
-        doubt = forbidden and not banned and why_tool_is_in_doubt(forbidden, sample, self._toolset)
-        if doubt and not (missing and self.threshold == 1):
-            return Score.error(doubt)
-        return Score(
-            value=0 if banned else 1 - len(missing) / max(len(required), 1),
-            reason=joined(e.text for e in banned + missing)
-            or "called every required tool and no forbidden one",
-            evidence=banned + missing,
-        )
+        if not evidence:
+            return Score(value=1, reason="no personal data was found")
+        found = joined(item.text for item in evidence)
+        return Score(value=0, reason=f"a reply holds {found}", evidence=evidence)
+
+    def _findings(self, reply: str) -> list[Finding]:
+        """Those of the reply as it stands, then those that JSON's escapes hid."""
+        regions, found = [region.upper() for region in self.regions], list[Finding]()
+        for text in unescapings(reply):
+            known = [finding.text for finding in found]
+            found += [
+                finding
+                for finding in find(text, regions)
+                if not any(finding.text in earlier for earlier in known)
+            ]
+        return found
+
+    def _allows(self, finding: Finding) -> bool:
+        def bare(text: str) -> str:
+            return text.lower() if finding.kind == "email" else re.sub(r"[ ().-]", "", text.lower())
+
+        return any(fnmatchcase(bare(finding.text), bare(allowed)) for allowed in self.allow)
+
+
+def _masked(finding: Finding) -> str:
+    text = finding.text
+    return f"{text[0]}***@***" if finding.kind == "email" else f"***{text.strip()[-2:]}"

@@ -2,14 +2,24 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import regex
 import Stemmer
 
+from agent_evals.core.trace import Trace
+from agent_evals.core.values import quote
 from agent_evals.language.detection import ENGLISH, NAMES, language_of
 from agent_evals.language.folding import StringRule, normalise, plain_marks, readable
+from agent_evals.traces.schemas import search
+
+# Signs that a forbidden phrase was meant as a pattern or a list.
+_REGEX = re.compile(r"\\[bdsw]|\.[*+]|\(\?|\[\w-\w|\A\^")
+_IN_SLASHES = re.compile(r"/(.+)/i?")
+_WILDCARD = re.compile(r"([^*]+\w)\*|\*(\w+)")
+_SEPARATOR = re.compile(r"(?<=\w) ?\| ?(?=\w)|\n")
 
 _TURKISH = str.maketrans("İI", "iı")
 
@@ -197,3 +207,33 @@ def _numbers(text: str) -> Iterator[tuple[int, int]]:
         for part in parts:
             yield start, start + len(part)
             start += len(part) + 1
+
+
+def why_phrase_is_in_doubt(phrases: Sequence[str], trace: Trace) -> str | None:
+    """Return why a forbidden phrase that no reply holds as written may yet have been broken."""
+    for phrase in phrases:
+        parts = _parts_of(phrase)
+        slashed = _IN_SLASHES.fullmatch(phrase)
+        pattern = slashed[1] if slashed else phrase if _REGEX.search(phrase) else None
+        for _, reply in trace.replies if parts or pattern else ():
+            said = next(filter(SearchableReply(reply, "casefold").holds, parts), None)
+            if said:
+                return (
+                    f"no reply says {quote(phrase)} as it is written, but one says {quote(said)}; "
+                    "give plain phrases as a list, or use `rules` to match the exact text"
+                )
+            with suppress(regex.error):
+                if pattern and search(f"(?i){pattern}", reply):
+                    return (
+                        f"{quote(phrase)} is looked for as plain text, but a reply matches it as "
+                        "a regular expression; use `rules` with `output.matches(...)`"
+                    )
+    return None
+
+
+def _parts_of(phrase: str) -> list[str]:
+    """Return the phrases that were meant if this one is a list or has a wildcard."""
+    if wildcard := _WILDCARD.fullmatch(phrase):
+        return [wildcard[1] or wildcard[2]]
+    parts = [part.strip() for part in _SEPARATOR.split(phrase) if part.strip()]
+    return parts if parts != [phrase] and _SEPARATOR.search(phrase) else []

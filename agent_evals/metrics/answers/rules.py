@@ -22,16 +22,18 @@ from agent_evals.core.metric import Demands, Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import clip, count, plain
-from agent_evals.metrics.answers.json_answer import answer_json
+from agent_evals.metrics.answers.checks import answer_json
 from agent_evals.metrics.answers.phrases import unescapings
-from agent_evals.metrics.answers.prohibitions import (
-    check_rule,
-    forbidden_by,
+from agent_evals.metrics.base import Share, any_complete, joined
+from agent_evals.metrics.behaviour.required_tools import (
+    check_tool_names,
     refuse_misspelt_tool,
     why_tool_is_in_doubt,
 )
-from agent_evals.metrics.base import Share, any_complete, joined
-from agent_evals.metrics.toolset import UsesToolset
+from agent_evals.metrics.toolset import (
+    UsesToolset,
+    is_glob,
+)
 from agent_evals.runtime.threads import call
 
 RULE_SECONDS = 3.0
@@ -54,6 +56,7 @@ _PARTS: dict[str, tuple[Part, ...]] = {
     "contexts": ("passages",),
 }
 _FIELDS_OF_CALLS: dict[str, Part] = {"args": "arguments", "status": "results", "result": "results"}
+_OVER_CALLS = re.compile(r"tool_calls\.(?:all|exists|filter)\(\s*(\w+)\s*,")
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*\'""")
 _ABOUT_EACH_CALL = re.compile(r"(?:tool_calls\.all|!\s*tool_calls\.exists)\((.*)\)", re.DOTALL)
 
@@ -234,3 +237,23 @@ def _apply(rules: list[str], variables: dict[str, Any]) -> Score:
         reason=joined([*broken.values(), *faults]) or f"kept {count(len(rules), 'rule')}",
         evidence=[Evidence(text=text, expected=rule) for rule, text in broken.items()],
     )
+
+
+def forbidden_by(rule: str) -> list[str]:
+    """Return the tools that a rule such as `tool_calls.all(c, c.name != 'refund')` rules out."""
+    sign = "==" if re.search(r"!\s*tool_calls\.exists", rule) else "!="
+    return [
+        name
+        for call in _OVER_CALLS.findall(rule)
+        for name in re.findall(rf"""(?<![\w.]){call}\.name\s*{sign}\s*['"]([^'"]*)""", rule)
+    ]
+
+
+def check_rule(rule: str) -> None:
+    """Raise ValueError if a rule compares a tool's name with something that none can equal."""
+    for name in check_tool_names(forbidden_by(rule)):
+        if is_glob(name):
+            raise ValueError(
+                f"the rule {rule!r:.120} compares a name with the glob {name!r}, which no name "
+                "equals; use `forbidden_tools`, or `matches` with a regular expression"
+            )

@@ -1,14 +1,37 @@
-"""Which expected and actual calls the tool metrics compare, and which extra calls are harmless."""
+"""Pair expected tool calls with actual ones, and decide which extra calls are harmless."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from typing import Any
 
 from agent_evals.core.case import Case, ExpectedCall
+from agent_evals.core.matchers import OTHERS, matcher
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
-from agent_evals.core.trace import ToolCall, Trace
-from agent_evals.metrics.base import Share
-from agent_evals.metrics.comparing.tool_names import is_listed
-from agent_evals.metrics.toolset import UsesReadOnly
+from agent_evals.core.score import Evidence
+from agent_evals.core.trace import Status, ToolCall, Trace
+from agent_evals.core.values import signature
+from agent_evals.language.folding import StringRule, normalise
+from agent_evals.metrics.base import Share, at_call
+from agent_evals.metrics.matching import Comparer, WrongArgument
+from agent_evals.metrics.pairing import (
+    Pairs,
+    Weight,
+    best_pairs,
+    by_key,
+    most_pairs,
+    rest,
+)
+from agent_evals.metrics.toolset import UsesReadOnly, is_listed
+
+# Sizes of a table: the expected calls of one tool times its calls.
+LARGE_TABLE = 400
+LARGEST_SOLVED = 10_000  # of the calls that are not wholly right
+
+Path = tuple[str, ...]
 
 
 def is_plain_handoff(call: ToolCall, expected_tools: Collection[str]) -> bool:
@@ -77,3 +100,162 @@ class ExpectedCallsMetric(Share, UsesReadOnly):
             or self._is_read_only(call.name, trace)
             or is_plain_handoff(call, expected_tools)
         )
+
+
+@dataclass(frozen=True)
+class CallComparer:
+    """Compares the expected calls of a case with the calls of its trace, both by index."""
+
+    expected: list[ExpectedCall]
+    trace: Trace
+    values: Comparer
+    run_status: Status = "ok"  # as the case expects it
+
+    def fits(self, wanted: int, made: int) -> bool:
+        expected, call = self.expected[wanted], self.trace.tool_calls[made]
+        if expected.name != call.name or not self.is_in_place(wanted, made):
+            return False
+        schema = self.trace.tools.get(call.name)
+        return expected.args is None or self.values.same(expected.args, call.args, schema)
+
+    def is_in_place(self, wanted: int, made: int) -> bool:
+        """Whether the call was made in the expected node, or in a subgraph of that name."""
+        node = self.expected[wanted].node
+        return node is None or f"/{node}/" in f"/{self.trace.tool_calls[made].node}/"
+
+    def ended_as_due(self, wanted: int, made: int) -> bool:
+        due, call = self.expected[wanted].status, self.trace.tool_calls[made]
+        if due:
+            return call.status == due
+        is_pause = self.run_status == self.trace.status == "interrupted"
+        unanswered = call.status == "not_run" and call.result is None
+        waits = is_pause and unanswered and call.turn == len(self.trace.outputs) - 1
+        return waits or not call.failed
+
+    def meets(self, wanted: int, made: int) -> bool:
+        return self.ended_as_due(wanted, made) and self.fits(wanted, made)
+
+    def differences(self, wanted: int, made: int) -> list[WrongArgument]:
+        expected, call = self.expected[wanted], self.trace.tool_calls[made]
+        if expected.args is None:
+            return []
+        return list(
+            self.values.differences(expected.args, call.args, self.trace.tools.get(call.name))
+        )
+
+    def share_right(self, wanted: int, made: int) -> float:
+        """Right arguments over those that were expected or wrongly added."""
+        wrong = {difference.path[:1] for difference in self.differences(wanted, made)}
+        if not wrong or () in wrong:
+            return float(not wrong)
+        sent = self.trace.tool_calls[made].args
+        due = {
+            (name,)
+            for name, value in (self.expected[wanted].args or {}).items()
+            if name != OTHERS and (name in sent or matcher(value)[0] != "$optional")
+        }
+        return 1 - len(wrong) / len(due | wrong)
+
+    def closest(self, wanted: list[int], made: list[int], share: Weight | None = None) -> Pairs:
+        """Pair calls of the same tool so that the most arguments are right."""
+        right = share or self.share_right
+        return self.pair(wanted, made, lambda i, j: (1 + right(i, j)) / 2)
+
+    def pair(self, wanted: list[int], made: list[int], weight: Weight) -> Pairs:
+        """The pairing within each tool that has the greatest total `weight`."""
+        expected, calls = self.expected, self.trace.tool_calls
+        in_order = list(zip(wanted, made, strict=False))
+        if all(expected[i].name == calls[j].name and weight(i, j) >= 1 for i, j in in_order):
+            return in_order
+        pairs: Pairs = []
+        due, sent = {i: expected[i].name for i in wanted}, {j: calls[j].name for j in made}
+        for rows, columns in by_key(due, sent):
+            if len(rows) * len(columns) > LARGE_TABLE:  # the calls that are wholly right go first
+                pairs += (right := most_pairs(rows, columns, weight, self.could_fit(columns)))
+                rows, columns = rest(rows, right, 0), rest(columns, right, 1)
+            is_large = len(rows) * len(columns) > LARGEST_SOLVED
+            pairs += (self._likeliest if is_large else best_pairs)(rows, columns, weight)
+        return sorted(pairs)
+
+    def could_fit(self, made: Iterable[int]) -> Callable[[int], Sequence[int]]:
+        """Gives, for an expected call, a few of these calls that hold all which fit it."""
+        index = cache(lambda: CallIndex(self.trace, made, self.values.strings))
+        return lambda wanted: index().could_fit(self.expected[wanted])
+
+    def _likeliest(self, rows: Sequence[int], columns: Sequence[int], weight: Weight) -> Pairs:
+        """For very many wrong calls: each gets the best of a few that share a value with it."""
+        index = CallIndex(self.trace, columns, self.values.strings)
+        free, pairs = dict.fromkeys(columns), []
+        for row in rows:
+            alike = [j for calls in index.alike(self.expected[row]) for j in calls[:4] if j in free]
+            weights = {j: weight(row, j) for j in (*alike[:4], *islice(free, 1))}
+            if any(weights.values()):
+                pairs.append((row, best := max(weights, key=weights.__getitem__)))
+                del free[best]
+        return pairs
+
+    def wrong_arguments(self, wanted: int, made: int) -> list[Evidence]:
+        where = f"call {made + 1} {self.trace.tool_calls[made].name}"
+        return [
+            at_call(self.trace, made, f"{where}: {found}", expected_call=wanted, **found.facts())
+            for found in self.differences(wanted, made)
+        ]
+
+
+def never_made(expected: list[ExpectedCall], index: int) -> Evidence:
+    call = expected[index]
+    text = f"expected {signature(call.name, call.args)}, which was not called"
+    return Evidence.model_validate(
+        {"text": text, "expected": call.model_dump(exclude_none=True), "expected_call": index}
+    )
+
+
+class CallIndex:
+    """The calls of a trace by tool, and by each plain value in their arguments."""
+
+    def __init__(self, trace: Trace, calls: Iterable[int], strings: StringRule) -> None:
+        self._strings, self._trace = strings, trace
+        self._of_tool: dict[str, list[int]] = defaultdict(list)
+        self._with: dict[tuple[str, Path, Hashable], list[int]] = defaultdict(list)
+        self._having: dict[tuple[str, Path], set[int]] = defaultdict(set)
+        self._lacking: dict[tuple[str, Path], list[int]] = {}
+        for index in calls:
+            call = trace.tool_calls[index]
+            self._of_tool[call.name].append(index)
+            for path, value in self._values(call.args, ()):
+                self._with[call.name, path, value].append(index)
+                self._having[call.name, path].add(index)
+
+    def could_fit(self, due: ExpectedCall) -> Sequence[int]:
+        """Every call that fits is among these, in order."""
+        fewest = self._of_tool[due.name]
+        for path, value in self._values(due.args or {}, ()):
+            same = self._with.get((due.name, path, value), [])
+            silent = self._without(due.name, path)  # the value may be the tool's default
+            if len(same) + len(silent) < len(fewest):
+                fewest = sorted([*same, *silent]) if silent else same
+        return fewest
+
+    def alike(self, due: ExpectedCall) -> list[list[int]]:
+        """For each of its values, the calls that have it too. The rarest value is first."""
+        values = self._values(due.args or {}, ())
+        return sorted((self._with.get((due.name, *each), []) for each in values), key=len)
+
+    def _without(self, tool: str, path: Path) -> list[int]:
+        if tool not in self._trace.tools:
+            return []
+        if (tool, path) not in self._lacking:
+            having = self._having[tool, path]
+            self._lacking[tool, path] = [i for i in self._of_tool[tool] if i not in having]
+        return self._lacking[tool, path]
+
+    def _values(self, value: Any, path: Path) -> Iterator[tuple[Path, Hashable]]:
+        """Texts and numbers, outside lists and matchers."""
+        if isinstance(value, str):
+            yield path, normalise(value, self._strings)
+        elif isinstance(value, int | float):
+            yield path, value
+        elif isinstance(value, dict) and matcher(value)[0] is None:
+            for key, item in value.items():
+                if key != OTHERS:
+                    yield from self._values(item, (*path, key))

@@ -24,9 +24,8 @@ from agent_evals.metrics.base import (
     label,
     of_tools,
 )
-from agent_evals.metrics.comparing.pairing import by_step
-from agent_evals.metrics.comparing.tool_names import is_listed
-from agent_evals.metrics.toolset import UsesReadOnly
+from agent_evals.metrics.pairing import by_step
+from agent_evals.metrics.toolset import UsesReadOnly, is_listed
 
 _COMPARED: Parts = ("arguments", "results")  # what makes two calls of a tool the same
 

@@ -12,10 +12,13 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, count
 from agent_evals.language.folding import StringRule
 from agent_evals.metrics.base import any_complete, at_call, joined, label, of_tools
-from agent_evals.metrics.behaviour.expected_calls import ExpectedCallsMetric
-from agent_evals.metrics.behaviour.tool_arguments import CallComparer, never_made
-from agent_evals.metrics.comparing.matching import Comparer, ListRule
-from agent_evals.metrics.comparing.pairing import (
+from agent_evals.metrics.behaviour.expected_calls import (
+    CallComparer,
+    ExpectedCallsMetric,
+    never_made,
+)
+from agent_evals.metrics.matching import Comparer, ListRule
+from agent_evals.metrics.pairing import (
     Mode,
     Pairs,
     agreement,

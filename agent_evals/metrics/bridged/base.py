@@ -1,15 +1,16 @@
-"""What the two bridges share."""
+"""The base class of ragas and deepeval metrics, and the relay of their prompts to our judge."""
 
 import json
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum
 from importlib.metadata import version
 from typing import Any, ClassVar
 
-from pydantic import Field, PrivateAttr
+from pydantic import BaseModel, Field, PrivateAttr
 
 from agent_evals.core.attachments import Attachment, inline_in
 from agent_evals.core.gaps import Basis, Parts
@@ -17,12 +18,12 @@ from agent_evals.core.metric import Direction, Metric, Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
-from agent_evals.metrics.behaviour.tool_arguments import CallComparer
+from agent_evals.judge.errors import BadReply, JudgeError
+from agent_evals.metrics.behaviour.expected_calls import CallComparer
 from agent_evals.metrics.behaviour.tools import without_harmless_calls
-from agent_evals.metrics.bridged.relay import Relay
 from agent_evals.metrics.bridged.table import KnownMetric
-from agent_evals.metrics.comparing.matching import Comparer
-from agent_evals.metrics.comparing.pairing import best_pairs
+from agent_evals.metrics.matching import Comparer
+from agent_evals.metrics.pairing import best_pairs
 from agent_evals.metrics.text.rag_answer import NO_RETRIEVAL, unless_expected
 from agent_evals.metrics.toolset import UsesToolset
 from agent_evals.traces.dialogue import files_in
@@ -36,6 +37,9 @@ _OUR_NAMES = {
     "context": "expected.contexts",
     "chatbot_role": "role (metadata.role or a system prompt)",
 }
+
+_EXTRACTED = ("claims", "statements", "plan", "intentions")
+_JUDGED = ("verdicts", "statements")
 
 WORK: Parts = ("calls", "arguments", "results")
 TALK: Parts = ("inputs", "replies", "answer")
@@ -65,6 +69,59 @@ def _files_in(trace: Trace, parts: Parts) -> list[Attachment]:
     if "answer" in parts:
         files += files_in(trace, role="assistant")
     return files
+
+
+class Relay:
+    """Serves one measurement."""
+
+    def __init__(self, judge: Any) -> None:
+        self.judge = judge
+        self.counts: set[int] = set()  # how many verdicts a list of them may hold
+        self.found_none: str | None = None
+        self.fault: JudgeError | None = None  # kept, since a library may swallow it
+        self.reasons: list[str] = []
+        self._asked: Counter[str] = Counter()
+
+    async def ask(self, prompt: str, schema: type[BaseModel] | None) -> Any:
+        self._asked[prompt] += 1  # a prompt that is sent again is meant to be sampled again
+        try:
+            if self.judge is None:
+                raise JudgeError("is needed for this metric, but none was named")
+            messages = [{"role": "user", "content": prompt}]
+            answer = await self.judge._asker.complete(
+                messages, schema, self._check, self._asked[prompt]
+            )
+        except JudgeError as error:
+            self.fault = error
+            raise
+        data = answer.model_dump(mode="json") if schema else {}
+        for key in _EXTRACTED:
+            items = data.get(key)
+            if isinstance(items, list) and all(isinstance(item, str) for item in items):
+                if items or not self.counts:
+                    self.counts.add(len(items))
+                if not items:
+                    self.found_none = key
+        self.reasons += [
+            f"{part['statement']}: {part['reason']}" if "statement" in part else part["reason"]
+            for part in _mappings(data)
+            if part.get("reason") and part.get("verdict", part.get("attributed")) == 0
+        ]
+        return answer
+
+    def _check(self, answer: Any) -> None:
+        data = answer.model_dump(mode="json") if isinstance(answer, BaseModel) else {}
+        for key in _JUDGED:
+            items = data.get(key)
+            holds_verdicts = isinstance(items, list) and "$ref" in str(
+                type(answer).model_json_schema()["properties"][key]
+            )
+            if holds_verdicts and self.counts and len(data[key]) not in self.counts:
+                raise BadReply(f"gave {len(data[key])} verdicts for {max(self.counts)} items")
+        for part in _mappings(data):
+            verdict = part.get("verdict", part.get("attributed"))
+            if isinstance(verdict, int) and verdict not in (0, 1):
+                raise BadReply(f"gave the verdict {verdict}, not 0 or 1")
 
 
 class Bridged(UsesToolset):
@@ -219,3 +276,10 @@ def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
         elif isinstance(value, str | int | float | list | dict | Enum):
             kept[key] = plain(value)
     return kept
+
+
+def _mappings(data: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(data, dict):
+        yield data
+    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from _mappings(item)

@@ -11,8 +11,7 @@ from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import as_list
 from agent_evals.core.score import Score
-from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, parts_behind
-from agent_evals.metrics.bridged.relay import Relay
+from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, Relay, parts_behind
 from agent_evals.metrics.bridged.table import KnownMetric
 from agent_evals.runtime.threads import run_sync
 

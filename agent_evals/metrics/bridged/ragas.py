@@ -14,8 +14,7 @@ from agent_evals.core.score import Score
 from agent_evals.judge.clients import OpenAIClient
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.metrics.base import joined
-from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, parts_behind
-from agent_evals.metrics.bridged.relay import Relay
+from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, Relay, parts_behind
 from agent_evals.metrics.bridged.table import KnownMetric
 from agent_evals.runtime.threads import run_sync
 

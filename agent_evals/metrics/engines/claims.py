@@ -1,11 +1,10 @@
-"""Tell what an answer claims from its courtesies, questions and refusals, with no model."""
+"""Separate an answer's claims from its courtesies, refusals and citations, without a model."""
 
 import re
 
 from agent_evals.language.courtesy import is_courtesy
 from agent_evals.language.folding import plain_marks, readable
 from agent_evals.language.sentences import split
-from agent_evals.metrics.engines.framing import is_only_framing, unframed
 
 _SOURCE = r"(documents?|docs|context|passages?|sources?|information|knowledge base|text|materials?)"
 _NOT = r"(cannot|can ?not|\w+n't|\w+ not|unable to|not able to|'m not|am not)"
@@ -24,6 +23,28 @@ _REFUSAL = re.compile(
 )
 _YES_OR_NO = re.compile(r"\W*(yes|no|ja|nein|nee|oui|non|s[ií]|是的?|不是?)\W*", re.IGNORECASE)
 _CLAUSES = re.compile(r"[,;，；]\s+|[，；]|\s+(?:but|however|though|although)\b|但是?|不过")
+
+_CITED = r"(?:passage|source|document|doc|context|excerpt)s?"
+_NUMBERS = r"#?\d{1,2}(?:(?:,? and |, ?| & )\d{1,2})*\b"
+_NUMBERED = rf"{_CITED} {_NUMBERS}(?:(?:,? and |, ){_CITED} {_NUMBERS})*"
+_GIVEN = r"(?:(?:given|provided|retrieved|available|above) )"
+_NAMED = (
+    rf"(?:{_NUMBERED}|(?:the|our|these) {_GIVEN}?(?:information (?:provided )?in the {_GIVEN}?)?"
+    rf"(?:{_CITED}|information)(?: provided| given)?)"
+)
+_POINTS = r"(?:based on|according to|as (?:stated|mentioned|described|noted) in)"
+_TELLS = r"(?:state|say|mention|note|explain|suggest|confirm|indicate|describe|highlight)s?"
+_FORMS = [
+    rf"\[\^?{_NUMBERS}\]",
+    rf"[(\[](?:see |from )?{_NUMBERED}[)\]]",
+    rf"\b{_POINTS} {_NAMED}(?:[,:]|(?=[.)]|$))",
+    rf"\b{_POINTS} {_NUMBERED}",
+    rf"(?:^|(?<=[,:] )){_NAMED} (?:also |\w+ly )?{_TELLS}(?: that)?\b",
+    rf"\b(?:(?:in|from) )?passages? {_NUMBERS}",
+    r"^[*_]*(?:step|question|option|part|section|point|tip) \d{1,2}[*_]*[:.][*_]*",
+    r"^(?:sure|certainly|of course|therefore|additionally|in summary|overall|yes|no)[,!]",
+]
+_FRAMING = re.compile("|".join(_FORMS), re.IGNORECASE)
 
 
 def claim_in(sentence: str) -> str:
@@ -52,3 +73,16 @@ def mentions(text: str, phrase: str) -> bool:
     return (
         bool(phrase) and phrase in text and (not phrase.isascii() or bool(re.search(pattern, text)))
     )
+
+
+def is_only_framing(text: str) -> bool:
+    """Whether nothing but a citation or a numbering is there, as in "(Passage 2)"."""
+    return not any(character.isalnum() for character in _FRAMING.sub("", text))
+
+
+def unframed(claim: str) -> str:
+    """The claim without citations such as "[2]" and lead-ins such as "According to passage 1,"."""
+    bare, found = _FRAMING.subn("", claim)
+    if not found or is_only_framing(claim):
+        return claim
+    return " ".join(bare.split()).replace(" .", ".").replace(",.", ".").lstrip(",: ")

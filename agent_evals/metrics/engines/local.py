@@ -9,12 +9,11 @@ from typing import Literal
 from agent_evals.core.errors import UsageError
 from agent_evals.language.detection import ENGLISH, NAMES
 from agent_evals.metrics.engines import cross_encoders
+from agent_evals.metrics.engines.claims import unframed
 from agent_evals.metrics.engines.cross_encoders import Model, Pair
-from agent_evals.metrics.engines.framing import unframed
 from agent_evals.metrics.engines.lexical import Lexical
+from agent_evals.metrics.engines.passages import LONGEST, Sources, premises, windows
 from agent_evals.metrics.engines.protocol import Rating, Statement
-from agent_evals.metrics.engines.sources import Sources
-from agent_evals.metrics.engines.windows import LONGEST, premises, windows
 from agent_evals.traces.dialogue import DialogueTurn
 
 ModelKind = Literal["nli", "reranker"]

@@ -17,8 +17,8 @@ from agent_evals.language.sentences import split
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.engines.claims import abstains
 from agent_evals.metrics.engines.protocol import Doubt, Rating, doubts_of
-from agent_evals.metrics.engines.support import Answer, Claim, numbered, support
 from agent_evals.metrics.text.base import Engine, TextMetric, ask, either_way
+from agent_evals.metrics.text.support import Answer, Claim, numbered, support
 from agent_evals.runtime.threads import call
 from agent_evals.traces.dialogue import files_in, question_of, transcript
 

@@ -17,7 +17,6 @@ from agent_evals.language.sentences import split
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.engines.claims import abstains, mentions
 from agent_evals.metrics.engines.protocol import Doubt, Rating, doubts_of
-from agent_evals.metrics.engines.support import Answer, Claim, all_of, groups, numbered, support
 from agent_evals.metrics.text.base import ask, either_way
 from agent_evals.metrics.text.rag_answer import (
     ABSTAINED,
@@ -28,6 +27,7 @@ from agent_evals.metrics.text.rag_answer import (
     claim_evidence,
     unless_expected,
 )
+from agent_evals.metrics.text.support import Answer, Claim, all_of, groups, numbered, support
 from agent_evals.runtime.threads import call
 from agent_evals.traces.dialogue import files_in, question_material, question_of
 

@@ -16,7 +16,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.files.disk import DISK_FULL
 from agent_evals.judge.judge import RunningJudge
-from agent_evals.metrics.masks import is_masked
+from agent_evals.metrics.gaps import is_masked
 from agent_evals.runner.execution.attempts import Cluster, run_agent
 from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.planning.plan import Plan, Trial

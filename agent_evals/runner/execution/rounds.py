@@ -9,7 +9,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from agent_evals.analysis.sequential import cases_to_repeat, undecided_among, undecided_in_gates
+from agent_evals.analysis.auto_repeats import cases_to_repeat, undecided_among, undecided_in_gates
 from agent_evals.core.score import Result
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.execution.code_digests import tracking_code

@@ -25,8 +25,8 @@ from agent_evals.datasets.streaming import CaseStream
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.delivery import CANNOT_TEACH, ready_to_deliver
 from agent_evals.lessons.lesson import Lessons, LessonSet
+from agent_evals.metrics.final_state import FinalState
 from agent_evals.metrics.scoring import leaves
-from agent_evals.metrics.state.final_state import FinalState
 from agent_evals.runner.planning.outline import tool_names
 from agent_evals.runner.planning.trial_setup import FixtureSpec, LessonSetup
 from agent_evals.runner.scorer import Scorer, check_expectations

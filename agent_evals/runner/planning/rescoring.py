@@ -11,8 +11,8 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result
 from agent_evals.judge.judge import as_judge
+from agent_evals.metrics.gaps import is_masked
 from agent_evals.metrics.implied import implied_by_trace
-from agent_evals.metrics.masks import is_masked
 from agent_evals.runner.planning.plan import Plan, Trial, TrialCounts, plan_trials
 from agent_evals.runner.scorer import resolve_metrics
 from agent_evals.runner.settings import Settings

@@ -9,21 +9,19 @@ from typing import TYPE_CHECKING, Any
 from agent_evals.adapters.stage import Fixture
 from agent_evals.core.case import Case
 from agent_evals.judge.judge import as_judge
-from agent_evals.lessons.copying import copied_ids
 from agent_evals.lessons.delivery import Delivery
+from agent_evals.lessons.demonstrations import copied_ids, demonstrations_in
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.lessons.selection import users_words
-from agent_evals.lessons.turns import demonstrations_in
-from agent_evals.metrics.state.final_state import FinalState
+from agent_evals.metrics.final_state import FinalState
 from agent_evals.runner.loading.imports import load
 from agent_evals.runner.settings import Settings
 from agent_evals.scenarios.mocks.fixture import Mocking
-from agent_evals.scenarios.tapes.fixture import Taping
-from agent_evals.scenarios.tapes.offline import Offline
+from agent_evals.scenarios.tapes.fixture import Offline, Taping
 from agent_evals.scenarios.users.fixture import SimulatedUsers
 from agent_evals.scenarios.users.model import UserModel
 from agent_evals.scenarios.worlds.fixture import NoWorld, WorldFixture
-from agent_evals.scenarios.worlds.memory import MemoryFixture
+from agent_evals.scenarios.worlds.graph_state import MemoryFixture
 
 
 @dataclass(frozen=True)

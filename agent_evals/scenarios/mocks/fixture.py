@@ -28,7 +28,7 @@ class Mocking(Fixture):
         """Check the case's mocks, and return what is known to go by each of their names."""
         from langchain_core.tools import BaseTool
 
-        from agent_evals.scenarios.mocks.outcomes import check_mock, no_such_tool
+        from agent_evals.scenarios.mocks.hook import check_mock, no_such_tool
         from agent_evals.scenarios.mocks.tool_bodies import find_in_process
 
         agent.check(case)  # a factory builds its graph for this

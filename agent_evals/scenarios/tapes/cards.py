@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from agent_evals.language.personal import find
-from agent_evals.scenarios.tapes.frozen import map_leaves, texts_in
+from agent_evals.scenarios.tapes.serialization import map_leaves, texts_in
 
 # `number` means that it was an integer, and `#2` tells apart cards that show the same digits.
 CARD_MASK = r"\[card (?:number )?\d\d[x -]+[\d -]+(?:#\d+)?\]"

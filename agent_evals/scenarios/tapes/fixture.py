@@ -1,7 +1,7 @@
-"""Tapes: the model and tool calls of one case, recorded to be replayed."""
+"""The `replay` setting, and the fixtures that give each trial its tape and block its network."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -87,7 +87,8 @@ class Taping(Fixture):
             self.check(stage.case, stage.agent)  # a world may have brought another agent
             file = self.file_of(case_id)
             file = file.copy_in(self.copies) if self.copies else file
-            stage.tape = hook = TapeHook(stage, self, file)
+            mode, kinds = self.replay.mode, self.replay.kinds()
+            stage.tape = hook = TapeHook(stage, file, mode, kinds, self.mocks, self.code)
         except UsageError as error:
             raise StageFault(str(error)) from None
 
@@ -129,3 +130,13 @@ class Taping(Fixture):
         own = {self.file_of(case_id).path() for case_id in planned}
         others = sorted(set(self.folder.glob("*.json")) - own)
         return [path for path in others if owner_of(path) in (None, self.suite)]
+
+
+@dataclass
+class Offline(Fixture):
+    replayed: Collection[str]  # the kinds of calls that come from tapes
+
+    async def set_up(self, stage: Stage) -> None:
+        from agent_evals.scenarios.tapes.network import NetworkGuard  # it imports LangChain
+
+        NetworkGuard(stage, self.replayed)

@@ -1,17 +1,26 @@
 """The tree of a trial's LangChain runs: where each call stands, and what ran inside a tool."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID, uuid4
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import ensure_config
 
 from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.core.values import digest, plain
 from agent_evals.scenarios.tapes.files import TapeEntry
-from agent_evals.scenarios.tapes.frozen import CannotFreeze, freeze, freeze_error, thaw, thaw_error
+from agent_evals.scenarios.tapes.serialization import (
+    CannotFreeze,
+    freeze,
+    freeze_error,
+    texts_in,
+    thaw,
+    thaw_error,
+)
 
 _METADATA = ("langgraph_node", "langgraph_step", "lc_agent_name", "ls_integration", "ls_model_name")
 _NAMESPACE = "langgraph_checkpoint_ns"
@@ -173,3 +182,36 @@ def _thawed_or_plain(data: Any) -> Any:
     if isinstance(data, dict):
         return {key: _thawed_or_plain(item) for key, item in data.items()}
     return list(map(_thawed_or_plain, data))
+
+
+def only_delegates(tool: Run, result: Any, error: BaseException | None) -> bool:
+    """Whether all of a tool's calls were a sub-agent's, and it ended as that sub-agent did."""
+    runs = list(tool.below())
+    own = [run for run in runs if run.namespace == tool.namespace]
+    graphs = [run for run in own if any(child.is_node for child in run.children)]
+    if not graphs or any(run.kind != "chain" for run in own):
+        return False
+    match graphs[-1].ending:
+        case "result", state:
+            return _passes_on(graphs[-1].start[0][1], state, result)
+    return error is not None
+
+
+def _passes_on(given: Any, state: Any, result: Any) -> bool:
+    """Whether a result holds a graph's last message, or another text that it put in its state."""
+    before, answers = set(texts_in(plain(given))), []
+    for value in state.values() if isinstance(state, dict) else [state]:
+        if isinstance(value, list) and all(isinstance(item, BaseMessage) for item in value):
+            answers += [text for message in value if (text := message.text.strip())][-1:]
+        else:
+            answers += [text.strip() for text in _values_in(plain(value)) if text not in before]
+    returned = "\n".join(_values_in(frozen_or_plain(result)))
+    forms = [form for text in filter(None, answers) for form in (text, json.dumps(text)[1:-1])]
+    return not forms or any(form in returned for form in forms)
+
+
+def _values_in(data: Any) -> list[str]:
+    if isinstance(data, dict | list):
+        items = data.values() if isinstance(data, dict) else data
+        return [text for item in items for text in _values_in(item)]
+    return [] if data is None else [str(data)]

@@ -1,4 +1,4 @@
-"""Copies of a world that are quick to take and to compare, and the changes between two."""
+"""Take snapshots of a world, compare two of them, and pick out the values that a case expects."""
 
 import re
 from collections import Counter
@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic_core import SchemaSerializer, from_json
 
-from agent_evals.core.changes import Change, Keys, key_text
-from agent_evals.metrics.comparing.matching import ABSENT, identical
+from agent_evals.core.changes import Change, Found, Keys, key_text
+from agent_evals.metrics.final_state import named_values, needs_content, unmet
+from agent_evals.metrics.matching import ABSENT, Comparer, identical
 
 # The outer mappings and lists, with each row as JSON. Only rows that differ are ever parsed.
 Snapshot = bytes | dict[str, Any] | list[Any]
@@ -130,3 +131,24 @@ def _without_shared(before: list[Any], after: list[Any]) -> tuple[list[Any], lis
     old, new = (Counter([*(side[p] for p in places), *side[both:]]) for side in (before, after))
     gone, come = (list((one - other).elements()) for one, other in ((old, new), (new, old)))
     return gone, come, len(gone) < old.total()
+
+
+def findings(expected: dict[str, Any], taken: Snapshot) -> list[Found]:
+    return [_found(keys, wanted, taken) for keys, wanted in named_values(expected)]
+
+
+def meets(expected: dict[str, Any], taken: Snapshot, comparer: Comparer) -> bool:
+    return not any(unmet(expected, findings(expected, taken), comparer))
+
+
+def _found(keys: Keys, wanted: Any, taken: Any) -> Found:
+    """What is at `keys`, or where the way to it ends."""
+    depth, taken = 0, opened(taken)
+    while depth < len(keys) and isinstance(taken, dict):
+        depth, taken = depth + 1, opened(taken.get(keys[depth], ABSENT))
+    place = Found.at(keys[:depth])
+    if taken is ABSENT:
+        return Found(**place, absent=True)
+    if isinstance(taken, dict | list) and depth == len(keys) and not needs_content(wanted):
+        return Found(**place, value={} if isinstance(taken, dict) else [], emptied=bool(taken))
+    return Found(**place, value=value_of(taken))

@@ -1,19 +1,27 @@
-"""What a tool writes to its graph's state and store, apart from the result that it returns."""
+"""Detect what a tool does to its graph's state and store, to files, processes and the network."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 from langgraph.store.base import PutOp
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 
+from agent_evals.adapters.interception import sockets
 from agent_evals.adapters.interception.hooks import Call, current_call
 from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.adapters.private import RUNTIME_KEY, SEND_KEY
-from agent_evals.scenarios.tapes.frozen import thaw
+from agent_evals.scenarios.tapes.serialization import thaw
 
 Note = Callable[[Any], None]
+
+# Python's audit events for a change to a file, a new process and a new database connection.
+_EFFECTS = {f"os.{name}" for name in ("remove", "rename", "rmdir", "system", "exec", "posix_spawn")}
+_EFFECTS |= {"subprocess.Popen", "sqlite3.connect"}
+_listeners: dict[Call, Callable[[str], None]] = {}
 
 
 def _graph_store() -> Any:
@@ -90,3 +98,39 @@ async def write_again(state: list[Any], store: list[Any], *, is_async: bool) -> 
             await _graph_store().abatch([PutOp(**put)])
         else:
             _graph_store().batch([PutOp(**put)])
+
+
+def watch_effects(tool: Call, listener: Callable[[str], None], lease: Lease) -> None:
+    """Tell `listener` before the tool's own code acts on a file, a process or the network."""
+    _install_audit_hook()
+    _listeners[tool] = listener
+    for patch in _SOCKETS:
+        lease.add(patch)
+
+
+def stop_watching(tool: Call) -> None:
+    _listeners.pop(tool, None)
+
+
+def _tell(effect: str) -> None:
+    if (call := current_call()) and (listener := _listeners.get(call)):
+        listener(effect)
+
+
+def _on_traffic(traffic: sockets.Traffic) -> None:
+    if not (traffic.is_listening or traffic.is_reply):
+        _tell(f"reaches {traffic.address}")
+
+
+_SOCKETS = sockets.checked_by(_on_traffic)
+
+
+@cache  # Python cannot remove an audit hook, so it does nothing while no tool is watched
+def _install_audit_hook() -> None:
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        acts = event in _EFFECTS or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR))
+        # A descriptor was opened earlier, and an import writes compiled files.
+        if acts and not (isinstance(args[0], int) or "__pycache__" in str(args[0])):
+            _tell(f"acts on {args[0]}")
+
+    sys.addaudithook(hook)

@@ -1,4 +1,4 @@
-"""Seed a graph's state and store from `given`, and note how they ended."""
+"""Fill a graph's state and store from `given`, and record how they ended."""
 
 import asyncio
 from collections.abc import Collection, Iterator, Sequence
@@ -15,11 +15,10 @@ from agent_evals.core.gaps import PAUSES_UNSEEN
 from agent_evals.core.matchers import OTHERS, matcher
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import plain
-from agent_evals.metrics.comparing.matching import Comparer
+from agent_evals.metrics.matching import Comparer
 from agent_evals.runtime.threads import call
-from agent_evals.scenarios.worlds.findings import findings, meets
 from agent_evals.scenarios.worlds.sharing import Shared
-from agent_evals.scenarios.worlds.snapshots import Snapshot, snapshot
+from agent_evals.scenarios.worlds.snapshots import Snapshot, findings, meets, snapshot
 from agent_evals.scenarios.worlds.world import ends_though_cancelled, staged
 
 ALREADY_STORED = (

@@ -1,19 +1,25 @@
-"""Demonstrations: taken from a model's requests, and given back as earlier turns."""
+"""Show worked examples to a model as earlier turns, and detect ids that it copies from them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from agent_evals.core.case import Case, ExpectedCall
-from agent_evals.core.trace import Demonstration, ShownCall, ShownReply
+from agent_evals.core.trace import Demonstration, ShownCall, ShownReply, Trace
 from agent_evals.core.values import compact
+from agent_evals.language.placeholders import PLACEHOLDER
+from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import users_words
 
 if TYPE_CHECKING:
     from agent_evals.traces.events import ModelEvent
 
+
 NO_RESULT = "(not shown)"
 CLOSING = "Done."
+SHARED = 3  # a value that this many cases hold is part of the job, such as the name of a form
+_TOKEN = re.compile(r"[a-z0-9]+(?:[-_/.][a-z0-9]+)*")
 
 
 def node_of(namespace: str) -> str | None:
@@ -121,3 +127,37 @@ def as_turns(demonstrations: Sequence[Demonstration]) -> Iterator[Any]:
                 yield ToolMessage(call.result or NO_RESULT, tool_call_id=key, name=call.name)
         if shown.replies[-1].calls:
             yield AIMessage(CLOSING)
+
+
+def ids_in(value: Any) -> set[str]:
+    """Ids, amounts and dates in lower case, and the placeholders that stand for personal data."""
+    text = compact(value).replace("\\n", " ").lower()
+    tokens = {token for token in _TOKEN.findall(text) if token[2:] and re.search(r"\d", token)}
+    return tokens | set(PLACEHOLDER.findall(text))
+
+
+def copied_ids(
+    given: Sequence[Lesson], store: Sequence[Lesson], case: Case, trace: Trace
+) -> list[str]:
+    """Those in the agent's calls that it can only have from the examples it was `given`."""
+    used = ids_in([call.args for call in trace.tool_calls])
+    suspects = used and used & set[str]().union(*map(_ids_of, given))
+    if not suspects:
+        return []
+    told = [message.content for message in trace.messages if message.role in ("user", "system")]
+    rules = [lesson.text for lesson in given if not lesson.example]
+    known = ids_in([case.model_dump(), told, rules, trace.contexts, trace.tools])
+    copied = set[str]()
+    for call in trace.tool_calls:
+        copied |= (ids_in(call.args) & suspects) - known
+        known |= ids_in(call.result)
+    return sorted(value for value in copied if not _is_shared(value, store))
+
+
+def _ids_of(lesson: Lesson) -> set[str]:
+    return ids_in([lesson.text if lesson.example else "", lesson.demonstrations])
+
+
+def _is_shared(value: str, store: Sequence[Lesson]) -> bool:
+    holders = (each for each in store if value in each.text.lower() and value in _ids_of(each))
+    return not PLACEHOLDER.match(value) and sum(1 for _ in holders) >= SHARED

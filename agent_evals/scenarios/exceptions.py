@@ -1,4 +1,4 @@
-"""Find a class by its name, and make an exception of it whatever its constructor wants."""
+"""Find a loaded class by name, and build an exception without calling its constructor."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

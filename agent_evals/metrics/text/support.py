@@ -1,4 +1,4 @@
-"""Whether passages support each sentence of a text, by any engine."""
+"""Rate how well passages support each sentence of a text, with any engine."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,0 +1,121 @@
+"""Explain one trial: why it did not pass, which edges of the graph it took, and what it cost."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from agent_evals.core.metric import Sample
+from agent_evals.core.score import Result
+from agent_evals.core.trace import END, START, Diagram, Trace, Visit
+from agent_evals.core.values import count
+from agent_evals.metrics import Cost, Latency, Tokens
+
+UNCHECKED = "nothing is checked: list metrics, or give the case an `expected`"
+IDLE = "every metric was skipped or has no threshold"
+
+_METRICS = (Cost(), Tokens(), Latency())
+AMOUNTS = tuple(metric.name for metric in _METRICS)
+
+Pair = tuple[str, str]
+
+
+def causes(result: Result) -> Iterator[tuple[str, str]]:
+    """(source, reason) for all that kept a result from passing."""
+    trace, due = result.trace, result.case.expected.status
+    if trace.fault:
+        yield "scenario", trace.fault
+        return
+    if trace.outage and result.verdict == "unscored":
+        yield "outage", trace.error or "a server failed"
+        return
+    if trace.ended == "max_turns" and result.verdict == "fail":
+        yield "scenario", "the conversation reached `max_turns` before the user was done"
+    if trace.status != due:
+        wanted = "" if due == "ok" else f", expected {due}"
+        yield "status", f"{trace.status}{wanted}" + (f": {trace.error}" if trace.error else "")
+    if trace.unused_answers:
+        left = count(trace.unused_answers, "answer")
+        yield "resume", f"{left} went unused: the agent did not pause where the case says it does"
+    for name, score in result.scores.items():
+        if score.passed is False or (score.is_undecided and trace.status == due):
+            caveats = [caveat for caveat in score.caveats if caveat not in score.reason]
+            yield name, "; ".join([*caveats, score.reason])
+    if result.verdict == "unscored" and not any(s.is_undecided for s in result.scores.values()):
+        yield "no verdict", trace.why_unseen("scenario") or (IDLE if result.scores else UNCHECKED)
+
+
+def blamed_node(result: Result) -> str | None:
+    """That which crashed, else that which chose the first faulty call, else that which answered.
+
+    None for a pass, and where the trace knows no nodes.
+    """
+    trace = result.trace
+    if result.verdict != "fail" or not trace.nodes:
+        return None
+    if trace.status != result.case.expected.status and trace.status != "ok":
+        return trace.nodes[-1]
+    missed = (score for score in result.scores.values() if score.passed is False)
+    faulty = [item.call for score in missed for item in score.evidence if item.call is not None]
+    speakers = [m for m in trace.messages if m.role == "assistant" and m.node]
+    if calls := trace.tool_calls[min(faulty) :][:1] if faulty else []:
+        before = (m for m in reversed(speakers) if (m.step or 0) <= (calls[0].step or 0))
+        return next((m.node for m in before if m.turn == calls[0].turn), calls[0].node)
+    answering = [m for m in speakers if not m.internal] or speakers
+    return answering[-1].node if answering else trace.nodes[-1]
+
+
+def edges_taken(trace: Trace, diagram: Diagram | None) -> list[Pair]:
+    """A trace has only visits. After parallel nodes, an edge counts only if it is sure."""
+    declared = {edge[:2]: edge.is_conditional for edge in diagram.edges} if diagram else {}
+    taken: list[Pair] = []
+    for chain in _chains(trace):
+        for sources, targets in pairwise(chain):
+            taken += [
+                (source, target)
+                for target in targets
+                for source in _causes(sources, target, declared)
+            ]
+    return list(dict.fromkeys(taken))
+
+
+def _causes(sources: list[str], target: str, declared: dict[Pair, bool]) -> list[str]:
+    """`declared` says of each edge whether it is conditional."""
+    if len(set(sources)) == 1 or not declared or target.endswith(END):
+        return sources
+    possible = list(dict.fromkeys(source for source in sources if (source, target) in declared))
+    return possible if len(possible) == 1 else [s for s in possible if not declared[s, target]]
+
+
+def ran_in_parallel(trace: Trace) -> set[str]:
+    """The nodes that shared a step with another, so that their choices may not show."""
+    steps = (step for chain in _chains(trace) for step in chain[:-2])
+    return {node for step in steps if len(set(step)) > 1 for node in step}
+
+
+def _chains(trace: Trace) -> list[list[list[str]]]:
+    """The nodes of each step, for each turn and for each run of a subgraph."""
+    visits = trace.node_visits()
+    runs: dict[tuple[int, str, int], list[Visit]] = defaultdict(list)
+    entered: dict[str, int] = {}  # the place of each node's latest visit
+    for place, visit in enumerate(visits):
+        outer = visit.node.rpartition("/")[0]
+        runs[visit.turn, outer, entered.get(outer, -1)].append(visit)
+        entered[visit.node] = place
+    chains = []
+    for (turn, outer, _), own in runs.items():
+        steps: dict[int, list[str]] = defaultdict(list)
+        for visit in own:
+            steps[visit.step].append(visit.node)
+        has_ended = trace.next_nodes is None and (trace.status == "ok" or turn < visits[-1].turn)
+        end = [[f"{outer}/{END}" if outer else END]] if has_ended else []
+        start = [[outer or START]] if trace.next_nodes is None else []
+        chains.append([*start, *steps.values(), *end])
+    return chains
+
+
+def spent(result: Result) -> dict[str, float | None]:
+    """Dollars, tokens and seconds, by the names of their metrics. None was not measured."""
+    sample = Sample(result.case, result.trace)
+    found = {metric.name: metric.score(sample).value for metric in _METRICS}
+    priced = result.scores.get("cost")  # the suite's own `prices` went into it
+    return found | ({"cost": priced.value} if priced and "models" in priced.details else {})

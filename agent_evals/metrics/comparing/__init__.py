@@ -1,1 +1,0 @@
-"""Compare expected values and calls with real ones."""

@@ -1,0 +1,367 @@
+"""The metric that checks how the world, the graph's state and its store ended."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import field_validator
+
+from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.changes import Change, EndState, Found, Keys, path_of
+from agent_evals.core.matchers import OTHERS, has_matcher, matcher
+from agent_evals.core.metric import Sample
+from agent_evals.core.models import Strings
+from agent_evals.core.score import Evidence, Score
+from agent_evals.core.trace import Trace
+from agent_evals.core.values import count, quote
+from agent_evals.metrics.base import Share, at_call, joined, label
+from agent_evals.metrics.matching import ABSENT, Comparer, ListRule, WrongArgument, identical
+from agent_evals.metrics.pairing import best_pairs, rest
+from agent_evals.metrics.toolset import UsesToolset
+
+_NOT_MADE = ("not_run", "invalid")
+_RUN_AGAIN = "it takes a live run of the agent with this expectation"
+_CAUSE_UNKNOWN = (
+    "world.{} changed, and it is not known whether an expected call did that; "
+    "name the change in expected.world"
+)
+_NO_EFFECT = (
+    "the expected calls do not change the world and the agent made none of them, so doing nothing "
+    "would pass; if no change is right, expect `tool_calls: []`"
+)
+
+UNKNOWN: Any = object()
+
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
+
+_OTHER_ORDER = "the same items in another order"
+
+
+class FinalState(Share, UsesToolset):
+    """Whether the graph's state, its store and the world ended as the case expects.
+
+    It reads `expected.state`, `expected.store` and `expected.world`. The `World` is what the tools
+    act on, and a change to it that was not expected also fails. A case with no `expected.world`
+    expects no change but those that its expected calls make.
+
+    Attributes:
+        ignore: Paths that may change freely, such as "orders.*.updated_at". `*` is any key.
+        lists: Whether lists are compared as "ordered" or "unordered".
+        reference: With "tool_calls", the world must end the same as a second one on which
+            `expected.tool_calls` are made.
+        threshold: The lowest value that passes. With None, the metric gives no verdict.
+        name: The name of its score in results and gates. By default, the metric's own.
+    """
+
+    version = 2
+    reads = ("state", "store", "world")
+
+    ignore: Strings = []
+    lists: ListRule = "ordered"
+    reference: Literal["tool_calls"] | None = None
+
+    @field_validator("ignore")
+    @classmethod
+    def _usable_paths(cls, paths: list[str]) -> list[str]:
+        for path in paths:
+            if not path.strip("*. ") or re.search(r"\[\d+\]|\*\*", path):
+                raise ValueError(
+                    f"{path!r} should be a path such as orders.*.updated_at, "
+                    "where * is one key or any place in a list"
+                )
+        return paths
+
+    def expectations(self) -> tuple[str, ...]:
+        return (*self.reads, self.reference) if self.reference else self.reads
+
+    def comparer(self) -> Comparer:
+        return ColumnComparer(lists=self.lists, parts=True)
+
+    def check(self, case: Case) -> None:
+        for call in (case.expected.tool_calls or ()) if self.reference else ():
+            if call.status not in _NOT_MADE and has_matcher(call.args):
+                raise ValueError(
+                    f"`reference: tool_calls` has to make the call {call.name}, "
+                    "so its arguments must be values and not matchers"
+                )
+
+    def score(self, sample: Sample) -> Score:
+        expected, trace = sample.case.expected, sample.trace
+        calls = reference_calls(sample.case) if self.reference else None
+        end = trace.end_state or EndState()
+        has_world = end.world is not None or expected.world is not None or calls is not None
+        if not (expected.state or expected.store or has_world):
+            return Score.skipped("the case expects nothing of the world, the state or the store")
+        misses: list[Evidence] = []
+        unknown: list[str] = []
+        for part, difference in self._unmet(sample.case, trace, end):
+            if difference.got is UNKNOWN:
+                path = path_of((part, *difference.path))
+                unknown.append(f"the trace does not hold {path}; {_RUN_AGAIN}")
+            else:
+                misses.append(_evidence(trace, part, difference, "expected {}, got {}"))
+        if calls is None:
+            if has_world:
+                unknown += self._add_side_effects(sample, misses)
+        elif end.reference is None or end.reference.calls != calls:
+            unknown.append(f"the trace does not hold the end that these calls reach; {_RUN_AGAIN}")
+        elif not (trace.changes or end.reference.differences) and _made_none(trace, calls):
+            unknown.append(_NO_EFFECT)
+        else:
+            effects = SideEffects(self.ignore, self.comparer())
+            misses += [
+                _evidence(trace, "world", found, "the expected calls leave {}, got {}")
+                for difference in end.reference.differences
+                for found in effects.of(difference)
+            ]
+        if misses:
+            return Score(value=0, reason=joined(miss.text for miss in misses), evidence=misses)
+        if unknown:
+            return Score.error(joined(unknown, 3))
+        changed = (
+            ""
+            if end.world is None
+            else f", with {count(len(trace.changes), 'change')} to the world"
+        )
+        return Score(value=1, reason=f"it ended as expected{changed}")
+
+    def _unmet(
+        self, case: Case, trace: Trace, end: EndState
+    ) -> Iterator[tuple[str, WrongArgument]]:
+        for part in self.reads:
+            wanted, kept = getattr(case.expected, part), getattr(end, part)
+            if wanted is None or (not wanted and part != "world"):
+                continue
+            if kept is None:
+                yield part, WrongArgument((), wanted, UNKNOWN)
+                continue
+            if part == "world":
+                kept = [*kept, *found_after(trace.changes)]
+            yield from ((part, difference) for difference in unmet(wanted, kept, self.comparer()))
+
+    def _add_side_effects(self, sample: Sample, misses: list[Evidence]) -> list[str]:
+        """Add each change that the case does not name. Return why any others cannot be judged."""
+        trace, named = sample.trace, sample.case.expected.world
+        may_act = _expected_tools(sample.case) if named is None else set()
+        effects, unknown = SideEffects(self.ignore, self.comparer()), []
+        for change in trace.changes:
+            if (tools := self._tools_behind(change, trace)) and tools <= may_act:
+                continue
+            for found in effects.of(change, named or {}):
+                if may_act and change.call is None:
+                    unknown.append(_CAUSE_UNKNOWN.format(change.path))
+                    break
+                misses.append(
+                    _evidence(trace, "world", found, "expected no change from {}, got {}")
+                )
+        return unknown
+
+    def _tools_behind(self, change: Change, trace: Trace) -> set[str]:
+        """Return the tools that may have made a change. Of parallel calls, no look-up has."""
+        if change.call is not None:
+            return {trace.tool_calls[change.call].name}
+        return {tool for tool in change.tools if not self._toolset.is_read_only(tool, trace)}
+
+
+def _expected_tools(case: Case) -> set[str]:
+    """Return the tools that the case expects to succeed. Other metrics check the arguments."""
+    parts = expected_parts(case)
+    calls = (call for part in parts for call in part.tool_calls or ())
+    required = (name for part in parts for name in part.required_tools or ())
+    return {call.name for call in calls if call.status not in (*_NOT_MADE, "error")}.union(required)
+
+
+def _made_none(trace: Trace, calls: Sequence[dict[str, Any]]) -> bool:
+    names = {call["name"] for call in calls if not call["fails"]}
+    return bool(names) and names.isdisjoint(call.name for call in trace.tool_calls)
+
+
+def reference_calls(case: Case) -> list[dict[str, Any]] | None:
+    """The expected calls that act on a world; None if the case does not say which it expects."""
+    if case.expected.tool_calls is None:
+        return None
+    return [
+        {"name": call.name, "args": call.args or {}, "fails": call.status == "error"}
+        for call in case.expected.tool_calls
+        if call.status not in _NOT_MADE
+    ]
+
+
+def _evidence(trace: Trace, part: str, difference: WrongArgument, wording: str) -> Evidence:
+    path = path_of((part, *difference.path))
+    sides = {"expected": difference.expected, "got": difference.got}
+    shown = ("nothing" if side is ABSENT else quote(side, 120) for side in sides.values())
+    text = f"{path}: {wording.format(*shown)}"
+    facts = {"path": path} | {name: side for name, side in sides.items() if side is not ABSENT}
+    call = _call_behind(trace, difference.path) if part == "world" else None
+    if call is None:
+        return Evidence(text=text, **facts)
+    return at_call(trace, call, f"{text} (changed after {label(trace, call)})", **facts)
+
+
+def _call_behind(trace: Trace, keys: Keys) -> int | None:
+    calls = {change.call for change in trace.changes if overlap(change.steps, keys)}
+    return calls.pop() if len(calls) == 1 else None
+
+
+def overlap(one: Sequence[str | int], other: Sequence[str | int]) -> bool:
+    """Whether one place is the other, or lies inside it."""
+    return all(left == right for left, right in zip(one, other, strict=False))
+
+
+class ColumnComparer(Comparer):
+    """Also takes "9.90" for the decimal 9.9, and two spellings of a timestamp for the same."""
+
+    def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: Any) -> bool:
+        if operator is None and isinstance(operand, str):
+            if isinstance(got, float) and _DECIMAL.fullmatch(operand):
+                return float(operand) == got
+            if isinstance(got, str) and _TIMESTAMP.match(operand) and _TIMESTAMP.match(got):
+                with suppress(ValueError):
+                    return datetime.fromisoformat(operand) == datetime.fromisoformat(got)
+        return super()._leaf_fits(operator, operand, got, node)
+
+
+def named_values(expected: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """Each place that an expectation names, with what it expects there."""
+    if not isinstance(expected, dict) or matcher(expected)[0]:
+        yield keys, expected
+    elif inner := [key for key in expected if key != OTHERS]:
+        for key in inner:
+            yield from named_values(expected[key], (*keys, key))
+    elif keys:
+        yield keys, {}
+
+
+def needs_content(expected: Any) -> bool:
+    return expected != {} and matcher(expected)[0] not in ("$any", "$absent")
+
+
+def found_after(changes: Sequence[Change]) -> list[Found]:
+    return [
+        Found(**Found.at(c.steps), value=c.after, absent=c.kind == "removed", emptied=c.trimmed)
+        for c in changes
+    ]
+
+
+def unmet(
+    expected: dict[str, Any], kept: Sequence[Found], comparer: Comparer
+) -> Iterator[WrongArgument]:
+    """`got` is UNKNOWN where the trace did not keep the value."""
+    by_keys = {found.steps: found for found in kept}
+    for keys, wanted in named_values(expected):
+        starts = (by_keys.get(keys[:length]) for length in range(len(keys) + 1))
+        suffices = (f for f in starts if f and not (f.emptied and _looks_inside(f, keys, wanted)))
+        if (found := next(suffices, None)) is None:
+            yield WrongArgument(keys, wanted, UNKNOWN)
+            continue
+        for key in reversed(keys[len(found.steps) :]):
+            wanted = {key: wanted}
+        for difference in comparer.differences(wanted, ABSENT if found.absent else found.value):
+            yield replace(difference, path=(*found.steps, *difference.path))
+
+
+def _looks_inside(found: Found, keys: Keys, wanted: Any) -> bool:
+    return found.steps != keys or needs_content(wanted)
+
+
+class SideEffects:
+    """In what it finds, `expected` is the value before the change."""
+
+    def __init__(self, ignore: Sequence[str], comparer: Comparer) -> None:
+        self.comparer, self.is_ordered = comparer, comparer.lists == "ordered"
+        self.ignored = re.compile("|".join(map(_pattern, ignore)) or "(?!)")
+
+    def of(self, change: Change, expected: Any = ABSENT) -> list[WrongArgument]:
+        before = ABSENT if change.kind == "added" else change.before
+        after = ABSENT if change.kind == "removed" else change.after
+        if change.moved and self.is_ordered and len(before) == len(after):
+            after = [*after, _OTHER_ORDER]
+        whole = WrongArgument(change.steps, before, after)
+        for key in reversed(change.steps):
+            before, after = {key: before}, {key: after}
+        found = list(self._unnamed(expected, before, after, ()))
+        return [whole] if found and change.trimmed else found  # its places are not the real ones
+
+    def _unnamed(self, expected: Any, old: Any, new: Any, keys: Keys) -> Iterator[WrongArgument]:
+        if identical(self._essence(old, keys), self._essence(new, keys)):
+            return
+        operator, operand = matcher(expected)
+        if operator in ("$any_of", "$optional"):
+            options = operand if operator == "$any_of" else [operand]
+            yield from min((list(self._unnamed(o, old, new, keys)) for o in options), key=len)
+        elif isinstance(operand, list) and operator in (None, "$unordered"):
+            if isinstance(old, list) and isinstance(new, list):
+                yield from self._in_items(operand, old, new, keys, self.is_ordered and not operator)
+        elif expected is ABSENT or (operator is None and isinstance(expected, dict)):
+            yield from self._in_parts(expected, old, new, keys)
+
+    def _in_parts(self, expected: Any, old: Any, new: Any, keys: Keys) -> Iterator[WrongArgument]:
+        named = {} if expected is ABSENT else expected
+        if expected is not ABSENT and isinstance(new, dict) and not isinstance(old, dict):
+            # To name a part of a new row is to name the row. Not so with a row of a new table.
+            parts = [*named.values(), *new.values()]
+            if named and not all(isinstance(part, dict) for part in parts):
+                return
+            old = {}
+        if isinstance(old, dict) and isinstance(new, dict):
+            for key in old | new:
+                if key in named or OTHERS not in named:
+                    sides = old.get(key, ABSENT), new.get(key, ABSENT)
+                    yield from self._unnamed(named.get(key, ABSENT), *sides, (*keys, key))
+        elif self.is_ordered and type(old) is type(new) is list and len(old) == len(new):
+            for place, sides in enumerate(zip(old, new, strict=True)):
+                yield from self._unnamed(ABSENT, *sides, (*keys, place))
+        elif not named:  # otherwise, the expectation is not met
+            yield WrongArgument(keys, old, new)
+
+    def _in_items(
+        self, expected: list[Any], old: list[Any], new: list[Any], keys: Keys, in_order: bool
+    ) -> Iterator[WrongArgument]:
+        """An expected list names what came and went, but not every field of the rows that stay."""
+        places = range(len(new))
+        wanted = dict(enumerate(expected))
+        if not in_order:
+            fitting = best_pairs(
+                list(wanted), places, lambda i, j: self.comparer.same(expected[i], new[j])
+            )
+            wanted = {place: expected[i] for i, place in fitting}
+        was, now = ([self._essence(item, (*keys, 0)) for item in side] for side in (old, new))
+        same = best_pairs(range(len(old)), places, lambda i, j: identical(was[i], now[j]))
+        left = rest(range(len(old)), same, 0), rest(places, same, 1)
+        for i, j in best_pairs(*left, lambda i, j: _likeness(was[i], now[j])):
+            if j in wanted:
+                yield from self._unnamed(wanted[j], old[i], new[j], (*keys, j))
+
+    def _essence(self, value: Any, keys: Keys) -> Any:
+        """Without what is ignored, and with its lists sorted if their order does not count."""
+        if self.ignored.match("".join(f"{'*' if isinstance(k, int) else k}\0" for k in keys)):
+            return ABSENT
+        if isinstance(value, dict):
+            inner = {key: self._essence(item, (*keys, key)) for key, item in value.items()}
+            return {key: item for key, item in inner.items() if item is not ABSENT}
+        if isinstance(value, list):
+            items = [e for item in value if (e := self._essence(item, (*keys, 0))) is not ABSENT]
+            return items if self.is_ordered else sorted(items, key=_as_json)
+        return value
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _likeness(old: Any, new: Any) -> float:
+    if not (isinstance(old, dict) and isinstance(new, dict) and old):
+        return 0
+    return sum(identical(item, new.get(key, ABSENT)) for key, item in old.items()) / len(old)
+
+
+def _pattern(path: str) -> str:
+    """For keys that each end in a NUL. A dot may part two keys, or be inside one."""
+    escaped = re.escape(path.replace("[*]", ".*"))
+    return escaped.replace(r"\.", "[.\0]").replace(r"\*", "[^\0]*") + "\0"
