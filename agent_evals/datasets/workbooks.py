@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from contextlib import suppress
+from datetime import date, datetime, time, timedelta
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from agent_evals.datasets.cells import tidy
 from agent_evals.datasets.content import Content
 from agent_evals.datasets.keys import Keys
 from agent_evals.datasets.names import known_field
-from agent_evals.datasets.number_formats import has_format, shown, unformatted
+from agent_evals.datasets.number_formats import format_date, format_number, format_text
 from agent_evals.datasets.tables import Lines, find_header, no_header, read_table
 from agent_evals.files.disk import read_bytes, too_large, unpacked_limit
 
@@ -27,6 +28,8 @@ MAX_COLUMNS = 1000
 
 # These are read as dates and numbers, so how they look does not matter.
 _BY_VALUE = {("created_at",), ("last_updated",), ("trial",), ("expected", "max_steps")}
+# Each computer shows these dates in its own way, so they are read as ISO dates.
+_REGIONAL = re.compile(r"mm-dd-yy\Z|m/d/yy h:mm\Z|\[\$-(F[48]00|x-sys)", re.IGNORECASE)
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _NO_RESULT = re.compile(
     rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
@@ -65,9 +68,9 @@ def _sheet(sheet: Any, xml: bytes, name: str, keys: Keys) -> tuple[Lines, Conten
     for number, row in enumerate(sheet.iter_rows(), 1):
         if len(row) > MAX_COLUMNS and any(cell.value is not None for cell in row[MAX_COLUMNS:]):
             raise UsageError(f"{name}, row {number}: more than {MAX_COLUMNS:,} columns")
-        if any(cells := [tidy(unformatted(cell.value)) for cell in row[:MAX_COLUMNS]]):
+        if any(cells := [tidy(_unformatted(cell.value)) for cell in row[:MAX_COLUMNS]]):
             rows[number] = cells
-            formatted += filter(has_format, row)
+            formatted += filter(_has_format, row)
             faults += [
                 (c.coordinate, c.value) for c in row if c.data_type == "e" and c.value != "#N/A"
             ]
@@ -84,12 +87,53 @@ def _sheet(sheet: Any, xml: bytes, name: str, keys: Keys) -> tuple[Lines, Conten
     for cell in formatted:
         if cell.row > lines[start][0] and fields.get(cell.column) not in _BY_VALUE:
             try:
-                rows[cell.row][cell.column - 1] = shown(cell, sheet.parent.epoch)
+                rows[cell.row][cell.column - 1] = _shown(cell, sheet.parent.epoch)
             except ValueError as error:
                 raise UsageError(f"{name}, cell {cell.coordinate}: {error}") from None
     for merged in _MERGED.findall(xml):
         _fill_down(rows, merged.decode())
     return lines, read_table(lines, name, keys)
+
+
+def _unformatted(value: Any) -> str:
+    """Return a value as text. A number keeps all its digits, however narrow its column is."""
+    if value is None or isinstance(value, str):
+        return (value or "").replace("_x000D_", "\r")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime):
+        return str(value.date() if value.time() == time() else value).removesuffix(":00")
+    if isinstance(value, time):
+        return str(value).removesuffix(":00")
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def _has_format(cell: Any) -> bool:
+    if cell.value is None or isinstance(cell.value, bool):
+        return False
+    code = cell.number_format or "General"
+    if isinstance(cell.value, str):
+        return "@" in code and code != "@"
+    return code.lower() not in ("general", "@") and not _REGIONAL.match(code)
+
+
+def _shown(cell: Any, epoch: datetime) -> str:
+    """Return the text that a cell shows. Raises ValueError for a format that cannot be followed."""
+    value, code = cell.value, cell.number_format
+    try:
+        if isinstance(value, date | time | timedelta):
+            text = format_date(value, code, epoch)
+        else:
+            text = (
+                format_text(value, code) if isinstance(value, str) else format_number(value, code)
+            )
+    except (ArithmeticError, ValueError):
+        raise ValueError(
+            f"its number format {code!r} cannot be applied to {_unformatted(value):.40}; "
+            "choose another format, or type the value as text"
+        ) from None
+    # A format that hides a value does not take an expectation away.
+    return tidy(_unformatted(text)) or tidy(_unformatted(value))
 
 
 def _fill_down(rows: dict[int, list[str]], merged: str) -> None:

@@ -1,6 +1,6 @@
 """A spreadsheet's cell reads as it is shown."""
 
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 
 import pytest
 from openpyxl import Workbook
@@ -44,6 +44,22 @@ def saved(value, number_format, column="expected", edit=lambda book: None):
         (DAY, "[$-F800]dddd, mmmm dd, yyyy", "2031-03-09"),
         (time(14, 24), "h:mm AM/PM", "2:24 PM"),
         (timedelta(hours=36), "[h]:mm", "36:00"),
+        (501, "00000", "00501"),
+        (0.07, "0%", "7%"),
+        (-0.001, "0.00", "0.00"),
+        (999.996, "#,##0.00", "1,000.00"),
+        (1.5, "0.0##", "1.5"),
+        (2_450_000, '0.0,,"M"', "2.5M"),
+        (-5, '[>=1000]0.0,"K";0', "-5"),
+        (8005550123, "[<=9999999]###\\-####;\\(###\\)\\ ###\\-####", "(800) 555-0123"),
+        (0, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)', "$-"),
+        (99_999.5, "0.00E+00", "1.00E+05"),
+        (2.3, "# ?/8", "2 2/8"),
+        (12, 'General" kg"', "12 kg"),
+        (DAY, "dddd d mmm", "Sunday 9 Mar"),
+        (DAY, 'yyyy"年"m"月"d"日"', "2031年3月9日"),
+        (datetime(2031, 3, 9, 0, 5, 45), "m/d/yyyy h:mm AM/PM", "3/9/2031 12:05 AM"),
+        (time(0, 1, 2, 360_000), "mm:ss.0", "01:02.4"),
     ],
 )
 def test_a_cell_counts_as_the_text_that_it_shows(value, number_format, shown):
@@ -52,7 +68,16 @@ def test_a_cell_counts_as_the_text_that_it_shows(value, number_format, shown):
 
 @pytest.mark.parametrize(
     ("value", "number_format"),
-    [(DAY, "[$-407]d. mmmm"), (DAY, "[$-1170401]yyyy"), (5, "[DBNum1]0"), (1e300, "0.00")],
+    [
+        (DAY, "[$-407]d. mmmm"),
+        (DAY, "[$-1170401]yyyy"),
+        (5, "[DBNum1]0"),
+        (1e300, "0.00"),
+        (5, "[$-2000000]0"),
+        (5, "[>9]0"),
+        (DAY, "bbbb-mm"),
+        (time(9), "dd/mm/yyyy"),
+    ],
 )
 def test_a_format_that_cannot_be_followed_is_refused(value, number_format):
     with pytest.raises(UsageError, match="cell B2: its number format"):
