@@ -8,16 +8,17 @@ import os
 import re
 import shutil
 import stat
-import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 from uuid import uuid4
 
 import jiter
 from filelock import FileLock, Timeout
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_chain, wait_fixed
 
 from agent_evals.core.errors import UsageError
 
@@ -25,6 +26,7 @@ MAX_BYTES = 1 << 30
 MAX_DEPTH = 100
 MAX_RATIO = 200  # of unpacked to packed size; real text stays under 50
 ALWAYS_UNPACKED = 1 << 26
+# Windows replaces no file that is open, and a reader or a virus scanner may hold one for a moment.
 REPLACE_WAITS = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)  # seconds
 DISK_FULL = "the disk was full; make room, and resume the run"
 
@@ -59,7 +61,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """Unicode, else Windows-1252. Short texts in other code pages cannot be told apart."""
+    """Read UTF-8, UTF-16 or Windows-1252, or the encoding that is named. Raises UsageError.
+
+    Other code pages are refused: they would decode as Windows-1252, into text that nobody wrote.
+    """
     from bs4 import UnicodeDammit
 
     tried = [encoding.lower()] if encoding else ["utf-8", "windows-1252"]
@@ -74,24 +79,6 @@ def read_text(path: Path, encoding: str | None = None) -> str:
             "as UTF-8, or name its encoding to `agent-evals dataset convert --encoding`"
         )
     return text.removeprefix("\ufeff")
-
-
-def _replace_file(draft: Path, path: Path) -> None:
-    """Move a finished, closed file over `path`. Raises OSError.
-
-    Windows refuses while either file is open elsewhere, and a reader or a virus scanner often
-    holds one for a moment.
-    """
-    for seconds in REPLACE_WAITS:
-        with suppress(PermissionError):
-            draft.replace(path)
-            return
-        time.sleep(seconds)
-    try:
-        draft.replace(path)
-    except PermissionError as error:
-        error.strerror = f"{error.strerror}; is it read-only, or open in another program?"
-        raise
 
 
 def as_stored(path: Path, content: bytes) -> bytes:
@@ -111,7 +98,9 @@ def is_disk_full(error: BaseException | None, depth: int = 0) -> bool:
 
 
 def cannot_write(path: Path, error: OSError) -> UsageError:
-    return UsageError(f"cannot write {path}: {error.strerror or error}")
+    is_refused = isinstance(error, PermissionError)
+    hint = "; is it read-only, or open in another program?" if is_refused else ""
+    return UsageError(f"cannot write {path}: {error.strerror or error}{hint}")
 
 
 def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
@@ -126,7 +115,12 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
-        _replace_file(draft, target)
+        Retrying(
+            retry=retry_if_exception_type(PermissionError),
+            wait=wait_chain(*map(wait_fixed, REPLACE_WAITS)),
+            stop=stop_after_attempt(len(REPLACE_WAITS) + 1),
+            reraise=True,
+        )(draft.replace, target)
     except OSError as error:
         raise cannot_write(path, error) from None
     finally:
@@ -148,6 +142,11 @@ def append_line(path: Path, line: bytes, *, sync: bool = False) -> int:
             file.flush()
             os.fsync(file.fileno())
     return offset
+
+
+def machine_lock(name: str) -> FileLock:
+    """Return a lock that all processes on this machine share by its name. It is not yet held."""
+    return FileLock(Path(gettempdir(), f"agent-evals-{name}.lock"), thread_local=False)
 
 
 @contextmanager

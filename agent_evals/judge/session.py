@@ -4,8 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Literal
+
+from tenacity import Future
 
 from agent_evals.core.usage import JudgeUsage, Tokens
 from agent_evals.core.values import clip
@@ -16,7 +19,7 @@ from agent_evals.judge.limits import Budget, Pace
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.judge.prices import cost_of
 from agent_evals.judge.responses import ModelReply
-from agent_evals.runtime.retries import complaint, http_status, is_too_long, seconds_to_wait
+from agent_evals.runtime.retries import complaint, http_status, is_too_long, retrying
 from agent_evals.runtime.threads import call, finishes
 
 MOST_ADJUSTMENTS = 8
@@ -78,23 +81,36 @@ class JudgeSession:
         if self._rehearsal:
             account.charge(self._usage(guess) + JudgeUsage(requests=1))
             raise JudgeError("was not asked")
-        failures = adjustments = 0
-        while True:
-            await self._server.pace.wait()
-            try:
-                return await self._attempt(send, guess, account)
-            except RequestAdjusted:
-                if (adjustments := adjustments + 1) > MOST_ADJUSTMENTS:
-                    raise
-            except JudgeError:
-                raise
-            except Exception as error:
-                wait = seconds_to_wait(error, failures)
-                if wait is None or failures == self.options.retries or wait > account.seconds:
-                    raise self._explain(error, size) from None
-                failures, account.seconds = failures + 1, account.seconds - wait
-                self._server.pace.pause(wait if http_status(error) == 429 else 0)
-                await asyncio.sleep(wait)
+        adjustments = count(1)
+
+        async def until_accepted() -> ModelReply:
+            while True:
+                await self._server.pace.wait()
+                try:
+                    return await self._attempt(send, guess, account)
+                except RequestAdjusted:
+                    if next(adjustments) > MOST_ADJUSTMENTS:
+                        raise
+
+        def servers_error(outcome: Future) -> BaseException | None:
+            error = outcome.exception()
+            is_servers = isinstance(error, Exception) and not isinstance(error, JudgeError)
+            return error if is_servers else None
+
+        def before_wait(outcome: Future, seconds: float) -> None:
+            account.seconds -= seconds
+            if (error := outcome.exception()) and http_status(error) == 429:
+                self._server.pace.pause(seconds)
+
+        with_retries = retrying(
+            self.options.retries, servers_error, before_wait, seconds_left=lambda: account.seconds
+        )
+        try:
+            return await with_retries(until_accepted)
+        except JudgeError:
+            raise
+        except Exception as error:
+            raise self._explain(error, size) from None
 
     async def _attempt(
         self, send: Callable[[float], ModelReply], guess: Tokens, account: Account

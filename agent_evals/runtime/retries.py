@@ -6,13 +6,16 @@ class's name and its message are known.
 
 import ast
 import json
+import math
 import random
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
+
+from tenacity import AsyncRetrying, Future
 
 from agent_evals.core.errors import message_of
 
@@ -90,8 +93,42 @@ def complaint(error: BaseException) -> str:
     return message if said in message else f"{message} - {said}"
 
 
+def retrying(
+    retries: int,
+    error_of: Callable[[Future], BaseException | None],
+    before_wait: Callable[[Future, float], object],
+    *,
+    longest_wait: float = math.inf,
+    seconds_left: Callable[[], float] = lambda: math.inf,
+) -> AsyncRetrying:
+    """Return a caller that tries again after a temporary error, and gives the last outcome.
+
+    Args:
+        retries: How often to try again.
+        error_of: Finds the provider's error, if any, in the outcome of an attempt.
+        before_wait: Gets each outcome that is discarded, and the seconds until the next attempt.
+        longest_wait: A longer wait is cut to this.
+        seconds_left: If a wait would be longer than this, there is no further attempt.
+    """
+
+    def wait(state: Any) -> Any:
+        seconds = seconds_to_wait(error_of(state.outcome), state.attempt_number - 1)
+        return seconds and min(seconds, longest_wait)
+
+    def before_sleep(state: Any) -> None:
+        before_wait(state.outcome, state.upcoming_sleep)
+
+    return AsyncRetrying(
+        retry=lambda state: wait(state) is not None,
+        wait=wait,
+        stop=lambda state: state.attempt_number > retries or state.upcoming_sleep > seconds_left(),
+        before_sleep=before_sleep,
+        retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+    )
+
+
 def seconds_to_wait(error: BaseException | None, attempt: int) -> float | None:
-    """None if another attempt would end the same way."""
+    """Return the wait before another attempt, or None if that would end the same way."""
     if error is None or is_too_long(error):
         return None
     backoff = min(0.5 * 2.0**attempt, LONGEST_BACKOFF) * random.uniform(0.75, 1.25)

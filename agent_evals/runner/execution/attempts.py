@@ -18,12 +18,13 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge
+from agent_evals.lessons.delivery import Delivery
 from agent_evals.runner.loading.agents import AgentSpec, build_agent
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.trial_setup import FixtureSpec, LessonSetup
 from agent_evals.runner.settings import Settings
 from agent_evals.runtime import user_files
-from agent_evals.runtime.retries import LONGEST_BACKOFF, seconds_to_wait
+from agent_evals.runtime.retries import LONGEST_BACKOFF, retrying
 from agent_evals.runtime.secrets import remember, remembered
 from agent_evals.runtime.threads import run_sync
 
@@ -38,11 +39,12 @@ async def run_agent(
     on_attempt: Callable[[], object] | None = None,
 ) -> Trace:
     """With no `teaching`, the agent keeps its own lessons."""
-    from agent_evals.adapters.trial import run_trial
+    from agent_evals.adapters.trial import Attempt, run_trial
 
     claim_context()
     lost = list[Trace]()
-    while True:
+
+    async def run_once() -> tuple[Attempt, Delivery | None]:
         if on_attempt:
             on_attempt()
         delivery = lesson_setup.delivery(case) if lesson_setup else None
@@ -50,12 +52,18 @@ async def run_agent(
             attempt = await run_trial(
                 agent, case, settings.timeout, settings.result_rules(), fixtures, number
             )
-        trace, error = attempt.trace, attempt.provider_error
-        wait = seconds_to_wait(error, len(lost))
-        if wait is None or len(lost) == settings.retries:
-            break
-        lost.append(trace)
-        await asyncio.sleep(min(wait, LONGEST_BACKOFF))
+        return attempt, delivery
+
+    if settings.retries:
+        attempt, delivery = await retrying(
+            settings.retries,
+            lambda outcome: None if outcome.failed else outcome.result()[0].provider_error,
+            lambda outcome, _: lost.append(outcome.result()[0].trace),
+            longest_wait=LONGEST_BACKOFF,
+        )(run_once)
+    else:
+        attempt, delivery = await run_once()
+    trace = attempt.trace
     for earlier in lost:
         if earlier.user_usage and trace.user_usage:
             trace.user_usage += earlier.user_usage

@@ -1,5 +1,6 @@
 """A langgraph.json, read as `langgraph dev` reads it."""
 
+import io
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from dotenv.main import DotEnv
 from agent_evals.adapters.kinds.arguments import Project
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import digest
-from agent_evals.files.disk import read_json
+from agent_evals.files.disk import read_json, read_text
 from agent_evals.runner.loading.imports import Loaded, add_to_path, load
 from agent_evals.runtime.user_files import users_code
 
@@ -25,7 +26,8 @@ def set_project_environment(env: Any, path: Path) -> None:
     """Apply the `env` of the langgraph.json at `path`, over that of any earlier project."""
     earlier = forget_project_environment()
     if isinstance(env, str):
-        env = DotEnv(path.parent / env, encoding="utf-8-sig", override=False).dict()
+        text = read_text(file) if (file := path.parent / env).exists() else ""
+        env = DotEnv(None, io.StringIO(text, newline=None), override=False).dict()
     if not isinstance(env, Mapping):
         raise UsageError(f"{path}: `env` is the path of a file, or a mapping of names to values")
     shell, record = dict(os.environ), dict[str, str | None]()

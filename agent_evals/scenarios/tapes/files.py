@@ -8,19 +8,22 @@ A text that repeats parts of an earlier one is `{"$text": [...]}`, the list of i
 
 import json
 import re
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
-
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import Strict, validated
 from agent_evals.core.values import digest
-from agent_evals.files.disk import cannot_write, json_bytes, read_json, write_atomically
+from agent_evals.files.disk import (
+    cannot_write,
+    json_bytes,
+    machine_lock,
+    read_json,
+    write_atomically,
+)
 
 FORMAT = 2
 
@@ -107,9 +110,8 @@ class TapeFile:
 
     def edit(self, change: Callable[[Takes], object]) -> None:
         """Other processes may be writing other trials of the case. Raises UsageError."""
-        name = f"agent-evals-tape-{digest(str(self.first_path.resolve()))}.lock"
         try:
-            with FileLock(Path(tempfile.gettempdir()) / name):
+            with machine_lock(f"tape-{digest(str(self.first_path.resolve()))}"):
                 takes = read_tape(path := self.path())
                 change(takes)
                 content = self._content(dict(sorted(takes.items())))

@@ -1,7 +1,6 @@
 """Trials take turns at what they share, also across the processes of one machine."""
 
 import asyncio
-import tempfile
 import threading
 import time
 from collections.abc import AsyncIterator
@@ -15,6 +14,7 @@ from agent_evals.adapters.interception.background import FOLLOWING, leased
 from agent_evals.adapters.interception.patches import Lease
 from agent_evals.adapters.stage import Stage, StageFault
 from agent_evals.core.values import digest
+from agent_evals.files.disk import machine_lock
 from agent_evals.runtime.threads import is_abandoned
 
 _POLL_SECONDS = 0.02
@@ -30,8 +30,7 @@ class Shared:
         self._left_on_server: FileLock | None = None
 
     def _lock(self, purpose: str) -> FileLock:
-        path = Path(tempfile.gettempdir(), f"agent-evals-{self._key}-{purpose}.lock")
-        return FileLock(path, thread_local=False)
+        return machine_lock(f"{self._key}-{purpose}")
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
