@@ -1,9 +1,9 @@
 """`assert_passes`, and how a failed result reads in a test's output."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from rich.console import Console
 
@@ -13,6 +13,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import as_judge
 from agent_evals.reports.terminal import print_result
+from agent_evals.runner.options import ScoringOptions, check_keywords, show_options
 from agent_evals.runner.scorer import Scorer, resolve_metrics
 from agent_evals.runtime.threads import run_sync
 
@@ -26,6 +27,7 @@ def explained(result: Result) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
+@show_options()
 def assert_passes(
     trace: Trace,
     metrics: Iterable[Any] | None = None,
@@ -33,7 +35,7 @@ def assert_passes(
     expected: Mapping[str, Any] | None = None,
     case: Case | Mapping[str, Any] | None = None,
     judge: Any = None,
-    read_only: Sequence[str] = (),
+    **options: Unpack[ScoringOptions],
 ) -> Result:
     """Score one trace in a test, and raise unless it passes.
 
@@ -42,8 +44,7 @@ def assert_passes(
         metrics: Metrics, functions or names, beside the checks that the expectations imply.
         expected: The expectations, as the fields of `Expected`. They replace those of `case`.
         case: The whole case, as a `Case` or a mapping.
-        judge: A `Judge`, a model's name or a chat model, for the metrics that need one.
-        read_only: The tools that change nothing, as names or globs. An extra call of one is free.
+        **options: The settings that affect scoring, such as `read_only`.
 
     Returns:
         The result, with each metric's score.
@@ -52,11 +53,12 @@ def assert_passes(
         AssertionError: The trace failed or could not be scored. The message shows its steps.
     """
     __tracebackhide__ = True
+    check_keywords(assert_passes, options)
     given = validated(Case, case or {"id": "trace", "input": ""})
     if expected is not None:
         given = validated(Case, {**dict(given), "expected": expected})
     listed = resolve_metrics(metrics, Path.cwd())[0]
-    scorer = Scorer.for_trace(given, trace, listed, as_judge(judge), read_only)
+    scorer = Scorer.for_trace(given, trace, listed, as_judge(judge), **options)
     result = run_sync(scorer.score(given, trace, scorer.judge._for_run() if scorer.judge else None))
     if result.verdict != "pass":
         raise AssertionError(explained(result))

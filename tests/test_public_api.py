@@ -114,7 +114,7 @@ def test_every_public_name_has_a_docstring_that_names_its_arguments(name):
     is_generated = dataclasses.is_dataclass(thing) and text.startswith(f"{thing.__name__}(")
     assert not is_generated
     assert text.splitlines()[0].endswith("."), "the first line is shown alone"
-    entry = r"`(\w+)`" if thing is agent_evals.aevaluate else r"^ +\**(\w+): "
+    entry = r"^ +\**(\w+): "
     assert set(argument_names(thing)) - set(re.findall(entry, text, re.MULTILINE)) == set()
 
 

@@ -21,8 +21,8 @@ from agent_evals.core.values import count
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.scoring import leaves
 from agent_evals.reports.trials import steps_in
-from agent_evals.runner.api import AnyPath
 from agent_evals.runner.comparing import Compared, tally_of
+from agent_evals.runner.options import AnyPath
 from agent_evals.runner.planning.estimate import estimate
 from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings

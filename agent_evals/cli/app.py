@@ -9,8 +9,8 @@ import typer
 from agent_evals.cli.browse import metrics, show, view
 from agent_evals.cli.dataset import dataset_app
 from agent_evals.cli.evolve import evolve, lessons
+from agent_evals.cli.flags import Command, Group
 from agent_evals.cli.gate import baseline, compare, gate, history, report
-from agent_evals.cli.help import Command, Group
 from agent_evals.cli.init import init
 from agent_evals.cli.production import export, monitor
 from agent_evals.cli.review import audit, calibrate, review

@@ -5,20 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from agent_evals.cli.flags import AsJson, Port, RunFolder
 from agent_evals.cli.output import console, print_json, say
-from agent_evals.cli.run import RunFolder
 from agent_evals.core.errors import UsageError, unknown
-
-AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Port = Annotated[
-    int,
-    Option(
-        min=0,
-        max=65535,
-        metavar="PORT",
-        help="The port to serve the page on. 0 takes any free one.",
-    ),
-]
 
 
 def show(

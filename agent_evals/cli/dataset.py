@@ -10,9 +10,8 @@ import typer
 from typer import Argument, Option
 
 from agent_evals.cli import BAD_USAGE
-from agent_evals.cli.browse import AsJson
+from agent_evals.cli.flags import AsJson, Command, Group
 from agent_evals.cli.generate import generate, vary
-from agent_evals.cli.help import Command, Group
 from agent_evals.cli.output import print_json, say
 from agent_evals.core.errors import UsageError, unknown
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from agent_evals.cli.flags import Json, JudgeModel, Variant
 from agent_evals.cli.output import EXIT_CODES, console, print_json, reserve_stdout, say
-from agent_evals.cli.run import Json, JudgeModel, Variant
 from agent_evals.core.errors import UsageError, unknown
 
 if TYPE_CHECKING:

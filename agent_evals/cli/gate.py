@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from agent_evals.cli.browse import AsJson
+from agent_evals.cli.flags import AsJson, Baseline, MinPassRate, RunFolder
 from agent_evals.cli.output import EXIT_CODES, console, print_json, say
-from agent_evals.cli.run import GATES, Baseline, MinPassRate, RunFolder
 from agent_evals.core.errors import UsageError
+from agent_evals.runner.options import GATES
 
 _REGRESSIONS = "Drops from the baseline"
 
@@ -95,7 +95,7 @@ def gate(
         given = dict(run.header.suite["gates"])
     given |= {} if significance is None else {"significance": significance}
     given |= {"allow_inconclusive": True} if allow_inconclusive else {}
-    earlier = baseline_for(run, baseline or (written.baseline_path() if written else None))
+    earlier = baseline_for(run, baseline or (written.resolved("baseline") if written else None))
     summary = apply_gates(run, validated(Gates, given), earlier)
     if as_json:
         print_json(summary.model_dump(mode="json"))

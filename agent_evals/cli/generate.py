@@ -141,7 +141,7 @@ def _requests(suite: "Suite | None", folder: Path | None, seed: int) -> "Writer"
     say(f"Writing for: {', '.join(aims)}")
     cases = [result.case for result in run.results] if run else []
     if not run and suite and (suite.root("dataset") / suite.content.dataset).exists():
-        cases = list(suite.dataset())
+        cases = list(suite.load_cases())
     examples = dict.fromkeys(
         c.input[:300] for c in cases if isinstance(c.input, str) and not c.created_by
     )

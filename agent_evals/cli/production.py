@@ -6,9 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from agent_evals.cli.browse import AsJson
+from agent_evals.cli.flags import AsJson, RunFolder
 from agent_evals.cli.output import console, print_json, say
-from agent_evals.cli.run import RunFolder
 from agent_evals.core.errors import UsageError
 
 

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from agent_evals.cli.browse import AsJson, Port
+from agent_evals.cli.flags import AsJson, Port, RunFolder
 from agent_evals.cli.output import EXIT_CODES, console, print_json, reserve_stdout, say
-from agent_evals.cli.run import RunFolder
 from agent_evals.core.errors import UsageError, unknown
 
 

@@ -1,4 +1,4 @@
-"""`run` and `rescore`."""
+"""The commands that make a run: `run`, `rescore` and `merge`."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,6 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 import typer
 from typer import Argument, Option
 
+from agent_evals.cli.flags import (
+    Json,
+    JudgeModel,
+    Metrics,
+    MinPassRate,
+    Out,
+    RunFolder,
+    Variant,
+    with_flags,
+)
 from agent_evals.cli.output import (
     EXIT_CODES,
     console,
@@ -16,67 +26,13 @@ from agent_evals.cli.output import (
     say,
 )
 from agent_evals.core.errors import UsageError
+from agent_evals.runner.options import AGENT, EXECUTION, REPLAY, RunOptions, ScoringOptions
 
 if TYPE_CHECKING:
     from agent_evals.runner.planning.plan import Plan
 
-# The headings of the options in `--help`.
-_AGENT = "Agent and cases"
-_FILTERS = "Filters (each can be repeated)"
-_EXECUTION = "Execution"
-_REPLAY = "Record and replay"
-_SCORING = "Scoring"
-GATES = "Gates (what the run must meet)"
 
-Metrics = Annotated[
-    list[str] | None,
-    Option(
-        "--metric",
-        "-m",
-        metavar="METRIC",
-        help="A metric to use in place of the listed ones: a name, file.py:function or 'name: "
-        "{option: value}'. Repeatable.",
-        rich_help_panel=_SCORING,
-    ),
-]
-Out = Annotated[
-    Path | None,
-    Option(
-        metavar="FOLDER", help="Where to store the run. Default: a new folder in .agent-evals/runs."
-    ),
-]
-JudgeModel = Annotated[
-    str | None,
-    Option(
-        metavar="MODEL", help="The language model that grades answers.", rich_help_panel=_SCORING
-    ),
-]
-Baseline = Annotated[
-    Path | None,
-    Option(
-        metavar="PATH",
-        help="An earlier run or a baseline file to check for regressions against.",
-        rich_help_panel=GATES,
-    ),
-]
-MinPassRate = Annotated[
-    float | None,
-    Option(
-        metavar="SHARE",
-        help="The share of trials that must pass, from 0 to 1.",
-        rich_help_panel=GATES,
-    ),
-]
-Json = Annotated[bool, Option("--json", help="Print the summary as JSON, and nothing else.")]
-Variant = Annotated[
-    str | None, Option(metavar="NAME", help="Use only this one of the suite's variants.")
-]
-RunFolder = Annotated[
-    Path,
-    Argument(metavar="RUN", help="A run's folder, its name in .agent-evals/runs, or 'latest'."),
-]
-
-
+@with_flags(RunOptions)
 def run(
     suite: Annotated[
         Path | None, Argument(help="A suite file. Default: suite.yaml, unless --dataset is given.")
@@ -86,112 +42,22 @@ def run(
         Option(
             metavar="AGENT",
             help="The agent: file.py:name, module:name or langgraph.json:name.",
-            rich_help_panel=_AGENT,
+            rich_help_panel=AGENT,
         ),
     ] = None,
     dataset: Annotated[
-        str | None, Option(metavar="FILE", help="The file of cases.", rich_help_panel=_AGENT)
+        str | None, Option(metavar="FILE", help="The file of cases.", rich_help_panel=AGENT)
     ] = None,
     metric: Metrics = None,
-    judge: JudgeModel = None,
-    case_id: Annotated[
-        list[str] | None,
-        Option(
-            "--id", metavar="ID", help="Run only the case with this id.", rich_help_panel=_FILTERS
-        ),
-    ] = None,
-    tag: Annotated[
-        list[str] | None,
-        Option(metavar="TAG", help="Run only the cases with this tag.", rich_help_panel=_FILTERS),
-    ] = None,
-    category: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME", help="Run only the cases in this category.", rich_help_panel=_FILTERS
-        ),
-    ] = None,
-    difficulty: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME", help="Run only the cases of this difficulty.", rich_help_panel=_FILTERS
-        ),
-    ] = None,
-    split: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME",
-            help="Run only this split: train, validation or test.",
-            rich_help_panel=_FILTERS,
-        ),
-    ] = None,
     variant: Variant = None,
-    repeats: Annotated[
-        str | None,
-        Option(
-            metavar="N|auto",
-            help="How many trials each case gets. auto adds trials while the verdict is in doubt. "
-            "Default: 1.",
-            rich_help_panel=_EXECUTION,
-        ),
-    ] = None,
-    max_repeats: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="The most trials that auto gives one case. Default: 8.",
-            rich_help_panel=_EXECUTION,
-        ),
-    ] = None,
-    concurrency: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="How many cases run at a time. Default: 8.",
-            rich_help_panel=_EXECUTION,
-        ),
-    ] = None,
-    timeout: Annotated[
-        float | None,
-        Option(
-            metavar="SECONDS",
-            help="The time limit for one case. Default: 120.",
-            rich_help_panel=_EXECUTION,
-        ),
-    ] = None,
-    retries: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="How often to run a case again after a model provider error, such as a rate "
-            "limit. Default: 0.",
-            rich_help_panel=_EXECUTION,
-        ),
-    ] = None,
     min_pass_rate: MinPassRate = None,
-    baseline: Baseline = None,
-    lessons: Annotated[
-        str | None,
-        Option(
-            metavar="FILE",
-            help="Add the lessons in this file to the agent's prompts.",
-            rich_help_panel=_AGENT,
-        ),
-    ] = None,
-    replay: Annotated[
-        str | None,
-        Option(
-            metavar="MODE",
-            help="record saves model and tool calls in files called tapes, strict only replays "
-            "them, and auto replays what it has and records the rest.",
-            rich_help_panel=_REPLAY,
-        ),
-    ] = None,
+    *,
     prune_tapes: Annotated[
         bool,
         Option(
             "--prune-tapes",
             help="If the run passes, delete the recorded calls that it did not use.",
-            rich_help_panel=_REPLAY,
+            rich_help_panel=REPLAY,
         ),
     ] = False,
     out: Out = None,
@@ -206,15 +72,7 @@ def run(
         Option(
             metavar="I/N",
             help="Run only part I of N. `merge` joins the parts.",
-            rich_help_panel=_EXECUTION,
-        ),
-    ] = None,
-    executor: Annotated[
-        str | None,
-        Option(
-            metavar="local|ray",
-            help="Run the agent in this process or in Ray workers. Default: local.",
-            rich_help_panel=_EXECUTION,
+            rich_help_panel=EXECUTION,
         ),
     ] = None,
     dry_run: Annotated[
@@ -225,6 +83,7 @@ def run(
         ),
     ] = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Run an agent on its cases, and exit with the verdict.
 
@@ -245,42 +104,22 @@ def run(
         suite = Path("suite.yaml")
         if not suite.exists():
             raise UsageError("name a suite file or a --dataset; `agent-evals init` writes a suite")
-    loaded = Suite.load(
-        suite,
-        agent=agent,
-        dataset=dataset,
-        judge=judge,
-        lessons=lessons,
-        replay=replay and {"mode": replay},
-        baseline=baseline and str(baseline),
-        metrics=_specs(metric),
-        repeats=repeats,
-        max_repeats=max_repeats,
-        concurrency=concurrency,
-        timeout=timeout,
-        retries=retries,
-        executor=executor,
-        gates=_gates(min_pass_rate),
-    )
-    filters = {
-        "ids": case_id,
-        "tags": tag,
-        "category": category,
-        "difficulty": difficulty,
-        "split": split,
-    }
+    options["replay"] = options["replay"] and {"mode": options["replay"]}
+    options |= {"metrics": _specs(metric), "gates": _gates(min_pass_rate)}
+    loaded = Suite.load(suite, agent=agent, dataset=dataset, **options)
     if shard and loaded.content.variants and not variant:
         raise UsageError("--shard splits one run: choose a --variant")
-    plans = loaded.as_variant(variant).plans(**{k: v or () for k, v in filters.items()})
-    plans = [sharded(plan, shard) if shard else plan for plan in plans]
+    plans = [sharded(plan, shard) if shard else plan for plan in loaded.as_variant(variant).plans()]
     for plan in plans if prune_tapes else ():
-        narrowing = [*filters.values(), shard, resume, repeats, max_repeats, lessons]
-        _check_pruning(plan, any([*narrowing, suite and (agent or dataset)]))
+        changes = [options[name] for name in ("repeats", "max_repeats", "lessons")]
+        changes += [*loaded.filters.values(), shard, resume, suite and (agent or dataset)]
+        _check_pruning(plan, any(changes))
     if dry_run:
         _estimate(plans, stream)
     _execute(plans, out, resume, stream, prune_tapes)
 
 
+@with_flags(ScoringOptions)
 def rescore(
     folder: RunFolder,
     suite: Annotated[
@@ -296,6 +135,7 @@ def rescore(
     min_pass_rate: MinPassRate = None,
     out: Out = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Score a stored run again, without calling the agent.
 
@@ -313,20 +153,19 @@ def rescore(
     stream = reserve_stdout() if as_json else None
     stored = find_run(folder)
     if suite:
-        fresh = Suite.load(suite, judge=judge, metrics=_specs(metric), gates=_gates(min_pass_rate))
-        fresh = fresh.for_run(stored)
-        fresh.metrics()  # reports a bad one with its line
-        specs, cases = fresh.content.metrics, list(fresh.dataset())
+        options |= {"metrics": _specs(metric), "gates": _gates(min_pass_rate)}
+        fresh = Suite.load(suite, judge=judge, **options).for_run(stored)
+        specs, cases = fresh.metrics()[1], list(fresh.load_cases())
         plan = plan_rescore(
             stored, fresh.settings(), specs, fresh.root("metrics"), cases, fresh.judge()
         )
-        if baseline := fresh.baseline_path():
+        if baseline := fresh.resolved("baseline"):
             plan = replace(plan, baseline=tally_of(baseline))
     else:
         gates = stored.header.suite["gates"] | (_gates(min_pass_rate) or {})
         named = judge and {**(stored.header.suite.get("judge") or {}), "model": judge}
         plan = plan_rescore(
-            stored, stored_settings(stored, gates=gates), _specs(metric), judge=named
+            stored, stored_settings(stored, gates=gates, **options), _specs(metric), judge=named
         )
     _execute([plan], out, False, stream)
 

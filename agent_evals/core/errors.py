@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+ERROR_PATTERN = r"^\s*Error"  # by default, a tool result that matches this marks a failed call
+
 
 class UsageError(ValueError):
     """Raised when a suite, case, agent or option cannot be used. The message names the cause."""

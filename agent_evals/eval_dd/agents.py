@@ -34,7 +34,8 @@ from agent_evals.language.words import term, words
 from agent_evals.lessons.delivery import Delivery, as_prompt, current_lessons
 from agent_evals.lessons.lesson import Lesson, LessonSet, LessonsFile, read_file, update_lessons
 from agent_evals.reports.text import say_plainly
-from agent_evals.runner.api import Cases, capture
+from agent_evals.runner.api import capture
+from agent_evals.runner.config import Cases
 from agent_evals.runner.storage.store import load_run, stored_runs
 from agent_evals.traces.dialogue import question_of
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from pydantic import Field
 
@@ -20,14 +20,12 @@ from agent_evals.evolution.rollouts import COUNTER, Rollouts
 from agent_evals.evolution.splits import Splits, split
 from agent_evals.evolution.validation import MOST_FOR_A_REQUEST, Arranger
 from agent_evals.files.disk import json_bytes, locked, read_json, refuse_existing, write_atomically
-from agent_evals.judge.judge import as_judge
 from agent_evals.lessons.delivery import CANNOT_TEACH
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, Lessons, load_lessons, save_lessons
-from agent_evals.runner.api import AnyPath, Cases, plan_of
+from agent_evals.runner.config import Cases, RunConfig, plan_run
 from agent_evals.runner.execution.code_digests import tracking_code
+from agent_evals.runner.options import AnyPath, CommonOptions, check_keywords, show_options
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.planning.trial_setup import FixtureSpec
-from agent_evals.runner.settings import Settings
 from agent_evals.runtime.secrets import Secrets, knowing, settings_of
 from agent_evals.web.data import FORMAT, OUTCOME
 from agent_evals.web.pages import loop_page
@@ -37,13 +35,6 @@ MOST_IN_A_FILE = 10_000
 LESSONS, START, REPORT = "lessons.yaml", "start.yaml", "report.html"
 EARLIER = "earlier"  # has a folder of these results for each time that the loop finished before
 _RESULTS = (OUTCOME, LESSONS, REPORT)
-
-
-class _Default(int):
-    """Tells the default cap, which is on what one request gets, from the same number given."""
-
-
-_DEFAULT_CAP = _Default(MOST_FOR_A_REQUEST)
 
 
 class LoopOptions(Strict):
@@ -59,6 +50,7 @@ class LoopOptions(Strict):
     delivery: DeliveryMode | None = None
 
 
+@show_options()
 def evolve(
     agent: Any,
     cases: Cases,
@@ -67,7 +59,7 @@ def evolve(
     judge: Any = None,
     gates: Mapping[str, Any] | None = None,
     max_rounds: int = 10,
-    max_lessons: int = _DEFAULT_CAP,
+    max_lessons: int | None = None,
     max_rollouts: int | None = None,
     out: AnyPath | None = None,
     *,
@@ -76,7 +68,9 @@ def evolve(
     prune: bool = False,
     approve: Callable[[Lesson], bool] | None = None,
     on_round: Callable[[Round], object] | None = None,
-    **settings: Any,
+    top_k: int | None = None,
+    delivery: DeliveryMode | None = None,
+    **options: Unpack[CommonOptions],
 ) -> Outcome:
     """Improve an agent by learning lessons: rules and worked examples to add to its prompts.
 
@@ -91,10 +85,9 @@ def evolve(
         observer: What writes the lessons: "examples", "reflect", "gepa", or a function `(failures,
             lessons) -> list[Lesson]`. By default "reflect" if there is a judge, or else "examples".
         judge: A `Judge`, a model's name or a chat model, for the metrics and the observer.
-        gates: What the agent must meet to pass. By default, `{"min_pass_rate": 0.9}`.
         max_rounds: The most rounds of learning.
-        max_lessons: The most lessons to keep. If you leave it out, up to 10,000 are kept, and one
-            request gets at most 60.
+        max_lessons: The most lessons to keep. By default, up to 10,000 are kept, and one request
+            gets at most 60.
         max_rollouts: The most runs of the agent on a case, in total and including the test.
         out: The loop's folder, in which a stopped loop resumes. By default, a new one in
             .agent-evals/loops.
@@ -103,9 +96,9 @@ def evolve(
         prune: Learn nothing, and only drop the starting lessons that do not help.
         approve: A function that gets each lesson and returns whether it may be tried.
         on_round: A function to call with the figures of each round.
-        **settings: A suite's settings, such as `concurrency` or `world`. Also `top_k` (how many
-            lessons a request gets) and `delivery` ("system" or "turns"), which are otherwise chosen
-            on the validation cases.
+        top_k: How many lessons a request gets. By default, it is chosen on the validation cases.
+        delivery: Where the lessons go: "system" or "turns". By default, it is chosen likewise.
+        **options: The settings and filters of `evaluate`, such as `concurrency` or `world`.
 
     Returns:
         The lessons, the verdict, and the results without and with the lessons.
@@ -113,16 +106,13 @@ def evolve(
     Raises:
         UsageError: The input is not valid, or the folder cannot be used.
     """
-    cap = None if max_lessons is _DEFAULT_CAP else max_lessons
-    limits = {"max_rounds": max_rounds, "max_lessons": cap, "max_rollouts": max_rollouts}
-    options = {"observer": observer, "protected": protected, "prune": prune, **limits}
-    options |= {name: settings.pop(name, None) for name in ("top_k", "delivery")}
-    fixture_spec = FixtureSpec(
-        settings.pop("world", None), as_judge(settings.pop("user_model", None))
-    )
-    chosen = validated(Settings, {"gates": gates or {}, **settings})
-    plan = plan_of(agent, cases, metrics, chosen, judge, fixture_spec).with_lessons(lessons)
-    return run_loop(plan, validated(LoopOptions, options), out, approve, on_round)
+    check_keywords(evolve, options)
+    given = {"judge": judge, "gates": gates, "lessons": lessons, **options}
+    plan = plan_run(RunConfig.from_keywords(agent=agent, metrics=metrics, **given), cases)
+    chosen = {"observer": observer, "protected": protected, "prune": prune, "delivery": delivery}
+    limits = {"max_rounds": max_rounds, "max_lessons": max_lessons, "max_rollouts": max_rollouts}
+    loop_options = validated(LoopOptions, {**chosen, **limits, "top_k": top_k})
+    return run_loop(plan, loop_options, out, approve, on_round)
 
 
 def run_loop(

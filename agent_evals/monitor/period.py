@@ -12,7 +12,7 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.score import FEEDBACK, Result, Score, case_verdict
 from agent_evals.monitor.monitor import unseen_trace
 from agent_evals.monitor.store import UNMEASURED, MonitorStore, day_of
-from agent_evals.runner.settings import Settings
+from agent_evals.runner.settings import DEFAULT_SETTINGS
 from agent_evals.runner.storage.folder import FolderWriter
 from agent_evals.runner.storage.store import Run, Source, new_header
 from agent_evals.runtime.secrets import hidden
@@ -92,7 +92,7 @@ def export(store: MonitorStore, since: float, until: float, out: Path) -> Run:
     if not results:
         raise UsageError("the store has no event in that period")
     infos |= {FEEDBACK: MetricInfo(fingerprint=FEEDBACK, bounds=(0, 1))} if said else {}
-    header = new_header(Source("monitor"), Settings(), infos, dict.fromkeys(results, 1))
+    header = new_header(Source("monitor"), DEFAULT_SETTINGS, infos, dict.fromkeys(results, 1))
     writer = FolderWriter(header, out)
     for index, (event, result) in enumerate(results.items()):
         own = used.get(event, {})

@@ -50,9 +50,9 @@ class Scorer:
         trace: Trace,
         listed: list[Metric],
         judge: Judge | None,
-        read_only: Sequence[str] = (),
+        **options: Any,
     ) -> Self:
-        settings = validated(Settings, {"read_only": read_only})
+        settings = validated(Settings, options)
         scorer = cls.of(listed, case.expectations() | implied_by_trace(trace), judge, settings)
         check_expectations([case], scorer.metrics)
         return scorer

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,13 +18,13 @@ from agent_evals.files.disk import read_text
 from agent_evals.files.yaml_text import Document, parse_yaml
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.judge.options import JudgeOptions
-from agent_evals.runner.comparing import tally_of
-from agent_evals.runner.loading.agents import AgentSpec, build_agent
-from agent_evals.runner.planning.plan import Plan, plan_run
-from agent_evals.runner.planning.trial_setup import FixtureSpec
+from agent_evals.runner.config import ConfigValues, RunConfig, plan_run
+from agent_evals.runner.loading.agents import AgentSpec
+from agent_evals.runner.options import NULLABLE, OPTIONS
+from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.scorer import resolve_metric
-from agent_evals.runner.settings import Settings
-from agent_evals.runner.storage.store import Run, Source
+from agent_evals.runner.settings import with_declared_fields
+from agent_evals.runner.storage.store import Run
 from agent_evals.runner.variants import apply_variant, as_variant, check_variants, plan_variants
 
 
@@ -42,29 +41,40 @@ def _variants(variants: dict[str, Any]) -> dict[str, Any]:
     return variants
 
 
-class SuiteFile(Settings):
+_Judge = Annotated[JudgeOptions, BeforeValidator(_judge, JudgeOptions | str)]
+
+
+@with_declared_fields("object")
+class SuiteFile(ConfigValues):
+    """A suite: an agent, its cases and metrics, and the settings of its runs."""
+
     _misplaced = {
         key: f"under `agent`, as in `agent: {{path: agent.py:graph, {key}: ...}}`"
         for key in ("context", "config", "input_key", "output_key", "context_key")
     }
 
-    name: str | None = None
     description: str | None = None
     agent: Annotated[AgentSpec, BeforeValidator(_agent, AgentSpec | str)] | None = None
     dataset: str
     dataset_keys: dict[str, str] = {}
-    baseline: str | None = None
-    lessons: str | None = None
-    judge: Annotated[JudgeOptions, BeforeValidator(_judge, JudgeOptions | str)] | None = None
-    world: str | None = None
-    user_model: Annotated[JudgeOptions, BeforeValidator(_judge, JudgeOptions | str)] | None = None
     metrics: Annotated[list[Any], BeforeValidator(as_list)] = []
     variants: Annotated[dict[str, dict[str, Any] | None], AfterValidator(_variants)] | None = None
 
+    # How a file writes the options that may be any object in Python.
+    name: str | None
+    baseline: str | None
+    lessons: str | None
+    world: str | None
+    judge: _Judge | None
+    user_model: _Judge | None
+
 
 @dataclass(frozen=True)
-class Suite:
-    """A suite with the command line's changes, whose paths start at the current folder."""
+class Suite(RunConfig):
+    """The config in a suite file, with the command line's flags applied over it.
+
+    Paths in the file start at its folder, and paths in flags at the current folder.
+    """
 
     content: SuiteFile
     path: Path | None
@@ -75,6 +85,7 @@ class Suite:
 
     @classmethod
     def load(cls, path: Path | None, **overrides: Any) -> "Suite":
+        """Read a suite file. Each override that is not None replaces or extends its key."""
         overrides = {key: value for key, value in overrides.items() if value is not None}
         document = parse_yaml(read_text(path), str(path)) if path else None
         written = document.data if document else {}
@@ -86,20 +97,21 @@ class Suite:
         data = {
             k: v
             for k, v in written.items()
-            if v is not None or k == "timeout" or k not in SuiteFile.model_fields
+            if v is not None or k in NULLABLE or k not in SuiteFile.model_fields
         }
+        chosen = [name for name in overrides if name in OPTIONS and OPTIONS[name].kind == "filter"]
+        filters = {name: overrides.pop(name) for name in chosen}
         flags = dict(overrides)
-        if isinstance(data.get("gates"), Mapping) and "gates" in overrides:
-            overrides["gates"] = {**data["gates"], **overrides["gates"]}
         if isinstance(data.get("judge"), Mapping) and "judge" in overrides:
-            overrides["judge"] = {**data["judge"], "model": overrides["judge"]}
+            overrides["judge"] = {"model": overrides["judge"]}
+        for key, value in overrides.items():
+            if isinstance(value, Mapping) and isinstance(data.get(key), Mapping):
+                overrides[key] = {**data[key], **value}
         if overrides.get("repeats", "auto") != "auto":
             data.pop("max_repeats", None)
-        if "replay" in overrides and isinstance(data.get("replay"), Mapping):
-            overrides["replay"] = {**data["replay"], **overrides["replay"]}
         try:
             data |= overrides
-            return cls(SuiteFile.model_validate(data), path, document, flags, data)
+            return cls(SuiteFile.model_validate(data), path, document, flags, data, filters=filters)
         except ValidationError as error:
             location, message = first_fault(error)
             in_file = document and not (location and location[0] in overrides)
@@ -110,11 +122,11 @@ class Suite:
     def variants(self) -> dict[str, "Suite"]:
         return {name: self.as_variant(name) for name in self.content.variants or ()}
 
-    def plans(self, **filters: Any) -> list[Plan]:
+    def plans(self) -> list[Plan]:
         """One for each variant, unless one was chosen or there are none."""
         suites = [self] if self.variant else self.variants().values() or [self]
         agents = (each.content.agent and each.content.agent.path for each in suites)
-        return plan_variants(agents, [partial(each.plan, **filters) for each in suites])
+        return plan_variants(agents, [each.plan for each in suites])
 
     def as_variant(self, name: str | None) -> "Suite":
         if name is None:
@@ -122,7 +134,7 @@ class Suite:
         if name not in (self.content.variants or ()):
             raise UsageError(unknown("variant", name, self.content.variants or ()))
         changes = self._changes(name)
-        with self._at("variants", name):
+        with self.errors_at("variants", name):
             for key in changes.keys() & self.flags.keys():
                 ours, theirs = changes[key], self.flags[key]
                 are_mappings = isinstance(ours, Mapping) and isinstance(theirs, Mapping)
@@ -141,7 +153,7 @@ class Suite:
         return self.path.parent if self.path and key not in self.flags else Path()
 
     @contextmanager
-    def _at(self, key: str, *location: int | str) -> Iterator[None]:
+    def errors_at(self, key: str, *location: int | str) -> Iterator[None]:
         try:
             yield
         except UsageError as error:
@@ -150,32 +162,29 @@ class Suite:
             within = ("variants", str(self.variant)) if key in self._changes(self.variant) else ()
             raise UsageError(f"{self.document.place(*within, key, *location)}: {error}") from None
 
-    def settings(self) -> Settings:
-        return Settings(**{name: getattr(self.content, name) for name in Settings.model_fields})
+    def resolved(self, key: Literal["baseline", "lessons"]) -> Path | None:
+        named: str | None = getattr(self.content, key)
+        return None if named is None or (key == "lessons" and not named) else self.root(key) / named
 
-    def dataset(self, **filters: Any) -> Dataset | CaseStream:
-        path = self.root("dataset") / self.content.dataset
-        with self._at("dataset"):
+    def load_cases(self, cases: Any = None) -> Dataset | CaseStream:
+        path = self.root("dataset") / (cases or self.content.dataset)
+        with self.errors_at("dataset"):
             if not path.exists():
                 raise UsageError(f"there is no file {path}")
-        return open_cases(path, filters, self.content.dataset_keys)
+        return open_cases(path, self.filters, self.content.dataset_keys)
 
-    def metrics(self) -> list[Metric]:
+    def metrics(self) -> tuple[list[Metric], list[Any]]:
         metrics = []
         for index, spec in enumerate(self.content.metrics):
-            with self._at("metrics", index):
+            with self.errors_at("metrics", index):
                 metrics.append(resolve_metric(spec, self.root("metrics")))
-        return metrics
+        return metrics, self.content.metrics
 
     def judge(self, key: Literal["judge", "user_model"] = "judge") -> Judge | None:
         options = getattr(self.content, key)
         if options and isinstance(options.cache, str):
             options = options.model_copy(update={"cache": str(self.root(key) / options.cache)})
         return as_judge(options)
-
-    def baseline_path(self) -> Path | None:
-        named = self.content.baseline
-        return None if named is None else self.root("baseline") / named
 
     def tape_name(self) -> str | None:
         """The path of its file from beside the tapes, which is the same in every checkout."""
@@ -191,33 +200,9 @@ class Suite:
             return self.content.name or Path(self.content.dataset).name.split(".")[0]
         return self.path.resolve().parent.name if self.path.stem == "suite" else self.path.stem
 
-    def plan(self, **filters: Any) -> Plan:
+    def plan(self) -> Plan:
         if self.content.variants and not self.variant:
             names = ", ".join(self.content.variants)
             raise UsageError(f"the suite has variants; choose one with --variant: {names}")
-        cases, metrics = self.dataset(**filters), self.metrics()
-        spec, agent, code = self.content.agent, None, ""
-        if spec:
-            with self._at("agent"):
-                agent, code = build_agent(spec, self.root("agent"))
-        source = Source(
-            name=self.name(),
-            agent=spec and spec.model_dump(exclude_defaults=True),
-            agent_digest=code,
-            dataset=self.content.dataset,
-            metrics=self.content.metrics,
-            root=self.root("metrics"),
-            agent_spec=(spec, self.root("agent")) if spec else None,
-            filtered=any(filters.values()),
-        )
-        fixture_spec = FixtureSpec(self.content.world, self.judge("user_model"), self.root("world"))
-        fixture_spec = replace(fixture_spec, suite=self.tape_name())
-        plan = plan_run(source, agent, cases, metrics, self.settings(), self.judge(), fixture_spec)
-        if self.content.lessons:
-            with self._at("lessons"):
-                plan = plan.with_lessons(self.root("lessons") / self.content.lessons)
-        if self.variant:
-            plan = as_variant(plan, self.variant, self._changes(self.variant))
-        with self._at("baseline"):
-            path = self.baseline_path()
-            return replace(plan, baseline=tally_of(path) if path else None)
+        plan = plan_run(self, self.content.dataset)
+        return as_variant(plan, self.variant, self._changes(self.variant)) if self.variant else plan

@@ -15,11 +15,12 @@ from agent_evals.adapters.protocol import Options, world_arguments
 from agent_evals.adapters.stage import Fixture, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
+from agent_evals.runner.options import NULLABLE, OPTIONS
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runtime.user_files import is_users_file
 
 AGENT_KEYS = ("context", "config")
-_OF_ALL_VARIANTS = ("name", "variants", "repeats", "max_repeats")
+_SHARED_KEYS = {"variants", *(name for name, option in OPTIONS.items() if not option.per_variant)}
 _LOCATION_KEYS = ("path", "url", "graph", "api_key_env", "headers")
 _NAME = re.compile(r"\w([\w.+-]{0,58}\w)?")
 
@@ -32,7 +33,7 @@ def check_variants(variants: Mapping[str, Mapping[str, Any] | None]) -> None:
             raise UsageError(f"{name!r} names a folder: use letters, digits, `-`, `_` and `.`")
         if not isinstance(variant, Mapping | None):
             raise UsageError(f"{name} should be a mapping of settings, got {variant!r:.60}")
-        if shared := [key for key in variant or () if key in _OF_ALL_VARIANTS]:
+        if shared := [key for key in variant or () if key in _SHARED_KEYS]:
             raise UsageError(f"{name}: `{shared[0]}` holds for all variants, so set it beside them")
     if len({str(name).casefold() for name in variants}) < len(variants):
         raise UsageError("two names differ only in case, and some systems give them one folder")
@@ -42,23 +43,25 @@ def apply_variant(
     suite: Mapping[str, Any], name: str, variant: Mapping[str, Any]
 ) -> dict[str, Any]:
     """A mapping adds to the suite's, `null` takes a setting away, and all else replaces it."""
-    laid = dict(suite)
+    merged = dict(suite)
     for key, value in variant.items():
         if key in ("judge", "user_model") and isinstance(value, str):
             value = {"model": value}
-        if value is None and key != "timeout":
-            laid.pop(key, None)
+        if value is None and key not in NULLABLE:
+            merged.pop(key, None)
         elif key == "agent":
-            laid[key] = _replace_agent(suite.get(key), value)
+            merged[key] = _replace_agent(suite.get(key), value)
         elif key not in AGENT_KEYS:
             are_mappings = isinstance(value, Mapping) and isinstance(suite.get(key), Mapping)
-            laid[key] = {**suite[key], **value} if are_mappings else value
+            merged[key] = {**suite[key], **value} if are_mappings else value
     if options := {key: variant[key] for key in AGENT_KEYS if key in variant}:
-        laid["agent"] = _with_options(laid.get("agent"), options)
+        merged["agent"] = _with_options(merged.get("agent"), options)
     # Another variant's tools may answer the same call differently, so tapes are not shared.
-    if isinstance(tapes := laid.get("replay"), Mapping) and "dir" not in variant.get("replay", ()):
-        laid["replay"] = {**tapes, "dir": f"{tapes.get('dir', 'tapes')}/{name}"}
-    return laid
+    if isinstance(tapes := merged.get("replay"), Mapping) and "dir" not in variant.get(
+        "replay", ()
+    ):
+        merged["replay"] = {**tapes, "dir": f"{tapes.get('dir', 'tapes')}/{name}"}
+    return merged
 
 
 def _named(agent: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from agent_evals.core.case import Case
-from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.errors import ERROR_PATTERN, UsageError, unknown
 from agent_evals.core.gaps import ANSWER_ONLY, Gap
 from agent_evals.core.trace import CallStatus, Message, Status, ToolCall, Trace
 from agent_evals.core.values import clip, compact, is_flat
@@ -28,7 +28,6 @@ from agent_evals.traces.inputs import Given, WithAttachments, attachments_of
 from agent_evals.traces.messages import ANSWER_KEYS, Chat, messages_in, read_message
 from agent_evals.traces.schemas import misfits, read_only_tools, search, tool_schemas
 
-ERROR_PATTERN = r"^\s*Error"
 PAUSED = "GraphInterrupt: the run stopped to wait for an answer"
 UNANSWERED = (
     "the recording ends on a user's message with no reply; "

@@ -11,6 +11,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.values import digest
 from agent_evals.files.disk import write_atomically
 from agent_evals.runner.execution.code_digests import Code, code_of
+from agent_evals.runner.options import OPTIONS
 from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.storage.folder import RUN_FILES, FolderWriter
 from agent_evals.runner.storage.sources import SourceLog, edited_since
@@ -108,17 +109,15 @@ def _header(plan: Plan, code: dict[str, str]) -> Header:
 def identity_of(plan: Plan) -> dict[str, str]:
     """What must be unchanged for earlier results to belong to this run."""
     scorer = plan.scorer
-    settings = plan.settings.model_dump(
-        exclude={"concurrency", "retries", "executor", "workers", "ray_address", "replay"},
-        exclude_defaults=True,
-    )
-    staged = [found for fixture in plan.fixtures if (found := fixture.identity()) is not None]
+    free = {name for name, option in OPTIONS.items() if not option.fixed_on_resume}
+    settings = plan.settings.model_dump(exclude=free, exclude_defaults=True)
+    fixtures = [found for fixture in plan.fixtures if (found := fixture.identity()) is not None]
     agent = plan.source.agent
     if isinstance(agent, dict):  # it is compared with the code, and may be given late
         agent = {key: value for key, value in agent.items() if key != "version"}
-    return ({"scenario": digest(staged)} if staged else {}) | {
+    return ({"scenario": digest(fixtures)} if fixtures else {}) | {
         "agent": digest([agent, plan.source.agent_digest]),
-        "cases": plan.content,
+        "cases": plan.cases_digest,
         "metrics": digest({metric.name: metric.fingerprint() for metric in scorer.metrics}),
         "settings": digest(settings),
         "lessons": plan.lessons.identity(),

@@ -1,33 +1,27 @@
 """A plan is what a run will run, checked in full before anything is paid for."""
 
 import hashlib
-import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from pydantic_core import PydanticSerializationError
 
 from agent_evals.adapters.protocol import Agent
-from agent_evals.adapters.stage import Fixture, FromWorld
+from agent_evals.adapters.stage import Fixture
 from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
 from agent_evals.core.trace import Trace
-from agent_evals.core.values import building_in_bulk, digest
+from agent_evals.core.values import digest
 from agent_evals.datasets.dataset import numbered_trials
-from agent_evals.datasets.misplaced import unchecked_in
-from agent_evals.datasets.streaming import CaseStream
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.delivery import CANNOT_TEACH, ready_to_deliver
 from agent_evals.lessons.lesson import Lessons, LessonSet
 from agent_evals.metrics.final_state import FinalState
-from agent_evals.metrics.scoring import leaves
-from agent_evals.runner.planning.outline import tool_names
 from agent_evals.runner.planning.trial_setup import FixtureSpec, LessonSetup
 from agent_evals.runner.scorer import Scorer, check_expectations
 from agent_evals.runner.settings import Settings
@@ -35,7 +29,6 @@ from agent_evals.runner.storage.store import Source
 from agent_evals.scenarios.tapes.fixture import Taping
 from agent_evals.scenarios.users.fixture import SimulatedUsers
 from agent_evals.scenarios.users.model import UserModel
-from agent_evals.traces.recorded import check_recording, recorded_trace
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,20 +90,12 @@ def _written(case: Case) -> bytes:
         return digest(case.model_dump(exclude_none=True)).encode()
 
 
-# A case that records one of these, and also states what it expects of it, tells the two apart.
-_STATED_BY = {
-    "output": {"output", "behavior", "key_points", "must_include", "schema", "required_fields"},
-    "tool_calls": {"tool_calls", "required_tools"},
-    "contexts": {"contexts", "output"},
-}
-
-
 @dataclass(frozen=True)
 class Plan:
     source: Source
     agent: Agent | None
     trials: Iterable[Trial]
-    content: str  # a digest of the cases
+    cases_digest: str
     planned: dict[str, int]  # trials due for each case id; with `repeats: auto`, so far
     settings: Settings
     scorer: Scorer
@@ -172,116 +157,16 @@ def only_cases(plan: Plan, ids: Iterable[str]) -> Plan:
     )
 
 
-def describe_agent(agent: Agent | None) -> str | None:
-    """Name an agent that came as an object."""
-    if agent is None:
-        return None
-    thing = agent if agent.graph is None else agent.graph
-    name = thing.__qualname__ if inspect.isroutine(thing) else getattr(thing, "name", None)
-    return str(name or type(thing).__name__)
-
-
-def plan_run(
-    source: Source,
-    agent: Agent | None,
-    cases: Iterable[Case],
-    listed: list[Metric],
-    settings: Settings,
-    judge: Judge | None,
-    fixture_spec: FixtureSpec,
-) -> Plan:
-    if settings.executor == "ray" and agent and not source.agent_spec:
-        raise UsageError(
-            "Ray's workers import the agent: name it as `file.py:name` or `module:name`"
-        )
-    agent = agent or (FromWorld() if fixture_spec.world else None)
-    if agent is None and settings.most_repeats > 1:
-        raise UsageError("`repeats` needs an agent: a recording comes out the same each time")
-    checks = tuple(metric for metric in leaves(listed) if isinstance(metric, FinalState))
-    fixture_spec = replace(fixture_spec, user_model=fixture_spec.user_model or judge, checks=checks)
-    fixture_spec = replace(fixture_spec, suite=fixture_spec.suite or source.name)
-    if agent is None and (settings.mocks or settings.replay):
-        raise UsageError("`mocks` and `replay` need an agent: a recording makes no calls")
-    fixtures = fixture_spec.fixtures(settings) if agent else []
-    remade = LazyTrials(lambda: trials_of(cases, settings.most_repeats))
-    trials: Iterable[Trial] = remade if isinstance(cases, CaseStream) else list(remade)
-    has_own_metric = any(metric._is_opaque for metric in leaves(listed))
-    check = partial(_refuse_unchecked, settings.ignore_expected, has_own_metric)
-    if agent:
-        counts = TrialCounts.of(trials, check, partial(_check_for_run, agent, fixtures))
-    elif isinstance(cases, CaseStream):
-        counts = TrialCounts.of(trials, check, check_recording)
-    else:  # building a recording's trace checks it too
-        result_rules = settings.result_rules()
-        with building_in_bulk():
-            trials = [
-                Trial(t.index, t.case, t.number, recorded_trace(t.case, result_rules))
-                for t in trials
-            ]
-        counts = TrialCounts.of(trials, check)
-    if fixture_spec.world:  # a case that names no change expects none
-        counts.expectations.add("world")
-    plan = plan_trials(source, agent, trials, counts, listed, settings, judge)
-    plan = replace(plan, fixture_spec=fixture_spec, fixtures=fixtures)
-    if settings.repeats == "auto":
-        if any(trial.number >= settings.most_repeats for trial in trials):
-            raise UsageError("`repeats: auto` numbers the trials itself: give each id once")
-        plan = replace(plan, planned=dict.fromkeys(plan.planned, 1))
-    if plan.user_model and settings.replay and settings.replay.mode == "strict":
-        return _without_idle_judge(plan)
-    return plan
-
-
-def _without_idle_judge(plan: Plan) -> Plan:
-    """A judge that only plays the user is read from the tapes, and must not need its key."""
-    may_ask = (metric._may_ask_judge() for metric in leaves(plan.scorer.metrics))
-    return plan if any(may_ask) else replace(plan, scorer=replace(plan.scorer, judge=None))
-
-
-def check_case(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
-    agent.check(case)
-    for fixture in fixtures:
-        fixture.check(case, agent)
-
-
-def _refuse_unchecked(ignored: Sequence[str], has_own_metric: bool, case: Case) -> None:
-    if case.metadata:
-        for fault in unchecked_in(case, ignored, has_own_metric=has_own_metric):
-            raise UsageError(f"{case.origin}: {fault}")
-
-
-def _check_for_run(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
-    check_case(agent, fixtures, case)
-    _refuse_recording_as_expectation(case)
-
-
-def _refuse_recording_as_expectation(case: Case) -> None:
-    """An agent's run replaces the recording, so a reference written there would go unchecked."""
-    recorded = [name for name in _STATED_BY if getattr(case, name) is not None]
-    if not recorded or case.messages:
-        return
-    if not any(case.expectations() & _STATED_BY[name] for name in recorded):
-        name = recorded[0]
-        raise UsageError(
-            f"{case.origin}: `{name}` is a recording, which is not checked when an agent runs. "
-            f"To check it, write `expected.{name}`; to keep it aside, `metadata.recorded_{name}`"
-        )
-
-
-def plan_trials(
-    source: Source,
-    agent: Agent | None,
+def make_scorer(
     trials: Iterable[Trial],
-    counts: TrialCounts,
+    expectations: Collection[str],
     listed: list[Metric],
-    settings: Settings,
     judge: Judge | None,
-) -> Plan:
-    if not counts.planned:
-        raise UsageError(f"{source.dataset or 'the dataset'}: there are no cases to run")
-    tools = tool_names(agent) if agent else source.graph.tools if source.graph else []
-    scorer = Scorer.of(listed, counts.expectations, judge, settings, tools)
+    settings: Settings,
+    tools: Sequence[str],
+) -> Scorer:
+    """Return a run's scorer. Refuse an expectation or a gate that its metrics cannot check."""
+    scorer = Scorer.of(listed, expectations, judge, settings, tools)
     check_expectations(cases_of(trials), scorer.metrics)
     settings.gates.check(scorer.infos())
-    content, planned = digest(counts.content), dict(counts.planned)
-    return Plan(source, agent, trials, content, planned, settings, scorer)
+    return scorer

@@ -1,6 +1,5 @@
 """Plan a new run from the traces of a stored one."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +9,11 @@ from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result
+from agent_evals.core.values import digest
 from agent_evals.judge.judge import as_judge
 from agent_evals.metrics.gaps import is_masked
 from agent_evals.metrics.implied import implied_by_trace
-from agent_evals.runner.planning.plan import Plan, Trial, TrialCounts, plan_trials
+from agent_evals.runner.planning.plan import Plan, Trial, TrialCounts, make_scorer
 from agent_evals.runner.scorer import resolve_metrics
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.masking import stimulus_digest, whole_digest
@@ -61,17 +61,19 @@ def plan_rescore(
     judge = as_judge(judge or suite.get("judge"))
     if not judge and any(info.engine == "judge" for info in run.header.metrics.values()) and own:
         raise UsageError(f"{run.path} was judged by a Python object; give the judge again")
-    survey = replace(TrialCounts.of(trials), planned=Counter(planned))
-    survey.expectations.update(*(implied_by_trace(result.trace) for result in run.results))
-    plan = plan_trials(source, None, trials, survey, listed, settings, judge)
-    infos = plan.scorer.infos()
+    counts = TrialCounts.of(trials)
+    counts.expectations.update(*(implied_by_trace(result.trace) for result in run.results))
+    tools = header.graph.tools if header.graph else []
+    scorer = make_scorer(trials, counts.expectations, listed, judge, settings, tools)
+    infos = scorer.infos()
     unchanged = {
         name
         for name, info in header.metrics.items()
         if name in infos and infos[name].fingerprint == info.fingerprint
     }
     trials = [_if_masked(t, r, unchanged) for t, r in zip(trials, run.results, strict=True)]
-    return replace(plan, trials=trials, baseline=stored_baseline(run.path), shard=header.shard)
+    plan = Plan(source, None, trials, digest(counts.content), planned, settings, scorer)
+    return replace(plan, baseline=stored_baseline(run.path), shard=header.shard)
 
 
 def _if_masked(trial: Trial, stored: Result, unchanged: Collection[str]) -> Trial:

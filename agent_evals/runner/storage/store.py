@@ -24,7 +24,8 @@ from agent_evals.core.trace import Diagram
 from agent_evals.core.values import plain
 from agent_evals.files.disk import read_json
 from agent_evals.runner.loading.agents import AgentSpec
-from agent_evals.runner.settings import DEFAULT_MAX_REPEATS, Settings
+from agent_evals.runner.options import DEFAULT_MAX_REPEATS
+from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.baselines import read_baseline
 from agent_evals.runner.storage.results import ResultIndex
 from agent_evals.traces.dialogue import question_of

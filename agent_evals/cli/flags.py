@@ -1,0 +1,133 @@
+"""The flags that several commands share, and those that are made from the options of a run."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from inspect import Parameter
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from typer import Argument, Option
+from typer.core import TyperCommand, TyperGroup
+
+from agent_evals.runner.options import GATES, OPTIONS, PANELS, SCORING, Function, options_in
+
+
+def _flag_type(name: str) -> Any:
+    """Return the type that typer parses a flag as. The settings model does the rest."""
+    hint = OPTIONS[name].annotation
+    if hint in (Sequence[str], str | Iterable[str]):
+        return list[str]
+    return next((kind for kind in (bool, int, float) if hint in (kind, kind | None)), str)
+
+
+def _flag(name: str) -> Any:
+    """Return the typer option for a declared option."""
+    option, kind = OPTIONS[name], _flag_type(name)
+    assert option.flag
+    text = f"{option.help} Repeatable." if kind == list[str] else option.help
+    if option.keyword_default not in (None, ()):
+        text += f" Default: {option.default}."
+    return Option(
+        *filter(None, [option.flag.name]),
+        metavar=option.flag.metavar,
+        help=text,
+        rich_help_panel=option.flag.panel,
+    )
+
+
+def _annotation(name: str) -> Any:
+    return Annotated[_flag_type(name) | None, _flag(name)]
+
+
+def with_flags(group: type) -> Callable[[Function], Function]:
+    """Return a decorator that gives a command the flags of a group of options.
+
+    The command gets them as `**options`, with None for each flag that was not given. Under each
+    heading of its help, they stand where its signature has the `*`.
+    """
+
+    def panel_order(parameter: Parameter) -> int:
+        panel = get_args(parameter.annotation)[1].rich_help_panel
+        return PANELS.index(panel) if panel else -1
+
+    def decorate(command: Any) -> Any:
+        own = inspect.signature(command).parameters.values()
+        declared = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=_annotation(name))
+            for name, option in sorted(options_in(group).items(), key=lambda each: each[1].kind)
+            if option.flag
+        ]
+        before = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.kind is p.POSITIONAL_OR_KEYWORD]
+        after = [p for p in own if p.kind is p.KEYWORD_ONLY]
+        parameters = sorted([*before, *declared, *after], key=panel_order)
+        command.__signature__ = inspect.Signature(parameters)
+        return command
+
+    return decorate
+
+
+JudgeModel = Annotated[str | None, _flag("judge")]
+Baseline = Annotated[Path | None, _flag("baseline")]
+Metrics = Annotated[
+    list[str] | None,
+    Option(
+        "--metric",
+        "-m",
+        metavar="METRIC",
+        help="A metric to use in place of the listed ones: a name, file.py:function or 'name: "
+        "{option: value}'. Repeatable.",
+        rich_help_panel=SCORING,
+    ),
+]
+MinPassRate = Annotated[
+    float | None,
+    Option(
+        metavar="SHARE",
+        help="The share of trials that must pass, from 0 to 1.",
+        rich_help_panel=GATES,
+    ),
+]
+Out = Annotated[
+    Path | None,
+    Option(
+        metavar="FOLDER", help="Where to store the run. Default: a new folder in .agent-evals/runs."
+    ),
+]
+Variant = Annotated[
+    str | None, Option(metavar="NAME", help="Use only this one of the suite's variants.")
+]
+RunFolder = Annotated[
+    Path,
+    Argument(metavar="RUN", help="A run's folder, its name in .agent-evals/runs, or 'latest'."),
+]
+Json = Annotated[bool, Option("--json", help="Print the summary as JSON, and nothing else.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Port = Annotated[
+    int,
+    Option(
+        min=0,
+        max=65535,
+        metavar="PORT",
+        help="The port to serve the page on. 0 takes any free one.",
+    ),
+]
+
+
+def _tidied(parameters: list[Any]) -> list[Any]:
+    """Hide what typer adds to the help: `<bool>` on a flag, and a default of None."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+        if parameter.default is None:
+            parameter.show_default = False
+    return parameters
+
+
+class Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _tidied(super().get_params(ctx))
+
+
+class Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _tidied(super().get_params(ctx))
