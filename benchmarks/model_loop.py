@@ -3,7 +3,7 @@
     python benchmarks/model_loop.py TASK BASE_URL OUT [DATA]
 
 TASK is `router`, `gepa` (the router, with that observer) or `orders`. BASE_URL is that of a
-llama-cpp-python server, as docs/evolve.md sets one up. DATA holds the router's tools.json and
+llama-cpp-python server, as docs/benchmarks.md sets one up. DATA holds the router's tools.json and
 cases.jsonl. Run again with the same OUT, it goes on where it stopped.
 """
 

@@ -2,7 +2,7 @@
 
     python benchmarks/routing_loop.py DATA
 
-DATA holds tools.json and cases.jsonl. It needs the `local` extra. docs/evolve.md gives the source.
+DATA holds tools.json and cases.jsonl. It needs the `local` extra. docs/benchmarks.md gives the source.
 """
 
 import json

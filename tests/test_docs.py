@@ -62,7 +62,7 @@ def test_a_part_of_a_suite_loads(code, starter):
 
 @pytest.mark.slow
 def test_the_commands_of_the_readme_and_of_sharding():
-    text = (ROOT / "README.md").read_text() + (ROOT / "docs/scale.md").read_text()
+    text = (ROOT / "README.md").read_text() + (ROOT / "docs/runs.md").read_text()
     commands = re.findall(r"^agent-evals (.*)", text, re.M)
     assert len(commands) == 6
     for command in commands:
