@@ -13,7 +13,7 @@ from pathlib import Path
 from agent_evals import Case, Dataset
 from agent_evals.evolution.examples import worked_example
 from agent_evals.evolution.screening import Anonymizer
-from agent_evals.language.placeholders import PLACEHOLDER
+from agent_evals.language.anonymize import PLACEHOLDER
 
 VALUE = re.compile("«(.*?)»")
 

@@ -12,7 +12,7 @@ from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.trace import END, START, Diagram, Message, Trace
-from agent_evals.datasets.likeness import Texts, asked_in
+from agent_evals.datasets.checks import NearDuplicates, input_text
 from agent_evals.metrics.scoring import leaves
 from agent_evals.metrics.toolset import is_listed
 from agent_evals.runner.scorer import Scorer
@@ -195,11 +195,11 @@ def _near_duplicates(cases: Sequence[Case]) -> Iterator[tuple[str, str]]:
     """One pair for each case that is like one of an earlier split."""
     splits: dict[str, list[Case]] = defaultdict(list)
     for case in cases:
-        if case.split and asked_in(case):
+        if case.split and input_text(case):
             splits[case.split].append(case)
     present = [name for name in ("train", "validation", "test") if name in splits]
     for earlier, later in combinations(present, 2):
-        known = Texts(map(asked_in, splits[earlier]))
+        known = NearDuplicates(map(input_text, splits[earlier]))
         for case in splits[later]:
-            if (place := known.first_like(asked_in(case))) is not None:
+            if (place := known.first_like(input_text(case))) is not None:
                 yield splits[earlier][place].id, case.id

@@ -16,7 +16,7 @@ from agent_evals.cli.output import print_json, say
 from agent_evals.core.errors import UsageError, unknown
 
 if TYPE_CHECKING:
-    from agent_evals.datasets.additions import Incident
+    from agent_evals.datasets.append import Incident
 
 dataset_app = typer.Typer(
     cls=Group,
@@ -64,12 +64,12 @@ def check(file: File, as_json: AsJson = False, key: KeyPairs = None) -> None:
         agent-evals dataset check cases.jsonl
     """
     from agent_evals.core.values import count
-    from agent_evals.datasets import upkeep
-    from agent_evals.datasets.keys import Keys
+    from agent_evals.datasets.checks import check_dataset
+    from agent_evals.datasets.keys import KeyMap
     from agent_evals.metrics import JsonSchema, Rules
     from agent_evals.runner.scorer import check_expectations
 
-    cases, found = upkeep.check(file, Keys(_keys(key)))
+    cases, found = check_dataset(file, KeyMap(_keys(key)))
     metrics = [JsonSchema(), Rules()]
     for case in cases:
         try:
@@ -107,12 +107,12 @@ def stale(
         agent-evals dataset stale cases.jsonl --days 90
     """
     from agent_evals.core.values import count
-    from agent_evals.datasets import upkeep
+    from agent_evals.datasets.checks import stale_cases
     from agent_evals.datasets.dataset import Dataset
     from agent_evals.datasets.keys import AS_METADATA
 
     dataset = Dataset.load(file, keys=AS_METADATA)
-    old, undated = upkeep.stale(dataset, days, date.today())
+    old, undated = stale_cases(dataset, days, date.today())
     if as_json:
         dates = {case.id: str(touched) for case, touched in old}
         return print_json({"stale": dates, "undated": [case.id for case in undated]})
@@ -155,8 +155,8 @@ def add(
         agent-evals dataset add cases.jsonl --from thumbs_down.csv
     """
     from agent_evals.core.values import count
-    from agent_evals.datasets.additions import add_cases, incidents_in_log
-    from agent_evals.datasets.upkeep import REVIEW_TAG
+    from agent_evals.datasets.append import add_cases, incidents_in_log
+    from agent_evals.datasets.checks import REVIEW_TAG
 
     if ids and source.is_file():
         raise UsageError("--id picks cases of a run, and --from names a log")
@@ -169,7 +169,7 @@ def add(
 
 def _from_run(folder: Path, ids: list[str]) -> "Iterator[Incident]":
     from agent_evals.analysis.trials import causes
-    from agent_evals.datasets.additions import Incident, frozen
+    from agent_evals.datasets.append import Incident, with_scripted_user
     from agent_evals.runner.storage.store import find_run
 
     run = find_run(folder)
@@ -180,7 +180,7 @@ def _from_run(folder: Path, ids: list[str]) -> "Iterator[Incident]":
         if is_wanted and result.trace.fault:
             say(f"warning: left out a trial of {result.case_id}: {result.trace.fault}", "yellow")
         elif is_wanted and (result.case.input != "" or result.trace.messages):
-            case = frozen(result.case, result.trace)
+            case = with_scripted_user(result.case, result.trace)
             failed = {"output": result.trace.output, "failed": dict(causes(result))}
             yield Incident(case, {"run": run.path.name, "case": case.id, **failed})
 
@@ -207,8 +207,7 @@ def convert(
     """
     from agent_evals.core.values import count
     from agent_evals.datasets.dataset import Dataset
-    from agent_evals.files.disk import locked
-    from agent_evals.files.outputs import refuse_inputs
+    from agent_evals.files.disk import locked, refuse_inputs
 
     refuse_inputs(target, [file])
     dataset = Dataset.load(file, encoding=encoding, keys=_keys(key))

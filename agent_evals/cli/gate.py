@@ -210,7 +210,7 @@ def report(
         agent-evals report latest --open
         agent-evals report latest -o junit.xml
     """
-    from agent_evals.files.outputs import write_output
+    from agent_evals.files.disk import write_output
     from agent_evals.reports.formats import REPORT
     from agent_evals.runner.storage.store import EXPERIMENT, find_folder
 

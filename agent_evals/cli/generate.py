@@ -150,7 +150,7 @@ def _requests(suite: "Suite | None", folder: Path | None, seed: int) -> "Writer"
 
 def _print_written(written: "Written", file: Path) -> None:
     from agent_evals.core.values import count
-    from agent_evals.datasets.upkeep import REVIEW_TAG
+    from agent_evals.datasets.checks import REVIEW_TAG
     from agent_evals.reports.terminal import judge_bill
 
     earlier = f", which had {written.earlier} from this source" if written.earlier else ""

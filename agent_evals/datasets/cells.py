@@ -8,7 +8,7 @@ from typing import Any
 
 from agent_evals.core.case import one_phrase, split_names
 from agent_evals.core.values import plain
-from agent_evals.datasets.names import Field
+from agent_evals.datasets.fields import Field
 from agent_evals.files.disk import check_depth, parse_json
 
 NAME_LISTS = {"tags", "required_tools", "forbidden_tools", "required_fields", "nodes", "tool_calls"}
@@ -83,7 +83,7 @@ def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str | list) and not value)
 
 
-def tidy(text: str) -> str:
+def clean_text(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
@@ -96,7 +96,7 @@ def as_json(value: Any) -> str:
 def write_cell(field: Field, value: Any) -> str | None:
     """None if no plain cell would read back as this value, or a spreadsheet would run it."""
     text = value if isinstance(value, str) else as_json(value)
-    if not text or tidy(text) != text or _FORMULA.match(text) or _UNSAFE.search(text):
+    if not text or clean_text(text) != text or _FORMULA.match(text) or _UNSAFE.search(text):
         return None
     with suppress(ValueError):
         back = read_cell(field, text)

@@ -12,12 +12,74 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.models import as_list, validated
 from agent_evals.core.values import building_in_bulk, digest, plain
-from agent_evals.datasets import formats
-from agent_evals.datasets.content import About
-from agent_evals.datasets.keys import Keys
-from agent_evals.datasets.rows import to_case, to_row
-from agent_evals.files.disk import as_stored, cannot_write
-from agent_evals.files.outputs import Kind, write_output
+from agent_evals.datasets import json_yaml, tables
+from agent_evals.datasets.keys import OTHERS, KeyMap, key_map_hint
+from agent_evals.datasets.rows import CaseFile, DatasetInfo, to_case, to_row
+from agent_evals.files.disk import (
+    Kind,
+    as_stored,
+    cannot_write,
+    json_bytes,
+    read_text,
+    write_output,
+)
+from agent_evals.files.yaml_text import dump_yaml
+
+_FORMATS = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".yaml": "yaml",
+    ".yml": "yaml",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".txt": "tsv",  # Excel's "Unicode Text"
+    ".xlsx": "xlsx",
+}
+_SEPARATORS = {"csv": ",", "tsv": "\t"}
+
+
+def format_of(path: Path) -> str:
+    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    if ending not in _FORMATS:
+        raise UsageError(f"{path}: a file of cases ends in one of {', '.join(_FORMATS)}")
+    return _FORMATS[ending]
+
+
+def read_case_file(path: Path, encoding: str | None, keys: KeyMap) -> CaseFile:
+    kind = format_of(path)
+    if kind == "xlsx":
+        from agent_evals.datasets.workbooks import read_workbook
+
+        return read_workbook(path, keys)
+    text = read_text(path, encoding)
+    if not text.strip():
+        return CaseFile({}, [])
+    if kind in _SEPARATORS:
+        return tables.read_separated(text, str(path), _SEPARATORS[kind], keys)
+    readers = {"jsonl": json_yaml.read_json_lines, "json": json_yaml.read_json}
+    content = readers.get(kind, json_yaml.read_yaml)(text, str(path))
+    if content.unknown and not keys.others_are_metadata:
+        raise UsageError(
+            f"{path}: {content.unknown[0]!r} stands outside the cases, where nothing checks it; "
+            f"move it into the cases or under `metadata`, or {key_map_hint(OTHERS, 'metadata')}"
+        )
+    return content
+
+
+def encode_case_file(path: Path, about: dict[str, Any], rows: list[dict[str, Any]]) -> bytes:
+    kind = format_of(path)
+    if kind == "xlsx":
+        from agent_evals.datasets.workbooks import write_workbook
+
+        return write_workbook(tables.to_table(about, rows), path)
+    if kind in _SEPARATORS:
+        return tables.write_separated(tables.to_table(about, rows), _SEPARATORS[kind])
+    if kind == "jsonl":
+        return json_yaml.write_json_lines(about, rows)
+    whole = {**about, "cases": rows}
+    return json_bytes(whole, indent=2) if kind == "json" else dump_yaml(whole).encode()
+
 
 Names = str | Iterable[str]
 
@@ -74,9 +136,9 @@ class Dataset:
         Raises:
             UsageError: The file cannot be read, or a case in it is not valid.
         """
-        path, named = Path(path), Keys(keys or {})
-        content = formats.read(path, encoding, named)
-        about = validated(About, content.about, str(path))
+        path, named = Path(path), KeyMap(keys or {})
+        content = read_case_file(path, encoding, named)
+        about = validated(DatasetInfo, content.about, str(path))
         dataset = cls((read_case(place, row, named) for place, row in content.rows), **dict(about))
         named.check_found(str(path))
         if not dataset.name:
@@ -97,10 +159,10 @@ class Dataset:
         path = Path(path)
         name = "" if self.name in (self._file_name, stem(path)) else self.name
         given = {"version": self.version, "description": self.description}
-        about = validated(About, {"name": name, **given, "metadata": self.metadata})
+        about = validated(DatasetInfo, {"name": name, **given, "metadata": self.metadata})
         rows = [to_row(case) for case in self.cases]
         try:  # both steps use temporary files
-            content = formats.write(path, plain(about.model_dump(exclude_defaults=True)), rows)
+            content = encode_case_file(path, plain(about.model_dump(exclude_defaults=True)), rows)
             _check_round_trip(path, content, rows)
         except OSError as error:
             raise cannot_write(path, error) from None
@@ -141,7 +203,7 @@ class Dataset:
         return iter(self.cases)
 
 
-def read_case(place: str, row: Any, keys: Keys | None = None) -> Case:
+def read_case(place: str, row: Any, keys: KeyMap | None = None) -> Case:
     if isinstance(row, UsageError):
         raise row
     return to_case(row, place, keys).read_from(place)

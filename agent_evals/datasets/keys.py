@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.datasets.cells import as_data
-from agent_evals.datasets.names import KNOWN, known_field
+from agent_evals.datasets.fields import FIELDS_BY_NAME, known_field
 
 Fields = dict[str, Any]
 
@@ -14,7 +14,7 @@ OTHERS = "*"  # stands for every key that is not known
 AS_METADATA = {OTHERS: "metadata"}  # for reading where no expectation is checked
 
 
-def how_to_name(key: str, field: str) -> str:
+def key_map_hint(key: str, field: str) -> str:
     return (
         f"say what a key holds with `dataset convert --key {shlex.quote(f'{key}={field}')}`, "
         f"or with `Dataset.load(path, keys={{{key!r}: {field!r}}})`"
@@ -28,7 +28,7 @@ def unknown_keys(keys: Sequence[str]) -> str:
     return (
         f"{key!r} is not a field of a case{others}, so nothing would check it. Rename it to a "
         f"field such as 'expected_output', or to 'metadata.{name}' if it needs no check. "
-        f"Or {how_to_name(key, 'metadata')}, or under `dataset_keys` in a suite; "
+        f"Or {key_map_hint(key, 'metadata')}, or under `dataset_keys` in a suite; "
         f"the key {OTHERS!r} stands for all unknown ones"
     )
 
@@ -36,11 +36,11 @@ def unknown_keys(keys: Sequence[str]) -> str:
 def untranslatable(what: str, key: str, hint: str = "") -> ValueError:
     return ValueError(
         f"{what} cannot be translated{hint}; to load the case without it, "
-        f"{how_to_name(key, 'metadata')}"
+        f"{key_map_hint(key, 'metadata')}"
     )
 
 
-class Keys:
+class KeyMap:
     """Serves one reading of a file, and notes which of its keys were found."""
 
     def __init__(self, fields: Mapping[str, str]) -> None:
@@ -101,7 +101,7 @@ def _name(key: str, field: str) -> str:
         return field
     if known := known_field(field):
         return ".".join(known)
-    choices = {".".join(each) for each in KNOWN.values()}
+    choices = {".".join(each) for each in FIELDS_BY_NAME.values()}
     raise UsageError(
         f"the key {key!r} is given an {unknown('field', field, choices)} "
         "(the file's key comes first, then the field of a case)"

@@ -1,6 +1,7 @@
 """A row in our shape or in another tool's, as a case."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,38 +9,59 @@ from pydantic import ValidationError
 
 from agent_evals.core.case import EVERYDAY_NAMES, Case, Expected
 from agent_evals.core.errors import UsageError
-from agent_evals.core.models import first_fault, validated
+from agent_evals.core.models import Strict, first_fault, validated
 from agent_evals.core.values import plain
-from agent_evals.datasets import foreign
+from agent_evals.datasets import importers
+from agent_evals.datasets.ambiguous_keys import is_outcome, run_error_in, scenario_part
 from agent_evals.datasets.cells import is_blank
-from agent_evals.datasets.content import SavedRow
-from agent_evals.datasets.foreign import adk, assertions, ragas
-from agent_evals.datasets.keys import Keys, how_to_name, unknown_keys
-from agent_evals.datasets.names import (
-    WEAK_NAMES,
+from agent_evals.datasets.fields import (
+    FALLBACK_NAMES,
     Field,
     canonical,
     expectation_named,
     expectation_of,
     field_of,
-    has_stimulus,
+    has_input_or_recording,
     split_of,
 )
-from agent_evals.datasets.outcomes import is_outcome, run_error_in
-from agent_evals.datasets.scenario_keys import scenario_part
+from agent_evals.datasets.importers import adk, promptfoo, ragas
+from agent_evals.datasets.keys import KeyMap, key_map_hint, unknown_keys
+
+Row = tuple[str, Any]  # its place, and its data or the UsageError that reading it gave
+
+
+class SavedRow(dict[str, Any]):
+    """A row of a table that earlier releases may have saved, with metadata in unmarked columns."""
+
+
+class DatasetInfo(Strict):
+    key_kind = "dataset field"
+
+    name: str = ""
+    version: str | None = None
+    description: str | None = None
+    metadata: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class CaseFile:
+    about: Any
+    rows: Iterable[Row]
+    unknown: Sequence[str] = ()  # lists and mappings that stand beside the cases
+
 
 _CASE_KEYS = Case.model_fields.keys() - {"turns", *EVERYDAY_NAMES}
 _EXPECTED_KEYS = Expected.model_fields.keys()
 _CALL_NOTES = {"description", "reasoning", "output", "type", "id"}  # other tools add them
 
 
-def to_case(row: Any, place: str, keys: Keys | None = None) -> Case:
+def to_case(row: Any, place: str, keys: KeyMap | None = None) -> Case:
     if not isinstance(row, Mapping) or (not keys and _is_native(row)):
         return validated(Case, row, place)
     is_saved = isinstance(row, SavedRow)
     try:
         row = written = {str(key): value for key, value in row.items()}
-        translate = partial(foreign.translate, input_is_named=bool(keys and keys.has_input))
+        translate = partial(importers.translate, input_is_named=bool(keys and keys.has_input))
         row = keys.apply(row, translate) if keys else translate(row)
         fields = _translated(row)
         is_recording = not fields.keys().isdisjoint({"output", "messages", "tool_calls"})
@@ -67,21 +89,21 @@ def to_case(row: Any, place: str, keys: Keys | None = None) -> Case:
 def _unknown(row: dict[str, Any], written: dict[str, Any], is_recording: bool) -> list[str]:
     """The keys of a translated row that neither we nor the tool that wrote it gave a meaning."""
     return [
-        foreign.path_of(name, written)
+        importers.path_of(name, written)
         for name, value in row.items()
         if field_of(name) == ("metadata", name)
         and not is_blank(value)
         and not scenario_part(name, value)
         and not is_outcome(name, value, is_recording=is_recording)
-        and not foreign.is_bookkeeping(name, written)
+        and not importers.is_bookkeeping(name, written)
     ]
 
 
 def _check_stimulus(fields: dict[str, Any]) -> None:
-    if "metadata" in fields and not (has_stimulus(fields) or "user" in fields):
+    if "metadata" in fields and not (has_input_or_recording(fields) or "user" in fields):
         raise ValueError(
             "a case needs `input`, `turns` or a recording, and this one has only "
-            f"{', '.join(map(str, fields['metadata'])):.200}; {how_to_name('KEY', 'input')}"
+            f"{', '.join(map(str, fields['metadata'])):.200}; {key_map_hint('KEY', 'input')}"
         )
 
 
@@ -114,8 +136,10 @@ def _translated(row: Mapping[str, Any]) -> dict[str, Any]:
     case: dict[str, Any] = {}
     sources: dict[Field, str] = {}
     entries = [entry for key, value in row.items() for entry in _entries(str(key), value)]
-    for name, field, value in sorted(entries, key=lambda entry: canonical(entry[0]) in WEAK_NAMES):
-        if field in sources and canonical(name) in WEAK_NAMES:
+    for name, field, value in sorted(
+        entries, key=lambda entry: canonical(entry[0]) in FALLBACK_NAMES
+    ):
+        if field in sources and canonical(name) in FALLBACK_NAMES:
             field = ("metadata", name)
         home = case.setdefault(field[0], {}) if field[1:] else case
         if field in sources and home[field[-1]] != value:
@@ -196,7 +220,7 @@ def _check_turns(turns: list[Any]) -> None:
 def _check_reference(answer: Any) -> None:
     """A mapping is the JSON that the agent should answer, so checks in it would not be applied."""
     for key in map(str, answer) if isinstance(answer, Mapping) else ():
-        if expectation_named(key) or assertions.is_search(key):
+        if expectation_named(key) or promptfoo.is_search(key):
             raise ValueError(
                 f"the expected output is the answer itself, so {key!r} in it would not be applied; "
                 "write checks beside it, such as `must_include`, or write the answer as JSON text"

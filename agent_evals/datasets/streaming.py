@@ -10,10 +10,9 @@ from typing import Any
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
-from agent_evals.datasets.content import About
-from agent_evals.datasets.dataset import Dataset, Names, read_case, selected, stem
-from agent_evals.datasets.formats import format_of
-from agent_evals.datasets.keys import Keys
+from agent_evals.datasets.dataset import Dataset, Names, format_of, read_case, selected, stem
+from agent_evals.datasets.keys import KeyMap
+from agent_evals.datasets.rows import DatasetInfo
 from agent_evals.files.disk import ALWAYS_UNPACKED, MAX_RATIO, json_fault, parse_json, too_large
 from agent_evals.traces.otel.spans import holds_spans
 
@@ -68,7 +67,7 @@ class CaseStream:
         self._keys = keys
         self._path, self._where, self._filters = path, path.absolute(), filters
         self._has_header, self._stamp = list(first) == ["dataset"], self._changed()
-        about = validated(About, first["dataset"] if self._has_header else {}, str(path))
+        about = validated(DatasetInfo, first["dataset"] if self._has_header else {}, str(path))
         self.name = about.name or stem(path)
 
     def _changed(self) -> tuple[int, int]:
@@ -80,7 +79,7 @@ class CaseStream:
 
     def _all(self) -> Iterator[Case]:
         rows = ((n, line) for n, line in enumerate(_lines(self._where), 1) if not line.isspace())
-        keys = Keys(self._keys)
+        keys = KeyMap(self._keys)
         if self._has_header:
             next(rows)
         for count, (number, line) in enumerate(rows):

@@ -10,19 +10,19 @@ from typing import Any
 
 from agent_evals.core.case import EVERYDAY_NAMES
 from agent_evals.core.errors import UsageError
-from agent_evals.datasets import foreign
-from agent_evals.datasets.cells import as_json, read_cell, tidy, write_cell
-from agent_evals.datasets.content import Content, Row, SavedRow
-from agent_evals.datasets.keys import Keys, how_to_name
-from agent_evals.datasets.names import (
-    KNOWN,
-    STIMULI,
+from agent_evals.datasets import importers
+from agent_evals.datasets.cells import as_json, clean_text, read_cell, write_cell
+from agent_evals.datasets.fields import (
+    FIELDS_BY_NAME,
+    INPUT_OR_RECORDING,
     Field,
     field_of,
-    has_stimulus,
+    has_input_or_recording,
     known_field,
-    near_miss,
+    suggest_field,
 )
+from agent_evals.datasets.keys import KeyMap, key_map_hint
+from agent_evals.datasets.rows import CaseFile, Row, SavedRow
 from agent_evals.files.disk import MAX_BYTES, parse_json
 
 HEADER_WITHIN = 50  # rows that are not empty
@@ -31,16 +31,16 @@ ABOUT_MARK = "# dataset: "
 
 Lines = list[tuple[int, list[str]]]  # the rows that are not empty, with their numbers
 
-_ORDER = {field: place for place, field in enumerate(dict.fromkeys(KNOWN.values()))}
+_ORDER = {field: place for place, field in enumerate(dict.fromkeys(FIELDS_BY_NAME.values()))}
 
 
-def find_header(lines: Lines, keys: Keys) -> tuple[int, int]:
+def find_header(lines: Lines, keys: KeyMap) -> tuple[int, int]:
     """The number of known names in the row that has most, and that row's place."""
     best, place = 0, 0
     for index, (_, cells) in enumerate(lines[:HEADER_WITHIN]):
         names = [keys.name_of(cell.removesuffix(JSON_MARK)) for cell in cells if 0 < len(cell) < 99]
         known = _known_names(names)
-        if not best and not known and foreign.is_header(names):  # below a header, this is a case
+        if not best and not known and importers.is_header(names):  # below a header, this is a case
             known = len(names)
         if known > best:
             best, place = known, index
@@ -49,14 +49,14 @@ def find_header(lines: Lines, keys: Keys) -> tuple[int, int]:
 
 def _known_names(names: list[str]) -> int:
     fields = {field for name in names if (field := known_field(name))}
-    if fields & STIMULI or len(fields) > 2:
+    if fields & INPUT_OR_RECORDING or len(fields) > 2:
         return len(fields)
     if "user" in names and (fields or any(name.startswith("expected") for name in names)):
         return len(fields) + 1  # a simulated user takes the place of the input
     # With "Questions" beside "Ground truth", the sheet is refused by name, and never passed over.
     expects = any(field[0] == "expected" for field in fields)
-    guesses = (near_miss(name) or "" for name in names)
-    return len(fields) if expects and has_stimulus(guesses) else 0
+    guesses = (suggest_field(name) or "" for name in names)
+    return len(fields) if expects and has_input_or_recording(guesses) else 0
 
 
 def no_header(name: object, lines: Lines) -> UsageError:
@@ -64,7 +64,7 @@ def no_header(name: object, lines: Lines) -> UsageError:
     seen = f", and has {', '.join(repr(cell) for cell in widest if cell):.200}" if widest else ""
     return UsageError(
         f"{name}: no header row was found; it needs a column such as 'input', 'question' or "
-        f"'messages'{seen}; {how_to_name('COLUMN', 'input')}"
+        f"'messages'{seen}; {key_map_hint('COLUMN', 'input')}"
     )
 
 
@@ -82,7 +82,7 @@ class _Column:
         return read_cell(self.field, text) if self.header == self.name else parse_json(text)
 
 
-def read_table(lines: Lines, name: str, keys: Keys) -> Content:
+def read_table(lines: Lines, name: str, keys: KeyMap) -> CaseFile:
     known, start = find_header(lines, keys)
     if not known:
         raise no_header(name, lines)
@@ -101,7 +101,7 @@ def read_table(lines: Lines, name: str, keys: Keys) -> Content:
         for number, cells in lines[start + 1 :]
         if cells != headers or known < 2  # joined files repeat their header
     )
-    return Content(about, rows)
+    return CaseFile(about, rows)
 
 
 def _is_laid_out_as_saved(columns: dict[int, _Column]) -> bool:
@@ -114,7 +114,7 @@ def _is_laid_out_as_saved(columns: dict[int, _Column]) -> bool:
     )
 
 
-def _columns(headers: list[str], place: str, keys: Keys) -> dict[int, _Column]:
+def _columns(headers: list[str], place: str, keys: KeyMap) -> dict[int, _Column]:
     columns = {}
     for index, header in enumerate(headers):
         if header in headers[:index] and header:
@@ -130,7 +130,7 @@ def _columns(headers: list[str], place: str, keys: Keys) -> dict[int, _Column]:
 
 def _field(name: str, headers: list[str]) -> Field:
     """Another tool's column is left as text, for that tool's translator."""
-    return ("metadata", name) if foreign.is_column(name, headers) else field_of(name)
+    return ("metadata", name) if importers.is_column(name, headers) else field_of(name)
 
 
 def _row(
@@ -156,13 +156,13 @@ def _row(
     return place, row
 
 
-def filled(rows: Iterable[Iterable[str]]) -> Iterator[tuple[int, list[str]]]:
+def _filled_rows(rows: Iterable[Iterable[str]]) -> Iterator[tuple[int, list[str]]]:
     for number, row in enumerate(rows, 1):
-        if any(cells := [tidy(cell) for cell in row]):
+        if any(cells := [clean_text(cell) for cell in row]):
             yield number, cells
 
 
-def read_separated(text: str, name: str, usual: str, keys: Keys) -> Content:
+def read_separated(text: str, name: str, usual: str, keys: KeyMap) -> CaseFile:
     """The separator is the one under which the header makes most sense."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
 
@@ -171,11 +171,13 @@ def read_separated(text: str, name: str, usual: str, keys: Keys) -> Content:
         return csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict)
 
     def sense(separator: str) -> int:
-        return find_header(list(islice(filled(reader(separator, False)), HEADER_WITHIN)), keys)[0]
+        return find_header(
+            list(islice(_filled_rows(reader(separator, False)), HEADER_WITHIN)), keys
+        )[0]
 
     rows, lines = reader(max((usual, ",", ";", "\t", "|"), key=sense), True), []
     try:
-        for line in filled(rows):
+        for line in _filled_rows(rows):
             lines.append(line)
     except csv.Error as error:
         raise UsageError(
@@ -201,7 +203,7 @@ def _place_of(field: Field) -> tuple[int, int]:
 
 
 def _header(field: Field) -> str:
-    if len(field) == 1 or KNOWN.get(field[-1]) == field:
+    if len(field) == 1 or FIELDS_BY_NAME.get(field[-1]) == field:
         return field[-1]
     return ("_" if field[0] == "expected" and field[-1] not in EVERYDAY_NAMES else ".").join(field)
 

@@ -15,11 +15,11 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.utils import range_boundaries
 
 from agent_evals.core.errors import UsageError, describe
-from agent_evals.datasets.cells import tidy
-from agent_evals.datasets.content import Content
-from agent_evals.datasets.keys import Keys
-from agent_evals.datasets.names import known_field
+from agent_evals.datasets.cells import clean_text
+from agent_evals.datasets.fields import known_field
+from agent_evals.datasets.keys import KeyMap
 from agent_evals.datasets.number_formats import format_date, format_number, format_text
+from agent_evals.datasets.rows import CaseFile
 from agent_evals.datasets.tables import Lines, find_header, no_header, read_table
 from agent_evals.files.disk import read_bytes, too_large, unpacked_limit
 
@@ -36,7 +36,7 @@ _NO_RESULT = re.compile(
 )
 
 
-def read_workbook(path: Path, keys: Keys) -> Content:
+def read_workbook(path: Path, keys: KeyMap) -> CaseFile:
     """The cases of every visible sheet that has a header."""
     content = read_bytes(path)
     try:
@@ -57,10 +57,10 @@ def read_workbook(path: Path, keys: Keys) -> Content:
     tables = [table for _, table in sheets if table]
     if not tables:
         raise no_header(path, [line for lines, _ in sheets for line in lines])
-    return Content(tables[0].about, chain.from_iterable(table.rows for table in tables))
+    return CaseFile(tables[0].about, chain.from_iterable(table.rows for table in tables))
 
 
-def _sheet(sheet: Any, xml: bytes, name: str, keys: Keys) -> tuple[Lines, Content | None]:
+def _sheet(sheet: Any, xml: bytes, name: str, keys: KeyMap) -> tuple[Lines, CaseFile | None]:
     sheet.reset_dimensions()  # the stated size is often wrong
     rows: dict[int, list[str]] = {}
     formatted: list[Any] = []
@@ -68,7 +68,7 @@ def _sheet(sheet: Any, xml: bytes, name: str, keys: Keys) -> tuple[Lines, Conten
     for number, row in enumerate(sheet.iter_rows(), 1):
         if len(row) > MAX_COLUMNS and any(cell.value is not None for cell in row[MAX_COLUMNS:]):
             raise UsageError(f"{name}, row {number}: more than {MAX_COLUMNS:,} columns")
-        if any(cells := [tidy(_unformatted(cell.value)) for cell in row[:MAX_COLUMNS]]):
+        if any(cells := [clean_text(_unformatted(cell.value)) for cell in row[:MAX_COLUMNS]]):
             rows[number] = cells
             formatted += filter(_has_format, row)
             faults += [
@@ -133,7 +133,7 @@ def _shown(cell: Any, epoch: datetime) -> str:
             "choose another format, or type the value as text"
         ) from None
     # A format that hides a value does not take an expectation away.
-    return tidy(_unformatted(text)) or tidy(_unformatted(value))
+    return clean_text(_unformatted(text)) or clean_text(_unformatted(value))
 
 
 def _fill_down(rows: dict[int, list[str]], merged: str) -> None:

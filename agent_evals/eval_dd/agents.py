@@ -13,8 +13,8 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import FEEDBACK, Result, Score
 from agent_evals.core.values import quote
+from agent_evals.datasets.checks import input_key
 from agent_evals.datasets.dataset import Dataset
-from agent_evals.datasets.upkeep import input_key
 from agent_evals.eval_dd.runner import CREATED_BY
 from agent_evals.evolution import observers
 from agent_evals.evolution.api import MOST_IN_A_FILE, evolve
@@ -28,8 +28,8 @@ from agent_evals.files.disk import append_line, json_bytes, locked, read_json, w
 from agent_evals.judge.clients import OpenAIClient
 from agent_evals.judge.judge import as_judge
 from agent_evals.judge.options import JudgeOptions
-from agent_evals.language.personal import mask
-from agent_evals.language.placeholders import PLACEHOLDER
+from agent_evals.language.anonymize import PLACEHOLDER
+from agent_evals.language.pii import mask_pii
 from agent_evals.language.words import term, words
 from agent_evals.lessons.delivery import Delivery, as_prompt, current_lessons
 from agent_evals.lessons.lesson import Lesson, LessonSet, LessonsFile, read_file, update_lessons
@@ -106,7 +106,7 @@ class DoerAgent(_Home):
             "user_feedback": user_feedback,
             "timestamp": datetime.now(UTC).isoformat(),
         }
-        logged = {"id": uuid4().hex, **mask({**event, "error": trace.error})}
+        logged = {"id": uuid4().hex, **mask_pii({**event, "error": trace.error})}
         with locked(self._events):
             append_line(self._events, json_bytes(logged))
         if trace.status != "ok":

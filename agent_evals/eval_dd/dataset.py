@@ -8,8 +8,7 @@ from typing import Any, Self
 
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import plain
-from agent_evals.files.disk import json_bytes, read_json
-from agent_evals.files.outputs import Kind, starts_with, write_output
+from agent_evals.files.disk import Kind, json_bytes, read_json, starts_with, write_output
 
 
 @dataclass

@@ -15,8 +15,7 @@ from agent_evals.core.models import validated
 from agent_evals.core.score import Result, Score
 from agent_evals.eval_dd.dataset import EvaluationCase, EvaluationDataset
 from agent_evals.eval_dd.rubric import ScoringRubric
-from agent_evals.files.disk import json_bytes, read_json
-from agent_evals.files.outputs import Kind, starts_with, write_output
+from agent_evals.files.disk import Kind, json_bytes, read_json, starts_with, write_output
 from agent_evals.metrics.function_metric import metric
 from agent_evals.reports.text import say_plainly
 from agent_evals.runner.api import evaluate

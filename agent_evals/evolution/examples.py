@@ -15,7 +15,7 @@ from agent_evals.core.values import compact, quote, signature
 from agent_evals.datasets.rows import to_row
 from agent_evals.evolution.observers import Proposal, Study, grouped
 from agent_evals.evolution.rollouts import succeeded
-from agent_evals.language.placeholders import whole_characters
+from agent_evals.language.anonymize import whole_characters
 from agent_evals.lessons.demonstrations import literal_args
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import users_words

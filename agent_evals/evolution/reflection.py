@@ -14,7 +14,7 @@ from agent_evals.evolution.observers import Observer, Proposal, Study, grouped
 from agent_evals.evolution.rollouts import succeeded
 from agent_evals.evolution.screening import brief_of, brief_pattern
 from agent_evals.judge.judge import Judge
-from agent_evals.language.personal import mask
+from agent_evals.language.pii import mask_pii
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import index_of
 from agent_evals.runtime.threads import run_sync
@@ -49,7 +49,7 @@ def described(result: Result) -> dict[str, Any]:
         "node_to_blame": blamed_node(result),
         "changes_to_the_world": [text(str(change), 200) for change in result.trace.changes[:10]],
     }
-    masked: dict[str, Any] = mask({key: value for key, value in shown.items() if value})
+    masked: dict[str, Any] = mask_pii({key: value for key, value in shown.items() if value})
     return masked
 
 

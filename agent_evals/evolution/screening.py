@@ -14,20 +14,20 @@ import regex
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.score import FEEDBACK, Result
 from agent_evals.core.values import compact, plain
-from agent_evals.datasets.upkeep import input_key
+from agent_evals.datasets.checks import input_key
 from agent_evals.evolution.examples import text_of
 from agent_evals.evolution.splits import kind_of
-from agent_evals.language.detection import ENGLISH, language_of
-from agent_evals.language.mentions import (
+from agent_evals.language.anonymize import (
     WORD,
     Mention,
+    Placeholders,
     can_be_name,
     everyday_words,
     in_field,
     mentions,
 )
-from agent_evals.language.personal import find
-from agent_evals.language.placeholders import Placeholders
+from agent_evals.language.detection import ENGLISH, language_of
+from agent_evals.language.pii import find_pii
 from agent_evals.language.words import term
 from agent_evals.lessons.demonstrations import SHARED, ids_in
 from agent_evals.lessons.lesson import Lesson
@@ -101,7 +101,7 @@ class Screen:
             return "it holds a simulated user's goal or facts"
         if example:
             return "its example is a held-out case" if input_key(example) in self.held_out else None
-        if personal := find(lesson.text):
+        if personal := find_pii(lesson.text):
             return f"it holds personal data ({personal[0].kind})"
         if quoted := sorted(ids_in(lesson.text) & self.own):
             return f"it memorises a case's own value, {quoted[0]}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agent_evals.core.case import Case, derived_from
 from agent_evals.core.errors import UsageError
 from agent_evals.core.values import digest
-from agent_evals.datasets.upkeep import input_key
+from agent_evals.datasets.checks import input_key
 from agent_evals.lessons.lesson import Lesson
 
 FEWEST_TO_SPLIT = 12

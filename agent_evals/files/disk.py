@@ -9,8 +9,9 @@ import re
 import shutil
 import stat
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
@@ -243,3 +244,36 @@ def json_bytes(data: Any, indent: int | None = None) -> bytes:
     """Readable UTF-8 with a closing newline. Half a surrogate pair becomes its JSON escape."""
     text = json.dumps(data, ensure_ascii=False, indent=indent)
     return text.encode(errors="backslashreplace") + b"\n"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of output. `is_one` tells whether an existing file is of this kind."""
+
+    name: str
+    is_one: Callable[[Path], object]
+
+
+def starts_with(pattern: str) -> Callable[[Path], object]:
+    """A test of a file's text against a regular expression, in which `.` matches any character."""
+    return lambda path: re.match(pattern, read_bytes(path).decode("utf-8-sig", "replace"), re.S)
+
+
+def refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse a path that leads to one of the inputs, by any spelling or link."""
+    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise UsageError(f"{path} is an input of this command; name another file to write")
+
+
+def write_output(path: Path, content: bytes, kind: Kind, inputs: Iterable[Path] = ()) -> None:
+    """Replace a file only if it is empty or of the same kind. A device or a pipe is written to."""
+    refuse_inputs(path, inputs)
+    if path.exists() and not path.is_file():
+        try:
+            path.write_bytes(content)
+        except OSError as error:
+            raise cannot_write(path, error) from None
+    elif path.exists() and path.stat().st_size and not kind.is_one(path):
+        raise UsageError(f"{path} exists and is not {kind.name}; name another file, or delete it")
+    else:
+        write_atomically(path, content)

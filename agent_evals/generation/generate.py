@@ -13,9 +13,8 @@ from typing import Any
 from agent_evals.core.case import GENERATED, Case
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import clip, digest
-from agent_evals.datasets.additions import Appender
-from agent_evals.datasets.likeness import Texts, asked_in
-from agent_evals.datasets.upkeep import REVIEW_TAG
+from agent_evals.datasets.append import Appender
+from agent_evals.datasets.checks import REVIEW_TAG, NearDuplicates, input_text
 from agent_evals.judge.errors import JudgeError, Stopped
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.runtime.secrets import hidden
@@ -79,7 +78,7 @@ async def write_cases(
 ) -> Written:
     """Each case is on disk as soon as its batch of drafts is checked."""
     file, batch = Appender(path), digest(writer.material)[:12]
-    known = Texts(map(asked_in, file.cases))
+    known = NearDuplicates(map(input_text, file.cases))
     own = [case for case in file.cases if _source_of(case).get("batch") == batch]
     written, failures = Written(wanted, len(own)), Counter[str]()
     attempt = max((_source_of(case)["attempt"] for case in own), default=0)
@@ -90,9 +89,9 @@ async def write_cases(
             "tags": [REVIEW_TAG],
         }
         case = stamped(row, hidden(source), f"agent-evals dataset generate ({model.model})")
-        if known.first_like(asked_in(case)) is not None or case.id in file.ids:
+        if known.first_like(input_text(case)) is not None or case.id in file.ids:
             raise Rejected("were nearly the same as another case")
-        known.add(asked_in(case))
+        known.add(input_text(case))
         return case
 
     while written.lacking and not written.stopped:

@@ -15,9 +15,9 @@ from typing import Any
 
 from agent_evals.core.case import Case, derived_from, expected_parts
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.datasets.additions import Appender
+from agent_evals.datasets.append import Appender
+from agent_evals.datasets.checks import input_key
 from agent_evals.datasets.rows import to_row
-from agent_evals.datasets.upkeep import input_key
 from agent_evals.generation import wording
 from agent_evals.generation.generate import AT_ONCE, Rejected, stamped, why_rejected
 from agent_evals.judge.errors import JudgeError, Stopped

@@ -14,11 +14,10 @@ from agent_evals.core.values import compact, count, plain
 from agent_evals.judge import truncation
 from agent_evals.judge.clients import Adjustments, Messages, OpenAIClient, Schema
 from agent_evals.judge.errors import BadReply, JudgeError
-from agent_evals.judge.images import ASK_IF_SEEN, NOTE, SAW_IMAGES, Images, asking_if_seen
-from agent_evals.judge.questions import NUMBERS, Panel, Question, Request, record
-from agent_evals.judge.replies import check, fits, parse
-from agent_evals.judge.responses import ModelReply
-from agent_evals.judge.session import Account, JudgeSession
+from agent_evals.judge.images import ASK_IF_SEEN, NOTE, SAW_IMAGES, Images, with_saw_images_field
+from agent_evals.judge.questions import NUMBERS, Question, QuestionBatcher, Request, record
+from agent_evals.judge.replies import ModelReply, check_reply, fits_schema, parse_reply
+from agent_evals.judge.session import JudgeSession, QuestionBudget
 from agent_evals.runtime.threads import call
 
 REPAIRS = 2  # new attempts after a reply that does not fit
@@ -35,7 +34,7 @@ class Asker:
     def __init__(self, session: JudgeSession, prompts: Mapping[str, str]) -> None:
         self.usage = JudgeUsage()
         self._session, self._prompts = session, prompts
-        self._panel = Panel(self._send_packed)
+        self._panel = QuestionBatcher(self._send_packed)
 
     async def ask(
         self, instructions: str, data: Any, schema: type[BaseModel] | Mapping[str, Any]
@@ -60,9 +59,9 @@ class Asker:
     ) -> Any:
         """The reply in the given shape, or as text. `accept` may raise BadReply."""
         messages = _with_images(messages, images or Images())
-        schema, convert = _reader(shape)
+        schema, convert = _schema_and_parser(shape)
         if schema and "properties" in schema and _image_count(messages):
-            schema = asking_if_seen(schema)
+            schema = with_saw_images_field(schema)
             messages[0]["content"] += f" {ASK_IF_SEEN}"
         asked = [self._session.options.model, self._session.identity, messages, schema, sampling]
         if truncation.could_overflow(_prompt(messages)):
@@ -119,18 +118,18 @@ class Asker:
         changes = Adjustments()
         while True:
             reply = await self._reply(messages, schema, account, changes, counted)
-            text, counted = reply.text, _counted(reply)
+            text, counted = reply.text, _input_tokens(reply)
             if schema and not text.strip() and changes.format != "text":
                 changes.format = "text"  # vLLM may file constrained JSON as reasoning
                 continue
             try:
-                data: Any = parse(text) if schema else text
+                data: Any = parse_reply(text) if schema else text
                 if schema and _image_count(messages) and data.pop(SAW_IMAGES, True) is False:
                     raise JudgeError(_DROPPED_IMAGE)
                 accept(data)
                 return data
             except BadReply as fault:
-                if schema and reply.trusted_server and not fits(text, schema):
+                if schema and reply.trusted_server and not fits_schema(text, schema):
                     client.shows_schema = True
                     repairs = max(repairs, 1)
                 if not repairs:
@@ -146,19 +145,19 @@ class Asker:
         self,
         messages: Messages,
         schema: Schema | None,
-        account: Account,
+        account: QuestionBudget,
         changes: Adjustments,
         counted_before: int,
     ) -> ModelReply:
         """A finished reply to the whole prompt. `counted_before` is of its earlier messages."""
         reply, prompt = await self._send(messages, schema, account, changes), _prompt(messages)
-        counted = _counted(reply)
+        counted = _input_tokens(reply)
         # Ollama also drops whole messages, and then counts fewer tokens than it did before.
         was_cut = truncation.was_cut(counted, prompt) or 0 < counted < counted_before
         if not was_cut and truncation.looks_cut(counted, prompt, by_ollama=reply.by_ollama):
             first, *rest = messages
             longer = [{**first, "content": first["content"] + truncation.PADDING}, *rest]
-            was_cut = _counted(await self._send(longer, schema, self._account())) <= counted
+            was_cut = _input_tokens(await self._send(longer, schema, self._account())) <= counted
         if was_cut:
             raise JudgeError(
                 f"read only {counted:,} tokens of a request of {len(prompt):,} characters; "
@@ -202,7 +201,7 @@ class Asker:
         session, marks = self._session, TOKENS_PER_MARK * _image_count(messages)
         if session.images == "untried" and truncation.is_real_count(counted, _prompt(messages)):
             bare = [{"role": each["role"], "content": each["content"]} for each in messages]
-            added = counted - _counted(await self._send(bare, schema, self._account()))
+            added = counted - _input_tokens(await self._send(bare, schema, self._account()))
             # Even the marks add some tokens, unless the count is made up.
             session.images = "read" if added > marks else "dropped" if added else "unknown"
         if session.images == "dropped":
@@ -212,7 +211,7 @@ class Asker:
         self,
         messages: Messages,
         schema: Schema | None,
-        account: Account,
+        account: QuestionBudget,
         changes: Adjustments | None = None,
     ) -> ModelReply:
         text, changes = _prompt(messages), changes or Adjustments()
@@ -233,8 +232,8 @@ class Asker:
                 raise JudgeError(f"{error} (it was sent {count(images, 'image')})") from None
             raise
 
-    def _account(self) -> Account:
-        return Account(self._session.options.timeout, self._charge)
+    def _account(self) -> QuestionBudget:
+        return QuestionBudget(self._session.options.timeout, self._charge)
 
     def _charge(self, used: JudgeUsage) -> None:
         self.usage += used
@@ -257,11 +256,11 @@ def _prompt(messages: Messages) -> str:
     return "".join(message["content"] for message in messages)
 
 
-def _counted(reply: ModelReply) -> int:
+def _input_tokens(reply: ModelReply) -> int:
     return reply.tokens.input_tokens if reply.tokens else 0
 
 
-def _reader(
+def _schema_and_parser(
     shape: type[BaseModel] | Mapping[str, Any] | None,
 ) -> tuple[Schema | None, Callable[[Any], Any]]:
     """The JSON Schema to send, and what turns a reply's data into the answer."""
@@ -271,7 +270,7 @@ def _reader(
         schema = dict(shape)
 
         def checked(data: Any) -> Any:
-            check(data, schema)
+            check_reply(data, schema)
             return data
 
         return schema, checked

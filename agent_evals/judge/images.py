@@ -46,7 +46,7 @@ class Images:
         return f"[image {self.urls.index(file.url) + 1}]"
 
 
-def asking_if_seen(schema: dict[str, Any]) -> dict[str, Any]:
+def with_saw_images_field(schema: dict[str, Any]) -> dict[str, Any]:
     """Return the schema with the field `SAW_IMAGES`."""
     return schema | {
         "properties": {SAW_IMAGES: {"type": "boolean"}, **schema["properties"]},
@@ -54,7 +54,7 @@ def asking_if_seen(schema: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def as_sent(message: Mapping[str, Any]) -> dict[str, Any]:
+def with_image_parts(message: Mapping[str, Any]) -> dict[str, Any]:
     """A message whose `images` have become parts of its content."""
     if "images" not in message:
         return dict(message)

@@ -13,14 +13,10 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 from agent_evals.core.usage import Tokens
 from agent_evals.judge.asker import Asker
-from agent_evals.judge.cache import DEFAULT
-from agent_evals.judge.chat_models import model_name
-from agent_evals.judge.clients import LangChainClient, OpenAIClient
-from agent_evals.judge.limits import Pace
-from agent_evals.judge.options import JudgeOptions
-from agent_evals.judge.prices import cost_of
+from agent_evals.judge.clients import LangChainClient, OpenAIClient, model_name
+from agent_evals.judge.options import JudgeOptions, cost_of
 from agent_evals.judge.prompts import PROMPTS
-from agent_evals.judge.session import JudgeSession, Server
+from agent_evals.judge.session import DEFAULT_CACHE, JudgeSession, RateLimiter, Server
 
 
 class Judge:
@@ -97,11 +93,11 @@ class Judge:
         self._secret = api_key or os.environ.get(api_key_env or "")
         self._is_named = named
         client = OpenAIClient(options, api_key) if named else LangChainClient(model)
-        self._server = Server(client, Pace(options.requests_per_minute), self._secret)
+        self._server = Server(client, RateLimiter(options.requests_per_minute), self._secret)
         self._cache_file = None
         if options.cache:
             self._cache_file = (
-                DEFAULT if options.cache is True else Path(options.cache)
+                DEFAULT_CACHE if options.cache is True else Path(options.cache)
             ).absolute()
 
     def __repr__(self) -> str:

@@ -102,7 +102,7 @@ def pack(questions: Sequence[Question]) -> list[Request]:
     return requests
 
 
-class Panel:
+class QuestionBatcher:
     """Gathers the questions that one sample's metrics ask together, and sends them packed."""
 
     def __init__(self, send: Callable[[Request], Awaitable[Any]]) -> None:

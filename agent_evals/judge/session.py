@@ -1,26 +1,131 @@
 """One run's dealings with its judge: the budget, the cache, and the sending of each request."""
 
 import asyncio
+import json
+import sqlite3
+import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tenacity import Future
 
 from agent_evals.core.usage import JudgeUsage, Tokens
 from agent_evals.core.values import clip
-from agent_evals.judge.cache import Cache
 from agent_evals.judge.clients import Client, RequestAdjusted
 from agent_evals.judge.errors import JudgeError, Stopped
-from agent_evals.judge.limits import Budget, Pace
-from agent_evals.judge.options import JudgeOptions
-from agent_evals.judge.prices import cost_of
-from agent_evals.judge.responses import ModelReply
+from agent_evals.judge.options import JudgeOptions, cost_of
+from agent_evals.judge.replies import ModelReply
 from agent_evals.runtime.retries import complaint, http_status, is_too_long, retrying
+from agent_evals.runtime.secrets import hidden
 from agent_evals.runtime.threads import call, finishes
+
+DEFAULT_CACHE = Path(".agent-evals/judge-cache.sqlite")
+
+
+class Cache:
+    """A cache that cannot be used costs money but spoils no score, so `fault` only reports it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.fault: str | None = None
+
+    def get(self, key: str) -> Any:
+        if not self.path.exists():
+            return None
+        row = self._execute("SELECT reply FROM replies WHERE key = ?", key)
+        return json.loads(row[0]) if row else None
+
+    def put(self, key: str, reply: Any) -> None:
+        """A reply that quotes a secret is left out, since a masked one might score differently."""
+        if hidden(reply) == reply:
+            self._execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", key, json.dumps(reply))
+
+    def _execute(self, statement: str, *values: str) -> Any:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, timeout=30, isolation_level=None)) as database:
+                database.execute(
+                    "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL)"
+                )
+                return database.execute(statement, values).fetchone()
+        except (OSError, sqlite3.Error) as error:
+            self.fault = f"the judge's cache {self.path} cannot be used: {error}"
+            return None
+
+
+FIRST_REQUEST_HEAD_START = 2.0
+
+
+class Budget:
+    """The caps of one run. A request is charged its estimate until its real cost is known."""
+
+    def __init__(self, max_requests: int | None, max_cost: float | None) -> None:
+        self.max_requests, self.max_cost = max_requests, max_cost
+        self.requests, self.cost = 0, 0.0
+        self.stopped: Stopped | None = None
+        self._lock = threading.Lock()
+
+    def add(self, usage: JudgeUsage) -> None:
+        """Count what was spent before, or correct an estimate."""
+        with self._lock:
+            self.requests += usage.requests
+            self.cost += usage.cost or 0
+
+    def divide(self, processes: int) -> None:
+        """Keep this process's share of the caps."""
+        self.max_requests = self.max_requests and self.max_requests // processes
+        self.max_cost = self.max_cost and self.max_cost / processes
+
+    def reserve(self, estimate: float) -> None:
+        with self._lock:
+            if self.stopped:
+                raise self.stopped
+            if self.max_requests is not None and self.requests >= self.max_requests:
+                cap = f"max_requests ({self.max_requests})"
+            elif self.max_cost is not None and self.cost + estimate > self.max_cost:
+                cap = f"max_cost (${self.max_cost:g})"
+            else:
+                self.requests += 1
+                self.cost += estimate
+                return
+            self.stopped = Stopped(f"reached {cap}", by_cap=True)
+            raise self.stopped
+
+
+class RateLimiter:
+    """Spaces requests out, for all cases at once."""
+
+    def __init__(self, per_minute: float | None) -> None:
+        self._gap = 60 / per_minute if per_minute else 0.0
+        self._next = 0.0
+        self._head_start: float | None = None
+        self._lock = threading.Lock()
+
+    async def wait(self) -> None:
+        # The first request goes alone, so a bad key or parameter is refused once, not per case.
+        if self._head_start is None:
+            self._head_start = time.monotonic() + FIRST_REQUEST_HEAD_START
+        else:
+            while time.monotonic() < self._head_start:
+                await asyncio.sleep(0.01)
+        with self._lock:
+            start = max(self._next, time.monotonic())
+            self._next = start + self._gap
+        await asyncio.sleep(start - time.monotonic())
+
+    def answered(self) -> None:
+        self._head_start = 0.0
+
+    def pause(self, seconds: float) -> None:
+        """Hold back every request, since the server's limit is for all of them."""
+        with self._lock:
+            self._next = max(self._next, time.monotonic() + seconds)
+
 
 MOST_ADJUSTMENTS = 8
 
@@ -37,12 +142,12 @@ class Server:
     """What all runs of a judge share, since a server's quirks and rate limit outlast a run."""
 
     client: Client
-    pace: Pace
+    pace: RateLimiter
     secret: str | None
 
 
 @dataclass
-class Account:
+class QuestionBudget:
     """The seconds left for one question, and who is told of its cost.
 
     Waiting for the pace is not counted.
@@ -75,7 +180,7 @@ class JudgeSession:
         return faults
 
     async def request(
-        self, send: Callable[[float], ModelReply], guess: Tokens, size: int, account: Account
+        self, send: Callable[[float], ModelReply], guess: Tokens, size: int, account: QuestionBudget
     ) -> ModelReply:
         """Send until a reply comes, waiting out the faults that pass."""
         if self._rehearsal:
@@ -113,7 +218,7 @@ class JudgeSession:
             raise self._explain(error, size) from None
 
     async def _attempt(
-        self, send: Callable[[float], ModelReply], guess: Tokens, account: Account
+        self, send: Callable[[float], ModelReply], guess: Tokens, account: QuestionBudget
     ) -> ModelReply:
         estimate = self._usage(guess).cost or 0.0
         self.budget.reserve(estimate)

@@ -11,7 +11,7 @@ import Stemmer
 from icu4py.breakers import WordBreaker
 
 from agent_evals.language.detection import ENGLISH, NAMES
-from agent_evals.language.function_words import UNSPACED_NEGATIONS, fillers, negations
+from agent_evals.language.stopwords import UNSPACED_NEGATIONS, fillers, negations
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTERS = rf"[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+"

@@ -14,7 +14,7 @@ from agent_evals.adapters.live.additions import added, as_written, extended, is_
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.trace import Demonstration
-from agent_evals.language.folding import folded
+from agent_evals.language.normalize import folded
 from agent_evals.lessons.demonstrations import (
     PromptNumbers,
     as_turns,
@@ -122,10 +122,10 @@ class Delivery(Hook):
 
 
 def _asks_the_same(example: Case, case: Case) -> bool:
-    from agent_evals.language.personal import mask
+    from agent_evals.language.pii import mask_pii
 
     def asked(of: Case) -> list[str]:
-        return [folded(mask(users_words(given) or "")) for given in of.stimulus()[0]]
+        return [folded(mask_pii(users_words(given) or "")) for given in of.stimulus()[0]]
 
     return asked(example) == asked(case)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from agent_evals.core.case import Case, ExpectedCall
 from agent_evals.core.trace import Demonstration, ShownCall, ShownReply, Trace
 from agent_evals.core.values import compact
-from agent_evals.language.placeholders import PLACEHOLDER
+from agent_evals.language.anonymize import PLACEHOLDER
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import users_words
 

@@ -15,7 +15,7 @@ from agent_evals.core.trace import Demonstration
 from agent_evals.core.values import digest, plain
 from agent_evals.files.disk import json_bytes, locked, read_bytes, read_text, write_atomically
 from agent_evals.files.yaml_text import dump_yaml, parse_yaml
-from agent_evals.language.placeholders import without_placeholders
+from agent_evals.language.anonymize import without_placeholders
 from agent_evals.lessons.selection import Index, Select, index_of, users_words
 from agent_evals.runtime.secrets import Secrets, settings_of
 

@@ -13,7 +13,7 @@ from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Score, breaks_prohibition
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import quote
-from agent_evals.language.personal import KINDS
+from agent_evals.language.pii import KINDS
 from agent_evals.metrics.answers.phrases import is_blank
 from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.runtime.secrets import as_json

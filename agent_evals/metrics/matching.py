@@ -7,7 +7,7 @@ from typing import Any, Literal
 from agent_evals.core.changes import path_of
 from agent_evals.core.matchers import OTHERS, is_number, matcher
 from agent_evals.core.values import is_flat, quote
-from agent_evals.language.folding import StringRule, normalise
+from agent_evals.language.normalize import StringRule, normalise
 from agent_evals.metrics.pairing import best_pairs
 from agent_evals.traces.schemas import Schema, search
 

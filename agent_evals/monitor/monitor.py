@@ -23,10 +23,10 @@ from agent_evals.core.models import Strict, validated
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import count, plain, shallow_copy
-from agent_evals.datasets.keys import AS_METADATA, Keys
+from agent_evals.datasets.keys import AS_METADATA, KeyMap
 from agent_evals.datasets.rows import to_case
 from agent_evals.judge.judge import as_judge
-from agent_evals.language import personal
+from agent_evals.language.pii import mask_pii
 from agent_evals.metrics.implied import with_implied
 from agent_evals.monitor.alerts import (
     Alert,
@@ -212,7 +212,9 @@ class Monitor:
         given = shallow_copy(dict(case)) if isinstance(case, Mapping) else case
 
         def recording() -> tuple[Case, Trace]:
-            made = given if isinstance(given, Case) else to_case(given, "record", Keys(AS_METADATA))
+            made = (
+                given if isinstance(given, Case) else to_case(given, "record", KeyMap(AS_METADATA))
+            )
             return made, recorded_trace(made, ResultRules())
 
         event = self._offer(None, recording)
@@ -326,7 +328,7 @@ class Monitor:
         """Nothing here is scored twice, so even a word under a secret's name is masked."""
         data = plain(data)
         clean = masked(Secrets().knowing([data, self._store.place]).hide(data))
-        return personal.mask(clean) if self._masks else clean
+        return mask_pii(clean) if self._masks else clean
 
     def _stored_form(self, result: Result) -> dict[str, Any]:
         return dict(self._private(result.model_dump()), case_id=result.case_id)

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.trials import causes
 from agent_evals.core.values import clip
-from agent_evals.files.outputs import Kind, starts_with
+from agent_evals.files.disk import Kind, starts_with
 from agent_evals.reports.terminal import totals, trial_name
 from agent_evals.reports.text import change, number, span, visible
 from agent_evals.runner.storage.store import Run, flat

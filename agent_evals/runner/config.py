@@ -17,8 +17,8 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
 from agent_evals.core.models import validated
 from agent_evals.core.values import building_in_bulk, digest
+from agent_evals.datasets.checks import unchecked_expectations
 from agent_evals.datasets.dataset import Dataset, Names
-from agent_evals.datasets.misplaced import unchecked_in
 from agent_evals.datasets.streaming import CaseStream, open_cases
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.metrics.final_state import FinalState
@@ -243,7 +243,7 @@ def check_case(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
 
 def _refuse_unchecked(ignored: Sequence[str], has_own_metric: bool, case: Case) -> None:
     if case.metadata:
-        for fault in unchecked_in(case, ignored, has_own_metric=has_own_metric):
+        for fault in unchecked_expectations(case, ignored, has_own_metric=has_own_metric):
             raise UsageError(f"{case.origin}: {fault}")
 
 

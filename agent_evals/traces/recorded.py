@@ -10,7 +10,7 @@ from agent_evals.core.errors import ERROR_PATTERN, UsageError, unknown
 from agent_evals.core.gaps import ANSWER_ONLY, Gap
 from agent_evals.core.trace import CallStatus, Message, Status, ToolCall, Trace
 from agent_evals.core.values import clip, compact, is_flat
-from agent_evals.language.courtesy import is_farewell
+from agent_evals.language.stopwords import is_farewell
 from agent_evals.traces import unread
 from agent_evals.traces.blocks import steps_of
 from agent_evals.traces.content import (

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from agent_evals import Case, Score, Trace, evaluate, evolve, load_run, metric, rescore
 from agent_evals.core.score import Result
-from agent_evals.datasets.additions import Incident, add_cases
+from agent_evals.datasets.append import Incident, add_cases
 from agent_evals.lessons import current_lessons
 from agent_evals.monitor import Monitor
 from agent_evals.monitor.period import export

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent_evals import Case, Dataset, UsageError
-from agent_evals.datasets.additions import Appender
+from agent_evals.datasets.append import Appender
 from agent_evals.lessons.lesson import load_lessons, read_file, save_lessons, update_lessons
 
 from helpers import write_lines
@@ -17,7 +17,7 @@ TOGETHER = """
 import sys
 from pathlib import Path
 from agent_evals.cli.app import app
-from agent_evals.datasets import additions
+from agent_evals.datasets import append
 from agent_evals.generation import vary
 from agent_evals.lessons.lesson import load_lessons, update_lessons
 me = sys.argv[1]

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from agent_evals import Case, Dataset, UsageError, evaluate
-from agent_evals.datasets import streaming, upkeep
-from agent_evals.datasets.keys import Keys
+from agent_evals.datasets import streaming
+from agent_evals.datasets.checks import check_dataset
+from agent_evals.datasets.keys import KeyMap
 
 from helpers import write_lines
 
@@ -92,7 +93,7 @@ def test_saved_metadata_is_marked_as_such(ending):
 def test_a_table_of_an_earlier_release_opens_whole_and_runs_once_its_columns_are_mapped():
     path = written("cases.csv", "id,input,must_include,never\n1,Hello,Done,delete_account\n")
     assert Dataset.load(path).cases[0].metadata == {"never": "delete_account"}
-    assert "'never' is not a field" in upkeep.check(Path(path), Keys({}))[1].warnings[0]
+    assert "'never' is not a field" in check_dataset(Path(path), KeyMap({}))[1].warnings[0]
     for cases in (path, Dataset.load(path).cases):
         with pytest.raises(UsageError, match="'never' is not a field"):
             verdict(cases)

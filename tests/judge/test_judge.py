@@ -10,7 +10,7 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_openai import ChatOpenAI
 
 from agent_evals import Judge, Sample, UsageError, evaluate, load_run, rescore
-from agent_evals.judge.replies import is_strict, parse
+from agent_evals.judge.replies import is_strict, parse_reply
 from agent_evals.metrics import Faithfulness
 
 from helpers import COMMAND, cli, write_lines
@@ -56,7 +56,7 @@ def test_a_grade_off_the_scale_is_an_error(server):
     ],
 )
 def test_what_is_read(text, data):
-    assert parse(text) == data
+    assert parse_reply(text) == data
 
 
 @pytest.mark.parametrize("takes_a_schema", [True, False])

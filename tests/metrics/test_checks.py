@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agent_evals import Score, UsageError, evaluate, load_run, rescore
-from agent_evals.language.personal import find, mask
+from agent_evals.language.pii import find_pii, mask_pii
 from agent_evals.metrics import (
     ExactMatch,
     Excludes,
@@ -136,7 +136,7 @@ def test_a_rule_reads_the_context_and_cannot_hang_the_run():
     ],
 )
 def test_personal_data_is_found(text, masked):
-    assert mask(text) == masked
+    assert mask_pii(text) == masked
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_personal_data_is_found(text, masked):
     ],
 )
 def test_other_numbers_are_not(text):
-    assert find(text) == []
+    assert find_pii(text) == []
 
 
 def test_pii_is_masked_in_the_evidence_and_can_be_allowed():

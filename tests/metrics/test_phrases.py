@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_evals import UsageError, evaluate
-from agent_evals.language.folding import readable
+from agent_evals.language.normalize import searchable
 from agent_evals.metrics import Excludes, Includes, Pii
 from agent_evals.metrics.answers.phrases import SearchableReply
 
@@ -154,8 +154,8 @@ ODD = st.text(' \n\u00a0\u200b\\"untiIİıß015.,-e\u0301五', max_size=12)
 @given(ODD, ODD.filter(bool), ODD, st.sampled_from(["exact", "casefold", "loose"]))
 def test_a_prohibition_finds_every_substring_and_all_that_is_said(before, phrase, after, rule):
     text = before + phrase + after
-    is_said = SearchableReply(text, rule).says(phrase) if readable(phrase, rule) else False
-    if is_said or readable(phrase, rule) in readable(text, rule):
+    is_said = SearchableReply(text, rule).says(phrase) if searchable(phrase, rule) else False
+    if is_said or searchable(phrase, rule) in searchable(text, rule):
         assert SearchableReply(text, rule).holds(phrase)
 
 

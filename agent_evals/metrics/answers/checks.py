@@ -15,8 +15,8 @@ from agent_evals.core.models import Strings
 from agent_evals.core.score import REVISED, Evidence, Score
 from agent_evals.core.values import clip, count, digest, quote
 from agent_evals.files.disk import parse_json
-from agent_evals.language.folding import StringRule, normalise, readable
-from agent_evals.language.personal import KINDS, REGIONS, Finding, Kind, find
+from agent_evals.language.normalize import StringRule, normalise, searchable
+from agent_evals.language.pii import KINDS, REGIONS, Finding, Kind, find_pii
 from agent_evals.metrics.answers.phrases import (
     SearchableReply,
     is_blank,
@@ -106,10 +106,10 @@ class Includes(Share):
             return Score.skipped("the case has no expected.must_include")
         finds = SearchableReply.holds if self.substrings else SearchableReply.says
         replies = [SearchableReply(text, self.strings) for _, text in sample.trace.replies]
-        as_written = [readable(text, self.strings) for _, text in sample.trace.replies]
+        as_written = [searchable(text, self.strings) for _, text in sample.trace.replies]
         misses, notes = [], []
         for phrase in phrases:
-            is_substring = any(readable(phrase, self.strings) in text for text in as_written)
+            is_substring = any(searchable(phrase, self.strings) in text for text in as_written)
             if any(finds(reply, phrase) for reply in replies):
                 if not is_substring:
                     text = f"a reply says {quote(phrase)}, escaped or in another spelling"
@@ -350,7 +350,7 @@ class Pii(Share):
             known = [finding.text for finding in found]
             found += [
                 finding
-                for finding in find(text, regions)
+                for finding in find_pii(text, regions)
                 if not any(finding.text in earlier for earlier in known)
             ]
         return found

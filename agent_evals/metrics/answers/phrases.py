@@ -12,7 +12,7 @@ import Stemmer
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import quote
 from agent_evals.language.detection import ENGLISH, NAMES, language_of
-from agent_evals.language.folding import StringRule, normalise, plain_marks, readable
+from agent_evals.language.normalize import StringRule, normalise, plain_punctuation, searchable
 from agent_evals.traces.schemas import search
 
 # Signs that a forbidden phrase was meant as a pattern or a list.
@@ -53,7 +53,7 @@ _MID_HAN_NUMBER = re.compile(
 
 
 def is_blank(text: str) -> bool:
-    return not plain_marks(text).strip()
+    return not plain_punctuation(text).strip()
 
 
 def unescapings(text: str) -> list[str]:
@@ -120,7 +120,7 @@ class SearchableReply:
         return any(each.has_at_edges(form) for form in forms for each in spellings)
 
     def _forms(self, phrase: str) -> list[str]:
-        return [readable(cased, self._rule) for cased in _casings(phrase, self._rule)]
+        return [searchable(cased, self._rule) for cased in _casings(phrase, self._rule)]
 
     def _read(self, text: str) -> list["_Spelling"]:
         return [_Spelling(cased, self._rule) for cased in _casings(text, self._rule)]
@@ -141,14 +141,14 @@ class _Spelling:
     """A text as phrases are looked for in it, and with the marks that show its edges."""
 
     def __init__(self, text: str, rule: StringRule) -> None:
-        self._text, self._rule, self._searched = text, rule, readable(text, rule)
+        self._text, self._rule, self._searched = text, rule, searchable(text, rule)
 
     @cached_property
     def _marked(self) -> str:
         """A lone space stays as it is, since one that does not break may group digits."""
         if self._rule == "exact":
             return self._searched
-        return normalise(re.sub(r"\s{2,}", " ", plain_marks(self._text)), "casefold")
+        return normalise(re.sub(r"\s{2,}", " ", plain_punctuation(self._text)), "casefold")
 
     def has_at_edges(self, phrase: str) -> bool:
         at = self._searched.find(phrase)

@@ -14,7 +14,7 @@ from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence
 from agent_evals.core.trace import Status, ToolCall, Trace
 from agent_evals.core.values import signature
-from agent_evals.language.folding import StringRule, normalise
+from agent_evals.language.normalize import StringRule, normalise
 from agent_evals.metrics.base import Share, at_call
 from agent_evals.metrics.matching import Comparer, WrongArgument
 from agent_evals.metrics.pairing import (

@@ -5,7 +5,7 @@ from agent_evals.core.score import Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import Tokens as TokenCounts
 from agent_evals.core.values import count
-from agent_evals.judge.prices import Price, cost_of
+from agent_evals.judge.options import Price, cost_of
 from agent_evals.metrics.base import Count, unavailable
 
 

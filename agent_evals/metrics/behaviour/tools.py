@@ -10,7 +10,7 @@ from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, count
-from agent_evals.language.folding import StringRule
+from agent_evals.language.normalize import StringRule
 from agent_evals.metrics.base import any_complete, at_call, joined, label, of_tools
 from agent_evals.metrics.behaviour.expected_calls import (
     CallComparer,

@@ -2,9 +2,9 @@
 
 import re
 
-from agent_evals.language.courtesy import is_courtesy
-from agent_evals.language.folding import plain_marks, readable
+from agent_evals.language.normalize import plain_punctuation, searchable
 from agent_evals.language.sentences import split
+from agent_evals.language.stopwords import is_courtesy
 
 _SOURCE = r"(documents?|docs|context|passages?|sources?|information|knowledge base|text|materials?)"
 _NOT = r"(cannot|can ?not|\w+n't|\w+ not|unable to|not able to|'m not|am not)"
@@ -49,7 +49,7 @@ _FRAMING = re.compile("|".join(_FORMS), re.IGNORECASE)
 
 def claim_in(sentence: str) -> str:
     """What the sentence asserts, if anything. A refusal can carry a guess along with it."""
-    text = plain_marks(sentence)
+    text = plain_punctuation(sentence)
     if _REFUSAL.search(text):
         clauses = (clause.strip() for clause in _CLAUSES.split(unframed(text)))
         return ", ".join(c for c in clauses if not _REFUSAL.search(c) and not is_courtesy(c))
@@ -68,7 +68,7 @@ def abstains(answer: str) -> bool:
 
 def mentions(text: str, phrase: str) -> bool:
     """As whole words, ignoring case and spacing: `18` is not in `180` or `18.5`."""
-    text, phrase = readable(text, "casefold"), readable(phrase, "casefold").strip()
+    text, phrase = searchable(text, "casefold"), searchable(phrase, "casefold").strip()
     pattern = rf"(?<![a-z0-9])(?<!\d[.,]){re.escape(phrase)}(?![a-z0-9]|(?<=\d)[.,]\d)"
     return (
         bool(phrase) and phrase in text and (not phrase.isascii() or bool(re.search(pattern, text)))

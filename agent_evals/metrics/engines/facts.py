@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from agent_evals.core.values import compact, quote
-from agent_evals.language.folding import plain_marks
+from agent_evals.language.normalize import plain_punctuation
 from agent_evals.language.sentences import split
 from agent_evals.metrics.engines.claims import mentions
 from agent_evals.traces.dialogue import DialogueTurn
@@ -71,7 +71,7 @@ def follow(exchanges: Sequence[DialogueTurn]) -> tuple[list[int], list[Lapse]]:
     checked, lapses = [], []
     for turn, exchange in enumerate(exchanges):
         had_facts = bool(facts.by_subject or codes.given)
-        said, reply = plain_marks(exchange.user), plain_marks(exchange.agent)
+        said, reply = plain_punctuation(exchange.user), plain_punctuation(exchange.agent)
         facts.learn(said, asked, turn)
         codes.learn(exchange, turn)
         found = [

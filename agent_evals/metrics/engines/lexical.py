@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from agent_evals.language.detection import ENGLISH, NAMES, language_of, likely_language
-from agent_evals.language.function_words import is_known
+from agent_evals.language.stopwords import is_known
 from agent_evals.language.words import NOT, is_number, term, terms, words
 from agent_evals.metrics.engines.claims import unframed
 from agent_evals.metrics.engines.passages import Piece, Sources

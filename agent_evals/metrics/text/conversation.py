@@ -8,8 +8,8 @@ from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import NUMBER, OUT_OF_TEN, TEXT, Question, one_of, record
-from agent_evals.language.courtesy import is_courtesy
 from agent_evals.language.detection import ENGLISH, NAMES, language_of_all, languages_in
+from agent_evals.language.stopwords import is_courtesy
 from agent_evals.metrics.base import joined
 from agent_evals.metrics.engines.claims import mentions
 from agent_evals.metrics.engines.facts import FOLLOWED_LANGUAGES, Lapse, follow

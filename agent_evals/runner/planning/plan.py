@@ -21,7 +21,6 @@ from agent_evals.datasets.dataset import numbered_trials
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.delivery import CANNOT_TEACH, ready_to_deliver
 from agent_evals.lessons.lesson import Lessons, LessonSet
-from agent_evals.metrics.final_state import FinalState
 from agent_evals.runner.planning.trial_setup import FixtureSpec, LessonSetup
 from agent_evals.runner.scorer import Scorer, check_expectations
 from agent_evals.runner.settings import Settings

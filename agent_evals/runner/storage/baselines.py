@@ -11,8 +11,7 @@ from pydantic import BaseModel
 from agent_evals.analysis.tally import PASS_RATE, CaseTally, MetricInfo, Origin, Tally, Values
 from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.models import validated
-from agent_evals.files.disk import read_json
-from agent_evals.files.outputs import Kind, starts_with, write_output
+from agent_evals.files.disk import Kind, read_json, starts_with, write_output
 from agent_evals.runtime.secrets import hidden
 
 FORMAT = 1

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from agent_evals.language.personal import find
+from agent_evals.language.pii import find_pii
 from agent_evals.scenarios.tapes.serialization import map_leaves, texts_in
 
 # `number` means that it was an integer, and `#2` tells apart cards that show the same digits.
@@ -37,7 +37,7 @@ def _cards_in(data: Any) -> Iterator[str]:
     for text in texts_in(data):
         for run in _DIGITS.finditer(text):
             around = text[max(run.start() - 2, 0) : run.end() + 2]
-            yield from (re.sub(r"\D", "", f.text) for f in find(around) if f.kind == "card")
+            yield from (re.sub(r"\D", "", f.text) for f in find_pii(around) if f.kind == "card")
 
 
 class Cards:

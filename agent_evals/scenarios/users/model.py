@@ -16,7 +16,7 @@ from agent_evals.judge.clients import Messages
 from agent_evals.judge.errors import BadReply, JudgeError
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, record
-from agent_evals.language.courtesy import is_courtesy
+from agent_evals.language.stopwords import is_courtesy
 from agent_evals.runtime.secrets import knowing, remember, settings_of
 
 LINE = record(message=TEXT, done=YES_NO)

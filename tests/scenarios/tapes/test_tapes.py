@@ -19,7 +19,7 @@ from langchain_core.tools import tool
 from taping import DONE, TAPE, Scripted, both, calling, taped
 
 from agent_evals import Judge, UsageError, evaluate, evolve, load_run
-from agent_evals.language.personal import find
+from agent_evals.language.pii import find_pii
 from agent_evals.runner.loading.imports import load
 from agent_evals.scenarios.tapes import clock as tape_clock
 from agent_evals.scenarios.tapes import files as tape_files
@@ -326,7 +326,7 @@ def test_recording_a_model_played_user_does_not_blame_the_agent(server):
 
 
 def cards_on_tape():
-    return [found.text for found in find(TAPE.read_text()) if found.kind == "card"]
+    return [found.text for found in find_pii(TAPE.read_text()) if found.kind == "card"]
 
 
 def telling(result):
@@ -360,7 +360,7 @@ def test_a_card_number_stays_off_the_tape_and_a_leak_still_fails(card, calls):
 
 def test_card_numbers_that_the_case_names_come_back():
     twin = "4200 0000 0000 4242"
-    twin = next(t for n in range(10) if find(t := twin.replace("0 4242", f"{n} 4242")))
+    twin = next(t for n in range(10) if find_pii(t := twin.replace("0 4242", f"{n} 4242")))
     case = {"input": f"Is it {twin}?", "expected": {"must_include": [CARD, twin]}}
     both(telling({"cards": [CARD, twin]}), case)
     assert cards_on_tape() == []

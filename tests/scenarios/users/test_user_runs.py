@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from agent_evals import Case, Dataset, UsageError, evaluate, evolve, load_run, rescore
-from agent_evals.datasets.additions import frozen
-from agent_evals.datasets.upkeep import input_key
+from agent_evals.datasets.append import with_scripted_user
+from agent_evals.datasets.checks import input_key
 from agent_evals.evolution.examples import worked_example
 from agent_evals.evolution.reflection import described
 
@@ -168,7 +168,7 @@ def test_a_frozen_conversation_lets_the_agent_speak_first_again():
 
     user = {"replies": [{"when": "0", "say": "Ho"}, {"when": "never", "say": "No"}]}
     result = result_of(agent, {"input": "", "user": user})
-    again = result_of(agent, dict(frozen(result.case, result.trace)))
+    again = result_of(agent, dict(with_scripted_user(result.case, result.trace)))
     assert again.trace.outputs == result.trace.outputs == ["Hi 0", "Hi 1"]
 
 

@@ -6,15 +6,15 @@ from contextlib import suppress
 from typing import Any
 
 from agent_evals.datasets.cells import is_blank, read_cell
-from agent_evals.datasets.foreign.shapes import chat_input, listed, mapping, merged, without
-from agent_evals.datasets.keys import Fields, how_to_name, untranslatable
-from agent_evals.datasets.names import (
+from agent_evals.datasets.fields import (
     canonical,
     expectation_named,
-    has_stimulus,
+    has_input_or_recording,
     known_field,
     split_of,
 )
+from agent_evals.datasets.importers.common import chat_input, listed, mapping, merged, without
+from agent_evals.datasets.keys import Fields, key_map_hint, untranslatable
 from agent_evals.files.disk import parse_json
 from agent_evals.traces.messages import read_message
 
@@ -42,7 +42,7 @@ def is_header(names: Sequence[str]) -> bool:
 
 
 def translate(row: Fields, *, input_is_named: bool = False) -> Fields:
-    if "inputs" not in row and (has_stimulus(row) or not any(map(_is_input, row))):
+    if "inputs" not in row and (has_input_or_recording(row) or not any(map(_is_input, row))):
         return row
     row, paths = _nested(row)
     if row.get("attachments") or row.get("attachment_urls"):
@@ -114,7 +114,7 @@ def _refuse_expectations(given: Any, paths: dict[str, str]) -> None:
             path = paths.get(f"inputs.{key}", f"inputs.{key}")
             raise ValueError(
                 f"{path!r} would be sent to the agent, and not checked; "
-                f"{how_to_name(path, f'expected.{field}')}. To send it, name 'inputs' as the input"
+                f"{key_map_hint(path, f'expected.{field}')}. To send it, name 'inputs' as the input"
             )
 
 
@@ -136,7 +136,7 @@ def _references(outputs: Fields, group: str, paths: dict[str, str]) -> Fields:
         else:
             raise ValueError(
                 f"{path!r} is part of a LangSmith example's reference, and nothing would check it; "
-                f"{how_to_name(path, 'expected.output')}. Another expectation will do, or metadata"
+                f"{key_map_hint(path, 'expected.output')}. Another expectation will do, or metadata"
             )
         case = merged(case, found)
     return case

@@ -31,9 +31,9 @@ _OTHER_NAMES = {
     "expected.must_not_include": "must_not_contain",
 }
 # These often stand beside the field's main name and then mean something else.
-WEAK_NAMES = {"query", "prompt", "reference_solution", "comments", "case_id", "test_id"}
+FALLBACK_NAMES = {"query", "prompt", "reference_solution", "comments", "case_id", "test_id"}
 
-KNOWN: dict[str, Field] = {
+FIELDS_BY_NAME: dict[str, Field] = {
     **{
         name: ("expected", name)
         for name in Expected.model_fields
@@ -51,7 +51,14 @@ KNOWN: dict[str, Field] = {
         for name in names.split()
     },
 }
-STIMULI = {("input",), ("turns",), ("messages",), ("output",), ("tool_calls",), ("run_error",)}
+INPUT_OR_RECORDING = {
+    ("input",),
+    ("turns",),
+    ("messages",),
+    ("output",),
+    ("tool_calls",),
+    ("run_error",),
+}
 
 
 @lru_cache(maxsize=4096)
@@ -64,9 +71,9 @@ def canonical(name: str) -> str:
 @lru_cache(maxsize=4096)
 def known_field(name: str) -> Field | None:
     plain = canonical(name)
-    inner = KNOWN.get(plain.removeprefix("expected_"), ("",))
+    inner = FIELDS_BY_NAME.get(plain.removeprefix("expected_"), ("",))
     nested = {"input_user_message": ("input",), "input_context": ("context",)}.get(plain)
-    return KNOWN.get(plain) or (inner if inner[0] == "expected" and inner[1:] else nested)
+    return FIELDS_BY_NAME.get(plain) or (inner if inner[0] == "expected" and inner[1:] else nested)
 
 
 @lru_cache(maxsize=4096)
@@ -76,9 +83,9 @@ def expectation_named(name: str) -> str | None:
     return field[1] if field[0] == "expected" and field[1:] and "_" in canonical(name) else None
 
 
-def has_stimulus(names: Iterable[str]) -> bool:
+def has_input_or_recording(names: Iterable[str]) -> bool:
     """Whether one of these keys holds an input or a recording."""
-    return not STIMULI.isdisjoint(map(known_field, names))
+    return not INPUT_OR_RECORDING.isdisjoint(map(known_field, names))
 
 
 @lru_cache(maxsize=4096)
@@ -88,7 +95,7 @@ def field_of(name: str) -> Field:
         return ("metadata", name.partition(".")[2])
     if field := known_field(name):
         return field
-    if guess := near_miss(name):
+    if guess := suggest_field(name):
         raise ValueError(
             f"unknown field {name!r}; did you mean {guess!r}? "
             f"To keep it as it is, name it 'metadata.{name}'"
@@ -97,17 +104,19 @@ def field_of(name: str) -> Field:
 
 
 @lru_cache(maxsize=4096)
-def near_miss(name: str) -> str | None:
+def suggest_field(name: str) -> str | None:
     plain = canonical(name)
     if plain.removeprefix("expected_") in EVERYDAY_NAMES:  # scenario_keys.py tells by the value
         return None
     if plain.startswith("must_") or name.lower().startswith("expected."):
-        return closest(plain, (n for n, f in KNOWN.items() if f[0] == "expected"), cutoff=0)
+        return closest(
+            plain, (n for n, f in FIELDS_BY_NAME.items() if f[0] == "expected"), cutoff=0
+        )
     # A shared `expected_` says nothing: `expected_intent` is no typo of `expected_context`.
     prefix = "expected_" if plain.startswith("expected_") else ""
     word = plain.removeprefix(prefix)
-    names = [n.removeprefix(prefix) for n in KNOWN if n.startswith(prefix)]
-    names += [n for n, field in KNOWN.items() if prefix and field[0] == "expected"]
+    names = [n.removeprefix(prefix) for n in FIELDS_BY_NAME if n.startswith(prefix)]
+    names += [n for n, field in FIELDS_BY_NAME.items() if prefix and field[0] == "expected"]
     alike = [n for n in names if abs(len(n) - len(word)) <= 2 and len(n) > 2]
     shuffled = next((n for n in alike if sorted(n) == sorted(word)), None)
     guess = shuffled or closest(word, alike, cutoff=0.82)

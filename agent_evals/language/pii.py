@@ -122,14 +122,14 @@ def _narrow(found: re.Match[str]) -> str:
     )
 
 
-def _readings(candidate: str) -> Iterator[str]:
+def _shorter_matches(candidate: str) -> Iterator[str]:
     """A match may have run on into the next word or number, so try it shorter too."""
     while candidate:
         yield candidate
         candidate = candidate.rpartition(" ")[0] if len(candidate) > 12 else ""
 
 
-def find(text: str, regions: Collection[str] = REGIONS) -> list[Finding]:
+def find_pii(text: str, regions: Collection[str] = REGIONS) -> list[Finding]:
     """Each finding in order. Where two overlap, the kind with the stronger check wins."""
     text = _ESCAPE.sub("\n\n", _WIDE.sub(_narrow, text))  # places stay the same
     findings = []
@@ -139,7 +139,7 @@ def find(text: str, regions: Collection[str] = REGIONS) -> list[Finding]:
             start = match.start()
             before = text[max(start - 32, 0) : start]
             if value := next(
-                (r for r in _readings(match[0]) if _CHECKS[kind](r, before, regions)), ""
+                (r for r in _shorter_matches(match[0]) if _CHECKS[kind](r, before, regions)), ""
             ):
                 findings.append(Finding(kind, start, value))
                 rest += [text[done:start], "\0" * len(value)]
@@ -148,7 +148,7 @@ def find(text: str, regions: Collection[str] = REGIONS) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.start)
 
 
-def mask(value: Any) -> Any:
+def mask_pii(value: Any) -> Any:
     """A copy of JSON data with no secret, and `[email]`, `[phone]` and so on for what was found."""
     return _mask(hidden(value))
 
@@ -163,7 +163,7 @@ def _mask(value: Any, cue: str = "") -> Any:
     if not isinstance(value, str):
         return value
     parts, done, text = [], len(cue), cue + value
-    for finding in find(text):
+    for finding in find_pii(text):
         parts += [text[done : finding.start], f"[{finding.kind}]"]
         done = finding.end
     return "".join([*parts, text[done:]])

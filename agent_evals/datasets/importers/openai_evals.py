@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from agent_evals.core.values import compact
-from agent_evals.datasets.foreign.shapes import (
+from agent_evals.datasets.fields import has_input_or_recording
+from agent_evals.datasets.importers.common import (
     chat_input,
     has_field,
     literal,
@@ -12,13 +13,12 @@ from agent_evals.datasets.foreign.shapes import (
     without,
 )
 from agent_evals.datasets.keys import Fields
-from agent_evals.datasets.names import has_stimulus
 
 _RECORDED = {"output_text": "output", "output_tools": "tool_calls"}
 
 
 def translate(row: Fields) -> Fields:
-    if isinstance(row.get("item"), Mapping) and not has_stimulus(row):
+    if isinstance(row.get("item"), Mapping) and not has_input_or_recording(row):
         row = _unwrapped(row)
     return _with_ideal(row) if "ideal" in row else row
 

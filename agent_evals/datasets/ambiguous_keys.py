@@ -3,14 +3,16 @@
 Many files have a column named `user`, `given` or `expected_state` that means something else.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from agent_evals.core.errors import closest
 from agent_evals.core.scenario import Given, User
+from agent_evals.core.values import compact
 from agent_evals.datasets.cells import as_data
-from agent_evals.datasets.names import Field, canonical
+from agent_evals.datasets.fields import Field, canonical
 
 
 def _resembles(key: Any, names: Iterable[str]) -> bool:
@@ -62,3 +64,32 @@ def scenario_part(name: str, value: Any) -> tuple[Field, Any] | None:
         return (("expected", key.removeprefix("expected_")), value) if fits else None
     fits = isinstance(value, User | Given) or (isinstance(value, Mapping) and _SHAPES[key](value))
     return ((key,), value) if fits else None
+
+
+_ERRORS = ("error", "exception", "error_message", "error_msg", "traceback")
+_DIED = {"error", "errored", "timeout", "timed_out", "crashed"}
+_LABELS = {*"1 1.0 true yes pass good 0 0.0 false no fail bad".split()}
+_NO_ERROR = re.compile(
+    r"none|null|nil|nan|n/?a|false|no|no errors?|ok|success|-*|0|\d*\.\d+|\[\]|\{\}", re.IGNORECASE
+)
+
+
+def run_error_in(row: Mapping[str, Any], *, is_recording: bool) -> str | None:
+    """Return the error that ended the run, if the row reports one."""
+    said = {canonical(key): value for key, value in row.items()}
+    for name in _ERRORS:
+        text = compact(said.get(name) or "").strip()
+        if not _NO_ERROR.fullmatch(text):
+            return f"the row's {name} is {text}" if text.lower() in ("true", "yes", "1") else text
+    if is_recording and canonical(status := str(said.get("status"))) in _DIED:
+        return f"the row's status is {status}"
+    return None
+
+
+def is_outcome(name: str, value: Any, *, is_recording: bool) -> bool:
+    """Whether this key says if the run died, or gives a person's verdict on the recording."""
+    if is_recording and canonical(name) == "label":
+        return str(value).lower() in _LABELS
+    if is_recording and canonical(name) == "status":
+        return canonical(str(value)) in _DIED or bool(_NO_ERROR.fullmatch(str(value)))
+    return canonical(name) in _ERRORS

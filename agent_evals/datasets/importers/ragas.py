@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from agent_evals.datasets.foreign.shapes import (
+from agent_evals.datasets.importers.common import (
     has_field,
     has_keys,
     listed,

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from agent_evals.datasets.cells import is_blank
-from agent_evals.datasets.foreign.shapes import (
+from agent_evals.datasets.fields import has_input_or_recording
+from agent_evals.datasets.importers.common import (
     all_of,
     has_keys,
     listed,
@@ -15,7 +16,6 @@ from agent_evals.datasets.foreign.shapes import (
     without,
 )
 from agent_evals.datasets.keys import Fields, untranslatable
-from agent_evals.datasets.names import has_stimulus
 
 _SOURCE = re.compile(r"deepeval_source=(.*?),deepeval_context=(.*)", re.DOTALL)
 _PASSAGES = ("retrieval_context", "context")
@@ -72,7 +72,7 @@ def _with_expectations(row: Fields) -> Fields:
 
 
 def _conversation(row: Fields) -> Fields:
-    if not has_stimulus(key for key, value in row.items() if value):
+    if not has_input_or_recording(key for key, value in row.items() if value):
         raise ValueError(
             "deepeval's `scenario` has no `turns`, and nobody plays its user here; add the turns"
         )

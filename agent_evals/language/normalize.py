@@ -17,7 +17,7 @@ def folded(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def plain_marks(text: str) -> str:
+def plain_punctuation(text: str) -> str:
     """With straight quotes and hyphens, and without invisible characters."""
     return text if text.isascii() else text.translate(_TYPOGRAPHY)
 
@@ -37,8 +37,8 @@ def _keep_meaning(match: re.Match[str]) -> str:
 
 
 @lru_cache(maxsize=16)  # one reply is asked for several times in a row
-def readable(text: str, rule: StringRule) -> str:
+def searchable(text: str, rule: StringRule) -> str:
     """The form in which a phrase is looked for: a curly quote or a line break changes nothing."""
     if rule != "exact":
-        text = re.sub(r"\s+", " ", plain_marks(text))
+        text = re.sub(r"\s+", " ", plain_punctuation(text))
     return normalise(text, rule)

@@ -1,8 +1,10 @@
 """The words of each language that negate, and those that carry no content."""
 
+import re
 from functools import cache
 
 from agent_evals.language.detection import ENGLISH, NAMES
+from agent_evals.language.normalize import plain_punctuation
 
 # No other language is written in these scripts, so their words hold in any text.
 UNSPACED_NEGATIONS = "不 没 沒 未 无法 無法 なかった ません ない ไม่ ບໍ່ មិន".split()
@@ -71,3 +73,29 @@ def fillers(language: str) -> frozenset[str]:
 
         own = getattr(stopwords, f"STOPWORDS_{NAMES[language].upper()}", [])
     return frozenset(word.casefold() for word in (*own, *_UNSPACED_FILLERS))
+
+
+_COURTESY = re.compile(
+    r"(hi|hello|hey|sure|ok(ay)?|of course|certainly|great|good (morning|question)|great question"
+    r"|(i'm |i am )?(sorry|afraid)|i apologi[sz]e|unfortunately|you're welcome|(good)?bye"
+    r"|thanks?( you)?( so much| very much| for [a-z ]{1,30})?|(i )?hope (this|that) helps"
+    r"|(i'm |i am )?(happy|glad) to help|have a (good|great|nice) day"
+    r"|(please )?(let me know|feel free to (ask|reach out))[a-z' ]*|你好"
+    r"|您好|谢谢|抱歉|对不起|不客气|)",
+    re.IGNORECASE,
+)
+_FAREWELL = re.compile(
+    r"((great|perfect|no) )?((thanks|thank you)( so much| very much| a lot)? |(good)?bye "
+    r"|have a (good|great|nice) day |谢谢 |再见 )+",
+    re.IGNORECASE,
+)
+
+
+def is_courtesy(text: str) -> bool:
+    parts = re.split(r"[,.!，。！]", plain_punctuation(text))
+    return all(_COURTESY.fullmatch(part.strip()) for part in parts)
+
+
+def is_farewell(text: str) -> bool:
+    """Whether a text is only thanks or a goodbye. "OK" alone may approve something, so is none."""
+    return bool(_FAREWELL.fullmatch(" ".join(re.findall(r"[\w?？]+", text)) + " "))

@@ -9,10 +9,10 @@ import yaml
 
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import Location
-from agent_evals.datasets import foreign
+from agent_evals.datasets import importers
 from agent_evals.datasets.cells import NAME_LISTS, PHRASE_LISTS, is_blank
-from agent_evals.datasets.content import About, Content, Row
-from agent_evals.datasets.names import known_field
+from agent_evals.datasets.fields import known_field
+from agent_evals.datasets.rows import CaseFile, DatasetInfo, Row
 from agent_evals.files.disk import json_bytes, json_fault, parse_json
 from agent_evals.files.yaml_text import parse_yaml
 from agent_evals.traces.otel.cases import cases_in
@@ -29,7 +29,7 @@ _TEXTS = {
 }
 
 
-def read_json_lines(text: str, name: str) -> Content:
+def read_json_lines(text: str, name: str) -> CaseFile:
     """A first line of `{"dataset": {...}}` describes the file."""
     lines = [(n, line) for n, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()]
 
@@ -42,7 +42,7 @@ def read_json_lines(text: str, name: str) -> Content:
 
     first = next(rows(0), ("", None))[1]
     if isinstance(first, dict) and list(first) == ["dataset"]:
-        return Content(first["dataset"], rows(1))
+        return CaseFile(first["dataset"], rows(1))
     if holds_spans(first):
         parts = [part for _, part in rows(0)]
         if fault := next((part for part in parts if isinstance(part, UsageError)), None):
@@ -51,10 +51,10 @@ def read_json_lines(text: str, name: str) -> Content:
     if isinstance(first, list | UsageError):
         with suppress(ValueError):  # one JSON document, whatever the file's name says
             return _content(parse_json(text), name, _by_number(name))
-    return Content({}, rows(0))
+    return CaseFile({}, rows(0))
 
 
-def read_json(text: str, name: str) -> Content:
+def read_json(text: str, name: str) -> CaseFile:
     try:
         data = parse_json(text)
     except ValueError as error:
@@ -71,18 +71,18 @@ def _by_number(name: str) -> Callable[[Location], str]:
     return lambda location: f"{name}, case {int(location[-1]) + 1}"
 
 
-def read_yaml(text: str, name: str) -> Content:
+def read_yaml(text: str, name: str) -> CaseFile:
     document = parse_yaml(text, name, _keep_typed_text)
     return _content(document.data or [], name, lambda location: document.place(*location))
 
 
-def _content(data: Any, name: str, place: Callable[[Location], str]) -> Content:
+def _content(data: Any, name: str, place: Callable[[Location], str]) -> CaseFile:
     """A list of cases, a mapping with such a list, or one case."""
     if holds_spans(data):
         return _traces(data, name)
-    is_foreign = foreign.is_whole_file(data)
+    is_foreign = importers.is_whole_file(data)
     try:
-        data = foreign.whole_file(data, name)
+        data = importers.whole_file(data, name)
     except ValueError as error:
         raise UsageError(f"{name}: {error}") from None
     about, key, unknown = {}, None, []
@@ -97,7 +97,7 @@ def _content(data: Any, name: str, place: Callable[[Location], str]) -> Content:
         raise UsageError(f"{name}: should hold a list of cases, or a mapping with `cases`")
     start = (key,) if key else ()
     rows = ((place((*start, index)), row) for index, row in enumerate(data))
-    return Content(about, rows, unknown)
+    return CaseFile(about, rows, unknown)
 
 
 def _unknown_beside(data: Mapping[str, Any], list_key: str | None) -> list[str]:
@@ -105,25 +105,25 @@ def _unknown_beside(data: Mapping[str, Any], list_key: str | None) -> list[str]:
     return [
         str(key)
         for key, value in data.items()
-        if key not in (list_key, *About.model_fields, "tags")
+        if key not in (list_key, *DatasetInfo.model_fields, "tags")
         and isinstance(value, list | Mapping)
         and not is_blank(value)
     ]
 
 
-def _traces(data: Any, name: str) -> Content:
+def _traces(data: Any, name: str) -> CaseFile:
     try:
         rows = cases_in(data)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise UsageError(f"{name}: its spans cannot be read: {describe(error)}") from None
     if not rows:
         raise UsageError(f"{name}: no span follows a known convention for agents and models")
-    return Content({}, [(f"{name}, trace {row['id']}", row) for row in rows])
+    return CaseFile({}, [(f"{name}, trace {row['id']}", row) for row in rows])
 
 
 def _about(data: Mapping[str, Any], list_key: str | None, name: str) -> dict[str, Any]:
     given = {k: v for k, v in data.items() if k not in (list_key, "$schema") and v is not None}
-    about = {key: value for key, value in given.items() if key in About.model_fields}
+    about = {key: value for key, value in given.items() if key in DatasetInfo.model_fields}
     others = {key: value for key, value in given.items() if key not in about}
     for key in others:
         if (known_field(str(key)) or ("",))[0] == "expected":

@@ -13,14 +13,13 @@ from agent_evals.adapters.protocol import Given
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.trace import Trace
-from agent_evals.datasets import formats
-from agent_evals.datasets.dataset import Dataset
+from agent_evals.datasets.checks import REVIEW_TAG, input_key
+from agent_evals.datasets.dataset import Dataset, encode_case_file, format_of
+from agent_evals.datasets.fields import canonical
 from agent_evals.datasets.keys import AS_METADATA
-from agent_evals.datasets.names import canonical
 from agent_evals.datasets.rows import to_row
-from agent_evals.datasets.upkeep import REVIEW_TAG, input_key
 from agent_evals.files.disk import locked, read_text, write_atomically
-from agent_evals.language.personal import mask
+from agent_evals.language.pii import mask_pii
 from agent_evals.traces.inputs import WithAttachments, content_of
 from agent_evals.traces.recorded import ResultRules, case_inputs, recorded_trace
 
@@ -53,7 +52,7 @@ def incidents_in_log(path: Path) -> Iterator[Incident]:
             yield Incident(case, {"log": path.name, "case": case.id, "output": answer})
 
 
-def frozen(case: Case, trace: Trace) -> Case:
+def with_scripted_user(case: Case, trace: Trace) -> Case:
     """The case with what its simulated user said as a script. Any other case stays as it is."""
     said = [message.content for message in trace.messages if message.simulated]
     if not case.user or not (said or case_inputs(case)):  # an agent may fail before any turn
@@ -67,7 +66,7 @@ def frozen(case: Case, trace: Trace) -> Case:
     return Case.model_validate(row | {"turns": opening + said})
 
 
-def _as_written(given: Given) -> Given:
+def _as_case_input(given: Given) -> Given:
     """A message with an image is more than a text, so it is written as a graph's own input."""
     if not isinstance(given, WithAttachments):
         return given
@@ -78,14 +77,14 @@ def _as_golden(incident: Incident, today: date, masking: bool) -> Case:
     case = incident.case
     row = {key: value for key, value in to_row(case).items() if key not in _RECORDING}
     if case.input is None and not (case.turns or case.user):
-        first, *more = inputs = [_as_written(given) for given in case_inputs(case)]
+        first, *more = inputs = [_as_case_input(given) for given in case_inputs(case)]
         row |= {"turns": inputs} if more else {"input": first}
     origin = {key: value for key, value in incident.origin.items() if value}
     row["metadata"] = {**row.get("metadata", {}), "origin": origin}
     row["tags"] = list(dict.fromkeys([*case.tags, REVIEW_TAG]))
     row["created_at"] = today.isoformat()
     row.pop("last_updated", None)
-    return Case.model_validate(mask(row) if masking else row)
+    return Case.model_validate(mask_pii(row) if masking else row)
 
 
 def add_cases(
@@ -113,7 +112,7 @@ class Appender:
     def __init__(self, path: Path) -> None:
         self._path, self._is_new = path, not path.exists()
         self.copy: Path | None = None
-        self._format = formats.format_of(path)
+        self._format = format_of(path)
         self._read()
 
     def _read(self) -> None:
@@ -157,7 +156,7 @@ class Appender:
         self.cases += new
         self.ids.update(case.id for case in new)
         if old.partition("\n")[0].rstrip().endswith("}"):
-            added = formats.write(path, {}, [to_row(case) for case in new])
+            added = encode_case_file(path, {}, [to_row(case) for case in new])
             write_atomically(path, f"{old}\n".encode() + added)
         else:
             self._keep_a_copy()

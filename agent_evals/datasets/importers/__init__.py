@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agent_evals.datasets.foreign import adk, deepeval, langsmith, openai_evals, promptfoo, ragas
+from agent_evals.datasets.fields import canonical, known_field
+from agent_evals.datasets.importers import adk, deepeval, langsmith, openai_evals, promptfoo, ragas
 from agent_evals.datasets.keys import Fields
-from agent_evals.datasets.names import canonical, known_field
 
 _COLUMN = re.compile(r"(reference_)?(in|out)puts?([._ ].+)?", re.IGNORECASE)
 # The fields in which a tool keeps its own records, by the keys that only its files have.

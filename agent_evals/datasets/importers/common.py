@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agent_evals.datasets.cells import as_data
+from agent_evals.datasets.fields import canonical, known_field
 from agent_evals.datasets.keys import Fields
-from agent_evals.datasets.names import canonical, known_field
 
 
 def mapping(value: Any, name: str) -> Fields:

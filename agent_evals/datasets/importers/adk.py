@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from agent_evals.datasets.cells import is_blank
-from agent_evals.datasets.foreign.shapes import all_of, listed, mapping, merged
+from agent_evals.datasets.fields import canonical, has_input_or_recording
+from agent_evals.datasets.importers.common import all_of, listed, mapping, merged
 from agent_evals.datasets.keys import Fields, untranslatable
-from agent_evals.datasets.names import canonical, has_stimulus
 
 CALL_KEYS = {"tool_name": "name", "tool_input": "args"}
 
@@ -66,7 +66,7 @@ def _are_old_turns(turns: Any) -> bool:
 
 
 def translate(row: Fields) -> Fields:
-    if has_stimulus(row):
+    if has_input_or_recording(row):
         return row
     if "eval_id" in row or "evalId" in row:
         case = _Part(row)

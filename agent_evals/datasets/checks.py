@@ -1,0 +1,219 @@
+"""Keep a dataset sound over the years: find its faults and its stale cases."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from agent_evals.core.case import Case, derived_from
+from agent_evals.core.errors import UsageError
+from agent_evals.core.values import compact, count, digest
+from agent_evals.datasets.cells import is_blank
+from agent_evals.datasets.dataset import (
+    numbered_trials,
+    read_case,
+    read_case_file,
+)
+from agent_evals.datasets.fields import expectation_named, known_field
+from agent_evals.datasets.importers import ragas
+from agent_evals.datasets.keys import KeyMap, unknown_keys
+from agent_evals.language.normalize import folded
+
+# What a translator keeps in `metadata` beside the expectation that it made of it.
+_KEPT_BESIDE = ("output", "tool_calls")
+
+
+def unchecked_expectations(
+    case: Case, ignored: Collection[str] = (), *, has_own_metric: bool = False
+) -> Iterator[str]:
+    """Yield a message for each part of a case's metadata that a run must not pass over.
+
+    Args:
+        case: The case.
+        ignored: The suite's `ignore_expected`.
+        has_own_metric: Whether a metric runs that may take its reference from the metadata.
+    """
+    if unmapped := [name for name in case._unmapped if name in case.metadata]:
+        yield unknown_keys(unmapped)
+    for path, field in _expectations_in(case.metadata, "metadata"):
+        is_read = path.rpartition(".")[2] in str(case.expected.rules or "")
+        is_stated = field in _KEPT_BESIDE and field in case.expectations()
+        if not (is_read or is_stated or field in ignored or (has_own_metric and field == "output")):
+            yield (
+                f"{path!r} would not be checked; move it to `expected.{field}`, "
+                f"or rename it or list {field!r} in `ignore_expected` if it needs no check"
+            )
+    for name in () if has_own_metric else ragas.FOR_ITS_METRICS:
+        if not is_blank(case.metadata.get(name)):
+            yield f"only a metric of ragas would check {name!r}; list one, or rename the key"
+
+
+def _expectations_in(data: Mapping[Any, Any], path: str) -> Iterator[tuple[str, str]]:
+    for key, value in data.items():
+        if is_blank(value):
+            continue
+        name = str(key)
+        if path.endswith(".expected") and (known := known_field(f"expected_{name}")):
+            yield f"{path}.{name}", known[-1]
+        elif field := expectation_named(name):
+            yield f"{path}.{name}", field
+        elif isinstance(value, Mapping):
+            yield from _expectations_in(value, f"{path}.{name}")
+
+
+REVIEW_TAG = "needs-review"
+
+
+class CheckReport(BaseModel):
+    cases: int = 0
+    errors: list[str] = []
+    warnings: list[str] = []
+    coverage: dict[str, dict[str, int]] = {}
+
+
+def input_key(case: Case) -> str:
+    """Equal for cases that ask the same, letter case and spacing aside."""
+    inputs, *rest = case.stimulus()
+    texts = [folded(i) if isinstance(i, str) else i for i in inputs]
+    return digest([texts if texts or case.user else case.id, rest])
+
+
+def _read_valid_cases(path: Path, keys: KeyMap) -> tuple[list[Case], CheckReport]:
+    cases, found = [], CheckReport()
+    for place, row in read_case_file(path, None, keys).rows:
+        try:
+            cases.append(read_case(place, row, keys))
+        except UsageError as error:
+            found.errors.append(str(error))
+    try:
+        keys.check_found(str(path))
+    except UsageError as error:
+        found.errors.append(str(error))
+    if not cases and not found.errors:
+        found.errors.append(f"{path}: there are no cases")
+    return cases, found
+
+
+def check_dataset(path: Path, keys: KeyMap) -> tuple[list[Case], CheckReport]:
+    """The cases that can be read, and every fault, where loading stops at the first."""
+    cases, found = _read_valid_cases(path, keys)
+    by_id: dict[str, list[Case]] = defaultdict(list)
+    by_input: dict[str, dict[tuple[str, str | None], Case]] = defaultdict(dict)
+    for case in cases:
+        by_id[case.id].append(case)
+        by_input[input_key(case)].setdefault((case.id, case.split), case)
+    for twins in by_id.values():
+        try:
+            list(numbered_trials(twins))
+        except UsageError as error:
+            found.errors.append(str(error))
+        else:
+            if len(twins) > 1 and not twins[1].recorded and twins[1].trial is None:
+                found.warnings.append(f"{twins[1].origin}: is a duplicate of {twins[0].origin}")
+    for first, *others in (group.values() for group in by_input.values()):
+        _report_same_input(first, others, found)
+    unchecked = [c for c in cases if not c.expectations() and c.expected.status == "ok"]
+    waiting = [case for case in cases if REVIEW_TAG in case.tags]
+    for group, state in ((unchecked, "with no expectation"), (waiting, f"tagged {REVIEW_TAG}")):
+        if group:
+            found.warnings.append(f"{count(len(group), 'case')} {state}, first {group[0].origin}")
+    found.warnings += dict.fromkeys(text for case in cases for text in unchecked_expectations(case))
+    found.cases, found.coverage = len(cases), _coverage(cases)
+    return cases, found
+
+
+def _report_same_input(first: Case, others: list[Case], found: CheckReport) -> None:
+    seen = {first.split: first}
+    for case in others:
+        if case.split and (
+            rival := next((c for s, c in seen.items() if s and s != case.split), None)
+        ):
+            found.errors.append(
+                f"{case.origin}: its input is in two splits, {case.split} and {rival.split} "
+                f"({rival.origin})"
+            )
+        elif not derived_from(case):  # which may differ from its source in letter case alone
+            found.warnings.append(f"{case.origin}: duplicates the input of {first.origin}")
+        seen.setdefault(case.split, case)
+
+
+def _coverage(cases: list[Case]) -> dict[str, dict[str, int]]:
+    coverage = {}
+    for field in ("tags", "category", "difficulty", "split"):
+        values = (getattr(case, field) or "(none)" for case in cases)
+        counts = Counter(
+            v for value in values for v in ([value] if isinstance(value, str) else value)
+        )
+        if counts.keys() - {"(none)"}:
+            coverage[field] = dict(counts.most_common())
+    return coverage
+
+
+def stale_cases(
+    cases: Iterable[Case], days: int, today: date
+) -> tuple[list[tuple[Case, date]], list[Case]]:
+    """The cases not touched for more than `days`, oldest first, and those with no date."""
+    old, undated = [], []
+    for case in cases:
+        written = case.last_updated or case.created_at
+        if not written:
+            undated.append(case)
+            continue
+        try:
+            touched = datetime.fromisoformat(written).date()
+        except ValueError:
+            raise UsageError(f"{case.origin}: write the date {written!r} as YYYY-MM-DD") from None
+        if (today - touched).days > days:
+            old.append((case, touched))
+    return sorted(old, key=lambda item: item[1]), undated
+
+
+MIN_SIMILARITY = 0.8  # the share of their three-letter pieces that two texts have in common
+
+
+def input_text(case: Case) -> str:
+    goal = [case.user.goal or ""] if case.user else []
+    return " ".join(map(compact, [*case.stimulus()[0], *goal]))
+
+
+def _trigrams(text: str) -> frozenset[str]:
+    letters = "".join(filter(str.isalnum, text.casefold()))
+    return frozenset(letters[at : at + 3] for at in range(max(len(letters) - 2, 1)))
+
+
+class NearDuplicates:
+    """Two that are alike must share one of their rarest pieces, so only those are indexed."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        pieces = list(map(_trigrams, texts))
+        self._frequency = Counter(piece for each in pieces for piece in each)
+        self._all: list[frozenset[str]] = []
+        self._holders: dict[str, list[int]] = defaultdict(list)
+        for each in pieces:
+            self._add(each)
+
+    def _rarest(self, pieces: frozenset[str]) -> list[str]:
+        ordered = sorted(pieces, key=lambda piece: (self._frequency[piece], piece))
+        return ordered[: len(pieces) - math.floor(MIN_SIMILARITY * len(pieces)) + 1]
+
+    def _add(self, pieces: frozenset[str]) -> None:
+        for piece in self._rarest(pieces):
+            self._holders[piece].append(len(self._all))
+        self._all.append(pieces)
+
+    def add(self, text: str) -> None:
+        self._add(_trigrams(text))
+
+    def first_like(self, text: str) -> int | None:
+        """The place of a text that is nearly the same."""
+        own = _trigrams(text)
+        for piece in self._rarest(own):
+            for place in self._holders.get(piece, ()):
+                shared = len(own & self._all[place])
+                if shared >= MIN_SIMILARITY * (len(own) + len(self._all[place]) - shared):
+                    return place
+        return None
