@@ -1,7 +1,7 @@
 """Which of the user's files this process has loaded, read or written, seen by an audit hook."""
 
 # Paths are plain strings: the hook runs at each `open`, and must not follow links.
-# ruff: noqa: PTH100, PTH110, PTH112, PTH113, PTH118, PTH120
+# ruff: noqa: PTH100, PTH112, PTH113, PTH118, PTH120
 
 import os
 import sys
@@ -129,9 +129,10 @@ def _on_event(event: str, arguments: tuple[Any, ...], caller: FrameType) -> None
             note(os.path.abspath(unquote(name[5:].removeprefix("//").partition("?")[0])))
         return
     path = os.path.abspath(name)
-    if event == "os.mkdir" and os.path.exists(path):
+    writes = event == "os.mkdir" or (event == "open" and arguments[2] & _WRITING)
+    if writes and os.path.isdir(path):  # `tempfile` opens a folder, to make a nameless file in it
         return
-    if event in ("os.mkdir", "os.rename") or (event == "open" and arguments[2] & _WRITING):
+    if writes or event == "os.rename":
         note(path, is_write=True)
         note(os.path.dirname(path) + os.sep, is_write=True)
     elif event != "open":  # a folder's list of names; importing lists those on the path

@@ -380,6 +380,12 @@ def test_every_object_of_a_large_collection_counts():
 READERS = {
     "at import": "PROMPT = Path('prompts/a.txt').read_text()\nagent = lambda text: PROMPT",
     "in a trial": "agent = lambda text: Path('prompts/a.txt').read_text()",
+    "beside a temporary file": """
+import tempfile
+def agent(text):
+    tempfile.TemporaryFile(dir='.').close()
+    return Path('prompts/a.txt').read_text()
+""",
     "by a library, in a thread": """
 from concurrent.futures import ThreadPoolExecutor
 from langchain_core.prompts import PromptTemplate
