@@ -150,6 +150,10 @@ class WorldFixture(Fixture):
 
             def add_to(trace: Trace) -> None:
                 trace.changes, trace.end_state = changes, end
+                if is_checked and stage.has_unfinished_work:
+                    trace.note_gap(
+                        "the agent left work running, which may change the world", "scenario"
+                    )
 
             stage.on_trace.append(add_to)
             if causes:

@@ -46,7 +46,7 @@ class Shared:
         try:
             if not _acquires(late_work):
                 raise StageFault(
-                    f"a trial that timed out may still be acting on the shared {self._kind}; "
+                    f"an earlier trial may still be acting on the shared {self._kind}; "
                     f"raise `timeout`, or give each trial a {self._kind} of its own"
                 )
             late_work.release()
@@ -58,14 +58,15 @@ class Shared:
     def watch(self, stage: Stage, turn: AsyncExitStack) -> None:
         """Follow the work that the trial starts from now on, and end `turn` only after it.
 
-        If the trial times out, its threads and tasks get as long again to end. For as long as any
+        If the trial times out or leaves work running, that gets `timeout` to end. For as long as it
         outlives that, no trial has a turn. Work on a server cannot be followed, so there a timeout
         ends all turns of this run.
         """
         work, trial = Lease(*FOLLOWING), asyncio.current_task()
 
         async def wait_for_late_work() -> None:
-            if not stage.recorder.is_abandoned or (trial and trial.cancelling()):
+            is_unfinished = stage.recorder.is_abandoned or stage.has_unfinished_work
+            if not is_unfinished or (trial and trial.cancelling()):
                 return
             deadline = time.monotonic() + (stage.timeout or 0)
             while stage.agent.runs_here and work.is_held and time.monotonic() < deadline:

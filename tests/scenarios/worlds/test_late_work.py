@@ -96,7 +96,7 @@ def test_no_trial_is_scored_on_a_shared_world_until_hung_work_ends():
     finally:
         released.set()
     assert verdicts(run) == ["fail", "unscored"]
-    assert "timed out may still be acting" in run.results[1].trace.fault
+    assert "earlier trial may still be acting" in run.results[1].trace.fault
     time.sleep(1)
     assert verdicts(evaluate(agent, slow_then("quick")[1:], world=world)) == ["pass"]
 
@@ -159,3 +159,18 @@ def test_a_late_write_to_a_shared_store_does_not_pass_the_next_case():
     expected = {"store": {"orders": {"A1": {"status": "cancelled"}}}}
     cases = [{"input": text, "expected": expected} for text in ("slow", "idle")]
     assert verdicts(evaluate(graph, cases, timeout=2, concurrency=1)) == ["fail", "fail"]
+
+
+def test_a_change_after_the_answer_passes_neither_its_own_case_nor_the_next(monkeypatch):
+    def agent(text):
+        if text == "late":
+            threading.Timer(0.3, shop.update, kwargs={"status": "cancelled"}).start()
+        else:
+            time.sleep(0.4)
+        return "Done."
+
+    monkeypatch.setattr("agent_evals.adapters.interception.unfinished.GRACE_SECONDS", 0)
+    shop = {}
+    cases = [{"input": "late", "expected": {"world": {}}}, {"input": "idle", "expected": CANCELLED}]
+    run = evaluate(agent, cases, world=shared_world(shop), concurrency=1)
+    assert (verdicts(run)[0] != "pass", verdicts(run)[1]) == (True, "fail")
