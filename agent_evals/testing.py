@@ -62,4 +62,9 @@ def assert_passes(
     result = run_sync(scorer.score(given, trace, scorer.judge._for_run() if scorer.judge else None))
     if result.verdict != "pass":
         raise AssertionError(explained(result))
+    # A case that expects something may be one of many, each with a use for some of the metrics.
+    for metric in () if given.expectations() else listed:
+        is_idle = metric.has_to_score() and result.scores[metric.name].status == "skipped"
+        if is_idle and metric.expectations():
+            raise AssertionError(f"{metric.name} checked nothing; give it `expected`")
     return result

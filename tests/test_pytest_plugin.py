@@ -120,3 +120,6 @@ def test_assert_passes():
         assert_passes(trace, ["loop_free"], expected={"must_include": "bye"})
     with pytest.raises(AssertionError, match="nothing is checked"):
         assert_passes(trace)
+    with pytest.raises(AssertionError, match="includes checked nothing"):
+        assert_passes(trace, [lambda sample: True, "includes"])
+    assert_passes(trace, ["includes"], expected={"output": "HI"})
