@@ -28,8 +28,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return None
 
 
-class _Listed:
-    """Collects the listed suites that pytest's own search did not come by."""
+class _ListedSuites:
+    """Collects the suites in `agent_evals_suites` that pytest's own search did not find."""
 
     def __init__(self) -> None:
         self.reached: set[Path] = set()
@@ -54,7 +54,7 @@ class _Listed:
 
 
 def _is_asked_for(suite: Path, config: pytest.Config) -> bool:
-    """A run of the whole project asks for every suite, and a run of a folder for those in it."""
+    """Return whether pytest's arguments cover a suite: the whole project, or its folder."""
 
     def paths(names: list[str] | None) -> list[Path]:
         return [(config.invocation_params.dir / name).resolve() for name in names or ()]
@@ -70,8 +70,8 @@ def _is_asked_for(suite: Path, config: pytest.Config) -> bool:
     return is_whole or any(map(suite.is_relative_to, given))
 
 
-class _Reports:
-    """Under xdist, the controller sees only the reports, so those carry the results."""
+class _ResultRecorder:
+    """Stores the results that test reports carry, as xdist sends the controller only reports."""
 
     def __init__(self) -> None:
         self.runs: Any = None
@@ -97,9 +97,9 @@ def pytest_configure(config: pytest.Config) -> None:
     for suite in config.getini("agent_evals_suites"):
         if not suite.is_file():
             raise pytest.UsageError(f"agent_evals_suites: there is no file {suite}")
-    config.pluginmanager.register(_Listed())
+    config.pluginmanager.register(_ListedSuites())
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(_Reports())
+        config.pluginmanager.register(_ResultRecorder())
 
 
 @pytest.hookimpl(wrapper=True)

@@ -92,7 +92,7 @@ class Runs:
             self.writers[suite, variant].add(Result.model_validate(json.loads(line)))
 
     def finish(self) -> bool:
-        """Whether the gates passed. They speak for a whole suite, not for a selection of it."""
+        """Finish the stored runs, and return whether their gates passed. A partial run has none."""
         passed = True
         for writer in self.writers.values():
             run = writer.finish()

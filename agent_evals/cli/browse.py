@@ -1,4 +1,4 @@
-"""`show`, `view` and `metrics`."""
+"""The commands for browsing: `show`, `view` and `metrics`."""
 
 from pathlib import Path
 from typing import Annotated, Any

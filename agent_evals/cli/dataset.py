@@ -1,4 +1,4 @@
-"""`dataset` and its commands."""
+"""The `dataset` commands that check, convert and add to a file of cases."""
 
 from collections.abc import Iterator
 from datetime import date

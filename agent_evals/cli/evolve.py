@@ -1,4 +1,4 @@
-"""`evolve` and `lessons`."""
+"""The commands that learn and list lessons: `evolve` and `lessons`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,4 +1,4 @@
-"""`gate`, `baseline`, `compare`, `report` and `history`: all that reads stored runs."""
+"""The commands that read stored runs: `gate`, `baseline`, `compare`, `report` and `history`."""
 
 import sys
 import webbrowser

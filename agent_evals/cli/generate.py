@@ -1,4 +1,4 @@
-"""`dataset generate` and `dataset vary`."""
+"""The commands that write new cases: `dataset generate` and `dataset vary`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""`init`."""
+"""The `init` command, which writes a first suite and cases."""
 
 import json
 import re
@@ -156,7 +156,7 @@ _JOINING_WORDS = frozenset({"and", "or", "then"})  # as in get_or_create_user
 
 
 def agent_lines(agent: dict[str, str], outline: Outline) -> str:
-    """The value of `agent:`. JSON is YAML, and keeps any text whole."""
+    """Return the YAML value of `agent:`."""
     if list(agent) == ["path"] and not (outline.context or outline.optional_context):
         return f" {_scalar(agent['path'])}"
     lines = [f"{key}: {_scalar(value)}" for key, value in agent.items()]
@@ -194,7 +194,7 @@ def _scalar(text: str) -> str:
 
 
 def first_cases(outline: Outline) -> list[dict[str, Any]]:
-    """Cases that ask for nothing to be done, so that any working agent passes them."""
+    """Return cases that ask for no action, so that any working agent passes them."""
     if outline.slot is None:
         return [{"id": "example", "input": outline.inputs, "expected": ANSWERS}]
     cases = [{"id": "greeting", "input": _input_for(GREETING, outline), "expected": ANSWERS}]
@@ -208,7 +208,7 @@ def first_cases(outline: Outline) -> list[dict[str, Any]]:
 
 
 def tool_cases(outline: Outline) -> list[dict[str, Any]]:
-    """One for each tool. Running them makes the agent use its real tools."""
+    """Return a draft case for each tool. Running them makes the agent use its real tools."""
     return [
         {
             "id": f"tool-{name}",

@@ -1,4 +1,4 @@
-"""Where a command writes."""
+"""Print a command's output, even if the agent has replaced the standard streams."""
 
 import json
 import os
@@ -24,7 +24,7 @@ def keep_streams() -> None:
 
 
 def console(*, stderr: bool = False) -> "Console":
-    """Outside a terminal, lines stay whole so that logs can be searched."""
+    """Return a console. Outside a terminal it is wide, so that logs can be searched."""
     from rich.console import Console
 
     stream = _kept.get(2, sys.stderr) if stderr else _kept.get(1, sys.stdout)

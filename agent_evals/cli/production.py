@@ -1,4 +1,4 @@
-"""`monitor` and `export`."""
+"""The commands for production: `monitor` and `export`."""
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`review` and `calibrate`."""
+"""The commands that check a suite and its metrics: `audit`, `review` and `calibrate`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,9 +1,10 @@
 """The commands that make a run: `run`, `rescore` and `merge`."""
 
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO, TypeVar
 
 import typer
 from typer import Argument, Option
@@ -20,6 +21,7 @@ from agent_evals.cli.flags import (
 )
 from agent_evals.cli.output import (
     EXIT_CODES,
+    INTERRUPTED,
     console,
     print_json,
     reserve_stdout,
@@ -30,6 +32,8 @@ from agent_evals.runner.options import AGENT, EXECUTION, REPLAY, RunOptions, Sco
 
 if TYPE_CHECKING:
     from agent_evals.runner.planning.plan import Plan
+
+Done = TypeVar("Done")
 
 
 @with_flags(RunOptions)
@@ -242,6 +246,32 @@ def _prune(plan: "Plan", passed: bool) -> str:
     return f"Pruned {count(dropped, 'recorded call')}.{left}"
 
 
+def _with_progress(
+    work: Callable[..., Coroutine[Any, Any, Done]], is_experiment: bool = False
+) -> Done:
+    """Run `work(on_result, on_start)` under a progress bar. After Ctrl-C, say how to resume."""
+    from agent_evals.reports.text import literal, shell_command
+    from agent_evals.runner.execution.rounds import ProgressBar
+    from agent_evals.runtime.threads import run_sync
+
+    errors = console(stderr=True)
+    bar = ProgressBar(errors)
+    try:
+        with bar:
+            return run_sync(work(bar.advance, bar.start), directs=True)
+    except KeyboardInterrupt:
+        if writer := bar.writer:
+            total, variant = sum(writer.header.planned.values()), writer.header.variant
+            results = f"results of {variant}" if variant else "results"
+            folder = writer.path.parent if is_experiment else writer.path
+            hint = (
+                f"Stopped with {writer.tally.done} of {total} {results} saved.\n"
+                f"To go on, run the same command with: {shell_command('--resume', '--out', folder)}"
+            )
+            errors.print(literal(hint), soft_wrap=True)
+        raise typer.Exit(INTERRUPTED) from None
+
+
 def _execute(
     plans: list["Plan"],
     out: Path | None,
@@ -251,7 +281,6 @@ def _execute(
 ) -> NoReturn:
     from agent_evals.analysis.gates import overall
     from agent_evals.analysis.summary import WHOLE_RUN
-    from agent_evals.cli.progress import with_progress
     from agent_evals.reports.experiments import print_experiment
     from agent_evals.reports.terminal import print_run
     from agent_evals.reports.text import literal, shell_command
@@ -261,10 +290,10 @@ def _execute(
 
     finished: Experiment | Run
     if len(plans) > 1:
-        finished = with_progress(partial(run_experiment, plans, out, resume), is_experiment=True)
+        finished = _with_progress(partial(run_experiment, plans, out, resume), is_experiment=True)
         runs = list(finished.runs.values())
     else:
-        runs = with_progress(partial(run_plans, plans, [out], resume))
+        runs = _with_progress(partial(run_plans, plans, [out], resume))
         finished = runs[0]
     errors = console(stderr=True)
     if json_stream:

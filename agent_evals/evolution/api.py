@@ -1,4 +1,4 @@
-"""`evolve`."""
+"""Check the options of `evolve`, run its loop, and store the outcome."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -153,7 +153,7 @@ def run_loop(
 
 
 def _with_starting_lessons(plan: Plan, folder: Path) -> Plan:
-    """The same command again is given the lessons that it saved. The loop began with others."""
+    """If a finished loop is given the lessons that it saved, use those that it began with."""
     if not all((folder / name).exists() for name in (OUTCOME, LESSONS, START)):
         return plan
     is_result = load_lessons(folder / LESSONS).identity() == plan.lessons.identity()
@@ -193,7 +193,7 @@ def _write(outcome: Outcome, times_finished: int) -> None:
 
 
 def _reopen(rollouts: Rollouts, *, has_test: bool) -> None:
-    """A finished loop is tested again in new runs, as its verdict may be that of older code."""
+    """Have a finished loop run its test again, as the code may have changed since."""
     if (outcome := rollouts.folder / OUTCOME).exists():
         if not has_test and read_json(outcome)["verdict"] == "pass":
             raise UsageError(f"{rollouts.folder} holds a finished loop: choose another folder")

@@ -1,9 +1,11 @@
-"""`evaluate`, `aevaluate`, `experiment`, `rescore` and `capture`."""
+"""The Python entry points: `evaluate`, `aevaluate`, `experiment`, `rescore` and `capture`."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
 from os import PathLike
 from typing import Any, Unpack
+
+from rich.console import Console
 
 from agent_evals.adapters.agents import as_agent
 from agent_evals.adapters.stage import FromWorld
@@ -14,7 +16,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.metrics.scoring import leaves
 from agent_evals.runner.config import Cases, RunConfig, check_case, load_cases, plan_run
 from agent_evals.runner.execution.engine import OnResult, execute
-from agent_evals.runner.execution.rounds import run_plans
+from agent_evals.runner.execution.rounds import ProgressBar, run_plans
 from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.experiments import Experiment, run_experiment
 from agent_evals.runner.options import (
@@ -100,10 +102,6 @@ async def aevaluate(
     plan = await call(plan_run, config, cases)
     if on_result or all(metric.measured_by() != "local" for metric in leaves(plan.scorer.metrics)):
         return (await run_plans([plan], [out], resume, on_result))[0]
-
-    from rich.console import Console
-
-    from agent_evals.runner.execution.rounds import ProgressBar
 
     with ProgressBar(Console(stderr=True)) as bar:  # a local model may take seconds for each case
         return (await run_plans([plan], [out], resume, bar.advance, bar.start))[0]

@@ -1,4 +1,4 @@
-"""`compare`, and gates on a stored run."""
+"""Compare stored runs, and apply gates to them."""
 
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,7 @@ Compared = Run | str | PathLike[str]
 
 
 def tally_of(source: Compared) -> Tally:
-    """The numbers of a run, of a run's folder or of a baseline file."""
+    """Return the tally of a run, of a run's folder or of a baseline file."""
     if not isinstance(source, Run):
         path = Path(source)
         if path.name not in (HEADER, RESULTS) and (path.is_file() or path.suffix == ".json"):
@@ -41,7 +41,7 @@ def compare(a: Compared, b: Compared) -> Comparison:
 
 
 def baseline_for(run: Run, named: Compared | None) -> Tally | None:
-    """The one named, else the one that the run was held against."""
+    """Return the named baseline, or else the one that is stored with the run."""
     return stored_baseline(run.path) if named is None else tally_of(named)
 
 

@@ -24,7 +24,7 @@ from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.metrics.final_state import FinalState
 from agent_evals.metrics.scoring import leaves
 from agent_evals.runner.comparing import tally_of
-from agent_evals.runner.loading.agents import AgentSpec, build_agent
+from agent_evals.runner.loading.agents import AgentSpec, as_agent_mapping, build_agent
 from agent_evals.runner.options import OPTIONS, AnyPath
 from agent_evals.runner.planning.outline import tool_names
 from agent_evals.runner.planning.plan import (
@@ -184,7 +184,7 @@ def _load_agent(config: RunConfig, run_name: str) -> tuple[Agent | None, Source]
         thing = agent if agent.graph is None else agent.graph
         name = thing.__qualname__ if inspect.isroutine(thing) else getattr(thing, "name", None)
         return agent, Source(run_name, str(name or type(thing).__name__))
-    spec = validated(AgentSpec, {"path": given} if isinstance(given, str) else given, "agent")
+    spec = validated(AgentSpec, as_agent_mapping(given), "agent")
     with config.errors_at("agent"):
         agent, code = build_agent(spec, config.root("agent"))
     stored = spec.model_dump(exclude_defaults=True) if isinstance(given, AgentSpec) else given
@@ -230,7 +230,10 @@ def _checked_trials(
 
 
 def _without_idle_judge(plan: Plan) -> Plan:
-    """A judge that only plays the user is read from the tapes, and must not need its key."""
+    """Drop the judge if no metric uses it.
+
+    It then only plays the user, whose replies are on the tapes, so it must not need its API key.
+    """
     may_ask = (metric._may_ask_judge() for metric in leaves(plan.scorer.metrics))
     return plan if any(may_ask) else replace(plan, scorer=replace(plan.scorer, judge=None))
 
@@ -253,7 +256,10 @@ def _check_for_run(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> Non
 
 
 def _refuse_recording_as_expectation(case: Case) -> None:
-    """An agent's run replaces the recording, so a reference written there would go unchecked."""
+    """Refuse a case whose reference answer seems to be written as a recording.
+
+    The agent's run replaces the recording, so nothing would check it.
+    """
     recorded = [name for name in _STATED_BY if getattr(case, name) is not None]
     if not recorded or case.messages:
         return

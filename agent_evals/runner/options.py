@@ -19,7 +19,6 @@ from agent_evals.core.errors import ERROR_PATTERN, UsageError, unknown
 
 if TYPE_CHECKING:
     from agent_evals.lessons.lesson import Lessons
-    from agent_evals.runner.comparing import Compared
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AnyPath = str | PathLike[str]
@@ -116,11 +115,12 @@ class CommonOptions(ScoringOptions, total=False):
         ),
     ]
     baseline: Annotated[
-        "Compared | None",
+        Any,
         Option(
             None,
             "An earlier run or a baseline file to check for regressions against.",
             Flag("PATH", GATES),
+            in_python="A `Run`, or a path.",
             kind="object",
         ),
     ]

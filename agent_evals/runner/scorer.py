@@ -1,4 +1,4 @@
-"""What scores a trace: the metrics, as they are bound to a judge."""
+"""Resolve a run's metrics, and score a trace with them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -38,7 +38,7 @@ class Scorer:
         settings: Settings,
         tools: Sequence[str] = (),
     ) -> Self:
-        """Each `stated` expectation brings its check. `tools` are the agent's known tools."""
+        """Return a scorer of the listed metrics and the checks that the expectations imply."""
         toolset = Toolset(settings.read_only, tools)
         metrics = with_implied(listed, stated, settings.ignore_expected, judge)
         return cls([with_toolset(metric, toolset) for metric in metrics], judge, settings.timeout)
@@ -67,7 +67,7 @@ class Scorer:
         judge: RunningJudge | None,
         before_masking: Mapping[str, bool | None] | None = None,
     ) -> Result:
-        """`judge` is this scorer's, as it was started for the run."""
+        """Score one trace. `judge` is this scorer's judge, started for the run."""
         for attempt in trace.abandoned:  # running a case again undoes no forbidden call
             if (earlier := await self.score(case, attempt, None)).verdict == "fail":
                 return earlier
@@ -112,7 +112,7 @@ def resolve_metric(spec: Any, root: Path) -> Metric:
 
 
 def resolve_metrics(specs: Any, root: Path) -> tuple[list[Metric], list[Any]]:
-    """The metrics, and how to store each so that `rescore` can build it again."""
+    """Return the metrics, and a form of each from which `rescore` can build it again."""
     if isinstance(specs, str | Mapping | Metric) or callable(specs):
         specs = [specs]
     specs = list(specs or ())

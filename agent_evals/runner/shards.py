@@ -18,7 +18,7 @@ _OLD_SHARD_WARNING = "this is one shard: merge them all, and take the verdict of
 
 
 def sharded(plan: Plan, shard: str) -> Plan:
-    """`2/4` is every fourth case by id, from the second. A case's trials stay together."""
+    """Return one shard of a plan: `2/4` is every fourth case by id, from the second."""
     plan.refuse_auto("in a shard, which cannot tell what the whole leaves in doubt")
     found = re.fullmatch(r"(\d+)/(\d+)", shard)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
@@ -31,7 +31,7 @@ def sharded(plan: Plan, shard: str) -> Plan:
 
 
 def merge(folders: Sequence[Path], out: Path) -> Run:
-    """The gates are applied to the whole."""
+    """Join all shards of a run into `out`, and apply the gates to the whole."""
     runs = [load_run(folder) for folder in folders]
     _check(runs)
     if (out / HEADER).exists():

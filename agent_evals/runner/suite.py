@@ -1,4 +1,4 @@
-"""A suite file, and the plan that it stands for."""
+"""Read a suite file as a run's config."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -19,17 +19,13 @@ from agent_evals.files.yaml_text import Document, parse_yaml
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.runner.config import ConfigValues, RunConfig, plan_run
-from agent_evals.runner.loading.agents import AgentSpec
+from agent_evals.runner.loading.agents import AgentSpec, as_agent_mapping
 from agent_evals.runner.options import NULLABLE, OPTIONS
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.scorer import resolve_metric
 from agent_evals.runner.settings import with_declared_fields
 from agent_evals.runner.storage.store import Run
 from agent_evals.runner.variants import apply_variant, as_variant, check_variants, plan_variants
-
-
-def _agent(value: Any) -> Any:
-    return {"path": value} if isinstance(value, str) else value
 
 
 def _judge(value: Any) -> Any:
@@ -54,7 +50,7 @@ class SuiteFile(ConfigValues):
     }
 
     description: str | None = None
-    agent: Annotated[AgentSpec, BeforeValidator(_agent, AgentSpec | str)] | None = None
+    agent: Annotated[AgentSpec, BeforeValidator(as_agent_mapping, AgentSpec | str)] | None = None
     dataset: str
     dataset_keys: dict[str, str] = {}
     metrics: Annotated[list[Any], BeforeValidator(as_list)] = []
@@ -123,7 +119,7 @@ class Suite(RunConfig):
         return {name: self.as_variant(name) for name in self.content.variants or ()}
 
     def plans(self) -> list[Plan]:
-        """One for each variant, unless one was chosen or there are none."""
+        """Return a plan for each variant, or a single plan if one was chosen or there are none."""
         suites = [self] if self.variant else self.variants().values() or [self]
         agents = (each.content.agent and each.content.agent.path for each in suites)
         return plan_variants(agents, [each.plan for each in suites])
@@ -187,7 +183,7 @@ class Suite(RunConfig):
         return as_judge(options)
 
     def tape_name(self) -> str | None:
-        """The path of its file from beside the tapes, which is the same in every checkout."""
+        """Return the suite's path relative to its tapes, which is the same in every checkout."""
         if not (self.path and self.content.replay):
             return None
         tapes = (self.root("world") / self.content.replay.dir).resolve()

@@ -1,4 +1,4 @@
-"""Laying a variant over a suite's settings."""
+"""Apply a variant to a suite's settings, and keep the variants' imports apart."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from agent_evals.adapters.protocol import Options, world_arguments
 from agent_evals.adapters.stage import Fixture, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
+from agent_evals.runner.loading.agents import as_agent_mapping
 from agent_evals.runner.options import NULLABLE, OPTIONS
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runtime.user_files import is_users_file
@@ -42,7 +43,10 @@ def check_variants(variants: Mapping[str, Mapping[str, Any] | None]) -> None:
 def apply_variant(
     suite: Mapping[str, Any], name: str, variant: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A mapping adds to the suite's, `null` takes a setting away, and all else replaces it."""
+    """Return the suite's settings with a variant's changes.
+
+    A mapping is merged into the suite's, `null` removes a setting, and any other value replaces it.
+    """
     merged = dict(suite)
     for key, value in variant.items():
         if key in ("judge", "user_model") and isinstance(value, str):
@@ -64,10 +68,6 @@ def apply_variant(
     return merged
 
 
-def _named(agent: Any) -> Any:
-    return {"path": agent} if isinstance(agent, str) else agent
-
-
 def _merged(base: Any, changes: Any) -> Any:
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
         return changes
@@ -75,8 +75,8 @@ def _merged(base: Any, changes: Any) -> Any:
 
 
 def _replace_agent(old: Any, new: Any) -> Any:
-    """The new agent keeps the options of the suite's. A server's key goes to no other server."""
-    old, new = _named(old), _named(new)
+    """Return the new agent with the old one's options, but without its address or API key."""
+    old, new = as_agent_mapping(old), as_agent_mapping(new)
     if isinstance(new, Mapping) and isinstance(old, Mapping) and not new.keys() & {"path", "url"}:
         return _merged(old, new)
     if not isinstance(old, Mapping):
@@ -96,7 +96,7 @@ def _with_options(agent: Any, options: Mapping[str, Any]) -> Any:
     if agent is None:
         raise UsageError(f"`{next(iter(options))}` is given to the agent, and there is none")
     if isinstance(agent, str | Mapping):
-        return _merged(_named(agent), options)
+        return _merged(as_agent_mapping(agent), options)
     own = as_agent(agent).options
     return agent_of(agent, Options(**{k: _merged(getattr(own, k), v) for k, v in options.items()}))
 
@@ -138,7 +138,7 @@ def _overridden(variant: Mapping[str, Any], case: Case) -> Iterator[str]:
 
 @dataclass
 class _VariantGuard(Fixture):
-    """What a world hands over would take the place of the variant's own."""
+    """Faults a trial whose world would override the variant's agent, context or config."""
 
     paths: Mapping[str, Collection[str]]
     names_an_agent: bool
@@ -155,13 +155,16 @@ class _VariantGuard(Fixture):
 
 
 def _leaves(value: Any) -> Collection[str]:
-    """The dotted path of each value in nested mappings."""
+    """Return the dotted path of each value in nested mappings."""
     items = value.items() if isinstance(value, Mapping) else ()
     return [path for k, v in items for path in [f"{k}.{end}" for end in _leaves(v)] or [str(k)]]
 
 
 def plan_variants(agents: Iterable[Any], planners: Iterable[Callable[[], Plan]]) -> list[Plan]:
-    """`agents` are as a suite writes them. Those of one folder share their imports."""
+    """Plan each variant. If their agents are in several folders, isolate their imports.
+
+    Such folders may have modules of the same names, and environment variables of their own.
+    """
     if len(set(map(_agent_folder, agents)) - {None}) < 2:
         return [plan() for plan in planners]
     plans = []
@@ -180,7 +183,7 @@ def _agent_folder(agent: Any) -> Path | None:
 
 
 class _IsolatedImports:
-    """What one variant has added to the process, which is there only while that variant works."""
+    """One variant's modules, import path and environment, in force only inside `entered`."""
 
     def __init__(self) -> None:
         self._modules: dict[str, ModuleType] = {}
@@ -208,7 +211,7 @@ def _set(path: list[str], environment: dict[str, str]) -> None:
 
 
 def _is_users(module: Any) -> bool:
-    """A package with no `__init__.py` has only folders."""
+    """Return whether a module is the user's own. A namespace package has only folders."""
     names = vars(module) if type(module) is ModuleType else {}
     place = names.get("__file__") or next(iter(names.get("__path__") or ()), None)
     return isinstance(place, str) and Path(place).is_absolute() and is_users_file(place)

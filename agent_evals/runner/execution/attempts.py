@@ -38,7 +38,10 @@ async def run_agent(
     lesson_setup: LessonSetup | None,
     on_attempt: Callable[[], object] | None = None,
 ) -> Trace:
-    """With no `teaching`, the agent keeps its own lessons."""
+    """Run one trial, retrying after provider errors, and return its trace.
+
+    With no `lesson_setup`, the agent keeps its own lessons.
+    """
     from agent_evals.adapters.trial import Attempt, run_trial
 
     claim_context()
@@ -109,7 +112,10 @@ class _Worker:
 
 
 def _call_on_permanent_thread(function: Callable[..., object], **options: Any) -> None:
-    """On Linux a local Ray is killed when the thread that started it ends."""
+    """Call a function on a thread that never ends.
+
+    On Linux, a local Ray is killed when the thread that started it ends.
+    """
     done: Future[object] = Future()
 
     def work() -> None:
@@ -143,7 +149,10 @@ def _ray(address: str | None, root: Path) -> Any:
 
 
 class Cluster:
-    """Building one blocks until each worker has its agent."""
+    """The Ray workers of a run. The constructor blocks until each has built the agent.
+
+    Scoring stays in the process that owns the run, so the judge has one cache and one budget.
+    """
 
     def __init__(self, plan: Plan) -> None:
         settings, fixture_spec = plan.settings, plan.fixture_spec
@@ -182,7 +191,10 @@ class Cluster:
             ) from None
 
     async def run(self, case: Case, number: int) -> Trace:
-        """After a death each case runs again alone, so that one that kills takes no other along."""
+        """Run a trial on the least busy worker.
+
+        If that worker dies, the trial runs again alone, so that it cannot kill other trials.
+        """
         slot = self._busy.index(min(self._busy))
         self._busy[slot] += 1
         try:

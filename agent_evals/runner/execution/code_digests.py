@@ -1,4 +1,4 @@
-"""Digests of the objects that a run is made of: its agent, its world and the user's metrics."""
+"""Hash a run's agent, world and custom metrics, to detect a change before resuming."""
 
 import dis
 import hashlib
@@ -43,7 +43,7 @@ _STATEFUL |= {"BaseCallbackHandler", "BaseCallbackManager"}
 
 @dataclass
 class Code:
-    """The user's code as it was before anything ran."""
+    """Digests of the user's code, taken before anything ran."""
 
     objects: dict[str, str]  # by name, digests with spaces between them; one match is enough
     files: dict[str, str] = field(default_factory=dict)  # digests by path, each taken once
@@ -51,10 +51,11 @@ class Code:
 
 
 def code_of(plan: Plan) -> Code:
-    """What an import makes may differ at each start, as with the time in a prompt.
+    """Return the digests of a plan's agent, world and custom metrics.
 
-    So an object that is named by its path is also known by the environment that it was made in,
-    provided that we saw which files its modules read.
+    An import may build a different object at each start, as when a prompt holds the time. So an
+    object that is named by its path also gets a digest of the environment, provided that the files
+    which its modules read were tracked.
     """
     environment, objects = digest(masked(dict(os.environ))), {}
     with plan.isolation():
@@ -67,7 +68,7 @@ def code_of(plan: Plan) -> Code:
 
 @contextmanager
 def tracking_code(plans: Sequence[Plan]) -> Iterator[list[Code]]:
-    """Yield the code of each plan. What it changes in itself inside the block is not an edit."""
+    """Yield the digests of each plan. State that changes inside the block counts as no edit."""
     metrics = [metric for plan in plans for metric in leaves(plan.scorer.metrics)]
     functions = [metric.function for metric in metrics if isinstance(metric, FunctionMetric)]
 
@@ -83,7 +84,7 @@ def tracking_code(plans: Sequence[Plan]) -> Iterator[list[Code]]:
 
 
 def _objects(plan: Plan) -> Iterator[tuple[str, Any, bool]]:
-    """Each with its name, and whether it was imported from a path."""
+    """Yield the name of each object to hash, the object, and whether a path names it."""
     if agent := plan.agent:
         options = agent.options.model_dump(exclude_defaults=True, exclude={"version"})
         if (version := agent.options.version) is not None:
@@ -108,13 +109,13 @@ def _objects(plan: Plan) -> Iterator[tuple[str, Any, bool]]:
 
 
 def _own_parts(metric: Metric) -> list[Any]:
-    """Plain parameters are left to the fingerprint."""
+    """Return the user's code in a metric. Its fingerprint covers the plain parameters."""
     given = [value for _, value in metric if callable(value) or is_users(type(value))]
     return [type(metric), *given] if is_users(type(metric)) else given
 
 
 class ObjectHasher:
-    """Takes objects apart, and notes the files of the user's code that it comes by."""
+    """Hashes objects by their content, and collects the user's files that define them."""
 
     def __init__(self) -> None:
         self.files: set[str] = set()
@@ -166,7 +167,7 @@ def _of_class(kind: type) -> Any:
 
 
 def _of_library_object(value: Any) -> Any:
-    """The nodes, edges, tools, prompts and models of a graph, and the content of an array."""
+    """Return the parts of a library's object to hash, such as a graph's nodes and tools."""
     if not str(type(value).__module__).startswith(_FRAMEWORKS):
         with suppress(TypeError, ValueError):
             return hashlib.sha256(memoryview(value).tobytes()).hexdigest()

@@ -1,4 +1,4 @@
-"""The one engine: run and score each trial, and store its result as soon as it exists."""
+"""Run and score each trial of a plan, and store each result as soon as it exists."""
 
 import asyncio
 import sys
@@ -28,12 +28,17 @@ MAX_START_GAP = 0.0015  # seconds; about what it takes to score and store a tria
 
 
 class StartPacer:
+    """Spaces out the starts of trials.
+
+    Trials that start at once end at once, and each then waits while all the others are scored.
+    """
+
     def __init__(self, concurrency: int) -> None:
         self._concurrency, self._next = concurrency, 0.0
         self.fit(0.2)
 
     def fit(self, latency: float) -> None:
-        """The gap lets trials start twice as often as they end, so it holds none back for long."""
+        """Set the gap so that trials can start twice as often as they end."""
         self._gap = min(MAX_START_GAP, latency / self._concurrency / 2)
 
     async def wait(self) -> None:
@@ -57,7 +62,7 @@ GRACE_SECONDS = 3  # beyond the timeout, before a blocked event loop is given up
 
 
 async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = None) -> Run:
-    """If it is cancelled or fails, the run on disk is left summarised and can be resumed."""
+    """Run a plan's trials. After a failure or a cancellation, the stored run can be resumed."""
     workers = _Workers(plan, writer, on_result)
     judge, streams = workers.judge, (sys.stdout, sys.stderr)
     try:
@@ -83,7 +88,7 @@ async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = No
 
 
 class _Workers:
-    """They take the trials that are due from one queue, as many at once as the settings allow."""
+    """Tasks that take the pending trials from one queue, up to `concurrency` at a time."""
 
     def __init__(self, plan: Plan, writer: RunWriter, on_result: OnResult | None) -> None:
         self.plan, self.writer, self.on_result = plan, writer, on_result
@@ -111,7 +116,7 @@ class _Workers:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _work(self, in_progress: dict[int, Trial]) -> None:
-        """It ends once `under_way` has been replaced, as the run has then gone on without it."""
+        """Run trials until the queue is empty, or until the run has replaced `in_progress`."""
         budgets = [model._session.budget for model in (self.judge, self.user) if model]
         done = 0
         while in_progress is self.in_progress and (trial := next(self.queue, None)):
@@ -127,7 +132,7 @@ class _Workers:
                 await asyncio.sleep(0)
 
     async def _complete(self, trial: Trial, in_progress: dict[int, Trial]) -> Result:
-        """An earlier result that the judge left unfinished gives its trace, and what it cost."""
+        """Run and score a trial. An unfinished earlier result supplies its trace and its cost."""
         earlier = self.writer.unfinished.get((trial.case.id, trial.number))
         # A fault or an outage cut it short, and a mask may hide what the case prohibits.
         was_whole = earlier and not (earlier.trace.fault or earlier.trace.outage)
@@ -164,7 +169,10 @@ class _Workers:
         return [each for each in self.recent_errors if moment - each[0] < SIGNAL_SECONDS]
 
     def unscore_recent_errors(self) -> None:
-        """Ctrl-C also ends the agent's child processes, and its crash may be stored first."""
+        """Mark as unscored the trials that crashed just before the run was interrupted.
+
+        Ctrl-C also ends the agent's child processes, and the resulting crash may be stored first.
+        """
         self.in_progress = {}
         for _, result in self._errors_before(self.cancelled_at or time.monotonic()):
             trace = result.trace.model_copy(update={"fault": INTERRUPTED})
@@ -173,7 +181,7 @@ class _Workers:
             self.writer.add(result.model_copy(update=changes))
 
     def are_stuck(self, blocked_for: float) -> bool:
-        """Whether the loop has been blocked for so long that every running agent is too late."""
+        """Return whether the event loop has been blocked for longer than the timeout."""
         timeout = self.plan.settings.timeout
         if (
             not (timeout and self.plan.agent)
@@ -184,7 +192,7 @@ class _Workers:
         return any(trial.trace is None for trial in list(self.in_progress.values()))
 
     def time_out(self) -> None:
-        """Fail the trials whose agent was running. The others go back in line."""
+        """Fail the trials whose agent was running, and queue the others again."""
         stuck, self.in_progress = list(self.in_progress.values()), {}
         again = []
         for trial in stuck:
@@ -200,7 +208,7 @@ class _Workers:
 
 @dataclass
 class _StartHook(Fixture):
-    """As the last fixture, it tells when all is set up and the agent is next."""
+    """A last fixture, which calls back when set-up is done and the agent is about to run."""
 
     callback: Callable[[], object]
 
@@ -209,7 +217,7 @@ class _StartHook(Fixture):
 
 
 def _failed_on_an_error(result: Result) -> bool:
-    """Whether the agent or a tool raised. That does not explain a broken prohibition."""
+    """Return whether the trial failed with an exception, and broke no prohibition."""
     if result.verdict != "fail" or any(map(breaks_prohibition, result.scores.values())):
         return False
     return "error" in (result.trace.status, *(each.status for each in result.trace.tool_calls))
@@ -242,7 +250,7 @@ def _unmeasured(plan: Plan, trial: Trial, trace: Trace, why: str, verdict: CaseV
 
 
 def _start_models(plan: Plan, writer: RunWriter) -> tuple[RunningJudge | None, RunningJudge | None]:
-    """The judge and the user's model, each charged with what the run has spent on it so far."""
+    """Start the judge and the user's model, and charge each with what the run has spent."""
     judge = plan.scorer.judge._for_run() if plan.scorer.judge else None
     user = plan.user_model.start(judge) if plan.user_model else None
     if judge and not plan.is_continuation:

@@ -1,4 +1,4 @@
-"""Run plans to their end. With `repeats: auto`, that takes rounds of one more trial."""
+"""Run plans to their end and show progress. `repeats: auto` adds trials in rounds."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ async def run_plans(
     on_result: OnResult | None = None,
     on_start: OnStart | None = None,
 ) -> list[Run]:
-    """Several plans are variants, each of which is compared with the first."""
+    """Run each plan into its folder. Several plans are the variants of one experiment."""
 
     plans = [plan.with_one_budget() for plan in plans]
 
@@ -57,7 +57,7 @@ async def run_plans(
 
 
 def _more_trials(runs: Sequence[Run]) -> list[list[str]]:
-    """For each run, the cases that get one more trial."""
+    """Return, for each run, the ids of the cases that get one more trial."""
     stopped = (r.unfinished and not r.trace.outage for run in runs for r in run.results)
     if any(run.summary.missing for run in runs) or any(stopped):
         return []  # a model's cap stopped it
@@ -71,6 +71,8 @@ def _more_trials(runs: Sequence[Run]) -> list[list[str]]:
 
 
 class ProgressBar:
+    """Shows how far a run is, if the console is a terminal."""
+
     def __init__(self, console: Console) -> None:
         self.writer: RunWriter | None = None  # that of the run under way
         self._verdicts = Counter[str]()

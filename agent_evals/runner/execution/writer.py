@@ -28,7 +28,10 @@ from agent_evals.runtime.user_files import watching_files
 
 
 class RunWriter(FolderWriter):
-    """`code` is from a caller that writes several runs, and took it before the agent first ran."""
+    """Stores the run of a plan, and refuses to resume one whose suite or code has changed.
+
+    A caller that writes several runs passes `code`, taken before the agent first ran.
+    """
 
     def __init__(
         self, plan: Plan, out: str | PathLike[str] | None, resume: bool, code: Code | None = None
@@ -71,7 +74,10 @@ class RunWriter(FolderWriter):
             )
 
     def _archive(self, earlier: Header) -> None:
-        """An older format has no record of the files that were read, so every trial runs again."""
+        """Move a run of an older format into a subfolder, so that every trial runs again.
+
+        Such a run did not record which files it read, so a change to them cannot be detected.
+        """
         kept = self.path / f"format-{earlier.format}"
         kept.mkdir(exist_ok=True)
         for name in RUN_FILES:
@@ -85,7 +91,7 @@ class RunWriter(FolderWriter):
         super().add(result)
 
     def is_due(self, trial: Trial) -> bool:
-        """With `repeats: auto`, the plan holds more trials than have been asked for."""
+        """Return whether a trial has yet to run. `repeats: auto` asks for only some of them."""
         is_asked = not self.tally.max_repeats or trial.number < self.header.planned[trial.case.id]
         return is_asked and not self.has(trial.case.id, trial.number)
 
@@ -107,7 +113,7 @@ def _header(plan: Plan, code: dict[str, str]) -> Header:
 
 
 def identity_of(plan: Plan) -> dict[str, str]:
-    """What must be unchanged for earlier results to belong to this run."""
+    """Return digests of all that must be unchanged for a run to be resumed."""
     scorer = plan.scorer
     free = {name for name, option in OPTIONS.items() if not option.fixed_on_resume}
     settings = plan.settings.model_dump(exclude=free, exclude_defaults=True)

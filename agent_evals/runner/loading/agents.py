@@ -1,4 +1,4 @@
-"""How a suite names its agent, and the agent that this stands for."""
+"""Build an agent from the path or the URL that names it."""
 
 import inspect
 from pathlib import Path
@@ -36,8 +36,13 @@ class AgentSpec(Options):
         return self
 
 
+def as_agent_mapping(agent: Any) -> Any:
+    """Expand a bare import path to `{"path": ...}`, and return anything else as it is."""
+    return {"path": agent} if isinstance(agent, str) else agent
+
+
 def build_agent(spec: AgentSpec, root: Path) -> tuple[Agent, str]:
-    """The agent, and a digest of its file."""
+    """Return the agent that a spec names, and a digest of its file."""
     from langchain_core.runnables import Runnable
     from langgraph.graph import StateGraph
 
@@ -63,7 +68,7 @@ def build_agent(spec: AgentSpec, root: Path) -> tuple[Agent, str]:
     elif is_served and callable(thing) and not isinstance(thing, Runnable):
         return FactoryAgent(thing, options, project), loaded.source
     elif _builds_an_agent(thing):
-        if not _is_plain(thing):
+        if not _is_called_once(thing):
             return FactoryAgent(thing, options, None), loaded.source
         with users_code(f"calling {thing.__name__}()"):
             thing = thing()
@@ -71,7 +76,7 @@ def build_agent(spec: AgentSpec, root: Path) -> tuple[Agent, str]:
 
 
 def _builds_an_agent(thing: Any) -> bool:
-    """A function that takes no input cannot be the agent itself."""
+    """Return whether this is a factory: a function that takes no user input."""
     from agent_evals.adapters.kinds.factories import takes_runtime
 
     return inspect.isfunction(thing) and all(
@@ -80,8 +85,8 @@ def _builds_an_agent(thing: Any) -> bool:
     )
 
 
-def _is_plain(factory: Any) -> bool:
-    """One that is given nothing and holds nothing open is called once, for the whole run."""
+def _is_called_once(factory: Any) -> bool:
+    """Return whether a factory is sync and takes nothing, so one call serves the whole run."""
     body = inspect.unwrap(factory)
     holds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     return not inspect.signature(factory).parameters and not any(test(body) for test in holds)

@@ -22,7 +22,7 @@ class Loaded:
 
 
 def load(reference: str, root: Path, *, as_served: bool = False) -> Loaded:
-    """Files and modules are looked for from `root`. See `add_to_path` for `as_served`."""
+    """Import what a reference names, starting from `root`. `add_to_path` explains `as_served`."""
     where, _, name = reference.rpartition(":")
     if not where or not name or "/" in name or "\\" in name:
         raise UsageError(f"{reference!r} should be `file.py:name` or `module:name`")
@@ -94,7 +94,7 @@ def _file_of(name: str) -> Path | None:
 
 
 def _unload_same_name(package: Path) -> None:
-    """Many projects call their package `agent`. The one loaded first must not answer for all."""
+    """Unload another project's package of the same name, which is often `agent`."""
     if (file := _file_of(package.name)) and file.parent != package:
         for name in [name for name in sys.modules if name.split(".")[0] == package.name]:
             del sys.modules[name]

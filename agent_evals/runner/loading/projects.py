@@ -1,4 +1,4 @@
-"""A langgraph.json, read as `langgraph dev` reads it."""
+"""Load a langgraph.json and its environment variables, as `langgraph dev` does."""
 
 import io
 import json
@@ -23,7 +23,10 @@ _RECORD = "AGENT_EVALS_PROJECT_ENV"
 
 
 def set_project_environment(env: Any, path: Path) -> None:
-    """Apply the `env` of the langgraph.json at `path`, over that of any earlier project."""
+    """Apply the `env` of the langgraph.json at `path`, over that of any earlier project.
+
+    A variable that the shell has set keeps its value.
+    """
     earlier = forget_project_environment()
     if isinstance(env, str):
         text = read_text(file) if (file := path.parent / env).exists() else ""
@@ -68,7 +71,7 @@ def _aliases(name: str) -> list[str]:
 
 
 def served_graphs(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
-    """The graphs of a langgraph.json by name, and the whole file."""
+    """Return the graphs of a langgraph.json by name, and the file's whole content."""
     settings = read_json(path)
     graphs = settings.get("graphs") if isinstance(settings, dict) else None
     if not graphs or not isinstance(graphs, dict):
@@ -103,7 +106,7 @@ def load_served(path: Path, name: str) -> tuple[Loaded, Project]:
 
 
 def _as_reference(path: str) -> str:
-    """A store may also be written `module.name`."""
+    """Turn `module.name` into `module:name`, as a store may be written either way."""
     return path if ":" in path else ":".join(path.rsplit(".", 1))
 
 

@@ -1,1 +1,1 @@
-"""Turn settings and cases into a plan, which is checked before anything runs."""
+"""The plan of a run: its trials, fixtures and scorer, and what it would cost."""

@@ -1,4 +1,4 @@
-"""What a run would ask of its models, found without running the agent or sending a request."""
+"""Estimate a run's model usage, without running the agent or sending a request."""
 
 from contextlib import suppress
 
@@ -22,7 +22,7 @@ ASSUMED = (
 
 
 async def estimate(plan: Plan) -> JudgeUsage:
-    """Users' own metrics are not run, since they may do anything."""
+    """Return the judge's expected usage. Custom metrics are left out, as they may do anything."""
     total = JudgeUsage()
     if plan.scorer.judge:
         rehearsal = plan.scorer.judge._for_run(rehearsal=True)
@@ -43,7 +43,7 @@ async def estimate(plan: Plan) -> JudgeUsage:
 
 
 async def estimate_user(plan: Plan) -> JudgeUsage | None:
-    """What the model that plays the users would be asked, if one does, with no tape or cache."""
+    """Return the expected usage of the model that plays the users, without tapes or a cache."""
     if not plan.user_model:
         return None
     model = plan.user_model.require()._for_run(rehearsal=True, cache=False)
@@ -63,7 +63,7 @@ async def estimate_user(plan: Plan) -> JudgeUsage | None:
 
 
 def unestimated(plan: Plan) -> list[str]:
-    """Their requests depend on the replies, or on code of the user's."""
+    """Return the names of the metrics whose requests to the judge cannot be predicted."""
     unknown = (metric for metric in leaves(plan.scorer.metrics) if metric._is_opaque)
     return [metric.name for metric in unknown if plan.scorer.judge]
 

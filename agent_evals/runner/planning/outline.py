@@ -1,4 +1,4 @@
-"""What an agent takes and which tools it has, found without running it."""
+"""Find an agent's inputs and tools without running it."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass
@@ -83,7 +83,7 @@ def _other_inputs(inputs: dict[str, Any], layout: Layout) -> dict[str, Any]:
 
 
 def _required_values(schema: Any) -> dict[str, Any]:
-    """Field by field, as pydantic cannot describe every class as a whole."""
+    """Return an example for each required field. pydantic cannot describe every whole class."""
     if is_typeddict(schema):
         required = set(schema.__required_keys__)
     elif is_dataclass(schema) or (isinstance(schema, type) and issubclass(schema, BaseModel)):
@@ -103,7 +103,7 @@ def _json_schema(annotation: Any) -> Schema:
 
 
 def example_of(schema: Schema, root: Schema | None = None, depth: int = 0) -> Any:
-    """A small value that fits a JSON Schema; None if nothing is known of it."""
+    """Return a small value that fits a JSON Schema, or None if the schema says too little."""
     root = root or schema
     if depth > 8:
         return None

@@ -1,4 +1,4 @@
-"""A plan is what a run will run, checked in full before anything is paid for."""
+"""The plan of a run, and its trials."""
 
 import hashlib
 from collections import Counter
@@ -41,7 +41,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class LazyTrials:
-    """Trials that are made anew for each pass, in place of being kept."""
+    """Trials that are generated for each pass, so that a large dataset stays on disk."""
 
     make: Callable[[], Iterator[Trial]]
 
@@ -91,6 +91,8 @@ def _written(case: Case) -> bytes:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a run needs, loaded and checked. `config.plan_run` makes one."""
+
     source: Source
     agent: Agent | None
     trials: Iterable[Trial]
@@ -105,8 +107,8 @@ class Plan:
     shard: tuple[int, int] | None = None
     fixture_spec: FixtureSpec = field(default_factory=FixtureSpec)
     fixtures: Sequence[Fixture] = ()
-    isolation: Callable[[], AbstractContextManager[None]] = nullcontext  # of its code
-    is_continuation: bool = False  # from an earlier round, whose models know what they have spent
+    isolation: Callable[[], AbstractContextManager[None]] = nullcontext  # a variant's imports
+    is_continuation: bool = False  # a later round of `repeats: auto`, with its budgets running
 
     def __post_init__(self) -> None:
         if self.lessons and self.agent and not self.agent.runs_here:
@@ -122,7 +124,7 @@ class Plan:
 
     @property
     def user_model(self) -> UserModel | None:
-        """None unless a model plays the user of some case."""
+        """Return the model that plays simulated users, if some case needs one."""
         models = (each.model for each in self.fixtures if isinstance(each, SimulatedUsers))
         return next((model for model in models if model.is_needed), None)
 
@@ -130,12 +132,12 @@ class Plan:
         return list(cases_of(self.trials))
 
     def with_one_budget(self) -> "Plan":
-        """All runs of this plan draw on the same caps of the judge."""
+        """Return a plan whose runs all share one spending limit for the judge."""
         judge = self.scorer.judge and self.scorer.judge._for_run()
         return replace(self, scorer=replace(self.scorer, judge=judge))
 
     def with_tapes_copied(self, folder: Path) -> "Plan":
-        """Its runs record on copies in `folder`, and leave the suite's tapes as they are."""
+        """Return a plan that records on copies in `folder`, and leaves the suite's tapes alone."""
         fixtures = [
             replace(f, copies=folder) if isinstance(f, Taping) else f for f in self.fixtures
         ]

@@ -34,7 +34,10 @@ def plan_rescore(
     cases: Sequence[Case] | None = None,
     judge: Any = None,
 ) -> Plan:
-    """With no `specs`, the run's own metrics. `cases` bring new expectations for its traces."""
+    """Return a plan that scores a run's traces again.
+
+    `specs` replace the run's own metrics, and `cases` replace its expectations.
+    """
     suite, own = run.header.suite, specs is None
     if own:
         specs, root = suite["metrics"], Path(run.header.root)
@@ -77,7 +80,7 @@ def plan_rescore(
 
 
 def _if_masked(trial: Trial, stored: Result, unchanged: Collection[str]) -> Trial:
-    """Give the trial of a masked trace the verdicts of the checks that are still the same."""
+    """If the stored trace is masked, attach the earlier verdicts of the unchanged checks."""
     if not is_masked(stored.trace):
         return trial
     same = unchanged if expected_parts(trial.case) == expected_parts(stored.case) else ()

@@ -1,4 +1,4 @@
-"""The fixtures of a run, from what its suite says."""
+"""Set up what surrounds the agent in each trial: the fixtures and the lessons."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ from agent_evals.scenarios.worlds.graph_state import MemoryFixture
 
 @dataclass(frozen=True)
 class FixtureSpec:
-    """With a `world` and a `user_model` that are named, another process can build them too."""
+    """What a run's fixtures are built from. A Ray worker builds its own from this too."""
 
     world: Any = None  # `file.py:name`, or the function itself
     user_model: Any = None  # as a judge is given
@@ -40,7 +40,7 @@ class FixtureSpec:
         return load(self.world, self.root).value if isinstance(self.world, str) else self.world
 
     def fixtures(self, settings: Settings) -> list[Fixture]:
-        """In the order in which they are set up: network guard, world, mocks, tape, user."""
+        """Return the fixtures in the order of set-up: network guard, world, mocks, tape, user."""
         is_local, on_ray = not settings.is_remote(), settings.executor == "ray"
         fixtures: list[Fixture] = [
             WorldFixture(
@@ -79,6 +79,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LessonSetup:
+    """The lessons that a run gives its agent, and what its traces record of them."""
+
     lessons: LessonSet
     keeps_demonstrations: bool = (
         False  # whether traces keep what their models were asked and replied

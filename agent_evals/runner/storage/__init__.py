@@ -1,1 +1,1 @@
-"""Runs, baselines and shards on disk."""
+"""Read and write runs and baselines on disk."""

@@ -33,7 +33,7 @@ class _File(BaseModel):
 
 
 def save_baseline(tally: Tally, path: Path, inputs: Iterable[Path] = ()) -> None:
-    """One line for each metric and case, so that a new baseline diffs well."""
+    """Write a baseline with one line for each metric and case, so that it diffs well."""
 
     def lines(items: dict[str, object]) -> str:
         return ",\n".join(f"  {json.dumps(key)}: {json.dumps(item)}" for key, item in items.items())

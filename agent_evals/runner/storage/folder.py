@@ -30,14 +30,17 @@ RUN_FILES = (HEADER, RESULTS, PROMPTS, SOURCES, BASELINE)
 
 
 def files_of(run: Run) -> list[Path]:
-    """The files that hold a run, and its dataset."""
+    """Return the files that hold a run, and its dataset."""
     dataset = run.header.suite.get("dataset")
     datasets = [Path(root, dataset) for root in ("", run.header.root)] if dataset else []
     return [*(run.path / name for name in RUN_FILES), *datasets]
 
 
 class FolderWriter:
-    """`secrets` are values to mask, beside those of the environment and the suite."""
+    """Locks a run's folder, and writes its header and results with secrets masked.
+
+    `secrets` are values to mask, beside those of the environment and the suite.
+    """
 
     def __init__(
         self,
@@ -93,7 +96,7 @@ class FolderWriter:
             self._count(result)
 
     def _count(self, result: Result) -> None:
-        """An unfinished result is counted only at the end, as a later one may replace it."""
+        """Add a result to the tally. An unfinished one waits, as a later one may replace it."""
         self.unfinished.pop((result.case_id, result.trial), None)
         if result.unfinished:
             self.unfinished[result.case_id, result.trial] = result

@@ -1,4 +1,4 @@
-"""A run's parts as they go through the door to disk, and the digests that masking must not move."""
+"""Mask secrets in results before they are stored, without changing a case's digests."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -26,7 +26,10 @@ _URL_PASSWORD = re.compile(r"(?<=://)([^/\s:@\"\\]{0,200}:)[^/\s@\"\\]{1,200}(?=
 
 
 def stored_result(result: Result, text: str, secrets: Secrets) -> Result:
-    """The result itself if its JSON `text` holds no secret. A case keeps its earlier digests."""
+    """Return a result with its secrets masked. `text` is the result's JSON.
+
+    A masked case keeps its earlier digests in its metadata.
+    """
     stored = secrets.hidden_result(result, text)
     old, new = result.case, stored.case
     if stored is not result and whole_digest(new) != whole_digest(old):
@@ -51,7 +54,7 @@ def whole_digest(case: Case) -> str:
 
 
 def _masked_as_in_format_1(case: Case, known: Collection[str]) -> Case:
-    """Baselines in use were made from stored cases in which only these secrets were masked."""
+    """Mask only the secrets that format 1 masked, so that its baselines still match."""
     named = [*known, *secrets_in(plain(settings_of(case)))]
     longest_first = sorted((each for each in named if len(each) >= SHORTEST), key=len, reverse=True)
 
@@ -70,7 +73,7 @@ def _masked_as_in_format_1(case: Case, known: Collection[str]) -> Case:
 
 
 def without_secrets(run: Run) -> Run:
-    """For a report, since a run may have been stored before a secret was known as one."""
+    """Return a run masked for a report. It may have been stored before a secret was known."""
     secrets = Secrets().knowing(run.header.suite)
     header, summary = secrets.hide([m.model_dump(mode="json") for m in (run.header, run.summary)])
     return replace(

@@ -17,7 +17,10 @@ PROMPTS = "prompts.jsonl"
 
 
 class StoredPrompts:
-    """Only offsets are kept in memory: a prompt with passages in it may differ for each trial."""
+    """A run's system prompts. Each is stored once, and a result's message holds its id.
+
+    Only offsets are kept in memory, as a prompt with passages in it may differ for each trial.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / PROMPTS
@@ -34,11 +37,11 @@ class StoredPrompts:
         return offsets
 
     def as_stored(self) -> str:
-        """All of them, as JSON Lines."""
+        """Return all prompts as JSON Lines."""
         return self.path.read_text("utf-8", errors="replace") if self.path.exists() else ""
 
     def extract(self, result: Result) -> Result:
-        """The result as it is written. It must have been masked already."""
+        """Store the prompts of a masked result, and return it with ids in their place."""
         if not any(message.role == "system" for message in result.trace.messages):
             return result
         messages = [
@@ -77,7 +80,7 @@ class ResultLine(NamedTuple):
 
 
 class ResultIndex:
-    """Where the latest line of each trial is."""
+    """The position in results.jsonl of each trial's latest result."""
 
     def __init__(self, path: Path, total: int) -> None:
         self.path, self._keeps = path, total <= KEPT_IN_MEMORY
@@ -155,7 +158,7 @@ class OnDisk(Sequence[Result]):
 
 
 def unpassed(results: Sequence[Result]) -> Iterator[Result]:
-    """Failures first."""
+    """Yield the failed results, and then the unscored ones."""
     for verdict in ("fail", "unscored"):
         if isinstance(results, OnDisk):
             yield from results.with_verdict(verdict)

@@ -42,7 +42,10 @@ def differences(a: Mapping[str, str | None], b: Mapping[str, str | None]) -> lis
 
 
 def edited_since(folder: Path, roots: Iterable[str]) -> list[str]:
-    """What a stored run read or loaded that is different now. It may have moved between `roots`."""
+    """Return the files and packages that have changed since a stored run used them.
+
+    The project may have moved, so each file is looked for under each of `roots`.
+    """
     earlier, now, roots = read_sources(folder), Sources(), list(roots)
     for name in earlier:
         if name.startswith(PACKAGE):
@@ -63,13 +66,13 @@ class SourceLog:
         self._secrets, self._modules, self._lock = secrets.known, 0, threading.RLock()
 
     def note(self, path: str) -> None:
-        """It is on disk at once, so that a killed run knows which files the agent wrote."""
+        """Log a file at once, so that even a killed run knows which files the agent wrote."""
         self._add(path)
         with suppress(OSError):  # `save` tries again
             self._flush()
 
     def save(self) -> None:
-        """Raises OSError."""
+        """Log the modules and packages that were loaded since the last call. May raise OSError."""
         if self._modules != len(sys.modules):
             self._modules = len(sys.modules)
             for path in user_files.read | user_files.module_files():
@@ -105,7 +108,7 @@ class SourceLog:
 
 
 def _digest(path: str) -> str:
-    """Line endings and the keys in a .env file do not count."""
+    """Return a file's digest, ignoring line endings and the secrets in a .env file."""
     file = Path(path)
     try:
         if path.endswith(os.sep):
@@ -125,14 +128,14 @@ def _digest(path: str) -> str:
 
 
 def _packages(**name: Any) -> Iterable[Distribution]:
-    """Leave out the copies that a library, such as Ray, puts on the path when it is imported."""
+    """Return the installed packages, without the copies that a library such as Ray bundles."""
     folders = [each for each in sys.path if each.endswith(("site-packages", "dist-packages"))]
     return distributions(path=folders, **name)
 
 
 @cache
 def _installed() -> list[tuple[Distribution, set[str]]]:
-    """Each with its top-level modules. `packages_distributions` takes five times as long."""
+    """Return each package with its top-level modules. `packages_distributions` is far slower."""
     top = re.compile(r"^(\w+)(?:/|\.py)", re.MULTILINE)
     return [(each, set(top.findall(each.read_text("RECORD") or ""))) for each in _packages()]
 

@@ -32,7 +32,7 @@ from agent_evals.traces.dialogue import question_of
 
 
 def flat(result: Result) -> dict[str, Any]:
-    """A score that was not measured has no number."""
+    """Return a result as one row of a table. An unmeasured score has the value None."""
     case, trace = result.case, result.trace
     row = {
         "case_id": result.case_id,
@@ -129,7 +129,7 @@ class Header(BaseModel):
         return tally
 
     def check_identity(self, identity: dict[str, str], folder: Path) -> None:
-        """Refuse to go on with this stored run as one of another identity."""
+        """Refuse to resume this run if any of these digests differs from its own."""
         if changed := [key for key, value in identity.items() if self.identity.get(key) != value]:
             raise UsageError(
                 f"cannot resume {folder}: the suite's {' and '.join(changed)} changed "
@@ -137,7 +137,7 @@ class Header(BaseModel):
             )
 
     def resume_from(self, earlier: "Header", folder: Path) -> None:
-        """Take over an earlier run, or refuse if its results would not belong to this one."""
+        """Continue an earlier run, or refuse if its results would not belong to this one."""
         earlier.check_identity(self.identity, folder)
         if earlier.shard != self.shard:
             raise UsageError(f"cannot resume {folder}: it holds another shard")
@@ -146,7 +146,7 @@ class Header(BaseModel):
             self.planned = {i: max(due, earlier.planned[i]) for i, due in self.planned.items()}
 
     def changed_objects(self, earlier: "Header") -> list[str]:
-        """The objects of an earlier run that match none of their digests in this one."""
+        """Return the names of the objects, such as the agent, that changed since `earlier`."""
         now = self.code or {}
         return [
             name
@@ -270,13 +270,13 @@ def load_run(path: str | PathLike[str]) -> Run:
 
 
 def stored_runs(folder: Path = RUNS) -> list[Path]:
-    """The runs in a folder and in its experiments, the latest first."""
+    """Return the runs in a folder and in its experiments, the latest first."""
     holders = [folder, *(path.parent for path in folder.glob(f"*/{EXPERIMENT}"))]
     return sorted((p.parent for each in holders for p in each.glob(f"*/{HEADER}")), reverse=True)
 
 
 def find_folder(path: Path) -> Path:
-    """A name may be of a run or an experiment in the default folder, or `latest` for the newest."""
+    """Return the folder for a path, for a name in the default folder, or for `latest`."""
     if path.exists() or path.is_absolute():
         return path
     if path.parts[0] != "latest":
