@@ -14,12 +14,14 @@ from agent_evals.core.metric import Direction, Metric
 from agent_evals.core.score import Result, Score, breaks_prohibition, is_revised
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import digest, plain
+from agent_evals.metrics import Cost, Excludes, RequiredTools, Rubric
+from agent_evals.metrics.base import former_fingerprint
 from agent_evals.metrics.function_metric import FunctionMetric
+from agent_evals.metrics.gaps import PROHIBITIONS
 from agent_evals.metrics.scoring import leaves
 from agent_evals.runtime.secrets import before_masking, masked
 
 PASS_RATE = "pass_rate"
-_PROHIBITIONS = ("forbidden_tools", "must_not_include")
 
 Values = list[float | None]  # one for each trial that was not skipped; None was not measured
 Bounds = tuple[float | None, float | None]
@@ -44,22 +46,28 @@ class MetricInfo(BaseModel):
 
     @classmethod
     def of(cls, metric: Metric) -> Self:
-        demands = [member._demands() for member in leaves([metric])]
+        members = leaves([metric])
         return cls(
             fingerprint=(fingerprint := metric.fingerprint()),
-            former=None if (former := metric._former_fingerprint()) == fingerprint else former,
-            former_is_complete=not any(isinstance(m, FunctionMetric) for m in leaves([metric])),
+            former=None if (former := former_fingerprint(metric)) == fingerprint else former,
+            former_is_complete=not any(isinstance(m, FunctionMetric) for m in members),
             direction=metric.better(),
             bounds=metric.bounds,
             threshold=metric.threshold,
             parameters=metric.parameters(),
             engine=metric.measured_by(),
             must_score=metric.has_to_score(),
-            dimensions_to_score=metric._dimensions_to_score(),
-            forbids=[name for name in metric.expectations() if name in _PROHIBITIONS],
-            always_forbids=any(each.forbidden_tools or each.forbidden_phrases for each in demands),
-            relative=metric._regresses_by_share,
+            dimensions_to_score=metric._dimensions_to_score() if isinstance(metric, Rubric) else [],
+            forbids=[name for name in metric.expectations() if name in PROHIBITIONS],
+            always_forbids=any(map(_always_forbids, members)),
+            relative=isinstance(metric, Cost),
         )
+
+
+def _always_forbids(metric: Metric) -> bool:
+    if isinstance(metric, RequiredTools):
+        return bool(metric.forbidden)
+    return isinstance(metric, Excludes) and bool(metric.phrases)
 
 
 _CAUTION = 1.5  # beyond Bonferroni's bound of 5%, to keep false alarms under 2%

@@ -19,6 +19,8 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count
 from agent_evals.judge.judge import Judge, RunningJudge
+from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.registry import may_ask_judge
 from agent_evals.metrics.scoring import leaves
 from agent_evals.reports.trials import steps_in
 from agent_evals.runner.comparing import Compared, tally_of
@@ -148,7 +150,7 @@ def _verdict(
 
 
 def _needs_judge(metric: Metric) -> bool:
-    return any(m._runs_inline and m._may_ask_judge() for m in leaves([metric]))
+    return any(isinstance(m, BuiltIn) and may_ask_judge(m) for m in leaves([metric]))
 
 
 @dataclass

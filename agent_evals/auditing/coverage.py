@@ -13,6 +13,7 @@ from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.trace import END, START, Diagram, Message, Trace
 from agent_evals.datasets.checks import NearDuplicates, input_text
+from agent_evals.metrics import RequiredTools, Rules
 from agent_evals.metrics.scoring import leaves
 from agent_evals.metrics.toolset import is_listed
 from agent_evals.runner.scorer import Scorer
@@ -54,8 +55,10 @@ def _tools_named(
     """An expectation that no metric reads checks nothing."""
     named, rules = set[str](), list[str]()
     for metric in leaves(metrics):
-        named.update([*metric._demands().required_tools, *metric._demands().forbidden_tools])
-        rules += metric._demands().rules
+        if isinstance(metric, RequiredTools):
+            named.update([*metric.required, *metric.forbidden])
+        elif isinstance(metric, Rules):
+            rules += metric.rules
     for part in (part for result in results for part in expected_parts(result.case)):
         for call in part.tool_calls or ():
             ignored = (getattr(m, "ignore", ()) for m in readers.get("tool_calls", ()))

@@ -2,11 +2,11 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from pydantic import ConfigDict, PrivateAttr, model_validator
+from pydantic import ConfigDict, model_validator
 
 from agent_evals.core.case import Case
 from agent_evals.core.gaps import Basis, Parts
@@ -34,16 +34,6 @@ class Sample:
     case: Case
     trace: Trace
     judge: Any = None
-
-
-@dataclass(frozen=True)
-class Demands:
-    """What a metric's own parameters require or forbid in every case."""
-
-    required_tools: Sequence[str] = ()
-    forbidden_tools: Sequence[str] = ()
-    forbidden_phrases: Sequence[str] = ()
-    rules: Sequence[str] = ()
 
 
 class Metric(Strict):
@@ -80,17 +70,8 @@ class Metric(Strict):
     finds_faults: ClassVar[bool] = False
     must_score: ClassVar[bool] = False
 
-    # What the runner has to know of a metric. These defaults suit one that could do anything.
-    _runs_inline: ClassVar[bool] = False  # quick and trusted, so it needs no thread or time limit
-    _is_opaque: ClassVar[bool] = True  # it may read any metadata, and ask the judge anything
-    _for_every_case: ClassVar[tuple[str, ...]] = ()  # parameters that mirror an expectation
-    _rates_conversation: ClassVar[bool] = False  # as far as it went, whoever spoke last
-    _regresses_by_share: ClassVar[bool] = False  # a rise counts as a share of the mean
-
     name: str = ""
     threshold: float | None = None
-
-    _implied_by: tuple[str, ...] = PrivateAttr(())  # the expectations that it was added for
 
     def model_post_init(self, context: Any, /) -> None:
         self.__dict__["name"] = self.name or self.kind()
@@ -200,21 +181,3 @@ class Metric(Strict):
     def fingerprint(self) -> str:
         """Return a hash of what decides the scores. Two runs are compared only if it is equal."""
         return digest([self.kind(), self.version, self.parameters()])
-
-    def _former_fingerprint(self) -> str:
-        """As the first release made it, by which its runs and baselines are known."""
-        return self.fingerprint()
-
-    def _members(self) -> list["Metric"]:
-        """The metrics that it is made of."""
-        return []
-
-    def _dimensions_to_score(self) -> list[str]:
-        """The names of those members that must score some case."""
-        return []
-
-    def _demands(self) -> Demands:
-        return Demands()
-
-    def _may_ask_judge(self) -> bool:
-        return self._is_opaque or self.measured_by() == "judge"

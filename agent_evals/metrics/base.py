@@ -3,24 +3,31 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar
 
+from pydantic import PrivateAttr
+
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
+from agent_evals.metrics.function_metric import FunctionMetric
 
 
 class BuiltIn(Metric):
-    """Runs on the engine's loop, so a sync `score` must be quick and must not block."""
+    """A metric of this package. It runs on the event loop, so a sync `score` must not block."""
 
     rests_on: ClassVar[Parts] = ()
+    suite_wide_parameters: ClassVar[tuple[str, ...]] = ()  # each adds an expectation to every case
 
-    _runs_inline = True
-    _is_opaque = False
+    _added_for: tuple[str, ...] = PrivateAttr(())  # the expectations that implied it, if not listed
 
     def has_to_score(self) -> bool:
         """A check that was listed for an expectation must find some case that states it."""
-        is_listed_check = self.threshold is not None and not self._implied_by
+        is_listed_check = self.threshold is not None and not self._added_for
         return self.must_score or (is_listed_check and bool(self.expectations()))
+
+    def _former_fingerprint(self) -> str:
+        """Return the fingerprint that the first release stored in its runs and baselines."""
+        return self.fingerprint()
 
 
 class Share(BuiltIn):
@@ -37,6 +44,15 @@ class Count(BuiltIn):
     direction = "lower"
     bounds = (0.0, None)
     finds_faults = True
+
+
+def former_fingerprint(metric: Metric) -> str:
+    """Return the fingerprint that the first release stored for any kind of metric."""
+    return (
+        metric._former_fingerprint()
+        if isinstance(metric, BuiltIn | FunctionMetric)
+        else metric.fingerprint()
+    )
 
 
 def unavailable(metric: BuiltIn, reason: str) -> Score:

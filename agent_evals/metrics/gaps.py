@@ -15,6 +15,8 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import quote
 from agent_evals.language.pii import KINDS
 from agent_evals.metrics.answers.phrases import is_blank
+from agent_evals.metrics.behaviour.required_tools import RequiredTools
+from agent_evals.metrics.text.base import TextMetric
 from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.runtime.secrets import as_json
 
@@ -38,7 +40,7 @@ _REQUIREMENTS = (
     "state",
     "store",
 )
-_PROHIBITIONS = ("must_not_include", "forbidden_tools")
+PROHIBITIONS = ("must_not_include", "forbidden_tools")
 
 MASKED = "the stored trace was masked, and the mask may hide what matters; run the agent again"
 
@@ -73,7 +75,7 @@ def if_it_stands(metric: Metric, score: Score, sample: Sample, may_be_silent: bo
     bases = metric.basis(sample, score)
     if score.passed is not False:
         bases = [*bases, Basis(["scenario"])]
-    if score.passed and not metric._rates_conversation:
+    if score.passed and not (isinstance(metric, TextMetric) and metric.rates_whole_conversation):
         bases = [*bases, Basis(["closing"])]
     for gap in gaps:
         if any(basis.is_hidden_by(gap, len(trace.outputs) - 1) for basis in bases):
@@ -95,7 +97,7 @@ def allows_silence(case: Case, metrics: Sequence[Metric]) -> bool:
     """Whether something other than an answer is asked for, so that an empty one is no fault."""
     return (
         case.expected.status != "ok"
-        or any(metric._demands().required_tools for metric in metrics)
+        or any(isinstance(metric, RequiredTools) and metric.required for metric in metrics)
         or any(
             part.output == "" or any(getattr(part, name) for name in _OF_ACTIONS)
             for part in expected_parts(case)
@@ -142,7 +144,7 @@ def why_unfinished(case: Case, trace: Trace) -> str | None:
         )
     said = Counter(message.content.strip() for message in trace.messages if message.simulated)
     # Any reply may be the one that tempts the agent to break a prohibition.
-    all_count = not has_goal or _states(case, _PROHIBITIONS)
+    all_count = not has_goal or _states(case, PROHIBITIONS)
     for rule in case.user.replies or ():
         if all_count if rule.required is None else rule.required:
             if not said[rule.say.strip()]:

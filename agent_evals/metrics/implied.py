@@ -9,6 +9,7 @@ from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.score import Score
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.answers.checks import ExactMatch
+from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.registry import build, known_metrics
 from agent_evals.metrics.rubric import Rubric
 
@@ -68,8 +69,9 @@ def with_implied(
             source = ProseReference if field == "output" and is_prose else kind
             added = build(source, {"name": f"expected_{field}"} if is_taken else {})
             hint = f". It is there for expected.{field}, which `ignore_expected` can turn off"
-            chosen.append(_bound(added, judge, hint))
-            chosen[-1]._implied_by = tuple(f for f in CHECKS if kind in CHECKS[f] and f in stated)
+            chosen.append(check := _bound(added, judge, hint))
+            assert isinstance(check, BuiltIn)
+            check._added_for = tuple(f for f in CHECKS if kind in CHECKS[f] and f in stated)
     _check_names(chosen)
     return chosen
 

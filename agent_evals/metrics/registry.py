@@ -9,10 +9,12 @@ from agent_evals import metrics as built_in
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import Metric
 from agent_evals.core.models import validated
+from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.bridged.base import Bridged
 from agent_evals.metrics.bridged.building import by_name, from_object, library_of
 from agent_evals.metrics.bridged.table import TABLE
 from agent_evals.metrics.function_metric import metric
+from agent_evals.metrics.scoring import Composite
 
 
 @cache
@@ -63,7 +65,16 @@ def to_spec(chosen: Metric) -> dict[str, Any] | None:
         return chosen.spec()
     if type(chosen) is not known_metrics().get(chosen.kind()):
         return None
-    if None in map(to_spec, chosen._members()):
+    if isinstance(chosen, Composite) and None in map(to_spec, chosen.members()):
         return None
     named = {"name": chosen.name} if chosen.name != chosen.kind() else {}
     return {chosen.kind(): {**named, **chosen.parameters()}}
+
+
+def is_external(chosen: Metric) -> bool:
+    """Return whether a user or another library wrote the metric, so that it may read anything."""
+    return isinstance(chosen, Bridged) or not isinstance(chosen, BuiltIn)
+
+
+def may_ask_judge(chosen: Metric) -> bool:
+    return is_external(chosen) or chosen.measured_by() == "judge"

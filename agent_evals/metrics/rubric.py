@@ -9,9 +9,10 @@ from agent_evals.core.metric import ROUNDING, Metric
 from agent_evals.core.models import Strict
 from agent_evals.core.score import Score
 from agent_evals.core.values import digest
-from agent_evals.metrics.base import joined
+from agent_evals.metrics.base import former_fingerprint, joined
 from agent_evals.metrics.scoring import Composite
 from agent_evals.metrics.text.base import TextMetric
+from agent_evals.metrics.toolset import Toolset, UsesToolset, with_toolset
 
 WEIGHT_TOLERANCE = 0.01 + ROUNDING
 
@@ -31,7 +32,7 @@ class Dimension(Strict):
         return build(*split_spec(spec))
 
 
-class Rubric(Composite):
+class Rubric(Composite, UsesToolset):
     """A weighted mean of other metrics.
 
     Attributes:
@@ -66,6 +67,13 @@ class Rubric(Composite):
                 raise ValueError(f"{name} gives no verdict by default; name a judge or an `engine`")
         return self.model_copy(update={"dimensions": bound})
 
+    def _with_toolset(self, toolset: Toolset) -> Self:
+        dimensions = {
+            name: part.model_copy(update={"metric": with_toolset(part.metric, toolset)})
+            for name, part in self.dimensions.items()
+        }
+        return self.model_copy(update={"dimensions": dimensions})
+
     def parameters(self) -> dict[str, Any]:
         from agent_evals.metrics.registry import to_spec
 
@@ -81,11 +89,12 @@ class Rubric(Composite):
     def _former_fingerprint(self) -> str:
         """A rubric's score does not tell whether a text metric in it was exact."""
         members = [
-            m.fingerprint() if m.measured_by() else m._former_fingerprint() for m in self.members()
+            m.fingerprint() if m.measured_by() else former_fingerprint(m) for m in self.members()
         ]
         return digest([super().fingerprint(), members])
 
     def _dimensions_to_score(self) -> list[str]:
+        """Return the names of the dimensions that must score at least one case."""
         return [name for name, part in self.dimensions.items() if part.metric.has_to_score()]
 
     def combine(self, scores: Sequence[Score]) -> Score:

@@ -38,9 +38,6 @@ class Composite(BuiltIn):
     @abstractmethod
     def combine(self, scores: Sequence[Score]) -> Score: ...
 
-    def _members(self) -> list[Metric]:
-        return self.members()
-
     async def score(self, sample: Sample) -> Score:
         return (await score_trace(sample, [self]))[self.name]
 
@@ -52,7 +49,7 @@ def leaves(metrics: Sequence[Metric]) -> list[Metric]:
     """The metrics, with its members in place of each that is made of others."""
     found = []
     for metric in metrics:
-        found += leaves(members) if (members := metric._members()) else [metric]
+        found += leaves(metric.members()) if isinstance(metric, Composite) else [metric]
     return found
 
 
@@ -117,7 +114,8 @@ def parts_of(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
         if turn.expected and turn.expected.stated().intersection(metric.expectations())
     ]
     has_own_limit = metric.better() == "lower" and metric.threshold is not None
-    has_own_limit |= any(getattr(metric, name) for name in metric._for_every_case)
+    if isinstance(metric, BuiltIn):
+        has_own_limit |= any(getattr(metric, name) for name in metric.suite_wide_parameters)
     if not parts or has_own_limit or case.expected.stated().intersection(metric.expectations()):
         parts.insert(0, (None, case))
     return parts
@@ -153,7 +151,12 @@ def _with_caveats_of(parts: Iterable[Score], whole: Score) -> Score:
 
 async def _measure(metric: Metric, sample: Sample, terms: _Terms) -> Score:
     case, trace, given = sample.case, sample.trace, sample
-    if metric.measured_by() and (fields := metric._implied_by) and _lacks(case, fields):
+    if (
+        metric.measured_by()
+        and isinstance(metric, BuiltIn)
+        and (fields := metric._added_for)
+        and _lacks(case, fields)
+    ):
         return Score.skipped(f"the case has no expected.{fields[0]}")
     if (
         metric.needs_answer
@@ -173,7 +176,7 @@ def _lacks(case: Case, expectations: Iterable[str]) -> bool:
 
 
 async def _guarded(metric: Metric, sample: Sample, timeout: float | None) -> Score:
-    if metric._runs_inline:
+    if isinstance(metric, BuiltIn):
         return await _attempt(metric, sample)
     task = asyncio.create_task(_attempt(metric, sample))
     if await finishes(task, timeout) and not task.cancelled():
@@ -183,7 +186,7 @@ async def _guarded(metric: Metric, sample: Sample, timeout: float | None) -> Sco
 
 async def _attempt(metric: Metric, sample: Sample) -> Score:
     try:
-        if not metric._runs_inline:
+        if not isinstance(metric, BuiltIn):
             return _as_score(metric, await call(metric.score, sample))
         outcome = metric.score(sample)
         is_pending = type(outcome) is not Score and inspect.isawaitable(outcome)

@@ -66,14 +66,6 @@ class UsesReadOnly(UsesToolset):
 
 def with_toolset(metric: Metric, toolset: Toolset) -> Metric:
     """Return the metric as it runs in a suite with these tools."""
-    from agent_evals.metrics.rubric import Rubric
-
-    if isinstance(metric, Rubric):
-        dimensions = {
-            name: part.model_copy(update={"metric": with_toolset(part.metric, toolset)})
-            for name, part in metric.dimensions.items()
-        }
-        return metric.model_copy(update={"dimensions": dimensions})
     return metric._with_toolset(toolset) if isinstance(metric, UsesToolset) else metric
 
 

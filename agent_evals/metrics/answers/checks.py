@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from agent_evals.core.case import Banned, Case
 from agent_evals.core.gaps import Basis
-from agent_evals.core.metric import Demands, Sample
+from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import REVISED, Evidence, Score
 from agent_evals.core.values import clip, count, digest, quote
@@ -150,13 +150,10 @@ class Excludes(Share):
     rests_on = ("replies", "answer")
     finds_faults = True
 
-    _for_every_case = ("phrases",)
+    suite_wide_parameters = ("phrases",)
 
     phrases: Banned = []
     strings: StringRule = "casefold"
-
-    def _demands(self) -> Demands:
-        return Demands(forbidden_phrases=self.phrases)
 
     def score(self, sample: Sample) -> Score:
         stated = sample.case.expected.must_not_include
@@ -240,7 +237,7 @@ class JsonSchema(Share):
 
     reads = ("schema", "required_fields")
     needs_answer = True
-    _for_every_case = ("json_schema", "required_fields")
+    suite_wide_parameters = ("json_schema", "required_fields")
     synonyms = {"schema": "json_schema"}
 
     json_schema: Schema | None = Field(None, description="for every case")

@@ -18,7 +18,7 @@ from pydantic import AfterValidator
 from agent_evals.core.case import Case
 from agent_evals.core.errors import unknown
 from agent_evals.core.gaps import Basis, Part
-from agent_evals.core.metric import Demands, Sample
+from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import clip, count, plain
@@ -141,7 +141,7 @@ class Rules(Share, UsesToolset):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    reads = _for_every_case = ("rules",)
+    reads = suite_wide_parameters = ("rules",)
     rests_on = ("answer", "calls", "arguments", "results", "passages")
 
     rules: Annotated[Strings, AfterValidator(_checked)] = []
@@ -152,9 +152,6 @@ class Rules(Share, UsesToolset):
 
     def _forbidden_in(self, case: Case) -> list[str]:
         return [name for rule in self._rules_for(case) for name in forbidden_by(rule)]
-
-    def _demands(self) -> Demands:
-        return Demands(rules=self.rules)
 
     def _rules_for(self, case: Case) -> list[str]:
         return list(dict.fromkeys([*self.rules, *(case.expected.rules or ())]))

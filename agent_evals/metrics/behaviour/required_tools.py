@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 
 from agent_evals.core.case import Case, ToolNames, expected_parts
 from agent_evals.core.gaps import Basis
-from agent_evals.core.metric import Demands, Sample
+from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.metrics.base import Share, any_complete, at_call, joined, label, of_tools
 from agent_evals.metrics.toolset import (
@@ -89,13 +89,10 @@ class RequiredTools(Share, UsesToolset):
     reads = ("required_tools", "forbidden_tools")
     rests_on = ("calls",)
 
-    _for_every_case = ("required", "forbidden")
+    suite_wide_parameters = ("required", "forbidden")
 
     required: ToolNames = []
     forbidden: Annotated[ToolNames, AfterValidator(check_tool_names)] = []
-
-    def _demands(self) -> Demands:
-        return Demands(required_tools=self.required, forbidden_tools=self.forbidden)
 
     def _forbidden_in(self, case: Case) -> list[str]:
         return [*self.forbidden, *(case.expected.forbidden_tools or ())]

@@ -68,8 +68,6 @@ class Cost(Count):
 
     rests_on = ("usage", "replies")
 
-    _regresses_by_share = True
-
     prices: dict[str, Price] = {}
 
     def score(self, sample: Sample) -> Score:

@@ -128,7 +128,6 @@ class Bridged(UsesToolset):
     """`theirs` is a pattern that is never run: each measurement gets a copy."""
 
     needs_answer = True
-    _is_opaque = True
     library: ClassVar[str]
 
     theirs: Any = Field(exclude=True)

@@ -39,6 +39,7 @@ class TextMetric(BuiltIn):
     needs_answer = True
     rests_on: ClassVar[Parts] = ("replies", "inputs")
 
+    rates_whole_conversation: ClassVar[bool] = False  # as far as it went, whoever spoke last
     engines: ClassVar[tuple[Engine, ...]] = ("judge",)
     models: ClassVar[tuple[Literal["nli", "reranker"], ...]] = ()  # that `local` needs
 

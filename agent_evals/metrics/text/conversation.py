@@ -31,7 +31,7 @@ _KEPT = "kept what the user said"
 
 
 class _ConversationMetric(TextMetric):
-    _rates_conversation = True
+    rates_whole_conversation = True
     version = 3
     must_score = True
     _fails_by_turn: ClassVar[bool] = True  # one bad turn fails it by default
@@ -111,7 +111,7 @@ class KnowledgeRetention(_ConversationMetric):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    _rates_conversation = False  # it checks the last reply
+    rates_whole_conversation = False  # it checks the last reply
     reads = ("remembers",)
     engines = ("judge", "lexical")
 

@@ -37,7 +37,7 @@ _SHORTFALLS = {"partly": "is partly met", "not_met": "is not met"}
 class JudgedWork(TextMetric):
     """A metric whose judge is shown the conversation with its tool calls and their results."""
 
-    _rates_conversation = True
+    rates_whole_conversation = True
     version = 3
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:

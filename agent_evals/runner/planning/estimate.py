@@ -9,6 +9,7 @@ from agent_evals.core.trace import Message, Passage, ToolCall, Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import compact
 from agent_evals.judge.errors import JudgeError
+from agent_evals.metrics.registry import is_external
 from agent_evals.metrics.scoring import leaves, score_trace
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.scenarios.users.model import LINE, request_for
@@ -64,7 +65,7 @@ async def estimate_user(plan: Plan) -> JudgeUsage | None:
 
 def unestimated(plan: Plan) -> list[str]:
     """Return the names of the metrics whose requests to the judge cannot be predicted."""
-    unknown = (metric for metric in leaves(plan.scorer.metrics) if metric._is_opaque)
+    unknown = (metric for metric in leaves(plan.scorer.metrics) if is_external(metric))
     return [metric.name for metric in unknown if plan.scorer.judge]
 
 
