@@ -18,7 +18,7 @@ from agent_evals.metrics import Cost, Excludes, RequiredTools, Rubric
 from agent_evals.metrics.base import former_fingerprint
 from agent_evals.metrics.function_metric import FunctionMetric
 from agent_evals.metrics.gaps import PROHIBITIONS
-from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.runtime.secrets import before_masking, masked
 
 PASS_RATE = "pass_rate"
@@ -46,7 +46,7 @@ class MetricInfo(BaseModel):
 
     @classmethod
     def of(cls, metric: Metric) -> Self:
-        members = leaves([metric])
+        members = leaf_metrics([metric])
         return cls(
             fingerprint=(fingerprint := metric.fingerprint()),
             former=None if (former := former_fingerprint(metric)) == fingerprint else former,

@@ -19,7 +19,7 @@ AMOUNTS = tuple(metric.name for metric in _METRICS)
 Pair = tuple[str, str]
 
 
-def causes(result: Result) -> Iterator[tuple[str, str]]:
+def failure_reasons(result: Result) -> Iterator[tuple[str, str]]:
     """(source, reason) for all that kept a result from passing."""
     trace, due = result.trace, result.case.expected.status
     if trace.fault:

@@ -17,7 +17,7 @@ from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import count
 from agent_evals.language.words import term, words
 from agent_evals.metrics.answers.rules import WORKED
-from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.scorer import Scorer, resolve_metric
 from agent_evals.runtime.secret_patterns import MASK
@@ -162,7 +162,7 @@ class Adviser:
     def __init__(self, plan: Plan, metrics: list[Metric], passing: Sequence[Result], scene: Scene):
         self._metrics, self._scene = metrics, scene
         self._settings = plan.settings
-        self._read = {name for metric in leaves(metrics) for name in metric.expectations()}
+        self._read = {name for metric in leaf_metrics(metrics) for name in metric.expectations()}
         self._trials: dict[str, list[Result]] = defaultdict(list)
         for result in passing:
             self._trials[result.case_id].append(result)

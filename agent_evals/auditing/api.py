@@ -21,7 +21,7 @@ from agent_evals.core.values import count
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.registry import may_ask_judge
-from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.reports.trials import steps_in
 from agent_evals.runner.comparing import Compared, tally_of
 from agent_evals.runner.options import AnyPath
@@ -150,7 +150,7 @@ def _verdict(
 
 
 def _needs_judge(metric: Metric) -> bool:
-    return any(isinstance(m, BuiltIn) and may_ask_judge(m) for m in leaves([metric]))
+    return any(isinstance(m, BuiltIn) and may_ask_judge(m) for m in leaf_metrics([metric]))
 
 
 @dataclass

@@ -14,7 +14,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.trace import END, START, Diagram, Message, Trace
 from agent_evals.datasets.checks import NearDuplicates, input_text
 from agent_evals.metrics import RequiredTools, Rules
-from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.metrics.toolset import is_listed
 from agent_evals.runner.scorer import Scorer
 
@@ -27,7 +27,7 @@ def coverage_of(
     results: Sequence[Result], diagram: Diagram | None, metrics: Sequence[Metric]
 ) -> Coverage:
     readers: dict[str, list[Metric]] = {}
-    for metric in leaves(metrics):
+    for metric in leaf_metrics(metrics):
         for name in metric.expectations():
             readers.setdefault(name, []).append(metric)
     named = [_nodes_named(result, readers) for result in results]
@@ -54,7 +54,7 @@ def _tools_named(
 ) -> set[str]:
     """An expectation that no metric reads checks nothing."""
     named, rules = set[str](), list[str]()
-    for metric in leaves(metrics):
+    for metric in leaf_metrics(metrics):
         if isinstance(metric, RequiredTools):
             named.update([*metric.required, *metric.forbidden])
         elif isinstance(metric, Rules):
@@ -166,7 +166,7 @@ async def weak_cases(
 
 
 def expectations_read(scorer: Scorer) -> set[str]:
-    return {name for metric in leaves(scorer.metrics) for name in metric.expectations()}
+    return {name for metric in leaf_metrics(scorer.metrics) for name in metric.expectations()}
 
 
 async def _passes_doing_nothing(result: Result, scorer: Scorer) -> bool:

@@ -21,7 +21,7 @@ from agent_evals.language.words import terms
 from agent_evals.metrics.behaviour.loops import request_key
 from agent_evals.metrics.engines.claims import abstains, mentions
 from agent_evals.metrics.matching import Comparer
-from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.metrics.toolset import is_listed
 from agent_evals.runner.planning.outline import example_of
 from agent_evals.traces.dialogue import question_of
@@ -62,7 +62,7 @@ class Scene:
         tools: list[str],
         read_only: Sequence[str],
     ) -> None:
-        of_calls = [m for m in leaves(metrics) if "world" not in m.expectations()]
+        of_calls = [m for m in leaf_metrics(metrics) if "world" not in m.expectations()]
         self._read_only = {
             *read_only,
             *(name for m in of_calls for name in _listed(m, "read_only")),

@@ -112,12 +112,14 @@ def metrics(
 
     from agent_evals.core.values import plain, quote
     from agent_evals.judge.prompts import PROMPTS
-    from agent_evals.metrics.bridged.table import TABLE
+    from agent_evals.metrics.bridged.table import BRIDGED_METRICS
     from agent_evals.metrics.registry import known_metrics
 
     known = known_metrics()
-    if name in TABLE:
-        raise UsageError(f"{name} takes the parameters of their {TABLE[name].their_class}")
+    if name in BRIDGED_METRICS:
+        raise UsageError(
+            f"{name} takes the parameters of their {BRIDGED_METRICS[name].their_class}"
+        )
     if name is not None and name not in known:
         raise UsageError(unknown("metric", name, known))
     listing: dict[str, dict[str, Any]] = {
@@ -166,6 +168,7 @@ def metrics(
     if not name:
         for library in ("ragas.", "deepeval."):
             table.add_row(
-                f"{library}NAME", ", ".join(n.removeprefix(library) for n in TABLE if library in n)
+                f"{library}NAME",
+                ", ".join(n.removeprefix(library) for n in BRIDGED_METRICS if library in n),
             )
     return console().print(table)

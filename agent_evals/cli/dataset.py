@@ -168,7 +168,7 @@ def add(
 
 
 def _from_run(folder: Path, ids: list[str]) -> "Iterator[Incident]":
-    from agent_evals.analysis.trials import causes
+    from agent_evals.analysis.trials import failure_reasons
     from agent_evals.datasets.append import Incident, with_scripted_user
     from agent_evals.runner.storage.store import find_run
 
@@ -181,7 +181,7 @@ def _from_run(folder: Path, ids: list[str]) -> "Iterator[Incident]":
             say(f"warning: left out a trial of {result.case_id}: {result.trace.fault}", "yellow")
         elif is_wanted and (result.case.input != "" or result.trace.messages):
             case = with_scripted_user(result.case, result.trace)
-            failed = {"output": result.trace.output, "failed": dict(causes(result))}
+            failed = {"output": result.trace.output, "failed": dict(failure_reasons(result))}
             yield Incident(case, {"run": run.path.name, "case": case.id, **failed})
 
 

@@ -235,13 +235,13 @@ def _check_pruning(plan: "Plan", is_partial: bool) -> None:
 
 def _prune(plan: "Plan", passed: bool) -> str:
     from agent_evals.core.values import count
-    from agent_evals.scenarios.tapes.fixture import Taping
+    from agent_evals.scenarios.tapes.fixture import TapeFixture
 
-    taping = next(fixture for fixture in plan.fixtures if isinstance(fixture, Taping))
+    taping = next(fixture for fixture in plan.fixtures if isinstance(fixture, TapeFixture))
     dropped = taping.prune(plan.planned) if passed else None
     if dropped is None:
         return "No tape was pruned: the run has to pass, with no crash, timeout or miss."
-    strays = ", ".join(path.name for path in taping.strays(plan.planned))
+    strays = ", ".join(path.name for path in taping.files_of_other_cases(plan.planned))
     left = f" These belong to no case of this suite, and were left: {strays}" if strays else ""
     return f"Pruned {count(dropped, 'recorded call')}.{left}"
 

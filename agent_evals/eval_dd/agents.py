@@ -192,7 +192,7 @@ class ObserverAgent(_Home):
             helpful = {key for key, each in found.items() if each.helped > each.hurt}
             kept = [found[e.id] if e.id in helpful else e for e in lessons if e.id not in harmful]
             if kept != lessons:
-                update_lessons(self._lessons, lessons, lessons.holding(kept))
+                update_lessons(self._lessons, lessons, lessons.with_items(kept))
         return {
             "validated": [each.id for each in kept if each.effect is not None],
             "dropped": [each.id for each in lessons if each.id in harmful],
@@ -211,7 +211,7 @@ class ObserverAgent(_Home):
         most = MOST_IN_A_FILE if lessons.select else MOST_FOR_A_REQUEST
         added = added[: max(most - len(kept), 0)]
         if kept + added != lessons:
-            update_lessons(self._lessons, lessons, lessons.holding(kept + added))
+            update_lessons(self._lessons, lessons, lessons.with_items(kept + added))
         return len(added)
 
     def _all(self, named: list[Path]) -> Iterator[tuple[str, Result | None]]:

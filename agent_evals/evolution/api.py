@@ -20,7 +20,7 @@ from agent_evals.evolution.rollouts import COUNTER, Rollouts
 from agent_evals.evolution.splits import Splits, split
 from agent_evals.evolution.validation import MOST_FOR_A_REQUEST, Arranger
 from agent_evals.files.disk import json_bytes, locked, read_json, refuse_existing, write_atomically
-from agent_evals.lessons.delivery import CANNOT_TEACH
+from agent_evals.lessons.delivery import NO_LESSONS_ON_SERVER
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, Lessons, load_lessons, save_lessons
 from agent_evals.runner.config import Cases, RunConfig, plan_run
 from agent_evals.runner.execution.code_digests import tracking_code
@@ -168,7 +168,7 @@ def _loop(
     on_round: Callable[[Round], object] | None,
 ) -> Loop:
     own = rollouts.plan.lessons
-    start = own.holding(
+    start = own.with_items(
         lesson.model_copy() for lesson in own
     )  # the loop notes its findings on them
     most = MOST_IN_A_FILE if options.max_lessons is None else options.max_lessons
@@ -186,7 +186,7 @@ def _write(outcome: Outcome, times_finished: int) -> None:
         if (folder / name).exists():
             kept = folder / EARLIER / str(times_finished) / name
             write_atomically(kept, (folder / name).read_bytes())
-    lessons = load_lessons(outcome.lessons).holding(load_lessons(data["lessons"]))
+    lessons = load_lessons(outcome.lessons).with_items(load_lessons(data["lessons"]))
     save_lessons(lessons, folder / LESSONS)
     write_atomically(folder / OUTCOME, json_bytes({"format": FORMAT, **data}, indent=2))
     write_atomically(folder / REPORT, loop_page(folder).encode())
@@ -207,7 +207,7 @@ def _check(plan: Plan, options: LoopOptions) -> None:
         raise UsageError("the loop needs an agent: a recording cannot learn")
     plan.refuse_auto("in the loop, which decides on reruns itself")
     if not plan.agent.runs_here:
-        raise UsageError(CANNOT_TEACH)
+        raise UsageError(NO_LESSONS_ON_SERVER)
     if stray := [name for name in options.protected if name not in names]:
         raise UsageError(f"protected: {unknown('metric', stray[0], names)}")
     if options.prune and not plan.lessons:

@@ -18,7 +18,7 @@ from agent_evals.evolution.rollouts import succeeded
 from agent_evals.language.anonymize import whole_characters
 from agent_evals.lessons.demonstrations import literal_args
 from agent_evals.lessons.lesson import Lesson
-from agent_evals.lessons.selection import users_words
+from agent_evals.lessons.selection import user_message
 
 Place = tuple[str | None, int]
 Facts = dict[str, Any]  # `name`, `args`, `args.KEY` and `output`
@@ -109,7 +109,7 @@ class Formats:
 
 def _question(case: Case) -> str | None:
     inputs = case.stimulus()[0]
-    return users_words(inputs[0]) if len(inputs) == 1 and not case.user else None
+    return user_message(inputs[0]) if len(inputs) == 1 and not case.user else None
 
 
 def _facts_of_call(name: str, args: Any) -> Facts:

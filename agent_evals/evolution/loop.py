@@ -153,7 +153,7 @@ class Loop:
         ]
         if change.add and not room and working is self.best:
             raise LoopEnded("lesson_cap", f"it has {count(len(kept), 'lesson')}, the most allowed")
-        changed = working.lessons.holding(kept + change.add[:room])
+        changed = working.lessons.with_items(kept + change.add[:room])
         self.arranger.tried.add(self.start.identity())
         is_changed = change.add[:room] or len(kept) < len(working.lessons)
         sets = self.arranger.after_change(changed, working.lessons) if is_changed else []
@@ -202,7 +202,9 @@ class Loop:
         )
         for number, lesson in enumerate(sorted(suspects, key=lambda each: -len(each.text)), 1):
             with_it = self.best
-            rest = with_it.lessons.holding(each for each in with_it.lessons if each is not lesson)
+            rest = with_it.lessons.with_items(
+                each for each in with_it.lessons if each is not lesson
+            )
             without = self.referee.measure(f"{number}-validation", rest)
             lesson.effect = round(with_it.rate - without.rate, 6)
             self.tested_alone.append(lesson.id)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.analysis.trials import causes
+from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured, usable
@@ -87,7 +87,9 @@ def grouped(failures: Sequence[Result]) -> list[list[Result]]:
     """By cause, the largest group first, and in each the most typical failure first."""
     groups: dict[Any, list[Result]] = defaultdict(list)
     for result in failures:
-        groups[tuple(source for source, _ in causes(result)), kind_of(result.case)].append(result)
+        groups[tuple(source for source, _ in failure_reasons(result)), kind_of(result.case)].append(
+            result
+        )
     words = {id(result): set(terms(question_of(result.trace))) for result in failures}
     spread = Counter(word for found in words.values() for word in found)
     rarity = {word: math.log(1 + len(failures) / times) for word, times in spread.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.analysis.trials import blamed_node, causes
+from agent_evals.analysis.trials import blamed_node, failure_reasons
 from agent_evals.core.attachments import without_inline
 from agent_evals.core.score import Result
 from agent_evals.core.values import clip, compact
@@ -45,7 +45,9 @@ def described(result: Result) -> dict[str, Any]:
         "case": result.case_id,
         "conversation": text(transcript(result.trace, with_work=True), 3000),
         "expected": text(result.case.expected.model_dump(exclude_defaults=True), 1000),
-        "what_went_wrong": {source: text(reason, 500) for source, reason in causes(result)},
+        "what_went_wrong": {
+            source: text(reason, 500) for source, reason in failure_reasons(result)
+        },
         "node_to_blame": blamed_node(result),
         "changes_to_the_world": [text(str(change), 200) for change in result.trace.changes[:10]],
     }

@@ -23,11 +23,11 @@ from agent_evals.lessons.demonstrations import (
     plain_demonstration,
 )
 from agent_evals.lessons.lesson import Lesson, Lessons, LessonSet, load_lessons
-from agent_evals.lessons.selection import users_words
+from agent_evals.lessons.selection import user_message
 
 REMEMBERED_THREADS = 10_000
 HEADING = "Lessons from earlier mistakes. Follow them where they apply:"
-CANNOT_TEACH = (
+NO_LESSONS_ON_SERVER = (
     "lessons cannot reach a model on a server. Run the graph in process with "
     "`agent: langgraph.json:NAME`, or deploy it with `with_lessons`"
 )
@@ -58,7 +58,7 @@ class Delivery(Hook):
         """There is nothing to clean up."""
 
     def turn_begins(self, given: Any) -> None:
-        self.asked, self._selected, self._prompts = users_words(given) or "", None, PromptNumbers()
+        self.asked, self._selected, self._prompts = user_message(given) or "", None, PromptNumbers()
 
     def selected(self) -> list[Lesson]:
         """For this turn: those that every request gets, then the others, the closest first."""
@@ -94,7 +94,7 @@ class Delivery(Hook):
             return messages
         own = as_written(messages)
         if self.asked is None:
-            self.asked = users_words(own)
+            self.asked = user_message(own)
         rules, turns = [], list[Demonstration]()
         for lesson in self.selected():
             if (shown := self._shown_of(lesson, own)) is None:
@@ -125,7 +125,7 @@ def _asks_the_same(example: Case, case: Case) -> bool:
     from agent_evals.language.pii import mask_pii
 
     def asked(of: Case) -> list[str]:
-        return [folded(mask_pii(users_words(given) or "")) for given in of.stimulus()[0]]
+        return [folded(mask_pii(user_message(given) or "")) for given in of.stimulus()[0]]
 
     return asked(example) == asked(case)
 
@@ -196,7 +196,7 @@ def with_lessons(graph: Any, lessons: Lessons) -> Any:
     from agent_evals.adapters.interception.graph_wrapper import wrap_graph
 
     if is_remote(graph):
-        raise UsageError(CANNOT_TEACH)
+        raise UsageError(NO_LESSONS_ON_SERVER)
     loaded = ready_to_deliver(lessons)
     if is_graph(graph):
         return wrap_graph(graph, _GraphTeacher(loaded).begin)
@@ -210,7 +210,7 @@ def with_lessons(graph: Any, lessons: Lessons) -> Any:
 def _delivery_for(lessons: LessonSet, given: Any) -> Delivery:
     if lessons.is_plain:
         return Delivery(lessons)
-    return Delivery(lessons, users_words(given), within=node_of(current_task()))
+    return Delivery(lessons, user_message(given), within=node_of(current_task()))
 
 
 class _GraphTeacher:

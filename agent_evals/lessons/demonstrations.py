@@ -10,7 +10,7 @@ from agent_evals.core.trace import Demonstration, ShownCall, ShownReply, Trace
 from agent_evals.core.values import compact
 from agent_evals.language.anonymize import PLACEHOLDER
 from agent_evals.lessons.lesson import Lesson
-from agent_evals.lessons.selection import users_words
+from agent_evals.lessons.selection import user_message
 
 if TYPE_CHECKING:
     from agent_evals.traces.events import ModelEvent
@@ -42,7 +42,7 @@ class PromptNumbers:
     def number(self, task: str, messages: list[Any]) -> int:
         system = [m.content for m in messages if getattr(m, "type", None) == "system"]
         seen = self._seen.setdefault(task, {})
-        return seen.setdefault(compact([system, users_words(messages)]), len(seen))
+        return seen.setdefault(compact([system, user_message(messages)]), len(seen))
 
 
 def demonstrations_in(models: Sequence["ModelEvent"]) -> list[Demonstration]:
@@ -100,7 +100,7 @@ def _has_matcher(value: Any) -> bool:
 def plain_demonstration(example: Case) -> Demonstration | None:
     """The example's own input and what it expects, if it says enough to show that."""
     inputs, expected = example.stimulus()[0], example.expected
-    request = users_words(inputs[0]) if len(inputs) == 1 else None
+    request = user_message(inputs[0]) if len(inputs) == 1 else None
     calls = expected.tool_calls or []
     if not (request or "").strip() or any(c.args and literal_args(c) is None for c in calls):
         return None

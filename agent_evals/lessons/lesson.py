@@ -16,7 +16,7 @@ from agent_evals.core.values import digest, plain
 from agent_evals.files.disk import json_bytes, locked, read_bytes, read_text, write_atomically
 from agent_evals.files.yaml_text import dump_yaml, parse_yaml
 from agent_evals.language.anonymize import without_placeholders
-from agent_evals.lessons.selection import Index, Select, index_of, users_words
+from agent_evals.lessons.selection import Index, Select, index_of, user_message
 from agent_evals.runtime.secrets import Secrets, settings_of
 
 FORMAT = 2  # a file that needs nothing of it is written as format 1
@@ -69,7 +69,7 @@ class Lesson(Strict):
 
     def _topic(self) -> str:
         """What a user's message is compared with."""
-        asked = map(users_words, self.example.stimulus()[0] if self.example else ())
+        asked = map(user_message, self.example.stimulus()[0] if self.example else ())
         shown = (each.request for each in self.demonstrations or ())
         return without_placeholders(" ".join(filter(None, asked)) or " ".join(shown) or self.text)
 
@@ -90,7 +90,7 @@ class LessonSet(list[Lesson]):
         """A copy, such as one for a Ray worker, builds its own index."""
         return {"select": self.select, "delivery": self.delivery}
 
-    def holding(self, lessons: Iterable[Lesson]) -> "LessonSet":
+    def with_items(self, lessons: Iterable[Lesson]) -> "LessonSet":
         """Other lessons, selected and delivered as these are."""
         return LessonSet(lessons, self.select, self.delivery)
 
@@ -156,7 +156,7 @@ def load_lessons(source: Lessons) -> LessonSet:
     if isinstance(source, str | PathLike):
         return read_file(Path(source)).as_set()
     lessons = validated(LessonsFile, {"lessons": list(source)}).lessons
-    return source.holding(lessons) if isinstance(source, LessonSet) else LessonSet(lessons)
+    return source.with_items(lessons) if isinstance(source, LessonSet) else LessonSet(lessons)
 
 
 def earlier_versions(path: Path) -> dict[int, Path]:
@@ -187,7 +187,7 @@ def update_lessons(path: Path, before: LessonSet, after: LessonSet) -> None:
         }
         theirs = [each for each in current if each.id not in merged and old.get(each.id) != each]
         keeps_settings = (after.select, after.delivery) == (before.select, before.delivery)
-        _save((current if keeps_settings else after).holding([*merged.values(), *theirs]), path)
+        _save((current if keeps_settings else after).with_items([*merged.values(), *theirs]), path)
 
 
 def _save(lessons: Iterable[Lesson | str], path: Path) -> None:

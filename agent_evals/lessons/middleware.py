@@ -8,7 +8,7 @@ from langchain_core.messages import SystemMessage
 from agent_evals.lessons.delivery import Delivery, active_delivery, ready_to_deliver
 from agent_evals.lessons.demonstrations import current_task, node_of
 from agent_evals.lessons.lesson import Lessons
-from agent_evals.lessons.selection import users_words
+from agent_evals.lessons.selection import user_message
 
 try:
     from langchain.agents.middleware import AgentMiddleware
@@ -53,7 +53,7 @@ class LessonsMiddleware(AgentMiddleware[Any, Any]):
         if self._own is None or (outer and outer.evaluated):
             return outer
         around = (node_of(current_task()) or "").rpartition("/")[0]
-        return Delivery(self._own, users_words(request.state), within=around)
+        return Delivery(self._own, user_message(request.state), within=around)
 
     def _taught(self, request: Any) -> Any:
         delivery = self._delivery(request)

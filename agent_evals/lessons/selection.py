@@ -84,7 +84,7 @@ def _encoder(name: str) -> Any:
         raise UsageError(f"cannot load the model {name!r}: {describe(error)}") from error
 
 
-def users_words(given: Any) -> str | None:
+def user_message(given: Any) -> str | None:
     """The user's latest message in an agent's input; None if it has none, as when it resumes."""
     from langgraph.types import Command
 
@@ -94,17 +94,17 @@ def users_words(given: Any) -> str | None:
     if given is None or isinstance(given, str):
         return given
     if isinstance(given, Command):
-        return users_words(given.update)
+        return user_message(given.update)
     if is_message(given):
         return as_text(given) if is_from_user(given) else None
     if isinstance(given, list | tuple):
         if len(given) == 2 and given[0] in ("user", "human", "assistant", "ai", "system"):
-            return users_words({"role": given[0], "content": given[1]})
-        return next((words for item in given[::-1] if (words := users_words(item))), None)
+            return user_message({"role": given[0], "content": given[1]})
+        return next((words for item in given[::-1] if (words := user_message(item))), None)
     fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", None)
     if not fields:
         return compact(given)
     named = [fields[key] for key in ("messages", *QUESTION_KEYS) if fields.get(key)]
     if named or len(fields) == 1:
-        return users_words((named or list(fields.values()))[0])
+        return user_message((named or list(fields.values()))[0])
     return compact(fields)

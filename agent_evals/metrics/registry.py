@@ -12,7 +12,7 @@ from agent_evals.core.models import validated
 from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.bridged.base import Bridged
 from agent_evals.metrics.bridged.building import by_name, from_object, library_of
-from agent_evals.metrics.bridged.table import TABLE
+from agent_evals.metrics.bridged.table import BRIDGED_METRICS
 from agent_evals.metrics.function_metric import metric
 from agent_evals.metrics.scoring import Composite
 
@@ -43,10 +43,10 @@ def build(source: Any, parameters: Mapping[str, Any]) -> Metric:
     if library := library_of(source):
         return from_object(source, library, parameters)
     if isinstance(source, str):
-        if source in TABLE:
+        if source in BRIDGED_METRICS:
             return by_name(source, parameters)
         if source not in known_metrics():
-            raise UsageError(unknown("metric", source, [*known_metrics(), *TABLE]))
+            raise UsageError(unknown("metric", source, [*known_metrics(), *BRIDGED_METRICS]))
         source = known_metrics()[source]
     if inspect.isclass(source) and issubclass(source, Metric):
         return validated(source, parameters, source.kind())

@@ -45,11 +45,11 @@ class Composite(BuiltIn):
         return tuple(name for member in self.members() for name in member.expectations())
 
 
-def leaves(metrics: Sequence[Metric]) -> list[Metric]:
+def leaf_metrics(metrics: Sequence[Metric]) -> list[Metric]:
     """The metrics, with its members in place of each that is made of others."""
     found = []
     for metric in metrics:
-        found += leaves(metric.members()) if isinstance(metric, Composite) else [metric]
+        found += leaf_metrics(metric.members()) if isinstance(metric, Composite) else [metric]
     return found
 
 
@@ -76,7 +76,7 @@ async def score_trace(
         return {
             metric.name: Score.error(f"not measured: {sample.trace.fault}") for metric in metrics
         }
-    terms = _Terms(timeout, allows_silence(sample.case, leaves(metrics)))
+    terms = _Terms(timeout, allows_silence(sample.case, leaf_metrics(metrics)))
     if before_masking is None:
         scores = await _score_all(metrics, sample, terms)
     else:
@@ -106,7 +106,7 @@ async def _score_masked(
     return await _score(metric, masked, terms)
 
 
-def parts_of(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
+def cases_to_score(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
     """The whole case, and each turn with an expectation that the metric reads, as a case."""
     parts: list[tuple[int | None, Case]] = [
         (index, _turn_as_case(case, turn.input, turn.expected))
@@ -133,7 +133,7 @@ async def _score(metric: Metric, sample: Sample, terms: _Terms) -> Score:
     case, trace, scores = sample.case, sample.trace, {}
     if not case.turns:
         return await _measure(metric, sample, terms)
-    parts = parts_of(case, metric)
+    parts = cases_to_score(case, metric)
     turns = split_by_turn(trace, [turn for turn, _ in parts if turn is not None])
     for turn, part in parts:
         seen = replace(sample, case=part, trace=trace if turn is None else turns[turn])

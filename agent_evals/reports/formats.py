@@ -8,7 +8,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from agent_evals.analysis.comparison import Comparison
-from agent_evals.analysis.trials import causes
+from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.values import clip
 from agent_evals.files.disk import Kind, starts_with
 from agent_evals.reports.terminal import totals, trial_name
@@ -31,7 +31,12 @@ def junit(run: Run, comparison: Comparison | None) -> str:
     """What got no verdict is an error, never a skip, which CI systems show as green."""
     root, name = Element("testsuites"), run.header.suite["name"]
     trials: list[tuple[str, str, str, float | None]] = [
-        (trial_name(r, run), r.verdict, "\n".join(map(": ".join, causes(r))), r.trace.latency)
+        (
+            trial_name(r, run),
+            r.verdict,
+            "\n".join(map(": ".join, failure_reasons(r))),
+            r.trace.latency,
+        )
         for r in run.results
     ]
     gates: list[tuple[str, str, str, float | None]] = [
@@ -129,7 +134,7 @@ def markdown(run: Run, comparison: Comparison | None) -> str:
                 (
                     markdown_text(trial_name(r, run), 80),
                     r.verdict,
-                    markdown_text("; ".join(map(": ".join, causes(r)))),
+                    markdown_text("; ".join(map(": ".join, failure_reasons(r)))),
                 )
                 for r in unpassed[:LISTED]
             ),

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.summary import Summary
-from agent_evals.analysis.trials import causes
+from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Message, ToolCall, Trace
@@ -54,7 +54,7 @@ def print_run(console: Console, run: Run, listed: int | None = LISTED) -> None:
         grid = Table.grid(padding=(0, 2), pad_edge=True)
         grid.add_column(style="cyan", no_wrap=True)
         grid.add_column(overflow="fold")
-        for source, reason in causes(result):
+        for source, reason in failure_reasons(result):
             grid.add_row(literal(source), literal(reason, limit=600))
         console.print(grid)
     if listed and (more := len(run.results) - summary.passed - listed) > 0:
@@ -155,7 +155,7 @@ def print_result(console: Console, result: Result, title: str, full: bool) -> No
         facts.add_row("", "nodes", literal(" > ".join(trace.nodes), limit=limit))
     for label, text in _trace_facts(trace):
         facts.add_row("", label, literal(text, limit=limit))
-    for source, reason in causes(result):
+    for source, reason in failure_reasons(result):
         if source in ("status", "resume", "scenario", "no verdict"):
             facts.add_row("", source, literal(reason, "red"))
     for gap in trace.gaps:

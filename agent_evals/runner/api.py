@@ -13,7 +13,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 from agent_evals.core.trace import Trace
-from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.runner.config import Cases, RunConfig, check_case, load_cases, plan_run
 from agent_evals.runner.execution.engine import OnResult, execute
 from agent_evals.runner.execution.rounds import ProgressBar, run_plans
@@ -100,7 +100,9 @@ async def aevaluate(
     config = RunConfig.from_keywords(agent=agent, metrics=metrics, **options)
     # In a thread, so that the event loop is free to build an agent or to ask its server.
     plan = await call(plan_run, config, cases)
-    if on_result or all(metric.measured_by() != "local" for metric in leaves(plan.scorer.metrics)):
+    if on_result or all(
+        metric.measured_by() != "local" for metric in leaf_metrics(plan.scorer.metrics)
+    ):
         return (await run_plans([plan], [out], resume, on_result))[0]
 
     with ProgressBar(Console(stderr=True)) as bar:  # a local model may take seconds for each case

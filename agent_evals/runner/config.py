@@ -23,7 +23,7 @@ from agent_evals.datasets.streaming import CaseStream, open_cases
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.metrics.final_state import FinalState
 from agent_evals.metrics.registry import is_external, may_ask_judge
-from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.loading.agents import AgentSpec, as_agent_mapping, build_agent
 from agent_evals.runner.options import OPTIONS, AnyPath
@@ -144,7 +144,7 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
         world=config.content.world,
         user_model=user_model or judge,
         root=config.root("world"),
-        checks=tuple(metric for metric in leaves(listed) if isinstance(metric, FinalState)),
+        checks=tuple(metric for metric in leaf_metrics(listed) if isinstance(metric, FinalState)),
         suite=config.tape_name() or source.name,
     )
     _check_agent(agent, source, settings, has_world=bool(fixture_spec.world))
@@ -218,7 +218,7 @@ def _checked_trials(
     """Return the trials and their counts. Refuse a case that cannot be run or scored."""
     remade = LazyTrials(lambda: trials_of(cases, settings.most_repeats))
     trials: Iterable[Trial] = remade if isinstance(cases, CaseStream) else list(remade)
-    has_own_metric = any(is_external(metric) for metric in leaves(listed))
+    has_own_metric = any(is_external(metric) for metric in leaf_metrics(listed))
     check = partial(_refuse_unchecked, settings.ignore_expected, has_own_metric)
     if agent:
         return trials, TrialCounts.of(trials, check, partial(_check_for_run, agent, fixtures))
@@ -235,7 +235,7 @@ def _without_idle_judge(plan: Plan) -> Plan:
 
     It then only plays the user, whose replies are on the tapes, so it must not need its API key.
     """
-    may_ask = (may_ask_judge(metric) for metric in leaves(plan.scorer.metrics))
+    may_ask = (may_ask_judge(metric) for metric in leaf_metrics(plan.scorer.metrics))
     return plan if any(may_ask) else replace(plan, scorer=replace(plan.scorer, judge=None))
 
 

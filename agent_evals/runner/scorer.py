@@ -16,7 +16,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.implied import implied_by_trace, with_implied
 from agent_evals.metrics.registry import build, split_spec, to_spec
-from agent_evals.metrics.scoring import leaves, parts_of, score_trace
+from agent_evals.metrics.scoring import cases_to_score, leaf_metrics, score_trace
 from agent_evals.metrics.toolset import Toolset, with_toolset
 from agent_evals.runner.loading.imports import is_reference, load
 from agent_evals.runner.settings import Settings
@@ -89,11 +89,11 @@ class Scorer:
 
 def check_expectations(cases: Iterable[Case], metrics: Sequence[Metric]) -> None:
     """Refuse an expectation that cannot be scored."""
-    checking = [m for m in leaves(metrics) if type(m).check is not Metric.check]
+    checking = [m for m in leaf_metrics(metrics) if type(m).check is not Metric.check]
     for case in cases if checking else ():
         for metric in checking:
             try:
-                for _, part in parts_of(case, metric):
+                for _, part in cases_to_score(case, metric):
                     metric.check(part)
             except ValueError as error:
                 raise UsageError(f"{case.origin}: {error}") from None

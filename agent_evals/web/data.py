@@ -9,7 +9,7 @@ from typing import Any
 from agent_evals.analysis.comparison import compare_tallies
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import Tally
-from agent_evals.analysis.trials import blamed_node, causes, edges_taken, spent
+from agent_evals.analysis.trials import blamed_node, edges_taken, failure_reasons, spent
 from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Result
@@ -73,7 +73,7 @@ def overview(header: Header, summary: Summary | None) -> Shown:
 
 
 def row(result: Result, header: Header) -> Shown:
-    case, found = result.case, list(causes(result))
+    case, found = result.case, list(failure_reasons(result))
     status = f"status: {result.trace.status}"
     return {
         "id": result.case_id,
@@ -128,9 +128,13 @@ def trial_view(result: Result, diagram: Diagram | None) -> Shown:
     return {
         "trial": result.trial,
         "verdict": result.verdict,
-        "why": [f"{source}:" for source, _ in causes(result)],  # so that a search finds its row
+        "why": [
+            f"{source}:" for source, _ in failure_reasons(result)
+        ],  # so that a search finds its row
         "spent": spent(result),
-        "causes": [{"label": a, "text": b} for a, b in causes(result) if a not in result.scores],
+        "causes": [
+            {"label": a, "text": b} for a, b in failure_reasons(result) if a not in result.scores
+        ],
         "scores": [
             {"label": name, "outcome": label_of(s), "value": s.value, "text": s.reason}
             for name, s in result.scores.items()

@@ -15,7 +15,7 @@ from agent_evals import UsageError, evaluate, load_run, rescore
 from agent_evals.adapters import to_deepeval, to_ragas
 from agent_evals.adapters.ragas_deepeval import import_extra
 from agent_evals.metrics.bridged.building import by_name
-from agent_evals.metrics.bridged.table import TABLE
+from agent_evals.metrics.bridged.table import BRIDGED_METRICS
 
 from helpers import ROOT, cli
 from judging import approving, fill, judge_at, schema_of
@@ -78,7 +78,7 @@ def respond(request):
 
 def directly(name, result):
     """What the library gives when it is called with no bridge, and the prompts that it sends."""
-    prompts, entry = [], TABLE[name]
+    prompts, entry = [], BRIDGED_METRICS[name]
 
     async def reply(self, prompt, schema=None):
         prompts.append(prompt)
@@ -133,11 +133,11 @@ def one(metric, judge=None, case=CASE):
 
 
 @needs_extras
-@pytest.mark.parametrize("name", TABLE)
+@pytest.mark.parametrize("name", BRIDGED_METRICS)
 def test_the_score_equals_that_of_calling_the_library(server, name):
     server.respond = respond
-    case = CHAT if TABLE[name].family == "conversation" else CASE
-    judge = None if TABLE[name].family == "tools" else judge_at(server)
+    case = CHAT if BRIDGED_METRICS[name].family == "conversation" else CASE
+    judge = None if BRIDGED_METRICS[name].family == "tools" else judge_at(server)
     metrics = [{name: OPTIONS.get(name)}]
     run = evaluate(GRAPH, [case], metrics, judge=judge, ignore_expected=["output"])
     value, prompts = directly(name, run.results[0])

@@ -12,7 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from agent_evals import evaluate
 from agent_evals.adapters.interception import background
 from agent_evals.adapters.interception import hooks as interceptor
-from agent_evals.scenarios.mocks.fixture import Mocking
+from agent_evals.scenarios.mocks.fixture import MockFixture
 from agent_evals.scenarios.tapes.network import NetworkGuard
 
 from graphs import line, react, say, speaker
@@ -131,7 +131,7 @@ NOT_FOLLOWED = [(background, "_origin", lambda: None), (interceptor, "linger", l
 @pytest.mark.parametrize(
     ("guard", "removed"),
     [
-        ("mock", [(Mocking, "set_up", no_mocks)]),
+        ("mock", [(MockFixture, "set_up", no_mocks)]),
         ("mock", NOT_FOLLOWED),
         ("strict", [(NetworkGuard, "check", lambda *args, **kwargs: None)]),
         ("strict", NOT_FOLLOWED),

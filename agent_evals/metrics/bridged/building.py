@@ -13,7 +13,7 @@ from agent_evals.core.models import validated
 from agent_evals.metrics.bridged.base import Bridged
 from agent_evals.metrics.bridged.deepeval import DeepevalMetric
 from agent_evals.metrics.bridged.ragas import RagasMetric
-from agent_evals.metrics.bridged.table import TABLE, KnownMetric
+from agent_evals.metrics.bridged.table import BRIDGED_METRICS, KnownMetric
 
 _BRIDGES: dict[str, type[DeepevalMetric | RagasMetric]] = {
     "deepeval": DeepevalMetric,
@@ -28,7 +28,7 @@ def library_of(thing: Any) -> str | None:
 
 
 def by_name(named: str, parameters: Mapping[str, Any]) -> Bridged:
-    library, entry = named.partition(".")[0], TABLE[named]
+    library, entry = named.partition(".")[0], BRIDGED_METRICS[named]
     options = dict(parameters)
     name = options.pop("name", named)
     takes = inspect.signature(getattr(import_extra(_HOMES[library]), entry.their_class)).parameters
@@ -52,7 +52,7 @@ def from_object(theirs: Any, library: str, parameters: Mapping[str, Any]) -> Bri
     kind = type(theirs).__name__
     listed = (
         (named, entry)
-        for named, entry in TABLE.items()
+        for named, entry in BRIDGED_METRICS.items()
         if named.startswith(library) and entry.their_class == kind
     )
     label = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.removesuffix("Metric")).lower()

@@ -15,7 +15,7 @@ class KnownMetric:
 
 _REFERENCE, _CALLS = ("output",), ("tool_calls",)
 
-TABLE = {
+BRIDGED_METRICS = {
     "ragas.faithfulness": KnownMetric("Faithfulness", "answer"),
     "ragas.answer_relevancy": KnownMetric("AnswerRelevancy", "answer"),
     "ragas.context_precision": KnownMetric("ContextPrecision", "retrieval", _REFERENCE),

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from agent_evals.core.metric import Metric
 from agent_evals.core.values import digest
 from agent_evals.metrics.function_metric import FunctionMetric
-from agent_evals.metrics.scoring import leaves
+from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.runner.loading.imports import load
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runtime import user_files
@@ -69,7 +69,7 @@ def code_of(plan: Plan) -> Code:
 @contextmanager
 def tracking_code(plans: Sequence[Plan]) -> Iterator[list[Code]]:
     """Yield the digests of each plan. State that changes inside the block counts as no edit."""
-    metrics = [metric for plan in plans for metric in leaves(plan.scorer.metrics)]
+    metrics = [metric for plan in plans for metric in leaf_metrics(plan.scorer.metrics)]
     functions = [metric.function for metric in metrics if isinstance(metric, FunctionMetric)]
 
     def digests(codes: Iterable[Code]) -> list[str]:
@@ -104,7 +104,7 @@ def _objects(plan: Plan) -> Iterator[tuple[str, Any, bool]]:
     elif world:
         yield "the world", world, False
     for metric in plan.scorer.metrics:
-        if own := [part for leaf in leaves([metric]) for part in _own_parts(leaf)]:
+        if own := [part for leaf in leaf_metrics([metric]) for part in _own_parts(leaf)]:
             yield f"the {metric.name} metric", own, None not in plan.source.metrics
 
 

@@ -10,7 +10,7 @@ from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import compact
 from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.registry import is_external
-from agent_evals.metrics.scoring import leaves, score_trace
+from agent_evals.metrics.scoring import leaf_metrics, score_trace
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.scenarios.users.model import LINE, request_for
 from agent_evals.traces.recorded import case_inputs, recorded_trace
@@ -28,7 +28,9 @@ async def estimate(plan: Plan) -> JudgeUsage:
     if plan.scorer.judge:
         rehearsal = plan.scorer.judge._for_run(rehearsal=True)
         metrics = [
-            metric for metric in leaves(plan.scorer.metrics) if metric.measured_by() == "judge"
+            metric
+            for metric in leaf_metrics(plan.scorer.metrics)
+            if metric.measured_by() == "judge"
         ]
         for trial in plan.trials:
             judge = rehearsal._for_sample()
@@ -65,7 +67,7 @@ async def estimate_user(plan: Plan) -> JudgeUsage | None:
 
 def unestimated(plan: Plan) -> list[str]:
     """Return the names of the metrics whose requests to the judge cannot be predicted."""
-    unknown = (metric for metric in leaves(plan.scorer.metrics) if is_external(metric))
+    unknown = (metric for metric in leaf_metrics(plan.scorer.metrics) if is_external(metric))
     return [metric.name for metric in unknown if plan.scorer.judge]
 
 

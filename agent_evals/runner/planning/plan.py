@@ -19,13 +19,13 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest
 from agent_evals.datasets.dataset import numbered_trials
 from agent_evals.judge.judge import Judge
-from agent_evals.lessons.delivery import CANNOT_TEACH, ready_to_deliver
+from agent_evals.lessons.delivery import NO_LESSONS_ON_SERVER, ready_to_deliver
 from agent_evals.lessons.lesson import Lessons, LessonSet
 from agent_evals.runner.planning.trial_setup import FixtureSpec, LessonSetup
 from agent_evals.runner.scorer import Scorer, check_expectations
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.store import Source
-from agent_evals.scenarios.tapes.fixture import Taping
+from agent_evals.scenarios.tapes.fixture import TapeFixture
 from agent_evals.scenarios.users.fixture import SimulatedUsers
 from agent_evals.scenarios.users.model import UserModel
 
@@ -112,7 +112,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         if self.lessons and self.agent and not self.agent.runs_here:
-            raise UsageError(CANNOT_TEACH)
+            raise UsageError(NO_LESSONS_ON_SERVER)
 
     @property
     def lessons(self) -> LessonSet:
@@ -139,7 +139,7 @@ class Plan:
     def with_tapes_copied(self, folder: Path) -> "Plan":
         """Return a plan that records on copies in `folder`, and leaves the suite's tapes alone."""
         fixtures = [
-            replace(f, copies=folder) if isinstance(f, Taping) else f for f in self.fixtures
+            replace(f, copies=folder) if isinstance(f, TapeFixture) else f for f in self.fixtures
         ]
         return replace(
             self, fixtures=fixtures, fixture_spec=replace(self.fixture_spec, tape_copies=folder)

@@ -12,16 +12,16 @@ from agent_evals.judge.judge import as_judge
 from agent_evals.lessons.delivery import Delivery
 from agent_evals.lessons.demonstrations import copied_ids, demonstrations_in
 from agent_evals.lessons.lesson import Lesson, LessonSet
-from agent_evals.lessons.selection import users_words
+from agent_evals.lessons.selection import user_message
 from agent_evals.metrics.final_state import FinalState
 from agent_evals.runner.loading.imports import load
 from agent_evals.runner.settings import Settings
-from agent_evals.scenarios.mocks.fixture import Mocking
-from agent_evals.scenarios.tapes.fixture import Offline, Taping
+from agent_evals.scenarios.mocks.fixture import MockFixture
+from agent_evals.scenarios.tapes.fixture import NetworkGuardFixture, TapeFixture
 from agent_evals.scenarios.users.fixture import SimulatedUsers
 from agent_evals.scenarios.users.model import UserModel
 from agent_evals.scenarios.worlds.fixture import NoWorld, WorldFixture
-from agent_evals.scenarios.worlds.graph_state import MemoryFixture
+from agent_evals.scenarios.worlds.graph_state import GraphStateFixture
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ class FixtureSpec:
             )
             if self.world
             else NoWorld(self.checks, settings.ignore_expected),
-            MemoryFixture(settings.ignore_expected, is_local),
-            Mocking(settings.mocks),
+            GraphStateFixture(settings.ignore_expected, is_local),
+            MockFixture(settings.mocks),
         ]
         if settings.replay and settings.replay.mode == "strict":
-            fixtures.insert(0, Offline(settings.replay.kinds()))
+            fixtures.insert(0, NetworkGuardFixture(settings.replay.kinds()))
         if settings.replay:
-            taping = Taping(
+            taping = TapeFixture(
                 settings.replay,
                 self.root,
                 has_world=bool(self.world),
@@ -90,7 +90,7 @@ class LessonSetup:
     def delivery(self, case: Case) -> Delivery:
         hint = self.hints.get(case.id)
         lessons = LessonSet([Lesson(text=hint)]) if hint else self.lessons
-        return Delivery(lessons, users_words(case.stimulus()[0][:1]), measured=case)
+        return Delivery(lessons, user_message(case.stimulus()[0][:1]), measured=case)
 
     def annotate(self, attempt: "Attempt", delivery: Delivery, case: Case) -> None:
         trace = attempt.trace

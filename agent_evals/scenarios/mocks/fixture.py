@@ -10,7 +10,7 @@ from agent_evals.core.scenario import Mock, Mocks
 from agent_evals.runtime.threads import call
 
 
-class Mocking(Fixture):
+class MockFixture(Fixture):
     def __init__(self, of_suite: Mocks) -> None:
         self.of_suite = of_suite
         self._found: dict[str, list[Any]] = {}  # the tools or functions of each name in the process

@@ -38,7 +38,7 @@ class Replay(Strict):
 
 
 @dataclass
-class Taping(Fixture):
+class TapeFixture(Fixture):
     replay: Replay
     root: Path
     has_world: bool
@@ -125,7 +125,7 @@ class Taping(Fixture):
                 file.edit(partial(drop, self._unused[case_id]))
         return dropped
 
-    def strays(self, planned: Mapping[str, int]) -> list[Path]:
+    def files_of_other_cases(self, planned: Mapping[str, int]) -> list[Path]:
         """The suite's tapes of other cases."""
         own = {self.file_of(case_id).path() for case_id in planned}
         others = sorted(set(self.folder.glob("*.json")) - own)
@@ -133,7 +133,7 @@ class Taping(Fixture):
 
 
 @dataclass
-class Offline(Fixture):
+class NetworkGuardFixture(Fixture):
     replayed: Collection[str]  # the kinds of calls that come from tapes
 
     async def set_up(self, stage: Stage) -> None:

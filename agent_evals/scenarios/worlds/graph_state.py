@@ -27,7 +27,7 @@ ALREADY_STORED = (
 )
 
 
-class MemoryFixture(Fixture):
+class GraphStateFixture(Fixture):
     def __init__(self, ignored: Sequence[str], on_one_machine: bool) -> None:
         self.ignored, self.on_one_machine = ignored, on_one_machine
         self.uses_store = False  # if any case does, all take turns at a store that they share

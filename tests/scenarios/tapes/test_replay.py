@@ -30,7 +30,7 @@ from agent_evals.adapters.stage import Fixture
 from agent_evals.adapters.trial import run_trial
 from agent_evals.core.case import Case
 from agent_evals.runtime.threads import run_sync
-from agent_evals.scenarios.tapes.fixture import Replay, Taping
+from agent_evals.scenarios.tapes.fixture import Replay, TapeFixture
 from agent_evals.traces.recorded import ResultRules
 
 from graphs import REFUND, line, react, result_of, say, speaker
@@ -488,7 +488,7 @@ def test_other_fixtures_ask_through_the_tape(server):
             heard.append(await stage.tape.through("user", {"goal": self.question}, ask))
 
     def trial(mode, question):
-        fixtures = [Taping(Replay(mode=mode), Path(), False, False), Asking(question)]
+        fixtures = [TapeFixture(Replay(mode=mode), Path(), False, False), Asking(question)]
         work = run_trial(
             as_agent(lambda text: text), Case(id="c", input="Hi"), 9, ResultRules(), fixtures
         )
