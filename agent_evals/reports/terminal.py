@@ -1,39 +1,47 @@
 """The summary of a run, in a terminal."""
-
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any, Self
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.trials import failure_reasons
-from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Result
-from agent_evals.core.trace import Message, ToolCall, Trace
+from agent_evals.core.trace import Message
+from agent_evals.core.trace import ToolCall
+from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
-from agent_evals.core.values import count, signature
-from agent_evals.reports.text import badge, change, literal, number, shell_command, span
-from agent_evals.reports.trials import (
-    call_marks,
-    events,
-    label_of,
-    pause_text,
-    speaker_of,
-    surroundings,
-    why_it_ended,
-)
-from agent_evals.runner.planning.estimate import ASSUMED, estimate, estimate_user, unestimated
+from agent_evals.core.values import count
+from agent_evals.core.values import signature
+from agent_evals.reports.text import badge
+from agent_evals.reports.text import change
+from agent_evals.reports.text import literal
+from agent_evals.reports.text import number
+from agent_evals.reports.text import shell_command
+from agent_evals.reports.text import span
+from agent_evals.reports.trials import call_marks
+from agent_evals.reports.trials import events
+from agent_evals.reports.trials import label_of
+from agent_evals.reports.trials import pause_text
+from agent_evals.reports.trials import reason_of
+from agent_evals.reports.trials import speaker_of
+from agent_evals.reports.trials import surroundings
+from agent_evals.reports.trials import trace_warnings
+from agent_evals.reports.trials import why_it_ended
+from agent_evals.runner.planning.estimate import ASSUMED
+from agent_evals.runner.planning.estimate import estimate
+from agent_evals.runner.planning.estimate import estimate_user
+from agent_evals.runner.planning.estimate import unestimated
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.storage.results import unpassed
 from agent_evals.runner.storage.store import Run
 from agent_evals.runtime.threads import run_sync
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from typing import Any
+from typing import Self
 
 LISTED = 20
 
@@ -156,19 +164,16 @@ def print_result(console: Console, result: Result, title: str, full: bool) -> No
     for label, text in _trace_facts(trace):
         facts.add_row("", label, literal(text, limit=limit))
     for source, reason in failure_reasons(result):
-        if source in ("status", "resume", "scenario", "no verdict"):
+        if source not in result.scores:
             facts.add_row("", source, literal(reason, "red"))
-    for gap in trace.gaps:
-        if gap.reason != ANSWER_ONLY:
-            facts.add_row("", "gap", literal(gap.reason, "yellow"))
-    for warning in trace.warnings:
-        facts.add_row("", "warning", literal(warning, "yellow"))
+    for label, text in trace_warnings(trace):
+        facts.add_row("", label, literal(text, "yellow"))
     if facts.row_count:
         console.print(facts, "")
     scores = _grid(4)
     for name, score in result.scores.items():
         scores.add_row(
-            badge(label_of(score)), literal(name), number(score.value), literal(score.reason)
+            badge(label_of(score)), literal(name), number(score.value), literal(reason_of(score))
         )
     console.print(scores)
     if trace.traceback:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from agent_evals.core.case import Case, Expected, ExpectedCall
 from agent_evals.core.changes import path_of
+from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Interrupt, Message, ToolCall, Trace
 from agent_evals.core.values import compact, count, plain, quote
@@ -56,7 +57,24 @@ def pause_text(pause: Interrupt, turns: int) -> str:
 def label_of(score: Score) -> str:
     if score.status != "scored":
         return score.status
+    if score.is_undecided:
+        return "unscored"
     return "info" if score.passed is None else "pass" if score.passed else "fail"
+
+
+def reason_of(score: Score) -> str:
+    """Return the score's reason, after any caveats that it does not already state."""
+    caveats = (caveat for caveat in score.caveats if caveat not in score.reason)
+    return "; ".join(filter(None, [*caveats, score.reason]))
+
+
+def trace_warnings(trace: Trace) -> Iterator[tuple[str, str]]:
+    """Yield (label, text) for the trace's gaps and warnings.
+
+    Every plain function has the gap `ANSWER_ONLY`, so only the scores that it affects state it.
+    """
+    yield from (("gap", gap.reason) for gap in trace.gaps if gap.reason != ANSWER_ONLY)
+    yield from (("warning", warning) for warning in trace.warnings)
 
 
 def events(trace: Trace) -> Iterator[Message | int]:

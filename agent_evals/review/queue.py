@@ -48,12 +48,23 @@ def sides_of(results: list[Result]) -> list[dict[str, Any]]:
             "steps": _steps(trace),
             "passages": [passage.text for passage in trace.contexts],
             "error": trace.error,
+            "warnings": _why_incomplete(result, is_blind),
             "prompts": prompts[0] if prompts[0] == prompts[-1] else [],
             "turns": turns_of(result.case, trace),
             "changes": list(map(str, trace.changes)),
         }
         for result, trace in zip(results, traces, strict=True)
     ]
+
+
+def _why_incomplete(result: Result, is_blind: bool) -> list[str]:
+    """Return why the steps cannot be taken at face value. A gap would tell two agents apart."""
+    trace = result.trace
+    if trace.fault or trace.outage:
+        cause = "its scenario" if trace.fault else "a server"
+        return [f"In this trial {cause} failed, which is no fault of the agent's."]
+    gaps = trace.gaps if result.verdict == "unscored" and not is_blind else []
+    return [f"The steps may be incomplete: {gap.reason}" for gap in gaps]
 
 
 def _outward(trace: Trace) -> Trace:

@@ -11,7 +11,6 @@ from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import Tally
 from agent_evals.analysis.trials import blamed_node, edges_taken, failure_reasons, spent
 from agent_evals.core.errors import UsageError, refuse_newer
-from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Diagram, Trace
 from agent_evals.core.values import clip
@@ -23,7 +22,9 @@ from agent_evals.reports.trials import (
     given_to,
     label_of,
     prompts_of,
+    reason_of,
     surroundings,
+    trace_warnings,
     turns_of,
     why_it_ended,
 )
@@ -136,7 +137,7 @@ def trial_view(result: Result, diagram: Diagram | None) -> Shown:
             {"label": a, "text": b} for a, b in failure_reasons(result) if a not in result.scores
         ],
         "scores": [
-            {"label": name, "outcome": label_of(s), "value": s.value, "text": s.reason}
+            {"label": name, "outcome": label_of(s), "value": s.value, "text": reason_of(s)}
             for name, s in result.scores.items()
         ],
         "given": list(given_to(case)),
@@ -148,10 +149,7 @@ def trial_view(result: Result, diagram: Diagram | None) -> Shown:
         "edges": edges_taken(trace, diagram),
         "blamed": blamed_node(result),
         "traceback": trace.traceback,
-        "warnings": [
-            *(gap.reason for gap in trace.gaps if gap.reason != ANSWER_ONLY),
-            *trace.warnings,
-        ],
+        "warnings": [{"label": label, "text": text} for label, text in trace_warnings(trace)],
         "notes": list(_notes(trace)),
     }
 

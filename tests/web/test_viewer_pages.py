@@ -24,6 +24,7 @@ from judging import criterion, judge_at
 from patterned import CASES as NUMBERS
 from patterned import Agent
 from pupils import CASES, Pupil, saying
+from unscored import REASONS, unscored_run
 
 pytestmark = pytest.mark.slow
 
@@ -440,3 +441,13 @@ def test_an_audit_shows_each_miss_with_its_changed_steps_and_its_line(page, show
     assert not overflows(page)
     miss.get_by_role("link").click()
     expect(page.locator("#case-title")).to_have_text("a")
+
+
+def test_an_unscored_trial_says_why_without_a_click(show, page, expect, server):
+    run = unscored_run(server)
+    for name, reason in REASONS.items():
+        show(run, case=name)
+        expect(page.locator("#case-title")).to_have_text(name)
+        expect(page.locator(".pane").get_by_text(reason).first).to_be_visible()
+    for gate in ("prohibitions: broken in 1 case", "replay: the tapes do not cover 1 case"):
+        expect(page.locator(".verdict")).to_contain_text(gate)

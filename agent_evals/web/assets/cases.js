@@ -169,8 +169,8 @@ function scoresView(trial, other, otherName) {
   const earlier = (score) => other?.scores.find((each) => each.label === score.label);
   const scoreView = (score) => h("div.score",
     h("div", h("b", score.label), " ", badgeOf(score), other && h("span.muted.before", ` · ${otherName}: `, badgeOf(earlier(score)))),
-    longText(`div.text.${score.outcome === "fail" ? "" : "muted"}`, score.text));
-  const telling = trial.scores.filter((score) => [score, earlier(score)].some((each) => ["fail", "error"].includes(each?.outcome)));
+    longText(`div.text.${["fail", "unscored"].includes(score.outcome) ? "" : "muted"}`, score.text));
+  const telling = trial.scores.filter((score) => [score, earlier(score)].some((each) => ["fail", "error", "unscored"].includes(each?.outcome)));
   const rest = trial.scores.filter((score) => !telling.includes(score));
   return h("div.scores", telling.map(scoreView), !telling.length ? rest.map(scoreView)
     : rest.length > 0 && h("details", h("summary.muted", count(rest.length, "other score")), rest.map(scoreView)));
@@ -188,8 +188,8 @@ function trialView(trial, run, [, otherName, other] = []) {
   const allSteps = trial.turns.flatMap((turn) => turn.steps);
   const names = other && [`${otherName}: ${other.verdict}`, `${run.ownName}: ${trial.verdict}`];
   return [
-    trial.causes.map(({label, text}) => h("div.cause", h("b.bad", label), longText("div.text", text))),
-    trial.warnings.map(warning),
+    trial.causes.map(({label, text}) => h("div.cause", h(`b.${trial.verdict === "fail" ? "bad" : "warn"}`, label), longText("div.text", text))),
+    trial.warnings.map(({label, text}) => warning([h("b", label), ": ", text])),
     scoresView(trial, other, otherName),
     expectedView(trial.expected, allSteps, ""),
     h("h3", "Steps"),

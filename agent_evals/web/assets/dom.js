@@ -105,9 +105,9 @@ function groupBy(items, keysOf) {
 }
 
 const TERMS = {
-  unscored: "Neither a pass nor a failure: a metric had an error, or none of them gave a verdict. It never helps a gate to pass.",
+  unscored: "Neither a pass nor a failure: the trace has a gap where a metric needs it, a score has a caveat or an error, a server or the scenario failed, or nothing was checked. It never helps a gate to pass.",
   skipped: "The metric does not apply, as the case expects nothing that it reads.",
-  errors: "The metric should have given a score and could not, as after a crash or a fault of the judge.",
+  errors: "The metric should have given a score and could not, as after a crash, an outage, a gap in the trace or a fault of the judge.",
   interval: "Where the true value likely lies, given so few cases. All trials of one case count as one observation.",
   "pass^k": "The chance that a case passes on every one of that many trials in a row.",
   blame: "The node that crashed, else the one that chose the first wrong call, else the one that answered.",

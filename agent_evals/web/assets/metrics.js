@@ -61,7 +61,7 @@ function breakdownCard(run, facet) {
     link({[facet]: value, tab: "cases"}, value), bar(parts, isOfFailures ? groups[0].size : size),
     h("span.muted", isOfFailures ? whole(size) : `${parts.pass} of ${size}`),
   ]);
-  return rows.length > 0 && card(`${isOfFailures ? "Failures" : "Passes"} by ${FACETS[facet]}`, h("div.groups", rows));
+  return rows.length > 0 && card(`${{cause: "Failed or unscored", node: "Failures"}[facet] ?? "Passes"} by ${FACETS[facet]}`, h("div.groups", rows));
 }
 
 function metricsView(run) {

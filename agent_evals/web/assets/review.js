@@ -62,7 +62,7 @@ function itemView(item) {
   ].filter(Boolean);
   return [
     task.length > 0 && card("The task", task),
-    h("div.pair", item.sides.map((side, place) => card(titles[place], turnsView(side.turns),
+    h("div.pair", item.sides.map((side, place) => card(titles[place], side.warnings.map(warning), turnsView(side.turns),
       side.error ? longText("p.bad.text", side.error) : !isAnswered(side) && h("p.muted", "No answer."),
       section("Changes to the world", side.changes, bullets)))),
   ];
