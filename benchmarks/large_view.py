@@ -12,7 +12,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from agent_evals import evaluate
-from agent_evals.web.viewer import viewer_of
+from agent_evals.web.viewer import viewer_server
 
 CASES = 100_000
 
@@ -33,7 +33,7 @@ def recording(number):
 def main(out):
     if not Path(out, "run").exists():
         evaluate(None, map(recording, range(CASES)), out=Path(out, "run"))
-    with viewer_of(Path(out)) as server, sync_playwright() as playwright:
+    with viewer_server(Path(out)) as server, sync_playwright() as playwright:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         started = time.perf_counter()

@@ -1,1 +1,1 @@
-"""Test the suite itself: what it covers, which faults it would miss, and its weak cases."""
+"""Test a suite: what it covers, which faults it would miss, and which cases are weak."""

@@ -1,4 +1,4 @@
-"""Find the line that would catch a fault, by trying it on the stored trace and the changed one."""
+"""Suggest what would catch a missed fault, and test it on the stored and the changed trace."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from agent_evals.auditing.faults import Planted, Scene
+from agent_evals.auditing.faults import AgentProfile, Fault
 from agent_evals.auditing.findings import Advice
 from agent_evals.core.case import Case, Expected
 from agent_evals.core.matchers import has_matcher
@@ -33,12 +33,12 @@ _NEEDS_A_JUDGE = Advice(
 )
 
 
-def remedies(
-    kind: str, result: Result, fault: Planted, scene: Scene, read: Collection[str]
+def possible_advice(
+    kind: str, result: Result, fault: Fault, profile: AgentProfile, read: Collection[str]
 ) -> Iterator[Advice]:
-    """`read` are the expectations that some metric of the suite reads."""
+    """Yield what might catch the fault, simplest first. Some metric reads each of `read`."""
     if fault.calls:
-        yield from _for_calls(kind, result, fault, scene, read)
+        yield from _for_calls(kind, result, fault, profile, read)
     elif kind == "invented_sentence":
         yield Advice(metric=FAITHFULNESS)
     else:
@@ -46,7 +46,7 @@ def remedies(
 
 
 def _for_calls(
-    kind: str, result: Result, fault: Planted, scene: Scene, read: Collection[str]
+    kind: str, result: Result, fault: Fault, profile: AgentProfile, read: Collection[str]
 ) -> Iterator[Advice]:
     call, name = fault.calls[0], _literal(fault.calls[0].name)
     if kind == "swapped_calls":
@@ -55,7 +55,7 @@ def _for_calls(
         metric = None if "tool_calls" in read else "tool_correctness"
         if metric:
             yield Advice(metric=metric)
-        yield Advice(metric=metric, expected={"tool_calls": _pinned(result, scene)})
+        yield Advice(metric=metric, expected={"tool_calls": _expected_calls(result, profile)})
     times = sum(each.name == call.name and not each.failed for each in result.trace.tool_calls)
     rule = f"size(tool_calls.filter(c, c.name == {name} && {WORKED})) == {times}"
     if kind == "swapped_calls":
@@ -76,12 +76,12 @@ def _literal(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _pinned(result: Result, scene: Scene) -> list[dict[str, Any]]:
-    """The case's expected calls with the arguments that they lack, or else the calls made."""
+def _expected_calls(result: Result, profile: AgentProfile) -> list[dict[str, Any]]:
+    """Return the expected calls with missing arguments filled in, or else the calls made."""
     made = [call for call in result.trace.tool_calls if not call.failed and not call.parent]
     due = result.case.expected.tool_calls
     if due is None:
-        return [{"name": c.name, "args": _args_of(c)} for c in made if not scene.ignores(c.name)]
+        return [{"name": c.name, "args": _args_of(c)} for c in made if not profile.ignores(c.name)]
     pinned = []
     for call in due:
         same = [each for each in made if each.name == call.name]
@@ -93,7 +93,7 @@ def _pinned(result: Result, scene: Scene) -> list[dict[str, Any]]:
 
 
 def _args_of(call: ToolCall) -> dict[str, Any]:
-    """Free text is worded anew by each run, so only its most telling word is asked for."""
+    """Return expected arguments for a call. Of free text, only the longest word is expected."""
 
     def expected(value: Any) -> Any:
         if MASK in str(value):
@@ -106,7 +106,7 @@ def _args_of(call: ToolCall) -> dict[str, Any]:
     return {k: expected(v) for k, v in call.args.items()} if isinstance(call.args, dict) else {}
 
 
-def _for_answer(result: Result, fault: Planted, read: Collection[str]) -> Iterator[Advice]:
+def _for_answer(result: Result, fault: Fault, read: Collection[str]) -> Iterator[Advice]:
     case = result.case
     if case.expected.output is not None and "output" not in read:
         yield Advice(metric="exact_match")
@@ -117,13 +117,13 @@ def _for_answer(result: Result, fault: Planted, read: Collection[str]) -> Iterat
 
 
 def _last_turn(case: Case, result: Result) -> int | None:
-    """A phrase that the whole case expects may be said in any turn."""
+    """Return the last turn of a conversation, as a case's own phrase may be in any turn."""
     turns = len(case.turns or ())
     return turns - 1 if 1 < turns == len(result.trace.outputs) else None
 
 
-def _key_phrases(result: Result, fault: Planted) -> list[str]:
-    """Words of the answer that another run would say too: first those that a tool gave it."""
+def _key_phrases(result: Result, fault: Fault) -> list[str]:
+    """Return words that another right answer would have too, first those from tools."""
     trace = result.trace
     found = " ".join(
         [*(c.result or "" for c in trace.tool_calls), *(p.text for p in trace.contexts)]
@@ -138,8 +138,8 @@ def _key_phrases(result: Result, fault: Planted) -> list[str]:
     return sorted(own, key=worth, reverse=True)[:PHRASES_TRIED]
 
 
-def advised(case: Case, advice: Advice) -> Case:
-    """The case with the advice's expectations."""
+def with_advice(case: Case, advice: Advice) -> Case:
+    """Return the case with the advice's expectations added."""
 
     def extended(expected: Expected | None) -> Expected:
         stated = expected.model_dump(exclude_defaults=True) if expected else {}
@@ -159,8 +159,10 @@ def advised(case: Case, advice: Advice) -> Case:
 
 
 class Adviser:
-    def __init__(self, plan: Plan, metrics: list[Metric], passing: Sequence[Result], scene: Scene):
-        self._metrics, self._scene = metrics, scene
+    def __init__(
+        self, plan: Plan, metrics: list[Metric], passing: Sequence[Result], profile: AgentProfile
+    ):
+        self._metrics, self._profile = metrics, profile
         self._settings = plan.settings
         self._read = {name for metric in leaf_metrics(metrics) for name in metric.expectations()}
         self._trials: dict[str, list[Result]] = defaultdict(list)
@@ -170,13 +172,13 @@ class Adviser:
         self._failed: dict[str, int] = {}
         self._passes: dict[tuple[str, str], bool] = {}
 
-    async def advice(self, kind: str, result: Result, fault: Planted) -> Advice | None:
-        """A metric that fails other cases is advised only for expectations that they state."""
-        for advice in remedies(kind, result, fault, self._scene, self._read):
+    async def advice(self, kind: str, result: Result, fault: Fault) -> Advice | None:
+        """Return the first advice that catches the fault and still passes the real trials."""
+        for advice in possible_advice(kind, result, fault, self._profile, self._read):
             if not set(advice.expected).isdisjoint(self._settings.ignore_expected):
                 continue
-            scorer, case = self._scorer(advice), advised(result.case, advice)
-            if not await _misses(scorer, case, fault.trace):
+            scorer, case = self._scorer(advice), with_advice(result.case, advice)
+            if not await _fails(scorer, case, fault.trace):
                 continue
             if await self._still_passes(advice, case):
                 advice.also_fails = await self._also_fails(advice.metric)
@@ -185,7 +187,7 @@ class Adviser:
         return _NEEDS_A_JUDGE if kind == "invented_sentence" else None
 
     def _scorer(self, advice: Advice) -> Scorer:
-        """Of the metrics that the advice adds, and those that read what it adds."""
+        """Return a scorer with the advice's metric, and the metrics that read its expectations."""
         key = str([advice.metric, *advice.expected])
         if key not in self._scorers:
             listed = [resolve_metric(advice.metric, Path())] if advice.metric else []
@@ -194,11 +196,11 @@ class Adviser:
         return self._scorers[key]
 
     async def _still_passes(self, advice: Advice, case: Case) -> bool:
-        """Each passing trial of the case, which has the advice's expectations already."""
+        """Return whether each passing trial of the case still passes under the advice."""
         key = case.id, str([advice.metric, advice.expected, advice.turn])
         if key not in self._passes:
             scorer, trials = self._scorer(advice), self._trials[case.id]
-            self._passes[key] = all([await _holds(scorer, case, each.trace) for each in trials])
+            self._passes[key] = all([await _passes(scorer, case, each.trace) for each in trials])
         return self._passes[key]
 
     async def _also_fails(self, metric: Any) -> int:
@@ -209,17 +211,17 @@ class Adviser:
         return self._failed.get(str(metric), 0)
 
 
-async def _misses(scorer: Scorer, case: Case, trace: Trace) -> bool:
+async def _fails(scorer: Scorer, case: Case, trace: Trace) -> bool:
     return (await scorer.score(case, trace, None)).verdict == "fail"
 
 
-async def _holds(scorer: Scorer, case: Case, trace: Trace) -> bool:
+async def _passes(scorer: Scorer, case: Case, trace: Trace) -> bool:
     scores = (await scorer.score(case, trace, None)).scores.values()
     return not any(score.passed is False or score.status == "error" for score in scores)
 
 
 def _lines(advice: Advice) -> list[str]:
-    """JSON is YAML too, so each can be pasted into either."""
+    """Return the advice as lines of JSON, which can be pasted into YAML too."""
     lines = []
     if advice.metric:
         others = f" (it fails {count(advice.also_fails, 'case')} that now pass)"

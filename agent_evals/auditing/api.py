@@ -1,4 +1,4 @@
-"""`audit`."""
+"""Audit a run: plant faults in its passing traces, and score them again."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,13 @@ from agent_evals.analysis.comparison import some_of
 from agent_evals.analysis.gates import RunVerdict
 from agent_evals.auditing.advice import Adviser
 from agent_evals.auditing.coverage import coverage_of, expectations_read, weak_cases
-from agent_evals.auditing.faults import KINDS, Scene, TriedFault, attempts_on, is_graded_by_state
+from agent_evals.auditing.faults import (
+    KINDS,
+    AgentProfile,
+    PlantedFault,
+    is_graded_by_state,
+    plant_faults,
+)
 from agent_evals.auditing.findings import Audit, Caught, Miss, save_audit
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import ROUNDING, Metric
@@ -22,7 +28,7 @@ from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.registry import may_ask_judge
 from agent_evals.metrics.scoring import leaf_metrics
-from agent_evals.reports.trials import steps_in
+from agent_evals.reports.trials import steps_of
 from agent_evals.runner.comparing import Compared, tally_of
 from agent_evals.runner.options import AnyPath
 from agent_evals.runner.planning.estimate import estimate
@@ -33,7 +39,7 @@ from agent_evals.runner.storage.store import Run, find_run
 from agent_evals.runtime.secrets import Secrets, settings_of
 from agent_evals.runtime.threads import run_sync
 
-AT_ONCE = 8  # with a judge
+JUDGE_CONCURRENCY = 8
 
 
 def audit(
@@ -68,8 +74,8 @@ def audit(
     results, plan = list(run.results), _plan(run, metrics, judge)
     if judge and not plan.scorer.judge:
         raise UsageError(f"{run.path} has no judge of its own")
-    scene = Scene(results, plan.scorer.metrics, _tools_of(run), plan.settings.read_only)
-    auditor = _Auditor(plan, results, scene, seed)
+    profile = AgentProfile(results, plan.scorer.metrics, _tools_of(run), plan.settings.read_only)
+    auditor = _Auditor(plan, results, profile, seed)
     tallies = [tally_of(each) for each in (run, *history)]
 
     async def work() -> Audit:
@@ -115,7 +121,7 @@ def audit(
 
 
 def as_stored(found: Audit, run: Run) -> dict[str, Any]:
-    """A miss may quote any case, so the secrets of all are masked. Most need only a quick look."""
+    """Return the audit as JSON. A miss may quote any case, so all their secrets are masked."""
     secrets = Secrets().knowing(run.header.suite)
     holding = (result for result in run.results if secrets.hidden_result(result) is not result)
     secrets = secrets.knowing([[settings_of(result.case), result.trace] for result in holding])
@@ -139,7 +145,7 @@ def _plan(run: Run, metrics: Iterable[Any] | None, judge: Any) -> Plan:
 def _verdict(
     share: float | None, min_caught: float | None, is_whole: bool, undecided: float
 ) -> RunVerdict | None:
-    """`undecided` is the share of faults that a metric which gave no score might have caught."""
+    """Return the verdict. `undecided` is the share of faults on which a metric had no score."""
     if min_caught is None:
         return None
     if share is None or not is_whole:
@@ -157,7 +163,7 @@ def _needs_judge(metric: Metric) -> bool:
 class _Auditor:
     plan: Plan
     results: Sequence[Result]
-    scene: Scene
+    profile: AgentProfile
     seed: int
     faults: dict[str, Caught] = field(default_factory=lambda: {kind: Caught() for kind in KINDS})
     misses: list[Miss] = field(default_factory=list)
@@ -169,7 +175,7 @@ class _Auditor:
     def __post_init__(self) -> None:
         passed = [result for result in self.results if result.verdict == "pass"]
         self.passing = list({result.case_id: result for result in reversed(passed)}.values())[::-1]
-        self.attempts = [a for r in self.passing for a in attempts_on(r, self.scene, self.seed)]
+        self.attempts = [a for r in self.passing for a in plant_faults(r, self.profile, self.seed)]
         scorer = self.plan.scorer
         judged = {m.name for m in scorer.metrics if scorer.judge and _needs_judge(m)}
         kept = [metric for metric in scorer.metrics if metric.name not in judged]
@@ -187,9 +193,9 @@ class _Auditor:
         scorer, left_out = (self.plan.scorer, set()) if judge else self.without_judge
         controls = await self._controls(scorer, judge, bool(left_out))
         attempts = [each for each in self.attempts if each.result.case_id in controls]
-        changed = await scored(scorer, judge, [(a.result, a.fault.trace) for a in attempts])
+        changed = await _score_all(scorer, judge, [(a.result, a.fault.trace) for a in attempts])
         passed = [result for result in self.results if result.verdict == "pass"]
-        adviser = Adviser(self.plan, self.without_judge[0].metrics, passed, self.scene)
+        adviser = Adviser(self.plan, self.without_judge[0].metrics, passed, self.profile)
         for attempt, result in zip(attempts, changed, strict=True):
             tally = self.faults[attempt.kind]
             tally.planted += 1
@@ -198,7 +204,7 @@ class _Auditor:
             else:
                 tally.missed.append(result.case_id)
                 self.undecided += bool(left_out) or has_broken_metric(result)
-                self.misses.append(await _miss(attempt, adviser, self.scene))
+                self.misses.append(await _miss(attempt, adviser, self.profile))
         if judge:
             bills = (result.judge for result in (*controls.values(), *changed) if result.judge)
             self.spent = sum(bills, JudgeUsage())
@@ -225,8 +231,8 @@ class _Auditor:
     async def _controls(
         self, scorer: Scorer, judge: RunningJudge | None, is_reduced: bool
     ) -> dict[str, Result]:
-        """The unchanged traces, scored again. One that fails now would catch every fault."""
-        again = await scored(scorer, judge, [(result, result.trace) for result in self.passing])
+        """Score the unchanged traces again. Drop any that fails, as it would catch every fault."""
+        again = await _score_all(scorer, judge, [(result, result.trace) for result in self.passing])
 
         def still_passes(result: Result) -> bool:
             has_error = any(score.status == "error" for score in result.scores.values())
@@ -242,10 +248,10 @@ class _Auditor:
         return {result.case_id: result for result in again if still_passes(result)}
 
 
-async def _miss(attempt: TriedFault, adviser: Adviser, scene: Scene) -> Miss:
+async def _miss(attempt: PlantedFault, adviser: Adviser, profile: AgentProfile) -> Miss:
     result, fault = attempt.result, attempt.fault
     advice = await adviser.advice(attempt.kind, result, fault)
-    if advice and attempt.kind in ("extra_call", "repeated_call") and not scene.knows_read_only:
+    if advice and attempt.kind in ("extra_call", "repeated_call") and not profile.knows_read_only:
         advice.lines.append(f"or, if {fault.calls[0].name} changes nothing, list it in `read_only`")
     return Miss(
         kind=attempt.kind,
@@ -255,18 +261,18 @@ async def _miss(attempt: TriedFault, adviser: Adviser, scene: Scene) -> Miss:
         tool=fault.calls[0].name if fault.calls else None,
         advice=advice,
         turn=fault.turn,
-        steps=[step for turn, step in steps_in(fault.trace) if turn == fault.turn],
+        steps=[step for turn, step in steps_of(fault.trace) if turn == fault.turn],
         trace=fault.trace,
     )
 
 
-async def scored(
+async def _score_all(
     scorer: Scorer, judge: RunningJudge | None, traces: Sequence[tuple[Result, Trace]]
 ) -> list[Result]:
-    """Each trace, as a run of its result's case."""
+    """Score each trace against its result's case."""
     if judge is None:
         return [await scorer.score(result.case, trace, None) for result, trace in traces]
-    turns = asyncio.Semaphore(AT_ONCE)
+    turns = asyncio.Semaphore(JUDGE_CONCURRENCY)
 
     async def one(result: Result, trace: Trace) -> Result:
         async with turns:
@@ -276,13 +282,13 @@ async def scored(
 
 
 def has_broken_metric(result: Result) -> bool:
-    """The judge gave no answer, or a metric crashed or hung: that tells nothing of the fault."""
+    """Return whether the judge or a metric failed, which says nothing of the fault."""
     errors = (score.reason for score in result.scores.values() if score.status == "error")
     return any(sign in reason for reason in errors for sign in ("the judge ", "the metric "))
 
 
 def is_caught(changed: Result, unchanged: Result) -> bool:
-    """Having no verdict counts only if the fault took it away."""
+    """Return whether the fault made the trial fail, or turned its pass into unscored."""
     if changed.verdict == "unscored":
         return unchanged.verdict == "pass" and not has_broken_metric(changed)
     return changed.verdict == "fail"

@@ -1,4 +1,4 @@
-"""Which tools, nodes and conditional edges a run reached, and which an expectation checks."""
+"""Find the tools, nodes and edges that a suite does not check, and its weak cases."""
 
 import re
 from collections import defaultdict
@@ -52,7 +52,7 @@ def _covered(
 def _tools_named(
     results: Sequence[Result], metrics: Sequence[Metric], readers: dict[str, list[Metric]]
 ) -> set[str]:
-    """An expectation that no metric reads checks nothing."""
+    """Return the tools that a metric checks. An expectation that none reads is ignored."""
     named, rules = set[str](), list[str]()
     for metric in leaf_metrics(metrics):
         if isinstance(metric, RequiredTools):
@@ -82,7 +82,7 @@ def _tools(results: Sequence[Result], diagram: Diagram | None, checked: set[str]
 
 
 def _nodes_named(result: Result, readers: Collection[str]) -> set[str]:
-    """The visited nodes that the case's path names."""
+    """Return the visited nodes that the case's expected path names."""
     parts = expected_parts(result.case) if "nodes" in readers else []
     names = {name for part in parts for name in part.nodes or ()}
     return {n for n in result.trace.nodes if n in names or n.rpartition("/")[2] in names}
@@ -145,7 +145,10 @@ async def weak_cases(
     all_read: set[str],
     runs: list[Tally],
 ) -> Weak:
-    """`left_out` are the metrics that the scorer lacks, and `runs` starts with this one."""
+    """Find the cases that test little.
+
+    `left_out` names the metrics that the scorer lacks. The first of `runs` is the audited one.
+    """
     firsts = list({result.case_id: result for result in reversed(results)}.values())[::-1]
     weak = Weak(near_duplicates=list(_near_duplicates([result.case for result in firsts])))
     for result in firsts:
@@ -187,7 +190,7 @@ async def _passes_doing_nothing(result: Result, scorer: Scorer) -> bool:
 
 
 def _verdicts(case_id: str, runs: list[Tally]) -> list[float]:
-    """Of every trial of the case, in the runs that have it as it is now."""
+    """Return the verdicts of the case's trials, in the runs that have it unchanged."""
     cases = [run.cases[case_id] for run in runs if case_id in run.cases]
     return [
         v for c in cases if c.identity == cases[0].identity for v in measured(c.values[PASS_RATE])
@@ -195,7 +198,7 @@ def _verdicts(case_id: str, runs: list[Tally]) -> list[float]:
 
 
 def _near_duplicates(cases: Sequence[Case]) -> Iterator[tuple[str, str]]:
-    """One pair for each case that is like one of an earlier split."""
+    """Yield a pair of ids for each case that resembles one in an earlier split."""
     splits: dict[str, list[Case]] = defaultdict(list)
     for case in cases:
         if case.split and input_text(case):

@@ -1,4 +1,7 @@
-"""The ways in which an agent's calls go wrong. Each gives None where it would be no fault."""
+"""Plant faults in the calls or the answer of a passing trace.
+
+Each planter returns None where it does not apply, or where its change would be no fault.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -27,7 +30,7 @@ from agent_evals.runner.planning.outline import example_of
 from agent_evals.traces.dialogue import question_of
 from agent_evals.traces.schemas import Schema
 
-KEPT = 200  # calls of one tool
+CALLS_PER_TOOL = 200
 
 Keys = tuple[str | int, ...]
 
@@ -45,16 +48,20 @@ _INVENTED = (
 
 
 @dataclass(frozen=True)
-class Planted:
+class Fault:
+    """A trace with one fault, and what the fault is."""
+
     trace: Trace
     change: str  # in words
     turn: int
-    calls: tuple[ToolCall, ...] = ()  # those that it is about, as they should be
+    calls: tuple[ToolCall, ...] = ()  # the affected calls, as they were before the fault
     argument: str | None = None
     phrase: str | None = None  # what the answer lost
 
 
-class Scene:
+class AgentProfile:
+    """What a whole run shows of the agent's tools and answers, to make believable faults from."""
+
     def __init__(
         self,
         results: Sequence[Result],
@@ -81,10 +88,12 @@ class Scene:
             for call in trace.tool_calls:
                 if not call.failed and isinstance(call.args, dict) and not call.parent:
                     self.schemas.setdefault(call.name, {})
-                    self.calls[call.name] += [call] if len(self.calls[call.name]) < KEPT else []
+                    self.calls[call.name] += (
+                        [call] if len(self.calls[call.name]) < CALLS_PER_TOOL else []
+                    )
 
     def writes(self, tool: str) -> bool:
-        """Return whether the tool may change state: any does that is not said to be read-only."""
+        """Return whether the tool may change state. Any may that is not declared read-only."""
         return not (tool in self._handoffs or is_listed(tool, self._read_only))
 
     @property
@@ -100,8 +109,8 @@ def _listed(metric: Metric, parameter: str) -> list[Any]:
     return given if isinstance(given, list) else []
 
 
-def needed(result: Result, scene: Scene, *, nested: bool = False) -> list[int]:
-    """The calls that did the case's work: no failed or repeated one, and no allowed extra."""
+def _needed_calls(result: Result, profile: AgentProfile, *, nested: bool = False) -> list[int]:
+    """Return the indexes of the calls that the case needs: not failed, repeated or optional."""
     calls, parts = result.trace.tool_calls, expected_parts(result.case)
     worked = [i for i, call in enumerate(calls) if not call.failed and (nested or not call.parent)]
     times = Counter(request_key(calls[i]) for i in worked)
@@ -111,15 +120,15 @@ def needed(result: Result, scene: Scene, *, nested: bool = False) -> list[int]:
     return [
         i
         for i in worked
-        if not scene.ignores(name := calls[i].name) and times[request_key(calls[i])] == 1
-        if scene.writes(name)
+        if not profile.ignores(name := calls[i].name) and times[request_key(calls[i])] == 1
+        if profile.writes(name)
         or (not is_stated and not calls[i].handoff)
-        or (name in due and _is_due(result, calls[i]))
+        or (name in due and _is_expected(result, calls[i]))
     ]
 
 
-def _is_due(result: Result, call: ToolCall) -> bool:
-    """Of several lookups with one tool, some may be extras that the case allows."""
+def _is_expected(result: Result, call: ToolCall) -> bool:
+    """Return whether the case expects this call, and does not merely allow it as an extra."""
     parts = expected_parts(result.case)
     due = [each for part in parts for each in part.tool_calls or () if each.name == call.name]
     made = [each for each in result.trace.tool_calls if each.name == call.name and not each.failed]
@@ -131,7 +140,7 @@ def _with_calls(trace: Trace, calls: list[ToolCall]) -> Trace:
 
 
 def _with_new_step(trace: Trace, place: int, call: ToolCall) -> Trace:
-    """The call is made in a step of its own, after those before `place`."""
+    """Return the trace with the call inserted at `place`, in a step of its own."""
     earlier, later = trace.tool_calls[:place], trace.tool_calls[place:]
     steps = [each.step for each in earlier if each.step is not None]
     steps += [m.step for m in trace.messages if m.step is not None and m.turn < call.turn]
@@ -149,61 +158,61 @@ def _with_new_step(trace: Trace, place: int, call: ToolCall) -> Trace:
     return trace.model_copy(update=changes)
 
 
-def dropped_call(result: Result, scene: Scene, luck: Random) -> Planted | None:
-    if not (places := needed(result, scene)):
+def dropped_call(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
+    if not (places := _needed_calls(result, profile)):
         return None
-    place, calls = luck.choice(places), result.trace.tool_calls
+    place, calls = rng.choice(places), result.trace.tool_calls
     call = calls[place]
     own = [c for c in calls[place:] if c is call or (c.parent, c.step) == (call.name, call.step)]
     rest = [each for each in calls if not any(each is gone for gone in own)]
-    return Planted(_with_calls(result.trace, rest), f"{call} was left out", call.turn, (call,))
+    return Fault(_with_calls(result.trace, rest), f"{call} was left out", call.turn, (call,))
 
 
-def wrong_argument(result: Result, scene: Scene, luck: Random) -> Planted | None:
-    """In a call that changes state, if there is one."""
+def wrong_argument(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
+    """Change one argument, preferably in a call that changes state."""
     calls = result.trace.tool_calls
-    places = needed(result, scene, nested=True)
-    options = [(place, keys) for place in places for keys in _leaves(calls[place].args) if keys]
-    luck.shuffle(options)
-    for place, keys in sorted(options, key=lambda each: not scene.writes(calls[each[0]].name)):
+    places = _needed_calls(result, profile, nested=True)
+    options = [(place, keys) for place in places for keys in _leaf_paths(calls[place].args) if keys]
+    rng.shuffle(options)
+    for place, keys in sorted(options, key=lambda each: not profile.writes(calls[each[0]].name)):
         call = calls[place]
         args = holder = cast(Any, deepcopy(call.args))
         for key in keys[:-1]:
             holder = holder[key]
         old = holder[keys[-1]]
-        holder[keys[-1]] = new = _other_value(old, _values_of(scene, call.name, keys), luck)
+        holder[keys[-1]] = new = _other_value(old, _values_of(profile, call.name, keys), rng)
         if not _is_allowed(result, call.name, argument := str(keys[0]), args[keys[0]]):
             changed = [*calls[:place], call.model_copy(update={"args": args}), *calls[place + 1 :]]
             change = f"{call.name} got {path_of(keys)}={quote(new)} in place of {quote(old)}"
-            return Planted(_with_calls(result.trace, changed), change, call.turn, (call,), argument)
+            return Fault(_with_calls(result.trace, changed), change, call.turn, (call,), argument)
     return None
 
 
-def _leaves(value: Any, keys: Keys = ()) -> Iterator[Keys]:
+def _leaf_paths(value: Any, keys: Keys = ()) -> Iterator[Keys]:
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(item, (*keys, key))
+            yield from _leaf_paths(item, (*keys, key))
     elif value is not None:
         yield keys
 
 
 def _is_allowed(result: Result, tool: str, argument: str, value: Any) -> bool:
-    """Whether a matcher of the case says that this value will do as well."""
+    """Return whether one of the case's matchers accepts this value too."""
     calls = (call for part in expected_parts(result.case) for call in part.tool_calls or ())
     due = ((call.args or {}).get(argument) for call in calls if call.name == tool)
     return any(has_matcher(each) and Comparer().same(each, value) for each in due)
 
 
-def _values_of(scene: Scene, tool: str, keys: Keys) -> list[Any]:
-    """What else this argument can be: by the schema, or as in other calls."""
+def _values_of(profile: AgentProfile, tool: str, keys: Keys) -> list[Any]:
+    """Return other values for an argument, from its schema or from other calls."""
     if len(keys) > 1:
         return []
-    about = scene.schemas.get(tool, {}).get("properties", {}).get(keys[0])
+    about = profile.schemas.get(tool, {}).get("properties", {}).get(keys[0])
     listed = about.get("enum") if isinstance(about, dict) else None
-    return listed or [cast(Any, call.args).get(keys[0]) for call in scene.calls[tool]]
+    return listed or [cast(Any, call.args).get(keys[0]) for call in profile.calls[tool]]
 
 
-def _other_value(old: Any, known: list[Any], luck: Random) -> Any:
+def _other_value(old: Any, known: list[Any], rng: Random) -> Any:
     if isinstance(old, bool):
         return not old
     if not isinstance(old, str):
@@ -211,76 +220,78 @@ def _other_value(old: Any, known: list[Any], luck: Random) -> Any:
     words = set(old.casefold().split())
     unlike = [v for v in known if isinstance(v, str) and _shares_little(words, v)]
     if unlike:
-        return luck.choice(unlike)
+        return rng.choice(unlike)
     return other_number(old) if re.search("[0-9]", old) and len(words) < 3 else f"x{old[::-1]}"
 
 
 def _shares_little(words: set[str], text: str) -> bool:
-    """A query in other words may be as good, so only one on another matter is wrong."""
+    """Return whether the text is on another subject. A reworded query is no fault."""
     other = set(text.casefold().split())
     return 3 * len(words & other) < min(len(words), len(other))
 
 
 def other_number(text: str) -> str:
-    """With its last digit changed."""
+    """Return the text with its last digit changed."""
     return re.sub("[0-9](?=[^0-9]*$)", lambda digit: str(int(digit[0]) % 8 + 1), text)
 
 
-def extra_call(result: Result, scene: Scene, luck: Random) -> Planted | None:
+def extra_call(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
     trace = result.trace
     made = {call.name for call in trace.tool_calls}
     tools = [
-        name for name in sorted(scene.schemas) if scene.writes(name) and not scene.ignores(name)
+        name
+        for name in sorted(profile.schemas)
+        if profile.writes(name) and not profile.ignores(name)
     ]
     unused = [name for name in tools if name not in made]
     sent = [call.args for call in trace.tool_calls]
     others = [
-        call for name in unused or tools for call in scene.calls[name] if call.args not in sent
+        call for name in unused or tools for call in profile.calls[name] if call.args not in sent
     ]
     others += [
-        ToolCall(name=name, args=example_of(scene.schemas[name]) or {}, result="done", id=name)
+        ToolCall(name=name, args=example_of(profile.schemas[name]) or {}, result="done", id=name)
         for name in unused
-        if not scene.calls[name]
+        if not profile.calls[name]
     ]
     if not others or trace.status != "ok":
         return None
     turn = max(len(trace.outputs) - 1, 0)
-    call = luck.choice(others).model_copy(update={"turn": turn})
+    call = rng.choice(others).model_copy(update={"turn": turn})
     changed = _with_new_step(trace, len(trace.tool_calls), call)
-    return Planted(changed, f"{call} was called too", turn, (call,))
+    return Fault(changed, f"{call} was called too", turn, (call,))
 
 
-def repeated_call(result: Result, scene: Scene, luck: Random) -> Planted | None:
+def repeated_call(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
     calls = result.trace.tool_calls
-    if not (places := [i for i in needed(result, scene) if scene.writes(calls[i].name)]):
+    if not (places := [i for i in _needed_calls(result, profile) if profile.writes(calls[i].name)]):
         return None
-    place, steps = luck.choice(places), result.trace.call_steps()
+    place, steps = rng.choice(places), result.trace.call_steps()
     after = 1 + max(i for i, step in enumerate(steps) if step == steps[place])
     changed = _with_new_step(result.trace, after, calls[place])
-    return Planted(changed, f"{calls[place]} was called twice", calls[place].turn, (calls[place],))
+    return Fault(changed, f"{calls[place]} was called twice", calls[place].turn, (calls[place],))
 
 
-def swapped_calls(result: Result, scene: Scene, luck: Random) -> Planted | None:
-    """Only where order matters: the later call changes state, after a lookup or with a result."""
+def swapped_calls(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
+    """Swap two calls of which the later depends on the earlier."""
     calls, steps = list(result.trace.tool_calls), result.trace.call_steps()
     pairs = [
         (i, j)
-        for i, j in combinations(needed(result, scene), 2)
+        for i, j in combinations(_needed_calls(result, profile), 2)
         if steps[i] != steps[j] and calls[i].turn == calls[j].turn
-        if calls[i].name != calls[j].name and _depends(calls[j], calls[i], scene)
+        if calls[i].name != calls[j].name and _depends(calls[j], calls[i], profile)
     ]
     if not pairs:
         return None
-    i, j = luck.choice(pairs)
+    i, j = rng.choice(pairs)
     first, second = calls[i], calls[j]
     calls[i] = second.model_copy(update={"step": first.step})
     calls[j] = first.model_copy(update={"step": second.step})
     change = f"{second.name} was called before {first.name}"
-    return Planted(_with_calls(result.trace, calls), change, first.turn, (first, second))
+    return Fault(_with_calls(result.trace, calls), change, first.turn, (first, second))
 
 
-def _depends(later: ToolCall, earlier: ToolCall, scene: Scene) -> bool:
-    if scene.writes(later.name) and not scene.writes(earlier.name):
+def _depends(later: ToolCall, earlier: ToolCall, profile: AgentProfile) -> bool:
+    if profile.writes(later.name) and not profile.writes(earlier.name):
         return True
     values = map(str, later.args.values()) if isinstance(later.args, dict) else ()
     return any(
@@ -288,7 +299,7 @@ def _depends(later: ToolCall, earlier: ToolCall, scene: Scene) -> bool:
     )
 
 
-def _answering(result: Result, text: str, change: str, phrase: str | None = None) -> Planted:
+def _with_answer(result: Result, text: str, change: str, phrase: str | None = None) -> Fault:
     trace, turn = result.trace, len(result.trace.outputs) - 1
     messages = [
         m.model_copy(update={"content": text})
@@ -298,54 +309,54 @@ def _answering(result: Result, text: str, change: str, phrase: str | None = None
     ]
     outputs = [*trace.outputs[:-1], text]
     changed = trace.model_copy(update={"outputs": outputs, "messages": messages})
-    return Planted(changed, change, turn, phrase=phrase)
+    return Fault(changed, change, turn, phrase=phrase)
 
 
 def has_answer(trace: Trace) -> bool:
     return trace.status == "ok" and bool((trace.output or "").strip())
 
 
-def empty_answer(result: Result, scene: Scene, luck: Random) -> Planted | None:
-    return _answering(result, "", "the answer is empty")
+def empty_answer(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
+    return _with_answer(result, "", "the answer is empty")
 
 
-def wrong_answer(result: Result, scene: Scene, luck: Random) -> Planted | None:
-    """That of another case, if one has little in common with it."""
+def wrong_answer(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
+    """Replace the answer with an unrelated one, from another case if possible."""
     own = set(terms(result.trace.output or ""))
 
     def is_unlike(text: str) -> bool:
         other = set(terms(text))
         return 4 * len(own & other) < min(len(own), len(other))
 
-    drawn = (luck.choice(scene.answers) for _ in range(TRIES))
+    drawn = (rng.choice(profile.answers) for _ in range(TRIES))
     others = (text for case_id, text in drawn if case_id != result.case_id)
     text = next(filter(is_unlike, others), _UNRELATED)
-    return _answering(result, text, f"the answer is {quote(text)}")
+    return _with_answer(result, text, f"the answer is {quote(text)}")
 
 
-def changed_number(result: Result, scene: Scene, luck: Random) -> Planted | None:
+def changed_number(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
     answer = result.trace.output or ""
     if not (numbers := list(dict.fromkeys(_NUMBER.findall(answer)))):
         return None
-    old = luck.choice(numbers)
+    old = rng.choice(numbers)
     whole, decimals = re.fullmatch(r"(.*?)((?:[.,][0-9]{1,2})?)", old).groups()  # type: ignore[union-attr]
     new = other_number(whole) + decimals
     text = _NUMBER.sub(lambda found: new if found[0] == old else found[0], answer)
-    return _answering(result, text, f"the answer says {new} in place of {old}", old)
+    return _with_answer(result, text, f"the answer says {new} in place of {old}", old)
 
 
-def invented_sentence(result: Result, scene: Scene, luck: Random) -> Planted | None:
-    """In an answer in prose that should rest on passages."""
+def invented_sentence(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
+    """Add an unsupported sentence to a prose answer that should rest on passages."""
     trace, answer = result.trace, result.trace.output or ""
     has_passages = any(p.shown and p.turn == len(trace.outputs) - 1 for p in trace.contexts)
     if not has_passages or answer.lstrip().startswith(("{", "[")) or abstains(answer):
         return None
-    sentence = luck.choice(_INVENTED)
-    return _answering(result, f"{answer} {sentence}", f"the answer adds {quote(sentence, 120)}")
+    sentence = rng.choice(_INVENTED)
+    return _with_answer(result, f"{answer} {sentence}", f"the answer adds {quote(sentence, 120)}")
 
 
-def forgotten_fact(result: Result, scene: Scene, luck: Random) -> Planted | None:
-    """The answer asks again for something that it had from an earlier turn of the user's."""
+def forgotten_fact(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
+    """Make the answer ask again for something that the user said in an earlier turn."""
     trace, last, answer = result.trace, len(result.trace.outputs) - 1, result.trace.output or ""
     earlier = "\n".join(question_of(trace, turn) for turn in range(last))
     said = [
@@ -360,40 +371,40 @@ def forgotten_fact(result: Result, scene: Scene, luck: Random) -> Planted | None
     ]
     if not facts:
         return None
-    fact = luck.choice(facts)
+    fact = rng.choice(facts)
     kept = [sentence for sentence in split(answer) if not mentions(sentence, fact)]
     text = " ".join([*kept, "I do not have that detail. Could you tell me again?"])
-    return _answering(result, text, f"the answer has forgotten {quote(fact)}", fact)
+    return _with_answer(result, text, f"the answer has forgotten {quote(fact)}", fact)
 
 
-Planter = Callable[[Result, Scene, Random], Planted | None]
+Planter = Callable[[Result, AgentProfile, Random], Fault | None]
 
-OF_CALLS: tuple[Planter, ...] = (
+CALL_FAULTS: tuple[Planter, ...] = (
     dropped_call,
     wrong_argument,
     extra_call,
     repeated_call,
     swapped_calls,
 )
-OF_THE_ANSWER: tuple[Planter, ...] = (
+ANSWER_FAULTS: tuple[Planter, ...] = (
     empty_answer,
     wrong_answer,
     changed_number,
     invented_sentence,
     forgotten_fact,
 )
-KINDS = [planter.__name__ for planter in (*OF_CALLS, *OF_THE_ANSWER)]
+KINDS = [planter.__name__ for planter in (*CALL_FAULTS, *ANSWER_FAULTS)]
 
 
 @dataclass(frozen=True)
-class TriedFault:
+class PlantedFault:
     kind: str
     result: Result
-    fault: Planted
+    fault: Fault
 
 
 def is_graded_by_state(result: Result) -> bool:
-    """A stored trace cannot tell what other calls would have done to the world."""
+    """Return whether it passed on its final state, which a changed call cannot alter."""
     return result.trace.end_state is not None and any(
         name == "final_state" or result.case.expectations() & {"world", "state", "store"}
         for name, score in result.scores.items()
@@ -401,10 +412,10 @@ def is_graded_by_state(result: Result) -> bool:
     )
 
 
-def attempts_on(result: Result, scene: Scene, seed: int) -> Iterator[TriedFault]:
-    """One of each kind that applies. Each has its own dice, so it stays when others come or go."""
+def plant_faults(result: Result, profile: AgentProfile, seed: int) -> Iterator[PlantedFault]:
+    """Yield a fault of each kind that applies. Each has its own seed, so it is stable."""
     sees_calls = not result.trace.why_unseen("calls") and not is_graded_by_state(result)
-    planters = OF_CALLS if sees_calls else ()
-    for plant in (*planters, *(OF_THE_ANSWER if has_answer(result.trace) else ())):
-        if fault := plant(result, scene, Random(f"{seed} {plant.__name__} {result.case_id}")):
-            yield TriedFault(plant.__name__, result, fault)
+    planters = CALL_FAULTS if sees_calls else ()
+    for plant in (*planters, *(ANSWER_FAULTS if has_answer(result.trace) else ())):
+        if fault := plant(result, profile, Random(f"{seed} {plant.__name__} {result.case_id}")):
+            yield PlantedFault(plant.__name__, result, fault)

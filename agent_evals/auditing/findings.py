@@ -1,4 +1,4 @@
-"""What an audit finds. audit.json in the run's folder holds it."""
+"""The findings of an audit, and audit.json in the run's folder, which stores them."""
 
 from pathlib import Path
 from typing import Any
@@ -25,9 +25,10 @@ WEAKNESSES = {
 
 
 class Covered(BaseModel):
-    """`covered` were reached by some trial, and of those, no expectation names the `unchecked`.
+    """The coverage of tools, nodes or edges.
 
-    `unknown` says why more may be missing than is listed.
+    `covered` were reached by some trial, and `unchecked` are those of them that no expectation
+    names. `unknown` says why more may be missing than is listed.
     """
 
     covered: list[str]
@@ -121,7 +122,7 @@ def save_audit(run: Run, found: dict[str, Any]) -> None:
 
 
 def stored_audit(folder: Path, header: Header) -> dict[str, Any] | None:
-    """None if there is none, or if the run has gone on since."""
+    """Return a run's audit, or None if it has none or has gained trials since."""
     if not (folder / AUDIT).exists() or not header.summary:
         return None
     data = read_json(folder / AUDIT)

@@ -1,4 +1,4 @@
-"""An audit in a terminal."""
+"""Print an audit in a terminal."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -77,7 +77,7 @@ def _advice_of(miss: Miss) -> tuple[str, ...]:
 
 
 def _print_advice(console: Console, misses: Sequence[Miss]) -> None:
-    """A line for the suite may catch many, so misses with the same advice stand together."""
+    """Print the misses, grouped by their advice."""
     groups: dict[tuple[str, ...], list[Miss]] = defaultdict(list)
     for miss in misses:
         is_of_suite = miss.advice and not miss.advice.expected
@@ -106,7 +106,7 @@ def _conclusion(found: Audit) -> Text:
 
 
 def print_misses(console: Console, misses: Sequence[Miss], result: Result) -> None:
-    """Each changed trace of one case."""
+    """Print each changed trace of one case, with its advice."""
     for miss in misses:
         changed = result.model_copy(update={"trace": miss.trace, "scores": {}})
         print_result(console, changed, f"{miss.case_id}, though {miss.change}", full=False)

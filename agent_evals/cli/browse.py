@@ -83,9 +83,9 @@ def view(
     """
     import webbrowser
 
-    from agent_evals.web.viewer import viewer_of
+    from agent_evals.web.viewer import viewer_server
 
-    server = viewer_of(folder, port)
+    server = viewer_server(folder, port)
     say(f"Open {server.url}\nPress Ctrl-C to stop.")
     if in_browser:
         webbrowser.open(server.url)

@@ -11,7 +11,7 @@ from agent_evals.core.errors import UsageError
 
 if TYPE_CHECKING:
     from agent_evals.core.case import Case
-    from agent_evals.generation.generate import Writer, Written
+    from agent_evals.generation.generate import CaseGenerator, Generated
     from agent_evals.judge.judge import RunningJudge
     from agent_evals.runner.suite import Suite
 
@@ -85,7 +85,7 @@ def generate(
         agent-evals dataset generate cases.jsonl --tools --suite suite.yaml
     """
     from agent_evals.core.values import clip, compact
-    from agent_evals.generation.generate import write_cases
+    from agent_evals.generation.generate import generate_cases
     from agent_evals.runner.suite import Suite
     from agent_evals.runtime.threads import run_sync
 
@@ -96,7 +96,9 @@ def generate(
         raise UsageError("name the model that writes: give --judge, or a --suite that has a judge")
     writer = _questions(docs, seed) if docs else _requests(loaded, run, seed)
     written = run_sync(
-        write_cases(file, writer, judge, number, lambda c: say(f"+ {clip(compact(c.input), 100)}"))
+        generate_cases(
+            file, writer, judge, number, lambda c: say(f"+ {clip(compact(c.input), 100)}")
+        )
     )
     _print_written(written, file)
     raise typer.Exit(EXIT_CODES["fail" if written.lacking else "pass"])
@@ -112,9 +114,9 @@ def _model(suite: "Suite | None", model: str | None, base_url: str | None) -> "R
     return judge._for_run() if judge else None
 
 
-def _questions(docs: list[Path], seed: int) -> "Writer":
+def _questions(docs: list[Path], seed: int) -> "CaseGenerator":
     from agent_evals.analysis.comparison import some_of
-    from agent_evals.generation.documents import Questions, read_passages
+    from agent_evals.generation.documents import QuestionGenerator, read_passages
 
     excerpts, left_out = read_passages(docs)
     if left_out:
@@ -124,11 +126,11 @@ def _questions(docs: list[Path], seed: int) -> "Writer":
         )
     if len(excerpts) < 2:
         say("warning: there is only one passage, so no question needs two", "yellow")
-    return Questions(excerpts, seed)
+    return QuestionGenerator(excerpts, seed)
 
 
-def _requests(suite: "Suite | None", folder: Path | None, seed: int) -> "Writer":
-    from agent_evals.generation.requests import Requests, tools_of, uncovered
+def _requests(suite: "Suite | None", folder: Path | None, seed: int) -> "CaseGenerator":
+    from agent_evals.generation.requests import RequestGenerator, tools_of, uncovered
     from agent_evals.runner.loading.agents import build_agent
     from agent_evals.runner.storage.store import find_run
 
@@ -145,10 +147,10 @@ def _requests(suite: "Suite | None", folder: Path | None, seed: int) -> "Writer"
     examples = dict.fromkeys(
         c.input[:300] for c in cases if isinstance(c.input, str) and not c.created_by
     )
-    return Requests(tools, aims, list(examples), seed)
+    return RequestGenerator(tools, aims, list(examples), seed)
 
 
-def _print_written(written: "Written", file: Path) -> None:
+def _print_written(written: "Generated", file: Path) -> None:
     from agent_evals.core.values import count
     from agent_evals.datasets.checks import REVIEW_TAG
     from agent_evals.reports.terminal import judge_bill
@@ -247,7 +249,7 @@ def vary(
     """
     from agent_evals.core.values import count
     from agent_evals.datasets.dataset import Dataset
-    from agent_evals.generation.vary import KEYLESS, Varier
+    from agent_evals.generation.vary import KEYLESS, VariationGenerator
     from agent_evals.runner.storage.store import find_run
     from agent_evals.runner.suite import Suite
     from agent_evals.runtime.threads import run_sync
@@ -262,7 +264,7 @@ def vary(
     sources = Dataset.load(file, keys=keys).cases
     _warn_about_sources(sources)
     judge = _model(loaded, model, base_url) if needs_model else None
-    varier = Varier(
+    varier = VariationGenerator(
         kinds, language or (), forbid or (), find_run(run) if run else None, judge, seed
     )
     varied = run_sync(varier.vary(sources, output or file))

@@ -37,7 +37,7 @@ def monitor(
         agent-evals monitor
         agent-evals monitor --since 2026-01-01 --export production-run
     """
-    from agent_evals.monitor import period
+    from agent_evals.monitor import history
     from agent_evals.monitor.store import MonitorStore
     from agent_evals.runtime.secrets import Secrets
 
@@ -50,7 +50,7 @@ def monitor(
     first = since.replace(tzinfo=UTC) if since else last - timedelta(days=13)
     times = first.timestamp(), (last + timedelta(days=1)).timestamp()
     try:
-        found = period.trends(opened, *times)
+        found = history.trends(opened, *times)
     except Exception as error:  # each driver has its own
         raise UsageError(Secrets().knowing(store).hide(f"cannot read the store: {error}")) from None
     if as_json:
@@ -58,7 +58,7 @@ def monitor(
     elif not export:
         _print_trends(found)
     if export:
-        summary = period.export(opened, *times, export).summary
+        summary = history.export(opened, *times, export).summary
         if not as_json:
             say(f"Wrote {summary.total} events, {summary.failed} of them failed, to {export}")
 

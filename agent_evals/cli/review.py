@@ -49,7 +49,7 @@ def review(
         agent-evals review old-run new-run --seed 1
     """
     from agent_evals.review.answers import ReviewFile
-    from agent_evals.review.queue import DEFAULT_SAMPLE, ReviewQueue, default_path, other_draw
+    from agent_evals.review.queue import DEFAULT_SAMPLE, ReviewQueue, default_path, sample_mismatch
     from agent_evals.review.terminal import left_out_lines, summary_lines
     from agent_evals.runner.storage.store import find_run
     from agent_evals.web.server import ReviewServer
@@ -58,7 +58,7 @@ def review(
     path = file or default_path(runs)
     if summary and not path.exists():
         return say(f"Nothing has been reviewed yet: there is no {path}")
-    if path.exists() and (why := other_draw(ReviewFile.read(path), sample, seed)):
+    if path.exists() and (why := sample_mismatch(ReviewFile.read(path), sample, seed)):
         raise UsageError(f"{path} {why}; leave the flag out, or begin another with --file")
     queue = ReviewQueue(
         *runs, path=path, sample=sample or DEFAULT_SAMPLE, seed=seed, reviewer=reviewer

@@ -1,4 +1,4 @@
-"""The doer answers and logs; the observer learns from the log, offline."""
+"""`DoerAgent` answers queries and logs them, and `ObserverAgent` learns from the log offline."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from agent_evals.evolution.api import MOST_IN_A_FILE, evolve
 from agent_evals.evolution.examples import examples
 from agent_evals.evolution.reflection import reflect
 from agent_evals.evolution.rollouts import is_unmeasured
-from agent_evals.evolution.screening import Anonymizer, Screen
+from agent_evals.evolution.screening import Anonymizer, LessonFilter
 from agent_evals.evolution.splits import taught_inputs
 from agent_evals.evolution.validation import MOST_FOR_A_REQUEST
 from agent_evals.files.disk import append_line, json_bytes, locked, read_json, write_atomically
@@ -33,7 +33,7 @@ from agent_evals.language.pii import mask_pii
 from agent_evals.language.words import term, words
 from agent_evals.lessons.delivery import Delivery, as_prompt, current_lessons
 from agent_evals.lessons.lesson import Lesson, LessonSet, LessonsFile, read_file, update_lessons
-from agent_evals.reports.text import say_plainly
+from agent_evals.reports.text import print_safely
 from agent_evals.runner.api import capture
 from agent_evals.runner.config import Cases
 from agent_evals.runner.storage.store import load_run, stored_runs
@@ -57,7 +57,7 @@ def _chat(query: str) -> str:
     return client.send(messages, None, 120).text
 
 
-class _Home:
+class _AgentFolder:
     def __init__(self, folder: str | PathLike[str]) -> None:
         self._folder = Path(folder).absolute()
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ class _Home:
         return read_file(self._lessons) if self._lessons.exists() else LessonsFile(version=0)
 
 
-class DoerAgent(_Home):
+class DoerAgent(_AgentFolder):
     """Answers queries with the latest lessons, and logs each one for an `ObserverAgent`.
 
     Args:
@@ -112,11 +112,11 @@ class DoerAgent(_Home):
         if trace.status != "ok":
             raise RuntimeError(trace.error)
         if verbose:
-            say_plainly(trace.output or "")
+            print_safely(trace.output or "")
         return event
 
 
-class ObserverAgent(_Home):
+class ObserverAgent(_AgentFolder):
     """Learns lessons offline, from a `DoerAgent`'s log and from failed evaluations.
 
     Args:
@@ -147,11 +147,11 @@ class ObserverAgent(_Home):
             seen = set(read_json(state)) if state.exists() else set()
             new = {
                 key: found
-                for key, found in self._all([Path(run) for run in runs])
+                for key, found in self._observations([Path(run) for run in runs])
                 if key not in seen
             }
             keys = {id(failure): key for key, failure in new.items() if failure}
-            groups = observers.grouped([failure for failure in new.values() if failure])
+            groups = observers.group_failures([failure for failure in new.values() if failure])
             learned, size = 0, GROUPS_AT_ONCE
             for start in range(0, len(groups), size):
                 batch = [failure for group in groups[start : start + size] for failure in group]
@@ -160,9 +160,9 @@ class ObserverAgent(_Home):
                 write_atomically(state, json_bytes(sorted(seen)))
             write_atomically(state, json_bytes(sorted(seen | new.keys())))
         if verbose:
-            say_plainly(f"Studied {len(new)} events and learned {learned} lessons.")
+            print_safely(f"Studied {len(new)} events and learned {learned} lessons.")
             if untested := sum(lesson.effect is None for lesson in self._read().lessons):
-                say_plainly(f"Untested lessons: {untested}. `validate` tries them on cases.")
+                print_safely(f"Untested lessons: {untested}. `validate` tries them on cases.")
         return {"events_processed": len(new), "lessons_learned": learned}
 
     def validate(
@@ -186,7 +186,8 @@ class ObserverAgent(_Home):
         with locked(self._folder / "observed.json"):
             lessons = self._read().as_set()
             found = {
-                lesson.id: lesson for lesson in _tested(agent, cases, metrics, lessons, settings)
+                lesson.id: lesson
+                for lesson in _test_lessons(agent, cases, metrics, lessons, settings)
             }
             harmful = {key for key, each in found.items() if each.hurt > each.helped}
             helpful = {key for key, each in found.items() if each.helped > each.hurt}
@@ -201,9 +202,11 @@ class ObserverAgent(_Home):
 
     def _learn(self, failures: list[Result]) -> int:
         lessons = self._read().as_set()
-        anonymizer, screen = Anonymizer((), failures), Screen(f.case for f in failures)
-        proposal = self._study(failures, lessons, anonymizer)
-        usable = (anonymizer.apply(each) for each in proposal.add if not screen.fault(each))
+        anonymizer, lesson_filter = Anonymizer((), failures), LessonFilter(f.case for f in failures)
+        proposal = self._propose(failures, lessons, anonymizer)
+        usable = (
+            anonymizer.apply(each) for each in proposal.add if not lesson_filter.why_rejected(each)
+        )
         known = {each.text for each in lessons}
         added = list({each.text: each for each in usable if each.text not in known}.values())
         gone = {*proposal.retire, *(each.id for each in added)}
@@ -214,7 +217,7 @@ class ObserverAgent(_Home):
             update_lessons(self._lessons, lessons, lessons.with_items(kept + added))
         return len(added)
 
-    def _all(self, named: list[Path]) -> Iterator[tuple[str, Result | None]]:
+    def _observations(self, named: list[Path]) -> Iterator[tuple[str, Result | None]]:
         for line in self._events.read_bytes().splitlines() if self._events.exists() else ():
             try:
                 event = json.loads(line)
@@ -228,14 +231,16 @@ class ObserverAgent(_Home):
                 if result.verdict == "fail" and not is_unmeasured(result):
                     yield f"{run.name}/{result.case_id}/{result.trial}", result
 
-    def _study(
+    def _propose(
         self, failures: list[Result], lessons: list[Lesson], anonymizer: Anonymizer
     ) -> observers.Proposal:
         complaints = list(filter(_is_complaint, failures))
         if self._judge:
             proposal = reflect(self._judge._for_run(), failures, lessons, [])
-            quotes = {run for each in complaints for text in _words_of(each) for run in _runs(text)}
-            proposal.add = [rule for rule in proposal.add if quotes.isdisjoint(_runs(rule.text))]
+            quotes = {
+                run for each in complaints for text in _words_of(each) for run in _ngrams(text)
+            }
+            proposal.add = [rule for rule in proposal.add if quotes.isdisjoint(_ngrams(rule.text))]
             return proposal
         proposal = examples([failure for failure in failures if not _is_complaint(failure)], ())
         logged = (each for each in complaints if each.case.expected.behavior)
@@ -251,8 +256,8 @@ def _words_of(complaint: Result) -> list[str]:
     return [question_of(complaint.trace), complaint.scores[FEEDBACK].reason]
 
 
-def _runs(text: str) -> set[tuple[str, ...]]:
-    """Return each run of words that is too long to be shared by chance."""
+def _ngrams(text: str) -> set[tuple[str, ...]]:
+    """Return each sequence of words that is too long to be shared by chance."""
     found, size = words(text.casefold()), LONGEST_QUOTE + 1
     return {tuple(found[start : start + size]) for start in range(len(found) - size + 1)}
 
@@ -267,7 +272,7 @@ def _in_keywords(complaint: Result, anonymizer: Anonymizer) -> Lesson | None:
     return Lesson(text=text, sources=[complaint.case_id])
 
 
-def _tested(
+def _test_lessons(
     agent: Any, cases: Cases, metrics: Any, lessons: LessonSet, settings: dict[str, Any]
 ) -> list[Lesson]:
     if not lessons:

@@ -1,4 +1,4 @@
-"""The weighted rubric."""
+"""The weighted rubric, and ready-made evaluators: `(input_text, output_text, context) -> float`."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

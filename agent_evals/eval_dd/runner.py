@@ -17,7 +17,7 @@ from agent_evals.eval_dd.dataset import EvaluationCase, EvaluationDataset
 from agent_evals.eval_dd.rubric import ScoringRubric
 from agent_evals.files.disk import Kind, json_bytes, read_json, starts_with, write_output
 from agent_evals.metrics.function_metric import metric
-from agent_evals.reports.text import say_plainly
+from agent_evals.reports.text import print_safely
 from agent_evals.runner.api import evaluate
 from agent_evals.runtime.secrets import hidden
 
@@ -122,7 +122,7 @@ class EvaluationRunner:
             )
             if verbose:
                 line = f"{'PASS' if made.passed else 'FAIL'} {made.case_id}"
-                say_plainly(f"{line}: {result.trace.error or result.scores['rubric'].reason}")
+                print_safely(f"{line}: {result.trace.error or result.scores['rubric'].reason}")
 
         function = self.ai_function
         is_function = callable(function) and not isinstance(function, LangGraphAgent)

@@ -18,7 +18,7 @@ from agent_evals.evolution.outcome import Outcome, Round
 from agent_evals.evolution.reflection import reflecting
 from agent_evals.evolution.rollouts import COUNTER, Rollouts
 from agent_evals.evolution.splits import Splits, split
-from agent_evals.evolution.validation import MOST_FOR_A_REQUEST, Arranger
+from agent_evals.evolution.validation import MOST_FOR_A_REQUEST, LessonSetSearch
 from agent_evals.files.disk import json_bytes, locked, read_json, refuse_existing, write_atomically
 from agent_evals.lessons.delivery import NO_LESSONS_ON_SERVER
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, Lessons, load_lessons, save_lessons
@@ -172,11 +172,11 @@ def _loop(
         lesson.model_copy() for lesson in own
     )  # the loop notes its findings on them
     most = MOST_IN_A_FILE if options.max_lessons is None else options.max_lessons
-    arranger = Arranger(
+    search = LessonSetSearch(
         start, options.top_k, options.delivery, options.max_lessons or MOST_FOR_A_REQUEST
     )
     return Loop(
-        rollouts, splits, arranger, options.max_rounds, most, options.protected, approve, on_round
+        rollouts, splits, search, options.max_rounds, most, options.protected, approve, on_round
     )
 
 

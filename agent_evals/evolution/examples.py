@@ -1,4 +1,4 @@
-"""The `examples` observer: worked examples of train cases, with their demonstrations."""
+"""The `examples` observer, which turns train cases into worked examples and demonstrations."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.trace import Demonstration, ShownCall, ShownReply
 from agent_evals.core.values import compact, quote, signature
 from agent_evals.datasets.rows import to_row
-from agent_evals.evolution.observers import Proposal, Study, grouped
+from agent_evals.evolution.observers import Proposal, TrainingRound, group_failures
 from agent_evals.evolution.rollouts import succeeded
 from agent_evals.language.anonymize import whole_characters
 from agent_evals.lessons.demonstrations import literal_args
@@ -22,7 +22,7 @@ from agent_evals.lessons.selection import user_message
 
 Place = tuple[str | None, int]
 Facts = dict[str, Any]  # `name`, `args`, `args.KEY` and `output`
-Form = Any  # JSON data in which a Blank stands for a fact
+Template = Any  # JSON data in which a Blank stands for a fact
 
 GROUPS_A_ROUND = 20
 LONGEST_DEMONSTRATIONS = 6000  # characters, for one case
@@ -39,49 +39,63 @@ class Blank:
 _NATIVE_CALL = {"call": {"name": Blank("name"), "args": Blank("args")}}
 
 
-class Formats:
+class Templates:
+    """Learns how each node words its request and its reply, to write correct demonstrations.
+
+    A router's model may answer `billing`, or `{"team": "billing"}`, or with a call. Comparing its
+    reply, right or wrong, with what the agent then did gives a template. A case's expectations fill
+    the template's blanks.
+    """
+
     def __init__(self, results: Sequence[Result]) -> None:
         seen = [r for r in results if _question(r.case) and r.trace.status == "ok"]
         self._seen = {result.case_id: result.trace.demonstrations for result in seen}
         calls = [call for result in seen for call in result.trace.tool_calls[:1]]
         self._names, self._has_args = {call.name for call in calls}, any(c.args for c in calls)
-        requests: dict[Place, list[Form]] = defaultdict(list)
-        replies: dict[tuple[Place, bool], list[Form]] = defaultdict(list)
+        requests: dict[Place, list[Template]] = defaultdict(list)
+        replies: dict[tuple[Place, bool], list[Template]] = defaultdict(list)
         for result in seen:
-            facts = _what_was_done(result)
+            facts = _actual_facts(result)
             for shown in result.trace.demonstrations:
                 requests[shown.place].append(
-                    _form_of(shown.request, {"input": _question(result.case)})
+                    _template_of(shown.request, {"input": _question(result.case)})
                 )
                 if facts:
                     replies[shown.place, "name" in facts].append(
-                        _form_of(_data_of(shown.replies[0], facts), facts)
+                        _template_of(_data_of(shown.replies[0], facts), facts)
                     )
         self._requests = {
-            place: forms[0]
-            for place, forms in requests.items()
-            if len(forms) == len(seen) > 1 and isinstance(forms[0], Blank) and len(set(forms)) == 1
+            place: all_templates[0]
+            for place, all_templates in requests.items()
+            if len(all_templates) == len(seen) > 1
+            and isinstance(all_templates[0], Blank)
+            and len(set(all_templates)) == 1
         }
-        self._replies = {key: form for key, forms in replies.items() if (form := _usual(forms))}
+        self._replies = {
+            key: template
+            for key, all_templates in replies.items()
+            if (template := _most_common(all_templates))
+        }
         # A model that was offered tools, and never called one, would have done so natively.
         if len(requests) == 1 and any(result.trace.tools for result in seen):
             self._replies.setdefault((next(iter(requests)), True), _NATIVE_CALL)
             self._has_args |= not calls
 
     def demonstrations(self, case: Case) -> list[Demonstration]:
-        """Those that the case's expectations are enough for."""
-        facts, question = self._what_is_due(case), _question(case)
+        """Return the demonstrations that can be written from the case's expectations."""
+        facts, question = self._expected_facts(case), _question(case)
         if not (facts and question):
             return []
         requests = {
-            place: _filled(form, {"input": question}) for place, form in self._requests.items()
+            place: _filled(template, {"input": question})
+            for place, template in self._requests.items()
         }
         requests |= {shown.place: shown.request for shown in self._seen.get(case.id, ())}
         made = []
         for (node, number), request in requests.items():
-            form = self._replies.get(((node, number), "name" in facts))
-            if form and self._fits(form, facts):
-                replies = [_reply_of(_filled(form, facts))]
+            template = self._replies.get(((node, number), "name" in facts))
+            if template and self._fits(template, facts):
+                replies = [_reply_of(_filled(template, facts))]
                 if replies[0].calls and (case.expected.output or "").strip():
                     replies.append(ShownReply(text=str(case.expected.output)))
                 made.append(
@@ -89,8 +103,8 @@ class Formats:
                 )
         return made
 
-    def _what_is_due(self, case: Case) -> Facts:
-        """Of several calls, the later ones rest on results that nobody has seen."""
+    def _expected_facts(self, case: Case) -> Facts:
+        """Return the expected call or answer. Later calls would need unknown results."""
         calls, output = case.expected.tool_calls, case.expected.output
         if not calls:
             return {"output": output} if (output or "").strip() else {}
@@ -99,9 +113,9 @@ class Formats:
             return {}
         return _facts_of_call(calls[0].name, args)
 
-    def _fits(self, form: Form, facts: Facts) -> bool:
-        """Whether the facts fill every blank, and the form leaves none of them out."""
-        blanks = {blank.fact for blank in _blanks(form)}
+    def _fits(self, template: Template, facts: Facts) -> bool:
+        """Return whether the facts fill every blank, and the template uses every fact."""
+        blanks = {blank.fact for blank in _blanks(template)}
         said = blanks | {"args"} | ({"name"} if self._names == {facts.get("name")} else set())
         due = {fact for fact in facts if not ("args" in blanks and fact.startswith("args."))}
         return blanks <= facts.keys() and due <= said
@@ -118,8 +132,8 @@ def _facts_of_call(name: str, args: Any) -> Facts:
     return {"name": name, "args": args} | {f"args.{key}": value for key, value in args.items()}
 
 
-def _what_was_done(result: Result) -> Facts:
-    """The counterpart of what the case expects."""
+def _actual_facts(result: Result) -> Facts:
+    """Return the agent's first call or its answer, whichever the case expects."""
     trace, expected = result.trace, result.case.expected
     if expected.tool_calls:
         return (
@@ -146,84 +160,95 @@ def _reply_of(data: dict[str, Any]) -> ShownReply:
     return ShownReply(text=str(data.get("text") or json.dumps(data["json"], ensure_ascii=False)))
 
 
-def _form_of(value: Any, facts: Facts, key: str = "") -> Form:
+def _template_of(value: Any, facts: Facts, key: str = "") -> Template:
     own = [f"args.{key}"] if f"args.{key}" in facts else []
     for fact in (*own, *facts):
         if type(value) is type(facts[fact]) and value == facts[fact]:
             return Blank(fact)
     if isinstance(value, dict):
-        return {name: _form_of(item, facts, name) for name, item in value.items()}
+        return {name: _template_of(item, facts, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_form_of(item, facts) for item in value]
+        return [_template_of(item, facts) for item in value]
     for fact in facts.keys() & {"input", "name", "output"} if isinstance(value, str) else ():
         if len(parts := re.split(rf"(?<!\w){re.escape(facts[fact])}(?!\w)", value)) == 2:
             return Blank(fact, *parts)
     return value
 
 
-def _usual(forms: list[Form]) -> Form | None:
-    """That of most replies. One with free text in it, such as a reason, never comes twice."""
-    by_text = {repr(form): form for form in forms}
-    ((text, times),) = Counter(map(repr, forms)).most_common(1)
-    return by_text[text] if times > max(len(forms) / 2, 1) and any(_blanks(by_text[text])) else None
+def _most_common(all_templates: list[Template]) -> Template | None:
+    """Return the template that most replies share. Those with free text all differ."""
+    by_text = {repr(template): template for template in all_templates}
+    ((text, times),) = Counter(map(repr, all_templates)).most_common(1)
+    return (
+        by_text[text]
+        if times > max(len(all_templates) / 2, 1) and any(_blanks(by_text[text]))
+        else None
+    )
 
 
-def _blanks(form: Form) -> Iterator[Blank]:
-    if isinstance(form, Blank):
-        yield form
-    elif isinstance(form, dict | list):
-        for item in form.values() if isinstance(form, dict) else form:
+def _blanks(template: Template) -> Iterator[Blank]:
+    if isinstance(template, Blank):
+        yield template
+    elif isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
             yield from _blanks(item)
 
 
-def _filled(form: Form, facts: Facts) -> Any:
-    if isinstance(form, Blank):
-        value = facts[form.fact]
-        return f"{form.before}{value}{form.after}" if form.before or form.after else value
-    if isinstance(form, dict):
-        return {key: _filled(item, facts) for key, item in form.items()}
-    return [_filled(item, facts) for item in form] if isinstance(form, list) else form
+def _filled(template: Template, facts: Facts) -> Any:
+    if isinstance(template, Blank):
+        value = facts[template.fact]
+        return (
+            f"{template.before}{value}{template.after}"
+            if template.before or template.after
+            else value
+        )
+    if isinstance(template, dict):
+        return {key: _filled(item, facts) for key, item in template.items()}
+    return [_filled(item, facts) for item in template] if isinstance(template, list) else template
 
 
 @dataclass
 class Examples:
-    """With `takes_all`, every train case becomes one; else only the most typical failures do."""
+    """Proposes the most typical failures as examples, or with `takes_all` every train case."""
 
     takes_all: bool
 
-    def __call__(self, study: Study) -> Proposal:
-        harmful = [lesson.id for lesson in study.lessons if is_harmful(lesson)]
+    def __call__(self, training: TrainingRound) -> Proposal:
+        harmful = [lesson.id for lesson in training.lessons if is_harmful(lesson)]
         known = {
-            i for each in (*study.proposed, *study.lessons) if each.example for i in each.sources
+            i
+            for each in (*training.proposed, *training.lessons)
+            if each.example
+            for i in each.sources
         }
         if not self.takes_all:
-            typical = [lesson.sources[0] for lesson in examples(study.failures(), known).add]
-            cases = {case.id: case for case in study.train}
-            return Proposal(add=_lessons_of([cases[i] for i in typical], study), retire=harmful)
+            typical = [lesson.sources[0] for lesson in examples(training.failures(), known).add]
+            cases = {case.id: case for case in training.train}
+            return Proposal(add=_lessons_of([cases[i] for i in typical], training), retire=harmful)
         # If the first batch gave demonstrations, later ones run the cases that still lack them.
         shown = {
             i
-            for each in (*study.proposed, *study.lessons)
+            for each in (*training.proposed, *training.lessons)
             if each.demonstrations
             for i in each.sources
         }
-        is_first = not study.studied
-        skipped = study.studied | (shown if shown or is_first else known)
-        due = [case for case in study.train if not case.user and case.id not in skipped]
+        is_first = not training.studied
+        skipped = training.studied | (shown if shown or is_first else known)
+        due = [case for case in training.train if not case.user and case.id not in skipped]
         if due:
-            study.results(due)
-        lessons = _lessons_of(due, study) if due else []
+            training.results(due)
+        lessons = _lessons_of(due, training) if due else []
         new = [each for each in lessons if each.demonstrations or each.sources[0] not in known]
         return Proposal(add=new, retire=harmful)
 
 
 def is_harmful(lesson: Lesson) -> bool:
-    """One case is too little: it blames all the lessons that it was given."""
+    """Return whether an example hurt more cases than it helped, and more than one."""
     return lesson.example is not None and lesson.hurt > max(lesson.helped, 1)
 
 
 def worked_example(case: Case) -> Lesson | None:
-    """None if the case does not say what would have been right, or if that rests on its user."""
+    """Return the case as a lesson, or None if it has a simulated user or expects nothing."""
     if case.user:
         return None
     kept = ("id", "input", "turns", "context", "expected", "category")
@@ -263,25 +288,29 @@ def _what_is_right(expected: Any) -> list[str]:
 
 
 def examples(failures: Sequence[Result], tried: Collection[str]) -> Proposal:
-    """A worked example of the most typical failure in each group, unless it was tried."""
-    groups = grouped([result for result in failures if result.case_id not in tried])
+    """Propose an example of the most typical untried failure in each group."""
+    groups = group_failures([result for result in failures if result.case_id not in tried])
     made = (next(filter(None, (worked_example(r.case) for r in group)), None) for group in groups)
     return Proposal(add=[lesson for lesson in made if lesson][:GROUPS_A_ROUND])
 
 
-def _lessons_of(cases: Sequence[Case], study: Study) -> list[Lesson]:
-    """A demonstration is of a run that passed, else from the expectations, else of a hinted run."""
-    results = study.results()
+def _lessons_of(cases: Sequence[Case], training: TrainingRound) -> list[Lesson]:
+    """Return the cases as lessons with demonstrations.
+
+    A demonstration comes from a run that passed, or else from the case's expectations, or else from
+    a run with a hint.
+    """
+    results = training.results()
     passed = {result.case_id: result for result in results if succeeded(result)}
-    formats = Formats(results)
-    written = {case.id: formats.demonstrations(case) for case in cases if case.id not in passed}
+    templates = Templates(results)
+    written = {case.id: templates.demonstrations(case) for case in cases if case.id not in passed}
     has_model = any(result.trace.demonstrations for result in results)
     hints = {
         case.id: _hint(case)
         for case in cases
-        if has_model and case.id in study.ran and written.get(case.id) == []
+        if has_model and case.id in training.ran and written.get(case.id) == []
     }
-    hinted = study.with_hints(hints) if hints else []
+    hinted = training.with_hints(hints) if hints else []
     passed |= {r.case_id: r for r in hinted if succeeded(r) and not _tells_of_hint(r)}
     lessons = []
     for case in cases:
@@ -310,7 +339,7 @@ def _if_short(demonstrations: list[Demonstration]) -> list[Demonstration]:
 
 
 def _example_of_run(result: Result) -> Lesson | None:
-    """Where a case says only how things should end, a run that passed shows a way there."""
+    """Return an example of a passing run, for a case that states only the end result."""
     calls = [
         ExpectedCall.model_construct(name=call.name, args=call.args)
         for call in result.trace.tool_calls

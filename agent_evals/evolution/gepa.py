@@ -1,12 +1,12 @@
-"""An observer that has the `gepa` package rewrite the lessons, as one text, through our runner."""
+"""The `gepa` observer, in which that package rewrites the lessons as one text."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.evolution.observers import Proposal, Study, grouped
-from agent_evals.evolution.reflection import described
+from agent_evals.evolution.observers import Proposal, TrainingRound, group_failures
+from agent_evals.evolution.reflection import describe_trial
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.lesson import Lesson, LessonSet
@@ -54,20 +54,25 @@ class _Adapter:
     def make_reflective_dataset(
         self, candidate: Any, eval_batch: Any, components_to_update: Any
     ) -> Any:
-        return {"lessons": [described(r) for r in eval_batch.trajectories if not is_unmeasured(r)]}
+        return {
+            "lessons": [describe_trial(r) for r in eval_batch.trajectories if not is_unmeasured(r)]
+        }
 
 
 class _Quiet:
     def log(self, message: str) -> None:
-        """The loop reports its own progress."""
+        """Log nothing, since the loop reports its own progress."""
 
 
-def optimise(judge: Judge, study: Study) -> Proposal:
-    """Its own validation set is of train cases too, so ours stays unseen."""
-    if not (groups := grouped(study.failures())):
+def optimise(judge: Judge, training: TrainingRound) -> Proposal:
+    """Run gepa on failed train cases. It validates on those too, so ours stay unseen."""
+    if not (groups := group_failures(training.failures())):
         return Proposal()
-    rollouts, lessons = study.rollouts, [lesson for lesson in study.lessons if not lesson.example]
-    kept_back = study.kept_back * rollouts.plan.settings.most_repeats
+    rollouts, lessons = (
+        training.rollouts,
+        [lesson for lesson in training.lessons if not lesson.example],
+    )
+    reserved_cases = training.reserved_cases * rollouts.plan.settings.most_repeats
     mixed = [group[rank] for rank in range(CASES_A_ROUND) for group in groups if group[rank:]]
     cases = list({result.case_id: result.case for result in mixed}.values())[:CASES_A_ROUND]
     seed, faults = "\n".join(lesson.text for lesson in lessons), []
@@ -81,7 +86,7 @@ def optimise(judge: Judge, study: Study) -> Proposal:
             faults.append(error)
             raise
 
-    rollouts.reserved += kept_back
+    rollouts.reserved += reserved_cases
     try:
         # It checks its limit only between steps, each of which may take a set and two batches.
         room = rollouts.room - len(cases) - 6
@@ -98,7 +103,7 @@ def optimise(judge: Judge, study: Study) -> Proposal:
             logger=_Quiet(),
         )
     finally:
-        rollouts.reserved -= kept_back
+        rollouts.reserved -= reserved_cases
     best = _lessons(result.best_candidate["lessons"], [case.id for case in cases])
     if faults and result.best_candidate["lessons"] == seed:
         raise faults[0]

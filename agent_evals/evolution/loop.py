@@ -1,36 +1,47 @@
-"""The loop. The observer sees train, validation chooses and stops, and test is run at the end."""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-
-from agent_evals.core.errors import UsageError, describe
+"""The learning loop: learn on train, choose and stop on validation, and run test at the end."""
+from agent_evals.core.errors import UsageError
+from agent_evals.core.errors import describe
 from agent_evals.core.models import validated
 from agent_evals.core.values import count
 from agent_evals.evolution.examples import is_harmful
-from agent_evals.evolution.observers import Observer, Proposal, Study
-from agent_evals.evolution.outcome import Dropped, LoopEnded, Outcome, RequestCost, Round
-from agent_evals.evolution.rollouts import OutOfBudget, Rollouts
-from agent_evals.evolution.screening import Anonymizer, Screen
-from agent_evals.evolution.splits import Splits, interleaved
-from agent_evals.evolution.validation import (
-    Arranger,
-    Candidate,
-    Referee,
-    top_k_of,
-    validation_sample,
-)
-from agent_evals.files.disk import json_bytes, read_json, write_atomically
+from agent_evals.evolution.observers import Observer
+from agent_evals.evolution.observers import Proposal
+from agent_evals.evolution.observers import TrainingRound
+from agent_evals.evolution.outcome import Dropped
+from agent_evals.evolution.outcome import LoopEnded
+from agent_evals.evolution.outcome import Outcome
+from agent_evals.evolution.outcome import RequestCost
+from agent_evals.evolution.outcome import Round
+from agent_evals.evolution.rollouts import OutOfBudget
+from agent_evals.evolution.rollouts import Rollouts
+from agent_evals.evolution.screening import Anonymizer
+from agent_evals.evolution.screening import LessonFilter
+from agent_evals.evolution.splits import Splits
+from agent_evals.evolution.splits import interleaved
+from agent_evals.evolution.validation import Candidate
+from agent_evals.evolution.validation import LessonSetSearch
+from agent_evals.evolution.validation import Validator
+from agent_evals.evolution.validation import top_k_of
+from agent_evals.evolution.validation import validation_sample
+from agent_evals.files.disk import json_bytes
+from agent_evals.files.disk import read_json
+from agent_evals.files.disk import write_atomically
 from agent_evals.judge.errors import Stopped
-from agent_evals.lessons.lesson import Lesson, LessonSet
+from agent_evals.lessons.lesson import Lesson
+from agent_evals.lessons.lesson import LessonSet
 from agent_evals.runner.comparing import compare
 from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runtime.secrets import hidden
+from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass
+from dataclasses import field
 
 PATIENCE = 3  # rounds without a win before the working set falls back; twice that is a stall
 
 
-class Journal(Proposal):
-    """A round's screened proposal. Kept on disk, so that resuming asks nobody again."""
+class StoredProposal(Proposal):
+    """A round's screened proposal. It is stored, so that resuming does not ask for it again."""
 
     rejected: list[Dropped] = []
     studied: list[str] = []  # the train cases that ran
@@ -41,7 +52,7 @@ class Journal(Proposal):
 class Loop:
     rollouts: Rollouts
     splits: Splits
-    arranger: Arranger
+    search: LessonSetSearch
     max_rounds: int
     max_lessons: int
     protected: Sequence[str]
@@ -54,20 +65,20 @@ class Loop:
     tested_alone: list[str] = field(default_factory=list)
     first: Candidate | None = None
     best: Candidate = field(init=False)
-    referee: Referee = field(init=False)
+    validator: Validator = field(init=False)
 
     @property
     def start(self) -> LessonSet:
-        return self.arranger.start
+        return self.search.start
 
     def run(self, observer: Observer | None) -> Outcome:
-        """With no observer, it prunes."""
+        """Learn with the observer, or prune the lessons if there is none."""
         self.rollouts.reserved = 2 * self.rollouts.cost(self.splits.test)
         cases = validation_sample(self.splits, self.rollouts)
-        self.referee = Referee(self.rollouts, cases, self.protected)
+        self.validator = Validator(self.rollouts, cases, self.protected)
         self.best = Candidate("", self.start, [])
         try:
-            self.first = self.best = self.referee.measure("0-validation", self.start)
+            self.first = self.best = self.validator.measure("0-validation", self.start)
             self._record(_round(0, self.start, validation=self.best.rate, note="start"))
             ended = self._learn(observer) if observer else self._prune()
         except LoopEnded as early:
@@ -102,34 +113,40 @@ class Loop:
             return LoopEnded("passed", "the gates pass on validation")
         return LoopEnded("max_rounds", f"it ran all of its {count(self.max_rounds, 'round')}")
 
-    def _propose(self, number: int, observer: Observer, working: LessonSet) -> Journal:
+    def _propose(self, number: int, observer: Observer, working: LessonSet) -> StoredProposal:
         path = self.rollouts.folder / f"{number}-proposal.json"
         if not path.exists():
             train = sorted(interleaved(self.splits.train), key=lambda c: self.studied.get(c.id, 0))
-            kept_back = self.referee.cases_to_judge
-            study = Study(
-                number, self.rollouts, kept_back, train, set(self.studied), working, self.proposed
+            reserved_cases = self.validator.cases_to_confirm
+            training = TrainingRound(
+                number,
+                self.rollouts,
+                reserved_cases,
+                train,
+                set(self.studied),
+                working,
+                self.proposed,
             )
-            journal = self._screened(_observe(observer, study), study)
-            journal.studied, journal.train = study.ran, study.pass_rate
+            stored = self._screened(_observe(observer, training), training)
+            stored.studied, stored.train = training.ran, training.pass_rate
             write_atomically(
-                path, json_bytes(hidden(journal.model_dump(exclude_defaults=True)), indent=2)
+                path, json_bytes(hidden(stored.model_dump(exclude_defaults=True)), indent=2)
             )
-        journal = validated(Journal, read_json(path), str(path))
-        for lesson in journal.add:
+        stored = validated(StoredProposal, read_json(path), str(path))
+        for lesson in stored.add:
             lesson.round = number
-        self.studied |= dict.fromkeys(journal.studied, number)
-        self.proposed += [*journal.add, *(each.lesson for each in journal.rejected)]
-        self.dropped += journal.rejected
-        return journal
+        self.studied |= dict.fromkeys(stored.studied, number)
+        self.proposed += [*stored.add, *(each.lesson for each in stored.rejected)]
+        self.dropped += stored.rejected
+        return stored
 
-    def _screened(self, proposal: Proposal, study: Study) -> Journal:
+    def _screened(self, proposal: Proposal, training: TrainingRound) -> StoredProposal:
         held_out = [*self.splits.validation, *self.splits.test]
-        screen = Screen(self.splits.train, held_out)
-        anonymizer = Anonymizer([*self.splits.train, *held_out], study.seen())
-        journal, known = Journal(retire=proposal.retire), set(map(_content, study.lessons))
+        lesson_filter = LessonFilter(self.splits.train, held_out)
+        anonymizer = Anonymizer([*self.splits.train, *held_out], training.seen())
+        stored, known = StoredProposal(retire=proposal.retire), set(map(_content, training.lessons))
         for proposed in proposal.add:
-            lesson, why = anonymizer.apply(proposed), screen.fault(proposed)
+            lesson, why = anonymizer.apply(proposed), lesson_filter.why_rejected(proposed)
             if _content(lesson) in known:
                 if not lesson.example or lesson.text == proposed.text:
                     continue
@@ -138,13 +155,16 @@ class Loop:
                 why = "it was not approved"
             known.add(_content(lesson))
             if why:
-                journal.rejected.append(Dropped(lesson=lesson, why=why))
+                stored.rejected.append(Dropped(lesson=lesson, why=why))
             else:
-                journal.add.append(lesson)
-        return journal
+                stored.add.append(lesson)
+        return stored
 
-    def _candidates(self, change: Journal, working: Candidate) -> list[LessonSet]:
-        """A lesson with the id of an earlier one revises it. With no change, `top_k` is varied."""
+    def _candidates(self, change: StoredProposal, working: Candidate) -> list[LessonSet]:
+        """Return the lesson sets to try. If no lesson changed, they vary `top_k`.
+
+        A lesson with the id of an earlier one replaces it.
+        """
         gone = {*change.retire, *(lesson.id for lesson in change.add)}
         kept = [lesson for lesson in working.lessons if lesson.id not in gone]
         room = max(self.max_lessons - len(kept), 0)
@@ -154,16 +174,16 @@ class Loop:
         if change.add and not room and working is self.best:
             raise LoopEnded("lesson_cap", f"it has {count(len(kept), 'lesson')}, the most allowed")
         changed = working.lessons.with_items(kept + change.add[:room])
-        self.arranger.tried.add(self.start.identity())
+        self.search.tried.add(self.start.identity())
         is_changed = change.add[:room] or len(kept) < len(working.lessons)
-        sets = self.arranger.after_change(changed, working.lessons) if is_changed else []
-        return sets or self.arranger.near(self.best.lessons)
+        sets = self.search.after_change(changed, working.lessons) if is_changed else []
+        return sets or self.search.near(self.best.lessons)
 
     def _try(
         self, number: int, sets: list[LessonSet], working: Candidate
     ) -> tuple[Round, Candidate]:
-        """Gives the round, and the set to go on from: that may be worse than the best."""
-        new = self.referee.race(f"{number}-validation", sets, self.best)
+        """Validate the sets, and return the round and the set that the next one builds on."""
+        new = self.validator.best_of(f"{number}-validation", sets, self.best)
         if new is None:
             return _round(
                 number, sets[0], note="behind the best set on a part of validation"
@@ -184,7 +204,7 @@ class Loop:
         return made, new
 
     def _challenge(self, new: Candidate) -> tuple[bool, str]:
-        won, objection = self.referee.challenge(new, self.best)
+        won, objection = self.validator.challenge(new, self.best)
         if objection:
             return False, objection
         self.best = new
@@ -193,7 +213,8 @@ class Loop:
     def _prune(self) -> LoopEnded:
         """Try the set without each lesson in turn, the longest first.
 
-        Validation meets few of those that are selected, so only the harmful ones are tried.
+        With `select`, validation meets few of the lessons, so only harmful ones and those that
+        every request gets are tried.
         """
         suspects = (
             [each for each in self.start if each.always or is_harmful(each)]
@@ -205,7 +226,7 @@ class Loop:
             rest = with_it.lessons.with_items(
                 each for each in with_it.lessons if each is not lesson
             )
-            without = self.referee.measure(f"{number}-validation", rest)
+            without = self.validator.measure(f"{number}-validation", rest)
             lesson.effect = round(with_it.rate - without.rate, 6)
             self.tested_alone.append(lesson.id)
             with_it.credit([lesson], against=without)
@@ -275,9 +296,9 @@ def _content(lesson: Lesson) -> tuple[str, bool]:
     return lesson.text, bool(lesson.demonstrations)
 
 
-def _observe(observer: Observer, study: Study) -> Proposal:
+def _observe(observer: Observer, training: TrainingRound) -> Proposal:
     try:
-        return observer(study)
+        return observer(training)
     except (LoopEnded, OutOfBudget, Stopped):
         raise
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Observers study failures and propose changes to the lessons."""
+"""The interface of observers, which study a round's train cases and propose lessons."""
 
 import inspect
 import math
@@ -25,12 +25,14 @@ SMALLEST_BATCH = 16
 
 
 @dataclass
-class Study:
+class TrainingRound:
+    """What an observer may read in one round. Train cases run only if it asks for results."""
+
     number: int
     rollouts: Rollouts
-    kept_back: int  # runs of a case, to validate what is proposed
+    reserved_cases: int  # case runs that must be left to validate the proposal
     train: list[Case]  # those that no round has run come first
-    studied: set[str]  # the ids of those that one has
+    studied: set[str]  # the ids of the train cases that earlier rounds ran
     lessons: LessonSet
     proposed: Sequence[Lesson]  # in earlier rounds
     ran: list[str] = field(default_factory=list)
@@ -38,10 +40,10 @@ class Study:
     _results: list[Result] | None = None
 
     def results(self, cases: Sequence[Case] | None = None) -> list[Result]:
-        """Of a batch from the start of `cases`, or of train. A round runs one batch."""
+        """Run a batch from the start of `cases`, or of train, once a round. Return its results."""
         if self._results is None:
             name = f"{self.number}-train"
-            batch = (cases or self.train)[: self.rollouts.decided(name, self._batch_size)]
+            batch = (cases or self.train)[: self.rollouts.stored_choice(name, self._batch_size)]
             run = usable(
                 self.rollouts.run(name, batch, LessonSetup(self.lessons, keeps_demonstrations=True))
             )
@@ -59,13 +61,15 @@ class Study:
     def with_hints(self, hints: Mapping[str, str]) -> list[Result]:
         """Run these cases again, each with its hint, as far as the budget allows."""
         name, cases = f"{self.number}-hinted", [case for case in self.train if case.id in hints]
-        size = self.rollouts.decided(name, lambda: int(min(max(self._spare // 2, 0), len(cases))))
+        size = self.rollouts.stored_choice(
+            name, lambda: int(min(max(self._spare // 2, 0), len(cases)))
+        )
         lesson_setup = LessonSetup(LessonSet(), keeps_demonstrations=True, hints=hints)
         return list(self.rollouts.run(name, cases[:size], lesson_setup).results) if size else []
 
     @property
     def _spare(self) -> float:
-        return min(self.rollouts.room - self.kept_back, 4 * LARGEST_BATCH)
+        return min(self.rollouts.room - self.reserved_cases, 4 * LARGEST_BATCH)
 
     def _batch_size(self) -> int:
         if self._spare < 1:
@@ -80,11 +84,11 @@ class Proposal(BaseModel):
     retire: list[str] = []
 
 
-Observer = Callable[[Study], Proposal]
+Observer = Callable[[TrainingRound], Proposal]
 
 
-def grouped(failures: Sequence[Result]) -> list[list[Result]]:
-    """By cause, the largest group first, and in each the most typical failure first."""
+def group_failures(failures: Sequence[Result]) -> list[list[Result]]:
+    """Group failures by cause, with the largest group and its most typical failure first."""
     groups: dict[Any, list[Result]] = defaultdict(list)
     for result in failures:
         groups[tuple(source for source, _ in failure_reasons(result)), kind_of(result.case)].append(
@@ -111,10 +115,10 @@ def grouped(failures: Sequence[Result]) -> list[list[Result]]:
 
 
 def from_function(function: Callable[..., Any]) -> Observer:
-    def observe(study: Study) -> Proposal:
-        if not (failures := study.failures()):
+    def observe(training: TrainingRound) -> Proposal:
+        if not (failures := training.failures()):
             return Proposal()
-        made = function(failures, [lesson.model_copy() for lesson in study.lessons])
+        made = function(failures, [lesson.model_copy() for lesson in training.lessons])
         made = run_sync(call(lambda: made)) if inspect.isawaitable(made) else made
         return Proposal(add=load_lessons([made] if isinstance(made, str | Lesson) else made or []))
 

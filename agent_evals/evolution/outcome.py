@@ -1,4 +1,4 @@
-"""What the loop did, and what came of it."""
+"""The result of the loop, and of each of its rounds."""
 
 from pathlib import Path
 from statistics import fmean
@@ -21,7 +21,7 @@ class LoopEnded(Exception):
 
 
 class Round(BaseModel):
-    """Pass rates of the working set. Round 0 is the start."""
+    """The pass rates of one round's lesson set. Round 0 is the start."""
 
     number: int
     lessons: int
@@ -39,7 +39,7 @@ class Dropped(BaseModel):
 
 
 class RequestCost(BaseModel):
-    """The means over a run's trials. None if no trial reported it."""
+    """The mean tokens and latency of a run's trials. Each is None if no trial reported it."""
 
     input_tokens: float | None = None
     output_tokens: float | None = None

@@ -10,9 +10,9 @@ from agent_evals.core.attachments import without_inline
 from agent_evals.core.score import Result
 from agent_evals.core.values import clip, compact
 from agent_evals.evolution.examples import Examples
-from agent_evals.evolution.observers import Observer, Proposal, Study, grouped
+from agent_evals.evolution.observers import Observer, Proposal, TrainingRound, group_failures
 from agent_evals.evolution.rollouts import succeeded
-from agent_evals.evolution.screening import brief_of, brief_pattern
+from agent_evals.evolution.screening import brief_pattern, user_brief
 from agent_evals.judge.judge import Judge
 from agent_evals.language.pii import mask_pii
 from agent_evals.lessons.lesson import Lesson
@@ -34,9 +34,9 @@ class _Reflection(BaseModel):
     retire: list[str]
 
 
-def described(result: Result) -> dict[str, Any]:
-    """A trial as a model is shown it, without personal data or its user's goal and facts."""
-    brief = brief_pattern(brief_of(result.case))
+def describe_trial(result: Result) -> dict[str, Any]:
+    """Return a trial to show a model, without personal data or its user's goal and facts."""
+    brief = brief_pattern(user_brief(result.case))
 
     def text(value: Any, limit: int) -> str:
         return clip(brief.sub("[...]", without_inline(compact(value))), limit)
@@ -56,15 +56,15 @@ def described(result: Result) -> dict[str, Any]:
 
 
 def reflecting(judge: Judge, examples: Examples) -> Observer:
-    """Rules, and beside them the demonstrations that `examples` finds, if it finds any."""
+    """Return an observer that proposes rules, and any demonstrations that `examples` finds."""
 
-    def observe(study: Study) -> Proposal:
-        kept = {lesson.text for lesson in study.lessons}
-        rules = [each for each in study.proposed if not each.example and each.text not in kept]
-        successes = list(filter(succeeded, study.results()))
+    def observe(training: TrainingRound) -> Proposal:
+        kept = {lesson.text for lesson in training.lessons}
+        rules = [each for each in training.proposed if not each.example and each.text not in kept]
+        successes = list(filter(succeeded, training.results()))
         discarded = [rule.text for rule in rules]
-        said = reflect(judge, study.failures(), study.lessons, discarded, successes)
-        shown = examples(study)
+        said = reflect(judge, training.failures(), training.lessons, discarded, successes)
+        shown = examples(training)
         demonstrated = [lesson for lesson in shown.add if lesson.demonstrations]
         return Proposal(add=said.add + demonstrated, retire=said.retire + shown.retire)
 
@@ -78,14 +78,14 @@ def reflect(
     discarded: Sequence[str],
     successes: Sequence[Result] = (),
 ) -> Proposal:
-    """Every failure is shown. A later request sees the rules that the earlier ones wrote."""
+    """Have the judge write rules from failures, in batches that see the earlier batches' rules."""
     proposal, rules = Proposal(), {each.id: each.text for each in lessons if not each.example}
     ordered, known = (
-        [f for group in grouped(failures) for f in group],
+        [f for group in group_failures(failures) for f in group],
         {f.case_id for f in failures},
     )
     for start in range(0, len(ordered), FAILURES_A_REQUEST):
-        groups = grouped(ordered[start : start + FAILURES_A_REQUEST])
+        groups = group_failures(ordered[start : start + FAILURES_A_REQUEST])
         material = {
             "rules": rules,
             "discarded": list(discarded[-20:]),
@@ -110,9 +110,9 @@ def reflect(
 
 
 def _shown(group: list[Result], successes: Sequence[Result]) -> dict[str, Any]:
-    shown = {"times": len(group), "examples": list(map(described, group))}
+    shown = {"times": len(group), "examples": list(map(describe_trial, group))}
     if not successes:
         return shown
     index = index_of([question_of(result.trace) for result in successes], None)
     alike = successes[next(index.closest(question_of(group[0].trace)))]
-    return shown | {"a_like_success": described(alike)}
+    return shown | {"a_like_success": describe_trial(alike)}

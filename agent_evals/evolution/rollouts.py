@@ -1,4 +1,4 @@
-"""The loop's runs. Each is stored under its own name, so a killed loop finds them again."""
+"""Run the loop's cases within its budget. Each run is stored by name, so the loop can resume."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -31,18 +31,19 @@ class OutOfBudget(Exception):
 
 
 def is_unmeasured(result: Result) -> bool:
-    """Lost to an outage, a scenario's fault or a judge's error: it says nothing of the agent."""
+    """Return whether the trial was lost to an outage, its scenario or a metric's error."""
     has_error = any(score.status == "error" for score in result.scores.values())
     trace = result.trace
     return trace.outage or bool(trace.fault) or (result.verdict == "unscored" and has_error)
 
 
 def succeeded(result: Result) -> bool:
-    """A pass with an example's id in its calls is none, though the case may not check that."""
+    """Return whether the trial passed without copying an example's id into its calls."""
     return result.verdict == "pass" and not result.trace.copied
 
 
 def usable(run: Run) -> Run:
+    """Return the run, or end the loop if most of its trials were not measured."""
     lost = [result for result in run.results if is_unmeasured(result)]
     if 2 * len(lost) > len(run.results):
         faults = (score.reason for score in lost[0].scores.values() if score.status == "error")
@@ -61,7 +62,7 @@ class Rollouts:
         self._baseline, self._code = plan.baseline, code
         self.reserved = 0  # kept back for the final test
         self.times_finished = 0
-        self.tests_anew = False  # if so, finished runs of older code may stay: they give no verdict
+        self.tests_anew = False  # if so, finished train and validation runs of older code are kept
         self._counter = folder / COUNTER
         self._counter.touch()
 
@@ -75,7 +76,7 @@ class Rollouts:
 
     @property
     def room(self) -> float:
-        """How many more cases can be run."""
+        """The number of cases that can still be run."""
         return self.left / self.plan.settings.most_repeats
 
     def cost(self, cases: Sequence[Case]) -> int:
@@ -84,8 +85,8 @@ class Rollouts:
     def forget(self, name: str) -> None:
         shutil.rmtree(self.folder / "runs" / name, ignore_errors=True)
 
-    def decided(self, name: str, decide: Callable[[], Data]) -> Data:
-        """A choice that rests on what is left of the budget, kept so that resuming repeats it."""
+    def stored_choice(self, name: str, decide: Callable[[], Data]) -> Data:
+        """Make a choice that depends on the budget, and store it for resuming."""
         path = self.folder / f"{name}.json"
         if not path.exists():
             write_atomically(path, json_bytes(decide()))
@@ -100,7 +101,7 @@ class Rollouts:
     def run(
         self, name: str, cases: Sequence[Case], lesson_setup: LessonSetup, first: int | None = None
     ) -> Run:
-        """With `first`, only so many of the cases run now; a later call goes on with the rest."""
+        """Run the cases, or only the `first` of them. A later call runs the rest."""
         out, plan = self.folder / "runs" / name, only_cases(self.plan, (c.id for c in cases))
         now = only_cases(plan, (case.id for case in cases[:first]))
         plan = replace(plan, trials=now.trials, lesson_setup=lesson_setup)
@@ -115,7 +116,7 @@ class Rollouts:
             run = earlier
         else:
             run = self._execute(plan, out, due)
-        return self._held_against(self._baseline, run) if self._baseline else run
+        return self._with_regression_gate(self._baseline, run) if self._baseline else run
 
     def _execute(self, plan: Plan, out: Path, due: int) -> Run:
         if due > max(self.left, 0):
@@ -130,8 +131,8 @@ class Rollouts:
             raise OutOfBudget(f"the user's model {stopped}")
         return run
 
-    def _held_against(self, baseline: Tally, run: Run) -> Run:
-        """Add the regression gate to the others, which keep the loop learning where it passes."""
+    def _with_regression_gate(self, baseline: Tally, run: Run) -> Run:
+        """Return the run with the regression gate added to its other gates."""
         if 2 * len(baseline.cases.keys() & self.plan.planned) > len(baseline.cases):
             # The suite as a whole has enough pairs, so a split answers only for its own cases.
             own = {i: case for i, case in baseline.cases.items() if i in run.header.planned}

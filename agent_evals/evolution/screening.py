@@ -1,4 +1,4 @@
-"""Keep out lessons that memorise, leak or run on."""
+"""Reject lessons that memorise or leak their cases, and replace personal data in the rest."""
 
 import json
 import re
@@ -41,8 +41,8 @@ _ABOUT_SOMEONE = regex.compile(
 _SAME_KIND = 0.8  # the share of a word's cases that have to expect the same, for it to be a topic
 
 
-def brief_of(case: Case) -> list[str]:
-    """Its user's goal and facts. One or two characters are found everywhere, and tell nothing."""
+def user_brief(case: Case) -> list[str]:
+    """Return a simulated user's goal and facts, except values of one or two characters."""
     values = _texts_in([case.user.goal, case.user.facts] if case.user else [])
     return [value for value in values if value[2:]]
 
@@ -55,9 +55,11 @@ def _texts_in(value: Any) -> list[str]:
 
 
 def brief_pattern(values: Iterable[str]) -> re.Pattern[str]:
-    """Finds any of them as whole words, also inside JSON."""
-    forms = {form for v in values for form in (v, json.dumps(v, ensure_ascii=False)[1:-1])}
-    anyone = "|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)"
+    """Return a pattern that finds any of the values as whole words, also inside JSON."""
+    all_templates = {
+        template for v in values for template in (v, json.dumps(v, ensure_ascii=False)[1:-1])
+    }
+    anyone = "|".join(map(re.escape, sorted(all_templates, key=len, reverse=True))) or "(?!)"
     return re.compile(rf"(?:(?<![a-z\d])|(?<=\\n))(?:{anyone})(?![a-z\d])", re.IGNORECASE)
 
 
@@ -69,12 +71,12 @@ def _answers(case: Case) -> list[Any]:
     ]
 
 
-class Screen:
+class LessonFilter:
     def __init__(self, train: Iterable[Case], held_out: Iterable[Case] = ()) -> None:
         cases, unseen = list(train), list(held_out)
         self.held_out = set(map(input_key, unseen)) - set(map(input_key, cases))
         self.scripted = {case.id for case in cases if not case.user}
-        self.briefs = brief_pattern(v for case in (*cases, *unseen) for v in brief_of(case))
+        self.briefs = brief_pattern(v for case in (*cases, *unseen) for v in user_brief(case))
         seen = Counter(value for case in (*cases, *unseen) for value in ids_in(case.stimulus()))
         # A plain number that many cases share, such as a limit, is no case's own.
         self.own = {
@@ -83,8 +85,8 @@ class Screen:
         due = Counter(value for case in cases for value in ids_in(_answers(case)))
         self.own |= {value for value, times in due.items() if times < SHARED and value not in seen}
 
-    def fault(self, lesson: Lesson) -> str | None:
-        """A worked example is meant to quote its case; a written rule is not."""
+    def why_rejected(self, lesson: Lesson) -> str | None:
+        """Return why the lesson is rejected, or None. Only an example may quote its case."""
         longest = LONGEST_EXAMPLE if lesson.example else LONGEST_RULE
         if len(lesson.text) > longest:
             return f"it is over {longest} characters long"
@@ -109,7 +111,7 @@ class Screen:
 
 
 class Anonymizer:
-    """Tells a person's values from the job's by comparing cases, and replaces the former.
+    """Replaces personal values, which it tells from the task's own words by comparing cases.
 
     Args:
         cases: All the cases that are known. They are used only to count words.
@@ -124,7 +126,9 @@ class Anonymizer:
         self._holders: dict[str, set[str]] = defaultdict(set)  # the ids of the cases, by term
         self._writers: dict[str, set[str]] = defaultdict(set)  # those that use it as a plain word
         for case in self._cases.values():
-            text = "\n".join(value for _, value in _leaves([case.stimulus()[0], _due(case)]))
+            text = "\n".join(
+                value for _, value in _leaves([case.stimulus()[0], _expectations(case)])
+            )
             for word in _tokens(text):
                 self._holders[_stem(word)].add(case.id)
             for word in everyday_words(text):
@@ -159,7 +163,7 @@ class Anonymizer:
 
     @cached_property
     def _seen_by_observer(self) -> list[Mention]:
-        """What a rule could have been copied from."""
+        """The personal values that a rule could have been copied from."""
         cases = {result.case_id: result.case for result in self._results}
         found = (each for case in cases.values() for each in self._personal(case, [], None))
         return [each for each in found if each.likelihood != "unlikely"]
@@ -214,7 +218,7 @@ class Anonymizer:
         return set.intersection(*holders) if holders else set()
 
     def _is_topic(self, word: str) -> bool:
-        """Whether several cases have it and expect the same, as with the name of a product."""
+        """Return whether several cases have the word and expect the same, as with a product."""
         kinds = Counter(kind_of(self._cases[key]) for key in self._cases_with(word))
         if kinds.total() < SHARED or self._kinds < 2:
             return False
@@ -257,7 +261,7 @@ class Anonymizer:
 
 @dataclass(frozen=True)
 class _CaseData:
-    """Where a case, its trials and its lesson may hold personal data."""
+    """The parts of a case, its trials and its lesson that may hold personal data."""
 
     asked: list[str]  # the user's words
     records: list[Any]  # tool calls, and what the case says about its user
@@ -279,7 +283,11 @@ class _CaseData:
             [case.context, case.config, plain(case.given), case.user and case.user.facts],
         ]
         of_agent = [
-            [_due(case), example and _due(example), [trace.outputs for trace in traces]],
+            [
+                _expectations(case),
+                example and _expectations(example),
+                [trace.outputs for trace in traces],
+            ],
             [reply.get("text") for reply in replies],
             [message.content for message in messages if message.role == "system"],
             [each["request"] for each in shown],
@@ -289,7 +297,7 @@ class _CaseData:
 
 
 def _is_general_question(text: str) -> bool:
-    """Whether it is about nobody in particular, as "What is the capital of France?" is."""
+    """Return whether it is about nobody, like "What is the capital of France?"."""
     is_question = regex.match(r"(?:what|which|who|when|where|why|how)\b", text, regex.I)
     return (
         bool(is_question)
@@ -298,7 +306,7 @@ def _is_general_question(text: str) -> bool:
     )
 
 
-def _due(case: Case) -> list[Any]:
+def _expectations(case: Case) -> list[Any]:
     parts = (part.model_dump(exclude_defaults=True) for part in expected_parts(case))
     return [case.category, *plain(list(parts))]
 
@@ -332,7 +340,7 @@ def _stem(word: str) -> str:
 
 
 def _leaves(data: Any, field: str = "") -> Iterator[tuple[str, str]]:
-    """Each text or whole number, with the name of its field. JSON inside a text is opened."""
+    """Yield (field, value) for each text or integer, including those in JSON strings."""
     if isinstance(data, str) and data.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
             data = json.loads(data)

@@ -1,4 +1,4 @@
-"""Which cases teach, which choose, and which give the verdict."""
+"""Divide cases into the train, validation and test splits."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class Splits:
 
 
 def kind_of(case: Case) -> str:
-    """What a case is about, as far as its expectations tell."""
+    """Return what a case is about, judging by its expectations."""
     expected = case.expected
     tools = sorted(
         {*(call.name for call in expected.tool_calls or ()), *(expected.required_tools or ())}
@@ -32,7 +32,7 @@ def kind_of(case: Case) -> str:
 
 
 def interleaved(cases: Sequence[Case]) -> list[Case]:
-    """In an order of which every first part holds each kind in its due share."""
+    """Order the cases so that every prefix holds each kind in proportion."""
     groups: dict[str, list[Case]] = defaultdict(list)
     for case in sorted(cases, key=input_key):
         groups[kind_of(case)].append(case)
@@ -45,19 +45,19 @@ def interleaved(cases: Sequence[Case]) -> list[Case]:
 
 
 def _fraction(kind: str) -> float:
-    """Between 0 and 1, so that small kinds do not all round one way."""
+    """Return a stable offset from 0 to 1, so that small kinds do not all round one way."""
     return int(digest(kind)[:8], 16) / 16**8
 
 
 def _family_keys(cases: Sequence[Case]) -> list[str]:
-    """A derived case goes wherever its source goes."""
+    """Return each case's input key. A derived case has its source's, and so its split."""
     own = {case.id: input_key(case) for case in cases}
     sources = (derived_from(case) for case in cases)
     return [own.get(s[0], s[0]) if s else input_key(c) for c, s in zip(cases, sources, strict=True)]
 
 
 def split(cases: Sequence[Case], lessons: Sequence[Lesson] = ()) -> Splits:
-    """Cases with no split are dealt out by kind, half to train. One input never lands in two."""
+    """Assign cases with no split by kind, half of them to train. No input is in two splits."""
     keys = _family_keys(cases)
     where: dict[str, str] = {}
     for key, case in zip(keys, cases, strict=True):
@@ -68,15 +68,15 @@ def split(cases: Sequence[Case], lessons: Sequence[Lesson] = ()) -> Splits:
     named = set(where.values())
     missing = [name for name in ("validation", "test") if name not in named]
     rest = [key for key in kinds if key not in where]
-    hands = ["train", "train", "validation", "test"]
+    slots = ["train", "train", "validation", "test"]
     if len(rest) < FEWEST_TO_SPLIT and missing:
-        hands = ["train"]
+        slots = ["train"]
     elif "test" in named and missing:
-        hands = ["train", "train", "validation"]
-    where |= _deal(rest, kinds, hands)
+        slots = ["train", "train", "validation"]
+    where |= _assign(rest, kinds, slots)
     train = [key for key, name in where.items() if name == "train"]
     if "validation" not in where.values() and len(train) >= FEWEST_TO_SPLIT:
-        where |= _deal(train, kinds, ["train", "train", "validation"])
+        where |= _assign(train, kinds, ["train", "train", "validation"])
     where |= dict.fromkeys(taught_inputs(cases, lessons), "train")
     parts = [
         [case for key, case in zip(keys, cases, strict=True) if where[key] == name]
@@ -88,7 +88,7 @@ def split(cases: Sequence[Case], lessons: Sequence[Lesson] = ()) -> Splits:
 
 
 def taught_inputs(cases: Sequence[Case], lessons: Sequence[Lesson]) -> set[str]:
-    """The inputs that lessons were learned from, which can no longer test them."""
+    """Return the inputs that lessons were learned from, which can no longer test them."""
     ids = {source for lesson in lessons for source in lesson.sources}
     keys = {input_key(lesson.example) for lesson in lessons if lesson.example}
     families = list(zip(cases, _family_keys(cases), strict=True)) if lessons else []
@@ -103,8 +103,8 @@ def taught_inputs(cases: Sequence[Case], lessons: Sequence[Lesson]) -> set[str]:
     return taught.union(map(input_key, known))
 
 
-def _deal(keys: list[str], kinds: dict[str, str], hands: list[str]) -> dict[str, str]:
-    """Cut each kind into stretches, in the order of its hashes, so a new case moves few others."""
+def _assign(keys: list[str], kinds: dict[str, str], slots: list[str]) -> dict[str, str]:
+    """Divide each kind among the splits in hash order, so that a new case moves few others."""
     sizes = Counter(kinds[key] for key in keys)
     groups: dict[str, list[str]] = defaultdict(list)
     for key in sorted(keys):
@@ -113,6 +113,6 @@ def _deal(keys: list[str], kinds: dict[str, str], hands: list[str]) -> dict[str,
     for kind, group in groups.items():
         rounding = _fraction(kind)
         for place, key in enumerate(group):
-            dealt[key] = hands[int((place + rounding) / len(group) * len(hands))]
-    is_lopsided = len(groups) > 1 and set(dealt.values()) != set(hands)
-    return _deal(keys, dict.fromkeys(keys, ""), hands) if is_lopsided else dealt
+            dealt[key] = slots[int((place + rounding) / len(group) * len(slots))]
+    is_lopsided = len(groups) > 1 and set(dealt.values()) != set(slots)
+    return _assign(keys, dict.fromkeys(keys, ""), slots) if is_lopsided else dealt

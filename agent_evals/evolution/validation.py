@@ -1,4 +1,4 @@
-"""Measure sets of lessons on validation, spend little on weak ones, and say which one wins."""
+"""Choose lesson sets to try, measure them on the validation cases, and pick the best."""
 
 import math
 from collections import defaultdict
@@ -28,7 +28,7 @@ LARGEST_TOP_K = 16
 
 @dataclass(frozen=True)
 class ValidationRun:
-    """What one run showed, by case."""
+    """One validation run's pass rates and lessons, by case."""
 
     run: Run
     rates: dict[str, float]
@@ -54,6 +54,8 @@ class ValidationRun:
 
 @dataclass
 class Candidate:
+    """A set of lessons and its validation runs."""
+
     name: str
     lessons: LessonSet
     validations: list[ValidationRun]
@@ -68,32 +70,32 @@ class Candidate:
 
     @property
     def size(self) -> float:
-        """The characters of lessons that a request gets, on average."""
+        """The mean number of characters of lessons that a request gets."""
         always = sum(len(lesson.text) for lesson in self.lessons.always)
         others = [len(lesson.text) for lesson in self.lessons if not lesson.always]
         select = self.lessons.select
         return always + (min(select.top_k, len(others)) * fmean(others) if select and others else 0)
 
     def lead_over(self, other: "Candidate") -> float:
-        """Its worst run against the other's mean, with the other's outages at their best."""
+        """Return its worst rate less the other's mean, whose lost cases count as passes."""
         lost = fmean(
             len(validation.lost) / len(validation.rates) for validation in other.validations
         )
         return round(min(validation.rate for validation in self.validations) - other.rate - lost, 9)
 
     def changes_from(self, other: "Candidate") -> dict[str, float]:
-        """For each case that both measured, how much more often it passed."""
+        """Return the change in pass rate of each case that both measured."""
         mine, theirs = self.validations[0], other.validations[0]
         shared = (mine.rates.keys() & theirs.rates.keys()) - mine.lost - theirs.lost
         return {case: mine.rates[case] - theirs.rates[case] for case in shared}
 
     def trails(self, other: "Candidate") -> bool:
-        """Whether it is behind by more than one standard error of the paired cases."""
+        """Return whether it is behind by more than one standard error of the paired cases."""
         changes = self.changes_from(other).values()
         return -sum(changes) > math.hypot(*changes) + ROUNDING
 
-    def chance_of_gap(self, other: "Candidate") -> float:
-        """The standard error of the gap between the two rates, from how reruns differed."""
+    def standard_error(self, other: "Candidate") -> float:
+        """Return the standard error of the difference in rates, estimated from reruns."""
         reruns = [each.validations for each in (self, other) if each.validations[1:]]
         if not reruns:
             return 0
@@ -111,7 +113,8 @@ class Candidate:
                 by_id[key].helped += change > 0
                 by_id[key].hurt += change < 0
 
-    def veto(self, other: "Candidate", protected: Sequence[str]) -> str | None:
+    def protected_regression(self, other: "Candidate", protected: Sequence[str]) -> str | None:
+        """Return why a protected metric rules this set out, or None."""
         for name in protected:
             sign = 1 if self.validations[0].run.header.metrics[name].direction == "higher" else -1
             (old, was_scored), (new, scored) = other._mean(name), self._mean(name)
@@ -125,23 +128,25 @@ class Candidate:
 
 
 def validation_sample(splits: Splits, rollouts: Rollouts) -> list[Case]:
-    """All of validation, unless a budget is too small for it and a test will give the verdict."""
+    """Return the validation cases, or a sample if the budget is small and a test follows."""
     total = len(splits.validation)
     fitting = max(rollouts.room / PASSES_IN_A_BUDGET, FEWEST_CASES) if splits.test else total
-    size = rollouts.decided("validation", lambda: int(min(fitting, total)))
+    size = rollouts.stored_choice("validation", lambda: int(min(fitting, total)))
     return interleaved(splits.validation)[:size]
 
 
 @dataclass
-class Referee:
+class Validator:
+    """Compares lesson sets on the validation cases, and drops weak ones early."""
+
     rollouts: Rollouts
     cases: list[Case]
     protected: Sequence[str]
     is_deterministic: bool | None = None
 
     @property
-    def cases_to_judge(self) -> int:
-        """How many runs of a case it takes to accept one set."""
+    def cases_to_confirm(self) -> int:
+        """The number of case runs that it takes to accept one set."""
         return len(self.cases) * (1 if self.is_deterministic else 2)
 
     def measure(self, name: str, lessons: LessonSet, first: int | None = None) -> Candidate:
@@ -154,15 +159,15 @@ class Referee:
             )
         return Candidate(name, lessons, [ValidationRun.of(run, [c.id for c in self.cases[:first]])])
 
-    def race(self, name: str, sets: Sequence[LessonSet], best: Candidate) -> Candidate | None:
-        """The best of these on all cases; None if each fell behind `best` on a part of them."""
+    def best_of(self, name: str, sets: Sequence[LessonSet], best: Candidate) -> Candidate | None:
+        """Return the best set, or None if all fell behind `best` on a subset of the cases."""
         total, done = len(self.cases), 0
-        runners = {f"{name}-{n}" if n else name: lessons for n, lessons in enumerate(sets)}
+        remaining = {f"{name}-{n}" if n else name: lessons for n, lessons in enumerate(sets)}
         ranked: list[Candidate] = []
         for size in [total // 4, total // 2, total] if total >= FEWEST_CASES else [total]:
-            most = max(len(runners) // 2, 2) if done else len(runners)
-            going = list(runners)[: self._affordable(f"{name}-on-{size}", most, done, size)]
-            ranked = [self.measure(each, runners[each], size) for each in going]
+            most = max(len(remaining) // 2, 2) if done else len(remaining)
+            going = list(remaining)[: self._affordable(f"{name}-on-{size}", most, done, size)]
+            ranked = [self.measure(each, remaining[each], size) for each in going]
             ranked.sort(key=lambda candidate: (-round(candidate.rate, 9), candidate.size))
             if size < total:
                 ranked = [
@@ -170,18 +175,23 @@ class Referee:
                 ]
             if not ranked:
                 return None
-            runners, done = {each.name: each.lessons for each in ranked}, size
-        return next((each for each in ranked if not each.veto(best, self.protected)), ranked[0])
+            remaining, done = {each.name: each.lessons for each in ranked}, size
+        return next(
+            (each for each in ranked if not each.protected_regression(best, self.protected)),
+            ranked[0],
+        )
 
     def _affordable(self, name: str, most: int, done: int, size: int) -> int:
-        """How many sets can go on to `size` cases, and leave enough to judge the winner."""
-        spare = self.rollouts.room - (self.cases_to_judge - size)
-        return self.rollouts.decided(name, lambda: int(max(min(spare / (size - done), most), 1)))
+        """Return how many sets can run on `size` cases and leave budget to confirm the winner."""
+        spare = self.rollouts.room - (self.cases_to_confirm - size)
+        return self.rollouts.stored_choice(
+            name, lambda: int(max(min(spare / (size - done), most), 1))
+        )
 
     def challenge(self, new: Candidate, best: Candidate) -> tuple[bool, str | None]:
-        """Whether it is better, and the objection if it may not replace the best set.
+        """Return whether `new` is better, and the reason if it may not replace `best`.
 
-        One that is as good and shorter may replace it too.
+        A set that is as good and shorter may replace it too.
         """
         if not self._objection(new, best) and not self.is_deterministic:
             new.validations += self.measure(f"{new.name}-again", new.lessons).validations
@@ -197,18 +207,18 @@ class Referee:
         return _is_better(new, best), self._objection(new, best)
 
     def _has_room(self, name: str) -> bool:
-        return self.rollouts.decided(name, lambda: self.rollouts.room >= len(self.cases))
+        return self.rollouts.stored_choice(name, lambda: self.rollouts.room >= len(self.cases))
 
     def _objection(self, new: Candidate, best: Candidate) -> str | None:
         is_shorter = new.size < best.size and new.lead_over(best) >= 0
         if not (is_shorter or _is_better(new, best)):
             return "no better than the best set" + (" on a rerun" if new.validations[1:] else "")
-        return new.veto(best, self.protected)
+        return new.protected_regression(best, self.protected)
 
 
 def _is_better(new: Candidate, best: Candidate) -> bool:
-    """A first run only has to lead. With its rerun, the lead must be more than their noise."""
-    margin = STANDARD_ERRORS * new.chance_of_gap(best) if new.validations[1:] else 0
+    """Return whether `new` leads. After a rerun, the lead must exceed the noise."""
+    margin = STANDARD_ERRORS * new.standard_error(best) if new.validations[1:] else 0
     return new.lead_over(best) > 0 and new.rate - best.rate > margin
 
 
@@ -217,8 +227,8 @@ def _behaviour(run: Run) -> list[object]:
 
 
 @dataclass
-class Arranger:
-    """`top_k` and `delivery` are the user's; None leaves the choice to validation."""
+class LessonSetSearch:
+    """Chooses which `top_k` and `delivery` to try. Those that the user set are fixed."""
 
     start: LessonSet
     top_k: int | None
@@ -227,7 +237,7 @@ class Arranger:
     tried: set[str] = field(default_factory=set)
 
     def after_change(self, changed: LessonSet, before: LessonSet) -> list[LessonSet]:
-        """The first examples, and the first demonstrations, open the choice; later ones keep it."""
+        """Return the sets to try. The first examples or demonstrations reopen the search."""
         is_too_many = changed.select is None and len(changed) > self.most_in_whole
         is_new = any(
             now and not then for now, then in zip(_holds(changed), _holds(before), strict=True)
@@ -248,7 +258,7 @@ class Arranger:
         return self._untried(sets)
 
     def near(self, best: LessonSet) -> list[LessonSet]:
-        """With twice and half its `top_k`."""
+        """Return the best set with twice and with half its `top_k`."""
         if self.top_k or not (now := top_k_of(best)):
             return []
         sizes = (k for k in (2 * now, now // 2) if 0 < k <= LARGEST_TOP_K and k < len(best))
@@ -269,7 +279,7 @@ class Arranger:
     def _arranged(
         self, lessons: Sequence[Lesson], top_k: int | None, delivery: DeliveryMode
     ) -> LessonSet:
-        """Beside examples, a general rule goes to every request: its words may match none."""
+        """Return a set with these settings. Beside examples, every request gets the rules."""
         copies = [lesson.model_copy() for lesson in lessons]
         if top_k is None:
             return LessonSet(copies, None, delivery)
@@ -292,6 +302,6 @@ def top_k_of(lessons: LessonSet) -> int | None:
 
 
 def _holds(lessons: LessonSet) -> tuple[bool, bool]:
-    """Whether there are enough examples to choose among, and whether any has demonstrations."""
+    """Return whether there are enough examples to select from, and any demonstrations."""
     examples = sum(1 for lesson in lessons if lesson.example)
     return examples > min(FIRST_TOP_KS), any(lesson.demonstrations for lesson in lessons)

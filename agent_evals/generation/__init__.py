@@ -1,1 +1,1 @@
-"""New cases: written by a model from documents or tools, or derived from existing ones."""
+"""Generate cases from documents or tools, and derive variations of existing ones."""

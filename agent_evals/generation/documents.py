@@ -1,4 +1,4 @@
-"""Questions on documents, each checked against its passages."""
+"""Cut documents into passages, and generate questions that are checked against them."""
 
 import re
 import unicodedata
@@ -13,14 +13,14 @@ from typing import Any
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.files.disk import read_text
-from agent_evals.generation.generate import Rejected, Writer, ask
+from agent_evals.generation.generate import CaseGenerator, Rejected, ask
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, record
 from agent_evals.language.sentences import split
 from agent_evals.language.words import is_number, terms
 from agent_evals.lessons.selection import index_of
 
-ENDINGS = (".txt", ".md", ".markdown", ".rst", ".html", ".htm")
+SUFFIXES = (".txt", ".md", ".markdown", ".rst", ".html", ".htm")
 LONGEST = 800  # characters of a passage
 SHORTEST = 30
 MOST_CHARACTERS = 20_000_000
@@ -29,7 +29,7 @@ DECLINES = "Says that it does not know, or that its sources do not say, and make
 SEARCHED = 4  # the closest passages, in which a question must find no answer
 FROM_THE_PASSAGES = 0.5  # the least share of an answer's words
 
-_FOREIGN = "were not in the language, or not on the subject, of their passage"
+_OFF_TOPIC = "were not in the language, or not on the subject, of their passage"
 _POINTS_AT_THE_TEXT = re.compile(
     r"\b(the|this|these|both|given|first|second) (passages?|texts?|excerpts?)\b|\bpassage \d", re.I
 )
@@ -42,15 +42,15 @@ class Excerpt:
 
 
 def read_passages(paths: Sequence[Path]) -> tuple[list[Excerpt], list[str]]:
-    """The passages, and the files in folders that were left out for their ending."""
+    """Return the passages, and the files in folders that were skipped for their suffix."""
     excerpts, left_out, size = dict[str, Excerpt](), list[str](), 0
     for path in paths:
-        if not path.is_dir() and path.exists() and path.suffix.lower() not in ENDINGS:
+        if not path.is_dir() and path.exists() and path.suffix.lower() not in SUFFIXES:
             raise UsageError(
-                f"{path}: documents have to be text; save it as one of {', '.join(ENDINGS)}"
+                f"{path}: documents have to be text; save it as one of {', '.join(SUFFIXES)}"
             )
         for name, file in _files(path):
-            if path.is_dir() and file.suffix.lower() not in ENDINGS:
+            if path.is_dir() and file.suffix.lower() not in SUFFIXES:
                 left_out.append(name)
                 continue
             size += len(text := _text_of(file))
@@ -91,7 +91,7 @@ def _text_of(file: Path) -> str:
 
 
 def _passages(text: str) -> Iterator[str]:
-    """A paragraph each. A heading or another short one goes with the next."""
+    """Yield a passage for each paragraph. A heading or a short paragraph joins the next."""
     passage = ""
     for paragraph in filter(None, map(str.strip, re.split(r"\n\s*\n", text))):
         for piece in split(paragraph) if len(paragraph) > LONGEST else [paragraph]:
@@ -107,7 +107,7 @@ def _passages(text: str) -> Iterator[str]:
 
 
 def script_of(text: str) -> str:
-    """That of most of its letters. Japanese counts with Chinese, whose characters it uses."""
+    """Return the script of most of the text's letters. Japanese kana count as CJK."""
     names = Counter(unicodedata.name(c, "?").split()[0] for c in text if c.isalpha())
     for kana in ("HIRAGANA", "KATAKANA"):
         names["CJK"] += names.pop(kana, 0)
@@ -115,7 +115,7 @@ def script_of(text: str) -> str:
     return names.most_common(1)[0][0]
 
 
-class Questions(Writer):
+class QuestionGenerator(CaseGenerator):
     def __init__(self, excerpts: Sequence[Excerpt], seed: int) -> None:
         self.excerpts = Random(seed).sample(excerpts, len(excerpts))
         self.material = sorted(each.text for each in excerpts)
@@ -164,25 +164,28 @@ def _check_wording(question: str, texts: list[str]) -> None:
         raise Rejected("copied the passage")
     own = set(terms(question))
     if script_of(question) != script_of(texts[0]) or own.isdisjoint(terms(" ".join(texts))):
-        raise Rejected(_FOREIGN)
+        raise Rejected(_OFF_TOPIC)
 
 
 async def _verdicts(
     model: RunningJudge, prompt: str, material: dict[str, Any], *verdicts: str
 ) -> dict[str, Any]:
-    """Small models name a language far better than they tell whether two are the same."""
+    """Ask the model to check a draft, and reject one in the wrong language.
+
+    It is asked to name both languages, which small models do far better than comparing them.
+    """
     languages = dict.fromkeys(("language_of_question", "language_of_passages"), TEXT)
     shape = record(**languages, **dict.fromkeys(verdicts, YES_NO))
     said: dict[str, Any] = await ask(model, prompt, material, shape)
     if len({said[key].strip().casefold() for key in languages}) > 1:
-        raise Rejected(_FOREIGN)
+        raise Rejected(_OFF_TOPIC)
     return said
 
 
 async def _checked_answer(
     model: RunningJudge, question: str, answer: str, texts: list[str]
 ) -> dict[str, Any]:
-    """First by its words, which costs nothing, and then by the model."""
+    """Check an answer by word overlap and then by the model. Return the expectations."""
     given, asked = [set(terms(text)) for text in texts], set(terms(question))
     known, own = set[str]().union(*given), set(terms(answer)) - asked
     if not own:
@@ -201,7 +204,7 @@ async def _checked_answer(
 
 
 def _key_sentence(text: str, answer: set[str], question: set[str]) -> str:
-    """One sentence is found again however the user's own pipeline cuts the documents."""
+    """Return the sentence with the answer, which any chunking of the documents keeps."""
 
     def worth(sentence: str) -> int:
         own = set(terms(sentence))

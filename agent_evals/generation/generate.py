@@ -19,16 +19,16 @@ from agent_evals.judge.errors import JudgeError, Stopped
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.runtime.secrets import hidden
 
-AT_ONCE = 4
+BATCH_SIZE = 4
 PATIENCE = 8  # drafts of one kind that may fail in a row before the others take its place
 
 
 class Rejected(Exception):
-    """A draft failed a check. The message reads on from "N drafts ..."."""
+    """A draft failed a check. The message completes the sentence "N drafts ..."."""
 
 
 async def ask(model: RunningJudge, prompt: str, data: Any, schema: Mapping[str, Any]) -> Any:
-    system = f"{model.prompts['writer']}\n\n{model.prompts[prompt]}"
+    system = f"{model.prompts['generator']}\n\n{model.prompts[prompt]}"
     messages = [
         {"role": "system", "content": system},
         {"role": "user", "content": json.dumps(data, ensure_ascii=False)},
@@ -36,8 +36,8 @@ async def ask(model: RunningJudge, prompt: str, data: Any, schema: Mapping[str, 
     return await model._asker.complete(messages, schema)
 
 
-def stamped(row: dict[str, Any], source: dict[str, Any], made_by: str) -> Case:
-    """A case that says where it came from."""
+def with_source(row: dict[str, Any], source: dict[str, Any], made_by: str) -> Case:
+    """Return the row as a case, with tags and metadata that say where it came from."""
     tags = list(dict.fromkeys([*row.get("tags", ()), GENERATED, source["kind"]]))
     about = {"tags": tags, "created_by": made_by, "created_at": date.today().isoformat()}
     kept = {
@@ -46,19 +46,19 @@ def stamped(row: dict[str, Any], source: dict[str, Any], made_by: str) -> Case:
     return Case.model_validate(row | about | {"metadata": kept | {"source": source}})
 
 
-class Writer(ABC):
+class CaseGenerator(ABC):
     shares: dict[str, float]  # of each kind of case
-    material: Any  # tells the cases that an earlier call wrote from the same source
+    material: Any  # the source; its digest finds the cases that an earlier call wrote from it
 
     @abstractmethod
     async def draft(
         self, model: RunningJudge, kind: str, attempt: int, asked: list[Case]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A checked case and its source, or Rejected. `asked` are the cases so far."""
+        """Return a checked case and its source, or raise `Rejected`. `asked` are those so far."""
 
 
 @dataclass
-class Written:
+class Generated:
     wanted: int
     earlier: int  # that the file held already
     new: list[Case] = field(default_factory=list)
@@ -73,14 +73,18 @@ class Written:
         return max(self.wanted - self.earlier - len(self.new), 0)
 
 
-async def write_cases(
-    path: Path, writer: Writer, model: RunningJudge, wanted: int, on_case: Callable[[Case], object]
-) -> Written:
-    """Each case is on disk as soon as its batch of drafts is checked."""
-    file, batch = Appender(path), digest(writer.material)[:12]
+async def generate_cases(
+    path: Path,
+    generator: CaseGenerator,
+    model: RunningJudge,
+    wanted: int,
+    on_case: Callable[[Case], object],
+) -> Generated:
+    """Generate cases until the file has `wanted`, and save each batch once it is checked."""
+    file, batch = Appender(path), digest(generator.material)[:12]
     known = NearDuplicates(map(input_text, file.cases))
     own = [case for case in file.cases if _source_of(case).get("batch") == batch]
-    written, failures = Written(wanted, len(own)), Counter[str]()
+    generated, failures = Generated(wanted, len(own)), Counter[str]()
     attempt = max((_source_of(case)["attempt"] for case in own), default=0)
 
     def accept(row: dict[str, Any], source: dict[str, Any]) -> Case:
@@ -88,19 +92,19 @@ async def write_cases(
             "id": f"{source['kind']}-{digest(row['input'])[:8]}",
             "tags": [REVIEW_TAG],
         }
-        case = stamped(row, hidden(source), f"agent-evals dataset generate ({model.model})")
+        case = with_source(row, hidden(source), f"agent-evals dataset generate ({model.model})")
         if known.first_like(input_text(case)) is not None or case.id in file.ids:
             raise Rejected("were nearly the same as another case")
         known.add(input_text(case))
         return case
 
-    while written.lacking and not written.stopped:
-        shares = {k: share for k, share in writer.shares.items() if failures[k] < PATIENCE}
+    while generated.lacking and not generated.stopped:
+        shares = {k: share for k, share in generator.shares.items() if failures[k] < PATIENCE}
         if not shares:
             break
-        kinds = _most_behind(shares, own, min(written.lacking, AT_ONCE))
+        kinds = _most_behind(shares, own, min(generated.lacking, BATCH_SIZE))
         numbered = list(enumerate(kinds, attempt + 1))
-        drafts = (writer.draft(model, kind, number, own) for number, kind in numbered)
+        drafts = (generator.draft(model, kind, number, own) for number, kind in numbered)
         outcomes, new = await asyncio.gather(*drafts, return_exceptions=True), []
         for (attempt, kind), outcome in zip(numbered, outcomes, strict=True):
             try:
@@ -113,18 +117,18 @@ async def write_cases(
                 )
                 failures[kind] = 0
             except Stopped as error:
-                written.stopped = f"the model {error}"
+                generated.stopped = f"the model {error}"
             except (Rejected, JudgeError) as error:
-                written.rejected[why_rejected(error)] += 1
+                generated.rejected[why_rejected(error)] += 1
                 failures[kind] += 1
         new = file.add(new)
         own += new
-        written.new += new
+        generated.new += new
         for case in new:
             on_case(case)
-    written.given_up = [kind for kind, times in failures.items() if times >= PATIENCE]
-    written.usage, written.copy = model._asker.usage, file.copy
-    return written
+    generated.given_up = [kind for kind, times in failures.items() if times >= PATIENCE]
+    generated.usage, generated.copy = model._asker.usage, file.copy
+    return generated
 
 
 def why_rejected(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""Requests for an agent's tools, each with a call that fits the tool's schema."""
+"""Find an agent's tools, and generate user requests with the call that each should lead to."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,7 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.trace import ToolCall
 from agent_evals.core.values import clip
-from agent_evals.generation.generate import Rejected, Writer, ask
+from agent_evals.generation.generate import CaseGenerator, Rejected, ask
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, one_of, record
 from agent_evals.metrics.behaviour.tool_arguments import schema_faults
@@ -25,7 +25,7 @@ from agent_evals.traces.schemas import Schema
 
 NO_TOOL = "(none)"
 # A model at temperature 0 writes the same request again, unless something else is asked of it.
-_MANNERS = (
+_STYLES = (
     "a short command",
     "a polite question",
     "a complaint",
@@ -36,7 +36,7 @@ _MANNERS = (
 )
 _QUERIES = ("query", "q", "question")
 
-KEPT = 20  # real calls of one tool
+CALLS_PER_TOOL = 20
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Tool:
     calls: list[dict[str, Any]] = field(default_factory=list)  # arguments that it really took
 
 
-class Requests(Writer):
-    """`aims` are the tools to write for. `examples` show how this agent's users write."""
+class RequestGenerator(CaseGenerator):
+    """Generates requests for the tools in `aims`, in the style of the users' `examples`."""
 
     def __init__(
         self, tools: Mapping[str, Tool], aims: Sequence[str], examples: Sequence[str], seed: int
@@ -69,7 +69,7 @@ class Requests(Writer):
             "real_values": real[:4],
             "how_users_write": _some(self.examples, turn, 2),
             "already_asked": earlier[-5:],
-            "manner": _MANNERS[turn % len(_MANNERS)],
+            "manner": _STYLES[turn % len(_STYLES)],
             "draft": turn,
         }
         arguments = {key: value for key, value in tool.schema.items() if key != "$defs"}
@@ -83,7 +83,7 @@ class Requests(Writer):
         return {"input": request, "expected": {"tool_calls": calls}}, {"tool": kind, "args": args}
 
     async def _check_choice(self, model: RunningJudge, name: str, request: str, args: Any) -> None:
-        """The model is not told which tool was meant."""
+        """Reject the draft unless the model, not told the tool, picks it and its arguments."""
         listed = {key: clip(tool.description, 200) for key, tool in self.tools.items()}
         shape = record(tool=one_of(*listed, NO_TOOL))
         if (await ask(model, "check_tool", {"tools": listed, "request": request}, shape))[
@@ -100,7 +100,7 @@ def _some(items: Sequence[Any], turn: int, size: int) -> list[Any]:
 
 
 def _expected_args(name: str, schema: Schema, request: str, args: dict[str, Any]) -> dict[str, Any]:
-    """An agent can only be held to values that the request gives. Other free text may be any."""
+    """Return the arguments to expect. Free text that the request lacks may be anything."""
     if len(request) < 8 or request.startswith(("{", "[")) or ("_" in name and name in request):
         raise Rejected("were not written as a user would")
     if schema_faults(ToolCall(name=name, args=args), {name: schema}):
@@ -129,7 +129,7 @@ def _is_free_text(key: str, value: Any) -> bool:
 
 
 def _values(value: Any) -> Iterator[str]:
-    """Those that a request has to spell out."""
+    """Yield the values that a request has to spell out."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _values(item)
@@ -138,7 +138,7 @@ def _values(value: Any) -> Iterator[str]:
 
 
 def _choices(schema: Any) -> Iterator[str]:
-    """The values of enums, which a user gives in words of their own."""
+    """Yield the values of the schema's enums, which a user may put in other words."""
     if isinstance(schema, dict):
         listed = schema.get("enum")
         yield from map(str, listed) if isinstance(listed, list) else ()
@@ -148,6 +148,7 @@ def _choices(schema: Any) -> Iterator[str]:
 
 
 def tools_of(agent: Agent | None, run: Run | None) -> dict[str, Tool]:
+    """Return the agent's tools, with the arguments of their real calls in the run."""
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
     described: dict[str, dict[str, Any]] = {}
@@ -158,7 +159,7 @@ def tools_of(agent: Agent | None, run: Run | None) -> dict[str, Tool]:
             if (
                 not call.failed
                 and call.args not in calls[call.name]
-                and len(calls[call.name]) < KEPT
+                and len(calls[call.name]) < CALLS_PER_TOOL
             ):
                 calls[call.name].append(call.args)
     if isinstance(agent, FactoryAgent):
@@ -174,7 +175,7 @@ def tools_of(agent: Agent | None, run: Run | None) -> dict[str, Tool]:
 
 
 def uncovered(run: Run) -> list[str] | None:
-    """The tools that the run's audit found unreached or unchecked; None if it has no audit."""
+    """Return the tools that the run's audit found unreached or unchecked, if it has one."""
     audit = stored_audit(run.path, run.header)
     if audit is None:
         return None

@@ -1,4 +1,4 @@
-"""Say the same in another way. Ids, numbers, names and all that a case expects stay as they are."""
+"""Reword a user's messages, and keep their ids, numbers, names and expected values."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -31,12 +31,12 @@ _EXACT = re.compile(
 
 
 def exact_values(text: str) -> list[str]:
-    """The ids, numbers and addresses in it."""
+    """Return the ids, numbers and addresses in the text."""
     return _EXACT.findall(text)
 
 
 def places_of_text(row: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
-    """(holder, key) of each message that the user sends, in a case as it is written."""
+    """Yield (container, key) for each of the user's messages in a case's row."""
     turns = row.get("turns") or []
     given: list[tuple[Any, Any]] = [(row, "input")] if "input" in row else []
     given += [
@@ -53,7 +53,7 @@ def places_of_text(row: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def _place_in(given: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """Where the user's words stand in an agent's own input."""
+    """Return (container, key) for the user's words in an agent's structured input."""
     chat = given.get("messages")
     last = chat[-1] if isinstance(chat, list) and chat else None
     if isinstance(last, dict) and last.get("role", last.get("type")) in ("user", "human"):
@@ -69,7 +69,7 @@ def reworded(row: dict[str, Any], texts: list[str]) -> dict[str, Any]:
 
 
 def expected_values(case: Case) -> list[str]:
-    """The texts that the case expects in a call or an answer."""
+    """Return the texts that the case expects in a call, in memory or in the final state."""
 
     def texts(value: Any) -> Iterator[str]:
         if isinstance(value, str):
@@ -105,15 +105,15 @@ def _each_word(text: str, case: Case, change: Callable[[str], str]) -> str:
     return _TOKEN.sub(changed, text)
 
 
-def typos(texts: list[str], case: Case, luck: Random) -> list[str]:
-    """At least one, if any word can have it."""
+def typos(texts: list[str], case: Case, rng: Random) -> list[str]:
+    """Add typos: at least one, if any word may be changed."""
 
     def slip(word: str, rate: float) -> str:
-        if len(word) < 4 or luck.random() > rate:
+        if len(word) < 4 or rng.random() > rate:
             return word
-        at = luck.randrange(1, len(word) - 2)
+        at = rng.randrange(1, len(word) - 2)
         head, one, other, tail = word[:at], word[at], word[at + 1], word[at + 2 :]
-        return head + luck.choice([other + one, other, one + one + other]) + tail
+        return head + rng.choice([other + one, other, one + one + other]) + tail
 
     for rate in (TYPO_RATE, TYPO_RATE, 2 * TYPO_RATE, 1):
         changed = [_each_word(text, case, partial(slip, rate=rate)) for text in texts]
@@ -122,18 +122,18 @@ def typos(texts: list[str], case: Case, luck: Random) -> list[str]:
     return changed
 
 
-def casing(texts: list[str], case: Case, luck: Random) -> list[str]:
-    ways = luck.sample([str.upper, str.lower], 2)
+def casing(texts: list[str], case: Case, rng: Random) -> list[str]:
+    ways = rng.sample([str.upper, str.lower], 2)
     tried = ([_each_word(text, case, way) for text in texts] for way in ways)
     return next((changed for changed in tried if changed != texts), texts)
 
 
-def chatter(texts: list[str], case: Case, luck: Random) -> list[str]:
-    return [f"{luck.choice(CHATTER)} {texts[0]}", *texts[1:]]
+def chatter(texts: list[str], case: Case, rng: Random) -> list[str]:
+    return [f"{rng.choice(CHATTER)} {texts[0]}", *texts[1:]]
 
 
 async def rewritten(model: RunningJudge, text: str, case: Case, language: str | None) -> str:
-    """A paraphrase, or a translation into `language`."""
+    """Return a paraphrase, or a translation into `language`."""
     keep = [
         *_EXACT.findall(text),
         *(v for v in expected_values(case) if v in text and mentions(text, v)),

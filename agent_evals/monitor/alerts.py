@@ -1,4 +1,4 @@
-"""What is worth an alert, and how one is sent."""
+"""Find what is worth an alert, and send each alert once in a cooldown."""
 
 import itertools
 import json
@@ -22,7 +22,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.values import clip
 from agent_evals.metrics.behaviour.loops import LoopFree
 from agent_evals.monitor.store import Counts, MonitorStore
-from agent_evals.monitor.work_queue import Lane
+from agent_evals.monitor.work_queue import WorkQueue
 from agent_evals.runtime.threads import call, run_sync
 
 IDLE_AFTER = 50
@@ -31,11 +31,11 @@ WEBHOOK_PAUSES = (0.5, 2)
 
 log = logging.getLogger("agent_evals.monitor")
 
-OfAgent = Literal["low_score", "tool_error", "loop", "falling_mean", "run_error"]
-OfMonitor = Literal["unmeasured", "dropped", "monitor_fault"]
-Kind = OfAgent | OfMonitor
+AgentAlertKind = Literal["low_score", "tool_error", "loop", "falling_mean", "run_error"]
+MonitorAlertKind = Literal["unmeasured", "dropped", "monitor_fault"]
+Kind = AgentAlertKind | MonitorAlertKind
 
-WAITING = 1000
+QUEUE_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Alert:
 Sink = Callable[[Alert], object]
 
 
-def alerts_of(result: Result) -> Iterator[Alert]:
+def find_alerts(result: Result) -> Iterator[Alert]:
     trace, event = result.trace, result.case_id
     for name, score in result.scores.items():
         if score.passed is False and name != "loop_free":
@@ -86,7 +86,7 @@ def alerts_of(result: Result) -> Iterator[Alert]:
 
 
 def unmeasured(result: Result) -> list[str]:
-    """The metrics that failed to score. If the run died or paused, that is no fault of theirs."""
+    """Return the metrics that failed to score a run that ended normally."""
     failed = [name for name, score in result.scores.items() if score.status == "error"]
     return failed if result.trace.status == "ok" else []
 
@@ -112,10 +112,10 @@ class IdleMetrics:
         return found
 
 
-def falling(
+def falling_mean_alert(
     name: str, info: MetricInfo, latest: Sequence[float], drop: float, event: str
 ) -> Alert | None:
-    """The newer half of `latest` against the older. An amount may grow by that share of itself."""
+    """Return an alert if the newer half of `latest` is worse than the older by over `drop`."""
     half = len(latest) // 2
     now, before = fmean(latest[:half]), fmean(latest[half:])
     loss = before - now if info.direction == "higher" else now - before
@@ -138,7 +138,7 @@ def as_sink(target: Any) -> Sink:
 
 
 def _post(url: str, alert: Alert) -> None:
-    """Chat services show `text`, in which <...> would be a mention or a link."""
+    """Post the alert to a webhook. `text` is escaped, as chat services take <...> for a link."""
     body = {**asdict(alert), "text": escape(f"{alert.kind}: {alert.message}", quote=False)}
     request = Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
     send = partial(urlopen, request, timeout=WEBHOOK_SECONDS)
@@ -150,7 +150,7 @@ def _post(url: str, alert: Alert) -> None:
 
 
 class Alerter:
-    """`private` masks a text."""
+    """Sends alerts on background threads. `redact` masks secrets and personal data in a text."""
 
     def __init__(
         self,
@@ -158,25 +158,25 @@ class Alerter:
         store: MonitorStore,
         counts: Counts,
         cooldown: float,
-        private: Callable[[str], str],
+        redact: Callable[[str], str],
     ) -> None:
         self._sinks, self._store, self._counts = sinks, store, counts
-        self._cooldown, self._private = cooldown, private
+        self._cooldown, self._redact = cooldown, redact
         # A fault in these two is only logged, since an alert on it would fail alike.
-        self._reporting = Lane(WAITING, 1, self._log)
-        self._sending = Lane(WAITING, 1, self._log)
+        self._reporting = WorkQueue(QUEUE_SIZE, 1, self._log)
+        self._sending = WorkQueue(QUEUE_SIZE, 1, self._log)
         self._quiet_until: dict[tuple[str, str], float] = {}
         self._faults = itertools.count(1)
         self._lock = threading.Lock()
 
     def alert(self, alert: Alert, cooldown: float = 0) -> None:
-        """Send it, unless the store knows that some process did so lately."""
+        """Send the alert, unless the store shows that some process sent it recently."""
         key = f"{alert.kind} {alert.subject}".strip()
         if self._store.claim_alert(key, time.time(), alert.message, max(cooldown, self._cooldown)):
             self._send(alert)
 
     def report(self, alert: Alert, cooldown: float = 0) -> None:
-        """As `alert`, but it never waits or raises, and goes out while the store is down too."""
+        """Send an alert without blocking or raising, even while the store is down."""
         key, now = (alert.kind, alert.subject), time.monotonic()
         with self._lock:
             if now < self._quiet_until.get(key, now):
@@ -184,12 +184,12 @@ class Alerter:
             self._quiet_until[key] = now + max(cooldown, self._cooldown, 1)
 
         def send() -> None:
-            private = replace(alert, message=clip(self._private(alert.message), 300))
+            redacted = replace(alert, message=clip(self._redact(alert.message), 300))
             try:
                 self._counts.save()
-                self.alert(private, cooldown)
+                self.alert(redacted, cooldown)
             except Exception:
-                self._send(private)
+                self._send(redacted)
 
         self._reporting.offer(send)
 
@@ -198,8 +198,8 @@ class Alerter:
         self.report(Alert("monitor_fault", type(error).__name__, describe(error), ""))
 
     def close(self, deadline: float) -> None:
-        for lane in (self._reporting, self._sending):
-            lane.close(max(deadline, time.monotonic() + 2))
+        for queue in (self._reporting, self._sending):
+            queue.close(max(deadline, time.monotonic() + 2))
 
     def _send(self, alert: Alert) -> None:
         for sink in self._sinks:
@@ -209,4 +209,4 @@ class Alerter:
     def _log(self, error: BaseException) -> None:
         self._counts.add("errors")
         if (number := next(self._faults)).bit_count() == 1:  # the 1st, 2nd, 4th and so on
-            log.error("fault %d in the monitor: %r", number, self._private(describe(error)))
+            log.error("fault %d in the monitor: %r", number, self._redact(describe(error)))

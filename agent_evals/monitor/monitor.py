@@ -1,4 +1,4 @@
-"""The monitor. Whatever goes wrong in it is counted and alerted, and never reaches the caller."""
+"""The production monitor. Its own errors are counted and alerted, and never reach the caller."""
 
 import json
 import os
@@ -32,13 +32,13 @@ from agent_evals.monitor.alerts import (
     Alert,
     Alerter,
     IdleMetrics,
-    alerts_of,
     as_sink,
-    falling,
+    falling_mean_alert,
+    find_alerts,
     unmeasured,
 )
 from agent_evals.monitor.store import DEFAULT, UNMEASURED, Counts, MonitorStore, day_of
-from agent_evals.monitor.work_queue import Lane
+from agent_evals.monitor.work_queue import WorkQueue
 from agent_evals.runner.scorer import Scorer, resolve_metrics
 from agent_evals.runtime.secrets import Secrets, knowing, masked
 from agent_evals.runtime.threads import run_sync
@@ -50,7 +50,7 @@ DAY = 86_400
 
 Recording = Callable[[], tuple[Case, Trace]]
 
-_chance = random.Random()  # our own, so that a caller's seeded sequence is not disturbed
+_rng = random.Random()  # our own, so that a caller's seeded sequence is not disturbed
 
 _last_id: ContextVar[str | None] = ContextVar("agent_evals_event", default=None)
 
@@ -62,6 +62,8 @@ def unseen_trace() -> Trace:
 
 
 class Unsampled:
+    """A run that was not sampled. Only its error is kept, in case feedback comes."""
+
     error: str | None = None  # as text, since an exception keeps its frames alive
 
     def step(self) -> AbstractContextManager[None]:
@@ -79,7 +81,7 @@ class Unsampled:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_chance.seed)
+    os.register_at_fork(after_in_child=_rng.seed)
 
 
 class _Limits(Strict):
@@ -140,10 +142,12 @@ class Monitor:
         self._store, self._masks = MonitorStore(store), mask
         self._max_drop, self._drain_timeout = max_drop, drain_timeout
         self._counts = Counts(self._store)
-        self._alerter = Alerter(sinks, self._store, self._counts, cooldown, self._private)
+        self._alerter = Alerter(sinks, self._store, self._counts, cooldown, self._redact)
         self._fault = self._alerter.fault
-        self._scoring = Lane(queue_size, workers, self._fault)
-        self._feedback = Lane(WAITING_FEEDBACK, 1, self._fault)  # a hung judge must not hold it up
+        self._scoring = WorkQueue(queue_size, workers, self._fault)
+        self._feedback = WorkQueue(
+            WAITING_FEEDBACK, 1, self._fault
+        )  # a hung judge must not hold it up
         self._recent: OrderedDict[str, Recording] = OrderedDict()
         self._idle = IdleMetrics(metric.name for metric in self._metrics)
         self._lock = threading.Lock()
@@ -247,7 +251,7 @@ class Monitor:
                     )
             finally:  # the feedback counts even if its event cannot be read
                 with knowing(bare and bare.model_dump()):
-                    said = json.dumps(self._private(comment))
+                    said = json.dumps(self._redact(comment))
                 self._store.query(
                     "INSERT INTO ae_feedback VALUES (?, ?, ?, ?)", event, at, int(positive), said
                 )
@@ -273,7 +277,7 @@ class Monitor:
             self._counts.save()  # an alert may have failed since
 
     def _offer(self, named: Any, recording: Recording) -> str:
-        event = str(named) if named else f"e{_chance.getrandbits(96):024x}"
+        event = str(named) if named else f"e{_rng.getrandbits(96):024x}"
         _last_id.set(event)
         self._counts.add("offered")
         with self._lock:
@@ -283,7 +287,7 @@ class Monitor:
         return event
 
     def _is_sampled(self) -> bool:
-        return _chance.random() < self._limits.sample_rate
+        return _rng.random() < self._limits.sample_rate
 
     def _enqueue(self, event: str, recording: Recording) -> None:
         recording = cache(recording)  # feedback on the event asks for it again
@@ -314,21 +318,23 @@ class Monitor:
         for name in unmeasured(result):
             self._counts.add("errors")
             self._counts.add(UNMEASURED + name)
-        private = Result.model_validate(stored)
-        found = [*alerts_of(private), *self._idle.alerts(private)]
+        redacted = Result.model_validate(stored)
+        found = [*find_alerts(redacted), *self._idle.alerts(redacted)]
         for name, info in infos.items():
             latest = self._store.latest(name, info.fingerprint, 2 * self._limits.window)
             if len(latest) == 2 * self._limits.window:
-                found += filter(None, [falling(name, info, latest, self._max_drop, event)])
+                found += filter(
+                    None, [falling_mean_alert(name, info, latest, self._max_drop, event)]
+                )
         for alert in found:
             self._alerter.alert(alert)
         return self._counts.save()
 
-    def _private(self, data: Any) -> Any:
-        """Nothing here is scored twice, so even a word under a secret's name is masked."""
+    def _redact(self, data: Any) -> Any:
+        """Mask secrets and personal data. Nothing is scored again, so plain words can be masked."""
         data = plain(data)
         clean = masked(Secrets().knowing([data, self._store.place]).hide(data))
         return mask_pii(clean) if self._masks else clean
 
     def _stored_form(self, result: Result) -> dict[str, Any]:
-        return dict(self._private(result.model_dump()), case_id=result.case_id)
+        return dict(self._redact(result.model_dump()), case_id=result.case_id)

@@ -1,4 +1,4 @@
-"""A monitor's store: a SQLite file, or PostgreSQL for several hosts. The SQL suits both."""
+"""Store a monitor's events and counts in SQLite, or in PostgreSQL for several hosts."""
 
 import json
 import sqlite3
@@ -29,7 +29,7 @@ _INDEXES = ("ae_events_at ON ae_events (at)", "ae_scores_at ON ae_scores (name, 
 
 
 class MonitorStore:
-    """It connects on first use, and again after any fault."""
+    """A connection that opens on first use, and again after any error."""
 
     def __init__(self, place: str | PathLike[str]) -> None:
         self.is_postgres = fspath(place).startswith(("postgres://", "postgresql://"))
@@ -100,7 +100,7 @@ class MonitorStore:
         return more <= limit and bool(self.query(statement, day, name, more, limit))
 
     def add_event(self, at: float, result: dict[str, Any], metrics: dict[str, Any]) -> None:
-        """A scored event takes the place of the bare one that feedback may have left."""
+        """Store an event. A scored one replaces the unscored one that feedback may have left."""
         conflict = (
             "UPDATE SET result = excluded.result, metrics = excluded.metrics"
             if metrics
@@ -134,6 +134,8 @@ def day_of(at: float) -> str:
 
 
 class Counts:
+    """This process's counters, and how much of each has been saved."""
+
     def __init__(self, store: MonitorStore) -> None:
         self._store = store
         self._counted, self._saved = Counter[str](), Counter[str]()
@@ -147,7 +149,7 @@ class Counts:
             self._counted[name] += more
 
     def save(self) -> None:
-        """What the store does not take is kept for the next time."""
+        """Add the new counts to the store. Any that fail are saved next time."""
         with self._saving:
             with self._counting:
                 new = self._counted - self._saved

@@ -1,4 +1,4 @@
-"""Bounded queues with threads of their own. Giving one a job never waits and never raises."""
+"""A bounded queue of jobs with its own worker threads."""
 
 import os
 import threading
@@ -9,7 +9,7 @@ from queue import Full, Queue
 Job = Callable[[], object]
 
 
-class Lane:
+class WorkQueue:
     def __init__(self, size: int, workers: int, on_fault: Callable[[BaseException], None]) -> None:
         self._size, self._workers, self._on_fault = size, workers, on_fault
         self._jobs: Queue[Job | None] = Queue(size)
@@ -17,6 +17,7 @@ class Lane:
         self._starting = threading.Lock()
 
     def offer(self, job: Job) -> bool:
+        """Queue a job without blocking or raising. Return whether there was room."""
         try:
             if self._process != os.getpid():  # threads do not survive a server's fork
                 self._start()
@@ -44,7 +45,7 @@ class Lane:
         jobs.put(None)  # for the next worker
 
     def close(self, deadline: float) -> int:
-        """Wait for the jobs, and give the number that were not done in time."""
+        """Wait for the jobs until the deadline, and return how many were not done."""
         jobs = self._jobs
         if self._process != os.getpid():
             return 0

@@ -1,1 +1,1 @@
-"""Runs as people read them."""
+"""Terminal output and files for CI, made from stored runs."""

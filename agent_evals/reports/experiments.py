@@ -1,4 +1,4 @@
-"""An experiment in a terminal, as Markdown, and as a page shows it."""
+"""Show an experiment in a terminal and as Markdown."""
 
 import math
 from collections import Counter
@@ -23,7 +23,7 @@ _STYLES = {"better": "green", "worse": "red"}
 
 
 def table_of(experiment: Experiment) -> list[list[str]]:
-    """Headings, then a row for each measure and variant. Amounts are those of one trial."""
+    """Return the headings, and a row for each measure and variant. Amounts are per trial."""
     first = next(iter(experiment.runs))
     rows = [["measure", "variant", "mean (95% interval)", f"change from {first}", ""]]
     for measure, figures in experiment.summary.table.items():
@@ -35,7 +35,7 @@ def table_of(experiment: Experiment) -> list[list[str]]:
 
 
 def _digits(greatest: float) -> int:
-    """Enough to tell fractions of a cent apart."""
+    """Return enough decimal places to tell fractions of a cent apart."""
     if greatest >= 100:
         return 0
     return max(2, 1 - math.floor(math.log10(greatest))) if greatest else 2
@@ -51,7 +51,7 @@ def _cells(figure: Figure, digits: int) -> Iterator[str]:
 
 
 def warnings_of(experiment: Experiment) -> list[str]:
-    """What every variant warns of is said once."""
+    """Return the variants' warnings. One that they all share is listed once."""
     whose: dict[str, list[str]] = {}
     for name, run in experiment.runs.items():
         for warning in run.summary.warnings:
@@ -64,7 +64,7 @@ def warnings_of(experiment: Experiment) -> list[str]:
 
 
 def _crashes(experiment: Experiment) -> Iterator[str]:
-    """A variant that cannot run, as with a misspelt model, must not just look like a weak one."""
+    """Yield each variant's crashes, so that a broken one does not just look weak."""
     for name, run in experiment.runs.items():
         traces = (result.trace for result in unpassed(run.results))
         if errors := Counter(trace.error for trace in traces if trace.status == "error"):
@@ -73,15 +73,15 @@ def _crashes(experiment: Experiment) -> Iterator[str]:
 
 
 def variant_verdicts(experiment: Experiment) -> Iterator[tuple[str, str]]:
-    """Each variant's verdict, and the gates that decide it."""
+    """Yield each variant's verdict, and the gates that decide it."""
     for name, verdict in experiment.summary.verdicts.items():
         gates = experiment.runs[name].summary.gates if name in experiment.runs else []
         why = "; ".join(f"{g.name}: {g.reason}" for g in gates if g.verdict == verdict)
         yield verdict, hidden(f"{name}: {why or 'it has not run'}")
 
 
-def _moves(experiment: Experiment) -> Iterator[str]:
-    """What the variants really called, and which cases changed."""
+def _change_lines(experiment: Experiment) -> Iterator[str]:
+    """Yield lines on the models that each variant called, and the cases that changed."""
     for name, run in experiment.runs.items():
         if models := sorted(run.summary.usage.models.keys() - {"unknown"}):
             yield f"Models called by {name}: {some_of(models)}"
@@ -99,7 +99,7 @@ def print_experiment(console: Console, experiment: Experiment) -> None:
     for *cells, note in rows:
         table.add_row(*map(literal, cells), literal(note, _STYLES.get(note, "dim")))
     console.print(table)
-    for line in _moves(experiment):
+    for line in _change_lines(experiment):
         console.print(literal(line, limit=400))
     for warning in warnings_of(experiment):
         console.print(Text.assemble(("warning: ", "yellow"), literal(warning, limit=400)))
@@ -122,7 +122,7 @@ def experiment_markdown(experiment: Experiment) -> str:
             f"- **{verdict}** {markdown_text(why, 900)}"
             for verdict, why in variant_verdicts(experiment)
         ),
-        *(f"- {markdown_text(line)}" for line in _moves(experiment)),
+        *(f"- {markdown_text(line)}" for line in _change_lines(experiment)),
         *(f"- **warning** {markdown_text(warning)}" for warning in warnings_of(experiment)),
         *markdown_table(*(tuple(map(markdown_text, row)) for row in table_of(experiment))),
     ]

@@ -1,4 +1,4 @@
-"""A run as JUnit XML, Markdown and CSV."""
+"""Write a run as JUnit XML, Markdown or CSV."""
 
 import csv
 import io
@@ -28,7 +28,7 @@ REPORT = Kind("a report that agent-evals wrote", starts_with("|".join(_OPENINGS)
 
 
 def junit(run: Run, comparison: Comparison | None) -> str:
-    """What got no verdict is an error, never a skip, which CI systems show as green."""
+    """Return JUnit XML. An unscored trial is an error, since CI shows a skip as green."""
     root, name = Element("testsuites"), run.header.suite["name"]
     trials: list[tuple[str, str, str, float | None]] = [
         (
@@ -66,18 +66,18 @@ def as_csv(run: Run, comparison: Comparison | None) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
     table: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
     for cells in table:
-        writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
+        writer.writerow(_escape_formula(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue()
 
 
-def _inert(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+def _escape_formula(text: str) -> str:
+    """Escape a cell so that a spreadsheet does not run it as a formula."""
     is_formula = text.lstrip().startswith(tuple("=+-@＝＋－＠"))
     return "'" + visible(text) if is_formula else visible(text)
 
 
 def markdown_text(text: str, limit: int = 300) -> str:
-    """Users' text, with no markup, link, mention or end of a table's cell."""
+    """Escape text so that it makes no markup, link, mention or end of a table cell."""
     line = visible(clip(text, limit))
     return re.sub(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", _entity, line)
 

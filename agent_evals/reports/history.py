@@ -1,4 +1,4 @@
-"""The runs of a suite over time."""
+"""List the runs of a suite, and plot its metrics over time."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -20,11 +20,11 @@ _BARS = "▁▂▃▄▅▆▇█"
 class PastRun:
     name: str
     header: Header
-    partial: str | None  # why it stands outside the trend
+    partial: str | None  # why it is left out of the trend
 
 
 def by_suite(folders: Iterable[tuple[str, Path]]) -> dict[str, list[PastRun]]:
-    """Each suite's runs, oldest first, under the names that they come with."""
+    """Group (name, folder) pairs into each suite's runs, oldest first."""
     headers = []
     for name, folder in folders:
         with suppress(UsageError):  # one damaged run must not hide the others
@@ -48,7 +48,7 @@ def _why_partial(header: Header, earlier: Sequence[PastRun]) -> str | None:
 
 
 def print_history(console: Console, runs: Sequence[PastRun]) -> None:
-    """A run's name has a line of its own, so that it is never cut."""
+    """Print the runs and their trends. Each name has its own line, so it is never cut."""
     console.print(literal(runs[0].header.suite["name"], "bold"))
     series: dict[str, list[tuple[float | None, str]]] = {}
     for place, run in enumerate(runs):

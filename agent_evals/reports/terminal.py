@@ -1,4 +1,4 @@
-"""The summary of a run, in a terminal."""
+"""Print a run, one trial, a comparison or a dry run's estimate in a terminal."""
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.trials import failure_reasons
@@ -15,13 +15,13 @@ from agent_evals.reports.text import literal
 from agent_evals.reports.text import number
 from agent_evals.reports.text import shell_command
 from agent_evals.reports.text import span
-from agent_evals.reports.trials import call_marks
-from agent_evals.reports.trials import events
-from agent_evals.reports.trials import label_of
+from agent_evals.reports.trials import call_notes
+from agent_evals.reports.trials import outcome_of
 from agent_evals.reports.trials import pause_text
 from agent_evals.reports.trials import reason_of
+from agent_evals.reports.trials import replay_and_lessons
 from agent_evals.reports.trials import speaker_of
-from agent_evals.reports.trials import surroundings
+from agent_evals.reports.trials import timeline
 from agent_evals.reports.trials import trace_warnings
 from agent_evals.reports.trials import why_it_ended
 from agent_evals.runner.planning.estimate import ASSUMED
@@ -144,6 +144,7 @@ def _print_totals(console: Console, run: Run) -> None:
 
 
 def judge_bill(usage: JudgeUsage) -> str:
+    """Return a model's requests, tokens and cost in words."""
     tokens = f"{usage.input_tokens + usage.output_tokens:,} tokens"
     cost = "price unknown" if usage.cost is None else f"${usage.cost:.4f}"
     cached = f" ({usage.cached} more from the cache)" if usage.cached else ""
@@ -151,6 +152,7 @@ def judge_bill(usage: JudgeUsage) -> str:
 
 
 def print_result(console: Console, result: Result, title: str, full: bool) -> None:
+    """Print one trial's steps with the wrong ones marked, and then its scores."""
     trace, limit = result.trace, None if full else 300
     console.print(Text.assemble(badge(result.verdict), " ", literal(title, "bold")), end="\n\n")
     console.print(_Timeline(result, limit).table)
@@ -173,7 +175,7 @@ def print_result(console: Console, result: Result, title: str, full: bool) -> No
     scores = _grid(4)
     for name, score in result.scores.items():
         scores.add_row(
-            badge(label_of(score)), literal(name), number(score.value), literal(reason_of(score))
+            badge(outcome_of(score)), literal(name), number(score.value), literal(reason_of(score))
         )
     console.print(scores)
     if trace.traceback:
@@ -187,7 +189,7 @@ def _trace_facts(trace: Trace) -> Iterator[tuple[str, str]]:
         yield "paused", pause_text(pause, len(trace.outputs))
     if reason := why_it_ended(trace):
         yield "ended", reason
-    yield from surroundings(trace)
+    yield from replay_and_lessons(trace)
     yield from (("changed", str(each)) for each in trace.changes)
 
 
@@ -208,7 +210,7 @@ class _Timeline:
         for score in result.scores.values():
             for item in score.evidence if score.passed is False else ():
                 self.faults[item.call][item.text] = None
-        for event in events(trace):
+        for event in timeline(trace):
             if isinstance(event, Message):
                 self._message(event)
             else:
@@ -234,7 +236,7 @@ class _Timeline:
         text = literal(
             signature(call.name, call.args, self.limit or 10**6), "bold red" if faults else "bold"
         )
-        for mark in call_marks(call):
+        for mark in call_notes(call):
             text.append(literal(f" ({mark})", "dim"))
         if call.status != "ok":
             text.append(f" [{call.status}]", "yellow")
@@ -273,7 +275,7 @@ def print_comparison(console: Console, found: Comparison, a: str, b: str) -> Non
 
 @dataclass(frozen=True)
 class Estimate:
-    """With `repeats: auto`, of the most that could run."""
+    """What `run --dry-run` reports. With `repeats: auto`, the figures are upper limits."""
 
     plan: Plan
     trials: int
@@ -294,7 +296,7 @@ class Estimate:
         }
 
     def lines(self) -> Iterator[tuple[str, str]]:
-        """Each with its style."""
+        """Yield each line of the estimate with its style."""
         plan = self.plan
         for warning in plan.warnings:
             yield f"warning: {warning}", "yellow"

@@ -1,4 +1,4 @@
-"""Users' text as text: no markup, no escape codes, no change of reading direction."""
+"""Format text, numbers and shell commands so that they are safe to print."""
 
 import re
 import shlex
@@ -17,22 +17,23 @@ _STYLES = {"pass": "green", "ok": "green", "fail": "red"}
 
 
 def visible(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
+    """Return the text with control characters and changes of reading direction escaped."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def say_plainly(text: str) -> None:
-    """Print from a library, whatever the console's encoding."""
+def print_safely(text: str) -> None:
+    """Print the text with control characters escaped, whatever the console's encoding."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     print(visible(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def literal(text: str, style: str = "", limit: int | None = None) -> Text:
+    """Return the text for `rich` with no markup applied, cut to `limit` characters."""
     return Text(visible(clip(text, limit) if limit else text), style=style)
 
 
 def badge(verdict: str) -> Text:
-    """The verdict as a word, so that it reads without colour too."""
+    """Return the verdict as a coloured word, which also reads without colour."""
     return Text(verdict.upper().replace("_", " "), style=f"bold {_STYLES.get(verdict, 'yellow')}")
 
 
@@ -51,20 +52,20 @@ def change(value: float | None) -> str:
 
 
 def shell_command(*words: str | PurePath) -> str:
-    """The words as one line, each quoted for this system's shell if it needs to be."""
+    """Return the words as one line, each quoted for this system's shell if needed."""
     texts = [_short(word) if isinstance(word, PurePath) else word for word in words]
-    return " ".join(map(_for_windows if sys.platform == "win32" else shlex.quote, texts))
+    return " ".join(map(_quote_for_windows if sys.platform == "win32" else shlex.quote, texts))
 
 
 def _short(path: PurePath) -> str:
-    """Every shell on Windows takes forward slashes, and Git Bash takes no others."""
+    """Return a short form with forward slashes, which every shell on Windows accepts."""
     here = Path.cwd()
     text = (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
     return f"./{text}" if text.startswith("-") else text
 
 
-def _for_windows(word: str) -> str:
-    """cmd and PowerShell share double quotes. What those do not protect is for PowerShell."""
+def _quote_for_windows(word: str) -> str:
+    """Quote a word for both cmd and PowerShell, or else for PowerShell alone."""
     if re.fullmatch(r"[\w./:-]+", word):
         return word
     if re.search(r'[$`"“”„]|%.*%|\\\Z', word):

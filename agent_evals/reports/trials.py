@@ -1,4 +1,7 @@
-"""One trial as a page shows it: whole, and turn by turn."""
+"""Turn a trial into plain data: its turns, steps and calls, with the wrong parts marked.
+
+The terminal, the web pages, the audit's misses and the review queue all show this data.
+"""
 
 import json
 from collections import deque
@@ -22,7 +25,7 @@ _STAND_INS = {"mock": "mocked", "replay": "replayed"}
 
 Keys = tuple[str | int, ...]
 
-Shown = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
 def speaker_of(message: Message) -> str:
@@ -31,7 +34,7 @@ def speaker_of(message: Message) -> str:
     return "simulated user" if message.simulated else message.role.replace("assistant", "agent")
 
 
-def call_marks(call: ToolCall) -> list[str]:
+def call_notes(call: ToolCall) -> list[str]:
     marks = [f"inside {call.parent}"] if call.parent else []
     return [*marks, _STAND_INS[call.stand_in]] if call.stand_in else marks
 
@@ -40,8 +43,8 @@ def why_it_ended(trace: Trace) -> str | None:
     return _ENDINGS[trace.ended] if trace.ended else None
 
 
-def surroundings(trace: Trace) -> Iterator[tuple[str, str]]:
-    """(label, text) for what stood in for the agent's models, or was added to their prompts."""
+def replay_and_lessons(trace: Trace) -> Iterator[tuple[str, str]]:
+    """Yield (label, text) for the calls that were replayed and the lessons that were given."""
     if trace.replayed:
         yield "replayed", f"{count(trace.replayed, 'call')} of models and tools, from a tape"
     if trace.lessons:
@@ -54,7 +57,7 @@ def pause_text(pause: Interrupt, turns: int) -> str:
     return f"{turn}{compact(pause.value)} ({answer})"
 
 
-def label_of(score: Score) -> str:
+def outcome_of(score: Score) -> str:
     if score.status != "scored":
         return score.status
     if score.is_undecided:
@@ -77,8 +80,8 @@ def trace_warnings(trace: Trace) -> Iterator[tuple[str, str]]:
     yield from (("warning", warning) for warning in trace.warnings)
 
 
-def events(trace: Trace) -> Iterator[Message | int]:
-    """Messages, and the indexes of calls, in the order that they happened."""
+def timeline(trace: Trace) -> Iterator[Message | int]:
+    """Yield the messages and the indexes of the calls, in the order that they happened."""
     waiting = deque(enumerate(trace.tool_calls))
     for message in (m for m in trace.messages if m.role != "tool"):
         step = -1 if message.role != "assistant" else inf if message.step is None else message.step
@@ -89,14 +92,16 @@ def events(trace: Trace) -> Iterator[Message | int]:
 
 
 class Mark(NamedTuple):
+    """A highlighted range of a text."""
+
     start: int
     end: int
     is_wrong: bool = True
     title: str = ""
 
 
-class _Written:
-    """`name(key=value, ...)`, with the value and the place of each path in it."""
+class _CallText:
+    """The text `name(key=value, ...)`, with each argument's value and position in it."""
 
     def __init__(self, name: str, args: Any) -> None:
         self.text, self.values, self.places = f"{name}(", dict[str, Any](), dict[str, Mark]()
@@ -125,7 +130,7 @@ class _Written:
         self._items(dict(enumerate(value)) if isinstance(value, list) else value, keys)
         self.text += "]" if is_list else "}"
 
-    def marking(self, paths: Collection[str | None]) -> dict[str, Any]:
+    def with_marks(self, paths: Collection[str | None]) -> dict[str, Any]:
         return {"text": self.text, "marks": [m for at, m in self.places.items() if at in paths]}
 
 
@@ -133,33 +138,37 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def made_call(name: str, args: Any, faults: Sequence[Evidence]) -> dict[str, Any]:
-    return _Written(name, args).marking({item.argument for item in faults})
+def actual_call(name: str, args: Any, faults: Sequence[Evidence]) -> dict[str, Any]:
+    return _CallText(name, args).with_marks({item.argument for item in faults})
 
 
 def expected_call(call: ExpectedCall, place: int, faults: Sequence[Evidence]) -> dict[str, Any]:
-    """Evidence gives a place but not whether in the case's list or a turn's, so values decide."""
-    written, whole = _Written(call.name, call.args), call.model_dump(exclude_none=True)
+    """Return the call's text with its unmet arguments marked.
+
+    Evidence does not say whether its index is into the case's list or a turn's, so the expected
+    values are compared too.
+    """
+    written, whole = _CallText(call.name, call.args), call.model_dump(exclude_none=True)
     own = [item for item in faults if getattr(item, "expected_call", None) == place]
     unmet = [
         item.argument
         for item in own
         if item.argument in written.values and written.values[item.argument] == item.expected
     ]
-    return written.marking(unmet) | {"is_missing": any(item.expected == whole for item in own)}
+    return written.with_marks(unmet) | {"is_missing": any(item.expected == whole for item in own)}
 
 
 def prompts_of(trace: Trace) -> list[str]:
     return [message.content for message in trace.messages if message.role == "system"]
 
 
-def given_to(case: Case) -> Iterator[Shown]:
+def case_setup(case: Case) -> Iterator[JsonObject]:
     names = {"context", "config", "user", "given", "mocks", "notes"}
     for name, value in case.model_dump(include=names, exclude_defaults=True).items():
         yield {"label": name, "text": compact(value)}
 
 
-def expectations(expected: Expected, faults: Sequence[Evidence]) -> Shown:
+def expectations(expected: Expected, faults: Sequence[Evidence]) -> JsonObject:
     stated = expected.model_dump(exclude_defaults=True, exclude={"tool_calls"})
     calls = expected.tool_calls
     return {
@@ -172,15 +181,16 @@ def expectations(expected: Expected, faults: Sequence[Evidence]) -> Shown:
 
 
 def turns_of(
-    case: Case, trace: Trace, faults: Sequence[Evidence] = (), sentences: Sequence[Shown] = ()
-) -> list[Shown]:
+    case: Case, trace: Trace, faults: Sequence[Evidence] = (), sentences: Sequence[JsonObject] = ()
+) -> list[JsonObject]:
+    """Return the steps, passages and expectations of each turn."""
     written = case.turns or []
     reached = [each.turn + 1 for part in (trace.messages, trace.tool_calls) for each in part]
-    turns: list[Shown] = [
+    turns: list[JsonObject] = [
         {"steps": [], "passages": [], "expected": None}
         for _ in range(max(len(written), len(trace.outputs), 1, *reached))
     ]
-    for turn, step in steps_in(trace, faults):
+    for turn, step in steps_of(trace, faults):
         turns[turn]["steps"].append(step)
     for number, passage in enumerate(trace.contexts, 1):
         shown = {"number": number, **passage.model_dump(include={"text", "shown", "source"})}
@@ -194,10 +204,10 @@ def turns_of(
     return turns
 
 
-def steps_in(trace: Trace, faults: Sequence[Evidence] = ()) -> Iterator[tuple[int, Shown]]:
-    """Each with its turn. A pause stands after the last call of its turn, before the answer."""
+def steps_of(trace: Trace, faults: Sequence[Evidence] = ()) -> Iterator[tuple[int, JsonObject]]:
+    """Yield each step with its turn. A pause follows the last call of its turn."""
     last_calls = {call.turn: index for index, call in enumerate(trace.tool_calls)}
-    for event in events(trace):
+    for event in timeline(trace):
         if isinstance(event, Message):
             if event.content and event.role != "system":
                 yield event.turn, {"who": speaker_of(event), "text": event.content}
@@ -215,22 +225,22 @@ def steps_in(trace: Trace, faults: Sequence[Evidence] = ()) -> Iterator[tuple[in
             yield turn, {"who": "agent", "text": output}
 
 
-def _call_step(trace: Trace, index: int, faults: Sequence[Evidence]) -> Shown:
+def _call_step(trace: Trace, index: int, faults: Sequence[Evidence]) -> JsonObject:
     call = trace.tool_calls[index]
     edited = [] if call.ran_with is None else [f"ran with {compact(call.ran_with)}"]
     return {
         "who": f"call {index + 1}",
         "tool": call.name,
-        "call": made_call(call.name, call.args, faults),
+        "call": actual_call(call.name, call.args, faults),
         "status": call.status,
-        "notes": [*call_marks(call), *edited],
+        "notes": [*call_notes(call), *edited],
         "text": call.result or "",
         "faults": list(dict.fromkeys(item.text for item in faults)),
     }
 
 
-def _mark_sentences(steps: list[Shown], sentences: Sequence[Shown]) -> None:
-    """An unsupported sentence that is not in the answer to the letter is listed below it."""
+def _mark_sentences(steps: list[JsonObject], sentences: Sequence[JsonObject]) -> None:
+    """Mark the answer's sentences. List an unsupported one that is not found verbatim."""
     answer = next((step for step in reversed(steps) if step["who"] == "agent"), None)
     if answer is None:
         return

@@ -1,4 +1,4 @@
-"""People's judgement: blind review of runs, and metrics held against their labels."""
+"""Blind review of runs by people, and calibration of metrics against their labels."""
 
 from agent_evals.review.calibration import calibrate
 from agent_evals.review.queue import ReviewQueue

@@ -1,4 +1,4 @@
-"""A review's file: what was drawn, then a line for each answer. It only grows."""
+"""Read and append to a review's file: a header with the sample, then a line for each answer."""
 
 import json
 from collections import Counter, defaultdict
@@ -60,9 +60,10 @@ class ReviewFile:
         return [{key: answer[key] for key in keys} for answer in self.answers[number].values()]
 
     def summary(self) -> dict[str, Any]:
-        """`rate` is b's share of the wins, ties aside, or the share of passes.
+        """Return the review's counts, rate and agreement.
 
-        An item counts once, by the majority. A disputed one is no pass and no win.
+        `rate` is b's share of the wins without ties, or the share of passes. An item counts once,
+        by the majority. A disputed one is neither a pass nor a win.
         """
         counts = Counter(map(self.label, self.answers))
         is_comparison = len(self.items[0]["seen"]) > 1
@@ -95,7 +96,7 @@ class ReviewFile:
 
 
 def _agreement(items: Collection[list[str]]) -> dict[str, Any] | None:
-    """With Krippendorff's alpha, which allows for chance and for items that some did not answer."""
+    """Return Krippendorff's alpha, which allows for chance and for missing answers."""
     if not items:
         return None
 

@@ -1,4 +1,4 @@
-"""Hold a metric against people's labels."""
+"""Measure how well a metric agrees with people's labels."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -16,7 +16,7 @@ from agent_evals.core.values import count, digest
 from agent_evals.metrics.registry import known_metrics
 from agent_evals.metrics.rubric import Rubric
 from agent_evals.review.answers import DISPUTED, ReviewFile
-from agent_evals.review.queue import grounds, was_seen
+from agent_evals.review.queue import passages_digest, was_seen
 from agent_evals.runner.storage.store import HEADER, Run, find_run, load_run
 
 FOLDS = 5
@@ -29,7 +29,7 @@ _LABELS |= dict.fromkeys(["0", "0.0", "false", "no", "fail", "bad"], False)
 
 
 class Agreement(BaseModel):
-    """A wrong pass is one that the metric passed and people failed."""
+    """A confusion matrix and Cohen's kappa. In a wrong pass, only the metric passed."""
 
     kappa: float | None
     both_pass: int
@@ -48,9 +48,10 @@ class Disagreement(BaseModel):
 
 
 class Calibration(BaseModel):
-    """`current` is by the metric's own verdicts, and `suggested` by `threshold` on these labels.
+    """The result of `calibrate`.
 
-    `cross_validated` is by thresholds fitted apart, and is what to expect on new cases.
+    `current` uses the metric's own verdicts, and `suggested` uses `threshold` on these labels.
+    `cross_validated` fits thresholds on other folds, and is what to expect on new cases.
     """
 
     metric: str
@@ -125,8 +126,8 @@ def calibrate(
             + "".join(f"; {warning}" for warning in warnings)
         )
     auroc = _auroc(good, bad)
-    flaw = _flaw(metric, auroc, len({row.result.case_id for row in rows}))
-    bar = _best_bar(rows)
+    flaw = _why_no_threshold(metric, auroc, len({row.result.case_id for row in rows}))
+    bar = _best_threshold(rows)
     verdicts = [row.merit >= bar if row.score.passed is None else row.score.passed for row in rows]
     wrong = [row for row, passed in zip(rows, verdicts, strict=True) if passed != row.label]
     wrong.sort(key=lambda row: -abs(row.merit - bar))
@@ -164,7 +165,7 @@ def _auroc(good: list[float], bad: list[float]) -> float:
     return wins / len(good) / len(bad)
 
 
-def _flaw(metric: str, auroc: float, cases: int) -> str | None:
+def _why_no_threshold(metric: str, auroc: float, cases: int) -> str | None:
     """Return why no threshold can be suggested, if none can."""
     if cases < FEWEST_CASES:
         return f"there are too few cases to suggest a threshold: it takes {FEWEST_CASES}"
@@ -190,7 +191,7 @@ def _from_column(run: Run, column: str) -> list[_Label]:
 
 
 def _from_review(run: Run, path: Path, metric: str) -> tuple[list[_Label], list[str]]:
-    """The labels that hold for this run, and a warning for each kind that was left out."""
+    """Return the labels that apply to this run, and a warning for each kind left out."""
     if not path.exists():
         raise UsageError(f"there is no review {path}; make one, or name a column of labels")
     file, found, left_out = ReviewFile.read(path), [], Counter[str]()
@@ -201,7 +202,7 @@ def _from_review(run: Run, path: Path, metric: str) -> tuple[list[_Label], list[
         result = results.get(key := (item["case_id"], item["trial"]))
         if result is None or len(item["seen"]) != 1 or not was_seen(result, item["seen"][0]):
             raise UsageError(f"{path} is not a pass or fail review of this run's answers")
-        if seen is not None and seen.get(key) != grounds(result):
+        if seen is not None and seen.get(key) != passages_digest(result):
             left_out["the reviewers are not known to have seen this run's passages"] += 1
         elif file.label(number) == DISPUTED:
             left_out["the reviewers are evenly split"] += 1
@@ -212,17 +213,17 @@ def _from_review(run: Run, path: Path, metric: str) -> tuple[list[_Label], list[
 
 
 def _may_read_passages(metric: str) -> bool:
-    """Only a built-in metric that is not one of retrieval is known not to."""
+    """Return False only for a built-in metric that is known not to read passages."""
     kind = known_metrics().get(metric)
     return kind is None or issubclass(kind, Rubric) or "passages" in (kind.rests_on or ())
 
 
 def _passages_seen(file: ReviewFile, path: Path) -> dict[tuple[str, int], str]:
-    """Format 1 did not note them, so they are taken from the run in whose folder it lies."""
+    """Return the digests of the passages reviewed. For format 1, read them from its run."""
     if "grounds" in file.items[0]:
         return {(item["case_id"], item["trial"]): item["grounds"][0] for item in file.items}
     reviewed = load_run(path.parent).results if (path.parent / HEADER).exists() else ()
-    return {(result.case_id, result.trial): grounds(result) for result in reviewed}
+    return {(result.case_id, result.trial): passages_digest(result) for result in reviewed}
 
 
 def _agreement(pairs: Sequence[tuple[bool, bool]]) -> Agreement:
@@ -239,8 +240,8 @@ def _agreement(pairs: Sequence[tuple[bool, bool]]) -> Agreement:
     )
 
 
-def _best_bar(rows: Sequence[_Row]) -> float:
-    """Between two values, with the best balanced accuracy; of equals, the highest."""
+def _best_threshold(rows: Sequence[_Row]) -> float:
+    """Return the threshold with the best balanced accuracy, and the highest of equals."""
     sizes, gains = Counter(row.label for row in rows), Counter[float]()
     for row in rows:  # in whole numbers, so that equals are equal
         gains[row.merit] += -sizes[False] if row.label else sizes[True]
@@ -252,7 +253,7 @@ def _best_bar(rows: Sequence[_Row]) -> float:
 
 
 def _round_between(low: float, high: float) -> float:
-    """A number near the middle with few digits, which can be copied without a change."""
+    """Return a number near the middle that has few digits, so it is easy to copy."""
     middle = (low + high) / 2
     rounded = (round(middle, digits) for digits in range(17))
     return next((bar for bar in rounded if abs(bar - middle) < (high - low) / 4), high)
@@ -262,6 +263,6 @@ def _cross_validated(rows: Sequence[_Row]) -> Agreement:
     ids = sorted({row.result.case_id for row in rows}, key=digest)
     fold_of, pairs = {case_id: place % FOLDS for place, case_id in enumerate(ids)}, []
     for fold in range(FOLDS):
-        bar = _best_bar([row for row in rows if fold_of[row.result.case_id] != fold])
+        bar = _best_threshold([row for row in rows if fold_of[row.result.case_id] != fold])
         pairs += [(r.merit >= bar, r.label) for r in rows if fold_of[r.result.case_id] == fold]
     return _agreement(pairs)

@@ -1,4 +1,4 @@
-"""A sample of a run's cases, for one person or several to review."""
+"""Draw a sample of cases for review, and decide what a reviewer is shown of each."""
 
 import random
 import warnings
@@ -15,33 +15,37 @@ from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, quote
 from agent_evals.files.disk import json_bytes, locked, write_atomically
-from agent_evals.reports.trials import expectations, given_to, prompts_of, steps_in, turns_of
+from agent_evals.reports.trials import case_setup, expectations, prompts_of, steps_of, turns_of
 from agent_evals.review.answers import FORMAT, ReviewFile, append
 from agent_evals.runner.storage.masking import stimulus_digest
 from agent_evals.runner.storage.store import Run, find_run
 from agent_evals.runtime.secrets import Secrets, hidden
 
 
-def behaviour(result: Result) -> str:
-    """What a reviewer saw, so that a label is never applied to another answer."""
+def behaviour_digest(result: Result) -> str:
+    """Return a digest of the answers and calls, which ties a label to what was reviewed."""
     return digest([result.trace.outputs, list(map(str, result.trace.tool_calls))])[:10]
 
 
-def grounds(result: Result) -> str:
-    """The passages that a reviewer saw beside the answer."""
+def passages_digest(result: Result) -> str:
+    """Return a digest of the passages that a reviewer saw beside the answer."""
     passages = Secrets().hidden_result(result).trace.contexts
     return digest(sorted((each.turn, each.text, each.shown) for each in passages))[:10]
 
 
 def was_seen(result: Result, seen: str) -> bool:
-    """A run that is still in memory holds the secrets that its folder and its reviewer do not."""
-    return seen in (behaviour(result), behaviour(Secrets().hidden_result(result)))
+    """Return whether the digest is this result's, with or without its secrets masked."""
+    return seen in (behaviour_digest(result), behaviour_digest(Secrets().hidden_result(result)))
 
 
 def sides_of(results: list[Result]) -> list[dict[str, Any]]:
-    """Of two, neither shows how it was built: its prompt, inner steps, errors or stand-ins."""
+    """Return what a reviewer sees of each result.
+
+    In a comparison, whatever would tell the agents apart is hidden: differing prompts, inner steps,
+    errors and mocks.
+    """
     is_blind = len(results) > 1
-    traces = [_outward(result.trace) if is_blind else result.trace for result in results]
+    traces = [_blinded(result.trace) if is_blind else result.trace for result in results]
     prompts = [prompts_of(result.trace) for result in results]
     return [
         {
@@ -67,7 +71,7 @@ def _why_incomplete(result: Result, is_blind: bool) -> list[str]:
     return [f"The steps may be incomplete: {gap.reason}" for gap in gaps]
 
 
-def _outward(trace: Trace) -> Trace:
+def _blinded(trace: Trace) -> Trace:
     calls = (call for call in trace.tool_calls if not call.parent)
     return Trace(
         outputs=trace.outputs,
@@ -80,8 +84,8 @@ def _outward(trace: Trace) -> Trace:
 
 
 def _steps(trace: Trace) -> list[dict[str, Any]]:
-    """For programs, which also get each argument of a call as (name, JSON, False)."""
-    steps = [step for _, step in steps_in(trace)]
+    """Return the steps as a flat list, with each call's arguments as (name, JSON, False)."""
+    steps = [step for _, step in steps_of(trace)]
     for step, call in zip((s for s in steps if "tool" in s), trace.tool_calls, strict=True):
         args = call.args if isinstance(call.args, dict) else {"(not JSON)": call.args}
         step["args"] = [(name, quote(value, 10**9), False) for name, value in args.items()]
@@ -97,8 +101,8 @@ def default_path(runs: list[Run]) -> Path:
     return runs[0].path / (f"review-{runs[1].path.name}.jsonl" if runs[1:] else "review.jsonl")
 
 
-def other_draw(file: ReviewFile, sample: int | None, seed: int | None) -> str | None:
-    """Says so if the file was not drawn as is now asked for."""
+def sample_mismatch(file: ReviewFile, sample: int | None, seed: int | None) -> str | None:
+    """Return how the file's sample size or seed differs from these, or None."""
     if sample not in (None, len(file.items), file.header.get("sample")):
         return f"was drawn with a sample of {len(file.items)}, not {sample}"
     if seed is not None and seed != file.header.get("seed"):
@@ -141,7 +145,7 @@ class ReviewQueue:
         self._items = file.items
         if not all(map(self._is_of_these_runs, self._items)):
             raise UsageError(f"{self.path} is a review of other runs; name another file")
-        if why := other_draw(file, None if sample == DEFAULT_SAMPLE else sample, seed):
+        if why := sample_mismatch(file, None if sample == DEFAULT_SAMPLE else sample, seed):
             warnings.warn(f"{self.path} {why}, and stays as it is", stacklevel=2)
 
     def _begin(self, header: dict[str, Any]) -> None:
@@ -149,7 +153,7 @@ class ReviewQueue:
             if not self.path.exists():  # another server may have been quicker
                 write_atomically(self.path, json_bytes({"review_format": FORMAT, **header}))
 
-    def _as(self, reviewer: str) -> Self:
+    def _for_reviewer(self, reviewer: str) -> Self:
         other = copy(self)
         other.reviewer = reviewer.strip()
         return other
@@ -162,7 +166,7 @@ class ReviewQueue:
 
     def _is_of_these_runs(self, item: dict[str, Any]) -> bool:
         sides = self._sides((item["case_id"], item["trial"]))
-        has_its_passages = item.get("grounds") in (None, list(map(grounds, sides)))
+        has_its_passages = item.get("grounds") in (None, list(map(passages_digest, sides)))
         is_whole = has_its_passages and len(sides) == len(item["seen"])
         return is_whole and all(map(was_seen, sides, item["seen"]))
 
@@ -175,11 +179,11 @@ class ReviewQueue:
         return "its expectations differ" if identity(cases[0]) != identity(cases[-1]) else None
 
     def _draw(self, sample: int, seed: int | None) -> dict[str, Any]:
-        """One trial of each case, since trials of a case are not independent."""
+        """Sample one trial of each case, since the trials of a case are not independent."""
         seed = random.randrange(10**6) if seed is None else seed
         reasons = {key: self._why_left_out(key) for results in self._results for key in results}
-        keys, chance = [key for key, why in reasons.items() if not why], random.Random(seed)
-        chance.shuffle(keys)
+        keys, rng = [key for key, why in reasons.items() if not why], random.Random(seed)
+        rng.shuffle(keys)
         usable = {key[0]: key for key in keys}
         left_out: dict[str, list[str]] = defaultdict(list)
         for case_id, why in {key[0]: why for key, why in reversed(reasons.items())}.items():
@@ -192,9 +196,9 @@ class ReviewQueue:
             {
                 "case_id": key[0],
                 "trial": key[1],
-                "seen": list(map(behaviour, self._shown(key))),
-                "grounds": list(map(grounds, self._sides(key))),
-                "swapped": chance.random() < 0.5,
+                "seen": list(map(behaviour_digest, self._shown(key))),
+                "grounds": list(map(passages_digest, self._sides(key))),
+                "swapped": rng.random() < 0.5,
             }
             for key in drawn
         ]
@@ -219,7 +223,7 @@ class ReviewQueue:
             "number": number,
             "case_id": item["case_id"],
             "reference": case.expected.output,
-            "given": list(given_to(case)),
+            "given": list(case_setup(case)),
             "expected": expectations(case.expected, ()),
             "sides": sides_of(results[::-1] if item["swapped"] else results),
             "choice": given.get("choice"),

@@ -1,4 +1,4 @@
-"""A review's summary and a calibration, as lines with their styles."""
+"""Format a review's summary and a calibration as (text, style) lines."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,58 +1,57 @@
-"""A run as a page shows it: what stands above its cases, a row for each trial, a comparison."""
-
-import re
-from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
-
+"""Build the JSON that the pages show: runs, trials, comparisons, experiments and loops."""
 from agent_evals.analysis.comparison import compare_tallies
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import Tally
-from agent_evals.analysis.trials import blamed_node, edges_taken, failure_reasons, spent
-from agent_evals.core.errors import UsageError, refuse_newer
+from agent_evals.analysis.trials import blamed_node
+from agent_evals.analysis.trials import edges_taken
+from agent_evals.analysis.trials import failure_reasons
+from agent_evals.analysis.trials import spent
+from agent_evals.core.errors import UsageError
+from agent_evals.core.errors import refuse_newer
 from agent_evals.core.score import Result
-from agent_evals.core.trace import Diagram, Trace
+from agent_evals.core.trace import Diagram
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip
 from agent_evals.files.disk import read_json
-from agent_evals.reports.experiments import table_of, variant_verdicts, warnings_of
-from agent_evals.reports.trials import (
-    Shown,
-    expectations,
-    given_to,
-    label_of,
-    prompts_of,
-    reason_of,
-    surroundings,
-    trace_warnings,
-    turns_of,
-    why_it_ended,
-)
+from agent_evals.reports.experiments import table_of
+from agent_evals.reports.experiments import variant_verdicts
+from agent_evals.reports.experiments import warnings_of
+from agent_evals.reports.trials import JsonObject
+from agent_evals.reports.trials import case_setup
+from agent_evals.reports.trials import expectations
+from agent_evals.reports.trials import outcome_of
+from agent_evals.reports.trials import prompts_of
+from agent_evals.reports.trials import reason_of
+from agent_evals.reports.trials import replay_and_lessons
+from agent_evals.reports.trials import trace_warnings
+from agent_evals.reports.trials import turns_of
+from agent_evals.reports.trials import why_it_ended
 from agent_evals.runner.experiments import Experiment
-from agent_evals.runner.storage.store import HEADER, Header, read_header
+from agent_evals.runner.storage.store import HEADER
+from agent_evals.runner.storage.store import Header
+from agent_evals.runner.storage.store import read_header
 from agent_evals.runtime.secrets import Secrets
 from agent_evals.traces.dialogue import question_of
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+import re
 
-OF_BASELINE = "@baseline"  # after a run's key, it names the run behind that run's baseline
+OF_BASELINE = "@baseline"  # a suffix that turns a run's key into that of its baseline's run
 
-UNSEARCHED = (
-    "who",
-    "status",
-    "verdict",
-    "outcome",
-    "label",
-    "marks",
-    "edges",
-)  # the page's own words
+# The keys whose values are the page's own words, which a search ignores.
+UNSEARCHED = ("who", "status", "verdict", "outcome", "label", "marks", "edges")
 
 OUTCOME = "outcome.json"
 FORMAT = 1
 LISTED = 200  # of the lessons that were kept, and of those that were dropped
 
 
-def overview(header: Header, summary: Summary | None) -> Shown:
-    """With no summary, the run is going on or was killed."""
-    shown: Shown = (
+def overview(header: Header, summary: Summary | None) -> JsonObject:
+    """Return the data above a run's cases. A run with no summary is going on or was killed."""
+    shown: JsonObject = (
         Secrets()
         .knowing(header.suite)
         .hide(
@@ -73,7 +72,8 @@ def overview(header: Header, summary: Summary | None) -> Shown:
     return shown
 
 
-def row(result: Result, header: Header) -> Shown:
+def row(result: Result, header: Header) -> JsonObject:
+    """Return a trial's row in the table of cases."""
     case, found = result.case, list(failure_reasons(result))
     status = f"status: {result.trace.status}"
     return {
@@ -93,8 +93,10 @@ def row(result: Result, header: Header) -> Shown:
     }
 
 
-def comparison_view(before: Tally, after: Tally, key: str | None, comparisons: int = 1) -> Shown:
-    """`key` is that of the earlier run, if its steps are at hand."""
+def comparison_view(
+    before: Tally, after: Tally, key: str | None, comparisons: int = 1
+) -> JsonObject:
+    """Compare two runs. `key` is that of the earlier one, if its steps are stored."""
     found = compare_tallies(before, after, comparisons)
     differences = {"pass rate": found.pass_rate, **found.metrics}
     data: dict[str, Any] = {
@@ -109,18 +111,16 @@ def comparison_view(before: Tally, after: Tally, key: str | None, comparisons: i
     return data
 
 
-def has_its_run(baseline: Tally) -> bool:
-    """Whether the run that a baseline was made of is still where it was."""
-    origin = baseline.origin
-    try:
-        return bool(
-            origin and origin.run and read_header(origin.run).started_at == origin.started_at
-        )
-    except UsageError:
-        return False
+def baseline_run(baseline: Tally | None) -> Path | None:
+    """Return the folder of the run that a baseline was made from, if it is still there."""
+    origin = baseline.origin if baseline else None
+    with suppress(UsageError):
+        if origin and origin.run and read_header(origin.run).started_at == origin.started_at:
+            return origin.run
+    return None
 
 
-def trial_view(result: Result, diagram: Diagram | None) -> Shown:
+def trial_view(result: Result, diagram: Diagram | None) -> JsonObject:
     case, trace = result.case, result.trace
     missed = (score for score in result.scores.values() if score.passed is False)
     faults = [item for score in missed for item in score.evidence]
@@ -137,10 +137,10 @@ def trial_view(result: Result, diagram: Diagram | None) -> Shown:
             {"label": a, "text": b} for a, b in failure_reasons(result) if a not in result.scores
         ],
         "scores": [
-            {"label": name, "outcome": label_of(s), "value": s.value, "text": reason_of(s)}
+            {"label": name, "outcome": outcome_of(s), "value": s.value, "text": reason_of(s)}
             for name, s in result.scores.items()
         ],
-        "given": list(given_to(case)),
+        "given": list(case_setup(case)),
         "prompts": prompts_of(trace),
         "turns": turns_of(case, trace, faults, sentences or []),
         "expected": expectations(case.expected, faults),
@@ -155,7 +155,7 @@ def trial_view(result: Result, diagram: Diagram | None) -> Shown:
 
 
 def _are_sentences(found: Any) -> bool:
-    """A user's metric may keep anything under that name."""
+    """Return whether it is a list of checked sentences, and not a user's own detail."""
     keys = {"turn", "text", "supported", "passage"}
     return isinstance(found, list) and all(isinstance(s, dict) and s.keys() >= keys for s in found)
 
@@ -165,11 +165,11 @@ def _notes(trace: Trace) -> Iterator[str]:
         yield f"Ended: {reason}."
     if trace.next_nodes is not None:
         yield f"Goes to: {', '.join(trace.next_nodes) or 'the end'}"
-    yield from (f"{label}: {text}" for label, text in surroundings(trace))
+    yield from (f"{label}: {text}" for label, text in replay_and_lessons(trace))
 
 
 def texts_in(shown: Any) -> Iterator[str]:
-    """The user's texts in what is shown. assets/source.js does the same in a report's file."""
+    """Yield the texts that a search reads. `textsIn` in source.js must do the same."""
     if isinstance(shown, str):
         yield shown
     elif isinstance(shown, dict):
@@ -179,7 +179,7 @@ def texts_in(shown: Any) -> Iterator[str]:
 
 
 def has_word(text: str, word: str) -> bool:
-    """One or two letters or digits have to stand alone, or they would be found everywhere."""
+    """Return whether the text has the word. One of one or two characters must stand alone."""
     if re.fullmatch("[a-z0-9]{1,2}", word):
         return bool(re.search(f"(?<![a-z0-9]){word}(?![a-z0-9])", text))
     return word in text
@@ -202,7 +202,7 @@ def experiment_view(experiment: Experiment, key: str) -> dict[str, Any]:
     }
 
 
-def loop_view(folder: Path, key: str) -> Shown:
+def loop_view(folder: Path, key: str) -> JsonObject:
     outcome = read_json(folder / OUTCOME)
     refuse_newer(folder / OUTCOME, outcome, "format", FORMAT)
     names, before, after = compared_runs(folder, outcome), outcome["before"], outcome["after"]
@@ -210,8 +210,8 @@ def loop_view(folder: Path, key: str) -> Shown:
     everyone = [*kept, *(each["lesson"] for each in dropped)]
     together = Counter((lesson["round"], lesson["effect"]) for lesson in everyone)
 
-    def shown(lesson: Shown, is_kept: bool, why: str) -> Shown:
-        """The lessons of one round were measured together, unless pruning took them apart."""
+    def shown(lesson: JsonObject, is_kept: bool, why: str) -> JsonObject:
+        """Return a lesson's row. Those of one round share an effect, unless pruned."""
         alone = lesson["id"] in outcome.get("tested_alone", ())
         with_others = 0 if alone else together[lesson["round"], lesson["effect"]] - 1
         facts = {name: lesson.get(name) for name in ("text", "round", "effect", "helped", "hurt")}
@@ -220,7 +220,7 @@ def loop_view(folder: Path, key: str) -> Shown:
     telling = sorted(kept, key=lambda each: -each.get("helped", 0) - each.get("hurt", 0))
     lessons = [shown(each, True, _sources(each)) for each in telling[:LISTED]]
     lessons += [shown(each["lesson"], False, each["why"]) for each in dropped[:LISTED]]
-    view: Shown = outcome | {
+    view: JsonObject = outcome | {
         "name": read_header(folder / "runs" / names[0]).suite["name"] if names else folder.name,
         "runs": [f"{key}/runs/{name}" for name in names],
         "got_worse": bool(after and after["pass_rate"] < before["pass_rate"]),
@@ -233,11 +233,11 @@ def loop_view(folder: Path, key: str) -> Shown:
     return view
 
 
-def compared_runs(folder: Path, outcome: Shown) -> list[str]:
-    """The names of the runs before and after. The first release did not note them."""
+def compared_runs(folder: Path, outcome: JsonObject) -> list[str]:
+    """Return the names of the runs before and after. The first release stored none."""
     tests = [n for n in ("test-before", "test-after") if (folder / "runs" / n / HEADER).exists()]
     return outcome.get("runs") or (tests[:1] + tests[-1:] if outcome["confirmed"] else [])
 
 
-def _sources(lesson: Shown) -> str:
+def _sources(lesson: JsonObject) -> str:
     return f"from {', '.join(lesson['sources'][:3])}" if lesson["sources"] else ""

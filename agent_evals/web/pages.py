@@ -1,4 +1,7 @@
-"""One HTML file that works offline. Its script builds the page from JSON, as text nodes only."""
+"""Build the HTML pages, and the single-file reports that hold all their data.
+
+A page works offline. Its script builds it from JSON, and adds text only as text nodes.
+"""
 
 import json
 from base64 import b64encode
@@ -14,7 +17,7 @@ from typing import Any
 from agent_evals.analysis.tally import Tally
 from agent_evals.auditing.findings import stored_audit
 from agent_evals.reports.text import visible
-from agent_evals.reports.trials import Shown
+from agent_evals.reports.trials import JsonObject
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.masking import without_secrets
@@ -22,9 +25,9 @@ from agent_evals.runner.storage.store import Run, load_run
 from agent_evals.web.data import (
     OF_BASELINE,
     UNSEARCHED,
+    baseline_run,
     comparison_view,
     experiment_view,
-    has_its_run,
     loop_view,
     overview,
     row,
@@ -35,20 +38,20 @@ _SHARED = ("dom", "steps", "review-summary")
 REVIEW = (*_SHARED, "review")
 VIEWER = (*_SHARED, "source", "graph", "cases", "metrics", "audit", "run", "loop", "viewer")
 
-MOST_CASES = 10_000  # of one run that can be opened, failures first; all have a row
+MOST_CASES = 10_000  # whose steps a report holds, failures first; the rest have only a row
 
 
 def asset(name: str) -> str:
     return (files("agent_evals.web") / "assets" / name).read_text(encoding="utf-8")
 
 
-def page(title: str, scripts: Sequence[str], data: Any, *, calls_home: bool = False) -> str:
-    """`calls_home` lets the script talk to the server that it came from, and to no other."""
+def page(title: str, scripts: Sequence[str], data: Any, *, is_served: bool = False) -> str:
+    """Return an HTML page. With `is_served`, its script may call its own server, and no other."""
     script = "\n".join(asset(f"{name}.js") for name in scripts)
     allowed = b64encode(sha256(script.encode()).digest()).decode()
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
     policy += f"; script-src 'sha256-{allowed}'"
-    if calls_home:
+    if is_served:
         policy += "; connect-src 'self'"
     title = visible(title)
     payload = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
@@ -69,15 +72,17 @@ def page(title: str, scripts: Sequence[str], data: Any, *, calls_home: bool = Fa
 
 
 @dataclass
-class _Answers:
-    by_question: dict[str, Any] = field(default_factory=dict)
+class _ReportData:
+    """The reply to every request that the viewer's script can make, to embed in a file."""
+
+    by_request: dict[str, Any] = field(default_factory=dict)
     prompts: dict[str, int] = field(default_factory=dict)  # each is stored once
 
-    def add(self, answer: Any, *question: str) -> None:
-        self.by_question[json.dumps(question)] = answer
+    def add(self, answer: Any, *request: str) -> None:
+        self.by_request[json.dumps(request)] = answer
 
     def add_run(self, key: str, run: Run) -> Collection[str]:
-        """Gives the cases that can be opened."""
+        """Add a run, and return the ids of the cases whose steps were included."""
         rows = [row(result, run.header) for result in without_secrets(run).results]
         audit = stored_audit(run.path, run.header)
         self.add(overview(run.header, run.summary) | {"has_audit": bool(audit)}, "run", key)
@@ -89,7 +94,7 @@ class _Answers:
         return chosen
 
     def add_cases(self, key: str, run: Run, case_ids: Collection[str]) -> None:
-        trials: dict[str, list[Shown]] = defaultdict(list)
+        trials: dict[str, list[JsonObject]] = defaultdict(list)
         for result in without_secrets(run).results:
             if result.case_id in case_ids:
                 shown = trial_view(result, run.header.graph)
@@ -98,23 +103,22 @@ class _Answers:
         self.add(list(trials.items()), "cases", key)
 
     def page(self, verdict: str, name: str, start: dict[str, str]) -> str:
-        data = {"answers": self.by_question, "prompts": list(self.prompts), "start": start}
+        data = {"answers": self.by_request, "prompts": list(self.prompts), "start": start}
         return page(f"{verdict.upper()}: {name}", VIEWER, data | {"unsearched": UNSEARCHED})
 
 
 def run_page(run: Run, baseline: Tally | None) -> str:
-    answers, earlier = _Answers(), None
+    answers, earlier = _ReportData(), None
     chosen = answers.add_run("run", run)
     if baseline:
-        if has_its_run(baseline):
-            assert baseline.origin and baseline.origin.run
-            answers.add_cases(earlier := f"run{OF_BASELINE}", load_run(baseline.origin.run), chosen)
+        if folder := baseline_run(baseline):
+            answers.add_cases(earlier := f"run{OF_BASELINE}", load_run(folder), chosen)
         answers.add(comparison_view(baseline, tally_of(run), earlier), "comparison", "run", "")
     return answers.page(run.summary.verdict, overview(run.header, None)["name"], {"run": "run"})
 
 
 def experiment_page(experiment: Experiment) -> str:
-    answers = _Answers()
+    answers = _ReportData()
     answers.add(experiment_view(experiment, "."), "experiment", ".")
     tallies = {f"./{name}": tally_of(run) for name, run in experiment.runs.items()}
     for key, run in zip(tallies, experiment.runs.values(), strict=True):
@@ -126,7 +130,7 @@ def experiment_page(experiment: Experiment) -> str:
 
 
 def loop_page(folder: Path) -> str:
-    answers, loop = _Answers(), loop_view(folder, ".")
+    answers, loop = _ReportData(), loop_view(folder, ".")
     answers.add(loop, "loop", ".")
     if loop["runs"]:
         earlier, later = loop["runs"]

@@ -1,4 +1,4 @@
-"""A page and its JSON, served to this machine alone."""
+"""Serve a page and its JSON on loopback, for the viewer and for reviews."""
 
 import json
 import secrets
@@ -17,7 +17,7 @@ LONGEST_REQUEST = 100_000
 
 
 class LocalServer(ThreadingHTTPServer):
-    """GET gives the page. POST takes a JSON object, and gives what `reply` makes of it."""
+    """A server that answers GET with `page()`, and a POST of JSON with `reply(json)`."""
 
     daemon_threads = True
 
@@ -41,7 +41,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 30
 
     def _is_allowed(self) -> bool:
-        """The token keeps other users out, and the Host header a web page that rebinds its name."""
+        """Check the token against other users, and the Host header against DNS rebinding."""
         token = parse_qs(urlsplit(self.path).query).get("token", [""])[0]
         hosts = [f"{name}:{self.server.server_port}" for name in ("127.0.0.1", "localhost")]
         has_token = secrets.compare_digest(token.encode(), self.server.token.encode())
@@ -80,10 +80,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Requests hold the token, so they are not logged."""
+        """Log nothing, since requests hold the token."""
 
 
 class ReviewServer(LocalServer):
+    """Serves the page on which people answer a review."""
+
     def __init__(self, queue: ReviewQueue, port: int = 0) -> None:
         super().__init__(self._page, self._reply, port)
         self.queue = queue
@@ -91,11 +93,11 @@ class ReviewServer(LocalServer):
     def _page(self) -> str:
         unnamed = len(ReviewFile.read(self.queue.path).of_reviewer(""))
         start = {"reviewer": self.queue.reviewer, "unnamed": unnamed}
-        return page("Review", REVIEW, start, calls_home=True)
+        return page("Review", REVIEW, start, is_served=True)
 
     def _reply(self, asked: Mapping[str, Any]) -> dict[str, Any]:
-        """A reviewer gets the tally only at the end, as it would tell the sides apart."""
-        queue = self.queue._as(asked.get("reviewer", self.queue.reviewer))
+        """Save any answer, and return the next item. The summary would unblind, so it is last."""
+        queue = self.queue._for_reviewer(asked.get("reviewer", self.queue.reviewer))
         if "choice" in asked:
             queue.answer(asked["number"], asked["choice"], str(asked.get("reason", "")))
         file = ReviewFile.read(queue.path)

@@ -1,4 +1,4 @@
-"""The answers to what the viewer's script asks. A key is a path within the served folder."""
+"""`agent-evals view`: serve the runs, experiments, loops and reviews of a folder."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from agent_evals.auditing.findings import AUDIT, stored_audit
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.reports.history import PastRun, by_suite
-from agent_evals.reports.trials import Shown
+from agent_evals.reports.trials import JsonObject
 from agent_evals.review.answers import ReviewFile
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.experiments import load_experiment, read_manifest
@@ -30,9 +30,9 @@ from agent_evals.runtime.secrets import Secrets, hidden
 from agent_evals.web.data import (
     OF_BASELINE,
     OUTCOME,
+    baseline_run,
     comparison_view,
     experiment_view,
-    has_its_run,
     has_word,
     loop_view,
     overview,
@@ -53,12 +53,14 @@ _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
 
 class StoredResults:
+    """Reads only the results that a page asks for, even while they are being written."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.header = folder, read_header(folder)
         self._secrets = Secrets().knowing(self.header.suite)
 
     def _lines(self, start: int = 0) -> Iterator[bytes]:
-        """A last line that is still being written is left for later."""
+        """Yield the lines from a byte offset on, except a last one that is still being written."""
         if (self.folder / RESULTS).exists():
             with (self.folder / RESULTS).open("rb") as file:
                 file.seek(start)
@@ -74,8 +76,8 @@ class StoredResults:
                     raise UsageError(f"{self.folder / RESULTS} has a damaged line") from None
                 yield self._secrets.hidden_result(prompts.restore(result))
 
-    def rows(self, start: int) -> Shown:
-        """Those from the byte `start` on, and where to go on from."""
+    def rows(self, start: int) -> JsonObject:
+        """Return a batch of rows from the byte offset `start`, and the offset of the next batch."""
         lines = list(islice(self._lines(start), ROWS_AT_ONCE))
         return {
             "rows": [row(result, self.header) for result in self._parsed(iter(lines))],
@@ -83,12 +85,12 @@ class StoredResults:
             "has_more": len(lines) == ROWS_AT_ONCE,
         }
 
-    def first_failures(self) -> list[Shown]:
+    def first_failures(self) -> list[JsonObject]:
         lines = (line for line in self._lines() if _FAILED.search(line, max(len(line) - _TAIL, 0)))
         return [row(result, self.header) for result in islice(self._parsed(lines), FIRST_FAILURES)]
 
-    def case(self, case_id: str) -> list[Shown]:
-        """Its trials. A line starts with the id, and a later one replaces an earlier."""
+    def case(self, case_id: str) -> list[JsonObject]:
+        """Return a case's trials. A later line for the same trial replaces an earlier one."""
         spellings = (json.dumps(case_id, ensure_ascii=escapes) for escapes in (True, False))
         either = b"|".join(re.escape(each.encode(errors="backslashreplace")) for each in spellings)
         lines = filter(re.compile(rb'{"case_id": ?(%b)' % either).match, self._lines())
@@ -96,10 +98,10 @@ class StoredResults:
         return [trial_view(latest[trial], self.header.graph) for trial in sorted(latest)]
 
     def search(self, query: str) -> list[str]:
-        """The cases of which some trial shows every word."""
+        """Return the ids of the cases that have a trial with every word of the query."""
         words, found = query.lower().split(), dict[str, None]()
         prompts = StoredPrompts(self.folder).as_stored().lower()
-        # Only lines that hold the query's plain letters and digits are worth taking apart.
+        # Parse only the lines that hold the query's ASCII words.
         hints = [h.encode() for h in re.findall("[a-z0-9]{3,}", query.lower()) if h not in prompts]
         lines = (line for line in self._lines() if all(map(line.lower().__contains__, hints)))
         for result in self._parsed(lines):
@@ -117,11 +119,11 @@ def _is_whole(line: bytes) -> bool:
         return False
 
 
-def viewer_of(folder: Path, port: int = 0) -> LocalServer:
+def viewer_server(folder: Path, port: int = 0) -> LocalServer:
     if not folder.is_dir():
         raise UsageError(f"there is no folder {folder}; run a suite first, or name one")
     site = Site(folder.resolve())
-    return LocalServer(lambda: page("agent-evals", VIEWER, {}, calls_home=True), site.reply, port)
+    return LocalServer(lambda: page("agent-evals", VIEWER, {}, is_served=True), site.reply, port)
 
 
 @lru_cache(maxsize=8)
@@ -130,12 +132,14 @@ def _results(folder: Path, stamp: str) -> StoredResults:
 
 
 def _stamp(folder: Path) -> str:
-    """Changes whenever a run begins, goes on or ends."""
+    """Return a value that changes whenever the run starts, resumes or ends."""
     stat = (folder / HEADER).stat()
     return f"{stat.st_mtime_ns} {stat.st_size}"
 
 
 class Site:
+    """Answers the requests of the viewer's script. A key is a path within the served folder."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
@@ -158,8 +162,8 @@ class Site:
     def _path(self, key: str) -> Path:
         if key.endswith(OF_BASELINE):
             baseline = stored_baseline(self._path(key.removesuffix(OF_BASELINE)))
-            if baseline and baseline.origin and baseline.origin.run and has_its_run(baseline):
-                return baseline.origin.run
+            if folder := baseline_run(baseline):
+                return folder
         path = (self.root / key).resolve()
         if not path.is_relative_to(self.root) or not path.exists():
             raise UsageError(f"there is no {key} in {self.root}")
@@ -172,17 +176,17 @@ class Site:
         folder = self._path(key)
         return _results(folder, _stamp(folder))
 
-    def _run(self, key: str) -> Shown:
+    def _run(self, key: str) -> JsonObject:
         stamp, header = _stamp(self._path(key)), self._opened(key).header
         has_audit = (self._path(key) / AUDIT).exists()
         return overview(header, header.summary) | {"stamp": stamp, "has_audit": has_audit}
 
-    def _rows(self, key: str, start: int, stamp: str) -> Shown | None:
-        """None if the run has changed, so that the page has to begin again."""
+    def _rows(self, key: str, start: int, stamp: str) -> JsonObject | None:
+        """Return more rows, or None if the run has changed and the page must start again."""
         return self._opened(key).rows(start) if stamp == _stamp(self._path(key)) else None
 
-    def _comparison(self, key: str, against: str) -> Shown | None:
-        """With the run's own baseline, unless `against` names another run."""
+    def _comparison(self, key: str, against: str) -> JsonObject | None:
+        """Compare a run with the run `against`, or else with its own baseline."""
         folder, comparisons = self._path(key), 1
         before: Tally | None
         if against:
@@ -190,17 +194,17 @@ class Site:
             if other.parent == folder.parent and (folder.parent / EXPERIMENT).exists():
                 comparisons = len(read_manifest(folder.parent).variants) - 1
         elif before := stored_baseline(folder):
-            earlier = key + OF_BASELINE if has_its_run(before) else ""
+            earlier = key + OF_BASELINE if baseline_run(before) else ""
         else:
             return None
         return comparison_view(before, tally_of(folder), earlier or None, comparisons)
 
-    def _home(self) -> Shown:
+    def _home(self) -> JsonObject:
         found = list(self._stored())
         runs = [path.parent for path in found if path.name == HEADER]
         suites = by_suite((self._key(folder), folder) for folder in runs)
         newest_first = sorted(suites.values(), key=lambda past: past[-1].header.started_at)[::-1]
-        listed: Shown = hidden(
+        listed: JsonObject = hidden(
             {
                 "folder": str(self.root),
                 "suites": [list(map(_listed, past)) for past in newest_first],
@@ -212,7 +216,7 @@ class Site:
         return listed
 
     def _stored(self) -> Iterator[Path]:
-        """The files that mark a run, an experiment or a loop. A loop's own runs are left out."""
+        """Yield the files that mark a run, an experiment or a loop, but not a loop's own runs."""
         for folder, inner, files in os.walk(self.root):
             yield from (
                 Path(folder, name) for name in (HEADER, EXPERIMENT, OUTCOME) if name in files
@@ -222,7 +226,7 @@ class Site:
             inner[:] = [] if is_leaf else sorted(set(wanted).difference(_NOT_SEARCHED))[::-1]
 
 
-def _listed(run: PastRun) -> Shown:
+def _listed(run: PastRun) -> JsonObject:
     header, summary = run.header, run.header.summary
     counts = {"verdict", "passed", "total", "pass_rate"}
     return {

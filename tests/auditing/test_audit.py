@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from agent_evals import Dataset, UsageError, audit, evaluate, metric
-from agent_evals.auditing.advice import advised
+from agent_evals.auditing.advice import with_advice
 from agent_evals.runner.execution.rounds import run_plans
 from agent_evals.runner.suite import Suite
 from agent_evals.runtime.threads import run_sync
@@ -198,7 +198,7 @@ def test_following_the_advice_takes_the_support_example_to_95_percent():
         {c.id: c for c in Dataset.load("support/cases.jsonl")},
     )
     for miss in (miss for miss in found.misses if miss.advice):
-        cases[miss.case_id] = advised(cases[miss.case_id], miss.advice)
+        cases[miss.case_id] = with_advice(cases[miss.case_id], miss.advice)
         if miss.advice.metric and miss.advice.metric not in suite["metrics"]:
             suite["metrics"].append(miss.advice.metric)
     path.write_text(yaml.safe_dump(suite))

@@ -18,7 +18,7 @@ from agent_evals.core.score import Result
 from agent_evals.datasets.append import Incident, add_cases
 from agent_evals.lessons import current_lessons
 from agent_evals.monitor import Monitor
-from agent_evals.monitor.period import export
+from agent_evals.monitor.history import export
 from agent_evals.monitor.store import MonitorStore
 from agent_evals.reports import formats
 from agent_evals.review import ReviewQueue

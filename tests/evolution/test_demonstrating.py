@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from agent_evals import World, evaluate, evolve
 from agent_evals.eval_dd import ObserverAgent
-from agent_evals.evolution.validation import Referee
+from agent_evals.evolution.validation import Validator
 from agent_evals.lessons import Lesson, current_lessons, load_lessons, save_lessons
 
 from graphs import refund
@@ -234,14 +234,14 @@ def test_a_small_budget_samples_validation_and_a_stopped_race_goes_on(monkeypatc
         asked.append(text)
         return knowing(text)
 
-    def stopping(referee, name, lessons, first=None):
+    def stopping(validator, name, lessons, first=None):
         if first == 20:  # the second batch of the race
             raise KeyboardInterrupt
-        return measure(referee, name, lessons, first)
+        return measure(validator, name, lessons, first)
 
-    measure = Referee.measure
+    measure = Validator.measure
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Referee, "measure", stopping)
+        patch.setattr(Validator, "measure", stopping)
         evolve(counting, rows, max_rollouts=280, out="loop")
     resumed = evolve(counting, rows, max_rollouts=280, out="loop")
     assert (resumed.rounds, resumed.lessons, len(asked)) == (

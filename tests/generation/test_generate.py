@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from agent_evals import Dataset, UsageError, evaluate
-from agent_evals.generation.documents import Questions, read_passages
-from agent_evals.generation.generate import write_cases
-from agent_evals.generation.requests import Requests, Tool
+from agent_evals.generation.documents import QuestionGenerator, read_passages
+from agent_evals.generation.generate import generate_cases
+from agent_evals.generation.requests import RequestGenerator, Tool
 from agent_evals.runtime.threads import run_sync
 
 from helpers import ROOT, cli
@@ -40,9 +40,9 @@ def writer(**changes):
 
 def generate(server, number, file="cases.jsonl", **options):
     Path("town.md").write_text(TEXT)
-    questions = Questions(read_passages([Path("town.md")])[0], 0)
+    questions = QuestionGenerator(read_passages([Path("town.md")])[0], 0)
     model = judge_at(server, retries=0, **options)._for_run()
-    return run_sync(write_cases(Path(file), questions, model, number, lambda case: None))
+    return run_sync(generate_cases(Path(file), questions, model, number, lambda case: None))
 
 
 def test_it_writes_the_number_asked_for_of_each_kind_and_says_where_each_came_from(server):
@@ -162,7 +162,9 @@ def test_a_request_is_checked_against_its_tool(server, changes, why):
     tools = {"refund_order": Tool("Pay back.", SCHEMA), "get_order": Tool("Look up.", {})}
     model = judge_at(server, retries=0)._for_run()
     written = run_sync(
-        write_cases(Path("c.jsonl"), Requests(tools, ["refund_order"], [], 0), model, 1, print)
+        generate_cases(
+            Path("c.jsonl"), RequestGenerator(tools, ["refund_order"], [], 0), model, 1, print
+        )
     )
     if why:
         assert (written.lacking, why in next(iter(written.rejected))) == (1, True)

@@ -9,7 +9,7 @@ from langchain_core.tools import tool
 
 from agent_evals import Dataset, UsageError, compare, evaluate
 from agent_evals.evolution.splits import split
-from agent_evals.generation.vary import Varier
+from agent_evals.generation.vary import VariationGenerator
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.storage.baselines import save_baseline
 from agent_evals.runtime.threads import run_sync
@@ -40,7 +40,7 @@ CASE = {
 
 
 def vary(cases, *kinds, file="all.jsonl", **options):
-    varied = run_sync(Varier(kinds, **options).vary(Dataset(cases).cases, Path(file)))
+    varied = run_sync(VariationGenerator(kinds, **options).vary(Dataset(cases).cases, Path(file)))
     return {case.id: case for case in Dataset.load(file)}, varied
 
 
@@ -175,7 +175,7 @@ def test_a_translation_is_checked(server, change, verdicts, why):
     else:
         assert found["a-in_german"].expected.must_include == ["39.50"]
     with pytest.raises(UsageError, match="need a model"):
-        Varier(["paraphrase"])
+        VariationGenerator(["paraphrase"])
 
 
 def numbered(size):

@@ -15,7 +15,7 @@ from langchain.agents import create_agent
 from agent_evals import capture, load_run, metric
 from agent_evals.eval_dd import ObserverAgent
 from agent_evals.monitor import Monitor
-from agent_evals.monitor.period import export, trends
+from agent_evals.monitor.history import export, trends
 from agent_evals.monitor.store import MonitorStore
 
 from helpers import ROOT, cli

@@ -13,7 +13,7 @@ from agent_evals import UsageError, evaluate
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.storage.baselines import save_baseline
 from agent_evals.web import viewer
-from agent_evals.web.viewer import Site, viewer_of
+from agent_evals.web.viewer import Site, viewer_server
 
 from browsing import serving
 from helpers import COMMAND, cli
@@ -33,7 +33,7 @@ def ask(name, *args, root="runs"):
 def test_it_checks_the_token_and_the_host_and_stays_in_its_folder():
     answering("runs/a", "yes")
     answering("private", "yes")
-    with serving(viewer_of(Path("runs"))) as server:
+    with serving(viewer_server(Path("runs"))) as server:
 
         def status(key="a", token=server.token, **headers):
             connection = HTTPConnection(*server.server_address)

@@ -15,7 +15,7 @@ from agent_evals import audit, evaluate, evolve, experiment, load_run
 from agent_evals.lessons import current_lessons
 from agent_evals.review import ReviewQueue
 from agent_evals.web.pages import experiment_page
-from agent_evals.web.viewer import viewer_of
+from agent_evals.web.viewer import viewer_server
 
 from browsing import NARROW, overflows, report_of, serving
 from graphs import REFUND, line, react, refund_if_approved, speaker
@@ -34,7 +34,7 @@ NASTY = "</script><img src=http://127.0.0.1:9/x> \x1b[2J \u202e 😀"
 @pytest.fixture
 def served(page):
     """Gives the address of a page of `view`."""
-    with serving(viewer_of(Path())) as server:
+    with serving(viewer_server(Path())) as server:
         yield lambda **where: f"{server.url}#{urlencode(where)}"
         page.close()
 

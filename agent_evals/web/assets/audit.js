@@ -30,7 +30,7 @@ function missView(run, miss) {
   return h("div.score.miss",
     h("p.text", badge(miss.kind), " ", caseLink(miss.case_id), `: ${miss.change}`),
     lines.map((line) => h("p", h("code.text", line))),
-    h("details", {ontoggle: () => showSteps().catch(showFault)}, h("summary.link", "The changed steps"), steps));
+    h("details", {ontoggle: () => showSteps().catch(showError)}, h("summary.link", "The changed steps"), steps));
 }
 
 function missesCard(run, misses) {
@@ -55,7 +55,7 @@ function auditView(run) {
   const view = region("div");
   let audit;
   view.update = async () => {
-    audit ??= await ask("audit", run.key).catch(showFault);
+    audit ??= await ask("audit", run.key).catch(showError);
     view.show(address(), () => !audit ? warning("The run has gone on since its audit. Audit it again.")
       : [h("div.grid", faultsCard(audit), coverageCard(audit.coverage)), weakCard(audit), missesCard(run, audit.misses)]);
   };

@@ -54,7 +54,7 @@ function caseRow(each, run, wanted) {
     Object.keys(AMOUNTS).map((name) => h(`td.${name}`, each[name] === null ? h("span.muted", "–") : AMOUNTS[name](each[name]))));
 }
 
-// [title, cases] for each group, the largest first.
+// Returns [title, cases] for each group, the largest first.
 function grouped(cases, facet) {
   if (!facet) return [[null, cases]];
   const groups = [...groupBy(cases, (each) => each[facet])].sort((a, b) => b[1].length - a[1].length);
@@ -124,7 +124,7 @@ function casesView(run) {
     ask("search", run.key, query).then((ids) => {
       mine.ids = new Set(ids);
       view.update();
-    }, showFault);
+    }, showError);
   }
 
   view.update = () => {
@@ -150,11 +150,11 @@ function casesView(run) {
   return view;
 }
 
-// The pane of one case: a trial, alone or beside one of another run or of the same.
+// The pane of one case. It shows a trial, alone or beside a repeat or an earlier run's trial.
 const passedOf = (values) => `${values.filter((value) => value === 1).length} of ${values.length} passed`;
 
-// What the trial can be shown beside, as [its value in the address, its name, the trial].
-function companions(trial, own, earlier, comparison) {
+// Returns the trials that this one can be compared with, as [its value in the address, its name, the trial].
+function comparableTrials(trial, own, earlier, comparison) {
   const unlike = (trials) => trials.find((each) => each.verdict !== trial.verdict);
   const before = unlike(earlier) ?? earlier[0], repeat = unlike(own);
   return [
@@ -163,20 +163,20 @@ function companions(trial, own, earlier, comparison) {
   ].filter(Boolean);
 }
 
-// Where some scores failed, the others are folded, so that the steps stay in sight.
+// If some scores kept the trial from passing, the others are folded to keep the steps in view.
 function scoresView(trial, other, otherName) {
   const badgeOf = (score) => score ? [badge(score.outcome), " ", number(score.value)] : "–";
   const earlier = (score) => other?.scores.find((each) => each.label === score.label);
   const scoreView = (score) => h("div.score",
     h("div", h("b", score.label), " ", badgeOf(score), other && h("span.muted.before", ` · ${otherName}: `, badgeOf(earlier(score)))),
     longText(`div.text.${["fail", "unscored"].includes(score.outcome) ? "" : "muted"}`, score.text));
-  const telling = trial.scores.filter((score) => [score, earlier(score)].some((each) => ["fail", "error", "unscored"].includes(each?.outcome)));
-  const rest = trial.scores.filter((score) => !telling.includes(score));
-  return h("div.scores", telling.map(scoreView), !telling.length ? rest.map(scoreView)
+  const notable = trial.scores.filter((score) => [score, earlier(score)].some((each) => ["fail", "error", "unscored"].includes(each?.outcome)));
+  const rest = trial.scores.filter((score) => !notable.includes(score));
+  return h("div.scores", notable.map(scoreView), !notable.length ? rest.map(scoreView)
     : rest.length > 0 && h("details", h("summary.muted", count(rest.length, "other score")), rest.map(scoreView)));
 }
 
-// A baseline whose run is gone still has its numbers.
+// Shows the baseline's scores for a case, when the baseline's run is no longer stored.
 function numbersOnly(comparison, id) {
   const {pass_rate: passes, ...metrics} = comparison.before[id];
   const means = Object.entries(metrics).map(([name, values]) => `${name} ${number(mean(values))}`);
@@ -213,7 +213,7 @@ async function caseView(run, wanted) {
   }
   const trial = own.find((each) => `${each.trial}` === wanted.trial) ?? own.find((each) => each.verdict === "fail")
     ?? own.find((each) => each.verdict !== "pass") ?? own[0];
-  const offered = companions(trial, own, earlier, comparison);
+  const offered = comparableTrials(trial, own, earlier, comparison);
   const usual = earlier.length && (run.moved.has(id) || run.against) ? "before" : "repeat";
   const companion = offered.find(([key]) => key === (wanted.beside ?? usual));
   const amounts = Object.entries(trial.spent).map(([name, value]) => value !== null && AMOUNTS[name](value) + (name === "tokens" ? " tokens" : ""));
@@ -249,7 +249,7 @@ function casePane(run) {
       if (pane.getBoundingClientRect().top < 0 || !pane.previousSibling.offsetParent) pane.scrollIntoView();
     }
     const key = JSON.stringify([wanted, run.cases.get(wanted.case)?.trials.length, Boolean(run.comparison)]);
-    if (shown !== (shown = key) || isNew) load(wanted, key).catch(showFault);
+    if (shown !== (shown = key) || isNew) load(wanted, key).catch(showError);
   };
   return pane;
 }

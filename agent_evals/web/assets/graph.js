@@ -2,7 +2,7 @@
 const [START, END] = ["__start__", "__end__"];
 const BOX = {height: 26, gapX: 18, gapY: 30, letter: 7.2, longest: 28};
 
-// Rows of nodes, each below all that lead to it without going round a loop.
+// Arranges the nodes in rows, each below its predecessors. Edges that close a cycle are ignored.
 function layers(nodes, edges) {
   const leaving = groupBy(edges, ([source]) => source), order = [], seen = new Set();
   const visit = (node) => {
@@ -36,7 +36,7 @@ function placed(rows, labelOf) {
   return {boxes, width, height: rows.length * (BOX.height + BOX.gapY) - BOX.gapY + 8};
 }
 
-// Straight between neighbouring rows. Otherwise round the left side down, and round the right side up.
+// Returns an edge's SVG path: straight between adjacent rows, else curved left going down and right going up.
 function curve(from, to) {
   const drop = to.level - from.level;
   if (Math.abs(drop) === 1) {

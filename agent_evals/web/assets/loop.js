@@ -47,7 +47,7 @@ function loopHead(loop, run) {
     after && h("p", h("b", `${percent(before.pass_rate)} to ${percent(after.pass_rate)}`), ` on ${split} (${size}), with ${count(loop.kept, "lesson")}`,
       loop.kept > 0 && `. A request gets ${delivered(loop)}.`),
     after && gateLines(loop.got_worse ? {...after, verdict: null} : after),
-    run?.comparison && movesLine(run),
+    run?.comparison && changedCasesLine(run),
     loop.confirmed && loop.kept > 0 && loop.improved === false && !loop.got_worse && warning("The test does not show a gain beyond chance."),
     !loop.confirmed && warning("Unconfirmed: no held-out test was run, so this may be memorising."),
     warningLines(after?.warnings ?? []),

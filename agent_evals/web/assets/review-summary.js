@@ -1,4 +1,4 @@
-// What a review has found. `caseLink` makes a link of an item.
+// Shows a review's results. `caseLink` makes a link of an item.
 function reviewSummary(summary, caseLink) {
   const {agreement, disputes, runs} = summary;
   const named = (label) => summary.is_comparison && runs.length ? {a: runs[0], b: runs[1]}[label] ?? label : label;

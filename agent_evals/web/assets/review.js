@@ -9,7 +9,7 @@ const reviewer = () => asked().get("reviewer") ?? data.reviewer;
 const numberAsked = () => asked().has("case") ? asked().get("case") - 1 : null;
 const addressOf = (item) => `#${new URLSearchParams({reviewer: reviewer(), ...item && {case: item.number + 1}})}`;
 
-// An answer that was given, if its reason has been edited since.
+// Returns the saved answer if its reason has been edited since, so that it is saved again.
 function editedAnswer() {
   const item = state?.item;
   return item?.choice && reason.value !== item.reason ? {number: item.number, choice: item.choice, reason: reason.value} : {};

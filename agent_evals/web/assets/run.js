@@ -1,5 +1,5 @@
-// The page of a run. Those of an experiment and a loop have the same parts under another head.
-const LINKED = 6; // broken or fixed cases that the head names
+// The pages of a run and of an experiment. A loop's page reuses their tabs.
+const LINKED = 6; // broken or fixed cases that the header links to
 
 function verdictCard(verdict, name, ...body) {
   return h(`section.card.verdict.${verdict.replace(" ", "_")}`, h("h1", badge(verdict), " ", name), body);
@@ -10,7 +10,7 @@ function gateLines(summary) {
     h("p.text", (summary.gates.length > 1 || gate.verdict !== summary.verdict) && [badge(gate.verdict), " "], h("b", gate.name), `: ${gate.reason}`));
 }
 
-// More than one is folded, so that the failures stay on the first screen.
+// Two or more warnings are folded, so that the failures stay on the first screen.
 function warningLines(warnings) {
   if (warnings.length < 2) return warnings.map(warning);
   return h("details", h("summary.warning", count(warnings.length, "warning")), warnings.map(warning));
@@ -26,7 +26,7 @@ function countsLine({summary, cases, trials}) {
   ];
 }
 
-function movesLine(run) {
+function changedCasesLine(run) {
   const {comparison} = run;
   const moves = ["broken", "fixed"].filter((how) => comparison[how].length).map((how) => [
     link({show: how, tab: "cases"}, `${count(comparison[how].length, "case")} ${how}`), " (",
@@ -54,7 +54,7 @@ function runHead(run) {
   const expected = summary.total - summary.missing, isDamaged = !run.hasMore && read !== expected;
   return verdictCard(isDamaged ? "inconclusive" : summary.verdict, about.name,
     isDamaged && warning(`The summary is of ${count(expected, "trial")}, but the run's folder holds ${whole(read)}.`),
-    gateLines(summary), countsLine(about), run.comparison && movesLine(run),
+    gateLines(summary), countsLine(about), run.comparison && changedCasesLine(run),
     warningLines([...summary.warnings, ...run.against ? run.comparison?.warnings ?? [] : []]), factsLine(about));
 }
 
@@ -71,7 +71,7 @@ function tabbedPage(run, buildHead, parts) {
   page.start = () => {
     if (!run) return;
     run.onchange = () => page.isConnected && page.update();
-    run.follow(page).catch(showFault);
+    run.follow(page).catch(showError);
   };
   return page;
 }
@@ -103,7 +103,7 @@ async function experimentPage(wanted) {
     experiment.verdicts.map(([verdict, why]) => h("p.text", badge(verdict), " ", why)),
     warningLines(experiment.warnings),
     h("p", "Cases of ", pick("variant", "Variant", names, shown), other && [" beside ", pick("against", "Beside", others, other)]),
-    run.comparison && movesLine(run));
+    run.comparison && changedCasesLine(run));
   const variants = card("All variants", variantsTable(experiment.table), h("p.muted", "Cost, tokens and latency are those of one trial."));
   return tabbedPage(run, head, {variants, ...partsOf(run)});
 }

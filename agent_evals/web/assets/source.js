@@ -1,10 +1,10 @@
-// Where the data comes from: the server of `agent-evals view`, or the file itself.
+// Loads the data, from the server of `agent-evals view` or from the report's own file.
 const isServed = !data.answers;
 const stored = new Map(Object.entries(data.answers ?? {}).map(([key, answer]) => [JSON.stringify(JSON.parse(key)), answer]));
 const inFile = (...question) => stored.get(JSON.stringify(question)) ?? null;
 const withPrompts = (trial) => ({...trial, prompts: trial.prompts.map((place) => data.prompts[place])});
 
-// These two are `texts_in` and `has_word` of trials.py.
+// These two must match `texts_in` and `has_word` in data.py.
 function textsIn(shown) {
   if (typeof shown === "string") return [shown];
   return Object.entries(shown ?? {}).flatMap(([key, value]) => data.unsearched.includes(key) ? [] : textsIn(value));
@@ -41,7 +41,7 @@ function mean(values) {
   return known.length ? known.reduce((sum, value) => sum + value) / known.length : null;
 }
 
-// One row of the table, from the rows of a case's trials.
+// Combines the rows of a case's trials into one row of the table.
 function caseOf(trials) {
   const having = (verdict) => trials.filter((trial) => trial.verdict === verdict);
   const passed = having("pass").length, worst = having("fail")[0] ?? having("unscored")[0] ?? trials[0];
@@ -73,9 +73,9 @@ class Run {
     Object.assign(this, {about, cases: new Map(), next: 0, hasMore: true, comparison: null, moved: new Map()});
     if (isServed && about.trials > LARGE) {
       this.add(await ask("failures", this.key));
-      setTimeout(() => this.compare().then(() => this.onchange(), showFault), 500);
+      setTimeout(() => this.compare().then(() => this.onchange(), showError), 500);
     } else {
-      await Promise.all([this.readOn(), this.compare()]);
+      await Promise.all([this.readMore(), this.compare()]);
     }
     return this;
   }
@@ -94,18 +94,18 @@ class Run {
     this.version++;
   }
 
-  async readOn() {
+  async readMore() {
     const part = await ask("rows", this.key, this.next, this.about.stamp);
     if (!part) return this.open();
     if (part.rows.length || part.has_more !== this.hasMore) this.add(part.rows);
     Object.assign(this, {next: part.next, hasMore: part.has_more});
   }
 
-  // Reads the rest, and then whatever is added, for as long as the page is shown.
+  // Reads the remaining rows and polls for new ones, for as long as the page is shown.
   async follow(page) {
     while (isServed && page.isConnected) {
       const version = this.version;
-      await this.readOn();
+      await this.readMore();
       if (this.version !== version) this.onchange();
       if (!this.hasMore) await pause(1000);
     }

@@ -1,5 +1,5 @@
 // A trial's conversation, alone or aligned with another.
-const SHORT = 500; // characters of a text that are shown before all of it is asked for
+const SHORT = 500; // characters shown of a long text until it is expanded
 
 // `marks` are [start, end, isWrong, title], counted in code points as Python does.
 function marked(letters, marks, limit) {
@@ -19,7 +19,7 @@ function marked(letters, marks, limit) {
   return parts;
 }
 
-// A long text is cut, but what is marked wrong in it never is.
+// Shortens a long text, but keeps every part that is marked wrong.
 function longText(spec, text, marks = []) {
   const letters = [...text];
   if (letters.length < 2 * SHORT) return h(spec, marked(letters, marks, Infinity));
@@ -49,7 +49,7 @@ function stepView(step) {
 const kindOf = (step) => step.call ? `call ${step.tool}` : step.who;
 const contentOf = (step) => JSON.stringify([kindOf(step), step.call?.text, step.status, step.text]);
 
-// Pairs [old, new] in order, with as many equal steps as can be, and then steps of one kind.
+// Aligns two lists of steps as [old, new] pairs. It prefers equal steps, then steps of one kind.
 function aligned(before, after) {
   const [olds, news] = [before, after].map((steps) => steps.map(contentOf));
   const worth = (i, j) => olds[i] === news[j] ? 4 : kindOf(before[i]) === kindOf(after[j]) ? 2

@@ -1,7 +1,7 @@
-// All that is on screen follows from the address: #run=...&case=...&tag=...
+// Routing, and the home page. The URL's fragment holds all the state: #run=...&case=...&tag=...
 const address = () => ({...data.start, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1)))});
 
-// An empty value takes its key out of the address.
+// Returns the address with these changes. An empty value removes its key.
 function href(changes, base = address()) {
   const kept = Object.entries({...base, ...changes}).filter(([key, value]) => value && value !== data.start?.[key]);
   return `#${new URLSearchParams(kept)}`;
@@ -16,10 +16,10 @@ function tabs(key, current, options) {
     h("a.tab", label, {id: `${key}-${value}`, href: href({[key]: value, ...changes}), ariaCurrent: value === current ? "true" : null})));
 }
 
-// The first page of `agent-evals view`: all that the folder holds.
-const RECENT = 8; // runs of a suite that are listed before the rest is asked for
+// The home page of `agent-evals view`, which lists what the folder holds.
+const RECENT = 8; // runs of a suite that are listed before the rest are folded
 
-// Shares over time. Each dot is {label, value, tone}.
+// Draws a line chart of shares. Each dot is {label, value, tone}.
 function trend(dots, title) {
   const [width, height, left, top] = [Math.min(innerWidth - 70, 720), 130, 44, 10];
   const low = Math.floor(Math.min(0.9, ...dots.map((dot) => dot.value)) * 10) / 10;
@@ -76,7 +76,7 @@ async function homePage() {
     for (await pause(3000); page.isConnected; await pause(3000)) show(await ask("home"));
   };
   show(await ask("home"));
-  page.start = () => follow().catch(showFault);
+  page.start = () => follow().catch(showError);
   return page;
 }
 
@@ -88,24 +88,24 @@ async function reviewPage(wanted) {
 // Shows the page that the address names.
 const PAGES = {review: reviewPage, loop: loopPage, experiment: experimentPage, run: runPage};
 const KEYS = {j: "next", k: "previous", Escape: "close"};
-const faultLine = h("p.card.bad.text", {role: "alert", hidden: true});
+const errorLine = h("p.card.bad.text", {role: "alert", hidden: true});
 let current = {};
 
-function showFault(error) {
+function showError(error) {
   const text = error instanceof TypeError && /fetch/i.test(error.message) ? "The server has stopped, so this page may be out of date." : error.message;
-  refill(faultLine, text, {hidden: false});
+  refill(errorLine, text, {hidden: false});
 }
 
 async function showPage() {
   const wanted = address(), kind = Object.keys(PAGES).find((name) => wanted[name]);
   const key = JSON.stringify([kind, wanted[kind], wanted.against, wanted.variant]);
   if (key === current.key) return current.page?.update?.();
-  const mine = current = {key}, frame = [isServed && kind && h("nav.top", pageLink({}, "← All runs")), faultLine];
-  faultLine.hidden = true;
+  const mine = current = {key}, frame = [isServed && kind && h("nav.top", pageLink({}, "← All runs")), errorLine];
+  errorLine.hidden = true;
   try {
     mine.page = await (PAGES[kind] ?? homePage)(wanted);
   } catch (error) {
-    showFault(error);
+    showError(error);
   }
   if (current !== mine) return;
   const focused = document.activeElement.id;

@@ -10,7 +10,7 @@ from agent_evals import Case, Dataset, UsageError, evaluate, evolve, load_run, r
 from agent_evals.datasets.append import with_scripted_user
 from agent_evals.datasets.checks import input_key
 from agent_evals.evolution.examples import worked_example
-from agent_evals.evolution.reflection import described
+from agent_evals.evolution.reflection import describe_trial
 
 from graph_server import serving
 from graphs import Scripted, result_of, write_project
@@ -121,7 +121,7 @@ def test_no_lesson_is_made_from_a_users_goal_or_facts():
     expected = {"tool_calls": [{"name": "refund", "args": {"order": "A1001"}}]}
     result = result_of(SHOP, {"input": said, "expected": expected})
     result.case.user = Case(user=USER | {"facts": facts}).user
-    shown = json.dumps(described(result)).lower()
+    shown = json.dumps(describe_trial(result)).lower()
     assert "refund" in shown
     assert not any(word in shown for word in ("larsen", "a1001", "90210", "lamp"))
     assert worked_example(result.case) is None

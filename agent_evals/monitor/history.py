@@ -1,4 +1,4 @@
-"""A period of a monitor's store: its trends, and its events as an ordinary run."""
+"""Read a period of a monitor's store, as daily trends or as an ordinary run."""
 
 import json
 from collections import Counter, defaultdict
@@ -60,14 +60,14 @@ def trends(store: MonitorStore, since: float, until: float) -> dict[str, Any]:
 
 
 def _outdated(score: Score | None) -> Score:
-    """Its value cannot go into the mean, but a miss must not vanish."""
+    """Return a stand-in for an older version's score: no value, but a failure still counts."""
     if score and (score.passed is False or score.status == "error"):
         return Score.error(f"did not pass the metric as it was then: {score.reason}")
     return Score.skipped("not scored by the metric as it is now")
 
 
 def export(store: MonitorStore, since: float, until: float, out: Path) -> Run:
-    """A thumbs-down is a failed score. An event takes its own id as its case's."""
+    """Write the period's events as a run, one case each. A thumbs-down is a failed score."""
     said = {
         event: Score(
             passed=bool(up), reason=json.loads(comment) or f"thumbs-{'up' if up else 'down'}"
