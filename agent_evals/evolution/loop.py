@@ -1,41 +1,30 @@
 """The learning loop: learn on train, choose and stop on validation, and run test at the end."""
-from agent_evals.core.errors import UsageError
-from agent_evals.core.errors import describe
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import validated
 from agent_evals.core.values import count
 from agent_evals.evolution.examples import is_harmful
-from agent_evals.evolution.observers import Observer
-from agent_evals.evolution.observers import Proposal
-from agent_evals.evolution.observers import TrainingRound
-from agent_evals.evolution.outcome import Dropped
-from agent_evals.evolution.outcome import LoopEnded
-from agent_evals.evolution.outcome import Outcome
-from agent_evals.evolution.outcome import RequestCost
-from agent_evals.evolution.outcome import Round
-from agent_evals.evolution.rollouts import OutOfBudget
-from agent_evals.evolution.rollouts import Rollouts
-from agent_evals.evolution.screening import Anonymizer
-from agent_evals.evolution.screening import LessonFilter
-from agent_evals.evolution.splits import Splits
-from agent_evals.evolution.splits import interleaved
-from agent_evals.evolution.validation import Candidate
-from agent_evals.evolution.validation import LessonSetSearch
-from agent_evals.evolution.validation import Validator
-from agent_evals.evolution.validation import top_k_of
-from agent_evals.evolution.validation import validation_sample
-from agent_evals.files.disk import json_bytes
-from agent_evals.files.disk import read_json
-from agent_evals.files.disk import write_atomically
+from agent_evals.evolution.observers import Observer, Proposal, TrainingRound
+from agent_evals.evolution.outcome import Dropped, LoopEnded, Outcome, RequestCost, Round
+from agent_evals.evolution.rollouts import OutOfBudget, Rollouts
+from agent_evals.evolution.screening import Anonymizer, LessonFilter
+from agent_evals.evolution.splits import Splits, interleaved
+from agent_evals.evolution.validation import (
+    Candidate,
+    LessonSetSearch,
+    Validator,
+    top_k_of,
+    validation_sample,
+)
+from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.judge.errors import Stopped
-from agent_evals.lessons.lesson import Lesson
-from agent_evals.lessons.lesson import LessonSet
+from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.comparing import compare
 from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runtime.secrets import hidden
-from collections.abc import Callable
-from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import field
 
 PATIENCE = 3  # rounds without a win before the working set falls back; twice that is a stall
 

@@ -1,47 +1,40 @@
 """Print a run, one trial, a comparison or a dry run's estimate in a terminal."""
-from agent_evals.analysis.comparison import Comparison
-from agent_evals.analysis.summary import Summary
-from agent_evals.analysis.trials import failure_reasons
-from agent_evals.core.score import Result
-from agent_evals.core.trace import Message
-from agent_evals.core.trace import ToolCall
-from agent_evals.core.trace import Trace
-from agent_evals.core.usage import JudgeUsage
-from agent_evals.core.values import count
-from agent_evals.core.values import signature
-from agent_evals.reports.text import badge
-from agent_evals.reports.text import change
-from agent_evals.reports.text import literal
-from agent_evals.reports.text import number
-from agent_evals.reports.text import shell_command
-from agent_evals.reports.text import span
-from agent_evals.reports.trials import call_notes
-from agent_evals.reports.trials import outcome_of
-from agent_evals.reports.trials import pause_text
-from agent_evals.reports.trials import reason_of
-from agent_evals.reports.trials import replay_and_lessons
-from agent_evals.reports.trials import speaker_of
-from agent_evals.reports.trials import timeline
-from agent_evals.reports.trials import trace_warnings
-from agent_evals.reports.trials import why_it_ended
-from agent_evals.runner.planning.estimate import ASSUMED
-from agent_evals.runner.planning.estimate import estimate
-from agent_evals.runner.planning.estimate import estimate_user
-from agent_evals.runner.planning.estimate import unestimated
-from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.storage.results import unpassed
-from agent_evals.runner.storage.store import Run
-from agent_evals.runtime.threads import run_sync
+
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any, Self
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-from typing import Any
-from typing import Self
+
+from agent_evals.analysis.comparison import Comparison
+from agent_evals.analysis.summary import Summary
+from agent_evals.analysis.trials import failure_reasons
+from agent_evals.core.score import Result
+from agent_evals.core.trace import Message, ToolCall, Trace
+from agent_evals.core.usage import JudgeUsage
+from agent_evals.core.values import count, signature
+from agent_evals.reports.text import badge, change, literal, number, shell_command, span
+from agent_evals.reports.trials import (
+    call_notes,
+    outcome_of,
+    pause_text,
+    reason_of,
+    replay_and_lessons,
+    speaker_of,
+    timeline,
+    trace_warnings,
+    why_it_ended,
+)
+from agent_evals.runner.planning.estimate import ASSUMED, estimate, estimate_user, unestimated
+from agent_evals.runner.planning.plan import Plan
+from agent_evals.runner.storage.results import unpassed
+from agent_evals.runner.storage.store import Run
+from agent_evals.runtime.threads import run_sync
 
 LISTED = 20
 

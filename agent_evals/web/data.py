@@ -1,43 +1,38 @@
 """Build the JSON that the pages show: runs, trials, comparisons, experiments and loops."""
-from agent_evals.analysis.comparison import compare_tallies
-from agent_evals.analysis.summary import Summary
-from agent_evals.analysis.tally import Tally
-from agent_evals.analysis.trials import blamed_node
-from agent_evals.analysis.trials import edges_taken
-from agent_evals.analysis.trials import failure_reasons
-from agent_evals.analysis.trials import spent
-from agent_evals.core.errors import UsageError
-from agent_evals.core.errors import refuse_newer
-from agent_evals.core.score import Result
-from agent_evals.core.trace import Diagram
-from agent_evals.core.trace import Trace
-from agent_evals.core.values import clip
-from agent_evals.files.disk import read_json
-from agent_evals.reports.experiments import table_of
-from agent_evals.reports.experiments import variant_verdicts
-from agent_evals.reports.experiments import warnings_of
-from agent_evals.reports.trials import JsonObject
-from agent_evals.reports.trials import case_setup
-from agent_evals.reports.trials import expectations
-from agent_evals.reports.trials import outcome_of
-from agent_evals.reports.trials import prompts_of
-from agent_evals.reports.trials import reason_of
-from agent_evals.reports.trials import replay_and_lessons
-from agent_evals.reports.trials import trace_warnings
-from agent_evals.reports.trials import turns_of
-from agent_evals.reports.trials import why_it_ended
-from agent_evals.runner.experiments import Experiment
-from agent_evals.runner.storage.store import HEADER
-from agent_evals.runner.storage.store import Header
-from agent_evals.runner.storage.store import read_header
-from agent_evals.runtime.secrets import Secrets
-from agent_evals.traces.dialogue import question_of
+
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-import re
+
+from agent_evals.analysis.comparison import compare_tallies
+from agent_evals.analysis.summary import Summary
+from agent_evals.analysis.tally import Tally
+from agent_evals.analysis.trials import blamed_node, edges_taken, failure_reasons, spent
+from agent_evals.core.errors import UsageError, refuse_newer
+from agent_evals.core.score import Result
+from agent_evals.core.trace import Diagram, Trace
+from agent_evals.core.values import clip
+from agent_evals.files.disk import read_json
+from agent_evals.reports.experiments import table_of, variant_verdicts, warnings_of
+from agent_evals.reports.trials import (
+    JsonObject,
+    case_setup,
+    expectations,
+    outcome_of,
+    prompts_of,
+    reason_of,
+    replay_and_lessons,
+    trace_warnings,
+    turns_of,
+    why_it_ended,
+)
+from agent_evals.runner.experiments import Experiment
+from agent_evals.runner.storage.store import HEADER, Header, read_header
+from agent_evals.runtime.secrets import Secrets
+from agent_evals.traces.dialogue import question_of
 
 OF_BASELINE = "@baseline"  # a suffix that turns a run's key into that of its baseline's run
 

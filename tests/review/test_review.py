@@ -2,27 +2,16 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 
 from agent_evals import UsageError, evaluate
 from agent_evals.review import ReviewQueue
-from agent_evals.web.server import ReviewServer
 
-from browsing import serving
 from graphs import line, say, speaker
 from helpers import cli
-
-
-def answering(text, size=20):
-    rows = [{"id": n, "input": f"<img src=x> </script> q{n}", "output": text} for n in range(size)]
-    return evaluate(None, rows, ["steps"], out=text)
-
-
-def better_side(item):
-    return "left" if item["sides"][0]["steps"][-1]["text"] == "new" else "right"
+from reviewing import answering, better_side
 
 
 def test_a_blind_review_resumes_and_gives_the_win_rate():
@@ -44,30 +33,6 @@ def test_a_blind_review_resumes_and_gives_the_win_rate():
     assert "100% (95% interval 74% to 100%)" in cli("review", "old", "new", "--summary").stdout
     with pytest.raises(UsageError, match="of other runs"):
         ReviewQueue(new, old, path=first.path)
-
-
-@pytest.fixture
-def served():
-    with serving(ReviewServer(ReviewQueue(answering("old", 2), answering("new", 2)))) as server:
-        yield server
-
-
-def test_the_server_checks_the_token_the_host_and_the_answer(served):
-    def status(token=served.token, choice="tie", **headers):
-        connection = HTTPConnection(*served.server_address)
-        connection.request(
-            "POST", f"/?token={token}", json.dumps({"number": 0, "choice": choice}), headers
-        )
-        with connection.getresponse() as response:
-            connection.close()
-            return response.status
-
-    assert [status("wrong"), status(Host="other.example"), status(choice="pass")] == [403, 403, 400]
-    assert (served.server_address[0], served.queue.summary()["answered"], status()) == (
-        "127.0.0.1",
-        0,
-        200,
-    )
 
 
 def test_reviewers_who_answer_at_once_never_overwrite_each_other():

@@ -3,13 +3,13 @@
 from contextlib import ExitStack
 
 import pytest
-from test_review import answering, better_side
 
 from agent_evals import evaluate
 from agent_evals.review import ReviewQueue
 from agent_evals.web.server import ReviewServer
 
 from browsing import NARROW, overflows, serving
+from reviewing import answering, better_side
 
 pytestmark = pytest.mark.slow
 
