@@ -202,7 +202,9 @@ class _Trial:
         exchanges = self.conversation.exchanges
         try:
             with self.recorder.watching():
-                for given in inputs:
+                for number, given in enumerate(inputs):
+                    if number and ending_of(self.conversation).status != "ok":
+                        break
                     self.recorder.turn = len(exchanges)
                     exchange = ObservedTurn(str(prompt_of(given)), simulated=simulated)
                     exchange.attachments = attachments_of(given)
@@ -211,8 +213,6 @@ class _Trial:
                     begin_turn(given)
                     exchange.reply = await session.say(given)
                     await self._answer_pauses(session, exchange)
-                    if ending_of(self.conversation).status != "ok":
-                        break
         except BaseException as error:
             if is_ctrl_c(error):
                 raise

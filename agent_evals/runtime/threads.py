@@ -144,7 +144,8 @@ async def enter(made: Any, exits: AsyncExitStack, jobs: Jobs | None = None) -> A
 async def finishes(task: "asyncio.Task[Any]", timeout: float | None) -> bool:
     """Wait for a task, or give up on it. Unlike `wait_for`, this holds if it ignores the cancel."""
     try:
-        await asyncio.wait([task], timeout=timeout)
+        if not task.done():
+            await asyncio.wait([task], timeout=timeout)
     finally:
         finished = task.done()
         if not finished:

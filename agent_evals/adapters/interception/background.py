@@ -38,7 +38,7 @@ def carried(variable: ContextVar[T]) -> ContextVar[T]:
 
 _is_ours = carried(ContextVar[bool | None]("agent_evals_claimed", default=None))
 _leases = carried(ContextVar[tuple[Lease, ...] | None]("agent_evals_leases", default=None))
-_trial = carried(ContextVar[Lease | None]("agent_evals_trial", default=None))
+_trial = carried(ContextVar[Hold | None]("agent_evals_trial", default=None))
 _started_by: ContextVar["_Origin | None"] = ContextVar("agent_evals_thread", default=None)
 _job: ContextVar["_Job | None"] = ContextVar("agent_evals_job", default=None)
 _taken_from: ContextVar[int | None] = ContextVar("agent_evals_queue", default=None)
@@ -74,9 +74,9 @@ def leased(lease: Lease) -> Iterator[None]:
 def as_trial(lease: Lease) -> Iterator[None]:
     """Hold a lease for one trial, and no longer."""
     claim_context()
-    token = _trial.set(lease)
+    token = _trial.set(hold := lease.hold())
     try:
-        with lease.hold():
+        with hold:
             yield
     finally:
         _trial.reset(token)

@@ -109,7 +109,7 @@ def noticing_bypasses(stage: Stage) -> Iterator[None]:
     if stage.agent.runs_here:
         _trials[stage.recorder] = noted
     try:
-        with background.as_trial(Lease(*_PATCHES)):
+        with background.as_trial(_LEASE):
             yield
     finally:
         _trials.pop(stage.recorder, None)
@@ -152,7 +152,7 @@ def _note_remote_graph(stream: Any, graph: RemoteGraph, /, *args: Any, **kwargs:
 
 
 _STREAMS = vars(RemoteGraph).keys() & {"stream", "astream", "stream_events", "astream_events"}
-_PATCHES = (
+_LEASE = Lease(
     *background.THREADS,
     *background.QUEUES,
     *unfinished.PATCHES,

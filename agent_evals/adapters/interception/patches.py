@@ -7,19 +7,18 @@ import importlib.util
 import inspect
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial, reduce, wraps
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import Any, NamedTuple
+
+_MAX_RESTORED = 200
 
 _lock = threading.RLock()  # re-entrant, because the garbage collector may release a hold
 
 
-@dataclass(frozen=True)
-class Patch:
+class Patch(NamedTuple):
     """Routes the calls of a function or a method through `around(original, *args, **kwargs)`.
 
     `owner` is a class, a module, or the name of one as `module` or `module:Class`. A module that
@@ -30,26 +29,13 @@ class Patch:
     name: str
     around: Callable[..., Any]
 
-    def install(self) -> Callable[[], None] | None:
-        """Return the function that undoes it, or None if the owner is not loaded yet."""
-        owner = self.owner
-        if isinstance(owner, str):
-            module, _, name = owner.partition(":")
-            owner = sys.modules.get(module)
-            owner = getattr(owner, name, None) if name else owner
-        if owner is None or not hasattr(owner, self.name):
-            return None
-        attribute = _attributes.get((owner, self.name)) or _Attribute(owner, self.name)
-        attribute.add(self.around)
-        return partial(attribute.remove, self.around)
-
 
 class _Attribute:
     """A patched attribute. Its patches may be added and removed in any order."""
 
-    def __init__(self, owner: Any, name: str) -> None:
-        self.owner, self.name, self.is_own = owner, name, name in vars(owner)
-        self.call = self.original = getattr(owner, name)
+    def __init__(self, owner: Any, name: str, original: Any) -> None:
+        self.owner, self.name, self.is_inherited = owner, name, False
+        self.call = self.original = original
         self.arounds: list[Callable[..., Any]] = []
 
         def now(*args: Any, **kwargs: Any) -> Any:
@@ -58,32 +44,39 @@ class _Attribute:
         async def later(*args: Any, **kwargs: Any) -> Any:
             return await self.call(*args, **kwargs)
 
-        is_async = inspect.iscoroutinefunction(self.original)
-        setattr(owner, name, entry := wraps(self.original)(later if is_async else now))
-        self.entry_id = id(entry)
-        _attributes[owner, name] = self
+        self.wrapper = wraps(original)(later if inspect.iscoroutinefunction(original) else now)
 
     def add(self, around: Callable[..., Any]) -> None:
+        if not self.arounds:
+            self.is_inherited = self.name not in self.owner.__dict__
+            setattr(self.owner, self.name, self.wrapper)
+            _patched[self.owner, self.name] = self
         self.arounds.append(around)
         self.call = partial(around, self.call)
 
     def remove(self, around: Callable[..., Any]) -> None:
         self.arounds.remove(around)
-        self.call = reduce(lambda inner, outer: partial(outer, inner), self.arounds, self.original)
         if self.arounds:
+            self.call = reduce(
+                lambda call, outer: partial(outer, call), self.arounds, self.original
+            )
             return
-        del _attributes[self.owner, self.name]
-        if id(vars(self.owner).get(self.name)) != self.entry_id:
+        self.call, key = self.original, (self.owner, self.name)
+        del _patched[key]
+        if self.owner.__dict__.get(self.name) is not self.wrapper:
             return  # another library has wrapped it since, so ours stays and only passes calls on
-        if self.is_own:
-            setattr(self.owner, self.name, self.original)
-        else:
+        if self.is_inherited:
             delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, self.original)
+        if len(_restored) < _MAX_RESTORED:
+            _restored[key] = self
 
 
-_attributes: dict[tuple[Any, str], _Attribute] = {}
-_users: Counter[Patch] = Counter()
-_undo: dict[Patch, Callable[[], None]] = {}
+_patched: dict[tuple[Any, str], _Attribute] = {}
+_restored: dict[tuple[Any, str], _Attribute] = {}  # kept, since the next trial needs the same ones
+_users: dict[Patch, int] = {}  # how many held leases have each patch
+_installed: dict[Patch, _Attribute] = {}
 
 
 class Lease:
@@ -123,6 +116,10 @@ class Hold:
     def __init__(self, release: Callable[[], None]) -> None:
         self._pending = [release]
 
+    @property
+    def is_held(self) -> bool:
+        return bool(self._pending)
+
     def release(self) -> None:
         with suppress(IndexError):
             self._pending.pop()()
@@ -139,26 +136,43 @@ class Hold:
 
 
 def _use(patches: list[Patch]) -> None:
-    _users.update(patches)
+    for patch in patches:
+        _users[patch] = _users.get(patch, 0) + 1
     _install(patches)
     # A new list, since another thread may be going through the old one.
-    if _AfterImport not in sys.meta_path and len(_undo) < len(_users):
+    if _AfterImport not in sys.meta_path and len(_installed) < len(_users):
         sys.meta_path = [_AfterImport, *sys.meta_path]
 
 
 def _install(patches: list[Patch]) -> None:
+    """Install those of the patches whose owners are loaded."""
     for patch in patches:
-        if patch not in _undo and (undo := patch.install()):
-            _undo[patch] = undo
+        if patch in _installed:
+            continue
+        owner, name, around = patch
+        if isinstance(owner, str):
+            module, _, kind = owner.partition(":")
+            owner = (
+                getattr(sys.modules.get(module), kind, None) if kind else sys.modules.get(module)
+            )
+        if owner is None or (original := getattr(owner, name, None)) is None:
+            continue
+        if (attribute := _patched.get((owner, name))) is None:
+            attribute = _restored.pop((owner, name), None)
+            if attribute is None or attribute.original is not original:
+                attribute = _Attribute(owner, name, original)
+        attribute.add(around)
+        _installed[patch] = attribute
 
 
 def _drop(patches: list[Patch]) -> None:
     for patch in patches:
-        _users[patch] -= 1
-        if not _users[patch]:
-            del _users[patch]
-            if undo := _undo.pop(patch, None):
-                undo()
+        if (users := _users[patch] - 1) > 0:
+            _users[patch] = users
+            continue
+        del _users[patch]
+        if attribute := _installed.pop(patch, None):
+            attribute.remove(patch.around)
     if not _users:
         sys.meta_path = [finder for finder in sys.meta_path if finder is not _AfterImport]
 
