@@ -1,14 +1,11 @@
 """Anything that can answer a case: a graph, a LangChain runnable or a function."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from agent_evals.adapters.protocol import Agent, Options
+from agent_evals.adapters.protocol import Agent, Options, Project
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
-
-if TYPE_CHECKING:
-    from agent_evals.adapters.kinds.arguments import Project
 
 
 class LangGraphAgent:
@@ -66,7 +63,7 @@ class LangGraphAgent:
         self._agent = agent_of(graph, options)
 
 
-def agent_of(thing: Any, options: Options, project: "Project | None" = None) -> Agent:
+def agent_of(thing: Any, options: Options, project: Project | None = None) -> Agent:
     """The kind of agent that fits a user's object."""
     from langchain_core.runnables import Runnable
 

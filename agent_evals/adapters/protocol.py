@@ -32,6 +32,16 @@ class Options(Strict):
     version: int | str | None = None  # a run does not resume under another
 
 
+@dataclass(frozen=True)
+class Project:
+    """What a langgraph.json says about running one of its graphs."""
+
+    graph_id: str
+    index: Any = None  # how the store embeds its items
+    store: Any = None  # the project's own store, or a function that makes it
+    has_auth: bool = False
+
+
 class CaseInWorld(Case):
     """With what its world hands to the agent. That is never copied: the tools have to change it."""
 

@@ -119,7 +119,7 @@ def _is_copy(expected: Any, got: Any) -> bool:
     if expected != got:
         return False
     if is_flat(expected):
-        return all(type(value) is type(got[key]) for key, value in expected.items())
+        return [*map(type, expected.values())] == [type(got[key]) for key in expected]
     return (text := repr(expected)) == repr(got) and "'$" not in text
 
 

@@ -27,7 +27,6 @@ from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.loading.agents import AgentSpec, as_agent_mapping, build_agent
 from agent_evals.runner.options import OPTIONS, AnyPath
-from agent_evals.runner.planning.outline import tool_names
 from agent_evals.runner.planning.plan import (
     LazyTrials,
     Plan,
@@ -156,7 +155,11 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
         raise UsageError(f"{source.dataset or 'the dataset'}: there are no cases to run")
     if fixture_spec.world:  # a case that names no change expects none
         counts.expectations.add("world")
-    tools = tool_names(agent) if agent else []
+    tools: list[str] = []
+    if agent:  # recorded runs are scored without loading LangGraph, which takes about a second
+        from agent_evals.runner.planning.outline import tool_names
+
+        tools = tool_names(agent)
     scorer = make_scorer(trials, counts.expectations, listed, judge, settings, tools)
     planned = dict(counts.planned)
     if settings.repeats == "auto":

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from typing_extensions import is_typeddict  # that of `typing` does not know its TypedDict
 
 from agent_evals.adapters.live.answers import is_message
-from agent_evals.adapters.protocol import Options, world_arguments
+from agent_evals.adapters.protocol import Options, Project, world_arguments
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.runtime.threads import call, enter
@@ -74,23 +74,14 @@ def unknown_context_key(
 _USER_KEY = "langgraph_auth_user"
 
 
-@dataclass(frozen=True)
-class Project:
-    """What a langgraph.json says about running one of its graphs."""
-
-    graph_id: str
-    index: Any = None  # how the store embeds its items
-    store: Any = None  # the project's own store, or a function that makes it
-    has_auth: bool = False
-
-    def check_user(self, options: Options, case: Case) -> None:
-        """Refuse to guess the user of a graph that always has one when it is deployed."""
-        if self.has_auth and _USER_KEY not in config_of(options, case)["configurable"]:
-            raise UsageError(
-                "the project has `auth`, which only a server applies. Say who is signed in: give "
-                f"the agent or each case `config: {{configurable: {{{_USER_KEY}: "
-                "{identity: kim}}}`, with `null` for the user if the graph never reads it"
-            )
+def check_user(project: Project, options: Options, case: Case) -> None:
+    """Refuse to guess the user of a graph that always has one when it is deployed."""
+    if project.has_auth and _USER_KEY not in config_of(options, case)["configurable"]:
+        raise UsageError(
+            "the project has `auth`, which only a server applies. Say who is signed in: give "
+            f"the agent or each case `config: {{configurable: {{{_USER_KEY}: "
+            "{identity: kim}}}`, with `null` for the user if the graph never reads it"
+        )
 
 
 class _User(dict[str, Any]):

@@ -8,10 +8,10 @@ from typing import Any
 from langgraph.graph import StateGraph
 
 from agent_evals.adapters.agents import agent_of
-from agent_evals.adapters.kinds.arguments import GraphResources, Project, make_resources
+from agent_evals.adapters.kinds.arguments import GraphResources, make_resources
 from agent_evals.adapters.kinds.graphs import GraphAgent, GraphSession
 from agent_evals.adapters.private import server_runtime
-from agent_evals.adapters.protocol import Agent, Options, Session
+from agent_evals.adapters.protocol import Agent, Options, Project, Session
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.runtime.threads import call, enter, run_sync

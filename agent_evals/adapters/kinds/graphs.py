@@ -23,7 +23,7 @@ from agent_evals.adapters.inspection import (
 )
 from agent_evals.adapters.kinds.arguments import (
     GraphResources,
-    Project,
+    check_user,
     config_of,
     context_keys,
     fitted_context,
@@ -40,6 +40,7 @@ from agent_evals.adapters.protocol import (
     Given,
     Options,
     Pause,
+    Project,
     Reply,
     Session,
     world_arguments,
@@ -66,7 +67,7 @@ class GraphAgent(Agent):
         self.layout.check(case, self.options.node)
         self._check_context(case)
         if self.project:
-            self.project.check_user(self.options, case)
+            check_user(self.project, self.options, case)
         if self.project and not (
             self.options.mode or self.parts.is_async(self.options, as_served=True)
         ):

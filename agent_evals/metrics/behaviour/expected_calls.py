@@ -57,7 +57,7 @@ class ExpectedCallsMetric(Share, UsesReadOnly):
     ignore: Strings = []
 
     def _is_ignored(self, tool: str) -> bool:
-        return is_listed(tool, self.ignore)
+        return bool(self.ignore) and is_listed(tool, self.ignore)
 
     def _is_ordered(self) -> bool:
         return False
@@ -75,7 +75,7 @@ class ExpectedCallsMetric(Share, UsesReadOnly):
         case, trace = sample.case, sample.trace
         expected = case.expected.tool_calls or []
         wanted = [i for i, call in enumerate(expected) if not self._is_ignored(call.name)]
-        if self._is_ordered() or not self._from_suite() or not _is_open_conversation(case, trace):
+        if not _is_open_conversation(case, trace) or self._is_ordered() or not self._from_suite():
             return wanted
         made = [trace.tool_calls[j] for j in self._made(trace)]
         used = {call.name for call in made}

@@ -10,7 +10,7 @@ from typing import Any
 
 from dotenv.main import DotEnv
 
-from agent_evals.adapters.kinds.arguments import Project
+from agent_evals.adapters.protocol import Project
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import digest
 from agent_evals.files.disk import read_json, read_text
