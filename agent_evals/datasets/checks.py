@@ -39,7 +39,9 @@ def unchecked_expectations(
     """
     if unmapped := [name for name in case._unmapped if name in case.metadata]:
         yield unknown_keys(unmapped)
-    for path, field in _expectations_in(case.metadata, "metadata"):
+    # `dataset add` writes `origin`, which names the metrics that the source trial failed.
+    written_by_user = {key: value for key, value in case.metadata.items() if key != "origin"}
+    for path, field in _expectations_in(written_by_user, "metadata"):
         is_read = path.rpartition(".")[2] in str(case.expected.rules or "")
         is_stated = field in _KEPT_BESIDE and field in case.expectations()
         if not (is_read or is_stated or field in ignored or (has_own_metric and field == "output")):

@@ -94,7 +94,7 @@ def with_text(scene, chosen, text):
 
 
 def write_everything(scene):
-    def agent(given):
+    def agent(given, config):
         if scene["error"]:
             raise RuntimeError(scene["error"])
         return scene["reply"] | ({"output": "Shipped"} if len(current_lessons()) > 1 else {})
@@ -140,20 +140,23 @@ def test_no_written_file_holds_a_secret(secret, way, chosen):
         assert [str(p) for p in files if MARK.encode() in str(p).encode() + p.read_bytes()] == []
 
 
-def filled(schema, root):
+def filled(schema, root, within=()):
     """A value with each optional part, so that a field that is added later is covered too."""
-    if "$ref" in schema:
-        return filled(root["$defs"][schema["$ref"].rpartition("/")[2]], root)
+    if ref := schema.get("$ref"):
+        return filled(root["$defs"][ref.rpartition("/")[2]], root, (*within, ref))
     if "anyOf" in schema:
-        return filled(schema["anyOf"][0], root)
+        return filled(schema["anyOf"][0], root, within)
     if "enum" in schema or schema.get("type") in ("integer", "number", "boolean"):
         return schema.get("enum", [0])[0]
     if "properties" in schema:
-        return {name: filled(part, root) for name, part in schema["properties"].items()}
+        return {name: filled(part, root, within) for name, part in schema["properties"].items()}
     if schema.get("type") == "object":
         inner = schema.get("additionalProperties")
-        return {"some": filled(inner if isinstance(inner, dict) else {}, root)}
-    return [filled(schema["items"], root)] if schema.get("type") == "array" else "TEXT"
+        return {"some": filled(inner if isinstance(inner, dict) else {}, root, within)}
+    if schema.get("type") != "array":
+        return "TEXT"
+    is_nested_twice = within.count(schema["items"].get("$ref")) > 1  # a trace holds earlier ones
+    return [] if is_nested_twice else [filled(schema["items"], root, within)]
 
 
 FULL_TRACE = json.dumps(filled(Trace.model_json_schema(), Trace.model_json_schema()))

@@ -1,6 +1,5 @@
 """Hash a run's agent, world and custom metrics, to detect a change before resuming."""
 
-import dis
 import hashlib
 import inspect
 import os
@@ -152,7 +151,7 @@ class ObjectHasher:
             held = captured(function) if is_framework else vars(function).get("__wrapped__")
             return [function.__name__, held]
         self.files.add(names.get("__file__", ""))
-        used = {name: names[name] for name in _globals_in(function.__code__) if name in names}
+        used = {name: names[name] for name in _names_in(function.__code__) if name in names}
         return [function.__code__, used, captured(function)]
 
 
@@ -187,7 +186,6 @@ def _of_library_object(value: Any) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def _globals_in(code: CodeType) -> frozenset[str]:
-    loads = (each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
-    inner = (_globals_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return frozenset(each.argval for each in loads).union(*inner)
+def _names_in(code: CodeType) -> frozenset[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return frozenset(code.co_names).union(*inner)
