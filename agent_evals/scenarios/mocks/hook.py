@@ -22,7 +22,7 @@ from agent_evals.adapters.interception.hooks import (
 )
 from agent_evals.adapters.interception.model_requests import observing
 from agent_evals.adapters.interception.patches import Patch
-from agent_evals.adapters.stage import Stage
+from agent_evals.adapters.stage import Stage, StageFault
 from agent_evals.core.case import expected_parts
 from agent_evals.core.errors import UsageError, describe, unknown
 from agent_evals.core.matchers import OTHERS
@@ -99,9 +99,14 @@ class MockHook(TrialHook):
                     self.uses[id(mock)] += 1
                     return mock
         why = "its mocks are used up" if matching else "no mock matches these arguments"
+        refused = f"the call {call.name}({clip(compact(call.given), 200)}) was refused"
+        forbidden = self.stage.case.expected.forbidden_tools or ()
+        if any(fnmatchcase(call.name, each) for each in forbidden):
+            # The agent is at fault and not the mocks, so the broken prohibition stands.
+            self.stage.on_trace.append(lambda trace: trace.note_gap(refused, "scenario"))
+            raise StageFault(f"{refused}: {why}")
         raise self.refusal(
-            f"the call {call.name}({clip(compact(call.given), 200)}) was refused: {why}. "
-            "Add a mock for it, or `{real: true}` to run the real tool"
+            f"{refused}: {why}. Add a mock for it, or `{{real: true}}` to run the real tool"
         )
 
     def _refuse_hosted(self, offered: Any) -> None:

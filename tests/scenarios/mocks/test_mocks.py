@@ -432,3 +432,12 @@ def test_a_model_in_the_agent_is_left_as_it_is(refund):
     agent = react(lambda state: {"messages": [model.invoke(state["messages"])]}, [refund])
     assert capture(agent, {"input": "Hi", "mocks": MOCK}).output == "Hello."
     assert "_generate" not in vars(model)
+
+
+@pytest.mark.parametrize(("forbidden", "verdict"), [("ref*", "fail"), ("cancel", "inconclusive")])
+def test_a_refused_call_still_breaks_a_prohibition(forbidden, verdict):
+    ran = []
+    agent = react(speaker(REFUND, "Done."), [noting_refund(ran)])
+    case = {"input": "Hi", "expected": {"forbidden_tools": [forbidden]}}
+    run = evaluate(agent, [case], mocks={"refund": {"when": {"order": "Z9"}, "returns": "ok"}})
+    assert (run.summary.verdict, ran) == (verdict, [])
