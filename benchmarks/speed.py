@@ -100,15 +100,15 @@ def loading():
 def growth():
     """Each metric's time on a long trace, and that over its time on a quarter of the trace."""
     from agent_evals import Case, Sample, capture
-    from agent_evals.core.values import building_in_bulk
     from agent_evals.metrics.registry import build, split_spec
     from agent_evals.metrics.scoring import score_trace
+    from agent_evals.runtime.garbage_collection import gc_paused
     from agent_evals.runtime.threads import run_sync
 
     def seconds(metric, given):
         sample = Sample(case := Case(**given), capture(None, case))
         chosen = [build(*split_spec(metric))]
-        with building_in_bulk():  # a collection takes as long as the whole heap is large
+        with gc_paused():  # a collection takes as long as the whole heap is large
             return least_cpu(lambda: run_sync(score_trace(sample, chosen)), 5)
 
     return {

@@ -1,4 +1,4 @@
-"""To and from other systems' data."""
+"""Run an agent of any kind, and export traces to other systems."""
 
 from agent_evals.adapters.agents import LangGraphAgent
 from agent_evals.adapters.otel_export import export_otlp

@@ -1,4 +1,4 @@
-"""Anything that can answer a case: a graph, a LangChain runnable or a function."""
+"""Wrap a user's graph, runnable or function as an `Agent`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -64,7 +64,7 @@ class LangGraphAgent:
 
 
 def agent_of(thing: Any, options: Options, project: Project | None = None) -> Agent:
-    """The kind of agent that fits a user's object."""
+    """Return the kind of `Agent` that can run the user's object."""
     from langchain_core.runnables import Runnable
 
     from agent_evals.adapters.inspection import is_graph, is_remote

@@ -1,4 +1,4 @@
-"""What can be told from a graph before it runs. Nothing here runs it: tools have side effects."""
+"""Inspect a graph without running it: its tools, its input and output keys, and its edges."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -44,7 +44,7 @@ class GraphParts:
     remote_graphs: list[str]  # those that are nodes
 
     def is_async(self, options: Options, *, as_served: bool = False) -> bool:
-        """A server runs every graph async."""
+        """Return whether to use `ainvoke`. With `as_served` it is preferred, as on a server."""
         if options.mode:
             return options.mode == "async"
         return self.needs_async or (as_served and not self.needs_sync)
@@ -80,7 +80,7 @@ def inspect_parts(runnable: Any) -> GraphParts:
 
 
 def unwrapped(runnable: Any) -> Any:
-    """Look through `bind`, `with_config` and `with_retry`."""
+    """Return the runnable inside any `bind`, `with_config` and `with_retry`."""
     while isinstance(getattr(runnable, "bound", None), Runnable):
         runnable = runnable.bound
     return runnable
@@ -99,7 +99,7 @@ def _from_library(module: str | None) -> bool:
 
 
 def _reachable(root: Any) -> Iterator[Any]:
-    """Nodes, tools, middleware and models, found through the frameworks' own objects."""
+    """Yield the nodes, tools, middleware and models that the frameworks' own objects refer to."""
     seen, stack = {}, [root]
     while stack:
         part = stack.pop()
@@ -130,7 +130,7 @@ def _children(part: Any) -> list[Any]:
 
 
 def _enclosed(function: FunctionType) -> Iterator[Any]:
-    """Prebuilt agents keep their model and middleware in closures."""
+    """Yield a closure's values. Prebuilt agents keep their model and middleware there."""
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a variable that was never assigned
             yield cell.cell_contents
@@ -141,7 +141,7 @@ def _definer(part: Any, method: str) -> type | None:
 
 
 def _defines_only(part: Any, method: str, twin: str) -> bool:
-    """Whether middleware overrides one twin, and leaves the other to its base class."""
+    """Return whether middleware overrides `method` but inherits `twin` from its base class."""
     own, other = _definer(part, method), _definer(part, twin)
     return bool(own and other) and own is not other and _is_base(other)
 
@@ -166,13 +166,13 @@ def _is_sync_only(part: Any) -> bool:
 
 
 def _has_own_async(part: Any) -> bool:
-    """Where the user wrote an async twin, the sync method beside it may be a mere stub."""
+    """Return whether the user wrote an async method, whose sync twin may then be a stub."""
     definers = (_definer(part, twin) for twin in _TWINS.values() if hasattr(type(part), twin))
     return any(kind and not _from_library(kind.__module__) for kind in definers)
 
 
 def step_limit(graph: Any) -> int:
-    """The limit that the user gave the graph, else ours."""
+    """Return the recursion limit that the user gave the graph, or else the default."""
     limit = (getattr(graph, "config", None) or {}).get("recursion_limit")
     if limit and limit != _CREATE_AGENT_LIMIT:
         return int(limit)
@@ -217,7 +217,7 @@ class Layout:
                     raise UsageError(f"{case.origin}: {unknown(kind, key, self.input_keys)}")
 
     def payload(self, given: Given, chat: Sequence[Any] = ()) -> Any:
-        """`chat` holds the messages to send, if the graph takes messages."""
+        """Return the graph's input for one turn. `chat` is sent if the graph takes messages."""
         if not isinstance(given, str) or self.slot is None:
             return given
         value = list(chat) if self.slot.chat else given
@@ -225,7 +225,7 @@ class Layout:
 
 
 def layout_of(graph: Any, options: Options) -> Layout:
-    """Of a graph in this process."""
+    """Return where a graph in this process takes its input."""
     builder = getattr(graph, "builder", None)
     if builder is None:
         wanted = getattr(graph.channels["__start__"], "UpdateType", Any)
@@ -250,7 +250,7 @@ def state_layout(inputs: Mapping[str, Holds], outputs: Collection[str], options:
 
 
 def entrypoint_layout(whole: Holds, keys: Collection[str], options: Options) -> Layout:
-    """`whole` is what its one parameter holds, and `keys` are those of a typed mapping."""
+    """Return the layout of an entrypoint whose parameter holds `whole`, or has these `keys`."""
     if whole != "other" and not options.input_key:
         return Layout(Slot(None, chat=whole == "chat"), has_state=False)
     likeliest = (key for key in ("messages", *QUESTION_KEYS) if key in keys)
@@ -275,7 +275,7 @@ def _holds(name: str, channel: Any) -> Holds:
 
 
 def diagram_of(graph: Any) -> Diagram | None:
-    """None for anything but a compiled StateGraph. A subgraph's nodes are named `outer/inner`."""
+    """Return a StateGraph's diagram, or else None. A subgraph's nodes are named `outer/inner`."""
     builder = getattr(unwrapped(graph), "builder", None)
     if not hasattr(builder, "branches"):
         return None
@@ -297,7 +297,7 @@ def diagram_of(graph: Any) -> Diagram | None:
 
 
 def _edges(builder: Any) -> Iterator[Edge]:
-    """A branch that does not declare where it leads has no edges here."""
+    """Yield the declared edges. A branch that does not declare its targets has none."""
     yield from (Edge(a, b, False) for a, b in builder.edges)
     yield from (Edge(a, b, False) for starts, b in builder.waiting_edges for a in starts)
     for name, branches in builder.branches.items():

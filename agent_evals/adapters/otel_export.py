@@ -10,7 +10,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import Usage
 from agent_evals.core.values import compact
-from agent_evals.runtime.secrets import Secrets, hidden
+from agent_evals.runtime.secrets import Secrets, redacted
 from agent_evals.traces.dialogue import question_of
 from agent_evals.traces.otel.cases import GAPS_KEY, REPLIES_KEY
 from agent_evals.traces.recorded import run_error_of
@@ -38,7 +38,7 @@ def export_otlp(run: Any, endpoint: str, *, headers: Mapping[str, str] | None = 
         from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
     except ImportError:
         raise UsageError("exporting needs: pip install 'agent-evals[otel]'") from None
-    name, made = hidden(run.header.suite["name"]), InMemorySpanExporter()
+    name, made = redacted(run.header.suite["name"]), InMemorySpanExporter()
     provider = trace.TracerProvider(
         sampler=sampling.ALWAYS_ON,
         resource=resources.Resource({"service.name": name, "openinference.project.name": name}),
@@ -50,12 +50,12 @@ def export_otlp(run: Any, endpoint: str, *, headers: Mapping[str, str] | None = 
         OTLPSpanExporter(endpoint, headers=dict(headers or {}) or None),
         iter(run.results),
     )
-    secrets = Secrets().knowing(run.header.suite)
+    secrets = Secrets().with_secrets_of(run.header.suite)
     try:
         while batch := list(islice(results, RESULTS_A_REQUEST)):
             made.clear()
             for result in batch:
-                _record(provider.get_tracer("agent_evals"), secrets.hidden_result(result))
+                _record(provider.get_tracer("agent_evals"), secrets.redact_result(result))
             if exporter.export(made.get_finished_spans()) != export.SpanExportResult.SUCCESS:
                 raise UsageError(
                     f"{endpoint} did not take the spans; is it an OTLP/HTTP traces URL?"

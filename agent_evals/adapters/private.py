@@ -36,7 +36,7 @@ ASYNC_TWINS = {
 
 
 def model_settings(model: BaseLanguageModel[Any]) -> dict[str, Any]:
-    """What decides a model's replies, such as its name and temperature; no client and no key."""
+    """Return the settings that decide a model's replies, without its client or API key."""
     return dict(model._identifying_params)
 
 
@@ -61,7 +61,7 @@ def wrapped_model(model: BaseChatModel, wrapper: Any) -> BaseChatModel:
 
 
 def _rerouted(original: Part, **routes: Callable[..., Any]) -> Part:
-    """The bodies stay bound to the original, which so keeps whatever they note on it."""
+    """Return a copy with wrapped methods. They stay bound to the original, and keep its state."""
 
     def through(route: Callable[..., Any], body: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(body)  # LangChain reads from the signature what to pass
@@ -78,26 +78,26 @@ def _rerouted(original: Part, **routes: Callable[..., Any]) -> Part:
 
 
 def functions_of(tool: BaseTool) -> list[Any]:
-    """The functions that may be a tool's body. Some are None."""
+    """Return the functions that may be a tool's body. Some of them are None."""
     fields = [getattr(tool, name, None) for name in ("func", "coroutine")]
     return [*fields, type(tool)._run, type(tool)._arun]
 
 
 def sent_arguments(tool: BaseTool, given: Any) -> dict[str, Any]:
-    """A call's arguments by name, without the state, store or runtime that a graph injects."""
+    """Return a call's arguments by name, without the state, store or runtime that is injected."""
     if isinstance(given, dict):
         return tool._filter_injected_args(given)
     return {next(iter(tool.args), "input"): given}
 
 
 def raised_by_arguments(error: BaseException) -> bool:
-    """Whether a tool's schema refused the call. Its body can raise the same ValidationError."""
+    """Return whether the error came from the tool's schema, as opposed to its body."""
     below_run = error.__traceback__ and error.__traceback__.tb_next
     return below_run is not None and below_run.tb_frame.f_code.co_name == "_to_args_and_kwargs"
 
 
 def server_runtime(store: Any, context: Any, *, to_run: bool) -> Any:
-    """What the LangGraph server gives a factory, to run its graph or only to look at it."""
+    """Return the runtime that a LangGraph server gives a factory, to run or inspect its graph."""
     try:
         from langgraph_sdk.runtime import _ExecutionRuntime, _ReadRuntime
     except ModuleNotFoundError:

@@ -1,4 +1,4 @@
-"""What every kind of agent offers. `live/trial.py` is the only caller."""
+"""The interface that every kind of agent implements. Only `trial.py` calls it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -43,7 +43,7 @@ class Project:
 
 
 class CaseInWorld(Case):
-    """With what its world hands to the agent. That is never copied: the tools have to change it."""
+    """A case with the context and config of its world. Tools change these, so none is copied."""
 
     world_context: Any = Field(None, exclude=True)
     world_config: Any = Field(None, exclude=True)
@@ -54,7 +54,7 @@ class CaseInWorld(Case):
 
 
 def world_arguments(case: Case) -> dict[str, Any]:
-    """Those of `context` and `config` that the case's world gives."""
+    """Return the `context` and `config` that the case's world gives the agent, if any."""
     if not isinstance(case, CaseInWorld):
         return {}
     both = {"context": case.world_context, "config": case.world_config}
@@ -71,7 +71,7 @@ class Pause:
 
 @dataclass
 class Reply:
-    """What the agent handed back."""
+    """What the agent returned from one turn, or from the part of it before a pause."""
 
     answer: str | None = None
     pauses: list[Pause] = field(default_factory=list)  # those that wait, in the order asked
@@ -85,7 +85,7 @@ class Reply:
 
 @dataclass
 class Visibility:
-    """What a session knows about its own watching."""
+    """What can and cannot be observed of a session's agent."""
 
     warnings: list[str] = field(default_factory=list)  # none of them bears on the verdict
     gaps: list[Gap] = field(default_factory=list)
@@ -104,11 +104,11 @@ class Store(ABC):
 
     @abstractmethod
     async def items(self, namespace: str) -> dict[str, Any]:
-        """By key, without those of the namespaces below."""
+        """Return a namespace's items by key, without those of the namespaces below it."""
 
     @abstractmethod
     async def put(self, namespace: str, key: str, value: dict[str, Any] | None) -> None:
-        """None deletes the item."""
+        """Write an item, or delete it if the value is None."""
 
 
 class Session(ABC):
@@ -126,15 +126,15 @@ class Session(ABC):
         """Run one turn, up to its answer or its first pause."""
 
     async def resume(self, answers: Sequence[tuple[Pause, Any]]) -> Reply:
-        """Go on with the turn. Only called if `can_resume`."""
+        """Answer the pauses and continue the turn. It is called only if `can_resume`."""
         raise NotImplementedError
 
     async def seed(self, state: dict[str, Any]) -> None:
-        """Lay values into the state, before the first turn. They are among `Agent.state_keys`."""
+        """Set state values before the first turn. Their keys are among `Agent.state_keys`."""
         raise NotImplementedError
 
     async def state(self) -> Any:
-        """All that the agent keeps between turns; None if that cannot be read."""
+        """Return the state that the agent keeps between turns, or None if it is unreadable."""
         return None
 
     def seconds_queued(self) -> float:
@@ -142,7 +142,7 @@ class Session(ABC):
         return 0.0
 
     async def close(self) -> None:
-        """Let go of everything. Also called after a crash, a timeout or Ctrl-C."""
+        """Release all resources. It is also called after a crash, a timeout or Ctrl-C."""
         await self.exits.aclose()
 
 
@@ -156,15 +156,15 @@ class Agent(ABC):
         """Raise UsageError, before anything runs, for a case that this agent cannot be given."""
 
     def state_keys(self, case: Case) -> Collection[str] | None:
-        """None unless it is a graph, which also has a store."""
+        """Return the keys of the graph's state, or None if the agent is not a graph."""
         return None
 
     def diagram(self) -> Diagram | None:
-        """Its nodes and edges, where they are known before it runs."""
+        """Return the graph's nodes and edges, if they are known before it runs."""
         return None
 
     def secrets(self) -> list[str]:
-        """Values that no stored file may hold."""
+        """Return the values that must be redacted from stored files."""
         return list(secrets_in(plain(dict(self.options))))
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""What stands around the agent in a trial: a world, a simulated user, mocks, a tape."""
+"""Fixtures, which set up a trial's world, simulated user, mocks and tape on its `Stage`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
@@ -18,20 +18,20 @@ Dialogue = list[dict[str, str]]  # the role and content of each message that the
 
 
 class StageFault(Exception):
-    """No fault of the agent's, so the case is left unscored. The message says whose it is."""
+    """The test's own setup failed, so the trial is unscored. The message names the part."""
 
 
 class Tape:
-    """What other fixtures need of a tape. This one records nothing."""
+    """The interface through which fixtures record and replay. This base class does neither."""
 
     async def through(self, kind: str, request: Any, ask: Callable[[], Awaitable[Any]]) -> Any:
-        """The recorded reply, or else that of `ask`; both are JSON data. May raise StageFault."""
+        """Return the recorded reply, or else that of `ask`, as JSON data. May raise StageFault."""
         return await ask()
 
 
 @dataclass
 class Stage:
-    """One trial, as its fixtures set it up. They may replace `agent` and `case`."""
+    """The setup of one trial. Its fixtures fill it in, and may replace `agent` and `case`."""
 
     agent: Agent
     case: Case
@@ -44,37 +44,37 @@ class Stage:
     has_unfinished_work: bool = False  # the agent left some running in the background
     tape: Tape = field(default_factory=Tape)
     hooks: list[Hook] = field(default_factory=list)  # the first is asked first
-    before_talk: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
-    after_talk: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
+    before_turns: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
+    after_turns: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
     on_trace: list[Callable[[Trace], None]] = field(default_factory=list)
 
-    def drop_steps(self) -> None:
-        """They refer back to the stage, so the whole trial would wait for the garbage collector."""
+    def clear_callbacks(self) -> None:
+        """Break the reference cycles, so that the trial is freed without a garbage collection."""
         self.user, self.hooks = None, []
-        self.before_talk, self.after_talk, self.on_trace = [], [], []
+        self.before_turns, self.after_turns, self.on_trace = [], [], []
 
 
 class Fixture(ABC):
-    """There is one of each for a run. What belongs to a trial, it keeps on that trial's stage."""
+    """One part of a trial's setup. All trials share it, so their state goes on the `Stage`."""
 
     def check(self, case: Case, agent: Agent) -> None:  # noqa: B027
-        """Raise UsageError, before anything runs, for what cannot be staged."""
+        """Raise UsageError, before anything runs, for a case that cannot be set up."""
 
     def identity(self) -> Any:
-        """What must be unchanged for a run to be resumed, as JSON data; None if nothing."""
+        """Return, as JSON data, what must be unchanged for a run to be resumed, or None."""
         return None
 
     def finish(self) -> list[str]:
-        """Called when the run has ended. Gives warnings about the run as a whole."""
+        """Clean up after the run, and return warnings about it as a whole."""
         return []
 
     @abstractmethod
     async def set_up(self, stage: Stage) -> None:
-        """Raises StageFault if it cannot. It keeps to `stage.timeout` by itself."""
+        """Prepare one trial within `stage.timeout`, or raise StageFault."""
 
 
 class FromWorld(Agent):
-    """Holds the place of the agent in a suite that leaves it to its world."""
+    """A placeholder for the agent in a suite whose world provides it."""
 
     async def open(self, case: Case) -> Session:
         raise StageFault("the suite names no agent, and its world gave none")

@@ -1,4 +1,4 @@
-"""The life of one trial: open a session, hold the conversation, and close it however it ends."""
+"""Run one trial: open a session, take the turns, and close the session however it ends."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_evals.adapters.inspection import QUESTION_KEYS
-from agent_evals.adapters.interception.bypasses import noticing_bypasses
+from agent_evals.adapters.interception.bypasses import tracking_bypasses
 from agent_evals.adapters.interception.hooks import begin_turn, intercepting
 from agent_evals.adapters.interception.unfinished import is_left_running
 from agent_evals.adapters.kinds.stores import begin_trial
@@ -30,7 +30,7 @@ from agent_evals.core.errors import describe
 from agent_evals.core.trace import Interrupt, Trace
 from agent_evals.core.values import plain
 from agent_evals.files.disk import DISK_FULL, is_disk_full
-from agent_evals.runtime.threads import finishes, is_ctrl_c
+from agent_evals.runtime.threads import is_ctrl_c, wait_or_cancel
 from agent_evals.traces.events import ModelEvent
 from agent_evals.traces.inputs import NoMessage, attachments_of
 from agent_evals.traces.recorded import ResultRules, case_inputs
@@ -55,8 +55,8 @@ async def run_trial(
 ) -> Attempt:
     trial = _Trial(Stage(agent, case, number, timeout, Recorder(), AsyncExitStack()))
     # In a task of its own, so that no context variable that the agent sets outlives the trial.
-    with noticing_bypasses(trial.stage):
-        await asyncio.create_task(trial.live(fixtures))
+    with tracking_bypasses(trial.stage):
+        await asyncio.create_task(trial.run(fixtures))
     conversation, stage = trial.conversation, trial.stage
     trace = trace_of(conversation, stage.agent.options, result_rules)
     trace.fault = trial.fault or conversation.visibility.fault
@@ -73,7 +73,7 @@ async def run_trial(
         )
     for add_to in stage.on_trace:
         add_to(trace)
-    stage.drop_steps()
+    stage.clear_callbacks()
     return Attempt(trace, conversation.events.models, outage)
 
 
@@ -87,8 +87,8 @@ class _Trial:
         self.outage: BaseException | None = None  # what caused that fault, if a server did
         self.is_cut_off = False  # the agent was left in the middle of a turn
 
-    async def live(self, fixtures: Sequence[Fixture]) -> None:
-        """The stage is set, the session opened, the turns taken, the state read, and all closed."""
+    async def run(self, fixtures: Sequence[Fixture]) -> None:
+        """Set up the fixtures, open a session, take the turns, read the state and clean up."""
         stage = self.stage
         begin_trial()
         try:
@@ -98,17 +98,17 @@ class _Trial:
                 stage.exits.enter_context(intercepting(hook))
             if session := await self._open():
                 stage.exits.push_async_callback(self._close, session)
-                for prepare in stage.before_talk:
+                for prepare in stage.before_turns:
                     await prepare(session)
-                await self._converse(session)
-                for observe in stage.after_talk:
+                await self._take_turns(session)
+                for observe in stage.after_turns:
                     await observe(session)
         except StageFault as fault:
             self.fault, self.cause = str(fault), fault
             if not stage.agent.runs_here and fault.__context__ and is_outage(fault.__context__):
                 self.outage = fault.__context__
         finally:
-            await self._clear_stage()
+            await self._clean_up()
 
     async def _open(self) -> Session | None:
         limit = asyncio.timeout(self.stage.timeout)
@@ -124,13 +124,13 @@ class _Trial:
         self.conversation.visibility = session.visibility
         return session
 
-    async def _clear_stage(self) -> None:
+    async def _clean_up(self) -> None:
         try:
             await self.stage.exits.aclose()
         except StageFault as fault:
             self.fault, self.cause = self.fault or str(fault), self.cause or fault
 
-    async def _converse(self, session: Session) -> None:
+    async def _take_turns(self, session: Session) -> None:
         conversation, user, inputs = (
             self.conversation,
             self.stage.user,
@@ -139,9 +139,9 @@ class _Trial:
         if user and inputs[:1] == [""]:
             inputs[0] = NoMessage()
         try:
-            await self._speak_in_time(session, inputs)
+            await self._run_turns_in_time(session, inputs)
             if user:
-                await self._let_user_speak(session, user, inputs)
+                await self._run_simulated_turns(session, user, inputs)
             if not self.is_cut_off:
                 work = self.recorder.background_work
                 self.stage.has_unfinished_work = await is_left_running(work)
@@ -149,46 +149,46 @@ class _Trial:
             self.recorder.close(abandon=self.is_cut_off)
             conversation.unused_answers = len(self.answers)
 
-    async def _let_user_speak(
+    async def _run_simulated_turns(
         self,
         session: Session,
         user: Callable[[Dialogue], Awaitable[str | None]],
         inputs: list[Given],
     ) -> None:
-        """The agent answers every message. The user is asked outside its watch and its time."""
+        """Run the simulated user's turns. The user's own work is neither recorded nor timed."""
         conversation, exchanges = self.conversation, self.conversation.exchanges
         assert self.stage.case.user
         try:
             while ending_of(conversation).status == "ok":
-                if (text := await user(_as_seen(inputs, exchanges))) is None:
+                if (text := await user(_dialogue(inputs, exchanges))) is None:
                     conversation.ended = "user"
                     return
                 if len(exchanges) >= self.stage.case.user.max_turns:
                     conversation.ended = "max_turns"
                     return
                 inputs.append(text)
-                await self._speak_in_time(session, [text], simulated=True)
+                await self._run_turns_in_time(session, [text], simulated=True)
         except StageFault:
             conversation.ended = "user"
             raise
         conversation.ended = "agent"
 
-    async def _speak_in_time(
+    async def _run_turns_in_time(
         self, session: Session, inputs: list[Given], *, simulated: bool = False
     ) -> None:
-        """The timeout is for all of the agent's turns together, less their time in a queue."""
+        """Run turns within the timeout, which covers all turns but not time in a server's queue."""
         conversation, timeout = self.conversation, self.stage.timeout
         started, self.is_cut_off = time.perf_counter() - session.seconds_queued(), True
 
         def latency() -> float:
             return conversation.latency + time.perf_counter() - session.seconds_queued() - started
 
-        task = asyncio.create_task(self._speak(session, inputs, simulated))
+        task = asyncio.create_task(self._run_turns(session, inputs, simulated))
         try:
             while not task.done() and (timeout is None or latency() < timeout):
                 await asyncio.wait([task], timeout=timeout and max(timeout - latency(), 0.01))
         finally:
-            self.is_cut_off = not await finishes(task, 0)
+            self.is_cut_off = not await wait_or_cancel(task, 0)
         conversation.latency = latency()
         conversation.error = None if self.is_cut_off else task.result()
         # An agent that blocks the event loop finishes before the timeout can fire.
@@ -196,7 +196,7 @@ class _Trial:
         if self.is_cut_off or late:
             conversation.timed_out_after = timeout
 
-    async def _speak(
+    async def _run_turns(
         self, session: Session, inputs: list[Given], simulated: bool
     ) -> BaseException | None:
         exchanges = self.conversation.exchanges
@@ -224,14 +224,14 @@ class _Trial:
             waiting = exchange.reply.pauses[: len(self.answers)]
             answers = [(pause, self.answers.popleft()) for pause in waiting]
             for pause, answer in answers:
-                self._note(pause, answer=plain(answer), answered=True)
+                self._record_pause(pause, answer=plain(answer), answered=True)
             if any(pause.id is None and answer is False for pause, answer in answers):
                 return  # `false` stops at a breakpoint
             exchange.reply = await session.resume(answers)
         for pause in exchange.reply.pauses:
-            self._note(pause)
+            self._record_pause(pause)
 
-    def _note(self, pause: Pause, **answer: Any) -> None:
+    def _record_pause(self, pause: Pause, **answer: Any) -> None:
         noted = Interrupt(value=plain(pause.value), turn=self.recorder.turn, **answer)
         self.conversation.interrupts.append(noted)
 
@@ -243,8 +243,8 @@ class _Trial:
             session.visibility.warnings.append(f"the agent could not be closed: {describe(error)}")
 
 
-def _as_seen(inputs: list[Given], exchanges: list[ObservedTurn]) -> Dialogue:
-    """The user's words and the agent's answers. The rest of a mapping is not for their eyes."""
+def _dialogue(inputs: list[Given], exchanges: list[ObservedTurn]) -> Dialogue:
+    """Return the conversation as a user sees it, without the other fields of a mapping input."""
     said: Dialogue = []
     for given, exchange in zip(inputs, exchanges, strict=True):
         words = exchange.prompt

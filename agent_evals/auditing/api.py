@@ -122,12 +122,14 @@ def audit(
 
 def as_stored(found: Audit, run: Run) -> dict[str, Any]:
     """Return the audit as JSON. A miss may quote any case, so all their secrets are masked."""
-    secrets = Secrets().knowing(run.header.suite)
-    holding = (result for result in run.results if secrets.hidden_result(result) is not result)
-    secrets = secrets.knowing([[settings_of(result.case), result.trace] for result in holding])
+    secrets = Secrets().with_secrets_of(run.header.suite)
+    holding = (result for result in run.results if secrets.redact_result(result) is not result)
+    secrets = secrets.with_secrets_of(
+        [[settings_of(result.case), result.trace] for result in holding]
+    )
     data = found.model_dump(mode="json")
-    misses = list(map(secrets.hide, data.pop("misses")))
-    return {**secrets.hide(data), "misses": misses}
+    misses = list(map(secrets.redact, data.pop("misses")))
+    return {**secrets.redact(data), "misses": misses}
 
 
 def _tools_of(run: Run) -> list[str]:

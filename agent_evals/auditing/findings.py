@@ -129,6 +129,6 @@ def stored_audit(folder: Path, header: Header) -> dict[str, Any] | None:
     refuse_newer(folder / AUDIT, data, "audit_format", FORMAT)
     if data["trials"] != header.summary.total - header.summary.missing:
         return None
-    hide = Secrets().hide
+    hide = Secrets().redact
     misses = list(map(hide, data.pop("misses")))
     return {**hide(data), "misses": misses, "weaknesses": WEAKNESSES}

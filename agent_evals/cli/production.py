@@ -52,7 +52,9 @@ def monitor(
     try:
         found = history.trends(opened, *times)
     except Exception as error:  # each driver has its own
-        raise UsageError(Secrets().knowing(store).hide(f"cannot read the store: {error}")) from None
+        raise UsageError(
+            Secrets().with_secrets_of(store).redact(f"cannot read the store: {error}")
+        ) from None
     if as_json:
         print_json(found)
     elif not export:

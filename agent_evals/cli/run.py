@@ -258,7 +258,7 @@ def _with_progress(
     bar = ProgressBar(errors)
     try:
         with bar:
-            return run_sync(work(bar.advance, bar.start), directs=True)
+            return run_sync(work(bar.advance, bar.start), supervises=True)
     except KeyboardInterrupt:
         if writer := bar.writer:
             total, variant = sum(writer.header.planned.values()), writer.header.variant

@@ -50,7 +50,7 @@ class Attachment(BaseModel):
     url: str | None = None
 
     def as_part(self, **written: str) -> dict[str, Any]:
-        """As a part of a message, in a form that LangChain passes to any provider.
+        """Return the file as a message part that LangChain can pass to any provider.
 
         `written` are the `detail`, `filename` and `mime_type` that came with it.
         """
@@ -64,12 +64,12 @@ class Attachment(BaseModel):
 
 
 def attachments_in(content: Any) -> list[Attachment]:
-    """The files among the parts of a message."""
+    """Return the files among the parts of a message."""
     return [_read_part(p) for p in content if _is_file(p)] if isinstance(content, list) else []
 
 
 def as_standard_part(part: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Any provider's file part as `Attachment.as_part` writes it; None if it is no file."""
+    """Convert any provider's file part to the form of `Attachment.as_part`, or return None."""
     if not _is_file(part):
         return None
     fields = _fields_of(part)
@@ -83,7 +83,7 @@ def _is_file(part: Any) -> bool:
 
 
 def _fields_of(part: Mapping[str, Any]) -> dict[str, Any]:
-    """With those of an inner mapping, such as OpenAI's `image_url` and Anthropic's `source`."""
+    """Return a part's fields with those of its inner mappings, such as `image_url` and `source`."""
     fields = dict(part)
     for value in part.values():
         fields |= value if isinstance(value, Mapping) else {}
@@ -135,7 +135,7 @@ def _data_url(media_type: str, data: str) -> str:
 
 
 def replace_inline(text: str, stand_in: Callable[[Attachment], str]) -> str:
-    """The text with `stand_in(file)` in place of each file that it holds as base64 or as a part."""
+    """Return the text with `stand_in(file)` in place of each file in it, as base64 or a part."""
     if text.startswith(("[", "{")) and _MAY_HOLD_PART.search(text):
         text = _replace_parts(text, stand_in)
     if ";base64," not in text and not any(start in text for start in _SIGNATURES):
@@ -152,7 +152,7 @@ def replace_inline(text: str, stand_in: Callable[[Attachment], str]) -> str:
 
 
 def _replace_parts(text: str, stand_in: Callable[[Attachment], str]) -> str:
-    """A tool's result that holds a file is kept as the JSON of its parts."""
+    """Replace the files in a tool's result that was kept as the JSON of its parts."""
     marks = []
 
     def replaced(part: dict[str, Any]) -> Any:
@@ -173,7 +173,7 @@ def _replace_parts(text: str, stand_in: Callable[[Attachment], str]) -> str:
 
 
 def without_inline(text: str) -> str:
-    """The text with `[image]` or the like in place of each file."""
+    """Return the text with `[image]` or the like in place of each file."""
     return replace_inline(text, lambda attachment: f"[{attachment.kind}]")
 
 

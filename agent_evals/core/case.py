@@ -78,12 +78,12 @@ def not_blank(phrases: list[str]) -> list[str]:
 
 
 def split_names(text: str) -> list[str]:
-    """The names in a list that was written as one text."""
+    """Split a list of names that was written as one text."""
     return [name.strip() for name in re.split(r"[,;|\n，；、]", text) if name.strip()]
 
 
 def _tool_names(value: Any) -> Any:
-    """No tool has a comma or a bar in its name, so a prohibition of `a, b` could never match."""
+    """Split `a, b` into names. No tool has a comma in its name, so it could never match."""
     if isinstance(value, str):
         return split_names(value)
     if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
@@ -169,7 +169,7 @@ with warnings.catch_warnings():
 
 # In a row or a turn, these names may well stand for something else.
 EVERYDAY_NAMES = frozenset({"state", "store", "world", "interrupts", "user", "given", "mocks"})
-_TELLING = Expected.model_fields.keys() - EVERYDAY_NAMES
+_EXPECTATION_NAMES = Expected.model_fields.keys() - EVERYDAY_NAMES
 
 
 def _input(value: Any) -> Any:
@@ -207,13 +207,13 @@ def _turn(value: Any) -> Any:
         expects = any(str(key).lower().startswith("expec") for key in value)
         if "input" in value and (len(value) == 1 or expects):
             return value
-        if expects or any(key in _TELLING for key in value if "input" in value):
+        if expects or any(key in _EXPECTATION_NAMES for key in value if "input" in value):
             raise ValueError("a turn with expectations is written {input: ..., expected: {...}}")
     return value if isinstance(value, Turn) else {"input": value}
 
 
 def _dumped(value: Any) -> Any:
-    """Take LangChain's message objects and (role, text) pairs as their dictionaries."""
+    """Convert LangChain's message objects and (role, text) pairs to dictionaries."""
     if type(value) is dict:
         return value
     if isinstance(value, list | tuple) and len(value) == 2:
@@ -222,7 +222,7 @@ def _dumped(value: Any) -> Any:
 
 
 def passage_text(value: Any) -> Any:
-    """The text of a LangChain Document, live or serialised; any other value as it is."""
+    """Return the text of a live or serialised LangChain Document, and any other value as it is."""
     if isinstance(value, Mapping):
         fields = value.get("kwargs", value)
         return next((fields[k] for k in ("page_content", "text", "content") if k in fields), value)
@@ -380,12 +380,12 @@ class Case(Strict):
 
 
 def expected_parts(case: Case) -> list[Expected]:
-    """That of the whole case, then that of each turn which has one."""
+    """Return the expectations of the whole case, then those of each turn that has any."""
     return [case.expected, *(turn.expected for turn in case.turns or () if turn.expected)]
 
 
 def derived_from(case: Case) -> tuple[str, str] | None:
-    """The id of the case that `dataset vary` made this one of, and in which way."""
+    """Return the id of the case that `dataset vary` made this one from, and the kind of change."""
     source = case.metadata.get("source")
     if isinstance(source, dict) and source.keys() == {"case", "kind"} and GENERATED in case.tags:
         return str(source["case"]), str(source["kind"])

@@ -11,7 +11,7 @@ Keys = tuple[str | int, ...]  # the way to a value: keys of mappings, and places
 
 
 def path_of(keys: Sequence[str | int]) -> str:
-    """As people write it: `orders.A1.items[0]`."""
+    """Format keys as a path, such as `orders.A1.items[0]`."""
     return "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in keys).removeprefix(".")
 
 
@@ -32,7 +32,7 @@ class Place(BaseModel):
 
     @staticmethod
     def at(keys: Keys) -> dict[str, Any]:
-        """The fields for these keys."""
+        """Return the values of `path` and `exact_keys` for these keys."""
         path = path_of(keys)
         return {"path": path, "exact_keys": None if tuple(path.split(".")) == keys else keys}
 
@@ -42,7 +42,7 @@ class Place(BaseModel):
 
 
 class Change(Place):
-    """A list changes as a whole. `call` is an index into `trace.tool_calls`."""
+    """One change to a world. A list changes as a whole. `call` indexes `trace.tool_calls`."""
 
     before: Any = None
     after: Any = None
@@ -63,7 +63,7 @@ class Change(Place):
 
 
 class Found(Place):
-    """What stood at the end where an expectation points."""
+    """The final value at a path that an expectation names."""
 
     value: Any = None
     absent: bool = _if_unusual(False)
@@ -71,7 +71,7 @@ class Found(Place):
 
 
 class Reference(BaseModel):
-    """Each difference has the end that `calls` reach as `before`, and the agent's as `after`."""
+    """How the agent's final world (`after`) differs from the one that `calls` give (`before`)."""
 
     calls: list[dict[str, Any]]
     differences: list[Change]

@@ -11,17 +11,17 @@ class UsageError(ValueError):
 
 
 def first_of(names: Sequence[str], limit: int) -> list[str]:
-    """The first names, followed by "..." if there are more."""
+    """Return the first names, followed by "..." if there are more."""
     return [*names[:limit], "..."] if len(names) > limit else list(names)
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known name that `word` most resembles, if any does."""
+    """Return the known name that `word` most resembles, or None."""
     return next(iter(get_close_matches(word.lower(), list(known), n=1, cutoff=cutoff)), None)
 
 
 def unknown(kind: str, word: object, known: Iterable[str]) -> str:
-    """Say that a name is unknown, with the likely fix or else the choices."""
+    """Return the message for an unknown name, with the likely fix or else the choices."""
     names = sorted(known)
     if guess := closest(str(word), names):
         return f"unknown {kind} {word!r}; did you mean {guess!r}?"
@@ -30,7 +30,7 @@ def unknown(kind: str, word: object, known: Iterable[str]) -> str:
 
 
 def refuse_newer(path: object, data: object, key: str, newest: int) -> None:
-    """`data[key]` is the format of a stored file."""
+    """Raise UsageError if a stored file's format, `data[key]`, is newer than this version reads."""
     version = data.get(key) if isinstance(data, dict) else None
     if isinstance(version, int) and version > newest:
         raise UsageError(
@@ -46,6 +46,6 @@ def message_of(error: BaseException) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """An exception's type and message."""
+    """Return an exception's type and message."""
     message = message_of(error)
     return f"{type(error).__name__}: {message}" if message else type(error).__name__

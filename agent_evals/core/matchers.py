@@ -30,7 +30,7 @@ _OPERANDS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def matcher(value: Any) -> tuple[str | None, Any]:
-    """The operator and operand of a matcher; `(None, value)` for an ordinary value."""
+    """Return the operator and operand of a matcher, or `(None, value)` for an ordinary value."""
     if isinstance(value, dict) and len(value) == 1:
         ((key, operand),) = value.items()
         if key in _OPERANDS:

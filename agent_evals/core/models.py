@@ -1,4 +1,4 @@
-"""The base of everything that users write by hand."""
+"""Validate what users write by hand, with errors that name the field and suggest a fix."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, TypeVar
@@ -46,7 +46,7 @@ def _bad_key(key: object, message: str) -> PydanticCustomError:
 
 
 def as_list(value: Any) -> Any:
-    """Take a lone value for a list of one, never for a list of characters."""
+    """Wrap a lone value in a list, so that a string is not read as a list of characters."""
     if type(value) is list:
         return value
     return [value] if isinstance(value, str | int | float | Mapping) else value
@@ -56,7 +56,7 @@ Strings = Annotated[list[str], BeforeValidator(as_list, list[str | float] | str 
 
 
 def first_fault(error: ValidationError) -> tuple[Location, str]:
-    """Where the first fault of a validation lies, and one line that explains it."""
+    """Return the location of the first validation error, and one line that explains it."""
     fault = error.errors(include_url=False)[0]
     location = fault["loc"]
     message = fault["msg"].removeprefix("Value error, ")

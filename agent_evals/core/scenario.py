@@ -1,4 +1,4 @@
-"""The parts of a case that set its scene: a simulated user, what is given, and mocks."""
+"""The parts of a case that set up a trial: a simulated user, starting values and mocks."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self

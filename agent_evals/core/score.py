@@ -137,12 +137,12 @@ class Score(BaseModel):
 
 
 def breaks_prohibition(score: Score) -> bool:
-    """Whether it failed for a forbidden call or phrase."""
+    """Return whether the score failed for a forbidden call or phrase."""
     return score.passed is False and any(item.forbidden for item in score.evidence)
 
 
 def is_revised(score: Score) -> bool:
-    """Whether the metric's earlier version would have given another score."""
+    """Return whether the metric's earlier version would have given another score."""
     return any(item.model_fields_set >= REVISED.keys() for item in score.evidence)
 
 

@@ -1,4 +1,4 @@
-"""A trace: what an agent did. Turns, steps and calls are numbered from 0."""
+"""A trace of what an agent did, and the diagram of its graph. All numbers count from 0."""
 
 from collections.abc import Iterable
 from operator import not_
@@ -26,7 +26,7 @@ class ShownReply(Strict):
 
 
 class Demonstration(Strict):
-    """Each reply but the last has calls, so no file can hold an order that a provider refuses."""
+    """What one node asked its model, and the replies. All but the last must have calls."""
 
     node: str | None = None  # None outside a graph
     prompt: int = 0  # which of the node's different prompts this is, in one run of it
@@ -230,7 +230,7 @@ class Trace(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, data: Any) -> Any:
-        """Formats 1 and 2 stored two kinds of gap as flags alone."""
+        """Convert the two flags that formats 1 and 2 stored into gaps."""
         if type(data) is not dict or (data.get("watched", True) and "hides_pauses" not in data):
             return data
         gaps = [Gap.model_validate(gap) for gap in data.get("gaps", ())]
@@ -312,7 +312,7 @@ class Trace(BaseModel):
 
 
 def split_by_turn(trace: Trace, turns: Iterable[int]) -> dict[int, Trace]:
-    """What happened in each of these turns, as a trace of one turn."""
+    """Return what happened in each of these turns, as a trace of one turn."""
     last, searched = len(trace.outputs) - 1, set(trace.searched)
     parts = {
         turn: Trace(

@@ -39,7 +39,7 @@ _CACHE_WRITE = (
 
 
 class Tokens(BaseModel):
-    """The input includes what was read from a cache or written to it; the output, thinking."""
+    """Token counts. The input includes cached tokens, and the output includes reasoning."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -49,7 +49,7 @@ class Tokens(BaseModel):
 
 
 class Usage(BaseModel):
-    """Token counts are None unless a model reported them."""
+    """The model calls of a trace. Token counts are None unless a model reported them."""
 
     model_calls: int = 0
     unreported_calls: int = 0
@@ -81,7 +81,7 @@ class Usage(BaseModel):
         self.total_tokens = self.input_tokens + self.output_tokens
 
     def requests_to(self, model: str) -> list[Tokens] | None:
-        """Each request's counts; None if only their sum was kept."""
+        """Return the counts of each request to a model, or None if only their sum was kept."""
         requests = self.by_request.get(model, [])
         kept = sum(each.input_tokens + each.output_tokens for each in requests)
         total = self.models[model]
@@ -96,9 +96,9 @@ class Usage(BaseModel):
 
 
 def read_tokens(usage: Any) -> Tokens | None:
-    """One request's counts, as LangChain, OpenAI, Anthropic, Gemini or Bedrock spells them.
+    """Read one request's counts from LangChain, OpenAI, Anthropic, Gemini or Bedrock usage.
 
-    None if there are none, or only the 0 or -1 of a server that does not count.
+    Return None if there are none, or only the 0 or -1 of a server that does not count.
     """
     if not isinstance(usage, Mapping):
         return None
@@ -131,7 +131,7 @@ def read_tokens(usage: Any) -> Tokens | None:
 
 
 def _flattened(usage: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The counts, and those of the input's details, by their names in snake case."""
+    """Yield the counts, and those of the input's details, with their names in snake case."""
     for key, value in usage.items():
         if not isinstance(value, Mapping):
             yield re.sub(r"(?=[A-Z])", "_", str(key)).lower(), value

@@ -1,10 +1,8 @@
-"""Arbitrary Python values as JSON data, text and digests."""
+"""Convert any Python value to JSON data, text or a digest."""
 
-import gc
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,13 +11,13 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def opaque(value: object) -> str:
-    """Stand in for an object with no JSON form, leaving out its memory address."""
+    """Return a text for an object with no JSON form, leaving out its memory address."""
     text = repr(value)
     return f"<{type(value).__qualname__}>" if " at 0x" in text else text
 
 
 def plain(value: Any) -> Any:
-    """A deep copy made of JSON types. It never raises for an odd value."""
+    """Return a deep copy made of JSON types. It never raises for an odd value."""
     if type(value) in _SCALARS:
         return value
     if isinstance(value, (list, tuple)):
@@ -37,7 +35,7 @@ def plain(value: Any) -> Any:
 
 
 def is_flat(value: Any) -> bool:
-    """Whether it is a dictionary of texts and numbers under plain keys, as most arguments are."""
+    """Return whether it is a dictionary of scalars with no `$` keys, as most arguments are."""
     if type(value) is not dict:
         return False
     for key, item in value.items():
@@ -46,54 +44,39 @@ def is_flat(value: Any) -> bool:
     return True
 
 
-@contextmanager
-def building_in_bulk() -> Iterator[None]:
-    """Pause Python's search for cycles, which takes over half the time of making many objects."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            if gc.get_count()[0] > 20_000 and not gc.get_freeze_count():
-                gc.freeze()  # with the next line, this files them as old without a search
-                gc.unfreeze()
-            gc.enable()
-
-
 def shallow_copy(state: Any) -> Any:
-    """A cheap copy of a state and its lists, to which the owner may go on appending."""
+    """Copy a state and its top-level lists and dictionaries, which may change later."""
     if isinstance(state, dict):
         return {k: v.copy() if type(v) in (list, dict) else v for k, v in state.items()}
     return state.copy() if type(state) is list else state
 
 
 def compact(value: Any) -> str:
-    """Text as it is, anything else as compact JSON."""
+    """Return text as it is, and anything else as compact JSON."""
     if isinstance(value, str):
         return value
     return json.dumps(plain(value), ensure_ascii=False, separators=(",", ":"))
 
 
 def digest(value: Any) -> str:
-    """A short, stable hash that ignores the order of keys."""
+    """Return a short, stable hash that ignores the order of keys."""
     return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def clip(text: str, limit: int = 80) -> str:
-    """One line of at most `limit` characters."""
+    """Return the text as one line of at most `limit` characters."""
     line = " ".join(text[: limit * 4].split())
     return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 3] + "..."
 
 
 def quote(value: Any, limit: int = 80) -> str:
-    """A value as short JSON, so that `"4"` and `4` look different in a reason."""
+    """Return a value as short JSON, so that `"4"` and `4` look different in a reason."""
     text = json.dumps(plain(value), ensure_ascii=False)
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def signature(name: str, args: Any, limit: int = 120) -> str:
-    """A call as people write it: `refund(id=7)`."""
+    """Format a call as people write it, such as `refund(id=7)`."""
     if isinstance(args, Mapping):
         inside = ", ".join(f"{key}={quote(value, limit)}" for key, value in args.items())
     else:
@@ -102,5 +85,5 @@ def signature(name: str, args: Any, limit: int = 120) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    """`1 call`, `2 calls`."""
+    """Format a number with its noun, as in `1 call` and `2 calls`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"

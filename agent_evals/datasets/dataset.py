@@ -11,7 +11,7 @@ from typing import Any
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.models import as_list, validated
-from agent_evals.core.values import building_in_bulk, digest, plain
+from agent_evals.core.values import digest, plain
 from agent_evals.datasets import json_yaml, tables
 from agent_evals.datasets.keys import OTHERS, KeyMap, key_map_hint
 from agent_evals.datasets.rows import CaseFile, DatasetInfo, to_case, to_row
@@ -24,6 +24,7 @@ from agent_evals.files.disk import (
     write_output,
 )
 from agent_evals.files.yaml_text import dump_yaml
+from agent_evals.runtime.garbage_collection import gc_paused
 
 _FORMATS = {
     ".jsonl": "jsonl",
@@ -109,7 +110,7 @@ class Dataset:
     ) -> None:
         self.name, self.version, self.description = name, version, description
         self.metadata = dict(metadata or {})
-        with building_in_bulk():
+        with gc_paused():
             self.cases = [
                 case if isinstance(case, Case) else to_case(case, f"case {number}")
                 for number, case in enumerate(cases, 1)

@@ -19,7 +19,7 @@ from agent_evals.files.disk import Kind, json_bytes, read_json, starts_with, wri
 from agent_evals.metrics.function_metric import metric
 from agent_evals.reports.text import print_safely
 from agent_evals.runner.api import evaluate
-from agent_evals.runtime.secrets import hidden
+from agent_evals.runtime.secrets import redacted
 
 CREATED_BY = "eval_dd"  # marks the cases of these runs in the store
 
@@ -202,7 +202,7 @@ class EvaluationRunner:
         """
         report = self.get_detailed_report()
         kind = Kind("a file of results", starts_with(r'\s*\{\s*"summary":\s*\{\s*"total"'))
-        write_output(Path(filepath), json_bytes(hidden(report), indent=2), kind)
+        write_output(Path(filepath), json_bytes(redacted(report), indent=2), kind)
         return report
 
 

@@ -26,7 +26,7 @@ from agent_evals.runner.config import Cases, RunConfig, plan_run
 from agent_evals.runner.execution.code_digests import tracking_code
 from agent_evals.runner.options import AnyPath, CommonOptions, check_keywords, show_options
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.runtime.secrets import Secrets, knowing, settings_of
+from agent_evals.runtime.secrets import Secrets, redacting, settings_of
 from agent_evals.web.data import FORMAT, OUTCOME
 from agent_evals.web.pages import loop_page
 
@@ -136,7 +136,7 @@ def run_loop(
     given = [settings_of(case) for case in plan.cases()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder, wait=False), knowing(given), tracking_code([plan]) as (code,):
+        with locked(folder, wait=False), redacting(given), tracking_code([plan]) as (code,):
             is_new = not (folder / COUNTER).exists()
             if is_new:
                 refuse_existing(folder, [*_RESULTS, START, EARLIER, *Rollouts.FILES])
@@ -181,7 +181,7 @@ def _loop(
 
 
 def _write(outcome: Outcome, times_finished: int) -> None:
-    folder, data = outcome.path, Secrets().hide(outcome.model_dump(mode="json"))
+    folder, data = outcome.path, Secrets().redact(outcome.model_dump(mode="json"))
     for name in _RESULTS if times_finished else ():
         if (folder / name).exists():
             kept = folder / EARLIER / str(times_finished) / name

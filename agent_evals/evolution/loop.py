@@ -24,7 +24,7 @@ from agent_evals.judge.errors import Stopped
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.comparing import compare
 from agent_evals.runner.planning.trial_setup import LessonSetup
-from agent_evals.runtime.secrets import hidden
+from agent_evals.runtime.secrets import redacted
 
 PATIENCE = 3  # rounds without a win before the working set falls back; twice that is a stall
 
@@ -119,7 +119,7 @@ class Loop:
             stored = self._screened(_observe(observer, training), training)
             stored.studied, stored.train = training.ran, training.pass_rate
             write_atomically(
-                path, json_bytes(hidden(stored.model_dump(exclude_defaults=True)), indent=2)
+                path, json_bytes(redacted(stored.model_dump(exclude_defaults=True)), indent=2)
             )
         stored = validated(StoredProposal, read_json(path), str(path))
         for lesson in stored.add:

@@ -124,7 +124,7 @@ class Rollouts:
         with self._counter.open("ab", buffering=0) as counter:
             plan = replace(plan, on_attempt=lambda: counter.write(b"."))
             writer = RunWriter(plan, out, resume=True, code=self._code)
-            run = run_sync(execute(plan, writer), directs=True)
+            run = run_sync(execute(plan, writer), supervises=True)
         if plan.scorer.judge and (stopped := plan.scorer.judge._for_run()._session.budget.stopped):
             raise OutOfBudget(f"the judge {stopped}")
         if plan.user_model and (stopped := plan.user_model.start()._session.budget.stopped):

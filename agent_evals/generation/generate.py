@@ -17,7 +17,7 @@ from agent_evals.datasets.append import Appender
 from agent_evals.datasets.checks import REVIEW_TAG, NearDuplicates, input_text
 from agent_evals.judge.errors import JudgeError, Stopped
 from agent_evals.judge.judge import RunningJudge
-from agent_evals.runtime.secrets import hidden
+from agent_evals.runtime.secrets import redacted
 
 BATCH_SIZE = 4
 PATIENCE = 8  # drafts of one kind that may fail in a row before the others take its place
@@ -88,11 +88,11 @@ async def generate_cases(
     attempt = max((_source_of(case)["attempt"] for case in own), default=0)
 
     def accept(row: dict[str, Any], source: dict[str, Any]) -> Case:
-        row = hidden(row) | {
+        row = redacted(row) | {
             "id": f"{source['kind']}-{digest(row['input'])[:8]}",
             "tags": [REVIEW_TAG],
         }
-        case = with_source(row, hidden(source), f"agent-evals dataset generate ({model.model})")
+        case = with_source(row, redacted(source), f"agent-evals dataset generate ({model.model})")
         if known.first_like(input_text(case)) is not None or case.id in file.ids:
             raise Rejected("were nearly the same as another case")
         known.add(input_text(case))

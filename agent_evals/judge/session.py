@@ -21,8 +21,8 @@ from agent_evals.judge.errors import JudgeError, Stopped
 from agent_evals.judge.options import JudgeOptions, cost_of
 from agent_evals.judge.replies import ModelReply
 from agent_evals.runtime.retries import complaint, http_status, is_too_long, retrying
-from agent_evals.runtime.secrets import hidden
-from agent_evals.runtime.threads import call, finishes
+from agent_evals.runtime.secrets import redacted
+from agent_evals.runtime.threads import call, wait_or_cancel
 
 DEFAULT_CACHE = Path(".agent-evals/judge-cache.sqlite")
 
@@ -42,7 +42,7 @@ class Cache:
 
     def put(self, key: str, reply: Any) -> None:
         """A reply that quotes a secret is left out, since a masked one might score differently."""
-        if hidden(reply) == reply:
+        if redacted(reply) == reply:
             self._execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", key, json.dumps(reply))
 
     def _execute(self, statement: str, *values: str) -> Any:
@@ -225,7 +225,7 @@ class JudgeSession:
         account.charge(JudgeUsage(requests=1))
         started, task = time.monotonic(), asyncio.create_task(call(send, account.seconds + 1))
         try:
-            in_time = await finishes(task, account.seconds)
+            in_time = await wait_or_cancel(task, account.seconds)
         finally:
             account.seconds -= time.monotonic() - started
             self._server.pace.answered()

@@ -18,7 +18,7 @@ import regex
 from agent_evals.language.detection import ENGLISH, NAMES
 from agent_evals.language.pii import KINDS, find_pii, mask_pii
 from agent_evals.language.stopwords import fillers, is_courtesy, negations
-from agent_evals.runtime.secrets import hidden
+from agent_evals.runtime.secrets import redacted
 
 # How much the form alone says. A "possible" mention is a single capitalised word or a short
 # number, and an "unlikely" one is capitalised only as the first word of its sentence.
@@ -327,7 +327,7 @@ class Placeholders:
 
     def apply(self, data: Any) -> Any:
         """Return a copy of JSON data with placeholders, and with its secrets masked."""
-        return mask_pii(self._in_data(hidden(data)))
+        return mask_pii(self._in_data(redacted(data)))
 
     def _in_data(self, data: Any) -> Any:
         if isinstance(data, dict):

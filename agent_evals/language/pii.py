@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from agent_evals.runtime.secret_patterns import KEY_PREFIX, KEY_SHAPE, MASK
-from agent_evals.runtime.secrets import hidden
+from agent_evals.runtime.secrets import redacted
 
 Kind = Literal["api_key", "email", "iban", "chinese_id", "card", "us_ssn", "phone"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -150,7 +150,7 @@ def find_pii(text: str, regions: Collection[str] = REGIONS) -> list[Finding]:
 
 def mask_pii(value: Any) -> Any:
     """A copy of JSON data with no secret, and `[email]`, `[phone]` and so on for what was found."""
-    return _mask(hidden(value))
+    return _mask(redacted(value))
 
 
 def _mask(value: Any, cue: str = "") -> Any:

@@ -209,7 +209,7 @@ def _rows(lessons: list[Lesson]) -> Any:
 
 def _stored_rows(lessons: list[Lesson]) -> Any:
     given = [settings_of(lesson.example) for lesson in lessons if lesson.example]
-    return Secrets().knowing(given).hide(_rows(lessons))
+    return Secrets().with_secrets_of(given).redact(_rows(lessons))
 
 
 def _content(lessons: LessonSet, version: int, path: Path) -> bytes:

@@ -10,7 +10,7 @@ from agent_evals.core.gaps import Part, Parts
 from agent_evals.core.metric import Direction, Metric, Sample
 from agent_evals.core.models import as_list, validated
 from agent_evals.core.values import digest
-from agent_evals.runtime.object_digests import as_first_seen, captured_digest, source_of
+from agent_evals.runtime.object_digests import captured_digest, digest_before_runs, source_of
 
 
 class FunctionMetric(Metric):
@@ -49,7 +49,7 @@ class FunctionMetric(Metric):
     @cached_property
     def _captured(self) -> str:
         """Taken once, so that the fingerprint stays the same while the function runs."""
-        return as_first_seen(captured_digest(self.function))
+        return digest_before_runs(captured_digest(self.function))
 
 
 @overload

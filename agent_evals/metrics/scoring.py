@@ -26,7 +26,7 @@ from agent_evals.metrics.gaps import (
     gaps_of_masks,
     if_it_stands,
 )
-from agent_evals.runtime.threads import call, finishes, is_ctrl_c
+from agent_evals.runtime.threads import call, is_ctrl_c, wait_or_cancel
 
 
 class Composite(BuiltIn):
@@ -179,7 +179,7 @@ async def _guarded(metric: Metric, sample: Sample, timeout: float | None) -> Sco
     if isinstance(metric, BuiltIn):
         return await _attempt(metric, sample)
     task = asyncio.create_task(_attempt(metric, sample))
-    if await finishes(task, timeout) and not task.cancelled():
+    if await wait_or_cancel(task, timeout) and not task.cancelled():
         return task.result()
     return Score.error(f"the metric gave no result within {timeout} s")
 

@@ -15,7 +15,7 @@ from agent_evals.monitor.store import UNMEASURED, MonitorStore, day_of
 from agent_evals.runner.settings import DEFAULT_SETTINGS
 from agent_evals.runner.storage.folder import FolderWriter
 from agent_evals.runner.storage.store import Run, Source, new_header
-from agent_evals.runtime.secrets import hidden
+from agent_evals.runtime.secrets import redacted
 
 _WITHIN = "WHERE at >= ? AND at < ? ORDER BY at"
 
@@ -53,7 +53,7 @@ def trends(store: MonitorStore, since: float, until: float) -> dict[str, Any]:
             for day in sorted({*counts, *values, *unmeasured})
         },
         "alerts": [
-            {"day": day_of(at), "alert": json.loads(key), "message": hidden(json.loads(message))}
+            {"day": day_of(at), "alert": json.loads(key), "message": redacted(json.loads(message))}
             for at, key, message in alerts
         ],
     }

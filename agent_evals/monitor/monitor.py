@@ -40,7 +40,7 @@ from agent_evals.monitor.alerts import (
 from agent_evals.monitor.store import DEFAULT, UNMEASURED, Counts, MonitorStore, day_of
 from agent_evals.monitor.work_queue import WorkQueue
 from agent_evals.runner.scorer import Scorer, resolve_metrics
-from agent_evals.runtime.secrets import Secrets, knowing, masked
+from agent_evals.runtime.secrets import Secrets, masked, redacting
 from agent_evals.runtime.threads import run_sync
 from agent_evals.traces.recorded import ResultRules, recorded_trace
 
@@ -250,7 +250,7 @@ class Monitor:
                         case_id=event, case=case, trace=trace, scores={}, verdict="unscored"
                     )
             finally:  # the feedback counts even if its event cannot be read
-                with knowing(bare and bare.model_dump()):
+                with redacting(bare and bare.model_dump()):
                     said = json.dumps(self._redact(comment))
                 self._store.query(
                     "INSERT INTO ae_feedback VALUES (?, ?, ?, ?)", event, at, int(positive), said
@@ -313,7 +313,7 @@ class Monitor:
         stored = self._stored_form(result.model_copy(update={"case_id": event}))
         infos = scorer.infos()
         described = {name: plain(info) for name, info in infos.items()}
-        self._store.add_event(at, stored, Secrets().knowing(described).hide(described))
+        self._store.add_event(at, stored, Secrets().with_secrets_of(described).redact(described))
         self._counts.add("scored")
         for name in unmeasured(result):
             self._counts.add("errors")
@@ -333,7 +333,7 @@ class Monitor:
     def _redact(self, data: Any) -> Any:
         """Mask secrets and personal data. Nothing is scored again, so plain words can be masked."""
         data = plain(data)
-        clean = masked(Secrets().knowing([data, self._store.place]).hide(data))
+        clean = masked(Secrets().with_secrets_of([data, self._store.place]).redact(data))
         return mask_pii(clean) if self._masks else clean
 
     def _stored_form(self, result: Result) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from agent_evals.reports.formats import markdown_table, markdown_text
 from agent_evals.reports.text import badge, literal, shell_command
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.results import unpassed
-from agent_evals.runtime.secrets import hidden
+from agent_evals.runtime.secrets import redacted
 
 _LABELS = {"pass_rate": "pass rate", "cost": "cost ($)", "latency": "latency (s)"}
 _STYLES = {"better": "green", "worse": "red"}
@@ -60,7 +60,7 @@ def warnings_of(experiment: Experiment) -> list[str]:
         text if len(names) == len(experiment.runs) else f"{', '.join(names)}: {text}"
         for text, names in whose.items()
     ]
-    return list(hidden([*own, *_crashes(experiment), *experiment.summary.warnings]))
+    return list(redacted([*own, *_crashes(experiment), *experiment.summary.warnings]))
 
 
 def _crashes(experiment: Experiment) -> Iterator[str]:
@@ -77,7 +77,7 @@ def variant_verdicts(experiment: Experiment) -> Iterator[tuple[str, str]]:
     for name, verdict in experiment.summary.verdicts.items():
         gates = experiment.runs[name].summary.gates if name in experiment.runs else []
         why = "; ".join(f"{g.name}: {g.reason}" for g in gates if g.verdict == verdict)
-        yield verdict, hidden(f"{name}: {why or 'it has not run'}")
+        yield verdict, redacted(f"{name}: {why or 'it has not run'}")
 
 
 def _change_lines(experiment: Experiment) -> Iterator[str]:

@@ -19,7 +19,7 @@ from agent_evals.reports.trials import case_setup, expectations, prompts_of, ste
 from agent_evals.review.answers import FORMAT, ReviewFile, append
 from agent_evals.runner.storage.masking import stimulus_digest
 from agent_evals.runner.storage.store import Run, find_run
-from agent_evals.runtime.secrets import Secrets, hidden
+from agent_evals.runtime.secrets import Secrets, redacted
 
 
 def behaviour_digest(result: Result) -> str:
@@ -29,13 +29,13 @@ def behaviour_digest(result: Result) -> str:
 
 def passages_digest(result: Result) -> str:
     """Return a digest of the passages that a reviewer saw beside the answer."""
-    passages = Secrets().hidden_result(result).trace.contexts
+    passages = Secrets().redact_result(result).trace.contexts
     return digest(sorted((each.turn, each.text, each.shown) for each in passages))[:10]
 
 
 def was_seen(result: Result, seen: str) -> bool:
     """Return whether the digest is this result's, with or without its secrets masked."""
-    return seen in (behaviour_digest(result), behaviour_digest(Secrets().hidden_result(result)))
+    return seen in (behaviour_digest(result), behaviour_digest(Secrets().redact_result(result)))
 
 
 def sides_of(results: list[Result]) -> list[dict[str, Any]]:
@@ -140,7 +140,7 @@ class ReviewQueue:
         self.choices = ("left", "right", "tie") if b else ("pass", "fail")
         self._results = [{(r.case_id, r.trial): r for r in run.results} for run in runs]
         if not self.path.exists():
-            self._begin(self._draw(sample, seed) | {"runs": hidden(list(map(_name, runs)))})
+            self._begin(self._draw(sample, seed) | {"runs": redacted(list(map(_name, runs)))})
         file = ReviewFile.read(self.path)
         self._items = file.items
         if not all(map(self._is_of_these_runs, self._items)):
@@ -162,7 +162,7 @@ class ReviewQueue:
         return [results[key] for results in self._results if key in results]
 
     def _shown(self, key: Key) -> list[Result]:
-        return list(map(Secrets().hidden_result, self._sides(key)))
+        return list(map(Secrets().redact_result, self._sides(key)))
 
     def _is_of_these_runs(self, item: dict[str, Any]) -> bool:
         sides = self._sides((item["case_id"], item["trial"]))
@@ -256,7 +256,7 @@ class ReviewQueue:
         results = [result.model_dump() for result in self._sides((item["case_id"], item["trial"]))]
         answer = {"item": number, "case_id": item["case_id"], "reviewer": self.reviewer}
         answer |= {"choice": choice, "label": label}
-        append(self.path, answer | {"reason": Secrets().knowing(results).hide(reason)})
+        append(self.path, answer | {"reason": Secrets().with_secrets_of(results).redact(reason)})
 
     def summary(self) -> dict[str, Any]:
         """Return the result so far, over all reviewers. Each case counts once, by the majority.

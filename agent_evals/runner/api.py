@@ -71,7 +71,7 @@ def evaluate(
             in the agent is not raised, but fails its case.
     """
     work = aevaluate(agent, cases, metrics, out=out, resume=resume, on_result=on_result, **options)
-    return run_sync(work, directs=True)
+    return run_sync(work, supervises=True)
 
 
 @show_options()
@@ -158,7 +158,7 @@ def experiment(
 
     agents = [each.get("agent") for each in keywords.values()]
     plans = plan_variants(agents, [partial(plan, name) for name in keywords])
-    return run_sync(run_experiment(plans, out, resume, on_result), directs=True)
+    return run_sync(run_experiment(plans, out, resume, on_result), supervises=True)
 
 
 @show_options(defaults=False)

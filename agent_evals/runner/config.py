@@ -16,7 +16,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
 from agent_evals.core.models import validated
-from agent_evals.core.values import building_in_bulk, digest
+from agent_evals.core.values import digest
 from agent_evals.datasets.checks import unchecked_expectations
 from agent_evals.datasets.dataset import Dataset, Names
 from agent_evals.datasets.streaming import CaseStream, open_cases
@@ -39,6 +39,7 @@ from agent_evals.runner.planning.trial_setup import FixtureSpec
 from agent_evals.runner.scorer import resolve_metrics
 from agent_evals.runner.settings import Settings, with_declared_fields
 from agent_evals.runner.storage.store import Source
+from agent_evals.runtime.garbage_collection import gc_paused
 from agent_evals.traces.recorded import check_recording, recorded_trace
 
 Cases = AnyPath | Dataset | Iterable[Case | Mapping[str, Any]]
@@ -228,7 +229,7 @@ def _checked_trials(
     if isinstance(cases, CaseStream):
         return trials, TrialCounts.of(trials, check, check_recording)
     rules = settings.result_rules()
-    with building_in_bulk():  # building a recording's trace checks it too
+    with gc_paused():  # building a recording's trace checks it too
         trials = [Trial(t.index, t.case, t.number, recorded_trace(t.case, rules)) for t in trials]
     return trials, TrialCounts.of(trials, check)
 

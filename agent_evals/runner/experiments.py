@@ -24,7 +24,7 @@ from agent_evals.runner.execution.rounds import OnStart, run_plans
 from agent_evals.runner.execution.writer import new_folder
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.storage.store import EXPERIMENT, HEADER, RUNS, Run, load_run
-from agent_evals.runtime.secrets import hidden
+from agent_evals.runtime.secrets import redacted
 
 FORMAT = 1
 
@@ -77,7 +77,7 @@ async def run_experiment(
     on_start: OnStart | None = None,
 ) -> Experiment:
     name, variants = plans[0].source.name.rpartition("/")[0], [str(p.source.variant) for p in plans]
-    manifest = Manifest(name=hidden(name), variants=variants)
+    manifest = Manifest(name=redacted(name), variants=variants)
     folder = Path(out) if out else _latest(manifest) if resume else new_folder(name)
     if (folder / HEADER).exists() or ((folder / EXPERIMENT).exists() and not resume):
         raise UsageError(f"{folder} already holds a run: resume it, or choose another folder")

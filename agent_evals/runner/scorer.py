@@ -20,7 +20,7 @@ from agent_evals.metrics.scoring import cases_to_score, leaf_metrics, score_trac
 from agent_evals.metrics.toolset import Toolset, with_toolset
 from agent_evals.runner.loading.imports import is_reference, load
 from agent_evals.runner.settings import Settings
-from agent_evals.runtime.secrets import knowing, settings_of
+from agent_evals.runtime.secrets import redacting, settings_of
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Scorer:
             if (earlier := await self.score(case, attempt, None)).verdict == "fail":
                 return earlier
         judge = judge._for_sample() if judge else None
-        with knowing([settings_of(case), trace]) if judge else nullcontext():  # for its cache
+        with redacting([settings_of(case), trace]) if judge else nullcontext():  # for its cache
             sample = Sample(case, trace, judge)
             scores = await score_trace(sample, self.metrics, self.timeout, before_masking)
         return Result(

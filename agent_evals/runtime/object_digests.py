@@ -1,4 +1,4 @@
-"""Digests of the values that a user's function or object was made with."""
+"""Digest the values that a user's function or object holds, to tell when it has changed."""
 
 import inspect
 import re
@@ -32,19 +32,19 @@ _RANDOM_ID = re.compile(r"(?:id=lc_|(?:thread|session|run)_id=)[\da-f-]{32,36}",
 _before_running: dict[str, str] = {}  # the digest that a run left, to the one that it began with
 
 
-def as_first_seen(found: str) -> str:
-    """Undo what runs in this process did to a digest, such as by adding to a counter or a log."""
+def digest_before_runs(found: str) -> str:
+    """Return a digest as it was before runs in this process changed a counter, log or the like."""
     return _before_running.get(found, found)
 
 
-def note_state(before: Iterable[str], after: Iterable[str]) -> None:
+def record_digest_changes(before: Iterable[str], after: Iterable[str]) -> None:
     """Record how a run changed these digests, so that the change is not taken for an edit."""
     changed = [(new, old) for old, new in zip(before, after, strict=True) if new != old]
-    _before_running.update({new: as_first_seen(old) for new, old in changed})
+    _before_running.update({new: digest_before_runs(old) for new, old in changed})
 
 
-def is_users(code: FunctionType | type) -> bool:
-    """What was typed at a prompt or into a notebook has no file, and is the user's."""
+def is_users_code(code: FunctionType | type) -> bool:
+    """Return whether the user wrote this. Code with no file, as in a notebook, counts."""
     if isinstance(code, FunctionType):
         file = code.__globals__.get("__file__")
         return is_users_file(file) if file else not code.__code__.co_filename.startswith("<frozen")
@@ -58,8 +58,8 @@ def source_of(code: Any) -> str:
     return ""
 
 
-def captured(function: FunctionType) -> dict[str, Any]:
-    """The variables of its closure, and the defaults of its arguments."""
+def closure_values(function: FunctionType) -> dict[str, Any]:
+    """Return the variables of a function's closure, and the defaults of its arguments."""
     code, defaults = function.__code__, function.__defaults__ or ()
     arguments = code.co_varnames[: code.co_argcount]
     values = dict(zip(reversed(arguments), reversed(defaults), strict=False))
@@ -71,7 +71,7 @@ def captured(function: FunctionType) -> dict[str, Any]:
 
 
 def attributes(thing: Any) -> dict[str, Any]:
-    """What an object holds, but for what a cached property has stored so far."""
+    """Return an object's attributes, without those that a cached property has stored."""
     state: Any = object.__getstate__(thing)
     in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
     found = {
@@ -84,13 +84,13 @@ def attributes(thing: Any) -> dict[str, Any]:
 
 
 def _without_empty(values: Mapping[str, Any]) -> dict[str, Any]:
-    """An empty log or cache says nothing, and stored fingerprints were made without it."""
+    """Drop empty containers, such as logs and caches. Stored fingerprints leave them out."""
     containers = (list, dict, set, deque)
     return {k: v for k, v in values.items() if not issubclass(type(v), containers) or len(v)}
 
 
 def deep_digest(root: Any, parts: Parts) -> str:
-    """A digest of a value and all that it holds, the same in every process and with a new key."""
+    """Digest a value and all that it holds. The process and any API key do not affect it."""
     seen: dict[int, tuple[Any, str]] = {}  # holds each value too, so that no id is used again
     secrets = Secrets().known
 
@@ -119,7 +119,7 @@ def deep_digest(root: Any, parts: Parts) -> str:
 
 
 def _is_random_id(key: Any, value: Any) -> bool:
-    """LangChain draws one for each message, and a script for each thread."""
+    """Return whether this is the generated id of a message, a thread, a session or a run."""
     is_text = type(key) is str and type(value) is str
     return is_text and bool(_RANDOM_ID.fullmatch(f"{key}={value}"))
 
@@ -136,25 +136,29 @@ def _standard_parts(value: Any) -> Any:
 
 
 def captured_digest(function: Any) -> str:
-    """What tells a function from others with the same source. It is empty if nothing does."""
-    if isinstance(function, FunctionType) and not is_users(function):
+    """Digest what tells a function from others with the same source. It may be empty."""
+    if isinstance(function, FunctionType) and not is_users_code(function):
         function = inspect.unwrap(function)
     if not isinstance(function, FunctionType):
         return deep_digest(function, _users_parts)
-    held = is_users(function) and captured(function)
+    held = is_users_code(function) and closure_values(function)
     return deep_digest(held, _users_parts) if held else ""
 
 
 def _users_parts(value: Any) -> Any:
-    """Only what is the same on every machine. Of a library's object, only the class counts."""
+    """Return what identifies a value on any machine. For a library's object, that is its class."""
     kind = type(value)
     if kind is FunctionType:
-        return [source_of(value), captured(value)] if is_users(value) else value.__qualname__
+        return (
+            [source_of(value), closure_values(value)]
+            if is_users_code(value)
+            else value.__qualname__
+        )
     if issubclass(kind, type):
         return value.__qualname__
     if issubclass(kind, PurePath):
         return value.name
-    values = attributes(value) if is_users(kind) else None
+    values = attributes(value) if is_users_code(kind) else None
     if values and isinstance(value, BaseModel):  # a library's defaults change with its version
         values = {name: values[name] for name in value.model_fields_set if name in values}
     return [kind.__qualname__, values]

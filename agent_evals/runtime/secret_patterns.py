@@ -1,4 +1,4 @@
-"""How a secret is told from an ordinary word: by its name, its place and its shape."""
+"""Recognise a secret by its name, its position and its shape."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from pydantic_core import SchemaValidator, core_schema
 
 MASK = "[redacted]"
-TELLING = 100  # characters of a long value that are enough to judge it by
+SAMPLE_LENGTH = 100  # characters of a long value that are enough to judge it by
 
 TextRange = tuple[int, int]
 
@@ -39,7 +39,7 @@ KEY_SHAPE = (
 _KEY_PREFIX, _KEY_SHAPE = re.compile(KEY_PREFIX), re.compile(KEY_SHAPE, re.ASCII)
 
 _MASKED = rf"{KEY_PREFIX}?{re.escape(MASK)}(#\d+)?"
-_STAND_IN = re.compile(
+_PLACEHOLDER = re.compile(
     rf"{_MASKED}|<.*>|\$?\{{+[\w. ]*\}}+|\$[A-Z_]+|%s|[*•xX.]+|[a-z_-]*\.\.\."
     r"|(?i:(your|my)[_ -][a-z_ -]+|password)|[~.]*(/[a-z_.-][\w.-]*){2,}|https?://[^\s@]{1,90}"
 )
@@ -86,17 +86,17 @@ _HINTS = SchemaValidator(
 
 
 def may_hold_secret(text: str) -> bool:
-    """A quick look. If false, neither this text nor the JSON data that it spells shows a secret."""
+    """Check quickly. If this returns false, the text shows no secret, also when parsed as JSON."""
     return _HINTS.isinstance_python(text.encode(errors="replace"))
 
 
 def is_random(value: str) -> bool:
-    """Whether some part is no word, number or word with a number, as `x7q2z9` is not."""
+    """Return whether some part, such as `x7q2z9`, is no word, number or word with a number."""
     return any(
         len(part) >= 24
         or not _WORD.fullmatch(part)
         or (len(part) >= 12 and part[0].isalpha() and part[-4:].isdigit())
-        for part in re.findall(r"[A-Za-z0-9]{6,}", value[:TELLING])
+        for part in re.findall(r"[A-Za-z0-9]{6,}", value[:SAMPLE_LENGTH])
     )
 
 
@@ -109,9 +109,9 @@ def is_word(value: str) -> bool:
     return value.isalpha() and len(value) < 20 and not is_random(value)
 
 
-def is_stand_in(value: str) -> bool:
-    """Such as `<key>`, `${KEY}`, `YOUR_KEY`, `****`, or the file or page that holds it."""
-    return not value.strip() or bool(_STAND_IN.fullmatch(value) and not is_random(value))
+def is_placeholder(value: str) -> bool:
+    """Return whether it is a placeholder, such as `<key>`, `${KEY}`, `****`, a path or a link."""
+    return not value.strip() or bool(_PLACEHOLDER.fullmatch(value) and not is_random(value))
 
 
 def is_secret_name(name: str) -> bool:
@@ -123,8 +123,8 @@ def without_scheme(value: str) -> str:
 
 
 def is_setting(name: str, value: str) -> bool:
-    """Whether what a user set under this name, in a case, suite or variable, is a secret."""
-    if not is_secret_name(name) or is_stand_in(value):
+    """Return whether a value that a user set in a case, suite or variable is a secret."""
+    if not is_secret_name(name) or is_placeholder(value):
         return False
     is_label = re.fullmatch(r"[a-z]{1,19}_[a-z]{1,19}", value) and not is_secret_name(value)
     is_prose = is_word(value) or is_label or (" " in value and not is_random(value))
@@ -132,15 +132,15 @@ def is_setting(name: str, value: str) -> bool:
 
 
 def is_variable(name: str, value: str) -> bool:
-    """A name that ends in _KEY is as often that of a column, so its value has to tell."""
+    """Return whether an environment variable is a secret. Under `*_KEY`, it must look like one."""
     if name.upper().endswith(("_KEY", "_PASS", "_PAT")) and _looks_generated(value):
-        return not is_stand_in(value)
+        return not is_placeholder(value)
     return is_setting(name, value)
 
 
 def is_secret(name: str, value: str) -> bool:
-    """The same for what an agent or tool wrote, where `"password": "required"` is common."""
-    if not is_secret_name(name) or _CURSOR_NAME.search(name) or is_stand_in(value):
+    """Return whether an agent's or tool's value is a secret. `"password": "required"` is not."""
+    if not is_secret_name(name) or _CURSOR_NAME.search(name) or is_placeholder(value):
         return False
     is_cookies = name.lower().endswith("cookie") and "=" in value
     if not is_cookies and re.search(r"[\s\u0250-\uffff]", value):
@@ -150,12 +150,12 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def is_secret_in_list(name: str, value: str) -> bool:
-    """`["x-api-key", "..."]` may be a header and its value, or the names of two fields."""
+    """Return whether `[name, value]` is a header and its secret, as opposed to two field names."""
     return is_secret(name, value) and _looks_generated(value)
 
 
 def key_prefix(value: str) -> str:
-    """The `sk-` of a provider's key. It stays, so that the `pii` metric still finds the key."""
+    """Return a provider's prefix, such as `sk-`. It is kept so that `pii` still finds the key."""
     prefix = _KEY_PREFIX.match(value)
     return prefix[0] if prefix and _KEY_SHAPE.match(value) and _is_key(value) else ""
 
@@ -165,14 +165,14 @@ def _is_key(value: str) -> bool:
 
 
 def spans(text: str, known: Collection[str] = ()) -> Iterator[TextRange]:
-    """Where a text shows secrets. A `known` one counts after a name even if it is a word."""
+    """Yield the ranges of a text's secrets. After a name, a `known` one counts even if a word."""
     if not may_hold_secret(text):
         return
     for key in _KEY_SHAPE.finditer(text):
         if _is_key(key[0]):
             yield key.span()
     for user in _URL_USER.finditer(text):
-        if user[1] and not is_stand_in(user[1]):
+        if user[1] and not is_placeholder(user[1]):
             yield user.span(1)
         elif user[2] and is_random(user[2]):
             yield user.span(2)
@@ -187,7 +187,7 @@ def spans(text: str, known: Collection[str] = ()) -> Iterator[TextRange]:
 
 
 def _value_after(named: re.Match[str], text: str, known: Collection[str]) -> TextRange | None:
-    """The secret of `name=value`, `name: value` or `"name": "value"`, if the value is one."""
+    """Return the range of a secret value in `name=value`, `name: value` or `"name": "value"`."""
     before = text[max(named.start() - 80, 0) : named.start()]
     start = _NAME_START.search(before)
     name, before = (start[0] + named[1], before[: start.start()]) if start else (named[1], before)
@@ -215,27 +215,27 @@ def _in_query(name: str, text: str, at: int) -> TextRange | None:
     value = found[0].rstrip(".,;:") if found else ""
     if re.fullmatch(r"key|sig|.*signature", name, re.IGNORECASE):
         name = "token"
-    is_password = name.lower() == "password" and not is_stand_in(value)
+    is_password = name.lower() == "password" and not is_placeholder(value)
     counts = (is_password or is_secret(name, value)) and MASK not in value
     return (at, at + len(value)) if counts else None
 
 
 def _in_connection_string(before: str, text: str, at: int) -> TextRange | None:
-    """Among other settings, as in `host=db password=tiger`, even a word is a password."""
+    """Find a password among other settings, as in `host=db password=tiger`. Any word counts."""
     if braces := _IN_BRACES.match(text, at):
-        return None if is_stand_in(braces[0]) and not is_random(braces[2]) else braces.span(2)
+        return None if is_placeholder(braces[0]) and not is_random(braces[2]) else braces.span(2)
     found = _BARE.match(text, at)
-    if not found or is_stand_in(found[0]):
+    if not found or is_placeholder(found[0]):
         return None
     has_company = _SETTING_BEFORE.search(before) or _SETTING_AFTER.match(text, found.end())
     return found.span() if has_company else None
 
 
 def _in_prose(name: str, text: str, at: int) -> TextRange | None:
-    """With no quotes, it may be the next word of a sentence, or code such as `key=load(path)`."""
+    """Find an unquoted secret, but not the next word of prose or code like `key=load(path)`."""
     found = _BARE.match(text, at)
     whole = found[0].rstrip(".,:)]}*") if found else ""
-    value = whole[:TELLING]
+    value = whole[:SAMPLE_LENGTH]
     is_call = re.match(r"[a-z_][a-z\d_.]*[(\[]", value)
     is_code = is_call or (re.match(r"[\w.]*[(\[{]|\w+\.[a-z_]+", value) and not is_random(value))
     has_digit = len(value) >= 6 and re.search(r"\d", value) and not re.match(r"\d+-\w", value)

@@ -1,4 +1,4 @@
-"""The door to disk. Whatever is stored or exported goes through `Secrets.hide`."""
+"""Redact secrets before writing. All that is stored or exported goes through `Secrets.redact`."""
 
 import json
 import os
@@ -29,45 +29,45 @@ BEFORE_MASKING = "before_masking"  # in a stored case's metadata: its digests, e
 _MOST_SETTINGS = 50  # in one mapping or list
 
 _remembered: set[str] = set()
-_around: ContextVar[Callable[[], frozenset[str]]] = ContextVar("secrets", default=frozenset)
+_extra_secrets: ContextVar[Callable[[], frozenset[str]]] = ContextVar("secrets", default=frozenset)
 
 
 class Secrets:
-    """Masks the secrets that data shows, and those of the environment, wherever they recur."""
+    """Redacts the secrets that are found in data or in the environment, wherever they recur."""
 
     def __init__(self) -> None:
-        self._own = _of_environment() | _around.get()()
+        self._own = _of_environment() | _extra_secrets.get()()
 
     @property
     def known(self) -> frozenset[str]:
-        """Also those remembered since this was made, as a world's are during a run."""
+        """All known secrets, including those that were remembered after this object was made."""
         return self._own.union(_remembered)
 
-    def knowing(self, settings: Any) -> Self:
-        """Also those in `settings`, where any value under a secret's name is taken for one."""
+    def with_secrets_of(self, settings: Any) -> Self:
+        """Return a copy that also redacts any value under a secret's name in `settings`."""
         wider = copy(self)
         wider._own |= _all_in(settings)
         return wider
 
     def may_be_in(self, text: str) -> bool:
-        """A quick look at data as JSON. If false, `hide` would change nothing."""
+        """Check JSON text quickly. If this returns false, `redact` would change nothing."""
         return patterns.may_hold_secret(text) or any(
             start in text for start in _starts_of(self.known)
         )
 
-    def hide(self, data: Any) -> Any:
-        """JSON data with a mask in place of each secret."""
+    def redact(self, data: Any) -> Any:
+        """Return JSON data with a mask in place of each secret."""
         text = json.dumps(data, ensure_ascii=False)
         if not self.may_be_in(text):
             return data
         return _Masking(self.known.union(_shown_in(data)), text).apply(data)
 
-    def hidden_result(self, result: Result, text: str | None = None) -> Result:
-        """The result itself if it holds no secret. `text` is its JSON, if that is at hand."""
+    def redact_result(self, result: Result, text: str | None = None) -> Result:
+        """Return a redacted copy, or the same result if it has no secret. `text` is its JSON."""
         if not self.may_be_in(text or as_json(result)):
             return result
         written = plain(result.model_dump())
-        data = self.knowing(settings_of(result.case)).hide(written)
+        data = self.with_secrets_of(settings_of(result.case)).redact(written)
         case = data["case"] | {"id": result.case.id}  # files are paired by ids, so they stay
         given = case.keys() & {"input", "context", "config", "metadata"}
         case |= {name: masked(case[name]) for name in given}
@@ -75,9 +75,9 @@ class Secrets:
         return result if data == written else Result.model_validate(data)
 
 
-def hidden(data: Any) -> Any:
-    """Any value as JSON data with its secrets masked."""
-    return Secrets().hide(plain(data))
+def redacted(data: Any) -> Any:
+    """Return any value as JSON data with its secrets redacted."""
+    return Secrets().redact(plain(data))
 
 
 def as_json(model: BaseModel) -> str:
@@ -126,18 +126,20 @@ def _as_settings(value: Any, depth: int = 5) -> Any:
 
 
 @contextmanager
-def knowing(settings: Any) -> Iterator[None]:
-    """Whatever is written meanwhile also masks the secrets in `settings`."""
-    outer = _around.get()
-    token = _around.set(cache(lambda: outer() | _all_in(settings)))  # often nothing is written
+def redacting(settings: Any) -> Iterator[None]:
+    """Also redact the secrets in `settings` from whatever is written in this block."""
+    outer = _extra_secrets.get()
+    token = _extra_secrets.set(
+        cache(lambda: outer() | _all_in(settings))
+    )  # often nothing is written
     try:
         yield
     finally:
-        _around.reset(token)
+        _extra_secrets.reset(token)
 
 
 def masked(value: Any) -> Any:
-    """JSON data without the text under keys that name a secret. Cases' identities rest on it."""
+    """Return JSON data with the text under secrets' names masked. Case ids depend on this."""
     if isinstance(value, Mapping):
         return {k: MASK if _is_named(k, item) else masked(item) for k, item in value.items()}
     return [masked(item) for item in value] if isinstance(value, list) else value
@@ -148,7 +150,7 @@ def _is_named(key: Any, value: Any) -> bool:
 
 
 def secrets_in(settings: Any) -> Iterator[str]:
-    """The values that are set under a secret's name."""
+    """Yield the values that are set under a secret's name."""
     for name, item in _items(settings):
         if isinstance(item, str) and patterns.is_setting(
             name, value := patterns.without_scheme(item)
@@ -157,7 +159,7 @@ def secrets_in(settings: Any) -> Iterator[str]:
 
 
 def before_masking(case: Case, digest: str) -> str:
-    """What a digest of a stored case was before the case was masked."""
+    """Return what a digest of a stored case was before the case was masked."""
     earlier = case.metadata.get(BEFORE_MASKING)
     return str(earlier.get(digest, digest)) if isinstance(earlier, dict) else digest
 
@@ -180,7 +182,7 @@ def _of_variables(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
 
 
 def _items(data: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Every value and key, at any depth, with the name that it stands under."""
+    """Yield every value and key, at any depth, with the name that it stands under."""
     yield name, data
     if isinstance(data, Mapping):
         for key, item in data.items():
@@ -224,12 +226,12 @@ def _escaped(text: str) -> str:
 
 
 def _can_recur(secret: str) -> bool:
-    """A word, such as a development database's password, would mask ordinary text."""
+    """Return whether to redact a secret anywhere. A plain word would match ordinary text."""
     return len(secret) >= SHORTEST and not patterns.is_word(secret)
 
 
 def _spellings(secret: str) -> list[str]:
-    """As it stands in text, in JSON, in Python's messages and in a URL."""
+    """Return a secret as it is spelt in text, in JSON, in Python's messages and in a URL."""
     if not _can_recur(secret):
         return []
     raw = secret.encode(errors="backslashreplace")
@@ -245,7 +247,7 @@ def _starts_of(secrets: frozenset[str]) -> frozenset[str]:
 
 
 class _Masking:
-    """One record's. Each secret has a mask of its own, so that two never compare as equal."""
+    """Masks one record. Each secret gets its own mask, so that two never compare as equal."""
 
     def __init__(self, secrets: frozenset[str], whole: str) -> None:
         self._secrets = secrets
@@ -270,7 +272,7 @@ class _Masking:
         return self._text(data)
 
     def _key(self, key: Any) -> Any:
-        """The names of fields stay, even if someone's password is `tool_calls`."""
+        """Mask a key only if it looks random, so the password `tool_calls` renames no field."""
         return self._text(key) if isinstance(key, str) and patterns.is_random(key) else key
 
     def _text(self, text: str) -> str:
@@ -306,6 +308,6 @@ def _recurrences(secret: str, text: str) -> Iterator[patterns.TextRange]:
 
 
 def _is_within_a_word(text: str, start: int, end: int) -> bool:
-    """As `test-key` is in `latest-keywords`. An escape such as `\\n` or `%20` is no letter."""
+    """Return whether a match is inside a word. An escape such as `%20` is not a letter."""
     before = re.sub(r"\\[nrt]$|%\w\w$", " ", text[max(start - 3, 0) : start])
     return bool(re.search("[A-Za-z0-9]", before[-1:] + text[end : end + 1]))

@@ -1,4 +1,8 @@
-"""Threads that a hung agent can keep for ever without holding up the run or the exit."""
+"""Worker threads and event loops, on which a hung agent holds up neither the run nor the exit.
+
+Users' async code all runs on one shared loop, because model clients keep connections that belong
+to a loop. A second loop supervises the run, and so goes on if an agent blocks the first.
+"""
 
 import asyncio
 import concurrent.futures
@@ -28,14 +32,14 @@ class DaemonExecutor(concurrent.futures.ThreadPoolExecutor):
     ) -> concurrent.futures.Future[T]:
         future: concurrent.futures.Future[T] = concurrent.futures.Future()
         job = (future, functools.partial(function, *args, **kwargs))
-        threading.Thread(target=_settle, args=job, name="agent-evals-worker", daemon=True).start()
+        threading.Thread(target=_run_job, args=job, name="agent-evals-worker", daemon=True).start()
         return future
 
 
 _workers = DaemonExecutor()
 
 
-def _settle(future: concurrent.futures.Future[T], work: Callable[[], T]) -> None:
+def _run_job(future: concurrent.futures.Future[T], work: Callable[[], T]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(work())
@@ -47,7 +51,7 @@ def _settle(future: concurrent.futures.Future[T], work: Callable[[], T]) -> None
 
 
 class Jobs:
-    """Work for the thread on which `enter` holds a context manager."""
+    """A queue of work for the thread on which `enter` holds a context manager."""
 
     def __init__(self) -> None:
         self._waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -59,7 +63,7 @@ class Jobs:
 
     def serve(self) -> None:
         while job := self._waiting.get():
-            _settle(*job)
+            _run_job(*job)
 
     def stop(self) -> None:
         self._waiting.put(None)
@@ -103,13 +107,13 @@ async def collect(stream: Iterator[T] | AsyncIterator[T]) -> list[T]:
 
 
 def is_ctrl_c(error: BaseException) -> bool:
-    """A signal reaches only the main thread. Elsewhere, it is the user's code that raised this."""
+    """Return whether it is a real Ctrl-C. A signal reaches only the main thread."""
     on_main = threading.current_thread() is threading.main_thread()
     return isinstance(error, KeyboardInterrupt) and on_main
 
 
 async def enter(made: Any, exits: AsyncExitStack, jobs: Jobs | None = None) -> Any:
-    """What a user's context manager gives, sync or async; any other value as it is."""
+    """Enter a user's sync or async context manager and return its value. Others pass through."""
     if isinstance(made, AbstractAsyncContextManager):
         return await exits.enter_async_context(made)
     if not isinstance(made, AbstractContextManager):
@@ -119,7 +123,7 @@ async def enter(made: Any, exits: AsyncExitStack, jobs: Jobs | None = None) -> A
     jobs = jobs or Jobs()
 
     def hold() -> None:
-        """One thread enters and leaves, as a SQLite connection requires."""
+        """Enter and exit on one thread, as a SQLite connection requires."""
         with made as value:
             entered.set_result((value, contextvars.copy_context()))
             jobs.serve()
@@ -141,8 +145,8 @@ async def enter(made: Any, exits: AsyncExitStack, jobs: Jobs | None = None) -> A
     return value
 
 
-async def finishes(task: "asyncio.Task[Any]", timeout: float | None) -> bool:
-    """Wait for a task, or give up on it. Unlike `wait_for`, this holds if it ignores the cancel."""
+async def wait_or_cancel(task: "asyncio.Task[Any]", timeout: float | None) -> bool:
+    """Return whether a task ends in time. If not, cancel it, without waiting as `wait_for` does."""
     try:
         if not task.done():
             await asyncio.wait([task], timeout=timeout)
@@ -150,11 +154,11 @@ async def finishes(task: "asyncio.Task[Any]", timeout: float | None) -> bool:
         finished = task.done()
         if not finished:
             task.cancel()
-            _let_pools_go()
+            _detach_pool_workers()
     return finished
 
 
-def _let_pools_go() -> None:
+def _detach_pool_workers() -> None:
     # At exit Python joins every pool worker, daemon or not, and LangGraph runs tools in pools.
     # Workers started from our threads are daemons, so striking them off that list is enough.
     joined: Any = getattr(concurrent.futures.thread, "_threads_queues", {})
@@ -163,7 +167,7 @@ def _let_pools_go() -> None:
             joined.pop(thread, None)
 
 
-SHARED, DIRECTING = "agent-evals-loop", "agent-evals-director"
+SHARED, SUPERVISING = "agent-evals-loop", "agent-evals-supervisor"
 CLOSING_SECONDS = 5  # for cancelled work to clean up
 
 _loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}
@@ -195,14 +199,14 @@ def _abandon(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def is_abandoned(loop: asyncio.AbstractEventLoop | None) -> bool:
-    """Whether the loop was blocked for so long that another took its place."""
+    """Return whether the loop was blocked for so long that another took its place."""
     return loop in _abandoned
 
 
 def _start(
     work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop
 ) -> tuple[concurrent.futures.Future[T], threading.Event]:
-    """The event is set once the work has really ended, which a cancelled future does not tell."""
+    """Start the work. The event is set when it has really ended, even after a cancellation."""
     ended = threading.Event()
 
     async def watched() -> T:
@@ -214,15 +218,15 @@ def _start(
     return asyncio.run_coroutine_threadsafe(watched(), loop), ended
 
 
-def run_sync(work: Coroutine[Any, Any, T], *, directs: bool = False) -> T:
+def run_sync(work: Coroutine[Any, Any, T], *, supervises: bool = False) -> T:
     """Run a coroutine from sync code, also inside a running loop. Ctrl-C cancels it.
 
-    Work that `directs` a run leaves users' code to `on_shared_loop`.
+    With `supervises`, it runs on the supervising loop and leaves users' code to `on_shared_loop`.
     """
-    if threading.current_thread().name in (SHARED, DIRECTING):
+    if threading.current_thread().name in (SHARED, SUPERVISING):
         work.close()
         raise RuntimeError("inside an async agent or metric, use `await aevaluate(...)`")
-    future, ended = _start(work, _loop(DIRECTING if directs else SHARED))
+    future, ended = _start(work, _loop(SUPERVISING if supervises else SHARED))
     try:
         while not ended.wait(0.2):  # short waits keep Ctrl-C working on Windows
             pass
@@ -236,12 +240,12 @@ def run_sync(work: Coroutine[Any, Any, T], *, directs: bool = False) -> T:
 async def on_shared_loop(
     work: Coroutine[Any, Any, None], gives_up: Callable[[float], bool]
 ) -> bool:
-    """Run the work, and say whether it finished.
+    """Run the work on the shared loop, and return whether it finished.
 
     `gives_up` is told for how many seconds the loop has been blocked. If it says so, the work is
     cancelled, and a new loop takes the place of that one. On a caller's own loop nothing can watch.
     """
-    if threading.current_thread().name != DIRECTING:
+    if threading.current_thread().name != SUPERVISING:
         await work
         return True
     loop, last_beat = _loop(SHARED), time.monotonic()

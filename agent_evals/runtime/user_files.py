@@ -1,4 +1,4 @@
-"""Which of the user's files this process has loaded, read or written, seen by an audit hook."""
+"""Track which of the user's files this process loads, reads or writes, and find them in a crash."""
 
 # Paths are plain strings: the hook runs at each `open`, and must not follow links.
 # ruff: noqa: PTH100, PTH112, PTH113, PTH118, PTH120
@@ -34,7 +34,7 @@ _listeners: list[Listener] = []
 
 @cache  # each run asks about every loaded module, and a program may have many thousands
 def is_users_file(file: str) -> bool:
-    """Whether it is neither the system's, Python's, an installed package's nor this library's."""
+    """Return whether a file is outside the system, Python, installed packages and this library."""
     if file.startswith("<"):  # such as <string> and <frozen os>
         return False
     path = Path(file).resolve()
@@ -43,7 +43,7 @@ def is_users_file(file: str) -> bool:
 
 
 def module_files() -> set[str]:
-    """The files of the user's loaded modules, without the running script."""
+    """Return the files of the user's loaded modules, without the running script."""
     modules = (each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType))
     files = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
     return {file for file in files if type(file) is str and is_users_file(file)} - {_script()}
@@ -54,13 +54,13 @@ def _script() -> str | None:
 
 
 def used() -> set[tuple[str, bool]]:
-    """Each path that this process has used, with whether it was written."""
+    """Return each path that this process has used, with whether it was written."""
     return {(path, False) for path in read | module_files()} | {(p, True) for p in set(_written)}
 
 
 @lru_cache(maxsize=1 << 14)
 def relative(path: str, root: str) -> str:
-    """A name that holds in another checkout. That of a folder's listing ends in a slash."""
+    """Return a path relative to `root`, with slashes. A folder's listing ends in a slash."""
     name = path
     with suppress(ValueError):  # on Windows, no path leads to another drive
         name = os.path.relpath(path, root)
@@ -72,7 +72,7 @@ def absolute(name: str, root: str | Path) -> str:
 
 
 def was_written(path: str) -> bool:
-    """Whether watched code wrote it, or made a folder that it is in."""
+    """Return whether watched code wrote the path, or made a folder that it is in."""
     while path not in _written:
         if path == (path := os.path.dirname(path)):
             return False
@@ -154,7 +154,7 @@ def _projects() -> set[str]:
 
 
 def _is_users_read(path: str, frame: FrameType | None) -> bool:
-    """The user's code may read anywhere. A library's read counts only inside the project."""
+    """Return whether a read counts: any by the user's code, and a library's inside the project."""
     if path in read or not is_users_file(path):
         return False
     callers = []
@@ -172,7 +172,7 @@ def _is_users_read(path: str, frame: FrameType | None) -> bool:
 
 
 def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """The frames outside libraries, of this error or of the first of its causes that has any."""
+    """Return the user's frames of this error, or of the first of its causes that has any."""
     chain = [error]
     for link in chain:
         frames = traceback.extract_tb(link.__traceback__)
@@ -185,7 +185,7 @@ def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 
 def crash_report(error: BaseException) -> str:
-    """The user's frames, then the whole traceback."""
+    """Format an error with the user's frames first, and then the whole traceback."""
     whole = "".join(traceback.format_exception(error))
     if theirs := "".join(traceback.format_list(users_frames(error))):
         return f"In your code:\n{theirs}{describe(error)}\n\n{whole}"
@@ -193,8 +193,8 @@ def crash_report(error: BaseException) -> str:
 
 
 @contextmanager
-def users_code(doing: str) -> Iterator[None]:
-    """Refuse with the last line of the user's own code that a fault passed through."""
+def as_usage_error(doing: str) -> Iterator[None]:
+    """Turn an exception into a UsageError that names the user's last line in the traceback."""
     try:
         with watching_imports():
             yield

@@ -42,7 +42,7 @@ class TrialHook(Hook):
         self.fault: str | None = None
         self.warnings: list[str] = []
         stage.hooks.append(self)
-        stage.before_talk.insert(0, self._opened)
+        stage.before_turns.insert(0, self._opened)
         stage.on_trace.append(self._complete)
 
     async def _opened(self, session: Session) -> None:

@@ -48,8 +48,8 @@ def overview(header: Header, summary: Summary | None) -> JsonObject:
     """Return the data above a run's cases. A run with no summary is going on or was killed."""
     shown: JsonObject = (
         Secrets()
-        .knowing(header.suite)
-        .hide(
+        .with_secrets_of(header.suite)
+        .redact(
             {
                 "name": header.suite["name"],
                 "started": header.started_at,

@@ -26,7 +26,7 @@ from agent_evals.runner.storage.store import (
     read_header,
     stored_baseline,
 )
-from agent_evals.runtime.secrets import Secrets, hidden
+from agent_evals.runtime.secrets import Secrets, redacted
 from agent_evals.web.data import (
     OF_BASELINE,
     OUTCOME,
@@ -57,7 +57,7 @@ class StoredResults:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.header = folder, read_header(folder)
-        self._secrets = Secrets().knowing(self.header.suite)
+        self._secrets = Secrets().with_secrets_of(self.header.suite)
 
     def _lines(self, start: int = 0) -> Iterator[bytes]:
         """Yield the lines from a byte offset on, except a last one that is still being written."""
@@ -74,7 +74,7 @@ class StoredResults:
                     result = Result.model_validate(json.loads(line))
                 except ValueError:
                     raise UsageError(f"{self.folder / RESULTS} has a damaged line") from None
-                yield self._secrets.hidden_result(prompts.restore(result))
+                yield self._secrets.redact_result(prompts.restore(result))
 
     def rows(self, start: int) -> JsonObject:
         """Return a batch of rows from the byte offset `start`, and the offset of the next batch."""
@@ -154,8 +154,8 @@ class Site:
             "audit": lambda key: stored_audit(self._path(key), self._opened(key).header),
             "comparison": self._comparison,
             "experiment": lambda key: experiment_view(load_experiment(self._path(key)), key),
-            "loop": lambda key: hidden(loop_view(self._path(key), key)),
-            "review": lambda key: hidden(ReviewFile.read(self._path(key)).summary()),
+            "loop": lambda key: redacted(loop_view(self._path(key), key)),
+            "review": lambda key: redacted(ReviewFile.read(self._path(key)).summary()),
         }
         return answers[asked["name"]](*asked["args"])
 
@@ -204,7 +204,7 @@ class Site:
         runs = [path.parent for path in found if path.name == HEADER]
         suites = by_suite((self._key(folder), folder) for folder in runs)
         newest_first = sorted(suites.values(), key=lambda past: past[-1].header.started_at)[::-1]
-        listed: JsonObject = hidden(
+        listed: JsonObject = redacted(
             {
                 "folder": str(self.root),
                 "suites": [list(map(_listed, past)) for past in newest_first],

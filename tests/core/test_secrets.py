@@ -12,7 +12,7 @@ from agent_evals.eval_dd import DoerAgent
 from agent_evals.lessons import Lesson, current_lessons, load_lessons, save_lessons
 from agent_evals.monitor import Monitor
 from agent_evals.review import ReviewQueue
-from agent_evals.runtime.secrets import hidden
+from agent_evals.runtime.secrets import redacted
 
 from helpers import cli
 from judging import approving, judge_at
@@ -60,9 +60,9 @@ def stored_line(run):
     ],
 )
 def test_a_secret_in_text_is_masked_and_the_rest_stays(place):
-    masked = hidden([place.format(SECRET), f"again {SECRET}"])
+    masked = redacted([place.format(SECRET), f"again {SECRET}"])
     assert masked == [place.format("[redacted]"), "again [redacted]"]
-    assert hidden(masked) == masked
+    assert redacted(masked) == masked
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_secret_in_text_is_masked_and_the_rest_stays(place):
     ],
 )
 def test_a_secret_is_known_by_its_place_or_shape(text, masked):
-    assert (hidden(text), hidden(masked)) == (masked, masked)
+    assert (redacted(text), redacted(masked)) == (masked, masked)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_secret_is_known_by_its_place_or_shape(text, masked):
     ],
 )
 def test_ordinary_text_is_never_altered(data):
-    assert hidden(data) == data
+    assert redacted(data) == data
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_ordinary_text_is_never_altered(data):
     ],
 )
 def test_a_secret_in_data_is_masked(shape):
-    assert hidden(shape(SECRET)) == shape("[redacted]")
+    assert redacted(shape(SECRET)) == shape("[redacted]")
 
 
 def test_a_secret_is_masked_in_each_spelling_and_when_cut_short():
@@ -152,7 +152,7 @@ def test_a_secret_is_masked_in_each_spelling_and_when_cut_short():
     ["password=" * 2_000, "://a:" * 4_000, 'token:"' + "\\" * 200_000, "a=b key=" * 2_000],
 )
 def test_a_long_repetitive_text_comes_through(text):
-    assert hidden(text)[:5] == text[:5]
+    assert redacted(text)[:5] == text[:5]
 
 
 # Runs

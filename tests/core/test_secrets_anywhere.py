@@ -25,7 +25,7 @@ from agent_evals.review import ReviewQueue
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.storage.baselines import save_baseline
 from agent_evals.runner.storage.masking import without_secrets
-from agent_evals.runtime.secrets import Secrets, hidden
+from agent_evals.runtime.secrets import Secrets, redacted
 from agent_evals.web import pages
 
 pytestmark = pytest.mark.lengthy
@@ -174,7 +174,7 @@ def test_each_text_of_a_trace_is_masked_even_if_no_other_holds_the_secret(secret
         trace = Trace.model_validate_json(json.dumps(text.format(secret)).join(pieces))
         result = Result(case_id="c", case=case, trace=trace, scores={}, verdict="pass")
         assert MARK in result.model_dump_json()
-        assert MARK not in Secrets().hidden_result(result).model_dump_json()
+        assert MARK not in Secrets().redact_result(result).model_dump_json()
 
 
 WORDS = st.sampled_from(
@@ -185,4 +185,4 @@ WORDS = st.sampled_from(
 
 @given(st.lists(WORDS).map(" ".join), st.sampled_from(["token", "password", "note"]))
 def test_words_are_never_altered(text, name):
-    assert hidden({name: f"a {text} b"}) == {name: f"a {text} b"}
+    assert redacted({name: f"a {text} b"}) == {name: f"a {text} b"}

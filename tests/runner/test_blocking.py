@@ -91,5 +91,5 @@ def test_a_run_works_after_a_blocked_one_was_cancelled(release, monkeypatch):
         task.cancel()
         await asyncio.wait([task])
 
-    event_loops.run_sync(cancel_it(), directs=True)
+    event_loops.run_sync(cancel_it(), supervises=True)
     assert evaluate(str.lower, CASES).summary.passed == 3

@@ -48,11 +48,11 @@ _started_in = carried(ContextVar[Context | None]("agent_evals_started_in", defau
 
 
 def claim_context() -> None:
-    """Mark this context, such as a judge's, as ours, so that no trial takes it for its own."""
+    """Mark this context as ours, so that its work, such as a judge's, is not seen as foreign."""
     _is_ours.set(True)
 
 
-def context_apart() -> Context:
+def isolated_context() -> Context:
     """Return an empty context, in which no lesson, mock or tape of the agent's applies."""
     context = Context()
     context.run(claim_context)
@@ -99,7 +99,7 @@ def where_started(variable: ContextVar[T]) -> T | None:
 
 
 class _Origin:
-    """Our variables as they were where some work was started, and its holds on their leases."""
+    """Our context variables where some work was started, with holds on the leases there."""
 
     def __init__(self) -> None:
         self.values = {variable: variable.get() for variable in _carried}
@@ -177,7 +177,7 @@ def _put(put: Any, jobs: Any, item: Any) -> None:
 
 
 def _take(take: Any, jobs: Any) -> Any:
-    """From now until its next `get`, a worker works for the trial that put the item there."""
+    """Take an item, and attribute the worker to the trial that queued it until its next `get`."""
     item, labels = take(jobs), vars(jobs).get(_LABELS, {})
     _taken_from.set(id(jobs))
     if not (origins := labels.get(id(item))):
@@ -239,7 +239,7 @@ def _call_at(schedule: Any, loop: Any, /, when: float, *args: Any, **kwargs: Any
 
 
 def _start_tracing(initialise: Any, /, *args: Any, **kwargs: Any) -> None:
-    """LangSmith's client is made on first use, and its upload thread is no work of that trial."""
+    """Create LangSmith's client outside any trial, so that no trial owns its upload thread."""
 
     def apart() -> None:
         for variable in _carried:
@@ -306,7 +306,7 @@ _lingering: list[tuple[float, set[threading.Thread], Hold]] = []
 _lingering_lock = threading.Lock()
 
 
-def linger(lease: Lease) -> set[threading.Thread]:
+def hold_for_busy_threads(lease: Lease) -> set[threading.Thread]:
     """Hold a lease a while longer for the busy foreign threads, and return those."""
     if busy := _busy_foreign_threads():
         with _lingering_lock:

@@ -1,4 +1,4 @@
-"""Account for the work of a trial that goes past LangChain's callbacks."""
+"""Account for the model requests and tool calls that bypass LangChain's callbacks."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from agent_evals.adapters.interception import background, unfinished
 from agent_evals.adapters.interception.hooks import handlers_of
 from agent_evals.adapters.interception.model_requests import (
     ModelRequest,
+    http_patches,
     is_model_endpoint,
-    observing,
     read_request,
 )
 from agent_evals.adapters.interception.patches import Lease, Patch
@@ -38,7 +38,7 @@ class _SeenRequest:
 
 @dataclass
 class _Bypasses:
-    """What one trial did, or may have done, out of its recorder's sight."""
+    """What one trial did, or may have done, that its recorder did not see."""
 
     recorder: Recorder
     requests: list[_SeenRequest] = field(default_factory=list)
@@ -102,7 +102,7 @@ _trials: dict[Recorder, _Bypasses] = {}  # those that are under way in this proc
 
 
 @contextmanager
-def noticing_bypasses(stage: Stage) -> Iterator[None]:
+def tracking_bypasses(stage: Stage) -> Iterator[None]:
     """Follow a trial into its threads, and watch for model requests that LangChain does not see."""
     noted = _Bypasses(stage.recorder)
     stage.on_trace.append(noted.add_to)
@@ -145,7 +145,7 @@ def _note_tool(run: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _note_remote_graph(stream: Any, graph: RemoteGraph, /, *args: Any, **kwargs: Any) -> Any:
-    """A function that only hands its input to a server reports for itself what happened there."""
+    """Note a RemoteGraph that runs inside other work, since its calls cannot be seen."""
     if is_watching() and ((events := current_recorder().events).nodes or events.tools):
         events.remote_graphs.append(graph.assistant_id)
     return stream(graph, *args, **kwargs)
@@ -156,7 +156,7 @@ _LEASE = Lease(
     *background.THREADS,
     *background.QUEUES,
     *unfinished.PATCHES,
-    *observing(_note_request),
+    *http_patches(_note_request),
     *(Patch(BaseTool, name, _note_tool) for name in ("run", "arun")),
     *(Patch(RemoteGraph, name, _note_remote_graph) for name in _STREAMS),
 )

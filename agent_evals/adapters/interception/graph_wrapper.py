@@ -1,4 +1,4 @@
-"""A copy of a graph that does something around each of its runs, and is still a graph."""
+"""Wrap a graph so that code runs around each of its runs. The result is still a graph."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager, aclosing, closing
@@ -8,19 +8,19 @@ from typing import Any, Protocol
 from langgraph.pregel import Pregel
 
 
-class Around(Protocol):
+class RunObserver(Protocol):
     def step(self) -> AbstractContextManager[Any]:
-        """Entered whenever the graph works, and left whenever its caller does."""
+        """Return a context that is active while the graph works, but not between its chunks."""
 
     def end(self, error: BaseException | None) -> None: ...
 
 
-Begin = Callable[[Any, Any], Around | None]  # from the input and the config
+Begin = Callable[[Any, Any], RunObserver | None]  # from the input and the config
 _DONE = object()
 
 
 def wrap_graph(graph: Any, begin: Begin) -> Any:
-    """Every way to run a graph goes through `stream` or `astream`."""
+    """Return a copy with `stream` and `astream` wrapped. Every run goes through one of them."""
     if not isinstance(graph, Pregel):
         return graph.model_copy(update={"bound": wrap_graph(graph.bound, begin)})
     base: Any = type(graph)
@@ -38,7 +38,7 @@ def wrap_graph(graph: Any, begin: Begin) -> Any:
     return wrapped
 
 
-def _stepped(chunks: Any, around: Around) -> Iterator[Any]:
+def _stepped(chunks: Any, around: RunObserver) -> Iterator[Any]:
     try:
         with closing(chunks):
             while True:
@@ -53,7 +53,7 @@ def _stepped(chunks: Any, around: Around) -> Iterator[Any]:
     around.end(None)
 
 
-async def _astepped(chunks: Any, around: Around) -> AsyncIterator[Any]:
+async def _astepped(chunks: Any, around: RunObserver) -> AsyncIterator[Any]:
     try:
         async with aclosing(chunks):
             while True:

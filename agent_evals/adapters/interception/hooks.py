@@ -1,4 +1,4 @@
-"""Hooks that stand between an unmodified agent and its models and tools."""
+"""Hooks that intercept the model and tool calls of an unmodified agent."""
 
 import inspect
 import threading
@@ -16,13 +16,12 @@ from agent_evals.adapters.interception.background import (
     FOLLOWING,
     QUEUES,
     carried,
+    claim_context,
+    hold_for_busy_threads,
     is_foreign,
     leased,
-    linger,
     may_serve_others,
 )
-from agent_evals.adapters.interception.background import claim_context as claim_context
-from agent_evals.adapters.interception.background import context_apart as context_apart
 from agent_evals.adapters.interception.patches import Lease, Patch
 
 if TYPE_CHECKING:  # scoring recorded runs does not load LangChain
@@ -58,7 +57,7 @@ class Call:
 
 
 class Hook:
-    """Override what is needed."""
+    """The base class of lessons, mocks and replay. Override the methods that are needed."""
 
     follows_calls = False  # whether `stand_in`, `ended` and `lost` are called
     handler: Any = None  # calls that report to this callback handler are its own, in any thread
@@ -66,27 +65,27 @@ class Hook:
     lease: Lease  # set when it is applied; `lease.add` takes a patch that is needed later
 
     def turn_begins(self, given: Any) -> None:
-        """Told what the agent is given, before each turn of a trial."""
+        """Receive the agent's input before each turn of a trial."""
 
     def prompt(self, messages: list[Any]) -> list[Any]:
-        """What a chat model is sent. No change reaches the graph's state or a checkpoint."""
+        """Return the messages to send to a chat model. The graph's state is not changed."""
         return messages
 
     def stand_in(self, call: Call) -> Callable[[], Any] | None:
-        """What to run in place of a model's or a tool's own body; None to run that."""
+        """Return a function to run in place of the model or tool, or None to run the real one."""
         return None
 
     def ended(self, call: Call, result: Any, error: BaseException | None) -> None:
-        """Told before the agent gets the outcome. A stream that failed has both."""
+        """Receive a call's outcome before the agent does. A failed stream has both arguments."""
 
     def lost(self, call: Call) -> None:
-        """Told of a call that may be any trial's, as no trial started its thread. May raise."""
+        """Receive a call from a thread that no trial started. Raise to refuse it."""
 
 
 _hooks: ContextVar[Mapping[type, Hook] | None] = ContextVar("agent_evals_hooks", default=None)
 # Only these go along into plain threads: in production, a lesson does not either.
-_followers = carried(ContextVar[tuple[Hook, ...] | None]("agent_evals_followers", default=None))
-_running: list[Hook] = []  # the followers of all trials that are under way
+_call_hooks = carried(ContextVar[tuple[Hook, ...] | None]("agent_evals_followers", default=None))
+_running: list[Hook] = []  # the call hooks of all trials that are under way
 _ended: list[tuple[Hook, set[threading.Thread]]] = []  # with the threads that they still watch
 
 
@@ -115,29 +114,29 @@ def intercepting(hook: Hook) -> Iterator[None]:
     hook.lease = Lease(*FOLLOWING, *needed, *hook.patches)
     token = _hooks.set({**(_hooks.get() or {}), type(hook): hook})
     try:
-        with leased(hook.lease), _following(hook) if hook.follows_calls else nullcontext():
+        with leased(hook.lease), _following_calls(hook) if hook.follows_calls else nullcontext():
             yield
     finally:
         _hooks.reset(token)
 
 
 @contextmanager
-def _following(hook: Hook) -> Iterator[None]:
+def _following_calls(hook: Hook) -> Iterator[None]:
     claim_context()
-    others = [each for each in _followers.get() or () if type(each) is not type(hook)]
-    token = _followers.set((*others, hook))
+    others = [each for each in _call_hooks.get() or () if type(each) is not type(hook)]
+    token = _call_hooks.set((*others, hook))
     _running.append(hook)
     try:
         yield
     finally:
-        if busy := linger(hook.lease):
+        if busy := hold_for_busy_threads(hook.lease):
             _ended[:] = [*(entry for entry in _ended if entry[1]), (hook, busy)]
         _running.remove(hook)
-        _followers.reset(token)
+        _call_hooks.reset(token)
 
 
-class _Lost(Hook):
-    """Tells the hooks of every trial that a call may belong to."""
+class _UnknownOrigin(Hook):
+    """Passes a call of unknown origin to the hooks of every trial that it may belong to."""
 
     def __init__(self, candidates: list[Hook]) -> None:
         self.candidates = candidates
@@ -153,12 +152,12 @@ class _Lost(Hook):
             raise refusals[0]
 
 
-def own_followers() -> list[Hook]:
+def own_call_hooks() -> list[Hook]:
     """Return the hooks of the trial that started the current work, even if it has ended."""
-    return list(_followers.get() or ())
+    return list(_call_hooks.get() or ())
 
 
-def possible_followers() -> list[Hook]:
+def possible_call_hooks() -> list[Hook]:
     """Return the hooks of the trials that may have handed this thread its work unseen."""
     if not (is_foreign() or may_serve_others()):
         return []
@@ -166,13 +165,13 @@ def possible_followers() -> list[Hook]:
     return [*_running, *(hook for hook, threads in _ended if thread in threads)]
 
 
-def followers(handlers: Callable[[], Sequence[Any]]) -> list[Hook]:
+def hooks_for_call(handlers: Callable[[], Sequence[Any]]) -> list[Hook]:
     """Return the hooks for a call that is made here, and reports to these callback handlers."""
-    own, possible = own_followers(), possible_followers()
+    own, possible = own_call_hooks(), possible_call_hooks()
     if not possible:
         return own
     given = handlers()
-    return [hook for hook in possible if hook.handler in given] or [*own, _Lost(possible)]
+    return [hook for hook in possible if hook.handler in given] or [*own, _UnknownOrigin(possible)]
 
 
 def edited_prompt(prompt: Any) -> Any:
@@ -192,14 +191,14 @@ Arguments = tuple[Any, ...]
 
 
 class CallWrapper:
-    """Stands around the body of one model or tool."""
+    """Runs the hooks around the body of one model or tool."""
 
     def __init__(self, hooks: list[Hook], describe: Callable[[Arguments, Keywords], Call]) -> None:
         self.hooks, self.describe = hooks, describe
 
     @contextmanager
-    def _begun(self, call: Call, results: list[Any]) -> Iterator[Callable[[], Any] | None]:
-        """Gives the stand-in, if there is one. The caller adds to `results`."""
+    def _intercepted(self, call: Call, results: list[Any]) -> Iterator[Callable[[], Any] | None]:
+        """Yield the call's stand-in or None, and report the `results` to the hooks afterwards."""
         if call.within:
             call.within.has_inner_calls = True
         stand_in = next(filter(None, (hook.stand_in(call) for hook in self.hooks)), None)
@@ -216,14 +215,14 @@ class CallWrapper:
 
     def call(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         call, results = self.describe(args, kwargs), list[Any]()
-        with self._begun(call, results) as stand_in, call.running():
+        with self._intercepted(call, results) as stand_in, call.running():
             results.append(stand_in() if stand_in else body(*args, **kwargs))
         return results[0]
 
     async def acall(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         call, results = self.describe(args, kwargs), list[Any]()
         call.is_async = True
-        with self._begun(call, results) as stand_in, call.running():
+        with self._intercepted(call, results) as stand_in, call.running():
             result = stand_in() if stand_in else body(*args, **kwargs)
             results.append(await result if inspect.isawaitable(result) else result)
         return results[0]
@@ -231,7 +230,7 @@ class CallWrapper:
     def stream(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         call, chunks = self.describe(args, kwargs), list[Any]()
         call.streams = True
-        with self._begun(call, chunks) as stand_in:
+        with self._intercepted(call, chunks) as stand_in:
             source = iter(stand_in() if stand_in else body(*args, **kwargs))
             while True:
                 with call.running():  # not across `yield`, where the reader's own code runs
@@ -246,7 +245,7 @@ class CallWrapper:
     ) -> AsyncIterator[Any]:
         call, chunks = self.describe(args, kwargs), list[Any]()
         call.streams = call.is_async = True
-        with self._begun(call, chunks) as stand_in:
+        with self._intercepted(call, chunks) as stand_in:
             source = stand_in() if stand_in else body(*args, **kwargs)
             is_sync = isinstance(source, Iterator)
             while True:
@@ -259,7 +258,7 @@ class CallWrapper:
 
 
 def _hooks_of(args: Arguments, kwargs: Keywords) -> list[Hook]:
-    return followers(lambda: handlers_of(args, kwargs))
+    return hooks_for_call(lambda: handlers_of(args, kwargs))
 
 
 def handlers_of(args: Arguments, kwargs: Keywords) -> list[Any]:
@@ -305,7 +304,7 @@ def _run_model(run: Any, model: "BaseChatModel", /, *args: Any, **kwargs: Any) -
 
 
 def _edit_prompt(convert: Any, model: "BaseChatModel", given: Any) -> Any:
-    """Runs once for each call of a chat model, after the graph has read its state."""
+    """Apply the hooks to a chat model's prompt. It runs once a call, after state is read."""
     return edited_prompt(convert(model, given))
 
 

@@ -1,4 +1,4 @@
-"""Read a request to a model's HTTP API, and its reply, whichever client sends it."""
+"""Observe and parse the requests to models' HTTP APIs, in httpx, urllib3, urllib and aiohttp."""
 
 import json
 import re
@@ -115,7 +115,7 @@ HTTPX = ("httpx", "httpx2")
 Observer = Callable[[str, str, Any], ModelRequest | None]
 
 
-def observing(observe: Observer) -> list[Patch]:
+def http_patches(observe: Observer) -> list[Patch]:
     """Return the patches. They change no request, and copy a reply only as its client reads it."""
     return [
         *(Patch(f"{name}:Client", "send", partial(_httpx, observe)) for name in HTTPX),

@@ -1,4 +1,4 @@
-"""The one place that changes other libraries' attributes, and changes them back.
+"""Patch other libraries' attributes, and restore them. No other module does this.
 
 A `Patch` is installed while at least one `Lease` on it is held.
 """

@@ -1,4 +1,4 @@
-"""Patches that show a check all that is about to be sent over a network, from any client."""
+"""Patches that pass all outgoing network traffic, from any client, to a check."""
 
 import asyncio.proactor_events
 import ipaddress
@@ -46,7 +46,7 @@ Check = Callable[[Traffic], None]  # raises to block it
 Reader = Callable[..., Traffic | None]  # takes the arguments of the patched function
 
 
-def checked_by(check: Check) -> list[Patch]:
+def socket_patches(check: Check) -> list[Patch]:
     def before(read: Reader, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not _passed.get() and (traffic := read(*args, **kwargs)):
             check(traffic)
@@ -115,7 +115,7 @@ def _text(host: Any) -> str:
 
 
 def _to(address: Any) -> Traffic | None:
-    """Return None for one of a pair of sockets, with which an event loop wakes itself."""
+    """Return the traffic to an address, or None for the socket pair that wakes an event loop."""
     if not address:
         return None
     if not isinstance(address, tuple):
@@ -139,7 +139,7 @@ def _to_peer(sock: socket.socket, *_: Any, **more: Any) -> Traffic | None:
 def _lookup(
     host: Any, port: Any = None, *_: Any, reverse: bool = False, **more: Any
 ) -> Traffic | None:
-    """Return None where no name server has to be asked."""
+    """Return the traffic of a DNS lookup, or None if no name server has to be asked."""
     if not host or (host := _text(host)) in ("localhost", socket.gethostname()):
         return None
     with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Know whether the work that an agent's own code sent into the background is done."""
+"""Detect background work that the agent's own code started and left running."""
 
 import asyncio
 import queue
@@ -15,7 +15,7 @@ from agent_evals.adapters.live.recorder import current_recorder, is_watching
 from agent_evals.runtime.user_files import is_users_file
 
 GRACE_SECONDS = 1
-_GO_BETWEENS = ("agent_evals.adapters.interception.", "langchain_core.runnables.config")
+_WRAPPER_MODULES = ("agent_evals.adapters.interception.", "langchain_core.runnables.config")
 # The threads that these start only wait for jobs.
 _POOLS = ("concurrent.futures.thread", "concurrent.futures.process", "multiprocessing")
 
@@ -34,7 +34,9 @@ def _note(is_busy: Callable[[], bool]) -> None:
         module = frame.f_globals.get("__name__", "")
         if module.startswith(_POOLS):
             return
-        if not (module.startswith(_GO_BETWEENS) or module.split(".")[0] in sys.stdlib_module_names):
+        if not (
+            module.startswith(_WRAPPER_MODULES) or module.split(".")[0] in sys.stdlib_module_names
+        ):
             if is_users_file(frame.f_code.co_filename):
                 current_recorder().background_work.append(is_busy)
             return
@@ -66,7 +68,7 @@ def _waits_for_a_job(task: Any) -> bool:
 
 
 def _put(put: Any, jobs: Any, /, *args: Any, **kwargs: Any) -> None:
-    """A queue that no other thread reads is only a container."""
+    """Queue an item, and count it as background work if another thread reads this queue."""
     workers = _readers_of(jobs) if is_watching() else set()
     put(jobs, *args, **kwargs)
 

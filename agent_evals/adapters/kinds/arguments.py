@@ -1,4 +1,7 @@
-"""The input, config and context of one trial: the world's, over the case's, over the suite's."""
+"""Make a trial's config, context, store and checkpointer.
+
+The world's values override the case's, which override the suite's.
+"""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -23,17 +26,21 @@ from agent_evals.core.errors import UsageError, unknown
 from agent_evals.runtime.threads import call, enter
 
 
-def fresh(value: Any) -> Any:
+def copy_containers(value: Any) -> Any:
     """Copy the containers, so that an agent which edits its input cannot spoil the next trial."""
     if isinstance(value, dict):
-        return {key: fresh(item) for key, item in value.items()}
+        return {key: copy_containers(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [fresh(item) for item in value]
+        return [copy_containers(item) for item in value]
     return copy(value) if is_message(value) else value
 
 
 def config_of(options: Options, case: Case) -> dict[str, Any]:
-    layers = fresh(options.config), fresh(case.config), world_arguments(case).get("config")
+    layers = (
+        copy_containers(options.config),
+        copy_containers(case.config),
+        world_arguments(case).get("config"),
+    )
     config: dict[str, Any] = dict(merge_configs(*layers))
     configurable = config["configurable"] = dict(config.get("configurable", {}))
     # A thread that two trials shared would let one see the other's conversation.
@@ -44,15 +51,15 @@ def config_of(options: Options, case: Case) -> dict[str, Any]:
 
 
 def context_of(options: Options, case: Case) -> Any:
-    base = options.context if case.context else fresh(options.context)
-    own = _laid_over(base, fresh(case.context))
+    base = options.context if case.context else copy_containers(options.context)
+    own = _overridden(base, copy_containers(case.context))
     of_world = world_arguments(case).get("context")
     if of_world is None or isinstance(of_world, dict):
-        return _laid_over(own, of_world) if of_world else own
-    return _laid_over(of_world, own if isinstance(own, dict) else case.context)
+        return _overridden(own, of_world) if of_world else own
+    return _overridden(of_world, own if isinstance(own, dict) else case.context)
 
 
-def _laid_over(base: Any, extra: dict[str, Any] | None) -> Any:
+def _overridden(base: Any, extra: dict[str, Any] | None) -> Any:
     if base is None or not extra:
         return extra if base is None else base
     if isinstance(base, BaseModel):
@@ -65,7 +72,7 @@ def _laid_over(base: Any, extra: dict[str, Any] | None) -> Any:
 def unknown_context_key(
     key: str, known: Collection[str], options: Options, case: Case
 ) -> UsageError:
-    """It names the case only if the key is not the agent's, which a suite or a variant sets."""
+    """Return the error for a key, naming the suite or the case, whichever set it."""
     is_agents = isinstance(options.context, dict) and key in options.context
     where = "the `context` of the agent or variant" if is_agents else case.origin
     return UsageError(f"{where}: {unknown('context key', key, known)}")
@@ -85,7 +92,7 @@ def check_user(project: Project, options: Options, case: Case) -> None:
 
 
 class _User(dict[str, Any]):
-    """The server's user has its fields both as items and as attributes."""
+    """A signed-in user whose fields are both items and attributes, as on the server."""
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -95,7 +102,7 @@ class _User(dict[str, Any]):
 
 
 class _Store(InMemoryStore):
-    """Accepts a time to live, as a server's store does. No item expires during a trial."""
+    """A store that accepts a time to live, as a server's does. Nothing expires in a trial."""
 
     supports_ttl = True
 
@@ -113,7 +120,7 @@ async def make_resources(
 ) -> GraphResources:
     config, context = config_of(options, case), context_of(options, case)
     if project is None:
-        return GraphResources(config, context, _Store(), InMemorySaver(serde=_Copies()))
+        return GraphResources(config, context, _Store(), InMemorySaver(serde=_CopyingSerializer()))
     configurable = config["configurable"]
     user = configurable.pop(_USER_KEY, None)
     if isinstance(user, Mapping):
@@ -138,23 +145,23 @@ async def make_resources(
     return GraphResources(config, context, store, saver)
 
 
-class _Copies:
-    """Keeps checkpoints unserialised: a graph that is never served may hold anything as state."""
+class _CopyingSerializer:
+    """A serializer that only copies, since a graph that is not served may hold any object."""
 
     def __init__(self) -> None:
         self._kept: dict[str, Any] = {}
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        key = str(id(copy := [fresh(obj)]))
+        key = str(id(copy := [copy_containers(obj)]))
         self._kept[key] = copy
         return "kept", key.encode()
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        return fresh(self._kept[data[1].decode()][0])
+        return copy_containers(self._kept[data[1].decode()][0])
 
 
 def context_fields(schema: Any) -> dict[str, bool] | None:
-    """The keys of a context schema, and whether each must be given; None if any key does."""
+    """Return whether each key of a context schema is required, or None if it takes any key."""
     schema = get_origin(schema) or schema
     if isinstance(schema, type) and issubclass(schema, BaseModel):
         fields = {
@@ -171,7 +178,7 @@ def context_fields(schema: Any) -> dict[str, bool] | None:
 
 
 def context_keys(schema: Any) -> set[str] | None:
-    """Every name under which a context schema takes a value; None if it takes any."""
+    """Return the names under which a context schema takes values, or None if it takes any."""
     if is_typeddict(schema):
         return set(schema.__annotations__)
     if (fields := context_fields(schema)) is None:
@@ -182,9 +189,9 @@ def context_keys(schema: Any) -> set[str] | None:
 
 
 def fitted_context(context: Any, schema: Any, mirrored: Collection[str]) -> Any:
-    """LangGraph builds the schema from a mapping, so an empty one brings the defaults.
+    """Return the context to pass to a graph. An empty mapping gets the schema's defaults.
 
-    `mirrored` are keys that came from `configurable`, and may mean nothing to the schema.
+    `mirrored` are the keys that came from `configurable`. Those that the schema lacks are dropped.
     """
     fields = context_fields(schema)
     if context is None:

@@ -15,11 +15,11 @@ from agent_evals.adapters.protocol import Agent, Options, Project, Session
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.runtime.threads import call, enter, run_sync
-from agent_evals.runtime.user_files import users_code
+from agent_evals.runtime.user_files import as_usage_error
 
 
 def takes_runtime(parameter: inspect.Parameter) -> bool:
-    """The server goes by the annotation, which may be a string."""
+    """Return whether a parameter is annotated as a runtime. The annotation may be a string."""
     return "Runtime" in str(parameter.annotation)
 
 
@@ -41,7 +41,7 @@ class FactoryAgent(Agent):
         self._sample: Agent | None = None
 
     def sample(self, case: Case) -> Agent:
-        """One build, to be looked at and not run. The server makes one too, to read schemas."""
+        """Return one build of the agent, made only to read its schemas, as the server does."""
 
         async def build() -> Agent:
             async with AsyncExitStack() as exits:
@@ -49,7 +49,7 @@ class FactoryAgent(Agent):
                 return await self._build(resources, exits, to_run=False)
 
         if self._sample is None:
-            with users_code(f"calling {self.name}()"):
+            with as_usage_error(f"calling {self.name}()"):
                 self._sample = run_sync(build())
             self.runs_here = self._sample.runs_here
         return self._sample

@@ -1,4 +1,4 @@
-"""Functions and LangChain runnables. They keep no conversation, so it is handed to them."""
+"""Functions and LangChain runnables as agents, and the streams that a function may return."""
 
 import inspect
 import re
@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
 from agent_evals.adapters.inspection import inspect_parts, unwrapped
-from agent_evals.adapters.kinds.arguments import config_of, context_of, fresh
+from agent_evals.adapters.kinds.arguments import config_of, context_of, copy_containers
 from agent_evals.adapters.live.answers import (
     as_text,
     is_from_agent,
@@ -35,7 +35,7 @@ _MADE_UP_ID = re.compile(r"lc_(?!run)")  # LangChain gives one to each message t
 
 
 async def pieces_of(result: Any) -> list[Any] | None:
-    """None if the result is no stream."""
+    """Read a stream to its end and return its pieces, or None if the result is not a stream."""
     return await collect(result) if isinstance(result, Iterator | AsyncIterator) else None
 
 
@@ -73,7 +73,7 @@ def _as_message(piece: Any) -> Any:
 
 
 def _chat_delta(delta: Any, chunk: Mapping[str, Any]) -> AIMessageChunk | None:
-    """OpenAI's last chunk has usage and no choice."""
+    """Convert a Chat Completions delta. The last chunk has only usage, and no choice."""
     if delta is None:
         return None if chunk["choices"] else AIMessageChunk(content="")
     calls = [
@@ -91,7 +91,7 @@ def _chat_delta(delta: Any, chunk: Mapping[str, Any]) -> AIMessageChunk | None:
 
 
 def _event(event: Mapping[str, Any]) -> AIMessageChunk | None:
-    """Only text is read, so an event that opens a call is not understood."""
+    """Convert a text event of the Responses or Messages API. Return None for a tool call."""
     opened = event.get("item") or event.get("content_block") or {"type": "text"}
     if opened.get("type") not in ("text", "message", "reasoning", "thinking"):
         return None
@@ -116,14 +116,14 @@ def _joined(messages: list[Any]) -> list[Any]:
 
 
 def _continues(last: Any, message: Any) -> bool:
-    """Pieces in a row belong to one reply, unless a model gave them different ids."""
+    """Return whether two pieces belong to one reply, as they do unless their ids differ."""
     if not (isinstance(last, AIMessage) and isinstance(message, AIMessage)):
         return False
     return len({m.id for m in (last, message) if m.id and not _MADE_UP_ID.match(m.id)}) < 2
 
 
 def _last_state(pieces: list[Any]) -> Any:
-    """Of a graph's `values` or `updates` stream: the last piece that holds messages."""
+    """Return the last state with messages in a graph's `values` or `updates` stream."""
     for piece in reversed(pieces):
         for state in (piece, *piece.values()) if isinstance(piece, Mapping) else ():
             if isinstance(state, Mapping) and "messages" in state:
@@ -166,12 +166,12 @@ class FunctionAgent(Agent):
             )
 
     async def open(self, case: Case) -> Session:
-        _check_reached(case, self.wanted)
+        _check_takes_world(case, self.wanted)
         return _FunctionSession(self, case)
 
 
-def _check_reached(case: Case, taken: Collection[str]) -> None:
-    """A world that the agent never got would end unchanged, whatever the agent did."""
+def _check_takes_world(case: Case, taken: Collection[str]) -> None:
+    """Raise StageFault if the agent cannot receive the world, which would then never change."""
     if (given := world_arguments(case)) and given.keys().isdisjoint(taken):
         raise StageFault(f"the world hands over a `{'` and `'.join(given)}`; the agent takes none")
 
@@ -184,9 +184,12 @@ class _FunctionSession(Session):
         self.extras = {"context": context_of(options, case), "config": config_of(options, case)}
 
     async def say(self, given: Given) -> Reply:
-        offered, prompt = {**self.extras, "history": fresh(self.history)}, prompt_of(given)
+        offered, prompt = (
+            {**self.extras, "history": copy_containers(self.history)},
+            prompt_of(given),
+        )
         extras = {name: offered[name] for name in self.agent.wanted}
-        result = await call(self.agent.graph, fresh(given), **extras)
+        result = await call(self.agent.graph, copy_containers(given), **extras)
         if (pieces := await pieces_of(result)) is None:
             reply = reply_of_result(result, prompt, self.agent.options)
         else:
@@ -198,7 +201,7 @@ class _FunctionSession(Session):
 
 
 class RunnableAgent(Agent):
-    """A chat model, or a prompt that takes `messages`, gets the conversation; others the text."""
+    """Sends the whole chat to a model or a prompt with `messages`, and the text to any other."""
 
     takes = ("config",)
 
@@ -213,7 +216,7 @@ class RunnableAgent(Agent):
         check_attachments(case, case_inputs(case), takes_chat=takes_chat)
 
     async def open(self, case: Case) -> Session:
-        _check_reached(case, ["config"])
+        _check_takes_world(case, ["config"])
         return _RunnableSession(self, case)
 
 
@@ -237,7 +240,7 @@ class _RunnableSession(Session):
         prompt = prompt_of(given)
         if not isinstance(given, NoMessage):
             self.history.append(HumanMessage(content_of(prompt)))
-        payload: Any = fresh(given)
+        payload: Any = copy_containers(given)
         if isinstance(given, str):
             if self.options.input_key:
                 payload = {self.options.input_key: given}

@@ -26,12 +26,12 @@ from agent_evals.adapters.kinds.arguments import (
     check_user,
     config_of,
     context_keys,
+    copy_containers,
     fitted_context,
-    fresh,
     make_resources,
     unknown_context_key,
 )
-from agent_evals.adapters.kinds.stores import LocalStore, WatchedStore, can_copy, trials_copy
+from agent_evals.adapters.kinds.stores import LocalStore, WatchedStore, can_copy, copy_for_trial
 from agent_evals.adapters.kinds.thread_session import BEGUN, SETTLED, ThreadSession
 from agent_evals.adapters.live.answers import chat_in, is_from_agent, prompt_of
 from agent_evals.adapters.live.recorder import current_recorder
@@ -56,7 +56,7 @@ from agent_evals.traces.inputs import content_of
 class GraphAgent(Agent):
     def __init__(self, graph: Any, options: Options, project: Project | None = None) -> None:
         self.graph, self.project = graph, project
-        self.runnable, node = _holder_of(graph, options.node) if options.node else (graph, None)
+        self.runnable, node = _find_node(graph, options.node) if options.node else (graph, None)
         self.options = options
         self.local_options = options.model_copy(update={"node": node})
         self.parts = inspect_parts(self.runnable)
@@ -104,8 +104,8 @@ class GraphAgent(Agent):
         return session
 
 
-def _holder_of(graph: Any, path: str) -> tuple[Any, str]:
-    """The graph that holds the node `outer/inner`, and the node's name in it."""
+def _find_node(graph: Any, path: str) -> tuple[Any, str]:
+    """Return the graph that holds the node `outer/inner`, and the node's name in it."""
     inner = unwrapped(graph)
     if not hasattr(inner, "builder"):
         raise UsageError("`node` needs a StateGraph; an entrypoint has no nodes to run alone")
@@ -116,7 +116,7 @@ def _holder_of(graph: Any, path: str) -> tuple[Any, str]:
         raise UsageError(unknown("node", first, inner.builder.nodes))
     if not inner.nodes[first].subgraphs:
         raise UsageError(f"the node {first!r} is no subgraph, so it has no node {rest!r}")
-    return _holder_of(inner.nodes[first].subgraphs[0], rest)
+    return _find_node(inner.nodes[first].subgraphs[0], rest)
 
 
 class GraphSession(ThreadSession):
@@ -139,12 +139,12 @@ class GraphSession(ThreadSession):
         store = own.store or unwrapped(agent.graph).store or resources.store
         outlives_trial = store is not resources.store or bool(agent.project and agent.project.store)
         if outlives_trial and can_copy(store):
-            store, outlives_trial = exits.enter_context(trials_copy(store)), False
+            store, outlives_trial = exits.enter_context(copy_for_trial(store)), False
         changes["store"] = WatchedStore(store, self.visibility) if outlives_trial else store
         self.store = LocalStore(store, is_async=self.is_async, is_shared=outlives_trial)
         if node := self.options.node:
             changes |= {"interrupt_before_nodes": [], "interrupt_after_nodes": [node]}
-        self.graph = _with(agent.runnable, **changes)
+        self.graph = _copy_with(agent.runnable, **changes)
 
         self.config = resources.config
         self.config.setdefault("recursion_limit", step_limit(own))
@@ -186,7 +186,7 @@ class GraphSession(ThreadSession):
         config = {"configurable": self.config["configurable"] | {"run_id": str(uuid4())}}
         await self._update(config, BEGUN)
         invoke = graph.ainvoke if self.is_async else graph.invoke
-        await call(invoke, Command(update=fresh(state)), config, **self.arguments)
+        await call(invoke, Command(update=copy_containers(state)), config, **self.arguments)
         await self._update(config, [SETTLED])
 
     async def _update(self, config: dict[str, Any], updates: list[tuple[Any, str]]) -> None:
@@ -195,7 +195,7 @@ class GraphSession(ThreadSession):
         await call(update, config, steps)
 
     def _to_resend(self, reply: Reply) -> list[Any]:
-        """The part of the conversation that the checkpointer does not carry to the next turn."""
+        """Return the messages that the checkpointer does not carry over to the next turn."""
         graph, slot = unwrapped(self.graph), self.layout.slot
         chat, answer = chat_in(self.output, self.layout), AIMessage(reply.answer or "")
         if not _accumulates(graph, slot.key if slot else None):
@@ -234,14 +234,14 @@ class GraphSession(ThreadSession):
 
 
 def _has_history(chat: Any) -> bool:
-    """Whether a turn's own messages hold what the agent said before."""
+    """Return whether a turn's input includes earlier replies of the agent."""
     messages = chat if isinstance(chat, list) else []
     roles = [message[0] for message in messages if isinstance(message, tuple | list) and message]
     return any(map(is_from_agent, messages)) or "assistant" in roles or "ai" in roles
 
 
 def _accumulates(graph: Any, key: str | None) -> bool:
-    """Whether new messages are added to those of earlier turns, or take their place."""
+    """Return whether the graph appends new messages to earlier ones, or else replaces them."""
     if hasattr(graph, "builder"):
         return hasattr(graph.channels.get(key or "__root__"), "operator")
     bodies = (
@@ -250,10 +250,10 @@ def _accumulates(graph: Any, key: str | None) -> bool:
     return any("previous" in inspect.signature(body).parameters for body in bodies)
 
 
-def _with(graph: Any, **changes: Any) -> Any:
-    """A copy of a graph, inside the same wrappers."""
+def _copy_with(graph: Any, **changes: Any) -> Any:
+    """Return a copy of a graph with these attributes changed, inside the same wrappers."""
     if graph is not unwrapped(graph):
-        return graph.model_copy(update={"bound": _with(graph.bound, **changes)})
+        return graph.model_copy(update={"bound": _copy_with(graph.bound, **changes)})
     changed = copy(graph)
     vars(changed).update(changes)
     return changed

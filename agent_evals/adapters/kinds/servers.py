@@ -55,8 +55,8 @@ class ServedGraph:
     digest: str  # of all that the server reports
 
 
-def ask_about(client: Any, name: str, options: Options) -> ServedGraph:
-    """`name` is that of a graph, or the id of an assistant."""
+def describe_served_graph(client: Any, name: str, options: Options) -> ServedGraph:
+    """Ask the server to describe a graph, given its name or an assistant's id."""
     about = client.assistants.get(_assistant_id(client, name))
     assistant = about["assistant_id"]
     schemas = _schemas(client, assistant)
@@ -102,7 +102,7 @@ def ask_about(client: Any, name: str, options: Options) -> ServedGraph:
 
 
 def _schemas(client: Any, assistant: str) -> Mapping[str, Any]:
-    """The server can run some graphs that it fails to describe."""
+    """Return a graph's schemas, or none if the server fails to describe a graph that it can run."""
     try:
         return dict(client.assistants.get_schemas(assistant))
     except Exception as error:
@@ -152,7 +152,7 @@ class ServerAgent(Agent):
     def at(
         cls, url: str, name: str, api_key_env: str | None, headers: dict[str, str], options: Options
     ) -> Self:
-        """No key is sent unless one is named: the environment's may be for another host."""
+        """Connect by URL. Only a named key is sent: the default one may be for another host."""
         key = os.environ.get(api_key_env) if api_key_env else None
         if api_key_env and not key:
             raise UsageError(f"`api_key_env` names {api_key_env}, which is not set")
@@ -182,7 +182,7 @@ class ServerAgent(Agent):
     def served(self) -> ServedGraph:
         with self.connect() as client:
             try:
-                return ask_about(client, self.name, self.options)
+                return describe_served_graph(client, self.name, self.options)
             except UsageError:
                 raise
             except Exception as error:
@@ -215,7 +215,7 @@ class ServerAgent(Agent):
         return dict(plain(context) if is_object else context or {})
 
     def run_settings(self, case: Case) -> dict[str, Any]:
-        """The server refuses a context beside `configurable`, but reads one out of the other."""
+        """Return a run's config and context, merged if need be, as the server refuses both."""
         config, context = config_of(self.options, case), self._context(case)
         del config["configurable"]["thread_id"]
         # Without one, the `events` stream sets a limit of 25, whatever the graph's own is.

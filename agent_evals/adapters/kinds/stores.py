@@ -1,4 +1,9 @@
-"""A graph's store, here or on a server."""
+"""Access a graph's store, here or on a server, and keep trials from sharing its items.
+
+Each trial gets its own copy of an in-memory store that the graph was compiled with. Nodes and tools
+often reach that store through a global variable too, so while trials run, the user's object
+forwards to the current trial's copy. Afterwards it is as it was.
+"""
 
 import threading
 from collections import Counter, defaultdict
@@ -26,7 +31,7 @@ _writers = WeakKeyDictionary[BaseStore, dict[_Place, object]]()
 
 
 class WatchedStore(BaseStore):
-    """A trial's view of a shared store. Reading what another trial wrote is a fault of the test."""
+    """A view of a shared store that marks a fault if a trial reads what another one wrote."""
 
     def __init__(self, store: BaseStore, visibility: Visibility) -> None:
         self._store, self._visibility, self._trial = store, visibility, object()
@@ -114,7 +119,7 @@ def begin_trial() -> None:
 
 
 def can_copy(store: BaseStore) -> bool:
-    """Whether all that the store holds is in memory. A subclass may keep it elsewhere."""
+    """Return whether all of the store's data is in memory. A subclass may keep it elsewhere."""
     return (
         isinstance(store, InMemoryStore)
         and (type(store).batch, type(store).abatch) == (InMemoryStore.batch, InMemoryStore.abatch)
@@ -123,7 +128,7 @@ def can_copy(store: BaseStore) -> bool:
 
 
 @contextmanager
-def trials_copy(store: BaseStore) -> Iterator[BaseStore]:
+def copy_for_trial(store: BaseStore) -> Iterator[BaseStore]:
     """Yield a copy, which also stands in for the store itself in this trial."""
     copies, own = _copies.get(), copy(store)
     assert copies is not None
@@ -159,7 +164,7 @@ def _copied(value: Any) -> Any:
 
 
 class _Routed(MutableMapping[Any, Any]):
-    """One table of a store: that of the current trial's copy, or else the original."""
+    """One table of a store, forwarding to the current trial's copy or else to the original."""
 
     def __init__(self, store_id: int, name: str, original: Any) -> None:
         self.store_id, self.name, self.original = store_id, name, original

@@ -7,7 +7,7 @@ from typing import Any
 from langgraph.types import Command
 
 from agent_evals.adapters.inspection import Layout
-from agent_evals.adapters.kinds.arguments import fresh
+from agent_evals.adapters.kinds.arguments import copy_containers
 from agent_evals.adapters.live.answers import reply_of_state, reply_of_update
 from agent_evals.adapters.live.recorder import current_recorder
 from agent_evals.adapters.protocol import Given, Options, Pause, Reply, Session
@@ -23,7 +23,7 @@ BEGUN: list[tuple[Any, str]] = [({}, "__input__"), SETTLED]
 
 
 class ThreadSession(Session):
-    """With the option `node`, a subclass starts from `BEGUN`, and stops after that node."""
+    """The base of graph sessions. With `node`, they start from `BEGUN` and stop after it."""
 
     can_resume = True
 
@@ -37,15 +37,15 @@ class ThreadSession(Session):
 
     @abstractmethod
     def chat(self, text: str) -> list[Any]:
-        """The messages to send when the user says this."""
+        """Return the messages to send when the user says this."""
 
     @abstractmethod
     async def run(self, payload: Any) -> Any:
-        """Run the graph on an input, a Command or None, and give what it returns."""
+        """Run the graph on an input, a Command or None, and return its output."""
 
     @abstractmethod
     async def waiting(self, output: Any) -> tuple[list[Pause], list[str]]:
-        """The interrupts that wait for an answer, and the nodes that are due next."""
+        """Return the interrupts that wait for an answer, and the nodes that are due next."""
 
     async def say(self, given: Given) -> Reply:
         self.given, self._before = given, (self.output, self.reply)
@@ -53,15 +53,15 @@ class ThreadSession(Session):
             payload = self.layout.payload("")
         else:
             chat = self.chat(given) if isinstance(given, str) else []
-            payload = self.layout.payload(fresh(given), chat)
+            payload = self.layout.payload(copy_containers(given), chat)
         node = self.options.node
-        return await self._go_on(Command(goto=node, update=payload) if node else payload)
+        return await self._run_and_read(Command(goto=node, update=payload) if node else payload)
 
     async def resume(self, answers: Sequence[tuple[Pause, Any]]) -> Reply:
-        by_id = {pause.id: fresh(answer) for pause, answer in answers if pause.id}
-        return await self._go_on(Command(resume=by_id) if by_id else None)
+        by_id = {pause.id: copy_containers(answer) for pause, answer in answers if pause.id}
+        return await self._run_and_read(Command(resume=by_id) if by_id else None)
 
-    async def _go_on(self, payload: Any) -> Reply:
+    async def _run_and_read(self, payload: Any) -> Reply:
         self.output = await self.run(payload)
         self.reply = await self._read(self.output)
         return self.reply
@@ -88,7 +88,7 @@ class ThreadSession(Session):
         return reply
 
     def _written(self, output: Any) -> set[str]:
-        """What a subgraph hands back counts if it has changed: it returns its whole state."""
+        """Return the keys written in this turn. Of a subgraph's output, only changed ones count."""
         recorder, before = current_recorder(), self._before[0]
         written = recorder.events.keys_written(recorder.turn)
         if isinstance(output, Mapping) and isinstance(before, Mapping):

@@ -22,13 +22,13 @@ from agent_evals.runner.loading.imports import load
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runtime import user_files
 from agent_evals.runtime.object_digests import (
-    as_first_seen,
     attributes,
-    captured,
     captured_digest,
+    closure_values,
     deep_digest,
-    is_users,
-    note_state,
+    digest_before_runs,
+    is_users_code,
+    record_digest_changes,
 )
 from agent_evals.runtime.secrets import masked
 
@@ -61,7 +61,7 @@ def code_of(plan: Plan) -> Code:
         for name, thing, is_named in _objects(plan):
             found = (walk := ObjectHasher()).digest(thing)
             also = [environment] if is_named and walk.files <= user_files.read else []
-            objects[name] = " ".join(dict.fromkeys([found, as_first_seen(found), *also]))
+            objects[name] = " ".join(dict.fromkeys([found, digest_before_runs(found), *also]))
     return Code(objects)
 
 
@@ -79,7 +79,7 @@ def tracking_code(plans: Sequence[Plan]) -> Iterator[list[Code]]:
     try:
         yield codes
     finally:
-        note_state(before, digests(map(code_of, plans)))
+        record_digest_changes(before, digests(map(code_of, plans)))
 
 
 def _objects(plan: Plan) -> Iterator[tuple[str, Any, bool]]:
@@ -109,8 +109,8 @@ def _objects(plan: Plan) -> Iterator[tuple[str, Any, bool]]:
 
 def _own_parts(metric: Metric) -> list[Any]:
     """Return the user's code in a metric. Its fingerprint covers the plain parameters."""
-    given = [value for _, value in metric if callable(value) or is_users(type(value))]
-    return [type(metric), *given] if is_users(type(metric)) else given
+    given = [value for _, value in metric if callable(value) or is_users_code(type(value))]
+    return [type(metric), *given] if is_users_code(type(metric)) else given
 
 
 class ObjectHasher:
@@ -137,22 +137,22 @@ class ObjectHasher:
         if kind is CodeType:
             return [value.co_code, value.co_consts, value.co_names]
         if issubclass(kind, type):
-            return _of_class(value) if is_users(value) else value.__qualname__
+            return _of_class(value) if is_users_code(value) else value.__qualname__
         if kind in (staticmethod, classmethod, property):
             return value.fget if kind is property else value.__func__
         if issubclass(kind, PurePath):
             return str(value).removeprefix(str(Path.cwd()))
-        return [kind, attributes(value) if is_users(kind) else _of_library_object(value)]
+        return [kind, attributes(value) if is_users_code(kind) else _of_library_object(value)]
 
     def _of_function(self, function: FunctionType) -> Any:
         names = function.__globals__
-        if not is_users(function):  # it may wrap the user's, or hold a prompt
+        if not is_users_code(function):  # it may wrap the user's, or hold a prompt
             is_framework = str(names.get("__name__")).startswith((*_FRAMEWORKS, "agent_evals"))
-            held = captured(function) if is_framework else vars(function).get("__wrapped__")
+            held = closure_values(function) if is_framework else vars(function).get("__wrapped__")
             return [function.__name__, held]
         self.files.add(names.get("__file__", ""))
         used = {name: names[name] for name in _names_in(function.__code__) if name in names}
-        return [function.__code__, used, captured(function)]
+        return [function.__code__, used, closure_values(function)]
 
 
 def _public(names: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pydantic import model_validator
 from agent_evals.adapters.agents import agent_of
 from agent_evals.adapters.protocol import Agent, Options
 from agent_evals.runner.loading.imports import load
-from agent_evals.runtime.user_files import users_code
+from agent_evals.runtime.user_files import as_usage_error
 
 
 class AgentSpec(Options):
@@ -63,14 +63,14 @@ def build_agent(spec: AgentSpec, root: Path) -> tuple[Agent, str]:
     )
     thing = loaded.value
     if is_served and isinstance(thing, StateGraph):
-        with users_code("compiling the graph"):
+        with as_usage_error("compiling the graph"):
             thing = thing.compile()
     elif is_served and callable(thing) and not isinstance(thing, Runnable):
         return FactoryAgent(thing, options, project), loaded.source
     elif _builds_an_agent(thing):
         if not _is_called_once(thing):
             return FactoryAgent(thing, options, None), loaded.source
-        with users_code(f"calling {thing.__name__}()"):
+        with as_usage_error(f"calling {thing.__name__}()"):
             thing = thing()
     return agent_of(thing, options, project), loaded.source
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import digest
-from agent_evals.runtime.user_files import users_code
+from agent_evals.runtime.user_files import as_usage_error
 
 _served_folders = set[str]()
 
@@ -28,7 +28,7 @@ def load(reference: str, root: Path, *, as_served: bool = False) -> Loaded:
         raise UsageError(f"{reference!r} should be `file.py:name` or `module:name`")
     if where.endswith(".py") and not (root / where).is_file():
         raise UsageError(f"there is no file {root / where}")
-    with users_code(f"importing {where}"):
+    with as_usage_error(f"importing {where}"):
         add_to_path(root, as_served=as_served)
         module = (
             _import_file((root / where).resolve(), as_served)

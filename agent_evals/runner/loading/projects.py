@@ -15,7 +15,7 @@ from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import digest
 from agent_evals.files.disk import read_json, read_text
 from agent_evals.runner.loading.imports import Loaded, add_to_path, load
-from agent_evals.runtime.user_files import users_code
+from agent_evals.runtime.user_files import as_usage_error
 
 # For each variable that a project lists: a digest of the value that was set for it, or
 # null if the shell's was kept. This is in the environment so that it goes wherever the values go.
@@ -116,5 +116,5 @@ def _index(index: Mapping[str, Any], path: Path) -> dict[str, Any]:
     if not isinstance(embed := index.get("embed"), str):
         raise UsageError(f"{path}: `store.index` needs `embed`: a model, or `file.py:function`")
     embed = load(embed, path.parent, as_served=True).value if ".py:" in embed else embed
-    with users_code(f"loading `store.index.embed` of {path.name}"):
+    with as_usage_error(f"loading `store.index.embed` of {path.name}"):
         return {**index, "embed": ensure_embeddings(embed)}

@@ -12,7 +12,7 @@ from agent_evals.analysis.tally import PASS_RATE, CaseTally, MetricInfo, Origin,
 from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.models import validated
 from agent_evals.files.disk import Kind, read_json, starts_with, write_output
-from agent_evals.runtime.secrets import hidden
+from agent_evals.runtime.secrets import redacted
 
 FORMAT = 1
 _KIND = Kind("a baseline", starts_with(r'\s*\{\s*"baseline_format"'))
@@ -56,7 +56,7 @@ def _written(origin: Origin | None, path: Path) -> str:
             written.run = Path(
                 os.path.relpath(origin.run.resolve(), path.resolve().parent)
             ).as_posix()
-    return json.dumps(hidden(written.model_dump()))
+    return json.dumps(redacted(written.model_dump()))
 
 
 def read_baseline(path: Path, name: str | None = None) -> Tally:

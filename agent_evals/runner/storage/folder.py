@@ -53,8 +53,8 @@ class FolderWriter:
     ) -> None:
         self.path = path.absolute()
         remember(secrets)
-        self._secrets = Secrets().knowing(header.suite)
-        if self._secrets.hide(header.planned) != header.planned:
+        self._secrets = Secrets().with_secrets_of(header.suite)
+        if self._secrets.redact(header.planned) != header.planned:
             raise UsageError("the id of a case holds a secret, and ids are stored; give it another")
         self.header = header.model_copy(update={"suite": masked(header.suite)})
         with self._writing(), ExitStack() as held:
@@ -167,7 +167,7 @@ class FolderWriter:
         self._read_earlier()
 
     def _write_header(self) -> None:
-        data = self._secrets.hide(json.loads(as_json(self.header)))
+        data = self._secrets.redact(json.loads(as_json(self.header)))
         write_atomically(self.path / HEADER, json_bytes(data, 2))
 
     @contextmanager

@@ -30,7 +30,7 @@ def stored_result(result: Result, text: str, secrets: Secrets) -> Result:
 
     A masked case keeps its earlier digests in its metadata.
     """
-    stored = secrets.hidden_result(result, text)
+    stored = secrets.redact_result(result, text)
     old, new = result.case, stored.case
     if stored is not result and whole_digest(new) != whole_digest(old):
         new.metadata.pop(BEFORE_MASKING, None)
@@ -74,8 +74,8 @@ def _masked_as_in_format_1(case: Case, known: Collection[str]) -> Case:
 
 def without_secrets(run: Run) -> Run:
     """Return a run masked for a report. It may have been stored before a secret was known."""
-    secrets = Secrets().knowing(run.header.suite)
-    header, summary = secrets.hide([m.model_dump(mode="json") for m in (run.header, run.summary)])
+    secrets = Secrets().with_secrets_of(run.header.suite)
+    header, summary = secrets.redact([m.model_dump(mode="json") for m in (run.header, run.summary)])
     return replace(
         run,
         header=Header.model_validate(header | {"planned": run.header.planned}),
@@ -96,7 +96,7 @@ class _MaskedResults(Sequence[Result]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return list(_MaskedResults(self._results[index], self._secrets))
-        return self._secrets.hidden_result(self._results[index])
+        return self._secrets.redact_result(self._results[index])
 
     def __iter__(self) -> Iterator[Result]:
-        return map(self._secrets.hidden_result, self._results)
+        return map(self._secrets.redact_result, self._results)

@@ -17,10 +17,10 @@ from langgraph.types import Command
 from agent_evals.adapters.interception.hooks import (
     Call,
     current_call,
-    own_followers,
-    possible_followers,
+    own_call_hooks,
+    possible_call_hooks,
 )
-from agent_evals.adapters.interception.model_requests import observing
+from agent_evals.adapters.interception.model_requests import http_patches
 from agent_evals.adapters.interception.patches import Patch
 from agent_evals.adapters.stage import Stage, StageFault
 from agent_evals.core.case import expected_parts
@@ -161,7 +161,7 @@ class MockHook(TrialHook):
 
 def _mock_hooks() -> list[MockHook]:
     return [
-        hook for hook in own_followers() if isinstance(hook, MockHook) and hook.is_agents_work()
+        hook for hook in own_call_hooks() if isinstance(hook, MockHook) and hook.is_agents_work()
     ]
 
 
@@ -170,7 +170,7 @@ def _check_body(name: str, body: Any) -> None:
     call = current_call()
     if call and call.kind == "tool" and (call.name == name or body in bodies_of(call.target)):
         return
-    possible = [hook for hook in possible_followers() if isinstance(hook, MockHook)]
+    possible = [hook for hook in possible_call_hooks() if isinstance(hook, MockHook)]
     reason = (
         f"{name} was called as a plain function, which a mock cannot answer; "
         "make it a LangChain tool, and call that with `invoke`"
@@ -190,7 +190,7 @@ def _refuse_graph_server(method: str, path: str, body: Any) -> None:
         raise hook.refusal("mocks cannot reach the tools of a graph on a server")
 
 
-_PATCHES = (Patch(BaseTool, "__init__", _note_tool), *observing(_refuse_graph_server))
+_PATCHES = (Patch(BaseTool, "__init__", _note_tool), *http_patches(_refuse_graph_server))
 
 
 def _requests_in(message: Any) -> list[Any]:

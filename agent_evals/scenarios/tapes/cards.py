@@ -58,7 +58,7 @@ class Cards:
         """Note the number that a request has where the tape has a mask."""
         self._numbers[_key(mask)] = _key(number)
 
-    def hide(self, data: Any) -> Any:
+    def redact(self, data: Any) -> Any:
         """JSON data with a mask in place of each card number."""
         self._add(data)
         if not (keys := {digits: key for key, digits in self._numbers.items()}):

@@ -371,7 +371,7 @@ class Player:
         self._waiting: set[Call] = set()  # for their cancellation, or for their turn to fail
         self._left_waiting: Call | None = None
         self._is_over = False
-        hook.stage.after_talk.insert(0, self._talk_ended)
+        hook.stage.after_turns.insert(0, self._talk_ended)
 
     async def _talk_ended(self, session: Session) -> None:
         self._is_over = True

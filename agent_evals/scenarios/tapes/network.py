@@ -14,8 +14,8 @@ from agent_evals.adapters.interception import background, sockets
 from agent_evals.adapters.interception.hooks import (
     Call,
     current_call,
-    own_followers,
-    possible_followers,
+    own_call_hooks,
+    possible_call_hooks,
 )
 from agent_evals.adapters.interception.patches import Lease
 from agent_evals.adapters.interception.sockets import Address, Traffic
@@ -96,21 +96,21 @@ class NetworkGuard(TrialHook):
 
 
 def _check(traffic: Traffic) -> None:
-    own = [h for h in own_followers() if isinstance(h, NetworkGuard) and h.is_agents_work()]
+    own = [h for h in own_call_hooks() if isinstance(h, NetworkGuard) and h.is_agents_work()]
     if not own and (of_world := _world.get()) is not None and traffic.address.port is not None:
         of_world.add(traffic.address)
     if traffic.is_listening:
         return
     refusals = [guard.check(traffic, is_own=True) for guard in own]
     # A server's replies, and a library's own threads, are not work that the agent handed over.
-    possible = [hook for hook in possible_followers() if isinstance(hook, NetworkGuard)]
+    possible = [hook for hook in possible_call_hooks() if isinstance(hook, NetworkGuard)]
     if possible and not own and not traffic.is_reply and background.runs_users_code():
         refusals = [guard.check(traffic, is_own=False) for guard in possible]
     if refusal := next(filter(None, refusals), None):
         raise refusal
 
 
-_PATCHES = sockets.checked_by(_check)
+_PATCHES = sockets.socket_patches(_check)
 
 
 def _enclosing_calls() -> Iterator[Call]:
@@ -133,7 +133,7 @@ def _names_of(host: str) -> set[str]:
     if host in ("", "0.0.0.0", "::", "localhost", "127.0.0.1", "::1"):
         return {host, "localhost", "127.0.0.1", "::1"}
     with suppress(OSError, UnicodeError):
-        found = background.context_apart().run(socket.getaddrinfo, host, None)
+        found = background.isolated_context().run(socket.getaddrinfo, host, None)
         return {host, *(str(entry[4][0]) for entry in found)}
     return {host}
 

@@ -43,7 +43,7 @@ class TapeInUse:
         self._clock = take.clock
         self._matcher = Matcher(plain(case.stimulus()), Clock(take.clock))
         remember(secrets)
-        self._secrets = Secrets().knowing(settings_of(case))
+        self._secrets = Secrets().with_secrets_of(settings_of(case))
         self._expected = plain([part.model_dump() for part in expected_parts(case)])
         self._whole_case = [plain(case.stimulus()), self._expected]
         self._cards = Cards(self._whole_case)
@@ -53,7 +53,7 @@ class TapeInUse:
         unused = [(n, e) for n, e in self.unused.items() if e.kind == wanted.kind]
         unused.sort(key=lambda p: (p[1].place != wanted.place, p[1].request != wanted.request))
         for is_hidden in (False, True):
-            form = self._secrets.hide(wanted.request) if is_hidden and unused else wanted.request
+            form = self._secrets.redact(wanted.request) if is_hidden and unused else wanted.request
             for index, entry in unused:
                 fills = self._matcher.fit(entry.request, form)
                 if fills is not None and not why_stale(entry):
@@ -90,7 +90,7 @@ class TapeInUse:
         return f"{what} was never recorded; run it with `--replay auto`"
 
     def case_has_secrets(self) -> bool:
-        return bool(self._secrets.hide(self._expected) != self._expected)
+        return bool(self._secrets.redact(self._expected) != self._expected)
 
     def drop(self, entries: Iterable[TapeEntry]) -> None:
         """Leave these out when the recording is saved."""
@@ -103,7 +103,7 @@ class TapeInUse:
         return not self.exists and self.number in read_tape(self.path)
 
     def _hide(self, data: Any) -> Any:
-        return self._cards.hide(self._secrets.hide(data))
+        return self._cards.redact(self._secrets.redact(data))
 
     def save(self, ran_well: bool) -> None:
         """A trial that broke before its first call leaves an earlier recording as it is."""
@@ -125,7 +125,7 @@ class TapeInUse:
         for each in new:
             if "chunks" in each:
                 each["chunks"] = joined_if_secret(each["chunks"], self._hide, new)
-        data = self._cards.hide(Take(self.old).as_data())  # format 1 kept card numbers
+        data = self._cards.redact(Take(self.old).as_data())  # format 1 kept card numbers
         data += self._matcher.as_recorded(self._hide(new))
         data = with_numbered_ids(in_order(data, Clock(clock)) if self.old else data, case)
         return Take([TapeEntry(**each) for each in data], clock)

@@ -122,7 +122,7 @@ def _on_traffic(traffic: sockets.Traffic) -> None:
         _tell(f"reaches {traffic.address}")
 
 
-_SOCKETS = sockets.checked_by(_on_traffic)
+_SOCKETS = sockets.socket_patches(_on_traffic)
 
 
 @cache  # Python cannot remove an audit hook, so it does nothing while no tool is watched

@@ -11,7 +11,7 @@ from agent_evals.adapters.stage import Dialogue, Fixture, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.scenario import UserRule
-from agent_evals.runtime.threads import call, finishes
+from agent_evals.runtime.threads import call, wait_or_cancel
 from agent_evals.scenarios.users.model import ModelPlayer, UserModel
 from agent_evals.traces.recorded import case_inputs
 from agent_evals.traces.schemas import search
@@ -96,7 +96,7 @@ async def _ask_function(function: Callable[..., Any], stage: Stage, said: Dialog
 
     # In an empty context, where no lesson, mock or tape of the agent's holds.
     task = asyncio.create_task(ask(), context=Context())
-    if not await finishes(task, stage.timeout):
+    if not await wait_or_cancel(task, stage.timeout):
         raise StageFault(f"the user's function gave no reply within {stage.timeout:g} s")
     text = task.result()
     if text is None and not said:

@@ -17,7 +17,7 @@ from agent_evals.judge.errors import BadReply, JudgeError
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, record
 from agent_evals.language.stopwords import is_courtesy
-from agent_evals.runtime.secrets import knowing, remember, settings_of
+from agent_evals.runtime.secrets import redacting, remember, settings_of
 
 LINE = record(message=TEXT, done=YES_NO)
 
@@ -187,7 +187,7 @@ class ModelPlayer:
 
         try:
             self.judge._session.client.check()
-            with knowing(settings_of(self.stage.case)):  # for the cache
+            with redacting(settings_of(self.stage.case)):  # for the cache
                 return await self.judge._asker.complete(messages, LINE, accept)
         except JudgeError as error:
             raise StageFault(f"the user's model {error}") from None

@@ -160,9 +160,9 @@ class WorldFixture(Fixture):
                 causes.note(after)
                 stage.on_trace.append(causes.mark)
 
-        stage.after_talk.append(read_again)
+        stage.after_turns.append(read_again)
         # A stage is freed only by the garbage collector, which is too late for large snapshots.
-        stage.exits.callback(stage.after_talk.remove, read_again)
+        stage.exits.callback(stage.after_turns.remove, read_again)
 
 
 def _check_function(function: Any) -> None:

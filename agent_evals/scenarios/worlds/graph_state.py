@@ -65,8 +65,8 @@ class GraphStateFixture(Fixture):
         if any(self._fields_of(stage.case)):  # a world may have brought another agent
             async with staged("checking the case against the agent", stage.timeout):
                 await call(self.check, stage.case, stage.agent)
-        stage.before_talk.append(partial(self._seed, stage))
-        stage.after_talk.append(partial(self._read, stage))
+        stage.before_turns.append(partial(self._seed, stage))
+        stage.after_turns.append(partial(self._read, stage))
 
     async def _seed(self, stage: Stage, session: Session) -> None:
         given, store = stage.case.given, session.store

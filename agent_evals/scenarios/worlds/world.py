@@ -19,7 +19,7 @@ from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
 from agent_evals.core.values import clip, compact, signature
-from agent_evals.runtime.threads import Jobs, enter, finishes
+from agent_evals.runtime.threads import Jobs, enter, wait_or_cancel
 from agent_evals.runtime.user_files import users_frames
 from agent_evals.scenarios.worlds.snapshots import Snapshot, snapshot
 from agent_evals.traces.schemas import search
@@ -178,7 +178,7 @@ def _called(function: Callable[[Case], Any], case: Case) -> Iterator[Any]:
 
 
 async def ends_though_cancelled(task: asyncio.Task[Any]) -> bool:
-    waiter = asyncio.create_task(finishes(task, CLOSING_SECONDS))
+    waiter = asyncio.create_task(wait_or_cancel(task, CLOSING_SECONDS))
     cancelled = None
     while not waiter.done():
         try:

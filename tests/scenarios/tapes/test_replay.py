@@ -25,7 +25,7 @@ from pydantic import BaseModel
 from agent_evals import UsageError, evaluate
 from agent_evals.adapters import LangGraphAgent
 from agent_evals.adapters.agents import as_agent
-from agent_evals.adapters.interception.background import context_apart
+from agent_evals.adapters.interception.background import isolated_context
 from agent_evals.adapters.stage import Fixture
 from agent_evals.adapters.trial import run_trial
 from agent_evals.core.case import Case
@@ -482,7 +482,9 @@ def test_other_fixtures_ask_through_the_tape(server):
 
         async def set_up(self, stage):
             async def ask():
-                apart = asyncio.create_task(openai(server).ainvoke("Hi"), context=context_apart())
+                apart = asyncio.create_task(
+                    openai(server).ainvoke("Hi"), context=isolated_context()
+                )
                 return {"say": (await apart).text}
 
             heard.append(await stage.tape.through("user", {"goal": self.question}, ask))
