@@ -1,6 +1,6 @@
-"""Keys that are a scenario's only if their value has its shape.
+"""Keys whose meaning depends on their value, such as `user`, `given`, `error` and `status`.
 
-Many files have a column named `user`, `given` or `expected_state` that means something else.
+They may describe a scenario or how a run ended, but many files use them for something else.
 """
 
 import re
@@ -53,7 +53,10 @@ _EXPECTED: dict[str, type] = {
 
 
 def scenario_part(name: str, value: Any) -> tuple[Field, Any] | None:
-    """The field that this key fills, and with what. A near miss counts, so that it is refused."""
+    """Return the scenario field that a key fills, and its value, or None.
+
+    A misspelt scenario counts too, so that validation refuses it.
+    """
     key = canonical(name)
     if key not in _SHAPES and key not in _EXPECTED:
         return None
@@ -87,7 +90,7 @@ def run_error_in(row: Mapping[str, Any], *, is_recording: bool) -> str | None:
 
 
 def is_outcome(name: str, value: Any, *, is_recording: bool) -> bool:
-    """Whether this key says if the run died, or gives a person's verdict on the recording."""
+    """Return whether a key says that the run crashed, or labels the recording good or bad."""
     if is_recording and canonical(name) == "label":
         return str(value).lower() in _LABELS
     if is_recording and canonical(name) == "status":

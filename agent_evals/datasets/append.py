@@ -1,4 +1,4 @@
-"""New golden cases from what went wrong."""
+"""Add cases to a dataset file, such as new golden cases made from failures."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from agent_evals.adapters.protocol import Given
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.trace import Trace
@@ -20,7 +19,7 @@ from agent_evals.datasets.keys import AS_METADATA
 from agent_evals.datasets.rows import to_row
 from agent_evals.files.disk import locked, read_text, write_atomically
 from agent_evals.language.pii import mask_pii
-from agent_evals.traces.inputs import WithAttachments, content_of
+from agent_evals.traces.inputs import Given, WithAttachments, content_of
 from agent_evals.traces.recorded import ResultRules, case_inputs, recorded_trace
 
 _RECORDING = (
@@ -39,12 +38,14 @@ _PRAISE = {"up", "thumbs_up", "positive", "good", "like", "true"}
 
 @dataclass(frozen=True)
 class Incident:
+    """A failure that may become a golden case."""
+
     case: Case
     origin: dict[str, Any]  # where it came from, and what went wrong
 
 
 def incidents_in_log(path: Path) -> Iterator[Incident]:
-    """Every row of a log, but for those that got a thumbs-up."""
+    """Yield every row of a log, except those that got a thumbs-up."""
     for case in Dataset.load(path, keys=AS_METADATA):
         said = [str(v) for key, v in case.metadata.items() if canonical(key) in _FEEDBACK]
         if not any(canonical(word) in _PRAISE or word == "👍" for word in said):
@@ -53,7 +54,7 @@ def incidents_in_log(path: Path) -> Iterator[Incident]:
 
 
 def with_scripted_user(case: Case, trace: Trace) -> Case:
-    """The case with what its simulated user said as a script. Any other case stays as it is."""
+    """Return the case with its simulated user replaced by a script of what that user said."""
     said = [message.content for message in trace.messages if message.simulated]
     if not case.user or not (said or case_inputs(case)):  # an agent may fail before any turn
         return case
@@ -67,7 +68,7 @@ def with_scripted_user(case: Case, trace: Trace) -> Case:
 
 
 def _as_case_input(given: Given) -> Given:
-    """A message with an image is more than a text, so it is written as a graph's own input."""
+    """Return an input as a case writes it. One with attachments becomes a `messages` mapping."""
     if not isinstance(given, WithAttachments):
         return given
     return {"messages": [{"role": "user", "content": content_of(given)}]}
@@ -90,10 +91,10 @@ def _as_golden(incident: Incident, today: date, masking: bool) -> Case:
 def add_cases(
     path: Path, incidents: Iterable[Incident], *, masking: bool = True
 ) -> tuple[list[Case], int]:
-    """Add those whose input the dataset lacks. Gives the new cases and the number left out."""
+    """Add the incidents whose input is new. Return the new cases, and the number skipped."""
     file, today = Appender(path), date.today()
     found = [(_as_golden(incident, today, masking), incident.case) for incident in incidents]
-    with file.turn():
+    with file.locked():
         inputs, ids, new = set(map(input_key, file.cases)), set(file.ids), []
         for case, original in found:
             if not inputs & {input_key(case), input_key(original)}:
@@ -107,7 +108,10 @@ def add_cases(
 
 
 class Appender:
-    """JSON Lines keeps its old lines. Other files may lose comments or layout, so a copy stays."""
+    """Appends cases to a file.
+
+    JSON Lines keeps its old lines. Other formats are rewritten, so a backup is made first.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._is_new = path, not path.exists()
@@ -127,18 +131,18 @@ class Appender:
         return found and (found.st_ino, found.st_size, found.st_mtime_ns)
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Keep other commands from writing the file, and catch up with what they have written."""
+    def locked(self) -> Iterator[None]:
+        """Lock the file, and reload it if another process has changed it."""
         with locked(self._path):
             if self._stamp != self._stamp_now():
                 self._read()
             yield
 
     def add(self, new: list[Case]) -> list[Case]:
-        """Return those that were added. Another command may have added some of them meanwhile."""
+        """Add the cases that the file does not hold yet, and return them."""
         if not new:
             return []
-        with self.turn():
+        with self.locked():
             held = {case.id: case for case in self.cases}
             for case in new:
                 other = held.get(case.id, case)
@@ -148,7 +152,7 @@ class Appender:
         return new
 
     def write(self, new: list[Case]) -> None:
-        """Call it inside `turn`."""
+        """Append cases. The caller must be inside `locked()`."""
         if not new:
             return
         path = self._path
@@ -164,7 +168,7 @@ class Appender:
         self._stamp = self._stamp_now()
 
     def _keep_a_copy(self) -> None:
-        """An earlier copy may be the only one with the comments, so it is never replaced."""
+        """Back the file up under a new name: an older backup may hold the only comments."""
         if self._is_new or self.copy:
             return
         names = (self._path.with_name(f"{self._path.name}.bak{n or ''}") for n in count())

@@ -1,4 +1,4 @@
-"""The text of a table's cell as the value of a field, and back."""
+"""Convert between the text of a table's cell and the value of a case's field."""
 
 import ast
 import json
@@ -23,7 +23,7 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9a-
 
 
 def read_cell(field: Field, text: str) -> Any:
-    """Text stays text unless the field holds a list or a mapping. Raises ValueError."""
+    """Parse a cell if its field holds a list or a mapping, or keep its text. Raises ValueError."""
     kind = "" if field[0] == "metadata" and field[1:] else field[-1]
     if kind in ("input", "expected"):
         with suppress(ValueError):
@@ -55,12 +55,12 @@ def _names(text: str, kind: str) -> list[Any]:
 
 
 def as_data(value: Any) -> Any:
-    """A list or a mapping that another tool wrote into a cell; any other value as it is."""
+    """Parse text that looks like a list or a mapping. Return any other value as it is."""
     return _data(value) if isinstance(value, str) and _LOOKS_LIKE_DATA.match(value) else value
 
 
 def _data(text: str) -> Any:
-    """JSON, or a value as Python prints it."""
+    """Parse JSON, or a value as Python prints it."""
     with suppress(json.JSONDecodeError):
         return parse_json(text)
     # NumPy prints no commas, and Python would join the strings into one.
@@ -77,7 +77,7 @@ def _data(text: str) -> Any:
 
 
 def is_blank(value: Any) -> bool:
-    """Whether a value holds nothing: null, empty, or a mapping of such values."""
+    """Return whether a value is null, empty, or a mapping of such values."""
     if isinstance(value, dict):
         return all(map(is_blank, value.values()))
     return value is None or (isinstance(value, str | list) and not value)
@@ -88,13 +88,13 @@ def clean_text(text: str) -> str:
 
 
 def as_json(value: Any) -> str:
-    """JSON that any spreadsheet keeps as it is."""
+    """Return JSON with the characters that a spreadsheet would change escaped."""
     text = json.dumps(value, ensure_ascii=False)
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def write_cell(field: Field, value: Any) -> str | None:
-    """None if no plain cell would read back as this value, or a spreadsheet would run it."""
+    """Return a cell's text, or None if it would read back differently or run as a formula."""
     text = value if isinstance(value, str) else as_json(value)
     if not text or clean_text(text) != text or _FORMULA.match(text) or _UNSAFE.search(text):
         return None

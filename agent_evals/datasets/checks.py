@@ -1,4 +1,4 @@
-"""Keep a dataset sound over the years: find its faults and its stale cases."""
+"""Check a dataset for invalid, duplicate and stale cases, and for misplaced expectations."""
 
 import math
 from collections import Counter, defaultdict
@@ -30,7 +30,7 @@ _KEPT_BESIDE = ("output", "tool_calls")
 def unchecked_expectations(
     case: Case, ignored: Collection[str] = (), *, has_own_metric: bool = False
 ) -> Iterator[str]:
-    """Yield a message for each part of a case's metadata that a run must not pass over.
+    """Yield a message for each expectation in a case's metadata, where no metric reads it.
 
     Args:
         case: The case.
@@ -78,7 +78,7 @@ class CheckReport(BaseModel):
 
 
 def input_key(case: Case) -> str:
-    """Equal for cases that ask the same, letter case and spacing aside."""
+    """Return a hash of a case's input that ignores letter case and spacing."""
     inputs, *rest = case.stimulus()
     texts = [folded(i) if isinstance(i, str) else i for i in inputs]
     return digest([texts if texts or case.user else case.id, rest])
@@ -101,7 +101,7 @@ def _read_valid_cases(path: Path, keys: KeyMap) -> tuple[list[Case], CheckReport
 
 
 def check_dataset(path: Path, keys: KeyMap) -> tuple[list[Case], CheckReport]:
-    """The cases that can be read, and every fault, where loading stops at the first."""
+    """Return the valid cases and a report of every problem. Loading stops at the first."""
     cases, found = _read_valid_cases(path, keys)
     by_id: dict[str, list[Case]] = defaultdict(list)
     by_input: dict[str, dict[tuple[str, str | None], Case]] = defaultdict(dict)
@@ -158,7 +158,7 @@ def _coverage(cases: list[Case]) -> dict[str, dict[str, int]]:
 def stale_cases(
     cases: Iterable[Case], days: int, today: date
 ) -> tuple[list[tuple[Case, date]], list[Case]]:
-    """The cases not touched for more than `days`, oldest first, and those with no date."""
+    """Return the cases unchanged for more than `days`, oldest first, and those with no date."""
     old, undated = [], []
     for case in cases:
         written = case.last_updated or case.created_at
@@ -178,6 +178,7 @@ MIN_SIMILARITY = 0.8  # the share of their three-letter pieces that two texts ha
 
 
 def input_text(case: Case) -> str:
+    """Return all of a case's inputs, and its simulated user's goal, as one text."""
     goal = [case.user.goal or ""] if case.user else []
     return " ".join(map(compact, [*case.stimulus()[0], *goal]))
 
@@ -188,7 +189,10 @@ def _trigrams(text: str) -> frozenset[str]:
 
 
 class NearDuplicates:
-    """Two that are alike must share one of their rarest pieces, so only those are indexed."""
+    """An index that finds nearly equal texts, in any script.
+
+    Two such texts must share one of their rarest trigrams, so only those are indexed.
+    """
 
     def __init__(self, texts: Iterable[str]) -> None:
         pieces = list(map(_trigrams, texts))
@@ -211,7 +215,7 @@ class NearDuplicates:
         self._add(_trigrams(text))
 
     def first_like(self, text: str) -> int | None:
-        """The place of a text that is nearly the same."""
+        """Return the index of a text that is nearly the same, if there is one."""
         own = _trigrams(text)
         for piece in self._rarest(own):
             for place in self._holders.get(piece, ()):

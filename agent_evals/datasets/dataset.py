@@ -1,4 +1,4 @@
-"""A list of cases, with a name, a version and metadata."""
+"""`Dataset`, a list of cases, and the choice of reader and writer for each file extension."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ from agent_evals.datasets import json_yaml, tables
 from agent_evals.datasets.keys import OTHERS, KeyMap, key_map_hint
 from agent_evals.datasets.rows import CaseFile, DatasetInfo, to_case, to_row
 from agent_evals.files.disk import (
-    Kind,
+    OutputKind,
     as_stored,
     cannot_write,
     json_bytes,
@@ -167,7 +167,9 @@ class Dataset:
             _check_round_trip(path, content, rows)
         except OSError as error:
             raise cannot_write(path, error) from None
-        kind = Kind("a file of cases", lambda old: old.resolve() == self._file or _has_cases(old))
+        kind = OutputKind(
+            "a file of cases", lambda old: old.resolve() == self._file or _has_cases(old)
+        )
         write_output(path, content, kind)
 
     def filter(
@@ -236,7 +238,7 @@ def _check_round_trip(path: Path, content: bytes, rows: list[dict[str, Any]]) ->
 
 
 def selected(cases: Iterable[Case], filters: Mapping[str, Names]) -> Iterator[Case]:
-    """At the end, this refuses a wanted value that no case had."""
+    """Yield the cases that match the filters. Then refuse any filter value that no case had."""
     wanted = {
         "id" if field == "ids" else field: values
         for field, given in filters.items()
@@ -259,7 +261,10 @@ def selected(cases: Iterable[Case], filters: Mapping[str, Names]) -> Iterator[Ca
 
 
 def numbered_trials(cases: Iterable[Case]) -> Iterator[tuple[Case, int]]:
-    """Each row with its trial. Rows that have no id, and differ only in a recording, are trials."""
+    """Yield each case with its trial number.
+
+    Rows that have no id and differ only in their recording are trials of one case.
+    """
     taken: dict[tuple[str, int], str] = {}
     rows: Counter[str] = Counter()
     for case in cases:

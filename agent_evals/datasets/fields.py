@@ -1,4 +1,4 @@
-"""Which field of a case a key or a column header stands for."""
+"""Map a key or a column header to the field of a case that it stands for."""
 
 import re
 from collections.abc import Iterable
@@ -63,13 +63,14 @@ INPUT_OR_RECORDING = {
 
 @lru_cache(maxsize=4096)
 def canonical(name: str) -> str:
-    """`Expected Output`, `expectedOutput` and `expected.output` are one name."""
+    """Convert to snake case: `Expected Output` and `expected.output` give `expected_output`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
     return re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
 
 
 @lru_cache(maxsize=4096)
 def known_field(name: str) -> Field | None:
+    """Return the field that a name or one of its synonyms stands for, if any."""
     plain = canonical(name)
     inner = FIELDS_BY_NAME.get(plain.removeprefix("expected_"), ("",))
     nested = {"input_user_message": ("input",), "input_context": ("context",)}.get(plain)
@@ -78,19 +79,19 @@ def known_field(name: str) -> Field | None:
 
 @lru_cache(maxsize=4096)
 def expectation_named(name: str) -> str | None:
-    """The expectation that this is a name of. One word, such as `schema`, could mean anything."""
+    """Return the expectation that a name stands for. One word, like `schema`, is too vague."""
     field = known_field(name) or ("",)
     return field[1] if field[0] == "expected" and field[1:] and "_" in canonical(name) else None
 
 
 def has_input_or_recording(names: Iterable[str]) -> bool:
-    """Whether one of these keys holds an input or a recording."""
+    """Return whether one of these keys holds an input or a recording."""
     return not INPUT_OR_RECORDING.isdisjoint(map(known_field, names))
 
 
 @lru_cache(maxsize=4096)
 def field_of(name: str) -> Field:
-    """An unknown name is placed in the metadata. Raises ValueError for a near miss."""
+    """Return a name's field, which is metadata if it is unknown. Raises ValueError for a typo."""
     if name.lower().startswith("metadata."):
         return ("metadata", name.partition(".")[2])
     if field := known_field(name):
@@ -105,8 +106,9 @@ def field_of(name: str) -> Field:
 
 @lru_cache(maxsize=4096)
 def suggest_field(name: str) -> str | None:
+    """Return the known name that this one may be a typo of."""
     plain = canonical(name)
-    if plain.removeprefix("expected_") in EVERYDAY_NAMES:  # scenario_keys.py tells by the value
+    if plain.removeprefix("expected_") in EVERYDAY_NAMES:  # ambiguous_keys.py tells by the value
         return None
     if plain.startswith("must_") or name.lower().startswith("expected."):
         return closest(
@@ -124,7 +126,7 @@ def suggest_field(name: str) -> str | None:
 
 
 def expectation_of(name: str) -> str:
-    """The name of a key inside `expected`. The case itself refuses one that is unknown."""
+    """Return the usual name of a key inside `expected`. An unknown one stays as it is."""
     field = known_field(f"expected_{name}")
     return field[1] if field and field[1:] else name
 

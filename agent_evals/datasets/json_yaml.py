@@ -1,4 +1,4 @@
-"""Cases in JSON Lines, JSON and YAML."""
+"""Read and write cases as JSON Lines, JSON and YAML."""
 
 import io
 from collections.abc import Callable, Iterator, Mapping
@@ -30,7 +30,7 @@ _TEXTS = {
 
 
 def read_json_lines(text: str, name: str) -> CaseFile:
-    """A first line of `{"dataset": {...}}` describes the file."""
+    """Read a case from each line. A first line of `{"dataset": {...}}` describes the file."""
     lines = [(n, line) for n, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()]
 
     def rows(start: int) -> Iterator[Row]:
@@ -77,7 +77,7 @@ def read_yaml(text: str, name: str) -> CaseFile:
 
 
 def _content(data: Any, name: str, place: Callable[[Location], str]) -> CaseFile:
-    """A list of cases, a mapping with such a list, or one case."""
+    """Read a list of cases, a mapping that holds such a list, or a single case."""
     if holds_spans(data):
         return _traces(data, name)
     is_foreign = importers.is_whole_file(data)
@@ -101,7 +101,7 @@ def _content(data: Any, name: str, place: Callable[[Location], str]) -> CaseFile
 
 
 def _unknown_beside(data: Mapping[str, Any], list_key: str | None) -> list[str]:
-    """A text or a number describes the file. A list or a mapping could be meant for each case."""
+    """Return the keys beside the cases that hold a list or a mapping, which may be checks."""
     return [
         str(key)
         for key, value in data.items()
@@ -133,7 +133,7 @@ def _about(data: Mapping[str, Any], list_key: str | None, name: str) -> dict[str
 
 
 def _keep_typed_text(node: yaml.Node, is_text: bool = False) -> None:
-    """Where a case holds text, `3.50` and `True` are the text that was typed."""
+    """Tag scalars as text where a case holds text, so that `3.50` and `True` stay as typed."""
     if isinstance(node, yaml.ScalarNode):
         if is_text and not node.tag.endswith(":null"):
             node.tag = "tag:yaml.org,2002:str"

@@ -1,4 +1,4 @@
-"""The user's word on which field a column, or a key at any depth, holds."""
+"""Apply `keys` or `--key`, in which the user says which field a column or a key holds."""
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +15,7 @@ AS_METADATA = {OTHERS: "metadata"}  # for reading where no expectation is checke
 
 
 def key_map_hint(key: str, field: str) -> str:
+    """Return the end of an error message, which shows how to map this key to a field."""
     return (
         f"say what a key holds with `dataset convert --key {shlex.quote(f'{key}={field}')}`, "
         f"or with `Dataset.load(path, keys={{{key!r}: {field!r}}})`"
@@ -41,7 +42,7 @@ def untranslatable(what: str, key: str, hint: str = "") -> ValueError:
 
 
 class KeyMap:
-    """Serves one reading of a file, and notes which of its keys were found."""
+    """The user's map of keys to fields, for one reading of a file. It notes the keys found."""
 
     def __init__(self, fields: Mapping[str, str]) -> None:
         fields = dict(fields)
@@ -63,7 +64,7 @@ class KeyMap:
         return self._names.get(key, key)
 
     def apply(self, row: Fields, translate: Callable[[Fields], Fields]) -> Fields:
-        """The row with the named values under their fields, and the rest of it translated."""
+        """Move the mapped values to their fields, and pass the rest of the row to `translate`."""
         self._seen.update(row)
         named: Fields = {}
         for key, name in self._names.items():
@@ -115,7 +116,7 @@ def _put(row: Fields, name: str, value: Any, source: str) -> None:
 
 
 def _take(data: Any, path: str) -> tuple[Any, list[Any]]:
-    """A copy with null at the dotted path, and what stood there, in each item of any list."""
+    """Return a copy with null at a dotted path, and the values that were there. Enters lists."""
     if isinstance(data, list):
         taken = [_take(item, path) for item in data]
         return [rest for rest, _ in taken], [value for _, found in taken for value in found]

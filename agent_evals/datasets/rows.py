@@ -1,4 +1,4 @@
-"""A row in our shape or in another tool's, as a case."""
+"""Convert between a file's rows, in our format or another tool's, and cases."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ Row = tuple[str, Any]  # its place, and its data or the UsageError that reading 
 
 
 class SavedRow(dict[str, Any]):
-    """A row of a table that earlier releases may have saved, with metadata in unmarked columns."""
+    """A row that an earlier release may have saved, with metadata in unmarked columns."""
 
 
 class DatasetInfo(Strict):
@@ -45,6 +45,8 @@ class DatasetInfo(Strict):
 
 @dataclass(frozen=True)
 class CaseFile:
+    """The content of a file of cases, before its rows are validated."""
+
     about: Any
     rows: Iterable[Row]
     unknown: Sequence[str] = ()  # lists and mappings that stand beside the cases
@@ -79,15 +81,14 @@ def to_case(row: Any, place: str, keys: KeyMap | None = None) -> Case:
     case = validated(Case, fields, place)
     if unknown:
         case._unmapped = tuple(unknown)
-    if "reference_contexts" in map(
-        canonical, row
-    ):  # once the id is made, which stays that of the row as written
+    # This comes after validation, so that the case's id is made from the row as it was written.
+    if "reference_contexts" in map(canonical, row):
         case.expected.contexts = ragas.without_hops(case.expected.contexts)
     return case
 
 
 def _unknown(row: dict[str, Any], written: dict[str, Any], is_recording: bool) -> list[str]:
-    """The keys of a translated row that neither we nor the tool that wrote it gave a meaning."""
+    """Return the keys that mean nothing to us or to the tool that wrote the row."""
     return [
         importers.path_of(name, written)
         for name, value in row.items()
@@ -149,7 +150,7 @@ def _translated(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _entries(name: str, value: Any) -> Iterator[tuple[str, Field, Any]]:
-    """(name, field, value) for all that one key of a row holds. Null means absent."""
+    """Yield (name, field, value) for each field that one key fills. Null means absent."""
     field = field_of(name)
     if value is None:
         return
@@ -174,7 +175,7 @@ def _entries(name: str, value: Any) -> Iterator[tuple[str, Field, Any]]:
 
 
 def _reshaped(name: str, field: Field, value: Any) -> Iterator[tuple[str, Field, Any]]:
-    """Where the shape of a value tells what it is."""
+    """Yield the entry, with its field chosen by its value's type where a name is ambiguous."""
     is_list = isinstance(value, list)
     if field == ("context",) and is_list:  # deepeval's: the passages that should be found
         field = ("expected", "contexts") if value else ("metadata", name)
@@ -205,7 +206,7 @@ def _reshaped(name: str, field: Field, value: Any) -> Iterator[tuple[str, Field,
 
 
 def _check_turns(turns: list[Any]) -> None:
-    """A turn with a stray key would be sent to the agent whole, as the graph's own input."""
+    """Refuse a turn with an unknown key, which would be sent whole as the graph's input."""
     for turn in turns:
         if isinstance(turn, Mapping) and "input" in turn:
             for key in turn.keys() - {"input", "expected"}:
@@ -218,7 +219,7 @@ def _check_turns(turns: list[Any]) -> None:
 
 
 def _check_reference(answer: Any) -> None:
-    """A mapping is the JSON that the agent should answer, so checks in it would not be applied."""
+    """Refuse checks inside an expected answer, which would be taken for part of the answer."""
     for key in map(str, answer) if isinstance(answer, Mapping) else ():
         if expectation_named(key) or promptfoo.is_search(key):
             raise ValueError(
@@ -228,7 +229,7 @@ def _check_reference(answer: Any) -> None:
 
 
 def _is_chat(items: list[Any]) -> bool:
-    """ragas and deepeval list a conversation's messages where we list the user's turns."""
+    """Return whether these are chat messages, which ragas and deepeval give as `turns`."""
     return bool(items) and all(
         isinstance(item, Mapping) and "content" in item and item.keys() & {"role", "type"}
         for item in items

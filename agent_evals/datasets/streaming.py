@@ -1,4 +1,4 @@
-"""A large JSON Lines file, read again for each pass over it so that it never sits in memory."""
+"""Stream a large JSON Lines file, reading it again on each pass to keep it out of memory."""
 
 import gzip
 import zlib
@@ -27,7 +27,7 @@ class _LongLine(UsageError):
 def open_cases(
     path: Path, filters: Mapping[str, Names], keys: Mapping[str, str] | None = None
 ) -> "Dataset | CaseStream":
-    """Only UTF-8 streams: another encoding shows only when the whole file has been seen."""
+    """Stream a large JSON Lines file in UTF-8, and load any other file whole."""
     if format_of(path) == "jsonl":
         # Loading says what is wrong.
         with suppress(OSError, EOFError, zlib.error, UnicodeDecodeError, _LongLine):

@@ -1,4 +1,4 @@
-"""Cases as a table with a header: CSV, TSV and the sheets of a workbook."""
+"""Read and write cases as a table with a header: CSV, TSV or a sheet of a workbook."""
 
 import csv
 import io
@@ -35,7 +35,7 @@ _ORDER = {field: place for place, field in enumerate(dict.fromkeys(FIELDS_BY_NAM
 
 
 def find_header(lines: Lines, keys: KeyMap) -> tuple[int, int]:
-    """The number of known names in the row that has most, and that row's place."""
+    """Find the row with the most known names. Return their number and the row's index."""
     best, place = 0, 0
     for index, (_, cells) in enumerate(lines[:HEADER_WITHIN]):
         names = [keys.name_of(cell.removesuffix(JSON_MARK)) for cell in cells if 0 < len(cell) < 99]
@@ -105,7 +105,7 @@ def read_table(lines: Lines, name: str, keys: KeyMap) -> CaseFile:
 
 
 def _is_laid_out_as_saved(columns: dict[int, _Column]) -> bool:
-    """Whether `id` comes first, and the other fields are named and ordered as `save` has them."""
+    """Return whether the columns are named and ordered as `Dataset.save` writes them."""
     places = [_place_of(column.field) for column in columns.values()]
     return (
         next(iter(columns.values())).name == "id"
@@ -129,7 +129,7 @@ def _columns(headers: list[str], place: str, keys: KeyMap) -> dict[int, _Column]
 
 
 def _field(name: str, headers: list[str]) -> Field:
-    """Another tool's column is left as text, for that tool's translator."""
+    """Return a column's field. Another tool's column stays text, for that tool's importer."""
     return ("metadata", name) if importers.is_column(name, headers) else field_of(name)
 
 
@@ -163,7 +163,7 @@ def _filled_rows(rows: Iterable[Iterable[str]]) -> Iterator[tuple[int, list[str]
 
 
 def read_separated(text: str, name: str, usual: str, keys: KeyMap) -> CaseFile:
-    """The separator is the one under which the header makes most sense."""
+    """Read CSV or TSV, with the separator that gives the header the most known names."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
 
     def reader(separator: str, strict: bool) -> Any:

@@ -1,4 +1,4 @@
-"""Excel workbooks, with each cell as the text that it shows."""
+"""Read and write Excel workbooks. Each cell is read as the text that it shows."""
 
 import io
 import re
@@ -37,7 +37,7 @@ _NO_RESULT = re.compile(
 
 
 def read_workbook(path: Path, keys: KeyMap) -> CaseFile:
-    """The cases of every visible sheet that has a header."""
+    """Read the cases of every visible sheet that has a header."""
     content = read_bytes(path)
     try:
         with ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings(action="ignore"):
@@ -137,7 +137,7 @@ def _shown(cell: Any, epoch: datetime) -> str:
 
 
 def _fill_down(rows: dict[int, list[str]], merged: str) -> None:
-    """A cell that spans several rows speaks for each."""
+    """Copy a merged cell's value into each row that it spans."""
     column, first, _, last = (bound or 1 for bound in range_boundaries(merged))
     for value in rows.get(first, [])[column - 1 : column]:
         for number in range(first + 1, min(last, first + len(rows)) + 1):

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import plain
-from agent_evals.files.disk import Kind, json_bytes, read_json, starts_with, write_output
+from agent_evals.files.disk import OutputKind, json_bytes, read_json, starts_with, write_output
 
 
 @dataclass
@@ -115,7 +115,7 @@ class EvaluationDataset:
         """
         about = {"name": self.name, "description": self.description, "metadata": self.metadata}
         whole = {**about, "cases": [case.to_dict() for case in self.cases]}
-        kind = Kind("a dataset", starts_with(r'\s*\{.*"cases"\s*:\s*\['))
+        kind = OutputKind("a dataset", starts_with(r'\s*\{.*"cases"\s*:\s*\['))
         write_output(Path(filepath), json_bytes(plain(whole), indent=2), kind)
 
     @classmethod

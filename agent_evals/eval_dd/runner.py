@@ -15,7 +15,7 @@ from agent_evals.core.models import validated
 from agent_evals.core.score import Result, Score
 from agent_evals.eval_dd.dataset import EvaluationCase, EvaluationDataset
 from agent_evals.eval_dd.rubric import ScoringRubric
-from agent_evals.files.disk import Kind, json_bytes, read_json, starts_with, write_output
+from agent_evals.files.disk import OutputKind, json_bytes, read_json, starts_with, write_output
 from agent_evals.metrics.function_metric import metric
 from agent_evals.reports.text import print_safely
 from agent_evals.runner.api import evaluate
@@ -201,7 +201,7 @@ class EvaluationRunner:
             filepath: The file to write.
         """
         report = self.get_detailed_report()
-        kind = Kind("a file of results", starts_with(r'\s*\{\s*"summary":\s*\{\s*"total"'))
+        kind = OutputKind("a file of results", starts_with(r'\s*\{\s*"summary":\s*\{\s*"total"'))
         write_output(Path(filepath), json_bytes(redacted(report), indent=2), kind)
         return report
 

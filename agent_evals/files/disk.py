@@ -1,4 +1,4 @@
-"""Bytes on disk to text and data, and back, within stated limits."""
+"""Read and write files: size limits, text encodings, JSON, atomic writes and locks."""
 
 import errno
 import gzip
@@ -35,6 +35,7 @@ _GARBLED = re.compile(r"[À-ÿ][^\x00-\x7f]{3}|Ã[^\x00-\x7f]|â€")  # no West
 
 
 def unpacked_limit(packed: int) -> int:
+    """Return the most bytes that a compressed file of this size may expand to."""
     return min(MAX_BYTES, max(ALWAYS_UNPACKED, MAX_RATIO * packed))
 
 
@@ -43,7 +44,7 @@ def too_large(path: Path, limit: int) -> UsageError:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The file's content, unpacked if its name ends in .gz."""
+    """Return a file's content, decompressed if its name ends in .gz. Raises UsageError."""
     packed, content = path.suffix.lower() == ".gz", io.BytesIO()
     try:
         size = path.stat().st_size
@@ -83,11 +84,12 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def as_stored(path: Path, content: bytes) -> bytes:
+    """Return the bytes to write, compressed if the file's name ends in .gz."""
     return gzip.compress(content, mtime=0) if path.suffix.lower() == ".gz" else content
 
 
 def is_disk_full(error: BaseException | None, depth: int = 0) -> bool:
-    """Whether a write found no room, in this error or in one that led to it."""
+    """Return whether this error, or one that caused it, came from a full disk."""
     if error is None or depth > 20:
         return False
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -105,7 +107,7 @@ def cannot_write(path: Path, error: OSError) -> UsageError:
 
 
 def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
-    """A reader sees the old file or the new one, whatever happens on the way."""
+    """Write a file so that a reader sees either all the old content or all the new."""
     target = path.resolve()
     draft = target.with_name(f".{uuid4().hex[:12]}.tmp")
     try:
@@ -132,7 +134,10 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
 
 
 def append_line(path: Path, line: bytes, *, sync: bool = False) -> int:
-    """Return the line's offset. A last line that was cut short stays apart. Raises OSError."""
+    """Append a line and return its offset. Raises OSError.
+
+    If the last line was cut short, the new one starts on a line of its own.
+    """
     with path.open("a+b") as file:
         file.seek(max(file.tell() - 1, 0))
         if file.read(1) not in (b"", b"\n"):
@@ -173,7 +178,7 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def refuse_existing(folder: Path, patterns: Iterable[str]) -> None:
-    """Before a command first uses a folder: it must not hold files of the names that it writes."""
+    """Raise UsageError if the folder holds files that a command would replace."""
     if taken := [path for pattern in patterns for path in folder.glob(pattern)]:
         raise UsageError(f"{taken[0]} already exists, and would be replaced; choose another folder")
 
@@ -192,7 +197,10 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
 def parse_json(text: str) -> Any:
-    """Raises ValueError, which is a JSONDecodeError if the fault has a position."""
+    """Parse JSON, refusing repeated keys and deep nesting.
+
+    Raises ValueError, which is a JSONDecodeError if the fault has a position.
+    """
     try:
         data = jiter.from_json(text.encode(), catch_duplicate_keys=True)
     except ValueError:
@@ -203,7 +211,7 @@ def parse_json(text: str) -> Any:
 
 
 def _parse_slowly(text: str) -> Any:
-    """Python's own parser names the place of a fault, and takes half a surrogate pair."""
+    """Use Python's parser, which locates an error and accepts a lone surrogate."""
     try:
         return _decoder.decode(text)
     except RecursionError:
@@ -225,7 +233,7 @@ def check_depth(data: Any) -> None:
 
 
 def json_fault(error: ValueError, name: object, line: int | None = None) -> UsageError:
-    """`line` is given where the JSON was one line of its file."""
+    """Turn a JSON error into a message with its place. Give `line` for JSON Lines."""
     if isinstance(error, json.JSONDecodeError):
         where = f"{name}:{line or error.lineno}"
         return UsageError(f"{where}: not valid JSON: {error.msg} (column {error.colno})")
@@ -241,13 +249,13 @@ def read_json(path: Path) -> Any:
 
 
 def json_bytes(data: Any, indent: int | None = None) -> bytes:
-    """Readable UTF-8 with a closing newline. Half a surrogate pair becomes its JSON escape."""
+    """Encode as UTF-8 JSON with a final newline. A lone surrogate is escaped."""
     text = json.dumps(data, ensure_ascii=False, indent=indent)
     return text.encode(errors="backslashreplace") + b"\n"
 
 
 @dataclass(frozen=True)
-class Kind:
+class OutputKind:
     """A kind of output. `is_one` tells whether an existing file is of this kind."""
 
     name: str
@@ -255,7 +263,7 @@ class Kind:
 
 
 def starts_with(pattern: str) -> Callable[[Path], object]:
-    """A test of a file's text against a regular expression, in which `.` matches any character."""
+    """Return a check that a file's text starts with the pattern (`.` matches line breaks)."""
     return lambda path: re.match(pattern, read_bytes(path).decode("utf-8-sig", "replace"), re.S)
 
 
@@ -265,8 +273,8 @@ def refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
         raise UsageError(f"{path} is an input of this command; name another file to write")
 
 
-def write_output(path: Path, content: bytes, kind: Kind, inputs: Iterable[Path] = ()) -> None:
-    """Replace a file only if it is empty or of the same kind. A device or a pipe is written to."""
+def write_output(path: Path, content: bytes, kind: OutputKind, inputs: Iterable[Path] = ()) -> None:
+    """Write a file that the user named. Replace one only if it is empty or of the same kind."""
     refuse_inputs(path, inputs)
     if path.exists() and not path.is_file():
         try:

@@ -1,4 +1,4 @@
-"""YAML that keeps what was typed, and knows the line of each value.
+"""Read and write YAML, keeping text as it was typed and the line of each value.
 
 Only what JSON would call a number, a boolean or null is one. `007`, `no` and `2024-01-15` are text.
 """
@@ -70,12 +70,14 @@ def dump_yaml(data: Any) -> str:
 
 @dataclass(frozen=True)
 class Document:
+    """Parsed YAML, with the nodes that tell which line a value is on."""
+
     name: str
     data: Any
     root: yaml.Node | None
 
     def node(self, location: Location) -> tuple[yaml.Node | None, int]:
-        """The node at a location, and the line of the deepest part of it that exists."""
+        """Return the node at a location, and the line of its deepest part that exists."""
         node, line = self.root, 0
         for part in location:
             if (
@@ -100,7 +102,7 @@ class Document:
 def parse_yaml(
     text: str, name: str, prepare: Callable[[yaml.Node], None] | None = None
 ) -> Document:
-    """`prepare` may change the nodes' tags before values are made of them."""
+    """Parse YAML. `prepare` may change the nodes' tags first. Raises UsageError."""
     try:
         _check_size(text, name)
         loader = _Loader(text)
@@ -116,16 +118,14 @@ def parse_yaml(
             else ""
         )
         raise UsageError(f"{name}:{line}: not valid YAML: {error.problem}{began}") from None
+    except UsageError:
+        raise
     except (yaml.YAMLError, ValueError) as error:
-        raise (
-            error
-            if isinstance(error, UsageError)
-            else UsageError(f"{name}: not valid YAML: {error}")
-        ) from None
+        raise UsageError(f"{name}: not valid YAML: {error}") from None
 
 
 def _check_size(text: str, name: str) -> None:
-    """Measure the document from its events, before anything is built or an alias is expanded."""
+    """Refuse deep nesting and alias bombs, before anything is built."""
     sizes: dict[str | None, int] = {}
     open_nodes: list[tuple[str | None, int]] = []
     total = aliased = 0

@@ -1,4 +1,4 @@
-"""Put one sample's questions to the judge, and see that each answer is whole and fits."""
+"""Ask the judge one sample's questions, and validate, repair and cache its replies."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ _DROPPED_IMAGE = "did not read the image that it was sent; name a model that see
 
 
 class Asker:
-    """It has its own count of usage, and its own packing of questions."""
+    """Asks questions for one sample, in batches, and counts what they cost."""
 
     def __init__(self, session: JudgeSession, prompts: Mapping[str, str]) -> None:
         self.usage = JudgeUsage()
@@ -57,7 +57,7 @@ class Asker:
         sampling: int = 1,
         images: Images | None = None,
     ) -> Any:
-        """The reply in the given shape, or as text. `accept` may raise BadReply."""
+        """Return the reply as `shape`, or as text. `accept` may reject it with BadReply."""
         messages = _with_images(messages, images or Images())
         schema, convert = _schema_and_parser(shape)
         if schema and "properties" in schema and _image_count(messages):
@@ -72,10 +72,12 @@ class Asker:
         def try_out(data: Any) -> None:
             accept(convert(deepcopy(data)))  # a user's validator may change what it is given
 
-        return convert(await self._cached(asked, lambda: self._fitting(messages, schema, try_out)))
+        return convert(
+            await self._cached(asked, lambda: self._valid_reply(messages, schema, try_out))
+        )
 
     async def embed(self, source: str | OpenAIClient, texts: list[str]) -> Any:
-        """By a model on this judge's server, or by another server's client."""
+        """Embed texts with a model on the judge's server, or with another server's client."""
         client = self._session.client if isinstance(source, str) else source
         if not isinstance(client, OpenAIClient):
             raise JudgeError(
@@ -109,10 +111,10 @@ class Asker:
             await call(cache.put, key, data)
         return data
 
-    async def _fitting(
+    async def _valid_reply(
         self, messages: Messages, schema: Schema | None, accept: Callable[[Any], None]
     ) -> Any:
-        """The data of the first reply that is accepted."""
+        """Ask until a reply is valid, telling the model what was wrong with the last one."""
         client, account = self._session.client, self._account()
         repairs, counted = min(REPAIRS, self._session.options.retries), 0
         changes = Adjustments()
@@ -149,7 +151,10 @@ class Asker:
         changes: Adjustments,
         counted_before: int,
     ) -> ModelReply:
-        """A finished reply to the whole prompt. `counted_before` is of its earlier messages."""
+        """Send a request, and raise JudgeError if the prompt or the reply was truncated.
+
+        `counted_before` is the server's token count for the previous, shorter attempt.
+        """
         reply, prompt = await self._send(messages, schema, account, changes), _prompt(messages)
         counted = _input_tokens(reply)
         # Ollama also drops whole messages, and then counts fewer tokens than it did before.
@@ -194,7 +199,7 @@ class Asker:
     async def _check_images_were_read(
         self, messages: Messages, schema: Schema | None, counted: int
     ) -> None:
-        """A server for text alone may drop an image and say nothing. It then counts no more.
+        """Raise JudgeError if the server counts no more tokens with the images than without.
 
         This costs one more request, once in a run.
         """
@@ -240,7 +245,7 @@ class Asker:
 
 
 def _with_images(messages: Messages, images: Images) -> Messages:
-    """The last message carries the images of all."""
+    """Replace each image with a mark, and attach them all to the last message."""
     marked: Messages = images.marked(messages)
     if images.urls:
         marked[0]["content"] += f"\n\n{NOTE}"
@@ -263,7 +268,7 @@ def _input_tokens(reply: ModelReply) -> int:
 def _schema_and_parser(
     shape: type[BaseModel] | Mapping[str, Any] | None,
 ) -> tuple[Schema | None, Callable[[Any], Any]]:
-    """The JSON Schema to send, and what turns a reply's data into the answer."""
+    """Return the JSON Schema to send, and a function that validates a reply's data."""
     if shape is None:
         return None, str
     if isinstance(shape, Mapping):

@@ -1,4 +1,4 @@
-"""Send one request to an OpenAI-compatible server or a LangChain model. Calls block."""
+"""Send one blocking request to an OpenAI-compatible server or a LangChain chat model."""
 
 import os
 import re
@@ -39,12 +39,12 @@ def model_name(chat_model: Any) -> str | None:
 
 
 def settings_of(chat_model: Any) -> dict[str, Any]:
-    """All that decides a reply besides the messages, as JSON data."""
+    """Return the settings that can change a chat model's reply, as JSON data."""
     return {name: value for name, value, _ in _settings(chat_model, settings_of)}
 
 
 def tuning_of(chat_model: Any) -> dict[str, Any]:
-    """The settings that hold on any machine, without the model's name.
+    """Return the settings that are the same on any machine, without the model's name.
 
     Defaults but the temperature are left out, so that a field which LangChain adds changes nothing.
     """
@@ -72,7 +72,7 @@ def _settings(chat_model: Any, read_inner: Callable[[Any], Any]) -> Iterator[tup
 
 
 def _fields(model: Any) -> dict[str, tuple[Any, Any]]:
-    """Each field's value and default, seen through `bind`, `with_fallbacks` and their kin."""
+    """Return each field's value and default, looking through wrappers such as `bind`."""
     from langchain_core.runnables import RunnableWithFallbacks
     from langchain_core.runnables.base import RunnableBindingBase
     from langchain_core.runnables.configurable import DynamicRunnable
@@ -118,7 +118,7 @@ _NEXT_FORMAT = {"json_schema": "json_object", _WITH_SCHEMA: "json_object", "json
 
 
 class RequestAdjusted(JudgeError):
-    """The server refused a part of the request, which is now changed: send it again."""
+    """The server refused a parameter, which has been changed. Send the request again."""
 
 
 @dataclass
@@ -136,10 +136,10 @@ class Client(Protocol):
     shows_schema: bool  # in the prompt too, since the server took it and did not keep to it
 
     def identity(self) -> Any:
-        """All that decides a reply besides the messages. None if that cannot be told."""
+        """Return the settings that belong in a cache key, or None if they are not known."""
 
     def tuning(self) -> Any:
-        """The part of that which is the same on every machine: a temperature, and the rest."""
+        """Return the settings that belong in a fingerprint: those that every machine shares."""
 
     def check(self) -> None:
         """Raise UsageError if no request could succeed."""
@@ -160,14 +160,14 @@ def _is_rejection(error: Exception) -> bool:
 
 
 def _may_be_about_format(error: Exception) -> bool:
-    """Servers reject a schema in any words, so this holds unless the complaint blames the text."""
+    """Assume that a rejection is about the response format, unless it blames the text."""
     said = f"{complaint(error)} {getattr(error, 'code', '')}".lower()
     is_about_text = is_too_long(error) or _ABOUT_CONTENT.search(said)
     return bool(_ABOUT_FORMAT.search(said)) or not is_about_text
 
 
 def _as_sent(messages: Messages, schema: Schema | None) -> Messages:
-    """A `schema` is put in words, for a model that is not held to it by its server."""
+    """Return the messages to send. If `schema` is given, it is added to the prompt."""
     first, *rest = messages
     if schema is not None:
         told = f"\n\nReply with JSON that fits this JSON Schema:\n{compact(schema)}"

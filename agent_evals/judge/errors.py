@@ -1,4 +1,4 @@
-"""How asking the judge goes wrong. Messages read on from "the judge ..."."""
+"""The judge's errors. Each message continues a sentence that starts with "the judge"."""
 
 
 class JudgeError(Exception):
@@ -6,11 +6,11 @@ class JudgeError(Exception):
 
 
 class BadReply(JudgeError):
-    """The reply does not fit the schema; asking again may mend it."""
+    """The reply does not fit the schema. Asking again may fix it."""
 
 
 class Stopped(JudgeError):
-    """No further question can be asked in this run. `by_cap` tells a cap from a bad setup."""
+    """The judge cannot be used again in this run: a cap was reached, or its setup is wrong."""
 
     def __init__(self, message: str, *, by_cap: bool) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Take the images out of what a judge is asked, so that it gets them as images."""
+"""Move images out of a prompt's text, and attach them as image parts."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,13 +19,13 @@ ASK_IF_SEEN = f"{SAW_IMAGES}: false if you got only the marks, and no image."
 
 
 class Images:
-    """Those of one request, numbered from 1. Any other file is only named."""
+    """Collects the images of one request, numbered from 1. Other files are only named."""
 
     def __init__(self) -> None:
         self.urls: list[str] = []
 
     def marked(self, data: Any) -> Any:
-        """The data with a mark in place of each file."""
+        """Return the data with a mark, such as [image 1], in place of each file."""
         if isinstance(data, Attachment):
             return self._mark(data)
         if isinstance(data, str):
@@ -55,7 +55,7 @@ def with_saw_images_field(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_image_parts(message: Mapping[str, Any]) -> dict[str, Any]:
-    """A message whose `images` have become parts of its content."""
+    """Return the message with its `images` as parts of its content."""
     if "images" not in message:
         return dict(message)
     parts: list[dict[str, Any]] = [{"type": "text", "text": message["content"]}]

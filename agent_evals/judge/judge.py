@@ -1,4 +1,4 @@
-"""The judge: its settings, and the same judge at work in a run."""
+"""`Judge`, the language model that grades answers, and its state during a run."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -132,27 +132,27 @@ class Judge:
 
     @cached_property
     def _asker(self) -> Asker:
-        """For questions outside any run, which share one budget."""
+        """The asker for questions outside any run. They share one budget."""
         return Asker(JudgeSession(self._options, self._server, self._cache_file), self.prompts)
 
     def _identity(self, *prompts: str) -> Any:
-        """What a score depends on. The server's address is left out, as it differs by machine."""
+        """Return what a score depends on, except the server's address, which varies by machine."""
         tuning, texts = self._server.client.tuning(), self.prompts
         return [self.model, tuning, [texts[name] for name in ("system", *prompts)]]
 
     def _spec(self) -> dict[str, Any] | None:
-        """How a suite would name this judge; None if it cannot."""
+        """Return the judge as a suite would write it, or None for a chat model object."""
         return self._options.model_dump(exclude_defaults=True) if self._is_named else None
 
     def _portable(self) -> Callable[[], "Judge"] | None:
-        """What builds this judge in another process; None if nothing can."""
+        """Return a function that builds this judge in another process, if that is possible."""
         spec = self._spec()
         return None if spec is None else partial(Judge, **spec, api_key=self._secret)
 
     def _for_run(
         self, *, rehearsal: bool = False, cache: bool = True, needs_key: bool = True
     ) -> "RunningJudge":
-        """The judge with a fresh budget. In a rehearsal it counts requests and sends none."""
+        """Return the judge with a fresh budget. With `rehearsal`, it only counts requests."""
         options = self._options
         if options.max_cost is not None and cost_of(self.model, Tokens(), options.price) is None:
             raise UsageError(
@@ -175,7 +175,7 @@ class RunningJudge(Judge):
         self._session, self._asker = session, Asker(session, self.prompts)
 
     def _for_run(self, **options: bool) -> "RunningJudge":
-        """Later runs, as those of one loop, draw on the same budget."""
+        """Return this judge, so that all the runs of one loop share its budget."""
         return self
 
     def _for_sample(self) -> "RunningJudge":
@@ -183,7 +183,7 @@ class RunningJudge(Judge):
 
 
 def as_judge(judge: Any) -> Judge | None:
-    """A judge from a Judge, a model's name, a chat model or a suite's `judge` mapping."""
+    """Make a Judge from a model's name, a chat model or a suite's `judge` mapping."""
     if judge is None or isinstance(judge, Judge):
         return judge
     if isinstance(judge, Mapping | JudgeOptions):

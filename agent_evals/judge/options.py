@@ -1,4 +1,4 @@
-"""A judge's options, as a suite writes them."""
+"""A judge's options as a suite writes them, and the price of tokens."""
 
 import re
 from typing import Any
@@ -24,7 +24,7 @@ class Price(Strict):
 
 
 def cost_of(model: str, tokens: Tokens, price: Price | None = None) -> float | None:
-    """One request at `price`, else at the model's list price; None if that is not known."""
+    """Return a request's cost in US dollars, at `price` or else the list price, if known."""
     read = min(tokens.cached_tokens, tokens.input_tokens)
     written = min(tokens.cache_write_tokens, tokens.input_tokens - read)
     if price:

@@ -1,4 +1,4 @@
-"""Metrics' questions, and how those about the same text come to share a request."""
+"""The questions that metrics ask the judge, batched so that several share a request."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -23,6 +23,7 @@ def one_of(*words: str) -> Schema:
 
 
 def record(**fields: Schema) -> Schema:
+    """Return the JSON Schema of an object with exactly these fields."""
     return {
         "type": "object",
         "properties": fields,
@@ -33,7 +34,7 @@ def record(**fields: Schema) -> Schema:
 
 @dataclass(frozen=True)
 class Question:
-    """Each slot is a required key of the reply, so no verdict can go missing.
+    """One metric's question. Each slot is a required key of the reply.
 
     Questions of one `topic` share a request, and so see each other's material. A question also
     shares one with those of the topic that it `may_join`.
@@ -47,6 +48,7 @@ class Question:
     may_join: str | None = None
 
     def pieces(self) -> Iterator["Question"]:
+        """Split the question into parts that each fit in one request."""
         slots = list(self.slots.items())
         for start in range(0, len(slots), MOST_SLOTS):
             yield replace(self, slots=dict(slots[start : start + MOST_SLOTS]))
@@ -54,9 +56,12 @@ class Question:
 
 @dataclass
 class Request:
+    """The questions that are sent together."""
+
     questions: list[Question] = field(default_factory=list)
 
     def takes(self, new: Question) -> bool:
+        """Return whether another question can join this request."""
         size = sum(len(question.slots) for question in [*self.questions, new])
         return size <= MOST_SLOTS and all(
             old.topic in (new.topic, new.may_join)
@@ -91,7 +96,7 @@ class Request:
 
 
 def pack(questions: Sequence[Question]) -> list[Request]:
-    """The same questions give the same requests in any order, so the cache finds them again."""
+    """Group questions into requests. Their order does not matter, so cache keys are stable."""
     requests: list[Request] = []
     for question in sorted(questions, key=lambda question: question.prompt):
         if not any(question in request.questions for request in requests):
@@ -103,7 +108,7 @@ def pack(questions: Sequence[Question]) -> list[Request]:
 
 
 class QuestionBatcher:
-    """Gathers the questions that one sample's metrics ask together, and sends them packed."""
+    """Collects the questions that one sample's metrics ask, and sends them in batches."""
 
     def __init__(self, send: Callable[[Request], Awaitable[Any]]) -> None:
         self._send = send

@@ -1,4 +1,4 @@
-"""Read a model's reply as JSON, and hold it against its schema."""
+"""Read a model's response: its text, tokens and errors, and the JSON in that text."""
 
 import json
 import re
@@ -65,6 +65,7 @@ def parse_reply(text: str) -> Any:
 
 
 def check_reply(data: Any, schema: Mapping[str, Any]) -> None:
+    """Raise BadReply if the data does not fit the schema."""
     if fault := best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(data)):
         place = ".".join(map(str, fault.absolute_path)) or "the top"
         raise BadReply(f"gave a reply that does not fit, at {place}: {clip(fault.message, 200)}")
@@ -79,7 +80,7 @@ def fits_schema(text: str, schema: Mapping[str, Any]) -> bool:
 
 
 def is_strict(schema: Any) -> bool:
-    """Whether a server can enforce it in strict mode: objects are closed, and all keys required."""
+    """Return whether strict mode takes the schema: closed objects with all keys required."""
     if isinstance(schema, list):
         return all(map(is_strict, schema))
     if not isinstance(schema, Mapping):
@@ -116,7 +117,7 @@ class ModelReply:
 
 
 class ErrorInReply(Exception):
-    """A gateway has sent its 200 by the time that the provider behind it fails."""
+    """An error in the body of a 200 response, as when the provider behind a gateway fails."""
 
     def __init__(self, body: Any) -> None:
         super().__init__(body.get("message", body) if isinstance(body, dict) else body)

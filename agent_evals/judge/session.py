@@ -1,4 +1,4 @@
-"""One run's dealings with its judge: the budget, the cache, and the sending of each request."""
+"""Send one run's judge requests, with retries, a rate limit, a budget and a cache."""
 
 import asyncio
 import json
@@ -28,7 +28,10 @@ DEFAULT_CACHE = Path(".agent-evals/judge-cache.sqlite")
 
 
 class Cache:
-    """A cache that cannot be used costs money but spoils no score, so `fault` only reports it."""
+    """Valid replies by the hash of their request, in a SQLite file that processes can share.
+
+    A broken cache costs money but changes no score, so it only sets `fault`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -41,7 +44,7 @@ class Cache:
         return json.loads(row[0]) if row else None
 
     def put(self, key: str, reply: Any) -> None:
-        """A reply that quotes a secret is left out, since a masked one might score differently."""
+        """Store a reply, unless it quotes a secret: a masked one might score differently."""
         if redacted(reply) == reply:
             self._execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", key, json.dumps(reply))
 
@@ -62,7 +65,7 @@ FIRST_REQUEST_HEAD_START = 2.0
 
 
 class Budget:
-    """The caps of one run. A request is charged its estimate until its real cost is known."""
+    """Enforces one run's caps. A request is charged its estimate until its cost is known."""
 
     def __init__(self, max_requests: int | None, max_cost: float | None) -> None:
         self.max_requests, self.max_cost = max_requests, max_cost
@@ -98,7 +101,7 @@ class Budget:
 
 
 class RateLimiter:
-    """Spaces requests out, for all cases at once."""
+    """Spaces out the requests of all cases."""
 
     def __init__(self, per_minute: float | None) -> None:
         self._gap = 60 / per_minute if per_minute else 0.0
@@ -139,7 +142,7 @@ _WHAT_TO_CHECK = {
 
 @dataclass(frozen=True)
 class Server:
-    """What all runs of a judge share, since a server's quirks and rate limit outlast a run."""
+    """What all runs of a judge share: the client, with what it has learned, and the rate limit."""
 
     client: Client
     pace: RateLimiter
@@ -148,7 +151,7 @@ class Server:
 
 @dataclass
 class QuestionBudget:
-    """The seconds left for one question, and who is told of its cost.
+    """The seconds left for one question, and a callback that is told what it costs.
 
     Waiting for the pace is not counted.
     """
@@ -158,7 +161,7 @@ class QuestionBudget:
 
 
 class JudgeSession:
-    """In a `rehearsal` it counts requests and sends none."""
+    """One run's use of a judge. With `rehearsal`, it counts requests and sends none."""
 
     def __init__(
         self, options: JudgeOptions, server: Server, cache: Path | None, *, rehearsal: bool = False
@@ -172,7 +175,7 @@ class JudgeSession:
         self._server, self._rehearsal = server, rehearsal
 
     def notes(self) -> list[str]:
-        """What the run's reader should know of its judge."""
+        """Return messages for the user about a broken cache or a judge that stopped."""
         faults = [self.cache.fault] if self.cache and self.cache.fault else []
         if stopped := self.budget.stopped:
             advice = "; to finish the run, raise the cap and resume" if stopped.by_cap else ""
@@ -182,7 +185,7 @@ class JudgeSession:
     async def request(
         self, send: Callable[[float], ModelReply], guess: Tokens, size: int, account: QuestionBudget
     ) -> ModelReply:
-        """Send until a reply comes, waiting out the faults that pass."""
+        """Send a request, retrying after temporary errors. Raises JudgeError."""
         if self._rehearsal:
             account.charge(self._usage(guess) + JudgeUsage(requests=1))
             raise JudgeError("was not asked")

@@ -23,12 +23,12 @@ _PIECE = regex.compile(
 
 
 def was_cut(counted: int, prompt: str) -> bool:
-    """Whether the count is well below what any tokenizer gives."""
+    """Return whether the server counted far fewer tokens than any tokenizer would."""
     return SMALLEST_WINDOW <= counted < min(0.8 * _pieces(prompt), len(prompt.encode()) / 5)
 
 
 def looks_cut(counted: int, prompt: str, *, by_ollama: bool) -> bool:
-    """Whether the count is low, or a window's size. A whole prompt can have it by chance.
+    """Return whether the token count is low or a usual window size, which may be chance.
 
     Ollama keeps as many tokens as its window holds, or half of that and a few more.
     """
@@ -40,7 +40,7 @@ def looks_cut(counted: int, prompt: str, *, by_ollama: bool) -> bool:
 
 
 def is_long(prompt: str) -> bool:
-    """Whether it exceeds the smallest default window with any tokenizer."""
+    """Return whether the prompt exceeds the smallest default window with any tokenizer."""
     return could_overflow(prompt) and _pieces(prompt) > SMALLEST_DEFAULT_WINDOW
 
 
@@ -54,12 +54,12 @@ def with_checkpoints(prompt: str) -> str:
 
 
 def is_real_count(counted: int, prompt: str) -> bool:
-    """Some servers give no count, or the same one for every request."""
+    """Return whether the token count is plausible. Some servers give none, or a constant."""
     return counted >= 0.8 * _pieces(prompt)
 
 
 def could_overflow(prompt: str) -> bool:
-    """Whether it may be too long for a window that nobody chose."""
+    """Return whether the prompt may exceed the smallest default window."""
     return len(prompt.encode()) > 2 * SMALLEST_DEFAULT_WINDOW
 
 

@@ -1,7 +1,7 @@
-"""Find the parts of a text that may identify a person: names, addresses, dates and numbers.
+"""Find names, addresses, dates and numbers in text, and replace them with placeholders.
 
 There is no list of names. A mention is found by its form, or by the words or field before it.
-This errs towards finding too much. `personal` finds only what it can validate, as a metric must.
+This errs towards finding too much. `pii` finds only what it can validate, as a metric must.
 """
 
 import json
@@ -161,7 +161,7 @@ def in_field(field: str, value: str) -> Mention | None:
 
 
 def _can_be(kind: str, value: str) -> bool:
-    """A sentence after "user:" is no name, and `account: savings` is no number."""
+    """Return whether a value fits its field: `account: savings` is no account number."""
     words = value.split()
     if kind == "name":
         is_prose = any(word.islower() and not can_be_name(word) for word in words)
@@ -213,7 +213,7 @@ def can_be_name(word: str) -> bool:
 
 @cache
 def _function_words() -> frozenset[str]:
-    """Those of all languages. Some are names too, so a capital inside a sentence outweighs them."""
+    """Return the stop words and negations of all languages. Some are also names."""
     return frozenset(word for code in NAMES for word in (*fillers(code), *negations(code)))
 
 
@@ -290,7 +290,7 @@ def without_placeholders(text: str) -> str:
 
 
 def whole_characters(text: str) -> str:
-    """Return the text without half of an emoji, which no prompt or YAML file can hold."""
+    """Remove lone surrogates, such as half an emoji, which no prompt or YAML file can hold."""
     return _SURROGATE.sub("", text)
 
 

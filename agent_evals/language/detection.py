@@ -1,4 +1,4 @@
-"""Tell which language a text is in. A language is named by its ISO 639-1 code."""
+"""Detect the language of a text, as an ISO 639-1 code."""
 
 import re
 from collections.abc import Iterable
@@ -38,7 +38,7 @@ _NOT_LATIN = re.compile(r"[^\W\d_\x00-\u024f\u1e00-\u1eff]")
 
 @lru_cache(maxsize=256)
 def language_of(text: str) -> str | None:
-    """None if the text is too short to tell."""
+    """Return the text's language, or None if it is too short to tell."""
     text = text[:SAMPLE]
     words = re.findall(r"[^\W\d_]+", text.lower())
     is_latin = text.isascii() or 3 * len(_NOT_LATIN.findall(text)) <= sum(map(len, words))
@@ -67,13 +67,13 @@ def _is_mostly_data(text: str, words: list[str]) -> bool:
 
 
 def language_of_all(texts: Iterable[str]) -> str | None:
-    """The language of most of them, going by the start of the first few."""
+    """Return the main language of several texts, going by the start of the first few."""
     first = list(islice(filter(None, texts), 8))
     return language_of(" ".join(text[: SAMPLE // len(first)] for text in first))
 
 
 def languages_in(trace: Trace) -> list[str]:
-    """Those of the passages, the answers and the user's messages, in this order and each once."""
+    """Return the languages of the passages, answers and user messages, in this order."""
     sides = (
         [passage.text for passage in trace.contexts],
         [text for text in trace.outputs if text],

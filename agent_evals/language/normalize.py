@@ -1,4 +1,4 @@
-"""Put texts in one form, so that they can be compared whatever their case, spacing or quotes."""
+"""Normalise text, so that case, spacing and quotation marks do not affect a comparison."""
 
 import re
 import unicodedata
@@ -13,17 +13,17 @@ _NUMBER_MARK_OR_SYMBOL = re.compile(r"((?<=\d)\.(?=\d)|(?<![^\W_])-(?=\d))|[\W_]
 
 
 def folded(text: str) -> str:
-    """In one letter case, with single spaces. Automatic splits rest on this exact form."""
+    """Casefold the text and collapse its spaces. Automatic splits depend on this exact form."""
     return " ".join(text.casefold().split())
 
 
 def plain_punctuation(text: str) -> str:
-    """With straight quotes and hyphens, and without invisible characters."""
+    """Straighten quotes and hyphens, and remove invisible characters."""
     return text if text.isascii() else text.translate(_TYPOGRAPHY)
 
 
 def normalise(text: str, rule: StringRule) -> str:
-    """The form in which a whole value is compared."""
+    """Normalise a whole value, to compare it for equality."""
     text = unicodedata.normalize("NFC", text)
     if rule == "exact":
         return text
@@ -38,7 +38,7 @@ def _keep_meaning(match: re.Match[str]) -> str:
 
 @lru_cache(maxsize=16)  # one reply is asked for several times in a row
 def searchable(text: str, rule: StringRule) -> str:
-    """The form in which a phrase is looked for: a curly quote or a line break changes nothing."""
+    """Normalise a text, to search it for a phrase whatever its quotes and line breaks."""
     if rule != "exact":
         text = re.sub(r"\s+", " ", plain_punctuation(text))
     return normalise(text, rule)

@@ -1,4 +1,4 @@
-"""Find and mask personal data and keys in text."""
+"""Find and mask personal data (PII) and API keys in text."""
 
 import re
 import unicodedata
@@ -123,14 +123,14 @@ def _narrow(found: re.Match[str]) -> str:
 
 
 def _shorter_matches(candidate: str) -> Iterator[str]:
-    """A match may have run on into the next word or number, so try it shorter too."""
+    """Yield a match and shorter forms of it, since it may include the next word or number."""
     while candidate:
         yield candidate
         candidate = candidate.rpartition(" ")[0] if len(candidate) > 12 else ""
 
 
 def find_pii(text: str, regions: Collection[str] = REGIONS) -> list[Finding]:
-    """Each finding in order. Where two overlap, the kind with the stronger check wins."""
+    """Return the findings in order. Where two overlap, the more strictly validated kind wins."""
     text = _ESCAPE.sub("\n\n", _WIDE.sub(_narrow, text))  # places stay the same
     findings = []
     for kind, pattern in _COMPILED.items():
@@ -149,7 +149,7 @@ def find_pii(text: str, regions: Collection[str] = REGIONS) -> list[Finding]:
 
 
 def mask_pii(value: Any) -> Any:
-    """A copy of JSON data with no secret, and `[email]`, `[phone]` and so on for what was found."""
+    """Return a copy of JSON data with secrets masked, and `[email]` and so on for PII."""
     return _mask(redacted(value))
 
 
@@ -170,5 +170,5 @@ def _mask(value: Any, cue: str = "") -> Any:
 
 
 def _cue_of(key: str) -> str:
-    """A field's name tells what its bare digits are, as the words before them do in a text."""
+    """Return "ssn " or "phone " if a field's name says that its digits are one of those."""
     return next((cue for cue, name in _FIELDS.items() if name.search(key)), "")

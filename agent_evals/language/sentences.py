@@ -1,4 +1,4 @@
-"""Cut text into sentences that are exact substrings of it."""
+"""Split text into sentences, each an exact substring of it."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _WRAPPED_FROM = 40  # a shorter line was ended on purpose
 
 
 def split(text: str) -> list[str]:
-    """The sentences, list items, headings and table rows, without their Markdown markers."""
+    """Return the sentences, list items, headings and table rows, without Markdown markers."""
     return [
         piece.strip()
         for block in _blocks(text)
@@ -51,7 +51,7 @@ def labels(text: str) -> set[str]:
 
 
 def _blocks(text: str) -> Iterator[str]:
-    """Lines, with those joined that wrap in the middle of a sentence."""
+    """Yield the lines, joining those that wrap in the middle of a sentence."""
     block: list[str] = []
     for line in text.splitlines(keepends=True):
         marker = _MARKER.match(line)
@@ -91,7 +91,7 @@ def _sentences(block: str) -> Iterator[str]:
 
 
 def _ends(text: str) -> Iterator[int]:
-    """Where each sentence but the last one ends."""
+    """Yield the offset at which each sentence but the last one ends."""
     start = 0
     for stop in range(_STRETCH, len(text) + _STRETCH, _STRETCH):
         start = max(start, stop - 2 * _STRETCH)

@@ -1,4 +1,4 @@
-"""The words of each language that negate, and those that carry no content."""
+"""Words that carry no content: stop words, negations, greetings and thanks."""
 
 import re
 from functools import cache
@@ -54,6 +54,7 @@ _NEGATE_INSIDE_WORDS = ("ko", "tr")  # as Burmese does, so a list of words finds
 
 
 def is_known(language: str) -> bool:
+    """Return whether the word lists find all the negations of this language."""
     is_listed = language in _NEGATIONS or language in _WITHOUT_SPACES
     return is_listed and language not in _NEGATE_INSIDE_WORDS
 
@@ -66,6 +67,7 @@ def negations(language: str) -> frozenset[str]:
 
 @cache
 def fillers(language: str) -> frozenset[str]:
+    """Return the language's stop words."""
     if language in _FILLERS or language not in _NEGATIONS:
         own = _FILLERS.get(language, _FILLERS[ENGLISH]).split()
     else:
@@ -92,10 +94,11 @@ _FAREWELL = re.compile(
 
 
 def is_courtesy(text: str) -> bool:
+    """Return whether a text is only a greeting, thanks or an apology."""
     parts = re.split(r"[,.!，。！]", plain_punctuation(text))
     return all(_COURTESY.fullmatch(part.strip()) for part in parts)
 
 
 def is_farewell(text: str) -> bool:
-    """Whether a text is only thanks or a goodbye. "OK" alone may approve something, so is none."""
+    """Return whether a text is only thanks or a goodbye. "OK" is not: it may be an approval."""
     return bool(_FAREWELL.fullmatch(" ".join(re.findall(r"[\w?？]+", text)) + " "))

@@ -1,4 +1,4 @@
-"""Turn text into words and terms that can be compared."""
+"""Split text into words, and stem them into terms that can be compared."""
 
 import re
 import threading
@@ -40,7 +40,7 @@ _stemming = threading.Lock()  # a stemmer cannot be shared between threads
 
 
 def words(text: str) -> list[str]:
-    """Words and numbers as written. ICU finds them in scripts that have no spaces."""
+    """Return the words and numbers as written. ICU finds them in scripts that have no spaces."""
     if not text.isascii():
         # NFKC would take apart a vowel of Thai and Lao, which ICU's dictionaries have whole.
         text = unicodedata.normalize("NFKC", text).replace("’", "'")
@@ -63,14 +63,14 @@ def _words_in_run(run: str) -> list[str]:
 
 
 def terms(text: str, language: str = ENGLISH) -> list[str]:
-    """Content words, case-folded and stemmed, with numbers in one form."""
+    """Return the content words, casefolded and stemmed, with numbers in one form."""
     if language in ("fr", "it"):  # l'eau is two words
         text = re.sub("['’]", " ", text)
     return list(filter(None, map(_terms_of(language), words(text))))
 
 
 def term(word: str, language: str = ENGLISH) -> str:
-    """The form in which a word is compared, or "" if it carries no content."""
+    """Return a word's stem, or "" for a stop word."""
     return _terms_of(language)(word)
 
 

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.values import clip
-from agent_evals.files.disk import Kind, starts_with
+from agent_evals.files.disk import OutputKind, starts_with
 from agent_evals.reports.terminal import totals, trial_name
 from agent_evals.reports.text import change, number, span, visible
 from agent_evals.runner.storage.store import Run, flat
@@ -24,7 +24,7 @@ _OPENINGS = (
     r"## (PASS|FAIL|INCONCLUSIVE): ",
     r"case_id,trial,verdict,status,",
 )
-REPORT = Kind("a report that agent-evals wrote", starts_with("|".join(_OPENINGS)))
+REPORT = OutputKind("a report that agent-evals wrote", starts_with("|".join(_OPENINGS)))
 
 
 def junit(run: Run, comparison: Comparison | None) -> str:

@@ -2,8 +2,10 @@
 
 import pytest
 from scipy.special import bdtr, stdtr, stdtrit
+from scipy.stats import mannwhitneyu
 
 from agent_evals.analysis.statistics import coin_tail, t_quantile, t_tail
+from agent_evals.review.calibration import _auroc
 
 SIZES = [1, 2, 3, 4, 7, 19, 30, 99, 1000, 1001, 12_345, 1_000_000]
 
@@ -21,3 +23,8 @@ def test_a_fair_coin(flips):
     for heads in {0, flips // 10, flips // 3, flips * 49 // 100, flips // 2, flips}:
         expected = bdtr(heads, flips, 0.5)
         assert coin_tail(heads, flips) == pytest.approx(expected, rel=1e-8, abs=1e-300)
+
+
+def test_the_area_under_the_roc_curve_with_ties():
+    good, bad = [0.9, 0.5, 0.5, 0.1, 1.0], [0.5, 0.0, 0.9, 0.1]
+    assert _auroc(good, bad) == pytest.approx(mannwhitneyu(good, bad).statistic / 20)

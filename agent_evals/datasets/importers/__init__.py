@@ -1,4 +1,4 @@
-"""Other tools' files of cases.
+"""Import the case files of other evaluation tools.
 
 Each module's `translate` puts that tool's rows into names that we know, and gives any other row
 back as it is. It raises ValueError, naming the part that has no equivalent.
@@ -40,7 +40,7 @@ def translate(row: Fields, *, input_is_named: bool = False) -> Fields:
 
 
 def is_bookkeeping(name: str, row: Fields) -> bool:
-    """Whether the tool that wrote this row defines the key, as something that needs no check."""
+    """Return whether the tool that wrote this row uses the key for data that needs no check."""
     if "run_type" in row or name == "Unnamed: 0":  # all of a LangSmith run; pandas' index
         return True
     return any(
@@ -50,22 +50,22 @@ def is_bookkeeping(name: str, row: Fields) -> bool:
 
 
 def path_of(name: str, row: Fields) -> str:
-    """Where a key of the translated row stood in the row as it was written."""
+    """Return the path that a key of the translated row had in the original."""
     return f"item.{name}" if name not in row and "item" in row else name
 
 
 def is_whole_file(data: Any) -> bool:
-    """Whether the keys beside a document's cases are promptfoo's or ADK's."""
+    """Return whether a document has the top-level keys of promptfoo or ADK."""
     return isinstance(data, Mapping) and not _OF_WHOLE_FILES.isdisjoint(data)
 
 
 def whole_file(data: Any, name: str) -> Any:
-    """A JSON or YAML document, with what it says of all its rows moved into them."""
+    """Return a JSON or YAML document with its file-wide settings copied into each row."""
     return promptfoo.whole_file(adk.whole_file(data, name))
 
 
 def is_header(names: Sequence[str]) -> bool:
-    """Whether these columns are another tool's, where we know none of them for an input."""
+    """Return whether these columns are the header of another tool's table."""
     return (
         any(map(promptfoo.is_check, names))
         or langsmith.is_header(names)
@@ -74,7 +74,7 @@ def is_header(names: Sequence[str]) -> bool:
 
 
 def is_column(name: str, headers: Sequence[str]) -> bool:
-    """Whether a column is a translator's to read, however close its name is to one of ours."""
+    """Return whether an importer reads this column, even if it looks like a typo of ours."""
     if any(map(promptfoo.is_check, headers)):
         return name.startswith("__") or not known_field(name)
     return bool(_COLUMN.fullmatch(name)) and not known_field(name)

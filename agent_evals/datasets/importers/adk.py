@@ -1,4 +1,4 @@
-"""Test files and eval sets of Google's Agent Development Kit, in the old and the new schema."""
+"""Import test files and eval sets of Google's Agent Development Kit, old and new."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +19,7 @@ _SESSIONS = ("session_input", "initial_session")
 
 
 class _Part:
-    """A mapping of ADK's, which writes a key as `user_content` or as `userContent`."""
+    """A mapping in an ADK file, whose keys may be in snake case or camel case."""
 
     def __init__(self, data: Any, path: str = "") -> None:
         self.data, self._path = mapping(data, path), path
@@ -50,7 +50,7 @@ class _Part:
 
 
 def whole_file(data: Any, name: str) -> Any:
-    """ADK plays the rows of an old test file as one conversation."""
+    """Join the rows of an old test file into one conversation, as ADK plays them."""
     if not isinstance(data, list) or not name.lower().removesuffix(".gz").endswith(".test.json"):
         return data
     keys = {key for turn in data for key in turn} if _are_old_turns(data) else set()

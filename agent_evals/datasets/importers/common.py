@@ -1,4 +1,4 @@
-"""What the translators share."""
+"""Helpers that the importers share."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ from agent_evals.datasets.keys import Fields
 
 
 def mapping(value: Any, name: str) -> Fields:
-    """Null is an empty mapping, and a table's cell holds one as text."""
+    """Return the value as a mapping, parsing a cell's text. Null gives an empty one."""
     value = as_data(value)
     if value is None or isinstance(value, Mapping):
         return {str(key): item for key, item in (value or {}).items()}
@@ -29,7 +29,7 @@ def without(row: Fields, *names: str) -> Fields:
 
 
 def merged(row: Fields, more: Fields) -> Fields:
-    """Neither side's value is lost."""
+    """Merge two rows. Raises ValueError if they give one key different values."""
     for key in row.keys() & more.keys():
         if None not in (row[key], more[key]) and row[key] != more[key]:
             raise ValueError(f"{key!r} is given twice, with different values")
@@ -37,12 +37,12 @@ def merged(row: Fields, more: Fields) -> Fields:
 
 
 def has_keys(row: Fields, *names: str) -> bool:
-    """In any spelling, as a spreadsheet's user may have retyped the header."""
+    """Return whether the row has all these keys, in any spelling."""
     return set(map(canonical, row)).issuperset(names)
 
 
 def respelled(row: Fields, *names: str) -> Fields:
-    """With the keys that stand for these names spelt as the names."""
+    """Return the row with any other spelling of these keys replaced by the given one."""
     new = {key: name for key in row if (name := canonical(key)) in names and name not in row}
     return {new.get(key, key): value for key, value in row.items()}
 
@@ -52,7 +52,7 @@ def has_field(row: Fields, *field: str) -> bool:
 
 
 def all_of(requirements: Iterable[str]) -> str | None:
-    """Several requirements as one `behavior`."""
+    """Join several requirements into one `behavior`."""
     texts = list(requirements)
     if len(texts) < 2:
         return texts[0] if texts else None
@@ -60,12 +60,12 @@ def all_of(requirements: Iterable[str]) -> str | None:
 
 
 def literal(value: Any) -> str:
-    """A text, or a list of texts, as a rule writes it."""
+    """Return a text, or a list of texts, as a CEL literal."""
     return json.dumps(value, ensure_ascii=False)
 
 
 def chat_input(messages: list[Any]) -> Any:
-    """One user message is its text. A longer chat is sent whole, as a graph's own input."""
+    """Return a lone user message as text, and a longer chat as a `messages` input."""
     if len(messages) == 1:
         only = messages[0]
         if isinstance(only, list) and len(only) == 2:

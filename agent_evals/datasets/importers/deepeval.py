@@ -1,4 +1,4 @@
-"""Goldens as deepeval's `save_as` writes them."""
+"""Import goldens as deepeval's `save_as` writes them."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""LangSmith's examples: `inputs`, with the reference in `outputs`."""
+"""Import LangSmith's examples: `inputs`, with the reference in `outputs`."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ def _is_input(name: str) -> bool:
 
 
 def is_header(names: Sequence[str]) -> bool:
-    """Words such as "Input data" may be a title, so they count only beside an output."""
+    """Return whether this is LangSmith's header. "Input data" alone may be only a title."""
     inputs = [name for name in names if _is_input(name)]
     if any(name.lower().startswith("output") for name in names):
         return bool(inputs)
@@ -61,7 +61,7 @@ def translate(row: Fields, *, input_is_named: bool = False) -> Fields:
 
 
 def _nested(row: Fields) -> tuple[Fields, dict[str, str]]:
-    """The row with its columns gathered, and the column that each path came from."""
+    """Nest columns such as `inputs.question`. Also return the column that each path came from."""
     nested, paths = dict(row), {}
     for column in row:
         flat = _FLAT.fullmatch(column)
@@ -150,7 +150,7 @@ def _is_message(value: Any) -> bool:
 
 
 def _last_reply(messages: list[Any], path: str) -> Fields:
-    """The answer and the calls that follow the last user message."""
+    """Return the answer and the calls after the last user message, as expectations."""
     answer: str | None = None
     calls: list[Fields] = []
     for message in messages:

@@ -1,4 +1,4 @@
-"""Items of OpenAI's Evals API, and samples of its older `evals` framework."""
+"""Import items of OpenAI's Evals API, and samples of its older `evals` framework."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,7 @@
-"""promptfoo's tests: `vars` and `assert`, or a table with `__expected` columns."""
+"""Import promptfoo's tests: `vars` and `assert`, or a table with `__expected` columns.
+
+A text assertion becomes a rule, since `must_include` ignores case and minds word boundaries.
+"""
 
 import json
 import re
@@ -53,7 +56,7 @@ def is_search(name: str) -> bool:
 
 
 def from_cell(cell: Any) -> Fields:
-    """The assertion in an `__expected` column."""
+    """Parse the assertion in an `__expected` column."""
     text = compact(cell).strip()
     for prefix, kind in _OLD_PREFIXES.items():
         if text.startswith(prefix):
@@ -64,7 +67,7 @@ def from_cell(cell: Any) -> Fields:
 
 
 def expectations(checks: list[tuple[str, Any]], variables: Fields) -> Fields:
-    """`checks` are the assertions, each with the key that holds it."""
+    """Translate assertions, each given with the key that holds it, into expectations."""
     found: dict[str, list[Any]] = defaultdict(list)
     for key, check in checks:
         for field, value in _read(key, mapping(check, key), variables):
@@ -188,7 +191,7 @@ def _phrases(kind: str, value: Any) -> list[str]:
 
 
 def _filled(value: Any, variables: Fields, key: str) -> Any:
-    """With each `{{name}}` replaced by its variable."""
+    """Replace each `{{name}}` with its variable."""
     if isinstance(value, list):
         return [_filled(item, variables, key) for item in value]
     if not isinstance(value, str):
@@ -215,7 +218,7 @@ def is_check(column: str) -> bool:
 
 
 def whole_file(data: Any) -> Any:
-    """Lay a configuration's `defaultTest` under each of its tests."""
+    """Merge a configuration's `defaultTest` into each of its tests."""
     if not isinstance(data, Mapping) or has_input_or_recording(map(str, data)):
         return data
     if data.keys().isdisjoint({"prompts", "providers", "defaultTest"}):

@@ -1,4 +1,4 @@
-"""Test sets that ragas generated, from 0.0 to 0.4."""
+"""Import the test sets that ragas 0.0 to 0.4 generates."""
 
 import re
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ def translate(row: Fields) -> Fields:
 
 
 def _of_0_0(row: Fields) -> Fields:
-    """Both the passage and the answer stand in a list of one."""
+    """Translate a row of ragas 0.0, which wraps the passage and the answer in lists."""
     passages, answer = row["ground_truth_context"], row.get("ground_truth")
     if "episode_done" in row:
         passages = listed(passages, "ground_truth_context") or None
@@ -53,5 +53,5 @@ def _of_0_1(row: Fields) -> Fields:
 
 
 def without_hops(passages: list[str] | None) -> list[str] | None:
-    """The passages of a question that needs several start with `<1-hop>`, `<2-hop>` and so on."""
+    """Remove the `<1-hop>` and `<2-hop>` marks that ragas puts before passages."""
     return passages and [_HOP.sub("", passage) for passage in passages]

@@ -58,14 +58,16 @@ async def run_agent(
         return attempt, delivery
 
     if settings.retries:
-        attempt, delivery = await retrying(
+        with_retries = retrying(
             settings.retries,
             lambda outcome: None if outcome.failed else outcome.result()[0].provider_error,
             lambda outcome, _: lost.append(outcome.result()[0].trace),
             longest_wait=LONGEST_BACKOFF,
-        )(run_once)
+        )
+        last: tuple[Attempt, Delivery | None] = await with_retries(run_once)
     else:
-        attempt, delivery = await run_once()
+        last = await run_once()
+    attempt, delivery = last
     trace = attempt.trace
     for earlier in lost:
         if earlier.user_usage and trace.user_usage:

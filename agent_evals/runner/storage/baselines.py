@@ -11,11 +11,11 @@ from pydantic import BaseModel
 from agent_evals.analysis.tally import PASS_RATE, CaseTally, MetricInfo, Origin, Tally, Values
 from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.models import validated
-from agent_evals.files.disk import Kind, read_json, starts_with, write_output
+from agent_evals.files.disk import OutputKind, read_json, starts_with, write_output
 from agent_evals.runtime.secrets import redacted
 
 FORMAT = 1
-_KIND = Kind("a baseline", starts_with(r'\s*\{\s*"baseline_format"'))
+_KIND = OutputKind("a baseline", starts_with(r'\s*\{\s*"baseline_format"'))
 
 
 class _Origin(BaseModel):
