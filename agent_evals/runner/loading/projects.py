@@ -17,8 +17,8 @@ from agent_evals.files.disk import read_json, read_text
 from agent_evals.runner.loading.imports import Loaded, add_to_path, load
 from agent_evals.runtime.user_files import as_usage_error
 
-# For each variable that a project lists: a digest of the value that was set for it, or
-# null if the shell's was kept. This is in the environment so that it goes wherever the values go.
+# Holds a digest of each value that a project has set. It is itself in the environment, so that it
+# goes wherever the values go.
 _RECORD = "AGENT_EVALS_PROJECT_ENV"
 
 
@@ -33,12 +33,11 @@ def set_project_environment(env: Any, path: Path) -> None:
         env = DotEnv(None, io.StringIO(text, newline=None), override=False).dict()
     if not isinstance(env, Mapping):
         raise UsageError(f"{path}: `env` is the path of a file, or a mapping of names to values")
-    shell, record = dict(os.environ), dict[str, str | None]()
+    shell, record = dict(os.environ), dict[str, str]()
     listed = {alias for name in env for alias in _aliases(name)}
     kept = {name: value for name, value in earlier.items() if name not in listed}
     for name, value in {**kept, **env}.items():
         in_shell = [alias for alias in _aliases(name) if alias in shell]
-        record |= dict.fromkeys(in_shell)
         if name not in shell and value is not None:
             # An alias is set rather than left out, or the graph's own `load_dotenv()` would set it.
             given = [shell[alias] for alias in in_shell] or [str(value)]
@@ -53,12 +52,6 @@ def forget_project_environment() -> dict[str, str]:
     record = json.loads(os.environ.pop(_RECORD, "{}"))
     unchanged = [name for name in record if digest(os.environ.get(name)) == record[name]]
     return {name: os.environ.pop(name) for name in unchanged}
-
-
-def shell_overrides() -> dict[str, str]:
-    """Return the shell's values that took the place of the project's."""
-    record = json.loads(os.environ.get(_RECORD, "{}"))
-    return {name: text for name, text in os.environ.items() if record.get(name, "") is None}
 
 
 def _aliases(name: str) -> list[str]:
