@@ -11,8 +11,9 @@ from typing import Any
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.trace import ToolCall, Trace
+from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.dialogue import DialogueTurn, exchanges, question_of, role_of
-from agent_evals.traces.recorded import ResultRules, recorded_trace
+from agent_evals.traces.recorded import recorded_trace
 
 _QUIET = {
     "deepeval": {

@@ -31,9 +31,10 @@ from agent_evals.core.trace import Interrupt, Trace
 from agent_evals.core.values import plain
 from agent_evals.files.disk import DISK_FULL, is_disk_full
 from agent_evals.runtime.threads import is_ctrl_c, wait_or_cancel
+from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.events import ModelEvent
 from agent_evals.traces.inputs import NoMessage, attachments_of
-from agent_evals.traces.recorded import ResultRules, case_inputs
+from agent_evals.traces.recorded import case_inputs
 
 CLOSING_SECONDS = 30
 
@@ -80,7 +81,7 @@ async def run_trial(
 class _Trial:
     def __init__(self, stage: Stage) -> None:
         self.stage, self.recorder = stage, stage.recorder
-        self.conversation = Conversation(self.recorder.events)
+        self.conversation = Conversation(self.recorder)
         self.answers = deque(stage.case.resume)
         self.fault: str | None = None
         self.cause: BaseException | None = None  # of that fault
@@ -233,7 +234,7 @@ class _Trial:
 
     def _record_pause(self, pause: Pause, **answer: Any) -> None:
         noted = Interrupt(value=plain(pause.value), turn=self.recorder.turn, **answer)
-        self.conversation.interrupts.append(noted)
+        self.recorder.note_pause(noted)
 
     async def _close(self, session: Session) -> None:
         try:

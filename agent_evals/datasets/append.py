@@ -19,8 +19,9 @@ from agent_evals.datasets.keys import AS_METADATA
 from agent_evals.datasets.rows import to_row
 from agent_evals.files.disk import locked, read_text, write_atomically
 from agent_evals.language.pii import mask_pii
+from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.inputs import Given, WithAttachments, content_of
-from agent_evals.traces.recorded import ResultRules, case_inputs, recorded_trace
+from agent_evals.traces.recorded import case_inputs, recorded_trace
 
 _RECORDING = (
     "messages",

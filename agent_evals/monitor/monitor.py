@@ -42,7 +42,8 @@ from agent_evals.monitor.work_queue import WorkQueue
 from agent_evals.runner.scorer import Scorer, resolve_metrics
 from agent_evals.runtime.secrets import Secrets, masked, redacting
 from agent_evals.runtime.threads import run_sync
-from agent_evals.traces.recorded import ResultRules, recorded_trace
+from agent_evals.traces.calls import ResultRules
+from agent_evals.traces.recorded import recorded_trace
 
 RECENT = 1000  # unsampled events that are remembered, in case feedback comes
 WAITING_FEEDBACK = 100_000

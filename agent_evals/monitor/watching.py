@@ -15,8 +15,8 @@ from agent_evals.adapters.protocol import Pause
 from agent_evals.core.case import Case
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import compact, plain, shallow_copy
+from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.inputs import attachments_of
-from agent_evals.traces.recorded import ResultRules
 
 
 def case_of(given: Any) -> Case:
@@ -39,7 +39,7 @@ class Watch:
 
     def end(self, error: BaseException | None) -> None:
         self.recorder.close(abandon=False)
-        self.recorder.events.output = shallow_copy(self.recorder.events.output)
+        self.recorder.output = shallow_copy(self.recorder.output)
         self.error, self.latency = error, time.perf_counter() - self.started
         if error is None or isinstance(error, Exception):  # not a caller who stopped listening
             self.on_end(self)
@@ -52,10 +52,14 @@ class Watch:
             pauses = [Pause(None) for node in events.nodes if node.paused][:1]
             written = events.keys_written(0) if unwrapped(agent.graph).checkpointer else None
             exchange.reply = reply_of_state(
-                events.output, given, pauses, written, agent.layout, agent.options
+                self.recorder.output, given, pauses, written, agent.layout, agent.options
             )
         conversation = Conversation(
-            events, agent.parts.visibility(), [exchange], error=self.error, latency=self.latency
+            self.recorder,
+            agent.parts.visibility(),
+            [exchange],
+            error=self.error,
+            latency=self.latency,
         )
         trace = trace_of(conversation, agent.options, ResultRules())
         if trace.status == "interrupted":  # in production, a pause is no fault

@@ -33,7 +33,8 @@ from agent_evals.runner.settings import DEFAULT_SETTINGS
 from agent_evals.runner.storage.store import Run, load_run
 from agent_evals.runner.variants import apply_variant, as_variant, check_variants, plan_variants
 from agent_evals.runtime.threads import call, run_sync
-from agent_evals.traces.recorded import ResultRules, recorded_trace
+from agent_evals.traces.calls import ResultRules
+from agent_evals.traces.recorded import recorded_trace
 
 
 @show_options()

@@ -22,7 +22,7 @@ from agent_evals.core.models import Strict, Strings
 from agent_evals.core.scenario import Mocks
 from agent_evals.runner.options import DEFAULT_MAX_REPEATS, OPTIONS, Kind
 from agent_evals.scenarios.tapes.fixture import Replay
-from agent_evals.traces.recorded import ResultRules
+from agent_evals.traces.calls import ResultRules
 
 Model = TypeVar("Model", bound=type[Strict])
 

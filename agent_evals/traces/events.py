@@ -1,11 +1,19 @@
-"""What the recorder notes down. `start` and `end` are ticks of one counter."""
+"""The events that every source of a trace is read into. `builder.py` makes the trace of them.
 
+A reader only says what happened, when, and inside what. It decides nothing about outcomes.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from agent_evals.core.trace import CallStatus, ToolCall
+from agent_evals.core.attachments import Attachment
+from agent_evals.core.gaps import Gap
+from agent_evals.core.trace import CallStatus, Interrupt, ToolCall
 from agent_evals.core.usage import Tokens
 from agent_evals.traces.content import ToolResult
+from agent_evals.traces.schemas import Schema
 
 
 class ServerError(Exception):
@@ -16,70 +24,119 @@ class ServerError(Exception):
 
 @dataclass(eq=False, kw_only=True, slots=True)
 class Event:
-    name: str
-    turn: int
-    start: int
+    """Something that happened in a run. A plain `Event` is a graph or a chain around others."""
+
+    start: int  # on a clock that all events of the run share; only the order matters
     end: int | None = None
+    turn: int = 0
+    of_run: bool = False  # the source gives it for the whole run, and names no turn
     parent: "Event | None" = None
-    node: "NodeEvent | None" = None  # the nearest node around this span
-    tool: "ToolEvent | None" = None  # the nearest tool around this span
+    name: str = ""
     is_graph: bool = False  # whether nodes ran directly in it
+
+    def ancestors(self) -> Iterator["Event"]:
+        """Yield the events around this one, from the innermost."""
+        event = self.parent
+        while event:
+            yield event
+            event = event.parent
+
+    @property
+    def node(self) -> "NodeEvent | None":
+        """The innermost node around this event."""
+        event = self.parent
+        while event and not isinstance(event, NodeEvent):
+            event = event.parent
+        return event
+
+    @property
+    def tool(self) -> "ToolEvent | None":
+        """The innermost tool run around this event."""
+        return next((event for event in self.ancestors() if isinstance(event, ToolEvent)), None)
 
     @property
     def task(self) -> str:
         """LangGraph's namespace of the task, which stays the same across retries and resumes."""
-        return self.node.namespace if self.node else ""
+        return node.namespace if (node := self.node) else ""
 
     @property
     def path(self) -> str | None:
-        return self.node.full_name if self.node else None
+        """The name of the node around this event, after those of the nodes around that."""
+        return node.full_name if (node := self.node) else None
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
 class NodeEvent(Event):
+    """One attempt at running a node of a graph."""
+
     namespace: str
     full_name: str
     superstep: int | None  # None for a task of the functional API
-    prebuilt: bool  # a node of LangChain's create_agent
+    branch: Sequence[Any] = ()  # LangGraph's path of the task, which numbers parallel `Send`s
+    prebuilt: bool = False  # a node of LangChain's create_agent
     given: Any = None
     update: Any = None
+    effect: str = "once"  # of a node that recurs, a digest that is equal if it did the same
     paused: bool = False
     out_of_steps: bool = False  # its state said that the step limit was at hand
     handed_back: frozenset[str] = frozenset()  # the keys that a subgraph inside it returned
 
     @property
     def keys_written(self) -> set[str]:
-        """What a subgraph wrote counts for its own nodes."""
+        """The state keys that it wrote. What a subgraph wrote counts for that graph's nodes."""
         return {key for key, _ in self.update or ()} - self.handed_back
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
-class ModelEvent(Event):
-    prompt: list[Any]
-    offered: list[Any] = field(default_factory=list)
-    structured: str | None = None  # the name of the schema, if a structured reply was asked for
-    model: str | None = None
-    answered: bool = False
-    message_id: str | None = None
+class MessageEvent(Event):
+    """A message that is no step of the agent: the user's, a system prompt, or a canned reply."""
+
+    role: Literal["system", "user", "assistant"]
     text: str = ""
-    cut_off: bool = False  # at its limit of tokens
-    commentary: str = ""
-    unread: list[str] = field(default_factory=list)  # why parts of the reply were not understood
-    error: BaseException | None = None
+    attachments: Sequence[Attachment] = ()
+    simulated: bool = False
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class ReplyEvent(Event):
+    """One step's text and requests for tools. Unless it is a `ModelEvent`, code wrote them."""
+
+    text: str = ""
+    commentary: str = ""  # said to the user on the way, and no part of the answer
+    attachments: Sequence[Attachment] = ()
+    internal: bool = False  # the user never got its text
     requests: list[ToolCall] = field(default_factory=list)
-    server_calls: list[ToolCall] = field(default_factory=list)
+    rejected: Sequence[ToolCall] = ()  # those of the requests that the source marks as invalid
+    message_id: str | None = None
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class ModelEvent(ReplyEvent):
+    """One call to a model, with its reply if it `answered`."""
+
+    answered: bool = False
+    model: str | None = None
     tokens: Tokens | None = None
+    prompt: Sequence[Any] = ()
+    offered: Sequence[Any] = ()  # the definitions of the tools that it could call
+    structured: str | None = None  # the name of the schema, if a structured reply was asked for
+    server_calls: Sequence[ToolCall] = ()  # those that the provider ran itself
+    cut_off: bool = False  # at its limit of tokens
+    error: BaseException | None = None
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
 class ToolEvent(Event):
+    """One run of a tool."""
+
     call_id: str | None
-    args: dict[str, Any] | str
+    args: Any  # a mapping, or a lone value without its name, or None if they were not recorded
     status: CallStatus = "unknown"
     result: str | None = None
+    artifact: Any = None
     handled: bool = False  # the tool turned its own exception into a message
     error: BaseException | None = None
-    documents: list[str] = field(default_factory=list)
+    documents: Sequence[str] = ()
     found_nothing: bool = False
     read_only: bool = False  # by MCP's `readOnlyHint`
     handoff: bool = False
@@ -87,44 +144,110 @@ class ToolEvent(Event):
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
-class RetrievalEvent(Event):
-    query: str
-    documents: list[str] = field(default_factory=list)
+class ResultsEvent(Event):
+    """Tool messages that were seen together: in a log, in a node's update or in a prompt."""
 
-
-@dataclass(slots=True)
-class ToolMessages:
-    """Tool messages seen together, in the update of a node or at the end of a prompt."""
-
-    at: int
-    node: NodeEvent | None
     results: list[ToolResult]
-    task: str  # the one in which they were seen
+    is_logged: bool = False  # a log holds each result once, whereas states and prompts repeat them
     reply_id: str | None = None  # of the message that asked for them, if it was seen with them
+    unread: Sequence[Gap] = ()  # what was not understood in the logged message that held them
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class CallListEvent(Event):
+    """Calls that the source lists as `{name, args, result, status}`. Other events may show them."""
+
+    calls: list[dict[str, Any]]
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class RetrievalEvent(Event):
+    """Passages that a retriever found, that a log holds, or that the agent returned."""
+
+    origin: Literal["retriever", "log", "agent"] = "retriever"
+    query: str = ""
+    documents: Sequence[str] = ()
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class AnswerEvent(Event):
+    """The answer of a turn, where the source states it. None says that there was none."""
+
+    text: str | None
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class PauseEvent(Event):
+    """A pause for a person."""
+
+    interrupt: Interrupt
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class GapEvent(Event):
+    """Something that the source did not show, or that its reader did not understand."""
+
+    gap: Gap
 
 
 @dataclass(slots=True)
-class WrittenRequest:
-    """A request in a node's update that no watched model made: code or a raw SDK did."""
-
-    at: int
-    node: NodeEvent
-    call: ToolCall
-
-
-@dataclass
 class Events:
-    nodes: list[NodeEvent] = field(default_factory=list)
+    """The events of one run by kind, each kind in the order that they started."""
+
+    messages: list[MessageEvent] = field(default_factory=list)
     models: list[ModelEvent] = field(default_factory=list)
+    code_replies: list[ReplyEvent] = field(default_factory=list)
     tools: list[ToolEvent] = field(default_factory=list)
-    retrievers: list[RetrievalEvent] = field(default_factory=list)
-    answers: list[ToolMessages] = field(default_factory=list)
-    written: list[WrittenRequest] = field(default_factory=list)
-    history: set[str | None] = field(default_factory=set)  # ids of calls in the case's own input
-    parsed: set[str] = field(default_factory=set)  # classes of structured replies that were built
-    output: Any = None  # what the outermost chain returned
-    remote_graphs: list[str] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
+    results: list[ResultsEvent] = field(default_factory=list)
+    call_lists: list[CallListEvent] = field(default_factory=list)
+    retrievals: list[RetrievalEvent] = field(default_factory=list)
+    nodes: list[NodeEvent] = field(default_factory=list)
+    answers: list[AnswerEvent] = field(default_factory=list)
+    pauses: list[PauseEvent] = field(default_factory=list)
+    gaps: list[GapEvent] = field(default_factory=list)
+    clock: Iterator[int] = field(default_factory=itertools.count)
+
+    # Whether callbacks showed each model call and tool run, so that one not shown did not happen.
+    watched: bool = False
+    watched_tools: frozenset[str] = frozenset()  # those that cannot run without being seen
+    schemas: dict[str, Schema] | None = None  # of the agent's tools, if the source lists them
+    read_only: Sequence[str] = ()  # those of the listed tools that have MCP's `readOnlyHint`
+    history: frozenset[str | None] = frozenset()  # the ids of calls in the case's own input
+    parsed: frozenset[str] = frozenset()  # the classes of structured replies that were built
+
+    def add_gap(self, gap: Gap, turn: int | None, at: int | None = None) -> None:
+        """Add a gap in a turn, or with None in the whole run. By default it is the latest event."""
+        start = next(self.clock) if at is None else at
+        self.gaps.append(GapEvent(start=start, gap=gap, turn=turn or 0, of_run=turn is None))
 
     def keys_written(self, turn: int) -> set[str]:
+        """Return the state keys that nodes wrote in a turn."""
         return {key for node in self.nodes if node.turn == turn for key in node.keys_written}
+
+    def address(self, call: ModelEvent | ToolEvent) -> str:
+        """Return a name for a model call or tool run that another run of the case gives it too.
+
+        It holds no id and no time, so parallel nodes may finish in any order. An example is
+        `0/2:tools.1/tool:weather#0`: turn 0, superstep 2, the second task of the node `tools`.
+        """
+        return "/".join([str(call.turn), *self._place(call)])
+
+    def _place(self, event: Event | None) -> list[str]:
+        if event is None:
+            return []
+        outer = self._place(event.parent)
+        if isinstance(event, NodeEvent):
+            task = ".".join([event.name, *(str(n) for n in event.branch if type(n) is int)])
+            return [*outer, task if event.superstep is None else f"{event.superstep}:{task}"]
+        if not isinstance(event, ModelEvent | ToolEvent):
+            return outer
+        is_model = isinstance(event, ModelEvent)
+        alike: list[Event] = [*self.models] if is_model else [*self.tools]
+        number = sum(
+            other.start < event.start
+            and other.turn == event.turn
+            and (is_model or other.name == event.name)
+            and self._place(other.parent) == outer
+            for other in alike
+        )
+        return [*outer, f"model#{number}" if is_model else f"tool:{event.name}#{number}"]

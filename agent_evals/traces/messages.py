@@ -30,20 +30,6 @@ from agent_evals.traces.content import (
     text_of,
 )
 
-__all__ = [
-    "ANSWER_KEYS",
-    "Chat",
-    "ToolResult",
-    "commentary_of",
-    "is_chat_message",
-    "read_call",
-    "read_message",
-    "result_text",
-    "server_calls",
-    "text_of",
-    "with_role",
-]
-
 Fields = Mapping[str, Any]
 
 ROLES = {
@@ -265,6 +251,29 @@ def _read_reply(chat: Chat, fields: Fields, blocks: list[Fields]) -> None:
     chat.model = (fields.get("response_metadata") or {}).get("model_name") or fields.get("model")
     chat.hidden_from_user = fields.get("hidden_from_user") is True
     chat.written_by_code = fields.get("written_by_code") is True
+
+
+def find_answer(state: Fields, last_reply: str | None) -> Any:
+    """Return the answer in an agent's final state, or None if it has none.
+
+    That is a structured response, else the reply that its messages end on, else the value of a key
+    that is named like an answer.
+    """
+    if state.get("structured_response") is not None:
+        return state["structured_response"]
+    named = (state[key] for key in ANSWER_KEYS if state.get(key) not in (None, ""))
+    return last_reply or next(named, None)
+
+
+def turn_start(from_user: Mapping[int, str | None], prompt: str) -> int:
+    """Return the index after the user's own message. Agents pass each other user messages too.
+
+    Args:
+        from_user: The text of each message with the role `user`, by its index in the chat.
+        prompt: What the user said in this turn.
+    """
+    own = [index for index, text in from_user.items() if text == prompt]
+    return max(own or from_user, default=-1) + 1
 
 
 def is_same_call(one: ToolCall, other: ToolCall) -> bool:

@@ -1,32 +1,37 @@
-"""A recorded run becomes the same trace as a live one."""
+"""Read a case's own recording into events: its messages, listed calls, output and contexts."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, get_args
+from collections.abc import Sequence
+from typing import Any, Literal
 
+from agent_evals.core.attachments import Attachment
 from agent_evals.core.case import Case
-from agent_evals.core.errors import ERROR_PATTERN, UsageError, unknown
-from agent_evals.core.gaps import ANSWER_ONLY, Gap
-from agent_evals.core.trace import CallStatus, Message, Status, ToolCall, Trace
-from agent_evals.core.values import clip, compact, is_flat
+from agent_evals.core.errors import UsageError
+from agent_evals.core.gaps import ANSWER_ONLY
+from agent_evals.core.trace import Status, Trace
+from agent_evals.core.values import compact
 from agent_evals.language.stopwords import is_farewell
 from agent_evals.traces import unread
 from agent_evals.traces.blocks import steps_of
+from agent_evals.traces.builder import build_trace
+from agent_evals.traces.calls import ResultRules, is_bare_call, listed_status
 from agent_evals.traces.content import (
-    ToolResult,
     decoded,
-    documents_in,
-    found_nothing,
-    marked_as_failed,
-    passage_of,
-    passages_in,
     read_call,
-    result_text,
 )
-from agent_evals.traces.inputs import Given, WithAttachments, attachments_of
+from agent_evals.traces.events import (
+    AnswerEvent,
+    CallListEvent,
+    Events,
+    MessageEvent,
+    ModelEvent,
+    ReplyEvent,
+    ResultsEvent,
+    RetrievalEvent,
+)
+from agent_evals.traces.inputs import WithAttachments, attachments_of
 from agent_evals.traces.messages import ANSWER_KEYS, Chat, messages_in, read_message
-from agent_evals.traces.schemas import misfits, read_only_tools, search, tool_schemas
+from agent_evals.traces.schemas import read_only_tools, tool_schemas
 
 PAUSED = "GraphInterrupt: the run stopped to wait for an answer"
 UNANSWERED = (
@@ -36,16 +41,8 @@ UNANSWERED = (
 _STEP_LIMIT = re.compile(r"GraphRecursionError|Recursion limit of \d+ reached")
 
 
-@dataclass(frozen=True)
-class ResultRules:
-    """How to read tool results that were not watched."""
-
-    error_pattern: str = ERROR_PATTERN
-    context_tools: Sequence[str] = ()
-
-
 def case_inputs(case: Case) -> list[str | dict[str, Any]]:
-    """What to send to an agent, turn by turn. A bare recording replays its user turns."""
+    """Return what to send to an agent, turn by turn. A bare recording replays its user turns."""
     if case.input is not None:
         return [case.input]
     if case.turns:
@@ -60,9 +57,14 @@ def case_inputs(case: Case) -> list[str | dict[str, Any]]:
 def check_recording(case: Case) -> None:
     """Refuse a recording that cannot be read, without building its trace."""
     _require_recording(case)
-    list(_chats(_with_output_read(case)[0]))
-    if case.tool_calls:
-        _add_listed_calls(TraceBuilder(Trace(), ResultRules()), case)
+    _with_output_read(case, _chats(case))
+    try:
+        for raw in case.tool_calls or ():
+            if not is_bare_call(raw):
+                read_call(raw)
+                listed_status(raw)
+    except ValueError as error:
+        raise UsageError(f"{case.origin}: tool_calls: {error}") from None
 
 
 def _require_recording(case: Case) -> None:
@@ -74,51 +76,127 @@ def _require_recording(case: Case) -> None:
 
 
 def recorded_trace(case: Case, result_rules: ResultRules) -> Trace:
-    """The trace of a case's own recording."""
+    """Return the trace of a case's own recording."""
     _require_recording(case)
-    tools = case.tools or ()
-    log = TraceBuilder(
-        Trace(tools=tool_schemas(tools), read_only=read_only_tools(tools)), result_rules
-    )
-    shows_work = bool(case.messages) and not _is_only_a_request(case)
-    case, is_whole = _with_output_read(case)
-    if case.messages:
-        for chat in _chats(case):
-            log.add(chat)
-    elif case.input is not None or case.turns:
-        for turn, given in enumerate(case_inputs(case)):
-            log.trace.messages.append(_message_of(given, turn))
-            log.turn = turn
-    _add_listed_calls(log, case)
-    if not (is_whole or shows_work or case.tool_calls is not None):
-        log.trace.note_gap(ANSWER_ONLY, "calls")
-    if case.output is not None:
-        log.set_answer(case.output)
-    elif _ends_unanswered(case, log.trace):
-        log.trace.note_gap(UNANSWERED, "closing", turn=log.turn)
-    for gap in case.trace_gaps or ():
-        is_in_a_turn = gap.turn is not None and 0 <= gap.turn < log.trace.turn_count()
-        log.note([gap], gap.turn if is_in_a_turn else None)
-    if case.contexts is not None:
-        log.add_passages(case.contexts, max(len(log.trace.outputs) - 1, 0))
+    events = _events_of(case)
+    try:
+        trace = build_trace(events, result_rules)
+    except ValueError as error:
+        raise UsageError(f"{case.origin}: tool_calls: {error}") from None
     if case.run_error:
-        log.trace.status, log.trace.error = status_of(case.run_error), case.run_error
-        if log.trace.output == "":
-            log.trace.outputs[-1] = None
-    return log.trace
+        trace.status, trace.error = status_of(case.run_error), case.run_error
+        if trace.output == "":
+            trace.outputs[-1] = None
+    return trace
 
 
-def _with_output_read(case: Case) -> tuple[Case, bool]:
+class ChatReader:
+    """Reads chat messages into events, in the order that they were sent."""
+
+    def __init__(self, events: Events) -> None:
+        self.events = events
+        self.turn = 0
+        self.is_asked = False  # whether the user has spoken yet
+        self.is_answered = False  # whether the agent has replied since the user last spoke
+
+    def add(self, chat: Chat) -> None:
+        """Add a message. A user's begins a new turn, if the agent has replied in this one."""
+        events, clock = self.events, self.events.clock
+        if chat.role == "assistant":
+            self.is_answered = True
+            reply = reply_event(chat, start := next(clock), start, self.turn)
+            if isinstance(reply, ModelEvent):
+                events.models.append(reply)
+            else:
+                events.code_replies.append(reply)
+        if chat.results or chat.unread:
+            results = ResultsEvent(start=next(clock), turn=self.turn, results=chat.results)
+            results.is_logged, results.unread = True, chat.unread
+            events.results.append(results)
+        if chat.role == "user":
+            self.turn += self.is_asked and self.is_answered
+            self.is_asked, self.is_answered = True, False
+            self.add_message("user", chat.text, chat.attachments)
+        elif chat.role == "system":
+            self.add_message("system", chat.text, chat.attachments)
+        for gap in chat.unread:
+            if gap.hides != ["results"]:  # the builder finds the calls that such a gap is about
+                events.add_gap(gap, self.turn)
+        if chat.passages is not None:
+            self.add_passages(chat.passages)
+
+    def add_message(
+        self, role: Literal["user", "system"], text: str, attachments: list[Attachment]
+    ) -> None:
+        """Add a message of the user or the system to the current turn."""
+        start, turn = next(self.events.clock), self.turn
+        self.events.messages.append(
+            MessageEvent(start=start, turn=turn, role=role, text=text, attachments=attachments)
+        )
+
+    def add_passages(self, texts: Sequence[str], *, of_run: bool = False) -> None:
+        """Add passages that were retrieved in the current turn, or for the run's last answer."""
+        start, turn = next(self.events.clock), self.turn
+        self.events.retrievals.append(
+            RetrievalEvent(start=start, turn=turn, of_run=of_run, origin="log", documents=texts)
+        )
+
+
+def reply_event(chat: Chat, start: int, end: int, turn: int = 0) -> ReplyEvent:
+    """Return an assistant's message as a model call, or as a reply that code wrote."""
+    if chat.written_by_code:
+        reply = ReplyEvent(start=start)
+    else:
+        reply = ModelEvent(start=start, answered=True, model=chat.model, tokens=chat.tokens)
+    reply.end, reply.turn, reply.internal = end, turn, chat.hidden_from_user
+    reply.text, reply.commentary, reply.attachments = chat.text, chat.commentary, chat.attachments
+    reply.requests, reply.rejected = chat.calls, chat.rejected
+    return reply
+
+
+def _events_of(case: Case) -> Events:
+    reader = ChatReader(events := Events())
+    if case.tools:
+        events.schemas, events.read_only = tool_schemas(case.tools), read_only_tools(case.tools)
+    chats = _chats(case)
+    shows_work = bool(chats) and not _is_only_a_request(chats, case.output)
+    case, chats, is_whole = _with_output_read(case, chats)
+    for chat in chats:
+        reader.add(chat)
+    if not chats and (case.input is not None or case.turns):
+        for turn, given in enumerate(case_inputs(case)):
+            reader.turn = turn
+            reader.add_message("user", compact(given), attachments_of(given))
+    start, turn = next(events.clock), reader.turn
+    if case.tool_calls:
+        listed = CallListEvent(start=start, turn=turn, of_run=True, calls=case.tool_calls)
+        events.call_lists.append(listed)
+    elif chats and not any(chat.calls for chat in chats):
+        _note_unread_calls(case, events)
+    if not (is_whole or shows_work or case.tool_calls is not None):
+        events.add_gap(unread.gap(ANSWER_ONLY, "calls"), None)
+    if case.output is not None:
+        events.answers.append(AnswerEvent(start=start, turn=turn, of_run=True, text=case.output))
+    elif chats and _ends_unanswered(case, reader):
+        events.add_gap(unread.gap(UNANSWERED, "closing"), turn)
+    for gap in case.trace_gaps or ():
+        events.add_gap(gap, gap.turn if gap.turn is not None and 0 <= gap.turn <= turn else None)
+    if case.contexts is not None:
+        reader.add_passages(case.contexts, of_run=True)
+    return events
+
+
+def _with_output_read(case: Case, chats: list[Chat]) -> tuple[Case, list[Chat], bool]:
     """Move an `output` that holds messages, as some tools log it, to the end of `messages`.
 
-    Also return whether it was a whole chat, which shows all the calls, and not a lone reply.
+    Return the case, its messages, and whether that output was a whole chat and not a lone reply.
     """
     if not case.output or not case.output.lstrip().startswith(("[", "{")):
-        return case, False
+        return case, chats, False
     said, is_whole = messages_in(data := decoded(case.output))
     before = case.messages or []
-    if not said or _last_reply(case) == case.output:  # the agent wrote this JSON
-        return case, False
+    if not said or _last_reply(chats) == case.output:  # the agent wrote this JSON
+        return case, chats, False
     if not before and (case.input is not None or case.turns):
         chat = case.model_copy(update={"messages": said})
         if not any(each.role == "user" for each in _chats(chat)):
@@ -127,29 +205,31 @@ def _with_output_read(case: Case) -> tuple[Case, bool]:
     state = data if is_whole and isinstance(data, dict) else {}
     answer = next((state[key] for key in ANSWER_KEYS if isinstance(state.get(key), str)), None)
     update = {"messages": [*before, *said[repeated:]], "output": answer or None}
-    return case.model_copy(update=update), is_whole
+    case = case.model_copy(update=update)
+    return case, _chats(case), is_whole
 
 
-def _last_reply(case: Case) -> str | None:
-    replies = [chat.text for chat in _chats(case) if chat.role == "assistant" and chat.text]
-    return replies[-1] if replies else None
+def _last_reply(chats: list[Chat]) -> str | None:
+    return next((c.text for c in reversed(chats) if c.role == "assistant" and c.text), None)
 
 
-def _is_only_a_request(case: Case) -> bool:
-    """Whether `messages` are what the agent was sent, with nothing between them and `output`."""
-    if case.output is None:
-        return False
-    return list(_chats(case))[-1].role == "user" and _last_reply(case) != case.output
+def _is_only_a_request(chats: list[Chat], output: str | None) -> bool:
+    """Whether the messages are what the agent was sent, with nothing between them and `output`."""
+    return output is not None and chats[-1].role == "user" and _last_reply(chats) != output
 
 
-def _message_of(given: Given, turn: int) -> Message:
-    return Message(
-        role="user", content=compact(given), turn=turn, attachments=attachments_of(given)
-    )
+def _note_unread_calls(case: Case, events: Events) -> None:
+    """Add gaps for a chat that seems to have no calls, but keeps them in a form of its own."""
+    for gap in unread.beside_chat(case.metadata):
+        events.add_gap(gap, None)
+    replies = sorted([*events.models, *events.code_replies], key=lambda reply: reply.start)
+    for reply in replies if case.tool_calls is None else ():
+        for gap in (*unread.in_text(reply.commentary), *unread.in_text(reply.text)):
+            events.add_gap(gap, reply.turn)
 
 
 def run_error_of(trace: Trace) -> str | None:
-    """How a recording says that the run ended as this one did."""
+    """Return the `run_error` with which a recording would end as this trace did."""
     if trace.status == "interrupted":
         return PAUSED
     if trace.status == "step_limit":
@@ -158,248 +238,30 @@ def run_error_of(trace: Trace) -> str | None:
 
 
 def status_of(run_error: str) -> Status:
-    """LangGraph's own errors for a pause and for its step limit are no crashes."""
+    """Return the status that a `run_error` means. A pause and the step limit are no crashes."""
     if run_error == PAUSED:
         return "interrupted"
     return "step_limit" if _STEP_LIMIT.match(run_error) else "error"
 
 
-def _add_listed_calls(log: "TraceBuilder", case: Case) -> None:
-    """The list may repeat the calls of the messages, mark them as failed, or add to them."""
-    known = list(log.trace.tool_calls)
-    try:
-        for raw in case.tool_calls or ():
-            listed = read_call(raw) if known else None
-            same = next((call for call in known if listed and _repeats(listed, call)), None)
-            if same is None:
-                log.add_listed_call(raw)
-                continue
-            known.remove(same)
-            if marked_as_failed(raw) and not same.failed:
-                same.status = "error"
-    except ValueError as error:
-        raise UsageError(f"{case.origin}: tool_calls: {error}") from None
-    if case.messages and not log.trace.tool_calls:
-        log.note(unread.beside_chat(case.metadata), None)
-        for said in log.trace.messages if case.tool_calls is None else ():
-            if said.role == "assistant":
-                log.note(unread.in_text(said.content), said.turn)
-
-
-def _is_bare(raw: dict[str, Any]) -> bool:
-    """Whether a listed call is just a name and plain arguments, which need no interpreting."""
-    name = raw.get("name")
-    return len(raw) == 2 and type(name) is str and bool(name) and is_flat(raw.get("args"))
-
-
-def _repeats(listed: ToolCall, call: ToolCall) -> bool:
-    return listed.name == call.name and listed.args in ({}, call.args)
-
-
-def _ends_unanswered(case: Case, trace: Trace) -> bool:
+def _ends_unanswered(case: Case, reader: ChatReader) -> bool:
     """Whether the chat ends on a user's message that may have needed a reply.
 
     Where the case lists all the calls to make, a request that was ignored shows as a missing call.
     """
-    if not trace.outputs or trace.turn_count() == len(trace.outputs):
+    if reader.is_answered or not reader.turn:
         return False
     if case.expected.tool_calls is not None and case.expected.output is None:
         return False
-    closing = [m for m in trace.messages if m.role == "user" and m.turn == len(trace.outputs)]
-    return not all(is_farewell(m.content) and not m.attachments for m in closing)
+    closing = [m for m in reader.events.messages if m.role == "user" and m.turn == reader.turn]
+    return not all(is_farewell(m.text) and not m.attachments for m in closing)
 
 
-def _chats(case: Case) -> Iterator[Chat]:
+def _chats(case: Case) -> list[Chat]:
+    chats: list[Chat] = []
     for index, raw in enumerate(case.messages or ()):
         try:
-            yield from map(read_message, steps_of(raw))
+            chats += map(read_message, steps_of(raw))
         except (ValueError, AttributeError, TypeError) as error:
             raise UsageError(f"{case.origin}: messages[{index}]: {error}") from None
-
-
-def answers_no_call(result: ToolResult) -> Gap:
-    name = clip(str(result.name or "a tool"))
-    return unread.gap(f"a result of {name} answers no call, so calls may be missing", "calls")
-
-
-class TraceBuilder:
-    """Builds a trace from messages in the order they were sent."""
-
-    def __init__(self, trace: Trace, result_rules: ResultRules) -> None:
-        self.trace = trace
-        self.result_rules = result_rules
-        self.turn = 0
-        self.step = -1
-        self.asked = False  # whether the user has spoken yet
-        self.waiting: list[ToolCall] = []
-        self.rejected: set[int] = set()  # the id() of each call that is marked as invalid
-        self.unapproved: dict[tuple[str | None, str], ToolCall] = {}
-        self.passages = {(passage.turn, passage.text) for passage in trace.contexts}
-
-    def note(self, gaps: Iterable[Gap], turn: int | None) -> None:
-        """Add gaps to the trace, in this turn."""
-        context_tools = self.result_rules.context_tools
-        for gap in gaps:
-            hides = gap.hides
-            may_be_context = gap.tool in context_tools if gap.tool else bool(context_tools)
-            if may_be_context and "results" in hides and "passages" not in hides:
-                hides = [*hides, "passages"]
-            self.trace.note_gap(gap.reason, *hides, turn=turn, tool=gap.tool)
-
-    def add(self, chat: Chat) -> None:
-        if chat.role == "assistant":
-            self._add_reply(chat)
-        answered = [self._add_result(result) for result in chat.results]
-        for gap in chat.unread:
-            self._note_results(gap, answered)
-        if chat.role == "user":
-            if not self.asked:
-                self.trace.outputs.clear()  # a greeting answers nothing
-            elif len(self.trace.outputs) > self.turn:
-                self.turn += 1
-            self.asked = True
-            self.trace.messages.append(
-                Message(
-                    role="user", content=chat.text, turn=self.turn, attachments=chat.attachments
-                )
-            )
-        elif chat.role == "system":
-            self.trace.messages.append(
-                Message(
-                    role="system", content=chat.text, turn=self.turn, attachments=chat.attachments
-                )
-            )
-        self.note((gap for gap in chat.unread if gap.hides != ["results"]), self.turn)
-        if chat.passages is not None:
-            self.add_passages(chat.passages, self.turn)
-
-    def _note_results(self, gap: Gap, answered: list[ToolCall | None]) -> None:
-        """Note the tools whose results a gap of a message may hide."""
-        if "inputs" in gap.hides:  # some providers send results in a user's message
-            answered = [call for call in self.waiting if call.step == self.step]
-        elif gap.hides != ["results"]:
-            return
-        for call in answered:
-            hidden = unread.gap(gap.reason, "results", tool=call and call.name)
-            self.note([hidden], call.turn if call else self.turn)
-
-    def _add_reply(self, chat: Chat) -> None:
-        self.step += 1
-        place: dict[str, Any] = {"role": "assistant", "turn": self.turn, "step": self.step}
-        if chat.hidden_from_user:
-            place["internal"] = True
-        if not chat.written_by_code:
-            self.trace.usage.record(chat.model, chat.tokens)
-        if chat.commentary:
-            self.trace.messages.append(Message(content=chat.commentary, **place))
-        if chat.text or not (chat.commentary or chat.written_by_code):
-            self.trace.messages.append(
-                Message(content=chat.text, attachments=chat.attachments, **place)
-            )
-        for call in chat.calls:
-            call.step, call.turn = self.step, self.turn
-            self._forget_approval(call)
-        self.trace.tool_calls += chat.calls
-        self.rejected.update(map(id, chat.rejected))
-        self.waiting += [call for call in chat.calls if call.result is None]
-        for call in chat.calls:
-            if call.status == "not_run" and call.id:
-                self.unapproved[call.id, call.name] = call
-        if len(self.trace.outputs) <= self.turn:
-            self.trace.outputs.append("")
-        if chat.text and not chat.hidden_from_user:
-            self.trace.outputs[self.turn] = chat.text
-
-    def _forget_approval(self, call: ToolCall) -> None:
-        """A request for approval and the call that it led to are one call."""
-        asked = self.unapproved.pop((call.id, call.name), None)
-        if asked and asked in self.waiting:
-            self.waiting.remove(asked)
-            self.trace.tool_calls.remove(asked)
-
-    def _add_result(self, result: ToolResult) -> ToolCall | None:
-        call = self._take_waiting(result)
-        if call is None:
-            self.note([answers_no_call(result)], self.turn)
-        else:
-            self._settle(call, result)
-        step = call.step if call else None
-        self.trace.messages.append(
-            Message(role="tool", content=result.text, turn=self.turn, step=step)
-        )
-        return call
-
-    def _take_waiting(self, result: ToolResult) -> ToolCall | None:
-        """Ids get reused or left out: take the first that fits in the latest step that has one."""
-        found: int | None = None
-        for index in reversed(range(len(self.waiting))):
-            call = self.waiting[index]
-            if found is not None and call.step != self.waiting[found].step:
-                break
-            same_id = not (call.id and result.call_id) or call.id == result.call_id
-            named = result.name in (None, "", call.name)
-            if same_id and (named or (found is None and call.id and result.call_id)):
-                found = index
-        return None if found is None else self.waiting.pop(found)
-
-    def _settle(self, call: ToolCall, result: ToolResult) -> None:
-        call.result, call.handoff = result.text, result.is_handoff
-        failed = result.is_error or search(self.result_rules.error_pattern, result.text)
-        if call.status == "invalid" and not failed and id(call) not in self.rejected:
-            reason = f"the arguments of {clip(call.name)} are not JSON, yet it did not fail"
-            lost = unread.gap(f"{reason}, so they may have been cut", "arguments", tool=call.name)
-            self.note([lost], call.turn)
-            call.status = "unknown"
-        if call.failed:
-            return
-        if failed:
-            tools = self.trace.tools
-            invalid = tools and (call.name not in tools or misfits(call.args, tools[call.name]))
-            call.status = "invalid" if invalid else "error"
-            return
-        call.status = "ok"
-        if (documents := documents_in(result.artifact)) or found_nothing(result.artifact):
-            self.add_passages(documents, call.turn)
-        elif call.name in self.result_rules.context_tools:
-            self.add_passages(passages_in(result.text), call.turn)
-
-    def add_listed_call(self, raw: dict[str, Any]) -> None:
-        """Add a call from a plain list of `{name, args, result, status}`."""
-        self.step += 1
-        if _is_bare(raw):
-            name, args, step = raw["name"], raw["args"], self.step
-            call = ToolCall(name=name, args=args, status="unknown", step=step, turn=self.turn)
-            self.trace.tool_calls.append(call)
-            return
-        call = read_call(raw, self.step, self.turn)
-        self.note(unread.in_call(raw), self.turn)
-        if raw.get("status") == "invalid":
-            self.rejected.add(id(call))
-        failed = marked_as_failed(raw)
-        result = raw.get("result", raw.get("output"))
-        if result is not None or failed:
-            text = result_text(raw.get("error") if result is None else result)
-            self._settle(call, ToolResult(call.id, call.name, text, failed))
-        if status := raw.get("status"):
-            if status not in get_args(CallStatus):
-                raise ValueError(unknown("status", status, get_args(CallStatus)))
-            if not (failed and status in ("ok", "unknown")):
-                call.status = status
-        self.trace.tool_calls.append(call)
-
-    def set_answer(self, answer: str) -> None:
-        outputs = self.trace.outputs
-        if outputs and outputs[-1] == answer:
-            return
-        outputs += [None] * (self.turn + 1 - len(outputs))
-        outputs[-1] = answer
-        self.trace.messages.append(Message(role="assistant", content=answer, turn=self.turn))
-
-    def add_passages(self, texts: Sequence[str], turn: int) -> None:
-        self.trace.retrieved = True
-        if turn not in self.trace.searched:
-            self.trace.searched.append(turn)
-        for text in texts:
-            if (turn, text) not in self.passages:
-                self.passages.add((turn, text))
-                self.trace.contexts.append(passage_of(text, turn))
+    return chats

@@ -1,7 +1,7 @@
 """Tool schemas in each provider's format, and validation against JSON Schema."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from agent_evals.core.errors import closest
@@ -49,12 +49,17 @@ def read_only_tools(tools: Iterable[Any]) -> list[str]:
 
 def search(pattern: str, text: str) -> bool:
     """Search with a time limit, so that a pattern that backtracks cannot hang a run."""
-    import regex
-
     try:
-        return regex.search(pattern, text, timeout=PATTERN_SECONDS, concurrent=True) is not None
+        return _compiled(pattern).search(text, timeout=PATTERN_SECONDS, concurrent=True) is not None
     except TimeoutError:
         raise TimeoutError(f"the pattern {pattern!r} took over {PATTERN_SECONDS:g} s") from None
+
+
+@lru_cache(maxsize=512)
+def _compiled(pattern: str) -> Any:
+    import regex
+
+    return regex.compile(pattern)
 
 
 @cache

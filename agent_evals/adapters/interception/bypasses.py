@@ -147,7 +147,7 @@ def _note_tool(run: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
 def _note_remote_graph(stream: Any, graph: RemoteGraph, /, *args: Any, **kwargs: Any) -> Any:
     """Note a RemoteGraph that runs inside other work, since its calls cannot be seen."""
     if is_watching() and ((events := current_recorder().events).nodes or events.tools):
-        events.remote_graphs.append(graph.assistant_id)
+        current_recorder().remote_graphs.append(graph.assistant_id)
     return stream(graph, *args, **kwargs)
 
 

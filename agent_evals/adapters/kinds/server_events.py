@@ -144,7 +144,7 @@ class EventReader:
         else:
             if event["name"] in _STRUCTURED_PARSERS:  # here, the class of what it built is known
                 calls = getattr(revived(data.get("input")), "tool_calls", ())
-                recorder.events.parsed.update(call["name"] for call in calls)
+                recorder.events.parsed |= {call["name"] for call in calls}
             recorder.on_chain_end(output, run_id=run_id)
             self.ended |= not event["parent_ids"]
 

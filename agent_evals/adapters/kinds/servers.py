@@ -333,7 +333,7 @@ class _ServerSession(ThreadSession):
         if not reader.ended:
             raise ConnectionError("the server's stream ended before the graph did")
         self.is_running = False
-        return reader.recorder.events.output
+        return reader.recorder.output
 
     async def waiting(self, output: Any) -> tuple[list[Pause], list[str]]:
         saved = await call(self.client.threads.get_state, self.thread)

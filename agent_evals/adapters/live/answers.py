@@ -13,9 +13,11 @@ from agent_evals.core.values import compact, plain, quote
 from agent_evals.traces.content import passages_in
 from agent_evals.traces.messages import (
     ANSWER_KEYS,
+    find_answer,
     is_chat_message,
     read_message,
     text_of,
+    turn_start,
     with_role,
 )
 
@@ -60,7 +62,7 @@ def is_from_agent(message: Any) -> bool:
 
 
 def as_text(value: Any) -> str | None:
-    """A message's text, the last of a list of messages, or compact JSON for structured data."""
+    """Return the text of a message or the last of a list of them, and other data as JSON."""
     if isinstance(value, list) and value and _is_reply(value[-1]):
         value = value[-1]
     if isinstance(value, BaseMessage):
@@ -72,7 +74,7 @@ def as_text(value: Any) -> str | None:
 
 
 def pick(result: Any, key: str) -> Any:
-    """The value at a dotted key, or None."""
+    """Return the value at a dotted key, or None."""
     if isinstance(result, Mapping) and key in result:
         return result[key]
     for part in key.split("."):
@@ -81,7 +83,7 @@ def pick(result: Any, key: str) -> Any:
 
 
 def prompt_of(given: Given) -> str:
-    """What the user said, also where the input is the graph's own mapping."""
+    """Return what the user said, also where the input is the graph's own mapping."""
     if isinstance(given, str):
         return given
     messages = given.get("messages")
@@ -94,15 +96,13 @@ def prompt_of(given: Given) -> str:
 
 
 def new_messages(messages: Any, prompt: str) -> list[Any]:
-    """The messages after the user's own. Agents pass each other user messages too."""
+    """Return the messages after the user's own."""
     if not isinstance(messages, list):
         return []
     messages = list(map(_readable, messages))
-    users = [i for i, message in enumerate(messages) if is_from_user(message)]
-    own = [i for i in users if as_text(messages[i]) == prompt]
-    return [
-        m for m in messages[(own or users or [-1])[-1] + 1 :] if is_message(m) or isinstance(m, str)
-    ]
+    from_user = {i: as_text(each) for i, each in enumerate(messages) if is_from_user(each)}
+    later = messages[turn_start(from_user, prompt) :]
+    return [message for message in later if is_message(message) or isinstance(message, str)]
 
 
 def _unread_items(messages: list[Any]) -> list[str]:
@@ -112,15 +112,12 @@ def _unread_items(messages: list[Any]) -> list[str]:
 
 
 def _find_answer(state: Mapping[str, Any], messages: list[Any]) -> str | None:
-    """A structured response, else the last new message, else a key named like an answer."""
-    if state.get("structured_response") is not None:
-        return as_text(state["structured_response"])
+    """Return the answer in a state, or else the text of its last message, whoever wrote that."""
     last = as_text(messages[-1]) if messages else None
-    named = next((state[key] for key in ANSWER_KEYS if state.get(key) not in (None, "")), None)
-    if named is None:
-        return last if messages else next(("" for key in ANSWER_KEYS if state.get(key) == ""), None)
-    ends_with_reply = last and (isinstance(messages[-1], str) or is_from_agent(messages[-1]))
-    return last if ends_with_reply else as_text(named)
+    is_reply = messages and (isinstance(messages[-1], str) or is_from_agent(messages[-1]))
+    if (found := find_answer(state, last if is_reply else None)) is not None:
+        return as_text(found)
+    return last if messages else next(("" for key in ANSWER_KEYS if state.get(key) == ""), None)
 
 
 def chat_in(state: Any, layout: Layout) -> Any:
@@ -160,7 +157,7 @@ def reply_of_state(
 
 
 def _only_product(state: Mapping[str, Any], sent: Any) -> str | None:
-    """The one value, or else the one text, that the graph added to its input or changed."""
+    """Return the one value, or else the one text, that the graph added to its input or changed."""
     produced = [value for key, value in state.items() if key not in sent] or [
         value for key, value in state.items() if isinstance(value, str) and value != sent[key]
     ]

@@ -1,15 +1,16 @@
-"""All that was noted of one run, in a trial or in production. Its trace is made of this."""
+"""The turns of one live run, how it ended, and whether an outage spoilt it."""
 
 import re
 from dataclasses import dataclass, field
 from typing import Literal
 
 from agent_evals.adapters.live.answers import as_text
+from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.adapters.live.updates import closing_results
 from agent_evals.adapters.protocol import Reply, Visibility
 from agent_evals.core.attachments import Attachment
 from agent_evals.core.errors import describe
-from agent_evals.core.trace import Interrupt, Status
+from agent_evals.core.trace import Status
 from agent_evals.core.values import clip, compact
 from agent_evals.runtime.retries import http_status, seconds_to_wait
 from agent_evals.traces.events import Events, ModelEvent, ServerError
@@ -27,15 +28,20 @@ class ObservedTurn:
 
 @dataclass
 class Conversation:
-    events: Events
+    """All that was noted of one run, in a trial or in production."""
+
+    recorder: Recorder
     visibility: Visibility = field(default_factory=Visibility)
     exchanges: list[ObservedTurn] = field(default_factory=list)
-    interrupts: list[Interrupt] = field(default_factory=list)
     unused_answers: int = 0
     error: BaseException | None = None
     timed_out_after: float | None = None
     latency: float = 0.0
     ended: Literal["user", "max_turns", "agent"] | None = None  # if the user is simulated
+
+    @property
+    def events(self) -> Events:
+        return self.recorder.events
 
 
 # What LangGraph's and LangChain's prebuilt agents say in place of raising.
@@ -57,7 +63,7 @@ class Ending:
 
 
 def ending_of(conversation: Conversation) -> Ending:
-    """How the run stands after its latest turn."""
+    """Return how the run stands after its latest turn."""
     error = conversation.error
     if conversation.timed_out_after is not None:
         return Ending("timeout", f"no answer within {conversation.timed_out_after:g} s")
@@ -77,7 +83,7 @@ def ending_of(conversation: Conversation) -> Ending:
 
 
 def _giving_up(reply: Reply, events: Events, turn: int) -> Ending:
-    """An agent may catch a fault and apologise, where another would raise."""
+    """Return the ending of an agent that may have caught a fault and apologised for it."""
     models = [model for model in events.models if model.turn == turn]
     answer, last = reply.answer or "", max(models, key=lambda m: m.end or 0, default=None)
     if any(_wrote(model, answer) for model in models):
@@ -101,7 +107,7 @@ def _wrote(model: ModelEvent, answer: str) -> bool:
 
 
 def _written_before(answer: str, failed: ModelEvent, events: Events) -> bool:
-    """If so, the model that failed had some later job, such as keeping notes."""
+    """Whether the answer was ready before the model failed at a later job, such as taking notes."""
     ends = [
         node.end or 0
         for node in events.nodes
@@ -111,6 +117,7 @@ def _written_before(answer: str, failed: ModelEvent, events: Events) -> bool:
 
 
 def ends_on_a_result(reply: Reply) -> bool:
+    """Return whether the answer is only the result of the last tool."""
     last = reply.messages[-1] if reply.messages else None
     return bool(closing_results(last)) and as_text(last) == reply.answer
 

@@ -1,8 +1,7 @@
-"""The callback handler that watches one case. It notes events and interprets none."""
+"""The callback handler that reads one case's run into events, here or from a server's stream."""
 
 import asyncio
 import functools
-import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -33,6 +32,7 @@ from agent_evals.adapters.live.updates import (
 )
 from agent_evals.adapters.private import raised_by_arguments
 from agent_evals.core.errors import describe
+from agent_evals.core.trace import Interrupt
 from agent_evals.core.usage import read_tokens
 from agent_evals.core.values import plain
 from agent_evals.traces import unread
@@ -51,11 +51,12 @@ from agent_evals.traces.events import (
     Events,
     ModelEvent,
     NodeEvent,
+    PauseEvent,
+    ReplyEvent,
+    ResultsEvent,
     RetrievalEvent,
     ServerError,
     ToolEvent,
-    ToolMessages,
-    WrittenRequest,
 )
 from agent_evals.traces.schemas import has_read_only_hint
 
@@ -72,7 +73,7 @@ def is_watching() -> bool:
 
 
 def current_recorder() -> "Recorder":
-    """That of the trial which this code is part of."""
+    """Return the current trial's recorder."""
     recorder = _active.get()
     assert recorder
     return recorder
@@ -97,7 +98,7 @@ def _event(handler: Callable[..., None]) -> Callable[..., None]:
                 for listener in self.listeners:
                     listener(handler.__name__, args, kwargs)
             except Exception as error:  # LangChain would log it and go on with a call missing
-                self.events.faults.append(f"{handler.__name__}: {describe(error)}")
+                self.faults.append(f"{handler.__name__}: {describe(error)}")
 
     return guarded
 
@@ -108,12 +109,15 @@ class Recorder(BaseCallbackHandler):
     def __init__(self) -> None:
         self.events = Events()
         self.turn = 0
+        self.output: Any = None  # what the outermost chain returned
+        self.remote_graphs: list[str] = []  # the names of those that nodes or tools called
+        self.faults: list[str] = []  # the errors that its own callbacks raised
         self.after_tool: list[Callable[[ToolEvent], None]] = []  # each is told when one has ended
         self.listeners: list[Callable[[str, Any, Any], None]] = []  # each is told of every callback
         self.background_work: list[Callable[[], bool]] = []  # each says whether it is still busy
         self._spans: dict[UUID | None, Event] = {}
         self._requested: set[str | None] = {None, ""}
-        self._clock = itertools.count()
+        self._clock = self.events.clock
         self._lock = threading.RLock()
         self._closed = False
         self.is_abandoned = False  # the agent was cut off, and may still be running
@@ -134,8 +138,15 @@ class Recorder(BaseCallbackHandler):
     def given(self, payload: Any) -> None:
         """Note the calls in a case's own input, which are history and not this run's work."""
         for _, value in writes(payload):
-            self.events.history.update(request.get("id") for request in requests_in(value))
+            self.events.history |= {request.get("id") for request in requests_in(value)}
         self._requested |= self.events.history
+
+    def note_pause(self, interrupt: Interrupt) -> None:
+        """Note a pause for a person, in the innermost node that last stopped for one."""
+        node = next((node for node in reversed(self.events.nodes) if node.paused), None)
+        self.events.pauses.append(
+            PauseEvent(start=next(self._clock), turn=self.turn, parent=node, interrupt=interrupt)
+        )
 
     def tool_span(self, run_id: UUID | None) -> ToolEvent | None:
         span = self._spans.get(run_id)
@@ -143,14 +154,7 @@ class Recorder(BaseCallbackHandler):
 
     def _place(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
         parent = self._spans.get(kwargs.get("parent_run_id"))
-        return {
-            "name": name or "",
-            "turn": self.turn,
-            "start": next(self._clock),
-            "parent": parent,
-            "node": parent if isinstance(parent, NodeEvent) else parent and parent.node,
-            "tool": parent if isinstance(parent, ToolEvent) else parent and parent.tool,
-        }
+        return {"name": name or "", "turn": self.turn, "start": next(self._clock), "parent": parent}
 
     def _finish(self, run_id: UUID) -> Event | None:
         span = self._spans.get(run_id)
@@ -161,30 +165,31 @@ class Recorder(BaseCallbackHandler):
                 tell(span)
         return span
 
-    def _note_answers(
-        self, results: list[ToolResult], among: Any, node: NodeEvent | None, task: str
-    ) -> None:
+    def _note_results(self, results: list[ToolResult], among: Any, seen_in: Event) -> None:
         if results:
-            at, reply_id = next(self._clock), last_requester_id(among)
-            self.events.answers.append(ToolMessages(at, node, results, task, reply_id))
+            event = ResultsEvent(start=next(self._clock), turn=self.turn, results=results)
+            event.parent, event.reply_id = seen_in, last_requester_id(among)
+            self.events.results.append(event)
 
     @_event
     def on_chain_start(self, _: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         place = self._place(kwargs.get("name"), kwargs)
-        metadata, outer = kwargs.get("metadata") or {}, place["node"]
+        metadata, parent = kwargs.get("metadata") or {}, place["parent"]
+        outer = parent if isinstance(parent, NodeEvent) else parent and parent.node
         namespace = metadata.get("langgraph_checkpoint_ns", "")
         is_task = namespace and (outer is None or outer.namespace != namespace)
         if not is_task or place["name"] != metadata.get("langgraph_node"):
             self._spans[run_id] = Event(**place)
             return
-        if place["parent"]:
-            place["parent"].is_graph = True
+        if parent:
+            parent.is_graph = True
         in_graph = any(tag.startswith("graph:step:") for tag in kwargs.get("tags") or ())
         self._spans[run_id] = node = NodeEvent(
             **place,
             namespace=namespace,
             full_name=f"{outer.full_name}/{place['name']}" if outer else place["name"],
             superstep=metadata.get("langgraph_step") if in_graph else None,
+            branch=metadata.get("langgraph_path", ()),
             prebuilt=metadata.get("ls_integration") == "langchain_create_agent",
             given=None if in_graph else copy(inputs),
             out_of_steps=_is_out_of_steps(inputs),
@@ -195,7 +200,7 @@ class Recorder(BaseCallbackHandler):
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         span = self._finish(run_id)
         if span and span.parent is None:
-            self.events.output = outputs
+            self.output = outputs
         if isinstance(span, NodeEvent):
             self._note_update(span, outputs)
         elif span and span.is_graph and span.node and isinstance(outputs, dict):
@@ -215,7 +220,7 @@ class Recorder(BaseCallbackHandler):
         node.update = snapshot(update)
         for _, value in node.update:
             self._note_written(value, node)
-            self._note_answers(latest_results(value), value, node, node.namespace)
+            self._note_results(latest_results(value), value, node)
             self._note_parsed(value)
 
     def _note_written(self, value: Any, node: NodeEvent) -> None:
@@ -223,14 +228,17 @@ class Recorder(BaseCallbackHandler):
         if new:
             self._requested.update(new)
             at = next(self._clock)
-            self.events.written += [WrittenRequest(at, node, read_call(r)) for r in new.values()]
+            requests = list(map(read_call, new.values()))
+            self.events.code_replies.append(
+                ReplyEvent(start=at, end=at, turn=node.turn, parent=node, requests=requests)
+            )
             results = [result for result in all_results(value) if result.call_id in new]
-            self._note_answers(results, None, node, node.namespace)
+            self._note_results(results, None, node)
 
     def _note_parsed(self, value: Any) -> None:
         last = value[-1] if isinstance(value, list) and value else value
         if isinstance(last, BaseModel):
-            self.events.parsed.add(type(last).__name__)
+            self.events.parsed |= {type(last).__name__}
 
     @_event
     def on_chat_model_start(
@@ -252,7 +260,7 @@ class Recorder(BaseCallbackHandler):
             structured=(wanted.get("schema") or {}).get("title", "") if wanted else None,
             model=(kwargs.get("metadata") or {}).get("ls_model_name"),
         )
-        self._note_answers(closing_results(prompt), prompt, None, span.task)
+        self._note_results(closing_results(prompt), prompt, span)
         self.events.models.append(span)
 
     @_event
@@ -280,7 +288,8 @@ class Recorder(BaseCallbackHandler):
         if isinstance(message.content, list):
             blocks = list(map(unwrapped, message.content_blocks))
             span.server_calls = list(server_calls(blocks))
-            span.unread = [gap.reason for gap in unread.in_blocks(blocks, "assistant")]
+            for gap in unread.in_blocks(blocks, "assistant"):
+                self.events.add_gap(unread.gap(gap.reason, *unread.AGENT_WORK), None)
         self._drop_wrapped_model(span)
 
     @_event
@@ -355,9 +364,10 @@ class Recorder(BaseCallbackHandler):
         span = RetrievalEvent(**self._place(kwargs.get("name"), kwargs), query=str(query))
         self._spans[run_id] = span
         outer = _retrieving.get()
-        if (outer is None or outer.end is not None) and not _inside_retriever(span):
+        is_nested = any(isinstance(event, RetrievalEvent) for event in span.ancestors())
+        if (outer is None or outer.end is not None) and not is_nested:
             _retrieving.set(span)
-            self.events.retrievers.append(span)
+            self.events.retrievals.append(span)
 
     @_event
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
@@ -375,12 +385,6 @@ def _starts_subagent(span: ToolEvent, metadata: dict[str, Any]) -> bool:
     return is_deep_agent and span.name == "task" and "subagent_type" in span.args
 
 
-def _inside_retriever(span: Event) -> bool:
-    return span.parent is not None and (
-        isinstance(span.parent, RetrievalEvent) or _inside_retriever(span.parent)
-    )
-
-
 def _was_cut_off(about: dict[str, Any]) -> bool:
     keys = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
     return any(
@@ -395,7 +399,7 @@ def _refused_arguments(error: BaseException) -> bool:
 
 
 def _is_out_of_steps(state: Any) -> bool:
-    """By LangGraph's managed values, under their usual names."""
+    """Whether LangGraph's managed values, under their usual names, say that few steps are left."""
     fields = state if isinstance(state, dict) else getattr(state, "__dict__", {})
     left = fields.get("remaining_steps")
     return fields.get("is_last_step") is True or (type(left) is int and left <= 3)

@@ -1,5 +1,6 @@
 """Look inside what a node returns: a mapping, Commands, or any value from a task."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -10,7 +11,9 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from agent_evals.adapters.live.answers import is_from_agent
+from agent_evals.core.values import digest
 from agent_evals.traces.content import ToolResult, marks_handoff, result_text
+from agent_evals.traces.events import Events, NodeEvent
 
 
 def writes(update: Any) -> Iterator[tuple[str, Any]]:
@@ -99,3 +102,49 @@ def closing_results(value: Any) -> list[ToolResult]:
             )
         )
     return results[::-1]
+
+
+def mark_effects(events: Events) -> None:
+    """Give each node that recurs a digest of what it did, which tells a loop from progress."""
+    tasks: dict[str, set[str]] = defaultdict(set)
+    for node in events.nodes:
+        tasks[node.full_name].add(node.namespace)
+    containers = {node.task for node in events.nodes}
+    work = _work(events)
+    for node in {node.namespace: node for node in events.nodes}.values():
+        if len(tasks[node.full_name]) > 1 and node.namespace not in containers:
+            node.effect = _effect(node, work[node])
+
+
+def _work(events: Events) -> dict[NodeEvent | None, list[Any]]:
+    """Return what each node asked of models, retrievers and tools."""
+    work: dict[NodeEvent | None, list[Any]] = defaultdict(list)
+    for model in events.models:
+        work[model.node].append(model.prompt[-1:])
+    for search in events.retrievals:
+        work[search.node].append(search.query)
+    for run in events.tools:
+        work[run.node].append([run.name, run.args, run.result])
+    return work
+
+
+def _effect(node: NodeEvent, work: list[Any]) -> str:
+    # Asking the same and getting the same is no progress, even if a retry counter goes up.
+    written = [
+        (key, value) for key, value in node.update or () if not (work and type(value) is int)
+    ]
+    return digest(_essence([node.given, work, written]))
+
+
+def _essence(value: Any) -> Any:
+    """Leave out message ids, and history that a node merely hands on."""
+    if isinstance(value, BaseMessage):
+        calls = [(call["name"], call["args"]) for call in getattr(value, "tool_calls", ())]
+        return [value.type, value.content, calls]
+    if isinstance(value, list | tuple):
+        if value and isinstance(value[-1], BaseMessage):
+            return [result.text for result in closing_results(value)] or _essence(value[-1])
+        return [_essence(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _essence(item) for key, item in value.items()}
+    return value

@@ -1,18 +1,26 @@
-"""Each OpenTelemetry trace as one recorded case, which says what the spans lack."""
+"""Read each OpenTelemetry trace into events, and give it as a recorded case with its gaps."""
 
 from typing import Any
 
 from agent_evals.core.gaps import Gap, Part, Parts
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact
+from agent_evals.traces.events import Event, Events, ModelEvent, ReplyEvent, ResultsEvent
 from agent_evals.traces.inputs import WithAttachments, content_of
-from agent_evals.traces.messages import ANSWER_KEYS, Chat, messages_in
+from agent_evals.traces.messages import (
+    ANSWER_KEYS,
+    Chat,
+    find_answer,
+    is_same_call,
+    messages_in,
+    turn_start,
+)
 from agent_evals.traces.otel import chats, conventions
 from agent_evals.traces.otel.conventions import Kind
 from agent_evals.traces.otel.spans import OtelSpan, loaded, traces_in
-from agent_evals.traces.otel.steps import Step, TraceSteps, as_messages
+from agent_evals.traces.otel.transcript import HANDBACK, Transcript
 from agent_evals.traces.otel.tree import Tree, untraced
-from agent_evals.traces.recorded import PAUSED, status_of
+from agent_evals.traces.recorded import PAUSED, reply_event, status_of
 from agent_evals.traces.schemas import tool_schemas
 
 # The root span of our own export says these outright.
@@ -23,14 +31,14 @@ _QUESTION_KEYS = ("input", "query", "question")
 
 
 def cases_in(data: Any) -> list[dict[str, Any]]:
-    """A trace with no span of an agent, model, tool or retriever is left out."""
+    """Return a case for each trace that has a span of an agent, model, tool or retriever."""
     trees = map(Tree, traces_in(data))
     return [_Run(t).row() for t in trees if t.of_kind(*_WORK)]
 
 
 class _Run:
     def __init__(self, tree: Tree) -> None:
-        self.tree, self.steps = tree, TraceSteps()
+        self.tree = tree
         self.whole = Trace()  # holds the gaps
         self.models = tree.of_kind("model")
         self.prompts = {span: chats.prompt_of(span) for span in self.models}
@@ -39,13 +47,22 @@ class _Run:
         self.replies = {span: chats.reply_of(span) for span in self.models}
         self.outermost = self._outermost()
         self.question = self._question()
+        self.events = Events(schemas=self.schemas)
+        self.by_span: dict[OtelSpan, Event] = {
+            span: Event(start=span.start, end=span.end, name=span.name) for span in self.made
+        }
+        self.inner: set[ReplyEvent] = set()  # those that were made inside a tool or a check
+        self._add_models()
+        self._add_messages()
+        self._add_tools()
+        self._link_parents()
+        self.transcript = Transcript(self.events)
 
     def row(self) -> dict[str, Any]:
-        self._add_replies()
-        self._add_calls()
         error = self._error()
-        if error and status_of(error) != "error":
-            self.steps.stop()
+        if error and status_of(error) != "error":  # the graph was stopped before these could run
+            for call in self.transcript.unanswered():
+                call.request.status = "not_run"
         answer = self._deliver(died=error is not None)
         contexts = self._contexts()
         self._note_gaps()
@@ -54,7 +71,7 @@ class _Run:
         chat.append({"role": "user", "content": content_of(self._question_with_files(opening))})
         return {
             "id": self.tree.root.trace_id,
-            "messages": chat + [m for step in self.steps.in_order() for m in as_messages(step)],
+            "messages": chat + self.transcript.messages(),
             "output": answer,
             "tools": [{"name": name, "parameters": schema} for name, schema in self.schemas.items()]
             or None,
@@ -64,7 +81,7 @@ class _Run:
         }
 
     def _outermost(self) -> list[OtelSpan]:
-        """The steps that speak for the whole run: those that no step with an output is around."""
+        """Return the steps that speak for the whole run, as no step with an output is around."""
         tree = self.tree
         outer = [s for s in self.made if not tree.is_within(s, "model", "tool", "aside")]
         telling = dict.fromkeys(
@@ -91,13 +108,12 @@ class _Run:
         return WithAttachments(self.question, parts) if parts else self.question
 
     def _new(self, messages: list[Chat]) -> list[Chat]:
-        """Those after the user's own. Agents pass each other user messages too."""
-        users = [n for n, chat in enumerate(messages) if chat.role == "user"]
-        own = [n for n in users if messages[n].text == self.question]
-        return messages[(own or users or [-1])[-1] + 1 :]
+        """Return the messages after the user's own."""
+        from_user = {n: chat.text for n, chat in enumerate(messages) if chat.role == "user"}
+        return messages[turn_start(from_user, self.question) :]
 
-    def _add_replies(self) -> None:
-        """Where two libraries trace one request, one span is around the other."""
+    def _add_models(self) -> None:
+        """Add each model call once: if two libraries trace it, one span is around the other."""
         tree, replies = self.tree, self.replies
         around = {
             s: [m for m in tree.around(s, stop_at_tool=True) if m in replies] for s in replies
@@ -112,32 +128,64 @@ class _Run:
                 tokens, model = conventions.tokens_of(span), conventions.model_of(span)
                 reply = Chat("assistant", "", tokens=tokens, model=model)
             if reply:
-                is_inner = tree.is_within(span, "tool", "aside")
-                self.steps.add_reply(reply, span.start, span.end, is_inner=is_inner)
+                event = self.by_span[span] = reply_event(reply, span.start, span.end)
+                assert isinstance(event, ModelEvent)
+                self.events.models.append(event)
+                if tree.is_within(span, "tool", "aside"):
+                    self.inner.add(event)
 
-    def _add_calls(self) -> None:
-        tree = self.tree
+    def _add_messages(self) -> None:
+        """Add the requests and the results that states, prompts and replies hold."""
         # A reply may hold a provider's results, and an outer span calls that the inner one lacks.
-        held = [(span.end, [reply]) for span, reply in self.replies.items() if reply]
-        held += [(span.end, self._new(messages)) for span, (_, messages) in self.made.items()]
-        held += [(span.start, self._new(prompt)) for span, prompt in self.prompts.items()]
-        held.sort(key=lambda item: item[0])
-        for at, messages in held:
+        held = [(span.end, span, [reply]) for span, reply in self.replies.items() if reply]
+        held += [(span.end, span, self._new(chat)) for span, (_, chat) in self.made.items()]
+        held += [(span.start, span, self._new(prompt)) for span, prompt in self.prompts.items()]
+        for at, span, messages in sorted(held, key=lambda item: item[0]):
+            parent = self.by_span.get(span)
             for chat in messages:
                 if chat.role == "assistant":
-                    self.steps.add_written(chat, at)
+                    self._add_written(chat, at, parent)
+            if results := [result for chat in messages for result in chat.results]:
+                self.events.results.append(ResultsEvent(start=at, parent=parent, results=results))
+
+    def _add_written(self, chat: Chat, at: int, parent: Event | None) -> None:
+        """Add the calls of a message that no model's span shows."""
+        replies, said = (
+            [*self.events.models, *self.events.code_replies],
+            chat.commentary + chat.text,
+        )
+        same = next((r for r in replies if said and r.commentary + r.text == said), None)
+        if same and chat.commentary:
+            same.commentary, same.text = chat.commentary, chat.text
+        known = [request for reply in replies for request in reply.requests] if chat.calls else []
+        for call in chat.calls:
+            if call.name.startswith(HANDBACK) or any(is_same_call(call, each) for each in known):
+                continue
+            if same is None:  # it was written at some time before it was seen
+                self.events.code_replies.append(same := ReplyEvent(start=0, end=at, parent=parent))
+            same.requests = [*same.requests, call]
+            known.append(call)
+
+    def _add_tools(self) -> None:
+        """Add each run of a tool once: if two libraries trace it, one span is around the other."""
+        tree = self.tree
         # With no retriever's span, only a tool's result can hold passages.
         holds: Parts = ("results",) if tree.of_kind("retriever") else ("results", "passages")
-        runs = {span: conventions.execution(span, holds) for span in tree.of_kind("tool")}
+        runs = {span: conventions.tool_event(span, holds) for span in tree.of_kind("tool")}
         for span, run in runs.items():
             outer = runs.get(tree.parent(span) or span)
             if outer is run or outer is None or outer.name != run.name:
-                self.steps.add_run(run, self.schemas)
-        for at, messages in held:
-            self.steps.add_results([result for chat in messages for result in chat.results], at)
+                self.by_span[span] = run
+                self.events.tools.append(run)
+
+    def _link_parents(self) -> None:
+        for span, event in self.by_span.items():
+            around = list(self.tree.around(span))
+            if around and not self.tree.parent(around[-1]):  # or else they form a circle
+                event.parent = next(filter(None, map(self.by_span.get, around)), None)
 
     def _error(self) -> str | None:
-        """A web server's span may be around the agent's, and may have caught its exception."""
+        """Return the error that ended the run. A web server's span may have caught it."""
         tree = self.tree
         outer = [span for span in tree.of_kind(*_WORK) if not tree.is_within(span, *_WORK)]
         last = max(outer, key=lambda span: span.end, default=tree.root)
@@ -149,7 +197,7 @@ class _Run:
 
     def _deliver(self, *, died: bool) -> str | None:
         """Mark what the user never got, add what code told them, and give the answer."""
-        replies = [step for step in self.steps.in_order() if step.said]
+        replies = [step for step in self.transcript.in_order() if step.commentary or step.text]
         got: set[str] = set()
         answer, knows_all = None, bool(self.outermost)
         for span in self.outermost:
@@ -159,7 +207,7 @@ class _Run:
             listed = conventions.attribute(span, REPLIES_KEY, hides=("replies",))
             texts = [*(listed or ()), *(text for c in told for text in (c.commentary, c.text))]
             for text in texts:
-                self.steps.add_said(text, span.end)
+                self.transcript.add_said(text, span.end)
             got |= {*texts, *(c.commentary + c.text for c in told), answer or ""}
             # Only a graph's state shows all that was said; an answer alone does not.
             is_state = isinstance(data, dict) and answer is not None and "choices" not in data
@@ -168,10 +216,11 @@ class _Run:
                 keys = clip(", ".join(data)) if isinstance(data, dict) else clip(compact(data))
                 self._gap(f"no answer was found in the output of {span}: {keys}", "replies")
             if answer and span is not self.outermost[-1]:
-                self.steps.add_said(answer, span.end)
+                self.transcript.add_said(answer, span.end)
         for step in replies:
-            step.chat.hidden_from_user = step.said not in got and (knows_all or step.is_inner)
-        final = [s for s in replies if not (s.requests or s.chat.hidden_from_user)]
+            is_delivered = step.commentary + step.text in got
+            step.internal = not is_delivered and (knows_all or step in self.inner)
+        final = [s for s in replies if not (s.requests or s.internal)]
         if not died and len(final) > 1 and (answer is None or len(self.outermost) > 1):
             self._gap("no span holds the run's answer, so its last reply stands for it", "replies")
         elif not (died or final or answer is not None):
@@ -179,7 +228,7 @@ class _Run:
         return answer
 
     def _contexts(self) -> list[str] | None:
-        """Of nested retrievers, only the outer counts."""
+        """Return the passages that were retrieved. Of nested retrievers, only the outer counts."""
         searches = [
             span
             for span in self.tree.of_kind("retriever")
@@ -199,7 +248,7 @@ class _Run:
         tree = self.tree
         stated = conventions.attribute(tree.root, GAPS_KEY)
         of_spans = [gap for span in tree.spans for gap in span.gaps]
-        gaps = [*of_spans, *self.steps.gaps, *map(Gap.model_validate, stated or ())]
+        gaps = [*of_spans, *self.transcript.gaps, *map(Gap.model_validate, stated or ())]
         if stated is None:
             has_chat = any(c.role == "user" for _, chat in self.made.values() for c in chat)
             gaps += untraced(tree, has_chat=has_chat)
@@ -207,8 +256,8 @@ class _Run:
             self._gap(gap.reason, *gap.hides, tool=gap.tool)
         # A call that has no span of its own has its result in the next prompt.
         if unread_input := next((gap for gap in of_spans if "inputs" in gap.hides), None):
-            for tool in self.steps.unanswered():
-                self._gap(unread_input.reason, "results", tool=tool)
+            for call in self.transcript.unanswered():
+                self._gap(unread_input.reason, "results", tool=call.request.name)
 
 
 def _text_under(value: Any, keys: tuple[str, ...], *, alone: bool = False) -> str | None:
@@ -217,17 +266,16 @@ def _text_under(value: Any, keys: tuple[str, ...], *, alone: bool = False) -> st
     return next((value[key] for key in keys if isinstance(value.get(key), str)), None)
 
 
-def _answer(state: Any, messages: list[Chat], replies: list[Step]) -> str | None:
-    """A structured response, else the last new message, else a key that looks like the answer."""
+def _answer(state: Any, messages: list[Chat], replies: list[ReplyEvent]) -> str | None:
+    """Return the answer in a step's output, or else the reply that its state kept."""
     fields = state if isinstance(state, dict) else {}
-    if fields.get("structured_response") is not None:
-        return compact(fields["structured_response"])
-    if messages and messages[-1].role == "assistant" and messages[-1].text:
-        return messages[-1].text
-    named = next((fields[key] for key in ANSWER_KEYS if fields.get(key)), None)
-    if named and not messages_in(named)[0]:
-        return compact(named)
+    last = messages[-1] if messages else Chat("none", "")
+    named = {key: value for key in ANSWER_KEYS if (value := fields.get(key))}
+    named = {key: value for key, value in named.items() if not messages_in(value)[0]}
+    named["structured_response"] = fields.get("structured_response")
+    if (found := find_answer(named, last.text if last.role == "assistant" else None)) is not None:
+        return compact(found)
     if messages:
-        return "".join(result.text for result in messages[-1].results[-1:])
-    kept = (step.chat.text for step in reversed(replies) if step.chat.text in fields.values())
+        return "".join(result.text for result in last.results[-1:])
+    kept = (reply.text for reply in reversed(replies) if reply.text in fields.values())
     return state if isinstance(state, str) else next(kept, None)

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from agent_evals.core.case import passage_text
@@ -10,6 +9,7 @@ from agent_evals.core.gaps import Parts
 from agent_evals.core.usage import Tokens, read_tokens
 from agent_evals.core.values import clip
 from agent_evals.traces.content import ToolResult, decoded, marked_as_failed, result_text
+from agent_evals.traces.events import ToolEvent
 from agent_evals.traces.messages import read_message
 from agent_evals.traces.otel.spans import OtelSpan, loaded
 
@@ -76,18 +76,8 @@ _TOKEN_KEYS = {
 }
 
 
-@dataclass(eq=False)
-class Execution:
-    """One run of a tool."""
-
-    span: OtelSpan
-    name: str
-    args: Any  # a mapping, or a lone value without its name, or None if not recorded
-    result: ToolResult
-
-
 def kind_of(span: OtelSpan) -> Kind:
-    """`other` is no work of an agent: a web server's span, say."""
+    """Return a span's kind. `other` is no work of an agent, such as a web server's span."""
     stated = attribute(span, *_KIND_KEYS)
     if kind := _KINDS.get(str(stated).lower()):
         has_reply = any(key.startswith(_REPLY_KEYS[:2]) for key in span.attributes)
@@ -142,7 +132,7 @@ def decode(span: OtelSpan, key: str, text: Any, hides: Parts = (), tool: str | N
 
 
 def payload(span: OtelSpan, side: Side, hides: Parts = (), tool: str | None = None) -> Any:
-    """What went in or came out, without the library's wrapping. None if it was not recorded."""
+    """Return what went in or came out without the library's wrapping, or None if not recorded."""
     value = attribute(span, *_PAYLOADS[side], hides=hides, tool=tool)
     if not isinstance(value, dict):
         return value
@@ -159,7 +149,8 @@ def payload(span: OtelSpan, side: Side, hides: Parts = (), tool: str | None = No
     return value
 
 
-def execution(span: OtelSpan, output_holds: Parts) -> Execution:
+def tool_event(span: OtelSpan, output_holds: Parts) -> ToolEvent:
+    """Return a tool's span as an event. `output_holds` are the parts that a cut output hides."""
     name = attribute(span, *_TOOL_NAME_KEYS, "traceloop.entity.name", hides=("calls",))
     name = str(name or span.name.removeprefix("execute_tool ").removesuffix(".tool"))
     if not name:
@@ -172,24 +163,30 @@ def execution(span: OtelSpan, output_holds: Parts) -> Execution:
     result = _tool_message(output) or ToolResult(None, name, _as_written(span, output))
     if isinstance(given := loaded(span.first("traceloop.entity.input")), dict):
         call_id = call_id or (given.get("kwargs") or {}).get("tool_call_id")
-    result.call_id = result.call_id or (str(call_id) if call_id not in (None, "null") else None)
     from_mcp = isinstance(output, dict) and marked_as_failed({"isError": output.get("isError")})
     raised = output is None and any(event.name == "exception" for event in span.events)
-    result.is_error = result.is_error or from_mcp or raised or span.error is not None
-    if span.error and not output:
-        result.text = span.error
-    return Execution(span, name, args, result)
+    failed = result.is_error or from_mcp or raised or span.error is not None
+    return ToolEvent(
+        start=span.start,
+        end=span.end,
+        name=name,
+        call_id=result.call_id or (str(call_id) if call_id not in (None, "null") else None),
+        args=args,
+        status="not_run" if span.paused else "error" if failed else "ok",
+        result=span.error if span.error and not output else result.text,
+        artifact=result.artifact,
+    )
 
 
 def _as_written(span: OtelSpan, output: Any) -> str:
-    """A tool's own JSON keeps its spacing."""
+    """Return a tool's output as text. Its own JSON keeps its spacing."""
     text = span.first(*_PAYLOADS["output"])
     is_data = isinstance(output, dict | list) and isinstance(text, str)
     return str(text) if is_data and loaded(text) == output else result_text(output)
 
 
 def _tool_message(output: Any) -> ToolResult | None:
-    """LangChain's tools return the message that the model gets."""
+    """Return the result in a ToolMessage, which is what LangChain's tools return."""
     if not isinstance(output, dict):
         return None
     fields = output.get("kwargs") or output.get("data") or output
@@ -212,7 +209,7 @@ def tools_on_offer(span: OtelSpan) -> list[Any]:
 
 
 def is_tool_definition(message: Any) -> bool:
-    """Langfuse lists the tools on offer among the messages of a prompt."""
+    """Return whether it is a tool on offer, which Langfuse lists among a prompt's messages."""
     is_bare = isinstance(message, dict) and message.keys() == {"role", "content"}
     return is_bare and message["role"] == "tool" and isinstance(message["content"], dict)
 
@@ -223,7 +220,7 @@ def model_of(span: OtelSpan) -> str | None:
 
 
 def tokens_of(span: OtelSpan) -> Tokens | None:
-    """In each convention, the input includes what came from a cache."""
+    """Return a span's token counts. In each convention, the input includes cached tokens."""
     given = attribute(span, *_USAGE_KEYS, hides=("usage",))
     given = given if isinstance(given, dict) else {}
     if "input" in given:  # Langfuse takes each detail, such as `input_cache_read`, out of the count
@@ -245,7 +242,7 @@ def tokens_of(span: OtelSpan) -> Tokens | None:
 
 
 def passages(span: OtelSpan) -> list[str] | None:
-    """What a retriever found; None if the text of any of it was not recorded."""
+    """Return what a retriever found, or None if the text of any of it was not recorded."""
     found = payload(span, "output", ("passages",))
     if listed := span.listed("retrieval.documents"):
         found = [item.get("document.content") for item in listed]

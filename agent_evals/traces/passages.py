@@ -1,16 +1,17 @@
-"""Which passages were retrieved in a turn, and which of them the answering model was given."""
+"""Decide which passages a turn retrieved, and which of them the answering model was given."""
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
-from agent_evals.core.trace import Passage
+from agent_evals.core.trace import Passage, Trace
 from agent_evals.core.values import compact
+from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.content import documents_in, found_nothing, passage_of, passages_in
 from agent_evals.traces.events import Events, ModelEvent
-from agent_evals.traces.recorded import ResultRules
-from agent_evals.traces.schemas import search
+from agent_evals.traces.matching import Call
 
 SHORTEST_EXCERPT = 40  # characters; a shorter match could be chance
 
@@ -21,25 +22,65 @@ _HOLDS_PASSAGES = re.compile(r"(docs|documents|passages|chunks|contexts?)$")
 _VERDICT = re.compile(r"\W*(yes|no|true|false|(not |ir)?relevant|pass|fail|[\d.]+)?\W*", re.I)
 
 
-def retrievals(events: Events, turn: int, rules: ResultRules) -> list[list[str]]:
-    """The result of each search in a turn, in order."""
-    found = [(span.start, span.documents) for span in events.retrievers if span.turn == turn]
+def add_passages(trace: Trace, events: Events, calls: list[Call], rules: ResultRules) -> None:
+    """Add the passages of each turn to a trace that has its answers."""
+    if not (events.retrievals or events.watched or events.nodes):
+        return
+    known: set[tuple[int, str]] = set()
+
+    def add(turn: int, searches: list[Sequence[str]], replies: list[ModelEvent]) -> None:
+        if searches and turn not in trace.searched:
+            trace.searched.append(turn)
+        texts = [text for found in searches for text in found if (turn, text) not in known]
+        known.update((turn, text) for text in texts)
+        answer = trace.outputs[turn] if replies else None
+        trace.contexts.extend(_mark_shown(texts, turn, answer, replies))
+
+    logged = [event for event in events.retrievals if event.origin == "log"]
+    for event in sorted(logged, key=attrgetter("start")):
+        add(max(len(trace.outputs) - 1, 0) if event.of_run else event.turn, [event.documents], [])
+    is_live = events.watched or events.nodes or len(logged) < len(events.retrievals)
+    returned = {e.turn: e.documents for e in events.retrievals if e.origin == "agent"}
+    for turn in range(len(trace.outputs)) if is_live else ():
+        searches = _searches(events, turn, rules)
+        searches += [  # a context tool that ran outside LangChain
+            [made.result]
+            for made in (call.request for call in calls if events.watched and call.reply)
+            if (made.turn, made.status) == (turn, "unknown")
+            and made.result
+            and made.name in rules.context_tools
+        ]
+        if rules.context_key or not searches:
+            searches += _state_passages(events, turn, rules.context_key)
+        replies = [model for model in events.models if model.turn == turn and events.watched]
+        if turn in returned and not searches:
+            searches, replies = [returned[turn]], replies if rules.context_key else []
+        elif returned.get(turn):
+            searches.append(returned[turn])
+        add(turn, searches, replies)
+    trace.retrieved = bool(trace.searched)
+
+
+def _searches(events: Events, turn: int, rules: ResultRules) -> list[Sequence[str]]:
+    """Return what each retriever and each searching tool found in a turn, in order."""
+    retrievers = [event for event in events.retrievals if event.origin == "retriever"]
+    found = [(event.start, event.documents) for event in retrievers if event.turn == turn]
     for run in events.tools:
         if run.turn != turn or run.status != "ok":
             continue
         if run.documents:
             found.append((run.end or 0, run.documents))
-        elif search(rules.error_pattern, run.result or ""):
+        elif rules.is_error(run.result or ""):
             continue
-        elif run.name in rules.context_tools and not any(r.tool is run for r in events.retrievers):
+        elif run.name in rules.context_tools and not any(r.tool is run for r in retrievers):
             found.append((run.start, passages_in(run.result)))
         elif run.found_nothing:
             found.append((run.start, []))
     return [texts for _, texts in sorted(found, key=lambda search: search[0])]
 
 
-def state_passages(events: Events, turn: int, key: str | None) -> list[list[str]]:
-    """What nodes wrote under `key`; with no key, the Documents they wrote anywhere."""
+def _state_passages(events: Events, turn: int, key: str | None) -> list[list[str]]:
+    """Return what nodes wrote under `key`, or with no key the Documents they wrote anywhere."""
     written = [pair for node in events.nodes if node.turn == turn for pair in node.update or ()]
     if key:
         return [passages_in(value) for name, value in written if name == key]
@@ -52,7 +93,7 @@ def state_passages(events: Events, turn: int, key: str | None) -> list[list[str]
 
 
 def writer_of(answer: str | None, replies: list[ModelEvent]) -> ModelEvent | None:
-    """The model call whose reply is most like the answer. A grader may have spoken after it."""
+    """Return the model call whose reply is most like the answer. A grader may speak last."""
     if answer is None or len(replies) < 2:
         return next(
             (r for r in reversed(replies) if answer is None or not _only_judges(r, answer)), None
@@ -72,7 +113,7 @@ def writer_of(answer: str | None, replies: list[ModelEvent]) -> ModelEvent | Non
 
 
 def _said(reply: ModelEvent) -> str:
-    """A reply's text, or the arguments that carry a structured one."""
+    """Return a reply's text, or the arguments that carry a structured one."""
     return reply.text or " ".join(compact(call.args) for call in reply.requests)
 
 
@@ -91,10 +132,10 @@ def _only_judges(reply: ModelEvent, answer: str) -> bool:
     return bool(reply.text and _VERDICT.fullmatch(reply.text)) or (is_data and unused)
 
 
-def mark_shown(
+def _mark_shown(
     texts: list[str], turn: int, answer: str | None, replies: list[ModelEvent]
 ) -> list[Passage]:
-    """With no model call seen, every passage counts as shown."""
+    """Return the passages, marked as shown or not. With no model call seen, all count as shown."""
     texts = list(dict.fromkeys(texts))
     if not replies or not texts:
         return [passage_of(text, turn) for text in texts]
@@ -118,7 +159,7 @@ def mark_shown(
 
 
 def _prompts_behind(answer: str | None, replies: list[ModelEvent]) -> Iterator[str]:
-    """The writer's prompt, and those of the sub-agents whose text went into it or the answer."""
+    """Yield the writer's prompt, and those of sub-agents whose text went into it or the answer."""
     writer = writer_of(answer, replies)
     whole_answer = _canonical(answer or "")
     readers: list[str] = []
@@ -147,7 +188,7 @@ def _content(message: Any) -> str:
 
 
 def _canonical(text: str) -> str:
-    """The same for a text and for its JSON, repr or HTML escaping, however it is wrapped."""
+    """Return a text without its JSON, repr or HTML escaping, and with single spaces."""
     if "\\" in text:
         text = _UNICODE_ESCAPES.sub(_decode_utf16, text)
         text = _BYTE_ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
@@ -160,7 +201,7 @@ def _decode_utf16(match: re.Match[str]) -> str:
 
 
 def _opening(text: str, prompt: str) -> str:
-    """The longest start of `text` that is in the prompt; '' if too short to mean anything."""
+    """Return the longest start of `text` that is in the prompt, or '' if that could be chance."""
     low, high = min(SHORTEST_EXCERPT, max(len(text) // 2, 20)), len(text)
     if text[:low] not in prompt:
         return ""
