@@ -1,4 +1,4 @@
-"""A provider's own tools, in the blocks of OpenAI's Responses API, Anthropic and LangChain."""
+"""Read content blocks: providers' own tools, and the parts of Gemini, Vercel and OpenTelemetry."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -44,17 +44,18 @@ HOSTED_CALLS = {*_RUN_BY_OPENAI, *_ANSWERED_LATER, *_NAMED}
 
 
 def unwrapped(block: Any) -> Any:
-    """LangChain wraps a block for which it has no standard form."""
+    """Return a block without the wrapper that LangChain gives one with no standard form."""
     is_wrapped = isinstance(block, MAPPING) and block.get("type") == "non_standard"
     return block["value"] if is_wrapped and isinstance(block.get("value"), MAPPING) else block
 
 
 def is_hosted_result(kind: str) -> bool:
+    """Return whether a block of this type is the result of a provider's own tool."""
     return kind.endswith(("_tool_result", "_call_output")) or kind == "tool_search_output"
 
 
 def server_calls(blocks: list[Any]) -> Iterator[ToolCall]:
-    """The calls of the provider's own and MCP tools, with their outcomes.
+    """Yield the calls of the provider's own and MCP tools, with their outcomes.
 
     One that waits for approval is `not_run`. The call that follows an approval has the same id.
     """
@@ -73,7 +74,7 @@ def server_calls(blocks: list[Any]) -> Iterator[ToolCall]:
 
 
 def late_results(blocks: list[Block]) -> list[ToolResult]:
-    """The results whose calls stand in an earlier message."""
+    """Return the results whose calls stand in an earlier message."""
     answers = [block for block in blocks if is_hosted_result(str(block.get("type")))]
     asked = [block for block in blocks if block.get("type") in HOSTED_CALLS]
     here = {block.get("call_id") or block.get("id") for block in asked} - {None}
@@ -81,7 +82,7 @@ def late_results(blocks: list[Block]) -> list[ToolResult]:
 
 
 def _detail(block: Block, key: str) -> Any:
-    """LangChain keeps a provider's own keys in `extras`."""
+    """Return a key of a block, or of the `extras` where LangChain keeps a provider's own."""
     return block.get(key) or (block.get("extras") or {}).get(key)
 
 
@@ -152,7 +153,7 @@ _VERCEL_WAITS = (
 
 
 def blocks_of(parts: list[Any]) -> Iterator[Block]:
-    """A part of any other shape comes through as it is."""
+    """Yield parts as standard blocks. A part of an unknown shape comes through as it is."""
     for part in map(unwrapped, parts):
         if isinstance(part, str):
             yield {"type": "text", "text": part}
@@ -167,7 +168,7 @@ def blocks_of(parts: list[Any]) -> Iterator[Block]:
 
 
 def steps_of(message: Block) -> list[Block]:
-    """Vercel keeps all the model replies of one turn in a single message."""
+    """Return a message for each model reply, as Vercel keeps those of a turn in one message."""
     if not isinstance(parts := message.get("parts"), list):
         return [message]
     steps: list[list[Any]] = [[]]

@@ -1,6 +1,5 @@
 """Make a trace from events. Every source goes through `build_trace`."""
 
-from collections import Counter
 from math import inf
 from operator import attrgetter, itemgetter
 
@@ -24,7 +23,7 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
         ValueError: A listed call cannot be read.
     """
     run = RunCalls(events, rules)
-    steps = _number_steps(run)
+    steps = _number_steps(run) if run.replies or events.tools else {}
     outputs, placed = _answers(events, run.replies)
     placed += _messages(events, run, steps)
     if events.watched:
@@ -35,8 +34,7 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
         messages=[message for _, message in placed],
         tool_calls=[call.request for call in run.calls],
     )
-    if run.schemas:
-        trace.tools = run.schemas
+    trace.tools.update(run.schemas)
     if events.read_only or events.tools:
         trace.read_only = [
             *events.read_only,
@@ -51,7 +49,8 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
     if events.pauses:
         trace.interrupts = [pause.interrupt for pause in events.pauses]
     add_passages(trace, events, run.calls, rules)
-    for event in sorted(events.gaps, key=attrgetter("start")):
+    events.gaps.sort(key=attrgetter("start"))
+    for event in events.gaps:
         gap, turn = event.gap, None if event.of_run else event.turn
         trace.note_gap(gap.reason, *_hidden_by(gap, rules), turn=turn, tool=gap.tool)
     return trace
@@ -69,17 +68,17 @@ def _number_steps(run: RunCalls) -> Steps:
         (reply.end or 0, reply, reply if isinstance(reply, ModelEvent) else reply.node or reply)
         for reply in run.replies
     ]
-    made: Counter[str] | None = Counter() if by_run else None
+    made: dict[str, int] = {}  # how many calls the code of each task has made
     for call in run.calls:
         if call.reply:
             continue
         key: object = call
-        if made is not None and call.runs:
+        if call.runs:
             if (tool := call.runs[-1].tool) and call.request.parent and tool in by_run:
                 callers[call] = by_run[tool]
                 continue
             first = call.runs[0]
-            made[first.task] += 1
+            made[first.task] = made.get(first.task, 0) + 1
             if (node := first.node) and node.superstep is not None:
                 key = (node.parent, node.superstep, 0 if first.call_id else made[first.task])
         starts.append((call.at, call, key))

@@ -84,7 +84,7 @@ class RunCalls:
         calls = [call for call in calls if call not in structured]
         self.calls = _without_approvals(sorted([*served, *calls], key=attrgetter("at")))
         for call in self.calls:
-            if call.reply:
+            if call.reply and call.reply.turn:
                 call.request.turn = call.reply.turn
         if not events.watched:
             self._settle_logged(matches)
@@ -261,9 +261,11 @@ class RunCalls:
                 self.calls.append(Call(self._read_listed(raw, listed), listed.start))
 
     def _read_listed(self, raw: dict[str, Any], listed: CallListEvent) -> ToolCall:
+        step, turn = len(self.calls), listed.turn  # its step, if the run has only listed calls
         if is_bare_call(raw):
-            return ToolCall(name=raw["name"], args=raw["args"], status="unknown", turn=listed.turn)
-        request, status = read_call(raw, turn=listed.turn), listed_status(raw)
+            name, args = raw["name"], raw["args"]
+            return ToolCall(name=name, args=args, status="unknown", step=step, turn=turn)
+        request, status = read_call(raw, step, turn), listed_status(raw)
         for gap in unread.in_call(raw):
             self.events.add_gap(gap, listed.turn, listed.start)
         failed, returned = marked_as_failed(raw), raw.get("result", raw.get("output"))

@@ -1,4 +1,4 @@
-"""The pieces of a message: its text, a request for a tool, and a tool's result."""
+"""Read the pieces of a message: its text, a request for a tool, a result and its passages."""
 
 import ast
 import json
@@ -13,6 +13,7 @@ from agent_evals.core.trace import Passage, ToolCall
 from agent_evals.core.values import compact, plain
 
 MAPPING = (dict, Mapping)  # the test for a dict is much the quicker
+_LENIENT_JSON = json.JSONDecoder(strict=False)
 TEXT_BLOCKS = ("text", "input_text", "output_text", "refusal")
 FAILURES = {"error", "errored", "failed", "failure", "timeout", "cancelled", "denied", "rejected"}
 
@@ -30,18 +31,20 @@ class ToolResult:
 def marks_handoff(metadata: Any) -> bool:
     """Return whether a message's `response_metadata` has langgraph-supervisor's handoff mark."""
     marks = ("__handoff_destination", "__is_handoff_back")
-    return isinstance(metadata, MAPPING) and any(map(metadata.get, marks))
+    return bool(metadata) and isinstance(metadata, MAPPING) and any(map(metadata.get, marks))
 
 
 def text_of(content: Any) -> str:
-    """The text blocks joined, without reasoning or commentary."""
+    """Return the text blocks joined, without reasoning or commentary."""
+    if type(content) is str:
+        return content
     if not isinstance(content, list):
         return "" if content is None else compact(content)
     return _joined([block for block in content if not _is_commentary(block)])
 
 
 def commentary_of(content: Any) -> str:
-    """What a model of the Responses API says on the way. A user may see it, but it is no answer."""
+    """Return what a model of the Responses API says on the way, which is no part of its answer."""
     return _joined(list(filter(_is_commentary, content))) if isinstance(content, list) else ""
 
 
@@ -67,7 +70,7 @@ def _is_text(block: Any) -> bool:
 
 
 def result_text(content: Any) -> str:
-    """A tool's result: its text, or its JSON if it holds anything else."""
+    """Return a tool's result as its text, or as JSON if it holds anything else."""
     if isinstance(content, list) and content:
         blocks = all(
             isinstance(block, Mapping) and block.get("type") == "text" for block in content
@@ -77,7 +80,7 @@ def result_text(content: Any) -> str:
 
 
 def marked_as_failed(fields: Any) -> bool:
-    """Whether the fields of a call, or those around its result, say that it failed."""
+    """Return whether the fields of a call, or those around its result, say that it failed."""
     return isinstance(fields, MAPPING) and bool(
         fields.get("error")
         or fields.get("is_error")
@@ -88,7 +91,7 @@ def marked_as_failed(fields: Any) -> bool:
 
 
 def call_fields(raw: Any) -> Mapping[str, Any]:
-    """The mapping that holds a request's name and arguments."""
+    """Return the mapping that holds a request's name and arguments."""
     fields = isinstance(raw, MAPPING) and (raw.get("function") or raw.get("custom") or raw)
     if not isinstance(fields, MAPPING) or "name" not in fields:
         raise ValueError(f"a tool call needs a `name`, got {raw!r:.80}")
@@ -101,7 +104,7 @@ def decoded(text: str) -> Any:
     Text that holds no data is returned as it is.
     """
     try:
-        value = json.loads(text, strict=False)
+        value = _LENIENT_JSON.decode(text)
     except (ValueError, RecursionError):
         if not text.lstrip().startswith(("{", "[")):
             return text
@@ -114,10 +117,12 @@ def decoded(text: str) -> Any:
 
 
 def read_call(raw: Any, step: int | None = None, turn: int = 0) -> ToolCall:
-    """A request whose outcome is not yet known, or `invalid` if its arguments cannot be read."""
+    """Read a request for a tool. Its status is `unknown`, or `invalid` for unreadable arguments."""
     fields = call_fields(raw)
     args: Any = fields.get("args") or next(filter(None, map(fields.get, ARGS_SYNONYMS)), {})
-    if isinstance(args, str):
+    if not isinstance(args, str):
+        args = plain(args) if isinstance(args, MAPPING) else compact(args)
+    else:
         is_rejected = raw.get("type") == "invalid_tool_call"
         parsed = args if is_rejected else {} if args.strip() in ("", "null") else decoded(args)
         if isinstance(parsed, dict):
@@ -127,8 +132,8 @@ def read_call(raw: Any, step: int | None = None, turn: int = 0) -> ToolCall:
     call_id = raw.get("call_id") or raw.get("id")
     return ToolCall(
         name=str(fields["name"] or ""),
-        args=plain(args) if isinstance(args, MAPPING) else compact(args),
-        status="unknown" if isinstance(args, MAPPING) else "invalid",
+        args=args,
+        status="unknown" if isinstance(args, dict) else "invalid",
         id=str(call_id) if call_id else None,
         step=step,
         turn=turn,
@@ -157,11 +162,12 @@ def _with_source(text: str, metadata: Any) -> str:
 
 
 def passage_of(text: str, turn: int, **more: Any) -> Passage:
+    """Return a text as a passage, with its source if it came from a Document."""
     return Passage(text=str(text), turn=turn, source=getattr(text, "source", None), **more)
 
 
 def documents_in(value: Any, depth: int = 3) -> list[str]:
-    """The text of every LangChain Document in a value, live or serialised."""
+    """Return the text of every LangChain Document in a value, live or serialised."""
     if isinstance(text := getattr(value, "page_content", None), str):
         return [_with_source(text, getattr(value, "metadata", None))]
     if isinstance(value, Mapping):
@@ -174,12 +180,12 @@ def documents_in(value: Any, depth: int = 3) -> list[str]:
 
 
 def found_nothing(value: Any) -> bool:
-    """Whether an empty list stands where Documents would. `==` would trip on a DataFrame."""
-    return isinstance(value, list) and not value
+    """Return whether an empty list stands where Documents would."""
+    return isinstance(value, list) and not value  # `== []` would raise for a DataFrame
 
 
 def printed_documents(text: str) -> list[str]:
-    """The Documents that a tool returned, which LangChain hands on as their repr."""
+    """Return the Documents that a tool returned, which LangChain hands on as their repr."""
     is_list = text.startswith(("[Document(", "[(Document("))
     return [ast.literal_eval(found) for found in _PRINTED.findall(text)] if is_list else []
 

@@ -24,7 +24,7 @@ class DialogueTurn:
 
 
 def exchanges(trace: Trace) -> list[DialogueTurn]:
-    """One for each turn that got an answer, or else one for the turn that got none."""
+    """Return each turn that got an answer, or else the one turn that got none."""
     turns: dict[int, DialogueTurn] = defaultdict(DialogueTurn)
     greeting = _greeting(trace)
     for message in trace.messages:
@@ -67,7 +67,7 @@ def _greeting(trace: Trace) -> list[str]:
 
 
 def transcript(trace: Trace, *, with_work: bool = False) -> dict[str, Any]:
-    """The conversation for a judge, by turn from 1. `with_work` adds results and notes."""
+    """Return the conversation for a judge, by turn from 1. `with_work` adds results and notes."""
     shown: dict[str, Any] = {}
     fields = {"name", "args", "status", "result"} if with_work else {"name", "args"}
     for number, exchange in enumerate(exchanges(trace), 1):
@@ -86,18 +86,18 @@ def transcript(trace: Trace, *, with_work: bool = False) -> dict[str, Any]:
 
 
 def question_of(trace: Trace, turn: int | None = None) -> str:
-    """What the user asked in one turn, or in all."""
+    """Return what the user asked in one turn, or in all."""
     return "\n".join(message.content for message in _from_user(trace, turn))
 
 
 def question_material(trace: Trace) -> dict[str, Any]:
-    """All that the user asked, with their files, as a judge is shown it."""
+    """Return all that the user asked, with their files, as a judge is shown it."""
     files = [each for message in _from_user(trace, None) for each in message.attachments]
     return {"question": question_of(trace)} | ({"attachments": files} if files else {})
 
 
 def _from_user(trace: Trace, turn: int | None) -> list[Message]:
-    """With no `turn`, all but a closing message: the agent retrieved and said nothing for it."""
+    """Return the user's messages in a turn, or with None all but an unanswered closing one."""
     turns = range(len(trace.outputs) or 1) if turn is None else [turn]
     return [m for m in trace.messages if m.role == "user" and m.turn in turns]
 
@@ -119,13 +119,13 @@ def files_in(trace: Trace, turn: int | None = None, role: str | None = None) -> 
 
 
 def has_system_image(trace: Trace) -> bool:
-    """The conversation that a judge is shown has no system message, and so none of its images."""
+    """Return whether a system message has an image, which a judge is not shown."""
     prompts = (message for message in trace.messages if message.role == "system")
     return any(file.kind == "image" for prompt in prompts for file in prompt.attachments)
 
 
 def without_files(trace: Trace) -> Trace:
-    """A copy in which no text holds base64."""
+    """Return a copy in which no text holds base64."""
     texts = {
         "outputs": [text and without_inline(text) for text in trace.outputs],
         "messages": [
@@ -141,5 +141,6 @@ def without_files(trace: Trace) -> Trace:
 
 
 def role_of(case: Case, trace: Trace) -> str | None:
+    """Return the agent's role, from the case's metadata or else its system prompt."""
     prompts = (message.content for message in trace.messages if message.role == "system")
     return case.metadata.get("role") or case.metadata.get("chatbot_role") or next(prompts, None)

@@ -32,12 +32,12 @@ class WithAttachments(str):
 
 
 def content_of(text: str) -> Any:
-    """What a chat message holds when the user says this."""
+    """Return the content of the chat message in which the user says this."""
     return deepcopy(text.parts) if isinstance(text, WithAttachments) else text
 
 
 def attachments_of(given: Any) -> list[Attachment]:
-    """The files that are parts of an input's messages. Base64 inside a text stays there."""
+    """Return the files that are parts of an input's messages. Base64 inside a text stays there."""
     if isinstance(given, str):
         return given.attachments if isinstance(given, WithAttachments) else []
     if isinstance(given, Mapping):

@@ -1,4 +1,4 @@
-"""Read one chat message, as OpenAI, Anthropic, Gemini, LangChain or Vercel's AI SDK write it."""
+"""Read chat messages, as OpenAI, Anthropic, Gemini, LangChain or Vercel's AI SDK write them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -47,12 +47,13 @@ ROLES = {
 ANSWER_KEYS = "output final_answer answer final_response response generation reply result".split()
 # The Responses API lists these beside its messages, with no role.
 _ITEMS = {*unread.CALL_BLOCKS, *unread.SILENT_BLOCKS, *HOSTED_CALLS}
+_SPEAKERS = ("user", "assistant", "system")
 _UNREAD_CALLS = {"toolCalls", "tools_called", "toolUse", "functionCall"}
 
 
 @dataclass
 class Chat:
-    """`role` is system, user, assistant or tool, or `none` for an item that says nothing."""
+    """One message that has been read. `role` is `none` for an item that says nothing."""
 
     role: str
     text: str
@@ -71,13 +72,16 @@ class Chat:
 
 
 def read_message(raw: Fields) -> Chat:
-    """Raises ValueError for a message that cannot be understood; none is ever passed over.
+    """Read one message. If only a part of it cannot be understood, `unread` names that part.
 
-    Where only a part of it cannot be, `unread` names that part.
+    Raises:
+        ValueError: The message cannot be understood.
     """
+    if len(raw) == 2 and raw.get("role") in _SPEAKERS and type(raw.get("content")) is str:
+        return Chat(raw["role"], raw["content"])
     fields, role = _unwrap(raw)
     blocks = _blocks(fields, role)
-    keys = {key for part in (fields, *blocks) for key in _UNREAD_CALLS if part.get(key)}
+    keys = [key for part in (fields, *blocks) for key in _UNREAD_CALLS if part.get(key)]
     if keys:
         raise ValueError(f"calls written as {min(keys)!r} cannot be read; give `tool_calls`")
     results = _results(blocks) if blocks else []
@@ -107,7 +111,7 @@ def _passages(fields: Fields) -> list[str] | None:
 
 
 def _files_beside(fields: Fields, blocks: list[Fields]) -> Iterator[Fields]:
-    """As parts: Ollama's and Vercel's lists of files, and a picture that OpenAI's tool made."""
+    """Yield Ollama's and Vercel's listed files, and a picture that OpenAI's tool made, as parts."""
     for image in _listed(fields.get("images")):
         is_part = isinstance(image, MAPPING)
         yield {"type": "image", **image} if is_part else {"type": "image", "data": image}
@@ -124,7 +128,7 @@ def _in_order(blocks: list[Fields]) -> list[dict[str, Any]]:
 
 
 def is_chat_message(value: Any) -> bool:
-    """Whether a value is a chat message as data, in any form that `read_message` takes."""
+    """Return whether a value is a chat message as data, in any form that `read_message` takes."""
     if not isinstance(value, MAPPING):
         return False
     if "lc" in value:
@@ -151,7 +155,7 @@ def _unwrap(raw: Fields) -> tuple[Fields, str]:
     if "lc" in raw and isinstance(raw.get("id"), list):  # langchain_core.load.dumpd
         fields = raw.get("kwargs", {})
         kind = fields.get("role") or raw["id"][-1]
-    elif isinstance(raw.get("data"), MAPPING) and "role" not in raw:  # messages_to_dict
+    elif "role" not in raw and isinstance(raw.get("data"), MAPPING):  # messages_to_dict
         fields = raw["data"]
         kind = fields.get("role") or kind
     elif isinstance(inner := raw.get("content"), MAPPING) and "parts" in inner:  # Gemini
@@ -277,14 +281,14 @@ def turn_start(from_user: Mapping[int, str | None], prompt: str) -> int:
 
 
 def is_same_call(one: ToolCall, other: ToolCall) -> bool:
-    """Whether two places tell of one request."""
+    """Return whether two places tell of one request."""
     if one.id and other.id:
         return (one.id, one.name) == (other.id, other.name)
     return (one.name, one.args) == (other.name, other.args)
 
 
 def _requests(fields: Fields, blocks: list[Fields]) -> list[list[Any]]:
-    """The requests in each place that has some. LangChain repeats one in up to three."""
+    """Return the requests in each place of a message. LangChain repeats one in up to three."""
     places = []
     for source in (fields, fields.get("additional_kwargs") or {}):
         listed = [source.get("tool_calls") or [], source.get("invalid_tool_calls") or []]

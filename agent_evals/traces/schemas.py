@@ -1,11 +1,12 @@
 """Tool schemas in each provider's format, and validation against JSON Schema."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from agent_evals.core.errors import closest
 from agent_evals.core.values import clip
+from agent_evals.traces.content import MAPPING
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -17,15 +18,15 @@ _HINT_KEYS = ("annotations", "metadata")  # MCP's own, and that of a LangChain t
 
 
 def tool_schemas(tools: Iterable[Any]) -> dict[str, Schema]:
-    """Name to argument schema, from OpenAI, Anthropic, Bedrock, Gemini or MCP definitions."""
+    """Return each tool's schema by name, from OpenAI, Anthropic, Bedrock, Gemini or MCP forms."""
     schemas: dict[str, Schema] = {}
     for tool in tools:
-        if not isinstance(tool, Mapping):
+        if not isinstance(tool, MAPPING):
             continue
         if declared := tool.get("function_declarations"):
             schemas |= tool_schemas(declared)
         spec = tool.get("function") or tool.get("toolSpec") or tool
-        if isinstance(spec, Mapping) and isinstance(spec.get("name"), str):
+        if isinstance(spec, MAPPING) and isinstance(spec.get("name"), str):
             schema = spec.get("parameters") or spec.get("input_schema") or spec.get("inputSchema")
             schemas[spec["name"]] = schema.get("json", schema) if isinstance(schema, dict) else {}
     return schemas
@@ -33,15 +34,15 @@ def tool_schemas(tools: Iterable[Any]) -> dict[str, Schema]:
 
 def has_read_only_hint(annotations: Any) -> bool:
     """Return whether an MCP tool's annotations say that it changes nothing."""
-    return isinstance(annotations, Mapping) and annotations.get("readOnlyHint") is True
+    return isinstance(annotations, MAPPING) and annotations.get("readOnlyHint") is True
 
 
 def read_only_tools(tools: Iterable[Any]) -> list[str]:
     """Return the names of the tool definitions that have MCP's `readOnlyHint`."""
     names: list[str] = []
-    for tool in (tool for tool in tools if isinstance(tool, Mapping)):
-        places = (tool, tool.get("function"))
-        holders = (p.get(k) for p in places if isinstance(p, Mapping) for k in _HINT_KEYS)
+    for tool in tools:
+        places = (tool, tool.get("function")) if isinstance(tool, MAPPING) else ()
+        holders = [p[k] for p in places if isinstance(p, MAPPING) for k in _HINT_KEYS if k in p]
         if any(map(has_read_only_hint, holders)):
             names += tool_schemas([tool])
     return names
@@ -86,7 +87,7 @@ def _with_timed_patterns(base: Any) -> Any:
 
 
 def violations(value: Any, schema: Schema, *, formats: bool = False) -> list["ValidationError"]:
-    """How `value` breaks `schema`. A remote `$ref` raises; it is never fetched."""
+    """Return how `value` breaks `schema`. A remote `$ref` raises; it is never fetched."""
     from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
@@ -130,13 +131,13 @@ def check_schema(schema: Schema) -> Schema:
 
 
 def _listed(schema: Schema) -> Schema:
-    """Older drafts give a tuple's items as a list."""
+    """Return the schema with a list of `items`, as older drafts write a tuple, as `prefixItems`."""
     is_tuple = isinstance(schema.get("items"), list)
     return {**schema, "items": {}, "prefixItems": schema["items"]} if is_tuple else schema
 
 
 def misfits(args: Any, schema: Schema | None) -> bool:
-    """Whether arguments are known to break their schema. A broken schema proves nothing."""
+    """Return whether arguments are known to break their schema. A broken schema proves nothing."""
     if not isinstance(args, dict):
         return True
     try:

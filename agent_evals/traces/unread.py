@@ -68,6 +68,7 @@ def _named(value: Any) -> str:
 
 
 def in_blocks(blocks: list[Fields], role: str) -> Iterator[Gap]:
+    """Yield a gap for each content block that is not understood."""
     text = _TEXT_OF.get(role, "inputs")
     unknown = AGENT_WORK if role == "assistant" else (text,)
     for block in blocks:
@@ -90,7 +91,7 @@ def in_blocks(blocks: list[Fields], role: str) -> Iterator[Gap]:
 
 
 def in_reply(fields: Fields, has_calls: bool) -> Iterator[Gap]:
-    """Logs add keys of their own, so only one that may hold calls or the missing text counts."""
+    """Yield a gap for each unknown key of a reply that may hold calls or its missing text."""
     has_text = "content" in fields or "parts" in fields
     for key in sorted(fields.keys() - _MESSAGE_KEYS, key=str):
         value = fields[key]
@@ -124,7 +125,7 @@ def _signs_of_calls(fields: Fields) -> Iterator[str]:
 
 
 def beside_chat(notes: Fields) -> Iterator[Gap]:
-    """A log may keep the calls apart from its messages, under a name of its own."""
+    """Yield a gap for calls that a log keeps apart from its messages, under a name of its own."""
     for key, value in notes.items():
         if _OWN_CALLS.fullmatch(to_snake(key)) and _holds_call(value):
             reason = f"the calls under {_named(key)} were not read; give them as `tool_calls`"
@@ -132,7 +133,7 @@ def beside_chat(notes: Fields) -> Iterator[Gap]:
 
 
 def in_text(reply: str) -> Iterator[Gap]:
-    """Whatever ran the agent may have parsed and run such a call."""
+    """Yield a gap for a call that is written in a reply's text, as it may have been run."""
     if found := _CALL_IN_TEXT.search(reply):
         start = _named(reply[found.start() :])
         reason = f"a call in the text of a reply, {start}, was not read; give `tool_calls`"
@@ -140,6 +141,7 @@ def in_text(reply: str) -> Iterator[Gap]:
 
 
 def in_other_message(fields: Fields, role: str) -> Iterator[Gap]:
+    """Yield a gap for a call or an unknown status in a message that is not the assistant's."""
     if fields.get("tool_calls") or fields.get("function_call"):
         yield gap(f"a call in a {role} message was not read", "calls")
     if role == "tool" and str(fields.get("status") or "ok").lower() not in _OUTCOMES:
@@ -148,6 +150,7 @@ def in_other_message(fields: Fields, role: str) -> Iterator[Gap]:
 
 
 def in_call(raw: Fields) -> Iterator[Gap]:
+    """Yield a gap for a call that has no name, or has its arguments under an unknown key."""
     fields = call_fields(raw)
     if not (fields["name"] and isinstance(fields["name"], str)):
         yield gap("a call has no name", "calls")

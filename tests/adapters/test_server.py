@@ -18,7 +18,9 @@ from graph_server import serving
 from graphs import chat, result_of
 from helpers import ROOT, cli
 from model_server import fault
+from spans.instrumented import traces_from_spans
 from zoo import SCENARIOS
+from zoo.check import play
 
 pytestmark = pytest.mark.slow
 
@@ -76,6 +78,46 @@ def test_a_zoo_graph_gives_the_same_trace_through_the_server(remote, name):
         capture(LangGraphAgent(graph, **options), case) for graph in (scenario.graph, remote(name))
     )
     assert observed(there, scenario.truth.ordered) == observed(here, scenario.truth.ordered)
+
+
+def in_any_source(trace, is_ordered):
+    """Spans name no nodes, and do not tell which passages reached the prompt."""
+    arrange = list if is_ordered else lambda items: sorted(items, key=repr)
+    return {
+        "status": trace.status,
+        "answer": trace.outputs,
+        "replies": trace.replies,
+        "calls": arrange((c.name, c.args, c.status) for c in trace.tool_calls),
+        "results": arrange(c.result for c in trace.tool_calls if c.status == "ok"),
+        "passages": arrange(passage.text for passage in trace.contexts),
+        "gaps": trace.gaps,
+    }
+
+
+# Its code passes a bare argument, and its answer is under a key that only `output_key` names.
+SPANS_LACK = {"send_fanout": {"answer", "replies", "calls", "gaps"}}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_zoo_graph_gives_the_same_trace_live_through_the_server_and_from_spans(remote, name):
+    """Spans make a trace of each invocation, so this compares turn by turn, up to a pause."""
+    scenario = SCENARIOS[name]()
+    way = "ainvoke" if scenario.mode == "async" else "invoke"
+    from_spans = traces_from_spans(lambda: play(SCENARIOS[name](), way))
+    options = {key: getattr(scenario, key) for key in ("config", "context", "output_key")}
+    graphs = [scenario.graph] if name == "tool_errors_handled" else [scenario.graph, remote(name)]
+    for graph in graphs:
+        whole = capture(LangGraphAgent(graph, **options), Case(turns=scenario.turns))
+        assert len(from_spans) == len(whole.outputs) + len(scenario.resume)
+        for turn in range(len(whole.outputs)):
+            watched, imported = (
+                in_any_source(trace, scenario.truth.ordered)
+                for trace in (whole.of_turn(turn), from_spans[turn])
+            )
+            lacking = SPANS_LACK.get(name, set())
+            assert {part for part in lacking if watched[part] != imported[part]} == lacking
+            assert imported | {part: watched[part] for part in lacking} == watched
 
 
 def test_a_graph_that_the_server_cannot_run_is_an_error(remote):

@@ -13,6 +13,7 @@ from agent_evals.adapters import export_otlp
 
 from helpers import write_lines
 from model_server import Http, in_turn
+from spans.instrumented import traces_from_spans
 from spans.runs import RUNS, as_case
 from zoo.core import Ask, ScriptedModel
 from zoo.parts import REFUNDS, Shelf, add, weather
@@ -115,21 +116,7 @@ def test_public_traces(name, calls):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_real_openinference_instrumentation_gives_what_capture_does():
-    from openinference.instrumentation.langchain import LangChainInstrumentor
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-
-    provider, spans = TracerProvider(), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(spans))
-    LangChainInstrumentor().instrument(tracer_provider=provider)
-    try:
-        GRAPH.invoke({"messages": [("user", "go")]})
-    finally:
-        LangChainInstrumentor().uninstrument()
-    (trace,) = loaded(
-        write_lines("s.jsonl", [json.loads(s.to_json()) for s in spans.get_finished_spans()])
-    )
+    (trace,) = traces_from_spans(lambda: GRAPH.invoke({"messages": [("user", "go")]}))
     assert (gist(trace), trace.messages[0].content) == (gist(capture(GRAPH, "go")), "go")
 
 

@@ -13,7 +13,7 @@ def added(message: Any) -> Any:
 
 
 def extended(message: Any, more: Any) -> Any:
-    """A copy with more content."""
+    """Return a copy of a message with more content, and a mark of where its own ends."""
     marks = {_MARK: {"own_length": len(message.content)}} | message.response_metadata
     return message.model_copy(
         update={"content": message.content + more, "response_metadata": marks}
@@ -25,7 +25,7 @@ def is_added(message: Any) -> bool:
 
 
 def as_written(prompt: list[Any]) -> list[Any]:
-    """The prompt as the agent made it."""
+    """Return the prompt as the agent made it, without what lessons added."""
     return [_own_part(message) for message in prompt if not is_added(message)]
 
 

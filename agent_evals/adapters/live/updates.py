@@ -17,7 +17,7 @@ from agent_evals.traces.events import Events, NodeEvent
 
 
 def writes(update: Any) -> Iterator[tuple[str, Any]]:
-    """The (key, value) pairs of an update. A bare value has the key ''."""
+    """Yield the (key, value) pairs of an update. A bare value has the key ''."""
     if isinstance(update, Command):
         yield from writes(dict(update.update or ()) if _is_pairs(update.update) else update.update)
     elif isinstance(update, Mapping) and "role" not in update:
@@ -53,12 +53,12 @@ def _is_pairs(update: Any) -> bool:
 
 
 def snapshot(update: Any) -> list[tuple[str, Any]]:
-    """The writes, with lists and mappings copied since later nodes may edit them in place."""
+    """Return the writes, with lists and mappings copied, as later nodes may edit them."""
     return [(k, v.copy() if type(v) in (list, dict, set) else v) for k, v in writes(update)]
 
 
 def requests_in(value: Any) -> Iterator[Any]:
-    """The tool requests of a message or a list of them."""
+    """Yield the tool requests of a message or a list of them."""
     for item in value if isinstance(value, list | tuple) else [value]:
         if isinstance(item, AIMessage):
             yield from item.tool_calls
@@ -73,12 +73,13 @@ def last_requester_id(value: Any) -> str | None:
 
 
 def all_results(value: Any) -> list[ToolResult]:
+    """Return every tool message of a list."""
     items = value if isinstance(value, list | tuple) else [value]
     return [result for item in items for result in closing_results([item])]
 
 
 def latest_results(value: Any) -> list[ToolResult]:
-    """The last tool messages of a list, also where the agent's plain text follows them."""
+    """Return the last tool messages of a list, also where the agent's plain text follows them."""
     items = list(value) if isinstance(value, list | tuple) else [value]
     while items and is_from_agent(items[-1]) and not any(requests_in(items[-1])):
         items.pop()
@@ -86,7 +87,7 @@ def latest_results(value: Any) -> list[ToolResult]:
 
 
 def closing_results(value: Any) -> list[ToolResult]:
-    """The tool messages at the end of a list. Earlier ones are history, whose ids may recur."""
+    """Return the tool messages at the end of a list. Earlier ones are history."""
     results = []
     for item in reversed(value if isinstance(value, list | tuple) else [value]):
         fields = vars(item) if isinstance(item, ToolMessage) else item

@@ -32,7 +32,7 @@ _USUAL_LIMITS = {1000, 2000, 4000, 4095, 5000, 10_000, *(2**n for n in range(7, 
 
 
 def take_in_events(span: OtelSpan) -> None:
-    """An event with the details of an operation holds attributes that the span left out."""
+    """Add to a span the attributes that its events hold, and note any event that is not read."""
     for event in span.events:
         if event.name in (_DETAILS, *_OLDEST_EVENTS):
             span.attributes = event.attributes | span.attributes
@@ -47,7 +47,7 @@ def _holds_messages(name: str, attributes: dict[str, Any]) -> bool:
 
 
 def prompt_of(span: OtelSpan) -> list[Chat]:
-    """What a model was sent."""
+    """Return what a model was sent."""
     prompt = next(filter(None, _forms(span, "input")), [])
     if instructions := conventions.attribute(span, "gen_ai.system_instructions", hides=("inputs",)):
         return [_read({"role": "system", "parts": instructions}, span, "input"), *prompt]
@@ -55,7 +55,7 @@ def prompt_of(span: OtelSpan) -> list[Chat]:
 
 
 def reply_of(span: OtelSpan) -> Chat | None:
-    """A model's reply, from the fullest form that the span has and what any other form adds."""
+    """Return a model's reply, from the fullest form that the span has and what others add."""
     forms = [_merged(chats) for chats in _forms(span, "output") if chats]
     if not any(form.text or form.commentary or form.calls for form in forms):
         return None
@@ -94,7 +94,7 @@ def _merged(chats: list[Chat]) -> Chat:
 
 
 def _forms(span: OtelSpan, side: Side) -> Iterator[list[Chat]]:
-    """A provider's own data comes first, as the conventions leave out what they do not know."""
+    """Yield the messages in each form. A provider's own data comes first, as it is the fullest."""
     role = "user" if side == "input" else "assistant"
     data = conventions.payload(span, side, _HOLDS[side])
     stated: list[Any] = [
@@ -120,7 +120,7 @@ def _forms(span: OtelSpan, side: Side) -> Iterator[list[Chat]]:
 
 
 def _lacking_arguments(message: dict[str, Any]) -> list[Any]:
-    """Told to keep no content, some libraries still name the tools that were asked for."""
+    """Return the tools that are requested with no arguments, as when a library keeps no content."""
     calls = message.get("tool_calls")
     fields = [c.get("function", c) for c in calls or () if isinstance(c, dict)]
     fields = [each for each in fields if isinstance(each, dict)]
@@ -153,7 +153,7 @@ def _read(message: Any, span: OtelSpan, side: Side) -> Chat:
 
 
 def _unpacked(data: Any, role: str) -> list[Any] | None:
-    """The messages in a request or a reply; None if it has no known shape."""
+    """Return the messages in a request or a reply, or None if it has no known shape."""
     if role == "assistant" and (content := as_message(data, role)):
         return content
     if isinstance(data, list):
@@ -209,7 +209,7 @@ def _unflattened(item: dict[str, Any], span: OtelSpan, side: Side) -> dict[str, 
 
 
 def _last_words(fields: dict[str, Any]) -> dict[str, Any]:
-    """`tool_call.function.name` as `name`."""
+    """Shorten dotted keys, such as `tool_call.function.name` to `name`."""
     words = {key.rpartition(".")[2]: value for key, value in fields.items()}
     return {word.removesuffix("_json"): value for word, value in words.items()}
 
@@ -235,7 +235,7 @@ def _in_events(span: OtelSpan, side: Side) -> Iterator[Any]:
 
 
 def state_of(span: OtelSpan, side: Side) -> tuple[Any, list[Chat]]:
-    """What a step was given or made, and the messages in it."""
+    """Return what a step was given or made, and the messages in it."""
     data = conventions.payload(span, side, _HOLDS[side])
     messages, key = list(_in_state(data, depth=4)), f"gen_ai.{side}.messages"
     if not messages and (stated := conventions.attribute(span, key, hides=_HOLDS[side])):
@@ -246,7 +246,7 @@ def state_of(span: OtelSpan, side: Side) -> tuple[Any, list[Chat]]:
 
 
 def _reply_in(data: Any) -> list[Any]:
-    """A provider's reply or a message's content, given bare or as the answer of a state."""
+    """Return a provider's reply or a message's content, given bare or as the answer of a state."""
     fields = data if isinstance(data, dict) else {}
     if not fields.keys().isdisjoint({"choices", "generations", "candidates"}):
         return _unpacked(data, "assistant") or []

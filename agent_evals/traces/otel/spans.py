@@ -68,7 +68,7 @@ class OtelSpan:
 
 
 def numbered(attributes: Raw, prefix: str) -> dict[int, dict[str, Any]]:
-    """`prefix.0.a`, `prefix.1.a` and so on, by number and in order."""
+    """Return the attributes `prefix.0.a`, `prefix.1.a` and so on, by number and in order."""
     items: dict[int, dict[str, Any]] = {}
     for key, value in attributes.items():
         if key.startswith(f"{prefix}."):
@@ -79,7 +79,7 @@ def numbered(attributes: Raw, prefix: str) -> dict[int, dict[str, Any]]:
 
 
 def loaded(value: Any) -> Any:
-    """Attributes carry structured data as JSON text."""
+    """Decode an attribute that carries structured data as JSON text."""
     try:
         return json.loads(value) if isinstance(value, str) and value[:1] in "[{" else value
     except (ValueError, RecursionError):
@@ -99,7 +99,7 @@ def holds_spans(data: Any) -> bool:
 
 
 def traces_in(data: Any) -> list[list[OtelSpan]]:
-    """The spans of each trace. Raises ValueError for an entry that is no span or log record."""
+    """Return the spans of each trace. Raises ValueError for what is no span or log record."""
     traces: dict[str, dict[str, OtelSpan]] = defaultdict(dict)
     records = []
     for raw, place, scope in _entries(data):

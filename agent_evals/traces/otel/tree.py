@@ -1,4 +1,4 @@
-"""The spans of one trace, by kind and by who holds whom."""
+"""The spans of one trace as a tree, and what the library that wrote them is known to leave out."""
 
 from collections.abc import Iterator
 
@@ -27,7 +27,7 @@ class Tree:
         return self._by_id.get(span.parent_id) if span.parent_id else None
 
     def around(self, span: OtelSpan, *, stop_at_tool: bool = False) -> Iterator[OtelSpan]:
-        """Its parent, that one's parent, and so on."""
+        """Yield a span's parent, that one's parent, and so on."""
         seen = {span}  # parents may form a circle
         while (parent := self.parent(span)) and parent not in seen:
             if stop_at_tool and self.kinds[parent] == "tool":
@@ -44,7 +44,10 @@ _OPENLLMETRY = "opentelemetry.instrumentation.langchain"
 
 
 def untraced(tree: Tree, *, has_chat: bool) -> Iterator[Gap]:
-    """`has_chat` if a step's output holds the whole chat, which is as good as a chat log."""
+    """Yield a gap for what the tracing library never writes down, though each span is whole.
+
+    `has_chat` says that a step's output holds the whole chat, which is as good as a chat log.
+    """
     models, scopes = tree.of_kind("model"), {span.scope for span in tree.spans}
     if not (models or has_chat):
         if not tree.of_kind("tool") or _GEN_AI in scopes:

@@ -13,7 +13,6 @@ from uuid import uuid4
 import httpx
 import openai as sdk
 import pytest
-from agent_evals.traces.calls import ResultRules
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import AIMessage, ToolMessage
@@ -32,6 +31,7 @@ from agent_evals.adapters.trial import run_trial
 from agent_evals.core.case import Case
 from agent_evals.runtime.threads import run_sync
 from agent_evals.scenarios.tapes.fixture import Replay, TapeFixture
+from agent_evals.traces.calls import ResultRules
 
 from graphs import REFUND, line, react, result_of, say, speaker
 from model_server import fault, in_turn, tool_request
