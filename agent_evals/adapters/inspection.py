@@ -18,12 +18,12 @@ from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
 from agent_evals.adapters import private
-from agent_evals.adapters.protocol import Given, Options, Visibility
+from agent_evals.adapters.protocol import Options, Visibility
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.gaps import Gap
 from agent_evals.core.trace import START, Diagram, Edge
-from agent_evals.traces.inputs import check_attachments
+from agent_evals.traces.inputs import Given, check_attachments
 from agent_evals.traces.recorded import case_inputs
 
 STEP_LIMIT = 200  # LangGraph's own is about 10,000, which lets a loop run up a bill

@@ -23,7 +23,7 @@ from agent_evals.adapters.live.conversation import (
 )
 from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.adapters.live.tracing import trace_of
-from agent_evals.adapters.protocol import Agent, Given, Pause, Session
+from agent_evals.adapters.protocol import Agent, Pause, Session
 from agent_evals.adapters.stage import Dialogue, Fixture, Stage, StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
@@ -33,7 +33,7 @@ from agent_evals.files.disk import DISK_FULL, is_disk_full
 from agent_evals.runtime.threads import is_ctrl_c, wait_or_cancel
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.events import ModelEvent
-from agent_evals.traces.inputs import NoMessage, attachments_of
+from agent_evals.traces.inputs import Given, NoMessage, attachments_of
 from agent_evals.traces.recorded import case_inputs
 
 CLOSING_SECONDS = 30

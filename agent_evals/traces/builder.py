@@ -3,8 +3,8 @@
 from math import inf
 from operator import attrgetter, itemgetter
 
-from agent_evals.core.gaps import Gap
-from agent_evals.core.trace import Message, Part, Trace, Visit
+from agent_evals.core.gaps import Gap, Part
+from agent_evals.core.trace import Message, Trace, Visit
 from agent_evals.traces.calls import ResultRules, RunCalls
 from agent_evals.traces.content import text_of
 from agent_evals.traces.events import Events, MessageEvent, ModelEvent, NodeEvent, ReplyEvent

@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import Any, get_args
 
 from agent_evals.core.errors import ERROR_PATTERN, unknown
-from agent_evals.core.gaps import Gap
-from agent_evals.core.trace import CallStatus, Part, ToolCall
+from agent_evals.core.gaps import Gap, Part
+from agent_evals.core.trace import CallStatus, ToolCall
 from agent_evals.core.values import clip, is_flat, plain
 from agent_evals.traces import unread
 from agent_evals.traces.content import (
@@ -138,7 +138,8 @@ class RunCalls:
         request, reply, result = call.request, call.reply, call.result
         request.handoff = bool(reply and result and result.is_handoff)
         if not call.runs:
-            request.result, request.node = result and result.text, reply and reply.path
+            request.result = result.text if result else None
+            request.node = reply.path if reply else None
             request.status = self._status_without_a_run(call)
             return
         run = max(call.runs, key=attrgetter("start"))

@@ -45,7 +45,7 @@ class Event:
     def node(self) -> "NodeEvent | None":
         """The innermost node around this event."""
         event = self.parent
-        while event and not isinstance(event, NodeEvent):
+        while event is not None and not isinstance(event, NodeEvent):
             event = event.parent
         return event
 
@@ -117,7 +117,7 @@ class ModelEvent(ReplyEvent):
     answered: bool = False
     model: str | None = None
     tokens: Tokens | None = None
-    prompt: Sequence[Any] = ()
+    prompt: list[Any] = field(default_factory=list)
     offered: Sequence[Any] = ()  # the definitions of the tools that it could call
     structured: str | None = None  # the name of the schema, if a structured reply was asked for
     server_calls: Sequence[ToolCall] = ()  # those that the provider ran itself

@@ -20,13 +20,13 @@ from agent_evals.adapters.live.answers import (
     prompt_of,
     reply_of_result,
 )
-from agent_evals.adapters.protocol import Agent, Given, Options, Reply, Session, world_arguments
+from agent_evals.adapters.protocol import Agent, Options, Reply, Session, world_arguments
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.values import plain, quote
 from agent_evals.runtime.threads import call, collect
-from agent_evals.traces.inputs import NoMessage, check_attachments, content_of
+from agent_evals.traces.inputs import Given, NoMessage, check_attachments, content_of
 from agent_evals.traces.recorded import case_inputs
 
 # The events of OpenAI's Responses API and of Anthropic's Messages API.

@@ -37,7 +37,6 @@ from agent_evals.adapters.live.answers import chat_in, is_from_agent, prompt_of
 from agent_evals.adapters.live.recorder import current_recorder
 from agent_evals.adapters.protocol import (
     Agent,
-    Given,
     Options,
     Pause,
     Project,
@@ -50,7 +49,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.trace import Diagram
 from agent_evals.runtime.threads import call
-from agent_evals.traces.inputs import content_of
+from agent_evals.traces.inputs import Given, content_of
 
 
 class GraphAgent(Agent):

@@ -10,10 +10,10 @@ from agent_evals.adapters.inspection import Layout
 from agent_evals.adapters.kinds.arguments import copy_containers
 from agent_evals.adapters.live.answers import reply_of_state, reply_of_update
 from agent_evals.adapters.live.recorder import current_recorder
-from agent_evals.adapters.protocol import Given, Options, Pause, Reply, Session
+from agent_evals.adapters.protocol import Options, Pause, Reply, Session
 from agent_evals.core.gaps import Gap
 from agent_evals.core.values import plain
-from agent_evals.traces.inputs import NoMessage
+from agent_evals.traces.inputs import Given, NoMessage
 
 # On an empty thread, a Command sets off the entry node too. These updates, as (values, as_node),
 # leave a thread that has begun and has nothing due. They run none of the user's code.

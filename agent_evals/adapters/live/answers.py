@@ -8,15 +8,15 @@ from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
 from agent_evals.adapters.inspection import Layout
-from agent_evals.adapters.protocol import Given, Options, Pause, Reply
+from agent_evals.adapters.protocol import Options, Pause, Reply
 from agent_evals.core.values import compact, plain, quote
-from agent_evals.traces.content import passages_in
+from agent_evals.traces.content import passages_in, text_of
+from agent_evals.traces.inputs import Given
 from agent_evals.traces.messages import (
     ANSWER_KEYS,
     find_answer,
     is_chat_message,
     read_message,
-    text_of,
     turn_start,
     with_role,
 )
