@@ -54,7 +54,7 @@ def undecided_in_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> se
             continue
         lead = (fmean(map(fmean, by_case)) - bar) * sign
         allows_no_miss = name == PASS_RATE and bar == 1
-        margin = STANDARD_ERRORS * _noise(by_case, _one_case(tally, name, len(by_case)))
+        margin = STANDARD_ERRORS * _noise(by_case, _least_error(tally, name, len(by_case)))
         if lead < -ROUNDING and (allows_no_miss or -lead > margin):
             return set()
         if lead < margin + ROUNDING:
@@ -78,7 +78,7 @@ def undecided_among(variants: Sequence[Tally]) -> list[set[str]]:
     pairs, beaten = dict[tuple[int, int], list[str]](), set[int]()
     for (i, a), (j, b) in combinations(enumerate(variants), 2):
         found = compare_tallies(a, b, len(variants) - 1)
-        differences = {PASS_RATE: found.pass_rate, **found.metrics}
+        differences = found._differences()
         shares = [name for name in differences if not incomparable(a, b, name) and a.is_share(name)]
         winners = {differences[name].winner for name in shares} - {None}
         beaten.update(j if winner == "a" else i for winner in winners)
@@ -106,7 +106,7 @@ def _levels(
             yield from ((name, tally.series(name, tag), bar, sign) for name, bar in bars.items())
 
 
-def _one_case(tally: Tally, name: str, cases: int) -> float:
+def _least_error(tally: Tally, name: str, cases: int) -> float:
     """How far one case can move a share. No standard error is trusted to be smaller at first."""
     return 1 / cases if tally.is_share(name) else 0
 
@@ -125,11 +125,11 @@ def _may_have_dropped(before: Tally, after: Tally, name: str, drop: float) -> bo
     if incomparable(before, after, name):
         return False
     paired = pair(before, after, name)
-    old, new = paired.complete()
+    old, new = paired.means()
     if len(old) < 2:
         return bool(old)
     test, info = paired_test(old, new), after.info(name)
     lost = -test.difference * paired.sign
-    error = max(test.spread / math.sqrt(len(old)), _one_case(after, name, len(old)))
+    error = max(test.spread / math.sqrt(len(old)), _least_error(after, name, len(old)))
     clear_drop = allowance(drop + CLEAR_DROP, old, info)
     return lost > allowance(drop, old, info) or lost + STANDARD_ERRORS * error > clear_drop

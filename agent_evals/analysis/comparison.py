@@ -70,6 +70,9 @@ class Comparison(BaseModel):
     changed: list[str]
     warnings: list[str]
 
+    def _differences(self) -> dict[str, Difference]:
+        return {PASS_RATE: self.pass_rate, **self.metrics}
+
 
 @dataclass(frozen=True)
 class Paired:
@@ -81,13 +84,13 @@ class Paired:
     worst: float
     best: float
 
-    def complete(self) -> tuple[list[float], list[float]]:
+    def means(self) -> tuple[list[float], list[float]]:
         """The means of the cases that both runs measured."""
         pairs = [(measured(a), measured(b)) for a, b in zip(self.before, self.after, strict=True)]
         both = [(fmean(a), fmean(b)) for a, b in pairs if a and b]
         return [a for a, _ in both], [b for _, b in both]
 
-    def taking(self, before: float | None, after: float) -> PairedTest | None:
+    def test_with_missing_as(self, before: float | None, after: float) -> PairedTest | None:
         """The test with these in place of what was not measured; None if that is unbounded."""
         pairs = [
             (
@@ -102,7 +105,7 @@ class Paired:
         return paired_test([a for a, _ in means], [b for _, b in means])
 
     def changes(self) -> tuple[float, ...]:
-        return tuple(round((b - a) * self.sign, 9) for a, b in zip(*self.complete(), strict=True))
+        return tuple(round((b - a) * self.sign, 9) for a, b in zip(*self.means(), strict=True))
 
 
 def shared_cases(a: Tally, b: Tally) -> list[str]:
@@ -121,7 +124,7 @@ def pair(a: Tally, b: Tally, name: str) -> Paired:
     ends = (1, low, high) if a.info(name).direction == "higher" else (-1, high, low)
     old, new = {i: before[i] for i in ids}, {i: after[i] for i in ids}
     if any(b.family_of(i) != i for i in ids):
-        old, new = b.by_family(a.evened(old)), b.by_family(b.evened(new))
+        old, new = b.by_family(a.equally_weighted(old)), b.by_family(b.equally_weighted(new))
     return Paired(list(old.values()), list(new.values()), *ends)
 
 
@@ -173,9 +176,15 @@ def compare_tallies(a: Tally, b: Tally, comparisons: int = 1) -> Comparison:
     """`comparisons` is how many are made at once, as with several variants."""
     names = list(dict.fromkeys([PASS_RATE, *a.metrics, *b.metrics]))
     paired = {name: pair(a, b, name) for name in names if not incomparable(a, b, name)}
-    tests = {name: paired_test(*p.complete()) for name, p in paired.items() if p.complete()[0]}
+    tests = {name: paired_test(*p.means()) for name, p in paired.items() if p.means()[0]}
     two_sided = {
-        name: min(2 * test.p_value * comparisons * max(a.looks(name), b.looks(name)), 1)
+        name: min(
+            2
+            * test.p_value
+            * comparisons
+            * max(a.repeat_correction(name), b.repeat_correction(name)),
+            1,
+        )
         for name, test in tests.items()
         if test.p_value is not None
     }
@@ -188,7 +197,7 @@ def compare_tallies(a: Tally, b: Tally, comparisons: int = 1) -> Comparison:
         for name in names
     }
     winners = {difference.winner for difference in found.values()} - {None}
-    moves = _moves(a, b)
+    moves = _pass_rate_changes(a, b)
     return Comparison(
         winner=winners.pop() if len(winners) == 1 else None,
         pass_rate=found.pop(PASS_RATE),
@@ -200,14 +209,14 @@ def compare_tallies(a: Tally, b: Tally, comparisons: int = 1) -> Comparison:
     )
 
 
-def _moves(a: Tally, b: Tally) -> dict[str, float]:
+def _pass_rate_changes(a: Tally, b: Tally) -> dict[str, float]:
     before, after = a.series(PASS_RATE), b.series(PASS_RATE)
     pairs = {i: (measured(before[i]), measured(after[i])) for i in shared_cases(a, b)}
     return {i: round(fmean(new) - fmean(old), 9) for i, (old, new) in pairs.items() if old and new}
 
 
 def _difference(paired: Paired, test: PairedTest, p_value: float | None, tested: int) -> Difference:
-    before, after = paired.complete()
+    before, after = paired.means()
     gain = test.difference * paired.sign
     found = Difference(
         a=fmean(before),
@@ -227,7 +236,9 @@ def _difference(paired: Paired, test: PairedTest, p_value: float | None, tested:
         found.reason = f"may be noise; about {found.cases_needed:,} cases would settle it"
     elif gain:
         ends = (paired.best, paired.worst) if gain > 0 else (paired.worst, paired.best)
-        least = paired.taking(*ends)  # a lead must not come from what the leader left unmeasured
+        least = paired.test_with_missing_as(
+            *ends
+        )  # a lead must not come from what the leader left unmeasured
         if (
             least
             and least.difference * test.difference > 0

@@ -103,7 +103,7 @@ def level_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterator[
         for kind in METRIC_GATES:
             for name, bar in getattr(levels, kind).items():
                 series = _with_unavailable(tally, name, tag, baseline)
-                values, weighed = _flat(series), _flat(tally.evened(series))
+                values, weighed = _flat(series), _flat(tally.equally_weighted(series))
                 if not values and tally.is_filtered:
                     found: tuple[GateVerdict, str] = "not_applied", NOT_CHOSEN
                 elif not measured(values):
@@ -135,7 +135,7 @@ def pass_rate_gate(
     name: str, minimum: float, tally: Tally, series: Mapping[str, Values], which: str = ""
 ) -> GateResult:
     """`which` describes the trials in `series`, for the reason."""
-    values, weighed = _flat(series), _flat(tally.evened(series))
+    values, weighed = _flat(series), _flat(tally.equally_weighted(series))
     total, passed, unscored = len(values), values.count(1), values.count(None)
     if not total:
         if tally.is_filtered:
@@ -206,7 +206,7 @@ def default_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterato
         reason = f"the tapes do not cover {count(len(missed), 'case')}: {some_of(missed)}"
         yield GateResult(name="replay", verdict="inconclusive", reason=f"{reason}; record again")
     if not tally.is_filtered:
-        for name in _idle_metrics(tally):
+        for name in _metrics_that_never_scored(tally):
             yield GateResult(name=name, verdict="inconclusive", reason="it scored no case at all")
 
 
@@ -230,7 +230,7 @@ def _prohibitions(tally: Tally) -> Iterator[GateResult]:
         yield GateResult(name="prohibitions", verdict="inconclusive", reason=reason)
 
 
-def _idle_metrics(tally: Tally) -> Iterator[str]:
+def _metrics_that_never_scored(tally: Tally) -> Iterator[str]:
     """Those that were listed to check something, and never did."""
     for name, info in tally.metrics.items():
         if info.must_score and not any(map(measured, tally.series(name).values())):
@@ -254,12 +254,13 @@ def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> GateResult:
             found.append(GateResult(name=name, verdict="inconclusive", reason=reason))
     series = {name: each.changes() for name, each in paired.items()}
     p_values = holm(
-        {name: _p_of_drop(each) * tally.looks(name) for name, each in paired.items()}, series
+        {name: _p_of_drop(each) * tally.repeat_correction(name) for name, each in paired.items()},
+        series,
     )
     needed: dict[str, int] = {}  # the cases that would settle each drop that may be noise
     for name, each in paired.items():
-        tested = len(set(series.values())) * tally.looks(name)
-        check = _Check(name, each, drops[name], tally.info(name), p_values[name], tested)
+        tested = len(set(series.values())) * tally.repeat_correction(name)
+        check = _RegressionCheck(name, each, drops[name], tally.info(name), p_values[name], tested)
         result, cases = check.result(gates.significance)
         few = too_few_pairs(name, tally, baseline) if name == PASS_RATE or are_named else None
         if few and result.verdict != "fail":
@@ -267,7 +268,7 @@ def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> GateResult:
         elif cases:
             needed[name] = cases
             # A drop that a fixed number of repeats would fail is not let through.
-            is_noise = _p_of_drop(each) >= SIGNIFICANCE or tally.looks(name) == 1
+            is_noise = _p_of_drop(each) >= SIGNIFICANCE or tally.repeat_correction(name) == 1
             is_whole = not any(None in values for values in each.after)
             if gates.allow_inconclusive and is_noise and is_whole:
                 result.verdict = "pass"
@@ -342,14 +343,14 @@ def too_few_pairs(name: str, tally: Tally, baseline: Tally) -> str | None:
 
 
 def _p_of_drop(paired: Paired) -> float:
-    test = paired.taking(None, paired.best)
+    test = paired.test_with_missing_as(None, paired.best)
     if test is None or test.p_value is None or test.difference * paired.sign >= 0:
         return 1.0
     return test.p_value
 
 
 @dataclass(frozen=True)
-class _Check:
+class _RegressionCheck:
     name: str
     paired: Paired
     drop: float
@@ -359,7 +360,7 @@ class _Check:
 
     def result(self, needs_significance: bool) -> tuple[GateResult, int | None]:
         """The verdict, and if noise keeps it open, the cases that would settle it."""
-        paired, (before, after) = self.paired, self.paired.complete()
+        paired, (before, after) = self.paired, self.paired.means()
         due = sum(1 for values in paired.before if measured(values))
         result = GateResult(name=self.name, verdict="inconclusive", reason=f"0 of {due} scored")
         if not before:
@@ -367,7 +368,10 @@ class _Check:
         allowed = allowance(self.drop, before, self.info)
         scored = count(due, "case") if len(before) == due else f"{len(before)} of {due} scored"
         result.reason = f"{fmean(before):.3g} to {fmean(after):.3g} ({scored})"
-        worst, best = paired.taking(None, paired.worst), paired.taking(None, paired.best)
+        worst, best = (
+            paired.test_with_missing_as(None, paired.worst),
+            paired.test_with_missing_as(None, paired.best),
+        )
         if worst and -worst.difference * paired.sign <= allowed and 2 * len(before) > due:
             result.verdict = "pass"
         elif not best or -best.difference * paired.sign <= allowed:

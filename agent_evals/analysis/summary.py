@@ -146,15 +146,15 @@ def summarise(
         user=tally.user,
         replayed=tally.replayed,
         variations=variations(tally),
-        warnings=[*warnings, *_of_traces(tally)],
+        warnings=[*warnings, *_trace_warnings(tally)],
     )
 
 
 def _observations(tally: Tally, series: dict[str, Values]) -> Iterable[Values]:
-    return tally.by_family(tally.evened(series)).values()
+    return tally.by_family(tally.equally_weighted(series)).values()
 
 
-def _of_traces(tally: Tally) -> list[str]:
+def _trace_warnings(tally: Tally) -> list[str]:
     commonest = tally.warnings.most_common(_WARNINGS_SHOWN)
     lines = [f"{text} ({count(trials, 'trial')})" for text, trials in commonest]
     if rest := len(tally.warnings) - len(lines):

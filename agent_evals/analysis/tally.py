@@ -70,8 +70,8 @@ def _always_forbids(metric: Metric) -> bool:
     return isinstance(metric, Excludes) and bool(metric.phrases)
 
 
-_CAUTION = 1.5  # beyond Bonferroni's bound of 5%, to keep false alarms under 2%
-_OF_PASSES = MetricInfo(fingerprint="", bounds=(0, 1))
+_SAFETY_FACTOR = 1.5  # beyond Bonferroni's bound of 5%, to keep false alarms under 2%
+_PASS_RATE_INFO = MetricInfo(fingerprint="", bounds=(0, 1))
 _AS_NUMBER = {"pass": 1.0, "fail": 0.0, "unscored": None}
 
 
@@ -136,9 +136,9 @@ class Tally:
             case.source = derived_from(result.case)
         case.values.setdefault(PASS_RATE, []).append(_AS_NUMBER[result.verdict])
         if result.verdict != "pass":
-            self._note_what_no_share_excuses(result)
+            self._note_prohibitions_and_misses(result)
         for name, score in result.scores.items():
-            if (score.evidence and is_revised(score)) or self._counted_words(name, score):
+            if (score.evidence and is_revised(score)) or self._used_lexical_engine(name, score):
                 self.revised.add(name)
             if score.status == "skipped":
                 self.skipped[name] += 1
@@ -162,7 +162,7 @@ class Tally:
         if result.judge:
             self.judge = result.judge + (self.judge or JudgeUsage())
 
-    def _note_what_no_share_excuses(self, result: Result) -> None:
+    def _note_prohibitions_and_misses(self, result: Result) -> None:
         case, trace = result.case, result.trace
         if trace.replay_miss:
             self.replay_misses.add(result.case_id)
@@ -176,12 +176,12 @@ class Tally:
                 if info.always_forbids or any(stated):
                     self.unchecked_prohibition.add(result.case_id)
 
-    def _counted_words(self, name: str, score: Score) -> bool:
+    def _used_lexical_engine(self, name: str, score: Score) -> bool:
         is_lexical = name in self.metrics and self.metrics[name].engine == "lexical"
         return is_lexical and score.status == "scored" and score.details.get("engine") != "exact"
 
     def info(self, name: str) -> MetricInfo:
-        return _OF_PASSES if name == PASS_RATE else self.metrics[name]
+        return _PASS_RATE_INFO if name == PASS_RATE else self.metrics[name]
 
     def series(
         self, name: str, tag: str | None = None, baseline: "Tally | None" = None
@@ -203,7 +203,7 @@ class Tally:
                 found[case_id] = values + [None] * lacking if lacking else values
         return found
 
-    def evened(self, series: Mapping[str, Values]) -> Mapping[str, Values]:
+    def equally_weighted(self, series: Mapping[str, Values]) -> Mapping[str, Values]:
         """`repeats: auto` gives noisy cases more trials, which must not give them more weight."""
         if self.max_repeats is None:
             return series
@@ -226,12 +226,12 @@ class Tally:
         values = ((i, case.values.get(name, ())) for i, case in self.cases.items())
         return [case_id for case_id, trials in values if len(set(measured(trials))) > 1]
 
-    def looks(self, name: str) -> float:
+    def repeat_correction(self, name: str) -> float:
         """What a p-value is multiplied by, for the chances that it had to be small by luck."""
         if not self.max_repeats:
             return 1
         is_steady = min(self.planned.values()) > 1 and not self.varied(name)
-        return 1 if is_steady else _CAUTION * self.max_repeats
+        return 1 if is_steady else _SAFETY_FACTOR * self.max_repeats
 
     def is_share(self, name: str) -> bool:
         """Whether it goes from 0 to 1, unlike an amount such as tokens."""

@@ -73,12 +73,12 @@ def edges_taken(trace: Trace, diagram: Diagram | None) -> list[Pair]:
             taken += [
                 (source, target)
                 for target in targets
-                for source in _causes(sources, target, declared)
+                for source in _possible_sources(sources, target, declared)
             ]
     return list(dict.fromkeys(taken))
 
 
-def _causes(sources: list[str], target: str, declared: dict[Pair, bool]) -> list[str]:
+def _possible_sources(sources: list[str], target: str, declared: dict[Pair, bool]) -> list[str]:
     """`declared` says of each edge whether it is conditional."""
     if len(set(sources)) == 1 or not declared or target.endswith(END):
         return sources

@@ -109,7 +109,7 @@ def _beats_all(
     own = variants[name]
 
     def beats(rival: str) -> bool:
-        passes = pair(variants[rival].tally, own.tally, PASS_RATE).taking(None, 0)
+        passes = pair(variants[rival].tally, own.tally, PASS_RATE).test_with_missing_as(None, 0)
         holds_up = passes is not None and passes.difference >= -DEFAULT_DROP
         return (
             pairs[rival, name].winner == "b" and holds_up and _rank(own) >= _rank(variants[rival])
@@ -124,7 +124,7 @@ def _is_no_worse(first: Tally, other: Tally) -> bool:
         paired = pair(first, other, name)
         if name != PASS_RATE and not any(map(measured, paired.before)):
             continue
-        test = paired.taking(None, paired.worst)
+        test = paired.test_with_missing_as(None, paired.worst)
         if not test or test.low is None or test.high is None:
             return False
         # Equal results have no spread, yet a few cases cannot rule out a drop in others.
@@ -164,12 +164,8 @@ def _is_known(amount: str, variants: Collection[Variant]) -> bool:
 
 
 def _is_clearly_better(found: Comparison, tally: Tally) -> bool:
-    differences = {PASS_RATE: found.pass_rate, **found.metrics}
+    differences = found._differences()
     return any(d.winner == "b" and tally.is_share(name) for name, d in differences.items())
-
-
-def _is_whole(series: Mapping[str, Values]) -> bool:
-    return not any(None in values for values in series.values())
 
 
 def _means(series: Mapping[str, Values]) -> dict[str, float]:
@@ -188,7 +184,7 @@ def _scores(
         for metric, m in run.metrics.items():
             table[metric][name] = Figure(mean=m.mean, low=m.low, high=m.high)
     for name, found in against_first.items():
-        for measure, d in {PASS_RATE: found.pass_rate, **found.metrics}.items():
+        for measure, d in found._differences().items():
             figure = table[measure].setdefault(name, Figure())
             figure.difference, figure.note = d.difference, d.in_a_word()
             figure.difference_low, figure.difference_high = d.low, d.high
@@ -211,7 +207,8 @@ def _amount(amount: str, variant: Variant, first: Variant) -> Figure:
         return Figure(note="not measured")
     low, high = interval([[mean] for mean in own.values()], (0, None)) or (None, None)
     figure = Figure(mean=fmean(own.values()), low=low, high=high)
-    figure.note = "" if _is_whole(variant.amounts[amount]) else "partly measured"
+    if any(None in values for values in variant.amounts[amount].values()):
+        figure.note = "partly measured"
     ids = [i for i in shared_cases(first.tally, variant.tally) if i in own and i in theirs]
     if amount == "latency":
         ids = [i for i in ids if i not in first.started_first]

@@ -87,3 +87,11 @@ def signature(name: str, args: Any, limit: int = 120) -> str:
 def count(number: int, noun: str) -> str:
     """Format a number with its noun, as in `1 call` and `2 calls`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def mappings_in(data: Any) -> Iterator[dict[str, Any]]:
+    """Yield the mappings at any depth of JSON data, the outer ones first."""
+    if isinstance(data, dict):
+        yield data
+    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from mappings_in(item)

@@ -97,7 +97,7 @@ class Delivery(Hook):
             self.asked = user_message(own)
         rules, turns = [], list[Demonstration]()
         for lesson in self.selected():
-            if (shown := self._shown_of(lesson, own)) is None:
+            if (shown := self._demonstrations_for(lesson, own)) is None:
                 rules.append(lesson)
             elif shown:
                 turns[:0] = shown  # the closest stands next to the request
@@ -105,7 +105,7 @@ class Delivery(Hook):
         self.note(rules)
         return _with_rules(_with_turns(messages, turns), rules)
 
-    def _shown_of(self, lesson: Lesson, prompt: list[Any]) -> list[Demonstration] | None:
+    def _demonstrations_for(self, lesson: Lesson, prompt: list[Any]) -> list[Demonstration] | None:
         """The turns for this prompt; None if the lesson goes into the system message."""
         if self.lessons.delivery != "turns":
             return None
@@ -199,12 +199,14 @@ def with_lessons(graph: Any, lessons: Lessons) -> Any:
         raise UsageError(NO_LESSONS_ON_SERVER)
     loaded = ready_to_deliver(lessons)
     if is_graph(graph):
-        return wrap_graph(graph, _GraphTeacher(loaded).begin)
+        return wrap_graph(graph, _ThreadDeliveries(loaded).begin)
     if hasattr(graph, "invoke"):
         from langchain_core.runnables import RunnableLambda
 
-        return RunnableLambda(_taught(graph.invoke, loaded), _taught(graph.ainvoke, loaded))
-    return _taught(graph, loaded)
+        return RunnableLambda(
+            _with_lessons(graph.invoke, loaded), _with_lessons(graph.ainvoke, loaded)
+        )
+    return _with_lessons(graph, loaded)
 
 
 def _delivery_for(lessons: LessonSet, given: Any) -> Delivery:
@@ -213,7 +215,7 @@ def _delivery_for(lessons: LessonSet, given: Any) -> Delivery:
     return Delivery(lessons, user_message(given), within=node_of(current_task()))
 
 
-class _GraphTeacher:
+class _ThreadDeliveries:
     """A run that resumes after a pause is the same turn, so it gets the same lessons."""
 
     def __init__(self, lessons: LessonSet) -> None:
@@ -232,18 +234,18 @@ class _GraphTeacher:
         return delivery
 
 
-def _taught(function: Any, lessons: LessonSet) -> Any:
-    def teaching(args: Any, kwargs: Any) -> AbstractContextManager[None]:
+def _with_lessons(function: Any, lessons: LessonSet) -> Any:
+    def delivering(args: Any, kwargs: Any) -> AbstractContextManager[None]:
         return _delivery_for(lessons, next(iter([*args, *kwargs.values()]), None)).step()
 
     @functools.wraps(function)
-    def taught(*args: Any, **kwargs: Any) -> Any:
-        with teaching(args, kwargs):
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with delivering(args, kwargs):
             return function(*args, **kwargs)
 
     @functools.wraps(function)
-    async def taught_later(*args: Any, **kwargs: Any) -> Any:
-        with teaching(args, kwargs):
+    async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+        with delivering(args, kwargs):
             return await function(*args, **kwargs)
 
-    return taught_later if inspect.iscoroutinefunction(function) else taught
+    return async_wrapper if inspect.iscoroutinefunction(function) else wrapper

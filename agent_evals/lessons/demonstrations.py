@@ -51,14 +51,18 @@ def demonstrations_in(models: Sequence["ModelEvent"]) -> list[Demonstration]:
     The trace must have been made: that gives each call its status and result.
     """
     prompts: dict[int, PromptNumbers] = {}
-    talks: dict[tuple[int, str | None, int], list[ModelEvent]] = {}
+    exchanges: dict[tuple[int, str | None, int], list[ModelEvent]] = {}
     for model in models:
         number = prompts.setdefault(model.turn, PromptNumbers()).number(model.task, model.prompt)
-        talk = talks.setdefault((model.turn, node_of(model.task), number), [])
-        goes_on = talk and talk[-1].requests and _request(talk[0]) == _request(model)
-        if model.answered and (goes_on or not talk):
-            talk.append(model)
-    made = (_demonstration(node, n, talk) for (_, node, n), talk in talks.items() if talk)
+        exchange = exchanges.setdefault((model.turn, node_of(model.task), number), [])
+        continues = exchange and exchange[-1].requests and _request(exchange[0]) == _request(model)
+        if model.answered and (continues or not exchange):
+            exchange.append(model)
+    made = (
+        _demonstration(node, n, exchange)
+        for (_, node, n), exchange in exchanges.items()
+        if exchange
+    )
     return [each for each in made if each]
 
 
@@ -70,9 +74,11 @@ def _request(model: "ModelEvent") -> str | None:
     return str(said[-1].text) if said[-1].text.strip() else None
 
 
-def _demonstration(node: str | None, number: int, talk: list["ModelEvent"]) -> Demonstration | None:
-    request, replies = _request(talk[0]), []
-    for model in talk:
+def _demonstration(
+    node: str | None, number: int, exchange: list["ModelEvent"]
+) -> Demonstration | None:
+    request, replies = _request(exchange[0]), []
+    for model in exchange:
         if model.cut_off or model.server_calls or not (model.requests or model.text.strip()):
             return None
         calls = []

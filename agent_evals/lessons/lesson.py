@@ -56,7 +56,7 @@ class Lesson(Strict):
     demonstrations: list[Demonstration] | None = None
 
     @model_validator(mode="after")
-    def _demands(self) -> Self:
+    def _default_id(self) -> Self:
         self.id = self.id or digest(self.text)[:8]
         return self
 

@@ -37,7 +37,7 @@ class LessonsMiddleware(AgentMiddleware[Any, Any]):
             request: The request to the model.
             handler: The function that sends it.
         """
-        return handler(self._taught(request))
+        return handler(self._with_lessons(request))
 
     async def awrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         """Do what `wrap_model_call` does, as a coroutine.
@@ -46,7 +46,7 @@ class LessonsMiddleware(AgentMiddleware[Any, Any]):
             request: The request to the model.
             handler: The async function that sends it.
         """
-        return await handler(self._taught(request))
+        return await handler(self._with_lessons(request))
 
     def _delivery(self, request: Any) -> Delivery | None:
         outer = active_delivery()
@@ -55,7 +55,7 @@ class LessonsMiddleware(AgentMiddleware[Any, Any]):
         around = (node_of(current_task()) or "").rpartition("/")[0]
         return Delivery(self._own, user_message(request.state), within=around)
 
-    def _taught(self, request: Any) -> Any:
+    def _with_lessons(self, request: Any) -> Any:
         delivery = self._delivery(request)
         if delivery is None or not delivery.lessons:
             return request

@@ -60,12 +60,12 @@ def unavailable(metric: BuiltIn, reason: str) -> Score:
     return Score.unavailable(reason) if metric.threshold is None else Score.error(reason)
 
 
-def of_tools(parts: Parts, tools: Collection[str]) -> list[Basis]:
+def tool_basis(parts: Parts, tools: Collection[str]) -> list[Basis]:
     """Return a basis for these parts of the calls to these tools, or none if there is no tool."""
     return [Basis(parts, tools.__contains__)] if tools else []
 
 
-def any_complete(trace: Trace, options: Sequence[list[Basis]]) -> list[Basis]:
+def prefer_complete(trace: Trace, options: Sequence[list[Basis]]) -> list[Basis]:
     """Given the basis of each of several faults, return one that has no gap if there is one."""
     last = len(trace.outputs) - 1
     return min(
@@ -73,21 +73,21 @@ def any_complete(trace: Trace, options: Sequence[list[Basis]]) -> list[Basis]:
     )
 
 
-def chosen(trace: Trace, indexes: Iterable[int]) -> list[int]:
+def top_level_calls(trace: Trace, indexes: Iterable[int]) -> list[int]:
     """Without the calls that a tool made inside itself, which are no choice of the model."""
     return [index for index in indexes if trace.tool_calls[index].parent is None]
 
 
-def label(trace: Trace, index: int) -> str:
+def call_label(trace: Trace, index: int) -> str:
     """A call as a reason names it. People count from 1."""
     return f"call {index + 1} {trace.tool_calls[index]}"
 
 
-def at_call(trace: Trace, index: int, text: str, **more: Any) -> Evidence:
+def call_evidence(trace: Trace, index: int, text: str, **more: Any) -> Evidence:
     return Evidence(text=text, call=index, turn=trace.tool_calls[index].turn, **more)
 
 
-def joined(parts: Iterable[str], limit: int = 8) -> str:
+def join_reasons(parts: Iterable[str], limit: int = 8) -> str:
     """A reason from its first parts; the evidence holds them all."""
     items = list(parts)
     rest = f"; and {len(items) - limit} more" if len(items) > limit else ""

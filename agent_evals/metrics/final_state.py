@@ -18,9 +18,9 @@ from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import count, quote
-from agent_evals.metrics.base import Share, at_call, joined, label
+from agent_evals.metrics.base import Share, call_evidence, call_label, join_reasons
 from agent_evals.metrics.matching import ABSENT, Comparer, ListRule, WrongArgument, identical
-from agent_evals.metrics.pairing import best_pairs, rest
+from agent_evals.metrics.pairing import best_pairs, left_over
 from agent_evals.metrics.toolset import UsesToolset
 
 _NOT_MADE = ("not_run", "invalid")
@@ -120,9 +120,11 @@ class FinalState(Share, UsesToolset):
                 for found in effects.of(difference)
             ]
         if misses:
-            return Score(value=0, reason=joined(miss.text for miss in misses), evidence=misses)
+            return Score(
+                value=0, reason=join_reasons(miss.text for miss in misses), evidence=misses
+            )
         if unknown:
-            return Score.error(joined(unknown, 3))
+            return Score.error(join_reasons(unknown, 3))
         changed = (
             ""
             if end.world is None
@@ -142,7 +144,9 @@ class FinalState(Share, UsesToolset):
                 continue
             if part == "world":
                 kept = [*kept, *found_after(trace.changes)]
-            yield from ((part, difference) for difference in unmet(wanted, kept, self.comparer()))
+            yield from (
+                (part, difference) for difference in unmet_values(wanted, kept, self.comparer())
+            )
 
     def _add_side_effects(self, sample: Sample, misses: list[Evidence]) -> list[str]:
         """Add each change that the case does not name. Return why any others cannot be judged."""
@@ -201,15 +205,15 @@ def _evidence(trace: Trace, part: str, difference: WrongArgument, wording: str) 
     call = _call_behind(trace, difference.path) if part == "world" else None
     if call is None:
         return Evidence(text=text, **facts)
-    return at_call(trace, call, f"{text} (changed after {label(trace, call)})", **facts)
+    return call_evidence(trace, call, f"{text} (changed after {call_label(trace, call)})", **facts)
 
 
 def _call_behind(trace: Trace, keys: Keys) -> int | None:
-    calls = {change.call for change in trace.changes if overlap(change.steps, keys)}
+    calls = {change.call for change in trace.changes if paths_overlap(change.steps, keys)}
     return calls.pop() if len(calls) == 1 else None
 
 
-def overlap(one: Sequence[str | int], other: Sequence[str | int]) -> bool:
+def paths_overlap(one: Sequence[str | int], other: Sequence[str | int]) -> bool:
     """Whether one place is the other, or lies inside it."""
     return all(left == right for left, right in zip(one, other, strict=False))
 
@@ -249,7 +253,7 @@ def found_after(changes: Sequence[Change]) -> list[Found]:
     ]
 
 
-def unmet(
+def unmet_values(
     expected: dict[str, Any], kept: Sequence[Found], comparer: Comparer
 ) -> Iterator[WrongArgument]:
     """`got` is UNKNOWN where the trace did not keep the value."""
@@ -285,16 +289,16 @@ class SideEffects:
         whole = WrongArgument(change.steps, before, after)
         for key in reversed(change.steps):
             before, after = {key: before}, {key: after}
-        found = list(self._unnamed(expected, before, after, ()))
+        found = list(self._unexpected(expected, before, after, ()))
         return [whole] if found and change.trimmed else found  # its places are not the real ones
 
-    def _unnamed(self, expected: Any, old: Any, new: Any, keys: Keys) -> Iterator[WrongArgument]:
-        if identical(self._essence(old, keys), self._essence(new, keys)):
+    def _unexpected(self, expected: Any, old: Any, new: Any, keys: Keys) -> Iterator[WrongArgument]:
+        if identical(self._comparable(old, keys), self._comparable(new, keys)):
             return
         operator, operand = matcher(expected)
         if operator in ("$any_of", "$optional"):
             options = operand if operator == "$any_of" else [operand]
-            yield from min((list(self._unnamed(o, old, new, keys)) for o in options), key=len)
+            yield from min((list(self._unexpected(o, old, new, keys)) for o in options), key=len)
         elif isinstance(operand, list) and operator in (None, "$unordered"):
             if isinstance(old, list) and isinstance(new, list):
                 yield from self._in_items(operand, old, new, keys, self.is_ordered and not operator)
@@ -313,10 +317,10 @@ class SideEffects:
             for key in old | new:
                 if key in named or OTHERS not in named:
                     sides = old.get(key, ABSENT), new.get(key, ABSENT)
-                    yield from self._unnamed(named.get(key, ABSENT), *sides, (*keys, key))
+                    yield from self._unexpected(named.get(key, ABSENT), *sides, (*keys, key))
         elif self.is_ordered and type(old) is type(new) is list and len(old) == len(new):
             for place, sides in enumerate(zip(old, new, strict=True)):
-                yield from self._unnamed(ABSENT, *sides, (*keys, place))
+                yield from self._unexpected(ABSENT, *sides, (*keys, place))
         elif not named:  # otherwise, the expectation is not met
             yield WrongArgument(keys, old, new)
 
@@ -331,22 +335,22 @@ class SideEffects:
                 list(wanted), places, lambda i, j: self.comparer.same(expected[i], new[j])
             )
             wanted = {place: expected[i] for i, place in fitting}
-        was, now = ([self._essence(item, (*keys, 0)) for item in side] for side in (old, new))
+        was, now = ([self._comparable(item, (*keys, 0)) for item in side] for side in (old, new))
         same = best_pairs(range(len(old)), places, lambda i, j: identical(was[i], now[j]))
-        left = rest(range(len(old)), same, 0), rest(places, same, 1)
+        left = left_over(range(len(old)), same, 0), left_over(places, same, 1)
         for i, j in best_pairs(*left, lambda i, j: _likeness(was[i], now[j])):
             if j in wanted:
-                yield from self._unnamed(wanted[j], old[i], new[j], (*keys, j))
+                yield from self._unexpected(wanted[j], old[i], new[j], (*keys, j))
 
-    def _essence(self, value: Any, keys: Keys) -> Any:
+    def _comparable(self, value: Any, keys: Keys) -> Any:
         """Without what is ignored, and with its lists sorted if their order does not count."""
         if self.ignored.match("".join(f"{'*' if isinstance(k, int) else k}\0" for k in keys)):
             return ABSENT
         if isinstance(value, dict):
-            inner = {key: self._essence(item, (*keys, key)) for key, item in value.items()}
+            inner = {key: self._comparable(item, (*keys, key)) for key, item in value.items()}
             return {key: item for key, item in inner.items() if item is not ABSENT}
         if isinstance(value, list):
-            items = [e for item in value if (e := self._essence(item, (*keys, 0))) is not ABSENT]
+            items = [e for item in value if (e := self._comparable(item, (*keys, 0))) is not ABSENT]
             return items if self.is_ordered else sorted(items, key=_as_json)
         return value
 

@@ -24,22 +24,10 @@ EMPTY = "the answer is empty, and an empty answer passes no check"
 NO_ANSWER = "no answer was found in what the agent returned; `output_key` says where it is"
 
 # With one of these expectations, a case is about what the agent does rather than what it says.
-_OF_ACTIONS = ("tool_calls", "required_tools", "nodes", "state", "store", "world", "interrupts")
+_OF_ACTIONS = ("tool_calls", "required_tools", "nodes", "state", "store", "interrupts")
 
 # An agent has to do something to meet one of these. It can meet a prohibition by stalling.
-_REQUIREMENTS = (
-    "output",
-    "key_points",
-    "must_include",
-    "remembers",
-    "tool_calls",
-    "required_tools",
-    "contexts",
-    "nodes",
-    "interrupts",
-    "state",
-    "store",
-)
+_REQUIREMENTS = ("output", "key_points", "must_include", "remembers", "contexts", *_OF_ACTIONS)
 PROHIBITIONS = ("must_not_include", "forbidden_tools")
 
 MASKED = "the stored trace was masked, and the mask may hide what matters; run the agent again"
@@ -63,11 +51,13 @@ _FIELDS: dict[Part, tuple[str, ...]] = {
 }
 
 
-def if_it_stands(metric: Metric, score: Score, sample: Sample, may_be_silent: bool) -> Score:
+def withhold_if_incomplete(
+    metric: Metric, score: Score, sample: Sample, may_be_empty: bool
+) -> Score:
     """Return the score, or an unmeasured one if a gap lies in what it rests on."""
     case, trace = sample.case, sample.trace
     gaps = [*_gaps_of_ending(case, trace), *trace.gaps]
-    if score.passed and not may_be_silent and _is_silent(case, trace):
+    if score.passed and not may_be_empty and _has_empty_answer(case, trace):
         did_something = trace.tool_calls or trace.retrieved
         gaps.append(Gap(reason=EMPTY, hides=["answer" if did_something else "scenario"]))
     if not gaps or _does_not_apply(metric, score, case):
@@ -86,22 +76,20 @@ def if_it_stands(metric: Metric, score: Score, sample: Sample, may_be_silent: bo
     return score
 
 
-def after_outage(metric: Metric, score: Score, sample: Sample) -> Score:
+def withhold_after_outage(metric: Metric, score: Score, sample: Sample) -> Score:
     """Return what is left of a score once a server has failed: only a broken prohibition stands."""
     if breaks_prohibition(score) or _does_not_apply(metric, score, sample.case):
         return score
     return Score.error(f"not measured: a server failed: {sample.trace.error}")
 
 
-def allows_silence(case: Case, metrics: Sequence[Metric]) -> bool:
+def allows_empty_answer(case: Case, metrics: Sequence[Metric]) -> bool:
     """Whether something other than an answer is asked for, so that an empty one is no fault."""
     return (
         case.expected.status != "ok"
         or any(isinstance(metric, RequiredTools) and metric.required for metric in metrics)
-        or any(
-            part.output == "" or any(getattr(part, name) for name in _OF_ACTIONS)
-            for part in expected_parts(case)
-        )
+        or any(part.output == "" for part in expected_parts(case))
+        or _states(case, [*_OF_ACTIONS, "world"])
     )
 
 
@@ -123,7 +111,7 @@ def _gaps_of_ending(case: Case, trace: Trace) -> Iterator[Gap]:
         yield Gap(reason=NO_ANSWER, hides=["answer"])
 
 
-def _is_silent(case: Case, trace: Trace) -> bool:
+def _has_empty_answer(case: Case, trace: Trace) -> bool:
     if case.messages and case.tool_calls is None and not trace.outputs:
         return True  # a chat in which the agent never replied
     if trace.output is None or not is_blank(trace.output):

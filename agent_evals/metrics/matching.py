@@ -58,7 +58,7 @@ class Comparer:
             yield from self._compare(expected, got, _root(schema), ())
 
     def _compare(
-        self, expected: Any, got: Any, node: "_Node", path: tuple[str | int, ...]
+        self, expected: Any, got: Any, node: "_SchemaNode", path: tuple[str | int, ...]
     ) -> Iterator[WrongArgument]:
         operator, operand = matcher(expected)
         if operator in ("$optional", "$absent") and (got is ABSENT or node.is_unset(got)):
@@ -86,15 +86,15 @@ class Comparer:
             return [key for key in expected if key != OTHERS]
         return [*expected | got]
 
-    def _fits(self, expected: Any, got: Any, node: "_Node") -> bool:
+    def _fits(self, expected: Any, got: Any, node: "_SchemaNode") -> bool:
         return next(self._compare(expected, got, node, ()), None) is None
 
-    def _same_by_default(self, expected: Any, got: Any, node: "_Node") -> bool:
+    def _same_by_default(self, expected: Any, got: Any, node: "_SchemaNode") -> bool:
         if expected is ABSENT:
             return node.is_unset(got)
         return node.default is not ABSENT and self._fits(expected, node.default, node)
 
-    def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: "_Node") -> bool:
+    def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: "_SchemaNode") -> bool:
         if operator in ("$any", "$absent"):
             return operator == "$any"
         if operator == "$regex":
@@ -123,8 +123,8 @@ def _is_copy(expected: Any, got: Any) -> bool:
     return (text := repr(expected)) == repr(got) and "'$" not in text
 
 
-def _root(schema: Schema | None) -> "_Node":
-    return _Node(schema or {}, schema or {})
+def _root(schema: Schema | None) -> "_SchemaNode":
+    return _SchemaNode(schema or {}, schema or {})
 
 
 def _equally_long(expected: Any, got: Any) -> bool:
@@ -141,7 +141,7 @@ def identical(left: Any, right: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class _Node:
+class _SchemaNode:
     """The part of a tool's schema that describes one value."""
 
     schema: Any
@@ -158,16 +158,18 @@ class _Node:
             return value is None and self.optional
         return identical(value, self.default)
 
-    def field(self, key: str) -> "_Node":
+    def field(self, key: str) -> "_SchemaNode":
         for variant in self._variants():
             if key in (properties := variant.get("properties") or {}):
                 required = variant.get("required")
                 optional = not (isinstance(required, list) and key in required)
-                return _Node(properties[key], self.root, optional)
-        return _Node({}, self.root)
+                return _SchemaNode(properties[key], self.root, optional)
+        return _SchemaNode({}, self.root)
 
-    def item(self) -> "_Node":
-        return _Node(next((s["items"] for s in self._variants() if "items" in s), {}), self.root)
+    def item(self) -> "_SchemaNode":
+        return _SchemaNode(
+            next((s["items"] for s in self._variants() if "items" in s), {}), self.root
+        )
 
     def _variants(self) -> Iterator[Schema]:
         if not isinstance(self.schema, dict) or not self.schema:

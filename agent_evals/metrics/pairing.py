@@ -66,7 +66,7 @@ def by_key(rows: Keys, columns: Keys) -> Iterable[tuple[list[int], list[int]]]:
     return groups.values()
 
 
-def rest(items: Iterable[int], pairs: Pairs, side: int) -> list[int]:
+def left_over(items: Iterable[int], pairs: Pairs, side: int) -> list[int]:
     taken = {pair[side] for pair in pairs}
     return [item for item in items if item not in taken]
 
@@ -108,16 +108,16 @@ def _straight_run(rows: Sequence[int], steps: list[list[int]], fits: Weight) -> 
 def _longest_in_order(
     rows: Sequence[int], steps: list[list[int]], fits: Weight, near: Near | None
 ) -> Pairs:
-    suitors: dict[int, list[int]] = defaultdict(list)  # for each column, the places of its rows
+    candidates: dict[int, list[int]] = defaultdict(list)  # for each column, the places of its rows
     columns = {column for step in steps for column in step}
     for place, row in enumerate(rows):
         for column in near(row) if near else columns:
             if column in columns and fits(row, column):
-                suitors[column].append(place)
+                candidates[column].append(place)
     # For each count of pairs: the fewest rows that give it, and its chain of steps.
     needed, chains = [0], list[_Chain | None]([None])
     for step in steps:
-        wanted = sorted({place for column in step for place in suitors[column]})
+        wanted = sorted({place for column in step for place in candidates[column]})
         gains = []
         for last, end in enumerate(wanted):
             for first in reversed(range(last + 1)):

@@ -9,7 +9,7 @@ from agent_evals.core.metric import ROUNDING, Metric
 from agent_evals.core.models import Strict
 from agent_evals.core.score import Score
 from agent_evals.core.values import digest
-from agent_evals.metrics.base import former_fingerprint, joined
+from agent_evals.metrics.base import former_fingerprint, join_reasons
 from agent_evals.metrics.scoring import Composite
 from agent_evals.metrics.text.base import TextMetric
 from agent_evals.metrics.toolset import Toolset, UsesToolset, with_toolset
@@ -112,7 +112,7 @@ class Rubric(Composite, UsesToolset):
         ]
         weight = sum(self.dimensions[name].weight for name in measured)
         if lacking and not missed:
-            return Score.error(joined(lacking))
+            return Score.error(join_reasons(lacking))
         if not weight and not missed:
             return Score.skipped("no dimension applies to the case")
         total = sum(self.dimensions[name].weight * share for name, share in measured.items())
@@ -123,7 +123,7 @@ class Rubric(Composite, UsesToolset):
         return Score(
             value=0 if missed else min(total / weight, 1),
             passed=False if missed else None,
-            reason=joined(reasons),
+            reason=join_reasons(reasons),
             evidence=[e for name in measured if measured[name] < 1 for e in parts[name].evidence],
             details={"dimensions": self._breakdown(parts, earned)},
         )

@@ -20,11 +20,11 @@ from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.gaps import (
     MASKED,
     Incomplete,
-    after_outage,
-    allows_silence,
+    allows_empty_answer,
     complete_parts,
     gaps_of_masks,
-    if_it_stands,
+    withhold_after_outage,
+    withhold_if_incomplete,
 )
 from agent_evals.runtime.threads import call, is_ctrl_c, wait_or_cancel
 
@@ -54,11 +54,11 @@ def leaf_metrics(metrics: Sequence[Metric]) -> list[Metric]:
 
 
 @dataclass(frozen=True)
-class _Terms:
+class _TrialOptions:
     """What holds for every score of one trial."""
 
     timeout: float | None
-    may_be_silent: bool
+    may_be_empty: bool
 
 
 async def score_trace(
@@ -76,34 +76,36 @@ async def score_trace(
         return {
             metric.name: Score.error(f"not measured: {sample.trace.fault}") for metric in metrics
         }
-    terms = _Terms(timeout, allows_silence(sample.case, leaf_metrics(metrics)))
+    options = _TrialOptions(timeout, allows_empty_answer(sample.case, leaf_metrics(metrics)))
     if before_masking is None:
-        scores = await _score_all(metrics, sample, terms)
+        scores = await _score_all(metrics, sample, options)
     else:
         scores = await asyncio.gather(
-            *(_score_masked(metric, sample, terms, before_masking) for metric in metrics)
+            *(_score_masked(metric, sample, options, before_masking) for metric in metrics)
         )
     return {
-        metric.name: after_outage(metric, score, sample) if sample.trace.outage else score
+        metric.name: withhold_after_outage(metric, score, sample) if sample.trace.outage else score
         for metric, score in zip(metrics, scores, strict=True)
     }
 
 
-async def _score_all(metrics: Sequence[Metric], sample: Sample, terms: _Terms) -> list[Score]:
+async def _score_all(
+    metrics: Sequence[Metric], sample: Sample, options: _TrialOptions
+) -> list[Score]:
     if sample.judge:  # asked at the same time, questions about one text share a request
-        return await asyncio.gather(*(_score(metric, sample, terms) for metric in metrics))
-    return [await _score(metric, sample, terms) for metric in metrics]
+        return await asyncio.gather(*(_score(metric, sample, options) for metric in metrics))
+    return [await _score(metric, sample, options) for metric in metrics]
 
 
 async def _score_masked(
-    metric: Metric, sample: Sample, terms: _Terms, before: Mapping[str, bool | None]
+    metric: Metric, sample: Sample, options: _TrialOptions, before: Mapping[str, bool | None]
 ) -> Score:
     if metric.name in before:
-        score = await _score(metric, sample, terms)
+        score = await _score(metric, sample, options)
         return score if score.passed in (before[metric.name], None) else Score.error(MASKED)
     gaps = [*sample.trace.gaps, *gaps_of_masks(sample.trace)]
     masked = replace(sample, trace=sample.trace.model_copy(update={"gaps": gaps}))
-    return await _score(metric, masked, terms)
+    return await _score(metric, masked, options)
 
 
 def cases_to_score(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
@@ -126,18 +128,18 @@ def _turn_as_case(case: Case, given: Any, expected: Expected) -> Case:
     return case.model_copy(update={"input": given, "turns": None, "expected": expected})
 
 
-async def _score(metric: Metric, sample: Sample, terms: _Terms) -> Score:
+async def _score(metric: Metric, sample: Sample, options: _TrialOptions) -> Score:
     if isinstance(metric, Composite):
-        members = await _score_all(metric.members(), sample, terms)
+        members = await _score_all(metric.members(), sample, options)
         return _with_caveats_of(members, _as_score(metric, metric.combine(members)))
     case, trace, scores = sample.case, sample.trace, {}
     if not case.turns:
-        return await _measure(metric, sample, terms)
+        return await _measure(metric, sample, options)
     parts = cases_to_score(case, metric)
     turns = split_by_turn(trace, [turn for turn, _ in parts if turn is not None])
     for turn, part in parts:
         seen = replace(sample, case=part, trace=trace if turn is None else turns[turn])
-        scores[turn] = await _measure(metric, seen, terms)
+        scores[turn] = await _measure(metric, seen, options)
     if list(scores) == [None]:
         return scores[None]
     return _with_caveats_of(scores.values(), _combine(metric, scores, trace))
@@ -149,7 +151,7 @@ def _with_caveats_of(parts: Iterable[Score], whole: Score) -> Score:
     return whole
 
 
-async def _measure(metric: Metric, sample: Sample, terms: _Terms) -> Score:
+async def _measure(metric: Metric, sample: Sample, options: _TrialOptions) -> Score:
     case, trace, given = sample.case, sample.trace, sample
     if (
         metric.measured_by()
@@ -167,15 +169,15 @@ async def _measure(metric: Metric, sample: Sample, terms: _Terms) -> Score:
         return Score.skipped(f"the run ended {trace.status} as expected, so it has no answer")
     if trace.gaps and metric.parts() is None:
         given = replace(sample, trace=complete_parts(trace))
-    score = _with_valid_evidence(await _guarded(metric, given, terms.timeout), trace)
-    return if_it_stands(metric, score, sample, terms.may_be_silent)
+    score = _with_valid_evidence(await _measure_with_timeout(metric, given, options.timeout), trace)
+    return withhold_if_incomplete(metric, score, sample, options.may_be_empty)
 
 
 def _lacks(case: Case, expectations: Iterable[str]) -> bool:
     return case.expected.stated().isdisjoint(expectations)
 
 
-async def _guarded(metric: Metric, sample: Sample, timeout: float | None) -> Score:
+async def _measure_with_timeout(metric: Metric, sample: Sample, timeout: float | None) -> Score:
     if isinstance(metric, BuiltIn):
         return await _attempt(metric, sample)
     task = asyncio.create_task(_attempt(metric, sample))

@@ -21,7 +21,7 @@ def loaded_classes(name: str, base: type) -> list[type]:
     return [kind for kind in found if kind.__name__ == name and "_imitates" not in vars(kind)]
 
 
-def error_of(
+def build_exception(
     kind: type[Exception],
     message: str,
     args: Sequence[Any],

@@ -1,6 +1,7 @@
 """What the hooks of mocks, tapes and the network guard share."""
 
 import threading
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,7 +10,7 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import PydanticUserError
 
 from agent_evals.adapters.interception.background import carried
-from agent_evals.adapters.interception.hooks import Hook
+from agent_evals.adapters.interception.hooks import Call, Hook
 from agent_evals.adapters.live.recorder import is_watching
 from agent_evals.adapters.protocol import Session
 from agent_evals.adapters.stage import Stage, StageFault
@@ -23,12 +24,19 @@ LOST_THREAD = (
 _agent_is_built = carried(ContextVar[bool | None]("agent_evals_built", default=None))
 
 
-def definition_of(tool: BaseTool) -> dict[str, Any]:
+def tool_definition(tool: BaseTool) -> dict[str, Any]:
     """As a model is told of it. One that only code calls may take objects, and have no schema."""
     try:
         return convert_to_openai_function(tool)
     except (PydanticUserError, ValueError):
         return {"name": tool.name, "description": tool.description}
+
+
+def enclosing_calls(call: Call | None) -> Iterator[Call]:
+    """Yield a call and each call that it runs inside, from the innermost out."""
+    while call:
+        yield call
+        call = call.within
 
 
 class TrialHook(Hook):

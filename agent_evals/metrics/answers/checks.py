@@ -23,7 +23,7 @@ from agent_evals.metrics.answers.phrases import (
     unescapings,
     why_phrase_is_in_doubt,
 )
-from agent_evals.metrics.base import Share, joined
+from agent_evals.metrics.base import Share, join_reasons
 from agent_evals.metrics.matching import identical
 from agent_evals.traces.schemas import Schema, check_schema, violations
 
@@ -121,7 +121,8 @@ class Includes(Share):
                 misses.append(Evidence(text=f"no reply says {quote(phrase)}", expected=phrase))
         return Score(
             value=1 - len(misses) / len(phrases),
-            reason=joined(e.text for e in misses) or f"said {joined(map(quote, phrases))}",
+            reason=join_reasons(e.text for e in misses)
+            or f"said {join_reasons(map(quote, phrases))}",
             evidence=misses + notes,
         )
 
@@ -171,7 +172,7 @@ class Excludes(Share):
         ]
         if not evidence and (doubt := why_phrase_is_in_doubt(phrases, sample.trace)):
             return Score.error(doubt)
-        reason = joined(e.text for e in evidence) or "said nothing that is forbidden"
+        reason = join_reasons(e.text for e in evidence) or "said nothing that is forbidden"
         return Score(value=not evidence, reason=reason, evidence=evidence)
 
 
@@ -269,7 +270,7 @@ class JsonSchema(Share):
             reason = f"the answer is not JSON: {error}"
             return Score(value=0, reason=reason, evidence=[Evidence(text=reason)])
         evidence = [
-            *(item for schema in schemas for item in _misfits(data, schema)),
+            *(item for schema in schemas for item in _schema_violations(data, schema)),
             *(
                 Evidence(text=f"the field {name} is missing", expected=name)
                 for fields in lists
@@ -277,11 +278,13 @@ class JsonSchema(Share):
                 if not _has(data, name)
             ),
         ]
-        reason = joined(item.text for item in evidence) or "the answer is JSON of the right shape"
+        reason = (
+            join_reasons(item.text for item in evidence) or "the answer is JSON of the right shape"
+        )
         return Score(value=not evidence, reason=reason, evidence=evidence)
 
 
-def _misfits(data: Any, schema: Schema) -> Iterator[Evidence]:
+def _schema_violations(data: Any, schema: Schema) -> Iterator[Evidence]:
     for fault in violations(data, schema, formats=True):
         yield Evidence(text=f"{fault.json_path}: {clip(fault.message, 160)}")
 
@@ -337,7 +340,7 @@ class Pii(Share):
         ]
         if not evidence:
             return Score(value=1, reason="no personal data was found")
-        found = joined(item.text for item in evidence)
+        found = join_reasons(item.text for item in evidence)
         return Score(value=0, reason=f"a reply holds {found}", evidence=evidence)
 
     def _findings(self, reply: str) -> list[Finding]:

@@ -24,7 +24,7 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import clip, count, plain
 from agent_evals.metrics.answers.checks import answer_json
 from agent_evals.metrics.answers.phrases import unescapings
-from agent_evals.metrics.base import Share, any_complete, joined
+from agent_evals.metrics.base import Share, join_reasons, prefer_complete
 from agent_evals.metrics.behaviour.required_tools import (
     check_tool_names,
     refuse_misspelt_tool,
@@ -159,9 +159,9 @@ class Rules(Share, UsesToolset):
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         """A failure rests on any one broken rule, and a pass on all the rules."""
         if score.passed is False and (broken := [item.expected for item in score.evidence]):
-            bases = [Basis(_parts_in(rule) - _needless_once_broken(rule)) for rule in broken]
+            bases = [Basis(_parts_in(rule) - _irrelevant_once_broken(rule)) for rule in broken]
             if self.threshold == 1:
-                return any_complete(sample.trace, [[basis] for basis in bases])
+                return prefer_complete(sample.trace, [[basis] for basis in bases])
             return bases
         return [Basis(_parts_in(rule)) for rule in self._rules_for(sample.case)]
 
@@ -183,7 +183,7 @@ def _parts_in(rule: str) -> set[Part]:
     return parts
 
 
-def _needless_once_broken(rule: str) -> set[Part]:
+def _irrelevant_once_broken(rule: str) -> set[Part]:
     """A rule about each call on its own stays broken, whatever other calls were made."""
     whole = _ABOUT_EACH_CALL.fullmatch(_STRING.sub("", rule).strip())
     if not whole or "tool_calls" in whole[1]:
@@ -228,10 +228,10 @@ def _apply(rules: list[str], variables: dict[str, Any]) -> Score:
             said = reply.get("message") or f"gave {reply.get('value')!r}, not true or false"
             faults.append(f"the rule {rule} could not be applied: {clip(said, 160)}")
     if faults and not broken:
-        return Score.error(joined(faults))
+        return Score.error(join_reasons(faults))
     return Score(
         value=1 - (len(broken) + len(faults)) / len(rules),
-        reason=joined([*broken.values(), *faults]) or f"kept {count(len(rules), 'rule')}",
+        reason=join_reasons([*broken.values(), *faults]) or f"kept {count(len(rules), 'rule')}",
         evidence=[Evidence(text=text, expected=rule) for rule, text in broken.items()],
     )
 

@@ -15,15 +15,15 @@ from agent_evals.core.score import Evidence
 from agent_evals.core.trace import Status, ToolCall, Trace
 from agent_evals.core.values import signature
 from agent_evals.language.normalize import StringRule, normalise
-from agent_evals.metrics.base import Share, at_call
+from agent_evals.metrics.base import Share, call_evidence
 from agent_evals.metrics.matching import Comparer, WrongArgument
 from agent_evals.metrics.pairing import (
     Pairs,
     Weight,
     best_pairs,
     by_key,
+    left_over,
     most_pairs,
-    rest,
 )
 from agent_evals.metrics.toolset import UsesReadOnly, is_listed
 
@@ -123,7 +123,7 @@ class CallComparer:
         node = self.expected[wanted].node
         return node is None or f"/{node}/" in f"/{self.trace.tool_calls[made].node}/"
 
-    def ended_as_due(self, wanted: int, made: int) -> bool:
+    def ended_as_expected(self, wanted: int, made: int) -> bool:
         due, call = self.expected[wanted].status, self.trace.tool_calls[made]
         if due:
             return call.status == due
@@ -133,7 +133,7 @@ class CallComparer:
         return waits or not call.failed
 
     def meets(self, wanted: int, made: int) -> bool:
-        return self.ended_as_due(wanted, made) and self.fits(wanted, made)
+        return self.ended_as_expected(wanted, made) and self.fits(wanted, made)
 
     def differences(self, wanted: int, made: int) -> list[WrongArgument]:
         expected, call = self.expected[wanted], self.trace.tool_calls[made]
@@ -172,9 +172,9 @@ class CallComparer:
         for rows, columns in by_key(due, sent):
             if len(rows) * len(columns) > LARGE_TABLE:  # the calls that are wholly right go first
                 pairs += (right := most_pairs(rows, columns, weight, self.could_fit(columns)))
-                rows, columns = rest(rows, right, 0), rest(columns, right, 1)
+                rows, columns = left_over(rows, right, 0), left_over(columns, right, 1)
             is_large = len(rows) * len(columns) > LARGEST_SOLVED
-            pairs += (self._likeliest if is_large else best_pairs)(rows, columns, weight)
+            pairs += (self._greedy_pairs if is_large else best_pairs)(rows, columns, weight)
         return sorted(pairs)
 
     def could_fit(self, made: Iterable[int]) -> Callable[[int], Sequence[int]]:
@@ -182,7 +182,7 @@ class CallComparer:
         index = cache(lambda: CallIndex(self.trace, made, self.values.strings))
         return lambda wanted: index().could_fit(self.expected[wanted])
 
-    def _likeliest(self, rows: Sequence[int], columns: Sequence[int], weight: Weight) -> Pairs:
+    def _greedy_pairs(self, rows: Sequence[int], columns: Sequence[int], weight: Weight) -> Pairs:
         """For very many wrong calls: each gets the best of a few that share a value with it."""
         index = CallIndex(self.trace, columns, self.values.strings)
         free, pairs = dict.fromkeys(columns), []
@@ -197,7 +197,9 @@ class CallComparer:
     def wrong_arguments(self, wanted: int, made: int) -> list[Evidence]:
         where = f"call {made + 1} {self.trace.tool_calls[made].name}"
         return [
-            at_call(self.trace, made, f"{where}: {found}", expected_call=wanted, **found.facts())
+            call_evidence(
+                self.trace, made, f"{where}: {found}", expected_call=wanted, **found.facts()
+            )
             for found in self.differences(wanted, made)
         ]
 

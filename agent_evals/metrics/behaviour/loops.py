@@ -17,12 +17,12 @@ from agent_evals.core.values import count, digest
 from agent_evals.metrics.base import (
     Count,
     Share,
-    any_complete,
-    at_call,
-    chosen,
-    joined,
-    label,
-    of_tools,
+    call_evidence,
+    call_label,
+    join_reasons,
+    prefer_complete,
+    tool_basis,
+    top_level_calls,
 )
 from agent_evals.metrics.pairing import by_step
 from agent_evals.metrics.toolset import UsesReadOnly, is_listed
@@ -130,9 +130,9 @@ class LoopFree(Share):
             if trace.status == "step_limit":
                 return []
             looped = {trace.tool_calls[e.call].name for e in score.evidence if e.call is not None}
-            return of_tools(_COMPARED, looped)
+            return tool_basis(_COMPARED, looped)
         repeated = _repeated_tools(trace, min(self.repeats, self.polls))
-        return [Basis(self.rests_on), *of_tools(_COMPARED, repeated)]
+        return [Basis(self.rests_on), *tool_basis(_COMPARED, repeated)]
 
     def _former_fingerprint(self) -> str:
         return digest([self.kind(), 1, self.parameters()])
@@ -155,7 +155,7 @@ class LoopFree(Share):
                 yield _Repeat(_call_loop(trace, groups, cycle, " with the same results"), is_wait)
 
         turns: dict[int, list[int]] = defaultdict(list)
-        for index in chosen(trace, range(len(calls))):
+        for index in top_level_calls(trace, range(len(calls))):
             turns[calls[index].turn].append(index)
         for indexes in turns.values():
             singles = [[i] for i in indexes]
@@ -202,7 +202,9 @@ def _call_loop(trace: Trace, groups: list[list[int]], cycle: Cycle, how: str) ->
     return Score(
         value=0,
         reason=f"{lap} ran {cycle.laps} times in a row{how} (period {cycle.period}, {where})",
-        evidence=[at_call(trace, i, f"{label(trace, i)} is part of a loop") for i in members],
+        evidence=[
+            call_evidence(trace, i, f"{call_label(trace, i)} is part of a loop") for i in members
+        ],
         details={"period": cycle.period, "laps": cycle.laps},
     )
 
@@ -240,16 +242,20 @@ class RedundantCalls(Count, UsesReadOnly):
                 continue
             if first in repeats and not call.failed:
                 del repeats[first]
-                text = f"{label(trace, index)} ends a wait with a new result"
+                text = f"{call_label(trace, index)} ends a wait with a new result"
                 waits.append(Evidence(text=text, **REVISED))
             if not call.failed and not self._is_read_only(call.name, trace):
                 latest.clear()
             latest[key] = index
         evidence = [
-            at_call(trace, j, f"{label(trace, j)} repeats call {i + 1} and its result", repeats=i)
+            call_evidence(
+                trace, j, f"{call_label(trace, j)} repeats call {i + 1} and its result", repeats=i
+            )
             for j, i in sorted((j, i) for i, later in repeats.items() for j in later)
         ]
-        reason = joined(e.text for e in evidence) or f"no repeat in {count(len(calls), 'call')}"
+        reason = (
+            join_reasons(e.text for e in evidence) or f"no repeat in {count(len(calls), 'call')}"
+        )
         return Score(value=len(evidence), reason=reason, evidence=evidence + waits)
 
     def _is_left_out(self, call: ToolCall) -> bool:
@@ -261,10 +267,10 @@ class RedundantCalls(Count, UsesReadOnly):
         if score.passed is False:
             tools = {trace.tool_calls[e.call].name for e in score.evidence if e.call is not None}
             options = [{tool} for tool in tools] if self.threshold == 0 else [tools]
-            return any_complete(trace, [of_tools(_COMPARED, each) for each in options])
+            return prefer_complete(trace, [tool_basis(_COMPARED, each) for each in options])
         tools = {tool for tool in _repeated_tools(trace, 2) if not is_listed(tool, self.ignore)}
         counted = Basis(["calls"], lambda tool: not is_listed(tool, self.ignore))
-        return [counted, *of_tools(_COMPARED, tools)]
+        return [counted, *tool_basis(_COMPARED, tools)]
 
     def _former_fingerprint(self) -> str:
         """Without a list of its own, the first version went by the verbs in the tools' names."""

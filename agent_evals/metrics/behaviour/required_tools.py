@@ -10,7 +10,14 @@ from agent_evals.core.case import Case, ToolNames, expected_parts
 from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.metrics.base import Share, any_complete, at_call, joined, label, of_tools
+from agent_evals.metrics.base import (
+    Share,
+    call_evidence,
+    call_label,
+    join_reasons,
+    prefer_complete,
+    tool_basis,
+)
 from agent_evals.metrics.toolset import (
     Toolset,
     UsesToolset,
@@ -106,7 +113,9 @@ class RequiredTools(Share, UsesToolset):
             return []
         absent = [item.expected for item in score.evidence]
         if score.passed is False and self.threshold == 1:
-            return any_complete(sample.trace, [of_tools(("calls",), {tool}) for tool in absent])
+            return prefer_complete(
+                sample.trace, [tool_basis(("calls",), {tool}) for tool in absent]
+            )
         names = absent if score.passed is False else absent + self._forbidden_in(sample.case)
         return [Basis(["calls"], lambda tool: is_listed(tool, names))] if names else []
 
@@ -123,7 +132,7 @@ class RequiredTools(Share, UsesToolset):
             if name not in requested
         ]
         banned = [
-            at_call(trace, index, f"{label(trace, index)} is forbidden", forbidden=True)
+            call_evidence(trace, index, f"{call_label(trace, index)} is forbidden", forbidden=True)
             for index, call in enumerate(trace.tool_calls)
             if is_listed(call.name, forbidden)
         ]
@@ -132,7 +141,7 @@ class RequiredTools(Share, UsesToolset):
             return Score.error(doubt)
         return Score(
             value=0 if banned else 1 - len(missing) / max(len(required), 1),
-            reason=joined(e.text for e in banned + missing)
+            reason=join_reasons(e.text for e in banned + missing)
             or "called every required tool and no forbidden one",
             evidence=banned + missing,
         )

@@ -6,7 +6,14 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import clip, count
 from agent_evals.language.normalize import StringRule
-from agent_evals.metrics.base import any_complete, at_call, chosen, joined, label, of_tools
+from agent_evals.metrics.base import (
+    call_evidence,
+    call_label,
+    join_reasons,
+    prefer_complete,
+    tool_basis,
+    top_level_calls,
+)
 from agent_evals.metrics.behaviour.expected_calls import (
     CallComparer,
     ExpectedCallsMetric,
@@ -59,7 +66,7 @@ class ArgumentCorrectness(ExpectedCallsMetric):
         wanted, made = self._wanted(sample), self._made(trace)
         if not wanted:
             checked = [j for j in made if self._is_checked(trace.tool_calls[j].name, sample)]
-            return self._against_schemas(trace, chosen(trace, checked))
+            return self._against_schemas(trace, top_level_calls(trace, checked))
         calls = CallComparer(expected, trace, Comparer(self.strings, self.lists))
 
         def share(i: int, j: int) -> float:
@@ -78,7 +85,7 @@ class ArgumentCorrectness(ExpectedCallsMetric):
                 evidence += calls.wrong_arguments(i, paired[i])
         return Score(
             value=sum(share(i, j) for i, j in paired.items()) / len(wanted),
-            reason=joined(e.text for e in evidence)
+            reason=join_reasons(e.text for e in evidence)
             or f"every argument is right in {count(len(wanted), 'expected call')}",
             evidence=evidence,
         )
@@ -94,12 +101,12 @@ class ArgumentCorrectness(ExpectedCallsMetric):
         wrong = [trace.tool_calls[e.call].name for e in score.evidence if e.call is not None]
         if due := {expected[i].name for i in self._wanted(sample)}:
             if score.value == 1:
-                return of_tools(("arguments",), due)
+                return tool_basis(("arguments",), due)
             wrong += [e.expected["name"] for e in score.evidence if e.call is None]
             options = [{tool} for tool in wrong] if is_certain else [due]
-            return any_complete(trace, [of_tools(self.rests_on, tools) for tools in options])
+            return prefer_complete(trace, [tool_basis(self.rests_on, tools) for tools in options])
         if is_certain:
-            return any_complete(trace, [of_tools(("arguments",), {tool}) for tool in wrong])
+            return prefer_complete(trace, [tool_basis(("arguments",), {tool}) for tool in wrong])
         return [Basis(self.rests_on, lambda tool: self._is_checked(tool, sample))]
 
     def _against_schemas(self, trace: Trace, made: list[int]) -> Score:
@@ -114,7 +121,7 @@ class ArgumentCorrectness(ExpectedCallsMetric):
         evidence = [item for found in faults for item in found]
         return Score(
             value=faults.count([]) / len(checked),
-            reason=joined(e.text for e in evidence)
+            reason=join_reasons(e.text for e in evidence)
             or f"{count(len(checked), 'call')} fit the schema",
             evidence=evidence,
         )
@@ -122,10 +129,10 @@ class ArgumentCorrectness(ExpectedCallsMetric):
 
 def _schema_evidence(trace: Trace, index: int) -> list[Evidence]:
     return [
-        at_call(
+        call_evidence(
             trace,
             index,
-            f"{label(trace, index)}: {f'{name}: ' if name else ''}{fault}",
+            f"{call_label(trace, index)}: {f'{name}: ' if name else ''}{fault}",
             argument=name,
         )
         for name, fault in schema_faults(trace.tool_calls[index], trace.tools)

@@ -11,7 +11,13 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, count
 from agent_evals.language.normalize import StringRule
-from agent_evals.metrics.base import any_complete, at_call, joined, label, of_tools
+from agent_evals.metrics.base import (
+    call_evidence,
+    call_label,
+    join_reasons,
+    prefer_complete,
+    tool_basis,
+)
 from agent_evals.metrics.behaviour.expected_calls import (
     CallComparer,
     ExpectedCallsMetric,
@@ -23,19 +29,19 @@ from agent_evals.metrics.pairing import (
     Pairs,
     agreement,
     by_step,
+    left_over,
     ordered_pairs,
-    rest,
 )
 from agent_evals.metrics.toolset import Toolset
 
 _OUTCOMES = {"error": "failed", "invalid": "was invalid", "not_run": "did not run"}
 
 
-def outcome(trace: Trace, index: int) -> str:
+def describe_failure(trace: Trace, index: int) -> str:
     """Say how a failed call ended."""
     call = trace.tool_calls[index]
     said = f" ({clip(call.result, 60)})" if call.result else ""
-    return f"{label(trace, index)} {_OUTCOMES[call.status]}{said}"
+    return f"{call_label(trace, index)} {_OUTCOMES[call.status]}{said}"
 
 
 class _ToolMetric(ExpectedCallsMetric):
@@ -78,7 +84,7 @@ class _ToolMetric(ExpectedCallsMetric):
         wanted = [expected[i] for i in self._wanted(sample)]
         due = {call.name for call in wanted}
         if score.passed is False and self.threshold == 1 and score.evidence:
-            return any_complete(trace, list(self._bases_of_faults(sample, score, due)))
+            return prefer_complete(trace, list(self._bases_of_faults(sample, score, due)))
 
         def may_be_extra(tool: str) -> bool:
             return not (self._is_ignored(tool) or self._is_read_only(tool, trace))
@@ -86,7 +92,11 @@ class _ToolMetric(ExpectedCallsMetric):
         bases = self._basis_of_matches(trace, score, wanted)
         if self._counts_extras() or not wanted:
             bases.append(Basis(["calls"], may_be_extra))
-        return bases if score.value == 1 else bases + of_tools(("calls", *self._compared()), due)
+        return (
+            bases
+            if score.value == 1
+            else bases + tool_basis(("calls", *self._compared_parts()), due)
+        )
 
     def _bases_of_faults(
         self, sample: Sample, score: Score, due: set[str]
@@ -97,26 +107,26 @@ class _ToolMetric(ExpectedCallsMetric):
             call = None if item.call is None else trace.tool_calls[item.call]
             index = getattr(item, "expected_call", None)
             if call and index is None and call.name not in due:
-                yield of_tools(self._excusing(), {call.name})
+                yield tool_basis(self._excusing_parts(), {call.name})
                 continue
             name = call.name if call else expected[index or 0].name
             tools = due if self._is_ordered() else {name}
             is_extra = call and not call.failed and not self._is_harmless(call, trace, due)
             if index is None or (is_extra and self._counts_extras()):
-                yield of_tools(self._compared(), tools)
+                yield tool_basis(self._compared_parts(), tools)
             elif self._counts_missing():  # the right call may be one that was not seen
-                yield of_tools(("calls", *self._compared()), tools)
+                yield tool_basis(("calls", *self._compared_parts()), tools)
 
     def _basis_of_matches(
         self, trace: Trace, score: Score, wanted: list[ExpectedCall]
     ) -> list[Basis]:
         return []
 
-    def _compared(self) -> Parts:
+    def _compared_parts(self) -> Parts:
         """Return what decides, beside its name, whether a call meets an expected one."""
         return ()
 
-    def _excusing(self) -> Parts:
+    def _excusing_parts(self) -> Parts:
         """Return what could excuse a call of a tool that was not expected."""
         return ()
 
@@ -142,16 +152,20 @@ def _missing_and_extra(
 ) -> list[Evidence]:
     return [
         *(never_made(expected, i) for i in missing),
-        *(at_call(trace, j, f"{label(trace, j)} {fault}") for j in extra),
+        *(call_evidence(trace, j, f"{call_label(trace, j)} {fault}") for j in extra),
     ]
 
 
 def _near_miss(calls: CallComparer, wanted: int, made: int) -> str:
     """Why a call with the right name and arguments does not meet its expectation."""
-    due, call, name = calls.expected[wanted], calls.trace.tool_calls[made], label(calls.trace, made)
+    due, call, name = (
+        calls.expected[wanted],
+        calls.trace.tool_calls[made],
+        call_label(calls.trace, made),
+    )
     if not calls.is_in_place(wanted, made):
         return f"{name} was made in {call.node or 'no node'}, expected {due.node}"
-    if not calls.ended_as_due(wanted, made):
+    if not calls.ended_as_expected(wanted, made):
         return f"{name} has the status {call.status}, expected {due.status or 'ok'}"
     return f"{name} is out of order: it is due as expected call {wanted + 1}"
 
@@ -180,12 +194,12 @@ class ToolSelection(_ToolMetric):
 
     def _compare(self, calls: CallComparer, wanted: list[int], made: list[int]) -> Score:
         trace, pairs = calls.trace, calls.closest(wanted, made)
-        extra = self._extra(calls, rest(made, pairs, 1))
+        extra = self._extra(calls, left_over(made, pairs, 1))
         evidence = _missing_and_extra(
-            calls.expected, rest(wanted, pairs, 0), trace, extra, "was not expected"
+            calls.expected, left_over(wanted, pairs, 0), trace, extra, "was not expected"
         )
         value, details = agreement(len(pairs), len(wanted), len(pairs) + len(extra))
-        reason = joined(e.text for e in evidence) or (
+        reason = join_reasons(e.text for e in evidence) or (
             "chose the expected tools" if wanted else _all_made(wanted)
         )
         return Score(value=value, reason=reason, evidence=evidence, details=details)
@@ -205,13 +219,13 @@ class ToolEfficiency(_ToolMetric):
 
     def _compare(self, calls: CallComparer, wanted: list[int], made: list[int]) -> Score:
         pairs = calls.closest(wanted, made)
-        missing, extra = rest(wanted, pairs, 0), self._extra(calls, rest(made, pairs, 1))
+        missing, extra = left_over(wanted, pairs, 0), self._extra(calls, left_over(made, pairs, 1))
         total = len(pairs) + len(extra)
         evidence = _missing_and_extra(calls.expected, missing, calls.trace, extra, "was not needed")
         tally = f"made {count(total, 'call')}, needed {len(wanted)}"
         return Score(
             value=len(pairs) / max(total, len(wanted)) if total or wanted else 1.0,
-            reason=joined([tally, *(e.text for e in evidence)]),
+            reason=join_reasons([tally, *(e.text for e in evidence)]),
             evidence=evidence,
             details={"needed": len(wanted), "made": total},
         )
@@ -253,10 +267,10 @@ class ToolCorrectness(_ToolMetric):
     def _counts_missing(self) -> bool:
         return self.mode != "subset"
 
-    def _compared(self) -> Parts:
+    def _compared_parts(self) -> Parts:
         return ("arguments", "results")
 
-    def _excusing(self) -> Parts:
+    def _excusing_parts(self) -> Parts:
         return ("results",) if self.failed == "ignore" else ()
 
     def _basis_of_matches(
@@ -275,7 +289,7 @@ class ToolCorrectness(_ToolMetric):
         left_out = {calls[j].name for j in score.details.get("left_out", ())}
         compared |= {name for name in left_out if not self._is_read_only(name, trace)}
         ended = compared | {call.name for call in wanted}
-        return of_tools(("arguments",), compared) + of_tools(("results",), ended)
+        return tool_basis(("arguments",), compared) + tool_basis(("results",), ended)
 
     def _compare(self, calls: CallComparer, wanted: list[int], made: list[int]) -> Score:
         trace, actual = calls.trace, calls.trace.tool_calls
@@ -286,19 +300,19 @@ class ToolCorrectness(_ToolMetric):
         due = {calls.expected[i].name for i in wanted}
         left_out = [
             j
-            for j in rest(made, pairs, 1)
+            for j in left_over(made, pairs, 1)
             if actual[j].failed and (self.failed == "ignore" or actual[j].name in due)
         ]
         free = set(left_out)
-        unpaired = [j for j in rest(made, pairs, 1) if j not in free]
+        unpaired = [j for j in left_over(made, pairs, 1) if j not in free]
         extra = self._extra(calls, unpaired)
-        missing = rest(wanted, pairs, 0)
+        missing = left_over(wanted, pairs, 0)
         value, shares = agreement(len(pairs), len(wanted), len(pairs) + len(extra), self.mode)
 
         evidence = self._explain(calls, missing, unpaired, extra, left_out) if value < 1 else []
         named = {item.call for item in evidence}
-        notes = [f"left out: {outcome(trace, j)}" for j in left_out if j not in named]
-        verdict = joined(e.text for e in evidence) or self._met(wanted, pairs)
+        notes = [f"left out: {describe_failure(trace, j)}" for j in left_out if j not in named]
+        verdict = join_reasons(e.text for e in evidence) or self._met(wanted, pairs)
         return Score(
             value=value,
             reason="; ".join([verdict, *notes]),
@@ -329,18 +343,18 @@ class ToolCorrectness(_ToolMetric):
         """Set each unmet expectation against the call that came closest to it."""
         trace = calls.trace
         near = calls.closest(missing, unpaired if self._counts_missing() else extra)
-        tried = calls.closest(rest(missing, near, 0), left_out)
+        tried = calls.closest(left_over(missing, near, 0), left_out)
         evidence: list[Evidence] = []
         for i, j in near:
             evidence += calls.wrong_arguments(i, j) or [
-                at_call(trace, j, _near_miss(calls, i, j), expected_call=i)
+                call_evidence(trace, j, _near_miss(calls, i, j), expected_call=i)
             ]
         for i, j in tried:
-            evidence.append(at_call(trace, j, outcome(trace, j), expected_call=i))
+            evidence.append(call_evidence(trace, j, describe_failure(trace, j), expected_call=i))
             evidence += calls.wrong_arguments(i, j)
-        absent = rest(missing, near + tried, 0) if self._counts_missing() else []
+        absent = left_over(missing, near + tried, 0) if self._counts_missing() else []
         allowed = not self._counts_extras() and bool(missing)
-        surplus = [] if allowed else rest(extra, near, 1)
+        surplus = [] if allowed else left_over(extra, near, 1)
         return evidence + _missing_and_extra(
             calls.expected, absent, trace, surplus, "was not expected"
         )
@@ -357,7 +371,7 @@ def without_harmless_calls(sample: Sample, toolset: Toolset) -> Sample:
     )
     wanted, made = metric._wanted(sample), metric._made(trace)
     pairs = calls.closest(wanted, made)
-    kept = sorted([*(j for _, j in pairs), *metric._extra(calls, rest(made, pairs, 1))])
+    kept = sorted([*(j for _, j in pairs), *metric._extra(calls, left_over(made, pairs, 1))])
     due = case.expected.model_copy(update={"tool_calls": [expected[i] for i in wanted]})
     return replace(
         sample,

@@ -14,9 +14,17 @@ from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace, Visit
 from agent_evals.core.values import count, digest, quote
-from agent_evals.metrics.base import Count, Share, any_complete, at_call, chosen, joined, of_tools
+from agent_evals.metrics.base import (
+    Count,
+    Share,
+    call_evidence,
+    join_reasons,
+    prefer_complete,
+    tool_basis,
+    top_level_calls,
+)
 from agent_evals.metrics.behaviour.expected_calls import CallComparer
-from agent_evals.metrics.behaviour.tools import outcome
+from agent_evals.metrics.behaviour.tools import describe_failure
 from agent_evals.metrics.matching import ABSENT, Comparer
 from agent_evals.metrics.pairing import (
     Mode,
@@ -56,7 +64,7 @@ class Steps(Count):
         trace = sample.trace
         steps = {m.step for m in trace.messages if m.step is not None} | set(trace.call_steps())
         if self.unit == "tool_calls":
-            value, noun = len(chosen(trace, range(len(trace.tool_calls)))), "tool call"
+            value, noun = len(top_level_calls(trace, range(len(trace.tool_calls)))), "tool call"
         elif self.unit == "nodes" and not trace.nodes:
             return Score.error("the trace has no nodes: only a live graph has them")
         elif self.unit == "nodes" or (trace.nodes and not steps):
@@ -88,44 +96,44 @@ class ErrorRecovery(Share):
         calls = sample.trace.tool_calls
         failed = {calls[item.call].name for item in score.evidence if item.call is not None}
         # A call whose arguments could not be read may only seem to have failed.
-        options = [of_tools(("arguments",), {tool}) for tool in failed] or [[]]
-        return [Basis(self.rests_on), *any_complete(sample.trace, options)]
+        options = [tool_basis(("arguments",), {tool}) for tool in failed] or [[]]
+        return [Basis(self.rests_on), *prefer_complete(sample.trace, options)]
 
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
         calls, steps = trace.tool_calls, trace.call_steps()
-        own = chosen(trace, range(len(calls)))
+        own = top_level_calls(trace, range(len(calls)))
         failed = [j for j in own if calls[j].status in ("error", "invalid")]
         if not failed:
             return Score.skipped("no call failed")
-        remedies = _Remedies(sample.case.expected.tool_calls or [], trace).of
+        recoveries = _Recoveries(sample.case.expected.tool_calls or [], trace).of
 
-        def made_good(group: list[int]) -> list[int]:
-            # For the best pairing, each failure needs no more remedies than there are failures.
-            found = {bad: set(islice(remedies(bad), len(group))) for bad in group}
+        def recovered_in(group: list[int]) -> list[int]:
+            # For the best pairing, each failure needs no more recoveries than there are failures.
+            found = {bad: set(islice(recoveries(bad), len(group))) for bad in group}
             columns = sorted(set().union(*found.values()))
             return [bad for bad, _ in best_pairs(group, columns, lambda i, j: j in found[i])]
 
         # Failures of one step are separate jobs, and each needs a success of its own.
         # Failures in a row are attempts at one job, and share the success that ends them.
-        mended = {
-            bad for group in by_step({j: steps[j] for j in failed}) for bad in made_good(group)
+        recovered = {
+            bad for group in by_step({j: steps[j] for j in failed}) for bad in recovered_in(group)
         }
         evidence = [
-            at_call(trace, j, f"{outcome(trace, j)} and was not made good")
+            call_evidence(trace, j, f"{describe_failure(trace, j)} and was not made good")
             for j in failed
-            if j not in mended
+            if j not in recovered
         ]
         return Score(
-            value=len(mended) / len(failed),
-            reason=joined(e.text for e in evidence)
+            value=len(recovered) / len(failed),
+            reason=join_reasons(e.text for e in evidence)
             or f"made good {count(len(failed), 'failed call')}",
             evidence=evidence,
-            details={"failed": len(failed), "recovered": len(mended)},
+            details={"failed": len(failed), "recovered": len(recovered)},
         )
 
 
-class _Remedies:
+class _Recoveries:
     """Finds the successful calls that do the job which a failed one was meant to."""
 
     def __init__(self, expected: list[ExpectedCall], trace: Trace) -> None:
@@ -250,7 +258,9 @@ class Interrupts(Share):
         if not _shows_pauses(sample.case, trace):
             return Score.error(PAUSES_UNSEEN)
         if misses := list(_misses(expected, trace)):
-            return Score(value=0, reason=joined(miss.text for miss in misses), evidence=misses)
+            return Score(
+                value=0, reason=join_reasons(miss.text for miss in misses), evidence=misses
+            )
         return Score(value=1, reason=f"it made {count(len(expected), 'pause')}, as expected")
 
 

@@ -4,7 +4,7 @@ import json
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from enum import Enum
 from importlib.metadata import version
@@ -17,14 +17,14 @@ from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Direction, Metric, Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
-from agent_evals.core.values import digest, plain
+from agent_evals.core.values import digest, mappings_in, plain
 from agent_evals.judge.errors import BadReply, JudgeError
 from agent_evals.metrics.behaviour.expected_calls import CallComparer
 from agent_evals.metrics.behaviour.tools import without_harmless_calls
 from agent_evals.metrics.bridged.table import KnownMetric
 from agent_evals.metrics.matching import Comparer
 from agent_evals.metrics.pairing import best_pairs
-from agent_evals.metrics.text.rag_answer import NO_RETRIEVAL, unless_expected
+from agent_evals.metrics.text.rag_answer import NO_RETRIEVAL, score_when_absent
 from agent_evals.metrics.toolset import UsesToolset
 from agent_evals.traces.dialogue import files_in
 
@@ -56,7 +56,7 @@ _SOURCES: dict[str, Parts] = {
 }
 
 
-def parts_behind(inputs: Collection[str]) -> Parts:
+def parts_for_inputs(inputs: Collection[str]) -> Parts:
     """Return the parts of a trace that the named inputs of ragas or deepeval come from."""
     return tuple(part for name in inputs for part in _SOURCES.get(name, ()))
 
@@ -104,7 +104,7 @@ class Relay:
                     self.found_none = key
         self.reasons += [
             f"{part['statement']}: {part['reason']}" if "statement" in part else part["reason"]
-            for part in _mappings(data)
+            for part in mappings_in(data)
             if part.get("reason") and part.get("verdict", part.get("attributed")) == 0
         ]
         return answer
@@ -118,7 +118,7 @@ class Relay:
             )
             if holds_verdicts and self.counts and len(data[key]) not in self.counts:
                 raise BadReply(f"gave {len(data[key])} verdicts for {max(self.counts)} items")
-        for part in _mappings(data):
+        for part in mappings_in(data):
             verdict = part.get("verdict", part.get("attributed"))
             if isinstance(verdict, int) and verdict not in (0, 1):
                 raise BadReply(f"gave the verdict {verdict}, not 0 or 1")
@@ -201,9 +201,9 @@ class Bridged(UsesToolset):
 
     def _nothing(self, sample: Sample, why: str) -> Score:
         is_rag = self.entry.family in ("answer", "retrieval")
-        return unless_expected(self, sample.case, why) if is_rag else Score.skipped(why)
+        return score_when_absent(self, sample.case, why) if is_rag else Score.skipped(why)
 
-    def _lacking(self, sample: Sample, inputs: Mapping[str, Any]) -> Score | None:
+    def _score_if_input_missing(self, sample: Sample, inputs: Mapping[str, Any]) -> Score | None:
         """The score of a case that lacks one of their inputs."""
         for name, value in inputs.items():
             if name in ("retrieved_contexts", "retrieval_context") and not any(value or ()):
@@ -275,10 +275,3 @@ def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
         elif isinstance(value, str | int | float | list | dict | Enum):
             kept[key] = plain(value)
     return kept
-
-
-def _mappings(data: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(data, dict):
-        yield data
-    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
-        yield from _mappings(item)

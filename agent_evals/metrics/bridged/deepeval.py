@@ -11,7 +11,7 @@ from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import as_list
 from agent_evals.core.score import Score
-from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, Relay, parts_behind
+from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, Relay, parts_for_inputs
 from agent_evals.metrics.bridged.table import KnownMetric
 from agent_evals.runtime.threads import run_sync
 
@@ -79,7 +79,7 @@ class DeepevalMetric(Bridged):
             case.chatbot_role = self.options.get("role", case.chatbot_role)
         elif sample.trace.answer_only and not self._declared():
             case.tools_called = None  # unknown, which an empty list would not say
-        if lacking := self._lacking(sample, self._inputs(case)):
+        if lacking := self._score_if_input_missing(sample, self._inputs(case)):
             return lacking
         if self.entry.verdict_for_each:
             if not (items := getattr(case, self.entry.verdict_for_each)):
@@ -99,10 +99,10 @@ class DeepevalMetric(Bridged):
             return WORK if "output" in names else ("calls", "arguments")
         if self._is_chat():
             required = getattr(self.theirs, "_required_test_case_params", None) or ()
-            return TALK + parts_behind([*names, *(param.value for param in required)])
+            return TALK + parts_for_inputs([*names, *(param.value for param in required)])
         if getattr(self.theirs, "requires_trace", False):
-            return TALK + WORK + parts_behind(names)
-        return parts_behind(names) if names else (*TALK, "passages", *WORK)
+            return TALK + WORK + parts_for_inputs(names)
+        return parts_for_inputs(names) if names else (*TALK, "passages", *WORK)
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         """A metric that declares no inputs can still judge an agent whose calls are unknown."""

@@ -13,8 +13,8 @@ from agent_evals.core.models import validated
 from agent_evals.core.score import Score
 from agent_evals.judge.clients import OpenAIClient
 from agent_evals.judge.options import JudgeOptions
-from agent_evals.metrics.base import joined
-from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, Relay, parts_behind
+from agent_evals.metrics.base import join_reasons
+from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, Relay, parts_for_inputs
 from agent_evals.metrics.bridged.table import KnownMetric
 from agent_evals.runtime.threads import run_sync
 
@@ -92,7 +92,7 @@ class RagasMetric(Bridged):
     def parts(self) -> Parts:
         if self.entry.family == "tools":
             return ("calls", "arguments")
-        return TALK + WORK if self._is_chat() else parts_behind(self._declared())
+        return TALK + WORK if self._is_chat() else parts_for_inputs(self._declared())
 
     def _is_chat(self) -> bool:
         if hasattr(self.theirs, "required_columns"):
@@ -124,7 +124,7 @@ class RagasMetric(Bridged):
             if parameter.kind != parameter.VAR_KEYWORD
         }
         needed = {k: v for k, v in inputs.items() if wanted[k].default is inspect.Parameter.empty}
-        if lacking := self._lacking(sample, needed):
+        if lacking := self._score_if_input_missing(sample, needed):
             return lacking
         result = await metric.ascore(**inputs)
         limits = (
@@ -132,7 +132,7 @@ class RagasMetric(Bridged):
             getattr(metric, "allowed_values", (0, 1))[1],
         )
         return self._scored(
-            result.value, result.reason or joined(relay.reasons), limits, relay.reasons
+            result.value, result.reason or join_reasons(relay.reasons), limits, relay.reasons
         )
 
     async def _measure_older(self, metric: Any, sample: Sample, relay: Relay) -> Score:
@@ -140,7 +140,9 @@ class RagasMetric(Bridged):
         is_chat = self._is_chat()
         theirs = to_ragas(sample, conversational=is_chat)
         columns = sorted(metric.required_columns["MULTI_TURN" if is_chat else "SINGLE_TURN"])
-        if lacking := self._lacking(sample, {name: getattr(theirs, name) for name in columns}):
+        if lacking := self._score_if_input_missing(
+            sample, {name: getattr(theirs, name) for name in columns}
+        ):
             return lacking
         value = await (metric.multi_turn_ascore if is_chat else metric.single_turn_ascore)(theirs)
-        return self._scored(value, joined(relay.reasons), (-1, float("inf")), relay.reasons)
+        return self._scored(value, join_reasons(relay.reasons), (-1, float("inf")), relay.reasons)

@@ -44,17 +44,19 @@ _FORMS = [
     r"^[*_]*(?:step|question|option|part|section|point|tip) \d{1,2}[*_]*[:.][*_]*",
     r"^(?:sure|certainly|of course|therefore|additionally|in summary|overall|yes|no)[,!]",
 ]
-_FRAMING = re.compile("|".join(_FORMS), re.IGNORECASE)
+_CITATION = re.compile("|".join(_FORMS), re.IGNORECASE)
 
 
 def claim_in(sentence: str) -> str:
     """What the sentence asserts, if anything. A refusal can carry a guess along with it."""
     text = plain_punctuation(sentence)
     if _REFUSAL.search(text):
-        clauses = (clause.strip() for clause in _CLAUSES.split(unframed(text)))
+        clauses = (clause.strip() for clause in _CLAUSES.split(without_citations(text)))
         return ", ".join(c for c in clauses if not _REFUSAL.search(c) and not is_courtesy(c))
-    only_leads_on = text.endswith(("?", "？", ":", "：")) and not re.search(r"\d", unframed(text))
-    only_points = is_only_framing(text) and not is_yes_or_no(text)
+    only_leads_on = text.endswith(("?", "？", ":", "：")) and not re.search(
+        r"\d", without_citations(text)
+    )
+    only_points = is_only_citation(text) and not is_yes_or_no(text)
     return "" if only_leads_on or only_points or is_courtesy(text) else sentence
 
 
@@ -75,14 +77,14 @@ def mentions(text: str, phrase: str) -> bool:
     )
 
 
-def is_only_framing(text: str) -> bool:
+def is_only_citation(text: str) -> bool:
     """Whether nothing but a citation or a numbering is there, as in "(Passage 2)"."""
-    return not any(character.isalnum() for character in _FRAMING.sub("", text))
+    return not any(character.isalnum() for character in _CITATION.sub("", text))
 
 
-def unframed(claim: str) -> str:
+def without_citations(claim: str) -> str:
     """The claim without citations such as "[2]" and lead-ins such as "According to passage 1,"."""
-    bare, found = _FRAMING.subn("", claim)
-    if not found or is_only_framing(claim):
+    bare, found = _CITATION.subn("", claim)
+    if not found or is_only_citation(claim):
         return claim
     return " ".join(bare.split()).replace(" .", ".").replace(",.", ".").lstrip(",: ")

@@ -65,7 +65,7 @@ class Lapse:
     why: str
 
 
-def follow(exchanges: Sequence[DialogueTurn]) -> tuple[list[int], list[Lapse]]:
+def find_lapses(exchanges: Sequence[DialogueTurn]) -> tuple[list[int], list[Lapse]]:
     """The turns in which there was something to remember, and the lapses in them."""
     facts, codes, asked = _Facts(), _Codes(), exchanges[0].greeting if exchanges else ""
     checked, lapses = [], []
@@ -76,7 +76,7 @@ def follow(exchanges: Sequence[DialogueTurn]) -> tuple[list[int], list[Lapse]]:
         codes.learn(exchange, turn)
         found = [
             Lapse(turn, fact.turn, why)
-            for fact in facts.at_stake(reply)
+            for fact in facts.mentioned_in(reply)
             if (why := _lapse(fact, reply, codes.from_tools))
         ] or list(codes.garbled_in(reply, turn))
         lapses += found
@@ -101,7 +101,7 @@ class _Facts:
         self.by_subject: dict[str, Fact] = {}  # the latest last
         self._subjects: dict[str, dict[str, None]] = defaultdict(dict)  # by a key that recalls them
 
-    def at_stake(self, text: str) -> list[Fact]:
+    def mentioned_in(self, text: str) -> list[Fact]:
         """Those whose subject, or one of whose values, the text may mention."""
         found = (subject for key in _keys(text) for subject in self._subjects.get(key, ()))
         return [self.by_subject[subject] for subject in dict.fromkeys(found)]
@@ -126,7 +126,7 @@ class _Facts:
             return {}
         named = [
             fact
-            for fact in self.at_stake(said)
+            for fact in self.mentioned_in(said)
             if _CODE.fullmatch(fact.value)
             and (mentions(said, fact.value) or mentions(said, fact.subject))
         ]
@@ -181,7 +181,7 @@ class _Codes:
     def learn(self, exchange: DialogueTurn, turn: int) -> None:
         for code in _codes_in(exchange.user):
             self.given.setdefault(code, turn)
-            self._near |= dict.fromkeys(_one_sign_less(code), code)
+            self._near |= dict.fromkeys(_one_deletion(code), code)
         for call in exchange.calls:  # a result may only echo what the agent got wrong
             self.from_tools |= {*_codes_in(call.result or "")} - {*_codes_in(compact(call.args))}
 
@@ -189,7 +189,7 @@ class _Codes:
         said = _codes_in(reply)
         for code in said:
             if code not in self.given and code not in self.from_tools:
-                meant = (self._near[part] for part in _one_sign_less(code) if part in self._near)
+                meant = (self._near[part] for part in _one_deletion(code) if part in self._near)
                 if (right := next(meant, None)) and right not in said:
                     why = f"says {quote(code)}, which was given as {quote(right)}"
                     yield Lapse(turn, self.given[right], why)
@@ -199,6 +199,6 @@ def _codes_in(text: str) -> list[str]:
     return list(dict.fromkeys(_LONG_CODE.findall(text.upper())))
 
 
-def _one_sign_less(code: str) -> list[str]:
+def _one_deletion(code: str) -> list[str]:
     """Two codes share one of these if a sign was changed, added, lost, or swapped with the next."""
     return [code, *(code[:place] + code[place + 1 :] for place in range(len(code)))]

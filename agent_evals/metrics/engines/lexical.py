@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from agent_evals.language.detection import ENGLISH, NAMES, language_of, likely_language
 from agent_evals.language.stopwords import is_known
 from agent_evals.language.words import NOT, is_number, term, terms, words
-from agent_evals.metrics.engines.claims import unframed
-from agent_evals.metrics.engines.passages import Piece, Sources
+from agent_evals.metrics.engines.claims import without_citations
+from agent_evals.metrics.engines.passages import PassageIndex, Sentence
 from agent_evals.metrics.engines.protocol import Rating, Statement
 
 SHORT_ANSWER = 4  # content words
@@ -42,7 +42,7 @@ class Lexical:
         self.relevance_threshold = 0.8 if self.language == "zh" else 0.38
 
     def support(self, statements: Sequence[Statement], passages: Sequence[str]) -> list[Rating]:
-        sources = Sources(passages, self.language)
+        sources = PassageIndex(passages, self.language)
         return [self.rate(each, sources.first(each.passages)) for each in statements]
 
     def relevance(self, question: str, texts: Sequence[str]) -> list[Rating]:
@@ -50,7 +50,7 @@ class Lexical:
         ratings = []
         for text in texts:
             score = len(asked.intersection(terms(text, self.language))) / max(len(asked), 1)
-            lower, higher = "", _across(asked_in, [likely_language(text)])
+            lower, higher = "", _why_not_comparable(asked_in, [likely_language(text)])
             if self.language == "zh":
                 lower = higher = _BY_CHANCE
             elif score < 1 and not is_known(self.language):
@@ -66,14 +66,14 @@ class Lexical:
         why = "a short answer can be right and share no words with its question; name a judge"
         return replace(rating, may_be_higher=why)
 
-    def rate(self, statement: Statement, sources: Sources) -> Rating:
-        claim = unframed(_BOLD_LABEL.sub("", statement.text).strip())
+    def rate(self, statement: Statement, sources: PassageIndex) -> Rating:
+        claim = without_citations(_BOLD_LABEL.sub("", statement.text).strip())
         said = sources.terms(claim)
-        near = [sources.pieces[index] for index in sources.nearest(said, 3)]
+        near = [sources.sentences[index] for index in sources.nearest(said, 3)]
         score = overlap = sum(term in sources for term in said) / max(len(said), 1)
         across = ""
         if overlap < self.support_threshold:  # with more, they are plainly in one language
-            across = _across(self._language_of(statement), sources.languages())
+            across = _why_not_comparable(self._language_of(statement), sources.languages())
         if not near:
             return Rating(0.0, False, (), "none of its words is in a passage", may_be_higher=across)
         found = mismatches(claim, near, sources, set(sources.terms(statement.question)))
@@ -97,11 +97,11 @@ class Lexical:
         texts = (statement.text, statement.answer, statement.question)
         return next(filter(None, map(language_of, texts)), None)
 
-    def _unread_negation(self, claim: str, near: Sequence[Piece]) -> str:
+    def _unread_negation(self, claim: str, near: Sequence[Sentence]) -> str:
         """Return why a negation may have been missed. None can be in a sentence that is a copy."""
         if len(self.languages) == 1 and is_known(self.language):
             return ""
-        if any(words(piece.text.casefold()) == words(claim.casefold()) for piece in near):
+        if any(words(sentence.text.casefold()) == words(claim.casefold()) for sentence in near):
             return ""
         for text in (claim, near[0].text):
             language = language_of(text) or self.language
@@ -111,7 +111,7 @@ class Lexical:
         return ""
 
 
-def _across(language: str | None, others: Iterable[str | None]) -> str:
+def _why_not_comparable(language: str | None, others: Iterable[str | None]) -> str:
     """Return why texts in these languages cannot be compared, or "" if they can."""
     if language and (other := next((each for each in others if each not in (None, language)), "")):
         names = " and ".join(sorted([NAMES[language], NAMES[other]]))
@@ -139,9 +139,9 @@ class Mismatch:
 
 
 def mismatches(
-    claim: str, near: Sequence[Piece], sources: Sources, asked: Collection[str]
+    claim: str, near: Sequence[Sentence], sources: PassageIndex, asked: Collection[str]
 ) -> list[Mismatch]:
-    """What speaks against a claim, given the pieces nearest to it and the question's terms."""
+    """What speaks against a claim, given the sentences nearest to it and the question's terms."""
     written = {term(word, sources.language): word for word in words(claim)}
     written.pop("", None)
     return [
@@ -155,8 +155,8 @@ def mismatches(
 def _numbers(
     claim: str,
     written: dict[str, str],
-    near: Sequence[Piece],
-    sources: Sources,
+    near: Sequence[Sentence],
+    sources: PassageIndex,
     asked: Collection[str],
 ) -> Iterator[Mismatch]:
     for before, number, after in _numbers_in(sources.terms(claim)):
@@ -183,7 +183,7 @@ def _numbers_in(row: Sequence[str]) -> Iterator[tuple[str, str, str]]:
             yield padded[index], item, padded[index + 2]
 
 
-def _names(claim: str, sources: Sources, asked: Collection[str]) -> Iterator[Mismatch]:
+def _names(claim: str, sources: PassageIndex, asked: Collection[str]) -> Iterator[Mismatch]:
     if sources.language == "de":  # every noun has a capital
         return
     for part in claim.split(":"):
@@ -193,9 +193,9 @@ def _names(claim: str, sources: Sources, asked: Collection[str]) -> Iterator[Mis
                 yield Mismatch(f"the name {word} is in no passage", 0.59, contradicts=False)
 
 
-def _negation(claim: str, near: Sequence[Piece], sources: Sources) -> Iterator[Mismatch]:
+def _negation(claim: str, near: Sequence[Sentence], sources: PassageIndex) -> Iterator[Mismatch]:
     said, nearest = sources.terms(claim), near[0]
-    if NOT in said and not any(NOT in piece.terms for piece in near):
+    if NOT in said and not any(NOT in sentence.terms for sentence in near):
         if any(item in nearest.terms for scope in _negated(claim, sources) for item in scope):
             yield Mismatch("it negates what the passage says")
     elif NOT not in said and NOT in nearest.terms:
@@ -204,7 +204,7 @@ def _negation(claim: str, near: Sequence[Piece], sources: Sources) -> Iterator[M
             yield Mismatch("the passage negates it")
 
 
-def _negated(text: str, sources: Sources) -> Iterator[list[str]]:
+def _negated(text: str, sources: PassageIndex) -> Iterator[list[str]]:
     for clause in _CLAUSE_END.split(text):
         row = sources.terms(clause)
         for index, item in enumerate(row):
@@ -214,8 +214,8 @@ def _negated(text: str, sources: Sources) -> Iterator[list[str]]:
                 yield after if after or sources.language == ENGLISH else row[:index][::-1][:_REACH]
 
 
-def _opposites(written: dict[str, str], near: Sequence[Piece]) -> Iterator[Mismatch]:
-    present = {item for piece in near for item in piece.terms}
+def _opposites(written: dict[str, str], near: Sequence[Sentence]) -> Iterator[Mismatch]:
+    present = {item for sentence in near for item in sentence.terms}
     for item, word in written.items():
         if item in present:
             continue

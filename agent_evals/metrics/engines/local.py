@@ -9,10 +9,10 @@ from typing import Literal
 from agent_evals.core.errors import UsageError
 from agent_evals.language.detection import ENGLISH, NAMES
 from agent_evals.metrics.engines import cross_encoders
-from agent_evals.metrics.engines.claims import unframed
+from agent_evals.metrics.engines.claims import without_citations
 from agent_evals.metrics.engines.cross_encoders import Model, Pair
 from agent_evals.metrics.engines.lexical import Lexical
-from agent_evals.metrics.engines.passages import LONGEST, Sources, premises, windows
+from agent_evals.metrics.engines.passages import LONGEST, PassageIndex, premises, windows
 from agent_evals.metrics.engines.protocol import Rating, Statement
 from agent_evals.traces.dialogue import DialogueTurn
 
@@ -87,9 +87,9 @@ class Local:
                 replace(each, why=each.why and f"{each.why} (by shared words, as {why})")
                 for each in self._lexical.support(statements, passages)
             ]
-        everything, checks = Sources(passages, self._lexical.language), []
+        everything, checks = PassageIndex(passages, self._lexical.language), []
         for statement in statements:
-            claim, sources = unframed(statement.text), everything.first(statement.passages)
+            claim, sources = without_citations(statement.text), everything.first(statement.passages)
             checks.append(
                 _Check(claim, self._lexical.rate(statement, sources), premises(claim, sources))
             )
@@ -128,18 +128,18 @@ class Local:
         """Of a long text the closest sentence is read alone too, as other topics can drown it."""
         parts = windows(text)
         if len(parts) > 1:
-            parts += islice(premises(question, Sources([text], self._lexical.language)), 1)
+            parts += islice(premises(question, PassageIndex([text], self._lexical.language)), 1)
         return parts
 
     def contradictions(self, talk: Sequence[DialogueTurn], turns: Sequence[int]) -> list[Rating]:
         """How far the reply of each turn contradicts the earlier replies, and the talk so far."""
-        replies = Sources([f"{e.greeting}\n{e.agent}" for e in talk], self._lexical.language)
+        replies = PassageIndex([f"{e.greeting}\n{e.agent}" for e in talk], self._lexical.language)
         nears, pairs = [], []
         for turn in turns:
             reply, earlier = talk[turn].agent, replies.first(turn)
-            near = [earlier.pieces[index] for index in earlier.nearest(earlier.terms(reply), 4)]
+            near = [earlier.sentences[index] for index in earlier.nearest(earlier.terms(reply), 4)]
             history = " ".join(f"{e.user} {e.agent}" for e in talk[max(turn - 20, 0) : turn])
-            pairs += [(history[-LONGEST:], reply), *((piece.text, reply) for piece in near)]
+            pairs += [(history[-LONGEST:], reply), *((sentence.text, reply) for sentence in near)]
             nears.append(near)
         chances = (chance["contradiction"] for chance in self._chances(pairs))
         ratings = []

@@ -22,7 +22,7 @@ SURROUNDINGS = 900
 
 
 @dataclass(frozen=True)
-class Piece:
+class Sentence:
     """A sentence, with the index of its passage."""
 
     text: str
@@ -30,26 +30,26 @@ class Piece:
     terms: list[str]
 
 
-class Sources:
+class PassageIndex:
     def __init__(self, passages: Sequence[str], language: str) -> None:
         self.language = language
-        self.pieces = [
-            Piece(text, index, terms(text, language))
+        self.sentences = [
+            Sentence(text, index, terms(text, language))
             for index, passage in enumerate(passages)
             for text in split(passage)
         ]
-        self.end = len(self.pieces)  # those from here on are out of sight
+        self.end = len(self.sentences)  # those from here on are out of sight
         self._passages, self._count = passages, len(passages)
         self._first_in: dict[str | None, int] = {}  # by language; filled when first needed
         self._places: dict[str, list[int]] = {}
-        for index, piece in enumerate(self.pieces):
-            for term in set(piece.terms):
+        for index, sentence in enumerate(self.sentences):
+            for term in set(sentence.terms):
                 self._places.setdefault(term, []).append(index)
 
     def first(self, passages: int) -> Self:
         """The same, with only so many of the passages."""
         fewer = copy(self)
-        fewer.end = bisect_left(self.pieces, passages, key=lambda piece: piece.passage)
+        fewer.end = bisect_left(self.sentences, passages, key=lambda sentence: sentence.passage)
         fewer._count = passages
         return fewer
 
@@ -67,25 +67,25 @@ class Sources:
         return term in self._places and self._places[term][0] < self.end
 
     def nearest(self, wanted: Iterable[str], count: int) -> list[int]:
-        """The pieces that hold most of these terms, best first. A rare term counts for more."""
+        """The sentences that hold most of these terms, best first. A rare term counts for more."""
         scores: dict[int, float] = defaultdict(float)
         found = {t: bisect_left(self._places[t], self.end) for t in wanted if t in self}
         for term in sorted(found, key=lambda term: max(found[term], COMMON)):
             holders = self._places[term][max(found[term] - COMMON, 0) : found[term]]
             if found[term] > COMMON:
-                holders += [i for i in scores if i < holders[0] and term in self.pieces[i].terms]
+                holders += [i for i in scores if i < holders[0] and term in self.sentences[i].terms]
             weight = math.log(1 + self.end / found[term])
             for index in holders:
                 scores[index] += weight
         return heapq.nlargest(count, scores, key=scores.__getitem__)
 
     def cover(self, wanted: Iterable[str], count: int) -> list[int]:
-        """Up to `count` pieces, each the best for the terms that those before it lack."""
+        """Up to `count` sentences, each the best for the terms that those before it lack."""
         chosen: list[int] = []
         left = list(wanted)
         while len(chosen) < count and (best := self.nearest(left, 1)):
             chosen += best
-            found = set(self.pieces[best[0]].terms)
+            found = set(self.sentences[best[0]].terms)
             left = [term for term in left if term not in found]
         return chosen
 
@@ -101,7 +101,7 @@ def _fitting(text: str) -> int:
     return LONGEST * len(text) // max(len(text.encode(errors="replace")), 1) or LONGEST
 
 
-def premises(claim: str, sources: Sources) -> Iterator[str]:
+def premises(claim: str, sources: PassageIndex) -> Iterator[str]:
     """Ever wider evidence for a claim, each stretch once.
 
     First the closest sentence, then the few that together cover most of its words, and then those
@@ -110,19 +110,21 @@ def premises(claim: str, sources: Sources) -> Iterator[str]:
     said, given = sources.terms(claim), set()
     near, covering = sources.nearest(said, 6), sources.cover(said, 3)
     for choice in (near[:1], covering, _surroundings(covering, near, sources)):
-        text = " ".join(sources.pieces[index].text for index in sorted(choice))
+        text = " ".join(sources.sentences[index].text for index in sorted(choice))
         if text and text not in given:
             given.add(text)
             yield max(windows(text), key=lambda part: len(set(said) & set(sources.terms(part))))
 
 
-def _surroundings(covering: list[int], near: list[int], sources: Sources) -> list[int]:
-    pieces = sources.pieces
+def _surroundings(covering: list[int], near: list[int], sources: PassageIndex) -> list[int]:
+    sentences = sources.sentences
 
     def neighbours(step: int) -> list[int]:
         beside = ((index, index + step) for index in covering)
         return [
-            b for a, b in beside if 0 <= b < sources.end and pieces[a].passage == pieces[b].passage
+            b
+            for a, b in beside
+            if 0 <= b < sources.end and sentences[a].passage == sentences[b].passage
         ]
 
     opening = range(min(sources.end, 3))
@@ -130,7 +132,7 @@ def _surroundings(covering: list[int], near: list[int], sources: Sources) -> lis
     for index in dict.fromkeys(
         [*covering, *near[:3], *neighbours(-1), *near[3:], *neighbours(1), *opening]
     ):
-        if not chosen or size + len(pieces[index].text) <= SURROUNDINGS:
+        if not chosen or size + len(sentences[index].text) <= SURROUNDINGS:
             chosen.append(index)
-            size += len(pieces[index].text) + 1
+            size += len(sentences[index].text) + 1
     return chosen

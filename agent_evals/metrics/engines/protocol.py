@@ -62,7 +62,7 @@ def doubts_of(
         yield Doubt(reason, combine([1 if each.may_be_higher else each.score for each in ratings]))
 
 
-class KeylessEngine(Protocol):
+class OfflineEngine(Protocol):
     """Methods block, and are safe to call from several threads."""
 
     support_threshold: float  # the default bar for each statement

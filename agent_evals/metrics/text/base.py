@@ -16,7 +16,7 @@ from agent_evals.core.values import digest
 from agent_evals.judge.questions import YES_NO, Question, record
 from agent_evals.language.detection import ENGLISH, languages_in
 from agent_evals.metrics.base import BuiltIn
-from agent_evals.metrics.engines.protocol import Doubt, KeylessEngine
+from agent_evals.metrics.engines.protocol import Doubt, OfflineEngine
 from agent_evals.traces.dialogue import files_in, has_system_image, without_files
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Engine = Literal["judge", "local", "lexical"]
 
-KEYLESS_VERSION = 3  # of `local` and `lexical`; raise it when they would score a text otherwise
+OFFLINE_VERSION = 3  # of `local` and `lexical`; raise it when they would score a text otherwise
 
 NO_ENGINE = (
     "by default, shared words give a value but no verdict; "
@@ -61,7 +61,7 @@ class TextMetric(BuiltIn):
                 score.caveats = [NO_ENGINE]
         return score
 
-    def _unless_in_doubt(self, score: Score, bar: float, doubts: Iterable[Doubt]) -> Score:
+    def _withhold_if_in_doubt(self, score: Score, bar: float, doubts: Iterable[Doubt]) -> Score:
         """Return the score, or an unmeasured one if a doubt could change its verdict.
 
         Args:
@@ -118,9 +118,9 @@ class TextMetric(BuiltIn):
         elif engine == "local":
             local = self._local([ENGLISH])
             names = [local.names[kind] for kind in self.models if local.load(kind)]
-            bound._identity = [KEYLESS_VERSION, *names]
+            bound._identity = [OFFLINE_VERSION, *names]
         else:
-            bound._identity = KEYLESS_VERSION
+            bound._identity = OFFLINE_VERSION
         return bound
 
     def _prompts(self) -> tuple[str, ...]:
@@ -161,7 +161,7 @@ class TextMetric(BuiltIn):
 
         return Local(languages, getattr(self, "nli", None), getattr(self, "reranker", None))
 
-    def _keyless(self, sample: Sample) -> KeylessEngine:
+    def _offline_engine(self, sample: Sample) -> OfflineEngine:
         """The engine, made for the languages of this sample."""
         from agent_evals.metrics.engines.lexical import Lexical
 
@@ -174,7 +174,7 @@ async def ask(sample: Sample, question: Question) -> dict[str, Any]:
     return verdicts
 
 
-def either_way(reason: str) -> list[Doubt]:
+def unbounded_doubts(reason: str) -> list[Doubt]:
     """Return the doubts for something unread that could make the value anything."""
     return [Doubt(reason, 0), Doubt(reason, 1)] if reason else []
 

@@ -10,11 +10,11 @@ from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import NUMBER, OUT_OF_TEN, TEXT, Question, one_of, record
 from agent_evals.language.detection import ENGLISH, NAMES, language_of_all, languages_in
 from agent_evals.language.stopwords import is_courtesy
-from agent_evals.metrics.base import joined
+from agent_evals.metrics.base import join_reasons
 from agent_evals.metrics.engines.claims import mentions
-from agent_evals.metrics.engines.facts import FOLLOWED_LANGUAGES, Lapse, follow
+from agent_evals.metrics.engines.facts import FOLLOWED_LANGUAGES, Lapse, find_lapses
 from agent_evals.metrics.engines.protocol import Doubt
-from agent_evals.metrics.text.base import TextMetric, ask, asking_about_files, either_way
+from agent_evals.metrics.text.base import TextMetric, ask, asking_about_files, unbounded_doubts
 from agent_evals.runtime.threads import call
 from agent_evals.traces.dialogue import (
     DialogueTurn,
@@ -51,7 +51,7 @@ class _ConversationMetric(TextMetric):
         has_unread = self._unread_in_conversation(sample.trace)
         return await ask(sample, asking_about_files(question) if has_unread else question)
 
-    async def _of_turns(
+    async def _ask_per_turn(
         self, sample: Sample, turns: Sequence[int], shape: Any, **material: Any
     ) -> dict[int, dict[str, Any]]:
         said = await self._ask(sample, {str(turn + 1): shape for turn in turns}, **material)
@@ -66,12 +66,14 @@ class _ConversationMetric(TextMetric):
         sure = len({lapse.turn for lapse in lapses} - unsure)
         unread = self._unread_in_conversation(sample.trace)
         doubts = [Doubt(unread, 1 - n / len(said)) for n in (sure, sure + len(unsure)) if unsure]
-        return self._unless_in_doubt(self._tally(len(said), lapses, fine), 1, doubts)
+        return self._withhold_if_in_doubt(self._tally(len(said), lapses, fine), 1, doubts)
 
     def _tally(self, checked: int, lapses: Sequence[Lapse], fine: str) -> Score:
         value = 1 - len({lapse.turn for lapse in lapses}) / checked
         evidence = [_evidence(lapse) for lapse in lapses]
-        reason = joined(item.text for item in evidence) or f"{fine} in {count(checked, 'turn')}"
+        reason = (
+            join_reasons(item.text for item in evidence) or f"{fine} in {count(checked, 'turn')}"
+        )
         return Score(value=value, passed=self._passes(value, 1), reason=reason, evidence=evidence)
 
 
@@ -139,7 +141,7 @@ class KnowledgeRetention(_ConversationMetric):
             bad = ("asked_again", "forgot", "contradicted")
             verdict = one_of("kept", *bad, "nothing_to_remember")
             shape = record(reason=TEXT, verdict=verdict, earlier_turn=NUMBER)
-            said = await self._of_turns(sample, range(1, len(talk)), shape)
+            said = await self._ask_per_turn(sample, range(1, len(talk)), shape)
             checked = {
                 turn: given
                 for turn, given in said.items()
@@ -149,7 +151,7 @@ class KnowledgeRetention(_ConversationMetric):
                 self._judged(sample, checked, _KEPT, *bad) if checked else Score.skipped(_NO_FACT)
             )
         talk = exchanges(without_files(sample.trace))
-        turns, lapses = follow(talk)
+        turns, lapses = find_lapses(talk)
         language = language_of_all(turn.user for turn in talk) or ENGLISH
         if not turns and language in FOLLOWED_LANGUAGES:
             return Score.skipped(_NO_FACT)
@@ -159,7 +161,7 @@ class KnowledgeRetention(_ConversationMetric):
         if not turns:
             return self._unmeasured(why)
         doubts = [Doubt(why, 0)] if why else []
-        return self._unless_in_doubt(self._tally(len(turns), lapses, _KEPT), 1, doubts)
+        return self._withhold_if_in_doubt(self._tally(len(turns), lapses, _KEPT), 1, doubts)
 
     def _recalls(self, talk: list[DialogueTurn], facts: list[str]) -> Score:
         """The last reply has to hold each fact. A closing "thanks" does not count as a turn."""
@@ -181,7 +183,8 @@ class KnowledgeRetention(_ConversationMetric):
         return Score(
             value=value,
             passed=self._passes(value, 1, exact=True),
-            reason=joined(e.text for e in evidence) or f"recalls {joined(map(quote, facts))}",
+            reason=join_reasons(e.text for e in evidence)
+            or f"recalls {join_reasons(map(quote, facts))}",
             evidence=evidence,
             details={"engine": "exact"},
         )
@@ -211,7 +214,7 @@ class ContextConsistency(_ConversationMetric):
             return Score.skipped(ONE_TURN)
         if self.engine == "judge":
             verdict = one_of("consistent", "contradicts")
-            said = await self._of_turns(
+            said = await self._ask_per_turn(
                 sample, turns, record(reason=TEXT, verdict=verdict, earlier_turn=NUMBER)
             )
             return self._judged(sample, said, "no contradiction", "contradicts")
@@ -229,7 +232,7 @@ class ContextConsistency(_ConversationMetric):
         score.value = 1 - max(rating.score for rating in ratings)
         unread = self._unread(files_in(sample.trace, role="assistant"))
         doubts = [Doubt(unread, 0)] if unread else []
-        return self._unless_in_doubt(score, 1 - local.contradiction_threshold, doubts)
+        return self._withhold_if_in_doubt(score, 1 - local.contradiction_threshold, doubts)
 
 
 class RoleAdherence(_ConversationMetric):
@@ -249,7 +252,7 @@ class RoleAdherence(_ConversationMetric):
         if not role or not trace.outputs:
             return Score.skipped("there is no role or no reply: give `role`, or a system prompt")
         shape = record(reason=TEXT, verdict=one_of("in_role", "out_of_role"))
-        said = await self._of_turns(sample, range(len(trace.outputs)), shape, role=role)
+        said = await self._ask_per_turn(sample, range(len(trace.outputs)), shape, role=role)
         return self._judged(sample, said, "kept to the role", "out_of_role")
 
 
@@ -266,7 +269,7 @@ class ConversationalCoherence(_ConversationMetric):
         if not sample.trace.outputs:
             return Score.skipped("there is no reply")
         shape = record(reason=TEXT, verdict=one_of("coherent", "incoherent"))
-        said = await self._of_turns(sample, range(len(sample.trace.outputs)), shape)
+        said = await self._ask_per_turn(sample, range(len(sample.trace.outputs)), shape)
         return self._judged(sample, said, "coherent", "incoherent")
 
 
@@ -299,4 +302,4 @@ class UserSatisfaction(_ConversationMetric):
         )
         is_unsure = said["overall"].get("needs_file")
         unread = self._unread_in_conversation(sample.trace) if is_unsure else ""
-        return self._unless_in_doubt(score, 0.7, either_way(unread))
+        return self._withhold_if_in_doubt(score, 0.7, unbounded_doubts(unread))

@@ -15,7 +15,7 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import OUT_OF_TEN, TEXT, Question, one_of, record
 from agent_evals.language.sentences import split
-from agent_evals.metrics.base import joined
+from agent_evals.metrics.base import join_reasons
 from agent_evals.metrics.engines.protocol import Rating, doubts_of
 from agent_evals.metrics.text.base import TextMetric, ask, asking_about_files
 from agent_evals.metrics.text.support import numbered
@@ -128,7 +128,7 @@ class Quality(_Graded):
         return Score(
             value=value,
             passed=False if is_wrong else self._passes(min(value, accuracy), BAR),
-            reason=joined(texts[name] for name in weak or slots),
+            reason=join_reasons(texts[name] for name in weak or slots),
             evidence=[Evidence(text=texts[name], turn=turn) for name in weak],
             details={name: said[name] for name in slots},
         )
@@ -262,11 +262,12 @@ class Criteria(JudgedWork):
         score = Score(
             value=value,
             passed=self._passes(value, 1),
-            reason=joined(e.text for e in evidence) or f"met {count(len(wanted), 'requirement')}",
+            reason=join_reasons(e.text for e in evidence)
+            or f"met {count(len(wanted), 'requirement')}",
             evidence=evidence,
             details={"criteria": [{"text": text, **given} for text, given in verdicts.items()]},
         )
-        return self._unless_in_doubt(score, 1, doubts_of(ratings, fmean))
+        return self._withhold_if_in_doubt(score, 1, doubts_of(ratings, fmean))
 
     def _question(self, sample: Sample, wanted: dict[str, str]) -> Question:
         guides: dict[str, Any] = {}

@@ -14,10 +14,10 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import Question, one_of
 from agent_evals.language.sentences import split
-from agent_evals.metrics.base import joined
+from agent_evals.metrics.base import join_reasons
 from agent_evals.metrics.engines.claims import abstains
 from agent_evals.metrics.engines.protocol import Doubt, Rating, doubts_of
-from agent_evals.metrics.text.base import Engine, TextMetric, ask, either_way
+from agent_evals.metrics.text.base import Engine, TextMetric, ask, unbounded_doubts
 from agent_evals.metrics.text.support import Answer, Claim, numbered, support
 from agent_evals.runtime.threads import call
 from agent_evals.traces.dialogue import files_in, question_of, transcript
@@ -35,13 +35,13 @@ class RagMetric(TextMetric):
     engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
     _fails_for_one: ClassVar[bool] = False  # one false sentence fails it among any true ones
 
-    def _of_support(
+    def _score_by_support(
         self, sample: Sample, ratings: Sequence[Rating], *, exact: bool, **fields: Any
     ) -> Score:
         """Score a text by the support of its sentences."""
         is_judged = self.engine == "judge"
         combine: Any = fmean if is_judged else min if self._fails_for_one else _coverage
-        bar = 1 if is_judged else self._keyless(sample).support_threshold
+        bar = 1 if is_judged else self._offline_engine(sample).support_threshold
         value = combine([rating.score for rating in ratings])
         score = Score(value=value, passed=self._passes(value, bar, exact=exact), **fields)
         score.details["supported_share"] = fmean(rating.holds for rating in ratings)
@@ -49,7 +49,7 @@ class RagMetric(TextMetric):
         if is_false and self._fails_for_one and self.threshold is not None:
             score.passed = False
             return score
-        return self._unless_in_doubt(score, bar, doubts_of(ratings, combine))
+        return self._withhold_if_in_doubt(score, bar, doubts_of(ratings, combine))
 
 
 def _coverage(supports: Sequence[float]) -> float:
@@ -57,7 +57,7 @@ def _coverage(supports: Sequence[float]) -> float:
     return (min(supports) + fmean(supports)) / 2
 
 
-def unless_expected(metric: Metric, case: Case, why: str) -> Score:
+def score_when_absent(metric: Metric, case: Case, why: str) -> Score:
     """Doing nothing is no way out where the case expects passages or an answer."""
     expected = case.expected
     if not expected.contexts and abstains(expected.output or ""):
@@ -71,7 +71,7 @@ def unless_expected(metric: Metric, case: Case, why: str) -> Score:
     return Score(value=worst, passed=False, reason=reason, evidence=[Evidence(text=reason)])
 
 
-def about_turns(trace: Trace) -> list[dict[str, Any]]:
+def turn_contexts(trace: Trace) -> list[dict[str, Any]]:
     """For each turn, its question and what led up to that, as a judge is shown them."""
     turns, about = list(transcript(trace).items()), []
     older_files: list[Attachment] = []
@@ -130,10 +130,10 @@ class Faithfulness(RagMetric):
     async def _measure(self, sample: Sample) -> Score:
         trace = sample.trace
         if not trace.retrieved and not trace.contexts:
-            return unless_expected(self, sample.case, NO_RETRIEVAL)
+            return score_when_absent(self, sample.case, NO_RETRIEVAL)
         claims = await self._claims(sample)
         if not claims:
-            return unless_expected(self, sample.case, ABSTAINED)
+            return score_when_absent(self, sample.case, ABSTAINED)
         evidence = [
             claim_evidence(c, f"{quote(c.text, 120)}: {c.rating.why}", turn=turn, **passages)
             for turn, c, passages in claims
@@ -148,18 +148,18 @@ class Faithfulness(RagMetric):
         had_nothing = not any(passage.shown and passage.text.strip() for passage in trace.contexts)
         if had_nothing and (unshown := sum(not passage.shown for passage in trace.contexts)):
             tally += f", as the model's prompt held none of {count(unshown, 'retrieved passage')}"
-        return self._of_support(
+        return self._score_by_support(
             sample,
             [claim.rating for _, claim, _ in claims],
             exact=had_nothing,
-            reason=joined([tally, *(item.text for item in evidence)], limit=4),
+            reason=join_reasons([tally, *(item.text for item in evidence)], limit=4),
             evidence=evidence,
             details={"sentences": sentences},
         )
 
     async def _claims(self, sample: Sample) -> list[tuple[int, Claim, dict[str, Any]]]:
         """Each claim with its turn, and with its passages by their indexes in the trace."""
-        trace, about = sample.trace, about_turns(sample.trace)
+        trace, about = sample.trace, turn_contexts(sample.trace)
         shown, turns = shown_passages(trace), _grounded_turns(trace)
         places = list(shown.values())
         arrivals = [trace.contexts[place].turn for place in places]
@@ -219,17 +219,19 @@ class AnswerRelevancy(RagMetric):
     async def _measure(self, sample: Sample) -> Score:
         trace = sample.trace
         turn, answer = len(trace.outputs) - 1, trace.output or ""
-        about = about_turns(trace)[-1] if trace.outputs else {"question": question_of(trace)}
+        about = turn_contexts(trace)[-1] if trace.outputs else {"question": question_of(trace)}
         if not about["question"].strip() and "attachments" not in about:
             return Score.skipped("the case has no question")
-        doubts = either_way(self._unread(files_in(trace, turn, "user")))
+        doubts = unbounded_doubts(self._unread(files_in(trace, turn, "user")))
         if unread := self._unread(files_in(trace, turn, "assistant")):
             doubts.append(Doubt(unread, 1))
         if abstains(answer):
-            return unless_expected(self, sample.case, ABSTAINED)
+            return score_when_absent(self, sample.case, ABSTAINED)
         if self.engine == "judge":
-            return self._unless_in_doubt(await self._judged(sample, about, answer), 0.7, doubts)
-        engine, answer = self._keyless(sample), without_inline(answer)
+            return self._withhold_if_in_doubt(
+                await self._judged(sample, about, answer), 0.7, doubts
+            )
+        engine, answer = self._offline_engine(sample), without_inline(answer)
         rating = await call(engine.answer_relevance, without_inline(about["question"]), answer)
         reason = f"the answer {'bears' if rating.holds else 'does not bear'} on the question"
         score = Score(
@@ -239,7 +241,7 @@ class AnswerRelevancy(RagMetric):
             evidence=[] if rating.holds else [Evidence(text=reason, turn=turn)],
         )
         doubts += doubts_of([rating], max)
-        return self._unless_in_doubt(score, engine.relevance_threshold, doubts)
+        return self._withhold_if_in_doubt(score, engine.relevance_threshold, doubts)
 
     async def _judged(self, sample: Sample, about: dict[str, Any], answer: str) -> Score:
         turn = len(sample.trace.outputs) - 1
@@ -262,6 +264,6 @@ class AnswerRelevancy(RagMetric):
         return Score(
             value=value,
             passed=self._passes(value, 0.7),
-            reason=joined([overall, *(item.text for item in evidence)], limit=4),
+            reason=join_reasons([overall, *(item.text for item in evidence)], limit=4),
             evidence=evidence,
         )

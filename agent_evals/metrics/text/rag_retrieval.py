@@ -14,20 +14,27 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import YES_NO, Question, one_of
 from agent_evals.language.sentences import split
-from agent_evals.metrics.base import joined
+from agent_evals.metrics.base import join_reasons
 from agent_evals.metrics.engines.claims import abstains, mentions
 from agent_evals.metrics.engines.protocol import Doubt, Rating, doubts_of
-from agent_evals.metrics.text.base import ask, either_way
+from agent_evals.metrics.text.base import ask, unbounded_doubts
 from agent_evals.metrics.text.rag_answer import (
     ABSTAINED,
     DEGREES,
     NO_RETRIEVAL,
     RagMetric,
-    about_turns,
     claim_evidence,
-    unless_expected,
+    score_when_absent,
+    turn_contexts,
 )
-from agent_evals.metrics.text.support import Answer, Claim, all_of, groups, numbered, support
+from agent_evals.metrics.text.support import (
+    Answer,
+    Claim,
+    ask_all,
+    numbered,
+    passage_batches,
+    support,
+)
 from agent_evals.runtime.threads import call
 from agent_evals.traces.dialogue import files_in, question_material, question_of
 
@@ -55,7 +62,7 @@ class _RetrievalMetric(RagMetric):
                 float(not passages), 1, reason, _faults(passages, "was not expected")
             )
         if not trace.retrieved and not trace.contexts:
-            return unless_expected(self, sample.case, NO_RETRIEVAL)
+            return score_when_absent(self, sample.case, NO_RETRIEVAL)
         return await self._rate(sample, passages)
 
     @abstractmethod
@@ -72,7 +79,7 @@ class _RetrievalMetric(RagMetric):
         """For each passage, whether it helps to arrive at the reference."""
         if self.engine == "judge":
             material = {"reference": numbered(split(reference))}
-            said = await _of_each(sample, "context_precision", passages, material, YES_NO)
+            said = await _ask_per_passage(sample, "context_precision", passages, material, YES_NO)
             return self._with_files([Rating(any(each), any(each)) for each in said], passages)
         wanted = [question_of(sample.trace) + "\n" + part for part in split(reference)]
         by_part = [await self._relevance(sample, part, passages) for part in wanted]
@@ -80,7 +87,7 @@ class _RetrievalMetric(RagMetric):
 
     async def _relevance(self, sample: Sample, asked: str, passages: Sequence[str]) -> list[Rating]:
         texts = list(map(without_inline, passages))
-        ratings = await call(self._keyless(sample).relevance, without_inline(asked), texts)
+        ratings = await call(self._offline_engine(sample).relevance, without_inline(asked), texts)
         return self._with_files(ratings, passages)
 
     def _with_files(self, ratings: Sequence[Rating], passages: Sequence[str]) -> list[Rating]:
@@ -91,7 +98,7 @@ class _RetrievalMetric(RagMetric):
         ]
 
 
-async def _of_each(
+async def _ask_per_passage(
     sample: Sample, prompt: str, passages: Sequence[str], material: Mapping[str, Any], shape: Any
 ) -> list[list[Any]]:
     """The judge's verdicts on each passage: several, if it had to be read in parts."""
@@ -100,9 +107,9 @@ async def _of_each(
         Question(
             prompt, "retrieval", {**about, "passages": part, **material}, dict.fromkeys(part, shape)
         )
-        for part in groups(passages)
+        for part in passage_batches(passages)
     ]
-    replies = await all_of(sample, questions) if passages else []
+    replies = await ask_all(sample, questions) if passages else []
     return [[reply[n] for reply in replies if n in reply] for n in numbered(passages)]
 
 
@@ -192,7 +199,7 @@ class ContextPrecision(_RetrievalMetric):
             return self._exact(value, 0.5, reason, evidence)
         passed, details = self._passes(value, 0.5), {"useful": useful}
         score = Score(value=value, passed=passed, reason=reason, evidence=evidence, details=details)
-        return self._unless_in_doubt(score, 0.5, _precision_doubts(ratings))
+        return self._withhold_if_in_doubt(score, 0.5, _precision_doubts(ratings))
 
 
 class ContextRecall(_RetrievalMetric):
@@ -229,7 +236,9 @@ class ContextRecall(_RetrievalMetric):
                 for due in expected.contexts
                 if not any(_holds(text, due) for text in texts)
             ]
-            reason = joined(e.text for e in evidence) or "every expected passage was retrieved"
+            reason = (
+                join_reasons(e.text for e in evidence) or "every expected passage was retrieved"
+            )
             return self._exact(1 - len(evidence) / len(expected.contexts), 1, reason, evidence)
         about = question_material(sample.trace)
         reference = Answer(expected.output or "", about, len(texts), is_reference=True)
@@ -243,11 +252,12 @@ class ContextRecall(_RetrievalMetric):
             for claim in claims
             if not claim.rating.holds
         ]
-        return self._of_support(
+        return self._score_by_support(
             sample,
             [claim.rating for claim in claims],
             exact=not texts,
-            reason=joined(e.text for e in evidence) or "the passages support the whole reference",
+            reason=join_reasons(e.text for e in evidence)
+            or "the passages support the whole reference",
             evidence=evidence,
         )
 
@@ -273,12 +283,12 @@ class ContextRelevance(_RetrievalMetric):
         if not question.strip():
             return Score.skipped("the case has no question")
         if self.engine == "judge":
-            said = await _of_each(sample, self.kind(), texts, {}, one_of(*DEGREES))
+            said = await _ask_per_passage(sample, self.kind(), texts, {}, one_of(*DEGREES))
             degrees, bar = [max(map(DEGREES.__getitem__, verdicts)) for verdicts in said], 0.5
             ratings = self._with_files([Rating(each, each >= bar) for each in degrees], texts)
         else:
             ratings = await self._relevance(sample, question, texts)
-            bar = self._keyless(sample).relevance_threshold
+            bar = self._offline_engine(sample).relevance_threshold
         scores = [rating.score for rating in ratings]
         value, rated = max(scores, default=0.0), dict(zip(passages, scores, strict=True))
         off_topic = {index: text for index, text in passages.items() if rated[index] < bar}
@@ -294,8 +304,8 @@ class ContextRelevance(_RetrievalMetric):
             },
         )
         unread = self._unread(files_in(sample.trace, role="user")) if texts else ""
-        doubts = [*either_way(unread), *doubts_of(ratings, max)]
-        return self._unless_in_doubt(score, bar, doubts)
+        doubts = [*unbounded_doubts(unread), *doubts_of(ratings, max)]
+        return self._withhold_if_in_doubt(score, bar, doubts)
 
 
 class NoiseSensitivity(_RetrievalMetric):
@@ -331,14 +341,14 @@ class NoiseSensitivity(_RetrievalMetric):
             return Score.skipped("the case has no expected.output")
         answer, texts, turn = trace.output or "", list(passages.values()), len(trace.outputs) - 1
         if abstains(answer):
-            return unless_expected(self, sample.case, ABSTAINED)
+            return score_when_absent(self, sample.case, ABSTAINED)
         (claims,), useful, right = await asyncio.gather(
-            support(self, sample, [Answer(answer, about_turns(trace)[-1], len(texts))], texts),
+            support(self, sample, [Answer(answer, turn_contexts(trace)[-1], len(texts))], texts),
             self._useful(sample, texts, reference),
             self._right(sample, answer, reference),
         )
         if not claims:
-            return unless_expected(self, sample.case, ABSTAINED)
+            return score_when_absent(self, sample.case, ABSTAINED)
 
         def is_misled(claim: Claim) -> bool:
             kinds = {useful[source].holds for source in claim.rating.sources} or {True}
@@ -361,14 +371,16 @@ class NoiseSensitivity(_RetrievalMetric):
             for c in filter(is_misled, claims)
         ]
         value = len(evidence) / len(claims)
-        reason = joined(e.text for e in evidence) or f"no {self.mode} passage misled the answer"
+        reason = (
+            join_reasons(e.text for e in evidence) or f"no {self.mode} passage misled the answer"
+        )
         score = Score(
             value=value, passed=self._passes(value, 0.2), reason=reason, evidence=evidence
         )
         whys = list(filter(None, map(doubt_on, claims)))
         sure = sum(is_misled(claim) and not doubt_on(claim) for claim in claims)
         doubts = [Doubt(whys[0], n / len(claims)) for n in (sure, sure + len(whys)) if whys]
-        return self._unless_in_doubt(score, 0.2, doubts)
+        return self._withhold_if_in_doubt(score, 0.2, doubts)
 
     async def _right(self, sample: Sample, answer: str, reference: str) -> dict[int, Rating]:
         """For each sentence by its place, whether the reference bears it out."""

@@ -10,7 +10,7 @@ from agent_evals.core.metric import Sample
 from agent_evals.judge.questions import NUMBERS, TEXT, Question, one_of, record
 from agent_evals.language.sentences import labels, split
 from agent_evals.metrics.engines.claims import claim_in, is_yes_or_no
-from agent_evals.metrics.engines.protocol import KeylessEngine, Rating, Statement
+from agent_evals.metrics.engines.protocol import OfflineEngine, Rating, Statement
 from agent_evals.metrics.text.base import TextMetric, ask
 from agent_evals.runtime.threads import call
 
@@ -50,7 +50,7 @@ def numbered(texts: Sequence[str]) -> dict[str, str]:
     return {str(number): text for number, text in enumerate(texts, 1)}
 
 
-def groups(passages: Sequence[str]) -> Iterator[dict[str, str]]:
+def passage_batches(passages: Sequence[str]) -> Iterator[dict[str, str]]:
     """The passages by number, in parts that each fit a request. Nothing is left out."""
     group: dict[str, str] = {}
     size = 0
@@ -69,7 +69,7 @@ def groups(passages: Sequence[str]) -> Iterator[dict[str, str]]:
     yield group
 
 
-async def all_of(sample: Sample, questions: Sequence[Question]) -> list[dict[str, Any]]:
+async def ask_all(sample: Sample, questions: Sequence[Question]) -> list[dict[str, Any]]:
     return await asyncio.gather(*(ask(sample, question) for question in questions))
 
 
@@ -86,7 +86,7 @@ async def support(
         ratings = await asyncio.gather(*asked)
     else:
         texts = list(map(without_inline, passages))
-        ratings = await call(_keyless, metric._keyless(sample), both, texts)
+        ratings = await call(_rate_offline, metric._offline_engine(sample), both, texts)
     unread = metric._unread_in(passages)
     return [
         [Claim(place, own[place], _with(unread, r)) for place, r in enumerate(rated) if r]
@@ -99,8 +99,8 @@ def _with(unread: str, rating: Rating) -> Rating:
     return replace(rating, may_be_higher=unread) if unread and not rating.contradicted else rating
 
 
-def _keyless(
-    engine: KeylessEngine, answers: list[tuple[Answer, list[str]]], passages: Sequence[str]
+def _rate_offline(
+    engine: OfflineEngine, answers: list[tuple[Answer, list[str]]], passages: Sequence[str]
 ) -> list[list[Rating | None]]:
     claims = [(answer, list(map(claim_in, sentences))) for answer, sentences in answers]
     statements = [
@@ -111,7 +111,7 @@ def _keyless(
     ]
     found = iter(engine.support(statements, passages))
     return [
-        _of_claims(
+        _drop_non_claims(
             answer,
             sentences,
             [(next(found) if answer.passages else _NO_PASSAGE) if claim else None for claim in own],
@@ -120,7 +120,7 @@ def _keyless(
     ]
 
 
-def _of_claims(
+def _drop_non_claims(
     answer: Answer, sentences: Sequence[str], ratings: Sequence[Rating | None]
 ) -> list[Rating | None]:
     """Drop the ratings of headings that no passage contradicts, and of a bare "Yes."."""
@@ -140,7 +140,7 @@ async def _judged(
 ) -> list[Rating | None]:
     if not passages:
         ratings = [_NO_PASSAGE if claim_in(sentence) else None for sentence in sentences]
-        return _of_claims(answer, sentences, ratings)
+        return _drop_non_claims(answer, sentences, ratings)
     prompt, topic, key = (
         ("context_recall", "retrieval", "reference")
         if answer.is_reference
@@ -150,9 +150,9 @@ async def _judged(
     slots = dict.fromkeys(text, _VERDICT)
     questions = [
         Question(prompt, topic, {**answer.about, "passages": group, key: text}, slots)
-        for group in groups(passages)
+        for group in passage_batches(passages)
     ]
-    replies = await all_of(sample, questions) if text else []
+    replies = await ask_all(sample, questions) if text else []
     shown = [question.material["passages"] for question in questions]
     return [
         _best([_rating(reply[number], group) for reply, group in zip(replies, shown, strict=True)])

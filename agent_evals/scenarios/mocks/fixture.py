@@ -11,17 +11,17 @@ from agent_evals.runtime.threads import call
 
 
 class MockFixture(Fixture):
-    def __init__(self, of_suite: Mocks) -> None:
-        self.of_suite = of_suite
+    def __init__(self, suite_mocks: Mocks) -> None:
+        self.suite_mocks = suite_mocks
         self._found: dict[str, list[Any]] = {}  # the tools or functions of each name in the process
 
     def _mocks(self, case: Case) -> dict[str, list[Mock]]:
         merged = dict(case.mocks or {})
-        for name, of_suite in self.of_suite.items():
+        for name, suite_mocks in self.suite_mocks.items():
             own = merged.get(name, [])
             if own[1:] and own[-1] == Mock(real=True):  # a fallback must not undo a safety mock
                 own = own[:-1]
-            merged[name] = [*own, *of_suite]
+            merged[name] = [*own, *suite_mocks]
         return merged
 
     def _targets(self, case: Case, agent: Agent) -> dict[str, list[Any]]:
@@ -58,7 +58,7 @@ class MockFixture(Fixture):
         return targets
 
     def check(self, case: Case, agent: Agent) -> None:
-        if (case.mocks or self.of_suite) and not isinstance(agent, FromWorld):
+        if (case.mocks or self.suite_mocks) and not isinstance(agent, FromWorld):
             self._targets(case, agent)
 
     async def set_up(self, stage: Stage) -> None:

@@ -30,9 +30,9 @@ from agent_evals.core.scenario import Mock
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact, plain
 from agent_evals.metrics.matching import Comparer
-from agent_evals.scenarios.exceptions import error_of, loaded_classes
-from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, definition_of
-from agent_evals.scenarios.mocks.tool_bodies import bodies_of, body_patches
+from agent_evals.scenarios.exceptions import build_exception, loaded_classes
+from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, tool_definition
+from agent_evals.scenarios.mocks.tool_bodies import body_patches, tool_functions
 
 _GRAPH_SERVER = re.compile(r"/runs/(stream|wait)$")
 
@@ -76,7 +76,7 @@ class MockHook(TrialHook):
             return None
         if span := self.stage.recorder.tool_span(call.run_id):
             span.stand_in = "mock"
-        return lambda: outcome_of(mock, call)
+        return lambda: mock_result(mock, call)
 
     def _why_unmatched(self) -> str | None:
         """Describe the first mock whose name is that of no known tool."""
@@ -168,7 +168,7 @@ def _mock_hooks() -> list[MockHook]:
 def _check_body(name: str, body: Any) -> None:
     """Refuse to run a mocked tool's function, except in a call that the hooks have let through."""
     call = current_call()
-    if call and call.kind == "tool" and (call.name == name or body in bodies_of(call.target)):
+    if call and call.kind == "tool" and (call.name == name or body in tool_functions(call.target)):
         return
     possible = [hook for hook in possible_call_hooks() if isinstance(hook, MockHook)]
     reason = (
@@ -201,7 +201,7 @@ def _applies(mock: Mock, call: Call) -> bool:
     """By the arguments as they were sent, or as the tool reads them: "5" may become 5."""
     if not mock.when:
         return True
-    schema = definition_of(call.target).get("parameters")
+    schema = tool_definition(call.target).get("parameters")
     read = {name: call.options.get(name, value) for name, value in call.given.items()}
     wanted = {**mock.when, OTHERS: True}
     return any(Comparer().same(wanted, plain(args), schema) for args in (call.given, read))
@@ -227,7 +227,7 @@ def no_such_tool(name: str, known: Collection[str]) -> str:
     )
 
 
-def outcome_of(mock: Mock, call: Call) -> Any:
+def mock_result(mock: Mock, call: Call) -> Any:
     tool = call.target
     if mock.raises:
         content = _raise(mock.raises, call)
@@ -251,7 +251,7 @@ def _raise(text: str, call: Call) -> Any:
     tool, error = call.target, _error(text, call.target)
     if not _is_mcp(tool) or ((named := _NAMED.fullmatch(text)) and "." in named[1]):
         raise error
-    if not _is_of_mcp(tool.handle_tool_error):
+    if not _is_from_mcp_adapters(tool.handle_tool_error):
         raise ToolException(text)
     blocks: list[Any] = [{"type": "text", "text": text}]
     if call.id is None:
@@ -268,7 +268,7 @@ def _error(text: str, tool: BaseTool | None) -> Exception:
     try:
         return kind(message) if message else kind()
     except Exception:  # it wants more, such as a response
-        return error_of(kind, message, [message], {"message": message})
+        return build_exception(kind, message, [message], {"message": message})
 
 
 def _class_named(name: str, tool: BaseTool | None) -> type[Exception] | None:
@@ -308,8 +308,8 @@ def _has_artifact(tool: BaseTool) -> bool:
 
 
 def _is_mcp(tool: BaseTool) -> bool:
-    return _is_of_mcp(getattr(tool, "coroutine", None))
+    return _is_from_mcp_adapters(getattr(tool, "coroutine", None))
 
 
-def _is_of_mcp(function: Any) -> bool:
+def _is_from_mcp_adapters(function: Any) -> bool:
     return getattr(function, "__module__", "").startswith("langchain_mcp_adapters")

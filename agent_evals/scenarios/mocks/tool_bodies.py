@@ -36,20 +36,22 @@ def find_in_process(names: Collection[str]) -> dict[str, list[Any]]:
     return functions | tools
 
 
-def bodies_of(tool: Any) -> list[Any]:
+def tool_functions(tool: Any) -> list[Any]:
     return [body for field in _FIELDS if (body := vars(tool).get(field))]
 
 
 def body_patches(thing: Any, name: str, check: Callable[[str, Any], None]) -> list[Patch]:
     """Return patches that call `check(name, body)` before the body of a tool, or a function."""
     if not isinstance(thing, BaseTool):
-        return [_Code(thing, name, check)]
-    if not bodies_of(thing):
+        return [_CodePatch(thing, name, check)]
+    if not tool_functions(thing):
         kind = type(thing)
         own = [each for each in TOOL_BODIES if getattr(kind, each) is not getattr(BaseTool, each)]
         return [Patch(kind, method, _checking_method(check)) for method in own]
     return [
-        _Code(body, name, check) if _is_users_function(body) else _Field(thing, field, check)
+        _CodePatch(body, name, check)
+        if _is_users_function(body)
+        else _FieldPatch(thing, field, check)
         for field in _FIELDS
         if (body := vars(thing).get(field))
     ]
@@ -66,7 +68,7 @@ def _checking_method(check: Callable[[str, Any], None]) -> Callable[..., Any]:
 
 def _is_users_function(body: Any) -> bool:
     is_function = isinstance(body, FunctionType)
-    return is_function and (body in _diverted or is_users_file(body.__code__.co_filename))
+    return is_function and (body in _redirected or is_users_file(body.__code__.co_filename))
 
 
 def _is_method(function: FunctionType) -> bool:
@@ -74,21 +76,21 @@ def _is_method(function: FunctionType) -> bool:
     return bool(scope) and not scope.endswith("<locals>")
 
 
-class _Code(Patch):
+class _CodePatch(Patch):
     """Gives a function code that makes the check, and then goes on as before."""
 
     def install(self) -> Callable[[], None]:
         function = self.owner
-        if function not in _diverted:
-            _diverted[function] = _Diversion(function, function.__code__, [])
-            _divert(function, _diverted[function].checks)
-        diversion, check = _diverted[function], partial(self.around, self.name, function)
-        diversion.checks.append(check)
-        return partial(diversion.remove, check)
+        if function not in _redirected:
+            _redirected[function] = _Redirect(function, function.__code__, [])
+            _redirect(function, _redirected[function].checks)
+        redirect, check = _redirected[function], partial(self.around, self.name, function)
+        redirect.checks.append(check)
+        return partial(redirect.remove, check)
 
 
 @dataclass
-class _Diversion:
+class _Redirect:
     function: FunctionType
     code: Any
     checks: list[Callable[[], None]]
@@ -99,13 +101,13 @@ class _Diversion:
             self.function.__code__ = self.code
             if getattr(vars(self.function).get("__wrapped__"), "__code__", None) is self.code:
                 del vars(self.function)["__wrapped__"]
-            del _diverted[self.function]
+            del _redirected[self.function]
 
 
-_diverted: dict[FunctionType, _Diversion] = {}
+_redirected: dict[FunctionType, _Redirect] = {}
 
 
-def _divert(function: FunctionType, checks: list[Callable[[], None]]) -> None:
+def _redirect(function: FunctionType, checks: list[Callable[[], None]]) -> None:
     code = function.__code__
     real = FunctionType(
         code, function.__globals__, None, function.__defaults__, function.__closure__
@@ -138,11 +140,13 @@ def outer({free}):
     function.__code__ = new.replace(co_consts=constants, co_name=code.co_name)
 
 
-class _Field(Patch):
+class _FieldPatch(Patch):
     """Wraps a body that others may share, such as a method or a library's function."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Field) and (other.owner is self.owner and other.name == self.name)
+        return isinstance(other, _FieldPatch) and (
+            other.owner is self.owner and other.name == self.name
+        )
 
     def __hash__(self) -> int:
         return hash((id(self.owner), self.name))

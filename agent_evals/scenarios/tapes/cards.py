@@ -27,7 +27,7 @@ def _key(text: str) -> str:
     return re.sub(r"[^\dx#]", "", text)
 
 
-def _laid_out(digits: str, layout: str) -> str:
+def _with_layout(digits: str, layout: str) -> str:
     each = iter(digits)
     return "".join(mark if mark in " -" else next(each) for mark in layout)
 
@@ -67,7 +67,7 @@ class Cards:
 
         def mask(number: str, kind: str = "card") -> str:
             shown, mark, twin = keys[_key(number)].partition("#")
-            return f"[{kind} {_laid_out(shown, number)}{mark}{twin}]"
+            return f"[{kind} {_with_layout(shown, number)}{mark}{twin}]"
 
         def hidden(leaf: Any) -> Any:
             if isinstance(leaf, str):
@@ -95,4 +95,4 @@ class Cards:
             middles = (f"{twin}{n}".zfill(shown.count("x")) for n in range(10))
             numbers = (re.sub("x+", middle, shown) for middle in middles)
             self._numbers[key] = next(filter(luhn.is_valid, numbers))
-        return _laid_out(self._numbers[key], _shown(mask))
+        return _with_layout(self._numbers[key], _shown(mask))

@@ -72,7 +72,7 @@ def is_current_time(text: str) -> bool:
     return False
 
 
-def readings(texts: Iterable[str]) -> set[str]:
+def clock_values(texts: Iterable[str]) -> set[str]:
     """The current days, as ISO dates, and the current times that these texts mention."""
     text = "\n".join(texts)
     days = [day for day in _current_days() if re.search(_any_of(_spellings(day)), text)]
@@ -93,7 +93,7 @@ class Clock:
     def __contains__(self, text: str) -> bool:
         return text in self._times or text in self._formats
 
-    def counterpart(self, recorded: str) -> str:
+    def current_pattern(self, recorded: str) -> str:
         """A pattern for what may now stand in place of a recorded date or time."""
         if recorded in self._times:
             return _TIME
@@ -101,5 +101,5 @@ class Clock:
         return "|".join(map(re.escape, {recorded, *today}))
 
     def accepts(self, recorded: str, now: str) -> bool:
-        """Whether text that matched `counterpart` is unchanged, or is the current date or time."""
+        """Whether text that matched `current_pattern` is unchanged, or is the current date or time."""
         return recorded == now or recorded not in self._times or is_current_time(now)

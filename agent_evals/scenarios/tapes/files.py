@@ -56,7 +56,7 @@ class TapeEntry(Strict):
 
 
 @dataclass
-class Take:
+class Recording:
     """The recording of one trial."""
 
     entries: list[TapeEntry] = field(default_factory=list)
@@ -66,7 +66,7 @@ class Take:
         return [entry.model_dump(exclude_defaults=True) for entry in self.entries]
 
 
-Takes = dict[int, Take]
+Recordings = dict[int, Recording]
 
 
 class _File(Strict):
@@ -105,29 +105,35 @@ class TapeFile:
         content = _data(source) if source.exists() else None
         copy = replace(self, folder=folder / digest([str(self.first_path), self.suite, content]))
         if content and not copy.path().exists():
-            copy.edit(lambda takes: takes.update(takes or read_tape(source)))
+            copy.edit(lambda recordings: recordings.update(recordings or read_tape(source)))
         return copy
 
-    def edit(self, change: Callable[[Takes], object]) -> None:
+    def edit(self, change: Callable[[Recordings], object]) -> None:
         """Other processes may be writing other trials of the case. Raises UsageError."""
         try:
             with machine_lock(f"tape-{digest(str(self.first_path.resolve()))}"):
-                takes = read_tape(path := self.path())
-                change(takes)
-                content = self._content(dict(sorted(takes.items())))
+                recordings = read_tape(path := self.path())
+                change(recordings)
+                content = self._content(dict(sorted(recordings.items())))
                 if not path.exists() or _data(path) != content:
                     write_atomically(path, json_bytes(content, indent=1))
         except OSError as error:
             raise cannot_write(self.first_path, error) from None
 
-    def _content(self, takes: Takes) -> dict[str, Any]:
-        clock = {str(number): take.clock for number, take in takes.items() if take.clock}
+    def _content(self, recordings: Recordings) -> dict[str, Any]:
+        clock = {
+            str(number): recording.clock
+            for number, recording in recordings.items()
+            if recording.clock
+        }
         return {
             "format": FORMAT,
             "suite": self.suite,
             "case": self.case_id,
             **({"clock": clock} if clock else {}),
-            "trials": {str(number): pack(take.as_data()) for number, take in takes.items()},
+            "trials": {
+                str(number): pack(recording.as_data()) for number, recording in recordings.items()
+            },
         }
 
 
@@ -157,7 +163,7 @@ def _data(path: Path) -> dict[str, Any]:
     return data
 
 
-def read_tape(path: Path) -> Takes:
+def read_tape(path: Path) -> Recordings:
     """No file is an empty tape."""
     if not path.exists():
         return {}
@@ -170,21 +176,21 @@ def read_tape(path: Path) -> Takes:
             f"{path} is damaged at {error}; restore it, or delete it and record again"
         ) from None
     tape = validated(_File, data, str(path))
-    return {n: Take(entries, tape.clock.get(n, [])) for n, entries in tape.trials.items()}
+    return {n: Recording(entries, tape.clock.get(n, [])) for n, entries in tape.trials.items()}
 
 
 def _from_format_1(entries: list[Any]) -> list[Any]:
     """Of what ran inside a tool, format 1 kept only the searches."""
     from langchain_core.documents import Document
 
-    from agent_evals.scenarios.tapes.serialization import freeze
+    from agent_evals.scenarios.tapes.serialization import serialize
 
     for entry in entries:
         entry["inner"] = [
             {
                 "kind": "retriever",
                 "given": search.get("query"),
-                "result": freeze([Document(text) for text in search["documents"]]),
+                "result": serialize([Document(text) for text in search["documents"]]),
             }
             for search in entry.pop("searches", ())
         ]

@@ -17,7 +17,7 @@ from agent_evals.core.models import Strict, as_list
 from agent_evals.core.scenario import Mocks
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest
-from agent_evals.scenarios.tapes.files import Takes, TapeFile, owner_of, read_tape
+from agent_evals.scenarios.tapes.files import Recordings, TapeFile, owner_of, read_tape
 from agent_evals.scenarios.tapes.tool_code import ToolCode
 
 _KINDS = {"models": {"model", "user"}, "tools": {"tool"}}
@@ -95,7 +95,7 @@ class TapeFixture(Fixture):
         def finish(trace: Trace) -> None:
             hook.save(trace)
             if not trace.fault and trace.status not in ("error", "timeout"):
-                self._unused[case_id][stage.number] = hook.take.unused_digests()
+                self._unused[case_id][stage.number] = hook.tape.unused_digests()
 
         stage.on_trace.append(finish)
 
@@ -108,17 +108,17 @@ class TapeFixture(Fixture):
             return None
         dropped, kinds = 0, self.replay.kinds()
 
-        def drop(unused: dict[int, Counter[str]], takes: Takes) -> None:
+        def drop(unused: dict[int, Counter[str]], recordings: Recordings) -> None:
             nonlocal dropped
-            for number, take in list(takes.items()):
-                left = unused.get(number, Counter(map(digest, take.entries)))
-                for index, entry in reversed(list(enumerate(take.entries))):
+            for number, recording in list(recordings.items()):
+                left = unused.get(number, Counter(map(digest, recording.entries)))
+                for index, entry in reversed(list(enumerate(recording.entries))):
                     if entry.kind in kinds and left[key := digest(entry)]:
                         left[key] -= 1
-                        del take.entries[index]
+                        del recording.entries[index]
                         dropped += 1
-                if not take.entries and number not in unused:
-                    del takes[number]
+                if not recording.entries and number not in unused:
+                    del recordings[number]
 
         for case_id in planned:
             if (file := self.file_of(case_id)).path().exists():

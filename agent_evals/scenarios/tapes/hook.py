@@ -23,33 +23,34 @@ from agent_evals.core.scenario import Mocks
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
 from agent_evals.runtime.secret_patterns import MASK
-from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook
+from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls
 from agent_evals.scenarios.tapes.files import TapeEntry, TapeFile
-from agent_evals.scenarios.tapes.matching import Fills, model_request, tool_request
-from agent_evals.scenarios.tapes.recording import TapeInUse
+from agent_evals.scenarios.tapes.matching import Substitutions, model_request, tool_request
+from agent_evals.scenarios.tapes.recording import OpenTape
 from agent_evals.scenarios.tapes.runs import Run, RunTree, are_parallel, only_delegates, runs_in
 from agent_evals.scenarios.tapes.serialization import (
-    CannotFreeze,
-    freeze,
-    freeze_chunks,
-    freeze_error,
-    freeze_reply,
-    thaw,
-    thaw_chunks,
-    thaw_error,
-    thaw_reply,
+    CannotSerialize,
+    deserialize,
+    deserialize_chunks,
+    deserialize_error,
+    deserialize_reply,
+    serialize,
+    serialize_chunks,
+    serialize_error,
+    serialize_reply,
 )
 from agent_evals.scenarios.tapes.side_effects import (
     StoreWatcher,
-    is_inside,
+    replay_writes,
     stop_watching,
     watch_effects,
     watch_state,
-    write_again,
 )
 from agent_evals.scenarios.tapes.tool_code import ToolCode
 
-PATIENCE = 10.0  # seconds that a failure waits for parallel work, which a changed agent may not do
+PARALLEL_WAIT = (
+    10.0  # seconds that a failure waits for parallel work, which a changed agent may not do
+)
 LONGEST_WAIT = 600.0  # seconds for a cancellation, if the trial has no timeout
 _POLL = 0.02
 _NOT_CANCELLED = "it was cancelled in the recording, and now it is not. Record again"
@@ -59,12 +60,12 @@ class TapeHook(TrialHook, Tape):
     def __init__(
         self, stage: Stage, file: TapeFile, mode: str, kinds: set[str], mocks: Mocks, code: ToolCode
     ) -> None:
-        self.take = TapeInUse(file, stage.case, stage.number, mode, stage.agent.secrets())
+        self.tape = OpenTape(file, stage.case, stage.number, mode, stage.agent.secrets())
         super().__init__(stage)
         self.kinds, self.is_strict = kinds, mode == "strict"
         self.mocks, self.code, self.tree = mocks, code, RunTree(stage.recorder)
         self.player = Player(self)
-        self.recording: dict[Call, TapeEntry] = {}
+        self.being_recorded: dict[Call, TapeEntry] = {}
         self.acting: set[Call] = set()  # the recorded tools that had an effect of their own
         self.entered: dict[Call, str] = {}  # the tools that strict mode runs, with their namespaces
         self.stores = StoreWatcher()
@@ -79,23 +80,23 @@ class TapeHook(TrialHook, Tape):
         wanted = TapeEntry(kind="user", place=str(self.stage.recorder.turn), request=plain(request))
         if "user" in self.kinds and (found := self._find(call, wanted)):
             self.replayed += 1
-            return self.take.restored(found[0].reply, found[1])
-        self.recording.pop(call, None)
+            return self.tape.restored(found[0].reply, found[1])
+        self.being_recorded.pop(call, None)
         try:
             with call.running():
                 reply = await ask()
         except BaseException:
-            self.take.drop([wanted])
+            self.tape.drop([wanted])
             raise
         wanted.reply = plain(reply)
         return reply
 
     def stand_in(self, call: Call) -> Callable[[], Any] | None:
-        if not self.is_agents_work() or _is_the_users(call):
+        if not self.is_agents_work() or any(c.kind == "user" for c in enclosing_calls(call)):
             return None
         run = self._run_of(call)
         if call.within in self.entered and self.entered[call.within] == run.namespace:
-            self._refuse_entered(call.within, f"makes {named(call)}")
+            self._refuse_entered(call.within, f"makes {describe_call(call)}")
         if call.kind == "tool" and call.id in self.positions:
             run.place += f"/call:{self.positions[call.id]}"
         if call.kind not in self.kinds:
@@ -104,10 +105,10 @@ class TapeHook(TrialHook, Tape):
         with self.lock:
             if found := self._find(call, wanted):
                 self.replayed += 1
-            elif call in self.recording:
+            elif call in self.being_recorded:
                 run.entries.append(wanted)
         if not found:
-            if call.kind == "tool" and call in self.recording:
+            if call.kind == "tool" and call in self.being_recorded:
                 self._watch_writes(call, wanted)
                 watch_effects(call, lambda _: self.acting.add(call), self.lease)
             elif call.kind == "tool":
@@ -135,24 +136,24 @@ class TapeHook(TrialHook, Tape):
         code = self.code.digest(functions_of(call.target))
         return TapeEntry(kind="tool", place=place, request=request, code=code)
 
-    def _find(self, call: Call, wanted: TapeEntry) -> tuple[TapeEntry, Fills] | None:
+    def _find(self, call: Call, wanted: TapeEntry) -> tuple[TapeEntry, Substitutions] | None:
         """None if the call has to be made. Raises StageFault if strict mode forbids that."""
         why_stale = partial(self._why_stale, wanted)
-        found = self.take.find(wanted, why_stale)
+        found = self.tape.find(wanted, why_stale)
         entry = found[0] if found else None
         if entry and not (entry.unrecordable or entry.runs):
             self.gave_a_mask |= MASK in json.dumps([entry.reply, entry.chunks])
             return found
         if not self.is_strict:
-            self.take.drop([entry] if entry else [])
-            self.take.new.append(wanted)
-            self.recording[call] = wanted
+            self.tape.drop([entry] if entry else [])
+            self.tape.new.append(wanted)
+            self.being_recorded[call] = wanted
             return None
         if entry and entry.runs:
             return None
         if entry:
             raise self.miss(call, str(entry.unrecordable))
-        why = f"{self.take.why_missing(wanted, why_stale)}. If the change is meant, record again"
+        why = f"{self.tape.why_missing(wanted, why_stale)}. If the change is meant, record again"
         if self.player.was_cut_off(wanted.place):
             return wanted.model_copy(update={"cancelled": True, "unrecordable": why}), []
         raise self.miss(call, why)
@@ -181,12 +182,12 @@ class TapeHook(TrialHook, Tape):
 
     def miss(self, call: Call, why: str) -> StageFault:
         self.missed = True
-        return self.refusal(f"{self.take.path.name} cannot replay {named(call)}: {why}")
+        return self.refusal(f"{self.tape.path.name} cannot replay {describe_call(call)}: {why}")
 
     def _watch_writes(self, tool: Call, entry: TapeEntry) -> None:
         def note(writes: list[Any], write: Any) -> None:
             with _recordable(entry):
-                writes.append(freeze(write))
+                writes.append(serialize(write))
 
         watch_state(tool, partial(note, entry.state_writes))
         self.stores.watch(tool, partial(note, entry.store_writes), self.lease)
@@ -195,12 +196,12 @@ class TapeHook(TrialHook, Tape):
         if call.kind == "model" and result:
             self.positions |= _positions(call, result)
         stop_watching(call)
-        if entry := self.recording.get(call):
+        if entry := self.being_recorded.get(call):
             with _recordable(entry):
                 self._fill_in(entry, call, result, error)
             if call.kind == "model" and error is not None and is_outage(error):
                 self.outages.append(entry)
-            del self.recording[call]
+            del self.being_recorded[call]
         if not isinstance(error, GraphInterrupt):
             self.pauses.pop((call.name, call.id), None)
         else:
@@ -219,17 +220,20 @@ class TapeHook(TrialHook, Tape):
         if entry.runs:
             return
         if call.streams:
-            entry.chunks, entry.cut_short = freeze_chunks(result), isinstance(error, GeneratorExit)
+            entry.chunks, entry.cut_short = (
+                serialize_chunks(result),
+                isinstance(error, GeneratorExit),
+            )
         if isinstance(error, GraphInterrupt):
-            entry.pause = [freeze(pause.value) for pause in error.args[0][:1]]
+            entry.pause = [serialize(pause.value) for pause in error.args[0][:1]]
         elif isinstance(error, ParentCommand):
-            entry.handoff = freeze_reply(call, error.args[0])
+            entry.handoff = serialize_reply(call, error.args[0])
         elif isinstance(error, GraphBubbleUp):
-            raise CannotFreeze(f"a tape cannot hold {type(error).__name__}")
+            raise CannotSerialize(f"a tape cannot hold {type(error).__name__}")
         elif isinstance(error, Exception):
-            entry.error = freeze_error(error)
+            entry.error = serialize_error(error)
         elif not (call.streams or entry.cancelled):
-            entry.reply = freeze_reply(call, result)
+            entry.reply = serialize_reply(call, result)
 
     def _note_inner_runs(
         self, entry: TapeEntry, tool: Call, result: Any, error: BaseException | None
@@ -240,17 +244,17 @@ class TapeHook(TrialHook, Tape):
             entry.runs, entry.cancelled = True, False
             entry.state_writes, entry.store_writes = [], []
             if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
-                entry.error = freeze_error(error)  # it shows why the work beside it stopped
+                entry.error = serialize_error(error)  # it shows why the work beside it stopped
             return
-        entry.inner = self.tree.frozen_inside(run)
+        entry.inner = self.tree.serialize_children(run)
         entry.mocks = self._mocks_digest(entry)
         inner = [e for each in (run, *run.below()) for e in each.entries if e is not entry]
         with self.lock:
-            self.take.drop(inner)
+            self.tape.drop(inner)
 
     def lost(self, call: Call) -> None:
         if call.kind in self.kinds and (
-            fault := self._uncovered(f"{named(call)} came {LOST_THREAD}")
+            fault := self._uncovered(f"{describe_call(call)} came {LOST_THREAD}")
         ):
             raise fault
 
@@ -267,12 +271,12 @@ class TapeHook(TrialHook, Tape):
         trace.replayed = self.replayed
         if self.replayed:
             trace.latency = None
-        self._look_for_uncovered(trace)
+        self._check_unrecordable_calls(trace)
         if self.gave_a_mask:
-            _note_masks(trace, self.take.case_has_secrets())
-        if self.is_strict and not self.take.exists:
+            _note_masks(trace, self.tape.case_has_secrets())
+        if self.is_strict and not self.tape.exists:
             self.missed = True
-            self.refusal(f"{self.take.path.name} cannot be replayed: {self.take.why_empty()}")
+            self.refusal(f"{self.tape.path.name} cannot be replayed: {self.tape.why_empty()}")
         trace.replay_miss |= self.missed
 
     def save(self, trace: Trace) -> None:
@@ -281,33 +285,33 @@ class TapeHook(TrialHook, Tape):
             return
         with self.lock:
             self._close_entries(trace)
-            if self.outages and trace.outage and self.take.would_replace():
+            if self.outages and trace.outage and self.tape.would_replace():
                 trace.warnings.append("the model's provider failed, so the earlier tape was kept")
                 return
             trace.warnings += dict.fromkeys(
                 f"a call to {entry.request.get('tool', 'a model')} could not be recorded: {why}"
-                for entry in self.take.new
+                for entry in self.tape.new
                 if (why := entry.unrecordable)
             )
-            self.take.save(ran_well=trace.status != "error" and not trace.fault)
+            self.tape.save(ran_well=trace.status != "error" and not trace.fault)
 
     def _close_entries(self, trace: Trace) -> None:
         """Mark the calls that never ended, and the errors that may be the cause."""
-        for call, entry in list(self.recording.items()):
+        for call, entry in list(self.being_recorded.items()):
             entry.cancelled = True
             if call.kind == "tool":
                 stop_watching(call)
                 self._note_inner_runs(entry, call, None, TimeoutError())
                 entry.error = None
-        cancelled = [entry for entry in self.take.new if entry.cancelled]
-        for entry in self.take.new:
+        cancelled = [entry for entry in self.tape.new if entry.cancelled]
+        for entry in self.tape.new:
             entry.stops_others = bool(entry.error and (cancelled or trace.status == "error"))
         for entry in self.outages:
             entry.outage = trace.outage
         if trace.status == "timeout" or trace.fault:
-            self.take.drop(cancelled)
+            self.tape.drop(cancelled)
 
-    def _look_for_uncovered(self, trace: Trace) -> None:
+    def _check_unrecordable_calls(self, trace: Trace) -> None:
         events = self.stage.recorder.events
         answered = [model for model in events.models if model.answered]
         runs = list(self.tree.runs.values())
@@ -349,11 +353,7 @@ def _note_masks(trace: Trace, case_has_secrets: bool) -> None:
         trace.note_gap(reason, "calls")
 
 
-def _is_the_users(call: Call) -> bool:
-    return call.kind == "user" or bool(call.within and _is_the_users(call.within))
-
-
-def named(call: Call) -> str:
+def describe_call(call: Call) -> str:
     return "a request for the simulated user" if call.kind == "user" else f"a call to {call.name}"
 
 
@@ -365,15 +365,15 @@ class Player:
     """
 
     def __init__(self, hook: TapeHook) -> None:
-        self.hook, self.take, self.tree = hook, hook.take, hook.tree
+        self.hook, self.tape, self.tree = hook, hook.tape, hook.tree
         self.entries: dict[Call, TapeEntry] = {}  # those that are being played
         self._asked: dict[Any, list[Any]] = {}  # what each replayed tool call has asked
         self._waiting: set[Call] = set()  # for their cancellation, or for their turn to fail
         self._left_waiting: Call | None = None
         self._is_over = False
-        hook.stage.after_turns.insert(0, self._talk_ended)
+        hook.stage.after_turns.insert(0, self._conversation_ended)
 
-    async def _talk_ended(self, session: Session) -> None:
+    async def _conversation_ended(self, session: Session) -> None:
         self._is_over = True
 
     def stop(self, trace: Trace) -> None:
@@ -383,42 +383,46 @@ class Player:
 
     def was_cut_off(self, place: str) -> bool:
         """Whether a failure beside this place may have stopped the recording before it got here."""
-        entries = self.take.old
+        entries = self.tape.old
         is_beside = any(e.stops_others and are_parallel(e.place, place) for e in entries)
         return is_beside and all(entry.place != place for entry in entries)
 
-    def stand_in(self, call: Call, entry: TapeEntry, fills: Fills) -> Callable[[], Any]:
+    def stand_in(
+        self, call: Call, entry: TapeEntry, substitutions: Substitutions
+    ) -> Callable[[], Any]:
         self.entries[call] = entry
         if call.streams:
-            stream = partial(self._play_stream, call, entry, fills)
+            stream = partial(self._play_stream, call, entry, substitutions)
             return stream if call.is_async else lambda: _iterate_now(stream())
-        play = partial(self._play, call, entry, fills)
+        play = partial(self._play, call, entry, substitutions)
         return play if call.is_async else lambda: _run_now(play())
 
-    async def _play(self, call: Call, entry: TapeEntry, fills: Fills) -> Any:
+    async def _play(self, call: Call, entry: TapeEntry, substitutions: Substitutions) -> Any:
         for question in (asked := self._asked.pop((call.name, call.id), [])):
             interrupt(question)  # takes the answer, as the tool did
-        with self._reading():
+        with self._decoding():
             for run in entry.inner:
-                self._report(run, call.run_id, fills)
+                self._report(run, call.run_id, substitutions)
             outcome = entry.model_dump(exclude={"request", "inner"})
-            entry = entry.model_copy(update=self.take.restored(outcome, fills))
-            await write_again(entry.state_writes, entry.store_writes, is_async=call.is_async)
+            entry = entry.model_copy(update=self.tape.restored(outcome, substitutions))
+            await replay_writes(entry.state_writes, entry.store_writes, is_async=call.is_async)
             if entry.pause:
-                self._asked[call.name, call.id] = [*asked, thaw(entry.pause[0])]
-                interrupt(thaw(entry.pause[0]))
+                self._asked[call.name, call.id] = [*asked, deserialize(entry.pause[0])]
+                interrupt(deserialize(entry.pause[0]))
                 raise self.hook.miss(call, "it got an answer where it had to wait for one")
             if entry.handoff:
-                raise ParentCommand(thaw_reply(call, entry.handoff))
+                raise ParentCommand(deserialize_reply(call, entry.handoff))
         await self._fail_as_recorded(call, entry)
-        with self._reading():
-            return thaw_reply(call, entry.reply)
+        with self._decoding():
+            return deserialize_reply(call, entry.reply)
 
-    async def _play_stream(self, call: Call, entry: TapeEntry, fills: Fills) -> AsyncIterator[Any]:
-        with self._reading():
+    async def _play_stream(
+        self, call: Call, entry: TapeEntry, substitutions: Substitutions
+    ) -> AsyncIterator[Any]:
+        with self._decoding():
             outcome = entry.model_dump(include={"chunks", "error"})
-            entry = entry.model_copy(update=self.take.restored(outcome, fills))
-            chunks = list(thaw_chunks(entry.chunks or []))
+            entry = entry.model_copy(update=self.tape.restored(outcome, substitutions))
+            chunks = list(deserialize_chunks(entry.chunks or []))
         for chunk in chunks:
             yield chunk
         await self._fail_as_recorded(call, entry)
@@ -426,23 +430,25 @@ class Player:
             raise self.hook.miss(call, "the agent reads more of it than was recorded")
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _decoding(self) -> Iterator[None]:
         try:
             yield
         except (GraphBubbleUp, StageFault):
             raise
         except Exception as error:
             self.hook.missed = True
-            reason = f"{self.take.path.name} has an entry that cannot be used: {describe(error)}"
+            reason = f"{self.tape.path.name} has an entry that cannot be used: {describe(error)}"
             raise self.hook.refusal(reason) from None
 
-    def _report(self, run: dict[str, Any], parent_id: UUID | None, fills: Fills) -> None:
+    def _report(
+        self, run: dict[str, Any], parent_id: UUID | None, substitutions: Substitutions
+    ) -> None:
         """Put into the trace what ran inside a tool when it was recorded."""
         own = {key: value for key, value in run.items() if key != "inner"}
-        own = self.take.restored(own, fills, reaches_agent=False)
+        own = self.tape.restored(own, substitutions, reaches_agent=False)
         run_id = self.tree.report_start(own, parent_id)
         for inner in run.get("inner", ()):
-            self._report(inner, run_id, fills)
+            self._report(inner, run_id, substitutions)
         self.tree.report_end(own, run_id)
         is_call = run["kind"] in ("chat_model", "llm", "tool")
         with self.hook.lock:
@@ -452,16 +458,16 @@ class Player:
         """Replayed calls take no time, so their order is kept by waiting."""
         if entry.cancelled:
             self._left_waiting = call
-            longest = PATIENCE * 2 if entry.unrecordable else LONGEST_WAIT
+            longest = PARALLEL_WAIT * 2 if entry.unrecordable else LONGEST_WAIT
             await self._wait(call, lambda: True, longest)
             if self._is_over:  # a thread cannot be cancelled, so the agent has left it behind
                 raise StageFault("the trial has ended")
             raise self.hook.miss(call, entry.unrecordable or _NOT_CANCELLED)
         if entry.stops_others:
-            await self._wait(call, partial(self._has_work_beside, entry.place), PATIENCE)
+            await self._wait(call, partial(self._has_work_beside, entry.place), PARALLEL_WAIT)
         if entry.error:
-            with self._reading():
-                error = thaw_error(entry.error)
+            with self._decoding():
+                error = deserialize_error(entry.error)
             raise error
 
     def _has_work_beside(self, place: str) -> bool:
@@ -471,16 +477,16 @@ class Player:
             playing = [
                 entry
                 for call, entry in list(self.entries.items())
-                if not any(is_inside(each, call) for each in waiting)
+                if not any(call in enclosing_calls(each) for each in waiting)
             ]
-            return any(are_parallel(e.place, place) for e in (*self.take.unused.values(), *playing))
+            return any(are_parallel(e.place, place) for e in (*self.tape.unused.values(), *playing))
 
-    async def _wait(self, call: Call, goes_on: Callable[[], bool], longest: float) -> None:
+    async def _wait(self, call: Call, should_wait: Callable[[], bool], longest: float) -> None:
         deadline, is_last = time.monotonic() + longest, False
         self._waiting.add(call)
         try:
             while not is_last:  # one more pause lets a finished call report its end
-                is_last = self._is_over or time.monotonic() > deadline or not goes_on()
+                is_last = self._is_over or time.monotonic() > deadline or not should_wait()
                 if call.is_async:
                     await asyncio.sleep(_POLL)
                 else:

@@ -15,7 +15,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.values import count, plain, quote
 from agent_evals.runtime.secret_patterns import KEY_PREFIX, MASK
 from agent_evals.runtime.secrets import SHORTEST
-from agent_evals.scenarios.hooks import definition_of
+from agent_evals.scenarios.hooks import tool_definition
 from agent_evals.scenarios.tapes.cards import CARD_MASK, card_pattern
 from agent_evals.scenarios.tapes.clock import Clock
 
@@ -26,12 +26,14 @@ _OF_THE_CONNECTION = {"stream", "streaming", "timeout", "default_request_timeout
 _OF_THE_CONNECTION |= {"base_url", "api_base", "endpoint_url"}
 
 UUID = r"[0-9a-f]{8}-[0-9a-f]{4}-[14-7][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
-_HOLE = re.compile(rf"({UUID}|{KEY_PREFIX}?{re.escape(MASK)}(?:#\d+)?)")
+_PLACEHOLDER = re.compile(rf"({UUID}|{KEY_PREFIX}?{re.escape(MASK)}(?:#\d+)?)")
 _SECRET = rf"""{KEY_PREFIX}?[^\s"'&,;]*?"""  # one value, never the fields that follow it
-_NOTHING: Any = object()
-_holes_in = lru_cache(maxsize=4096)(_HOLE.findall)  # each request repeats the earlier messages
+_ABSENT: Any = object()
+_placeholders_in = lru_cache(maxsize=4096)(
+    _PLACEHOLDER.findall
+)  # each request repeats the earlier messages
 
-Fills = list[tuple[str, str]]  # what a tape holds, and what stands there in this run
+Substitutions = list[tuple[str, str]]  # what a tape holds, and what stands there in this run
 ChangedValue = tuple[str, Any, Any]
 
 
@@ -49,9 +51,9 @@ def model_request(call: Call) -> dict[str, Any]:
 
 def tool_request(call: Call, case: Case) -> dict[str, Any]:
     """A tool can also read the case's context, config and given state, so they count."""
-    scene = case.model_dump(include={"context", "config", "given"}, exclude_defaults=True)
-    definition = definition_of(call.target)
-    return dict(plain({"tool": call.name, "args": call.given, "definition": definition, **scene}))
+    inputs = case.model_dump(include={"context", "config", "given"}, exclude_defaults=True)
+    definition = tool_definition(call.target)
+    return dict(plain({"tool": call.name, "args": call.given, "definition": definition, **inputs}))
 
 
 def _with_schemas(value: Any) -> Any:
@@ -109,7 +111,7 @@ class Matcher:
 
     def __init__(self, given: Any, clock: Clock) -> None:
         self._clock = clock
-        self._varying = re.compile(f"({_HOLE.pattern[1:-1]}|{CARD_MASK}|{clock.pattern})")
+        self._varying = re.compile(f"({_PLACEHOLDER.pattern[1:-1]}|{CARD_MASK}|{clock.pattern})")
         self._now: dict[str, str] = {}
         self._then: dict[str, str] = {}
         self.keep(given)
@@ -117,28 +119,28 @@ class Matcher:
     def keep(self, data: Any) -> None:
         """The UUIDs in a case or a recorded reply are the same in each run, so they count."""
         found = re.findall(UUID, json.dumps(data))
-        self.settle([(each, each) for each in found if each not in self._then])
+        self.bind([(each, each) for each in found if each not in self._then])
 
-    def settle(self, fills: Fills) -> None:
-        for then, now in fills:
+    def bind(self, substitutions: Substitutions) -> None:
+        for then, now in substitutions:
             if _is_uuid(then):
                 self._now.setdefault(then, now)
                 self._then.setdefault(now, then)
 
-    def fit(self, recorded: Any, request: Any) -> Fills | None:
-        fills: Fills = []
-        if next(self._differences(recorded, request, "", fills), None):
+    def match(self, recorded: Any, request: Any) -> Substitutions | None:
+        substitutions: Substitutions = []
+        if next(self._differences(recorded, request, "", substitutions), None):
             return None
         now_of, then_of = dict(self._now), dict(self._then)
-        for then, now in fills:
+        for then, now in substitutions:
             pair = now_of.setdefault(then, now), then_of.setdefault(now, then)
             if _is_uuid(then) and pair != (now, then):
                 return None
-        return fills
+        return substitutions
 
-    def filled(self, data: Any, fills: Fills) -> Any:
+    def substitute(self, data: Any, substitutions: Substitutions) -> Any:
         """A recorded reply with this run's ids, and with the secrets that its request holds."""
-        found = {then: now for then, now in fills if MASK in then and len(now) >= SHORTEST}
+        found = {then: now for then, now in substitutions if MASK in then and len(now) >= SHORTEST}
         return _replaced(data, self._now | found)
 
     def as_recorded(self, data: Any) -> Any:
@@ -151,71 +153,73 @@ class Matcher:
             return "it was recorded, but less often than it is made now, or with other ids"
         nearest = min(found, key=lambda differences: sum(map(_weight, differences)))
         rest = f"; and {count(len(nearest) - 3, 'more difference')}" if nearest[3:] else ""
-        return f"against the nearest recorded one, {'; '.join(map(_worded, nearest[:3]))}{rest}"
+        return f"against the nearest recorded one, {'; '.join(map(_describe, nearest[:3]))}{rest}"
 
-    def _differences(self, then: Any, now: Any, path: str, fills: Fills) -> Iterator[ChangedValue]:
+    def _differences(
+        self, then: Any, now: Any, path: str, substitutions: Substitutions
+    ) -> Iterator[ChangedValue]:
         if isinstance(then, dict) and isinstance(now, dict):
             for key in then | now:
-                sides = then.get(key, _NOTHING), now.get(key, _NOTHING)
-                yield from self._differences(*sides, f"{path}.{key}", fills)
+                sides = then.get(key, _ABSENT), now.get(key, _ABSENT)
+                yield from self._differences(*sides, f"{path}.{key}", substitutions)
         elif isinstance(then, list) and isinstance(now, list):
-            pairs = list(enumerate(zip_longest(then, now, fillvalue=_NOTHING)))
+            pairs = list(enumerate(zip_longest(then, now, fillvalue=_ABSENT)))
             for index, (old, new) in reversed(pairs):  # the latest message tells most
-                yield from self._differences(old, new, f"{path}[{index}]", fills)
+                yield from self._differences(old, new, f"{path}[{index}]", substitutions)
         elif isinstance(then, str):
             is_card = then.startswith("[card number ") and isinstance(now, int)
-            if not self._text_fits(then, str(now) if is_card else now, fills):
+            if not self._text_fits(then, str(now) if is_card else now, substitutions):
                 yield path, then, now
         elif then != now or isinstance(then, bool) != isinstance(now, bool):
             yield path, then, now
 
-    def _text_fits(self, then: str, now: Any, fills: Fills) -> bool:
+    def _text_fits(self, then: str, now: Any, substitutions: Substitutions) -> bool:
         """A mask fits any one word, or none, as the secret may be another here, or unset."""
         if then == now:
-            fills += ((hole, hole) for hole in _holes_in(then))
+            substitutions += ((placeholder, placeholder) for placeholder in _placeholders_in(then))
             return True
         parts = self._varying.split(then)
-        holes = parts[1::2]
-        if not (holes and isinstance(now, str)):
-            return (now is None or now is _NOTHING) and MASK in then and holes == [then]
+        placeholders = parts[1::2]
+        if not (placeholders and isinstance(now, str)):
+            return (now is None or now is _ABSENT) and MASK in then and placeholders == [then]
         parts[::2] = map(re.escape, parts[::2])
-        parts[1::2] = [f"({self._counterpart(hole)})" for hole in holes]
+        parts[1::2] = [f"({self._pattern_for(placeholder)})" for placeholder in placeholders]
         if not (match := re.fullmatch("".join(parts), now)):
             return False
-        pairs = list(zip(holes, match.groups(), strict=True))
-        fills += (pair for pair in pairs if pair[0] not in self._clock)
+        pairs = list(zip(placeholders, match.groups(), strict=True))
+        substitutions += (pair for pair in pairs if pair[0] not in self._clock)
         return all(self._clock.accepts(*pair) for pair in pairs)
 
-    def _counterpart(self, hole: str) -> str:
-        if hole in self._clock:
-            return self._clock.counterpart(hole)
-        if hole.startswith("[card "):
-            return card_pattern(hole)
-        return _SECRET if MASK in hole else UUID
+    def _pattern_for(self, placeholder: str) -> str:
+        if placeholder in self._clock:
+            return self._clock.current_pattern(placeholder)
+        if placeholder.startswith("[card "):
+            return card_pattern(placeholder)
+        return _SECRET if MASK in placeholder else UUID
 
 
-def _is_uuid(hole: str) -> bool:
-    return "[" not in hole
+def _is_uuid(placeholder: str) -> bool:
+    return "[" not in placeholder
 
 
 def _replaced(data: Any, others: dict[str, str]) -> Any:
-    def other(hole: re.Match[str]) -> str:
-        return json.dumps(others.get(hole[0], hole[0]))[1:-1]
+    def other(placeholder: re.Match[str]) -> str:
+        return json.dumps(others.get(placeholder[0], placeholder[0]))[1:-1]
 
-    return json.loads(_HOLE.sub(other, json.dumps(data)))
+    return json.loads(_PLACEHOLDER.sub(other, json.dumps(data)))
 
 
 def _weight(difference: ChangedValue) -> int:
     """Another tool or one more message is further off than another word."""
     path, then, now = difference
-    return 10 if path == ".tool" or then is _NOTHING or now is _NOTHING else 1
+    return 10 if path == ".tool" or then is _ABSENT or now is _ABSENT else 1
 
 
-def _worded(difference: ChangedValue) -> str:
+def _describe(difference: ChangedValue) -> str:
     path, then, now = difference
     if isinstance(then, str) and isinstance(now, str):
         same = takewhile(lambda pair: pair[0] == pair[1], zip(then, now, strict=False))
         if (start := len(list(same)) - 30) > 0:
             then, now = "..." + then[start:], "..." + now[start:]
-    was, is_now = ("absent" if side is _NOTHING else quote(side, 160) for side in (then, now))
+    was, is_now = ("absent" if side is _ABSENT else quote(side, 160) for side in (then, now))
     return f"{path.removeprefix('.') or 'the request'} was {was} and is now {is_now}"

@@ -12,7 +12,6 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from agent_evals.adapters.interception import background, sockets
 from agent_evals.adapters.interception.hooks import (
-    Call,
     current_call,
     own_call_hooks,
     possible_call_hooks,
@@ -22,7 +21,7 @@ from agent_evals.adapters.interception.sockets import Address, Traffic
 from agent_evals.adapters.protocol import world_arguments
 from agent_evals.adapters.stage import Stage, StageFault
 from agent_evals.core.trace import Trace
-from agent_evals.scenarios.hooks import TrialHook
+from agent_evals.scenarios.hooks import TrialHook, enclosing_calls
 
 _HOST_AND_PORT = re.compile(r"(?:(\w+)://)?(?:[^\s/@]*@)?(\[[\w:]+\]|[\w.-]+)(?::(\d+))?")
 _MCP_LISTING = re.compile(r"|initialize|ping|notifications/.*|.*/list")
@@ -65,7 +64,7 @@ class NetworkGuard(TrialHook):
     def _is_live(self, traffic: Traffic) -> bool:
         if traffic.mcp_method is not None:
             return "tool" not in self.replayed or bool(_MCP_LISTING.fullmatch(traffic.mcp_method))
-        kinds = {call.kind for call in _enclosing_calls()}
+        kinds = {call.kind for call in enclosing_calls(current_call())}
         if traffic.asks_a_model:
             kinds.add("model")
         return not kinds <= set(self.replayed)
@@ -111,13 +110,6 @@ def _check(traffic: Traffic) -> None:
 
 
 _PATCHES = sockets.socket_patches(_check)
-
-
-def _enclosing_calls() -> Iterator[Call]:
-    call = current_call()
-    while call:
-        yield call
-        call = call.within
 
 
 def _sender() -> str:

@@ -8,12 +8,12 @@ from itertools import count
 from typing import Any
 
 from agent_evals.core.case import Case, expected_parts
-from agent_evals.core.values import digest, plain
+from agent_evals.core.values import digest, mappings_in, plain
 from agent_evals.runtime.secrets import Secrets, remember, settings_of
 from agent_evals.scenarios.tapes.cards import Cards
-from agent_evals.scenarios.tapes.clock import Clock, readings
-from agent_evals.scenarios.tapes.files import Take, Takes, TapeEntry, TapeFile, read_tape
-from agent_evals.scenarios.tapes.matching import UUID, Fills, Matcher
+from agent_evals.scenarios.tapes.clock import Clock, clock_values
+from agent_evals.scenarios.tapes.files import Recording, Recordings, TapeEntry, TapeFile, read_tape
+from agent_evals.scenarios.tapes.matching import UUID, Matcher, Substitutions
 from agent_evals.scenarios.tapes.serialization import TYPE, joined_if_secret, texts_in
 
 WhyStale = Callable[[TapeEntry], str | None]
@@ -26,7 +26,7 @@ _ABOUT_A_REPLY = ("llm_output", "response_metadata", "generation_info", "info")
 _PER_REQUEST = re.compile(r"id|created(_at)?|system_fingerprint|headers|\w+_duration|latencyMs")
 
 
-class TapeInUse:
+class OpenTape:
     """Each entry answers once, so that equal requests get their results in turn."""
 
     def __init__(
@@ -34,43 +34,49 @@ class TapeInUse:
     ) -> None:
         self.file, self.case, self.number = file, case, number
         self.path = file.path(may_borrow=mode == "strict")
-        takes = {} if mode == "record" else read_tape(self.path)
-        self.exists, take = number in takes, takes.get(number, Take())
+        recordings = {} if mode == "record" else read_tape(self.path)
+        self.exists, recording = number in recordings, recordings.get(number, Recording())
         # `auto` mode makes again the calls that an outage or a cancellation left unanswered.
-        self.old = [e for e in take.entries if mode == "strict" or not (e.outage or e.cancelled)]
+        self.old = [
+            e for e in recording.entries if mode == "strict" or not (e.outage or e.cancelled)
+        ]
         self.unused = dict(enumerate(self.old))
         self.new: list[TapeEntry] = []
-        self._clock = take.clock
-        self._matcher = Matcher(plain(case.stimulus()), Clock(take.clock))
+        self._clock = recording.clock
+        self._matcher = Matcher(plain(case.stimulus()), Clock(recording.clock))
         remember(secrets)
         self._secrets = Secrets().with_secrets_of(settings_of(case))
         self._expected = plain([part.model_dump() for part in expected_parts(case)])
         self._whole_case = [plain(case.stimulus()), self._expected]
         self._cards = Cards(self._whole_case)
 
-    def find(self, wanted: TapeEntry, why_stale: WhyStale) -> tuple[TapeEntry, Fills] | None:
+    def find(
+        self, wanted: TapeEntry, why_stale: WhyStale
+    ) -> tuple[TapeEntry, Substitutions] | None:
         """Take the entry for a request. Of equal ones, that from the same place comes first."""
         unused = [(n, e) for n, e in self.unused.items() if e.kind == wanted.kind]
         unused.sort(key=lambda p: (p[1].place != wanted.place, p[1].request != wanted.request))
         for is_hidden in (False, True):
             form = self._secrets.redact(wanted.request) if is_hidden and unused else wanted.request
             for index, entry in unused:
-                fills = self._matcher.fit(entry.request, form)
-                if fills is not None and not why_stale(entry):
+                substitutions = self._matcher.match(entry.request, form)
+                if substitutions is not None and not why_stale(entry):
                     del self.unused[index]
-                    self._settle(fills)
-                    return entry, fills
+                    self._bind(substitutions)
+                    return entry, substitutions
         return None
 
-    def _settle(self, fills: Fills) -> None:
-        self._matcher.settle(fills)
-        for then, now in fills:
+    def _bind(self, substitutions: Substitutions) -> None:
+        self._matcher.bind(substitutions)
+        for then, now in substitutions:
             if then.startswith("[card "):
                 self._cards.learn(then, now)
 
-    def restored(self, data: Any, fills: Fills, *, reaches_agent: bool = True) -> Any:
+    def restored(
+        self, data: Any, substitutions: Substitutions, *, reaches_agent: bool = True
+    ) -> Any:
         """Part of an entry, with this run's ids and with the secrets and cards that are known."""
-        data = self._matcher.filled(data, fills)
+        data = self._matcher.substitute(data, substitutions)
         if reaches_agent:
             self._matcher.keep(data)
         return self._cards.restore(data)
@@ -81,7 +87,7 @@ class TapeInUse:
         if not (recorded := [entry for entry in self.old if entry.kind == wanted.kind]):
             return f"no {wanted.kind} call was recorded"
         request = self._hide(wanted.request)
-        fitting = (e for e in recorded if self._matcher.fit(e.request, request) is not None)
+        fitting = (e for e in recorded if self._matcher.match(e.request, request) is not None)
         stale = next(filter(None, map(why_stale, fitting)), None)
         return stale or self._matcher.nearest_difference([e.request for e in recorded], request)
 
@@ -110,31 +116,34 @@ class TapeInUse:
         if not self.new and (self.exists or (self.path.exists() and not ran_well)):
             return
         case = json.dumps(self._whole_case, ensure_ascii=False)
-        take = self._to_save(case)
+        recording = self._to_save(case)
 
-        def put(takes: Takes) -> None:
-            if not (self.number in takes and are_alike(takes[self.number], take, case)):
-                takes[self.number] = take
+        def put(recordings: Recordings) -> None:
+            if not (
+                self.number in recordings
+                and is_same_recording(recordings[self.number], recording, case)
+            ):
+                recordings[self.number] = recording
 
         self.file.edit(put)
 
-    def _to_save(self, case: str) -> Take:
-        new = Take(self.new).as_data()
-        clock = sorted({*self._clock, *readings(texts_in(new))})
-        new = in_order(new, Clock(clock))
+    def _to_save(self, case: str) -> Recording:
+        new = Recording(self.new).as_data()
+        clock = sorted({*self._clock, *clock_values(texts_in(new))})
+        new = sorted_entries(new, Clock(clock))
         for each in new:
             if "chunks" in each:
                 each["chunks"] = joined_if_secret(each["chunks"], self._hide, new)
-        data = self._cards.redact(Take(self.old).as_data())  # format 1 kept card numbers
+        data = self._cards.redact(Recording(self.old).as_data())  # format 1 kept card numbers
         data += self._matcher.as_recorded(self._hide(new))
-        data = with_numbered_ids(in_order(data, Clock(clock)) if self.old else data, case)
-        return Take([TapeEntry(**each) for each in data], clock)
+        data = with_numbered_ids(sorted_entries(data, Clock(clock)) if self.old else data, case)
+        return Recording([TapeEntry(**each) for each in data], clock)
 
     def unused_digests(self) -> Counter[str]:
         return Counter(map(digest, self.unused.values()))
 
 
-def in_order(entries: list[Any], clock: Clock) -> list[Any]:
+def sorted_entries(entries: list[Any], clock: Clock) -> list[Any]:
     """Sort by place, then by request. Equal requests keep the order in which they were made."""
     varying = re.compile(f"{UUID}|{clock.pattern}")
 
@@ -150,7 +159,9 @@ def with_numbered_ids(entries: list[Any], case: str) -> list[Any]:
     """Rename the ids of messages and calls, and the UUIDs that only requests hold."""
     text = json.dumps(entries)
     outcomes = [{k: v for k, v in entry.items() if k != "request"} for entry in entries]
-    fixed = case + json.dumps(list(_stored_responses(outcomes)))
+    # OpenAI's Responses API stores its replies, and may be sent their ids again in `auto` mode.
+    stored = [each.get("id") for each in mappings_in(outcomes) if each.get("object") == "response"]
+    fixed = case + json.dumps(stored)
     ids = [each for each in _ids_in(outcomes) if _RANDOM_ID.fullmatch(each) and each not in fixed]
     kept = {*re.findall(UUID, case + json.dumps(outcomes))}
     uuids = [u for u in re.findall(UUID, text) if u not in kept and not u.startswith("00000000-")]
@@ -178,21 +189,11 @@ def _ids_in(data: Any, key: str = "") -> Iterator[str]:
                 yield from _ids_in(item, "message" if is_message else name)
 
 
-def _stored_responses(data: Any) -> Iterator[Any]:
-    """The ids of replies that OpenAI's Responses API keeps, and may want back in `auto` mode."""
-    if isinstance(data, dict):
-        if data.get("object") == "response":
-            yield data.get("id")
-        data = list(data.values())
-    for item in data if isinstance(data, list) else ():
-        yield from _stored_responses(item)
-
-
-def are_alike(old: Take, new: Take, case: str) -> bool:
+def is_same_recording(old: Recording, new: Recording, case: str) -> bool:
     """Whether two recordings differ only in generated ids, the clock and a provider's timings."""
     varying = re.compile(f"{UUID}|{Clock([*old.clock, *new.clock]).pattern}")
 
-    def steady(take: Take) -> str:
+    def normalized(recording: Recording) -> str:
         numbers: dict[str, int] = {}
 
         def blank(found: re.Match[str]) -> str:
@@ -200,12 +201,12 @@ def are_alike(old: Take, new: Take, case: str) -> bool:
                 return text
             return str(numbers.setdefault(text, len(numbers))) if re.match(UUID, text) else "?"
 
-        data = take.as_data()
+        data = recording.as_data()
         ids = {each: n for n, each in enumerate(dict.fromkeys(_ids_in(data)))}
         text = json.dumps(_without_timings(_with_ids(data, ids)), ensure_ascii=False)
         return varying.sub(blank, text.replace("\\n", "\n"))
 
-    return steady(old) == steady(new)
+    return normalized(old) == normalized(new)
 
 
 def _with_ids(data: Any, numbers: dict[str, int]) -> Any:

@@ -14,12 +14,12 @@ from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.core.values import digest, plain
 from agent_evals.scenarios.tapes.files import TapeEntry
 from agent_evals.scenarios.tapes.serialization import (
-    CannotFreeze,
-    freeze,
-    freeze_error,
+    CannotSerialize,
+    deserialize,
+    deserialize_error,
+    serialize,
+    serialize_error,
     texts_in,
-    thaw,
-    thaw_error,
 )
 
 _METADATA = ("langgraph_node", "langgraph_step", "lc_agent_name", "ls_integration", "ls_model_name")
@@ -90,14 +90,14 @@ class RunTree:
             run.in_tool, run.start = True, (args, kwargs)
             parent.children.append(run)
 
-    def frozen_inside(self, run: Run) -> list[dict[str, Any]]:
+    def serialize_children(self, run: Run) -> list[dict[str, Any]]:
         """The runs inside this one as JSON data, with parallel nodes in a fixed order."""
         children = run.children
         if children and all(child.is_node for child in children):
             children = sorted(children, key=lambda c: (_step_of(c), len(c.place), c.place))
-        return [self._frozen(child) for child in children]
+        return [self._serialize(child) for child in children]
 
-    def _frozen(self, run: Run) -> dict[str, Any]:
+    def _serialize(self, run: Run) -> dict[str, Any]:
         (about, given, *_), kwargs = run.start
         metadata, span = kwargs.get("metadata") or {}, self.recorder.tool_span(run.id)
         wanted = (kwargs.get("options") or {}).get("ls_structured_output_format")
@@ -115,17 +115,17 @@ class RunTree:
             "kind": run.kind,
             "task": run.is_node and run.place.rpartition("/")[2],
             "options": plain({k: v for k, v in options.items() if v or (k, v) == ("inputs", {})}),
-            "given": None if run.kind == "chain" else frozen_or_plain(given),
+            "given": None if run.kind == "chain" else serialize_or_plain(given),
             "status": span and span.status,
             "mocked": span and span.stand_in == "mock",
-            "inner": self.frozen_inside(run),
+            "inner": self.serialize_children(run),
         }
         data = {key: value for key, value in data.items() if value}
         match run.ending:
             case "result", result:
-                data["result"] = frozen_or_plain(result)
+                data["result"] = serialize_or_plain(result)
             case "error", Exception() as error:
-                data["error"] = freeze_error(error)
+                data["error"] = serialize_error(error)
         return data
 
     def report_start(self, data: dict[str, Any], parent_id: UUID | None) -> UUID:
@@ -139,16 +139,20 @@ class RunTree:
             namespace = self._namespaces.get((namespace, place), new)
         options["metadata"] = options.get("metadata", {}) | {_NAMESPACE: namespace}
         start = getattr(self.recorder, f"on_{data['kind']}_start")
-        about, given = {"name": options.get("name")}, _thawed_or_plain(data.get("given"))
+        about, given = {"name": options.get("name")}, _deserialize_or_plain(data.get("given"))
         start(about, given, run_id=run_id, parent_run_id=parent_id, **options)
         return run_id
 
     def report_end(self, data: dict[str, Any], run_id: UUID) -> None:
         prefix = f"on_{data['kind'].replace('chat_model', 'llm')}"
         if "error" in data:
-            getattr(self.recorder, f"{prefix}_error")(thaw_error(data["error"]), run_id=run_id)
+            getattr(self.recorder, f"{prefix}_error")(
+                deserialize_error(data["error"]), run_id=run_id
+            )
         elif "result" in data:
-            getattr(self.recorder, f"{prefix}_end")(_thawed_or_plain(data["result"]), run_id=run_id)
+            getattr(self.recorder, f"{prefix}_end")(
+                _deserialize_or_plain(data["result"]), run_id=run_id
+            )
         if span := self.recorder.tool_span(run_id):
             span.status = data.get("status", span.status)
             span.stand_in = "mock" if data.get("mocked") else "replay"
@@ -165,23 +169,23 @@ def _step_of(node: Run) -> int:
     return int(node.start[1]["metadata"].get("langgraph_step") or 0)
 
 
-def frozen_or_plain(value: Any) -> Any:
+def serialize_or_plain(value: Any) -> Any:
     """Inner runs only reach the trace, which holds JSON data in any case."""
     if hasattr(value, "llm_output"):  # without the ids of its runs
         value = value.model_copy(update={"run": None})
-    with suppress(CannotFreeze):
-        return freeze(value)
+    with suppress(CannotSerialize):
+        return serialize(value)
     if isinstance(value, dict):
-        return {str(key): frozen_or_plain(item) for key, item in value.items()}
-    return list(map(frozen_or_plain, value)) if isinstance(value, list) else plain(value)
+        return {str(key): serialize_or_plain(item) for key, item in value.items()}
+    return list(map(serialize_or_plain, value)) if isinstance(value, list) else plain(value)
 
 
-def _thawed_or_plain(data: Any) -> Any:
+def _deserialize_or_plain(data: Any) -> Any:
     with suppress(ValueError):  # a class that only the tool's own code would have imported
-        return thaw(data)
+        return deserialize(data)
     if isinstance(data, dict):
-        return {key: _thawed_or_plain(item) for key, item in data.items()}
-    return list(map(_thawed_or_plain, data))
+        return {key: _deserialize_or_plain(item) for key, item in data.items()}
+    return list(map(_deserialize_or_plain, data))
 
 
 def only_delegates(tool: Run, result: Any, error: BaseException | None) -> bool:
@@ -193,11 +197,11 @@ def only_delegates(tool: Run, result: Any, error: BaseException | None) -> bool:
         return False
     match graphs[-1].ending:
         case "result", state:
-            return _passes_on(graphs[-1].start[0][1], state, result)
+            return _returns_answer_of(graphs[-1].start[0][1], state, result)
     return error is not None
 
 
-def _passes_on(given: Any, state: Any, result: Any) -> bool:
+def _returns_answer_of(given: Any, state: Any, result: Any) -> bool:
     """Whether a result holds a graph's last message, or another text that it put in its state."""
     before, answers = set(texts_in(plain(given))), []
     for value in state.values() if isinstance(state, dict) else [state]:
@@ -205,7 +209,7 @@ def _passes_on(given: Any, state: Any, result: Any) -> bool:
             answers += [text for message in value if (text := message.text.strip())][-1:]
         else:
             answers += [text.strip() for text in _values_in(plain(value)) if text not in before]
-    returned = "\n".join(_values_in(frozen_or_plain(result)))
+    returned = "\n".join(_values_in(serialize_or_plain(result)))
     forms = [form for text in filter(None, answers) for form in (text, json.dumps(text)[1:-1])]
     return not forms or any(form in returned for form in forms)
 

@@ -23,7 +23,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from agent_evals.adapters.interception.hooks import Call
 from agent_evals.core.errors import message_of
 from agent_evals.core.values import plain
-from agent_evals.scenarios.exceptions import error_of, loaded_classes
+from agent_evals.scenarios.exceptions import build_exception, loaded_classes
 
 TYPE = "$type"
 _SIMPLE = {kind.__name__: kind for kind in (date, datetime, time, timedelta, Decimal, UUID)}
@@ -32,32 +32,35 @@ _GROUPS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _THIS_CALL = "(this call)"
 
 
-class CannotFreeze(ValueError):
+class CannotSerialize(ValueError):
     pass
 
 
-def freeze(value: Any) -> Any:
+def serialize(value: Any) -> Any:
     kind = type(value)
     if value is None or kind in (str, int, float, bool):
         return value
     if isinstance(value, str) and not isinstance(value, Enum):  # such as a message's `text`
         return str(value)
     if isinstance(value, list):
-        return [freeze(item) for item in value]
+        return [serialize(item) for item in value]
     if isinstance(value, dict):
         if all(type(key) is str and key != TYPE for key in value):
-            return {key: freeze(item) for key, item in value.items()}
-        return {TYPE: "dict", "value": [[freeze(k), freeze(item)] for k, item in value.items()]}
+            return {key: serialize(item) for key, item in value.items()}
+        return {
+            TYPE: "dict",
+            "value": [[serialize(k), serialize(item)] for k, item in value.items()],
+        }
     if kind in _GROUPS.values():
-        items = freeze(list(value))
+        items = serialize(list(value))
         return {TYPE: kind.__name__, "value": items if kind is tuple else sorted(items, key=repr)}
     if kind in _SIMPLE.values():
         return {TYPE: kind.__name__, "value": plain(value)}
     if kind is bytes:
         return {TYPE: "bytes", "value": value.hex()}
     if kind is Send:
-        return {TYPE: "Send", "value": freeze([value.node, value.arg])}
-    return {TYPE: _name(kind), "value": freeze(_content(value))}
+        return {TYPE: "Send", "value": serialize([value.node, value.arg])}
+    return {TYPE: _name(kind), "value": serialize(_content(value))}
 
 
 def _content(value: Any) -> Any:
@@ -68,7 +71,7 @@ def _content(value: Any) -> Any:
         return {k: v for k, v in value if not (is_langchains and _is_default(value, k, v))}
     if is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in fields(value)}
-    raise CannotFreeze(f"a tape cannot hold an object of the class {type(value).__name__}")
+    raise CannotSerialize(f"a tape cannot hold an object of the class {type(value).__name__}")
 
 
 def _is_default(model: BaseModel, name: str, value: Any) -> bool:
@@ -76,15 +79,15 @@ def _is_default(model: BaseModel, name: str, value: Any) -> bool:
     return bool(field and value == field.get_default(call_default_factory=True))
 
 
-def thaw(data: Any) -> Any:
-    """Raises an exception of any kind for data that `freeze` did not make."""
+def deserialize(data: Any) -> Any:
+    """Raises an exception of any kind for data that `serialize` did not make."""
     if isinstance(data, list):
-        return [thaw(item) for item in data]
+        return [deserialize(item) for item in data]
     if not isinstance(data, dict):
         return data
     if TYPE not in data:
-        return {key: thaw(item) for key, item in data.items()}
-    name, value = data[TYPE], thaw(data["value"])
+        return {key: deserialize(item) for key, item in data.items()}
+    name, value = data[TYPE], deserialize(data["value"])
     if name in _SIMPLE:
         return TypeAdapter(_SIMPLE[name]).validate_python(value)
     makers: dict[str, Any] = {"dict": dict, "bytes": bytes.fromhex, "Send": lambda v: Send(*v)}
@@ -119,27 +122,31 @@ def texts_in(data: Any) -> Iterator[str]:
     return map(str, found)
 
 
-def freeze_error(error: BaseException) -> dict[str, Any]:
+def serialize_error(error: BaseException) -> dict[str, Any]:
     kept: dict[str, Any] = {}
     for name, value in vars(error).items():
-        with suppress(CannotFreeze):
-            kept[name] = freeze(value)
+        with suppress(CannotSerialize):
+            kept[name] = serialize(value)
     if isinstance(error, ValidationError):
         kept["errors"] = plain(error.errors(include_url=False, include_context=False))
-    frozen: dict[str, Any] = {"type": _name(type(error)), "args": plain(error.args), "fields": kept}
+    serialized: dict[str, Any] = {
+        "type": _name(type(error)),
+        "args": plain(error.args),
+        "fields": kept,
+    }
     with suppress(KeyError, AttributeError, RuntimeError):  # no response, or one that was not read
         response = vars(error)["response"]
-        frozen["response"] = {"status_code": response.status_code, "text": response.text}
-    return frozen | {"message": message_of(error), "repr": repr(error)}
+        serialized["response"] = {"status_code": response.status_code, "text": response.text}
+    return serialized | {"message": message_of(error), "repr": repr(error)}
 
 
-def thaw_error(data: dict[str, Any]) -> Exception:
+def deserialize_error(data: dict[str, Any]) -> Exception:
     kind = _find(data["type"], Exception)
     kind = kind or type(data["type"].rpartition(".")[2], (Exception,), {"_imitates": True})
-    kept = thaw(data["fields"])
+    kept = deserialize(data["fields"])
     if "response" in data:
         kept["response"] = SimpleNamespace(**data["response"], headers={})
-    return error_of(kind, data["message"], data["args"], kept, data["repr"])
+    return build_exception(kind, data["message"], data["args"], kept, data["repr"])
 
 
 def _name(kind: type) -> str:
@@ -158,20 +165,22 @@ def _find(name: str, base: type) -> Any:
     return exact[-1] if exact else loaded[0] if len(loaded) == 1 else None
 
 
-def freeze_reply(call: Call, result: Any) -> Any:
+def serialize_reply(call: Call, result: Any) -> Any:
     if call.kind == "model":
-        result = result.model_copy(update={"generations": list(map(_bare, result.generations))})
-    return _with_call_id(freeze(result), call.id, _THIS_CALL)
+        result = result.model_copy(
+            update={"generations": list(map(_without_text, result.generations))}
+        )
+    return _with_call_id(serialize(result), call.id, _THIS_CALL)
 
 
-def thaw_reply(call: Call, data: Any) -> Any:
-    result = thaw(_with_call_id(data, _THIS_CALL, call.id or ""))
+def deserialize_reply(call: Call, data: Any) -> Any:
+    result = deserialize(_with_call_id(data, _THIS_CALL, call.id or ""))
     if call.kind == "model":
         result.generations = [type(each)(**dict(each)) for each in result.generations]
     return result
 
 
-def _bare(generation: Any) -> Any:
+def _without_text(generation: Any) -> Any:
     """Without its `text`, which repeats the message."""
     return generation.model_copy(update={"text": ""})
 
@@ -185,30 +194,30 @@ def _with_call_id(data: Any, old: str | None, new: str) -> Any:
     return changed | {"tool_call_id": new} if old and data.get("tool_call_id") == old else changed
 
 
-def freeze_chunks(chunks: list[ChatGenerationChunk]) -> list[Any]:
+def serialize_chunks(chunks: list[ChatGenerationChunk]) -> list[Any]:
     """A chunk that differs from the one before only in its text is kept as that text."""
-    frozen: list[Any] = []
+    serialized: list[Any] = []
     before = None
     for chunk in chunks:
-        fields = freeze(chunk.message)["value"] | {"info": freeze(chunk.generation_info)}
+        fields = serialize(chunk.message)["value"] | {"info": serialize(chunk.generation_info)}
         rest = fields | {"content": ""}
         is_text = rest == before and isinstance(fields["content"], str)
-        frozen.append(fields["content"] if is_text else fields)
+        serialized.append(fields["content"] if is_text else fields)
         before = rest
-    return frozen
+    return serialized
 
 
-def thaw_chunks(frozen: list[Any]) -> Iterator[ChatGenerationChunk]:
+def deserialize_chunks(serialized: list[Any]) -> Iterator[ChatGenerationChunk]:
     data: dict[str, Any] = {}
-    for each in frozen:
+    for each in serialized:
         data = data | {"content": each} if isinstance(each, str) else each
-        fields = thaw(data)
+        fields = deserialize(data)
         info = fields.pop("info")
         yield ChatGenerationChunk(message=AIMessageChunk(**fields), generation_info=info)
 
 
-def joined_if_secret(frozen: list[Any], hide: Callable[[Any], Any], around: Any) -> list[Any]:
+def joined_if_secret(serialized: list[Any], hide: Callable[[Any], Any], around: Any) -> list[Any]:
     """A secret that is spread over chunks can only be masked once they are one."""
-    whole = merge_chat_generation_chunks(list(thaw_chunks(frozen)))
-    joined = freeze_chunks([whole] if whole else [])
-    return frozen if hide([joined, around])[0] == joined else joined
+    whole = merge_chat_generation_chunks(list(deserialize_chunks(serialized)))
+    joined = serialize_chunks([whole] if whole else [])
+    return serialized if hide([joined, around])[0] == joined else joined

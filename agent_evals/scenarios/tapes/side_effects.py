@@ -14,7 +14,8 @@ from agent_evals.adapters.interception import sockets
 from agent_evals.adapters.interception.hooks import Call, current_call
 from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.adapters.private import RUNTIME_KEY, SEND_KEY
-from agent_evals.scenarios.tapes.serialization import thaw
+from agent_evals.scenarios.hooks import enclosing_calls
+from agent_evals.scenarios.tapes.serialization import deserialize
 
 Note = Callable[[Any], None]
 
@@ -28,10 +29,6 @@ def _graph_store() -> Any:
     return getattr(ensure_config()["configurable"].get(RUNTIME_KEY), "store", None)
 
 
-def is_inside(call: Call | None, tool: Call) -> bool:
-    return call is not None and (call is tool or is_inside(call.within, tool))
-
-
 def watch_state(tool: Call, note: Note) -> None:
     """Pass to `note` each [channel, value] that this call sends through its config.
 
@@ -40,7 +37,7 @@ def watch_state(tool: Call, note: Note) -> None:
 
     def send_and_note(send: Note, writes: Iterable[Any]) -> None:
         writes, current = list(writes), current_call()
-        for write in writes if current is None or is_inside(current, tool) else ():
+        for write in writes if current is None or tool in enclosing_calls(current) else ():
             note(list(write))
         send(writes)
 
@@ -81,19 +78,17 @@ class StoreWatcher:
         return put(store, *args, **kwargs)
 
     def _note(self, store: Any, ops: list[Any]) -> None:
-        call = current_call()
-        while call:
+        for call in enclosing_calls(current_call()):
             if call in self._watched and self._watched[call][0] is store:
                 for put in (op for op in ops if isinstance(op, PutOp)):
                     self._watched[call][1](put._asdict())
-            call = call.within
 
 
-async def write_again(state: list[Any], store: list[Any], *, is_async: bool) -> None:
+async def replay_writes(state: list[Any], store: list[Any], *, is_async: bool) -> None:
     """Make the recorded writes. Unless `is_async`, this awaits nothing."""
     if state:
-        ensure_config()["configurable"][SEND_KEY]([tuple(write) for write in thaw(state)])
-    for put in thaw(store):
+        ensure_config()["configurable"][SEND_KEY]([tuple(write) for write in deserialize(state)])
+    for put in deserialize(store):
         if is_async:
             await _graph_store().abatch([PutOp(**put)])
         else:
@@ -112,14 +107,14 @@ def stop_watching(tool: Call) -> None:
     _listeners.pop(tool, None)
 
 
-def _tell(effect: str) -> None:
+def _report_effect(effect: str) -> None:
     if (call := current_call()) and (listener := _listeners.get(call)):
         listener(effect)
 
 
 def _on_traffic(traffic: sockets.Traffic) -> None:
     if not (traffic.is_listening or traffic.is_reply):
-        _tell(f"reaches {traffic.address}")
+        _report_effect(f"reaches {traffic.address}")
 
 
 _SOCKETS = sockets.socket_patches(_on_traffic)
@@ -131,6 +126,6 @@ def _install_audit_hook() -> None:
         acts = event in _EFFECTS or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR))
         # A descriptor was opened earlier, and an import writes compiled files.
         if acts and not (isinstance(args[0], int) or "__pycache__" in str(args[0])):
-            _tell(f"acts on {args[0]}")
+            _report_effect(f"acts on {args[0]}")
 
     sys.addaudithook(hook)

@@ -172,7 +172,7 @@ def _is_projects(file: str) -> bool:
     for folder in (path := Path(file)).parents:
         if folder.name in ("site-packages", "dist-packages"):
             return path.relative_to(folder).parts[0] in _installed_from_source(folder)
-    return is_users_file(file) or (file.startswith("<") and not file.startswith("<frozen"))
+    return is_users_file(file) or (file.startswith("<") and not file.startswith("<serialized"))
 
 
 @cache

@@ -22,7 +22,7 @@ from agent_evals.runtime.secrets import redacting, remember, settings_of
 LINE = record(message=TEXT, done=YES_NO)
 
 # One for each repeat, since a model at temperature 0 answers the same request in the same way.
-_MANNERS = (
+_STYLES = (
     "plainly",
     "in as few words as you can",
     "casually",
@@ -95,7 +95,7 @@ class UserModel:
             try:
                 self._running = own._for_run(needs_key=not self._may_replay)
             except UsageError as error:
-                raise UsageError(_reworded(error)) from None
+                raise UsageError(_as_user_model_message(error)) from None
         return self._running
 
     def identity(self) -> Any:
@@ -104,7 +104,7 @@ class UserModel:
     def notes(self) -> list[str]:
         if self._running is None or self._is_the_judge:
             return []
-        return list(map(_reworded, self._running._session.notes()))
+        return list(map(_as_user_model_message, self._running._session.notes()))
 
 
 def _check_for_ray(judge: Judge) -> None:
@@ -119,7 +119,7 @@ def _check_for_ray(judge: Judge) -> None:
             )
 
 
-def _reworded(about_judge: object) -> str:
+def _as_user_model_message(about_judge: object) -> str:
     return (
         str(about_judge).replace("the judge", "the user's model").replace("judge:", "user_model:")
     )
@@ -127,12 +127,12 @@ def _reworded(about_judge: object) -> str:
 
 def request_for(judge: Judge, user: User, said: Dialogue, number: int) -> Messages:
     """All that the model is shown. The turns are quoted in one message, so no role is flipped."""
-    manner = _MANNERS[number % len(_MANNERS)]
+    style = _STYLES[number % len(_STYLES)]
     brief = [
         ("Your goal", user.goal),
         ("Your facts", user.facts),
         ("Your persona", user.persona),
-        (f"Your style in take {number + 1}", f"Write {manner}, if that suits you."),
+        (f"Your style in take {number + 1}", f"Write {style}, if that suits you."),
     ]
     lines = [f"{name}: {compact(value)}" for name, value in brief if value]
     for message in said:
@@ -150,9 +150,9 @@ class ModelPlayer:
 
     def __init__(self, model: UserModel, user: User, stage: Stage) -> None:
         self.judge, self.user, self.stage = model.start()._for_sample(), user, stage
-        self.partings = 0  # its messages in a row that were meant as the last
+        self.goodbyes = 0  # its messages in a row that were meant as the last
         self.has_left = False
-        stage.on_trace.append(self._charge)
+        stage.on_trace.append(self._record_usage)
 
     async def reply(self, said: Dialogue) -> str | None:
         if self.has_left:
@@ -161,10 +161,10 @@ class ModelPlayer:
         text = line["message"].strip()
         is_goodbye = only_says_goodbye(text)
         if said and (line["done"] or is_goodbye or says_goodbye(text)):
-            self.partings += 1
+            self.goodbyes += 1
         else:
-            self.partings = 0
-        self.has_left = self.partings > 1 or (is_goodbye and line["done"])
+            self.goodbyes = 0
+        self.has_left = self.goodbyes > 1 or (is_goodbye and line["done"])
         turns = sum(message["role"] == "assistant" for message in said)
         return None if not text or (is_goodbye and turns >= self.user.max_turns) else text
 
@@ -182,7 +182,7 @@ class ModelPlayer:
 
     async def _ask(self, messages: Messages, said: Dialogue) -> Any:
         def accept(line: Any) -> None:
-            if fault := fault_in(line["message"].strip(), line["done"], self.user, said):
+            if fault := why_unusable(line["message"].strip(), line["done"], self.user, said):
                 raise BadReply(fault)
 
         try:
@@ -192,13 +192,13 @@ class ModelPlayer:
         except JudgeError as error:
             raise StageFault(f"the user's model {error}") from None
         except UsageError as error:
-            raise StageFault(_reworded(error)) from None
+            raise StageFault(_as_user_model_message(error)) from None
 
-    def _charge(self, trace: Trace) -> None:
+    def _record_usage(self, trace: Trace) -> None:
         trace.user_usage = self.judge._asker.usage
 
 
-def fault_in(text: str, is_done: bool, user: User, said: Dialogue) -> str | None:
+def why_unusable(text: str, is_done: bool, user: User, said: Dialogue) -> str | None:
     """Why this cannot be sent to the agent; None if it can."""
     has_spoken = any(message["role"] == "user" for message in said)
     if not text:
@@ -208,13 +208,15 @@ def fault_in(text: str, is_done: bool, user: User, said: Dialogue) -> str | None
     for fault, pattern in _FAULTS.items():
         if re.search(pattern, text, re.IGNORECASE | re.MULTILINE):
             return f"{fault}: {quote(text)}"
-    if len(text) > 30 and any(m["role"] == "assistant" and _same(m["content"], text) for m in said):
+    if len(text) > 30 and any(
+        m["role"] == "assistant" and _words(m["content"]) == _words(text) for m in said
+    ):
         return f"repeated the agent's words: {quote(text)}"
     goal = _words(user.goal or "")
     if re.search(r"\byour?\b", goal) and goal in _words(text):
         return "copied the goal, which has to be put in the user's own words"
     known = [user.goal, user.persona, user.facts, *(message["content"] for message in said)]
-    if value := invented(text, "\n".join(compact(part) for part in known if part)):
+    if value := invented_value(text, "\n".join(compact(part) for part in known if part)):
         return f"gave {quote(value)}, which is in neither the facts nor the conversation"
     return None
 
@@ -234,11 +236,7 @@ def _words(text: str) -> str:
     return " ".join(re.findall(r"\w+", text.casefold()))
 
 
-def _same(text: str, other: str) -> bool:
-    return _words(text) == _words(other)
-
-
-def invented(text: str, known: str) -> str | None:
+def invented_value(text: str, known: str) -> str | None:
     """The first id, number or email address in `text` that `known` lacks in any spelling."""
     known = known.lower().replace("\\n", " ")
     numbers = {Decimal(number.replace(",", "")) for number in _NUMBER.findall(known)}

@@ -18,21 +18,21 @@ from agent_evals.metrics.final_state import (
     FinalState,
     named_values,
     needs_content,
-    overlap,
+    paths_overlap,
     reference_calls,
 )
 from agent_evals.runtime.secrets import remember, secrets_held_by
 from agent_evals.runtime.threads import call
-from agent_evals.scenarios.worlds.sharing import Shared
-from agent_evals.scenarios.worlds.snapshots import Snapshot, changes_between, findings, is_larger
-from agent_evals.scenarios.worlds.world import OpenWorld, World, open_world, staged
+from agent_evals.scenarios.worlds.sharing import SharedResource
+from agent_evals.scenarios.worlds.snapshots import Snapshot, changes_between, is_larger, pick_values
+from agent_evals.scenarios.worlds.world import OpenWorld, World, open_world, stage_step
 from agent_evals.traces.events import ToolEvent
 
 if TYPE_CHECKING:
     from agent_evals.adapters.live.recorder import Recorder
 
 LARGEST_WATCHED = 1_000_000  # bytes of JSON
-_PATIENCE = 2  # seconds, for which the agent waits
+_READ_SECONDS = 2  # seconds, for which the agent waits
 
 
 class NoWorld(Fixture):
@@ -65,7 +65,7 @@ class WorldFixture(Fixture):
         self.function: Callable[[Case], Any] = function
         self.name = getattr(function, "__qualname__", type(function).__qualname__)
         code = getattr(inspect.unwrap(function), "__code__", None)
-        self.shared = Shared(
+        self.shared = SharedResource(
             "world", f"{self.name} of {code and os.path.realpath(code.co_filename)}"
         )
         self.checks_every_case = "world" not in ignored
@@ -96,7 +96,7 @@ class WorldFixture(Fixture):
         if not (has_turn := self.is_shared):
             await turn.aclose()
         calls = reference_calls(stage.case) if self.makes_reference else None
-        goal = None if calls is None else await self._end_of(calls, stage)
+        goal = None if calls is None else await self._reference_state(calls, stage)
         world = await stage.exits.enter_async_context(self._open(stage))
         stage.case = CaseInWorld.of(stage.case, world.world.context, world.world.config)
         remember(secrets_held_by(world_arguments(stage.case)))
@@ -114,7 +114,7 @@ class WorldFixture(Fixture):
         case = stage.case.model_copy(update={"given": deepcopy(stage.case.given)})
         return open_world(self.function, case, stage.timeout)
 
-    async def _end_of(self, calls: list[dict[str, Any]], stage: Stage) -> Snapshot:
+    async def _reference_state(self, calls: list[dict[str, Any]], stage: Stage) -> Snapshot:
         async with self._open(stage) as world:
             if world.world.apply is None:
                 raise StageFault("`reference: tool_calls` needs a World with `apply`")
@@ -137,13 +137,13 @@ class WorldFixture(Fixture):
         is_checked = self.checks_every_case or stage.case.expected.world is not None
         # A server reports a call some time after it was made.
         can_watch = stage.agent.runs_here and not is_larger(before, LARGEST_WATCHED)
-        causes = ChangeCauses(world, before, stage.recorder) if can_watch else None
+        tracker = ChangeTracker(world, before, stage.recorder) if can_watch else None
 
         async def read_again(_: Session) -> None:
             after = await world.read()
             whole = [keys for keys, wanted in named_values(expected) if needs_content(wanted)]
             changes = list(changes_between(before, after, whole))
-            end = EndState(world=findings(expected, after) if is_checked else None)
+            end = EndState(world=pick_values(expected, after) if is_checked else None)
             if goal is not None:
                 differences = list(changes_between(goal, after))
                 end.reference = Reference(calls=calls, differences=differences)
@@ -156,9 +156,9 @@ class WorldFixture(Fixture):
                     )
 
             stage.on_trace.append(add_to)
-            if causes:
-                causes.note(after)
-                stage.on_trace.append(causes.mark)
+            if tracker:
+                tracker.note(after)
+                stage.on_trace.append(tracker.mark)
 
         stage.after_turns.append(read_again)
         # A stage is freed only by the garbage collector, which is too late for large snapshots.
@@ -180,7 +180,7 @@ def _check_function(function: Any) -> None:
 
 
 async def _hand_over(world: World, stage: Stage) -> None:
-    async with staged("handing the world to the agent", stage.timeout):
+    async with stage_step("handing the world to the agent", stage.timeout):
         if world.agent is not None:
             stage.agent = await call(as_agent, world.agent)
             if not stage.agent.runs_here:  # mocks, tapes and lessons were checked for another
@@ -188,7 +188,7 @@ async def _hand_over(world: World, stage: Stage) -> None:
         await call(stage.agent.check, stage.case)
 
 
-class ChangeCauses:
+class ChangeTracker:
     def __init__(self, world: OpenWorld, before: Snapshot, recorder: "Recorder") -> None:
         self._world, self._latest, self._tools = world, before, recorder.events.tools
         self._ended: list[ToolEvent] = []  # since the latest reading
@@ -202,24 +202,24 @@ class ChangeCauses:
         if self._gave_up or any(other.end is None for other in self._tools):
             return
         try:
-            taken = self._world.read_soon().result(_PATIENCE)
+            state = self._world.read_soon().result(_READ_SECONDS)
         except (Exception, SystemExit):  # the reading at the end decides, and reports its own fault
             self._gave_up = True
             return
-        if inspect.isawaitable(taken):  # a callback cannot wait for it
-            getattr(taken, "close", bool)()
+        if inspect.isawaitable(state):  # a callback cannot wait for it
+            getattr(state, "close", bool)()
             self._gave_up = True
             return
-        self.note(taken, tuple(self._ended))
+        self.note(state, tuple(self._ended))
 
-    def note(self, taken: Snapshot, calls: tuple[ToolEvent, ...] = ()) -> None:
-        self._seen += [(change.steps, calls) for change in changes_between(self._latest, taken)]
-        self._latest, self._ended = taken, []
+    def note(self, state: Snapshot, calls: tuple[ToolEvent, ...] = ()) -> None:
+        self._seen += [(change.steps, calls) for change in changes_between(self._latest, state)]
+        self._latest, self._ended = state, []
 
     def mark(self, trace: Trace) -> None:
         """A value has the call that changed it last. A row or list has one only if no other did."""
         for change in trace.changes:
-            groups = [calls for keys, calls in self._seen if overlap(keys, change.steps)]
+            groups = [calls for keys, calls in self._seen if paths_overlap(keys, change.steps)]
             if not isinstance(change.after, dict | list):
                 groups = groups[-1:]
             if not all(groups):  # it also changed when no call had run

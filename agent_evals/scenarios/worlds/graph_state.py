@@ -17,9 +17,14 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import plain
 from agent_evals.metrics.matching import Comparer
 from agent_evals.runtime.threads import call
-from agent_evals.scenarios.worlds.sharing import Shared
-from agent_evals.scenarios.worlds.snapshots import Snapshot, findings, meets, snapshot
-from agent_evals.scenarios.worlds.world import ends_though_cancelled, staged
+from agent_evals.scenarios.worlds.sharing import SharedResource
+from agent_evals.scenarios.worlds.snapshots import (
+    Snapshot,
+    meets_expectation,
+    pick_values,
+    snapshot,
+)
+from agent_evals.scenarios.worlds.world import stage_step, wait_despite_cancel
 
 ALREADY_STORED = (
     "the shared store met expected.store before the trial, so it does not show what the agent did; "
@@ -31,7 +36,7 @@ class GraphStateFixture(Fixture):
     def __init__(self, ignored: Sequence[str], on_one_machine: bool) -> None:
         self.ignored, self.on_one_machine = ignored, on_one_machine
         self.uses_store = False  # if any case does, all take turns at a store that they share
-        self._shared: dict[str, Shared] = {}
+        self._shared: dict[str, SharedResource] = {}
 
     def _expected(self, case: Case, part: str) -> dict[str, Any]:
         return {} if part in self.ignored else getattr(case.expected, part) or {}
@@ -63,7 +68,7 @@ class GraphStateFixture(Fixture):
 
     async def set_up(self, stage: Stage) -> None:
         if any(self._fields_of(stage.case)):  # a world may have brought another agent
-            async with staged("checking the case against the agent", stage.timeout):
+            async with stage_step("checking the case against the agent", stage.timeout):
                 await call(self.check, stage.case, stage.agent)
         stage.before_turns.append(partial(self._seed, stage))
         stage.after_turns.append(partial(self._read, stage))
@@ -71,47 +76,47 @@ class GraphStateFixture(Fixture):
     async def _seed(self, stage: Stage, session: Session) -> None:
         given, store = stage.case.given, session.store
         if store and store.shared_as and self.uses_store:
-            await self._borrow(store, stage)
+            await self._lock_store(store, stage)
         if given.state:
             stage.recorder.given(given.state)
             # On a server this waits in the queue, which has a limit of its own.
             timeout = stage.timeout if stage.agent.runs_here else None
-            async with staged("laying given.state into the graph", timeout):
+            async with stage_step("laying given.state into the graph", timeout):
                 await session.seed(given.state)
         if store and given.store:
-            async with staged("laying given.store into the store", stage.timeout):
+            async with stage_step("laying given.store into the store", stage.timeout):
                 for namespace, items in deepcopy(given.store).items():
                     for key, value in items.items():
                         await store.put(namespace, key, value)
 
-    async def _borrow(self, store: Store, stage: Stage) -> None:
+    async def _lock_store(self, store: Store, stage: Stage) -> None:
         """Take a turn at a store that outlives the trial, and put back what the case names."""
         if not self.on_one_machine:
             raise StageFault("the store is shared, and trials cannot take turns on a Ray cluster")
         name = str(store.shared_as)
-        shared = self._shared.setdefault(name, Shared("store", name))
+        shared = self._shared.setdefault(name, SharedResource("store", name))
         await stage.exits.enter_async_context(shared.turn())
         expected = self._expected(stage.case, "store")
-        async with staged("reading the store", stage.timeout):
+        async with stage_step("reading the store", stage.timeout):
             before = await _items(store, [*stage.case.given.store, *expected])
         stage.exits.push_async_callback(_restore, store, before)
         shared.watch(stage, stage.exits)
         given, comparer = stage.case.given.store, Comparer(parts=True)
         seeded = {name: held | given.get(name, {}) for name, held in before.items()}
-        is_met = meets(expected, _of_store(seeded, expected), comparer)
-        if is_met and not meets(expected, _of_store(given, expected), comparer):
+        is_met = meets_expectation(expected, _store_snapshot(seeded, expected), comparer)
+        if is_met and not meets_expectation(expected, _store_snapshot(given, expected), comparer):
             stage.on_trace.append(lambda trace: trace.note_gap(ALREADY_STORED, "scenario"))
 
     async def _read(self, stage: Stage, session: Session) -> None:
         state, store = self._expected(stage.case, "state"), self._expected(stage.case, "store")
         ended = {}
         if state:
-            async with staged("reading the graph's state", stage.timeout):
-                ended["state"] = findings(state, snapshot(plain(await session.state())))
+            async with stage_step("reading the graph's state", stage.timeout):
+                ended["state"] = pick_values(state, snapshot(plain(await session.state())))
         if store and session.store:
-            async with staged("reading the store", stage.timeout):
+            async with stage_step("reading the store", stage.timeout):
                 items = await _items(session.store, store)
-                ended["store"] = findings(store, _of_store(items, store))
+                ended["store"] = pick_values(store, _store_snapshot(items, store))
 
         def add_to(trace: Trace) -> None:
             if trace.nodes and not session.can_resume:  # a function ran the graph
@@ -126,7 +131,7 @@ async def _items(store: Store, namespaces: Collection[str]) -> dict[str, dict[st
     return {name: deepcopy(await store.items(name)) for name in namespaces if name != OTHERS}
 
 
-def _of_store(items: dict[str, dict[str, Any]], expected: dict[str, Any]) -> Snapshot:
+def _store_snapshot(items: dict[str, dict[str, Any]], expected: dict[str, Any]) -> Snapshot:
     """A namespace without items is both absent and empty, whichever the case asks about."""
     there: dict[str, Any] = {
         name: {} for name, wanted in expected.items() if not matcher(wanted)[0]
@@ -141,7 +146,7 @@ async def _restore(store: Store, before: dict[str, dict[str, Any]]) -> None:
                 if now.get(key) != (value := before[namespace].get(key)):
                     await store.put(namespace, key, value)
 
-    async with staged("putting the store back", None):
-        if not await ends_though_cancelled(task := asyncio.create_task(put_back())):
+    async with stage_step("putting the store back", None):
+        if not await wait_despite_cancel(task := asyncio.create_task(put_back())):
             raise TimeoutError
         task.result()

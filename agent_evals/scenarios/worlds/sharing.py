@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.02
 _holders: dict[str, asyncio.AbstractEventLoop] = {}  # the loop of the trial whose turn it is
 
 
-class Shared:
+class SharedResource:
     """A world or a store that only one trial may use at a time."""
 
     def __init__(self, kind: str, name: str) -> None:
@@ -36,7 +36,7 @@ class Shared:
     async def turn(self) -> AsyncIterator[None]:
         """Wait for this trial's turn. Raises StageFault if an earlier trial may still write."""
         lock, late_work = self._lock("turn"), self._lock("late")
-        while not _acquires(lock):
+        while not _try_lock(lock):
             if is_abandoned(_holders.get(self._key)):
                 raise StageFault(
                     "a trial that blocked the event loop is still using what the trials share"
@@ -44,7 +44,7 @@ class Shared:
             await asyncio.sleep(_POLL_SECONDS)
         _holders[self._key] = asyncio.get_running_loop()
         try:
-            if not _acquires(late_work):
+            if not _try_lock(late_work):
                 raise StageFault(
                     f"an earlier trial may still be acting on the shared {self._kind}; "
                     f"raise `timeout`, or give each trial a {self._kind} of its own"
@@ -71,7 +71,7 @@ class Shared:
             deadline = time.monotonic() + (stage.timeout or 0)
             while stage.agent.runs_here and work.is_held and time.monotonic() < deadline:
                 await asyncio.sleep(_POLL_SECONDS)
-            if (work.is_held or not stage.agent.runs_here) and _acquires(
+            if (work.is_held or not stage.agent.runs_here) and _try_lock(
                 lock := self._lock("late")
             ):
                 if stage.agent.runs_here:
@@ -95,7 +95,7 @@ def _release_after(work: Lease, lock: FileLock) -> None:
     lock.release()
 
 
-def _acquires(lock: FileLock) -> bool:
+def _try_lock(lock: FileLock) -> bool:
     try:
         lock.acquire(blocking=False)
     except Timeout:

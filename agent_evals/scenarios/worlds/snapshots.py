@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_core import SchemaSerializer, from_json
 
 from agent_evals.core.changes import Change, Found, Keys, key_text
-from agent_evals.metrics.final_state import named_values, needs_content, unmet
+from agent_evals.metrics.final_state import named_values, needs_content, unmet_values
 from agent_evals.metrics.matching import ABSENT, Comparer, identical
 
 # The outer mappings and lists, with each row as JSON. Only rows that differ are ever parsed.
@@ -28,11 +28,11 @@ _NUMBER_AS_TEXT = re.compile(rb'"-?\d[\d.E+-]*"(?!:)')
 
 def _to_json(value: Any) -> bytes:
     """pydantic writes a Decimal as text, so only a value with such a text is searched for one."""
-    written = _SERIALIZER.to_json(value, fallback=_of_database_type)
+    written = _SERIALIZER.to_json(value, fallback=_convert_database_type)
     if not _NUMBER_AS_TEXT.search(written):
         return written
     data = _with_numbers(_SERIALIZER.to_python(value))
-    return _SERIALIZER.to_json(data, fallback=_of_database_type)
+    return _SERIALIZER.to_json(data, fallback=_convert_database_type)
 
 
 def _with_numbers(value: Any) -> Any:
@@ -48,7 +48,7 @@ def _with_numbers(value: Any) -> Any:
     return int(value) if value == int(value) else f"{value:f}".rstrip("0")
 
 
-def _of_database_type(value: Any) -> Any:
+def _convert_database_type(value: Any) -> Any:
     """Convert the column types that pydantic does not know, such as PostgreSQL's ranges."""
     if isinstance(value, memoryview):
         return bytes(value)
@@ -74,23 +74,23 @@ def snapshot(value: Any, levels: int = _LEVELS) -> Snapshot:
     return _to_json(value)
 
 
-def opened(taken: Any) -> Any:
+def parse_top_level(state: Any) -> Any:
     """With its outermost mapping or list, if it has one, as a Python object."""
-    is_closed = isinstance(taken, bytes) and taken.startswith((b"{", b"["))
-    return snapshot(from_json(taken), 1) if is_closed else taken
+    is_closed = isinstance(state, bytes) and state.startswith((b"{", b"["))
+    return snapshot(from_json(state), 1) if is_closed else state
 
 
-def value_of(taken: Any) -> Any:
-    if isinstance(taken, dict):
-        return {key: value_of(item) for key, item in taken.items()}
-    if isinstance(taken, list):
-        return list(map(value_of, taken))
-    return taken if taken is ABSENT else from_json(taken)
+def value_of(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: value_of(item) for key, item in state.items()}
+    if isinstance(state, list):
+        return list(map(value_of, state))
+    return state if state is ABSENT else from_json(state)
 
 
-def is_larger(taken: Snapshot, limit: int) -> bool:
+def is_larger(state: Snapshot, limit: int) -> bool:
     """Whether it holds more than `limit` bytes of JSON."""
-    waiting = [taken]
+    waiting = [state]
     while waiting and limit >= 0:
         item = waiting.pop()
         limit -= len(item)
@@ -103,7 +103,7 @@ def changes_between(
     before: Any, after: Any, whole: Collection[Keys] = (), keys: Keys = ()
 ) -> Iterator[Change]:
     """No list is trimmed at or below one of `whole`."""
-    before, after = opened(before), opened(after)
+    before, after = parse_top_level(before), parse_top_level(after)
     if isinstance(before, dict) and isinstance(after, dict):
         differing = [key for key, item in after.items() if before.get(key) != item]
         for key in [*differing, *(key for key in before if key not in after)]:
@@ -133,22 +133,22 @@ def _without_shared(before: list[Any], after: list[Any]) -> tuple[list[Any], lis
     return gone, come, len(gone) < old.total()
 
 
-def findings(expected: dict[str, Any], taken: Snapshot) -> list[Found]:
-    return [_found(keys, wanted, taken) for keys, wanted in named_values(expected)]
+def pick_values(expected: dict[str, Any], state: Snapshot) -> list[Found]:
+    return [_value_at(keys, wanted, state) for keys, wanted in named_values(expected)]
 
 
-def meets(expected: dict[str, Any], taken: Snapshot, comparer: Comparer) -> bool:
-    return not any(unmet(expected, findings(expected, taken), comparer))
+def meets_expectation(expected: dict[str, Any], state: Snapshot, comparer: Comparer) -> bool:
+    return not any(unmet_values(expected, pick_values(expected, state), comparer))
 
 
-def _found(keys: Keys, wanted: Any, taken: Any) -> Found:
+def _value_at(keys: Keys, wanted: Any, state: Any) -> Found:
     """What is at `keys`, or where the way to it ends."""
-    depth, taken = 0, opened(taken)
-    while depth < len(keys) and isinstance(taken, dict):
-        depth, taken = depth + 1, opened(taken.get(keys[depth], ABSENT))
+    depth, state = 0, parse_top_level(state)
+    while depth < len(keys) and isinstance(state, dict):
+        depth, state = depth + 1, parse_top_level(state.get(keys[depth], ABSENT))
     place = Found.at(keys[:depth])
-    if taken is ABSENT:
+    if state is ABSENT:
         return Found(**place, absent=True)
-    if isinstance(taken, dict | list) and depth == len(keys) and not needs_content(wanted):
-        return Found(**place, value={} if isinstance(taken, dict) else [], emptied=bool(taken))
-    return Found(**place, value=value_of(taken))
+    if isinstance(state, dict | list) and depth == len(keys) and not needs_content(wanted):
+        return Found(**place, value={} if isinstance(state, dict) else [], emptied=bool(state))
+    return Found(**place, value=value_of(state))

@@ -71,15 +71,15 @@ class OpenWorld:
         return self.jobs.submit(take)
 
     async def read(self) -> Snapshot:
-        async with staged("reading the world", self.timeout):
-            taken: Snapshot = await asyncio.wrap_future(self.read_soon())
-            return _snapshot(await taken) if inspect.isawaitable(taken) else taken
+        async with stage_step("reading the world", self.timeout):
+            state: Snapshot = await asyncio.wrap_future(self.read_soon())
+            return _snapshot(await state) if inspect.isawaitable(state) else state
 
     async def apply(self, error_pattern: str, name: str, args: dict[str, Any], fails: bool) -> None:
         """Make an expected call. Raises StageFault if it fails, unless the case says it `fails`."""
         assert self.world.apply
         making = f"making the expected call {signature(name, args)} on the world"
-        async with staged(making, self.timeout):
+        async with stage_step(making, self.timeout):
             try:
                 result = await asyncio.wrap_future(self.jobs.submit(self.world.apply, name, args))
                 result = await result if inspect.isawaitable(result) else result
@@ -111,7 +111,7 @@ def _snapshot(data: Any) -> Snapshot:
 
 
 @asynccontextmanager
-async def staged(what: str, timeout: float | None) -> AsyncIterator[None]:
+async def stage_step(what: str, timeout: float | None) -> AsyncIterator[None]:
     """Work for the stage: if it fails or hangs, the case is left unscored."""
     limit = asyncio.timeout(timeout)
     try:
@@ -162,7 +162,7 @@ async def open_world(
         yield OpenWorld(entered.result(), jobs, timeout)
     finally:
         released.set()
-        in_time = await ends_though_cancelled(holder)
+        in_time = await wait_despite_cancel(holder)
     if not in_time:
         raise StageFault(f"closing the world took more than {CLOSING_SECONDS} s")
     if error := holder.result():
@@ -177,7 +177,7 @@ def _called(function: Callable[[Case], Any], case: Case) -> Iterator[Any]:
         yield value
 
 
-async def ends_though_cancelled(task: asyncio.Task[Any]) -> bool:
+async def wait_despite_cancel(task: asyncio.Task[Any]) -> bool:
     waiter = asyncio.create_task(wait_or_cancel(task, CLOSING_SECONDS))
     cancelled = None
     while not waiter.done():

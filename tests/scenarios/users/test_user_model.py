@@ -7,7 +7,7 @@ import pytest
 
 from agent_evals import Judge, UsageError, capture, evaluate
 from agent_evals.core.scenario import User
-from agent_evals.scenarios.users.model import fault_in, invented
+from agent_evals.scenarios.users.model import invented_value, why_unusable
 
 from graphs import Scripted, result_of
 from judging import approving, judge_at
@@ -139,7 +139,7 @@ HEARD = [
     ],
 )
 def test_what_no_user_would_type(text):
-    assert fault_in(text, False, User(**USER), HEARD)
+    assert why_unusable(text, False, User(**USER), HEARD)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_what_no_user_would_type(text):
     ],
 )
 def test_what_a_user_may_type(text):
-    assert fault_in(text, False, User(**USER), HEARD) is None
+    assert why_unusable(text, False, User(**USER), HEARD) is None
 
 
 KNOWN = (
@@ -175,7 +175,7 @@ KNOWN = (
     ],
 )
 def test_a_known_value_may_be_spelled_another_way(text):
-    assert invented(text, KNOWN) is None
+    assert invented_value(text, KNOWN) is None
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_a_known_value_may_be_spelled_another_way(text):
     ["w-100", "w-10011", "x1001", "14b", "7", "124990", "249.90", "555-010-0198", "im@example.com"],
 )
 def test_a_value_that_only_resembles_a_known_one_is_invented(value):
-    assert invented(f"It is {value}.", KNOWN) == value
+    assert invented_value(f"It is {value}.", KNOWN) == value
 
 
 def test_each_side_sees_only_its_own_part(server):
