@@ -24,7 +24,7 @@ STANDARD_ERRORS = 2.25  # by which it must be ruled out, or a level be cleared
 
 
 def cases_to_repeat(tally: Tally, undecided: Collection[str], others: Sequence[Tally]) -> list[str]:
-    """The cases that get one more trial, when the metrics named by `undecided` could go either way.
+    """Return the cases that get one more trial, if the `undecided` metrics could go either way.
 
     No case is picked for its own results, which would bias its mean. Those that varied in the
     `others` go on, and the rest go on together if any of them has varied here.
@@ -44,7 +44,7 @@ def cases_to_repeat(tally: Tally, undecided: Collection[str], others: Sequence[T
 
 
 def undecided_in_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> set[str]:
-    """The metrics on which more trials could still turn the run's verdict."""
+    """Return the metrics on which more trials could still turn the run's verdict."""
     undecided = set()
     if gates.min_pass_rate is None and tally.broke_prohibition:
         return set()
@@ -71,7 +71,7 @@ def undecided_in_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> se
 
 
 def undecided_among(variants: Sequence[Tally]) -> list[set[str]]:
-    """For each variant, the shares on which it is shown neither to differ nor to be close.
+    """Return for each variant the metrics on which it is neither clearly different nor close.
 
     Each is held against the first, and those that could still win against each other.
     """
@@ -96,7 +96,7 @@ def undecided_among(variants: Sequence[Tally]) -> list[set[str]]:
 def _levels(
     gates: Gates, tally: Tally, baseline: Tally | None
 ) -> Iterator[tuple[str, dict[str, Values], float, int]]:
-    """(metric, its values, bar, 1 for a floor or -1 for a ceiling) of each gate on a mean."""
+    """Yield (metric, values, threshold, 1 for a minimum or -1 for a maximum) for each gate."""
     if gates.min_pass_rate is None:
         yield PASS_RATE, under_default_pass_rate(tally, baseline), DEFAULT_PASS_RATE, 1
     for tag, levels in [(None, gates), *gates.tags.items()]:
@@ -107,12 +107,15 @@ def _levels(
 
 
 def _least_error(tally: Tally, name: str, cases: int) -> float:
-    """How far one case can move a share. No standard error is trusted to be smaller at first."""
+    """Return how far one case can move a share, which is the least standard error to assume."""
     return 1 / cases if tally.is_share(name) else 0
 
 
 def _noise(by_case: list[list[float]], least: float) -> float:
-    """The standard error of the mean between reruns. After one pass, only a bound is known."""
+    """Return the standard error of the mean between reruns.
+
+    After one pass, only a bound is known.
+    """
     cases = len(by_case)
     if repeated := [variance(values) / len(values) for values in by_case if len(values) > 1]:
         return math.sqrt(fmean(repeated) / cases)

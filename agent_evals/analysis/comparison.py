@@ -1,4 +1,4 @@
-"""Two runs, paired by case."""
+"""Compare two runs, case by case."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ Winner = Literal["a", "b"]
 
 
 class Difference(BaseModel):
-    """b minus a, on the cases that both measured. `p_value` is two-sided and Holm-corrected."""
+    """Run b minus run a, on the cases both measured. `p_value` is two-sided and Holm-corrected."""
 
     a: float | None = None
     b: float | None = None
@@ -38,7 +38,7 @@ class Difference(BaseModel):
     reason: str
 
     def in_a_word(self) -> str:
-        """What the reason says of b, without its advice."""
+        """Return a short verdict on run b, without the reason's advice."""
         if self.winner:
             return "better" if self.winner == "b" else "worse"
         return "may be noise" if self.cases_needed else self.reason
@@ -85,13 +85,13 @@ class Paired:
     best: float
 
     def means(self) -> tuple[list[float], list[float]]:
-        """The means of the cases that both runs measured."""
+        """Return the means of the cases that both runs measured."""
         pairs = [(measured(a), measured(b)) for a, b in zip(self.before, self.after, strict=True)]
         both = [(fmean(a), fmean(b)) for a, b in pairs if a and b]
         return [a for a, _ in both], [b for _, b in both]
 
     def test_with_missing_as(self, before: float | None, after: float) -> PairedTest | None:
-        """The test with these in place of what was not measured; None if that is unbounded."""
+        """Run the paired test with these in place of missing values. Return None if unbounded."""
         pairs = [
             (
                 measured(before if v is None else v for v in a),
@@ -109,7 +109,7 @@ class Paired:
 
 
 def shared_cases(a: Tally, b: Tally) -> list[str]:
-    """Those that b has yet to run count, as unmeasured."""
+    """Return the ids of the cases that are the same in both, including those b has yet to run."""
     return [
         case_id
         for case_id, case in a.cases.items()
@@ -129,7 +129,7 @@ def pair(a: Tally, b: Tally, name: str) -> Paired:
 
 
 def incomparable(a: Tally, b: Tally, name: str) -> str | None:
-    """Why the scores of a metric, or the verdicts that rest on all of them, cannot be compared."""
+    """Return why a metric or the pass rate cannot be compared, or None if it can."""
     if name == PASS_RATE:
         stray = [other for other in a.metrics if incomparable(a, b, other)]
         return f"its verdicts rest on {', '.join(stray)}, which changed" if stray else None
@@ -173,7 +173,7 @@ def some_of(ids: Sequence[str]) -> str:
 
 
 def compare_tallies(a: Tally, b: Tally, comparisons: int = 1) -> Comparison:
-    """`comparisons` is how many are made at once, as with several variants."""
+    """Compare two runs. `comparisons` is how many are made at once, for the correction."""
     names = list(dict.fromkeys([PASS_RATE, *a.metrics, *b.metrics]))
     paired = {name: pair(a, b, name) for name in names if not incomparable(a, b, name)}
     tests = {name: paired_test(*p.means()) for name, p in paired.items() if p.means()[0]}
@@ -235,10 +235,9 @@ def _difference(paired: Paired, test: PairedTest, p_value: float | None, tested:
         found.cases_needed = cases_needed(test, len(before), SIGNIFICANCE / 2 / tested)
         found.reason = f"may be noise; about {found.cases_needed:,} cases would settle it"
     elif gain:
+        # A lead must not come from what the leader left unmeasured.
         ends = (paired.best, paired.worst) if gain > 0 else (paired.worst, paired.best)
-        least = paired.test_with_missing_as(
-            *ends
-        )  # a lead must not come from what the leader left unmeasured
+        least = paired.test_with_missing_as(*ends)
         if (
             least
             and least.difference * test.difference > 0

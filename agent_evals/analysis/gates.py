@@ -123,7 +123,7 @@ def _flat(series: Mapping[str, Values]) -> Values:
 def _with_unavailable(
     tally: Tally, name: str, tag: str | None, baseline: Tally | None
 ) -> dict[str, Values]:
-    """A figure that could not be measured costs its trial nothing, but cannot help a gate."""
+    """Return a metric's values, with None for each that was skipped as it could not be measured."""
     series = tally.series(name, tag, baseline)
     for (metric, case_id), trials in tally.unavailable.items():
         if metric == name and (tag is None or tag in tally.cases[case_id].tags):
@@ -134,7 +134,7 @@ def _with_unavailable(
 def pass_rate_gate(
     name: str, minimum: float, tally: Tally, series: Mapping[str, Values], which: str = ""
 ) -> GateResult:
-    """`which` describes the trials in `series`, for the reason."""
+    """Check a minimum pass rate. `which` describes the trials in `series`, for the reason."""
     values, weighed = _flat(series), _flat(tally.equally_weighted(series))
     total, passed, unscored = len(values), values.count(1), values.count(None)
     if not total:
@@ -211,7 +211,7 @@ def default_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterato
 
 
 def under_default_pass_rate(tally: Tally, baseline: Tally | None) -> dict[str, Values]:
-    """The verdicts of the cases that the regression gate does not answer for."""
+    """Return the verdicts of the cases that the regression gate does not cover."""
     series = tally.series(PASS_RATE)
     if baseline is None or (tally.is_filtered and too_few_pairs(PASS_RATE, tally, baseline)):
         return series
@@ -231,7 +231,7 @@ def _prohibitions(tally: Tally) -> Iterator[GateResult]:
 
 
 def _metrics_that_never_scored(tally: Tally) -> Iterator[str]:
-    """Those that were listed to check something, and never did."""
+    """Yield the metrics that had to score some case, and scored none."""
     for name, info in tally.metrics.items():
         if info.must_score and not any(map(measured, tally.series(name).values())):
             yield name
@@ -241,7 +241,7 @@ def _metrics_that_never_scored(tally: Tally) -> Iterator[str]:
 
 
 def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> GateResult:
-    """One verdict for the pass rate and every metric of the baseline."""
+    """Compare the pass rate and every metric with the baseline, and return one verdict."""
     drops, are_named = allowed_drops(gates, baseline), isinstance(gates.max_regression, dict)
     found, paired = [], {}
     for name in drops:
@@ -311,7 +311,7 @@ def _may_be_noise(drops: list[GateResult], cases: int, tally: Tally) -> str:
 
 
 def allowance(drop: float, before: Sequence[float], info: MetricInfo) -> float:
-    """An amount such as tokens may grow by this share of itself."""
+    """Return how much a mean may worsen. For an amount such as tokens, `drop` is a share of it."""
     return drop * max(abs(fmean(before)), 0 if info.relative else 1) + ROUNDING
 
 
@@ -324,7 +324,7 @@ def allowed_drops(gates: Gates, baseline: Tally) -> dict[str, float]:
 
 
 def too_few_pairs(name: str, tally: Tally, baseline: Tally) -> str | None:
-    """Half of the baseline's cases, or fewer, do not speak for all of them."""
+    """Return a reason if the run has only half of the baseline's cases, or fewer."""
     known = sum(
         1
         for case_id, values in baseline.series(name).items()
@@ -359,7 +359,7 @@ class _RegressionCheck:
     tested: float
 
     def result(self, needs_significance: bool) -> tuple[GateResult, int | None]:
-        """The verdict, and if noise keeps it open, the cases that would settle it."""
+        """Return the verdict, and if noise keeps it open, the cases that would settle it."""
         paired, (before, after) = self.paired, self.paired.means()
         due = sum(1 for values in paired.before if measured(values))
         result = GateResult(name=self.name, verdict="inconclusive", reason=f"0 of {due} scored")

@@ -15,7 +15,7 @@ _QUANTILE = (1 + CONFIDENCE) / 2
 def interval(
     by_case: Collection[Sequence[float]], bounds: tuple[float | None, float | None]
 ) -> tuple[float, float] | None:
-    """A 95% interval for the mean of all values, with each case as one observation."""
+    """Return a 95% interval for the mean of all values, with each case as one observation."""
     cases = len(by_case)
     values = [value for trials in by_case for value in trials]
     if cases < 2:
@@ -42,7 +42,7 @@ def _wilson(share: float, cases: int) -> tuple[float, float]:
 
 
 def reliability(tallies: Collection[tuple[int, int]]) -> tuple[dict[str, float], dict[str, float]]:
-    """pass^k and pass@k from each case's (passes, trials), for k up to the fewest trials."""
+    """Return pass^k and pass@k from each case's (passes, trials), for k up to the fewest trials."""
     every, some = {}, {}
     for k in range(1, min((trials for _, trials in tallies), default=0) + 1):
         every[str(k)] = fmean(math.comb(p, k) / math.comb(n, k) for p, n in tallies)
@@ -52,7 +52,7 @@ def reliability(tallies: Collection[tuple[int, int]]) -> tuple[dict[str, float],
 
 @dataclass(frozen=True)
 class PairedTest:
-    """`p_value` is one-sided, in the direction of the difference. None with a single case."""
+    """The result of a paired test. `p_value` is one-sided, and None with a single case."""
 
     difference: float
     low: float | None
@@ -62,7 +62,7 @@ class PairedTest:
 
 
 def paired_test(before: Sequence[float], after: Sequence[float]) -> PairedTest:
-    """An exact test for pass or fail, else a t-test. Each case is one observation."""
+    """Test the differences by case: with a sign test for pass or fail, or else a t-test."""
     changes = [round(new - old, 12) for old, new in zip(before, after, strict=True)]
     cases, mean = len(changes), fmean(changes)
     if cases < 2:
@@ -85,7 +85,7 @@ def paired_test(before: Sequence[float], after: Sequence[float]) -> PairedTest:
 
 
 def holm(p_values: Mapping[str, float], series: Mapping[str, Hashable]) -> dict[str, float]:
-    """Holm's correction. Names with the same series count once."""
+    """Apply Holm's correction to p-values. Names with the same series count once."""
     distinct = {series[name]: p_value for name, p_value in p_values.items()}
     adjusted, highest = {}, 0.0
     for rank, key in enumerate(sorted(distinct, key=distinct.__getitem__)):
@@ -94,7 +94,7 @@ def holm(p_values: Mapping[str, float], series: Mapping[str, Hashable]) -> dict[
 
 
 def cases_needed(test: PairedTest, cases: int, level: float) -> int:
-    """About how many cases would show this difference four times in five, at a one-sided level."""
+    """Estimate how many cases would show this difference with 80% power, at a one-sided level."""
     z = NormalDist().inv_cdf(1 - level) + NormalDist().inv_cdf(0.8)
     by_size = (z * test.spread / test.difference) ** 2
     return math.ceil(max(by_size, -math.log2(level), cases + 1))

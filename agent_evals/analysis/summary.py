@@ -180,7 +180,7 @@ def _metric_summary(name: str, tally: Tally, total: int) -> MetricSummary:
 
 
 def variations(tally: Tally) -> dict[str, Variation]:
-    """As in the pass rate, a trial with no verdict is no pass."""
+    """Compare each kind of derived case with its sources. An unscored trial counts as no pass."""
     derived = {i: case.source for i, case in tally.cases.items() if case.source}
     series = tally.series(PASS_RATE) if derived else {}
     pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)

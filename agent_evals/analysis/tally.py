@@ -32,7 +32,7 @@ class MetricInfo(BaseModel):
 
     fingerprint: str
     former: str | None = None  # what the first release stored for this metric, if that differs
-    former_is_complete: bool = False  # a function's lacks the values that it was made with
+    former_is_complete: bool = False  # False for a function, whose captured values it left out
     direction: Direction = "higher"
     bounds: Bounds = (None, None)
     threshold: float | None = None
@@ -84,18 +84,18 @@ class CaseTally:
 
 
 def identity(case: Case) -> str:
-    """What is asked and expected. A recording's output is no part of it."""
+    """Return a hash of what a case asks and expects, leaving out a recorded output."""
     stated = [part.model_dump(exclude_defaults=True) for part in expected_parts(case)]
     return before_masking(case, digest([masked(plain(case.stimulus())), stated])[:10])
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What people call a baseline, and the run behind it, which has the steps."""
+    """The name to show for a baseline, and the run that it was made from."""
 
     name: str
     run: Path | None = None
-    started_at: str | None = None  # tells that run from a later one in the same folder
+    started_at: str | None = None  # distinguishes it from a later run in the same folder
 
 
 @dataclass
@@ -186,7 +186,10 @@ class Tally:
     def series(
         self, name: str, tag: str | None = None, baseline: "Tally | None" = None
     ) -> dict[str, Values]:
-        """By case. Trials not run are unmeasured, and so is a skip where the baseline scored."""
+        """Return a metric's values by case.
+
+        None is a trial not run, or skipped but scored before.
+        """
         found: dict[str, Values] = {}
         for case_id, due in self.planned.items():
             case = self.cases.get(case_id)
@@ -204,7 +207,7 @@ class Tally:
         return found
 
     def equally_weighted(self, series: Mapping[str, Values]) -> Mapping[str, Values]:
-        """`repeats: auto` gives noisy cases more trials, which must not give them more weight."""
+        """Repeat values so that all cases weigh the same, though `repeats: auto` favours some."""
         if self.max_repeats is None:
             return series
         common = math.lcm(*set(self.planned.values()))
@@ -215,30 +218,33 @@ class Tally:
         return case.source[0] if case and case.source else case_id
 
     def by_family(self, series: Mapping[str, Values]) -> dict[str, Values]:
-        """A case and those derived from it are not independent, so they are one observation."""
+        """Merge each case with those derived from it, since they are not independent."""
         merged: dict[str, Values] = {}
         for case_id, values in series.items():
             merged.setdefault(self.family_of(case_id), []).extend(values)
         return merged
 
     def varied(self, name: str) -> list[str]:
-        """The cases whose trials did not all get the same value."""
+        """Return the cases whose trials did not all get the same value."""
         values = ((i, case.values.get(name, ())) for i, case in self.cases.items())
         return [case_id for case_id, trials in values if len(set(measured(trials))) > 1]
 
     def repeat_correction(self, name: str) -> float:
-        """What a p-value is multiplied by, for the chances that it had to be small by luck."""
+        """Return the factor that corrects a p-value for testing again after each repeat."""
         if not self.max_repeats:
             return 1
         is_steady = min(self.planned.values()) > 1 and not self.varied(name)
         return 1 if is_steady else _SAFETY_FACTOR * self.max_repeats
 
     def is_share(self, name: str) -> bool:
-        """Whether it goes from 0 to 1, unlike an amount such as tokens."""
+        """Return whether the metric goes from 0 to 1, unlike an amount such as tokens."""
         return self.bounds(name) == (0, 1)
 
     def bounds(self, name: str) -> Bounds:
-        """A user's metric that only ever gave 0 or 1 is taken to be a pass or a fail."""
+        """Return a metric's range.
+
+        A user's metric that only ever gave 0 or 1 is taken as a share.
+        """
         stated = self.info(name).bounds
         if stated != (None, None):
             return stated

@@ -20,7 +20,7 @@ Pair = tuple[str, str]
 
 
 def failure_reasons(result: Result) -> Iterator[tuple[str, str]]:
-    """(source, reason) for all that kept a result from passing."""
+    """Yield (source, reason) for everything that kept a trial from passing."""
     trace, due = result.trace, result.case.expected.status
     if trace.fault:
         yield "scenario", trace.fault
@@ -45,7 +45,7 @@ def failure_reasons(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def blamed_node(result: Result) -> str | None:
-    """That which crashed, else that which chose the first faulty call, else that which answered.
+    """Return the node that crashed, or else chose the first faulty call, or else answered.
 
     None for a pass, and where the trace knows no nodes.
     """
@@ -65,7 +65,7 @@ def blamed_node(result: Result) -> str | None:
 
 
 def edges_taken(trace: Trace, diagram: Diagram | None) -> list[Pair]:
-    """A trace has only visits. After parallel nodes, an edge counts only if it is sure."""
+    """Infer the edges from the visits. After parallel nodes, only certain edges count."""
     declared = {edge[:2]: edge.is_conditional for edge in diagram.edges} if diagram else {}
     taken: list[Pair] = []
     for chain in _chains(trace):
@@ -79,7 +79,7 @@ def edges_taken(trace: Trace, diagram: Diagram | None) -> list[Pair]:
 
 
 def _possible_sources(sources: list[str], target: str, declared: dict[Pair, bool]) -> list[str]:
-    """`declared` says of each edge whether it is conditional."""
+    """Return the nodes that led to `target`. `declared` tells whether an edge is conditional."""
     if len(set(sources)) == 1 or not declared or target.endswith(END):
         return sources
     possible = list(dict.fromkeys(source for source in sources if (source, target) in declared))
@@ -87,13 +87,13 @@ def _possible_sources(sources: list[str], target: str, declared: dict[Pair, bool
 
 
 def ran_in_parallel(trace: Trace) -> set[str]:
-    """The nodes that shared a step with another, so that their choices may not show."""
+    """Return the nodes that shared a step with another, so that their edges may be unknown."""
     steps = (step for chain in _chains(trace) for step in chain[:-2])
     return {node for step in steps if len(set(step)) > 1 for node in step}
 
 
 def _chains(trace: Trace) -> list[list[list[str]]]:
-    """The nodes of each step, for each turn and for each run of a subgraph."""
+    """Return the nodes of each step, for each turn and for each run of a subgraph."""
     visits = trace.node_visits()
     runs: dict[tuple[int, str, int], list[Visit]] = defaultdict(list)
     entered: dict[str, int] = {}  # the place of each node's latest visit
@@ -114,7 +114,7 @@ def _chains(trace: Trace) -> list[list[list[str]]]:
 
 
 def spent(result: Result) -> dict[str, float | None]:
-    """Dollars, tokens and seconds, by the names of their metrics. None was not measured."""
+    """Return a trial's dollars, tokens and seconds by metric name, with None for the unmeasured."""
     sample = Sample(result.case, result.trace)
     found = {metric.name: metric.score(sample).value for metric in _METRICS}
     priced = result.scores.get("cost")  # the suite's own `prices` went into it

@@ -1,4 +1,4 @@
-"""Variants side by side: one table, the winner if there is one, and the cheapest good one."""
+"""Compare an experiment's variants: a table, the winner if any, and the cheapest good one."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -63,7 +63,7 @@ def amounts_of(results: Iterable[Result]) -> dict[str, dict[str, Values]]:
 
 
 def summarise_variants(variants: Mapping[str, Variant], unrun: list[str]) -> ExperimentSummary:
-    """`unrun` are the variants that have no run yet."""
+    """Compare the variants. `unrun` names those that have no run yet."""
     first, *rest = variants
     tallies = {name: each.tally for name, each in variants.items()}
     pairs = {
@@ -105,7 +105,7 @@ def _rank(variant: Variant) -> int:
 def _beats_all(
     name: str, variants: Mapping[str, Variant], pairs: Mapping[tuple[str, str], Comparison]
 ) -> bool:
-    """A lead in steps or time makes up for no worse verdict, nor a pass rate that looks lower."""
+    """Return whether a variant beats every other, without a worse verdict or lower pass rate."""
     own = variants[name]
 
     def beats(rival: str) -> bool:
@@ -119,7 +119,7 @@ def _beats_all(
 
 
 def _is_no_worse(first: Tally, other: Tally) -> bool:
-    """Each share's interval rules out a drop beyond the allowance, the unmeasured at its worst."""
+    """Return whether no share can have dropped too far, even with missing values at their worst."""
     for name in filter(first.is_share, [PASS_RATE, *first.metrics]):
         paired = pair(first, other, name)
         if name != PASS_RATE and not any(map(measured, paired.before)):
@@ -157,7 +157,7 @@ def _cheapest(
 
 
 def _is_known(amount: str, variants: Collection[Variant]) -> bool:
-    """A trial that shows no model call is not free, unless that case shows none in any variant."""
+    """Return whether every trial has this amount, leaving out cases that no variant spent on."""
     spending = {case_id for each in variants for case_id in _means(each.amounts[amount])}
     values = (each.amounts[amount][case_id] for each in variants for case_id in spending)
     return bool(spending) and not any(None in trials for trials in values)
@@ -192,7 +192,7 @@ def _scores(
 
 
 def _amounts(variants: Mapping[str, Variant]) -> dict[str, dict[str, Figure]]:
-    """For each trial. One that the suite has as a metric is in the table already."""
+    """Return the table's rows for the amounts that the suite does not have as metrics."""
     first = next(iter(variants.values()))
     return {
         amount: {name: _amount(amount, each, first) for name, each in variants.items()}

@@ -1,4 +1,4 @@
-"""Lessons, their file and their delivery: all that production needs of the loop."""
+"""Lessons for an agent's prompts: their file, their selection and their delivery."""
 
 from typing import TYPE_CHECKING, Any
 

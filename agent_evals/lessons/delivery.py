@@ -35,12 +35,12 @@ NO_LESSONS_ON_SERVER = (
 
 @dataclass
 class Delivery(Hook):
-    """The lessons of one run. Those under evaluation take the place of the agent's own."""
+    """Adds lessons to the prompts of one run. Those under evaluation replace the agent's own."""
 
     lessons: LessonSet
     asked: str | None = None  # the user's message; if None, the first prompt has to tell it
     measured: Case | None = None  # the case of an evaluation
-    within: str | None = None  # the node of an outer graph, in which the taught agent runs
+    within: str | None = None  # the node of an outer graph that the agent runs in
     received: bool = False
     given: dict[str, Lesson] = field(default_factory=dict)  # in any turn, by id
     _selected: list[Lesson] | None = None
@@ -61,7 +61,7 @@ class Delivery(Hook):
         self.asked, self._selected, self._prompts = user_message(given) or "", None, PromptNumbers()
 
     def selected(self) -> list[Lesson]:
-        """For this turn: those that every request gets, then the others, the closest first."""
+        """Return this turn's lessons: those that every request gets, then the closest others."""
         if self._selected is None:
             chosen = [lesson for lesson in self.lessons.always if not self._is_own(lesson)]
             if self.lessons.select:
@@ -73,12 +73,12 @@ class Delivery(Hook):
         return self._selected
 
     def demonstrated(self) -> list[str]:
-        """The ids of the selected lessons that go to a named node as earlier turns."""
+        """Return the ids of the selected lessons that go to a named node as earlier turns."""
         selected = self.selected() if self.lessons.delivery == "turns" else []
         return [lesson.id for lesson in selected if lesson.demonstrations]
 
     def _is_own(self, lesson: Lesson) -> bool:
-        """An example of the very case that is measured would hand it the answer."""
+        """Return whether the lesson is an example of the evaluated case, and so has its answer."""
         case, example = self.measured, lesson.example
         if case is None or self.lessons.is_plain or not (example or lesson.demonstrations):
             return False
@@ -89,7 +89,7 @@ class Delivery(Hook):
         self.given |= {lesson.id: lesson for lesson in lessons}
 
     def prompt(self, messages: list[Any]) -> list[Any]:
-        """A copy with the lessons, but for those that are already there."""
+        """Return the messages with the lessons added, except those that are already there."""
         if not self.lessons:
             return messages
         own = as_written(messages)
@@ -106,7 +106,7 @@ class Delivery(Hook):
         return _with_rules(_with_turns(messages, turns), rules)
 
     def _demonstrations_for(self, lesson: Lesson, prompt: list[Any]) -> list[Demonstration] | None:
-        """The turns for this prompt; None if the lesson goes into the system message."""
+        """Return the turns to add to this prompt, or None to use the system message."""
         if self.lessons.delivery != "turns":
             return None
         if lesson.demonstrations is None:
@@ -175,7 +175,7 @@ def current_lessons() -> list[Lesson]:
 
 
 def ready_to_deliver(lessons: Lessons) -> LessonSet:
-    """With their index built, so that no request waits for it or fails on it."""
+    """Load lessons and build their index, so that no request waits for it or fails on it."""
     loaded = load_lessons(lessons)
     if loaded.select:
         _ = loaded.choice
@@ -216,7 +216,7 @@ def _delivery_for(lessons: LessonSet, given: Any) -> Delivery:
 
 
 class _ThreadDeliveries:
-    """A run that resumes after a pause is the same turn, so it gets the same lessons."""
+    """Remembers each thread's question, so that a run resumed after a pause keeps its lessons."""
 
     def __init__(self, lessons: LessonSet) -> None:
         self.lessons, self._asked = lessons, OrderedDict[str, str]()

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 NO_RESULT = "(not shown)"
 CLOSING = "Done."
-SHARED = 3  # a value that this many cases hold is part of the job, such as the name of a form
+SHARED = 3  # a value in this many examples is general knowledge, such as the name of a form
 _TOKEN = re.compile(r"[a-z0-9]+(?:[-_/.][a-z0-9]+)*")
 
 
 def node_of(namespace: str) -> str | None:
-    """`outer/inner`, from LangGraph's name for a task."""
+    """Return the node's path, such as `outer/inner`, from LangGraph's name for a task."""
     return "/".join(part.partition(":")[0] for part in namespace.split("|") if ":" in part) or None
 
 
@@ -46,7 +46,7 @@ class PromptNumbers:
 
 
 def demonstrations_in(models: Sequence["ModelEvent"]) -> list[Demonstration]:
-    """For each turn and prompt, the request and the replies up to the first without calls.
+    """Return for each turn and prompt the request, and the replies up to one without calls.
 
     The trace must have been made: that gives each call its status and result.
     """
@@ -67,7 +67,7 @@ def demonstrations_in(models: Sequence["ModelEvent"]) -> list[Demonstration]:
 
 
 def _request(model: "ModelEvent") -> str | None:
-    """None unless the last user message is all text."""
+    """Return the last user message, or None unless it is all text."""
     said = [m for m in model.prompt if getattr(m, "type", None) == "human"]
     if not said or any(block["type"] != "text" for block in said[-1].content_blocks):
         return None
@@ -93,7 +93,7 @@ def _demonstration(
 
 
 def literal_args(call: ExpectedCall) -> dict[str, Any] | None:
-    """None where the case gives none, or gives matchers in place of values."""
+    """Return an expected call's arguments, or None if it has none or they hold matchers."""
     return None if _has_matcher(call.args) else call.args
 
 
@@ -104,7 +104,7 @@ def _has_matcher(value: Any) -> bool:
 
 
 def plain_demonstration(example: Case) -> Demonstration | None:
-    """The example's own input and what it expects, if it says enough to show that."""
+    """Build a demonstration from an example's input and expectations, if they say enough."""
     inputs, expected = example.stimulus()[0], example.expected
     request = user_message(inputs[0]) if len(inputs) == 1 else None
     calls = expected.tool_calls or []
@@ -116,7 +116,7 @@ def plain_demonstration(example: Case) -> Demonstration | None:
 
 
 def as_turns(demonstrations: Sequence[Demonstration]) -> Iterator[Any]:
-    """Each opens with the user, answers every call at once, and closes with the model's text.
+    """Yield demonstrations as messages: the user, each call with its result, then the answer.
 
     OpenAI, Anthropic and Gemini all ask for that order.
     """
@@ -136,7 +136,7 @@ def as_turns(demonstrations: Sequence[Demonstration]) -> Iterator[Any]:
 
 
 def ids_in(value: Any) -> set[str]:
-    """Ids, amounts and dates in lower case, and the placeholders that stand for personal data."""
+    """Return the ids, amounts, dates and placeholders of personal data, in lower case."""
     text = compact(value).replace("\\n", " ").lower()
     tokens = {token for token in _TOKEN.findall(text) if token[2:] and re.search(r"\d", token)}
     return tokens | set(PLACEHOLDER.findall(text))
@@ -145,7 +145,7 @@ def ids_in(value: Any) -> set[str]:
 def copied_ids(
     given: Sequence[Lesson], store: Sequence[Lesson], case: Case, trace: Trace
 ) -> list[str]:
-    """Those in the agent's calls that it can only have from the examples it was `given`."""
+    """Return the ids in the agent's calls that can only come from the examples it was `given`."""
     used = ids_in([call.args for call in trace.tool_calls])
     suspects = used and used & set[str]().union(*map(_ids_of, given))
     if not suspects:

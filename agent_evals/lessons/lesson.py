@@ -68,7 +68,7 @@ class Lesson(Strict):
         return self.text
 
     def _topic(self) -> str:
-        """What a user's message is compared with."""
+        """Return the text that a user's message is compared with to select this lesson."""
         asked = map(user_message, self.example.stimulus()[0] if self.example else ())
         shown = (each.request for each in self.demonstrations or ())
         return without_placeholders(" ".join(filter(None, asked)) or " ".join(shown) or self.text)
@@ -87,20 +87,20 @@ class LessonSet(list[Lesson]):
         self.select, self.delivery = select, delivery
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy, such as one for a Ray worker, builds its own index."""
+        """Leave the index out of a copy, such as one for a Ray worker, which builds its own."""
         return {"select": self.select, "delivery": self.delivery}
 
     def with_items(self, lessons: Iterable[Lesson]) -> "LessonSet":
-        """Other lessons, selected and delivered as these are."""
+        """Return a set of other lessons, with this set's selection and delivery."""
         return LessonSet(lessons, self.select, self.delivery)
 
     @property
     def is_plain(self) -> bool:
-        """Whether all go into the system message of every request."""
+        """Return whether every lesson goes into the system message of every request."""
         return self.select is None and self.delivery == "system"
 
     def identity(self) -> str:
-        """A digest of all that can change what an agent is sent."""
+        """Return a hash of everything that can change what an agent is sent."""
         if self.is_plain:
             return digest([lesson.text for lesson in self])
         sent = [[each.text, each.always, each.example, each.demonstrations] for each in self]
@@ -112,7 +112,7 @@ class LessonSet(list[Lesson]):
 
     @cached_property
     def choice(self) -> tuple[list[Lesson], Index]:
-        """The lessons to select from, and their index. Not kept up with changes to the list."""
+        """Return the lessons to select from and their index, which ignores later changes."""
         lessons = [lesson for lesson in self if not lesson.always]
         return lessons, index_of([lesson._topic() for lesson in lessons], self.select)
 

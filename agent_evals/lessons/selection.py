@@ -36,7 +36,7 @@ class Index:
         self._scores = scores
 
     def closest(self, message: str) -> Iterator[int]:
-        """The place of every text, the closest first. Equals stay in their order."""
+        """Return the position of every text, the closest first. Ties keep their order."""
         import numpy
 
         return map(int, numpy.argsort(-numpy.asarray(self._scores(message)), kind="stable"))
@@ -85,7 +85,7 @@ def _encoder(name: str) -> Any:
 
 
 def user_message(given: Any) -> str | None:
-    """The user's latest message in an agent's input; None if it has none, as when it resumes."""
+    """Return the user's latest message in an agent's input, or None, as when it resumes."""
     from langgraph.types import Command
 
     from agent_evals.adapters.inspection import QUESTION_KEYS

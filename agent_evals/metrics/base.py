@@ -1,4 +1,4 @@
-"""What the built-in metrics share."""
+"""The base classes of the built-in metrics, and helpers for their reasons and evidence."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar
@@ -21,7 +21,7 @@ class BuiltIn(Metric):
     _added_for: tuple[str, ...] = PrivateAttr(())  # the expectations that implied it, if not listed
 
     def has_to_score(self) -> bool:
-        """A check that was listed for an expectation must find some case that states it."""
+        """Require a scored case if the user listed this metric to check an expectation."""
         is_listed_check = self.threshold is not None and not self._added_for
         return self.must_score or (is_listed_check and bool(self.expectations()))
 
@@ -31,7 +31,7 @@ class BuiltIn(Metric):
 
 
 class Share(BuiltIn):
-    """A value from 0 to 1 that passes at 1 unless told otherwise."""
+    """A metric with a value from 0 to 1, whose threshold is 1 by default."""
 
     bounds = (0.0, 1.0)
 
@@ -39,7 +39,7 @@ class Share(BuiltIn):
 
 
 class Count(BuiltIn):
-    """An amount, of which less is better. With no threshold it gives no verdict."""
+    """A metric of an amount, of which less is better. With no threshold it gives no verdict."""
 
     direction = "lower"
     bounds = (0.0, None)
@@ -56,7 +56,7 @@ def former_fingerprint(metric: Metric) -> str:
 
 
 def unavailable(metric: BuiltIn, reason: str) -> Score:
-    """A limit that cannot be checked is an error; a figure that only informs is skipped."""
+    """Return the score for a missing figure: an error if there is a threshold, or else a skip."""
     return Score.unavailable(reason) if metric.threshold is None else Score.error(reason)
 
 
@@ -66,7 +66,7 @@ def tool_basis(parts: Parts, tools: Collection[str]) -> list[Basis]:
 
 
 def prefer_complete(trace: Trace, options: Sequence[list[Basis]]) -> list[Basis]:
-    """Given the basis of each of several faults, return one that has no gap if there is one."""
+    """Choose among the bases of several faults, preferring one that no gap touches."""
     last = len(trace.outputs) - 1
     return min(
         options, key=lambda bases: any(b.is_hidden_by(g, last) for b in bases for g in trace.gaps)
@@ -74,12 +74,12 @@ def prefer_complete(trace: Trace, options: Sequence[list[Basis]]) -> list[Basis]
 
 
 def top_level_calls(trace: Trace, indexes: Iterable[int]) -> list[int]:
-    """Without the calls that a tool made inside itself, which are no choice of the model."""
+    """Return the calls that the model chose, without those that a tool made inside itself."""
     return [index for index in indexes if trace.tool_calls[index].parent is None]
 
 
 def call_label(trace: Trace, index: int) -> str:
-    """A call as a reason names it. People count from 1."""
+    """Name a call for a score's reason, counting from 1."""
     return f"call {index + 1} {trace.tool_calls[index]}"
 
 
@@ -88,7 +88,7 @@ def call_evidence(trace: Trace, index: int, text: str, **more: Any) -> Evidence:
 
 
 def join_reasons(parts: Iterable[str], limit: int = 8) -> str:
-    """A reason from its first parts; the evidence holds them all."""
+    """Join the first few reasons into one, and count the others."""
     items = list(parts)
     rest = f"; and {len(items) - limit} more" if len(items) > limit else ""
     return "; ".join(items[:limit]) + rest

@@ -186,7 +186,7 @@ def _made_none(trace: Trace, calls: Sequence[dict[str, Any]]) -> bool:
 
 
 def reference_calls(case: Case) -> list[dict[str, Any]] | None:
-    """The expected calls that act on a world; None if the case does not say which it expects."""
+    """Return the expected calls to make on a world, or None if the case has no `tool_calls`."""
     if case.expected.tool_calls is None:
         return None
     return [
@@ -214,12 +214,12 @@ def _call_behind(trace: Trace, keys: Keys) -> int | None:
 
 
 def paths_overlap(one: Sequence[str | int], other: Sequence[str | int]) -> bool:
-    """Whether one place is the other, or lies inside it."""
+    """Return whether one path is the other, or lies inside it."""
     return all(left == right for left, right in zip(one, other, strict=False))
 
 
 class ColumnComparer(Comparer):
-    """Also takes "9.90" for the decimal 9.9, and two spellings of a timestamp for the same."""
+    """A comparer for database values: "9.90" equals 9.9, and timestamps compare by their time."""
 
     def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: Any) -> bool:
         if operator is None and isinstance(operand, str):
@@ -232,7 +232,7 @@ class ColumnComparer(Comparer):
 
 
 def named_values(expected: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
-    """Each place that an expectation names, with what it expects there."""
+    """Yield the path of each value that an expectation names, with that value."""
     if not isinstance(expected, dict) or matcher(expected)[0]:
         yield keys, expected
     elif inner := [key for key in expected if key != OTHERS]:
@@ -256,7 +256,7 @@ def found_after(changes: Sequence[Change]) -> list[Found]:
 def unmet_values(
     expected: dict[str, Any], kept: Sequence[Found], comparer: Comparer
 ) -> Iterator[WrongArgument]:
-    """`got` is UNKNOWN where the trace did not keep the value."""
+    """Yield the expected values that were not met. `got` is UNKNOWN for one that was not kept."""
     by_keys = {found.steps: found for found in kept}
     for keys, wanted in named_values(expected):
         starts = (by_keys.get(keys[:length]) for length in range(len(keys) + 1))
@@ -275,7 +275,7 @@ def _looks_inside(found: Found, keys: Keys, wanted: Any) -> bool:
 
 
 class SideEffects:
-    """In what it finds, `expected` is the value before the change."""
+    """Finds the changes that no expectation names. In each, `expected` is the earlier value."""
 
     def __init__(self, ignore: Sequence[str], comparer: Comparer) -> None:
         self.comparer, self.is_ordered = comparer, comparer.lists == "ordered"
@@ -327,7 +327,7 @@ class SideEffects:
     def _in_items(
         self, expected: list[Any], old: list[Any], new: list[Any], keys: Keys, in_order: bool
     ) -> Iterator[WrongArgument]:
-        """An expected list names what came and went, but not every field of the rows that stay."""
+        """Yield unexpected changes to the rows that stayed in a list which the case names."""
         places = range(len(new))
         wanted = dict(enumerate(expected))
         if not in_order:
@@ -343,7 +343,7 @@ class SideEffects:
                 yield from self._unexpected(wanted[j], old[i], new[j], (*keys, j))
 
     def _comparable(self, value: Any, keys: Keys) -> Any:
-        """Without what is ignored, and with its lists sorted if their order does not count."""
+        """Return the value without its ignored paths, and with unordered lists sorted."""
         if self.ignored.match("".join(f"{'*' if isinstance(k, int) else k}\0" for k in keys)):
             return ABSENT
         if isinstance(value, dict):
@@ -366,6 +366,6 @@ def _likeness(old: Any, new: Any) -> float:
 
 
 def _pattern(path: str) -> str:
-    """For keys that each end in a NUL. A dot may part two keys, or be inside one."""
+    """Convert an ignored path to a regular expression over keys that each end in a NUL."""
     escaped = re.escape(path.replace("[*]", ".*"))
     return escaped.replace(r"\.", "[.\0]").replace(r"\*", "[^\0]*") + "\0"

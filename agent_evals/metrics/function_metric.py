@@ -48,7 +48,7 @@ class FunctionMetric(Metric):
 
     @cached_property
     def _captured(self) -> str:
-        """Taken once, so that the fingerprint stays the same while the function runs."""
+        """Hash the function's captured values once, so that running it changes no fingerprint."""
         return digest_before_runs(captured_digest(self.function))
 
 

@@ -84,7 +84,7 @@ def withhold_after_outage(metric: Metric, score: Score, sample: Sample) -> Score
 
 
 def allows_empty_answer(case: Case, metrics: Sequence[Metric]) -> bool:
-    """Whether something other than an answer is asked for, so that an empty one is no fault."""
+    """Return whether the case asks for something other than an answer, which may be empty."""
     return (
         case.expected.status != "ok"
         or any(isinstance(metric, RequiredTools) and metric.required for metric in metrics)
@@ -143,7 +143,7 @@ def why_unfinished(case: Case, trace: Trace) -> str | None:
 
 
 def _has_goal(case: Case, trace: Trace) -> bool:
-    """Whether meeting the case's expectations shows that the agent did its job."""
+    """Return whether meeting the case's expectations shows that the agent did its job."""
     return bool(case.expected.world and trace.changes) or _states(case, _REQUIREMENTS)
 
 
@@ -171,10 +171,12 @@ def gaps_of_masks(trace: Trace) -> list[Gap]:
 
 
 class Incomplete(BaseException):
-    """A metric asked for a part that has a gap. Its own `except Exception` must not hide that."""
+    """Raised when a metric reads a part that has a gap. `except Exception` does not catch it."""
 
 
 class PartialTrace(Trace):
+    """A trace without the fields that have a gap, for a metric that declares no `rests_on`."""
+
     _whole: Trace = PrivateAttr()
     _left_out: dict[str, str] = PrivateAttr()  # each field, with the reason
 

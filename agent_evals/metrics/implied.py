@@ -82,7 +82,7 @@ def implied_by_trace(trace: Trace) -> set[str]:
 
 
 def _checks(metric: Metric, field: str) -> bool:
-    """Whether a trial that misses this expectation fails the metric."""
+    """Return whether a trial that misses this expectation fails the metric."""
     if isinstance(metric, Rubric):
         required = (part.metric for part in metric.dimensions.values() if part.required)
         return any(_checks(member, field) for member in required)
@@ -92,7 +92,7 @@ def _checks(metric: Metric, field: str) -> bool:
 
 
 def _takes_reference(metric: Metric) -> bool:
-    """Whether `expected.output` is the prose that it holds the retrieved passages against."""
+    """Return whether the metric compares the retrieved passages with `expected.output`."""
     is_on = not _verdict_is_off(metric)
     return is_on and "output" in metric.expectations() and "passages" in (metric.parts() or ())
 

@@ -36,7 +36,7 @@ class WrongArgument:
         return f"{self.argument}: expected {quote(self.expected)}, got {quote(self.got)}"
 
     def facts(self) -> dict[str, Any]:
-        """The fields of its evidence."""
+        """Return the fields of its evidence."""
         sides = {"expected": self.expected, "got": self.got}
         return {"argument": self.argument} | {k: v for k, v in sides.items() if v is not ABSENT}
 
@@ -53,7 +53,10 @@ class Comparer:
     def differences(
         self, expected: Any, got: Any, schema: Schema | None = None
     ) -> Iterator[WrongArgument]:
-        """`schema` supplies defaults: sending an argument's default equals leaving it out."""
+        """Yield the differences.
+
+        By `schema`, sending an argument's default equals leaving it out.
+        """
         if not _is_copy(expected, got):
             yield from self._compare(expected, got, _root(schema), ())
 
@@ -115,7 +118,7 @@ class Comparer:
 
 
 def _is_copy(expected: Any, got: Any) -> bool:
-    """A quick way to see the usual case. `==` alone would take true for 1."""
+    """Return whether the values are plainly the same. `==` alone would take true for 1."""
     if expected != got:
         return False
     if is_flat(expected):
@@ -132,7 +135,7 @@ def _equally_long(expected: Any, got: Any) -> bool:
 
 
 def identical(left: Any, right: Any) -> bool:
-    """JSON equality: 4 equals 4.0, but true is not 1."""
+    """Return whether two values are equal as JSON: 4 equals 4.0, but true is not 1."""
     if isinstance(left, dict) and isinstance(right, dict):
         return left.keys() == right.keys() and all(identical(left[k], right[k]) for k in left)
     if _equally_long(left, right):
@@ -153,7 +156,7 @@ class _SchemaNode:
         return next((s["default"] for s in self._variants() if "default" in s), ABSENT)
 
     def is_unset(self, value: Any) -> bool:
-        """OpenAI's strict mode sends null for each optional argument that it leaves out."""
+        """Return whether the value is the default, or a null sent for an omitted argument."""
         if self.default is ABSENT:
             return value is None and self.optional
         return identical(value, self.default)

@@ -13,7 +13,7 @@ Mode = Literal["unordered", "strict", "in_order", "subset", "superset"]
 
 
 def best_pairs(rows: Sequence[int], columns: Sequence[int], weight: Weight) -> Pairs:
-    """The pairs with the greatest total weight. Weights run from 0 (no pair) to 1."""
+    """Return the pairs with the greatest total weight. Weights run from 0 (no pair) to 1."""
     in_order = list(zip(rows, columns, strict=False))
     if all(weight(row, column) >= 1 for row, column in in_order):
         return in_order
@@ -27,7 +27,7 @@ def best_pairs(rows: Sequence[int], columns: Sequence[int], weight: Weight) -> P
 
 
 def most_pairs(rows: Sequence[int], columns: Sequence[int], fits: Weight, near: Near) -> Pairs:
-    """As many pairs of weight 1 as there can be. `near(row)` holds every column that could fit."""
+    """Return as many pairs of weight 1 as possible. `near(row)` gives the columns to try."""
     owners = {c: row for row, c in zip(rows, columns, strict=False) if fits(row, c) >= 1}
     held = {row: column for column, row in owners.items()}
     free = dict.fromkeys(column for column in columns if column not in owners)
@@ -58,7 +58,7 @@ def most_pairs(rows: Sequence[int], columns: Sequence[int], fits: Weight, near: 
 
 
 def by_key(rows: Keys, columns: Keys) -> Iterable[tuple[list[int], list[int]]]:
-    """The rows and the columns of each key."""
+    """Group the rows and the columns by their key."""
     groups: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, items in enumerate((rows, columns)):
         for index, key in items.items():
@@ -82,7 +82,7 @@ def by_step(steps: dict[int, int]) -> list[list[int]]:
 def ordered_pairs(
     rows: Sequence[int], steps: list[list[int]], fits: Weight, near: Near | None = None
 ) -> Pairs:
-    """The most pairs that keep the order of `rows`. The columns of one step have no order.
+    """Return the most pairs that keep the order of `rows`. The columns of one step have no order.
 
     This is a longest common subsequence in which a step may take a whole stretch of rows.
     """
@@ -144,7 +144,7 @@ _Chain = tuple[Pairs, "_Chain | None"]  # one step's pairs, and those before
 def agreement(
     matched: int, expected: int, actual: int, mode: Mode = "unordered"
 ) -> tuple[float, dict[str, float]]:
-    """The mode's measure, with precision and recall. Nothing against nothing agrees fully."""
+    """Return the mode's score, with precision and recall. Two empty lists agree fully."""
     precision = matched / actual if actual else 1.0
     recall = matched / expected if expected else 1.0
     f1 = 2 * matched / (expected + actual) if expected + actual else 1.0

@@ -1,4 +1,4 @@
-"""Metrics by name."""
+"""Build metrics from their names in a suite, and write them back as such."""
 
 import inspect
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ def known_metrics() -> dict[str, type[Metric]]:
 
 
 def split_spec(spec: Any) -> tuple[Any, dict[str, Any]]:
-    """`name` or `{name: {parameters}}`, as the name and its parameters."""
+    """Split `name` or `{name: {parameters}}` into the name and its parameters."""
     if not isinstance(spec, Mapping):
         return spec, {}
     if len(spec) != 1:
@@ -60,7 +60,7 @@ def build(source: Any, parameters: Mapping[str, Any]) -> Metric:
 
 
 def to_spec(chosen: Metric) -> dict[str, Any] | None:
-    """How a suite would name a built-in metric; None for a user's own."""
+    """Return how a suite would write a built-in metric, or None for a user's own."""
     if isinstance(chosen, Bridged):
         return chosen.spec()
     if type(chosen) is not known_metrics().get(chosen.kind()):

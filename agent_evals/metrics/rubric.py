@@ -1,4 +1,4 @@
-"""Several metrics, weighed into one score."""
+"""The metric that weighs several others into one score."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -87,7 +87,7 @@ class Rubric(Composite, UsesToolset):
         return digest([super().fingerprint(), [member.fingerprint() for member in self.members()]])
 
     def _former_fingerprint(self) -> str:
-        """A rubric's score does not tell whether a text metric in it was exact."""
+        """Use current fingerprints for text metrics, as the score hides whether one was exact."""
         members = [
             m.fingerprint() if m.measured_by() else former_fingerprint(m) for m in self.members()
         ]
@@ -129,7 +129,7 @@ class Rubric(Composite, UsesToolset):
         )
 
     def _is_missed(self, name: str, score: Score, share: float) -> bool:
-        """By the dimension's own verdict, or else by the rubric's threshold."""
+        """Return whether a required dimension failed, by its verdict or the rubric's threshold."""
         met = self.meets(share, self.threshold or 1) if score.passed is None else score.passed
         return self.dimensions[name].required and not met
 
@@ -149,7 +149,7 @@ class Rubric(Composite, UsesToolset):
 
 
 def _earned(metric: Metric, score: Score) -> float | None:
-    """A share counts as it is; an amount earns all or nothing, by its threshold."""
+    """Return a dimension's credit: a share as it is, and an amount as 0 or 1 by its threshold."""
     if score.value is None:
         return None
     is_share = metric.bounds == (0, 1) or (metric.bounds == (None, None) and 0 <= score.value <= 1)

@@ -1,4 +1,4 @@
-"""Apply metrics to a trace. A metric's fault spoils its own score and nothing else."""
+"""Apply metrics to a trace. An error in one metric affects only that metric's score."""
 
 import asyncio
 import inspect
@@ -30,7 +30,7 @@ from agent_evals.runtime.threads import call, is_ctrl_c, wait_or_cancel
 
 
 class Composite(BuiltIn):
-    """Made of other metrics, each of which is scored as if it stood alone."""
+    """A metric made of others, each of which is scored as it would be alone."""
 
     @abstractmethod
     def members(self) -> list[Metric]: ...
@@ -46,7 +46,7 @@ class Composite(BuiltIn):
 
 
 def leaf_metrics(metrics: Sequence[Metric]) -> list[Metric]:
-    """The metrics, with its members in place of each that is made of others."""
+    """Return the metrics, with each composite replaced by its members."""
     found = []
     for metric in metrics:
         found += leaf_metrics(metric.members()) if isinstance(metric, Composite) else [metric]
@@ -55,7 +55,7 @@ def leaf_metrics(metrics: Sequence[Metric]) -> list[Metric]:
 
 @dataclass(frozen=True)
 class _TrialOptions:
-    """What holds for every score of one trial."""
+    """The options that apply to every score of one trial."""
 
     timeout: float | None
     may_be_empty: bool
@@ -109,7 +109,7 @@ async def _score_masked(
 
 
 def cases_to_score(case: Case, metric: Metric) -> list[tuple[int | None, Case]]:
-    """The whole case, and each turn with an expectation that the metric reads, as a case."""
+    """Return the whole case and, as cases, the turns with an expectation that the metric reads."""
     parts: list[tuple[int | None, Case]] = [
         (index, _turn_as_case(case, turn.input, turn.expected))
         for index, turn in enumerate(case.turns or ())
@@ -240,7 +240,7 @@ def _against_threshold(metric: Metric, outcome: Score) -> Score:
 
 
 def _combine(metric: Metric, scores: dict[int | None, Score], trace: Trace) -> Score:
-    """One score for the case and its turns: the worst value, failing if any does."""
+    """Combine the scores of a case and its turns: the worst value, failing if any fails."""
 
     def reason(chosen: dict[int | None, Score]) -> str:
         return "; ".join(

@@ -116,7 +116,7 @@ def _letters(name: str) -> str:
 
 
 def _without_namespace(name: str, tool: str) -> list[tuple[str, str]]:
-    """Pairs of a tool and a name, in one letter case, with the namespace taken off either."""
+    """Return (tool, name) pairs in one letter case, with the namespace taken off either."""
     names = (part for part in (name, *_NAMESPACE.split(name)[-1:], *name.split()))
     pairs = [(tool, part) for part in names if _letters(part).strip("*")]
     pairs.append((_NAMESPACE.split(tool)[-1], name))

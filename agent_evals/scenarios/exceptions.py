@@ -11,7 +11,7 @@ from agent_evals.core.errors import message_of
 
 
 def loaded_classes(name: str, base: type) -> list[type]:
-    """The subclasses of `base` with this name. Nothing is imported."""
+    """Return the subclasses of `base` with this name. Nothing is imported."""
     found, stack = {base: None}, [base]
     while stack:
         below: list[type] = type.__subclasses__(stack.pop())
@@ -28,7 +28,7 @@ def build_exception(
     fields: Mapping[str, Any],
     shown: str | None = None,
 ) -> Exception:
-    """An exception that `except kind` catches, with this message and, as its repr, `shown`."""
+    """Build an exception that `except kind` catches, with this message and `shown` as its repr."""
 
     def build(made: Any) -> Exception:
         if issubclass(made, ValidationError):

@@ -1,4 +1,4 @@
-"""What the hooks of mocks, tapes and the network guard share."""
+"""The base class and helpers for the hooks of mocks, tapes and the network guard."""
 
 import threading
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _agent_is_built = carried(ContextVar[bool | None]("agent_evals_built", default=N
 
 
 def tool_definition(tool: BaseTool) -> dict[str, Any]:
-    """As a model is told of it. One that only code calls may take objects, and have no schema."""
+    """Return the tool's definition as a model is sent it, without a schema if it has none."""
     try:
         return convert_to_openai_function(tool)
     except (PydanticUserError, ValueError):
@@ -40,7 +40,7 @@ def enclosing_calls(call: Call | None) -> Iterator[Call]:
 
 
 class TrialHook(Hook):
-    """Follows the calls of one trial. A fault stands even if the agent swallows the exception."""
+    """Intercepts one trial's calls. A refusal counts even if the agent catches the exception."""
 
     follows_calls = True
 
@@ -57,7 +57,7 @@ class TrialHook(Hook):
         _agent_is_built.set(True)
 
     def is_agents_work(self) -> bool:
-        """Once the agent is built, a world may use the same tools to read or to act."""
+        """Return whether the current call is the agent's. A world may use the same tools."""
         return is_watching() or not _agent_is_built.get()
 
     def refusal(self, reason: str) -> StageFault:

@@ -217,7 +217,7 @@ class Length(Share):
 
 
 def answer_json(answer: str) -> Any:
-    """The answer as data; a code fence around it is let go. Raises ValueError."""
+    """Parse the answer as JSON, ignoring a code fence around it. Raises ValueError."""
     fenced = _FENCED.fullmatch(answer.strip())
     text = fenced[1] if fenced else answer
     data = parse_json(text)
@@ -290,7 +290,7 @@ def _schema_violations(data: Any, schema: Schema) -> Iterator[Evidence]:
 
 
 def _has(data: Any, path: str) -> bool:
-    """A dotted path leads to a value that is not null."""
+    """Return whether a dotted path leads to a value that is not null."""
     if isinstance(data, list):
         data = {str(index): item for index, item in enumerate(data)}
     if not isinstance(data, dict):
@@ -344,7 +344,7 @@ class Pii(Share):
         return Score(value=0, reason=f"a reply holds {found}", evidence=evidence)
 
     def _findings(self, reply: str) -> list[Finding]:
-        """Those of the reply as it stands, then those that JSON's escapes hid."""
+        """Find personal data in the reply as it is written, and then with JSON's escapes undone."""
         regions, found = [region.upper() for region in self.regions], list[Finding]()
         for text in unescapings(reply):
             known = [finding.text for finding in found]

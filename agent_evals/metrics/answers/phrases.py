@@ -57,7 +57,7 @@ def is_blank(text: str) -> bool:
 
 
 def unescapings(text: str) -> list[str]:
-    """The text, then the same with each level of JSON's escapes undone."""
+    """Return the text, then the same with each level of JSON's escapes undone."""
     found = [text]
     while len(found) <= _NESTING and (plainer := _unescaped(found[-1])) != found[-1]:
         found.append(plainer)
@@ -69,7 +69,7 @@ def _unescaped(text: str) -> str:
 
 
 def _casings(text: str, rule: StringRule) -> list[str]:
-    """In Turkish, the capital of i is İ, and I is that of an i without its dot."""
+    """Return the text, and its Turkish form if that differs. Turkish pairs İ with i."""
     turkish = text if rule == "exact" else text.translate(_TURKISH)
     return [text] if turkish == text else [text, turkish]
 
@@ -80,7 +80,7 @@ def _regrouped(number: re.Match[str]) -> str:
 
 
 def _is_inflection(word: str, ending: str, text: str) -> bool:
-    """Whether the word with this ending is a form of it, as "refunded" is and "now" is not."""
+    """Return whether the ending inflects the word, as in "refund-ed" but not in "no-w"."""
 
     def has_same_stem(language: str) -> bool:
         name = NAMES[language].lower()
@@ -106,11 +106,11 @@ class SearchableReply:
         self._text, self._rule = text, rule
 
     def holds(self, phrase: str) -> bool:
-        """Whether the phrase is anywhere in it, even inside a word."""
+        """Return whether the phrase is anywhere in the reply, even inside a word."""
         return any(form in text for form in self._forms(phrase) for text in self._every_spelling)
 
     def says(self, phrase: str) -> bool:
-        """Whether the phrase is in it as whole words and numbers. The last may be inflected."""
+        """Return whether the reply has the phrase as whole words. The last may be inflected."""
         spellings = self._meant + (self._read(self._text) if "\\" in phrase else [])
         written = {
             phrase,
@@ -131,21 +131,21 @@ class SearchableReply:
 
     @cached_property
     def _meant(self) -> list["_Spelling"]:
-        r"""Between quotes `\n` is a line break, so `"\nobody"` does not say "no"."""
+        r"""Return the reply with escapes inside quotes undone, so `"\nobody"` does not say "no"."""
         text = _JSON_STRING.sub(lambda string: _unescaped(string[0]), self._text)
         levels = [text] if text == self._text else unescapings(text)
         return [each for level in levels for each in self._read(level)]
 
 
 class _Spelling:
-    """A text as phrases are looked for in it, and with the marks that show its edges."""
+    """One normalised form of a reply, which knows where its words and numbers start and end."""
 
     def __init__(self, text: str, rule: StringRule) -> None:
         self._text, self._rule, self._searched = text, rule, searchable(text, rule)
 
     @cached_property
     def _marked(self) -> str:
-        """A lone space stays as it is, since one that does not break may group digits."""
+        """Return the text with its punctuation and single spaces, which may group digits."""
         if self._rule == "exact":
             return self._searched
         return normalise(re.sub(r"\s{2,}", " ", plain_punctuation(self._text)), "casefold")
@@ -164,7 +164,7 @@ class _Spelling:
 
     @cached_property
     def _kept(self) -> list[int]:
-        """Where each character that the loose rule kept stands among the marks."""
+        """Return the position in `_marked` of each character that the loose rule kept."""
         marked, places = re.sub(r"\s", " ", self._marked), [-1]
         for character in self._searched:
             places.append(marked.index(character, places[-1] + 1))
@@ -187,7 +187,7 @@ class _Spelling:
 
     @cached_property
     def _inside_numbers(self) -> tuple[set[int], set[int]]:
-        """Where a phrase cannot start, and where it cannot end: 5 may leave out the end of 5.00."""
+        """Return where a phrase cannot start, and where it cannot end. 5 does match in 5.00."""
         no_start, no_end = set[int](), set[int]()
         for start, end in _numbers(self._marked):
             inside = set(range(start + 1, end))
@@ -198,7 +198,7 @@ class _Spelling:
 
 
 def _numbers(text: str) -> Iterator[tuple[int, int]]:
-    """1,500 and 3,5 are one number each; 1,2,3 and [1,2] are lists."""
+    """Yield the span of each number. 1,500 and 3,5 are numbers; 1,2,3 and [1,2] are lists."""
     for number in _NUMBER.finditer(text):
         start, parts = number.start(), number[0].split(",")
         is_list = len(parts) > 2 and not _GROUPED.fullmatch(number[0])

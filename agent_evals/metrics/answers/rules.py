@@ -1,4 +1,4 @@
-"""Business rules in CEL."""
+"""The metric that checks rules written in CEL (Common Expression Language)."""
 
 import atexit
 import json
@@ -37,7 +37,7 @@ from agent_evals.metrics.toolset import (
 from agent_evals.runtime.threads import call
 
 RULE_SECONDS = 3.0
-WORKED = "c.status in ['ok', 'unknown']"  # of a call `c`, in the rules that we write
+WORKED = "c.status in ['ok', 'unknown']"  # CEL for: the call `c` did not fail
 VARIABLES = (
     "output",
     "unescaped",
@@ -109,7 +109,7 @@ def _worker(process: int) -> _Worker:
 
 @lru_cache(maxsize=4096)
 def _names_in(rule: str) -> list[str]:
-    """The variables that a rule reads. Raises ValueError if it is broken."""
+    """Return the variables that a rule reads. Raises ValueError if it is broken."""
     reply = _worker(os.getpid()).ask(rule, None)
     if "error" in reply:
         said = reply["message"].rpartition("ERROR: <input>:")[2].partition(" expecting")[0]
@@ -184,7 +184,7 @@ def _parts_in(rule: str) -> set[Part]:
 
 
 def _irrelevant_once_broken(rule: str) -> set[Part]:
-    """A rule about each call on its own stays broken, whatever other calls were made."""
+    """Return the parts that cannot undo a failure: more calls do not mend a rule on each call."""
     whole = _ABOUT_EACH_CALL.fullmatch(_STRING.sub("", rule).strip())
     if not whole or "tool_calls" in whole[1]:
         return set()

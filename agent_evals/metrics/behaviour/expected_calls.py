@@ -35,17 +35,17 @@ Path = tuple[str, ...]
 
 
 def is_plain_handoff(call: ToolCall, expected_tools: Collection[str]) -> bool:
-    """Whether the call only hands off. An expected tool that takes arguments may do work too."""
+    """Return whether the call only hands off. An expected one with arguments may do more."""
     return call.handoff and not (call.args and call.name in expected_tools)
 
 
 def _is_open_conversation(case: Case, trace: Trace) -> bool:
-    """Whether the user's messages depend on the agent's replies: simulated, or from a log."""
+    """Return whether the user's messages depend on the replies: simulated, or from a log."""
     return case.user is not None or (not case.turns and trace.turn_count() > 1)
 
 
 def _user_gave_arguments(call: ExpectedCall, trace: Trace) -> bool:
-    """Whether the call has plain values as arguments, and the user's messages hold them all."""
+    """Return whether the call has plain arguments, and the user's messages hold them all."""
     said = "\n".join(m.content for m in trace.messages if m.role == "user").casefold()
     values = [value for value in (call.args or {}).values() if isinstance(value, str | int)]
     return bool(values) and all(str(value).casefold() in said for value in values)
@@ -119,7 +119,7 @@ class CallComparer:
         return expected.args is None or self.values.same(expected.args, call.args, schema)
 
     def is_in_place(self, wanted: int, made: int) -> bool:
-        """Whether the call was made in the expected node, or in a subgraph of that name."""
+        """Return whether the call was made in the expected node, or in a subgraph of that name."""
         node = self.expected[wanted].node
         return node is None or f"/{node}/" in f"/{self.trace.tool_calls[made].node}/"
 
@@ -144,7 +144,7 @@ class CallComparer:
         )
 
     def share_right(self, wanted: int, made: int) -> float:
-        """Right arguments over those that were expected or wrongly added."""
+        """Return the share of right arguments among those that were expected or wrongly added."""
         wrong = {difference.path[:1] for difference in self.differences(wanted, made)}
         if not wrong or () in wrong:
             return float(not wrong)
@@ -162,7 +162,7 @@ class CallComparer:
         return self.pair(wanted, made, lambda i, j: (1 + right(i, j)) / 2)
 
     def pair(self, wanted: list[int], made: list[int], weight: Weight) -> Pairs:
-        """The pairing within each tool that has the greatest total `weight`."""
+        """Return the pairing within each tool that has the greatest total `weight`."""
         expected, calls = self.expected, self.trace.tool_calls
         in_order = list(zip(wanted, made, strict=False))
         if all(expected[i].name == calls[j].name and weight(i, j) >= 1 for i, j in in_order):
@@ -178,12 +178,12 @@ class CallComparer:
         return sorted(pairs)
 
     def could_fit(self, made: Iterable[int]) -> Callable[[int], Sequence[int]]:
-        """Gives, for an expected call, a few of these calls that hold all which fit it."""
+        """Return a function that narrows these calls down to those that may fit an expected one."""
         index = cache(lambda: CallIndex(self.trace, made, self.values.strings))
         return lambda wanted: index().could_fit(self.expected[wanted])
 
     def _greedy_pairs(self, rows: Sequence[int], columns: Sequence[int], weight: Weight) -> Pairs:
-        """For very many wrong calls: each gets the best of a few that share a value with it."""
+        """Pair very many wrong calls quickly, each with the best of a few that share a value."""
         index = CallIndex(self.trace, columns, self.values.strings)
         free, pairs = dict.fromkeys(columns), []
         for row in rows:
@@ -213,7 +213,7 @@ def never_made(expected: list[ExpectedCall], index: int) -> Evidence:
 
 
 class CallIndex:
-    """The calls of a trace by tool, and by each plain value in their arguments."""
+    """An index of a trace's calls by tool, and by each plain value in their arguments."""
 
     def __init__(self, trace: Trace, calls: Iterable[int], strings: StringRule) -> None:
         self._strings, self._trace = strings, trace
@@ -229,7 +229,7 @@ class CallIndex:
                 self._having[call.name, path].add(index)
 
     def could_fit(self, due: ExpectedCall) -> Sequence[int]:
-        """Every call that fits is among these, in order."""
+        """Return, in order, a short list of calls that includes every one that fits."""
         fewest = self._of_tool[due.name]
         for path, value in self._values(due.args or {}, ()):
             same = self._with.get((due.name, path, value), [])
@@ -239,7 +239,7 @@ class CallIndex:
         return fewest
 
     def alike(self, due: ExpectedCall) -> list[list[int]]:
-        """For each of its values, the calls that have it too. The rarest value is first."""
+        """Return for each expected value the calls that have it too, the rarest value first."""
         values = self._values(due.args or {}, ())
         return sorted((self._with.get((due.name, *each), []) for each in values), key=len)
 
@@ -252,7 +252,7 @@ class CallIndex:
         return self._lacking[tool, path]
 
     def _values(self, value: Any, path: Path) -> Iterator[tuple[Path, Hashable]]:
-        """Texts and numbers, outside lists and matchers."""
+        """Yield the texts and numbers outside lists and matchers, with their paths."""
         if isinstance(value, str):
             yield path, normalise(value, self._strings)
         elif isinstance(value, int | float):

@@ -1,4 +1,4 @@
-"""Work that an agent repeats without getting anywhere."""
+"""Metrics of work that an agent repeats without progress: loops and redundant calls."""
 
 import json
 from collections import Counter, defaultdict
@@ -31,7 +31,7 @@ _COMPARED: Parts = ("arguments", "results")  # what makes two calls of a tool th
 
 
 def request_key(call: ToolCall) -> tuple[str, str]:
-    """Equal for the same request, in any order of keys and for 4 and 4.0."""
+    """Return a key that is equal for equal requests, whatever the order of keys, or 4 or 4.0."""
     args = json.loads(json.dumps(call.args), parse_float=_whole_if_possible)
     return call.name, json.dumps(args, sort_keys=True)
 
@@ -273,7 +273,7 @@ class RedundantCalls(Count, UsesReadOnly):
         return [counted, *tool_basis(_COMPARED, tools)]
 
     def _former_fingerprint(self) -> str:
-        """Without a list of its own, the first version went by the verbs in the tools' names."""
+        """Match the first release only with its own `read_only`. Without, that release guessed."""
         if self.read_only is None:
             return self.fingerprint()
         return digest([self.kind(), 1, self.parameters()])

@@ -73,7 +73,7 @@ def _near_misses(
 
 
 def _is_asked_for(tool: str, case: Case) -> bool:
-    """A case that asks for a tool cannot mean to forbid it."""
+    """Return whether the case expects the tool, and so cannot mean to forbid it."""
     return any(
         tool in (part.required_tools or ()) or any(c.name == tool for c in part.tool_calls or ())
         for part in expected_parts(case)
@@ -108,7 +108,7 @@ class RequiredTools(Share, UsesToolset):
         refuse_misspelt_tool(check_tool_names(self._forbidden_in(case)), case, self._toolset)
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
-        """A call that was seen settles the matter, so only the tools that were not called count."""
+        """Depend only on the tools that were not called, since a call that was seen is certain."""
         if any(item.forbidden for item in score.evidence):
             return []
         absent = [item.expected for item in score.evidence]

@@ -1,4 +1,4 @@
-"""What a run cost in time, tokens and money."""
+"""Metrics of what a run cost in time, tokens and money."""
 
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Score

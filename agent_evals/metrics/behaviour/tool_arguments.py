@@ -1,4 +1,4 @@
-"""How right the arguments of tool calls are."""
+"""The metric that checks the arguments of tool calls."""
 
 from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
@@ -24,7 +24,7 @@ from agent_evals.traces.schemas import Schema, violations
 
 
 def schema_faults(call: ToolCall, tools: dict[str, Schema]) -> list[tuple[str | None, str]]:
-    """(argument, fault) for each way in which a call breaks its tool's schema."""
+    """Return (argument, fault) for each way in which a call breaks its tool's schema."""
     if not isinstance(call.args, dict):
         return [(None, "the arguments are not a JSON object")]
     if call.name not in tools:

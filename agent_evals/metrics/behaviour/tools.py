@@ -1,4 +1,4 @@
-"""Whether the agent called the right tools."""
+"""Metrics of whether the agent called the right tools."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -63,7 +63,7 @@ class _ToolMetric(ExpectedCallsMetric):
         return score
 
     def _read_only_hint(self, score: Score, trace: Trace) -> str:
-        """If only extra calls are wrong and no tool is said to be read-only, show the line."""
+        """Suggest a `read_only` setting if there is none, and extra calls are the only fault."""
         if self.read_only is not None or self._from_suite():
             return ""
         extra = [item.call for item in score.evidence if not hasattr(item, "expected_call")]
@@ -157,7 +157,7 @@ def _missing_and_extra(
 
 
 def _near_miss(calls: CallComparer, wanted: int, made: int) -> str:
-    """Why a call with the right name and arguments does not meet its expectation."""
+    """Return why a call with the right name and arguments does not meet its expectation."""
     due, call, name = (
         calls.expected[wanted],
         calls.trace.tool_calls[made],
@@ -171,7 +171,7 @@ def _near_miss(calls: CallComparer, wanted: int, made: int) -> str:
 
 
 def _usable(calls: CallComparer, wanted: list[int], made: list[int]) -> list[int]:
-    """The calls that did not fail, or that failed as some expectation says they should."""
+    """Return the calls that did not fail, or that failed as some expectation says they should."""
     failed = {j for j in made if calls.trace.tool_calls[j].failed}
     if failed:
         near = calls.could_fit(sorted(failed))

@@ -134,7 +134,7 @@ class ErrorRecovery(Share):
 
 
 class _Recoveries:
-    """Finds the successful calls that do the job which a failed one was meant to."""
+    """Finds the successful calls that did what a failed call was meant to do."""
 
     def __init__(self, expected: list[ExpectedCall], trace: Trace) -> None:
         self._trace, self._steps = trace, trace.call_steps()
@@ -156,7 +156,7 @@ class _Recoveries:
             self._of_tool[trace.tool_calls[made].name].append(made)
 
     def of(self, bad: int) -> Iterator[int]:
-        """In the order in which they were made."""
+        """Return the later calls that could make up for a failed one, in order."""
         name, tools = self._trace.tool_calls[bad].name, self._trace.tools
         if bad in self._aims:
             pools = self._aims[bad]
@@ -219,7 +219,7 @@ def _is_named(node: str, name: str) -> bool:
 
 
 def _at_named_depth(trace: Trace, names: list[str]) -> list[Visit]:
-    """A subgraph counts as one node, unless the expectation names a node inside it."""
+    """Return the visits with each subgraph as one node, unless a node inside it is named."""
     top = {node for node in trace.nodes if "/" not in node}
     named = {
         n

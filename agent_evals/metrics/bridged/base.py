@@ -72,7 +72,7 @@ def _files_in(trace: Trace, parts: Parts) -> list[Attachment]:
 
 
 class Relay:
-    """Serves one measurement."""
+    """Sends one measurement's prompts to our judge, and notices faults that a library ignores."""
 
     def __init__(self, judge: Any) -> None:
         self.judge = judge
@@ -125,7 +125,7 @@ class Relay:
 
 
 class Bridged(UsesToolset):
-    """`theirs` is a pattern that is never run: each measurement gets a copy."""
+    """A ragas or deepeval metric. `theirs` is their object, copied for each measurement."""
 
     needs_answer = True
     library: ClassVar[str]
@@ -172,7 +172,7 @@ class Bridged(UsesToolset):
         return score
 
     def _prepared(self, sample: Sample) -> Sample:
-        """They know neither matchers nor what a model was shown, so those are settled here."""
+        """Resolve matchers and drop unshown passages, since the other libraries know neither."""
         if self.entry.family == "tools":
             sample = without_harmless_calls(sample, self._toolset)
         case, trace = sample.case, sample.trace
@@ -204,7 +204,7 @@ class Bridged(UsesToolset):
         return score_when_absent(self, sample.case, why) if is_rag else Score.skipped(why)
 
     def _score_if_input_missing(self, sample: Sample, inputs: Mapping[str, Any]) -> Score | None:
-        """The score of a case that lacks one of their inputs."""
+        """Return the score for a case that lacks one of their inputs, or None if it has all."""
         for name, value in inputs.items():
             if name in ("retrieved_contexts", "retrieval_context") and not any(value or ()):
                 if value is None:
@@ -266,7 +266,7 @@ class Bridged(UsesToolset):
 
 
 def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Plain settings as they are; of a model, which may hold a key, only the name."""
+    """Return the plain settings, with only the name of a model, as its object may hold a key."""
     kept = {}
     for key, value in values.items():
         if key in ("llm", "model", "embeddings") and not isinstance(value, str | dict):

@@ -1,4 +1,4 @@
-"""A bridged metric from its name, or from one of their objects."""
+"""Build a ragas or deepeval metric from its name, or from an object of that library."""
 
 import inspect
 import re
@@ -67,7 +67,7 @@ def from_object(theirs: Any, library: str, parameters: Mapping[str, Any]) -> Bri
 
 
 def _prefers_less(theirs: Any) -> bool:
-    """Only its own verdict tells a deepeval metric's direction."""
+    """Return whether lower is better for a deepeval metric, by probing its verdict."""
 
     def succeeds(score: float) -> bool:
         probe = copy(theirs)

@@ -1,4 +1,4 @@
-"""deepeval's metrics."""
+"""Run deepeval's metrics."""
 
 from collections.abc import Mapping
 from copy import copy

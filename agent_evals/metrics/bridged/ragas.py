@@ -1,4 +1,4 @@
-"""ragas's metrics."""
+"""Run ragas's metrics."""
 
 import inspect
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ def _embeddings_class() -> Any:
 
 
 def _embeddings(given: Any) -> Any:
-    """From a model's name on the judge's server, a server's options, or an object."""
+    """Build embeddings from a model's name on the judge's server, from options or an object."""
     if hasattr(given, "aembed_text"):
         return given
     if isinstance(given, Mapping):
@@ -136,7 +136,7 @@ class RagasMetric(Bridged):
         )
 
     async def _measure_older(self, metric: Any, sample: Sample, relay: Relay) -> Score:
-        """The metrics of `ragas.metrics` itself take a whole sample."""
+        """Score with a legacy metric from `ragas.metrics`, which takes a whole sample."""
         is_chat = self._is_chat()
         theirs = to_ragas(sample, conversational=is_chat)
         columns = sorted(metric.required_columns["MULTI_TURN" if is_chat else "SINGLE_TURN"])

@@ -1,4 +1,4 @@
-"""The metrics that a suite can name, and what we know of each."""
+"""The ragas and deepeval metrics that a suite can name."""
 
 from dataclasses import dataclass
 from typing import Literal

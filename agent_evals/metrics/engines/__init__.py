@@ -1,1 +1,1 @@
-"""Ways to tell whether one text supports, contradicts or bears on another."""
+"""Engines that tell, without a judge, whether a text supports or is relevant to another."""

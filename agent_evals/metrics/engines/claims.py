@@ -48,7 +48,7 @@ _CITATION = re.compile("|".join(_FORMS), re.IGNORECASE)
 
 
 def claim_in(sentence: str) -> str:
-    """What the sentence asserts, if anything. A refusal can carry a guess along with it."""
+    """Return what the sentence asserts, or "". A refusal may come with a guess, which counts."""
     text = plain_punctuation(sentence)
     if _REFUSAL.search(text):
         clauses = (clause.strip() for clause in _CLAUSES.split(without_citations(text)))
@@ -69,7 +69,7 @@ def abstains(answer: str) -> bool:
 
 
 def mentions(text: str, phrase: str) -> bool:
-    """As whole words, ignoring case and spacing: `18` is not in `180` or `18.5`."""
+    """Return whether the text has the phrase as whole words: `18` is not in `180` or `18.5`."""
     text, phrase = searchable(text, "casefold"), searchable(phrase, "casefold").strip()
     pattern = rf"(?<![a-z0-9])(?<!\d[.,]){re.escape(phrase)}(?![a-z0-9]|(?<=\d)[.,]\d)"
     return (
@@ -78,12 +78,12 @@ def mentions(text: str, phrase: str) -> bool:
 
 
 def is_only_citation(text: str) -> bool:
-    """Whether nothing but a citation or a numbering is there, as in "(Passage 2)"."""
+    """Return whether the text is only a citation or a numbering, such as "(Passage 2)"."""
     return not any(character.isalnum() for character in _CITATION.sub("", text))
 
 
 def without_citations(claim: str) -> str:
-    """The claim without citations such as "[2]" and lead-ins such as "According to passage 1,"."""
+    """Remove citations such as "[2]" and lead-ins such as "According to passage 1,"."""
     bare, found = _CITATION.subn("", claim)
     if not found or is_only_citation(claim):
         return claim

@@ -23,7 +23,7 @@ class Model:
         self.labels = [str(names[index]).lower() for index in sorted(names)]
 
     def logits(self, pairs: Sequence[Pair]) -> list[list[float]]:
-        """One row for each pair, in the order of `labels`.
+        """Return one row of logits for each pair, in the order of `labels`.
 
         Whichever thread gets the model next runs all that waits, so cases share their batches.
         """
@@ -60,7 +60,7 @@ class Model:
 
 
 def load(name: str) -> Model:
-    """The model with this hub name or in this folder, on a GPU if there is one."""
+    """Load the model with this hub name or in this folder, on a GPU if there is one."""
     with _loading:
         if name not in _loaded:
             if sys.stderr.isatty():
@@ -84,7 +84,7 @@ def _encoder(name: str) -> Any:
 
 
 def in_32_bits_on_a_cpu() -> dict[str, str]:
-    """A checkpoint may be stored in 16 bits, which a CPU takes many times as long to run."""
+    """Return options that load a model in 32 bits on a CPU, where 16 bits are much slower."""
     from sentence_transformers.util import get_device_name
 
     return {"dtype": "float32"} if get_device_name() == "cpu" else {}

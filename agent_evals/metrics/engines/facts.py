@@ -66,7 +66,7 @@ class Lapse:
 
 
 def find_lapses(exchanges: Sequence[DialogueTurn]) -> tuple[list[int], list[Lapse]]:
-    """The turns in which there was something to remember, and the lapses in them."""
+    """Return the turns in which there was something to remember, and the lapses in them."""
     facts, codes, asked = _Facts(), _Codes(), exchanges[0].greeting if exchanges else ""
     checked, lapses = [], []
     for turn, exchange in enumerate(exchanges):
@@ -87,12 +87,12 @@ def find_lapses(exchanges: Sequence[DialogueTurn]) -> tuple[list[int], list[Laps
 
 
 def _keys(text: str) -> list[str]:
-    """Words, and the characters of a script without spaces, by which a fact is looked up."""
+    """Return the keys to look up a fact by: words, or characters in a script without spaces."""
     return re.findall(r"[a-z0-9]+|\w", text.lower())
 
 
 def _bare(subject: str) -> str:
-    """An order and an order number are one subject."""
+    """Strip a word such as "number", so that "order" and "order number" are one subject."""
     return re.sub(f"{_GENERIC}$", "", subject.lower())
 
 
@@ -102,7 +102,7 @@ class _Facts:
         self._subjects: dict[str, dict[str, None]] = defaultdict(dict)  # by a key that recalls them
 
     def mentioned_in(self, text: str) -> list[Fact]:
-        """Those whose subject, or one of whose values, the text may mention."""
+        """Return the facts whose subject or value the text may mention."""
         found = (subject for key in _keys(text) for subject in self._subjects.get(key, ()))
         return [self.by_subject[subject] for subject in dict.fromkeys(found)]
 
@@ -139,7 +139,7 @@ class _Facts:
 
 
 def _answer_to(asked: str, said: str) -> dict[str, str]:
-    """One code in reply to a request for one, as in "It's A1234"."""
+    """Return the fact in a reply such as "It's A1234", if one code was asked for and given."""
     requests = " ".join(sentence for sentence in split(asked) if _REQUEST.search(sentence))
     subjects, codes = {s.lower() for s in _ASKED_FOR.findall(requests)}, _CODE.findall(said)
     is_clear = len(subjects) == len(codes) == 1 and len(codes[0]) >= 4 and "@" not in said
@@ -171,7 +171,7 @@ def _lapse(fact: Fact, reply: str, from_tools: set[str]) -> str | None:
 
 
 class _Codes:
-    """Ids and booking codes, which need no subject to be known again."""
+    """Tracks ids and booking codes, which can be recognised without a subject."""
 
     def __init__(self) -> None:
         self.given: dict[str, int] = {}  # by the user, with the turn
@@ -200,5 +200,5 @@ def _codes_in(text: str) -> list[str]:
 
 
 def _one_deletion(code: str) -> list[str]:
-    """Two codes share one of these if a sign was changed, added, lost, or swapped with the next."""
+    """Return the code, and the code less each character. Codes one typo apart share one."""
     return [code, *(code[:place] + code[place + 1 :] for place in range(len(code)))]

@@ -33,7 +33,7 @@ _REACH = 3  # terms after a negation to which it is taken to apply
 
 
 class Lexical:
-    """`languages` are those of a run's texts. The first decides how words are stemmed."""
+    """The word-matching engine. The first of the texts' `languages` decides the stemming."""
 
     support_threshold = 0.6
 
@@ -93,7 +93,7 @@ class Lexical:
         )
 
     def _language_of(self, statement: Statement) -> str | None:
-        """A sentence that is too short to tell by is in the language of what surrounds it."""
+        """Return the sentence's language, or if it is too short, that of its answer or question."""
         texts = (statement.text, statement.answer, statement.question)
         return next(filter(None, map(language_of, texts)), None)
 
@@ -141,7 +141,7 @@ class Mismatch:
 def mismatches(
     claim: str, near: Sequence[Sentence], sources: PassageIndex, asked: Collection[str]
 ) -> list[Mismatch]:
-    """What speaks against a claim, given the sentences nearest to it and the question's terms."""
+    """Return the numbers, negations, opposites and names that speak against a claim."""
     written = {term(word, sources.language): word for word in words(claim)}
     written.pop("", None)
     return [

@@ -1,4 +1,4 @@
-"""The engine that runs an NLI model and a reranker on this machine."""
+"""The `local` engine, which runs an NLI model and a reranker on this machine."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ FEW_WORDS = 0.4  # with less word overlap than this, wider evidence is not tried
 
 @dataclass
 class _Check:
-    """One claim, and what the model has made of its evidence so far."""
+    """One claim, with the model's best entailment and least contradiction so far."""
 
     claim: str
     words: Rating
@@ -39,7 +39,7 @@ class _Check:
 
 
 class Local:
-    """`languages` are those of a run's texts. They decide which default model can read them."""
+    """The engine of small local models. The texts' `languages` decide the default models."""
 
     contradiction_threshold = 0.5
 
@@ -72,13 +72,13 @@ class Local:
         return model
 
     def cannot_read(self, kind: ModelKind) -> str | None:
-        """Why this model is of no use for these texts, if it is not."""
+        """Return why this model cannot read the texts' languages, or None if it can."""
         if self._foreign and self.names[kind] in ONLY_ENGLISH:
             return f"the `{kind}` model reads only English, not {' or '.join(self._foreign)}"
         return None
 
     def support(self, statements: Sequence[Statement], passages: Sequence[str]) -> list[Rating]:
-        """The mean of entailment and word overlap, which go wrong in different places.
+        """Rate each statement by the mean of entailment and word overlap, whose errors differ.
 
         Shared words count only as far as the model sees no contradiction: a swap keeps them all.
         """
@@ -125,14 +125,14 @@ class Local:
         return self.relevance(question, [answer])[0]
 
     def _parts(self, text: str, question: str) -> list[str]:
-        """Of a long text the closest sentence is read alone too, as other topics can drown it."""
+        """Split a long text into windows, and add its closest sentence, which they could drown."""
         parts = windows(text)
         if len(parts) > 1:
             parts += islice(premises(question, PassageIndex([text], self._lexical.language)), 1)
         return parts
 
     def contradictions(self, talk: Sequence[DialogueTurn], turns: Sequence[int]) -> list[Rating]:
-        """How far the reply of each turn contradicts the earlier replies, and the talk so far."""
+        """Rate how far each turn's reply contradicts the conversation before it."""
         replies = PassageIndex([f"{e.greeting}\n{e.agent}" for e in talk], self._lexical.language)
         nears, pairs = [], []
         for turn in turns:

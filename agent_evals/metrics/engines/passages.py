@@ -31,6 +31,8 @@ class Sentence:
 
 
 class PassageIndex:
+    """The sentences of some passages, indexed by their terms."""
+
     def __init__(self, passages: Sequence[str], language: str) -> None:
         self.language = language
         self.sentences = [
@@ -38,7 +40,7 @@ class PassageIndex:
             for index, passage in enumerate(passages)
             for text in split(passage)
         ]
-        self.end = len(self.sentences)  # those from here on are out of sight
+        self.end = len(self.sentences)  # a view made by `first` ignores those from here on
         self._passages, self._count = passages, len(passages)
         self._first_in: dict[str | None, int] = {}  # by language; filled when first needed
         self._places: dict[str, list[int]] = {}
@@ -47,14 +49,14 @@ class PassageIndex:
                 self._places.setdefault(term, []).append(index)
 
     def first(self, passages: int) -> Self:
-        """The same, with only so many of the passages."""
+        """Return a view of only the first so many passages."""
         fewer = copy(self)
         fewer.end = bisect_left(self.sentences, passages, key=lambda sentence: sentence.passage)
         fewer._count = passages
         return fewer
 
     def languages(self) -> Iterator[str | None]:
-        """The languages that the passages are in."""
+        """Yield the languages of the passages."""
         if not self._first_in:
             for index, passage in enumerate(self._passages):
                 self._first_in.setdefault(likely_language(passage), index)
@@ -67,7 +69,10 @@ class PassageIndex:
         return term in self._places and self._places[term][0] < self.end
 
     def nearest(self, wanted: Iterable[str], count: int) -> list[int]:
-        """The sentences that hold most of these terms, best first. A rare term counts for more."""
+        """Return the sentences with most of these terms, best first.
+
+        A rare term counts for more.
+        """
         scores: dict[int, float] = defaultdict(float)
         found = {t: bisect_left(self._places[t], self.end) for t in wanted if t in self}
         for term in sorted(found, key=lambda term: max(found[term], COMMON)):
@@ -80,7 +85,7 @@ class PassageIndex:
         return heapq.nlargest(count, scores, key=scores.__getitem__)
 
     def cover(self, wanted: Iterable[str], count: int) -> list[int]:
-        """Up to `count` sentences, each the best for the terms that those before it lack."""
+        """Return up to `count` sentences, each the best match for the terms not yet covered."""
         chosen: list[int] = []
         left = list(wanted)
         while len(chosen) < count and (best := self.nearest(left, 1)):
@@ -91,18 +96,18 @@ class PassageIndex:
 
 
 def windows(text: str) -> list[str]:
-    """Overlapping stretches, so that no part of a long text goes unread."""
+    """Split a text into overlapping windows that each fit a model."""
     size = _fitting(text)
     return [text[at : at + size] for at in range(0, max(len(text) - size // 4, 1), size * 3 // 4)]
 
 
 def _fitting(text: str) -> int:
-    """Outside the Latin script, a letter takes more bytes, and more tokens too."""
+    """Return the window size in characters. It is smaller for scripts that take more tokens."""
     return LONGEST * len(text) // max(len(text.encode(errors="replace")), 1) or LONGEST
 
 
 def premises(claim: str, sources: PassageIndex) -> Iterator[str]:
-    """Ever wider evidence for a claim, each stretch once.
+    """Yield wider and wider evidence for a claim, without repeats.
 
     First the closest sentence, then the few that together cover most of its words, and then those
     with the sentences around them, which say who "she" or "the firm" is.

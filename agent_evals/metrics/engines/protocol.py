@@ -1,4 +1,4 @@
-"""What an engine that needs no judge can be asked."""
+"""The interface of the engines that need no judge, and the ratings that they return."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Rating:
 
     @property
     def doubt(self) -> str:
-        """Why `holds` may be wrong, or "" if the engine stands by it."""
+        """Return why `holds` may be wrong, or "" if the engine stands by it."""
         return self.may_be_lower if self.holds else self.may_be_higher
 
 
@@ -63,16 +63,16 @@ def doubts_of(
 
 
 class OfflineEngine(Protocol):
-    """Methods block, and are safe to call from several threads."""
+    """An engine that needs no judge. Its methods block, and are safe to call from any thread."""
 
     support_threshold: float  # the default bar for each statement
     relevance_threshold: float
 
     def support(self, statements: Sequence[Statement], passages: Sequence[str]) -> list[Rating]:
-        """For each statement, how well its passages support it."""
+        """Rate how well each statement's passages support it."""
 
     def relevance(self, question: str, texts: Sequence[str]) -> list[Rating]:
-        """For each text, how much it bears on the question."""
+        """Rate how relevant each text is to the question."""
 
     def answer_relevance(self, question: str, answer: str) -> Rating:
-        """How much a reply to the question bears on it."""
+        """Rate how relevant an answer is to its question."""

@@ -1,4 +1,4 @@
-"""Metrics that read text for its meaning, and the choice of their engine."""
+"""The base class of text metrics, which chooses their engine."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -33,13 +33,13 @@ NO_ENGINE = (
 
 
 class TextMetric(BuiltIn):
-    """With no `threshold`, the engine's own bar applies; `threshold: null` only informs."""
+    """A metric that reads text. Its engine has a default threshold; `null` gives no verdict."""
 
     bounds = (0.0, 1.0)
     needs_answer = True
     rests_on: ClassVar[Parts] = ("replies", "inputs")
 
-    rates_whole_conversation: ClassVar[bool] = False  # as far as it went, whoever spoke last
+    rates_whole_conversation: ClassVar[bool] = False  # so it needs no closing reply from the agent
     engines: ClassVar[tuple[Engine, ...]] = ("judge",)
     models: ClassVar[tuple[Literal["nli", "reranker"], ...]] = ()  # that `local` needs
 
@@ -91,7 +91,7 @@ class TextMetric(BuiltIn):
         return next((f"the judge was not shown the {k}" for k in kinds if k != "image"), "")
 
     def _unread_in_conversation(self, trace: Trace, *, with_results: bool = False) -> str:
-        """A judge is not shown the system message, and so not even its images."""
+        """Return why the engine cannot read a file in the conversation, or "" if it reads all."""
         if self.engine == "judge" and has_system_image(trace):
             return "the judge was not shown the image in the system message"
         results = [call.result or "" for call in trace.tool_calls if with_results]
@@ -124,14 +124,14 @@ class TextMetric(BuiltIn):
         return bound
 
     def _prompts(self) -> tuple[str, ...]:
-        """The names of the prompts that a judge is given for it."""
+        """Return the names of the prompts that a judge is given for it."""
         return (self.kind(),)
 
     def measured_by(self) -> str | None:
         return self.engine
 
     def only_informs(self) -> bool:
-        """Whether it gives no verdict because nobody chose its engine."""
+        """Return whether the metric gives no verdict, because it fell back to word matching."""
         return self._by_default and self.engine == "lexical" and not self._has_threshold()
 
     def parameters(self) -> dict[str, Any]:
@@ -142,7 +142,7 @@ class TextMetric(BuiltIn):
         return digest([super().fingerprint(), self._identity, self.only_informs()])
 
     def _former_fingerprint(self) -> str:
-        """Where no engine was needed, a lexical metric scores as it did then."""
+        """Match the first release for a lexical metric, whose exact scores have not changed."""
         if self.engine != "lexical":
             return self.fingerprint()
         return digest([digest([self.kind(), 1, self.parameters()]), None, self.only_informs()])
@@ -151,7 +151,7 @@ class TextMetric(BuiltIn):
         return "threshold" in self.model_fields_set
 
     def _passes(self, value: float, bar: float, *, exact: bool = False) -> bool | None:
-        """The verdict by the default bar. `exact` marks a value that no engine had to guess."""
+        """Return the verdict by the default threshold. `exact` means that no engine was needed."""
         if self._has_threshold() or (self.only_informs() and not exact):
             return None
         return self.meets(value, bar)
@@ -162,7 +162,7 @@ class TextMetric(BuiltIn):
         return Local(languages, getattr(self, "nli", None), getattr(self, "reranker", None))
 
     def _offline_engine(self, sample: Sample) -> OfflineEngine:
-        """The engine, made for the languages of this sample."""
+        """Build the `local` or `lexical` engine for the languages of this sample."""
         from agent_evals.metrics.engines.lexical import Lexical
 
         languages = languages_in(without_files(sample.trace))

@@ -37,7 +37,7 @@ class _ConversationMetric(TextMetric):
     _fails_by_turn: ClassVar[bool] = True  # one bad turn fails it by default
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
-        """A lapse stands if the conversation is whole up to its turn."""
+        """Keep a failure if the conversation has no gap up to the turn that failed."""
         turns = [item.turn for item in score.evidence if item.turn is not None]
         if self._fails_by_turn and score.passed is False and turns and self.threshold is None:
             earlier = [gap for gap in sample.trace.gaps if (gap.turn or 0) <= min(turns)]
@@ -164,7 +164,7 @@ class KnowledgeRetention(_ConversationMetric):
         return self._withhold_if_in_doubt(self._tally(len(turns), lapses, _KEPT), 1, doubts)
 
     def _recalls(self, talk: list[DialogueTurn], facts: list[str]) -> Score:
-        """The last reply has to hold each fact. A closing "thanks" does not count as a turn."""
+        """Score the facts in the last reply. A closing "thanks" does not count as a turn."""
         if not talk:
             return Score.error("there is no answer to check")
         # From a user, "let me know" is a request.

@@ -235,7 +235,7 @@ class Criteria(JudgedWork):
         return (task, "criteria_examples") if self.examples else (task,)
 
     def _scale(self) -> dict[str, float]:
-        """What each verdict earns, the best first."""
+        """Return the credit for each verdict, the best first."""
         if not self.levels:
             return _EARNED
         best, *_, worst = numbers = sorted(self.levels, reverse=True)

@@ -33,7 +33,7 @@ _OF_THE_ANSWER = ("output", "contexts", "behavior", "key_points", "must_include"
 class RagMetric(TextMetric):
     must_score = True
     engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
-    _fails_for_one: ClassVar[bool] = False  # one false sentence fails it among any true ones
+    _fails_for_one: ClassVar[bool] = False  # whether one false sentence fails the whole text
 
     def _score_by_support(
         self, sample: Sample, ratings: Sequence[Rating], *, exact: bool, **fields: Any
@@ -53,12 +53,12 @@ class RagMetric(TextMetric):
 
 
 def _coverage(supports: Sequence[float]) -> float:
-    """The weakest sentence weighs as much as all of them together."""
+    """Combine ratings so that the weakest sentence weighs as much as all of them together."""
     return (min(supports) + fmean(supports)) / 2
 
 
 def score_when_absent(metric: Metric, case: Case, why: str) -> Score:
-    """Doing nothing is no way out where the case expects passages or an answer."""
+    """Score an abstention or a missing retrieval. It fails if the case expects otherwise."""
     expected = case.expected
     if not expected.contexts and abstains(expected.output or ""):
         is_unasked = why != NO_RETRIEVAL and expected.stated().isdisjoint(_OF_THE_ANSWER)
@@ -72,7 +72,7 @@ def score_when_absent(metric: Metric, case: Case, why: str) -> Score:
 
 
 def turn_contexts(trace: Trace) -> list[dict[str, Any]]:
-    """For each turn, its question and what led up to that, as a judge is shown them."""
+    """Return each turn's question and the turns before it, as a judge is shown them."""
     turns, about = list(transcript(trace).items()), []
     older_files: list[Attachment] = []
     for place, (_, turn) in enumerate(turns):
@@ -115,7 +115,7 @@ class Faithfulness(RagMetric):
     nli: str | None = None
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
-        """An unsupported sentence stands whatever else was said, if the passages are whole."""
+        """Keep a failure for an unsupported sentence if the passages have no gap."""
         trace = sample.trace
         turns = {item.turn for item in score.evidence if item.turn is not None}
         # More sentences could raise a judge's share over a threshold, but never the weakest one.
@@ -158,7 +158,7 @@ class Faithfulness(RagMetric):
         )
 
     async def _claims(self, sample: Sample) -> list[tuple[int, Claim, dict[str, Any]]]:
-        """Each claim with its turn, and with its passages by their indexes in the trace."""
+        """Return each claim with its turn, and the indexes of its passages in the trace."""
         trace, about = sample.trace, turn_contexts(sample.trace)
         shown, turns = shown_passages(trace), _grounded_turns(trace)
         places = list(shown.values())
@@ -181,7 +181,7 @@ class Faithfulness(RagMetric):
 
 
 def shown_passages(trace: Trace) -> dict[str, int]:
-    """The texts that the model was shown, in the order of the turns, with their indexes."""
+    """Return the texts that the model was shown, in the order of the turns, with their indexes."""
     shown: dict[str, int] = {}
     for index, passage in sorted(enumerate(trace.contexts), key=lambda item: item[1].turn):
         if passage.shown and passage.text.strip():
@@ -190,7 +190,7 @@ def shown_passages(trace: Trace) -> dict[str, int]:
 
 
 def _grounded_turns(trace: Trace) -> list[int]:
-    """Turns that searched, and later ones that had nothing else to go on than those passages."""
+    """Return the turns that searched, and the later ones that called no tool."""
     last = len(trace.outputs) - 1
     searched = {*trace.searched, *(passage.turn for passage in trace.contexts)} or {last}
     used_tools = {made.turn for made in (() if trace.answer_only else trace.tool_calls)}

@@ -76,7 +76,7 @@ class _RetrievalMetric(RagMetric):
     async def _useful(
         self, sample: Sample, passages: Sequence[str], reference: str
     ) -> list[Rating]:
-        """For each passage, whether it helps to arrive at the reference."""
+        """Rate whether each passage helps to arrive at the reference."""
         if self.engine == "judge":
             material = {"reference": numbered(split(reference))}
             said = await _ask_per_passage(sample, "context_precision", passages, material, YES_NO)
@@ -91,7 +91,7 @@ class _RetrievalMetric(RagMetric):
         return self._with_files(ratings, passages)
 
     def _with_files(self, ratings: Sequence[Rating], passages: Sequence[str]) -> list[Rating]:
-        """A passage may be relevant by a file in it that the engine cannot read."""
+        """Mark a rating as doubtful if its passage has a file that the engine cannot read."""
         return [
             replace(rating, may_be_higher=self._unread_in([passage]) or rating.may_be_higher)
             for rating, passage in zip(ratings, passages, strict=True)
@@ -101,7 +101,7 @@ class _RetrievalMetric(RagMetric):
 async def _ask_per_passage(
     sample: Sample, prompt: str, passages: Sequence[str], material: Mapping[str, Any], shape: Any
 ) -> list[list[Any]]:
-    """The judge's verdicts on each passage: several, if it had to be read in parts."""
+    """Return the judge's verdicts on each passage, which are several if it was split."""
     about = question_material(sample.trace)
     questions = [
         Question(
@@ -128,9 +128,9 @@ def _average_precision(useful: Sequence[bool]) -> float:
 
 
 def _precision_doubts(ratings: Sequence[Rating]) -> Iterator[Doubt]:
-    """Precision is highest if the doubtful passages up to some rank are useful and no later one.
+    """Yield the values that precision could take, given the doubtful passages.
 
-    It is lowest the other way round.
+    It is highest if those up to some rank are useful and no later one, and lowest if reversed.
     """
     reasons = [rating.doubt for rating in ratings]
     doubtful = [place for place, reason in enumerate(reasons) if reason]
@@ -144,7 +144,7 @@ def _precision_doubts(ratings: Sequence[Rating]) -> Iterator[Doubt]:
 
 
 def _holds(passage: str, expected: str) -> bool:
-    """Chunks rarely end where a reference does, but a scrap of it is no match."""
+    """Return whether a passage contains the expected text, or is at least half of it."""
     return mentions(passage, expected) or (
         len(passage) * 2 >= len(expected) and mentions(expected, passage)
     )
@@ -356,7 +356,7 @@ class NoiseSensitivity(_RetrievalMetric):
             return not right[claim.place].holds and claim.rating.holds and is_of_kind
 
         def doubt_on(claim: Claim) -> str:
-            """Why it is not certain whether the sentence counts."""
+            """Return why it is not certain whether the sentence counts."""
             if right[claim.place].holds and not right[claim.place].doubt:
                 return ""
             if not claim.rating.holds:
@@ -383,7 +383,7 @@ class NoiseSensitivity(_RetrievalMetric):
         return self._withhold_if_in_doubt(score, 0.2, doubts)
 
     async def _right(self, sample: Sample, answer: str, reference: str) -> dict[int, Rating]:
-        """For each sentence by its place, whether the reference bears it out."""
+        """Rate whether the reference supports each sentence of the answer, by its position."""
         about = question_material(sample.trace)
         if self.engine != "judge":
             (claims,) = await support(self, sample, [Answer(answer, about, 1)], [reference])

@@ -29,7 +29,7 @@ _UNCITED = "the judge called a sentence supported, but named no passage that it 
 
 @dataclass(frozen=True)
 class Claim:
-    """A sentence, by its place in its text."""
+    """A sentence that claims something, with its position in the text and its rating."""
 
     place: int
     text: str
@@ -51,7 +51,7 @@ def numbered(texts: Sequence[str]) -> dict[str, str]:
 
 
 def passage_batches(passages: Sequence[str]) -> Iterator[dict[str, str]]:
-    """The passages by number, in parts that each fit a request. Nothing is left out."""
+    """Yield the numbered passages in batches that each fit one request. Nothing is left out."""
     group: dict[str, str] = {}
     size = 0
     for number, passage in numbered(passages).items():
@@ -76,7 +76,7 @@ async def ask_all(sample: Sample, questions: Sequence[Question]) -> list[dict[st
 async def support(
     metric: TextMetric, sample: Sample, answers: Sequence[Answer], passages: Sequence[str]
 ) -> list[list[Claim]]:
-    """For each answer, the sentences that claim something."""
+    """Return the rated claims of each answer."""
     if metric.engine != "judge":
         answers = [replace(a, text=replace_inline(a.text, lambda _: "")) for a in answers]
     sentences = [split(answer.text) for answer in answers]
@@ -95,7 +95,7 @@ async def support(
 
 
 def _with(unread: str, rating: Rating) -> Rating:
-    """A file in a passage may support a sentence, unless the text contradicts it."""
+    """Mark a rating as doubtful if an unread file could support it, unless it is contradicted."""
     return replace(rating, may_be_higher=unread) if unread and not rating.contradicted else rating
 
 
@@ -173,7 +173,7 @@ def _rating(verdict: dict[str, Any], shown: Mapping[str, str]) -> Rating | None:
 
 
 def _best(ratings: Sequence[Rating | None]) -> Rating | None:
-    """Support in any group of passages is support, if the judge named its passage."""
+    """Return the best of a sentence's ratings. Support that names its passage comes first."""
     return max(
         filter(None, ratings),
         key=lambda each: (each.holds and not each.may_be_lower, each.contradicted, each.holds),

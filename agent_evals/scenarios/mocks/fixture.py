@@ -1,4 +1,4 @@
-"""Mocks: what a case or a suite puts in the place of tools."""
+"""The fixture that checks the mocks of a suite and its cases, and applies them to each trial."""
 
 from typing import Any
 

@@ -41,10 +41,12 @@ _CLASS_LIKE = re.compile(r"\w(Error|Exception)$")
 
 
 class MockHook(TrialHook):
+    """Answers one trial's tool calls from its mocks."""
+
     def __init__(
         self, stage: Stage, mocks: dict[str, list[Mock]], targets: dict[str, list[Any]]
     ) -> None:
-        """`targets` are the tools, or else the plain functions, known by each mocked name."""
+        """`targets` maps each mocked name to the tools, or else plain functions, that have it."""
         super().__init__(stage)
         self.mocks = mocks
         self.uses: Counter[int] = Counter()  # by the id of the mock
@@ -121,7 +123,7 @@ class MockHook(TrialHook):
                     raise self.refusal(f"{name} cannot be mocked, as the provider may run it")
 
     def ended(self, call: Call, result: Any, error: BaseException | None) -> None:
-        """A request for a mocked tool gets to the agent only if there is a tool to take it."""
+        """Refuse a model's request for a mocked tool that is not a known LangChain tool."""
         if call.kind != "model" or error is not None:
             return
         parts = result if call.streams else result.generations
@@ -198,7 +200,7 @@ def _requests_in(message: Any) -> list[Any]:
 
 
 def _applies(mock: Mock, call: Call) -> bool:
-    """By the arguments as they were sent, or as the tool reads them: "5" may become 5."""
+    """Return whether `when` matches the arguments, as sent or as the tool converted them."""
     if not mock.when:
         return True
     schema = tool_definition(call.target).get("parameters")
@@ -208,7 +210,7 @@ def _applies(mock: Mock, call: Call) -> bool:
 
 
 def check_mock(mock: Mock, tools: list[BaseTool]) -> None:
-    """Raises UsageError. `tools` are those of its name, as far as they are known."""
+    """Raise UsageError if the mock cannot be applied to these tools, which have its name."""
     if tools:
         known = {name for tool in tools for name in tool.args}
         is_open = any(_takes_any(tool) for tool in tools)
@@ -247,7 +249,7 @@ def mock_result(mock: Mock, call: Call) -> Any:
 
 
 def _raise(text: str, call: Call) -> Any:
-    """An MCP server turns a tool's exception into a result that is marked as an error."""
+    """Raise the mock's error, or for an MCP tool, return it as the server would report it."""
     tool, error = call.target, _error(text, call.target)
     if not _is_mcp(tool) or ((named := _NAMED.fullmatch(text)) and "." in named[1]):
         raise error

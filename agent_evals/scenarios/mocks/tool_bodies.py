@@ -77,7 +77,7 @@ def _is_method(function: FunctionType) -> bool:
 
 
 class _CodePatch(Patch):
-    """Gives a function code that makes the check, and then goes on as before."""
+    """Replaces a function's code with code that runs the check first."""
 
     def install(self) -> Callable[[], None]:
         function = self.owner
@@ -141,7 +141,7 @@ def outer({free}):
 
 
 class _FieldPatch(Patch):
-    """Wraps a body that others may share, such as a method or a library's function."""
+    """Wraps a tool's function in that tool only, for a method or a library's function."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _FieldPatch) and (

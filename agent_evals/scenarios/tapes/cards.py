@@ -15,7 +15,7 @@ _DIGITS = re.compile(r"\d[\d -]{11,}\d")
 
 
 def card_pattern(mask: str) -> str:
-    """A pattern for the numbers that a mask can stand for."""
+    """Return a regular expression for the numbers that a mask can stand for."""
     return _shown(mask).replace("x", r"\d")
 
 
@@ -33,7 +33,7 @@ def _with_layout(digits: str, layout: str) -> str:
 
 
 def _cards_in(data: Any) -> Iterator[str]:
-    """Also those after a word like "order": masking a number that is no card does no harm."""
+    """Yield anything that may be a card number. Masking an order number too does no harm."""
     for text in texts_in(data):
         for run in _DIGITS.finditer(text):
             around = text[max(run.start() - 2, 0) : run.end() + 2]
@@ -41,7 +41,7 @@ def _cards_in(data: Any) -> Iterator[str]:
 
 
 class Cards:
-    """The card numbers of one trial, by their masks. Those in its case are known at the start."""
+    """Masks and restores the card numbers of one trial, starting with those in its case."""
 
     def __init__(self, case: Any) -> None:
         self._numbers: dict[str, str] = {}
@@ -59,7 +59,7 @@ class Cards:
         self._numbers[_key(mask)] = _key(number)
 
     def redact(self, data: Any) -> Any:
-        """JSON data with a mask in place of each card number."""
+        """Return JSON data with a mask in place of each card number."""
         self._add(data)
         if not (keys := {digits: key for key, digits in self._numbers.items()}):
             return data

@@ -20,7 +20,7 @@ _WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 
 @cache
 def _spellings(day: date) -> list[str]:
-    """The usual ways to write a day or a part of it. Each format has the same index on any day."""
+    """Return the usual ways to write a day, or part of it. The order is the same for any day."""
     month, weekday = _MONTHS.split()[day.month - 1], _WEEKDAYS.split()[day.weekday()]
     ending = "th" if 11 <= day.day <= 13 else {1: "st", 2: "nd", 3: "rd"}.get(day.day % 10, "th")
     year, chinese = str(day.year), "一二三四五六日"[day.weekday()]
@@ -37,13 +37,13 @@ def _spellings(day: date) -> list[str]:
 
 
 def _any_of(texts: Iterable[str]) -> str:
-    """A pattern for any of these, as a whole word or number."""
+    """Return a regular expression that matches any of the texts as a whole word or number."""
     choices = "|".join(map(re.escape, sorted(set(texts), key=lambda text: (-len(text), text))))
     return rf"(?<![A-Za-z0-9])(?:{choices})(?![0-9a-z])" if choices else "(?!)"
 
 
 def _window() -> list[tuple[datetime, datetime]]:
-    """From the start of this process until now, in UTC and in local time."""
+    """Return the span from the start of this process until now, in UTC and in local time."""
     now = datetime.now(UTC)
     start = _STARTED if now - timedelta(hours=3) < _STARTED < now else now - timedelta(minutes=5)
     return [(start, now), (start.astimezone(), now.astimezone())]
@@ -54,7 +54,7 @@ def _current_days() -> set[date]:
 
 
 def is_current_time(text: str) -> bool:
-    """Whether a time of day, with or without a date, was read from the clock in this process."""
+    """Return whether a time of day, with or without a date, falls within this process's life."""
     is_on_12_hours = text[-1] in "Mm"
     for start, now in _window():
         for day in {start.date(), now.date()}:
@@ -73,7 +73,7 @@ def is_current_time(text: str) -> bool:
 
 
 def clock_values(texts: Iterable[str]) -> set[str]:
-    """The current days, as ISO dates, and the current times that these texts mention."""
+    """Return the current days, as ISO dates, and the current times that these texts mention."""
     text = "\n".join(texts)
     days = [day for day in _current_days() if re.search(_any_of(_spellings(day)), text)]
     return {*map(date.isoformat, days), *filter(is_current_time, set(_TIMES.findall(text)))}
@@ -94,12 +94,12 @@ class Clock:
         return text in self._times or text in self._formats
 
     def current_pattern(self, recorded: str) -> str:
-        """A pattern for what may now stand in place of a recorded date or time."""
+        """Return a regular expression for what may now replace a recorded date or time."""
         if recorded in self._times:
             return _TIME
         today = [_spellings(day)[n] for day in _current_days() for n in self._formats[recorded]]
         return "|".join(map(re.escape, {recorded, *today}))
 
     def accepts(self, recorded: str, now: str) -> bool:
-        """Whether text that matched `current_pattern` is unchanged, or is the current date or time."""
+        """Return whether text that matched `current_pattern` is unchanged, or is current."""
         return recorded == now or recorded not in self._times or is_current_time(now)

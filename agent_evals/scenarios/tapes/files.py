@@ -32,10 +32,10 @@ _SENTENCE_END = re.compile(r"(?<=\n)|(?<=[.!?] )|(?<=。)|(?<=\}, )")
 
 
 class TapeEntry(Strict):
-    """One call. A stream that failed has chunks and an error."""
+    """One recorded call. A stream that failed has both chunks and an error."""
 
     kind: Literal["model", "tool", "user"]
-    place: str = ""  # its turn, and the steps of the graphs around it
+    place: str = ""  # the turn, and the steps of the graphs that enclose the call
     request: Any
     code: str | None = None  # a digest of a tool's code; format 1 had none
     reply: Any = None
@@ -43,7 +43,7 @@ class TapeEntry(Strict):
     cut_short: bool = False  # the agent stopped reading the stream
     cancelled: bool = False
     error: dict[str, Any] | None = None
-    outage: bool = False  # the error was the provider's, and spoilt the trial
+    outage: bool = False  # the error was the provider's, and left the trial unscored
     stops_others: bool = False  # the error may have ended the work that ran beside this call
     pause: list[Any] | None = None  # what the tool asked a person, in a list of one
     handoff: Any = None  # the command that the tool raised for a parent graph
@@ -51,7 +51,7 @@ class TapeEntry(Strict):
     store_writes: list[Any] = []
     inner: list[dict[str, Any]] = []  # the models, tools, retrievers and graphs that the tool ran
     mocks: str | None = None  # a digest of the mocks of those tools
-    runs: bool = False  # it is entered: a tool that only delegates, or a model that wraps another
+    runs: bool = False  # it runs on replay too: a delegating tool, or a wrapper of a model
     unrecordable: str | None = None
 
 
@@ -90,7 +90,7 @@ class TapeFile:
         return self.folder / f"{_file_name(self.case_id)}.json"
 
     def path(self, *, may_borrow: bool = False) -> Path:
-        """With `may_borrow`, a suite that has no tape reads the first one, as after a renaming."""
+        """Return the tape's path. With `may_borrow`, fall back to another suite's tape."""
         first = self.first_path
         own = first.with_suffix(f".{_file_name(self.suite)}.json")
         if own.exists():
@@ -100,7 +100,7 @@ class TapeFile:
         return own
 
     def copy_in(self, folder: Path) -> "TapeFile":
-        """A copy to record on, which is made anew when this tape changes. Raises UsageError."""
+        """Return a copy to record on, made again when this tape changes. Raises UsageError."""
         source = self.path(may_borrow=True)
         content = _data(source) if source.exists() else None
         copy = replace(self, folder=folder / digest([str(self.first_path), self.suite, content]))
@@ -109,7 +109,7 @@ class TapeFile:
         return copy
 
     def edit(self, change: Callable[[Recordings], object]) -> None:
-        """Other processes may be writing other trials of the case. Raises UsageError."""
+        """Change the file under a lock, as other processes may write to it. Raises UsageError."""
         try:
             with machine_lock(f"tape-{digest(str(self.first_path.resolve()))}"):
                 recordings = read_tape(path := self.path())
@@ -138,14 +138,14 @@ class TapeFile:
 
 
 def owner_of(path: Path) -> str | None:
-    """The suite that a tape belongs to. Format 1 names none."""
+    """Return the suite that a tape belongs to. Format 1 names none."""
     with suppress(UsageError):
         return _data(path).get("suite")
     return None
 
 
 def _file_name(text: str) -> str:
-    """Ids that differ only in case or punctuation get files of their own, on any system."""
+    """Return a portable file name that differs for ids that differ in case or punctuation."""
     name = re.sub(r"[^a-z0-9_-]+", "-", text.lower())[:60].strip("-")
     is_device = re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name)
     return (name if name == text and not is_device else f"{name}-{digest(text)[:8]}").lstrip("-")
@@ -164,7 +164,7 @@ def _data(path: Path) -> dict[str, Any]:
 
 
 def read_tape(path: Path) -> Recordings:
-    """No file is an empty tape."""
+    """Return the recordings in a file by trial number, or none if the file does not exist."""
     if not path.exists():
         return {}
     data = _data(path)
@@ -180,7 +180,7 @@ def read_tape(path: Path) -> Recordings:
 
 
 def _from_format_1(entries: list[Any]) -> list[Any]:
-    """Of what ran inside a tool, format 1 kept only the searches."""
+    """Upgrade entries of format 1, which kept only the searches that ran inside a tool."""
     from langchain_core.documents import Document
 
     from agent_evals.scenarios.tapes.serialization import serialize

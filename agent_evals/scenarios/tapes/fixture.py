@@ -33,12 +33,14 @@ class Replay(Strict):
     ] = ["models", "tools"]
 
     def kinds(self) -> set[str]:
-        """Those of the entries that it reads and writes."""
+        """Return the kinds of tape entry that are recorded and replayed."""
         return {kind for name in self.calls for kind in _KINDS[name]}
 
 
 @dataclass
 class TapeFixture(Fixture):
+    """Gives each trial its tape, and prunes the entries that a run did not use."""
+
     replay: Replay
     root: Path
     has_world: bool
@@ -126,7 +128,7 @@ class TapeFixture(Fixture):
         return dropped
 
     def files_of_other_cases(self, planned: Mapping[str, int]) -> list[Path]:
-        """The suite's tapes of other cases."""
+        """Return the suite's tapes of other cases."""
         own = {self.file_of(case_id).path() for case_id in planned}
         others = sorted(set(self.folder.glob("*.json")) - own)
         return [path for path in others if owner_of(path) in (None, self.suite)]
@@ -134,6 +136,8 @@ class TapeFixture(Fixture):
 
 @dataclass
 class NetworkGuardFixture(Fixture):
+    """Puts a network guard around each trial of a strict replay."""
+
     replayed: Collection[str]  # the kinds of calls that come from tapes
 
     async def set_up(self, stage: Stage) -> None:

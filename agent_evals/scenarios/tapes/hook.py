@@ -48,15 +48,15 @@ from agent_evals.scenarios.tapes.side_effects import (
 )
 from agent_evals.scenarios.tapes.tool_code import ToolCode
 
-PARALLEL_WAIT = (
-    10.0  # seconds that a failure waits for parallel work, which a changed agent may not do
-)
+PARALLEL_WAIT = 10.0  # seconds that a failure waits for parallel work, which may never come
 LONGEST_WAIT = 600.0  # seconds for a cancellation, if the trial has no timeout
 _POLL = 0.02
 _NOT_CANCELLED = "it was cancelled in the recording, and now it is not. Record again"
 
 
 class TapeHook(TrialHook, Tape):
+    """Decides for each call of a trial whether to replay it, record it or refuse it."""
+
     def __init__(
         self, stage: Stage, file: TapeFile, mode: str, kinds: set[str], mocks: Mocks, code: ToolCode
     ) -> None:
@@ -120,11 +120,11 @@ class TapeHook(TrialHook, Tape):
         return self.player.stand_in(call, *found)
 
     def _refuse_entered(self, tool: Call, what: str) -> None:
-        """A tape of format 1 does not say whether a tool that makes calls only delegates."""
+        """Refuse a call or side effect of a tool that was run as it seemed only to delegate."""
         raise self.miss(tool, f"the tape has no result for it, and it {what} itself; record again")
 
     def _run_of(self, call: Call) -> Run:
-        """A tool's own run, or the one that a model is called in."""
+        """Return a tool's own run, or the run that a model is called in."""
         return self.tree.runs.get(call.run_id) or self.tree.current()
 
     def _entry_for(self, call: Call, place: str) -> TapeEntry:
@@ -137,7 +137,7 @@ class TapeHook(TrialHook, Tape):
         return TapeEntry(kind="tool", place=place, request=request, code=code)
 
     def _find(self, call: Call, wanted: TapeEntry) -> tuple[TapeEntry, Substitutions] | None:
-        """None if the call has to be made. Raises StageFault if strict mode forbids that."""
+        """Return the call's entry, or None to make the call. Strict mode raises StageFault."""
         why_stale = partial(self._why_stale, wanted)
         found = self.tape.find(wanted, why_stale)
         entry = found[0] if found else None
@@ -159,7 +159,7 @@ class TapeHook(TrialHook, Tape):
         raise self.miss(call, why)
 
     def _why_stale(self, wanted: TapeEntry, entry: TapeEntry) -> str | None:
-        """Why a tool's entry cannot be used although its request matches."""
+        """Return why a tool's entry cannot be used although its request matches."""
         if entry.kind != "tool":
             return None
         if entry.code is None:
@@ -238,7 +238,7 @@ class TapeHook(TrialHook, Tape):
     def _note_inner_runs(
         self, entry: TapeEntry, tool: Call, result: Any, error: BaseException | None
     ) -> None:
-        """The calls inside a tool keep entries of their own only if replay will enter it."""
+        """Record what ran inside a tool. A tool that only delegates is marked to run on replay."""
         run = self._run_of(tool)
         if tool not in self.acting and only_delegates(run, result, error):
             entry.runs, entry.cancelled = True, False
@@ -345,7 +345,7 @@ def _positions(call: Call, result: Any) -> dict[str | None, int]:
 
 
 def _note_masks(trace: Trace, case_has_secrets: bool) -> None:
-    """A check that a secret is not given away must not pass because the tape masked it."""
+    """Add a gap where the tape masked a secret, so that a check for leaks cannot pass."""
     reason = "the tape masks a secret that the agent passed on, so what it was is not known"
     if any(MASK in text for _, text in trace.replies):
         trace.note_gap(reason, "replies")
@@ -382,7 +382,7 @@ class Player:
             self.hook.miss(self._left_waiting, _NOT_CANCELLED)
 
     def was_cut_off(self, place: str) -> bool:
-        """Whether a failure beside this place may have stopped the recording before it got here."""
+        """Return whether a failure in a parallel branch may have kept this place off the tape."""
         entries = self.tape.old
         is_beside = any(e.stops_others and are_parallel(e.place, place) for e in entries)
         return is_beside and all(entry.place != place for entry in entries)
@@ -455,7 +455,7 @@ class Player:
             self.hook.replayed += is_call and "mocked" not in run
 
     async def _fail_as_recorded(self, call: Call, entry: TapeEntry) -> None:
-        """Replayed calls take no time, so their order is kept by waiting."""
+        """Repeat a recorded error or cancellation, waiting first to keep the order of events."""
         if entry.cancelled:
             self._left_waiting = call
             longest = PARALLEL_WAIT * 2 if entry.unrecordable else LONGEST_WAIT
@@ -471,7 +471,7 @@ class Player:
             raise error
 
     def _has_work_beside(self, place: str) -> bool:
-        """Whether calls that the recording made in parallel branches are still to come."""
+        """Return whether recorded calls in parallel branches have yet to be replayed."""
         with self.hook.lock:
             waiting = list(self._waiting)
             playing = [

@@ -29,9 +29,8 @@ UUID = r"[0-9a-f]{8}-[0-9a-f]{4}-[14-7][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12
 _PLACEHOLDER = re.compile(rf"({UUID}|{KEY_PREFIX}?{re.escape(MASK)}(?:#\d+)?)")
 _SECRET = rf"""{KEY_PREFIX}?[^\s"'&,;]*?"""  # one value, never the fields that follow it
 _ABSENT: Any = object()
-_placeholders_in = lru_cache(maxsize=4096)(
-    _PLACEHOLDER.findall
-)  # each request repeats the earlier messages
+# Cached, since each request repeats the earlier messages.
+_placeholders_in = lru_cache(maxsize=4096)(_PLACEHOLDER.findall)
 
 Substitutions = list[tuple[str, str]]  # what a tape holds, and what stands there in this run
 ChangedValue = tuple[str, Any, Any]
@@ -50,7 +49,7 @@ def model_request(call: Call) -> dict[str, Any]:
 
 
 def tool_request(call: Call, case: Case) -> dict[str, Any]:
-    """A tool can also read the case's context, config and given state, so they count."""
+    """Describe a tool call, with the case's context, config and `given`, which it may read."""
     inputs = case.model_dump(include={"context", "config", "given"}, exclude_defaults=True)
     definition = tool_definition(call.target)
     return dict(plain({"tool": call.name, "args": call.given, "definition": definition, **inputs}))
@@ -66,7 +65,7 @@ def _with_schemas(value: Any) -> Any:
 
 
 def _messages(messages: list[Any]) -> list[Any]:
-    """Calls are numbered in place of their ids, and their results are put in that order."""
+    """Describe messages with numbers in place of call ids, and tool results in that order."""
     numbers: dict[Any, int] = {}
     for message in messages:
         for request in _requests(message):
@@ -107,7 +106,7 @@ def _numbered(data: Any, numbers: dict[str, int], key: str = "") -> Any:
 
 
 class Matcher:
-    """One trial's. Each recorded UUID stands for one UUID of this run throughout."""
+    """Matches one trial's requests. A recorded UUID always maps to the same UUID of this run."""
 
     def __init__(self, given: Any, clock: Clock) -> None:
         self._clock = clock
@@ -117,7 +116,7 @@ class Matcher:
         self.keep(given)
 
     def keep(self, data: Any) -> None:
-        """The UUIDs in a case or a recorded reply are the same in each run, so they count."""
+        """Require an exact match for the UUIDs in a case or a reply, which do not vary by run."""
         found = re.findall(UUID, json.dumps(data))
         self.bind([(each, each) for each in found if each not in self._then])
 
@@ -139,12 +138,12 @@ class Matcher:
         return substitutions
 
     def substitute(self, data: Any, substitutions: Substitutions) -> Any:
-        """A recorded reply with this run's ids, and with the secrets that its request holds."""
+        """Return a recorded reply with this run's ids, and the secrets that its request holds."""
         found = {then: now for then, now in substitutions if MASK in then and len(now) >= SHORTEST}
         return _replaced(data, self._now | found)
 
     def as_recorded(self, data: Any) -> Any:
-        """New entries must use the ids that the older ones on their tape do."""
+        """Replace this run's ids with those that the tape's older entries use."""
         return _replaced(data, self._then)
 
     def nearest_difference(self, recorded: Sequence[Any], request: Any) -> str:
@@ -174,7 +173,7 @@ class Matcher:
             yield path, then, now
 
     def _text_fits(self, then: str, now: Any, substitutions: Substitutions) -> bool:
-        """A mask fits any one word, or none, as the secret may be another here, or unset."""
+        """Return whether a text matches the recorded one. A mask matches one word or nothing."""
         if then == now:
             substitutions += ((placeholder, placeholder) for placeholder in _placeholders_in(then))
             return True
@@ -210,7 +209,7 @@ def _replaced(data: Any, others: dict[str, str]) -> Any:
 
 
 def _weight(difference: ChangedValue) -> int:
-    """Another tool or one more message is further off than another word."""
+    """Rate a difference. Another tool or an extra message counts for more than another word."""
     path, then, now = difference
     return 10 if path == ".tool" or then is _ABSENT or now is _ABSENT else 1
 

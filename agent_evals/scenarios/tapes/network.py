@@ -31,7 +31,7 @@ _world = background.carried(ContextVar[set[Address] | None]("agent_evals_world",
 
 
 class Blocked(StageFault, PermissionError):
-    """An OSError, so that clients close the socket and treat it as any failed connection."""
+    """A blocked connection. It is an OSError, so that clients close their sockets as usual."""
 
 
 class NetworkGuard(TrialHook):
@@ -78,7 +78,7 @@ class NetworkGuard(TrialHook):
 
     @cached_property
     def _handed_over(self) -> set[Address]:
-        """The addresses in the context and the config that the world gives the agent."""
+        """Return the addresses in the context and the config that the world gives the agent."""
         found = set()
         for text in _texts_in(world_arguments(self.stage.case), depth=5):
             scheme, host, port = (

@@ -27,7 +27,7 @@ _PER_REQUEST = re.compile(r"id|created(_at)?|system_fingerprint|headers|\w+_dura
 
 
 class OpenTape:
-    """Each entry answers once, so that equal requests get their results in turn."""
+    """One trial's recording in use. Each entry is replayed once, so equal requests take turns."""
 
     def __init__(
         self, file: TapeFile, case: Case, number: int, mode: str, secrets: list[str]
@@ -75,7 +75,7 @@ class OpenTape:
     def restored(
         self, data: Any, substitutions: Substitutions, *, reaches_agent: bool = True
     ) -> Any:
-        """Part of an entry, with this run's ids and with the secrets and cards that are known."""
+        """Return part of an entry with this run's ids, and known secrets and cards put back."""
         data = self._matcher.substitute(data, substitutions)
         if reaches_agent:
             self._matcher.keep(data)
@@ -105,14 +105,14 @@ class OpenTape:
         self.new = [entry for entry in self.new if id(entry) not in ids]
 
     def would_replace(self) -> bool:
-        """Whether saving would drop an earlier recording of this trial."""
+        """Return whether saving would drop an earlier recording of this trial."""
         return not self.exists and self.number in read_tape(self.path)
 
     def _hide(self, data: Any) -> Any:
         return self._cards.redact(self._secrets.redact(data))
 
     def save(self, ran_well: bool) -> None:
-        """A trial that broke before its first call leaves an earlier recording as it is."""
+        """Write the recording. A trial that broke before its first call keeps the earlier one."""
         if not self.new and (self.exists or (self.path.exists() and not ran_well)):
             return
         case = json.dumps(self._whole_case, ensure_ascii=False)
@@ -190,7 +190,7 @@ def _ids_in(data: Any, key: str = "") -> Iterator[str]:
 
 
 def is_same_recording(old: Recording, new: Recording, case: str) -> bool:
-    """Whether two recordings differ only in generated ids, the clock and a provider's timings."""
+    """Return whether two recordings differ only in ids, dates and the provider's timings."""
     varying = re.compile(f"{UUID}|{Clock([*old.clock, *new.clock]).pattern}")
 
     def normalized(recording: Recording) -> str:

@@ -1,4 +1,4 @@
-"""The tree of a trial's LangChain runs: where each call stands, and what ran inside a tool."""
+"""The tree of a trial's LangChain runs, which locates each call and shows what a tool ran."""
 
 import json
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ class Run:
 
 
 def are_parallel(place: str, other: str) -> bool:
-    """Whether two places lie in different branches of one step."""
+    """Return whether two places lie in different branches of one step."""
     for ours, theirs in zip(place.split("/"), other.split("/"), strict=False):
         if ours != theirs:
             return ours.partition(":")[0] == theirs.partition(":")[0]
@@ -63,7 +63,7 @@ class RunTree:
         recorder.listeners.append(self._note)
 
     def current(self) -> Run:
-        """The innermost run around the code that asks."""
+        """Return the innermost run around the calling code."""
         run_id = getattr(ensure_config().get("callbacks"), "parent_run_id", None)
         return self.runs.get(run_id) or Run()
 
@@ -91,7 +91,7 @@ class RunTree:
             parent.children.append(run)
 
     def serialize_children(self, run: Run) -> list[dict[str, Any]]:
-        """The runs inside this one as JSON data, with parallel nodes in a fixed order."""
+        """Return the runs inside this one as JSON data, with parallel nodes in a fixed order."""
         children = run.children
         if children and all(child.is_node for child in children):
             children = sorted(children, key=lambda c: (_step_of(c), len(c.place), c.place))
@@ -159,7 +159,7 @@ class RunTree:
 
 
 def runs_in(inner: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """The recorded runs at any depth."""
+    """Yield the recorded runs at any depth."""
     for run in inner:
         yield run
         yield from runs_in(run.get("inner", []))
@@ -170,7 +170,7 @@ def _step_of(node: Run) -> int:
 
 
 def serialize_or_plain(value: Any) -> Any:
-    """Inner runs only reach the trace, which holds JSON data in any case."""
+    """Serialize a value for the trace alone, falling back to plain JSON data."""
     if hasattr(value, "llm_output"):  # without the ids of its runs
         value = value.model_copy(update={"run": None})
     with suppress(CannotSerialize):
@@ -189,7 +189,7 @@ def _deserialize_or_plain(data: Any) -> Any:
 
 
 def only_delegates(tool: Run, result: Any, error: BaseException | None) -> bool:
-    """Whether all of a tool's calls were a sub-agent's, and it ended as that sub-agent did."""
+    """Return whether a tool did nothing but run a sub-agent and pass on its outcome."""
     runs = list(tool.below())
     own = [run for run in runs if run.namespace == tool.namespace]
     graphs = [run for run in own if any(child.is_node for child in run.children)]
@@ -202,7 +202,7 @@ def only_delegates(tool: Run, result: Any, error: BaseException | None) -> bool:
 
 
 def _returns_answer_of(given: Any, state: Any, result: Any) -> bool:
-    """Whether a result holds a graph's last message, or another text that it put in its state."""
+    """Return whether a result holds a graph's last message, or another text that it added."""
     before, answers = set(texts_in(plain(given))), []
     for value in state.values() if isinstance(state, dict) else [state]:
         if isinstance(value, list) and all(isinstance(item, BaseMessage) for item in value):

@@ -80,7 +80,7 @@ def _is_default(model: BaseModel, name: str, value: Any) -> bool:
 
 
 def deserialize(data: Any) -> Any:
-    """Raises an exception of any kind for data that `serialize` did not make."""
+    """Undo `serialize`. Other data may raise an exception of any kind."""
     if isinstance(data, list):
         return [deserialize(item) for item in data]
     if not isinstance(data, dict):
@@ -107,7 +107,7 @@ def deserialize(data: Any) -> Any:
 
 
 def map_leaves(data: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of JSON data with `change` applied to each key, text and number."""
+    """Return a copy of JSON data with `change` applied to each key, text and number."""
     if isinstance(data, list):
         return [map_leaves(item, change) for item in data]
     if isinstance(data, dict):
@@ -116,7 +116,7 @@ def map_leaves(data: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def texts_in(data: Any) -> Iterator[str]:
-    """Each distinct key, text and number of JSON data, as text and in order."""
+    """Return each distinct key, text and number of JSON data, as text and in order."""
     found: dict[Any, None] = {}
     map_leaves(data, found.setdefault)
     return map(str, found)
@@ -154,7 +154,7 @@ def _name(kind: type) -> str:
 
 
 def _find(name: str, base: type) -> Any:
-    """A class that has moved to another module is found too, if no other has its name."""
+    """Find a loaded class by its full name, or by its short name if only one class has that."""
     module, _, short = name.rpartition(".")
     if base is BaseModel and module.startswith("langchain_core."):  # the usual case, quickly
         with suppress(KeyError):
@@ -181,7 +181,7 @@ def deserialize_reply(call: Call, data: Any) -> Any:
 
 
 def _without_text(generation: Any) -> Any:
-    """Without its `text`, which repeats the message."""
+    """Return a generation without its `text`, which repeats the message."""
     return generation.model_copy(update={"text": ""})
 
 
@@ -195,7 +195,7 @@ def _with_call_id(data: Any, old: str | None, new: str) -> Any:
 
 
 def serialize_chunks(chunks: list[ChatGenerationChunk]) -> list[Any]:
-    """A chunk that differs from the one before only in its text is kept as that text."""
+    """Serialize a stream. A chunk that differs from the last only in its text is that text."""
     serialized: list[Any] = []
     before = None
     for chunk in chunks:
@@ -217,7 +217,7 @@ def deserialize_chunks(serialized: list[Any]) -> Iterator[ChatGenerationChunk]:
 
 
 def joined_if_secret(serialized: list[Any], hide: Callable[[Any], Any], around: Any) -> list[Any]:
-    """A secret that is spread over chunks can only be masked once they are one."""
+    """Join the chunks into one if they hold a secret, which could not be masked in pieces."""
     whole = merge_chat_generation_chunks(list(deserialize_chunks(serialized)))
     joined = serialize_chunks([whole] if whole else [])
     return serialized if hide([joined, around])[0] == joined else joined

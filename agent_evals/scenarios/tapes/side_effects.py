@@ -50,7 +50,7 @@ def watch_state(tool: Call, note: Note) -> None:
 
 
 class StoreWatcher:
-    """Tells which tool calls put what into their graph's store. A deletion is a put of None."""
+    """Reports what each tool call puts into its graph's store. A deletion is a put of None."""
 
     def __init__(self) -> None:
         self._watched: dict[Call, tuple[Any, Note]] = {}

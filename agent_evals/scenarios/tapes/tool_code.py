@@ -1,4 +1,4 @@
-"""A digest of a tool's code, by which a tape notices that the code has changed.
+"""Hash a tool's code, so that a tape notices when the code has changed.
 
 It covers the tool's function, the statements of its file that set the names which it uses, and the
 whole of the project's files that these import. So a prompt beside the tool may change.
@@ -30,7 +30,7 @@ class ToolCode:
         self._digests: dict[tuple[str, CodeType], str] = {}
 
     def digest(self, functions: list[Any]) -> str:
-        """Those of the functions that come from a library do not count."""
+        """Return a hash of the functions' code, leaving out those that come from a library."""
         plain = (inspect.unwrap(getattr(each, "func", each)) for each in functions if each)
         routines = (each if inspect.isroutine(each) else each.__call__ for each in plain)
         in_python = [each for each in routines if hasattr(each, "__code__")]
@@ -46,7 +46,7 @@ class ToolCode:
 
 
 def _used_by(code: CodeType, *, is_in_script: bool) -> list[Any]:
-    """A function's syntax tree, and the top-level statements that it depends on."""
+    """Return a function's syntax tree, and the top-level statements that it depends on."""
     statements, used = _parsed(_source(code.co_filename))[0].body, list[Any]()
     for statement in statements:
         for node in ast.walk(statement):
@@ -69,7 +69,7 @@ def _names_read(node: ast.AST) -> set[str]:
 
 
 def _names_set(statement: ast.stmt) -> set[str]:
-    """The module's names that a statement binds or may change."""
+    """Return the module's names that a statement binds or may change."""
     own_name = getattr(statement, "name", None)  # of a function or a class, whose names are local
     decorators = [getattr(each, "func", each) for each in getattr(statement, "decorator_list", ())]
     names = {own_name or ""}
@@ -96,7 +96,7 @@ def _names_set(statement: ast.stmt) -> set[str]:
 
 
 def _imported(importer: str, imports: _Imports) -> list[str]:
-    """The digests of the project's files that these imports load, directly or not."""
+    """Return the digests of the project's files that these imports load, directly or not."""
     digests, waiting = {}, [(importer, imports)]
     for file, its_imports in waiting:  # it grows
         for path in (path for each in its_imports for path in _files_of(*each, file)):
@@ -107,7 +107,7 @@ def _imported(importer: str, imports: _Imports) -> list[str]:
 
 
 def _compiled(code: CodeType) -> Any:
-    """For a function with no source, as one that was typed into a prompt."""
+    """Describe the bytecode of a function that has no source, such as one typed into a REPL."""
     constants = [each for each in code.co_consts if isinstance(each, str | int | float)]
     return [code.co_code.hex(), code.co_names, constants]
 
@@ -119,7 +119,7 @@ def _source(file: str) -> str:
 
 @lru_cache(maxsize=256)
 def _parsed(source: str) -> tuple[ast.Module, str, _Imports]:
-    """The syntax tree of source text, its digest and its imports."""
+    """Return the syntax tree of source text, its digest and its imports."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
@@ -138,7 +138,7 @@ def _imports_in(trees: list[Any]) -> _Imports:
 
 
 def _as_data(node: Any) -> Any:
-    """A syntax tree without the empty fields and texts that versions of Python add."""
+    """Return a syntax tree as data, without the empty parts that differ between Pythons."""
     if isinstance(node, list):
         return [_as_data(item) for item in node]
     if isinstance(node, ast.Constant):
@@ -151,7 +151,7 @@ def _as_data(node: Any) -> Any:
 
 
 def _files_of(name: str, level: int, importer: str) -> Iterator[str]:
-    """The project's files that an import takes names from. Nothing is imported to find them."""
+    """Yield the project's file that an import takes names from, without importing it."""
     parts, folder = name.lstrip(".").split("."), Path(importer).parent
     origin, places = None, [*sys.path, str(folder)]
     if level:
@@ -172,12 +172,12 @@ def _is_projects(file: str) -> bool:
     for folder in (path := Path(file)).parents:
         if folder.name in ("site-packages", "dist-packages"):
             return path.relative_to(folder).parts[0] in _installed_from_source(folder)
-    return is_users_file(file) or (file.startswith("<") and not file.startswith("<serialized"))
+    return is_users_file(file) or (file.startswith("<") and not file.startswith("<frozen"))
 
 
 @cache
 def _installed_from_source(site: Path) -> set[str]:
-    """The top-level packages that came from `pip install .`, as a project's does in CI."""
+    """Return the top-level packages that `pip install .` installed, as it does in CI."""
     marks = [m for m in site.glob("*.dist-info/direct_url.json") if b"dir_info" in m.read_bytes()]
     lines = [line for m in marks for line in linecache.getlines(str(m.with_name("RECORD")))]
     return {line.replace(",", "/").partition("/")[0] for line in lines} - {"agent_evals"}

@@ -18,7 +18,7 @@ from agent_evals.traces.schemas import search
 
 
 class SimulatedUsers(Fixture):
-    """`load` gives the `value` and the `source` digest of a `file.py:name`."""
+    """Gives each case its simulated user. `load` imports a function by `file.py:name`."""
 
     def __init__(self, model: UserModel, load: Callable[[str], Any]) -> None:
         self.model, self._load = model, load

@@ -21,7 +21,7 @@ from agent_evals.runtime.secrets import redacting, remember, settings_of
 
 LINE = record(message=TEXT, done=YES_NO)
 
-# One for each repeat, since a model at temperature 0 answers the same request in the same way.
+# Each repeat gets its own style, since a model at temperature 0 would otherwise say the same.
 _STYLES = (
     "plainly",
     "in as few words as you can",
@@ -33,7 +33,7 @@ _STYLES = (
     "in full sentences",
 )
 
-# Each reads on from "the user's model" in a report, and from "You" in the request for another.
+# Each key completes "the user's model ..." in a report, and "You ..." in the request to retry.
 _FAULTS = {
     "wrote a stop marker into the message": (
         r"#{2,} ?\w+ ?#{2,}|<\|\w+\|>|</s>|[\[<]/?(stop|end|done)[\w ]{0,20}[\]>]"
@@ -69,7 +69,7 @@ _COUNTING = (
 
 
 class UserModel:
-    """The model of a run's users. With `may_replay`, it needs no key until it is asked."""
+    """The model that plays a run's users. With `may_replay`, it needs no key until it is asked."""
 
     def __init__(self, judge: Judge | None, *, may_replay: bool, on_ray: bool) -> None:
         self.judge, self._may_replay, self._on_ray = judge, may_replay, on_ray
@@ -86,7 +86,7 @@ class UserModel:
         return self.judge
 
     def start(self, judge: RunningJudge | None = None) -> RunningJudge:
-        """It has one budget however often it is started, and that of `judge` if it is that one."""
+        """Start the model once for the run. If it is also `judge`, the two share one budget."""
         own = self.require()
         if judge and judge._server is own._server:
             self._running, self._is_the_judge = judge, True
@@ -108,7 +108,7 @@ class UserModel:
 
 
 def _check_for_ray(judge: Judge) -> None:
-    """Each worker asks it by itself, so none of them could keep to a limit on the whole run."""
+    """Refuse a model that Ray's workers cannot build, or a limit that they cannot share."""
     if judge._portable() is None:
         raise UsageError("Ray's workers build the user's model: give its name, not a chat model")
     for limit in ("max_requests", "max_cost", "requests_per_minute"):
@@ -126,7 +126,7 @@ def _as_user_model_message(about_judge: object) -> str:
 
 
 def request_for(judge: Judge, user: User, said: Dialogue, number: int) -> Messages:
-    """All that the model is shown. The turns are quoted in one message, so no role is flipped."""
+    """Build the model's prompt. The turns are quoted in one message, so no role is flipped."""
     style = _STYLES[number % len(_STYLES)]
     brief = [
         ("Your goal", user.goal),
@@ -146,7 +146,7 @@ def request_for(judge: Judge, user: User, said: Dialogue, number: int) -> Messag
 
 
 class ModelPlayer:
-    """The user of one trial. It leaves only once it has seen the answer to its last request."""
+    """Plays one trial's user, who leaves only after the answer to the last request."""
 
     def __init__(self, model: UserModel, user: User, stage: Stage) -> None:
         self.judge, self.user, self.stage = model.start()._for_sample(), user, stage
@@ -199,7 +199,7 @@ class ModelPlayer:
 
 
 def why_unusable(text: str, is_done: bool, user: User, said: Dialogue) -> str | None:
-    """Why this cannot be sent to the agent; None if it can."""
+    """Return why the model's message cannot be sent to the agent, or None if it can."""
     has_spoken = any(message["role"] == "user" for message in said)
     if not text:
         return None if is_done and has_spoken else "gave an empty message"
@@ -226,7 +226,7 @@ def says_goodbye(text: str) -> bool:
 
 
 def only_says_goodbye(text: str) -> bool:
-    """Thanks count too. "OK" and "sure" do not, since they may be consent."""
+    """Return whether the text is only a goodbye or thanks. "OK" is not, as it may be consent."""
     is_parting = says_goodbye(text) or "thank" in text.lower()
     has_consent = re.search(r"\b(ok|okay|sure|of course|certainly)\b", text, re.IGNORECASE)
     return is_parting and not has_consent and is_courtesy(_GOODBYE.sub("", text))
@@ -237,7 +237,7 @@ def _words(text: str) -> str:
 
 
 def invented_value(text: str, known: str) -> str | None:
-    """The first id, number or email address in `text` that `known` lacks in any spelling."""
+    """Return the first id, number or email address in `text` that is not in `known`."""
     known = known.lower().replace("\\n", " ")
     numbers = {Decimal(number.replace(",", "")) for number in _NUMBER.findall(known)}
     numbers |= {

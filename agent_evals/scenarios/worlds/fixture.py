@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from agent_evals.adapters.live.recorder import Recorder
 
 LARGEST_WATCHED = 1_000_000  # bytes of JSON
-_READ_SECONDS = 2  # seconds, for which the agent waits
+_READ_SECONDS = 2  # the agent waits while the world is read
 
 
 class NoWorld(Fixture):
-    """Refuses what only a world can use."""
+    """The fixture of a run without a world. It refuses cases and metrics that need one."""
 
     def __init__(self, checks: Sequence[FinalState], ignored: Sequence[str]) -> None:
         if any(check.reference for check in checks):
@@ -189,6 +189,8 @@ async def _hand_over(world: World, stage: Stage) -> None:
 
 
 class ChangeTracker:
+    """Finds the call behind each change, by reading the world whenever no tool is running."""
+
     def __init__(self, world: OpenWorld, before: Snapshot, recorder: "Recorder") -> None:
         self._world, self._latest, self._tools = world, before, recorder.events.tools
         self._ended: list[ToolEvent] = []  # since the latest reading
@@ -217,7 +219,7 @@ class ChangeTracker:
         self._latest, self._ended = state, []
 
     def mark(self, trace: Trace) -> None:
-        """A value has the call that changed it last. A row or list has one only if no other did."""
+        """Attribute each change to the last call behind it, or for a row or list, the only one."""
         for change in trace.changes:
             groups = [calls for keys, calls in self._seen if paths_overlap(keys, change.steps)]
             if not isinstance(change.after, dict | list):

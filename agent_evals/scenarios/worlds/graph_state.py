@@ -132,7 +132,7 @@ async def _items(store: Store, namespaces: Collection[str]) -> dict[str, dict[st
 
 
 def _store_snapshot(items: dict[str, dict[str, Any]], expected: dict[str, Any]) -> Snapshot:
-    """A namespace without items is both absent and empty, whichever the case asks about."""
+    """Snapshot the store. A namespace with no items is absent or empty, as the case expects."""
     there: dict[str, Any] = {
         name: {} for name, wanted in expected.items() if not matcher(wanted)[0]
     }

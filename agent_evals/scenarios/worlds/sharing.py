@@ -1,4 +1,4 @@
-"""Trials take turns at what they share, also across the processes of one machine."""
+"""Let trials take turns at a shared world or store, also across processes on one machine."""
 
 import asyncio
 import threading

@@ -27,7 +27,7 @@ _NUMBER_AS_TEXT = re.compile(rb'"-?\d[\d.E+-]*"(?!:)')
 
 
 def _to_json(value: Any) -> bytes:
-    """pydantic writes a Decimal as text, so only a value with such a text is searched for one."""
+    """Serialize a value, writing a Decimal as a number where pydantic would write a text."""
     written = _SERIALIZER.to_json(value, fallback=_convert_database_type)
     if not _NUMBER_AS_TEXT.search(written):
         return written
@@ -58,7 +58,7 @@ def _convert_database_type(value: Any) -> Any:
 
 
 def snapshot(value: Any, levels: int = _LEVELS) -> Snapshot:
-    """Raises for a value that has no JSON form, since a change to it could not be seen."""
+    """Copy a value for comparison. Raises for one with no JSON form, whose changes are unseen."""
     if levels and isinstance(value, Mapping):
         inner = (
             map(_to_json, value.values())
@@ -75,7 +75,7 @@ def snapshot(value: Any, levels: int = _LEVELS) -> Snapshot:
 
 
 def parse_top_level(state: Any) -> Any:
-    """With its outermost mapping or list, if it has one, as a Python object."""
+    """Parse the outermost mapping or list of a snapshot, if it is still JSON text."""
     is_closed = isinstance(state, bytes) and state.startswith((b"{", b"["))
     return snapshot(from_json(state), 1) if is_closed else state
 
@@ -89,7 +89,7 @@ def value_of(state: Any) -> Any:
 
 
 def is_larger(state: Snapshot, limit: int) -> bool:
-    """Whether it holds more than `limit` bytes of JSON."""
+    """Return whether the snapshot holds more than `limit` bytes of JSON."""
     waiting = [state]
     while waiting and limit >= 0:
         item = waiting.pop()
@@ -102,7 +102,7 @@ def is_larger(state: Snapshot, limit: int) -> bool:
 def changes_between(
     before: Any, after: Any, whole: Collection[Keys] = (), keys: Keys = ()
 ) -> Iterator[Change]:
-    """No list is trimmed at or below one of `whole`."""
+    """Yield the changes. A long list shows only its changed items, unless it is in `whole`."""
     before, after = parse_top_level(before), parse_top_level(after)
     if isinstance(before, dict) and isinstance(after, dict):
         differing = [key for key, item in after.items() if before.get(key) != item]
@@ -125,7 +125,7 @@ def changes_between(
 
 
 def _without_shared(before: list[Any], after: list[Any]) -> tuple[list[Any], list[Any], bool]:
-    """The items that only one list has, and whether any other has moved."""
+    """Return the items that only one of the lists has, and whether any other item moved."""
     both = min(len(before), len(after))
     places = [place for place in range(both) if before[place] != after[place]]
     old, new = (Counter([*(side[p] for p in places), *side[both:]]) for side in (before, after))
@@ -142,7 +142,7 @@ def meets_expectation(expected: dict[str, Any], state: Snapshot, comparer: Compa
 
 
 def _value_at(keys: Keys, wanted: Any, state: Any) -> Found:
-    """What is at `keys`, or where the way to it ends."""
+    """Return the value at `keys`, or at the last of them that could be followed."""
     depth, state = 0, parse_top_level(state)
     while depth < len(keys) and isinstance(state, dict):
         depth, state = depth + 1, parse_top_level(state.get(keys[depth], ABSENT))

@@ -1,4 +1,4 @@
-"""A trial's own copy of a SQLite file."""
+"""Give a trial its own copy of a SQLite database."""
 
 import re
 import sqlite3
@@ -27,7 +27,7 @@ class SQLiteCopy:
     as_lists: Collection[str] = ()
 
     def read(self) -> dict[str, Any]:
-        """What is committed, as table -> primary key -> row. A key's columns are joined by `/`."""
+        """Return the committed rows as `{table: {key: row}}`. A key's columns are joined by `/`."""
         with closing(sqlite3.connect(self.path)) as db:
             db.execute("BEGIN")  # all tables as of one moment
             return {table: _rows(db, table, table in self.as_lists) for table in _tables(db)}
@@ -84,7 +84,7 @@ def _tables(db: sqlite3.Connection) -> list[str]:
 
 
 def _can_read(db: sqlite3.Connection, table: str) -> bool:
-    """An extension's virtual table cannot be read here. Its shadow tables show its changes."""
+    """Return False for a virtual table of an extension. Its shadow tables show its changes."""
     try:
         db.execute(f"SELECT * FROM {_quoted(table)} LIMIT 0")
     except sqlite3.OperationalError as error:

@@ -1,4 +1,4 @@
-"""`World`, and the life of one: entered, read, and closed however its trial ends."""
+"""The `World` class, and how one is opened, read and closed however its trial ends."""
 
 import asyncio
 import contextvars
@@ -62,7 +62,7 @@ class OpenWorld:
     timeout: float | None
 
     def read_soon(self) -> Future[Any]:
-        """Gives a snapshot, or an awaitable of the data if `read` is async."""
+        """Start to read the world. The result is a snapshot, or an awaitable if `read` is async."""
 
         def take() -> Any:
             data = self.world.read()
@@ -112,7 +112,7 @@ def _snapshot(data: Any) -> Snapshot:
 
 @asynccontextmanager
 async def stage_step(what: str, timeout: float | None) -> AsyncIterator[None]:
-    """Work for the stage: if it fails or hangs, the case is left unscored."""
+    """Run a step of set-up or clean-up. If it fails or times out, the trial is unscored."""
     limit = asyncio.timeout(timeout)
     try:
         async with limit:
@@ -132,7 +132,7 @@ def _fault(what: str, error: BaseException) -> StageFault:
 async def open_world(
     function: Callable[[Case], Any], case: Case, timeout: float | None
 ) -> AsyncIterator[OpenWorld]:
-    """A task of its own holds the world, so that cancelling the trial cannot cut closing short."""
+    """Open a world in a task of its own, so that it is closed even if the trial is cancelled."""
     jobs, released, context = Jobs(), asyncio.Event(), contextvars.copy_context()
     entered: asyncio.Future[World] = asyncio.get_running_loop().create_future()
 
@@ -171,7 +171,7 @@ async def open_world(
 
 @contextmanager
 def _called(function: Callable[[Case], Any], case: Case) -> Iterator[Any]:
-    """All that is sync in a world function runs on one thread."""
+    """Call a world function and enter its context manager, so that both run on one thread."""
     made = function(case)
     with made if isinstance(made, AbstractContextManager) else nullcontext(made) as value:
         yield value
