@@ -65,6 +65,8 @@ def format_date(value: date | time | timedelta, code: str, epoch: datetime) -> s
     """Format a date, a time of day or a duration. `epoch` is the workbook's day zero."""
     if isinstance(value, time):
         value = datetime.combine(epoch, value) - epoch
+    elif isinstance(value, date) and epoch.year < 1900 and str(value) < "1900-03":
+        epoch += timedelta(days=1)  # Excel counts a 29 February 1900 that never was
     elapsed = value if isinstance(value, timedelta) else datetime.fromisoformat(str(value)) - epoch
     tokens, _ = _section_for(elapsed.total_seconds() / 86_400, code)
     decimals = tokens.count("0")  # of a second
