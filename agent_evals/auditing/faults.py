@@ -30,10 +30,9 @@ from agent_evals.runner.planning.outline import example_of
 from agent_evals.traces.dialogue import question_of
 from agent_evals.traces.schemas import Schema
 
-CALLS_PER_TOOL = 200
-
 Keys = tuple[str | int, ...]
 
+CALLS_PER_TOOL = 200
 TRIES = 20  # to find an answer that is about something else
 
 # Not the number of an item in a list, which can change without harm.

@@ -263,7 +263,7 @@ def _ngrams(text: str) -> set[tuple[str, ...]]:
 
 
 def _in_keywords(complaint: Result, anonymizer: Anonymizer) -> Lesson | None:
-    """With no model to reword it, keep only the gist of the feedback, and none of the question."""
+    """Return a lesson with only the feedback's keywords, for use when there is no judge."""
     feedback = anonymizer.apply(Lesson(text=f"- {complaint.scores[FEEDBACK].reason}")).text
     content = (word for word in words(PLACEHOLDER.sub(" ", feedback).casefold()) if term(word))
     if not (keywords := list(content)[:MOST_KEYWORDS]):

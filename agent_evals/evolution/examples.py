@@ -65,16 +65,12 @@ class Templates:
                         _template_of(_data_of(shown.replies[0], facts), facts)
                     )
         self._requests = {
-            place: all_templates[0]
-            for place, all_templates in requests.items()
-            if len(all_templates) == len(seen) > 1
-            and isinstance(all_templates[0], Blank)
-            and len(set(all_templates)) == 1
+            place: found[0]
+            for place, found in requests.items()
+            if len(found) == len(seen) > 1 and isinstance(found[0], Blank) and len(set(found)) == 1
         }
         self._replies = {
-            key: template
-            for key, all_templates in replies.items()
-            if (template := _most_common(all_templates))
+            key: template for key, found in replies.items() if (template := _most_common(found))
         }
         # A model that was offered tools, and never called one, would have done so natively.
         if len(requests) == 1 and any(result.trace.tools for result in seen):
@@ -175,13 +171,13 @@ def _template_of(value: Any, facts: Facts, key: str = "") -> Template:
     return value
 
 
-def _most_common(all_templates: list[Template]) -> Template | None:
+def _most_common(templates: list[Template]) -> Template | None:
     """Return the template that most replies share. Those with free text all differ."""
-    by_text = {repr(template): template for template in all_templates}
-    ((text, times),) = Counter(map(repr, all_templates)).most_common(1)
+    by_text = {repr(template): template for template in templates}
+    ((text, times),) = Counter(map(repr, templates)).most_common(1)
     return (
         by_text[text]
-        if times > max(len(all_templates) / 2, 1) and any(_blanks(by_text[text]))
+        if times > max(len(templates) / 2, 1) and any(_blanks(by_text[text]))
         else None
     )
 
