@@ -28,7 +28,7 @@ class Rejected(Exception):
 
 
 async def ask(model: RunningJudge, prompt: str, data: Any, schema: Mapping[str, Any]) -> Any:
-    system = f"{model.prompts['generator']}\n\n{model.prompts[prompt]}"
+    system = f"{model.prompts['writer']}\n\n{model.prompts[prompt]}"
     messages = [
         {"role": "system", "content": system},
         {"role": "user", "content": json.dumps(data, ensure_ascii=False)},
