@@ -4,15 +4,15 @@ import json
 import re
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from agent_evals.adapters.inspection import STEP_LIMIT
 from agent_evals.cli.output import say
 from agent_evals.core.errors import UsageError, describe, unknown
-from agent_evals.core.values import compact
-from agent_evals.runner.planning.outline import Outline
+
+if TYPE_CHECKING:
+    from agent_evals.runner.planning.outline import Outline
 
 SUITE, CASES, TOOL_CASES = "suite.yaml", "cases.jsonl", "tool_cases.jsonl"
 
@@ -155,8 +155,10 @@ _LOOK_UP_WORDS = frozenset(
 _JOINING_WORDS = frozenset({"and", "or", "then"})  # as in get_or_create_user
 
 
-def agent_lines(agent: dict[str, str], outline: Outline) -> str:
+def agent_lines(agent: dict[str, str], outline: "Outline") -> str:
     """Return the YAML value of `agent:`."""
+    from agent_evals.adapters.inspection import STEP_LIMIT
+
     if list(agent) == ["path"] and not (outline.context or outline.optional_context):
         return f" {_scalar(agent['path'])}"
     lines = [f"{key}: {_scalar(value)}" for key, value in agent.items()]
@@ -172,7 +174,7 @@ def agent_lines(agent: dict[str, str], outline: Outline) -> str:
     return "".join(f"\n  {line}" for line in lines)
 
 
-def likely_read_only(outline: Outline) -> list[str]:
+def likely_read_only(outline: "Outline") -> list[str]:
     """Return the tools that declare that they only read, or whose names start that way."""
 
     def sounds_like_a_look_up(name: str) -> bool:
@@ -193,7 +195,7 @@ def _scalar(text: str) -> str:
     return text if is_plain and text.lower() not in ("true", "false", "null") else json.dumps(text)
 
 
-def first_cases(outline: Outline) -> list[dict[str, Any]]:
+def first_cases(outline: "Outline") -> list[dict[str, Any]]:
     """Return cases that ask for no action, so that any working agent passes them."""
     if outline.slot is None:
         return [{"id": "example", "input": outline.inputs, "expected": ANSWERS}]
@@ -207,8 +209,10 @@ def first_cases(outline: Outline) -> list[dict[str, Any]]:
     return cases
 
 
-def tool_cases(outline: Outline) -> list[dict[str, Any]]:
+def tool_cases(outline: "Outline") -> list[dict[str, Any]]:
     """Return a draft case for each tool. Running them makes the agent use its real tools."""
+    from agent_evals.core.values import compact
+
     return [
         {
             "id": f"tool-{name}",
@@ -221,7 +225,7 @@ def tool_cases(outline: Outline) -> list[dict[str, Any]]:
     ]
 
 
-def _input_for(text: str, outline: Outline) -> Any:
+def _input_for(text: str, outline: "Outline") -> Any:
     slot = outline.slot
     if not (outline.inputs and slot and slot.key):
         return text
