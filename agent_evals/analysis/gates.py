@@ -208,6 +208,9 @@ def default_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterato
     if not tally.is_filtered:
         for name in _metrics_that_never_scored(tally):
             yield GateResult(name=name, verdict="inconclusive", reason="it scored no case at all")
+        for tool in sorted(tally.never_failed):
+            reason = "its failure was never injected, as no call reached that mock"
+            yield GateResult(name=f"mocks.{tool}", verdict="inconclusive", reason=reason)
 
 
 def under_default_pass_rate(tally: Tally, baseline: Tally | None) -> dict[str, Values]:

@@ -118,6 +118,7 @@ class Tally:
     broke_prohibition: set[str] = field(default_factory=set)  # case ids, as in the next two
     unchecked_prohibition: set[str] = field(default_factory=set)
     replay_misses: set[str] = field(default_factory=set)
+    never_failed: set[str] = field(default_factory=set)  # tools that the suite's mocks should fail
     usage: Usage = field(default_factory=Usage)
     judge: JudgeUsage | None = None
     user: JudgeUsage | None = None
@@ -152,6 +153,9 @@ class Tally:
                 self.scored_dimensions.update(
                     (name, d) for d in due if parts[d]["score"] is not None
                 )
+        if self.never_failed:
+            calls = result.trace.tool_calls
+            self.never_failed -= {c.name for c in calls if c.stand_in == "mock" and c.failed}
         self.done += 1
         for warning in result.trace.warnings:
             self.warnings[warning] += 1

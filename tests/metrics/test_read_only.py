@@ -54,6 +54,15 @@ def test_an_extra_write_is_not(metric):
     assert verdict(case, [metric], read_only=["get_*"]) == "fail"
 
 
+def test_a_scripted_user_makes_no_look_up_optional():
+    case = {"input": "Refund", "user": {"replies": [{"say": "A1"}]}}
+    case["expected"] = {"tool_calls": [LOOK, REFUND]}
+    agent = react(speaker("Which order?", REFUND, "Done."), [refund])
+    result = result_of(agent, case, read_only=["get_*"])
+    assert result.verdict == "fail"
+    assert "get_order" in result.scores["tool_correctness"].reason
+
+
 @pytest.mark.parametrize("due", [[LOOK], [LOOK, REFUND]], ids=str)
 @pytest.mark.parametrize("made", [[], [SEARCH], [LOOK | {"args": {"order": "B2"}}]], ids=str)
 def test_an_expected_look_up_is_required(made, due):

@@ -40,8 +40,10 @@ def is_plain_handoff(call: ToolCall, expected_tools: Collection[str]) -> bool:
 
 
 def _is_open_conversation(case: Case, trace: Trace) -> bool:
-    """Return whether the user's messages depend on the replies: simulated, or from a log."""
-    return case.user is not None or (not case.turns and trace.turn_count() > 1)
+    """Return whether the case's author cannot know what the user says: a model, or a log's."""
+    if case.user:
+        return case.user.is_played_by_model
+    return not case.turns and trace.turn_count() > 1
 
 
 def _user_gave_arguments(call: ExpectedCall, trace: Trace) -> bool:

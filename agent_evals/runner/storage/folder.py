@@ -178,6 +178,5 @@ class FolderWriter:
             raise self._cannot_write(error) from None
 
     def _cannot_write(self, error: OSError) -> UsageError:
-        return UsageError(
-            f"cannot write the run to {self.path}: {error.strerror}; the run can be resumed"
-        )
+        hint = "; the run can be resumed" if self.path.is_dir() else ""
+        return UsageError(f"cannot write the run to {self.path}: {error.strerror}{hint}")

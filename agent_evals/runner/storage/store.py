@@ -124,6 +124,10 @@ class Header(BaseModel):
     def tally(self) -> Tally:
         tally = Tally(self.metrics, self.planned, is_shard=self.shard is not None)
         tally.is_filtered = bool(self.filtered)
+        for tool, mocks in (self.suite.get("mocks") or {}).items():
+            # A mock that is only there for safety has no limit on its uses.
+            if any(mock.get("raises") and mock.get("times") for mock in mocks):
+                tally.never_failed.add(tool)
         if self.suite.get("repeats") == "auto":
             tally.max_repeats = self.suite["max_repeats"] or DEFAULT_MAX_REPEATS
         return tally

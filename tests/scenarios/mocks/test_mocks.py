@@ -287,6 +287,19 @@ def test_a_safety_mock_that_is_not_needed_costs_nothing(refund, of_case, of_suit
     assert (run.summary.verdict, run.summary.warnings) == ("pass", [])
 
 
+@pytest.mark.parametrize(("calls", "verdict"), [([], "inconclusive"), (["A1", "A1"], "pass")])
+def test_a_failure_that_the_suite_injects_must_be_reached_in_some_trial(refund, calls, verdict):
+    def agent(text):
+        for order in calls if text == "Go" else ():
+            with suppress(Exception):
+                refund.invoke(order)
+        return "Done."
+
+    cases = [{"input": text, "expected": DONE} for text in ("Hi", "Go")]
+    run = evaluate(agent, cases, mocks={"refund": [{**DOWN, "times": 1}, {"returns": "ok"}]})
+    assert (run.summary.verdict, run.summary.passed) == (verdict, 2)
+
+
 def test_a_misspelt_mock_does_not_let_the_tool_of_a_function_run(refund, ran):
     result = result_of(lambda text: refund.invoke("A1"), CASE, mocks={"refnud": {"returns": ""}})
     assert (result.verdict, ran) == ("unscored", [])
