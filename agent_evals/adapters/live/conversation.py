@@ -86,7 +86,7 @@ def _giving_up(reply: Reply, events: Events, turn: int) -> Ending:
     """Return the ending of an agent that may have caught a fault and apologised for it."""
     models = [model for model in events.models if model.turn == turn]
     answer, last = reply.answer or "", max(models, key=lambda m: m.end or 0, default=None)
-    if any(_wrote(model, answer) for model in models):
+    if any(_wrote(model, answer) for model in reversed(models)):
         return Ending()
     for status, words in _APOLOGIES.items():
         if words.match(answer):

@@ -21,6 +21,7 @@ from agent_evals.adapters.interception.background import carried
 from agent_evals.adapters.live.additions import as_written
 from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.updates import (
+    SCALARS,
     all_results,
     closing_results,
     is_handoff,
@@ -219,6 +220,8 @@ class Recorder(BaseCallbackHandler):
     def _note_update(self, node: NodeEvent, update: Any) -> None:
         node.update = snapshot(update)
         for _, value in node.update:
+            if type(value) in SCALARS:
+                continue
             self._note_written(value, node)
             self._note_results(latest_results(value), value, node)
             self._note_parsed(value)

@@ -16,9 +16,15 @@ from agent_evals.traces.content import ToolResult, marks_handoff, result_text
 from agent_evals.traces.events import Events, NodeEvent
 
 
+# Most values are of these types, and a test against one of pydantic's classes is slow.
+SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
 def writes(update: Any) -> Iterator[tuple[str, Any]]:
     """Yield the (key, value) pairs of an update. A bare value has the key ''."""
-    if isinstance(update, Command):
+    if type(update) is dict and "role" not in update:
+        yield from update.items()
+    elif isinstance(update, Command):
         yield from writes(dict(update.update or ()) if _is_pairs(update.update) else update.update)
     elif isinstance(update, Mapping) and "role" not in update:
         yield from update.items()
@@ -60,7 +66,7 @@ def snapshot(update: Any) -> list[tuple[str, Any]]:
 def requests_in(value: Any) -> Iterator[Any]:
     """Yield the tool requests of a message or a list of them."""
     for item in value if isinstance(value, list | tuple) else [value]:
-        if isinstance(item, AIMessage):
+        if AIMessage in type(item).__mro__:
             yield from item.tool_calls
         elif isinstance(item, dict) and item.get("role", item.get("type")) in ("assistant", "ai"):
             yield from (call for call in item.get("tool_calls") or () if isinstance(call, dict))
@@ -90,7 +96,7 @@ def closing_results(value: Any) -> list[ToolResult]:
     """Return the tool messages at the end of a list. Earlier ones are history."""
     results = []
     for item in reversed(value if isinstance(value, list | tuple) else [value]):
-        fields = vars(item) if isinstance(item, ToolMessage) else item
+        fields = vars(item) if ToolMessage in type(item).__mro__ else item
         if not (isinstance(fields, dict) and "tool_call_id" in fields):
             break
         results.append(
@@ -110,6 +116,8 @@ def mark_effects(events: Events) -> None:
     tasks: dict[str, set[str]] = defaultdict(set)
     for node in events.nodes:
         tasks[node.full_name].add(node.namespace)
+    if all(len(namespaces) == 1 for namespaces in tasks.values()):
+        return
     containers = {node.task for node in events.nodes}
     work = _work(events)
     for node in {node.namespace: node for node in events.nodes}.values():
@@ -138,14 +146,20 @@ def _effect(node: NodeEvent, work: list[Any]) -> str:
 
 
 def _essence(value: Any) -> Any:
-    """Leave out message ids, and history that a node merely hands on."""
-    if isinstance(value, BaseMessage):
-        calls = [(call["name"], call["args"]) for call in getattr(value, "tool_calls", ())]
-        return [value.type, value.content, calls]
-    if isinstance(value, list | tuple):
-        if value and isinstance(value[-1], BaseMessage):
-            return [result.text for result in closing_results(value)] or _essence(value[-1])
-        return [_essence(item) for item in value]
+    """Return a value without message ids, or the history that a node merely hands on."""
+    if type(value) in SCALARS:
+        return value
     if isinstance(value, dict):
         return {key: _essence(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        if value and _is_message(value[-1]):
+            return [result.text for result in closing_results(value)] or _essence(value[-1])
+        return [_essence(item) for item in value]
+    if _is_message(value):
+        calls = [(call["name"], call["args"]) for call in vars(value).get("tool_calls", ())]
+        return [value.type, value.content, calls]
     return value
+
+
+def _is_message(value: Any) -> bool:
+    return BaseMessage in type(value).__mro__
