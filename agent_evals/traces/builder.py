@@ -34,7 +34,8 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
         messages=[message for _, message in placed],
         tool_calls=[call.request for call in run.calls],
     )
-    trace.tools.update(run.schemas)
+    if run.schemas:
+        trace.tools.update(run.schemas)
     if events.read_only or events.tools:
         trace.read_only = [
             *events.read_only,
@@ -48,9 +49,9 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
         trace.nodes = [visit.node for visit in trace.visits]
     if events.pauses:
         trace.interrupts = [pause.interrupt for pause in events.pauses]
-    add_passages(trace, events, run.calls, rules)
-    events.gaps.sort(key=attrgetter("start"))
-    for event in events.gaps:
+    if events.retrievals or events.watched or events.nodes:
+        add_passages(trace, events, run.calls, rules)
+    for event in sorted(events.gaps, key=attrgetter("start")) if events.gaps else ():
         gap, turn = event.gap, None if event.of_run else event.turn
         trace.note_gap(gap.reason, *_hidden_by(gap, rules), turn=turn, tool=gap.tool)
     return trace

@@ -6,6 +6,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, get_args
 
+from pydantic import TypeAdapter
+
 from agent_evals.core.errors import ERROR_PATTERN, unknown
 from agent_evals.core.gaps import Gap, Part
 from agent_evals.core.trace import CallStatus, ToolCall
@@ -31,6 +33,8 @@ from agent_evals.traces.events import (
 )
 from agent_evals.traces.matching import Call, Match, match_calls, unmatched_result_gap
 from agent_evals.traces.schemas import Schema, misfits, search, tool_schemas
+
+_TOOL_CALLS = TypeAdapter(list[ToolCall])
 
 
 @dataclass(frozen=True)
@@ -252,6 +256,13 @@ class RunCalls:
 
     def _add_listed(self, listed: CallListEvent) -> None:
         """Add the listed calls that no other event shows. Raises ValueError for a broken one."""
+        if not self.calls and all(map(is_bare_call, listed.calls)):  # the usual case, made at once
+            rows = [
+                {**raw, "status": "unknown", "step": step, "turn": listed.turn}
+                for step, raw in enumerate(listed.calls)
+            ]
+            self.calls = [Call(made, listed.start) for made in _TOOL_CALLS.validate_python(rows)]
+            return
         known = [c.request for c in self.calls if listed.of_run or c.request.turn == listed.turn]
         for raw in listed.calls:
             if known and (same := _repeated_call(read_call(raw), known, by_args=listed.of_run)):
@@ -264,8 +275,7 @@ class RunCalls:
     def _read_listed(self, raw: dict[str, Any], listed: CallListEvent) -> ToolCall:
         step, turn = len(self.calls), listed.turn  # its step, if the run has only listed calls
         if is_bare_call(raw):
-            name, args = raw["name"], raw["args"]
-            return ToolCall(name=name, args=args, status="unknown", step=step, turn=turn)
+            return ToolCall(**raw, status="unknown", step=step, turn=turn)
         request, status = read_call(raw, step, turn), listed_status(raw)
         for gap in unread.in_call(raw):
             self.events.add_gap(gap, listed.turn, listed.start)
@@ -281,10 +291,8 @@ class RunCalls:
 
 def is_bare_call(raw: dict[str, Any]) -> bool:
     """Return whether a listed call is just a name and plain arguments, as most are."""
-    if type(raw) is not dict or len(raw) != 2:
-        return False
-    name = raw.get("name")
-    return type(name) is str and bool(name) and is_flat(raw.get("args"))
+    name = type(raw) is dict and len(raw) == 2 and raw.get("name")
+    return type(name) is str and name != "" and is_flat(raw.get("args"))
 
 
 def listed_status(raw: dict[str, Any]) -> CallStatus | None:

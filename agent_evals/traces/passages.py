@@ -24,8 +24,6 @@ _VERDICT = re.compile(r"\W*(yes|no|true|false|(not |ir)?relevant|pass|fail|[\d.]
 
 def add_passages(trace: Trace, events: Events, calls: list[Call], rules: ResultRules) -> None:
     """Add the passages of each turn to a trace that has its answers."""
-    if not (events.retrievals or events.watched or events.nodes):
-        return
     known: set[tuple[int, str]] = set()
 
     def add(turn: int, searches: list[Sequence[str]], replies: list[ModelEvent]) -> None:

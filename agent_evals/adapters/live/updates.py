@@ -15,7 +15,6 @@ from agent_evals.core.values import digest
 from agent_evals.traces.content import ToolResult, marks_handoff, result_text
 from agent_evals.traces.events import Events, NodeEvent
 
-
 # Most values are of these types, and a test against one of pydantic's classes is slow.
 SCALARS = frozenset({str, int, float, bool, type(None)})
 
