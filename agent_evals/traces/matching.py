@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from math import inf
+from operator import attrgetter
 from typing import Any
 
 from agent_evals.core.gaps import Gap
@@ -88,30 +89,39 @@ class _Matcher:
     def _match_repeated(self, event: ResultsEvent) -> list[Match]:
         """A state or a prompt also holds older results, so its last answers the latest call."""
         matches: list[Match] = []
-        taken: set[Call] = set()
+        pools: dict[str | None, list[Call]] = {}
         left = list(event.results)
         while left:
             result = left.pop()
             # LangChain copies a request's id to its result. Other sources may leave either out.
-            pool = self.by_id.get(result.call_id or None, []) if self.watched else self.calls
-            earlier = [call for call in pool if self._was_asked_before(call, event)]
-            free = [call for call in earlier if call not in taken]
-            if len(free) > 1:
-                free.sort(key=lambda call: _likelihood(call, event))
-            if twins := _asking_for(result, free):
-                taken.add(call := twins[-1])
+            key = result.call_id or None if self.watched else None
+            if is_first := key not in pools:
+                pools[key] = self._asked_before(
+                    event, self.by_id[key] if self.watched else self.calls
+                )
+            if twins := _asking_for(result, pools[key]):
+                pools[key].remove(call := twins[-1])
                 # A lone message with an id that calls share says nothing of which one it answers.
-                if sum(_may_answer(other, call.request) for other in left) >= len(twins) - 1:
+                if len(twins) == 1 or _count_answers(left, call.request) >= len(twins) - 1:
                     _answer(call, result, event)
                 matches.append((event, result, call))
-            elif not (self.watched and earlier):
+            elif not self.watched or (is_first and not pools[key]):
                 matches.append((event, result, None))
         return matches[::-1]
 
-    def _was_asked_before(self, call: Call, event: ResultsEvent) -> bool:
-        """A model's span may end after its tools have run, but its prompt holds no answer to it."""
-        had_begun = call.reply is not None and call.reply.start < event.start
-        return call.at <= event.start or (had_begun and not self.watched)
+    def _asked_before(self, event: ResultsEvent, calls: list[Call]) -> list[Call]:
+        """Return those that a state or a prompt may be answering, with the likeliest last."""
+        at = event.start
+        if not self.watched:  # a model's span may end after its tools have run
+            begun = [c for c in calls if c.at <= at or (c.reply and c.reply.start < at)]
+            return sorted(begun, key=attrgetter("at"))
+
+        def likelihood(call: Call) -> tuple[bool, tuple[int, bool], int]:
+            is_named = event.reply_id and call.reply and call.reply.message_id == event.reply_id
+            return bool(is_named), _nearness(call, event.task), call.at
+
+        earlier = [call for call in calls if call.at < at]
+        return sorted(earlier, key=likelihood) if len(earlier) > 1 else earlier
 
     def match_run(self, run: ToolEvent, *, exact: bool) -> bool:
         """Make a run an attempt at the call that it fits best. `exact` wants equal arguments."""
@@ -119,9 +129,8 @@ class _Matcher:
         fitting = [call for call in pool or self.by_name[run.name] if self._fits(call, run, exact)]
         if not fitting:
             return False
-        best = max(
-            fitting, key=lambda c: (_nearness(c, run.task), -_due(c, run), c.at, -len(c.runs))
-        )
+        task = run.task
+        best = max(fitting, key=lambda c: (_nearness(c, task), -_due(c, run), c.at, -len(c.runs)))
         best.runs = [*best.runs, run]
         return True
 
@@ -185,6 +194,10 @@ def _may_answer(result: ToolResult, request: ToolCall) -> bool:
     return result.name in (None, "", request.name)
 
 
+def _count_answers(results: list[ToolResult], request: ToolCall) -> int:
+    return sum(_may_answer(result, request) for result in results)
+
+
 def _asking_for(result: ToolResult, calls: list[Call]) -> list[Call]:
     """Return the calls that a result may answer, of the last reply in the list that has any."""
     found: list[Call] = []
@@ -201,12 +214,6 @@ def _asking_for(result: ToolResult, calls: list[Call]) -> list[Call]:
 def _answer(call: Call, result: ToolResult, event: ResultsEvent) -> None:
     if call.result is None:
         call.result, call.result_event = result, event
-
-
-def _likelihood(call: Call, event: ResultsEvent) -> tuple[bool, tuple[int, bool], int]:
-    """Rank the calls that a state or a prompt may be answering."""
-    is_named = bool(event.reply_id and call.reply and call.reply.message_id == event.reply_id)
-    return is_named, _nearness(call, event.task), call.at
 
 
 def _nearness(call: Call, task: str) -> tuple[int, bool]:
