@@ -1,7 +1,7 @@
 """What a suite says about the agent's tools, and how tools are matched with names and globs."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -69,9 +69,9 @@ def with_toolset(metric: Metric, toolset: Toolset) -> Metric:
     return metric._with_toolset(toolset) if isinstance(metric, UsesToolset) else metric
 
 
-def is_listed(tool: str, names: Collection[str]) -> bool:
+def is_listed(tool: str, names: Iterable[str]) -> bool:
     """Return whether one of the names or globs matches the tool."""
-    return bool(names) and any(tool == name or fnmatchcase(tool, name) for name in names)
+    return any(tool == name or fnmatchcase(tool, name) for name in names)
 
 
 def is_glob(name: str) -> bool:

@@ -228,8 +228,9 @@ def run_sync(work: Coroutine[Any, Any, T], *, supervises: bool = False) -> T:
         raise RuntimeError("inside an async agent or metric, use `await aevaluate(...)`")
     future, ended = _start(work, _loop(SUPERVISING if supervises else SHARED))
     try:
-        while not ended.wait(0.2):  # short waits keep Ctrl-C working on Windows
-            pass
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(0.2)  # short waits keep Ctrl-C working on Windows
     except BaseException as interrupt:  # Ctrl-C, or what a handler of SIGTERM raises
         future.cancel()
         ended.wait(CLOSING_SECONDS + 1)

@@ -124,7 +124,10 @@ async def no_mocks(self, stage):
     pass
 
 
-NOT_FOLLOWED = [(background, "_origin", lambda: None), (interceptor, "linger", lambda lease: set())]
+NOT_FOLLOWED = [
+    (background, "_origin", lambda: None),
+    (interceptor, "hold_for_busy_threads", lambda lease: set()),
+]
 
 
 @pytest.mark.lengthy
