@@ -42,6 +42,31 @@ def test_a_wrapper_that_another_library_added_meanwhile_is_kept():
     assert Speaker().say() == "WORD"
 
 
+def test_a_method_that_was_replaced_between_two_leases_is_the_one_patched():
+    class Speaker(Base):
+        pass
+
+    lease = Lease(Patch(Speaker, "say", adding("!")))
+    for word in ("word", "word", "other"):
+        if word == "other":
+            Speaker.say = lambda self: "other"
+        with lease.hold():
+            assert Speaker().say() == f"{word}!"
+        assert Speaker().say() == word
+
+
+def test_a_subclass_of_patch_installs_itself():
+    class Noting(Patch):
+        def install(self):
+            self.around("installed")
+            return lambda: self.around("undone")
+
+    notes = []
+    with Lease(Noting(Base, "say", notes.append)).hold():
+        assert notes == ["installed"]
+    assert notes == ["installed", "undone"]
+
+
 def test_a_module_is_patched_when_it_is_imported_and_is_never_imported_for_it(monkeypatch):
     Path("late_client.py").write_text("def say():\n    return 'word'\n")
     monkeypatch.syspath_prepend(".")

@@ -29,6 +29,25 @@ class Patch(NamedTuple):
     name: str
     around: Callable[..., Any]
 
+    def install(self) -> Callable[[], None] | None:
+        """Return the function that undoes it, or None if the owner is not loaded yet.
+
+        A subclass may override this to patch something other than an attribute.
+        """
+        owner, name, around = self
+        if isinstance(owner, str):
+            module, _, kind = owner.partition(":")
+            owner = sys.modules.get(module)
+            owner = getattr(owner, kind, None) if kind else owner
+        if owner is None or (original := getattr(owner, name, None)) is None:
+            return None
+        if (attribute := _patched.get((owner, name))) is None:
+            attribute = _restored.pop((owner, name), None)
+            if attribute is None or attribute.original is not original:
+                attribute = _Attribute(owner, name, original)
+        attribute.add(around)
+        return partial(attribute.remove, around)
+
 
 class _Attribute:
     """A patched attribute. Its patches may be added and removed in any order."""
@@ -76,7 +95,7 @@ class _Attribute:
 _patched: dict[tuple[Any, str], _Attribute] = {}
 _restored: dict[tuple[Any, str], _Attribute] = {}  # kept, since the next trial needs the same ones
 _users: dict[Patch, int] = {}  # how many held leases have each patch
-_installed: dict[Patch, _Attribute] = {}
+_undo: dict[Patch, Callable[[], None]] = {}
 
 
 class Lease:
@@ -140,29 +159,14 @@ def _use(patches: list[Patch]) -> None:
         _users[patch] = _users.get(patch, 0) + 1
     _install(patches)
     # A new list, since another thread may be going through the old one.
-    if _AfterImport not in sys.meta_path and len(_installed) < len(_users):
+    if _AfterImport not in sys.meta_path and len(_undo) < len(_users):
         sys.meta_path = [_AfterImport, *sys.meta_path]
 
 
 def _install(patches: list[Patch]) -> None:
-    """Install those of the patches whose owners are loaded."""
     for patch in patches:
-        if patch in _installed:
-            continue
-        owner, name, around = patch
-        if isinstance(owner, str):
-            module, _, kind = owner.partition(":")
-            owner = (
-                getattr(sys.modules.get(module), kind, None) if kind else sys.modules.get(module)
-            )
-        if owner is None or (original := getattr(owner, name, None)) is None:
-            continue
-        if (attribute := _patched.get((owner, name))) is None:
-            attribute = _restored.pop((owner, name), None)
-            if attribute is None or attribute.original is not original:
-                attribute = _Attribute(owner, name, original)
-        attribute.add(around)
-        _installed[patch] = attribute
+        if patch not in _undo and (undo := patch.install()):
+            _undo[patch] = undo
 
 
 def _drop(patches: list[Patch]) -> None:
@@ -171,8 +175,8 @@ def _drop(patches: list[Patch]) -> None:
             _users[patch] = users
             continue
         del _users[patch]
-        if attribute := _installed.pop(patch, None):
-            attribute.remove(patch.around)
+        if undo := _undo.pop(patch, None):
+            undo()
     if not _users:
         sys.meta_path = [finder for finder in sys.meta_path if finder is not _AfterImport]
 
