@@ -429,7 +429,7 @@ def test_a_loop_with_a_judge_opens_in_view(page, served, expect, server, observe
 
 
 def test_an_audit_shows_each_miss_with_its_changed_steps_and_its_line(page, show, expect):
-    run = evaluate(None, [paying("a", 5)], ["loop_free"])
+    run = evaluate(None, [paying("a", 5)], ["loop_free"], ignore_expected=["tool_calls"])
     audit(run)
     page.set_viewport_size(NARROW)
     show(run, tab="audit")
