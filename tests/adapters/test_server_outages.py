@@ -149,7 +149,7 @@ def test_events_that_are_not_sent_again_give_no_pass(gateway, seconds):
     ],
 )
 def test_a_server_that_fails_leaves_the_case_unscored_until_it_is_resumed(gateway, refusal):
-    agent, gateway.refuses = {"url": gateway.url, "graph": "waits"}, refusal
+    agent, gateway.refuses = {"url": gateway.url, "graph": "waits", "version": 1}, refusal
     (result,) = evaluate(agent, [waiting(0)], out="run").results
     assert (result.verdict, result.trace.outage) == ("unscored", True)
     gateway.refuses = None
