@@ -55,7 +55,7 @@ def gate(
         bool,
         Option(
             "--allow-inconclusive",
-            help="Let a drop that may be noise pass, with a warning.",
+            help="Let a drop that may be noise pass.",
             rich_help_panel=_REGRESSIONS,
         ),
     ] = False,
