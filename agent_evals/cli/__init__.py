@@ -7,12 +7,10 @@ import traceback
 
 from agent_evals.core.errors import UsageError
 
-BAD_USAGE = 2
-
 
 def main() -> None:
     from agent_evals.cli.app import app
-    from agent_evals.cli.output import keep_streams
+    from agent_evals.cli.output import BAD_USAGE, keep_streams
     from agent_evals.reports.text import visible
 
     for stream in (sys.stdout, sys.stderr):

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from agent_evals.cli import BAD_USAGE
 from agent_evals.cli.flags import AsJson, Command, Group
 from agent_evals.cli.generate import generate, vary
-from agent_evals.cli.output import print_json, say
+from agent_evals.cli.output import BAD_USAGE, print_json, say
 from agent_evals.core.errors import UsageError, unknown
 
 if TYPE_CHECKING:

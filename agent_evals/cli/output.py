@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+BAD_USAGE = 2
 INTERRUPTED = 130
 
 
