@@ -15,7 +15,7 @@ test: .venv/installed
 	$(BIN)/pytest $(QUICK) -m 'not slow and not lengthy'
 
 test-lowest: .venv/lowest/installed
-	.venv/lowest/bin/pytest $(QUICK)
+	.venv/lowest/bin/pytest $(QUICK) -m 'not slow and not lengthy'
 
 test-slow: .venv/extras .venv/server/installed
 	$(BIN)/pytest -q -m 'slow or lengthy' -n 2 --dist loadfile --durations 10

@@ -87,6 +87,7 @@ def test_a_guide_works_as_written(page):
     assert printed, "the guide ran no command"
 
 
+@pytest.mark.lengthy
 def test_the_demo_prints_what_the_readme_shows():
     blocks = BLOCK.findall((ROOT / "README.md").read_text(encoding="utf-8"))
     (shown,) = (body for _, language, body in blocks if language == "text")

@@ -88,6 +88,7 @@ def test_each_listed_suite_runs_once_unless_it_was_left_out(
     assert run_pytest(*arguments).stdout.splitlines()[-1].startswith(outcome)
 
 
+@pytest.mark.lengthy
 def test_a_bad_suite_in_a_hidden_folder_is_a_collection_error(monkeypatch):
     listing(".evals")
     monkeypatch.chdir("app")
@@ -96,6 +97,7 @@ def test_a_bad_suite_in_a_hidden_folder_is_a_collection_error(monkeypatch):
     assert (done.returncode, "there is no file" in done.stdout) == (2, True)
 
 
+@pytest.mark.lengthy
 def test_a_bad_suite_is_a_collection_error():
     suite(more="metrcs: []\n")
     assert "suite.yaml:3: unknown setting" in run_pytest("suite.yaml").stdout

@@ -1,4 +1,4 @@
-"""Every use of a name that LangChain or LangGraph keeps private.
+"""Every use of a name that LangChain or LangGraph keeps private, and of Python's bytecode.
 
 They offer no public way to do these things. tests/adapters/test_private_names.py says which one
 moved.
@@ -6,9 +6,11 @@ moved.
 
 from __future__ import annotations
 
+import dis
 from collections.abc import Callable
 from copy import copy
-from functools import wraps
+from functools import lru_cache, wraps
+from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent_evals.core.errors import UsageError
@@ -106,3 +108,11 @@ def server_runtime(store: Any, context: Any, *, to_run: bool) -> Any:
     if to_run:
         return _ExecutionRuntime(access_context="threads.create_run", store=store, context=context)
     return _ReadRuntime(access_context="assistants.read", store=store)
+
+
+@lru_cache(maxsize=4096)
+def globals_read_by(code: CodeType) -> frozenset[str]:
+    """Return the global names that the code reads. `co_names` holds attribute names as well."""
+    loads = (each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    inner = (globals_read_by(each) for each in code.co_consts if isinstance(each, CodeType))
+    return frozenset(each.argval for each in loads).union(*inner)

@@ -220,6 +220,7 @@ def test_a_request_to_another_api_is_no_model_call(server):
 
 @pytest.mark.parametrize(("late", "verdict"), [(False, "fail"), (True, "unscored")])
 @pytest.mark.parametrize("way", ["thread", "pool", "queue", "task"])
+@pytest.mark.lengthy
 def test_a_tool_that_starts_after_the_answer_passes_no_prohibition(monkeypatch, way, late, verdict):
     monkeypatch.setattr(unfinished, "GRACE_SECONDS", 0.1 if late else 20)
 

@@ -76,6 +76,7 @@ def test_an_endless_agent_stops_at_the_limit_and_keeps_its_calls(run, build):
     assert [call.name for call in trace.tool_calls] == ["weather"] * 3
 
 
+@pytest.mark.lengthy
 def test_the_step_limit_is_200_unless_the_graph_has_one():
     graph = agent({"": OSLO}, [weather])
     assert len(capture(graph, "go").nodes) == 200

@@ -142,6 +142,7 @@ def test_a_doubt_between_two_later_variants_is_settled_too():
     assert found.summary.winner == "good"
 
 
+@pytest.mark.lengthy
 def test_a_drop_that_fixed_repeats_would_fail_is_not_let_through():
     agent = Agent(dict.fromkeys(range(4), "0") | {5: "01111111"})
     run = auto(agent, Agent(), gates=AGAINST | {"allow_inconclusive": True})

@@ -58,6 +58,7 @@ def test_a_suite_of_figures_alone_has_to_say_that_it_wants_no_pass_rate():
     assert unchecked.summary.verdict == "inconclusive"
 
 
+@pytest.mark.lengthy
 def test_the_gate_command_keeps_the_pass_rate_that_the_run_set():
     evaluate(right_below(5), cases(10), ["latency"], gates={"min_pass_rate": 0.5}, out="set")
     evaluate(right_below(5), cases(10), ["latency"], out="unset")

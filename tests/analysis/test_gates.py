@@ -128,6 +128,7 @@ def test_changed_cases_and_metrics_are_reported_and_not_compared():
 @pytest.mark.parametrize(
     ("cases", "drop", "least", "most"), [(50, 0, 0, 0.05), (200, 0.15, 0.9, 1)]
 )
+@pytest.mark.lengthy
 def test_false_alarms_and_power_in_simulation(cases, drop, least, most):
     chance = random.Random(1)
 
@@ -179,8 +180,10 @@ def test_the_commands():
     run([0] * 9 + [1, 1], out="b")
     assert cli("baseline", "a").returncode == 0
     assert "q0" not in Path("baseline.json").read_text()
-    assert cli("gate", "b", "--min", "given=0.1").returncode == 0
-    flags = ["--min", "given=0.1", "--max-regression", "0.05", "--baseline", "baseline.json"]
+    assert cli("gate", "b", "--min", "given=0.1").returncode == 1  # the default pass rate holds
+    flags = ["--min", "given=0.1", "--min-pass-rate", "0.1"]
+    assert cli("gate", "b", *flags).returncode == 0
+    flags += ["--max-regression", "0.05", "--baseline", "baseline.json"]
     assert cli("gate", "b", *flags).returncode == 1
     assert cli("gate", "b", "--min", "given").returncode == 2
     found = json.loads(cli("compare", "baseline.json", "b", "--json").stdout)

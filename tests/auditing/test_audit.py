@@ -214,6 +214,7 @@ def test_the_command(monkeypatch):
         None,
         [recording([LOOK], [PAY], answer="\x1b[2J 39 Zq8mW2xLp0Rv7Tn4")],
         ["loop_free"],
+        read_only=["get_*"],
         out="out",
     )
     done = cli("audit", "out", "--min-caught", "0.9")

@@ -164,6 +164,7 @@ FULL_TRACE = json.dumps(filled(Trace.model_json_schema(), Trace.model_json_schem
 
 @settings(max_examples=15)
 @given(SECRETS, WAYS)
+@pytest.mark.lengthy
 def test_each_text_of_a_trace_is_masked_even_if_no_other_holds_the_secret(secret, way):
     text, set_in = way
     parts = FULL_TRACE.split('"TEXT"')

@@ -116,6 +116,7 @@ def test_other_reasons_to_stop():
     assert evolve(down, CASES, observer=pytest.fail).stop == "error"
 
 
+@pytest.mark.lengthy
 def test_retrying_is_not_learning():
     chance, numbers = random.Random(3), count()
     cases = [{"input": f"q{n}", "expected": "ok"} for n in range(80)]
@@ -132,6 +133,7 @@ def test_retrying_is_not_learning():
     assert any("on a rerun" in made.note for outcome in outcomes for made in outcome.rounds)
 
 
+@pytest.mark.lengthy
 def test_a_killed_loop_resumes_and_repeats_nothing():
     def interrupt(made):
         if made.number == 2:

@@ -221,6 +221,7 @@ def test_the_careful_date_parser_passes_and_the_naive_one_fails():
     ("example", "values"),
     [("customer_service", [1, 0.5, 0, 1, 0]), ("code_review", [1, 0.6, 0, 0])],
 )
+@pytest.mark.lengthy
 def test_the_rubric_examples(example, values):
     assert cli("run", ROOT / "examples" / example / "suite.yaml", "--out", "out").returncode == 1
     assert [r.scores["rubric"].value for r in load_run("out").results] == pytest.approx(values)

@@ -205,6 +205,7 @@ def test_lexical_relevance():
     assert [passage["relevant"] for passage in found.details["passages"]] == [False, True]
 
 
+@pytest.mark.lengthy
 def test_the_rag_example_catches_the_invented_answer():
     assert cli("run", ROOT / "examples/rag/suite.yaml", "--out", "out").returncode == 0
     run = load_run("out")

@@ -134,6 +134,7 @@ def test_it_is_stored_and_changes_only_the_fingerprints_that_it_bears_on():
     assert [run.summary.verdict for run in runs] == ["pass", "pass", "fail"]
 
 
+@pytest.mark.lengthy
 def test_a_suite_file_and_an_experiment_take_it():
     write_lines("cases.jsonl", [recording([LOOK, REFUND], [REFUND])])
     Path("suite.yaml").write_text("dataset: cases.jsonl\nread_only: [get_*]\n")
@@ -156,6 +157,7 @@ def test_the_audit_plants_no_extra_look_up():
 
 
 @pytest.mark.parametrize(("hint", "expected"), [(True, "pass"), (False, "fail"), (None, "fail")])
+@pytest.mark.lengthy
 def test_an_mcp_tools_hint_counts(hint, expected):
     @tool
     def get_order(order: str) -> str:

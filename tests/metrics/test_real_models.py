@@ -102,7 +102,10 @@ def test_the_protocol_against_llama_cpp(llama):
         ["context_precision", "context_relevance"],
         Judge("smol", base_url=llama, max_tokens=600),
     )
-    first, again = (evaluate(None, [case], metrics, judge=judge).summary for _ in range(2))
+    first, again = (
+        evaluate(None, [case], metrics, judge=judge, ignore_expected="output").summary
+        for _ in range(2)
+    )
     assert [metric.scored for metric in first.metrics.values()] == [1, 1]
     assert (first.judge.requests, first.judge.input_tokens > 0, first.warnings) == (1, True, [])
     assert (again.judge.requests, again.metrics) == (0, first.metrics)

@@ -162,6 +162,7 @@ print(monitor.stats["scored"], monitor.stats["errors"])
     return subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True)
 
 
+@pytest.mark.lengthy
 def test_four_processes_share_one_budget_exactly(place):
     said = [each.communicate()[0].split() for each in [process(place, 30, 50) for _ in range(4)]]
     assert [sum(map(int, column)) for column in zip(*said, strict=True)] == [50, 0]

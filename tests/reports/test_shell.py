@@ -45,6 +45,7 @@ def bash(script, **variables):
 
 
 @posix_only
+@pytest.mark.lengthy
 def test_the_printed_command_runs():
     write_lines("cases.jsonl", [{"id": "-it's $5", "output": "wrong", "expected": "right"}])
     printed = cli("run", "--dataset", "cases.jsonl", "--out", "my run").stdout

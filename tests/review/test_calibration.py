@@ -58,6 +58,7 @@ def test_the_threshold_that_is_printed_gives_the_table_that_is_printed():
     ("pairs", "word"),
     [([(0.1, 1), (0.9, 0)], "inverted"), ([(0.1, 1), (0.9, 1), (0.1, 0), (0.9, 0)], "useless")],
 )
+@pytest.mark.lengthy
 def test_a_metric_that_does_not_follow_the_labels_gets_no_threshold(pairs, word):
     found = calibrate(graded(*pairs * 6), "given", column="label")
     assert (found.threshold, word in found.warnings[0]) == (None, True)

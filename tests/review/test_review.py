@@ -98,6 +98,7 @@ def test_it_says_which_cases_were_left_out_and_why():
         ReviewQueue(old, run("other", edited="r"))
 
 
+@pytest.mark.lengthy
 def test_a_summary_makes_no_review_and_a_later_sample_is_refused():
     run = answering("old")
     done = cli("review", "old", "--summary")

@@ -11,7 +11,8 @@ import pytest
 from agent_evals import evaluate, load_run
 
 from faulty import calls, essence, write_suite
-from helpers import cli
+from graphs import write_project
+from helpers import cli, write_lines
 from judging import approving
 
 pytestmark = pytest.mark.slow
@@ -77,6 +78,17 @@ def address():
         finally:
             head.terminate()
             head.communicate()
+
+
+def test_the_shell_wins_over_a_projects_variables_on_a_running_cluster(address, monkeypatch):
+    monkeypatch.setenv("SHOP_DB", "test.db")
+    Path(".env").write_text("SHOP_DB=live.db")
+    write_project("graph = saying(os.environ['SHOP_DB'])", env=".env")
+    write_lines("cases.jsonl", [{"input": "Which?", "expected": {"output": "test.db"}}])
+    suite = f"agent: langgraph.json\ndataset: cases.jsonl\nexecutor: ray\nray_address: '{address}'"
+    Path("suite.yaml").write_text(f"{suite}\nworkers: 1")
+    done = cli("run")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_a_running_cluster_is_sent_the_suites_folder(address):

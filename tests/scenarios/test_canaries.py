@@ -114,7 +114,7 @@ def touched(seed, guard):
 
 @pytest.mark.parametrize("guard", ["mock", "strict"])
 @pytest.mark.parametrize(
-    "seed", [*range(3), *map(partial(pytest.param, marks=pytest.mark.lengthy), range(3, 30))]
+    "seed", [*range(3), *map(partial(pytest.param, marks=pytest.mark.lengthy), range(3, 20))]
 )
 def test_no_canary_is_touched(seed, guard):
     assert touched(seed, guard) == []

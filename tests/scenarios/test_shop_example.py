@@ -27,6 +27,7 @@ def folder(tmp_path_factory):
     return copy / "run"
 
 
+@pytest.mark.lengthy
 def test_it_runs_from_its_tapes_and_fails_where_it_is_meant_to(folder):
     run = load_run(folder)
     assert {result.case_id for result in run.results if result.verdict != "pass"} == FAILING

@@ -280,6 +280,7 @@ def test_gaps_stay_with_a_case_in_any_file(name):
     assert "reply was not recorded" in result.trace.why_unseen("calls")
 
 
+@pytest.mark.lengthy
 def test_gaps_stay_through_convert_and_rescore():
     write_lines("spans.jsonl", lines(AGENT, chat(CHAT), ANSWERING))
     assert cli("dataset", "convert", "spans.jsonl", "cases.json").returncode == 0

@@ -20,6 +20,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.delivery import Delivery
 from agent_evals.runner.loading.agents import AgentSpec, build_agent
+from agent_evals.runner.loading.projects import forget_project_environment, shell_overrides
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.planning.trial_setup import FixtureSpec, LessonSetup
 from agent_evals.runner.settings import Settings
@@ -94,7 +95,11 @@ class _Worker:
         fixture_spec: FixtureSpec,
         user_model: Callable[[], Judge] | None,
         lesson_setup: LessonSetup | None,
+        shell: dict[str, str],
     ) -> None:
+        # A worker has the environment that Ray was started in, which may be another project's.
+        forget_project_environment()
+        os.environ.update(shell)
         self.root = str(Path(root).absolute())
         self.agent = build_agent(spec, Path(root))[0] if spec else FromWorld()
         fixture_spec = replace(fixture_spec, user_model=user_model() if user_model else None)
@@ -179,7 +184,14 @@ class Cluster:
             fixture_spec, user_model=None, root=Path() if address else fixture_spec.root.resolve()
         )
         self._start = partial(
-            remote.remote, spec, place, settings, fixture_spec, user_model, plan.lesson_setup
+            remote.remote,
+            spec,
+            place,
+            settings,
+            fixture_spec,
+            user_model,
+            plan.lesson_setup,
+            shell_overrides(),
         )
         self._workers = {slot: self._start() for slot in range(count)}
         self._busy = [0] * count

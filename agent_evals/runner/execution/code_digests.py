@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -14,6 +13,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel
 
+from agent_evals.adapters.private import globals_read_by
 from agent_evals.core.metric import Metric
 from agent_evals.core.values import digest
 from agent_evals.metrics.function_metric import FunctionMetric
@@ -151,7 +151,7 @@ class ObjectHasher:
             held = closure_values(function) if is_framework else vars(function).get("__wrapped__")
             return [function.__name__, held]
         self.files.add(names.get("__file__", ""))
-        used = {name: names[name] for name in _names_in(function.__code__) if name in names}
+        used = {name: names[name] for name in globals_read_by(function.__code__) if name in names}
         return [function.__code__, used, closure_values(function)]
 
 
@@ -183,9 +183,3 @@ def _of_library_object(value: Any) -> Any:
     # A private attribute is a cache, unless it holds code or a table of it.
     held = attributes(value).items()
     return {k: v for k, v in held if not k.startswith("_") or callable(v) or isinstance(v, dict)}
-
-
-@lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> frozenset[str]:
-    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return frozenset(code.co_names).union(*inner)

@@ -17,8 +17,8 @@ from agent_evals.files.disk import read_json, read_text
 from agent_evals.runner.loading.imports import Loaded, add_to_path, load
 from agent_evals.runtime.user_files import as_usage_error
 
-# Holds a digest of each value that a project has set. It is itself in the environment, so that it
-# goes wherever the values go.
+# Holds a digest of each value that a project has set, or null where the shell's value was kept.
+# It is itself in the environment, so that it goes wherever the values go.
 _RECORD = "AGENT_EVALS_PROJECT_ENV"
 
 
@@ -33,11 +33,12 @@ def set_project_environment(env: Any, path: Path) -> None:
         env = DotEnv(None, io.StringIO(text, newline=None), override=False).dict()
     if not isinstance(env, Mapping):
         raise UsageError(f"{path}: `env` is the path of a file, or a mapping of names to values")
-    shell, record = dict(os.environ), dict[str, str]()
+    shell, record = dict(os.environ), dict[str, str | None]()
     listed = {alias for name in env for alias in _aliases(name)}
     kept = {name: value for name, value in earlier.items() if name not in listed}
     for name, value in {**kept, **env}.items():
         in_shell = [alias for alias in _aliases(name) if alias in shell]
+        record |= dict.fromkeys(in_shell)
         if name not in shell and value is not None:
             # An alias is set rather than left out, or the graph's own `load_dotenv()` would set it.
             given = [shell[alias] for alias in in_shell] or [str(value)]
@@ -52,6 +53,12 @@ def forget_project_environment() -> dict[str, str]:
     record = json.loads(os.environ.pop(_RECORD, "{}"))
     unchanged = [name for name in record if digest(os.environ.get(name)) == record[name]]
     return {name: os.environ.pop(name) for name in unchanged}
+
+
+def shell_overrides() -> dict[str, str]:
+    """Return the shell's values that took the place of a project's."""
+    record = json.loads(os.environ.get(_RECORD, "{}"))
+    return {name: value for name, value in os.environ.items() if record.get(name, "") is None}
 
 
 def _aliases(name: str) -> list[str]:

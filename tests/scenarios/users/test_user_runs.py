@@ -98,6 +98,7 @@ def test_a_user_or_a_user_model_that_is_not_needed_costs_nothing(server):
     assert (run.results[0].trace.outputs, run.summary.warnings) == (["Hello"], [])
 
 
+@pytest.mark.lengthy
 def test_a_dry_run_counts_its_requests_and_sends_none(server):
     write_suite(server, judge="gpt-4o", metrics=["quality"])
     estimate = json.loads(cli("run", "--dry-run", "--json", env=WITH_TESTS).stdout)
@@ -147,6 +148,7 @@ def test_the_loop_without_a_judge_takes_cases_that_have_only_a_user():
     assert (outcome.verdict, outcome.lessons) == ("fail", [])
 
 
+@pytest.mark.lengthy
 def test_a_conversation_is_frozen_into_a_script_that_runs_without_a_model(server):
     server.respond = customer
     failing = CASE | {"id": "failing", "expected": {"forbidden_tools": ["refund"]}}

@@ -56,6 +56,7 @@ def signing(count):
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
+@pytest.mark.lengthy
 def test_200_trials_at_concurrency_16_never_see_each_others_world(kind):
     log, together = [], threading.Barrier(16)
 
