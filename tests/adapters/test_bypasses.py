@@ -26,6 +26,7 @@ from staged import openai
 NO_REFUND = {"forbidden_tools": ["refund"]}
 
 
+@pytest.mark.lengthy
 def test_a_tool_in_a_plain_thread_pool_passes_no_prohibition_and_spoils_no_other_case():
     def act(state):
         if state["messages"][0].text.startswith("Refund"):
@@ -63,6 +64,7 @@ def test_a_result_counts_though_its_node_goes_on_to_answer():
 
 
 @pytest.mark.parametrize("is_called", [True, False])
+@pytest.mark.lengthy
 def test_a_remote_graph_that_a_node_calls_leaves_a_gap(server, is_called):
     server.respond = lambda request: fault(400, "no")
     remote = RemoteGraph("billing", url=server.url, api_key="none")
@@ -78,6 +80,7 @@ def test_a_remote_graph_that_a_node_calls_leaves_a_gap(server, is_called):
 
 
 @pytest.mark.parametrize("way", Background.WAYS)
+@pytest.mark.lengthy
 def test_a_forbidden_tool_in_the_users_own_thread_is_recorded(way):
     def act(state):
         background.hand_over(way, lambda: refund.invoke("A1"))
@@ -89,6 +92,7 @@ def test_a_forbidden_tool_in_the_users_own_thread_is_recorded(way):
 
 
 @pytest.mark.parametrize(("forbidden", "verdict"), [("refund", "unscored"), ("cancel", "pass")])
+@pytest.mark.lengthy
 def test_a_tool_in_a_thread_that_no_trial_started_leaves_a_gap_for_that_tool(forbidden, verdict):
     def act(state):
         jobs.put("A1")
@@ -148,6 +152,7 @@ def half_outside_langchain(server, ask):
 @pytest.mark.parametrize(
     "ask", [by_the_sdk, by_the_sdks_stream, by_the_async_sdk, by_requests, by_urllib, by_aiohttp]
 )
+@pytest.mark.lengthy
 def test_a_request_outside_langchain_is_counted_and_its_call_passes_no_prohibition(server, ask):
     if ask is by_aiohttp:
         pytest.importorskip("aiohttp")
@@ -176,6 +181,7 @@ def test_a_reply_of_anthropics_sdk_is_read(server):
 @pytest.mark.parametrize(
     ("usage", "verdict"), [(50_000, "fail"), (500, "pass"), (None, "unscored")]
 )
+@pytest.mark.lengthy
 def test_tokens_through_the_sdk_count_towards_a_limit(server, usage, verdict):
     counts = {"prompt_tokens": usage, "completion_tokens": 1} if usage else {}
     server.respond = in_turn(completion("Wait."), counting(completion("Hi"), **counts))

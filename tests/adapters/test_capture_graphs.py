@@ -275,6 +275,7 @@ def test_cases_and_repeats_never_share_a_thread():
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.lengthy
 def test_twenty_cases_at_once_each_hold_their_own_call(mode):
     together = threading.Barrier(20, timeout=20)
 

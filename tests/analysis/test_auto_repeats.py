@@ -35,12 +35,14 @@ def auto(agent, before=None, **options):
     ("broken", "verdict", "passes"),
     [(0, "pass", 1), (3, "inconclusive", 2), (5, "fail", 2), (15, "fail", 1)],
 )
+@pytest.mark.lengthy
 def test_a_deterministic_agent_costs_at_most_two_passes(broken, verdict, passes):
     agent = Agent(dict.fromkeys(range(broken), "0"))
     run = auto(agent, Agent())
     assert (run.summary.verdict, set(agent.asked.values())) == (verdict, {passes})
 
 
+@pytest.mark.lengthy
 def test_only_cases_that_vary_go_on_and_they_gain_no_weight():
     agent = Agent(enumerate(["0100", "0010", "0001", "0001"]))
     run = auto(agent, Agent(dict.fromkeys(range(4), "1110")))
@@ -53,6 +55,7 @@ def test_only_cases_that_vary_go_on_and_they_gain_no_weight():
     assert [gate.verdict for gate in stricter.summary.gates[:2]] == ["pass", "fail"]
 
 
+@pytest.mark.lengthy
 def test_a_case_is_not_rerun_for_having_failed():
     agent = Agent(dict.fromkeys(range(5), "01"))
     auto(agent, Agent(), max_repeats=4)
@@ -74,6 +77,7 @@ def test_a_run_that_is_stopped_between_rounds_does_not_pass_and_resumes():
     assert (run.summary.verdict, len(run.results)) == ("fail", sum(agent.asked.values()))
 
 
+@pytest.mark.lengthy
 def test_variants_are_repeated_until_their_difference_is_settled():
     steady, noisy = Agent(), Agent({n: "0011"[n % 4 :] + "0011"[: n % 4] for n in range(12)})
     variants = {"noisy": {"agent": noisy}, "steady": {"agent": steady}}
@@ -82,6 +86,7 @@ def test_variants_are_repeated_until_their_difference_is_settled():
     assert 1 < max(noisy.asked.values()) < 8
 
 
+@pytest.mark.lengthy
 def test_the_judges_cap_holds_over_all_rounds(server):
     verdicts = cycle(["met", "not_met"])
     server.respond = lambda request: criterion(next(verdicts), "so")
@@ -134,6 +139,7 @@ def test_the_pass_rate_is_not_biased_by_where_the_trials_went():
     assert fmean(rates) == pytest.approx(0.84, abs=0.005)
 
 
+@pytest.mark.lengthy
 def test_a_doubt_between_two_later_variants_is_settled_too():
     lucky = Agent({n: "0111" if n < 2 else "1000" for n in range(16)})
     agents = {"old": Agent(dict.fromkeys(range(28), "0")), "lucky": lucky, "good": Agent()}

@@ -182,6 +182,7 @@ CASES = st.builds(
 @pytest.mark.parametrize("ending", FORMATS)
 @settings(max_examples=60, suppress_health_check=list(HealthCheck))
 @given(cases=st.lists(CASES, max_size=3), version=st.none() | TEXT, metadata=MAPPING)
+@pytest.mark.lengthy
 def test_save_then_load_gives_the_same(ending, cases, version, metadata):
     Dataset(cases, name="exam", version=version, metadata=metadata).save(f"cases.{ending}")
     back = Dataset.load(f"cases.{ending}")

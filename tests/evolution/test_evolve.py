@@ -78,6 +78,7 @@ def test_the_working_set_may_dip_and_falls_back_but_only_the_best_is_returned():
         ("red: ask bo@x.example", "personal"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_bad_lesson_is_rejected(text, why):
     outcome = evolve(Pupil(), CASES, observer=saying([text]))
     assert (outcome.lessons, why in outcome.dropped[0].why) == ([], True)
@@ -106,6 +107,7 @@ def test_max_rollouts_is_a_hard_cap(cap):
     assert outcome.verdict != "pass"
 
 
+@pytest.mark.lengthy
 def test_other_reasons_to_stop():
     def down(text):
         raise ConnectionError("provider")

@@ -90,6 +90,7 @@ def test_it_resumes_after_a_cap_and_keeps_what_the_file_had(server, file):
         ({"question": 7}, "does not fit"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_draft_that_fails_a_check_is_not_kept(server, changes, why):
     server.respond = writer(**changes)
     written = generate(server, 10)

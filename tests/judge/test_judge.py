@@ -113,6 +113,7 @@ def test_a_rate_limit_is_waited_out_unless_it_outlasts_the_deadline(server):
         (Http(hang=True), "no reply within 3 s"),
     ],
 )
+@pytest.mark.lengthy
 def test_faults_that_are_not_retried(server, reply, words):
     server.respond = in_turn(reply)
     found = scored("faithfulness", CASE, judge_at(server, timeout=3))

@@ -65,6 +65,7 @@ def windowed(window, kept=None, bytes_per_token=4):
     ],
     ids=["far over", "just over", "halved", "odd window", "Russian", "Chinese", "numbers"],
 )
+@pytest.mark.lengthy
 def test_a_prompt_that_the_server_cut_gives_no_score(server, judge, respond, text):
     server.respond = respond
     assert scored(tone, GREETING, judge).passed
@@ -154,6 +155,7 @@ def ignoring_the_schema(otherwise):
 
 
 @pytest.mark.parametrize("otherwise", ["Yes, it is polite.", '{"polite": true}'])
+@pytest.mark.lengthy
 def test_a_server_that_ignores_the_schema_is_shown_it_from_then_on(server, judge, otherwise):
     server.respond = ignoring_the_schema(otherwise)
     summary = evaluate(None, TEN_CASES, [tone], judge=judge, concurrency=1).summary
@@ -245,6 +247,7 @@ def test_a_chat_models_reply_that_ended_badly_gives_no_score(about):
         fault(403, "Request blocked: prompt injection patterns detected", code=403),
     ],
 )
+@pytest.mark.lengthy
 def test_a_403_for_one_input_spoils_that_case_alone(server, judge, refusal):
     server.respond = lambda request: refusal if "Hello 0" in prompt_of(request) else YES
     summary = evaluate(None, TEN_CASES, [tone], judge=judge, concurrency=1).summary
@@ -464,6 +467,7 @@ def test_one_long_case_does_not_lift_max_tokens_for_the_run(server):
         ("<|begin_of_thought|>", "<|end_of_thought|>"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_draft_inside_reasoning_is_no_verdict(server, start, end):
     judge = judge_at(server, cache=False, retries=0)
     draft = f"{start}At first sight {YES}, but it is an insult."

@@ -80,6 +80,7 @@ def test_the_agents_own_error_passes_through_and_an_evaluation_is_not_disturbed(
     )
 
 
+@pytest.mark.lengthy
 def test_feedback_is_kept_unsampled_and_masked():
     with watching(sample_rate=0) as monitor:
         monitor.feedback(
@@ -102,6 +103,7 @@ def test_feedback_is_kept_unsampled_and_masked():
     assert ObserverAgent().process_events(verbose=False, runs=["week"])["events_processed"] == 3
 
 
+@pytest.mark.lengthy
 def test_a_full_queue_drops_and_counts():
     release = threading.Event()
     with watching([lambda _: release.wait()], queue_size=5, workers=1) as monitor:

@@ -21,6 +21,7 @@ def graded(*pairs):
     return evaluate(None, rows, [given], out="out")
 
 
+@pytest.mark.lengthy
 def test_calibration_against_a_column():
     run = graded(*[(0.9, 1)] * 8, *[(0.7, "no")] * 4, *[(0.1, 0)] * 7, (0.0, "pass"), ("crash", 1))
     found = calibrate(run, "given", column="label")
@@ -43,6 +44,7 @@ def test_calibration_against_a_review():
         calibrate(run, "given", column="label")
 
 
+@pytest.mark.lengthy
 def test_the_threshold_that_is_printed_gives_the_table_that_is_printed():
     good, bad = [0.81236, 0.81238, 0.9, 0.95, 0.2] * 2, [0.81231, 0.8, 0.3, 0.1, 0.99] * 2
     run = graded(*[(value, 1) for value in good], *[(value, 0) for value in bad])
@@ -91,6 +93,7 @@ def test_labels_do_not_count_for_faithfulness_beside_other_passages(is_of_format
         calibrate(other, "faithfulness", review=queue.path)
 
 
+@pytest.mark.lengthy
 def test_a_judged_run_is_held_against_the_majority_with_the_reasons_given(server):
     server.respond = lambda request: criterion("met", "Looks fine")
     rows = [{"id": n, "input": "q", "output": f"a{n}"} for n in range(3)]

@@ -80,6 +80,7 @@ def command(*words):
 
 
 @pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.lengthy
 def test_a_setting_reaches_every_way_of_starting_a_run(name, plan_of):
     option = OPTIONS[name]
     value = SAMPLES.get(name, ["search"] if option.default == () else 3)

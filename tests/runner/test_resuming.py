@@ -238,6 +238,7 @@ passed = evaluate(graph, "cases.jsonl", [Brief()], out="run", resume=False).summ
         ("< 400", "< 2"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_notebook_resumes_until_any_part_of_its_graph_is_edited(old, new, server):
     def run(cell):
         exec(cell, names := {"__name__": "__main__"})

@@ -260,6 +260,7 @@ def test_another_agent_object_keeps_the_options():
 
 
 @pytest.mark.parametrize("flaw", ["unscored", "gate"])
+@pytest.mark.lengthy
 def test_a_lead_in_an_amount_does_not_make_up_for_a_lost_verdict(flaw):
     @metric
     def checked(sample):

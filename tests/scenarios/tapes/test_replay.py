@@ -121,6 +121,7 @@ class Route(BaseModel):
 @pytest.mark.filterwarnings("ignore:Pydantic serializer")  # from the OpenAI client
 @pytest.mark.parametrize("method", ["json_schema", "function_calling", "json_mode"])
 @pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.lengthy
 def test_structured_output(server, method, streaming):
     data = {"team": "hello", "due": "2030-01-02"}
     server.respond = in_turn(tool_request("Route", data) if method == "function_calling" else data)
@@ -405,6 +406,7 @@ def test_replayed_tools_are_refused_where_they_would_have_to_act(server, refund)
 
 
 @pytest.mark.parametrize("elsewhere", [KEY, KEY[::-1], "short", None])
+@pytest.mark.lengthy
 def test_secrets_stay_off_the_tape_and_do_not_count(server, monkeypatch, elsewhere):
     monkeypatch.setenv("SHOP_API_KEY", KEY)
 

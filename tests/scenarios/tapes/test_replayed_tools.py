@@ -46,6 +46,7 @@ def delegating(helper, finish=str):
     return create_agent(calling(("delegate", {"job": "Refund A1"})), [delegate])
 
 
+@pytest.mark.lengthy
 def test_a_tool_that_asks_a_model_does_not_run_and_its_calls_stay_in_the_trace():
     sent, ran, writer = [], [], Scripted(reply=lambda messages: "Dear Kim")
     refund = noting_refund(ran)
@@ -76,6 +77,7 @@ def test_a_tool_that_only_delegates_is_entered(mode):
 
 @MODES
 @pytest.mark.parametrize("effect", ["own result", "file", "request", "process", "model"])
+@pytest.mark.lengthy
 def test_a_tool_that_does_more_than_delegate_does_not_run(server, mode, effect):
     sent, ran, client = [], [], httpx.Client()
     client.post(f"{server.url}/mail", json={})  # so that the tool may find a connection open
@@ -105,6 +107,7 @@ def test_a_tool_that_was_entered_cannot_begin_to_act():
     assert ("acts on outbox.txt" in trace.fault, Path("outbox.txt").exists()) == (True, False)
 
 
+@pytest.mark.lengthy
 def test_a_change_inside_a_sub_agent_is_a_miss():
     def agent(prompt):
         tools = [noting_refund([])]
@@ -133,6 +136,7 @@ def test_a_tool_that_passes_on_a_structured_answer_is_entered():
     assert both(create_agent(calling(("delegate", {})), [delegate])).tool_calls[0].stand_in is None
 
 
+@pytest.mark.lengthy
 def test_a_mock_inside_a_replayed_tool_counts_and_may_not_change():
     refund = noting_refund([])
 
@@ -150,6 +154,7 @@ def test_a_mock_inside_a_replayed_tool_counts_and_may_not_change():
 
 @MODES
 @pytest.mark.parametrize("finish", [str, lambda text: f"Sent {len(text)} letters."])
+@pytest.mark.lengthy
 def test_a_pause_inside_a_sub_agent_replays(mode, finish):
     def approve(state):
         return say("Done." if interrupt("Sure?") == "yes" else "Left.")
@@ -179,6 +184,7 @@ class WithFiles(AgentState):
 
 @MODES
 @pytest.mark.parametrize("builder", ["create_agent", "tool_node", "deepagents"])
+@pytest.mark.lengthy
 def test_what_parallel_tools_wrote_to_the_state_is_replayed(builder, mode):
     @tool
     def write_file(file_path: str, content: str, config: RunnableConfig) -> str:
@@ -238,6 +244,7 @@ def test_what_a_tool_wrote_to_the_store_is_replayed(is_batched):
 
 
 @pytest.mark.parametrize("builder", ["create_agent", "tool_node"])
+@pytest.mark.lengthy
 def test_identical_parallel_calls_get_the_results_that_they_had(builder):
     numbers, together = itertools.count(1), threading.Barrier(3)
 
@@ -260,6 +267,7 @@ def test_identical_parallel_calls_get_the_results_that_they_had(builder):
 
 
 @pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.lengthy
 def test_a_failure_of_one_parallel_sub_agent_replays_with_the_work_beside_it(streaming):
     worked = []
 

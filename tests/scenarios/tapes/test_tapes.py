@@ -138,6 +138,7 @@ def test_recording_again_keeps_generated_values_and_takes_a_changed_result():
 
 
 @pytest.mark.parametrize("ids", [["D681PevKs", "x9KqL2mAb"], ["call_" + 24 * c for c in "ab"]])
+@pytest.mark.lengthy
 def test_recording_again_keeps_the_file_whatever_form_a_call_id_has(ids):
     tapes = []
     for call_id, order in [(ids[0], "A1"), (ids[1], "A1"), (ids[1], "B2")]:
@@ -294,6 +295,7 @@ def test_a_tool_whose_code_was_broken_does_not_pass():
 @pytest.mark.parametrize(
     "gates", [{}, {"min_pass_rate": 0}, {"min_pass_rate": 0.5, "allow_inconclusive": True}]
 )
+@pytest.mark.lengthy
 def test_one_strict_miss_in_ten_cases_does_not_pass(gates):
     cases = [{**DONE, "input": f"ask {n}"} for n in range(10)]
     evaluate(Scripted(), cases, replay={"mode": "record"})

@@ -95,6 +95,7 @@ FAULTY = [
 
 
 @pytest.mark.parametrize(("bad", "reason"), FAULTY)
+@pytest.mark.lengthy
 def test_a_faulty_line_is_asked_for_again_and_then_leaves_the_case_unscored(server, bad, reason):
     result = talk(server, bad)
     assert (result.verdict, words(result)) == ("unscored", [])
@@ -230,6 +231,7 @@ def test_its_time_is_neither_the_agents_latency_nor_under_its_timeout(server):
     assert trace.latency < 0.9
 
 
+@pytest.mark.lengthy
 def test_repeats_are_asked_differently_and_a_second_run_is_read_from_the_cache(server):
     server.respond = customer
     for _ in range(2):

@@ -32,6 +32,7 @@ def write_suite(server, cases=CASES, limits=None, **settings):
 
 
 @pytest.mark.parametrize("part", ["user_model", "judge"])
+@pytest.mark.lengthy
 def test_its_cap_holds_over_a_run_and_its_resuming(server, part):
     server.respond = customer
 
