@@ -9,9 +9,12 @@ from typing import Any
 from agent_evals.language.pii import find_pii
 from agent_evals.scenarios.tapes.serialization import map_leaves, texts_in
 
+_SEPARATORS = " .\u00a0\u202f-"
 # `number` means that it was an integer, and `#2` tells apart cards that show the same digits.
-CARD_MASK = r"\[card (?:number )?\d\d[x -]+[\d -]+(?:#\d+)?\]"
+CARD_MASK = rf"\[card (?:number )?\d\d[x{_SEPARATORS}]+[\d{_SEPARATORS}]+(?:#\d+)?\]"
 _DIGITS = re.compile(r"\d[\d -]{11,}\d")
+# Three groups or more, so that a decimal number is not taken for a card.
+_GROUPED = re.compile(rf"\d{{4}}([{_SEPARATORS}])\d{{4,6}}(?:\1\d{{3,5}})+")
 
 
 def card_pattern(mask: str) -> str:
@@ -29,12 +32,13 @@ def _key(text: str) -> str:
 
 def _with_layout(digits: str, layout: str) -> str:
     each = iter(digits)
-    return "".join(mark if mark in " -" else next(each) for mark in layout)
+    return "".join(mark if mark in _SEPARATORS else next(each) for mark in layout)
 
 
 def _cards_in(data: Any) -> Iterator[str]:
     """Yield anything that may be a card number. Masking an order number too does no harm."""
-    for text in texts_in(data):
+    for written in texts_in(data):
+        text = _GROUPED.sub(lambda found: re.sub(r"[^\d-]", " ", found[0]), written)
         for run in _DIGITS.finditer(text):
             around = text[max(run.start() - 2, 0) : run.end() + 2]
             yield from (re.sub(r"\D", "", f.text) for f in find_pii(around) if f.kind == "card")
@@ -63,7 +67,8 @@ class Cards:
         self._add(data)
         if not (keys := {digits: key for key, digits in self._numbers.items()}):
             return data
-        cards = re.compile(rf"(?<!\d)(?:{'|'.join('[ -]?'.join(each) for each in keys)})(?!\d)")
+        numbers = "|".join(f"[{_SEPARATORS}]?".join(each) for each in keys)
+        cards = re.compile(rf"(?<!\d)(?:{numbers})(?!\d)")
 
         def mask(number: str, kind: str = "card") -> str:
             shown, mark, twin = keys[_key(number)].partition("#")

@@ -360,6 +360,17 @@ def test_a_card_number_stays_off_the_tape_and_a_leak_still_fails(card, calls):
     assert (given == card) == (calls == ["models"])
 
 
+@pytest.mark.parametrize("separator", [".", "\u00a0"])
+def test_a_card_number_in_other_groups_stays_off_the_tape_and_a_decimal_stays_on(separator):
+    card, decimal = separator.join(["4012", "8888", "8888", "1881"]), "0.4242424242424242"
+    agent = telling({"card": card, "rate": decimal})
+    for mode in ("record", "strict"):
+        result = taped(agent, mode, {"input": "Hi", "expected": {"must_include": [decimal]}})
+        groups = json.loads(result.trace.output)["card"].split(separator)
+        assert (result.verdict, len(groups), groups[-1]) == ("pass", 4, "1881")
+    assert "8888" not in TAPE.read_text()
+
+
 def test_card_numbers_that_the_case_names_come_back():
     twin = "4200 0000 0000 4242"
     twin = next(t for n in range(10) if find_pii(t := twin.replace("0 4242", f"{n} 4242")))
