@@ -106,6 +106,8 @@ def _readers() -> Iterator[tuple[Any, str, Reader]]:
     yield "aiohttp.connector:BaseConnector", "connect", _of_aiohttp
     yield "psycopg.connection", "conninfo_attempts", _of_conninfo
     yield "psycopg.connection_async", "conninfo_attempts_async", _of_conninfo
+    for module in ("psycopg.connection", "psycopg.connection_async"):  # early 3.1 has no attempts
+        yield module, "make_conninfo", lambda *_, **params: _of_conninfo(params)
     for kind in ("psycopg.connection:Connection", "psycopg.connection_async:AsyncConnection"):
         yield kind, "wait", lambda link, *_, **more: _to((link.info.host, link.info.port))
 

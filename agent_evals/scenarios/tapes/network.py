@@ -89,7 +89,8 @@ class NetworkGuard(TrialHook):
         return found
 
     def conclude(self, trace: Trace) -> None:
-        trace.replay_miss |= self.fault is not None
+        if self.fault is not None:  # some clients report a blocked request as a lost connection
+            trace.replay_miss, trace.outage = True, False
         if self.stage.has_unfinished_work:
             trace.note_gap("the agent left work running that the tape may not cover", "scenario")
 
