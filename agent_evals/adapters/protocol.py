@@ -163,6 +163,10 @@ class Agent(ABC):
         """Return the graph's nodes and edges, if they are known before it runs."""
         return None
 
+    def members(self) -> list[str]:
+        """Return the members of its team that are known before it runs. It may have more."""
+        return []
+
     def secrets(self) -> list[str]:
         """Return the values that must be redacted from stored files."""
         return list(secrets_in(plain(dict(self.options))))

@@ -63,7 +63,9 @@ class ToolCall(BaseModel):
         ran_with: The arguments that the tool ran with, if a person or the graph edited them.
         parent: The tool whose own code made this call, if no model chose it.
         stand_in: "mock" or "replay", if one of those answered in place of the tool.
-        handoff: Whether the call passed control to another agent.
+        handoff: Whether all that the call did was to pass control, or a task, to another agent.
+        agent: The member of a team that made the call, or None for the top graph.
+        member: The `id` of that run of the member, in `Trace.members`.
     """
 
     name: str
@@ -78,6 +80,8 @@ class ToolCall(BaseModel):
     parent: str | None = None
     stand_in: Literal["mock", "replay"] | None = None
     handoff: bool = Field(False, exclude_if=not_)
+    agent: str | None = Field(None, exclude_if=not_)
+    member: int | None = Field(None, exclude_if=not_)
 
     @property
     def failed(self) -> bool:
@@ -97,6 +101,8 @@ class Passage(BaseModel):
         shown: Whether it reached the model's prompt.
         excerpt: The part that was shown, if the prompt had only a part.
         source: Where it came from, as its document's metadata says.
+        agent: The member of a team that first retrieved it, or None for the top graph.
+        member: The `id` of that run of the member, in `Trace.members`.
     """
 
     text: str
@@ -104,6 +110,8 @@ class Passage(BaseModel):
     shown: bool = True
     excerpt: str | None = None
     source: str | None = Field(None, exclude_if=not_)
+    agent: str | None = Field(None, exclude_if=not_)
+    member: int | None = Field(None, exclude_if=not_)
 
 
 class Message(BaseModel):
@@ -119,6 +127,8 @@ class Message(BaseModel):
         simulated: Whether a simulated user said it.
         attachments: The images and other files that came with it.
         prompt_id: Used only on disk, where a system message points to its text in prompts.jsonl.
+        agent: The member of a team that produced it, or None for the top graph.
+        member: The `id` of that run of the member, in `Trace.members`.
     """
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -130,6 +140,8 @@ class Message(BaseModel):
     simulated: bool = False
     attachments: list[Attachment] = Field(default_factory=list, exclude_if=not_)
     prompt_id: str | None = Field(None, exclude_if=lambda key: key is None)
+    agent: str | None = Field(None, exclude_if=not_)
+    member: int | None = Field(None, exclude_if=not_)
 
 
 class Interrupt(BaseModel):
@@ -148,6 +160,59 @@ class Visit(BaseModel):
     turn: int = 0
     step: int = 0
     effect: str | None = None
+    agent: str | None = Field(None, exclude_if=not_)
+    member: int | None = Field(None, exclude_if=not_)
+
+
+UNNAMED_GRAPH = "LangGraph"  # what LangGraph calls a graph that was given no name
+
+
+class Member(BaseModel):
+    """One run of one member of a team. Its steps, usage and seconds leave out its sub-agents'.
+
+    Attributes:
+        id: Its number in the trace. The top graph is 0.
+        name: The name of its graph, or else of the node or tool that ran it. None for the top.
+        parent: The `id` of the run that it is inside.
+        via: How it got the task: by "delegation" from a tool, by a "handoff", or by a "route" of
+            the graph around it.
+        sender: The `id` of the run that made the handoff.
+        call_id: The id of the tool call that delegated to it.
+        turn: The turn of the conversation, counted from 0.
+        asked: The last user's message that it was given, or else its input.
+        returned: Its last message, or else its output.
+        error: The error that ended it.
+        start: When it started, in seconds after the top graph did.
+        end: When it ended, on the same clock.
+        seconds: How long it worked, without pauses and the waits for its sub-agents.
+        steps: How many steps it took.
+        usage: Its model calls and tokens.
+    """
+
+    id: int
+    name: str | None = None
+    parent: int | None = None
+    via: Literal["delegation", "handoff", "route"] | None = None
+    sender: int | None = None
+    call_id: str | None = None
+    turn: int = 0
+    asked: str | None = None
+    returned: str | None = None
+    error: str | None = None
+    start: float = 0.0
+    end: float = 0.0
+    seconds: float = 0.0
+    steps: int = 0
+    usage: Usage = Field(default_factory=Usage)
+
+
+def time_covered(spans: Iterable[tuple[float, float]]) -> float:
+    """Return for how long at least one of these (start, end) spans lasted."""
+    total, reached = 0.0, 0.0
+    for start, end in sorted(spans):
+        total += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return total
 
 
 class Trace(BaseModel):
@@ -179,6 +244,8 @@ class Trace(BaseModel):
         searched: The turns in which it searched.
         nodes: The names of the graph nodes that ran, in order.
         visits: Each run of a node, with its turn and step.
+        members: The tree of a team: each run of a member, after the top graph. Empty with no team.
+        top_name: The name of the top graph, if it was given one.
         next_nodes: Where the graph would have gone next, if one node was run alone.
         interrupts: The pauses for a person, with their answers.
         unused_answers: How many answers in the case's `resume` no pause asked for.
@@ -214,6 +281,8 @@ class Trace(BaseModel):
     searched: list[int] = Field(default_factory=list)
     nodes: list[str] = Field(default_factory=list)
     visits: list[Visit] = Field(default_factory=list)
+    members: list[Member] = Field(default_factory=list, exclude_if=not_)
+    top_name: str | None = Field(None, exclude_if=not_)
     next_nodes: list[str] | None = None
     interrupts: list[Interrupt] = Field(default_factory=list)
     unused_answers: int = 0
@@ -328,6 +397,8 @@ def split_by_turn(trace: Trace, turns: Iterable[int]) -> dict[int, Trace]:
             retrieved=trace.retrieved,
             searched=[0] if turn in searched else [],
             next_nodes=trace.next_nodes,
+            members=trace.members[:1],
+            top_name=trace.top_name,
         )
         for turn in turns
     }
@@ -339,6 +410,9 @@ def split_by_turn(trace: Trace, turns: Iterable[int]) -> dict[int, Trace]:
         for item in getattr(trace, name):
             if item.turn in parts:
                 getattr(parts[item.turn], name).append(item.model_copy(update={"turn": 0}))
+    for member in trace.members[1:]:
+        if member.turn in parts:
+            parts[member.turn].members.append(member.model_copy(update={"turn": 0}))
     for visit in trace.visits:
         if visit.turn in parts:
             parts[visit.turn].visits.append(visit)

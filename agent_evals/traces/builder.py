@@ -9,6 +9,7 @@ from agent_evals.traces.calls import ResultRules, RunCalls
 from agent_evals.traces.content import text_of
 from agent_evals.traces.events import Events, MessageEvent, ModelEvent, NodeEvent, ReplyEvent
 from agent_evals.traces.matching import Call
+from agent_evals.traces.members import Team
 from agent_evals.traces.passages import add_passages, writer_of
 
 Steps = dict[ReplyEvent | Call, int]
@@ -24,8 +25,11 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
     """
     run = RunCalls(events, rules)
     steps = _number_steps(run) if run.replies or events.tools else {}
+    team = Team(events)
+    if team.members:
+        _assign_calls(run, steps, team)
     outputs, placed = _answers(events, run.replies)
-    placed += _messages(events, run, steps)
+    placed += _messages(events, run, steps, team)
     if events.watched:
         placed += _system_prompts(events, outputs)
     placed.sort(key=itemgetter(0))
@@ -34,6 +38,8 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
         messages=[message for _, message in placed],
         tool_calls=[call.request for call in run.calls],
     )
+    if team.members or team.top_name:
+        trace.members, trace.top_name = team.members, team.top_name
     if run.schemas:
         trace.tools.update(run.schemas)
     if events.read_only or events.tools:
@@ -45,12 +51,12 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
         if model.answered:
             trace.usage.record(model.model, model.tokens)
     if events.nodes:
-        trace.visits = _visits(events.nodes)
+        trace.visits = _visits(events.nodes, team)
         trace.nodes = [visit.node for visit in trace.visits]
     if events.pauses:
         trace.interrupts = [pause.interrupt for pause in events.pauses]
     if events.retrievals or events.watched or events.nodes:
-        add_passages(trace, events, run.calls, rules)
+        add_passages(trace, events, run.calls, rules, team)
     for event in sorted(events.gaps, key=attrgetter("start")) if events.gaps else ():
         gap, turn = event.gap, None if event.of_run else event.turn
         trace.note_gap(gap.reason, *_hidden_by(gap, rules), turn=turn, tool=gap.tool)
@@ -94,6 +100,17 @@ def _number_steps(run: RunCalls) -> Steps:
     return steps
 
 
+def _assign_calls(run: RunCalls, steps: Steps, team: Team) -> None:
+    """Give each call to the member that asked for it, and each step to the first that took it."""
+    for call in run.calls:
+        team.assign(call.request, call.made_in)
+    takers: dict[int, int] = {}
+    for taken, step in steps.items():
+        takers.setdefault(step, team.id_of(taken.made_in if isinstance(taken, Call) else taken))
+    for member in takers.values():
+        team.members[member].steps += 1
+
+
 def _answers(events: Events, replies: list[ReplyEvent]) -> tuple[list[str | None], list[Placed]]:
     """Return each turn's answer, and a message for each answer that a log does not end on.
 
@@ -119,7 +136,7 @@ def _answers(events: Events, replies: list[ReplyEvent]) -> tuple[list[str | None
     return outputs, added
 
 
-def _messages(events: Events, run: RunCalls, steps: Steps) -> list[Placed]:
+def _messages(events: Events, run: RunCalls, steps: Steps, team: Team) -> list[Placed]:
     """Return the conversation. A result stands where a log has it, or else after its step."""
     placed: list[Placed] = []
     times: dict[int | None, float] = {None: inf}  # at which each step was taken
@@ -131,14 +148,17 @@ def _messages(events: Events, run: RunCalls, steps: Steps) -> list[Placed]:
             message.attachments, message.simulated = list(event.attachments), event.simulated
         if event.role == "assistant":
             message.step = _next_step(event, steps)
+        team.assign(message, event)
         at = times[message.step] if event.role == "assistant" else event.start
         placed.append(((event.turn, at, 0), message))
     for reply in run.replies:
         for message in _said_in(reply, steps[reply], watched=events.watched):
+            team.assign(message, reply)
             placed.append(((reply.turn, reply.end or 0, 1), message))
     for seen, result, call in run.logged:
         asked_in = call.request.step if call else None
         message = Message(role="tool", content=result.text, turn=seen.turn, step=asked_in)
+        team.assign(message, call.made_in if call else None)
         placed.append(((seen.turn, seen.start, 0), message))
     for call in run.calls if events.watched else ():
         made = call.request
@@ -146,6 +166,7 @@ def _messages(events: Events, run: RunCalls, steps: Steps) -> list[Placed]:
             message = Message(
                 role="tool", content=made.result, turn=made.turn, step=made.step, node=made.node
             )
+            team.assign(message, call.made_in)
             placed.append(((made.turn, times[made.step], 2), message))
     return placed
 
@@ -189,7 +210,7 @@ def _system_prompts(events: Events, outputs: list[str | None]) -> list[Placed]:
     return placed
 
 
-def _visits(nodes: list[NodeEvent]) -> list[Visit]:
+def _visits(nodes: list[NodeEvent], team: Team) -> list[Visit]:
     """Return the visits. A node that is retried or resumed is one, and its last attempt counts."""
     attempts: dict[str, list[NodeEvent]] = {}
     for node in nodes:
@@ -203,6 +224,7 @@ def _visits(nodes: list[NodeEvent]) -> list[Visit]:
         step = steps.setdefault(key, len(steps))
         effect = None if first.namespace in containers else last.effect
         visits.append(Visit(node=first.full_name, turn=first.turn, step=step, effect=effect))
+        team.assign(visits[-1], first)
     return visits
 
 

@@ -139,7 +139,8 @@ class ToolEvent(Event):
     documents: Sequence[str] = ()
     found_nothing: bool = False
     read_only: bool = False  # by MCP's `readOnlyHint`
-    handoff: bool = False
+    handoff: bool = False  # it did nothing but pass control or a task to another agent
+    routes: bool = False  # it chose the next node
     stand_in: Literal["mock", "replay"] | None = None
 
 
@@ -190,6 +191,18 @@ class GapEvent(Event):
     gap: Gap
 
 
+@dataclass(eq=False, slots=True)
+class GraphRun:
+    """What is known of an event in which a graph's nodes ran. Times are in seconds."""
+
+    event: Event
+    started_at: float
+    ended_at: float | None = None
+    asked: str | None = None
+    returned: str | None = None
+    error: str | None = None
+
+
 @dataclass(slots=True)
 class Events:
     """The events of one run by kind, each kind in the order that they started."""
@@ -202,6 +215,7 @@ class Events:
     call_lists: list[CallListEvent] = field(default_factory=list)
     retrievals: list[RetrievalEvent] = field(default_factory=list)
     nodes: list[NodeEvent] = field(default_factory=list)
+    graphs: list[GraphRun] = field(default_factory=list)
     answers: list[AnswerEvent] = field(default_factory=list)
     pauses: list[PauseEvent] = field(default_factory=list)
     gaps: list[GapEvent] = field(default_factory=list)

@@ -31,6 +31,11 @@ class Call:
     result: ToolResult | None = None  # the tool message that answered it
     result_event: ResultsEvent | None = None  # where that was first seen
 
+    @property
+    def made_in(self) -> ReplyEvent | ToolEvent | None:
+        """The event that says where the call was made."""
+        return self.reply or (self.runs[0] if self.runs else None)
+
 
 Match = tuple[ResultsEvent, ToolResult, Call | None]  # a tool message, and the call it answers
 

@@ -10,10 +10,13 @@ from agent_evals.core.trace import Passage, Trace
 from agent_evals.core.values import compact
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.content import documents_in, found_nothing, passage_of, passages_in
-from agent_evals.traces.events import Events, ModelEvent
+from agent_evals.traces.events import Event, Events, ModelEvent
 from agent_evals.traces.matching import Call
+from agent_evals.traces.members import Team
 
 SHORTEST_EXCERPT = 40  # characters; a shorter match could be chance
+
+Search = tuple[Event | None, Sequence[str]]  # where it was made, and what it found
 
 _UNICODE_ESCAPES = re.compile(r"(?:\\+u[0-9a-fA-F]{4})+")
 _BYTE_ESCAPE = re.compile(r"\\+x([0-9a-fA-F]{2})")
@@ -22,28 +25,36 @@ _HOLDS_PASSAGES = re.compile(r"(docs|documents|passages|chunks|contexts?)$")
 _VERDICT = re.compile(r"\W*(yes|no|true|false|(not |ir)?relevant|pass|fail|[\d.]+)?\W*", re.I)
 
 
-def add_passages(trace: Trace, events: Events, calls: list[Call], rules: ResultRules) -> None:
+def add_passages(
+    trace: Trace, events: Events, calls: list[Call], rules: ResultRules, team: Team
+) -> None:
     """Add the passages of each turn to a trace that has its answers."""
     known: set[tuple[int, str]] = set()
 
-    def add(turn: int, searches: list[Sequence[str]], replies: list[ModelEvent]) -> None:
+    def add(turn: int, searches: list[Search], replies: list[ModelEvent]) -> None:
         if searches and turn not in trace.searched:
             trace.searched.append(turn)
-        texts = [text for found in searches for text in found if (turn, text) not in known]
+        texts = [text for _, found in searches for text in found if (turn, text) not in known]
         known.update((turn, text) for text in texts)
         answer = trace.outputs[turn] if replies else None
-        trace.contexts.extend(_mark_shown(texts, turn, answer, replies))
+        passages = _mark_shown(texts, turn, answer, replies)
+        if team.members:
+            finders = {text: event for event, found in reversed(searches) for text in found}
+            for passage in passages:
+                team.assign(passage, finders[passage.text])
+        trace.contexts.extend(passages)
 
     logged = [event for event in events.retrievals if event.origin == "log"]
     for event in sorted(logged, key=attrgetter("start")):
-        add(max(len(trace.outputs) - 1, 0) if event.of_run else event.turn, [event.documents], [])
+        turn = max(len(trace.outputs) - 1, 0) if event.of_run else event.turn
+        add(turn, [(event, event.documents)], [])
     is_live = events.watched or events.nodes or len(logged) < len(events.retrievals)
     returned = {e.turn: e.documents for e in events.retrievals if e.origin == "agent"}
     for turn in range(len(trace.outputs)) if is_live else ():
         searches = _searches(events, turn, rules)
         searches += [  # a context tool that ran outside LangChain
-            [made.result]
-            for made in (call.request for call in calls if events.watched and call.reply)
+            (reply, [made.result])
+            for made, reply in ((c.request, c.reply) for c in calls if events.watched and c.reply)
             if (made.turn, made.status) == (turn, "unknown")
             and made.result
             and made.name in rules.context_tools
@@ -52,39 +63,43 @@ def add_passages(trace: Trace, events: Events, calls: list[Call], rules: ResultR
             searches += _state_passages(events, turn, rules.context_key)
         replies = [model for model in events.models if model.turn == turn and events.watched]
         if turn in returned and not searches:
-            searches, replies = [returned[turn]], replies if rules.context_key else []
+            searches, replies = [(None, returned[turn])], replies if rules.context_key else []
         elif returned.get(turn):
-            searches.append(returned[turn])
+            searches.append((None, returned[turn]))
         add(turn, searches, replies)
     trace.retrieved = bool(trace.searched)
 
 
-def _searches(events: Events, turn: int, rules: ResultRules) -> list[Sequence[str]]:
+def _searches(events: Events, turn: int, rules: ResultRules) -> list[Search]:
     """Return what each retriever and each searching tool found in a turn, in order."""
     retrievers = [event for event in events.retrievals if event.origin == "retriever"]
-    found = [(event.start, event.documents) for event in retrievers if event.turn == turn]
+    found: list[tuple[int, Search]] = [
+        (e.start, (e, e.documents)) for e in retrievers if e.turn == turn
+    ]
     for run in events.tools:
         if run.turn != turn or run.status != "ok":
             continue
         if run.documents:
-            found.append((run.end or 0, run.documents))
+            found.append((run.end or 0, (run, run.documents)))
         elif rules.is_error(run.result or ""):
             continue
         elif run.name in rules.context_tools and not any(r.tool is run for r in retrievers):
-            found.append((run.start, passages_in(run.result)))
+            found.append((run.start, (run, passages_in(run.result))))
         elif run.found_nothing:
-            found.append((run.start, []))
-    return [texts for _, texts in sorted(found, key=lambda search: search[0])]
+            found.append((run.start, (run, [])))
+    return [search for _, search in sorted(found, key=lambda search: search[0])]
 
 
-def _state_passages(events: Events, turn: int, key: str | None) -> list[list[str]]:
+def _state_passages(events: Events, turn: int, key: str | None) -> list[Search]:
     """Return what nodes wrote under `key`, or with no key the Documents they wrote anywhere."""
-    written = [pair for node in events.nodes if node.turn == turn for pair in node.update or ()]
+    written = [
+        (node, *pair) for node in events.nodes if node.turn == turn for pair in node.update or ()
+    ]
     if key:
-        return [passages_in(value) for name, value in written if name == key]
+        return [(node, passages_in(value)) for node, name, value in written if name == key]
     return [
-        texts
-        for name, value in written
+        (node, texts)
+        for node, name, value in written
         if (texts := documents_in(value, depth=2))
         or (found_nothing(value) and _HOLDS_PASSAGES.search(str(name)))
     ]

@@ -44,6 +44,7 @@ from agent_evals.adapters.protocol import (
     Session,
     world_arguments,
 )
+from agent_evals.adapters.roster import roster_of
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
@@ -94,6 +95,9 @@ class GraphAgent(Agent):
     def diagram(self) -> Diagram | None:
         diagram = diagram_of(self.graph)
         return diagram and diagram.model_copy(update={"tools": sorted(self.parts.tools)})
+
+    def members(self) -> list[str]:
+        return [name for name in roster_of(self.runnable) if name]
 
     async def open(self, case: Case) -> Session:
         async with AsyncExitStack() as exits:

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -33,7 +34,7 @@ from agent_evals.adapters.live.updates import (
 )
 from agent_evals.adapters.private import raised_by_arguments
 from agent_evals.core.errors import describe
-from agent_evals.core.trace import Interrupt
+from agent_evals.core.trace import UNNAMED_GRAPH, Interrupt
 from agent_evals.core.usage import read_tokens
 from agent_evals.core.values import plain
 from agent_evals.traces import unread
@@ -50,6 +51,7 @@ from agent_evals.traces.content import (
 from agent_evals.traces.events import (
     Event,
     Events,
+    GraphRun,
     ModelEvent,
     NodeEvent,
     PauseEvent,
@@ -60,6 +62,7 @@ from agent_evals.traces.events import (
     ToolEvent,
 )
 from agent_evals.traces.schemas import has_read_only_hint
+from agent_evals.traces.tasks import asked_in, returned_in
 
 # LangChain adds the handler in this variable to every run, even where a node passes on no config.
 _active = carried(ContextVar["Recorder | None"]("agent_evals_recorder", default=None))
@@ -117,6 +120,8 @@ class Recorder(BaseCallbackHandler):
         self.listeners: list[Callable[[str, Any, Any], None]] = []  # each is told of every callback
         self.background_work: list[Callable[[], bool]] = []  # each says whether it is still busy
         self._spans: dict[UUID | None, Event] = {}
+        self._chains: dict[Event, tuple[float, Any]] = {}  # the start and input of the open ones
+        self._graphs: dict[Event, GraphRun] = {}
         self._requested: set[str | None] = {None, ""}
         self._clock = self.events.clock
         self._lock = threading.RLock()
@@ -180,11 +185,14 @@ class Recorder(BaseCallbackHandler):
         namespace = metadata.get("langgraph_checkpoint_ns", "")
         is_task = namespace and (outer is None or outer.namespace != namespace)
         if not is_task or place["name"] != metadata.get("langgraph_node"):
-            self._spans[run_id] = Event(**place)
+            self._spans[run_id] = chain = Event(**place)
+            self._chains[chain] = time.perf_counter(), inputs
             return
         if parent:
             parent.is_graph = True
         in_graph = any(tag.startswith("graph:step:") for tag in kwargs.get("tags") or ())
+        if in_graph and parent and parent in self._chains:
+            self._start_graph(parent)
         self._spans[run_id] = node = NodeEvent(
             **place,
             namespace=namespace,
@@ -197,9 +205,28 @@ class Recorder(BaseCallbackHandler):
         )
         self.events.nodes.append(node)
 
+    def _start_graph(self, chain: Event) -> None:
+        """A chain turns out to be a graph when its first node starts."""
+        started_at, inputs = self._chains.pop(chain)
+        self._graphs[chain] = graph = GraphRun(chain, started_at)
+        if chain.parent or chain.name != UNNAMED_GRAPH:
+            graph.asked = asked_in(inputs)
+        self.events.graphs.append(graph)
+
+    def _end_chain(self, chain: Event, outputs: Any, error: BaseException | None = None) -> None:
+        self._chains.pop(chain, None)
+        if graph := self._graphs.get(chain):
+            graph.ended_at = time.perf_counter()
+            if error and not isinstance(error, GraphBubbleUp):
+                graph.error = describe(error)
+            elif chain.parent or chain.name != UNNAMED_GRAPH:
+                graph.returned = returned_in(outputs)
+
     @_event
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         span = self._finish(run_id)
+        if span:
+            self._end_chain(span, outputs)
         if span and span.parent is None:
             self.output = outputs
         if isinstance(span, NodeEvent):
@@ -212,6 +239,8 @@ class Recorder(BaseCallbackHandler):
     @_event
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         span = self._finish(run_id)
+        if span:
+            self._end_chain(span, None, error)
         if isinstance(span, NodeEvent):
             span.paused = isinstance(error, GraphInterrupt)
             if isinstance(error, ParentCommand):
@@ -337,7 +366,8 @@ class Recorder(BaseCallbackHandler):
         elif isinstance(output[0] if isinstance(output, list) and output else output, Command):
             results = [result for _, value in writes(output) for result in closing_results(value)]
             span.result = results[-1].text if results else ""
-            span.handoff |= is_handoff(output, has_arguments=bool(span.args))
+            span.routes = is_handoff(output, has_arguments=bool(span.args))
+            span.handoff |= span.routes
             if results and results[-1].is_error:
                 span.status = "error"
         else:
@@ -350,7 +380,7 @@ class Recorder(BaseCallbackHandler):
             return
         self._identify(span, kwargs.get("tool_call_id"))
         if isinstance(error, ParentCommand):  # a handoff from an agent inside the tool
-            span.status, span.result = "ok", ""
+            span.status, span.result, span.routes = "ok", "", True
         elif isinstance(error, GraphBubbleUp):  # a pause
             span.status = "not_run"
         else:

@@ -78,6 +78,7 @@ def _events_of(conversation: Conversation) -> Events:
     else:  # nothing went through LangChain, so what the agent returned is read as a log
         found = list(events.retrievals)
         events = Events(nodes=events.nodes, retrievals=found, pauses=events.pauses)
+        events.graphs = conversation.events.graphs
     reader = ChatReader(events)
     for turn, exchange in enumerate(conversation.exchanges):
         reply, reader.turn = exchange.reply, turn

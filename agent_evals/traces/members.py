@@ -1,0 +1,123 @@
+"""Decide which member of a team each event belongs to, and make the tree of members.
+
+A member is a graph that runs inside another. It has the name that it was given, or else that of
+the node or the tool that runs it.
+"""
+
+from collections import Counter, defaultdict
+from operator import attrgetter
+
+from agent_evals.core.trace import (
+    UNNAMED_GRAPH,
+    Member,
+    Message,
+    Passage,
+    ToolCall,
+    Visit,
+    time_covered,
+)
+from agent_evals.traces.events import Event, Events, GraphRun, NodeEvent, ToolEvent
+
+
+class Team:
+    """The members of one run.
+
+    Attributes:
+        members: Each run of a member, after the top graph's. Empty if the run had no team.
+        top_name: The name that the top graph was given.
+    """
+
+    def __init__(self, events: Events) -> None:
+        self.members: list[Member] = []
+        self.top_name: str | None = None
+        self._owners: dict[Event, int] = {}
+        self._attempts: dict[int, list[GraphRun]] = defaultdict(list)
+        graphs = events.graphs
+        outermost = {graph.event.name for graph in graphs if not _host(graph.event)}
+        if len(outermost) == 1:  # with more, code outside any graph directs the team
+            self.top_name = next(iter(outermost - {UNNAMED_GRAPH}), None)
+            graphs = [graph for graph in graphs if _host(graph.event)]
+        if graphs := [graph for graph in graphs if _name_of(graph.event)]:
+            self._add_members(sorted(graphs, key=attrgetter("event.start")), events)
+            self._add_times(events.graphs)
+            for model in events.models:
+                if model.answered:
+                    self.members[self.id_of(model)].usage.record(model.model, model.tokens)
+
+    def assign(self, item: ToolCall | Message | Passage | Visit, event: Event | None) -> None:
+        """Note on a part of the trace in which member its event happened."""
+        if self.members and (number := self.id_of(event)):
+            item.agent, item.member = self.members[number].name, number
+
+    def id_of(self, event: Event | None) -> int:
+        """Return the id of the innermost member around an event."""
+        passed = []
+        while event is not None and event not in self._owners:
+            passed.append(event)
+            event = event.parent
+        number = self._owners[event] if event else 0
+        self._owners.update(dict.fromkeys(passed, number))
+        return number
+
+    def _add_members(self, graphs: list[GraphRun], events: Events) -> None:
+        """A graph that starts again in the same task, after a pause or for a retry, is one run."""
+        self.members.append(Member(id=0))
+        known: dict[object, Member] = {}
+        started: Counter[object] = Counter()
+        for graph in graphs:
+            event, host, name = graph.event, _host(graph.event), _name_of(graph.event)
+            call_id = host.call_id if isinstance(host, ToolEvent) else None
+            started[event.node, call_id, name] += 1
+            key = (event.turn, event.task, call_id, name, started[event.node, call_id, name])
+            if key not in known:
+                parent = self.id_of(event.parent)
+                known[key] = Member(id=len(self.members), name=name, parent=parent, turn=event.turn)
+                known[key].asked, known[key].call_id = graph.asked, call_id
+                known[key].via = "delegation" if isinstance(host, ToolEvent) else "route"
+                self.members.append(known[key])
+            member = known[key]
+            member.returned, member.error = graph.returned, graph.error
+            self._owners[event] = member.id
+            self._attempts[member.id].append(graph)
+        self._add_handoffs(events)
+
+    def _add_handoffs(self, events: Events) -> None:
+        """A member was handed the task if a handoff in the superstep before its own led to it."""
+        senders: dict[tuple[Event | None, int], int] = {}
+        for run in events.tools:
+            node = run.node if run.routes else None
+            for each in (node, node.node) if node else ():  # in its own graph, or the parent
+                if each and each.superstep is not None:
+                    senders[each.parent, each.superstep + 1] = self.id_of(run)
+        for member in self.members[1:] if senders else ():
+            host = _host(self._attempts[member.id][0].event)
+            if isinstance(host, NodeEvent) and (host.parent, host.superstep) in senders:
+                member.via, member.sender = "handoff", senders[host.parent, host.superstep or 0]
+
+    def _add_times(self, graphs: list[GraphRun]) -> None:
+        first = min(graph.started_at for graph in graphs)
+        last = max(graph.ended_at or graph.started_at for graph in graphs)
+        self._attempts[0] = graphs
+        spans = {
+            number: [(each.started_at - first, (each.ended_at or last) - first) for each in runs]
+            for number, runs in self._attempts.items()
+        }
+        inside = defaultdict(list)
+        for member in self.members[1:]:
+            inside[member.parent] += spans[member.id]
+        for member in self.members:
+            own = spans[member.id]
+            member.start = round(min(start for start, _ in own), 6)
+            member.end = round(max(end for _, end in own), 6)
+            member.seconds = round(max(time_covered(own) - time_covered(inside[member.id]), 0), 6)
+
+
+def _host(graph: Event) -> NodeEvent | ToolEvent | None:
+    """Return the node or the tool that runs a graph."""
+    return next((e for e in graph.ancestors() if isinstance(e, NodeEvent | ToolEvent)), None)
+
+
+def _name_of(graph: Event) -> str | None:
+    if graph.name and graph.name != UNNAMED_GRAPH:
+        return graph.name
+    return host.name if (host := _host(graph)) else None
