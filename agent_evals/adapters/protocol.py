@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from agent_evals.core.case import Case
-from agent_evals.core.gaps import Gap
+from agent_evals.core.gaps import Gap, Part
 from agent_evals.core.models import Strict, Strings
 from agent_evals.core.trace import Diagram
 from agent_evals.core.values import plain
@@ -30,6 +30,18 @@ class Options(Strict):
     keep_threads: bool = False
     mode: Literal["sync", "async"] | None = None
     version: int | str | None = None  # a run does not resume under another
+
+
+class Service(Strict):
+    """What to send to a plain HTTP service, and the paths at which to read its reply."""
+
+    url: str | None = None
+    headers: dict[str, str] = {}
+    request: dict[str, Any] | list[Any] | None = None
+    output: str | None = None
+    messages: str | None = None
+    tool_calls: str | None = None
+    thread: str | None = None  # the id of the conversation, if the service chooses it
 
 
 @dataclass(frozen=True)
@@ -95,6 +107,7 @@ class Visibility:
     state_keys: Collection[str] = ()  # those of the graph, whether or not a run writes them
     fault: str | None = None  # why the trial says nothing about the agent
     lost_contact: bool = False  # with the agent's server, so a timeout is not the agent's
+    is_repeatable: bool = True  # false if a retry could repeat what a service has done for real
 
 
 class Store(ABC):
@@ -116,6 +129,7 @@ class Session(ABC):
 
     can_resume = False
     store: Store | None = None
+    unfinished: Reply | None = None  # what a turn that raised had shown until then
 
     def __init__(self) -> None:
         self.visibility = Visibility()
@@ -158,6 +172,10 @@ class Agent(ABC):
     def state_keys(self, case: Case) -> Collection[str] | None:
         """Return the keys of the graph's state, or None if the agent is not a graph."""
         return None
+
+    def unseen(self) -> Mapping[Part, str]:
+        """Return the parts of a trace that this agent never shows, each with the reason."""
+        return {}
 
     def diagram(self) -> Diagram | None:
         """Return the graph's nodes and edges, if they are known before it runs."""

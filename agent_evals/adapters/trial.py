@@ -43,7 +43,7 @@ CLOSING_SECONDS = 30
 class Attempt:
     trace: Trace
     models: list[ModelEvent]
-    provider_error: BaseException | None = None  # the outage, if there was one
+    provider_error: BaseException | None = None  # the outage, if there was one and a retry is safe
 
 
 async def run_trial(
@@ -75,7 +75,8 @@ async def run_trial(
     for add_to in stage.on_trace:
         add_to(trace)
     stage.clear_callbacks()
-    return Attempt(trace, conversation.events.models, outage)
+    to_retry = outage if conversation.visibility.is_repeatable else None
+    return Attempt(trace, conversation.events.models, to_retry)
 
 
 class _Trial:
@@ -217,6 +218,8 @@ class _Trial:
         except BaseException as error:
             if is_ctrl_c(error):
                 raise
+            if session.unfinished:
+                exchanges[-1].reply = session.unfinished
             return error
         return None
 

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 from pydantic import PrivateAttr
 
-from agent_evals.core.gaps import Basis, Parts
+from agent_evals.core.case import Case
+from agent_evals.core.gaps import Basis, Part, Parts
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
@@ -24,6 +25,10 @@ class BuiltIn(Metric):
         """Require a scored case if the user listed this metric to check an expectation."""
         is_listed_check = self.threshold is not None and not self._added_for
         return self.must_score or (is_listed_check and bool(self.expectations()))
+
+    def _needs(self, case: Case) -> Collection[Part]:
+        """Return the parts of a trace without which it cannot score this case at all."""
+        return self.rests_on
 
     def _former_fingerprint(self) -> str:
         """Return the fingerprint that the first release stored in its runs and baselines."""

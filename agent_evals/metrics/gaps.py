@@ -108,7 +108,7 @@ def _gaps_of_ending(case: Case, trace: Trace) -> Iterator[Gap]:
     elif unfinished := why_unfinished(case, trace):
         yield Gap(reason=unfinished, hides=["scenario"])
     if trace.output is None and trace.status == case.expected.status == "ok":
-        yield Gap(reason=NO_ANSWER, hides=["answer"])
+        yield Gap(reason=trace.why_unseen("answer") or NO_ANSWER, hides=["answer"])
 
 
 def _has_empty_answer(case: Case, trace: Trace) -> bool:

@@ -32,11 +32,12 @@ from agent_evals.runner.planning.plan import (
     Plan,
     Trial,
     TrialCounts,
+    cases_of,
     make_scorer,
     trials_of,
 )
 from agent_evals.runner.planning.trial_setup import FixtureSpec
-from agent_evals.runner.scorer import resolve_metrics
+from agent_evals.runner.scorer import refuse_unseen, resolve_metrics
 from agent_evals.runner.settings import Settings, with_declared_fields
 from agent_evals.runner.storage.store import Source
 from agent_evals.runtime.garbage_collection import gc_paused
@@ -162,6 +163,8 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
 
         tools = tool_names(agent)
     scorer = make_scorer(trials, counts.expectations, listed, judge, settings, tools)
+    if agent and (unseen := agent.unseen()):
+        refuse_unseen(cases_of(trials), scorer.metrics, unseen)
     planned = dict(counts.planned)
     if settings.repeats == "auto":
         if any(trial.number >= settings.most_repeats for trial in trials):

@@ -9,11 +9,13 @@ from typing import Any, Self
 from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
+from agent_evals.core.gaps import Part
 from agent_evals.core.metric import Metric, Sample
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge, RunningJudge
+from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.implied import implied_by_trace, with_implied
 from agent_evals.metrics.registry import build, split_spec, to_spec
 from agent_evals.metrics.scoring import cases_to_score, leaf_metrics, score_trace
@@ -97,6 +99,21 @@ def check_expectations(cases: Iterable[Case], metrics: Sequence[Metric]) -> None
                     metric.check(part)
             except ValueError as error:
                 raise UsageError(f"{case.origin}: {error}") from None
+
+
+def refuse_unseen(
+    cases: Iterable[Case], metrics: Sequence[Metric], unseen: Mapping[Part, str]
+) -> None:
+    """Refuse a check of something that the agent never shows. `unseen` has the reasons."""
+    built_in = [metric for metric in leaf_metrics(metrics) if isinstance(metric, BuiltIn)]
+    for case in cases:
+        for metric in built_in:
+            if metric._added_for and case.expectations().isdisjoint(metric._added_for):
+                continue
+            for _, part in cases_to_score(case, metric):
+                needs = sorted(metric._needs(part))
+                if reason := next((unseen[each] for each in needs if each in unseen), None):
+                    raise UsageError(f"{case.origin}: {metric.name} cannot be checked: {reason}")
 
 
 def resolve_metric(spec: Any, root: Path) -> Metric:

@@ -166,11 +166,11 @@ class FunctionAgent(Agent):
             )
 
     async def open(self, case: Case) -> Session:
-        _check_takes_world(case, self.wanted)
+        check_takes_world(case, self.wanted)
         return _FunctionSession(self, case)
 
 
-def _check_takes_world(case: Case, taken: Collection[str]) -> None:
+def check_takes_world(case: Case, taken: Collection[str]) -> None:
     """Raise StageFault if the agent cannot receive the world, which would then never change."""
     if (given := world_arguments(case)) and given.keys().isdisjoint(taken):
         raise StageFault(f"the world hands over a `{'` and `'.join(given)}`; the agent takes none")
@@ -216,7 +216,7 @@ class RunnableAgent(Agent):
         check_attachments(case, case_inputs(case), takes_chat=takes_chat)
 
     async def open(self, case: Case) -> Session:
-        _check_takes_world(case, ["config"])
+        check_takes_world(case, ["config"])
         return _RunnableSession(self, case)
 
 

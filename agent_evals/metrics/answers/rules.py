@@ -156,6 +156,9 @@ class Rules(Share, UsesToolset):
     def _rules_for(self, case: Case) -> list[str]:
         return list(dict.fromkeys([*self.rules, *(case.expected.rules or ())]))
 
+    def _needs(self, case: Case) -> set[Part]:
+        return {part for rule in self._rules_for(case) for part in _parts_in(rule)}
+
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         """A failure rests on any one broken rule, and a pass on all the rules."""
         if score.passed is False and (broken := [item.expected for item in score.evidence]):

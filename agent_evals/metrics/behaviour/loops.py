@@ -8,6 +8,7 @@ from itertools import chain
 
 from pydantic import Field
 
+from agent_evals.core.case import Case
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
@@ -121,6 +122,9 @@ class LoopFree(Share):
         sizes = count(len(trace.tool_calls), "call")
         sizes += f" and {count(len(trace.nodes), 'node visit')}" if trace.nodes else ""
         return loop or Score(value=1, reason=f"no loop in {sizes}", evidence=waits[:1])
+
+    def _needs(self, case: Case) -> Parts:
+        return ("calls",)
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         trace = sample.trace

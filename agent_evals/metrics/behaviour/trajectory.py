@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from agent_evals.core.case import Case, ExpectedCall
 from agent_evals.core.errors import first_of
-from agent_evals.core.gaps import PAUSES_UNSEEN, Basis
+from agent_evals.core.gaps import PAUSES_UNSEEN, Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace, Visit
@@ -49,6 +49,11 @@ class Steps(Count):
     reads = ("max_steps",)
 
     unit: Literal["steps", "tool_calls", "nodes"] = "steps"
+
+    def _needs(self, case: Case) -> Parts:
+        if self.unit == "steps":
+            return ("usage",)
+        return ("nodes",) if self.unit == "nodes" else ("calls",)
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         trace = sample.trace

@@ -7,32 +7,48 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from agent_evals.adapters.agents import agent_of
-from agent_evals.adapters.protocol import Agent, Options
+from agent_evals.adapters.protocol import Agent, Options, Service
 from agent_evals.runner.loading.imports import load
 from agent_evals.runtime.user_files import as_usage_error
 
 
-class AgentSpec(Options):
-    """A `path` to import, or the `url` of a LangGraph server and the name of a `graph` on it."""
+class AgentSpec(Service, Options):
+    """A `path` to import, a `graph` at a LangGraph server's `url`, or a `request` to a service."""
+
+    key_kind = Options.key_kind
 
     path: str | None = None
-    url: str | None = None
     graph: str | None = None
     api_key_env: str | None = None
-    headers: dict[str, str] = {}
 
     @model_validator(mode="after")
     def _here_or_there(self) -> Self:
         if bool(self.path) == bool(self.url):
-            raise ValueError("give a `path`, or a `url` and a `graph`")
+            raise ValueError("give a `path`, or a `url` with a `graph` or a `request`")
         if (self.path or "").startswith(("http://", "https://")):
-            raise ValueError("an agent on a server is written {url: ..., graph: NAME}")
+            raise ValueError(
+                "an agent on a server is written {url: ..., graph: NAME}, "
+                "and an HTTP service {url: ..., request: {text: $input}}"
+            )
         if self.path and (self.graph or self.api_key_env or self.headers):
             raise ValueError("`graph`, `api_key_env` and `headers` go with `url`, not with `path`")
         if self.url and not self.url.startswith(("http://", "https://")):
             raise ValueError("`url` starts with http:// or https://")
-        if self.url and not self.graph:
-            raise ValueError("`url` needs `graph`: the name of a graph, or the id of an assistant")
+        if self.request is not None:
+            if self.path or self.graph:
+                raise ValueError("`request` is for an HTTP service, which has no `path` or `graph`")
+            if self.api_key_env:
+                raise ValueError(
+                    "a service's key goes in a header, as in "
+                    f'`headers: {{Authorization: "Bearer ${{{self.api_key_env}}}"}}`'
+                )
+        elif self.output or self.messages or self.tool_calls or self.thread:
+            raise ValueError("`output`, `messages`, `tool_calls` and `thread` go with `request`")
+        elif self.url and not self.graph:
+            raise ValueError(
+                "`url` needs `graph`: the name of a graph, or the id of an assistant. "
+                "A plain HTTP service needs `request`: the JSON to send it"
+            )
         return self
 
 
@@ -48,10 +64,13 @@ def build_agent(spec: AgentSpec, root: Path) -> tuple[Agent, str]:
 
     from agent_evals.adapters.kinds.factories import FactoryAgent
     from agent_evals.adapters.kinds.servers import ServerAgent
+    from agent_evals.adapters.kinds.services import ServiceAgent
     from agent_evals.runner.loading.projects import load_served
 
     given = spec.model_fields_set & Options.model_fields.keys()
     options = Options(**{name: getattr(spec, name) for name in given})
+    if spec.request is not None:
+        return ServiceAgent(spec, options), ""
     if not spec.path:
         assert spec.url and spec.graph
         return ServerAgent.at(spec.url, spec.graph, spec.api_key_env, spec.headers, options), ""
