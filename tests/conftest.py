@@ -1,8 +1,11 @@
+import gc
 import os
 import shutil
 
 import pytest
 from hypothesis import settings
+
+from agent_evals.runtime import user_files
 
 from model_server import ModelServer
 
@@ -15,6 +18,8 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE", "SUPPORT_MODEL"):
     os.environ.pop(name, None)
 
+gc.set_threshold(50_000, 20, 50)  # with this many libraries loaded, a full collection is slow
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -22,6 +27,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    user_files.read.clear()  # or each run would digest the files of every test before it
 
 
 @pytest.fixture

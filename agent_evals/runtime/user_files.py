@@ -30,6 +30,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 read: set[str] = set()
 _written: set[str] = set()
 _listeners: list[Listener] = []
+_library_modules: dict[int, ModuleType] = {}  # by id, as there are thousands to pass over
 
 
 @cache  # each run asks about every loaded module, and a program may have many thousands
@@ -44,9 +45,16 @@ def is_users_file(file: str) -> bool:
 
 def module_files() -> set[str]:
     """Return the files of the user's loaded modules, without the running script."""
-    modules = (each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType))
-    files = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
-    return {file for file in files if type(file) is str and is_users_file(file)} - {_script()}
+    modules, files = list(sys.modules.values()), set()
+    loaded = dict(zip(map(id, modules), modules, strict=True))
+    for key in loaded.keys() - _library_modules.keys():
+        if issubclass(type(module := loaded[key]), ModuleType):
+            file = object.__getattribute__(module, "__dict__").get("__file__")
+            if type(file) is str and is_users_file(file):
+                files.add(file)
+            elif file:
+                _library_modules[key] = module
+    return files - {_script()}
 
 
 def _script() -> str | None:

@@ -1,8 +1,6 @@
 """Shorthands that many tests use."""
 
 import json
-import os
-import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +12,8 @@ from agent_evals import Case, Sample, Trace
 from agent_evals.core.trace import ToolCall
 from agent_evals.metrics.scoring import score_trace
 from agent_evals.runtime.threads import run_sync
+
+from warm_python import run_module
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "agent_evals"]
@@ -27,14 +27,7 @@ def needs(package, lowest):
 
 def cli(*arguments, env=None):
     """Run the real command in the current folder."""
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        env=os.environ | (env or {}),
-        timeout=120,
-    )
+    return run_module("agent_evals", arguments, env)
 
 
 def write_lines(path, rows):
@@ -53,9 +46,10 @@ def score(metric, expected=None, *calls, output="done", **trace):
     return run_sync(score_trace(Sample(case, made), [metric]))[metric.name]
 
 
-OTHERS = [f"-pno:{name}" for name in ("asyncio", "deepeval", "rerunfailures", "langsmith_plugin")]
+OTHER_PLUGINS = "anyio asyncio deepeval hypothesispytest langsmith_plugin rerunfailures".split()
+OTHERS = [f"-pno:{name}" for name in OTHER_PLUGINS]
+OTHERS += ["-Wignore::pytest.PytestAssertRewriteWarning"]  # as their packages are loaded already
 
 
 def run_pytest(*arguments):
-    command = [sys.executable, "-m", "pytest", "-q", *OTHERS, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return run_module("pytest", ["-q", *OTHERS, *arguments])

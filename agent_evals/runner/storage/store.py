@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from html import escape
 from importlib.metadata import PackageNotFoundError, version
 from os import PathLike
@@ -169,10 +170,6 @@ def new_header(
 ) -> Header:
     root = source.root.resolve()
     commit = _git(root, "rev-parse", "HEAD")
-    packages = {}
-    for name in _PACKAGES:
-        with suppress(PackageNotFoundError):
-            packages[name] = version(name)
     named = {"name": source.name, "agent": source.agent, "dataset": source.dataset}
     named |= {"metrics": source.metrics, "judge": judge, "lessons": lessons}
     return Header(
@@ -181,13 +178,22 @@ def new_header(
         root=str(root),
         commit=commit,
         dirty=bool(_git(root, "status", "--porcelain", "--untracked-files=no")) if commit else None,
-        packages=packages,
+        packages=_versions(),
         metrics=metrics,
         identity={},
         variant=source.variant,
         filtered=source.filtered,
         planned=planned,
     )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    found = {}
+    for name in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            found[name] = version(name)
+    return found
 
 
 def _git(folder: Path, *arguments: str) -> str | None:
