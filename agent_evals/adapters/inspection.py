@@ -18,7 +18,7 @@ from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
 from agent_evals.adapters import private
-from agent_evals.adapters.protocol import Options, Visibility
+from agent_evals.adapters.protocol import Options, Visibility, no_history
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.gaps import Gap
@@ -215,6 +215,14 @@ class Layout:
                 if key not in self.input_keys:
                     kind = "state key" if node else "input key"
                     raise UsageError(f"{case.origin}: {unknown(kind, key, self.input_keys)}")
+
+    def check_history(self, case: Case, state_keys: Collection[str]) -> None:
+        """Refuse earlier turns unless the graph has a chat, in its input or else in its state."""
+        key = self.slot.key if self.slot and self.slot.chat else "messages"
+        if not (self.slot and self.slot.chat) and key not in state_keys:
+            raise no_history(case, "the graph has no `messages`; put its memory in `given.state`")
+        if key in case.given.state:
+            raise no_history(case, f"`given.state` sets {key!r} too; keep one of them")
 
     def payload(self, given: Given, chat: Sequence[Any] = ()) -> Any:
         """Return the graph's input for one turn. `chat` is sent if the graph takes messages."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
 from agent_evals.core.gaps import Gap, Part
 from agent_evals.core.models import Strict, Strings
 from agent_evals.core.trace import Diagram
@@ -144,7 +145,10 @@ class Session(ABC):
         raise NotImplementedError
 
     async def seed(self, state: dict[str, Any]) -> None:
-        """Set state values before the first turn. Their keys are among `Agent.state_keys`."""
+        """Set state values before the first turn. Their keys are among `Agent.state_keys`.
+
+        It is called for a graph whose case has `given.state` or `given.messages`.
+        """
         raise NotImplementedError
 
     async def state(self) -> Any:
@@ -160,6 +164,11 @@ class Session(ABC):
         await self.exits.aclose()
 
 
+def no_history(case: Case, why: str) -> UsageError:
+    """Return the error for an agent that cannot be given a case's earlier turns."""
+    return UsageError(f"{case.origin}: the agent cannot be given `given.messages`: {why}")
+
+
 class Agent(ABC):
     graph: Any = None  # the user's own object, if there is one
     options = Options()
@@ -168,6 +177,10 @@ class Agent(ABC):
 
     def check(self, case: Case) -> None:  # noqa: B027
         """Raise UsageError, before anything runs, for a case that this agent cannot be given."""
+
+    def check_history(self, case: Case) -> None:
+        """Raise UsageError unless its sessions start from the case's `earlier_messages`."""
+        raise no_history(case, "it takes one message at a time")
 
     def state_keys(self, case: Case) -> Collection[str] | None:
         """Return the keys of the graph's state, or None if the agent is not a graph."""

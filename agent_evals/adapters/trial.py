@@ -33,6 +33,7 @@ from agent_evals.files.disk import DISK_FULL, is_disk_full
 from agent_evals.runtime.threads import is_ctrl_c, wait_or_cancel
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.events import ModelEvent
+from agent_evals.traces.history import earlier_dialogue
 from agent_evals.traces.inputs import Given, NoMessage, attachments_of
 from agent_evals.traces.recorded import case_inputs
 
@@ -59,7 +60,7 @@ async def run_trial(
     with tracking_bypasses(trial.stage):
         await asyncio.create_task(trial.run(fixtures))
     conversation, stage = trial.conversation, trial.stage
-    trace = trace_of(conversation, stage.agent.options, result_rules)
+    trace = trace_of(conversation, stage.agent.options, result_rules, case)
     trace.fault = trial.fault or conversation.visibility.fault
     errors = [trial.cause, conversation.error, *(call.error for call in conversation.events.tools)]
     if any(map(is_disk_full, errors)):
@@ -160,9 +161,12 @@ class _Trial:
         """Run the simulated user's turns. The user's own work is neither recorded nor timed."""
         conversation, exchanges = self.conversation, self.conversation.exchanges
         assert self.stage.case.user
+        earlier = earlier_dialogue(self.stage.case)
         try:
             while ending_of(conversation).status == "ok":
-                if (text := await user(_dialogue(inputs, exchanges))) is None:
+                if (text := await user(earlier + _dialogue(inputs, exchanges))) is None:
+                    if earlier and not exchanges:
+                        raise StageFault("the simulated user said nothing after the earlier turns")
                     conversation.ended = "user"
                     return
                 if len(exchanges) >= self.stage.case.user.max_turns:

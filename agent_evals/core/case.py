@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     Field,
     PrivateAttr,
@@ -19,7 +18,7 @@ from pydantic import (
 from agent_evals.core.gaps import Gap
 from agent_evals.core.matchers import check_matchers
 from agent_evals.core.models import Strict, Strings, as_list
-from agent_evals.core.scenario import Given, Matched, Mocks, User, with_matchers
+from agent_evals.core.scenario import Given, Matched, Mocks, Records, User, with_matchers
 from agent_evals.core.trace import Status
 from agent_evals.core.values import compact, digest, is_flat, plain
 
@@ -212,15 +211,6 @@ def _turn(value: Any) -> Any:
     return value if isinstance(value, Turn) else {"input": value}
 
 
-def _dumped(value: Any) -> Any:
-    """Convert LangChain's message objects and (role, text) pairs to dictionaries."""
-    if type(value) is dict:
-        return value
-    if isinstance(value, list | tuple) and len(value) == 2:
-        return {"role": value[0], "content": value[1]}
-    return plain(value) if isinstance(value, BaseModel) else value
-
-
 def passage_text(value: Any) -> Any:
     """Return the text of a live or serialised LangChain Document, and any other value as it is."""
     if isinstance(value, Mapping):
@@ -229,7 +219,6 @@ def passage_text(value: Any) -> Any:
     return getattr(value, "page_content", value)
 
 
-Records = list[Annotated[dict[str, Any], BeforeValidator(_dumped)]]
 Passages = Annotated[
     list[Annotated[str, BeforeValidator(passage_text)]], BeforeValidator(as_list, Any)
 ]
@@ -249,7 +238,7 @@ class Case(Strict):
         context: The graph's runtime context.
         config: Additions to the graph's config.
         user: A simulated user, who speaks after any `input` or `turns`.
-        given: The state, store and world to start from.
+        given: The earlier messages, state, store and world to start from.
         mocks: Results to return in place of running tools, by the tool's name.
         expected: What the agent should do.
         tags: Labels for filters and gates.

@@ -1,9 +1,10 @@
 """The parts of a case that set up a trial: a simulated user, starting values and mocks."""
 
 from collections.abc import Mapping
+from operator import not_
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from agent_evals.core.changes import key_text
 from agent_evals.core.matchers import check_matchers, check_pattern
@@ -70,9 +71,22 @@ class User(Strict):
         return self
 
 
-class Given(Strict):
-    """How things stand before the first turn."""
+def _dumped(value: Any) -> Any:
+    """Convert LangChain's message objects and (role, text) pairs to dictionaries."""
+    if type(value) is dict:
+        return value
+    if isinstance(value, list | tuple) and len(value) == 2:
+        return {"role": value[0], "content": value[1]}
+    return plain(value) if isinstance(value, BaseModel) else value
 
+
+Records = list[Annotated[dict[str, Any], BeforeValidator(_dumped)]]
+
+
+class Given(Strict):
+    """How things stand before the first turn. `messages` are earlier turns, which are not run."""
+
+    messages: Records = Field(default_factory=list, exclude_if=not_)
     state: dict[str, Any] = Field(default_factory=dict)
     # By namespace with slashes, and then by key.
     store: dict[str, dict[str, dict[str, Any]]] = Field(default_factory=dict)
@@ -88,7 +102,7 @@ class Given(Strict):
         return self
 
     def is_empty(self) -> bool:
-        return not (self.state or self.store or self.world)
+        return not (self.messages or self.state or self.store or self.world)
 
 
 class MockCommand(Strict):

@@ -240,6 +240,7 @@ class Trace(BaseModel):
         tools: The JSON Schema of each tool that the agent had, by name.
         read_only: The tools that declare that they change nothing, with MCP's `readOnlyHint`.
         contexts: The retrieved passages.
+        earlier_contexts: The passages of the earlier turns that the case starts from.
         retrieved: Whether the agent searched, even if it found nothing.
         searched: The turns in which it searched.
         nodes: The names of the graph nodes that ran, in order.
@@ -277,6 +278,7 @@ class Trace(BaseModel):
     tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
     read_only: list[str] = Field(default_factory=list, exclude_if=not_)
     contexts: list[Passage] = Field(default_factory=list)
+    earlier_contexts: list[str] = Field(default_factory=list, exclude_if=not_)
     retrieved: bool = False
     searched: list[int] = Field(default_factory=list)
     nodes: list[str] = Field(default_factory=list)
@@ -394,6 +396,7 @@ def split_by_turn(trace: Trace, turns: Iterable[int]) -> dict[int, Trace]:
             ],
             tools=trace.tools,
             read_only=trace.read_only,
+            earlier_contexts=trace.earlier_contexts,
             retrieved=trace.retrieved,
             searched=[0] if turn in searched else [],
             next_nodes=trace.next_nodes,

@@ -92,6 +92,11 @@ PROMPTS = {
         "The agent's tool calls were not recorded: it may have made any, or none. If a verdict "
         "depends on what it did, and not only on what it said, give cannot_tell, or the score -1."
     ),
+    "earlier_conversation": (
+        "`earlier_conversation` is what was said and done before all else that you are shown. Use "
+        "it as context and as earlier turns, for which earlier_turn is 0. Do not grade it: the "
+        "agent gets neither credit nor blame for anything in it."
+    ),
     "files_unseen": (
         "The conversation or its system message had files that you are not shown. needs_file: "
         "whether the verdict could depend on what is in them."

@@ -61,7 +61,7 @@ class Watch:
             error=self.error,
             latency=self.latency,
         )
-        trace = trace_of(conversation, agent.options, ResultRules())
+        trace = trace_of(conversation, agent.options, ResultRules(), case)
         if trace.status == "interrupted":  # in production, a pause is no fault
             case.expected.status, trace.error = "interrupted", None
         return case, trace

@@ -29,6 +29,7 @@ from agent_evals.traces.events import (
     ResultsEvent,
     RetrievalEvent,
 )
+from agent_evals.traces.history import earlier_messages, earlier_passages
 from agent_evals.traces.inputs import WithAttachments, attachments_of
 from agent_evals.traces.messages import ANSWER_KEYS, Chat, messages_in, read_message
 from agent_evals.traces.schemas import read_only_tools, tool_schemas
@@ -58,6 +59,8 @@ def check_recording(case: Case) -> None:
     """Refuse a recording that cannot be read, without building its trace."""
     _require_recording(case)
     _with_output_read(case, _chats(case))
+    if case.given.messages:
+        earlier_messages(case)
     try:
         for raw in case.tool_calls or ():
             if not is_bare_call(raw):
@@ -83,10 +86,24 @@ def recorded_trace(case: Case, result_rules: ResultRules) -> Trace:
         trace = build_trace(events, result_rules)
     except ValueError as error:
         raise UsageError(f"{case.origin}: tool_calls: {error}") from None
+    if case.given.messages:
+        trace.earlier_contexts = earlier_passages(case, result_rules)
     if case.run_error:
         trace.status, trace.error = status_of(case.run_error), case.run_error
         if trace.output == "":
             trace.outputs[-1] = None
+    return trace
+
+
+def earlier_trace(case: Case) -> Trace:
+    """Return the earlier turns as a trace. It is context for a metric, and is never scored."""
+    if not case.given.messages:
+        return Trace()
+    reader = ChatReader(events := Events())
+    for message in earlier_messages(case, for_langchain=True):
+        reader.add(read_message(message))
+    trace = build_trace(events, ResultRules())
+    trace.outputs += [None] * (trace.turn_count() - len(trace.outputs))
     return trace
 
 

@@ -297,3 +297,18 @@ def test_init_and_run_with_nothing_but_the_server(url, name):
     assert cli("init", "--url", url, "--graph", name).returncode == 0
     done = cli("run")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_case_starts_from_earlier_turns(remote, client):
+    earlier = [
+        ("user", "Weather in Bergen?"),
+        {"role": "assistant", "tool_calls": [{"name": "forecast", "result": "rain"}]},
+        ("assistant", "Wet."),
+    ]
+    case = {"input": "Hi", "given": {"messages": earlier}, "resume": [True]}
+    case["expected"] = {"must_include": ["Sent"], "must_not_include": ["Wet"]}
+    result = result_of(LangGraphAgent(remote("approval"), keep_threads=True), case | {"id": "mid"})
+    assert (result.verdict, result.trace.tool_calls) == ("pass", [])
+    (thread,) = client.threads.search(metadata={"case_id": "mid"})
+    said = [message["content"] for message in thread["values"]["messages"]]
+    assert said == ["Weather in Bergen?", "", "rain", "Wet.", "Hi", "Sent."]

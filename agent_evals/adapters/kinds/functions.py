@@ -6,7 +6,13 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    HumanMessage,
+    convert_to_messages,
+)
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
@@ -20,12 +26,20 @@ from agent_evals.adapters.live.answers import (
     prompt_of,
     reply_of_result,
 )
-from agent_evals.adapters.protocol import Agent, Options, Reply, Session, world_arguments
+from agent_evals.adapters.protocol import (
+    Agent,
+    Options,
+    Reply,
+    Session,
+    no_history,
+    world_arguments,
+)
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.values import plain, quote
 from agent_evals.runtime.threads import call, collect
+from agent_evals.traces.history import earlier_messages
 from agent_evals.traces.inputs import Given, NoMessage, check_attachments, content_of
 from agent_evals.traces.recorded import case_inputs
 
@@ -165,6 +179,10 @@ class FunctionAgent(Agent):
                 "a parameter of that name, or move it to `metadata` if it is not for the agent"
             )
 
+    def check_history(self, case: Case) -> None:
+        if "history" not in self.wanted:
+            raise no_history(case, "give the function a parameter named `history`")
+
     async def open(self, case: Case) -> Session:
         check_takes_world(case, self.wanted)
         return _FunctionSession(self, case)
@@ -180,7 +198,7 @@ class _FunctionSession(Session):
     def __init__(self, agent: FunctionAgent, case: Case) -> None:
         super().__init__()
         self.agent, options = agent, agent.options
-        self.history: list[dict[str, str]] = []
+        self.history = earlier_messages(case)
         self.extras = {"context": context_of(options, case), "config": config_of(options, case)}
 
     async def say(self, given: Given) -> Reply:
@@ -210,10 +228,15 @@ class RunnableAgent(Agent):
         self.parts = inspect_parts(runnable)
         self.first = unwrapped(getattr(runnable, "first", runnable))
 
+        is_chat = isinstance(self.first, BaseChatModel) or _takes_messages(self.first)
+        self.takes_chat = is_chat and not options.input_key
+
     def check(self, case: Case) -> None:
-        takes_chat = isinstance(self.first, BaseChatModel) or _takes_messages(self.first)
-        takes_chat = takes_chat and not self.options.input_key
-        check_attachments(case, case_inputs(case), takes_chat=takes_chat)
+        check_attachments(case, case_inputs(case), takes_chat=self.takes_chat)
+
+    def check_history(self, case: Case) -> None:
+        if not self.takes_chat or any(isinstance(given, dict) for given in case_inputs(case)):
+            raise no_history(case, "a runnable must take `messages`, and the input must be text")
 
     async def open(self, case: Case) -> Session:
         check_takes_world(case, ["config"])
@@ -233,7 +256,7 @@ class _RunnableSession(Session):
         configurable = self.config["configurable"]
         configurable.setdefault("session_id", configurable["thread_id"])
         self.first = agent.first
-        self.history: list[Any] = []
+        self.history: list[Any] = convert_to_messages(earlier_messages(case, for_langchain=True))
         self.visibility = agent.parts.visibility()
 
     async def say(self, given: Given) -> Reply:

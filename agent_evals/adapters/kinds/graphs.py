@@ -7,7 +7,7 @@ from copy import copy
 from typing import Any
 from uuid import uuid4
 
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, StateUpdate
@@ -50,6 +50,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.trace import Diagram
 from agent_evals.runtime.threads import call
+from agent_evals.traces.history import earlier_messages
 from agent_evals.traces.inputs import Given, content_of
 
 
@@ -87,6 +88,16 @@ class GraphAgent(Agent):
             for key in layer if isinstance(layer, dict) else ():
                 if key not in known:
                     raise unknown_context_key(key, sorted(known), self.options, case)
+
+    def check_history(self, case: Case) -> None:
+        self.layout.check_history(case, self.state_keys(case))
+
+    def keeps_messages_as_sent(self) -> bool:
+        """Return whether a message that is sent as a dictionary may reach the nodes as one."""
+        key = self.layout.slot and self.layout.slot.key
+        channel = unwrapped(self.runnable).channels.get(key or "__root__")
+        reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
+        return "messages" not in getattr(reducer, "__name__", "")
 
     def state_keys(self, case: Case) -> Collection[str]:
         builder = getattr(unwrapped(self.runnable), "builder", None)
@@ -126,7 +137,7 @@ class GraphSession(ThreadSession):
     def __init__(
         self, agent: GraphAgent, case: Case, resources: GraphResources, exits: AsyncExitStack
     ) -> None:
-        super().__init__(agent.layout, agent.local_options)
+        super().__init__(agent.layout, agent.local_options, case)
         try:
             agent.check(case)  # a world or a factory may have built the graph for this trial
         except UsageError as error:
@@ -164,6 +175,17 @@ class GraphSession(ThreadSession):
         self.keeps_history = not (has_checkpointer or agent.project)
         self.history: list[Any] = []
         self.seeded: dict[str, Any] = {}
+        if self.earlier:  # they take the form of the case's own messages
+            sent = chat_in(next(iter(case.stimulus()[0]), None), self.layout)
+            if (
+                isinstance(sent, list)
+                and sent
+                and isinstance(sent[-1], dict)
+                and agent.keeps_messages_as_sent()
+            ):
+                self.earlier = earlier_messages(case)
+            else:
+                self.earlier = convert_to_messages(self.earlier)
 
     def chat(self, text: str) -> list[Any]:
         return [*self.history, HumanMessage(content_of(text))]
@@ -174,15 +196,18 @@ class GraphSession(ThreadSession):
             if _has_history(chat_in(given, self.layout)):  # the thread would hold it twice
                 self.config["configurable"]["thread_id"] += "+"
                 if self.seeded:
-                    await self.seed(self.seeded)
+                    await self.write_state(self.seeded)
         if self.reply and "run_id" in self.config.get("metadata", {}):
             # Given the same id again, LangGraph rejoins that run and drops the input.
             self.config["metadata"]["run_id"] = self.config["configurable"]["run_id"] = str(uuid4())
         if self.options.node:
             await self._update(self.config, BEGUN)
-        return await super().say(given)
+        is_first, reply = self.reply is None, await super().say(given)
+        if is_first and self.keeps_history:
+            self.history = self.earlier
+        return reply
 
-    async def seed(self, state: dict[str, Any]) -> None:
+    async def write_state(self, state: dict[str, Any]) -> None:
         self.seeded = state
         # Under the id of the first turn's run, this would make LangGraph drop that turn's input.
         graph = unwrapped(self.graph)

@@ -206,6 +206,9 @@ class ServerAgent(Agent):
                 f"{case.origin}: a server takes only JSON as config and context: {error}"
             ) from None
 
+    def check_history(self, case: Case) -> None:
+        self.served.layout.check_history(case, self.served.state_keys)
+
     def state_keys(self, case: Case) -> Collection[str]:
         return self.served.state_keys
 
@@ -239,7 +242,7 @@ class _ServerSession(ThreadSession):
     _queued_since: float | None
 
     def __init__(self, agent: ServerAgent, case: Case) -> None:
-        super().__init__(agent.served.layout, agent.options)
+        super().__init__(agent.served.layout, agent.options, case)
         self.name, self.case_id, self.settings = agent.name, case.id, agent.run_settings(case)
         self.agent, self.graph_id = agent, agent.served.graph_id
         self.visibility.state_keys = agent.served.state_keys
@@ -281,7 +284,7 @@ class _ServerSession(ThreadSession):
         with self._lock:
             self._queued, self._queued_since = self.seconds_queued(), None
 
-    async def seed(self, state: dict[str, Any]) -> None:
+    async def write_state(self, state: dict[str, Any]) -> None:
         await call(self._create_thread, begun=True)
         command = {"update": plain(state)}
         await self._through_queue(

@@ -8,11 +8,13 @@ from langgraph.types import Command
 
 from agent_evals.adapters.inspection import Layout
 from agent_evals.adapters.kinds.arguments import copy_containers
-from agent_evals.adapters.live.answers import reply_of_state, reply_of_update
+from agent_evals.adapters.live.answers import as_text, chat_in, reply_of_state, reply_of_update
 from agent_evals.adapters.live.recorder import current_recorder
 from agent_evals.adapters.protocol import Options, Pause, Reply, Session
+from agent_evals.core.case import Case
 from agent_evals.core.gaps import Gap
 from agent_evals.core.values import plain
+from agent_evals.traces.history import earlier_messages
 from agent_evals.traces.inputs import Given, NoMessage
 
 # On an empty thread, a Command sets off the entry node too. These updates, as (values, as_node),
@@ -27,9 +29,11 @@ class ThreadSession(Session):
 
     can_resume = True
 
-    def __init__(self, layout: Layout, options: Options) -> None:
+    def __init__(self, layout: Layout, options: Options, case: Case) -> None:
         super().__init__()
         self.layout, self.options = layout, options
+        self.earlier: list[Any] = earlier_messages(case, for_langchain=True)
+        self._takes_chat = bool(layout.slot and layout.slot.chat)
         self.given: Given = ""
         self.reply: Reply | None = None  # the latest
         self.output: Any = None  # what that was read from
@@ -47,6 +51,35 @@ class ThreadSession(Session):
     async def waiting(self, output: Any) -> tuple[list[Pause], list[str]]:
         """Return the interrupts that wait for an answer, and the nodes that are due next."""
 
+    @abstractmethod
+    async def write_state(self, state: dict[str, Any]) -> None:
+        """Write to the state of an empty thread, through its reducers, and run no node."""
+
+    async def seed(self, state: dict[str, Any]) -> None:
+        if self.earlier and not self._takes_chat:
+            state = state | {"messages": self.earlier}
+        self.output = state
+        if state:
+            await self.write_state(state)
+
+    def _after_earlier(self, payload: Any) -> Any:
+        """Return the first turn's input, with the earlier turns in front of its own messages."""
+        key, own = self.layout.slot and self.layout.slot.key, chat_in(payload, self.layout)
+        own = own if isinstance(own, list) else [own] if own else []
+        chat = copy_containers(self.earlier) + own
+        return {**payload, key: chat} if key else chat
+
+    def _without_earlier(self, output: Any) -> Any:
+        """Return an output without the earlier turns, none of whose replies is an answer."""
+        chat, size = chat_in(output, self.layout), len(self.earlier)
+        if not (size and isinstance(chat, list)):
+            return output
+        if list(map(as_text, chat[:size])) != list(map(as_text, self.earlier)):
+            return output
+        if chat is output:
+            return chat[size:]
+        return {key: chat[size:] if value is chat else value for key, value in output.items()}
+
     async def say(self, given: Given) -> Reply:
         self.given, self._before = given, (self.output, self.reply)
         if isinstance(given, NoMessage):
@@ -54,6 +87,8 @@ class ThreadSession(Session):
         else:
             chat = self.chat(given) if isinstance(given, str) else []
             payload = self.layout.payload(copy_containers(given), chat)
+        if self.earlier and self._takes_chat and self.reply is None:
+            payload = self._after_earlier(payload)
         node = self.options.node
         return await self._run_and_read(Command(goto=node, update=payload) if node else payload)
 
@@ -72,13 +107,18 @@ class ThreadSession(Session):
         if self.options.node and not pauses:
             ran = [node for node in events.nodes if node.full_name == self.options.node]
             if ran and ran[-1].update is not None:
-                reply = reply_of_update(ran[-1].update, self.options)
+                update = self._without_earlier(dict(ran[-1].update))
+                reply = reply_of_update([*update.items()], self.options)
                 reply.next_nodes = next_nodes
                 return reply
         if next_nodes and not pauses:
             pauses = [Pause({"breakpoint": next_nodes})]
-        written = self._written(output) if turn else None
-        reply = reply_of_state(output, self.given, pauses, written, self.layout, self.options)
+        written = self._written(output) if turn or self.earlier or self._before[0] else None
+        if written is not None and self.options.context_key and not (turn or self.earlier):
+            written.add(self.options.context_key.partition(".")[0])  # the case may supply them
+        reply = reply_of_state(
+            self._without_earlier(output), self.given, pauses, written, self.layout, self.options
+        )
         if self._may_be_left_over(reply):
             reason = (
                 f"turn {turn + 1} has the answer of the turn before, and a node returns the whole "

@@ -14,6 +14,7 @@ from agent_evals.adapters.live.conversation import (
 )
 from agent_evals.adapters.live.updates import closing_results, mark_effects
 from agent_evals.adapters.protocol import Options, Reply
+from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
 from agent_evals.core.gaps import ANSWER_ONLY, Gap
 from agent_evals.core.trace import Trace
@@ -29,12 +30,15 @@ from agent_evals.traces.events import (
     MessageEvent,
     RetrievalEvent,
 )
+from agent_evals.traces.history import earlier_passages
 from agent_evals.traces.inputs import attachments_of
 from agent_evals.traces.messages import Chat, read_message
 from agent_evals.traces.recorded import ChatReader
 
 
-def trace_of(conversation: Conversation, options: Options, result_rules: ResultRules) -> Trace:
+def trace_of(
+    conversation: Conversation, options: Options, result_rules: ResultRules, case: Case
+) -> Trace:
     """Return the trace of a live run that has ended."""
     exchanges, recorder = conversation.exchanges, conversation.recorder
     ending, faults = ending_of(conversation), list(recorder.faults)
@@ -47,6 +51,7 @@ def trace_of(conversation: Conversation, options: Options, result_rules: ResultR
         for gap in (*_unseen(conversation, options), *_missing_replies(conversation, options)):
             events.add_gap(gap, gap.turn)
         trace = build_trace(events, rules)
+        trace.earlier_contexts = earlier_passages(case, rules)
     except Exception as fault:  # the agent can return anything; one case must not end the run
         trace = build_trace(Events(pauses=conversation.events.pauses), rules)
         trace.outputs = [exchange.reply.answer for exchange in exchanges]

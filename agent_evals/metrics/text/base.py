@@ -17,7 +17,8 @@ from agent_evals.judge.questions import YES_NO, Question, record
 from agent_evals.language.detection import ENGLISH, languages_in
 from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.engines.protocol import Doubt, OfflineEngine
-from agent_evals.traces.dialogue import files_in, has_system_image, without_files
+from agent_evals.traces.dialogue import files_in, has_system_image, transcript, without_files
+from agent_evals.traces.recorded import earlier_trace
 
 if TYPE_CHECKING:
     from agent_evals.metrics.engines.local import Local
@@ -170,6 +171,14 @@ class TextMetric(BuiltIn):
 
 
 async def ask(sample: Sample, question: Question) -> dict[str, Any]:
+    """Ask the judge, and show it the earlier turns that the case starts from."""
+    if sample.case.given.messages:
+        earlier = transcript(earlier_trace(sample.case), with_work=True)
+        question = replace(
+            question,
+            material={"earlier_conversation": earlier, **question.material},
+            told=(*(question.told or [question.prompt]), "earlier_conversation"),
+        )
     verdicts: dict[str, Any] = await sample.judge._asker.verdicts(question)
     return verdicts
 

@@ -1,6 +1,7 @@
 """Metrics of a whole conversation. Evidence names the turns."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from typing import Any, ClassVar, Literal
 
 from agent_evals.core.gaps import Basis
@@ -24,6 +25,7 @@ from agent_evals.traces.dialogue import (
     transcript,
     without_files,
 )
+from agent_evals.traces.recorded import earlier_trace
 
 ONE_TURN = "the conversation has only one turn"
 _NO_FACT = "there is nothing to remember: no fact of the user's was found"
@@ -77,9 +79,24 @@ class _ConversationMetric(TextMetric):
         return Score(value=value, passed=self._passes(value, 1), reason=reason, evidence=evidence)
 
 
+def _earlier(sample: Sample) -> list[DialogueTurn]:
+    """Return the turns that the case starts from. They are context, and are not checked."""
+    return exchanges(without_files(earlier_trace(sample.case)))
+
+
+def _own(lapses: Sequence[Lapse], earlier: int) -> list[Lapse]:
+    """Drop the lapses of the first `earlier` turns, and count the turns from after those."""
+    return [
+        Lapse(turn - earlier, None if source is None else source - earlier, why)
+        for turn, source, why in map(astuple, lapses)
+        if turn >= earlier
+    ]
+
+
 def _evidence(lapse: Lapse) -> Evidence:
-    if lapse.earlier_turn is None:
-        return Evidence(text=f"turn {lapse.turn + 1}: {lapse.why}", turn=lapse.turn)
+    if lapse.earlier_turn is None or lapse.earlier_turn < 0:
+        source = "" if lapse.earlier_turn is None else " (see given.messages)"
+        return Evidence(text=f"turn {lapse.turn + 1}: {lapse.why}{source}", turn=lapse.turn)
     text = f"turn {lapse.turn + 1}: {lapse.why} (see turn {lapse.earlier_turn + 1})"
     return Evidence.model_validate(
         {"text": text, "turn": lapse.turn, "earlier_turn": lapse.earlier_turn}
@@ -135,13 +152,14 @@ class KnowledgeRetention(_ConversationMetric):
         talk, remembers = exchanges(sample.trace), sample.case.expected.remembers
         if remembers:
             return self._recalls(talk, remembers)
-        if len(talk) < 2:
+        earlier = _earlier(sample)
+        if not (later := range(0 if earlier else 1, len(talk))):
             return Score.skipped(f"there is nothing to remember: {ONE_TURN}")
         if self.engine == "judge":
             bad = ("asked_again", "forgot", "contradicted")
             verdict = one_of("kept", *bad, "nothing_to_remember")
             shape = record(reason=TEXT, verdict=verdict, earlier_turn=NUMBER)
-            said = await self._ask_per_turn(sample, range(1, len(talk)), shape)
+            said = await self._ask_per_turn(sample, later, shape)
             checked = {
                 turn: given
                 for turn, given in said.items()
@@ -150,8 +168,9 @@ class KnowledgeRetention(_ConversationMetric):
             return (
                 self._judged(sample, checked, _KEPT, *bad) if checked else Score.skipped(_NO_FACT)
             )
-        talk = exchanges(without_files(sample.trace))
+        talk = earlier + exchanges(without_files(sample.trace))
         turns, lapses = find_lapses(talk)
+        turns, lapses = [turn for turn in turns if turn >= len(earlier)], _own(lapses, len(earlier))
         language = language_of_all(turn.user for turn in talk) or ENGLISH
         if not turns and language in FOLLOWED_LANGUAGES:
             return Score.skipped(_NO_FACT)
@@ -208,8 +227,8 @@ class ContextConsistency(_ConversationMetric):
     nli: str | None = None
 
     async def _measure(self, sample: Sample) -> Score:
-        talk = exchanges(sample.trace)
-        turns = range(1, len(talk))[-1 if self.turns == "last" else 0 :]
+        talk, earlier = exchanges(sample.trace), _earlier(sample)
+        turns = range(0 if earlier else 1, len(talk))[-1 if self.turns == "last" else 0 :]
         if not turns:
             return Score.skipped(ONE_TURN)
         if self.engine == "judge":
@@ -219,7 +238,8 @@ class ContextConsistency(_ConversationMetric):
             )
             return self._judged(sample, said, "no contradiction", "contradicts")
         trace = without_files(sample.trace)
-        talk, local = exchanges(trace), self._local(languages_in(trace))
+        talk, local = earlier + exchanges(trace), self._local(languages_in(trace))
+        turns = range(turns.start + len(earlier), len(talk))
         if why := local.cannot_read("nli"):
             return Score.error(f"{why}; name a judge, or a multilingual `nli`")
         ratings = await call(local.contradictions, talk, turns)
@@ -228,7 +248,7 @@ class ContextConsistency(_ConversationMetric):
             for turn, rating in zip(turns, ratings, strict=True)
             if rating.holds
         ]
-        score = self._tally(len(turns), lapses, "no contradiction")
+        score = self._tally(len(turns), _own(lapses, len(earlier)), "no contradiction")
         score.value = 1 - max(rating.score for rating in ratings)
         unread = self._unread(files_in(sample.trace, role="assistant"))
         doubts = [Doubt(unread, 0)] if unread else []

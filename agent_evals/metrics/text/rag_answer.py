@@ -21,6 +21,7 @@ from agent_evals.metrics.text.base import Engine, TextMetric, ask, unbounded_dou
 from agent_evals.metrics.text.support import Answer, Claim, numbered, support
 from agent_evals.runtime.threads import call
 from agent_evals.traces.dialogue import files_in, question_of, transcript
+from agent_evals.traces.recorded import earlier_trace
 
 NO_RETRIEVAL = "no retrieval was captured"
 ABSTAINED = "the answer is an abstention: it claims nothing"
@@ -124,14 +125,19 @@ class Faithfulness(RagMetric):
             return super().basis(sample, score)
         searched = {*trace.searched, *(passage.turn for passage in trace.contexts)}
         # A turn that did not search is checked only because it called no tool.
-        needs_calls = bool(searched) and turns.isdisjoint(searched) and not trace.answer_only
+        has_passages = bool(searched or sample.case.given.messages)
+        needs_calls = has_passages and turns.isdisjoint(searched) and not trace.answer_only
         return [Basis(["passages", "calls"] if needs_calls else ["passages"])]
 
     async def _measure(self, sample: Sample) -> Score:
         trace = sample.trace
-        if not trace.retrieved and not trace.contexts:
+        earlier = _earlier_evidence(sample)
+        # Any earlier result can support an answer, but only a search calls for support.
+        goes_on = bool(trace.earlier_contexts or (earlier and sample.case.expected.output))
+        turns = _grounded_turns(trace, searched_before=goes_on and not trace.answer_only)
+        if not trace.retrieved and not trace.contexts and not turns:
             return score_when_absent(self, sample.case, NO_RETRIEVAL)
-        claims = await self._claims(sample)
+        claims = await self._claims(sample, turns, earlier)
         if not claims:
             return score_when_absent(self, sample.case, ABSTAINED)
         evidence = [
@@ -145,7 +151,9 @@ class Faithfulness(RagMetric):
             | {"support": round(c.rating.score, 4), **passages, "reason": c.rating.why}
             for turn, c, passages in claims
         ]
-        had_nothing = not any(passage.shown and passage.text.strip() for passage in trace.contexts)
+        had_nothing = not earlier and not any(
+            passage.shown and passage.text.strip() for passage in trace.contexts
+        )
         if had_nothing and (unshown := sum(not passage.shown for passage in trace.contexts)):
             tally += f", as the model's prompt held none of {count(unshown, 'retrieved passage')}"
         return self._score_by_support(
@@ -157,20 +165,24 @@ class Faithfulness(RagMetric):
             details={"sentences": sentences},
         )
 
-    async def _claims(self, sample: Sample) -> list[tuple[int, Claim, dict[str, Any]]]:
+    async def _claims(
+        self, sample: Sample, turns: list[int], earlier: list[str]
+    ) -> list[tuple[int, Claim, dict[str, Any]]]:
         """Return each claim with its turn, and the indexes of its passages in the trace."""
         trace, about = sample.trace, turn_contexts(sample.trace)
-        shown, turns = shown_passages(trace), _grounded_turns(trace)
+        shown = shown_passages(trace)
         places = list(shown.values())
         arrivals = [trace.contexts[place].turn for place in places]
         answers = [
-            Answer(trace.outputs[turn] or "", about[turn], passages=bisect_right(arrivals, turn))
+            Answer(
+                trace.outputs[turn] or "", about[turn], len(earlier) + bisect_right(arrivals, turn)
+            )
             for turn in turns
         ]
-        found = await support(self, sample, answers, list(shown))
+        found = await support(self, sample, answers, [*earlier, *shown])
 
         def passages_of(claim: Claim) -> dict[str, Any]:
-            deciding = [places[source] for source in claim.rating.sources]
+            deciding = [places[n - len(earlier)] for n in claim.rating.sources if n >= len(earlier)]
             return {"passage": deciding[0] if deciding else None, "passages": deciding}
 
         return [
@@ -189,12 +201,20 @@ def shown_passages(trace: Trace) -> dict[str, int]:
     return shown
 
 
-def _grounded_turns(trace: Trace) -> list[int]:
+def _earlier_evidence(sample: Sample) -> list[str]:
+    """Return the passages and the tools' results of the turns that the case starts from."""
+    results = (call.result for call in earlier_trace(sample.case).tool_calls if not call.failed)
+    return list(dict.fromkeys(filter(None, [*sample.trace.earlier_contexts, *results])))
+
+
+def _grounded_turns(trace: Trace, *, searched_before: bool) -> list[int]:
     """Return the turns that searched, and the later ones that called no tool."""
     last = len(trace.outputs) - 1
-    searched = {*trace.searched, *(passage.turn for passage in trace.contexts)} or {last}
+    searched = {*trace.searched, *(passage.turn for passage in trace.contexts)}
+    if trace.retrieved and not searched:
+        searched = {last}
     used_tools = {made.turn for made in (() if trace.answer_only else trace.tool_calls)}
-    later = range(max(min(searched), 0), last + 1)
+    later = range(0 if searched_before else max(min(searched, default=last + 1), 0), last + 1)
     return [turn for turn in later if turn in searched or turn not in used_tools]
 
 

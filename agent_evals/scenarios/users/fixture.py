@@ -13,6 +13,7 @@ from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.scenario import UserRule
 from agent_evals.runtime.threads import call, wait_or_cancel
 from agent_evals.scenarios.users.model import ModelPlayer, UserModel
+from agent_evals.traces.history import earlier_dialogue
 from agent_evals.traces.recorded import case_inputs
 from agent_evals.traces.schemas import search
 
@@ -27,7 +28,8 @@ class SimulatedUsers(Fixture):
     def check(self, case: Case, agent: Agent) -> None:
         if not (user := case.user):
             return
-        opening = case_inputs(case)
+        opening, earlier = case_inputs(case), earlier_dialogue(case)
+        heard = earlier[-1]["content"] if earlier else ""
         try:
             if len(opening) > user.turn_limit(len(opening)):
                 raise UsageError(f"`max_turns` ({user.max_turns}) leaves no room for its `turns`")
@@ -35,7 +37,7 @@ class SimulatedUsers(Fixture):
                 self._function(user.path)
             elif user.is_played_by_model:
                 self.model.require()
-            elif not opening and not any(search(rule.when, "") for rule in user.replies or ()):
+            elif not opening and not any(search(rule.when, heard) for rule in user.replies or ()):
                 raise UsageError(
                     "nobody speaks first: give an `input`, or a reply that has no `when`"
                 )

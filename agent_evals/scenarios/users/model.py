@@ -18,6 +18,7 @@ from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, record
 from agent_evals.language.stopwords import is_courtesy
 from agent_evals.runtime.secrets import redacting, remember, settings_of
+from agent_evals.traces.history import earlier_dialogue
 
 LINE = record(message=TEXT, done=YES_NO)
 
@@ -152,6 +153,7 @@ class ModelPlayer:
         self.judge, self.user, self.stage = model.start()._for_sample(), user, stage
         self.goodbyes = 0  # its messages in a row that were meant as the last
         self.has_left = False
+        self.earlier = len(earlier_dialogue(stage.case))  # these count for no `max_turns`
         stage.on_trace.append(self._record_usage)
 
     async def reply(self, said: Dialogue) -> str | None:
@@ -165,7 +167,7 @@ class ModelPlayer:
         else:
             self.goodbyes = 0
         self.has_left = self.goodbyes > 1 or (is_goodbye and line["done"])
-        turns = sum(message["role"] == "assistant" for message in said)
+        turns = sum(message["role"] == "assistant" for message in said[self.earlier :])
         return None if not text or (is_goodbye and turns >= self.user.max_turns) else text
 
     async def _next_line(self, said: Dialogue) -> Any:

@@ -25,6 +25,7 @@ from agent_evals.scenarios.worlds.snapshots import (
     snapshot,
 )
 from agent_evals.scenarios.worlds.world import stage_step, wait_despite_cancel
+from agent_evals.traces.history import earlier_messages
 
 ALREADY_STORED = (
     "the shared store met expected.store before the trial, so it does not show what the agent did; "
@@ -51,6 +52,8 @@ class GraphStateFixture(Fixture):
     def check(self, case: Case, agent: Agent) -> None:
         state, store = self._expected(case, "state"), self._expected(case, "store")
         self.uses_store |= bool(store or case.given.store)
+        if case.given.messages and earlier_messages(case) and not isinstance(agent, FromWorld):
+            agent.check_history(case)
         if (field := next(self._fields_of(case), None)) is None or isinstance(agent, FromWorld):
             return
         if (keys := agent.state_keys(case)) is None:
@@ -67,7 +70,8 @@ class GraphStateFixture(Fixture):
         return []
 
     async def set_up(self, stage: Stage) -> None:
-        if any(self._fields_of(stage.case)):  # a world may have brought another agent
+        # A world may have brought another agent.
+        if stage.case.given.messages or any(self._fields_of(stage.case)):
             async with stage_step("checking the case against the agent", stage.timeout):
                 await call(self.check, stage.case, stage.agent)
         stage.before_turns.append(partial(self._seed, stage))
@@ -77,7 +81,9 @@ class GraphStateFixture(Fixture):
         given, store = stage.case.given, session.store
         if store and store.shared_as and self.uses_store:
             await self._lock_store(store, stage)
-        if given.state:
+        if given.messages:
+            stage.recorder.given({"messages": earlier_messages(stage.case)})
+        if given.state or (given.messages and stage.agent.state_keys(stage.case)):
             stage.recorder.given(given.state)
             # On a server this waits in the queue, which has a limit of its own.
             timeout = stage.timeout if stage.agent.runs_here else None
