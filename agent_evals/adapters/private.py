@@ -17,9 +17,10 @@ from agent_evals.core.errors import UsageError
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel, BaseLanguageModel
+    from langchain_core.retrievers import BaseRetriever
     from langchain_core.tools import BaseTool
 
-Part = TypeVar("Part", "BaseTool", "BaseChatModel")
+Part = TypeVar("Part", "BaseTool", "BaseChatModel", "BaseRetriever")
 
 CONVERT_INPUT = "_convert_input"  # the method of a chat model that makes a prompt of its input
 TOOL_BODIES = ("_run", "_arun")  # the methods that a subclass of BaseTool defines
@@ -45,6 +46,13 @@ def model_settings(model: BaseLanguageModel[Any]) -> dict[str, Any]:
 def wrapped_tool(tool: BaseTool, wrapper: Any) -> BaseTool:
     """Return a copy whose body runs through a `CallWrapper`. Checks and callbacks stay as is."""
     return _rerouted(tool, _run=wrapper.call, _arun=wrapper.acall)
+
+
+def wrapped_retriever(retriever: BaseRetriever, wrapper: Any) -> BaseRetriever:
+    """Return a copy whose search runs through a `CallWrapper`."""
+    return _rerouted(
+        retriever, _get_relevant_documents=wrapper.call, _aget_relevant_documents=wrapper.acall
+    )
 
 
 def wrapped_model(model: BaseChatModel, wrapper: Any) -> BaseChatModel:

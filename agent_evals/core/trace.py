@@ -43,6 +43,48 @@ class Demonstration(Strict):
         return self.node, self.prompt
 
 
+class ReplyDetail(BaseModel):
+    """What a fork needs to replay a model's reply, where its message and calls do not show it."""
+
+    step: int
+    address: str | None = Field(None, exclude_if=not_)  # if it says more than the node does
+    asked: str | None = Field(None, exclude_if=not_)  # a digest, if a node asks several times
+    structured: list[ShownCall] = Field(default_factory=list, exclude_if=not_)  # no tools' calls
+    has_server_calls: bool = Field(False, exclude_if=not_)
+
+
+class Edit(Strict):
+    """A change to a trace, which a fork makes. With only its place, it changes nothing.
+
+    Attributes:
+        step: The step of the model's reply to replace.
+        replies: The reply to give there, and any to give to the requests that follow in its turn.
+        call: The index in `tool_calls` of the call whose result to replace.
+        result: The result to give.
+        turn: The turn whose passages to replace.
+        passages: What each search of that turn finds.
+    """
+
+    step: int | None = None
+    replies: list[ShownReply] = []
+    call: int | None = None
+    result: str | None = None
+    turn: int | None = None
+    passages: list[str] | None = None
+
+    def model_post_init(self, _: Any) -> None:
+        parts = [(self.step, self.replies or None), (self.call, self.result)]
+        used = [part for part in (*parts, (self.turn, self.passages)) if part != (None, None)]
+        if len(used) != 1 or used[0][0] is None:
+            raise ValueError(
+                "give `step` and `replies`, `call` and `result`, or `turn` and `passages`"
+            )
+
+    def unchanged(self) -> "Edit":
+        """Return the edit that goes live at the same place, and changes nothing."""
+        return Edit(step=self.step, call=self.call, turn=self.turn)
+
+
 Status = Literal["ok", "error", "step_limit", "timeout", "interrupted"]
 CallStatus = Literal["ok", "error", "invalid", "not_run", "unknown"]
 
@@ -256,6 +298,8 @@ class Trace(BaseModel):
         end_state: What was read of the state, store and world at the end.
         replayed: How many model and tool calls were replayed from a recording.
         replay_miss: Whether strict replay had to refuse a request that no recording covers.
+        reply_details: What else a fork needs to replay some of the model's replies.
+        edits: If this is a fork, what it changed in the trace that it replayed.
         usage: The agent's model calls and tokens.
         latency: How long the run took, in seconds.
         warnings: What was noticed during the capture that has no bearing on the verdict.
@@ -294,6 +338,8 @@ class Trace(BaseModel):
     end_state: EndState | None = None
     replayed: int = 0
     replay_miss: bool = Field(False, exclude_if=not_)
+    reply_details: list[ReplyDetail] = Field(default_factory=list, exclude_if=not_)
+    edits: list[Edit] = Field(default_factory=list, exclude_if=not_)
     usage: Usage = Field(default_factory=Usage)
     latency: float | None = None
     warnings: list[str] = Field(default_factory=list)

@@ -11,6 +11,7 @@ from agent_evals.traces.events import Events, MessageEvent, ModelEvent, NodeEven
 from agent_evals.traces.matching import Call
 from agent_evals.traces.members import Team
 from agent_evals.traces.passages import add_passages, writer_of
+from agent_evals.traces.replies import reply_details
 
 Steps = dict[ReplyEvent | Call, int]
 # A message's turn, its time, and its rank among those of that time.
@@ -37,6 +38,7 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
         outputs=outputs,
         messages=[message for _, message in placed],
         tool_calls=[call.request for call in run.calls],
+        reply_details=list(reply_details(events, run.calls, steps)) if events.watched else [],
     )
     if team.members or team.top_name:
         trace.members, trace.top_name = team.members, team.top_name

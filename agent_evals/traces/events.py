@@ -238,30 +238,32 @@ class Events:
         """Return the state keys that nodes wrote in a turn."""
         return {key for node in self.nodes if node.turn == turn for key in node.keys_written}
 
-    def address(self, call: ModelEvent | ToolEvent) -> str:
-        """Return a name for a model call or tool run that another run of the case gives it too.
+    def address(self, model: ModelEvent) -> str:
+        """Return where a model was called, in words that hold whichever branch is first.
 
-        It holds no id and no time, so parallel nodes may finish in any order. An example is
-        `0/2:tools.1/tool:weather#0`: turn 0, superstep 2, the second task of the node `tools`.
+        It is the node's path, with the tools around the call and the number of each parallel task
+        or call but the first. An example is `tools.1/research().1/model`.
         """
-        return "/".join([str(call.turn), *self._place(call)])
+        parts = []
+        for event in model.ancestors():
+            if isinstance(event, NodeEvent):
+                numbers = [n for n in event.branch if type(n) is int]
+                parts.append(_numbered(event.name, numbers))
+            elif isinstance(event, ToolEvent):
+                parts.append(_numbered(f"{event.name}()", [self._position(event)]))
+        return "/".join(reversed(parts))
 
-    def _place(self, event: Event | None) -> list[str]:
-        if event is None:
-            return []
-        outer = self._place(event.parent)
-        if isinstance(event, NodeEvent):
-            task = ".".join([event.name, *(str(n) for n in event.branch if type(n) is int)])
-            return [*outer, task if event.superstep is None else f"{event.superstep}:{task}"]
-        if not isinstance(event, ModelEvent | ToolEvent):
-            return outer
-        is_model = isinstance(event, ModelEvent)
-        alike: list[Event] = [*self.models] if is_model else [*self.tools]
-        number = sum(
-            other.start < event.start
-            and other.turn == event.turn
-            and (is_model or other.name == event.name)
-            and self._place(other.parent) == outer
-            for other in alike
+    def _position(self, run: ToolEvent) -> int:
+        """Return which of its reply's requests a tool run answers."""
+        positions = (
+            position
+            for model in reversed(self.models)
+            if run.call_id and model.start < run.start and model.tool is run.tool
+            for position, request in enumerate(model.requests)
+            if request.id == run.call_id
         )
-        return [*outer, f"model#{number}" if is_model else f"tool:{event.name}#{number}"]
+        return next(positions, 0)
+
+
+def _numbered(name: str, numbers: list[int]) -> str:
+    return ".".join([name, *map(str, numbers)]) if any(numbers) else name

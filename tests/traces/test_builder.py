@@ -75,10 +75,7 @@ def test_the_parents_of_an_event_name_the_graphs_that_made_it():
 
 def test_a_call_has_the_same_address_whichever_branch_is_first():
     def addresses(events):
-        calls = {events.address(run): run.args["city"] for run in events.tools}
-        return calls | {events.address(model): model.prompt[0].text for model in events.models}
+        return {events.address(model): model.prompt[0].text for model in events.models}
 
     first, second = (addresses(events_of_a_team(city)) for city in ("Oslo", "Bergen"))
-    assert first == second
-    assert len(first) == 6
-    assert first["0/1:ask.1/1:model/model#0"] == "Bergen"
+    assert first == second == {"ask/model": "Oslo", "ask.1/model": "Bergen"}

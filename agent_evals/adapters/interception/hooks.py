@@ -33,9 +33,9 @@ _within = carried(ContextVar["Call | None"]("agent_evals_call", default=None))
 
 @dataclass(eq=False)
 class Call:
-    """A call to a model or a tool, or a question to a simulated user."""
+    """A call to a model, a tool or a retriever, or a question to a simulated user."""
 
-    kind: Literal["model", "tool", "user"]
+    kind: Literal["model", "tool", "retriever", "user"]
     name: str
     target: Any = None  # the model or the tool
     given: Any = None  # the messages, or the arguments as they were sent
@@ -46,6 +46,7 @@ class Call:
     is_async: bool = False  # if so, a stand-in may give an awaitable or an async iterator
     within: "Call | None" = field(default_factory=_within.get)
     has_inner_calls: bool = False
+    replacement: Any = None  # `Hook.ended` may set what the agent gets for a result or an error
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -207,11 +208,13 @@ class CallWrapper:
             yield stand_in
         except BaseException as raised:
             error = raised
-            raise
-        finally:
-            result = results if call.streams else next(iter(results), None)
-            for hook in self.hooks:
-                hook.ended(call, result, error)
+        result = results if call.streams else next(iter(results), None)
+        for hook in self.hooks:
+            hook.ended(call, result, error)
+        if call.replacement is not None:
+            results[:] = [call.replacement]
+        elif error is not None:
+            raise error
 
     def call(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         call, results = self.describe(args, kwargs), list[Any]()

@@ -70,6 +70,13 @@ register_configure_hook(_active, inheritable=True)
 
 # A retriever that wraps another often passes on no callbacks, so parent ids do not show it.
 _retrieving: ContextVar[RetrievalEvent | None] = ContextVar("agent_evals_retrieving", default=None)
+# A model's body is not told its run, so this says which call it is.
+_asking: ContextVar[ModelEvent | None] = ContextVar("agent_evals_asking", default=None)
+
+
+def current_model() -> ModelEvent | None:
+    """Return the model call that last began in this context."""
+    return _asking.get()
 
 
 def is_watching() -> bool:
@@ -294,6 +301,7 @@ class Recorder(BaseCallbackHandler):
         )
         self._note_results(closing_results(prompt), prompt, span)
         self.events.models.append(span)
+        _asking.set(span)
 
     @_event
     def on_llm_end(self, response: Any, *, run_id: UUID, **kwargs: Any) -> None:

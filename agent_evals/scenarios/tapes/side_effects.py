@@ -13,6 +13,7 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 from agent_evals.adapters.interception import sockets
 from agent_evals.adapters.interception.hooks import Call, current_call
 from agent_evals.adapters.interception.patches import Lease, Patch
+from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
 from agent_evals.adapters.private import RUNTIME_KEY, SEND_KEY
 from agent_evals.scenarios.hooks import enclosing_calls
 from agent_evals.scenarios.tapes.serialization import deserialize
@@ -22,7 +23,7 @@ Note = Callable[[Any], None]
 # Python's audit events for a change to a file, a new process and a new database connection.
 _EFFECTS = {f"os.{name}" for name in ("remove", "rename", "rmdir", "system", "exec", "posix_spawn")}
 _EFFECTS |= {"subprocess.Popen", "sqlite3.connect"}
-_listeners: dict[Call, Callable[[str], None]] = {}
+_listeners: dict[Call | Recorder, Callable[[str], None]] = {}
 
 
 def _graph_store() -> Any:
@@ -95,20 +96,24 @@ async def replay_writes(state: list[Any], store: list[Any], *, is_async: bool) -
             _graph_store().batch([PutOp(**put)])
 
 
-def watch_effects(tool: Call, listener: Callable[[str], None], lease: Lease) -> None:
-    """Tell `listener` before the tool's own code acts on a file, a process or the network."""
+def watch_effects(actor: Call | Recorder, listener: Callable[[str], None], lease: Lease) -> None:
+    """Tell `listener` before a tool's own code acts on a file, a process or the network.
+
+    A trial's recorder stands for the agent's code outside any call.
+    """
     _install_audit_hook()
-    _listeners[tool] = listener
+    _listeners[actor] = listener
     for patch in _SOCKETS:
         lease.add(patch)
 
 
-def stop_watching(tool: Call) -> None:
-    _listeners.pop(tool, None)
+def stop_watching(actor: Call | Recorder) -> None:
+    _listeners.pop(actor, None)
 
 
 def _report_effect(effect: str) -> None:
-    if (call := current_call()) and (listener := _listeners.get(call)):
+    actor = current_call() or (current_recorder() if is_watching() else None)
+    if actor and (listener := _listeners.get(actor)):
         listener(effect)
 
 

@@ -1,0 +1,74 @@
+"""A fork of a recorded trial, and the fixture that sets one up."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from agent_evals.adapters.stage import Fixture, Stage, StageFault
+from agent_evals.core.trace import Edit, Trace
+from agent_evals.metrics.toolset import Toolset
+from agent_evals.traces.calls import ResultRules
+
+
+@dataclass(frozen=True)
+class Fork:
+    """One rerun of a case, which follows `record` until all its edits are made.
+
+    Attributes:
+        case_id: The id of the case.
+        record: The trace of an earlier trial of it.
+        edits: What to change. The agent goes on live after the last.
+        trial: The number of that trial, which sets the style of a simulated user.
+    """
+
+    case_id: str
+    record: Trace
+    edits: Sequence[Edit]
+    trial: int = 0
+
+    def handoffs(self) -> set[str]:
+        return handoff_tools(self.record)
+
+
+def handoff_tools(trace: Trace) -> set[str]:
+    """Return the tools that passed on control, or ran a sub-agent and gave back its answer.
+
+    A fork runs these, and stops one that goes to act on a file, a process or the network.
+    """
+    answers = {member.call_id: member.returned or "" for member in trace.members if member.call_id}
+    return {
+        call.name
+        for call in trace.tool_calls
+        if call.handoff or (call.id in answers and answers[call.id] in (call.result or ""))
+    }
+
+
+@dataclass
+class ForkFixture(Fixture):
+    """Makes each trial a fork. It comes after the fixtures of the world, the mocks and the user."""
+
+    forks: Mapping[tuple[str, int], Fork]  # by the case's id and the number of the new trial
+    has_world: bool
+    toolset: Toolset
+    rules: ResultRules
+    handoffs: Collection[str] = ()  # tools that other trials show to pass on control or a task
+
+    async def set_up(self, stage: Stage) -> None:
+        from agent_evals.scenarios.forks.hook import ForkHook  # it imports LangChain
+
+        fork = self.forks[stage.case.id, stage.number]
+        stage.number = fork.trial
+        stage.on_trace.append(lambda trace: trace.edits.extend(fork.edits))
+        if why := self._why_impossible(fork.record, stage):
+            raise StageFault(f"the trial cannot be forked: {why}")
+        ForkHook(stage, fork, self)
+
+    def _why_impossible(self, record: Trace, stage: Stage) -> str | None:
+        parts = getattr(stage.agent, "parts", None)
+        if not stage.agent.runs_here or (parts and parts.remote_graphs):
+            return "its agent runs on a server, where no call can be replayed"
+        if unseen := record.why_unseen("calls"):
+            return unseen
+        for call in () if self.has_world else record.tool_calls:
+            if call.status == "unknown" and not self.toolset.is_read_only(call.name, record):
+                return f"{call.name} is no LangChain tool, so it could not be kept from running"
+        return None

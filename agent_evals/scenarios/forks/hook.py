@@ -1,0 +1,276 @@
+"""Replay a trial up to its edits, and keep the agent from repeating a real side effect."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.retrievers import BaseRetriever
+from langgraph.errors import GraphBubbleUp
+
+from agent_evals.adapters.interception.hooks import (
+    Call,
+    CallWrapper,
+    current_call,
+    own_call_hooks,
+)
+from agent_evals.adapters.interception.patches import Patch
+from agent_evals.adapters.live.answers import prompt_of
+from agent_evals.adapters.live.recorder import current_model
+from agent_evals.adapters.private import wrapped_retriever
+from agent_evals.adapters.stage import Dialogue, Stage, StageFault
+from agent_evals.core.trace import Edit, ShownReply, Trace
+from agent_evals.core.values import compact, signature
+from agent_evals.scenarios.forks.outcomes import (
+    changed_result,
+    documents,
+    model_result,
+    parts_of,
+    replayed_result,
+)
+from agent_evals.scenarios.forks.record import Record, describe_place
+from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls
+from agent_evals.scenarios.tapes.side_effects import stop_watching, watch_effects
+from agent_evals.traces.content import documents_in, found_nothing
+from agent_evals.traces.events import ModelEvent, ToolEvent
+from agent_evals.traces.replies import prompt_digest
+from agent_evals.traces.schemas import tool_schemas
+
+if TYPE_CHECKING:
+    from agent_evals.scenarios.forks.fixture import Fork, ForkFixture
+
+StandIn = Callable[[], Any] | None
+
+
+class ForkHook(TrialHook):
+    """Runs one fork. While an edit is pending, the agent has to follow the record.
+
+    It is asked after the mocks, so a call that reaches `stand_in` would otherwise run for real.
+    """
+
+    def __init__(self, stage: Stage, fork: "Fork", setup: "ForkFixture") -> None:
+        self.record = Record(fork.record, fork.edits, stage.case)
+        super().__init__(stage)
+        self.setup, self.edits, self.pending = setup, fork.edits, list(fork.edits)
+        self.patches = _PATCHES
+        self.handoffs = {*setup.handoffs, *fork.handoffs()}
+        self.forced: deque[ShownReply] = deque()  # for the requests that follow an edited reply
+        self.last_forced: ModelEvent | None = None
+        self.edited_runs: set[ToolEvent] = set()
+        self.runs_like: Counter[int] = Counter()  # how often each edited call was made, by index
+        self.replayed = 0
+        stage.recorder.listeners.append(self._check_result)
+        stage.exits.callback(stop_watching, stage.recorder)
+        if stage.user:
+            stage.user = partial(self._user_says, stage.user)
+
+    def turn_begins(self, given: Any) -> None:
+        # The input may show what a mask in the record stands for.
+        self.record.matches(self.record.user_message(self.stage.recorder.turn), prompt_of(given))
+        if not self.setup.has_world:
+            refuse = partial(self._refuse_effect, "the agent's own code")
+            watch_effects(self.stage.recorder, refuse, self.lease)
+
+    async def _user_says(self, ask: Callable[[Dialogue], Any], said: Dialogue) -> Any:
+        if self.fault:
+            return None
+        if not self.pending:
+            return await ask(said)
+        user = self.stage.case.user
+        if user and user.replies:  # each rule is used once, so they have to be used up again
+            await ask(said)
+        turn = sum(message["role"] == "assistant" for message in said)
+        return self._restored(self.record.user_message(turn), "the user's message")
+
+    def stand_in(self, call: Call) -> StandIn:
+        if not self.is_agents_work():
+            return None
+        with self.lock:
+            if self.fault:
+                raise StageFault(self.fault)
+            if call.kind == "model":
+                return self._reply_to(call)
+            return self._result_for(call) if call.kind == "tool" else None
+
+    def _reply_to(self, call: Call) -> StandIn:
+        if (model := current_model()) is None:
+            raise self.refusal(f"the fork cannot tell where {call.name} was called")
+        address = self.stage.recorder.events.address(model)
+        reply = self.record.next_reply(model.turn, address, prompt_digest(model))
+        if not (reply and (self.pending or reply.step < self.record.shared_steps)):
+            if self.pending:
+                raise self._strayed(f"{address or 'the agent'} made another request to its model")
+            return self._live_or_forced(call, model)
+        if self.pending and (difference := self.record.difference()):
+            raise self._strayed(difference)
+        self.record.replies.remove(reply)
+        if edit := next((edit for edit in self.pending if edit.step == reply.step), None):
+            self.pending.remove(edit)
+            if edit.replies:
+                self.forced += edit.replies
+                return self._force(call, model)
+        what = f"step {reply.step + 1}"
+        if reply.unreplayable:
+            raise self.refusal(f"the fork cannot replay {what}: {reply.unreplayable}")
+        requests = [{"name": c.name, "args": c.args, "id": c.id} for c in reply.calls]
+        self.replayed += 1
+        return partial(model_result, call, *self._restored([reply.text, requests], what))
+
+    def _live_or_forced(self, call: Call, model: ModelEvent) -> StandIn:
+        """Give the next forced reply to a request that offers its tools, or is the same node's."""
+        if self.forced and self.last_forced and model.turn == self.last_forced.turn:
+            names, offered = {c.name for c in self.forced[0].calls}, tool_schemas(model.offered)
+            is_same_node = model.path == self.last_forced.path
+            if names <= offered.keys() if names and offered else is_same_node:
+                return self._force(call, model)
+        is_hosted = (isinstance(t, dict) and t.get("type") == "mcp" for t in model.offered)
+        if not self.setup.has_world and any(is_hosted):
+            raise self._refusal_to_run("the provider may call the tools of an MCP server")
+        return None
+
+    def _force(self, call: Call, model: ModelEvent) -> StandIn:
+        reply, self.last_forced = self.forced.popleft(), model
+        requests = [{"name": c.name, "args": c.args} for c in reply.calls]
+        self.replayed += 1
+        return partial(model_result, call, *self._restored([reply.text, requests], "its edit"))
+
+    def _result_for(self, call: Call) -> StandIn:
+        run = self.stage.recorder.tool_span(call.run_id)
+        if self._may_run(call) or (run and run.read_only):
+            return None
+        if call.name in self.handoffs:
+            watch_effects(call, partial(self._refuse_effect, call.name), self.lease)
+            return None
+        recorded = run and self.record.take_result(run)
+        if not (run and recorded):
+            raise self._refusal_to_run(f"{signature(call.name, call.given)} is a new call")
+        if self._made_calls(call.name):
+            raise self._refusal_to_run(f"{call.name} calls other tools, so it cannot be replayed")
+        text = self._restored(recorded.result or "", f"the result of {call.name}")
+        run.stand_in = "replay"
+        self.replayed += 1
+        return partial(replayed_result, call, recorded, text, self.record.trace)
+
+    def _may_run(self, call: Call) -> bool:
+        return self.setup.has_world or self.setup.toolset.is_read_only(call.name, self.record.trace)
+
+    def _made_calls(self, tool: str) -> bool:
+        """Return whether other tools ran inside this one in the record."""
+        inner = (r.calls for r in self.record.replies if f"/{tool}()" in f"/{r.address}")
+        return any(inner) or any(call.parent == tool for call in self.record.trace.tool_calls)
+
+    def ended(self, call: Call, result: Any, error: BaseException | None) -> None:
+        stop_watching(call)
+        was_stopped = not isinstance(error, Exception | None)
+        if was_stopped or isinstance(error, GraphBubbleUp | StageFault) or self.fault:
+            return
+        with self.lock:
+            if call.kind == "retriever":
+                self._edit_search(call, result)
+            elif run := self.stage.recorder.tool_span(call.run_id):
+                self._edit_result(call, run, result)
+
+    def _edit_search(self, call: Call, found: Any) -> None:
+        if edit := self._edit_of_passages():
+            if edit.passages is not None:
+                call.replacement = documents(self._restored(edit.passages, "its edit"))
+            searching = (self.stage.recorder.tool_span(c.run_id) for c in enclosing_calls(call))
+            self.edited_runs.update(filter(None, searching))
+        elif self.pending:
+            self.record.compare_passages(self.stage.recorder.turn, documents_in(found))
+
+    def _edit_result(self, call: Call, run: ToolEvent, result: Any) -> None:
+        for edit in [edit for edit in self.pending if self._is_edited_call(edit, run)]:
+            self._reach(edit)
+            self.edited_runs.add(run)
+            if edit.result is not None:
+                text = self._restored(edit.result, "its edit")
+                call.replacement = changed_result(call, result, text)
+        if run in self.edited_runs:
+            return
+        artifact = parts_of(call, result)[1]
+        has_documents = documents_in([artifact, result]) or found_nothing(artifact)
+        context_tools = (*self.setup.rules.context_tools, *self.stage.agent.options.context_tools)
+        if (has_documents or call.name in context_tools) and (found := self._edit_of_passages()):
+            self.edited_runs.add(run)
+            if found.passages is not None:
+                passages = self._restored(found.passages, "its edit")
+                if has_documents and artifact is None:
+                    call.replacement = documents(passages)
+                else:
+                    call.replacement = changed_result(call, result, compact(passages), passages)
+
+    def _is_edited_call(self, edit: Edit, run: ToolEvent) -> bool:
+        """Count a run. Of equal calls, the edit is for the one that has as many before it."""
+        calls = self.record.trace.tool_calls
+        if edit.call is None or not self.record.is_same_call(calls[edit.call], run):
+            return False
+        self.runs_like[edit.call] += 1
+        ran = (call for call in calls[: edit.call] if call.status in ("ok", "error"))
+        return self.runs_like[edit.call] > sum(self.record.is_same_call(c, run) for c in ran)
+
+    def _edit_of_passages(self) -> Edit | None:
+        edit = next((edit for edit in self.edits if edit.turn == self.stage.recorder.turn), None)
+        if edit and edit in self.pending:
+            self._reach(edit)
+        return edit
+
+    def _reach(self, edit: Edit) -> None:
+        if difference := self.record.difference():
+            raise self._strayed(difference)
+        self.pending.remove(edit)
+
+    def _check_result(self, callback: str, _: Any, kwargs: dict[str, Any]) -> None:
+        if self.pending and callback in ("on_tool_end", "on_tool_error"):
+            run = self.stage.recorder.tool_span(kwargs["run_id"])
+            is_own = run and run.stand_in != "replay" and run not in self.edited_runs
+            if run and is_own and run.status in ("ok", "error"):
+                with self.lock:
+                    self.record.compare_result(run)
+
+    def lost(self, call: Call) -> None:
+        if call.kind == "tool" and not self._may_run(call):
+            raise self._refusal_to_run(f"a call to {call.name} came {LOST_THREAD}")
+
+    def conclude(self, trace: Trace) -> None:
+        trace.replayed, trace.latency = self.replayed, None
+        if trace.fault or trace.outage:
+            return
+        if self.pending:
+            never = f"it never came to {describe_place(self.pending[0])}"
+            self._strayed(self.record.difference() or trace.error or never)
+        elif trace.status == "ok" and (omission := self.record.omission(trace)):
+            self._strayed(omission)
+        elif trace.status == "ok" and self.forced:
+            self.refusal("the fork ended before a model was asked for each of its forced replies")
+
+    def _restored(self, data: Any, what: str) -> Any:
+        try:
+            return self.record.restored(data)
+        except ValueError as error:
+            raise self.refusal(f"the fork cannot replay {what}: {error}") from None
+
+    def _strayed(self, how: str) -> StageFault:
+        return self.refusal(f"the fork strayed from the record before its step: {how}")
+
+    def _refuse_effect(self, actor: str, effect: str) -> None:
+        raise self._refusal_to_run(f"{actor} {effect}")
+
+    def _refusal_to_run(self, what: str) -> StageFault:
+        return self.refusal(
+            f"the fork was stopped before a real side effect: {what}. Give the suite a `world`, "
+            "mock the tool, or list it in `read_only` if it changes nothing"
+        )
+
+
+def _search(invoke: Any, retriever: BaseRetriever, /, *args: Any, **kwargs: Any) -> Any:
+    """Pass a search to the fork that it is part of, unless another retriever makes it."""
+    hooks = [hook for hook in own_call_hooks() if isinstance(hook, ForkHook)]
+    if hooks and all(call.kind != "retriever" for call in enclosing_calls(current_call())):
+        name = type(retriever).__name__
+        wrapper = CallWrapper([*hooks], lambda given, _: Call("retriever", name, given=given[0]))
+        retriever = wrapped_retriever(retriever, wrapper)
+    return invoke(retriever, *args, **kwargs)
+
+
+_PATCHES = [Patch(BaseRetriever, name, _search) for name in ("invoke", "ainvoke")]
