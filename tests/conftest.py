@@ -1,6 +1,8 @@
 import gc
 import os
 import shutil
+import sys
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -28,6 +30,13 @@ settings.load_profile("seeded")
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     user_files.read.clear()  # or each run would digest the files of every test before it
+
+
+@pytest.fixture
+def own_imports_and_environment(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture

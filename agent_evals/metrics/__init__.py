@@ -16,6 +16,7 @@ from agent_evals.metrics.behaviour.tool_arguments import ArgumentCorrectness
 from agent_evals.metrics.behaviour.tools import ToolCorrectness, ToolEfficiency, ToolSelection
 from agent_evals.metrics.behaviour.trajectory import ErrorRecovery, Interrupts, NodePath, Steps
 from agent_evals.metrics.final_state import FinalState
+from agent_evals.metrics.registry import register
 from agent_evals.metrics.rubric import Rubric
 from agent_evals.metrics.text.conversation import (
     ContextConsistency,
@@ -73,3 +74,4 @@ __all__ = [
     "ToolSelection",
     "UserSatisfaction",
 ]
+register(globals()[name] for name in __all__)

@@ -1,11 +1,9 @@
 """Build metrics from their names in a suite, and write them back as such."""
 
 import inspect
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from agent_evals import metrics as built_in
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import Metric
 from agent_evals.core.models import validated
@@ -16,11 +14,16 @@ from agent_evals.metrics.bridged.table import BRIDGED_METRICS
 from agent_evals.metrics.function_metric import metric
 from agent_evals.metrics.scoring import Composite
 
+_KNOWN: dict[str, type[Metric]] = {}
 
-@cache
+
+def register(classes: Iterable[type[Metric]]) -> None:
+    """Let suites name these metrics."""
+    _KNOWN.update((cls.kind(), cls) for cls in classes)
+
+
 def known_metrics() -> dict[str, type[Metric]]:
-    classes = [getattr(built_in, name) for name in built_in.__all__]
-    return {cls.kind(): cls for cls in classes}
+    return _KNOWN
 
 
 def split_spec(spec: Any) -> tuple[Any, dict[str, Any]]:

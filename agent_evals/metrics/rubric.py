@@ -10,6 +10,7 @@ from agent_evals.core.models import Strict
 from agent_evals.core.score import Score
 from agent_evals.core.values import digest
 from agent_evals.metrics.base import former_fingerprint, join_reasons
+from agent_evals.metrics.registry import build, split_spec, to_spec
 from agent_evals.metrics.scoring import Composite
 from agent_evals.metrics.text.base import TextMetric
 from agent_evals.metrics.toolset import Toolset, UsesToolset, with_toolset
@@ -27,8 +28,6 @@ class Dimension(Strict):
     @field_validator("metric", mode="before")
     @classmethod
     def _built(cls, spec: Any) -> Metric:
-        from agent_evals.metrics.registry import build, split_spec
-
         return build(*split_spec(spec))
 
 
@@ -75,8 +74,6 @@ class Rubric(Composite, UsesToolset):
         return self.model_copy(update={"dimensions": dimensions})
 
     def parameters(self) -> dict[str, Any]:
-        from agent_evals.metrics.registry import to_spec
-
         dimensions = {
             name: {"metric": to_spec(d.metric), "weight": d.weight, "required": d.required}
             for name, d in self.dimensions.items()

@@ -1,7 +1,6 @@
 """The shell's variables win over those of a project."""
 
 import os
-import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -16,13 +15,7 @@ TRACING = [f"LANG{owner}_TRACING{end}" for owner in ("SMITH", "CHAIN") for end i
 SHOWS = "graph = saying(' '.join(os.environ.get(name, '-') for name in {!r}))"
 
 
-@pytest.fixture(autouse=True)
-def own_environment(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    before = dict(os.environ)
-    yield
-    os.environ.clear()
-    os.environ.update(before)
+pytestmark = pytest.mark.usefixtures("own_imports_and_environment")
 
 
 def project(folder, dotenv, *shown):

@@ -1,7 +1,6 @@
 """A langgraph.json, and factories, as the LangGraph server reads them."""
 
 import contextlib
-import os
 import sys
 from pathlib import Path
 
@@ -19,14 +18,7 @@ from graphs import (
 )
 from helpers import needs
 
-
-@pytest.fixture(autouse=True)
-def own_imports_and_environment(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    before = dict(os.environ)
-    yield
-    os.environ.clear()
-    os.environ.update(before)
+pytestmark = pytest.mark.usefixtures("own_imports_and_environment")
 
 
 def project_output(agent="langgraph.json:app", **case):

@@ -1,8 +1,6 @@
 """Variants of a suite, run by one command and compared."""
 
 import json
-import subprocess
-import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import cycle
@@ -21,7 +19,7 @@ from agent_evals.runner.experiments import load_experiment
 from agent_evals.runner.suite import Suite
 
 from graphs import Scripted, line
-from helpers import cli, write_lines
+from helpers import cli, run_pytest, write_lines
 
 CASES = [{"id": f"c{n}", "input": str(n), "expected": "right"} for n in range(40)]
 
@@ -157,8 +155,7 @@ def test_one_command_runs_them_all_and_exits_with_the_worst_verdict():
 @pytest.mark.slow
 def test_pytest_runs_each_case_of_each_variant():
     suite = write_suite({"today": {}, "rewrite": VARIANTS["rewrite"]})
-    command = [sys.executable, "-m", "pytest", str(suite), "-q", "--tb=no"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = run_pytest(suite, "--tb=no")
     assert ("12 failed, 68 passed" in done.stdout, "c0[today]" in done.stdout) == (True, True)
 
 

@@ -1,7 +1,7 @@
 """Wrap a graph so that code runs around each of its runs. The result is still a graph."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, aclosing, closing
+from contextlib import AbstractContextManager, aclosing, closing, contextmanager
 from copy import copy
 from typing import Any, Protocol
 
@@ -38,31 +38,32 @@ def wrap_graph(graph: Any, begin: Begin) -> Any:
     return wrapped
 
 
-def _stepped(chunks: Any, around: RunObserver) -> Iterator[Any]:
+@contextmanager
+def _reporting_end(around: RunObserver) -> Iterator[None]:
     try:
-        with closing(chunks):
-            while True:
-                with around.step():
-                    chunk = next(chunks, _DONE)
-                if chunk is _DONE:
-                    break
-                yield chunk
+        yield
     except BaseException as error:
         around.end(error)
         raise
     around.end(None)
 
 
+def _stepped(chunks: Any, around: RunObserver) -> Iterator[Any]:
+    with _reporting_end(around), closing(chunks):
+        while True:
+            with around.step():
+                chunk = next(chunks, _DONE)
+            if chunk is _DONE:
+                return
+            yield chunk
+
+
 async def _astepped(chunks: Any, around: RunObserver) -> AsyncIterator[Any]:
-    try:
+    with _reporting_end(around):
         async with aclosing(chunks):
             while True:
                 with around.step():
                     chunk = await anext(chunks, _DONE)
                 if chunk is _DONE:
-                    break
+                    return
                 yield chunk
-    except BaseException as error:
-        around.end(error)
-        raise
-    around.end(None)

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +11,7 @@ from agent_evals import UsageError, evaluate, evolve, load_run, rescore
 from agent_evals.adapters.protocol import Agent
 from agent_evals.cli.app import app
 
-from helpers import ROOT, cli
+from helpers import ROOT, cli, run_pytest
 from staged import clerk, noting_refund, refunding
 
 SUITE = "shop/suite.yaml"
@@ -120,8 +118,7 @@ def test_the_pytest_plugin(server):
     Path(SUITE).write_text(Path(SUITE).read_text().replace("dir: tapes", "mode: strict"))
     add_to_suite("mocks: {refund: [{returns: x, when: {order: Z9}}, {real: true}]}\n")
     Path(SUITE).rename("shop/eval_shop.yaml")
-    command = [sys.executable, "-m", "pytest", "shop/eval_shop.yaml"]
-    said = subprocess.run(command, capture_output=True, text=True).stdout
+    said = run_pytest("-v", "shop/eval_shop.yaml").stdout
     assert ("3 passed" in said, "mock" in said.rpartition("collected")[2]) == (True, False), said
     assert server.requests == []
 

@@ -18,7 +18,7 @@ from langchain_core.runnables import RunnableLambda
 from agent_evals import UsageError, World, evaluate, evolve, load_run, sqlite_copy
 
 from graphs import line, result_of, say
-from helpers import COMMAND, cli, write_lines
+from helpers import COMMAND, cli, run_pytest, write_lines
 from worlds import CANCELLED, ask, becoming, clerk, shop
 
 UNCHANGED = {"input": "go", "expected": {"world": {}}}
@@ -385,7 +385,7 @@ def test_rays_workers_take_turns_at_a_shared_world():
 def test_under_pytest():
     write_shared(3)
     Path("pytest.ini").write_text("[pytest]\nagent_evals_suites = suite.yaml\n")
-    done = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True)
+    done = run_pytest()
     assert (done.returncode, "3 of 3 passed" in done.stdout) == (0, True), done.stdout
 
 
