@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from agent_evals.core.score import Evidence, Result, Score
     from agent_evals.core.trace import Message, Passage, ToolCall, Trace
     from agent_evals.datasets.dataset import Dataset
+    from agent_evals.diagnosis.api import diagnose
+    from agent_evals.diagnosis.findings import Cause, Diagnosis
     from agent_evals.evolution.api import evolve
     from agent_evals.evolution.outcome import Outcome
     from agent_evals.judge.judge import Judge
@@ -37,8 +39,10 @@ __version__ = "0.1.0"
 __all__ = [
     "Audit",
     "Case",
+    "Cause",
     "Comparison",
     "Dataset",
+    "Diagnosis",
     "Evidence",
     "Expected",
     "ExpectedCall",
@@ -62,6 +66,7 @@ __all__ = [
     "audit",
     "capture",
     "compare",
+    "diagnose",
     "evaluate",
     "evolve",
     "experiment",
@@ -74,8 +79,10 @@ __all__ = [
 _HOMES = {
     "Audit": "auditing.findings",
     "Case": "core.case",
+    "Cause": "diagnosis.findings",
     "Comparison": "analysis.comparison",
     "Dataset": "datasets.dataset",
+    "Diagnosis": "diagnosis.findings",
     "Evidence": "core.score",
     "Expected": "core.case",
     "ExpectedCall": "core.case",
@@ -99,6 +106,7 @@ _HOMES = {
     "audit": "auditing.api",
     "capture": "runner.api",
     "compare": "runner.comparing",
+    "diagnose": "diagnosis.api",
     "evaluate": "runner.api",
     "evolve": "evolution.api",
     "experiment": "runner.api",

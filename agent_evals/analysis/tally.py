@@ -42,6 +42,8 @@ class MetricInfo(BaseModel):
     dimensions_to_score: list[str] = []  # those of a rubric that must score some case
     forbids: list[str] = []  # the expectations that it checks which are prohibitions
     always_forbids: bool = False  # whether its own parameters forbid a tool or a phrase
+    reads: list[str] = []  # the expectations that it checks
+    rests_on: list[str] | None = None  # the parts of a trace that it looks at; None in format 2
     relative: bool = False  # whether any regression is measured as a share of the mean
 
     @classmethod
@@ -60,6 +62,14 @@ class MetricInfo(BaseModel):
             dimensions_to_score=metric._dimensions_to_score() if isinstance(metric, Rubric) else [],
             forbids=[name for name in metric.expectations() if name in PROHIBITIONS],
             always_forbids=any(map(_always_forbids, members)),
+            reads=list(metric.expectations()),
+            rests_on=sorted(
+                {
+                    part
+                    for m in members
+                    for part in (*(m.parts() or ()), *["answer"] * m.needs_answer)
+                }
+            ),
             relative=isinstance(metric, Cost),
         )
 
@@ -108,6 +118,7 @@ class Tally:
     is_filtered: bool = False  # whether only some of the dataset's cases were chosen
     max_repeats: int | None = None  # only with `repeats: auto`
     origin: Origin | None = field(default=None, compare=False)
+    causes: list[str] | None = field(default=None, compare=False)  # a baseline's, as digests
     done: int = 0
     revised: set[str] = field(default_factory=set)  # metrics whose former version would disagree
     failed: Counter[str] = field(default_factory=Counter)

@@ -8,6 +8,7 @@ import typer
 
 from agent_evals.cli.browse import metrics, show, view
 from agent_evals.cli.dataset import dataset_app
+from agent_evals.cli.diagnose import diagnose
 from agent_evals.cli.evolve import evolve, lessons
 from agent_evals.cli.flags import Command, Group
 from agent_evals.cli.gate import baseline, compare, gate, history, report
@@ -27,7 +28,7 @@ app = typer.Typer(
 _TESTS = "Improve your cases and metrics"
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run an evaluation": [init, run, metrics, rescore, merge],
-    "Look at the results": [show, view, report, history],
+    "Look at the results": [show, diagnose, view, report, history],
     "Decide on a release": [gate, baseline, compare],
     _TESTS: [audit, review, calibrate],
     "Improve the agent": [evolve, lessons],

@@ -37,6 +37,7 @@ def show(
         agent-evals show latest
         agent-evals show latest my-case --full
     """
+    from agent_evals.reports.causes import summary_data
     from agent_evals.reports.experiments import print_experiment
     from agent_evals.reports.terminal import print_result, print_run, trial_name
     from agent_evals.runner.experiments import load_experiment
@@ -49,11 +50,7 @@ def show(
         return print_json(data) if as_json else print_experiment(console(), found)
     run = load_run(folder)
     if case_id is None:
-        return (
-            print_json(run.summary.model_dump(mode="json"))
-            if as_json
-            else print_run(console(), run, None)
-        )
+        return print_json(summary_data(run)) if as_json else print_run(console(), run, None)
     if case_id not in run.header.planned:
         raise UsageError(unknown("case", case_id, run.header.planned))
     results = [r for r in run.results if r.case_id == case_id and trial in (None, r.trial)]

@@ -124,6 +124,15 @@ def _tidied(parameters: list[Any]) -> list[Any]:
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Let a flag whose value is in brackets go without one, which typer cannot do."""
+        optional = {o for p in self.params if (p.metavar or "").startswith("[") for o in p.opts}
+        given = [
+            f"{arg}=" if arg in optional and (after[:1] == "-" or Path(after).is_file()) else arg
+            for arg, after in zip(args, [*args[1:], "-"], strict=False)
+        ]
+        return super().parse_args(ctx, given)
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _tidied(super().get_params(ctx))
 

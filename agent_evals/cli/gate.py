@@ -4,6 +4,7 @@ import sys
 import webbrowser
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -126,7 +127,8 @@ def baseline(
     Example:
         agent-evals baseline latest -o baseline.json
     """
-    from agent_evals.runner.comparing import tally_of
+    from agent_evals.diagnosis.api import cause_digests
+    from agent_evals.runner.comparing import as_baseline
     from agent_evals.runner.storage.baselines import save_baseline
     from agent_evals.runner.storage.folder import files_of
     from agent_evals.runner.storage.store import find_run
@@ -136,7 +138,7 @@ def baseline(
         raise UsageError(f"{run.path} is one shard; `agent-evals merge` joins them all")
     if run.summary.missing:
         raise UsageError(f"{run.path} is unfinished; resume it first")
-    save_baseline(tally_of(run), output, files_of(run))
+    save_baseline(replace(as_baseline(run), causes=cause_digests(run)), output, files_of(run))
     say(f"Wrote {output}")
     if errors := sum(metric.errors for metric in run.summary.metrics.values()):
         say(
@@ -234,6 +236,7 @@ def report(
 def _of_run(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str, list[Path]]:
     """Return the default folder of the report, its text, and the files that it is made from."""
     from agent_evals.analysis.comparison import compare_tallies
+    from agent_evals.diagnosis.api import causes_of
     from agent_evals.reports import formats
     from agent_evals.runner.comparing import apply_gates, baseline_for, tally_of
     from agent_evals.runner.storage.folder import files_of
@@ -248,6 +251,8 @@ def _of_run(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, st
     if kind is Format.HTML:
         return run.path, run_page(run, earlier), files_of(run)
     write = {"junit": formats.junit, "markdown": formats.markdown, "csv": formats.as_csv}[kind]
+    if kind is Format.MARKDOWN:
+        write = partial(formats.markdown, causes=causes_of(run, earlier, without_secrets))
     comparison = compare_tallies(earlier, tally_of(run)) if earlier else None
     return run.path, write(without_secrets(run), comparison), files_of(run)
 

@@ -71,6 +71,13 @@ def run(
             "--resume", help="Finish a stopped run: the one in --out, or else the suite's latest."
         ),
     ] = False,
+    failed: Annotated[
+        str | None,
+        Option(
+            metavar="[RUN]",
+            help="Run only the cases that did not pass in RUN. Default: the suite's latest.",
+        ),
+    ] = None,
     shard: Annotated[
         str | None,
         Option(
@@ -100,6 +107,7 @@ def run(
         agent-evals run suite.yaml --tag refunds --repeats 3
         agent-evals run --agent agent.py:graph --dataset cases.jsonl
     """
+    from agent_evals.runner.reruns import only_failed
     from agent_evals.runner.shards import sharded
     from agent_evals.runner.suite import Suite
 
@@ -113,10 +121,19 @@ def run(
     loaded = Suite.load(suite, agent=agent, dataset=dataset, **options)
     if shard and loaded.content.variants and not variant:
         raise UsageError("--shard splits one run: choose a --variant")
-    plans = [sharded(plan, shard) if shard else plan for plan in loaded.as_variant(variant).plans()]
+    plans = loaded.as_variant(variant).plans()
+    if failed is not None:
+        plans = only_failed(plans, Path(failed) if failed else None)
+    plans = [sharded(plan, shard) if shard else plan for plan in plans]
     for plan in plans if prune_tapes else ():
         changes = [options[name] for name in ("repeats", "max_repeats", "lessons")]
-        changes += [*loaded.filters.values(), shard, resume, suite and (agent or dataset)]
+        changes += [
+            *loaded.filters.values(),
+            shard,
+            resume,
+            failed is not None,
+            suite and (agent or dataset),
+        ]
         _check_pruning(plan, any(changes))
     if dry_run:
         _estimate(plans, stream)
@@ -149,7 +166,7 @@ def rescore(
         agent-evals rescore latest --suite suite.yaml
         agent-evals rescore latest -m tool_correctness -m loop_free
     """
-    from agent_evals.runner.comparing import tally_of
+    from agent_evals.runner.comparing import as_baseline
     from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
     from agent_evals.runner.storage.store import find_run
     from agent_evals.runner.suite import Suite
@@ -164,7 +181,7 @@ def rescore(
             stored, fresh.settings(), specs, fresh.root("metrics"), cases, fresh.judge()
         )
         if baseline := fresh.resolved("baseline"):
-            plan = replace(plan, baseline=tally_of(baseline))
+            plan = replace(plan, baseline=as_baseline(baseline))
     else:
         gates = stored.header.suite["gates"] | (_gates(min_pass_rate) or {})
         named = judge and {**(stored.header.suite.get("judge") or {}), "model": judge}
@@ -186,15 +203,12 @@ def merge(
     Example:
         agent-evals merge shard-1 shard-2 --out whole
     """
+    from agent_evals.reports.causes import summary_data
     from agent_evals.reports.terminal import print_run
     from agent_evals.runner import shards as sharding
 
     whole = sharding.merge(shards, out)
-    return (
-        print_json(whole.summary.model_dump(mode="json"))
-        if as_json
-        else print_run(console(), whole)
-    )
+    return print_json(summary_data(whole)) if as_json else print_run(console(), whole)
 
 
 def _specs(flags: list[str] | None) -> list[Any] | None:
@@ -227,7 +241,7 @@ def _check_pruning(plan: "Plan", is_partial: bool) -> None:
     if is_partial:
         raise UsageError(
             "--prune-tapes needs the whole suite as it is written: no filter, --shard, --resume, "
-            "--repeats, --lessons, --agent or --dataset"
+            "--failed, --repeats, --lessons, --agent or --dataset"
         )
     if plan.settings.executor != "local":
         raise UsageError("--prune-tapes needs `--executor local`")
@@ -281,6 +295,7 @@ def _execute(
 ) -> NoReturn:
     from agent_evals.analysis.gates import overall
     from agent_evals.analysis.summary import WHOLE_RUN
+    from agent_evals.reports.causes import summary_data
     from agent_evals.reports.experiments import print_experiment
     from agent_evals.reports.terminal import print_run
     from agent_evals.reports.text import literal, shell_command
@@ -297,7 +312,8 @@ def _execute(
         finished = runs[0]
     errors = console(stderr=True)
     if json_stream:
-        print_json(finished.summary.model_dump(mode="json"), json_stream)
+        data = summary_data(finished) if isinstance(finished, Run) else None
+        print_json(data or finished.summary.model_dump(mode="json"), json_stream)
         errors.print(literal(f"Run saved in {shell_command(finished.path)}"), soft_wrap=True)
     elif isinstance(finished, Experiment):
         print_experiment(console(), finished)

@@ -143,6 +143,7 @@ class Passage(BaseModel):
         shown: Whether it reached the model's prompt.
         excerpt: The part that was shown, if the prompt had only a part.
         source: Where it came from, as its document's metadata says.
+        node: The graph node that first retrieved it.
         agent: The member of a team that first retrieved it, or None for the top graph.
         member: The `id` of that run of the member, in `Trace.members`.
     """
@@ -152,6 +153,7 @@ class Passage(BaseModel):
     shown: bool = True
     excerpt: str | None = None
     source: str | None = Field(None, exclude_if=not_)
+    node: str | None = Field(None, exclude_if=not_)
     agent: str | None = Field(None, exclude_if=not_)
     member: int | None = Field(None, exclude_if=not_)
 

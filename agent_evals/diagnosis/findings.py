@@ -31,7 +31,8 @@ class Suspect(BaseModel):
             "unknown".
         mistake: The sort of mistake within that kind, such as "wrong_argument" or "missing_call".
         fact: What happened in this trial, as a sentence with its values.
-        pattern: The same without the values, which trials with the same mistake share.
+        pattern: The start of that sentence without its values, which a cause's trials share.
+        detail: The rest of it, in which they may differ.
         advice: What to change.
         agent: The member of a team that took the step, or None in the top graph.
         node: The graph node that took it. For a decision, that is the model's node.
@@ -47,6 +48,7 @@ class Suspect(BaseModel):
     mistake: str
     fact: str
     pattern: str
+    detail: str = ""
     advice: str = ""
     agent: str | None = None
     node: str | None = None
@@ -91,6 +93,7 @@ class Cause(BaseModel):
         tool: The tool that was called, or that should have been.
         cases: The ids of the cases, the clearest first.
         proved: How many of them a rerun turned into a pass by changing that step alone.
+        example: What happened in the clearest case, with its values.
         advice: What to change.
         new: Whether the baseline did not have this cause. None if that is not known.
         opinion: Whether a judge named the step, and not the evidence.
@@ -104,6 +107,7 @@ class Cause(BaseModel):
     tool: str | None = None
     cases: list[str]
     proved: int = 0
+    example: str = ""
     advice: str = ""
     new: bool | None = None
     opinion: bool = False
@@ -115,6 +119,8 @@ class Diagnosis(BaseModel):
 
     Attributes:
         causes: The causes, the largest first. Each failed case is in exactly one.
+        warnings: What could not be done, such as a question that the judge did not answer.
     """
 
     causes: list[Cause]
+    warnings: list[str] = []

@@ -5,10 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.analysis.trials import blamed_node, failure_reasons
+from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.attachments import without_inline
 from agent_evals.core.score import Result
 from agent_evals.core.values import clip, compact
+from agent_evals.diagnosis.api import suspect_node
 from agent_evals.evolution.examples import Examples
 from agent_evals.evolution.observers import Observer, Proposal, TrainingRound, group_failures
 from agent_evals.evolution.rollouts import succeeded
@@ -48,7 +49,7 @@ def describe_trial(result: Result) -> dict[str, Any]:
         "what_went_wrong": {
             source: text(reason, 500) for source, reason in failure_reasons(result)
         },
-        "node_to_blame": blamed_node(result),
+        "node_to_blame": suspect_node(result),
         "changes_to_the_world": [text(str(change), 200) for change in result.trace.changes[:10]],
     }
     masked: dict[str, Any] = mask_pii({key: value for key, value in shown.items() if value})

@@ -190,6 +190,13 @@ PROMPTS = {
         "Name the languages of `original` and of `new`, in English. Then say whether `new` asks "
         "for just what `original` does."
     ),
+    "diagnose": (
+        "The agent failed `failed_checks`. Name the first of `steps` whose mistake led to that, "
+        "and skip those that did no harm. kind: decision (a wrong call, argument or route, or "
+        "stopping early), tool (called rightly, and gave the wrong result), retrieval (wrong or "
+        "missing passages), answer (the work was right and the reply was not), user (the user "
+        "left `user_goal`), or unknown if the steps do not show it. advice: what to change."
+    ),
     "plan_quality": (
         "overall: rate the agent's plan in `conversation`, as its notes and tool calls show it, "
         "from 0 to 10. A good plan covers the whole task, in a workable order, with the right "

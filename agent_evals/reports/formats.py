@@ -3,14 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.values import clip
+from agent_evals.diagnosis.findings import Cause
 from agent_evals.files.disk import OutputKind, starts_with
+from agent_evals.reports.causes import heading, leading, notes
 from agent_evals.reports.terminal import totals, trial_name
 from agent_evals.reports.text import change, number, span, visible
 from agent_evals.runner.storage.store import Run, flat
@@ -92,11 +94,12 @@ def markdown_table(*rows: tuple[object, ...]) -> list[str]:
     return ["", lines[0], "|---" * len(rows[0]) + "|", *lines[1:]]
 
 
-def markdown(run: Run, comparison: Comparison | None) -> str:
+def markdown(run: Run, comparison: Comparison | None, causes: Sequence[Cause] = ()) -> str:
     summary = run.summary
     lines = [
         f"## {summary.verdict.upper()}: {markdown_text(run.header.suite['name'])}",
         "",
+        *_causes(causes),
         f"{totals(run)}.",
         "",
         *(
@@ -140,6 +143,26 @@ def markdown(run: Run, comparison: Comparison | None) -> str:
             ),
         )
     return "\n".join(lines) + "\n"
+
+
+def _causes(causes: Sequence[Cause]) -> list[str]:
+    if not causes:
+        return []
+    shown = leading(causes)
+    table = markdown_table(
+        ("Cases", "Cause", "Clearest case", "To change"),
+        *(
+            (
+                len(cause.cases),
+                "**New:** " * bool(cause.new) + markdown_text(f"{cause.title} ({notes(cause)})"),
+                markdown_text(cause.cases[0], 80),
+                markdown_text(cause.advice),
+            )
+            for cause in shown
+        ),
+    )
+    more = ["", "`agent-evals diagnose` lists them all."] if len(shown) < len(causes) else []
+    return [f"**{heading(causes)}**", *table, *more, ""]
 
 
 def _against_baseline(comparison: Comparison) -> Iterator[str]:

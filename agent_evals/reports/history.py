@@ -41,6 +41,8 @@ def _why_partial(header: Header, earlier: Sequence[PastRun]) -> str | None:
         return "unfinished"
     if header.shard:
         return "shard"
+    if header.rerun_of:
+        return "failed cases only"
     whole = [run.header.planned for run in earlier if not run.partial]
     # The first release did not note filters, so go by the cases.
     has_fewer = header.filtered is None and whole and header.planned.keys() < whole[-1].keys()

@@ -18,6 +18,8 @@ from agent_evals.core.score import Result
 from agent_evals.core.trace import Message, ToolCall, Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count, signature
+from agent_evals.diagnosis.api import causes_of
+from agent_evals.reports.causes import print_causes
 from agent_evals.reports.text import badge, change, literal, number, shell_command, span
 from agent_evals.reports.trials import (
     call_notes,
@@ -46,6 +48,8 @@ def trial_name(result: Result, run: Run) -> str:
 
 def print_run(console: Console, run: Run, listed: int | None = LISTED) -> None:
     summary = run.summary
+    if causes := causes_of(run):
+        print_causes(console, run, causes, full=False)
     first = None
     for result in islice(unpassed(run.results), listed):
         first = first or result
@@ -107,6 +111,8 @@ def totals(run: Run) -> str:
     size = count(cases, "case") + (f", {summary.total} trials" if summary.total != cases else "")
     unscored = summary.unscored - summary.missing
     unrun = f". Unfinished: {summary.missing} not run" if summary.missing else ""
+    if run.header.rerun_of:
+        unrun += ". This is a part of the suite: the cases that did not pass before"
     return f"{size}: {summary.passed} passed, {summary.failed} failed, {unscored} unscored{unrun}"
 
 

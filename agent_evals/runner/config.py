@@ -24,7 +24,7 @@ from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.metrics.final_state import FinalState
 from agent_evals.metrics.registry import is_external, may_ask_judge
 from agent_evals.metrics.scoring import leaf_metrics
-from agent_evals.runner.comparing import tally_of
+from agent_evals.runner.comparing import as_baseline
 from agent_evals.runner.loading.agents import AgentSpec, as_agent_mapping, build_agent
 from agent_evals.runner.options import OPTIONS, AnyPath
 from agent_evals.runner.planning.plan import (
@@ -179,7 +179,7 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
         plan = plan.with_lessons(config.resolved("lessons"))
     with config.errors_at("baseline"):
         baseline = config.resolved("baseline")
-        return plan if baseline is None else replace(plan, baseline=tally_of(baseline))
+        return plan if baseline is None else replace(plan, baseline=as_baseline(baseline))
 
 
 def _load_agent(config: RunConfig, run_name: str) -> tuple[Agent | None, Source]:

@@ -38,10 +38,12 @@ def add_passages(
         known.update((turn, text) for text in texts)
         answer = trace.outputs[turn] if replies else None
         passages = _mark_shown(texts, turn, answer, replies)
-        if team.members:
+        if events.nodes or team.members:
             finders = {text: event for event, found in reversed(searches) for text in found}
             for passage in passages:
-                team.assign(passage, finders[passage.text])
+                team.assign(passage, finder := finders[passage.text])
+                if finder and finder.path:
+                    passage.node = finder.path
         trace.contexts.extend(passages)
 
     logged = [event for event in events.retrievals if event.origin == "log"]

@@ -3,18 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from agent_evals.analysis.comparison import compare_tallies
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import Tally
-from agent_evals.analysis.trials import blamed_node, edges_taken, failure_reasons, spent
-from agent_evals.core.errors import UsageError, refuse_newer
+from agent_evals.analysis.trials import edges_taken, failure_reasons, spent
+from agent_evals.core.errors import refuse_newer
 from agent_evals.core.score import Result
-from agent_evals.core.trace import Diagram, Trace
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip
+from agent_evals.diagnosis.api import suspect_node
 from agent_evals.files.disk import read_json
 from agent_evals.reports.experiments import table_of, variant_verdicts, warnings_of
 from agent_evals.reports.trials import (
@@ -79,7 +79,7 @@ def row(result: Result, header: Header) -> JsonObject:
         "verdict": result.verdict,
         "line": clip(": ".join(found[0]) if found else question_of(result.trace) or "", 200),
         "cause": [status if source == "status" else source for source, _ in found],
-        "node": blamed_node(result),
+        "node": suspect_node(result, header),
         "tag": case.tags,
         "category": case.category,
         "difficulty": case.difficulty,
@@ -106,16 +106,7 @@ def comparison_view(
     return data
 
 
-def baseline_run(baseline: Tally | None) -> Path | None:
-    """Return the folder of the run that a baseline was made from, if it is still there."""
-    origin = baseline.origin if baseline else None
-    with suppress(UsageError):
-        if origin and origin.run and read_header(origin.run).started_at == origin.started_at:
-            return origin.run
-    return None
-
-
-def trial_view(result: Result, diagram: Diagram | None) -> JsonObject:
+def trial_view(result: Result, header: Header) -> JsonObject:
     case, trace = result.case, result.trace
     missed = (score for score in result.scores.values() if score.passed is False)
     faults = [item for score in missed for item in score.evidence]
@@ -141,8 +132,8 @@ def trial_view(result: Result, diagram: Diagram | None) -> JsonObject:
         "expected": expectations(case.expected, faults),
         "changes": list(map(str, trace.changes)),
         "path": trace.nodes,
-        "edges": edges_taken(trace, diagram),
-        "blamed": blamed_node(result),
+        "edges": edges_taken(trace, header.graph),
+        "blamed": suspect_node(result, header),
         "traceback": trace.traceback,
         "warnings": [{"label": label, "text": text} for label, text in trace_warnings(trace)],
         "notes": list(_notes(trace)),

@@ -18,14 +18,13 @@ from agent_evals.analysis.tally import Tally
 from agent_evals.auditing.findings import stored_audit
 from agent_evals.reports.text import visible
 from agent_evals.reports.trials import JsonObject
-from agent_evals.runner.comparing import tally_of
+from agent_evals.runner.comparing import baseline_run, tally_of
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.masking import without_secrets
 from agent_evals.runner.storage.store import Run, load_run
 from agent_evals.web.data import (
     OF_BASELINE,
     UNSEARCHED,
-    baseline_run,
     comparison_view,
     experiment_view,
     loop_view,
@@ -97,7 +96,7 @@ class _ReportData:
         trials: dict[str, list[JsonObject]] = defaultdict(list)
         for result in without_secrets(run).results:
             if result.case_id in case_ids:
-                shown = trial_view(result, run.header.graph)
+                shown = trial_view(result, run.header)
                 places = [self.prompts.setdefault(t, len(self.prompts)) for t in shown["prompts"]]
                 trials[result.case_id].append(shown | {"prompts": places})
         self.add(list(trials.items()), "cases", key)

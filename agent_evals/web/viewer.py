@@ -16,7 +16,7 @@ from agent_evals.core.score import Result
 from agent_evals.reports.history import PastRun, by_suite
 from agent_evals.reports.trials import JsonObject
 from agent_evals.review.answers import ReviewFile
-from agent_evals.runner.comparing import tally_of
+from agent_evals.runner.comparing import baseline_run, tally_of
 from agent_evals.runner.experiments import load_experiment, read_manifest
 from agent_evals.runner.storage.results import StoredPrompts
 from agent_evals.runner.storage.store import (
@@ -30,7 +30,6 @@ from agent_evals.runtime.secrets import Secrets, redacted
 from agent_evals.web.data import (
     OF_BASELINE,
     OUTCOME,
-    baseline_run,
     comparison_view,
     experiment_view,
     has_word,
@@ -95,7 +94,7 @@ class StoredResults:
         either = b"|".join(re.escape(each.encode(errors="backslashreplace")) for each in spellings)
         lines = filter(re.compile(rb'{"case_id": ?(%b)' % either).match, self._lines())
         latest = {result.trial: result for result in self._parsed(lines)}
-        return [trial_view(latest[trial], self.header.graph) for trial in sorted(latest)]
+        return [trial_view(latest[trial], self.header) for trial in sorted(latest)]
 
     def search(self, query: str) -> list[str]:
         """Return the ids of the cases that have a trial with every word of the query."""
@@ -105,7 +104,7 @@ class StoredResults:
         hints = [h.encode() for h in re.findall("[a-z0-9]{3,}", query.lower()) if h not in prompts]
         lines = (line for line in self._lines() if all(map(line.lower().__contains__, hints)))
         for result in self._parsed(lines):
-            shown = [result.case_id, result.case.tags, trial_view(result, None)]
+            shown = [result.case_id, result.case.tags, trial_view(result, self.header)]
             text = "\n".join(texts_in(shown)).lower()
             if all(has_word(text, word) for word in words):
                 found[result.case_id] = None

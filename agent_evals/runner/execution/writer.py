@@ -36,7 +36,13 @@ class RunWriter(FolderWriter):
     def __init__(
         self, plan: Plan, out: str | PathLike[str] | None, resume: bool, code: Code | None = None
     ) -> None:
-        path = Path(out) if out else _latest(plan) if resume else new_folder(plan.source.name)
+        path = (
+            Path(out)
+            if out
+            else latest_of(plan, "resume")
+            if resume
+            else new_folder(plan.source.name)
+        )
         secrets = plan.agent.secrets() if plan.agent else []
         if judge := plan.scorer.judge:
             judge._for_run()  # refuses a judge that cannot work, before a folder is made
@@ -140,7 +146,8 @@ def new_folder(name: str) -> Path:
     return RUNS / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{name}"
 
 
-def _latest(plan: Plan) -> Path:
+def latest_of(plan: Plan, purpose: str) -> Path:
+    """Return the folder of the latest run of a plan's suite."""
     for folder in stored_runs():
         with suppress(UsageError):
             header = read_header(folder)
@@ -150,5 +157,5 @@ def _latest(plan: Plan) -> Path:
             ):
                 return folder
     raise UsageError(
-        f"there is no run of {plan.source.name!r} under {RUNS} to resume; name its folder"
+        f"there is no run of {plan.source.name!r} under {RUNS} to {purpose}; name its folder"
     )

@@ -50,7 +50,11 @@ def plan_rescore(
     )
     header = run.header
     source = replace(
-        source, variant=header.variant, filtered=bool(header.filtered), graph=header.graph
+        source,
+        variant=header.variant,
+        filtered=bool(header.filtered),
+        graph=header.graph,
+        rerun_of=header.rerun_of,
     )
     settings = settings.model_copy(update={k: suite.get(k) for k in ("repeats", "max_repeats")})
     trials = [Trial(r.index, r.case, r.trial, r.trace) for r in run.results]

@@ -30,6 +30,7 @@ class _File(BaseModel):
     metrics: dict[str, MetricInfo]
     cases: dict[str, tuple[str, dict[str, Values]]]
     derived: dict[str, tuple[str, str]] = {}
+    causes: list[str] | None = None
 
 
 def save_baseline(tally: Tally, path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -45,6 +46,8 @@ def save_baseline(tally: Tally, path: Path, inputs: Iterable[Path] = ()) -> None
     text += f' "metrics": {{\n{metrics}\n }},\n'
     if derived := lines({i: case.source for i, case in sorted(tally.cases.items()) if case.source}):
         text += f' "derived": {{\n{derived}\n }},\n'
+    if tally.causes:
+        text += f' "causes": {json.dumps(tally.causes)},\n'
     text += f' "cases": {{\n{cases}\n }}}}\n'
     write_output(path, text.encode(), _KIND, inputs)
 
@@ -71,4 +74,4 @@ def read_baseline(path: Path, name: str | None = None) -> Tally:
     run = (path.parent / file.origin.run).resolve() if file.origin.run else None
     origin = Origin(name or file.origin.name, run, file.origin.started_at)
     planned = {case_id: len(case.values[PASS_RATE]) for case_id, case in cases.items()}
-    return Tally(file.metrics, planned, cases, origin=origin)
+    return Tally(file.metrics, planned, cases, origin=origin, causes=file.causes)

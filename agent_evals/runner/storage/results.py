@@ -1,7 +1,7 @@
 """A run's results. Those of a large run stay on disk, and are read when they are asked for."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -75,6 +75,7 @@ KEPT_IN_MEMORY = 2000
 class ResultLine(NamedTuple):
     place: int
     offset: int
+    case_id: str
     verdict: str
     kept: Result | None
 
@@ -92,7 +93,7 @@ class ResultIndex:
     def add(self, result: Result, length: int) -> None:
         kept = result if self._keeps else None
         self.entries[result.case_id, result.trial] = ResultLine(
-            result.index, self.size, result.verdict, kept
+            result.index, self.size, result.case_id, result.verdict, kept
         )
         self.size += length
         self.lines += 1
@@ -156,11 +157,32 @@ class OnDisk(Sequence[Result]):
             [entry for entry in self._entries if entry.verdict == verdict],
         )
 
+    def by_case(self) -> dict[str, "OnDisk"]:
+        found: dict[str, OnDisk] = {}
+        for entry in self._entries:
+            found.setdefault(entry.case_id, OnDisk(self._path, self._prompts, []))._entries.append(
+                entry
+            )
+        return found
+
+
+def with_verdict(results: Sequence[Result], verdict: str) -> Iterator[Result]:
+    if isinstance(results, OnDisk):
+        return iter(results.with_verdict(verdict))
+    return (result for result in results if result.verdict == verdict)
+
 
 def unpassed(results: Sequence[Result]) -> Iterator[Result]:
     """Yield the failed results, and then the unscored ones."""
     for verdict in ("fail", "unscored"):
-        if isinstance(results, OnDisk):
-            yield from results.with_verdict(verdict)
-        else:
-            yield from (result for result in results if result.verdict == verdict)
+        yield from with_verdict(results, verdict)
+
+
+def passed_by_case(results: Sequence[Result]) -> Mapping[str, Sequence[Result]]:
+    """Return the trials that passed, by the id of their case. Those on disk stay there."""
+    if isinstance(results, OnDisk):
+        return results.with_verdict("pass").by_case()
+    found: dict[str, list[Result]] = {}
+    for result in with_verdict(results, "pass"):
+        found.setdefault(result.case_id, []).append(result)
+    return found

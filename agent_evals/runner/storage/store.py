@@ -95,6 +95,7 @@ class Source:
     agent_spec: tuple[AgentSpec, Path] | None = None  # how another process can build the agent
     variant: str | None = None
     filtered: bool = False  # whether only some of the dataset's cases were chosen
+    rerun_of: str | None = None  # the run of which only the cases that did not pass are run
     graph: Diagram | None = None  # of an agent that ran earlier
 
 
@@ -114,6 +115,7 @@ class Header(BaseModel):
     shard: tuple[int, int] | None = None
     variant: str | None = None
     filtered: bool | None = None  # the first release did not say
+    rerun_of: str | None = None
     graph: Diagram | None = None
     warnings: list[str] = []
     summary: Summary | None = None
@@ -146,6 +148,9 @@ class Header(BaseModel):
         earlier.check_identity(self.identity, folder)
         if earlier.shard != self.shard:
             raise UsageError(f"cannot resume {folder}: it holds another shard")
+        if earlier.rerun_of != self.rerun_of:
+            how = f"with --failed {earlier.rerun_of}" if earlier.rerun_of else "without --failed"
+            raise UsageError(f"cannot resume {folder}: it began {how}")
         self.started_at = earlier.started_at
         if self.suite["repeats"] == "auto":
             self.planned = {i: max(due, earlier.planned[i]) for i, due in self.planned.items()}
@@ -183,6 +188,7 @@ def new_header(
         identity={},
         variant=source.variant,
         filtered=source.filtered,
+        rerun_of=source.rerun_of,
         planned=planned,
     )
 

@@ -110,7 +110,7 @@ const TERMS = {
   errors: "The metric should have given a score and could not, as after a crash, an outage, a gap in the trace or a fault of the judge.",
   interval: "Where the true value likely lies, given so few cases. All trials of one case count as one observation.",
   "pass^k": "The chance that a case passes on every one of that many trials in a row.",
-  blame: "The node that crashed, else the one that chose the first wrong call, else the one that answered.",
+  blame: "The node whose step went wrong first, working back from the check that failed.",
   alpha: "Krippendorff's alpha: 1 is full agreement, and 0 is what chance would give.",
 };
 

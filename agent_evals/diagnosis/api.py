@@ -1,0 +1,157 @@
+"""Diagnose a stored run."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from agent_evals.analysis.tally import PASS_RATE, Tally
+from agent_evals.core.errors import UsageError
+from agent_evals.core.score import Result
+from agent_evals.core.values import digest
+from agent_evals.diagnosis.causes import group
+from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding
+from agent_evals.diagnosis.opinions import ask_opinion
+from agent_evals.diagnosis.references import References
+from agent_evals.diagnosis.suspects import examine
+from agent_evals.diagnosis.symptoms import Setup
+from agent_evals.judge.errors import JudgeError
+from agent_evals.judge.judge import Judge, as_judge
+from agent_evals.runner.comparing import Compared, baseline_run, tally_of
+from agent_evals.runner.storage.results import passed_by_case, with_verdict
+from agent_evals.runner.storage.store import (
+    HEADER,
+    RESULTS,
+    Header,
+    Run,
+    find_run,
+    load_run,
+    stored_baseline,
+)
+from agent_evals.runtime.secrets import redacted
+from agent_evals.runtime.threads import run_sync
+
+
+def diagnose(run: Compared, reference: Compared | None = None, *, judge: Any = None) -> Diagnosis:
+    """Find the step at which each failed case went wrong, and group the cases by cause.
+
+    Args:
+        run: A `Run`, a run's folder or "latest".
+        reference: A run in which cases passed, in any of the same forms. By default, the run that
+            the baseline was made from. The repeats that passed are always used.
+        judge: A model to ask about the failures that the record does not explain.
+
+    Returns:
+        The causes, the largest first.
+
+    Raises:
+        UsageError: A run cannot be opened, or the judge cannot be used.
+    """
+    run = run if isinstance(run, Run) else find_run(Path(run))
+    baseline = stored_baseline(run.path)
+    earlier = _run_of(baseline) if reference is None else _reference(reference)
+    findings = examine_run(run, earlier)
+    warnings = run_sync(_add_opinions(chosen, run, findings)) if (chosen := as_judge(judge)) else []
+    causes = _compared(group(findings), baseline, earlier if reference is None else None)
+    return Diagnosis(causes=causes, warnings=warnings)
+
+
+def causes_of(
+    run: Run, baseline: Tally | None = None, masked: Callable[[Run], Run] = lambda run: run
+) -> list[Cause]:
+    """Return the causes for a report, with only the likeliest step of each trial.
+
+    `baseline` replaces the run's own, and `masked` is applied to each run that is read.
+    """
+    if not run.summary.failed:
+        return []
+    baseline = baseline or stored_baseline(run.path)
+    earlier = _run_of(baseline)
+    findings = examine_run(masked(run), earlier and masked(earlier), thorough=False)
+    return _compared(group(findings), baseline, earlier)
+
+
+def examine_run(run: Run, earlier: Run | None, *, thorough: bool = True) -> list[Finding]:
+    """Return a finding for each failed trial. `earlier` is a run in which cases passed."""
+    references, setup = references_of(run, earlier), setup_of(run.header)
+    failed = with_verdict(run.results, "fail")
+    return [examine(result, references, setup, thorough=thorough) for result in failed]
+
+
+def references_of(run: Run, earlier: Run | None) -> References:
+    return References(passed_by_case(run.results), earlier and passed_by_case(earlier.results))
+
+
+def setup_of(header: Header) -> Setup:
+    return Setup(header.metrics, header.suite.get("read_only") or ())
+
+
+def suspect_node(result: Result, header: Header | None = None) -> str | None:
+    """Return the node at which a failed trial went wrong, as far as that trial alone shows it."""
+    if result.verdict != "fail" or not result.trace.nodes:
+        return None
+    return examine(result, None, header and setup_of(header), thorough=False).suspects[0].node
+
+
+def cause_digests(run: Run) -> list[str]:
+    """Return what a baseline keeps of a run's causes: enough to recognise them, and no text."""
+    return sorted({_digest(finding) for finding in examine_run(run, None, thorough=False)})
+
+
+def _digest(finding: Finding) -> str:
+    return digest(next(each for each in finding.suspects if not each.opinion).key)[:10]
+
+
+def _run_of(baseline: Tally | None) -> Run | None:
+    return load_run(folder) if (folder := baseline_run(baseline)) else None
+
+
+def _reference(source: Compared) -> Run:
+    if isinstance(source, Run):
+        return source
+    path = Path(source)
+    if not path.is_file() or path.name in (HEADER, RESULTS):
+        return find_run(path)
+    if run := _run_of(tally_of(path)):
+        return run
+    raise UsageError(f"{path} holds no steps, and the run that it was made from is not here")
+
+
+def _compared(causes: list[Cause], baseline: Tally | None, its_run: Run | None) -> list[Cause]:
+    """Mark the causes that the baseline did not have."""
+    if baseline is None or not causes:
+        return causes
+    known = baseline.causes
+    if known is None and (its_run := its_run or _run_of(baseline)):
+        known = cause_digests(its_run)
+    for cause in causes:
+        shared = [baseline.cases[i].values[PASS_RATE] for i in cause.cases if i in baseline.cases]
+        if known is not None:
+            cause.new = not any(_digest(finding) in known for finding in cause.findings[:1])
+        elif shared and not any(0 in verdicts for verdicts in shared):
+            cause.new = True
+    return causes
+
+
+async def _add_opinions(judge: Judge, run: Run, findings: list[Finding]) -> list[str]:
+    """Put the judge's suspect first in each case that has no known one. Return any warnings."""
+    explained = {each.case_id for each in findings if each.suspects[0].kind != "unknown"}
+    left = {each.case_id: each for each in findings if each.case_id not in explained}
+    running = judge._for_run()
+    results = (
+        result
+        for result in with_verdict(run.results, "fail")
+        if result.case_id in left and left[result.case_id].trial == result.trial
+    )
+    errors: list[str] = []
+
+    async def work() -> None:
+        for result in results:
+            try:
+                if suspect := await ask_opinion(running, result):
+                    left[result.case_id].suspects.insert(0, suspect)
+            except JudgeError as error:
+                errors.append(redacted(str(error)))
+
+    await asyncio.gather(*(work() for _ in range(8)))
+    return [f"{len(errors)} of the cases got no opinion: the judge {errors[0]}"] if errors else []

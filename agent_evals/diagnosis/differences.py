@@ -1,0 +1,193 @@
+"""How a failed trial differs from one that passed, and what each difference could have done."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from agent_evals.core.case import ExpectedCall
+from agent_evals.diagnosis.placing import Placer
+from agent_evals.diagnosis.record import REQUEST, Moment, Record
+from agent_evals.diagnosis.references import References, pair_calls, path_of
+from agent_evals.diagnosis.symptoms import Symptom
+from agent_evals.diagnosis.values import Delta, Tokens, deltas, parsed, tokens
+from agent_evals.metrics.matching import ABSENT, Comparer
+
+NONE: Tokens = frozenset()
+
+
+@dataclass(slots=True)
+class Difference:
+    """A step that differs.
+
+    Attributes:
+        symptom: The step, as it would be blamed.
+        lost: What later steps no longer got from it.
+        gained: What they got in its place.
+        steers: Whether it could have changed a later decision without handing on a value.
+    """
+
+    symptom: Symptom
+    lost: Tokens = NONE
+    gained: Tokens = NONE
+    steers: bool = False
+
+
+class Contrast:
+    """A failed trial beside a passing trial of the same case."""
+
+    def __init__(self, ours: Record, theirs: Record, references: References, placer: Placer):
+        self.ours, self.theirs, self._references, self._placer = ours, theirs, references, placer
+        self.pairs = pair_calls(ours.calls, theirs.calls)
+        self.partners = {k: j for j, k in self.pairs.items()}
+
+    def same_request(self, call: int) -> bool:
+        """Return whether the passing trial made this call too, with the same arguments."""
+        partner = self.pairs.get(call)
+        return partner is not None and self.theirs.calls[partner].args == self.ours.calls[call].args
+
+    def same_conversation(self, turn: int) -> bool:
+        """Return whether the user said the same in both trials, up to a turn."""
+        ours, theirs = ([s for s in r.asked if s[0] <= turn] for r in (self.ours, self.theirs))
+        return ours == theirs
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """Every difference, in order."""
+        found = [*self._of_calls(), *self._of_passages(), *self._of_replies(), *self._of_route()]
+        return sorted(found, key=lambda difference: difference.symptom.at)
+
+    def _of_calls(self) -> Iterator[Difference]:
+        for index, call in enumerate(self.ours.calls):
+            if index not in self.pairs:
+                at = Moment(self.ours.step_of(index), REQUEST, index)
+                wrote = any(change.call == index for change in self.ours.trace.changes)
+                steers = wrote and self.same_conversation(call.turn)
+                yield Difference(Symptom("extra", at, call=index), steers=steers)
+            elif found := self._of_pair(index):
+                yield found
+        for index, call in enumerate(self.theirs.calls):
+            if index not in self.partners and not call.failed and call.parent is None:
+                acted = call.handoff or any(c.call == index for c in self.theirs.trace.changes)
+                steers = acted and self.same_conversation(call.turn)
+                yield Difference(self.missing(index), tokens(parsed(call.result)), NONE, steers)
+
+    def _of_pair(self, index: int) -> Difference | None:
+        ours, theirs = self.ours.calls[index], self.theirs.calls[self.pairs[index]]
+        if theirs.failed or (ours.args == theirs.args and ours.result == theirs.result):
+            return None
+        wrong = self.wrong_argument(index)
+        if delegates := self.ours.delegates(index):  # the delegate's own steps explain its result
+            elsewhere = delegates != self.theirs.delegates(self.pairs[index])
+            return wrong and Difference(wrong, *reversed(wrong.values()), elsewhere)  # type: ignore[call-arg]
+        changed = deltas(parsed(theirs.result), parsed(ours.result))
+        if not wrong and not ours.failed:
+            changed = [delta for delta in changed if not self._is_harmless(ours.name, delta.field)]
+        old, new = tokens([e.old for e in changed]), tokens([e.new for e in changed])
+        lost, gained = old - new, new - old
+        steers = ours.failed or any(delta.may_steer for delta in changed)
+        is_search = self.pairs[index] in self.theirs.searches or index in self.ours.searches
+        if wrong and not (is_search and not ours.failed and _is_rewording(wrong, lost, gained)):
+            varies = all(
+                self._is_harmless(ours.name, f"({delta.field})")
+                for delta in deltas(theirs.args, ours.args)
+            )
+            steers = steers and not varies and self.same_conversation(ours.turn)
+            return Difference(wrong, lost, gained, steers)
+        if not (changed or ours.failed):
+            return None
+        found = Symptom("result", self.ours.returned_at(index), call=index, deltas=changed)
+        found.what = "failed" if ours.failed else "passages" if is_search else "result"
+        found.turn = ours.turn
+        return Difference(found, lost, gained, steers)
+
+    def _is_harmless(self, tool: str, field: str) -> bool:
+        return (tool, field) in self._references.harmless
+
+    def wrong_argument(self, index: int) -> Symptom | None:
+        """Return the first argument in which a call differs from its partner."""
+        ours, theirs = self.ours.calls[index], self.theirs.calls[self.pairs[index]]
+        if ours.args == theirs.args or not isinstance(theirs.args, dict):
+            return None
+        due = ExpectedCall.model_construct(name=theirs.name, args=theirs.args)
+        schema = self.ours.trace.tools.get(ours.name)
+        literal = {name: {"$literal": value} for name, value in theirs.args.items()}
+        if (first := next(Comparer().differences(literal, ours.args, schema), None)) is None:
+            return None
+        found = Symptom("argument", Moment(self.ours.step_of(index), REQUEST, index), call=index)
+        found.name, found.due = first.argument, due
+        found.got = None if first.got is ABSENT else first.got
+        found.expected = theirs.args.get(first.argument)
+        return found
+
+    def missing(self, index: int) -> Symptom:
+        """Return the symptom of a call that only the passing trial made."""
+        theirs, call, step = self.theirs, self.theirs.calls[index], self.theirs.step_of(index)
+        args = call.args if isinstance(call.args, dict) else None
+        due = ExpectedCall.model_construct(name=call.name, args=args)
+        made = {j: theirs.step_of(k) for j, k in self.pairs.items()}
+        if beside := [j for j, at in made.items() if at == step]:
+            place = self.ours.step_of(beside[0])
+        else:
+            place = self._placer.step_for(
+                due,
+                earlier=[j for j, at in made.items() if at < step],
+                later=[j for j, at in made.items() if at > step],
+                turn=call.turn if self.same_conversation(call.turn) else None,
+                agent=theirs.actor(step).agent,
+                node=theirs.actor(step).node,
+            )
+        return Symptom("missing", Moment(place, REQUEST, index), due=due, expected=args)
+
+    def _of_passages(self) -> Iterator[Difference]:
+        """Compare what nodes retrieved. What a tool did is a difference in its result."""
+        ours, theirs = self.ours, self.theirs
+        for turn in {passage.turn for passage in theirs.trace.contexts}:
+            had, has = (
+                [p for p in r.trace.contexts if p.turn == turn and p.shown] for r in (theirs, ours)
+            )
+            old, new = ({p.excerpt or p.text for p in side} for side in (had, has))
+            if old != new and had and theirs.search_of(had[0]) is None:
+                at = ours.retrieved_at(turn, had[0].node)
+                if had[0].node and had[0].node not in ours.trace.nodes:
+                    at = Moment(ours.answer_step(turn), REQUEST, -1)
+                delta = Delta("", sorted(old - new), sorted(new - old))
+                found = Symptom("passages", at, got=delta.new, expected=delta.old, turn=turn)
+                gained, lost = found.values()
+                yield Difference(found, lost, gained, bool(delta.old))
+
+    def _of_replies(self) -> Iterator[Difference]:
+        """Compare the last text of each node and member in each turn."""
+        ours, theirs = (
+            {(m.turn, r.actor(s)): (s, m.content) for s, m in r.replies.items() if m.content}
+            for r in (self.ours, self.theirs)
+        )
+        for key, (step, text) in ours.items():
+            if key in theirs and theirs[key][1] != text:
+                found = Symptom("reply", Moment(step), got=text, expected=theirs[key][1])
+                gained, lost = found.values()
+                yield Difference(found, lost, gained)
+
+    def _of_route(self) -> Iterator[Difference]:
+        ours, theirs = path_of(self.ours.trace), path_of(self.theirs.trace)
+        if not ours or {*theirs} <= {*ours} or self.ours.trace.status not in ("ok", "step_limit"):
+            return
+        # A node that only runs a model's calls is skipped because of those calls.
+        runners = {
+            call.node
+            for r in (self.ours, self.theirs)
+            for j, call in enumerate(r.calls)
+            if r.actor(r.step_of(j)).node != call.node
+        }
+        due = [n for n in theirs if n not in runners and not self._is_harmless("", n)]
+        if not {*due} <= {*ours} and self.same_conversation(len(self.ours.trace.outputs)):
+            got = [name for name in ours if name not in runners]
+            found = Symptom("route", self.ours.end, got=got, expected=due)
+            yield Difference(self._placer.route(found), steers=True)
+
+
+def _is_rewording(query: Symptom, lost: Tokens, gained: Tokens) -> bool:
+    """Return whether a query only has other words, which do not explain the other passages."""
+    added, dropped = query.values()
+    return bool(tokens(query.got) & tokens(query.expected)) and not (
+        dropped & lost or added & gained
+    )

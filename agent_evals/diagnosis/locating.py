@@ -1,0 +1,127 @@
+"""Give each symptom of a failed trial the step at which it showed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from agent_evals.core.case import ExpectedCall
+from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, Record
+from agent_evals.diagnosis.symptoms import Symptom
+from agent_evals.diagnosis.trial import Trial
+from agent_evals.diagnosis.values import has_digit, leaves, tokens
+from agent_evals.diagnosis.worlds import behind_the_world
+from agent_evals.metrics.matching import Comparer
+
+
+def located(trial: Trial) -> list[Symptom]:
+    """Return the symptoms, each at the step where it showed, the earliest first."""
+    found = [placed for symptom in trial.symptoms for placed in _placed(trial, symptom)]
+    if any(symptom.what == "crash" for symptom in found):  # it explains what was left undone
+        found = [s for s in found if s.what == "crash" or s.call is not None]
+    wrong = {symptom.call for symptom in found if symptom.what == "argument"}
+    found = [s for s in found if not (s.what == "extra" and s.call in wrong)]
+    return sorted(found, key=lambda s: (s.at.step, s.what == "reply", s.at))
+
+
+def _placed(trial: Trial, symptom: Symptom) -> Iterator[Symptom]:
+    record = trial.record
+    if symptom.what == "missing" and symptom.due:
+        yield _missing(trial, symptom, symptom.due)
+    elif symptom.what == "route":
+        yield trial.placer.route(symptom)
+    elif symptom.what == "passages":
+        yield at_the_search(record, symptom)
+    elif symptom.what == "world":
+        found = behind_the_world(trial, symptom)
+        is_unplaced = found.what == "failed" or (found.due and found.at == record.end)
+        yield from _placed(trial, found) if is_unplaced else [found]
+    elif symptom.what == "failed" and symptom.call is not None:
+        call = record.calls[symptom.call]
+        if call.status == "error" and call.stand_in != "mock":
+            yield symptom
+        elif call.status == "error" and symptom.due:  # the test is whether the agent tries again
+            step = trial.placer.step_for(symptom.due, [symptom.call], [], call.turn)
+            yield replace(symptom, what="missing", at=Moment(step), call=None)
+        else:
+            yield replace(symptom, what="other", at=record.end, call=None)
+    elif symptom.what == "extra" and symptom.call is not None:
+        yield _flagged(trial, symptom, symptom.call)
+    else:
+        yield symptom
+
+
+def _flagged(trial: Trial, symptom: Symptom, index: int) -> Symptom:
+    """Return what is wrong with a call that a check points at, without naming an argument."""
+    call, contrast = trial.record.calls[index], trial.contrast
+    if symptom.forbidden or symptom.due:
+        return symptom
+    if contrast and index in contrast.pairs:
+        own = (d.symptom for d in contrast.differences if d.symptom.call == index)
+        return replace(found, check=symptom.check) if (found := next(own, None)) else symptom
+    _, parts = trial.setup.declared(symptom.check)
+    is_about_outcome = "results" in parts or trial.is_right(index)
+    if call.status in ("error", "invalid") and call.stand_in != "mock" and is_about_outcome:
+        return replace(blame_for_failure(trial, index), check=symptom.check)
+    same = [
+        j for j, c in enumerate(trial.record.calls) if (c.name, c.args) == (call.name, call.args)
+    ]
+    flagged = {each.call for each in trial.symptoms if each.check == symptom.check}
+    if len(same) > 1 and index == same[0] and same[1] in flagged:  # a loop shows in lap two
+        return replace(symptom, at=trial.request(same[1]), call=same[1])
+    return symptom
+
+
+def _missing(trial: Trial, symptom: Symptom, due: ExpectedCall) -> Symptom:
+    """Place a call that was not made, by the passing trial or else by the expected calls."""
+    record, contrast = trial.record, trial.contrast
+    if contrast:
+        for index, call in enumerate(contrast.theirs.calls):
+            is_open = call.name == due.name and index not in contrast.partners and not call.failed
+            if is_open and (due.args is None or Comparer().same(due.args, call.args)):
+                return replace(contrast.missing(index), check=symptom.check, text=symptom.text)
+    place = next(
+        (
+            i
+            for i, each in enumerate(trial.expected)
+            if (each.name, each.args) == (due.name, due.args)
+        ),
+        len(trial.expected),
+    )
+    earlier: list[int] = []
+    for each in trial.expected[:place]:
+        made = (j for j, c in enumerate(record.calls) if c.name == each.name and j not in earlier)
+        earlier += [j for j in [next(made, None)] if j is not None]
+    after = {each.name for each in trial.expected[place + 1 :]} - {due.name}
+    later = [j for j, call in enumerate(record.calls) if call.name in after and j not in earlier]
+    agent = getattr(due, "agent", None)
+    step = trial.placer.step_for(due, earlier, later, symptom.turn, agent)
+    if agent and record.trace.members and all(m.name != agent for m in record.trace.members):
+        handoffs = [j for j, call in enumerate(record.calls) if call.handoff and j not in earlier]
+        step = record.step_of(handoffs[0]) if handoffs else step
+    return replace(symptom, at=Moment(step, REQUEST, place), expected=due.args)
+
+
+def blame_for_failure(trial: Trial, index: int) -> Symptom:
+    """Blame a failed call on the tool, unless the model made up an id that it sent."""
+    call, at = trial.record.calls[index], trial.request(index)
+    if call.status == "invalid":
+        return Symptom("argument", at, call=index)
+    for keys, value in leaves(call.args) if not trial.is_right(index) else ():
+        is_id = isinstance(value, str) and has_digit(value) and value.isalnum()
+        if is_id and keys and trial.record.lacks(tokens(value), at) and trial.record.asked:
+            return Symptom("argument", at, call=index, name=str(keys[0]), got=value)
+    return Symptom("failed", trial.record.returned_at(index), call=index)
+
+
+def at_the_search(record: Record, symptom: Symptom) -> Symptom:
+    """Place a symptom of the passages at the last search of its turn."""
+    trace = record.trace
+    turn = max(trace.searched, default=0) if symptom.turn is None else symptom.turn
+    found = [passage for passage in trace.contexts if passage.turn == turn]
+    in_turn = [j for j, call in enumerate(record.calls) if call.turn == turn]
+    call = record.search_of(found[-1]) if found else in_turn[-1] if len(in_turn) == 1 else None
+    if not trace.retrieved and not found:
+        return replace(symptom, at=Moment(record.answer_step(None), RESULT), turn=turn)
+    if call is not None:
+        return replace(symptom, at=record.returned_at(call), call=call, turn=turn)
+    at = record.retrieved_at(turn, found[-1].node) if found else None
+    return replace(symptom, at=at or Moment(record.answer_step(turn), REQUEST, -1), turn=turn)

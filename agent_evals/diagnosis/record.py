@@ -1,0 +1,128 @@
+"""A trace as numbered steps: who took each one, and what had been seen by then."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from agent_evals.core.trace import Message, Passage, ToolCall, Trace
+from agent_evals.diagnosis.values import Tokens, holds
+
+# The order of what happens in one step.
+REQUEST, ROUTE, RESULT, PASSAGES = range(4)
+
+
+class Moment(NamedTuple):
+    step: int
+    phase: int = REQUEST
+    order: int = 0
+
+
+class Actor(NamedTuple):
+    agent: str | None = None
+    node: str | None = None
+
+
+Source = int | Message | Passage  # a number is the index of a call, and stands for its result
+
+
+class Record:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.calls = trace, trace.tool_calls
+        self.replies = {
+            m.step: m for m in trace.messages if m.role == "assistant" and m.step is not None
+        }
+        self.calls_at: dict[int, list[int]] = defaultdict(list)
+        for index in range(len(self.calls)):
+            self.calls_at[self.step_of(index)].append(index)
+        self.steps = sorted({*self.replies, *self.calls_at})
+        self.end = Moment(self.steps[-1] + 1 if self.steps else 0)
+
+    def step_of(self, call: int) -> int:
+        step = self.calls[call].step
+        return call if step is None else step
+
+    def taken_at(self, step: int) -> Message | ToolCall | None:
+        """Return the reply of a step, or its first call if no reply was seen."""
+        made = self.calls_at.get(step)
+        return self.replies.get(step) or (self.calls[made[0]] if made else None)
+
+    def actor(self, step: int) -> Actor:
+        taken = self.taken_at(step)
+        return Actor(taken.agent, taken.node) if taken else Actor()
+
+    def turn_of(self, step: int) -> int:
+        taken = self.taken_at(step)
+        return taken.turn if taken else max(len(self.trace.outputs) - 1, 0)
+
+    def delegates(self, call: int) -> list[str | None]:
+        """Return the names of the members to which a call delegated its work."""
+        made = self.calls[call]
+        return [m.name for m in self.trace.members if m.call_id and m.call_id == made.id]
+
+    def returned_at(self, call: int) -> Moment:
+        """Return when a call's result came: after the steps of any agent inside it."""
+        step, made = self.step_of(call), self.calls[call]
+        inside: set[int] = set()
+        for member in self.trace.members:
+            if (member.call_id and member.call_id == made.id) or member.parent in inside:
+                inside.add(member.id)
+        if inside:
+            step = max([step, *(s for s, m in self.replies.items() if m.member in inside)])
+        # A call that a tool makes returns before that tool does.
+        return Moment(step, RESULT, call - len(self.calls) if made.parent else call)
+
+    def answer_step(self, turn: int | None) -> int:
+        """Return the step that wrote a turn's answer, by default the last one's."""
+        outputs = self.trace.outputs
+        turn = len(outputs) - 1 if turn is None else turn
+        said = [step for step, reply in self.replies.items() if reply.turn == turn]
+        answer = outputs[turn] if 0 <= turn < len(outputs) else None
+        wrote = [s for s in said if answer and self.replies[s].content == answer]
+        spoke = wrote or [s for s in said if not self.replies[s].internal] or said
+        return max(spoke, default=self.end.step)
+
+    def search_of(self, passage: Passage) -> int | None:
+        """Return the call that retrieved a passage, if a tool did."""
+        made = [j for j, call in enumerate(self.calls) if call.turn == passage.turn]
+        quoting = (j for j in made if passage.text[:30] in (self.calls[j].result or ""))
+        in_node = (j for j in reversed(made) if passage.node and self.calls[j].node == passage.node)
+        return next(quoting, next(in_node, None))
+
+    @cached_property
+    def searches(self) -> set[int | None]:
+        return set(map(self.search_of, self.trace.contexts))
+
+    def retrieved_at(self, turn: int, node: str | None) -> Moment:
+        """Return when a node retrieved passages: after the replies of the nodes before it."""
+        nodes = [visit.node for visit in self.trace.node_visits() if visit.turn == turn]
+        earlier = nodes[: nodes.index(node)] if node in nodes else []
+        steps = (s for s, m in self.replies.items() if m.turn < turn or m.node in earlier)
+        return Moment(max(steps, default=-1), PASSAGES)
+
+    def inputs(self, before: Moment) -> Iterator[tuple[Source, str | None]]:
+        """Yield the results, passages and messages that preceded a moment, results first."""
+        turn = self.turn_of(before.step)
+        for index in reversed(range(len(self.calls))):
+            if self.returned_at(index) < before:
+                yield index, self.calls[index].result
+        for passage in self.trace.contexts:
+            if passage.shown and passage.turn <= turn:
+                yield passage, passage.excerpt or passage.text
+        for message in self.trace.messages:
+            if message.role in ("user", "system") and message.turn <= turn:
+                yield message, message.content
+
+    def source_of(self, wanted: Tokens, before: Moment) -> Source | None:
+        """Return the input that held all of these tokens before a moment."""
+        return next((source for source, text in self.inputs(before) if holds(text, wanted)), None)
+
+    def lacks(self, wanted: Tokens, before: Moment) -> bool:
+        """Return whether some of these tokens were in no input before a moment."""
+        if wanted and self.source_of(wanted, before) is not None:
+            return False
+        return any(self.source_of(frozenset([token]), before) is None for token in wanted)
+
+    @cached_property
+    def asked(self) -> list[tuple[int, str]]:
+        return [(m.turn, m.content) for m in self.trace.messages if m.role == "user"]

@@ -1,0 +1,116 @@
+"""What a passing trial or the expectations have in place of a wrong step."""
+
+from typing import Any
+
+from agent_evals.core.case import ExpectedCall
+from agent_evals.core.matchers import OTHERS, matcher
+from agent_evals.core.trace import ShownCall, ShownReply
+from agent_evals.diagnosis.findings import Replacement
+from agent_evals.diagnosis.record import Record
+from agent_evals.diagnosis.symptoms import Symptom
+from agent_evals.diagnosis.trial import Trial
+from agent_evals.metrics.matching import ABSENT, Comparer
+
+
+def replacement_for(trial: Trial, symptom: Symptom) -> Replacement | None:
+    contrast, index = trial.contrast, symptom.call
+    if symptom.what in ("result", "failed") and contrast and index in contrast.pairs:
+        right = contrast.theirs.calls[contrast.pairs[index]]
+        return None if right.failed or right.result is None else Replacement(result=right.result)
+    if symptom.what == "passages":
+        had = contrast.theirs.trace.contexts if contrast else []
+        texts = [passage.text for passage in had if passage.turn == symptom.turn]
+        texts = texts or trial.result.case.expected.contexts or []
+        return Replacement(passages=texts) if texts else None
+    if symptom.what not in ("argument", "extra", "missing", "route", "reply"):
+        return None
+    try:
+        reply = _mended(trial, symptom) or _of_the_reference(trial, symptom.at.step)
+    except _Unknown:
+        reply = _of_the_reference(trial, symptom.at.step)
+    return reply and Replacement(reply=reply)
+
+
+def _mended(trial: Trial, symptom: Symptom) -> ShownReply | None:
+    """Return the step's own reply with the wrong call put right, taken out or added."""
+    record, step = trial.record, symptom.at.step
+    if symptom.what in ("reply", "route"):
+        output = trial.result.case.expected.output
+        is_answer = symptom.what == "reply" and step == record.answer_step(None)
+        return ShownReply(text=output) if is_answer and output and not trial.contrast else None
+    if symptom.what != "extra" and symptom.due is None:
+        return None
+    calls = {j: call for j, call in _calls_of(record, step).items() if j != symptom.call}
+    if symptom.what == "missing" and not any(
+        record.calls[j].name == symptom.due.name for j in calls
+    ):  # type: ignore[union-attr]
+        calls = {}  # they came too early
+    if symptom.due:
+        place = len(record.calls) if symptom.call is None else symptom.call
+        calls[place] = _call_for(
+            symptom.due, record.calls[place].args if symptom.what == "argument" else {}
+        )
+    return ShownReply(calls=[calls[j] for j in sorted(calls)]) if calls else None
+
+
+def _calls_of(record: Record, step: int) -> dict[int, ShownCall]:
+    made = ((j, record.calls[j]) for j in record.calls_at.get(step, ()))
+    return {
+        index: ShownCall(name=call.name, args=call.args)
+        for index, call in made
+        if call.parent is None and isinstance(call.args, dict)
+    }
+
+
+def _of_the_reference(trial: Trial, step: int) -> ShownReply | None:
+    """Return the reply that the same node gave in the passing trial, after the same calls."""
+    if not (contrast := trial.contrast):
+        return None
+    ours, theirs = contrast.ours, contrast.theirs
+    done = [theirs.step_of(k) for j, k in contrast.pairs.items() if ours.step_of(j) < step]
+    own = [
+        each
+        for each in theirs.steps
+        if each > max(done, default=-1)
+        and (theirs.actor(each), theirs.turn_of(each)) == (ours.actor(step), ours.turn_of(step))
+    ]
+    is_last = not any(s > step and ours.actor(s) == ours.actor(step) for s in ours.steps)
+    if not own:
+        return None
+    chosen = own[-1] if is_last and step not in ours.calls_at else own[0]
+    text = theirs.replies[chosen].content if chosen in theirs.replies else ""
+    calls = list(_calls_of(theirs, chosen).values())
+    return ShownReply(text=text, calls=calls) if text or calls else None
+
+
+class _Unknown(Exception):
+    """An expectation does not say which value would meet it."""
+
+
+def _call_for(due: ExpectedCall, sent: Any) -> ShownCall:
+    if due.args is None and not sent:
+        return ShownCall(name=due.name)
+    return ShownCall(name=due.name, args=_value_for(due.args or {OTHERS: True}, sent))
+
+
+def _value_for(expected: Any, sent: Any) -> Any:
+    """Return a value that meets an expectation, as close as can be to the one that was sent."""
+    operator, operand = matcher(expected)
+    if operator and sent is not ABSENT and Comparer().same(expected, sent):
+        return sent
+    if operator in ("$absent", "$optional"):
+        return ABSENT
+    if operator in ("$any", "$regex"):
+        raise _Unknown
+    if operator == "$literal":
+        return operand
+    if operator in ("$any_of", "$approx"):
+        return _value_for(operand[0], sent)
+    if isinstance(operand, list):
+        return [_value_for(item, ABSENT) for item in operand]
+    if not isinstance(operand, dict):
+        return operand
+    had = sent if isinstance(sent, dict) else {}
+    values = {k: _value_for(v, had.get(k, ABSENT)) for k, v in operand.items() if k != OTHERS}
+    kept = had if OTHERS in operand else {}
+    return {key: value for key, value in (kept | values).items() if value is not ABSENT}

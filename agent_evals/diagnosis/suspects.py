@@ -1,0 +1,98 @@
+"""Diagnose one failed trial from its record."""
+
+from dataclasses import replace
+
+from agent_evals.core.case import ExpectedCall
+from agent_evals.core.score import Result
+from agent_evals.diagnosis.findings import Finding
+from agent_evals.diagnosis.locating import located
+from agent_evals.diagnosis.record import Moment
+from agent_evals.diagnosis.references import References
+from agent_evals.diagnosis.symptoms import Setup, Symptom
+from agent_evals.diagnosis.tracing import trace_back
+from agent_evals.diagnosis.trial import Trial
+from agent_evals.diagnosis.values import tokens
+from agent_evals.diagnosis.wording import suspect_at
+
+
+def examine(
+    result: Result,
+    references: References | None = None,
+    setup: Setup | None = None,
+    *,
+    thorough: bool = True,
+) -> Finding:
+    """Return the steps that may have made a trial fail, the likeliest first.
+
+    Args:
+        result: A trial that failed.
+        references: The trials that passed.
+        setup: What the run declares of its metrics and tools.
+        thorough: If false, return only the likeliest step, without its replacement.
+    """
+    trial = Trial(result, references or References(), setup or Setup())
+    first, *others = located(trial) or [Symptom("other", trial.record.end, "the trial")]
+    chain = trace_back(trial, first)
+    if chain[0].what == "other" and _has_one_step(trial):
+        chain = [replace(chain[0], what="reply", at=Moment(trial.record.answer_step(None)))]
+    elif _is_in_doubt(trial, chain[0]):
+        chain.insert(0, replace(chain[0], what="other", at=trial.record.end, call=None))
+    if thorough:
+        differences = trial.contrast.differences if trial.contrast else []
+        chain += [s for s in (*others, *(d.symptom for d in differences)) if s.what != "other"]
+    steps: dict[object, Symptom] = {}
+    for symptom in chain if thorough else chain[:1]:
+        symptom = _as_wrong_tool(trial, symptom, [first, *others])
+        steps.setdefault((symptom.at[:2], symptom.call, symptom.what == "other"), symptom)
+    suspects = [suspect_at(trial, each, with_replacement=thorough) for each in steps.values()]
+    return Finding(case_id=result.case_id, trial=result.trial, suspects=suspects)
+
+
+def _has_one_step(trial: Trial) -> bool:
+    """Return whether all that the agent did was to reply, and a check of that reply failed."""
+    trace, record = trial.record.trace, trial.record
+    is_bare = trace.watched and not (record.calls or trace.retrieved or trace.tools)
+    infos = (trial.setup.metrics.get(symptom.check) for symptom in trial.symptoms)
+    is_quality = all(info and info.direction == "higher" and not info.reads for info in infos)
+    return is_bare and len(record.steps) <= 1 and bool(trace.output) and is_quality
+
+
+def _is_in_doubt(trial: Trial, symptom: Symptom) -> bool:
+    """Return whether a reply lacks what no tool returned, while it repeats what one did.
+
+    The tool may have been wrong, or the model may have had to work the value out.
+    """
+    if symptom.what != "reply" or trial.contrast or symptom.forbidden:
+        return False
+    record, (_, wanted) = trial.record, symptom.values()
+    if not record.calls or not record.lacks(wanted, symptom.at):
+        return False
+    if tokens(symptom.expected) - wanted and not any(map(str.isdigit, wanted)):
+        return False  # much of it is there, in other words
+    reply = record.replies.get(symptom.at.step)
+    said = tokens(reply.content if reply else record.trace.output)
+    said -= tokens([text for _, text in record.asked])
+    return any(said & tokens(call.result) for call in record.calls)
+
+
+def _as_wrong_tool(trial: Trial, symptom: Symptom, flagged: list[Symptom]) -> Symptom:
+    """Join a call that was not made and the one that was made in its place."""
+    step = symptom.at.step
+    if symptom.what == "missing" and symptom.due:
+        index = _in_place_of(trial, symptom.due, step)
+        if index is not None:
+            return replace(symptom, what="extra", at=trial.request(index), call=index)
+    elif symptom.what == "extra" and not symptom.due and not symptom.forbidden:
+        differences = trial.contrast.differences if trial.contrast else []
+        for other in (*flagged, *(difference.symptom for difference in differences)):
+            is_here = other.what == "missing" and other.at.step == step
+            if is_here and other.due and _in_place_of(trial, other.due, step) == symptom.call:
+                return replace(symptom, due=other.due)
+    return symptom
+
+
+def _in_place_of(trial: Trial, due: ExpectedCall, step: int) -> int | None:
+    """Return the call that took the place of `due`. An action does not replace a look-up."""
+    index = trial.placer.in_place_of(due, step)
+    acts = index is not None and not trial.is_read_only(trial.record.calls[index].name)
+    return None if acts and trial.is_read_only(due.name) else index

@@ -1,0 +1,162 @@
+"""Read the failed scores of a trial as symptoms: what was wrong, and where it showed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from agent_evals.analysis.tally import MetricInfo
+from agent_evals.core.case import ExpectedCall
+from agent_evals.core.score import Evidence, Result, Score
+from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, Record
+from agent_evals.diagnosis.values import Delta, Tokens, tokens
+from agent_evals.metrics.registry import known_metrics
+
+What = Literal[
+    "argument",  # a call has a wrong argument
+    "extra",  # a call should not have been made
+    "missing",  # a call was not made
+    "route",  # the wrong node or member went on
+    "failed",  # a call ended in an error
+    "result",  # a call returned the wrong thing
+    "effect",  # a call did the wrong thing to the world
+    "passages",
+    "reply",
+    "user",
+    "crash",
+    "world",  # the world ended wrongly, and the call behind that is yet to be found
+    "other",  # the check does not say where
+]
+
+_SAID = frozenset({"answer", "replies"})
+_DONE = frozenset({"calls", "arguments", "results", "nodes", "usage", "pauses"})
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a run declares: its metrics by name, and the tools that change nothing."""
+
+    metrics: Mapping[str, MetricInfo] = field(default_factory=dict)
+    read_only: Sequence[str] = ()
+
+    def declared(self, name: str) -> tuple[Sequence[str], Sequence[str]]:
+        """Return the expectations that a metric reads, and the parts that it rests on."""
+        if (info := self.metrics.get(name)) and info.rests_on is not None:
+            return info.reads, info.rests_on
+        if built_in := known_metrics().get(name):
+            return built_in.reads, (*(built_in.rests_on or ()), *["answer"] * built_in.needs_answer)
+        return (), ()
+
+
+@dataclass(slots=True)
+class Symptom:
+    """Something that was wrong at one moment of a trial.
+
+    Attributes:
+        what: The sort of thing that was wrong.
+        at: When it happened.
+        check: The name of the score that it failed.
+        text: The finding, in that score's words.
+        call: The index of the call that it is about.
+        name: The argument, the path in the world, or the node or member that chose the route.
+        got: The wrong value, if it is known.
+        expected: The right value, if it is known.
+        due: The call that should have been made.
+        turn: The turn that it is about.
+        forbidden: Whether it broke a prohibition.
+        deltas: How a result differs from that of a passing trial.
+    """
+
+    what: What
+    at: Moment
+    check: str = ""
+    text: str = ""
+    call: int | None = None
+    name: str | None = None
+    got: Any = None
+    expected: Any = None
+    due: ExpectedCall | None = None
+    turn: int | None = None
+    forbidden: bool = False
+    deltas: Sequence[Delta] = ()
+
+    def values(self) -> tuple[Tokens, Tokens]:
+        """Return the tokens that should not be there, and those that should be and are not."""
+        got, expected = tokens(self.got), tokens(self.expected)
+        return got - expected, expected - got
+
+
+def symptoms_of(result: Result, record: Record, setup: Setup) -> Iterator[Symptom]:
+    """Yield a trial's symptoms. Those that are not at a call stand at its end, or at a reply."""
+    trace, due = result.trace, result.case.expected.status
+    if trace.status not in (due, "ok", "interrupted"):
+        yield Symptom("crash", record.end, "status", trace.error or trace.status)
+    elif trace.status != due:
+        yield Symptom("other", record.end, "status", f"it ended {trace.status}, not {due}")
+    elif trace.unused_answers:
+        yield Symptom("other", record.end, "resume", "it did not pause where the case says it does")
+    for name, score in result.scores.items():
+        if score.passed is False:
+            yield from _of_score(name, score, result, record, setup)
+
+
+def _of_score(
+    name: str, score: Score, result: Result, record: Record, setup: Setup
+) -> Iterator[Symptom]:
+    reads, parts = setup.declared(name)
+    for item in score.evidence or [Evidence(text=score.reason)]:
+        more = item.model_extra or {}
+        found = Symptom("other", record.end, name, item.text or score.reason, item.call)
+        found.got, found.expected = more.get("sentence", item.got), item.expected
+        found.turn, found.forbidden, found.name = item.turn, item.forbidden, item.argument
+        if isinstance(index := more.get("expected_call"), int):
+            found.due = _expected_call(result, item, index)
+        if str(more.get("path")).startswith("world."):
+            found.what, found.name = "world", more["path"].removeprefix("world.")
+        elif item.call is not None:
+            _place_at_call(found, item.call, record)
+        elif found.due or ("required_tools" in reads and isinstance(item.expected, str)):
+            found.what, found.due = "missing", found.due or ExpectedCall(name=item.expected)
+        elif "nodes" in parts and _are_names(item.expected) and _are_names(item.got):
+            found.what = "route"
+        elif "passages" in parts and _SAID.isdisjoint(parts) and _DONE.isdisjoint(parts):
+            found.what, found.got, found.expected = "passages", None, item.expected or found.got
+        elif _is_about_the_reply(found, parts, record):
+            found.what, found.at = "reply", Moment(record.answer_step(item.turn))
+            if found.expected is None and "output" in reads:
+                found.expected, found.got = result.case.expected.output, result.trace.output
+        yield found
+
+
+def _expected_call(result: Result, item: Evidence, index: int) -> ExpectedCall | None:
+    """Return the expected call that evidence refers to: one of its turn's, or of the case's."""
+    case = result.case
+    if item.call is None and isinstance(item.expected, dict) and "name" in item.expected:
+        return ExpectedCall.model_construct(**item.expected)
+    turns = (case.turns or [])[item.turn or 0 :][:1]
+    for expected in (*(turn.expected for turn in turns), case.expected):
+        for call in (expected.tool_calls or [])[index:][:1] if expected else ():
+            if item.call is None or call.name == result.trace.tool_calls[item.call].name:
+                return call
+    return None
+
+
+def _place_at_call(found: Symptom, index: int, record: Record) -> None:
+    call = record.calls[index]
+    found.at = Moment(record.step_of(index), REQUEST, index)
+    if found.name is not None or (call.status == "invalid" and found.due):
+        found.what = "argument"
+    elif found.due and call.failed:
+        found.what, found.at = "failed", Moment(found.at.step, RESULT, index)
+    else:
+        found.what = "extra"
+
+
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _is_about_the_reply(found: Symptom, parts: Sequence[str], record: Record) -> bool:
+    if parts:
+        return not _SAID.isdisjoint(parts) and _DONE.isdisjoint(parts)
+    got = found.got
+    return isinstance(got, str) and bool(got) and got in (record.trace.output or "")

@@ -1,0 +1,272 @@
+"""Work back from the first symptom of a failed trial to the step that caused it."""
+
+from collections import Counter
+from dataclasses import replace
+
+from agent_evals.core.trace import Message, Passage
+from agent_evals.diagnosis.differences import Contrast, Difference
+from agent_evals.diagnosis.locating import at_the_search, blame_for_failure
+from agent_evals.diagnosis.record import REQUEST, Moment
+from agent_evals.diagnosis.symptoms import Symptom
+from agent_evals.diagnosis.trial import Trial
+from agent_evals.diagnosis.values import Tokens, has_digit, holds, leaves, parsed, tokens
+
+LOOP = 3  # equal calls
+_CHOICES = ("argument", "extra", "missing", "route", "reply")
+
+
+def trace_back(trial: Trial, symptom: Symptom) -> list[Symptom]:
+    """Return the steps that led to a symptom, the first one first and the symptom last."""
+    chain = [symptom]
+    while (earlier := _cause_of(trial, chain[0])) and earlier.at < chain[0].at:
+        chain.insert(0, replace(earlier, check=symptom.check))
+    return chain
+
+
+def _cause_of(trial: Trial, symptom: Symptom) -> Symptom | None:
+    if symptom.what in ("result", "failed", "effect", "user"):
+        return _inside(trial, symptom)
+    if symptom.what in ("argument", "extra") and (user := _strayed_user(trial, symptom)):
+        return user
+    if contrast := trial.contrast:
+        found = _handed_on(trial, contrast, symptom) or _steered(trial, contrast, symptom)
+        return found or (_in_the_record(trial, symptom) if symptom.what == "crash" else None)
+    return _in_the_record(trial, symptom)
+
+
+def _inside(trial: Trial, symptom: Symptom) -> Symptom | None:
+    """Return what made a rightly called tool go wrong: a call of its own, or an earlier change."""
+    if symptom.call is None or not trial.contrast:
+        return None
+    calls, step = trial.record.calls, trial.record.step_of(symptom.call)
+    for difference in trial.contrast.differences:
+        found = difference.symptom
+        if found.at < symptom.at and found.call not in (None, symptom.call):
+            inner = calls[found.call or 0].parent == calls[symptom.call].name
+            if inner and found.at.step == step and found.what in ("result", "failed"):
+                return found
+            if found.what == "extra" and difference.steers:
+                return found
+    return None
+
+
+def _handed_on(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | None:
+    """Return the latest difference that gave a step its wrong value, or withheld the right one."""
+    record = trial.record
+    wrong, wanted = symptom.values()
+    if symptom.what == "route" or not (symptom.what in _CHOICES or wrong or wanted):
+        return None
+    if symptom.what == "extra" and symptom.call is not None:
+        wrong = tokens(record.calls[symptom.call].args)
+    elif symptom.what == "reply" and not (wrong or wanted):
+        own = (d for d in contrast.differences if d.symptom.at == symptom.at)
+        wrong, wanted = next(((d.gained, d.lost) for d in own), (wrong, wanted))
+    for difference in reversed(contrast.differences):
+        found, lost, gained = (
+            difference.symptom,
+            difference.lost & wanted,
+            difference.gained & wrong,
+        )
+        if found.at >= symptom.at or not (lost or gained):
+            continue
+        if found.what == "reply":
+            if record.actor(found.at.step) != record.actor(symptom.at.step):
+                return replace(found, got=sorted(gained), expected=sorted(lost))
+        elif found.what in ("missing", "passages"):
+            # Another look-up or passage may have given the same.
+            if record.lacks(lost, symptom.at) or (
+                gained and contrast.theirs.lacks(gained, contrast.theirs.end)
+            ):
+                return found
+        elif found.what != "argument" or not trial.is_right(found.call or 0):
+            return found
+    return None
+
+
+def _steered(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | None:
+    """Return the first difference that could have changed a decision without leaving a value."""
+    record = trial.record
+    if symptom.what in ("argument", "reply"):
+        wrong, wanted = symptom.values()
+        if not record.lacks(wanted, symptom.at) if wanted else wrong:
+            return None  # the model had what it needed
+    earlier = [d for d in contrast.differences if d.symptom.at < symptom.at]
+    for difference in earlier:
+        found = difference.symptom
+        if difference.steers and not (found.what == "argument" and trial.is_right(found.call or 0)):
+            return found
+    return _sole_change(trial, symptom, contrast.differences) if symptom.what == "other" else None
+
+
+def _sole_change(trial: Trial, symptom: Symptom, differences: list[Difference]) -> Symptom | None:
+    """Return the one difference that a check which names no step can have failed for."""
+    _, parts = trial.setup.declared(symptom.check)
+    found = [difference.symptom for difference in differences]
+    info = trial.setup.metrics.get(symptom.check)
+    if info and info.direction == "lower":  # an amount, which only more work explains
+        is_work = "max_steps" in info.reads or not {"calls", "usage"}.isdisjoint(parts)
+        return next((each for each in found if each.what == "extra" and is_work), None)
+
+    def acts(each: Symptom) -> bool:
+        if each.what not in ("argument", "extra", "missing"):
+            return False
+        tool = each.due.name if each.due else trial.record.calls[each.call or 0].name
+        return not trial.is_read_only(tool)
+
+    actions = list(filter(acts, found))
+    if actions:
+        changed = [each for each in actions if each.what != "extra"] or actions
+        return changed[0] if len({each.at.step for each in changed}) == 1 else None
+    replies = [each for each in found if each.what == "reply"]
+    reads_replies = symptom.check in trial.result.scores and (
+        not parts or not {"answer", "replies"}.isdisjoint(parts)
+    )
+    return replies[0] if len(replies) == 1 and reads_replies else None
+
+
+def _in_the_record(trial: Trial, symptom: Symptom) -> Symptom | None:
+    """Return the cause of a symptom as far as the trial itself shows it."""
+    if symptom.what == "crash":
+        return _before_a_crash(trial)
+    if symptom.what == "argument":
+        return _source_of_argument(trial, symptom)
+    if symptom.what == "other":
+        return _loop(trial)
+    if symptom.what not in ("missing", "reply", "passages"):
+        return None
+    _, wanted = symptom.values()
+    source = trial.record.source_of(wanted, symptom.at) if symptom.what == "reply" else None
+    if source is not None:
+        return _dropped_by_a_member(trial, symptom, source, wanted)
+    if symptom.what == "reply" and not wanted:
+        return None
+    return _unmended_failure(trial, symptom) or _missing_from_passages(trial, symptom, wanted)
+
+
+def _loop(trial: Trial) -> Symptom | None:
+    calls = trial.record.calls
+    seen: Counter[str] = Counter()
+    keys = [repr((call.name, call.args, call.turn, call.result)) for call in calls]
+    seen.update(keys)
+    for index, key in enumerate(keys):
+        if seen[key] >= LOOP or (seen[key] > 1 and trial.result.trace.status == "step_limit"):
+            if calls[index].status == "error" and calls[index].stand_in != "mock":
+                return Symptom("failed", trial.record.returned_at(index), call=index)
+            again = keys.index(key, index + 1)
+            if trial.record.step_of(again) != trial.record.step_of(index):
+                return Symptom("extra", trial.request(again), call=again)
+    return None
+
+
+def _before_a_crash(trial: Trial) -> Symptom | None:
+    trace, record = trial.result.trace, trial.record
+    if trace.status != "error":
+        return _loop(trial)
+    fatal = [j for j, c in enumerate(record.calls) if c.failed and c.result == trace.error]
+    if not fatal or record.calls[fatal[-1]].stand_in == "mock":
+        return None
+    return blame_for_failure(trial, fatal[-1])
+
+
+def _unmended_failure(trial: Trial, symptom: Symptom) -> Symptom | None:
+    """Return the failure of the last call before a step, if no mock injected it."""
+    record = trial.record
+    made = [j for j in range(len(record.calls)) if record.returned_at(j) < symptom.at]
+    if not made or record.calls[made[-1]].status not in ("error", "invalid"):
+        return None
+    call = record.calls[made[-1]]
+    is_planned = any(due.name == call.name and due.status for due in trial.expected)
+    if call.stand_in == "mock" or is_planned or call.turn != record.turn_of(symptom.at.step):
+        return None
+    tries = (
+        j for j in made if (record.calls[j].name, record.calls[j].args) == (call.name, call.args)
+    )
+    return blame_for_failure(trial, next(j for j in tries if record.calls[j].failed))
+
+
+def _missing_from_passages(trial: Trial, symptom: Symptom, wanted: Tokens) -> Symptom | None:
+    """Blame the search if the reply lacks something that the passages lacked too."""
+    record, case = trial.record, trial.result.case
+    turn = record.turn_of(symptom.at.step)
+    if symptom.what != "reply" or turn not in record.trace.searched or case.expected.contexts:
+        return None
+    absent = {token for token in wanted if record.lacks(frozenset([token]), symptom.at)}
+    if not (any(map(has_digit, absent)) or 2 * len(absent) > len(tokens(symptom.expected))):
+        return None
+    return at_the_search(record, replace(symptom, what="passages", got=None, turn=turn))
+
+
+def _dropped_by_a_member(
+    trial: Trial, symptom: Symptom, source: int | Message | Passage, wanted: Tokens
+) -> Symptom | None:
+    """Return the reply of the member that had what the answer lacks, and did not pass it on."""
+    record = trial.record
+    holder = record.calls[source] if isinstance(source, int) else source
+    if holder.agent in (None, record.actor(symptom.at.step).agent):
+        return None
+    said = [(s, m) for s, m in record.replies.items() if s < symptom.at.step and m.content]
+    own = [step for step, reply in said if reply.member == holder.member]
+    if not own or any(holds(reply.content, wanted) for _, reply in said):
+        return None
+    return replace(symptom, at=Moment(own[-1]))
+
+
+def _source_of_argument(trial: Trial, symptom: Symptom) -> Symptom | None:
+    record = trial.record
+    wrong, wanted = symptom.values()
+    if not wrong or not wanted or symptom.call is None:
+        return None
+    if isinstance(symptom.got, str) and has_digit(symptom.got):  # the same wrong id, sent earlier
+        sent = [(j, list(leaves(record.calls[j].args))) for j in range(symptom.call)]
+        if all(value != symptom.expected for _, args in sent for _, value in args):
+            for index, args in sent:
+                at = trial.request(index)
+                for keys, value in args:
+                    if (
+                        value == symptom.got
+                        and keys
+                        and not trial.is_right(index)
+                        and not record.lacks(wanted, at)
+                    ):
+                        return replace(
+                            symptom, at=at, call=index, name=str(keys[0]), due=None, text=""
+                        )
+    source = record.source_of(wrong, symptom.at)
+    if not isinstance(source, int) or not trial.is_right(source) or record.delegates(source):
+        return None
+    if not record.lacks(wanted, symptom.at):
+        return None
+    # A model can work a number out from another, but not from the one that it stands for.
+    fields = [
+        keys for keys, value in leaves(parsed(record.calls[source].result)) if value == symptom.got
+    ]
+    name = (symptom.name or "").rpartition(".")[2]
+    if len(fields) > 1 or (
+        not (fields and fields[0][-1:] == (name,))
+        and len(tokens(record.calls[source].result) - tokens(record.calls[source].args)) > 2
+    ):
+        return None
+    return replace(symptom, what="result", at=record.returned_at(source), call=source, due=None)
+
+
+def _strayed_user(trial: Trial, symptom: Symptom) -> Symptom | None:
+    """Return the message in which a simulated user gave an id or number that its goal lacks."""
+    user, record = trial.result.case.user, trial.record
+    if not (user and user.goal) or symptom.call is None:
+        return None
+    brief = tokens([user.goal, user.facts, user.persona])
+    wrong, wanted = symptom.values()
+    if symptom.what == "extra":
+        wrong = frozenset(filter(has_digit, tokens(record.calls[symptom.call].args)))
+    elif not (wanted and wanted <= brief):
+        return None
+    said = record.trace.messages
+    for token in sorted(wrong - brief):
+        first = next((m for m in said if token in tokens(parsed(m.content))), None)
+        if first and first.simulated and first.turn <= record.calls[symptom.call].turn:
+            later = (m for m in said if m.role == "user" and m.turn >= first.turn)
+            if not any(holds(message.content, wanted) for message in later):
+                step = min((s for s in record.steps if record.turn_of(s) >= first.turn), default=0)
+                at = Moment(step, REQUEST, -2)
+                return Symptom("user", at, got=first.content, expected=user.goal, turn=first.turn)
+    return None

@@ -1,0 +1,53 @@
+"""A failed trial, beside its expectations and a trial that passed."""
+
+from functools import cached_property
+
+from agent_evals.core.case import expected_parts
+from agent_evals.core.score import Result
+from agent_evals.diagnosis.differences import Contrast
+from agent_evals.diagnosis.placing import Placer
+from agent_evals.diagnosis.record import REQUEST, Moment, Record
+from agent_evals.diagnosis.references import References
+from agent_evals.diagnosis.symptoms import Setup, symptoms_of
+from agent_evals.metrics.matching import Comparer
+from agent_evals.metrics.toolset import is_listed
+
+
+class Trial:
+    """A failed trial, with what is known of how it should have gone."""
+
+    def __init__(self, result: Result, references: References, setup: Setup) -> None:
+        self.result, self.references, self.setup = result, references, setup
+        self.record = record = Record(result.trace)
+        self.symptoms = list(symptoms_of(result, record, setup))
+        self.expected = [c for part in expected_parts(result.case) for c in part.tool_calls or ()]
+        self.reference = references.closest(result)
+        unwanted = {s.call for s in self.symptoms if s.what == "extra" and not s.due}
+        self.placer = Placer(record, {call for call in unwanted if call is not None}, self.is_due)
+
+    @cached_property
+    def contrast(self) -> Contrast | None:
+        theirs = self.reference and Record(self.reference.trace)
+        return theirs and Contrast(self.record, theirs, self.references, self.placer)
+
+    def is_read_only(self, tool: str) -> bool:
+        return tool in self.result.trace.read_only or is_listed(tool, self.setup.read_only)
+
+    def is_due(self, index: int) -> bool:
+        """Return whether the case expects a call of this tool, or the passing trial made one."""
+        name = self.record.calls[index].name
+        is_expected = any(due.name == name for due in self.expected)
+        return is_expected or bool(self.contrast and index in self.contrast.pairs)
+
+    def is_right(self, index: int) -> bool:
+        """Return whether this very call is expected, or was made in the passing trial."""
+        call, schemas = self.record.calls[index], self.result.trace.tools
+        return bool(self.contrast and self.contrast.same_request(index)) or any(
+            due.name == call.name
+            and due.args is not None
+            and Comparer().same(due.args, call.args, schemas.get(call.name))
+            for due in self.expected
+        )
+
+    def request(self, index: int) -> Moment:
+        return Moment(self.record.step_of(index), REQUEST, index)

@@ -1,0 +1,333 @@
+"""Say what went wrong at a step, and what to change."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from agent_evals.core.values import clip, quote, signature
+from agent_evals.diagnosis.findings import Kind, Suspect
+from agent_evals.diagnosis.record import Actor
+from agent_evals.diagnosis.replacements import replacement_for
+from agent_evals.diagnosis.symptoms import Symptom
+from agent_evals.diagnosis.trial import Trial
+from agent_evals.diagnosis.values import field_of, has_digit, leaves, parsed, tokens
+
+
+class Words(NamedTuple):
+    kind: Kind
+    mistake: str
+    pattern: str
+    detail: str
+    fact: str
+    advice: str
+    tool: str | None = None
+    actor: Actor | None = None  # by default, whoever took the step
+
+
+def suspect_at(trial: Trial, symptom: Symptom, *, with_replacement: bool = True) -> Suspect:
+    record, step = trial.record, symptom.at.step
+    who = record.actor(step).agent or "the agent"
+    words = _WORDS[symptom.what](trial, symptom, who)
+    call = None if symptom.call is None else record.calls[symptom.call]
+    actor = words.actor or record.actor(step)
+    if call and words.kind in ("tool", "retrieval"):
+        actor, step = Actor(call.agent, call.node), record.step_of(symptom.call or 0)
+    is_at_a_step = bool(call or words.actor is None) and record.taken_at(step) is not None
+    return Suspect(
+        kind=words.kind,
+        mistake=words.mistake,
+        fact=words.fact,
+        pattern=words.pattern,
+        detail=words.detail,
+        advice=words.advice,
+        agent=actor.agent,
+        node=actor.node,
+        tool=words.tool or (call.name if call else None),
+        turn=record.turn_of(step) if is_at_a_step or symptom.turn is None else symptom.turn,
+        step=step if is_at_a_step else None,
+        call=symptom.call,
+        replacement=replacement_for(trial, symptom) if with_replacement else None,
+    )
+
+
+def _shown(value: Any) -> str:
+    return "nothing" if value is None else quote(value, 60)
+
+
+def _argument(trial: Trial, symptom: Symptom, who: str) -> Words:
+    call = trial.record.calls[symptom.call or 0]
+    lead = f"{who} calls {call.name} with"
+    advice = f"Say in the prompt, or in the description of {call.name}, "
+    if symptom.name is None or not isinstance(call.args, dict):
+        fact = f"{lead} arguments that it refuses: {clip(call.result or str(call), 120)}"
+        advice += "which arguments it takes."
+        return Words("decision", "wrong_argument", lead, "invalid arguments", fact, advice)
+    name = re.sub(r"\[\d+\]", "", symptom.name)
+    got, expected = symptom.got, symptom.expected
+    detail, values = f"the wrong {name}", f"{symptom.name} {_shown(got)}, not {_shown(expected)}"
+    if got is None and expected is not None:
+        detail, values = f"no {name}", f"no {symptom.name}, where {_shown(expected)} is due"
+    elif expected is None:
+        detail = f"an unwanted {name}" if symptom.due else detail
+        values = f"{detail}, {_shown(got)}" if got is not None else f"{detail}: {symptom.text}"
+    elif (taken := _field(trial, symptom, got)) and taken != (
+        right := _field(trial, symptom, expected)
+    ):
+        if right:
+            other = right[1] if right[0] == taken[0] else "{}'s {}".format(*right)
+            detail = (
+                f"{taken[0]}'s {taken[1]} as {name}, not {'its ' * (right[0] == taken[0])}{other}"
+            )
+        values = f"{symptom.name} {_shown(got)} ({taken[0]}'s {taken[1]}), not {_shown(expected)}"
+        values += " ({}'s {})".format(*right) if right else ""
+    advice += f"how to choose {name}."
+    return Words("decision", "wrong_argument", lead, detail, f"{lead} {values}", advice)
+
+
+def _field(trial: Trial, symptom: Symptom, value: Any) -> tuple[str, str] | None:
+    """Return the tool and the field of its result that held a value, if only one field did."""
+    if isinstance(value, bool | dict | list) or len(str(value).removesuffix(".0")) < 2:
+        return None
+    record, text = trial.record, str(value).removesuffix(".0")
+    for index in reversed(range(symptom.call or 0)):
+        call = record.calls[index]
+        if text in (call.result or "") and record.returned_at(index) < symptom.at:
+            fields = {field_of(keys) for keys, leaf in leaves(parsed(call.result)) if leaf == value}
+            if len(fields) == 1 and (field := fields.pop()):
+                return call.name, field
+    return None
+
+
+def _extra(trial: Trial, symptom: Symptom, who: str) -> Words:
+    record, index = trial.record, symptom.call or 0
+    call = record.calls[index]
+    lead, made = f"{who} calls {call.name}", f"{who} calls {signature(call.name, call.args, 60)}"
+    if symptom.due and symptom.due.name != call.name:
+        due = symptom.due.name
+        advice = f"Make the descriptions of {call.name} and {due} say when each one applies."
+        detail = f"instead of {due}"
+        return Words("decision", "wrong_tool", lead, detail, f"{made} {detail}", advice)
+    advice = f"Say in the prompt when {call.name} may be called, or have the tool check that."
+    earlier = [c for c in record.calls[:index] if c.name == call.name]
+    if any((c.args, c.result) == (call.args, call.result) for c in earlier):
+        advice = f"Tell the model what to do when {call.name} gives the same result again."
+        detail = "again with the same arguments"
+        return Words("decision", "repeated_call", lead, detail, f"{made} {detail}", advice)
+    if symptom.forbidden:
+        detail = "although it is forbidden"
+    elif symptom.due or (trial.contrast and index in trial.contrast.pairs):
+        detail = "at the wrong point" if symptom.due else f"in a way that fails {symptom.check}"
+        return Words("decision", "misplaced_call", lead, detail, f"{lead}: {symptom.text}", advice)
+    elif symptom.text and not _knows_the_calls(trial, symptom):
+        detail = f"in a way that fails {symptom.check}"
+        return Words("decision", "extra_call", lead, detail, f"{lead}: {symptom.text}", advice)
+    elif trial.is_due(index):
+        detail = "more often than the task needs"
+    else:
+        detail = "when the task needs no such call"
+    return Words("decision", "extra_call", lead, detail, f"{made} {detail}", advice)
+
+
+def _knows_the_calls(trial: Trial, symptom: Symptom) -> bool:
+    return not {"tool_calls", "world"}.isdisjoint(trial.setup.declared(symptom.check)[0])
+
+
+def _missing(trial: Trial, symptom: Symptom, who: str) -> Words:
+    record, due = trial.record, symptom.due
+    if due is None:
+        lead = f"{who} stops without changing"
+        detail = field_of(tuple((symptom.name or "").split("."))) or "the world"
+        advice = "Say in the prompt when the agent has to act, and not only reply."
+        return Words("decision", "missing_call", lead, detail, f"{lead} {symptom.text}", advice)
+    made = [record.calls[j] for j in record.calls_at.get(symptom.at.step, ())]
+    others = [call.name for call in made if call.name != due.name]
+    earlier = [c for j, c in enumerate(record.calls) if record.step_of(j) <= symptom.at.step]
+    if tried := [call for call in earlier if call.name == due.name]:
+        gives_up = tried[-1].failed
+        how = "gives up after it fails" if gives_up else "calls it for only part of the task"
+    elif others:
+        is_last = symptom.at.step == record.steps[-1]
+        how = f"{'ends with' if is_last else 'goes on to'} {others[0]}"
+    else:
+        how = "only replies"
+    fact = f"{who} does not call {signature(due.name, due.args, 60)}, and {how}"
+    advice = f"Say in the prompt when {due.name} has to be called."
+    lead = f"{who} leaves out a call of {due.name}, and"
+    return Words("decision", "missing_call", lead, how, fact, advice, due.name)
+
+
+def _route(trial: Trial, symptom: Symptom, who: str) -> Words:
+    record = trial.record
+    code = Actor(None, symptom.name) if symptom.name else None
+    actor = code or record.actor(symptom.at.step)
+    made = [] if code else record.calls_at.get(symptom.at.step, [])
+    name = "the graph" if symptom.name == "__start__" else actor.agent or actor.node or who
+    detail = f"to {symptom.got or 'the end'} instead of {symptom.expected or 'the end'}"
+    advice = f"Check what {name} is told about when to go to {symptom.expected or 'the end'}."
+    tool = record.calls[made[0]].name if made else None
+    lead = f"{name} routes"
+    return Words("decision", "wrong_route", lead, detail, f"{lead} {detail}", advice, tool, code)
+
+
+def _failed(trial: Trial, symptom: Symptom, who: str) -> Words:
+    call = trial.record.calls[symptom.call or 0]
+    error = call.result or "no message"
+    advice = f"Fix {call.name} or what it depends on, or have the agent recover from the error."
+    fact = f"{call} fails with {quote(error, 120)}"
+    return Words("tool", "tool_error", f"{call.name} fails with", _generic(error), fact, advice)
+
+
+def _generic(message: str) -> str:
+    """Return an error's first line without the ids and numbers, in which trials differ."""
+    line = clip(message.strip().partition("\n")[0], 100)
+    return '"' + " ".join("..." if has_digit(word) else word for word in line.split()) + '"'
+
+
+def _result(trial: Trial, symptom: Symptom, who: str) -> Words:
+    index, contrast = symptom.call or 0, trial.contrast
+    call = trial.record.calls[index]
+    detail, fact = (
+        "the wrong result",
+        f"{_shown(symptom.got)}, where {_shown(symptom.expected)} is due",
+    )
+    if contrast and index in contrast.pairs:
+        right = contrast.theirs.calls[contrast.pairs[index]].result
+        fact = f"{quote(call.result, 100)}, and in a passing run {quote(right, 100)}"
+        changed = [delta for delta in symptom.deltas if delta.may_steer] or symptom.deltas
+        if changed and all(isinstance(parsed(r), dict | list) for r in (right, call.result)):
+            delta = changed[0]
+            new, old = (_shown(side[0] if side else None) for side in (delta.new, delta.old))
+            name = delta.field or "item"
+            detail = f"the wrong {name}" if delta.new else f"no {name}"
+            fact = f"{name} {new}, and in a passing run {old}"
+    advice = f"Fix {call.name} or its data: it was called rightly."
+    lead = f"{call.name} returns"
+    return Words("tool", "wrong_result", lead, detail, f"{call} returns {fact}", advice)
+
+
+def _effect(trial: Trial, symptom: Symptom, who: str) -> Words:
+    call = trial.record.calls[symptom.call or 0]
+    field = field_of(tuple(re.sub(r"\[\d+\]", "", symptom.name or "").split("."))) or "the world"
+    changes = trial.record.trace.changes
+    if not any(change.call == symptom.call for change in changes):
+        detail = f"does not change {field}"
+    elif not any(str(value) in (symptom.name or "") for _, value in leaves(call.args)):
+        detail = f"changes {field} where it was not asked to"
+    else:
+        detail = f"leaves the wrong {field}"
+    values = f"{symptom.name} is {_shown(symptom.got)}, not {_shown(symptom.expected)}"
+    advice = f"Fix what {call.name} writes: it was called rightly."
+    return Words("tool", "wrong_effect", call.name, detail, f"after {call}, {values}", advice)
+
+
+def _passages(trial: Trial, symptom: Symptom, who: str) -> Words:
+    trace, contrast = trial.record.trace, trial.contrast
+    if not trace.retrieved and not trace.contexts and trace.tools:
+        advice = "Say in the prompt when the agent has to search."
+        fact = f"{who} answers without searching"
+        return Words("decision", "missing_call", fact, "", fact, advice)
+    found = [passage for passage in trace.contexts if passage.turn == symptom.turn]
+    had = [p for p in contrast.theirs.trace.contexts if p.turn == symptom.turn] if contrast else []
+    shown = {passage.text for passage in found if passage.shown}
+    lost = [passage.text for passage in had if passage.shown and passage.text not in shown]
+    needed = lost[0] if lost and not isinstance(symptom.expected, str) else symptom.expected
+    wanted = tokens(needed)
+    place = next(iter(found or had), None)
+    actor = Actor(place.agent, place.node) if place else Actor()
+    name = trial.record.calls[symptom.call].name if symptom.call is not None else "the search"
+    advice = "Check the index, the query and how many passages are kept."
+    if wanted and any(not p.shown and wanted <= tokens(p.text) for p in found):
+        detail, fact = (
+            "finds the passage, but the model is not shown it",
+            f"finds {quote(needed)}, but the model is not shown it",
+        )
+        advice = "Check what filters or shortens the passages before they reach the prompt."
+    elif not found:
+        detail = fact = "finds nothing"
+    elif needed:
+        detail, fact = "misses the passage that is needed", f"misses {quote(needed)}"
+    else:
+        detail, fact = (
+            "returns passages that do not help",
+            f"returns the wrong passages: {symptom.text or quote(found[0].text)}",
+        )
+    return Words("retrieval", "wrong_passages", name, detail, f"{name} {fact}", advice, None, actor)
+
+
+def _reply(trial: Trial, symptom: Symptom, who: str) -> Words:
+    record, step = trial.record, symptom.at.step
+    _, wanted = symptom.values()
+    lead, said = f"{who}'s reply", record.replies[step].content if step in record.replies else ""
+    source = record.source_of(wanted, symptom.at)
+    reads, parts = trial.setup.declared(symptom.check)
+    advice = f"Say in the prompt what {symptom.check} asks of a reply."
+    if isinstance(source, int):
+        detail = f"leaves out what {record.calls[source].name} returned"
+        advice = "Say in the prompt which facts the reply has to pass on."
+    elif symptom.forbidden:
+        detail = "says something that is forbidden"
+    elif "passages" in parts:
+        detail = "says what the passages do not support"
+        advice = "Tell the model to answer from the passages alone, or to say that it cannot."
+    elif wanted and symptom.got is None:
+        detail = "leaves out what it has to say"
+        advice = "Say in the prompt which facts the reply has to give."
+    else:
+        detail = "is not the expected answer" if "output" in reads else f"fails {symptom.check}"
+    fact = f"{lead} {detail}: {symptom.text or quote(said, 120)}"
+    nodes = record.trace.nodes
+    code = None if record.taken_at(step) else Actor(None, nodes[-1] if nodes else None)
+    return Words("answer", "wrong_reply", lead, detail, fact, advice, None, code)
+
+
+def _user(trial: Trial, symptom: Symptom, who: str) -> Words:
+    lead = "the simulated user leaves its goal"
+    advice = "Put the value in the user's `facts`, or name a stronger `user_model`."
+    fact = f"{lead}, and says {quote(symptom.got, 120)}"
+    return Words("user", "left_goal", lead, "", fact, advice, None, Actor())
+
+
+def _crash(trial: Trial, symptom: Symptom, who: str) -> Words:
+    trace = trial.record.trace
+    last = (trace.node_visits() or [None])[-1]
+    actor = Actor(last.agent, last.node) if last else Actor()
+    name = actor.node or "the agent"
+    if trace.status == "error":
+        error, _, message = symptom.text.partition(": ")
+        error = error if error.replace(".", "").isidentifier() else "an error"
+        lead, advice = (
+            f"{name} raises {error}",
+            "Fix the code: `agent-evals show` has the traceback.",
+        )
+        detail = f"with {_generic(message)}" if message else ""
+        fact = f"{name} raises {clip(symptom.text, 160)}"
+        return Words("crash", error, lead, detail, fact, advice, None, actor)
+    if trace.status == "timeout":
+        fact, advice = f"{name} runs out of time", "Find what it waits for, or raise `timeout`."
+    else:  # the node at which the limit falls is chance
+        fact, actor = "the agent runs out of steps", Actor()
+        advice = "Give the graph a way to finish, or raise `recursion_limit`."
+    return Words("crash", trace.status, fact, "", fact, advice, None, actor)
+
+
+def _unknown(trial: Trial, symptom: Symptom, who: str) -> Words:
+    lead = f"the record does not show why {symptom.check} fails"
+    advice = "Give the cases expected calls, or diagnose with a run in which they passed."
+    fact = f"{lead}: {clip(symptom.text, 160)}"
+    return Words("unknown", symptom.check, lead, "", fact, advice, None, Actor())
+
+
+_WORDS: dict[str, Callable[[Trial, Symptom, str], Words]] = {
+    "argument": _argument,
+    "extra": _extra,
+    "missing": _missing,
+    "route": _route,
+    "failed": _failed,
+    "result": _result,
+    "effect": _effect,
+    "passages": _passages,
+    "reply": _reply,
+    "user": _user,
+    "crash": _crash,
+    "other": _unknown,
+}

@@ -1,0 +1,76 @@
+"""Show the causes of a run's failures in a terminal, and as JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from agent_evals.core.errors import first_of
+from agent_evals.core.values import count
+from agent_evals.diagnosis.api import causes_of
+from agent_evals.diagnosis.findings import Cause
+from agent_evals.reports.text import literal, shell_command
+from agent_evals.runner.storage.store import Run
+
+LARGEST = 5  # the causes that lead a summary
+
+
+def leading(causes: Sequence[Cause]) -> list[Cause]:
+    """Return the largest causes, and the largest of those that are new."""
+    new = [cause for cause in causes[LARGEST:] if cause.new]
+    return [*causes[:LARGEST], *new[:LARGEST]]
+
+
+def heading(causes: Sequence[Cause]) -> str:
+    failed = count(sum(len(cause.cases) for cause in causes), "failed case")
+    new = sum(bool(cause.new) for cause in causes)
+    return f"{count(len(causes), 'cause')} of {failed}" + (f", {new} new" if new else "")
+
+
+def notes(cause: Cause) -> str:
+    """Return the kind and place of a cause, and what it rests on."""
+    place = f"{cause.kind} in {cause.node}" if cause.node else cause.kind
+    proof = f"proved for {count(cause.proved, 'case')}" if cause.proved else ""
+    return ", ".join(filter(None, [place, "the judge's opinion" * cause.opinion, proof]))
+
+
+def print_causes(console: Console, run: Run, causes: Sequence[Cause], *, full: bool) -> None:
+    """Print the leading causes, or with `full` all of them and what to change."""
+    shown = causes if full else leading(causes)
+    console.print(Text(heading(causes), "bold"))
+    width = len(count(max(2, len(causes[0].cases)), "case")) + 2
+
+    def below(text: str, style: str = "") -> None:
+        console.print(Padding(literal(text, style, 400), (0, 0, 0, width), expand=False))
+
+    for cause in shown:
+        size = Text(count(len(cause.cases), "case").ljust(width), "red")
+        title = literal(cause.title, "bold", 400)
+        new = Text("NEW " if cause.new else "", "bold yellow")
+        console.print(Text.assemble(size, new, title, literal(f" ({notes(cause)})", "dim")))
+        if cause.example != cause.title:
+            below(f"In {cause.cases[0]}: {cause.example}", "" if full else "dim")
+        if full:
+            below(f"Cases: {', '.join(first_of(cause.cases, 10))}")
+            below(f"To change: {cause.advice}")
+            first = cause.findings[0]
+            trial = ["--trial", str(first.trial)] if first.trial else []
+            case = ["--", first.case_id] if first.case_id.startswith("-") else [first.case_id]
+            command = shell_command("agent-evals", "show", run.path, *trial, *case)
+            console.print(
+                literal(f"{' ' * width}See the steps: {command}\n", "dim"), soft_wrap=True
+            )
+    if not full:
+        more = len(causes) - len(shown)
+        label = f"{count(more, 'more cause')}, and what to change" if more else "What to change"
+        command = shell_command("agent-evals", "diagnose", run.path)
+        console.print(literal(f"{label}: {command}\n", "dim"), soft_wrap=True)
+
+
+def summary_data(run: Run) -> dict[str, Any]:
+    """Return a run's summary as JSON data, led by its causes if any case failed."""
+    causes = [cause.model_dump(mode="json", exclude={"findings"}) for cause in causes_of(run)]
+    part = {"rerun_of": run.header.rerun_of} if run.header.rerun_of else {}
+    return ({"causes": causes} if causes else {}) | part | run.summary.model_dump(mode="json")
