@@ -28,6 +28,9 @@ CACHE_KEY = "__pregel_cache"  # in `configurable`, it replaces the cache of subg
 TOOLS_KEY = "__tools"  # in the drawing of a graph, it lists the tools of a ToolNode
 SEND_KEY = "__pregel_send"  # in `configurable`, it writes to the state
 RUNTIME_KEY = "__pregel_runtime"
+READ_KEY = "__pregel_read"  # in `configurable`, it reads the state
+PREVIOUS_KEY = "__previous__"  # the channel of what an entrypoint saved
+OVERWRITE_KEY = "__overwrite__"  # {this key: a value} is written past a reducer
 STORE_TABLES = ("_data", "_vectors")  # all that an InMemoryStore holds
 
 # The methods that a subclass of a tool, a model or a retriever implements.
@@ -104,6 +107,39 @@ def raised_by_arguments(error: BaseException) -> bool:
     """Return whether the error came from the tool's schema, as opposed to its body."""
     below_run = error.__traceback__ and error.__traceback__.tb_next
     return below_run is not None and below_run.tb_frame.f_code.co_name == "_to_args_and_kwargs"
+
+
+def observe_start(
+    graph: Any,
+    on_checkpoint: Callable[[dict[str, Any], str], None],
+    on_input: Callable[[Callable[[list[str]], Any]], None],
+) -> None:
+    """Have a graph report what each run loads. It must be a copy with a class of its own.
+
+    Args:
+        graph: The graph, which is changed.
+        on_checkpoint: Is given the values and the time of a loaded checkpoint. They lack the
+            channels that are stored as deltas.
+        on_input: Is given a reader of state keys, before a StateGraph applies its input.
+    """
+    migrate = type(graph)._migrate_checkpoint
+
+    def loaded(self: Any, checkpoint: Any) -> None:
+        migrate(self, checkpoint)
+        on_checkpoint(checkpoint["channel_values"], checkpoint["ts"])
+
+    type(graph)._migrate_checkpoint = loaded
+    if (node := graph.nodes.get("__start__")) is None:
+        return
+    first, *others = node.flat_writers
+
+    def write(config: Any, *args: Any) -> None:
+        on_input(config["configurable"][READ_KEY])
+        first.do_write(config, *args)
+
+    observed = type(first)(first.writes, tags=first.tags)
+    observed.do_write = write
+    graph.nodes = graph.nodes | {"__start__": node.copy({"writers": [observed, *others]})}
 
 
 def server_runtime(store: Any, context: Any, *, to_run: bool) -> Any:

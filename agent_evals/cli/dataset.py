@@ -1,6 +1,6 @@
 """The `dataset` commands that check, convert and add to a file of cases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
 from enum import StrEnum
 from pathlib import Path
@@ -153,17 +153,27 @@ def add(
         agent-evals dataset add cases.jsonl --from latest
         agent-evals dataset add cases.jsonl --from thumbs_down.csv
     """
-    from agent_evals.core.values import count
-    from agent_evals.datasets.append import add_cases, incidents_in_log
-    from agent_evals.datasets.checks import REVIEW_TAG
+    from agent_evals.datasets.append import incidents_in_log
 
     if ids and source.is_file():
         raise UsageError("--id picks cases of a run, and --from names a log")
     incidents = incidents_in_log(source) if source.is_file() else _from_run(source, ids or [])
+    add_incidents(file, incidents, mask=mask)
+
+
+def add_incidents(file: Path, incidents: "Iterable[Incident]", *, mask: bool = True) -> None:
+    """Add the incidents to a file of cases, and say what to do next."""
+    from agent_evals.core.values import count
+    from agent_evals.datasets.append import add_cases
+    from agent_evals.datasets.checks import REVIEW_TAG
+
     new, known = add_cases(file, incidents, masking=mask)
     say(f"Added {count(len(new), 'case')} to {file}; left out {known} that it already had.")
     if new:
         say(f"They are tagged {REVIEW_TAG}: check what each expects, then remove the tag.")
+    for case in new:
+        if case.notes:
+            say(f"{case.id}: {case.notes}")
 
 
 def _from_run(folder: Path, ids: list[str]) -> "Iterator[Incident]":

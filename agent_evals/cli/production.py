@@ -27,6 +27,14 @@ def monitor(
         Path | None,
         Option(metavar="FOLDER", help="Write the period's events as a run in this folder."),
     ] = None,
+    add: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Add the period's failed events to this file of cases."),
+    ] = None,
+    ids: Annotated[
+        list[str] | None,
+        Option("--id", metavar="ID", help="Add only this event, even if it passed. Repeatable."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the daily scores and alerts of production traffic.
@@ -36,29 +44,28 @@ def monitor(
     Examples:
         agent-evals monitor
         agent-evals monitor --since 2026-01-01 --export production-run
+        agent-evals monitor --add cases.jsonl
     """
-    from agent_evals.monitor import history
-    from agent_evals.monitor.store import MonitorStore
-    from agent_evals.runtime.secrets import Secrets
+    from agent_evals.cli.dataset import add_incidents
+    from agent_evals.monitor import cases, history
+    from agent_evals.monitor.store import open_store
 
-    opened = MonitorStore(store)
-    if not opened.is_postgres and not Path(store).is_file():
-        raise UsageError(f"there is no store {store}")
+    if (ids and not add) or (add and as_json):
+        raise UsageError("--id goes with --add, and --json does not")
+    opened = open_store(store)
     last = (until or datetime.now(UTC)).replace(
         hour=0, minute=0, second=0, microsecond=0, tzinfo=UTC
     )
     first = since.replace(tzinfo=UTC) if since else last - timedelta(days=13)
     times = first.timestamp(), (last + timedelta(days=1)).timestamp()
-    try:
-        found = history.trends(opened, *times)
-    except Exception as error:  # each driver has its own
-        raise UsageError(
-            Secrets().with_secrets_of(store).redact(f"cannot read the store: {error}")
-        ) from None
     if as_json:
-        print_json(found)
+        print_json(history.trends(opened, *times))
+    elif add and ids:
+        add_incidents(add, [cases.incident_of_event(opened, event) for event in ids])
+    elif add:
+        add_incidents(add, cases.incidents(history.failures(opened, *times)))
     elif not export:
-        _print_trends(found)
+        _print_trends(history.trends(opened, *times))
     if export:
         summary = history.export(opened, *times, export).summary
         if not as_json:

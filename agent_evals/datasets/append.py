@@ -75,7 +75,8 @@ def _as_case_input(given: Given) -> Given:
     return {"messages": [{"role": "user", "content": content_of(given)}]}
 
 
-def _as_golden(incident: Incident, today: date, masking: bool) -> Case:
+def as_golden(incident: Incident, today: date, masking: bool) -> Case:
+    """Return the incident as a case to run, without its recording and tagged for review."""
     case = incident.case
     row = {key: value for key, value in to_row(case).items() if key not in _RECORDING}
     if case.input is None and not (case.turns or case.user):
@@ -94,7 +95,7 @@ def add_cases(
 ) -> tuple[list[Case], int]:
     """Add the incidents whose input is new. Return the new cases, and the number skipped."""
     file, today = Appender(path), date.today()
-    found = [(_as_golden(incident, today, masking), incident.case) for incident in incidents]
+    found = [(as_golden(incident, today, masking), incident.case) for incident in incidents]
     with file.locked():
         inputs, ids, new = set(map(input_key, file.cases)), set(file.ids), []
         for case, original in found:

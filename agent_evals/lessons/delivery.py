@@ -221,7 +221,7 @@ class _ThreadDeliveries:
     def __init__(self, lessons: LessonSet) -> None:
         self.lessons, self._asked = lessons, OrderedDict[str, str]()
 
-    def begin(self, given: Any, config: Any) -> Delivery:
+    def begin(self, given: Any, config: Any, context: Any) -> Delivery:
         delivery = _delivery_for(self.lessons, given)
         if self.lessons.select and (
             thread := (config or {}).get("configurable", {}).get("thread_id")

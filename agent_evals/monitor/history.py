@@ -1,4 +1,4 @@
-"""Read a period of a monitor's store, as daily trends or as an ordinary run."""
+"""Read a period of a monitor's store, as daily trends, as results or as an ordinary run."""
 
 import json
 from collections import Counter, defaultdict
@@ -67,33 +67,54 @@ def _outdated(score: Score | None) -> Score:
 
 
 def export(store: MonitorStore, since: float, until: float, out: Path) -> Run:
-    """Write the period's events as a run, one case each. A thumbs-down is a failed score."""
+    """Write the period's events as a run, one case each."""
+    infos, results = read_events(store, _WITHIN, since, until)
+    if not results:
+        raise UsageError("the store has no event in that period")
+    planned = {result.case_id: 1 for result in results}
+    writer = FolderWriter(new_header(Source("monitor"), DEFAULT_SETTINGS, infos, planned), out)
+    for result in results:
+        writer.add(result)
+    return writer.finish()
+
+
+def failures(store: MonitorStore, since: float, until: float) -> list[Result]:
+    """Return the period's events that failed."""
+    return [r for r in read_events(store, _WITHIN, since, until)[1] if r.verdict == "fail"]
+
+
+def read_event(store: MonitorStore, event: str) -> Result:
+    for result in read_events(store, "WHERE id = ? ORDER BY at", event)[1]:
+        return result
+    raise UsageError(f"the store has no event {event!r}; only sampled and rated ones are kept")
+
+
+def read_events(
+    store: MonitorStore, condition: str, *values: Any
+) -> tuple[dict[str, MetricInfo], list[Result]]:
+    """Return the metrics and results of the selected events. A thumbs-down is a failed score."""
     said = {
         event: Score(
             passed=bool(up), reason=json.loads(comment) or f"thumbs-{'up' if up else 'down'}"
         )
         for event, up, comment in store.query(
-            f"SELECT id, positive, comment FROM ae_feedback {_WITHIN}", since, until
+            f"SELECT id, positive, comment FROM ae_feedback {condition}", *values
         )
     }
     infos: dict[str, MetricInfo] = {}
     results, used = {}, {}
-    events = store.query(f"SELECT id, result, metrics FROM ae_events {_WITHIN}", since, until)
+    events = store.events(condition, *values)
     for event in sorted(said.keys() - {row[0] for row in events}):  # from before the period
-        events[:0] = store.query("SELECT id, result, metrics FROM ae_events WHERE id = ?", event)
-    for event, result, metrics in events:
-        results[event] = Result.model_validate(json.loads(result))
-        used[event] = {name: MetricInfo(**info) for name, info in json.loads(metrics).items()}
+        events[:0] = store.events("WHERE id = ?", event)
+    for event, stored, metrics in events:
+        results[event] = Result.model_validate(stored)
+        used[event] = {name: MetricInfo(**info) for name, info in metrics.items()}
         infos |= used[event]
     for event in sorted(said.keys() - results.keys()):
         results[event] = Result(
             case_id=event, case=Case(input=""), trace=unseen_trace(), scores={}, verdict="unscored"
         )
-    if not results:
-        raise UsageError("the store has no event in that period")
     infos |= {FEEDBACK: MetricInfo(fingerprint=FEEDBACK, bounds=(0, 1))} if said else {}
-    header = new_header(Source("monitor"), DEFAULT_SETTINGS, infos, dict.fromkeys(results, 1))
-    writer = FolderWriter(header, out)
     for index, (event, result) in enumerate(results.items()):
         own = used.get(event, {})
         scores = {
@@ -105,9 +126,7 @@ def export(store: MonitorStore, since: float, until: float, out: Path) -> Run:
         scores |= {FEEDBACK: said.get(event, Score.skipped("none was given"))} if said else {}
         case = result.case.model_copy(update={"id": event, "trial": None})
         verdict = "fail" if result.verdict == "fail" else case_verdict(case, result.trace, scores)
-        writer.add(
-            result.model_copy(
-                update={"index": index, "case": case, "scores": scores, "verdict": verdict}
-            )
+        results[event] = result.model_copy(
+            update={"index": index, "case": case, "scores": scores, "verdict": verdict}
         )
-    return writer.finish()
+    return infos, list(results.values())

@@ -184,29 +184,31 @@ class Monitor:
         from agent_evals.adapters.interception.graph_wrapper import wrap_graph
         from agent_evals.adapters.kinds.graphs import GraphAgent
         from agent_evals.adapters.live.recorder import is_watching
-        from agent_evals.monitor.watching import Watch, case_of
+        from agent_evals.monitor.start import Observed, Starts
+        from agent_evals.monitor.watching import Watch
 
         if not is_graph(graph):
             raise UsageError("`wrap` takes a compiled graph; offer anything else with `record`")
-        agent = GraphAgent(graph, validated(Options, options))
+        starts = Starts(GraphAgent(graph, validated(Options, options)))
 
-        def begin(given: Any, config: Any) -> Watch | Unsampled | None:
+        def begin(given: Any, config: Any, context: Any) -> Observed | None:
             try:
                 if is_watching():  # an evaluation, or an outer graph, has this run already
                     return None
-                kept = shallow_copy(given)
-                run = Unsampled()
+                start, run = starts.begin(given, config, context), Unsampled()
                 event = self._offer(
-                    config and config.get("run_id"), lambda: (case_of(kept), run.trace())
+                    config and config.get("run_id"), lambda: (start.case(), run.trace())
                 )
                 if self._is_sampled():
-                    return Watch(kept, agent, lambda watch: self._enqueue(event, watch.recorded))
-                return run
+                    watch = Watch(start, lambda watch: self._enqueue(event, watch.recorded))
+                    return Observed(starts, start, watch)
+                return Observed(starts, start, run)
             except Exception as error:
                 self._fault(error)
             return None
 
-        return wrap_graph(graph, begin)
+        starts.observe(wrapped := wrap_graph(graph, begin))
+        return wrapped
 
     def record(self, case: Case | Mapping[str, Any]) -> str:
         """Add a finished run as an event, which may be sampled, and return the event's id.

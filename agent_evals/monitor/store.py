@@ -7,13 +7,18 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from agent_evals.core.errors import UsageError, refuse_newer
+from agent_evals.monitor import parts
+from agent_evals.runtime.secrets import Secrets
 
-SCHEMA = 1
+# 2 adds `ae_parts`. A store stays at 1 until it needs that table, so reading changes none.
+SCHEMA = 2
+LONGEST_ROW = 4000  # characters; a longer result is kept in parts, and its row has their key
 DEFAULT = ".agent-evals/monitor.sqlite"
 UNMEASURED = "unmeasured:"  # starts the name of a count that belongs to one metric
 
@@ -35,6 +40,7 @@ class MonitorStore:
         self.is_postgres = fspath(place).startswith(("postgres://", "postgresql://"))
         self.place = fspath(place) if self.is_postgres else str(Path(place).absolute())
         self._connection: Any = None
+        self._version = 1
         self._lock = threading.RLock()
         if self.is_postgres:
             try:
@@ -69,8 +75,11 @@ class MonitorStore:
         )
         return list(cursor.fetchall()) if cursor.description else []
 
-    def _prepare(self) -> None:
+    def _lock_out_others(self) -> None:
         self._run("SELECT pg_advisory_xact_lock(7201)" if self.is_postgres else "BEGIN IMMEDIATE")
+
+    def _prepare(self) -> None:
+        self._lock_out_others()
         self._run(f"CREATE TABLE IF NOT EXISTS {_TABLES[0]}")
         version = self._run("SELECT max(version) FROM ae_schema")[0][0]
         if version is None:
@@ -78,8 +87,9 @@ class MonitorStore:
                 self._run(f"CREATE TABLE {table}")
             for index in _INDEXES:
                 self._run(f"CREATE INDEX {index}")
-            self._run("INSERT INTO ae_schema VALUES (?)", SCHEMA)
+            self._run("INSERT INTO ae_schema VALUES (1)")
         refuse_newer("the store", {"schema": version}, "schema", SCHEMA)
+        self._version = version or 1
         self._connection.commit()
 
     def query(self, statement: str, *values: Any) -> list[Any]:
@@ -107,7 +117,7 @@ class MonitorStore:
             else "NOTHING"
         )
         with self._transaction():
-            row = (result["case_id"], at, json.dumps(result), json.dumps(metrics))
+            row = (result["case_id"], at, self._kept(json.dumps(result)), json.dumps(metrics))
             self._run(
                 f"INSERT INTO ae_events VALUES (?, ?, ?, ?) ON CONFLICT (id) DO {conflict}", *row
             )
@@ -115,6 +125,39 @@ class MonitorStore:
                 if score["value"] is not None:
                     values = (name, at, score["value"], metrics[name]["fingerprint"])
                     self._run("INSERT INTO ae_scores VALUES (?, ?, ?, ?)", *values)
+
+    def _kept(self, text: str) -> str:
+        """Return what an event's row holds of this JSON: itself, or the key of its stored parts."""
+        if len(text) <= LONGEST_ROW:
+            return text
+        self._lock_out_others()  # two writers of the same parts could deadlock
+        if self._version < SCHEMA:
+            self._run("CREATE TABLE IF NOT EXISTS ae_parts (key TEXT PRIMARY KEY, part TEXT)")
+            self._run("INSERT INTO ae_schema VALUES (?) ON CONFLICT DO NOTHING", SCHEMA)
+            self._version = SCHEMA
+        root, by_key = parts.split(text)
+        waiting = [root]
+        while waiting:
+            key = waiting.pop()
+            statement = "INSERT INTO ae_parts VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING key"
+            if self._run(statement, key, by_key[key]):  # a known part has all its own
+                waiting += parts.keys_in(by_key[key])
+        return json.dumps(root)
+
+    def events(self, condition: str, *values: Any) -> list[tuple[str, Any, Any]]:
+        """Return the id, result and metrics of the events that an SQL `WHERE` clause selects."""
+
+        @cache
+        def part(key: str) -> str:
+            return str(self._run("SELECT part FROM ae_parts WHERE key = ?", key)[0][0])
+
+        def result(text: str) -> Any:
+            held = json.loads(text)
+            return json.loads(parts.join(held, part)) if isinstance(held, str) else held
+
+        with self._transaction():
+            rows = self._run(f"SELECT id, result, metrics FROM ae_events {condition}", *values)
+            return [(event, result(text), json.loads(metrics)) for event, text, metrics in rows]
 
     def latest(self, name: str, fingerprint: str, number: int) -> list[float]:
         statement = "SELECT value FROM ae_scores WHERE name = ? AND fingerprint = ?"
@@ -127,6 +170,20 @@ class MonitorStore:
             "SET at = excluded.at, message = excluded.message WHERE ae_alerts.at <= ? RETURNING key"
         )
         return bool(self.query(statement, json.dumps(key), at, json.dumps(message), at - cooldown))
+
+
+def open_store(place: str | PathLike[str]) -> MonitorStore:
+    """Open a store to read it. Raises UsageError if there is none, or it cannot be read."""
+    store = MonitorStore(place)
+    if not store.is_postgres and not Path(place).is_file():
+        raise UsageError(f"there is no store {place}")
+    try:
+        store.query("SELECT 1")
+    except Exception as error:  # each driver has its own
+        raise UsageError(
+            Secrets().with_secrets_of(store.place).redact(f"cannot read the store: {error}")
+        ) from None
+    return store
 
 
 def day_of(at: float) -> str:

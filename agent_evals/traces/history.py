@@ -47,12 +47,13 @@ def earlier_messages(case: Case, *, for_langchain: bool = False) -> Messages:
 
 def _converted(raw: Mapping[str, Any], unanswered: list[ToolCall], place: int) -> Messages:
     chat, fields = read_message(raw), with_role(raw)
-    if chat.unread:
-        raise ValueError(chat.unread[0].reason)
     messages = [_result(result, unanswered) for result in chat.results]
+    content = _content(chat, fields)
+    if chat.unread and not (isinstance(content, list) and content is fields.get("content")):
+        raise ValueError(chat.unread[0].reason)
     if chat.role in ("tool", "none"):
         return messages
-    message = {"role": chat.role, "content": _content(chat, fields)}
+    message = {"role": chat.role, "content": content}
     message |= {key: fields[key] for key in ("name", "id", "additional_kwargs") if fields.get(key)}
     messages.append(message)
     if chat.calls:

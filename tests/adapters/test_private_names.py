@@ -34,6 +34,11 @@ def test_the_key_of_the_node_cache():
     assert private.CACHE_KEY in vars(_constants).values(), MOVED.format(private.CACHE_KEY)
 
 
+@pytest.mark.parametrize("key", [private.READ_KEY, private.PREVIOUS_KEY, private.OVERWRITE_KEY])
+def test_the_keys_that_the_monitor_reads_and_writes_state_by(key):
+    assert key in vars(_constants).values(), MOVED.format(key)
+
+
 def test_the_tables_of_a_store():
     tables = {name for name in InMemoryStore.__slots__ if name.startswith("_")}
     assert tables == set(private.STORE_TABLES), MOVED.format("the tables of InMemoryStore")

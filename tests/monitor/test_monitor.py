@@ -385,3 +385,11 @@ def test_a_cost_that_grows_or_passes_its_limit_is_alerted(tokens, limit, kinds):
     cost = {"cost": {"prices": {"shop-model": {"input": 2.5, "output": 10}}, "threshold": limit}}
     _, alerts = alerts_for([cost], [event(1_000)] * 3 + [event(tokens)] * 3, window=3, workers=1)
     assert list(alerts) == [(kind, "cost") for kind in kinds]
+
+
+def test_long_events_are_read_back_whole(place):
+    texts = [" ".join(f"Sentence {n}." for n in range(size)) for size in (500, 600)]
+    with watching(store=place, mask=False) as monitor:
+        for text in texts:
+            monitor.record(EVENT | {"input": text})
+    assert sorted(result.case.input for result in stored(place)) == texts

@@ -15,7 +15,7 @@ class RunObserver(Protocol):
     def end(self, error: BaseException | None) -> None: ...
 
 
-Begin = Callable[[Any, Any], RunObserver | None]  # from the input and the config
+Begin = Callable[[Any, Any, Any], RunObserver | None]  # from the input, config and context
 _DONE = object()
 
 
@@ -26,11 +26,13 @@ def wrap_graph(graph: Any, begin: Begin) -> Any:
     base: Any = type(graph)
 
     def stream(self: Any, input: Any, config: Any = None, **options: Any) -> Any:
-        chunks, around = base.stream(self, input, config, **options), begin(input, config)
+        chunks = base.stream(self, input, config, **options)
+        around = begin(input, config, options.get("context"))
         return chunks if around is None else _stepped(chunks, around)
 
     def astream(self: Any, input: Any, config: Any = None, **options: Any) -> Any:
-        chunks, around = base.astream(self, input, config, **options), begin(input, config)
+        chunks = base.astream(self, input, config, **options)
+        around = begin(input, config, options.get("context"))
         return chunks if around is None else _astepped(chunks, around)
 
     wrapped = copy(graph)

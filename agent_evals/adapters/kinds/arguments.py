@@ -5,24 +5,29 @@ The world's values override the case's, which override the suite's.
 
 import dataclasses
 from collections.abc import Collection, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, get_origin
+from typing import Any, get_origin, get_type_hints
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
+from langchain_core.messages import convert_to_messages
 from langchain_core.runnables.config import merge_configs
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from typing_extensions import is_typeddict  # that of `typing` does not know its TypedDict
 
+from agent_evals.adapters import private
 from agent_evals.adapters.live.answers import is_message
+from agent_evals.adapters.live.updates import SCALARS
 from agent_evals.adapters.protocol import Options, Project, world_arguments
+from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.runtime.threads import call, enter
 
 
@@ -35,10 +40,39 @@ def copy_containers(value: Any) -> Any:
     return copy(value) if is_message(value) else value
 
 
+def as_declared(value: Any, kind: Any) -> Any:
+    """Return JSON data as the objects that its type declares, or as it is if it does not fit."""
+    if isinstance(value, dict) and value.keys() == {private.OVERWRITE_KEY}:
+        return {key: as_declared(inner, kind) for key, inner in value.items()}
+    with suppress(Exception):  # pydantic cannot build every type
+        if isinstance(value, list) and "langchain_core.messages" in str(kind):
+            return convert_to_messages(value)
+        made = TypeAdapter(kind).validate_python(value) if _is_data(value) else value
+        return value if _is_data(made) else made
+    return value
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_data(item) for key, item in value.items())
+    return all(map(_is_data, value)) if type(value) is list else type(value) in SCALARS
+
+
+def _unmasked(own: Any, base: Any) -> Any:
+    """Return a case's settings without the masked secrets for which the suite has a value."""
+    if not isinstance(own, dict):
+        return own
+    held = base if isinstance(base, Mapping) else getattr(base, "__dict__", {})
+    is_masked = {key for key, value in own.items() if isinstance(value, str) and MASK in value}
+    return {
+        k: _unmasked(v, held.get(k)) for k, v in own.items() if k not in is_masked or k not in held
+    }
+
+
 def config_of(options: Options, case: Case) -> dict[str, Any]:
     layers = (
         copy_containers(options.config),
-        copy_containers(case.config),
+        _unmasked(copy_containers(case.config), options.config),
         world_arguments(case).get("config"),
     )
     config: dict[str, Any] = dict(merge_configs(*layers))
@@ -52,7 +86,7 @@ def config_of(options: Options, case: Case) -> dict[str, Any]:
 
 def context_of(options: Options, case: Case) -> Any:
     base = options.context if case.context else copy_containers(options.context)
-    own = _overridden(base, copy_containers(case.context))
+    own = _overridden(base, _unmasked(copy_containers(case.context), base))
     of_world = world_arguments(case).get("context")
     if of_world is None or isinstance(of_world, dict):
         return _overridden(own, of_world) if of_world else own
@@ -199,5 +233,14 @@ def fitted_context(context: Any, schema: Any, mirrored: Collection[str]) -> Any:
         return {} if has_defaults else None
     if isinstance(context, dict) and fields is not None:
         known = context_keys(schema) or ()
-        return {k: v for k, v in context.items() if k in known or k not in mirrored}
+        context = {k: v for k, v in context.items() if k in known or k not in mirrored}
+        is_dataclass = dataclasses.is_dataclass(schema)  # pydantic also takes a field's other names
+        if missing := [
+            k for k, needed in fields.items() if needed and k not in context and is_dataclass
+        ]:
+            raise StageFault(f"the context lacks {missing[0]!r}; give it in the agent's `context`")
+    if isinstance(context, dict) and dataclasses.is_dataclass(schema):  # it converts no field
+        with suppress(NameError):  # a type that was imported only for checking
+            kinds = get_type_hints(schema)
+            return {key: as_declared(value, kinds.get(key)) for key, value in context.items()}
     return context

@@ -9,6 +9,7 @@ from uuid import uuid4
 
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from langgraph.cache.memory import InMemoryCache
+from langgraph.channels import LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, StateUpdate
 from typing_extensions import is_typeddict
@@ -23,6 +24,7 @@ from agent_evals.adapters.inspection import (
 )
 from agent_evals.adapters.kinds.arguments import (
     GraphResources,
+    as_declared,
     check_user,
     config_of,
     context_keys,
@@ -91,6 +93,10 @@ class GraphAgent(Agent):
 
     def check_history(self, case: Case) -> None:
         self.layout.check_history(case, self.state_keys(case))
+
+    def appends_messages(self) -> bool:
+        """Return whether the graph adds an input's messages to earlier ones, or replaces them."""
+        return _accumulates(unwrapped(self.runnable), self.layout.slot and self.layout.slot.key)
 
     def keeps_messages_as_sent(self) -> bool:
         """Return whether a message that is sent as a dictionary may reach the nodes as one."""
@@ -214,7 +220,11 @@ class GraphSession(ThreadSession):
         config = {"configurable": self.config["configurable"] | {"run_id": str(uuid4())}}
         await self._update(config, BEGUN)
         invoke = graph.ainvoke if self.is_async else graph.invoke
-        await call(invoke, Command(update=copy_containers(state)), config, **self.arguments)
+        update = {
+            key: as_declared(value, graph.channels[key].ValueType)
+            for key, value in copy_containers(state).items()
+        }
+        await call(invoke, Command(update=update), config, **self.arguments)
         await self._update(config, [SETTLED])
 
     async def _update(self, config: dict[str, Any], updates: list[tuple[Any, str]]) -> None:
@@ -271,7 +281,7 @@ def _has_history(chat: Any) -> bool:
 def _accumulates(graph: Any, key: str | None) -> bool:
     """Return whether the graph appends new messages to earlier ones, or else replaces them."""
     if hasattr(graph, "builder"):
-        return hasattr(graph.channels.get(key or "__root__"), "operator")
+        return not isinstance(graph.channels.get(key or "__root__"), LastValue | None)
     bodies = (
         getattr(node.bound, "func", None) or node.bound.afunc for node in graph.nodes.values()
     )

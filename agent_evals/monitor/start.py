@@ -1,0 +1,290 @@
+"""What a production run started from, as a case: its input, earlier turns, state and context."""
+
+import operator
+import re
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import fields, is_dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langgraph.channels import BinaryOperatorAggregate
+from langgraph.types import Command
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from agent_evals.adapters import private
+from agent_evals.adapters.inspection import unwrapped
+from agent_evals.adapters.interception.graph_wrapper import RunObserver
+from agent_evals.adapters.kinds.graphs import GraphAgent
+from agent_evals.adapters.live.answers import chat_in, is_from_user, is_message, prompt_of
+from agent_evals.core.case import Case
+from agent_evals.core.errors import UsageError
+from agent_evals.core.values import compact, plain, shallow_copy
+from agent_evals.traces.history import earlier_messages
+
+REMEMBERED_THREADS = 1000
+_NO_LIMIT = 9_999  # LangGraph's own recursion limits begin here
+_DATA = (
+    str,
+    int,
+    float,
+    type(None),
+    list,
+    tuple,
+    dict,
+    set,
+    BaseModel,
+    Enum,
+    date,
+    UUID,
+    Decimal,
+    PurePath,
+)
+# What LangGraph and its server put in `configurable` for one run.
+_OF_THE_RUN = re.compile(r"__|checkpoint_|langgraph_|x-|(thread|run|graph|assistant)_id$")
+_INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
+_LIVE = object()  # stands for a connection or the like, which is not held on to
+
+
+class Start:
+    """One run's start. The request only notes references, and `case` reads them later."""
+
+    def __init__(self, agent: GraphAgent, given: Any, config: Any, context: Any) -> None:
+        self.agent, self.given = agent, shallow_copy(given)
+        config = config or {}
+        self.limit = config.get("recursion_limit")
+        self.configurable, self.context = _fields(config.get("configurable")), _fields(context)
+        self.state: dict[str, Any] | None = None  # as the thread held it before the run
+        self.is_whole = False  # whether `state` is more than the checkpoint's own values
+        self.before: Start | None = None  # the run on its thread that this one may resume
+        self.first: Start | None = None  # the run that began its turn, if that is another
+        self.answers = _answers(given) if self.resumes else []  # all of that turn's so far
+        self.ended_at, self.has_failed = 0.0, False
+
+    @property
+    def resumes(self) -> bool:
+        return self.given is None or isinstance(self.given, Command)
+
+    def note_checkpoint(self, values: dict[str, Any], saved_at: str) -> None:
+        """Note what the run loaded. It resumes `before` unless another process ran in between."""
+        self.state, before, self.before = shallow_copy(values), self.before, None
+        if before and datetime.fromisoformat(saved_at).timestamp() <= before.ended_at:
+            self.first = before.first or before
+            self.answers = before.answers + ([] if before.has_failed else self.answers)
+
+    def case(self) -> Case:
+        """Return a case that starts as this run did. Its `notes` say what could not be kept."""
+        lost: list[str] = []
+        row = (self.first or self)._stimulus(lost) | {"resume": plain(self.answers)}
+        row["context"] = _as_data(self.context, "context", lost) or None
+        own = {k: v for k, v in self.configurable.items() if not _OF_THE_RUN.match(k)}
+        config = {
+            "configurable": _as_data(own, "config", lost),
+            "recursion_limit": self.limit if (self.limit or 0) < _NO_LIMIT else None,
+        }
+        row["config"] = {key: value for key, value in config.items() if value} or None
+        case = Case.model_validate(row)
+        try:
+            earlier_messages(case)
+        except UsageError:
+            case.given.messages = []
+            lost.append("the earlier messages")
+        case.notes = f"The monitor could not keep {', '.join(lost)}." if lost else None
+        return case
+
+    def _stimulus(self, lost: list[str]) -> dict[str, Any]:
+        """Return the case's `input` and `given`."""
+        agent, slot, state = self.agent, self.agent.layout.slot, dict(self.state or {})
+        is_chat = bool(slot and slot.chat)
+        key = (slot.key or "__root__") if slot and is_chat else "messages"
+        if private.PREVIOUS_KEY in state:
+            previous = state.pop(private.PREVIOUS_KEY)
+            previous = previous.get(key) if isinstance(previous, dict) else previous
+            state = {key: previous} if is_chat and _is_chat(previous) else {}
+            lost += [] if state else ["the entrypoint's `previous`"]
+        held = state.pop(key) if _is_chat(state.get(key)) else []
+        given, sent = self.given, chat_in(self.given, agent.layout) if is_chat else None
+        if self.resumes:
+            lost.append("the start of the turn, which paused in another process")
+            asked = max((n for n, m in enumerate(held) if is_from_user(m)), default=-1)
+            given, sent, held = {}, held[: asked + 1], []
+        elif sent is not None and not agent.appends_messages():
+            held = []
+        sent = sent if isinstance(sent, list) else [sent] if sent else []
+        keys = agent.state_keys(Case(input=""))
+        kept = _as_data({k: v for k, v in state.items() if k in keys}, "state", lost)
+        if _is_chat(sent := _converted(sent)):
+            by_id = {getattr(m, "id", None) or n: m for n, m in enumerate([*held, *sent[:-1]])}
+            by_id.pop(getattr(sent[-1], "id", None) or "", None)
+            held = list(by_id.values())  # the caller may send again what the thread holds
+            given = self._input(given, _message(sent[-1]))
+        given, named = plain(given), compact(kept)  # a summary may name the messages that it covers
+        return {
+            "input": given if given and isinstance(given, dict) else compact(given),
+            "given": {
+                "messages": [_message(message, ids_in=named) for message in held],
+                "state": dict(self._as_updates(kept)),
+            },
+        }
+
+    def _input(self, given: Any, last: dict[str, Any]) -> Any:
+        """Return an input with only its last message: as text, where that is sent the same way."""
+        slot, sent = self.agent.layout.slot, chat_in(given, self.agent.layout)
+        key = slot and slot.key
+        others = {k: v for k, v in given.items() if k != key} if isinstance(given, Mapping) else {}
+        is_dict = isinstance(sent, list) and isinstance(sent[-1], dict)
+        is_plain = last.keys() == {"role", "content"} and isinstance(last["content"], str)
+        needs_dict = is_dict and self.agent.keeps_messages_as_sent()
+        if not key or (is_plain and last["role"] == "user" and not (others or needs_dict)):
+            return prompt_of({"messages": [last]})
+        return others | {key: [last]}
+
+    def _as_updates(self, state: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """Yield what to write to get this state. A reducer of the user's might change a value."""
+        for key, value in state.items():
+            channel = unwrapped(self.agent.graph).channels[key]
+            if not (isinstance(channel, BinaryOperatorAggregate) and channel.is_available()):
+                yield key, value
+            elif value:
+                is_known = channel.operator in (operator.add, operator.or_)
+                yield key, value if is_known else {private.OVERWRITE_KEY: value}
+
+
+class Starts:
+    """Notes the start of each run of one graph. It reads nothing that the run does not load."""
+
+    def __init__(self, agent: GraphAgent) -> None:
+        self._agent = agent
+        self.current = ContextVar[Start | None]("agent_evals_start", default=None)
+        self._latest = OrderedDict[str, Start]()  # by thread
+        self._lock = threading.Lock()
+
+    def observe(self, graph: Any) -> None:
+        """Have a copy that `wrap_graph` made report the state that each run begins with."""
+        keys = list(self._agent.state_keys(Case(input=""))) or ["__root__"]
+
+        def on_checkpoint(values: dict[str, Any], saved_at: str) -> None:
+            if (start := self.current.get()) and start.state is None:
+                with suppress(Exception):  # it must not fail the request
+                    start.note_checkpoint(values, saved_at)
+
+        def on_input(read: Any) -> None:
+            if (start := self.current.get()) and start.state and not start.is_whole:
+                start.is_whole = True
+                with suppress(Exception):
+                    start.state = shallow_copy(read(keys))
+
+        private.observe_start(unwrapped(graph), on_checkpoint, on_input)
+
+    def begin(self, given: Any, config: Any, context: Any) -> Start:
+        start = Start(self._agent, given, config, context)
+        if thread := start.configurable.get("thread_id"):
+            with self._lock:
+                before = self._latest.pop(str(thread), None)
+                start.before = before if start.resumes else None
+                self._latest[str(thread)] = start
+                if len(self._latest) > REMEMBERED_THREADS:
+                    self._latest.popitem(last=False)
+        return start
+
+
+class Observed:
+    """Observes one run for `Starts`, and passes its steps and its end on to another observer."""
+
+    def __init__(self, starts: Starts, start: Start, inner: RunObserver) -> None:
+        self._current, self._start, self._inner = starts.current, start, inner
+
+    def step(self) -> "Observed":
+        return self
+
+    def __enter__(self) -> None:
+        self._token, self._step = self._current.set(self._start), self._inner.step()
+        self._step.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._step.__exit__(*error)
+        self._current.reset(self._token)
+
+    def end(self, error: BaseException | None) -> None:
+        self._start.ended_at, self._start.has_failed = time.time(), isinstance(error, Exception)
+        self._inner.end(error)
+
+
+def _fields(settings: Any) -> dict[str, Any]:
+    """Return the fields of a context or a `configurable`."""
+    if settings is None:
+        return {}
+    if is_dataclass(settings):
+        settings = {f.name: getattr(settings, f.name) for f in fields(settings) if f.init}
+    elif isinstance(settings, BaseModel):
+        aliases = {name: f.alias for name, f in type(settings).model_fields.items()}
+        settings = {aliases.get(name) or name: value for name, value in settings}
+    elif not isinstance(settings, Mapping):
+        return {type(settings).__name__: _LIVE}
+    return {
+        str(key): value if isinstance(value, _DATA) or is_dataclass(value) else _LIVE
+        for key, value in shallow_copy(dict(settings)).items()
+    }
+
+
+def _as_data(values: Mapping[str, Any], where: str, lost: list[str]) -> dict[str, Any]:
+    """Return the values that have a JSON form, and name the others in `lost`."""
+    kept = {}
+    for key, value in values.items():
+        try:
+            is_chat = isinstance(value, list) and all(isinstance(m, BaseMessage) for m in value)
+            kept[key] = list(map(_message, value)) if is_chat else to_jsonable_python(value)
+        except (ValueError, TypeError):
+            lost.append(f"{where}.{key}")
+    return kept
+
+
+def _is_chat(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(map(is_message, value))
+
+
+def _converted(messages: list[Any]) -> list[Any]:
+    """Return the list with LangChain's shorthands for a message, such as pairs, as messages."""
+    with suppress(ValueError, NotImplementedError, TypeError, LookupError):
+        return [m if is_message(m) else convert_to_messages([m])[0] for m in messages]
+    return messages
+
+
+def _message(message: Any, ids_in: str = "") -> dict[str, Any]:
+    """Return a message without what differs from run to run, such as its usage and its id."""
+    if not isinstance(message, BaseMessage):
+        return dict(plain(message))
+    own = vars(message)
+    roles = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
+    extras = {k: v for k, v in message.additional_kwargs.items() if v and k != "tool_calls"}
+    details = {
+        "name": message.name,
+        "id": message.id if message.id and message.id in ids_in else None,
+        "tool_calls": [
+            {key: call[key] for key in ("name", "args", "id")} for call in own.get("tool_calls", ())
+        ],
+        "tool_call_id": own.get("tool_call_id"),
+        "status": "error" if own.get("status") == "error" else None,
+        "artifact": plain(own.get("artifact")),
+        "additional_kwargs": extras,
+    }
+    role = own.get("role") or roles.get(message.type, message.type)
+    said = {"role": role, "content": message.content}
+    return dict(plain(said | {key: value for key, value in details.items() if value}))
+
+
+def _answers(command: Command[Any] | None) -> list[Any]:
+    """Return what a case's `resume` says for this input. None goes on from a breakpoint."""
+    answer: Any = True if command is None or command.resume is None else command.resume
+    keys = map(str, answer) if isinstance(answer, dict) and answer else [""]
+    return list(answer.values()) if all(map(_INTERRUPT_ID.fullmatch, keys)) else [answer]
