@@ -1,4 +1,4 @@
-"""What a monitor costs the caller: on an unsampled request, and with a judge that hangs.
+"""What a monitor costs the caller: on an unsampled request, with a judge that hangs, and on disk.
 
 python benchmarks/monitor_overhead.py
 """
@@ -13,6 +13,9 @@ import time
 from pathlib import Path
 from statistics import median
 
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+
 from agent_evals import Judge
 from agent_evals.monitor import Monitor
 
@@ -24,6 +27,23 @@ def seconds(runnable):
     started = time.perf_counter()
     runnable.invoke({"question": "When does the pool open?"})
     return time.perf_counter() - started
+
+
+def store_sizes(store):
+    """Print the store's size as one conversation grows, with 300 characters in each message."""
+    drawn = random.Random(0)
+
+    def text():
+        return " ".join("".join(drawn.choices("abcdefgh", k=5)) for _ in range(50)) + "."
+
+    builder = StateGraph(MessagesState).add_node("say", lambda _: {"messages": [("ai", text())]})
+    chat = builder.add_edge(START, "say").compile(checkpointer=InMemorySaver())
+    for turns, more in ((50, 50), (100, 50), (200, 100)):
+        with Monitor(["steps"], store=store, sample_rate=1) as monitor:
+            watched = monitor.wrap(chat)
+            for _ in range(more):
+                watched.invoke({"messages": [text()]}, {"configurable": {"thread_id": "1"}})
+        print(f"{turns} turns of one chat: {store.stat().st_size >> 10} kB")
 
 
 def main(folder):
@@ -53,3 +73,4 @@ def main(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))
+        store_sizes(Path(scratch, "c.sqlite"))

@@ -35,8 +35,7 @@ def main() -> None:
         for question in TRAFFIC:
             served.invoke({"question": question})
     agent_evals("monitor")
-    agent_evals("monitor", "--export", "this-week")
-    agent_evals("dataset", "add", "golden.jsonl", "--from", "this-week")
+    agent_evals("monitor", "--add", "golden.jsonl")
     check = ["--dataset", "golden.jsonl", "-m", "faithfulness: {engine: lexical}"]
     agent_evals("run", "--agent", f"{RAG / 'agent.py'}:graph", *check)
 

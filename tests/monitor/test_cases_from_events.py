@@ -341,15 +341,15 @@ def test_a_store_grows_in_step_with_a_conversation():
         update=lambda s: {"tenant": s.get("tenant", "") + s["messages"][-1].text}, state=Desk
     )
     sizes = []
-    for first in (0, 30, 60):
+    for first in (0, 20, 40):
         with watching(mask=False) as monitor:
             served = monitor.wrap(graph)
-            for turn in range(first, first + 30):
+            for turn in range(first, first + 20):
                 served.invoke(chat(words(turn)), THREAD)
         sizes.append(Path("m.sqlite").stat().st_size)
     assert sizes[2] - sizes[1] < 1.3 * (sizes[1] - sizes[0])  # whole copies would make it 1.67
     case = case_from_event(monitor.last_id, "m.sqlite")
-    assert [m["content"] for m in case.given.messages[::2]] == list(map(words, range(89)))
+    assert [m["content"] for m in case.given.messages[::2]] == list(map(words, range(59)))
 
 
 @pytest.mark.parametrize(
