@@ -80,3 +80,22 @@ def test_what_is_no_list_of_messages_passes_no_prohibition(messages):
 def test_a_structured_answer_with_a_type_is_no_message():
     answer = {"type": "user", "data": {"name": "Kim"}}
     assert capture(lambda text: answer, "Who?").output == '{"type":"user","data":{"name":"Kim"}}'
+
+
+@pytest.mark.parametrize("expected", [{"forbidden_tools": ["wipe"]}, {"tool_calls": []}], ids=str)
+@pytest.mark.parametrize(
+    "messages",
+    [["Done."], ["Tidy up.", "Wiping.", "Done."], ["Wiping.", AIMessage("Done.")], []],
+    ids=str,
+)
+def test_plain_strings_do_not_show_that_no_call_was_made(messages, expected):
+    case = {"input": "Tidy up.", "expected": expected | {"must_include": ["Done"]}}
+    (result,) = evaluate(lambda _: {"output": "Done.", "messages": messages}, [case]).results
+    assert (result.verdict, result.scores["includes"].passed) == ("unscored", True)
+    told = {"output": "Done.", "messages": messages, "tool_calls": []}
+    assert evaluate(lambda _: told, [case]).results[0].verdict == "pass"
+
+
+def test_the_prompt_as_a_string_hides_no_call():
+    case = {"input": "Hi", "expected": {"tool_calls": []}}
+    assert evaluate(lambda text: [text, AIMessage("Hello")], [case]).results[0].verdict == "pass"

@@ -111,6 +111,12 @@ def _unread_items(messages: list[Any]) -> list[str]:
     return [f"a returned message was not understood: {quote(each, 60)}" for each in unknown[:1]]
 
 
+def _would_show_calls(messages: list[Any], prompt: str) -> bool:
+    """Return whether these are the agent's own messages. A plain string has no place for a call."""
+    has_texts = any(isinstance(each, str) and each != prompt for each in messages)
+    return not has_texts and any(is_message(each) and not is_from_user(each) for each in messages)
+
+
 def _find_answer(state: Mapping[str, Any], messages: list[Any]) -> str | None:
     """Return the answer in a state, or else the text of its last message, whoever wrote that."""
     last = as_text(messages[-1]) if messages else None
@@ -169,15 +175,17 @@ def reply_of_result(result: Any, prompt: str, options: Options) -> Reply:
     """Read what a function returned: text, a message, data, or a mapping with `output` and more."""
     reply = Reply(as_text(pick(result, options.output_key) if options.output_key else result))
     if isinstance(result, list) and result and _is_reply(result[-1]):
-        reply.messages, reply.is_chat = new_messages(result, prompt), True
+        reply.messages = new_messages(result, prompt)
+        reply.is_chat = _would_show_calls(reply.messages, prompt)
         reply.unread = _unread_items(result)
     elif _is_reply(result):
         reply.messages = [_readable(result)]
     elif isinstance(result, Mapping):
         reply.pauses = [Pause(getattr(p, "value", p)) for p in result.get("__interrupt__") or ()]
         reply.messages = new_messages(result.get("messages"), prompt)
-        reply.is_chat = isinstance(result.get("messages"), list)
-        reply.unread = _unread_items(result["messages"]) if reply.is_chat else []
+        reply.is_chat = _would_show_calls(reply.messages, prompt)
+        if isinstance(result.get("messages"), list):
+            reply.unread = _unread_items(result["messages"])
         reply.calls = plain(result.get("tool_calls"))
         if (found := pick(result, options.context_key or "contexts")) is not None:
             reply.contexts = passages_in(found)
