@@ -75,6 +75,63 @@ def test_a_claim_cannot_hide_in_a_heading(answer):
     assert verdict(answered(answer), LEXICAL) == "fail"
 
 
+@pytest.mark.parametrize("form", ["## {}", "**{}**", "**{}:**", "2. **{}**", "{}\n==="])
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Dogs travel free",
+        "Every Customer Gets a Gift Voucher",
+        "The company is bankrupt",
+        "Acme acquired Globex",
+        "Warning: aspirin cures cancer",
+        "Prices doubled",
+        "Profit rose",
+        "No restocking fee",
+        "50% off all orders",
+        "Lifetime warranty for $5",
+    ],
+)
+def test_a_heading_that_asserts_something_needs_support(form, heading):
+    assert scored(LEXICAL, answered(f"{form.format(heading)}\n{TRUE}")).passed is False
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Executive Summary",
+        "2.1 Key Findings and Recommendations",
+        "Market Trends in 2024",
+        "Step 3: Next Steps",
+        "Top 5 Risks",
+        "Q3 Sales Growth Forecast",
+        "Frequently Asked Questions",
+        "Lessons Learned",
+        "Pros and Cons of the Policy",
+        "Understanding the Process",
+        "How refunds are paid",
+        "Is it worth it?",
+        "Costs, Benefits & Risks",
+        "Detailed Analysis",
+        "Zusammenfassung",
+        "主要发现",
+        "Shipping is free for members",
+    ],
+)
+def test_a_topic_or_a_supported_heading_does_not(heading):
+    assert scored(LEXICAL, answered(f"## {heading}\n{TRUE}")).passed is True
+
+
+@pytest.mark.parametrize("times", [1, 30])
+def test_one_unsupported_sentence_of_the_reference_fails_recall(times):
+    recall, lacking = ContextRecall(engine="lexical"), " Members return parcels by drone or ferry."
+    assert verdict_on(recall, TRUE * times) is True
+    assert verdict_on(recall, TRUE * times + lacking) is False
+
+
+def verdict_on(recall, reference):
+    return scored(recall, answered("See above.", expected={"output": reference})).passed
+
+
 def test_word_overlap_cannot_check_a_bare_yes():
     assert verdict(answered("Yes.", question="Is shipping free?"), LEXICAL) == "unscored"
 

@@ -34,14 +34,14 @@ _OF_THE_ANSWER = ("output", "contexts", "behavior", "key_points", "must_include"
 class RagMetric(TextMetric):
     must_score = True
     engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
-    _fails_for_one: ClassVar[bool] = False  # whether one false sentence fails the whole text
+    _fails_for_one: ClassVar[bool] = False  # whether one false sentence fails at any threshold
 
     def _score_by_support(
         self, sample: Sample, ratings: Sequence[Rating], *, exact: bool, **fields: Any
     ) -> Score:
         """Score a text by the support of its sentences."""
         is_judged = self.engine == "judge"
-        combine: Any = fmean if is_judged else min if self._fails_for_one else _coverage
+        combine: Any = fmean if is_judged else min
         bar = 1 if is_judged else self._offline_engine(sample).support_threshold
         value = combine([rating.score for rating in ratings])
         score = Score(value=value, passed=self._passes(value, bar, exact=exact), **fields)
@@ -51,11 +51,6 @@ class RagMetric(TextMetric):
             score.passed = False
             return score
         return self._withhold_if_in_doubt(score, bar, doubts_of(ratings, combine))
-
-
-def _coverage(supports: Sequence[float]) -> float:
-    """Combine ratings so that the weakest sentence weighs as much as all of them together."""
-    return (min(supports) + fmean(supports)) / 2
 
 
 def score_when_absent(metric: Metric, case: Case, why: str) -> Score:
