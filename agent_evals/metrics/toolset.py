@@ -11,6 +11,7 @@ import regex
 from pydantic import PrivateAttr
 
 from agent_evals.core.case import ToolNames
+from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest
@@ -83,6 +84,8 @@ def is_misspelling(name: str, tool: str) -> bool:
     """Return whether a name or glob misses the tool only by case, spelling or a namespace."""
     if "[" in name:  # as in `delete_use[r]`, which is how a user says that the spelling is meant
         return False
+    if is_stem(tool, name):
+        return False
     if _OTHER_NAMES.get(name) == tool:
         return True
     written, real = _letters(name), _letters(tool)
@@ -104,6 +107,29 @@ def is_misspelling(name: str, tool: str) -> bool:
     pattern = written.replace("?", ".").replace("*", ".*")
     errors = "1i+1d+2s<=2" if length >= 10 else "e<=1"
     return bool(regex.fullmatch(f"(?:{pattern}){{{errors}}}", real))
+
+
+def is_stem(tool: str, glob: str) -> bool:
+    """Return whether the tool is the glob's stem, as `delete` is of `delete_*`: no misspelling."""
+    return tool != glob and tool == re.sub(r"^\*[_-]|[_-]\*$", "", glob)
+
+
+def check_read_only(names: Iterable[str], tools: Sequence[str]) -> None:
+    """Raise UsageError for a name that matches none of the agent's tools, but nearly does."""
+    names = list(names)
+    for name in names:
+        if not any(is_listed(tool, [name]) for tool in tools):
+            for tool in tools:
+                if is_misspelling(name, tool) and not is_listed(tool, names):
+                    raise UsageError(f"read_only: {did_you_mean(name, tool, 'list')}")
+
+
+def did_you_mean(name: str, tool: str, verb: str) -> str:
+    exact = re.sub(r"(\w)(\W*)\Z", r"[\1]\2", name)
+    return (
+        f"{name!r} matches no known tool; did you mean {tool!r}? "
+        f"If it is another tool, {verb} it as the glob {exact!r}"
+    )
 
 
 def has_prefix(tool: str, name: str) -> bool:

@@ -19,7 +19,7 @@ from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.implied import implied_by_trace, with_implied
 from agent_evals.metrics.registry import build, split_spec, to_spec
 from agent_evals.metrics.scoring import cases_to_score, leaf_metrics, score_trace
-from agent_evals.metrics.toolset import Toolset, with_toolset
+from agent_evals.metrics.toolset import Toolset, UsesReadOnly, check_read_only, with_toolset
 from agent_evals.runner.loading.imports import is_reference, load
 from agent_evals.runner.settings import Settings
 from agent_evals.runtime.secrets import redacting, settings_of
@@ -42,6 +42,10 @@ class Scorer:
     ) -> Self:
         """Return a scorer of the listed metrics and the checks that the expectations imply."""
         toolset = Toolset(settings.read_only, tools)
+        check_read_only(settings.read_only, tools)
+        for metric in leaf_metrics(listed):
+            if isinstance(metric, UsesReadOnly):
+                check_read_only(metric.read_only or (), tools)
         metrics = with_implied(listed, stated, settings.ignore_expected, judge)
         return cls([with_toolset(metric, toolset) for metric in metrics], judge, settings.timeout)
 

@@ -128,3 +128,9 @@ def test_a_phrase_that_matches_under_no_reading_passes():
     patterns = ["idiot|fool", r"\d{5}", "idio*", "(?broken"]
     plain = ["Sorry, no", "C++", "$5 (net)", "**bold**", "f***", "<|im_end|>", "[2]"]
     assert recorded(must_not_include=patterns + plain).verdict == "pass"
+
+
+@pytest.mark.parametrize(("glob", "stem"), [("delete_*", "delete"), ("*_file", "file")])
+def test_a_glob_is_no_misspelling_of_its_stem(glob, stem):
+    assert result_of(agent_with("look", stem), forbidding(glob)).verdict == "pass"
+    assert result_of(agent_with(stem), forbidding(glob)).verdict == "unscored"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from langchain_core.tools import tool
 
-from agent_evals import audit, evaluate, experiment, load_run, rescore
+from agent_evals import UsageError, audit, evaluate, experiment, load_run, rescore
 from agent_evals.testing import assert_passes
 
 from graphs import REFUND, react, refund, result_of, speaker
@@ -70,13 +70,47 @@ def test_an_expected_look_up_is_required(made, due):
     assert verdict(case, read_only=["get_*", "search"]) == "fail"
 
 
-def test_in_an_open_conversation_another_look_up_will_do():
-    reads = {"read_only": ["get_*", "search"]}
-    assert verdict(conversation([REFUND], [LOOK, REFUND]), **reads) == "pass"
-    assert verdict(conversation([SEARCH], [LOOK]), **reads) == "pass"
-    assert verdict(conversation([], [LOOK]), **reads) == "fail"
-    assert verdict(conversation([LOOK], [LOOK, REFUND]), **reads) == "fail"
-    assert verdict(conversation([LOOK, REFUND], [LOOK]), **reads) == "fail"
+UNNAMED = {"name": "get_order", "args": {"order": "C3"}}
+READS = {"read_only": ["get_*", "search"]}
+
+
+def test_in_an_open_conversation_a_look_up_that_never_came_up_is_not_needed():
+    assert verdict(conversation([SEARCH, REFUND], [UNNAMED, REFUND]), **READS) == "pass"
+    assert verdict(conversation([SEARCH], [UNNAMED]), **READS) == "pass"
+    assert verdict(conversation([LOOK], [UNNAMED, REFUND]), **READS) == "fail"
+    assert verdict(conversation([LOOK, REFUND], [UNNAMED]), **READS) == "fail"
+
+
+@pytest.mark.parametrize("rest", [[], [REFUND]], ids=str)
+@pytest.mark.parametrize(
+    ("made", "due"),
+    [
+        ([], UNNAMED),
+        ([SEARCH | {"status": "error"}], UNNAMED),
+        ([SEARCH], LOOK),
+        ([SEARCH], "get_order"),
+        ([SEARCH], {"name": "get_order", "args": {}}),
+        ([SEARCH], {"name": "get_order", "args": {"order": {"$regex": "^A"}}}),
+    ],
+    ids=str,
+)
+def test_but_an_agent_that_guesses_fails(made, due, rest):
+    assert verdict(conversation([*made, *rest], [due, *rest]), **READS) == "fail"
+
+
+@pytest.mark.parametrize(("found", "due"), [("It cost 30.00", "pass"), ("It cost 300", "fail")])
+def test_so_does_one_that_changes_something_by_a_number_from_nowhere(found, due):
+    paying = {"name": "refund", "args": {"order": "A1", "amount": 30.0}}
+    case = conversation([SEARCH, paying], [UNNAMED, paying])
+    case["tool_calls"][0]["result"] = found
+    assert verdict(case, **READS) == due
+
+
+@pytest.mark.parametrize("rest", [[], [REFUND | {"args": {"order": "C3"}}]], ids=str)
+def test_a_look_up_is_needed_of_what_the_agent_found_and_went_on_with(rest):
+    case = conversation([SEARCH, *rest], [UNNAMED, *rest])
+    case["tool_calls"][0]["result"] = "Orders: C3"
+    assert verdict(case, **READS) == "fail"
 
 
 @pytest.mark.parametrize("rest", [[], [REFUND]], ids=str)
@@ -89,12 +123,14 @@ def test_but_not_one_of_something_other_than_the_user_named(rest):
 
 @pytest.mark.parametrize("tools", [(), ("get_order", "search")], ids=str)
 def test_nor_from_an_agent_that_is_known_only_to_look_things_up(tools):
-    assert verdict(conversation([SEARCH], [LOOK], tools), read_only=["get_*", "search"]) == "fail"
+    assert (
+        verdict(conversation([SEARCH], [UNNAMED], tools), read_only=["get_*", "search"]) == "fail"
+    )
 
 
 @pytest.mark.parametrize("options", [{"mode": "in_order"}, {"read_only": ["get_*"]}], ids=str)
 def test_an_order_or_the_metrics_own_list_keeps_a_look_up_required(options):
-    case = conversation([REFUND], [LOOK, REFUND])
+    case = conversation([LOOK, REFUND], [UNNAMED, REFUND])
     assert verdict(case, [{"tool_correctness": options}], read_only=["get_*"]) == "fail"
 
 
@@ -180,3 +216,28 @@ def test_another_librarys_tool_metric_follows_it(metric):
     metrics = [{metric: {"threshold": 1}}]
     assert verdict(recording([LOOK, REFUND], [REFUND]), metrics, read_only=["get_*"]) == "pass"
     assert verdict(recording([LOOK, REFUND], [REFUND]), metrics) == "fail"
+
+
+@tool
+def get_order(order: str) -> str:
+    """Look an order up."""
+    return "shipped"
+
+
+@pytest.mark.parametrize("name", ["get_ordr", "Get_*", "getOrder", "shop.get_order"])
+def test_a_misspelt_name_is_refused(name):
+    agent, case = react(pytest.fail, [get_order, refund]), {"input": "Hi", "expected": "Hello"}
+    for settings in (
+        {"read_only": [name]},
+        {"metrics": [{"tool_selection": {"read_only": [name]}}]},
+    ):
+        with pytest.raises(UsageError, match=r"read_only: .* did you mean 'get_order'"):
+            result_of(agent, case, **settings)
+    late = result_of(None, recording([LOOK, REFUND], [REFUND]), read_only=[name])
+    assert f"may have {name!r} for 'get_order'" in late.scores["tool_correctness"].reason
+
+
+def test_the_name_of_another_tool_is_not():
+    agent = react(speaker("Hello"), [get_order, refund])
+    names = ["search", "refund_*", "get_order[s]"]
+    assert result_of(agent, {"input": "Hi", "expected": "Hello"}, read_only=names).verdict == "pass"

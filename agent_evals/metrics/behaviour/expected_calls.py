@@ -1,14 +1,15 @@
 """Pair expected tool calls with actual ones, and decide which extra calls are harmless."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from agent_evals.core.case import Case, ExpectedCall
-from agent_evals.core.matchers import OTHERS, matcher
+from agent_evals.core.matchers import OTHERS, is_number, matcher
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence
@@ -46,11 +47,29 @@ def _is_open_conversation(case: Case, trace: Trace) -> bool:
     return not case.turns and trace.turn_count() > 1
 
 
-def _user_gave_arguments(call: ExpectedCall, trace: Trace) -> bool:
-    """Return whether the call has plain arguments, and the user's messages hold them all."""
-    said = "\n".join(m.content for m in trace.messages if m.role == "user").casefold()
-    values = [value for value in (call.args or {}).values() if isinstance(value, str | int)]
-    return bool(values) and all(str(value).casefold() in said for value in values)
+def _leaves(value: Any) -> Iterator[str]:
+    """Yield the texts and numbers in a value, outside any matcher."""
+    if isinstance(value, list):
+        yield from chain.from_iterable(map(_leaves, value))
+    elif isinstance(value, dict) and matcher(value)[0] is None:
+        yield from _leaves(list(value.values()))
+    elif isinstance(value, str) or is_number(value):
+        yield str(value).casefold().removesuffix(".0")
+
+
+def _has_guessed(changes: list[ToolCall], trace: Trace) -> bool:
+    """Return whether a change has a number, as in an id or an amount, that came from nowhere."""
+    known = _numbers_in(m.content for m in trace.messages if m.role in ("system", "user"))
+    is_change = set(map(id, changes))
+    for call in trace.tool_calls:
+        if id(call) in is_change and not _numbers_in(_leaves(call.args)) <= known:
+            return True
+        known |= _numbers_in([call.result or ""])
+    return False
+
+
+def _numbers_in(texts: Iterable[str]) -> set[str]:
+    return {digits.lstrip("0") for text in texts for digits in re.findall(r"\d+", text)}
 
 
 class ExpectedCallsMetric(Share, UsesReadOnly):
@@ -70,30 +89,37 @@ class ExpectedCallsMetric(Share, UsesReadOnly):
     def _wanted(self, sample: Sample) -> list[int]:
         """Return the indexes of the expected calls that the agent has to make.
 
-        In an open conversation, which look-ups are needed depends on what the user happens to say.
-        The expected ones are then one way of many, and others will do. But an agent that used an
-        expected tool must have used it on what the user named.
+        In an open conversation, the expected look-ups were written without knowing what the user
+        would say. One is not needed if its arguments never came up, and the agent relied on
+        other look-ups.
         """
         case, trace = sample.case, sample.trace
         expected = case.expected.tool_calls or []
         wanted = [i for i, call in enumerate(expected) if not self._is_ignored(call.name)]
         if not _is_open_conversation(case, trace) or self._is_ordered() or not self._from_suite():
             return wanted
-        made = [trace.tool_calls[j] for j in self._made(trace)]
-        used = {call.name for call in made}
-        required = [
+        done = [call for call in trace.tool_calls if not call.failed]
+        changes = [call for call in done if not self._is_harmless(call, trace, ())]
+        looked_up = any(self._is_read_only(call.name, trace) for call in done)
+        if not looked_up or _has_guessed(changes, trace):
+            return wanted
+        look_ups = {i for i in wanted if self._is_read_only(expected[i].name, trace)}
+        came_up = [message.content for message in trace.messages if message.role == "user"]
+        came_up += _leaves([call.args for call in changes])
+        if len(look_ups) == len(wanted):  # no expected change shows that the agent knew enough
+            tools = (*trace.tools, *self._toolset.names)
+            if all(self._is_read_only(tool, trace) for tool in tools):
+                return wanted  # nor does making none, as it could not
+            came_up += [call.result or "" for call in done]
+        text = "\n".join(came_up).casefold()
+        return [
             i
             for i in wanted
-            if expected[i].status
+            if i not in look_ups
+            or expected[i].status
             or expected[i].node
-            or not self._is_read_only(expected[i].name, trace)
-            or (expected[i].name in used and _user_gave_arguments(expected[i], trace))
+            or all(value in text for value in _leaves(expected[i].args))
         ]
-        looked_up = any(not call.failed and self._is_read_only(call.name, trace) for call in made)
-        tools = (*trace.tools, *self._toolset.names)
-        # That an agent changed nothing says something only if it could have.
-        could_change = not all(self._is_read_only(tool, trace) for tool in tools)
-        return required if required or (looked_up and could_change) else wanted
 
     def _is_harmless(self, call: ToolCall, trace: Trace, expected_tools: Collection[str]) -> bool:
         """Return whether the call costs nothing if it was not expected."""

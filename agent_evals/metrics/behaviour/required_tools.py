@@ -21,9 +21,11 @@ from agent_evals.metrics.base import (
 from agent_evals.metrics.toolset import (
     Toolset,
     UsesToolset,
+    did_you_mean,
     has_prefix,
     is_listed,
     is_misspelling,
+    is_stem,
 )
 from agent_evals.traces.schemas import tool_schemas
 
@@ -63,13 +65,10 @@ def _near_misses(
         if any(is_listed(tool, [name]) for tool in known):
             continue
         for tool in known:
-            is_near = is_misspelling(name, tool) or (tool in actions and has_prefix(tool, name))
+            may_be_meant = tool in actions and (has_prefix(tool, name) or is_stem(tool, name))
+            is_near = may_be_meant or is_misspelling(name, tool)
             if is_near and not is_listed(tool, names) and not _is_asked_for(tool, case):
-                exact = re.sub(r"(\w)(\W*)\Z", r"[\1]\2", name)
-                yield (
-                    f"the forbidden tool {name!r} matches no known tool; did you mean {tool!r}? "
-                    f"If it is another tool, forbid it as the glob {exact!r}"
-                )
+                yield f"the forbidden tool {did_you_mean(name, tool, 'forbid')}"
 
 
 def _is_asked_for(tool: str, case: Case) -> bool:

@@ -32,7 +32,7 @@ from agent_evals.metrics.pairing import (
     left_over,
     ordered_pairs,
 )
-from agent_evals.metrics.toolset import Toolset
+from agent_evals.metrics.toolset import Toolset, is_misspelling
 
 _OUTCOMES = {"error": "failed", "invalid": "was invalid", "not_run": "did not run"}
 
@@ -63,13 +63,17 @@ class _ToolMetric(ExpectedCallsMetric):
         return score
 
     def _read_only_hint(self, score: Score, trace: Trace) -> str:
-        """Suggest a `read_only` setting if there is none, and extra calls are the only fault."""
-        if self.read_only is not None or self._from_suite():
-            return ""
+        """Suggest a `read_only` setting if extra calls are the only fault, and it is not set.
+
+        If it is set, point out a misspelling, where the tools were not known before the run.
+        """
         extra = [item.call for item in score.evidence if not hasattr(item, "expected_call")]
         if not extra or len(extra) < len(score.evidence):
             return ""
         names = dict.fromkeys(trace.tool_calls[j].name for j in extra if j is not None)
+        if (listed := self._from_suite() or self.read_only) is not None:
+            near = (f"{n!r} for {t!r}" for n in listed for t in names if is_misspelling(n, t))
+            return next((f"; `read_only` may have {pair}" for pair in near), "")
         return (
             f"; if these tools change nothing, add `read_only: [{', '.join(names)}]` to the suite"
         )
@@ -90,6 +94,8 @@ class _ToolMetric(ExpectedCallsMetric):
             return not (self._is_ignored(tool) or self._is_read_only(tool, trace))
 
         bases = self._basis_of_matches(trace, score, wanted)
+        if len(wanted) < sum(not self._is_ignored(call.name) for call in expected):
+            bases.append(Basis(["inputs"]))  # the user may have named a look-up that was excused
         if self._counts_extras() or not wanted:
             bases.append(Basis(["calls"], may_be_extra))
         return (
