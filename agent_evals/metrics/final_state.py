@@ -29,6 +29,10 @@ _CAUSE_UNKNOWN = (
     "world.{} changed, and it is not known whether an expected call did that; "
     "name the change in expected.world"
 )
+_MOCKED = (
+    "a mock answered {}, so the world does not show what that call would have changed; "
+    "let the real tool run, or list it in `read_only` if it leaves the world alone"
+)
 _NO_EFFECT = (
     "the expected calls do not change the world and the agent made none of them, so doing nothing "
     "would pass; if no change is right, expect `tool_calls: []`"
@@ -98,11 +102,14 @@ class FinalState(Share, UsesToolset):
         if not (expected.state or expected.store or has_world):
             return Score.skipped("the case expects nothing of the world, the state or the store")
         misses: list[Evidence] = []
-        unknown: list[str] = []
+        mocked = self._mocked_changes(trace) if has_world else set()
+        unknown = [_MOCKED.format(tool) for tool in sorted(mocked - _expected_tools(sample.case))]
         for part, difference in self._unmet(sample.case, trace, end):
             if difference.got is UNKNOWN:
                 path = path_of((part, *difference.path))
                 unknown.append(f"the trace does not hold {path}; {_RUN_AGAIN}")
+            elif part == "world" and mocked and not _was_changed(trace, difference.path):
+                unknown.append(_MOCKED.format(min(mocked)))
             else:
                 misses.append(_evidence(trace, part, difference, "expected {}, got {}"))
         if calls is None:
@@ -124,13 +131,18 @@ class FinalState(Share, UsesToolset):
                 value=0, reason=join_reasons(miss.text for miss in misses), evidence=misses
             )
         if unknown:
-            return Score.error(join_reasons(unknown, 3))
+            return Score.error(join_reasons(dict.fromkeys(unknown), 3))
         changed = (
             ""
             if end.world is None
             else f", with {count(len(trace.changes), 'change')} to the world"
         )
         return Score(value=1, reason=f"it ended as expected{changed}")
+
+    def _mocked_changes(self, trace: Trace) -> set[str]:
+        """Return the tools that might have changed the world, had a mock not answered them."""
+        names = {c.name for c in trace.tool_calls if c.stand_in == "mock" and not c.failed}
+        return {name for name in names if not self._toolset.is_read_only(name, trace)}
 
     def _unmet(
         self, case: Case, trace: Trace, end: EndState
@@ -208,6 +220,10 @@ def _evidence(trace: Trace, part: str, difference: WrongArgument, wording: str) 
     return call_evidence(trace, call, f"{text} (changed after {call_label(trace, call)})", **facts)
 
 
+def _was_changed(trace: Trace, keys: Keys) -> bool:
+    return any(paths_overlap(change.steps, keys) for change in trace.changes)
+
+
 def _call_behind(trace: Trace, keys: Keys) -> int | None:
     calls = {change.call for change in trace.changes if paths_overlap(change.steps, keys)}
     return calls.pop() if len(calls) == 1 else None
@@ -219,9 +235,11 @@ def paths_overlap(one: Sequence[str | int], other: Sequence[str | int]) -> bool:
 
 
 class ColumnComparer(Comparer):
-    """A comparer for database values: "9.90" equals 9.9, and timestamps compare by their time."""
+    """A comparer for database values: "9.90" is 9.9, true is 1, and timestamps are moments."""
 
     def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: Any) -> bool:
+        if operator is None and isinstance(operand, bool) and type(got) is int:
+            return operand == got  # SQLite and MySQL have no booleans
         if operator is None and isinstance(operand, str):
             if isinstance(got, float) and _DECIMAL.fullmatch(operand):
                 return float(operand) == got

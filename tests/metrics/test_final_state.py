@@ -452,3 +452,25 @@ def test_absent_in_an_expected_call():
 def test_an_unusable_path_to_ignore_is_refused(path):
     with pytest.raises(ValueError, match="should be a path"):
         FinalState(ignore=[path])
+
+
+@pytest.mark.parametrize("expected", [{}, {"world": {}}, {"world": CANCELLED}], ids=str)
+def test_a_mocked_change_leaves_the_world_unknown(expected):
+    case = {"input": "Hi", "mocks": {"cancel": {"returns": "done"}}, "expected": expected}
+    result = result_of(clerk(ask("cancel", "A1")), case, world=shop)
+    assert (result.verdict, "a mock answered cancel" in reason(result)) == ("unscored", True)
+
+
+@pytest.mark.parametrize(
+    ("mock", "expected", "settings"),
+    [
+        ({"returns": "pending"}, {}, {"read_only": ["look"]}),
+        ({"returns": "pending"}, {"required_tools": ["look"]}, {}),
+        ({"returns": "Error: down"}, {}, {}),
+    ],
+)
+def test_a_mock_of_a_look_up_an_expected_call_or_a_failure_does_not(mock, expected, settings):
+    case = {"input": "Hi", "mocks": {"look": mock}, "expected": expected | {"world": CANCELLED}}
+    for order, verdict in (("A1", "pass"), ("A2", "fail")):
+        agent = clerk(ask("look", "A1"), ask("cancel", order))
+        assert result_of(agent, case, world=shop, **settings).verdict == verdict

@@ -125,3 +125,20 @@ def test_a_column_compares_as_its_value(before, after, expected, verdict):
 
 def test_keys_that_read_alike_hide_no_change():
     assert "read alike" in ending({1: "a", "1": "b"}, {1: "c", "1": "b"}, {}).trace.fault
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted", "verdict"),
+    [
+        ("TRUE", True, "pass"),
+        ("TRUE", 1, "pass"),
+        ("FALSE", False, "pass"),
+        ("FALSE", True, "fail"),
+        ("2", True, "fail"),
+        ("NULL", False, "fail"),
+    ],
+)
+def test_a_boolean_is_a_number_in_sqlite(written, wanted, verdict):
+    schema = "CREATE TABLE orders (id TEXT PRIMARY KEY, paid BOOLEAN);"
+    statement = f"INSERT INTO orders VALUES ('A1', {written})"
+    assert on_sqlite(schema, statement, {"orders": {"A1": {"paid": wanted}}}).verdict == verdict
