@@ -30,7 +30,7 @@ from agent_evals.core.errors import describe
 from agent_evals.core.trace import Interrupt, Trace
 from agent_evals.core.values import plain
 from agent_evals.files.disk import DISK_FULL, is_disk_full
-from agent_evals.runtime.threads import is_ctrl_c, wait_or_cancel
+from agent_evals.runtime.threads import is_ctrl_c, seconds_blocked_by_others, wait_or_cancel
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.events import ModelEvent
 from agent_evals.traces.history import earlier_dialogue
@@ -38,6 +38,10 @@ from agent_evals.traces.inputs import Given, NoMessage, attachments_of
 from agent_evals.traces.recorded import case_inputs
 
 CLOSING_SECONDS = 30
+LEFT_RUNNING = (
+    "the agent left work running in the background, which may call tools; "
+    "start a thread that never ends, such as a heartbeat, on import"
+)
 
 
 @dataclass
@@ -70,9 +74,7 @@ async def run_trial(
         trace.error = describe(outage)
     trace.outage = outage is not None
     if stage.has_unfinished_work:
-        trace.note_gap(
-            "the agent left work running in the background, which may call tools", "calls"
-        )
+        trace.note_gap(LEFT_RUNNING, "calls")
     for add_to in stage.on_trace:
         add_to(trace)
     stage.clear_callbacks()
@@ -89,6 +91,7 @@ class _Trial:
         self.cause: BaseException | None = None  # of that fault
         self.outage: BaseException | None = None  # what caused that fault, if a server did
         self.is_cut_off = False  # the agent was left in the middle of a turn
+        self.seconds_held_up = 0.0  # by other trials that blocked the event loop
 
     async def run(self, fixtures: Sequence[Fixture]) -> None:
         """Set up the fixtures, open a session, take the turns, read the state and clean up."""
@@ -182,23 +185,31 @@ class _Trial:
     async def _run_turns_in_time(
         self, session: Session, inputs: list[Given], *, simulated: bool = False
     ) -> None:
-        """Run turns within the timeout, which covers all turns but not time in a server's queue."""
+        """Run turns within the timeout, which covers all turns.
+
+        It leaves out time in a server's queue, and time in which other trials block the event loop.
+        """
         conversation, timeout = self.conversation, self.stage.timeout
         started, self.is_cut_off = time.perf_counter() - session.seconds_queued(), True
 
         def latency() -> float:
             return conversation.latency + time.perf_counter() - session.seconds_queued() - started
 
+        def own_time() -> float:
+            return latency() - (seconds_blocked_by_others() - blocked_before)
+
+        blocked_before = seconds_blocked_by_others() - self.seconds_held_up
         task = asyncio.create_task(self._run_turns(session, inputs, simulated))
         try:
-            while not task.done() and (timeout is None or latency() < timeout):
-                await asyncio.wait([task], timeout=timeout and max(timeout - latency(), 0.01))
+            while not task.done() and (timeout is None or own_time() < timeout):
+                await asyncio.wait([task], timeout=timeout and max(timeout - own_time(), 0.01))
         finally:
             self.is_cut_off = not await wait_or_cancel(task, 0)
-        conversation.latency = latency()
+        used, conversation.latency = own_time(), latency()
+        self.seconds_held_up = conversation.latency - used
         conversation.error = None if self.is_cut_off else task.result()
         # An agent that blocks the event loop finishes before the timeout can fire.
-        late = timeout and conversation.latency > timeout and ending_of(conversation).status == "ok"
+        late = timeout and used > timeout and ending_of(conversation).status == "ok"
         if self.is_cut_off or late:
             conversation.timed_out_after = timeout
 

@@ -11,10 +11,12 @@ import functools
 import inspect
 import os
 import queue
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -169,6 +171,7 @@ def _detach_pool_workers() -> None:
 
 SHARED, SUPERVISING = "agent-evals-loop", "agent-evals-supervisor"
 CLOSING_SECONDS = 5  # for cancelled work to clean up
+BEAT_SECONDS = 0.05  # between two checks that the shared loop is running
 
 _loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}
 _abandoned: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
@@ -238,6 +241,39 @@ def run_sync(work: Coroutine[Any, Any, T], *, supervises: bool = False) -> T:
     return future.result()
 
 
+@dataclass
+class Blocking:
+    """For how long some work has kept the shared loop from running anything else."""
+
+    seconds: float = 0.0
+    until: float = 0.0  # when it was last seen doing so, by `time.monotonic`
+
+
+_blocking: contextvars.ContextVar[Blocking] = contextvars.ContextVar("agent_evals_blocking")
+_all_blocking = Blocking()
+
+
+def track_blocking() -> Blocking:
+    """Start to count how long the code of this context blocks the shared loop."""
+    _blocking.set(own := Blocking())
+    return own
+
+
+def seconds_blocked_by_others() -> float:
+    """Return a running total of the time for which other contexts have blocked the shared loop."""
+    return _all_blocking.seconds - _blocking.get(_all_blocking).seconds
+
+
+def _charge_blocker(thread: int, seconds: float) -> None:
+    """Charge the time to the context of the callback that the loop's thread is running."""
+    frame = sys._current_frames().get(thread)
+    while frame and frame.f_code is not asyncio.Handle._run.__code__:
+        frame = frame.f_back
+    if frame and (blocker := frame.f_locals["self"]._context.get(_blocking)):
+        for each in (blocker, _all_blocking):
+            each.seconds, each.until = each.seconds + seconds, time.monotonic()
+
+
 async def on_shared_loop(
     work: Coroutine[Any, Any, None], gives_up: Callable[[float], bool]
 ) -> bool:
@@ -249,16 +285,20 @@ async def on_shared_loop(
     if threading.current_thread().name != SUPERVISING:
         await work
         return True
-    loop, last_beat = _loop(SHARED), time.monotonic()
+    loop, last_beat, sent, thread = _loop(SHARED), time.monotonic(), 0.0, 0
 
     def beat() -> None:
-        nonlocal last_beat
-        last_beat = time.monotonic()
+        nonlocal last_beat, thread
+        last_beat, thread = time.monotonic(), threading.get_ident()
 
+    loop.call_soon_threadsafe(beat)
     future, ended = _start(work, loop)
     finished = asyncio.wrap_future(future)
     try:
-        while not (await asyncio.wait([finished], timeout=0.25))[0]:
+        while not (await asyncio.wait([finished], timeout=BEAT_SECONDS))[0]:
+            if last_beat < sent:
+                _charge_blocker(thread, time.monotonic() - sent)
+            sent = time.monotonic()
             loop.call_soon_threadsafe(beat)
             if gives_up(time.monotonic() - last_beat):
                 future.cancel()

@@ -2,12 +2,15 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 
 from agent_evals import World, evaluate, load_run
 from agent_evals.runner.execution import engine
 from agent_evals.runtime import threads as event_loops
+
+from graphs import line, say
 
 CASES = [{"id": text, "input": text, "expected": text} for text in ("first", "stuck", "last")]
 
@@ -93,3 +96,35 @@ def test_a_run_works_after_a_blocked_one_was_cancelled(release, monkeypatch):
 
     event_loops.run_sync(cancel_it(), supervises=True)
     assert evaluate(str.lower, CASES).summary.passed == 3
+
+
+@pytest.mark.lengthy
+def test_the_trials_beside_one_that_blocks_for_ever_are_left_to_resume(release, monkeypatch):
+    monkeypatch.setattr(engine, "GRACE_SECONDS", 0)
+
+    async def agent(text):
+        await asyncio.sleep(0.1 if text == "stuck" else 0.3)
+        if text == "stuck":
+            release.wait()
+        return text
+
+    run = evaluate(agent, CASES, timeout=1, out="run")
+    assert [result.verdict for result in run.results] == ["unscored", "fail", "unscored"]
+    release.set()
+    run = evaluate(agent, CASES, timeout=1, out="run", resume=True)
+    assert [result.verdict for result in run.results] == ["pass", "fail", "pass"]
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("wrap", [lambda node: node, line], ids=["function", "graph"])
+def test_the_time_that_one_trial_blocks_is_not_counted_against_the_others(wrap):
+    async def agent(given):
+        text = given if isinstance(given, str) else given["messages"][0].text
+        await asyncio.sleep(0.1)
+        if text == "stuck":
+            time.sleep(1.5)
+        await asyncio.sleep(60 if text == "last" else 0.1)
+        return say(text)
+
+    run = evaluate(wrap(agent), CASES, timeout=1)
+    assert [result.trace.status for result in run.results] == ["ok", "timeout", "timeout"]

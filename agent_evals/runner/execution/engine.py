@@ -21,7 +21,7 @@ from agent_evals.runner.execution.attempts import Cluster, run_agent
 from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.storage.store import Run
-from agent_evals.runtime.threads import call, on_shared_loop
+from agent_evals.runtime.threads import Blocking, call, on_shared_loop, track_blocking
 from agent_evals.traces.recorded import recorded_trace
 
 MAX_START_GAP = 0.0015  # seconds; about what it takes to score and store a trial
@@ -53,9 +53,10 @@ OnResult = Callable[[Result], object]
 
 
 BLOCKED = (
-    "async code blocked the event loop, so every trial that was running timed out unseen; "
+    "async code blocked the event loop, so the trace was lost; "
     "look for a sync call, such as time.sleep or requests.get, inside an `async def`"
 )
+HELD_UP = "other code blocked the event loop, so this trial was cut short; resume the run"
 INTERRUPTED = "it failed as the run was being interrupted; resume the run"
 SIGNAL_SECONDS = 1  # from a signal to the cancellation of the workers, at most
 GRACE_SECONDS = 3  # beyond the timeout, before a blocked event loop is given up
@@ -97,7 +98,7 @@ class _Workers:
         self.cluster: Cluster | None = None
         self.pacer = StartPacer(plan.settings.concurrency)
         self.in_progress: dict[int, Trial] = {}  # by index; with its trace, once the agent is done
-        self.started: set[int] = set()  # those of them whose agent was reached
+        self.started: dict[int, Blocking] = {}  # those of them whose agent was reached
         self.requeued: set[int] = set()
         self.recent_errors: list[tuple[float, Result]] = []  # with the time when each was stored
         self.cancelled_at: float | None = None
@@ -126,13 +127,14 @@ class _Workers:
             result = await self._complete(trial, in_progress)
             del in_progress[trial.index]
             if in_progress is self.in_progress:
-                self.started.discard(trial.index)
+                self.started.pop(trial.index, None)
                 self._store(result)
             if (done := done + 1) % 16 == 0:  # recorded cases await nothing, and Ctrl-C must get in
                 await asyncio.sleep(0)
 
     async def _complete(self, trial: Trial, in_progress: dict[int, Trial]) -> Result:
         """Run and score a trial. An unfinished earlier result supplies its trace and its cost."""
+        blocking = track_blocking()
         earlier = self.writer.unfinished.get((trial.case.id, trial.number))
         # A fault or an outage cut it short, and a mask may hide what the case prohibits.
         was_whole = earlier and not (earlier.trace.fault or earlier.trace.outage)
@@ -142,7 +144,7 @@ class _Workers:
             trial = replace(trial, trace=await self.cluster.run(trial.case, trial.number))
         elif trial.trace is None and self.plan.agent:
             await self.pacer.wait()
-            start = _StartHook(partial(self.started.add, trial.index))
+            start = _StartHook(partial(self.started.update, {trial.index: blocking}))
             trial = replace(trial, trace=(trace := await _trace_of(self.plan, trial, start)))
             self.pacer.fit(trace.latency or 0)
         in_progress[trial.index] = trial
@@ -192,12 +194,16 @@ class _Workers:
         return any(trial.trace is None for trial in list(self.in_progress.values()))
 
     def time_out(self) -> None:
-        """Fail the trials whose agent was running, and queue the others again."""
+        """Fail the trial that blocks the loop, and queue again those whose agent is not running."""
         stuck, self.in_progress = list(self.in_progress.values()), {}
-        again = []
+        again, now = [], time.monotonic()
+        seen = {i: own.until for i, own in self.started.items() if now - own.until < 1}
+        blocker = max(seen, key=seen.__getitem__, default=None)
         for trial in stuck:
-            if trial.trace is None and trial.index in self.started:
+            if trial.trace is None and trial.index == blocker:
                 self._store(_blocked(self.plan, trial))
+            elif trial.trace is None and trial.index in self.started:
+                self._store(_held_up(self.plan, trial))
             elif trial.trace is None and trial.index in self.requeued:
                 self._store(_never_started(self.plan, trial))
             else:
@@ -226,6 +232,12 @@ def _failed_on_an_error(result: Result) -> bool:
 def _never_started(plan: Plan, trial: Trial) -> Result:
     fault = "async code blocked the event loop twice before the agent was called"
     return _unmeasured(plan, trial, Trace(fault=fault), fault, "unscored")
+
+
+def _held_up(plan: Plan, trial: Trial) -> Result:
+    result = _unmeasured(plan, trial, Trace(fault=HELD_UP), HELD_UP, "unscored")
+    result.unfinished = True
+    return result
 
 
 def _blocked(plan: Plan, trial: Trial) -> Result:
