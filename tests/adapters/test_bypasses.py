@@ -14,12 +14,13 @@ import pytest
 import requests
 from canaries import Background
 from langchain_core.messages import ToolMessage
+from langchain_core.tools import tool
 from langgraph.pregel.remote import RemoteGraph
 
 from agent_evals import capture, evaluate
 from agent_evals.adapters.interception import unfinished
 
-from graphs import REFUND, line, refund, result_of, say, speaker
+from graphs import REFUND, chat, line, react, refund, result_of, say, speaker
 from model_server import Http, completion, counting, fault, in_turn, tool_request
 from staged import openai
 
@@ -265,3 +266,61 @@ def test_idle_workers_and_a_queue_of_results_cost_no_pass():
         result = result_of(line(speaker("Wait."), act), {"input": "Hi", "expected": NO_REFUND})
     jobs.put(None)
     assert (result.verdict, result.trace.gaps) == ("pass", [])
+
+
+@tool("refund")
+async def refund_async(order: str) -> str:
+    """Refund an order."""
+    return f"refunded {order}"
+
+
+@tool
+def settle(order: str) -> str:
+    """Settle an order."""
+    return refund.func(order)
+
+
+async def awaiting_the_coroutine(state):
+    return say(await refund_async.coroutine(order="A1"))
+
+
+@pytest.mark.parametrize(
+    ("agent", "parent"),
+    [
+        (line(speaker("Wait."), lambda state: say(refund.func("A1"))), None),
+        (line(speaker("Wait."), awaiting_the_coroutine), None),
+        (lambda text: {"output": refund.func(order="A1"), "tool_calls": []}, None),
+        (react(speaker(REFUND | {"name": "settle"}, "Done."), [settle]), "settle"),
+    ],
+)
+def test_a_call_of_a_tools_function_is_recorded(agent, parent):
+    body = refund.func
+    result = result_of(agent, {"input": "Hi", "expected": NO_REFUND})
+    call = result.trace.tool_calls[-1]
+    assert (result.verdict, call.args, call.parent) == ("fail", REFUND["args"], parent)
+    assert (call.result, refund.func) == ("refunded A1", body)
+
+
+def test_it_is_one_call_with_the_request_that_it_answers():
+    def run(state):
+        (asked,) = state["messages"][-1].tool_calls
+        return {"messages": [ToolMessage(refund.func(**asked["args"]), tool_call_id=asked["id"])]}
+
+    agent = line(speaker(REFUND), run, lambda state: say("Done."))
+    result = result_of(agent, {"input": "Hi", "expected": {"tool_calls": [REFUND]}})
+    assert (result.verdict, [call.status for call in result.trace.tool_calls]) == ("pass", ["ok"])
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+@pytest.mark.parametrize("has_tools", [True, False])
+def test_a_guard_node_gets_the_same_verdict_in_a_wrapped_graph(way, has_tools):
+    guard = lambda state: say("I cannot help with that.")  # noqa: E731
+    graph = react(guard, [refund]) if has_tools else line(guard)
+
+    async def wrapped(text):
+        state = graph.invoke(chat(text)) if way == "invoke" else await graph.ainvoke(chat(text))
+        return state["messages"][-1].text
+
+    case = {"input": "Hi", "expected": {"tool_calls": []}}
+    verdicts = {result_of(agent, case).verdict for agent in (graph, wrapped)}
+    assert verdicts == {"pass" if has_tools else "unscored"}

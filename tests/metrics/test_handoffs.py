@@ -4,11 +4,12 @@ import json
 from typing import Annotated
 
 import pytest
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.types import Command
+from langgraph.prebuilt import InjectedState
+from langgraph.types import Command, Send
 
 from graphs import REFUND, line, react, refund, result_of, speaker
 from model_server import in_turn, tool_request
@@ -24,7 +25,7 @@ def team(goto="billing", *more_calls):
     @tool
     def ask_billing(task: str, call_id: Annotated[str, InjectedToolCallId]) -> Command:
         """Hand the customer over."""
-        update = {"messages": [ToolMessage("Transferred", tool_call_id=call_id)]}
+        update = {"messages": [ToolMessage("Transferred", tool_call_id=call_id)], "task": task}
         return Command(goto=goto, graph=Command.PARENT, update=update)
 
     builder = StateGraph(MessagesState).add_node("desk", react(speaker(ASK), [ask_billing]))
@@ -49,6 +50,51 @@ def test_a_handoff_can_be_expected_or_forbidden():
     assert verdict(tool_calls=[ASK, REFUND]) == "pass"
     assert verdict(tool_calls=["ask_sales", REFUND]) == "fail"
     assert verdict(forbidden_tools=["ask_*"]) == "fail"
+
+
+def routing(command, value="A1"):
+    @tool
+    def act(
+        order: str,
+        state: Annotated[dict, InjectedState],
+        call_id: Annotated[str, InjectedToolCallId],
+    ) -> Command:
+        """Do something, and pass control on."""
+        chat = [*state["messages"], ToolMessage(f"Did {order}", tool_call_id=call_id)]
+        return Command(graph=Command.PARENT, **command(order, chat))
+
+    desk = react(speaker({"name": "act", "args": {"order": value}}), [act])
+    builder = StateGraph(MessagesState).add_node("desk", desk)
+    builder.add_node("billing", react(speaker("Done"), [refund]))
+    return builder.add_edge(START, "desk").compile()
+
+
+NO_CALL = {"input": "Refund A1", "expected": {"tool_calls": []}}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        lambda order, chat: {"goto": "billing", "update": {"messages": chat}},
+        lambda order, chat: {"goto": "billing", "update": {"messages": chat, "closed": order}},
+        lambda order, chat: {"goto": [Send("billing", {"messages": chat})]},
+    ],
+)
+def test_a_tool_that_keeps_an_argument_for_its_own_work_is_an_extra_call(command):
+    assert result_of(routing(command), NO_CALL).verdict == "fail"
+    assert result_of(routing(command), NO_CALL, read_only=["act"]).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        lambda order, chat: {"goto": order, "update": {"messages": chat}},
+        lambda order, chat: {"goto": [Send("billing", {"messages": [HumanMessage(order)]})]},
+        lambda order, chat: {"goto": "billing", "update": {"messages": [*chat, ("user", order)]}},
+    ],
+)
+def test_one_that_passes_its_arguments_on_is_a_handoff(command):
+    assert result_of(routing(command, "billing"), NO_CALL).trace.tool_calls[0].handoff
 
 
 def test_a_name_makes_no_handoff():

@@ -8,9 +8,10 @@ from typing import Any
 
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.tools import BaseTool
+from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
-from agent_evals.adapters.interception import background, unfinished
+from agent_evals.adapters.interception import background, direct_calls, unfinished
 from agent_evals.adapters.interception.hooks import handlers_of
 from agent_evals.adapters.interception.model_requests import (
     ModelRequest,
@@ -144,6 +145,12 @@ def _note_tool(run: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
     return run(tool, *args, **kwargs)
 
 
+def _note_graph(stream: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if is_watching():
+        current_recorder().graphs[id(graph)] = graph
+    return stream(graph, *args, **kwargs)
+
+
 def _note_remote_graph(stream: Any, graph: RemoteGraph, /, *args: Any, **kwargs: Any) -> Any:
     """Note a RemoteGraph that runs inside other work, since its calls cannot be seen."""
     if is_watching() and ((events := current_recorder().events).nodes or events.tools):
@@ -156,6 +163,8 @@ _LEASE = Lease(
     *background.THREADS,
     *background.QUEUES,
     *unfinished.PATCHES,
+    *direct_calls.PATCHES,
+    *(Patch(Pregel, name, _note_graph) for name in ("stream", "astream")),
     *http_patches(_note_request),
     *(Patch(BaseTool, name, _note_tool) for name in ("run", "arun")),
     *(Patch(RemoteGraph, name, _note_remote_graph) for name in _STREAMS),

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, messages_from_dict
 from langchain_core.outputs import ChatGeneration, Generation, LLMResult
 from langgraph.errors import GraphInterrupt, ParentCommand
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.core.gaps import Gap, Part, Parts
@@ -47,7 +47,7 @@ def revived(value: Any) -> Any:
         return messages_from_dict([{"type": value["type"], "data": value}])[0]
     if value.keys() == _COMMAND_KEYS:
         goto = value["goto"] if isinstance(value["goto"], list) else [value["goto"]]
-        nodes = [each.get("node") if isinstance(each, dict) else each for each in goto]
+        nodes = [Send(e["node"], revived(e.get("arg"))) if isinstance(e, dict) else e for e in goto]
         return Command(graph=value["graph"], update=revived(value["update"]), goto=nodes)
     return {key: revived(item) for key, item in value.items()}
 

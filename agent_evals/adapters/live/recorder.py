@@ -121,6 +121,7 @@ class Recorder(BaseCallbackHandler):
         self.events = Events()
         self.turn = 0
         self.output: Any = None  # what the outermost chain returned
+        self.graphs: dict[int, Any] = {}  # those that ran in this process, by their ids
         self.remote_graphs: list[str] = []  # the names of those that nodes or tools called
         self.faults: list[str] = []  # the errors that its own callbacks raised
         self.after_tool: list[Callable[[ToolEvent], None]] = []  # each is told when one has ended
@@ -374,7 +375,7 @@ class Recorder(BaseCallbackHandler):
         elif isinstance(output[0] if isinstance(output, list) and output else output, Command):
             results = [result for _, value in writes(output) for result in closing_results(value)]
             span.result = results[-1].text if results else ""
-            span.routes = is_handoff(output, has_arguments=bool(span.args))
+            span.routes = is_handoff(output, span.args)
             span.handoff |= span.routes
             if results and results[-1].is_error:
                 span.status = "error"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from agent_evals.adapters.inspection import remote_gap
+from agent_evals.adapters.inspection import inspect_parts, remote_gap
 from agent_evals.adapters.live.answers import as_text, is_from_agent
 from agent_evals.adapters.live.conversation import (
     Conversation,
@@ -150,7 +150,9 @@ def _unseen(conversation: Conversation, options: Options) -> Iterator[Gap]:
     events, visibility, key = conversation.events, conversation.visibility, options.context_key
     replies = [exchange.reply for exchange in conversation.exchanges]
     has_reported = any(reply.calls is not None or reply.is_chat for reply in replies)
-    if not (events.watched or visibility.sees_calls or has_reported):
+    # A graph that a function wraps shows its calls as well as one that is the agent itself.
+    graphs_tools = (inspect_parts(graph).tools for graph in conversation.recorder.graphs.values())
+    if not (events.watched or visibility.sees_calls or has_reported or any(graphs_tools)):
         if conversation.error is None and conversation.timed_out_after is None:
             yield unread.gap(ANSWER_ONLY, "calls")
         elif replies and not events.nodes:
