@@ -54,6 +54,27 @@ def unchecked_expectations(
             yield f"only a metric of ragas would check {name!r}; list one, or rename the key"
 
 
+def expectations_in_input(case: Case, excused: Collection[str]) -> Iterator[str]:
+    """Yield a message for each key of an input mapping that is named like an expectation.
+
+    Args:
+        case: The case.
+        excused: The keys that the agent declares as its input, and the suite's `ignore_expected`.
+    """
+    for given in (case.input, *(turn.input for turn in case.turns or ())):
+        for key, value in given.items() if isinstance(given, Mapping) else ():
+            field = expectation_named(str(key))
+            if key in excused or is_blank(value) or not (field or key == "expected"):
+                continue
+            if field not in excused and field not in case.expectations():
+                place = f"expected.{field}" if field else "expected"
+                other = f"list {field!r} in `ignore_expected`" if field else "rename it"
+                yield (
+                    f"'input.{key}' would go to the agent, and would not be checked; move it to "
+                    f"`{place}`, or {other} if it is meant for the agent"
+                )
+
+
 def _expectations_in(data: Mapping[Any, Any], path: str) -> Iterator[tuple[str, str]]:
     for key, value in data.items():
         if is_blank(value):

@@ -17,7 +17,7 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
 from agent_evals.core.models import validated
 from agent_evals.core.values import digest
-from agent_evals.datasets.checks import unchecked_expectations
+from agent_evals.datasets.checks import expectations_in_input, unchecked_expectations
 from agent_evals.datasets.dataset import Dataset, Names
 from agent_evals.datasets.streaming import CaseStream, open_cases
 from agent_evals.judge.judge import Judge, as_judge
@@ -228,7 +228,9 @@ def _checked_trials(
     has_own_metric = any(is_external(metric) for metric in leaf_metrics(listed))
     check = partial(_refuse_unchecked, settings.ignore_expected, has_own_metric)
     if agent:
-        return trials, TrialCounts.of(trials, check, partial(_check_for_run, agent, fixtures))
+        return trials, TrialCounts.of(
+            trials, check, partial(_check_for_run, agent, fixtures, settings)
+        )
     if isinstance(cases, CaseStream):
         return trials, TrialCounts.of(trials, check, check_recording)
     rules = settings.result_rules()
@@ -258,8 +260,16 @@ def _refuse_unchecked(ignored: Sequence[str], has_own_metric: bool, case: Case) 
             raise UsageError(f"{case.origin}: {fault}")
 
 
-def _check_for_run(agent: Agent, fixtures: Sequence[Fixture], case: Case) -> None:
+def _check_for_run(
+    agent: Agent, fixtures: Sequence[Fixture], settings: Settings, case: Case
+) -> None:
+    from agent_evals.runner.planning.outline import input_keys
+
     check_case(agent, fixtures, case)
+    if any(expectations_in_input(case, settings.ignore_expected)):
+        excused = [*settings.ignore_expected, *input_keys(agent, case)]
+        for fault in expectations_in_input(case, excused):
+            raise UsageError(f"{case.origin}: {fault}")
     _refuse_recording_as_expectation(case)
 
 

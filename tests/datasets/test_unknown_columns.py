@@ -4,12 +4,14 @@ import json
 from pathlib import Path
 
 import pytest
+from typing_extensions import TypedDict
 
 from agent_evals import Case, Dataset, UsageError, evaluate
 from agent_evals.datasets import streaming
 from agent_evals.datasets.checks import check_dataset
 from agent_evals.datasets.keys import KeyMap
 
+from graphs import line
 from helpers import write_lines
 
 OTHERS = {"*": "metadata"}
@@ -157,3 +159,25 @@ def test_checks_under_the_expected_output_are_not_taken_for_the_answer(checks):
 def test_a_structured_reference_is_still_the_answer():
     case = {"input": "q", "expected": {"output": {"city": "Oslo", "rules": 2}}}
     assert evaluate(lambda text: {"city": "Oslo", "rules": 2}, [case]).summary.verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [BAN, {"expected_output": "Bye"}, {"mustNotInclude": ["Done"]}, {"expected": BAN}],
+    ids=str,
+)
+def test_an_expectation_inside_the_input_is_refused(stray):
+    given = {"question": "Hello", **stray}
+    for where in ({"input": given}, {"turns": ["Hi", {"input": given}]}):
+        with pytest.raises(UsageError, match="would go to the agent"):
+            evaluate(lambda given: "Done", [{"expected": DONE["expected"], **where}])
+
+
+def test_unless_it_is_meant_for_the_agent():
+    class State(TypedDict):
+        max_steps: int
+        answer: str
+
+    case = DONE | {"input": {"max_steps": 3}}
+    assert evaluate(line(lambda state: {"answer": "Done"}, state=State), [case]).summary.passed
+    assert evaluate(lambda given: "Done", [case], ignore_expected=["max_steps"]).summary.passed

@@ -1,5 +1,6 @@
 """Find an agent's inputs and tools without running it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, get_type_hints
@@ -37,6 +38,15 @@ def tool_names(agent: Agent) -> list[str]:
     if isinstance(agent, GraphAgent):
         return sorted(agent.parts.tools)
     return sorted(agent.served.tools) if isinstance(agent, ServerAgent) else []
+
+
+def input_keys(agent: Agent, case: Case) -> Sequence[str]:
+    """Return the keys that the agent declares as its input, if it declares any."""
+    if isinstance(agent, FactoryAgent):
+        agent = agent.sample(case)
+    if isinstance(agent, GraphAgent):
+        return agent.layout.input_keys
+    return agent.served.layout.input_keys if isinstance(agent, ServerAgent) else ()
 
 
 def outline_of(agent: Agent) -> Outline:
