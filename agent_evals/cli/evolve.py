@@ -187,6 +187,7 @@ def _print_cost(before: "RequestCost", after: "RequestCost") -> None:
 
 
 def _print_outcome(outcome: "Outcome") -> None:
+    from agent_evals.evolution.splits import FEWEST_TO_SPLIT
     from agent_evals.reports.terminal import print_gates
     from agent_evals.reports.text import shell_command
 
@@ -211,8 +212,9 @@ def _print_outcome(outcome: "Outcome") -> None:
             for warning in outcome.after.warnings:
                 say(f"warning: {warning}", "yellow")
             print_gates(console(), outcome.after)
-    if not outcome.confirmed:
+    if not outcome.confirmed and outcome.verdict != "pass":
         say("UNCONFIRMED: no held-out test was run, so this may be memorising.", "yellow")
+        say(f"A test needs cases with `split: test`, or {FEWEST_TO_SPLIT} with no split.", "dim")
     say(f"Lessons and report.html are in {shell_command(outcome.path)}", "dim")
 
 

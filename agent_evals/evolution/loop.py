@@ -244,10 +244,13 @@ class Loop:
         except OutOfBudget as error:
             ended = LoopEnded("budget", f"{ended.reason}; the test split was not run, as {error}")
         comparison = compare(*runs) if runs else None
+        verdict = runs[1].summary.verdict if runs and (confirmed or not test) else "inconclusive"
+        if verdict == "pass" and lessons and not confirmed:  # it passed the cases that chose them
+            verdict = "inconclusive"
         return Outcome(
             stop=ended.stop,
             reason=ended.reason,
-            verdict=runs[1].summary.verdict if runs and (confirmed or not test) else "inconclusive",
+            verdict=verdict,
             confirmed=confirmed,
             improved=bool(confirmed and comparison and comparison.pass_rate.winner == "b"),
             lessons=lessons,

@@ -71,7 +71,8 @@ class Outcome(BaseModel):
     Attributes:
         stop: Why the loop stopped, such as "passed", "stalled" or "budget".
         reason: The same, in words.
-        verdict: "pass", "fail" or "inconclusive", for the agent with its lessons.
+        verdict: "pass", "fail" or "inconclusive", for the agent with its lessons. Lessons earn a
+            pass only on held-out test cases.
         confirmed: Whether held-out test cases were run. If not, `before`, `after` and `comparison`
             are of the validation cases.
         improved: Whether the test shows a gain beyond chance.

@@ -53,7 +53,12 @@ def test_nothing_is_learned_if_the_gates_pass():
 
 def test_too_few_cases_are_unconfirmed():
     outcome = evolve(Pupil(), CASES[::8])
-    assert (outcome.stop, outcome.verdict, outcome.confirmed) == ("passed", "pass", False)
+    assert (outcome.stop, outcome.verdict, outcome.confirmed) == ("passed", "inconclusive", False)
+
+
+def test_an_agent_that_needs_no_lesson_passes_on_few_cases():
+    outcome = evolve(lambda text: text.split()[0].upper(), CASES[::8], observer=pytest.fail)
+    assert (outcome.verdict, outcome.lessons) == ("pass", [])
 
 
 def test_the_working_set_may_dip_and_falls_back_but_only_the_best_is_returned():
