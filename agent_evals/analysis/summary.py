@@ -47,7 +47,10 @@ class Variation(BaseModel):
 
 
 class MetricSummary(BaseModel):
-    """`low` and `high` bound a 95% interval. `errors` includes trials that never ran."""
+    """`low` and `high` bound a 95% interval.
+
+    `errors` includes trials that never ran, and values with a caveat, which are in the mean.
+    """
 
     mean: float | None
     low: float | None
@@ -165,10 +168,10 @@ def _trace_warnings(tally: Tally) -> list[str]:
 def _metric_summary(name: str, tally: Tally, total: int) -> MetricSummary:
     series = tally.series(name)
     by_case = [known for values in _observations(tally, series) if (known := measured(values))]
-    scored = sum(len(measured(values)) for values in series.values())
+    scored = sum(len(measured(values)) for values in series.values()) - tally.in_doubt[name]
     low, high = interval(by_case, tally.bounds(name)) or (None, None)
     return MetricSummary(
-        mean=fmean(value for values in by_case for value in values) if scored else None,
+        mean=fmean(value for values in by_case for value in values) if by_case else None,
         low=low,
         high=high,
         scored=scored,

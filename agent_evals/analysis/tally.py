@@ -124,6 +124,7 @@ class Tally:
     failed: Counter[str] = field(default_factory=Counter)
     scored_dimensions: set[tuple[str, str]] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
+    in_doubt: Counter[str] = field(default_factory=Counter)  # values with a caveat
     warnings: Counter[str] = field(default_factory=Counter)  # those of the traces
     unavailable: Counter[tuple[str, str]] = field(default_factory=Counter)  # by metric and case
     broke_prohibition: set[str] = field(default_factory=set)  # case ids, as in the next two
@@ -152,13 +153,7 @@ class Tally:
         for name, score in result.scores.items():
             if (score.evidence and is_revised(score)) or self._used_lexical_engine(name, score):
                 self.revised.add(name)
-            if score.status == "skipped":
-                self.skipped[name] += 1
-                if score.caveats:
-                    self.unavailable[name, result.case_id] += 1
-            else:
-                case.values.setdefault(name, []).append(score.value)
-                self.failed[name] += score.passed is False
+            self._add_score(name, score, result)
             if isinstance(parts := score.details.get("dimensions"), dict):
                 due = self.metrics[name].dimensions_to_score
                 self.scored_dimensions.update(
@@ -176,6 +171,17 @@ class Tally:
             self.user = result.trace.user_usage + (self.user or JudgeUsage())
         if result.judge:
             self.judge = result.judge + (self.judge or JudgeUsage())
+
+    def _add_score(self, name: str, score: Score, result: Result) -> None:
+        if score.status == "skipped":
+            self.skipped[name] += 1
+            if score.caveats:
+                self.unavailable[name, result.case_id] += 1
+            return
+        self.cases[result.case_id].values.setdefault(name, []).append(score.value)
+        self.failed[name] += score.passed is False
+        if score.value is not None and score.is_undecided and result.verdict != "pass":
+            self.in_doubt[name] += 1
 
     def _note_prohibitions_and_misses(self, result: Result) -> None:
         case, trace = result.case, result.trace

@@ -71,6 +71,10 @@ def _why_incomplete(result: Result, is_blind: bool) -> list[str]:
     return [f"The steps may be incomplete: {gap.reason}" for gap in gaps]
 
 
+def _was_cut_short(result: Result) -> bool:
+    return result.verdict == "unscored" and bool(result.trace.fault or result.trace.outage)
+
+
 def _blinded(trace: Trace) -> Trace:
     calls = (call for call in trace.tool_calls if not call.parent)
     return Trace(
@@ -174,6 +178,8 @@ class ReviewQueue:
         cases = [result.case for result in self._sides(key)]
         if len(cases) < len(self._results):
             return "only one run has it"
+        if any(map(_was_cut_short, self._sides(key))):
+            return "a server or its scenario failed"
         if stimulus_digest(cases[0]) != stimulus_digest(cases[-1]):
             return "its input differs"
         return "its expectations differ" if identity(cases[0]) != identity(cases[-1]) else None

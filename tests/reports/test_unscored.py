@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from rich.console import Console
 
+from agent_evals import Score, evaluate
 from agent_evals.reports.formats import junit, markdown
 from agent_evals.reports.terminal import print_result
 from agent_evals.review import ReviewQueue
@@ -37,12 +38,22 @@ def test_show_markdown_and_junit_give_the_reason(server):
 
 
 @pytest.mark.lengthy
-def test_a_reviewer_is_told_what_is_not_the_agents_fault(server):
+def test_a_review_draws_no_trial_that_was_cut_short_and_warns_of_a_gap(server):
     run = unscored_run(server)
 
     def warned(queue):
         items = map(queue.item, range(len(queue)))
         return {item["case_id"] for item in items if item["sides"][0]["warnings"]}
 
-    assert warned(ReviewQueue(run)) == {"gap", "outage", "replay"}
-    assert warned(ReviewQueue(run, run)) == {"outage", "replay"}
+    for queue, due in ((ReviewQueue(run), {"gap"}), (ReviewQueue(run, run), set())):
+        drawn = {queue.item(number)["case_id"] for number in range(len(queue))}
+        assert drawn == {result.case_id for result in run.results} - {"outage", "replay"}
+        assert warned(queue) == due
+
+
+def test_a_value_with_a_caveat_is_not_counted_as_scored():
+    def tidy(sample):
+        return Score(passed=True, caveats=["an image"] if sample.trace.output == "b" else [])
+
+    found = evaluate(None, [{"output": "a"}, {"output": "b"}], [tidy]).summary.metrics["tidy"]
+    assert (found.scored, found.errors, found.mean) == (1, 1, 1)
