@@ -29,6 +29,7 @@ from agent_evals.adapters.live.updates import (
     last_requester_id,
     latest_results,
     requests_in,
+    routing_commands,
     snapshot,
     writes,
 )
@@ -375,8 +376,8 @@ class Recorder(BaseCallbackHandler):
         elif isinstance(output[0] if isinstance(output, list) and output else output, Command):
             results = [result for _, value in writes(output) for result in closing_results(value)]
             span.result = results[-1].text if results else ""
-            span.routes = is_handoff(output, span.args)
-            span.handoff |= span.routes
+            span.routes = bool(routing_commands(output))
+            span.handoff |= is_handoff(output, span.args)
             if results and results[-1].is_error:
                 span.status = "error"
         else:

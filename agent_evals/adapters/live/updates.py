@@ -41,6 +41,13 @@ def writes(update: Any) -> Iterator[tuple[str, Any]]:
         yield "", update
 
 
+def routing_commands(output: Command[Any] | list[Any]) -> list[Command[Any]]:
+    """Return those of a tool's Commands that choose the next node."""
+    returned = output if isinstance(output, list) else [output]
+    ends = ((), [], "", END, [END], (END,))
+    return [each for each in returned if isinstance(each, Command) and each.goto not in ends]
+
+
 def is_handoff(output: Command[Any] | list[Any], arguments: Any) -> bool:
     """Return whether a tool that returned this only passed control to another agent.
 
@@ -49,11 +56,9 @@ def is_handoff(output: Command[Any] | list[Any], arguments: Any) -> bool:
     given = arguments if isinstance(arguments, dict) else {"": arguments}
     given = {name: value for name, value in given.items() if value not in (None, "")}
     return any(
-        isinstance(command, Command)
-        and command.goto not in ((), [], "", END, [END], (END,))
-        and (command.graph == Command.PARENT or not given)
+        (command.graph == Command.PARENT or not given)
         and all(_passes_on(command, name, value) for name, value in given.items())
-        for command in (output if isinstance(output, list) else [output])
+        for command in routing_commands(output)
     )
 
 
