@@ -64,6 +64,7 @@ class Start:
         config = config or {}
         self.limit = config.get("recursion_limit")
         self.configurable, self.context = _fields(config.get("configurable")), _fields(context)
+        self.context_class = type(context)
         self.state: dict[str, Any] | None = None  # as the thread held it before the run
         self.is_whole = False  # whether `state` is more than the checkpoint's own values
         self.before: Start | None = None  # the run on its thread that this one may resume
@@ -87,6 +88,8 @@ class Start:
         lost: list[str] = []
         row = (self.first or self)._stimulus(lost) | {"resume": plain(self.answers)}
         row["context"] = _as_data(self.context, "context", lost) or None
+        if self.context and not (self.agent.context_schema or issubclass(self.context_class, dict)):
+            lost.append("the class of the context, as the graph has no `context_schema`")
         own = {k: v for k, v in self.configurable.items() if not _OF_THE_RUN.match(k)}
         config = {
             "configurable": _as_data(own, "config", lost),

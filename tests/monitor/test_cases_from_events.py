@@ -27,7 +27,7 @@ from agent_evals.cli.app import app
 from agent_evals.metrics import KnowledgeRetention
 from agent_evals.monitor import Monitor, case_from_event, parts
 
-from graphs import REFUND, Scripted, chat, react, refund, say, speaker
+from graphs import REFUND, Scripted, chat, line, react, refund, say, speaker
 
 THREAD = {"configurable": {"thread_id": "1"}}
 
@@ -172,6 +172,12 @@ def test_a_needed_context_that_was_not_kept_is_no_fault_of_the_agent():
     case = last_case(graph, "Hi", context=Needs("pro", threading.Lock()))
     assert outcome(graph, case) == "unscored"
     assert outcome(LangGraphAgent(graph, context={"lock": threading.Lock()}), case) == "pass"
+
+
+def test_a_context_of_a_class_that_the_graph_does_not_declare_is_noted():
+    case = last_case(line(lambda state: say("Hi")), "Hi", context=Account("pro"))
+    assert case.context["plan"] == "pro"
+    assert "no `context_schema`" in case.notes
 
 
 def push(stack, name):

@@ -96,7 +96,8 @@ class GraphAgent(Agent):
 
     def appends_messages(self) -> bool:
         """Return whether the graph adds an input's messages to earlier ones, or replaces them."""
-        return _accumulates(unwrapped(self.runnable), self.layout.slot and self.layout.slot.key)
+        slot = self.layout.slot
+        return _accumulates(unwrapped(self.runnable), slot.key if slot else None)
 
     def keeps_messages_as_sent(self) -> bool:
         """Return whether a message that is sent as a dictionary may reach the nodes as one."""
