@@ -269,7 +269,8 @@ def _charge_blocker(thread: int, seconds: float) -> None:
     frame = sys._current_frames().get(thread)
     while frame and frame.f_code is not asyncio.Handle._run.__code__:
         frame = frame.f_back
-    if frame and (blocker := frame.f_locals["self"]._context.get(_blocking)):
+    handle = frame and frame.f_locals.get("self")  # None if the callback has ended meanwhile
+    if handle and (blocker := handle._context.get(_blocking)):
         for each in (blocker, _all_blocking):
             each.seconds, each.until = each.seconds + seconds, time.monotonic()
 
