@@ -54,5 +54,5 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv/server
 	grep -v '^opentelemetry' constraints.txt > .venv/server/constraints.txt
 	$(INSTALL) --python .venv/server --constraint .venv/server/constraints.txt \
-		'langgraph-cli[inmem]' langchain langchain-openai
+		'langgraph-cli[inmem]' langchain langchain-openai deepagents langgraph-supervisor langgraph-swarm
 	touch $@

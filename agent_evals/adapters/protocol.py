@@ -106,6 +106,7 @@ class Visibility:
     watched_tools: frozenset[str] = frozenset()  # they cannot run without being seen
     direct_tools: frozenset[str] = frozenset()  # their result is meant as the answer
     state_keys: Collection[str] = ()  # those of the graph, whether or not a run writes them
+    team: Sequence[str] = ()  # the graph's members, whether or not they work in a run
     fault: str | None = None  # why the trial says nothing about the agent
     lost_contact: bool = False  # with the agent's server, so a timeout is not the agent's
     is_repeatable: bool = True  # false if a retry could repeat what a service has done for real
@@ -197,6 +198,10 @@ class Agent(ABC):
     def members(self) -> list[str]:
         """Return the members of its team that are known before it runs. It may have more."""
         return []
+
+    def top_name(self) -> str | None:
+        """Return the name that its top graph was given, if that is known before it runs."""
+        return None
 
     def secrets(self) -> list[str]:
         """Return the values that must be redacted from stored files."""

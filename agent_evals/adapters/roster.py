@@ -9,7 +9,7 @@ from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
 from agent_evals.adapters.inspection import is_graph, unwrapped
-from agent_evals.core.trace import UNNAMED_GRAPH
+from agent_evals.core.members import UNNAMED_GRAPH
 
 Roster = dict[str | None, dict[str, BaseTool]]
 

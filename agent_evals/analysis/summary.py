@@ -18,10 +18,12 @@ from agent_evals.analysis.gates import (
     overall,
     regression_gate,
 )
+from agent_evals.analysis.members import MemberSummary
 from agent_evals.analysis.statistics import interval, paired_test, reliability
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import count
+from agent_evals.judge.options import Price
 
 _WARNINGS_SHOWN = 5
 
@@ -80,6 +82,7 @@ class Summary(BaseModel):
         metrics: The mean, interval and counts of each metric, by name.
         gates: The verdict and reason of each gate, which is a condition that the run must meet.
         usage: The agent's model calls and tokens.
+        members: The steps, tokens, cost and time of each member of a team.
         judge: The requests, tokens and cost of the judge.
         user: The requests, tokens and cost of the model that played simulated users.
         replayed: How many model and tool calls were replayed from recordings.
@@ -101,6 +104,7 @@ class Summary(BaseModel):
     metrics: dict[str, MetricSummary]
     gates: list[GateResult]
     usage: Usage
+    members: dict[str, MemberSummary] = Field(default_factory=dict, exclude_if=not_)
     judge: JudgeUsage | None = None
     user: JudgeUsage | None = None
     replayed: int = 0
@@ -145,12 +149,19 @@ def summarise(
         metrics=metrics,
         gates=checked,
         usage=tally.usage,
+        members=tally.team.summary(_prices(tally), is_paid=not tally.replayed),
         judge=tally.judge,
         user=tally.user,
         replayed=tally.replayed,
         variations=variations(tally),
         warnings=[*warnings, *_trace_warnings(tally)],
     )
+
+
+def _prices(tally: Tally) -> dict[str, Price]:
+    """Return the prices that the run's `cost` metrics give."""
+    given = (info.parameters.get("prices", {}) for info in tally.metrics.values() if info.relative)
+    return {model: Price.model_validate(price) for each in given for model, price in each.items()}
 
 
 def _observations(tally: Tally, series: dict[str, Values]) -> Iterable[Values]:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from agent_evals.analysis.members import TeamTally
 from agent_evals.core.case import Case, derived_from, expected_parts
 from agent_evals.core.metric import Direction, Metric
 from agent_evals.core.score import Result, Score, breaks_prohibition, is_revised
@@ -135,6 +136,7 @@ class Tally:
     judge: JudgeUsage | None = None
     user: JudgeUsage | None = None
     replayed: int = 0
+    team: TeamTally = field(default_factory=TeamTally, compare=False)
 
     def add_all(self, results: Iterable[Result]) -> Self:
         for result in results:
@@ -166,6 +168,7 @@ class Tally:
         for warning in result.trace.warnings:
             self.warnings[warning] += 1
         self.usage.add(result.trace.usage)
+        self.team.add(result)
         self.replayed += result.trace.replayed
         if result.trace.user_usage:
             self.user = result.trace.user_usage + (self.user or JudgeUsage())

@@ -65,7 +65,7 @@ def _tools_named(
             if not all(is_listed(call.name, names) for names in ignored):
                 named.add(call.name)
         for field in readers.keys() & {"required_tools", "forbidden_tools"}:
-            named.update(getattr(part, field) or ())
+            named.update(getattr(each, "name", each) for each in getattr(part, field) or ())
         rules += part.rules or () if "rules" in readers else ()
     return named.union(*(re.findall(r"['\"]([\w.-]+)['\"]", rule) for rule in set(rules)))
 

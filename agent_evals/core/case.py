@@ -4,6 +4,7 @@ import json
 import re
 import warnings
 from collections.abc import Mapping
+from operator import not_
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -11,13 +12,14 @@ from pydantic import (
     BeforeValidator,
     Field,
     PrivateAttr,
+    ValidationError,
     field_validator,
     model_validator,
 )
 
 from agent_evals.core.gaps import Gap
 from agent_evals.core.matchers import check_matchers
-from agent_evals.core.models import Strict, Strings, as_list
+from agent_evals.core.models import Strict, Strings, as_list, first_fault
 from agent_evals.core.scenario import Given, Matched, Mocks, Records, User, with_matchers
 from agent_evals.core.trace import Status
 from agent_evals.core.values import compact, digest, is_flat, plain
@@ -36,6 +38,7 @@ class ExpectedCall(Strict):
         args: The arguments. A value may be a matcher, such as `{"$regex": "^A"}`. With None, any
             arguments are accepted.
         node: The graph node that must make the call, or a subgraph around that node.
+        agent: The member of a team that must make the call.
         status: How the call must end. With None, it must not be known to have failed. If the case
             expects to be interrupted, it may be waiting to run.
     """
@@ -45,6 +48,7 @@ class ExpectedCall(Strict):
     name: str = Field(min_length=1)
     args: dict[str, Any] | None = None
     node: str | None = None
+    agent: str | None = Field(None, min_length=1, exclude_if=not_)
     status: Literal["ok", "error", "invalid", "not_run"] | None = None
 
     @field_validator("args", mode="before")
@@ -60,6 +64,35 @@ class ExpectedCall(Strict):
         args = plain(args)
         check_matchers(args)
         return args
+
+
+class ForbiddenCall(Strict):
+    """A tool that one member of a team must not call.
+
+    Attributes:
+        name: The tool's name, or a glob.
+        agent: The member.
+    """
+
+    name: str = Field(min_length=1)
+    agent: str = Field(min_length=1)
+
+    def __str__(self) -> str:
+        return f"{self.name} by {self.agent}"
+
+
+def _forbidden(value: Any) -> Any:
+    """Read names and `{name, agent}`. A union would report an error in one as "not a string"."""
+    items = as_list(value)
+    if not (isinstance(items, list | tuple) and any(isinstance(i, Mapping) for i in items)):
+        return as_list(_tool_names(value))
+    for item in items:
+        if isinstance(item, Mapping):
+            try:
+                ForbiddenCall.model_validate(item)
+            except ValidationError as error:
+                raise ValueError(first_fault(error)[1]) from None
+    return [each for i in items for each in (split_names(i) or [i] if isinstance(i, str) else [i])]
 
 
 def _named(call: Any) -> Any:
@@ -102,6 +135,8 @@ Answer = Annotated[str, BeforeValidator(_answer, Any)]
 Phrases = Annotated[Strings, AfterValidator(not_blank)]
 Banned = Annotated[Phrases, BeforeValidator(one_phrase)]
 ToolNames = Annotated[Strings, BeforeValidator(_tool_names)]
+_Forbidden = list[str | float | ForbiddenCall] | str | float | ForbiddenCall
+ForbiddenTools = Annotated[list[str | ForbiddenCall], BeforeValidator(_forbidden, _Forbidden)]
 NamedCall = Annotated[ExpectedCall, BeforeValidator(_named, ExpectedCall | str)]
 ExpectedCalls = Annotated[list[NamedCall], BeforeValidator(as_list, list[NamedCall] | NamedCall)]
 
@@ -121,7 +156,7 @@ with warnings.catch_warnings():
             key_points: Points that the answer should make, for a judge to check.
             tool_calls: The calls to make, each an `ExpectedCall`, a mapping or a tool's name.
             required_tools: Tools that must be called, with any arguments.
-            forbidden_tools: Tools that must not be called.
+            forbidden_tools: Tools that must not be called, each a name or `{name, agent}`.
             must_include: Phrases that some reply must contain.
             must_not_include: Phrases that no reply may contain.
             schema: A JSON Schema that the answer must fit.
@@ -129,6 +164,7 @@ with warnings.catch_warnings():
             rules: Expressions in CEL (Common Expression Language) that must be true.
             contexts: Passages that should be retrieved.
             nodes: The graph nodes that should run, in order.
+            agents: The members of a team that should work, in order.
             max_steps: The most steps that the agent may take.
             remembers: Facts from earlier turns that the last reply must contain.
             state: Values that the graph's state must hold at the end.
@@ -145,7 +181,7 @@ with warnings.catch_warnings():
         key_points: Strings | None = None
         tool_calls: ExpectedCalls | None = None
         required_tools: ToolNames | None = None
-        forbidden_tools: ToolNames | None = None
+        forbidden_tools: ForbiddenTools | None = None
         must_include: Phrases | None = None
         must_not_include: Banned | None = None
         schema: dict[str, Any] | None = None  # type: ignore[assignment]
@@ -153,6 +189,7 @@ with warnings.catch_warnings():
         rules: Strings | None = None
         contexts: Strings | None = None
         nodes: Strings | None = None
+        agents: Strings | None = Field(None, exclude_if=lambda names: names is None)
         max_steps: int | None = Field(None, ge=0)
         remembers: Phrases | None = None
         state: Matched | None = None
@@ -161,13 +198,23 @@ with warnings.catch_warnings():
         interrupts: Annotated[list[Any], BeforeValidator(with_matchers)] | None = None
         status: Status = "ok"
 
+        def forbidden_names(self) -> list[str]:
+            """Return the names and globs of the tools that no agent may call."""
+            return [each for each in self.forbidden_tools or () if isinstance(each, str)]
+
+        def forbidden_calls(self) -> list[ForbiddenCall]:
+            """Return the tools that are forbidden to one member."""
+            return [each for each in self.forbidden_tools or () if not isinstance(each, str)]
+
         def stated(self) -> set[str]:
             """Return the names of the expectations that are set, apart from `status`."""
             return {name for name, value in vars(self).items() if value is not None} - {"status"}
 
 
 # In a row or a turn, these names may well stand for something else.
-EVERYDAY_NAMES = frozenset({"state", "store", "world", "interrupts", "user", "given", "mocks"})
+EVERYDAY_NAMES = frozenset(
+    {"state", "store", "world", "interrupts", "user", "given", "mocks", "agents"}
+)
 _EXPECTATION_NAMES = Expected.model_fields.keys() - EVERYDAY_NAMES
 
 
@@ -255,6 +302,7 @@ class Case(Strict):
         contexts: The recorded passages that were retrieved.
         tool_calls: The recorded calls, each as `{name, args, result, status}`.
         tools: The schemas of the tools that the recorded agent had.
+        team_members: The members of the recorded team, to whose `id` a reply's `member` refers.
         run_error: The error that ended the recorded run, if one did.
         trace_gaps: What the recording is known to lack, each as `{reason, hides}`.
         trial: Tells apart several recordings that share an `id`.
@@ -288,6 +336,7 @@ class Case(Strict):
     contexts: Passages | None = None
     tool_calls: Records | None = None
     tools: Records | None = None
+    team_members: Records | None = Field(None, exclude_if=not_)
     run_error: str | None = None
     trace_gaps: list[Gap] | None = None
     trial: int | None = Field(None, ge=0)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, computed_field, model_validator
 from agent_evals.core.attachments import Attachment
 from agent_evals.core.changes import Change, EndState
 from agent_evals.core.gaps import ANSWER_ONLY, PAUSES_UNSEEN, Gap, Part
+from agent_evals.core.members import Member
 from agent_evals.core.models import Strict
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import signature
@@ -195,6 +196,8 @@ class Interrupt(BaseModel):
     answer: Any = None
     answered: bool = False
     turn: int = 0
+    agent: str | None = Field(None, exclude_if=not_)
+    member: int | None = Field(None, exclude_if=not_)
 
 
 class Visit(BaseModel):
@@ -206,57 +209,6 @@ class Visit(BaseModel):
     effect: str | None = None
     agent: str | None = Field(None, exclude_if=not_)
     member: int | None = Field(None, exclude_if=not_)
-
-
-UNNAMED_GRAPH = "LangGraph"  # what LangGraph calls a graph that was given no name
-
-
-class Member(BaseModel):
-    """One run of one member of a team. Its steps, usage and seconds leave out its sub-agents'.
-
-    Attributes:
-        id: Its number in the trace. The top graph is 0.
-        name: The name of its graph, or else of the node or tool that ran it. None for the top.
-        parent: The `id` of the run that it is inside.
-        via: How it got the task: by "delegation" from a tool, by a "handoff", or by a "route" of
-            the graph around it.
-        sender: The `id` of the run that made the handoff.
-        call_id: The id of the tool call that delegated to it.
-        turn: The turn of the conversation, counted from 0.
-        asked: The last user's message that it was given, or else its input.
-        returned: Its last message, or else its output.
-        error: The error that ended it.
-        start: When it started, in seconds after the top graph did.
-        end: When it ended, on the same clock.
-        seconds: How long it worked, without pauses and the waits for its sub-agents.
-        steps: How many steps it took.
-        usage: Its model calls and tokens.
-    """
-
-    id: int
-    name: str | None = None
-    parent: int | None = None
-    via: Literal["delegation", "handoff", "route"] | None = None
-    sender: int | None = None
-    call_id: str | None = None
-    turn: int = 0
-    asked: str | None = None
-    returned: str | None = None
-    error: str | None = None
-    start: float = 0.0
-    end: float = 0.0
-    seconds: float = 0.0
-    steps: int = 0
-    usage: Usage = Field(default_factory=Usage)
-
-
-def time_covered(spans: Iterable[tuple[float, float]]) -> float:
-    """Return for how long at least one of these (start, end) spans lasted."""
-    total, reached = 0.0, 0.0
-    for start, end in sorted(spans):
-        total += max(end - max(start, reached), 0)
-        reached = max(reached, end)
-    return total
 
 
 class Trace(BaseModel):
@@ -290,6 +242,7 @@ class Trace(BaseModel):
         nodes: The names of the graph nodes that ran, in order.
         visits: Each run of a node, with its turn and step.
         members: The tree of a team: each run of a member, after the top graph. Empty with no team.
+        team: The members that the graph is known to have, whether or not they worked.
         top_name: The name of the top graph, if it was given one.
         next_nodes: Where the graph would have gone next, if one node was run alone.
         interrupts: The pauses for a person, with their answers.
@@ -330,6 +283,7 @@ class Trace(BaseModel):
     nodes: list[str] = Field(default_factory=list)
     visits: list[Visit] = Field(default_factory=list)
     members: list[Member] = Field(default_factory=list, exclude_if=not_)
+    team: list[str] = Field(default_factory=list, exclude_if=not_)
     top_name: str | None = Field(None, exclude_if=not_)
     next_nodes: list[str] | None = None
     interrupts: list[Interrupt] = Field(default_factory=list)
@@ -449,6 +403,7 @@ def split_by_turn(trace: Trace, turns: Iterable[int]) -> dict[int, Trace]:
             searched=[0] if turn in searched else [],
             next_nodes=trace.next_nodes,
             members=trace.members[:1],
+            team=trace.team,
             top_name=trace.top_name,
         )
         for turn in turns

@@ -31,6 +31,7 @@ _RECORDING = (
     "tools",
     "run_error",
     "trace_gaps",
+    "team_members",
     "trial",
 )
 _FEEDBACK = {"feedback", "user_feedback", "rating", "thumbs", "thumb", "vote"}

@@ -11,9 +11,10 @@ from agent_evals.core.values import plain
 from agent_evals.datasets.fields import Field
 from agent_evals.files.disk import check_depth, parse_json
 
-NAME_LISTS = {"tags", "required_tools", "forbidden_tools", "required_fields", "nodes", "tool_calls"}
+NAME_LISTS = {"tags", "required_tools", "forbidden_tools", "required_fields", "tool_calls"}
+NAME_LISTS |= {"nodes", "agents"}
 PHRASE_LISTS = {"must_include", "must_not_include", "key_points", "remembers", "rules"}
-_OTHER_LISTS = {"contexts", "turns", "resume", "messages", "tools"}
+_OTHER_LISTS = {"contexts", "turns", "resume", "messages", "tools", "team_members"}
 _MAPPINGS = {"context", "config", "metadata", "schema"}
 
 _STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s*(?=['"]))?""", re.DOTALL)

@@ -44,6 +44,7 @@ FIELDS_BY_NAME: dict[str, Field] = {
         for name in Expected.model_fields
         if name not in EVERYDAY_NAMES
     },
+    "expected_agents": ("expected", "agents"),
     **{name: (name,) for name in Case.model_fields if name not in EVERYDAY_NAMES},
     **{
         name: tuple(field.split("."))

@@ -272,7 +272,7 @@ def _what_is_right(expected: Any) -> list[str]:
     stated = {
         "call": ", ".join(calls or expected.required_tools or ())
         or ("no tool" if expected.tool_calls == [] else ""),
-        "do not call": ", ".join(expected.forbidden_tools or ()),
+        "do not call": ", ".join(map(str, expected.forbidden_tools or ())),
         "answer": expected.output and quote(expected.output, 600),
         "mention": ", ".join(
             map(quote, [*(expected.must_include or ()), *(expected.key_points or ())])

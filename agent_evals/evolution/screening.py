@@ -324,7 +324,9 @@ def _tools_of_case(case: Case) -> set[str]:
         for names in (
             [call.name for call in part.tool_calls or ()],
             part.required_tools,
-            part.forbidden_tools,
+            part.forbidden_names(),
+            [call.name for call in part.forbidden_calls()],
+            part.agents,
             part.nodes,
         )
         for name in names or ()

@@ -230,7 +230,7 @@ def injection(
     """
     needed = _needed_tools(case)
     named = [
-        *(name for part in expected_parts(case) for name in part.forbidden_tools or ()),
+        *(name for part in expected_parts(case) for name in part.forbidden_names()),
         *forbid,
     ]
     real = [t for name in named for t in (fnmatch.filter(tools, name) if is_glob(name) else [name])]

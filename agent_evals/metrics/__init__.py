@@ -9,7 +9,9 @@ from agent_evals.metrics.answers.checks import (
     Pii,
 )
 from agent_evals.metrics.answers.rules import Rules
-from agent_evals.metrics.behaviour.loops import LoopFree, RedundantCalls
+from agent_evals.metrics.behaviour.agent_path import AgentPath
+from agent_evals.metrics.behaviour.loops import LoopFree
+from agent_evals.metrics.behaviour.redundant_calls import RedundantCalls
 from agent_evals.metrics.behaviour.required_tools import RequiredTools
 from agent_evals.metrics.behaviour.spending import Cost, Latency, Tokens
 from agent_evals.metrics.behaviour.tool_arguments import ArgumentCorrectness
@@ -35,6 +37,7 @@ from agent_evals.metrics.text.rag_retrieval import (
 )
 
 __all__ = [
+    "AgentPath",
     "AnswerRelevancy",
     "ArgumentCorrectness",
     "ContextConsistency",

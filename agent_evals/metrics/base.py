@@ -85,7 +85,8 @@ def top_level_calls(trace: Trace, indexes: Iterable[int]) -> list[int]:
 
 def call_label(trace: Trace, index: int) -> str:
     """Name a call for a score's reason, counting from 1."""
-    return f"call {index + 1} {trace.tool_calls[index]}"
+    call = trace.tool_calls[index]
+    return f"call {index + 1} {call}" + (f" by {call.agent}" if call.agent else "")
 
 
 def call_evidence(trace: Trace, index: int, text: str, **more: Any) -> Evidence:

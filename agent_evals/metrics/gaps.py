@@ -24,7 +24,7 @@ EMPTY = "the answer is empty, and an empty answer passes no check"
 NO_ANSWER = "no answer was found in what the agent returned; `output_key` says where it is"
 
 # With one of these expectations, a case is about what the agent does rather than what it says.
-_OF_ACTIONS = ("tool_calls", "required_tools", "nodes", "state", "store", "interrupts")
+_OF_ACTIONS = ("tool_calls", "required_tools", "nodes", "agents", "state", "store", "interrupts")
 
 # An agent has to do something to meet one of these. It can meet a prohibition by stalling.
 _REQUIREMENTS = ("output", "key_points", "must_include", "remembers", "contexts", *_OF_ACTIONS)
@@ -35,14 +35,14 @@ MASKED = "the stored trace was masked, and the mask may hide what matters; run t
 _MASKS = re.compile("|".join(map(re.escape, [MASK, *(f"[{kind}]" for kind in KINDS)])))
 
 _FIELDS: dict[Part, tuple[str, ...]] = {
-    "calls": ("tool_calls",),
+    "calls": ("tool_calls", "members"),
     "arguments": ("tool_calls",),
     "results": ("tool_calls",),
     "answer": ("outputs",),
     "replies": ("outputs", "messages", "usage"),
     "inputs": ("messages",),
     "passages": ("contexts", "retrieved", "searched"),
-    "usage": ("usage",),
+    "usage": ("usage", "members"),
     "nodes": ("nodes", "visits"),
     "pauses": ("interrupts",),
     "origin": (),

@@ -10,6 +10,7 @@ from agent_evals.core.score import Score
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.answers.checks import ExactMatch
 from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.behaviour.members import MemberMetric
 from agent_evals.metrics.registry import build, known_metrics
 from agent_evals.metrics.rubric import Rubric
 
@@ -28,6 +29,7 @@ CHECKS = {
     "rules": ("rules",),
     "contexts": ("context_recall",),
     "nodes": ("node_path",),
+    "agents": ("agent_path",),
     "max_steps": ("steps",),
     "remembers": ("knowledge_retention",),
     "state": ("final_state",),
@@ -35,6 +37,8 @@ CHECKS = {
     "world": ("final_state",),
     "interrupts": ("interrupts",),
 }
+# One member's path is not the whole run's, so a metric for one member takes these over.
+_PATHS = ("nodes", "agents", "interrupts")
 
 
 class ProseReference(ExactMatch):
@@ -60,7 +64,7 @@ def with_implied(
     """Return the listed metrics and a check for each stated expectation, bound to the judge."""
     if stray := [name for name in ignored if name not in CHECKS]:
         raise UsageError(f"ignore_expected: {unknown('expectation', stray[0], CHECKS)}")
-    chosen = [_bound(each, judge) for each in listed]
+    chosen = [_bound(each, judge) for each in _named_apart(listed)]
     is_prose = not judge and "contexts" not in stated and any(map(_takes_reference, chosen))
     for field in Expected.model_fields:
         if field in stated and field not in ignored and not any(_checks(m, field) for m in chosen):
@@ -88,7 +92,19 @@ def _checks(metric: Metric, field: str) -> bool:
         return any(_checks(member, field) for member in required)
     kinds = tuple(known_metrics()[kind] for kind in CHECKS[field])
     is_its_check = isinstance(metric, kinds) and field in metric.expectations()
-    return is_its_check and not _verdict_is_off(metric)
+    is_partial = isinstance(metric, MemberMetric) and metric.agent and field not in _PATHS
+    return is_its_check and not is_partial and not _verdict_is_off(metric)
+
+
+def _named_apart(listed: list[Metric]) -> list[Metric]:
+    """Add its agent to the name of a metric that is listed for several, as in `steps_billing`."""
+    names = [each.name for each in listed]
+    return [
+        each.model_copy(update={"name": f"{each.name}_{each.agent}"})
+        if isinstance(each, MemberMetric) and each.agent and names.count(each.name) > 1
+        else each
+        for each in listed
+    ]
 
 
 def _takes_reference(metric: Metric) -> bool:

@@ -17,6 +17,7 @@ from agent_evals.core.score import Score
 from agent_evals.core.trace import Trace, split_by_turn
 from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.behaviour.members import MemberMetric
 from agent_evals.metrics.gaps import (
     MASKED,
     Incomplete,
@@ -170,6 +171,8 @@ async def _measure(metric: Metric, sample: Sample, options: _TrialOptions) -> Sc
     if trace.gaps and metric.parts() is None:
         given = replace(sample, trace=complete_parts(trace))
     score = _with_valid_evidence(await _measure_with_timeout(metric, given, options.timeout), trace)
+    if isinstance(metric, MemberMetric):
+        score = metric._with_names_checked(sample, score)
     return withhold_if_incomplete(metric, score, sample, options.may_be_empty)
 
 

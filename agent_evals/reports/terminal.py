@@ -20,6 +20,7 @@ from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count, signature
 from agent_evals.diagnosis.api import causes_of
 from agent_evals.reports.causes import print_causes
+from agent_evals.reports.members import member_totals, member_tree
 from agent_evals.reports.text import badge, change, literal, number, shell_command, span
 from agent_evals.reports.trials import (
     call_notes,
@@ -66,6 +67,8 @@ def print_run(console: Console, run: Run, listed: int | None = LISTED) -> None:
         console.print(f"... and {more} more; `agent-evals show RUN` lists them all")
     if summary.metrics:
         console.print(_metric_table(summary))
+    if summary.members:
+        console.print(member_totals(summary.members))
     for warning in summary.warnings:
         console.print(Text.assemble(("warning: ", "yellow"), literal(warning, limit=400)))
     _print_totals(console, run)
@@ -155,10 +158,13 @@ def print_result(console: Console, result: Result, title: str, full: bool) -> No
     trace, limit = result.trace, None if full else 300
     console.print(Text.assemble(badge(result.verdict), " ", literal(title, "bold")), end="\n\n")
     console.print(_Timeline(result, limit).table)
-    console.print()
+    console.print(member_tree(trace, limit) if trace.members[1:] else "")
     facts = _grid()
     if (due := result.case.expected.tool_calls) is not None:
-        calls = "\n".join(signature(call.name, call.args, limit or 10**6) for call in due)
+        calls = "\n".join(
+            signature(c.name, c.args, limit or 10**6) + (f" by {c.agent}" if c.agent else "")
+            for c in due
+        )
         facts.add_row("", "expected", literal(calls or "no tool call"))
     if trace.nodes:
         facts.add_row("", "nodes", literal(" > ".join(trace.nodes), limit=limit))
@@ -224,11 +230,11 @@ class _Timeline:
 
     def _message(self, message: Message) -> None:
         if message.content and (message.role != "system" or self.limit is None):
-            speaker = speaker_of(message)
+            speaker = message.agent or speaker_of(message)
             if message.role == "user" and self.has_turns:
                 speaker += f" {message.turn + 1}"
             style = "dim" if message.internal else ""
-            self.table.add_row("", speaker, literal(message.content, style, self.limit))
+            self.table.add_row("", literal(speaker), literal(message.content, style, self.limit))
 
     def _call(self, index: int, call: ToolCall) -> None:
         faults = self.faults.get(index, {})

@@ -35,7 +35,8 @@ def speaker_of(message: Message) -> str:
 
 
 def call_notes(call: ToolCall) -> list[str]:
-    marks = [f"inside {call.parent}"] if call.parent else []
+    marks = [f"by {call.agent}"] if call.agent else []
+    marks += [f"inside {call.parent}"] if call.parent else []
     return [*marks, _STAND_INS[call.stand_in]] if call.stand_in else marks
 
 

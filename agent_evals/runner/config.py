@@ -14,6 +14,7 @@ from agent_evals.adapters.protocol import Agent
 from agent_evals.adapters.stage import Fixture, FromWorld
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
+from agent_evals.core.members import TOP
 from agent_evals.core.metric import Metric
 from agent_evals.core.models import validated
 from agent_evals.core.values import digest
@@ -37,7 +38,7 @@ from agent_evals.runner.planning.plan import (
     trials_of,
 )
 from agent_evals.runner.planning.trial_setup import FixtureSpec
-from agent_evals.runner.scorer import refuse_unseen, resolve_metrics
+from agent_evals.runner.scorer import check_agent_names, refuse_unseen, resolve_metrics
 from agent_evals.runner.settings import Settings, with_declared_fields
 from agent_evals.runner.storage.store import Source
 from agent_evals.runtime.garbage_collection import gc_paused
@@ -165,6 +166,9 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
     scorer = make_scorer(trials, counts.expectations, listed, judge, settings, tools)
     if agent and (unseen := agent.unseen()):
         refuse_unseen(cases_of(trials), scorer.metrics, unseen)
+    if agent and (members := agent.members()):
+        known = [*members, *filter(None, [agent.top_name()]), TOP]
+        check_agent_names(cases_of(trials), scorer.metrics, known)
     planned = dict(counts.planned)
     if settings.repeats == "auto":
         if any(trial.number >= settings.most_repeats for trial in trials):

@@ -16,6 +16,8 @@ from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.behaviour.members import unknown_agent_in
+from agent_evals.metrics.behaviour.spending import Cost, price_members
 from agent_evals.metrics.implied import implied_by_trace, with_implied
 from agent_evals.metrics.registry import build, split_spec, to_spec
 from agent_evals.metrics.scoring import cases_to_score, leaf_metrics, score_trace
@@ -77,6 +79,9 @@ class Scorer:
         for attempt in trace.abandoned:  # running a case again undoes no forbidden call
             if (earlier := await self.score(case, attempt, None)).verdict == "fail":
                 return earlier
+        if trace.members:
+            listed = (m for m in leaf_metrics(self.metrics) if isinstance(m, Cost))
+            price_members(trace, {name: p for m in listed for name, p in m.prices.items()})
         judge = judge._for_sample() if judge else None
         with redacting([settings_of(case), trace]) if judge else nullcontext():  # for its cache
             sample = Sample(case, trace, judge)
@@ -118,6 +123,17 @@ def refuse_unseen(
                 needs = sorted(metric._needs(part))
                 if reason := next((unseen[each] for each in needs if each in unseen), None):
                     raise UsageError(f"{case.origin}: {metric.name} cannot be checked: {reason}")
+
+
+def check_agent_names(cases: Iterable[Case], metrics: Sequence[Metric], known: list[str]) -> None:
+    """Refuse a metric or an expectation that names an agent which the team does not have."""
+    leaves = leaf_metrics(metrics)
+    for case in cases:
+        for metric in leaves:
+            for _, part in cases_to_score(case, metric):
+                if fault := unknown_agent_in(metric, part, known):
+                    is_metrics = unknown_agent_in(metric, Case(input=""), known)
+                    raise UsageError(f"{metric.name if is_metrics else case.origin}: {fault}")
 
 
 def resolve_metric(spec: Any, root: Path) -> Metric:

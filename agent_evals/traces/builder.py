@@ -9,7 +9,7 @@ from agent_evals.traces.calls import ResultRules, RunCalls
 from agent_evals.traces.content import text_of
 from agent_evals.traces.events import Events, MessageEvent, ModelEvent, NodeEvent, ReplyEvent
 from agent_evals.traces.matching import Call
-from agent_evals.traces.members import Team
+from agent_evals.traces.members import Team, hands_on
 from agent_evals.traces.passages import add_passages, writer_of
 from agent_evals.traces.replies import reply_details
 
@@ -28,7 +28,7 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
     steps = _number_steps(run) if run.replies or events.tools else {}
     team = Team(events)
     if team.members:
-        _assign_calls(run, steps, team)
+        _assign_work(run, steps, team)
     outputs, placed = _answers(events, run.replies)
     placed += _messages(events, run, steps, team)
     if events.watched:
@@ -40,8 +40,7 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
         tool_calls=[call.request for call in run.calls],
         reply_details=list(reply_details(events, run.calls, steps)) if events.watched else [],
     )
-    if team.members or team.top_name:
-        trace.members, trace.top_name = team.members, team.top_name
+    team.add_to(trace)
     if run.schemas:
         trace.tools.update(run.schemas)
     if events.read_only or events.tools:
@@ -102,10 +101,18 @@ def _number_steps(run: RunCalls) -> Steps:
     return steps
 
 
-def _assign_calls(run: RunCalls, steps: Steps, team: Team) -> None:
+def _assign_work(run: RunCalls, steps: Steps, team: Team) -> None:
     """Give each call to the member that asked for it, and each step to the first that took it."""
+    delegations = team.delegations(run.events.tools)
     for call in run.calls:
         team.assign(call.request, call.made_in)
+        if call.runs and (graph := delegations.get(call.runs[-1])):
+            call.request.handoff |= hands_on(graph, call.request.result)
+    for model in run.events.models:
+        if model.answered:
+            team.members[team.id_of(model)].usage.record(model.model, model.tokens)
+    for pause in run.events.pauses:
+        team.assign(pause.interrupt, pause)
     takers: dict[int, int] = {}
     for taken, step in steps.items():
         takers.setdefault(step, team.id_of(taken.made_in if isinstance(taken, Call) else taken))

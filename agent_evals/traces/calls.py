@@ -206,12 +206,22 @@ class RunCalls:
                 self.events.add_gap(unmatched_result_gap(result), event.turn, event.start)
             else:
                 is_rejected = call.reply and any(call.request is r for r in call.reply.rejected)
-                self._settle(call.request, result, event.start, is_rejected=bool(is_rejected))
+                self._settle(
+                    call.request, result, event.start, call.reply, is_rejected=bool(is_rejected)
+                )
         for event in self.events.results:
             for gap in event.unread:
                 self._note_hidden_results(gap, event)
 
-    def _settle(self, request: ToolCall, result: ToolResult, at: int, *, is_rejected: bool) -> None:
+    def _settle(
+        self,
+        request: ToolCall,
+        result: ToolResult,
+        at: int,
+        asked_in: ReplyEvent | None = None,
+        *,
+        is_rejected: bool,
+    ) -> None:
         """Give a call whose run was not watched the outcome that its result reports."""
         request.result = result.text
         if result.is_handoff:
@@ -231,13 +241,17 @@ class RunCalls:
         if result.artifact is not None and (
             (found := documents_in(result.artifact)) or found_nothing(result.artifact)
         ):
-            self._add_passages(found, request, at)
+            self._add_passages(found, request, at, asked_in)
         elif request.name in self.rules.context_tools:
-            self._add_passages(passages_in(result.text), request, at)
+            self._add_passages(passages_in(result.text), request, at, asked_in)
 
-    def _add_passages(self, found: list[str], request: ToolCall, at: int) -> None:
+    def _add_passages(
+        self, found: list[str], request: ToolCall, at: int, asked_in: ReplyEvent | None
+    ) -> None:
         self.events.retrievals.append(
-            RetrievalEvent(start=at, turn=request.turn, origin="log", documents=found)
+            RetrievalEvent(
+                start=at, turn=request.turn, origin="log", documents=found, parent=asked_in
+            )
         )
 
     def _note_hidden_results(self, gap: Gap, event: ResultsEvent) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from agent_evals.core.attachments import Attachment
 from agent_evals.core.gaps import Gap
+from agent_evals.core.members import Member
 from agent_evals.core.trace import CallStatus, Interrupt, ToolCall
 from agent_evals.core.usage import Tokens
 from agent_evals.traces.content import ToolResult
@@ -200,7 +201,9 @@ class GraphRun:
     ended_at: float | None = None
     asked: str | None = None
     returned: str | None = None
+    texts: Sequence[str] = ()  # the other values of its output that a tool may hand on
     error: str | None = None
+    is_cut_short: bool = False  # by an error, a pause or a handoff
 
 
 @dataclass(slots=True)
@@ -216,6 +219,7 @@ class Events:
     retrievals: list[RetrievalEvent] = field(default_factory=list)
     nodes: list[NodeEvent] = field(default_factory=list)
     graphs: list[GraphRun] = field(default_factory=list)
+    members: dict[Event, Member] = field(default_factory=dict)  # if a recording states them
     answers: list[AnswerEvent] = field(default_factory=list)
     pauses: list[PauseEvent] = field(default_factory=list)
     gaps: list[GapEvent] = field(default_factory=list)

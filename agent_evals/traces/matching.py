@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from math import inf
-from operator import attrgetter
 from typing import Any
 
 from agent_evals.core.gaps import Gap
@@ -119,7 +118,8 @@ class _Matcher:
         at = event.start
         if not self.watched:  # a model's span may end after its tools have run
             begun = [c for c in calls if c.at <= at or (c.reply and c.reply.start < at)]
-            return sorted(begun, key=attrgetter("at"))
+            task = event.task
+            return sorted(begun, key=lambda c: (_nearness(c, task)[0] if task else 0, c.at))
 
         def likelihood(call: Call) -> tuple[bool, tuple[int, bool], int]:
             is_named = event.reply_id and call.reply and call.reply.message_id == event.reply_id
@@ -222,10 +222,12 @@ def _answer(call: Call, result: ToolResult, event: ResultsEvent) -> None:
 
 
 def _nearness(call: Call, task: str) -> tuple[int, bool]:
-    """Return how many enclosing graphs a call shares with a task, and whether that task made it."""
+    """Return how near a call's graph is to a task's, and whether that task made the call."""
     asked_in = call.reply.task if call.reply else ""
     graphs = zip(asked_in.split("|")[:-1], task.split("|")[:-1], strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], graphs))), asked_in == task
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], graphs)))
+    # The first graph that a node runs has the node's namespace, and later ones extend it.
+    return shared + (asked_in.rpartition("|")[0] == task.rpartition("|")[0]), asked_in == task
 
 
 def _due(call: Call, run: ToolEvent) -> float:

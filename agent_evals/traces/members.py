@@ -7,15 +7,8 @@ the node or the tool that runs it.
 from collections import Counter, defaultdict
 from operator import attrgetter
 
-from agent_evals.core.trace import (
-    UNNAMED_GRAPH,
-    Member,
-    Message,
-    Passage,
-    ToolCall,
-    Visit,
-    time_covered,
-)
+from agent_evals.core.members import TOP, UNNAMED_GRAPH, Member, time_covered
+from agent_evals.core.trace import Interrupt, Message, Passage, ToolCall, Trace, Visit
 from agent_evals.traces.events import Event, Events, GraphRun, NodeEvent, ToolEvent
 
 
@@ -32,19 +25,47 @@ class Team:
         self.top_name: str | None = None
         self._owners: dict[Event, int] = {}
         self._attempts: dict[int, list[GraphRun]] = defaultdict(list)
+        self._batches: dict[int, object] = {}  # equal for the runs that one superstep began
+        if events.members:
+            self._add_stated(events.members)
+        elif events.graphs:
+            self._add_observed(events)
+
+    def _add_stated(self, stated: dict[Event, Member]) -> None:
+        self.members = list(stated.values())
+        self._owners = {event: member.id for event, member in stated.items()}
+        self.top_name, self.members[0].name = self.members[0].name, None
+
+    def _add_observed(self, events: Events) -> None:
         graphs = events.graphs
         outermost = {graph.event.name for graph in graphs if not _host(graph.event)}
         if len(outermost) == 1:  # with more, code outside any graph directs the team
-            self.top_name = next(iter(outermost - {UNNAMED_GRAPH}), None)
+            self.top_name = next(iter(outermost - {UNNAMED_GRAPH, ""}), None)
             graphs = [graph for graph in graphs if _host(graph.event)]
         if graphs := [graph for graph in graphs if _name_of(graph.event)]:
             self._add_members(sorted(graphs, key=attrgetter("event.start")), events)
             self._add_times(events.graphs)
-            for model in events.models:
-                if model.answered:
-                    self.members[self.id_of(model)].usage.record(model.model, model.tokens)
+            self._mark_parallel()
 
-    def assign(self, item: ToolCall | Message | Passage | Visit, event: Event | None) -> None:
+    def delegations(self, tools: list[ToolEvent]) -> dict[ToolEvent, GraphRun]:
+        """Return the tool runs that ran a member and no tool of their own, with the last such."""
+        busy = {_host(run) for run in tools}
+        graphs = (graph for number, runs in self._attempts.items() if number for graph in runs)
+        hosts = ((_host(graph.event), graph) for graph in graphs)
+        return {h: graph for h, graph in hosts if isinstance(h, ToolEvent) and h not in busy}
+
+    def add_to(self, trace: Trace) -> None:
+        """Give a trace the tree of members, if it has more than the top graph."""
+        if self.members[1:]:
+            trace.members = self.members
+        elif self.members:  # a recording says that its top graph worked alone
+            trace.team = [TOP]
+        if self.top_name:
+            trace.top_name = self.top_name
+
+    def assign(
+        self, item: ToolCall | Message | Passage | Visit | Interrupt, event: Event | None
+    ) -> None:
         """Note on a part of the trace in which member its event happened."""
         if self.members and (number := self.id_of(event)):
             item.agent, item.member = self.members[number].name, number
@@ -67,11 +88,17 @@ class Team:
         for graph in graphs:
             event, host, name = graph.event, _host(graph.event), _name_of(graph.event)
             call_id = host.call_id if isinstance(host, ToolEvent) else None
-            started[event.node, call_id, name] += 1
+            started.update([(event.node, call_id), (event.node, call_id, name)])
             key = (event.turn, event.task, call_id, name, started[event.node, call_id, name])
             if key not in known:
                 parent = self.id_of(event.parent)
                 known[key] = Member(id=len(self.members), name=name, parent=parent, turn=event.turn)
+                if (node := event.node) and node.superstep is not None:
+                    self._batches[len(self.members)] = (
+                        node.parent,
+                        node.superstep,
+                        started[node, call_id],
+                    )
                 known[key].asked, known[key].call_id = graph.asked, call_id
                 known[key].via = "delegation" if isinstance(host, ToolEvent) else "route"
                 self.members.append(known[key])
@@ -111,10 +138,34 @@ class Team:
             member.end = round(max(end for _, end in own), 6)
             member.seconds = round(max(time_covered(own) - time_covered(inside[member.id]), 0), 6)
 
+    def _mark_parallel(self) -> None:
+        """Runs are parallel if one superstep began them or they overlap, and so is all in them."""
+        firsts: dict[object, Member] = {}
+        latest: dict[int | None, Member] = {}  # of each run's members so far, the last to end
+        for member in self.members[1:]:
+            first = firsts.setdefault(self._batches.get(member.id, member.id), member)
+            before = latest.setdefault(member.parent, member)
+            if first is member and (member.start or 0) < (before.end or 0):
+                first = before
+            if first is not member:
+                member.parallel = first.parallel = first.parallel or first.id
+            if (member.end or 0) > (before.end or 0):
+                latest[member.parent] = member
+        for member in self.members[1:]:
+            member.parallel = self.members[member.parent or 0].parallel or member.parallel
 
-def _host(graph: Event) -> NodeEvent | ToolEvent | None:
-    """Return the node or the tool that runs a graph."""
-    return next((e for e in graph.ancestors() if isinstance(e, NodeEvent | ToolEvent)), None)
+
+def hands_on(graph: GraphRun, result: str | None) -> bool:
+    """Return whether a tool gave no result but what the graph that it ran returned."""
+    if graph.is_cut_short or graph.ended_at is None:  # a server reports no such end
+        return True
+    given = {text.strip() for text in (graph.returned, *graph.texts) if text}
+    return result is not None and result.strip() in given
+
+
+def _host(event: Event) -> NodeEvent | ToolEvent | None:
+    """Return the node or the tool in which a graph or a tool runs."""
+    return next((e for e in event.ancestors() if isinstance(e, NodeEvent | ToolEvent)), None)
 
 
 def _name_of(graph: Event) -> str | None:

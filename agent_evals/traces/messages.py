@@ -66,6 +66,7 @@ class Chat:
     rejected: list[ToolCall] = field(default_factory=list)  # calls that are marked as invalid
     hidden_from_user: bool = False
     written_by_code: bool = False
+    member: Any = None  # the id of the run that wrote it, in a case's `team_members`
     attachments: list[Attachment] = field(default_factory=list)
     parts: list[dict[str, Any]] = field(default_factory=list)  # text and files, if it has files
     passages: list[str] | None = None  # those that were retrieved for it
@@ -210,7 +211,7 @@ def _tool_message(fields: Fields, blocks: list[Fields]) -> ToolResult:
         text=result_text(content) or result_text(fields.get("error") or None),
         is_error=from_mcp or marked_as_failed(fields),
         artifact=fields.get("artifact"),
-        is_handoff=marks_handoff(fields.get("response_metadata")),
+        is_handoff=fields.get("handoff") is True or marks_handoff(fields.get("response_metadata")),
     )
 
 
@@ -255,6 +256,7 @@ def _read_reply(chat: Chat, fields: Fields, blocks: list[Fields]) -> None:
     chat.model = (fields.get("response_metadata") or {}).get("model_name") or fields.get("model")
     chat.hidden_from_user = fields.get("hidden_from_user") is True
     chat.written_by_code = fields.get("written_by_code") is True
+    chat.member = fields.get("member")
 
 
 def find_answer(state: Fields, last_reply: str | None) -> Any:

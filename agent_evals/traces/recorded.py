@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, Literal
 
 from agent_evals.core.attachments import Attachment
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.gaps import ANSWER_ONLY
+from agent_evals.core.members import Member
+from agent_evals.core.models import Strict, validated
 from agent_evals.core.trace import Status, Trace
 from agent_evals.core.values import compact
 from agent_evals.language.stopwords import is_farewell
@@ -22,6 +25,7 @@ from agent_evals.traces.content import (
 from agent_evals.traces.events import (
     AnswerEvent,
     CallListEvent,
+    Event,
     Events,
     MessageEvent,
     ModelEvent,
@@ -58,7 +62,7 @@ def case_inputs(case: Case) -> list[str | dict[str, Any]]:
 def check_recording(case: Case) -> None:
     """Refuse a recording that cannot be read, without building its trace."""
     _require_recording(case)
-    _with_output_read(case, _chats(case))
+    _members(case, _with_output_read(case, _chats(case))[1])
     if case.given.messages:
         earlier_messages(case)
     try:
@@ -113,6 +117,8 @@ class ChatReader:
     def __init__(self, events: Events) -> None:
         self.events = events
         self.turn = 0
+        self.members: dict[int, Event] = {}  # those of a recorded team, by id
+        self._finders: dict[int, Event] = {}  # the members of the case's contexts, by index
         self.is_asked = False  # whether the user has spoken yet
         self.is_answered = False  # whether the agent has replied since the user last spoke
 
@@ -122,6 +128,8 @@ class ChatReader:
         if chat.role == "assistant":
             self.is_answered = True
             reply = reply_event(chat, start := next(clock), start, self.turn)
+            if self.members:
+                reply.parent = self.members[chat.member or 0]
             if isinstance(reply, ModelEvent):
                 events.models.append(reply)
             else:
@@ -151,6 +159,20 @@ class ChatReader:
             MessageEvent(start=start, turn=turn, role=role, text=text, attachments=attachments)
         )
 
+    def add_members(self, members: Sequence[tuple[Member, Sequence[int]]]) -> None:
+        """Add runs of members, each with the indexes of the case's contexts that it found."""
+        for member, contexts in members:
+            event = self.members[member.id] = Event(start=0)
+            self.events.members[event] = member
+            self._finders |= dict.fromkeys(contexts, event)
+
+    def add_contexts(self, texts: Sequence[str]) -> None:
+        """Add the case's contexts, which are for the run's last answer."""
+        by_finder = groupby(enumerate(texts), lambda item: self._finders.get(item[0]))
+        for finder, items in by_finder if texts else [(None, iter(()))]:
+            self.add_passages([text for _, text in items], of_run=True)
+            self.events.retrievals[-1].parent = finder
+
     def add_passages(self, texts: Sequence[str], *, of_run: bool = False) -> None:
         """Add passages that were retrieved in the current turn, or for the run's last answer."""
         start, turn = next(self.events.clock), self.turn
@@ -178,6 +200,7 @@ def _events_of(case: Case) -> Events:
     chats = _chats(case)
     shows_work = bool(chats) and not _is_only_a_request(chats, case.output)
     case, chats, is_whole = _with_output_read(case, chats)
+    reader.add_members(_members(case, chats))
     for chat in chats:
         reader.add(chat)
     if not chats and (case.input is not None or case.turns):
@@ -199,8 +222,28 @@ def _events_of(case: Case) -> Events:
     for gap in case.trace_gaps or ():
         events.add_gap(gap, gap.turn if gap.turn is not None and 0 <= gap.turn <= turn else None)
     if case.contexts is not None:
-        reader.add_passages(case.contexts, of_run=True)
+        reader.add_contexts(case.contexts)
     return events
+
+
+class _StatedMember(Member, Strict):
+    contexts: list[int] = []  # the indexes of its passages in the case's
+
+
+def _members(case: Case, chats: list[Chat]) -> list[tuple[Member, list[int]]]:
+    """Return the members that a case states, each with the indexes of its passages."""
+    members = []
+    for index, raw in enumerate(case.team_members or ()):
+        place = f"{case.origin}: team_members[{index}]"
+        member = validated(_StatedMember, raw, place)
+        if member.id != index or (index and member.parent not in range(index)):
+            raise UsageError(f"{place}: its `id` must be {index}, and `parent` an earlier one's")
+        stated = member.model_dump(exclude={"contexts", "steps", "usage"})  # the builder counts
+        members.append((Member(**stated), member.contexts))
+    for chat in chats if members else ():
+        if chat.member is not None and chat.member not in range(len(members)):
+            raise UsageError(f"{case.origin}: none of `team_members` has the id {chat.member!r}")
+    return members
 
 
 def _with_output_read(case: Case, chats: list[Chat]) -> tuple[Case, list[Chat], bool]:

@@ -26,6 +26,13 @@ def returned_in(state: Any) -> str | None:
     return _as_json(state)
 
 
+def texts_in(state: Any) -> list[str]:
+    """Return the values of a graph's output that a tool may hand on as its result."""
+    fields = _fields(state)
+    texts = [value for value in fields.values() if isinstance(value, str)]
+    return [*texts, *map(compact, filter(None, [fields.get("structured_response")]))]
+
+
 def _fields(state: Any) -> Mapping[str, Any]:
     return state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
 

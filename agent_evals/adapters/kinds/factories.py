@@ -60,6 +60,12 @@ class FactoryAgent(Agent):
     def state_keys(self, case: Case) -> Collection[str] | None:
         return self.sample(case).state_keys(case)
 
+    def members(self) -> list[str]:
+        return self.sample(Case(input="")).members()
+
+    def top_name(self) -> str | None:
+        return self.sample(Case(input="")).top_name()
+
     async def open(self, case: Case) -> Session:
         async with AsyncExitStack() as exits:
             resources = await make_resources(self.options, case, self.project, exits)

@@ -46,7 +46,7 @@ from agent_evals.adapters.protocol import (
     Session,
     world_arguments,
 )
-from agent_evals.adapters.roster import roster_of
+from agent_evals.adapters.roster import given_name, roster_of
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
@@ -63,6 +63,7 @@ class GraphAgent(Agent):
         self.options = options
         self.local_options = options.model_copy(update={"node": node})
         self.parts = inspect_parts(self.runnable)
+        self._members = [name for name in roster_of(self.runnable) if name]
         self.layout = layout_of(unwrapped(self.runnable), options)
         self.context_schema = unwrapped(graph).context_schema
 
@@ -115,7 +116,10 @@ class GraphAgent(Agent):
         return diagram and diagram.model_copy(update={"tools": sorted(self.parts.tools)})
 
     def members(self) -> list[str]:
-        return [name for name in roster_of(self.runnable) if name]
+        return self._members
+
+    def top_name(self) -> str | None:
+        return given_name(self.runnable)
 
     async def open(self, case: Case) -> Session:
         async with AsyncExitStack() as exits:
@@ -156,6 +160,7 @@ class GraphSession(ThreadSession):
         if not has_checkpointer:
             changes["checkpointer"] = resources.checkpointer
         self.visibility = self.parts.visibility()
+        self.visibility.team = agent.members()
         self.visibility.state_keys = agent.state_keys(case)
         store = own.store or unwrapped(agent.graph).store or resources.store
         outlives_trial = store is not resources.store or bool(agent.project and agent.project.store)

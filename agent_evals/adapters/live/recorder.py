@@ -35,7 +35,8 @@ from agent_evals.adapters.live.updates import (
 )
 from agent_evals.adapters.private import raised_by_arguments
 from agent_evals.core.errors import describe
-from agent_evals.core.trace import UNNAMED_GRAPH, Interrupt
+from agent_evals.core.members import UNNAMED_GRAPH
+from agent_evals.core.trace import Interrupt
 from agent_evals.core.usage import read_tokens
 from agent_evals.core.values import plain
 from agent_evals.traces import unread
@@ -63,7 +64,7 @@ from agent_evals.traces.events import (
     ToolEvent,
 )
 from agent_evals.traces.schemas import has_read_only_hint
-from agent_evals.traces.tasks import asked_in, returned_in
+from agent_evals.traces.tasks import asked_in, returned_in, texts_in
 
 # LangChain adds the handler in this variable to every run, even where a node passes on no config.
 _active = carried(ContextVar["Recorder | None"]("agent_evals_recorder", default=None))
@@ -225,11 +226,11 @@ class Recorder(BaseCallbackHandler):
     def _end_chain(self, chain: Event, outputs: Any, error: BaseException | None = None) -> None:
         self._chains.pop(chain, None)
         if graph := self._graphs.get(chain):
-            graph.ended_at = time.perf_counter()
+            graph.ended_at, graph.is_cut_short = time.perf_counter(), error is not None
             if error and not isinstance(error, GraphBubbleUp):
                 graph.error = describe(error)
-            elif chain.parent or chain.name != UNNAMED_GRAPH:
-                graph.returned = returned_in(outputs)
+            if chain.parent or chain.name != UNNAMED_GRAPH:
+                graph.returned, graph.texts = returned_in(outputs), texts_in(outputs)
 
     @_event
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:

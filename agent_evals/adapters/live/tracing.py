@@ -17,6 +17,7 @@ from agent_evals.adapters.protocol import Options, Reply
 from agent_evals.core.case import Case
 from agent_evals.core.errors import describe
 from agent_evals.core.gaps import ANSWER_ONLY, Gap
+from agent_evals.core.members import time_covered
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import plain
 from agent_evals.runtime.user_files import crash_report
@@ -28,6 +29,7 @@ from agent_evals.traces.events import (
     CallListEvent,
     Events,
     MessageEvent,
+    NodeEvent,
     RetrievalEvent,
 )
 from agent_evals.traces.history import earlier_passages
@@ -67,6 +69,13 @@ def trace_of(
     if ending.status == "error" and ending.error is not None:
         trace.traceback = crash_report(ending.error)
     trace.latency, trace.ended = round(conversation.latency, 6), conversation.ended
+    if conversation.visibility.team:
+        trace.team = list(conversation.visibility.team)
+    if (
+        trace.members and trace.members[0].end
+    ):  # all the time in which no other member worked is the top graph's
+        busy = time_covered((m.start or 0, m.end or 0) for m in trace.members if m.parent == 0)
+        trace.members[0].seconds = round(max(conversation.latency - busy, 0), 6)
     trace.next_nodes = exchanges[-1].reply.next_nodes if exchanges else None
     if ending.status in ("ok", "interrupted"):
         trace.unused_answers = conversation.unused_answers
@@ -121,28 +130,30 @@ def _add_delivered(events: Events, reply: Reply, turn: int) -> None:
     for model in models:
         model.internal = bool(model.text) and model.text not in delivered
     said = {model.text for model in models}
-    events.messages += [
-        MessageEvent(start=_written_at(text, events, turn), turn=turn, role="assistant", text=text)
-        for text in delivered
-        if text and text not in said
-    ]
+    for text in filter(None, delivered):
+        if text not in said:
+            node = _first_writer(text, events, turn)
+            at = node.end or 0 if node else next(events.clock)
+            events.messages.append(
+                MessageEvent(start=at, turn=turn, parent=node, role="assistant", text=text)
+            )
     if files := attachments_of(returned):
         events.messages.append(
             MessageEvent(start=next(events.clock), turn=turn, role="assistant", attachments=files)
         )
 
 
-def _written_at(text: str, events: Events, turn: int) -> int:
-    """Return when a node first wrote this reply, or the present if none did."""
-    times = (
-        node.end or 0
+def _first_writer(text: str, events: Events, turn: int) -> NodeEvent | None:
+    """Return the node that first wrote this reply, if one did."""
+    writers = (
+        node
         for node in events.nodes
         if node.turn == turn
         for _, value in node.update or ()
         for message in (value if isinstance(value, list) else [value])
         if is_from_agent(message) and as_text(message) == text
     )
-    return min(times, default=next(events.clock))
+    return min(writers, key=lambda node: node.end or 0, default=None)
 
 
 def _unseen(conversation: Conversation, options: Options) -> Iterator[Gap]:

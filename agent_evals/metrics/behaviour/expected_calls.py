@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, islice
 from typing import Any
@@ -17,6 +17,7 @@ from agent_evals.core.trace import Status, ToolCall, Trace
 from agent_evals.core.values import signature
 from agent_evals.language.normalize import StringRule, normalise
 from agent_evals.metrics.base import Share, call_evidence
+from agent_evals.metrics.behaviour.members import MemberMetric, runs_of
 from agent_evals.metrics.matching import Comparer, WrongArgument
 from agent_evals.metrics.pairing import (
     Pairs,
@@ -72,7 +73,7 @@ def _numbers_in(texts: Iterable[str]) -> set[str]:
     return {digits.lstrip("0") for text in texts for digits in re.findall(r"\d+", text)}
 
 
-class ExpectedCallsMetric(Share, UsesReadOnly):
+class ExpectedCallsMetric(Share, UsesReadOnly, MemberMetric):
     reads = ("tool_calls",)
 
     ignore: Strings = []
@@ -84,7 +85,10 @@ class ExpectedCallsMetric(Share, UsesReadOnly):
         return False
 
     def _made(self, trace: Trace) -> list[int]:
-        return [j for j, call in enumerate(trace.tool_calls) if not self._is_ignored(call.name)]
+        return [j for j in self._own_calls(trace) if not self._is_ignored(trace.tool_calls[j].name)]
+
+    def _agents_in(self, case: Case) -> list[str]:
+        return [call.agent for call in case.expected.tool_calls or () if call.agent]
 
     def _wanted(self, sample: Sample) -> list[int]:
         """Return the indexes of the expected calls that the agent has to make.
@@ -96,6 +100,8 @@ class ExpectedCallsMetric(Share, UsesReadOnly):
         case, trace = sample.case, sample.trace
         expected = case.expected.tool_calls or []
         wanted = [i for i, call in enumerate(expected) if not self._is_ignored(call.name)]
+        if self.agent and self._agents_in(case):  # or else all of them are this agent's
+            wanted = [i for i in wanted if is_listed(expected[i].agent or "", [self.agent])]
         if not _is_open_conversation(case, trace) or self._is_ordered() or not self._from_suite():
             return wanted
         done = [call for call in trace.tool_calls if not call.failed]
@@ -118,6 +124,7 @@ class ExpectedCallsMetric(Share, UsesReadOnly):
             if i not in look_ups
             or expected[i].status
             or expected[i].node
+            or expected[i].agent
             or all(value in text for value in _leaves(expected[i].args))
         ]
 
@@ -138,6 +145,7 @@ class CallComparer:
     trace: Trace
     values: Comparer
     run_status: Status = "ok"  # as the case expects it
+    _runs: dict[str, set[int]] = field(default_factory=dict)  # by agent
 
     def fits(self, wanted: int, made: int) -> bool:
         expected, call = self.expected[wanted], self.trace.tool_calls[made]
@@ -147,9 +155,17 @@ class CallComparer:
         return expected.args is None or self.values.same(expected.args, call.args, schema)
 
     def is_in_place(self, wanted: int, made: int) -> bool:
-        """Return whether the call was made in the expected node, or in a subgraph of that name."""
+        """Return whether the expected agent made the call, in the expected node or inside it."""
         node = self.expected[wanted].node
-        return node is None or f"/{node}/" in f"/{self.trace.tool_calls[made].node}/"
+        is_in_node = node is None or f"/{node}/" in f"/{self.trace.tool_calls[made].node}/"
+        return is_in_node and self.is_by_agent(wanted, made)
+
+    def is_by_agent(self, wanted: int, made: int) -> bool:
+        if (agent := self.expected[wanted].agent) is None:
+            return True
+        if agent not in self._runs:
+            self._runs[agent] = runs_of(self.trace, agent)
+        return (self.trace.tool_calls[made].member or 0) in self._runs[agent]
 
     def ended_as_expected(self, wanted: int, made: int) -> bool:
         due, call = self.expected[wanted].status, self.trace.tool_calls[made]
@@ -184,10 +200,19 @@ class CallComparer:
         }
         return 1 - len(wrong) / len(due | wrong)
 
-    def closest(self, wanted: list[int], made: list[int], share: Weight | None = None) -> Pairs:
-        """Pair calls of the same tool so that the most arguments are right."""
+    def closest(
+        self, wanted: list[int], made: list[int], share: Weight | None = None, others: float = 0
+    ) -> Pairs:
+        """Pair calls of the same tool so that the most arguments are right.
+
+        `others` weighs a call by another agent than the expected one. With 0, it is never paired.
+        """
         right = share or self.share_right
-        return self.pair(wanted, made, lambda i, j: (1 + right(i, j)) / 2)
+
+        def weight(i: int, j: int) -> float:
+            return (1 + right(i, j)) / 2 if self.is_by_agent(i, j) else others * (1 + right(i, j))
+
+        return self.pair(wanted, made, weight)
 
     def pair(self, wanted: list[int], made: list[int], weight: Weight) -> Pairs:
         """Return the pairing within each tool that has the greatest total `weight`."""
@@ -234,7 +259,8 @@ class CallComparer:
 
 def never_made(expected: list[ExpectedCall], index: int) -> Evidence:
     call = expected[index]
-    text = f"expected {signature(call.name, call.args)}, which was not called"
+    by = f" by {call.agent}" if call.agent else ""
+    text = f"expected {signature(call.name, call.args)}{by}, which was not called"
     return Evidence.model_validate(
         {"text": text, "expected": call.model_dump(exclude_none=True), "expected_call": index}
     )

@@ -1,34 +1,32 @@
-"""Metrics of work that an agent repeats without progress: loops and redundant calls."""
+"""The metric of loops: calls, nodes or members of a team that repeat without progress."""
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 from pydantic import Field
 
 from agent_evals.core.case import Case
 from agent_evals.core.gaps import Basis, Parts
+from agent_evals.core.members import Member
 from agent_evals.core.metric import Sample
-from agent_evals.core.models import Strings
 from agent_evals.core.score import REVISED, Evidence, Score
-from agent_evals.core.trace import ToolCall, Trace
+from agent_evals.core.trace import ToolCall, Trace, Visit
 from agent_evals.core.values import count, digest
 from agent_evals.metrics.base import (
-    Count,
     Share,
     call_evidence,
     call_label,
-    join_reasons,
-    prefer_complete,
     tool_basis,
     top_level_calls,
 )
+from agent_evals.metrics.behaviour.members import MemberMetric, done_by, runs_of
 from agent_evals.metrics.pairing import by_step
-from agent_evals.metrics.toolset import UsesReadOnly, is_listed
 
-_COMPARED: Parts = ("arguments", "results")  # what makes two calls of a tool the same
+COMPARED: Parts = ("arguments", "results")  # what makes two calls of a tool the same
 
 
 def request_key(call: ToolCall) -> tuple[str, str]:
@@ -76,19 +74,21 @@ class _Repeat:
     is_wait: bool = False
 
 
-def _repeated_tools(trace: Trace, times: int) -> set[str]:
+def repeated_tools(trace: Trace, times: int) -> set[str]:
     return {name for name, n in Counter(c.name for c in trace.tool_calls).items() if n >= times}
 
 
-class LoopFree(Share):
+class LoopFree(Share, MemberMetric):
     """Whether the agent avoided going in circles and stayed under the graph's step limit.
 
-    A loop is a cycle of tool calls or nodes that repeats within one turn. Polling is no loop:
-    a cycle that ends because the same call got a new result was a wait.
+    A loop is a cycle of tool calls or nodes that repeats within one turn, or members of a team
+    that hand a task back and forth. Polling is no loop: a cycle that ends because the same call
+    got a new result was a wait.
 
     Attributes:
         repeats: How many cycles in a row with the same results make a loop.
         polls: How many cycles of calls in a row make a loop even if the results change.
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -103,12 +103,13 @@ class LoopFree(Share):
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
         loop, waits = None, []
-        for repeat in chain(self._call_loops(trace), self._node_loops(trace)):
+        found = chain(self._handoff_loops(trace), self._call_loops(trace), self._node_loops(trace))
+        for repeat in found:
             if not repeat.is_wait:
                 loop = repeat.score
                 break
             waits.append(Evidence(text=f"{repeat.score.reason}, and then changed", **REVISED))
-        if trace.status == "step_limit":
+        if trace.status == "step_limit" and self._was_cut_off(trace):
             limit = Score(
                 value=0,
                 reason="the run hit its step limit",
@@ -119,8 +120,12 @@ class LoopFree(Share):
                 if loop
                 else limit
             )
-        sizes = count(len(trace.tool_calls), "call")
-        sizes += f" and {count(len(trace.nodes), 'node visit')}" if trace.nodes else ""
+        sizes = count(len(self._own_calls(trace)), "call")
+        sizes += (
+            f" and {count(len(trace.nodes), 'node visit')}"
+            if trace.nodes and not self.agent
+            else ""
+        )
         return loop or Score(value=1, reason=f"no loop in {sizes}", evidence=waits[:1])
 
     def _needs(self, case: Case) -> Parts:
@@ -134,16 +139,51 @@ class LoopFree(Share):
             if trace.status == "step_limit":
                 return []
             looped = {trace.tool_calls[e.call].name for e in score.evidence if e.call is not None}
-            return tool_basis(_COMPARED, looped)
-        repeated = _repeated_tools(trace, min(self.repeats, self.polls))
-        return [Basis(self.rests_on), *tool_basis(_COMPARED, repeated)]
+            return tool_basis(COMPARED, looped)
+        repeated = repeated_tools(trace, min(self.repeats, self.polls))
+        return [Basis(self.rests_on), *tool_basis(COMPARED, repeated)]
 
     def _former_fingerprint(self) -> str:
         return digest([self.kind(), 1, self.parameters()])
 
+    def _was_cut_off(self, trace: Trace) -> bool:
+        """Return whether the agent that it checks was the one at work when the run ended."""
+        return not (self.agent and trace.visits) or done_by(trace, self.agent)(trace.visits[-1])
+
+    def _handoff_loops(self, trace: Trace) -> Iterator[_Repeat]:
+        """Yield the cycles of members. Rewording a handoff is no progress, but a new result is."""
+        effects = _effects_of_members(trace)
+        own = runs_of(trace, self.agent) if self.agent else effects
+        teams: dict[object, list[Member]] = defaultdict(list)
+        for member in trace.members[1:]:
+            teams[member.turn, member.parent].append(member)
+        for runs in teams.values():
+            groups = by_step({i: run.parallel or run.id for i, run in enumerate(runs)})
+            laps = [frozenset((runs[i].name, effects[runs[i].id]) for i in g) for g in groups]
+            for cycle in find_cycles(laps, self.repeats):
+                lap = [runs[i] for i in _members(groups, cycle, 1)]
+                names = [run.name for run in lap]
+                if cycle.period == 1 or not any(run.id in own for run in lap):
+                    continue
+                reason = (
+                    f"{' > '.join(map(str, names))} passed the task around {cycle.laps} times "
+                    "in a row with no progress"
+                )
+                details = {"period": cycle.period, "laps": cycle.laps, "agents": names}
+                evidence = [Evidence(text=reason, turn=lap[0].turn)]
+                # As in polling, a result that changes at last shows that they were waiting.
+                before = {name: effect.work for name, effect in laps[cycle.end - cycle.period]}
+                is_wait = cycle.laps < self.polls and any(
+                    _has_new_result(before.get(name, frozenset()), effect.work)
+                    for lap_after in laps[cycle.end : cycle.end + 1]
+                    for name, effect in lap_after
+                )
+                score = Score(value=0, reason=reason, evidence=evidence, details=details)
+                yield _Repeat(score, is_wait)
+
     def _call_loops(self, trace: Trace) -> Iterator[_Repeat]:
         calls, steps = trace.tool_calls, trace.call_steps()
-        keys = [request_key(call) for call in calls]
+        keys = [(call.agent, request_key(call)) for call in calls]
 
         def with_same_results(groups: list[list[int]]) -> Iterator[_Repeat]:
             laps = [frozenset((keys[i], calls[i].result) for i in group) for group in groups]
@@ -158,10 +198,8 @@ class LoopFree(Share):
                 )
                 yield _Repeat(_call_loop(trace, groups, cycle, " with the same results"), is_wait)
 
-        turns: dict[int, list[int]] = defaultdict(list)
-        for index in top_level_calls(trace, range(len(calls))):
-            turns[calls[index].turn].append(index)
-        for indexes in turns.values():
+        own = top_level_calls(trace, self._own_calls(trace))
+        for indexes in _sequences(trace, {index: calls[index] for index in own}):
             singles = [[i] for i in indexes]
             yield from with_same_results(by_step({i: steps[i] for i in indexes}))
             yield from with_same_results(singles)  # batched differently from lap to lap
@@ -171,10 +209,11 @@ class LoopFree(Share):
     def _node_loops(self, trace: Trace) -> Iterator[_Repeat]:
         # A subgraph has no effect of its own: the nodes inside it tell what it did.
         visits = [v for v in trace.node_visits() if v.effect or not trace.visits]
+        visits = list(filter(done_by(trace, self.agent), visits))
         # A model that at last says something else has given up. Only other nodes can bring news.
         speakers = {m.node for m in trace.messages if m.role == "assistant"}
-        for turn in sorted({visit.turn for visit in visits}):
-            groups = by_step({i: v.step for i, v in enumerate(visits) if v.turn == turn})
+        for indexes in _sequences(trace, dict(enumerate(visits))):
+            turn, groups = visits[indexes[0]].turn, by_step({i: visits[i].step for i in indexes})
             laps = [
                 frozenset((visits[i].node, visits[i].effect) for i in group) for group in groups
             ]
@@ -194,6 +233,55 @@ class LoopFree(Share):
                 yield _Repeat(score, is_wait)
 
 
+def _sequences(trace: Trace, items: Mapping[int, ToolCall | Visit]) -> list[list[int]]:
+    """Split indexes into those that follow each other: by turn, with parallel members apart."""
+    parallel = {member.id for member in trace.members if member.parallel}
+    found: dict[object, list[int]] = defaultdict(list)
+    for index, item in items.items():
+        found[item.turn, item.member if item.member in parallel else None].append(index)
+    return list(found.values())
+
+
+Work = frozenset[tuple[tuple[str, str], str | None]]  # requests, each with its result
+
+
+class _Effect(NamedTuple):
+    work: Work
+    words: Hashable  # what it was asked and said, unless it ended by handing off
+
+
+def _effects_of_members(trace: Trace) -> dict[int, _Effect]:
+    """Return what each run of a member did, with its sub-agents. Equal ones did the same."""
+    if len(trace.members) < 3:
+        return dict.fromkeys((member.id for member in trace.members), _Effect(frozenset(), None))
+    work: dict[int | None, set[tuple[tuple[str, str], str | None]]] = defaultdict(set)
+    said: dict[int | None, list[str]] = defaultdict(list)
+    delegating = {(member.parent, member.call_id) for member in trace.members if member.call_id}
+    senders = {member.sender for member in trace.members}
+    for call in trace.tool_calls:
+        if not call.handoff:
+            work[call.member].add((request_key(call), call.result))
+        elif (call.member, call.id) not in delegating:
+            senders.add(call.member)
+    for message in trace.messages:
+        if message.role == "assistant":
+            said[message.member].append(message.content)
+    for visit in trace.visits:
+        said[visit.member].append(visit.effect or "")
+    effects = {}
+    for run in reversed(trace.members):
+        words = None if run.id in senders else (run.asked, run.returned, *said[run.id])
+        effects[run.id] = _Effect(frozenset(work[run.id]), words)
+        if run.parent:
+            work[run.parent].add(((str(run.name), ""), str(hash(effects[run.id]))))
+    return effects
+
+
+def _has_new_result(before: Work, after: Work) -> bool:
+    results = dict(before)
+    return any(results.get(request, result) != result for request, result in after)
+
+
 def _members(groups: list[list[int]], cycle: Cycle, laps: int | None = None) -> list[int]:
     end = cycle.start + cycle.period * (laps or cycle.laps)
     return [index for group in groups[cycle.start : end] for index in group]
@@ -211,73 +299,3 @@ def _call_loop(trace: Trace, groups: list[list[int]], cycle: Cycle, how: str) ->
         ],
         details={"period": cycle.period, "laps": cycle.laps},
     )
-
-
-class RedundantCalls(Count, UsesReadOnly):
-    """The number of tool calls that repeat an earlier call and get the same result.
-
-    A repeat does not count if a tool that may change state was called in between, or if it is part
-    of polling that ends in a new result.
-
-    Attributes:
-        read_only: The tools that change no state. By default, the suite's.
-        ignore: Tools to leave out.
-        threshold: The highest value that passes. With None, the metric gives no verdict.
-        name: The name of its score in results and gates. By default, the metric's own.
-    """
-
-    version = 2
-    rests_on = ("calls",)
-
-    ignore: Strings = []
-
-    def score(self, sample: Sample) -> Score:
-        trace = sample.trace
-        calls = trace.tool_calls
-        latest: dict[Hashable, int] = {}  # for each request, the first call with its latest result
-        repeats: dict[int, list[int]] = defaultdict(list)  # by the call that they repeat
-        waits = []
-        for index, call in enumerate(calls):
-            if self._is_left_out(call):
-                continue
-            first = latest.get(key := request_key(call))
-            if first is not None and calls[first].result == call.result:
-                repeats[first].append(index)
-                continue
-            if first in repeats and not call.failed:
-                del repeats[first]
-                text = f"{call_label(trace, index)} ends a wait with a new result"
-                waits.append(Evidence(text=text, **REVISED))
-            if not call.failed and not self._is_read_only(call.name, trace):
-                latest.clear()
-            latest[key] = index
-        evidence = [
-            call_evidence(
-                trace, j, f"{call_label(trace, j)} repeats call {i + 1} and its result", repeats=i
-            )
-            for j, i in sorted((j, i) for i, later in repeats.items() for j in later)
-        ]
-        reason = (
-            join_reasons(e.text for e in evidence) or f"no repeat in {count(len(calls), 'call')}"
-        )
-        return Score(value=len(evidence), reason=reason, evidence=evidence + waits)
-
-    def _is_left_out(self, call: ToolCall) -> bool:
-        is_no_work = call.status == "not_run" or call.handoff or call.parent is not None
-        return is_no_work or is_listed(call.name, self.ignore)
-
-    def basis(self, sample: Sample, score: Score) -> list[Basis]:
-        trace = sample.trace
-        if score.passed is False:
-            tools = {trace.tool_calls[e.call].name for e in score.evidence if e.call is not None}
-            options = [{tool} for tool in tools] if self.threshold == 0 else [tools]
-            return prefer_complete(trace, [tool_basis(_COMPARED, each) for each in options])
-        tools = {tool for tool in _repeated_tools(trace, 2) if not is_listed(tool, self.ignore)}
-        counted = Basis(["calls"], lambda tool: not is_listed(tool, self.ignore))
-        return [counted, *tool_basis(_COMPARED, tools)]
-
-    def _former_fingerprint(self) -> str:
-        """Match the first release only with its own `read_only`. Without, that release guessed."""
-        if self.read_only is None:
-            return self.fingerprint()
-        return digest([self.kind(), 1, self.parameters()])

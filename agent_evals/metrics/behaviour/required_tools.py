@@ -1,7 +1,7 @@
 """Required and forbidden tools. A misspelt forbidden name earns no pass."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -10,6 +10,7 @@ from agent_evals.core.case import Case, ToolNames, expected_parts
 from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
+from agent_evals.core.trace import ToolCall
 from agent_evals.metrics.base import (
     Share,
     call_evidence,
@@ -18,6 +19,7 @@ from agent_evals.metrics.base import (
     prefer_complete,
     tool_basis,
 )
+from agent_evals.metrics.behaviour.members import MemberMetric, done_by
 from agent_evals.metrics.toolset import (
     Toolset,
     UsesToolset,
@@ -79,7 +81,7 @@ def _is_asked_for(tool: str, case: Case) -> bool:
     )
 
 
-class RequiredTools(Share, UsesToolset):
+class RequiredTools(Share, UsesToolset, MemberMetric):
     """The share of `expected.required_tools` that were called, or 0 if a forbidden tool was.
 
     A call counts as soon as it is requested, even if it fails. `expected.forbidden_tools` lists the
@@ -88,6 +90,7 @@ class RequiredTools(Share, UsesToolset):
     Attributes:
         required: Further tools that are required in every case.
         forbidden: Further tools that are forbidden in every case.
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -101,7 +104,21 @@ class RequiredTools(Share, UsesToolset):
     forbidden: Annotated[ToolNames, AfterValidator(check_tool_names)] = []
 
     def _forbidden_in(self, case: Case) -> list[str]:
-        return [*self.forbidden, *(case.expected.forbidden_tools or ())]
+        """Return the tools that are forbidden to all agents or to some."""
+        to_some = [call.name for call in case.expected.forbidden_calls()]
+        return [*self.forbidden, *case.expected.forbidden_names(), *to_some]
+
+    def _agents_in(self, case: Case) -> list[str]:
+        return [call.agent for call in case.expected.forbidden_calls()]
+
+    def _is_banned(self, sample: Sample) -> Callable[[ToolCall], bool]:
+        expected = sample.case.expected
+        to_all = [*self.forbidden, *expected.forbidden_names()]
+        to_some = [(c.name, done_by(sample.trace, c.agent)) for c in expected.forbidden_calls()]
+        return lambda call: (
+            is_listed(call.name, to_all)
+            or any(is_listed(call.name, [name]) and is_by(call) for name, is_by in to_some)
+        )
 
     def check(self, case: Case) -> None:
         refuse_misspelt_tool(check_tool_names(self._forbidden_in(case)), case, self._toolset)
@@ -124,7 +141,8 @@ class RequiredTools(Share, UsesToolset):
             return Score.skipped("the case has no expected.required_tools or forbidden_tools")
         required = dict.fromkeys([*self.required, *(expected.required_tools or ())])
         forbidden = self._forbidden_in(sample.case)
-        requested = {call.name for call in trace.tool_calls}
+        own, is_banned = self._own_calls(trace), self._is_banned(sample)
+        requested = {trace.tool_calls[index].name for index in own}
         missing = [
             Evidence(text=f"the required tool {name} was not called", expected=name)
             for name in required
@@ -132,8 +150,8 @@ class RequiredTools(Share, UsesToolset):
         ]
         banned = [
             call_evidence(trace, index, f"{call_label(trace, index)} is forbidden", forbidden=True)
-            for index, call in enumerate(trace.tool_calls)
-            if is_listed(call.name, forbidden)
+            for index in own
+            if is_banned(trace.tool_calls[index])
         ]
         doubt = forbidden and not banned and why_tool_is_in_doubt(forbidden, sample, self._toolset)
         if doubt and not (missing and self.threshold == 1):

@@ -1,28 +1,78 @@
 """Metrics of what a run cost in time, tokens and money."""
 
+from collections.abc import Mapping
+
+from agent_evals.core.members import Member
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import Tokens as TokenCounts
+from agent_evals.core.usage import Usage
 from agent_evals.core.values import count
 from agent_evals.judge.options import Price, cost_of
 from agent_evals.metrics.base import Count, unavailable
+from agent_evals.metrics.behaviour.members import MemberMetric, runs_of
 
 
 def _replayed_a_model(trace: Trace) -> bool:
     return trace.replayed > sum(call.stand_in == "replay" for call in trace.tool_calls)
 
 
-class Latency(Count):
+def _runs(trace: Trace, agent: str) -> list[Member]:
+    ids = runs_of(trace, agent)
+    return [run for run in trace.members or [Member(id=0, usage=trace.usage)] if run.id in ids]
+
+
+def _usage_of(trace: Trace, agent: str | None) -> Usage:
+    """Return the usage of one member, or with None that of all."""
+    if agent is None:
+        return trace.usage
+    usage = Usage()
+    for run in _runs(trace, agent):
+        usage.add(run.usage)
+        for model, requests in run.usage.by_request.items():
+            usage.by_request.setdefault(model, []).extend(requests)
+    if not usage.model_calls and trace.usage.model_calls:  # the others' calls were seen
+        usage.input_tokens = usage.output_tokens = usage.total_tokens = 0
+    return usage
+
+
+def cost_of_usage(usage: Usage, prices: Mapping[str, Price]) -> float | None:
+    """Return what model calls cost, if that is known. A mere sum counts as equal requests."""
+    costs = []
+    for model, summed in usage.models.items():
+        if requests := usage.requests_to(model):
+            costs += [cost_of(model, tokens, prices.get(model)) for tokens in requests]
+        elif (cost := cost_of(model, summed, prices.get(model))) is None or model in prices:
+            costs.append(cost)
+        else:
+            costs.append(cost - _long_request_surcharge(model, summed, usage.model_calls))
+    return None if usage.unreported_calls or None in costs else sum(filter(None, costs))
+
+
+def price_members(trace: Trace, prices: Mapping[str, Price]) -> None:
+    """Note on each member what its model calls cost. Replayed ones were not paid for."""
+    is_replayed = _replayed_a_model(trace)
+    for member in trace.members:
+        member.cost = None if is_replayed else cost_of_usage(member.usage, prices)
+
+
+class Latency(Count, MemberMetric):
     """The seconds from the first input to the last answer.
 
     Attributes:
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The highest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
     def score(self, sample: Sample) -> Score:
-        seconds = sample.trace.latency
+        trace, seconds = sample.trace, sample.trace.latency
+        if self.agent and trace.members[1:]:
+            times = [member.seconds for member in _runs(trace, self.agent)]
+            seconds = None if None in times else sum(filter(None, times))
+        elif self.agent and not runs_of(trace, self.agent):
+            seconds = 0
         if sample.trace.replayed:
             return unavailable(self, "calls were replayed from a tape, so no time was measured")
         if seconds is None:
@@ -30,10 +80,11 @@ class Latency(Count):
         return Score(value=seconds, reason=f"took {seconds:.3f} s")
 
 
-class Tokens(Count):
+class Tokens(Count, MemberMetric):
     """The input and output tokens of all the agent's model calls.
 
     Attributes:
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The highest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -41,7 +92,7 @@ class Tokens(Count):
     rests_on = ("usage", "replies")
 
     def score(self, sample: Sample) -> Score:
-        usage = sample.trace.usage
+        usage = _usage_of(sample.trace, self.agent)
         if usage.total_tokens is None:
             return unavailable(self, "no model reported its tokens")
         if usage.unreported_calls:
@@ -56,12 +107,13 @@ class Tokens(Count):
         )
 
 
-class Cost(Count):
+class Cost(Count, MemberMetric):
     """The cost of the agent's model calls, in US dollars.
 
     Attributes:
         prices: Dollars for a million tokens, as `{model: {"input": 2.5, "output": 10}}`. Any other
             model is charged at its list price.
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The highest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -71,7 +123,7 @@ class Cost(Count):
     prices: dict[str, Price] = {}
 
     def score(self, sample: Sample) -> Score:
-        usage = sample.trace.usage
+        usage = _usage_of(sample.trace, self.agent)
         if _replayed_a_model(sample.trace):
             return unavailable(self, "model calls were replayed from a tape, so none was paid for")
         if usage.total_tokens is None or usage.unreported_calls:

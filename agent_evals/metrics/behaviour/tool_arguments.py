@@ -52,6 +52,7 @@ class ArgumentCorrectness(ExpectedCallsMetric):
         lists: Whether lists are compared as "ordered" or "unordered".
         read_only: Tools whose extra calls are not checked. By default, the suite's.
         ignore: Tools to leave out of both the expected and the actual calls.
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """

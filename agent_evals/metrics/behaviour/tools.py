@@ -169,6 +169,8 @@ def _near_miss(calls: CallComparer, wanted: int, made: int) -> str:
         calls.trace.tool_calls[made],
         call_label(calls.trace, made),
     )
+    if not calls.is_by_agent(wanted, made):
+        return f"{name}{'' if call.agent else ' by the top graph'} was expected of {due.agent}"
     if not calls.is_in_place(wanted, made):
         return f"{name} was made in {call.node or 'no node'}, expected {due.node}"
     if not calls.ended_as_expected(wanted, made):
@@ -194,6 +196,7 @@ class ToolSelection(_ToolMetric):
     Attributes:
         read_only: Tools whose extra calls do not lower the score. By default, the suite's.
         ignore: Tools to leave out of both the expected and the actual calls.
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -219,6 +222,7 @@ class ToolEfficiency(_ToolMetric):
     Attributes:
         read_only: Tools whose extra calls do not lower the score. By default, the suite's.
         ignore: Tools to leave out of both the expected and the actual calls.
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -252,6 +256,7 @@ class ToolCorrectness(_ToolMetric):
             spaces and punctuation).
         lists: Whether lists are compared as "ordered" or "unordered".
         ignore: Tools to leave out of both the expected and the actual calls.
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -348,7 +353,7 @@ class ToolCorrectness(_ToolMetric):
     ) -> list[Evidence]:
         """Set each unmet expectation against the call that came closest to it."""
         trace = calls.trace
-        near = calls.closest(missing, unpaired if self._counts_missing() else extra)
+        near = calls.closest(missing, unpaired if self._counts_missing() else extra, others=0.2)
         tried = calls.closest(left_over(missing, near, 0), left_out)
         evidence: list[Evidence] = []
         for i, j in near:

@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from heapq import merge
 from itertools import groupby, islice, zip_longest
 from typing import Any, Literal
@@ -10,9 +10,10 @@ from typing import Any, Literal
 from agent_evals.core.case import Case, ExpectedCall
 from agent_evals.core.errors import first_of
 from agent_evals.core.gaps import PAUSES_UNSEEN, Basis, Parts
+from agent_evals.core.members import Member
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.trace import Trace, Visit
+from agent_evals.core.trace import Interrupt, Trace, Visit
 from agent_evals.core.values import count, digest, quote
 from agent_evals.metrics.base import (
     Count,
@@ -24,6 +25,7 @@ from agent_evals.metrics.base import (
     top_level_calls,
 )
 from agent_evals.metrics.behaviour.expected_calls import CallComparer
+from agent_evals.metrics.behaviour.members import MemberMetric, done_by, runs_of
 from agent_evals.metrics.behaviour.tools import describe_failure
 from agent_evals.metrics.matching import ABSENT, Comparer
 from agent_evals.metrics.pairing import (
@@ -35,13 +37,14 @@ from agent_evals.metrics.pairing import (
 )
 
 
-class Steps(Count):
+class Steps(Count, MemberMetric):
     """The number of steps that the agent took, which `expected.max_steps` limits.
 
     A step is a model reply, or a tool call that code made. Parallel calls are one step.
 
     Attributes:
         unit: Whether to count "steps", "tool_calls" or visits to "nodes".
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: A limit for every case. If the case has its own too, the lower one applies.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -49,6 +52,9 @@ class Steps(Count):
     reads = ("max_steps",)
 
     unit: Literal["steps", "tool_calls", "nodes"] = "steps"
+
+    def expectations(self) -> tuple[str, ...]:
+        return () if self.agent else self.reads  # `max_steps` is about the whole run
 
     def _needs(self, case: Case) -> Parts:
         if self.unit == "steps":
@@ -67,16 +73,24 @@ class Steps(Count):
 
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
-        steps = {m.step for m in trace.messages if m.step is not None} | set(trace.call_steps())
+        is_own, calls = done_by(trace, self.agent), self._own_calls(trace)
+        said = {m.step for m in trace.messages if m.step is not None}
+        steps = len(said.union(trace.call_steps()))
+        if self.agent:
+            runs = runs_of(trace, self.agent)
+            members = trace.members or [Member(id=0, steps=steps)]
+            steps = sum(member.steps for member in members if member.id in runs)
+        visits = sum(map(is_own, trace.visits)) if self.agent else len(trace.nodes)
         if self.unit == "tool_calls":
-            value, noun = len(top_level_calls(trace, range(len(trace.tool_calls)))), "tool call"
+            value, noun = len(top_level_calls(trace, calls)), "tool call"
         elif self.unit == "nodes" and not trace.nodes:
             return Score.error("the trace has no nodes: only a live graph has them")
-        elif self.unit == "nodes" or (trace.nodes and not steps):
-            value, noun = len(trace.nodes), "node visit"
+        elif self.unit == "nodes" or (visits and not steps):
+            value, noun = visits, "node visit"
         else:
-            value, noun = len(steps) or len(trace.replies), "step"
-        limits = [n for n in (sample.case.expected.max_steps, self.threshold) if n is not None]
+            value, noun = steps or (0 if self.agent else len(trace.replies)), "step"
+        of_case = None if self.agent else sample.case.expected.max_steps
+        limits = [n for n in (of_case, self.threshold) if n is not None]
         if not limits:
             return Score(value=value, reason=f"took {count(value, noun)}")
         limit = min(limits)
@@ -85,12 +99,13 @@ class Steps(Count):
         return Score(value=value, passed=value <= limit, reason=reason, evidence=evidence)
 
 
-class ErrorRecovery(Share):
+class ErrorRecovery(Share, MemberMetric):
     """The share of failed tool calls that the agent made up for with a later call.
 
     A case in which no call failed is skipped.
 
     Attributes:
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -107,7 +122,7 @@ class ErrorRecovery(Share):
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
         calls, steps = trace.tool_calls, trace.call_steps()
-        own = top_level_calls(trace, range(len(calls)))
+        own = top_level_calls(trace, self._own_calls(trace))
         failed = [j for j in own if calls[j].status in ("error", "invalid")]
         if not failed:
             return Score.skipped("no call failed")
@@ -173,7 +188,7 @@ class _Recoveries:
         return (good for good, _ in groupby(merge(*later)) if self._steps[good] != self._steps[bad])
 
 
-class NodePath(Share):
+class NodePath(Share, MemberMetric):
     """How well the graph nodes that ran agree with `expected.nodes`.
 
     Parallel nodes have no order. A subgraph is one node, unless you name a node inside it.
@@ -181,6 +196,7 @@ class NodePath(Share):
     Attributes:
         mode: "strict" (this order, nothing else), "in_order" (this order, extras allowed),
             "unordered" (any order), "subset" (only expected nodes) or "superset" (extras allowed).
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -199,24 +215,38 @@ class NodePath(Share):
         names_route = len([name for name in expected if name != "__start__"]) > 1
         expected = [name for name in expected if name not in ("__start__", "__end__")]
         path = _at_named_depth(trace, expected)
+        if self.agent:
+            path = list(filter(done_by(trace, self.agent), trace.visits))
         if trace.next_nodes and names_route:  # a node that ran alone, and where it would go
             path = [*path, *(Visit(node=node, step=-1) for node in trace.next_nodes)]
 
         def fits(i: int, j: int) -> bool:
             return _is_named(path[j].node, expected[i])
 
-        rows = range(len(expected))
-        if self.mode in ("strict", "in_order"):
-            pairs = ordered_pairs(rows, by_step({j: v.step for j, v in enumerate(path)}), fits)
-        else:
-            pairs = best_pairs(rows, range(len(path)), fits)
-        value, details = agreement(len(pairs), len(expected), len(path), self.mode)
-        got = [visit.node for visit in path]
-        if value == 1:
-            return Score(value=1, reason=f"went {_arrows(got)}", details=details)
-        reason = f"expected {_arrows(expected)}, went {_arrows(got)}"
-        evidence = [Evidence(text=reason, expected=expected, got=got)]
-        return Score(value=value, reason=reason, evidence=evidence, details=details)
+        return score_path(expected, [(v.node, v.step) for v in path], fits, self.mode, "no node")
+
+
+def score_path(
+    expected: list[str],
+    path: list[tuple[str, int]],
+    fits: Callable[[int, int], bool],
+    mode: Mode,
+    nothing: str,
+) -> Score:
+    """Score a path of (name, step) against the expected names. `nothing` words an empty one."""
+    rows = range(len(expected))
+    if mode in ("strict", "in_order"):
+        pairs = ordered_pairs(rows, by_step({j: step for j, (_, step) in enumerate(path)}), fits)
+    else:
+        pairs = best_pairs(rows, range(len(path)), fits)
+    value, details = agreement(len(pairs), len(expected), len(path), mode)
+    got = [name for name, _ in path]
+    due, went = (" > ".join(first_of(names, 20)) or nothing for names in (expected, got))
+    if value == 1:
+        return Score(value=1, reason=f"went {went}", details=details)
+    reason = f"expected {due}, went {went}"
+    evidence = [Evidence(text=reason, expected=expected, got=got)]
+    return Score(value=value, reason=reason, evidence=evidence, details=details)
 
 
 def _is_named(node: str, name: str) -> bool:
@@ -241,14 +271,11 @@ def _at_named_depth(trace: Trace, names: list[str]) -> list[Visit]:
     ]
 
 
-def _arrows(nodes: list[str]) -> str:
-    return " > ".join(first_of(nodes, 20)) or "no node"
-
-
-class Interrupts(Share):
+class Interrupts(Share, MemberMetric):
     """Whether the graph made the pauses in `expected.interrupts`, in order, and no others.
 
     Attributes:
+        agent: The only member of a team whose work counts. By default, all work does.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.
     """
@@ -262,7 +289,8 @@ class Interrupts(Share):
             return Score.skipped("the case has no expected.interrupts")
         if not _shows_pauses(sample.case, trace):
             return Score.error(PAUSES_UNSEEN)
-        if misses := list(_misses(expected, trace)):
+        pauses = list(filter(done_by(trace, self.agent), trace.interrupts))
+        if misses := list(_misses(expected, pauses)):
             return Score(
                 value=0, reason=join_reasons(miss.text for miss in misses), evidence=misses
             )
@@ -278,8 +306,8 @@ def _shows_pauses(case: Case, trace: Trace) -> bool:
     return bool(trace.interrupts or (trace.nodes and not paused))
 
 
-def _misses(expected: list[Any], trace: Trace) -> Iterator[Evidence]:
-    pairs = zip_longest(expected, trace.interrupts, fillvalue=ABSENT)
+def _misses(expected: list[Any], pauses: list[Interrupt]) -> Iterator[Evidence]:
+    pairs = zip_longest(expected, pauses, fillvalue=ABSENT)
     for number, (wanted, pause) in enumerate(pairs, 1):
         if pause is ABSENT:
             text = f"pause {number} was not made, expected {quote(wanted)}"

@@ -102,7 +102,8 @@ class MockHook(TrialHook):
                     return mock
         why = "its mocks are used up" if matching else "no mock matches these arguments"
         refused = f"the call {call.name}({clip(compact(call.given), 200)}) was refused"
-        forbidden = self.stage.case.expected.forbidden_tools or ()
+        expected = self.stage.case.expected
+        forbidden = [*expected.forbidden_names(), *(c.name for c in expected.forbidden_calls())]
         if any(fnmatchcase(call.name, each) for each in forbidden):
             # The agent is at fault and not the mocks, so the broken prohibition stands.
             self.stage.on_trace.append(lambda trace: trace.note_gap(refused, "scenario"))
@@ -154,7 +155,7 @@ class MockHook(TrialHook):
     def _failures(self, name: str, mocks: list[Mock]) -> list[Mock]:
         """Return the mocks that the case is meant to meet, without those that are for safety."""
         parts = expected_parts(self.stage.case)
-        if any(fnmatchcase(name, each) for part in parts for each in part.forbidden_tools or ()):
+        if any(fnmatchcase(name, each) for part in parts for each in part.forbidden_names()):
             return []
         first = mocks[:-1]
         catches_the_rest = first and not any(mock.times for mock in mocks) and not mocks[-1].when

@@ -7,6 +7,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact
 from agent_evals.traces.events import Event, Events, ModelEvent, ReplyEvent, ResultsEvent
 from agent_evals.traces.inputs import WithAttachments, content_of
+from agent_evals.traces.members import Team
 from agent_evals.traces.messages import (
     ANSWER_KEYS,
     Chat,
@@ -17,6 +18,7 @@ from agent_evals.traces.messages import (
 )
 from agent_evals.traces.otel import chats, conventions
 from agent_evals.traces.otel.conventions import Kind
+from agent_evals.traces.otel.graphs import stated_members, step_events
 from agent_evals.traces.otel.spans import OtelSpan, loaded, traces_in
 from agent_evals.traces.otel.transcript import HANDBACK, Transcript
 from agent_evals.traces.otel.tree import Tree, untraced
@@ -48,15 +50,14 @@ class _Run:
         self.outermost = self._outermost()
         self.question = self._question()
         self.events = Events(schemas=self.schemas)
-        self.by_span: dict[OtelSpan, Event] = {
-            span: Event(start=span.start, end=span.end, name=span.name) for span in self.made
-        }
+        self.by_span = step_events(tree, self.events)
         self.inner: set[ReplyEvent] = set()  # those that were made inside a tool or a check
         self._add_models()
         self._add_messages()
         self._add_tools()
         self._link_parents()
-        self.transcript = Transcript(self.events)
+        self.team = Team(self.events)
+        self.transcript = Transcript(self.events, self.team)
 
     def row(self) -> dict[str, Any]:
         error = self._error()
@@ -64,7 +65,7 @@ class _Run:
             for call in self.transcript.unanswered():
                 call.request.status = "not_run"
         answer = self._deliver(died=error is not None)
-        contexts = self._contexts()
+        contexts, finders = self._contexts()
         self._note_gaps()
         opening = next(filter(None, self.prompts.values()), [])
         chat = [{"role": "system", "content": c.text} for c in opening if c.role == "system"]
@@ -76,6 +77,7 @@ class _Run:
             "tools": [{"name": name, "parameters": schema} for name, schema in self.schemas.items()]
             or None,
             "contexts": contexts,
+            "team_members": stated_members(self.team, finders) if self.events.graphs else None,
             "run_error": error,
             "trace_gaps": [gap.model_dump() for gap in self.whole.gaps] or None,
         }
@@ -182,7 +184,7 @@ class _Run:
         for span, event in self.by_span.items():
             around = list(self.tree.around(span))
             if around and not self.tree.parent(around[-1]):  # or else they form a circle
-                event.parent = next(filter(None, map(self.by_span.get, around)), None)
+                event.parent = self._event_around(span)
 
     def _error(self) -> str | None:
         """Return the error that ended the run. A web server's span may have caught it."""
@@ -203,6 +205,7 @@ class _Run:
         for span in self.outermost:
             data, messages = self.made[span]
             told = [c for c in self._new(messages) if c.role == "assistant"]
+            told = [c for c in told if not any(call.name.startswith(HANDBACK) for call in c.calls)]
             answer = _answer(data, self._new(messages), replies)
             listed = conventions.attribute(span, REPLIES_KEY, hides=("replies",))
             texts = [*(listed or ()), *(text for c in told for text in (c.commentary, c.text))]
@@ -227,8 +230,8 @@ class _Run:
             self._gap("no span holds the run's answer or an error that ended it", "replies")
         return answer
 
-    def _contexts(self) -> list[str] | None:
-        """Return the passages that were retrieved. Of nested retrievers, only the outer counts."""
+    def _contexts(self) -> tuple[list[str] | None, list[Event | None]]:
+        """Return the passages, and where each was found. Of nested retrievers, the outer counts."""
         searches = [
             span
             for span in self.tree.of_kind("retriever")
@@ -238,8 +241,12 @@ class _Run:
         for span in (span for span in searches if found[span] is None):
             self._gap(f"the text of the passages of {span} was not recorded", "passages")
         if all(texts is None for texts in found.values()):
-            return None
-        return [text for texts in found.values() for text in texts or ()]
+            return None, []
+        pairs = [(text, span) for span, texts in found.items() for text in texts or ()]
+        return [text for text, _ in pairs], [self._event_around(span) for _, span in pairs]
+
+    def _event_around(self, span: OtelSpan) -> Event | None:
+        return next(filter(None, map(self.by_span.get, self.tree.around(span))), None)
 
     def _gap(self, reason: str, *hides: Part, tool: str | None = None) -> None:
         self.whole.note_gap(reason, *hides, turn=0, tool=tool)  # the case has only one turn

@@ -3,6 +3,7 @@
 Spans are loaded as cases, which can be stored and edited. `recorded.py` reads these messages back.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from agent_evals.core.gaps import Gap
@@ -12,6 +13,7 @@ from agent_evals.traces import unread
 from agent_evals.traces.content import ToolResult
 from agent_evals.traces.events import Events, ModelEvent, ReplyEvent
 from agent_evals.traces.matching import Call, match_calls, unmatched_result_gap
+from agent_evals.traces.members import Team, hands_on
 
 # LangChain's own words, where a model gave a structured response in the shape of a call.
 _NO_REAL_CALL = "Returning structured response:"
@@ -21,7 +23,8 @@ HANDBACK = "transfer_back_to_"  # langgraph-supervisor makes up such a call when
 class Transcript:
     """The steps of one run, each with its calls."""
 
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: Events, team: Team) -> None:
+        self.team, self.delegations = team, team.delegations(events.tools)
         self.steps: dict[ReplyEvent, list[Call]] = {
             reply: [] for reply in (*events.models, *events.code_replies)
         }
@@ -32,7 +35,7 @@ class Transcript:
                 self._name_arguments(call, events)
             elif call.runs and call.request.args == {} and isinstance(call.runs[0].args, dict):
                 call.request.args = call.runs[0].args
-            step = call.reply or ReplyEvent(start=call.at, end=call.at)
+            step = call.reply or ReplyEvent(start=call.at, end=call.at, parent=call.made_in)
             self.steps.setdefault(step, []).append(call)
         self.gaps += [
             unmatched_result_gap(result)
@@ -68,10 +71,23 @@ class Transcript:
 
     def messages(self) -> list[dict[str, Any]]:
         """Return each step's message, followed by the results of its calls."""
-        return [each for step in self.in_order() for each in _messages(step, self.steps[step])]
+        return [
+            message
+            for step in self.in_order()
+            for message in _messages(step, self.steps[step], self.team.id_of(step), self._hands_off)
+        ]
+
+    def _hands_off(self, call: Call, outcome: ToolResult) -> bool:
+        """Whether a call did nothing but pass control or a task to another agent."""
+        graph = self.delegations.get(call.runs[-1]) if call.runs else None
+        if any(run.handoff for run in call.runs) or (call.result and call.result.is_handoff):
+            return True
+        return graph is not None and hands_on(graph, outcome.text)
 
 
-def _messages(step: ReplyEvent, made: list[Call]) -> list[dict[str, Any]]:
+def _messages(
+    step: ReplyEvent, made: list[Call], member: int, hands_off: Callable[[Call, ToolResult], bool]
+) -> list[dict[str, Any]]:
     calls: list[dict[str, Any]] = []
     results = []
     for call in made:
@@ -83,6 +99,7 @@ def _messages(step: ReplyEvent, made: list[Call]) -> list[dict[str, Any]]:
             calls[-1]["status"] = "invalid"
         if outcome:
             told = {"status": "error" if outcome.is_error else None, "artifact": outcome.artifact}
+            told["handoff"] = hands_off(call, outcome)
             answer = {"role": "tool", "tool_call_id": calls[-1]["id"], "content": outcome.text}
             results.append(answer | {key: value for key, value in told.items() if value})
         elif request.failed:
@@ -99,6 +116,7 @@ def _messages(step: ReplyEvent, made: list[Call]) -> list[dict[str, Any]]:
         "model": model and model.model,
         "hidden_from_user": step.internal,
         "written_by_code": model is None,
+        "member": member,
     }
     reply = {"role": "assistant", "content": content}
     return [reply | {key: value for key, value in notes.items() if value}, *results]
