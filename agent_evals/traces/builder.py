@@ -8,8 +8,9 @@ from agent_evals.core.trace import Message, Trace, Visit
 from agent_evals.traces.calls import ResultRules, RunCalls
 from agent_evals.traces.content import text_of
 from agent_evals.traces.events import Events, MessageEvent, ModelEvent, NodeEvent, ReplyEvent
+from agent_evals.traces.handoffs import is_delegation
 from agent_evals.traces.matching import Call
-from agent_evals.traces.members import Team, hands_on
+from agent_evals.traces.members import Team
 from agent_evals.traces.passages import add_passages, writer_of
 from agent_evals.traces.replies import reply_details
 
@@ -107,7 +108,7 @@ def _assign_work(run: RunCalls, steps: Steps, team: Team) -> None:
     for call in run.calls:
         team.assign(call.request, call.made_in)
         if call.runs and (graph := delegations.get(call.runs[-1])):
-            call.request.handoff |= hands_on(graph, call.request.result)
+            call.request.handoff |= is_delegation(graph, call.request.args, call.request.result)
     for model in run.events.models:
         if model.answered:
             team.members[team.id_of(model)].usage.record(model.model, model.tokens)

@@ -4,7 +4,7 @@ A reader only says what happened, when, and inside what. It decides nothing abou
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -141,7 +141,7 @@ class ToolEvent(Event):
     found_nothing: bool = False
     read_only: bool = False  # by MCP's `readOnlyHint`
     handoff: bool = False  # it did nothing but pass control or a task to another agent
-    routes: bool = False  # it chose the next node
+    routes: Sequence[Mapping[str, Any]] = ()  # the commands with which it chose the next node
     stand_in: Literal["mock", "replay"] | None = None
 
 
@@ -201,7 +201,8 @@ class GraphRun:
     ended_at: float | None = None
     asked: str | None = None
     returned: str | None = None
-    texts: Sequence[str] = ()  # the other values of its output that a tool may hand on
+    inputs: Sequence[str] = ()  # the texts in its state, beside the messages
+    outputs: Sequence[str] = ()
     error: str | None = None
     is_cut_short: bool = False  # by an error, a pause or a handoff
 

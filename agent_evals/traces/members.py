@@ -155,14 +155,6 @@ class Team:
             member.parallel = self.members[member.parent or 0].parallel or member.parallel
 
 
-def hands_on(graph: GraphRun, result: str | None) -> bool:
-    """Return whether a tool gave no result but what the graph that it ran returned."""
-    if graph.is_cut_short or graph.ended_at is None:  # a server reports no such end
-        return True
-    given = {text.strip() for text in (graph.returned, *graph.texts) if text}
-    return result is not None and result.strip() in given
-
-
 def _host(event: Event) -> NodeEvent | ToolEvent | None:
     """Return the node or the tool in which a graph or a tool runs."""
     return next((e for e in event.ancestors() if isinstance(e, NodeEvent | ToolEvent)), None)

@@ -12,13 +12,13 @@ LONGEST_VALUE = 2000  # characters, in a state that holds no chat
 
 def asked_in(state: Any) -> str | None:
     """Return the last user's message in a graph's input, or else the input as JSON."""
-    said = (chat.text for chat in _latest_first(state) if chat.role == "user")
+    said = (chat.text for chat in latest_first(state) if chat.role == "user")
     return next(said, None) or _as_json(state)
 
 
 def returned_in(state: Any) -> str | None:
     """Return the last message with text in a graph's output, or else the output as JSON."""
-    for chat in _latest_first(state):
+    for chat in latest_first(state):
         if chat.role == "user":
             break
         if chat.text:
@@ -27,7 +27,7 @@ def returned_in(state: Any) -> str | None:
 
 
 def texts_in(state: Any) -> list[str]:
-    """Return the values of a graph's output that a tool may hand on as its result."""
+    """Return the values of a state that a tool may have given to a graph, or hand on from it."""
     fields = _fields(state)
     texts = [value for value in fields.values() if isinstance(value, str)]
     return [*texts, *map(compact, filter(None, [fields.get("structured_response")]))]
@@ -37,7 +37,8 @@ def _fields(state: Any) -> Mapping[str, Any]:
     return state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
 
 
-def _latest_first(state: Any) -> Iterator[Chat]:
+def latest_first(state: Any) -> Iterator[Chat]:
+    """Yield the messages of a state that can be read, from the last."""
     messages = state if isinstance(state, list) else _fields(state).get("messages") or []
     for message in map(plain, reversed(messages) if isinstance(messages, list) else [messages]):
         match message:

@@ -5,7 +5,9 @@ import shutil
 from collections import Counter
 
 import pytest
+from langchain_core.tools import tool
 from langgraph.pregel.remote import RemoteGraph
+from langgraph.types import Command, Send
 from langgraph_sdk import get_sync_client
 from teams import KINDS, REQUEST, Teams, responder
 
@@ -13,6 +15,7 @@ from agent_evals import Case, capture, evaluate
 from agent_evals.adapters.roster import roster_of
 
 from graph_server import serving
+from graphs import chat, line, react, speaker
 from helpers import ROOT
 from model_server import ModelServer
 from spans.instrumented import traces_from_spans
@@ -61,7 +64,7 @@ def model(tmp_path_factory):
 @pytest.fixture
 def ledger(model):
     model.ledger.write_text("")
-    return lambda: [json.loads(line) for line in model.ledger.read_text().splitlines()]
+    return lambda: [json.loads(row) for row in model.ledger.read_text().splitlines()]
 
 
 @pytest.fixture
@@ -143,6 +146,21 @@ def test_its_spans_match_the_ledger(graph, kind, ledger):
     pytest.importorskip("openinference.instrumentation.langchain")
     (trace,) = traces_from_spans(lambda: graph.invoke({"messages": [("user", REQUEST)]}))
     check(trace, kind, ledger())
+
+
+@pytest.mark.parametrize("is_passed_on", [True, False])
+def test_spans_tell_a_handoff_from_work_that_also_routes(is_passed_on):
+    pytest.importorskip("openinference.instrumentation.langchain")
+
+    @tool
+    def close(order: str) -> Command:
+        """Close an order, or have it closed."""
+        return Command(goto=Send("n1", chat(order if is_passed_on else "Hi")), graph=Command.PARENT)
+
+    graph = line(react(speaker({"name": "close", "args": {"order": "A1"}}), [close]), speaker("Ok"))
+    (of_spans,) = traces_from_spans(lambda: graph.invoke(chat("Go")))
+    for trace in (capture(graph, "Go"), of_spans):
+        assert [call.handoff for call in trace.tool_calls] == [is_passed_on]
 
 
 @pytest.mark.slow

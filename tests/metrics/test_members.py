@@ -282,19 +282,20 @@ def test_a_table_can_expect_agents():
     assert list(Dataset.load("saved.csv")) == list(banned)
 
 
-@pytest.mark.parametrize("more", ["tool", "result"])
+@pytest.mark.parametrize("more", ["tool", "result", "argument"])
 def test_a_tool_that_does_more_than_delegate_is_an_extra_call(more):
     billing = member("billing", REFUND, "Refunded")
 
     @tool
-    def settle() -> str:
+    def settle(account: str = "") -> str:
         """Delegate, and more."""
         answer = billing.invoke(chat("Go"))["messages"][-1].text
         if more == "tool":
             search.invoke("q")
-        return answer if more == "tool" else "Account closed"
+        return "Account closed" if more == "result" else answer
 
-    agent = react(speaker({"name": "settle", "args": {}}, "Done"), [settle])
+    args = {"account": "K7"} if more == "argument" else {}
+    agent = react(speaker({"name": "settle", "args": args}, "Done"), [settle])
     assert verdict(agent, tool_calls=[REFUND]) == "fail"
 
 
@@ -343,7 +344,7 @@ def passing_around(laps, work):
         @tool
         def hand_off(why: str, call_id: Annotated[str, InjectedToolCallId]) -> Command:
             """Hand off."""
-            update = {"messages": [ToolMessage(why, tool_call_id=call_id)]}
+            update = {"messages": [ToolMessage("Handed off", tool_call_id=call_id), AIMessage(why)]}
             return Command(goto=other, graph=Command.PARENT, update=update)
 
         def think(state):

@@ -24,12 +24,11 @@ from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.updates import (
     SCALARS,
     all_results,
+    as_routes,
     closing_results,
-    is_handoff,
     last_requester_id,
     latest_results,
     requests_in,
-    routing_commands,
     snapshot,
     writes,
 )
@@ -63,6 +62,7 @@ from agent_evals.traces.events import (
     ServerError,
     ToolEvent,
 )
+from agent_evals.traces.handoffs import is_handoff
 from agent_evals.traces.schemas import has_read_only_hint
 from agent_evals.traces.tasks import asked_in, returned_in, texts_in
 
@@ -220,7 +220,7 @@ class Recorder(BaseCallbackHandler):
         started_at, inputs = self._chains.pop(chain)
         self._graphs[chain] = graph = GraphRun(chain, started_at)
         if chain.parent or chain.name != UNNAMED_GRAPH:
-            graph.asked = asked_in(inputs)
+            graph.asked, graph.inputs = asked_in(inputs), texts_in(inputs)
         self.events.graphs.append(graph)
 
     def _end_chain(self, chain: Event, outputs: Any, error: BaseException | None = None) -> None:
@@ -230,7 +230,7 @@ class Recorder(BaseCallbackHandler):
             if error and not isinstance(error, GraphBubbleUp):
                 graph.error = describe(error)
             if chain.parent or chain.name != UNNAMED_GRAPH:
-                graph.returned, graph.texts = returned_in(outputs), texts_in(outputs)
+                graph.returned, graph.outputs = returned_in(outputs), texts_in(outputs)
 
     @_event
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
@@ -377,8 +377,8 @@ class Recorder(BaseCallbackHandler):
         elif isinstance(output[0] if isinstance(output, list) and output else output, Command):
             results = [result for _, value in writes(output) for result in closing_results(value)]
             span.result = results[-1].text if results else ""
-            span.routes = bool(routing_commands(output))
-            span.handoff |= is_handoff(output, span.args)
+            span.routes = as_routes(output)
+            span.handoff |= is_handoff(span.routes, span.args)
             if results and results[-1].is_error:
                 span.status = "error"
         else:
@@ -391,7 +391,7 @@ class Recorder(BaseCallbackHandler):
             return
         self._identify(span, kwargs.get("tool_call_id"))
         if isinstance(error, ParentCommand):  # a handoff from an agent inside the tool
-            span.status, span.result, span.routes = "ok", "", True
+            span.status, span.result, span.routes = "ok", "", as_routes(error.args[0])
         elif isinstance(error, GraphBubbleUp):  # a pause
             span.status = "not_run"
         else:

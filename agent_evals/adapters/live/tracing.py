@@ -113,7 +113,19 @@ def _events_of(conversation: Conversation) -> Events:
             events.retrievals.append(
                 RetrievalEvent(start=start, turn=turn, origin="agent", documents=reply.contexts)
             )
+    if not events.watched and events.graphs[1:]:
+        _place_in_nodes(events, conversation.events)
     return events
+
+
+def _place_in_nodes(logged: Events, recorded: Events) -> None:
+    """Put each reply that was read from a team's messages in the node that wrote it."""
+    askers = {call.id: reply.parent for reply in recorded.code_replies for call in reply.requests}
+    for reply in (*logged.models, *logged.code_replies):
+        if reply.requests:
+            reply.parent = askers.get(reply.requests[0].id)
+        else:
+            reply.parent = _first_writer(reply.text, recorded, reply.turn)
 
 
 def _user_message(exchange: ObservedTurn, turn: int) -> MessageEvent:

@@ -3,18 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langgraph.graph import END
 from langgraph.types import Command, Send
 from pydantic import BaseModel
 
-from agent_evals.adapters.live.answers import as_text, is_from_agent
-from agent_evals.core.values import compact, digest, plain
+from agent_evals.adapters.live.answers import is_from_agent
+from agent_evals.core.values import digest
 from agent_evals.traces.content import ToolResult, marks_handoff, result_text
 from agent_evals.traces.events import Events, NodeEvent
+from agent_evals.traces.handoffs import Route, routes_in
 
 # Most values are of these types, and a test against one of pydantic's classes is slow.
 SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -41,41 +40,25 @@ def writes(update: Any) -> Iterator[tuple[str, Any]]:
         yield "", update
 
 
-def routing_commands(output: Command[Any] | list[Any]) -> list[Command[Any]]:
-    """Return those of a tool's Commands that choose the next node."""
-    returned = output if isinstance(output, list) else [output]
-    ends = ((), [], "", END, [END], (END,))
-    return [each for each in returned if isinstance(each, Command) and each.goto not in ends]
-
-
-def is_handoff(output: Command[Any] | list[Any], arguments: Any) -> bool:
-    """Return whether a tool that returned this only passed control to another agent.
-
-    A tool that does work may also route. It shows by an argument that the next agent is not given.
-    """
-    given = arguments if isinstance(arguments, dict) else {"": arguments}
-    given = {name: value for name, value in given.items() if value not in (None, "")}
-    return any(
-        (command.graph == Command.PARENT or not given)
-        and all(_passes_on(command, name, value) for name, value in given.items())
-        for command in routing_commands(output)
+def as_routes(output: Command[Any] | list[Any]) -> list[Route]:
+    """Return the commands with which a tool chose the next node, as data."""
+    commands = output if isinstance(output, list) else [output]
+    return routes_in(
+        [
+            {"graph": each.graph, "goto": _targets(each), "update": dict(writes(each))}
+            for each in commands
+            if isinstance(each, Command)
+        ]
     )
 
 
-def _passes_on(command: Command[Any], name: str, value: Any) -> bool:
-    """Return whether an argument is the destination, a message to it, or a key of its state."""
+def _targets(command: Command[Any]) -> list[Any]:
     targets = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
-    states = [command, *(target.arg for target in targets if isinstance(target, Send))]
-    written = [pair for state in states for pair in writes(state)]
-    if any(key == name and plain(item) == value for key, item in written):
-        return True
-    texts = [getattr(target, "node", target) for target in targets]
-    for key, item in written:
-        if key == "messages":  # those up to the request are the chat so far
-            chat = item if isinstance(item, list) else [item]
-            new = takewhile(lambda message: not any(requests_in(message)), reversed(chat))
-            texts += [as_text(message) for message in new if not closing_results(message)]
-    return any(compact(value) in (text or "") for text in texts)
+    return [
+        {"node": each.node, "arg": dict(writes(each.arg))} if isinstance(each, Send) else each
+        for each in targets
+        if each
+    ]
 
 
 def _is_pairs(update: Any) -> bool:

@@ -10,6 +10,7 @@ from agent_evals.core.usage import Tokens, read_tokens
 from agent_evals.core.values import clip
 from agent_evals.traces.content import ToolResult, decoded, marked_as_failed, result_text
 from agent_evals.traces.events import ToolEvent
+from agent_evals.traces.handoffs import routes_in
 from agent_evals.traces.messages import read_message
 from agent_evals.traces.otel.spans import OtelSpan, loaded
 
@@ -175,15 +176,8 @@ def tool_event(span: OtelSpan, output_holds: Parts) -> ToolEvent:
         status="not_run" if span.paused else "error" if failed else "ok",
         result=span.error if span.error and not output else result.text,
         artifact=result.artifact,
-        routes=_leaves_its_graph(output),
-        handoff=_leaves_its_graph(output),
+        routes=routes_in(output),
     )
-
-
-def _leaves_its_graph(output: Any) -> bool:
-    """Whether a tool returned a LangGraph `Command` that goes to a node of the parent graph."""
-    is_to_parent = isinstance(output, dict) and output.get("graph") == "__parent__"
-    return is_to_parent and output.get("goto") not in (None, [], "__end__", ["__end__"])
 
 
 def _as_written(span: OtelSpan, output: Any) -> str:

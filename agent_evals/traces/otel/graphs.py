@@ -66,7 +66,8 @@ def _graph_run(span: OtelSpan, event: Event, tree: Tree) -> GraphRun:
         ended_at=(span.end - tree.root.start) / 1e9,
         asked=asked_in(given),
         returned=returned_in(made),
-        texts=texts_in(made),
+        inputs=texts_in(given),
+        outputs=texts_in(made),
         error=None if is_handoff else span.error,
         is_cut_short=made is None and bool(span.error or span.paused or span.events),
     )

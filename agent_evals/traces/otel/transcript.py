@@ -12,8 +12,9 @@ from agent_evals.core.values import clip, plain
 from agent_evals.traces import unread
 from agent_evals.traces.content import ToolResult
 from agent_evals.traces.events import Events, ModelEvent, ReplyEvent
+from agent_evals.traces.handoffs import is_delegation, is_handoff
 from agent_evals.traces.matching import Call, match_calls, unmatched_result_gap
-from agent_evals.traces.members import Team, hands_on
+from agent_evals.traces.members import Team
 
 # LangChain's own words, where a model gave a structured response in the shape of a call.
 _NO_REAL_CALL = "Returning structured response:"
@@ -80,9 +81,10 @@ class Transcript:
     def _hands_off(self, call: Call, outcome: ToolResult) -> bool:
         """Whether a call did nothing but pass control or a task to another agent."""
         graph = self.delegations.get(call.runs[-1]) if call.runs else None
-        if any(run.handoff for run in call.runs) or (call.result and call.result.is_handoff):
+        routes, args = call.runs[-1].routes if call.runs else (), call.request.args
+        if is_handoff(routes, args) or (call.result and call.result.is_handoff):
             return True
-        return graph is not None and hands_on(graph, outcome.text)
+        return graph is not None and is_delegation(graph, args, outcome.text)
 
 
 def _messages(
