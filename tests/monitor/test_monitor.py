@@ -188,7 +188,7 @@ def test_the_example_walks_the_circle():
         True,
     )
     (folder,) = Path(".agent-evals/runs").glob("2*")
-    assert (load_run(folder).summary.failed, load_run("this-week").summary.total) == (1, 3)
+    assert (load_run(folder).summary.failed, len(stored(".agent-evals/monitor.sqlite"))) == (1, 3)
 
 
 @pytest.mark.parametrize("rate", [0, 1])
