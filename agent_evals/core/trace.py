@@ -81,6 +81,15 @@ class Edit(Strict):
                 "give `step` and `replies`, `call` and `result`, or `turn` and `passages`"
             )
 
+    @property
+    def place(self) -> str:
+        """What it replaces, in words."""
+        if self.step is not None:
+            return f"the model's reply in step {self.step + 1}"
+        if self.call is not None:
+            return f"the result of call {self.call + 1}"
+        return f"the search of a retriever or a tool in turn {(self.turn or 0) + 1}"
+
     def unchanged(self) -> "Edit":
         """Return the edit that goes live at the same place, and changes nothing."""
         return Edit(step=self.step, call=self.call, turn=self.turn)

@@ -1,7 +1,7 @@
 """Diagnose a stored run."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,11 @@ from agent_evals.diagnosis.causes import group
 from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding
 from agent_evals.diagnosis.opinions import ask_opinion
 from agent_evals.diagnosis.references import References
+from agent_evals.diagnosis.replanning import Given
+from agent_evals.diagnosis.reruns import prove
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.diagnosis.symptoms import Setup
+from agent_evals.files.disk import json_bytes, write_atomically
 from agent_evals.judge.errors import JudgeError
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.runner.comparing import Compared, baseline_run, tally_of
@@ -32,28 +35,54 @@ from agent_evals.runtime.secrets import redacted
 from agent_evals.runtime.threads import run_sync
 
 
-def diagnose(run: Compared, reference: Compared | None = None, *, judge: Any = None) -> Diagnosis:
+def diagnose(
+    run: Compared,
+    reference: Compared | None = None,
+    rerun: bool = False,
+    agent: Any = None,
+    world: Any = None,
+    judge: Any = None,
+    max_rollouts: int | None = None,
+    *,
+    metrics: Iterable[Any] | None = None,
+    on_progress: Callable[[str], object] | None = None,
+) -> Diagnosis:
     """Find the step at which each failed case went wrong, and group the cases by cause.
 
     Args:
         run: A `Run`, a run's folder or "latest".
         reference: A run in which cases passed, in any of the same forms. By default, the run that
             the baseline was made from. The repeats that passed are always used.
-        judge: A model to ask about the failures that the record does not explain.
+        rerun: Prove causes, by running cases again with one step changed. It asks their model.
+        agent: The agent to rerun, if the run was given it as a Python object.
+        world: The world function, in the same case.
+        judge: A model to ask about the failures that are left unexplained.
+        max_rollouts: The most forks to run. By default, 60 for up to three cases of each cause.
+        metrics: The run's metrics, if some of them were Python objects.
+        on_progress: A function to call with a line of text after each fork.
 
     Returns:
         The causes, the largest first.
 
     Raises:
-        UsageError: A run cannot be opened, or the judge cannot be used.
+        UsageError: A run cannot be opened, the judge cannot be used, or a rerun lacks a part.
     """
+    if max_rollouts is not None and not rerun:
+        raise UsageError("`max_rollouts` goes with `rerun`")
     run = run if isinstance(run, Run) else find_run(Path(run))
     baseline = stored_baseline(run.path)
     earlier = _run_of(baseline) if reference is None else _reference(reference)
-    findings = examine_run(run, earlier)
+    findings, forks = examine_run(run, earlier), None
+    if rerun:
+        given, references = Given(agent, world, metrics, judge), references_of(run, earlier)
+        setup = setup_of(run.header)
+        forks = prove(run, group(findings), references, setup, given, max_rollouts, on_progress)
     warnings = run_sync(_add_opinions(chosen, run, findings)) if (chosen := as_judge(judge)) else []
     causes = _compared(group(findings), baseline, earlier if reference is None else None)
-    return Diagnosis(causes=causes, warnings=warnings)
+    found = Diagnosis(causes=causes, forks=str(forks) if forks else None, warnings=warnings)
+    if forks:
+        write_atomically(forks / "diagnosis.json", json_bytes(redacted(found), 2))
+    return found
 
 
 def causes_of(
@@ -99,7 +128,9 @@ def cause_digests(run: Run) -> list[str]:
 
 
 def _digest(finding: Finding) -> str:
-    return digest(next(each for each in finding.suspects if not each.opinion).key)[:10]
+    """Digest the suspect that the record names, which is all that a baseline knows."""
+    from_record = (each for each in finding.suspects if not each.opinion)
+    return digest((finding.overruled or next(from_record)).key)[:10]
 
 
 def _run_of(baseline: Tally | None) -> Run | None:

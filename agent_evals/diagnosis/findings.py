@@ -4,9 +4,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from agent_evals.core.trace import ShownReply
+from agent_evals.core.score import CaseVerdict
+from agent_evals.core.trace import Edit, ShownReply
 
 Kind = Literal["decision", "tool", "retrieval", "answer", "crash", "user", "unknown"]
+Role = Literal["changed", "control", "search"]
 
 
 class Replacement(BaseModel):
@@ -65,6 +67,23 @@ class Suspect(BaseModel):
         return self.kind, self.mistake, self.agent, self.node, self.tool, self.opinion
 
 
+class ForkedTrial(BaseModel):
+    """One fork that was run for a failed trial.
+
+    Attributes:
+        trial: Its number among the trials of the same case, in the run at `Diagnosis.forks`.
+        role: "changed" or "control" for the failed trial with one step changed or left as it was.
+            "search" for a fork that looked for the step, which may follow a passing trial.
+        edit: Where it went live, and what it changed there.
+        verdict: "pass", "fail" or "unscored".
+    """
+
+    trial: int
+    role: Role
+    edit: Edit
+    verdict: CaseVerdict
+
+
 class Finding(BaseModel):
     """The diagnosis of one failed trial.
 
@@ -73,12 +92,18 @@ class Finding(BaseModel):
         trial: Which repeat of the case it is, counted from 0.
         suspects: The steps that may have made it fail, the likeliest first. There is at least one.
         proved: Whether a rerun passed when only the first suspect was changed.
+        unproved: Why a rerun did not prove a step. None if one did, or none was tried.
+        overruled: The record's first suspect, if a rerun proved another step.
+        forks: The forks that were run for it.
     """
 
     case_id: str
     trial: int = 0
     suspects: list[Suspect] = Field(min_length=1)
     proved: bool = False
+    unproved: str | None = None
+    overruled: Suspect | None = None
+    forks: list[ForkedTrial] = []
 
 
 class Cause(BaseModel):
@@ -119,8 +144,10 @@ class Diagnosis(BaseModel):
 
     Attributes:
         causes: The causes, the largest first. Each failed case is in exactly one.
+        forks: The folder of the run that holds the forks of a rerun, if there were any.
         warnings: What could not be done, such as a question that the judge did not answer.
     """
 
     causes: list[Cause]
+    forks: str | None = None
     warnings: list[str] = []

@@ -26,7 +26,7 @@ def replacement_for(trial: Trial, symptom: Symptom) -> Replacement | None:
         return None
     try:
         reply = _mended(trial, symptom) or _of_the_reference(trial, symptom.at.step)
-    except _Unknown:
+    except UnknownValue:
         reply = _of_the_reference(trial, symptom.at.step)
     return reply and Replacement(reply=reply)
 
@@ -47,7 +47,7 @@ def _mended(trial: Trial, symptom: Symptom) -> ShownReply | None:
         calls = {}  # they came too early
     if symptom.due:
         place = len(record.calls) if symptom.call is None else symptom.call
-        calls[place] = _call_for(
+        calls[place] = call_for(
             symptom.due, record.calls[place].args if symptom.what == "argument" else {}
         )
     return ShownReply(calls=[calls[j] for j in sorted(calls)]) if calls else None
@@ -83,11 +83,11 @@ def _of_the_reference(trial: Trial, step: int) -> ShownReply | None:
     return ShownReply(text=text, calls=calls) if text or calls else None
 
 
-class _Unknown(Exception):
+class UnknownValue(Exception):
     """An expectation does not say which value would meet it."""
 
 
-def _call_for(due: ExpectedCall, sent: Any) -> ShownCall:
+def call_for(due: ExpectedCall, sent: Any) -> ShownCall:
     if due.args is None and not sent:
         return ShownCall(name=due.name)
     return ShownCall(name=due.name, args=_value_for(due.args or {OTHERS: True}, sent))
@@ -101,7 +101,7 @@ def _value_for(expected: Any, sent: Any) -> Any:
     if operator in ("$absent", "$optional"):
         return ABSENT
     if operator in ("$any", "$regex"):
-        raise _Unknown
+        raise UnknownValue
     if operator == "$literal":
         return operand
     if operator in ("$any_of", "$approx"):

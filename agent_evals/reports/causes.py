@@ -1,6 +1,7 @@
 """Show the causes of a run's failures in a terminal, and as JSON."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -10,7 +11,7 @@ from rich.text import Text
 from agent_evals.core.errors import first_of
 from agent_evals.core.values import count
 from agent_evals.diagnosis.api import causes_of
-from agent_evals.diagnosis.findings import Cause
+from agent_evals.diagnosis.findings import Cause, Finding
 from agent_evals.reports.text import literal, shell_command
 from agent_evals.runner.storage.store import Run
 
@@ -36,7 +37,9 @@ def notes(cause: Cause) -> str:
     return ", ".join(filter(None, [place, "the judge's opinion" * cause.opinion, proof]))
 
 
-def print_causes(console: Console, run: Run, causes: Sequence[Cause], *, full: bool) -> None:
+def print_causes(
+    console: Console, run: Run, causes: Sequence[Cause], *, full: bool, forks: str | None = None
+) -> None:
     """Print the leading causes, or with `full` all of them and what to change."""
     shown = causes if full else leading(causes)
     console.print(Text(heading(causes), "bold"))
@@ -55,18 +58,30 @@ def print_causes(console: Console, run: Run, causes: Sequence[Cause], *, full: b
         if full:
             below(f"Cases: {', '.join(first_of(cause.cases, 10))}")
             below(f"To change: {cause.advice}")
-            first = cause.findings[0]
-            trial = ["--trial", str(first.trial)] if first.trial else []
-            case = ["--", first.case_id] if first.case_id.startswith("-") else [first.case_id]
-            command = shell_command("agent-evals", "show", run.path, *trial, *case)
-            console.print(
-                literal(f"{' ' * width}See the steps: {command}\n", "dim"), soft_wrap=True
-            )
+            for finding in [each for each in cause.findings if each.unproved][:3]:
+                below(f"Not proved for {finding.case_id}: {finding.unproved}", "yellow")
+            for line in _commands(run, cause.findings[0], forks):
+                console.print(literal(" " * width + line, "dim"), soft_wrap=True)
+            console.print()
     if not full:
         more = len(causes) - len(shown)
         label = f"{count(more, 'more cause')}, and what to change" if more else "What to change"
         command = shell_command("agent-evals", "diagnose", run.path)
         console.print(literal(f"{label}: {command}\n", "dim"), soft_wrap=True)
+
+
+def _commands(run: Run, finding: Finding, forks: str | None) -> list[str]:
+    """Return how to open a failed trial, and the fork in which it passed."""
+    case = ["--", finding.case_id] if finding.case_id.startswith("-") else [finding.case_id]
+    trial = ["--trial", str(finding.trial)] if finding.trial else []
+    lines = [f"See the steps: {shell_command('agent-evals', 'show', run.path, *trial, *case)}"]
+    if forks and finding.proved:
+        passed = [f.trial for f in finding.forks if f.role == "changed" and f.verdict != "fail"]
+        command = shell_command(
+            "agent-evals", "show", Path(forks), "--trial", str(passed[-1]), *case
+        )
+        lines.append(f"See it pass: {command}")
+    return lines
 
 
 def summary_data(run: Run) -> dict[str, Any]:

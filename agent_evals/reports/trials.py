@@ -47,7 +47,13 @@ def why_it_ended(trace: Trace) -> str | None:
 def replay_and_lessons(trace: Trace) -> Iterator[tuple[str, str]]:
     """Yield (label, text) for the calls that were replayed and the lessons that were given."""
     if trace.replayed:
-        yield "replayed", f"{count(trace.replayed, 'call')} of models and tools, from a tape"
+        source = "an earlier trial" if trace.edits else "a tape"
+        yield "replayed", f"{count(trace.replayed, 'call')} of models and tools, from {source}"
+    for edit in trace.edits:
+        yield (
+            "forked",
+            f"at {edit.place}, {'left as it was' if edit == edit.unchanged() else 'changed'}",
+        )
     if trace.lessons:
         yield "lessons", ", ".join(trace.lessons)
 

@@ -1,6 +1,7 @@
 """A run's config, and the one function that turns it and the cases into a plan."""
 
 import inspect
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -40,7 +41,7 @@ from agent_evals.runner.planning.plan import (
 from agent_evals.runner.planning.trial_setup import FixtureSpec
 from agent_evals.runner.scorer import check_agent_names, refuse_unseen, resolve_metrics
 from agent_evals.runner.settings import Settings, with_declared_fields
-from agent_evals.runner.storage.store import Source
+from agent_evals.runner.storage.store import Origins, Source
 from agent_evals.runtime.garbage_collection import gc_paused
 from agent_evals.traces.recorded import check_recording, recorded_trace
 
@@ -140,6 +141,7 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
         metrics=stored_metrics,
         root=config.root("metrics"),
         filtered=any(config.filters.values()),
+        origins=_origins(config, cases),
     )
     user_model, judge = config.judge("user_model"), config.judge()
     fixture_spec = FixtureSpec(
@@ -184,6 +186,24 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
     with config.errors_at("baseline"):
         baseline = config.resolved("baseline")
         return plan if baseline is None else replace(plan, baseline=as_baseline(baseline))
+
+
+def _origins(config: RunConfig, cases: Cases) -> Origins:
+    def relative(path: Any) -> str | None:
+        is_path = isinstance(path, str | PathLike)
+        return os.path.relpath(Path(path).resolve(), root) if is_path else None
+
+    root, world = config.root("metrics").resolve(), config.content.world
+    user_model, is_file = config.judge("user_model"), isinstance(cases, str | PathLike)
+    return Origins(
+        agent_root=relative(config.root("agent")) or ".",
+        world=world if isinstance(world, str) else None,
+        world_root=relative(config.root("world")) or ".",
+        user_model=user_model._spec() if user_model else None,
+        lessons=relative(config.resolved("lessons")),
+        dataset=relative(config.root("dataset") / str(cases)) if is_file else None,
+        dataset_keys=getattr(config.content, "dataset_keys", {}),
+    )
 
 
 def _load_agent(config: RunConfig, run_name: str) -> tuple[Agent | None, Source]:

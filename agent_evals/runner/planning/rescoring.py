@@ -56,6 +56,7 @@ def plan_rescore(
         graph=header.graph,
         rerun_of=header.rerun_of,
     )
+    source = replace(source, origins=header.origins) if own else source
     settings = settings.model_copy(update={k: suite.get(k) for k in ("repeats", "max_repeats")})
     trials = [Trial(r.index, r.case, r.trial, r.trace) for r in run.results]
     if not trials:

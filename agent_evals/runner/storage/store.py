@@ -82,6 +82,18 @@ _PACKAGES = (
 )
 
 
+class Origins(BaseModel):
+    """What `suite` does not say of a run's parts. Paths start at the header's `root`."""
+
+    agent_root: str = "."
+    world: str | None = None  # None also if it was a Python object
+    world_root: str = "."
+    user_model: dict[str, Any] | None = None
+    lessons: str | None = None  # their file
+    dataset: str | None = None
+    dataset_keys: dict[str, str] = {}
+
+
 @dataclass(frozen=True)
 class Source:
     """Where a run came from, as it is stored."""
@@ -97,6 +109,7 @@ class Source:
     filtered: bool = False  # whether only some of the dataset's cases were chosen
     rerun_of: str | None = None  # the run of which only the cases that did not pass are run
     graph: Diagram | None = None  # of an agent that ran earlier
+    origins: Origins = field(default_factory=Origins)
 
 
 class Header(BaseModel):
@@ -106,6 +119,7 @@ class Header(BaseModel):
     started_at: str
     suite: dict[str, Any]
     root: str
+    origins: Origins = Origins()  # so that a case can be run again
     commit: str | None = None
     dirty: bool | None = None
     packages: dict[str, str] = {}
@@ -181,6 +195,7 @@ def new_header(
         started_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
         suite=plain(named | settings.model_dump()),
         root=str(root),
+        origins=source.origins,
         commit=commit,
         dirty=bool(_git(root, "status", "--porcelain", "--untracked-files=no")) if commit else None,
         packages=_versions(),

@@ -28,7 +28,7 @@ from agent_evals.scenarios.forks.outcomes import (
     parts_of,
     replayed_result,
 )
-from agent_evals.scenarios.forks.record import Record, describe_place
+from agent_evals.scenarios.forks.record import Record
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls
 from agent_evals.scenarios.tapes.side_effects import stop_watching, watch_effects
 from agent_evals.traces.content import documents_in, found_nothing
@@ -58,7 +58,7 @@ class ForkHook(TrialHook):
         self.last_forced: ModelEvent | None = None
         self.edited_runs: set[ToolEvent] = set()
         self.runs_like: Counter[int] = Counter()  # how often each edited call was made, by index
-        self.replayed = 0
+        self.replayed = self.turns = 0
         stage.recorder.listeners.append(self._check_result)
         stage.exits.callback(stop_watching, stage.recorder)
         if stage.user:
@@ -66,7 +66,8 @@ class ForkHook(TrialHook):
 
     def turn_begins(self, given: Any) -> None:
         # The input may show what a mask in the record stands for.
-        self.record.matches(self.record.user_message(self.stage.recorder.turn), prompt_of(given))
+        self.record.matches(self.record.user_message(self.turns), prompt_of(given))
+        self.turns += 1
         if not self.setup.has_world:
             refuse = partial(self._refuse_effect, "the agent's own code")
             watch_effects(self.stage.recorder, refuse, self.lease)
@@ -79,8 +80,7 @@ class ForkHook(TrialHook):
         user = self.stage.case.user
         if user and user.replies:  # each rule is used once, so they have to be used up again
             await ask(said)
-        turn = sum(message["role"] == "assistant" for message in said)
-        return self._restored(self.record.user_message(turn), "the user's message")
+        return self._restored(self.record.user_message(self.turns), "the user's message")
 
     def stand_in(self, call: Call) -> StandIn:
         if not self.is_agents_work():
@@ -237,7 +237,7 @@ class ForkHook(TrialHook):
         if trace.fault or trace.outage:
             return
         if self.pending:
-            never = f"it never came to {describe_place(self.pending[0])}"
+            never = f"it never came to {self.pending[0].place}"
             self._strayed(self.record.difference() or trace.error or never)
         elif trace.status == "ok" and (omission := self.record.omission(trace)):
             self._strayed(omission)

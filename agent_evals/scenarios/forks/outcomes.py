@@ -32,7 +32,7 @@ def model_result(call: Call, text: str, requests: list[dict[str, Any]]) -> Any:
             each | {"index": n, "args": json.dumps(each["args"]) if each in valid else each["args"]}
             for n, each in enumerate(requests)
         ]
-        chunk = AIMessageChunk(text, tool_call_chunks=chunks, additional_kwargs=extras)
+        chunk = AIMessageChunk(content=text, tool_call_chunks=chunks, additional_kwargs=extras)
         return iter([ChatGenerationChunk(message=chunk)])
     invalid = [each for each in requests if each not in valid]
     reply = AIMessage(text, tool_calls=valid, invalid_tool_calls=invalid, additional_kwargs=extras)

@@ -35,7 +35,7 @@ class Record:
             return (self.trace.tool_calls[edit.call].step or 0) + 1
         if edit.turn is not None and edit.turn in self.trace.searched:
             return max((r.step + 1 for r in self.replies if r.turn < edit.turn), default=0)
-        raise StageFault(f"the trial cannot be forked: it lacks {describe_place(edit)}")
+        raise StageFault(f"the trial cannot be forked: it lacks {edit.place}")
 
     def matches(self, then: Any, now: Any) -> bool:
         """Compare two values as a tape does, and learn this run's ids and masked secrets."""
@@ -123,11 +123,3 @@ class Record:
             for calls in (shared, forked.tool_calls)
         )
         return next((f"a call to {name} is missing or failed" for name in then - now), None)
-
-
-def describe_place(edit: Edit) -> str:
-    if edit.step is not None:
-        return f"a model's reply at step {edit.step + 1}"
-    if edit.call is not None:
-        return f"the result of call {edit.call + 1}"
-    return f"a search by a retriever or a tool in turn {(edit.turn or 0) + 1}"

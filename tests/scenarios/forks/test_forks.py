@@ -1,4 +1,5 @@
 import json
+import shutil
 import time
 from operator import add
 from pathlib import Path
@@ -15,12 +16,18 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 from pydantic import BaseModel
 
-from agent_evals import UsageError
+from agent_evals import UsageError, load_run
 from agent_evals.adapters import LangGraphAgent
 from agent_evals.core.trace import Edit
+from agent_evals.runner.execution.engine import evaluate_trial
+from agent_evals.runner.planning.forks import plan_forks
+from agent_evals.runner.suite import Suite
+from agent_evals.runtime.threads import run_sync
+from agent_evals.scenarios.forks.fixture import Fork
 from agent_evals.traces.replies import recorded_replies
 
 from graphs import line, react, refund_if_approved, say, speaker
+from helpers import ROOT
 from model_server import in_turn, tool_request
 from staged import clerk as openai_clerk
 from staged import noting_refund, openai
@@ -187,8 +194,14 @@ def test_a_simulated_user_says_the_same_until_the_step_and_is_live_after_it():
     assert (now[:2], now[2][-3:], len(asked)) == (then[:2], "new", 4)
 
 
-def test_a_rule_of_a_simulated_user_is_not_used_twice():
-    case = {**REFUND, "user": {"replies": [{"say": "one"}, {"say": "two"}]}}
+@pytest.mark.parametrize("earlier", [[], [("user", "Hi"), ("assistant", "Hello")]])
+def test_a_rule_of_a_simulated_user_is_not_used_twice(earlier):
+    messages = [{"role": role, "content": text} for role, text in earlier]
+    case = {
+        **REFUND,
+        "given": {"messages": messages},
+        "user": {"replies": [{"say": "one"}, {"say": "two"}]},
+    }
     recorded = Recorded(create_agent(counted(lambda m: m[-1].text)[0], []), case)
     assert recorded.fork(reply(1, "new")).trace.outputs == ["Refund A1", "new", "two"]
 
@@ -328,6 +341,15 @@ def test_the_suites_tapes_neither_answer_a_fork_nor_change(server):
     assert (len(server.requests), Path("tapes/c.json").read_bytes()) == (3, tape)
     with pytest.raises(UsageError, match="strict replay forbids"):
         Recorded(agent, REFUND, replay={"mode": "strict"}).fork(Edit(step=0))
+
+
+def test_a_run_of_a_released_format_can_be_forked():
+    shutil.copytree(ROOT / "tests/stored/format-2", "old")
+    asks = next(result for result in load_run("old/run").results if result.case_id == "asks")
+    forks = [Fork("asks", asks.trace, [reply(2, "It is cancelled.")])]
+    plan = plan_forks(Suite.load(Path("old/suite.yaml")).plan(), forks)
+    forked = run_sync(evaluate_trial(plan, plan.trials[0], None))
+    assert (forked.verdict, forked.trace.outputs) == ("pass", ["Which order?", "It is cancelled."])
 
 
 def test_an_ordinary_trace_stores_nothing_for_forks():

@@ -1,0 +1,202 @@
+"""The experiment on one failed trial: which forks to run, and what their outcomes prove.
+
+A step is proved if three forks that change it pass, and three that leave it all fail. If the
+change makes no difference, and a fork passes by chance `p`, that has the chance `p³(1-p)³`, which
+is at most 1 in 64. One changed fork after the first may fail, and then four of each are needed.
+Together that is under 2%, and a trial has at most two steps tested.
+"""
+
+from collections.abc import Collection, Generator
+from contextlib import suppress
+from itertools import zip_longest
+from typing import NamedTuple
+
+from agent_evals.core.score import Result, case_verdict
+from agent_evals.core.trace import Edit, ShownReply, Trace
+from agent_evals.diagnosis.alignment import divergences
+from agent_evals.diagnosis.findings import Finding, Role, Suspect
+from agent_evals.diagnosis.record import REQUEST, Moment
+from agent_evals.diagnosis.references import References, path_of
+from agent_evals.diagnosis.replacements import UnknownValue, call_for
+from agent_evals.diagnosis.suspects import examine
+from agent_evals.diagnosis.symptoms import Setup, Symptom
+from agent_evals.diagnosis.trial import Trial
+from agent_evals.diagnosis.wording import suspect_at
+from agent_evals.traces.replies import recorded_replies
+
+PAIRS = 3  # of a changed fork and a control
+PROOF_SIZE = 2 * PAIRS
+
+
+class Request(NamedTuple):
+    role: Role
+    record: Trace
+    edits: list[Edit]
+
+
+class Unproved(Exception):
+    """The experiment ends without a proof. The message says why."""
+
+
+class Experiment:
+    """`run` yields each fork that it needs, and is sent the fork's result.
+
+    Args:
+        result: The failed trial.
+        finding: Its diagnosis from the record.
+        reference: A trial of the same case that passed.
+        setup: What the run declares of its metrics and tools.
+        costs: The names of the checks of time, tokens and money, which a fork cannot measure.
+    """
+
+    def __init__(
+        self,
+        result: Result,
+        finding: Finding,
+        reference: Result | None,
+        setup: Setup,
+        costs: Collection[str],
+    ) -> None:
+        self.result, self.finding, self.reference = result, finding, reference
+        self.setup, self.costs = setup, costs
+
+    def run(self) -> Generator[Request, Result, Suspect]:
+        """Return the step that is proved, or raise Unproved."""
+        if missed := _misses(self.result) & {*self.costs}:
+            raise Unproved(f"it failed {min(missed)}, which a fork cannot measure")
+        suspect = self.finding.suspects[0]
+        why = "no trial of it passed, and its expected calls do not lead to a pass"
+        if edit := _edit_for(suspect):
+            if (yield from self._passes("changed", self.result.trace, [edit])):
+                yield from self._confirm(edit)
+                return suspect
+            why = "it still failed with the suspect step changed"
+        reference = self.reference or (yield from self._force_expected_calls(edit))
+        if not reference:
+            raise Unproved(why)
+        found = yield from self._bisect(reference.trace)
+        if found is None or found == edit:
+            raise Unproved(why if edit else "no single step of it sets it apart from a pass")
+        if not (yield from self._passes("changed", self.result.trace, [found])):
+            raise Unproved("no change to a single step made it pass")
+        yield from self._confirm(found)
+        return self._suspect_at(found, reference)
+
+    def _confirm(self, edit: Edit) -> Generator[Request, Result, None]:
+        """Go on from one changed fork that passed, until chance is ruled out."""
+        record, needed, passed, controls = self.result.trace, PAIRS, 1, 0
+        while controls < needed:
+            if controls < passed:
+                control = yield Request("control", record, [edit.unchanged()])
+                if self._has_passed(control):
+                    raise Unproved("it also passed with nothing changed, so chance has a part")
+                if _misses(control).isdisjoint(_misses(self.result)):
+                    raise Unproved("with nothing changed, it failed in another way")
+                controls += 1
+            elif (yield from self._passes("changed", record, [edit])):
+                passed += 1
+            elif needed == PAIRS:
+                needed += 1
+            else:
+                raise Unproved("with the step changed, it passed only at times")
+
+    def _force_expected_calls(
+        self, tried: Edit | None
+    ) -> Generator[Request, Result, Result | None]:
+        """Make a passing trial, where there is none, by forcing the expected calls in order."""
+        case, trace = self.result.case, self.result.trace
+        replies, forced = recorded_replies(trace), []
+        made = {call.name: call.args for call in trace.tool_calls}
+        with suppress(UnknownValue):
+            due = [
+                call_for(each, made.get(each.name, {})) for each in case.expected.tool_calls or ()
+            ]
+            forced = [ShownReply(calls=[call]) for call in due]
+        if not (forced and replies and trace.turn_count() == 1):
+            return None
+        caller = next((reply for reply in replies if reply.calls), replies[0])
+        if (edit := Edit(step=caller.step, replies=forced)) == tried:
+            return None
+        fork = yield Request("search", trace, [edit])
+        return fork if fork.verdict == "pass" else None
+
+    def _bisect(self, passing: Trace) -> Generator[Request, Result, Edit | None]:
+        """Find how much of the passing trace the agent has to be given, to pass on its own.
+
+        Return the edit that gives the failed trace the last step of that part.
+        """
+        points = divergences(self.result.trace, passing)
+        low, high = 0, len(points) - 1
+        while low < high:
+            middle = (low + high) // 2
+            earlier = [point.keep for point in points[:middle] if point.keep.step is None]
+            if (yield from self._passes("search", passing, [*earlier, points[middle].keep])):
+                high = middle
+            else:
+                low = middle + 1
+        return points[low].mend if points else None
+
+    def _passes(
+        self, role: Role, record: Trace, edits: list[Edit]
+    ) -> Generator[Request, Result, bool]:
+        return self._has_passed((yield Request(role, record, edits)))
+
+    def _has_passed(self, fork: Result) -> bool:
+        """Raise Unproved for a fork that is no evidence either way."""
+        scores = {name: score for name, score in fork.scores.items() if name not in self.costs}
+        verdict = case_verdict(fork.case, fork.trace, scores)
+        # A check that the trial failed has to pass, and not merely to be skipped.
+        due = (name for name, score in self.result.scores.items() if score.passed is False)
+        if verdict == "fail" or (
+            verdict == "pass" and all(name in scores and scores[name].passed for name in due)
+        ):
+            return verdict == "pass"
+        reasons = (score.reason for score in scores.values() if score.is_undecided)
+        why = fork.trace.error or next(reasons, "a check that had failed did not apply to it")
+        raise Unproved(fork.trace.fault or f"a fork could not be scored: {why}")
+
+    def _suspect_at(self, edit: Edit, reference: Result) -> Suspect:
+        """Describe the step that a search found, in the words of a diagnosis from the record."""
+        references = References({self.result.case_id: [reference]})
+        for suspect in examine(self.result, references, self.setup).suspects:
+            if (known := _edit_for(suspect)) and known.unchanged() == edit.unchanged():
+                return suspect
+        trial = Trial(self.result, references, self.setup)
+        return suspect_at(trial, _symptom_of(trial, edit))
+
+
+def _symptom_of(trial: Trial, edit: Edit) -> Symptom:
+    record = trial.record
+    if edit.call is not None:
+        return Symptom("result", record.returned_at(edit.call), call=edit.call)
+    if edit.turn is not None:
+        at = record.retrieved_at(edit.turn, None)
+        return Symptom("passages", at, expected=edit.passages, turn=edit.turn)
+    wrong = next(each for each in recorded_replies(record.trace) if each.step == edit.step)
+    if made := record.calls_at.get(wrong.step):
+        return Symptom("extra", Moment(wrong.step, REQUEST, made[0]), call=made[0])
+    ours, theirs = path_of(record.trace), path_of((trial.reference or trial.result).trace)
+    for went, due_next in zip_longest(ours, theirs):
+        if went != due_next:
+            return Symptom("route", Moment(wrong.step), got=went, expected=due_next)
+    got, due = ([c.args for c in r.calls] or r.text for r in (wrong.shown(), edit.replies[0]))
+    return Symptom("reply", Moment(wrong.step), got=got, expected=due)
+
+
+def _edit_for(suspect: Suspect) -> Edit | None:
+    new = suspect.replacement
+    if new and new.reply and suspect.step is not None:
+        return Edit(step=suspect.step, replies=[new.reply])
+    if new and new.result is not None and suspect.call is not None:
+        return Edit(call=suspect.call, result=new.result)
+    if new and new.passages is not None:
+        return Edit(turn=suspect.turn or 0, passages=new.passages)
+    return None
+
+
+def _misses(result: Result) -> set[str]:
+    """Return the names of the checks that a trial failed, and how it ended if that was wrong."""
+    missed = {name for name, score in result.scores.items() if score.passed is False}
+    if result.trace.status != result.case.expected.status:
+        missed.add(result.trace.status)
+    return missed | ({"resume"} if result.trace.unused_answers else set())
