@@ -28,10 +28,10 @@ def roster_of(graph: Any) -> Roster:
         seen.add((name, id(member)))
         tools = roster.setdefault(name, {})
         for node_name, node in unwrapped(member).nodes.items():
-            inside = [(node_name, each) for each in (*node.subgraphs, *_graphs_in(node.bound))]
+            inside = [(node_name, each) for each in (*node.subgraphs, *graphs_in(node.bound))]
             if isinstance(runnable := unwrapped(node.bound), ToolNode):
                 tools |= runnable.tools_by_name
-                inside = [(n, g) for n, t in runnable.tools_by_name.items() for g in _graphs_in(t)]
+                inside = [(n, g) for n, t in runnable.tools_by_name.items() for g in graphs_in(t)]
             waiting += [(given_name(each) or host, each) for host, each in inside if is_graph(each)]
     return roster
 
@@ -42,7 +42,7 @@ def given_name(graph: Any) -> str | None:
     return None if name == UNNAMED_GRAPH else name
 
 
-def _graphs_in(runnable: Any) -> Iterator[Any]:
+def graphs_in(runnable: Any) -> Iterator[Any]:
     """Yield the graphs that a node's or a tool's function names, alone or in a collection."""
     for field in ("func", "afunc", "coroutine"):
         with suppress(TypeError, ValueError):  # it is no function, or has an unassigned variable

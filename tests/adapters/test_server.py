@@ -10,7 +10,7 @@ import pytest
 from langgraph.pregel.remote import RemoteGraph
 from langgraph_sdk import get_client, get_sync_client
 
-from agent_evals import Case, UsageError, capture, evaluate, evolve
+from agent_evals import Case, UsageError, capture, evaluate, evolve, load_run
 from agent_evals.adapters import LangGraphAgent
 from agent_evals.lessons import with_lessons
 
@@ -295,8 +295,9 @@ def test_a_node_alone_can_pause(url):
 @pytest.mark.parametrize("name", ["desk", "for_customer"])
 def test_init_and_run_with_nothing_but_the_server(url, name):
     assert cli("init", "--url", url, "--graph", name).returncode == 0
-    done = cli("run")
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = cli("run", "--out", "out")
+    assert done.returncode == 3, done.stdout + done.stderr
+    assert {result.trace.status for result in load_run("out").results} == {"ok"}
 
 
 def test_a_case_starts_from_earlier_turns(remote, client):

@@ -98,6 +98,17 @@ def test_history_holds_the_users_message_once(service, request_, second):
     assert service.requests[1] == second
 
 
+def test_history_carries_the_turns_that_a_case_starts_from(service):
+    earlier = [user("Hi"), *calling("refund", "1"), said("A")]
+    case = NO_REFUND | {"given": {"messages": earlier}}
+    echo = {"reply": "B", "m": [*earlier, user("Hi"), said("B")]}
+    result = run(service, case, echo, request={"m": "$history"}, messages="m")
+    roles = [message["role"] for message in service.requests[0]["m"]]
+    assert (result.verdict, roles) == ("pass", ["user", "assistant", "tool", "assistant", "user"])
+    with pytest.raises(UsageError, match=r"put `\$history` in `request`"):
+        run(service, case, echo, messages="m")
+
+
 def test_a_simulated_user_keeps_one_thread(service):
     case = {"input": "Refund", "user": {"replies": [{"when": "Which", "say": "A1"}]}}
     case["expected"] = {"must_include": ["Done"]}
@@ -196,6 +207,7 @@ NDJSON = {"Content-Type": "application/x-ndjson"}
     [
         (Http(body=b"Hello there", headers={"Content-Type": "text/plain"}), {"output": None}),
         (Http(body="Hello there"), {"output": None}),
+        ({"response": "Hello there", "question": "Hi"}, {"output": None}),
         ({"choices": [{"message": said("Hello there")}]}, {"output": "choices[0].message"}),
         ({"m": [user("Hi"), said("Hello there")]}, {"output": "m.-1.content"}),
         ([user("Hi"), said("Hello there")], {"output": None, "messages": "."}),
@@ -341,6 +353,7 @@ def test_headers_come_from_the_environment_and_are_never_stored(service, monkeyp
         ({}, {"context": {"user": "kim"}}, {}, "never get the `context`"),
         ({}, {"resume": [True]}, {}, "takes no `resume`"),
         ({"headers": {"Key": "${NOT_SET_HERE}"}}, {}, {}, "NOT_SET_HERE, which is not set"),
+        ({"request": {"q": "$input", "key": "${HOME}"}}, {}, {}, "only in `headers`"),
         ({"headers": {"Key": "a\nb"}}, {}, {}, "printable"),
         ({"output_key": "a"}, {}, {}, "not for an HTTP service"),
         ({"graph": "a"}, {}, {}, "has no `path` or `graph`"),
@@ -355,6 +368,17 @@ def test_what_cannot_work_is_refused_before_any_request(service, agent, case, op
     with pytest.raises(UsageError, match=message):
         run(service, {"input": "Hi"} | case, RIGHT, options=options, **agent)
     assert service.requests == []
+
+
+def test_a_url_with_no_request_is_still_a_langgraph_server(service, monkeypatch):
+    monkeypatch.setenv("DESK_PASS", "q7Lw93kd02Zp")
+    with pytest.raises(UsageError, match="cannot read the graph 'desk'"):
+        agent = {"request": None, "output": None, "headers": {"X-Desk": "${DESK_PASS}"}}
+        run(service, ANSWERS, Http(404, {}), graph="desk", **agent)
+    assert (service.paths, service.headers[0]["X-Desk"]) == (
+        ["/v1/assistants/search"],
+        "q7Lw93kd02Zp",
+    )
 
 
 def test_a_suite_file_names_a_service(service):

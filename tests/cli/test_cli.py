@@ -35,7 +35,7 @@ def test_init_uses_the_graph_of_a_langgraph_project():
     Path("src").mkdir()
     Path("src/app.py").write_text((ROOT / "agent_evals/cli/starter/agent.py").read_text())
     Path("langgraph.json").write_text(json.dumps({"graphs": {"bot": "./src/app.py:graph"}}))
-    cli("init")
+    cli("init", "--ask", "How warm is it in Oslo?", "--expect", "4 C")
     assert "langgraph.json:bot" in Path("suite.yaml").read_text()
     assert cli("run").returncode == 0
 

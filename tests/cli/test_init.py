@@ -32,6 +32,7 @@ def model(request):
 MAIL = {"name": "send_mail", "args": {"to": "kim"}}
 ASK_MAIL = 'Use send_mail with {"to": "kim"}'
 DONE = {"name": "Done", "status": "not_run"}
+DRAFTS = ["unscored", "unscored"]
 # For each project: a case, and the verdict that is true of it.
 CASES = {
     "react": [
@@ -79,9 +80,7 @@ def test_a_project_goes_from_init_to_a_true_verdict(name, where, server):
         write_lines("cases.jsonl", [*first, *(case for case, _ in CASES[name])])
         done = cli("run", "--out", "out", env=env)
     results = load_run("out").results
-    assert [r.verdict for r in results] == ["pass", "pass", *(v for _, v in CASES[name])], (
-        done.stdout
-    )
+    assert [r.verdict for r in results] == [*DRAFTS, *(v for _, v in CASES[name])], done.stdout
     assert results[0].trace.usage.total_tokens == 120
 
 
@@ -132,7 +131,7 @@ graph = StateGraph(Trip).add_node(plan).add_edge(START, "plan").compile()
 def test_a_graph_that_takes_no_text_gets_an_input_that_fits_its_schema():
     write_project(TRIP)
     cli("init")
-    assert cli("run", "--out", "out").returncode == 0
+    assert cli("run", "--out", "out").returncode == 3
     assert load_run("out").results[0].trace.output == "1 by rail"
 
 

@@ -64,8 +64,9 @@ def test_a_new_deepagents_project_gets_a_true_verdict_and_no_warning(server):
     assert {"get_order", "ls", "read_file"} <= set(read_only)
     assert {"refund", "write_file", "edit_file", "task"}.isdisjoint(read_only)
 
-    first = [json.loads(line) for line in Path("cases.jsonl").read_text().splitlines()]
-    write_lines("cases.jsonl", [*first, CASE])
+    assert list(yaml.safe_load(Path("suite.yaml").read_text())["mocks"]) == ["refund"]
+
+    write_lines("cases.jsonl", [CASE])
     looks = [("ls", {"path": "/"}), ("get_order", A1)]
     for out, order in [("right", "A1"), ("wrong", "B2")]:
         server.respond = making(*looks, ("refund", {"order": order}))
@@ -73,5 +74,5 @@ def test_a_new_deepagents_project_gets_a_true_verdict_and_no_warning(server):
 
     printed = "".join(each.stdout + each.stderr for each in outputs)
     assert [each.returncode for each in outputs] == [0, 0, 1], printed
-    assert [result.verdict for result in load_run("wrong").results] == ["pass", "pass", "fail"]
+    assert [result.verdict for result in load_run("wrong").results] == ["fail"]
     assert "warning" not in printed.lower(), printed

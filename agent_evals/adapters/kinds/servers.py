@@ -28,6 +28,7 @@ from agent_evals.adapters.inspection import (
 )
 from agent_evals.adapters.kinds.arguments import config_of, context_of, unknown_context_key
 from agent_evals.adapters.kinds.server_events import EventReader, server_error
+from agent_evals.adapters.kinds.service_requests import variables_in, with_variables
 from agent_evals.adapters.kinds.stores import ServerStore
 from agent_evals.adapters.kinds.thread_session import BEGUN, SETTLED, ThreadSession
 from agent_evals.adapters.live.recorder import current_recorder
@@ -156,8 +157,10 @@ class ServerAgent(Agent):
         key = os.environ.get(api_key_env) if api_key_env else None
         if api_key_env and not key:
             raise UsageError(f"`api_key_env` names {api_key_env}, which is not set")
+        variables = variables_in(headers)
+        headers = {header: with_variables(text, variables) for header, text in headers.items()}
         connect = partial(get_sync_client, url=url, api_key=key, headers=headers)
-        return cls(connect, name, options, [key] if key else [])
+        return cls(connect, name, options, [*variables.values(), *filter(None, [key])])
 
     @classmethod
     def of_remote_graph(cls, graph: Any, options: Options) -> Self:

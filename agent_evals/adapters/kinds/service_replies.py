@@ -190,10 +190,12 @@ def whole_messages(items: Sequence[Any]) -> list[Any]:
             if not _is_chunk(item):
                 joined += steps_of(item)
                 read_message(joined[-1])
-            elif joined and isinstance(joined[-1], AIMessageChunk) and joined[-1].id == item["id"]:
-                joined[-1] += AIMessageChunk(**item)
+                continue
+            chunk, last = AIMessageChunk(**item), joined[-1] if joined else None
+            if isinstance(last, AIMessageChunk) and last.id == chunk.id:
+                joined[-1] = last + chunk
             else:
-                joined.append(AIMessageChunk(**item))
+                joined.append(chunk)
     except (ValueError, AttributeError, TypeError, LookupError):
         raise Unreadable(f"`messages` holds something else: {quote(item, 80)}") from None
     return [plain(message) for message in joined]

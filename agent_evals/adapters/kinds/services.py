@@ -29,7 +29,7 @@ from agent_evals.adapters.kinds.service_requests import (
 )
 from agent_evals.adapters.live.answers import prompt_of
 from agent_evals.adapters.live.recorder import current_recorder
-from agent_evals.adapters.protocol import Agent, Options, Reply, Service, Session
+from agent_evals.adapters.protocol import Agent, Options, Reply, Service, Session, no_history
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.gaps import Gap, Part, Parts
@@ -37,8 +37,9 @@ from agent_evals.core.values import clip, compact, plain
 from agent_evals.runtime.secrets import secrets_in
 from agent_evals.traces.content import passages_in
 from agent_evals.traces.events import ServerError
+from agent_evals.traces.history import earlier_dialogue, earlier_messages
 from agent_evals.traces.inputs import Given, NoMessage, check_attachments, content_of
-from agent_evals.traces.messages import read_message
+from agent_evals.traces.messages import ANSWER_KEYS, read_message
 from agent_evals.traces.recorded import case_inputs
 
 CONNECT_SECONDS = 10
@@ -68,6 +69,8 @@ class ServiceAgent(Agent):
         self.takes = self.sent & {"context"}
         if any(name.startswith(("input", "history")) for name in in_address):
             raise UsageError("`$input` and `$history` go in `request`, not in `url` or `headers`")
+        if "${" in compact([service.url, service.request]).replace("$$", ""):
+            raise UsageError("a variable of the environment, `${NAME}`, works only in `headers`")
         if self.sent.isdisjoint({"input", "history"}):
             raise UsageError("`request` needs `$input` or `$history`, or no case would be sent")
         if service.thread and ("thread" in in_address or "thread" not in self.sent):
@@ -102,6 +105,10 @@ class ServiceAgent(Agent):
         if reason := next(self._refusals(case, inputs, context), None):
             raise UsageError(f"{case.origin}: {reason}")
 
+    def check_history(self, case: Case) -> None:
+        if "history" not in self.sent:
+            raise no_history(case, "put `$history` in `request`")
+
     def _refusals(self, case: Case, inputs: list[Given], context: Any) -> Iterator[str]:
         if (case.user or len(inputs) > 1) and self.sent.isdisjoint({"thread", "history"}):
             yield "the service would forget each turn: put `$thread` or `$history` in `request`"
@@ -129,9 +136,9 @@ class ServiceSession(Session):
         self.agent, self.service = agent, agent.service
         self.context = plain(context_of(agent.options, case)) or {}
         self.thread: Any = None if self.service.thread else str(uuid4())
-        self.history: list[dict[str, Any]] = []
-        self._said: list[str] = []
-        self._last_messages: list[Any] = []
+        self.history = earlier_messages(case)
+        self._said = [each["content"] for each in earlier_dialogue(case) if each["role"] == "user"]
+        self._last_messages = list(self.history)
         self._obstacle: str | None = None  # why the conversation cannot go on
         self.visibility.sees_calls = "calls" not in agent.unseen()
         # One client for each trial, so that no two share a cookie.
@@ -298,6 +305,9 @@ class ServiceSession(Session):
             return last.text
         if not any(isinstance(part.data, dict) for part in body.parts):
             return body.answer(WHOLE)
+        keys = [key for key in ANSWER_KEYS if any(at_path(part.data, key) for part in body.parts)]
+        if len(keys) == 1:
+            return body.answer(keys[0])
         raise Unreadable(f"`output` has to say where the answer is in the reply; {body.outline()}")
 
 

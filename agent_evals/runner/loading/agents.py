@@ -78,9 +78,13 @@ def build_agent(spec: AgentSpec, root: Path) -> tuple[Agent, str]:
     where, _, name = path.rpartition(":")
     is_served = where.endswith(".json")
     loaded, project = (
-        load_served(root / where, name) if is_served else (load(spec.path, root), None)
+        load_served(root / where, name)
+        if is_served
+        else (load(path.removesuffix("()"), root), None)
     )
     thing = loaded.value
+    if path.endswith("()"):
+        return FactoryAgent(_without_arguments(thing), options, None), loaded.source
     if is_served and isinstance(thing, StateGraph):
         with as_usage_error("compiling the graph"):
             thing = thing.compile()
@@ -92,6 +96,14 @@ def build_agent(spec: AgentSpec, root: Path) -> tuple[Agent, str]:
         with as_usage_error(f"calling {thing.__name__}()"):
             thing = thing()
     return agent_of(thing, options, project), loaded.source
+
+
+def _without_arguments(factory: Any) -> Any:
+    def build() -> Any:
+        return factory()
+
+    build.__name__ = getattr(factory, "__name__", "the factory")
+    return build
 
 
 def _builds_an_agent(thing: Any) -> bool:

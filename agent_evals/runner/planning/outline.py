@@ -1,10 +1,12 @@
 """Find an agent's inputs and tools without running it."""
 
+import inspect
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, get_type_hints
 
+from langchain_core.tools import BaseTool
 from pydantic import BaseModel, TypeAdapter
 from typing_extensions import is_typeddict
 
@@ -14,10 +16,13 @@ from agent_evals.adapters.kinds.factories import FactoryAgent
 from agent_evals.adapters.kinds.graphs import GraphAgent
 from agent_evals.adapters.kinds.servers import ServerAgent
 from agent_evals.adapters.protocol import Agent
+from agent_evals.adapters.roster import Roster, graphs_in, roster_of
 from agent_evals.core.case import Case
+from agent_evals.traces.content import marks_handoff
 from agent_evals.traces.schemas import Schema, has_read_only_hint
 
 _CHAT = Slot("messages", chat=True)
+_STATE_TOOLS = ("deepagents.middleware.filesystem", "langchain.agents.middleware.todo")
 _EXAMPLES = {"string": "example", "integer": 1, "number": 1, "boolean": False, "null": None}
 
 
@@ -29,6 +34,9 @@ class Outline:
     optional_context: list[str] = field(default_factory=list)
     tools: dict[str, dict[str, Any] | None] = field(default_factory=dict)  # example arguments
     read_only: list[str] = field(default_factory=list)  # the tools that declare it
+    members: dict[str | None, list[str]] = field(default_factory=dict)  # with their tools
+    internal: list[str] = field(default_factory=list)  # the tools that act only inside the graph
+    has_auth: bool = False  # its project has, so a user must be named
 
 
 def tool_names(agent: Agent) -> list[str]:
@@ -67,13 +75,35 @@ def _of_graph(agent: GraphAgent) -> Outline:
         inputs = {} if is_whole_state and agent.layout.slot else _required_values(schema)
     context = _required_values(agent.context_schema)
     tools: dict[str, dict[str, Any] | None] = {}
-    for name, tool in agent.parts.tools.items():
+    roster = roster_of(agent.runnable)
+    every = agent.parts.tools | {n: tool for own in roster.values() for n, tool in own.items()}
+    for name, tool in every.items():
         wanted: Any = tool.tool_call_schema
         tools[name] = example_of(wanted if isinstance(wanted, dict) else _json_schema(wanted))
     optional = [key for key in context_fields(agent.context_schema) or () if key not in context]
-    hinted = [name for name, tool in agent.parts.tools.items() if has_read_only_hint(tool.metadata)]
-    inputs = _other_inputs(inputs, agent.layout)
-    return Outline(agent.layout.slot, inputs, context, optional, tools, hinted)
+    return Outline(
+        agent.layout.slot,
+        _other_inputs(inputs, agent.layout),
+        context,
+        optional,
+        tools,
+        read_only=[name for name, tool in every.items() if has_read_only_hint(tool.metadata)],
+        members={member: list(own) for member, own in roster.items()},
+        internal=[name for name, tool in every.items() if _is_internal(tool, roster)],
+        has_auth=bool(agent.project and agent.project.has_auth),
+    )
+
+
+def _is_internal(tool: BaseTool, roster: Roster) -> bool:
+    """Return whether a tool seems only to pass work on or edit the state, which a mock prevents."""
+    is_handoff = any(tool.name.lower().endswith(f"_to_{name}".lower()) for name in roster if name)
+    if is_handoff or marks_handoff(tool.metadata) or any(graphs_in(tool)):
+        return True
+    body = getattr(tool, "func", None)
+    if not (inspect.isfunction(body) and body.__module__.startswith(_STATE_TOOLS)):
+        return False
+    backend = getattr(inspect.getclosurevars(body).nonlocals.get("self"), "backend", None)
+    return "filesystem" not in body.__module__ or type(backend).__name__ == "StateBackend"
 
 
 def _of_server(agent: ServerAgent) -> Outline:
@@ -85,7 +115,9 @@ def _of_server(agent: ServerAgent) -> Outline:
     inputs = _other_inputs(inputs, layout)
     inputs = inputs or dict.fromkeys(() if layout.slot else layout.input_keys, "example")
     optional = [key for key in served.context_schema.get("properties", ()) if key not in context]
-    return Outline(layout.slot, inputs, context, optional, dict.fromkeys(sorted(served.tools)))
+    tools = sorted(served.tools)
+    members: dict[str | None, list[str]] = {None: tools, **{name: [] for name in agent.members()}}
+    return Outline(layout.slot, inputs, context, optional, dict.fromkeys(tools), members=members)
 
 
 def _other_inputs(inputs: dict[str, Any], layout: Layout) -> dict[str, Any]:

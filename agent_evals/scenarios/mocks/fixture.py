@@ -36,7 +36,7 @@ class MockFixture(Fixture):
         parts = getattr(built, "parts", None)
         if not agent.runs_here or (parts and parts.remote_graphs):
             raise UsageError(
-                f"{case.origin}: mocks cannot reach the tools of a graph on a server. "
+                f"{case.origin}: mocks cannot reach the tools of an agent on a server. "
                 "Run it in process, with `agent: langgraph.json:NAME`"
             )
         held, mocks = parts.tools if parts else {}, self._mocks(case)

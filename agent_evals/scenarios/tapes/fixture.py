@@ -64,7 +64,7 @@ class TapeFixture(Fixture):
         parts = getattr(agent, "parts", None)
         if not agent.runs_here or (parts and parts.remote_graphs):
             raise UsageError(
-                "`replay` cannot reach the calls of a graph on a server. "
+                "`replay` cannot reach the calls of an agent on a server. "
                 "Run it in process, with `agent: langgraph.json:NAME`"
             )
         if "tools" in self.replay.calls and self.has_world:
