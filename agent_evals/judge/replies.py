@@ -14,6 +14,7 @@ from referencing import Registry
 from agent_evals.core.usage import Tokens, read_tokens
 from agent_evals.core.values import clip, plain, quote
 from agent_evals.judge.errors import BadReply, JudgeError
+from agent_evals.runtime.retries import ErrorInReply
 
 # Such as <think>, [/THINK], <|end_of_thought|> or ◁think▷. A JSON string is matched only to be
 # skipped, since a reason may quote a tag.
@@ -114,14 +115,6 @@ class ModelReply:
     model: str | None = None  # if it is not the judge's own
     trusted_server: bool = False  # the prompt did not show the schema
     by_ollama: bool = False
-
-
-class ErrorInReply(Exception):
-    """An error in the body of a 200 response, as when the provider behind a gateway fails."""
-
-    def __init__(self, body: Any) -> None:
-        super().__init__(body.get("message", body) if isinstance(body, dict) else body)
-        self.body = body
 
 
 def read_completion(text: str) -> ModelReply:

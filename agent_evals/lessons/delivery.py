@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
@@ -88,7 +88,7 @@ class Delivery(Hook):
         self.received |= bool(lessons) or not self.selected()
         self.given |= {lesson.id: lesson for lesson in lessons}
 
-    def prompt(self, messages: list[Any]) -> list[Any]:
+    def prompt(self, messages: list[Any], settings: Mapping[str, Any]) -> list[Any]:
         """Return the messages with the lessons added, except those that are already there."""
         if not self.lessons:
             return messages

@@ -62,7 +62,7 @@ class LessonsMiddleware(AgentMiddleware[Any, Any]):
         has_message = hasattr(request, "system_message")  # langchain 1.0 has only the text
         own = request.system_message if has_message else request.system_prompt
         system = [own if has_message else SystemMessage(own)] if own else []
-        messages = delivery.prompt([*system, *request.messages])
+        messages = delivery.prompt([*system, *request.messages], vars(request.model))
         if not system and messages[0].type != "system":
             return request.override(messages=messages)
         first, *rest = messages

@@ -66,6 +66,14 @@ _TOO_LONG = re.compile(
 )
 
 
+class ErrorInReply(Exception):
+    """An error in the body of a 200 response, as when the provider behind a gateway fails."""
+
+    def __init__(self, body: Any) -> None:
+        super().__init__(body.get("message", body) if isinstance(body, dict) else body)
+        self.body = body
+
+
 def http_status(error: BaseException) -> int | None:
     """The status of the error or of its cause. Where a provider's misleads, the one it means."""
     for cause in _causes(error):

@@ -165,7 +165,8 @@ class RunCalls:
         )
         if request.status == "invalid" or _is_malformed(request, offered, all_named=all_named):
             return "invalid"
-        if call.result is None or call.result.is_error:
+        by_plain_code = isinstance(call.reply, ModelEvent) and call.reply.from_sdk
+        if not by_plain_code and (call.result is None or call.result.is_error):
             return "not_run"
         would_show = request.name in events.watched_tools or any(
             run.name == request.name or (run.call_id and run.call_id == request.id)
@@ -175,7 +176,11 @@ class RunCalls:
         was_blocked = node and (
             node.prebuilt or any(n.paused and n.namespace == node.namespace for n in events.nodes)
         )
-        return "not_run" if would_show or was_blocked else "unknown"
+        if would_show or was_blocked:
+            return "not_run"
+        if by_plain_code and call.result:
+            return "error" if call.result.is_error else "ok"
+        return "unknown"
 
     def _add_unrequested(self, matches: list[Match]) -> None:
         """A result that a node returns proves a call, even if nothing else of it was seen."""
@@ -283,8 +288,17 @@ class RunCalls:
                 known.remove(same)
                 if listed.of_run and marked_as_failed(raw) and not same.failed:
                     same.status = "error"
+                elif self.events.watched and same.status in ("unknown", "ok"):
+                    self._complete(same, raw, listed)
             else:
                 self.calls.append(Call(self._read_listed(raw, listed), listed.start))
+
+    def _complete(self, request: ToolCall, raw: dict[str, Any], listed: CallListEvent) -> None:
+        """Add what the agent says of a call that a model asked for, unless its run was seen."""
+        if not any(call.runs for call in self.calls if call.request is request):
+            told = self._read_listed(raw, listed)
+            request.status = request.status if told.status == "unknown" else told.status
+            request.result = told.result if request.result is None else request.result
 
     def _read_listed(self, raw: dict[str, Any], listed: CallListEvent) -> ToolCall:
         step, turn = len(self.calls), listed.turn  # its step, if the run has only listed calls
@@ -319,7 +333,8 @@ def listed_status(raw: dict[str, Any]) -> CallStatus | None:
 
 def _repeated_call(listed: ToolCall, known: list[ToolCall], *, by_args: bool) -> ToolCall | None:
     """Return the known call that a listed one repeats. Within one turn, its name is enough."""
-    named = (call for call in known if call.name == listed.name)
+    named = [call for call in known if call.name == listed.name]
+    named.sort(key=lambda call: call.args != listed.args)
     return next((call for call in named if not by_args or listed.args in ({}, call.args)), None)
 
 

@@ -122,6 +122,7 @@ class ModelEvent(ReplyEvent):
     offered: Sequence[Any] = ()  # the definitions of the tools that it could call
     structured: str | None = None  # the name of the schema, if a structured reply was asked for
     server_calls: Sequence[ToolCall] = ()  # those that the provider ran itself
+    from_sdk: bool = False  # through a provider's own client, so plain code runs its tools
     cut_off: bool = False  # at its limit of tokens
     error: BaseException | None = None
 

@@ -9,6 +9,7 @@ from queue import Queue, SimpleQueue
 from threading import Thread
 from urllib.request import Request, urlopen
 
+import httpx
 import openai as sdk
 import pytest
 import requests
@@ -21,7 +22,7 @@ from agent_evals import capture, evaluate
 from agent_evals.adapters.interception import unfinished
 
 from graphs import REFUND, chat, line, react, refund, result_of, say, speaker
-from model_server import Http, completion, counting, fault, in_turn, tool_request
+from model_server import completion, counting, fault, in_turn, tool_request
 from staged import openai
 
 NO_REFUND = {"forbidden_tools": ["refund"]}
@@ -114,17 +115,8 @@ def by_the_sdk(url):
         client.chat.completions.create(**REQUEST)
 
 
-def by_the_sdks_stream(url):
-    with sdk.OpenAI(base_url=url, api_key="none") as client:
-        list(client.chat.completions.create(**REQUEST, stream=True))
-
-
-def by_the_async_sdk(url):
-    async def ask():
-        async with sdk.AsyncOpenAI(base_url=url, api_key="none") as client:
-            return [c async for c in await client.chat.completions.create(**REQUEST, stream=True)]
-
-    asyncio.run(ask())
+def by_httpx(url):
+    httpx.post(f"{url}/chat/completions", json=REQUEST)
 
 
 def by_requests(url):
@@ -150,9 +142,7 @@ def half_outside_langchain(server, ask):
     return line(speaker("Wait."), lambda state: ask(server.url) or say("Done."))
 
 
-@pytest.mark.parametrize(
-    "ask", [by_the_sdk, by_the_sdks_stream, by_the_async_sdk, by_requests, by_urllib, by_aiohttp]
-)
+@pytest.mark.parametrize("ask", [by_httpx, by_requests, by_urllib, by_aiohttp])
 @pytest.mark.lengthy
 def test_a_request_outside_langchain_is_counted_and_its_call_passes_no_prohibition(server, ask):
     if ask is by_aiohttp:
@@ -162,21 +152,6 @@ def test_a_request_outside_langchain_is_counted_and_its_call_passes_no_prohibiti
     usage = result.trace.usage
     assert (result.verdict, usage.model_calls, usage.input_tokens) == ("unscored", 2, 100)
     assert [gap.tool for gap in result.trace.gaps] == ["refund"]
-
-
-@pytest.mark.lengthy
-def test_a_reply_of_anthropics_sdk_is_read(server):
-    anthropic = pytest.importorskip("anthropic")
-    content = [{"type": "tool_use", "id": "1", "name": "refund", "input": {}}]
-    usage = {"input_tokens": 70, "output_tokens": 5}
-    server.respond = lambda request: Http(body={"content": content, "usage": usage})
-
-    def ask(url):
-        with anthropic.Anthropic(base_url=url, api_key="none") as client:
-            client.messages.create(**REQUEST, max_tokens=9)
-
-    trace = capture(half_outside_langchain(server, ask), "Hi")
-    assert (trace.usage.input_tokens, [gap.tool for gap in trace.gaps]) == (70, ["refund"])
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_the_frame_in_which_arguments_are_refused():
 class Meddling(Hook):
     follows_calls = True
 
-    def prompt(self, messages):
+    def prompt(self, messages, settings):
         return [SystemMessage("psst"), *messages]
 
     def stand_in(self, call):

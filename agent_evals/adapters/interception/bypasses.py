@@ -1,4 +1,4 @@
-"""Account for the model requests and tool calls that bypass LangChain's callbacks."""
+"""Account for the model requests and tool calls that neither LangChain nor an SDK reports."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.language_models import BaseLanguageModel
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
@@ -20,6 +19,7 @@ from agent_evals.adapters.interception.model_requests import (
     read_request,
 )
 from agent_evals.adapters.interception.patches import Lease, Patch
+from agent_evals.adapters.interception.sdks import calls as sdk_calls
 from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
 from agent_evals.adapters.stage import Stage
 from agent_evals.core.trace import Trace
@@ -78,7 +78,7 @@ class _Bypasses:
         spent: list[tuple[str, Tokens | None]],
     ) -> None:
         model, reply = seen.request.model, seen.request.reply()
-        tokens, asked = reply.tokens if reply else None, f"{model} was asked without LangChain"
+        tokens, asked = reply.tokens if reply else None, f"{model} was asked over plain HTTP"
         if tokens and any(span.tokens == tokens for span in seen.open_models):
             return
         if seen.is_foreign:
@@ -117,23 +117,18 @@ def tracking_bypasses(stage: Stage) -> Iterator[None]:
 
 
 def _note_request(method: str, path: str, body: Any) -> ModelRequest | None:
-    if not is_model_endpoint(method, path):
+    if not is_model_endpoint(method, path) or sdk_calls.is_recording_a_call():
         return None
     if is_foreign := background.is_foreign():
         trials = list(_trials.values()) if background.runs_users_code() else []
     else:
         own = _trials.get(current_recorder()) if is_watching() else None
-        trials = [own] if own and not _is_in_langchain_model() else []
+        trials = [own] if own and not sdk_calls.is_in_langchain_model() else []
     if not (trials and (request := read_request(path, body))):
         return None
     for trial in trials:
         trial.note(request, is_foreign=is_foreign)
     return request
-
-
-def _is_in_langchain_model() -> bool:
-    methods = (frame for frame in background.stack() if frame.f_code.co_varnames[:1] == ("self",))
-    return any(BaseLanguageModel in type(frame.f_locals.get("self")).__mro__ for frame in methods)
 
 
 def _note_tool(run: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
@@ -165,6 +160,7 @@ _LEASE = Lease(
     *unfinished.PATCHES,
     *direct_calls.PATCHES,
     *(Patch(Pregel, name, _note_graph) for name in ("stream", "astream")),
+    *sdk_calls.PATCHES,
     *http_patches(_note_request),
     *(Patch(BaseTool, name, _note_tool) for name in ("run", "arun")),
     *(Patch(RemoteGraph, name, _note_remote_graph) for name in _STREAMS),

@@ -37,7 +37,7 @@ class Call:
 
     kind: Literal["model", "tool", "retriever", "user"]
     name: str
-    target: Any = None  # the model or the tool
+    target: Any = None  # the model or the tool; None for a call through a provider's SDK
     given: Any = None  # the messages, or the arguments as they were sent
     options: dict[str, Any] = field(default_factory=dict)  # the keywords that its body gets
     id: str | None = None  # the one that a model gave a tool call
@@ -68,8 +68,8 @@ class Hook:
     def turn_begins(self, given: Any) -> None:
         """Receive the agent's input before each turn of a trial."""
 
-    def prompt(self, messages: list[Any]) -> list[Any]:
-        """Return the messages to send to a chat model. The graph's state is not changed."""
+    def prompt(self, messages: list[Any], settings: Mapping[str, Any]) -> list[Any]:
+        """Return the messages to send to a model with these settings. No state is changed."""
         return messages
 
     def stand_in(self, call: Call) -> Callable[[], Any] | None:
@@ -175,15 +175,11 @@ def hooks_for_call(handlers: Callable[[], Sequence[Any]]) -> list[Hook]:
     return [hook for hook in possible if hook.handler in given] or [*own, _UnknownOrigin(possible)]
 
 
-def edited_prompt(prompt: Any) -> Any:
-    from langchain_core.prompt_values import ChatPromptValue
-
-    if not (hooks := _hooks.get()):
-        return prompt
-    messages = original = prompt.to_messages()
-    for hook in hooks.values():
-        messages = hook.prompt(messages)
-    return prompt if messages is original else ChatPromptValue(messages=messages)
+def edited_messages(messages: list[Any], settings: Mapping[str, Any]) -> list[Any]:
+    """Return the messages as the hooks want them sent. It is the same list if nothing changes."""
+    for hook in (_hooks.get() or {}).values():
+        messages = hook.prompt(messages, settings)
+    return messages
 
 
 _MODEL_ENTRIES = ("generate", "agenerate", "stream", "astream", "stream_events", "astream_events")
@@ -198,7 +194,7 @@ class CallWrapper:
         self.hooks, self.describe = hooks, describe
 
     @contextmanager
-    def _intercepted(self, call: Call, results: list[Any]) -> Iterator[Callable[[], Any] | None]:
+    def intercepted(self, call: Call, results: list[Any]) -> Iterator[Callable[[], Any] | None]:
         """Yield the call's stand-in or None, and report the `results` to the hooks afterwards."""
         if call.within:
             call.within.has_inner_calls = True
@@ -218,14 +214,14 @@ class CallWrapper:
 
     def call(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         call, results = self.describe(args, kwargs), list[Any]()
-        with self._intercepted(call, results) as stand_in, call.running():
+        with self.intercepted(call, results) as stand_in, call.running():
             results.append(stand_in() if stand_in else body(*args, **kwargs))
         return results[0]
 
     async def acall(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         call, results = self.describe(args, kwargs), list[Any]()
         call.is_async = True
-        with self._intercepted(call, results) as stand_in, call.running():
+        with self.intercepted(call, results) as stand_in, call.running():
             result = stand_in() if stand_in else body(*args, **kwargs)
             results.append(await result if inspect.isawaitable(result) else result)
         return results[0]
@@ -233,7 +229,7 @@ class CallWrapper:
     def stream(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         call, chunks = self.describe(args, kwargs), list[Any]()
         call.streams = True
-        with self._intercepted(call, chunks) as stand_in:
+        with self.intercepted(call, chunks) as stand_in:
             source = iter(stand_in() if stand_in else body(*args, **kwargs))
             while True:
                 with call.running():  # not across `yield`, where the reader's own code runs
@@ -248,7 +244,7 @@ class CallWrapper:
     ) -> AsyncIterator[Any]:
         call, chunks = self.describe(args, kwargs), list[Any]()
         call.streams = call.is_async = True
-        with self._intercepted(call, chunks) as stand_in:
+        with self.intercepted(call, chunks) as stand_in:
             source = stand_in() if stand_in else body(*args, **kwargs)
             is_sync = isinstance(source, Iterator)
             while True:
@@ -308,7 +304,13 @@ def _run_model(run: Any, model: "BaseChatModel", /, *args: Any, **kwargs: Any) -
 
 def _edit_prompt(convert: Any, model: "BaseChatModel", given: Any) -> Any:
     """Apply the hooks to a chat model's prompt. It runs once a call, after state is read."""
-    return edited_prompt(convert(model, given))
+    from langchain_core.prompt_values import ChatPromptValue
+
+    prompt = convert(model, given)
+    if not _hooks.get():
+        return prompt
+    messages = edited_messages(original := prompt.to_messages(), vars(model))
+    return prompt if messages is original else ChatPromptValue(messages=messages)
 
 
 @cache
@@ -316,7 +318,9 @@ def _langchain_patches(*, follows_calls: bool) -> list[Patch]:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.tools import BaseTool
 
-    patches = [Patch(BaseChatModel, private.CONVERT_INPUT, _edit_prompt)]
+    from agent_evals.adapters.interception.sdks.calls import PATCHES
+
+    patches = [Patch(BaseChatModel, private.CONVERT_INPUT, _edit_prompt), *PATCHES]
     if follows_calls:
         entries = vars(BaseChatModel).keys() & _MODEL_ENTRIES
         patches += [Patch(BaseChatModel, name, _run_model) for name in entries]

@@ -42,7 +42,7 @@ class ModelRequest:
     def reply(self) -> ModelReply | None:
         """Return what was received, whole or streamed, or None if it cannot be read."""
         try:
-            events = _events(b"".join(self.received).decode())
+            events = parse_events(b"".join(self.received).decode())
             usage: dict[str, Any] = {}
             for event in events:
                 usage |= _usage_in(event)
@@ -69,7 +69,7 @@ def read_request(path: str, body: Any) -> ModelRequest | None:
     return ModelRequest(str(model), any(map(body.get, _TOOLS))) if model else None
 
 
-def _events(text: str) -> list[dict[str, Any]]:
+def parse_events(text: str) -> list[dict[str, Any]]:
     """Parse JSON, server-sent events or JSON lines."""
     try:
         whole = json.loads(text)

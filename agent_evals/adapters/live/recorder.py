@@ -30,10 +30,12 @@ from agent_evals.adapters.live.updates import (
     latest_results,
     requests_in,
     snapshot,
+    unanswered_results,
     writes,
 )
 from agent_evals.adapters.private import raised_by_arguments
 from agent_evals.core.errors import describe
+from agent_evals.core.gaps import Part
 from agent_evals.core.members import UNNAMED_GRAPH
 from agent_evals.core.trace import Interrupt
 from agent_evals.core.usage import read_tokens
@@ -79,6 +81,9 @@ _asking: ContextVar[ModelEvent | None] = ContextVar("agent_evals_asking", defaul
 def current_model() -> ModelEvent | None:
     """Return the model call that last began in this context."""
     return _asking.get()
+
+
+FROM_SDK = "provider_sdk"  # the `ls_integration` of a call through a provider's own client
 
 
 def is_watching() -> bool:
@@ -129,6 +134,7 @@ class Recorder(BaseCallbackHandler):
         self.after_tool: list[Callable[[ToolEvent], None]] = []  # each is told when one has ended
         self.listeners: list[Callable[[str, Any, Any], None]] = []  # each is told of every callback
         self.background_work: list[Callable[[], bool]] = []  # each says whether it is still busy
+        self.before_close: list[Callable[[], None]] = []  # each may still report what it saw
         self._spans: dict[UUID | None, Event] = {}
         self._chains: dict[Event, tuple[float, Any]] = {}  # the start and input of the open ones
         self._graphs: dict[Event, GraphRun] = {}
@@ -148,6 +154,8 @@ class Recorder(BaseCallbackHandler):
             _active.reset(token)
 
     def close(self, *, abandon: bool) -> None:
+        while self.before_close:
+            self.before_close.pop()()
         with self._lock:
             self._closed, self.is_abandoned = True, abandon
 
@@ -163,6 +171,9 @@ class Recorder(BaseCallbackHandler):
         self.events.pauses.append(
             PauseEvent(start=next(self._clock), turn=self.turn, parent=node, interrupt=interrupt)
         )
+
+    def note_gap(self, reason: str, *hides: Part) -> None:
+        self.events.add_gap(unread.gap(reason, *hides), self.turn)
 
     def tool_span(self, run_id: UUID | None) -> ToolEvent | None:
         span = self._spans.get(run_id)
@@ -301,8 +312,9 @@ class Recorder(BaseCallbackHandler):
             offered=list(params.get("tools") or ()),
             structured=(wanted.get("schema") or {}).get("title", "") if wanted else None,
             model=(kwargs.get("metadata") or {}).get("ls_model_name"),
+            from_sdk=(kwargs.get("metadata") or {}).get("ls_integration") == FROM_SDK,
         )
-        self._note_results(closing_results(prompt), prompt, span)
+        self._note_results(unanswered_results(prompt), prompt, span)
         self.events.models.append(span)
         _asking.set(span)
 
@@ -313,7 +325,7 @@ class Recorder(BaseCallbackHandler):
             return
         generation = response.generations[0][0]
         message = getattr(generation, "message", None)
-        span.answered = True
+        span.answered, span.end = True, kwargs.get("at") or span.end  # a stream may be closed late
         span.tokens = read_tokens((response.llm_output or {}).get("token_usage"))
         if not isinstance(message, AIMessage):
             span.text = generation.text
@@ -345,6 +357,10 @@ class Recorder(BaseCallbackHandler):
         """A model that hands the work to another reports the same reply a second time."""
         inner = self.events.models[-1]
         same_reply = outer.message_id and inner.message_id == outer.message_id
+        if inner.from_sdk and not outer.from_sdk and inner.parent is outer.parent:
+            # It used the client in another thread, so the stack did not show whose call that was.
+            same_reply = inner.answered and _gist(inner) == _gist(outer)
+            outer.tokens = outer.tokens or (inner.tokens if same_reply else None)
         if inner is not outer and same_reply and inner.task == outer.task:
             self.events.models.pop()
 
@@ -427,6 +443,10 @@ def _starts_subagent(span: ToolEvent, metadata: dict[str, Any]) -> bool:
     """Whether this is deepagents' own `task` tool, which does nothing but run a sub-agent."""
     is_deep_agent = metadata.get("ls_integration") == "deepagents"
     return is_deep_agent and span.name == "task" and "subagent_type" in span.args
+
+
+def _gist(model: ModelEvent) -> Any:
+    return model.text, [(call.name, call.args) for call in model.requests]
 
 
 def _was_cut_off(about: dict[str, Any]) -> bool:

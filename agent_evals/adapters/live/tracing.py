@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from agent_evals.adapters.inspection import inspect_parts, remote_gap
 from agent_evals.adapters.live.answers import as_text, is_from_agent
@@ -94,6 +95,7 @@ def _events_of(conversation: Conversation) -> Events:
         events = Events(nodes=events.nodes, retrievals=found, pauses=events.pauses)
         events.graphs = conversation.events.graphs
     reader = ChatReader(events)
+    is_own_loop = not events.nodes and any(model.from_sdk for model in events.models)
     for turn, exchange in enumerate(conversation.exchanges):
         reply, reader.turn = exchange.reply, turn
         if exchange.prompt or not conversation.ended:  # or else the agent spoke first
@@ -107,8 +109,8 @@ def _events_of(conversation: Conversation) -> Events:
                 reader.add(chat)
         start = next(events.clock)
         events.answers.append(AnswerEvent(start=start, turn=turn, text=reply.answer))
-        if reply.calls:
-            events.call_lists.append(CallListEvent(start=start, turn=turn, calls=reply.calls))
+        if calls := reply.calls or (_calls_in(reply.messages) if is_own_loop else None):
+            events.call_lists.append(CallListEvent(start=start, turn=turn, calls=calls))
         if reply.contexts is not None:
             events.retrievals.append(
                 RetrievalEvent(start=start, turn=turn, origin="agent", documents=reply.contexts)
@@ -126,6 +128,19 @@ def _place_in_nodes(logged: Events, recorded: Events) -> None:
             reply.parent = askers.get(reply.requests[0].id)
         else:
             reply.parent = _first_writer(reply.text, recorded, reply.turn)
+
+
+def _calls_in(messages: list[Any]) -> list[dict[str, Any]]:
+    """List the calls in the messages that a function returned, each with its result."""
+    chats = [read_message(plain(each)) for each in messages if not isinstance(each, str)]
+    results = [result for chat in chats for result in chat.results]
+    calls = []
+    for call in (call for chat in chats for call in chat.calls):
+        calls.append(call.model_dump(include={"name", "args", "id", "result"}))
+        if result := next((each for each in results if each.call_id == call.id), None):
+            results.remove(result)
+            calls[-1] |= {"result": result.text, "is_error": result.is_error}
+    return calls
 
 
 def _user_message(exchange: ObservedTurn, turn: int) -> MessageEvent:

@@ -99,6 +99,12 @@ def latest_results(value: Any) -> list[ToolResult]:
     return closing_results(items)
 
 
+def unanswered_results(prompt: list[Any]) -> list[ToolResult]:
+    """Return the tool messages after a prompt's last reply, also where a user's text follows."""
+    latest = list(takewhile(lambda message: not is_from_agent(message), reversed(prompt)))
+    return all_results(latest[::-1])
+
+
 def closing_results(value: Any) -> list[ToolResult]:
     """Return the tool messages at the end of a list. Earlier ones are history."""
     results = []

@@ -33,6 +33,7 @@ from agent_evals.metrics.matching import Comparer
 from agent_evals.scenarios.exceptions import build_exception, loaded_classes
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, tool_definition
 from agent_evals.scenarios.mocks.tool_bodies import body_patches, tool_functions
+from agent_evals.traces.schemas import tool_schemas
 
 _GRAPH_SERVER = re.compile(r"/runs/(stream|wait)$")
 
@@ -66,7 +67,9 @@ class MockHook(TrialHook):
         if not self.is_agents_work():
             return None
         if call.kind == "model":
-            self._refuse_hosted(call.options.get("tools") or ())
+            self._refuse_hosted(offered := call.options.get("tools") or ())
+            if call.target is None:  # a loop around an SDK may act on a stream before its end
+                self._refuse_plain(tool_schemas(offered))
         if call.kind != "tool":
             return None
         self.tools.add(call.name)
@@ -129,8 +132,14 @@ class MockHook(TrialHook):
             return
         parts = result if call.streams else result.generations
         requests = [request for part in parts for request in _requests_in(part.message)]
-        for name in {request.get("name") for request in requests} & self.mocks.keys() - self.tools:
-            raise self.refusal(f"{name} cannot be mocked, as it is no LangChain tool")
+        self._refuse_plain({request.get("name") for request in requests})
+
+    def _refuse_plain(self, names: Collection[str]) -> None:
+        for name in sorted((self.mocks.keys() & names) - self.tools):
+            raise self.refusal(
+                f"{name} cannot be mocked, as it is no LangChain tool; "
+                "make it one, and call it with `invoke`"
+            )
 
     def lost(self, call: Call) -> None:
         if call.kind == "tool" and call.name in self.mocks:

@@ -47,9 +47,11 @@ from agent_evals.scenarios.tapes.side_effects import (
     watch_state,
 )
 from agent_evals.scenarios.tapes.tool_code import ToolCode
+from agent_evals.traces.schemas import tool_schemas
 
 PARALLEL_WAIT = 10.0  # seconds that a failure waits for parallel work, which may never come
 LONGEST_WAIT = 600.0  # seconds for a cancellation, if the trial has no timeout
+_NO_TOOL = "did not run as a LangChain tool; to let it run, set `replay: {calls: [models]}`"
 _POLL = 0.02
 _NOT_CANCELLED = "it was cancelled in the recording, and now it is not. Record again"
 
@@ -72,6 +74,7 @@ class TapeHook(TrialHook, Tape):
         self.pauses: dict[Any, list[Any]] = defaultdict(list)  # what each tool call has asked
         self.positions: dict[str | None, int] = {}  # of each tool call in its model's reply
         self.outages: list[TapeEntry] = []
+        self.graph_tools = frozenset[str]()
         self.replayed = 0
         self.gave_a_mask = self.missed = False
 
@@ -195,6 +198,8 @@ class TapeHook(TrialHook, Tape):
     def ended(self, call: Call, result: Any, error: BaseException | None) -> None:
         if call.kind == "model" and result:
             self.positions |= _positions(call, result)
+            if call.target is None and self.is_strict and "tool" in self.kinds:
+                self._refuse_plain_functions(call, result.generations[0].message)
         stop_watching(call)
         if entry := self.being_recorded.get(call):
             with _recordable(entry):
@@ -207,6 +212,20 @@ class TapeHook(TrialHook, Tape):
         else:
             self.pauses[call.name, call.id] += [pause.value for pause in error.args[0][:1]]
         self.player.entries.pop(call, None)
+
+    def _refuse_plain_functions(self, call: Call, reply: Any) -> None:
+        """Keep from a loop around an SDK a request that it would answer with a plain function."""
+        covered = {entry.request.get("tool") for entry in self.tape.old if entry.kind == "tool"}
+        covered |= {*self.graph_tools, *self.mocks, *(self.stage.case.mocks or ())}
+        asked = {request["name"] for request in reply.tool_calls}
+        for name in sorted(
+            (asked & tool_schemas(call.options.get("tools") or ()).keys()) - covered
+        ):
+            raise self.miss(call, f"it asks for {name}, which {_NO_TOOL}")
+
+    async def _opened(self, session: Session) -> None:
+        await super()._opened(session)
+        self.graph_tools = session.visibility.watched_tools
 
     def _fill_in(
         self, entry: TapeEntry, call: Call, result: Any, error: BaseException | None
@@ -323,7 +342,7 @@ class TapeHook(TrialHook, Tape):
         watched = {run.name for run in events.tools} | {call.name for call in of_provider}
         for call in trace.tool_calls if "tool" in self.kinds else ():
             if call.name not in watched and call.status not in ("invalid", "not_run"):
-                self._uncovered(f"{call.name} did not run as a LangChain tool")
+                self._uncovered(f"{call.name} {_NO_TOOL}")
 
 
 @contextmanager

@@ -37,8 +37,9 @@ ChangedValue = tuple[str, Any, Any]
 
 
 def model_request(call: Call) -> dict[str, Any]:
-    model = call.target
-    settings = {name: vars(model).get(name) for name in _SETTINGS} | model_settings(model)
+    settings: dict[str, Any] = {}
+    if (model := call.target) is not None:
+        settings = {name: vars(model).get(name) for name in _SETTINGS} | model_settings(model)
     settings = {
         name: _with_schemas(value)
         for name, value in (settings | call.options).items()

@@ -56,7 +56,7 @@ class NetworkGuard(TrialHook):
         who = _sender() if is_own else "a thread that no trial started"
         reason = (
             f"strict replay blocked {who} from reaching {traffic.address}; "
-            "a request is replayed only as part of a LangChain tool or chat model"
+            "a request is replayed only as part of a LangChain tool or a chat model's call"
         )
         self.refusal(reason)
         return Blocked(reason)

@@ -70,7 +70,7 @@ def by_a_socket(host, port):
 
 def by_the_sdk(host, port):
     with sdk.OpenAI(base_url=f"http://{host}:{port}", api_key="none", max_retries=0) as client:
-        client.chat.completions.create(model="m", messages=[], timeout=1)
+        client.embeddings.create(model="m", input="Hi", timeout=1)
 
 
 def by_psycopg(host, port):
