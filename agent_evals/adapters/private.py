@@ -10,6 +10,7 @@ import dis
 from collections.abc import Callable
 from copy import copy
 from functools import lru_cache, wraps
+from inspect import unwrap
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 Part = TypeVar("Part", "BaseTool", "BaseChatModel", "BaseRetriever")
 
 CONVERT_INPUT = "_convert_input"  # the method of a chat model that makes a prompt of its input
+STREAM_EVENTS = "_aiter_v2_events"  # it runs a chat model for `astream_events(version="v3")`
 TOOL_BODIES = ("_run", "_arun")  # the methods that a subclass of BaseTool defines
 CACHE_KEY = "__pregel_cache"  # in `configurable`, it replaces the cache of subgraphs too
 TOOLS_KEY = "__tools"  # in the drawing of a graph, it lists the tools of a ToolNode
@@ -44,6 +46,11 @@ ASYNC_TWINS = {
 def model_settings(model: BaseLanguageModel[Any]) -> dict[str, Any]:
     """Return the settings that decide a model's replies, without its client or API key."""
     return dict(model._identifying_params)
+
+
+def prompt_of(model: BaseChatModel, given: Any) -> Any:
+    """Return the prompt for a chat model's input, as it is before any hook edits it."""
+    return unwrap(type(model)._convert_input)(model, given)
 
 
 def wrapped_tool(tool: BaseTool, wrapper: Any) -> BaseTool:

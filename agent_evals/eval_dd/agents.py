@@ -31,8 +31,9 @@ from agent_evals.judge.options import JudgeOptions
 from agent_evals.language.anonymize import PLACEHOLDER
 from agent_evals.language.pii import mask_pii
 from agent_evals.language.words import term, words
-from agent_evals.lessons.delivery import Delivery, as_prompt, current_lessons
+from agent_evals.lessons.delivery import Delivery, current_lessons
 from agent_evals.lessons.lesson import Lesson, LessonSet, LessonsFile, read_file, update_lessons
+from agent_evals.lessons.placement import as_prompt
 from agent_evals.reports.text import print_safely
 from agent_evals.runner.api import capture
 from agent_evals.runner.config import Cases

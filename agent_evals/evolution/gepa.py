@@ -9,6 +9,7 @@ from agent_evals.evolution.observers import Proposal, TrainingRound, group_failu
 from agent_evals.evolution.reflection import describe_trial
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured
 from agent_evals.judge.judge import Judge
+from agent_evals.judge.replies import after_reasoning
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runtime.threads import run_sync
@@ -81,7 +82,8 @@ def optimise(judge: Judge, training: TrainingRound) -> Proposal:
         told = {"role": "system", "content": judge.prompts["gepa"]}
         asked = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         try:
-            return run_sync(judge._asker.complete([told, *asked], None))
+            reply = run_sync(judge._asker.complete([told, *asked], None))
+            return after_reasoning(reply, is_prose=True)
         except Exception as error:  # gepa logs it and goes on
             faults.append(error)
             raise

@@ -1,6 +1,6 @@
 """The `reflect` observer: a model studies failures, and writes general rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,7 +14,9 @@ from agent_evals.evolution.examples import Examples
 from agent_evals.evolution.observers import Observer, Proposal, TrainingRound, group_failures
 from agent_evals.evolution.rollouts import succeeded
 from agent_evals.evolution.screening import brief_pattern, user_brief
+from agent_evals.judge.errors import BadReply, TooLong
 from agent_evals.judge.judge import Judge
+from agent_evals.judge.replies import after_reasoning
 from agent_evals.language.pii import mask_pii
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import index_of
@@ -85,22 +87,24 @@ def reflect(
         [f for group in group_failures(failures) for f in group],
         {f.case_id for f in failures},
     )
-    for start in range(0, len(ordered), FAILURES_A_REQUEST):
-        groups = group_failures(ordered[start : start + FAILURES_A_REQUEST])
+
+    def ask(batch: Sequence[Result]) -> _Reflection:
         material = {
             "rules": rules,
             "discarded": list(discarded[-20:]),
-            "failures": [_shown(group, successes) for group in groups],
+            "failures": [_shown(group, successes) for group in group_failures(batch)],
         }
-        said = run_sync(judge.ask(judge.prompts["reflect"], material, _Reflection))
+        return run_sync(judge.ask(judge.prompts["reflect"], material, _Reflection))
+
+    for said in _in_batches(ask, ordered):
         written = [
             Lesson(
                 id=rule.replaces if rule.replaces in rules else "",
-                text=rule.text.strip(),
+                text=text,
                 sources=[case_id for case_id in rule.cases if case_id in known],
             )
             for rule in said.rules
-            if rule.text.strip()
+            if (text := _without_reasoning(rule.text))
         ]
         gone = {*said.retire, *(lesson.id for lesson in written)}
         proposal.add = [*(each for each in proposal.add if each.id not in gone), *written]
@@ -108,6 +112,37 @@ def reflect(
         rules = {key: text for key, text in rules.items() if key not in gone}
         rules |= {lesson.id: lesson.text for lesson in written}
     return proposal
+
+
+def _in_batches(
+    ask: Callable[[Sequence[Result]], _Reflection], failures: list[Result]
+) -> Iterator[_Reflection]:
+    """Ask about as many failures at a time as the judge can take.
+
+    One that is too long even alone is left out. If all are, that error is raised.
+    """
+    size, left, too_long = FAILURES_A_REQUEST, failures, list[TooLong]()
+    while batch := left[:size]:
+        try:
+            said = ask(batch)
+        except TooLong as error:
+            if len(batch) > 1:
+                size = len(batch) // 2
+                continue
+            too_long.append(error)
+        else:
+            yield said
+        left = left[len(batch) :]
+    if too_long and len(too_long) == len(failures):
+        raise too_long[0]
+
+
+def _without_reasoning(rule: str) -> str:
+    """A model that is held to a schema may do its thinking inside a field."""
+    try:
+        return after_reasoning(rule, is_prose=True).strip()
+    except BadReply:
+        return ""
 
 
 def _shown(group: list[Result], successes: Sequence[Result]) -> dict[str, Any]:

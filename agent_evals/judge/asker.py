@@ -13,7 +13,7 @@ from agent_evals.core.usage import JudgeUsage, Tokens
 from agent_evals.core.values import compact, count, plain
 from agent_evals.judge import truncation
 from agent_evals.judge.clients import Adjustments, Messages, OpenAIClient, Schema
-from agent_evals.judge.errors import BadReply, JudgeError
+from agent_evals.judge.errors import BadReply, JudgeError, TooLong
 from agent_evals.judge.images import ASK_IF_SEEN, NOTE, SAW_IMAGES, Images, with_saw_images_field
 from agent_evals.judge.questions import NUMBERS, Question, QuestionBatcher, Request, record
 from agent_evals.judge.replies import ModelReply, check_reply, fits_schema, parse_reply
@@ -164,7 +164,7 @@ class Asker:
             longer = [{**first, "content": first["content"] + truncation.PADDING}, *rest]
             was_cut = _input_tokens(await self._send(longer, schema, self._account())) <= counted
         if was_cut:
-            raise JudgeError(
+            raise TooLong(
                 f"read only {counted:,} tokens of a request of {len(prompt):,} characters; "
                 "give its model a larger context window"
             )
@@ -190,7 +190,7 @@ class Asker:
         ]
         reply = await self._send(messages, record(checkpoints=NUMBERS), self._account())
         if not all(str(number) in reply.text for number in truncation.CHECKPOINTS):
-            raise JudgeError(
+            raise TooLong(
                 f"counts no tokens, and missed parts of a request of {len(prompt):,} characters; "
                 "give its model a larger context window"
             )
@@ -233,8 +233,8 @@ class Asker:
                 account,
             )
         except JudgeError as error:
-            if images and type(error) is JudgeError:
-                raise JudgeError(f"{error} (it was sent {count(images, 'image')})") from None
+            if images and type(error) in (JudgeError, TooLong):
+                raise type(error)(f"{error} (it was sent {count(images, 'image')})") from None
             raise
 
     def _account(self) -> QuestionBudget:

@@ -9,6 +9,10 @@ class BadReply(JudgeError):
     """The reply does not fit the schema. Asking again may fix it."""
 
 
+class TooLong(JudgeError):
+    """The request does not fit in the model's context window. A shorter one may."""
+
+
 class Stopped(JudgeError):
     """The judge cannot be used again in this run: a cap was reached, or its setup is wrong."""
 

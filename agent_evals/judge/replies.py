@@ -28,17 +28,22 @@ _AROUND_ANSWER = re.compile(r"answer|final|json|output|response|result|solution|
 _END_OF_TEXT = ("</s>", "<|im_end|>", "<|eot_id|>", "<|return|>", "<end_of_turn>")
 
 
-def _after_reasoning(text: str) -> str:
-    """Return what follows the reasoning. Any tag but one that marks an answer holds reasoning."""
+def after_reasoning(text: str, *, is_prose: bool = False) -> str:
+    """Return what follows the reasoning. Any tag but one that marks an answer holds reasoning.
+
+    Prose may mention tags, so there only one that starts a line opens reasoning.
+    """
     text = text.rpartition("final<|message|>")[2]  # the last channel of gpt-oss
-    start, unclosed = 0, set()
+    start, unclosed, mentioned = 0, set(), set()
     for found in _STRING_OR_TAG.finditer(text):
         tag = (found["tag"] or "").lower()
         if tag and tag not in _END_OF_TEXT and not _AROUND_ANSWER.search(tag):
             name = _TAG_NAME.findall(tag)[0]
             if _CLOSING.match(tag):
-                start = found.end()
+                start = found.end() if name in unclosed or name not in mentioned else start
                 unclosed.discard(name)
+            elif is_prose and text[start : found.start()].rpartition("\n")[2].strip():
+                mentioned.add(name)
             else:
                 unclosed.add(name)
     if unclosed:
@@ -48,7 +53,7 @@ def _after_reasoning(text: str) -> str:
 
 def parse_reply(text: str) -> Any:
     """Return the reply's JSON object, allowing for reasoning, code fences and small slips."""
-    answer = _after_reasoning(text)
+    answer = after_reasoning(text)
     end = answer.rfind("}") + 1
     # An object in the middle of a sentence is one that the model only considered.
     is_a_draft = re.match(r"[ ,;`]*(?<!```)\w", answer[end:])
@@ -150,6 +155,9 @@ def read_message(message: Any) -> ModelReply:
     endings = map(about.get, ("finish_reason", "stop_reason", "stopReason", "done_reason"))
     text = json.dumps(message.tool_calls[0]["args"]) if message.tool_calls else str(message.text)
     fault = _finish_error(next(filter(None, endings), None))
+    if about.get("status") == "incomplete":  # in OpenAI's Responses API
+        why = (about.get("incomplete_details") or {}).get("reason")
+        fault = _finish_error(why) or _finish_error("length")
     return ModelReply(
         text, read_tokens(message.usage_metadata), fault, by_ollama=_is_ollamas(about)
     )

@@ -17,7 +17,7 @@ from tenacity import Future
 from agent_evals.core.usage import JudgeUsage, Tokens
 from agent_evals.core.values import clip
 from agent_evals.judge.clients import Client, RequestAdjusted
-from agent_evals.judge.errors import JudgeError, Stopped
+from agent_evals.judge.errors import JudgeError, Stopped, TooLong
 from agent_evals.judge.options import JudgeOptions, cost_of
 from agent_evals.judge.replies import ModelReply
 from agent_evals.runtime.retries import complaint, http_status, is_too_long, retrying
@@ -258,5 +258,5 @@ class JudgeSession:
             self.budget.stopped = Stopped(message, by_cap=False)
             return self.budget.stopped
         if is_too_long(error):
-            return JudgeError(f"cannot take a request of {size:,} characters: {said}")
+            return TooLong(f"cannot take a request of {size:,} characters: {said}")
         return JudgeError(f"failed: {said}")

@@ -6,27 +6,26 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any
 
 from agent_evals.adapters.interception.hooks import Hook, active, intercepting
-from agent_evals.adapters.live.additions import added, as_written, extended, is_added
+from agent_evals.adapters.live.additions import as_written
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.trace import Demonstration
 from agent_evals.language.normalize import folded
 from agent_evals.lessons.demonstrations import (
     PromptNumbers,
-    as_turns,
     current_task,
     node_of,
     plain_demonstration,
 )
 from agent_evals.lessons.lesson import Lesson, Lessons, LessonSet, load_lessons
+from agent_evals.lessons.placement import Requests, Shown, placed
 from agent_evals.lessons.selection import user_message
 
 REMEMBERED_THREADS = 10_000
-HEADING = "Lessons from earlier mistakes. Follow them where they apply:"
 NO_LESSONS_ON_SERVER = (
     "lessons cannot reach a model on a server. Run the graph in process with "
     "`agent: langgraph.json:NAME`, or deploy it with `with_lessons`"
@@ -41,7 +40,9 @@ class Delivery(Hook):
     asked: str | None = None  # the user's message; if None, the first prompt has to tell it
     measured: Case | None = None  # the case of an evaluation
     within: str | None = None  # the node of an outer graph that the agent runs in
+    requests: Requests = field(default_factory=Requests)  # in production, shared between runs
     received: bool = False
+    taken_by_code: bool = False  # through `current_lessons`
     given: dict[str, Lesson] = field(default_factory=dict)  # in any turn, by id
     _selected: list[Lesson] | None = None
     _prompts: PromptNumbers = field(default_factory=PromptNumbers)
@@ -63,14 +64,17 @@ class Delivery(Hook):
     def selected(self) -> list[Lesson]:
         """Return this turn's lessons: those that every request gets, then the closest others."""
         if self._selected is None:
-            chosen = [lesson for lesson in self.lessons.always if not self._is_own(lesson)]
-            if self.lessons.select:
-                choice, index = self.lessons.choice
-                ranked = (choice[place] for place in index.closest(self.asked or ""))
-                others = (lesson for lesson in ranked if not self._is_own(lesson))
-                chosen += islice(others, self.lessons.select.top_k)
-            self._selected = chosen
+            self._selected = self._closest(self.asked)
         return self._selected
+
+    def _closest(self, asked: str | None) -> list[Lesson]:
+        chosen = [lesson for lesson in self.lessons.always if not self._is_own(lesson)]
+        if self.lessons.select:
+            choice, index = self.lessons.choice
+            ranked = (choice[place] for place in index.closest(asked or ""))
+            others = (lesson for lesson in ranked if not self._is_own(lesson))
+            chosen += islice(others, self.lessons.select.top_k)
+        return chosen
 
     def demonstrated(self) -> list[str]:
         """Return the ids of the selected lessons that go to a named node as earlier turns."""
@@ -95,15 +99,20 @@ class Delivery(Hook):
         own = as_written(messages)
         if self.asked is None:
             self.asked = user_message(own)
-        rules, turns = [], list[Demonstration]()
-        for lesson in self.selected():
-            if (shown := self._demonstrations_for(lesson, own)) is None:
-                rules.append(lesson)
-            elif shown:
-                turns[:0] = shown  # the closest stands next to the request
-                self.note([lesson])
-        self.note(rules)
-        return _with_rules(_with_turns(messages, turns), rules)
+        chosen = self._shown(self.selected(), own)
+        self.note([each.lesson for each in chosen])
+        if self.taken_by_code:  # which may have written them into this prompt
+            chosen = [c for c in chosen if not any(c.lesson.text in each.text for each in own)]
+
+        def choose_again(earlier: list[Any]) -> list[Shown]:
+            return self._shown(self._closest(user_message(earlier)), own)
+
+        return placed(messages, settings, chosen, self.requests, choose_again)
+
+    def _shown(self, lessons: list[Lesson], prompt: list[Any]) -> list[Shown]:
+        """Return the lessons in the form for this prompt, without those that are for another."""
+        found = ((lesson, self._demonstrations_for(lesson, prompt)) for lesson in lessons)
+        return [Shown(lesson, turns or ()) for lesson, turns in found if turns != []]
 
     def _demonstrations_for(self, lesson: Lesson, prompt: list[Any]) -> list[Demonstration] | None:
         """Return the turns to add to this prompt, or None to use the system message."""
@@ -130,36 +139,9 @@ def _asks_the_same(example: Case, case: Case) -> bool:
     return asked(example) == asked(case)
 
 
-def _with_turns(messages: list[Any], turns: list[Demonstration]) -> list[Any]:
-    system = list(takewhile(lambda message: message.type == "system", messages))
-    rest = messages[len(system) :]
-    if not turns or not rest or any(map(is_added, rest)):
-        return messages
-    return [*system, *map(added, as_turns(turns)), *rest]
-
-
-def _with_rules(messages: list[Any], rules: list[Lesson]) -> list[Any]:
-    from langchain_core.messages import SystemMessage
-
-    said = [message.text for message in messages if message.type == "system"]
-    new = [each for each in rules if not any(each.text in text for text in said)]
-    if not new:
-        return messages
-    if not messages or messages[0].type != "system":
-        return [added(SystemMessage(as_prompt(new))), *messages]
-    first, *rest = messages
-    more: Any = f"\n\n{as_prompt(new)}"
-    more = more if isinstance(first.content, str) else [{"type": "text", "text": more}]
-    return [extended(first, more), *rest]
-
-
 def active_delivery() -> Delivery | None:
     delivery: Delivery | None = active(Delivery)
     return delivery
-
-
-def as_prompt(lessons: Sequence[Lesson]) -> str:
-    return "\n".join([HEADING, *(f"- {lesson.text}" for lesson in lessons)]) if lessons else ""
 
 
 def current_lessons() -> list[Lesson]:
@@ -170,6 +152,7 @@ def current_lessons() -> list[Lesson]:
     delivery = active_delivery()
     if delivery is None:
         return []
+    delivery.taken_by_code = True
     delivery.note(selected := delivery.selected())
     return list(selected)
 
@@ -183,7 +166,7 @@ def ready_to_deliver(lessons: Lessons) -> LessonSet:
 
 
 def with_lessons(graph: Any, lessons: Lessons) -> Any:
-    """Return a copy of an agent whose LangChain chat models are given lessons, for production.
+    """Return a copy of an agent whose models are given lessons, for production.
 
     Args:
         graph: A compiled graph, a runnable or a function. It is not changed.
@@ -209,10 +192,10 @@ def with_lessons(graph: Any, lessons: Lessons) -> Any:
     return _with_lessons(graph, loaded)
 
 
-def _delivery_for(lessons: LessonSet, given: Any) -> Delivery:
+def _delivery_for(lessons: LessonSet, given: Any, requests: Requests) -> Delivery:
     if lessons.is_plain:
-        return Delivery(lessons)
-    return Delivery(lessons, user_message(given), within=node_of(current_task()))
+        return Delivery(lessons, requests=requests)
+    return Delivery(lessons, user_message(given), None, node_of(current_task()), requests)
 
 
 class _ThreadDeliveries:
@@ -220,9 +203,10 @@ class _ThreadDeliveries:
 
     def __init__(self, lessons: LessonSet) -> None:
         self.lessons, self._asked = lessons, OrderedDict[str, str]()
+        self._requests = Requests()
 
     def begin(self, given: Any, config: Any, context: Any) -> Delivery:
-        delivery = _delivery_for(self.lessons, given)
+        delivery = _delivery_for(self.lessons, given, self._requests)
         if self.lessons.select and (
             thread := (config or {}).get("configurable", {}).get("thread_id")
         ):
@@ -235,8 +219,11 @@ class _ThreadDeliveries:
 
 
 def _with_lessons(function: Any, lessons: LessonSet) -> Any:
+    requests = Requests()
+
     def delivering(args: Any, kwargs: Any) -> AbstractContextManager[None]:
-        return _delivery_for(lessons, next(iter([*args, *kwargs.values()]), None)).step()
+        given = next(iter([*args, *kwargs.values()]), None)
+        return _delivery_for(lessons, given, requests).step()
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

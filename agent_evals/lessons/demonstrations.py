@@ -115,14 +115,16 @@ def plain_demonstration(example: Case) -> Demonstration | None:
     return Demonstration(request=str(request), replies=replies) if replies else None
 
 
-def as_turns(demonstrations: Sequence[Demonstration]) -> Iterator[Any]:
+def as_turns(demonstrations: Sequence[Demonstration], first_id: int = 0) -> Iterator[Any]:
     """Yield demonstrations as messages: the user, each call with its result, then the answer.
 
     OpenAI, Anthropic and Gemini all ask for that order.
     """
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-    ids = (f"examp{number:04}" for number in count())  # Mistral wants nine letters or digits
+    ids = (
+        f"examp{number:04}" for number in count(first_id)
+    )  # Mistral wants nine letters or digits
     for shown in demonstrations:
         yield HumanMessage(shown.request)
         for reply in shown.replies:

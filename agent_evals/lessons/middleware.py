@@ -5,9 +5,11 @@ from typing import Any
 
 from langchain_core.messages import SystemMessage
 
+from agent_evals.adapters.interception.hooks import settings_of
 from agent_evals.lessons.delivery import Delivery, active_delivery, ready_to_deliver
 from agent_evals.lessons.demonstrations import current_task, node_of
 from agent_evals.lessons.lesson import Lessons
+from agent_evals.lessons.placement import Requests
 from agent_evals.lessons.selection import user_message
 
 try:
@@ -29,6 +31,7 @@ class LessonsMiddleware(AgentMiddleware[Any, Any]):
     def __init__(self, lessons: Lessons | None = None) -> None:
         super().__init__()
         self._own = None if lessons is None else ready_to_deliver(lessons)
+        self._requests = Requests()
 
     def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         """Add the lessons to a model request, and return the reply. LangChain calls this.
@@ -53,7 +56,9 @@ class LessonsMiddleware(AgentMiddleware[Any, Any]):
         if self._own is None or (outer and outer.evaluated):
             return outer
         around = (node_of(current_task()) or "").rpartition("/")[0]
-        return Delivery(self._own, user_message(request.state), within=around)
+        return Delivery(
+            self._own, user_message(request.state), within=around, requests=self._requests
+        )
 
     def _with_lessons(self, request: Any) -> Any:
         delivery = self._delivery(request)
@@ -62,7 +67,8 @@ class LessonsMiddleware(AgentMiddleware[Any, Any]):
         has_message = hasattr(request, "system_message")  # langchain 1.0 has only the text
         own = request.system_message if has_message else request.system_prompt
         system = [own if has_message else SystemMessage(own)] if own else []
-        messages = delivery.prompt([*system, *request.messages], vars(request.model))
+        settings = settings_of(request.model) | request.model_settings
+        messages = delivery.prompt([*system, *request.messages], settings)
         if not system and messages[0].type != "system":
             return request.override(messages=messages)
         first, *rest = messages

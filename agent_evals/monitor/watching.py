@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from agent_evals.adapters.interception.patches import Lease
+from agent_evals.adapters.interception.sdks.calls import PATCHES
 from agent_evals.adapters.live.answers import prompt_of, reply_of_state
 from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
 from agent_evals.adapters.live.recorder import Recorder
@@ -16,6 +18,8 @@ from agent_evals.monitor.start import Start
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.inputs import attachments_of
 
+_SDK_LEASE = Lease(*PATCHES)
+
 
 class Watch:
     def __init__(self, start: Start, on_end: Callable[["Watch"], None]) -> None:
@@ -24,12 +28,14 @@ class Watch:
         self.recorder.given(start.given)
         self.error: BaseException | None = None
         self.latency = 0.0
+        self._sdk_patches = _SDK_LEASE.hold()
 
     def step(self) -> AbstractContextManager[None]:
         return self.recorder.watching()
 
     def end(self, error: BaseException | None) -> None:
         self.recorder.close(abandon=False)
+        self._sdk_patches.release()
         self.recorder.output = shallow_copy(self.recorder.output)
         self.error, self.latency = error, time.perf_counter() - self.started
         if error is None or isinstance(error, Exception):  # not a caller who stopped listening

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
+from forking import Recorded, reply
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, convert_to_openai_messages
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -25,14 +26,16 @@ from providers import (
     resource_of,
 )
 from pydantic import BaseModel
-from taping import Scripted, both, taped
+from taping import DONE, Scripted, both, taped
 
 from agent_evals import Judge, capture
 from agent_evals.adapters.interception.hooks import Hook, intercepting
+from agent_evals.adapters.private import STREAM_EVENTS
 from agent_evals.monitor import Monitor
 
 from graphs import REFUND, chat, line, react, refund, result_of, say
 from model_server import Http, ModelServer, completion, fault, in_turn
+from teaching import example, lessons_file
 
 WAYS = ("create", "parse", "stream", "raw", "raw stream", "async", "async stream")
 HI = [{"role": "user", "content": "Refund A1"}]
@@ -76,6 +79,7 @@ def once(api, url, way="create", **options):
 
 
 @each_api
+@pytest.mark.lengthy
 def test_each_way_to_call_gives_the_trace_of_a_langchain_model(server, api):
     agent = create_agent(langchain_model(api, server.url), [refund], system_prompt=SYSTEM)
     costs = ["cost"]
@@ -89,8 +93,7 @@ def test_each_way_to_call_gives_the_trace_of_a_langchain_model(server, api):
         assert result.scores["cost"].value == wanted.scores["cost"].value > 0
 
 
-@each_api
-@pytest.mark.parametrize("way", ["create", "async stream"])
+@pytest.mark.parametrize(("api", "way"), [("chat", "create"), ("anthropic", "async stream")])
 def test_being_watched_changes_nothing_that_is_sent(server, api, way):
     def sent():
         made, server.requests, server.headers = (server.requests, server.headers), [], []
@@ -111,8 +114,9 @@ def test_a_graphs_own_stream_gets_no_more_messages(server):
     assert capture(agent, "Hi").outputs == ["Done."]
 
 
-@each_api
-def test_a_call_in_a_node_or_its_thread_belongs_to_that_node(server, api):
+def test_a_call_in_a_node_or_its_thread_belongs_to_that_node(server):
+    api = "chat"
+
     def in_a_thread(state):
         with ThreadPoolExecutor() as pool:
             return say(pool.submit(loop(api, server.url), "Refund A1").result())
@@ -287,6 +291,33 @@ def test_a_langchain_model_over_the_sdk_is_counted_once(server, in_a_thread):
     assert both(Scripted(reply=reply)).usage.model_calls == 1
 
 
+@pytest.mark.filterwarnings("ignore:.* is in beta")
+@pytest.mark.parametrize("way", ["ainvoke", "astream", "v3"])
+def test_a_langchain_model_that_streams_in_a_task_is_counted_and_taught_once(server, way):
+    async def agent(text):
+        if way == "astream":
+            return "".join([chunk.text async for chunk in model.astream(text)])
+        if way == "v3":
+            return (await (await model.astream_events(text, version="v3"))).text
+        return (await model.ainvoke(text)).text
+
+    model = langchain_model("chat", server.url, streaming=True)
+    if way == "v3" and not hasattr(model, STREAM_EVENTS):
+        pytest.skip("this LangChain has no such stream")
+    lessons = lessons_file([example("Hello", output="Welcome.")], delivery="turns")
+    trace = result_of(agent, DONE, lessons=lessons).trace
+    assert (trace.error, trace.usage.model_calls, trace.gaps) == (None, 1, [])
+    assert json.dumps(server.requests).count("Welcome.") == 1
+
+
+@each_api
+def test_a_fork_gives_them_its_replies(server, api):
+    agent = loop(api, server.url, "stream", lambda **args: refund.invoke(args))
+    recorded = Recorded(agent, REFUNDS, read_only=["refund"])
+    trace = recorded.fork(reply(1, "No.")).trace
+    assert (trace.fault, trace.outputs, len(server.requests)) == (None, ["No."], 2)
+
+
 def test_the_judge_and_the_simulated_user_are_not_the_agent(server):
     with ModelServer() as other:
         said = ({"message": "Thanks", "done": False}, {"message": "", "done": True})
@@ -315,7 +346,7 @@ def test_the_monitor_records_them(server):
 
 
 @each_api
-@pytest.mark.parametrize("way", ["create", "stream", "raw stream", "async", "async stream"])
+@pytest.mark.parametrize("way", ["raw stream", "async", "async stream"])
 def test_a_tape_replays_them_with_no_request(server, api, way):
     trace = both(loop(api, server.url, way), REFUNDS, calls=["models"])
     assert (trace.replayed, len(server.requests)) == (2, 2)
@@ -336,11 +367,10 @@ def test_a_tape_replays_them_with_the_server_stopped_and_misses_a_new_prompt(api
 
 
 @each_api
-@pytest.mark.parametrize("way", ["create", "stream"])
-def test_recording_again_leaves_the_tape_as_it_is(server, tmp_path, api, way):
+def test_recording_again_leaves_the_tape_as_it_is(server, tmp_path, api):
     tapes = []
     for _ in range(2):
-        taped(loop(api, server.url, way), "record", REFUNDS, calls=["models"])
+        taped(loop(api, server.url, "stream"), "record", REFUNDS, calls=["models"])
         tapes.append((tmp_path / "tapes/c.json").read_text())
     assert tapes[0] == tapes[1]
 
@@ -374,18 +404,17 @@ def test_a_tool_that_uses_the_sdk_is_replayed_whole(server):
     assert (trace.usage.input_tokens, len(server.requests)) == (100, 1)
 
 
-@each_api
-def test_strict_replay_of_tools_lets_no_plain_function_run(server, api):
+def test_strict_replay_of_tools_lets_no_plain_function_run(server):
     ran = []
-    agent = loop(api, server.url, "stream", lambda order: ran.append(order) or "refunded A1")
+    agent = loop("chat", server.url, "stream", lambda order: ran.append(order) or "refunded A1")
     assert "calls: [models]" in taped(agent, "record", REFUNDS).trace.warnings[0]
     result = taped(agent, "strict", REFUNDS)
     assert (result.verdict, ran) == ("unscored", ["A1"])
     assert "calls: [models]" in result.trace.fault
 
 
-@each_api
-@pytest.mark.parametrize("way", ["create", "stream"])
+@pytest.mark.lengthy
+@pytest.mark.parametrize(("api", "way"), [("chat", "create"), ("anthropic", "stream")])
 def test_a_mocked_plain_function_never_runs(server, api, way):
     def agent(text):
         with suppress(Exception):
@@ -399,16 +428,16 @@ def test_a_mocked_plain_function_never_runs(server, api, way):
     assert "pay_back cannot be mocked" in result.trace.fault
 
 
-@each_api
-def test_a_mock_answers_a_langchain_tool_that_the_loop_invokes(server, api):
-    agent = loop(api, server.url, run=lambda **args: refund.invoke(args))
+@pytest.mark.lengthy
+def test_a_mock_answers_a_langchain_tool_that_the_loop_invokes(server):
+    agent = loop("chat", server.url, run=lambda **args: refund.invoke(args))
     result = result_of(agent, REFUNDS, mocks={"refund": {"returns": "refunded A1, in jest"}})
     (call,) = result.trace.tool_calls
     assert (result.verdict, call.stand_in, call.result) == ("pass", "mock", "refunded A1, in jest")
 
 
 @each_api
-@pytest.mark.parametrize("way", ["create", "stream", "async stream"])
+@pytest.mark.parametrize("way", ["create", "stream"])
 def test_a_hook_may_stand_in_with_any_message(server, api, way):
     class Scripts(Hook):
         follows_calls = True

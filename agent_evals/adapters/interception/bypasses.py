@@ -12,6 +12,7 @@ from langgraph.pregel.remote import RemoteGraph
 
 from agent_evals.adapters.interception import background, direct_calls, unfinished
 from agent_evals.adapters.interception.hooks import handlers_of
+from agent_evals.adapters.interception.inside_models import is_in_langchain_model
 from agent_evals.adapters.interception.model_requests import (
     ModelRequest,
     http_patches,
@@ -123,7 +124,7 @@ def _note_request(method: str, path: str, body: Any) -> ModelRequest | None:
         trials = list(_trials.values()) if background.runs_users_code() else []
     else:
         own = _trials.get(current_recorder()) if is_watching() else None
-        trials = [own] if own and not sdk_calls.is_in_langchain_model() else []
+        trials = [own] if own and not is_in_langchain_model() else []
     if not (trials and (request := read_request(path, body))):
         return None
     for trial in trials:

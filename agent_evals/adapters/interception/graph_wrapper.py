@@ -28,12 +28,12 @@ def wrap_graph(graph: Any, begin: Begin) -> Any:
     def stream(self: Any, input: Any, config: Any = None, **options: Any) -> Any:
         chunks = base.stream(self, input, config, **options)
         around = begin(input, config, options.get("context"))
-        return chunks if around is None else _stepped(chunks, around)
+        return chunks if around is None else stepped(chunks, around)
 
     def astream(self: Any, input: Any, config: Any = None, **options: Any) -> Any:
         chunks = base.astream(self, input, config, **options)
         around = begin(input, config, options.get("context"))
-        return chunks if around is None else _astepped(chunks, around)
+        return chunks if around is None else astepped(chunks, around)
 
     wrapped = copy(graph)
     wrapped.__class__ = type(base.__name__, (base,), {"stream": stream, "astream": astream})
@@ -50,7 +50,7 @@ def _reporting_end(around: RunObserver) -> Iterator[None]:
     around.end(None)
 
 
-def _stepped(chunks: Any, around: RunObserver) -> Iterator[Any]:
+def stepped(chunks: Any, around: RunObserver) -> Iterator[Any]:
     with _reporting_end(around), closing(chunks):
         while True:
             with around.step():
@@ -60,7 +60,7 @@ def _stepped(chunks: Any, around: RunObserver) -> Iterator[Any]:
             yield chunk
 
 
-async def _astepped(chunks: Any, around: RunObserver) -> AsyncIterator[Any]:
+async def astepped(chunks: Any, around: RunObserver) -> AsyncIterator[Any]:
     with _reporting_end(around):
         async with aclosing(chunks):
             while True:

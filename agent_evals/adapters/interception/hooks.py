@@ -183,6 +183,7 @@ def edited_messages(messages: list[Any], settings: Mapping[str, Any]) -> list[An
 
 
 _MODEL_ENTRIES = ("generate", "agenerate", "stream", "astream", "stream_events", "astream_events")
+_TAKE_INPUT = ("invoke", "ainvoke", "stream", "astream")
 Keywords = dict[str, Any]
 Arguments = tuple[Any, ...]
 
@@ -302,14 +303,28 @@ def _run_model(run: Any, model: "BaseChatModel", /, *args: Any, **kwargs: Any) -
     return run(_model_to_run(model, args, kwargs), *args, **kwargs)
 
 
-def _edit_prompt(convert: Any, model: "BaseChatModel", given: Any) -> Any:
+def settings_of(model: Any) -> dict[str, Any]:
+    """Return a chat model's fields, with any keywords that were bound to it."""
+    if hasattr(model, "bound"):
+        return {**settings_of(model.bound), **model.kwargs}
+    return dict(vars(model))
+
+
+def _edit_by_keywords(run: Any, model: Any, /, input: Any, *args: Any, **kwargs: Any) -> Any:
+    """Edit the prompt early if a keyword bears on it, since `_edit_prompt` is not given those."""
+    if kwargs.keys() & {"cached_content", "extra_body"} and _hooks.get():
+        input = _edit_prompt(private.prompt_of, model, input, kwargs)
+    return run(model, input, *args, **kwargs)
+
+
+def _edit_prompt(convert: Any, model: Any, given: Any, keywords: Keywords | None = None) -> Any:
     """Apply the hooks to a chat model's prompt. It runs once a call, after state is read."""
     from langchain_core.prompt_values import ChatPromptValue
 
     prompt = convert(model, given)
     if not _hooks.get():
         return prompt
-    messages = edited_messages(original := prompt.to_messages(), vars(model))
+    messages = edited_messages(original := prompt.to_messages(), vars(model) | (keywords or {}))
     return prompt if messages is original else ChatPromptValue(messages=messages)
 
 
@@ -321,6 +336,7 @@ def _langchain_patches(*, follows_calls: bool) -> list[Patch]:
     from agent_evals.adapters.interception.sdks.calls import PATCHES
 
     patches = [Patch(BaseChatModel, private.CONVERT_INPUT, _edit_prompt), *PATCHES]
+    patches += [Patch(BaseChatModel, name, _edit_by_keywords) for name in _TAKE_INPUT]
     if follows_calls:
         entries = vars(BaseChatModel).keys() & _MODEL_ENTRIES
         patches += [Patch(BaseChatModel, name, _run_model) for name in entries]

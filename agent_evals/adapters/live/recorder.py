@@ -357,10 +357,6 @@ class Recorder(BaseCallbackHandler):
         """A model that hands the work to another reports the same reply a second time."""
         inner = self.events.models[-1]
         same_reply = outer.message_id and inner.message_id == outer.message_id
-        if inner.from_sdk and not outer.from_sdk and inner.parent is outer.parent:
-            # It used the client in another thread, so the stack did not show whose call that was.
-            same_reply = inner.answered and _gist(inner) == _gist(outer)
-            outer.tokens = outer.tokens or (inner.tokens if same_reply else None)
         if inner is not outer and same_reply and inner.task == outer.task:
             self.events.models.pop()
 
@@ -443,10 +439,6 @@ def _starts_subagent(span: ToolEvent, metadata: dict[str, Any]) -> bool:
     """Whether this is deepagents' own `task` tool, which does nothing but run a sub-agent."""
     is_deep_agent = metadata.get("ls_integration") == "deepagents"
     return is_deep_agent and span.name == "task" and "subagent_type" in span.args
-
-
-def _gist(model: ModelEvent) -> Any:
-    return model.text, [(call.name, call.args) for call in model.requests]
 
 
 def _was_cut_off(about: dict[str, Any]) -> bool:

@@ -16,11 +16,10 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from langchain_core.language_models import BaseLanguageModel
 from langchain_core.outputs import ChatResult, LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 
-from agent_evals.adapters.interception import background, hooks
+from agent_evals.adapters.interception import background, hooks, inside_models
 from agent_evals.adapters.interception.model_requests import HTTPX, httpx_body, is_model_endpoint
 from agent_evals.adapters.interception.patches import Patch
 from agent_evals.adapters.interception.sdks.formats import Prompt
@@ -243,11 +242,6 @@ class _Exchange:
                 self.end(result)
 
 
-def is_in_langchain_model() -> bool:
-    methods = (frame for frame in background.stack() if frame.f_code.co_varnames[:1] == ("self",))
-    return any(BaseLanguageModel in type(frame.f_locals.get("self")).__mro__ for frame in methods)
-
-
 def is_recording_a_call() -> bool:
     """Return whether the request that is being sent goes into the trace."""
     return bool((call := _current.get()) and call.request and is_watching())
@@ -256,7 +250,8 @@ def is_recording_a_call() -> bool:
 @contextmanager
 def _calling(package: str, options: Any) -> Iterator[None]:
     api = APIS.get((package, options.url.partition("?")[0]))
-    call = _ClientCall(package, api) if api and not is_in_langchain_model() else None
+    is_direct = api and not inside_models.is_in_langchain_model()
+    call = _ClientCall(package, api) if api and is_direct else None
     token, error = _current.set(call), None
     try:
         yield
@@ -323,6 +318,7 @@ async def _asend(send: Any, client: Any, request: Any, **options: Any) -> Any:
 
 
 PATCHES = (
+    *inside_models.PATCHES,
     *(
         Patch(f"{package}._base_client:{kind}APIClient", "request", partial(around, package))
         for package in ("openai", "anthropic")

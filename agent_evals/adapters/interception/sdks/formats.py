@@ -58,7 +58,7 @@ class ChatCompletions(Format):
 
     def write_reply(self, message: AIMessage, model: str) -> Json:
         (said,), tokens = self.write_message(message), _tokens(message)
-        reason = "tool_calls" if message.tool_calls else "stop"
+        reason = "tool_calls" if _requests(message) else "stop"
         return {
             "id": f"chatcmpl-{uuid4().hex}",
             "object": "chat.completion",
@@ -76,11 +76,11 @@ class ChatCompletions(Format):
         item: Json = {"role": ROLES[message.type], "content": message.text}
         if message.type == "tool":
             item["tool_call_id"] = message.tool_call_id
-        elif message.type == "ai" and message.tool_calls:
+        elif _requests(message):
             item["content"] = message.text or None
             item["tool_calls"] = [
                 {"id": call["id"], "type": "function", "function": _function(call)}
-                for call in message.tool_calls
+                for call in _requests(message)
             ]
         return [item]
 
@@ -122,7 +122,7 @@ class Responses(Format):
             return [{"type": "function_call_output", **result}]
         calls = [
             {"type": "function_call", "call_id": call["id"], **_function(call)}
-            for call in getattr(message, "tool_calls", ())
+            for call in _requests(message)
         ]
         said = {"role": ROLES[message.type], "content": message.text}
         return [said, *calls] if message.text or not calls else calls
@@ -149,7 +149,7 @@ class AnthropicMessages(Format):
             "id": f"msg_{uuid4().hex}",
             "type": "message",
             "model": model,
-            "stop_reason": "tool_use" if message.tool_calls else "end_turn",
+            "stop_reason": "tool_use" if _requests(message) else "end_turn",
             "usage": {"input_tokens": tokens.input_tokens, "output_tokens": tokens.output_tokens},
         }
 
@@ -160,7 +160,7 @@ class AnthropicMessages(Format):
         blocks = [{"type": "text", "text": message.text}] if message.text else []
         blocks += [
             {"type": "tool_use", "id": call["id"], "name": call["name"], "input": call["args"]}
-            for call in getattr(message, "tool_calls", ())
+            for call in _requests(message)
         ]
         return [{"role": ROLES[message.type], "content": blocks}]
 
@@ -256,8 +256,13 @@ def says_the_same(one: AIMessage, other: AIMessage) -> bool:
     return (text_of(one.content), one.tool_calls) == (text_of(other.content), other.tool_calls)
 
 
+def _requests(message: Any) -> list[Any]:
+    return [*message.tool_calls, *message.invalid_tool_calls] if message.type == "ai" else []
+
+
 def _function(call: Any) -> Json:
-    return {"name": call["name"], "arguments": json.dumps(call["args"], ensure_ascii=False)}
+    text = args if isinstance(args := call["args"], str) else json.dumps(args, ensure_ascii=False)
+    return {"name": call["name"], "arguments": text}
 
 
 def _tokens(message: AIMessage) -> Tokens:
