@@ -67,6 +67,7 @@ class Chat:
     hidden_from_user: bool = False
     written_by_code: bool = False
     member: Any = None  # the id of the run that wrote it, in a case's `team_members`
+    name: str | None = None  # of the agent that wrote it
     attachments: list[Attachment] = field(default_factory=list)
     parts: list[dict[str, Any]] = field(default_factory=list)  # text and files, if it has files
     passages: list[str] | None = None  # those that were retrieved for it
@@ -255,7 +256,9 @@ def _read_reply(chat: Chat, fields: Fields, blocks: list[Fields]) -> None:
         chat.unread.append(unread.gap("the token counts of a reply were not understood", "usage"))
     chat.model = (fields.get("response_metadata") or {}).get("model_name") or fields.get("model")
     chat.hidden_from_user = fields.get("hidden_from_user") is True
-    chat.written_by_code = fields.get("written_by_code") is True
+    is_handing_back = marks_handoff(fields.get("response_metadata"))
+    chat.written_by_code = is_handing_back or fields.get("written_by_code") is True
+    chat.name = name if isinstance(name := fields.get("name"), str) else None
     chat.member = fields.get("member")
 
 

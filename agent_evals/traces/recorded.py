@@ -166,6 +166,16 @@ class ChatReader:
             self.events.members[event] = member
             self._finders |= dict.fromkeys(contexts, event)
 
+    def run_named(self, name: str | None) -> int:
+        """Return the id of the run that writes the next reply, where a log has only names."""
+        if not self.members:
+            self.add_members([(Member(id=0), ())])
+        last = self.events.members[self.members[len(self.members) - 1]]
+        if name and (last.name, last.turn) != (name, self.turn):
+            last = Member(id=len(self.members), name=name, parent=0, turn=self.turn)
+            self.add_members([(last, ())])
+        return last.id if name else 0
+
     def add_contexts(self, texts: Sequence[str]) -> None:
         """Add the case's contexts, which are for the run's last answer."""
         by_finder = groupby(enumerate(texts), lambda item: self._finders.get(item[0]))

@@ -125,6 +125,7 @@ def test_the_service_may_choose_the_thread(service):
     assert (result.verdict, "nothing at `id`" in reasons(result)) == ("unscored", True)
 
 
+DELEGATES = said("") | {"tool_calls": [{"name": "task", "args": {"subagent_type": "billing"}}]}
 FIRST = [*calling("look_up", "1"), said("A")]
 SECOND = [*calling("refund", "2"), said("B")]
 
@@ -158,6 +159,7 @@ def test_each_call_counts_once_in_its_own_turn(service, first, second):
         {"reply": "Hi", "m": [{"tool": "refund"}]},
         {"reply": "Hi", "m": said("Hi")},
         {"reply": "Hi", "m": [user("Q: Hi"), *calling("refund", "1"), user("Go on"), said("Hi")]},
+        {"reply": "Hi", "m": [DELEGATES, said("Hi")]},
         {"m": []},
         stream({"reply": "Hi", "m": "Hi"}),
     ],

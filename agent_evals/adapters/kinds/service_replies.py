@@ -233,3 +233,16 @@ def of_this_turn(messages: list[Any], last: list[Any], said: Sequence[str]) -> l
     if users or (messages == last and any(chat.calls for chat in chats)):
         raise Unreadable("`messages` does not show where this turn begins")
     return messages[known:]
+
+
+def check_shows_members(messages: list[Any]) -> None:
+    """Raise Unreadable if a member of a team worked whose own messages may have been left out."""
+    chats = [chat for chat in map(read_message, messages) if not chat.written_by_code]
+    for call in (call for chat in chats for call in chat.calls):
+        if call.name == "task" and (name := at_path(call.args, "subagent_type")):
+            raise Unreadable(f"`messages` does not show what the sub-agent {name} did")
+    for asked, result, reply in zip(chats, chats[1:], chats[2:], strict=False):
+        # By default, langgraph-supervisor keeps only the last message of each member.
+        is_handed = asked.calls and any(each.is_handoff for each in result.results)
+        if is_handed and not any(chat.calls for chat in chats if chat.name != asked.name):
+            raise Unreadable(f"`messages` may hold only the last message of {reply.name}")

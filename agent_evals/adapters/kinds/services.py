@@ -17,6 +17,7 @@ from agent_evals.adapters.kinds.service_replies import (
     Body,
     Unreadable,
     at_path,
+    check_shows_members,
     listed_calls,
     of_this_turn,
     whole_messages,
@@ -297,6 +298,7 @@ class ServiceSession(Session):
         reply.messages = of_this_turn(self._last_messages, last, self._said)
         if not (body.is_stream or isinstance(body.values(path)[0], list)):
             raise Unreadable(f"`{path}` is one message, which does not show the calls before it")
+        check_shows_members(reply.messages)
 
     def _answer(self, body: Body, reply: Reply) -> str:
         if self.service.output:

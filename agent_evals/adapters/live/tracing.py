@@ -105,6 +105,8 @@ def _events_of(conversation: Conversation) -> Events:
         for message in () if events.watched else reply.messages:
             is_text = isinstance(message, str)
             chat = Chat("assistant", message) if is_text else read_message(plain(message))
+            if chat.role == "assistant" and not events.graphs and (chat.name or reader.members):
+                chat.member = reader.run_named(chat.name)
             if chat.role in ("assistant", "tool"):
                 reader.add(chat)
         start = next(events.clock)

@@ -1,7 +1,7 @@
 """The metric of which members of a team worked, and in what order."""
 
 from agent_evals.core.case import Case
-from agent_evals.core.gaps import Basis
+from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.members import Member
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Score
@@ -40,6 +40,9 @@ class AgentPath(Share, MemberMetric):
 
     def _agents_in(self, case: Case) -> list[str]:
         return case.expected.agents or []
+
+    def _needs(self, case: Case) -> Parts:
+        return ("calls",)
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         """Where calls were not seen, as in a RemoteGraph, members were not either."""

@@ -14,7 +14,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.metrics.base import BuiltIn, unavailable
 from agent_evals.metrics.toolset import is_listed, is_misspelling
 
-NO_MEMBERS = "the trace does not show who did what: only a graph, live or as spans, has members"
+NO_MEMBERS = "the trace does not show who did what: it needs a graph, or messages with a `name`"
 UNSEEN_AGENTS = "unseen_agents"  # in a score's details: the names that its trace did not know
 
 
