@@ -2,6 +2,7 @@
 agent: agent.py:graph
 dataset: cases.yaml
 world: env.py:world
+read_only: [get_order, ask_carrier]
 metrics:
   - final_state: {ignore: [refunds.*.made_at]}
   - tool_correctness

@@ -35,7 +35,7 @@ CASE = {
     "input": "Refund A1",
     "expected": {
         "tool_calls": [{"name": "refund", "args": A1}],
-        "forbidden_tools": ["delete*", "write_file"],
+        "forbidden_tools": ["delete_*", "write_file"],
         "must_include": ["refunded"],
     },
 }
