@@ -122,10 +122,14 @@ def test_a_topic_or_a_supported_heading_does_not(heading):
 
 
 @pytest.mark.parametrize("times", [1, 30])
-def test_one_unsupported_sentence_of_the_reference_fails_recall(times):
-    recall, lacking = ContextRecall(engine="lexical"), " Members return parcels by drone or ferry."
+def test_one_unsupported_sentence_of_the_reference_earns_recall_no_pass(times):
+    recall, lacking = (
+        ContextRecall(engine="lexical"),
+        " Members return the card by drone, bike or ferry.",
+    )
     assert verdict_on(recall, TRUE * times) is True
-    assert verdict_on(recall, TRUE * times + lacking) is False
+    assert verdict_on(recall, TRUE * times + lacking) is None
+    assert verdict_on(recall, TRUE * times + " Dogs travel by ferry.") is False
 
 
 def verdict_on(recall, reference):

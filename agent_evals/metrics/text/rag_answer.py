@@ -25,6 +25,7 @@ from agent_evals.traces.recorded import earlier_trace
 
 NO_RETRIEVAL = "no retrieval was captured"
 ABSTAINED = "the answer is an abstention: it claims nothing"
+PARTLY_SUPPORTED = "only a judge can tell whether a sentence with partial support is covered"
 DEGREES = {"fully": 1.0, "partly": 0.5, "not_at_all": 0.0}
 
 # With one of these expectations, a case says whether declining to answer is right.
@@ -34,14 +35,14 @@ _OF_THE_ANSWER = ("output", "contexts", "behavior", "key_points", "must_include"
 class RagMetric(TextMetric):
     must_score = True
     engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
-    _fails_for_one: ClassVar[bool] = False  # whether one false sentence fails at any threshold
+    _fails_for_one: ClassVar[bool] = False  # whether one false sentence fails the whole text
 
     def _score_by_support(
         self, sample: Sample, ratings: Sequence[Rating], *, exact: bool, **fields: Any
     ) -> Score:
         """Score a text by the support of its sentences."""
         is_judged = self.engine == "judge"
-        combine: Any = fmean if is_judged else min
+        combine: Any = fmean if is_judged else min if self._fails_for_one else _coverage
         bar = 1 if is_judged else self._offline_engine(sample).support_threshold
         value = combine([rating.score for rating in ratings])
         score = Score(value=value, passed=self._passes(value, bar, exact=exact), **fields)
@@ -50,7 +51,16 @@ class RagMetric(TextMetric):
         if is_false and self._fails_for_one and self.threshold is not None:
             score.passed = False
             return score
-        return self._withhold_if_in_doubt(score, bar, doubts_of(ratings, combine))
+        doubts = list(doubts_of(ratings, combine))
+        if score.passed and not is_judged:  # the other sentences cannot vouch for the weakest
+            weakest = min(rating.score for rating in ratings)
+            doubts.append(Doubt(f"{PARTLY_SUPPORTED}: {score.reason}", weakest))
+        return self._withhold_if_in_doubt(score, bar, doubts)
+
+
+def _coverage(supports: Sequence[float]) -> float:
+    """Combine ratings so that the weakest sentence weighs as much as all of them together."""
+    return (min(supports) + fmean(supports)) / 2
 
 
 def score_when_absent(metric: Metric, case: Case, why: str) -> Score:
