@@ -7,6 +7,7 @@ deep one each delegates to the next. The graph alone is timed too, as its own co
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 from uuid import uuid4
 
@@ -41,15 +42,15 @@ class Model(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
-def ask(graph):
-    return graph.invoke({"messages": ["Go"]})["messages"][-1].text
+def ask(graph, job="Go"):
+    return graph.invoke({"messages": [job]})["messages"][-1].text
 
 
 def member(name, helper=None):
     @tool
     def work(job: str) -> str:
         """Do the job, or have it done."""
-        return ask(helper) if helper else job
+        return ask(helper, job) if helper else job
 
     model, graph = Model(member=name), StateGraph(MessagesState)
     graph.add_node("think", lambda state: {"messages": [model.invoke(state["messages"])]})
@@ -84,12 +85,18 @@ def measure(shape, size, folder):
     names = [f"member_{number}" for number in range(size)]
     graph, calls = shape(names), [{"name": "work", "agent": name} for name in names]
     case = {"input": "Go", "expected": {"agents": names, "tool_calls": calls}}
-
-    def trial():
-        run = evaluate(graph, [case], METRICS, out=folder / uuid4().hex)
-        assert run.summary.verdict == "pass", run.results[0].scores
-
-    return least_seconds(trial), least_seconds(lambda: ask(graph))
+    clock = []  # the time between two results leaves out what starting a run costs
+    run = evaluate(
+        graph,
+        [case],
+        METRICS,
+        repeats=REPEATS + 1,
+        concurrency=1,
+        out=folder / uuid4().hex,
+        on_result=lambda _: clock.append(time.process_time()),
+    )
+    assert run.summary.verdict == "pass", run.results[0].scores
+    return min(end - start for start, end in pairwise(clock)), least_seconds(lambda: ask(graph))
 
 
 def main(folder):

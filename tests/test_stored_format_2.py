@@ -28,6 +28,10 @@ def test_a_run_of_scenarios_opens_whole_and_can_be_rescored():
     assert_whole(dumped(run.results), written)
     assert_whole(run.header.model_dump(mode="json"), json.loads(Path("run/run.json").read_bytes()))
     assert run.results[0].trace.messages[0].content == "Be brief."
+    for trace in (result.trace for result in run.results):
+        assert not trace.members and {c.agent for c in (*trace.tool_calls, *trace.messages)} == {
+            None
+        }
     assert [result.verdict for result in rescore(run).results] == ["pass", "fail", "pass", "fail"]
 
 

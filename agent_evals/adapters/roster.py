@@ -3,8 +3,10 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
+from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
@@ -12,6 +14,8 @@ from agent_evals.adapters.inspection import is_graph, unwrapped
 from agent_evals.core.members import UNNAMED_GRAPH
 
 Roster = dict[str | None, dict[str, BaseTool]]
+
+_LARGEST = 1000  # items of a collection to look at; a tool may name a whole database
 
 
 def roster_of(graph: Any) -> Roster:
@@ -48,5 +52,9 @@ def graphs_in(runnable: Any) -> Iterator[Any]:
         with suppress(TypeError, ValueError):  # it is no function, or has an unassigned variable
             named = inspect.getclosurevars(inspect.unwrap(getattr(runnable, field, None)))  # type: ignore[arg-type]
             for value in (*named.nonlocals.values(), *named.globals.values()):
-                items = list(value.values()) if isinstance(value, dict) else value
-                yield from filter(is_graph, items if isinstance(items, list | tuple) else [value])
+                kind = type(value)  # a proxy object may raise if it is asked for its class
+                items = value.values() if issubclass(kind, dict) else value
+                items = (
+                    islice(items, _LARGEST) if issubclass(kind, dict | list | tuple) else [value]
+                )
+                yield from (i for i in items if Runnable in type(i).__mro__ and is_graph(i))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from agent_evals.analysis.tally import MetricInfo
-from agent_evals.core.case import Case
+from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.errors import UsageError
 from agent_evals.core.gaps import Part
 from agent_evals.core.metric import Metric, Sample
@@ -15,6 +15,7 @@ from agent_evals.core.models import validated
 from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge, RunningJudge
+from agent_evals.metrics import FinalState, ToolCorrectness
 from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.behaviour.members import unknown_agent_in
 from agent_evals.metrics.behaviour.spending import Cost, price_members
@@ -100,8 +101,17 @@ class Scorer:
 
 def check_expectations(cases: Iterable[Case], metrics: Sequence[Metric]) -> None:
     """Refuse an expectation that cannot be scored."""
-    checking = [m for m in leaf_metrics(metrics) if type(m).check is not Metric.check]
-    for case in cases if checking else ():
+    leaves = leaf_metrics(metrics)
+    checking = [m for m in leaves if type(m).check is not Metric.check]
+    readers = [type(m) for m in leaves if "tool_calls" in m.expectations()]
+    checks_only_effects = FinalState in readers and ToolCorrectness not in readers
+    for case in cases if checking or checks_only_effects else ():
+        calls = (call for part in expected_parts(case) for call in part.tool_calls or ())
+        if checks_only_effects and any(call.agent for call in calls):
+            raise UsageError(
+                f"{case.origin}: `final_state` does not check which agent made a call; "
+                "list `tool_correctness` too"
+            )
         for metric in checking:
             try:
                 for _, part in cases_to_score(case, metric):

@@ -79,6 +79,7 @@ class NodeEvent(Event):
     update: Any = None
     effect: str = "once"  # of a node that recurs, a digest that is equal if it did the same
     paused: bool = False
+    questions: Sequence[Any] = ()  # the values of its interrupts, if it paused here
     out_of_steps: bool = False  # its state said that the step limit was at hand
     handed_back: frozenset[str] = frozenset()  # the keys that a subgraph inside it returned
 

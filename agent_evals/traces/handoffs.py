@@ -60,8 +60,8 @@ def _texts(value: Any) -> Iterator[str]:
 def _passes_on(route: Route, name: str, value: Any) -> bool:
     """Return whether an argument is the destination, a message to it, or a key of its state."""
     targets = route["goto"] if isinstance(route["goto"], list) else [route["goto"]]
-    states = [route.get("update"), *(t.get("arg") for t in targets if isinstance(t, dict))]
-    states = [state for state in states if isinstance(state, dict)]
+    written = [route.get("update"), *(t.get("arg") for t in targets if isinstance(t, dict))]
+    states = [state for state in written if isinstance(state, dict)]
     if any(name in state and plain(state[name]) == value for state in states):
         return True
     texts = [str(t.get("node") if isinstance(t, dict) else t) for t in targets]

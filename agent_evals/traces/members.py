@@ -129,7 +129,7 @@ class Team:
             number: [(each.started_at - first, (each.ended_at or last) - first) for each in runs]
             for number, runs in self._attempts.items()
         }
-        inside = defaultdict(list)
+        inside: dict[int | None, list[tuple[float, float]]] = defaultdict(list)
         for member in self.members[1:]:
             inside[member.parent] += spans[member.id]
         for member in self.members:

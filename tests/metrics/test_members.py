@@ -1,5 +1,6 @@
 """Checks of one member of a team, and the ways in which they could pass or fail wrongly."""
 
+import asyncio
 import json
 from itertools import count
 from pathlib import Path
@@ -12,7 +13,9 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send
 from rich.console import Console
 
-from agent_evals import Case, Dataset, UsageError, capture, evaluate, load_run
+from agent_evals import Case, Dataset, Sample, Trace, UsageError, World, capture, evaluate, load_run
+from agent_evals.metrics import RequiredTools
+from agent_evals.metrics.scoring import score_trace
 from agent_evals.reports.terminal import print_result, print_run
 
 from graphs import REFUND, chat, line, react, refund, refund_if_approved, result_of, say, speaker
@@ -79,6 +82,9 @@ def test_calls_of_two_sub_agents_can_be_told_apart():
     for tool_calls in (calls, ["task", "task", *calls]):
         assert verdict(agent, tool_calls=tool_calls, agents=["critic", "researcher"]) == "pass"
     assert verdict(agent, tool_calls=[calls[0], calls[0]]) == "fail"
+    by_node = [{"name": "search", "node": call["agent"]} for call in calls]
+    assert verdict(agent, tool_calls=["task", "task", *by_node]) == "pass"
+    assert verdict(agent, tool_calls=[by_node[0], by_node[0]]) == "fail"
 
 
 @pytest.mark.parametrize(
@@ -160,6 +166,59 @@ def test_nodes_pauses_and_recoveries_of_one_member():
     agent = led([member("billing", {"name": "refund", "args": {}}, "No")], ask("billing"), "Done")
     assert score(agent, "error_recovery", agent="billing").passed is False
     assert score(agent, "error_recovery", agent="(top)").status == "skipped"
+
+
+def test_parallel_members_keep_their_own_pauses():
+    builder = StateGraph(MessagesState)
+    for name in ("one", "two"):
+        call = {"name": "refund", "args": {"order": name}}
+        builder.add_node(name, member(name, call, "Done", tools=[refund_if_approved]))
+        builder.add_edge(START, name)
+    trace = capture(builder.compile(), Case(input="Go", resume=[True, True]))
+    assert {p.agent: p.value for p in trace.interrupts} == {
+        n: f"Refund {n}?" for n in ("one", "two")
+    }
+
+
+def test_a_replayed_team_has_its_members():
+    case = {"input": "Go", "expected": {"agents": ["billing"], "tool_calls": [BY_BILLING]}}
+    for mode in ("record", "strict"):
+        result = result_of(desk(), case, replay={"mode": mode, "calls": ["models", "tools"]})
+        assert result.verdict == "pass"
+    assert result.trace.replayed and result.trace.members[1].cost is None
+
+
+def test_final_state_alone_cannot_check_who_made_a_call():
+    with pytest.raises(UsageError, match="list `tool_correctness` too"):
+        case = {"input": "Go", "expected": {"tool_calls": [BY_BILLING | REFUND]}}
+        result_of(
+            desk(),
+            case,
+            [{"final_state": {"reference": "tool_calls"}}],
+            world=lambda case: World(read=dict, apply=print),
+        )
+
+
+def test_a_released_run_of_subgraphs_gives_no_verdict_on_a_member():
+    trace = Trace(outputs=["Done"], nodes=["tech", "tech/tools"], tool_calls=[REFUND])
+    case = Case(input="Go", expected={"forbidden_tools": [{"name": "refund", "agent": "tech"}]})
+    scores = asyncio.run(score_trace(Sample(case, trace), [RequiredTools()]))
+    assert scores["required_tools"].status == "error"
+
+
+def test_a_tool_may_name_an_object_that_cannot_be_inspected():
+    class Proxy:
+        def __getattribute__(self, name):
+            raise RuntimeError("working outside of a request")
+
+    request = Proxy()
+
+    @tool
+    def look() -> str:
+        """Look."""
+        return str(id(request))
+
+    assert verdict(react(speaker("Done"), [look]), agents=[]) == "pass"
 
 
 def test_a_named_top_graph_answers_to_its_name():

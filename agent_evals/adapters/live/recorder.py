@@ -166,8 +166,9 @@ class Recorder(BaseCallbackHandler):
         self._requested |= self.events.history
 
     def note_pause(self, interrupt: Interrupt) -> None:
-        """Note a pause for a person, in the innermost node that last stopped for one."""
-        node = next((node for node in reversed(self.events.nodes) if node.paused), None)
+        """Note a pause for a person, in the innermost node that last stopped to ask that."""
+        paused = [node for node in reversed(self.events.nodes) if node.paused]
+        node = max(paused, key=lambda node: plain(interrupt.value) in node.questions, default=None)
         self.events.pauses.append(
             PauseEvent(start=next(self._clock), turn=self.turn, parent=node, interrupt=interrupt)
         )
@@ -264,6 +265,8 @@ class Recorder(BaseCallbackHandler):
             self._end_chain(span, None, error)
         if isinstance(span, NodeEvent):
             span.paused = isinstance(error, GraphInterrupt)
+            if span.paused:
+                span.questions = [plain(each.value) for each in error.args[0]]
             if isinstance(error, ParentCommand):
                 self._note_update(span, error.args[0])
 

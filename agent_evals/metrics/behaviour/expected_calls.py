@@ -156,8 +156,8 @@ class CallComparer:
 
     def is_in_place(self, wanted: int, made: int) -> bool:
         """Return whether the expected agent made the call, in the expected node or inside it."""
-        node = self.expected[wanted].node
-        is_in_node = node is None or f"/{node}/" in f"/{self.trace.tool_calls[made].node}/"
+        node, call = self.expected[wanted].node, self.trace.tool_calls[made]
+        is_in_node = node in (None, call.agent) or f"/{node}/" in f"/{call.node}/"
         return is_in_node and self.is_by_agent(wanted, made)
 
     def is_by_agent(self, wanted: int, made: int) -> bool:

@@ -49,7 +49,10 @@ def done_by(trace: Trace, agent: str | None) -> Callable[[Attributed], bool]:
 
 def shows_members(trace: Trace) -> bool:
     """Return whether the trace would show a member that worked."""
-    return bool(trace.members or trace.team or trace.nodes)
+    if trace.members or trace.team:
+        return True
+    # Runs that were stored before format 3 have the nodes of subgraphs, and no members.
+    return bool(trace.nodes) and not any("/" in node for node in trace.nodes)
 
 
 def unknown_agent(name: str, known: Collection[str]) -> str:
