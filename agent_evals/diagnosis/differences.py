@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from agent_evals.core.case import ExpectedCall
+from agent_evals.core.scenario import User
 from agent_evals.diagnosis.placing import Placer
-from agent_evals.diagnosis.record import REQUEST, Moment, Record
+from agent_evals.diagnosis.record import REQUEST, Moment, Record, said_at
 from agent_evals.diagnosis.references import References, pair_calls, path_of
-from agent_evals.diagnosis.symptoms import Symptom
+from agent_evals.diagnosis.symptoms import FIRST, Symptom
 from agent_evals.diagnosis.values import Delta, Tokens, deltas, parsed, tokens
 from agent_evals.metrics.matching import ABSENT, Comparer
 
@@ -24,19 +26,29 @@ class Difference:
         lost: What later steps no longer got from it.
         gained: What they got in its place.
         steers: Whether it could have changed a later decision without handing on a value.
+        stalls: Whether it is a missing call, after which no call of the passing trial was made.
     """
 
     symptom: Symptom
     lost: Tokens = NONE
     gained: Tokens = NONE
     steers: bool = False
+    stalls: bool = False
 
 
 class Contrast:
     """A failed trial beside a passing trial of the same case."""
 
-    def __init__(self, ours: Record, theirs: Record, references: References, placer: Placer):
+    def __init__(
+        self,
+        ours: Record,
+        theirs: Record,
+        references: References,
+        placer: Placer,
+        user: User | None,
+    ) -> None:
         self.ours, self.theirs, self._references, self._placer = ours, theirs, references, placer
+        self._user_follows_rules = bool(user and not user.is_played_by_model)
         self.pairs = pair_calls(ours.calls, theirs.calls)
         self.partners = {k: j for j, k in self.pairs.items()}
 
@@ -65,26 +77,30 @@ class Contrast:
                 yield Difference(Symptom("extra", at, call=index), steers=steers)
             elif found := self._of_pair(index):
                 yield found
-        for index, call in enumerate(self.theirs.calls):
-            if index not in self.partners and not call.failed and call.parent is None:
+        left_out = ((k, c) for k, c in enumerate(self.theirs.calls) if k not in self.partners)
+        for index, call in islice(left_out, FIRST):
+            if call.parent is None:
                 acted = call.handoff or any(c.call == index for c in self.theirs.trace.changes)
-                steers = acted and self.same_conversation(call.turn)
-                yield Difference(self.missing(index), tokens(parsed(call.result)), NONE, steers)
+                is_alike = self.same_conversation(call.turn) and not call.failed
+                stalls = is_alike and index > max(self.partners, default=-1)
+                lost = tokens(parsed(call.result))
+                yield Difference(self.missing(index), lost, NONE, acted and is_alike, stalls)
 
     def _of_pair(self, index: int) -> Difference | None:
         ours, theirs = self.ours.calls[index], self.theirs.calls[self.pairs[index]]
-        if theirs.failed or (ours.args == theirs.args and ours.result == theirs.result):
+        if ours.args == theirs.args and (theirs.failed or ours.result == theirs.result):
             return None
         wrong = self.wrong_argument(index)
         if delegates := self.ours.delegates(index):  # the delegate's own steps explain its result
             elsewhere = delegates != self.theirs.delegates(self.pairs[index])
             return wrong and Difference(wrong, *reversed(wrong.values()), elsewhere)  # type: ignore[call-arg]
         changed = deltas(parsed(theirs.result), parsed(ours.result))
-        if not wrong and not ours.failed:
-            changed = [delta for delta in changed if not self._is_harmless(ours.name, delta.field)]
-        old, new = tokens([e.old for e in changed]), tokens([e.new for e in changed])
-        lost, gained = old - new, new - old
-        steers = ours.failed or any(delta.may_steer for delta in changed)
+        sides = [(tokens(delta.old), tokens(delta.new)) for delta in changed]
+        lost = NONE.union(*(old - new for old, new in sides))
+        gained = NONE.union(*(new - old for old, new in sides))
+        steers = ours.failed or any(
+            delta.may_steer and not self._is_harmless(ours.name, delta.field) for delta in changed
+        )
         is_search = self.pairs[index] in self.theirs.searches or index in self.ours.searches
         if wrong and not (is_search and not ours.failed and _is_rewording(wrong, lost, gained)):
             varies = all(
@@ -163,9 +179,23 @@ class Contrast:
         )
         for key, (step, text) in ours.items():
             if key in theirs and theirs[key][1] != text:
-                found = Symptom("reply", Moment(step), got=text, expected=theirs[key][1])
+                found = Symptom("reply", said_at(step), got=text, expected=theirs[key][1])
                 gained, lost = found.values()
-                yield Difference(found, lost, gained)
+                if steers := self._threw_the_user(key[0], step):
+                    found.at, found.name = Moment(step, REQUEST, -1), "the user"
+                yield Difference(found, lost, gained, steers)
+
+    def _threw_the_user(self, turn: int, step: int) -> bool:
+        """Return whether a user who follows rules went another way after this reply."""
+        calls = (k for k, call in enumerate(self.theirs.calls) if call.turn == turn)
+        return (
+            self._user_follows_rules
+            and self.ours.trace.status == "ok"
+            and step == self.ours.answer_step(turn)
+            and self.same_conversation(turn)
+            and not self.same_conversation(turn + 1)
+            and all(index in self.partners for index in calls)
+        )
 
     def _of_route(self) -> Iterator[Difference]:
         ours, theirs = path_of(self.ours.trace), path_of(self.theirs.trace)
@@ -178,11 +208,16 @@ class Contrast:
             for j, call in enumerate(r.calls)
             if r.actor(r.step_of(j)).node != call.node
         }
-        due = [n for n in theirs if n not in runners and not self._is_harmless("", n)]
-        if not {*due} <= {*ours} and self.same_conversation(len(self.ours.trace.outputs)):
-            got = [name for name in ours if name not in runners]
-            found = Symptom("route", self.ours.end, got=got, expected=due)
-            yield Difference(self._placer.route(found), steers=True)
+        skipped = (n for n in theirs if n not in ours and n not in runners)
+        missed = next((name for name in skipped if not self._is_harmless("", name)), None)
+        if missed and self.same_conversation(len(self.ours.trace.outputs)):
+            before = [name for name in theirs[: theirs.index(missed)] if name in ours][-1:]
+            place = max((i + 1 for i, name in enumerate(ours) if name in before), default=0)
+            place = next(
+                (i for i, name in enumerate(ours) if name not in {*theirs, *runners}), place
+            )
+            found = self._placer.turn_at(Symptom("route", self.ours.end, got=ours), place, missed)
+            yield Difference(found, steers=True)
 
 
 def _is_rewording(query: Symptom, lost: Tokens, gained: Tokens) -> bool:

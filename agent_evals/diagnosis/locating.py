@@ -1,13 +1,14 @@
 """Give each symptom of a failed trial the step at which it showed."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from agent_evals.core.case import ExpectedCall
-from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, Record
+from agent_evals.diagnosis.record import REQUEST, RESULT, ROUTE, Moment, Record
 from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.trial import Trial
-from agent_evals.diagnosis.values import has_digit, leaves, tokens
+from agent_evals.diagnosis.values import has_digit, holds, leaves, tokens
 from agent_evals.diagnosis.worlds import behind_the_world
 from agent_evals.metrics.matching import Comparer
 
@@ -16,10 +17,23 @@ def located(trial: Trial) -> list[Symptom]:
     """Return the symptoms, each at the step where it showed, the earliest first."""
     found = [placed for symptom in trial.symptoms for placed in _placed(trial, symptom)]
     if any(symptom.what == "crash" for symptom in found):  # it explains what was left undone
-        found = [s for s in found if s.what == "crash" or s.call is not None]
+        found = [s for s in found if s.what == "crash" or _stands_alone(trial, s)]
     wrong = {symptom.call for symptom in found if symptom.what == "argument"}
     found = [s for s in found if not (s.what == "extra" and s.call in wrong)]
-    return sorted(found, key=lambda s: (s.at.step, s.what == "reply", s.at))
+    return sorted(found, key=lambda symptom: symptom.at)
+
+
+def _stands_alone(trial: Trial, symptom: Symptom) -> bool:
+    """Return whether a call before a crash did harm, and was not just a detour."""
+    if symptom.call is None:
+        return False
+    call = trial.record.calls[symptom.call]
+    trace = trial.result.trace
+    if call.failed or symptom.forbidden or trace.status == "step_limit":
+        return True
+    if symptom.what == "argument":
+        return not trial.is_read_only(call.name)
+    return any(change.call == symptom.call for change in trace.changes)
 
 
 def _placed(trial: Trial, symptom: Symptom) -> Iterator[Symptom]:
@@ -54,17 +68,18 @@ def _flagged(trial: Trial, symptom: Symptom, index: int) -> Symptom:
     call, contrast = trial.record.calls[index], trial.contrast
     if symptom.forbidden or symptom.due:
         return symptom
-    if contrast and index in contrast.pairs:
-        own = (d.symptom for d in contrast.differences if d.symptom.call == index)
-        return replace(found, check=symptom.check) if (found := next(own, None)) else symptom
-    _, parts = trial.setup.declared(symptom.check)
-    is_about_outcome = "results" in parts or trial.is_right(index)
-    if call.status in ("error", "invalid") and call.stand_in != "mock" and is_about_outcome:
-        return replace(blame_for_failure(trial, index), check=symptom.check)
-    same = [
-        j for j, c in enumerate(trial.record.calls) if (c.name, c.args) == (call.name, call.args)
-    ]
+    calls = trial.record.calls
+    same = [j for j, each in enumerate(calls) if (each.name, each.args) == (call.name, call.args)]
     flagged = {each.call for each in trial.symptoms if each.check == symptom.check}
+    if contrast and index in contrast.pairs:
+        for difference in contrast.differences:
+            is_noise = difference.symptom.what == "result" and not difference.steers
+            if difference.symptom.call == index and not is_noise:
+                return replace(difference.symptom, check=symptom.check)
+    elif call.status in ("error", "invalid") and call.stand_in != "mock":
+        is_about_outcome = "results" in trial.setup.declared(symptom.check)[1]
+        if is_about_outcome or (index == same[0] and trial.is_right(index)):
+            return replace(blame_for_failure(trial, index), check=symptom.check)
     if len(same) > 1 and index == same[0] and same[1] in flagged:  # a loop shows in lap two
         return replace(symptom, at=trial.request(same[1]), call=same[1])
     return symptom
@@ -86,18 +101,38 @@ def _missing(trial: Trial, symptom: Symptom, due: ExpectedCall) -> Symptom:
         ),
         len(trial.expected),
     )
-    earlier: list[int] = []
-    for each in trial.expected[:place]:
-        made = (j for j, c in enumerate(record.calls) if c.name == each.name and j not in earlier)
-        earlier += [j for j in [next(made, None)] if j is not None]
+    before = Counter(each.name for each in trial.expected[:place])
     after = {each.name for each in trial.expected[place + 1 :]} - {due.name}
-    later = [j for j, call in enumerate(record.calls) if call.name in after and j not in earlier]
-    agent = getattr(due, "agent", None)
-    step = trial.placer.step_for(due, earlier, later, symptom.turn, agent)
-    if agent and record.trace.members and all(m.name != agent for m in record.trace.members):
-        handoffs = [j for j, call in enumerate(record.calls) if call.handoff and j not in earlier]
-        step = record.step_of(handoffs[0]) if handoffs else step
-    return replace(symptom, at=Moment(step, REQUEST, place), expected=due.args)
+    earlier, later = [], []
+    for index, call in enumerate(record.calls):
+        if before[call.name]:
+            before[call.name] -= 1
+            earlier.append(index)
+        elif call.name in after:
+            later.append(index)
+    turn = symptom.turn
+    if turn is None and trial.result.case.turns:  # the turn that asks for it
+        wanted = tokens(due.args)
+        start = max((record.calls[j].turn for j in earlier), default=0)
+        turn = next((t for t, text in record.asked if t >= start and holds(text, wanted)), None)
+    step = trial.placer.step_for(due, earlier, later, turn, due.agent)
+    found = replace(symptom, at=Moment(step, REQUEST, place), expected=due.args)
+    return _wrong_member(record, found, due) or found
+
+
+def _wrong_member(record: Record, symptom: Symptom, due: ExpectedCall) -> Symptom | None:
+    """Return the step that chose the last member, if none that worked could have made a call."""
+    trace = record.trace
+    if not trace.members:
+        return None
+    could = due.agent in {m.name for m in trace.members} if due.agent else due.name in trace.tools
+    last = trace.members[-1]
+    start = min((s for s, reply in record.replies.items() if reply.member == last.id), default=0)
+    if could or not trace.tools or not (before := [s for s in record.steps if s < start]):
+        return None
+    right = due.agent or f"the member that has {due.name}"
+    at = Moment(before[-1], ROUTE)
+    return replace(symptom, what="route", at=at, got=last.name, expected=right, due=None)
 
 
 def blame_for_failure(trial: Trial, index: int) -> Symptom:

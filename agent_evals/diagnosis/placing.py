@@ -25,7 +25,10 @@ class Placer:
             sent = list(call.args.values()) if isinstance(call.args, dict) else []
             alike = bool(sent) and sent == list((due.args or {}).values())
             wrote = any(change.call == index for change in record.trace.changes)
-            acts = call.handoff or wrote or (alike and step == max(record.calls_at))
+            # A look-up that the agent went on from was only a detour.
+            after = range(index, len(record.calls))
+            is_dead_end = alike and all(record.calls[j].name == call.name for j in after)
+            acts = call.handoff or wrote or is_dead_end
             is_stray = index in self._unwanted or (acts and not self._is_due(index))
             if call.name != due.name and call.parent is None and is_stray:
                 return index
@@ -59,8 +62,11 @@ class Placer:
 
     def route(self, symptom: Symptom) -> Symptom:
         """Return a wrong path as its first wrong turn, at the step or node that chose it."""
-        got, expected = symptom.got, symptom.expected
-        place, missed = _divergence(got, expected)
+        return self.turn_at(symptom, *_divergence(symptom.got, symptom.expected))
+
+    def turn_at(self, symptom: Symptom, place: int, missed: str | None) -> Symptom:
+        """Return the wrong turn at a place of the path in `symptom.got`, where `missed` was due."""
+        got = symptom.got
         went, chooser = (got[place:] or [None])[0], got[place - 1] if place else None
         record = self.record
         runs, next_runs = self._runs(chooser), self._runs(went)

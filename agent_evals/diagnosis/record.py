@@ -10,12 +10,18 @@ from agent_evals.diagnosis.values import Tokens, holds
 
 # The order of what happens in one step.
 REQUEST, ROUTE, RESULT, PASSAGES = range(4)
+LAST = 1 << 30  # an order after that of any call
 
 
 class Moment(NamedTuple):
     step: int
     phase: int = REQUEST
     order: int = 0
+
+
+def said_at(step: int) -> Moment:
+    """Return the moment of a reply's text. It follows the calls that were due in its step."""
+    return Moment(step, REQUEST, LAST)
 
 
 class Actor(NamedTuple):
@@ -69,6 +75,7 @@ class Record:
                 inside.add(member.id)
         if inside:
             step = max([step, *(s for s, m in self.replies.items() if m.member in inside)])
+            return Moment(step, RESULT, LAST - call)
         # A call that a tool makes returns before that tool does.
         return Moment(step, RESULT, call - len(self.calls) if made.parent else call)
 

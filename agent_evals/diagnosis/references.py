@@ -1,13 +1,13 @@
 """The trials that passed: one to hold a failure against, and what is normal among them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 
 from agent_evals.core.changes import Keys
 from agent_evals.core.score import Result
 from agent_evals.core.trace import ToolCall, Trace
-from agent_evals.diagnosis.values import deltas, parsed
+from agent_evals.diagnosis.values import deltas, has_digit, parsed
 from agent_evals.metrics.pairing import best_pairs, by_key
 
 Passing = Mapping[str, Sequence[Result]]  # by the id of the case
@@ -55,9 +55,11 @@ class References:
             for trace in (passing[case_id][0].trace for case_id in islice(passing, SAMPLE)):
                 for change in trace.changes:
                     if change.call is not None:
-                        tool = trace.tool_calls[change.call].name
-                        found.setdefault(_column(change.steps, change.after), set()).add(tool)
-                        found.setdefault(_column(change.steps), set()).add(tool)
+                        call, value = trace.tool_calls[change.call], change.after
+                        # A text that the tool was not sent, such as a status, is all it can write.
+                        is_fixed = isinstance(value, str) and value not in str(call.args)
+                        column = _column(change.steps, *[value] * is_fixed)
+                        found.setdefault(column, set()).add(call.name)
         return found
 
     def writer(self, keys: Keys, value: object) -> str | None:
@@ -86,41 +88,51 @@ def _differing(before: Trace, after: Trace) -> Iterator[tuple[str, str]]:
         if old.args != new.args:
             yield from ((new.name, f"({delta.field})") for delta in deltas(old.args, new.args))
         elif old.result != new.result:
-            yield from ((new.name, e.field) for e in deltas(parsed(old.result), parsed(new.result)))
+            # In data, another word is another fact, which this case may just not have needed.
+            is_text = isinstance(data := parsed(old.result), str)
+            for delta in deltas(data, parsed(new.result)):
+                if is_text or all(has_digit(str(value)) for value in delta.old):
+                    yield new.name, delta.field
     yield from (("", name) for name in {*path_of(before)} - {*path_of(after)})
 
 
 def path_of(trace: Trace) -> list[str]:
-    """Return the members of a team and its outermost nodes, each at its first visit."""
-    names = (v.agent or v.node for v in trace.node_visits() if v.agent or "/" not in v.node)
-    return list(dict.fromkeys(names))
+    """Return the runs of a team's members, and the visits to its outermost nodes."""
+    path: list[str] = []
+    seen: set[int | None] = set()
+    for visit in trace.node_visits():
+        name = visit.agent or visit.node
+        is_new = visit.member not in seen if visit.agent else "/" not in name
+        if is_new and not (visit.agent and path[-1:] == [name]):  # a node may be the member
+            path.append(name)
+        seen.add(visit.member)
+    return path
 
 
 def pair_calls(ours: Sequence[ToolCall], theirs: Sequence[ToolCall]) -> dict[int, int]:
     """Pair the calls of two trials by index: equal calls first, and then the likest of a tool."""
     pairs: dict[int, int] = {}
 
-    def left(calls: Sequence[ToolCall], taken: object) -> Iterator[tuple[int, ToolCall]]:
-        return ((i, call) for i, call in enumerate(calls) if i not in taken)  # type: ignore[operator]
+    def groups(key: Callable[[ToolCall], Hashable]) -> Iterable[tuple[list[int], list[int]]]:
+        taken = set(pairs.values())
+        rows = {j: key(call) for j, call in enumerate(ours) if j not in pairs}
+        return by_key(rows, {k: key(call) for k, call in enumerate(theirs) if k not in taken})
 
-    for key in (lambda c: (_request(c), c.failed), _request):
-        rows = {j: key(call) for j, call in left(ours, pairs)}
-        columns = {k: key(call) for k, call in left(theirs, {*pairs.values()})}
-        for mine, others in by_key(rows, columns):
+    for key in (lambda call: (_request(call), call.failed), _request):
+        for mine, others in groups(key):
             pairs.update(zip(mine, others, strict=False))
         if len(pairs) == min(len(ours), len(theirs)):
             return pairs
 
     def likeness(j: int, k: int) -> float:
         one, other = ours[j], theirs[k]
-        names = one.args if isinstance(one.args, dict) and isinstance(other.args, dict) else {}
-        same = sum(other.args.get(name) == value for name, value in names.items())  # type: ignore[union-attr]
-        return (1 + same + (one.turn == other.turn) + (one.failed == other.failed) / 2) / (
-            len(names) + 3
-        )
+        names, right = (c.args if isinstance(c.args, dict) else {} for c in (one, other))
+        same = sum(right.get(name) == value for name, value in names.items())
+        # Of calls that are equally alike, the last is the one that the agent went on from.
+        hints = (one.turn == other.turn) + (one.failed == other.failed) / 2 + j / len(ours) / 4
+        return (1 + same + hints) / (len(names) + 3)
 
-    names = {j: call.name for j, call in left(ours, pairs)}
-    for mine, others in by_key(names, {k: c.name for k, c in left(theirs, {*pairs.values()})}):
+    for mine, others in groups(lambda call: call.name):
         is_small = len(mine) * len(others) <= 400
         pairs.update(
             best_pairs(mine, others, likeness) if is_small else zip(mine, others, strict=False)

@@ -6,13 +6,15 @@ from agent_evals.core.case import ExpectedCall
 from agent_evals.core.score import Result
 from agent_evals.diagnosis.findings import Finding
 from agent_evals.diagnosis.locating import located
-from agent_evals.diagnosis.record import Moment
+from agent_evals.diagnosis.record import said_at
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.symptoms import Setup, Symptom
 from agent_evals.diagnosis.tracing import trace_back
 from agent_evals.diagnosis.trial import Trial
 from agent_evals.diagnosis.values import tokens
 from agent_evals.diagnosis.wording import suspect_at
+
+MOST = 12  # suspects of one trial
 
 
 def examine(
@@ -34,17 +36,19 @@ def examine(
     first, *others = located(trial) or [Symptom("other", trial.record.end, "the trial")]
     chain = trace_back(trial, first)
     if chain[0].what == "other" and _has_one_step(trial):
-        chain = [replace(chain[0], what="reply", at=Moment(trial.record.answer_step(None)))]
+        chain = [replace(chain[0], what="reply", at=said_at(trial.record.answer_step(None)))]
     elif _is_in_doubt(trial, chain[0]):
         chain.insert(0, replace(chain[0], what="other", at=trial.record.end, call=None))
     if thorough:
         differences = trial.contrast.differences if trial.contrast else []
         chain += [s for s in (*others, *(d.symptom for d in differences)) if s.what != "other"]
     steps: dict[object, Symptom] = {}
-    for symptom in chain if thorough else chain[:1]:
+    for symptom in chain[: 4 * MOST if thorough else 1]:
         symptom = _as_wrong_tool(trial, symptom, [first, *others])
         steps.setdefault((symptom.at[:2], symptom.call, symptom.what == "other"), symptom)
-    suspects = [suspect_at(trial, each, with_replacement=thorough) for each in steps.values()]
+    suspects = [
+        suspect_at(trial, each, with_replacement=thorough) for each in [*steps.values()][:MOST]
+    ]
     return Finding(case_id=result.case_id, trial=result.trial, suspects=suspects)
 
 
@@ -58,15 +62,17 @@ def _has_one_step(trial: Trial) -> bool:
 
 
 def _is_in_doubt(trial: Trial, symptom: Symptom) -> bool:
-    """Return whether a reply lacks what no tool returned, while it repeats what one did.
+    """Return whether a reply lacks what no tool returned, which may not be the reply's fault.
 
-    The tool may have been wrong, or the model may have had to work the value out.
+    A tool may have been wrong, a call may have been left out, or the model had to work it out.
     """
     if symptom.what != "reply" or trial.contrast or symptom.forbidden:
         return False
     record, (_, wanted) = trial.record, symptom.values()
-    if not record.calls or not record.lacks(wanted, symptom.at):
+    if not (record.calls or record.trace.tools) or not record.lacks(wanted, symptom.at):
         return False
+    if not record.calls:
+        return trial.result.case.expected.tool_calls is None
     if tokens(symptom.expected) - wanted and not any(map(str.isdigit, wanted)):
         return False  # much of it is there, in other words
     reply = record.replies.get(symptom.at.step)

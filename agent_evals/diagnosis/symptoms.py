@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal
 
 from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.score import Evidence, Result, Score
-from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, Record
+from agent_evals.core.values import plain
+from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, Record, said_at
 from agent_evals.diagnosis.values import Delta, Tokens, tokens
 from agent_evals.metrics.registry import known_metrics
 
@@ -26,6 +28,8 @@ What = Literal[
     "world",  # the world ended wrongly, and the call behind that is yet to be found
     "other",  # the check does not say where
 ]
+
+FIRST = 20  # of a score's findings, since only the earliest is traced back
 
 _SAID = frozenset({"answer", "replies"})
 _DONE = frozenset({"calls", "arguments", "results", "nodes", "usage", "pauses"})
@@ -57,7 +61,8 @@ class Symptom:
         check: The name of the score that it failed.
         text: The finding, in that score's words.
         call: The index of the call that it is about.
-        name: The argument, the path in the world, or the node or member that chose the route.
+        name: The argument, the path in the world, the node that chose the route, the member that
+            crashed, or whom a reply misled.
         got: The wrong value, if it is known.
         expected: The right value, if it is known.
         due: The call that should have been made.
@@ -103,10 +108,12 @@ def _of_score(
     name: str, score: Score, result: Result, record: Record, setup: Setup
 ) -> Iterator[Symptom]:
     reads, parts = setup.declared(name)
-    for item in score.evidence or [Evidence(text=score.reason)]:
+    at_calls = sorted((e for e in score.evidence if e.call is not None), key=attrgetter("call"))
+    others = [item for item in score.evidence if item.call is None]
+    for item in at_calls[:FIRST] + others[:FIRST] or [Evidence(text=score.reason)]:
         more = item.model_extra or {}
         found = Symptom("other", record.end, name, item.text or score.reason, item.call)
-        found.got, found.expected = more.get("sentence", item.got), item.expected
+        found.got, found.expected = plain(more.get("sentence", item.got)), plain(item.expected)
         found.turn, found.forbidden, found.name = item.turn, item.forbidden, item.argument
         if isinstance(index := more.get("expected_call"), int):
             found.due = _expected_call(result, item, index)
@@ -114,14 +121,16 @@ def _of_score(
             found.what, found.name = "world", more["path"].removeprefix("world.")
         elif item.call is not None:
             _place_at_call(found, item.call, record)
-        elif found.due or ("required_tools" in reads and isinstance(item.expected, str)):
+        elif found.due or (
+            "required_tools" in reads and item.expected and isinstance(item.expected, str)
+        ):
             found.what, found.due = "missing", found.due or ExpectedCall(name=item.expected)
         elif "nodes" in parts and _are_names(item.expected) and _are_names(item.got):
             found.what = "route"
         elif "passages" in parts and _SAID.isdisjoint(parts) and _DONE.isdisjoint(parts):
             found.what, found.got, found.expected = "passages", None, item.expected or found.got
         elif _is_about_the_reply(found, parts, record):
-            found.what, found.at = "reply", Moment(record.answer_step(item.turn))
+            found.what, found.at = "reply", said_at(record.answer_step(item.turn))
             if found.expected is None and "output" in reads:
                 found.expected, found.got = result.case.expected.output, result.trace.output
         yield found
@@ -130,7 +139,11 @@ def _of_score(
 def _expected_call(result: Result, item: Evidence, index: int) -> ExpectedCall | None:
     """Return the expected call that evidence refers to: one of its turn's, or of the case's."""
     case = result.case
-    if item.call is None and isinstance(item.expected, dict) and "name" in item.expected:
+    if (
+        item.call is None
+        and isinstance(item.expected, dict)
+        and isinstance(item.expected.get("name"), str)
+    ):
         return ExpectedCall.model_construct(**item.expected)
     turns = (case.turns or [])[item.turn or 0 :][:1]
     for expected in (*(turn.expected for turn in turns), case.expected):

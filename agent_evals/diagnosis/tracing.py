@@ -6,7 +6,7 @@ from dataclasses import replace
 from agent_evals.core.trace import Message, Passage
 from agent_evals.diagnosis.differences import Contrast, Difference
 from agent_evals.diagnosis.locating import at_the_search, blame_for_failure
-from agent_evals.diagnosis.record import REQUEST, Moment
+from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, said_at
 from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.trial import Trial
 from agent_evals.diagnosis.values import Tokens, has_digit, holds, leaves, parsed, tokens
@@ -36,10 +36,20 @@ def _cause_of(trial: Trial, symptom: Symptom) -> Symptom | None:
 
 def _inside(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return what made a rightly called tool go wrong: a call of its own, or an earlier change."""
-    if symptom.call is None or not trial.contrast:
+    if symptom.call is None:
         return None
-    calls, step = trial.record.calls, trial.record.step_of(symptom.call)
-    for difference in trial.contrast.differences:
+    record = trial.record
+    calls, step = record.calls, record.step_of(symptom.call)
+    if symptom.what == "failed":
+        error = calls[symptom.call].result
+        for index in range(symptom.call + 1, len(calls)):
+            is_inner = calls[index].parent or record.step_of(index) > step
+            if is_inner and calls[index].result == error and record.returned_at(index) < symptom.at:
+                return blame_for_failure(trial, index)
+        if names := record.delegates(symptom.call):
+            at = Moment(symptom.at.step, RESULT)
+            return Symptom("crash", at, text=error or "", name=names[-1])
+    for difference in trial.contrast.differences if trial.contrast else ():
         found = difference.symptom
         if found.at < symptom.at and found.call not in (None, symptom.call):
             inner = calls[found.call or 0].parent == calls[symptom.call].name
@@ -71,7 +81,11 @@ def _handed_on(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | 
             continue
         if found.what == "reply":
             if record.actor(found.at.step) != record.actor(symptom.at.step):
-                return replace(found, got=sorted(gained), expected=sorted(lost))
+                at_step = (
+                    d.symptom for d in contrast.differences if d.symptom.at.step == found.at.step
+                )
+                route = next((each for each in at_step if each.what == "route"), None)
+                return route or replace(found, got=sorted(gained), expected=sorted(lost))
         elif found.what in ("missing", "passages"):
             # Another look-up or passage may have given the same.
             if record.lacks(lost, symptom.at) or (
@@ -90,10 +104,16 @@ def _steered(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | No
         wrong, wanted = symptom.values()
         if not record.lacks(wanted, symptom.at) if wanted else wrong:
             return None  # the model had what it needed
-    earlier = [d for d in contrast.differences if d.symptom.at < symptom.at]
-    for difference in earlier:
+    for difference in contrast.differences:
         found = difference.symptom
-        if difference.steers and not (found.what == "argument" and trial.is_right(found.call or 0)):
+        if found.at >= symptom.at or (found.what == "argument" and trial.is_right(found.call or 0)):
+            continue
+        if symptom.what == "crash" and record.trace.status != "step_limit":
+            # Code chokes on what it has just been given.
+            is_last = found.at.step >= symptom.at.step - 1
+            if difference.steers and is_last and found.what in ("result", "failed", "passages"):
+                return found
+        elif difference.steers or (difference.stalls and symptom.what == "missing"):
             return found
     return _sole_change(trial, symptom, contrast.differences) if symptom.what == "other" else None
 
@@ -127,7 +147,7 @@ def _sole_change(trial: Trial, symptom: Symptom, differences: list[Difference]) 
 def _in_the_record(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return the cause of a symptom as far as the trial itself shows it."""
     if symptom.what == "crash":
-        return _before_a_crash(trial)
+        return None if symptom.name else _before_a_crash(trial)
     if symptom.what == "argument":
         return _source_of_argument(trial, symptom)
     if symptom.what == "other":
@@ -144,12 +164,12 @@ def _in_the_record(trial: Trial, symptom: Symptom) -> Symptom | None:
 
 
 def _loop(trial: Trial) -> Symptom | None:
-    calls = trial.record.calls
+    calls, ran_out = trial.record.calls, trial.result.trace.status == "step_limit"
     seen: Counter[str] = Counter()
-    keys = [repr((call.name, call.args, call.turn, call.result)) for call in calls]
+    keys = [repr((call.name, call.args, call.turn, ran_out or call.result)) for call in calls]
     seen.update(keys)
     for index, key in enumerate(keys):
-        if seen[key] >= LOOP or (seen[key] > 1 and trial.result.trace.status == "step_limit"):
+        if seen[key] >= LOOP or (seen[key] > 1 and ran_out):
             if calls[index].status == "error" and calls[index].stand_in != "mock":
                 return Symptom("failed", trial.record.returned_at(index), call=index)
             again = keys.index(key, index + 1)
@@ -165,7 +185,7 @@ def _before_a_crash(trial: Trial) -> Symptom | None:
     fatal = [j for j, c in enumerate(record.calls) if c.failed and c.result == trace.error]
     if not fatal or record.calls[fatal[-1]].stand_in == "mock":
         return None
-    return blame_for_failure(trial, fatal[-1])
+    return blame_for_failure(trial, fatal[0])
 
 
 def _unmended_failure(trial: Trial, symptom: Symptom) -> Symptom | None:
@@ -208,7 +228,7 @@ def _dropped_by_a_member(
     own = [step for step, reply in said if reply.member == holder.member]
     if not own or any(holds(reply.content, wanted) for _, reply in said):
         return None
-    return replace(symptom, at=Moment(own[-1]))
+    return replace(symptom, at=said_at(own[-1]))
 
 
 def _source_of_argument(trial: Trial, symptom: Symptom) -> Symptom | None:

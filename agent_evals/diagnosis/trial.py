@@ -28,7 +28,9 @@ class Trial:
     @cached_property
     def contrast(self) -> Contrast | None:
         theirs = self.reference and Record(self.reference.trace)
-        return theirs and Contrast(self.record, theirs, self.references, self.placer)
+        return theirs and Contrast(
+            self.record, theirs, self.references, self.placer, self.result.case.user
+        )
 
     def is_read_only(self, tool: str) -> bool:
         return tool in self.result.trace.read_only or is_listed(tool, self.setup.read_only)

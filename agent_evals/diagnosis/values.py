@@ -3,7 +3,6 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -19,31 +18,38 @@ _COMPARABLE = re.compile(r"[\d,]{1,6}(?:\.\d{1,3})?[a-z]{0,3}|\d{4}-\d\d-\d\d")
 _DIGIT = re.compile(r"\d")
 
 
-def leaves(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
-    """Yield the texts, numbers and flags at any depth of JSON data, with their paths."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from leaves(item, (*keys, key))
-    elif isinstance(value, list):
-        for place, item in enumerate(value):
-            yield from leaves(item, (*keys, place))
-    else:
-        yield keys, value
+def leaves(value: Any) -> list[tuple[Keys, Any]]:
+    """Return the texts, numbers and flags at any depth of JSON data, with their paths."""
+    found: list[tuple[Keys, Any]] = []
+    waiting: list[tuple[Keys, Any]] = [((), value)]
+    while waiting:
+        keys, item = waiting.pop()
+        if isinstance(item, dict):
+            waiting += [((*keys, key), inner) for key, inner in item.items()]
+        elif isinstance(item, list):
+            waiting += [((*keys, place), inner) for place, inner in enumerate(item)]
+        else:
+            found.append((keys, item))
+    return found[::-1]
 
 
 def tokens(value: Any) -> Tokens:
     """Return the ids, numbers and content words of a value, each in one form."""
     if isinstance(value, dict | list):
-        return frozenset().union(*(tokens(leaf) for _, leaf in leaves(value)))
-    if value is None:
-        return frozenset()
-    return frozenset().union(*map(_tokens_of_chunk, _CHUNK.findall(str(value).casefold())))
+        value = " ".join([str(leaf) for _, leaf in leaves(value) if leaf is not None])
+    return frozenset() if value is None else _tokens_of_text(str(value))
+
+
+@lru_cache(maxsize=256)
+def _tokens_of_text(text: str) -> Tokens:
+    return frozenset().union(*map(_tokens_of_chunk, set(_CHUNK.findall(text.casefold()))))
 
 
 @lru_cache(maxsize=50_000)
 def _tokens_of_chunk(chunk: str) -> tuple[str, ...]:
     if not (chunk.isascii() and _DIGIT.search(chunk)):
-        return tuple(terms(chunk))
+        is_spelled = chunk.isalpha()  # `holds` looks for a number by its digits
+        return tuple(chunk if is_spelled and has_digit(term) else term for term in terms(chunk))
     if quantity := _QUANTITY.fullmatch(chunk):
         number = quantity[1].replace(",", "")
         return (number.rstrip("0").rstrip(".") if "." in number else number,)
@@ -56,8 +62,9 @@ def holds(text: str | None, wanted: Tokens) -> bool:
         return False
     folded = text.casefold().replace(",", "")
     # An id or a number stands in the text as it is, so most texts need not be taken apart.
-    if any(token.isascii() and has_digit(token) and token not in folded for token in wanted):
-        return False
+    for token in wanted:
+        if token not in folded and token.isascii() and has_digit(token):
+            return False
     return wanted <= tokens(parsed(text))
 
 

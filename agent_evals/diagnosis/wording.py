@@ -106,7 +106,7 @@ def _extra(trial: Trial, symptom: Symptom, who: str) -> Words:
         due = symptom.due.name
         advice = f"Make the descriptions of {call.name} and {due} say when each one applies."
         detail = f"instead of {due}"
-        return Words("decision", "wrong_tool", lead, detail, f"{made} {detail}", advice)
+        return Words("decision", "extra_call", lead, detail, f"{made} {detail}", advice)
     advice = f"Say in the prompt when {call.name} may be called, or have the tool check that."
     earlier = [c for c in record.calls[:index] if c.name == call.name]
     if any((c.args, c.result) == (call.args, call.result) for c in earlier):
@@ -138,7 +138,8 @@ def _missing(trial: Trial, symptom: Symptom, who: str) -> Words:
         lead = f"{who} stops without changing"
         detail = field_of(tuple((symptom.name or "").split("."))) or "the world"
         advice = "Say in the prompt when the agent has to act, and not only reply."
-        return Words("decision", "missing_call", lead, detail, f"{lead} {symptom.text}", advice)
+        fact = f"{lead} {symptom.name} to {_shown(symptom.expected)}"
+        return Words("decision", "missing_call", lead, detail, fact, advice)
     made = [record.calls[j] for j in record.calls_at.get(symptom.at.step, ())]
     others = [call.name for call in made if call.name != due.name]
     earlier = [c for j, c in enumerate(record.calls) if record.step_of(j) <= symptom.at.step]
@@ -261,7 +262,10 @@ def _reply(trial: Trial, symptom: Symptom, who: str) -> Words:
     source = record.source_of(wanted, symptom.at)
     reads, parts = trial.setup.declared(symptom.check)
     advice = f"Say in the prompt what {symptom.check} asks of a reply."
-    if isinstance(source, int):
+    if symptom.name == "the user":
+        detail = "sends the conversation another way"
+        advice = "Compare the reply with that of the passing run, which the user could answer."
+    elif isinstance(source, int):
         detail = f"leaves out what {record.calls[source].name} returned"
         advice = "Say in the prompt which facts the reply has to pass on."
     elif symptom.forbidden:
@@ -289,10 +293,11 @@ def _user(trial: Trial, symptom: Symptom, who: str) -> Words:
 
 def _crash(trial: Trial, symptom: Symptom, who: str) -> Words:
     trace = trial.record.trace
-    last = (trace.node_visits() or [None])[-1]
+    visits = [v for v in trace.node_visits() if symptom.name in (None, v.agent)]
+    last = visits[-1] if visits else None
     actor = Actor(last.agent, last.node) if last else Actor()
     name = actor.node or "the agent"
-    if trace.status == "error":
+    if trace.status == "error" or symptom.name:
         error, _, message = symptom.text.partition(": ")
         error = error if error.replace(".", "").isidentifier() else "an error"
         lead, advice = (

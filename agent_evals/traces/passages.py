@@ -10,7 +10,7 @@ from agent_evals.core.trace import Passage, Trace
 from agent_evals.core.values import compact
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.content import documents_in, found_nothing, passage_of, passages_in
-from agent_evals.traces.events import Event, Events, ModelEvent
+from agent_evals.traces.events import Event, Events, ModelEvent, NodeEvent
 from agent_evals.traces.matching import Call
 from agent_evals.traces.members import Team
 
@@ -42,8 +42,8 @@ def add_passages(
             finders = {text: event for event, found in reversed(searches) for text in found}
             for passage in passages:
                 team.assign(passage, finder := finders[passage.text])
-                if finder and finder.path:
-                    passage.node = finder.path
+                if node := finder if isinstance(finder, NodeEvent) else finder and finder.node:
+                    passage.node = node.full_name
         trace.contexts.extend(passages)
 
     logged = [event for event in events.retrievals if event.origin == "log"]

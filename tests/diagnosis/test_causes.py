@@ -1,0 +1,146 @@
+"""Causes in a run's reports, against a baseline, from a judge, and `run --failed`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from agent_evals import UsageError, diagnose, evaluate, load_run, rescore
+from agent_evals.runner.storage import results
+
+from helpers import cli, write_lines
+from judging import judge_at, material_of
+
+
+def case(name, amount=30, said="It is 30."):
+    """A recorded run, which passes as it is. With no amount, it pays nothing."""
+    look = {"name": "get_order", "args": {"order": name}, "result": '{"price": 30, "total": 90}'}
+    due = {"name": "refund", "args": {"order": name, "amount": 30}}
+    paid = {"name": "refund", "args": {"order": name, "amount": amount}, "result": "ok"}
+    return {
+        "id": name,
+        "input": f"Refund {name}",
+        "tool_calls": [look, paid] if amount else [look],
+        "output": said,
+        "expected": {"tool_calls": [due], "must_include": ["30"]},
+    }
+
+
+CASES = [case("a"), case("b", said="Done."), case("c", 90), case("d", 90)]
+TITLE = "the agent calls refund with get_order's total as amount, not its price"
+
+
+def run_of(cases, **options):
+    return evaluate(None, cases, read_only=["get_order"], **options)
+
+
+def write_suite(cases):
+    write_lines("cases.jsonl", cases)
+    Path("suite.yaml").write_text("dataset: cases.jsonl\nread_only: [get_order]\n")
+
+
+@pytest.mark.parametrize("kept", [2000, 0])
+def test_cases_with_the_same_mistake_are_one_cause(kept, monkeypatch):
+    monkeypatch.setattr(results, "KEPT_IN_MEMORY", kept)
+    causes = diagnose(run_of([*CASES, case("e", 12)]).path).causes
+    assert [(c.kind, c.tool, c.cases) for c in causes] == [
+        ("decision", "refund", ["c", "d", "e"]),
+        ("answer", None, ["b"]),
+    ]
+    assert causes[0].title == f"{TITLE} (2 cases) or the wrong amount (1)"
+    assert causes[0].advice.endswith("how to choose amount.")
+    assert causes[0].new is None
+
+
+def test_a_repeated_case_is_in_the_cause_of_most_of_its_trials():
+    trials = [case("a", said="Done."), case("a", 90), case("a", 90), case("a")]
+    (cause,) = diagnose(run_of([each | {"trial": n} for n, each in enumerate(trials)])).causes
+    assert (cause.kind, cause.cases) == ("decision", ["a"])
+
+
+def test_a_pass_of_another_expectation_is_no_reference():
+    earlier = case("a", 45)
+    earlier["tool_calls"][0]["result"] = '{"price": 45}'
+    earlier["expected"]["tool_calls"][0]["args"]["amount"] = 45
+    (cause,) = diagnose(run_of([case("a", None)]), run_of([earlier])).causes
+    assert cause.kind == "decision"
+
+
+@pytest.mark.lengthy
+def test_causes_lead_the_summary_the_json_and_the_comment():
+    write_suite([*CASES, case("<b>|@x", None)])
+    lines = cli("run").stdout.splitlines()
+    assert lines[0] == "3 causes of 4 failed cases"
+    assert lines[1].startswith("2 cases  the agent calls refund with amount 90 (get_order's total)")
+    data = json.loads(cli("show", "latest", "--json").stdout)
+    assert (next(iter(data)), data["causes"][0]["cases"]) == ("causes", ["c", "d"])
+    comment = cli("report", "latest", "--format", "markdown").stdout
+    assert comment.splitlines()[2] == "**3 causes of 4 failed cases**"
+    assert "<b>" not in comment
+    assert "To change: " in cli("diagnose", "latest").stdout
+    found = json.loads(cli("diagnose", "latest", "--json").stdout)
+    assert found["causes"][0]["findings"][0]["suspects"][0]["call"] == 1
+
+
+@pytest.mark.lengthy
+def test_a_baseline_knows_its_causes_after_its_run_is_gone():
+    before = run_of([case("a"), case("b", said="Done."), case("c"), case("d")])
+    cli("baseline", str(before.path))
+    after = [case("a", said="Done."), case("b"), case("c", 90), case("d", 90)]
+
+    def marks(baseline):
+        return [(c.kind, c.new) for c in diagnose(run_of(after, baseline=baseline)).causes]
+
+    assert marks(before) == [("decision", True), ("answer", False)]
+    shutil.rmtree(before.path)
+    assert marks("baseline.json") == [("decision", True), ("answer", False)]
+    assert "refund" not in Path("baseline.json").read_text()
+    assert "NEW the agent calls refund" in cli("show", "latest").stdout
+    assert "**New:** the agent" in cli("report", "latest", "--format", "markdown").stdout
+    with pytest.raises(UsageError, match="holds no steps"):
+        diagnose("latest", "baseline.json")
+
+
+def vague(sample):
+    return sample.case.id != "a"
+
+
+@pytest.mark.parametrize(("step", "kind"), [(0, "tool"), (9, "unknown")])
+def test_a_judge_is_asked_only_about_what_is_left(server, step, kind):
+    asked = []
+
+    def respond(request):
+        asked.append(material_of(request))
+        return {"reason": "It is stale.", "kind": "tool", "step": step, "advice": "Refresh it."}
+
+    server.respond = respond
+    run = run_of(CASES, metrics=[vague])
+    causes = diagnose(run, judge=judge_at(server)).causes
+    (cause,) = (each for each in causes if each.cases == ["a"])
+    assert (cause.kind, cause.opinion) == (kind, kind == "tool")
+    assert [list(each["failed_checks"]) for each in asked] == [["vague"]]
+
+
+@pytest.mark.lengthy
+def test_only_the_failed_cases_run_again_and_they_make_no_baseline():
+    write_suite(CASES)
+    whole = run_of(CASES)
+    assert "no run of" in cli("run", "--failed").stderr
+    cli("run")
+    write_suite([case("a"), case("b"), case("c"), case("d", 90)])
+    done = cli("run", "--failed")
+    assert done.returncode == 1
+    assert "3 cases: 2 passed, 1 failed, 0 unscored. This is a part of the suite" in done.stdout
+    write_suite([case(name) for name in "abcd"])
+    data = json.loads(cli("run", "--failed", "suite.yaml", "--json").stdout)
+    assert (data["total"], data["verdict"], "rerun_of" in data) == (1, "pass", True)
+    assert "every case of" in cli("run", "--failed").stderr
+
+    assert cli("run", "--failed", str(whole.path), "--out", "part").returncode == 0
+    part = load_run("part")
+    assert list(part.header.planned) == ["b", "c", "d"]
+    assert "cannot be a baseline" in cli("baseline", "part").stderr
+    assert "it began with --failed" in cli("run", "--resume", "--out", "part").stderr
+    with pytest.raises(UsageError, match="cannot be a baseline"):
+        run_of(CASES, baseline=rescore(part))
