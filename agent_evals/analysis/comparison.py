@@ -18,6 +18,7 @@ from agent_evals.analysis.statistics import (
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, limits, measured
 from agent_evals.core.errors import first_of
 from agent_evals.core.values import count
+from agent_evals.runtime.object_digests import UNVERSIONED
 
 Winner = Literal["a", "b"]
 
@@ -146,6 +147,8 @@ def incomparable(a: Tally, b: Tally, name: str) -> str | None:
             # Where both versions agree on every score, the newer run is also one of the older.
             is_revised = name in new.revised
             return "its new version scores some of these answers otherwise" if is_revised else None
+    if any(run.metrics[name].fingerprint.startswith(UNVERSIONED) for run in (a, b)):
+        return "it holds code or an object that cannot be compared; give it `@metric(version=1)`"
     return "its fingerprint differs: the parameters, engine, prompt or judge changed"
 
 

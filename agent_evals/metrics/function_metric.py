@@ -10,7 +10,12 @@ from agent_evals.core.gaps import Part, Parts
 from agent_evals.core.metric import Direction, Metric, Sample
 from agent_evals.core.models import as_list, validated
 from agent_evals.core.values import digest
-from agent_evals.runtime.object_digests import captured_digest, digest_before_runs, source_of
+from agent_evals.runtime.object_digests import (
+    UNVERSIONED,
+    captured_digest,
+    digest_before_runs,
+    source_of,
+)
 
 
 class FunctionMetric(Metric):
@@ -41,15 +46,22 @@ class FunctionMetric(Metric):
     def fingerprint(self) -> str:
         code = source_of(self.function) if self.own_version is None else [self.own_version]
         described = [self.name, code, self.parameters()]
-        return digest([*described, self._captured] if self._captured else described)
+        mark = UNVERSIONED if self._captured.startswith(UNVERSIONED) else ""
+        return mark + digest([*described, self._captured] if self._captured else described)
+
+    def captured(self) -> str:
+        """Return a digest of the values that the function holds now."""
+        return captured_digest(self.function, has_version=self.own_version is not None)
 
     def _former_fingerprint(self) -> str:
+        if self._captured.startswith(UNVERSIONED):
+            return self.fingerprint()
         return digest([self.name, source_of(self.function), self.parameters()])
 
     @cached_property
     def _captured(self) -> str:
         """Hash the function's captured values once, so that running it changes no fingerprint."""
-        return digest_before_runs(captured_digest(self.function))
+        return digest_before_runs(self.captured())
 
 
 @overload
@@ -82,8 +94,8 @@ def metric(
         direction: Whether "higher" or "lower" numbers are better.
         rests_on: The parts of the trace that it depends on, such as "answer" and "calls". Without
             this, the function is given only the parts that have no gap.
-        version: Identifies the function in place of its source text. Change it when the same
-            input would get another score.
+        version: Identifies the function in place of its source text, and of any library's
+            object that it holds. Change it when the same input would get another score.
 
     Returns:
         The metric, or a decorator if no function was given.

@@ -14,6 +14,7 @@ from agent_evals.metrics.registry import build, split_spec, to_spec
 from agent_evals.metrics.scoring import Composite
 from agent_evals.metrics.text.base import TextMetric
 from agent_evals.metrics.toolset import Toolset, UsesToolset, with_toolset
+from agent_evals.runtime.object_digests import UNVERSIONED
 
 WEIGHT_TOLERANCE = 0.01 + ROUNDING
 
@@ -81,7 +82,9 @@ class Rubric(Composite, UsesToolset):
         return {"dimensions": dimensions, "threshold": self.threshold}
 
     def fingerprint(self) -> str:
-        return digest([super().fingerprint(), [member.fingerprint() for member in self.members()]])
+        members = [member.fingerprint() for member in self.members()]
+        mark = UNVERSIONED if any(each.startswith(UNVERSIONED) for each in members) else ""
+        return mark + digest([super().fingerprint(), members])
 
     def _former_fingerprint(self) -> str:
         """Use current fingerprints for text metrics, as the score hides whether one was exact."""

@@ -1,10 +1,10 @@
-"""Digest the values that a user's function or object holds, to tell when it has changed."""
+"""Digest the values that a user's function or object was made with."""
 
 import inspect
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
@@ -12,9 +12,16 @@ from enum import Enum
 from functools import partial
 from operator import itemgetter
 from pathlib import PurePath
-from string import Template
-from types import FunctionType, MappingProxyType, MethodType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
+from uuid import uuid4
 
 from pydantic import BaseModel
 
@@ -23,13 +30,14 @@ from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.runtime.secrets import Secrets, masked
 from agent_evals.runtime.user_files import is_users_file
 
-Parts = Callable[[Any], Any]  # what an object that is not plain data is made of
+PLAIN = (str, bytes, int, float, type(None), Decimal, date, timedelta, range, Enum)
+UNVERSIONED = "unversioned-"  # begins a digest that no other process can have
+PROCESS = uuid4().hex
 
-_PLAIN = (str, bytes, int, float, type(None), Decimal, date, timedelta, range, Enum)
 _DEEPEST = 200  # three frames each, within Python's limit
-_RANDOM_ID = re.compile(r"(?:id=lc_|(?:thread|session|run)_id=)[\da-f-]{32,36}", re.IGNORECASE)
 
 _before_running: dict[str, str] = {}  # the digest that a run left, to the one that it began with
+_identified: dict[int, Any] = {}  # kept, so that no id is used again
 
 
 def digest_before_runs(found: str) -> str:
@@ -43,13 +51,14 @@ def record_digest_changes(before: Iterable[str], after: Iterable[str]) -> None:
     _before_running.update({new: digest_before_runs(old) for new, old in changed})
 
 
-def is_users_code(code: FunctionType | type) -> bool:
+def is_users_code(code: FunctionType | type | ModuleType) -> bool:
     """Return whether the user wrote this. Code with no file, as in a notebook, counts."""
     if isinstance(code, FunctionType):
         file = code.__globals__.get("__file__")
         return is_users_file(file) if file else not code.__code__.co_filename.startswith("<frozen")
-    file = getattr(sys.modules.get(code.__module__), "__file__", None)
-    return code.__module__ == "__main__" or bool(file and is_users_file(file))
+    name = code.__name__ if isinstance(code, ModuleType) else code.__module__
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return name == "__main__" or bool(file and is_users_file(file))
 
 
 def source_of(code: Any) -> str:
@@ -67,10 +76,93 @@ def closure_values(function: FunctionType) -> dict[str, Any]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
             values[name] = cell.cell_contents
-    return _without_empty(values)
+    return values
 
 
-def attributes(thing: Any) -> dict[str, Any]:
+def captured_digest(function: Any, *, has_version: bool = False) -> str:
+    """Digest what tells a function from others with the same source. It may be empty.
+
+    A library's object cannot be compared by value, nor can a function with no source. Unless a
+    version stands for them, the digest is then UNVERSIONED, and equal only for the same objects.
+    """
+    if isinstance(function, FunctionType) and not is_users_code(function):
+        function = inspect.unwrap(function)
+    values, held = _Values(has_version), function
+    if isinstance(function, FunctionType):
+        held = is_users_code(function) and _without_empty(closure_values(function))
+        if not (has_version or source_of(function)):
+            held = function
+        elif not held:
+            return ""
+    found = values.digest(held)
+    return UNVERSIONED + found if values.is_unversioned else found
+
+
+class _Values:
+    """Digests data by value, as stored fingerprints did. An API key does not affect it."""
+
+    def __init__(self, has_version: bool) -> None:
+        self.has_version, self.is_unversioned = has_version, False
+        self._seen: dict[int, tuple[Any, str]] = {}  # with each value, so that no id is used again
+        self._secrets = Secrets().known
+
+    def digest(self, value: Any, depth: int = 0) -> str:
+        if issubclass(type(value), PLAIN):  # `isinstance` would wake a lazy proxy
+            return repr(MASK if type(value) is str and value in self._secrets else value)
+        if depth >= _DEEPEST:
+            return self._identity(value)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, "itself"
+            self._seen[id(value)] = value, digest(self._inside(value, depth + 1))
+        return self._seen[id(value)][1]
+
+    def _inside(self, value: Any, depth: int) -> Any:
+        kind, visit = type(value), partial(self.digest, depth=depth)
+        if issubclass(kind, dict):
+            items = dict(value)
+            items |= masked({key: item for key, item in items.items() if type(item) is str})
+            named = sorted(((visit(key), item) for key, item in items.items()), key=itemgetter(0))
+            return [[key for key, _ in named], [visit(item) for _, item in named]]
+        if issubclass(kind, list | tuple | deque):
+            return list(map(visit, list(value)))
+        if issubclass(kind, set | frozenset):
+            return sorted(map(visit, list(value)))
+        return visit(self._parts(value))
+
+    def _parts(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is re.Pattern:
+            return [value.pattern, value.flags]
+        if kind is partial:
+            return [value.func, value.args, value.keywords]
+        if kind is MethodType:
+            return [value.__func__, value.__self__]
+        if kind is SimpleNamespace:
+            return vars(value)
+        if issubclass(kind, PurePath):
+            return value.name
+        if kind is FunctionType and is_users_code(value):
+            code = source_of(value) or self._identity(value.__code__)
+            return [code, _without_empty(closure_values(value))]
+        if issubclass(kind, type) or (kind is FunctionType and not value.__closure__):
+            return value.__qualname__
+        if kind in (ModuleType, MethodDescriptorType):
+            return value.__name__
+        if kind is BuiltinFunctionType:
+            return [value.__name__, value.__self__]
+        return [
+            kind.__qualname__,
+            _attributes(value) if is_users_code(kind) else self._identity(value),
+        ]
+
+    def _identity(self, value: Any) -> str:
+        if self.has_version:
+            return ""
+        self.is_unversioned, _identified[id(value)] = True, value
+        return f"{PROCESS} {id(value)}"
+
+
+def _attributes(thing: Any) -> dict[str, Any]:
     """Return an object's attributes, without those that a cached property has stored."""
     state: Any = object.__getstate__(thing)
     in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
@@ -80,6 +172,8 @@ def attributes(thing: Any) -> dict[str, Any]:
         if not name.startswith("__")
         and type(inspect.getattr_static(type(thing), name, None)).__name__ != "cached_property"
     }
+    if isinstance(thing, BaseModel):  # a library's defaults change with its version
+        found = {name: found[name] for name in thing.model_fields_set if name in found}
     return _without_empty(found)
 
 
@@ -87,78 +181,3 @@ def _without_empty(values: Mapping[str, Any]) -> dict[str, Any]:
     """Drop empty containers, such as logs and caches. Stored fingerprints leave them out."""
     containers = (list, dict, set, deque)
     return {k: v for k, v in values.items() if not issubclass(type(v), containers) or len(v)}
-
-
-def deep_digest(root: Any, parts: Parts) -> str:
-    """Digest a value and all that it holds. The process and any API key do not affect it."""
-    seen: dict[int, tuple[Any, str]] = {}  # holds each value too, so that no id is used again
-    secrets = Secrets().known
-
-    def visit(value: Any, depth: int) -> str:
-        if issubclass(type(value), _PLAIN):
-            return repr(MASK if type(value) is str and value in secrets else value)
-        if id(value) not in seen and depth < _DEEPEST:
-            seen[id(value)] = value, "itself"
-            seen[id(value)] = value, digest(inside(value, depth + 1))
-        return seen.get(id(value), (None, "too deep"))[1]
-
-    def inside(value: Any, depth: int) -> Any:
-        kind = type(value)  # `isinstance` would wake a lazy proxy
-        if issubclass(kind, dict | MappingProxyType):
-            items = {key: item for key, item in list(value.items()) if not _is_random_id(key, item)}
-            items |= masked({key: item for key, item in items.items() if type(item) is str})
-            named = sorted(((visit(k, depth), v) for k, v in items.items()), key=itemgetter(0))
-            return [[key for key, _ in named], [visit(item, depth) for _, item in named]]
-        if issubclass(kind, list | tuple | deque):
-            return [visit(item, depth) for item in list(value)]
-        if issubclass(kind, set | frozenset):
-            return sorted(visit(item, depth) for item in list(value))
-        return visit(_standard_parts(value) or parts(value), depth)
-
-    return visit(root, 0)
-
-
-def _is_random_id(key: Any, value: Any) -> bool:
-    """Return whether this is the generated id of a message, a thread, a session or a run."""
-    is_text = type(key) is str and type(value) is str
-    return is_text and bool(_RANDOM_ID.fullmatch(f"{key}={value}"))
-
-
-def _standard_parts(value: Any) -> Any:
-    kind = type(value)
-    if kind is re.Pattern:
-        return [value.pattern, value.flags]
-    if kind is partial:
-        return [value.func, value.args, value.keywords]
-    if kind is MethodType:
-        return [value.__func__, value.__self__]
-    return vars(value) if issubclass(kind, SimpleNamespace | Template) else None
-
-
-def captured_digest(function: Any) -> str:
-    """Digest what tells a function from others with the same source. It may be empty."""
-    if isinstance(function, FunctionType) and not is_users_code(function):
-        function = inspect.unwrap(function)
-    if not isinstance(function, FunctionType):
-        return deep_digest(function, _users_parts)
-    held = is_users_code(function) and closure_values(function)
-    return deep_digest(held, _users_parts) if held else ""
-
-
-def _users_parts(value: Any) -> Any:
-    """Return what identifies a value on any machine. For a library's object, that is its class."""
-    kind = type(value)
-    if kind is FunctionType:
-        return (
-            [source_of(value), closure_values(value)]
-            if is_users_code(value)
-            else value.__qualname__
-        )
-    if issubclass(kind, type):
-        return value.__qualname__
-    if issubclass(kind, PurePath):
-        return value.name
-    values = attributes(value) if is_users_code(kind) else None
-    if values and isinstance(value, BaseModel):  # a library's defaults change with its version
-        values = {name: values[name] for name in value.model_fields_set if name in values}
-    return [kind.__qualname__, values]

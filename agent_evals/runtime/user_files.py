@@ -43,18 +43,23 @@ def is_users_file(file: str) -> bool:
     return not is_installed and not any(map(path.is_relative_to, _NOT_USERS))
 
 
-def module_files() -> set[str]:
-    """Return the files of the user's loaded modules, without the running script."""
-    modules, files = list(sys.modules.values()), set()
+def users_modules() -> list[dict[str, Any]]:
+    """Return the globals of each of the user's loaded modules."""
+    modules, found = list(sys.modules.values()), []
     loaded = dict(zip(map(id, modules), modules, strict=True))
     for key in loaded.keys() - _library_modules.keys():
         if issubclass(type(module := loaded[key]), ModuleType):
-            file = object.__getattribute__(module, "__dict__").get("__file__")
+            file = (names := object.__getattribute__(module, "__dict__")).get("__file__")
             if type(file) is str and is_users_file(file):
-                files.add(file)
+                found.append(names)
             elif file:
                 _library_modules[key] = module
-    return files - {_script()}
+    return found
+
+
+def module_files() -> set[str]:
+    """Return the files of the user's loaded modules, without the running script."""
+    return {names["__file__"] for names in users_modules()} - {_script()}
 
 
 def _script() -> str | None:

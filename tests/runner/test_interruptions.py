@@ -123,7 +123,8 @@ def agent(text):
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if sys.argv[1] == "handled":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-evaluate(agent, "cases.jsonl", out="run", resume=True, concurrency=2)
+from agent_evals.adapters import LangGraphAgent
+evaluate(LangGraphAgent(agent, version=1), "cases.jsonl", out="run", resume=True, concurrency=2)
 """
 
 

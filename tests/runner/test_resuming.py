@@ -1,5 +1,6 @@
 """Resuming, and pairing with a baseline, after the user's code was edited or was not."""
 
+import queue
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,9 @@ import pytest
 from agent_evals import Dataset, Score, UsageError, compare, evaluate, evolve, load_run, metric
 from agent_evals.adapters import LangGraphAgent
 
-from helpers import ROOT, write_lines
+import graphs
+from graphs import line
+from helpers import ROOT
 
 CASES = [{"id": name, "input": name, "expected": {"output": "right"}} for name in "ab"]
 
@@ -180,7 +183,7 @@ def test_an_agent_made_with_another_value_is_noticed_and_its_own_state_is_not(ma
     used = make("right")
     assert evaluate(used, CASES, out="run").summary.passed == 2
     cut_short()
-    with pytest.raises(UsageError, match=r"code \(the agent\) changed"):
+    with pytest.raises(UsageError, match=r"code \(the agent('s setup)?\) changed"):
         resumed(make("mistaken"))
     assert [resumed(agent).passed for agent in (used, make("right"))] == [2, 2]
 
@@ -200,93 +203,65 @@ def test_a_new_key_is_no_edit():
     assert resumed(saying("right", api_key="two")).passed == 2
 
 
-SCRIPT = """
-from langchain.agents import create_agent
-from langchain_core.tools import tool
-from langchain_openai import ChatOpenAI
-from agent_evals import Metric, evaluate
+def test_a_graph_resumes_as_the_same_object_or_with_a_version():
+    def build():
+        return line(lambda state: graphs.say("right"))
 
-STOCK, SOLD = {{"tea": 3}}, []
-
-def level(item):
-    return STOCK[item] - len(SOLD)
-
-@tool
-def sell(item: str) -> int:
-    "Sell one."
-    SOLD.append(item)
-    return level(item)
-
-class Brief(Metric):
-    def score(self, sample):
-        return len(sample.trace.output) < 400
-
-model = ChatOpenAI(model="small", base_url="{url}", api_key="none")
-graph = create_agent(model, [sell], system_prompt="Be kind.")
-passed = evaluate(graph, "cases.jsonl", [Brief()], out="run", resume=False).summary.passed
-"""
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("Be kind", "Be rude"),
-        ("small", "large"),
-        ("Sell one", "Buy one"),
-        ("- len", "+ len"),
-        (": 3", ": 4"),
-        ("< 400", "< 2"),
-    ],
-)
-@pytest.mark.lengthy
-def test_a_notebook_resumes_until_any_part_of_its_graph_is_edited(old, new, server):
-    def run(cell):
-        exec(cell, names := {"__name__": "__main__"})
-        return names["passed"]
-
-    server.respond = lambda request: "right"
-    write_lines("cases.jsonl", CASES)
-    cell = SCRIPT.format(url=server.url)
-    assert run(cell) == 2
+    evaluate(graph := build(), CASES, out="run")
     cut_short()
-    again = "# once more\n" + cell.replace("resume=False", "resume=True")
-    with pytest.raises(UsageError, match=r"code \(the .*\) changed"):
-        run(again.replace(old, new))
-    assert run(again) == 2
+    with pytest.raises(UsageError, match=r"\(the agent\).*LangGraphAgent\(graph, version=1\)"):
+        resumed(build())
+    assert resumed(graph).passed == resumed(LangGraphAgent(build(), version=1)).passed == 2
+
+
+def test_a_constant_that_a_script_set_anew_is_noticed(monkeypatch):
+    evaluate(agent := line(lambda state: graphs.say(ANSWER)), CASES, out="run")
+    monkeypatch.setitem(globals(), "ANSWER", "other")
+    with pytest.raises(UsageError, match="the agent"):
+        resumed(agent)
+
+
+def test_a_notebook_resumes_only_with_a_version(monkeypatch):
+    monkeypatch.setattr(sys, "ps1", "In : ", raising=False)
+    evaluate(agent := saying("right"), CASES, out="run")
+    with pytest.raises(UsageError, match="version=1"):
+        resumed(agent)
+    assert resumed(LangGraphAgent(agent, version=1)).passed == 2
 
 
 @pytest.mark.slow
-def test_a_script_resumes_in_a_new_process_until_its_agent_is_edited():
-    def run(answer, resume, ending=""):
-        script = f"from agent_evals import evaluate\nstrip = {resume}\ndef agent(text):\n"
-        script += f"    from words import ENDING\n    return {answer!r}.strip() + ENDING\n"
-        script += f"print(evaluate(agent, {CASES}, out='run', resume=strip).summary.passed)\n"
+def test_a_script_resumes_in_a_new_process_only_with_a_version():
+    def run(resume, version=None, ending=""):
+        script = "from agent_evals import evaluate\n"
+        script += "from agent_evals.adapters import LangGraphAgent\ndef say(text):\n"
+        script += "    from words import ENDING\n    return 'right' + ENDING\n"
+        script += f"agent = LangGraphAgent(say, version={version})\n"
+        script += f"print(evaluate(agent, {CASES}, out='run', resume={resume}).summary.passed)\n"
         write({"check.py": script, "words.py": f"ENDING = {ending!r}"})
         return subprocess.run([sys.executable, "check.py"], capture_output=True, text=True)
 
-    assert run("right", False).stdout == "2\n"
+    assert run(False).stdout == "2\n"
     cut_short()
-    assert "code (the agent) changed" in run("mistaken", True).stderr
-    assert "code (words.py) changed" in run("right", True, "!").stderr
-    assert run("right", True).stdout == "2\n"
+    assert "version=1" in run(True).stderr
+    assert "code (words.py) changed" in run(True, 1, "!").stderr
+    assert run(True, 1).stdout == "2\n"
 
 
-DIGESTS = """
-from agent_evals.runner.execution.code_digests import ObjectHasher
-from zoo import SCENARIOS
-print([ObjectHasher().digest(build().graph) for build in SCENARIOS.values()])
-"""
+def test_a_metric_that_holds_a_librarys_object_pairs_as_that_object_or_with_a_version():
+    def check(limit, version=None):
+        jobs = queue.Queue(limit)
+        return metric(name="brief", version=version)(lambda s: len(s.trace.output) < jobs.maxsize)
+
+    def warnings(a, b):
+        return compare(evaluate(str.upper, CASES, [a]), evaluate(str.upper, CASES, [b])).warnings
+
+    assert "@metric(version=1)" in warnings(check(9), check(1))[0]
+    assert warnings(same := check(9), same) == warnings(check(9, 1), check(9, 1)) == []
 
 
-@pytest.mark.slow
-def test_every_kind_of_graph_has_the_same_digest_in_each_process(monkeypatch):
-    printed = set()
-    for seed in "123":
-        monkeypatch.setenv("PYTHONHASHSEED", seed)
-        printed.add(
-            subprocess.check_output([sys.executable, "-c", DIGESTS], cwd=ROOT / "tests/support")
-        )
-    assert len(printed) == 1
+def test_a_metric_with_no_source_is_not_taken_for_another():
+    first, second = (eval(f"lambda sample: {passes}") for passes in (True, False))
+    assert metric(first).fingerprint() != metric(second).fingerprint()
 
 
 def shorter_than(limit):
@@ -441,8 +416,19 @@ def test_a_prompt_that_was_read_before_we_watched_is_known_by_its_value(fresh_im
         resumed(__import__("bot").agent)
 
 
-def test_a_setting_from_the_environment_is_noticed(fresh_imports, monkeypatch):
-    write({"agent.py": "import os\nSAYS = os.environ['SAYS']\nagent = lambda text: SAYS"})
+SETTINGS = """from pydantic_settings import BaseSettings
+class Settings(BaseSettings):
+    says: str
+SAYS = Settings().says"""
+
+
+@pytest.mark.parametrize(
+    "code", ["SAYS = os.environ['SAYS']", "SAYS = os.getenv('SAYS')", SETTINGS]
+)
+def test_a_setting_from_the_environment_is_noticed(code, fresh_imports, monkeypatch):
+    if code == SETTINGS:
+        pytest.importorskip("pydantic_settings")
+    write({"agent.py": f"import os\n{code}\nagent = lambda text: SAYS"})
     monkeypatch.setenv("SAYS", "right")
     evaluate("agent.py:agent", CASES, out="run")
     fresh_imports()
@@ -450,7 +436,7 @@ def test_a_setting_from_the_environment_is_noticed(fresh_imports, monkeypatch):
     assert resumed("agent.py:agent").passed == 2
     fresh_imports()
     monkeypatch.setenv("SAYS", "wrong")
-    with pytest.raises(UsageError, match="the agent"):
+    with pytest.raises(UsageError, match="the variable SAYS"):
         resumed("agent.py:agent")
 
 

@@ -6,6 +6,7 @@ import pytest
 from langchain.agents import create_agent
 
 from agent_evals import UsageError, evaluate, load_run, rescore
+from agent_evals.adapters import LangGraphAgent
 from agent_evals.runner.storage import results
 
 from zoo.core import ScriptedModel
@@ -16,7 +17,7 @@ CASES = [{"id": name, "input": name, "expected": {"output": "Hei."}} for name in
 
 def run(prompt=PROMPT, **settings):
     agent = create_agent(ScriptedModel(script={"": "Hei."}), system_prompt=prompt)
-    return evaluate(agent, CASES, out="run", **settings)
+    return evaluate(LangGraphAgent(agent, version=1), CASES, out="run", **settings)
 
 
 def prompts(opened):

@@ -10,7 +10,7 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest
 from agent_evals.files.disk import write_atomically
-from agent_evals.runner.execution.code_digests import Code, code_of
+from agent_evals.runner.execution.code_digests import Code, code_of, edit_message
 from agent_evals.runner.options import OPTIONS
 from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.storage.folder import RUN_FILES, FolderWriter
@@ -67,12 +67,13 @@ class RunWriter(FolderWriter):
         if self.path in self._code.accepted:
             self.header.code = earlier.code
             return
-        edited = self.header.changed_objects(earlier)
-        if edited := edited_since(self.path, [self.header.root, earlier.root]) or edited:
-            raise UsageError(
-                f"cannot resume {self.path}: the suite's code ({', '.join(edited[:5])}) changed "
-                "since it began. Start a new run, or undo the change"
-            )
+        edited = edited_since(self.path, [self.header.root, earlier.root])
+        if (
+            why := edit_message(edited)
+            if edited
+            else self._code.why_not_resumed(earlier.code or {})
+        ):
+            raise UsageError(f"cannot resume {self.path}: {why}")
         if self._is_unversioned_server:
             raise UsageError(
                 f"cannot resume {self.path}: a change to the code on a server cannot be seen. If "

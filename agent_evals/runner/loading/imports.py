@@ -2,15 +2,19 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from agent_evals.adapters.interception.background import stack
+from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import digest
-from agent_evals.runtime.user_files import as_usage_error
+from agent_evals.runtime.object_digests import is_users_code
+from agent_evals.runtime.user_files import as_usage_error, is_users_file
 
 _served_folders = set[str]()
 
@@ -21,6 +25,35 @@ class Loaded:
     source: str  # a digest of the file that defines it
 
 
+variables_read: set[str] = set()  # the environment variables that the user's imports asked for
+
+
+def _note_variable(read: Any, environment: Any, name: Any) -> Any:
+    callers = (frame.f_globals for frame in stack(sys._getframe(1)))
+    caller = next((names for names in callers if not _only_passes_on(names)), {})
+    if environment is os.environ and is_users_file(caller.get("__file__") or "<none>"):
+        variables_read.add(name)
+    return read(environment, name)
+
+
+def _only_passes_on(names: dict[str, Any]) -> bool:
+    return names.get("__name__") in ("os", "collections.abc", Patch.__module__)
+
+
+def _note_settings(initialise: Any, settings: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Note the fields of pydantic-settings, which copies the whole environment to read them."""
+    prefix, fields = settings.model_config.get("env_prefix", ""), type(settings).model_fields
+    if is_users_code(type(settings)):
+        variables_read.update(f"{prefix}{name}".upper() for name in fields)
+    initialise(settings, *args, **kwargs)
+
+
+watching_variables = Lease(
+    Patch(type(os.environ), "__getitem__", _note_variable),
+    Patch("pydantic_settings:BaseSettings", "__init__", _note_settings),
+).hold
+
+
 def load(reference: str, root: Path, *, as_served: bool = False) -> Loaded:
     """Import what a reference names, starting from `root`. `add_to_path` explains `as_served`."""
     where, _, name = reference.rpartition(":")
@@ -28,7 +61,7 @@ def load(reference: str, root: Path, *, as_served: bool = False) -> Loaded:
         raise UsageError(f"{reference!r} should be `file.py:name` or `module:name`")
     if where.endswith(".py") and not (root / where).is_file():
         raise UsageError(f"there is no file {root / where}")
-    with as_usage_error(f"importing {where}"):
+    with as_usage_error(f"importing {where}"), watching_variables():
         add_to_path(root, as_served=as_served)
         module = (
             _import_file((root / where).resolve(), as_served)

@@ -29,6 +29,7 @@ from agent_evals.runner.options import DEFAULT_MAX_REPEATS
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.baselines import read_baseline
 from agent_evals.runner.storage.results import ResultIndex
+from agent_evals.runtime.object_digests import UNVERSIONED
 from agent_evals.traces.dialogue import question_of
 
 
@@ -152,9 +153,11 @@ class Header(BaseModel):
     def check_identity(self, identity: dict[str, str], folder: Path) -> None:
         """Refuse to resume this run if any of these digests differs from its own."""
         if changed := [key for key, value in identity.items() if self.identity.get(key) != value]:
+            unsure = [n for n, m in self.metrics.items() if m.fingerprint.startswith(UNVERSIONED)]
+            hint = f". {unsure[0]} needs `@metric(version=1)` from the start" if unsure else ""
             raise UsageError(
                 f"cannot resume {folder}: the suite's {' and '.join(changed)} changed "
-                "since it began. Start a new run, or undo the change"
+                f"since it began. Start a new run, or undo the change{hint}"
             )
 
     def resume_from(self, earlier: "Header", folder: Path) -> None:
@@ -168,15 +171,6 @@ class Header(BaseModel):
         self.started_at = earlier.started_at
         if self.suite["repeats"] == "auto":
             self.planned = {i: max(due, earlier.planned[i]) for i, due in self.planned.items()}
-
-    def changed_objects(self, earlier: "Header") -> list[str]:
-        """Return the names of the objects, such as the agent, that changed since `earlier`."""
-        now = self.code or {}
-        return [
-            name
-            for name, digests in (earlier.code or {}).items()
-            if set(digests.split()).isdisjoint(now.get(name, "").split())
-        ]
 
 
 def new_header(
