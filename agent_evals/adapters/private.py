@@ -9,7 +9,8 @@ from __future__ import annotations
 import dis
 from collections.abc import Callable
 from copy import copy
-from functools import lru_cache, wraps
+from dataclasses import dataclass, field
+from functools import wraps
 from inspect import unwrap
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -161,9 +162,32 @@ def server_runtime(store: Any, context: Any, *, to_run: bool) -> Any:
     return _ReadRuntime(access_context="assistants.read", store=store)
 
 
-@lru_cache(maxsize=4096)
-def globals_read_by(code: CodeType) -> frozenset[str]:
-    """Return the global names that the code reads. `co_names` holds attribute names as well."""
-    loads = (each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
-    inner = (globals_read_by(each) for each in code.co_consts if isinstance(each, CodeType))
-    return frozenset(each.argval for each in loads).union(*inner)
+@dataclass
+class Uses:
+    """What a function and the functions inside it are compiled to do."""
+
+    names: set[str] = field(default_factory=set)  # its variables, attributes and texts
+    globals: set[str] = field(default_factory=set)  # those that it reads
+    imports: set[str] = field(default_factory=set)  # top-level packages
+    edits: bool = False  # it assigns to an attribute or an item, or has an operator such as +=
+    rebinds: bool = False  # it assigns to a global or a nonlocal variable
+
+
+def uses_of(outer: CodeType) -> Uses:
+    uses, codes = Uses(), [outer]
+    for code in codes:  # it grows
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+        for step in dis.get_instructions(code):
+            uses.names.add(name := step.argval if type(step.argval) is str else "")
+            match step.opname.split("_")[:2]:
+                case ["STORE" | "DELETE", "ATTR" | "SUBSCR" | "SLICE"]:
+                    uses.edits = True
+                case ["STORE" | "DELETE", "GLOBAL" | "DEREF" as scope]:
+                    uses.rebinds |= scope == "GLOBAL" or name in outer.co_freevars
+                case ["BINARY", "OP"]:
+                    uses.edits |= step.argrepr.endswith("=")
+                case ["LOAD", "GLOBAL"]:
+                    uses.globals.add(name)
+                case ["IMPORT", "NAME"]:
+                    uses.imports.add(name.partition(".")[0])
+    return uses

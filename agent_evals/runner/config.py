@@ -134,7 +134,7 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
     """Load and check all that a run needs, and return its plan. The agent is not called."""
     settings, dataset = config.settings(), config.load_cases(cases)
     listed, stored_metrics = config.metrics()
-    agent, source = _load_agent(config, config.name() or dataset.name or "run")
+    agent, source = _load_agent(config, settings, config.name() or dataset.name or "run")
     source = replace(
         source,
         dataset=str(cases) if isinstance(cases, str | PathLike) else None,
@@ -206,7 +206,9 @@ def _origins(config: RunConfig, cases: Cases) -> Origins:
     )
 
 
-def _load_agent(config: RunConfig, run_name: str) -> tuple[Agent | None, Source]:
+def _load_agent(
+    config: RunConfig, settings: Settings, run_name: str
+) -> tuple[Agent | None, Source]:
     """Return the agent, and a `Source` that says where it came from."""
     given = config.content.agent
     if given is None:
@@ -217,8 +219,14 @@ def _load_agent(config: RunConfig, run_name: str) -> tuple[Agent | None, Source]
         name = thing.__qualname__ if inspect.isroutine(thing) else getattr(thing, "name", None)
         return agent, Source(run_name, str(name or type(thing).__name__))
     spec = validated(AgentSpec, as_agent_mapping(given), "agent")
+    # A factory may use a world's addresses, which are known only in a trial.
+    guard = (
+        settings.replay.guarding_a_build
+        if settings.replay and not config.content.world
+        else nullcontext
+    )
     with config.errors_at("agent"):
-        agent, code = build_agent(spec, config.root("agent"))
+        agent, code = build_agent(spec, config.root("agent"), guard)
     stored = spec.model_dump(exclude_defaults=True) if isinstance(given, AgentSpec) else given
     return agent, Source(run_name, stored, code, agent_spec=(spec, config.root("agent")))
 

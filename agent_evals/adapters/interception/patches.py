@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, reduce, wraps
+from functools import cache, partial, reduce, wraps
 from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
@@ -47,6 +47,29 @@ class Patch(NamedTuple):
                 attribute = _Attribute(owner, name, original)
         attribute.add(around)
         return partial(attribute.remove, around)
+
+
+class AuditPatch(Patch):
+    """Calls `around(event, arguments)` before each of Python's audit events of this `name`."""
+
+    def install(self) -> Callable[[], None]:
+        _install_audit_hook()
+        listeners = _audited.setdefault(self.name, [])
+        listeners.append(self.around)
+        return partial(listeners.remove, self.around)
+
+
+_audited: dict[str, list[Callable[..., Any]]] = {}
+
+
+@cache  # Python cannot remove an audit hook, so it does nothing while no patch is installed
+def _install_audit_hook() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if listeners := _audited.get(event):
+            for listener in list(listeners):
+                listener(event, arguments)
+
+    sys.addaudithook(hook)
 
 
 class _Attribute:

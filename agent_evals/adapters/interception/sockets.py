@@ -1,10 +1,11 @@
-"""Patches that pass all outgoing network traffic, from any client, to a check."""
+"""Patches that pass all outgoing network traffic, and each new process, to a check."""
 
 import asyncio.proactor_events
 import ipaddress
 import json
 import socket
 import ssl
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -19,10 +20,14 @@ from agent_evals.adapters.interception.model_requests import (
     is_model_endpoint,
     read_request,
 )
-from agent_evals.adapters.interception.patches import Patch
+from agent_evals.adapters.interception.patches import AuditPatch, Patch
 
 # Set while an HTTP request that passed the check is sent, which covers its sockets too.
 _passed = carried(ContextVar[bool | None]("agent_evals_request_passed", default=None))
+
+_STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.startfile")
+_STARTERS = ("agent_evals.adapters.interception", "subprocess", "os", "asyncio")
+_GRPC_SHAPES = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 
 
 class Address(NamedTuple):
@@ -57,6 +62,10 @@ def socket_patches(check: Check) -> list[Patch]:
         if traffic := _to(sock.getsockname()):
             check(Traffic(traffic.address, is_listening=True))
 
+    def starting(event: str, arguments: tuple[Any, ...]) -> None:
+        if traffic := _of_process():
+            check(traffic)
+
     @contextmanager
     def passing(request: Any) -> Iterator[None]:
         check(_of_request(request))
@@ -77,6 +86,7 @@ def socket_patches(check: Check) -> list[Patch]:
     return [
         *(Patch(owner, name, partial(before, read)) for owner, name, read in _readers()),
         Patch(socket.socket, "bind", bind),
+        *(AuditPatch(sys, event, starting) for event in _STARTS),
         *(Patch(f"{name}:HTTPTransport", "handle_request", send) for name in HTTPX),
         *(Patch(f"{name}:AsyncHTTPTransport", "handle_async_request", asend) for name in HTTPX),
     ]
@@ -110,6 +120,14 @@ def _readers() -> Iterator[tuple[Any, str, Reader]]:
         yield module, "make_conninfo", lambda *_, **params: _of_conninfo(params)
     for kind in ("psycopg.connection:Connection", "psycopg.connection_async:AsyncConnection"):
         yield kind, "wait", lambda link, *_, **more: _to((link.info.host, link.info.port))
+    yield "psycopg2", "_connect", _of_psycopg2
+    for name in ("subprocess_exec", "subprocess_shell"):
+        yield "uvloop:Loop", name, _of_process
+    for shape in _GRPC_SHAPES:
+        yield f"grpc.aio._channel:{shape}MultiCallable", "__call__", _of_grpc
+        for name in ("__call__", "with_call", "future"):
+            if name == "__call__" or shape.endswith("Unary"):
+                yield f"grpc._channel:_{shape}MultiCallable", name, _of_grpc
 
 
 def _text(host: Any) -> str:
@@ -169,6 +187,28 @@ def _of_aiohttp(connector: Any, request: Any, *_: Any, **more: Any) -> Traffic |
 def _of_conninfo(params: dict[str, Any]) -> Traffic | None:
     port = str(params.get("port"))
     return _to((params.get("host") or "localhost", int(port) if port.isdigit() else 5432))
+
+
+def _of_psycopg2(dsn: str, *_: Any, **more: Any) -> Traffic | None:
+    return _of_conninfo(sys.modules["psycopg2.extensions"].parse_dsn(dsn))
+
+
+def _of_grpc(*_: Any, **more: Any) -> Traffic:
+    return Traffic(Address("a gRPC server", 0))  # a channel does not tell its address
+
+
+def _of_process(*_: Any, **more: Any) -> Traffic | None:
+    """Return the traffic of a new process, which may reach anything.
+
+    None if Python or LangSmith asks about this machine, as with `uname` or `git describe`.
+    """
+    modules = [f"{frame.f_globals.get('__name__')}." for frame in stack()]
+    plumbing = tuple(f"{name}." for name in _STARTERS)
+    caller = next((each for each in modules if not each.startswith(plumbing)), "")
+    if caller.startswith(("platform.", "uuid.", "ctypes.", "langsmith.env.")):
+        return None
+    is_mcp = any(each.startswith("mcp.client.") for each in modules)
+    return Traffic(Address("a subprocess", None), mcp_method="" if is_mcp else None)
 
 
 def _of_request(request: Any) -> Traffic:

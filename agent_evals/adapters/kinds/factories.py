@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from typing import Any
 
 from langgraph.graph import StateGraph
@@ -27,7 +27,11 @@ class FactoryAgent(Agent):
     """The factory may be sync or async, or a context manager, and take a config and a runtime."""
 
     def __init__(
-        self, factory: Callable[..., Any], options: Options, project: Project | None
+        self,
+        factory: Callable[..., Any],
+        options: Options,
+        project: Project | None,
+        guard: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
         self.graph, self.options, self.project = factory, options, project
         self.name = getattr(factory, "__name__", type(factory).__name__)
@@ -39,6 +43,7 @@ class FactoryAgent(Agent):
                 f"`ServerRuntime`, or both; it takes {', '.join(p.name for p in self.parameters)}"
             )
         self._sample: Agent | None = None
+        self._guard = guard  # around the sample's build
 
     def sample(self, case: Case) -> Agent:
         """Return one build of the agent, made only to read its schemas, as the server does."""
@@ -49,7 +54,7 @@ class FactoryAgent(Agent):
                 return await self._build(resources, exits, to_run=False)
 
         if self._sample is None:
-            with as_usage_error(f"calling {self.name}()"):
+            with self._guard(), as_usage_error(f"calling {self.name}()"):
                 self._sample = run_sync(build())
             self.runs_here = self._sample.runs_here
         return self._sample

@@ -1,6 +1,8 @@
 """Build an agent from the path or the URL that names it."""
 
 import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,7 +10,7 @@ from pydantic import model_validator
 
 from agent_evals.adapters.agents import agent_of
 from agent_evals.adapters.protocol import Agent, Options, Service
-from agent_evals.runner.loading.imports import load
+from agent_evals.runner.loading.imports import load, watching_variables
 from agent_evals.runtime.user_files import as_usage_error
 
 
@@ -57,8 +59,13 @@ def as_agent_mapping(agent: Any) -> Any:
     return {"path": agent} if isinstance(agent, str) else agent
 
 
-def build_agent(spec: AgentSpec, root: Path) -> tuple[Agent, str]:
-    """Return the agent that a spec names, and a digest of its file."""
+def build_agent(
+    spec: AgentSpec, root: Path, guard: Callable[[], AbstractContextManager[Any]] = nullcontext
+) -> tuple[Agent, str]:
+    """Return the agent that a spec names, and a digest of its file.
+
+    `guard` is entered around a factory's build that is part of no trial.
+    """
     from langchain_core.runnables import Runnable
     from langgraph.graph import StateGraph
 
@@ -89,11 +96,11 @@ def build_agent(spec: AgentSpec, root: Path) -> tuple[Agent, str]:
         with as_usage_error("compiling the graph"):
             thing = thing.compile()
     elif is_served and callable(thing) and not isinstance(thing, Runnable):
-        return FactoryAgent(thing, options, project), loaded.source
+        return FactoryAgent(thing, options, project, guard), loaded.source
     elif _builds_an_agent(thing):
         if not _is_called_once(thing):
-            return FactoryAgent(thing, options, None), loaded.source
-        with as_usage_error(f"calling {thing.__name__}()"):
+            return FactoryAgent(thing, options, None, guard), loaded.source
+        with guard(), as_usage_error(f"calling {thing.__name__}()"), watching_variables():
             thing = thing()
     return agent_of(thing, options, project), loaded.source
 

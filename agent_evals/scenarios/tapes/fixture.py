@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -35,6 +36,11 @@ class Replay(Strict):
     def kinds(self) -> set[str]:
         """Return the kinds of tape entry that are recorded and replayed."""
         return {kind for name in self.calls for kind in _KINDS[name]}
+
+    def guarding_a_build(self) -> AbstractContextManager[None]:
+        from agent_evals.scenarios.tapes.network import guarding_a_build  # it imports LangChain
+
+        return guarding_a_build(self.kinds()) if self.mode == "strict" else nullcontext()
 
 
 @dataclass

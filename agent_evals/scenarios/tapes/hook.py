@@ -25,6 +25,7 @@ from agent_evals.core.values import digest, plain
 from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls
 from agent_evals.scenarios.tapes.files import TapeEntry, TapeFile
+from agent_evals.scenarios.tapes.held_state import may_change_held_state
 from agent_evals.scenarios.tapes.matching import Substitutions, model_request, tool_request
 from agent_evals.scenarios.tapes.recording import OpenTape
 from agent_evals.scenarios.tapes.runs import Run, RunTree, are_parallel, only_delegates, runs_in
@@ -115,6 +116,8 @@ class TapeHook(TrialHook, Tape):
                 self._watch_writes(call, wanted)
                 watch_effects(call, lambda _: self.acting.add(call), self.lease)
             elif call.kind == "tool":
+                if self._may_change_held_state(call):
+                    self._refuse_entered(call, "may change what it holds")
                 self.entered[call] = run.namespace
                 watch_effects(call, partial(self._refuse_entered, call), self.lease)
             return None
@@ -125,6 +128,9 @@ class TapeHook(TrialHook, Tape):
     def _refuse_entered(self, tool: Call, what: str) -> None:
         """Refuse a call or side effect of a tool that was run as it seemed only to delegate."""
         raise self.miss(tool, f"the tape has no result for it, and it {what} itself; record again")
+
+    def _may_change_held_state(self, tool: Call) -> bool:
+        return may_change_held_state(tool.target, self.stage.agent.options)
 
     def _run_of(self, call: Call) -> Run:
         """Return a tool's own run, or the run that a model is called in."""
@@ -259,7 +265,8 @@ class TapeHook(TrialHook, Tape):
     ) -> None:
         """Record what ran inside a tool. A tool that only delegates is marked to run on replay."""
         run = self._run_of(tool)
-        if tool not in self.acting and only_delegates(run, result, error):
+        delegates = tool not in self.acting and only_delegates(run, result, error)
+        if delegates and not self._may_change_held_state(tool):
             entry.runs, entry.cancelled = True, False
             entry.state_writes, entry.store_writes = [], []
             if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):

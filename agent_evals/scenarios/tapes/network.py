@@ -20,6 +20,7 @@ from agent_evals.adapters.interception.patches import Lease
 from agent_evals.adapters.interception.sockets import Address, Traffic
 from agent_evals.adapters.protocol import world_arguments
 from agent_evals.adapters.stage import Stage, StageFault
+from agent_evals.core.errors import UsageError
 from agent_evals.core.trace import Trace
 from agent_evals.scenarios.hooks import TrialHook, enclosing_calls
 
@@ -28,6 +29,7 @@ _MCP_LISTING = re.compile(r"|initialize|ping|notifications/.*|.*/list")
 
 # Set while a trial's stage is set up and read. It collects the addresses of the world.
 _world = background.carried(ContextVar[set[Address] | None]("agent_evals_world", default=None))
+_build = background.carried(ContextVar[list[Address] | None]("agent_evals_build", default=None))
 
 
 class Blocked(StageFault, PermissionError):
@@ -51,7 +53,7 @@ class NetworkGuard(TrialHook):
             yield
 
     def check(self, traffic: Traffic, *, is_own: bool) -> Blocked | None:
-        if self._is_live(traffic) or self._is_the_worlds(traffic.address):
+        if _is_live(traffic, self.replayed) or self._is_the_worlds(traffic.address):
             return None
         who = _sender() if is_own else "a thread that no trial started"
         reason = (
@@ -60,14 +62,6 @@ class NetworkGuard(TrialHook):
         )
         self.refusal(reason)
         return Blocked(reason)
-
-    def _is_live(self, traffic: Traffic) -> bool:
-        if traffic.mcp_method is not None:
-            return "tool" not in self.replayed or bool(_MCP_LISTING.fullmatch(traffic.mcp_method))
-        kinds = {call.kind for call in enclosing_calls(current_call())}
-        if traffic.asks_a_model:
-            kinds.add("model")
-        return not kinds <= set(self.replayed)
 
     def _is_the_worlds(self, address: Address) -> bool:
         known = [*self.of_world, *self._handed_over]
@@ -93,6 +87,38 @@ class NetworkGuard(TrialHook):
             trace.replay_miss, trace.outage = True, False
         if self.stage.has_unfinished_work:
             trace.note_gap("the agent left work running that the tape may not cover", "scenario")
+
+
+def _is_live(traffic: Traffic, replayed: Collection[str]) -> bool:
+    if traffic.mcp_method is not None:
+        return "tool" not in replayed or bool(_MCP_LISTING.fullmatch(traffic.mcp_method))
+    kinds = {call.kind for call in enclosing_calls(current_call())}
+    if traffic.asks_a_model:
+        kinds.add("model")
+    return not kinds <= set(replayed)
+
+
+@contextmanager
+def guarding_a_build(replayed: Collection[str]) -> Iterator[None]:
+    """Block what a factory sends while it builds the graph that is inspected before a run."""
+    blocked: list[Address] = []
+
+    def check(traffic: Traffic) -> None:
+        if _build.get() is blocked and not (traffic.is_listening or _is_live(traffic, replayed)):
+            blocked.append(traffic.address)
+            raise Blocked(f"strict replay blocks {traffic.address}")
+
+    token = _build.set(blocked)
+    try:
+        with background.leased(Lease(*background.FOLLOWING, *sockets.socket_patches(check))):
+            yield
+    finally:
+        _build.reset(token)
+        if blocked:  # the factory may have caught the error
+            raise UsageError(
+                f"strict replay blocked the agent's factory from reaching {blocked[0]}; "
+                "make that request when its module is imported, or in a tool"
+            )
 
 
 def _check(traffic: Traffic) -> None:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
@@ -12,7 +12,7 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 from agent_evals.adapters.interception import sockets
 from agent_evals.adapters.interception.hooks import Call, current_call
-from agent_evals.adapters.interception.patches import Lease, Patch
+from agent_evals.adapters.interception.patches import AuditPatch, Lease, Patch
 from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
 from agent_evals.adapters.private import RUNTIME_KEY, SEND_KEY
 from agent_evals.scenarios.hooks import enclosing_calls
@@ -20,9 +20,8 @@ from agent_evals.scenarios.tapes.serialization import deserialize
 
 Note = Callable[[Any], None]
 
-# Python's audit events for a change to a file, a new process and a new database connection.
-_EFFECTS = {f"os.{name}" for name in ("remove", "rename", "rmdir", "system", "exec", "posix_spawn")}
-_EFFECTS |= {"subprocess.Popen", "sqlite3.connect"}
+# Python's audit events for a change to a file, and for a new database connection.
+_EFFECTS = ("open", "os.remove", "os.rename", "os.rmdir", "sqlite3.connect")
 _listeners: dict[Call | Recorder, Callable[[str], None]] = {}
 
 
@@ -101,9 +100,8 @@ def watch_effects(actor: Call | Recorder, listener: Callable[[str], None], lease
 
     A trial's recorder stands for the agent's code outside any call.
     """
-    _install_audit_hook()
     _listeners[actor] = listener
-    for patch in _SOCKETS:
+    for patch in _PATCHES:
         lease.add(patch)
 
 
@@ -122,15 +120,14 @@ def _on_traffic(traffic: sockets.Traffic) -> None:
         _report_effect(f"reaches {traffic.address}")
 
 
-_SOCKETS = sockets.socket_patches(_on_traffic)
+def _on_audit(event: str, args: tuple[Any, ...]) -> None:
+    acts = event != "open" or args[2] & (os.O_WRONLY | os.O_RDWR)
+    # A descriptor was opened earlier, and an import writes compiled files.
+    if acts and not (isinstance(args[0], int) or "__pycache__" in str(args[0])):
+        _report_effect(f"acts on {args[0]}")
 
 
-@cache  # Python cannot remove an audit hook, so it does nothing while no tool is watched
-def _install_audit_hook() -> None:
-    def hook(event: str, args: tuple[Any, ...]) -> None:
-        acts = event in _EFFECTS or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR))
-        # A descriptor was opened earlier, and an import writes compiled files.
-        if acts and not (isinstance(args[0], int) or "__pycache__" in str(args[0])):
-            _report_effect(f"acts on {args[0]}")
-
-    sys.addaudithook(hook)
+_PATCHES = [
+    *sockets.socket_patches(_on_traffic),
+    *(AuditPatch(sys, event, _on_audit) for event in _EFFECTS),
+]

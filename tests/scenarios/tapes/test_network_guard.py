@@ -1,12 +1,16 @@
 """Strict replay reaches nothing, whatever the client. Every server here is the test's own."""
 
 import asyncio
+import os
+import platform
 import socket
+import subprocess
 import threading
 import time
 import urllib.request
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from uuid import uuid4
 
 import httpx
@@ -14,8 +18,10 @@ import openai as sdk
 import pytest
 import requests
 from canaries import Canary
+from langchain_core.tools import tool
 
-from agent_evals import World, evaluate
+from agent_evals import UsageError, World, evaluate
+from agent_evals.runtime.threads import run_sync
 
 from graphs import line, react, result_of, say, speaker
 from staged import openai
@@ -77,6 +83,10 @@ def by_psycopg(host, port):
     pytest.importorskip("psycopg").connect(host=host, port=port, connect_timeout=2)
 
 
+def by_psycopg2(host, port):
+    pytest.importorskip("psycopg2").connect(f"postgresql://{host}:{port}/shop", connect_timeout=2)
+
+
 def by_uvloop(host, port):
     pytest.importorskip("uvloop").run(by_asyncio(host, port))
 
@@ -97,12 +107,90 @@ async def by_aiohttp(host, port):
 
 @pytest.mark.parametrize("client", [v for k, v in dict(globals()).items() if k.startswith("by_")])
 def test_a_nodes_connection_is_blocked_and_named_though_it_swallows_the_error(canary, client):
-    if (library := client.__name__[3:]) in ("aiohttp", "psycopg", "uvloop"):
+    if (library := client.__name__[3:]) in ("aiohttp", "psycopg", "psycopg2", "uvloop"):
         pytest.importorskip(library)
     result = strictly(swallowing(partial(client, *canary.address)))
     assert not canary.was_touched()
     assert (result.verdict, result.trace.replay_miss) == ("unscored", True)
     assert f"the node n0 from reaching 127.0.0.1:{canary.address[1]}" in result.trace.fault
+
+
+async def touch_by_asyncio():
+    await (await asyncio.create_subprocess_exec("touch", "ran")).wait()
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda: subprocess.run(["touch", "ran"]),
+        lambda: os.system("touch ran"),
+        lambda: os.popen("touch ran").close(),
+        lambda: os.waitpid(os.posix_spawnp("touch", ["touch", "ran"], os.environ), 0),
+        touch_by_asyncio,
+    ],
+    ids=["run", "system", "popen", "posix_spawn", "asyncio"],
+)
+def test_a_node_starts_no_process(start):
+    assert "the node n0 from reaching a subprocess" in strictly(swallowing(start)).trace.fault
+    assert not Path("ran").exists()
+
+
+def test_python_may_ask_about_the_machine():
+    assert strictly(swallowing(platform.architecture)).verdict == "pass"  # it starts `file`
+
+
+def test_a_tool_that_is_kept_live_may_start_a_process():
+    @tool
+    def touch() -> int:
+        """Make a file."""
+        return os.system("touch ran")
+
+    assert strictly(swallowing(partial(touch.invoke, {})), calls=["models"]).verdict == "pass"
+    assert Path("ran").exists()
+
+
+@pytest.mark.parametrize("how", ["__call__", "with_call", "future", "aio"])
+def test_a_grpc_request_is_blocked(canary, how):
+    grpc, target = pytest.importorskip("grpc"), "{}:{}".format(*canary.address)
+
+    def call():
+        with grpc.insecure_channel(target) as channel:
+            getattr(channel.unary_unary("/shop/Charge"), how)(b"", timeout=1)
+
+    async def acall():
+        async with grpc.aio.insecure_channel(target) as channel:
+            await channel.unary_unary("/shop/Charge")(b"", timeout=1)
+
+    async def open_channel():
+        return grpc.aio.insecure_channel(target)
+
+    earlier = run_sync(open_channel())  # it starts gRPC's thread, which would keep our patches
+    assert "a gRPC server" in strictly(swallowing(acall if how == "aio" else call)).trace.fault
+    run_sync(earlier.close())
+    assert not canary.was_touched()
+
+
+FACTORY = """
+import socket
+from contextlib import suppress
+
+def build({parameters}):
+    with suppress({ignored}):
+        socket.create_connection({address}).close()
+    return lambda text: "Done."
+"""
+
+
+@pytest.mark.parametrize("parameters", ["", "config"])
+@pytest.mark.parametrize("ignored", ["", "OSError"])
+def test_a_factory_reaches_nothing_before_the_run(canary, parameters, ignored):
+    file = Path(f"factory_{uuid4().hex}.py")
+    file.write_text(FACTORY.format(parameters=parameters, ignored=ignored, address=canary.address))
+    with pytest.raises(UsageError, match=f"factory from reaching 127.0.0.1:{canary.address[1]}"):
+        strictly(f"{file}:build")
+    assert not canary.was_touched()
+    assert result_of(f"{file}:build", CASE, replay={"mode": "auto"}).verdict == "pass"
+    assert canary.was_touched()
 
 
 def test_a_blocked_model_request_is_not_taken_for_an_outage(canary):

@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import json
 import shutil
+import sqlite3
 import subprocess
-import sys
 import threading
 import time
 from contextlib import closing
@@ -20,6 +20,7 @@ from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.runtime import get_runtime
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
@@ -79,25 +80,117 @@ def test_a_tool_that_only_delegates_is_entered(mode):
 @pytest.mark.parametrize("effect", ["own result", "file", "request", "process", "model"])
 @pytest.mark.lengthy
 def test_a_tool_that_does_more_than_delegate_does_not_run(server, mode, effect):
-    sent, ran, client = [], [], httpx.Client()
-    client.post(f"{server.url}/mail", json={})  # so that the tool may find a connection open
-    effects = {
-        "own result": lambda text: None,
-        "file": Path("outbox.txt").write_text,
-        "request": lambda text: client.post(f"{server.url}/mail", json={}),
-        "process": lambda text: subprocess.run([sys.executable, "-S", "-c", ""]),
-        "model": Scripted().invoke,
-    }
-
-    def send(text):
-        sent.append(effects[effect](text))
-        return "sent" if effect == "own result" else text
-
+    ran, url, model = [], server.url, Scripted()
+    finish = {
+        "own result": lambda text: "sent",
+        "file": lambda text: Path("outbox.txt").write_text(text) and text,
+        "request": lambda text: httpx.post(f"{url}/mail", json={}) and text,
+        "process": lambda text: subprocess.run(["true"]) and text,
+        "model": lambda text: model.invoke(text) and text,
+    }[effect]
     helper = create_agent(calling(REFUND_A1), [noting_refund(ran)])
-    with closing(client):
-        trace = both(LangGraphAgent(delegating(helper, send), mode=mode))
+    trace = both(LangGraphAgent(delegating(helper, finish), mode=mode))
     calls = [(call.node, call.stand_in) for call in trace.tool_calls]
-    assert (len(sent), ran, calls) == (1, ["A1"], [("tools", "replay"), ("tools/tools", "replay")])
+    assert (ran, calls) == (["A1"], [("tools", "replay"), ("tools/tools", "replay")])
+
+
+HOLDINGS = """
+import json, logging, os, queue, sqlite3
+from langchain_core.tools import tool
+
+DB = sqlite3.connect(":memory:", check_same_thread=False)
+DB.execute("create table sent (text)")
+SENT, TOTALS, JOBS, COUNT = [], {{"n": 0}}, queue.Queue(), 0
+STYLES, LOG, note = {{"short": "In short: "}}, logging.getLogger("shop"), SENT.append
+
+class Ledger:
+    total, limit = 0, 5
+
+    def add(self):
+        self.total += 1
+
+LEDGER = Ledger()
+
+def put(where, text):
+    where.insert(0, text)
+
+def count():
+    global COUNT
+    COUNT += 1
+
+@tool
+def delegate(job: str) -> str:
+    "Have the clerk do a job."
+    answer = helper.invoke({{"messages": [job]}})["messages"][-1].text
+    {line}
+    return answer
+
+def state():
+    return [DB.total_changes, len(SENT), TOTALS["n"], JOBS.qsize(), COUNT, LEDGER.total]
+"""
+
+
+def holding(line):
+    exec(HOLDINGS.format(line=line), names := {"__name__": "__main__", "helper": HELPER})
+    return create_agent(calling(("delegate", {"job": "Go"})), [names["delegate"]]), names
+
+
+HELPER = line(lambda state: say("Noted."))
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        "DB.execute('insert into sent values (?)', [answer])",
+        "SENT.append(answer)",
+        "note(answer)",
+        "put(SENT, answer)",
+        "same = SENT; same += [answer]",
+        "TOTALS['n'] += 1",
+        "JOBS.put(answer)",
+        "count()",
+        "LEDGER.add()",
+    ],
+)
+def test_a_tool_that_changes_what_it_holds_is_not_entered(effect):
+    agent, names = holding(effect)
+    with closing(names["DB"]):
+        assert both(agent).tool_calls[0].stand_in == "replay"
+        assert sum(names["state"]()) == 1
+
+
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        "answer = STYLES.get('short') + answer[: LEDGER.limit * 9]",
+        "parts = {}; parts['answer'] = answer; answer = json.dumps(parts)",
+        "LOG.debug('Asked %s for %s', job, os.getenv('SHOP'))",
+    ],
+)
+def test_a_tool_that_only_reads_what_it_holds_is_entered(harmless):
+    agent, names = holding(harmless)
+    with closing(names["DB"]):
+        assert both(agent).tool_calls[0].stand_in is None
+
+
+def test_a_tool_that_was_entered_cannot_begin_to_change_what_it_holds():
+    both(delegating(HELPER))
+    trace = taped(delegating(HELPER, (sent := []).append), "strict").trace
+    assert ("may change what it holds" in trace.fault, sent) == (True, [])
+
+
+def test_a_tool_that_uses_a_connection_in_the_context_is_not_entered():
+    @tool
+    def delegate() -> str:
+        """Delegate."""
+        get_runtime().context["db"].execute("insert into sent values (1)")
+        return HELPER.invoke({"messages": ["Go"]})["messages"][-1].text
+
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as db:
+        db.execute("create table sent (n)")
+        agent = create_agent(calling(("delegate", {})), [delegate])
+        both(LangGraphAgent(agent, context={"db": db}))
+        assert db.total_changes == 1
 
 
 def test_a_tool_that_was_entered_cannot_begin_to_act():
