@@ -89,6 +89,12 @@ class Record:
         spoke = wrote or [s for s in said if not self.replies[s].internal] or said
         return max(spoke, default=self.end.step)
 
+    def answered_at(self, turn: int | None) -> Moment:
+        """Return when a turn's answer was given. One that code wrote follows the whole step."""
+        reply = self.replies.get(step := self.answer_step(turn))
+        is_own = reply and reply.content in self.trace.outputs and step not in self.calls_at
+        return said_at(step) if is_own else Moment(step, PASSAGES, LAST)
+
     def search_of(self, passage: Passage) -> int | None:
         """Return the call that retrieved a passage, if a tool did."""
         made = [j for j, call in enumerate(self.calls) if call.turn == passage.turn]

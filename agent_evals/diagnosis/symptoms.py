@@ -9,7 +9,7 @@ from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.score import Evidence, Result, Score
 from agent_evals.core.values import plain
-from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, Record, said_at
+from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, Record
 from agent_evals.diagnosis.values import Delta, Tokens, tokens
 from agent_evals.metrics.registry import known_metrics
 
@@ -130,7 +130,7 @@ def _of_score(
         elif "passages" in parts and _SAID.isdisjoint(parts) and _DONE.isdisjoint(parts):
             found.what, found.got, found.expected = "passages", None, item.expected or found.got
         elif _is_about_the_reply(found, parts, record):
-            found.what, found.at = "reply", said_at(record.answer_step(item.turn))
+            found.what, found.at = "reply", record.answered_at(item.turn)
             if found.expected is None and "output" in reads:
                 found.expected, found.got = result.case.expected.output, result.trace.output
         yield found
