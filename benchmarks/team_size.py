@@ -84,6 +84,7 @@ def least_seconds(work):
 def measure(shape, size, folder):
     names = [f"member_{number}" for number in range(size)]
     graph, calls = shape(names), [{"name": "work", "agent": name} for name in names]
+    calls += [{"name": "work", "agent": "lead"}] if shape is deep else []
     case = {"input": "Go", "expected": {"agents": names, "tool_calls": calls}}
     clock = []  # the time between two results leaves out what starting a run costs
     run = evaluate(
