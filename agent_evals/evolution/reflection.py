@@ -94,7 +94,8 @@ def reflect(
             "discarded": list(discarded[-20:]),
             "failures": [_shown(group, successes) for group in group_failures(batch)],
         }
-        return run_sync(judge.ask(judge.prompts["reflect"], material, _Reflection))
+        said: _Reflection = run_sync(judge.ask(judge.prompts["reflect"], material, _Reflection))
+        return said
 
     for said in _in_batches(ask, ordered):
         written = [

@@ -194,6 +194,7 @@ def go_on(api, reply, chat, run):
 
 def loop(api, url, way="create", run=lambda order: f"refunded {order}", chat=None, **options):
     """An agent function that calls the client until a reply asks for no tool."""
+    pytest.importorskip("anthropic" if api == "anthropic" else "openai")
 
     def agent(text):
         said = [] if chat is None else chat

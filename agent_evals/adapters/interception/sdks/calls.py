@@ -120,7 +120,8 @@ class _Exchange:
         self.is_over, self.response = True, None
         self.results += [result] if result else []
         try:
-            self.exits.__exit__(error and type(error), error, error and error.__traceback__)
+            kind, traceback = (type(error), error.__traceback__) if error else (None, None)
+            self.exits.__exit__(kind, error, traceback)
         except Exception as refusal:
             error = refusal
             raise
@@ -211,7 +212,7 @@ class _Exchange:
             self._was_read(is_whole=True)
             return False
         self.received.append(chunk)
-        self.last_read = self.recorder and next(self.recorder.events.clock)
+        self.last_read = next(self.recorder.events.clock) if self.recorder else None
         return True
 
     def _close(self, close: Any) -> None:
@@ -250,8 +251,7 @@ def is_recording_a_call() -> bool:
 @contextmanager
 def _calling(package: str, options: Any) -> Iterator[None]:
     api = APIS.get((package, options.url.partition("?")[0]))
-    is_direct = api and not inside_models.is_in_langchain_model()
-    call = _ClientCall(package, api) if api and is_direct else None
+    call = _ClientCall(package, api) if api and not inside_models.is_in_langchain_model() else None
     token, error = _current.set(call), None
     try:
         yield

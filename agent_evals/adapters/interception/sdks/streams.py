@@ -89,7 +89,7 @@ def split_chat(body: Json, split: Split, settings: Json) -> Iterator[Json]:
         for delta in deltas:
             yield head | {"choices": [{"index": choice["index"], "delta": delta}]}
         if choice.get("finish_reason"):
-            last = {k: v for k, v in choice.items() if k != "message"} | {"delta": {}}
+            last: Json = {k: v for k, v in choice.items() if k != "message"} | {"delta": {}}
             yield head | {"choices": [last], "usage": None if is_usage_apart else body.get("usage")}
     if is_usage_apart and body.get("usage"):
         yield head | {"choices": [], "usage": body["usage"]}
@@ -122,7 +122,8 @@ def _responses_events(body: Json, split: Split) -> Iterator[tuple[str, Json]]:
     for index, item in enumerate(body["output"]):
         at = {"output_index": index, "item_id": item.get("id")}
         is_message, is_call = item["type"] == "message", item["type"] == "function_call"
-        empty = {"content": []} if is_message else {"arguments": ""} if is_call else {}
+        empty: Json = {"content": []} if is_message else {}
+        empty |= {"arguments": ""} if is_call else {}
         yield "output_item.added", {"output_index": index, "item": item | empty}
         if is_call:
             yield "function_call_arguments.delta", at | {"delta": item["arguments"]}
