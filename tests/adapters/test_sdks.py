@@ -4,6 +4,7 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 
 import pytest
 from forking import Recorded, reply
@@ -324,13 +325,12 @@ def test_the_judge_and_the_simulated_user_are_not_the_agent(server):
         other.respond = in_turn(*said)
         case = {"input": "Refund A1", "user": {"goal": "a refund", "max_turns": 2}}
         judge = Judge("m", base_url=other.url, cache=False)
-        result = result_of(
-            loop("chat", server.url), case, ["steps"], judge=judge, lessons=["Smile."]
-        )
+        options = {"judge": judge, "lessons": ["Smile."], "calls": ["models"]}
+        result = taped(loop("chat", server.url), "record", case, ["steps"], **options)
     assert other.requests
     assert "Smile." not in json.dumps(other.requests)
     assert result.trace.usage.model_calls == len(server.requests)
-    assert result.trace.gaps == []
+    assert (result.trace.gaps, result.trace.warnings, result.trace.fault) == ([], [], None)
 
 
 def test_the_monitor_records_them(server):
@@ -450,3 +450,61 @@ def test_a_hook_may_stand_in_with_any_message(server, api, way):
     with intercepting(Scripts()):
         assert loop(api, server.url, way)("Hi") == "refunded A1"
     assert server.requests == []
+
+
+def test_azures_client_is_recorded(server):
+    def agent(text):
+        options = {"azure_endpoint": server.url, "api_key": "none", "api_version": "1"}
+        with openai.AzureOpenAI(**options) as client:
+            return client.chat.completions.create(**request_of("chat", HI)).id
+
+    trace = capture(agent, "Hi")
+    assert (len(trace.tool_calls), trace.usage.model_calls, trace.gaps) == (1, 1, [])
+
+
+def test_anthropics_tool_runner_is_recorded(server):
+    from anthropic import beta_tool
+
+    def agent(text):
+        with client_of("anthropic", server.url) as client:
+            request = request_of("anthropic", HI) | {"tools": [beta_tool(refund.func)]}
+            return client.beta.messages.tool_runner(**request).until_done().content[-1].text
+
+    trace = capture(agent, "Hi")
+    assert ([c.result for c in trace.tool_calls], trace.gaps) == (["refunded A1"], [])
+
+
+@each_api
+def test_a_function_may_return_the_clients_stream(server, api):
+    with client_of(api, server.url) as client:
+        create = resource_of(api, client).create
+        trace = capture(lambda text: create(**request_of(api, HI, False), stream=True), "Hi")
+    assert (trace.outputs, trace.usage.model_calls, trace.gaps) == (["Done."], 1, [])
+
+
+@pytest.mark.parametrize("way", ["create", "async stream"])
+def test_a_reply_that_breaks_off_is_an_outage(server, way):
+    server.respond = in_turn(Http(body=b"data: ", headers={"Content-Length": 99}))
+    result = result_of(loop("chat", server.url, way), REFUNDS, retries=0)
+    assert (result.verdict, result.trace.outage) == ("unscored", True)
+
+
+def test_a_background_response_passes_no_prohibition(server):
+    server.respond = in_turn(Http(body={"id": "resp_1", "status": "queued", "output": []}))
+    request = request_of("responses", HI) | {"background": True}
+    result = result_of(lambda text: ask("responses", "create", server.url, request).id, NO_REFUND)
+    assert result.verdict == "unscored"
+
+
+def test_reading_more_of_a_stream_than_was_recorded_is_no_failure(server):
+    def agent(text):
+        with client_of("chat", server.url) as client:
+            request = request_of("chat", HI, tools=False)
+            with client.chat.completions.create(**request, stream=True) as stream:
+                return "Done." if len(list(islice(stream, wanted))) else ""
+
+    server.respond = in_turn(events({"type": "chunk", "choices": [{"delta": {"content": "Do"}}]}))
+    wanted = 1
+    both(agent)
+    wanted = 9
+    assert taped(agent, "strict").verdict == "unscored"
