@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 
+import openai
 import pytest
 from forking import Recorded, reply
 from langchain.agents import create_agent

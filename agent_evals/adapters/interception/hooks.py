@@ -79,6 +79,9 @@ class Hook:
     def ended(self, call: Call, result: Any, error: BaseException | None) -> None:
         """Receive a call's outcome before the agent does. A failed stream has both arguments."""
 
+    def ran_out(self, call: Call) -> None:
+        """Receive an SDK's stream that is read past the part that a stand-in gave. It may raise."""
+
     def lost(self, call: Call) -> None:
         """Receive a call from a thread that no trial started. Raise to refuse it."""
 

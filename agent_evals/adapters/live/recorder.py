@@ -35,7 +35,6 @@ from agent_evals.adapters.live.updates import (
 )
 from agent_evals.adapters.private import raised_by_arguments
 from agent_evals.core.errors import describe
-from agent_evals.core.gaps import Part
 from agent_evals.core.members import UNNAMED_GRAPH
 from agent_evals.core.trace import Interrupt
 from agent_evals.core.usage import read_tokens
@@ -172,9 +171,6 @@ class Recorder(BaseCallbackHandler):
         self.events.pauses.append(
             PauseEvent(start=next(self._clock), turn=self.turn, parent=node, interrupt=interrupt)
         )
-
-    def note_gap(self, reason: str, *hides: Part) -> None:
-        self.events.add_gap(unread.gap(reason, *hides), self.turn)
 
     def tool_span(self, run_id: UUID | None) -> ToolEvent | None:
         span = self._spans.get(run_id)

@@ -278,6 +278,9 @@ class TapeHook(TrialHook, Tape):
         with self.lock:
             self.tape.drop(inner)
 
+    def ran_out(self, call: Call) -> None:
+        raise self.miss(call, "the agent reads more of it than was recorded")
+
     def lost(self, call: Call) -> None:
         if call.kind in self.kinds and (
             fault := self._uncovered(f"{describe_call(call)} came {LOST_THREAD}")
@@ -453,7 +456,7 @@ class Player:
             yield chunk
         await self._fail_as_recorded(call, entry)
         if entry.cut_short:
-            raise self.hook.miss(call, "the agent reads more of it than was recorded")
+            self.hook.ran_out(call)
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:

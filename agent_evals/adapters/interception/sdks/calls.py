@@ -85,6 +85,7 @@ class _Exchange:
         self.outer, self.api, self.settings = outer, outer.api, outer.settings
         self.call = hooks.Call("model", self.api.name, None, outer.messages, outer.settings)
         self.recorder = current_recorder() if is_watching() else None
+        self.hooks = hooks.hooks_for_call(lambda: hooks.handlers_of((), {}))
         self.run_id, self.exits, self.results = uuid4(), ExitStack(), list[Any]()
         self.stand_in: Callable[[], Any] | None = None
         self.response: Any = None
@@ -109,8 +110,8 @@ class _Exchange:
                 },
             )
             self.recorder.before_close.append(self._left_open)
-        if found := hooks.hooks_for_call(lambda: hooks.handlers_of((), {})):
-            wrapper = hooks.CallWrapper(found, lambda *_: self.call)
+        if self.hooks:
+            wrapper = hooks.CallWrapper(self.hooks, lambda *_: self.call)
             self.stand_in = self.exits.enter_context(wrapper.intercepted(self.call, self.results))
 
     def end(self, result: ChatResult | None = None, error: BaseException | None = None) -> None:
@@ -140,11 +141,8 @@ class _Exchange:
 
         def pieces() -> Iterator[bytes]:
             yield from chunks
-            if not is_whole:
-                reason = f"the agent read more of a reply of {self.api.name} than was recorded"
-                if self.recorder:
-                    self.recorder.note_gap(reason, "scenario")
-                raise StageFault(reason)
+            for hook in () if is_whole else self.hooks:
+                hook.ran_out(self.call)
 
         async def async_pieces() -> AsyncIterator[bytes]:
             for piece in pieces():
