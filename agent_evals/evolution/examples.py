@@ -17,7 +17,7 @@ from agent_evals.evolution.observers import Proposal, TrainingRound, group_failu
 from agent_evals.evolution.rollouts import succeeded
 from agent_evals.language.anonymize import whole_characters
 from agent_evals.lessons.demonstrations import literal_args
-from agent_evals.lessons.lesson import Lesson
+from agent_evals.lessons.lesson import Lesson, source_ids
 from agent_evals.lessons.selection import user_message
 
 Place = tuple[str | None, int]
@@ -211,23 +211,14 @@ class Examples:
 
     def __call__(self, training: TrainingRound) -> Proposal:
         harmful = [lesson.id for lesson in training.lessons if is_harmful(lesson)]
-        known = {
-            i
-            for each in (*training.proposed, *training.lessons)
-            if each.example
-            for i in each.sources
-        }
+        so_far, ids = [*training.proposed, *training.lessons], [case.id for case in training.train]
+        known = source_ids((each for each in so_far if each.example), ids)
         if not self.takes_all:
             typical = [lesson.sources[0] for lesson in examples(training.failures(), known).add]
             cases = {case.id: case for case in training.train}
             return Proposal(add=_lessons_of([cases[i] for i in typical], training), retire=harmful)
         # If the first batch gave demonstrations, later ones run the cases that still lack them.
-        shown = {
-            i
-            for each in (*training.proposed, *training.lessons)
-            if each.demonstrations
-            for i in each.sources
-        }
+        shown = source_ids((each for each in so_far if each.demonstrations), ids)
         is_first = not training.studied
         skipped = training.studied | (shown if shown or is_first else known)
         due = [case for case in training.train if not case.user and case.id not in skipped]

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property
 from typing import Any, Self
 
 import regex
@@ -18,19 +18,18 @@ from agent_evals.datasets.checks import input_key
 from agent_evals.evolution.examples import text_of
 from agent_evals.evolution.splits import kind_of
 from agent_evals.language.anonymize import (
-    WORD,
     Mention,
     Placeholders,
     can_be_name,
-    everyday_words,
     in_field,
     mentions,
 )
-from agent_evals.language.detection import ENGLISH, language_of
+from agent_evals.language.detection import ENGLISH, language_of, language_of_all
 from agent_evals.language.pii import find_pii
-from agent_evals.language.words import term
+from agent_evals.language.unusual import Vocabulary
+from agent_evals.language.words import term, words
 from agent_evals.lessons.demonstrations import SHARED, ids_in
-from agent_evals.lessons.lesson import Lesson
+from agent_evals.lessons.lesson import Lesson, alias_of
 
 LONGEST_RULE = 600
 LONGEST_EXAMPLE = 2000
@@ -123,16 +122,15 @@ class Anonymizer:
         self._results, self._results_of = results, defaultdict[str, list[Result]](list)
         for result in results:
             self._results_of[result.case_id].append(result)
+        self._labels = {(case.expected.output or "").lower() for case in self._cases.values()}
+        self._source = cache(self._id_or_alias)
         self._holders: dict[str, set[str]] = defaultdict(set)  # the ids of the cases, by term
-        self._writers: dict[str, set[str]] = defaultdict(set)  # those that use it as a plain word
         for case in self._cases.values():
             text = "\n".join(
                 value for _, value in _leaves([case.stimulus()[0], _expectations(case)])
             )
             for word in _tokens(text):
                 self._holders[_stem(word)].add(case.id)
-            for word in everyday_words(text):
-                self._writers[word].add(case.id)
 
     def apply(self, lesson: Lesson) -> Lesson:
         """Return the lesson with a placeholder for each personal value, in all of its parts."""
@@ -158,60 +156,74 @@ class Anonymizer:
         text = (
             text_of(Case.model_validate(data["example"])) if is_generated else replace(data["text"])
         )
+        data["sources"] = list(map(self._source, lesson.sources))
+        if lesson.example:
+            data["example"]["id"] = self._source(lesson.example.id)
         has_own_id = lesson.id != Lesson(text=lesson.text).id
         return Lesson.model_validate(data | {"text": text, "id": lesson.id if has_own_id else ""})
+
+    def _id_or_alias(self, case_id: str) -> str:
+        """Return a case's id, or its alias if it has an unusual word or a value of the case."""
+        case = self._cases.get(case_id) or Case(input="")
+        own = {word for each in self._personal(case, [], None) for word in _tokens(each.text)}
+        spelled = regex.sub(r"[\W_]*\b(?:[\da-f]{8,}|\p{L}?\d+)\b|[\d_]", " ", case_id)
+        is_unusual = any(mentions(spelled, self._vocabulary_for(ENGLISH)))
+        return alias_of(case_id) if is_unusual or own & {*_tokens(case_id)} else case_id
 
     @cached_property
     def _seen_by_observer(self) -> list[Mention]:
         """The personal values that a rule could have been copied from."""
         cases = {result.case_id: result.case for result in self._results}
-        found = (each for case in cases.values() for each in self._personal(case, [], None))
-        return [each for each in found if each.likelihood != "unlikely"]
+        return [each for case in cases.values() for each in self._personal(case, [], None)]
 
     def _personal(self, case: Case, shown: list[Any], example: Case | None) -> Iterator[Mention]:
         data = _CaseData.of(case, self._results_of[case.id], shown, example)
-        for each in self._mentions_in([case.stimulus()[0], data.asked, data.records], case, data):
-            if self._is_the_users(each, case):
+        for each in self._mentions_in([case.stimulus()[0], data.asked, data.records], data):
+            if each.likelihood != "possible" or not self._is_topic(each.text):
                 yield each
         # What the agent says or is told may be a fact of the job, such as the shop's address.
-        for each in self._mentions_in(data.of_agent, case, data):
-            is_rare = len(self._cases_with(each.text)) < SHARED and not data.is_general
-            if each.likelihood == "certain" or (is_rare and each.likelihood != "unlikely"):
+        for each in self._mentions_in(data.of_agent, data):
+            is_rare = not (self._is_shared(each.text) or data.is_general)
+            if each.likelihood == "certain" or is_rare:
                 yield each
-        # A name needs no capitals if the user's words were passed on to a tool.
+        # Everyday words may be a name too, if the user's words were passed on to a tool.
         said = set(_tokens(" ".join(data.asked)))
         for _, value in _leaves(data.records):
-            words = _tokens(value)
+            parts = _tokens(value)
             if (
-                len(words) in (2, 3)
-                and all(word in said and word.isalpha() and can_be_name(word) for word in words)
-                and not any(self._is_ordinary(case, word) for word in words)
+                len(parts) in (2, 3)
+                and all(word in said and word.isalpha() and can_be_name(word) for word in parts)
+                and not any(map(self._is_plain, parts))
             ):
                 yield Mention("value", value, "possible")
 
-    def _mentions_in(self, part: Any, case: Case, data: "_CaseData") -> Iterator[Mention]:
+    def _mentions_in(self, part: Any, data: "_CaseData") -> Iterator[Mention]:
+        vocabulary = self._vocabulary_for(language_of(" ".join(data.asked)) or self._language)
         for field, text in _leaves(part):
             if text in self._tool_names:
                 continue
             if (whole := in_field(field, text)) and not self._is_the_agents(whole):
                 yield whole
-            for each in mentions(text, partial(self._is_ordinary, case)):
-                is_weak = each.likelihood in ("possible", "unlikely")
-                if not (self._is_the_agents(each) or (is_weak and data.is_general)):
+            for each in mentions(text, vocabulary):
+                is_subject = data.is_general and each.likelihood == "possible"
+                if not (self._is_the_agents(each) or is_subject):
                     yield each
 
-    def _is_the_users(self, mention: Mention, case: Case) -> bool:
-        if mention.likelihood == "unlikely":
-            return self._cases_with(mention.text) <= {case.id}
-        if mention.likelihood == "possible":
-            return not (self._is_ordinary(case, mention.text) or self._is_topic(mention.text))
-        return True
-
-    def _is_ordinary(self, case: Case, word: str) -> bool:
-        word = word.casefold()
-        return word in self._vocabulary or any(
-            key != case.id for key in self._writers.get(word, ())
+    def _vocabulary_for(self, language: str) -> Vocabulary:
+        return Vocabulary(
+            language,
+            lambda word: word.casefold() in self._vocabulary,
+            self._is_shared,
+            self._labels,
         )
+
+    @cached_property
+    def _language(self) -> str:
+        asked = (text for case in self._cases.values() for _, text in _leaves(case.stimulus()[0]))
+        return language_of_all(asked) or ENGLISH
+
+    def _is_shared(self, text: str) -> bool:
+        return len(self._cases_with(text)) >= SHARED
 
     def _cases_with(self, text: str) -> set[str]:
         holders = [self._holders.get(_stem(word), set()) for word in _tokens(text)]
@@ -225,7 +237,7 @@ class Anonymizer:
         return max(kinds.values()) >= _SAME_KIND * kinds.total()
 
     def _is_plain(self, word: str) -> bool:
-        return word in self._vocabulary or len(self._writers.get(word, ())) >= SHARED
+        return word in self._vocabulary or self._is_shared(word)
 
     def _is_the_agents(self, mention: Mention) -> bool:
         is_sure = mention.likelihood == "certain"
@@ -247,16 +259,16 @@ class Anonymizer:
     @cached_property
     def _vocabulary(self) -> set[str]:
         """The words of the agent's tools, and of the part of its prompts that every case gets."""
-        words = set(_tokens(" ".join(self._tool_names)))
+        found = set(_tokens(" ".join(self._tool_names)))
         prompts: dict[str, set[str]] = {}
         for result in self._results:
             trace = result.trace
-            words.update(_tokens(compact(trace.tools)))
+            found.update(_tokens(compact(trace.tools)))
             asked = compact(result.case.stimulus()[:2])
             system = (m.content for m in trace.messages if m.role == "system")
             requests = _tokens(" ".join(each.request for each in trace.demonstrations))
             prompts[result.case_id] = {*_tokens(" ".join(system)), *requests} - {*_tokens(asked)}
-        return words | (set.intersection(*prompts.values()) if len(prompts) > 1 else set())
+        return found | (set.intersection(*prompts.values()) if len(prompts) > 1 else set())
 
 
 @dataclass(frozen=True)
@@ -334,7 +346,7 @@ def _tools_of_case(case: Case) -> set[str]:
 
 
 def _tokens(text: str) -> list[str]:
-    return regex.findall(rf"{WORD.pattern}|\d+", text.casefold())
+    return words(regex.sub(r"[^\p{L}\p{M}\d]+", " ", text.casefold()))
 
 
 def _stem(word: str) -> str:

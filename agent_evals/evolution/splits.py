@@ -8,7 +8,7 @@ from agent_evals.core.case import Case, derived_from
 from agent_evals.core.errors import UsageError
 from agent_evals.core.values import digest
 from agent_evals.datasets.checks import input_key
-from agent_evals.lessons.lesson import Lesson
+from agent_evals.lessons.lesson import Lesson, source_ids
 
 FEWEST_TO_SPLIT = 12
 
@@ -89,7 +89,7 @@ def split(cases: Sequence[Case], lessons: Sequence[Lesson] = ()) -> Splits:
 
 def taught_inputs(cases: Sequence[Case], lessons: Sequence[Lesson]) -> set[str]:
     """Return the inputs that lessons were learned from, which can no longer test them."""
-    ids = {source for lesson in lessons for source in lesson.sources}
+    ids = source_ids(lessons, (case.id for case in cases))
     keys = {input_key(lesson.example) for lesson in lessons if lesson.example}
     families = list(zip(cases, _family_keys(cases), strict=True)) if lessons else []
     taught = {family for case, family in families if case.id in ids or input_key(case) in keys}

@@ -21,7 +21,7 @@ from agent_evals.lessons.demonstrations import (
     node_of,
     plain_demonstration,
 )
-from agent_evals.lessons.lesson import Lesson, Lessons, LessonSet, load_lessons
+from agent_evals.lessons.lesson import Lesson, Lessons, LessonSet, load_lessons, source_ids
 from agent_evals.lessons.placement import Requests, Shown, placed
 from agent_evals.lessons.selection import user_message
 
@@ -86,7 +86,7 @@ class Delivery(Hook):
         case, example = self.measured, lesson.example
         if case is None or self.lessons.is_plain or not (example or lesson.demonstrations):
             return False
-        return case.id in lesson.sources or bool(example and _asks_the_same(example, case))
+        return bool(source_ids([lesson], [case.id]) or (example and _asks_the_same(example, case)))
 
     def note(self, lessons: Sequence[Lesson]) -> None:
         self.received |= bool(lessons) or not self.selected()

@@ -24,13 +24,18 @@ FORMAT = 2  # a file that needs nothing of it is written as format 1
 DeliveryMode = Literal["system", "turns"]
 
 
+def alias_of(case_id: str) -> str:
+    """Return what a lesson's `sources` hold in place of an id that may name a person."""
+    return f"case-{digest(case_id)[:12]}"
+
+
 class Lesson(Strict):
     """A rule or a worked example to add to an agent's prompts.
 
     Attributes:
         id: The lesson's name. By default, a hash of its text.
         text: What the model is told.
-        sources: The ids of the cases that it was learned from.
+        sources: The ids of the cases that it was learned from, or their aliases.
         example: The case that it shows, if it is a worked example.
         round: The round of `evolve` that wrote it.
         effect: The change in the validation pass rate when it was added or last tested. None if it
@@ -218,3 +223,9 @@ def _content(lessons: LessonSet, version: int, path: Path) -> bytes:
     is_new = how or any(row.keys() & {"helped", "hurt", "always", "demonstrations"} for row in rows)
     data = {"format": FORMAT if is_new else 1, "version": version, **how, "lessons": rows}
     return json_bytes(data, indent=2) if path.suffix == ".json" else dump_yaml(data).encode()
+
+
+def source_ids(lessons: Iterable[Lesson], case_ids: Iterable[str]) -> set[str]:
+    """Return those of the cases that any of the lessons was learned from."""
+    sources = {source for lesson in lessons for source in lesson.sources}
+    return {each for each in case_ids if each in sources or alias_of(each) in sources}

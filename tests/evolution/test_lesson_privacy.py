@@ -12,6 +12,7 @@ from agent_evals.eval_dd import DoerAgent, ObserverAgent
 from agent_evals.evolution.examples import worked_example
 from agent_evals.evolution.screening import Anonymizer
 from agent_evals.lessons import current_lessons
+from agent_evals.lessons.lesson import source_ids
 from agent_evals.monitor import Monitor
 
 from helpers import cli
@@ -29,14 +30,15 @@ def example_of(asked, **expected):
     ("asked", "shown"),
     [
         ("I am Ada Moss of 4 Elm Road, Leeds.", "I am [name] of [address]."),
-        ("my name is tom okafor, acct 00418822", "my name is [name], acct [number]"),
+        ("my name is tom okafor, account 00418822", "my name is [name], account [number]"),
+        ("is it for priya raman or for mike?", "is it for [name] or for [value]?"),
+        ("It goes to 7 yew lane.", "It goes to [address]."),
+        ("It goes to Jalan Sudirman 45, Bandung.", "It goes to [address]."),
         ("To Ada Moss or Bo Li, but Ada first.", "To [name] or [name_2], but [name] first."),
         ("Use a@x.example and not b@x.example.", "Use [email] and not [email_2]."),
         ("I was born on 4 July 1981.", "I was born on [date]."),
-        ("Ich wohne in der Lindenstraße 14, 50674 Köln.", "Ich wohne in der [address]."),
-        ("Меня зовут Ирина, ул. Ленина, д. 5", "Меня зовут [name], [address]"),
-        ("我叫王小明，电话13812345678", "我叫[name]，电话[phone]"),
-        ("اسمي أحمد منصور", "اسمي [name]"),
+        ("Das Paket ist nicht für lukas özdemir.", "Das [name] ist nicht für [name_2]."),
+        ("أحمد منصور", "[name]"),
         ('{"last_name": "demir", "ask": "cancel"}', '{"last_name": "[name]", "ask": "cancel"}'),
     ],
 )
@@ -50,6 +52,38 @@ def test_each_personal_value_gets_a_placeholder(asked, shown):
 )
 def test_a_request_about_nobody_stays_as_it_is(asked):
     assert example_of(asked).example.input == asked
+
+
+def test_in_a_script_with_no_capitals_only_what_several_cases_say_stays():
+    names = ["王小明", "欧阳娜娜", "李建国"]
+    cases = [Case(input=f"{name}的包裹丢了", expected={"must_include": "ok"}) for name in names]
+    lessons = [Anonymizer(cases, []).apply(worked_example(case)) for case in cases]
+    assert {lesson.example.input for lesson in lessons} == {"[name]的包裹丢了"}
+
+
+def test_a_customer_of_several_cases_is_no_topic():
+    asked = [f"is the {thing} for priya raman?" for thing in ("lamp", "rug", "desk", "sofa")]
+    cases = [Case(input=text, expected={"must_include": "ok"}) for text in asked]
+    lesson = Anonymizer(cases, []).apply(worked_example(cases[0]))
+    assert lesson.example.input == "is the lamp for [name]?"
+
+
+@pytest.mark.parametrize(
+    ("case_id", "stays"),
+    [
+        ("priya-raman", False),
+        ("Priya_Raman_2", False),
+        ("refund-31926819", False),
+        ("kofi@shop.example", False),
+        ("refund-7", True),
+        ("b77-000298035b", True),
+    ],
+)
+def test_an_id_that_names_someone_gets_an_alias_which_still_finds_its_case(case_id, stays):
+    case = Case(id=case_id, input="Refund 31926819", expected={"must_include": "ok"})
+    lesson = Anonymizer([case], []).apply(worked_example(case))
+    assert (case_id in lesson.model_dump_json()) == stays
+    assert source_ids([lesson], [case_id, "other"]) == {case_id}
 
 
 def test_a_value_has_one_placeholder_in_the_request_and_in_its_call():

@@ -91,7 +91,7 @@ def build_agent(
     )
     thing = loaded.value
     if path.endswith("()"):
-        return FactoryAgent(_without_arguments(thing), options, None), loaded.source
+        return FactoryAgent(_without_arguments(thing), options, None, guard), loaded.source
     if is_served and isinstance(thing, StateGraph):
         with as_usage_error("compiling the graph"):
             thing = thing.compile()
