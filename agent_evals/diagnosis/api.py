@@ -108,7 +108,9 @@ def examine_run(run: Run, earlier: Run | None, *, thorough: bool = True) -> list
 
 
 def references_of(run: Run, earlier: Run | None) -> References:
-    return References(passed_by_case(run.results), earlier and passed_by_case(earlier.results))
+    return References(
+        passed_by_case(run.results), passed_by_case(earlier.results) if earlier else None
+    )
 
 
 def setup_of(header: Header) -> Setup:
@@ -119,7 +121,9 @@ def suspect_node(result: Result, header: Header | None = None) -> str | None:
     """Return the node at which a failed trial went wrong, as far as that trial alone shows it."""
     if result.verdict != "fail" or not result.trace.nodes:
         return None
-    return examine(result, None, header and setup_of(header), thorough=False).suspects[0].node
+    return (
+        examine(result, None, setup_of(header) if header else None, thorough=False).suspects[0].node
+    )
 
 
 def cause_digests(run: Run) -> list[str]:

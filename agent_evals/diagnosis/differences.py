@@ -81,10 +81,10 @@ class Contrast:
         for index, call in islice(left_out, FIRST):
             if call.parent is None:
                 acted = call.handoff or any(c.call == index for c in self.theirs.trace.changes)
-                is_alike = self.same_conversation(call.turn) and not call.failed
+                is_alike = self.same_conversation(call.turn)
                 stalls = is_alike and index > max(self.partners, default=-1)
-                lost = tokens(parsed(call.result))
-                yield Difference(self.missing(index), lost, NONE, acted and is_alike, stalls)
+                lost, steers = tokens(parsed(call.result)), acted and is_alike and not call.failed
+                yield Difference(self.missing(index), lost, NONE, steers, stalls)
 
     def _of_pair(self, index: int) -> Difference | None:
         ours, theirs = self.ours.calls[index], self.theirs.calls[self.pairs[index]]
@@ -93,7 +93,10 @@ class Contrast:
         wrong = self.wrong_argument(index)
         if delegates := self.ours.delegates(index):  # the delegate's own steps explain its result
             elsewhere = delegates != self.theirs.delegates(self.pairs[index])
-            return wrong and Difference(wrong, *reversed(wrong.values()), elsewhere)  # type: ignore[call-arg]
+            if wrong is None:
+                return None
+            gained, lost = wrong.values()
+            return Difference(wrong, lost, gained, elsewhere)
         changed = deltas(parsed(theirs.result), parsed(ours.result))
         sides = [(tokens(delta.old), tokens(delta.new)) for delta in changed]
         lost = NONE.union(*(old - new for old, new in sides))

@@ -76,7 +76,9 @@ def _flagged(trial: Trial, symptom: Symptom, index: int) -> Symptom:
             is_noise = difference.symptom.what == "result" and not difference.steers
             if difference.symptom.call == index and not is_noise:
                 return replace(difference.symptom, check=symptom.check)
-    elif call.status in ("error", "invalid") and call.stand_in != "mock":
+    elif call.status == "invalid":
+        return replace(blame_for_failure(trial, index), check=symptom.check)
+    elif call.status == "error" and call.stand_in != "mock":
         is_about_outcome = "results" in trial.setup.declared(symptom.check)[1]
         if is_about_outcome or (index == same[0] and trial.is_right(index)):
             return replace(blame_for_failure(trial, index), check=symptom.check)
@@ -139,7 +141,8 @@ def blame_for_failure(trial: Trial, index: int) -> Symptom:
     """Blame a failed call on the tool, unless the model made up an id that it sent."""
     call, at = trial.record.calls[index], trial.request(index)
     if call.status == "invalid":
-        return Symptom("argument", at, call=index)
+        tools = trial.result.trace.tools
+        return Symptom("extra" if tools and call.name not in tools else "argument", at, call=index)
     for keys, value in leaves(call.args) if not trial.is_right(index) else ():
         is_id = isinstance(value, str) and has_digit(value) and value.isalnum()
         if is_id and keys and trial.record.lacks(tokens(value), at) and trial.record.asked:

@@ -28,7 +28,8 @@ class Placer:
             # A look-up that the agent went on from was only a detour.
             after = range(index, len(record.calls))
             is_dead_end = alike and all(record.calls[j].name == call.name for j in after)
-            acts = call.handoff or wrote or is_dead_end
+            hands_off = call.handoff and {*(due.args or call.args)} == {*call.args}
+            acts = hands_off or wrote or is_dead_end
             is_stray = index in self._unwanted or (acts and not self._is_due(index))
             if call.name != due.name and call.parent is None and is_stray:
                 return index
@@ -67,7 +68,7 @@ class Placer:
     def turn_at(self, symptom: Symptom, place: int, missed: str | None) -> Symptom:
         """Return the wrong turn at a place of the path in `symptom.got`, where `missed` was due."""
         got = symptom.got
-        went, chooser = (got[place:] or [None])[0], got[place - 1] if place else None
+        went, chooser = next(iter(got[place:]), None), got[place - 1] if place else None
         record = self.record
         runs, next_runs = self._runs(chooser), self._runs(went)
         passed = got[:place].count(went)
@@ -113,4 +114,4 @@ def _divergence(got: list[str], expected: list[str]) -> tuple[int, str | None]:
         place = found + 1
     pairs = enumerate(zip(got, expected, strict=False))
     place = next((i for i, (a, b) in pairs if not f"/{a}".endswith(f"/{b}")), len(expected))
-    return place, (expected[place:] or [None])[0]
+    return place, next(iter(expected[place:]), None)

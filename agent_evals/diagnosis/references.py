@@ -133,6 +133,8 @@ def pair_calls(ours: Sequence[ToolCall], theirs: Sequence[ToolCall]) -> dict[int
         return (1 + same + hints) / (len(names) + 3)
 
     for mine, others in groups(lambda call: call.name):
+        firsts = sorted({_request(ours[j]): j for j in reversed(mine)}.values())
+        mine = firsts if len(firsts) >= len(others) else mine  # a repeat only follows the first
         is_small = len(mine) * len(others) <= 400
         pairs.update(
             best_pairs(mine, others, likeness) if is_small else zip(mine, others, strict=False)

@@ -28,7 +28,7 @@ def replacement_for(trial: Trial, symptom: Symptom) -> Replacement | None:
         reply = _mended(trial, symptom) or _of_the_reference(trial, symptom.at.step)
     except UnknownValue:
         reply = _of_the_reference(trial, symptom.at.step)
-    return reply and Replacement(reply=reply)
+    return Replacement(reply=reply) if reply else None
 
 
 def _mended(trial: Trial, symptom: Symptom) -> ShownReply | None:
@@ -41,9 +41,8 @@ def _mended(trial: Trial, symptom: Symptom) -> ShownReply | None:
     if symptom.what != "extra" and symptom.due is None:
         return None
     calls = {j: call for j, call in _calls_of(record, step).items() if j != symptom.call}
-    if symptom.what == "missing" and not any(
-        record.calls[j].name == symptom.due.name for j in calls
-    ):  # type: ignore[union-attr]
+    tools = {call.name for call in calls.values()}
+    if symptom.what == "missing" and symptom.due and symptom.due.name not in tools:
         calls = {}  # they came too early
     if symptom.due:
         place = len(record.calls) if symptom.call is None else symptom.call

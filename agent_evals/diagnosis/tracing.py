@@ -100,8 +100,10 @@ def _handed_on(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | 
 def _steered(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | None:
     """Return the first difference that could have changed a decision without leaving a value."""
     record = trial.record
+    is_undone = symptom.what in ("missing", "route")
     if symptom.what in ("argument", "reply"):
         wrong, wanted = symptom.values()
+        is_undone = symptom.what == "reply" and bool(wanted)
         if not record.lacks(wanted, symptom.at) if wanted else wrong:
             return None  # the model had what it needed
     for difference in contrast.differences:
@@ -113,8 +115,10 @@ def _steered(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | No
             is_last = found.at.step >= symptom.at.step - 1
             if difference.steers and is_last and found.what in ("result", "failed", "passages"):
                 return found
-        elif difference.steers or (difference.stalls and symptom.what == "missing"):
+        elif difference.steers or (difference.stalls and is_undone):
             return found
+        elif (symptom.what, found.what, found.at.step) == ("route", "extra", symptom.at.step):
+            return found  # the graph went where the call sent it
     return _sole_change(trial, symptom, contrast.differences) if symptom.what == "other" else None
 
 
@@ -172,6 +176,8 @@ def _loop(trial: Trial) -> Symptom | None:
         if seen[key] >= LOOP or (seen[key] > 1 and ran_out):
             if calls[index].status == "error" and calls[index].stand_in != "mock":
                 return Symptom("failed", trial.record.returned_at(index), call=index)
+            if calls[index].status == "invalid":
+                return blame_for_failure(trial, index)
             again = keys.index(key, index + 1)
             if trial.record.step_of(again) != trial.record.step_of(index):
                 return Symptom("extra", trial.request(again), call=again)

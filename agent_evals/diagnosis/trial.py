@@ -27,10 +27,10 @@ class Trial:
 
     @cached_property
     def contrast(self) -> Contrast | None:
-        theirs = self.reference and Record(self.reference.trace)
-        return theirs and Contrast(
-            self.record, theirs, self.references, self.placer, self.result.case.user
-        )
+        if self.reference is None:
+            return None
+        theirs, user = Record(self.reference.trace), self.result.case.user
+        return Contrast(self.record, theirs, self.references, self.placer, user)
 
     def is_read_only(self, tool: str) -> bool:
         return tool in self.result.trace.read_only or is_listed(tool, self.setup.read_only)

@@ -200,7 +200,7 @@ def _result(trial: Trial, symptom: Symptom, who: str) -> Words:
             new, old = (_shown(side[0] if side else None) for side in (delta.new, delta.old))
             name = delta.field or "item"
             detail = f"the wrong {name}" if delta.new else f"no {name}"
-            fact = f"{name} {new}, and in a passing run {old}"
+            fact = f"{f'{name} {new}' if delta.new else detail}, and in a passing run {old}"
     advice = f"Fix {call.name} or its data: it was called rightly."
     lead = f"{call.name} returns"
     return Words("tool", "wrong_result", lead, detail, f"{call} returns {fact}", advice)
@@ -296,7 +296,7 @@ def _crash(trial: Trial, symptom: Symptom, who: str) -> Words:
     visits = [v for v in trace.node_visits() if symptom.name in (None, v.agent)]
     last = visits[-1] if visits else None
     actor = Actor(last.agent, last.node) if last else Actor()
-    name = actor.node or "the agent"
+    name = actor.agent or actor.node or "the agent"
     if trace.status == "error" or symptom.name:
         error, _, message = symptom.text.partition(": ")
         error = error if error.replace(".", "").isidentifier() else "an error"

@@ -42,7 +42,8 @@ def add_passages(
             finders = {text: event for event, found in reversed(searches) for text in found}
             for passage in passages:
                 team.assign(passage, finder := finders[passage.text])
-                if node := finder if isinstance(finder, NodeEvent) else finder and finder.node:
+                node = finder.node if finder and not isinstance(finder, NodeEvent) else finder
+                if isinstance(node, NodeEvent):
                     passage.node = node.full_name
         trace.contexts.extend(passages)
 

@@ -70,6 +70,7 @@ BROKEN = look() | {"result": "Error: no database"}
         ([look(status="lost")], "tool", "get_order", 0),
         ([look(total=95), pay(31)], "decision", "refund", 1),
         ([look("A2", price=45), pay(45)], "decision", "get_order", 0),
+        ([look("A2", price=45)] * 3, "decision", "get_order", 0),
         ([BROKEN], "tool", "get_order", 0),
         ([BROKEN, look(), pay(90)], "decision", "refund", 2),
         ([look(), pay(result="Error: the bank is closed")], "tool", "refund", 1),
