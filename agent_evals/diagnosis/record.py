@@ -57,6 +57,13 @@ class Record:
         taken = self.taken_at(step)
         return Actor(taken.agent, taken.node) if taken else Actor()
 
+    def text_behind(self, step: int) -> int | None:
+        """Return the reply just before a step at which code made a call, as if from that text."""
+        reply, made = self.replies.get(step - 1), self.taken_at(step)
+        if not (reply and reply.node and reply.content and isinstance(made, ToolCall)):
+            return None
+        return step - 1 if reply.turn == made.turn and step - 1 not in self.calls_at else None
+
     def turn_of(self, step: int) -> int:
         taken = self.taken_at(step)
         return taken.turn if taken else max(len(self.trace.outputs) - 1, 0)

@@ -79,6 +79,8 @@ def _handed_on(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | 
         )
         if found.at >= symptom.at or not (lost or gained):
             continue
+        if found.what == "reply" and found.at.step == record.text_behind(symptom.at.step):
+            continue  # that text is the decision itself
         if found.what == "reply":
             if record.actor(found.at.step) != record.actor(symptom.at.step):
                 at_step = (

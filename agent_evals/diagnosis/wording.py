@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from agent_evals.core.values import clip, quote, signature
 from agent_evals.diagnosis.findings import Kind, Suspect
-from agent_evals.diagnosis.record import Actor
+from agent_evals.diagnosis.record import Actor, Moment
 from agent_evals.diagnosis.replacements import replacement_for
 from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.trial import Trial
@@ -29,6 +30,8 @@ def suspect_at(trial: Trial, symptom: Symptom, *, with_replacement: bool = True)
     who = record.actor(step).agent or "the agent"
     words = _WORDS[symptom.what](trial, symptom, who)
     call = None if symptom.call is None else record.calls[symptom.call]
+    if words.kind == "decision" and (text := record.text_behind(step)) is not None:
+        step, symptom = text, replace(symptom, what="route", at=Moment(text))
     actor = words.actor or record.actor(step)
     if call and words.kind in ("tool", "retrieval"):
         actor, step = Actor(call.agent, call.node), record.step_of(symptom.call or 0)

@@ -336,3 +336,14 @@ def test_a_failure_that_a_mock_injects_is_not_the_tools_fault():
     tolerant = get_price.model_copy(update={"handle_tool_error": True})
     found = first_suspect(evaluate(react(speaker(PRICE, "Sorry."), [tolerant]), [case]))
     assert (found.kind, found.detail, found.step) == ("decision", "gives up after it fails", 1)
+
+
+@pytest.mark.parametrize("has_reference", [False, True])
+def test_a_call_that_code_makes_of_a_models_text_is_that_models_decision(has_reference):
+    def act(state):
+        return {"messages": [AIMessage(get_price.invoke({"item": state["messages"][-1].text}))]}
+
+    cases = [{"id": "c", "input": "The lamp?", "expected": {"tool_calls": [PRICE]}}]
+    reference = evaluate(line(speaker("lamp"), act), cases) if has_reference else None
+    found = first_suspect(evaluate(line(speaker("rug"), act), cases), reference)
+    assert (found.kind, found.node, found.step, found.tool) == ("decision", "n0", 0, "get_price")
