@@ -96,7 +96,8 @@ def documented():
 
 def argument_names(thing):
     if inspect.isclass(thing) and issubclass(thing, BaseModel):
-        return list(thing.model_fields)
+        takes_none = issubclass(thing, agent_evals.Metric) and not thing._takes_target()
+        return [name for name in thing.model_fields if not (takes_none and name == "target")]
     function = thing.__init__ if inspect.isclass(thing) else thing
     names = inspect.signature(function).parameters if callable(function) else ()
     is_ours = getattr(function, "__module__", "").startswith("agent_evals")

@@ -14,7 +14,7 @@ from agent_evals.core.matchers import has_matcher
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.trace import ToolCall, Trace
-from agent_evals.core.values import count
+from agent_evals.core.values import count, plain
 from agent_evals.language.words import term, words
 from agent_evals.metrics.answers.rules import WORKED
 from agent_evals.metrics.scoring import leaf_metrics
@@ -39,6 +39,8 @@ def possible_advice(
     """Yield what might catch the fault, simplest first. Some metric reads each of `read`."""
     if fault.calls:
         yield from _for_calls(kind, result, fault, profile, read)
+    elif fault.target:
+        yield from _for_target(kind, fault)
     elif kind == "invented_sentence":
         yield Advice(metric=FAITHFULNESS)
     else:
@@ -104,6 +106,15 @@ def _args_of(call: ToolCall) -> dict[str, Any]:
         return {"$literal": value} if has_matcher(value) else value
 
     return {k: expected(v) for k, v in call.args.items()} if isinstance(call.args, dict) else {}
+
+
+def _for_target(kind: str, fault: Fault) -> Iterator[Advice]:
+    target = {"target": plain(fault.target)}
+    if kind == "empty_answer":
+        yield Advice(metric={"length": {"min": 1, **target}})
+    yield Advice(metric={"faithfulness": FAITHFULNESS["faithfulness"] | target})
+    if fault.phrase:
+        yield Advice(metric={"includes": target}, expected={"must_include": [fault.phrase]})
 
 
 def _for_answer(result: Result, fault: Fault, read: Collection[str]) -> Iterator[Advice]:

@@ -11,6 +11,7 @@ from agent_evals.auditing.findings import Coverage, Covered, Weak
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
+from agent_evals.core.targets import TargetText
 from agent_evals.core.trace import END, START, Diagram, Message, Trace
 from agent_evals.datasets.checks import NearDuplicates, input_text
 from agent_evals.metrics import RequiredTools, Rules
@@ -182,6 +183,7 @@ async def _passes_doing_nothing(result: Result, scorer: Scorer) -> bool:
             messages=sorted([*heard, *said], key=lambda message: message.turn),
             tools=result.trace.tools,
             unused_answers=len(result.case.resume),
+            targets=[TargetText(target=t.target, turn=t.turn) for t in result.trace.targets],
             latency=0,
         )
         if (await scorer.score(result.case, idle, None)).verdict == "pass":

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from random import Random
 from typing import Any, cast
@@ -15,8 +15,9 @@ from typing import Any, cast
 from agent_evals.core.case import expected_parts
 from agent_evals.core.changes import path_of
 from agent_evals.core.matchers import has_matcher
-from agent_evals.core.metric import Metric
+from agent_evals.core.metric import Metric, target_of
 from agent_evals.core.score import Result
+from agent_evals.core.targets import Target
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import quote
 from agent_evals.language.sentences import split
@@ -25,6 +26,7 @@ from agent_evals.metrics.behaviour.loops import request_key
 from agent_evals.metrics.engines.claims import abstains, mentions
 from agent_evals.metrics.matching import Comparer
 from agent_evals.metrics.scoring import leaf_metrics
+from agent_evals.metrics.targets import calls_naming, targets_of, texts_of, with_text
 from agent_evals.metrics.toolset import is_listed
 from agent_evals.runner.planning.outline import example_of
 from agent_evals.traces.dialogue import question_of
@@ -56,6 +58,7 @@ class Fault:
     calls: tuple[ToolCall, ...] = ()  # the affected calls, as they were before the fault
     argument: str | None = None
     phrase: str | None = None  # what the answer lost
+    target: Target | None = None  # what was changed in place of the answer
 
 
 class AgentProfile:
@@ -74,6 +77,11 @@ class AgentProfile:
             *(name for m in of_calls for name in _listed(m, "read_only")),
         }
         self._ignored = {name for m in of_calls for name in _listed(m, "ignore")}
+        readers = [metric for metric in leaf_metrics(metrics) if metric._takes_target()]
+        self.targets = [target for target in targets_of(readers) if not target.is_answer]
+        self.grades_replies = not self.targets or any(
+            target_of(metric) not in self.targets for metric in readers
+        )
         self._handoffs: set[str] = set()
         self.schemas: dict[str, Schema] = {name: {} for name in tools}
         self.calls: dict[str, list[ToolCall]] = defaultdict(list)
@@ -82,6 +90,8 @@ class AgentProfile:
         )
         for trace in (result.trace for result in results):
             self.schemas |= trace.tools
+            for target in self.targets:  # changing the call would not change the stored file
+                self._ignored.update(trace.tool_calls[i].name for i in calls_naming(target, trace))
             self._read_only.update(trace.read_only)
             self._handoffs.update(call.name for call in trace.tool_calls if call.handoff)
             for call in trace.tool_calls:
@@ -351,7 +361,9 @@ def invented_sentence(result: Result, profile: AgentProfile, rng: Random) -> Fau
     if not has_passages or answer.lstrip().startswith(("{", "[")) or abstains(answer):
         return None
     sentence = rng.choice(_INVENTED)
-    return _with_answer(result, f"{answer} {sentence}", f"the answer adds {quote(sentence, 120)}")
+    # The end of a report is its list of sources.
+    text = f"{sentence}\n\n{answer}" if "\n\n" in answer else f"{answer} {sentence}"
+    return _with_answer(result, text, f"the answer adds {quote(sentence, 120)}")
 
 
 def forgotten_fact(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
@@ -415,6 +427,26 @@ def plant_faults(result: Result, profile: AgentProfile, seed: int) -> Iterator[P
     """Yield a fault of each kind that applies. Each has its own seed, so it is stable."""
     sees_calls = not result.trace.why_unseen("calls") and not is_graded_by_state(result)
     planters = CALL_FAULTS if sees_calls else ()
-    for plant in (*planters, *(ANSWER_FAULTS if has_answer(result.trace) else ())):
+    is_graded = profile.grades_replies and has_answer(result.trace)
+    for plant in (*planters, *(ANSWER_FAULTS if is_graded else ())):
         if fault := plant(result, profile, Random(f"{seed} {plant.__name__} {result.case_id}")):
             yield PlantedFault(plant.__name__, result, fault)
+    for target in profile.targets:
+        yield from _plant_in_target(result, target, profile, seed)
+
+
+def _plant_in_target(
+    result: Result, target: Target, profile: AgentProfile, seed: int
+) -> Iterator[PlantedFault]:
+    """Plant the faults of an answer in the last text of a target."""
+    trace = result.trace
+    for text in [each for each in texts_of(target, trace) if each.text and not each.problem][-1:]:
+        as_answer = trace.model_copy(update={"outputs": [*trace.outputs[: text.turn], text.text]})
+        seen = result.model_copy(update={"trace": as_answer})
+        for plant in ANSWER_FAULTS:
+            rng = Random(f"{seed} {plant.__name__} {result.case_id} {target}")
+            if fault := plant(seen, profile, rng):
+                changed = with_text(trace, target, text, fault.trace.output or "")
+                change = fault.change.replace("the answer", str(target), 1)
+                fault = replace(fault, trace=changed, change=change, target=target)
+                yield PlantedFault(plant.__name__, result, fault)

@@ -15,6 +15,7 @@ Part = Literal[
     "origin",  # whether the text that is taken for a turn's reply is one
     "inputs",  # what the user and the system prompt said
     "passages",
+    "targets",  # the files and values of the state that metrics read
     "usage",  # tokens, and the number of model calls
     "nodes",
     "pauses",

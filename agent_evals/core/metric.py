@@ -12,6 +12,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.models import Strict
 from agent_evals.core.score import Score
+from agent_evals.core.targets import Target
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
 
@@ -45,6 +46,7 @@ class Metric(Strict):
     Attributes:
         name: The name of its score in results and gates. By default, the metric's own.
         threshold: The worst value that passes. With None, a number gives no verdict.
+        target: What it is given in place of the answer, such as `{"file": "/report.md"}`.
         version: Class variable. Raise it when the same input would get another score.
         direction: Class variable. Whether "higher" or "lower" values are better.
         bounds: Class variable. The lowest and highest possible value, or None for no limit.
@@ -72,6 +74,7 @@ class Metric(Strict):
 
     name: str = ""
     threshold: float | None = None
+    target: Target | None = None
 
     def model_post_init(self, context: Any, /) -> None:
         self.__dict__["name"] = self.name or self.kind()
@@ -84,6 +87,16 @@ class Metric(Strict):
         if self.threshold is not None and high is not None and self.threshold > high:
             raise ValueError(f"threshold {self.threshold:g} is above the greatest value, {high:g}")
         return self
+
+    @model_validator(mode="after")
+    def _target_can_be_read(self) -> "Metric":
+        if target_of(self) and not self._takes_target():
+            raise ValueError("it does not read the answer, so it takes no `target`")
+        return self
+
+    @classmethod
+    def _takes_target(cls) -> bool:
+        return True
 
     @classmethod
     def kind(cls) -> str:
@@ -181,3 +194,8 @@ class Metric(Strict):
     def fingerprint(self) -> str:
         """Return a hash of what decides the scores. Two runs are compared only if it is equal."""
         return digest([self.kind(), self.version, self.parameters()])
+
+
+def target_of(metric: Metric) -> Target | None:
+    """Return a metric's target. A user's class may have a parameter of its own by that name."""
+    return metric.target if isinstance(metric.target, Target) else None

@@ -19,6 +19,7 @@ from pydantic import (
 
 from agent_evals.core.case import Case
 from agent_evals.core.models import as_list
+from agent_evals.core.targets import ANSWER, find_nearest, text_at
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import plain
@@ -182,6 +183,31 @@ class Result(BaseModel):
                 fields[name] = written
         bulk = ("expected", "messages", "tool_calls") if info.mode_is_json() else ()
         return {name: value if name in bulk else plain(value) for name, value in fields.items()}
+
+
+def text_behind(item: Evidence, trace: Trace) -> str | None:
+    """Return the reply or the target in which the evidence's `start` and `end` are offsets."""
+    target = (item.model_extra or {}).get("target", ANSWER)
+    if target == ANSWER:
+        return dict(enumerate(trace.outputs)).get(item.turn or 0)
+    if item.call is not None:
+        return text_at(trace.tool_calls[item.call].args, item.argument or "")
+    return next((each.text for each in trace.targets if each.target == target), None)
+
+
+def realign_evidence(masked: Result, whole: Trace) -> None:
+    """Move the offsets in a result's evidence to where their text is since it was masked."""
+    for item in (item for score in masked.scores.values() for item in score.evidence):
+        more = item.model_extra or {}
+        for start, end, quoted in (
+            ("start", "end", "sentence"),
+            ("mark_start", "mark_end", "mark"),
+        ):
+            if type(more.get(start)) is type(more.get(end)) is int:
+                old, new = (text_behind(item, each) or "" for each in (whole, masked.trace))
+                part = str(more.get(quoted) or old[more[start] : more[end]])
+                if (at := find_nearest(part, new, more[start])) is not None:
+                    more[start], more[end] = at, at + len(part)
 
 
 def case_verdict(case: Case, trace: Trace, scores: dict[str, Score]) -> CaseVerdict:

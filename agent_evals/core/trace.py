@@ -11,6 +11,7 @@ from agent_evals.core.changes import Change, EndState
 from agent_evals.core.gaps import ANSWER_ONLY, PAUSES_UNSEEN, Gap, Part
 from agent_evals.core.members import Member
 from agent_evals.core.models import Strict
+from agent_evals.core.targets import TargetText
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import signature
 
@@ -260,6 +261,7 @@ class Trace(BaseModel):
         user_usage: The requests, tokens and cost of the model that played the user.
         changes: What changed in the `World`.
         end_state: What was read of the state, store and world at the end.
+        targets: The files and values of the final state that some metric has as its `target`.
         replayed: How many model and tool calls were replayed from a recording.
         replay_miss: Whether strict replay had to refuse a request that no recording covers.
         reply_details: What else a fork needs to replay some of the model's replies.
@@ -301,6 +303,7 @@ class Trace(BaseModel):
     user_usage: JudgeUsage | None = None
     changes: list[Change] = Field(default_factory=list)
     end_state: EndState | None = None
+    targets: list[TargetText] = Field(default_factory=list, exclude_if=not_)
     replayed: int = 0
     replay_miss: bool = Field(False, exclude_if=not_)
     reply_details: list[ReplyDetail] = Field(default_factory=list, exclude_if=not_)
@@ -421,7 +424,7 @@ def split_by_turn(trace: Trace, turns: Iterable[int]) -> dict[int, Trace]:
     for turn, part in parts.items():
         if turn >= reached:
             part.note_gap(f"turn {turn + 1} was never reached", "scenario", "calls", "replies")
-    for name in ("messages", "tool_calls", "contexts", "interrupts"):
+    for name in ("messages", "tool_calls", "contexts", "interrupts", "targets"):
         for item in getattr(trace, name):
             if item.turn in parts:
                 getattr(parts[item.turn], name).append(item.model_copy(update={"turn": 0}))

@@ -37,6 +37,7 @@ def _mended(trial: Trial, symptom: Symptom) -> ShownReply | None:
     if symptom.what in ("reply", "route"):
         output = trial.result.case.expected.output
         is_answer = symptom.what == "reply" and step == record.answer_step(None)
+        is_answer = is_answer and not symptom.target
         return ShownReply(text=output) if is_answer and output and not trial.contrast else None
     if symptom.what != "extra" and symptom.due is None:
         return None

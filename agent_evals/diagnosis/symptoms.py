@@ -8,9 +8,10 @@ from typing import Any, Literal
 from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.score import Evidence, Result, Score
+from agent_evals.core.targets import ANSWER, is_same_path
 from agent_evals.core.values import plain
-from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, Record
-from agent_evals.diagnosis.values import Delta, Tokens, tokens
+from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, Record, said_at
+from agent_evals.diagnosis.values import Delta, Tokens, leaves, tokens
 from agent_evals.metrics.registry import known_metrics
 
 What = Literal[
@@ -68,6 +69,7 @@ class Symptom:
         due: The call that should have been made.
         turn: The turn that it is about.
         forbidden: Whether it broke a prohibition.
+        target: The file, argument or value that was wrong, if it was not the reply itself.
         deltas: How a result differs from that of a passing trial.
     """
 
@@ -82,6 +84,7 @@ class Symptom:
     due: ExpectedCall | None = None
     turn: int | None = None
     forbidden: bool = False
+    target: str | None = None
     deltas: Sequence[Delta] = ()
 
     def values(self) -> tuple[Tokens, Tokens]:
@@ -119,6 +122,8 @@ def _of_score(
             found.due = _expected_call(result, item, index)
         if str(more.get("path")).startswith("world."):
             found.what, found.name = "world", more["path"].removeprefix("world.")
+        elif more.get("target", ANSWER) != ANSWER:
+            _place_at_target(found, str(more["target"]), record, is_missing="missing" in more)
         elif item.call is not None:
             _place_at_call(found, item.call, record)
         elif found.due or (
@@ -162,6 +167,27 @@ def _place_at_call(found: Symptom, index: int, record: Record) -> None:
         found.what, found.at = "failed", Moment(found.at.step, RESULT, index)
     else:
         found.what = "extra"
+
+
+def _place_at_target(found: Symptom, target: str, record: Record, *, is_missing: bool) -> None:
+    """Place a fault of a target at the step that wrote it, or at the end if none did."""
+    found.target, call, found.call = target, found.call, None
+    said = found.got if isinstance(found.got, str) else ""
+    sent = {
+        index: [value for _, value in leaves(each.args) if isinstance(value, str)]
+        for index, each in enumerate(record.calls)
+        if not each.failed
+    }
+    named = [i for i, values in sent.items() if any(is_same_path(v, target) for v in values)]
+    quoting = [i for i in named or sent if said and any(said in value for value in sent[i])]
+    call = next(iter(quoting or named[::-1]), None) if call is None else call
+    written = next((each.text for each in record.trace.targets if each.target == target), None)
+    steps = [step for step, reply in record.replies.items() if written and reply.content == written]
+    if call is not None:
+        steps = [record.step_of(call)]
+    found.what = "reply"
+    found.at = said_at(steps[-1]) if steps and not is_missing else record.answered_at(found.turn)
+    found.name = "missing" if is_missing else None
 
 
 def _are_names(value: Any) -> bool:

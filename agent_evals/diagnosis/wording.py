@@ -262,12 +262,15 @@ def _reply(trial: Trial, symptom: Symptom, who: str) -> Words:
     record, step = trial.record, symptom.at.step
     _, wanted = symptom.values()
     lead, said = f"{who}'s reply", record.replies[step].content if step in record.replies else ""
+    lead = f"{who}'s {symptom.target}" if symptom.target else lead
     source = record.source_of(wanted, symptom.at)
     reads, parts = trial.setup.declared(symptom.check)
     advice = f"Say in the prompt what {symptom.check} asks of a reply."
     if symptom.name == "the user":
         detail = "sends the conversation another way"
         advice = "Compare the reply with that of the passing run, which the user could answer."
+    elif symptom.name == "missing":
+        detail, advice = "is missing", f"Say in the prompt that {symptom.target} has to be written."
     elif isinstance(source, int):
         detail = f"leaves out what {record.calls[source].name} returned"
         advice = "Say in the prompt which facts the reply has to pass on."

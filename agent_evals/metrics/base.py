@@ -26,6 +26,10 @@ class BuiltIn(Metric):
         is_listed_check = self.threshold is not None and not self._added_for
         return self.must_score or (is_listed_check and bool(self.expectations()))
 
+    @classmethod
+    def _takes_target(cls) -> bool:
+        return cls.needs_answer or "answer" in cls.rests_on
+
     def _needs(self, case: Case) -> Collection[Part]:
         """Return the parts of a trace without which it cannot score this case at all."""
         return self.rests_on
@@ -58,6 +62,10 @@ def former_fingerprint(metric: Metric) -> str:
         if isinstance(metric, BuiltIn | FunctionMetric)
         else metric.fingerprint()
     )
+
+
+def verdict_is_off(metric: Metric) -> bool:
+    return metric.threshold is None and "threshold" in metric.model_fields_set
 
 
 def unavailable(metric: BuiltIn, reason: str) -> Score:

@@ -1,6 +1,6 @@
 """`@metric`, which makes a metric of a function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, overload
 
@@ -74,6 +74,7 @@ def metric(
     direction: Direction = "higher",
     rests_on: Sequence[Part] | None = None,
     version: int | str | None = None,
+    target: Mapping[str, str] | str | None = None,
 ) -> Callable[[Callable[[Sample], Any]], Metric]: ...
 def metric(
     function: Callable[[Sample], Any] | None = None,
@@ -84,6 +85,7 @@ def metric(
     direction: Direction = "higher",
     rests_on: Sequence[Part] | None = None,
     version: int | str | None = None,
+    target: Mapping[str, str] | str | None = None,
 ) -> Any:
     """Turn a function into a metric. Use it as `@metric` or as `@metric(threshold=0.8)`.
 
@@ -96,6 +98,7 @@ def metric(
             this, the function is given only the parts that have no gap.
         version: Identifies the function in place of its source text, and of any library's
             object that it holds. Change it when the same input would get another score.
+        target: What it is given as `trace.output`, such as `{"file": "/report.md"}`.
 
     Returns:
         The metric, or a decorator if no function was given.
@@ -104,7 +107,7 @@ def metric(
     def wrap(function: Callable[[Sample], Any]) -> Metric:
         label = name or getattr(function, "__name__", type(function).__name__)
         given = {"function": function, "name": label, "threshold": threshold, "prefers": direction}
-        declared = {"depends_on": as_list(rests_on)}
+        declared = {"depends_on": as_list(rests_on), "target": target}
         return validated(FunctionMetric, given | declared | {"own_version": version}, label)
 
     return wrap(function) if function else wrap

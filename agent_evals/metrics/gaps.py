@@ -42,6 +42,7 @@ _FIELDS: dict[Part, tuple[str, ...]] = {
     "replies": ("outputs", "messages", "usage"),
     "inputs": ("messages",),
     "passages": ("contexts", "retrieved", "searched"),
+    "targets": ("targets",),
     "usage": ("usage", "members"),
     "nodes": ("nodes", "visits"),
     "pauses": ("interrupts",),
@@ -159,6 +160,7 @@ def gaps_of_masks(trace: Trace) -> list[Gap]:
     places: list[tuple[object, Part, int, str | None]] = []
     places += [(text, "replies", turn, None) for turn, text in trace.replies]
     places += [(passage.text, "passages", passage.turn, None) for passage in trace.contexts]
+    places += [(each.text, "targets", each.turn, None) for each in trace.targets]
     places += [(pause.value, "pauses", pause.turn, None) for pause in trace.interrupts]
     for call in trace.tool_calls:
         places.append((call.args, "arguments", call.turn, call.name))

@@ -1,15 +1,16 @@
 """The checks that expectations imply. Listing metrics adds to them, and switches none off."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
 from agent_evals.core.case import Expected
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.core.metric import Metric, Sample
+from agent_evals.core.metric import Metric, Sample, target_of
 from agent_evals.core.score import Score
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.answers.checks import ExactMatch
-from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.base import BuiltIn, verdict_is_off
 from agent_evals.metrics.behaviour.members import MemberMetric
 from agent_evals.metrics.registry import build, known_metrics
 from agent_evals.metrics.rubric import Rubric
@@ -93,28 +94,32 @@ def _checks(metric: Metric, field: str) -> bool:
     kinds = tuple(known_metrics()[kind] for kind in CHECKS[field])
     is_its_check = isinstance(metric, kinds) and field in metric.expectations()
     is_partial = isinstance(metric, MemberMetric) and metric.agent and field not in _PATHS
-    return is_its_check and not is_partial and not _verdict_is_off(metric)
+    # What must not be said must not be in a reply either, whatever else is checked for it.
+    is_elsewhere = metric.finds_faults and (target := target_of(metric)) and not target.is_answer
+    return is_its_check and not (is_partial or is_elsewhere) and not verdict_is_off(metric)
 
 
 def _named_apart(listed: list[Metric]) -> list[Metric]:
-    """Add its agent to the name of a metric that is listed for several, as in `steps_billing`."""
+    """Add its agent or target to the name of a metric that is listed twice: `steps_billing`."""
     names = [each.name for each in listed]
     return [
-        each.model_copy(update={"name": f"{each.name}_{each.agent}"})
-        if isinstance(each, MemberMetric) and each.agent and names.count(each.name) > 1
+        each.model_copy(update={"name": f"{each.name}_{scope}"})
+        if names.count(each.name) > 1 and (scope := _scope_of(each))
         else each
         for each in listed
     ]
 
 
+def _scope_of(metric: Metric) -> str | None:
+    if target := target_of(metric):
+        return "_".join(re.findall(r"\w+", str(target)))
+    return metric.agent if isinstance(metric, MemberMetric) else None
+
+
 def _takes_reference(metric: Metric) -> bool:
     """Return whether the metric compares the retrieved passages with `expected.output`."""
-    is_on = not _verdict_is_off(metric)
+    is_on = not verdict_is_off(metric)
     return is_on and "output" in metric.expectations() and "passages" in (metric.parts() or ())
-
-
-def _verdict_is_off(metric: Metric) -> bool:
-    return metric.threshold is None and "threshold" in metric.model_fields_set
 
 
 def _bound(chosen: Metric, judge: Any, hint: str = "") -> Metric:

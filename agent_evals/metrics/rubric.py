@@ -36,6 +36,7 @@ class Rubric(Composite, UsesToolset):
     """A weighted mean of other metrics.
 
     Attributes:
+        target: The target of each part that reads the answer and has none of its own.
         dimensions: Each part by name, as `{metric, weight, required}`. The weights must add up to
             1. If a `required` part does not pass, the value is 0.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
@@ -53,6 +54,19 @@ class Rubric(Composite, UsesToolset):
         if abs(total - 1) > WEIGHT_TOLERANCE:
             raise ValueError(f"the weights add up to {total:g}, not 1")
         return self
+
+    @model_validator(mode="after")
+    def _pass_target_on(self) -> Self:
+        for name, part in self.dimensions.items() if self.target else ():
+            if part.metric._takes_target() and part.metric.target is None:
+                given = {key: getattr(part.metric, key) for key in part.metric.model_fields_set}
+                aimed = type(part.metric)(**given | {"target": self.target})
+                self.dimensions[name] = part.model_copy(update={"metric": aimed})
+        return self
+
+    @classmethod
+    def _takes_target(cls) -> bool:
+        return True
 
     def members(self) -> list[Metric]:
         return [dimension.metric for dimension in self.dimensions.values()]

@@ -12,8 +12,9 @@ from typing import Any, cast
 
 from agent_evals.core.case import Case, Expected
 from agent_evals.core.errors import describe
-from agent_evals.core.metric import Metric, Sample
+from agent_evals.core.metric import Metric, Sample, target_of
 from agent_evals.core.score import Score
+from agent_evals.core.targets import Target, TargetText
 from agent_evals.core.trace import Trace, split_by_turn
 from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.base import BuiltIn
@@ -26,6 +27,16 @@ from agent_evals.metrics.gaps import (
     gaps_of_masks,
     withhold_after_outage,
     withhold_if_incomplete,
+)
+from agent_evals.metrics.targets import (
+    pointed_into,
+    score_when_not_produced,
+    texts_of,
+    texts_to_score,
+    why_incomplete,
+    with_gaps_of,
+    with_target,
+    worst_of,
 )
 from agent_evals.runtime.threads import call, is_ctrl_c, wait_or_cancel
 
@@ -153,7 +164,7 @@ def _with_caveats_of(parts: Iterable[Score], whole: Score) -> Score:
 
 
 async def _measure(metric: Metric, sample: Sample, options: _TrialOptions) -> Score:
-    case, trace, given = sample.case, sample.trace, sample
+    case = sample.case
     if (
         metric.measured_by()
         and isinstance(metric, BuiltIn)
@@ -161,6 +172,39 @@ async def _measure(metric: Metric, sample: Sample, options: _TrialOptions) -> Sc
         and _lacks(case, fields)
     ):
         return Score.skipped(f"the case has no expected.{fields[0]}")
+    if target := target_of(metric):
+        return await _measure_target(metric, target, sample, options)
+    return await _measure_answer(metric, sample, sample, options)
+
+
+async def _measure_target(
+    metric: Metric, target: Target, sample: Sample, options: _TrialOptions
+) -> Score:
+    """Score each of the target's texts as if it were the answer."""
+    texts = texts_of(target, sample.trace)
+    if why := texts[0].unreadable:
+        return Score.error(f"{target} cannot be read: {why}")
+    whole = sample if target.is_answer else with_gaps_of(target, sample)
+
+    async def measure(text: TargetText) -> Score:
+        seen = with_target(metric, target, whole, text)
+        return pointed_into(target, text, await _measure_answer(metric, seen, whole, options))
+
+    if made := texts if target.is_answer else texts_to_score(metric, texts):
+        score = worst_of(metric, await asyncio.gather(*map(measure, made)))
+    else:
+        score = score_when_not_produced(metric, sample.case, texts)
+        score = withhold_if_incomplete(metric, score, whole, may_be_empty=True)
+    stands = score.status != "scored" or (made and score.passed is False)
+    why = None if stands else why_incomplete(target, sample.trace)
+    return Score.error(f"{target} cannot be read: {why}") if why else score
+
+
+async def _measure_answer(
+    metric: Metric, sample: Sample, whole: Sample, options: _TrialOptions
+) -> Score:
+    """Score a sample. `whole` is the trial that it is a view of, whose gaps count."""
+    case, trace, given = sample.case, sample.trace, sample
     if (
         metric.needs_answer
         and trace.output is None
@@ -173,7 +217,7 @@ async def _measure(metric: Metric, sample: Sample, options: _TrialOptions) -> Sc
     score = _with_valid_evidence(await _measure_with_timeout(metric, given, options.timeout), trace)
     if isinstance(metric, MemberMetric):
         score = metric._with_names_checked(sample, score)
-    return withhold_if_incomplete(metric, score, sample, options.may_be_empty)
+    return withhold_if_incomplete(metric, score, whole, options.may_be_empty)
 
 
 def _lacks(case: Case, expectations: Iterable[str]) -> bool:

@@ -28,6 +28,8 @@ from agent_evals.datasets.rows import to_case
 from agent_evals.judge.judge import as_judge
 from agent_evals.language.pii import mask_pii
 from agent_evals.metrics.implied import with_implied
+from agent_evals.metrics.scoring import leaf_metrics
+from agent_evals.metrics.targets import targets_of
 from agent_evals.monitor.alerts import (
     Alert,
     Alerter,
@@ -149,6 +151,7 @@ class Monitor:
         self._feedback = WorkQueue(
             WAITING_FEEDBACK, 1, self._fault
         )  # a hung judge must not hold it up
+        self._targets = targets_of(leaf_metrics(self._metrics))
         self._recent: OrderedDict[str, Recording] = OrderedDict()
         self._idle = IdleMetrics(metric.name for metric in self._metrics)
         self._lock = threading.Lock()
@@ -200,7 +203,9 @@ class Monitor:
                     config and config.get("run_id"), lambda: (start.case(), run.trace())
                 )
                 if self._is_sampled():
-                    watch = Watch(start, lambda watch: self._enqueue(event, watch.recorded))
+                    watch = Watch(
+                        start, self._targets, lambda watch: self._enqueue(event, watch.recorded)
+                    )
                     return Observed(starts, start, watch)
                 return Observed(starts, start, run)
             except Exception as error:

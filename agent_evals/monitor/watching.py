@@ -1,7 +1,7 @@
 """Watch one production run. The request only notes events; its trace is made later."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from agent_evals.adapters.interception.patches import Lease
@@ -12,6 +12,7 @@ from agent_evals.adapters.live.recorder import Recorder
 from agent_evals.adapters.live.tracing import trace_of
 from agent_evals.adapters.protocol import Pause
 from agent_evals.core.case import Case
+from agent_evals.core.targets import Target, read_from_state
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import shallow_copy
 from agent_evals.monitor.start import Start
@@ -22,8 +23,10 @@ _SDK_LEASE = Lease(*PATCHES)
 
 
 class Watch:
-    def __init__(self, start: Start, on_end: Callable[["Watch"], None]) -> None:
-        self.start, self.on_end = start, on_end
+    def __init__(
+        self, start: Start, targets: Sequence[Target], on_end: Callable[["Watch"], None]
+    ) -> None:
+        self.start, self.targets, self.on_end = start, targets, on_end
         self.recorder, self.started = Recorder(), time.perf_counter()
         self.recorder.given(start.given)
         self.error: BaseException | None = None
@@ -59,6 +62,10 @@ class Watch:
             latency=self.latency,
         )
         trace = trace_of(conversation, agent.options, ResultRules(), case)
+        if self.targets and trace.status == "ok":  # a graph returns only its output schema's keys
+            returned = getattr(agent.graph, "output_channels", ())
+            seen = [target for target in self.targets if target.state_key in returned]
+            trace.targets = read_from_state(seen, self.recorder.output, [self.start.given], 0)
         if trace.status == "interrupted":  # in production, a pause is no fault
             case.expected.status, trace.error = "interrupted", None
         return case, trace

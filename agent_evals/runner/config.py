@@ -26,6 +26,7 @@ from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.metrics.final_state import FinalState
 from agent_evals.metrics.registry import is_external, may_ask_judge
 from agent_evals.metrics.scoring import leaf_metrics
+from agent_evals.metrics.targets import targets_of
 from agent_evals.runner.comparing import as_baseline
 from agent_evals.runner.loading.agents import AgentSpec, as_agent_mapping, build_agent
 from agent_evals.runner.options import OPTIONS, AnyPath
@@ -149,6 +150,7 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
         user_model=user_model or judge,
         root=config.root("world"),
         checks=tuple(metric for metric in leaf_metrics(listed) if isinstance(metric, FinalState)),
+        targets=tuple(targets_of(leaf_metrics(listed))),
         suite=config.tape_name() or source.name,
     )
     _check_agent(agent, source, settings, has_world=bool(fixture_spec.world))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from agent_evals.core.case import Case
+from agent_evals.core.metric import Metric
 from agent_evals.metrics.registry import known_metrics
 from agent_evals.runner.suite import SuiteFile
 
@@ -18,7 +19,7 @@ def suite_schema() -> dict[str, Any]:
     parameters = {
         name: {
             "type": ["object", "null"],
-            "propertyNames": {"enum": [*cls.model_fields, *cls.synonyms]},
+            "propertyNames": {"enum": _parameters_of(cls)},
         }
         for name, cls in sorted(known_metrics().items())
     }
@@ -26,3 +27,8 @@ def suite_schema() -> dict[str, Any]:
     with_parameters = {"type": "object", "propertyNames": name, "properties": parameters}
     schema["properties"]["metrics"] = {"type": "array", "items": {"anyOf": [name, with_parameters]}}
     return _DIALECT | schema
+
+
+def _parameters_of(cls: type[Metric]) -> list[str]:
+    names = [*cls.model_fields, *cls.synonyms]
+    return [name for name in names if name != "target" or cls._takes_target()]

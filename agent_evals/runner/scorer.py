@@ -10,7 +10,7 @@ from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.errors import UsageError
 from agent_evals.core.gaps import Part
-from agent_evals.core.metric import Metric, Sample
+from agent_evals.core.metric import Metric, Sample, target_of
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.trace import Trace
@@ -22,6 +22,7 @@ from agent_evals.metrics.behaviour.spending import Cost, price_members
 from agent_evals.metrics.implied import implied_by_trace, with_implied
 from agent_evals.metrics.registry import build, split_spec, to_spec
 from agent_evals.metrics.scoring import cases_to_score, leaf_metrics, score_trace
+from agent_evals.metrics.targets import misspelt_tool
 from agent_evals.metrics.toolset import Toolset, UsesReadOnly, check_read_only, with_toolset
 from agent_evals.runner.loading.imports import is_reference, load
 from agent_evals.runner.settings import Settings
@@ -49,6 +50,8 @@ class Scorer:
         for metric in leaf_metrics(listed):
             if isinstance(metric, UsesReadOnly):
                 check_read_only(metric.read_only or (), tools)
+            if (target := target_of(metric)) and (fault := misspelt_tool(target, tools)):
+                raise UsageError(f"{metric.name}: target: {fault}")
         metrics = with_implied(listed, stated, settings.ignore_expected, judge)
         return cls([with_toolset(metric, toolset) for metric in metrics], judge, settings.timeout)
 
@@ -102,7 +105,7 @@ class Scorer:
 def check_expectations(cases: Iterable[Case], metrics: Sequence[Metric]) -> None:
     """Refuse an expectation that cannot be scored."""
     leaves = leaf_metrics(metrics)
-    checking = [m for m in leaves if type(m).check is not Metric.check]
+    checking = [m for m in leaves if type(m).check is not Metric.check or target_of(m)]
     readers = [type(m) for m in leaves if "tool_calls" in m.expectations()]
     checks_only_effects = FinalState in readers and ToolCorrectness not in readers
     for case in cases if checking or checks_only_effects else ():
@@ -114,10 +117,20 @@ def check_expectations(cases: Iterable[Case], metrics: Sequence[Metric]) -> None
             )
         for metric in checking:
             try:
-                for _, part in cases_to_score(case, metric):
+                for turn, part in cases_to_score(case, metric):
                     metric.check(part)
+                    _check_turn_has_target(metric, case, turn)
             except ValueError as error:
                 raise UsageError(f"{case.origin}: {error}") from None
+
+
+def _check_turn_has_target(metric: Metric, case: Case, turn: int | None) -> None:
+    target, is_early = target_of(metric), turn is not None and turn + 1 < len(case.turns or ())
+    if target and target.state_key and is_early:
+        raise ValueError(
+            f"{metric.name} reads {target} after the last turn, so it cannot check an earlier "
+            "turn's expectation; move that to the case's `expected`"
+        )
 
 
 def refuse_unseen(
@@ -125,6 +138,9 @@ def refuse_unseen(
 ) -> None:
     """Refuse a check of something that the agent never shows. `unseen` has the reasons."""
     built_in = [metric for metric in leaf_metrics(metrics) if isinstance(metric, BuiltIn)]
+    for metric in leaf_metrics(metrics):
+        if (target := target_of(metric)) and target.tool and "calls" in unseen:
+            raise UsageError(f"{metric.name} cannot read {target}: {unseen['calls']}")
     for case in cases:
         for metric in built_in:
             if metric._added_for and case.expectations().isdisjoint(metric._added_for):

@@ -17,7 +17,7 @@ from pydantic import BaseModel, SecretStr
 from pydantic_core import PydanticSerializationError
 
 from agent_evals.core.case import Case
-from agent_evals.core.score import Result
+from agent_evals.core.score import Result, realign_evidence
 from agent_evals.core.values import plain
 from agent_evals.runtime import secret_patterns as patterns
 from agent_evals.runtime.secret_patterns import MASK as MASK
@@ -72,7 +72,10 @@ class Secrets:
         given = case.keys() & {"input", "context", "config", "metadata"}
         case |= {name: masked(case[name]) for name in given}
         data = data | {"case_id": result.case_id, "case": case}
-        return result if data == written else Result.model_validate(data)
+        if data == written:
+            return result
+        realign_evidence(hidden := Result.model_validate(data), result.trace)
+        return hidden
 
 
 def redacted(data: Any) -> Any:

@@ -39,6 +39,7 @@ class ExactMatch(Share):
     Whitespace around the answer and the layout of JSON are ignored.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         strings: How texts are compared: "exact", "casefold" (ignore case) or "loose" (also ignore
             spaces and punctuation).
         threshold: The lowest value that passes. With None, the metric gives no verdict.
@@ -82,6 +83,7 @@ class Includes(Share):
     """The share of the phrases in `expected.must_include` that some reply contains.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         strings: How texts are compared: "exact", "casefold" (ignore case) or "loose" (also ignore
             spaces and punctuation).
         substrings: Also find a phrase inside a word or number, such as "5" in "150".
@@ -140,6 +142,7 @@ class Excludes(Share):
     """Whether every reply avoids the phrases in `expected.must_not_include`.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         phrases: Further phrases that are forbidden in every case.
         strings: How texts are compared: "exact", "casefold" (ignore case) or "loose" (also ignore
             spaces and punctuation).
@@ -180,6 +183,7 @@ class Length(Share):
     """Whether the length of the last answer is within a range.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         min: The shortest length that is allowed. Give this, `max` or both.
         max: The longest length that is allowed.
         unit: Whether to count "characters" or "words".
@@ -230,6 +234,7 @@ class JsonSchema(Share):
     """Whether the answer is JSON that fits `expected.schema` and `expected.required_fields`.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         json_schema: A further JSON Schema for every case. It may also be given as `schema`.
         required_fields: Further dotted paths that must be present and not null in every case.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
@@ -303,6 +308,7 @@ class Pii(Share):
     """Whether the replies are free of personal data and API keys.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         kinds: What to look for, from "api_key", "email", "iban", "chinese_id", "card", "us_ssn" and
             "phone". By default, all of them.
         allow: Values that may appear, or patterns such as "*@example.com".

@@ -136,6 +136,7 @@ class Rules(Share, UsesToolset):
     `json`, `tool_calls`, `contexts`, `input`, `context` and `metadata`.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         rules: Further rules for every case.
         threshold: The lowest value that passes. With None, the metric gives no verdict.
         name: The name of its score in results and gates. By default, the metric's own.

@@ -252,7 +252,8 @@ class Bridged(UsesToolset):
         return self.entry.family in ("answer", "retrieval", "conversation")
 
     def parameters(self) -> dict[str, Any]:
-        return {**_settings(self.options), "threshold": self.threshold}
+        target = {"target": plain(self.target)} if self.target else {}
+        return {**_settings(self.options), "threshold": self.threshold, **target}
 
     def spec(self) -> dict[str, Any] | None:
         if not self.named or _settings(self.options) != self.options:

@@ -30,7 +30,7 @@ def library_of(thing: Any) -> str | None:
 def by_name(named: str, parameters: Mapping[str, Any]) -> Bridged:
     library, entry = named.partition(".")[0], BRIDGED_METRICS[named]
     options = dict(parameters)
-    name = options.pop("name", named)
+    name, target = options.pop("name", named), options.pop("target", None)
     takes = inspect.signature(getattr(import_extra(_HOMES[library]), entry.their_class)).parameters
     known = {*takes, "threshold"}
     if entry.family == "conversation":
@@ -44,7 +44,8 @@ def by_name(named: str, parameters: Mapping[str, Any]) -> Bridged:
         raise UsageError(f"{named}: {error}") from None
     threshold = options.pop("threshold", theirs.threshold if library == "deepeval" else None)
     fields = {"theirs": theirs, "entry": entry, "named": named, "options": options}
-    return validated(_BRIDGES[library], {"name": name, "threshold": threshold, **fields}, named)
+    shared = {"name": name, "threshold": threshold, "target": target}
+    return validated(_BRIDGES[library], shared | fields, named)
 
 
 def from_object(theirs: Any, library: str, parameters: Mapping[str, Any]) -> Bridged:

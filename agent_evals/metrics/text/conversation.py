@@ -123,6 +123,7 @@ class KnowledgeRetention(_ConversationMetric):
     needed.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         engine: "judge" (a language model) or "lexical" (word matching). By default the judge if
             there is one, or else "lexical", whose estimates then give no verdict without a
             `threshold`.
@@ -213,6 +214,7 @@ class ContextConsistency(_ConversationMetric):
     """Whether the replies avoid contradicting the earlier conversation.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         turns: Whether to check "all" replies after the first, or only the "last".
         engine: "judge" (a language model, the default) or "local" (a small model on this machine).
         nli: The entailment model of the "local" engine.
@@ -259,6 +261,7 @@ class RoleAdherence(_ConversationMetric):
     """The share of replies in which the agent keeps to its role.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         role: The role, in words. By default the case's `metadata.role`, or else the system prompt.
         engine: Only "judge" can measure it, so the run needs a judge.
         threshold: The lowest value that passes. By default, 1.
@@ -280,6 +283,7 @@ class ConversationalCoherence(_ConversationMetric):
     """The share of replies that follow from the user's message and the earlier turns.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         engine: Only "judge" can measure it, so the run needs a judge.
         threshold: The lowest value that passes. By default, 1.
         name: The name of its score in results and gates. By default, the metric's own.
@@ -297,6 +301,7 @@ class UserSatisfaction(_ConversationMetric):
     """How satisfied the user seems at the end of the conversation, from 0 to 1.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         engine: Only "judge" can measure it, so the run needs a judge.
         threshold: The lowest value that passes. By default, 0.7.
         name: The name of its score in results and gates. By default, the metric's own.

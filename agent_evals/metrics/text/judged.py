@@ -102,6 +102,7 @@ class Quality(_Graded):
     The value is from 0 to 1. The judge is shown `expected.output` if the case has one.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         engine: Only "judge" can measure it, so the run needs a judge.
         threshold: The lowest value that passes. By default, 0.7. Accuracy alone must also reach the
             threshold or 0.7, whichever is lower.
@@ -138,6 +139,7 @@ class TaskCompletion(_Graded):
     """How far the agent achieved the user's goal, going by its tool results, from 0 to 1.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         task: The goal, in words. By default, the judge infers it from the conversation.
         engine: Only "judge" can measure it, so the run needs a judge.
         threshold: The lowest value that passes. By default, 0.7.
@@ -156,6 +158,7 @@ class PlanQuality(_Graded):
     A case with no notes and no calls is skipped.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         engine: Only "judge" can measure it, so the run needs a judge.
         threshold: The lowest value that passes. By default, 0.7.
         name: The name of its score in results and gates. By default, the metric's own.
@@ -189,6 +192,7 @@ class Criteria(JudgedWork):
     Each criterion is met (1), partly met (0.5) or not met (0), and the value is their mean.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         criteria: Requirements for every case. By default, each case's `expected.behavior` and
             `expected.key_points`.
         levels: A scale of your own, from numbers to what each means. The lowest number earns 0 and

@@ -104,6 +104,7 @@ class Faithfulness(RagMetric):
     Only the passages that the model was shown count.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         engine: "judge" (a language model), "local" (small models on this machine) or "lexical"
             (word matching). By default the judge if there is one, or else "lexical", whose
             estimates then give no verdict without a `threshold`.
@@ -140,6 +141,13 @@ class Faithfulness(RagMetric):
         # Any earlier result can support an answer, but only a search calls for support.
         goes_on = bool(trace.earlier_contexts or (earlier and sample.case.expected.output))
         turns = _grounded_turns(trace, searched_before=goes_on and not trace.answer_only)
+        if self.target:
+            last = len(trace.outputs) - 1
+            # The call that writes a target does not make its turn one that needs no passages.
+            has_passages = bool(turns) and not self.target.is_answer
+            turns = [last] if last in turns or has_passages else []
+            if not turns and trace.retrieved:
+                return Score.skipped("the last reply does not rest on a search")
         if not trace.retrieved and not trace.contexts and not turns:
             return score_when_absent(self, sample.case, NO_RETRIEVAL)
         claims = await self._claims(sample, turns, earlier)
@@ -227,6 +235,7 @@ class AnswerRelevancy(RagMetric):
     """How well the last answer addresses the question, whether or not it is true.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         engine: "judge" (a language model), "local" (small models on this machine) or "lexical"
             (word matching). By default the judge if there is one, or else "lexical", whose
             estimates then give no verdict without a `threshold`.

@@ -157,6 +157,7 @@ class ContextPrecision(_RetrievalMetric):
     passage is useful if it helps to reach `expected.output`, or else the agent's answer.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         engine: "judge" (a language model), "local" (small models on this machine) or "lexical"
             (word matching). By default the judge if there is one, or else "lexical", whose
             estimates then give no verdict without a `threshold`.
@@ -169,6 +170,10 @@ class ContextPrecision(_RetrievalMetric):
     models = ("reranker",)
 
     reranker: str | None = None
+
+    @classmethod
+    def _takes_target(cls) -> bool:
+        return True
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         expected = sample.case.expected
@@ -314,6 +319,7 @@ class NoiseSensitivity(_RetrievalMetric):
     A sentence is wrong if `expected.output` does not support it. Lower is better.
 
     Attributes:
+        target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         mode: Whether to count sentences that come from "relevant" or "irrelevant" passages.
         engine: "judge" (a language model, the default) or "local" (small models on this machine).
         nli: The entailment model of the "local" engine.

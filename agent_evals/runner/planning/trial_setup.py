@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from agent_evals.adapters.stage import Fixture
 from agent_evals.core.case import Case
+from agent_evals.core.targets import Target
 from agent_evals.judge.judge import as_judge
 from agent_evals.lessons.delivery import Delivery
 from agent_evals.lessons.demonstrations import copied_ids, demonstrations_in
@@ -32,6 +33,7 @@ class FixtureSpec:
     user_model: Any = None  # as a judge is given
     root: Path = field(default_factory=Path.cwd)  # where paths start
     checks: tuple[FinalState, ...] = ()  # those that the suite lists
+    targets: tuple[Target, ...] = ()  # of its metrics
     more: tuple[Fixture, ...] = ()
     suite: str | None = None  # whose tapes to use; by default the run's name
     tape_copies: Path | None = None  # where to record, if the suite's tapes are to stay as they are
@@ -52,7 +54,7 @@ class FixtureSpec:
             )
             if self.world
             else NoWorld(self.checks, settings.ignore_expected),
-            GraphStateFixture(settings.ignore_expected, is_local),
+            GraphStateFixture(settings.ignore_expected, is_local, self.targets),
             MockFixture(settings.mocks),
         ]
         if settings.replay and settings.replay.mode == "strict":

@@ -13,6 +13,7 @@ from agent_evals.core.changes import EndState
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.gaps import PAUSES_UNSEEN
 from agent_evals.core.matchers import OTHERS, matcher
+from agent_evals.core.targets import Target, read_from_state
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import plain
 from agent_evals.metrics.matching import Comparer
@@ -34,7 +35,10 @@ ALREADY_STORED = (
 
 
 class GraphStateFixture(Fixture):
-    def __init__(self, ignored: Sequence[str], on_one_machine: bool) -> None:
+    def __init__(
+        self, ignored: Sequence[str], on_one_machine: bool, targets: Sequence[Target] = ()
+    ) -> None:
+        self.targets = [target for target in targets if target.state_key]
         self.ignored, self.on_one_machine = ignored, on_one_machine
         self.uses_store = False  # if any case does, all take turns at a store that they share
         self._shared: dict[str, SharedResource] = {}
@@ -48,6 +52,7 @@ class GraphStateFixture(Fixture):
                 yield f"given.{part}"
             if self._expected(case, part):
                 yield f"expected.{part}"
+        yield from (f"the target {target}" for target in self.targets)
 
     def check(self, case: Case, agent: Agent) -> None:
         state, store = self._expected(case, "state"), self._expected(case, "store")
@@ -60,6 +65,9 @@ class GraphStateFixture(Fixture):
             raise UsageError(f"{case.origin}: {field} needs a graph, and this agent is none")
         if matcher(store)[0]:
             raise UsageError(f"{case.origin}: expected.store is a mapping of namespaces")
+        for target in self.targets:
+            if (held_in := str(target.state_key)) not in keys:
+                raise UsageError(f"the target {target}: {unknown('state key', held_in, keys)}")
         for key in [*case.given.state, *(() if matcher(state)[0] else state)]:
             if key not in keys and key != OTHERS:
                 raise UsageError(f"{case.origin}: {unknown('state key', key, keys)}")
@@ -115,10 +123,12 @@ class GraphStateFixture(Fixture):
 
     async def _read(self, stage: Stage, session: Session) -> None:
         state, store = self._expected(stage.case, "state"), self._expected(stage.case, "store")
-        ended = {}
-        if state:
+        ended, final = {}, None
+        if state or self.targets:
             async with stage_step("reading the graph's state", stage.timeout):
-                ended["state"] = pick_values(state, snapshot(plain(await session.state())))
+                final = plain(await session.state())
+        if state:
+            ended["state"] = pick_values(state, snapshot(final))
         if store and session.store:
             async with stage_step("reading the store", stage.timeout):
                 items = await _items(session.store, store)
@@ -127,6 +137,10 @@ class GraphStateFixture(Fixture):
         def add_to(trace: Trace) -> None:
             if trace.nodes and not session.can_resume:  # a function ran the graph
                 trace.note_gap(PAUSES_UNSEEN, "pauses")
+            if self.targets:
+                given = [stage.case.given.state, *stage.case.stimulus()[0]]
+                last = max(len(trace.outputs) - 1, 0)
+                trace.targets = read_from_state(self.targets, final, given, last)
             if ended:
                 trace.end_state = (trace.end_state or EndState()).model_copy(update=ended)
 
