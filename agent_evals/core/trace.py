@@ -32,6 +32,9 @@ class Demonstration(Strict):
 
     node: str | None = None  # None outside a graph
     prompt: int = 0  # which of the node's different prompts this is, in one run of it
+    # Members of a team can have the same path of nodes. These two tell them apart.
+    agent: str | None = Field(None, exclude_if=not_)  # the name given to `create_agent`
+    tool: str | None = Field(None, exclude_if=not_)  # the tool inside which the node ran
     request: str = Field(pattern=r"\S")
     replies: list[ShownReply] = Field(min_length=1)
 
@@ -184,6 +187,7 @@ class Message(BaseModel):
         prompt_id: Used only on disk, where a system message points to its text in prompts.jsonl.
         agent: The member of a team that produced it, or None for the top graph.
         member: The `id` of that run of the member, in `Trace.members`.
+        lessons: For a model's reply, the ids of the lessons that were added to its prompt.
     """
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -197,6 +201,7 @@ class Message(BaseModel):
     prompt_id: str | None = Field(None, exclude_if=lambda key: key is None)
     agent: str | None = Field(None, exclude_if=not_)
     member: int | None = Field(None, exclude_if=not_)
+    lessons: list[str] = Field(default_factory=list, exclude_if=not_)
 
 
 class Interrupt(BaseModel):

@@ -166,18 +166,18 @@ class Loop:
         self.search.tried.add(self.start.identity())
         is_changed = change.add[:room] or len(kept) < len(working.lessons)
         sets = self.search.after_change(changed, working.lessons) if is_changed else []
-        return sets or self.search.near(self.best.lessons)
+        return sets or self.search.near(self.best.lessons) or self.search.wider(changed)
 
     def _try(
         self, number: int, sets: list[LessonSet], working: Candidate
     ) -> tuple[Round, Candidate]:
         """Validate the sets, and return the round and the set that the next one builds on."""
-        new = self.validator.best_of(f"{number}-validation", sets, self.best)
+        new, tried = self.validator.best_of(f"{number}-validation", sets, self.best)
         if new is None:
             return _round(
-                number, sets[0], note="behind the best set on a part of validation"
+                number, sets[0], note="behind the best set on a part of validation", tried=tried
             ), working
-        made = _round(number, new.lessons, validation=new.rate, note="")
+        made = _round(number, new.lessons, validation=new.rate, note="", tried=tried)
         added = [
             lesson for lesson in new.lessons if lesson.round == number and lesson.effect is None
         ]
@@ -256,6 +256,7 @@ class Loop:
             lessons=lessons,
             top_k=top_k_of(lessons),
             delivery=lessons.delivery,
+            per=lessons.per,
             before=runs[0].summary if runs else None,
             after=runs[1].summary if runs else None,
             comparison=comparison,
@@ -280,7 +281,7 @@ class Loop:
 
 
 def _round(number: int, lessons: LessonSet, **more: object) -> Round:
-    how = {"top_k": top_k_of(lessons), "delivery": lessons.delivery}
+    how = {"top_k": top_k_of(lessons), "delivery": lessons.delivery, "per": lessons.per}
     return Round.model_validate({"number": number, "lessons": len(lessons), **how, **more})
 
 

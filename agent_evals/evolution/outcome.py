@@ -1,5 +1,6 @@
 """The result of the loop, and of each of its rounds."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +10,9 @@ from pydantic import BaseModel, WrapValidator
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.gates import RunVerdict
 from agent_evals.analysis.summary import Summary
+from agent_evals.core.trace import Trace
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, LessonSet
+from agent_evals.lessons.selection import Per
 from agent_evals.runner.storage.store import Run
 
 Stop = Literal["passed", "stalled", "budget", "max_rounds", "lesson_cap", "undelivered", "error"]
@@ -18,6 +21,17 @@ Stop = Literal["passed", "stalled", "budget", "max_rounds", "lesson_cap", "undel
 class LoopEnded(Exception):
     def __init__(self, stop: Stop, reason: str) -> None:
         self.stop, self.reason = stop, reason
+
+
+class TriedSet(BaseModel):
+    """One choice of settings, with its pass rate and tokens on `cases` validation cases."""
+
+    top_k: int | None
+    delivery: DeliveryMode
+    per: Per
+    cases: int
+    validation: float
+    cost: "RequestCost"
 
 
 class Round(BaseModel):
@@ -29,6 +43,8 @@ class Round(BaseModel):
     validation: float | None = None
     top_k: int | None = None
     delivery: DeliveryMode = "system"
+    per: Per = "turn"
+    tried: list[TriedSet] = []
     won: bool = False
     note: str
 
@@ -39,11 +55,18 @@ class Dropped(BaseModel):
 
 
 class RequestCost(BaseModel):
-    """The mean tokens and latency of a run's trials. Each is None if no trial reported it."""
+    """The mean tokens and latency of a run's trials. Each is None if no trial reported it.
+
+    `cached_tokens` are the input tokens that the provider read from its cache. `cache_breaks` is
+    the share of an agent's follow-up requests in which other lessons replaced those of the request
+    before, so that no cache could serve the conversation.
+    """
 
     input_tokens: float | None = None
     output_tokens: float | None = None
     latency: float | None = None  # in seconds
+    cached_tokens: float | None = None
+    cache_breaks: float | None = None
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -53,7 +76,20 @@ class RequestCost(BaseModel):
             input_tokens=_mean([usage.input_tokens for usage in counted]),
             output_tokens=_mean([usage.output_tokens for usage in counted]),
             latency=_mean([trace.latency for trace in traces]),
+            cached_tokens=_mean(
+                [sum(t.cached_tokens for t in u.models.values()) for u in counted if u.models]
+            ),
+            cache_breaks=_mean([broke for trace in traces for broke in _cache_breaks(trace)]),
         )
+
+
+def _cache_breaks(trace: Trace) -> Iterator[bool]:
+    """Yield for each follow-up request of a node whether its earlier lessons were changed."""
+    latest: dict[object, list[str]] = {}
+    for reply in (message for message in trace.messages if message.lessons):
+        if before := latest.get(key := (reply.agent, reply.node)):
+            yield reply.lessons[: len(before)] != before
+        latest[key] = reply.lessons
 
 
 def _mean(values: list[float | None]) -> float | None:
@@ -79,6 +115,7 @@ class Outcome(BaseModel):
         lessons: The lessons that were kept. The list carries `top_k` and `delivery` with it.
         top_k: How many of the closest lessons each request gets. None means all.
         delivery: Whether lessons go into the "system" message, or are sent as earlier "turns".
+        per: Whether lessons are chosen once for each "turn", or anew at each "step".
         before: The summary of the test at the start.
         after: The summary of the test with `lessons`.
         comparison: How `after` differs from `before`.
@@ -100,6 +137,7 @@ class Outcome(BaseModel):
     lessons: Annotated[list[Lesson], WrapValidator(_keeping_the_set)]
     top_k: int | None = None
     delivery: DeliveryMode = "system"
+    per: Per = "turn"
     before: Summary | None
     after: Summary | None
     comparison: Comparison | None

@@ -9,11 +9,12 @@ from statistics import fmean
 from agent_evals.core.case import Case
 from agent_evals.core.metric import ROUNDING
 from agent_evals.core.score import Result
-from agent_evals.evolution.outcome import LoopEnded
+from agent_evals.evolution.outcome import LoopEnded, RequestCost, TriedSet
 from agent_evals.evolution.rollouts import Rollouts, is_unmeasured, succeeded, usable
 from agent_evals.evolution.splits import Splits, interleaved
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, LessonSet
-from agent_evals.lessons.selection import Select
+from agent_evals.lessons.selection import STEP_TOP_K, Per, Select
+from agent_evals.lessons.steps import results_differ
 from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runner.storage.store import Run
 
@@ -75,6 +76,17 @@ class Candidate:
         others = [len(lesson.text) for lesson in self.lessons if not lesson.always]
         select = self.lessons.select
         return always + (min(select.top_k, len(others)) * fmean(others) if select and others else 0)
+
+    def summary(self) -> TriedSet:
+        lessons, first = self.lessons, self.validations[0]
+        return TriedSet(
+            top_k=top_k_of(lessons),
+            delivery=lessons.delivery,
+            per=lessons.per,
+            cases=len(first.rates),
+            validation=first.rate,
+            cost=RequestCost.of(first.run).model_copy(update={"latency": None}),
+        )
 
     def lead_over(self, other: "Candidate") -> float:
         """Return its worst rate less the other's mean, whose lost cases count as passes."""
@@ -159,8 +171,15 @@ class Validator:
             )
         return Candidate(name, lessons, [ValidationRun.of(run, [c.id for c in self.cases[:first]])])
 
-    def best_of(self, name: str, sets: Sequence[LessonSet], best: Candidate) -> Candidate | None:
-        """Return the best set, or None if all fell behind `best` on a subset of the cases."""
+    def best_of(
+        self, name: str, sets: Sequence[LessonSet], best: Candidate
+    ) -> tuple[Candidate | None, list[TriedSet]]:
+        """Return the best set, and the figures of each that ran.
+
+        It is None if all fell behind `best` on a subset of the cases. A tie goes to the shorter
+        set, and then to `per: turn`, which keeps a turn's prompts cached.
+        """
+        tried: dict[str, TriedSet] = {}
         total, done = len(self.cases), 0
         remaining = {f"{name}-{n}" if n else name: lessons for n, lessons in enumerate(sets)}
         ranked: list[Candidate] = []
@@ -168,18 +187,17 @@ class Validator:
             most = max(len(remaining) // 2, 2) if done else len(remaining)
             going = list(remaining)[: self._affordable(f"{name}-on-{size}", most, done, size)]
             ranked = [self.measure(each, remaining[each], size) for each in going]
-            ranked.sort(key=lambda candidate: (-round(candidate.rate, 9), candidate.size))
+            tried |= {each.name: each.summary() for each in ranked}
+            ranked.sort(key=lambda c: (-round(c.rate, 9), c.size, c.lessons.per == "step"))
             if size < total:
                 ranked = [
                     each for each in ranked if not (each.trails(best) or each.trails(ranked[0]))
                 ]
             if not ranked:
-                return None
+                return None, list(tried.values())
             remaining, done = {each.name: each.lessons for each in ranked}, size
-        return next(
-            (each for each in ranked if not each.protected_regression(best, self.protected)),
-            ranked[0],
-        )
+        allowed = (each for each in ranked if not each.protected_regression(best, self.protected))
+        return next(allowed, ranked[0]), list(tried.values())
 
     def _affordable(self, name: str, most: int, done: int, size: int) -> int:
         """Return how many sets can run on `size` cases and leave budget to confirm the winner."""
@@ -228,12 +246,13 @@ def _behaviour(run: Run) -> list[object]:
 
 @dataclass
 class LessonSetSearch:
-    """Chooses which `top_k` and `delivery` to try. Those that the user set are fixed."""
+    """Chooses which `top_k`, `delivery` and `per` to try. Those that the user set are fixed."""
 
     start: LessonSet
     top_k: int | None
     delivery: DeliveryMode | None
     most_in_whole: int
+    per: Per | None = None
     tried: set[str] = field(default_factory=set)
 
     def after_change(self, changed: LessonSet, before: LessonSet) -> list[LessonSet]:
@@ -245,16 +264,25 @@ class LessonSetSearch:
         if not (is_new or is_too_many):
             top_k = self.top_k or top_k_of(changed)
             return self._untried(
-                [self._arranged(changed, top_k, self.delivery or changed.delivery)]
+                [
+                    self._arranged(
+                        changed, top_k, self.delivery or changed.delivery, self.per or changed.per
+                    )
+                ]
             )
-        sets = [
-            self._arranged(changed, top_k, delivery)
-            for delivery in self._deliveries(changed)
-            for top_k in self._top_ks(changed, delivery)
-        ]
+        if self.per == "step" or _holds(changed)[2]:
+            # Runs of several steps are long and slow, so only the cheapest sets are tried at first.
+            top_k, delivery = self.top_k or STEP_TOP_K, self._deliveries(changed)[0]
+            pers: list[Per] = ["step", "turn"] if top_k < len(changed) else ["turn"]
+            pers = [self.per] if self.per else pers
+            sets = [self._arranged(changed, top_k, delivery, per) for per in pers]
+        else:
+            sets = self._grid(changed, "turn")
         rules = [lesson for lesson in changed if not lesson.example]
         if len(before) < len(rules) < len(changed) and len(rules) <= self.most_in_whole:
-            sets.append(self._arranged(rules, self.top_k, self.delivery or "system"))
+            sets.append(
+                self._arranged(rules, self.top_k, self.delivery or "system", self.per or "turn")
+            )
         return self._untried(sets)
 
     def near(self, best: LessonSet) -> list[LessonSet]:
@@ -262,7 +290,19 @@ class LessonSetSearch:
         if self.top_k or not (now := top_k_of(best)):
             return []
         sizes = (k for k in (2 * now, now // 2) if 0 < k <= LARGEST_TOP_K and k < len(best))
-        return self._untried([self._arranged(best, k, best.delivery) for k in sizes])
+        return self._untried([self._arranged(best, k, best.delivery, best.per) for k in sizes])
+
+    def wider(self, lessons: LessonSet) -> list[LessonSet]:
+        """Return the sets that `after_change` put off for runs of several steps."""
+        return self._untried(self._grid(lessons, lessons.per)) if _holds(lessons)[2] else []
+
+    def _grid(self, lessons: LessonSet, per: Per) -> list[LessonSet]:
+        return [
+            self._arranged(lessons, top_k, delivery, per)
+            for delivery in self._deliveries(lessons)
+            for top_k in self._top_ks(lessons, delivery)
+            if top_k or per == "turn"
+        ]
 
     def _deliveries(self, lessons: LessonSet) -> list[DeliveryMode]:
         if self.delivery:
@@ -277,10 +317,11 @@ class LessonSetSearch:
         return [*sizes, None] if len(lessons) <= most or not sizes else sizes
 
     def _arranged(
-        self, lessons: Sequence[Lesson], top_k: int | None, delivery: DeliveryMode
+        self, lessons: Sequence[Lesson], top_k: int | None, delivery: DeliveryMode, per: Per
     ) -> LessonSet:
         """Return a set with these settings. Beside examples, every request gets the rules."""
         copies = [lesson.model_copy() for lesson in lessons]
+        top_k = top_k or (STEP_TOP_K if per == "step" else None)
         if top_k is None:
             return LessonSet(copies, None, delivery)
         if any(lesson.example for lesson in copies):
@@ -289,7 +330,7 @@ class LessonSetSearch:
             for rule in rules[: max(self.most_in_whole - top_k, 0)]:
                 rule.always = True
         select = self.start.select or Select(top_k=top_k)
-        return LessonSet(copies, select.model_copy(update={"top_k": top_k}), delivery)
+        return LessonSet(copies, select.model_copy(update={"top_k": top_k, "per": per}), delivery)
 
     def _untried(self, sets: list[LessonSet]) -> list[LessonSet]:
         new = {key: each for each in sets if (key := each.identity()) not in self.tried}
@@ -301,7 +342,12 @@ def top_k_of(lessons: LessonSet) -> int | None:
     return lessons.select.top_k if lessons.select else None
 
 
-def _holds(lessons: LessonSet) -> tuple[bool, bool]:
-    """Return whether there are enough examples to select from, and any demonstrations."""
+def _holds(lessons: LessonSet) -> tuple[bool, bool, bool]:
+    """Return whether there are examples to select from, demonstrations, and results to go by."""
     examples = sum(1 for lesson in lessons if lesson.example)
-    return examples > min(FIRST_TOP_KS), any(lesson.demonstrations for lesson in lessons)
+    shown = [lesson.demonstrations for lesson in lessons if lesson.demonstrations]
+    return (
+        examples > min(FIRST_TOP_KS),
+        bool(shown),
+        len(shown) > STEP_TOP_K and results_differ(shown),
+    )

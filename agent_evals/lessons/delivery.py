@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -13,17 +13,20 @@ from agent_evals.adapters.interception.hooks import Hook, active, intercepting
 from agent_evals.adapters.live.additions import as_written
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.trace import Demonstration
 from agent_evals.language.normalize import folded
 from agent_evals.lessons.demonstrations import (
     PromptNumbers,
+    current_member,
     current_task,
+    in_words,
     node_of,
     plain_demonstration,
+    tool_patches,
 )
-from agent_evals.lessons.lesson import Lesson, Lessons, LessonSet, load_lessons, source_ids
+from agent_evals.lessons.lesson import Asker, Lesson, Lessons, LessonSet, load_lessons, source_ids
 from agent_evals.lessons.placement import Requests, Shown, placed
 from agent_evals.lessons.selection import user_message
+from agent_evals.lessons.steps import results_in
 
 REMEMBERED_THREADS = 10_000
 NO_LESSONS_ON_SERVER = (
@@ -47,6 +50,9 @@ class Delivery(Hook):
     _selected: list[Lesson] | None = None
     _prompts: PromptNumbers = field(default_factory=PromptNumbers)
 
+    def __post_init__(self) -> None:
+        self.patches = tool_patches() if self.lessons.has_members_in_tools else ()
+
     @property
     def evaluated(self) -> bool:
         return self.measured is not None
@@ -67,26 +73,42 @@ class Delivery(Hook):
             self._selected = self._closest(self.asked)
         return self._selected
 
+    def selected_for(self, prompt: list[Any], asker: Asker) -> list[Lesson]:
+        """Return the lessons for one request to a model."""
+        if self.lessons.per == "turn":
+            return self.selected()
+        asked = user_message(prompt) or self.asked or ""
+        return self._first(self.lessons.step_index(asker).closest(asked, results_in(prompt)))
+
     def _closest(self, asked: str | None) -> list[Lesson]:
+        return self._first(
+            self.lessons.choice[1].closest(asked or "") if self.lessons.select else ()
+        )
+
+    def _first(self, positions: Iterable[int]) -> list[Lesson]:
         chosen = [lesson for lesson in self.lessons.always if not self._is_own(lesson)]
         if self.lessons.select:
-            choice, index = self.lessons.choice
-            ranked = (choice[place] for place in index.closest(asked or ""))
+            ranked = (self.lessons.choice[0][place] for place in positions)
             others = (lesson for lesson in ranked if not self._is_own(lesson))
             chosen += islice(others, self.lessons.select.top_k)
         return chosen
 
-    def demonstrated(self) -> list[str]:
-        """Return the ids of the selected lessons that go to a named node as earlier turns."""
-        selected = self.selected() if self.lessons.delivery == "turns" else []
-        return [lesson.id for lesson in selected if lesson.demonstrations]
+    def missed_demonstrations(self) -> bool:
+        """Return whether demonstrations for named nodes were due, and no node got one."""
+        is_by_node = self.lessons.delivery == "turns" or self.lessons.per == "step"
+        is_due = is_by_node and any(lesson.demonstrations for lesson in self.selected())
+        return is_due and not any(lesson.demonstrations for lesson in self.given.values())
 
     def _is_own(self, lesson: Lesson) -> bool:
         """Return whether the lesson is an example of the evaluated case, and so has its answer."""
         case, example = self.measured, lesson.example
         if case is None or self.lessons.is_plain or not (example or lesson.demonstrations):
             return False
-        return bool(source_ids([lesson], [case.id]) or (example and _asks_the_same(example, case)))
+        if self.lessons.per == "step" and lesson.demonstrations:  # it is chosen by its results
+            is_same = example and example.stimulus() == case.stimulus()
+        else:
+            is_same = example and _asks_the_same(example, case)
+        return bool(is_same or source_ids([lesson], [case.id]))
 
     def note(self, lessons: Sequence[Lesson]) -> None:
         self.received |= bool(lessons) or not self.selected()
@@ -99,35 +121,44 @@ class Delivery(Hook):
         own = as_written(messages)
         if self.asked is None:
             self.asked = user_message(own)
-        chosen = self._shown(self.selected(), own)
-        self.note([each.lesson for each in chosen])
+        asker = self.asker(own)
+        selected = self.selected_for(own, asker)
+        chosen = self._shown(selected, asker)
+        by_id = {lesson.id: lesson for lesson in selected}
+        self.note([by_id[each.lesson.id] for each in sorted(chosen, key=lambda c: not c.turns)])
         if self.taken_by_code:  # which may have written them into this prompt
-            chosen = [c for c in chosen if not any(c.lesson.text in each.text for each in own)]
+            written = {one.id for one in selected if any(one.text in each.text for each in own)}
+            chosen = [each for each in chosen if each.lesson.id not in written]
 
         def choose_again(earlier: list[Any]) -> list[Shown]:
-            return self._shown(self._closest(user_message(earlier)), own)
+            if self.lessons.per == "step":
+                return self._shown(self.selected_for(earlier, asker), asker)
+            return self._shown(self._closest(user_message(earlier)), asker)
 
         return placed(messages, settings, chosen, self.requests, choose_again)
 
-    def _shown(self, lessons: list[Lesson], prompt: list[Any]) -> list[Shown]:
-        """Return the lessons in the form for this prompt, without those that are for another."""
-        found = ((lesson, self._demonstrations_for(lesson, prompt)) for lesson in lessons)
-        return [Shown(lesson, turns or ()) for lesson, turns in found if turns != []]
-
-    def _demonstrations_for(self, lesson: Lesson, prompt: list[Any]) -> list[Demonstration] | None:
-        """Return the turns to add to this prompt, or None to use the system message."""
-        if self.lessons.delivery != "turns":
-            return None
-        if lesson.demonstrations is None:
-            plain = lesson.example and plain_demonstration(lesson.example)
-            return [plain] if plain else None
-        if not lesson.demonstrations:
-            return None
+    def asker(self, prompt: list[Any] | None) -> Asker:
+        if self.lessons.delivery == "system" and self.lessons.per == "turn":  # all get the same
+            return Asker((), 0, None, None)
         task = current_task()
-        node, number = node_of(task), self._prompts.number(task, prompt)
+        node, number = node_of(task), self._prompts.number(task, prompt) if prompt else 0
         inner = (node or "").removeprefix(self.within or "").lstrip("/") or None
-        places = (node, number), (inner, number)
-        return [each for each in lesson.demonstrations if each.place in places]
+        return Asker((node, inner), number, *current_member())
+
+    def _shown(self, lessons: list[Lesson], asker: Asker) -> list[Shown]:
+        """Return the lessons in the form for this prompt, without those that are for another."""
+        return [shown for lesson in lessons if (shown := self._form_of(lesson, asker))]
+
+    def _form_of(self, lesson: Lesson, asker: Asker) -> Shown | None:
+        as_turns, per_step = self.lessons.delivery == "turns", self.lessons.per == "step"
+        if lesson.demonstrations and (as_turns or per_step):
+            if not (own := list(filter(asker.made, lesson.demonstrations))):
+                return None
+            return Shown(in_words(lesson, own) if per_step else lesson, own if as_turns else ())
+        if as_turns and lesson.demonstrations is None and lesson.example:
+            plain = plain_demonstration(lesson.example)
+            return Shown(lesson, [plain] if plain else ())
+        return Shown(lesson)
 
 
 def _asks_the_same(example: Case, case: Case) -> bool:
@@ -144,16 +175,26 @@ def active_delivery() -> Delivery | None:
     return delivery
 
 
-def current_lessons() -> list[Lesson]:
+def current_lessons(messages: Sequence[Any] | None = None) -> list[Lesson]:
     """Return the lessons selected for the current turn, for code that builds its own prompt.
 
     Call it inside a node or an agent function. Outside a run with lessons, the list is empty.
+
+    Args:
+        messages: The conversation so far. With `select: {per: step}`, the tool results in it
+            count as well as the user's message.
     """
     delivery = active_delivery()
     if delivery is None:
         return []
     delivery.taken_by_code = True
-    delivery.note(selected := delivery.selected())
+    if messages is None or delivery.lessons.per == "turn":
+        selected = delivery.selected()
+    else:
+        from langchain_core.messages import convert_to_messages
+
+        selected = delivery.selected_for(convert_to_messages(messages), delivery.asker(None))
+    delivery.note(selected)
     return list(selected)
 
 

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from agent_evals.adapters.interception.patches import Patch
 from agent_evals.core.case import Case, ExpectedCall
 from agent_evals.core.trace import Demonstration, ShownCall, ShownReply, Trace
-from agent_evals.core.values import compact
-from agent_evals.language.anonymize import PLACEHOLDER
+from agent_evals.core.values import compact, quote, signature
+from agent_evals.language.anonymize import PLACEHOLDER, whole_characters
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import user_message
 
@@ -20,6 +24,7 @@ NO_RESULT = "(not shown)"
 CLOSING = "Done."
 SHARED = 3  # a value in this many examples is general knowledge, such as the name of a form
 _TOKEN = re.compile(r"[a-z0-9]+(?:[-_/.][a-z0-9]+)*")
+_tool = ContextVar[str | None]("agent_evals_lessons_tool", default=None)
 
 
 def node_of(namespace: str) -> str | None:
@@ -28,9 +33,44 @@ def node_of(namespace: str) -> str | None:
 
 
 def current_task() -> str:
+    return str(_metadata().get("langgraph_checkpoint_ns", ""))
+
+
+def current_member() -> tuple[str | None, str | None]:
+    """Return the names of the agent and of the tool that this code runs in.
+
+    The tool is known only under `tool_patches`.
+    """
+    return _metadata().get("lc_agent_name"), _tool.get()
+
+
+def _metadata() -> dict[str, Any]:
     from langchain_core.runnables import ensure_config
 
-    return str(ensure_config().get("metadata", {}).get("langgraph_checkpoint_ns", ""))
+    return ensure_config().get("metadata", {})
+
+
+@cache
+def tool_patches() -> list[Patch]:
+    from langchain_core.tools import BaseTool
+
+    @contextmanager
+    def inside(tool: BaseTool) -> Iterator[None]:
+        token = _tool.set(tool.name)
+        try:
+            yield
+        finally:
+            _tool.reset(token)
+
+    def run(original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+        with inside(tool):
+            return original(tool, *args, **kwargs)
+
+    async def arun(original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+        with inside(tool):
+            return await original(tool, *args, **kwargs)
+
+    return [Patch(BaseTool, "run", run), Patch(BaseTool, "arun", arun)]
 
 
 class PromptNumbers:
@@ -42,7 +82,14 @@ class PromptNumbers:
     def number(self, task: str, messages: list[Any]) -> int:
         system = [m.content for m in messages if getattr(m, "type", None) == "system"]
         seen = self._seen.setdefault(task, {})
+        if seen and _has_only_results(messages):
+            return len(seen) - 1
         return seen.setdefault(compact([system, user_message(messages)]), len(seen))
+
+
+def _has_only_results(prompt: list[Any]) -> bool:
+    """Return whether the prompt goes on with a conversation that the provider keeps."""
+    return {getattr(message, "type", None) for message in prompt} - {"system"} == {"tool"}
 
 
 def demonstrations_in(models: Sequence["ModelEvent"]) -> list[Demonstration]:
@@ -51,19 +98,30 @@ def demonstrations_in(models: Sequence["ModelEvent"]) -> list[Demonstration]:
     The trace must have been made: that gives each call its status and result.
     """
     prompts: dict[int, PromptNumbers] = {}
-    exchanges: dict[tuple[int, str | None, int], list[ModelEvent]] = {}
+    exchanges: dict[tuple[Any, ...], list[ModelEvent]] = {}
     for model in models:
         number = prompts.setdefault(model.turn, PromptNumbers()).number(model.task, model.prompt)
-        exchange = exchanges.setdefault((model.turn, node_of(model.task), number), [])
-        continues = exchange and exchange[-1].requests and _request(exchange[0]) == _request(model)
+        key = model.turn, node_of(model.task), number, _member_of(model)
+        exchange = exchanges.setdefault(key, [])
+        continues = (
+            exchange
+            and exchange[-1].requests
+            and (_request(exchange[0]) == _request(model) or _has_only_results(model.prompt))
+        )
         if model.answered and (continues or not exchange):
             exchange.append(model)
     made = (
         _demonstration(node, n, exchange)
-        for (_, node, n), exchange in exchanges.items()
+        for (_, node, n, _), exchange in exchanges.items()
         if exchange
     )
     return [each for each in made if each]
+
+
+def _member_of(model: "ModelEvent") -> tuple[str | None, str | None]:
+    """Return the names of the agent and the tool around a model call, unless it is at the top."""
+    is_inner = "/" in (node_of(model.task) or "")
+    return model.agent if is_inner else None, model.tool.name if model.tool else None
 
 
 def _request(model: "ModelEvent") -> str | None:
@@ -89,7 +147,10 @@ def _demonstration(
         replies.append(ShownReply(text=model.text, calls=calls))
     if request is None:
         return None
-    return Demonstration(node=node, prompt=number, request=request, replies=replies)
+    agent, tool = _member_of(exchange[0])
+    return Demonstration(
+        node=node, prompt=number, agent=agent, tool=tool, request=request, replies=replies
+    )
 
 
 def literal_args(call: ExpectedCall) -> dict[str, Any] | None:
@@ -135,6 +196,20 @@ def as_turns(demonstrations: Sequence[Demonstration], first_id: int = 0) -> Iter
                 yield ToolMessage(call.result or NO_RESULT, tool_call_id=key, name=call.name)
         if shown.replies[-1].calls:
             yield AIMessage(CLOSING)
+
+
+def in_words(lesson: Lesson, demonstrations: Sequence[Demonstration]) -> Lesson:
+    """Return the lesson with a text that tells each call with its result."""
+    told = [] if lesson.example else [lesson.text]
+    for shown in demonstrations:
+        steps = []
+        for reply in shown.replies:
+            for call in reply.calls:
+                result = f", which returned {quote(call.result, 600)}" if call.result else ""
+                steps.append(f"call {signature(call.name, call.args, 300)}{result}")
+            steps += [] if reply.calls else [f"answer {quote(reply.text, 600)}"]
+        told.append(f"When asked {quote(shown.request, 600)}: {'; then '.join(steps)}.")
+    return lesson.model_copy(update={"text": whole_characters(" ".join(told))})
 
 
 def ids_in(value: Any) -> set[str]:

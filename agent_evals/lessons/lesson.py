@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
@@ -16,10 +16,11 @@ from agent_evals.core.values import digest, plain
 from agent_evals.files.disk import json_bytes, locked, read_bytes, read_text, write_atomically
 from agent_evals.files.yaml_text import dump_yaml, parse_yaml
 from agent_evals.language.anonymize import without_placeholders
-from agent_evals.lessons.selection import Index, Select, index_of, user_message
+from agent_evals.lessons.selection import Index, Per, Select, index_of, user_message
+from agent_evals.lessons.steps import Entry, StepIndex
 from agent_evals.runtime.secrets import Secrets, settings_of
 
-FORMAT = 2  # a file that needs nothing of it is written as format 1
+FORMAT = 3  # a file is written in the oldest format that can hold it
 
 DeliveryMode = Literal["system", "turns"]
 
@@ -27,6 +28,21 @@ DeliveryMode = Literal["system", "turns"]
 def alias_of(case_id: str) -> str:
     """Return what a lesson's `sources` hold in place of an id that may name a person."""
     return f"case-{digest(case_id)[:12]}"
+
+
+class Asker(NamedTuple):
+    """Where in an agent a request to a model comes from."""
+
+    nodes: tuple[str | None, ...]  # the node's path, with and without that of an outer graph
+    prompt: int
+    agent: str | None
+    tool: str | None  # None also if it is not known, as in a middleware
+
+    def made(self, shown: Demonstration) -> bool:
+        is_member = shown.agent in (None, self.agent) and (
+            not self.tool or shown.tool in (None, self.tool)
+        )
+        return shown.node in self.nodes and shown.prompt == self.prompt and is_member
 
 
 class Lesson(Strict):
@@ -104,6 +120,10 @@ class LessonSet(list[Lesson]):
         """Return whether every lesson goes into the system message of every request."""
         return self.select is None and self.delivery == "system"
 
+    @property
+    def per(self) -> Per:
+        return self.select.per if self.select else "turn"
+
     def identity(self) -> str:
         """Return a hash of everything that can change what an agent is sent."""
         if self.is_plain:
@@ -120,6 +140,23 @@ class LessonSet(list[Lesson]):
         """Return the lessons to select from and their index, which ignores later changes."""
         lessons = [lesson for lesson in self if not lesson.always]
         return lessons, index_of([lesson._topic() for lesson in lessons], self.select)
+
+    @cached_property
+    def has_members_in_tools(self) -> bool:
+        return any(each.tool for lesson in self for each in lesson.demonstrations or ())
+
+    def step_index(self, asker: Asker) -> StepIndex:
+        """Return the index of the lessons in `choice` that this asker may get."""
+        assert self.select
+        indexes: dict[Asker, StepIndex] = vars(self).setdefault("_step_indexes", {})
+        if asker not in indexes:
+            entries = []
+            for position, lesson in enumerate(self.choice[0]):
+                shown = lesson.demonstrations or ()
+                entries += [Entry.of(position, each, shown) for each in filter(asker.made, shown)]
+                entries += [] if shown else [Entry(position, lesson._topic(), (), {})]
+            indexes[asker] = StepIndex(entries, self.select)
+        return indexes[asker]
 
 
 Lessons = str | PathLike[str] | Iterable[Lesson | str]
@@ -221,7 +258,14 @@ def _content(lessons: LessonSet, version: int, path: Path) -> bytes:
     head = LessonsFile(select=lessons.select, delivery=lessons.delivery)
     how, rows = head.model_dump(exclude_defaults=True), _stored_rows(lessons)
     is_new = how or any(row.keys() & {"helped", "hurt", "always", "demonstrations"} for row in rows)
-    data = {"format": FORMAT if is_new else 1, "version": version, **how, "lessons": rows}
+    shown = (each for lesson in lessons for each in lesson.demonstrations or ())
+    is_newest = lessons.per == "step" or any(each.agent or each.tool for each in shown)
+    data = {
+        "format": FORMAT if is_newest else 2 if is_new else 1,
+        "version": version,
+        **how,
+        "lessons": rows,
+    }
     return json_bytes(data, indent=2) if path.suffix == ".json" else dump_yaml(data).encode()
 
 

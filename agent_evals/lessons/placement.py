@@ -141,7 +141,7 @@ def _with_later(
         turns, rules = _split(new, messages, takes_turns=begins_turn)
         if more := [*as_turns(turns, examples), *_as_users(rules)]:
             at = last + (not begins_turn) + len(result) - len(messages)
-            result = [*result[:at], *map(added, more), *result[at:]]
+            result = [*result[:at], *(added(each, _ids(new)) for each in more), *result[at:]]
         examples += _count_calls(turns)
     return result
 
@@ -161,10 +161,11 @@ def _with_head(
     elif rules and system:
         more: Any = f"\n\n{as_prompt(rules)}"
         more = more if isinstance(system[0].content, str) else [{"type": "text", "text": more}]
-        system[0] = extended(system[0], more)
+        system[0] = extended(system[0], more, _ids(head))
     elif rules:
-        system = [added(SystemMessage(as_prompt(rules)))]
-    return [*system, *map(added, before), *rest] if rules or before else messages
+        system = [added(SystemMessage(as_prompt(rules)), _ids(head))]
+    before = [added(each, _ids(head)) for each in before]
+    return [*system, *before, *rest] if rules or before else messages
 
 
 def _uses_cached_content(settings: Mapping[str, Any]) -> bool:
@@ -190,6 +191,10 @@ def _is_note(message: Any) -> bool:
 
 def _turns(chosen: list[Shown]) -> list[Demonstration]:
     return [turn for each in reversed(chosen) for turn in each.turns]  # the closest stands last
+
+
+def _ids(chosen: list[Shown]) -> list[str]:
+    return [each.lesson.id for each in chosen]
 
 
 def _count_calls(turns: list[Demonstration]) -> int:

@@ -13,6 +13,9 @@ from agent_evals.core.values import compact
 from agent_evals.metrics.engines.cross_encoders import in_32_bits_on_a_cpu
 
 EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
+STEP_TOP_K = 2  # few, since each step's prompt is read anew
+
+Per = Literal["turn", "step"]
 
 _encoding = threading.Lock()  # a fast tokenizer cannot be shared between threads
 
@@ -23,6 +26,13 @@ class Select(Strict):
     top_k: int = Field(ge=1)
     by: Literal["bm25", "embeddings"] = "bm25"
     model: str | None = None  # of sentence-transformers: its name on the hub, or its folder
+    per: Per = Field("turn", exclude_if=lambda per: per == "turn")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_top_k(cls, given: Any) -> Any:
+        is_per_step = isinstance(given, dict) and given.get("per") == "step"
+        return {"top_k": STEP_TOP_K, **given} if is_per_step else given
 
     @model_validator(mode="after")
     def _model_is_used(self) -> Self:
@@ -33,13 +43,13 @@ class Select(Strict):
 
 class Index:
     def __init__(self, scores: Callable[[str], Any]) -> None:
-        self._scores = scores
+        self.scores = scores
 
     def closest(self, message: str) -> Iterator[int]:
         """Return the position of every text, the closest first. Ties keep their order."""
         import numpy
 
-        return map(int, numpy.argsort(-numpy.asarray(self._scores(message)), kind="stable"))
+        return map(int, numpy.argsort(-numpy.asarray(self.scores(message)), kind="stable"))
 
 
 def index_of(texts: Sequence[str], select: Select | None) -> Index:

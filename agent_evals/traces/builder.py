@@ -191,6 +191,8 @@ def _said_in(reply: ReplyEvent, step: int, *, watched: bool) -> list[Message]:
         Message(role="assistant", content=text, turn=turn, step=step, node=node, internal=internal)
         for text in texts
     ]
+    if isinstance(reply, ModelEvent) and reply.lessons:
+        said[-1].lessons = list(reply.lessons)
     if has_text and reply.attachments:
         said[-1].attachments = list(reply.attachments)
     return said

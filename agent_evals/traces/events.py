@@ -120,6 +120,8 @@ class ModelEvent(ReplyEvent):
     model: str | None = None
     tokens: Tokens | None = None
     prompt: list[Any] = field(default_factory=list)
+    lessons: Sequence[str] = ()  # the ids of those that were added to the prompt
+    agent: str | None = None  # the name given to the `create_agent` around it
     offered: Sequence[Any] = ()  # the definitions of the tools that it could call
     structured: str | None = None  # the name of the schema, if a structured reply was asked for
     server_calls: Sequence[ToolCall] = ()  # those that the provider ran itself

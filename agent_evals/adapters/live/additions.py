@@ -3,18 +3,23 @@
 The marks are in `response_metadata`, which no provider is sent.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 _MARK = "agent_evals"
 
 
-def added(message: Any) -> Any:
-    return message.model_copy(update={"response_metadata": {_MARK: {"added": True}}})
+def added(message: Any, lessons: Sequence[str]) -> Any:
+    mark = {"added": True, "lessons": list(lessons)}
+    return message.model_copy(update={"response_metadata": {_MARK: mark}})
 
 
-def extended(message: Any, more: Any) -> Any:
+def extended(message: Any, more: Any, lessons: Sequence[str]) -> Any:
     """Return a copy of a message with more content, and a mark of where its own ends."""
-    marks = {_MARK: {"own_length": len(message.content)}} | message.response_metadata
+    mark = {"own_length": len(message.content), **_mark_of(message)}
+    marks = message.response_metadata | {
+        _MARK: mark | {"lessons": [*mark.get("lessons", ()), *lessons]}
+    }
     return message.model_copy(
         update={"content": message.content + more, "response_metadata": marks}
     )
@@ -22,6 +27,11 @@ def extended(message: Any, more: Any) -> Any:
 
 def is_added(message: Any) -> bool:
     return "added" in _mark_of(message)
+
+
+def lessons_in(prompt: list[Any]) -> list[str]:
+    """Return the ids of the lessons that were added to a prompt."""
+    return list(dict.fromkeys(key for each in prompt for key in _mark_of(each).get("lessons", ())))
 
 
 def as_written(prompt: list[Any]) -> list[Any]:

@@ -19,7 +19,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from agent_evals.adapters.interception.background import carried
-from agent_evals.adapters.live.additions import as_written
+from agent_evals.adapters.live.additions import as_written, lessons_in
 from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.updates import (
     SCALARS,
@@ -296,13 +296,13 @@ class Recorder(BaseCallbackHandler):
     def on_chat_model_start(
         self, _: Any, prompts: list[Any], *, run_id: UUID, **kwargs: Any
     ) -> None:
-        self._start_model(as_written(prompts[0]), run_id, kwargs)
+        self._start_model(as_written(prompts[0]), run_id, kwargs).lessons = lessons_in(prompts[0])
 
     @_event
     def on_llm_start(self, _: Any, prompts: list[str], *, run_id: UUID, **kwargs: Any) -> None:
         self._start_model(list(prompts), run_id, kwargs)
 
-    def _start_model(self, prompt: list[Any], run_id: UUID, kwargs: dict[str, Any]) -> None:
+    def _start_model(self, prompt: list[Any], run_id: UUID, kwargs: dict[str, Any]) -> ModelEvent:
         params = kwargs.get("invocation_params") or {}
         wanted = (kwargs.get("options") or {}).get("ls_structured_output_format")
         self._spans[run_id] = span = ModelEvent(
@@ -311,11 +311,13 @@ class Recorder(BaseCallbackHandler):
             offered=list(params.get("tools") or ()),
             structured=(wanted.get("schema") or {}).get("title", "") if wanted else None,
             model=(kwargs.get("metadata") or {}).get("ls_model_name"),
+            agent=(kwargs.get("metadata") or {}).get("lc_agent_name"),
             from_sdk=(kwargs.get("metadata") or {}).get("ls_integration") == FROM_SDK,
         )
         self._note_results(unanswered_results(prompt), prompt, span)
         self.events.models.append(span)
         _asking.set(span)
+        return span
 
     @_event
     def on_llm_end(self, response: Any, *, run_id: UUID, **kwargs: Any) -> None:

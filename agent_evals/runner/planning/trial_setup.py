@@ -103,7 +103,7 @@ class LessonSetup:
         trace.got_lessons, trace.lessons = delivery.received, list(delivery.given)
         if not delivery.received:
             trace.warnings.append("no model or node received the lessons")
-        elif (shown := delivery.demonstrated()) and delivery.given.keys().isdisjoint(shown):
+        elif delivery.missed_demonstrations():
             trace.warnings.append("no node received a demonstration; was a node renamed?")
         trace.copied = copied_ids(list(delivery.given.values()), delivery.lessons, case, trace)
         if trace.copied:
