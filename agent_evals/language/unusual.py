@@ -76,6 +76,8 @@ def _goes_on(run: list[_Token], gap: str, following: _Token) -> bool:
 
 
 def _tokens(text: str, vocabulary: Vocabulary) -> Iterator[_Token]:
+    if text.isupper() and len(text.split()) > 4 and len(text.lower()) == len(text):
+        text = text.lower()  # its capitals mark nothing
     for found in _TOKEN.finditer(text):
         start, whole = found.start(), regex.sub(r"['’](?:s|m|d|ll|re|ve)$", "", found[0])
         is_first = bool(_STARTS_SENTENCE.search(text[max(start - 8, 0) : start]))

@@ -32,6 +32,7 @@ def example_of(asked, **expected):
         ("I am Ada Moss of 4 Elm Road, Leeds.", "I am [name] of [address]."),
         ("my name is tom okafor, account 00418822", "my name is [name], account [number]"),
         ("is it for priya raman or for mike?", "is it for [name] or for [value]?"),
+        ("IT IS FOR RUTH ACHTERBERG AT 55 CANAL ROW", "IT IS FOR [name] AT [address]"),
         ("It goes to 7 yew lane.", "It goes to [address]."),
         ("It goes to Jalan Sudirman 45, Bandung.", "It goes to [address]."),
         ("To Ada Moss or Bo Li, but Ada first.", "To [name] or [name_2], but [name] first."),
