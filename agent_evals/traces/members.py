@@ -49,7 +49,9 @@ class Team:
 
     def delegations(self, tools: list[ToolEvent]) -> dict[ToolEvent, GraphRun]:
         """Return the tool runs that ran a member and no tool of their own, with the last such."""
-        busy = {_host(run) for run in tools}
+        if not self._attempts:
+            return {}
+        busy = {run.tool for run in tools if self.id_of(run) == self.id_of(run.tool)}
         graphs = (graph for number, runs in self._attempts.items() if number for graph in runs)
         hosts = ((_host(graph.event), graph) for graph in graphs)
         return {h: graph for h, graph in hosts if isinstance(h, ToolEvent) and h not in busy}
