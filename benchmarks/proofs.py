@@ -118,7 +118,7 @@ def gambler(luck, dice):
     return graph.add_edge(START, "work").compile()
 
 
-def chance(cases=80):
+def chance(cases=100):
     """Count the proofs of a step that made no difference. Half of the cases have no other step."""
     for luck in (0.3, 0.5, 0.7, 0.9):
         agent = gambler(luck, random.Random(0))

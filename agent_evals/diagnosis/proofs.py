@@ -1,9 +1,10 @@
 """The experiment on one failed trial: which forks to run, and what their outcomes prove.
 
-A step is proved if three forks that change it pass, and three that leave it all fail. If the
-change makes no difference, and a fork passes by chance `p`, that has the chance `p³(1-p)³`, which
-is at most 1 in 64. One changed fork after the first may fail, and then four of each are needed.
-Together that is under 2%, and a trial has at most two steps tested.
+A step is proved if three forks that change it pass, and three controls that leave it all fail. If
+the change makes no difference, and a fork passes with the chance `p`, that has the chance
+`p³(1-p)³`, which is at most 1 in 64. One changed fork after the first may fail, and then four must
+pass. Once any experiment of a diagnosis has met with chance, each needs more controls, and the
+risk is under 1 in 300. A trial has at most two steps tested.
 """
 
 from collections.abc import Collection, Generator
@@ -26,6 +27,7 @@ from agent_evals.traces.replies import recorded_replies
 
 PAIRS = 3  # of a changed fork and a control
 PROOF_SIZE = 2 * PAIRS
+MORE_CONTROLS = 4  # for an agent that is known to vary
 
 
 class Request(NamedTuple):
@@ -47,6 +49,7 @@ class Experiment:
         reference: A trial of the same case that passed.
         setup: What the run declares of its metrics and tools.
         costs: The names of the checks of time, tokens and money, which a fork cannot measure.
+        lucky: The cases in which equal forks ended differently. All experiments add to one set.
     """
 
     def __init__(
@@ -56,9 +59,10 @@ class Experiment:
         reference: Result | None,
         setup: Setup,
         costs: Collection[str],
+        lucky: set[str],
     ) -> None:
         self.result, self.finding, self.reference = result, finding, reference
-        self.setup, self.costs = setup, costs
+        self.setup, self.costs, self.lucky = setup, costs, lucky
 
     def run(self) -> Generator[Request, Result, Suspect]:
         """Return the step that is proved, or raise Unproved."""
@@ -66,7 +70,7 @@ class Experiment:
             raise Unproved(f"it failed {min(missed)}, which a fork cannot measure")
         suspect = self.finding.suspects[0]
         why = "no trial of it passed, and its expected calls do not lead to a pass"
-        if edit := _edit_for(suspect):
+        if edit := _edit_for(suspect, self.result.trace):
             if (yield from self._passes("changed", self.result.trace, [edit])):
                 yield from self._confirm(edit)
                 return suspect
@@ -85,10 +89,11 @@ class Experiment:
     def _confirm(self, edit: Edit) -> Generator[Request, Result, None]:
         """Go on from one changed fork that passed, until chance is ruled out."""
         record, needed, passed, controls = self.result.trace, PAIRS, 1, 0
-        while controls < needed:
-            if controls < passed:
+        while controls < needed + MORE_CONTROLS * bool(self.lucky):
+            if controls < passed or passed == needed:
                 control = yield Request("control", record, [edit.unchanged()])
                 if self._has_passed(control):
+                    self.lucky.add(self.result.case_id)
                     raise Unproved("it also passed with nothing changed, so chance has a part")
                 if _misses(control).isdisjoint(_misses(self.result)):
                     raise Unproved("with nothing changed, it failed in another way")
@@ -96,6 +101,7 @@ class Experiment:
             elif (yield from self._passes("changed", record, [edit])):
                 passed += 1
             elif needed == PAIRS:
+                self.lucky.add(self.result.case_id)
                 needed += 1
             else:
                 raise Unproved("with the step changed, it passed only at times")
@@ -159,7 +165,7 @@ class Experiment:
         """Describe the step that a search found, in the words of a diagnosis from the record."""
         references = References({self.result.case_id: [reference]})
         for suspect in examine(self.result, references, self.setup).suspects:
-            if (known := _edit_for(suspect)) and known.unchanged() == edit.unchanged():
+            if (known := _edit_for(suspect, self.result.trace)) and known.place == edit.place:
                 return suspect
         trial = Trial(self.result, references, self.setup)
         return suspect_at(trial, _symptom_of(trial, edit))
@@ -183,10 +189,13 @@ def _symptom_of(trial: Trial, edit: Edit) -> Symptom:
     return Symptom("reply", Moment(wrong.step), got=got, expected=due)
 
 
-def _edit_for(suspect: Suspect) -> Edit | None:
+def _edit_for(suspect: Suspect, trace: Trace) -> Edit | None:
+    """Return the edit that puts a suspect's replacement in its place, if that changes a step."""
     new = suspect.replacement
-    if new and new.reply and suspect.step is not None:
-        return Edit(step=suspect.step, replies=[new.reply])
+    if new and new.reply:
+        was = next((each for each in recorded_replies(trace) if each.step == suspect.step), None)
+        is_new = was and was.shown() != new.reply
+        return Edit(step=suspect.step, replies=[new.reply]) if is_new else None
     if new and new.result is not None and suspect.call is not None:
         return Edit(call=suspect.call, result=new.result)
     if new and new.passages is not None:

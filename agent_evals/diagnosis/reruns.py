@@ -89,10 +89,10 @@ def prove(
         return None
     plan = plan_again(run.header, cases, given).with_one_budget()
     costs = [m.name for m in plan.scorer.metrics if isinstance(m, Cost | Latency | Tokens)]
-    proofs = []
+    proofs, lucky = [], set[str]()
     for case_id, finding in chosen.items():
         result = results[case_id]
-        experiment = Experiment(result, finding, references.closest(result), setup, costs)
+        experiment = Experiment(result, finding, references.closest(result), setup, costs, lucky)
         proofs.append(_Proof(finding, experiment.run()))
     with tracking_code([plan]) as (code,):
         return _Forks(run, plan, code, budget, on_progress).complete(proofs)

@@ -13,8 +13,12 @@ from pydantic import BaseModel
 
 from agent_evals import Case, Score, Trace, UsageError, diagnose, evaluate, load_run
 from agent_evals.core.score import Result
+from agent_evals.diagnosis.api import setup_of
 from agent_evals.diagnosis.findings import Finding, Replacement, Suspect
 from agent_evals.diagnosis.proofs import Experiment, Unproved
+from agent_evals.diagnosis.references import References
+from agent_evals.diagnosis.replanning import Given
+from agent_evals.diagnosis.reruns import prove
 from agent_evals.diagnosis.symptoms import Setup
 from agent_evals.reports.trials import replay_and_lessons
 from agent_evals.runner.storage.store import stored_runs
@@ -94,7 +98,7 @@ def test_a_control_that_passes_ends_the_experiment():
     assert "also passed with nothing changed" in finding.unproved
 
 
-def chance_of_a_proof(passes):
+def chance_of_a_proof(passes, lucky=()):
     """Return the exact chance that a step is proved, if `passes[role]` is that of each fork."""
 
     def trial(passed):
@@ -109,7 +113,7 @@ def chance_of_a_proof(passes):
     finding = Finding(case_id="c", suspects=[suspect])
 
     def after(outcomes):
-        steps = Experiment(trial(False), finding, None, Setup(), ()).run()
+        steps = Experiment(trial(False), finding, None, Setup(), (), {*lucky}).run()
         try:
             wanted = next(steps)
             for outcome in outcomes:
@@ -125,6 +129,8 @@ def chance_of_a_proof(passes):
 def test_a_change_that_makes_no_difference_is_proved_in_under_2_percent_at_any_pass_rate():
     worst = max(chance_of_a_proof({"changed": p / 20, "control": p / 20}) for p in range(21))
     assert 1 / 64 <= worst < 0.02
+    odds = ({"changed": p / 20, "control": p / 20} for p in range(21))
+    assert max(chance_of_a_proof(each, lucky=["another case"]) for each in odds) < 1 / 300
     assert chance_of_a_proof({"changed": 1, "control": 0}) == 1
     assert chance_of_a_proof({"changed": 0.9, "control": 0}) > 0.85
 
@@ -139,6 +145,19 @@ def test_bisection_settles_what_the_record_leaves_unknown(benchmark, slip):
     first = finding.suspects[0]
     assert (finding.proved, first.kind, first.step, first.tool) == (True, "decision", slip, "move")
     assert sum(fork.role == "search" for fork in finding.forks) <= 3
+
+
+def test_with_no_passing_trial_the_expected_calls_make_one_and_overrule_the_record():
+    agent, case = clerk(ask("look", "A1"), ask("cancel", "B2")), dict(CANCEL)
+    case["expected"] = {**case["expected"], "tool_calls": [ask("look", "A1"), ask("cancel", "A1")]}
+    run = evaluate(agent, [case], world=shop)
+    causes = diagnose(run).causes
+    finding, blamed = causes[0].findings[0], causes[0].findings[0].suspects[0]
+    wrong = blamed.model_copy(update={"step": 2, "replacement": Replacement(reply={"text": "Hm"})})
+    finding.suspects = [wrong]
+    prove(run, causes, References(), setup_of(run.header), Given(agent, shop), None, None)
+    assert (finding.proved, finding.overruled, finding.suspects[0].key) == (True, wrong, blamed.key)
+    assert [fork.role for fork in finding.forks] == ["changed", "search", *ROLES]
 
 
 def pricing(price):

@@ -14,6 +14,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
+from openai import OpenAI
 from pydantic import BaseModel
 
 from agent_evals import UsageError, load_run
@@ -234,6 +235,22 @@ def test_with_no_world_a_tool_is_replayed_and_a_new_call_is_refused(server, stre
     other = recorded.fork(reply(0, calls("refund", order="B2")))
     assert f'{STOPPED}: refund(order="B2") is a new call' in other.trace.fault
     assert (other.verdict, ran, len(server.requests)) == ("unscored", ["A1"], 3)
+
+
+def test_calls_through_the_openai_client_are_replayed_and_changed(server):
+    client = OpenAI(base_url=server.url, api_key="none")
+    server.respond = lambda asked: asked["messages"][0]["content"] + "!"
+
+    def agent(text):
+        for _ in range(3):
+            sent = [{"role": "user", "content": text}]
+            text = (
+                client.chat.completions.create(model="m", messages=sent).choices[0].message.content
+            )
+        return text
+
+    forked = Recorded(agent, REFUND).fork(reply(1, "refunded")).trace
+    assert (forked.fault, forked.output, len(server.requests)) == (None, "refunded!", 4)
 
 
 def test_a_call_is_replayed_no_more_often_than_it_was_made(server):
