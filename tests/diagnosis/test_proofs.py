@@ -153,11 +153,11 @@ def test_with_no_passing_trial_the_expected_calls_make_one_and_overrule_the_reco
     run = evaluate(agent, [case], world=shop)
     causes = diagnose(run).causes
     finding, blamed = causes[0].findings[0], causes[0].findings[0].suspects[0]
-    wrong = blamed.model_copy(update={"step": 2, "replacement": Replacement(reply={"text": "Hm"})})
+    wrong = blamed.model_copy(update={"step": 0, "replacement": Replacement(reply={"text": "Hm"})})
     finding.suspects = [wrong]
     prove(run, causes, References(), setup_of(run.header), Given(agent, shop), None, None)
     assert (finding.proved, finding.overruled, finding.suspects[0].key) == (True, wrong, blamed.key)
-    assert [fork.role for fork in finding.forks] == ["changed", "search", *ROLES]
+    assert [fork.role for fork in finding.forks] == ["changed", "search", "search", *ROLES]
 
 
 def pricing(price):
