@@ -193,11 +193,11 @@ def failed_recording(number: int) -> dict[str, Any]:
 
 
 def cost(data: Path | None) -> None:
-    def measure(name: str, cases: Any, read_only: list[str]) -> None:
+    def measure(name: str, cases: Any, read_only: list[str], agent: Any = None) -> None:
         times = []
-        for _ in range(3):
+        for _ in range(2):
             start = time.process_time()
-            run = run_of(None, cases, read_only=read_only)
+            run = run_of(agent, cases, read_only=read_only)
             middle = time.process_time()
             causes_of(run)
             times.append((middle - start, time.process_time() - middle))
@@ -207,8 +207,13 @@ def cost(data: Path | None) -> None:
             f"diagnosis {diagnosis:.3f} s ({diagnosis / scoring:.0%})"
         )
 
-    for size in (1000, 2500, 5000, 10_000):
+    for size in (1000, 2500, 10_000):
         measure("short recordings", list(map(failed_recording, range(size))), ["get_order"])
+    from planted_agents import teams
+
+    team = next(teams())
+    case = {"input": "Where is B701?", "expected": {"must_include": ["Oslo"]}}
+    measure("a live team", [case | {"id": str(n)} for n in range(50)], [], team.build())
     if data:
         measure("tau_airline", data / "tau_airline.jsonl.gz", AIRLINE_READ_ONLY)
 

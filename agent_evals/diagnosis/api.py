@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ from agent_evals.runner.storage.store import (
     load_run,
     stored_baseline,
 )
+from agent_evals.runtime.garbage_collection import gc_paused
 from agent_evals.runtime.secrets import redacted
 from agent_evals.runtime.threads import run_sync
 
@@ -104,7 +106,13 @@ def examine_run(run: Run, earlier: Run | None, *, thorough: bool = True) -> list
     """Return a finding for each failed trial. `earlier` is a run in which cases passed."""
     references, setup = references_of(run, earlier), setup_of(run.header)
     failed = with_verdict(run.results, "fail")
-    return [examine(result, references, setup, thorough=thorough) for result in failed]
+    findings: list[Finding] = []
+    while True:
+        with gc_paused():  # for a batch at a time, so that a large run's results are let go
+            batch = [examine(r, references, setup, thorough=thorough) for r in islice(failed, 500)]
+        if not batch:
+            return findings
+        findings += batch
 
 
 def references_of(run: Run, earlier: Run | None) -> References:

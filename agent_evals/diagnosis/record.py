@@ -41,6 +41,7 @@ class Record:
         self.calls_at: dict[int, list[int]] = defaultdict(list)
         for index in range(len(self.calls)):
             self.calls_at[self.step_of(index)].append(index)
+        self._sources: dict[tuple[Tokens, Moment], Source | None] = {}
         self.steps = sorted({*self.replies, *self.calls_at})
         self.end = Moment(self.steps[-1] + 1 if self.steps else 0)
 
@@ -135,7 +136,10 @@ class Record:
 
     def source_of(self, wanted: Tokens, before: Moment) -> Source | None:
         """Return the input that held all of these tokens before a moment."""
-        return next((source for source, text in self.inputs(before) if holds(text, wanted)), None)
+        if wanted and (wanted, before) not in self._sources:
+            found = (source for source, text in self.inputs(before) if holds(text, wanted))
+            self._sources[wanted, before] = next(found, None)
+        return self._sources.get((wanted, before))
 
     def lacks(self, wanted: Tokens, before: Moment) -> bool:
         """Return whether some of these tokens were in no input before a moment."""

@@ -84,7 +84,7 @@ def _is_in_doubt(trial: Trial, symptom: Symptom) -> bool:
 def _as_wrong_tool(trial: Trial, symptom: Symptom, flagged: list[Symptom]) -> Symptom:
     """Join a call that was not made and the one that was made in its place."""
     step = symptom.at.step
-    if symptom.what == "missing" and symptom.due:
+    if symptom.what == "missing" and symptom.due and step in trial.record.calls_at:
         index = _in_place_of(trial, symptom.due, step)
         if index is not None:
             return replace(symptom, what="extra", at=trial.request(index), call=index)

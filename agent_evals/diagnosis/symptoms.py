@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from agent_evals.analysis.tally import MetricInfo
-from agent_evals.core.case import ExpectedCall
+from agent_evals.core.case import ExpectedCall, expected_parts
 from agent_evals.core.score import Evidence, Result, Score
 from agent_evals.core.targets import ANSWER, is_same_path
 from agent_evals.core.values import plain
@@ -149,7 +149,9 @@ def _expected_call(result: Result, item: Evidence, index: int) -> ExpectedCall |
         and isinstance(item.expected, dict)
         and isinstance(item.expected.get("name"), str)
     ):
-        return ExpectedCall.model_construct(**item.expected)
+        written = item.expected["name"], item.expected.get("args")
+        stated = (call for part in expected_parts(case) for call in part.tool_calls or ())
+        return next((call for call in stated if (call.name, call.args) == written), None)
     turns = (case.turns or [])[item.turn or 0 :][:1]
     for expected in (*(turn.expected for turn in turns), case.expected):
         for call in (expected.tool_calls or [])[index:][:1] if expected else ():

@@ -22,8 +22,11 @@ class Trial:
         self.symptoms = list(symptoms_of(result, record, setup))
         self.expected = [c for part in expected_parts(result.case) for c in part.tool_calls or ()]
         self.reference = references.closest(result)
+
+    @property
+    def placer(self) -> Placer:
         unwanted = {s.call for s in self.symptoms if s.what == "extra" and not s.due}
-        self.placer = Placer(record, {call for call in unwanted if call is not None}, self.is_due)
+        return Placer(self.record, {call for call in unwanted if call is not None}, self.is_due)
 
     @cached_property
     def contrast(self) -> Contrast | None:
