@@ -1,101 +1,45 @@
 """The commands that learn and list lessons: `evolve` and `lessons`."""
 
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from agent_evals.cli.flags import Json, JudgeModel, Variant
+from agent_evals.cli.flags import Json, JudgeModel, Variant, with_flags
 from agent_evals.cli.output import EXIT_CODES, console, print_json, reserve_stdout, say
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.evolution.options import LoopOptions
+from agent_evals.runner.options import LESSONS
 
 if TYPE_CHECKING:
-    from agent_evals.evolution.outcome import Outcome, RequestCost, Round
+    from agent_evals.evolution.outcome import Demonstrations, Outcome, Progress, RequestCost, Round
     from agent_evals.lessons.lesson import Lesson, LessonSet
 
-_LIMITS = "Limits"
-_LESSONS = "Lessons"
+PROGRESS_EVERY = 10  # seconds
+CAUSES_SHOWN = 5  # of each status
 
 
+@with_flags(LoopOptions)
 def evolve(
     suite: Annotated[Path, Argument(help="A suite file.")] = Path("suite.yaml"),
-    observer: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="What writes the lessons: examples, reflect, gepa or file.py:function. Default: "
-            "reflect if there is a judge, or else examples.",
-            rich_help_panel=_LESSONS,
-        ),
-    ] = None,
     judge: JudgeModel = None,
     lessons: Annotated[
         Path | None,
         Option(
             metavar="FILE",
-            help="Start from this file if it exists, and save the result in it unless the test got"
-            " worse.",
-            rich_help_panel=_LESSONS,
+            help="Start from this file if it exists, and save the result in it if more test cases "
+            "pass with it.",
+            rich_help_panel=LESSONS,
         ),
     ] = None,
     variant: Variant = None,
-    max_rounds: Annotated[
-        int, Option(metavar="N", help="The most rounds of learning.", rich_help_panel=_LIMITS)
-    ] = 10,
-    max_lessons: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="The most lessons to keep. Default: 10,000, of which one request gets at most 60.",
-            rich_help_panel=_LIMITS,
-        ),
-    ] = None,
-    top_k: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="Give each request only the N closest lessons. Default: chosen on the validation "
-            "cases.",
-            rich_help_panel=_LESSONS,
-        ),
-    ] = None,
-    delivery: Annotated[
-        str | None,
-        Option(
-            metavar="system|turns",
-            help="Put the lessons in the system message, or send them as earlier turns. Default: "
-            "chosen on the validation cases.",
-            rich_help_panel=_LESSONS,
-        ),
-    ] = None,
-    max_rollouts: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="The most runs of the agent on a case, in total and including the final test.",
-            rich_help_panel=_LIMITS,
-        ),
-    ] = None,
-    protected: Annotated[
-        list[str] | None,
-        Option(
-            metavar="METRIC",
-            help="A metric that lessons must not make worse. Repeatable.",
-            rich_help_panel=_LIMITS,
-        ),
-    ] = None,
+    *,
     approve: Annotated[
         bool,
-        Option("--approve", help="Ask you before each lesson is tried.", rich_help_panel=_LESSONS),
-    ] = False,
-    prune: Annotated[
-        bool,
-        Option(
-            "--prune",
-            help="Learn nothing, and only drop the lessons that do not help.",
-            rich_help_panel=_LESSONS,
-        ),
+        Option("--approve", help="Ask you before each lesson is tried.", rich_help_panel=LESSONS),
     ] = False,
     out: Annotated[
         Path | None,
@@ -106,6 +50,7 @@ def evolve(
         ),
     ] = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Learn lessons for the agent's prompts from the cases it fails.
 
@@ -118,7 +63,7 @@ def evolve(
         agent-evals evolve suite.yaml --lessons lessons.yaml --prune
     """
     from agent_evals.core.models import validated
-    from agent_evals.evolution.api import LoopOptions, run_loop
+    from agent_evals.evolution.api import LoopSettings, run_loop
     from agent_evals.lessons.lesson import load_lessons, update_lessons
     from agent_evals.runner.loading.imports import is_reference, load
     from agent_evals.runner.suite import Suite
@@ -128,30 +73,41 @@ def evolve(
     held = load_lessons(lessons if lessons and lessons.exists() else ())
     if lessons and lessons.exists():
         plan = plan.with_lessons(held)
-    options: dict[str, Any] = {
-        "observer": load(observer, Path()).value
-        if observer and is_reference(observer)
-        else observer,
-        "max_rounds": max_rounds,
-        "max_lessons": max_lessons,
-        "max_rollouts": max_rollouts,
-        "protected": protected or [],
-        "prune": prune,
-        "top_k": top_k,
-        "delivery": delivery,
-    }
-    ask = _ask if approve else None
-    outcome = run_loop(plan, validated(LoopOptions, options), out, ask, _print_round)
+    given = {name: value for name, value in options.items() if value is not None}
+    if is_reference(given.get("observer", "")):
+        given["observer"] = load(given["observer"], Path()).value
+    settings, ask = validated(LoopSettings, given), _ask if approve else None
+    outcome = run_loop(plan, settings, out, ask, _print_round, _progress_printer())
     _print_outcome(outcome)
     if lessons and _as_saved(load_lessons(outcome.lessons)) != _as_saved(plan.lessons):
-        if outcome.before and outcome.after and outcome.after.pass_rate < outcome.before.pass_rate:
-            say(f"{lessons} was left as it is, since the test got worse.", "yellow")
-        else:
+        # With no test, a new file may still be written, since it replaces nothing.
+        if outcome.worth_saving or not (outcome.confirmed or lessons.exists()):
             update_lessons(lessons, held, load_lessons(outcome.lessons))
             say(f"Saved the lessons in {lessons}")
+        else:
+            say(f"{lessons} was left as it is, since {_why_not_saved(outcome)}.", "yellow")
     if stream:
         print_json(outcome.model_dump(mode="json"), stream)
     raise typer.Exit(EXIT_CODES[outcome.verdict])
+
+
+def _why_not_saved(outcome: "Outcome") -> str:
+    if not (outcome.confirmed and outcome.before and outcome.after):
+        return "no test cases showed a gain"
+    got_worse = outcome.after.pass_rate < outcome.before.pass_rate
+    return "the test got worse" if got_worse else "the test showed no gain"
+
+
+def _progress_printer() -> Callable[["Progress"], None]:
+    last = time.monotonic()
+
+    def print_now_and_then(progress: "Progress") -> None:
+        nonlocal last
+        if time.monotonic() - last >= PROGRESS_EVERY:
+            last = time.monotonic()
+            console(stderr=True).print(str(progress), style="dim")
+
+    return print_now_and_then
 
 
 def _as_saved(lessons: "LessonSet") -> object:
@@ -186,11 +142,41 @@ def _print_cost(before: "RequestCost", after: "RequestCost") -> None:
         say(f"Each request: {', '.join(known)}")
 
 
+def _print_demonstrations(made: "Demonstrations") -> None:
+    ways = {
+        f"{made.passed} from runs that passed": made.passed,
+        f"{made.forced} from forks": made.forced,
+        f"{made.found} of {made.searched} by a search for the final state": made.searched,
+        f"{made.written} written from expectations": made.written,
+    }
+    if made.forks:
+        say(f"Demonstrations: {', '.join(way for way, cases in ways.items() if cases)}")
+    if made.obstacle:
+        say(f"A case could not be demonstrated: {made.obstacle}", "yellow")
+
+
+def _print_causes(outcome: "Outcome") -> None:
+    from agent_evals.core.values import clip, count
+
+    for status, style in {"gone": "green", "left": "", "new": "red"}.items():
+        causes = [cause for cause in outcome.causes if cause.status == status]
+        for cause in causes[:CAUSES_SHOWN]:
+            cases = f"{len(cause.cases_before)} to {count(len(cause.cases), 'case')}"
+            say(f"  {status} ({cases}): {clip(cause.title, 200)}", style)
+        if rest := causes[CAUSES_SHOWN:]:
+            say(f"  {status}: {len(rest)} more, in outcome.json", "dim")
+    for fault in outcome.to_mend[:CAUSES_SHOWN]:
+        cases = count(len(fault.cases), "train case")
+        say(f"No lesson can mend this ({cases}): {clip(fault.title, 200)}", "yellow")
+        say(f"  {fault.advice}")
+
+
 def _print_outcome(outcome: "Outcome") -> None:
     from agent_evals.evolution.splits import FEWEST_TO_SPLIT
     from agent_evals.reports.terminal import print_gates
     from agent_evals.reports.text import shell_command
 
+    _print_demonstrations(outcome.demonstrations)
     say(f"Stopped ({outcome.stop}) after {outcome.rollouts} rollouts: {outcome.reason}")
     if outcome.before and outcome.after and outcome.comparison:
         found, rate = outcome.comparison, outcome.comparison.pass_rate
@@ -204,6 +190,7 @@ def _print_outcome(outcome: "Outcome") -> None:
             interval = f"{rate.low:+.1%} to {rate.high:+.1%}"
             line += f" (95% interval of the change: {interval}, p = {rate.p_value:.2g})"
         say(line, "bold")
+        _print_causes(outcome)
         if outcome.confirmed and found.fixed and not outcome.improved:
             say("The test does not show a gain beyond chance.", "yellow")
         if outcome.cost_before and outcome.cost_after:

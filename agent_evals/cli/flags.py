@@ -10,22 +10,23 @@ from typer import Argument, Option
 from typer.core import TyperCommand, TyperGroup
 
 from agent_evals.runner.options import GATES, OPTIONS, PANELS, SCORING, Function, options_in
+from agent_evals.runner.options import Option as Declaration
 
 
-def _flag_type(name: str) -> Any:
+def _flag_type(option: Declaration) -> Any:
     """Return the type that typer parses a flag as. The settings model does the rest."""
-    hint = OPTIONS[name].annotation
+    hint = option.annotation
     if hint in (Sequence[str], str | Iterable[str]):
         return list[str]
     return next((kind for kind in (bool, int, float) if hint in (kind, kind | None)), str)
 
 
-def _flag(name: str) -> Any:
+def _flag(option: Declaration) -> Any:
     """Return the typer option for a declared option."""
-    option, kind = OPTIONS[name], _flag_type(name)
+    kind = _flag_type(option)
     assert option.flag
     text = f"{option.help} Repeatable." if kind == list[str] else option.help
-    if option.keyword_default not in (None, ()):
+    if option.keyword_default not in (None, ()) and kind is not bool:
         text += f" Default: {option.default}."
     return Option(
         *filter(None, [option.flag.name]),
@@ -35,8 +36,8 @@ def _flag(name: str) -> Any:
     )
 
 
-def _annotation(name: str) -> Any:
-    return Annotated[_flag_type(name) | None, _flag(name)]
+def _annotation(option: Declaration) -> Any:
+    return Annotated[_flag_type(option) | None, _flag(option)]
 
 
 def with_flags(group: type) -> Callable[[Function], Function]:
@@ -53,7 +54,7 @@ def with_flags(group: type) -> Callable[[Function], Function]:
     def decorate(command: Any) -> Any:
         own = inspect.signature(command).parameters.values()
         declared = [
-            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=_annotation(name))
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=_annotation(option))
             for name, option in sorted(options_in(group).items(), key=lambda each: each[1].kind)
             if option.flag
         ]
@@ -66,8 +67,8 @@ def with_flags(group: type) -> Callable[[Function], Function]:
     return decorate
 
 
-JudgeModel = Annotated[str | None, _flag("judge")]
-Baseline = Annotated[Path | None, _flag("baseline")]
+JudgeModel = Annotated[str | None, _flag(OPTIONS["judge"])]
+Baseline = Annotated[Path | None, _flag(OPTIONS["baseline"])]
 Metrics = Annotated[
     list[str] | None,
     Option(

@@ -18,6 +18,7 @@ from agent_evals.datasets.dataset import Dataset
 from agent_evals.eval_dd.runner import CREATED_BY
 from agent_evals.evolution import observers
 from agent_evals.evolution.api import MOST_IN_A_FILE, evolve
+from agent_evals.evolution.causes import group_failures
 from agent_evals.evolution.examples import examples
 from agent_evals.evolution.reflection import reflect
 from agent_evals.evolution.rollouts import is_unmeasured
@@ -152,7 +153,7 @@ class ObserverAgent(_AgentFolder):
                 if key not in seen
             }
             keys = {id(failure): key for key, failure in new.items() if failure}
-            groups = observers.group_failures([failure for failure in new.values() if failure])
+            groups = group_failures([failure for failure in new.values() if failure])
             learned, size = 0, GROUPS_AT_ONCE
             for start in range(0, len(groups), size):
                 batch = [failure for group in groups[start : start + size] for failure in group]
@@ -243,7 +244,7 @@ class ObserverAgent(_AgentFolder):
             }
             proposal.add = [rule for rule in proposal.add if quotes.isdisjoint(_ngrams(rule.text))]
             return proposal
-        proposal = examples([failure for failure in failures if not _is_complaint(failure)], ())
+        proposal = examples([failure for failure in failures if not _is_complaint(failure)])
         logged = (each for each in complaints if each.case.expected.behavior)
         proposal.add += filter(None, (_in_keywords(each, anonymizer) for each in logged))
         return proposal

@@ -1,31 +1,31 @@
 """Check the options of `evolve`, run its loop, and store the outcome."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from pydantic import Field
-
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.models import Strict, Strings, validated
 from agent_evals.evolution import gepa, observers
 from agent_evals.evolution.examples import Examples
 from agent_evals.evolution.loop import Loop
-from agent_evals.evolution.outcome import Outcome, Round
+from agent_evals.evolution.options import DEFAULT_MAX_ROUNDS, EvolveKeywords, LoopOptions
+from agent_evals.evolution.outcome import Outcome, Progress, Round
 from agent_evals.evolution.reflection import reflecting
 from agent_evals.evolution.rollouts import COUNTER, Rollouts
 from agent_evals.evolution.splits import Splits, split
-from agent_evals.evolution.validation import MOST_FOR_A_REQUEST, LessonSetSearch
+from agent_evals.evolution.validation import FEWEST_CASES, MOST_FOR_A_REQUEST, LessonSetSearch
 from agent_evals.files.disk import json_bytes, locked, read_json, refuse_existing, write_atomically
 from agent_evals.lessons.delivery import NO_LESSONS_ON_SERVER
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, Lessons, load_lessons, save_lessons
 from agent_evals.runner.config import Cases, RunConfig, plan_run
 from agent_evals.runner.execution.code_digests import tracking_code
-from agent_evals.runner.options import AnyPath, CommonOptions, check_keywords, show_options
+from agent_evals.runner.options import AnyPath, check_keywords, options_in, show_options
 from agent_evals.runner.planning.plan import Plan
+from agent_evals.runner.settings import with_declared_fields
 from agent_evals.runtime.secrets import Secrets, redacting, settings_of
 from agent_evals.web.data import FORMAT, OUTCOME
 from agent_evals.web.pages import loop_page
@@ -37,20 +37,26 @@ EARLIER = "earlier"  # has a folder of these results for each time that the loop
 _RESULTS = (OUTCOME, LESSONS, REPORT)
 
 
-class LoopOptions(Strict):
+FEWEST_TO_LEARN_FROM = 4  # train cases in a round, for a budget to be enough
+
+
+@with_declared_fields("setting", options_in(LoopOptions))
+class LoopSettings(Strict):
+    """The loop's options, checked. Those that need no parsing are named for the type checker."""
+
     key_kind = "evolve option"
 
-    observer: Any = None
-    max_rounds: int = Field(10, ge=0)
-    max_lessons: int | None = Field(None, ge=0)
-    max_rollouts: int | None = Field(None, ge=0)
-    protected: Strings = []
-    prune: bool = False
-    top_k: int | None = Field(None, ge=1)
-    delivery: DeliveryMode | None = None
+    observer: Any
+    max_rounds: int
+    max_lessons: int | None
+    max_rollouts: int | None
+    protected: Strings
+    prune: bool
+    top_k: int | None
+    delivery: DeliveryMode | None
 
 
-@show_options()
+@show_options(LoopOptions)
 def evolve(
     agent: Any,
     cases: Cases,
@@ -58,19 +64,16 @@ def evolve(
     observer: Any = None,
     judge: Any = None,
     gates: Mapping[str, Any] | None = None,
-    max_rounds: int = 10,
+    max_rounds: int = DEFAULT_MAX_ROUNDS,
     max_lessons: int | None = None,
     max_rollouts: int | None = None,
     out: AnyPath | None = None,
     *,
-    protected: Sequence[str] = (),
     lessons: Lessons = (),
-    prune: bool = False,
     approve: Callable[[Lesson], bool] | None = None,
     on_round: Callable[[Round], object] | None = None,
-    top_k: int | None = None,
-    delivery: DeliveryMode | None = None,
-    **options: Unpack[CommonOptions],
+    on_progress: Callable[[Progress], object] | None = None,
+    **options: Unpack[EvolveKeywords],
 ) -> Outcome:
     """Improve an agent by learning lessons: rules and worked examples to add to its prompts.
 
@@ -82,45 +85,38 @@ def evolve(
         agent: The agent, as for `evaluate`. It cannot be on a server.
         cases: A file of cases, a `Dataset`, or `Case` objects or mappings.
         metrics: The metrics, as for `evaluate`.
-        observer: What writes the lessons: "examples", "reflect", "gepa", or a function `(failures,
-            lessons) -> list[Lesson]`. By default "reflect" if there is a judge, or else "examples".
         judge: A `Judge`, a model's name or a chat model, for the metrics and the observer.
-        max_rounds: The most rounds of learning.
-        max_lessons: The most lessons to keep. By default, up to 10,000 are kept, and one request
-            gets at most 60.
-        max_rollouts: The most runs of the agent on a case, in total and including the test.
         out: The loop's folder, in which a stopped loop resumes. By default, a new one in
             .agent-evals/loops.
-        protected: The names of metrics that lessons must not make worse.
         lessons: The lessons to start from: a file, or `Lesson` objects or texts.
-        prune: Learn nothing, and only drop the starting lessons that do not help.
         approve: A function that gets each lesson and returns whether it may be tried.
         on_round: A function to call with the figures of each round.
-        top_k: How many lessons a request gets. By default, it is chosen on the validation cases.
-        delivery: Where the lessons go: "system" or "turns". By default, it is chosen likewise.
+        on_progress: A function to call after each rollout, with those used and the time left.
         **options: The settings and filters of `evaluate`, such as `concurrency` or `world`.
 
     Returns:
         The lessons, the verdict, and the results without and with the lessons.
 
     Raises:
-        UsageError: The input is not valid, or the folder cannot be used.
+        UsageError: The input is not valid, the folder cannot be used, or `max_rollouts` is too
+            small for one round and the test.
     """
     check_keywords(evolve, options)
-    given = {"judge": judge, "gates": gates, "lessons": lessons, **options}
+    given: dict[str, Any] = {"judge": judge, "gates": gates, "lessons": lessons, **options}
+    given |= {"observer": observer, "max_rounds": max_rounds}
+    given |= {"max_lessons": max_lessons, "max_rollouts": max_rollouts}
+    own = {name: given.pop(name) for name in options_in(LoopOptions) if name in given}
     plan = plan_run(RunConfig.from_keywords(agent=agent, metrics=metrics, **given), cases)
-    chosen = {"observer": observer, "protected": protected, "prune": prune, "delivery": delivery}
-    limits = {"max_rounds": max_rounds, "max_lessons": max_lessons, "max_rollouts": max_rollouts}
-    loop_options = validated(LoopOptions, {**chosen, **limits, "top_k": top_k})
-    return run_loop(plan, loop_options, out, approve, on_round)
+    return run_loop(plan, validated(LoopSettings, own), out, approve, on_round, on_progress)
 
 
 def run_loop(
     plan: Plan,
-    options: LoopOptions,
+    options: LoopSettings,
     out: AnyPath | None,
     approve: Callable[[Lesson], bool] | None,
     on_round: Callable[[Round], object] | None,
+    on_progress: Callable[[Progress], object] | None,
 ) -> Outcome:
     _check(plan, options)
     folder = (Path(out) if out else LOOPS / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}").absolute()
@@ -129,6 +125,8 @@ def run_loop(
     if not (splits.train or options.prune):
         raise UsageError("there is no case to learn from: give some the split `train`, or none")
     settings = plan.settings
+    if not (folder / COUNTER).exists():
+        _check_budget(splits, options, settings.most_repeats)
     if options.max_rollouts is not None:  # a retry would be a rollout that nobody planned
         settings = settings.model_copy(update={"retries": 0})
     plan = replace(plan, settings=settings).with_one_budget()
@@ -140,7 +138,7 @@ def run_loop(
             is_new = not (folder / COUNTER).exists()
             if is_new:
                 refuse_existing(folder, [*_RESULTS, START, EARLIER, *Rollouts.FILES])
-            rollouts = Rollouts(plan, folder, options.max_rollouts, code)
+            rollouts = Rollouts(plan, folder, options.max_rollouts, code, on_progress)
             if is_new:
                 save_lessons(plan.lessons, folder / START)
             _reopen(rollouts, has_test=bool(splits.test))
@@ -163,7 +161,7 @@ def _with_starting_lessons(plan: Plan, folder: Path) -> Plan:
 def _loop(
     rollouts: Rollouts,
     splits: Splits,
-    options: LoopOptions,
+    options: LoopSettings,
     approve: Callable[[Lesson], bool] | None,
     on_round: Callable[[Round], object] | None,
 ) -> Loop:
@@ -201,7 +199,7 @@ def _reopen(rollouts: Rollouts, *, has_test: bool) -> None:
         rollouts.tests_anew = has_test
 
 
-def _check(plan: Plan, options: LoopOptions) -> None:
+def _check(plan: Plan, options: LoopSettings) -> None:
     observer, names = options.observer, [metric.name for metric in plan.scorer.metrics]
     if plan.agent is None:
         raise UsageError("the loop needs an agent: a recording cannot learn")
@@ -222,6 +220,23 @@ def _check(plan: Plan, options: LoopOptions) -> None:
         raise UsageError(f"the {observer} observer needs a judge")
     if observer == "gepa":
         gepa.require_gepa()
+
+
+def _check_budget(splits: Splits, options: LoopSettings, repeats: int) -> None:
+    """Refuse a `max_rollouts` that cannot pay for one round and the test."""
+    validation = len(splits.validation)
+    validation = min(validation, FEWEST_CASES) if splits.test else validation
+    train = 0 if options.prune else min(len(splits.train), FEWEST_TO_LEARN_FROM)
+    # A round runs train cases and forks them, and validates one set twice.
+    one_round = 2 * train + 2 * validation if options.max_rounds or options.prune else 0
+    parts = {"the start": validation, "one round": one_round, "the test": 2 * len(splits.test)}
+    least = repeats * sum(parts.values())
+    if options.max_rollouts is not None and options.max_rollouts < least:
+        needs = ", ".join(f"{repeats * n} for {part}" for part, n in parts.items() if n)
+        raise UsageError(
+            f"max_rollouts ({options.max_rollouts}) is too small: the least that will do is "
+            f"{least} ({needs})"
+        )
 
 
 def _observer(chosen: Any, loop: Loop) -> observers.Observer:

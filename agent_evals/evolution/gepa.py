@@ -5,7 +5,8 @@ from typing import Any
 
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.evolution.observers import Proposal, TrainingRound, group_failures
+from agent_evals.evolution.causes import by_expectation
+from agent_evals.evolution.observers import Proposal, TrainingRound
 from agent_evals.evolution.reflection import describe_trial
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured
 from agent_evals.judge.judge import Judge
@@ -67,7 +68,7 @@ class _Quiet:
 
 def optimise(judge: Judge, training: TrainingRound) -> Proposal:
     """Run gepa on failed train cases. It validates on those too, so ours stay unseen."""
-    if not (groups := group_failures(training.failures())):
+    if not (groups := by_expectation(training.teachable())):
         return Proposal()
     rollouts, lessons = (
         training.rollouts,

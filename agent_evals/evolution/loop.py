@@ -3,12 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from agent_evals.analysis.comparison import Comparison
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import validated
-from agent_evals.core.values import count
+from agent_evals.core.values import count, digest
+from agent_evals.evolution.causes import NOT_THE_MODELS, cause_changes, causes_in, counted
 from agent_evals.evolution.examples import is_harmful
 from agent_evals.evolution.observers import Observer, Proposal, TrainingRound
-from agent_evals.evolution.outcome import Dropped, LoopEnded, Outcome, RequestCost, Round
+from agent_evals.evolution.outcome import (
+    CauseCount,
+    Demonstrations,
+    Dropped,
+    LoopEnded,
+    Outcome,
+    RequestCost,
+    Round,
+)
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts
 from agent_evals.evolution.screening import Anonymizer, LessonFilter
 from agent_evals.evolution.splits import Splits, interleaved
@@ -35,6 +45,8 @@ class StoredProposal(Proposal):
     rejected: list[Dropped] = []
     studied: list[str] = []  # the train cases that ran
     train: float | None = None  # their pass rate
+    causes: list[CauseCount] = []  # of their failures, and of those that forks showed up
+    demonstrations: Demonstrations = Demonstrations()
 
 
 @dataclass
@@ -52,6 +64,7 @@ class Loop:
     dropped: list[Dropped] = field(default_factory=list)
     studied: dict[str, int] = field(default_factory=dict)  # the last round that ran each case
     tested_alone: list[str] = field(default_factory=list)
+    demonstrations: Demonstrations = field(default_factory=Demonstrations)
     first: Candidate | None = None
     best: Candidate = field(init=False)
     validator: Validator = field(init=False)
@@ -74,7 +87,7 @@ class Loop:
             ended = early
         except (OutOfBudget, Stopped) as error:
             ended = LoopEnded("budget" if getattr(error, "by_cap", True) else "error", str(error))
-        return self._conclude(ended)
+        return self._conclude(ended, is_pruning=observer is None)
 
     def _learn(self, observer: Observer) -> LoopEnded:
         working, losses = self.best, 0
@@ -88,7 +101,10 @@ class Loop:
             else:
                 made = _round(number, working.lessons, note="nothing new to try")
             made.train, losses = change.train, 0 if made.won else losses + 1
+            made.causes = change.causes
             self._record(made)
+            if not sets and change.causes and all(c.kind in NOT_THE_MODELS for c in change.causes):
+                return LoopEnded("stalled", "no lesson can remove the failures that are left")
             has_more = change.rejected or (
                 change.studied and len(self.studied) < len(self.splits.train)
             )
@@ -118,6 +134,10 @@ class Loop:
             )
             stored = self._screened(_observe(observer, training), training)
             stored.studied, stored.train = training.ran, training.pass_rate
+            stored.demonstrations = training.made
+            if training.ran:
+                shown_up = causes_in(training.unteachable, training.setup)
+                stored.causes = [counted(cause) for cause in (*training.causes(), *shown_up)]
             write_atomically(
                 path, json_bytes(redacted(stored.model_dump(exclude_defaults=True)), indent=2)
             )
@@ -127,6 +147,7 @@ class Loop:
         self.studied |= dict.fromkeys(stored.studied, number)
         self.proposed += [*stored.add, *(each.lesson for each in stored.rejected)]
         self.dropped += stored.rejected
+        self.demonstrations += stored.demonstrations
         return stored
 
     def _screened(self, proposal: Proposal, training: TrainingRound) -> StoredProposal:
@@ -142,7 +163,10 @@ class Loop:
                 why = "without its personal data, it is the same as another lesson"
             if not why and self.approve and not self.approve(lesson):
                 why = "it was not approved"
-            known.add(_content(lesson))
+            text, results = _content(lesson)
+            if results is not None and any(t == text and r is not None for t, r in known):
+                lesson.id = digest([text, results])[:8]  # the same words, and other results
+            known.add((text, results))
             if why:
                 stored.rejected.append(Dropped(lesson=lesson, why=why))
             else:
@@ -227,18 +251,22 @@ class Loop:
         return LoopEnded("passed" if self.best.passes else "stalled", "every lesson was tested")
 
     def _record(self, made: Round) -> None:
+        made.rollouts = self.rollouts.stored_choice(
+            f"{made.number}-used", lambda: self.rollouts.used
+        )
         self.rounds.append(made)
         if self.on_round:
             self.on_round(made)
 
-    def _conclude(self, ended: LoopEnded) -> Outcome:
+    def _conclude(self, ended: LoopEnded, *, is_pruning: bool) -> Outcome:
         lessons, test = self.best.lessons, self.splits.test
         runs = [self.first.validations[0].run, self.best.validations[-1].run] if self.first else []
-        self.rollouts.reserved, confirmed = 0, False
+        is_changed, confirmed = lessons.identity() != self.start.identity(), False
+        self.rollouts.begin_test(self.rollouts.cost(test) * (1 + is_changed))
         try:
             if test:
                 before = after = self.rollouts.test("before", test, LessonSetup(self.start))
-                if lessons.identity() != self.start.identity():
+                if is_changed:
                     after = self.rollouts.test("after", test, LessonSetup(lessons))
                 runs, confirmed = [before, after], True
         except OutOfBudget as error:
@@ -247,12 +275,14 @@ class Loop:
         verdict = runs[1].summary.verdict if runs and (confirmed or not test) else "inconclusive"
         if verdict == "pass" and lessons and not confirmed:  # it passed the cases that chose them
             verdict = "inconclusive"
+        gain = runs[1].summary.pass_rate - runs[0].summary.pass_rate if runs else -1
         return Outcome(
             stop=ended.stop,
             reason=ended.reason,
             verdict=verdict,
             confirmed=confirmed,
             improved=bool(confirmed and comparison and comparison.pass_rate.winner == "b"),
+            worth_saving=gain >= 0 if is_pruning else confirmed and _gained(comparison, gain),
             lessons=lessons,
             top_k=top_k_of(lessons),
             delivery=lessons.delivery,
@@ -262,6 +292,9 @@ class Loop:
             comparison=comparison,
             cost_before=RequestCost.of(runs[0]) if runs else None,
             cost_after=RequestCost.of(runs[1]) if runs else None,
+            causes=cause_changes(*runs) if runs else [],
+            to_mend=self._to_mend(),
+            demonstrations=self.demonstrations,
             rounds=self.rounds,
             dropped=self.dropped + self._unused(),
             tested_alone=self.tested_alone,
@@ -269,6 +302,16 @@ class Loop:
             rollouts=self.rollouts.used,
             path=self.rollouts.folder,
         )
+
+    def _to_mend(self) -> list[CauseCount]:
+        """Return the causes that are not the model's, each with its cases of all rounds."""
+        found: dict[object, CauseCount] = {}
+        for cause in (cause for made in self.rounds for cause in made.causes):
+            if cause.kind in NOT_THE_MODELS:
+                key = cause.kind, cause.agent, cause.node, cause.tool
+                known = found.setdefault(key, cause.model_copy())
+                known.cases = list(dict.fromkeys([*known.cases, *cause.cases]))
+        return sorted(found.values(), key=lambda cause: -len(cause.cases))
 
     def _unused(self) -> list[Dropped]:
         notes = {made.number: made.note for made in self.rounds if not made.won}
@@ -280,13 +323,21 @@ class Loop:
         ]
 
 
+def _gained(comparison: Comparison | None, gain: float) -> bool:
+    """Return whether more cases pass, also among those that both runs measured."""
+    return gain > 0 and bool(comparison and (comparison.pass_rate.difference or 0) > 0)
+
+
 def _round(number: int, lessons: LessonSet, **more: object) -> Round:
     how = {"top_k": top_k_of(lessons), "delivery": lessons.delivery, "per": lessons.per}
     return Round.model_validate({"number": number, "lessons": len(lessons), **how, **more})
 
 
-def _content(lesson: Lesson) -> tuple[str, bool]:
-    return lesson.text, bool(lesson.demonstrations)
+def _content(lesson: Lesson) -> tuple[str, tuple[str | None, ...] | None]:
+    """Return a lesson's text, and the tool results in its demonstrations if it has any."""
+    replies = [reply for each in lesson.demonstrations or () for reply in each.replies]
+    results = tuple(call.result for reply in replies for call in reply.calls)
+    return lesson.text, results if replies else None
 
 
 def _observe(observer: Observer, training: TrainingRound) -> Proposal:

@@ -2,23 +2,23 @@
 
 import inspect
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
 
-from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result
+from agent_evals.diagnosis.api import setup_of
+from agent_evals.diagnosis.findings import Cause
+from agent_evals.diagnosis.symptoms import Setup
+from agent_evals.evolution.causes import NOT_THE_MODELS, Failure, causes_in, teachable
+from agent_evals.evolution.outcome import Demonstrations
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured, usable
-from agent_evals.evolution.splits import kind_of
-from agent_evals.language.words import terms
 from agent_evals.lessons.lesson import Lesson, LessonSet, load_lessons
 from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runtime.threads import call, run_sync
-from agent_evals.traces.dialogue import question_of
 
 LARGEST_BATCH = 64
 SMALLEST_BATCH = 16
@@ -37,7 +37,12 @@ class TrainingRound:
     proposed: Sequence[Lesson]  # in earlier rounds
     ran: list[str] = field(default_factory=list)
     pass_rate: float | None = None
+    setup: Setup = field(default_factory=Setup)  # of the batch, for diagnosis
+    made: Demonstrations = field(default_factory=Demonstrations)
+    right_runs: list[Result] = field(default_factory=list)  # trials and forks that passed
+    unteachable: list[Result] = field(default_factory=list)  # forks that a tool or retrieval failed
     _results: list[Result] | None = None
+    _causes: list[Cause] | None = None
 
     def results(self, cases: Sequence[Case] | None = None) -> list[Result]:
         """Run a batch from the start of `cases`, or of train, once a round. Return its results."""
@@ -48,6 +53,7 @@ class TrainingRound:
                 self.rollouts.run(name, batch, LessonSetup(self.lessons, keeps_demonstrations=True))
             )
             self.ran, self.pass_rate = [case.id for case in batch], run.summary.pass_rate
+            self.setup = setup_of(run.header)
             self._results = [result for result in run.results if not is_unmeasured(result)]
         return self._results
 
@@ -55,17 +61,30 @@ class TrainingRound:
         """Return the results that the observer has asked for, and run nothing."""
         return self._results or []
 
-    def failures(self) -> list[Result]:
-        return [result for result in self.results() if result.verdict == "fail"]
+    def causes(self) -> list[Cause]:
+        """Return the causes of the batch's failures, the largest first."""
+        if self._causes is None:
+            results = self.results()
+            self._causes = causes_in(results, self.setup)
+        return self._causes
 
-    def with_hints(self, hints: Mapping[str, str]) -> list[Result]:
-        """Run these cases again, each with its hint, as far as the budget allows."""
-        name, cases = f"{self.number}-hinted", [case for case in self.train if case.id in hints]
-        size = self.rollouts.stored_choice(
-            name, lambda: int(min(max(self._spare // 2, 0), len(cases)))
-        )
-        lesson_setup = LessonSetup(LessonSet(), keeps_demonstrations=True, hints=hints)
-        return list(self.rollouts.run(name, cases[:size], lesson_setup).results) if size else []
+    def teachable(self) -> list[list[Failure]]:
+        """Return the failures of each cause that a lesson could remove."""
+        return teachable(self.causes(), self.results())
+
+    def failures(self) -> list[Result]:
+        """Return the failed trials that are the model's, with the largest cause first."""
+        causes = (cause for cause in self.causes() if cause.kind not in NOT_THE_MODELS)
+        places = {i: place for place, cause in enumerate(causes) for i in cause.cases}
+        failed = (r for r in self.results() if r.verdict == "fail" and r.case_id in places)
+        return sorted(failed, key=lambda result: places[result.case_id])
+
+    def forks_allowed(self) -> int:
+        """Return how many forks this round may run: one a case, or half of what is spare."""
+        replay = self.rollouts.plan.settings.replay
+        spare = 0 if replay and replay.mode == "strict" else max(self._spare, 0)
+        most = int(max(spare / 2, min(spare, len(self.ran))))
+        return self.rollouts.stored_choice(f"{self.number}-forks", lambda: most)
 
     @property
     def _spare(self) -> float:
@@ -76,7 +95,7 @@ class TrainingRound:
             raise OutOfBudget(
                 f"max_rollouts ({self.rollouts.cap}) leaves no room for another round"
             )
-        return int(max(min(self._spare, SMALLEST_BATCH), self._spare / 4))
+        return int(max(min(math.ceil(self._spare / 2), SMALLEST_BATCH), self._spare / 4))
 
 
 class Proposal(BaseModel):
@@ -85,33 +104,6 @@ class Proposal(BaseModel):
 
 
 Observer = Callable[[TrainingRound], Proposal]
-
-
-def group_failures(failures: Sequence[Result]) -> list[list[Result]]:
-    """Group failures by cause, with the largest group and its most typical failure first."""
-    groups: dict[Any, list[Result]] = defaultdict(list)
-    for result in failures:
-        groups[tuple(source for source, _ in failure_reasons(result)), kind_of(result.case)].append(
-            result
-        )
-    words = {id(result): set(terms(question_of(result.trace))) for result in failures}
-    spread = Counter(word for found in words.values() for word in found)
-    rarity = {word: math.log(1 + len(failures) / times) for word, times in spread.items()}
-
-    def unit(result: Result) -> dict[str, float]:
-        length = math.hypot(*(rarity[word] for word in words[id(result)]))
-        return {word: rarity[word] / length for word in sorted(words[id(result)])}
-
-    def by_typicality(group: list[Result]) -> list[Result]:
-        centre: dict[str, float] = defaultdict(float)
-        for result in group:
-            for word, weight in unit(result).items():
-                centre[word] += weight
-        return sorted(
-            group, key=lambda r: -round(sum(w * centre[t] for t, w in unit(r).items()), 9)
-        )
-
-    return [by_typicality(group) for group in sorted(groups.values(), key=len, reverse=True)]
 
 
 def from_function(function: Callable[..., Any]) -> Observer:

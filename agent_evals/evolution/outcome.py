@@ -1,6 +1,7 @@
 """The result of the loop, and of each of its rounds."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, Literal, Self
@@ -11,6 +12,7 @@ from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.gates import RunVerdict
 from agent_evals.analysis.summary import Summary
 from agent_evals.core.trace import Trace
+from agent_evals.diagnosis.findings import Kind
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, LessonSet
 from agent_evals.lessons.selection import Per
 from agent_evals.runner.storage.store import Run
@@ -32,6 +34,75 @@ class TriedSet(BaseModel):
     cases: int
     validation: float
     cost: "RequestCost"
+@dataclass(frozen=True)
+class Progress:
+    """How far the loop has come.
+
+    Attributes:
+        rollouts: How many it has used.
+        max_rollouts: How many it may use.
+        seconds_left: The time that the rest of them would take. With no `max_rollouts`, it is the
+            time for the current run and the test.
+    """
+
+    rollouts: int
+    max_rollouts: int | None
+    seconds_left: float
+
+    def __str__(self) -> str:
+        seconds = self.seconds_left
+        time = f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+        if self.max_rollouts is None:
+            return f"{self.rollouts} rollouts used, about {time} left if this round is the last"
+        return f"{self.rollouts} of {self.max_rollouts} rollouts used, up to about {time} left"
+
+
+class CauseCount(BaseModel):
+    """A cause of failures, as `diagnose` names it, and the ids of its cases."""
+
+    title: str
+    kind: Kind
+    agent: str | None = None
+    node: str | None = None
+    tool: str | None = None
+    advice: str = ""
+    cases: list[str]
+
+
+class CauseChange(CauseCount):
+    """A cause in the runs before and after learning. `cases` are those that have it afterwards."""
+
+    status: Literal["gone", "left", "new"]
+    cases_before: list[str]
+
+
+class Demonstrations(BaseModel):
+    """How the train cases got their demonstrations.
+
+    Attributes:
+        passed: The cases whose own run was right.
+        forced: Those that a fork put right from their expected calls or answer, or with a hint.
+        searched: Those that give only a final state, and were searched for a right run.
+        found: Those of them for which the search found one.
+        written: Those whose single decision was written down from their expectations.
+        forks: The forks that all this took.
+        obstacle: The first reason why a case could not be forked.
+    """
+
+    passed: int = 0
+    forced: int = 0
+    searched: int = 0
+    found: int = 0
+    written: int = 0
+    forks: int = 0
+    obstacle: str | None = None
+
+    def note_obstacle(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason
+
+    def __add__(self, other: "Demonstrations") -> "Demonstrations":
+        counts = {name: n + getattr(other, name) for name, n in self if name != "obstacle"}
+        return Demonstrations(**counts, obstacle=self.obstacle or other.obstacle)
 
 
 class Round(BaseModel):
@@ -47,6 +118,8 @@ class Round(BaseModel):
     tried: list[TriedSet] = []
     won: bool = False
     note: str
+    rollouts: int | None = None  # used by its end
+    causes: list[CauseCount] = []  # of its train cases' failures
 
 
 class Dropped(BaseModel):
@@ -112,6 +185,8 @@ class Outcome(BaseModel):
         confirmed: Whether held-out test cases were run. If not, `before`, `after` and `comparison`
             are of the validation cases.
         improved: Whether the test shows a gain beyond chance.
+        worth_saving: Whether the lessons should replace those that the loop began with: more test
+            cases pass with them, or after pruning no fewer.
         lessons: The lessons that were kept. The list carries `top_k` and `delivery` with it.
         top_k: How many of the closest lessons each request gets. None means all.
         delivery: Whether lessons go into the "system" message, or are sent as earlier "turns".
@@ -121,6 +196,9 @@ class Outcome(BaseModel):
         comparison: How `after` differs from `before`.
         cost_before: The mean tokens and latency of a request at the start.
         cost_after: The same with `lessons`.
+        causes: The causes of failures in `before` and `after`, each "gone", "left" or "new".
+        to_mend: The causes in train that no lesson can remove: of a tool, retrieval or the user.
+        demonstrations: How many train cases got a demonstration, and in which way.
         rounds: The pass rates and the decision of each round.
         dropped: The lessons that were rejected or removed, each with the reason.
         tested_alone: The ids of the lessons whose own `effect` was measured, by pruning.
@@ -134,6 +212,7 @@ class Outcome(BaseModel):
     verdict: RunVerdict
     confirmed: bool
     improved: bool = False
+    worth_saving: bool = False
     lessons: Annotated[list[Lesson], WrapValidator(_keeping_the_set)]
     top_k: int | None = None
     delivery: DeliveryMode = "system"
@@ -143,6 +222,9 @@ class Outcome(BaseModel):
     comparison: Comparison | None
     cost_before: RequestCost | None = None
     cost_after: RequestCost | None = None
+    causes: list[CauseChange] = []
+    to_mend: list[CauseCount] = []
+    demonstrations: Demonstrations = Demonstrations()
     rounds: list[Round]
     dropped: list[Dropped]
     tested_alone: list[str] = []

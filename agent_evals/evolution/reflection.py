@@ -1,6 +1,7 @@
 """The `reflect` observer: a model studies failures, and writes general rules."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from pydantic import BaseModel
@@ -8,10 +9,12 @@ from pydantic import BaseModel
 from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.attachments import without_inline
 from agent_evals.core.score import Result
-from agent_evals.core.values import clip, compact
+from agent_evals.core.values import clip, compact, signature
 from agent_evals.diagnosis.api import suspect_node
+from agent_evals.diagnosis.symptoms import Setup
+from agent_evals.evolution.causes import Failure, causes_in, teachable
 from agent_evals.evolution.examples import Examples
-from agent_evals.evolution.observers import Observer, Proposal, TrainingRound, group_failures
+from agent_evals.evolution.observers import Observer, Proposal, TrainingRound
 from agent_evals.evolution.rollouts import succeeded
 from agent_evals.evolution.screening import brief_pattern, user_brief
 from agent_evals.judge.errors import BadReply, TooLong
@@ -37,8 +40,8 @@ class _Reflection(BaseModel):
     retire: list[str]
 
 
-def describe_trial(result: Result) -> dict[str, Any]:
-    """Return a trial to show a model, without personal data or its user's goal and facts."""
+def describe_trial(result: Result, **more: Any) -> dict[str, Any]:
+    """Return a trial and `more` to show a model, without personal data or its user's brief."""
     brief = brief_pattern(user_brief(result.case))
 
     def text(value: Any, limit: int) -> str:
@@ -53,6 +56,7 @@ def describe_trial(result: Result) -> dict[str, Any]:
         },
         "node_to_blame": suspect_node(result),
         "changes_to_the_world": [text(str(change), 200) for change in result.trace.changes[:10]],
+        **{key: text(value, 1000) for key, value in more.items() if value},
     }
     masked: dict[str, Any] = mask_pii({key: value for key, value in shown.items() if value})
     return masked
@@ -64,10 +68,12 @@ def reflecting(judge: Judge, examples: Examples) -> Observer:
     def observe(training: TrainingRound) -> Proposal:
         kept = {lesson.text for lesson in training.lessons}
         rules = [each for each in training.proposed if not each.example and each.text not in kept]
-        successes = list(filter(succeeded, training.results()))
         discarded = [rule.text for rule in rules]
-        said = reflect(judge, training.failures(), training.lessons, discarded, successes)
-        shown = examples(training)
+        shown = examples(training)  # first, since its forks show which step makes a case pass
+        unteachable = {fork.case_id for fork in training.unteachable}
+        failures = [each for each in training.failures() if each.case_id not in unteachable]
+        right_runs = [*filter(succeeded, training.results()), *training.right_runs]
+        said = reflect(judge, failures, training.lessons, discarded, right_runs, training.setup)
         demonstrated = [lesson for lesson in shown.add if lesson.demonstrations]
         return Proposal(add=said.add + demonstrated, retire=said.retire + shown.retire)
 
@@ -79,20 +85,27 @@ def reflect(
     failures: Sequence[Result],
     lessons: Sequence[Lesson],
     discarded: Sequence[str],
-    successes: Sequence[Result] = (),
+    right_runs: Sequence[Result] = (),
+    setup: Setup | None = None,
 ) -> Proposal:
     """Have the judge write rules from failures, in batches that see the earlier batches' rules."""
     proposal, rules = Proposal(), {each.id: each.text for each in lessons if not each.example}
-    ordered, known = (
-        [f for group in group_failures(failures) for f in group],
-        {f.case_id for f in failures},
-    )
+    groups = teachable(causes_in(failures, setup, right_runs), failures)
+    ordered, known = [f for group in groups for f in group], {f.case_id for f in failures}
+    sizes = {group[0].cause: len(group) for group in groups}
 
-    def ask(batch: Sequence[Result]) -> _Reflection:
+    def ask(batch: Sequence[Failure]) -> _Reflection:
         material = {
             "rules": rules,
             "discarded": list(discarded[-20:]),
-            "failures": [_shown(group, successes) for group in group_failures(batch)],
+            "failures": [
+                {
+                    "cause": _masked(cause, ordered),
+                    "times": sizes[cause],
+                    **_shown(list(group), right_runs),
+                }
+                for cause, group in groupby(batch, lambda failure: failure.cause)
+            ],
         }
         said: _Reflection = run_sync(judge.ask(judge.prompts["reflect"], material, _Reflection))
         return said
@@ -116,7 +129,7 @@ def reflect(
 
 
 def _in_batches(
-    ask: Callable[[Sequence[Result]], _Reflection], failures: list[Result]
+    ask: Callable[[Sequence[Failure]], _Reflection], failures: list[Failure]
 ) -> Iterator[_Reflection]:
     """Ask about as many failures at a time as the judge can take.
 
@@ -146,10 +159,25 @@ def _without_reasoning(rule: str) -> str:
         return ""
 
 
-def _shown(group: list[Result], successes: Sequence[Result]) -> dict[str, Any]:
-    shown = {"times": len(group), "examples": list(map(describe_trial, group))}
-    if not successes:
-        return shown
-    index = index_of([question_of(result.trace) for result in successes], None)
-    alike = successes[next(index.closest(question_of(group[0].trace)))]
-    return shown | {"a_like_success": describe_trial(alike)}
+def _masked(cause: str, failures: Sequence[Failure]) -> Any:
+    """Return a cause's title, which may quote any of its cases, as a model may see it."""
+    briefs = brief_pattern(value for each in failures for value in user_brief(each.result.case))
+    return mask_pii(briefs.sub("[...]", cause))
+
+
+def _shown(group: list[Failure], right_runs: Sequence[Result]) -> dict[str, Any]:
+    passing = {run.case_id for run in right_runs}
+    shown: dict[str, Any] = {"examples": []}
+    for failure in group:
+        right = failure.suspect.replacement and failure.suspect.replacement.reply
+        label = "step_that_made_it_pass" if failure.result.case_id in passing else "expected_step"
+        steps = {"wrong_step": failure.suspect.fact}
+        if right:
+            steps[label] = "; ".join(signature(c.name, c.args) for c in right.calls) or right.text
+        shown["examples"].append(describe_trial(failure.result, **steps))
+    failed = {failure.result.case_id for failure in group}
+    if successes := [run for run in right_runs if not (run.trace.edits or run.case_id in failed)]:
+        index = index_of([question_of(result.trace) for result in successes], None)
+        alike = successes[next(index.closest(question_of(group[0].result.trace)))]
+        shown["a_like_success"] = describe_trial(alike)
+    return shown

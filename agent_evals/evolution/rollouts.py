@@ -1,7 +1,8 @@
 """Run the loop's cases within its budget. Each run is stored by name, so the loop can resume."""
 
 import shutil
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -10,16 +11,19 @@ from agent_evals.analysis.gates import overall, regression_gate
 from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result
-from agent_evals.evolution.outcome import LoopEnded
+from agent_evals.evolution.outcome import LoopEnded, Progress
 from agent_evals.files.disk import json_bytes, read_json, write_atomically
+from agent_evals.lessons.lesson import LessonSet
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.execution.code_digests import Code
 from agent_evals.runner.execution.engine import execute
 from agent_evals.runner.execution.writer import RunWriter, identity_of
+from agent_evals.runner.planning.forks import plan_forks
 from agent_evals.runner.planning.plan import Plan, only_cases
 from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runner.storage.store import FORMAT, HEADER, Run, load_run
 from agent_evals.runtime.threads import run_sync
+from agent_evals.scenarios.forks.fixture import Fork
 
 Data = TypeVar("Data")
 
@@ -57,7 +61,14 @@ def usable(run: Run) -> Run:
 class Rollouts:
     FILES = ("runs", "validation.json", "*-proposal.json")  # patterns of what a loop writes
 
-    def __init__(self, plan: Plan, folder: Path, cap: int | None, code: Code) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        folder: Path,
+        cap: int | None,
+        code: Code,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> None:
         self.plan, self.folder, self.cap = replace(plan, baseline=None), folder, cap
         self._baseline, self._code = plan.baseline, code
         self.reserved = 0  # kept back for the final test
@@ -65,6 +76,8 @@ class Rollouts:
         self.tests_anew = False  # if so, finished train and validation runs of older code are kept
         self._counter = folder / COUNTER
         self._counter.touch()
+        self._on_progress, self._end = on_progress, cap  # `used` at the end, at most
+        self._timed, self._seconds = 0, 0.0  # the rollouts of this process, and their time
 
     @property
     def used(self) -> int:
@@ -93,10 +106,24 @@ class Rollouts:
         choice: Data = read_json(path)
         return choice
 
+    def begin_test(self, rollouts: int) -> None:
+        """Free what was kept back for the test, which takes this many rollouts."""
+        self.reserved, self._end = 0, self.used + rollouts
+
     def test(self, when: str, cases: Sequence[Case], lesson_setup: LessonSetup) -> Run:
         """Run the test split "before" or "after" learning. Each ending of the loop has its own."""
         again = f"-{self.times_finished + 1}" if self.times_finished else ""
         return self.run(f"test-{when}{again}", cases, lesson_setup)
+
+    def fork(
+        self, name: str, forks: Sequence[Fork], hints: Mapping[str, str], handoffs: Collection[str]
+    ) -> Run:
+        """Run forks with no lessons, but for the hints, which go by the case's id."""
+        out = self.folder / "runs" / name
+        lesson_setup = LessonSetup(LessonSet(), keeps_demonstrations=True, hints=hints)
+        plan = replace(plan_forks(self.plan, forks, handoffs), lesson_setup=lesson_setup)
+        done = len(load_run(out).results) if (out / HEADER).exists() else 0
+        return self._execute(plan, out, len(forks) - done)
 
     def run(
         self, name: str, cases: Sequence[Case], lesson_setup: LessonSetup, first: int | None = None
@@ -124,12 +151,27 @@ class Rollouts:
         with self._counter.open("ab", buffering=0) as counter:
             plan = replace(plan, on_attempt=lambda: counter.write(b"."))
             writer = RunWriter(plan, out, resume=True, code=self._code)
-            run = run_sync(execute(plan, writer), supervises=True)
+            run = run_sync(execute(plan, writer, self._reporter(due)), supervises=True)
         if plan.scorer.judge and (stopped := plan.scorer.judge._for_run()._session.budget.stopped):
             raise OutOfBudget(f"the judge {stopped}")
         if plan.user_model and (stopped := plan.user_model.start()._session.budget.stopped):
             raise OutOfBudget(f"the user's model {stopped}")
         return run
+
+    def _reporter(self, due: int) -> Callable[[Result], None]:
+        """Return a function that reports progress after each trial of a run of `due` trials."""
+        last, done = time.monotonic(), self.used
+        end = done + due + self.reserved if self._end is None else self._end
+
+        def report(_: Result) -> None:
+            nonlocal last, done
+            now, done = time.monotonic(), done + 1
+            self._timed, self._seconds, last = self._timed + 1, self._seconds + now - last, now
+            left = max(end - done, 0)
+            if self._on_progress:
+                self._on_progress(Progress(done, self.cap, left * self._seconds / self._timed))
+
+        return report
 
     def _with_regression_gate(self, baseline: Tally, run: Run) -> Run:
         """Return the run with the regression gate added to its other gates."""

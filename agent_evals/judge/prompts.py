@@ -108,7 +108,9 @@ PROMPTS = {
     ),
     "reflect": (
         "You coach the agent. Study its `failures`, grouped by cause, and write the short rules "
-        "that would prevent them on other inputs too, one or two for each cause. Look at what "
+        "that would prevent them on other inputs too, one or two for each cause. Say when to "
+        "take the `step_that_made_it_pass`, or the `expected_step`, in place of the `wrong_step`: "
+        "it may depend on what a tool returned. Look at what "
         "differs from `a_like_success`, and keep that working. A rule is one or two sentences, and "
         "quotes no id, name, amount or other value of a single case. cases: the failures that it "
         "comes from. replaces: the id of one of `rules` that it revises, or null. retire: the ids "

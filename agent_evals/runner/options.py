@@ -26,14 +26,16 @@ Kind = Literal["setting", "object", "filter"]
 
 DEFAULT_MAX_REPEATS = 8
 
-# The headings in `agent-evals run --help`, in their order.
-PANELS = AGENT, SCORING, FILTERS, EXECUTION, GATES, REPLAY = (
+# The headings in the commands' help, in their order.
+PANELS = AGENT, SCORING, FILTERS, EXECUTION, GATES, REPLAY, LESSONS, LIMITS = (
     "Agent and cases",
     "Scoring",
     "Filters",
     "Execution",
     "Gates (what the run must meet)",
     "Record and replay",
+    "Lessons",
+    "Limits",
 )
 
 
@@ -303,11 +305,12 @@ def unpacked_options(function: Callable[..., Any]) -> dict[str, Option]:
     return options_in(*get_args(function.__annotations__["options"]))
 
 
-def show_options(*, defaults: bool = True) -> Callable[[Function], Function]:
+def show_options(*named: type, defaults: bool = True) -> Callable[[Function], Function]:
     """Return a decorator that lists the keywords of `**options` in the signature and docstring.
 
     In the docstring, they replace the entry for `**options`. A named parameter that is an option
-    and has no entry of its own is described there too. Without `defaults`, each shows as None.
+    and has no entry of its own is described there too, by a run's options or a `named` group.
+    Without `defaults`, each shows as None.
     """
 
     def decorate(function: Any) -> Any:
@@ -320,8 +323,9 @@ def show_options(*, defaults: bool = True) -> Callable[[Function], Function]:
         function.__signature__ = signature.replace(parameters=parameters)
 
         text = inspect.cleandoc(function.__doc__ or "")
-        names = [p.name for p in parameters if p.name in OPTIONS and f"  {p.name}: " not in text]
-        entries = (f"    {n}: {OPTIONS[n].help} {OPTIONS[n].in_python}" for n in names)
+        known = OPTIONS | {name: o for group in named for name, o in options_in(group).items()}
+        names = [p.name for p in parameters if p.name in known and f"  {p.name}: " not in text]
+        entries = (f"    {n}: {known[n].help} {known[n].in_python}" for n in names)
         listing = "\n".join(textwrap.fill(each, 92, subsequent_indent=" " * 8) for each in entries)
         function.__doc__ = re.sub(r"    \*\*options: .*", lambda _: listing, text)
         return function

@@ -1,7 +1,7 @@
 """The validated settings of a run. Their fields are made from the declarations in `options`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -20,14 +20,16 @@ from agent_evals.core.case import ToolNames
 from agent_evals.core.matchers import check_pattern
 from agent_evals.core.models import Strict, Strings
 from agent_evals.core.scenario import Mocks
-from agent_evals.runner.options import DEFAULT_MAX_REPEATS, OPTIONS, Kind
+from agent_evals.runner.options import DEFAULT_MAX_REPEATS, OPTIONS, Kind, Option
 from agent_evals.scenarios.tapes.fixture import Replay
 from agent_evals.traces.calls import ResultRules
 
 Model = TypeVar("Model", bound=type[Strict])
 
 
-def with_declared_fields(kind: Kind) -> Callable[[Model], Model]:
+def with_declared_fields(
+    kind: Kind, options: Mapping[str, Option] = OPTIONS
+) -> Callable[[Model], Model]:
     """Return a class decorator that adds a field for each declared option of this kind.
 
     The class may annotate a field itself, to parse it into another type than its keyword has. The
@@ -36,7 +38,7 @@ def with_declared_fields(kind: Kind) -> Callable[[Model], Model]:
 
     def decorate(model: Any) -> Any:
         fields: dict[str, Any] = {}
-        for name, option in OPTIONS.items():
+        for name, option in options.items():
             if option.kind != kind:
                 continue
             hint, default = option.annotation if kind == "setting" else Any, option.default

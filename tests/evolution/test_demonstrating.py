@@ -75,7 +75,7 @@ def test_right_replies_are_written_in_the_models_own_form(server, shape):
     outcome = evolve(graph, CASES, top_k=1)
     assert (outcome.verdict, outcome.top_k, outcome.delivery) == ("pass", 1, "turns")
     assert [len(lesson.demonstrations) for lesson in outcome.lessons] == [1] * 8
-    assert not list(outcome.path.glob("runs/*hinted"))
+    assert not list(outcome.path.glob("runs/*forks*"))
     for request in server.requests:
         assert_in_order(request)
     assert shape == "calls" or said(server.requests[-1])[1][1].startswith("Ticket: about")
@@ -101,7 +101,7 @@ def explained(server):
 
 def test_a_failure_is_run_again_with_a_hint_that_is_not_kept(server):
     server.respond = explaining
-    outcome = evolve(explained(server), CASES, top_k=1)
+    outcome = evolve(explained(server), CASES, top_k=1, read_only=TEAMS)
     assert (outcome.verdict, outcome.delivery) == ("pass", "turns")
     assert sum("a right run" in str(request) for request in server.requests) == 6
     assert "a right run" not in (outcome.path / "lessons.yaml").read_text()
@@ -109,7 +109,7 @@ def test_a_failure_is_run_again_with_a_hint_that_is_not_kept(server):
 
 def test_a_reply_that_was_cut_off_is_no_demonstration(server):
     server.respond = lambda request: completion(json.dumps(explaining(request)), "length")
-    outcome = evolve(explained(server), CASES, top_k=1, max_rounds=1)
+    outcome = evolve(explained(server), CASES, top_k=1, max_rounds=1, read_only=TEAMS)
     proposed = [*outcome.lessons, *(each.lesson for each in outcome.dropped)]
     assert (len(proposed), any(lesson.demonstrations for lesson in proposed)) == (8, False)
 

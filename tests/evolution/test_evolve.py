@@ -6,8 +6,10 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from agent_evals import Dataset, UsageError, evolve, metric
+from agent_evals.cli.app import app
 from agent_evals.eval_dd import (
     DoerAgent,
     EvaluationDataset,
@@ -17,7 +19,7 @@ from agent_evals.eval_dd import (
     exact_match_evaluator,
 )
 from agent_evals.evolution.splits import split
-from agent_evals.lessons import Lesson, current_lessons
+from agent_evals.lessons import Lesson, current_lessons, load_lessons
 
 from helpers import ROOT, cli
 from judging import judge_at, material_of
@@ -104,12 +106,66 @@ def test_a_protected_metric_and_a_person_can_veto():
     assert len(evolve(Pupil(), CASES, approve=lambda lesson: "red" in lesson.text).lessons) == 1
 
 
-@pytest.mark.parametrize("cap", [0, 5, 30, 45, 60])
+@pytest.mark.parametrize("cap", [48, 49, 60])
 def test_max_rollouts_is_a_hard_cap(cap):
     pupil = Pupil()
     outcome = evolve(pupil, CASES, observer=saying(*[[kind] for kind in KINDS]), max_rollouts=cap)
-    assert (outcome.stop, len(pupil.asked) <= cap, outcome.confirmed) == ("budget", True, cap >= 8)
-    assert outcome.verdict != "pass"
+    assert (outcome.stop, len(pupil.asked) <= cap, outcome.confirmed) == ("budget", True, True)
+    assert (outcome.verdict, outcome.rounds[1].won) == ("fail", True)
+
+
+@pytest.mark.parametrize(
+    ("options", "least"),
+    [
+        ({"max_rollouts": 0}, 48),
+        ({"max_rollouts": 47}, 48),
+        ({"max_rollouts": 95, "repeats": 2}, 96),
+        ({"max_rollouts": 39, "prune": True, "lessons": ["red"]}, 40),
+    ],
+)
+def test_a_budget_that_is_too_small_is_refused_before_anything_is_spent(options, least):
+    with pytest.raises(UsageError, match=f"the least that will do is {least} "):
+        evolve(pytest.fail, CASES, out="loop", **options)
+    assert not Path("loop").exists()
+
+
+def test_progress_counts_each_rollout_and_ends_with_no_time_left():
+    seen = []
+    outcome = evolve(Pupil(), CASES, max_rollouts=100, on_progress=seen.append)
+    assert [each.rollouts for each in seen] == list(range(1, outcome.rollouts + 1))
+    assert (seen[0].seconds_left > 0, seen[-1].seconds_left) == (True, 0)
+    assert str(seen[0]).startswith("1 of 100 rollouts used, up to about")
+    assert [made.rollouts for made in outcome.rounds] == [8, outcome.rollouts - 16]
+
+
+def saved_after(split_that_gains, splits=("train", "validation", "test")):
+    """Return what the command printed, and the texts in a file that held one lesson."""
+    Path("agent.py").write_text(
+        "from agent_evals.lessons import current_lessons\n"
+        f"def agent(text): return str(len(current_lessons()) > 1 and text in {split_that_gains})\n"
+        "def observer(failures, lessons): return 'New.'\n"
+    )
+    rows = [{"input": name, "expected": "True", "split": name} for name in splits]
+    Path("cases.json").write_text(json.dumps(rows))
+    Path("suite.yaml").write_text("{agent: 'agent.py:agent', dataset: cases.json}")
+    Path("mine.yaml").write_text("[Mine.]")
+    command = ["evolve", "--lessons", "mine.yaml", "--observer", "agent.py:observer"]
+    printed = CliRunner().invoke(app, command, catch_exceptions=False).output
+    return printed, [lesson.text for lesson in load_lessons("mine.yaml")]
+
+
+def test_lessons_that_gain_on_the_test_are_saved():
+    assert saved_after(["validation", "test"])[1] == ["Mine.", "New."]
+
+
+def test_lessons_that_show_no_gain_on_the_test_leave_the_file_alone():
+    printed, texts = saved_after(["validation"])
+    assert (texts, "since the test showed no gain" in printed) == (["Mine."], True)
+
+
+def test_lessons_that_were_never_tested_leave_the_file_alone():
+    printed, texts = saved_after(["validation"], ["train", "validation"])
+    assert (texts, "since no test cases showed a gain" in printed) == (["Mine."], True)
 
 
 @pytest.mark.lengthy

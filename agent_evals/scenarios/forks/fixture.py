@@ -16,7 +16,7 @@ class Fork:
     Attributes:
         case_id: The id of the case.
         record: The trace of an earlier trial of it.
-        edits: What to change. The agent goes on live after the last.
+        edits: What to change. The agent goes on live after the last, or with none from the start.
         trial: The number of that trial, which sets the style of a simulated user.
     """
 

@@ -21,7 +21,7 @@ class Record:
 
     def __init__(self, trace: Trace, edits: Sequence[Edit], case: Case) -> None:
         self.trace, self.replies = trace, recorded_replies(trace)
-        self.shared_steps = max(map(self._steps_before, edits))  # these depend on no last edit
+        self.shared_steps = max(map(self._steps_before, edits), default=0)  # before the last edit
         self._seen: dict[int, str] = {}  # the task that made each call again, by the call's index
         self._differences: dict[str, str] = {}  # by call, so that a retry can settle one
         self._secrets: Substitutions = []

@@ -1,0 +1,196 @@
+"""Choose the replies to force in a fork, so that a run makes the calls that it should have."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from agent_evals.core.case import Case, ExpectedCall
+from agent_evals.core.score import Result
+from agent_evals.core.trace import Edit, ShownCall, ShownReply, ToolCall, Trace
+from agent_evals.core.values import compact
+from agent_evals.diagnosis.replacements import UnknownValue, call_for
+from agent_evals.diagnosis.values import field_of, has_digit, leaves, parsed
+from agent_evals.metrics.toolset import Toolset
+from agent_evals.traces.replies import RecordedReply, recorded_replies
+
+
+def due_calls(case: Case) -> dict[int | None, list[ExpectedCall]]:
+    """Return the calls that a case expects, by their turn. None is any turn of several."""
+    parts = {None if (case.turns or [])[1:] else 0: case.expected}
+    parts |= {n: turn.expected for n, turn in enumerate(case.turns or ()) if turn.expected}
+    due = {}
+    for turn, expected in parts.items():
+        calls = [call for call in expected.tool_calls or () if call.status != "invalid"]
+        named = {call.name for call in calls}
+        calls += [ExpectedCall(name=n) for n in expected.required_tools or () if n not in named]
+        if calls:
+            due[turn] = calls
+    return due
+
+
+def skips_a_call(result: Result) -> bool:
+    """Return whether a run left out an expected call, which its metrics may have let pass."""
+    for turn, due in due_calls(result.case).items():
+        made = [call.name for call in result.trace.tool_calls if turn in (None, call.turn)]
+        names = [call.name for call in due]
+        if any(made.count(name) < names.count(name) for name in names):
+            return True
+    return False
+
+
+def states_an_end(case: Case) -> bool:
+    """Return whether a case gives its final state, and no call that leads there."""
+    return any(_end_of(case)) and not due_calls(case)
+
+
+def _end_of(case: Case) -> list[Any]:
+    return [case.expected.world, case.expected.state, case.expected.store]
+
+
+@dataclass(frozen=True)
+class Forcing:
+    """Makes the edits for one recorded run.
+
+    Attributes:
+        result: The run.
+        toolset: Which tools change nothing.
+        callers: The (node, tool) pairs of the calls that other runs made.
+    """
+
+    result: Result
+    toolset: Toolset
+    callers: frozenset[tuple[str | None, str]] = frozenset()
+
+    @property
+    def trace(self) -> Trace:
+        return self.result.trace
+
+    def expected(self) -> Edit | None:
+        """Force the expected calls, in the first turn that strays from them."""
+        turns = due_calls(self.result.case).items()
+        edits = (self.of_calls(due, turn) for turn, due in turns if turn is not None)
+        return next(filter(None, edits), None)
+
+    def of_calls(self, due: Sequence[ExpectedCall], turn: int) -> Edit | None:
+        """Keep what was right in a turn, and force the rest, up to a call with an unknown value."""
+        reply, left = self.first_wrong(due, turn)
+        forced = []
+        with suppress(UnknownValue):
+            for call in left:
+                forced.append(ShownReply(calls=[self._concrete(call)]))
+        return Edit(step=reply.step, replies=forced) if reply and forced else None
+
+    def first_wrong(
+        self, due: Sequence[ExpectedCall], turn: int
+    ) -> tuple[RecordedReply | None, list[ExpectedCall]]:
+        """Return the first reply of a turn that strays from these calls, and those still due."""
+        replies = [reply for reply in recorded_replies(self.trace) if reply.turn == turn]
+        left, names = list(due), {call.name for call in due}
+        for reply in replies:
+            calls = [c for c in reply.calls if c.name in names or not self._is_harmless(c)]
+            unmet = left[: len(calls)]
+            for call in calls:
+                if not (met := next((each for each in unmet if _meets(call, each)), None)):
+                    return reply, left
+                unmet.remove(met)
+            if left and not reply.calls and (reply.node, left[0].name) in self.callers:
+                return reply, left
+            left = left[len(calls) :]
+        return (replies[-1] if replies else None), left
+
+    def _is_harmless(self, call: ToolCall) -> bool:
+        """Return whether a call that nobody expected may stay, as a look-up or a handoff may."""
+        index = next((n for n, each in enumerate(self.trace.tool_calls) if each is call), None)
+        if index is None or call.handoff:  # the first carries a structured reply
+            return True
+        failed = (score for score in self.result.scores.values() if score.passed is False)
+        is_blamed = any(item.call == index for score in failed for item in score.evidence)
+        return not (call.failed or is_blamed or self._acts(index))
+
+    def _acts(self, index: int) -> bool:
+        name = self.trace.tool_calls[index].name
+        if self.toolset.read_only or self.trace.read_only:
+            return not self.toolset.is_read_only(name, self.trace)
+        return any(change.call == index or name in change.tools for change in self.trace.changes)
+
+    def _concrete(self, due: ExpectedCall) -> ShownCall:
+        """Return a call that meets the expectation. What that leaves open comes from the run."""
+        sent = (c.args for c in self.trace.tool_calls if c.name == due.name and not c.failed)
+        call = call_for(due, next(sent, None) or self._known_args(due.name))
+        if not call.args.keys() >= set(self.trace.tools.get(due.name, {}).get("required", ())):
+            raise UnknownValue
+        return call
+
+    def _known_args(self, tool: str) -> dict[str, Any]:
+        """Fill a tool's parameters from fields of those names: in results, calls and the end."""
+        calls = self.trace.tool_calls
+        sources = [[parsed(c.result) for c in calls], [c.args for c in calls]]
+        known = {keys[-1]: leaf for keys, leaf in leaves([sources, _end_of(self.result.case)])}
+        parameters = self.trace.tools.get(tool, {}).get("properties", ())
+        return {name: known[name] for name in parameters if name in known}
+
+    def other_actions(self) -> Iterator[Edit]:
+        """Force each tool that may change something, in place of the last turn's first action."""
+        for tool in self.trace.tools:
+            if not self.toolset.is_read_only(tool, self.trace):
+                call = ExpectedCall.model_construct(name=tool, args=self._known_args(tool))
+                if edit := self.of_calls([call], self.trace.turn_count() - 1):
+                    yield edit
+
+    def borrowed(self, right: Result) -> Edit | None:
+        """Force the calls of another case's right run, with this case's values.
+
+        The two must expect the same end, but for values that the other run passed to its tools.
+        """
+        theirs, ours = (list(leaves(_end_of(each.case))) for each in (right, self.result))
+        if [len(keys) for keys, _ in theirs] != [len(keys) for keys, _ in ours]:
+            return None
+        swaps = {
+            str(old): new
+            for (old_keys, old_leaf), (keys, leaf) in zip(theirs, ours, strict=True)
+            for old, new in zip((*old_keys, old_leaf), (*keys, leaf), strict=True)
+            if old != new
+        }
+        calls = [c for c in right.trace.tool_calls if not (c.parent or c.handoff or c.failed)]
+        if not swaps.keys() <= {str(leaf) for _, leaf in leaves([c.args for c in calls])}:
+            return None
+        said_there, said_here = _said(right), _said(self.result)
+        due = []
+        for call in calls:
+            kept = {str(leaf) for _, leaf in leaves(call.args)} - swaps.keys()
+            if not any(value in said_there and value not in said_here for value in kept):
+                args = _swapped(call.args, swaps)
+                due.append(ExpectedCall.model_construct(name=call.name, args=args))
+            elif not self.toolset.is_read_only(call.name, right.trace):
+                return None
+        return self.of_calls(due, self.trace.turn_count() - 1)
+
+
+def end_without_ids(case: Case) -> str:
+    """Return a key that cases share if they expect the same end, but for ids and numbers."""
+    found = leaves(_end_of(case))
+    return compact([(field_of(keys), has_digit(str(leaf)) or leaf) for keys, leaf in found])
+
+
+def _meets(call: ToolCall, due: ExpectedCall) -> bool:
+    if call.name != due.name or (call.failed and call.status != due.status):
+        return False
+    try:
+        return call_for(due, call.args).args == call.args
+    except UnknownValue:
+        return False
+
+
+def _said(result: Result) -> str:
+    """Return what the user and the tools told the agent."""
+    return compact([result.case.stimulus()[0], [call.result for call in result.trace.tool_calls]])
+
+
+def _swapped(value: Any, swaps: dict[str, Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _swapped(item, swaps) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_swapped(item, swaps) for item in value]
+    new = swaps.get(str(value), value)
+    return int(new) if type(value) is int and str(new).isdecimal() else new  # a key is text

@@ -1,0 +1,188 @@
+"""Find a whole, right run of each train case, by forks of the run that went wrong."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Literal
+
+from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.score import Result, case_verdict
+from agent_evals.core.trace import Edit
+from agent_evals.core.values import compact
+from agent_evals.diagnosis.suspects import examine
+from agent_evals.evolution.causes import NOT_THE_MODELS
+from agent_evals.evolution.forcing import (
+    Forcing,
+    due_calls,
+    end_without_ids,
+    skips_a_call,
+    states_an_end,
+)
+from agent_evals.evolution.observers import TrainingRound
+from agent_evals.evolution.rollouts import is_unmeasured, succeeded
+from agent_evals.metrics.behaviour.spending import Cost, Latency, Tokens
+from agent_evals.metrics.toolset import Toolset
+from agent_evals.scenarios.forks.fixture import Fork, handoff_tools
+from agent_evals.traces.replies import recorded_replies
+
+HINT = "For this request, a right run meets all of this:"
+FORKS_A_CASE = 8
+
+Way = Literal["forced", "borrowed", "hinted", "guessed"]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    way: Way
+    edit: Edit | None  # None leaves the model live from the start
+
+
+@dataclass
+class Search:
+    """The search for one case. `latest` is its train run, or the fork that has come furthest."""
+
+    latest: Result
+    tried: list[Attempt] = field(default_factory=list)
+
+
+class RightRuns:
+    """Forks cases in waves, one fork of a case at a time, so that each can use what others found.
+
+    Attributes:
+        found: A right run of each case that has one, by the case's id.
+        calls_natively: Whether the model makes the calls, and not code that reads its text.
+    """
+
+    def __init__(self, training: TrainingRound) -> None:
+        self._training, self._plan = training, training.rollouts.plan
+        self._toolset = Toolset(self._plan.settings.read_only)
+        results = training.results()
+        traces = [result.trace for result in results]
+        self._handoffs = {tool for trace in traces for tool in handoff_tools(trace)}
+        self._callers = frozenset(
+            (shown.node, call.name)
+            for trace in traces
+            for shown in trace.demonstrations
+            for reply in shown.replies
+            for call in reply.calls
+        )
+        made = {call.name for trace in traces for call in trace.tool_calls if not call.failed}
+        self.calls_natively = not made or any(tool in made for _, tool in self._callers)
+        self.found = {r.case_id: r for r in results if succeeded(r) and not skips_a_call(r)}
+
+    def unsafe_tools(self, result: Result, tools: Collection[str] | None = None) -> list[str]:
+        """Return those of these tools, or of the expected ones, that no fork may call."""
+        if self._plan.fixture_spec.world:
+            return []
+        if tools is None:
+            tools = [call.name for due in due_calls(result.case).values() for call in due]
+        safe = {*self._plan.settings.mocks, *(result.case.mocks or ()), *self._handoffs}
+        return [t for t in tools if not (t in safe or self._toolset.is_read_only(t, result.trace))]
+
+    def search(self, results: Sequence[Result]) -> None:
+        """Fork these runs, the first ones first, until each is right or the budget is spent."""
+        searches = {result.case_id: Search(result) for result in results}
+        made, left = self._training.made, self._training.forks_allowed()
+        for number in count(1):
+            wave = dict(list(self._wave(searches))[:left])
+            if not wave:
+                return
+            left -= len(wave)
+            for result in self._run(number, wave, searches):
+                search, attempt = searches[result.case_id], wave[result.case_id]
+                is_search = states_an_end(result.case)
+                made.forks += 1
+                made.searched += is_search and not search.tried
+                search.tried.append(attempt)
+                if self._is_right(result):
+                    self.found[result.case_id] = result
+                    made.found += is_search
+                    made.forced += not is_search
+                elif result.trace.fault:
+                    made.note_obstacle(result.trace.fault)
+                elif attempt.way == "forced" and not is_unmeasured(result):
+                    search.latest = result
+                    if self._is_not_the_models(result):
+                        self._training.unteachable.append(result)
+                        del searches[result.case_id]
+
+    def _wave(self, searches: dict[str, Search]) -> Iterator[tuple[str, Attempt]]:
+        """Yield each case's next attempt. Of cases with a like end, only one explores at a time."""
+        exploring = set()
+        for case_id, search in searches.items():
+            if case_id in self.found or len(search.tried) >= FORKS_A_CASE:
+                continue
+            edits = [each.edit for each in search.tried]
+            untried = (a for a in self._attempts(search.latest) if a.edit not in edits)
+            if not (attempt := next((a for a in untried if self._is_safe(a, search)), None)):
+                continue
+            if attempt.way in ("hinted", "guessed") and states_an_end(search.latest.case):
+                if (end := end_without_ids(search.latest.case)) in exploring:
+                    continue
+                exploring.add(end)
+            yield case_id, attempt
+
+    def _attempts(self, result: Result) -> Iterator[Attempt]:
+        """Yield the forks to try, the likeliest to pass first."""
+        forcing = Forcing(result, self._toolset, self._callers)
+        searches = self.calls_natively and states_an_end(result.case)
+        if self.calls_natively and (edit := forcing.expected()):
+            yield Attempt("forced", edit)
+        if searches:
+            others = sorted(self.found.values(), key=lambda r: -len(r.trace.tool_calls))
+            if edit := next(filter(None, map(forcing.borrowed, others)), None):
+                yield Attempt("borrowed", edit)
+        wrong, _ = forcing.first_wrong([], result.trace.turn_count() - 1)
+        step = wrong.step if wrong else None
+        if result.verdict == "fail":
+            suspect = examine(result, None, self._training.setup).suspects[0]
+            if any(reply.step == suspect.step for reply in recorded_replies(result.trace)):
+                step, reply = suspect.step, suspect.replacement and suspect.replacement.reply
+                if reply and (self.calls_natively or not reply.calls):
+                    yield Attempt("forced", Edit(step=step, replies=[reply]))
+        if step is not None:
+            earlier = [each.step for each in recorded_replies(result.trace) if each.step < step]
+            yield Attempt("hinted", Edit(step=earlier[-1]) if earlier else None)
+        if searches:
+            yield from (Attempt("guessed", edit) for edit in forcing.other_actions())
+
+    def _is_safe(self, attempt: Attempt, search: Search) -> bool:
+        replies = attempt.edit.replies if attempt.edit else []
+        tools = [call.name for reply in replies for call in reply.calls]
+        return not self.unsafe_tools(search.latest, tools)
+
+    def _run(
+        self, number: int, wave: dict[str, Attempt], searches: dict[str, Search]
+    ) -> list[Result]:
+        forks, hints = [], {}
+        for case_id, attempt in wave.items():
+            latest = searches[case_id].latest
+            forks.append(Fork(case_id, latest.trace, [attempt.edit] if attempt.edit else []))
+            if attempt.way == "hinted":
+                hints[case_id] = _hint(latest.case)
+        name = f"{self._training.number}-forks-{number}"
+        run = self._training.rollouts.fork(name, forks, hints, self._handoffs)
+        return sorted(run.results, key=lambda result: result.index)
+
+    def _is_right(self, fork: Result) -> bool:
+        """Return whether a fork passed. It has no time or tokens, so their limits do not count."""
+        metrics = self._plan.scorer.metrics
+        costs = {each.name for each in metrics if isinstance(each, Cost | Latency | Tokens)}
+        scores = {name: score for name, score in fork.scores.items() if name not in costs}
+        passes = case_verdict(fork.case, fork.trace, scores) == "pass"
+        return passes and not (skips_a_call(fork) or _tells_of_hint(fork))
+
+    def _is_not_the_models(self, fork: Result) -> bool:
+        """Return whether the right calls showed up a fault of a tool or of retrieval."""
+        finding = fork.verdict == "fail" and examine(fork, None, self._training.setup)
+        return bool(finding and finding.suspects[0].kind in NOT_THE_MODELS)
+
+
+def _hint(case: Case) -> str:
+    due = [part.model_dump(exclude_defaults=True) for part in expected_parts(case)]
+    return f"{HINT} {compact(due)}"
+
+
+def _tells_of_hint(result: Result) -> bool:
+    said = compact(result.trace.demonstrations).casefold()
+    return any(words in said for words in (HINT.casefold(), "lessons from earlier", "the hint"))
