@@ -67,8 +67,6 @@ COMPLAINTS = [
     "Parcel {} never came.",
     "I am still waiting for parcel {}.",
     "Please sort out parcel {}.",
-    "Parcel {} is late. Help!",
-    "No sign of parcel {}.",
 ]
 
 

@@ -21,6 +21,7 @@ from agent_evals.evolution.validation import FEWEST_CASES, MOST_FOR_A_REQUEST, L
 from agent_evals.files.disk import json_bytes, locked, read_json, refuse_existing, write_atomically
 from agent_evals.lessons.delivery import NO_LESSONS_ON_SERVER
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, Lessons, load_lessons, save_lessons
+from agent_evals.lessons.selection import Per
 from agent_evals.runner.config import Cases, RunConfig, plan_run
 from agent_evals.runner.execution.code_digests import tracking_code
 from agent_evals.runner.options import AnyPath, check_keywords, options_in, show_options
@@ -54,6 +55,7 @@ class LoopSettings(Strict):
     prune: bool
     top_k: int | None
     delivery: DeliveryMode | None
+    per: Per | None
 
 
 @show_options(LoopOptions)
@@ -171,7 +173,11 @@ def _loop(
     )  # the loop notes its findings on them
     most = MOST_IN_A_FILE if options.max_lessons is None else options.max_lessons
     search = LessonSetSearch(
-        start, options.top_k, options.delivery, options.max_lessons or MOST_FOR_A_REQUEST
+        start,
+        options.top_k,
+        options.delivery,
+        options.max_lessons or MOST_FOR_A_REQUEST,
+        options.per,
     )
     return Loop(
         rollouts, splits, search, options.max_rounds, most, options.protected, approve, on_round
@@ -210,9 +216,9 @@ def _check(plan: Plan, options: LoopSettings) -> None:
         raise UsageError(f"protected: {unknown('metric', stray[0], names)}")
     if options.prune and not plan.lessons:
         raise UsageError("there are no lessons to prune; name their file")
-    if options.prune and (options.top_k or options.delivery):
+    if options.prune and (options.top_k or options.delivery or options.per):
         raise UsageError(
-            "`prune` only drops lessons, so `top_k` and `delivery` would have no effect"
+            "`prune` only drops lessons, so `top_k`, `delivery` and `per` would have no effect"
         )
     if not callable(observer) and observer not in (None, "examples", "reflect", "gepa"):
         raise UsageError(unknown("observer", observer, ("examples", "reflect", "gepa")))

@@ -58,8 +58,8 @@ class TrainingRound:
         return self._results
 
     def seen(self) -> list[Result]:
-        """Return the results that the observer has asked for, and run nothing."""
-        return self._results or []
+        """Return the results that the observer has asked for, and the right runs. Run nothing."""
+        return [*(self._results or ()), *self.right_runs]
 
     def causes(self) -> list[Cause]:
         """Return the causes of the batch's failures, the largest first."""

@@ -43,6 +43,15 @@ class _Keywords(TypedDict, total=False):
             Flag("system|turns", LESSONS),
         ),
     ]
+    per: Annotated[
+        Literal["turn", "step"] | None,
+        Option(
+            None,
+            "Select lessons once for each `turn`, or anew at each `step`. Default: chosen on "
+            "validation.",
+            Flag("turn|step", LESSONS),
+        ),
+    ]
 
 
 class LoopOptions(_Keywords, total=False):

@@ -34,6 +34,8 @@ class TriedSet(BaseModel):
     cases: int
     validation: float
     cost: "RequestCost"
+
+
 @dataclass(frozen=True)
 class Progress:
     """How far the loop has come.

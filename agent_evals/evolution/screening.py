@@ -131,6 +131,10 @@ class Anonymizer:
             )
             for word in _tokens(text):
                 self._holders[_stem(word)].add(case.id)
+        self._returned: dict[str, set[str]] = defaultdict(set)  # likewise, of the tools' results
+        for result in results:
+            for word in _tokens(" ".join(call.result or "" for call in result.trace.tool_calls)):
+                self._returned[word].add(result.case_id)
 
     def apply(self, lesson: Lesson) -> Lesson:
         """Return the lesson with a placeholder for each personal value, in all of its parts."""
@@ -213,7 +217,7 @@ class Anonymizer:
         return Vocabulary(
             language,
             lambda word: word.casefold() in self._vocabulary,
-            self._is_shared,
+            lambda word: self._is_shared(word) or len(self._returned[word.casefold()]) >= SHARED,
             self._labels,
         )
 

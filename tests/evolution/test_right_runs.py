@@ -17,19 +17,17 @@ from judging import judge_at, material_of
 
 pytestmark = pytest.mark.lengthy
 
-ACTIONS = {"lost": "resend", "broken": "refund"}
-
 
 class Desk:
     """An agent that looks a parcel up and then always refunds it, unless `think` says otherwise."""
 
     def __init__(self, think=None, jammed=False):
-        self.acted, self.proposed = [], []
+        self.acted, self.proposed, self.status = [], [], "damaged"
 
         @tool
         def track(parcel: str) -> str:
             """Get a parcel's status."""
-            return "lost" if int(parcel[1:]) % 2 else "broken"
+            return "lost" if int(parcel[1:]) % 2 else self.status
 
         def action(name):
             @tool(name, description=name)
@@ -97,7 +95,7 @@ def rows(*numbers, **options):
 
 RIGHT = {
     "P1": [("track", "lost"), ("resend", "resend is done")],
-    "P2": [("track", "broken"), ("refund", "refund is done")],
+    "P2": [("track", "damaged"), ("refund", "refund is done")],
 }
 
 
@@ -261,3 +259,11 @@ def test_forks_count_as_rollouts_and_a_stopped_search_goes_on(monkeypatch):
     resumed = desk.learn(cases, out="loop")
     assert (resumed.rollouts, resumed.demonstrations) == (whole.rollouts, whole.demonstrations)
     assert len(desk.acted) == whole.rollouts
+
+
+@pytest.mark.parametrize(("numbers", "shown"), [((2, 4, 6), "broken"), ((2, 1, 3), "[value]")])
+def test_a_word_that_could_be_a_name_stays_if_several_results_share_it(numbers, shown):
+    desk = Desk()
+    desk.status = "broken"
+    desk.learn(rows(*numbers))
+    assert desk.shown()["P2"][0] == ("track", shown)
