@@ -148,6 +148,7 @@ def _print_demonstrations(made: "Demonstrations") -> None:
         f"{made.forced} from forks": made.forced,
         f"{made.found} of {made.searched} by a search for the final state": made.searched,
         f"{made.written} written from expectations": made.written,
+        f"none for {made.missing}": made.missing,
     }
     if made.forks:
         say(f"Demonstrations: {', '.join(way for way, cases in ways.items() if cases)}")

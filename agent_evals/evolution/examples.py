@@ -125,6 +125,8 @@ def _lessons_of(cases: Sequence[Case], training: TrainingRound) -> list[Lesson]:
     unteachable, lessons = {result.case_id for result in training.unteachable}, []
     for case in (case for case in cases if case.id not in unteachable):
         run = runs.found.get(case.id)
+        is_missing = has_model and case.id in training.ran and not (run or written.get(case.id))
+        training.made.missing += is_missing
         if lesson := worked_example(case) or (run and _example_of_run(run)):
             if has_model:
                 shown = run.trace.demonstrations if run else written.get(case.id, [])

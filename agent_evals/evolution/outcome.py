@@ -87,6 +87,7 @@ class Demonstrations(BaseModel):
         searched: Those that give only a final state, and were searched for a right run.
         found: Those of them for which the search found one.
         written: Those whose single decision was written down from their expectations.
+        missing: Those that ran and got none.
         forks: The forks that all this took.
         obstacle: The first reason why a case could not be forked.
     """
@@ -96,6 +97,7 @@ class Demonstrations(BaseModel):
     searched: int = 0
     found: int = 0
     written: int = 0
+    missing: int = 0
     forks: int = 0
     obstacle: str | None = None
 
