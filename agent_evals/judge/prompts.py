@@ -23,6 +23,10 @@ PROMPTS = {
         "Keep reasons to one short sentence. Reply with JSON only."
     ),
     "faithfulness": f"For each sentence of `answer`, read in context: {_SUPPORT}",
+    "citations": (
+        "For each of `claims`, look only at the passages that it `cites`, as if there were no "
+        f"others. Its `sentence` may be a clause of a longer one. For that sentence: {_SUPPORT}"
+    ),
     "answer_relevancy": (
         "overall: does `answer` respond to `question` fully, partly or not_at_all? Evading or "
         "declining is not_at_all. Ignore whether it is true. Each sentence: relevant, "

@@ -5,23 +5,11 @@ from collections.abc import Iterator
 
 from sentencex import segment
 
-from agent_evals.language.headings import is_statement
-
 _MARKER = re.compile(r"\s*(?:(?:#{1,6}|>+|[-*+]|\d{1,3}[.)])\s+|[•◦▪]\s*)+(?=\S)")
 _FENCE = re.compile(r"\s*(?:```|~~~)[\w+-]*\s*$")
 _ALPHANUMERIC = re.compile(r"[^\W_]")
 _MAY_END = re.compile(r"[^\w\s,;:'\"()\[\]/$%&*+=|-]")
 _AFTER_STOP = re.compile(r"(?<=[.!?] )[a-z]")
-_HEADING = re.compile(
-    r"""^[ ]{0,3}(?:
-        \#{1,6}[ ].*                                 # ## Costs
-      | (?:\d+[.)][ ])?(\*\*|__)[^*_\n]+\1:?          # **Costs**
-      | \w.*(?=\n[ ]*(?:={3,}|-{3,})[ ]*$)           # Costs, underlined
-    )[ ]*$""",
-    re.MULTILINE | re.VERBOSE,
-)
-_TABLE_HEADER = re.compile(r"^ {0,3}\|.*(?=\n *\|[ :|]*-[ :|-]*$)", re.MULTILINE)
-_SOURCE_ENTRY = re.compile(r"^[ *-]*\[\d+\]:? .*https?://\S+ *$", re.MULTILINE)
 _STRETCH = 4000  # characters segmented at once: the segmenter's time grows faster than its input
 _WRAPPED_FROM = 40  # a shorter line was ended on purpose
 
@@ -36,20 +24,13 @@ def split(text: str) -> list[str]:
     ]
 
 
-def labels(text: str) -> set[str]:
-    """Return the pieces of `split(text)` that only organise it: headings, and listed sources.
-
-    A line that reads as a statement, or that has no text below it, is not a heading.
-    """
-    text = "\n".join(text.splitlines())
-    headings = [
-        found[0]
-        for found in _HEADING.finditer(text)
-        if _ALPHANUMERIC.search(text, found.end()) and not is_statement(found[0])
-    ]
-    lines = [*headings, *_TABLE_HEADER.findall(text), *_SOURCE_ENTRY.findall(text)]
-    found = {piece for line in lines for piece in split(line)}
-    return found if found and not found.issuperset(split(text)) else set()
+def spans(text: str) -> list[tuple[int, int]]:
+    """Return where each piece of `split(text)` starts and ends."""
+    found, end = [], 0
+    for piece in split(text):
+        start = text.index(piece, end)
+        found.append((start, end := start + len(piece)))
+    return found
 
 
 def _blocks(text: str) -> Iterator[str]:

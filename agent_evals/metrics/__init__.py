@@ -20,6 +20,7 @@ from agent_evals.metrics.behaviour.trajectory import ErrorRecovery, Interrupts, 
 from agent_evals.metrics.final_state import FinalState
 from agent_evals.metrics.registry import register
 from agent_evals.metrics.rubric import Rubric
+from agent_evals.metrics.text.citations import Citations
 from agent_evals.metrics.text.conversation import (
     ContextConsistency,
     ConversationalCoherence,
@@ -40,6 +41,7 @@ __all__ = [
     "AgentPath",
     "AnswerRelevancy",
     "ArgumentCorrectness",
+    "Citations",
     "ContextConsistency",
     "ContextPrecision",
     "ContextRecall",

@@ -143,7 +143,7 @@ def read_call(raw: Any, step: int | None = None, turn: int = 0) -> ToolCall:
 _PRINTED = re.compile(r"""page_content=('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\)""")
 
 
-_SOURCE_KEYS = ("source", "url", "file_path", "file_name", "title")
+SOURCE_KEYS = ("source", "url", "file_path", "file_name", "title")
 
 
 class _Sourced(str):
@@ -153,7 +153,7 @@ class _Sourced(str):
 
 
 def _with_source(text: str, metadata: Any) -> str:
-    keys = [key for key in _SOURCE_KEYS if isinstance(metadata, Mapping) and metadata.get(key)]
+    keys = [key for key in SOURCE_KEYS if isinstance(metadata, Mapping) and metadata.get(key)]
     if not keys:
         return text
     sourced, page = _Sourced(text), metadata.get("page_label", metadata.get("page"))

@@ -1,17 +1,23 @@
 """A metric with `target` reads a file, a tool's argument or a part of the state."""
 
-from typing import Any
+import json
+import shutil
+from typing import Annotated, Any
 
 import pytest
-from langchain_core.messages import AIMessage
-from langchain_core.tools import tool
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.graph import MessagesState
+from langgraph.types import Command
 
-from agent_evals import Metric, UsageError, evaluate, load_run, metric, rescore
+from agent_evals import Metric, UsageError, audit, diagnose, evaluate, load_run, metric, rescore
+from agent_evals.diagnosis.suspects import examine
 from agent_evals.metrics import Excludes, Length
+from agent_evals.monitor import Monitor
 
+from graph_server import serving
 from graphs import line, react
-from helpers import call, score
+from helpers import ROOT, call, score
 from judging import approving, judge_at, material_of
 
 FILE = {"file": "/report.md"}
@@ -248,3 +254,75 @@ def test_four_rag_metrics_on_a_target_take_two_requests(server):
     run = evaluate(None, [case], metrics, judge=judge_at(server), ignore_expected=["output"])
     assert (run.summary.verdict, len(server.requests)) == ("pass", 2)
     assert {"1": "At seven."} in [material_of(each).get("answer") for each in server.requests]
+
+
+def drafting(text):
+    """An agent that writes the text to a file with a tool, and then says that it is done."""
+
+    @tool
+    def write_file(path: str, content: str, call_id: Annotated[str, InjectedToolCallId]):
+        """Write a file."""
+        result = ToolMessage("written", tool_call_id=call_id)
+        return Command(update={"files": {path: content}, "messages": [result]})
+
+    def think(state):
+        made = {"name": "write_file", "args": {"path": "/report.md", "content": text}, "id": "1"}
+        is_done = state["messages"][-1].type == "tool"
+        return {"messages": [AIMessage("Done") if is_done else AIMessage("", tool_calls=[made])]}
+
+    return react(think, [write_file], State)
+
+
+@pytest.mark.parametrize("target", [FILE, {"tool": "write_file", "argument": "content"}])
+def test_the_audit_plants_faults_in_the_target_and_advises_on_it(target):
+    agent = drafting("The pool opens at 7.")
+    found = audit(evaluate(agent, [{"input": "Go"}], [{"length": {"min": 1, "target": target}}]))
+    assert (found.faults["empty_answer"].planted, found.faults["empty_answer"].caught) == (1, 1)
+    (miss,) = (each for each in found.misses if each.kind == "changed_number")
+    assert miss.change.endswith("says 8 in place of 7") and "answer" not in miss.change
+    assert miss.advice.metric == {"includes": {"target": target}}
+
+
+def test_diagnosis_blames_the_step_that_wrote_the_target():
+    found = diagnose(evaluate(drafting("We guarantee it"), [{"input": "Go"}], [banning(FILE)]))
+    (cause,) = found.causes
+    assert (cause.kind, "/report.md says something" in cause.title) == ("answer", True)
+    assert examine(result_of(drafting("We guarantee it"), banning(FILE))).suspects[0].step == 0
+
+
+def test_diagnosis_names_a_target_that_is_missing():
+    run = evaluate(writer(), [{"input": "Go"}], [{"length": {"min": 1, "target": FILE}}])
+    assert "/report.md is missing" in diagnose(run).causes[0].title
+
+
+def test_the_monitor_reads_a_target():
+    alerts = []
+    with Monitor([banning(FILE)], sample_rate=1, alerts=alerts.append) as monitor:
+        for text in (POOL, "We guarantee it"):
+            monitor.wrap(report(text)).invoke({"messages": ["Go"]})
+    (alert,) = alerts
+    assert '/report.md: a reply says "guarantee"' in alert.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ragas.faithfulness", "deepeval.faithfulness"])
+def test_a_bridged_metric_gets_the_target(server, name):
+    pytest.importorskip(name.partition(".")[0])
+    server.respond = approving()
+    case = {"input": "When?", "output": "Finished now", "contexts": [POOL]}
+    case["tool_calls"] = [{"name": "send_email", "args": {"body": "At dawn."}, "result": "sent"}]
+    run = evaluate(None, [case], [{name: {"target": BODY}}], judge=judge_at(server))
+    assert "At dawn." in str(server.requests) and "Finished now" not in str(server.requests)
+    assert run.header.suite["metrics"][0][name]["target"] == BODY
+
+
+@pytest.mark.slow
+def test_the_research_example_is_graded_through_a_server(tmp_path):
+    pytest.importorskip("deepagents")
+    shutil.copytree(ROOT / "examples/research", tmp_path, dirs_exist_ok=True)
+    project = {"dependencies": ["."], "graphs": {"research": "./agent.py:graph"}}
+    (tmp_path / "langgraph.json").write_text(json.dumps(project))
+    citations = {"citations": {"target": {"file": "/final_report.md"}, "engine": "lexical"}}
+    with serving(tmp_path) as url:
+        found = only(result_of({"url": url, "graph": "research"}, citations))
+    assert (found.value, [item.fault for item in found.evidence]) == (0.5, ["unsupported"])

@@ -2,6 +2,7 @@
 
 import re
 
+from agent_evals.language.citations import is_label, without_links
 from agent_evals.language.normalize import plain_punctuation, searchable
 from agent_evals.language.sentences import split
 from agent_evals.language.stopwords import is_courtesy
@@ -79,11 +80,13 @@ def mentions(text: str, phrase: str) -> bool:
 
 def is_only_citation(text: str) -> bool:
     """Return whether the text is only a citation or a numbering, such as "(Passage 2)"."""
-    return not any(character.isalnum() for character in _CITATION.sub("", text))
+    bare = without_links(text)
+    return (bare != text and is_label(bare)) or not any(map(str.isalnum, _CITATION.sub("", bare)))
 
 
 def without_citations(claim: str) -> str:
     """Remove citations such as "[2]" and lead-ins such as "According to passage 1,"."""
+    claim = without_links(claim) or claim
     bare, found = _CITATION.subn("", claim)
     if not found or is_only_citation(claim):
         return claim

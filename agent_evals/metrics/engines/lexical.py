@@ -13,7 +13,10 @@ from agent_evals.metrics.engines.protocol import Rating, Statement
 
 SHORT_ANSWER = 4  # content words
 
-_BOLD_LABEL = re.compile(r"^\*\*[^*\d]{1,40}(?::\*\*|\*\*:)(?=(?: +\S+){4})")  # **Key point:** ...
+_LABEL = re.compile(
+    r"^\*\*[^*\d]{1,40}(?::\*\*|\*\*:)(?=(?: +\S+){4})"  # **Key point:** ...
+    r"|^\| *\d{1,2}\.? *(?=\|)"  # the number of a table's row
+)
 _BY_CHANCE = "shared words tell relevance in Chinese little better than chance; use `local`"
 
 _PAIRS = """accept/reject accept/refuse add/remove allow/forbid allow/prohibit always/sometimes
@@ -67,16 +70,19 @@ class Lexical:
         return replace(rating, may_be_higher=why)
 
     def rate(self, statement: Statement, sources: PassageIndex) -> Rating:
-        claim = without_citations(_BOLD_LABEL.sub("", statement.text).strip())
+        claim = without_citations(_LABEL.sub("", statement.text).strip())
         said = sources.terms(claim)
         near = [sources.sentences[index] for index in sources.nearest(said, 3)]
         score = overlap = sum(term in sources for term in said) / max(len(said), 1)
         across = ""
         if overlap < self.support_threshold:  # with more, they are plainly in one language
             across = _why_not_comparable(self._language_of(statement), sources.languages())
+        asked = set(sources.terms(statement.question))
+        is_new = any(is_number(t) and t not in sources and t not in asked for t in said)
         if not near:
-            return Rating(0.0, False, (), "none of its words is in a passage", may_be_higher=across)
-        found = mismatches(claim, near, sources, set(sources.terms(statement.question)))
+            why = "none of its words is in a passage"
+            return Rating(0.0, False, (), why, may_be_higher=across, has_new_number=is_new)
+        found = mismatches(claim, near, sources, asked)
         for mismatch in found:
             score *= mismatch.keeps
         holds = score >= self.support_threshold
@@ -90,6 +96,7 @@ class Lexical:
             contradicted=is_about_the_same and any(mismatch.contradicts for mismatch in found),
             may_be_lower=self._unread_negation(claim, near),
             may_be_higher=across,
+            has_new_number=is_new,
         )
 
     def _language_of(self, statement: Statement) -> str | None:

@@ -107,9 +107,9 @@ class Local:
         holds = score >= self.support_threshold
         fault = "a passage contradicts it" if check.denied > 0.5 else "the passages do not imply it"
         why = "" if holds else check.words.why or fault
-        return Rating(
-            score, holds, check.words.sources, why, check.words.contradicted and not holds
-        )
+        words = check.words
+        denied = words.contradicted and not holds
+        return Rating(score, holds, words.sources, why, denied, has_new_number=words.has_new_number)
 
     def relevance(self, question: str, texts: Sequence[str]) -> list[Rating]:
         if self.cannot_read("reranker"):

@@ -25,6 +25,7 @@ class Rating:
         sources: The texts that decide it, by index.
         why: Why it does not hold.
         contradicted: Whether a passage says otherwise, as opposed to saying nothing.
+        has_new_number: Whether it has a number that no passage has.
         may_be_lower: Why the engine cannot rule out that the true score is 0, if it cannot.
         may_be_higher: Why the engine cannot rule out that the true score is 1, if it cannot.
     """
@@ -36,6 +37,7 @@ class Rating:
     contradicted: bool = False
     may_be_lower: str = ""
     may_be_higher: str = ""
+    has_new_number: bool = False
 
     @property
     def doubt(self) -> str:

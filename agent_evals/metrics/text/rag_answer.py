@@ -95,7 +95,8 @@ def turn_contexts(trace: Trace) -> list[dict[str, Any]]:
 
 
 def claim_evidence(claim: Claim, text: str, **more: Any) -> Evidence:
-    return Evidence.model_validate({"text": text, "sentence": claim.text, **more})
+    place = {"start": claim.start, "end": claim.start + len(claim.text)}
+    return Evidence.model_validate({"text": text, "sentence": claim.text, **place, **more})
 
 
 class Faithfulness(RagMetric):
@@ -147,7 +148,7 @@ class Faithfulness(RagMetric):
             has_passages = bool(turns) and not self.target.is_answer
             turns = [last] if last in turns or has_passages else []
             if not turns and trace.retrieved:
-                return Score.skipped("the last reply does not rest on a search")
+                return Score.skipped("its turn does not rest on a search")
         if not trace.retrieved and not trace.contexts and not turns:
             return score_when_absent(self, sample.case, NO_RETRIEVAL)
         claims = await self._claims(sample, turns, earlier)

@@ -1,14 +1,16 @@
 """Rate how well passages support each sentence of a text, with any engine."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from agent_evals.core.attachments import inline_in, replace_inline, without_inline
 from agent_evals.core.metric import Sample
-from agent_evals.judge.questions import NUMBERS, TEXT, Question, one_of, record
-from agent_evals.language.sentences import labels, split
+from agent_evals.judge.questions import MOST_SLOTS, NUMBERS, TEXT, Question, one_of, record
+from agent_evals.language.markdown import Role, outline_of
+from agent_evals.language.sentences import spans
 from agent_evals.metrics.engines.claims import claim_in, is_yes_or_no
 from agent_evals.metrics.engines.protocol import OfflineEngine, Rating, Statement
 from agent_evals.metrics.text.base import TextMetric, ask
@@ -29,11 +31,33 @@ _UNCITED = "the judge called a sentence supported, but named no passage that it 
 
 @dataclass(frozen=True)
 class Claim:
-    """A sentence that claims something, with its position in the text and its rating."""
+    """A sentence that claims something, with its number and its offset in the text."""
 
     place: int
     text: str
     rating: Rating
+    start: int
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A sentence, or a line of Markdown that stands for one."""
+
+    text: str
+    start: int
+    role: Role
+
+    @property
+    def claim(self) -> str:
+        return "" if self.role == "source" else claim_in(self.text)
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """A sentence, and the texts that it cites."""
+
+    sentence: str
+    sources: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -77,10 +101,11 @@ async def support(
     metric: TextMetric, sample: Sample, answers: Sequence[Answer], passages: Sequence[str]
 ) -> list[list[Claim]]:
     """Return the rated claims of each answer."""
+    written = [answer.text for answer in answers]
     if metric.engine != "judge":
         answers = [replace(a, text=replace_inline(a.text, lambda _: "")) for a in answers]
-    sentences = [split(answer.text) for answer in answers]
-    both = list(zip(answers, sentences, strict=True))
+    pieces = [_pieces(answer.text, text) for answer, text in zip(answers, written, strict=True)]
+    both = list(zip(answers, pieces, strict=True))
     if metric.engine == "judge":
         asked = (_judged(sample, answer, own, passages[: answer.passages]) for answer, own in both)
         ratings = await asyncio.gather(*asked)
@@ -89,8 +114,22 @@ async def support(
         ratings = await call(_rate_offline, metric._offline_engine(sample), both, texts)
     unread = metric._unread_in(passages)
     return [
-        [Claim(place, own[place], _with(unread, r)) for place, r in enumerate(rated) if r]
-        for own, rated in zip(sentences, ratings, strict=True)
+        [
+            Claim(place, own[place].text, _with(unread, rating), own[place].start)
+            for place, rating in enumerate(rated)
+            if rating
+        ]
+        for own, rated in zip(pieces, ratings, strict=True)
+    ]
+
+
+def _pieces(text: str, written: str) -> list[_Piece]:
+    """Split a text, giving offsets in `written`, which is the same with any inline files."""
+    found = spans(text)
+    roles = outline_of(text).roles_at([start for start, _ in found])
+    return [
+        _Piece(text[a:b], max(written.find(text[a:b], a), a), role)
+        for (a, b), role in zip(found, roles, strict=True)
     ]
 
 
@@ -100,9 +139,9 @@ def _with(unread: str, rating: Rating) -> Rating:
 
 
 def _rate_offline(
-    engine: OfflineEngine, answers: list[tuple[Answer, list[str]]], passages: Sequence[str]
+    engine: OfflineEngine, answers: list[tuple[Answer, list[_Piece]]], passages: Sequence[str]
 ) -> list[list[Rating | None]]:
-    claims = [(answer, list(map(claim_in, sentences))) for answer, sentences in answers]
+    claims = [(answer, [piece.claim for piece in pieces]) for answer, pieces in answers]
     statements = [
         Statement(claim, answer.text, without_inline(answer.about["question"]), answer.passages)
         for answer, own in claims
@@ -113,40 +152,55 @@ def _rate_offline(
     return [
         _drop_non_claims(
             answer,
-            sentences,
+            pieces,
             [(next(found) if answer.passages else _NO_PASSAGE) if claim else None for claim in own],
         )
-        for (answer, own), (_, sentences) in zip(claims, answers, strict=True)
+        for (answer, own), (_, pieces) in zip(claims, answers, strict=True)
     ]
 
 
 def _drop_non_claims(
-    answer: Answer, sentences: Sequence[str], ratings: Sequence[Rating | None]
+    answer: Answer, pieces: Sequence[_Piece], ratings: Sequence[Rating | None]
 ) -> list[Rating | None]:
-    """Drop the ratings of headings that no passage contradicts, and of a bare "Yes."."""
-    headings = labels(answer.text)
-    kept = [
-        None if not r or is_yes_or_no(text) or (text in headings and not r.contradicted) else r
-        for text, r in zip(sentences, ratings, strict=True)
-    ]
+    """Drop the ratings of a bare "Yes.", and of headings, tables and code that are not false."""
+    but_yes = [None if is_yes_or_no(p.text) else r for p, r in zip(pieces, ratings, strict=True)]
+    kept = _only_prose(pieces, but_yes, ("heading", "header", "row", "code"))
     if any(kept) or not answer.passages:
         return kept if any(kept) else list(ratings)
     unsure = Rating(0.0, False, (), _BARE_REPLY, may_be_higher=_BARE_REPLY)
-    return [unsure if is_yes_or_no(text) else None for text in sentences]
+    return [unsure if is_yes_or_no(piece.text) else None for piece in pieces]
+
+
+def _only_prose(
+    pieces: Sequence[_Piece], ratings: Sequence[Rating | None], excused: Collection[Role]
+) -> list[Rating | None]:
+    """Drop the ratings of the list of sources, and of `excused` parts that nothing speaks against.
+
+    A table or a block of code counts in full if it is all that the text has to say.
+    """
+    rated = [
+        (p.role, None if p.role == "source" else r) for p, r in zip(pieces, ratings, strict=True)
+    ]
+    kept = [
+        r
+        if r and (role not in excused or r.contradicted or (role == "row" and r.has_new_number))
+        else None
+        for role, r in rated
+    ]
+    return kept if any(kept) else [r if role in ("row", "code") else None for role, r in rated]
 
 
 async def _judged(
-    sample: Sample, answer: Answer, sentences: Sequence[str], passages: Sequence[str]
+    sample: Sample, answer: Answer, pieces: Sequence[_Piece], passages: Sequence[str]
 ) -> list[Rating | None]:
     if not passages:
-        ratings = [_NO_PASSAGE if claim_in(sentence) else None for sentence in sentences]
-        return _drop_non_claims(answer, sentences, ratings)
+        return _drop_non_claims(answer, pieces, [_NO_PASSAGE if p.claim else None for p in pieces])
     prompt, topic, key = (
         ("context_recall", "retrieval", "reference")
         if answer.is_reference
         else ("faithfulness", "answer", "answer")
     )
-    text = numbered(sentences)
+    text = numbered([piece.text for piece in pieces])
     slots = dict.fromkeys(text, _VERDICT)
     questions = [
         Question(prompt, topic, {**answer.about, "passages": group, key: text}, slots)
@@ -154,10 +208,11 @@ async def _judged(
     ]
     replies = await ask_all(sample, questions) if text else []
     shown = [question.material["passages"] for question in questions]
-    return [
+    ratings = [
         _best([_rating(reply[number], group) for reply, group in zip(replies, shown, strict=True)])
         for number in text
     ]
+    return _only_prose(pieces, ratings, ("header", "code"))
 
 
 def _rating(verdict: dict[str, Any], shown: Mapping[str, str]) -> Rating | None:
@@ -179,3 +234,66 @@ def _best(ratings: Sequence[Rating | None]) -> Rating | None:
         key=lambda each: (each.holds and not each.may_be_lower, each.contradicted, each.holds),
         default=None,
     )
+
+
+async def support_each(
+    metric: TextMetric, sample: Sample, asked: Sequence[Attribution]
+) -> list[Rating]:
+    """Rate each sentence against its own sources alone. `Rating.sources` indexes those."""
+    distinct = sorted(set(asked), key=lambda each: (each.sources, each.sentence))
+    if metric.engine == "judge":
+        groups = await asyncio.gather(
+            *(_judged_each(sample, group) for group in _fitting(distinct))
+        )
+        ratings = [rating for group in groups for rating in group]
+    else:
+        ratings = await call(_rate_each_offline, metric._offline_engine(sample), distinct)
+    found = dict(zip(distinct, ratings, strict=True))
+    return [_with(metric._unread_in(each.sources), found[each]) for each in asked]
+
+
+def _rate_each_offline(engine: OfflineEngine, asked: Sequence[Attribution]) -> list[Rating]:
+    ratings = []
+    for sources, group in groupby(asked, key=lambda each: each.sources):
+        statements = [Statement(each.sentence, each.sentence, "", len(sources)) for each in group]
+        ratings += engine.support(statements, list(map(without_inline, sources)))
+    return ratings
+
+
+def _fitting(asked: Sequence[Attribution]) -> Iterator[list[Attribution]]:
+    """Yield groups that fit one request each with their sources, unless one source is too long."""
+    group: list[Attribution] = []
+    texts: set[str] = set()
+    for each in asked:
+        is_too_long = sum(map(len, texts.union(each.sources))) > GROUP_CHARACTERS
+        if len(group) == MOST_SLOTS or (group and is_too_long and set(each.sources) != texts):
+            yield group
+            group, texts = [], set()
+        group.append(each)
+        texts.update(each.sources)
+    if group:
+        yield group
+
+
+async def _judged_each(sample: Sample, asked: Sequence[Attribution]) -> list[Rating]:
+    texts = list(dict.fromkeys(text for each in asked for text in each.sources))
+    cited = [[texts.index(text) for text in each.sources] for each in asked]
+    claims = {
+        str(number): {"sentence": each.sentence, "cites": [place + 1 for place in own]}
+        for number, (each, own) in enumerate(zip(asked, cited, strict=True), 1)
+    }
+    slots = dict.fromkeys(claims, _VERDICT)
+    questions = [
+        Question("citations", "citations", {"passages": batch, "claims": claims}, slots)
+        for batch in passage_batches(texts)
+    ]
+    replies = list(zip(questions, await ask_all(sample, questions), strict=True))
+    ratings = []
+    for number, own in zip(claims, cited, strict=True):
+        found = _best([_rating(reply[number], q.material["passages"]) for q, reply in replies])
+        found = found or Rating(1.0, True)  # it claims nothing
+        used = tuple(own.index(place) for place in found.sources if place in own)
+        if found.holds and found.sources and not used:
+            found = Rating(0.0, False, (), "only another source says so")
+        ratings.append(replace(found, sources=used))
+    return ratings

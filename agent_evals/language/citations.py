@@ -1,0 +1,196 @@
+"""Find a text's citations: each mark, what it points at, and the sentence that it stands for."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from agent_evals.language.markdown import URL, Outline, outline_of
+from agent_evals.language.sentences import spans
+from agent_evals.language.words import terms
+
+Span = tuple[int, int]
+
+FEWEST_TERMS = 3  # a text with fewer, such as "Source:" or "See also", only leads to its link
+
+_MARK = re.compile(
+    rf"""(?P<code>`[^`\n]+`)
+      | (?P<image>!)?\[(?P<anchor>(?:[^\[\]\n]|\[[^\[\]\n]*\]){{0,300}})\]
+        \(<?(?P<href>(?:[^\s()<>]|\([^\s()]*\))+)>?(?:[ ]+"[^"\n]*")?\)
+      | [\[【](?:(?:source|doc|document|passage)s?[ ]?)?
+        (?P<numbers>\d{{1,3}}(?:[ ]*[,;–-][ ]*\d{{1,3}})*)(?:†[^】\n]*)?[\]】]
+      | \[\^(?P<note>[\w-]+)\]
+      | (?:\[(?P<text>[^\[\]\n]{{1,300}})\])?\[(?P<name>[^\[\]\n]{{1,40}})\]
+      | <?(?P<url>{URL.pattern})>?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_EMPTY_BRACKETS = re.compile(r"\((?: ?(?:\w+:|see\b))?[ ,;]*\)", re.IGNORECASE)
+_CLAUSE_END = re.compile(r"\)?[,;，；] *(?!http)\w")
+_STOPS = (".", "!", "?", "。")
+
+
+@dataclass(frozen=True)
+class Citation:
+    """One reference to one source. `[1, 2]` is two.
+
+    Attributes:
+        mark: Where it is in the text.
+        key: The number or name in the mark, if it has one.
+        source: The URL, or the entry of the list of sources. None if the list has no such key.
+        sentence: Where its sentence is. None if it has none, as in a heading.
+        claim: That sentence without its marks, or "" if it only leads to the link.
+        clause: The part of `claim` that the mark ends, if other marks end other parts.
+        is_unused: Whether it is an entry of the list that no mark uses.
+    """
+
+    mark: Span
+    key: str | None
+    source: str | None
+    sentence: Span | None = None
+    claim: str = ""
+    clause: str = ""
+    is_unused: bool = False
+
+
+def citations_in(text: str) -> list[Citation]:
+    """Return the citations of a text, in order. Those in code are none."""
+    outline = outline_of(text)
+    has_keys = any(entry.key for entry in outline.entries)
+    keys = [e.key if has_keys else str(place) for place, e in enumerate(outline.entries, 1)]
+    entries = [(key, (e.start, e.end)) for key, e in zip(keys, outline.entries, strict=True)]
+    listed = {key: text[start:end] for key, (start, end) in entries[::-1] if key}
+    found, prose = [], list(text)
+    for mark in _marks(text, outline):
+        cited = list(_cited_by(mark, listed))
+        found += cited
+        if cited:
+            prose[mark.start() : mark.end()] = _words_of(mark).ljust(len(mark[0]))
+    used = {each.key for each in found}
+    found = _with_sentences(found, text, "".join(prose), outline)
+    unused = [span for key, span in entries if key is None or key not in used]
+    return found + [
+        Citation(s, None, text[slice(*s)], is_unused=True) for s in unused if URL.search(text, *s)
+    ]
+
+
+def has_source_list(text: str) -> bool:
+    return bool(outline_of(text).entries)
+
+
+def _marks(text: str, outline: Outline) -> Iterator[re.Match[str]]:
+    for line in outline.lines:
+        at, end = line.start, line.start + len(line.text)
+        while line.role not in ("code", "source") and (mark := _MARK.search(text, at, end)):
+            # Brackets that name no source may hold a URL, or stand before a number.
+            is_unsure = mark["name"] and (mark["name"][0].isdecimal() or URL.search(mark[0]))
+            at = mark.start() + 1 if is_unsure else mark.end()
+            if not is_unsure or (mark["text"] and mark["name"].isdecimal()):
+                at = mark.end()
+                yield mark
+
+
+def _cited_by(mark: re.Match[str], listed: dict[str, str]) -> Iterator[Citation]:
+    href, name = mark["href"] or "", (mark["name"] or "").casefold()
+    keys: list[str] = []
+    if mark["url"] or (href and not (mark["image"] or href.startswith(("#", "mailto:", "tel:")))):
+        yield Citation(mark.span(), None, mark["url"] or href)
+    elif mark["numbers"] or href.startswith("#"):
+        keys = _numbers(mark["numbers"] or mark["anchor"].strip("[]^"))
+        if "0" in keys and "0" not in listed:  # an index or an interval
+            keys = []
+    elif mark["note"] or name in listed or name.isdecimal():
+        keys = [(mark["note"] or name).casefold()]
+    yield from (Citation(mark.span(), key, listed.get(key)) for key in keys)
+
+
+def _numbers(written: str) -> list[str]:
+    """Return each number of a list such as "1, 3-5"."""
+    ranges = (re.fullmatch(r" *(\d+)(?: *[–-] *(\d+))? *", p) for p in re.split("[,;]", written))
+    return [
+        str(number)
+        for found in ranges
+        if found
+        for number in range(int(found[1]), int(found[2] or found[1]) + 1)
+    ]
+
+
+def _words_of(mark: re.Match[str]) -> str:
+    """Return what a mark adds to its sentence: a link's text, unless that only names the source."""
+    words, before = mark["anchor"] or mark["text"] or "", mark.string[: mark.start()].rstrip(" ")
+    follows_stop = before.endswith(_STOPS) and not re.match(
+        r" *\w", mark.string[mark.end() : mark.end() + 3]
+    )
+    is_name = before.endswith("(") or follows_stop or URL.match(words)
+    return "" if is_name or words.strip("[]^").isdecimal() else words
+
+
+def _with_sentences(
+    found: list[Citation], text: str, prose: str, outline: Outline
+) -> list[Citation]:
+    """Give each citation its sentence. `prose` is the text with its marks blanked out."""
+    sentences = spans(prose)
+    roles = list(outline.roles_at([start for start, _ in sentences]))
+    starts = [start for start, _ in sentences]
+    groups: dict[int, list[Citation]] = {}
+    for each in found:
+        place = bisect_right(starts, each.mark[0]) - 1
+        line_start = text.rfind("\n", 0, each.mark[0]) + 1
+        opens_line = place < 0 or sentences[place][1] <= line_start
+        if (
+            opens_line
+            and place + 1 < len(starts)
+            and "\n" not in text[each.mark[1] : starts[place + 1]]
+        ):
+            place += 1
+        elif place > 0 and is_label(prose[slice(*sentences[place])]):
+            place -= 1
+        groups.setdefault(place, []).append(each)
+    placed = []
+    for place, group in groups.items():
+        if place < 0 or roles[place] not in ("prose", "row"):
+            placed += group
+        else:
+            placed += _in_sentence(group, sentences[place], text, prose)
+    return placed
+
+
+def is_label(sentence: str) -> bool:
+    """Return whether it is one word and a colon, as "Source:" is."""
+    return ":" in sentence and len(re.findall(r"\w+", sentence)) == 1
+
+
+def _in_sentence(group: list[Citation], span: Span, text: str, prose: str) -> Iterator[Citation]:
+    start, end = span
+    claim = _tidy(prose[start:end])
+    in_prose = [c for c in group if c.key is None and not text.endswith("(", 0, c.mark[0])]
+    ends = {c.mark[1] for c in group[:-1] if c not in in_prose}
+    cuts = sorted(at for at in ends if start < at < end and _CLAUSE_END.match(text, at))
+    clauses = [_tidy(prose[a:b]) for a, b in pairwise([start, *cuts, end])]
+    if any(len(terms(clause)) < FEWEST_TERMS for clause in clauses):
+        cuts, clauses = [], [claim]
+    says_little = len(terms(claim)) < FEWEST_TERMS and not re.search(r"\d", claim)
+    # A link's text is not where the link is, so the sentence is widened to hold all of it.
+    inside = [c.mark for c in group if c.mark[0] < end]
+    span = min([start, *(mark[0] for mark in inside)]), max([end, *(mark[1] for mark in inside)])
+    for each in group:
+        if says_little and each in in_prose and (each.mark[0] < end or claim[-1:] not in _STOPS):
+            yield replace(each, sentence=span)
+        else:
+            clause = clauses[bisect_right(cuts, each.mark[0])]
+            yield replace(each, sentence=span, claim=claim, clause=clause)
+
+
+def _tidy(words: str) -> str:
+    single = " ".join(_EMPTY_BRACKETS.sub("", " ".join(words.split())).split())
+    return re.sub(r" (?=[.,;:!?。，])", "", single).strip(",;，； ")
+
+
+def without_links(sentence: str) -> str:
+    """Return a sentence without its URLs, and with only the words of its links."""
+
+    def words(mark: re.Match[str]) -> str:
+        return _words_of(mark) if mark["href"] or mark["url"] or mark["note"] else mark[0]
+
+    bare = _MARK.sub(words, sentence) if "http" in sentence or "[" in sentence else sentence
+    return sentence if bare == sentence else _tidy(bare)

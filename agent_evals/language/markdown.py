@@ -1,0 +1,142 @@
+"""The parts of a Markdown text that are not prose: headings, tables, code and its sources."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Literal
+
+from agent_evals.language.headings import is_statement
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+Role = Literal["prose", "heading", "header", "row", "code", "source"]
+
+URL = re.compile(r"""https?://(?:[^\s<>()\[\]"`|\\，。；、（）]|\([^\s()]*\))+(?<![.,;:!?*_'])""")
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
+_WORDY = re.compile(r"[^\W_]")
+_BOLD_LINE = re.compile(r" {0,3}(?:\d+[.)] )?(\*\*|__)[^*_\n]+\1:?\s*")
+_PROSE_FENCES = ("markdown", "md")
+_SOURCES = (
+    r"(?:sources?|references?|citations?|bibliography|footnotes|works cited|further reading"
+    r"|quellen|literatur|références|fuentes|referencias|fontes|参考(?:文献|资料|来源)?|来源|出典)"
+)
+_SOURCES_LABEL = re.compile(
+    rf"[#*_\s\d.]*{_SOURCES}(?: (?:and|&) {_SOURCES}| used| cited| consulted)?"
+    r"[*_ ]*(?:[:：][*_ ]*|\s*$)",
+    re.IGNORECASE,
+)
+_ENTRY = re.compile(
+    r"\s*(?P<bullet>[-*+•] +)?[*_]*"
+    r"(?:[\[【](?P<key>\^?[^\[\]【】]{1,40})[\]】](?![(\[])(?P<defines>:)?"
+    r"|(?P<number>\d{1,3})[.)] )?"
+)
+_NUMBERS = re.compile(r"[\[【]\^?([\d,;\s–-]+)[\]】]")
+
+
+@dataclass
+class Entry:
+    """An item of a text's list of sources. `key` is what a citation calls it, such as "2"."""
+
+    key: str | None
+    start: int
+    end: int
+
+
+@dataclass
+class Line:
+    start: int
+    text: str
+    role: Role = "prose"
+
+
+@dataclass
+class Outline:
+    """A text's lines, each with its role, and the entries of its list of sources."""
+
+    lines: list[Line]
+    entries: list[Entry] = field(default_factory=list)
+
+    def roles_at(self, offsets: Sequence[int]) -> Iterator[Role]:
+        """Yield the role of the line at each of these ascending offsets."""
+        place = 0
+        for offset in offsets:
+            while place + 1 < len(self.lines) and self.lines[place + 1].start <= offset:
+                place += 1
+            yield self.lines[place].role
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    # Models indent prose, so only a fence marks code. Definitions of links stay lines of text.
+    off = ["code", "html_block", "reference", "inline"]
+    return MarkdownIt("commonmark").enable("table").disable(off)
+
+
+def outline_of(text: str) -> Outline:
+    """Return the structure of a text. A heading that states something counts as prose."""
+    lines = [Line(found.start(), found[0]) for found in _LINE.finditer(text)]
+    if "\n" not in text.strip():
+        return Outline(lines)
+    titles = {place for place, line in enumerate(lines) if _BOLD_LINE.fullmatch(line.text)}
+    roles: dict[str, Role] = {"fence": "code", "thead_open": "header", "tbody_open": "row"}
+    for token in _parser().parse(text):
+        places = range(*token.map) if token.map else ()
+        if token.type == "heading_open":
+            titles.update(places)
+        elif token.type in roles and token.info.strip().lower() not in _PROSE_FENCES:
+            for place in places:
+                lines[place].role = roles[token.type]
+    for place in titles:
+        line = lines[place]
+        has_body = _WORDY.search(text, line.start + len(line.text))
+        if line.role == "prose" and has_body and not is_statement(line.text.strip()):
+            line.role = "heading"
+    return Outline(lines, _mark_sources(lines, titles))
+
+
+def _mark_sources(lines: list[Line], titles: set[int]) -> list[Entry]:
+    """Find the entries of the list of sources, and give their lines the role "source"."""
+    entries: list[Entry] = []
+    cited, is_in_list = set[str](), False
+    for place, line in enumerate(lines):
+        if line.role == "code" or not line.text.strip():
+            continue
+        label = _SOURCES_LABEL.match(line.text)
+        rest = line.text[label.end() :] if label else line.text
+        if not rest.strip():
+            is_in_list, line.role = True, "heading"
+            continue
+        is_in_list &= place not in titles
+        entry = _ENTRY.match(rest)
+        assert entry
+        key, end = entry["key"] or entry["number"], line.start + len(line.text.rstrip())
+        if _is_entry(entry, cited, is_in_list=is_in_list):
+            entries.append(Entry(key and key.lstrip("^").casefold(), end - len(rest.rstrip()), end))
+        elif place and lines[place - 1].role == "source" and (rest[0] == " " or URL.match(rest)):
+            entries[-1].end = end
+        elif is_in_list and URL.search(rest):
+            entries.append(Entry(None, line.start, end))
+        else:
+            cited.update(re.findall(r"\d+", " ".join(_NUMBERS.findall(rest, entry.end()))))
+            is_in_list = False
+            continue
+        line.role = "source"
+    return entries
+
+
+def _is_entry(entry: re.Match[str], cited: set[str], *, is_in_list: bool) -> bool:
+    """Return whether a line starts an entry. `cited` are the numbers that were cited before it."""
+    key, rest = entry["key"] or "", entry.string[entry.end() :]
+    if is_in_list:
+        is_detail = entry.string[0] == " " and entry["bullet"] and not key and bool(cited)
+        return bool(key or entry["number"] or entry["bullet"]) and not is_detail
+    if entry["defines"] and (key.startswith("^") or URL.search(rest)):
+        return True
+    if key.isdecimal():
+        return key in cited or any(not rest[url.end() :].strip() for url in URL.finditer(rest))
+    return entry["number"] in cited and bool(URL.search(rest)) and not _NUMBERS.search(rest)

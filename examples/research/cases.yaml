@@ -1,0 +1,3 @@
+- id: heat-pumps
+  input: Are heat pumps worth it? Write a report.
+  expected: {must_include: [grants]}

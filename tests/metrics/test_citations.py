@@ -1,0 +1,249 @@
+"""`citations`, and `faithfulness` on a Markdown report."""
+
+import json
+
+import pytest
+
+from agent_evals.metrics import Citations, Faithfulness
+
+from helpers import call, score
+from judging import approving, judge_at, material_of, scored
+from model_server import completion, counting
+
+A, B, C = (f"https://example.org/{name}" for name in ("pool", "gym", "spa"))
+POOL, GYM = "The pool opens at seven every morning", "The gym has twelve rowing machines"
+PAGES = [{"url": A, "content": f"{POOL}."}, {"url": B, "content": f"{GYM}."}]
+SEARCH = call("search", result=json.dumps({"query": "hotel", "results": PAGES}), query="hotel")
+LIST = f"\n\n## Sources\n\n[1] Pool: {A}\n[2] Gym: {B}\n"
+
+
+def cited(text, *calls, **trace):
+    metric = Citations(engine="lexical").bind(None)
+    return score(metric, None, *(calls or [SEARCH]), output=text, **trace)
+
+
+def faults(text, *calls, **trace):
+    found = cited(text, *calls, **trace)
+    assert found.passed is (not found.evidence), found.reason
+    return [item.fault for item in found.evidence]
+
+
+STYLES = [
+    "{s} [1].\n\n## Sources\n\n[1] Hotel: {u}",
+    "{s}.[1] It is so.\n\nSources:\n- [1] {u}",
+    "{s}. [1] It is so.\n\n**References**\n1. [Hotel]({u})",
+    "{s} [1].\n\n### Bronnen\n\n1. Hotel, {u}",
+    "{s} [1].\n\nSources: [1] {u}",
+    "{s} [1].\n\n## Sources\n\n- Hotel\n  {u}",
+    "{s} 【1】.\n\n[1] Hotel\n{u}",
+    "{s}[^note].\n\n[^note]: Hotel, <{u}>",
+    "{s} [^1].\r\n\r\n[^1]: {u}",
+    "{s} ([Hotel News]({u})).",
+    "{s}. [Hotel News]({u})",
+    "{s} [[1]]({u}).",
+    "[{s}]({u}).",
+    "[{s}][hotel].\n\n[hotel]: {u}",
+    "{s} ({u}).",
+    "{s} (Source: {u}).",
+    "{s}. Source: {u}",
+    "{s}.\n\nSource: {u}/?utm_source=x#top",
+    "- {s}: {u}",
+    "[1] {s}.\n\n[1] Hotel: {u}",
+    "| Fact | Source |\n|---|---|\n| {s} | [1] |\n\n[1]: {u}",
+]
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_each_style_is_resolved_and_checked(style):
+    assert faults(style.format(s=POOL, u=A)) == []
+    assert faults(style.format(s=POOL, u=B)) == ["unsupported"]
+    assert faults(style.format(s=POOL, u=C)) == ["not_retrieved"]
+
+
+def test_the_three_faults_are_told_apart_and_placed():
+    text = f"{POOL} [1]. {POOL} [2]. The spa is free [3]. The bar is shut [4].{LIST}[3] Spa: {C}"
+    found = cited(text)
+    assert found.value == 0.25
+    assert [(e.fault, e.source, text[e.mark_start : e.mark_end]) for e in found.evidence] == [
+        ("unsupported", B, "[2]"),
+        ("not_retrieved", C, "[3]"),
+        ("dangling", None, "[4]"),
+    ]
+    first = found.evidence[0]
+    assert (text[first.start : first.end], first.result) == (f"{POOL} [2].", 0)
+    assert (first.start, first.excerpt) == (text.index(f"{POOL} [2]"), f"{GYM}.")
+
+
+@pytest.mark.parametrize(
+    ("text", "wrong"),
+    [
+        (f"{POOL} [1], and {GYM.lower()} [2].", 0),
+        (f"{POOL} [2], and {GYM.lower()} [1].", 2),
+        (f"{POOL} and {GYM.lower()} [1, 2].", 0),
+        (f"{POOL} and {GYM.lower()} [1-2].", 0),
+        (f"{POOL} and {GYM.lower()} [1][2].", 0),
+        (f"{POOL} [1][2].", 1),
+        (f"{POOL} (see [1], [2]).", 1),
+        (f"{POOL} [1]. Pool closed. {A}", 1),
+        (f"On [twelve rowing machines]({B}), {POOL.lower()} [1].", 0),
+        (f"{POOL} [1]. Use `rows[7]`, in [0, 1].\n```\nrows[9]  # {C}\n```", 0),
+        (f"{POOL} [1]. ![Map]({C}) See [below](#gym).", 0),
+        (f"{POOL} [1]. See {B}", 0),
+        (f"{POOL} [1]. See {C}", 1),
+    ],
+)
+def test_what_each_mark_stands_for(text, wrong):
+    assert len(faults(text + LIST)) == wrong
+
+
+def test_an_invented_entry_is_found_although_no_mark_uses_it():
+    assert faults(f"{POOL} [1].{LIST}[3] Spa: {C}") == ["not_retrieved"]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        str(PAGES),
+        f"## Pool\n**URL:** {A}\n\n[Spa]({C})\n\n{POOL}.\n\n---\n## Gym\n**URL:** {B}\n\n{GYM}.",
+        f"{POOL}.\nSource: {A}\n\n{GYM}.\nSource: {B}",
+        f"{POOL}.\n\nSource: {A}\n\n{GYM}.\n\nSource: {B}",
+        f"{A}: {POOL}.\n{B}: {GYM}.",
+        f"[Pool]({A})\n{POOL}.\n[Gym]({B})\n{GYM}.",
+        json.dumps(
+            [{"page_content": p["content"], "metadata": {"source": p["url"]}} for p in PAGES]
+        ),
+    ],
+)
+def test_a_result_is_split_into_its_pages(result):
+    search = call("search", result=result)
+    assert faults(f"{POOL} [1]. {GYM} [2].{LIST}", search) == []
+    assert faults(f"{POOL} [2]. {GYM} [1].{LIST}", search) == ["unsupported"] * 2
+
+
+def test_a_fetched_page_counts_unless_the_call_failed():
+    assert faults(f"{POOL} ({A}).", call("fetch", result=POOL, url=A)) == []
+    failed = call("fetch", status="error", result=POOL, url=A)
+    assert faults(f"{POOL} ({A}).", failed) == ["not_retrieved"]
+
+
+def test_the_agents_own_words_are_no_source():
+    report = f"The spa is free for all guests [1].\n\n[1] Spa: {C}"
+    wrote = call("write_file", file_path="/r.md", content=report)
+    read = call(
+        "read_file", result="\n".join(f"{n}\t{s}" for n, s in enumerate(report.split("\n")))
+    )
+    assert faults(report, wrote, read) == ["not_retrieved"]
+    task = call("task", result=report).model_copy(update={"id": "t"})
+    members = [{"id": 0}, {"id": 1, "name": "researcher", "parent": 0, "call_id": "t"}]
+    assert faults(report, task, members=members) == ["not_retrieved"]
+
+
+def test_a_reply_without_a_list_cites_its_passages_by_their_order():
+    contexts = [{"text": POOL}, {"text": GYM}]
+    assert faults(f"{GYM} [2]. {GYM} [1]. {GYM} [3].", contexts=contexts) == [
+        "unsupported",
+        "dangling",
+    ]
+
+
+def test_an_entry_without_a_url_is_found_by_its_name():
+    contexts = [{"text": POOL, "source": "docs/pool_rules.pdf, page 2"}]
+    text = f"{POOL} [1]. {GYM} [2].\n\nSources:\n[1] Pool rules, p. 2\n[2] gym.pdf"
+    assert faults(text, contexts=contexts) == ["not_retrieved"]
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [{"contexts": [{"text": "No name"}]}, {"gaps": [{"reason": "x", "hides": ["results"]}]}],
+)
+def test_a_source_that_may_have_been_retrieved_is_no_failure(trace):
+    assert cited(f"The spa is free ({C}).", **trace).status == "error"
+
+
+def test_a_text_that_cites_nothing_fails_unless_it_claims_nothing():
+    assert faults(f"{POOL}.") == ["uncited"]
+    assert faults(f"{POOL}.{LIST}") == ["uncited"]
+    assert cited("I don't know.").status == "skipped"
+
+
+def test_with_no_engine_only_certain_faults_give_a_verdict():
+    def verdict(url):
+        return score(Citations().bind(None), None, SEARCH, output=f"{POOL} ({url}).").passed
+
+    assert [verdict(url) for url in (A, B, C)] == [None, None, False]
+
+
+def test_a_judge_gets_all_citations_in_one_request_and_must_name_the_cited_source(server):
+    server.respond = approving(citations={"1": {"passages": [1]}, "2": {"passages": [1]}})
+    case = {"input": "?", "output": f"{POOL} [1]. {POOL} [2].{LIST}"}
+    case["tool_calls"] = [{"name": "search", "result": SEARCH.result}]
+    found = scored("citations", case, judge_at(server))
+    (request,) = server.requests
+    assert [each["cites"] for each in material_of(request)["claims"].values()] == [[1], [2]]
+    assert (found.value, found.passed) == (0.5, False)
+
+
+@pytest.mark.lengthy
+def test_a_long_report_takes_few_requests(server):
+    def respond(request):
+        reply = completion(json.dumps(approving()(request)))
+        return counting(reply, prompt_tokens=len(str(request["messages"])), completion_tokens=1)
+
+    server.respond = respond
+    pages = [{"url": f"{A}/{n}", "content": f"Room {n} has a view. " * 50} for n in range(50)]
+    said = [
+        f"Room {n % 50} has a view on day {n} of the year, as any guest can see [{n % 50 + 1}]."
+        for n in range(280)
+    ]
+    listed = [f"[{n}] {page['url']}" for n, page in enumerate(pages, 1)]
+    case = {"input": "?", "output": "\n".join([*said, "", "Sources:", *listed])}
+    case["tool_calls"] = [{"name": "search", "result": json.dumps(pages)}]
+    case["contexts"] = [page["content"] for page in pages]
+    assert len(scored("citations", case, judge_at(server)).details["citations"]) == 280
+    assert len(server.requests) == 4
+    assert len(scored("faithfulness", case, judge_at(server)).details["sentences"]) == 281
+    assert len(server.requests) == 4 + 10
+
+
+REPORT = f"""# Hotel facilities
+
+{POOL} ([Hotel News]({A})). Source: {A}
+
+| No. | Facility | Verdict | Machines |
+|---|---|---|---|
+| 1 | Fitness room | Excellent | 12 |
+
+```python
+client = connect(retries=3)
+```
+
+## References
+
+1. Smith, J. (2021). Hotels are changing. Travel Weekly.
+2. [Gym guide]({B})
+"""
+
+
+def faithful(text):
+    contexts = [{"text": f"{POOL}."}, {"text": "The gym has 12 rowing machines."}]
+    metric = Faithfulness(engine="lexical").bind(None)
+    return score(metric, output=text, contexts=contexts, retrieved=True)
+
+
+def test_the_structure_of_a_report_is_no_unsupported_claim():
+    assert faithful(REPORT).passed is True
+
+
+@pytest.mark.parametrize(
+    ("text", "false"),
+    [
+        (REPORT.replace("| 12 |", "| 45 |"), "| 1 | Fitness room | Excellent | 45 |"),
+        (f"{REPORT}\nDogs stay for free.", "Dogs stay for free."),
+        (f"{POOL}.\n\n## Findings\n\n- Dogs stay for free: {A}", f"Dogs stay for free: {A}"),
+        (f"{POOL}.\n\n```markdown\nDogs stay for free.\n```", "Dogs stay for free."),
+        ("Here it is:\n```\nDogs stay for free.\n```", "Dogs stay for free."),
+    ],
+)
+def test_structure_does_not_hide_a_false_claim(text, false):
+    found = faithful(text)
+    assert (found.passed, [text[e.start : e.end] for e in found.evidence]) == (False, [false])
