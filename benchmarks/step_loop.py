@@ -73,7 +73,7 @@ def main(name, url, out, *parts):
         base_url=url,
         api_key="none",
         temperature=0,
-        max_tokens=60,
+        max_tokens=40,
         timeout=3000,
         cache=Replies(out / "replies"),
     )

@@ -3,10 +3,12 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from langchain.tools import ToolRuntime, tool
 
 SPLITS = {"train": 24, "validation": 12, "test": 24}
+TERSE = "Reply with only the JSON of one call."
 
 
 @dataclass
@@ -83,12 +85,66 @@ def parcel_case(number, chance):
     }
 
 
+@tool
+def inspect(printer: str, runtime: ToolRuntime[dict]) -> dict:
+    """Read a printer's fault."""
+    found = runtime.context["data"]["printers"][printer]
+    return {"fault": found["fault"], "pages": found["pages"]}
+
+
+@tool(return_direct=True)
+def restart(printer: str, runtime: ToolRuntime[dict]) -> str:
+    """Restart a printer."""
+    runtime.context["data"]["printers"][printer]["fix"] = "restarted"
+    return "ok"
+
+
+@tool(return_direct=True)
+def dispatch(printer: str, crew: Literal["north", "south"], runtime: ToolRuntime[dict]) -> str:
+    """Send a crew."""
+    runtime.context["data"]["printers"][printer]["fix"] = crew
+    return "ok"
+
+
+CREWS = {"paper jam": "north", "low toner": "south", "no network": None, "overheated": "south"}
+REPORTS = ["Printer {} does not print.", "Can you fix printer {}?", "Printer {} stopped again."]
+
+
+def printer_case(number, chance):
+    """Here the result also decides an argument, and holds a number that never recurs."""
+    fault, crew = list(CREWS.items())[number % len(CREWS)]
+    printer = f"K{chance.randrange(100, 1000)}"
+    args, state = {"printer": printer}, {"fault": fault, "pages": chance.randrange(10, 1000)}
+    action = {"name": "dispatch", "args": args | {"crew": crew}}
+    return {
+        "input": chance.choice(REPORTS).format(printer),
+        "given": {"world": {"printers": {printer: state | {"fix": None}}}},
+        "expected": {
+            "tool_calls": [
+                {"name": "inspect", "args": args},
+                action if crew else {"name": "restart", "args": args},
+            ],
+            "world": {"printers": {printer: {"fix": crew or "restarted"}}},
+        },
+    }
+
+
 TASKS = {
     "parcels": Task(
-        "You settle parcel complaints. Track the parcel, then take one action.",
+        "You settle parcel complaints. Track the parcel, then take one action. " + TERSE,
         " ".join(f"If it is {status}, call {action}." for status, action, _ in PARCEL_RULES),
         [track, refund, resend, escalate],
         ["track"],
         parcel_case,
+    ),
+    "printers": Task(
+        "You look after printers. Inspect the printer, then take one action. " + TERSE,
+        " ".join(
+            f"If the fault is {fault}, {f'dispatch crew {crew}' if crew else 'call restart'}."
+            for fault, crew in CREWS.items()
+        ),
+        [inspect, restart, dispatch],
+        ["inspect"],
+        printer_case,
     ),
 }

@@ -11,6 +11,7 @@ The blocks of a page are followed in order:
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,9 @@ def run(command):
     """Run a command, check its exit code, and give what it printed."""
     assert command.count("\n") == 1, f"one command to a block: {command}"
     program, *arguments = shlex.split(command, comments=True)
+    if program == "cp":  # cp -r "$AGENT_EVALS"/examples/NAME/. .
+        shutil.copytree(arguments[1].replace("$AGENT_EVALS", str(ROOT)), ".", dirs_exist_ok=True)
+        return ""
     if program == "python":
         done = subprocess.run(
             [sys.executable, *arguments],

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from agent_evals.core.case import Case, ExpectedCall
+from agent_evals.core.case import Case, ExpectedCall, expected_parts
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Edit, ShownCall, ShownReply, ToolCall, Trace
 from agent_evals.core.values import compact
@@ -40,8 +40,8 @@ def skips_a_call(result: Result) -> bool:
 
 
 def states_an_end(case: Case) -> bool:
-    """Return whether a case gives its final state, and no call that leads there."""
-    return any(_end_of(case)) and not due_calls(case)
+    """Return whether a case gives its final state, and not the calls that lead there."""
+    return any(_end_of(case)) and not any(part.tool_calls for part in expected_parts(case))
 
 
 def _end_of(case: Case) -> list[Any]:

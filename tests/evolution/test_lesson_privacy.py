@@ -123,7 +123,7 @@ def test_the_loop_keeps_requests_and_tool_results_out_of_its_lessons(server):
         {"input": f"I am {name}, born 3 May {1950 + n}.", "expected": {"must_include": "courier"}}
         for n, name in enumerate(names)
     ]
-    outcome = evolve(create_agent(model_at(server), [find_customer]), cases)
+    outcome = evolve(create_agent(model_at(server), [find_customer]), cases, read_only=["find_*"])
     saved = (outcome.path / "lessons.yaml").read_text()
     assert (outcome.stop, "find_customer" in saved) == ("passed", True)
     personal = [*" ".join(names).split(), "3 May", "yew", "88123401"]

@@ -267,3 +267,11 @@ def test_a_word_that_could_be_a_name_stays_if_several_results_share_it(numbers, 
     desk.status = "broken"
     desk.learn(rows(*numbers))
     assert desk.shown()["P2"][0] == ("track", shown)
+
+
+def test_a_required_look_up_is_forced_before_the_search():
+    cases, desk = rows(calls=False), Desk(lambda messages, done: next_of(["refund"], done))
+    for each in cases:
+        each["expected"]["required_tools"] = ["track"]
+    made = desk.learn(cases).demonstrations
+    assert (desk.shown(), made.found, made.missing) == (RIGHT, 2, 0)
