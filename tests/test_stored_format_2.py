@@ -32,7 +32,9 @@ def test_a_run_of_scenarios_opens_whole_and_can_be_rescored():
         assert not trace.members and {c.agent for c in (*trace.tool_calls, *trace.messages)} == {
             None
         }
-    assert [result.verdict for result in rescore(run).results] == ["pass", "fail", "pass", "fail"]
+    assert [result.verdict for result in run.results] == ["pass", "fail", "pass", "fail"]
+    # The third expects an unchanged world, and mocks the only tool that could change it.
+    assert [r.verdict for r in rescore(run).results] == ["pass", "fail", "unscored", "fail"]
 
 
 def test_lessons_open_whole_and_are_selected_as_before():

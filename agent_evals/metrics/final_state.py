@@ -103,7 +103,9 @@ class FinalState(Share, UsesToolset):
             return Score.skipped("the case expects nothing of the world, the state or the store")
         misses: list[Evidence] = []
         mocked = self._mocked_changes(trace) if has_world else set()
-        unknown = [_MOCKED.format(tool) for tool in sorted(mocked - _expected_tools(sample.case))]
+        # Where real tools changed the world, the mocks stand for what lies outside it.
+        unseen = set() if trace.changes else mocked - _expected_tools(sample.case)
+        unknown = [_MOCKED.format(tool) for tool in sorted(unseen)]
         for part, difference in self._unmet(sample.case, trace, end):
             if difference.got is UNKNOWN:
                 path = path_of((part, *difference.path))

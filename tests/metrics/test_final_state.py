@@ -467,9 +467,10 @@ def test_a_mocked_change_leaves_the_world_unknown(expected):
         ({"returns": "pending"}, {}, {"read_only": ["look"]}),
         ({"returns": "pending"}, {"required_tools": ["look"]}, {}),
         ({"returns": "Error: down"}, {}, {}),
+        ({"returns": "sent"}, {}, {}),
     ],
 )
-def test_a_mock_of_a_look_up_an_expected_call_or_a_failure_does_not(mock, expected, settings):
+def test_a_mock_beside_a_real_change_does_not(mock, expected, settings):
     case = {"input": "Hi", "mocks": {"look": mock}, "expected": expected | {"world": CANCELLED}}
     for order, verdict in (("A1", "pass"), ("A2", "fail")):
         agent = clerk(ask("look", "A1"), ask("cancel", order))
