@@ -152,6 +152,9 @@ class Session(ABC):
         """
         raise NotImplementedError
 
+    def keep_state(self) -> None:  # noqa: B027
+        """Prepare for `state` to be read. It is called before the first turn."""
+
     async def state(self) -> Any:
         """Return the state that the agent keeps between turns, or None if it is unreadable."""
         return None

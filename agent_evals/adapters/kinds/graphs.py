@@ -157,8 +157,6 @@ class GraphSession(ThreadSession):
         self.is_async = self.parts.is_async(self.options, as_served=agent.project is not None)
         has_checkpointer = isinstance(own.checkpointer, BaseCheckpointSaver)
         changes: dict[str, Any] = {"context_schema": agent.context_schema}
-        if not has_checkpointer:
-            changes["checkpointer"] = resources.checkpointer
         self.visibility = self.parts.visibility()
         self.visibility.team = agent.members()
         self.visibility.state_keys = agent.state_keys(case)
@@ -180,8 +178,10 @@ class GraphSession(ThreadSession):
         self.arguments = {
             "context": fitted_context(resources.context, agent.context_schema, mirrored)
         }
-        if not (has_checkpointer or case.resume):
-            self.arguments["durability"] = "exit"  # nothing will go back to an earlier step
+        self._spare_checkpointer = None if has_checkpointer else resources.checkpointer
+        self._resumes = bool(case.resume)
+        if agent.project or node or self.parts.has_breakpoints or _needs_thread(own, case):
+            self.keep_state()
 
         # A graph that was written for neither a checkpointer nor a server relies on its caller.
         self.keeps_history = not (has_checkpointer or agent.project)
@@ -198,6 +198,13 @@ class GraphSession(ThreadSession):
                 self.earlier = earlier_messages(case)
             else:
                 self.earlier = convert_to_messages(self.earlier)
+
+    def keep_state(self) -> None:
+        if checkpointer := self._spare_checkpointer:
+            self.graph = _copy_with(self.graph, checkpointer=checkpointer)
+            self._spare_checkpointer = None
+            if not self._resumes:
+                self.arguments["durability"] = "exit"  # nothing will go back to an earlier step
 
     def chat(self, text: str) -> list[Any]:
         return [*self.history, HumanMessage(content_of(text))]
@@ -221,6 +228,7 @@ class GraphSession(ThreadSession):
 
     async def write_state(self, state: dict[str, Any]) -> None:
         self.seeded = state
+        self.keep_state()
         # Under the id of the first turn's run, this would make LangGraph drop that turn's input.
         graph = unwrapped(self.graph)
         config = {"configurable": self.config["configurable"] | {"run_id": str(uuid4())}}
@@ -259,7 +267,8 @@ class GraphSession(ThreadSession):
         asked = list(output.get("__interrupt__") or ()) if isinstance(output, Mapping) else []
         next_nodes: list[str] = []
         has_paused = any(node.paused for node in current_recorder().events.nodes)
-        if has_paused or len(asked) > 1 or self.parts.has_breakpoints or self.options.node:
+        may_wait = has_paused or len(asked) > 1 or self.parts.has_breakpoints or self.options.node
+        if may_wait and not self._spare_checkpointer:
             saved = await self._snapshot()
             open_tasks = [task for task in saved.tasks if task.result is None]
             asked = asked or [pause for task in open_tasks for pause in task.interrupts]
@@ -275,6 +284,13 @@ class GraphSession(ThreadSession):
     async def _snapshot(self) -> Any:
         graph = unwrapped(self.graph)
         return await call(graph.aget_state if self.is_async else graph.get_state, self.config)
+
+
+def _needs_thread(graph: Any, case: Case) -> bool:
+    """Return whether the trial goes beyond one call, or has pauses that only a checkpoint lists."""
+    returns_pauses = hasattr(graph, "builder") and isinstance(graph.output_channels, list)
+    may_pause = case.resume or case.expected.interrupts or case.expected.status == "interrupted"
+    return bool(case.input is None or case.user or may_pause or not returns_pauses)
 
 
 def _has_history(chat: Any) -> bool:

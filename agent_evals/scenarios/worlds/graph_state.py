@@ -87,6 +87,8 @@ class GraphStateFixture(Fixture):
 
     async def _seed(self, stage: Stage, session: Session) -> None:
         given, store = stage.case.given, session.store
+        if self.targets or self._expected(stage.case, "state"):
+            session.keep_state()
         if store and store.shared_as and self.uses_store:
             await self._lock_store(store, stage)
         if given.messages:
