@@ -80,6 +80,8 @@ def main(data, scratch):
 
     for label, cases in {"the loop": dataset, "wrong labels": map(mislabelled, dataset)}.items():
         report(label, evolve(graph, list(cases), max_rollouts=2500, out=scratch / label))
+    capped = evolve(graph, list(dataset), max_rollouts=2500, max_lessons=60, out=scratch / "cap")
+    report("max_lessons=60", capped)
 
 
 if __name__ == "__main__":

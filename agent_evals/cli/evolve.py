@@ -122,16 +122,29 @@ def _ask(lesson: "Lesson") -> bool:
     return typer.confirm("\n".join([*map(visible, [lesson.text, *shown]), "Try it?"]))
 
 
-def _delivery_note(top_k: int | None, delivery: str) -> str:
-    closest = f" (the closest {top_k} for each request" if top_k else " (all for each request"
+def _delivery_note(top_k: int | None, delivery: str, per: str) -> str:
+    each = "step" if per == "step" else "request"
+    closest = f" (the closest {top_k} for each {each}" if top_k else " (all for each request"
     return f"{closest}, as turns)" if delivery == "turns" else f"{closest})" if top_k else ""
 
 
 def _print_round(made: "Round") -> None:
     rates = {"train before learning": made.train, "validation": made.validation}
     shown = "".join(f", {name} {rate:.1%}" for name, rate in rates.items() if rate is not None)
-    lessons = f"{made.lessons} lessons{_delivery_note(made.top_k, made.delivery)}"
+    lessons = f"{made.lessons} lessons{_delivery_note(made.top_k, made.delivery, made.per)}"
     say(f"round {made.number}: {lessons}{shown}: {made.note}", "green" if made.won else "")
+    for tried in made.tried if any(each.per == "step" for each in made.tried) else ():
+        facts = [f"{tried.validation:.1%} of {tried.cases} cases", *_token_costs(tried.cost)]
+        say(f"  per {tried.per}, top {tried.top_k or 'all'}: {', '.join(facts)}", "dim")
+
+
+def _token_costs(cost: "RequestCost") -> list[str]:
+    forms = {
+        "{:.0f} tokens in for each case": cost.input_tokens,
+        "{:.0f} of them cached": cost.cached_tokens or None,  # not every provider reports them
+        "{:.0%} of follow-up requests lose their cached prompt": cost.cache_breaks,
+    }
+    return [form.format(value) for form, value in forms.items() if value is not None]
 
 
 def _print_cost(before: "RequestCost", after: "RequestCost") -> None:
@@ -185,7 +198,7 @@ def _print_outcome(outcome: "Outcome") -> None:
             f"{'Test' if outcome.confirmed else 'Validation'}: {outcome.before.pass_rate:.1%} to "
         )
         line += f"{outcome.after.pass_rate:.1%} with {len(outcome.lessons)} lessons"
-        line += f"{_delivery_note(outcome.top_k, outcome.delivery)}; "
+        line += f"{_delivery_note(outcome.top_k, outcome.delivery, outcome.per)}; "
         line += f"{len(found.fixed)} fixed, {len(found.broken)} broken"
         if rate.low is not None and rate.high is not None:
             interval = f"{rate.low:+.1%} to {rate.high:+.1%}"
@@ -239,7 +252,8 @@ def lessons(
         say(f"{lesson.id}  {lesson.text}  ({record})")
     for version, path in earlier_versions(file).items():
         say(f"version {version}: {count(len(read_file(path).lessons), 'lesson')}", "dim")
-    how = _delivery_note(current.select.top_k if current.select else None, current.delivery)
+    held = current.as_set()
+    how = _delivery_note(held.select.top_k if held.select else None, held.delivery, held.per)
     say(
         f"version {current.version}, the current one: {count(len(current.lessons), 'lesson')}{how}",
         "bold",

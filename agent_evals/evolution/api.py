@@ -249,8 +249,7 @@ def _observer(chosen: Any, loop: Loop) -> observers.Observer:
     judge = loop.rollouts.plan.scorer.judge
     if callable(chosen):
         return observers.from_function(chosen)
-    # Nobody can approve hundreds, and a file with little room needs the ones that matter most.
-    shown = Examples(takes_all=not loop.approve and loop.max_lessons >= len(loop.splits.train))
+    shown = Examples(not loop.approve, loop.max_lessons)  # nobody can approve hundreds
     if judge is None or chosen == "examples":
         return shown
     return partial(gepa.optimise, judge) if chosen == "gepa" else reflecting(judge, shown)

@@ -1,5 +1,6 @@
 """The `examples` observer, which turns train cases into worked examples and demonstrations."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.trace import Demonstration
 from agent_evals.core.values import compact, quote, signature
 from agent_evals.datasets.rows import to_row
+from agent_evals.evolution.capping import least_useful, most_representative
 from agent_evals.evolution.causes import by_expectation, group_failures
 from agent_evals.evolution.forcing import due_calls
 from agent_evals.evolution.observers import Proposal, TrainingRound
@@ -18,24 +20,35 @@ from agent_evals.language.anonymize import whole_characters
 from agent_evals.lessons.lesson import Lesson, source_ids
 
 GROUPS_A_ROUND = 20
+SHARE_TO_REPLACE = 0.25  # of a full set, in one round
 LONGEST_DEMONSTRATIONS = 6000  # characters, for one case
 
 
 @dataclass
 class Examples:
-    """Proposes the most typical failures as examples, or with `takes_all` every train case."""
+    """Proposes the most typical failures as examples, or with `takes_all` every train case.
+
+    If those do not fit in `max_lessons`, it fills the set with the most representative. From then
+    on, typical failures take the places of the least useful.
+    """
 
     takes_all: bool
+    max_lessons: int
 
     def __call__(self, training: TrainingRound) -> Proposal:
         harmful = [lesson.id for lesson in training.lessons if is_harmful(lesson)]
         so_far, ids = [*training.proposed, *training.lessons], [case.id for case in training.train]
         known = source_ids((each for each in so_far if each.example), ids)
-        if not self.takes_all:
+        kept = [lesson for lesson in training.lessons if lesson.id not in harmful]
+        room = self.max_lessons - len(kept)
+        if not self.takes_all or room <= 0:
             groups = by_expectation(training.teachable())
             typical = [lesson.sources[0] for lesson in _typical_examples(groups, known)]
             cases = {case.id: case for case in training.train}
-            return Proposal(add=_lessons_of([cases[i] for i in typical], training), retire=harmful)
+            most = math.ceil(self.max_lessons * SHARE_TO_REPLACE) if self.takes_all else 0
+            weakest = [each.id for each in least_useful(kept, most)]
+            new = _lessons_of([cases[i] for i in typical[: len(weakest) or None]], training)
+            return Proposal(add=new, retire=harmful + weakest[: len(new)])
         # If the first batch gave demonstrations, later ones run the cases that still lack them.
         shown = source_ids((each for each in so_far if each.demonstrations), ids)
         is_first = not training.studied
@@ -45,7 +58,8 @@ class Examples:
             training.results(due)
         lessons = _lessons_of(_largest_cause_first(due, training), training) if due else []
         new = [each for each in lessons if each.demonstrations or each.sources[0] not in known]
-        return Proposal(add=new, retire=harmful)
+        failed = {result.case_id for result in training.seen() if result.verdict == "fail"}
+        return Proposal(add=most_representative(new, room, failed), retire=harmful)
 
 
 def _largest_cause_first(cases: Sequence[Case], training: TrainingRound) -> list[Case]:

@@ -83,6 +83,8 @@ class Loop:
             self.first = self.best = self.validator.measure("0-validation", self.start)
             self._record(_round(0, self.start, validation=self.best.rate, note="start"))
             ended = self._learn(observer) if observer else self._prune()
+            if observer and ended.stop == "stalled" and len(self.best.lessons) >= self.max_lessons:
+                ended = LoopEnded("lesson_cap", f"{ended.reason}, and max_lessons is reached")
         except LoopEnded as early:
             ended = early
         except (OutOfBudget, Stopped) as error:

@@ -21,7 +21,7 @@ from agent_evals.judge.errors import BadReply, TooLong
 from agent_evals.judge.judge import Judge
 from agent_evals.judge.replies import after_reasoning
 from agent_evals.language.pii import mask_pii
-from agent_evals.lessons.lesson import Lesson
+from agent_evals.lessons.lesson import Asker, Lesson
 from agent_evals.lessons.selection import index_of
 from agent_evals.runtime.threads import run_sync
 from agent_evals.traces.dialogue import question_of, transcript
@@ -116,6 +116,7 @@ def reflect(
                 id=rule.replaces if rule.replaces in rules else "",
                 text=text,
                 sources=[case_id for case_id in rule.cases if case_id in known],
+                agent=_member_at_fault([f for f in ordered if f.result.case_id in rule.cases]),
             )
             for rule in said.rules
             if (text := _without_reasoning(rule.text))
@@ -126,6 +127,17 @@ def reflect(
         rules = {key: text for key, text in rules.items() if key not in gone}
         rules |= {lesson.id: lesson.text for lesson in written}
     return proposal
+
+
+def _member_at_fault(failures: Sequence[Failure]) -> str | None:
+    """Return the one member that made all these mistakes, if its requests can be told by name."""
+    members = {failure.suspect.agent for failure in failures}
+    if len(members) != 1:
+        return None
+    member = members.pop()
+    shown = (each for failure in failures for each in failure.result.trace.demonstrations)
+    askers = (Asker((each.node,), each.prompt, each.agent, each.tool) for each in shown)
+    return member if any(asker.is_in(member) for asker in askers) else None
 
 
 def _in_batches(

@@ -51,7 +51,7 @@ class Delivery(Hook):
     _prompts: PromptNumbers = field(default_factory=PromptNumbers)
 
     def __post_init__(self) -> None:
-        self.patches = tool_patches() if self.lessons.has_members_in_tools else ()
+        self.patches = tool_patches() if self.lessons.names_members else ()
 
     @property
     def evaluated(self) -> bool:
@@ -138,8 +138,8 @@ class Delivery(Hook):
         return placed(messages, settings, chosen, self.requests, choose_again)
 
     def asker(self, prompt: list[Any] | None) -> Asker:
-        if self.lessons.delivery == "system" and self.lessons.per == "turn":  # all get the same
-            return Asker((), 0, None, None)
+        if self.lessons.is_plain:  # all get the same
+            return Asker((None,), 0, None, None)
         task = current_task()
         node, number = node_of(task), self._prompts.number(task, prompt) if prompt else 0
         inner = (node or "").removeprefix(self.within or "").lstrip("/") or None
@@ -151,6 +151,8 @@ class Delivery(Hook):
 
     def _form_of(self, lesson: Lesson, asker: Asker) -> Shown | None:
         as_turns, per_step = self.lessons.delivery == "turns", self.lessons.per == "step"
+        if not asker.is_in(lesson.agent):
+            return None
         if lesson.demonstrations and (as_turns or per_step):
             if not (own := list(filter(asker.made, lesson.demonstrations))):
                 return None
@@ -188,12 +190,14 @@ def current_lessons(messages: Sequence[Any] | None = None) -> list[Lesson]:
     if delivery is None:
         return []
     delivery.taken_by_code = True
+    asker = delivery.asker(None)
     if messages is None or delivery.lessons.per == "turn":
         selected = delivery.selected()
     else:
         from langchain_core.messages import convert_to_messages
 
-        selected = delivery.selected_for(convert_to_messages(messages), delivery.asker(None))
+        selected = delivery.selected_for(convert_to_messages(messages), asker)
+    selected = [lesson for lesson in selected if asker.is_in(lesson.agent)]
     delivery.note(selected)
     return list(selected)
 

@@ -38,6 +38,11 @@ class Asker(NamedTuple):
     agent: str | None
     tool: str | None  # None also if it is not known, as in a middleware
 
+    def is_in(self, member: str | None) -> bool:
+        """Return whether it is inside the agent, the tool or the subgraph's node of this name."""
+        around = (self.nodes[0] or "").split("/")[:-1]
+        return member in (None, self.agent, self.tool, *around)
+
     def made(self, shown: Demonstration) -> bool:
         is_member = shown.agent in (None, self.agent) and (
             not self.tool or shown.tool in (None, self.tool)
@@ -61,6 +66,8 @@ class Lesson(Strict):
         always: Give it to every request, even when only the closest lessons are selected.
         demonstrations: The requests and replies to show when lessons are delivered as turns. With
             None, they are made from `example`. With an empty list, the lesson stays a text.
+        agent: The only member of a team that gets it: the name given to `create_agent`, or that of
+            the node or the tool that runs the member.
     """
 
     synonyms = {"source_case_ids": "sources", "source": "sources"}
@@ -75,6 +82,7 @@ class Lesson(Strict):
     hurt: int = 0
     always: bool = False
     demonstrations: list[Demonstration] | None = None
+    agent: str | None = Field(None, exclude_if=lambda name: name is None)
 
     @model_validator(mode="after")
     def _default_id(self) -> Self:
@@ -118,7 +126,7 @@ class LessonSet(list[Lesson]):
     @property
     def is_plain(self) -> bool:
         """Return whether every lesson goes into the system message of every request."""
-        return self.select is None and self.delivery == "system"
+        return self.select is None and self.delivery == "system" and not self.names_members
 
     @property
     def per(self) -> Per:
@@ -129,7 +137,8 @@ class LessonSet(list[Lesson]):
         if self.is_plain:
             return digest([lesson.text for lesson in self])
         sent = [[each.text, each.always, each.example, each.demonstrations] for each in self]
-        return digest([sent, self.select, self.delivery])
+        members = [each.agent for each in self if self.names_members]
+        return digest([sent, self.select, self.delivery, *members])
 
     @cached_property
     def always(self) -> list[Lesson]:
@@ -142,8 +151,10 @@ class LessonSet(list[Lesson]):
         return lessons, index_of([lesson._topic() for lesson in lessons], self.select)
 
     @cached_property
-    def has_members_in_tools(self) -> bool:
-        return any(each.tool for lesson in self for each in lesson.demonstrations or ())
+    def names_members(self) -> bool:
+        """Return whether a lesson or a demonstration is for one member of a team."""
+        shown = (each for lesson in self for each in lesson.demonstrations or ())
+        return any(lesson.agent for lesson in self) or any(d.agent or d.tool for d in shown)
 
     def step_index(self, asker: Asker) -> StepIndex:
         """Return the index of the lessons in `choice` that this asker may get."""
@@ -152,6 +163,8 @@ class LessonSet(list[Lesson]):
         if asker not in indexes:
             entries = []
             for position, lesson in enumerate(self.choice[0]):
+                if not asker.is_in(lesson.agent):
+                    continue
                 shown = lesson.demonstrations or ()
                 entries += [Entry.of(position, each, shown) for each in filter(asker.made, shown)]
                 entries += [] if shown else [Entry(position, lesson._topic(), (), {})]
@@ -258,8 +271,7 @@ def _content(lessons: LessonSet, version: int, path: Path) -> bytes:
     head = LessonsFile(select=lessons.select, delivery=lessons.delivery)
     how, rows = head.model_dump(exclude_defaults=True), _stored_rows(lessons)
     is_new = how or any(row.keys() & {"helped", "hurt", "always", "demonstrations"} for row in rows)
-    shown = (each for lesson in lessons for each in lesson.demonstrations or ())
-    is_newest = lessons.per == "step" or any(each.agent or each.tool for each in shown)
+    is_newest = lessons.per == "step" or lessons.names_members
     data = {
         "format": FORMAT if is_newest else 2 if is_new else 1,
         "version": version,

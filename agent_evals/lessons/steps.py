@@ -28,7 +28,7 @@ _DIGIT = re.compile(r"\d")
 def results_in(prompt: Sequence[Any]) -> Results:
     """Return what the tools have returned since the last user message of a prompt."""
     results: Results = {}
-    names = {}
+    names: dict[str, str] = {}
     for message in prompt:
         if message.type == "human":
             results = {}

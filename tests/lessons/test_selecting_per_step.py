@@ -9,10 +9,11 @@ import pytest
 import yaml
 from langchain.agents import create_agent
 from langchain_core.tools import StructuredTool
-from providers import APIS, SYSTEM, clerk, loop
+from providers import APIS, SYSTEM, ask, clerk, go_on, loop, request_of
 
 from agent_evals import UsageError, evaluate, evolve
 from agent_evals.core.trace import Demonstration
+from agent_evals.evolution.validation import LessonSetSearch
 from agent_evals.lessons import (
     LessonsMiddleware,
     current_lessons,
@@ -20,10 +21,12 @@ from agent_evals.lessons import (
     save_lessons,
     with_lessons,
 )
-from agent_evals.lessons.selection import Select
+from agent_evals.lessons.lesson import LessonSet
+from agent_evals.lessons.selection import Index, Select
 from agent_evals.lessons.steps import Entry, StepIndex
 
 from graphs import chat, result_of
+from judging import judge_at
 from model_server import tool_request
 from teaching import assert_in_order, lessons_file, model_at
 
@@ -261,7 +264,7 @@ def team(server, named):
 
     server.respond = respond
     members = {
-        who: create_agent(model_at(server), system_prompt=who, name=who if named else None)
+        who: create_agent(model_at(server), [track], system_prompt=who, name=who if named else None)
         for who in ("north", "south")
     }
 
@@ -316,6 +319,7 @@ def test_a_member_gets_only_its_own_demonstrations(server, named, per):
 
 
 @pytest.mark.parametrize("named", [True, False])
+@pytest.mark.lengthy
 def test_the_loop_notes_whose_demonstration_each_is(server, named):
     seen = []
     cases = [
@@ -366,12 +370,12 @@ def learning(server, **options):
         for n in range(first, first + 3)
     ]
     made = [
-        lesson(s, run_of("Parcel [id] never came", s, a, node="model"))
-        for s, a in options.pop("rules", RULES).items()
+        lesson(s, run_of("Parcel [id] never came", s, a, node="model")) for s, a in RULES.items()
     ]
     return evolve(agent(server), cases, observer=lambda *_: made, max_rounds=1, **options)
 
 
+@pytest.mark.lengthy
 def test_the_loop_chooses_on_validation_and_shows_what_each_choice_costs(server):
     outcome = learning(server)
     step, turn = outcome.rounds[1].tried
@@ -379,3 +383,93 @@ def test_the_loop_chooses_on_validation_and_shows_what_each_choice_costs(server)
     assert (step.per, step.validation, turn.per, turn.validation) == ("step", 1, "turn", 2 / 3)
     assert (step.cost.cache_breaks, turn.cost.cache_breaks) == (2 / 3, 0)
     assert load_lessons(outcome.path / "lessons.yaml").per == "step"
+
+
+@pytest.mark.lengthy
+def test_the_command_prints_each_choice_with_its_cost(server, capsys):
+    from agent_evals.cli.evolve import _print_round
+
+    _print_round(learning(server).rounds[1])
+    printed = " ".join("".join(capsys.readouterr()).split())
+    assert "the closest 2 for each step, as turns" in printed
+    assert "per step, top 2: 100.0% of 3 cases" in printed
+    assert "tokens in for each case, 67% of follow-up requests lose their cached prompt" in printed
+
+
+@pytest.mark.parametrize(
+    ("results", "fixed", "tried"),
+    [
+        (["lost", "held", "lost"], None, ["step", "turn"]),
+        (["lost", "held", "lost"], "turn", ["turn"]),
+        (["lost", "held", "lost"], "step", ["step"]),
+        (["ok", "ok", "ok"], None, ["turn", "turn"]),  # as turns, and in the system message
+        (["lost", "held"], None, ["turn", "turn"]),  # every request gets both anyway
+    ],
+)
+def test_steps_are_tried_only_if_they_can_change_a_request(results, fixed, tried):
+    lessons = load_lessons([lesson(str(n), run_of("Hi", r, "a")) for n, r in enumerate(results)])
+    sets = LessonSetSearch(LessonSet(), None, None, 60, fixed).after_change(lessons, LessonSet())
+    assert [each.per for each in sets] == tried
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("head", [{}, {"select": {"per": "step", "top_k": 1}}])
+def test_a_members_rule_goes_to_it_alone(server, named, head):
+    graph, path = team(server, named), lessons_file([{"text": "Hurry.", "agent": "south"}], **head)
+    assert result_of(graph, {"input": "Hi"}, lessons=path).trace.warnings == []
+    with_lessons(graph, path).invoke(chat("Hi"))
+    assert ["Hurry." in each["messages"][0]["content"] for each in server.requests] == [
+        False,
+        False,
+        False,
+        True,
+        False,
+    ] * 2
+
+
+@pytest.mark.lengthy
+def test_a_rule_is_for_the_member_that_made_its_mistakes(server):
+    graph, scripted = team(server, named=True), server.respond
+    rules = {
+        "rules": [{"text": "Never look it up.", "cases": ["train"], "replaces": None}],
+        "retire": [],
+    }
+
+    def respond(request):
+        if "response_format" in request:
+            return rules
+        first, *_, last = request["messages"]
+        is_due = first["content"].startswith("south") and last["role"] == "user"
+        return tool_request("track", {"parcel": "P1"}) if is_due else scripted(request)
+
+    server.respond, expected = respond, {"forbidden_tools": ["track"]}
+    cases = [
+        {"id": s, "input": f"Hi {s}", "split": s, "expected": expected}
+        for s in ("train", "validation")
+    ]
+    outcome = evolve(graph, cases, judge=judge_at(server), max_rounds=1)
+    assert [
+        each.lesson.agent for each in outcome.dropped if each.lesson.text == "Never look it up."
+    ] == ["south"]
+
+
+def test_a_request_with_only_results_is_served_by_them(server):
+    def continuing(text):
+        said = [{"role": "user", "content": text}]
+        first = ask("responses", "create", server.url, request_of("responses", said))
+        go_on("responses", first, said, lambda order: "held")
+        request = request_of("responses", said[-1:]) | {"previous_response_id": first.id}
+        return ask("responses", "create", server.url, request).output_text
+
+    server.respond = clerk
+    with_lessons(continuing, parcel_lessons())("Parcel P2 never came")
+    second = server.requests[1]
+    assert [item["type"] for item in second["input"]] == ["function_call_output"]
+    assert ("held" in second["instructions"], "lost" in second["instructions"]) == (True, False)
+
+
+def test_embeddings_compare_the_message_and_the_results_still_come_first(monkeypatch):
+    closeness = Index(lambda message: [0.1, 0.5, 0.9])
+    monkeypatch.setattr("agent_evals.lessons.steps.index_of", lambda *_: closeness)
+    runs = [run_of("A", "held", "a"), run_of("B", "held", "b"), run_of("C", "lost", "c")]
+    assert ranking(runs, "A", by="embeddings", track="held") == [1, 0, 2]

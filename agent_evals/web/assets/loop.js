@@ -1,6 +1,6 @@
 // The page of a loop: its test before and after, its lessons and its rounds.
-const delivered = ({top_k, delivery}) =>
-  `${top_k ? `the closest ${top_k}` : "all"}, ${delivery === "turns" ? "as earlier turns" : "in the system message"}`;
+const delivered = ({top_k, delivery, per}) =>
+  `${top_k ? `the closest ${top_k}${per === "step" ? " at each step" : ""}` : "all"}, ${delivery === "turns" ? "as earlier turns" : "in the system message"}`;
 const points = (effect) => `${effect > 0 ? "+" : ""}${+(effect * 100).toFixed(1)} points`;
 
 function lessonRow(lesson, loop) {
