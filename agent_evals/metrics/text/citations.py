@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from statistics import fmean
@@ -77,8 +77,8 @@ class Citations(RagMetric):
 
     nli: str | None = None
 
-    def _needs(self, case: Case) -> Collection[Part]:
-        return ("replies",)
+    def _needs(self, case: Case) -> set[Part]:
+        return {"replies"}
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         """More sources could mend a failure, but could not undo a pass."""
