@@ -4,7 +4,7 @@
     python benchmarks/text_engines.py DATA local [--nli NAME] [--half choice]
     python benchmarks/text_engines.py DATA judge --model gpt-4o [--base-url URL] [--limit 100]
 
-DATA holds the folders rag/ and conversation/. docs/engines.md gives their sources.
+DATA holds the folders rag/ and conversation/. docs/benchmarks.md gives their sources.
 The records are halved by document: settings are chosen on one half, and reported on the other.
 """
 
