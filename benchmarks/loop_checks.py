@@ -23,7 +23,7 @@ from agent_evals.lessons.lesson import LessonSet
 from agent_evals.lessons.selection import Select
 
 EXAMPLE = Path(__file__).parents[1] / "examples/evolve"
-SIMULATIONS = 60
+SIMULATIONS = 100
 
 
 def selection(scratch):
@@ -59,28 +59,34 @@ def example(scratch):
 
 
 def chance(scratch):
-    """Each of 160 cases passes with a probability of its own, whatever the lessons are."""
-    kept, claimed = [], []
-    for seed in range(SIMULATIONS):
-        luck, numbers = random.Random(seed), count()
-        odds = {f"q{n}": luck.betavariate(2, 2) for n in range(160)}
+    """Each of 80 cases passes with a probability of its own, whatever the lessons are.
 
-        def agent(text, luck=luck, odds=odds):
-            current_lessons()
-            return "ok" if luck.random() < odds[text] else "no"
+    A noisy agent draws anew each time. A steady one draws once for each set of lessons, as a model
+    at temperature 0 does, so a rerun cannot expose its luck.
+    """
+    for kind in ("noisy", "steady"):
+        outcomes = [
+            simulated(seed, kind, scratch / f"{kind}-{seed}") for seed in range(SIMULATIONS)
+        ]
+        for name in ("lessons", "worth_saving", "improved"):
+            found = [[float(bool(getattr(outcome, name)))] for outcome in outcomes]
+            low, high = interval(found, (0, 1))
+            times = f"{found.count([1.0])} of {SIMULATIONS} ({low:.1%} to {high:.1%})"
+            print(f"{kind}, `{name}`: {times}", flush=True)
 
-        outcome = evolve(
-            agent,
-            [{"input": text, "expected": "ok"} for text in odds],
-            observer=lambda *_, numbers=numbers: "x" * (next(numbers) + 1),
-            concurrency=1,
-            out=scratch / f"chance-{seed}",
-        )
-        kept.append([float(bool(outcome.lessons))])
-        claimed.append([float(outcome.improved)])
-    for label, found in {"kept a lesson": kept, "said `improved`": claimed}.items():
-        low, high = interval(found, (0, 1))
-        print(f"{label}: {found.count([1.0])} of {SIMULATIONS} ({low:.1%} to {high:.1%})")
+
+def simulated(seed, kind, out):
+    luck, numbers = random.Random(seed), count(1)
+    odds = {f"q{n}": luck.betavariate(2, 2) for n in range(80)}
+
+    def agent(text):
+        steady = random.Random(f"{seed} {text} {list(map(str, current_lessons()))}")
+        return "ok" if (luck if kind == "noisy" else steady).random() < odds[text] else "no"
+
+    splits = ["train"] * 4 + ["validation"] * 16 + ["test"] * 60
+    cases = [{"input": q, "expected": "ok", "split": s} for q, s in zip(odds, splits, strict=True)]
+    options = {"max_rounds": 3, "concurrency": 1, "out": out}
+    return evolve(agent, cases, observer=lambda *_: "x" * next(numbers), **options)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware
 from langchain_core.caches import BaseCache
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration
@@ -77,7 +78,12 @@ def main(name, url, out, *parts):
         timeout=3000,
         cache=Replies(out / "replies"),
     )
-    agent, cases = create_agent(model, task.tools, system_prompt=task.prompt), task.cases()
+
+    def agent_with(prompt):
+        limit = ModelCallLimitMiddleware(run_limit=2)  # or it may repeat its look-up for ever
+        return create_agent(model, task.tools, system_prompt=prompt, middleware=[limit])
+
+    agent, cases = agent_with(task.prompt), task.cases()
     scratch = Path(tempfile.mkdtemp(dir=out))
     options = {"world": world, "read_only": task.read_only, "concurrency": 4, "timeout": None}
 
@@ -101,7 +107,7 @@ def main(name, url, out, *parts):
             by_turn = lessons.select.model_copy(update={"per": "turn"})
             test("per turn", agent, lessons=LessonSet(lessons, by_turn, lessons.delivery))
     if "rules" in parts or not parts:
-        test("rules", create_agent(model, task.tools, system_prompt=f"{task.prompt} {task.rules}"))
+        test("rules", agent_with(f"{task.prompt} {task.rules}"))
     if "search" in parts or not parts:
         ends = [case | {"expected": {"world": case["expected"]["world"]}} for case in cases]
         known = [case for case in ends if case["split"] != "test"]

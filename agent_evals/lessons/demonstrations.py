@@ -1,7 +1,7 @@
 """Show worked examples to a model as earlier turns, and detect ids that it copies from them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -92,10 +92,13 @@ def _has_only_results(prompt: list[Any]) -> bool:
     return {getattr(message, "type", None) for message in prompt} - {"system"} == {"tool"}
 
 
-def demonstrations_in(models: Sequence["ModelEvent"]) -> list[Demonstration]:
+def demonstrations_in(
+    models: Sequence["ModelEvent"], may_fail: Collection[str] = ()
+) -> list[Demonstration]:
     """Return for each turn and prompt the request, and the replies up to one without calls.
 
-    The trace must have been made: that gives each call its status and result.
+    The trace must have been made: that gives each call its status and result. A failed call spoils
+    a demonstration, unless its tool is in `may_fail`.
     """
     prompts: dict[int, PromptNumbers] = {}
     exchanges: dict[tuple[Any, ...], list[ModelEvent]] = {}
@@ -111,7 +114,7 @@ def demonstrations_in(models: Sequence["ModelEvent"]) -> list[Demonstration]:
         if model.answered and (continues or not exchange):
             exchange.append(model)
     made = (
-        _demonstration(node, n, exchange)
+        _demonstration(node, n, exchange, may_fail)
         for (_, node, n, _), exchange in exchanges.items()
         if exchange
     )
@@ -133,7 +136,7 @@ def _request(model: "ModelEvent") -> str | None:
 
 
 def _demonstration(
-    node: str | None, number: int, exchange: list["ModelEvent"]
+    node: str | None, number: int, exchange: list["ModelEvent"], may_fail: Collection[str]
 ) -> Demonstration | None:
     request, replies = _request(exchange[0]), []
     for model in exchange:
@@ -141,7 +144,8 @@ def _demonstration(
             return None
         calls = []
         for call in model.requests:
-            if call.status in ("error", "invalid") or not isinstance(call.args, dict):
+            is_error = call.status == "error" and call.name not in may_fail
+            if is_error or call.status == "invalid" or not isinstance(call.args, dict):
                 return None
             calls.append(ShownCall(name=call.name, args=call.args, result=call.result))
         replies.append(ShownReply(text=model.text, calls=calls))

@@ -275,3 +275,11 @@ def test_a_required_look_up_is_forced_before_the_search():
         each["expected"]["required_tools"] = ["track"]
     made = desk.learn(cases).demonstrations
     assert (desk.shown(), made.found, made.missing) == (RIGHT, 2, 0)
+
+
+def test_an_error_that_the_case_expects_is_shown_with_what_follows_it():
+    cases, desk = rows(2), Desk(lambda messages, done: next_of(["refund"], done))
+    desk.status = "Error: no such parcel"
+    cases[0]["expected"]["tool_calls"][0]["status"] = "error"
+    desk.learn(cases)
+    assert desk.shown()["P2"] == [("track", desk.status), RIGHT["P2"][1]]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent_evals.adapters.stage import Fixture
-from agent_evals.core.case import Case
+from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.targets import Target
 from agent_evals.judge.judge import as_judge
 from agent_evals.lessons.delivery import Delivery
@@ -97,7 +97,9 @@ class LessonSetup:
     def annotate(self, attempt: "Attempt", delivery: Delivery, case: Case) -> None:
         trace = attempt.trace
         if self.keeps_demonstrations:
-            trace.demonstrations = demonstrations_in(attempt.models)
+            due = (call for part in expected_parts(case) for call in part.tool_calls or ())
+            may_fail = {call.name for call in due if call.status == "error"}
+            trace.demonstrations = demonstrations_in(attempt.models, may_fail)
         if not delivery.lessons:
             return
         trace.got_lessons, trace.lessons = delivery.received, list(delivery.given)
