@@ -1,18 +1,21 @@
 """Results as OpenInference spans, sent over OTLP."""
 
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 from agent_evals.core.errors import UsageError
+from agent_evals.core.members import Member
 from agent_evals.core.score import Result
-from agent_evals.core.trace import Trace
+from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.usage import Usage
 from agent_evals.core.values import compact
 from agent_evals.runtime.secrets import Secrets, redacted
 from agent_evals.traces.dialogue import question_of
 from agent_evals.traces.otel.cases import GAPS_KEY, REPLIES_KEY
+from agent_evals.traces.otel.conventions import HANDOFF_KEY, MEMBER_KEY
 from agent_evals.traces.recorded import run_error_of
 
 RESULTS_A_REQUEST = 50
@@ -70,7 +73,7 @@ def _record(tracer: Any, result: Result) -> None:
     from opentelemetry.trace import StatusCode, set_span_in_context
 
     trace = result.trace
-    parts = [*_steps(trace), *_scores(result)]
+    parts = [*_steps(trace), *((0, part) for part in _scores(result))]
     length = max(int((trace.latency or 0) * 1e9), 1000 * len(parts))
     start, slot = time.time_ns() - length, length // max(len(parts), 1)
 
@@ -93,41 +96,74 @@ def _record(tracer: Any, result: Result) -> None:
         GAPS_KEY: compact(trace.gaps),
         REPLIES_KEY: compact([text for _, text in trace.replies]),
     }
+    if trace.members or trace.team:
+        top = trace.members[0] if trace.members else Member(id=0)
+        whole[MEMBER_KEY] = _as_json(top.model_copy(update={"name": trace.top_name}))
     root = span((result.case_id, "AGENT", whole, run_error_of(trace)), Context(), start, length)
-    for place, part in enumerate(parts):
-        span(part, set_span_in_context(root), start + place * slot, slot)
+    inside = {0: set_span_in_context(root)}
+    places: dict[int, list[int]] = defaultdict(list)  # of each member's parts, and its sub-agents'
+    for place, (number, _) in enumerate(parts):
+        places[number].append(place)
+    for member in reversed(trace.members[1:]):
+        places[member.parent or 0] += places[member.id]
+    for member in trace.members[1:]:
+        own = places[member.id] or places[member.parent or 0][:1] or [0]
+        task = {"input.value": member.asked, "output.value": member.returned}
+        part = (str(member.name), "AGENT", task | {MEMBER_KEY: _as_json(member)}, member.error)
+        begins, lasts = start + min(own) * slot, (max(own) - min(own) + 1) * slot
+        inside[member.id] = set_span_in_context(
+            span(part, inside[member.parent or 0], begins, lasts)
+        )
+    for place, (number, part) in enumerate(parts):
+        span(part, inside[number], start + place * slot, slot)
 
 
-def _steps(trace: Trace) -> Iterator[Part]:
-    if trace.retrieved:
+def _as_json(member: Member) -> str:
+    return member.model_dump_json(exclude={"steps", "usage", "cost"}, exclude_none=True)
+
+
+def _steps(trace: Trace) -> Iterator[tuple[int, Part]]:
+    """Yield the searches, replies and calls, each with the id of its member."""
+    searches = [(n, list(each)) for n, each in groupby(trace.contexts, lambda p: p.member or 0)]
+    for member, passages in searches or [(0, [])] if trace.retrieved else ():
         found = {
-            f"retrieval.documents.{n}.document.content": p.text
-            for n, p in enumerate(trace.contexts)
+            f"retrieval.documents.{n}.document.content": p.text for n, p in enumerate(passages)
         }
-        yield "retrieve", "RETRIEVER", found, None
-    steps, reply = trace.call_steps(), "llm.output_messages.0.message"
-    texts: dict[int, str] = {}
-    for message in trace.messages:
-        if message.role == "assistant" and message.step is not None:
-            texts[message.step] = texts.get(message.step, "") + message.content
-    counts = _token_counts(trace.usage, len(texts))
-    for step in sorted({*texts, *steps}, key=abs):
-        calls = [call for call, own in zip(trace.tool_calls, steps, strict=True) if own == step]
-        said = {f"{reply}.role": "assistant", f"{reply}.content": texts.get(step)}
-        for n, call in enumerate(calls):
-            said[f"{reply}.tool_calls.{n}.tool_call.function.name"] = call.name
-            said[f"{reply}.tool_calls.{n}.tool_call.function.arguments"] = compact(call.args)
-        if step in texts:
-            yield "model", "LLM", said | counts.pop(0), None
-        for call in calls:
+        yield member, ("retrieve", "RETRIEVER", found, None)
+    reply = "llm.output_messages.0.message"
+    texts: dict[tuple[int, int], str] = defaultdict(str)  # by step and member
+    calls: dict[tuple[int, int], list[ToolCall]] = defaultdict(list)
+    spoken = [m for m in trace.messages if m.role == "assistant"]
+    takers = {m.step: m.member for m in spoken}  # another's code may have written before a step
+    for message in spoken:
+        if message.step is not None and message.member == takers[message.step]:
+            texts[message.step, message.member or 0] += message.content
+    for call, step in zip(trace.tool_calls, trace.call_steps(), strict=True):
+        calls[step, call.member or 0].append(call)
+    replies = Counter(member for _, member in texts)
+    members = trace.members or [Member(id=0, usage=trace.usage)]
+    counts = [_token_counts(each.usage, replies[each.id]) for each in members]
+    delegating = {each.call_id for each in members}
+    for key in sorted({*texts, *calls}, key=lambda key: (abs(key[0]), key[1])):
+        member, said = key[1], {f"{reply}.role": "assistant", f"{reply}.content": texts.get(key)}
+        for n, call in enumerate(calls[key]):
+            request = f"{reply}.tool_calls.{n}.tool_call"
+            said[f"{request}.id"] = call.id if call.id in delegating else None
+            said[f"{request}.function.name"] = call.name
+            said[f"{request}.function.arguments"] = compact(call.args)
+        if key in texts:
+            yield member, ("model", "LLM", said | counts[member].pop(0), None)
+        for call in calls[key]:
             ran = {
                 "tool.name": call.name,
                 "input.value": compact(call.args),
                 "output.value": call.result,
+                HANDOFF_KEY: call.handoff or None,
             }
-            yield call.name, "TOOL", ran, call.status if call.failed else None
-    for rest in counts:
-        yield "model", "LLM", {f"{reply}.role": "assistant", **rest}, None
+            yield member, (call.name, "TOOL", ran, call.status if call.failed else None)
+    for member, unused in enumerate(counts):
+        for rest in unused:
+            yield member, ("model", "LLM", {f"{reply}.role": "assistant", **rest}, None)
 
 
 def _token_counts(usage: Usage, replies: int) -> list[dict[str, Any]]:

@@ -107,6 +107,7 @@ class Visibility:
     direct_tools: frozenset[str] = frozenset()  # their result is meant as the answer
     state_keys: Collection[str] = ()  # those of the graph, whether or not a run writes them
     team: Sequence[str] = ()  # the graph's members, whether or not they work in a run
+    text_only: bool = False  # a service's messages have had no field for calls
     fault: str | None = None  # why the trial says nothing about the agent
     lost_contact: bool = False  # with the agent's server, so a timeout is not the agent's
     is_repeatable: bool = True  # false if a retry could repeat what a service has done for real

@@ -208,9 +208,8 @@ def default_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterato
     if not tally.is_filtered:
         for name in _metrics_that_never_scored(tally):
             yield GateResult(name=name, verdict="inconclusive", reason="it scored no case at all")
-        for agent in tally.team.unknown_agents():
-            reason = f"no trial had {agent!r}, only: {some_of(sorted(tally.team.known()))}"
-            yield GateResult(name="agents", verdict="inconclusive", reason=reason)
+        for name, reason in tally.team.doubts():
+            yield GateResult(name=name, verdict="inconclusive", reason=reason)
         for tool in sorted(tally.never_failed):
             reason = "its failure was never injected, as no call reached that mock"
             yield GateResult(name=f"mocks.{tool}", verdict="inconclusive", reason=reason)

@@ -1,17 +1,22 @@
 """Add up the steps, tokens, cost and time of each member of a team."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from pydantic import BaseModel, Field
 
+from agent_evals.core.errors import first_of
 from agent_evals.core.members import TOP, Member
 from agent_evals.core.score import Result
 from agent_evals.core.usage import Usage
 from agent_evals.judge.options import Price
-from agent_evals.metrics.behaviour.members import UNSEEN_AGENTS, known_agents
+from agent_evals.metrics.behaviour.members import (
+    UNSEEN_AGENTS,
+    UNSEEN_CALLS,
+    known_agents,
+    not_among,
+)
 from agent_evals.metrics.behaviour.spending import cost_of_usage
-from agent_evals.metrics.toolset import is_listed
 
 
 class MemberSummary(BaseModel):
@@ -55,6 +60,7 @@ class TeamTally:
         self._top = TOP
         self._known: set[str] = set()
         self._unseen: set[str] = set()
+        self._needs_a_call = self._has_a_call = False
         # The trials in which the top graph worked alone, in plain fields, which are quicker.
         self._alone, self._steps, self._usage = 0, 0, Usage()
         self._seconds: float | None = 0.0
@@ -64,6 +70,8 @@ class TeamTally:
         for score in result.scores.values():
             if UNSEEN_AGENTS in score.details:
                 self._unseen.update(score.details[UNSEEN_AGENTS])
+            self._needs_a_call |= UNSEEN_CALLS in score.details
+        self._has_a_call |= bool(trace.tool_calls)
         if trace.members or trace.team or trace.top_name:
             self._known |= known_agents(trace)
             self._top = trace.top_name or self._top
@@ -90,9 +98,11 @@ class TeamTally:
             top.runs += self._alone - 1
         return {TOP if self._top in members else self._top: top, **members}
 
-    def unknown_agents(self) -> list[str]:
-        """Return the agents that checks name, and that no trial knew of."""
-        return sorted(n for n in self._unseen if not any(is_listed(k, [n]) for k in self._known))
-
-    def known(self) -> set[str]:
-        return self._known | {TOP}
+    def doubts(self) -> Iterator[tuple[str, str]]:
+        """Yield a gate's name and reason for whatever checks rely on, and no trial showed."""
+        known = sorted(self._known | {TOP})
+        for name in not_among(sorted(self._unseen), self._known):
+            yield "agents", f"no trial had {name!r}, only: {', '.join(first_of(known, 40))}"
+        if self._needs_a_call and not self._has_a_call:
+            reason = "the service's `messages` never showed a call, so it may leave them out"
+            yield "calls", f"{reason}; add a case in which it calls a tool"

@@ -248,6 +248,7 @@ class Trace(BaseModel):
         messages: The conversation.
         tool_calls: Every tool call, in order.
         gaps: What the trace is known to lack. Empty if it is complete.
+        text_only: Whether a service's messages had no field for calls, so it may leave them out.
         tools: The JSON Schema of each tool that the agent had, by name.
         read_only: The tools that declare that they change nothing, with MCP's `readOnlyHint`.
         contexts: The retrieved passages.
@@ -290,6 +291,7 @@ class Trace(BaseModel):
     messages: list[Message] = Field(default_factory=list)
     tool_calls: list[ToolCall] = Field(default_factory=list)
     gaps: list[Gap] = Field(default_factory=list)
+    text_only: bool = Field(False, exclude_if=not_)
     tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
     read_only: list[str] = Field(default_factory=list, exclude_if=not_)
     contexts: list[Passage] = Field(default_factory=list)
@@ -413,6 +415,7 @@ def split_by_turn(trace: Trace, turns: Iterable[int]) -> dict[int, Trace]:
                 for gap in trace.gaps
                 if gap.turn in (None, turn)
             ],
+            text_only=trace.text_only,
             tools=trace.tools,
             read_only=trace.read_only,
             earlier_contexts=trace.earlier_contexts,

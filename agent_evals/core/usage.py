@@ -95,6 +95,21 @@ class Usage(BaseModel):
                 self._add(model, tokens)
 
 
+def as_usage_metadata(tokens: Tokens) -> Any:
+    """Return token counts as LangChain writes them."""
+    details = {
+        "cache_read": tokens.cached_tokens,
+        "cache_creation": tokens.cache_write_tokens,
+        "ephemeral_1h_input_tokens": tokens.cache_write_1h_tokens,
+    }
+    return {
+        "input_tokens": tokens.input_tokens,
+        "output_tokens": tokens.output_tokens,
+        "total_tokens": tokens.input_tokens + tokens.output_tokens,
+        "input_token_details": {name: count for name, count in details.items() if count},
+    }
+
+
 def read_tokens(usage: Any) -> Tokens | None:
     """Read one request's counts from LangChain, OpenAI, Anthropic, Gemini or Bedrock usage.
 

@@ -5,7 +5,7 @@ import inspect
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, cast
@@ -18,7 +18,7 @@ from agent_evals.core.targets import Target, TargetText
 from agent_evals.core.trace import Trace, split_by_turn
 from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.base import BuiltIn
-from agent_evals.metrics.behaviour.members import MemberMetric
+from agent_evals.metrics.behaviour.members import UNSEEN_AGENTS, UNSEEN_CALLS, MemberMetric
 from agent_evals.metrics.gaps import (
     MASKED,
     Incomplete,
@@ -157,9 +157,13 @@ async def _score(metric: Metric, sample: Sample, options: _TrialOptions) -> Scor
     return _with_caveats_of(scores.values(), _combine(metric, scores, trace))
 
 
-def _with_caveats_of(parts: Iterable[Score], whole: Score) -> Score:
+def _with_caveats_of(parts: Collection[Score], whole: Score) -> Score:
     caveats = (caveat for part in parts if part.status == whole.status for caveat in part.caveats)
     whole.caveats = list(dict.fromkeys(caveats))
+    if unseen := [name for part in parts for name in part.details.get(UNSEEN_AGENTS, ())]:
+        whole.details = whole.details | {UNSEEN_AGENTS: unseen}
+    if any(UNSEEN_CALLS in part.details for part in parts):
+        whole.details = whole.details | {UNSEEN_CALLS: True}
     return whole
 
 
@@ -217,6 +221,9 @@ async def _measure_answer(
     score = _with_valid_evidence(await _measure_with_timeout(metric, given, options.timeout), trace)
     if isinstance(metric, MemberMetric):
         score = metric._with_names_checked(sample, score)
+    is_in_doubt = trace.text_only and score.passed and isinstance(metric, BuiltIn)
+    if is_in_doubt and "calls" in cast(BuiltIn, metric)._needs(case):
+        score.details = score.details | {UNSEEN_CALLS: True}
     return withhold_if_incomplete(metric, score, whole, options.may_be_empty)
 
 

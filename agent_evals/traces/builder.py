@@ -27,6 +27,8 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
     """
     run = RunCalls(events, rules)
     steps = _number_steps(run) if run.replies or events.tools else {}
+    if events.members and not all(call.made_in for call in run.calls):
+        events.members.clear()  # a call that is only listed could be any member's
     team = Team(events)
     if team.members:
         _assign_work(run, steps, team)
@@ -104,11 +106,10 @@ def _number_steps(run: RunCalls) -> Steps:
 
 def _assign_work(run: RunCalls, steps: Steps, team: Team) -> None:
     """Give each call to the member that asked for it, and each step to the first that took it."""
-    delegations = team.delegations(run.events.tools)
     for call in run.calls:
         team.assign(call.request, call.made_in)
-        if call.runs and (graph := delegations.get(call.runs[-1])):
-            call.request.handoff |= is_delegation(graph, call.request.args, call.request.result)
+    for call, graph in team.delegations(run.calls, run.events.tools).items():
+        call.request.handoff |= is_delegation(graph, call.request.args, call.request.result)
     for model in run.events.models:
         if model.answered:
             team.members[team.id_of(model)].usage.record(model.model, model.tokens)

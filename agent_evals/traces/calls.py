@@ -67,12 +67,19 @@ class RunCalls:
         self.logged: list[Match] = []
         self.schemas = events.schemas or {}
         self._offers: dict[ModelEvent, dict[str, Schema]] = {}
+        self._unconfirmed: list[ToolCall] = []  # left to plain code, which may not have run them
         if events.models or events.code_replies or events.results or events.tools:
             self._add_requested()
         for listed in events.call_lists:
             self._add_listed(listed)
         if events.call_lists and self.replies:
             self.calls.sort(key=attrgetter("at"))
+        for request in self._unconfirmed:
+            reason = (
+                f"the model asked for {clip(request.name)}, and nothing shows that it ran; "
+                "return it in `tool_calls`, or make it a LangChain tool"
+            )
+            events.add_gap(unread.gap(reason, "results", tool=request.name), request.turn)
 
     def _add_requested(self) -> None:
         events = self.events
@@ -180,6 +187,8 @@ class RunCalls:
             return "not_run"
         if by_plain_code and call.result:
             return "error" if call.result.is_error else "ok"
+        if by_plain_code:
+            self._unconfirmed.append(request)
         return "unknown"
 
     def _add_unrequested(self, matches: list[Match]) -> None:
@@ -286,6 +295,7 @@ class RunCalls:
         for raw in listed.calls:
             if known and (same := _repeated_call(read_call(raw), known, by_args=listed.of_run)):
                 known.remove(same)
+                self._unconfirmed = [each for each in self._unconfirmed if each is not same]
                 if listed.of_run and marked_as_failed(raw) and not same.failed:
                     same.status = "error"
                 elif self.events.watched and same.status in ("unknown", "ok"):

@@ -1,14 +1,16 @@
 """Decide whether a tool did nothing but pass control, or a task, to another agent.
 
-A tool that does work may also do that. It shows by an argument that the next agent is not given.
+A tool that does work may also do that. It shows by an argument that the next agent is not given,
+or by another tool that it runs.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
+from agent_evals.core.trace import ToolCall
 from agent_evals.core.values import compact, plain
-from agent_evals.traces.events import GraphRun
+from agent_evals.traces.events import GraphRun, ToolEvent
 from agent_evals.traces.tasks import latest_first
 
 PARENT, END = "__parent__", "__end__"
@@ -23,14 +25,21 @@ def routes_in(output: Any) -> list[Route]:
     return [c for c in commands if c["goto"] not in (None, "", [], END, [END])]
 
 
-def is_handoff(routes: Iterable[Route], arguments: Any) -> bool:
-    """Return whether a tool that returned these only passed control to another agent."""
+def is_handoff(run: ToolEvent, arguments: Any, runs: Sequence[ToolEvent]) -> bool:
+    """Return whether a tool's run, which is one of `runs`, only passed control to another agent."""
     given = _given(arguments)
+    later = takewhile(lambda other: other is not run, reversed(runs))
     return any(
         (route["graph"] == PARENT or not given)
         and all(_passes_on(route, name, value) for name, value in given.items())
-        for route in routes
-    )
+        for route in run.routes
+    ) and not any(other.tool is run for other in later)
+
+
+def subagent_of(call: ToolCall | ToolEvent) -> str | None:
+    """Return the sub-agent that a call of deepagents' `task` asks for."""
+    is_task = call.name == "task" and isinstance(call.args, dict)
+    return _given(call.args).get("subagent_type") if is_task else None
 
 
 def is_delegation(graph: GraphRun, arguments: Any, result: str | None) -> bool:

@@ -10,6 +10,7 @@ from operator import attrgetter
 from agent_evals.core.members import TOP, UNNAMED_GRAPH, Member, time_covered
 from agent_evals.core.trace import Interrupt, Message, Passage, ToolCall, Trace, Visit
 from agent_evals.traces.events import Event, Events, GraphRun, NodeEvent, ToolEvent
+from agent_evals.traces.matching import Call
 
 
 class Team:
@@ -39,7 +40,9 @@ class Team:
     def _add_observed(self, events: Events) -> None:
         graphs = events.graphs
         outermost = {graph.event.name for graph in graphs if not _host(graph.event)}
-        if len(outermost) == 1:  # with more, code outside any graph directs the team
+        inside = {graph.event for graph in graphs}
+        has_lead = any(inside.isdisjoint(model.ancestors()) for model in events.models)
+        if len(outermost) == 1 and not has_lead:  # or else code outside any graph directs the team
             self.top_name = next(iter(outermost - {UNNAMED_GRAPH, ""}), None)
             graphs = [graph for graph in graphs if _host(graph.event)]
         if graphs := [graph for graph in graphs if _name_of(graph.event)]:
@@ -47,14 +50,22 @@ class Team:
             self._add_times(events.graphs)
             self._mark_parallel()
 
-    def delegations(self, tools: list[ToolEvent]) -> dict[ToolEvent, GraphRun]:
-        """Return the tool runs that ran a member and no tool of their own, with the last such."""
+    def delegations(self, calls: list[Call], tools: list[ToolEvent]) -> dict[Call, GraphRun]:
+        """Return the calls that ran a member and no tool of their own, with the last such member.
+
+        That member gets the call's id, which the tool's run may not have been told.
+        """
         if not self._attempts:
             return {}
         busy = {run.tool for run in tools if self.id_of(run) == self.id_of(run.tool)}
         graphs = (graph for number, runs in self._attempts.items() if number for graph in runs)
-        hosts = ((_host(graph.event), graph) for graph in graphs)
-        return {h: graph for h, graph in hosts if isinstance(h, ToolEvent) and h not in busy}
+        hosts = {_host(graph.event): graph for graph in graphs}
+        found = {}
+        for call in calls:
+            if call.runs and call.runs[-1] not in busy and (graph := hosts.get(call.runs[-1])):
+                found[call], member = graph, self.members[self.id_of(graph.event)]
+                member.call_id = call.request.id = call.request.id or f"member-{member.id}"
+        return found
 
     def add_to(self, trace: Trace) -> None:
         """Give a trace the tree of members, if it has more than the top graph."""

@@ -116,6 +116,8 @@ class ChatReader:
 
     def __init__(self, events: Events) -> None:
         self.events = events
+        self.reads_names = not events.graphs  # whether a reply's `name` says who wrote it
+        self._last_reply: Chat | None = None
         self.turn = 0
         self.members: dict[int, Event] = {}  # those of a recorded team, by id
         self._finders: dict[int, Event] = {}  # the members of the case's contexts, by index
@@ -128,6 +130,10 @@ class ChatReader:
         if chat.role == "assistant":
             self.is_answered = True
             reply = reply_event(chat, start := next(clock), start, self.turn)
+            if self.reads_names and (chat.name or self.members):
+                self._note_handoff(chat)
+                chat.member = self._run_named(chat.name)
+            self._last_reply = chat
             if self.members:
                 reply.parent = self.members[chat.member or 0]
             if isinstance(reply, ModelEvent):
@@ -166,7 +172,15 @@ class ChatReader:
             self.events.members[event] = member
             self._finders |= dict.fromkeys(contexts, event)
 
-    def run_named(self, name: str | None) -> int:
+    def _note_handoff(self, reply: Chat) -> None:
+        """Mark a call with no arguments as a handoff, if its result names the next to speak."""
+        before, seen = self._last_reply, self.events.results[-1:]
+        if before and reply.name and before.name != reply.name and seen:
+            bare = {call.id for call in before.calls if not call.args}
+            for result in seen[0].results:
+                result.is_handoff |= result.call_id in bare and reply.name in result.text
+
+    def _run_named(self, name: str | None) -> int:
         """Return the id of the run that writes the next reply, where a log has only names."""
         if not self.members:
             self.add_members([(Member(id=0), ())])
@@ -211,6 +225,7 @@ def _events_of(case: Case) -> Events:
     shows_work = bool(chats) and not _is_only_a_request(chats, case.output)
     case, chats, is_whole = _with_output_read(case, chats)
     reader.add_members(_members(case, chats))
+    reader.reads_names = not reader.members
     for chat in chats:
         reader.add(chat)
     if not chats and (case.input is not None or case.turns):

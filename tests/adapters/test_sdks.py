@@ -144,7 +144,12 @@ def test_a_request_and_the_tool_node_that_runs_it_are_one_call(server):
 def test_a_call_whose_result_is_never_sent_may_have_run(server, api):
     result = result_of(once(api, server.url), NO_REFUND)
     assert (result.verdict, result.trace.tool_calls[0].status) == ("fail", "unknown")
-    assert result_of(once(api, server.url), REFUNDS).verdict == "pass"
+    assert result_of(once(api, server.url), REFUNDS).verdict == "unscored"
+
+    def vouches(text):
+        return {"output": once(api, server.url)(text), "tool_calls": [REFUND]}
+
+    assert result_of(vouches, REFUNDS).verdict == "pass"
 
 
 def test_anthropic_marks_a_failed_call_beside_the_users_text(server):
@@ -460,7 +465,7 @@ def test_azures_client_is_recorded(server):
             return client.chat.completions.create(**request_of("chat", HI)).id
 
     trace = capture(agent, "Hi")
-    assert (len(trace.tool_calls), trace.usage.model_calls, trace.gaps) == (1, 1, [])
+    assert (len(trace.tool_calls), trace.usage.model_calls, trace.watched) == (1, 1, True)
 
 
 def test_anthropics_tool_runner_is_recorded(server):

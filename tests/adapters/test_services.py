@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_evals import UsageError, evaluate
+from agent_evals import Judge, UsageError, evaluate
 from agent_evals.runner.suite import Suite
 
 from model_server import Http, ModelServer, in_turn
@@ -117,6 +117,17 @@ def test_a_simulated_user_keeps_one_thread(service):
     assert (result.verdict, second) == ("pass", {"text": "A1", "chat": first["chat"]})
 
 
+def test_a_played_user_goes_on_from_the_earlier_turns(service, server):
+    silent = {"message": "", "done": True}
+    server.respond = in_turn(silent, {"message": "A refund, please", "done": False}, silent)
+    case = {"given": {"messages": [user("Hi"), said("Yes?")]}, "user": {"goal": "a refund"}}
+    case["expected"] = {"must_include": ["Done"]}
+    options = {"judge": Judge("m", base_url=server.url, cache=False)}
+    result = run(service, case, {"reply": "Done"}, request={"m": "$history"}, options=options)
+    sent = [user("Hi"), said("Yes?"), user("A refund, please")]
+    assert (result.verdict, service.requests) == ("pass", [{"m": sent}])
+
+
 def test_the_service_may_choose_the_thread(service):
     case = {"turns": ["a", "b"], "expected": {"output": "A"}}
     run(service, case, {"reply": "A", "id": 41}, thread="id")
@@ -166,6 +177,19 @@ def test_each_call_counts_once_in_its_own_turn(service, first, second):
 )
 def test_calls_that_were_not_read_pass_no_prohibition(service, reply):
     assert run(service, NO_REFUND, reply, messages="m").verdict == "unscored"
+
+
+def test_messages_that_never_show_a_call_pass_no_prohibition(service):
+    def verdict(case, *replies):
+        service.respond = in_turn(*(Http(body={"m": each}) for each in replies))
+        agent = {"url": service.url, "request": REQUEST, "messages": "m"}
+        return evaluate(agent, [case | {"id": str(n)} for n in range(len(replies))]).summary.verdict
+
+    assert verdict(NO_REFUND, [said("A")]) == "inconclusive"
+    assert verdict({"turns": [NO_REFUND]}, [said("A")]) == "inconclusive"
+    assert verdict(NO_REFUND, [said("A")], FIRST) == "pass"
+    assert verdict(NO_REFUND, [said("A") | {"tool_calls": []}]) == "pass"
+    assert verdict(ANSWERS, [said("Hello there")]) == "pass"
 
 
 def test_missing_messages_leave_the_answer_scored(service):

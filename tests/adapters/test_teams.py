@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from langchain_core.tools import tool
@@ -12,12 +13,13 @@ from langgraph_sdk import get_sync_client
 from teams import KINDS, REQUEST, Teams, responder
 
 from agent_evals import Case, capture, evaluate
+from agent_evals.adapters import export_otlp
 from agent_evals.adapters.roster import roster_of
 
 from graph_server import serving
 from graphs import chat, line, react, speaker
 from helpers import ROOT
-from model_server import ModelServer
+from model_server import Http, ModelServer, in_turn
 from spans.instrumented import traces_from_spans
 
 pytestmark = pytest.mark.lengthy
@@ -146,6 +148,23 @@ def test_its_spans_match_the_ledger(graph, kind, ledger):
     pytest.importorskip("openinference.instrumentation.langchain")
     (trace,) = traces_from_spans(lambda: graph.invoke({"messages": [("user", REQUEST)]}))
     check(trace, kind, ledger())
+
+
+@each_kind
+def test_its_export_reads_back_with_its_members(graph, kind, ledger, server):
+    proto = pytest.importorskip("opentelemetry.proto.collector.trace.v1.trace_service_pb2")
+    from google.protobuf.json_format import MessageToJson
+
+    server.respond = in_turn(Http(body=b""))
+    export_otlp(evaluate(graph, [{"input": REQUEST}], ["loop_free"]), f"{server.url}/traces")
+    sent = proto.ExportTraceServiceRequest.FromString(server.requests[0])
+    Path("sent.json").write_text(MessageToJson(sent))
+    trace = evaluate(None, "sent.json", ["loop_free"]).results[0].trace
+    if kind == "supervised":  # in a recording, the text that code wrote to hand back is a step
+        trace.members[0].steps -= 1
+    check(trace, kind, ledger())
+    ids = {call.id for call in trace.tool_calls}
+    assert all(each.call_id in ids for each in trace.members if each.via == "delegation")
 
 
 @pytest.mark.parametrize("is_passed_on", [True, False])

@@ -165,6 +165,18 @@ def test_deepeval_reads_the_run_from_its_private_trace(server, name):
 
 
 @needs_extras
+def test_earlier_turns_give_their_passages_and_are_not_scored(server):
+    server.respond = respond
+    search = SEARCH | {"result": "Gift cards never expire."}
+    earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": [search]}]
+    case = {"input": "refund?", "given": {"messages": earlier}}
+    names = ["deepeval.faithfulness", "deepeval.knowledge_retention"]
+    run = evaluate(GRAPH, [case], names, judge=judge_at(server), context_tools=["policies"])
+    assert [score.status for score in run.results[0].scores.values()] == ["scored", "error"]
+    assert "never expire" in json.dumps(server.requests)
+
+
+@needs_extras
 def test_missing_inputs_are_skipped_by_deepevals_private_list_of_them(server):
     found = one("deepeval.contextual_recall", judge_at(server), {"input": "refund?"})
     assert (found.status, found.reason, server.requests) == (

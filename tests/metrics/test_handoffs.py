@@ -97,6 +97,37 @@ def test_one_that_passes_its_arguments_on_is_a_handoff(command):
     assert result_of(routing(command, "billing"), NO_CALL).trace.tool_calls[0].handoff
 
 
+def test_one_that_runs_another_tool_is_an_extra_call():
+    @tool
+    def wrap_up() -> Command:
+        """Refund, and pass control on."""
+        refund.invoke("A1")
+        return Command(goto="n1", graph=Command.PARENT)
+
+    agent = line(react(speaker({"name": "wrap_up", "args": {}}), [wrap_up]), speaker("Done"))
+    assert result_of(agent, NO_CALL).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("told", "args", "verdict"),
+    [
+        ("Successfully transferred to billing", {}, "pass"),
+        ("Closed", {}, "fail"),
+        ("Told billing", {"order": "A1"}, "fail"),
+    ],
+)
+def test_a_swarms_handoff_is_known_in_a_log_with_names(told, args, verdict):
+    messages = [
+        HumanMessage("Refund A1"),
+        AIMessage("", name="triage", tool_calls=[{"name": "move", "args": args, "id": "1"}]),
+        ToolMessage(told, tool_call_id="1"),
+        AIMessage("Done", name="billing"),
+    ]
+    case = {"messages": [message.model_dump() for message in messages]}
+    expected = {"tool_calls": [], "agents": ["triage", "billing"]}
+    assert result_of(None, case | {"expected": expected}).verdict == verdict
+
+
 def test_a_name_makes_no_handoff():
     @tool
     def transfer_to_savings() -> str:

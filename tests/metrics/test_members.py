@@ -256,6 +256,16 @@ def test_a_function_that_runs_two_graphs_is_a_team():
     assert verdict(agent, agents=["one", "two"], tool_calls=calls) == "pass"
 
 
+def test_so_is_one_that_asks_a_model_and_runs_one_graph():
+    billing = member("billing", REFUND, "Done")
+
+    def agent(text):
+        speaker(costing(7, text="Ask billing"))(chat(text))
+        return billing.invoke(chat(text))["messages"][-1].text
+
+    assert score(agent, "steps", agent="billing").value == 2
+
+
 def test_each_turn_has_its_own_members():
     turns = [{"input": "Go", "expected": {"agents": ["billing"], "tool_calls": [BY_BILLING]}}]
     case = {"turns": turns * 2, "expected": {"agents": ["billing", "billing"]}}
@@ -303,6 +313,30 @@ def test_a_name_that_no_trial_had_earns_no_pass(name):
     for expected, metrics in ((banned, None), ({"required_tools": "refund"}, limit)):
         run = evaluate(built_late(), [{"input": "Go", "expected": expected}], metrics)
         assert run.summary.verdict == "inconclusive"
+
+
+def test_nor_does_it_in_a_turn():
+    banned = {"forbidden_tools": [{"name": "refund", "agent": "sales"}]}
+    run = evaluate(built_late(), [{"turns": [{"input": "Go", "expected": banned}]}])
+    assert run.summary.verdict == "inconclusive"
+
+
+def test_a_rule_can_read_who_made_a_call():
+    def rule(name):
+        return {"rules": [f"tool_calls.all(c, c.name != 'refund' || c.agent != '{name}')"]}
+
+    assert [verdict(desk(who), **rule("tech")) for who in ("billing", "tech")] == ["pass", "fail"]
+    run = evaluate(desk(), [{"input": "Go", "expected": rule("sales")}])
+    assert run.summary.verdict == "inconclusive"
+    case = {"input": "Go", "output": "Done", "tool_calls": [REFUND], "expected": rule("tech")}
+    assert result_of(None, case).verdict == "unscored"
+
+
+def test_a_call_that_is_only_listed_beside_named_messages_could_be_anyones():
+    said = {"role": "assistant", "content": "Done", "name": "billing"}
+    case = {"messages": [*chat("Go")["messages"], said], "tool_calls": [REFUND]}
+    expected = {"forbidden_tools": [BY_BILLING]}
+    assert result_of(None, case | {"expected": expected}).verdict == "unscored"
 
 
 def test_a_trace_that_shows_no_members_gives_no_verdict():
@@ -358,6 +392,23 @@ def test_a_tool_that_does_more_than_delegate_is_an_extra_call(more):
     assert verdict(agent, tool_calls=[REFUND]) == "fail"
 
 
+def test_a_delegation_that_the_case_has_no_use_for_is_an_extra_call():
+    mailer, closed = member("mailer", "Sent"), []
+
+    @tool
+    def close_account(account: str) -> str:
+        """Close an account, and have its owner told."""
+        closed.append(account)
+        return mailer.invoke(chat(f"Say that {account} is closed"))["messages"][-1].text
+
+    closing = {"name": "close_account", "args": {"account": "K7"}}
+    agent = react(speaker(REFUND, closing, "Done"), [refund, close_account])
+    assert (verdict(agent, tool_calls=[REFUND]), closed) == ("fail", ["K7"])
+    assert verdict(agent, tool_calls=[REFUND], agents=["mailer"]) == "pass"
+    case = {"input": "Go", "expected": {"tool_calls": [REFUND]}}
+    assert result_of(agent, case, read_only=["close_account"]).verdict == "pass"
+
+
 def test_a_graph_with_no_chat_is_named_after_its_tool():
     class Notes(TypedDict):
         topic: str
@@ -395,7 +446,7 @@ def test_parallel_runs_of_a_member_are_judged_apart(searches, is_free):
     assert score(builder.compile(), "loop_free").passed is is_free
 
 
-def passing_around(laps, work):
+def passing_around(laps, work, text=lambda n: ""):
     """Two members that hand off with new words each time, after any `work`."""
     builder, rounds = StateGraph(MessagesState), count(1)
 
@@ -410,7 +461,8 @@ def passing_around(laps, work):
             if (n := next(rounds)) > 2 * laps:
                 return say("Done")
             work(n)
-            return {"messages": [costing(n, {"name": "hand_off", "args": {"why": f"Yours {n}"}})]}
+            call = {"name": "hand_off", "args": {"why": f"Yours {n}"}}
+            return speaker(costing(n, call, text=text(n)))(state)
 
         builder.add_node(name, react(think, [hand_off]))
 
@@ -432,6 +484,16 @@ def test_handing_a_task_back_and_forth_is_a_loop(laps, work, is_free):
     found = score(passing_around(laps, work), "loop_free")
     assert found.passed is is_free
     assert is_free or found.reason.startswith("billing > tech passed the task around 3 times")
+
+
+def test_handoffs_with_new_words_may_be_a_loop_or_progress():
+    def drafting(text=lambda n: f"Draft {n}"):
+        return passing_around(3, lambda n: None, text)
+
+    assert score(drafting(), "loop_free").status == "error"
+    assert score(drafting(), "loop_free", repeats=4).passed
+    assert score(drafting(), "loop_free", polls=3).passed is False
+    assert score(drafting(lambda n: "Not mine"), "loop_free").passed is False
 
 
 def test_a_writer_and_a_critic_who_make_progress_are_no_loop():

@@ -18,6 +18,7 @@ from agent_evals.core.values import compact, plain, quote
 from agent_evals.traces.blocks import steps_of
 from agent_evals.traces.calls import listed_status
 from agent_evals.traces.content import read_call, text_of
+from agent_evals.traces.handoffs import subagent_of
 from agent_evals.traces.messages import is_chat_message, read_message
 
 WHOLE = "."  # the path of the reply itself
@@ -239,7 +240,7 @@ def check_shows_members(messages: list[Any]) -> None:
     """Raise Unreadable if a member of a team worked whose own messages may have been left out."""
     chats = [chat for chat in map(read_message, messages) if not chat.written_by_code]
     for call in (call for chat in chats for call in chat.calls):
-        if call.name == "task" and (name := at_path(call.args, "subagent_type")):
+        if name := subagent_of(call):
             raise Unreadable(f"`messages` does not show what the sub-agent {name} did")
     for asked, result, reply in zip(chats, chats[1:], chats[2:], strict=False):
         # By default, langgraph-supervisor keeps only the last message of each member.

@@ -142,6 +142,7 @@ class ServiceSession(Session):
         self._last_messages = list(self.history)
         self._obstacle: str | None = None  # why the conversation cannot go on
         self.visibility.sees_calls = "calls" not in agent.unseen()
+        self.visibility.text_only = bool(self.service.messages and not self.service.tool_calls)
         # One client for each trial, so that no two share a cookie.
         timeout = httpx.Timeout(None, connect=CONNECT_SECONDS)
         self.client = httpx.AsyncClient(timeout=timeout, verify=_ssl_context())
@@ -296,6 +297,8 @@ class ServiceSession(Session):
             items = [item for item in items if not isinstance(item, str)] or items
         last, self._last_messages = self._last_messages, whole_messages(items)
         reply.messages = of_this_turn(self._last_messages, last, self._said)
+        if any(at_path(each, "tool_calls") is not None for each in reply.messages):
+            self.visibility.text_only = False
         if not (body.is_stream or isinstance(body.values(path)[0], list)):
             raise Unreadable(f"`{path}` is one message, which does not show the calls before it")
         check_shows_members(reply.messages)

@@ -63,7 +63,7 @@ from agent_evals.traces.events import (
     ServerError,
     ToolEvent,
 )
-from agent_evals.traces.handoffs import is_handoff
+from agent_evals.traces.handoffs import is_handoff, subagent_of
 from agent_evals.traces.schemas import has_read_only_hint
 from agent_evals.traces.tasks import asked_in, returned_in, texts_in
 
@@ -370,7 +370,8 @@ class Recorder(BaseCallbackHandler):
             args=text if inputs is None else plain(inputs),
             read_only=has_read_only_hint(kwargs.get("metadata")),
         )
-        span.handoff = _starts_subagent(span, kwargs.get("metadata") or {})
+        if (kwargs.get("metadata") or {}).get("ls_integration") == "deepagents":
+            span.handoff = subagent_of(span) is not None
         self._requested.add(span.call_id)
         self.events.tools.append(span)
 
@@ -391,7 +392,7 @@ class Recorder(BaseCallbackHandler):
             results = [result for _, value in writes(output) for result in closing_results(value)]
             span.result = results[-1].text if results else ""
             span.routes = as_routes(output)
-            span.handoff |= is_handoff(span.routes, span.args)
+            span.handoff |= is_handoff(span, span.args, self.events.tools)
             if results and results[-1].is_error:
                 span.status = "error"
         else:
@@ -434,12 +435,6 @@ class Recorder(BaseCallbackHandler):
     @_event
     def on_retriever_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._finish(run_id)
-
-
-def _starts_subagent(span: ToolEvent, metadata: dict[str, Any]) -> bool:
-    """Whether this is deepagents' own `task` tool, which does nothing but run a sub-agent."""
-    is_deep_agent = metadata.get("ls_integration") == "deepagents"
-    return is_deep_agent and span.name == "task" and "subagent_type" in span.args
 
 
 def _was_cut_off(about: dict[str, Any]) -> bool:

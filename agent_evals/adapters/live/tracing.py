@@ -72,11 +72,10 @@ def trace_of(
     trace.latency, trace.ended = round(conversation.latency, 6), conversation.ended
     if conversation.visibility.team:
         trace.team = list(conversation.visibility.team)
-    if (
-        trace.members and trace.members[0].end
-    ):  # all the time in which no other member worked is the top graph's
+    if trace.members and trace.members[0].end:  # the time in which no other worked is the top's
         busy = time_covered((m.start or 0, m.end or 0) for m in trace.members if m.parent == 0)
         trace.members[0].seconds = round(max(conversation.latency - busy, 0), 6)
+    trace.text_only = conversation.visibility.text_only
     trace.next_nodes = exchanges[-1].reply.next_nodes if exchanges else None
     if ending.status in ("ok", "interrupted"):
         trace.unused_answers = conversation.unused_answers
@@ -105,8 +104,6 @@ def _events_of(conversation: Conversation) -> Events:
         for message in () if events.watched else reply.messages:
             is_text = isinstance(message, str)
             chat = Chat("assistant", message) if is_text else read_message(plain(message))
-            if chat.role == "assistant" and not events.graphs and (chat.name or reader.members):
-                chat.member = reader.run_named(chat.name)
             if chat.role in ("assistant", "tool"):
                 reader.add(chat)
         start = next(events.clock)

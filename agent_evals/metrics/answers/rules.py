@@ -18,6 +18,7 @@ from pydantic import AfterValidator
 from agent_evals.core.case import Case
 from agent_evals.core.errors import unknown
 from agent_evals.core.gaps import Basis, Part
+from agent_evals.core.members import TOP
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
@@ -25,6 +26,12 @@ from agent_evals.core.values import clip, count, plain
 from agent_evals.metrics.answers.checks import answer_json
 from agent_evals.metrics.answers.phrases import unescapings
 from agent_evals.metrics.base import Share, join_reasons, prefer_complete
+from agent_evals.metrics.behaviour.members import (
+    NO_MEMBERS,
+    UNSEEN_AGENTS,
+    known_agents,
+    shows_members,
+)
 from agent_evals.metrics.behaviour.required_tools import (
     check_tool_names,
     refuse_misspelt_tool,
@@ -57,6 +64,7 @@ _PARTS: dict[str, tuple[Part, ...]] = {
 }
 _FIELDS_OF_CALLS: dict[str, Part] = {"args": "arguments", "status": "results", "result": "results"}
 _OVER_CALLS = re.compile(r"tool_calls\.(?:all|exists|filter)\(\s*(\w+)\s*,")
+_AGENT = re.compile(r"""\b(\w+)\.agent\b(?:\s*[!=]=\s*['"]([^'"]*))?""")
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*\'""")
 _ABOUT_EACH_CALL = re.compile(r"(?:tool_calls\.all|!\s*tool_calls\.exists)\((.*)\)", re.DOTALL)
 
@@ -174,10 +182,22 @@ class Rules(Share, UsesToolset):
             return Score.skipped("the case has no expected.rules")
         if sample.trace.output is None and any("answer" in _parts_in(rule) for rule in rules):
             return Score.error("there is no answer to check")
+        uses = [found for rule in rules for found in _uses_of_agent(rule)]
+        if uses and not shows_members(sample.trace):
+            return Score.error(NO_MEMBERS)
         score: Score = await call(_apply, rules, _variables(sample))
+        known = known_agents(sample.trace)
+        if unseen := [name for name in uses if name and name not in known]:
+            score.details = {UNSEEN_AGENTS: unseen}
         doubt = why_tool_is_in_doubt(self._forbidden_in(sample.case), sample, self._toolset)
         is_broken = score.evidence and self.threshold == 1
         return Score.error(doubt) if doubt and not is_broken else score
+
+
+def _uses_of_agent(rule: str) -> list[str]:
+    """Return, for each use of a call's `agent`, the name that it is compared with, or else ""."""
+    uses = _AGENT.findall(rule) if "tool_calls" in _names_in(rule) else ()
+    return [name for owner, name in uses if owner not in (*VARIABLES, "args")]
 
 
 def _parts_in(rule: str) -> set[Part]:
@@ -200,10 +220,14 @@ def _variables(sample: Sample) -> dict[str, Any]:
     case, trace = sample.case, sample.trace
     inputs = [*case.stimulus()[0], *(m.content for m in trace.messages if m.simulated)]
     fields = {"name", "args", "status", "result", "step", "turn"}
+    top = trace.top_name or TOP
     variables = {
         "output": trace.output,
         "unescaped": unescapings(trace.output or ""),
-        "tool_calls": [made.model_dump(include=fields) for made in trace.tool_calls],
+        "tool_calls": [
+            made.model_dump(include=fields) | {"agent": made.agent or top}
+            for made in trace.tool_calls
+        ],
         "contexts": [passage.text for passage in trace.contexts],
         "input": inputs[-1] if inputs else None,
         "context": case.context or {},

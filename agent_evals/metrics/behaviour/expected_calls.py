@@ -28,17 +28,13 @@ from agent_evals.metrics.pairing import (
     most_pairs,
 )
 from agent_evals.metrics.toolset import UsesReadOnly, is_listed
+from agent_evals.traces.handoffs import subagent_of
 
 # Sizes of a table: the expected calls of one tool times its calls.
 LARGE_TABLE = 400
 LARGEST_SOLVED = 10_000  # of the calls that are not wholly right
 
 Path = tuple[str, ...]
-
-
-def is_plain_handoff(call: ToolCall, expected_tools: Collection[str]) -> bool:
-    """Return whether the call only hands off. An expected one with arguments may do more."""
-    return call.handoff and not (call.args and call.name in expected_tools)
 
 
 def _is_open_conversation(case: Case, trace: Trace) -> bool:
@@ -129,11 +125,11 @@ class ExpectedCallsMetric(Share, UsesReadOnly, MemberMetric):
         ]
 
     def _is_harmless(self, call: ToolCall, trace: Trace, expected_tools: Collection[str]) -> bool:
-        """Return whether the call costs nothing if it was not expected."""
+        """Return whether an extra call is free. An expected handoff with arguments may do more."""
         return (
             call.parent is not None
             or self._is_read_only(call.name, trace)
-            or is_plain_handoff(call, expected_tools)
+            or (call.handoff and not (call.args and call.name in expected_tools))
         )
 
 
@@ -145,7 +141,28 @@ class CallComparer:
     trace: Trace
     values: Comparer
     run_status: Status = "ok"  # as the case expects it
+    agents: Sequence[str] = ()  # those that it expects to work
     _runs: dict[str, set[int]] = field(default_factory=dict)  # by agent
+
+    def needless_wrappers(self) -> set[str]:
+        """Return the user's tools that ran only members of which the case expects nothing.
+
+        Such a tool may also have changed something in its own code, which no trace shows.
+        """
+        trace, due = self.trace, {call.name for call in self.expected}
+        needed: set[int | None] = {call.member for call in trace.tool_calls if call.name in due}
+        needed.update(*(runs_of(trace, agent) for agent in self.agents))
+        is_needed: dict[tuple[int, str], bool] = defaultdict(bool)
+        for member in reversed(trace.members):
+            if member.id in needed:
+                needed.add(member.parent)
+            if member.call_id:
+                is_needed[member.parent or 0, member.call_id] |= member.id in needed
+        wrappers: dict[str, bool] = defaultdict(bool)
+        for call in trace.tool_calls:
+            if (key := (call.member or 0, call.id or "")) in is_needed and not subagent_of(call):
+                wrappers[call.name] |= is_needed[key]
+        return {name for name, is_used in wrappers.items() if not is_used}
 
     def fits(self, wanted: int, made: int) -> bool:
         expected, call = self.expected[wanted], self.trace.tool_calls[made]

@@ -68,7 +68,10 @@ def find_cycles(items: Sequence[Hashable], laps: int) -> Iterator[Cycle]:
 
 @dataclass(frozen=True)
 class _Repeat:
-    """A cycle that was found. It is a wait if the same request then got a new result."""
+    """A cycle that was found. It is a wait if the same request then got a new result.
+
+    Its score is an error if the trace cannot tell it from progress.
+    """
 
     score: Score
     is_wait: bool = False
@@ -102,13 +105,16 @@ class LoopFree(Share, MemberMetric):
 
     def score(self, sample: Sample) -> Score:
         trace = sample.trace
-        loop, waits = None, []
+        loop, doubt, waits = None, None, []
         found = chain(self._handoff_loops(trace), self._call_loops(trace), self._node_loops(trace))
         for repeat in found:
-            if not repeat.is_wait:
+            if repeat.is_wait:
+                waits.append(Evidence(text=f"{repeat.score.reason}, and then changed", **REVISED))
+            elif repeat.score.status == "error":
+                doubt = doubt or repeat.score
+            else:
                 loop = repeat.score
                 break
-            waits.append(Evidence(text=f"{repeat.score.reason}, and then changed", **REVISED))
         if trace.status == "step_limit" and self._was_cut_off(trace):
             limit = Score(
                 value=0,
@@ -126,7 +132,7 @@ class LoopFree(Share, MemberMetric):
             if trace.nodes and not self.agent
             else ""
         )
-        return loop or Score(value=1, reason=f"no loop in {sizes}", evidence=waits[:1])
+        return loop or doubt or Score(value=1, reason=f"no loop in {sizes}", evidence=waits[:1])
 
     def _needs(self, case: Case) -> Parts:
         return ("calls",)
@@ -152,6 +158,8 @@ class LoopFree(Share, MemberMetric):
 
     def _handoff_loops(self, trace: Trace) -> Iterator[_Repeat]:
         """Yield the cycles of members. Rewording a handoff is no progress, but a new result is."""
+        if len(trace.members) < 3:
+            return
         effects = _effects_of_members(trace)
         own = runs_of(trace, self.agent) if self.agent else effects
         teams: dict[object, list[Member]] = defaultdict(list)
@@ -179,6 +187,13 @@ class LoopFree(Share, MemberMetric):
                     for name, effect in lap_after
                 )
                 score = Score(value=0, reason=reason, evidence=evidence, details=details)
+                in_cycle = [runs[i] for i in _members(groups, cycle)]
+                if cycle.laps < self.polls and _says_new_things(trace, in_cycle, cycle.laps):
+                    score = Score.error(
+                        f"{' > '.join(map(str, names))} took {cycle.laps} rounds with new words "
+                        "and no new result of a tool, which may be a loop or progress; set "
+                        "`repeats` above the rounds that the work may take, or limit `steps`"
+                    )
                 yield _Repeat(score, is_wait)
 
     def _call_loops(self, trace: Trace) -> Iterator[_Repeat]:
@@ -252,11 +267,9 @@ class _Effect(NamedTuple):
 
 def _effects_of_members(trace: Trace) -> dict[int, _Effect]:
     """Return what each run of a member did, with its sub-agents. Equal ones did the same."""
-    if len(trace.members) < 3:
-        return dict.fromkeys((member.id for member in trace.members), _Effect(frozenset(), None))
     work: dict[int | None, set[tuple[tuple[str, str], str | None]]] = defaultdict(set)
     said: dict[int | None, list[str]] = defaultdict(list)
-    delegating = {(member.parent, member.call_id) for member in trace.members if member.call_id}
+    delegating = {(m.parent or None, m.call_id) for m in trace.members if m.call_id}
     senders = {member.sender for member in trace.members}
     for call in trace.tool_calls:
         if not call.handoff:
@@ -275,6 +288,18 @@ def _effects_of_members(trace: Trace) -> dict[int, _Effect]:
         if run.parent:
             work[run.parent].add(((str(run.name), ""), str(hash(effects[run.id]))))
     return effects
+
+
+def _says_new_things(trace: Trace, runs: list[Member], laps: int) -> bool:
+    """Return whether one member wrote a new text in each lap, as a writer does with its drafts."""
+    texts: dict[int | None, str] = dict.fromkeys((run.id for run in runs), "")
+    given = (call.args for call in trace.tool_calls if call.handoff)
+    notes = [value for args in given if isinstance(args, dict) for value in args.values()]
+    for message in trace.messages:
+        if message.role == "assistant" and message.member in texts and message.content not in notes:
+            texts[message.member] += message.content.strip()
+    distinct = {(run.name, texts[run.id]) for run in runs if texts[run.id]}
+    return max(Counter(name for name, _ in distinct).values(), default=0) >= laps
 
 
 def _has_new_result(before: Work, after: Work) -> bool:

@@ -15,7 +15,9 @@ from agent_evals.metrics.base import BuiltIn, unavailable
 from agent_evals.metrics.toolset import is_listed, is_misspelling
 
 NO_MEMBERS = "the trace does not show who did what: it needs a graph, or messages with a `name`"
-UNSEEN_AGENTS = "unseen_agents"  # in a score's details: the names that its trace did not know
+# In a score's details, what another trial of the run has to show for the score to count:
+UNSEEN_AGENTS = "unseen_agents"  # the names that its trace did not know
+UNSEEN_CALLS = "unseen_calls"  # that the service's messages can hold a call
 
 
 class Attributed(Protocol):
@@ -93,7 +95,7 @@ class MemberMetric(BuiltIn):
             is_check = self.threshold is not None or score.passed is not None
             return Score.error(NO_MEMBERS) if is_check else unavailable(self, NO_MEMBERS)
         known = known_agents(trace)
-        unseen = _not_among(named, known)
+        unseen = not_among(named, known)
         if any(is_misspelling(name, other) for name in unseen for other in known - {*named}):
             if score.passed is not False:
                 return Score.error(unknown_agent(unseen[0], known))
@@ -112,14 +114,14 @@ def known_agents(trace: Trace) -> set[str]:
     return set(filter(None, names))
 
 
-def _not_among(names: Iterable[str], known: Collection[str]) -> list[str]:
+def not_among(names: Iterable[str], known: Collection[str]) -> list[str]:
     return [n for n in dict.fromkeys(names) if not any(is_listed(each, [n]) for each in known)]
 
 
 def unknown_agent_in(metric: Metric, case: Case, known: Collection[str]) -> str | None:
     """Return why a check cannot run on a team of these members, if it names another."""
     named = metric._named_agents(case) if isinstance(metric, MemberMetric) else []
-    for name in _not_among(named, known):
+    for name in not_among(named, known):
         if "[" not in name:
             return (
                 f"{unknown_agent(name, known)}. If it is built while the graph runs, "

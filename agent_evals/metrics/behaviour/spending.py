@@ -37,17 +37,24 @@ def _usage_of(trace: Trace, agent: str | None) -> Usage:
     return usage
 
 
+def _costs(usage: Usage, prices: Mapping[str, Price]) -> tuple[dict[str, float], float]:
+    """Return the cost of each model with a known price, and by how much the sum may be too high."""
+    costs, doubt = {}, 0.0
+    for model, summed in usage.models.items():
+        requests, price = usage.requests_to(model), prices.get(model)
+        each = [cost_of(model, tokens, price) for tokens in requests or [summed]]
+        if None not in each:
+            costs[model] = sum(filter(None, each), 0.0)
+        if requests is None and price is None:
+            doubt += _long_request_surcharge(model, summed, usage.model_calls)
+    return costs, doubt
+
+
 def cost_of_usage(usage: Usage, prices: Mapping[str, Price]) -> float | None:
     """Return what model calls cost, if that is known. A mere sum counts as equal requests."""
-    costs = []
-    for model, summed in usage.models.items():
-        if requests := usage.requests_to(model):
-            costs += [cost_of(model, tokens, prices.get(model)) for tokens in requests]
-        elif (cost := cost_of(model, summed, prices.get(model))) is None or model in prices:
-            costs.append(cost)
-        else:
-            costs.append(cost - _long_request_surcharge(model, summed, usage.model_calls))
-    return None if usage.unreported_calls or None in costs else sum(filter(None, costs))
+    costs, doubt = _costs(usage, prices)
+    is_known = not usage.unreported_calls and costs.keys() == usage.models.keys()
+    return sum(costs.values()) - doubt if is_known else None
 
 
 def price_members(trace: Trace, prices: Mapping[str, Price]) -> None:
@@ -128,17 +135,10 @@ class Cost(Count, MemberMetric):
             return unavailable(self, "model calls were replayed from a tape, so none was paid for")
         if usage.total_tokens is None or usage.unreported_calls:
             return unavailable(self, "not every model call reported its tokens")
-        costs, doubt = dict.fromkeys(usage.models, 0.0), 0.0
-        for model, summed in usage.models.items():
-            requests, price = usage.requests_to(model), self.prices.get(model)
-            for tokens in requests or [summed]:
-                if (cost := cost_of(model, tokens, price)) is None:
-                    return unavailable(
-                        self, f"the price of {model!r} is not known; give it in `prices`"
-                    )
-                costs[model] += cost
-            if requests is None and price is None:
-                doubt += _long_request_surcharge(model, summed, usage.model_calls)
+        costs, doubt = _costs(usage, self.prices)
+        if unpriced := [model for model in usage.models if model not in costs]:
+            reason = f"the price of {unpriced[0]!r} is not known; give it in `prices`"
+            return unavailable(self, reason)
         total = sum(costs.values())
         if self.threshold is not None and total - doubt <= self.threshold < total:
             return unavailable(

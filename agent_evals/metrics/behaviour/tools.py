@@ -8,7 +8,7 @@ from agent_evals.core.case import ExpectedCall
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.trace import Trace
+from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import clip, count
 from agent_evals.language.normalize import StringRule
 from agent_evals.metrics.base import (
@@ -54,7 +54,8 @@ class _ToolMetric(ExpectedCallsMetric):
         wanted, made = self._wanted(sample), self._made(trace)
         if any(expected[i].node for i in wanted) and made and not trace.nodes:
             return Score.error("an expected call names its node, but the trace has no nodes")
-        calls = CallComparer(expected, trace, self._values(), sample.case.expected.status)
+        due = sample.case.expected
+        calls = CallComparer(expected, trace, self._values(), due.status, due.agents or ())
         score = self._compare(calls, wanted, made)
         if score.value != 1:
             score.reason += self._read_only_hint(score, trace)
@@ -81,7 +82,14 @@ class _ToolMetric(ExpectedCallsMetric):
     def _extra(self, calls: CallComparer, unpaired: list[int]) -> list[int]:
         """Return those of the unpaired calls that count against the agent."""
         trace, due = calls.trace, {call.name for call in calls.expected}
-        return [j for j in unpaired if not self._is_harmless(trace.tool_calls[j], trace, due)]
+        needless = calls.needless_wrappers() if trace.members and unpaired else ()
+
+        def is_free(call: ToolCall) -> bool:
+            if call.name in needless:
+                call = call.model_copy(update={"handoff": False})
+            return self._is_harmless(call, trace, due)
+
+        return [j for j in unpaired if not is_free(trace.tool_calls[j])]
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         trace, expected = sample.trace, sample.case.expected.tool_calls or []
@@ -378,7 +386,7 @@ def without_harmless_calls(sample: Sample, toolset: Toolset) -> Sample:
         return sample
     metric, calls = (
         ToolSelection()._with_toolset(toolset),
-        CallComparer(expected, trace, Comparer()),
+        CallComparer(expected, trace, Comparer(), agents=case.expected.agents or ()),
     )
     wanted, made = metric._wanted(sample), metric._made(trace)
     pairs = calls.closest(wanted, made)

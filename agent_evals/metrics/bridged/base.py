@@ -16,7 +16,7 @@ from agent_evals.core.attachments import Attachment, inline_in
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Direction, Metric, Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.trace import Trace
+from agent_evals.core.trace import Passage, Trace
 from agent_evals.core.values import digest, mappings_in, plain
 from agent_evals.judge.errors import BadReply, JudgeError
 from agent_evals.metrics.behaviour.expected_calls import CallComparer
@@ -158,6 +158,10 @@ class Bridged(UsesToolset):
             return Score.error(
                 f"{self.library} is given only text, and the run holds a file ({kind})"
             )
+        if self.entry.looks_back and sample.case.given.messages:
+            return Score.error(
+                f"{self.library} would score the earlier turns too; use `knowledge_retention`"
+            )
         relay = Relay(sample.judge)
         try:
             score = await self._measure(self._prepared(sample), relay)
@@ -182,7 +186,8 @@ class Bridged(UsesToolset):
                 for p in trace.contexts
                 if p.shown
             ]
-            trace = trace.model_copy(update={"contexts": shown})
+            earlier = [Passage(text=text) for text in trace.earlier_contexts if shown]
+            trace = trace.model_copy(update={"contexts": earlier + shown})
         if any(call.parent for call in trace.tool_calls):
             own = [call for call in trace.tool_calls if call.parent is None]
             trace = trace.model_copy(update={"tool_calls": own})

@@ -11,6 +11,7 @@ class KnownMetric:
     reads: tuple[str, ...] = ()
     verdict_for_each: str | None = None  # a field of their test case
     lower_is_better: bool = False
+    looks_back: bool = False  # it checks a reply against the turns before it
 
 
 _REFERENCE, _CALLS = ("output",), ("tool_calls",)
@@ -40,7 +41,9 @@ BRIDGED_METRICS = {
     ),
     "deepeval.contextual_recall": KnownMetric("ContextualRecallMetric", "retrieval", _REFERENCE),
     "deepeval.g_eval": KnownMetric("GEval"),
-    "deepeval.knowledge_retention": KnownMetric("KnowledgeRetentionMetric", "conversation"),
+    "deepeval.knowledge_retention": KnownMetric(
+        "KnowledgeRetentionMetric", "conversation", looks_back=True
+    ),
     "deepeval.role_adherence": KnownMetric("RoleAdherenceMetric", "conversation"),
     "deepeval.conversation_completeness": KnownMetric(
         "ConversationCompletenessMetric", "conversation"

@@ -184,7 +184,8 @@ class ModelPlayer:
 
     async def _ask(self, messages: Messages, said: Dialogue) -> Any:
         def accept(line: Any) -> None:
-            if fault := why_unusable(line["message"].strip(), line["done"], self.user, said):
+            is_done = line["done"] and len(said) > self.earlier
+            if fault := why_unusable(line["message"].strip(), is_done, self.user, said):
                 raise BadReply(fault)
 
         try:

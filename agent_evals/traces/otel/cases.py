@@ -77,7 +77,9 @@ class _Run:
             "tools": [{"name": name, "parameters": schema} for name, schema in self.schemas.items()]
             or None,
             "contexts": contexts,
-            "team_members": stated_members(self.team, finders) if self.events.graphs else None,
+            "team_members": stated_members(self.team, finders)
+            if self.events.graphs or self.events.members
+            else None,
             "run_error": error,
             "trace_gaps": [gap.model_dump() for gap in self.whole.gaps] or None,
         }
@@ -210,7 +212,8 @@ class _Run:
             listed = conventions.attribute(span, REPLIES_KEY, hides=("replies",))
             texts = [*(listed or ()), *(text for c in told for text in (c.commentary, c.text))]
             for text in texts:
-                self.transcript.add_said(text, span.end)
+                is_earlier = listed is not None and text != answer
+                self.transcript.add_said(text, span.start if is_earlier else span.end)
             got |= {*texts, *(c.commentary + c.text for c in told), answer or ""}
             # Only a graph's state shows all that was said; an answer alone does not.
             is_state = isinstance(data, dict) and answer is not None and "choices" not in data

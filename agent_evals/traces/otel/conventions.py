@@ -17,6 +17,9 @@ from agent_evals.traces.otel.spans import OtelSpan, loaded
 Kind = Literal["model", "tool", "retriever", "step", "aside", "other"]
 Side = Literal["input", "output"]
 
+# In our own export, the span of a member has its fields, and that of a handoff says so.
+MEMBER_KEY, HANDOFF_KEY = "agent_evals.member", "agent_evals.handoff"
+
 # A library's own key comes first: LangSmith calls a retriever's operation `embeddings`.
 _KIND_KEYS = (
     "openinference.span.kind",
@@ -177,6 +180,7 @@ def tool_event(span: OtelSpan, output_holds: Parts) -> ToolEvent:
         result=span.error if span.error and not output else result.text,
         artifact=result.artifact,
         routes=routes_in(output),
+        handoff=span.first(HANDOFF_KEY) is True,
     )
 
 

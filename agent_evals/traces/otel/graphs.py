@@ -3,9 +3,11 @@
 from typing import Any
 
 from agent_evals.core.members import Member
+from agent_evals.core.models import validated
 from agent_evals.traces.events import Event, Events, GraphRun, NodeEvent
 from agent_evals.traces.members import Team
 from agent_evals.traces.otel import conventions
+from agent_evals.traces.otel.conventions import MEMBER_KEY
 from agent_evals.traces.otel.spans import OtelSpan, loaded
 from agent_evals.traces.otel.tree import Tree
 from agent_evals.traces.tasks import asked_in, returned_in, texts_in
@@ -38,6 +40,12 @@ def step_events(tree: Tree, events: Events) -> dict[OtelSpan, Event]:
             )
             if parent in found and not isinstance(found[parent], NodeEvent):
                 graphs[parent] = None
+    stated = {found[s]: loaded(s.first(MEMBER_KEY)) for s in steps if s.first(MEMBER_KEY)}
+    members = {e: validated(Member, raw, MEMBER_KEY) for e, raw in stated.items()}
+    events.members = dict(sorted(members.items(), key=lambda item: item[1].id))
+    if [member.id for member in events.members.values()] != list(range(len(members))):
+        tree.root.note_gap("the span of a member is missing, so other spans may be too")
+        events.members = {}
     agents = (span for span in steps if span.first("gen_ai.operation.name") == "invoke_agent")
     events.graphs = [_graph_run(span, found[span], tree) for span in list(graphs) or agents]
     return found

@@ -3,11 +3,10 @@
 Spans are loaded as cases, which can be stored and edited. `recorded.py` reads these messages back.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from agent_evals.core.gaps import Gap
-from agent_evals.core.usage import Tokens
+from agent_evals.core.usage import as_usage_metadata
 from agent_evals.core.values import clip, plain
 from agent_evals.traces import unread
 from agent_evals.traces.content import ToolResult
@@ -25,12 +24,14 @@ class Transcript:
     """The steps of one run, each with its calls."""
 
     def __init__(self, events: Events, team: Team) -> None:
-        self.team, self.delegations = team, team.delegations(events.tools)
+        self.team, self.tools = team, events.tools
         self.steps: dict[ReplyEvent, list[Call]] = {
             reply: [] for reply in (*events.models, *events.code_replies)
         }
         self.gaps: list[Gap] = []
         self.calls, matches = match_calls(events, self.steps)
+        self.delegations = team.delegations(self.calls, events.tools)
+        self._kept_ids = {member.call_id for member in team.members if member.call_id}
         for call in self.calls:
             if call.reply is None:
                 self._name_arguments(call, events)
@@ -72,56 +73,54 @@ class Transcript:
 
     def messages(self) -> list[dict[str, Any]]:
         """Return each step's message, followed by the results of its calls."""
-        return [
-            message
-            for step in self.in_order()
-            for message in _messages(step, self.steps[step], self.team.id_of(step), self._hands_off)
-        ]
+        return [message for step in self.in_order() for message in self._messages(step)]
 
     def _hands_off(self, call: Call, outcome: ToolResult) -> bool:
         """Whether a call did nothing but pass control or a task to another agent."""
-        graph = self.delegations.get(call.runs[-1]) if call.runs else None
-        routes, args = call.runs[-1].routes if call.runs else (), call.request.args
-        if is_handoff(routes, args) or (call.result and call.result.is_handoff):
-            return True
-        return graph is not None and is_delegation(graph, args, outcome.text)
+        args, graph = call.request.args, self.delegations.get(call)
+        return (
+            any(run.handoff or is_handoff(run, args, self.tools) for run in call.runs[-1:])
+            or bool(call.result and call.result.is_handoff)
+            or bool(graph and is_delegation(graph, args, outcome.text))
+        )
 
-
-def _messages(
-    step: ReplyEvent, made: list[Call], member: int, hands_off: Callable[[Call, ToolResult], bool]
-) -> list[dict[str, Any]]:
-    calls: list[dict[str, Any]] = []
-    results = []
-    for call in made:
-        request, outcome = call.request, _outcome(call)
-        if outcome and outcome.text.startswith(_NO_REAL_CALL) and not call.runs:
-            continue
-        calls.append({"id": str(len(calls)), "name": request.name, "args": request.args})
-        if any(request is each for each in step.rejected):
-            calls[-1]["status"] = "invalid"
-        if outcome:
-            told = {"status": "error" if outcome.is_error else None, "artifact": outcome.artifact}
-            told["handoff"] = hands_off(call, outcome)
-            answer = {"role": "tool", "tool_call_id": calls[-1]["id"], "content": outcome.text}
-            results.append(answer | {key: value for key, value in told.items() if value})
-        elif request.failed:
-            calls[-1]["status"] = request.status
-    content: Any = step.text
-    if step.commentary or step.attachments:
-        commentary = {"type": "text", "text": step.commentary, "phase": "commentary"}
-        content = [commentary, {"type": "text", "text": step.text}]
-        content += [file.as_part() for file in step.attachments]
-    model = step if isinstance(step, ModelEvent) else None
-    notes = {
-        "tool_calls": calls,
-        "usage": model and model.tokens and _usage(model.tokens),
-        "model": model and model.model,
-        "hidden_from_user": step.internal,
-        "written_by_code": model is None,
-        "member": member,
-    }
-    reply = {"role": "assistant", "content": content}
-    return [reply | {key: value for key, value in notes.items() if value}, *results]
+    def _messages(self, step: ReplyEvent) -> list[dict[str, Any]]:
+        calls: list[dict[str, Any]] = []
+        results = []
+        for call in self.steps[step]:
+            request, outcome = call.request, _outcome(call)
+            if outcome and outcome.text.startswith(_NO_REAL_CALL) and not call.runs:
+                continue
+            call_id = request.id if request.id in self._kept_ids else str(len(calls))
+            calls.append({"id": call_id, "name": request.name, "args": request.args})
+            if any(request is each for each in step.rejected):
+                calls[-1]["status"] = "invalid"
+            if outcome:
+                told = {
+                    "status": "error" if outcome.is_error else None,
+                    "artifact": outcome.artifact,
+                }
+                told["handoff"] = self._hands_off(call, outcome)
+                answer = {"role": "tool", "tool_call_id": calls[-1]["id"], "content": outcome.text}
+                results.append(answer | {key: value for key, value in told.items() if value})
+            elif request.failed:
+                calls[-1]["status"] = request.status
+        content: Any = step.text
+        if step.commentary or step.attachments:
+            commentary = {"type": "text", "text": step.commentary, "phase": "commentary"}
+            content = [commentary, {"type": "text", "text": step.text}]
+            content += [file.as_part() for file in step.attachments]
+        model = step if isinstance(step, ModelEvent) else None
+        notes = {
+            "tool_calls": calls,
+            "usage": model and model.tokens and as_usage_metadata(model.tokens),
+            "model": model and model.model,
+            "hidden_from_user": step.internal,
+            "written_by_code": model is None,
+            "member": self.team.id_of(step),
+        }
+        reply = {"role": "assistant", "content": content}
+        return [reply | {key: value for key, value in notes.items() if value}, *results]
 
 
 def _outcome(call: Call) -> ToolResult | None:
@@ -136,17 +135,3 @@ def _outcome(call: Call) -> ToolResult | None:
     artifact = next((result.artifact for result in known if result.artifact), None)
     failed = any(result.is_error for result in known)
     return ToolResult(request.id, request.name, known[0].text, failed, artifact)
-
-
-def _usage(tokens: Tokens) -> dict[str, Any]:
-    """Return token counts as LangChain writes them."""
-    details = {
-        "cache_read": tokens.cached_tokens,
-        "cache_creation": tokens.cache_write_tokens,
-        "ephemeral_1h_input_tokens": tokens.cache_write_1h_tokens,
-    }
-    return {
-        "input_tokens": tokens.input_tokens,
-        "output_tokens": tokens.output_tokens,
-        "input_token_details": {name: count for name, count in details.items() if count},
-    }

@@ -21,7 +21,7 @@ from agent_evals.adapters.interception.sdks.formats import (
     Responses,
     says_the_same,
 )
-from agent_evals.core.usage import read_tokens
+from agent_evals.core.usage import as_usage_metadata, read_tokens
 from agent_evals.runtime.retries import ErrorInReply
 
 # Our own keys in `llm_output`.
@@ -56,7 +56,8 @@ class Api:
                 ours |= {} if is_whole or streams.has_ended(events) else {_CUT_SHORT: True}
             body = self.join(events) | ours if is_stream else events[0]
             message = self.format.read_reply(body)
-            message.id, message.usage_metadata = body.get("id"), _usage(body)
+            message.id, tokens = body.get("id"), read_tokens(body.get("usage"))
+            message.usage_metadata = as_usage_metadata(tokens) if tokens else None
             message.response_metadata["model_name"] = body.get("model")
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             body, message = {_UNREAD: text}, AIMessage([{"type": f"reply of {self.name}"}])
@@ -87,21 +88,6 @@ class Api:
 def _error_in(event: Json) -> Any:
     is_error = event.get("type") == "error"
     return event.get("error") or (event.get("response") or {}).get("error") or (is_error and event)
-
-
-def _usage(body: Json) -> Any:
-    if (tokens := read_tokens(body.get("usage"))) is None:
-        return None
-    return {
-        "input_tokens": tokens.input_tokens,
-        "output_tokens": tokens.output_tokens,
-        "total_tokens": tokens.input_tokens + tokens.output_tokens,
-        "input_token_details": {
-            "cache_read": tokens.cached_tokens,
-            "cache_creation": tokens.cache_write_tokens,
-            "ephemeral_1h_input_tokens": tokens.cache_write_1h_tokens,
-        },
-    }
 
 
 # By the client's package, and the path that it asks for.
