@@ -1,5 +1,6 @@
 """Compare an experiment's variants: a table, the winner if any, and the cheapest good one."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -40,6 +41,7 @@ class ExperimentSummary(BaseModel):
     verdicts: dict[str, RunVerdict]
     winner: str | None
     cheapest: str | None
+    ship: str | None = None  # the one to use, of those that pass their gates
     conclusions: list[str]
     table: dict[str, dict[str, Figure]]
     comparisons: dict[str, Comparison]
@@ -76,7 +78,7 @@ def summarise_variants(variants: Mapping[str, Variant], unrun: list[str]) -> Exp
     }
     verdicts |= dict.fromkeys(unrun, "inconclusive")
     warnings = [f"{name}: {text}" for name in rest for text in against_first[name].warnings]
-    winner = cheapest = None
+    winner = cheapest = ship = None
     if unrun or any(each.summary.missing for each in variants.values()):
         conclusions = ["No winner: the experiment is unfinished."]
     elif warnings:
@@ -84,13 +86,19 @@ def summarise_variants(variants: Mapping[str, Variant], unrun: list[str]) -> Exp
     else:
         winner = next((b for b in variants if _beats_all(b, variants, pairs)), None)
         cheapest, on_price = _cheapest(variants, pairs)
-        won = f"{winner} is the winner." if winner else "No winner: none is better than all others."
-        conclusions = [won, on_price]
+        ship, advice = _to_ship(variants, pairs, winner)
+        if winner:
+            conclusions = [f"{winner} is the winner.", advice, on_price]
+        elif ship:
+            conclusions = [advice]
+        else:
+            conclusions = ["No winner: none is better than all others.", advice, on_price]
     return ExperimentSummary(
         verdict=min(verdicts.values(), key=_WORST_FIRST.index),
         verdicts=verdicts,
         winner=winner,
         cheapest=cheapest,
+        ship=ship,
         conclusions=conclusions,
         table=_scores(variants, against_first) | _amounts(variants),
         comparisons=against_first,
@@ -154,6 +162,51 @@ def _cheapest(
     if best == first:
         return first, f"No variant that is cheaper than {first} is shown to be no worse."
     return best, f"{best} {_CHEAP_BY[amount]} of those that are shown to be no worse than {first}."
+
+
+def _to_ship(
+    variants: Mapping[str, Variant], pairs: Mapping[tuple[str, str], Comparison], winner: str | None
+) -> tuple[str | None, str]:
+    """Of the variants that pass, return the winner or else the cheapest unbeaten one, and why."""
+    passing = {name: each for name, each in variants.items() if each.summary.verdict == "pass"}
+    if not passing:
+        return None, "None can be shipped, as none passes its gates."
+    unbeaten = [
+        name
+        for name, each in passing.items()
+        if not any(_is_clearly_better(pairs[name, b], each.tally) for b in passing if b != name)
+    ]
+    if winner in passing:
+        unbeaten = [name for name in passing if name == winner]
+    if not unbeaten:
+        return None, "Each variant that passes is worse than another in some measure."
+    amount = next((n for n in _CHEAP_BY if _is_known(n, passing.values())), None)
+    prices = {n: fmean(_means(passing[n].amounts[amount]).values()) for n in unbeaten if amount}
+
+    def price(name: str) -> str:
+        value = prices[name]
+        return f"${value:,.{decimals(value)}f}" if amount == "cost" else f"{value:,.0f} tokens"
+
+    best, *rivals = sorted(unbeaten, key=lambda name: prices.get(name, 0))
+    lead = f"Ship {best}, at {price(best)} a trial" if prices else f"Ship {best}"
+    if not rivals:
+        why = "the only variant that passes" if len(passing) == 1 else "the best of those that pass"
+        return best, f"{lead}: it is {why}."
+    if not prices or prices[best] == prices[rivals[0]]:
+        tied = [name for name in rivals if prices.get(name) == prices.get(best)]
+        return best, f"{lead}, or {' or '.join(tied)}: they pass, and none is shown to be better."
+    others = ", ".join(f"{name} takes {price(name)}" for name in rivals)
+    advice = f"{lead}: it passes, and {_CHEAP_BY[amount or '']} ({others})."
+    if unsure := [n for n in rivals if not _is_no_worse(passing[n].tally, passing[best].tally)]:
+        advice += f" These cases do not rule out that it is worse than {' or '.join(unsure)}."
+    return best, advice
+
+
+def decimals(value: float) -> int:
+    """Return enough decimal places to tell fractions of a cent apart."""
+    if value >= 100:
+        return 0
+    return max(2, 1 - math.floor(math.log10(value))) if value else 2
 
 
 def _is_known(amount: str, variants: Collection[Variant]) -> bool:

@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -182,6 +183,7 @@ class Adviser:
         self._scorers: dict[str, Scorer] = {}
         self._failed: dict[str, int] = {}
         self._passes: dict[tuple[str, str], bool] = {}
+        self._given: dict[str, list[Advice]] = defaultdict(list)  # by the id of the case
 
     async def advice(self, kind: str, result: Result, fault: Fault) -> Advice | None:
         """Return the first advice that catches the fault and still passes the real trials."""
@@ -194,8 +196,22 @@ class Adviser:
             if await self._still_passes(advice, case):
                 advice.also_fails = await self._also_fails(advice.metric)
                 if not advice.also_fails or kind not in ("swapped_calls", "invented_sentence"):
-                    return advice.model_copy(update={"lines": _lines(advice)})
+                    self._given[result.case_id].append(advice)
+                    return advice
         return _NEEDS_A_JUDGE if kind == "invented_sentence" else None
+
+    def write_lines(self) -> None:
+        """Put the lines to paste first in each advice that was given.
+
+        A line has its key's whole value: what the case has, and all the advice for that case. So
+        pasting one never repeats a key, and never undoes another.
+        """
+        for case_id, given in self._given.items():
+            case = self._trials[case_id][0].case
+            merged = reduce(with_advice, given, case)
+            for advice in given:
+                advice.lines = [*_lines(advice, case, merged), *advice.lines]
+        self._given.clear()
 
     def _scorer(self, advice: Advice) -> Scorer:
         """Return a scorer with the advice's metric, and the metrics that read its expectations."""
@@ -231,7 +247,12 @@ async def _passes(scorer: Scorer, case: Case, trace: Trace) -> bool:
     return not any(score.passed is False or score.status == "error" for score in scores)
 
 
-def _lines(advice: Advice) -> list[str]:
+def _stated(case: Case, turn: int | None) -> dict[str, Any]:
+    expected = case.expected if turn is None or not case.turns else case.turns[turn].expected
+    return expected.model_dump(exclude_defaults=True) if expected else {}
+
+
+def _lines(advice: Advice, case: Case, merged: Case) -> list[str]:
     """Return the advice as lines of JSON, which can be pasted into YAML too."""
     lines = []
     if advice.metric:
@@ -239,7 +260,8 @@ def _lines(advice: Advice) -> list[str]:
         written = json.dumps(advice.metric, ensure_ascii=False)
         lines.append(f"add to the suite's metrics{others if advice.also_fails else ''}: {written}")
     where = "the case's" if advice.turn is None else f"turn {advice.turn + 1}'s"
-    for field, value in advice.expected.items():
-        verb = "set in" if field == "tool_calls" else "add to"
-        lines.append(f'{verb} {where} expected: "{field}": {json.dumps(value, ensure_ascii=False)}')
+    for field in advice.expected:
+        value = _literal(plain(_stated(merged, advice.turn)[field]))
+        verb = f"replace {field} in" if field in _stated(case, advice.turn) else "add to"
+        lines.append(f'{verb} {where} expected: "{field}": {value}')
     return lines

@@ -28,7 +28,7 @@ from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.base import BuiltIn
 from agent_evals.metrics.registry import may_ask_judge
 from agent_evals.metrics.scoring import leaf_metrics
-from agent_evals.reports.trials import steps_of
+from agent_evals.reports.trials import steps_of, with_question
 from agent_evals.runner.comparing import Compared, tally_of
 from agent_evals.runner.options import AnyPath
 from agent_evals.runner.planning.estimate import estimate
@@ -207,6 +207,7 @@ class _Auditor:
                 tally.missed.append(result.case_id)
                 self.undecided += bool(left_out) or has_broken_metric(result)
                 self.misses.append(await _miss(attempt, adviser, self.profile))
+        adviser.write_lines()
         if judge:
             bills = (result.judge for result in (*controls.values(), *changed) if result.judge)
             self.spent = sum(bills, JudgeUsage())
@@ -255,6 +256,7 @@ async def _miss(attempt: PlantedFault, adviser: Adviser, profile: AgentProfile) 
     advice = await adviser.advice(attempt.kind, result, fault)
     if advice and attempt.kind in ("extra_call", "repeated_call") and not profile.knows_read_only:
         advice.lines.append(f"or, if {fault.calls[0].name} changes nothing, list it in `read_only`")
+    steps = steps_of(with_question(result.case, fault.trace))
     return Miss(
         kind=attempt.kind,
         case_id=result.case_id,
@@ -263,7 +265,7 @@ async def _miss(attempt: PlantedFault, adviser: Adviser, profile: AgentProfile) 
         tool=fault.calls[0].name if fault.calls else None,
         advice=advice,
         turn=fault.turn,
-        steps=[step for turn, step in steps_of(fault.trace) if turn == fault.turn],
+        steps=[step.shown for step in steps if step.turn == fault.turn],
         trace=fault.trace,
     )
 

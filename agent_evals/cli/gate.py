@@ -206,7 +206,7 @@ def report(
     """Write a run's report as HTML, JUnit XML, Markdown or CSV.
 
     RUN may also be an experiment (a run of several variants), for HTML or
-    Markdown.
+    Markdown, or the folder of an `evolve` loop, for HTML.
 
     Examples:
         agent-evals report latest --open
@@ -215,12 +215,14 @@ def report(
     from agent_evals.files.disk import write_output
     from agent_evals.reports.formats import REPORT
     from agent_evals.runner.storage.store import EXPERIMENT, find_folder
+    from agent_evals.web.data import OUTCOME
 
     folder = find_folder(folder)
     kind = kind or _BY_ENDING.get(output.suffix.lower() if output else "", Format.HTML)
     if in_browser and kind is not Format.HTML:
         raise UsageError("--open is for the html report")
     write = _of_experiment if (folder / EXPERIMENT).exists() else _of_run
+    write = _of_loop if (folder / OUTCOME).exists() else write
     home, text, inputs = write(folder, kind, baseline)
     if output is None and kind is not Format.HTML:
         sys.stdout.buffer.write(text.encode())
@@ -255,6 +257,16 @@ def _of_run(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, st
         write = partial(formats.markdown, causes=causes_of(run, earlier, without_secrets))
     comparison = compare_tallies(earlier, tally_of(run)) if earlier else None
     return run.path, write(without_secrets(run), comparison), files_of(run)
+
+
+def _of_loop(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str, list[Path]]:
+    from agent_evals.web.data import OUTCOME
+    from agent_evals.web.pages import loop_page
+
+    if baseline or kind is not Format.HTML:
+        wanted = "--baseline" if baseline else kind
+        raise UsageError(f"{wanted} is for one run: name one of those in {folder / 'runs'}")
+    return folder, loop_page(folder), [folder / OUTCOME]
 
 
 def _of_experiment(

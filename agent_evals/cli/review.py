@@ -34,6 +34,10 @@ def review(
             help="The file that holds the answers. Default: one in the run's folder.",
         ),
     ] = None,
+    by_id: Annotated[
+        bool,
+        Option("--by-id", help="Compare cases with the same id, even if their inputs differ."),
+    ] = False,
     port: Port = 0,
     summary: Annotated[
         bool, Option("--summary", help="Print the result so far, without serving the page.")
@@ -50,26 +54,31 @@ def review(
     """
     from agent_evals.review.answers import ReviewFile
     from agent_evals.review.queue import DEFAULT_SAMPLE, ReviewQueue, default_path, sample_mismatch
-    from agent_evals.review.terminal import left_out_lines, summary_lines
+    from agent_evals.review.terminal import closing_lines, left_out_lines, summary_lines
     from agent_evals.runner.storage.store import find_run
     from agent_evals.web.server import ReviewServer
 
     runs = [find_run(each) for each in (folder, other) if each]
+    if not file and not default_path(runs).exists() and default_path(runs[::-1]).exists():
+        runs.reverse()  # the review was begun with the runs in the other order
     path = file or default_path(runs)
     if summary and not path.exists():
         return say(f"Nothing has been reviewed yet: there is no {path}")
     if path.exists() and (why := sample_mismatch(ReviewFile.read(path), sample, seed)):
         raise UsageError(f"{path} {why}; leave the flag out, or begin another with --file")
     queue = ReviewQueue(
-        *runs, path=path, sample=sample or DEFAULT_SAMPLE, seed=seed, reviewer=reviewer
+        *runs, path=path, sample=sample or DEFAULT_SAMPLE, seed=seed, reviewer=reviewer, by_id=by_id
     )
     for line in left_out_lines(queue.summary()):
         say(line, "yellow")
-    if not summary:
+    if summary:
+        lines = summary_lines(queue.summary())
+    else:
         server = ReviewServer(queue, port)
         say(f"Open {server.url}\nEach answer is saved in {queue.path}. Press Ctrl-C to stop.")
         server.serve_until_stopped()
-    for text, style in summary_lines(queue.summary()):
+        lines = closing_lines(queue.summary(), server.reviewers)
+    for text, style in lines:
         say(text, style)
     return None
 

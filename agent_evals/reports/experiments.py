@@ -1,6 +1,5 @@
 """Show an experiment in a terminal and as Markdown."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_evals.analysis.comparison import some_of
-from agent_evals.analysis.variants import Figure
+from agent_evals.analysis.variants import Figure, decimals
 from agent_evals.core.values import count
 from agent_evals.reports.formats import markdown_table, markdown_text
 from agent_evals.reports.text import badge, literal, shell_command
@@ -27,18 +26,12 @@ def table_of(experiment: Experiment) -> list[list[str]]:
     first = next(iter(experiment.runs))
     rows = [["measure", "variant", "mean (95% interval)", f"change from {first}", ""]]
     for measure, figures in experiment.summary.table.items():
-        digits = _digits(max(abs(figure.mean or 0) for figure in figures.values()))
+        means = [abs(figure.mean) for figure in figures.values() if figure.mean]
+        digits = decimals((min if measure == "cost" else max)(means, default=0))
         for place, (variant, figure) in enumerate(figures.items()):
             label = "" if place else _LABELS.get(measure, measure)
             rows.append([label, variant, *_cells(figure, digits), figure.note])
     return rows
-
-
-def _digits(greatest: float) -> int:
-    """Return enough decimal places to tell fractions of a cent apart."""
-    if greatest >= 100:
-        return 0
-    return max(2, 1 - math.floor(math.log10(greatest))) if greatest else 2
 
 
 def _cells(figure: Figure, digits: int) -> Iterator[str]:

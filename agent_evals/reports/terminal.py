@@ -32,6 +32,7 @@ from agent_evals.reports.trials import (
     timeline,
     trace_warnings,
     why_it_ended,
+    with_question,
 )
 from agent_evals.runner.planning.estimate import ASSUMED, estimate, estimate_user, unestimated
 from agent_evals.runner.planning.plan import Plan
@@ -209,7 +210,7 @@ def _grid(columns: int = 3) -> Table:
 
 class _Timeline:
     def __init__(self, result: Result, limit: int | None) -> None:
-        self.table, self.limit, trace = _grid(), limit, result.trace
+        self.table, self.limit, trace = _grid(), limit, with_question(result.case, result.trace)
         self.has_turns = len(trace.outputs) > 1
         self.faults: dict[int | None, dict[str, None]] = defaultdict(dict)
         for score in result.scores.values():
@@ -229,12 +230,13 @@ class _Timeline:
             self.table.add_row(Text(">>", "bold red"), Text("wrong", "red"), literal(text, "red"))
 
     def _message(self, message: Message) -> None:
-        if message.content and (message.role != "system" or self.limit is None):
+        text = " ".join([*(f"[{file.kind}]" for file in message.attachments), message.content])
+        if text and (message.role != "system" or self.limit is None):
             speaker = message.agent or speaker_of(message)
             if message.role == "user" and self.has_turns:
                 speaker += f" {message.turn + 1}"
             style = "dim" if message.internal else ""
-            self.table.add_row("", literal(speaker), literal(message.content, style, self.limit))
+            self.table.add_row("", literal(speaker), literal(text, style, self.limit))
 
     def _call(self, index: int, call: ToolCall) -> None:
         faults = self.faults.get(index, {})

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
+from agent_evals.core.attachments import Attachment, inline_in, without_inline
 from agent_evals.core.case import Case, Expected, ExpectedCall
 from agent_evals.core.changes import path_of
 from agent_evals.core.gaps import ANSWER_ONLY
@@ -85,6 +86,14 @@ def trace_warnings(trace: Trace) -> Iterator[tuple[str, str]]:
     """
     yield from (("gap", gap.reason) for gap in trace.gaps if gap.reason != ANSWER_ONLY)
     yield from (("warning", warning) for warning in trace.warnings)
+
+
+def with_question(case: Case, trace: Trace) -> Trace:
+    """Return the trace, led by the case's first input if it has no message of the user's."""
+    if any(message.role == "user" for message in trace.messages):
+        return trace
+    asked = [Message(role="user", content=compact(text)) for text in case.stimulus()[0][:1] if text]
+    return trace.model_copy(update={"messages": [*asked, *trace.messages]})
 
 
 def timeline(trace: Trace) -> Iterator[Message | int]:
@@ -187,49 +196,42 @@ def expectations(expected: Expected, faults: Sequence[Evidence]) -> JsonObject:
     }
 
 
-def turns_of(
-    case: Case, trace: Trace, faults: Sequence[Evidence] = (), sentences: Sequence[JsonObject] = ()
-) -> list[JsonObject]:
-    """Return the steps, passages and expectations of each turn."""
-    written = case.turns or []
-    reached = [each.turn + 1 for part in (trace.messages, trace.tool_calls) for each in part]
-    turns: list[JsonObject] = [
-        {"steps": [], "passages": [], "expected": None}
-        for _ in range(max(len(written), len(trace.outputs), 1, *reached))
-    ]
-    for turn, step in steps_of(trace, faults):
-        turns[turn]["steps"].append(step)
-    for number, passage in enumerate(trace.contexts, 1):
-        shown = {"number": number, **passage.model_dump(include={"text", "shown", "source"})}
-        turns[min(passage.turn, len(turns) - 1)]["passages"].append(shown)
-    for number, due in enumerate(written):
-        if due.expected:
-            own = [item for item in faults if item.turn == number]
-            turns[number]["expected"] = expectations(due.expected, own)
-    for number, each in enumerate(turns):
-        _mark_sentences(each["steps"], [s for s in sentences if s["turn"] == number])
-    return turns
+class Step(NamedTuple):
+    """A step as it is shown, with the message, or the index of the call, that it is made from."""
+
+    turn: int
+    shown: JsonObject
+    source: Message | int | None = None
 
 
-def steps_of(trace: Trace, faults: Sequence[Evidence] = ()) -> Iterator[tuple[int, JsonObject]]:
-    """Yield each step with its turn. A pause follows the last call of its turn."""
+def steps_of(trace: Trace, faults: Sequence[Evidence] = ()) -> Iterator[Step]:
+    """Yield the messages, calls and pauses. A pause follows the last call of its turn."""
     last_calls = {call.turn: index for index, call in enumerate(trace.tool_calls)}
     for event in timeline(trace):
         if isinstance(event, Message):
-            if event.content and event.role != "system":
-                yield event.turn, {"who": speaker_of(event), "text": event.content}
+            if (event.content or event.attachments) and event.role != "system":
+                said = _with_files(event.content, event.attachments)
+                yield Step(event.turn, {"who": speaker_of(event), **said}, event)
             turn, may_pause = event.turn, event.role == "user" and event.turn not in last_calls
         else:
-            turn = trace.tool_calls[event].turn
-            yield turn, _call_step(trace, event, [item for item in faults if item.call == event])
+            turn, own = trace.tool_calls[event].turn, [e for e in faults if e.call == event]
+            yield Step(turn, _call_step(trace, event, own), event)
             may_pause = last_calls[turn] == event
         for pause in trace.interrupts if may_pause else ():
             if pause.turn == turn:
-                yield turn, {"who": "pause", "text": pause_text(pause, 1)}
-    said = {(m.turn, m.content) for m in trace.messages if m.role == "assistant" and not m.internal}
+                yield Step(turn, {"who": "pause", "text": pause_text(pause, 1)})
+    replies = {
+        (m.turn, m.content) for m in trace.messages if m.role == "assistant" and not m.internal
+    }
     for turn, output in enumerate(trace.outputs):
-        if output and (turn, output) not in said:
-            yield turn, {"who": "agent", "text": output}
+        if output and (turn, output) not in replies:
+            yield Step(turn, {"who": "agent", **_with_files(output)})
+
+
+def _with_files(text: str, attached: Sequence[Attachment] = ()) -> JsonObject:
+    """Return a step's `text` without base64, and its `files` if it has any."""
+    files = [file.model_dump() for file in (*attached, *inline_in(text))]
+    return {"text": without_inline(text), "files": files} if files else {"text": text}
 
 
 def _call_step(trace: Trace, index: int, faults: Sequence[Evidence]) -> JsonObject:
@@ -241,24 +243,6 @@ def _call_step(trace: Trace, index: int, faults: Sequence[Evidence]) -> JsonObje
         "call": actual_call(call.name, call.args, faults),
         "status": call.status,
         "notes": [*call_notes(call), *edited],
-        "text": call.result or "",
+        **_with_files(call.result or ""),
         "faults": list(dict.fromkeys(item.text for item in faults)),
     }
-
-
-def _mark_sentences(steps: list[JsonObject], sentences: Sequence[JsonObject]) -> None:
-    """Mark the answer's sentences. List an unsupported one that is not found verbatim."""
-    answer = next((step for step in reversed(steps) if step["who"] == "agent"), None)
-    if answer is None:
-        return
-    done = 0
-    for sentence in sentences:
-        start, passage = answer["text"].find(sentence["text"], done), sentence["passage"]
-        if start >= 0:
-            done = start + len(sentence["text"])
-            title = "supported" if passage is None else f"supported by passage {passage + 1}"
-            is_wrong = not sentence["supported"]
-            mark = Mark(start, done, is_wrong, "not supported" if is_wrong else title)
-            answer.setdefault("marks", []).append(mark)
-        elif not sentence["supported"]:
-            answer.setdefault("faults", []).append(f"not supported: {sentence['text']}")

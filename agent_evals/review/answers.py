@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from agent_evals.analysis.statistics import interval
 from agent_evals.core.errors import UsageError, refuse_newer
+from agent_evals.core.values import count
 from agent_evals.files.disk import append_line, json_bytes, locked, read_bytes
 
 FORMAT = 2
@@ -46,6 +47,17 @@ class ReviewFile:
     def items(self) -> list[dict[str, Any]]:
         items: list[dict[str, Any]] = self.header["items"]
         return items
+
+    @property
+    def reviewers(self) -> dict[str, int]:
+        """How many items each reviewer has answered."""
+        return dict(Counter(name for given in self.answers.values() for name in given))
+
+    def known_as(self, name: str) -> str:
+        """Return a reviewer's name as the file has it, whatever its case and spacing."""
+        known = self.reviewers
+        same = (each for each in known if each.casefold().split() == name.casefold().split())
+        return name.strip() if name.strip() in known else next(same, name.strip())
 
     def of_reviewer(self, name: str) -> dict[int, Answer]:
         return {number: given[name] for number, given in self.answers.items() if name in given}
@@ -85,14 +97,30 @@ class ReviewFile:
             "low": low,
             "high": high,
             "is_comparison": is_comparison,
+            "conclusion": self._conclusion(counts, low, high) if is_comparison else None,
             "runs": self.header.get("runs", []),
             "seed": self.header.get("seed"),
             "left_out": self.header.get("left_out", {}),
-            "reviewers": dict(Counter(name for given in self.answers.values() for name in given)),
+            "reviewers": self.reviewers,
             "agreement": _agreement([given for given in labels if len(given) > 1]),
             "disputes": [e for e, given in zip(told, labels, strict=True) if len(set(given)) > 1],
             "reasons": [each for each in told if any(a["reason"] for a in each["answers"])],
         }
+
+    def _conclusion(self, counts: Counter[str], low: float | None, high: float | None) -> str:
+        """Say which of two runs is better. The interval is that of b's share of the wins."""
+        names = self.header.get("runs") or ["a", "b"]
+        roles = ["first", "second"]
+        if len(set(started := self.header.get("started", []))) == 2:
+            roles = ["earlier", "later"] if started[0] < started[1] else ["later", "earlier"]
+        a, b = (f"The {role} run ({name})" for role, name in zip(roles, names, strict=True))
+        (fewest, _), (most, leader) = sorted([(counts["a"], a), (counts["b"], b)])
+        if most == fewest:
+            return f"Neither run is better so far: each won {count(most, 'case')}."
+        wins = f"won {count(most, 'case')} and lost {fewest}"
+        if low is None or high is None or low <= 0.5 <= high:
+            return f"{leader} {wins}, which may be chance: neither is shown to be better."
+        return f"{leader} is better: it {wins}."
 
 
 def _agreement(items: Collection[list[str]]) -> dict[str, Any] | None:

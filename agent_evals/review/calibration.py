@@ -16,7 +16,7 @@ from agent_evals.core.values import count, digest
 from agent_evals.metrics.registry import known_metrics
 from agent_evals.metrics.rubric import Rubric
 from agent_evals.review.answers import DISPUTED, ReviewFile
-from agent_evals.review.queue import passages_digest, was_seen
+from agent_evals.review.queue import default_path, passages_digest, was_seen
 from agent_evals.runner.storage.store import HEADER, Run, find_run, load_run
 
 FOLDS = 5
@@ -111,7 +111,7 @@ def calibrate(
     labelled, warnings = (
         (_from_column(run, column), [])
         if column
-        else _from_review(run, Path(review or run.path / "review.jsonl"), metric)
+        else _from_review(run, Path(review or default_path([run])), metric)
     )
     sign = 1 if run.header.metrics[metric].direction == "higher" else -1
     rows = [

@@ -3,6 +3,7 @@
 import random
 import warnings
 from collections import defaultdict
+from contextlib import suppress
 from copy import copy
 from os import PathLike
 from pathlib import Path
@@ -10,15 +11,17 @@ from typing import Any, Self
 
 from agent_evals.analysis.comparison import some_of
 from agent_evals.analysis.tally import identity
+from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, quote
 from agent_evals.files.disk import json_bytes, locked, write_atomically
-from agent_evals.reports.trials import case_setup, expectations, prompts_of, steps_of, turns_of
+from agent_evals.reports.trials import case_setup, expectations, prompts_of, steps_of, with_question
+from agent_evals.reports.turns import turns_of
 from agent_evals.review.answers import FORMAT, ReviewFile, append
 from agent_evals.runner.storage.masking import stimulus_digest
-from agent_evals.runner.storage.store import Run, find_run
+from agent_evals.runner.storage.store import Run, find_run, read_header
 from agent_evals.runtime.secrets import Secrets, redacted
 
 
@@ -49,9 +52,10 @@ def sides_of(results: list[Result]) -> list[dict[str, Any]]:
     prompts = [prompts_of(result.trace) for result in results]
     return [
         {
-            "steps": _steps(trace),
+            "steps": _steps(with_question(result.case, trace)),
             "passages": [passage.text for passage in trace.contexts],
             "error": trace.error,
+            "no_answer": _why_no_answer(result.trace),
             "warnings": _why_incomplete(result, is_blind),
             "prompts": prompts[0] if prompts[0] == prompts[-1] else [],
             "turns": turns_of(result.case, trace),
@@ -61,14 +65,20 @@ def sides_of(results: list[Result]) -> list[dict[str, Any]]:
     ]
 
 
+def _why_no_answer(trace: Trace) -> str | None:
+    if trace.output or any(m.attachments for m in trace.messages if m.role == "assistant"):
+        return None
+    return "The answer was not recorded." if trace.why_unseen("replies") else "No answer."
+
+
 def _why_incomplete(result: Result, is_blind: bool) -> list[str]:
     """Return why the steps cannot be taken at face value. A gap would tell two agents apart."""
     trace = result.trace
     if trace.fault or trace.outage:
         cause = "its scenario" if trace.fault else "a server"
         return [f"In this trial {cause} failed, which is no fault of the agent's."]
-    gaps = trace.gaps if result.verdict == "unscored" and not is_blind else []
-    return [f"The steps may be incomplete: {gap.reason}" for gap in gaps]
+    gaps = [gap for gap in trace.gaps if result.verdict == "unscored" or "replies" in gap.hides]
+    return [] if is_blind else [f"The steps may be incomplete: {gap.reason}" for gap in gaps]
 
 
 def _was_cut_short(result: Result) -> bool:
@@ -81,15 +91,17 @@ def _blinded(trace: Trace) -> Trace:
         outputs=trace.outputs,
         messages=[message for message in trace.messages if not message.internal],
         tool_calls=[call.model_copy(update={"stand_in": None}) for call in calls],
-        contexts=[p.model_copy(update={"source": None}) for p in trace.contexts if p.shown],
+        contexts=[
+            p.model_copy(update={"source": None, "node": None}) for p in trace.contexts if p.shown
+        ],
         interrupts=trace.interrupts,
-        changes=trace.changes,
+        changes=[change.model_copy(update={"call": None}) for change in trace.changes],
     )
 
 
 def _steps(trace: Trace) -> list[dict[str, Any]]:
     """Return the steps as a flat list, with each call's arguments as (name, JSON, False)."""
-    steps = [step for _, step in steps_of(trace)]
+    steps = [step.shown for step in steps_of(trace)]
     for step, call in zip((s for s in steps if "tool" in s), trace.tool_calls, strict=True):
         args = call.args if isinstance(call.args, dict) else {"(not JSON)": call.args}
         step["args"] = [(name, quote(value, 10**9), False) for name, value in args.items()]
@@ -97,12 +109,26 @@ def _steps(trace: Trace) -> list[dict[str, Any]]:
 
 
 DEFAULT_SAMPLE = 50
+_OTHER_INPUT = "its input differs"
 
 Key = tuple[str, int]  # a case's id, and a trial
 
 
+def _folders_of(run: Run) -> list[Path]:
+    """Return a run's folder, and those of the runs that it was rescored from."""
+    folders, header = [run.path], run.header
+    with suppress(UsageError):  # an earlier run may be gone
+        while header.rescored_from and (folder := Path(header.rescored_from)) not in folders:
+            header = read_header(folder)
+            folders.append(folder)
+    return folders
+
+
 def default_path(runs: list[Run]) -> Path:
-    return runs[0].path / (f"review-{runs[1].path.name}.jsonl" if runs[1:] else "review.jsonl")
+    """Return the file of these runs' review. A rescored run shares that of its original."""
+    names = [f"review-{b.name}.jsonl" for run in runs[1:] for b in _folders_of(run)]
+    paths = [a / name for a in _folders_of(runs[0]) for name in names or ["review.jsonl"]]
+    return next((path for path in paths if path.exists()), paths[0])
 
 
 def sample_mismatch(file: ReviewFile, sample: int | None, seed: int | None) -> str | None:
@@ -124,6 +150,8 @@ class ReviewQueue:
         sample: How many cases to draw.
         seed: Makes the draw repeatable. By default it is random.
         reviewer: Who is answering. Each reviewer has their own answers, and sees nobody else's.
+            Upper and lower case count as the same.
+        by_id: Compare the cases that have the same id, even if what the user said differs.
 
     Raises:
         UsageError: There is no case to review, or the file is a review of other runs.
@@ -138,15 +166,18 @@ class ReviewQueue:
         sample: int = DEFAULT_SAMPLE,
         seed: int | None = None,
         reviewer: str = "",
+        by_id: bool = False,
     ) -> None:
         runs = [run if isinstance(run, Run) else find_run(Path(run)) for run in (a, b) if run]
-        self.path, self.reviewer = Path(path or default_path(runs)), reviewer.strip()
+        self.path, self._by_id = Path(path or default_path(runs)), by_id
         self.choices = ("left", "right", "tie") if b else ("pass", "fail")
         self._results = [{(r.case_id, r.trial): r for r in run.results} for run in runs]
         if not self.path.exists():
-            self._begin(self._draw(sample, seed) | {"runs": redacted(list(map(_name, runs)))})
+            started = [run.header.started_at for run in runs]
+            about = {"runs": redacted(list(map(_name, runs))), "started": started}
+            self._begin(self._draw(sample, seed) | about)
         file = ReviewFile.read(self.path)
-        self._items = file.items
+        self._items, self.reviewer = file.items, file.known_as(reviewer)
         if not all(map(self._is_of_these_runs, self._items)):
             raise UsageError(f"{self.path} is a review of other runs; name another file")
         if why := sample_mismatch(file, None if sample == DEFAULT_SAMPLE else sample, seed):
@@ -159,7 +190,7 @@ class ReviewQueue:
 
     def _for_reviewer(self, reviewer: str) -> Self:
         other = copy(self)
-        other.reviewer = reviewer.strip()
+        other.reviewer = ReviewFile.read(self.path).known_as(reviewer)
         return other
 
     def _sides(self, key: Key) -> list[Result]:
@@ -180,9 +211,13 @@ class ReviewQueue:
             return "only one run has it"
         if any(map(_was_cut_short, self._sides(key))):
             return "a server or its scenario failed"
-        if stimulus_digest(cases[0]) != stimulus_digest(cases[-1]):
-            return "its input differs"
-        return "its expectations differ" if identity(cases[0]) != identity(cases[-1]) else None
+        if stimulus_digest(cases[0]) == stimulus_digest(cases[-1]):
+            is_alike = identity(cases[0]) == identity(cases[-1])
+        elif self._by_id:
+            is_alike = _stated(cases[0]) == _stated(cases[-1])
+        else:
+            return _OTHER_INPUT
+        return None if is_alike else "its expectations differ"
 
     def _draw(self, sample: int, seed: int | None) -> dict[str, Any]:
         """Sample one trial of each case, since the trials of a case are not independent."""
@@ -197,7 +232,8 @@ class ReviewQueue:
                 left_out[why].insert(0, case_id)
         if not (drawn := list(usable.values())[: max(sample, 0)]):
             told = (f"; left out, as {why}: {some_of(ids)}" for why, ids in left_out.items())
-            raise UsageError(f"there is no case to review{''.join(told)}")
+            hint = ". To compare them all the same, add --by-id" * (_OTHER_INPUT in left_out)
+            raise UsageError(f"there is no case to review{''.join(told)}{hint}")
         items = [
             {
                 "case_id": key[0],
@@ -224,12 +260,12 @@ class ReviewQueue:
         """
         item, given = self._items[number], self._answers().get(number, {})
         results = self._shown((item["case_id"], item["trial"]))
-        case = results[0].case
+        case, shared = results[0].case, list(case_setup(results[-1].case))
         return {
             "number": number,
             "case_id": item["case_id"],
             "reference": case.expected.output,
-            "given": list(case_setup(case)),
+            "given": [each for each in case_setup(case) if each in shared],
             "expected": expectations(case.expected, ()),
             "sides": sides_of(results[::-1] if item["swapped"] else results),
             "choice": given.get("choice"),
@@ -271,6 +307,10 @@ class ReviewQueue:
         `low` and `high` are its 95% interval, and `agreement` is how well the reviewers agree.
         """
         return ReviewFile.read(self.path).summary()
+
+
+def _stated(case: Case) -> list[dict[str, Any]]:
+    return list(filter(None, (p.model_dump(exclude_defaults=True) for p in expected_parts(case))))
 
 
 def _name(run: Run) -> str:

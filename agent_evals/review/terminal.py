@@ -1,11 +1,12 @@
 """Format a review's summary and a calibration as (text, style) lines."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from agent_evals.analysis.comparison import some_of
 from agent_evals.core.values import clip, count
 from agent_evals.reports.text import number
+from agent_evals.review.answers import DISPUTED
 from agent_evals.review.calibration import Agreement, Calibration
 
 Lines = Iterator[tuple[str, str]]
@@ -26,6 +27,10 @@ def summary_lines(summary: Mapping[str, Any]) -> Lines:
         what = "Win rate of b, ties aside" if summary["is_comparison"] else "Passed"
         interval = f"95% interval {summary['low']:.0%} to {summary['high']:.0%}"
         yield f"{what}: {summary['rate']:.0%} ({interval})", "bold"
+    if summary["conclusion"]:
+        yield summary["conclusion"], "bold"
+    elif disputed := summary["counts"].get(DISPUTED):
+        yield f"That counts {count(disputed, 'disputed case')} as not passed.", ""
     if any(summary["reviewers"]):
         people = (f"{name or 'unnamed'} {size}" for name, size in summary["reviewers"].items())
         yield f"Answers by reviewer: {', '.join(people)}", ""
@@ -41,6 +46,17 @@ def summary_lines(summary: Mapping[str, Any]) -> Lines:
             for answer in item["answers"]:
                 reason = f". {clip(answer['reason'], 300)}" if answer["reason"] else ""
                 yield f"    {answer['reviewer'] or 'unnamed'}: {answer['label']}{reason}", ""
+
+
+def closing_lines(summary: Mapping[str, Any], reviewers: Collection[str]) -> Lines:
+    """Yield the summary if these reviewers have finished. Until then, it would sway them."""
+    done = {name: summary["reviewers"].get(name, 0) for name in sorted(reviewers)}
+    if done and all(size == summary["total"] for size in done.values()):
+        yield from summary_lines(summary)
+        return
+    for name, size in done.items():
+        yield f"{name or 'You'} answered {size} of {summary['total']}.", ""
+    yield "The same command goes on with the review. With --summary, it shows all answers.", ""
 
 
 def calibration_lines(found: Calibration) -> Lines:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agent_evals.analysis.comparison import compare_tallies
+from agent_evals.analysis.comparison import compare_tallies, shared_cases
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import Tally
 from agent_evals.analysis.trials import edges_taken, failure_reasons, spent
@@ -14,7 +14,9 @@ from agent_evals.core.errors import refuse_newer
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip
-from agent_evals.diagnosis.api import suspect_node
+from agent_evals.diagnosis.api import setup_of, suspect_node
+from agent_evals.diagnosis.references import References
+from agent_evals.diagnosis.suspects import examine
 from agent_evals.files.disk import read_json
 from agent_evals.reports.experiments import table_of, variant_verdicts, warnings_of
 from agent_evals.reports.trials import (
@@ -26,9 +28,10 @@ from agent_evals.reports.trials import (
     reason_of,
     replay_and_lessons,
     trace_warnings,
-    turns_of,
     why_it_ended,
+    with_question,
 )
+from agent_evals.reports.turns import turns_of
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.store import HEADER, Header, read_header
 from agent_evals.runtime.secrets import Secrets
@@ -38,6 +41,7 @@ OF_BASELINE = "@baseline"  # a suffix that turns a run's key into that of its ba
 
 # The keys whose values are the page's own words, which a search ignores.
 UNSEARCHED = ("who", "status", "verdict", "outcome", "label", "marks", "edges")
+UNSEARCHED += ("files", "suspect", "blamed")
 
 OUTCOME = "outcome.json"
 FORMAT = 1
@@ -71,16 +75,18 @@ def row(result: Result, header: Header) -> JsonObject:
     """Return a trial's row in the table of cases."""
     case, found = result.case, list(failure_reasons(result))
     status = f"status: {result.trace.status}"
+    line = ": ".join(found[0]) if found else question_of(with_question(case, result.trace))
     return {
         "id": result.case_id,
         "trial": result.trial,
         "index": result.index,
         "due": header.planned.get(result.case_id, 1),
         "verdict": result.verdict,
-        "line": clip(": ".join(found[0]) if found else question_of(result.trace) or "", 200),
+        "line": clip(line, 200),
         "cause": [status if source == "status" else source for source, _ in found],
         "node": suspect_node(result, header),
         "tag": case.tags,
+        "lesson": result.trace.lessons,
         "category": case.category,
         "difficulty": case.difficulty,
         "values": {name: score.value for name, score in result.scores.items()},
@@ -97,6 +103,7 @@ def comparison_view(
     data: dict[str, Any] = {
         "name": before.origin.name if before.origin else "the baseline",
         "run": key,
+        "shared": len(shared_cases(before, after)),
         "differences": {
             name: d.model_dump() | {"word": d.in_a_word()} for name, d in differences.items()
         },
@@ -106,8 +113,12 @@ def comparison_view(
     return data
 
 
-def trial_view(result: Result, header: Header) -> JsonObject:
+def trial_view(result: Result, header: Header, references: References | None) -> JsonObject:
+    """Return all that is shown of a trial. With `references`, a failure is diagnosed too."""
     case, trace = result.case, result.trace
+    is_examined = references is not None and result.verdict == "fail"
+    suspects = examine(result, references, setup_of(header)).suspects if is_examined else []
+    first = suspects[0] if suspects else None
     missed = (score for score in result.scores.values() if score.passed is False)
     faults = [item for score in missed for item in score.evidence]
     listed = (score.details.get("sentences") for score in result.scores.values())
@@ -128,12 +139,13 @@ def trial_view(result: Result, header: Header) -> JsonObject:
         ],
         "given": list(case_setup(case)),
         "prompts": prompts_of(trace),
-        "turns": turns_of(case, trace, faults, sentences or []),
+        "turns": turns_of(case, trace, faults, sentences or [], suspects),
         "expected": expectations(case.expected, faults),
-        "changes": list(map(str, trace.changes)),
         "path": trace.nodes,
         "edges": edges_taken(trace, header.graph),
-        "blamed": suspect_node(result, header),
+        "blamed": first and first.node,
+        "suspect": first and first.model_dump(include={"kind", "fact", "advice"}),
+        "lessons": trace.lessons,
         "traceback": trace.traceback,
         "warnings": [{"label": label, "text": text} for label, text in trace_warnings(trace)],
         "notes": list(_notes(trace)),
@@ -151,7 +163,9 @@ def _notes(trace: Trace) -> Iterator[str]:
         yield f"Ended: {reason}."
     if trace.next_nodes is not None:
         yield f"Goes to: {', '.join(trace.next_nodes) or 'the end'}"
-    yield from (f"{label}: {text}" for label, text in replay_and_lessons(trace))
+    for label, text in replay_and_lessons(trace):
+        if label != "lessons":  # the page lists those itself
+            yield f"{label}: {text}"
 
 
 def texts_in(shown: Any) -> Iterator[str]:
@@ -177,6 +191,7 @@ def experiment_view(experiment: Experiment, key: str) -> dict[str, Any]:
         "name": experiment.name,
         "verdict": summary.verdict,
         "conclusions": summary.conclusions,
+        "ship": summary.ship,
         "verdicts": list(variant_verdicts(experiment)),
         "warnings": warnings_of(experiment),
         "table": table_of(experiment),
@@ -200,7 +215,7 @@ def loop_view(folder: Path, key: str) -> JsonObject:
         """Return a lesson's row. Those of one round share an effect, unless pruned."""
         alone = lesson["id"] in outcome.get("tested_alone", ())
         with_others = 0 if alone else together[lesson["round"], lesson["effect"]] - 1
-        facts = {name: lesson.get(name) for name in ("text", "round", "effect", "helped", "hurt")}
+        facts = {n: lesson.get(n) for n in ("id", "text", "round", "effect", "helped", "hurt")}
         return facts | {"is_kept": is_kept, "why": why, "with_others": with_others}
 
     telling = sorted(kept, key=lambda each: -each.get("helped", 0) - each.get("hurt", 0))
@@ -212,6 +227,7 @@ def loop_view(folder: Path, key: str) -> JsonObject:
         "got_worse": bool(after and after["pass_rate"] < before["pass_rate"]),
         "kept": len(kept),
         "lessons": lessons,
+        "texts": [(lesson["id"], lesson["text"]) for lesson in reversed(everyone)],
         "unlisted": len(everyone) - len(lessons),
         "comparison": None,
         "path": None,

@@ -16,11 +16,12 @@ from typing import Any
 
 from agent_evals.analysis.tally import Tally
 from agent_evals.auditing.findings import stored_audit
+from agent_evals.diagnosis.references import References
 from agent_evals.reports.text import visible
 from agent_evals.reports.trials import JsonObject
 from agent_evals.runner.comparing import baseline_run, tally_of
 from agent_evals.runner.experiments import Experiment
-from agent_evals.runner.storage.masking import without_secrets
+from agent_evals.runner.storage.masking import masked_passes, without_secrets
 from agent_evals.runner.storage.store import Run, load_run
 from agent_evals.web.data import (
     OF_BASELINE,
@@ -80,8 +81,11 @@ class _ReportData:
     def add(self, answer: Any, *request: str) -> None:
         self.by_request[json.dumps(request)] = answer
 
-    def add_run(self, key: str, run: Run) -> Collection[str]:
-        """Add a run, and return the ids of the cases whose steps were included."""
+    def add_run(self, key: str, run: Run, earlier: Run | None) -> Collection[str]:
+        """Add a run, and return the ids of the cases whose steps were included.
+
+        Failures are diagnosed against the trials that passed in this run and in `earlier`.
+        """
         rows = [row(result, run.header) for result in without_secrets(run).results]
         audit = stored_audit(run.path, run.header)
         self.add(overview(run.header, run.summary) | {"has_audit": bool(audit)}, "run", key)
@@ -89,14 +93,15 @@ class _ReportData:
         self.add(rows, "rows", key)
         worst_first = (each["id"] for each in sorted(rows, key=lambda r: r["verdict"] == "pass"))
         chosen = set(list(dict.fromkeys(worst_first))[:MOST_CASES])
-        self.add_cases(key, run, chosen)
+        self.add_cases(key, run, chosen, earlier)
         return chosen
 
-    def add_cases(self, key: str, run: Run, case_ids: Collection[str]) -> None:
+    def add_cases(self, key: str, run: Run, case_ids: Collection[str], other: Run | None) -> None:
+        references = References(masked_passes(run), masked_passes(other) if other else None)
         trials: dict[str, list[JsonObject]] = defaultdict(list)
         for result in without_secrets(run).results:
             if result.case_id in case_ids:
-                shown = trial_view(result, run.header)
+                shown = trial_view(result, run.header, references)
                 places = [self.prompts.setdefault(t, len(self.prompts)) for t in shown["prompts"]]
                 trials[result.case_id].append(shown | {"prompts": places})
         self.add(list(trials.items()), "cases", key)
@@ -108,10 +113,11 @@ class _ReportData:
 
 def run_page(run: Run, baseline: Tally | None) -> str:
     answers, earlier = _ReportData(), None
-    chosen = answers.add_run("run", run)
+    before = load_run(folder) if (folder := baseline_run(baseline)) else None
+    chosen = answers.add_run("run", run, before)
     if baseline:
-        if folder := baseline_run(baseline):
-            answers.add_cases(earlier := f"run{OF_BASELINE}", load_run(folder), chosen)
+        if before:
+            answers.add_cases(earlier := f"run{OF_BASELINE}", before, chosen, run)
         answers.add(comparison_view(baseline, tally_of(run), earlier), "comparison", "run", "")
     return answers.page(run.summary.verdict, overview(run.header, None)["name"], {"run": "run"})
 
@@ -121,11 +127,14 @@ def experiment_page(experiment: Experiment) -> str:
     answers.add(experiment_view(experiment, "."), "experiment", ".")
     tallies = {f"./{name}": tally_of(run) for name, run in experiment.runs.items()}
     for key, run in zip(tallies, experiment.runs.values(), strict=True):
-        answers.add_run(key, run)
+        others = (each for each in experiment.runs.values() if each is not run)
+        answers.add_run(key, run, next(others, None))
         for other in tallies.keys() - {key}:
             view = comparison_view(tallies[other], tallies[key], other, len(tallies) - 1)
             answers.add(view, "comparison", key, other)
-    return answers.page(experiment.summary.verdict, experiment.name, {"experiment": "."})
+    verdict, ship = experiment.summary.verdict, experiment.summary.ship
+    name = f"{ship} ({experiment.name})" if ship else experiment.name
+    return answers.page("ship" if ship else verdict, name, {"experiment": "."})
 
 
 def loop_page(folder: Path) -> str:
@@ -134,7 +143,7 @@ def loop_page(folder: Path) -> str:
     if loop["runs"]:
         earlier, later = loop["runs"]
         before, after = load_run(folder / earlier), load_run(folder / later)
-        answers.add_cases(earlier, before, answers.add_run(later, after))
+        answers.add_cases(earlier, before, answers.add_run(later, after, before), after)
         view = comparison_view(tally_of(before), tally_of(after), earlier)
         answers.add(view, "comparison", later, earlier)
     return answers.page(loop["verdict"], loop["name"], {"loop": "."})

@@ -15,6 +15,11 @@ from agent_evals.web.pages import REVIEW, page
 
 LONGEST_REQUEST = 100_000
 
+_WRONG_ADDRESS = (
+    "This address is out of date or incomplete. agent-evals prints a new one each time it starts: "
+    'open the one after "Open" in your terminal. Nothing that was saved is lost.'
+)
+
 
 class LocalServer(ThreadingHTTPServer):
     """A server that answers GET with `page()`, and a POST of JSON with `reply(json)`."""
@@ -47,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
         has_token = secrets.compare_digest(token.encode(), self.server.token.encode())
         if has_token and self.headers.get("Host") in hosts:
             return True
-        self._send(403, "text/plain", "Open the address that `agent-evals` printed.")
+        self._send(403, "text/plain", _WRONG_ADDRESS)
         return False
 
     def do_GET(self) -> None:
@@ -89,21 +94,32 @@ class ReviewServer(LocalServer):
     def __init__(self, queue: ReviewQueue, port: int = 0) -> None:
         super().__init__(self._page, self._reply, port)
         self.queue = queue
+        self.reviewers: set[str] = set()  # those who have used this server
+        self._unclaimed = [queue.reviewer] if queue.reviewer else []
 
     def _page(self) -> str:
-        unnamed = len(ReviewFile.read(self.queue.path).of_reviewer(""))
-        start = {"reviewer": self.queue.reviewer, "unnamed": unnamed}
-        return page("Review", REVIEW, start, is_served=True)
+        return page("Review", REVIEW, {}, is_served=True)
+
+    def _greeting(self) -> dict[str, Any]:
+        """Return the known reviewers. Only the first visitor is the one who was named at start."""
+        name = None
+        with suppress(IndexError):
+            name = self._unclaimed.pop()
+        return {"name": name, "known": list(ReviewFile.read(self.queue.path).reviewers.items())}
 
     def _reply(self, asked: Mapping[str, Any]) -> dict[str, Any]:
         """Save any answer, and return the next item. The summary would unblind, so it is last."""
+        if asked.get("greet"):
+            return self._greeting()
         queue = self.queue._for_reviewer(asked.get("reviewer", self.queue.reviewer))
+        self.reviewers.add(queue.reviewer)
         if "choice" in asked:
             queue.answer(asked["number"], asked["choice"], str(asked.get("reason", "")))
         file = ReviewFile.read(queue.path)
         answered = file.of_reviewer(queue.reviewer)
         item = queue.item(asked["show"]) if asked.get("show") in range(len(queue)) else queue.next()
         return {
+            "reviewer": queue.reviewer,
             "item": item,
             "choices": queue.choices,
             "cases": [(each["case_id"], n in answered) for n, each in enumerate(file.items)],

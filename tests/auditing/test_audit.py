@@ -229,6 +229,20 @@ def test_the_command(monkeypatch):
     assert "Zq8mW2" not in Path("out/audit.json").read_text()
 
 
+def test_a_line_of_advice_keeps_what_the_case_has_and_the_other_advice():
+    expected = {"must_include": ["euros"], "rules": ["size(output) < 99"]}
+    case = recording([LOOK], [PAY], expected=expected)
+    for miss in audited(case, None).misses:
+        for line in miss.advice.lines if miss.advice else ():
+            how, _, pasted = line.partition(" the case's expected: ")
+            for key, value in json.loads(f"{{{pasted}}}").items():
+                assert how == (f"replace {key} in" if key in case["expected"] else "add to")
+                assert all(item in value for item in expected.get(key, ()))
+                expected = expected | {key: value}
+    assert expected["must_include"][:2] == ["euros", "39"]
+    assert evaluate(None, [case | {"expected": expected}]).summary.verdict == "pass"
+
+
 def test_a_name_does_not_make_a_tool_read_only():
     case = recording([LOOK], tools=None)
     found = audited(case, ["loop_free"])

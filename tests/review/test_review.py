@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from agent_evals import UsageError, evaluate
+from agent_evals import UsageError, evaluate, rescore
+from agent_evals.cli.review import review as review_command
 from agent_evals.review import ReviewQueue
+from agent_evals.web.server import ReviewServer
 
 from graphs import line, say, speaker
 from helpers import cli
@@ -113,6 +115,44 @@ def test_a_summary_makes_no_review_and_a_later_sample_is_refused():
         ReviewQueue(run, sample=9)
     again = ReviewQueue(run, path="again.jsonl", sample=5, seed=queue.summary()["seed"])
     assert [again.item(n) for n in range(5)] == [queue.item(n) for n in range(5)]
+
+
+def test_labels_are_found_after_a_rescore_and_with_the_runs_in_the_other_order(capsys):
+    old, new = answering("old", 8), answering("new", 8)
+    ReviewQueue(old).answer(0, "pass")
+    queue = ReviewQueue(old, new)
+    while item := queue.next():
+        queue.answer(item["number"], better_side(item))
+    again = rescore(rescore(old))
+    review_command(again.path, summary=True)
+    assert "1 of 8 answered" in capsys.readouterr().out
+    review_command(new.path, again.path, summary=True)
+    assert "The later run (new) is better: it won 8 cases and lost 0." in capsys.readouterr().out
+
+
+def test_stopping_midway_shows_nobody_elses_labels(capsys, monkeypatch):
+    run = answering("old", 2)
+    ReviewQueue(run, reviewer="first").answer(1, "fail", "rude")
+    for number, shows_all in ((0, False), (1, True)):
+        answer = {"number": number, "choice": "pass"}
+        monkeypatch.setattr(ReviewServer, "serve_forever", lambda self, a=answer: self.reply(a))
+        review_command(run.path, reviewer="second")
+        said = capsys.readouterr().out
+        assert ("rude" in said, "second answered 1 of 2" in said) == (shows_all, not shows_all)
+
+
+def test_recordings_in_which_the_user_said_other_things_are_compared_on_request():
+    def run(text):
+        said = [("user", text), ("assistant", "Done")]
+        rows = [{"id": "a", "messages": said}, {"id": "b", "messages": said, "expected": text}]
+        return evaluate(None, rows, out=text)
+
+    runs = run("Hi"), run("Hello")
+    with pytest.raises(UsageError, match="--by-id"):
+        ReviewQueue(*runs)
+    queue = ReviewQueue(*runs, by_id=True)
+    assert {side["steps"][0]["text"] for side in queue.item(0)["sides"]} == {"Hi", "Hello"}
+    assert queue.summary()["left_out"] == {"its expectations differ": ["b"]}
 
 
 def test_a_program_still_gets_each_call_with_its_arguments():

@@ -51,6 +51,20 @@ def test_the_table_has_each_measure_with_its_paired_difference():
     assert found.table["tokens"]["old"].mean == 1000
 
 
+@pytest.mark.parametrize(
+    ("misses", "ship", "words"),
+    [
+        ((0, 0), "small", "it passes, and costs the least (big takes $0.003"),
+        ((0, 2), "big", "it is the only variant that passes."),
+        ((2, 2), None, "None can be shipped"),
+    ],
+)
+def test_only_a_variant_that_passes_is_shipped(misses, ship, words):
+    small = {"model": "gpt-4o-mini", "misses": misses[1]}
+    found = tried(CASES[:4], big={"misses": misses[0]}, small=small).summary
+    assert (found.ship, words in " ".join(found.conclusions)) == (ship, True)
+
+
 def test_two_that_beat_the_first_but_not_each_other_give_no_winner():
     found = tried(old={"misses": 15, "model": "gpt-4o-mini"}, a={}, b={"misses": 1}).summary
     assert (found.winner, found.cheapest) == (None, "a")  # the first is cheaper, but beaten

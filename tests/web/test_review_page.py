@@ -1,14 +1,22 @@
 """The review page in Chromium."""
 
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
+from rich.console import Console
 
 from agent_evals import evaluate
+from agent_evals.monitor import Monitor
+from agent_evals.monitor.history import export
+from agent_evals.monitor.store import open_store
+from agent_evals.reports.terminal import print_result
 from agent_evals.review import ReviewQueue
 from agent_evals.web.server import ReviewServer
 
 from browsing import NARROW, overflows, serving
+from graphs import chat, line, speaker
 from reviewing import answering, better_side
 
 pytestmark = pytest.mark.slow
@@ -40,6 +48,7 @@ def test_a_blind_review_asks_for_a_name_and_names_the_runs_at_the_end(page, revi
     queue = ReviewQueue(*runs, reviewer="first")
     page.get_by_role("button", name=f"{better_side(queue.item(1))} is better").click()
     page.get_by_text("Share of the wins of new, ties aside: 100%").wait_for()
+    expect(page.locator("main")).to_contain_text("The later run (new) won 1 case and lost 0")
     assert (queue.item(0)["choice"], queue.item(0)["reason"], page.locator("img").count()) == (
         "tie",
         "1",
@@ -55,6 +64,7 @@ def test_two_servers_keep_both_answers(page, review, expect):
         page.get_by_role("button", name=answer).click()
         page.get_by_text("All done").wait_for()
     expect(page.locator("main")).to_contain_text("agree on 0 of 1 case")
+    expect(page.locator("main")).to_contain_text("counts 1 disputed case as not passed")
     expect(page.locator(".card", has_text="Disputes").locator(".text")).to_have_text(
         ["so says first", "so says second"]
     )
@@ -117,7 +127,73 @@ def test_answers_without_a_name_can_be_continued_and_a_stray_number_shows_the_ne
     run = answering("old", 3)
     ReviewQueue(run).answer(0, "pass")
     review(run)
-    page.get_by_role("link", name="Go on with the 1 answer").click()
+    page.get_by_role("button", name="Go on with the 1 answer").click()
     page.get_by_text("Case 2 of 3").wait_for()
-    page.goto(page.url.partition("#")[0] + "#reviewer=first&case=99")
-    page.get_by_text("Case 1 of 3").wait_for()
+    for asked, shown in ((3, 3), (99, 2)):
+        page.goto(page.url.partition("#")[0] + f"#case={asked}")
+        page.get_by_text(f"Case {shown} of 3").wait_for()
+
+
+def test_no_key_labels_a_case_unread(page, review, expect):
+    rows = [{"id": n, "input": "q", "output": "Long.\n" * 150} for n in range(5)]
+    page.clock.set_fixed_time(1000)
+    queue = review(evaluate(None, rows, ["steps"]), reviewer="first")
+    page.get_by_role("button", name="Fail").click()
+    page.get_by_text("Case 2 of 5").wait_for()
+    page.keyboard.press("Space")
+    page.wait_for_function("() => scrollY > 0")
+    for key in ("1", "r", "x", "Escape", "Space"):  # the 1 comes too soon after the last answer
+        page.keyboard.press(key)
+    page.reload()
+    expect(page.get_by_label("Reason")).to_have_value("x")
+    page.get_by_label("Go to a case").select_option("3")
+    page.get_by_text("Case 4 of 5").wait_for()
+    page.get_by_label("Go to a case").focus()
+    page.keyboard.press("2")
+    page.get_by_text("2 answered").wait_for()
+    assert [queue.item(n)["choice"] for n in range(5)] == ["fail", None, None, "fail", None]
+
+
+def test_a_shared_address_asks_who_is_reviewing(page, chromium, review, expect):
+    queue = review(answering("old", 3), reviewer="Kim")
+    page.get_by_role("button", name="Pass").click()
+    page.get_by_text("1 answered by Kim").wait_for()
+    with chromium.new_page() as other:
+        other.goto(page.url)
+        expect(other.get_by_role("button", name="Go on as Kim (1 answer)")).to_be_visible()
+        other.get_by_label("Your name").fill("Lee")
+        other.keyboard.press("Enter")
+        other.get_by_role("button", name="Fail").click()
+        other.get_by_text("1 answered by Lee").wait_for()
+        other.route("**/*", lambda route: route.abort())
+        other.get_by_role("button", name="Fail").click()
+        expect(other.get_by_role("alert")).to_contain_text("Not saved. The server has stopped.")
+    page.get_by_role("button", name="Not you?").click()
+    page.get_by_label("Your name").fill(" kim")
+    page.keyboard.press("Enter")
+    page.get_by_text("1 answered by Kim").wait_for()
+    assert queue.summary()["reviewers"] == {"Kim": 1, "Lee": 1}
+
+
+def test_a_reviewer_sees_images_a_goodbye_and_a_question_without_its_answer(page, review, expect):
+    urls = [
+        "data:image/gif;base64,R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw==",
+        "http://127.0.0.1:9/x.png",
+    ]
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    said = [{"role": "user", "content": parts}, ("assistant", "A dot."), ("user", "Bye")]
+    review(evaluate(None, [{"messages": said}], ["steps"]), reviewer="first")
+    expect(page.locator("img")).to_have_js_property("naturalWidth", 1)
+    expect(page.locator("main")).to_contain_text(f"Attached image, not loaded: {urls[1]}")
+    expect(page.locator("main")).not_to_contain_text("No answer.")
+
+    with closing(Monitor(["steps"], store="live.db", sample_rate=0)) as monitor:
+        monitor.wrap(line(speaker("Soon"))).invoke(chat("Where is my parcel?"))
+        monitor.feedback(monitor.last_id)
+    with closing(open_store("live.db")) as store:
+        run = export(store, 0, time.time() + 1, Path("live"))
+    review(run, reviewer="first")
+    for text in ("Where is my parcel?", "was not sampled", "The answer was not recorded."):
+        expect(page.locator("main")).to_contain_text(text)
+    print_result(console := Console(record=True), run.results[0], "", full=False)
+    assert "Where is my parcel?" in console.export_text()

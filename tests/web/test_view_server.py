@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -47,6 +48,22 @@ def test_it_checks_the_token_and_the_host_and_stays_in_its_folder():
         assert (server.server_address[0], status()) == ("127.0.0.1", 200)
         assert [status(token="wrong"), status(Host="other.example")] == [403, 403]
         assert [status("../private"), status(str(Path("private").absolute()))] == [400, 400]
+
+
+@pytest.mark.parametrize("kind", ["run", "experiment", "loop"])
+def test_an_address_of_something_else_gets_a_sentence(kind):
+    Path("runs/notes").mkdir(parents=True)
+    with pytest.raises(UsageError, match=f"notes is not an? .*{kind}: it has no"):
+        ask(kind, "notes")
+
+
+def test_an_address_from_before_a_restart_says_how_to_get_back():
+    with (
+        serving(viewer_server(Path())) as server,
+        closing(HTTPConnection(*server.server_address)) as client,
+    ):
+        client.request("GET", "/?token=old")
+        assert b"prints a new one each time it starts" in client.getresponse().read()
 
 
 def test_rows_come_in_parts_and_half_a_line_waits(monkeypatch):

@@ -4,7 +4,6 @@ import shutil
 import threading
 from contextlib import ExitStack
 from pathlib import Path
-from urllib.parse import urlencode
 
 import pytest
 from langchain_core.documents import Document
@@ -12,13 +11,13 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import MessagesState
 
 from agent_evals import audit, evaluate, evolve, experiment, load_run
+from agent_evals.cli.gate import report
 from agent_evals.lessons import current_lessons
 from agent_evals.review import ReviewQueue
 from agent_evals.web.pages import experiment_page
-from agent_evals.web.viewer import viewer_server
 
-from browsing import NARROW, overflows, report_of, serving
-from graphs import REFUND, line, react, refund_if_approved, speaker
+from browsing import NARROW, overflows
+from graphs import REFUND, Scripted, line, react, refund_if_approved, speaker
 from helpers import ROOT
 from judging import criterion, judge_at
 from patterned import CASES as NUMBERS
@@ -29,30 +28,6 @@ from unscored import REASONS, unscored_run
 pytestmark = pytest.mark.slow
 
 NASTY = "</script><img src=http://127.0.0.1:9/x> \x1b[2J \u202e 😀"
-
-
-@pytest.fixture
-def served(page):
-    """Gives the address of a page of `view`."""
-    with serving(viewer_server(Path())) as server:
-        yield lambda **where: f"{server.url}#{urlencode(where)}"
-        page.close()
-
-
-@pytest.fixture(params=["file", "view"])
-def show(request, page):
-    """Opens a run, and gives the address with no filters."""
-
-    def opened(run, **where):
-        if request.param == "file":
-            home = f"{report_of(run)}#"
-        else:
-            home = request.getfixturevalue("served")(run=run.path.relative_to(Path.cwd()))
-        page.goto(f"{home}&{urlencode(where)}")
-        page.locator(".timeline" if "case" in where else "h1").wait_for()
-        return home
-
-    return opened
 
 
 def paying(case_id, amount, **more):
@@ -204,8 +179,8 @@ def test_repeats_are_one_row_and_a_failing_one_stands_beside_a_passing_one(page,
     expect(page.locator(".case")).to_have_count(5)
     expect(page.locator(".case").first).to_contain_text("1 of 3 passed, was 3 of 3")
     ids(page).first.click()
-    page.get_by_role("link", name="beside trial 1").click()
-    expect(page.locator(".aligned.names b")).to_have_text(["trial 1: pass", "trial 0: fail"])
+    page.get_by_role("link", name="beside 2nd trial").click()
+    expect(page.locator(".aligned.names b")).to_have_text(["2nd trial: pass", "1st trial: fail"])
     expect(page.locator(".aligned.first .text")).to_have_text(["right", "wrong"])
 
 
@@ -299,7 +274,7 @@ def test_an_experiment_shows_its_table_and_one_variant_beside_another(
     found = experiment(None, NUMBERS, {name: {"agent": a} for name, a in agents.items()}, out="out")
     Path("report.html").write_text(experiment_page(found), encoding="utf-8")
     page.goto(served(experiment="out") if is_served else Path("report.html").absolute().as_uri())
-    expect(page.locator("h1")).to_contain_text("fail")
+    expect(page.locator("h1")).to_contain_text("ship today")
     expect(page.get_by_role("row").filter(has_text="small").first).to_contain_text("-0.40")
     page.get_by_label("Variant", exact=True).select_option("new")
     page.get_by_role("link", name="c29").click()
@@ -368,6 +343,59 @@ def test_view_does_not_show_a_pass_for_results_that_are_gone(page, served, expec
     expect(page.locator("h1 .badge")).to_have_text("inconclusive")
 
 
+def test_view_says_what_it_cannot_open_or_compare(page, served, expect):
+    for name, case_id in (("shop", "a"), ("shop", "a"), ("bank", "b")):
+        evaluate(None, [paying(case_id, 5)], name=name)
+    (evaluate(None, [paying("a", 5)], out="broken").path / "run.json").write_text("{")
+    page.goto(served())
+    expect(page.locator(".card", has_text="1 run could not be opened")).to_contain_text("broken")
+    page.get_by_role("button", name="Compare").click()
+    expect(page.locator(".verdict")).to_contain_text("no case broken or fixed")
+    page.go_back()
+    page.get_by_label("The later run").select_option(index=0)
+    page.get_by_role("button", name="Compare").click()
+    expect(page.locator(".verdict")).to_contain_text("These runs share no case")
+
+
+def test_groups_fold_and_the_list_follows_the_open_case(page, served, expect):
+    rows = [{"id": n, "input": "q", "output": "x", "tags": f"t{n % 3}"} for n in range(330)]
+    evaluate(None, rows, ["steps"], out="out")
+    page.goto(served(run="out", group="tag"))
+    expect(page.locator(".group")).to_have_text([f"t{n}: 110 cases" for n in range(3)])
+    expect(ids(page)).to_have_count(0)
+    page.get_by_role("button", name="t2").click()
+    page.get_by_role("button", name="Show more (10 left)").click()
+    expect(ids(page)).to_have_count(110)
+    page.goto(served(run="out", case="197"))
+    for number, key in enumerate("jJjJ", 197):
+        expect(page.locator(".case.open .id")).to_have_text(str(number))
+        expect(page.locator(".case.open")).to_be_in_viewport()
+        page.keyboard.press(key)
+    expect(page.locator("#case-201")).to_be_in_viewport()
+    assert page.locator(".case.open").bounding_box()["width"] > 250
+    expect(page.locator(".score code").first).to_have_text("tool_calls")
+
+
+def test_an_experiment_says_which_variant_to_ship_and_its_price(page, served, expect):
+    def clerk(text, context):
+        usage = {"input_tokens": context["tokens"], "output_tokens": 0, "total_tokens": 0}
+        about = {"model_name": context["model"]}
+        reply = AIMessage(context["says"], usage_metadata=usage, response_metadata=about)
+        return Scripted(replies=[reply]).invoke(text).text
+
+    contexts = {
+        "large": {"model": "gpt-4o", "tokens": 1400, "says": "right"},
+        "small": {"model": "gpt-4o-mini", "tokens": 1400, "says": "right"},
+        "terse": {"model": "gpt-4o-mini", "tokens": 933, "says": "wrong"},
+    }
+    experiment(clerk, NUMBERS[:8], {n: {"context": c} for n, c in contexts.items()}, out="out")
+    page.goto(served(experiment="out"))
+    expect(page.locator("h1")).to_contain_text("ship small")
+    expect(page.locator(".verdict")).to_contain_text("Ship small, at $0.00021 a trial")
+    expect(page.locator(".verdict")).to_contain_text("do not rule out that it is worse than large")
+    expect(page.locator(".figures").first).to_contain_text("0.00014")
+
+
 def loop_report(page, *arguments, **options):
     page.goto((evolve(*arguments, **options).path / "report.html").as_uri())
 
@@ -404,7 +432,9 @@ def test_a_loop_counts_repeats_and_says_when_nothing_was_saved(page, expect):
     cases = [
         case | {"split": "validation" if n > 9 else "test"} for n, case in enumerate(NUMBERS[:14])
     ]
-    loop_report(page, pupil, cases, lessons=["Try zero"], prune=True, repeats=3, concurrency=1)
+    loop = evolve(pupil, cases, lessons=["Try zero"], prune=True, repeats=3, concurrency=1)
+    report(loop.path, output=Path("again.html"))
+    page.goto(Path("again.html").absolute().as_uri())
     expect(page.locator("h1 .badge")).to_have_text("not saved")
     expect(page.locator(".verdict")).to_contain_text("Nothing was saved")
     expect(page.locator(".case").first).to_contain_text("0 of 3 passed, was 1 of 3")
@@ -426,6 +456,11 @@ def test_a_loop_with_a_judge_opens_in_view(page, served, expect, server, observe
     page.locator(".verdict").get_by_role("link", name="8 cases fixed").click()
     ids(page).first.click()
     expect(page.locator(".aligned.first .text").first).to_have_text("?")
+    expect(page.locator(".lessons li")).to_have_text([rule])
+    page.get_by_role("link", name="Lessons", exact=True).click()
+    page.get_by_role("link", name="8 cases got it").click()
+    expect(page.locator("#filter-lesson option:checked")).to_have_text(f"{rule} (8)")
+    expect(ids(page)).to_have_count(8)
 
 
 def test_an_audit_shows_each_miss_with_its_changed_steps_and_its_line(page, show, expect):
@@ -439,8 +474,13 @@ def test_an_audit_shows_each_miss_with_its_changed_steps_and_its_line(page, show
     miss.get_by_text("The changed steps").click()
     expect(miss.locator(".aligned.first code")).to_have_count(2)
     assert not overflows(page)
+    miss.get_by_role("link").scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
     miss.get_by_role("link").click()
     expect(page.locator("#case-title")).to_have_text("a")
+    page.go_back()
+    expect(miss).to_be_visible()
+    assert page.evaluate("scrollY") == place > 0
 
 
 def test_an_unscored_trial_says_why_without_a_click(show, page, expect, server):

@@ -55,6 +55,7 @@ def plan_rescore(
         filtered=bool(header.filtered),
         graph=header.graph,
         rerun_of=header.rerun_of,
+        rescored_from=str(run.path),
     )
     source = replace(source, origins=header.origins) if own else source
     settings = settings.model_copy(update={k: suite.get(k) for k in ("repeats", "max_repeats")})

@@ -10,6 +10,7 @@ from agent_evals.analysis.tally import identity
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest, plain
+from agent_evals.runner.storage.results import passed_by_case
 from agent_evals.runner.storage.store import Header, Run
 from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.runtime.secrets import (
@@ -82,6 +83,12 @@ def without_secrets(run: Run) -> Run:
         summary=Summary.model_validate(summary),
         results=_MaskedResults(run.results, secrets),
     )
+
+
+def masked_passes(run: Run) -> dict[str, Sequence[Result]]:
+    """Return the trials that passed, by the id of their case. Each is masked when it is read."""
+    secrets = Secrets().with_secrets_of(run.header.suite)
+    return {i: _MaskedResults(found, secrets) for i, found in passed_by_case(run.results).items()}
 
 
 class _MaskedResults(Sequence[Result]):

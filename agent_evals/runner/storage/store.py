@@ -109,6 +109,7 @@ class Source:
     variant: str | None = None
     filtered: bool = False  # whether only some of the dataset's cases were chosen
     rerun_of: str | None = None  # the run of which only the cases that did not pass are run
+    rescored_from: str | None = None  # the folder of the run whose traces are scored again
     graph: Diagram | None = None  # of an agent that ran earlier
     origins: Origins = field(default_factory=Origins)
 
@@ -131,6 +132,7 @@ class Header(BaseModel):
     variant: str | None = None
     filtered: bool | None = None  # the first release did not say
     rerun_of: str | None = None
+    rescored_from: str | None = None
     graph: Diagram | None = None
     warnings: list[str] = []
     summary: Summary | None = None
@@ -198,6 +200,7 @@ def new_header(
         variant=source.variant,
         filtered=source.filtered,
         rerun_of=source.rerun_of,
+        rescored_from=source.rescored_from,
         planned=planned,
     )
 

@@ -20,12 +20,14 @@ function faultsCard(audit) {
     audit.warnings.map(warning), table(["fault", "planted", "caught", "missed"], rows));
 }
 
+const isAction = (step) => !["retrieved", "changed"].includes(step.who); // a miss stores only these
+
 function missView(run, miss) {
   const steps = h("div"), lines = miss.advice?.lines ?? ["No line was found that catches it."];
   const showSteps = async () => {
     const trial = (await ask("case", run.key, miss.case_id)).find((each) => each.trial === miss.trial);
-    const stored = trial && {turns: [trial.turns[miss.turn]], names: ["as it ran", "with the fault"]};
-    refill(steps, turnsView([{steps: miss.steps, passages: []}], stored));
+    const stored = trial && {turns: [{steps: trial.turns[miss.turn].steps.filter(isAction)}], names: ["as it ran", "with the fault"]};
+    refill(steps, turnsView([{steps: miss.steps}], stored));
   };
   return h("div.score.miss",
     h("p.text", badge(miss.kind), " ", caseLink(miss.case_id), `: ${miss.change}`),

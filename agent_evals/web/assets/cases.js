@@ -1,6 +1,7 @@
 // The table of cases, its filters, and the pane beside it.
 const PAGE = 100;
-const FACETS = {cause: "cause", node: "node to blame", tag: "tag", category: "category", difficulty: "difficulty"};
+const FACETS = {cause: "cause", node: "node to blame", tag: "tag", category: "category", difficulty: "difficulty", lesson: "lesson"};
+const nameIn = (run, facet, value) => facet === "lesson" && run.lessons?.get(value)?.slice(0, 100) || value;
 const VIEWS = {
   all: () => true,
   broken: (each, run) => run.moved.get(each.id) === "broken",
@@ -55,28 +56,28 @@ function caseRow(each, run, wanted) {
 }
 
 // Returns [title, cases] for each group, the largest first.
-function grouped(cases, facet) {
+function grouped(cases, run, facet) {
   if (!facet) return [[null, cases]];
   const groups = [...groupBy(cases, (each) => each[facet])].sort((a, b) => b[1].length - a[1].length);
+  for (const group of groups) group[0] = nameIn(run, facet, group[0]);
   const rest = cases.filter((each) => ![each[facet] ?? []].flat().length);
   return [...groups, [`no ${FACETS[facet]}`, rest]].filter(([, members]) => members.length);
 }
 
-function caseTable(groups, run, wanted, limit, showMore) {
-  const total = groups.reduce((sum, [, members]) => sum + members.length, 0);
-  if (!total) return h("p.muted", run.hasMore ? "No case matches so far." : "No case matches.");
-  let room = limit;
-  const bodies = groups.map(([title, members]) => {
-    const shown = members.slice(0, room);
-    room -= shown.length;
-    return shown.length > 0 && h("tbody",
-      title !== null && h("tr.group", h("th.text", {colSpan: 6}, `${title}: ${count(members.length, "case")}`)),
-      shown.map((each) => caseRow(each, run, wanted)));
+// `limitOf(title)` is how many cases of a group are listed. With 0, it is folded.
+function caseTable(groups, run, wanted, limitOf, setLimit) {
+  if (!groups.some(([, members]) => members.length)) return h("p.muted", run.hasMore ? "No case matches so far." : "No case matches.");
+  const wide = (spec, cell, content) => h(spec, h(cell, {colSpan: wanted.case ? 2 : 6}, content));
+  const bodies = groups.map(([title, members], place) => {
+    const limit = limitOf(title);
+    const toggle = {id: `group-${place}`, ariaExpanded: `${limit > 0}`, onclick: () => setLimit(title, limit ? 0 : PAGE)};
+    const more = {id: `more-${place}`, onclick: () => setLimit(title, limit + PAGE)};
+    return h("tbody",
+      title !== null && wide("tr.group", "th", h("button.fold.text", `${title}: ${count(members.length, "case")}`, toggle)),
+      members.slice(0, limit).map((each) => caseRow(each, run, wanted)),
+      limit > 0 && members.length > limit && wide("tr", "td", h("button.tab", `Show more (${whole(members.length - limit)} left)`, more)));
   });
-  return [
-    h("table.cases", h("thead", h("tr", Object.keys(COLUMNS).map((key) => heading(key, wanted.sort)))), bodies),
-    total > limit && h("button.tab", `Show more (${whole(total - limit)} left)`, {id: "more", onclick: showMore}),
-  ];
+  return h("table.cases", h("thead", h("tr", Object.keys(COLUMNS).map((key) => heading(key, wanted.sort)))), bodies);
 }
 
 function facetChoices(run, wanted) {
@@ -84,7 +85,7 @@ function facetChoices(run, wanted) {
     .filter(([facet, groups]) => groups.size || wanted[facet]);
   const filters = values.map(([facet, groups]) => {
     if (wanted[facet] && !groups.has(wanted[facet])) groups.set(wanted[facet], []);
-    const options = [...groups].sort((a, b) => b[1].length - a[1].length).map(([value, members]) => [value, `${value} (${members.length})`]);
+    const options = [...groups].sort((a, b) => b[1].length - a[1].length).map(([value, members]) => [value, `${nameIn(run, facet, value)} (${members.length})`]);
     return choice(`filter-${facet}`, FACETS[facet], [["", `any ${FACETS[facet]}`], ...options], wanted[facet] ?? "", (value) => go({[facet]: value}));
   });
   const ways = values.map(([facet]) => [facet, `group by ${FACETS[facet]}`]);
@@ -114,7 +115,8 @@ function casesView(run) {
   const search = searchBox(() => view.update()), views = h("div"), facets = region("div.facets");
   const status = h("p.muted", {role: "status"}), list = h("div"), pane = casePane(run);
   const view = h("div.browser", h("section.card.list", h("div.controls", search, views, facets), status, list), pane);
-  let limit = PAGE, found = {query: ""}, lastOpen;
+  const limits = new Map(); // by facet and group, where the reader has changed it
+  let found = {query: ""}, lastOpen;
 
   // The server reads the whole file for a search, so it is repeated only if that has changed.
   function searchFor(query) {
@@ -134,23 +136,33 @@ function casesView(run) {
     const chosen = Object.keys(FACETS).filter((facet) => wanted[facet]);
     const matching = [...run.cases.values()].filter((each) =>
       (!query || found.ids?.has(each.id)) && chosen.every((facet) => [each[facet]].flat().includes(wanted[facet])));
-    const groups = grouped(sorted(matching.filter((each) => VIEWS[show](each, run)), run, wanted.sort), own(FACETS, wanted.group));
+    const groups = grouped(sorted(matching.filter((each) => VIEWS[show](each, run)), run, wanted.sort), run, own(FACETS, wanted.group));
     const order = [...new Set(groups.flatMap(([, members]) => members))], place = order.findIndex((each) => each.id === wanted.case);
-    const isSearching = query && !found.ids;
+    const isSearching = query && !found.ids, keyOf = (title) => JSON.stringify([wanted.group, title]);
+    const limitOf = (title) => limits.get(keyOf(title)) ?? (title === null || order.length <= PAGE ? PAGE : 0);
+    const hasMoved = place >= 0 && wanted.case !== lastOpen;
+    if (hasMoved) {
+      const spots = groups.map(([title, members]) => [title, members.indexOf(order[place])]).filter(([, spot]) => spot >= 0);
+      const [title, spot] = spots[0];
+      if (!spots.some(([each, at]) => at < limitOf(each))) limits.set(keyOf(title), PAGE * Math.ceil((spot + 1) / PAGE));
+    }
 
     refill(views, viewTabs(run, matching, show));
     facets.show([chosen.map((facet) => [facet, wanted[facet]]), wanted.group, run.hasMore || run.version], () => facetChoices(run, wanted));
     refill(status, isSearching && "Searching… ", run.hasMore && `Read ${whole(run.trialsRead)} of ${count(run.about.trials, "trial")} so far.`);
-    refill(list, !isSearching && caseTable(groups, run, wanted, limit, () => { limit += PAGE; view.update(); }));
+    refill(list, !isSearching && caseTable(groups, run, wanted, limitOf, (title, limit) => { limits.set(keyOf(title), limit); view.update(); }));
     view.classList.toggle("split", Boolean(wanted.case));
     pane.update(wanted, [order[place - 1], order[place + 1]]);
+    if (hasMoved) list.querySelector(".open")?.scrollIntoView({block: "nearest"});
     if (lastOpen && !wanted.case) document.getElementById(`case-${lastOpen}`)?.focus();
-    lastOpen = wanted.case;
+    if (hasMoved || !wanted.case) lastOpen = wanted.case;
   };
   return view;
 }
 
 // The pane of one case. It shows a trial, alone or beside a repeat or an earlier run's trial.
+const ORDINALS = new Intl.PluralRules("en", {type: "ordinal"});
+const trialName = ({trial}) => `${trial + 1}${{one: "st", two: "nd", few: "rd"}[ORDINALS.select(trial + 1)] ?? "th"} trial`;
 const passedOf = (values) => `${values.filter((value) => value === 1).length} of ${values.length} passed`;
 
 // Returns the trials that this one can be compared with, as [its value in the address, its name, the trial].
@@ -158,8 +170,8 @@ function comparableTrials(trial, own, earlier, comparison) {
   const unlike = (trials) => trials.find((each) => each.verdict !== trial.verdict);
   const before = unlike(earlier) ?? earlier[0], repeat = unlike(own);
   return [
-    before && ["before", comparison.name + (earlier.length > 1 ? `, trial ${before.trial}` : ""), before],
-    repeat && ["repeat", `trial ${repeat.trial}`, repeat],
+    before && ["before", comparison.name + (earlier.length > 1 ? `, ${trialName(before)}` : ""), before],
+    repeat && ["repeat", trialName(repeat), repeat],
   ].filter(Boolean);
 }
 
@@ -167,10 +179,13 @@ function comparableTrials(trial, own, earlier, comparison) {
 function scoresView(trial, other, otherName) {
   const badgeOf = (score) => score ? [badge(score.outcome), " ", number(score.value)] : "–";
   const earlier = (score) => other?.scores.find((each) => each.label === score.label);
+  const isNotable = (score) => ["fail", "error", "unscored"].includes(score?.outcome);
   const scoreView = (score) => h("div.score",
     h("div", h("b", score.label), " ", badgeOf(score), other && h("span.muted.before", ` · ${otherName}: `, badgeOf(earlier(score)))),
-    longText(`div.text.${["fail", "unscored"].includes(score.outcome) ? "" : "muted"}`, score.text));
-  const notable = trial.scores.filter((score) => [score, earlier(score)].some((each) => ["fail", "error", "unscored"].includes(each?.outcome)));
+    score.outcome === "skipped" ? h("div.text.muted", withCode(score.text)) // other reasons may quote the agent
+      : longText(`div.text.${["fail", "unscored"].includes(score.outcome) ? "" : "muted"}`, score.text),
+    isNotable(earlier(score)) && earlier(score).text !== score.text && longText("div.text.muted", `${otherName}: ${earlier(score).text}`));
+  const notable = trial.scores.filter((score) => [score, earlier(score)].some(isNotable));
   const rest = trial.scores.filter((score) => !notable.includes(score));
   return h("div.scores", notable.map(scoreView), !notable.length ? rest.map(scoreView)
     : rest.length > 0 && h("details", h("summary.muted", count(rest.length, "other score")), rest.map(scoreView)));
@@ -183,31 +198,52 @@ function numbersOnly(comparison, id) {
   return h("p.muted", `In ${comparison.name}: `, joined([passedOf(passes), ...means]), ". Its steps are not at hand.");
 }
 
+// Why a trial did not pass, beyond its scores. `whose` names it, if it stands beside another.
+function troubleView(trial, whose) {
+  const {suspect} = trial, lead = whose ? `${whose} · ` : "";
+  return [
+    suspect && !["unknown", "crash"].includes(suspect.kind) && h("div.suspect",
+      h("p", h("b.bad", `${lead}Likely cause`), ": ", suspect.fact), suspect.advice && h("p.muted", suspect.advice)),
+    trial.causes.map(({label, text}) => h("div.cause", h(`b.${trial.verdict === "fail" ? "bad" : "warn"}`, lead, label), longText("div.text", text))),
+    trial.warnings.map(({label, text}) => warning([h("b", lead, label), ": ", withCode(text)])),
+  ];
+}
+
+function detailsView(trial, run, whose) {
+  const of = whose ? ` (${whose})` : "";
+  const lesson = (id) => h("li.text", link({lesson: id, ...opening("")}, run.lessons?.get(id) ?? id));
+  return [
+    trial.notes.map((note) => h("p.muted.text", whose && `${whose} · `, withCode(note))),
+    section(`Lessons${of}`, trial.lessons, (ids) => h("ul.lessons", ids.map(lesson))),
+    trial.traceback && [h("h3", `Traceback${of}`), longText("pre.text", trial.traceback)],
+  ];
+}
+
 function trialView(trial, run, [, otherName, other] = []) {
   const hasOtherPrompts = other && JSON.stringify(other.prompts) !== JSON.stringify(trial.prompts);
   const allSteps = trial.turns.flatMap((turn) => turn.steps);
   const names = other && [`${otherName}: ${other.verdict}`, `${run.ownName}: ${trial.verdict}`];
+  const ownName = other && run.ownName, of = other ? ` (${ownName})` : "";
   return [
-    trial.causes.map(({label, text}) => h("div.cause", h(`b.${trial.verdict === "fail" ? "bad" : "warn"}`, label), longText("div.text", text))),
-    trial.warnings.map(({label, text}) => warning([h("b", label), ": ", text])),
+    troubleView(trial, ownName),
+    other && troubleView(other, otherName),
     scoresView(trial, other, otherName),
-    expectedView(trial.expected, allSteps, ""),
+    expectedView(trial.expected, allSteps, "", of),
     h("h3", "Steps"),
     hasOtherPrompts && warning("The system prompts differ. Both are below."),
     turnsView(trial.turns, other && {turns: other.turns, names}),
-    section("Changes to the world", trial.changes, bullets),
-    trial.notes.map((note) => h("p.muted.text", note)),
-    trial.path.length > 0 && [h("h3", "Graph"), graphView(run.about.graph, trial)],
-    trial.traceback && [h("h3", "Traceback"), longText("pre.text", trial.traceback)],
-    promptsView(trial.prompts),
-    hasOtherPrompts && promptsView(other.prompts, `System prompt of ${otherName}`),
+    detailsView(trial, run, ownName),
+    other && detailsView(other, run, otherName),
+    trial.path.length > 0 && [h("h3", `Graph${of}`), graphView(run.about.graph, trial)],
+    promptsView(trial.prompts, `System prompt${hasOtherPrompts ? of : ""}`),
+    hasOtherPrompts && promptsView(other.prompts, `System prompt (${otherName})`),
     section("Given", trial.given, labelled),
   ];
 }
 
 async function caseView(run, wanted) {
   const {comparison} = run, id = wanted.case;
-  const [own, earlier] = await Promise.all([run.key, comparison?.run].map((key) => key ? ask("case", key, id) : []));
+  const [own, earlier] = await Promise.all([ask("case", run.key, id, comparison?.run), comparison?.run ? ask("case", comparison.run, id, run.key) : []]);
   if (!own.length) {
     return h("p.muted", run.cases.has(id) ? ["This file holds only the first cases. ", h("code", "agent-evals view"), " opens all."] : "This run has no result for that case.");
   }
@@ -219,11 +255,11 @@ async function caseView(run, wanted) {
   const amounts = Object.entries(trial.spent).map(([name, value]) => value !== null && AMOUNTS[name](value) + (name === "tokens" ? " tokens" : ""));
   return [
     h("p", badge(trial.verdict), " ", h("span.muted", joined([...amounts, ...run.cases.get(id)?.tag ?? []]))),
-    own.length > 1 && tabs("trial", `${trial.trial}`, own.map((each) => [`${each.trial}`, [`trial ${each.trial} `, badge(each.verdict)]])),
+    own.length > 1 && tabs("trial", `${trial.trial}`, own.map((each) => [`${each.trial}`, [`${trialName(each)} `, badge(each.verdict)]])),
     offered.length > 0 && tabs("beside", companion?.[0] ?? "none", [["none", "alone"], ...offered.map(([key, name]) => [key, `beside ${name}`])]),
     comparison?.changed.includes(id) && warning(`The case was edited since ${comparison.name}, so its scores are not compared.`),
     !earlier.length && run.moved.has(id) && numbersOnly(comparison, id),
-    trialView(trial, {about: run.about, ownName: companion?.[0] === "repeat" ? `trial ${trial.trial}` : run.name ?? "this run"}, companion),
+    trialView(trial, {about: run.about, lessons: run.lessons, ownName: companion?.[0] === "repeat" ? trialName(trial) : run.name ?? "this run"}, companion),
   ];
 }
 

@@ -49,13 +49,17 @@ function region(spec) {
 }
 
 async function post(body) {
-  const reply = await fetch(location.href, {method: "POST", body: JSON.stringify(body)});
+  const reply = await fetch(location.href, {method: "POST", body: JSON.stringify(body)}).catch(() => {
+    throw new Error("The server has stopped. Start agent-evals again, and open the address that it prints.");
+  });
   if (!reply.ok) throw new Error(await reply.text());
   return reply.json();
 }
 
 const whole = (value) => Math.round(value).toLocaleString("en");
-const number = (value) => value === null ? "–" : Math.abs(value) >= 1000 ? whole(value) : value.toFixed(3);
+// A small value gets more decimal places, so that it keeps two digits.
+const fixed = (value, places) => value.toFixed(Math.abs(value) < 1e-9 ? places : Math.max(places, 1 - Math.floor(Math.log10(Math.abs(value)))));
+const number = (value) => value === null ? "–" : Math.abs(value) >= 1000 ? whole(value) : fixed(value, 3);
 const percent = (value) => value === null ? "–" : `${+(value * 100).toFixed(1)}%`;
 const span = (low, high, format = number) => low === null ? "–" : `${format(low)} to ${format(high)}`;
 const count = (size, noun) => `${whole(size)} ${noun}${size === 1 ? "" : "s"}`;
@@ -65,12 +69,13 @@ const joined = (parts, separator = " · ") => parts.filter(Boolean).map((part, i
 const AMOUNTS = {
   latency: (seconds) => seconds < 1 ? `${whole(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`,
   tokens: whole,
-  cost: (dollars) => `$${dollars.toFixed(dollars < 0.001 ? 5 : 4)}`,
+  cost: (dollars) => `$${fixed(dollars, 4)}`,
 };
 
 const badge = (word) => h(`span.badge.${word.replaceAll(" ", "_")}`, word.replaceAll("_", " "));
 const card = (title, ...body) => h("section.card", h("h2", title), body);
-const warning = (text) => h("p.warning.text", text);
+const withCode = (text) => text.split(/`([^`\n]+)`/).map((part, i) => i % 2 ? h("code", part) : part);
+const warning = (text) => h("p.warning.text", typeof text === "string" ? withCode(text) : text);
 
 function table(headings, rows) {
   const head = h("thead", h("tr", headings.map((heading) => h("th", heading))));

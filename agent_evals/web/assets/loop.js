@@ -3,24 +3,27 @@ const delivered = ({top_k, delivery, per}) =>
   `${top_k ? `the closest ${top_k}${per === "step" ? " at each step" : ""}` : "all"}, ${delivery === "turns" ? "as earlier turns" : "in the system message"}`;
 const points = (effect) => `${effect > 0 ? "+" : ""}${+(effect * 100).toFixed(1)} points`;
 
-function lessonRow(lesson, loop) {
+function lessonRow(lesson, loop, cases) {
   const state = lesson.is_kept ? "kept" : "dropped", isOwn = lesson.effect !== null && !lesson.with_others;
   // A case counts for every lesson that it got, which tells them apart only if they are selected.
   const hasCounts = lesson.is_kept && (isOwn || loop.top_k);
   return [
-    !loop.got_worse ? badge(state) : h("span.muted", `would be ${state}`), longText("div.text", lesson.text), lesson.round ?? "–",
+    !loop.got_worse ? badge(state) : h("span.muted", `would be ${state}`),
+    [longText("div.text", lesson.text), cases && link({lesson: lesson.id, tab: "cases", show: "", ...opening("")}, `${count(cases.length, "case")} got it`)],
+    lesson.round ?? "–",
     isOwn ? points(lesson.effect) : h("span.muted", lesson.effect === null ? "not tested" : "not tested alone"),
     ...[lesson.helped, lesson.hurt].map((cases) => hasCounts ? cases ?? "–" : "–"), h("span.muted", lesson.why),
   ];
 }
 
-function lessonsCard(loop) {
+function lessonsCard(loop, run) {
+  const casesOf = groupBy(run?.cases.values() ?? [], (each) => each.lesson);
   const shared = loop.lessons.filter((lesson) => lesson.effect !== null && lesson.with_others);
   const together = [...groupBy(shared, (lesson) => `${lesson.round} ${lesson.effect}`).values()].map(([lesson]) =>
     h("p", `The ${lesson.with_others + 1} lessons of round ${lesson.round ?? "?"} were tested together: ${points(lesson.effect)} on validation, in all.`));
   return card("Lessons", together,
     together.length > 0 && h("p.muted", h("code", "agent-evals evolve --prune"), " tests lessons one at a time."),
-    table(["", "lesson", "round", "its own effect", "cases helped", "cases hurt", "why"], loop.lessons.map((lesson) => lessonRow(lesson, loop))),
+    table(["", "lesson", "round", "its own effect", "cases helped", "cases hurt", "why"], loop.lessons.map((lesson) => lessonRow(lesson, loop, casesOf.get(lesson.id)))),
     loop.unlisted > 0 && h("p.muted", `${whole(loop.unlisted)} more are in outcome.json.`));
 }
 
@@ -56,8 +59,9 @@ function loopHead(loop, run) {
 
 async function loopPage(wanted) {
   const loop = await ask("loop", wanted.loop), [earlier, later] = loop.runs;
-  const run = later && await Object.assign(new Run(later, earlier), {name: "with the lessons"}).open();
-  const lessons = h("div", lessonsCard(loop), roundsCard(loop), loop.cost_before && requestCard(loop));
+  const run = later && await Object.assign(new Run(later, earlier), {name: "with the lessons", lessons: new Map(loop.texts)}).open();
+  const lessons = region("div");
+  lessons.update = () => lessons.show([run?.version, address()], () => [lessonsCard(loop, run), roundsCard(loop), loop.cost_before && requestCard(loop)]);
   const parts = loop.verdict === "pass" && !loop.got_worse ? {lessons, ...partsOf(run)} : {...partsOf(run), lessons};
   return tabbedPage(run, () => loopHead(loop, run), parts);
 }

@@ -58,7 +58,7 @@ function breakdownCard(run, facet) {
   });
   groups.sort((a, b) => isOfFailures ? b.size - a.size : a.parts.pass / a.size - b.parts.pass / b.size);
   const rows = groups.map(({value, size, parts}) => [
-    link({[facet]: value, tab: "cases"}, value), bar(parts, isOfFailures ? groups[0].size : size),
+    link({[facet]: value, tab: "cases"}, nameIn(run, facet, value)), bar(parts, isOfFailures ? groups[0].size : size),
     h("span.muted", isOfFailures ? whole(size) : `${parts.pass} of ${size}`),
   ]);
   return rows.length > 0 && card(`${{cause: "Failed or unscored", node: "Failures"}[facet] ?? "Passes"} by ${FACETS[facet]}`, h("div.groups", rows));

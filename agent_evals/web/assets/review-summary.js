@@ -8,8 +8,10 @@ function reviewSummary(summary, caseLink) {
   const reasons = summary.reasons.filter((item) => !disputes.some((each) => each.number === item.number));
   return [
     card(`${summary.answered} of ${count(summary.total, "case")} answered`,
+      summary.conclusion && h("p.text", h("b", summary.conclusion)),
       summary.rate !== null && h("p", h("b", `${what}: ${percent(summary.rate)}`),
-        summary.low !== null && [" (", term("interval", "95% interval"), ` ${span(summary.low, summary.high, percent)})`]),
+        summary.low !== null && [" (", term("interval", "95% interval"), ` ${span(summary.low, summary.high, percent)})`],
+        !summary.is_comparison && summary.counts.disputed && `. That counts ${count(summary.counts.disputed, "disputed case")} as not passed.`),
       h("p", joined(Object.entries(summary.counts).map(([label, size]) => `${named(label)}: ${size}`))),
       h("p.muted", joined(Object.entries(summary.reviewers).map(([name, size]) => `${name || "unnamed"} answered ${size}`))),
       agreement && h("p", `The reviewers agree on ${agreement.unanimous} of ${count(agreement.items, "case")} (`, term("alpha"), ` ${number(agreement.alpha)}).`),

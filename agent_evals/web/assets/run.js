@@ -7,7 +7,7 @@ function verdictCard(verdict, name, ...body) {
 
 function gateLines(summary) {
   return summary.gates.map((gate) =>
-    h("p.text", (summary.gates.length > 1 || gate.verdict !== summary.verdict) && [badge(gate.verdict), " "], h("b", gate.name), `: ${gate.reason}`));
+    h("p.text", (summary.gates.length > 1 || gate.verdict !== summary.verdict) && [badge(gate.verdict), " "], h("b", gate.name), ": ", withCode(gate.reason)));
 }
 
 // Two or more warnings are folded, so that the failures stay on the first screen.
@@ -32,7 +32,10 @@ function changedCasesLine(run) {
     link({show: how, tab: "cases"}, `${count(comparison[how].length, "case")} ${how}`), " (",
     joined(comparison[how].slice(0, LINKED).map((id) => link({...opening(id), tab: "cases"}, id)), ", "), comparison[how].length > LINKED && ", …", ")",
   ]);
-  return h("p", "Against ", h("b", comparison.name), ": ", moves.length ? joined(moves) : "no case broken or fixed");
+  const edited = comparison.changed.length > 0 && ` (${count(comparison.changed.length, "case")} edited)`;
+  const none = comparison.shared ? "no case broken or fixed" : h("b.warn", "These runs share no case");
+  return h("p", "Against ", h("b", comparison.name), ": ", moves.length ? joined(moves) : none,
+    comparison.shared > 0 && comparison.shared < run.about.cases && `, of the ${count(comparison.shared, "case")} that they share`, edited);
 }
 
 function factsLine({started, commit, is_dirty, is_partial, summary}) {
@@ -61,11 +64,17 @@ function runHead(run) {
 // `parts` are the page's tabs, as {name: view}. The first is shown unless the address names another.
 function tabbedPage(run, buildHead, parts) {
   const head = region("div"), menu = h("div"), page = h("div", head, menu, Object.values(parts));
+  const scrolled = new Map(); // how far down each tab was when it was left
+  let last;
   page.update = () => {
     const wanted = address(), current = own(parts, wanted.tab, wanted.case && parts.cases ? "cases" : Object.keys(parts)[0]);
+    const isSwitch = last !== undefined && last !== current;
+    if (isSwitch) scrolled.set(last, scrollY);
+    last = current;
     head.show([run?.version, wanted], buildHead);
     refill(menu, tabs("tab", current, Object.keys(parts).map((name) => [name, name[0].toUpperCase() + name.slice(1)])));
     for (const [name, part] of Object.entries(parts)) part.hidden = name !== current;
+    if (isSwitch) scrollTo(0, scrolled.get(current) ?? 0);
     parts[current]?.update?.();
   };
   page.start = () => {
@@ -97,10 +106,11 @@ async function experimentPage(wanted) {
   const other = others.includes(wanted.against) ? wanted.against : others[0];
   const run = await Object.assign(new Run(keys.get(shown), keys.get(other)), {name: shown}).open();
   const pick = (key, label, options, value) => choice(key, label, options.map((name) => [name, name]), value, (name) => go({[key]: name}));
-  const head = () => verdictCard(experiment.verdict, experiment.name,
+  const title = experiment.ship ? [experiment.ship, h("span.muted", ` · ${experiment.name}`)] : experiment.name;
+  const head = () => verdictCard(experiment.ship ? "ship" : experiment.verdict, title,
     h("p", h("b", experiment.conclusions.join(" "))),
     !experiment.is_finished && warning("Some variants are still running, or were stopped. Reload to see how far they are."),
-    experiment.verdicts.map(([verdict, why]) => h("p.text", badge(verdict), " ", why)),
+    experiment.verdicts.map(([verdict, why]) => h("p.text", badge(verdict), " ", withCode(why))),
     warningLines(experiment.warnings),
     h("p", "Cases of ", pick("variant", "Variant", names, shown), other && [" beside ", pick("against", "Beside", others, other)]),
     run.comparison && changedCasesLine(run));

@@ -55,6 +55,7 @@ function caseOf(trials) {
     isFlaky: passed > 0 && having("fail").length > 0,
     cause: trials.flatMap((trial) => trial.cause),
     node: trials.flatMap((trial) => trial.node ?? []),
+    lesson: trials.flatMap((trial) => trial.lesson),
   };
 }
 

@@ -53,7 +53,8 @@ function suiteCard(runs) {
 
 function comparisonPicker(runs) {
   const options = runs.map((run) => [run.key, `${run.name}, ${run.key}`]);
-  const [later, earlier] = [0, 1].map((place) => choice(`pick-${place}`, place ? "The earlier run" : "The later run", options, runs[place].key, () => {}));
+  const ofOneSuite = [...groupBy(runs, (run) => run.name).values()].find((same) => same.length > 1) ?? runs;
+  const [later, earlier] = [0, 1].map((place) => choice(`pick-${place}`, place ? "The earlier run" : "The later run", options, ofOneSuite[place].key, () => {}));
   const compare = () => go({run: later.value, against: earlier.value});
   return card("Compare two runs", h("div.controls", later, "beside", earlier, h("button.tab", "Compare", {onclick: compare})));
 }
@@ -63,7 +64,8 @@ function homeView(home) {
   const listed = (title, kind, keys) => keys.length > 0 && card(title, h("ul", keys.map((key) => h("li.text", pageLink({[kind]: key}, key)))));
   return [
     h("h1", "Runs"), h("p.muted.text", home.folder),
-    !runs.length && !home.loops.length && h("p", "There is no run in this folder yet."),
+    home.damaged.length > 0 && card(`${count(home.damaged.length, "run")} could not be opened`, home.damaged.map((why) => longText("p.warning.text", why))),
+    !runs.length && !home.loops.length && !home.damaged.length && h("p", "There is no run in this folder yet."),
     h("div.grid", listed("Experiments", "experiment", home.experiments), listed("Loops", "loop", home.loops), listed("Reviews", "review", home.reviews)),
     home.suites.map(suiteCard),
     runs.length > 1 && comparisonPicker(runs),
@@ -87,19 +89,23 @@ async function reviewPage(wanted) {
 
 // Shows the page that the address names.
 const PAGES = {review: reviewPage, loop: loopPage, experiment: experimentPage, run: runPage};
-const KEYS = {j: "next", k: "previous", Escape: "close"};
+const KEYS = {j: "next", k: "previous", escape: "close"};
 const errorLine = h("p.card.bad.text", {role: "alert", hidden: true});
 let current = {};
 
-function showError(error) {
-  const text = error instanceof TypeError && /fetch/i.test(error.message) ? "The server has stopped, so this page may be out of date." : error.message;
-  refill(errorLine, text, {hidden: false});
+const showError = (error) => refill(errorLine, withCode(error.message), {hidden: false});
+const usualTitle = document.title;
+
+function updatePage() {
+  const wanted = address(), place = isServed && Object.keys(PAGES).map((kind) => wanted[kind]).find(Boolean);
+  document.title = visible([wanted.case, place, usualTitle].filter(Boolean).join(" · "));
+  current.page?.update?.();
 }
 
 async function showPage() {
   const wanted = address(), kind = Object.keys(PAGES).find((name) => wanted[name]);
   const key = JSON.stringify([kind, wanted[kind], wanted.against, wanted.variant]);
-  if (key === current.key) return current.page?.update?.();
+  if (key === current.key) return updatePage();
   const mine = current = {key}, frame = [isServed && kind && h("nav.top", pageLink({}, "← All runs")), errorLine];
   errorLine.hidden = true;
   try {
@@ -110,7 +116,7 @@ async function showPage() {
   if (current !== mine) return;
   const focused = document.activeElement.id;
   refill(main, frame, mine.page);
-  mine.page?.update?.();
+  updatePage();
   mine.page?.start?.();
   if (focused && !wanted.case) document.getElementById(focused)?.focus();
 }
@@ -121,9 +127,10 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "/") {
     event.preventDefault();
     document.getElementById("search")?.focus();
-  } else if (KEYS[event.key] && address().case) {
-    document.getElementById(KEYS[event.key])?.click();
+  } else if (KEYS[event.key.toLowerCase()] && address().case) {
+    document.getElementById(KEYS[event.key.toLowerCase()])?.click();
   }
 });
+history.scrollRestoration = "manual"; // the browser would scroll before the page has changed
 addEventListener("hashchange", showPage);
 showPage();
