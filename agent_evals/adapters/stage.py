@@ -40,6 +40,7 @@ class Stage:
     recorder: "Recorder"
     exits: AsyncExitStack  # closed after the session, however the trial ends
     user: Callable[[Dialogue], Awaitable[str | None]] | None = None  # what it says next; None ends
+    world: Any = None  # the open world, if the suite has one
     has_worlds_agent: bool = False
     has_unfinished_work: bool = False  # the agent left some running in the background
     tape: Tape = field(default_factory=Tape)
@@ -50,7 +51,7 @@ class Stage:
 
     def clear_callbacks(self) -> None:
         """Break the reference cycles, so that the trial is freed without a garbage collection."""
-        self.user, self.hooks = None, []
+        self.user, self.world, self.hooks = None, None, []
         self.before_turns, self.after_turns, self.on_trace = [], [], []
 
 

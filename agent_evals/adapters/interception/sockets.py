@@ -38,6 +38,9 @@ class Address(NamedTuple):
         return f"{self.host}:{self.port}" if self.port else self.host
 
 
+PROCESS = Address("a subprocess", None)
+
+
 @dataclass
 class Traffic:
     address: Address
@@ -208,7 +211,7 @@ def _of_process(*_: Any, **more: Any) -> Traffic | None:
     if caller.startswith(("platform.", "uuid.", "ctypes.", "langsmith.env.")):
         return None
     is_mcp = any(each.startswith("mcp.client.") for each in modules)
-    return Traffic(Address("a subprocess", None), mcp_method="" if is_mcp else None)
+    return Traffic(PROCESS, mcp_method="" if is_mcp else None)
 
 
 def _of_request(request: Any) -> Traffic:

@@ -24,7 +24,8 @@ def plan_forks(plan: Plan, forks: Iterable[Fork], handoffs: Collection[str] = ()
     settings = plan.settings
     if settings.replay and settings.replay.mode == "strict":
         raise UsageError(
-            "a fork asks the model, which strict replay forbids; use a run with `--replay auto`"
+            "the run is a strict replay, which forbids the new model requests of a fork; "
+            "run the suite with `--replay auto`, and use that run"
         )
     cases = {case.id: case for case in plan.cases()}
     planned, trials, numbered = Counter[str](), list[Trial](), {}
@@ -32,8 +33,7 @@ def plan_forks(plan: Plan, forks: Iterable[Fork], handoffs: Collection[str] = ()
         trials.append(Trial(len(trials), cases[fork.case_id], planned[fork.case_id]))
         numbered[fork.case_id, planned[fork.case_id]] = fork
         planned[fork.case_id] += 1
-    has_world, toolset = bool(plan.fixture_spec.world), Toolset(settings.read_only)
-    forking = ForkFixture(numbered, has_world, toolset, settings.result_rules(), handoffs)
+    forking = ForkFixture(numbered, Toolset(settings.read_only), settings.result_rules(), handoffs)
     here_and_once = {"executor": "local", "replay": None, "repeats": 1, "max_repeats": None}
     return replace(
         plan,

@@ -25,9 +25,6 @@ class Fork:
     edits: Sequence[Edit]
     trial: int = 0
 
-    def handoffs(self) -> set[str]:
-        return handoff_tools(self.record)
-
 
 def handoff_tools(trace: Trace) -> set[str]:
     """Return the tools that passed on control, or ran a sub-agent and gave back its answer.
@@ -47,20 +44,20 @@ class ForkFixture(Fixture):
     """Makes each trial a fork. It comes after the fixtures of the world, the mocks and the user."""
 
     forks: Mapping[tuple[str, int], Fork]  # by the case's id and the number of the new trial
-    has_world: bool
     toolset: Toolset
     rules: ResultRules
     handoffs: Collection[str] = ()  # tools that other trials show to pass on control or a task
 
     async def set_up(self, stage: Stage) -> None:
-        from agent_evals.scenarios.forks.hook import ForkHook  # it imports LangChain
+        from agent_evals.scenarios.forks.hook import ForkHook  # they import LangChain
+        from agent_evals.scenarios.forks.outside import outside_of
 
         fork = self.forks[stage.case.id, stage.number]
         stage.number = fork.trial
         stage.on_trace.append(lambda trace: trace.edits.extend(fork.edits))
         if why := self._why_impossible(fork.record, stage):
             raise StageFault(f"the trial cannot be forked: {why}")
-        ForkHook(stage, fork, self)
+        ForkHook(stage, fork, self, await outside_of(stage.world) if stage.world else None)
 
     def _why_impossible(self, record: Trace, stage: Stage) -> str | None:
         parts = getattr(stage.agent, "parts", None)
@@ -68,7 +65,7 @@ class ForkFixture(Fixture):
             return "its agent runs on a server, where no call can be replayed"
         if unseen := record.why_unseen("calls"):
             return unseen
-        for call in () if self.has_world else record.tool_calls:
+        for call in () if stage.world else record.tool_calls:
             if call.status == "unknown" and not self.toolset.is_read_only(call.name, record):
                 return f"{call.name} is no LangChain tool, so it could not be kept from running"
         return None

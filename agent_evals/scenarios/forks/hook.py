@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.retrievers import BaseRetriever
 from langgraph.errors import GraphBubbleUp
@@ -21,6 +21,7 @@ from agent_evals.adapters.private import wrapped_retriever
 from agent_evals.adapters.stage import Dialogue, Stage, StageFault
 from agent_evals.core.trace import Edit, ShownReply, Trace
 from agent_evals.core.values import compact, signature
+from agent_evals.scenarios.forks.fixture import Fork, ForkFixture, handoff_tools
 from agent_evals.scenarios.forks.outcomes import (
     changed_result,
     documents,
@@ -30,14 +31,11 @@ from agent_evals.scenarios.forks.outcomes import (
 )
 from agent_evals.scenarios.forks.record import Record
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls
-from agent_evals.scenarios.tapes.side_effects import stop_watching, watch_effects
+from agent_evals.scenarios.tapes.side_effects import Outside, stop_watching, watch_effects
 from agent_evals.traces.content import documents_in, found_nothing
 from agent_evals.traces.events import ModelEvent, ToolEvent
 from agent_evals.traces.replies import prompt_digest
 from agent_evals.traces.schemas import tool_schemas
-
-if TYPE_CHECKING:
-    from agent_evals.scenarios.forks.fixture import Fork, ForkFixture
 
 StandIn = Callable[[], Any] | None
 
@@ -48,12 +46,15 @@ class ForkHook(TrialHook):
     It is asked after the mocks, so a call that reaches `stand_in` would otherwise run for real.
     """
 
-    def __init__(self, stage: Stage, fork: "Fork", setup: "ForkFixture") -> None:
+    def __init__(
+        self, stage: Stage, fork: Fork, setup: ForkFixture, outside: Outside | None
+    ) -> None:
         self.record = Record(fork.record, fork.edits, stage.case)
         super().__init__(stage)
         self.setup, self.edits, self.pending = setup, fork.edits, list(fork.edits)
         self.patches = _PATCHES
-        self.handoffs = {*setup.handoffs, *fork.handoffs()}
+        self.handoffs = {*setup.handoffs, *handoff_tools(fork.record)}
+        self.outside = outside  # tells what is no part of the world, if there is a world
         self.forced: deque[ShownReply] = deque()  # for the requests that follow an edited reply
         self.last_forced: ModelEvent | None = None
         self.edited_runs: set[ToolEvent] = set()
@@ -68,9 +69,8 @@ class ForkHook(TrialHook):
         # The input may show what a mask in the record stands for.
         self.record.matches(self.record.user_message(self.turns), prompt_of(given))
         self.turns += 1
-        if not self.setup.has_world:
-            refuse = partial(self._refuse_effect, "the agent's own code")
-            watch_effects(self.stage.recorder, refuse, self.lease)
+        refuse = partial(self._refuse_effect, "the agent's own code")
+        watch_effects(self.stage.recorder, refuse, self.lease, self.outside)
 
     async def _user_says(self, ask: Callable[[Dialogue], Any], said: Dialogue) -> Any:
         if self.fault:
@@ -124,7 +124,7 @@ class ForkHook(TrialHook):
             if names <= offered.keys() if names and offered else is_same_node:
                 return self._force(call, model)
         is_hosted = (isinstance(t, dict) and t.get("type") == "mcp" for t in model.offered)
-        if not self.setup.has_world and any(is_hosted):
+        if not self.outside and any(is_hosted):
             raise self._refusal_to_run("the provider may call the tools of an MCP server")
         return None
 
@@ -136,10 +136,10 @@ class ForkHook(TrialHook):
 
     def _result_for(self, call: Call) -> StandIn:
         run = self.stage.recorder.tool_span(call.run_id)
-        if self._may_run(call) or (run and run.read_only):
+        if self._only_reads(call) or (run and run.read_only):
             return None
-        if call.name in self.handoffs:
-            watch_effects(call, partial(self._refuse_effect, call.name), self.lease)
+        if self.outside or call.name in self.handoffs:
+            watch_effects(call, partial(self._refuse_effect, call.name), self.lease, self.outside)
             return None
         recorded = run and self.record.take_result(run)
         if not (run and recorded):
@@ -151,8 +151,8 @@ class ForkHook(TrialHook):
         self.replayed += 1
         return partial(replayed_result, call, recorded, text, self.record.trace)
 
-    def _may_run(self, call: Call) -> bool:
-        return self.setup.has_world or self.setup.toolset.is_read_only(call.name, self.record.trace)
+    def _only_reads(self, call: Call) -> bool:
+        return self.setup.toolset.is_read_only(call.name, self.record.trace)
 
     def _made_calls(self, tool: str) -> bool:
         """Return whether other tools ran inside this one in the record."""
@@ -229,7 +229,7 @@ class ForkHook(TrialHook):
                     self.record.compare_result(run)
 
     def lost(self, call: Call) -> None:
-        if call.kind == "tool" and not self._may_run(call):
+        if call.kind == "tool" and not (self.outside or self._only_reads(call)):
             raise self._refusal_to_run(f"a call to {call.name} came {LOST_THREAD}")
 
     def conclude(self, trace: Trace) -> None:
@@ -257,8 +257,13 @@ class ForkHook(TrialHook):
         raise self._refusal_to_run(f"{actor} {effect}")
 
     def _refusal_to_run(self, what: str) -> StageFault:
+        world = (
+            "Give the World's `context` that address if it is the world's"
+            if self.outside
+            else "Give the suite a `world`"
+        )
         return self.refusal(
-            f"the fork was stopped before a real side effect: {what}. Give the suite a `world`, "
+            f"the fork was stopped before a real side effect: {what}. {world}, "
             "mock the tool, or list it in `read_only` if it changes nothing"
         )
 

@@ -2,7 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -19,10 +21,12 @@ from agent_evals.scenarios.hooks import enclosing_calls
 from agent_evals.scenarios.tapes.serialization import deserialize
 
 Note = Callable[[Any], None]
+Outside = Callable[[sockets.Traffic], bool]
 
 # Python's audit events for a change to a file, and for a new database connection.
 _EFFECTS = ("open", "os.remove", "os.rename", "os.rmdir", "sqlite3.connect")
-_listeners: dict[Call | Recorder, Callable[[str], None]] = {}
+_listeners: dict[Call | Recorder, tuple[Callable[[str], None], Outside | None]] = {}
+_reached = ContextVar[set[sockets.Address] | None]("agent_evals_reached", default=None)
 
 
 def _graph_store() -> Any:
@@ -95,12 +99,18 @@ async def replay_writes(state: list[Any], store: list[Any], *, is_async: bool) -
             _graph_store().batch([PutOp(**put)])
 
 
-def watch_effects(actor: Call | Recorder, listener: Callable[[str], None], lease: Lease) -> None:
+def watch_effects(
+    actor: Call | Recorder,
+    listener: Callable[[str], None],
+    lease: Lease,
+    only: Outside | None = None,
+) -> None:
     """Tell `listener` before a tool's own code acts on a file, a process or the network.
 
-    A trial's recorder stands for the agent's code outside any call.
+    A trial's recorder stands for the agent's code outside any call. With `only`, the listener is
+    told of just the traffic that it selects.
     """
-    _listeners[actor] = listener
+    _listeners[actor] = listener, only
     for patch in _PATCHES:
         lease.add(patch)
 
@@ -109,15 +119,30 @@ def stop_watching(actor: Call | Recorder) -> None:
     _listeners.pop(actor, None)
 
 
-def _report_effect(effect: str) -> None:
+@contextmanager
+def noting_addresses(found: set[sockets.Address]) -> Iterator[None]:
+    """Add to `found` each address that is reached from inside this block."""
+    hold, token = Lease(*_PATCHES).hold(), _reached.set(found)
+    try:
+        yield
+    finally:
+        _reached.reset(token)
+        hold.release()
+
+
+def _report_effect(effect: str, traffic: sockets.Traffic | None = None) -> None:
     actor = current_call() or (current_recorder() if is_watching() else None)
-    if actor and (listener := _listeners.get(actor)):
-        listener(effect)
+    if actor and (watching := _listeners.get(actor)):
+        listener, only = watching
+        if only is None or (traffic and only(traffic)):
+            listener(effect)
 
 
 def _on_traffic(traffic: sockets.Traffic) -> None:
-    if not (traffic.is_listening or traffic.is_reply):
-        _report_effect(f"reaches {traffic.address}")
+    if (found := _reached.get()) is not None:
+        found.add(traffic.address)
+    elif not (traffic.is_listening or traffic.is_reply):
+        _report_effect(f"reaches {traffic.address}", traffic)
 
 
 def _on_audit(event: str, args: tuple[Any, ...]) -> None:

@@ -106,7 +106,7 @@ class WorldFixture(Fixture):
         else:
             self._check_turns(has_turn)
             self.shared.watch(stage, turn)
-        stage.has_worlds_agent = world.world.agent is not None
+        stage.world, stage.has_worlds_agent = world, world.world.agent is not None
         await _hand_over(world.world, stage)
         await self._observe(world, stage, calls or [], goal)
 

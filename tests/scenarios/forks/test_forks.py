@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 from uuid import uuid4
 
+import httpx
 import pytest
 from forking import Recorded, calls, counted, reply, request
 from langchain.agents import create_agent
@@ -17,7 +18,7 @@ from langgraph.types import Send
 from openai import OpenAI
 from pydantic import BaseModel
 
-from agent_evals import UsageError, load_run
+from agent_evals import UsageError, World, load_run
 from agent_evals.adapters import LangGraphAgent
 from agent_evals.core.trace import Edit
 from agent_evals.runner.execution.engine import evaluate_trial
@@ -275,14 +276,43 @@ def test_with_no_world_a_node_does_not_act_again(server):
             log.write("once")
 
     def post(state):
-        import httpx
-
         httpx.post(f"{server.url}/orders", json={})
 
     for act in (write, post):
         recorded = Recorded(line(lambda _: say(model.invoke("?").text), act), REFUND)
         assert f"{STOPPED}: the agent's own code" in recorded.fork(Edit(step=0)).trace.fault
     assert (Path("log").read_text(), len(server.paths)) == ("once", 1)
+
+
+@pytest.mark.parametrize("server_is", ["outside", "in the context", "read", "read async"])
+@pytest.mark.parametrize("actor", ["tool", "node"])
+def test_in_a_world_only_the_worlds_own_servers_are_reached(server, server_is, actor):
+    def post(path):
+        httpx.post(f"{server.url}/{path}", json={}, verify=False)
+        return {}
+
+    async def read_async():
+        return post("state")
+
+    def world(case):
+        reads = {"read": lambda: post("state"), "read async": read_async}
+        context = {"shop": server.url if server_is == "in the context" else "none"}
+        return World(reads.get(server_is, dict), context=context)
+
+    @tool
+    def notify() -> str:
+        """Tell the customer."""
+        Path("outbox").write_text("sent")
+        return str(post("mail"))
+
+    model, _ = counted(lambda m: "Done." if m[1:] else request("notify"))
+    agent = create_agent(model, [notify])
+    if actor == "node":
+        agent = line(lambda _: say(model.invoke(["?", "?"]).text), lambda _: post("mail"))
+    fault = Recorded(agent, REFUND, world=world).fork(Edit(step=0)).trace.fault
+    mails = sum(path.endswith("mail") for path in server.paths)
+    assert (mails, bool(fault)) == ((1, True) if server_is == "outside" else (2, False))
+    assert fault is None or STOPPED in fault
 
 
 def test_a_plain_function_that_serves_as_a_tool_is_not_run_again():
@@ -356,7 +386,7 @@ def test_the_suites_tapes_neither_answer_a_fork_nor_change(server):
     tape = Path("tapes/c.json").read_bytes()
     assert recorded.fork(Edit(step=0)).verdict == "pass"
     assert (len(server.requests), Path("tapes/c.json").read_bytes()) == (3, tape)
-    with pytest.raises(UsageError, match="strict replay forbids"):
+    with pytest.raises(UsageError, match=r"is a strict replay.*--replay auto"):
         Recorded(agent, REFUND, replay={"mode": "strict"}).fork(Edit(step=0))
 
 
