@@ -46,8 +46,7 @@ def show(
     folder = find_folder(folder)
     if case_id is None and (folder / EXPERIMENT).exists():
         found = load_experiment(folder)
-        data = found.summary.model_dump(mode="json")
-        return print_json(data) if as_json else print_experiment(console(), found)
+        return print_json(summary_data(found)) if as_json else print_experiment(console(), found)
     run = load_run(folder)
     if case_id is None:
         return print_json(summary_data(run)) if as_json else print_run(console(), run, None)

@@ -312,8 +312,7 @@ def _execute(
         finished = runs[0]
     errors = console(stderr=True)
     if json_stream:
-        data = summary_data(finished) if isinstance(finished, Run) else None
-        print_json(data or finished.summary.model_dump(mode="json"), json_stream)
+        print_json(summary_data(finished), json_stream)
         errors.print(literal(f"Run saved in {shell_command(finished.path)}"), soft_wrap=True)
     elif isinstance(finished, Experiment):
         print_experiment(console(), finished)

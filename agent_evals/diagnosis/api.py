@@ -1,7 +1,9 @@
 """Diagnose a stored run."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import math
+import random
+from collections.abc import Callable, Container, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from agent_evals.files.disk import json_bytes, write_atomically
 from agent_evals.judge.errors import JudgeError
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.runner.comparing import Compared, baseline_run, tally_of
-from agent_evals.runner.storage.results import passed_by_case, with_verdict
+from agent_evals.runner.storage.results import by_case, passed_by_case, with_verdict
 from agent_evals.runner.storage.store import (
     HEADER,
     RESULTS,
@@ -35,6 +37,8 @@ from agent_evals.runner.storage.store import (
 from agent_evals.runtime.garbage_collection import gc_paused
 from agent_evals.runtime.secrets import redacted
 from agent_evals.runtime.threads import run_sync
+
+ALWAYS_EXAMINED = 500  # failed trials, for a report
 
 
 def diagnose(
@@ -92,20 +96,42 @@ def causes_of(
 ) -> list[Cause]:
     """Return the causes for a report, with only the likeliest step of each trial.
 
-    `baseline` replaces the run's own, and `masked` is applied to each run that is read.
+    Of very many failures, it takes a sample. `baseline` replaces the run's own,
+    and `masked` is applied to each run that is read.
     """
     if not run.summary.failed:
         return []
     baseline = baseline or stored_baseline(run.path)
     earlier = _run_of(baseline)
-    findings = examine_run(masked(run), earlier and masked(earlier), thorough=False)
+    cases = _sample(run, baseline) if is_sampled(run) else None
+    findings = examine_run(masked(run), earlier and masked(earlier), cases, thorough=False)
     return _compared(group(findings), baseline, earlier)
 
 
-def examine_run(run: Run, earlier: Run | None, *, thorough: bool = True) -> list[Finding]:
+def is_sampled(run: Run) -> bool:
+    """Return whether a run has more failures than a report examines."""
+    return run.summary.failed > _most_examined(run)
+
+
+def _most_examined(run: Run) -> int:
+    return max(ALWAYS_EXAMINED, len(run.results) // 10)
+
+
+def _sample(run: Run, baseline: Tally | None) -> set[str]:
+    """Draw failed cases at random. Those that the baseline passed come first."""
+    failed = list(by_case(run.results, "fail"))
+    random.Random(0).shuffle(failed)
+    before = baseline.cases if baseline else {}
+    failed.sort(key=lambda case: case not in before or 0 in before[case].values[PASS_RATE])
+    return set(failed[: math.ceil(len(failed) * _most_examined(run) / run.summary.failed)])
+
+
+def examine_run(
+    run: Run, earlier: Run | None, cases: Container[str] | None = None, *, thorough: bool = True
+) -> list[Finding]:
     """Return a finding for each failed trial. `earlier` is a run in which cases passed."""
     references, setup = references_of(run, earlier), setup_of(run.header)
-    failed = with_verdict(run.results, "fail")
+    failed = with_verdict(run.results, "fail", cases)
     findings: list[Finding] = []
     while True:
         with gc_paused():  # for a batch at a time, so that a large run's results are let go
@@ -181,11 +207,8 @@ async def _add_opinions(judge: Judge, run: Run, findings: list[Finding]) -> list
     explained = {each.case_id for each in findings if each.suspects[0].kind != "unknown"}
     left = {each.case_id: each for each in findings if each.case_id not in explained}
     running = judge._for_run()
-    results = (
-        result
-        for result in with_verdict(run.results, "fail")
-        if result.case_id in left and left[result.case_id].trial == result.trial
-    )
+    failed = with_verdict(run.results, "fail", left)
+    results = (result for result in failed if left[result.case_id].trial == result.trial)
     errors: list[str] = []
 
     async def work() -> None:

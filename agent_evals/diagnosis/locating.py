@@ -138,13 +138,14 @@ def _wrong_member(record: Record, symptom: Symptom, due: ExpectedCall) -> Sympto
 
 
 def blame_for_failure(trial: Trial, index: int) -> Symptom:
-    """Blame a failed call on the tool, unless the model made up an id that it sent."""
+    """Blame a failed call on the tool, unless the model made up an id or the word in the error."""
     call, at = trial.record.calls[index], trial.request(index)
     if call.status == "invalid":
         tools = trial.result.trace.tools
         return Symptom("extra" if tools and call.name not in tools else "argument", at, call=index)
     for keys, value in leaves(call.args) if not trial.is_right(index) else ():
-        is_id = isinstance(value, str) and has_digit(value) and value.isalnum()
+        is_word = isinstance(value, str) and value.isalnum()
+        is_id = is_word and (has_digit(value) or holds(call.result, tokens(value)))
         if is_id and keys and trial.record.lacks(tokens(value), at) and trial.record.asked:
             return Symptom("argument", at, call=index, name=str(keys[0]), got=value)
     return Symptom("failed", trial.record.returned_at(index), call=index)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import cached_property
 from itertools import islice
 
+from agent_evals.core.case import Case
 from agent_evals.core.changes import Keys
 from agent_evals.core.score import Result
 from agent_evals.core.trace import ToolCall, Trace
@@ -49,17 +50,34 @@ class References:
         return found
 
     @cached_property
-    def _writers(self) -> dict[tuple[str | int, ...], set[str]]:
-        found: dict[tuple[str | int, ...], set[str]] = {}
-        for passing in (self._own, self._earlier):
-            for trace in (passing[case_id][0].trace for case_id in islice(passing, SAMPLE)):
-                for change in trace.changes:
-                    if change.call is not None:
-                        call, value = trace.tool_calls[change.call], change.after
-                        # A text that the tool was not sent, such as a status, is all it can write.
-                        is_fixed = isinstance(value, str) and value not in str(call.args)
-                        column = _column(change.steps, *[value] * is_fixed)
-                        found.setdefault(column, set()).add(call.name)
+    def _sample(self) -> list[Result]:
+        both = self._own, self._earlier
+        return [passing[case_id][0] for passing in both for case_id in islice(passing, SAMPLE)]
+
+    @cached_property
+    def _calls(self) -> dict[str, list[tuple[Case, ToolCall]]]:
+        found: dict[str, list[tuple[Case, ToolCall]]] = {}
+        for result in self._sample:
+            for call in result.trace.tool_calls:
+                if call.status == "ok" and call.stand_in != "mock":
+                    found.setdefault(call.name, []).append((result.case, call))
+        return found
+
+    def calls_of(self, tool: str) -> list[tuple[Case, ToolCall]]:
+        """Return calls that a tool answered in passing trials, each with its case."""
+        return self._calls.get(tool, [])[:SAMPLE]
+
+    @cached_property
+    def _writers(self) -> dict[Keys, set[str]]:
+        found: dict[Keys, set[str]] = {}
+        for trace in (result.trace for result in self._sample):
+            for change in trace.changes:
+                if change.call is not None:
+                    call, value = trace.tool_calls[change.call], change.after
+                    # A text that the tool was not sent, such as a status, is all it can write.
+                    is_fixed = isinstance(value, str) and value not in str(call.args)
+                    column = _column(change.steps, *[value] * is_fixed)
+                    found.setdefault(column, set()).add(call.name)
         return found
 
     def writer(self, keys: Keys, value: object) -> str | None:

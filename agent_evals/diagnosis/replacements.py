@@ -17,6 +17,8 @@ def replacement_for(trial: Trial, symptom: Symptom) -> Replacement | None:
     if symptom.what in ("result", "failed") and contrast and index in contrast.pairs:
         right = contrast.theirs.calls[contrast.pairs[index]]
         return None if right.failed or right.result is None else Replacement(result=right.result)
+    if symptom.what == "result" and symptom.deltas:  # it is from a trial of another case
+        return Replacement(result=symptom.expected)
     if symptom.what == "passages":
         had = contrast.theirs.trace.contexts if contrast else []
         texts = [passage.text for passage in had if passage.turn == symptom.turn]

@@ -76,13 +76,9 @@ def prove(
     depth = CASES_PER_CAUSE if max_rollouts is None else None
     rows = zip_longest(*(cause.findings[:depth] for cause in causes))
     chosen = {f.case_id: f for f in islice((f for row in rows for f in row if f), budget)}
-    failed = [
-        result
-        for result in with_verdict(run.results, "fail")
-        if result.case_id in chosen and chosen[result.case_id].trial == result.trial
-    ]
-    results = {result.case_id: result for result in failed}
-    cases = unmasked(run.header, [result.case for result in failed])
+    failed = with_verdict(run.results, "fail", chosen)
+    results = {r.case_id: r for r in failed if chosen[r.case_id].trial == r.trial}
+    cases = unmasked(run.header, [result.case for result in results.values()])
     for case_id in chosen.keys() - {case.id for case in cases}:
         chosen.pop(case_id).unproved = "its case holds a secret, and is in no dataset file"
     if not chosen:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.score import Result
+from agent_evals.diagnosis.doubts import doubt_about
 from agent_evals.diagnosis.findings import Finding
 from agent_evals.diagnosis.locating import located
 from agent_evals.diagnosis.record import said_at
@@ -11,7 +12,6 @@ from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.symptoms import Setup, Symptom
 from agent_evals.diagnosis.tracing import trace_back
 from agent_evals.diagnosis.trial import Trial
-from agent_evals.diagnosis.values import tokens
 from agent_evals.diagnosis.wording import suspect_at
 
 MOST = 12  # suspects of one trial
@@ -37,8 +37,8 @@ def examine(
     chain = trace_back(trial, first)
     if chain[0].what == "other" and _has_one_step(trial):
         chain = [replace(chain[0], what="reply", at=said_at(trial.record.answer_step(None)))]
-    elif _is_in_doubt(trial, chain[0]):
-        chain.insert(0, replace(chain[0], what="other", at=trial.record.end, call=None))
+    elif doubt := doubt_about(trial, chain[0]):
+        chain.insert(0, doubt)
     if thorough:
         differences = trial.contrast.differences if trial.contrast else []
         chain += [s for s in (*others, *(d.symptom for d in differences)) if s.what != "other"]
@@ -59,26 +59,6 @@ def _has_one_step(trial: Trial) -> bool:
     infos = (trial.setup.metrics.get(symptom.check) for symptom in trial.symptoms)
     is_quality = all(info and info.direction == "higher" and not info.reads for info in infos)
     return is_bare and len(record.steps) <= 1 and bool(trace.output) and is_quality
-
-
-def _is_in_doubt(trial: Trial, symptom: Symptom) -> bool:
-    """Return whether a reply lacks what no tool returned, which may not be the reply's fault.
-
-    A tool may have been wrong, a call may have been left out, or the model had to work it out.
-    """
-    if symptom.what != "reply" or trial.contrast or symptom.forbidden:
-        return False
-    record, (_, wanted) = trial.record, symptom.values()
-    if not (record.calls or record.trace.tools) or not record.lacks(wanted, symptom.at):
-        return False
-    if not record.calls:
-        return trial.result.case.expected.tool_calls is None
-    if tokens(symptom.expected) - wanted and not any(map(str.isdigit, wanted)):
-        return False  # much of it is there, in other words
-    reply = record.replies.get(symptom.at.step)
-    said = tokens(reply.content if reply else record.trace.output)
-    said -= tokens([text for _, text in record.asked])
-    return any(said & tokens(call.result) for call in record.calls)
 
 
 def _as_wrong_tool(trial: Trial, symptom: Symptom, flagged: list[Symptom]) -> Symptom:

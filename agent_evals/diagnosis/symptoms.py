@@ -70,6 +70,7 @@ class Symptom:
         turn: The turn that it is about.
         forbidden: Whether it broke a prohibition.
         target: The file, argument or value that was wrong, if it was not the reply itself.
+        tool: The tool that may be at fault, where no step can be blamed.
         deltas: How a result differs from that of a passing trial.
     """
 
@@ -85,6 +86,7 @@ class Symptom:
     turn: int | None = None
     forbidden: bool = False
     target: str | None = None
+    tool: str | None = None
     deltas: Sequence[Delta] = ()
 
     def values(self) -> tuple[Tokens, Tokens]:

@@ -1,10 +1,13 @@
 """Work back from the first symptom of a failed trial to the step that caused it."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
+from agent_evals.core.case import ExpectedCall
 from agent_evals.core.trace import Message, Passage
 from agent_evals.diagnosis.differences import Contrast, Difference
+from agent_evals.diagnosis.doubts import withheld
 from agent_evals.diagnosis.locating import at_the_search, blame_for_failure
 from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, said_at
 from agent_evals.diagnosis.symptoms import Symptom
@@ -12,6 +15,7 @@ from agent_evals.diagnosis.trial import Trial
 from agent_evals.diagnosis.values import Tokens, has_digit, holds, leaves, parsed, tokens
 
 LOOP = 3  # equal calls
+_ID = re.compile(r"\b[A-Za-z]+[-_]?\d{2,}\b")
 _CHOICES = ("argument", "extra", "missing", "route", "reply")
 
 
@@ -155,25 +159,52 @@ def _in_the_record(trial: Trial, symptom: Symptom) -> Symptom | None:
     if symptom.what == "crash":
         return None if symptom.name else _before_a_crash(trial)
     if symptom.what == "argument":
-        return _source_of_argument(trial, symptom)
+        return _source_of_argument(trial, symptom) or withheld(trial, symptom)
+    _, wanted = symptom.values()
+    if symptom.what == "reply":
+        if (source := trial.record.source_of(wanted, symptom.at)) is not None:
+            return _dropped_by_a_member(trial, symptom, source, wanted)
+        if not wanted:
+            return None
+    if not symptom.forbidden and (mistaken := _mistaken_id(trial, symptom)):
+        return mistaken
     if symptom.what == "other":
-        return _loop(trial)
+        is_cut_short = symptom.check in ("status", "resume")
+        return _loop(trial) or (_unmended_failure(trial, symptom) if is_cut_short else None)
     if symptom.what not in ("missing", "reply", "passages"):
         return None
-    _, wanted = symptom.values()
-    source = trial.record.source_of(wanted, symptom.at) if symptom.what == "reply" else None
-    if source is not None:
-        return _dropped_by_a_member(trial, symptom, source, wanted)
-    if symptom.what == "reply" and not wanted:
+    return (
+        _unmended_failure(trial, symptom)
+        or _missing_from_passages(trial, symptom, wanted)
+        or withheld(trial, symptom)
+    )
+
+
+def _mistaken_id(trial: Trial, symptom: Symptom) -> Symptom | None:
+    """Return a call with an id that nobody gave, if a like one of the user's went unused."""
+    record, info = trial.record, trial.setup.metrics.get(symptom.check)
+    if info and info.direction == "lower":
         return None
-    return _unmended_failure(trial, symptom) or _missing_from_passages(trial, symptom, wanted)
+    sent = str([c.args for j, c in enumerate(record.calls) if not record.delegates(j)]).casefold()
+    given = (each for _, text in record.asked for each in _ID.findall(text))
+    unused = {re.sub(r"\d", "0", each): each for each in given if each.casefold() not in sent}
+    for index, call in enumerate(record.calls if unused else ()):
+        at = trial.request(index)
+        for name, value in call.args.items() if isinstance(call.args, dict) else ():
+            for wrong in _ID.findall(value) if isinstance(value, str) else ():
+                right = unused.get(re.sub(r"\d", "0", wrong))
+                if right and record.lacks(tokens(wrong), at) and not trial.is_right(index):
+                    args = call.args | {name: value.replace(wrong, right)}
+                    due = ExpectedCall.model_construct(name=call.name, args=args)
+                    found = Symptom("argument", at, call=index, name=name, got=value, due=due)
+                    return replace(found, expected=args[name]) if at < symptom.at else None
+    return None
 
 
 def _loop(trial: Trial) -> Symptom | None:
     calls, ran_out = trial.record.calls, trial.result.trace.status == "step_limit"
-    seen: Counter[str] = Counter()
     keys = [repr((call.name, call.args, call.turn, ran_out or call.result)) for call in calls]
-    seen.update(keys)
+    seen = Counter(keys)
     for index, key in enumerate(keys):
         if seen[key] >= LOOP or (seen[key] > 1 and ran_out):
             if calls[index].status == "error" and calls[index].stand_in != "mock":

@@ -189,21 +189,18 @@ def _generic(message: str) -> str:
 
 def _result(trial: Trial, symptom: Symptom, who: str) -> Words:
     index, contrast = symptom.call or 0, trial.contrast
-    call = trial.record.calls[index]
-    detail, fact = (
-        "the wrong result",
-        f"{_shown(symptom.got)}, where {_shown(symptom.expected)} is due",
-    )
+    call, right = trial.record.calls[index], symptom.expected
+    detail, fact = "the wrong result", f"{_shown(symptom.got)}, where {_shown(right)} is due"
     if contrast and index in contrast.pairs:
         right = contrast.theirs.calls[contrast.pairs[index]].result
         fact = f"{quote(call.result, 100)}, and in a passing run {quote(right, 100)}"
-        changed = [delta for delta in symptom.deltas if delta.may_steer] or symptom.deltas
-        if changed and all(isinstance(parsed(r), dict | list) for r in (right, call.result)):
-            delta = changed[0]
-            new, old = (_shown(side[0] if side else None) for side in (delta.new, delta.old))
-            name = delta.field or "item"
-            detail = f"the wrong {name}" if delta.new else f"no {name}"
-            fact = f"{f'{name} {new}' if delta.new else detail}, and in a passing run {old}"
+    changed = [delta for delta in symptom.deltas if delta.may_steer] or symptom.deltas
+    if changed and all(isinstance(parsed(r), dict | list) for r in (right, call.result)):
+        delta = changed[0]
+        new, old = (_shown(side[0] if side else None) for side in (delta.new, delta.old))
+        name = delta.field or "item"
+        detail = f"the wrong {name}" if delta.new else f"no {name}"
+        fact = f"{f'{name} {new}' if delta.new else detail}, and in a passing run {old}"
     advice = f"Fix {call.name} or its data: it was called rightly."
     lead = f"{call.name} returns"
     return Words("tool", "wrong_result", lead, detail, f"{call} returns {fact}", advice)
@@ -324,8 +321,12 @@ def _crash(trial: Trial, symptom: Symptom, who: str) -> Words:
 def _unknown(trial: Trial, symptom: Symptom, who: str) -> Words:
     lead = f"the record does not show why {symptom.check} fails"
     advice = "Give the cases expected calls, or diagnose with a run in which they passed."
+    mistake, tool = symptom.check, symptom.tool
+    if tool:
+        mistake, lead = "result_or_its_use", f"either {tool}'s result is wrong, or its use is"
+        advice = f"Check what {tool} returned. If that is right, change the prompt."
     fact = f"{lead}: {clip(symptom.text, 160)}"
-    return Words("unknown", symptom.check, lead, "", fact, advice, None, Actor())
+    return Words("unknown", mistake, lead, "", fact, advice, tool, Actor())
 
 
 _WORDS: dict[str, Callable[[Trial, Symptom, str], Words]] = {

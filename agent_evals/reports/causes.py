@@ -10,9 +10,10 @@ from rich.text import Text
 
 from agent_evals.core.errors import first_of
 from agent_evals.core.values import count
-from agent_evals.diagnosis.api import causes_of
+from agent_evals.diagnosis.api import causes_of, is_sampled
 from agent_evals.diagnosis.findings import Cause, Finding
 from agent_evals.reports.text import literal, shell_command
+from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.store import Run
 
 LARGEST = 5  # the causes that lead a summary
@@ -24,8 +25,9 @@ def leading(causes: Sequence[Cause]) -> list[Cause]:
     return [*causes[:LARGEST], *new[:LARGEST]]
 
 
-def heading(causes: Sequence[Cause]) -> str:
+def heading(causes: Sequence[Cause], is_sample: bool) -> str:
     failed = count(sum(len(cause.cases) for cause in causes), "failed case")
+    failed = f"a sample of {failed}" if is_sample else failed
     new = sum(bool(cause.new) for cause in causes)
     return f"{count(len(causes), 'cause')} of {failed}" + (f", {new} new" if new else "")
 
@@ -38,11 +40,17 @@ def notes(cause: Cause) -> str:
 
 
 def print_causes(
-    console: Console, run: Run, causes: Sequence[Cause], *, full: bool, forks: str | None = None
+    console: Console,
+    run: Run,
+    causes: Sequence[Cause],
+    *,
+    full: bool,
+    forks: str | None = None,
+    label: str = "",
 ) -> None:
     """Print the leading causes, or with `full` all of them and what to change."""
     shown = causes if full else leading(causes)
-    console.print(Text(heading(causes), "bold"))
+    console.print(literal(label + heading(causes, not full and is_sampled(run)), "bold"))
     width = len(count(max(2, len(causes[0].cases)), "case")) + 2
 
     def below(text: str, style: str = "") -> None:
@@ -65,9 +73,9 @@ def print_causes(
             console.print()
     if not full:
         more = len(causes) - len(shown)
-        label = f"{count(more, 'more cause')}, and what to change" if more else "What to change"
+        rest = f"{count(more, 'more cause')}, and what to change" if more else "What to change"
         command = shell_command("agent-evals", "diagnose", run.path)
-        console.print(literal(f"{label}: {command}\n", "dim"), soft_wrap=True)
+        console.print(literal(f"{rest}: {command}\n", "dim"), soft_wrap=True)
 
 
 def _commands(run: Run, finding: Finding, forks: str | None) -> list[str]:
@@ -84,8 +92,20 @@ def _commands(run: Run, finding: Finding, forks: str | None) -> list[str]:
     return lines
 
 
-def summary_data(run: Run) -> dict[str, Any]:
-    """Return a run's summary as JSON data, led by its causes if any case failed."""
-    causes = [cause.model_dump(mode="json", exclude={"findings"}) for cause in causes_of(run)]
-    part = {"rerun_of": run.header.rerun_of} if run.header.rerun_of else {}
-    return ({"causes": causes} if causes else {}) | part | run.summary.model_dump(mode="json")
+def summary_data(found: Run | Experiment) -> dict[str, Any]:
+    """Return a summary as JSON data, led by any causes. An experiment's are by variant."""
+    data = found.summary.model_dump(mode="json")
+    if isinstance(found, Experiment):
+        failed = {name: run for name, run in found.runs.items() if run.summary.failed}
+        causes = {name: _causes_data(run) for name, run in failed.items()}
+        lead: dict[str, Any] = {"causes": causes} if causes else {}
+        is_sample = any(map(is_sampled, failed.values()))
+    else:
+        lead = {"causes": _causes_data(found)} if found.summary.failed else {}
+        lead |= {"rerun_of": found.header.rerun_of} if found.header.rerun_of else {}
+        is_sample = is_sampled(found)
+    return lead | ({"causes_sampled": True} if is_sample else {}) | data
+
+
+def _causes_data(run: Run) -> list[dict[str, Any]]:
+    return [cause.model_dump(mode="json", exclude={"findings"}) for cause in causes_of(run)]

@@ -11,9 +11,12 @@ from rich.text import Text
 from agent_evals.analysis.comparison import some_of
 from agent_evals.analysis.variants import Figure, decimals
 from agent_evals.core.values import count
-from agent_evals.reports.formats import markdown_table, markdown_text
+from agent_evals.diagnosis.api import causes_of
+from agent_evals.reports.causes import print_causes
+from agent_evals.reports.formats import causes_table, markdown_table, markdown_text
 from agent_evals.reports.text import badge, literal, shell_command
 from agent_evals.runner.experiments import Experiment
+from agent_evals.runner.storage.masking import without_secrets
 from agent_evals.runner.storage.results import unpassed
 from agent_evals.runtime.secrets import redacted
 
@@ -85,6 +88,9 @@ def _change_lines(experiment: Experiment) -> Iterator[str]:
 
 
 def print_experiment(console: Console, experiment: Experiment) -> None:
+    for name, run in experiment.runs.items():
+        if causes := causes_of(run):
+            print_causes(console, run, causes, full=False, label=f"{name}: ")
     headings, *rows = table_of(experiment)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in headings:
@@ -111,6 +117,11 @@ def experiment_markdown(experiment: Experiment) -> str:
         "",
         markdown_text(" ".join(summary.conclusions)),
         "",
+        *(
+            line
+            for name, run in experiment.runs.items()
+            for line in causes_table(run, causes_of(run, None, without_secrets), f"{name}: ")
+        ),
         *(
             f"- **{verdict}** {markdown_text(why, 900)}"
             for verdict, why in variant_verdicts(experiment)

@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.values import clip
+from agent_evals.diagnosis.api import is_sampled
 from agent_evals.diagnosis.findings import Cause
 from agent_evals.files.disk import OutputKind, starts_with
 from agent_evals.reports.causes import heading, leading, notes
@@ -99,7 +100,7 @@ def markdown(run: Run, comparison: Comparison | None, causes: Sequence[Cause] = 
     lines = [
         f"## {summary.verdict.upper()}: {markdown_text(run.header.suite['name'])}",
         "",
-        *_causes(causes),
+        *causes_table(run, causes),
         f"{totals(run)}.",
         "",
         *(
@@ -145,7 +146,7 @@ def markdown(run: Run, comparison: Comparison | None, causes: Sequence[Cause] = 
     return "\n".join(lines) + "\n"
 
 
-def _causes(causes: Sequence[Cause]) -> list[str]:
+def causes_table(run: Run, causes: Sequence[Cause], label: str = "") -> list[str]:
     if not causes:
         return []
     shown = leading(causes)
@@ -162,7 +163,7 @@ def _causes(causes: Sequence[Cause]) -> list[str]:
         ),
     )
     more = ["", "`agent-evals diagnose` lists them all."] if len(shown) < len(causes) else []
-    return [f"**{heading(causes)}**", *table, *more, ""]
+    return [f"**{markdown_text(label + heading(causes, is_sampled(run)))}**", *table, *more, ""]
 
 
 def _against_baseline(comparison: Comparison) -> Iterator[str]:

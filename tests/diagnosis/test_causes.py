@@ -5,11 +5,17 @@ import shutil
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
 from agent_evals import UsageError, diagnose, evaluate, load_run, rescore
+from agent_evals.diagnosis import api
+from agent_evals.reports.causes import summary_data
+from agent_evals.reports.experiments import experiment_markdown, print_experiment
+from agent_evals.reports.formats import markdown
+from agent_evals.runner.experiments import load_experiment
 from agent_evals.runner.storage import results
 
-from helpers import cli, write_lines
+from helpers import ROOT, cli, write_lines
 from judging import judge_at, material_of
 
 
@@ -100,6 +106,36 @@ def test_a_baseline_knows_its_causes_after_its_run_is_gone():
     assert "**New:** the agent" in cli("report", "latest", "--format", "markdown").stdout
     with pytest.raises(UsageError, match="holds no steps"):
         diagnose("latest", "baseline.json")
+
+
+@pytest.mark.parametrize("kept", [2000, 0])
+def test_a_report_says_when_it_takes_a_sample_and_keeps_what_broke(kept, monkeypatch):
+    monkeypatch.setattr(results, "KEPT_IN_MEMORY", kept)
+    monkeypatch.setattr(api, "ALWAYS_EXAMINED", 2)
+    old = [case(name, 90) for name in "abcde"]
+    run = run_of([*old, case("f", said="Done.")], baseline=run_of([*old, case("f")]))
+    data = summary_data(run)
+    assert data["causes_sampled"]
+    assert {c["kind"]: c["new"] for c in data["causes"]} == {"decision": False, "answer": True}
+    assert "2 causes of a sample of 2 failed cases" in markdown(run, None, api.causes_of(run))
+    assert [len(cause.cases) for cause in diagnose(run).causes] == [5, 1]
+
+
+def test_each_failed_variant_of_an_experiment_leads_with_its_causes(capsys):
+    shutil.copytree(ROOT / "tests/stored/experiment-1/experiment", "tried")
+    found = load_experiment(Path("tried"))
+    print_experiment(Console(), found)
+    assert capsys.readouterr().out.startswith("today: 1 cause of ")
+    assert list(summary_data(found)["causes"]) == ["today"]
+    assert "**today: 1 cause of " in experiment_markdown(found)
+
+
+@pytest.mark.parametrize("release", ["format-1", "format-2-gaps"])
+def test_a_released_baseline_has_no_causes_and_still_shows_a_new_one(release):
+    baseline = ROOT / "tests/stored" / release / "baseline.json"
+    cases = json.loads(baseline.read_bytes())["cases"]
+    passed = next(name for name, (_, values) in cases.items() if set(values["pass_rate"]) == {1})
+    assert [c.new for c in diagnose(run_of([case(passed, 90)], baseline=baseline)).causes] == [True]
 
 
 def vague(sample):

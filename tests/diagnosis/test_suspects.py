@@ -114,12 +114,64 @@ def test_a_replacement_meets_the_matchers_of_the_expectation():
         ([look("A2"), pay(order="A2")], "decision", "get_order"),
         ([BROKEN], "tool", "get_order"),
         ([look("Z9") | {"result": "Error: no such order"}], "decision", "get_order"),
+        ([look("unknown") | {"result": "Error: no order unknown"}], "decision", "get_order"),
         ([look()], "decision", "refund"),
     ],
 )
 def test_the_expected_calls_are_enough_for_many_failures(calls, kind, tool_name):
     found = suspect_of(chat(*calls))
     assert (found.kind, found.tool) == (kind, tool_name)
+
+
+def beside_other_cases(failed, *others, expected=None):
+    """Diagnose a chat in a run whose other cases passed."""
+    cases = [{"id": "c", "messages": failed, "expected": expected or {"tool_calls": [DUE]}}]
+    cases += [
+        {"id": str(n), "messages": other, "expected": {"must_include": ["Done"]}}
+        for n, other in enumerate(others)
+    ]
+    return first_suspect(evaluate(None, cases, read_only=READ_ONLY))
+
+
+def returning(result):
+    return look() | {"result": result}
+
+
+@pytest.mark.parametrize(
+    ("calls", "others", "kind", "tool_name"),
+    [
+        ([returning("{}")], [], "unknown", "get_order"),
+        ([returning("[]")], [], "unknown", "get_order"),
+        ([returning("Nothing is known of A1.")], [], "unknown", "get_order"),
+        ([returning('{"total": 90}')], [], "decision", "refund"),
+        ([returning('{"total": 90}')], [look("B2")], "unknown", "get_order"),
+        ([look(price=45), pay(22.5)], [look()], "tool", "get_order"),
+        ([look(status="lost")], [look()], "unknown", "get_order"),
+        ([look(status="lost")], [look("B2")], "decision", "refund"),
+        ([look(request="11be22c4")], [look(request="7f3a9c01")], "decision", "refund"),
+        ([look(), pay(90)], [look()], "decision", "refund"),
+    ],
+)
+def test_a_model_is_not_blamed_after_a_doubtful_look_up(calls, others, kind, tool_name):
+    found = beside_other_cases(chat(*calls), *map(chat, others))
+    assert (found.kind, found.tool) == (kind, tool_name)
+
+
+def test_an_expected_look_up_that_returns_nothing_is_the_tools_fault():
+    expected = {"tool_calls": [{"name": "get_order", "args": {"order": "A1"}}, DUE]}
+    assert beside_other_cases(chat(returning("{}")), expected=expected).kind == "tool"
+
+
+@pytest.mark.parametrize(
+    ("orders", "kind"), [(["A19"], "decision"), (["A19", "A10"], "unknown"), (["A10"], "unknown")]
+)
+def test_an_id_that_nobody_gave_is_blamed_if_the_users_own_went_unused(orders, kind):
+    failed = chat(*(look(order, price=45) for order in orders), answer="It is 45.")
+    failed[0]["content"] = "What did A10 cost?"
+    found = beside_other_cases(failed, expected={"must_include": ["30"]})
+    assert (found.kind, found.tool) == (kind, "get_order")
+    if kind == "decision":
+        assert found.replacement.reply.calls[0].args == {"order": "A10"}
 
 
 def test_a_reply_is_at_fault_only_if_the_model_had_the_fact():

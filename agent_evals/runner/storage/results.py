@@ -1,7 +1,7 @@
 """A run's results. Those of a large run stay on disk, and are read when they are asked for."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -150,26 +150,28 @@ class OnDisk(Sequence[Result]):
                 file.seek(entry.offset)
                 yield self._prompts.restore(Result.model_validate(json.loads(file.readline())))
 
-    def with_verdict(self, verdict: str) -> "OnDisk":
-        return OnDisk(
-            self._path,
-            self._prompts,
-            [entry for entry in self._entries if entry.verdict == verdict],
-        )
+    def with_verdict(self, verdict: str, cases: Container[str] | None = None) -> "OnDisk":
+        entries = [entry for entry in self._entries if _is_among(entry, verdict, cases)]
+        return OnDisk(self._path, self._prompts, entries)
 
     def by_case(self) -> dict[str, "OnDisk"]:
-        found: dict[str, OnDisk] = {}
+        found: dict[str, list[ResultLine]] = {}
         for entry in self._entries:
-            found.setdefault(entry.case_id, OnDisk(self._path, self._prompts, []))._entries.append(
-                entry
-            )
-        return found
+            found.setdefault(entry.case_id, []).append(entry)
+        return {key: OnDisk(self._path, self._prompts, own) for key, own in found.items()}
 
 
-def with_verdict(results: Sequence[Result], verdict: str) -> Iterator[Result]:
+def _is_among(trial: Result | ResultLine, verdict: str, cases: Container[str] | None) -> bool:
+    return trial.verdict == verdict and (cases is None or trial.case_id in cases)
+
+
+def with_verdict(
+    results: Sequence[Result], verdict: str, cases: Container[str] | None = None
+) -> Iterator[Result]:
+    """Yield the trials that have a verdict, of all cases or of those with these ids."""
     if isinstance(results, OnDisk):
-        return iter(results.with_verdict(verdict))
-    return (result for result in results if result.verdict == verdict)
+        return iter(results.with_verdict(verdict, cases))
+    return (result for result in results if _is_among(result, verdict, cases))
 
 
 def unpassed(results: Sequence[Result]) -> Iterator[Result]:
@@ -178,11 +180,15 @@ def unpassed(results: Sequence[Result]) -> Iterator[Result]:
         yield from with_verdict(results, verdict)
 
 
-def passed_by_case(results: Sequence[Result]) -> Mapping[str, Sequence[Result]]:
-    """Return the trials that passed, by the id of their case. Those on disk stay there."""
+def by_case(results: Sequence[Result], verdict: str) -> Mapping[str, Sequence[Result]]:
+    """Return the trials that have a verdict, by the id of their case. Those on disk stay there."""
     if isinstance(results, OnDisk):
-        return results.with_verdict("pass").by_case()
+        return results.with_verdict(verdict).by_case()
     found: dict[str, list[Result]] = {}
-    for result in with_verdict(results, "pass"):
+    for result in with_verdict(results, verdict):
         found.setdefault(result.case_id, []).append(result)
     return found
+
+
+def passed_by_case(results: Sequence[Result]) -> Mapping[str, Sequence[Result]]:
+    return by_case(results, "pass")
