@@ -1,6 +1,6 @@
 """Measure diagnosis from the record: on planted faults, on tau-bench, and for its cost.
 
-    python benchmarks/diagnosis.py planted 1|2
+    python benchmarks/diagnosis.py planted 1|2|3
     python benchmarks/diagnosis.py airline DATA
     python benchmarks/diagnosis.py cost [DATA]
 
@@ -80,7 +80,7 @@ def is_at(fault: Any, suspect: Suspect, trace: Trace) -> bool:
 def planted_runs(number: int) -> Iterator[tuple[str, Run, Run, dict[str, list[Any]]]]:
     """Yield a label, a run with faults, its reference, and the faults that fail each case."""
     from planted_agents import subjects
-    from planted_faults import KINDS, SECOND, Fault, planted, wrap_everything
+    from planted_faults import SETS, Fault, planted, wrap_everything
 
     chance, all_subjects = random.Random(number), subjects()
     wrap_everything()
@@ -103,11 +103,12 @@ def planted_runs(number: int) -> Iterator[tuple[str, Run, Run, dict[str, list[An
             dict.fromkeys(
                 Fault(how, at, other)
                 for sorts, at, other in places
-                for how in (KINDS if number == 1 else SECOND)
+                for how in SETS[number - 1]
                 if how.partition(":")[0] in sorts
             )
         )
-        faults = chance.sample(faults, min(len(faults), 4 if len(cases) == 1 else 18))
+        few, many = (2, 6) if number == 3 else (4, 18)
+        faults = chance.sample(faults, min(len(faults), few if len(cases) == 1 else many))
         pairs = [chance.sample(faults, 2) for _ in range(len(faults) // 2)]
         for chosen in [[fault] for fault in faults] + pairs:
             if len({fault.at for fault in chosen}) < len(chosen):
@@ -194,19 +195,17 @@ def failed_recording(number: int) -> dict[str, Any]:
 
 def cost(data: Path | None) -> None:
     def measure(name: str, cases: Any, read_only: list[str], agent: Any = None) -> None:
-        times = []
-        for _ in range(2):
-            start = time.process_time()
-            run = run_of(agent, cases, read_only=read_only)
-            middle = time.process_time()
-            causes_of(run)
-            times.append((middle - start, time.process_time() - middle))
-        scoring, diagnosis = map(min, zip(*times, strict=True))
+        start = time.process_time()
+        run = run_of(agent, cases, read_only=read_only)
+        middle = time.process_time()
+        causes_of(run)
+        scoring, diagnosis = middle - start, time.process_time() - middle
         print(
             f"{name}: {run.summary.failed} failures, scoring {scoring:.2f} s, "
             f"diagnosis {diagnosis:.3f} s ({diagnosis / scoring:.0%})"
         )
 
+    causes_of(run_of(None, [failed_recording(0)]))  # so that no import is timed
     for size in (1000, 2500, 10_000):
         measure("short recordings", list(map(failed_recording, range(size))), ["get_order"])
     from planted_agents import teams
@@ -220,7 +219,7 @@ def cost(data: Path | None) -> None:
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["planted", "1" | "2" as number]:
+        case ["planted", "1" | "2" | "3" as number]:
             planted_faults(int(number))
         case ["airline", folder]:
             airline(Path(folder))

@@ -28,7 +28,7 @@ _STAMP = re.compile(r', "request": "[^"]*"(?=\}$)| \[request [^\]]*\]$')
 
 @dataclass(frozen=True)
 class Fault:
-    """`how` is in `KINDS` or `SECOND`. `at` is the tool or the node that it is planted in."""
+    """`how` is in one of `SETS`. `at` is the tool or the node that it is planted in."""
 
     how: str
     at: str = ""
@@ -36,7 +36,7 @@ class Fault:
 
     @property
     def kind(self) -> str:
-        return (KINDS | SECOND)[self.how]
+        return KINDS[self.how.partition(":")[0]]
 
     def step_in(self, trace: Trace) -> float | None:
         """Return the step at which the fault first acted in a trace, or None if it never did."""
@@ -73,25 +73,43 @@ KINDS = {
     "node raises": "crash",
     "strays": "user",
 }
-# The second set, which was written after the diagnosis was. It has other mistakes at those places.
-SECOND = {
-    "wrong argument: the last": "decision",
-    "wrong argument: left out": "decision",
-    "wrong tool: not there": "decision",
-    "stops early: claims success": "decision",
-    "loops: once more": "decision",
-    "wrong route: again": "decision",
-    "wrong value: a word": "tool",
-    "wrong value: empty": "tool",
-    "raises: as a text": "tool",
-    "does nothing: with a receipt": "tool",
-    "wrong passages: none": "retrieval",
-    "wrong passages: cut": "retrieval",
-    "vague reply: altered": "answer",
-    "vague reply: cut": "answer",
-    "node raises: after a result": "crash",
-    "strays: again": "user",
-}
+# The later sets have other mistakes at those places. The last was written after the diagnosis was.
+SECOND = [
+    "wrong argument: the last",
+    "wrong argument: left out",
+    "wrong tool: not there",
+    "stops early: claims success",
+    "loops: once more",
+    "wrong route: again",
+    "wrong value: a word",
+    "wrong value: empty",
+    "raises: as a text",
+    "does nothing: with a receipt",
+    "wrong passages: none",
+    "wrong passages: cut",
+    "vague reply: altered",
+    "vague reply: cut",
+    "node raises: after a result",
+    "strays: again",
+]
+THIRD = [
+    "wrong argument: a placeholder",
+    "wrong argument: reversed",
+    "wrong tool: misspelt",
+    "stops early: refuses",
+    "loops: twice more",
+    "wrong route: a third time",
+    "wrong value: tenfold",
+    "wrong value: a field lost",
+    "raises: a timeout",
+    "does nothing: queued",
+    "wrong passages: no figures",
+    "vague reply: no figures",
+    "vague reply: a question",
+    "node raises: before a call",
+    "strays: a third time",
+]
+SETS = [list(KINDS), SECOND, THIRD]
 
 FAULTS: list[Fault] = []
 HARMLESS: dict[str, Any] = {}  # "look-up": a call; "stamps" and "asides": True
@@ -133,17 +151,19 @@ def _with_fault(fault: Fault, reply: AIMessage, messages: list[BaseMessage]) -> 
     has_result = messages[-1].type == "tool"
     if fault.how.startswith("loops") and has_result:
         laps = sum(m.type == "tool" and m.name == fault.at for m in messages)
-        is_due = laps < (4 if fault.how == "loops" else 2)
+        is_due = laps < {"loops": 4, "loops: once more": 2, "loops: twice more": 3}[fault.how]
         if is_due and [call["name"] for call in last.tool_calls] == [fault.at]:
             return _call(fault.at, last.tool_calls[0]["args"], fault.mark)
     texts = {}
     if fault.at == _node():
-        if fault.how == "node raises" or (fault.how.startswith("node raises") and has_result):
+        when = {"": True, ": after a result": has_result, ": before a call": reply.tool_calls}
+        if when.get(fault.how.removeprefix("node raises")):
             raise KeyError("planted")
         texts = {} if reply.tool_calls else _wrong_texts(reply.text, fault.other)
     for call in (call for call in reply.tool_calls if call["name"] == fault.at):
         texts = {"stops early": STOPS, "stops early: claims success": "That is all done for you."}
-        if wrong := _wrong_calls(call["args"], fault.other).get(fault.how):
+        texts["stops early: refuses"] = "Sorry, I am not allowed to do that."
+        if wrong := _wrong_calls(fault.at, call["args"], fault.other).get(fault.how):
             call.update(wrong, id=fault.mark + uuid4().hex)  # type: ignore[call-arg]
     if (text := texts.get(fault.how, reply.text)) == reply.text:
         return reply
@@ -155,20 +175,33 @@ def _wrong_texts(text: str, other: str) -> dict[str, str]:
     return {
         "wrong route": other,
         "wrong route: again": other,
+        "wrong route: a third time": other,
+        "vague reply: no figures": _without_figures(text),
+        "vague reply: a question": "Could you tell me more about what you need?",
         "vague reply": "Everything has been taken care of.",
         "vague reply: altered": _altered(text),
         "vague reply: cut": f"{text[: len(text) // 3]}...",
     }
 
 
-def _wrong_calls(args: dict[str, Any], other: str) -> dict[str, dict[str, Any]]:
+def _without_figures(text: str) -> str:
+    return re.sub(r"\w*\d\w*", "some", text)
+
+
+def _wrong_calls(name: str, args: dict[str, Any], other: str) -> dict[str, dict[str, Any]]:
     if not args:
         return {}
     first, last = next(iter(args)), next(reversed(args))
+    is_text = isinstance(args[first], str)
     return {
         "wrong argument": {"args": args | {first: _altered(args[first])}},
         "wrong argument: the last": {"args": args | {last: _altered(_altered(args[last]))}},
         "wrong argument: left out": {"args": {k: v for k, v in args.items() if k != last}},
+        "wrong argument: a placeholder": {"args": args | {first: "unknown" if is_text else 0}},
+        "wrong argument: reversed": {
+            "args": args | {last: args[last][::-1] if isinstance(args[last], str) else -args[last]}
+        },
+        "wrong tool: misspelt": {"name": f"{name}s"},
         "wrong tool": {"name": other},
         "wrong tool: not there": {"name": "do_it"},
     }
@@ -219,6 +252,11 @@ def _changed_result(name: str, result: Any) -> Any:
             result = _altered(result)
     if Fault("wrong value: a word", name) in FAULTS:
         result = re.sub(r"[A-Za-z]+(?=[^A-Za-z]*$)", "mislaid", result)
+    if Fault("wrong value: tenfold", name) in FAULTS:
+        result = re.sub(r"(?<![\w.])[1-9]\d*", r"\g<0>0", result)
+    if Fault("wrong value: a field lost", name) in FAULTS:
+        fields = [*json.loads(result).items()] if is_json else []
+        return json.dumps(dict(fields[:-1])) if is_json else result.rpartition(" ")[0]
     if Fault("wrong value: empty", name) in FAULTS:
         return "{}" if is_json else "Nothing."
     if HARMLESS.get("stamps") and name in HARMLESS["stamps"]:
@@ -234,6 +272,10 @@ def _tool(run: Callable[..., Any]) -> Callable[..., Any]:
     def wrapped(self: Any, *args: Any, **kwargs: Any) -> Any:
         if Fault("raises", self.name) in FAULTS:
             raise ConnectionError("the database is not there")
+        if Fault("raises: a timeout", self.name) in FAULTS:
+            raise TimeoutError("no answer in 30 s")
+        if Fault("does nothing: queued", self.name) in FAULTS:
+            return '{"status": "queued"}'
         if Fault("does nothing", self.name) in FAULTS:
             return "Done."
         if Fault("raises: as a text", self.name) in FAULTS:
@@ -254,6 +296,8 @@ def _retriever(search: Callable[..., Any]) -> Callable[..., Any]:
             found = search(self, *args, **kwargs)
         except KeyError:  # a fixed shelf has nothing for this query
             return []
+        if Fault("wrong passages: no figures") in FAULTS:
+            return [Document(_without_figures(each.page_content)) for each in found]
         if Fault("wrong passages: cut") in FAULTS:
             return [Document(each.page_content[:4]) for each in found]
         return [] if Fault("wrong passages: none") in FAULTS else found
