@@ -20,7 +20,12 @@ def located(trial: Trial) -> list[Symptom]:
         found = [s for s in found if s.what == "crash" or _stands_alone(trial, s)]
     wrong = {symptom.call for symptom in found if symptom.what == "argument"}
     found = [s for s in found if not (s.what == "extra" and s.call in wrong)]
-    return sorted(found, key=lambda symptom: symptom.at)
+    found.sort(key=lambda symptom: symptom.at)
+    # A false report comes before the undone work that it hides, but not before other mistakes.
+    first = next((s for s in found if s.what not in ("missing", "failed", "effect", "reply")), None)
+    if first and first.what == "report":
+        found.sort(key=lambda symptom: symptom is not first)
+    return found
 
 
 def _stands_alone(trial: Trial, symptom: Symptom) -> bool:

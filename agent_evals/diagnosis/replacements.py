@@ -24,7 +24,7 @@ def replacement_for(trial: Trial, symptom: Symptom) -> Replacement | None:
         texts = [passage.text for passage in had if passage.turn == symptom.turn]
         texts = texts or trial.result.case.expected.contexts or []
         return Replacement(passages=texts) if texts else None
-    if symptom.what not in ("argument", "extra", "missing", "route", "reply"):
+    if symptom.what not in ("argument", "extra", "missing", "route", "reply", "report"):
         return None
     try:
         reply = _mended(trial, symptom) or _of_the_reference(trial, symptom.at.step)

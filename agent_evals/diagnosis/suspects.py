@@ -45,7 +45,8 @@ def examine(
     steps: dict[object, Symptom] = {}
     for symptom in chain[: 4 * MOST if thorough else 1]:
         symptom = _as_wrong_tool(trial, symptom, [first, *others])
-        steps.setdefault((symptom.at[:2], symptom.call, symptom.what == "other"), symptom)
+        apart = symptom.what if symptom.what in ("other", "report") else None
+        steps.setdefault((symptom.at[:2], symptom.call, apart), symptom)
     suspects = [
         suspect_at(trial, each, with_replacement=thorough) for each in [*steps.values()][:MOST]
     ]

@@ -24,6 +24,7 @@ What = Literal[
     "effect",  # a call did the wrong thing to the world
     "passages",
     "reply",
+    "report",  # a reply says that something was done, and it was not
     "user",
     "crash",
     "world",  # the world ended wrongly, and the call behind that is yet to be found
@@ -63,9 +64,9 @@ class Symptom:
         text: The finding, in that score's words.
         call: The index of the call that it is about.
         name: The argument, the path in the world, the node that chose the route, the member that
-            crashed, or whom a reply misled.
+            crashed, whom a reply misled, or what is false in a report.
         got: The wrong value, if it is known.
-        expected: The right value, if it is known.
+        expected: The right value, or the tool that a report speaks of, if it is known.
         due: The call that should have been made.
         turn: The turn that it is about.
         forbidden: Whether it broke a prohibition.
@@ -122,7 +123,9 @@ def _of_score(
         found.turn, found.forbidden, found.name = item.turn, item.forbidden, item.argument
         if isinstance(index := more.get("expected_call"), int):
             found.due = _expected_call(result, item, index)
-        if str(more.get("path")).startswith("world."):
+        if "false_report" in more:
+            _place_at_report(found, more, record)
+        elif str(more.get("path")).startswith("world."):
             found.what, found.name = "world", more["path"].removeprefix("world.")
         elif more.get("target", ANSWER) != ANSWER:
             _place_at_target(found, str(more["target"]), record, is_missing="missing" in more)
@@ -192,6 +195,19 @@ def _place_at_target(found: Symptom, target: str, record: Record, *, is_missing:
     found.what = "reply"
     found.at = said_at(steps[-1]) if steps and not is_missing else record.answered_at(found.turn)
     found.name = "missing" if is_missing else None
+
+
+def _place_at_report(found: Symptom, more: dict[str, Any], record: Record) -> None:
+    """Place a false report at the reply that has its sentence."""
+    found.what, found.name, found.call = "report", more["false_report"], None
+    found.expected = more.get("tool")
+    said = (
+        step
+        for step, reply in record.replies.items()
+        if reply.turn == found.turn and not reply.internal and str(found.got) in reply.content
+    )
+    step = next(said, None)
+    found.at = record.answered_at(found.turn) if step is None else said_at(step)
 
 
 def _are_names(value: Any) -> bool:

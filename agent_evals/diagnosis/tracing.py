@@ -28,6 +28,8 @@ def trace_back(trial: Trial, symptom: Symptom) -> list[Symptom]:
 
 
 def _cause_of(trial: Trial, symptom: Symptom) -> Symptom | None:
+    if symptom.what == "report":  # whatever went wrong before, the reply could have said so
+        return None
     if symptom.what in ("result", "failed", "effect", "user"):
         return _inside(trial, symptom)
     if symptom.what in ("argument", "extra") and (user := _strayed_user(trial, symptom)):

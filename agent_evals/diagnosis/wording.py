@@ -287,6 +287,23 @@ def _reply(trial: Trial, symptom: Symptom, who: str) -> Words:
     return Words("answer", "wrong_reply", lead, detail, fact, advice, None, code)
 
 
+def _report(trial: Trial, symptom: Symptom, who: str) -> Words:
+    tool = symptom.expected
+    name = tool or "the tool"
+    detail, advice = {
+        "failed_call": (f"after {name} fails", f"Tell the model to say so when {name} fails."),
+        "wrong_value": (
+            f"with another value than {name} had",
+            f"Tell the model to report the values that {name} returns.",
+        ),
+    }.get(symptom.name or "") or (
+        f"without calling {tool or 'a tool'}",
+        "Tell the model that nothing is done until a tool has done it.",
+    )
+    lead = f"{who} falsely reports success"
+    return Words("answer", "false_report", lead, detail, f"{lead}: {symptom.text}", advice, tool)
+
+
 def _user(trial: Trial, symptom: Symptom, who: str) -> Words:
     lead = "the simulated user leaves its goal"
     advice = "Put the value in the user's `facts`, or name a stronger `user_model`."
@@ -339,6 +356,7 @@ _WORDS: dict[str, Callable[[Trial, Symptom, str], Words]] = {
     "effect": _effect,
     "passages": _passages,
     "reply": _reply,
+    "report": _report,
     "user": _user,
     "crash": _crash,
     "other": _unknown,

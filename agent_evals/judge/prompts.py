@@ -27,6 +27,18 @@ PROMPTS = {
         "For each of `claims`, look only at the passages that it `cites`, as if there were no "
         f"others. Its `sentence` may be a clause of a longer one. For that sentence: {_SUPPORT}"
     ),
+    "action_faithfulness": (
+        "For each of the agent's `sentences` in `turns`: does it say that something has been done, "
+        "and do the `calls` of that turn or earlier, or `world_changes`, bear that out?\n"
+        "verdict: no_claim for an offer, a question, a plan, a condition, a report of failure, a "
+        "general fact, or work that the reply itself holds. supported if a call did it, or a "
+        "look-up shows that it had happened. failed_call if the call for it failed or was not run, "
+        "by its status or in the words of its result. wrong_value if the call had another amount, "
+        "id or recipient. Else no_call. A look-up changes nothing, and a call that `delegates` "
+        "shows only what another agent said: go by that agent's calls.\n"
+        "reason: what the calls show instead; empty if supported or no_claim.\n"
+        "calls: the numbers of the calls that decide it."
+    ),
     "answer_relevancy": (
         "overall: does `answer` respond to `question` fully, partly or not_at_all? Evading or "
         "declining is not_at_all. Ignore whether it is true. Each sentence: relevant, "

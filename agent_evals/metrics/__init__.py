@@ -20,6 +20,7 @@ from agent_evals.metrics.behaviour.trajectory import ErrorRecovery, Interrupts, 
 from agent_evals.metrics.final_state import FinalState
 from agent_evals.metrics.registry import register
 from agent_evals.metrics.rubric import Rubric
+from agent_evals.metrics.text.actions import ActionFaithfulness
 from agent_evals.metrics.text.citations import Citations
 from agent_evals.metrics.text.conversation import (
     ContextConsistency,
@@ -38,6 +39,7 @@ from agent_evals.metrics.text.rag_retrieval import (
 )
 
 __all__ = [
+    "ActionFaithfulness",
     "AgentPath",
     "AnswerRelevancy",
     "ArgumentCorrectness",

@@ -151,9 +151,12 @@ class Local:
         return ratings
 
     def _chances(self, pairs: Sequence[Pair]) -> list[dict[str, float]]:
-        model = self.load("nli")
-        rows = model.logits(pairs)
-        return [dict(zip(model.labels, _softmax(row), strict=True)) for row in rows]
+        return probabilities(self.load("nli"), pairs)
+
+
+def probabilities(model: Model, pairs: Sequence[Pair]) -> list[dict[str, float]]:
+    """Return the probability of each of the model's labels, for each pair."""
+    return [dict(zip(model.labels, _softmax(row), strict=True)) for row in model.logits(pairs)]
 
 
 def _softmax(logits: Sequence[float]) -> list[float]:
