@@ -29,7 +29,15 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    user_files.read.clear()  # or each run would digest the files of every test before it
+
+
+@pytest.fixture(autouse=True)
+def with_own_files_only(request):
+    """Keep each run from digesting the files and modules of every other test."""
+    user_files.read.clear()
+    modules = list(sys.modules.values())
+    user_files._library_modules.update(zip(map(id, modules), modules, strict=True))
+    user_files._library_modules.pop(id(request.module), None)
 
 
 @pytest.fixture

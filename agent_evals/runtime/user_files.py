@@ -45,15 +45,14 @@ def is_users_file(file: str) -> bool:
 
 def users_modules() -> list[dict[str, Any]]:
     """Return the globals of each of the user's loaded modules."""
-    modules, found = list(sys.modules.values()), []
-    loaded = dict(zip(map(id, modules), modules, strict=True))
-    for key in loaded.keys() - _library_modules.keys():
-        if issubclass(type(module := loaded[key]), ModuleType):
+    found = []
+    for module in list(sys.modules.values()):
+        if id(module) not in _library_modules and issubclass(type(module), ModuleType):
             file = (names := object.__getattribute__(module, "__dict__")).get("__file__")
             if type(file) is str and is_users_file(file):
                 found.append(names)
             elif file:
-                _library_modules[key] = module
+                _library_modules[id(module)] = module
     return found
 
 
