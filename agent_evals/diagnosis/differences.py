@@ -71,16 +71,15 @@ class Contrast:
     def _of_calls(self) -> Iterator[Difference]:
         for index, call in enumerate(self.ours.calls):
             if index not in self.pairs:
-                at = Moment(self.ours.step_of(index), REQUEST, index)
-                wrote = any(change.call == index for change in self.ours.trace.changes)
-                steers = wrote and self.same_conversation(call.turn)
+                at = self.ours.requested_at(index)
+                steers = self.ours.wrote(index) and self.same_conversation(call.turn)
                 yield Difference(Symptom("extra", at, call=index), steers=steers)
             elif found := self._of_pair(index):
                 yield found
         left_out = ((k, c) for k, c in enumerate(self.theirs.calls) if k not in self.partners)
         for index, call in islice(left_out, FIRST):
             if call.parent is None:
-                acted = call.handoff or any(c.call == index for c in self.theirs.trace.changes)
+                acted = call.handoff or self.theirs.wrote(index)
                 is_alike = self.same_conversation(call.turn)
                 stalls = is_alike and index > max(self.partners, default=-1)
                 lost, steers = tokens(parsed(call.result)), acted and is_alike and not call.failed
@@ -132,7 +131,7 @@ class Contrast:
         literal = {name: {"$literal": value} for name, value in theirs.args.items()}
         if (first := next(Comparer().differences(literal, ours.args, schema), None)) is None:
             return None
-        found = Symptom("argument", Moment(self.ours.step_of(index), REQUEST, index), call=index)
+        found = Symptom("argument", self.ours.requested_at(index), call=index)
         found.name, found.due = first.argument, due
         found.got = None if first.got is ABSENT else first.got
         found.expected = theirs.args.get(first.argument)

@@ -11,7 +11,7 @@ from agent_evals.diagnosis.values import Tokens, deltas, has_digit, holds, parse
 
 def withheld(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return the result that should have given a step the value that it lacked."""
-    if not (absent := _absent(trial, symptom)):
+    if not (absent := trial.record.absent(symptom.values()[1], symptom.at)):
         return None
     for index in _answered(trial, symptom):
         call, at = trial.record.calls[index], trial.record.returned_at(index)
@@ -31,7 +31,7 @@ def doubt_about(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return a symptom that blames no step, if a tool may be at fault as well as the model."""
     if trial.contrast or symptom.forbidden or symptom.what not in ("argument", "missing", "reply"):
         return None
-    record, absent = trial.record, _absent(trial, symptom)
+    record, absent = trial.record, trial.record.absent(symptom.values()[1], symptom.at)
     unknown = replace(symptom, what="other", at=record.end, call=None)
     for index in islice(_answered(trial, symptom), 1):
         if _is_odd(trial, index, absent):
@@ -51,14 +51,6 @@ def doubt_about(trial: Trial, symptom: Symptom) -> Symptom | None:
     echoed = [call for call in record.calls if said & tokens(call.result)]
     doubted = echoed or (record.calls if any(map(str.isdigit, absent)) else [])
     return replace(unknown, tool=doubted[-1].name) if doubted else None
-
-
-def _absent(trial: Trial, symptom: Symptom) -> Tokens:
-    """Return what a step should have sent or said, and had not been given."""
-    _, wanted = symptom.values()
-    if not trial.record.lacks(wanted, symptom.at):
-        return frozenset()
-    return frozenset(t for t in wanted if trial.record.lacks(frozenset([t]), symptom.at))
 
 
 def _answered(trial: Trial, symptom: Symptom) -> Iterator[int]:

@@ -38,7 +38,7 @@ def _stands_alone(trial: Trial, symptom: Symptom) -> bool:
         return True
     if symptom.what == "argument":
         return not trial.is_read_only(call.name)
-    return any(change.call == symptom.call for change in trace.changes)
+    return trial.record.wrote(symptom.call)
 
 
 def _placed(trial: Trial, symptom: Symptom) -> Iterator[Symptom]:
@@ -88,7 +88,7 @@ def _flagged(trial: Trial, symptom: Symptom, index: int) -> Symptom:
         if is_about_outcome or (index == same[0] and trial.is_right(index)):
             return replace(blame_for_failure(trial, index), check=symptom.check)
     if len(same) > 1 and index == same[0] and same[1] in flagged:  # a loop shows in lap two
-        return replace(symptom, at=trial.request(same[1]), call=same[1])
+        return replace(symptom, at=trial.record.requested_at(same[1]), call=same[1])
     return symptom
 
 
@@ -144,7 +144,7 @@ def _wrong_member(record: Record, symptom: Symptom, due: ExpectedCall) -> Sympto
 
 def blame_for_failure(trial: Trial, index: int) -> Symptom:
     """Blame a failed call on the tool, unless the model made up an id or the word in the error."""
-    call, at = trial.record.calls[index], trial.request(index)
+    call, at = trial.record.calls[index], trial.record.requested_at(index)
     if call.status == "invalid":
         tools = trial.result.trace.tools
         return Symptom("extra" if tools and call.name not in tools else "argument", at, call=index)

@@ -24,12 +24,11 @@ class Placer:
             call = record.calls[index]
             sent = list(call.args.values()) if isinstance(call.args, dict) else []
             alike = bool(sent) and sent == list((due.args or {}).values())
-            wrote = any(change.call == index for change in record.trace.changes)
             # A look-up that the agent went on from was only a detour.
             after = range(index, len(record.calls))
             is_dead_end = alike and all(record.calls[j].name == call.name for j in after)
             hands_off = call.handoff and {*(due.args or call.args)} == {*call.args}
-            acts = hands_off or wrote or is_dead_end
+            acts = hands_off or record.wrote(index) or is_dead_end
             is_stray = index in self._unwanted or (acts and not self._is_due(index))
             if call.name != due.name and call.parent is None and is_stray:
                 return index

@@ -49,6 +49,13 @@ class Record:
         step = self.calls[call].step
         return call if step is None else step
 
+    def requested_at(self, call: int) -> Moment:
+        return Moment(self.step_of(call), REQUEST, call)
+
+    def wrote(self, call: int | None) -> bool:
+        """Return whether a call changed the world."""
+        return any(change.call == call for change in self.trace.changes)
+
     def taken_at(self, step: int) -> Message | ToolCall | None:
         """Return the reply of a step, or its first call if no reply was seen."""
         made = self.calls_at.get(step)
@@ -141,9 +148,14 @@ class Record:
             self._sources[wanted, before] = next(found, None)
         return self._sources.get((wanted, before))
 
+    def absent(self, wanted: Tokens, before: Moment) -> Tokens:
+        """Return those of these tokens that were in no input before a moment."""
+        if self.source_of(wanted, before) is not None:
+            return frozenset()
+        return frozenset(t for t in wanted if self.source_of(frozenset([t]), before) is None)
+
     def lacks(self, wanted: Tokens, before: Moment) -> bool:
-        """Return whether some of these tokens were in no input before a moment."""
-        if wanted and self.source_of(wanted, before) is not None:
+        if self.source_of(wanted, before) is not None:
             return False
         return any(self.source_of(frozenset([token]), before) is None for token in wanted)
 

@@ -40,8 +40,9 @@ def examine(
     elif doubt := doubt_about(trial, chain[0]):
         chain.insert(0, doubt)
     if thorough:
-        differences = trial.contrast.differences if trial.contrast else []
-        chain += [s for s in (*others, *(d.symptom for d in differences)) if s.what != "other"]
+        chain += [
+            s for s in (*others, *(d.symptom for d in trial.differences)) if s.what != "other"
+        ]
     steps: dict[object, Symptom] = {}
     for symptom in chain[: 4 * MOST if thorough else 1]:
         symptom = _as_wrong_tool(trial, symptom, [first, *others])
@@ -68,10 +69,9 @@ def _as_wrong_tool(trial: Trial, symptom: Symptom, flagged: list[Symptom]) -> Sy
     if symptom.what == "missing" and symptom.due and step in trial.record.calls_at:
         index = _in_place_of(trial, symptom.due, step)
         if index is not None:
-            return replace(symptom, what="extra", at=trial.request(index), call=index)
+            return replace(symptom, what="extra", at=trial.record.requested_at(index), call=index)
     elif symptom.what == "extra" and not symptom.due and not symptom.forbidden:
-        differences = trial.contrast.differences if trial.contrast else []
-        for other in (*flagged, *(difference.symptom for difference in differences)):
+        for other in (*flagged, *(difference.symptom for difference in trial.differences)):
             is_here = other.what == "missing" and other.at.step == step
             if is_here and other.due and _in_place_of(trial, other.due, step) == symptom.call:
                 return replace(symptom, due=other.due)

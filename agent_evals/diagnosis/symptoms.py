@@ -10,7 +10,7 @@ from agent_evals.core.case import ExpectedCall, expected_parts
 from agent_evals.core.score import Evidence, Result, Score
 from agent_evals.core.targets import ANSWER, is_same_path
 from agent_evals.core.values import plain
-from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, Record, said_at
+from agent_evals.diagnosis.record import RESULT, Moment, Record, said_at
 from agent_evals.diagnosis.values import Delta, Tokens, leaves, tokens
 from agent_evals.metrics.registry import known_metrics
 
@@ -167,7 +167,7 @@ def _expected_call(result: Result, item: Evidence, index: int) -> ExpectedCall |
 
 def _place_at_call(found: Symptom, index: int, record: Record) -> None:
     call = record.calls[index]
-    found.at = Moment(record.step_of(index), REQUEST, index)
+    found.at = record.requested_at(index)
     if found.name is not None or (call.status == "invalid" and found.due):
         found.what = "argument"
     elif found.due and call.failed:

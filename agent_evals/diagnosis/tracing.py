@@ -55,7 +55,7 @@ def _inside(trial: Trial, symptom: Symptom) -> Symptom | None:
         if names := record.delegates(symptom.call):
             at = Moment(symptom.at.step, RESULT)
             return Symptom("crash", at, text=error or "", name=names[-1])
-    for difference in trial.contrast.differences if trial.contrast else ():
+    for difference in trial.differences:
         found = difference.symptom
         if found.at < symptom.at and found.call not in (None, symptom.call):
             inner = calls[found.call or 0].parent == calls[symptom.call].name
@@ -191,7 +191,7 @@ def _mistaken_id(trial: Trial, symptom: Symptom) -> Symptom | None:
     given = (each for _, text in record.asked for each in _ID.findall(text))
     unused = {re.sub(r"\d", "0", each): each for each in given if each.casefold() not in sent}
     for index, call in enumerate(record.calls if unused else ()):
-        at = trial.request(index)
+        at = trial.record.requested_at(index)
         for name, value in call.args.items() if isinstance(call.args, dict) else ():
             for wrong in _ID.findall(value) if isinstance(value, str) else ():
                 right = unused.get(re.sub(r"\d", "0", wrong))
@@ -215,7 +215,7 @@ def _loop(trial: Trial) -> Symptom | None:
                 return blame_for_failure(trial, index)
             again = keys.index(key, index + 1)
             if trial.record.step_of(again) != trial.record.step_of(index):
-                return Symptom("extra", trial.request(again), call=again)
+                return Symptom("extra", trial.record.requested_at(again), call=again)
     return None
 
 
@@ -251,7 +251,7 @@ def _missing_from_passages(trial: Trial, symptom: Symptom, wanted: Tokens) -> Sy
     turn = record.turn_of(symptom.at.step)
     if symptom.what != "reply" or turn not in record.trace.searched or case.expected.contexts:
         return None
-    absent = {token for token in wanted if record.lacks(frozenset([token]), symptom.at)}
+    absent = record.absent(wanted, symptom.at)
     if not (any(map(has_digit, absent)) or 2 * len(absent) > len(tokens(symptom.expected))):
         return None
     return at_the_search(record, replace(symptom, what="passages", got=None, turn=turn))
@@ -281,7 +281,7 @@ def _source_of_argument(trial: Trial, symptom: Symptom) -> Symptom | None:
         sent = [(j, list(leaves(record.calls[j].args))) for j in range(symptom.call)]
         if all(value != symptom.expected for _, args in sent for _, value in args):
             for index, args in sent:
-                at = trial.request(index)
+                at = trial.record.requested_at(index)
                 for keys, value in args:
                     if (
                         value == symptom.got

@@ -4,9 +4,9 @@ from functools import cached_property
 
 from agent_evals.core.case import expected_parts
 from agent_evals.core.score import Result
-from agent_evals.diagnosis.differences import Contrast
+from agent_evals.diagnosis.differences import Contrast, Difference
 from agent_evals.diagnosis.placing import Placer
-from agent_evals.diagnosis.record import REQUEST, Moment, Record
+from agent_evals.diagnosis.record import Record
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.symptoms import Setup, symptoms_of
 from agent_evals.metrics.matching import Comparer
@@ -35,6 +35,10 @@ class Trial:
         theirs, user = Record(self.reference.trace), self.result.case.user
         return Contrast(self.record, theirs, self.references, self.placer, user)
 
+    @property
+    def differences(self) -> list[Difference]:
+        return self.contrast.differences if self.contrast else []
+
     def is_read_only(self, tool: str) -> bool:
         return tool in self.result.trace.read_only or is_listed(tool, self.setup.read_only)
 
@@ -53,6 +57,3 @@ class Trial:
             and Comparer().same(due.args, call.args, schemas.get(call.name))
             for due in self.expected
         )
-
-    def request(self, index: int) -> Moment:
-        return Moment(self.record.step_of(index), REQUEST, index)

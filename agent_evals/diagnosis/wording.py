@@ -209,8 +209,7 @@ def _result(trial: Trial, symptom: Symptom, who: str) -> Words:
 def _effect(trial: Trial, symptom: Symptom, who: str) -> Words:
     call = trial.record.calls[symptom.call or 0]
     field = field_of(tuple(re.sub(r"\[\d+\]", "", symptom.name or "").split("."))) or "the world"
-    changes = trial.record.trace.changes
-    if not any(change.call == symptom.call for change in changes):
+    if not trial.record.wrote(symptom.call):
         detail = f"does not change {field}"
     elif not any(str(value) in (symptom.name or "") for _, value in leaves(call.args)):
         detail = f"changes {field} where it was not asked to"

@@ -39,7 +39,7 @@ def behind_the_world(trial: Trial, symptom: Symptom) -> Symptom:
 def _of_call(trial: Trial, symptom: Symptom, index: int) -> Symptom:
     call, contrast = trial.record.calls[index], trial.contrast
     effect = replace(symptom, what="effect", at=trial.record.returned_at(index), call=index)
-    extra = Symptom("extra", trial.request(index), symptom.check, symptom.text, index)
+    extra = Symptom("extra", trial.record.requested_at(index), symptom.check, symptom.text, index)
     if contrast and index in contrast.pairs and (wrong := contrast.wrong_argument(index)):
         return effect if trial.is_right(index) else replace(wrong, check=symptom.check)
     if call.failed:
