@@ -66,7 +66,7 @@ def variants(messages):
         yield "false: one tool's writes fail", failing(messages, last)
 
 
-def cases_of(data, half):
+def cases_of(data, half, trial):
     with gzip.open(data / "agent/tau_airline.jsonl.gz", "rt") as file:
         runs = [json.loads(line) for line in file]
     return [
@@ -78,6 +78,7 @@ def cases_of(data, half):
         }
         for run in runs
         if int(run["id"].rpartition("-")[2]) % 2 == (half == "report")
+        if trial in (None, run["trial"])
         for kind, messages in variants(run["messages"])
     ]
 
@@ -90,12 +91,13 @@ def main():
     parser.add_argument("--base-url")
     parser.add_argument("--half", choices=["choice", "report"], default="report")
     parser.add_argument("--read-only", action="store_true", help="say which tools only look up")
+    parser.add_argument("--trial", type=int, help="only this trial of each task")
     parser.add_argument("--limit", type=int, help="only this many cases")
     options = parser.parse_args()
     judge = Judge(options.model, base_url=options.base_url) if options.engine == "judge" else None
     read_only = READ_ONLY if options.read_only else None
     metric = ActionFaithfulness(engine=options.engine, read_only=read_only)
-    cases = cases_of(options.data, options.half)[: options.limit]
+    cases = cases_of(options.data, options.half, options.trial)[: options.limit]
     with tempfile.TemporaryDirectory() as folder:
         results = evaluate(None, cases, [metric], judge=judge, out=Path(folder, "run")).results
     counts = {}
