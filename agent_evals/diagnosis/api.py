@@ -40,6 +40,8 @@ from agent_evals.runtime.threads import run_sync
 
 ALWAYS_EXAMINED = 500  # failed trials, for a report
 
+DIAGNOSIS = "diagnosis.json"  # in the folder of a rerun's forks
+
 
 def diagnose(
     run: Compared,
@@ -87,7 +89,7 @@ def diagnose(
     causes = _compared(group(findings), baseline, earlier if reference is None else None)
     found = Diagnosis(causes=causes, forks=str(forks) if forks else None, warnings=warnings)
     if forks:
-        write_atomically(forks / "diagnosis.json", json_bytes(redacted(found), 2))
+        write_atomically(forks / DIAGNOSIS, json_bytes(redacted(found), 2))
     return found
 
 

@@ -23,6 +23,7 @@ from agent_evals.runner.comparing import baseline_run, tally_of
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.masking import masked_passes, without_secrets
 from agent_evals.runner.storage.store import Run, load_run
+from agent_evals.web.causes import causes_view
 from agent_evals.web.data import (
     OF_BASELINE,
     UNSEARCHED,
@@ -36,7 +37,18 @@ from agent_evals.web.data import (
 
 _SHARED = ("dom", "steps", "review-summary")
 REVIEW = (*_SHARED, "review")
-VIEWER = (*_SHARED, "source", "graph", "cases", "metrics", "audit", "run", "loop", "viewer")
+VIEWER = (
+    *_SHARED,
+    "source",
+    "graph",
+    "cases",
+    "causes",
+    "metrics",
+    "audit",
+    "run",
+    "loop",
+    "viewer",
+)
 
 MOST_CASES = 10_000  # whose steps a report holds, failures first; the rest have only a row
 
@@ -115,6 +127,7 @@ def run_page(run: Run, baseline: Tally | None) -> str:
     answers, earlier = _ReportData(), None
     before = load_run(folder) if (folder := baseline_run(baseline)) else None
     chosen = answers.add_run("run", run, before)
+    answers.add(causes_view(run, baseline), "causes", "run", "")
     if baseline:
         if before:
             answers.add_cases(earlier := f"run{OF_BASELINE}", before, chosen, run)

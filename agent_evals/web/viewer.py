@@ -24,10 +24,12 @@ from agent_evals.runner.storage.store import (
     EXPERIMENT,
     HEADER,
     RESULTS,
+    load_run,
     read_header,
     stored_baseline,
 )
 from agent_evals.runtime.secrets import Secrets, redacted
+from agent_evals.web.causes import causes_view
 from agent_evals.web.data import (
     OF_BASELINE,
     OUTCOME,
@@ -162,6 +164,7 @@ class Site:
             "rows": self._rows,
             "failures": lambda key: self._opened(key).first_failures(),
             "case": self._case,
+            "causes": self._causes,
             "search": lambda key, query: self._opened(key).search(query),
             "audit": lambda key: stored_audit(self._path(key), self._opened(key).header),
             "comparison": self._comparison,
@@ -205,6 +208,10 @@ class Site:
             earlier = other.passes(other.trials(case_id)) if other else None
             references = References(run.passes(trials), earlier)
         return [trial_view(result, run.header, references) for result in trials]
+
+    def _causes(self, key: str, against: str) -> JsonObject:
+        baseline = tally_of(self._folder(against)) if against else None
+        return causes_view(load_run(self._folder(key)), baseline)
 
     def _run(self, key: str) -> JsonObject:
         stamp, header = _stamp(self._folder(key)), self._opened(key).header

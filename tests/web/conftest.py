@@ -20,13 +20,14 @@ def served(page):
 
 @pytest.fixture(params=["file", "view"])
 def show(request, page):
-    """Opens a run, and gives the address with no filters."""
+    """Opens a run's cases, and gives the address with no filters."""
 
     def opened(run, **where):
         if request.param == "file":
             home = f"{report_of(run)}#"
         else:
             home = request.getfixturevalue("served")(run=run.path.relative_to(Path.cwd()))
+        home += "&tab=cases"
         page.goto(f"{home}&{urlencode(where)}")
         page.locator(".timeline" if "case" in where else "h1").wait_for()
         return home

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import pytest
 from langchain_core.tools import tool
 
-from agent_evals import World, evaluate
+from agent_evals import World, diagnose, evaluate
 
 from browsing import NARROW, overflows
-from graphs import line, react, speaker
+from graphs import REFUND, line, react, refund, speaker
 from helpers import ROOT
 
 pytestmark = pytest.mark.slow
@@ -62,6 +62,29 @@ def test_a_faulty_tool_is_marked_with_its_wrong_change_and_its_call_is_not(page,
     assert not overflows(page)
     for target in page.locator(".pane :is(.tab, .links a), nav .tab").filter(visible=True).all():
         assert target.bounding_box()["height"] >= 44
+
+
+def test_a_run_opens_on_its_causes_and_a_proved_one_stands_beside_its_fork(page, show, expect):
+    graph = react(speaker(REFUND, "Done"), [refund])
+    due = {"tool_calls": [{"name": "refund", "args": {"order": "<b>A3"}}]}
+    cases = [{"id": name, "input": "Refund <b>A3", "expected": due} for name in "ab"]
+    cases.append({"id": "c", "input": "Refund A1", "expected": {"must_include": ["Sorry"]}})
+    run = evaluate(graph, cases, read_only=["refund"])
+    diagnose(run, rerun=True, agent=graph)
+    page.goto(show(run).removesuffix("&tab=cases"))
+    first = page.locator(".reason").first
+    expect(page.locator("main")).to_contain_text("2 causes of 3 failed cases")
+    expect(page.locator(".reason")).to_have_count(2)
+    expect(first.locator("h2")).to_contain_text("calls refund with")
+    expect(first.locator(".aligned.first code")).to_contain_text(['"A1"', '"<b>A3"'])
+    expect(first.locator(".aligned.first .badge")).to_have_text(["wrong decision", "changed here"])
+    expect(first.locator("dt")).to_have_text(["Rerun the failed cases", "Learn from it"])
+    first.get_by_role("link", name="2 cases").click()
+    expect(page.locator(".case .id a")).to_have_text(["a", "b"])
+    page.reload()
+    expect(page.locator(".case .id a")).to_have_text(["a", "b"])
+    page.get_by_role("link", name="Causes").click()
+    expect(first).to_be_visible()
 
 
 def test_an_earlier_crash_shows_its_error_and_reasons(page, show, expect):

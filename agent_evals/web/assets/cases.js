@@ -134,11 +134,13 @@ function casesView(run) {
     if (query) searchFor(query);
     if (search.value !== (wanted.q ?? "")) search.value = wanted.q ?? "";
     const chosen = Object.keys(FACETS).filter((facet) => wanted[facet]);
-    const matching = [...run.cases.values()].filter((each) =>
+    if (wanted.why) loadCauses(run);
+    const cause = run.causes?.[wanted.why - 1], ofCause = new Set(cause?.cases);
+    const matching = [...run.cases.values()].filter((each) => (!wanted.why || ofCause.has(each.id)) &&
       (!query || found.ids?.has(each.id)) && chosen.every((facet) => [each[facet]].flat().includes(wanted[facet])));
     const groups = grouped(sorted(matching.filter((each) => VIEWS[show](each, run)), run, wanted.sort), run, own(FACETS, wanted.group));
     const order = [...new Set(groups.flatMap(([, members]) => members))], place = order.findIndex((each) => each.id === wanted.case);
-    const isSearching = query && !found.ids, keyOf = (title) => JSON.stringify([wanted.group, title]);
+    const isSearching = (query && !found.ids) || (wanted.why && !run.causes), keyOf = (title) => JSON.stringify([wanted.group, title]);
     const limitOf = (title) => limits.get(keyOf(title)) ?? (title === null || order.length <= PAGE ? PAGE : 0);
     const hasMoved = place >= 0 && wanted.case !== lastOpen;
     if (hasMoved) {
@@ -149,7 +151,7 @@ function casesView(run) {
 
     refill(views, viewTabs(run, matching, show));
     facets.show([chosen.map((facet) => [facet, wanted[facet]]), wanted.group, run.hasMore || run.version], () => facetChoices(run, wanted));
-    refill(status, isSearching && "Searching… ", run.hasMore && `Read ${whole(run.trialsRead)} of ${count(run.about.trials, "trial")} so far.`);
+    refill(status, isSearching && "Searching… ", wanted.why && [cause && `Only where ${cause.title}. `, link({why: ""}, "Show all"), " "], run.hasMore && `Read ${whole(run.trialsRead)} of ${count(run.about.trials, "trial")} so far.`);
     refill(list, !isSearching && caseTable(groups, run, wanted, limitOf, (title, limit) => { limits.set(keyOf(title), limit); view.update(); }));
     view.classList.toggle("split", Boolean(wanted.case));
     pane.update(wanted, [order[place - 1], order[place + 1]]);

@@ -61,13 +61,15 @@ function runHead(run) {
     warningLines([...summary.warnings, ...run.against ? run.comparison?.warnings ?? [] : []]), factsLine(about));
 }
 
+const namesCases = (wanted) => ["case", "q", "show", "sort", "group", "why", ...Object.keys(FACETS)].some((key) => wanted[key]);
+
 // `parts` are the page's tabs, as {name: view}. The first is shown unless the address names another.
 function tabbedPage(run, buildHead, parts) {
   const head = region("div"), menu = h("div"), page = h("div", head, menu, Object.values(parts));
   const scrolled = new Map(); // how far down each tab was when it was left
   let last;
   page.update = () => {
-    const wanted = address(), current = own(parts, wanted.tab, wanted.case && parts.cases ? "cases" : Object.keys(parts)[0]);
+    const wanted = address(), current = own(parts, wanted.tab, namesCases(wanted) && parts.cases ? "cases" : Object.keys(parts)[0]);
     const isSwitch = last !== undefined && last !== current;
     if (isSwitch) scrolled.set(last, scrollY);
     last = current;
@@ -89,7 +91,9 @@ const partsOf = (run) => run ? {cases: casesView(run), metrics: metricsView(run)
 
 async function runPage(wanted) {
   const run = await new Run(wanted.run, wanted.against).open();
-  return tabbedPage(run, () => runHead(run), partsOf(run));
+  const causes = run.about.summary?.failed > 0 && {causes: causesView(run)}, parts = partsOf(run);
+  // The server has to read all of a run to find its causes, so a large one opens on its cases.
+  return tabbedPage(run, () => runHead(run), isServed && run.about.trials > LARGE ? {...parts, ...causes} : {...causes, ...parts});
 }
 
 // The page of an experiment: one table of all variants, then the cases of one beside another.

@@ -54,7 +54,8 @@ function stepView(step) {
       step.text && longText("div.text.result", step.text)]
     : step.passages ? passagesView(step.passages) : longText(`div.text.${step.who === "model" ? "muted" : ""}`, step.text, step.marks);
   return h(`div.step.${isWrong ? "wrong" : ""}`, h("span.who", step.who),
-    h("div", body, step.files?.map(fileView), step.suspect && h("div", h("span.badge.bad.at-fault", AT_FAULT[step.suspect])), faults));
+    h("div", body, step.files?.map(fileView), step.suspect && h("div", h("span.badge.bad.at-fault", AT_FAULT[step.suspect])),
+      step.is_edit && h("div", h("span.badge.good.edit", "changed here")), faults));
 }
 
 const kindOf = (step) => step.call ? `call ${step.tool}` : step.who;

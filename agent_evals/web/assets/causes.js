@@ -1,0 +1,47 @@
+// A run's causes: each with its clearest case, its proof, and the commands to go on with.
+const OPEN_CAUSES = 5; // the rest are folded
+
+function proofView(proof, isOpen) {
+  const names = ["as it ran: fail", `with one step changed: ${proof.verdict}`];
+  return h("details.proof", {open: isOpen}, h("summary.link", `The proof: ${proof.case}, with ${proof.place} changed`),
+    turnsView(proof.fork, {turns: proof.failed, names}));
+}
+
+function causeCard(cause, place) {
+  const these = {...data.start, run: address().run, against: address().against, tab: "cases", why: `${place + 1}`};
+  const clearest = h("a", {href: href({case: cause.cases[0], trial: `${cause.trial}`}, these)}, cause.cases[0]);
+  return h("section.card.reason",
+    h("h2.text", cause.new && [h("span.badge.warn", "new"), " "], cause.title),
+    h("p", h("a", {href: href({}, these)}, count(cause.cases.length, "case")), h("span.muted", ` · ${cause.notes}`)),
+    h("p.text", "Clearest in ", clearest, cause.example !== cause.title && `: ${cause.example}`),
+    cause.advice && h("p.muted", cause.advice),
+    cause.proof && proofView(cause.proof, place === 0),
+    h("dl", cause.commands.map(({label, text}) => [h("dt", label), h("dd", h("code.text", text))])));
+}
+
+// Loads the causes once for each state of the run, and then has the page updated.
+function loadCauses(run) {
+  const {about} = run;
+  if (run.causesOf === about) return;
+  Object.assign(run, {causesOf: about, causes: null});
+  ask("causes", run.key, run.against).then(({heading, causes}) => {
+    if (run.causesOf !== about) return;
+    Object.assign(run, {causes, causesHeading: heading});
+    run.version++;
+    run.onchange();
+  }, showError);
+}
+
+function causesView(run) {
+  const view = region("div");
+  view.update = () => {
+    loadCauses(run);
+    view.show([run.about.stamp, Boolean(run.causes)], () => {
+      if (!run.causes) return h("p.muted", {role: "status"}, "Finding the causes…");
+      const cards = run.causes.map(causeCard), rest = cards.slice(OPEN_CAUSES);
+      return [h("h3", run.causesHeading), cards.slice(0, OPEN_CAUSES),
+        rest.length > 0 && h("details", h("summary", count(rest.length, "smaller cause")), rest)];
+    });
+  };
+  return view;
+}
