@@ -192,11 +192,12 @@ def _mistaken_id(trial: Trial, symptom: Symptom) -> Symptom | None:
     unused = {re.sub(r"\d", "0", each): each for each in given if each.casefold() not in sent}
     for index, call in enumerate(record.calls if unused else ()):
         at = trial.record.requested_at(index)
-        for name, value in call.args.items() if isinstance(call.args, dict) else ():
+        sent_args = call.args if isinstance(call.args, dict) else {}
+        for name, value in sent_args.items():
             for wrong in _ID.findall(value) if isinstance(value, str) else ():
                 right = unused.get(re.sub(r"\d", "0", wrong))
                 if right and record.lacks(tokens(wrong), at) and not trial.is_right(index):
-                    args = call.args | {name: value.replace(wrong, right)}
+                    args = sent_args | {name: value.replace(wrong, right)}
                     due = ExpectedCall.model_construct(name=call.name, args=args)
                     found = Symptom("argument", at, call=index, name=name, got=value, due=due)
                     return replace(found, expected=args[name]) if at < symptom.at else None

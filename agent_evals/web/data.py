@@ -40,8 +40,18 @@ from agent_evals.traces.dialogue import question_of
 OF_BASELINE = "@baseline"  # a suffix that turns a run's key into that of its baseline's run
 
 # The keys whose values are the page's own words, which a search ignores.
-UNSEARCHED = ("who", "status", "verdict", "outcome", "label", "marks", "edges")
-UNSEARCHED += ("files", "suspect", "blamed")
+UNSEARCHED = (
+    "who",
+    "status",
+    "verdict",
+    "outcome",
+    "label",
+    "marks",
+    "edges",
+    "files",
+    "suspect",
+    "blamed",
+)
 
 OUTCOME = "outcome.json"
 FORMAT = 1

@@ -66,7 +66,8 @@ def test_scores_lost_to_a_crash_are_unmeasured():
         return {"output": "A is 1.", "contexts": ["A is 1."]} if text == "a" else 1 / 0
 
     gates = {"min_mean": {"faithfulness": 0.9}}
-    summary = evaluate(agent, [{"input": "a"}, {"input": "b"}], "faithfulness", gates=gates).summary
+    chosen = {"faithfulness": {"engine": "lexical"}}
+    summary = evaluate(agent, [{"input": "a"}, {"input": "b"}], chosen, gates=gates).summary
     assert (summary.gates[0].verdict, summary.metrics["faithfulness"].errors) == ("inconclusive", 1)
 
 
