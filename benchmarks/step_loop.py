@@ -22,7 +22,7 @@ from langchain_core.caches import BaseCache
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration
 from langchain_openai import ChatOpenAI
-from step_tasks import TASKS
+from step_tasks import SPLITS, TASKS
 
 from agent_evals import World, evaluate, evolve
 from agent_evals.analysis.statistics import interval
@@ -67,6 +67,19 @@ def report(label, run):
     print(f"{label}: {run.passed} of {run.total}, {run.pass_rate:.1%} ({bounds})", flush=True)
 
 
+def final_states(task):
+    """Return the train cases without their expected calls, and one case to validate on."""
+    cases = task.cases()[: SPLITS["train"] + 1]
+    return [case | {"expected": {"world": case["expected"]["world"]}} for case in cases]
+
+
+def report_search(label, outcome):
+    made = outcome.demonstrations
+    found = [[float(n < made.found)] for n in range(made.searched)]
+    bounds = " ({:.1%} to {:.1%})".format(*interval(found, (0, 1))) if found[1:] else ""
+    print(f"{label}: found {made.found} of {made.searched}{bounds} in {made.forks} forks")
+
+
 def main(name, url, out, *parts):
     task, out = TASKS[name], Path(out, name)
     model = ChatOpenAI(
@@ -109,11 +122,7 @@ def main(name, url, out, *parts):
     if "rules" in parts or not parts:
         test("rules", agent_with(f"{task.prompt} {task.rules}"))
     if "search" in parts or not parts:
-        ends = [case | {"expected": {"world": case["expected"]["world"]}} for case in cases]
-        known = [case for case in ends if case["split"] != "test"]
-        made = learn("search", known, max_rounds=1, approve=lambda _: False).demonstrations
-        low, high = interval([[float(n < made.found)] for n in range(made.searched)], (0, 1))
-        print(f"search: {made.found} of {made.searched} ({low:.1%} to {high:.1%}); {made}")
+        report_search("search", learn("search", final_states(task), max_rounds=1))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from agent_evals.core.case import Case, ExpectedCall, expected_parts
@@ -131,10 +132,15 @@ class Forcing:
         return {name: known[name] for name in parameters if name in known}
 
     def other_actions(self) -> Iterator[Edit]:
-        """Force each tool that may change something, in place of the last turn's first action."""
-        for tool in self.trace.tools:
-            if not self.toolset.is_read_only(tool, self.trace):
-                call = ExpectedCall.model_construct(name=tool, args=self._known_args(tool))
+        """Force each tool that acts, with each value of its enums, in place of the first action."""
+        for tool, schema in self.trace.tools.items():
+            if self.toolset.is_read_only(tool, self.trace):
+                continue
+            parameters = schema.get("properties", {}).items()
+            choices = {name: each["enum"] for name, each in parameters if "enum" in each}
+            for values in product(*choices.values()):
+                args = self._known_args(tool) | dict(zip(choices, values, strict=True))
+                call = ExpectedCall.model_construct(name=tool, args=args)
                 if edit := self.of_calls([call], self.trace.turn_count() - 1):
                     yield edit
 

@@ -166,8 +166,8 @@ class Validator:
         if lessons and not any(result.trace.got_lessons for result in run.results):
             raise LoopEnded(
                 "undelivered",
-                "no model or node received the lessons; an agent that does not call a LangChain "
-                "chat model has to read current_lessons()",
+                "no model or node received the lessons; an agent that uses neither a LangChain "
+                "chat model nor `openai` or `anthropic` has to read current_lessons()",
             )
         return Candidate(name, lessons, [ValidationRun.of(run, [c.id for c in self.cases[:first]])])
 

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import contextmanager
+from typing import Literal
 
 import pytest
 from forking import request
@@ -283,3 +284,16 @@ def test_an_error_that_the_case_expects_is_shown_with_what_follows_it():
     cases[0]["expected"]["tool_calls"][0]["status"] = "error"
     desk.learn(cases)
     assert desk.shown()["P2"] == [("track", desk.status), RIGHT["P2"][1]]
+
+
+def test_the_search_tries_each_value_of_an_enum():
+    @tool
+    def settle(way: Literal["refund", "resend"], runtime: ToolRuntime[dict]) -> str:
+        """Settle the parcel."""
+        runtime.context["data"]["P1"] = f"{way}ed"
+        return way
+
+    desk = Desk()
+    desk.graph = create_agent(Scripted(), [settle])
+    desk.learn(rows(1, calls=False), read_only=[])
+    assert desk.shown() == {"P1": [("settle", "resend")]}
