@@ -29,6 +29,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # loading an agent adds its folder
 
 
 @pytest.fixture(autouse=True)
@@ -41,8 +42,7 @@ def with_own_files_only(request):
 
 
 @pytest.fixture
-def own_imports_and_environment(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def own_environment():
     with mock.patch.dict(os.environ):
         yield
 

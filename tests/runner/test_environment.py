@@ -15,7 +15,7 @@ TRACING = [f"LANG{owner}_TRACING{end}" for owner in ("SMITH", "CHAIN") for end i
 SHOWS = "graph = saying(' '.join(os.environ.get(name, '-') for name in {!r}))"
 
 
-pytestmark = pytest.mark.usefixtures("own_imports_and_environment")
+pytestmark = pytest.mark.usefixtures("own_environment")
 
 
 def project(folder, dotenv, *shown):

@@ -18,7 +18,7 @@ from graphs import (
 )
 from helpers import needs
 
-pytestmark = pytest.mark.usefixtures("own_imports_and_environment")
+pytestmark = pytest.mark.usefixtures("own_environment")
 
 
 def project_output(agent="langgraph.json:app", **case):

@@ -32,7 +32,6 @@ def fresh_imports(monkeypatch, tmp_path):
                 del sys.modules[name]
 
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.delitem(sys.modules, "agent", raising=False)  # that of another test's project
     forget()
     yield forget
