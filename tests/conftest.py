@@ -2,10 +2,12 @@ import gc
 import os
 import shutil
 import sys
+from types import FunctionType
 from unittest import mock
 
 import pytest
 from hypothesis import settings
+from langchain_core.tools import BaseTool
 
 from agent_evals.runtime import user_files
 
@@ -17,6 +19,7 @@ os.environ["DEEPEVAL_TELEMETRY_OPT_OUT"] = "YES"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAGAS_DO_NOT_TRACK"] = "true"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"  # the other cores run other tests
 for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE", "SUPPORT_MODEL"):
     os.environ.pop(name, None)
 
@@ -24,6 +27,25 @@ gc.set_threshold(50_000, 20, 50)  # with this many libraries loaded, a full coll
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def small_heap():
+    """Hide all that is loaded from the garbage collector, but for tools and the tests' functions.
+
+    A mock looks for its tool among all objects, which takes seconds with every test module loaded.
+    """
+    gc.collect()
+    kept = [
+        each
+        for each in gc.get_objects()
+        if BaseTool in type(each).__mro__
+        or (type(each) is FunctionType and user_files.is_users_file(each.__code__.co_filename))
+    ]
+    gc.freeze()
+    newer = gc.get_objects
+    with mock.patch.object(gc, "get_objects", lambda: kept + newer()):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,8 @@ import pytest
 from canaries import Background, Canary
 
 from agent_evals import aevaluate, evaluate
+from agent_evals.adapters.interception.background import is_foreign
+from agent_evals.adapters.interception.hooks import Hook, intercepting
 
 from graphs import line, result_of, say
 
@@ -88,6 +90,15 @@ def test_shared_workers_use_the_mocks_of_the_trial_that_gave_the_job(mail, backg
     run = evaluate(line(reply), cases)
     assert [(r.verdict, len(r.trace.tool_calls)) for r in run.results] == [("pass", 1)] * 4
     assert run.summary.warnings == []
+
+
+def test_the_callers_threads_are_foreign_again_after_a_hook():
+    class Following(Hook):
+        follows_calls = True
+
+    with intercepting(Following()):
+        assert not is_foreign()
+    assert is_foreign()
 
 
 @pytest.mark.parametrize("late", [False, True])

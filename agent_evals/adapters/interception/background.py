@@ -52,6 +52,16 @@ def claim_context() -> None:
     _is_ours.set(True)
 
 
+@contextmanager
+def claimed() -> Iterator[None]:
+    """Mark this context as ours for the block only, as it may be the caller's own."""
+    token = _is_ours.set(True)
+    try:
+        yield
+    finally:
+        _is_ours.reset(token)
+
+
 def isolated_context() -> Context:
     """Return an empty context, in which no lesson, mock or tape of the agent's applies."""
     context = Context()

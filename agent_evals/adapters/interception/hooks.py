@@ -16,7 +16,7 @@ from agent_evals.adapters.interception.background import (
     FOLLOWING,
     QUEUES,
     carried,
-    claim_context,
+    claimed,
     hold_for_busy_threads,
     is_foreign,
     leased,
@@ -126,12 +126,12 @@ def intercepting(hook: Hook) -> Iterator[None]:
 
 @contextmanager
 def _following_calls(hook: Hook) -> Iterator[None]:
-    claim_context()
     others = [each for each in _call_hooks.get() or () if type(each) is not type(hook)]
     token = _call_hooks.set((*others, hook))
     _running.append(hook)
     try:
-        yield
+        with claimed():
+            yield
     finally:
         if busy := hold_for_busy_threads(hook.lease):
             _ended[:] = [*(entry for entry in _ended if entry[1]), (hook, busy)]
