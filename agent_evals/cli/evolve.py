@@ -30,8 +30,8 @@ def evolve(
         Path | None,
         Option(
             metavar="FILE",
-            help="Start from this file if it exists, and save the result in it if more test cases "
-            "pass with it.",
+            help="Start from this file if it exists, and save the result in it if the test shows "
+            "a gain.",
             rich_help_panel=LESSONS,
         ),
     ] = None,
@@ -95,7 +95,7 @@ def _why_not_saved(outcome: "Outcome") -> str:
     if not (outcome.confirmed and outcome.before and outcome.after):
         return "no test cases showed a gain"
     got_worse = outcome.after.pass_rate < outcome.before.pass_rate
-    return "the test got worse" if got_worse else "the test showed no gain"
+    return "the test got worse" if got_worse else "the test showed no gain beyond chance"
 
 
 def _progress_printer() -> Callable[["Progress"], None]:

@@ -34,6 +34,7 @@ from agent_evals.judge.errors import Stopped
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.comparing import compare
 from agent_evals.runner.planning.trial_setup import LessonSetup
+from agent_evals.runner.storage.store import Run
 from agent_evals.runtime.secrets import redacted
 
 PATIENCE = 3  # rounds without a win before the working set falls back; twice that is a stall
@@ -284,7 +285,7 @@ class Loop:
             verdict=verdict,
             confirmed=confirmed,
             improved=bool(confirmed and comparison and comparison.pass_rate.winner == "b"),
-            worth_saving=gain >= 0 if is_pruning else confirmed and _gained(comparison, gain),
+            worth_saving=gain >= 0 if is_pruning else confirmed and _helped(runs, comparison),
             lessons=lessons,
             top_k=top_k_of(lessons),
             delivery=lessons.delivery,
@@ -325,9 +326,13 @@ class Loop:
         ]
 
 
-def _gained(comparison: Comparison | None, gain: float) -> bool:
-    """Return whether more cases pass, also among those that both runs measured."""
-    return gain > 0 and bool(comparison and (comparison.pass_rate.difference or 0) > 0)
+def _helped(runs: list[Run], comparison: Comparison | None) -> bool:
+    """Return whether the test shows a gain beyond chance, or one that makes its gates pass."""
+    if comparison is None:
+        return False
+    before, after = (run.summary.verdict for run in runs)
+    rate = comparison.pass_rate
+    return rate.winner == "b" or ((rate.difference or 0) > 0 and after == "pass" != before)
 
 
 def _round(number: int, lessons: LessonSet, **more: object) -> Round:

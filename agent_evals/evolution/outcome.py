@@ -189,8 +189,8 @@ class Outcome(BaseModel):
         confirmed: Whether held-out test cases were run. If not, `before`, `after` and `comparison`
             are of the validation cases.
         improved: Whether the test shows a gain beyond chance.
-        worth_saving: Whether the lessons should replace those that the loop began with: more test
-            cases pass with them, or after pruning no fewer.
+        worth_saving: Whether the lessons should replace those that the loop began with: the test
+            shows a gain beyond chance, or one that makes its gates pass. After pruning, no loss.
         lessons: The lessons that were kept. The list carries `top_k` and `delivery` with it.
         top_k: How many of the closest lessons each request gets. None means all.
         delivery: Whether lessons go into the "system" message, or are sent as earlier "turns".

@@ -145,7 +145,7 @@ def saved_after(split_that_gains, splits=("train", "validation", "test")):
         f"def agent(text): return str(len(current_lessons()) > 1 and text in {split_that_gains})\n"
         "def observer(failures, lessons): return 'New.'\n"
     )
-    rows = [{"input": name, "expected": "True", "split": name} for name in splits]
+    rows = [{"input": name, "expected": "True", "split": name.split()[0]} for name in splits]
     Path("cases.json").write_text(json.dumps(rows))
     Path("suite.yaml").write_text("{agent: 'agent.py:agent', dataset: cases.json}")
     Path("mine.yaml").write_text("[Mine.]")
@@ -161,6 +161,12 @@ def test_lessons_that_gain_on_the_test_are_saved():
 def test_lessons_that_show_no_gain_on_the_test_leave_the_file_alone():
     printed, texts = saved_after(["validation"])
     assert (texts, "since the test showed no gain" in printed) == (["Mine."], True)
+
+
+def test_a_gain_that_could_be_luck_and_passes_no_gate_leaves_the_file_alone():
+    assert saved_after(["validation", "test"], ["train", "validation", "test", "test 2"])[1] == [
+        "Mine."
+    ]
 
 
 def test_lessons_that_were_never_tested_leave_the_file_alone():
