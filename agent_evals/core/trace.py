@@ -148,6 +148,12 @@ class ToolCall(BaseModel):
         return signature(self.name, self.args)
 
 
+def delegated_to(call: ToolCall, member: Member) -> bool:
+    """Return whether the call started this run of a member. Two members may use one call id."""
+    is_callers = (member.parent or 0) == (call.member or 0)
+    return is_callers and member.call_id is not None and member.call_id == call.id
+
+
 class Passage(BaseModel):
     """One text that the agent retrieved.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from agent_evals.core.trace import Message, Passage, ToolCall, Trace
+from agent_evals.core.trace import Message, Passage, ToolCall, Trace, delegated_to
 from agent_evals.diagnosis.values import Tokens, holds
 
 # The order of what happens in one step.
@@ -79,14 +79,14 @@ class Record:
     def delegates(self, call: int) -> list[str | None]:
         """Return the names of the members to which a call delegated its work."""
         made = self.calls[call]
-        return [m.name for m in self.trace.members if m.call_id and m.call_id == made.id]
+        return [m.name for m in self.trace.members if delegated_to(made, m)]
 
     def returned_at(self, call: int) -> Moment:
         """Return when a call's result came: after the steps of any agent inside it."""
         step, made = self.step_of(call), self.calls[call]
         inside: set[int] = set()
         for member in self.trace.members:
-            if (member.call_id and member.call_id == made.id) or member.parent in inside:
+            if delegated_to(made, member) or member.parent in inside:
                 inside.add(member.id)
         if inside:
             step = max([step, *(s for s, m in self.replies.items() if m.member in inside)])

@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 import traceback
+from contextlib import suppress
 from functools import cache
 
 PRELOADED = [
@@ -119,7 +120,8 @@ def _become(argv, folder, environment, out, err):
     threading._shutdown()
     atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr, sys.__stdout__):
-        stream.flush()
+        with suppress(ValueError):  # it was closed
+            stream.flush()
     os._exit(code)
 
 

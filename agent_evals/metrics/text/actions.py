@@ -9,7 +9,7 @@ from agent_evals.core.attachments import without_inline
 from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.trace import Trace
+from agent_evals.core.trace import Trace, delegated_to
 from agent_evals.core.values import count, quote
 from agent_evals.judge.questions import NUMBERS, TEXT, Question, one_of, record
 from agent_evals.language.detection import ENGLISH, NAMES, language_of
@@ -91,11 +91,10 @@ class ActionFaithfulness(TextMetric, UsesReadOnly):
     def _deeds(self, sample: Sample) -> list[Deed]:
         """Return every call, beginning with those of the turns that the case starts from."""
         trace = sample.trace
-        tasks = {member.call_id for member in trace.members if member.call_id}
         deeds = [Deed(made) for made in earlier_trace(sample.case).tool_calls]
         for index, made in enumerate(trace.tool_calls):
             changes = [change for change in trace.changes if change.call == index]
-            delegates = made.handoff or made.id in tasks
+            delegates = made.handoff or any(delegated_to(made, each) for each in trace.members)
             deeds.append(Deed(made, index, delegates=delegates, changes=changes))
         return [replace(d, is_read_only=self._declared(d.call.name, trace)) for d in deeds]
 
