@@ -47,6 +47,7 @@ function loopHead(loop, run) {
   const size = run ? count(run.about.cases, "case") : after && count(after.total, "trial");
   return verdictCard(loop.got_worse && loop.verdict === "pass" ? "not saved" : loop.verdict, loop.name,
     loop.got_worse && h("p.bad", h("b", "Nothing was saved"), " to your lessons file, since the test got worse."),
+    loop.worth_saving === false && loop.kept > 0 && !loop.got_worse && h("p", h("b", "Nothing was saved"), " to your lessons file, since no test showed a gain."),
     after && h("p", h("b", `${percent(before.pass_rate)} to ${percent(after.pass_rate)}`), ` on ${split} (${size}), with ${count(loop.kept, "lesson")}`,
       loop.kept > 0 && `. A request gets ${delivered(loop)}.`),
     after && gateLines(loop.got_worse ? {...after, verdict: null} : after),
