@@ -50,7 +50,7 @@ SHOWN = {
 def test_the_terminal_and_the_page_show_the_scenario(folder, page, case):
     printed = " ".join(cli("show", folder, case).stdout.split())
     assert cli("report", folder, "--format", "html").returncode == 0
-    page.goto((folder / "report.html").as_uri())
+    page.goto((folder / "report.html").as_uri() + "#tab=cases")
     page.locator(".cases").get_by_text(case, exact=True).click()
     page.locator(".timeline").wait_for()
     on_page = page.locator(".pane").inner_text()
