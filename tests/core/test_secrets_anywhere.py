@@ -155,6 +155,9 @@ def filled(schema, root, within=()):
         return {"some": filled(inner if isinstance(inner, dict) else {}, root, within)}
     if schema.get("type") != "array":
         return "TEXT"
+    if schema["items"].get("$ref") == "#/$defs/Edit":  # each one changes only one thing
+        fields = list(filled(schema["items"], root, within).items())
+        return [dict(fields[n : n + 2]) for n in range(0, len(fields), 2)]
     is_nested_twice = within.count(schema["items"].get("$ref")) > 1  # a trace holds earlier ones
     return [] if is_nested_twice else [filled(schema["items"], root, within)]
 

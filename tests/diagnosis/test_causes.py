@@ -167,7 +167,8 @@ def test_only_the_failed_cases_run_again_and_they_make_no_baseline():
     write_suite([case("a"), case("b"), case("c"), case("d", 90)])
     done = cli("run", "--failed")
     assert done.returncode == 1
-    assert "3 cases: 2 passed, 1 failed, 0 unscored. This is a part of the suite" in done.stdout
+    printed = " ".join(done.stdout.split())
+    assert "3 cases: 2 passed, 1 failed, 0 unscored. This is a part of the suite" in printed
     write_suite([case(name) for name in "abcd"])
     data = json.loads(cli("run", "--failed", "suite.yaml", "--json").stdout)
     assert (data["total"], data["verdict"], "rerun_of" in data) == (1, "pass", True)
