@@ -103,6 +103,14 @@ class Team:
             call_id = host.call_id if isinstance(host, ToolEvent) else None
             started.update([(event.node, call_id), (event.node, call_id, name)])
             key = (event.turn, event.task, call_id, name, started[event.node, call_id, name])
+            # Early langchain-core gives a call's id only with its result, so not for a paused run.
+            paused = known.get(without_id := (*key[:2], None, *key[3:]))
+            if (
+                key not in known
+                and paused
+                and self._attempts[paused.id][-1].event.node != event.node
+            ):
+                known[key], paused.call_id = known.pop(without_id), call_id
             if key not in known:
                 parent = self.id_of(event.parent)
                 known[key] = Member(id=len(self.members), name=name, parent=parent, turn=event.turn)

@@ -93,7 +93,7 @@ def attributes():
     return {(o.__name__, k): v for o in OWNERS for k, v in vars(o).items() if callable(v)}
 
 def changed():
-    return {key[0] for key, now in attributes().items() if before.get(key) != now}
+    return {name for key, now in attributes().items() if before.get(key) != now for name in key}
 
 @tool
 def refund(order: str) -> str:
@@ -111,11 +111,11 @@ def run(text, **settings):
 before, during, may_end = attributes(), [], threading.Event()
 stray, mocks = threading.Thread(target=may_end.wait, daemon=True), {"refund": {"returns": ""}}
 run("Go")
-assert not during[-1] & {"socket", "BaseChatModel"}, during
+assert not during[-1] & {"socket", "_convert_input"}, during
 for settings in ({"mocks": mocks}, {"replay": {"mode": "record"}}, {"replay": {"mode": "strict"}}):
     assert not changed(), changed()
     run("Go", **settings)
-assert {"socket", "BaseChatModel"} <= during[-1], during
+assert {"socket", "_convert_input"} <= during[-1], during
 assert not changed(), changed()
 run("stray", mocks=mocks, replay={"mode": "strict"})
 assert {"socket", "BaseTool"} <= changed()

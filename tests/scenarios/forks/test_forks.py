@@ -29,7 +29,7 @@ from agent_evals.scenarios.forks.fixture import Fork
 from agent_evals.traces.replies import recorded_replies
 
 from graphs import line, react, refund_if_approved, say, speaker
-from helpers import ROOT
+from helpers import ROOT, needs
 from model_server import in_turn, tool_request
 from staged import clerk as openai_clerk
 from staged import noting_refund, openai
@@ -160,6 +160,7 @@ def test_requests_that_one_node_makes_at_once_get_their_own_replies():
     assert recorded.fork(reply(1, "!")).trace.output == "aA b!"
 
 
+@needs("langchain-core", "1.2")  # 1.0 does not say which call a running tool answers
 def test_a_step_inside_one_of_two_parallel_sub_agents_can_be_changed():
     inner, _ = counted(lambda m: m[-1].text if m[1:] else request("look", order=m[0].text))
     helper = create_agent(inner, [look], name="helper")
