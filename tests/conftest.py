@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 from langchain_core.tools import BaseTool
 
 from agent_evals.runtime import user_files
@@ -27,6 +28,8 @@ gc.set_threshold(50_000, 20, 50)  # with this many libraries loaded, a full coll
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis would parse every loaded module for constants, so examples would vary with test order.
+providers._get_local_constants = providers.Constants
 
 
 @pytest.fixture(autouse=True, scope="session")
