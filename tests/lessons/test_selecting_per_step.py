@@ -26,6 +26,7 @@ from agent_evals.lessons.selection import Index, Select
 from agent_evals.lessons.steps import Entry, StepIndex
 
 from graphs import chat, result_of
+from helpers import needs
 from judging import judge_at
 from model_server import tool_request
 from teaching import assert_in_order, lessons_file, model_at
@@ -173,7 +174,10 @@ def test_only_a_choice_for_each_step_finds_the_right_action(server, per, verdict
     assert_in_order(server.requests[1])
 
 
-@pytest.mark.parametrize("delivery", ["turns", "system"])
+# Middleware of langchain 1.0 gets the system message as text, which cannot list its lessons.
+@pytest.mark.parametrize(
+    "delivery", ["turns", pytest.param("system", marks=needs("langchain", "1.1"))]
+)
 def test_evaluation_with_lessons_and_the_middleware_send_the_same(server, delivery):
     path, asked = parcel_lessons(delivery, node="model"), "Still waiting for P5"
     evaluate(agent(server), [{"input": asked}], lessons=path)
@@ -278,10 +282,13 @@ def team(server, named):
     return create_agent(model_at(server), tools, system_prompt="Lead.", name="lead")
 
 
+NAMES_AGENTS = needs("langchain", "1.3")  # 1.0 does not tell a model call its agent's name
+
+
+@NAMES_AGENTS
 @pytest.mark.parametrize("named", [True, False])
 @pytest.mark.parametrize("per", ["step", "turn"])
 def test_a_member_gets_only_its_own_demonstrations(server, named, per):
-
     graph = team(server, named)
 
     def where(who):
@@ -412,7 +419,7 @@ def test_steps_are_tried_only_if_they_can_change_a_request(results, fixed, tried
     assert [each.per for each in sets] == tried
 
 
-@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("named", [pytest.param(True, marks=NAMES_AGENTS), False])
 @pytest.mark.parametrize("head", [{}, {"select": {"per": "step", "top_k": 1}}])
 def test_a_members_rule_goes_to_it_alone(server, named, head):
     graph, path = team(server, named), lessons_file([{"text": "Hurry.", "agent": "south"}], **head)
