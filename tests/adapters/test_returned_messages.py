@@ -85,7 +85,7 @@ def test_a_structured_answer_with_a_type_is_no_message():
 @pytest.mark.parametrize("expected", [{"forbidden_tools": ["wipe"]}, {"tool_calls": []}], ids=str)
 @pytest.mark.parametrize(
     "messages",
-    [["Done."], ["Tidy up.", "Wiping.", "Done."], ["Wiping.", AIMessage("Done.")], []],
+    [["Done."], ["Tidy up.", "Wiping.", "Done."], ["Wiping.", AIMessage("Done.", id="1")], []],
     ids=str,
 )
 def test_plain_strings_do_not_show_that_no_call_was_made(messages, expected):
