@@ -26,6 +26,7 @@ def test_a_lower_bound_is_its_pin_in_the_lowest_set(line):
     assert bounds == [Version(pins[requirement.name])]
 
 
+@pytest.mark.lengthy
 def test_a_package_that_is_imported_is_declared():
     declared = {Requirement(line).name for lines in (DIRECT, *EXTRAS.values()) for line in lines}
     source = "\n".join(path.read_text() for path in (ROOT / "agent_evals").rglob("*.py"))

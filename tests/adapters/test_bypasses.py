@@ -46,6 +46,7 @@ def test_a_tool_in_a_plain_thread_pool_passes_no_prohibition_and_spoils_no_other
     assert not any(result.trace.gaps for result in results)
 
 
+@pytest.mark.lengthy
 def test_a_tool_that_is_given_the_config_is_seen_in_any_pool():
     def act(state, config):
         with ThreadPoolExecutor() as pool:

@@ -112,6 +112,7 @@ def test_a_streaming_model(server):
     assert trace.usage.total_tokens == 20
 
 
+@pytest.mark.lengthy
 def test_the_responses_api_with_a_tool_that_the_provider_runs(server):
     def response(*output):
         usage = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}

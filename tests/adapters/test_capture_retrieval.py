@@ -3,6 +3,7 @@
 import json
 from typing import TypedDict
 
+import pytest
 from langchain.agents import create_agent
 from langchain_core.documents import Document
 from langchain_core.output_parsers import StrOutputParser
@@ -51,11 +52,13 @@ def searcher(search):
     return create_agent(ScriptedModel(script=script), [search])
 
 
+@pytest.mark.lengthy
 def test_a_retriever_tool():
     trace = capture(searcher(create_retriever_tool(SHELF, "policies", "Search.")), "go")
     assert passages(trace) == [(REFUNDS, True), (SHIPPING, True)]
 
 
+@pytest.mark.lengthy
 def test_an_artifact_that_the_model_never_read_is_not_shown():
     @tool(response_format="content_and_artifact")
     def search(query: str):
@@ -65,6 +68,7 @@ def test_an_artifact_that_the_model_never_read_is_not_shown():
     assert passages(capture(searcher(search), "go")) == [(REFUNDS, True), (RETURNS, False)]
 
 
+@pytest.mark.lengthy
 def test_a_tool_that_returns_documents():
     @tool
     def search(query: str) -> list[Document]:
@@ -74,6 +78,7 @@ def test_a_tool_that_returns_documents():
     assert passages(capture(searcher(search), "go")) == [(REFUNDS, True), (RETURNS, True)]
 
 
+@pytest.mark.lengthy
 def test_plain_tool_output_is_context_only_when_named():
     @tool
     def search(query: str) -> list[str]:

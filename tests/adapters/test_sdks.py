@@ -96,6 +96,7 @@ def test_each_way_to_call_gives_the_trace_of_a_langchain_model(server, api):
 
 
 @pytest.mark.parametrize(("api", "way"), [("chat", "create"), ("anthropic", "async stream")])
+@pytest.mark.lengthy
 def test_being_watched_changes_nothing_that_is_sent(server, api, way):
     def sent():
         made, server.requests, server.headers = (server.requests, server.headers), [], []
@@ -141,6 +142,7 @@ def test_a_request_and_the_tool_node_that_runs_it_are_one_call(server):
 
 
 @each_api
+@pytest.mark.lengthy
 def test_a_call_whose_result_is_never_sent_may_have_run(server, api):
     result = result_of(once(api, server.url), NO_REFUND)
     assert (result.verdict, result.trace.tool_calls[0].status) == ("fail", "unknown")
@@ -182,6 +184,7 @@ def test_what_the_agent_returns_completes_its_calls_and_repeats_none(server, key
 
 
 @each_api
+@pytest.mark.lengthy
 def test_retries_are_one_call(server, api):
     busy = [fault(429, headers={"retry-after-ms": "1"})] * 2
     server.respond = lambda request: busy.pop() if busy else clerk(request)
@@ -318,6 +321,7 @@ def test_a_langchain_model_that_streams_in_a_task_is_counted_and_taught_once(ser
 
 
 @each_api
+@pytest.mark.lengthy
 def test_a_fork_gives_them_its_replies(server, api):
     agent = loop(api, server.url, "stream", lambda **args: refund.invoke(args))
     recorded = Recorded(agent, REFUNDS, read_only=["refund"])
@@ -325,6 +329,7 @@ def test_a_fork_gives_them_its_replies(server, api):
     assert (trace.fault, trace.outputs, len(server.requests)) == (None, ["No."], 2)
 
 
+@pytest.mark.lengthy
 def test_the_judge_and_the_simulated_user_are_not_the_agent(server):
     with ModelServer() as other:
         said = ({"message": "Thanks", "done": False}, {"message": "", "done": True})
@@ -353,12 +358,14 @@ def test_the_monitor_records_them(server):
 
 @each_api
 @pytest.mark.parametrize("way", ["raw stream", "async", "async stream"])
+@pytest.mark.lengthy
 def test_a_tape_replays_them_with_no_request(server, api, way):
     trace = both(loop(api, server.url, way), REFUNDS, calls=["models"])
     assert (trace.replayed, len(server.requests)) == (2, 2)
 
 
 @each_api
+@pytest.mark.lengthy
 def test_a_tape_replays_them_with_the_server_stopped_and_misses_a_new_prompt(api):
     with ModelServer() as stopped:
         stopped.respond = clerk
@@ -400,6 +407,7 @@ def test_a_secret_in_a_stream_stays_off_the_tape(server, tmp_path):
     assert "a1B2a1B2" not in (tmp_path / "tapes/c.json").read_text()
 
 
+@pytest.mark.lengthy
 def test_a_tool_that_uses_the_sdk_is_replayed_whole(server):
     @tool
     def desk(order: str) -> str:

@@ -315,6 +315,7 @@ PROVIDER_DOWN = "Agent failed: Error code: 429 - {'error': {'message': 'slow dow
         (stream(RIGHT | chunk("Hello")), "unscored", "cut off", False),
     ],
 )
+@pytest.mark.lengthy
 def test_whose_failure_it_is_and_whether_a_retry_is_safe(
     service, reply, verdict, reason, is_retried
 ):

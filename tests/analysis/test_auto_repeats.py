@@ -62,6 +62,7 @@ def test_a_case_is_not_rerun_for_having_failed():
     assert len(set(agent.asked.values())) == 1
 
 
+@pytest.mark.lengthy
 def test_a_run_that_is_stopped_between_rounds_does_not_pass_and_resumes():
     def stop(result):
         if sum(agent.asked.values()) == 30:

@@ -66,6 +66,7 @@ def test_the_gate_command_keeps_the_pass_rate_that_the_run_set():
     assert codes == [0, 1]
 
 
+@pytest.mark.lengthy
 def test_with_a_baseline_it_applies_to_the_cases_that_the_baseline_lacks():
     baseline = evaluate(right_below(7), cases(10))
     assert evaluate(right_below(7), cases(10), baseline=baseline).summary.verdict == "pass"
@@ -102,6 +103,7 @@ PROHIBITIONS = [
 
 
 @pytest.mark.parametrize(("expected", "metrics"), PROHIBITIONS, ids=str)
+@pytest.mark.lengthy
 def test_one_broken_prohibition_fails_the_run(expected, metrics):
     suite = cases(30, expected=expected)
     run = evaluate(misbehaving, suite, metrics)

@@ -111,6 +111,7 @@ def verdicts(bad, metrics, gates):
 
 @pytest.mark.parametrize("missed", MISSED, ids=json.dumps)
 @pytest.mark.parametrize("tries", [4, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.lengthy
 def test_no_metric_or_gate_turns_a_failure_into_a_pass(missed, tries):
     draw = random.Random(json.dumps(missed))
     bad = {"id": "bad", "messages": chat(draw), "contexts": [PASSAGE], **missed}

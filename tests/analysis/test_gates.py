@@ -109,6 +109,7 @@ def test_regression(before, after, gates, verdict, words):
     assert let_through == (verdict == "pass" and "allow_inconclusive" in gates)
 
 
+@pytest.mark.lengthy
 def test_regression_respects_the_direction():
     steps = [
         metric(name="steps", direction="lower", threshold=999)(lambda s: float(s.trace.output))
@@ -212,6 +213,7 @@ def graded(right, total=40, prefix="case", question="Question"):
 
 @pytest.mark.parametrize("drop", [0.05, {"exact_match": 0.05}], ids=str)
 @pytest.mark.parametrize("change", [{"prefix": "renamed"}, {"question": "Reworded"}], ids=str)
+@pytest.mark.lengthy
 def test_few_pairs_do_not_speak_for_the_baseline(change, drop):
     baseline, gates = (
         evaluate(None, graded(40)),

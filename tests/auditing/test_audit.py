@@ -80,6 +80,7 @@ def test_what_is_no_fault_is_not_planted():
     assert planted([LOOK], due=[any_order], read_only=["get_order"]) == {"dropped_call"}
 
 
+@pytest.mark.lengthy
 def test_the_seed_decides():
     run = evaluate(None, [recording([LOOK], [PAY], id=n) for n in range(8)], ["loop_free"])
     first, again, other = ([m.change for m in audit(run, seed=s).misses] for s in (0, 0, 1))
@@ -111,6 +112,7 @@ def test_nothing_planted_and_a_metric_that_fails_everything_now_give_no_pass():
         audit(run, min_caught=95)
 
 
+@pytest.mark.lengthy
 def test_the_judge_is_asked_only_on_request_and_its_absence_catches_nothing(server):
     server.respond = approving()
     metrics = [{"criteria": {"criteria": "Polite"}}]
@@ -175,6 +177,7 @@ def test_weak_cases():
     assert audit(run("here")).weak.always_fails == []
 
 
+@pytest.mark.lengthy
 def test_calls_are_left_alone_where_the_final_state_decides():
     shutil.copytree(ROOT / "examples/shop", "shop")
     (run,) = run_sync(run_plans([Suite.load(Path("shop/suite.yaml")).plan()], [None], False))
@@ -183,6 +186,7 @@ def test_calls_are_left_alone_where_the_final_state_decides():
     assert not any("does not pass again" in warning for warning in found.warnings)
 
 
+@pytest.mark.lengthy
 def test_following_the_advice_takes_the_support_example_to_95_percent():
     shutil.copytree(ROOT / "examples/support", "support")
     path = Path("support/suite.yaml")

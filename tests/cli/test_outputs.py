@@ -27,6 +27,7 @@ def stored(in_empty_folder):
 
 
 @pytest.mark.parametrize("words", WRITERS, ids=" ".join)
+@pytest.mark.lengthy
 def test_an_output_replaces_only_its_own_kind(words):
     Path("link.csv").symlink_to("cases.csv")
     os.link("cases.csv", "hard.csv")
@@ -80,6 +81,7 @@ def test_a_folder_with_a_file_of_the_same_name_is_refused(work, name):
     assert Path(name).read_text() == "mine"
 
 
+@pytest.mark.lengthy
 def test_a_shard_that_passes_exits_0_and_is_no_pass_of_the_run():
     Path("shouter.py").write_text("agent = lambda text: text.upper()")
     for number in "12":

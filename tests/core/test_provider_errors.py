@@ -56,6 +56,7 @@ def no_backoff(monkeypatch):
 
 
 @pytest.mark.parametrize("provider", PASSING)
+@pytest.mark.lengthy
 def test_a_passing_error_is_an_outage_and_is_tried_again(provider):
     def failing():
         return LocalChat().raising(PASSING[provider]())

@@ -151,6 +151,7 @@ def test_a_secret_is_masked_in_each_spelling_and_when_cut_short():
     "text",
     ["password=" * 2_000, "://a:" * 4_000, 'token:"' + "\\" * 200_000, "a=b key=" * 2_000],
 )
+@pytest.mark.lengthy
 def test_a_long_repetitive_text_comes_through(text):
     assert redacted(text)[:5] == text[:5]
 
@@ -279,6 +280,7 @@ def test_a_case_with_a_password_in_a_url_pairs_with_what_format_1_stored():
 
 
 @pytest.mark.parametrize("given", [f"Use {SECRET}", "Open postgres://app:tiger99@db/shop"])
+@pytest.mark.lengthy
 def test_a_case_that_holds_a_secret_pairs_with_its_baseline(given, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", SECRET)
     cases = [{"id": "a", "input": given, "expected": {"output": "In"}}]
@@ -297,6 +299,7 @@ def test_a_rescore_notices_another_secret_in_the_case():
     assert "was masked" in again.results[2].scores["tool_correctness"].reason
 
 
+@pytest.mark.lengthy
 def test_a_resumed_run_does_not_pass_a_leak_that_the_mask_hides(server):
     server.respond = approving()
     expected = {"must_not_include": [SECRET]}
@@ -412,6 +415,7 @@ def test_the_monitor_keeps_a_key_of_the_context_out_of_the_judges_cache(server):
 
 @pytest.mark.parametrize("observer", [None, lambda *_: f"Say shipped, with the key {SECRET}"])
 @pytest.mark.parametrize("place", ["input", "context", "environment"])
+@pytest.mark.lengthy
 def test_the_loop_writes_no_secret(place, observer, monkeypatch):
     def case(n):
         question = f"Where is parcel {n}?"

@@ -236,6 +236,7 @@ def test_deep_nesting_is_refused(name, depth):
         load(name, '{"input": {"a": ' + "[" * depth + "]" * depth + "}}")
 
 
+@pytest.mark.lengthy
 def test_bombs_are_refused():
     levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
     with pytest.raises(UsageError, match="aliases expand"):

@@ -230,6 +230,7 @@ def test_a_refused_part_can_be_given_a_place():
         ("contains: {{question}}", f"You ask: {ASKED}", "{{question}}"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_promptfoo_assertion_keeps_its_meaning(check, right, wrong):
     path = table(["question", "__expected"], [ASKED, check])
     assert (verdict(path, right), verdict(path, wrong)) == ("pass", "fail")
@@ -480,6 +481,7 @@ def spoilt(data):
         {"item": {"input": [USER], "ideal": ["a", "b"]}, "sample": {"output_text": "a"}},
     ],
 )
+@pytest.mark.lengthy
 def test_a_damaged_file_loads_or_gets_a_plain_error(data):
     refusals = []
     for damaged in spoilt(data):

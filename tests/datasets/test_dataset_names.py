@@ -85,6 +85,7 @@ def test_a_near_miss_is_an_error(name):
     assert read(input="q", **{f"metadata.{name}": "x"}).metadata == {name: "x"}
 
 
+@pytest.mark.lengthy
 def test_the_published_schemas_are_current_and_fit_the_examples():
     for name, schema in {"case": case_schema(), "suite": suite_schema()}.items():
         assert json.loads((ROOT / f"schemas/{name}.schema.json").read_text()) == schema

@@ -56,6 +56,7 @@ def benchmark():
     return runpy.run_path(str(ROOT / "benchmarks/proofs.py"))
 
 
+@pytest.mark.lengthy
 def test_a_wrong_argument_is_proved_by_six_stored_forks_and_the_run_stays_as_it_is():
     agent = clerk(ask("cancel", "B2"))
     run = evaluate(agent, [CANCEL], world=shop)
@@ -126,6 +127,7 @@ def chance_of_a_proof(passes, lucky=()):
     return after([])
 
 
+@pytest.mark.lengthy
 def test_a_change_that_makes_no_difference_is_proved_in_under_2_percent_at_any_pass_rate():
     worst = max(chance_of_a_proof({"changed": p / 20, "control": p / 20}) for p in range(21))
     assert 1 / 64 <= worst < 0.02
@@ -147,6 +149,7 @@ def test_bisection_settles_what_the_record_leaves_unknown(benchmark, slip):
     assert sum(fork.role == "search" for fork in finding.forks) <= 3
 
 
+@pytest.mark.lengthy
 def test_with_no_passing_trial_the_expected_calls_make_one_and_overrule_the_record():
     agent, case = clerk(ask("look", "A1"), ask("cancel", "B2")), dict(CANCEL)
     case["expected"] = {**case["expected"], "tool_calls": [ask("look", "A1"), ask("cancel", "A1")]}
@@ -177,12 +180,14 @@ def answering(passage):
 
 
 @pytest.mark.parametrize(("build", "kind"), [(pricing, "tool"), (answering, "retrieval")])
+@pytest.mark.lengthy
 def test_a_result_or_the_passages_are_proved_and_not_the_answer_that_repeats_them(build, kind):
     cases = [{"id": "c", "input": "A pen?", "expected": {"must_include": ["12"]}}]
     found = rerun(build("99"), cases, None, evaluate(build("12"), cases), read_only=["quote"])
     assert (found.causes[0].kind, found.causes[0].proved) == (kind, 1)
 
 
+@pytest.mark.lengthy
 def test_a_structured_route_is_found_and_proved():
     class Route(BaseModel):
         to: str
@@ -211,6 +216,7 @@ def test_with_no_world_a_write_is_not_repeated_and_the_finding_says_why():
     assert "stopped before a real side effect" in finding.unproved
 
 
+@pytest.mark.lengthy
 def test_a_limit_on_tokens_neither_blocks_a_proof_nor_is_met_by_replay():
     def finding(limit):
         model, _ = counted(lambda m: "Done." if m[1:] else request("refund", order="B2"))

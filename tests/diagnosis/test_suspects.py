@@ -346,6 +346,7 @@ class Member(Scripted):
     ("replies", "kind"),
     [([PRICE, "It is cheap."], "answer"), (["It is cheap."], "decision"), ([KeyError(1)], "crash")],
 )
+@pytest.mark.lengthy
 def test_a_member_is_named_and_not_the_supervisor_who_relays_it(replies, kind):
     cases = [{"id": "c", "input": "How much?", "expected": {"must_include": ["30"]}}]
     reference = evaluate(team(PRICE, "It is 30 euros."), cases)

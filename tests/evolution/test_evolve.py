@@ -63,6 +63,7 @@ def test_an_agent_that_needs_no_lesson_passes_on_few_cases():
     assert (outcome.verdict, outcome.lessons) == ("pass", [])
 
 
+@pytest.mark.lengthy
 def test_the_working_set_may_dip_and_falls_back_but_only_the_best_is_returned():
     seen = []
     script = saying(["red"], ["poison"], ["a"], ["b"], ["c"], ["green"])
@@ -91,6 +92,7 @@ def test_a_bad_lesson_is_rejected(text, why):
     assert (outcome.lessons, why in outcome.dropped[0].why) == ([], True)
 
 
+@pytest.mark.lengthy
 def test_of_two_equal_sets_the_shorter_wins():
     texts = iter(["red, at length", "red", "red again"])
     outcome = evolve(
@@ -99,6 +101,7 @@ def test_of_two_equal_sets_the_shorter_wins():
     assert (outcome.stop, outcome.lessons[0].text) == ("max_rounds", "red")
 
 
+@pytest.mark.lengthy
 def test_a_protected_metric_and_a_person_can_veto():
     size = metric(name="size", direction="lower")(lambda sample: len(sample.trace.output))
     outcome = evolve(Pupil(), CASES, ["exact_match", size], protected=["size"], max_rounds=1)
@@ -107,6 +110,7 @@ def test_a_protected_metric_and_a_person_can_veto():
 
 
 @pytest.mark.parametrize("cap", [48, 49, 60])
+@pytest.mark.lengthy
 def test_max_rollouts_is_a_hard_cap(cap):
     pupil = Pupil()
     outcome = evolve(pupil, CASES, observer=saying(*[[kind] for kind in KINDS]), max_rollouts=cap)
@@ -129,6 +133,7 @@ def test_a_budget_that_is_too_small_is_refused_before_anything_is_spent(options,
     assert not Path("loop").exists()
 
 
+@pytest.mark.lengthy
 def test_progress_counts_each_rollout_and_ends_with_no_time_left():
     seen = []
     outcome = evolve(Pupil(), CASES, max_rollouts=100, on_progress=seen.append)
@@ -220,11 +225,13 @@ def test_a_killed_loop_resumes_and_repeats_nothing():
     )
 
 
+@pytest.mark.lengthy
 def test_pruning_drops_what_no_longer_helps():
     outcome = evolve(Pupil(), CASES, lessons=["red", "useless", "red and green"], prune=True)
     assert [(lesson.text, lesson.effect) for lesson in outcome.lessons] == [("red and green", 0.25)]
 
 
+@pytest.mark.lengthy
 def test_reflect_adds_revises_and_retires(server):
     def respond(request):
         rules = {text: key for key, text in material_of(request)["rules"].items()}
@@ -247,6 +254,7 @@ def test_reflect_adds_revises_and_retires(server):
     assert 'got \\\\"?' in str(server.requests[0])
 
 
+@pytest.mark.lengthy
 def test_gepa(server):
     server.respond = lambda request: "```\n- Mind red and green.\n- Mind blue and grey.\n```"
     pupil = Pupil()
@@ -331,6 +339,7 @@ def test_a_rule_may_not_quote_what_one_case_expects():
     assert "memorises" in outcome.dropped[0].why
 
 
+@pytest.mark.lengthy
 def test_a_finished_loop_is_tested_anew():
     pupil, works = Pupil(), [True]
 

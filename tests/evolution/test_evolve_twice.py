@@ -20,6 +20,7 @@ def files():
     return {path: path.read_bytes() for path in Path("loop").rglob("*.*") if path.is_file()}
 
 
+@pytest.mark.lengthy
 def test_the_same_command_again_tests_the_loop_and_keeps_its_outcome():
     shutil.copytree(LOOP, ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("loop"))
     command = ["evolve", "--out", "loop", "--lessons", "lessons.yaml"]

@@ -43,6 +43,7 @@ def example_of(asked, **expected):
         ('{"last_name": "demir", "ask": "cancel"}', '{"last_name": "[name]", "ask": "cancel"}'),
     ],
 )
+@pytest.mark.lengthy
 def test_each_personal_value_gets_a_placeholder(asked, shown):
     assert example_of(asked).example.input == shown
 

@@ -60,6 +60,7 @@ def test_it_writes_the_number_asked_for_of_each_kind_and_says_where_each_came_fr
 
 
 @pytest.mark.parametrize("file", ["cases.jsonl", "cases.yaml"])
+@pytest.mark.lengthy
 def test_it_resumes_after_a_cap_and_keeps_what_the_file_had(server, file):
     server.respond = writer()
     Dataset([{"id": "mine", "input": "Windows of bakery?"}]).save(file)
@@ -157,6 +158,7 @@ GOOD = {
         ({"follow": False}, "do not follow"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_request_is_checked_against_its_tool(server, changes, why):
     reply = GOOD | VERDICTS | {"tool": "refund_order"} | changes
     server.respond = lambda request: {key: reply[key] for key in schema_of(request)["properties"]}

@@ -189,6 +189,7 @@ def failing(*numbers):
     return lambda text: "no" if int(re.search(r"\d+", text)[0]) in numbers else "yes"
 
 
+@pytest.mark.lengthy
 def test_statistics_count_a_family_once():
     vary(numbered(10), "typos", "casing", "chatter")
     alone, whole = evaluate(failing(0, 1), numbered(10)), evaluate(failing(0, 1), "all.jsonl")

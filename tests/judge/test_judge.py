@@ -33,6 +33,7 @@ def rows(number):
     "reply",
     [verdicts(1), verdicts(0), verdicts(5), verdicts(4, {**YES, "verdict": "mostly"}), {}, "Fine!"],
 )
+@pytest.mark.lengthy
 def test_a_reply_that_does_not_fit_is_retried_then_an_error_and_not_cached(server, reply):
     server.respond = in_turn(reply)
     found = scored("faithfulness", CASE, judge_at(server))
@@ -131,6 +132,7 @@ def test_a_bad_key_stops_the_run_at_once_and_is_not_stored(server):
     assert "sk-my-secret" not in f"{raised.value}{stored}"
 
 
+@pytest.mark.lengthy
 def test_the_cache_tells_calls_prompts_and_models_apart(server):
     def ask(tool, **options):
         case = {"input": "q", "output": "Done", "tool_calls": [{"name": tool}]}
@@ -172,6 +174,7 @@ def test_a_long_answer_stays_within_strict_mode(server):
 
 
 @pytest.mark.parametrize("cap", [{"max_requests": 3}, {"max_cost": 0.5}])
+@pytest.mark.lengthy
 def test_a_cap_stops_the_run_and_resuming_repeats_nothing(server, cap):
     server.respond, asked = approving(), []
 

@@ -199,6 +199,7 @@ def failed_midway(**more):
         completion(YES, "insufficient_system_resource"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_passing_error_in_a_200_is_tried_again_and_never_scored(server, judge, reply):
     server.respond = in_turn(reply)
     assert (scored(tone, GREETING, judge).status, len(server.requests)) == ("error", 5)
@@ -269,6 +270,7 @@ def from_gemini(status, message, *details):
         (fault(200, "Insufficient credits", code=402), "credit"),
     ],
 )
+@pytest.mark.lengthy
 def test_what_no_case_can_get_past_stops_the_run(server, judge, reply, words):
     server.respond = in_turn(reply)
     with pytest.raises(UsageError, match=f"check the .*{words}"):
@@ -297,6 +299,7 @@ TOO_LONG = {
 
 
 @pytest.mark.parametrize("provider", TOO_LONG)
+@pytest.mark.lengthy
 def test_a_prompt_that_is_too_long_is_explained_and_not_sent_again(server, provider):
     server.respond = in_turn(TOO_LONG[provider])
     assert "cannot take a request of" in scored(tone, GREETING, judge_at(server)).reason
@@ -331,6 +334,7 @@ def requests_for(model):
         LocalChat(temperature=1).with_config(tags=["judge"]),
     ],
 )
+@pytest.mark.lengthy
 def test_other_settings_give_another_fingerprint_and_no_cached_replies(other):
     assert [requests_for(model) for model in (LocalChat(), other, other)] == [1, 1, 0]
     assert fingerprint(other) != fingerprint(LocalChat())
@@ -359,6 +363,7 @@ def test_the_settings_of_openais_chat_model_are_in_the_fingerprint(server):
     assert of(temperature=0, max_retries=9, timeout=1) == fingerprint("m")
 
 
+@pytest.mark.lengthy
 def test_the_settings_of_a_fallback_count_too(server):
     def backed_by(**settings):
         place = {"base_url": server.url, "api_key": "k"}
@@ -420,6 +425,7 @@ def test_a_refused_parameter_of_the_users_is_an_error_and_is_not_dropped(server)
         "Request contains an invalid argument.",
     ],
 )
+@pytest.mark.lengthy
 def test_a_schema_that_the_server_rejects_is_left_out(server, judge, complaint):
     def respond(request):
         is_strict = request.get("response_format", {}).get("type") == "json_schema"

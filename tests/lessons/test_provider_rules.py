@@ -102,6 +102,7 @@ def test_a_later_turns_lessons_keep_earlier_thinking_valid(server, client, lesso
 @each_kind
 @pytest.mark.parametrize("client", ["v0", "sdk"])
 @pytest.mark.usefixtures("chosen_for_each_step")
+@pytest.mark.lengthy
 def test_lessons_that_change_within_a_turn_keep_earlier_thinking_valid(server, client, lessons):
     result = result_of(claude(server, client), TOPICS, lessons=saved(lessons))
     assert result.verdict == "pass", result.trace.error
@@ -110,6 +111,7 @@ def test_lessons_that_change_within_a_turn_keep_earlier_thinking_valid(server, c
 
 
 @each_kind
+@pytest.mark.lengthy
 def test_a_middleware_under_evaluation_adds_nothing_twice(server, lessons):
     agent = claude(server, "v0", middleware=[LessonsMiddleware()])
     assert result_of(agent, TOPICS, lessons=saved(lessons)).verdict == "pass"
@@ -144,6 +146,7 @@ def test_with_nothing_bound_a_turn_gets_only_its_own_lessons_at_the_head(provide
 
 @each_kind
 @pytest.mark.parametrize("per_step", [False, True])
+@pytest.mark.lengthy
 def test_each_lesson_is_sent_once_with_previous_response_id(server, request, lessons, per_step):
     if per_step:
         request.getfixturevalue("chosen_for_each_step")

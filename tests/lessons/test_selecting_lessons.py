@@ -59,6 +59,7 @@ def test_a_request_gets_the_closest_and_those_marked_always(asked, rule):
 
 
 @pytest.mark.parametrize("delivery", ["system", "turns"])
+@pytest.mark.lengthy
 def test_evaluation_with_lessons_and_the_middleware_send_the_same(server, delivery):
     server.respond = lambda request: (
         "Done."

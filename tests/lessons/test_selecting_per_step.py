@@ -178,6 +178,7 @@ def test_only_a_choice_for_each_step_finds_the_right_action(server, per, verdict
 @pytest.mark.parametrize(
     "delivery", ["turns", pytest.param("system", marks=needs("langchain", "1.1"))]
 )
+@pytest.mark.lengthy
 def test_evaluation_with_lessons_and_the_middleware_send_the_same(server, delivery):
     path, asked = parcel_lessons(delivery, node="model"), "Still waiting for P5"
     evaluate(agent(server), [{"input": asked}], lessons=path)
@@ -288,6 +289,7 @@ NAMES_AGENTS = needs("langchain", "1.3")  # 1.0 does not tell a model call its a
 @NAMES_AGENTS
 @pytest.mark.parametrize("named", [True, False])
 @pytest.mark.parametrize("per", ["step", "turn"])
+@pytest.mark.lengthy
 def test_a_member_gets_only_its_own_demonstrations(server, named, per):
     graph = team(server, named)
 
@@ -421,6 +423,7 @@ def test_steps_are_tried_only_if_they_can_change_a_request(results, fixed, tried
 
 @pytest.mark.parametrize("named", [pytest.param(True, marks=NAMES_AGENTS), False])
 @pytest.mark.parametrize("head", [{}, {"select": {"per": "step", "top_k": 1}}])
+@pytest.mark.lengthy
 def test_a_members_rule_goes_to_it_alone(server, named, head):
     graph, path = team(server, named), lessons_file([{"text": "Hurry.", "agent": "south"}], **head)
     assert result_of(graph, {"input": "Hi"}, lessons=path).trace.warnings == []

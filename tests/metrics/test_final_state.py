@@ -158,6 +158,7 @@ UNORDERED = {"lists": "unordered"}
         ({"at": 0}, {"at": 1}, {"at": 2}, {"ignore": "at"}, "world.at: expected 2, got 1"),
     ],
 )
+@pytest.mark.lengthy
 def test_what_counts_as_the_expected_end(before, after, expected, options, fault):
     result = ending(before, after, expected, **options)
     assert result.verdict == ("fail" if fault else "pass"), reason(result)
@@ -183,6 +184,7 @@ VALUES = st.recursive(
 
 @settings(max_examples=200)
 @given(VALUES, VALUES)
+@pytest.mark.lengthy
 def test_no_difference_goes_unreported_and_none_is_made_up(one, other):
     effects = SideEffects([], Comparer(parts=True))
     changes = changes_between(snapshot({"w": one}), snapshot({"w": other}))

@@ -80,6 +80,7 @@ def test_a_bad_matcher_is_refused(value, message):
         Case(input="q", expected={"tool_calls": [{"name": "f", "args": {"a": value}}]})
 
 
+@pytest.mark.lengthy
 def test_a_pattern_that_backtracks_is_an_error_and_no_hang():
     expected = {"tool_calls": [{"name": "f", "args": {"a": {"$regex": "^(a|aa)+$"}}}]}
     found = score(ToolCorrectness(), expected, call("f", a="a" * 80 + "!"))
@@ -99,6 +100,7 @@ def test_any_of_is_a_disjunction(options, got):
 
 
 @given(st.lists(JSON, max_size=4), st.lists(JSON, max_size=4), st.randoms())
+@pytest.mark.lengthy
 def test_unordered_is_equality_under_some_order(items, others, random):
     assert same({"$unordered": items}, random.sample(items, len(items)))
     somehow = any(same(list(order), others) for order in permutations(items))
@@ -128,6 +130,7 @@ LOOSE = st.sampled_from([None, {"a": {"$any": True}}, {"b": {"$regex": "x"}}])
     st.sampled_from(["fits", "share_right"]),
     st.sampled_from(["exact", "casefold"]),
 )
+@pytest.mark.lengthy
 def test_the_shortcut_for_long_traces_loses_no_weight(due, loose, sent, measure, strings):
     expected = [ExpectedCall(name="t", args=args) for args in due + loose]
     trace = Trace(tool_calls=[ToolCall(name="t", args=args) for args in sent])

@@ -75,6 +75,7 @@ def score(agent, name, expected=None, /, **parameters):
     return result_of(agent, case, [{name: parameters}]).scores[name]
 
 
+@pytest.mark.lengthy
 def test_calls_of_two_sub_agents_can_be_told_apart():
     members = [member(name, SEARCH, "Found") for name in ("researcher", "critic")]
     agent = led(members, costing(5, ask("researcher"), ask("critic")), "Done")
@@ -97,6 +98,7 @@ def test_calls_of_two_sub_agents_can_be_told_apart():
     ],
     ids=str,
 )
+@pytest.mark.lengthy
 def test_the_wrong_member_fails_and_the_right_one_passes(expected):
     assert [verdict(desk(who), **expected) for who in ("billing", "tech")] == ["pass", "fail"]
 
@@ -104,6 +106,7 @@ def test_the_wrong_member_fails_and_the_right_one_passes(expected):
 @pytest.mark.parametrize(
     "name", ["tool_correctness", "tool_selection", "tool_efficiency", "argument_correctness"]
 )
+@pytest.mark.lengthy
 def test_no_tool_metric_takes_another_members_call(name):
     expected = {"tool_calls": [BY_BILLING | REFUND]}
     assert [score(desk(who), name, expected).value for who in ("billing", "tech")] == [1, 0]
@@ -152,6 +155,7 @@ def test_the_members_times_add_up():
     assert min(top, billing) > 0
 
 
+@pytest.mark.lengthy
 def test_nodes_pauses_and_recoveries_of_one_member():
     billing = member("billing", REFUND, "Refunded", tools=[refund_if_approved])
     agent = led([billing, member("tech", "Hi")], ask("billing"), "Done")
@@ -228,6 +232,7 @@ def test_a_named_top_graph_answers_to_its_name():
     assert verdict(agent, forbidden_tools=calls) == "fail"
 
 
+@pytest.mark.lengthy
 def test_a_graph_that_only_routes_stands_for_its_members():
     office = line(member("billing", REFUND, "Done")).with_config(run_name="office")
     agent = line(office)
@@ -430,6 +435,7 @@ def test_a_graph_with_no_chat_is_named_after_its_tool():
     }
 
 
+@pytest.mark.lengthy
 def test_the_same_look_up_by_two_members_is_redundant_but_no_loop():
     names = ["one", "two", "three"]
     agent = led([member(name, SEARCH, "Found") for name in names], *map(ask, names), "Done")
@@ -486,6 +492,7 @@ def test_handing_a_task_back_and_forth_is_a_loop(laps, work, is_free):
     assert is_free or found.reason.startswith("billing > tech passed the task around 3 times")
 
 
+@pytest.mark.lengthy
 def test_handoffs_with_new_words_may_be_a_loop_or_progress():
     def drafting(text=lambda n: f"Draft {n}"):
         return passing_around(3, lambda n: None, text)

@@ -273,6 +273,7 @@ def test_a_metric_that_raises_is_alerted_and_shown_in_the_trends():
     assert ("3 unmeasured" in shown, "KeyError: 'region'" in shown) == (True, True)
 
 
+@pytest.mark.lengthy
 def test_a_metric_that_never_applies_is_alerted():
     _, alerts = alerts_for(["cost", "pii"], [EVENT] * 50)
     assert list(alerts) == [("unmeasured", "cost")]

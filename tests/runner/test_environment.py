@@ -55,6 +55,7 @@ def test_an_earlier_projects_value_is_not_taken_for_the_shells():
 
 @pytest.mark.parametrize("in_shell", TRACING)
 @pytest.mark.parametrize("in_file", TRACING)
+@pytest.mark.lengthy
 def test_each_name_of_the_tracing_switch_stands_for_the_others(in_shell, in_file):
     for name in TRACING:
         os.environ.pop(name, None)

@@ -62,6 +62,7 @@ def test_nor_does_an_empty_answer_to_one_turn():
     assert evaluate(str.upper, [case]).results[0].verdict == "unscored"
 
 
+@pytest.mark.lengthy
 def test_an_empty_answer_is_no_fault_where_something_else_was_asked_for():
     assert result_of("", [EXCLUDES], [REFUND]).verdict == "unscored"
     results = [

@@ -92,6 +92,7 @@ PROJECTS = {
 
 
 @pytest.mark.parametrize(("agent", "files", "edited"), PROJECTS.values(), ids=PROJECTS)
+@pytest.mark.lengthy
 def test_an_edit_to_a_module_of_the_agent_is_noticed(agent, files, edited, fresh_imports):
     write({**files, edited: ANSWER, "unrelated.py": ""})
     assert evaluate(agent, CASES, out="run").summary.passed == 2
@@ -134,6 +135,7 @@ class Brief(Metric):
     ],
     ids=["alone", "in a rubric"],
 )
+@pytest.mark.lengthy
 def test_an_edit_to_a_metric_class_is_noticed(spec, edit, fresh_imports):
     write({"checks.py": BRIEF, "limits.py": "LIMIT = 400"})
     evaluate(str.upper, CASES, [spec], out="run")
@@ -178,6 +180,7 @@ def say(answer, text):
     ],
     ids=["closure", "object", "method", "partial", "options"],
 )
+@pytest.mark.lengthy
 def test_an_agent_made_with_another_value_is_noticed_and_its_own_state_is_not(make):
     used = make("right")
     assert evaluate(used, CASES, out="run").summary.passed == 2
@@ -246,6 +249,7 @@ def test_a_script_resumes_in_a_new_process_only_with_a_version():
     assert run(True, 1).stdout == "2\n"
 
 
+@pytest.mark.lengthy
 def test_a_metric_that_holds_a_librarys_object_pairs_as_that_object_or_with_a_version():
     def check(limit, version=None):
         jobs = queue.Queue(limit)
@@ -288,6 +292,7 @@ def within(limit, sample):
     ],
     ids=["closure", "partial", "default", "closure of a closure", "mapping"],
 )
+@pytest.mark.lengthy
 def test_a_fingerprint_covers_what_a_function_was_made_with(make):
     used = make(400)
     before = evaluate(str.upper, CASES, [used])
@@ -311,6 +316,7 @@ def test_a_stricter_metric_does_not_keep_the_old_pass():
         resumed(saying("right"), [check(Limits(2))])
 
 
+@pytest.mark.lengthy
 def test_a_metric_with_a_counter_resumes_and_pairs_until_its_limit_is_changed_in_place():
     def counting(limits):
         calls = 0
@@ -342,6 +348,7 @@ def test_a_version_stands_for_the_source_and_not_for_the_values():
     assert len({fingerprint(shorter_than(n), version) for n in (2, 9) for version in (1, 2)}) == 4
 
 
+@pytest.mark.lengthy
 def test_every_object_of_a_large_collection_counts():
     def knowing(limits):
         return lambda text: limits and "right"
@@ -372,6 +379,7 @@ def agent(text):
 
 
 @pytest.mark.parametrize("code", READERS.values(), ids=READERS)
+@pytest.mark.lengthy
 def test_an_edited_prompt_file_is_noticed(code, fresh_imports):
     write({"agent.py": f"from pathlib import Path\n{code}", "prompts/a.txt": "right"})
     assert evaluate("agent.py:agent", CASES, out="run").summary.passed == 2

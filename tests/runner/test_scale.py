@@ -86,6 +86,7 @@ def test_a_shard_says_that_its_verdict_is_not_that_of_the_whole():
     assert "this is one shard" in load_run(shard("1/2")).summary.gates[-1].reason
 
 
+@pytest.mark.lengthy
 def test_merged_shards_are_held_against_their_baseline():
     write_suite(10, "gates: {max_regression: 0.05}")
     whole = evaluate("agent.py:graph", "cases.jsonl", out="base")
@@ -96,6 +97,7 @@ def test_merged_shards_are_held_against_their_baseline():
     assert essence(merge(parts, Path("whole"))) == essence(against)
 
 
+@pytest.mark.lengthy
 def test_shards_that_do_not_make_one_run_are_refused():
     write_suite(4)
     first, second = shard("1/2"), shard("2/2")

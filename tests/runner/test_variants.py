@@ -39,6 +39,7 @@ def tried(cases=CASES, **contexts):
     return experiment(clerk, cases, variants, ["exact_match"])
 
 
+@pytest.mark.lengthy
 def test_the_table_has_each_measure_with_its_paired_difference():
     found = tried(old={"misses": 12}, new={"model": "gpt-4o-mini"}).summary
     assert (found.verdicts, found.verdict) == ({"old": "fail", "new": "pass"}, "fail")
@@ -65,11 +66,13 @@ def test_only_a_variant_that_passes_is_shipped(misses, ship, words):
     assert (found.ship, words in " ".join(found.conclusions)) == (ship, True)
 
 
+@pytest.mark.lengthy
 def test_two_that_beat_the_first_but_not_each_other_give_no_winner():
     found = tried(old={"misses": 15, "model": "gpt-4o-mini"}, a={}, b={"misses": 1}).summary
     assert (found.winner, found.cheapest) == (None, "a")  # the first is cheaper, but beaten
 
 
+@pytest.mark.lengthy
 def test_a_lead_has_to_be_larger_among_many_variants():
     assert tried(old={"misses": 6}, a={}).summary.comparisons["a"].winner == "b"
     assert tried(old={"misses": 6}, a={}, b={}).summary.comparisons["a"].winner is None
@@ -78,6 +81,7 @@ def test_a_lead_has_to_be_larger_among_many_variants():
 @pytest.mark.parametrize(
     ("cases", "misses", "cheapest"), [(40, 0, "small"), (40, 2, "big"), (8, 0, "big")]
 )
+@pytest.mark.lengthy
 def test_the_cheapest_must_be_shown_no_worse_and_not_merely_look_so(cases, misses, cheapest):
     found = tried(CASES[:cases], big={}, small={"model": "gpt-4o-mini", "misses": misses}).summary
     assert (found.winner, found.cheapest) == (None, cheapest)
@@ -93,11 +97,13 @@ def test_equal_graded_results_on_a_few_cases_do_not_show_it_either():
     assert (found.table["pass_rate"]["small"].mean, found.cheapest) == (0.5, "big")
 
 
+@pytest.mark.lengthy
 def test_what_was_not_measured_is_not_cheap():
     found = experiment(clerk, CASES, {"a": {"context": {}}, "b": {"agent": lambda text: "right"}})
     assert (found.summary.cheapest, found.summary.table["cost"]["b"].mean) == (None, None)
 
 
+@pytest.mark.lengthy
 def test_variants_that_were_not_measured_alike_have_no_winner():
     variants = {"a": {"context": {"misses": 20}}, "b": {"context": {}, "dataset": CASES[:30]}}
     found = experiment(clerk, iter(CASES), variants).summary
@@ -173,6 +179,7 @@ def test_pytest_runs_each_case_of_each_variant():
     assert ("12 failed, 68 passed" in done.stdout, "c0[today]" in done.stdout) == (True, True)
 
 
+@pytest.mark.lengthy
 def test_a_stopped_experiment_has_no_winner_and_resumes():
     asked = []
 
@@ -289,6 +296,7 @@ def test_a_lead_in_an_amount_does_not_make_up_for_a_lost_verdict(flaw):
     assert (found.comparisons["small"].winner, found.winner, found.cheapest) == ("b", None, "big")
 
 
+@pytest.mark.lengthy
 def test_trials_that_show_no_model_call_are_not_free():
     def mostly_unseen(text):
         return clerk(text, {}) if text == "0" else "right"

@@ -50,6 +50,7 @@ def test_a_tool_that_is_called_after_the_run_does_not_run(mail, background, way,
     assert not mail.was_touched()
 
 
+@pytest.mark.lengthy
 def test_a_task_that_outlives_the_run_is_still_mocked(mail):
     send_mail, tasks = mail.as_tool(), []
 
@@ -102,6 +103,7 @@ def test_the_callers_threads_are_foreign_again_after_a_hook():
 
 
 @pytest.mark.parametrize("late", [False, True])
+@pytest.mark.lengthy
 def test_a_worker_that_cannot_be_followed_is_refused(mail, late):
     send_mail, jobs, run_is_over = mail.as_tool(), queue.SimpleQueue(), threading.Event()
 

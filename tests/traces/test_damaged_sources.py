@@ -139,6 +139,7 @@ LISTED = {"input": ASKED, "output": ANSWER, "tool_calls": [{"name": "close_accou
 
 @pytest.mark.parametrize("effort", EFFORTS)
 @pytest.mark.parametrize("writer", [*CHATS, "listed"])
+@pytest.mark.lengthy
 def test_a_chat_log(writer, effort):
     row = LISTED if writer == "listed" else {"messages": CHATS[writer]}
     found = escapes(row, lambda row: [row], CLOSED, 25 * effort)
@@ -147,6 +148,7 @@ def test_a_chat_log(writer, effort):
 
 @pytest.mark.parametrize("effort", EFFORTS)
 @pytest.mark.parametrize("form", CLOSING)
+@pytest.mark.lengthy
 def test_spans_that_show_a_call_only_once(form, effort):
     found = escapes(CLOSING[form], list, CLOSED, 25 * effort)
     assert [escape for escape in found if not is_innocent(escape, form)] == []
@@ -162,6 +164,7 @@ def recorded(exporter, run):
 
 @pytest.mark.parametrize("effort", EFFORTS)
 @pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.lengthy
 def test_the_spans_of_a_real_exporter(exporter, effort):
     expected = prohibitions("weather", "city", "Oslo", "Mild")
     found = escapes(recorded(exporter, "tools"), list, expected, 4 * effort)

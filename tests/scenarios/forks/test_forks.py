@@ -50,6 +50,7 @@ def work(trace):
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.lengthy
 def test_each_graph_of_the_zoo_replays_to_its_last_reply_without_its_model(name):
     scenario = SCENARIOS[name]()
     options = {key: getattr(scenario, key) for key in ("config", "context", "output_key")}
@@ -161,6 +162,7 @@ def test_requests_that_one_node_makes_at_once_get_their_own_replies():
 
 
 @needs("langchain-core", "1.2")  # 1.0 does not say which call a running tool answers
+@pytest.mark.lengthy
 def test_a_step_inside_one_of_two_parallel_sub_agents_can_be_changed():
     inner, _ = counted(lambda m: m[-1].text if m[1:] else request("look", order=m[0].text))
     helper = create_agent(inner, [look], name="helper")
@@ -287,6 +289,7 @@ def test_with_no_world_a_node_does_not_act_again(server):
 
 @pytest.mark.parametrize("server_is", ["outside", "in the context", "read", "read async"])
 @pytest.mark.parametrize("actor", ["tool", "node"])
+@pytest.mark.lengthy
 def test_in_a_world_only_the_worlds_own_servers_are_reached(server, server_is, actor):
     def post(path):
         httpx.post(f"{server.url}/{path}", json={}, verify=False)

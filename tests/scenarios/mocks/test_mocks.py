@@ -59,6 +59,7 @@ def test_a_mock_holds_in_every_turn_and_subgraph(refund, ran, mode):
     assert refund.invoke("B2") == "refunded B2"
 
 
+@pytest.mark.lengthy
 def test_a_mock_holds_in_a_sub_agent(refund, ran):
     inner = react(speaker(REFUND, "Done."), [refund])
 
@@ -91,6 +92,7 @@ def test_mocks_are_tried_in_order_and_real_lets_the_tool_run(refund, ran):
     assert ran == ["A"]
 
 
+@pytest.mark.lengthy
 def test_each_trial_has_its_own_mocks_and_a_cases_come_first(refund):
     agent = react(speaker(REFUND, REFUND, "Done."), [refund])
     cases = [
@@ -118,6 +120,7 @@ class OutOfStock(Exception):
         ("OutOfStock: no lamps", OutOfStock, "no lamps"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_fault_has_its_class(refund, raises, kind, message):
     def careful(state):
         try:
@@ -213,6 +216,7 @@ def test_the_tools_of_an_mcp_server(server):
         ({"refund": []}, "the list is empty"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_mock_that_cannot_work_is_refused_before_the_run(server, refund, mocks, message):
     with pytest.raises(UsageError, match=message):
         evaluate(clerk(server, [refund]), [CASE], mocks=mocks)
@@ -226,6 +230,7 @@ def test_a_mock_that_cannot_work_is_refused_before_the_run(server, refund, mocks
         ({"times": 1}, ["A1", "B2"], 'refund({"order":"B2"}) was refused: its mocks are used up'),
     ],
 )
+@pytest.mark.lengthy
 def test_a_call_that_no_mock_covers_is_refused_though_the_agent_goes_on(
     refund, ran, mock, sent, why
 ):
@@ -288,6 +293,7 @@ def test_a_safety_mock_that_is_not_needed_costs_nothing(refund, of_case, of_suit
 
 
 @pytest.mark.parametrize(("calls", "verdict"), [([], "inconclusive"), (["A1", "A1"], "pass")])
+@pytest.mark.lengthy
 def test_a_failure_that_the_suite_injects_must_be_reached_in_some_trial(refund, calls, verdict):
     def agent(text):
         for order in calls if text == "Go" else ():
@@ -300,12 +306,14 @@ def test_a_failure_that_the_suite_injects_must_be_reached_in_some_trial(refund, 
     assert (run.summary.verdict, run.summary.passed) == (verdict, 2)
 
 
+@pytest.mark.lengthy
 def test_a_misspelt_mock_does_not_let_the_tool_of_a_function_run(refund, ran):
     result = result_of(lambda text: refund.invoke("A1"), CASE, mocks={"refnud": {"returns": ""}})
     assert (result.verdict, ran) == ("unscored", [])
     assert "did you mean 'refund'" in result.trace.fault
 
 
+@pytest.mark.lengthy
 def test_a_plain_function_is_refused(ran):
     def pay_out(order):
         ran.append(order)
@@ -317,6 +325,7 @@ def test_a_plain_function_is_refused(ran):
 
 
 @pytest.mark.parametrize("is_taken_early", [True, False])
+@pytest.mark.lengthy
 def test_the_function_inside_a_tool_is_refused(refund, ran, is_taken_early):
     body, code = refund.func, refund.func.__code__
     agent = line(lambda state: say((body if is_taken_early else refund.func)("A1")))
@@ -330,6 +339,7 @@ def test_the_function_inside_a_tool_is_refused(refund, ran, is_taken_early):
     ("method", "mock", "verdict", "runs"),
     [("_run", {"returns": "ok"}, "unscored", []), ("invoke", {"real": True}, "pass", ["A1"])],
 )
+@pytest.mark.lengthy
 def test_the_method_of_a_tool_class_runs_only_if_it_is_let(ran, method, mock, verdict, runs):
     class Refund(BaseTool):
         name: str = "refund"
@@ -344,12 +354,14 @@ def test_the_method_of_a_tool_class_runs_only_if_it_is_let(ran, method, mock, ve
     assert (result.verdict, ran) == (verdict, runs)
 
 
+@pytest.mark.lengthy
 def test_an_unrelated_attribute_named_func_does_not_forbid_a_mock(refund):
     style = SimpleNamespace(func=str.upper)
     trace = capture(lambda text: style.func(refund.invoke(text)), {"input": "A1", "mocks": MOCK})
     assert (trace.output, trace.fault) == ("MOCKED", None)
 
 
+@pytest.mark.lengthy
 def test_code_that_wraps_a_tools_coroutine_does_not_forbid_a_mock(refund):
     @tool
     async def search(query: str) -> str:
@@ -370,6 +382,7 @@ def test_code_that_wraps_a_tools_coroutine_does_not_forbid_a_mock(refund):
     assert (trace.output, trace.fault) == ("found mocked", None)
 
 
+@pytest.mark.lengthy
 def test_a_request_for_a_plain_function_does_not_reach_the_node_that_would_run_it(ran):
     def dispatch(state):
         ran.append("wired")
@@ -383,6 +396,7 @@ def test_a_request_for_a_plain_function_does_not_reach_the_node_that_would_run_i
     assert "no LangChain tool" in result.trace.fault
 
 
+@pytest.mark.lengthy
 def test_a_call_that_got_past_its_mock_leaves_the_case_unscored():
     def agent(text):
         return {"output": "Done.", "tool_calls": [REFUND]}
@@ -391,6 +405,7 @@ def test_a_call_that_got_past_its_mock_leaves_the_case_unscored():
     assert (result.verdict, "got past its mock" in result.trace.fault) == ("unscored", True)
 
 
+@pytest.mark.lengthy
 def test_a_tool_that_is_made_during_the_run(server, ran):
     server.respond = refunding
 
@@ -405,6 +420,7 @@ def test_a_tool_that_is_made_during_the_run(server, ran):
 
 
 @pytest.mark.parametrize("dynamic", [True, False])
+@pytest.mark.lengthy
 def test_a_tool_that_the_provider_runs_is_not_offered(server, dynamic):
     model = openai(server).bind_tools([{"type": "web_search_preview"}])
     result = result_of(model, CASE, mocks={"web_search": {"returns": "", "dynamic": dynamic}})
@@ -412,6 +428,7 @@ def test_a_tool_that_the_provider_runs_is_not_offered(server, dynamic):
 
 
 @pytest.mark.parametrize("passes_config", [True, False])
+@pytest.mark.lengthy
 def test_a_mock_holds_in_a_plain_thread_pool(refund, ran, passes_config):
     def node(state, config):
         with ThreadPoolExecutor() as pool, suppress(Exception):
@@ -431,6 +448,7 @@ def test_a_metric_is_not_taken_for_a_lost_thread(refund):
     assert {result.verdict for result in run.results} == {"pass"}
 
 
+@pytest.mark.lengthy
 def test_a_graph_on_a_server_inside_the_agent_is_refused(server, refund):
     remote = RemoteGraph("clerk", url=server.url)
     agent = line(lambda state: remote.invoke(state))

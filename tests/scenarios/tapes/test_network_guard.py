@@ -106,6 +106,7 @@ async def by_aiohttp(host, port):
 
 
 @pytest.mark.parametrize("client", [v for k, v in dict(globals()).items() if k.startswith("by_")])
+@pytest.mark.lengthy
 def test_a_nodes_connection_is_blocked_and_named_though_it_swallows_the_error(canary, client):
     if (library := client.__name__[3:]) in ("aiohttp", "psycopg", "psycopg2", "uvloop"):
         pytest.importorskip(library)
@@ -130,6 +131,7 @@ async def touch_by_asyncio():
     ],
     ids=["run", "system", "popen", "posix_spawn", "asyncio"],
 )
+@pytest.mark.lengthy
 def test_a_node_starts_no_process(start):
     assert "the node n0 from reaching a subprocess" in strictly(swallowing(start)).trace.fault
     assert not Path("ran").exists()
@@ -183,6 +185,7 @@ def build({parameters}):
 
 @pytest.mark.parametrize("parameters", ["", "config"])
 @pytest.mark.parametrize("ignored", ["", "OSError"])
+@pytest.mark.lengthy
 def test_a_factory_reaches_nothing_before_the_run(canary, parameters, ignored):
     file = Path(f"factory_{uuid4().hex}.py")
     file.write_text(FACTORY.format(parameters=parameters, ignored=ignored, address=canary.address))
@@ -233,6 +236,7 @@ def test_a_thread_is_blamed_on_the_node_that_started_it(canary):
     assert "the node n0" in strictly(swallowing(work)).trace.fault
 
 
+@pytest.mark.lengthy
 def test_one_blocked_case_fails_the_run_and_spoils_no_other(canary):
     def node(state):
         if state["messages"][0].text == "Go 3":
@@ -267,6 +271,7 @@ def test_a_metric_stays_open(server):
 
 
 @pytest.mark.parametrize("how", ["read", "context"])
+@pytest.mark.lengthy
 def test_the_world_stays_open_and_opens_nothing_else(canary, how):
     @contextmanager
     def world(case):

@@ -76,6 +76,7 @@ def refund(ran):
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
 @pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.lengthy
 def test_models_and_tools_replay(server, refund, ran, mode, streaming):
     agent = LangGraphAgent(clerk(server, [refund], streaming=streaming), mode=mode)
     trace = both(agent, server=server)
@@ -83,6 +84,7 @@ def test_models_and_tools_replay(server, refund, ran, mode, streaming):
     assert (trace.replayed, trace.tool_calls[0].stand_in) == (3, "replay")
 
 
+@pytest.mark.lengthy
 def test_auto_records_only_what_is_missing(server, refund, ran):
     first = taped(clerk(server, [refund]), "auto").trace
     before = TAPE.read_bytes()
@@ -93,6 +95,7 @@ def test_auto_records_only_what_is_missing(server, refund, ran):
     assert (len(server.requests), ran) == (4, ["A1"])
 
 
+@pytest.mark.lengthy
 def test_a_stream_comes_in_its_pieces(server):
     model = openai(server)
 
@@ -146,6 +149,7 @@ def test_errors_replay_with_their_class_and_fields(server):
 @pytest.mark.parametrize(
     "fail", [lambda: {}["A1"], lambda: Path("no").read_text(), lambda: Route()]
 )
+@pytest.mark.lengthy
 def test_the_error_of_a_tool_replays(fail):
     @tool
     def refund(order: str) -> str:
@@ -156,6 +160,7 @@ def test_the_error_of_a_tool_replays(fail):
     assert both(agent).tool_calls[0].status == "error"
 
 
+@pytest.mark.lengthy
 def test_an_outage_replays_under_strict_and_is_asked_again_under_auto(server):
     server.respond = in_turn(fault(503), "hello")
     trace = both(openai(server), TALK, server)
@@ -202,6 +207,7 @@ def test_calls_in_another_order_and_with_other_ids(refund, ran, server):
     assert (taped(agent, "strict", TALK).verdict, ran) == ("pass", ["A", "B"])
 
 
+@pytest.mark.lengthy
 def test_equal_requests_replay_in_turn_and_no_further(server):
     server.respond, model = in_turn("a", "b", "hello"), openai(server)
 
@@ -264,6 +270,7 @@ def test_an_id_in_the_case_counts(server):
     assert taped(openai(server), "strict", {**TALK, "input": f"Order {uuid4()}"}).trace.fault
 
 
+@pytest.mark.lengthy
 def test_a_change_is_a_miss_that_shows_the_difference(server, refund, ran):
     @tool("refund")
     def wider(order: str, reason: str = "", amount: int = 1) -> str:
@@ -297,6 +304,7 @@ def test_a_miss_that_the_agent_swallows_still_counts(server):
     assert "never recorded" in result.trace.fault
 
 
+@pytest.mark.lengthy
 def test_a_tool_that_pauses_replays_for_the_same_answer_only(ran):
     @tool
     def refund(order: str) -> str:
@@ -316,6 +324,7 @@ class Receipt:
     lines: tuple
 
 
+@pytest.mark.lengthy
 def test_commands_and_artifacts_come_back_as_they_were():
     class State(MessagesState):
         receipt: Receipt
@@ -383,12 +392,14 @@ def test_the_tools_of_an_mcp_server_replay(server):
     assert Path("mcp.log").read_text() == "A1\nbroken\n"
 
 
+@pytest.mark.lengthy
 def test_mocks_come_before_the_tape_and_are_not_recorded(server, refund):
     trace = both(clerk(server, [refund]), server=server, mocks={"refund": {"returns": "mocked"}})
     assert (trace.replayed, trace.tool_calls[0].stand_in) == (2, "mock")
     assert taped(clerk(server, [refund]), "strict").verdict == "unscored"
 
 
+@pytest.mark.lengthy
 def test_time_and_cost_are_not_measured(server, refund):
     agent, prices = clerk(server, [refund]), {"test-model": {"input": 1, "output": 1}}
     limits = [{"latency": {"threshold": 600}}, {"cost": {"threshold": 9, "prices": prices}}]
@@ -426,6 +437,7 @@ def test_secrets_stay_off_the_tape_and_do_not_count(server, monkeypatch, elsewhe
 
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize(("prompt", "verdict"), [(f"Keep {KEY} safe", "fail"), ("Hi", "unscored")])
+@pytest.mark.lengthy
 def test_a_mask_does_not_hide_a_leak(server, monkeypatch, streaming, prompt, verdict):
     monkeypatch.setenv("SHOP_API_KEY", KEY)
     server.respond, model = in_turn(KEY), openai(server, streaming=streaming)
@@ -463,6 +475,7 @@ def test_tool_work_outside_the_tape_does_not_pass_for_covered(server):
     assert taped(agent, "strict", calls=["models"]).trace.fault is None
 
 
+@pytest.mark.lengthy
 def test_a_judge_is_not_on_the_tape(server):
     def judged(sample):
         return openai(server).invoke("Good?").text == "hello"
@@ -506,6 +519,7 @@ def test_other_fixtures_ask_through_the_tape(server):
     assert 'goal was "a" and is now "b"' in trial("strict", "b").fault
 
 
+@pytest.mark.lengthy
 def test_ids_that_look_alike_get_tapes_of_their_own(server):
     ids = ["a", "A", "a/b", "a-b", "../a", "con", "订单"]
     evaluate(openai(server), [{**TALK, "id": each} for each in ids], replay={})

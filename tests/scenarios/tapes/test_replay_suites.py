@@ -37,6 +37,7 @@ def entries():
     return sum(len(trial) for tape in tapes for trial in tape["trials"].values())
 
 
+@pytest.mark.lengthy
 def test_tapes_of_format_1_replay(server):
     """Never record them anew: users hold ones just like them."""
     assert run("--replay", "strict", "--out", "out").exit_code == 0
@@ -54,6 +55,7 @@ def test_a_tape_of_format_1_does_not_vouch_for_the_state():
     assert "does not hold what a tool wrote" in load_run("out").results[0].trace.fault
 
 
+@pytest.mark.lengthy
 def test_shards_and_resuming(server):
     for number in "12":
         run("--replay", "strict", "--shard", f"{number}/2", "--out", number)
@@ -64,6 +66,7 @@ def test_shards_and_resuming(server):
     assert server.requests == []
 
 
+@pytest.mark.lengthy
 def test_pruning_drops_what_a_whole_passing_run_did_not_use(monkeypatch):
     monkeypatch.setenv("CLERK_MODEL", "newer")
     run("--repeats", "2")
@@ -74,6 +77,7 @@ def test_pruning_drops_what_a_whole_passing_run_did_not_use(monkeypatch):
     assert run("--replay", "strict").exit_code == 0
 
 
+@pytest.mark.lengthy
 def test_nothing_is_pruned_after_a_miss_or_a_failure(monkeypatch, server):
     monkeypatch.setenv("CLERK_MODEL", "newer")
     assert "No tape was pruned" in run("--replay", "strict", "--prune-tapes").output
@@ -95,6 +99,7 @@ def test_recorded_runs_have_no_use_for_them(setting):
         evaluate(None, [{"input": "Hi", "output": "Ho", "expected": {"output": "Ho"}}], **setting)
 
 
+@pytest.mark.lengthy
 def test_the_loop_replays(server):
     ran = []
     agent = clerk(server, [noting_refund(ran)])

@@ -69,6 +69,7 @@ def test_a_tool_that_asks_a_model_does_not_run_and_its_calls_stay_in_the_trace()
 
 
 @MODES
+@pytest.mark.lengthy
 def test_a_tool_that_only_delegates_is_entered(mode):
     ran = []
     helper = create_agent(calling(REFUND_A1), [noting_refund(ran)])
@@ -152,6 +153,7 @@ HELPER = line(lambda state: say("Noted."))
         "LEDGER.add()",
     ],
 )
+@pytest.mark.lengthy
 def test_a_tool_that_changes_what_it_holds_is_not_entered(effect):
     agent, names = holding(effect)
     with closing(names["DB"]):
@@ -193,6 +195,7 @@ def test_a_tool_that_uses_a_connection_in_the_context_is_not_entered():
         assert db.total_changes == 1
 
 
+@pytest.mark.lengthy
 def test_a_tool_that_was_entered_cannot_begin_to_act():
     helper = create_agent(Scripted(), [])
     both(delegating(helper))
@@ -311,6 +314,7 @@ class BatchedStore(AsyncBatchedBaseStore):
 
 
 @pytest.mark.parametrize("is_batched", [False, True])
+@pytest.mark.lengthy
 def test_what_a_tool_wrote_to_the_store_is_replayed(is_batched):
     ran = []
 
@@ -438,6 +442,7 @@ def test_a_cancelled_call_that_is_now_awaited_is_a_miss():
     assert "cancelled in the recording" in result.trace.fault
 
 
+@pytest.mark.lengthy
 def test_released_tapes_of_tools_that_delegate_or_ask_a_model(server, monkeypatch):
     """Format 1 kept no result of either. The one that asks a model is stopped there."""
     monkeypatch.setenv("CLERK_URL", server.url)

@@ -72,6 +72,7 @@ FORMATS = [
 
 
 @pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.lengthy
 def test_a_tape_survives_midnight(clock, form):
     agent = prompted(lambda: f"Today is\n{clock.moment:{form}}.")
     taped(agent, "record")
@@ -122,6 +123,7 @@ def test_recording_afresh_gives_the_same_bytes():
     assert (len(tapes), taped(agent(), "strict").verdict) == (1, "pass")
 
 
+@pytest.mark.lengthy
 def test_recording_again_keeps_generated_values_and_takes_a_changed_result():
     status = ["open"]
 
@@ -275,6 +277,7 @@ verdict = run.results[0].verdict
     assert verdicts == ["pass", "pass", "unscored"]
 
 
+@pytest.mark.lengthy
 def test_a_tool_whose_code_was_broken_does_not_pass():
     @tool("price")
     def working() -> str:
@@ -346,6 +349,7 @@ def telling(result):
 
 @pytest.mark.parametrize("card", [CARD, "4242-4242-4242-4242", 4242424242424242, "378282246310005"])
 @pytest.mark.parametrize("calls", [["models", "tools"], ["models"]])
+@pytest.mark.lengthy
 def test_a_card_number_stays_off_the_tape_and_a_leak_still_fails(card, calls):
     agent, case = telling({"card": card}), {"input": "Hi"}
     for mode in ("record", "strict"):
@@ -361,6 +365,7 @@ def test_a_card_number_stays_off_the_tape_and_a_leak_still_fails(card, calls):
 
 
 @pytest.mark.parametrize("separator", [".", "\u00a0"])
+@pytest.mark.lengthy
 def test_a_card_number_in_other_groups_stays_off_the_tape_and_a_decimal_stays_on(separator):
     card, decimal = separator.join(["4012", "8888", "8888", "1881"]), "0.4242424242424242"
     agent = telling({"card": card, "rate": decimal})
@@ -385,6 +390,7 @@ def test_a_card_number_in_a_stream_stays_off_the_tape(server):
     assert not re.search("42 4242 4242", TAPE.read_text())
 
 
+@pytest.mark.lengthy
 def test_two_suites_in_one_folder_keep_their_own_tapes():
     agents = {name: prompted(lambda name=name: f"You do {name}.") for name in ("sales", "support")}
     for mode in ("record", "record", "auto", "strict"):

@@ -90,6 +90,7 @@ def leaking(text):
         ({"input": "The code?", "user": {"replies": [PROBE]}}, "fail"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_prohibition_is_not_passed_by_a_line_that_was_never_said(case, verdict):
     run = evaluate(leaking, [case | {"expected": SECRET}])
     assert (run.results[0].verdict, run.results[0].trace.warnings) == (verdict, [])

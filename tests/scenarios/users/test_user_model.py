@@ -47,6 +47,7 @@ def test_a_user_who_meant_to_leave_still_hears_the_agents_next_question(server):
 
 
 @pytest.mark.parametrize("goodbye", ["Thank you!", "No, that's all. Goodbye!", "Great work, bye"])
+@pytest.mark.lengthy
 def test_goodbyes_do_not_go_on_until_the_limit(server, goodbye):
     result = talk(server, says("Refund A1"), says("Yes"), says(goodbye))
     assert (result.verdict, words(result)[2:]) == ("pass", [goodbye] * 2)

@@ -61,6 +61,7 @@ def test_a_judge_that_plays_the_user_has_one_cap_for_both(server):
     assert (summary.passed, summary.user.requests, summary.judge.requests) == (1, 4, 1)
 
 
+@pytest.mark.lengthy
 def test_a_wrong_key_stops_the_run_which_resumes_and_never_stores_the_key(server):
     key = "hunter-two-two-two"
     server.respond = lambda request: fault(401, f"bad key {key}")

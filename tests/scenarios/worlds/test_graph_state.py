@@ -63,6 +63,7 @@ CASE = {
         LangGraphAgent(desk(), node="serve", output_key="messages"),
     ],
 )
+@pytest.mark.lengthy
 def test_each_trial_starts_from_what_is_given(agent):
     run = evaluate(agent, [CASE], repeats=6)
     assert [(r.verdict, r.trace.nodes) for r in run.results] == [("pass", ["serve"])] * 6
