@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent_evals.core.python_text import parse_module
+
 DEEPEST = 5
 
 _PROJECT_FILES = ("pyproject.toml", "requirements.txt", "setup.py", ".git")
@@ -54,7 +56,7 @@ def find_graphs(root: Path) -> list[Found]:
             source = file.read_bytes()
             if not re.search(rb"langgraph|langchain|deepagents", source):
                 continue
-            tree = ast.parse(source)
+            tree = parse_module(source)
         except (OSError, SyntaxError, ValueError):
             continue
         if found := list(_graphs_in(tree, file)):

@@ -1,12 +1,12 @@
 """Convert between the text of a table's cell and the value of a case's field."""
 
-import ast
 import json
 import re
 from contextlib import suppress
 from typing import Any
 
 from agent_evals.core.case import one_phrase, split_names
+from agent_evals.core.python_text import parse_literal
 from agent_evals.core.values import plain
 from agent_evals.datasets.fields import Field
 from agent_evals.files.disk import check_depth, parse_json
@@ -67,7 +67,7 @@ def _data(text: str) -> Any:
     # NumPy prints no commas, and Python would join the strings into one.
     separated = _STRING.sub(lambda found: found[1] if found[2] is None else found[1] + ",", text)
     try:
-        value = plain(ast.literal_eval(separated))
+        value = plain(parse_literal(separated))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise ValueError(
             f"{text!r:.60} looks like a list or a mapping, but is neither JSON nor Python; "

@@ -4,7 +4,6 @@ An error with a `kind` stands for one that was raised elsewhere, as on a LangGra
 class's name and its message are known.
 """
 
-import ast
 import json
 import math
 import random
@@ -18,6 +17,7 @@ from typing import Any
 from tenacity import AsyncRetrying, Future
 
 from agent_evals.core.errors import message_of
+from agent_evals.core.python_text import parse_literal
 
 LONGEST_BACKOFF = 60.0
 DEEPEST_CAUSE = 5
@@ -179,7 +179,7 @@ def _body(error: BaseException) -> Mapping[str, Any]:
             body = body or json.loads(error.response.text)
     if _class_names(error)[0] == "ValueError" and message_of(error).startswith("{"):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError):
-            told = ast.literal_eval(message_of(error))
+            told = parse_literal(message_of(error))
             body = told if "message" in told else None
     if isinstance(body, list) and body:  # Gemini's compatible endpoint
         body = body[0]

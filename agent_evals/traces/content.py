@@ -1,6 +1,5 @@
 """Read the pieces of a message: its text, a request for a tool, a result and its passages."""
 
-import ast
 import json
 import re
 import warnings
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_evals.core.case import ARGS_SYNONYMS, passage_text
+from agent_evals.core.python_text import parse_literal
 from agent_evals.core.trace import Passage, ToolCall
 from agent_evals.core.values import compact, plain
 
@@ -110,7 +110,7 @@ def decoded(text: str) -> Any:
             return text
         try:
             with warnings.catch_warnings(action="ignore"):  # about escapes in the text
-                return plain(ast.literal_eval(text.strip()))
+                return plain(parse_literal(text.strip()))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return text
     return decoded(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
@@ -187,7 +187,7 @@ def found_nothing(value: Any) -> bool:
 def printed_documents(text: str) -> list[str]:
     """Return the Documents that a tool returned, which LangChain hands on as their repr."""
     is_list = text.startswith(("[Document(", "[(Document("))
-    return [ast.literal_eval(found) for found in _PRINTED.findall(text)] if is_list else []
+    return [parse_literal(found) for found in _PRINTED.findall(text)] if is_list else []
 
 
 def passages_in(value: Any) -> list[str]:

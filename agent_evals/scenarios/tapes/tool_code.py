@@ -16,6 +16,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from agent_evals.core.python_text import parse_module
 from agent_evals.core.values import digest
 from agent_evals.runtime.user_files import is_users_file
 
@@ -121,7 +122,7 @@ def _source(file: str) -> str:
 def _parsed(source: str) -> tuple[ast.Module, str, _Imports]:
     """Return the syntax tree of source text, its digest and its imports."""
     try:
-        tree = ast.parse(source)
+        tree = parse_module(source)
     except (SyntaxError, ValueError):
         return ast.Module([], []), digest(source), []
     return tree, digest(_as_data(tree)), _imports_in([tree])
