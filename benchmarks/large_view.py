@@ -18,7 +18,7 @@ CASES = 100_000
 
 
 def recording(number):
-    """One in 2,000 fails, so that the search for the first failures has to read the whole file."""
+    """One in 2,000 fails, so that the failures are spread over the whole file."""
     due = {"name": "get_order", "args": {"order": f"A{number}"}}
     made = due if number % 2000 else due | {"args": {"order": "A"}}
     return {
@@ -43,7 +43,9 @@ def main(out):
             page.locator(selector).first.wait_for(timeout=600_000)
             print(f"{label}: {time.perf_counter() - started:.1f} s")
 
-        note("the verdict and the failures", ".case")
+        note("the verdict", "h1")
+        note("the causes", ".reason")
+        page.locator("#tab-cases").click()
         page.locator(".case a").first.click()
         note("one case, opened", ".timeline")
         note("every row", f"#show-all:has-text('{CASES:,}')")

@@ -60,7 +60,7 @@ def show(
     result = min(results, key=lambda r: r.verdict == "pass")
     if as_json:
         return print_json(result.model_dump())
-    return print_result(console(), result, trial_name(result, run), full)
+    return print_result(console(), result, trial_name(result, run), full, run)
 
 
 def view(

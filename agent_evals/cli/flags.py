@@ -1,7 +1,7 @@
 """The flags that several commands share, and those that are made from the options of a run."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -9,6 +9,7 @@ from typing import Annotated, Any, get_args
 from typer import Argument, Option
 from typer.core import TyperCommand, TyperGroup
 
+from agent_evals.core.models import as_list
 from agent_evals.runner.options import GATES, OPTIONS, PANELS, SCORING, Function, options_in
 from agent_evals.runner.options import Option as Declaration
 
@@ -65,6 +66,18 @@ def with_flags(group: type) -> Callable[[Function], Function]:
         return command
 
     return decorate
+
+
+def as_typed(values: Mapping[str, Any]) -> list[str]:
+    """Return the flags that give a command these values, leaving out those that choose cases."""
+    words = []
+    for name, value in values.items():
+        option = OPTIONS.get(name)
+        if value is None or (option and option.kind == "filter"):
+            continue
+        flag = (option and option.flag and option.flag.name) or f"--{name.replace('_', '-')}"
+        words += [word for item in as_list(value) for word in (flag, str(item))]
+    return words
 
 
 JudgeModel = Annotated[str | None, _flag(OPTIONS["judge"])]

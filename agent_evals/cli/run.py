@@ -17,6 +17,7 @@ from agent_evals.cli.flags import (
     Out,
     RunFolder,
     Variant,
+    as_typed,
     with_flags,
 )
 from agent_evals.cli.output import (
@@ -116,9 +117,10 @@ def run(
         suite = Path("suite.yaml")
         if not suite.exists():
             raise UsageError("name a suite file or a --dataset; `agent-evals init` writes a suite")
+    flags = as_typed({"agent": agent, "dataset": dataset, "metric": metric, **options})
     options["replay"] = options["replay"] and {"mode": options["replay"]}
     options |= {"metrics": _specs(metric), "gates": _gates(min_pass_rate)}
-    loaded = Suite.load(suite, agent=agent, dataset=dataset, **options)
+    loaded = replace(Suite.load(suite, agent=agent, dataset=dataset, **options), typed_flags=flags)
     if shard and loaded.content.variants and not variant:
         raise UsageError("--shard splits one run: choose a --variant")
     plans = loaded.as_variant(variant).plans()

@@ -13,7 +13,7 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest
 from agent_evals.diagnosis.causes import group
-from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding
+from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding, Suspect
 from agent_evals.diagnosis.opinions import ask_opinion
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.replanning import Given
@@ -153,13 +153,22 @@ def setup_of(header: Header) -> Setup:
     return Setup(header.metrics, header.suite.get("read_only") or ())
 
 
-def suspect_node(result: Result, header: Header | None = None) -> str | None:
-    """Return the node at which a failed trial went wrong, as far as that trial alone shows it."""
+def suspects_of(result: Result, run: Run | None) -> list[Suspect]:
+    """Return the steps that may have made a trial fail, as `diagnose` finds them in its run."""
+    if result.verdict != "fail":
+        return []
+    references = run and references_of(run, _run_of(stored_baseline(run.path)))
+    return examine(result, references, run and setup_of(run.header)).suspects
+
+
+def suspect_node(
+    result: Result, header: Header | None = None, references: References | None = None
+) -> str | None:
+    """Return the node at which a failed trial went wrong."""
     if result.verdict != "fail" or not result.trace.nodes:
         return None
-    return (
-        examine(result, None, setup_of(header) if header else None, thorough=False).suspects[0].node
-    )
+    setup = setup_of(header) if header else None
+    return examine(result, references, setup, thorough=False).suspects[0].node
 
 
 def cause_digests(run: Run) -> list[str]:

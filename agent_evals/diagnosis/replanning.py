@@ -40,7 +40,9 @@ class _StoredConfig(RunConfig):
 def plan_again(header: Header, cases: Sequence[Case], given: Given) -> Plan:
     """Return the plan of these cases, as the run had it. Raises UsageError if it lacks a part."""
     suite, origins, root = header.suite, header.origins, Path(header.root)
-    _check_named(header, given)
+    if missing := [name for name in unnamed_parts(header) if getattr(given, name) is None]:
+        names = " and ".join(f"`{name}`" for name in missing)
+        raise UsageError(f"a rerun needs {names}, which the run's header cannot name")
     values = {name: suite[name] for name in Settings.model_fields if name in suite}
     values = {name: value for name, value in values.items() if name != "gates"}
     if MASK in str(values.get("mocks")):
@@ -65,7 +67,8 @@ def plan_again(header: Header, cases: Sequence[Case], given: Given) -> Plan:
     return replace(plan, source=replace(plan.source, filtered=True))
 
 
-def _check_named(header: Header, given: Given) -> None:
+def unnamed_parts(header: Header) -> list[str]:
+    """Return what a rerun needs and the header cannot name, such as an agent that was an object."""
     suite, agent = header.suite, header.suite["agent"]
     had_world = header.origins.world or "the world" in (header.code or {})
     is_named = (isinstance(agent, dict) or is_reference(agent)) and MASK not in str(agent)
@@ -76,9 +79,7 @@ def _check_named(header: Header, given: Given) -> None:
         "judge": not suite.get("judge")
         and any(info.engine == "judge" for info in header.metrics.values()),
     }
-    if missing := [name for name, lack in lacks.items() if lack and getattr(given, name) is None]:
-        names = " and ".join(f"`{name}`" for name in missing)
-        raise UsageError(f"a rerun needs {names}, which the run's header cannot name")
+    return [name for name, is_lacking in lacks.items() if is_lacking]
 
 
 def unmasked(header: Header, cases: Sequence[Case]) -> list[Case]:

@@ -18,7 +18,7 @@ from agent_evals.core.score import Result
 from agent_evals.core.trace import Message, ToolCall, Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count, signature
-from agent_evals.diagnosis.api import causes_of
+from agent_evals.diagnosis.api import causes_of, suspects_of
 from agent_evals.reports.causes import print_causes
 from agent_evals.reports.members import member_totals, member_tree
 from agent_evals.reports.text import badge, change, literal, number, shell_command, span
@@ -34,6 +34,7 @@ from agent_evals.reports.trials import (
     why_it_ended,
     with_question,
 )
+from agent_evals.reports.turns import right_calls
 from agent_evals.runner.planning.estimate import ASSUMED, estimate, estimate_user, unestimated
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.storage.results import unpassed
@@ -154,13 +155,21 @@ def judge_bill(usage: JudgeUsage) -> str:
     return f"{count(usage.requests, 'request')}{cached}, {tokens}, {cost}"
 
 
-def print_result(console: Console, result: Result, title: str, full: bool) -> None:
-    """Print one trial's steps with the wrong ones marked, and then its scores."""
+def print_result(
+    console: Console, result: Result, title: str, full: bool, run: Run | None = None
+) -> None:
+    """Print one trial's steps with the wrong ones marked, and then its scores.
+
+    The passes of its `run` and of that run's baseline help to tell which step went wrong.
+    """
     trace, limit = result.trace, None if full else 300
+    suspects = suspects_of(result, run)
     console.print(Text.assemble(badge(result.verdict), " ", literal(title, "bold")), end="\n\n")
-    console.print(_Timeline(result, limit).table)
+    console.print(_Timeline(result, limit, right_calls(suspects)).table)
     console.print(member_tree(trace, limit) if trace.members[1:] else "")
     facts = _grid()
+    if right_calls(suspects[:1]):
+        facts.add_row("", "cause", literal(suspects[0].fact, limit=limit))
     if (due := result.case.expected.tool_calls) is not None:
         calls = "\n".join(
             signature(c.name, c.args, limit or 10**6) + (f" by {c.agent}" if c.agent else "")
@@ -209,13 +218,14 @@ def _grid(columns: int = 3) -> Table:
 
 
 class _Timeline:
-    def __init__(self, result: Result, limit: int | None) -> None:
+    def __init__(self, result: Result, limit: int | None, right: set[int | None]) -> None:
         self.table, self.limit, trace = _grid(), limit, with_question(result.case, result.trace)
-        self.has_turns = len(trace.outputs) > 1
+        self.has_turns, self.right = len(trace.outputs) > 1, right
         self.faults: dict[int | None, dict[str, None]] = defaultdict(dict)
         for score in result.scores.values():
             for item in score.evidence if score.passed is False else ():
-                self.faults[item.call][item.text] = None
+                is_of_reply = hasattr(item, "false_report")  # its call only contradicts it
+                self.faults[None if is_of_reply else item.call][item.text] = None
         for event in timeline(trace):
             if isinstance(event, Message):
                 self._message(event)
@@ -240,20 +250,22 @@ class _Timeline:
 
     def _call(self, index: int, call: ToolCall) -> None:
         faults = self.faults.get(index, {})
+        is_wrong = bool(faults) and index not in self.right
         text = literal(
-            signature(call.name, call.args, self.limit or 10**6), "bold red" if faults else "bold"
+            signature(call.name, call.args, self.limit or 10**6), "bold red" if is_wrong else "bold"
         )
         for mark in call_notes(call):
             text.append(literal(f" ({mark})", "dim"))
         if call.status != "ok":
             text.append(f" [{call.status}]", "yellow")
-        self.table.add_row(Text(">>" if faults else "", "bold red"), f"call {index + 1}", text)
+        self.table.add_row(Text(">>" if is_wrong else "", "bold red"), f"call {index + 1}", text)
         if call.ran_with is not None:
             self.table.add_row("", "  ran as", literal(signature(call.name, call.ran_with), "dim"))
         if call.result:
             self.table.add_row("", "  result", literal(call.result, "dim", self.limit))
         for fault in faults:
-            self.table.add_row("", Text("  wrong", "red"), literal(fault, "red"))
+            arrow, label = ("", "  wrong") if is_wrong else (">>", "  its tool")
+            self.table.add_row(Text(arrow, "bold red"), Text(label, "red"), literal(fault, "red"))
 
 
 def print_comparison(console: Console, found: Comparison, a: str, b: str) -> None:

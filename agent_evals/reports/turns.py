@@ -107,14 +107,17 @@ def _is_about(item: Evidence, change: Change) -> bool:
     return long == short or long.startswith((f"{short}.", f"{short}["))
 
 
+def right_calls(suspects: Sequence[Suspect]) -> set[int | None]:
+    """Return the indexes of the calls that were right, although their tool was not."""
+    of_tools = {each.call for each in suspects if each.kind in ("tool", "retrieval")}
+    return of_tools - {None, *(each.call for each in suspects if each.kind == "decision")}
+
+
 def _mark_suspects(record: Record, steps: Sequence[Step], suspects: Sequence[Suspect]) -> None:
     """Mark the likeliest step, and each call that was right although its tool was not."""
     calls = _places_of_calls(steps)
-    chosen_wrongly = {each.call for each in suspects if each.kind == "decision"}
-    for suspect in suspects:
-        is_tools = suspect.kind in ("tool", "retrieval") and suspect.call not in chosen_wrongly
-        if is_tools and suspect.call in calls:
-            steps[calls[suspect.call]].shown["is_right"] = True
+    for call in right_calls(suspects) & calls.keys():
+        steps[calls[call]].shown["is_right"] = True
     if suspects and (step := _step_of(suspects[0], record, steps)):
         step.shown["suspect"] = suspects[0].kind
 

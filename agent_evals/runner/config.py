@@ -121,6 +121,10 @@ class RunConfig:
         """Return the name that the run's tapes carry, or None to take the run's."""
         return None
 
+    def command_line(self) -> tuple[Path | None, Sequence[str]]:
+        """Return the suite file and the flags with which `agent-evals run` has this config."""
+        return None, ()
+
 
 def load_cases(cases: Cases, filters: Mapping[str, Names]) -> Dataset | CaseStream:
     """Return the cases that pass the filters. A large file is streamed."""
@@ -197,7 +201,10 @@ def _origins(config: RunConfig, cases: Cases) -> Origins:
 
     root, world = config.root("metrics").resolve(), config.content.world
     user_model, is_file = config.judge("user_model"), isinstance(cases, str | PathLike)
+    suite, flags = config.command_line()
     return Origins(
+        suite=relative(suite),
+        flags=list(flags),
         agent_root=relative(config.root("agent")) or ".",
         world=world if isinstance(world, str) else None,
         world_root=relative(config.root("world")) or ".",

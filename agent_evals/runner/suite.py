@@ -1,7 +1,7 @@
 """Read a suite file as a run's config."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,6 +78,7 @@ class Suite(RunConfig):
     flags: Mapping[str, Any]
     data: Mapping[str, Any]  # as it was written, with the flags
     variant: str | None = None
+    typed_flags: Sequence[str] = ()  # as the command line had them
 
     @classmethod
     def load(cls, path: Path | None, **overrides: Any) -> "Suite":
@@ -190,6 +191,9 @@ class Suite(RunConfig):
         is_inside = tapes.is_relative_to(self.path.resolve().parent)
         start = self.path.resolve().parent if is_inside else tapes.parent
         return Path(os.path.relpath(self.path.resolve().with_suffix(""), start)).as_posix()
+
+    def command_line(self) -> tuple[Path | None, Sequence[str]]:
+        return self.path, self.typed_flags
 
     def name(self) -> str:
         if self.content.name or not self.path:

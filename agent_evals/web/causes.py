@@ -1,5 +1,7 @@
 """Build the JSON of a run's causes, with their proofs and the commands to go on with."""
 
+import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,15 +9,18 @@ from agent_evals.analysis.tally import Tally
 from agent_evals.core.score import Result
 from agent_evals.diagnosis.api import DIAGNOSIS, causes_of, is_sampled
 from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding
+from agent_evals.diagnosis.replanning import unnamed_parts
 from agent_evals.files.disk import read_json
 from agent_evals.reports.causes import heading, notes
 from agent_evals.reports.text import shell_command
 from agent_evals.reports.trials import JsonObject
 from agent_evals.reports.turns import turns_of
 from agent_evals.runner.storage.masking import without_secrets
-from agent_evals.runner.storage.results import by_case
+from agent_evals.runner.storage.results import by_case, with_verdict
 from agent_evals.runner.storage.store import Run, load_run
 from agent_evals.runtime.secrets import Secrets
+
+MOST_IDS = 200  # in a command, which a shell must still take
 
 
 def causes_view(run: Run, baseline: Tally | None) -> JsonObject:
@@ -27,7 +32,8 @@ def causes_view(run: Run, baseline: Tally | None) -> JsonObject:
         with suppress(ValueError):  # damaged forks must not hide the causes
             rerun = Diagnosis.model_validate(read_json(path)).causes
             if {case_id for cause in rerun for case_id in cause.cases} == failed:
-                causes, forks = rerun, load_run(path.parent)
+                causes, forks = rerun, without_secrets(load_run(path.parent))
+                run = without_secrets(run)
     for cause in causes:
         cause.new = is_new.get(cause.cases[0])
     secrets = Secrets().with_secrets_of(run.header.suite)
@@ -39,28 +45,50 @@ def causes_view(run: Run, baseline: Tally | None) -> JsonObject:
             "trial": cause.findings[0].trial,
             "new": cause.new,
             "proof": _proof(cause, run, forks) if forks else None,
-            "commands": secrets.redact(_commands(cause, run.path)),
+            "unproved": secrets.redact(_why_unproved(cause)),
+            "commands": secrets.redact(list(_commands(cause, run))),
         }
         for cause in causes
     ]
     return {"heading": heading(causes, not forks and is_sampled(run)), "causes": shown}
 
 
-def _commands(cause: Cause, folder: Path) -> list[JsonObject]:
-    commands: dict[str, list[str | Path]] = {"Rerun the failed cases": ["run", "--failed", folder]}
+def _why_unproved(cause: Cause) -> str | None:
+    tried = (f"Not proved for {f.case_id}: {f.unproved}" for f in cause.findings if f.unproved)
+    return None if cause.proved else next(tried, None)
+
+
+def _commands(cause: Cause, run: Run) -> Iterator[JsonObject]:
+    """Yield how to rerun, prove and learn from a cause, in Python where no command can."""
+    header, origins, ids = run.header, run.header.origins, cause.cases[:MOST_IDS]
+    suite = [Path(os.path.normpath(Path(header.root, origins.suite)))] if origins.suite else []
+    variant = ["--variant", header.variant] if header.variant else []
+
+    def command(*words: str | Path) -> str:
+        return shell_command("agent-evals", *words)
+
+    rerun = f"evaluate(..., ids={ids!r})"
+    if suite or origins.flags:
+        chosen = (word for case_id in ids for word in ("--id", case_id))
+        rerun = command("run", *suite, *variant, *origins.flags, *chosen)
+    which = "these" if ids == cause.cases else f"the clearest {MOST_IDS}"
+    yield {"label": f"Rerun {which}", "text": rerun}
+    if header.suite["agent"] is None:  # recordings can be neither forked nor taught
+        return
     if not cause.proved:
-        commands["Prove it"] = ["diagnose", folder, "--rerun"]
+        prove = command("diagnose", run.path, "--rerun")
+        if parts := ", ".join(f"{name}=..." for name in unnamed_parts(header)):
+            prove = f"diagnose(run, rerun=True, {parts})"
+        yield {"label": "Prove it", "text": prove}
     if cause.kind in ("decision", "answer"):  # no lesson mends a tool or a search
-        commands["Learn from it"] = ["evolve"]
-    return [
-        {"label": label, "text": shell_command("agent-evals", *words)}
-        for label, words in commands.items()
-    ]
+        has_its_parts = suite and {"--agent", "--dataset", "--world"}.isdisjoint(origins.flags)
+        learn = command("evolve", *suite, *variant) if has_its_parts else "evolve(...)"
+        yield {"label": "Learn from it", "text": learn}
 
 
-def _trial(run: Run, finding: Finding, number: int) -> Result | None:
-    wanted = finding.case_id, number
-    return next((r for r in without_secrets(run).results if (r.case_id, r.trial) == wanted), None)
+def _trial(run: Run, finding: Finding, number: int, verdict: str) -> Result | None:
+    trials = with_verdict(run.results, verdict, {finding.case_id})
+    return next((result for result in trials if result.trial == number), None)
 
 
 def _proof(cause: Cause, run: Run, forks: Run) -> JsonObject | None:
@@ -68,8 +96,9 @@ def _proof(cause: Cause, run: Run, forks: Run) -> JsonObject | None:
     if not (finding := next((each for each in cause.findings if each.proved), None)):
         return None
     mended = [each for each in finding.forks if each.role == "changed" and each.verdict != "fail"]
-    failed = _trial(run, finding, finding.trial)
-    if not (mended and failed and (fork := _trial(forks, finding, mended[-1].trial))):
+    failed = _trial(run, finding, finding.trial, "fail")
+    fork = _trial(forks, finding, mended[-1].trial, mended[-1].verdict) if mended else None
+    if not (failed and fork):
         return None
     edit, suspect = mended[-1].edit, finding.suspects[0]
     kind = "decision" if edit.turn is None else "retrieval"

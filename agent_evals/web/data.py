@@ -81,8 +81,8 @@ def overview(header: Header, summary: Summary | None) -> JsonObject:
     return shown
 
 
-def row(result: Result, header: Header) -> JsonObject:
-    """Return a trial's row in the table of cases."""
+def row(result: Result, header: Header, references: References | None = None) -> JsonObject:
+    """Return a trial's row in the table of cases. With `references`, a failure is diagnosed."""
     case, found = result.case, list(failure_reasons(result))
     status = f"status: {result.trace.status}"
     line = ": ".join(found[0]) if found else question_of(with_question(case, result.trace))
@@ -94,7 +94,7 @@ def row(result: Result, header: Header) -> JsonObject:
         "verdict": result.verdict,
         "line": clip(line, 200),
         "cause": [status if source == "status" else source for source, _ in found],
-        "node": suspect_node(result, header),
+        "node": references and suspect_node(result, header, references),
         "tag": case.tags,
         "lesson": result.trace.lessons,
         "category": case.category,

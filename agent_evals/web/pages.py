@@ -16,12 +16,12 @@ from typing import Any
 
 from agent_evals.analysis.tally import Tally
 from agent_evals.auditing.findings import stored_audit
-from agent_evals.diagnosis.references import References
+from agent_evals.diagnosis.api import references_of
 from agent_evals.reports.text import visible
 from agent_evals.reports.trials import JsonObject
 from agent_evals.runner.comparing import baseline_run, tally_of
 from agent_evals.runner.experiments import Experiment
-from agent_evals.runner.storage.masking import masked_passes, without_secrets
+from agent_evals.runner.storage.masking import without_secrets
 from agent_evals.runner.storage.store import Run, load_run
 from agent_evals.web.causes import causes_view
 from agent_evals.web.data import (
@@ -98,7 +98,9 @@ class _ReportData:
 
         Failures are diagnosed against the trials that passed in this run and in `earlier`.
         """
-        rows = [row(result, run.header) for result in without_secrets(run).results]
+        masked = without_secrets(run)
+        references = references_of(masked, earlier and without_secrets(earlier))
+        rows = [row(result, run.header, references) for result in masked.results]
         audit = stored_audit(run.path, run.header)
         self.add(overview(run.header, run.summary) | {"has_audit": bool(audit)}, "run", key)
         self.add(audit, "audit", key)
@@ -109,9 +111,10 @@ class _ReportData:
         return chosen
 
     def add_cases(self, key: str, run: Run, case_ids: Collection[str], other: Run | None) -> None:
-        references = References(masked_passes(run), masked_passes(other) if other else None)
+        masked = without_secrets(run)
+        references = references_of(masked, other and without_secrets(other))
         trials: dict[str, list[JsonObject]] = defaultdict(list)
-        for result in without_secrets(run).results:
+        for result in masked.results:
             if result.case_id in case_ids:
                 shown = trial_view(result, run.header, references)
                 places = [self.prompts.setdefault(t, len(self.prompts)) for t in shown["prompts"]]

@@ -1,136 +1,41 @@
 """`agent-evals view`: serve the runs, experiments, loops and reviews of a folder."""
 
-import json
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, lru_cache
-from itertools import islice
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from agent_evals.analysis.tally import Tally
 from agent_evals.auditing.findings import AUDIT, stored_audit
 from agent_evals.core.errors import UsageError
-from agent_evals.core.score import Result
-from agent_evals.diagnosis.references import SAMPLE, Passing, References
 from agent_evals.reports.history import PastRun, by_suite
 from agent_evals.reports.trials import JsonObject
 from agent_evals.review.answers import ReviewFile
 from agent_evals.runner.comparing import baseline_run, tally_of
 from agent_evals.runner.experiments import load_experiment, read_manifest
-from agent_evals.runner.storage.results import StoredPrompts, passed_by_case
 from agent_evals.runner.storage.store import (
     EXPERIMENT,
     HEADER,
-    RESULTS,
-    load_run,
     read_header,
     stored_baseline,
 )
-from agent_evals.runtime.secrets import Secrets, redacted
+from agent_evals.runtime.secrets import redacted
 from agent_evals.web.causes import causes_view
 from agent_evals.web.data import (
     OF_BASELINE,
     OUTCOME,
     comparison_view,
     experiment_view,
-    has_word,
     loop_view,
     overview,
-    row,
-    texts_in,
-    trial_view,
 )
 from agent_evals.web.pages import VIEWER, page
 from agent_evals.web.server import LocalServer
-
-ROWS_AT_ONCE = 2000
-FIRST_FAILURES = 100
-
-_TAIL = 300  # bytes; the verdict is among the last fields of a line
+from agent_evals.web.stored import StoredResults
 
 _KINDS = {HEADER: "a run", EXPERIMENT: "an experiment", OUTCOME: "a finished loop"}
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
-
-
-class StoredResults:
-    """Reads only the results that a page asks for, even while they are being written."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.header = folder, read_header(folder)
-        self._secrets = Secrets().with_secrets_of(self.header.suite)
-
-    def _lines(self, start: int = 0) -> Iterator[bytes]:
-        """Yield the lines from a byte offset on, except a last one that is still being written."""
-        if (self.folder / RESULTS).exists():
-            with (self.folder / RESULTS).open("rb") as file:
-                file.seek(start)
-                yield from (line for line in file if line.endswith(b"\n") or _is_whole(line))
-
-    def _parsed(self, lines: Iterator[bytes]) -> Iterator[Result]:
-        prompts = StoredPrompts(self.folder)
-        for line in lines:
-            if not line.isspace():
-                try:
-                    result = Result.model_validate(json.loads(line))
-                except ValueError:
-                    raise UsageError(f"{self.folder / RESULTS} has a damaged line") from None
-                yield self._secrets.redact_result(prompts.restore(result))
-
-    def rows(self, start: int) -> JsonObject:
-        """Return a batch of rows from the byte offset `start`, and the offset of the next batch."""
-        lines = list(islice(self._lines(start), ROWS_AT_ONCE))
-        return {
-            "rows": [row(result, self.header) for result in self._parsed(iter(lines))],
-            "next": start + sum(map(len, lines)),
-            "has_more": len(lines) == ROWS_AT_ONCE,
-        }
-
-    def _with_verdict(self, verdict: bytes, most: int) -> list[Result]:
-        pattern = re.compile(rb'"verdict": ?"%b"' % verdict)
-        lines = (line for line in self._lines() if pattern.search(line, max(len(line) - _TAIL, 0)))
-        return list(islice(self._parsed(lines), most))
-
-    def first_failures(self) -> list[JsonObject]:
-        return [row(result, self.header) for result in self._with_verdict(b"fail", FIRST_FAILURES)]
-
-    @cached_property
-    def _first_passes(self) -> Passing:
-        return passed_by_case(self._with_verdict(b"pass", SAMPLE))
-
-    def passes(self, trials: list[Result]) -> Passing:
-        """Return those of a case's trials that passed, after a sample that shows what is normal."""
-        return {**self._first_passes, **passed_by_case(trials)}
-
-    def trials(self, case_id: str) -> list[Result]:
-        """Return a case's trials. A later line for the same trial replaces an earlier one."""
-        spellings = (json.dumps(case_id, ensure_ascii=escapes) for escapes in (True, False))
-        either = b"|".join(re.escape(each.encode(errors="backslashreplace")) for each in spellings)
-        lines = filter(re.compile(rb'{"case_id": ?(%b)' % either).match, self._lines())
-        latest = {result.trial: result for result in self._parsed(lines)}
-        return [latest[trial] for trial in sorted(latest)]
-
-    def search(self, query: str) -> list[str]:
-        """Return the ids of the cases that have a trial with every word of the query."""
-        words, found = query.lower().split(), dict[str, None]()
-        prompts = StoredPrompts(self.folder).as_stored().lower()
-        # Parse only the lines that hold the query's ASCII words.
-        hints = [h.encode() for h in re.findall("[a-z0-9]{3,}", query.lower()) if h not in prompts]
-        lines = (line for line in self._lines() if all(map(line.lower().__contains__, hints)))
-        for result in self._parsed(lines):
-            shown = [result.case_id, result.case.tags, trial_view(result, self.header, None)]
-            text = "\n".join(texts_in(shown)).lower()
-            if all(has_word(text, word) for word in words):
-                found[result.case_id] = None
-        return list(found)
-
-
-def _is_whole(line: bytes) -> bool:
-    try:
-        return bool(json.loads(line))
-    except ValueError:
-        return False
 
 
 def viewer_server(folder: Path, port: int = 0) -> LocalServer:
@@ -199,28 +104,30 @@ class Site:
         folder = self._folder(key)
         return _results(folder, _stamp(folder))
 
+    def _earlier(self, key: str, against: str | None) -> StoredResults | None:
+        """Return the run whose passes help to explain failures: `against`, or the baseline's."""
+        if against:
+            return self._opened(against)
+        folder = self._opened(key).baseline_folder
+        return _results(folder, _stamp(folder)) if folder and (folder / HEADER).exists() else None
+
     def _case(self, key: str, case_id: str, against: str | None = None) -> list[JsonObject]:
-        """Return a case's trials. A failure is held against passes here and in `against`."""
-        run, references = self._opened(key), None
-        trials = run.trials(case_id)
-        if any(result.verdict == "fail" for result in trials):
-            other = self._opened(against) if against else None
-            earlier = other.passes(other.trials(case_id)) if other else None
-            references = References(run.passes(trials), earlier)
-        return [trial_view(result, run.header, references) for result in trials]
+        return self._opened(key).case(case_id, self._earlier(key, against))
 
     def _causes(self, key: str, against: str) -> JsonObject:
         baseline = tally_of(self._folder(against)) if against else None
-        return causes_view(load_run(self._folder(key)), baseline)
+        return causes_view(self._opened(key).run(), baseline)
 
     def _run(self, key: str) -> JsonObject:
         stamp, header = _stamp(self._folder(key)), self._opened(key).header
         has_audit = (self._path(key) / AUDIT).exists()
         return overview(header, header.summary) | {"stamp": stamp, "has_audit": has_audit}
 
-    def _rows(self, key: str, start: int, stamp: str) -> JsonObject | None:
+    def _rows(self, key: str, start: int, stamp: str, against: str = "") -> JsonObject | None:
         """Return more rows, or None if the run has changed and the page must start again."""
-        return self._opened(key).rows(start) if stamp == _stamp(self._folder(key)) else None
+        if stamp != _stamp(self._folder(key)):
+            return None
+        return self._opened(key).rows(start, self._earlier(key, against))
 
     def _comparison(self, key: str, against: str) -> JsonObject | None:
         """Compare a run with the run `against`, or else with its own baseline."""

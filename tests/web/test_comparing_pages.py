@@ -78,7 +78,7 @@ def test_a_run_opens_on_its_causes_and_a_proved_one_stands_beside_its_fork(page,
     expect(first.locator("h2")).to_contain_text("calls refund with")
     expect(first.locator(".aligned.first code")).to_contain_text(['"A1"', '"<b>A3"'])
     expect(first.locator(".aligned.first .badge")).to_have_text(["wrong decision", "changed here"])
-    expect(first.locator("dt")).to_have_text(["Rerun the failed cases", "Learn from it"])
+    expect(first.locator("dt")).to_have_text(["Rerun these", "Learn from it"])
     first.get_by_role("link", name="2 cases").click()
     expect(page.locator(".case .id a")).to_have_text(["a", "b"])
     page.reload()

@@ -13,7 +13,7 @@ import pytest
 from agent_evals import UsageError, evaluate
 from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.storage.baselines import save_baseline
-from agent_evals.web import viewer
+from agent_evals.web import stored
 from agent_evals.web.viewer import Site, viewer_server
 
 from browsing import serving
@@ -67,7 +67,7 @@ def test_an_address_from_before_a_restart_says_how_to_get_back():
 
 
 def test_rows_come_in_parts_and_half_a_line_waits(monkeypatch):
-    monkeypatch.setattr(viewer, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(stored, "ROWS_AT_ONCE", 2)
     file = answering("runs/a", "yes", "yes", "no").path / "results.jsonl"
     whole, stamp = file.read_bytes(), ask("run", "a")["stamp"]
     file.write_bytes(whole[:-40])

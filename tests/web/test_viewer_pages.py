@@ -330,6 +330,8 @@ def test_view_shows_a_large_runs_last_failure_before_it_has_read_the_rest(page, 
         lambda route: None if '"rows"' in (route.request.post_data or "") else route.continue_(),
     )
     page.goto(served(run="out"))
+    expect(page.locator(".reason")).to_contain_text("Clearest in 4499")
+    page.get_by_role("link", name="Cases").click()
     expect(ids(page)).to_have_text(["4499"])
     page.unroute_all()
     page.reload()

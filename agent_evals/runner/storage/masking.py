@@ -1,7 +1,7 @@
 """Mask secrets in results before they are stored, without changing a case's digests."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from agent_evals.analysis.tally import identity
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest, plain
-from agent_evals.runner.storage.results import passed_by_case
+from agent_evals.runner.storage.results import OnDisk
 from agent_evals.runner.storage.store import Header, Run
 from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.runtime.secrets import (
@@ -76,34 +76,14 @@ def _masked_as_in_format_1(case: Case, known: Collection[str]) -> Case:
 def without_secrets(run: Run) -> Run:
     """Return a run masked for a report. It may have been stored before a secret was known."""
     secrets = Secrets().with_secrets_of(run.header.suite)
-    header, summary = secrets.redact([m.model_dump(mode="json") for m in (run.header, run.summary)])
+    header, summary = secrets.redact(
+        [each.model_dump(mode="json", exclude={"planned"}) for each in (run.header, run.summary)]
+    )
     return replace(
         run,
         header=Header.model_validate(header | {"planned": run.header.planned}),
         summary=Summary.model_validate(summary),
-        results=_MaskedResults(run.results, secrets),
+        results=replace(run.results, mask=secrets.redact_result)
+        if isinstance(run.results, OnDisk)
+        else list(map(secrets.redact_result, run.results)),
     )
-
-
-def masked_passes(run: Run) -> dict[str, Sequence[Result]]:
-    """Return the trials that passed, by the id of their case. Each is masked when it is read."""
-    secrets = Secrets().with_secrets_of(run.header.suite)
-    return {i: _MaskedResults(found, secrets) for i, found in passed_by_case(run.results).items()}
-
-
-class _MaskedResults(Sequence[Result]):
-    """Masks each result as it is read, so that those of a large run stay on disk."""
-
-    def __init__(self, results: Sequence[Result], secrets: Secrets) -> None:
-        self._results, self._secrets = results, secrets
-
-    def __len__(self) -> int:
-        return len(self._results)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return list(_MaskedResults(self._results[index], self._secrets))
-        return self._secrets.redact_result(self._results[index])
-
-    def __iter__(self) -> Iterator[Result]:
-        return map(self._secrets.redact_result, self._results)

@@ -1,8 +1,10 @@
 """A run's results. Those of a large run stay on disk, and are read when they are asked for."""
 
 import json
-from collections.abc import Container, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, overload
@@ -71,6 +73,10 @@ class StoredPrompts:
 
 KEPT_IN_MEMORY = 2000
 
+# How the line of a result starts and ends, as this package writes it.
+_HEAD = re.compile(rb'{"case_id":"([^"\\]*)","trial":(\d+),"index":(\d+),')
+_TAIL = re.compile(rb',"verdict":"(\w+)","judge":(?:null|{[^{}]*}),"unfinished":\w+}\n')
+
 
 class ResultLine(NamedTuple):
     place: int
@@ -83,27 +89,44 @@ class ResultLine(NamedTuple):
 class ResultIndex:
     """The position in results.jsonl of each trial's latest result."""
 
-    def __init__(self, path: Path, total: int) -> None:
-        self.path, self._keeps = path, total <= KEPT_IN_MEMORY
+    def __init__(self, path: Path, total: float) -> None:
+        self.path, self.is_in_memory = path, total <= KEPT_IN_MEMORY
         self.prompts = StoredPrompts(path.parent)
         self.entries: dict[tuple[str, int], ResultLine] = {}
         self.size = 0  # the bytes of whole lines
         self.lines = 0
 
     def add(self, result: Result, length: int) -> None:
-        kept = result if self._keeps else None
+        kept = result if self.is_in_memory else None
         self.entries[result.case_id, result.trial] = ResultLine(
             result.index, self.size, result.case_id, result.verdict, kept
         )
         self.size += length
         self.lines += 1
 
-    def read(self) -> Iterator[Result]:
-        """Index the file. A last line that a kill cut short is left out."""
+    def _add_unparsed(self, line: bytes) -> bool:
+        """Index a line by its first and last fields. Return whether they were found."""
+        head, tail = _HEAD.match(line), _TAIL.match(line, line.rfind(b',"verdict":'))
+        if head and tail:
+            case_id = head[1].decode(errors="replace")
+            entry = ResultLine(int(head[3]), self.size, case_id, tail[1].decode(), None)
+            self.entries[case_id, int(head[2])] = entry
+            self.size += len(line)
+            self.lines += 1
+        return bool(head and tail)
+
+    def read(self, *, skim: bool = False) -> Iterator[Result]:
+        """Index the rest of the file. A last line that a kill cut short is left out.
+
+        With `skim`, a line is parsed and yielded only if it cannot be indexed without that.
+        """
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
-            for number, line in enumerate(file, 1):
+            file.seek(self.size)
+            for number, line in enumerate(file, self.lines + 1):
+                if skim and self._add_unparsed(line):
+                    continue
                 if line.isspace():
                     self.size += len(line)
                     continue
@@ -123,17 +146,22 @@ class ResultIndex:
         entries = sorted(self.entries.values(), key=lambda entry: entry.place)
         return (
             [e.kept for e in entries if e.kept]
-            if self._keeps
+            if self.is_in_memory
             else OnDisk(self.path, self.prompts, entries)
         )
 
 
+@dataclass(eq=False, repr=False)
 class OnDisk(Sequence[Result]):
-    def __init__(self, path: Path, prompts: StoredPrompts, entries: list[ResultLine]) -> None:
-        self._path, self._prompts, self._entries = path, prompts, entries
+    """Results that are parsed, and passed through any `mask`, when they are read."""
+
+    path: Path
+    prompts: StoredPrompts
+    entries: list[ResultLine]
+    mask: Callable[[Result], Result] | None = None
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self.entries)
 
     @overload
     def __getitem__(self, index: int) -> Result: ...
@@ -141,24 +169,32 @@ class OnDisk(Sequence[Result]):
     def __getitem__(self, index: slice) -> list[Result]: ...
     def __getitem__(self, index: int | slice) -> Result | list[Result]:
         if isinstance(index, slice):
-            return list(OnDisk(self._path, self._prompts, self._entries[index]))
-        return next(iter(OnDisk(self._path, self._prompts, [self._entries[index]])))
+            return list(replace(self, entries=self.entries[index]))
+        return next(iter(replace(self, entries=[self.entries[index]])))
 
     def __iter__(self) -> Iterator[Result]:
-        with self._path.open("rb") as file:
-            for entry in self._entries:
+        with self.path.open("rb") as file:
+            for entry in self.entries:
                 file.seek(entry.offset)
-                yield self._prompts.restore(Result.model_validate(json.loads(file.readline())))
+                result = parse_result(file.readline(), self.path, self.prompts)
+                yield self.mask(result) if self.mask else result
 
     def with_verdict(self, verdict: str, cases: Container[str] | None = None) -> "OnDisk":
-        entries = [entry for entry in self._entries if _is_among(entry, verdict, cases)]
-        return OnDisk(self._path, self._prompts, entries)
+        return replace(self, entries=[e for e in self.entries if _is_among(e, verdict, cases)])
 
     def by_case(self) -> dict[str, "OnDisk"]:
         found: dict[str, list[ResultLine]] = {}
-        for entry in self._entries:
+        for entry in self.entries:
             found.setdefault(entry.case_id, []).append(entry)
-        return {key: OnDisk(self._path, self._prompts, own) for key, own in found.items()}
+        return {key: OnDisk(self.path, self.prompts, own, self.mask) for key, own in found.items()}
+
+
+def parse_result(line: bytes, path: Path, prompts: StoredPrompts) -> Result:
+    try:
+        result = Result.model_validate(json.loads(line))
+    except ValueError:
+        raise UsageError(f"{path} has a damaged line") from None
+    return prompts.restore(result)
 
 
 def _is_among(trial: Result | ResultLine, verdict: str, cases: Container[str] | None) -> bool:

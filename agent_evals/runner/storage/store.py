@@ -93,6 +93,8 @@ class Origins(BaseModel):
     lessons: str | None = None  # their file
     dataset: str | None = None
     dataset_keys: dict[str, str] = {}
+    suite: str | None = None  # its file
+    flags: list[str] = []  # those of `agent-evals run` that changed a setting
 
 
 @dataclass(frozen=True)
@@ -289,7 +291,7 @@ def load_run(path: str | PathLike[str]) -> Run:
     folder = (folder.parent if folder.name in (HEADER, RESULTS) else folder).absolute()
     header = read_header(folder)
     index = ResultIndex(folder / RESULTS, sum(header.planned.values()))
-    deque(index.read(), maxlen=0)
+    deque(index.read(skim=not index.is_in_memory), maxlen=0)
     summary, results = header.summary, index.results()
     if summary is None or summary.total - summary.missing != len(results):
         tally = header.tally().add_all(results)

@@ -7,6 +7,12 @@ function proofView(proof, isOpen) {
     turnsView(proof.fork, {turns: proof.failed, names}));
 }
 
+function commandView({label, text}) {
+  const copy = () => navigator.clipboard.writeText(text).then(() => refill(button, "Copied"), showError);
+  const button = navigator.clipboard && h("button.link.copy", "Copy", {ariaLabel: `Copy: ${label}`, onclick: copy});
+  return [h("dt", label), h("dd", longText("code.text", text), " ", button)];
+}
+
 function causeCard(cause, place) {
   const these = {...data.start, run: address().run, against: address().against, tab: "cases", why: `${place + 1}`};
   const clearest = h("a", {href: href({case: cause.cases[0], trial: `${cause.trial}`}, these)}, cause.cases[0]);
@@ -16,7 +22,8 @@ function causeCard(cause, place) {
     h("p.text", "Clearest in ", clearest, cause.example !== cause.title && `: ${cause.example}`),
     cause.advice && h("p.muted", cause.advice),
     cause.proof && proofView(cause.proof, place === 0),
-    h("dl", cause.commands.map(({label, text}) => [h("dt", label), h("dd", h("code.text", text))])));
+    cause.unproved && warning(cause.unproved),
+    h("dl", cause.commands.map(commandView)));
 }
 
 // Loads the causes once for each state of the run, and then has the page updated.
@@ -24,7 +31,7 @@ function loadCauses(run) {
   const {about} = run;
   if (run.causesOf === about) return;
   Object.assign(run, {causesOf: about, causes: null});
-  ask("causes", run.key, run.against).then(({heading, causes}) => {
+  run.urgent = ask("causes", run.key, run.against).then(({heading, causes}) => {
     if (run.causesOf !== about) return;
     Object.assign(run, {causes, causesHeading: heading});
     run.version++;

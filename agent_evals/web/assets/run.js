@@ -91,9 +91,7 @@ const partsOf = (run) => run ? {cases: casesView(run), metrics: metricsView(run)
 
 async function runPage(wanted) {
   const run = await new Run(wanted.run, wanted.against).open();
-  const causes = run.about.summary?.failed > 0 && {causes: causesView(run)}, parts = partsOf(run);
-  // The server has to read all of a run to find its causes, so a large one opens on its cases.
-  return tabbedPage(run, () => runHead(run), isServed && run.about.trials > LARGE ? {...parts, ...causes} : {...causes, ...parts});
+  return tabbedPage(run, () => runHead(run), {...run.about.summary?.failed > 0 && {causes: causesView(run)}, ...partsOf(run)});
 }
 
 // The page of an experiment: one table of all variants, then the cases of one beside another.

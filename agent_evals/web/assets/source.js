@@ -63,6 +63,7 @@ function caseOf(trials) {
 class Run {
   version = 0;
   onchange = () => {};
+  urgent = null; // a request for what is on screen, which reading the rest must not slow down
 
   constructor(key, against = "") {
     Object.assign(this, {key, against});
@@ -74,7 +75,7 @@ class Run {
     Object.assign(this, {about, cases: new Map(), next: 0, hasMore: true, comparison: null, moved: new Map()});
     if (isServed && about.trials > LARGE) {
       this.add(await ask("failures", this.key));
-      setTimeout(() => this.compare().then(() => this.onchange(), showError), 500);
+      pause(500).then(() => this.urgent).then(() => this.compare()).then(() => this.onchange(), showError);
     } else {
       await Promise.all([this.readMore(), this.compare()]);
     }
@@ -96,7 +97,7 @@ class Run {
   }
 
   async readMore() {
-    const part = await ask("rows", this.key, this.next, this.about.stamp);
+    const part = await ask("rows", this.key, this.next, this.about.stamp, this.against);
     if (!part) return this.open();
     if (part.rows.length || part.has_more !== this.hasMore) this.add(part.rows);
     Object.assign(this, {next: part.next, hasMore: part.has_more});
@@ -105,6 +106,7 @@ class Run {
   // Reads the remaining rows and polls for new ones, for as long as the page is shown.
   async follow(page) {
     while (isServed && page.isConnected) {
+      await this.urgent;
       const version = this.version;
       await this.readMore();
       if (this.version !== version) this.onchange();
