@@ -18,7 +18,7 @@ test-lowest: .venv/lowest/installed
 	.venv/lowest/bin/pytest $(QUICK) -m 'not slow and not lengthy'
 
 test-slow: .venv/extras .venv/server/installed
-	$(BIN)/pytest -q -m 'slow or lengthy' -n 2 --dist loadfile --durations 10
+	$(BIN)/pytest -q -m 'slow or lengthy' -n 3 --dist loadfile --durations 10
 
 bench: .venv/extras
 	$(INSTALL) --python .venv --constraint constraints.txt agentevals pydantic-evals
