@@ -133,7 +133,6 @@ def _lessons_of(cases: Sequence[Case], training: TrainingRound) -> list[Lesson]:
     """Return the cases as lessons, with the demonstrations of their right runs."""
     runs, results = RightRuns(training), training.results()
     has_model = any(result.trace.demonstrations for result in results)
-    training.made.passed += sum(case.id in runs.found for case in cases)
     written = _fork_or_write(cases, runs, training) if has_model else {}
     training.right_runs = list(runs.found.values())
     unteachable, lessons = {result.case_id for result in training.unteachable}, []
@@ -141,6 +140,7 @@ def _lessons_of(cases: Sequence[Case], training: TrainingRound) -> list[Lesson]:
         run = runs.found.get(case.id)
         is_missing = has_model and case.id in training.ran and not (run or written.get(case.id))
         training.made.missing += is_missing
+        training.made.passed += any(run is result for result in results)
         if lesson := worked_example(case) or (run and _example_of_run(run)):
             if has_model:
                 shown = run.trace.demonstrations if run else written.get(case.id, [])

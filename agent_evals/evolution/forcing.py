@@ -1,6 +1,6 @@
 """Choose the replies to force in a fork, so that a run makes the calls that it should have."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
@@ -131,6 +131,27 @@ class Forcing:
         parameters = self.trace.tools.get(tool, {}).get("properties", ())
         return {name: known[name] for name in parameters if name in known}
 
+    def opening(self) -> tuple[list[ToolCall], list[ToolCall]]:
+        """Return the last turn's calls before its first action, and those from that one on."""
+        turn, calls = self.trace.turn_count() - 1, self.trace.tool_calls
+        own = [n for n, call in enumerate(calls) if call.turn == turn and _is_own(call)]
+        first = next((n for n in own if self._acts(n)), len(calls))
+        return [calls[n] for n in own if n < first], [calls[n] for n in own if n >= first]
+
+    def with_look_ups(self, others: Iterable["Forcing"]) -> Edit | None:
+        """If the run acted with no look-up, force it again after the look-ups of another run."""
+        looked, acted = self.opening()
+        if looked or not acted or self.trace.turn_count() > 1:  # an earlier turn may have looked
+            return None
+        usual = [each for other in others if all(each := other.opening())]
+        usual.sort(key=lambda each: (each[1][0].name != acted[0].name, len(each[0])))
+        again = [ExpectedCall.model_construct(name=call.name, args=call.args) for call in acted]
+        for look_ups, _ in usual:
+            edit = self.of_calls([*(ExpectedCall(name=c.name) for c in look_ups), *again], 0)
+            if edit and len(edit.replies) > len(look_ups):  # this case has all their arguments
+                return edit
+        return None
+
     def other_actions(self) -> Iterator[Edit]:
         """Force each tool that acts, with each value of its enums, in place of the first action."""
         for tool, schema in self.trace.tools.items():
@@ -158,7 +179,7 @@ class Forcing:
             for old, new in zip((*old_keys, old_leaf), (*keys, leaf), strict=True)
             if old != new
         }
-        calls = [c for c in right.trace.tool_calls if not (c.parent or c.handoff or c.failed)]
+        calls = list(filter(_is_own, right.trace.tool_calls))
         if not swaps.keys() <= {str(leaf) for _, leaf in leaves([c.args for c in calls])}:
             return None
         said_there, said_here = _said(right), _said(self.result)
@@ -177,6 +198,11 @@ def end_without_ids(case: Case) -> str:
     """Return a key that cases share if they expect the same end, but for ids and numbers."""
     found = leaves(_end_of(case))
     return compact([(field_of(keys), has_digit(str(leaf)) or leaf) for keys, leaf in found])
+
+
+def _is_own(call: ToolCall) -> bool:
+    """Return whether it is a successful call that the agent made itself, and no handoff."""
+    return not (call.parent or call.handoff or call.failed)
 
 
 def _meets(call: ToolCall, due: ExpectedCall) -> bool:

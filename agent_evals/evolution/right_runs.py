@@ -86,12 +86,11 @@ class RightRuns:
         for number in count(1):
             wave = dict(list(self._wave(searches))[:left])
             if not wave:
-                return
+                break
             left -= len(wave)
-            for result in self._run(number, wave, searches):
+            for result in self._run(str(number), wave, searches):
                 search, attempt = searches[result.case_id], wave[result.case_id]
                 is_search = states_an_end(result.case)
-                made.forks += 1
                 made.searched += is_search and not search.tried
                 search.tried.append(attempt)
                 if self._is_right(result):
@@ -105,6 +104,30 @@ class RightRuns:
                     if self._is_not_the_models(result):
                         self._training.unteachable.append(result)
                         del searches[result.case_id]
+        self._add_look_ups(left)
+
+    def _add_look_ups(self, most: int) -> None:
+        """Take back each run that reached its final state by acting where others looked first.
+
+        It may have been lucky. A fork with the look-up takes its place, if that passes.
+        """
+        runs = [self._forcing(result) for result in self.found.values()]
+        blind, wave = {}, {}
+        for run in (run for run in runs if self._is_searched(run.result)):
+            if edit := run.with_look_ups(runs):
+                case_id, attempt = run.result.case_id, Attempt("forced", edit)
+                blind[case_id] = Search(self.found.pop(case_id))
+                if len(wave) < most and self._is_safe(attempt, blind[case_id]):
+                    wave[case_id] = attempt
+        for fork in filter(self._is_right, self._run("look-ups", wave, blind) if wave else ()):
+            self.found[fork.case_id] = fork
+            self._training.made.forced += blind[fork.case_id].latest in self._training.results()
+
+    def _is_searched(self, result: Result) -> bool:
+        return self.calls_natively and states_an_end(result.case)
+
+    def _forcing(self, result: Result) -> Forcing:
+        return Forcing(result, self._toolset, self._callers)
 
     def _wave(self, searches: dict[str, Search]) -> Iterator[tuple[str, Attempt]]:
         """Yield each case's next attempt. Of cases with a like end, only one explores at a time."""
@@ -124,8 +147,8 @@ class RightRuns:
 
     def _attempts(self, result: Result) -> Iterator[Attempt]:
         """Yield the forks to try, the likeliest to pass first."""
-        forcing = Forcing(result, self._toolset, self._callers)
-        searches = self.calls_natively and states_an_end(result.case)
+        forcing = self._forcing(result)
+        searches = self._is_searched(result)
         if self.calls_natively and (edit := forcing.expected()):
             yield Attempt("forced", edit)
         if searches:
@@ -152,7 +175,7 @@ class RightRuns:
         return not self.unsafe_tools(search.latest, tools)
 
     def _run(
-        self, number: int, wave: dict[str, Attempt], searches: dict[str, Search]
+        self, name: str, wave: dict[str, Attempt], searches: dict[str, Search]
     ) -> list[Result]:
         forks, hints = [], {}
         for case_id, attempt in wave.items():
@@ -160,7 +183,8 @@ class RightRuns:
             forks.append(Fork(case_id, latest.trace, [attempt.edit] if attempt.edit else []))
             if attempt.way == "hinted":
                 hints[case_id] = _hint(latest.case)
-        name = f"{self._training.number}-forks-{number}"
+        name = f"{self._training.number}-forks-{name}"
+        self._training.made.forks += len(forks)
         run = self._training.rollouts.fork(name, forks, hints, self._handoffs)
         return sorted(run.results, key=lambda result: result.index)
 

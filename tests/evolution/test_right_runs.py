@@ -12,6 +12,7 @@ from langchain.tools import ToolRuntime, tool
 from taping import Scripted
 
 from agent_evals import World, evolve
+from agent_evals.evolution.observers import TrainingRound
 from agent_evals.evolution.rollouts import Rollouts
 
 from judging import judge_at, material_of
@@ -276,6 +277,42 @@ def test_a_required_look_up_is_forced_before_the_search():
         each["expected"]["required_tools"] = ["track"]
     made = desk.learn(cases).demonstrations
     assert (desk.shown(), made.found, made.missing) == (RIGHT, 2, 0)
+
+
+def hasty(*parcels):
+    """Return a way to think that refunds these parcels unseen, and tracks the others first."""
+
+    def think(messages, done):
+        is_hasty = any(f"{each}?" in messages[-1 - 2 * len(done)].text for each in parcels)
+        return next_of(["refund"] if is_hasty else ["track", "refund"], done)
+
+    return think
+
+
+def test_a_lucky_pass_gets_the_look_up_that_other_right_runs_made():
+    desk = Desk(hasty("P2"))
+    made = desk.learn(rows(calls=False)).demonstrations
+    assert (desk.shown(), made.passed, made.forced, made.found) == (RIGHT, 0, 1, 1)
+
+
+def test_a_run_that_the_search_found_gets_the_look_up_too():
+    desk = Desk(hasty("P1"))
+    made = desk.learn(rows(calls=False)).demonstrations
+    assert (desk.shown(), made.passed, made.forced, made.found) == (RIGHT, 1, 0, 1)
+
+
+def test_a_lucky_pass_is_no_demonstration_if_it_fails_with_the_look_up():
+    cases, desk = rows(calls=False), Desk(hasty("P2"))
+    cases[1]["expected"]["forbidden_tools"] = ["track"]
+    desk.learn(cases)
+    assert desk.shown() == {"P1": RIGHT["P1"]}
+
+
+def test_a_lucky_pass_that_no_fork_can_check_is_no_demonstration(monkeypatch):
+    monkeypatch.setattr(TrainingRound, "forks_allowed", lambda _: 0)
+    desk = Desk(hasty("P2"))
+    made = desk.learn(rows(2, 4, calls=False)).demonstrations
+    assert (list(desk.shown()), made.missing) == (["P4"], 1)
 
 
 def test_an_error_that_the_case_expects_is_shown_with_what_follows_it():
