@@ -237,6 +237,7 @@ def lessons(
         agent-evals lessons lessons.yaml --rollback 2
     """
     from agent_evals.core.values import count
+    from agent_evals.lessons.demonstrations import in_words
     from agent_evals.lessons.lesson import earlier_versions, read_file, save_lessons
 
     if rollback is not None:
@@ -245,14 +246,15 @@ def lessons(
             raise UsageError(unknown("version", str(rollback), map(str, versions)))
         save_lessons(read_file(versions[rollback]).as_set(), file)
     current = read_file(file)
+    held = current.as_set()
     for lesson in current.lessons:
         record = (
             "untested" if lesson.effect is None else f"helped {lesson.helped}, hurt {lesson.hurt}"
         )
-        say(f"{lesson.id}  {lesson.text}  ({record})")
+        shown = lesson.demonstrations if held.per == "step" else None  # chosen by their results
+        say(f"{lesson.id}  {in_words(lesson, shown) if shown else lesson}  ({record})")
     for version, path in earlier_versions(file).items():
         say(f"version {version}: {count(len(read_file(path).lessons), 'lesson')}", "dim")
-    held = current.as_set()
     how = _delivery_note(held.select.top_k if held.select else None, held.delivery, held.per)
     say(
         f"version {current.version}, the current one: {count(len(current.lessons), 'lesson')}{how}",

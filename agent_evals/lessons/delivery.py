@@ -19,9 +19,9 @@ from agent_evals.lessons.demonstrations import (
     current_member,
     current_task,
     in_words,
+    member_patches,
     node_of,
     plain_demonstration,
-    tool_patches,
 )
 from agent_evals.lessons.lesson import Asker, Lesson, Lessons, LessonSet, load_lessons, source_ids
 from agent_evals.lessons.placement import Requests, Shown, placed
@@ -51,7 +51,7 @@ class Delivery(Hook):
     _prompts: PromptNumbers = field(default_factory=PromptNumbers)
 
     def __post_init__(self) -> None:
-        self.patches = tool_patches() if self.lessons.names_members else ()
+        self.patches = member_patches() if self.lessons.names_members else ()
 
     @property
     def evaluated(self) -> bool:
@@ -127,7 +127,8 @@ class Delivery(Hook):
         by_id = {lesson.id: lesson for lesson in selected}
         self.note([by_id[each.lesson.id] for each in sorted(chosen, key=lambda c: not c.turns)])
         if self.taken_by_code:  # which may have written them into this prompt
-            written = {one.id for one in selected if any(one.text in each.text for each in own)}
+            given = [*selected, *(each.lesson for each in chosen)]
+            written = {one.id for one in given if any(one.text in each.text for each in own)}
             chosen = [each for each in chosen if each.lesson.id not in written]
 
         def choose_again(earlier: list[Any]) -> list[Shown]:
@@ -184,7 +185,7 @@ def current_lessons(messages: Sequence[Any] | None = None) -> list[Lesson]:
 
     Args:
         messages: The conversation so far. With `select: {per: step}`, the tool results in it
-            count as well as the user's message.
+            count as well as the user's message, and an example's text tells its results.
     """
     delivery = active_delivery()
     if delivery is None:
@@ -196,7 +197,10 @@ def current_lessons(messages: Sequence[Any] | None = None) -> list[Lesson]:
     else:
         from langchain_core.messages import convert_to_messages
 
-        selected = delivery.selected_for(convert_to_messages(messages), asker)
+        selected = []
+        for lesson in delivery.selected_for(convert_to_messages(messages), asker):
+            own = list(filter(asker.made, lesson.demonstrations or ()))
+            selected.append(in_words(lesson, own) if own else lesson)
     selected = [lesson for lesson in selected if asker.is_in(lesson.agent)]
     delivery.note(selected)
     return list(selected)

@@ -1,15 +1,17 @@
 """Show worked examples to a model as earlier turns, and detect ids that it copies from them."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from itertools import count
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from agent_evals.adapters.interception.patches import Patch
 from agent_evals.core.case import Case, ExpectedCall
+from agent_evals.core.members import UNNAMED_GRAPH
 from agent_evals.core.trace import Demonstration, ShownCall, ShownReply, Trace
 from agent_evals.core.values import compact, quote, signature
 from agent_evals.language.anonymize import PLACEHOLDER, whole_characters
@@ -25,6 +27,7 @@ CLOSING = "Done."
 SHARED = 3  # a value in this many examples is general knowledge, such as the name of a form
 _TOKEN = re.compile(r"[a-z0-9]+(?:[-_/.][a-z0-9]+)*")
 _tool = ContextVar[str | None]("agent_evals_lessons_tool", default=None)
+_graph = ContextVar[str | None]("agent_evals_lessons_graph", default=None)
 
 
 def node_of(namespace: str) -> str | None:
@@ -39,9 +42,10 @@ def current_task() -> str:
 def current_member() -> tuple[str | None, str | None]:
     """Return the names of the agent and of the tool that this code runs in.
 
-    The tool is known only under `tool_patches`.
+    The tool is known only under `member_patches`. So is a member that does not put its name in
+    the metadata, as a plain graph or an agent of langchain 1.0.
     """
-    return _metadata().get("lc_agent_name"), _tool.get()
+    return _metadata().get("lc_agent_name") or _graph.get(), _tool.get()
 
 
 def _metadata() -> dict[str, Any]:
@@ -51,26 +55,41 @@ def _metadata() -> dict[str, Any]:
 
 
 @cache
-def tool_patches() -> list[Patch]:
+def member_patches() -> list[Patch]:
     from langchain_core.tools import BaseTool
+    from langgraph.pregel import Pregel
+
+    def name_of_member(graph: Any) -> str | None:
+        return graph.name if current_task() and graph.name != UNNAMED_GRAPH else _graph.get()
+
+    return [
+        *_naming(BaseTool, "run", _tool, attrgetter("name")),
+        *_naming(Pregel, "invoke", _graph, name_of_member),
+    ]
+
+
+def _naming(
+    owner: type, method: str, variable: ContextVar[str | None], name_of: Callable[[Any], str | None]
+) -> list[Patch]:
+    """Return patches that keep an object's name in `variable` while it runs, sync or async."""
 
     @contextmanager
-    def inside(tool: BaseTool) -> Iterator[None]:
-        token = _tool.set(tool.name)
+    def inside(running: Any) -> Iterator[None]:
+        token = variable.set(name_of(running))
         try:
             yield
         finally:
-            _tool.reset(token)
+            variable.reset(token)
 
-    def run(original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-        with inside(tool):
-            return original(tool, *args, **kwargs)
+    def run(original: Any, running: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with inside(running):
+            return original(running, *args, **kwargs)
 
-    async def arun(original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-        with inside(tool):
-            return await original(tool, *args, **kwargs)
+    async def arun(original: Any, running: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with inside(running):
+            return await original(running, *args, **kwargs)
 
-    return [Patch(BaseTool, "run", run), Patch(BaseTool, "arun", arun)]
+    return [Patch(owner, method, run), Patch(owner, f"a{method}", arun)]
 
 
 class PromptNumbers:

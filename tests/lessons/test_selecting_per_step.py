@@ -228,9 +228,10 @@ def test_code_that_builds_its_own_prompt_can_pass_its_messages():
         call = {"name": "track", "args": {}, "id": "1"}
         said = [("user", text), {"role": "ai", "content": "", "tool_calls": [call]}]
         said.append({"role": "tool", "content": "held", "tool_call_id": "1"})
-        return [each.id for each in current_lessons(said)]
+        return {each.id: 'returned "held"' in each.text for each in current_lessons(said)}
 
-    assert with_lessons(own, parcel_lessons())("Help") == ["held0", "held1"]
+    found = with_lessons(own, parcel_lessons())("Help")
+    assert list(found.items()) == [("held0", True), ("held1", True)]
 
 
 def test_a_case_never_gets_its_own_run_but_gets_others_with_its_words(server):
@@ -283,11 +284,8 @@ def team(server, named):
     return create_agent(model_at(server), tools, system_prompt="Lead.", name="lead")
 
 
-NAMES_AGENTS = needs("langchain", "1.3")  # 1.0 does not tell a model call its agent's name
-
-
-@NAMES_AGENTS
-@pytest.mark.parametrize("named", [True, False])
+# With langchain 1.0, the name of the outermost agent is not known.
+@pytest.mark.parametrize("named", [True, pytest.param(False, marks=needs("langchain", "1.3"))])
 @pytest.mark.parametrize("per", ["step", "turn"])
 @pytest.mark.lengthy
 def test_a_member_gets_only_its_own_demonstrations(server, named, per):
@@ -421,7 +419,7 @@ def test_steps_are_tried_only_if_they_can_change_a_request(results, fixed, tried
     assert [each.per for each in sets] == tried
 
 
-@pytest.mark.parametrize("named", [pytest.param(True, marks=NAMES_AGENTS), False])
+@pytest.mark.parametrize("named", [True, False])
 @pytest.mark.parametrize("head", [{}, {"select": {"per": "step", "top_k": 1}}])
 @pytest.mark.lengthy
 def test_a_members_rule_goes_to_it_alone(server, named, head):
