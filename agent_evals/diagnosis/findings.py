@@ -42,6 +42,7 @@ class Suspect(BaseModel):
         turn: The turn, counted from 0.
         step: The step, as `trace.messages` and `trace.tool_calls` number them.
         call: The index in `trace.tool_calls` of the call that it is about.
+        target: The file, argument or value that was wrong, if it was not the reply itself.
         replacement: What should have been there, if that is known.
         opinion: Whether a judge named the step, and not the evidence.
     """
@@ -58,6 +59,7 @@ class Suspect(BaseModel):
     turn: int | None = None
     step: int | None = None
     call: int | None = None
+    target: str | None = None
     replacement: Replacement | None = None
     opinion: bool = False
 

@@ -112,10 +112,20 @@ class Record:
 
     def search_of(self, passage: Passage) -> int | None:
         """Return the call that retrieved a passage, if a tool did."""
-        made = [j for j, call in enumerate(self.calls) if call.turn == passage.turn]
-        quoting = (j for j in made if passage.text[:30] in (self.calls[j].result or ""))
-        in_node = (j for j in reversed(made) if passage.node and self.calls[j].node == passage.node)
-        return next(quoting, next(in_node, None))
+        made, start = self._calls_in.get(passage.turn, []), passage.text[:30]
+        for index, result in made:
+            if start in result:
+                return index
+        nodes = ((j, self.calls[j].node) for j, _ in reversed(made if passage.node else []))
+        return next((j for j, node in nodes if node == passage.node), None)
+
+    @cached_property
+    def _calls_in(self) -> dict[int, list[tuple[int, str]]]:
+        """The index and result of each call, by turn."""
+        found = defaultdict(list)
+        for index, call in enumerate(self.calls):
+            found[call.turn].append((index, call.result or ""))
+        return found
 
     @cached_property
     def searches(self) -> set[int | None]:

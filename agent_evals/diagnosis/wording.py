@@ -49,6 +49,7 @@ def suspect_at(trial: Trial, symptom: Symptom, *, with_replacement: bool = True)
         turn=record.turn_of(step) if is_at_a_step or symptom.turn is None else symptom.turn,
         step=step if is_at_a_step else None,
         call=symptom.call,
+        target=symptom.target,
         replacement=replacement_for(trial, symptom) if with_replacement else None,
     )
 

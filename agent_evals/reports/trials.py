@@ -4,7 +4,7 @@ The terminal, the web pages, the audit's misses and the review queue all show th
 """
 
 import json
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 from math import inf
 from typing import Any, NamedTuple
@@ -207,15 +207,18 @@ class Step(NamedTuple):
 def steps_of(trace: Trace, faults: Sequence[Evidence] = ()) -> Iterator[Step]:
     """Yield the messages, calls and pauses. A pause follows the last call of its turn."""
     last_calls = {call.turn: index for index, call in enumerate(trace.tool_calls)}
+    of_call: dict[int | None, list[Evidence]] = defaultdict(list)
+    for item in faults:
+        of_call[item.call].append(item)
     for event in timeline(trace):
         if isinstance(event, Message):
             if (event.content or event.attachments) and event.role != "system":
-                said = _with_files(event.content, event.attachments)
+                said = with_files(event.content, event.attachments)
                 yield Step(event.turn, {"who": speaker_of(event), **said}, event)
             turn, may_pause = event.turn, event.role == "user" and event.turn not in last_calls
         else:
-            turn, own = trace.tool_calls[event].turn, [e for e in faults if e.call == event]
-            yield Step(turn, _call_step(trace, event, own), event)
+            turn = trace.tool_calls[event].turn
+            yield Step(turn, _call_step(trace, event, of_call[event]), event)
             may_pause = last_calls[turn] == event
         for pause in trace.interrupts if may_pause else ():
             if pause.turn == turn:
@@ -225,10 +228,10 @@ def steps_of(trace: Trace, faults: Sequence[Evidence] = ()) -> Iterator[Step]:
     }
     for turn, output in enumerate(trace.outputs):
         if output and (turn, output) not in replies:
-            yield Step(turn, {"who": "agent", **_with_files(output)})
+            yield Step(turn, {"who": "agent", **with_files(output)})
 
 
-def _with_files(text: str, attached: Sequence[Attachment] = ()) -> JsonObject:
+def with_files(text: str, attached: Sequence[Attachment] = ()) -> JsonObject:
     """Return a step's `text` without base64, and its `files` if it has any."""
     files = [file.model_dump() for file in (*attached, *inline_in(text))]
     return {"text": without_inline(text), "files": files} if files else {"text": text}
@@ -243,6 +246,6 @@ def _call_step(trace: Trace, index: int, faults: Sequence[Evidence]) -> JsonObje
         "call": actual_call(call.name, call.args, faults),
         "status": call.status,
         "notes": [*call_notes(call), *edited],
-        **_with_files(call.result or ""),
+        **with_files(call.result or ""),
         "faults": list(dict.fromkeys(item.text for item in faults)),
     }

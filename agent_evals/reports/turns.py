@@ -1,37 +1,78 @@
 """Lay a trial out for a page: each turn's steps in order, with the step at fault marked."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import PurePosixPath
 
+from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.case import Case
 from agent_evals.core.changes import Change
-from agent_evals.core.score import Evidence
+from agent_evals.core.members import TOP, Member
+from agent_evals.core.score import Evidence, Score
+from agent_evals.core.targets import Target
 from agent_evals.core.trace import Message, Trace
 from agent_evals.diagnosis.findings import Suspect
 from agent_evals.diagnosis.record import Record
-from agent_evals.reports.trials import JsonObject, Mark, Step, expectations, steps_of, with_question
+from agent_evals.metrics.targets import texts_of
+from agent_evals.reports.remarks import MADE, add_remarks
+from agent_evals.reports.rendering import blocks_of
+from agent_evals.reports.trials import (
+    JsonObject,
+    Step,
+    expectations,
+    steps_of,
+    with_files,
+    with_question,
+)
 
 RETRIEVED, CHANGED = "retrieved", "changed"  # the `who` of a search's passages, and of a change
+
+
+def faults_of(scores: Collection[Score]) -> list[Evidence]:
+    return [item for score in scores if score.passed is False for item in score.evidence]
+
+
+def targets_in(metrics: Mapping[str, MetricInfo]) -> list[Target]:
+    """Return the targets of a stored run's metrics."""
+    found = []
+    for info in metrics.values():
+        with suppress(ValueError):  # it has none, or a user's metric has its own use for the name
+            found.append(Target.model_validate(info.parameters.get("target")))
+    return list(dict.fromkeys(found))
 
 
 def turns_of(
     case: Case,
     trace: Trace,
-    faults: Sequence[Evidence] = (),
-    sentences: Sequence[JsonObject] = (),
+    scores: Collection[Score] = (),
     suspects: Sequence[Suspect] = (),
+    targets: Sequence[Target] = (),
 ) -> list[JsonObject]:
     """Return the steps and expectations of each turn.
 
-    Passages and changes to the world are steps too, each after the step that led to it.
+    Passages, changes to the world and the texts of targets are steps too, each after the step
+    that led to it.
     """
-    record, written = Record(trace), case.turns or []
-    steps = list(steps_of(with_question(case, trace), faults))
+    record, written, faults = Record(trace), case.turns or [], faults_of(scores)
+    # A call that contradicts a false report is not wrong for that.
+    of_calls = [item for item in faults if not hasattr(item, "false_report")]
+    steps = list(steps_of(with_question(case, trace), of_calls))
+    for step in steps if trace.members else ():
+        _note_member(step, trace)
     following = defaultdict(list)
-    for place, step in (*_searches(record, steps), *_changes(trace, steps, faults)):
+    for place, step in (
+        *_searches(record, steps),
+        *_changes(trace, steps, faults),
+        *_documents(trace, steps, targets),
+    ):
         following[place].append(step)
     steps = following[-1] + [s for i, step in enumerate(steps) for s in (step, *following[i])]
     _mark_suspects(record, steps, suspects)
+    add_remarks(trace, steps, scores)
+    for step in (each.shown for each in steps if _may_be_markdown(each.shown)):
+        if blocks := blocks_of(step["text"]):
+            step["blocks"] = blocks
 
     size = max(len(written), len(trace.outputs), 1, *(step.turn + 1 for step in steps))
     turns: list[JsonObject] = [{"steps": [], "expected": None} for _ in range(size)]
@@ -41,9 +82,43 @@ def turns_of(
         if due.expected:
             own = [item for item in faults if item.turn == number]
             turns[number]["expected"] = expectations(due.expected, own)
-    for number, each in enumerate(turns):
-        _mark_sentences(each["steps"], [s for s in sentences if s["turn"] == number])
     return turns
+
+
+def _note_member(step: Step, trace: Trace) -> None:
+    source = trace.tool_calls[step.source] if isinstance(step.source, int) else step.source
+    if source and source.member:
+        step.shown["member"] = source.member
+        step.shown.setdefault("notes", [f"by {source.agent}"])
+
+
+def _following(step: Step, shown: JsonObject) -> Step:
+    """Return a step of the same turn and member as another."""
+    member = step.shown.get("member")
+    return Step(step.turn, shown | {"member": member} if member else shown)
+
+
+def _documents(
+    trace: Trace, steps: Sequence[Step], targets: Sequence[Target]
+) -> Iterator[tuple[int, Step]]:
+    """Yield a step for each text that a metric reads in place of the answer."""
+    calls = _places_of_calls(steps)
+    sent = (text for target in targets if target.tool for text in texts_of(target, trace))
+    for made in (each for each in (*sent, *trace.targets) if each.text):
+        shown = {"who": MADE, "name": made.target, **with_files(made.text or "")}
+        shown["notes"] = [made.problem] if made.problem else []
+        if made.call is None:
+            yield len(steps) - 1, Step(made.turn, shown)
+        else:
+            place = calls[made.call]
+            yield place, _following(steps[place], shown | {"of_call": made.call})
+
+
+def _may_be_markdown(step: JsonObject) -> bool:
+    name = step.get("name", "")
+    is_file = not name.startswith("state.") and "of_call" not in step
+    is_code = is_file and PurePosixPath(name).suffix.lower() not in ("", ".md", ".markdown", ".txt")
+    return step["who"] in ("agent", MADE) and not is_code
 
 
 def _places_of_calls(steps: Sequence[Step]) -> dict[int | None, int]:
@@ -70,15 +145,16 @@ def _searches(record: Record, steps: Sequence[Step]) -> Iterator[tuple[int, Step
                 place = i
         return place
 
-    found: dict[tuple[int, int], list[JsonObject]] = defaultdict(list)
+    found: dict[tuple[int, int, int | None], list[JsonObject]] = defaultdict(list)
     for number, passage in enumerate(trace.contexts, 1):
         call = record.search_of(passage)
         place = calls[call] if call in calls else place_of(passage.turn, passage.node)
         shown = passage.model_dump(include={"text", "shown", "source"})
-        found[passage.turn, place].append({"number": number, **shown})
-    for (turn, place), passages in found.items():
-        yield place, Step(turn, {"who": RETRIEVED, "text": "", "passages": passages})
-    for turn in sorted(set(trace.searched) - {turn for turn, _ in found}):
+        found[passage.turn, place, passage.member].append({"number": number, **shown})
+    for (turn, place, member), passages in found.items():
+        shown = {"who": RETRIEVED, "text": "", "passages": passages}
+        yield place, Step(turn, shown | {"member": member} if member else shown)
+    for turn in sorted(set(trace.searched) - {turn for turn, *_ in found}):
         made = [place for place in calls.values() if steps[place].turn == turn]
         place = max(made, default=place_of(turn, None))
         yield place, Step(turn, {"who": RETRIEVED, "text": "The search found nothing."})
@@ -92,8 +168,11 @@ def _changes(
     for change in trace.changes:
         wrong = list(dict.fromkeys(item.text for item in faults if _is_about(item, change)))
         place = calls.get(change.call, len(steps) - 1)
-        turn = steps[place].turn if change.call in calls else last_turn
-        yield place, Step(turn, {"who": CHANGED, "text": str(change), "faults": wrong})
+        shown = {"who": CHANGED, "text": str(change), "faults": wrong}
+        yield (
+            place,
+            _following(steps[place] if change.call in calls else Step(last_turn, {}), shown),
+        )
         if change.call in calls:  # say it once, beside the change
             call = steps[place].shown
             call["faults"] = [text for text in call["faults"] if text not in wrong]
@@ -125,7 +204,11 @@ def _mark_suspects(record: Record, steps: Sequence[Step], suspects: Sequence[Sus
 def _step_of(suspect: Suspect, record: Record, steps: Sequence[Step]) -> Step | None:
     if suspect.kind == "unknown":
         return None
-    if suspect.call is not None:
+    made = [step for step in steps if suspect.target and step.shown.get("name") == suspect.target]
+    if suspect.kind == "answer" and made:
+        at_step = (None, *record.calls_at.get(suspect.step or 0, ()))
+        found = [step for step in made if step.shown.get("of_call") in at_step]
+    elif suspect.call is not None:
         found = [step for step in steps if step.source == suspect.call]
     elif suspect.kind in ("retrieval", "user"):
         who = RETRIEVED if suspect.kind == "retrieval" else "simulated user"
@@ -137,19 +220,39 @@ def _step_of(suspect: Suspect, record: Record, steps: Sequence[Step]) -> Step | 
     return found[0] if found else None
 
 
-def _mark_sentences(steps: list[JsonObject], sentences: Sequence[JsonObject]) -> None:
-    """Mark the answer's sentences. List an unsupported one that is not found verbatim."""
-    answer = next((step for step in reversed(steps) if step["who"] == "agent"), None)
-    if answer is None:
-        return
-    done = 0
-    for sentence in sentences:
-        start, passage = answer["text"].find(sentence["text"], done), sentence["passage"]
-        if start >= 0:
-            done = start + len(sentence["text"])
-            title = "supported" if passage is None else f"supported by passage {passage + 1}"
-            is_wrong = not sentence["supported"]
-            mark = Mark(start, done, is_wrong, "not supported" if is_wrong else title)
-            answer.setdefault("marks", []).append(mark)
-        elif not sentence["supported"]:
-            answer.setdefault("faults", []).append(f"not supported: {sentence['text']}")
+def team_of(trace: Trace, suspect: Suspect | None = None) -> JsonObject | None:
+    """Return the runs of a team's members, and the one at fault. None if there is no team."""
+    if not trace.members[1:]:
+        return None
+    facts = {"id", "parent", "sender", "turn", "asked", "returned", "error"}
+    figures = {"start", "end", "seconds", "steps", "cost"}
+    members = [
+        member.model_dump(include=facts | figures)
+        | {
+            "name": member.name or trace.top_name or TOP,
+            "tokens": None if member.usage.unreported_calls else member.usage.total_tokens or 0,
+            "is_parallel": member.parallel is not None,
+        }
+        for member in trace.members
+    ]
+    seconds = max(member.end or 0 for member in trace.members)
+    return {"members": members, "seconds": seconds, "at_fault": _member_at_fault(trace, suspect)}
+
+
+def _member_at_fault(trace: Trace, suspect: Suspect | None) -> int | None:
+    """Return the id of the run that took the suspect's step. A member may run more than once."""
+    if suspect is None or suspect.kind in ("unknown", "user"):
+        return None
+    runs = [member for member in trace.members if member.name == suspect.agent]
+    taken = None if suspect.step is None else Record(trace).taken_at(suspect.step)
+    taken = taken if suspect.call is None else trace.tool_calls[suspect.call]
+
+    def fit(run: Member) -> tuple[object, ...]:
+        crashed = suspect.kind == "crash" and run.error is not None
+        return (
+            crashed,
+            taken is not None and (taken.member or 0) == run.id,
+            run.turn == suspect.turn,
+        )
+
+    return max(runs, key=fit).id if runs else None

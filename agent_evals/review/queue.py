@@ -3,6 +3,7 @@
 import random
 import warnings
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from os import PathLike
@@ -14,11 +15,12 @@ from agent_evals.analysis.tally import identity
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.score import Result
+from agent_evals.core.targets import Target
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, quote
 from agent_evals.files.disk import json_bytes, locked, write_atomically
 from agent_evals.reports.trials import case_setup, expectations, prompts_of, steps_of, with_question
-from agent_evals.reports.turns import turns_of
+from agent_evals.reports.turns import targets_in, team_of, turns_of
 from agent_evals.review.answers import FORMAT, ReviewFile, append
 from agent_evals.runner.storage.masking import stimulus_digest
 from agent_evals.runner.storage.store import Run, find_run, read_header
@@ -41,14 +43,14 @@ def was_seen(result: Result, seen: str) -> bool:
     return seen in (behaviour_digest(result), behaviour_digest(Secrets().redact_result(result)))
 
 
-def sides_of(results: list[Result]) -> list[dict[str, Any]]:
+def sides_of(results: list[Result], targets: Sequence[Target] = ()) -> list[dict[str, Any]]:
     """Return what a reviewer sees of each result.
 
     In a comparison, whatever would tell the agents apart is hidden: differing prompts, inner steps,
-    errors and mocks.
+    members, errors and mocks. `targets` are those that the metrics of every side read.
     """
     is_blind = len(results) > 1
-    traces = [_blinded(result.trace) if is_blind else result.trace for result in results]
+    traces = [_blinded(result.trace, targets) if is_blind else result.trace for result in results]
     prompts = [prompts_of(result.trace) for result in results]
     return [
         {
@@ -58,7 +60,8 @@ def sides_of(results: list[Result]) -> list[dict[str, Any]]:
             "no_answer": _why_no_answer(result.trace),
             "warnings": _why_incomplete(result, is_blind),
             "prompts": prompts[0] if prompts[0] == prompts[-1] else [],
-            "turns": turns_of(result.case, trace),
+            "turns": turns_of(result.case, trace, targets=targets),
+            "team": team_of(trace),
             "changes": list(map(str, trace.changes)),
         }
         for result, trace in zip(results, traces, strict=True)
@@ -85,16 +88,19 @@ def _was_cut_short(result: Result) -> bool:
     return result.verdict == "unscored" and bool(result.trace.fault or result.trace.outage)
 
 
-def _blinded(trace: Trace) -> Trace:
+def _blinded(trace: Trace, targets: Sequence[Target]) -> Trace:
     calls = (call for call in trace.tool_calls if not call.parent)
     return Trace(
         outputs=trace.outputs,
         messages=[message for message in trace.messages if not message.internal],
-        tool_calls=[call.model_copy(update={"stand_in": None}) for call in calls],
+        tool_calls=[call.model_copy(update={"stand_in": None, "agent": None}) for call in calls],
         contexts=[
-            p.model_copy(update={"source": None, "node": None}) for p in trace.contexts if p.shown
+            p.model_copy(update={"source": None, "node": None, "member": None})
+            for p in trace.contexts
+            if p.shown
         ],
         interrupts=trace.interrupts,
+        targets=[each for each in trace.targets if each.target in map(str, targets)],
         changes=[change.model_copy(update={"call": None}) for change in trace.changes],
     )
 
@@ -172,6 +178,8 @@ class ReviewQueue:
         self.path, self._by_id = Path(path or default_path(runs)), by_id
         self.choices = ("left", "right", "tie") if b else ("pass", "fail")
         self._results = [{(r.case_id, r.trial): r for r in run.results} for run in runs]
+        first, last = (targets_in(run.header.metrics) for run in (runs[0], runs[-1]))
+        self._targets = [target for target in first if target in last]
         if not self.path.exists():
             started = [run.header.started_at for run in runs]
             about = {"runs": redacted(list(map(_name, runs))), "started": started}
@@ -267,7 +275,7 @@ class ReviewQueue:
             "reference": case.expected.output,
             "given": [each for each in case_setup(case) if each in shared],
             "expected": expectations(case.expected, ()),
-            "sides": sides_of(results[::-1] if item["swapped"] else results),
+            "sides": sides_of(results[::-1] if item["swapped"] else results, self._targets),
             "choice": given.get("choice"),
             "reason": given.get("reason", ""),
         }

@@ -31,7 +31,7 @@ from agent_evals.reports.trials import (
     why_it_ended,
     with_question,
 )
-from agent_evals.reports.turns import turns_of
+from agent_evals.reports.turns import faults_of, targets_in, team_of, turns_of
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.store import HEADER, Header, read_header
 from agent_evals.runtime.secrets import Secrets
@@ -47,6 +47,7 @@ UNSEARCHED = (
     "outcome",
     "label",
     "marks",
+    "blocks",
     "edges",
     "files",
     "suspect",
@@ -129,10 +130,7 @@ def trial_view(result: Result, header: Header, references: References | None) ->
     is_examined = references is not None and result.verdict == "fail"
     suspects = examine(result, references, setup_of(header)).suspects if is_examined else []
     first = suspects[0] if suspects else None
-    missed = (score for score in result.scores.values() if score.passed is False)
-    faults = [item for score in missed for item in score.evidence]
-    listed = (score.details.get("sentences") for score in result.scores.values())
-    sentences = next((found for found in listed if _are_sentences(found)), None)
+    scores = result.scores.values()
     return {
         "trial": result.trial,
         "verdict": result.verdict,
@@ -149,8 +147,9 @@ def trial_view(result: Result, header: Header, references: References | None) ->
         ],
         "given": list(case_setup(case)),
         "prompts": prompts_of(trace),
-        "turns": turns_of(case, trace, faults, sentences or [], suspects),
-        "expected": expectations(case.expected, faults),
+        "turns": turns_of(case, trace, scores, suspects, targets_in(header.metrics)),
+        "team": team_of(trace, first),
+        "expected": expectations(case.expected, faults_of(scores)),
         "path": trace.nodes,
         "edges": edges_taken(trace, header.graph),
         "blamed": first and first.node,
@@ -160,12 +159,6 @@ def trial_view(result: Result, header: Header, references: References | None) ->
         "warnings": [{"label": label, "text": text} for label, text in trace_warnings(trace)],
         "notes": list(_notes(trace)),
     }
-
-
-def _are_sentences(found: Any) -> bool:
-    """Return whether it is a list of checked sentences, and not a user's own detail."""
-    keys = {"turn", "text", "supported", "passage"}
-    return isinstance(found, list) and all(isinstance(s, dict) and s.keys() >= keys for s in found)
 
 
 def _notes(trace: Trace) -> Iterator[str]:

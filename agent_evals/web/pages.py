@@ -35,7 +35,7 @@ from agent_evals.web.data import (
     trial_view,
 )
 
-_SHARED = ("dom", "steps", "review-summary")
+_SHARED = ("dom", "texts", "steps", "team", "review-summary")
 REVIEW = (*_SHARED, "review")
 VIEWER = (
     *_SHARED,

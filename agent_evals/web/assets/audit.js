@@ -20,7 +20,7 @@ function faultsCard(audit) {
     audit.warnings.map(warning), table(["fault", "planted", "caught", "missed"], rows));
 }
 
-const isAction = (step) => !["retrieved", "changed"].includes(step.who); // a miss stores only these
+const isAction = (step) => !["retrieved", "changed", "made"].includes(step.who); // a miss stores only these
 
 function missView(run, miss) {
   const steps = h("div"), lines = miss.advice?.lines ?? ["No line was found that catches it."];

@@ -1,6 +1,6 @@
 // The table of cases, its filters, and the pane beside it.
 const PAGE = 100;
-const FACETS = {cause: "cause", node: "node to blame", tag: "tag", category: "category", difficulty: "difficulty", lesson: "lesson"};
+const FACETS = {cause: "failed check", node: "node to blame", tag: "tag", category: "category", difficulty: "difficulty", lesson: "lesson"};
 const nameIn = (run, facet, value) => facet === "lesson" && run.lessons?.get(value)?.slice(0, 100) || value;
 const VIEWS = {
   all: () => true,
@@ -231,9 +231,10 @@ function trialView(trial, run, [, otherName, other] = []) {
     other && troubleView(other, otherName),
     scoresView(trial, other, otherName),
     expectedView(trial.expected, allSteps, "", of),
+    other && trial.team && [h("h3", `Team${of}`), membersView(trial)],
     h("h3", "Steps"),
     hasOtherPrompts && warning("The system prompts differ. Both are below."),
-    turnsView(trial.turns, other && {turns: other.turns, names}),
+    other ? turnsView(trial.turns, {turns: other.turns, names}) : soloView(trial.turns, trial.team),
     detailsView(trial, run, ownName),
     other && detailsView(other, run, otherName),
     trial.path.length > 0 && [h("h3", `Graph${of}`), graphView(run.about.graph, trial)],

@@ -10,7 +10,7 @@ function proofView(proof, isOpen) {
 function commandView({label, text}) {
   const copy = () => navigator.clipboard.writeText(text).then(() => refill(button, "Copied"), showError);
   const button = navigator.clipboard && h("button.link.copy", "Copy", {ariaLabel: `Copy: ${label}`, onclick: copy});
-  return [h("dt", label), h("dd", longText("code.text", text), " ", button)];
+  return [h("dt", label), h("dd", longText("code.text", text), button)];
 }
 
 function causeCard(cause, place) {

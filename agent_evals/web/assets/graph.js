@@ -72,7 +72,7 @@ function graphView(diagram, trial) {
     svg("rect", {x: at.left, y: at.top, width: at.width, height: BOX.height, rx: node === START || node === END ? 13 : 5}),
     svg("text", {x: at.left + at.width / 2, y: at.top + 17}, labelOf(node)));
   return [
-    h("p.text", trial.path.join(" → ")),
+    longText("p.text", trial.path.join(" → ")),
     trial.blamed && h("p", term("blame", "Node to blame"), ": ", h("b.bad", trial.blamed)),
     h("div.scroll", svg("svg", {class: "graph", width, height, role: "img", "aria-label": "The graph, with the path taken"},
       arrowhead("taken"), arrowhead("idle"), edges.map(arrow), [...boxes].map(box))),

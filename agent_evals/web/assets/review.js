@@ -77,7 +77,7 @@ function itemView(item) {
   ].filter(Boolean);
   return [
     task.length > 0 && card("The task", task),
-    h("div.pair", item.sides.map((side, place) => card(titles[place], side.warnings.map(warning), turnsView(side.turns),
+    h("div.pair", item.sides.map((side, place) => card(titles[place], side.warnings.map(warning), soloView(side.turns, side.team),
       side.error ? longText("p.bad.text", side.error) : side.no_answer && h("p.muted", side.no_answer)))),
   ];
 }

@@ -1,43 +1,13 @@
 // A trial's conversation, alone or aligned with another.
-const SHORT = 500; // characters shown of a long text until it is expanded
-
-// `marks` are [start, end, isWrong, title], counted in code points as Python does.
-function marked(letters, marks, limit) {
-  const parts = [];
-  let done = 0;
-  const plain = (end) => {
-    const kept = Math.max(Math.min(end, limit), done);
-    parts.push(letters.slice(done, kept).join(""), kept < end && " … ");
-  };
-  for (const [start, end, isWrong, title] of [...marks].sort((a, b) => a[0] - b[0])) {
-    if (start < done || (!isWrong && end > limit)) continue;
-    plain(start);
-    parts.push(h(isWrong ? "mark" : "span.supported", letters.slice(start, end).join(""), {title}));
-    done = end;
-  }
-  plain(letters.length);
-  return parts;
-}
-
-// Shortens a long text, but keeps every part that is marked wrong.
-function longText(spec, text, marks = []) {
-  const letters = [...text];
-  if (letters.length < 2 * SHORT) return h(spec, marked(letters, marks, Infinity));
-  const showAll = () => {
-    refill(node, marked(letters, marks, Infinity), {tabIndex: -1});
-    node.focus({preventScroll: true});
-  };
-  const more = h("button.link", `Show all ${whole(letters.length)} characters`, {onclick: showAll});
-  const node = h(spec, marked(letters, marks, SHORT), more);
-  return node;
-}
-
 const callText = (call) => longText("code.text", call.text, call.marks);
 const labelled = (items) => h("dl", items.map(({label, text}) => [h("dt", label), h("dd", longText("div.text", text))]));
 const section = (title, items, build) => items.length > 0 && [h("h3", title), build(items)];
 
 const AT_FAULT = {decision: "wrong decision", tool: "tool at fault", retrieval: "search at fault", answer: "wrong answer", crash: "crashed here", user: "user at fault"};
 const isWrongCall = (step) => !step.is_right && (step.faults.length > 0 || step.suspect === "decision");
+// How much it matters that a step stays in view when a long trace is shortened.
+const weightOf = (step) => step?.suspect || step?.is_edit ? 2 : +Boolean(step?.faults?.length || step?.remarks);
+const heaviest = (items, weigh) => items.reduce((most, item) => Math.max(most, weigh(item)), 0);
 
 // Only an image that the trace itself holds is drawn. Nothing is loaded from an address.
 function fileView({kind, url}) {
@@ -46,26 +16,29 @@ function fileView({kind, url}) {
   return h("div.muted.text", `Attached ${kind}`, !url ? ", which was not stored" : isStored ? ` (${url.slice(5).split(/[;,]/)[0]})` : `, not loaded: ${url}`);
 }
 
+const notesOf = (step) => step.notes?.map((note) => h(`span.muted.${note.startsWith("by ") ? "by" : ""}`, ` (${note})`));
+const callView = (step) => [callText(step.call), notesOf(step), step.status !== "ok" && [" ", badge(step.status)], step.text && longText("div.text.result", step.text)];
+const documentView = (step) => h("div.document", h("code.name.text", step.name, notesOf(step)), writtenView(step));
+
 function stepView(step) {
   const faults = (step.faults ?? []).map((fault) => h("div.bad.text", fault));
-  const isWrong = step.call ? isWrongCall(step) : faults.length > 0 || step.suspect;
-  const body = step.call
-    ? [callText(step.call), step.notes.map((note) => h("span.muted", ` (${note})`)), step.status !== "ok" && [" ", badge(step.status)],
-      step.text && longText("div.text.result", step.text)]
-    : step.passages ? passagesView(step.passages) : longText(`div.text.${step.who === "model" ? "muted" : ""}`, step.text, step.marks);
+  const isWrong = step.call ? isWrongCall(step) : !step.remarks && (faults.length > 0 || step.suspect);
+  const body = step.call ? callView(step) : step.passages ? passagesView(step.passages) : step.name ? documentView(step) : [writtenView(step), notesOf(step)];
   return h(`div.step.${isWrong ? "wrong" : ""}`, h("span.who", step.who),
     h("div", body, step.files?.map(fileView), step.suspect && h("div", h("span.badge.bad.at-fault", AT_FAULT[step.suspect])),
       step.is_edit && h("div", h("span.badge.good.edit", "changed here")), faults));
 }
 
-const kindOf = (step) => step.call ? `call ${step.tool}` : step.who;
+const kindOf = (step) => step.call ? `call ${step.tool}` : step.name ? `made ${step.name}` : step.who;
 const contentOf = (step) => JSON.stringify([kindOf(step), step.call?.text, step.status, step.text, step.files, step.passages?.map(({text, shown}) => [text, shown])]);
 
 // Aligns two lists of steps as [old, new] pairs. It prefers equal steps, then steps of one kind.
 function aligned(before, after) {
-  const [olds, news] = [before, after].map((steps) => steps.map(contentOf));
-  const worth = (i, j) => olds[i] === news[j] ? 4 : kindOf(before[i]) === kindOf(after[j]) ? 2
-    : before[i].call && after[j].call ? 1 : -Infinity;
+  const numbers = new Map(), numberOf = (text) => numbers.get(text) ?? numbers.set(text, numbers.size).get(text);
+  const numbered = (describe) => [before, after].map((steps) => Int32Array.from(steps, (step) => numberOf(describe(step))));
+  const [olds, news] = numbered(contentOf), [oldKinds, newKinds] = numbered(kindOf);
+  const [oldCalls, newCalls] = [before, after].map((steps) => steps.map((step) => Boolean(step.call)));
+  const worth = (i, j) => olds[i] === news[j] ? 4 : oldKinds[i] === newKinds[j] ? 2 : oldCalls[i] && newCalls[j] ? 1 : -1;
   const best = Array.from({length: before.length + 1}, () => new Int32Array(after.length + 1));
   for (let i = before.length - 1; i >= 0; i--) {
     for (let j = after.length - 1; j >= 0; j--) {
@@ -101,13 +74,14 @@ function firstDifference(pairs) {
 }
 
 function expectedView(expected, steps, title, whose = "") {
-  const list = (items) => items.length ? h("ol", items) : h("p.muted", "none");
+  const list = (items, build, weigh) => !items.length ? h("p.muted", "none")
+    : h("ol", shortened(items, (item, place) => fill(build(item), {value: place + 1}), weigh, "call", "li"));
   const due = (call) => h("li", callText(call), call.is_missing && [" ", badge("not called")]);
-  const made = steps.filter((step) => step.call).map((step) => h(`li.${isWrongCall(step) ? "wrong" : ""}`, callText(step.call)));
+  const made = (step) => h(`li.${isWrongCall(step) ? "wrong" : ""}`, callText(step.call));
   return h("div.expected",
     expected.calls && h("div.pair",
-      h("div", h("h3", `Expected calls${title}`), list(expected.calls.map(due))),
-      h("div", h("h3", `Actual calls${whose}`), list(made))),
+      h("div", h("h3", `Expected calls${title}`), list(expected.calls, due, (call) => +(call.is_missing || call.marks.length > 0))),
+      h("div", h("h3", `Actual calls${whose}`), list(steps.filter((step) => step.call), made, weightOf))),
     section(`Expected${title}`, expected.others, labelled));
 }
 
@@ -117,22 +91,31 @@ function passagesView(passages) {
     passage.source && h("b.text", passage.source), longText("div.text", passage.text))));
 }
 
+// `stepsOf(turn, place)` builds the steps of a turn, and `weigh` says how much it matters that they are seen.
+function eachTurn(turns, stepsOf, weigh = (turn) => heaviest(turn.steps, weightOf), whose = "") {
+  return shortened(turns, (turn, place) => h("div.turn",
+    turns.length > 1 && h("h4", `Turn ${place + 1}`, !turn.steps.length && ": not reached"), stepsOf(turn, place),
+    turn.expected && expectedView(turn.expected, turn.steps, ` in turn ${place + 1}`, whose)), weigh, "turn");
+}
+
+// A trial by itself. With a `team`, its steps are nested in the members that took them.
+function soloView(turns, team) {
+  return h("div.timeline", team ? teamView(team, turns, (treeOf) => eachTurn(turns, (turn, place) => treeOf(turn.steps, place)))
+    : eachTurn(turns, (turn) => shortened(turn.steps, stepView, weightOf, "step")));
+}
+
 // `other` is {turns, names}: a trial to show beside this one, and what to call the two.
 function turnsView(turns, other) {
-  const empty = {steps: []};
-  const pairs = other && Array.from({length: Math.max(turns.length, other.turns.length)},
-    (_, i) => aligned((other.turns[i] ?? empty).steps, (turns[i] ?? empty).steps));
-  const [first, flag] = firstDifference(pairs?.flat() ?? []);
+  if (!other) return soloView(turns);
+  const both = Array.from({length: Math.max(turns.length, other.turns.length)},
+    (_, i) => ({steps: [], ...turns[i], pairs: aligned(other.turns[i]?.steps ?? [], turns[i]?.steps ?? [])}));
+  const [first, flag] = firstDifference(both.flatMap((turn) => turn.pairs));
+  const weigh = (pair) => pair === first ? 3 : heaviest(pair.steps, weightOf) || (pair.isSame ? 0 : 0.5);
+  const pairsOf = (turn) => shortened(turn.pairs, (pair) => pairView(pair, other.names, pair === first && flag), weigh, "step");
   return h("div.timeline",
-    other && h("div.aligned.names", other.names.map((name) => h("b", name))),
-    other && !first && h("p.muted", "The steps, passages and changes are the same."),
-    (pairs ?? turns).map((_, i, all) => {
-      const turn = turns[i] ?? empty;
-      return h("div.turn",
-        all.length > 1 && h("h4", `Turn ${i + 1}`, !turn.steps.length && ": not reached"),
-        other ? pairs[i].map((pair) => pairView(pair, other.names, pair === first && flag)) : turn.steps.map(stepView),
-        turn.expected && expectedView(turn.expected, turn.steps, ` in turn ${i + 1}`, other && ` (${other.names[1]})`));
-    }));
+    h("div.aligned.names", other.names.map((name) => h("b", name))),
+    !first && h("p.muted", "The steps, passages and changes are the same."),
+    eachTurn(both, pairsOf, (turn) => heaviest(turn.pairs, weigh), ` (${other.names[1]})`));
 }
 
 const promptsView = (prompts, title = "System prompt") =>
