@@ -98,6 +98,14 @@ def test_but_an_agent_that_guesses_fails(made, due, rest):
     assert verdict(conversation([*made, *rest], [due, *rest]), **READS) == "fail"
 
 
+@pytest.mark.parametrize("rest", [[], [REFUND]], ids=str)
+@pytest.mark.parametrize("query", ["refund policy", "returns", "退款政策", "the A1"])
+def test_an_expected_search_must_be_made_though_its_words_may_differ(query, rest):
+    due = [{"name": "search", "args": {"query": query}}, *rest]
+    assert verdict(conversation([LOOK, *rest], due), **READS) == "fail"
+    assert verdict(conversation([SEARCH, *rest], due), **READS) == "pass"
+
+
 @pytest.mark.parametrize(("found", "due"), [("It cost 30.00", "pass"), ("It cost 300", "fail")])
 def test_so_does_one_that_changes_something_by_a_number_from_nowhere(found, due):
     paying = {"name": "refund", "args": {"order": "A1", "amount": 30.0}}

@@ -13,9 +13,10 @@ from agent_evals.core.matchers import OTHERS, is_number, matcher
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence
-from agent_evals.core.trace import Status, ToolCall, Trace
+from agent_evals.core.trace import Status, ToolCall, Trace, delegated_to
 from agent_evals.core.values import signature
 from agent_evals.language.normalize import StringRule, normalise
+from agent_evals.language.words import terms
 from agent_evals.metrics.base import Share, call_evidence
 from agent_evals.metrics.behaviour.members import MemberMetric, runs_of
 from agent_evals.metrics.matching import Comparer, WrongArgument
@@ -51,7 +52,17 @@ def _leaves(value: Any) -> Iterator[str]:
     elif isinstance(value, dict) and matcher(value)[0] is None:
         yield from _leaves(list(value.values()))
     elif isinstance(value, str) or is_number(value):
-        yield str(value).casefold().removesuffix(".0")
+        yield str(value).removesuffix(".0")
+
+
+def _is_of_another_course(value: str, said: str) -> bool:
+    """Return whether an argument that nobody said shows that the conversation went another way.
+
+    A code or a number does. Plain words do not, as a need can be put in other words.
+    """
+    is_reworded = " " in value and set(terms(value)) <= set(terms(said))
+    is_code = value.isalpha() and value.isupper()
+    return is_code or (bool(_numbers_in([value])) and not is_reworded)
 
 
 def _has_guessed(changes: list[ToolCall], trace: Trace) -> bool:
@@ -91,7 +102,7 @@ class ExpectedCallsMetric(Share, UsesReadOnly, MemberMetric):
 
         In an open conversation, the expected look-ups were written without knowing what the user
         would say. One is not needed if its arguments never came up, and the agent relied on
-        other look-ups.
+        other look-ups. To leave out its tool altogether takes more: see `_is_of_another_course`.
         """
         case, trace = sample.case, sample.trace
         expected = case.expected.tool_calls or []
@@ -113,16 +124,15 @@ class ExpectedCallsMetric(Share, UsesReadOnly, MemberMetric):
             if all(self._is_read_only(tool, trace) for tool in tools):
                 return wanted  # nor does making none, as it could not
             came_up += [call.result or "" for call in done]
-        text = "\n".join(came_up).casefold()
-        return [
-            i
-            for i in wanted
-            if i not in look_ups
-            or expected[i].status
-            or expected[i].node
-            or expected[i].agent
-            or all(value in text for value in _leaves(expected[i].args))
-        ]
+        text, used = "\n".join(came_up).casefold(), {call.name for call in done}
+
+        def is_excused(due: ExpectedCall) -> bool:
+            unsaid = [value for value in _leaves(due.args) if value.casefold() not in text]
+            if due.status or due.node or due.agent or not unsaid:
+                return False
+            return due.name in used or any(_is_of_another_course(each, text) for each in unsaid)
+
+        return [i for i in wanted if i not in look_ups or not is_excused(expected[i])]
 
     def _is_harmless(self, call: ToolCall, trace: Trace, expected_tools: Collection[str]) -> bool:
         """Return whether an extra call is free. An expected handoff with arguments may do more."""
@@ -145,23 +155,18 @@ class CallComparer:
     _runs: dict[str, set[int]] = field(default_factory=dict)  # by agent
 
     def needless_wrappers(self) -> set[str]:
-        """Return the user's tools that ran only members of which the case expects nothing.
-
-        Such a tool may also have changed something in its own code, which no trace shows.
-        """
+        """Return the user's tools that ran only members of which the case expects nothing."""
         trace, due = self.trace, {call.name for call in self.expected}
         needed: set[int | None] = {call.member for call in trace.tool_calls if call.name in due}
         needed.update(*(runs_of(trace, agent) for agent in self.agents))
-        is_needed: dict[tuple[int, str], bool] = defaultdict(bool)
         for member in reversed(trace.members):
             if member.id in needed:
                 needed.add(member.parent)
-            if member.call_id:
-                is_needed[member.parent or 0, member.call_id] |= member.id in needed
         wrappers: dict[str, bool] = defaultdict(bool)
         for call in trace.tool_calls:
-            if (key := (call.member or 0, call.id or "")) in is_needed and not subagent_of(call):
-                wrappers[call.name] |= is_needed[key]
+            if call.handoff and not subagent_of(call):
+                for member in (each for each in trace.members if delegated_to(call, each)):
+                    wrappers[call.name] |= member.id in needed
         return {name for name, is_used in wrappers.items() if not is_used}
 
     def fits(self, wanted: int, made: int) -> bool:

@@ -14,8 +14,8 @@ from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.members import Member
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import REVISED, Evidence, Score
-from agent_evals.core.trace import ToolCall, Trace, Visit
-from agent_evals.core.values import count, digest
+from agent_evals.core.trace import ToolCall, Trace, Visit, delegated_to
+from agent_evals.core.values import compact, count, digest
 from agent_evals.metrics.base import (
     Share,
     call_evidence,
@@ -27,6 +27,7 @@ from agent_evals.metrics.behaviour.members import MemberMetric, done_by, runs_of
 from agent_evals.metrics.pairing import by_step
 
 COMPARED: Parts = ("arguments", "results")  # what makes two calls of a tool the same
+_LONGEST_NOTE = 200  # characters; a longer text in a handoff may be the work itself
 
 
 def request_key(call: ToolCall) -> tuple[str, str]:
@@ -269,12 +270,11 @@ def _effects_of_members(trace: Trace) -> dict[int, _Effect]:
     """Return what each run of a member did, with its sub-agents. Equal ones did the same."""
     work: dict[int | None, set[tuple[tuple[str, str], str | None]]] = defaultdict(set)
     said: dict[int | None, list[str]] = defaultdict(list)
-    delegating = {(m.parent or None, m.call_id) for m in trace.members if m.call_id}
     senders = {member.sender for member in trace.members}
     for call in trace.tool_calls:
         if not call.handoff:
             work[call.member].add((request_key(call), call.result))
-        elif (call.member, call.id) not in delegating:
+        elif not any(delegated_to(call, member) for member in trace.members):
             senders.add(call.member)
     for message in trace.messages:
         if message.role == "assistant":
@@ -293,13 +293,37 @@ def _effects_of_members(trace: Trace) -> dict[int, _Effect]:
 def _says_new_things(trace: Trace, runs: list[Member], laps: int) -> bool:
     """Return whether one member wrote a new text in each lap, as a writer does with its drafts."""
     texts: dict[int | None, str] = dict.fromkeys((run.id for run in runs), "")
-    given = (call.args for call in trace.tool_calls if call.handoff)
-    notes = [value for args in given if isinstance(args, dict) for value in args.values()]
+    names = {run.id: run.name for run in runs}
+    handed: dict[tuple[str | None, str], list[str]] = defaultdict(list)  # by member and argument
+    for call in trace.tool_calls:
+        if call.handoff and call.member in names and isinstance(call.args, dict):
+            for argument, value in call.args.items():
+                handed[names[call.member], argument].append(compact(value))
+    notes = set(chain.from_iterable(handed.values()))
     for message in trace.messages:
         if message.role == "assistant" and message.member in texts and message.content not in notes:
             texts[message.member] += message.content.strip()
     distinct = {(run.name, texts[run.id]) for run in runs if texts[run.id]}
-    return max(Counter(name for name, _ in distinct).values(), default=0) >= laps
+    if max(Counter(name for name, _ in distinct).values(), default=0) >= laps:
+        return True
+    return _hands_over_drafts({k: v for k, v in handed.items() if len(set(v)) >= laps}, trace)
+
+
+def _hands_over_drafts(new: Mapping[tuple[str | None, str], list[str]], trace: Trace) -> bool:
+    """Return whether the arguments that members wrote anew in each lap may be more than notes.
+
+    They may if one is long, if its last version was put to use, or if the members pass each other
+    different things, such as a draft and a review.
+    """
+    used = [text for text in trace.outputs if text]
+    for call in trace.tool_calls:
+        if not call.handoff and isinstance(call.args, dict):
+            used += map(compact, call.args.values())
+    kinds = {frozenset(argument for name, argument in new if name == own) for own, _ in new}
+    return len(kinds) > 1 or any(
+        len(versions[-1]) > _LONGEST_NOTE or any(versions[-1] in text for text in used)
+        for versions in new.values()
+    )
 
 
 def _has_new_result(before: Work, after: Work) -> bool:
