@@ -21,6 +21,7 @@ from agent_evals.core.metric import Sample
 from agent_evals.core.score import Result
 from agent_evals.core.values import clip
 from agent_evals.metrics.behaviour.loops import LoopFree
+from agent_evals.metrics.behaviour.members import UNSEEN_AGENTS
 from agent_evals.monitor.store import Counts, MonitorStore
 from agent_evals.monitor.work_queue import WorkQueue
 from agent_evals.runtime.threads import call, run_sync
@@ -102,12 +103,14 @@ class IdleMetrics:
         found = []
         with self._lock:
             for name, score in result.scores.items():
-                if score.status == "scored":
+                unseen = score.details.get(UNSEEN_AGENTS)
+                if score.status == "scored" and not unseen:
                     self._skips.pop(name, None)
-                elif score.status == "skipped" and name in self._skips:
+                elif score.status != "error" and name in self._skips:
                     self._skips[name] += 1
                     if self._skips[name] == IDLE_AFTER:
-                        said = f"{name} skipped its first {IDLE_AFTER} events: {score.reason}"
+                        why = f"no agent was called {unseen[0]!r}" if unseen else score.reason
+                        said = f"{name} skipped its first {IDLE_AFTER} events: {why}"
                         found.append(Alert("unmeasured", name, clip(said, 300), result.case_id))
         return found
 

@@ -41,7 +41,7 @@ from agent_evals.monitor.alerts import (
 )
 from agent_evals.monitor.store import DEFAULT, UNMEASURED, Counts, MonitorStore, day_of
 from agent_evals.monitor.work_queue import WorkQueue
-from agent_evals.runner.scorer import Scorer, resolve_metrics
+from agent_evals.runner.scorer import Scorer, check_agent_names, resolve_metrics
 from agent_evals.runtime.secrets import Secrets, masked, redacting
 from agent_evals.runtime.threads import run_sync
 from agent_evals.traces.calls import ResultRules
@@ -181,7 +181,8 @@ class Monitor:
             **options: How to read its runs, as for `LangGraphAgent`, such as `output_key`.
 
         Raises:
-            UsageError: `graph` is not a compiled graph. Use `record` for any other agent.
+            UsageError: `graph` is not a compiled graph, or its team lacks an `agent` that a metric
+                names. Use `record` for any other agent.
         """
         from agent_evals.adapters.inspection import is_graph
         from agent_evals.adapters.interception.graph_wrapper import wrap_graph
@@ -192,7 +193,9 @@ class Monitor:
 
         if not is_graph(graph):
             raise UsageError("`wrap` takes a compiled graph; offer anything else with `record`")
-        starts = Starts(GraphAgent(graph, validated(Options, options)))
+        agent = GraphAgent(graph, validated(Options, options))
+        check_agent_names([Case(input="")], self._metrics, agent)
+        starts = Starts(agent)
 
         def begin(given: Any, config: Any, context: Any) -> Observed | None:
             try:

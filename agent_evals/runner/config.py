@@ -15,7 +15,6 @@ from agent_evals.adapters.protocol import Agent
 from agent_evals.adapters.stage import Fixture, FromWorld
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.members import TOP
 from agent_evals.core.metric import Metric
 from agent_evals.core.models import validated
 from agent_evals.core.values import digest
@@ -174,9 +173,8 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
     scorer = make_scorer(trials, counts.expectations, listed, judge, settings, tools)
     if agent and (unseen := agent.unseen()):
         refuse_unseen(cases_of(trials), scorer.metrics, unseen)
-    if agent and (members := agent.members()):
-        known = [*members, *filter(None, [agent.top_name()]), TOP]
-        check_agent_names(cases_of(trials), scorer.metrics, known)
+    if agent:
+        check_agent_names(cases_of(trials), scorer.metrics, agent)
     planned = dict(counts.planned)
     if settings.repeats == "auto":
         if any(trial.number >= settings.most_repeats for trial in trials):

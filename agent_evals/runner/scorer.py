@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from agent_evals.adapters.protocol import Agent
 from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.errors import UsageError
 from agent_evals.core.gaps import Part
+from agent_evals.core.members import TOP
 from agent_evals.core.metric import Metric, Sample, target_of
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result, case_verdict
@@ -151,8 +153,11 @@ def refuse_unseen(
                     raise UsageError(f"{case.origin}: {metric.name} cannot be checked: {reason}")
 
 
-def check_agent_names(cases: Iterable[Case], metrics: Sequence[Metric], known: list[str]) -> None:
+def check_agent_names(cases: Iterable[Case], metrics: Sequence[Metric], agent: Agent) -> None:
     """Refuse a metric or an expectation that names an agent which the team does not have."""
+    if not (members := agent.members()):
+        return
+    known = [*members, *filter(None, [agent.top_name()]), TOP]
     leaves = leaf_metrics(metrics)
     for case in cases:
         for metric in leaves:

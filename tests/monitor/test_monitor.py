@@ -12,12 +12,14 @@ from uuid import uuid4
 import pytest
 from langchain.agents import create_agent
 
-from agent_evals import capture, load_run, metric
+from agent_evals import UsageError, capture, load_run, metric
 from agent_evals.eval_dd import ObserverAgent
 from agent_evals.monitor import Monitor
+from agent_evals.monitor.alerts import IDLE_AFTER
 from agent_evals.monitor.history import export, trends
 from agent_evals.monitor.store import MonitorStore
 
+from graphs import line
 from helpers import ROOT, cli
 from judging import approving, judge_at
 from model_server import Http, in_turn
@@ -394,3 +396,23 @@ def test_long_events_are_read_back_whole(place):
         for text in texts:
             monitor.record(EVENT | {"input": text})
     assert sorted(result.case.input for result in stored(place)) == texts
+
+
+def test_an_agent_that_the_team_lacks_is_refused():
+    def wrap(name):
+        with watching([{"steps": {"agent": name, "threshold": 3}}]) as monitor:
+            return monitor.wrap(line(GRAPH))
+
+    assert wrap("n0").invoke(ASK)["messages"][-1].text == "Mild."
+    with pytest.raises(UsageError, match=r"unknown agent 'sales'; the agents are: .*n0"):
+        wrap("sales")
+
+
+@pytest.mark.parametrize(("name", "alerted"), [("sales", True), ("billing", False)])
+def test_an_agent_that_no_recorded_event_has_is_alerted(name, alerted):
+    said = [{"role": "assistant", "name": each, "content": "Hi"} for each in ("desk", "billing")]
+    alerts, check = [], {"required_tools": {"agent": name, "forbidden": ["refund"]}}
+    with watching([check], alerts=alerts.append) as monitor:
+        for _ in range(IDLE_AFTER):
+            monitor.record({"messages": [{"role": "user", "content": "Hi"}, *said]})
+    assert ["no agent was called 'sales'" in alert.message for alert in alerts] == [True] * alerted
