@@ -29,6 +29,10 @@ Drop = Annotated[float, Field(ge=0)]
 DEFAULT_PASS_RATE = 0.9
 DEFAULT_DROP = 0.05
 NAME = "max_regression"
+UNDELIVERED = (
+    "no model or node received the lessons; was a node renamed? An agent that uses neither a "
+    "LangChain chat model nor `openai` or `anthropic` has to read current_lessons()"
+)
 NOT_CHOSEN = "it applies to none of the chosen cases"
 METRIC_GATES = ("min_mean", "max_mean", "min_score")
 
@@ -210,6 +214,8 @@ def default_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterato
             yield GateResult(name=name, verdict="inconclusive", reason="it scored no case at all")
         for name, reason in tally.team.doubts():
             yield GateResult(name=name, verdict="inconclusive", reason=reason)
+        if tally.got_lessons - {None} == {False}:
+            yield GateResult(name="lessons", verdict="inconclusive", reason=UNDELIVERED)
         for tool in sorted(tally.never_failed):
             reason = "its failure was never injected, as no call reached that mock"
             yield GateResult(name=f"mocks.{tool}", verdict="inconclusive", reason=reason)

@@ -132,6 +132,7 @@ class Tally:
     unchecked_prohibition: set[str] = field(default_factory=set)
     replay_misses: set[str] = field(default_factory=set)
     never_failed: set[str] = field(default_factory=set)  # tools that the suite's mocks should fail
+    got_lessons: set[bool | None] = field(default_factory=set, compare=False)  # as traces say
     usage: Usage = field(default_factory=Usage)
     judge: JudgeUsage | None = None
     user: JudgeUsage | None = None
@@ -165,6 +166,7 @@ class Tally:
             calls = result.trace.tool_calls
             self.never_failed -= {c.name for c in calls if c.stand_in == "mock" and c.failed}
         self.done += 1
+        self.got_lessons.add(result.trace.got_lessons)
         for warning in result.trace.warnings:
             self.warnings[warning] += 1
         self.usage.add(result.trace.usage)

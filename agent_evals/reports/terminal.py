@@ -317,8 +317,6 @@ class Estimate:
     def lines(self) -> Iterator[tuple[str, str]]:
         """Yield each line of the estimate with its style."""
         plan = self.plan
-        for warning in plan.warnings:
-            yield f"warning: {warning}", "yellow"
         at_most = "At most " if plan.settings.repeats == "auto" else ""
         yield f"{at_most}{count(self.trials, 'trial')} would run.", ""
         if plan.scorer.judge:

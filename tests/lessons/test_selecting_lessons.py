@@ -126,11 +126,17 @@ def test_a_demonstration_goes_to_its_own_prompt_of_its_own_node(server):
     assert got == [False, False, True, False, False, False] * 2
 
 
-def test_demonstrations_for_no_node_of_the_agent_are_warned_of(server):
+def test_demonstrations_for_no_node_of_the_agent_earn_the_run_no_pass(server):
     path = lessons_file([shown("Then", {"text": "So."}, node="renamed")], delivery="turns")
-    trace = result_of(create_agent(model_at(server)), {"input": "Now"}, lessons=path).trace
-    assert (trace.got_lessons, trace.lessons) == (False, [])
-    assert "no model or node received the lessons" in trace.warnings
+    case = {"input": "Now", "expected": {"tool_calls": []}}
+    run = evaluate(create_agent(model_at(server)), [case], lessons=path)
+    assert (run.results[0].trace.got_lessons, run.results[0].trace.lessons) == (False, [])
+    assert (run.summary.passed, run.summary.verdict, run.summary.warnings) == (
+        1,
+        "inconclusive",
+        [],
+    )
+    assert "no model or node received the lessons" in run.summary.gates[-1].reason
 
 
 @pytest.mark.parametrize(("node", "warned"), [("renamed", True), ("model", False)])

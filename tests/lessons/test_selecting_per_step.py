@@ -250,7 +250,7 @@ def test_a_renamed_node_is_reported(server):
     trace = result_of(
         agent(server), {"input": "Parcel P2"}, lessons=parcel_lessons(node="old")
     ).trace
-    assert trace.warnings == ["no model or node received the lessons"]
+    assert trace.got_lessons is False
 
 
 def team(server, named):

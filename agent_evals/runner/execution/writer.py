@@ -113,7 +113,7 @@ def _header(plan: Plan, code: dict[str, str]) -> Header:
         judge=scorer.judge._spec() if scorer.judge else None,
         lessons=[lesson.text for lesson in plan.lessons] if plan.lesson_setup else None,
     )
-    header.code, header.warnings, header.shard = code, plan.warnings, plan.shard
+    header.code, header.shard = code, plan.shard
     header.graph = plan.agent.diagram() if plan.agent else plan.source.graph
     header.identity = identity_of(plan)
     return header

@@ -100,7 +100,6 @@ class Plan:
     planned: dict[str, int]  # trials due for each case id; with `repeats: auto`, so far
     settings: Settings
     scorer: Scorer
-    warnings: list[str] = field(default_factory=list)
     baseline: Tally | None = None
     lesson_setup: LessonSetup | None = None  # None leaves the agent its own lessons
     on_attempt: Callable[[], object] | None = None

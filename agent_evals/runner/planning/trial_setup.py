@@ -103,9 +103,7 @@ class LessonSetup:
         if not delivery.lessons:
             return
         trace.got_lessons, trace.lessons = delivery.received, list(delivery.given)
-        if not delivery.received:
-            trace.warnings.append("no model or node received the lessons")
-        elif delivery.missed_demonstrations():
+        if delivery.received and delivery.missed_demonstrations():
             trace.warnings.append("no node received a demonstration; was a node renamed?")
         trace.copied = copied_ids(list(delivery.given.values()), delivery.lessons, case, trace)
         if trace.copied:
