@@ -1,6 +1,8 @@
 """Tell a heading that states something from one that only names a topic, without a model."""
 
 import re
+from itertools import dropwhile, takewhile
+from operator import not_
 
 from agent_evals.language.detection import ENGLISH, likely_language
 from agent_evals.language.words import NOT, term, terms, words
@@ -22,6 +24,31 @@ _MODIFIERS = frozenset(
     related required selected suggested used analytics earnings operations requirements returns
     sales systems""".split()
 )
+# What writers call the parts of a text, whatever its subject.
+_OF_REPORTS = frozenset(
+    terms(
+        """abstract action additional adoption advantage advice alternative analysis answer appendix
+        application approach architecture area aspect assessment assumption background barrier basic
+        benefit best bottom breakdown brief case cause caveat challenge change characteristic
+        closing comment common comparison component con concept concern conclusion condition
+        consequence consideration constraint content context core cost criteria current data deep
+        definition demand description detail development difference direction disadvantage
+        discussion dive drawback driver dynamics economic effect eligibility evaluation evidence
+        example executive explanation fact factor faq feature figure final finding forecast
+        framework further future gap general glance global goal growth guide highlight historical
+        history impact implementation implication important incentive information insight
+        instruction introduction issue item key landscape lesson limitation line main major market
+        matter mechanism method methodology metric need next note number objective observation
+        opportunity option outcome outline outlook overall overview part performance perspective
+        picture plan player point policy potential practical practice principle pro problem
+        procedure process profile progress prospect purpose question quick rationale reading reason
+        recap recent recommendation reference regional regulation regulatory remark report
+        requirement research resource result review risk roadmap role rule scope section setup short
+        situation snapshot solution source state statistics status step strategy strength structure
+        study summary takeaway technical technology term theme thought timeline tip top topic trend
+        type understanding update uptake usage use weakness work"""
+    )
+)
 _LONGEST_TOPIC = 4  # content words, in a language whose verbs are not known
 
 
@@ -39,6 +66,23 @@ def is_statement(heading: str) -> bool:
         return NOT in content or len(content) > _LONGEST_TOPIC
     phrases = (words(part.lower()) for part in _PHRASE_END.split(heading))
     return any(_is_clause([word for word in each if not word[0].isdecimal()]) for each in phrases)
+
+
+def qualifiers(heading: str) -> set[str]:
+    """Return the terms with which an English heading that has no verb may still assert something.
+
+    A noun names a topic, and so does any phrase around a word such as "overview". But "lifetime
+    warranty" says what kind of warranty there is.
+    """
+    found: set[str] = set()
+    for part in _PHRASE_END.split(heading.lower().replace(" and ", ",").replace(" vs", ",")):
+        phrase = [word for word in words(part) if word.isascii() and not word[0].isdecimal()]
+        if phrase and phrase[0] not in _ASKING and "?" not in heading:
+            stems = ["" if word in _MODIFIERS else term(word) for word in phrase]
+            head = [*takewhile(bool, dropwhile(not_, stems))][-1:]
+            if _OF_REPORTS.isdisjoint(head):
+                found.update(set(stems) - {"", *head} - _OF_REPORTS)
+    return found
 
 
 def _is_clause(phrase: list[str]) -> bool:

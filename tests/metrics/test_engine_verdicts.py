@@ -112,6 +112,11 @@ def test_a_heading_that_asserts_something_needs_support(form, heading):
         "Is it worth it?",
         "Costs, Benefits & Risks",
         "Detailed Analysis",
+        "Free shipping for members",
+        "Refund timing",
+        "Competitive Landscape",
+        "The Bottom Line",
+        "Payment Methods and Eligibility",
         "Zusammenfassung",
         "主要发现",
         "Shipping is free for members",
@@ -119,6 +124,18 @@ def test_a_heading_that_asserts_something_needs_support(form, heading):
 )
 def test_a_topic_or_a_supported_heading_does_not(heading):
     assert scored(LEXICAL, answered(f"## {heading}\n{TRUE}")).passed is True
+
+
+@pytest.mark.parametrize("form", ["## {}", "**{}**", "**{}:**"])
+@pytest.mark.parametrize(
+    "heading",
+    ["Free worldwide shipping", "Lifetime Warranty", "Delivery by drone", "Note: instant refunds"],
+)
+def test_a_heading_with_no_verb_earns_no_pass_for_what_no_passage_has(form, heading):
+    found = scored(LEXICAL, answered(f"{form.format(heading)}\n{TRUE}"))
+    assert (found.passed, heading in found.reason) == (None, True)
+    false = f"{form.format(heading)}\nRefunds are accepted within 90 days of delivery."
+    assert scored(LEXICAL, answered(false)).passed is False
 
 
 @pytest.mark.parametrize("times", [1, 30])

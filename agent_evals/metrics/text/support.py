@@ -9,8 +9,11 @@ from typing import Any
 from agent_evals.core.attachments import inline_in, replace_inline, without_inline
 from agent_evals.core.metric import Sample
 from agent_evals.judge.questions import MOST_SLOTS, NUMBERS, TEXT, Question, one_of, record
+from agent_evals.language.detection import ENGLISH, likely_language
+from agent_evals.language.headings import qualifiers
 from agent_evals.language.markdown import Role, outline_of
 from agent_evals.language.sentences import spans
+from agent_evals.language.words import terms
 from agent_evals.metrics.engines.claims import claim_in, is_yes_or_no
 from agent_evals.metrics.engines.protocol import OfflineEngine, Rating, Statement
 from agent_evals.metrics.text.base import TextMetric, ask
@@ -26,6 +29,7 @@ _VERDICT = record(
 _WHY = {"contradicted": "a passage contradicts it", "unsupported": "no passage says so"}
 _NO_PASSAGE = Rating(0.0, False, (), "there is no passage")
 _BARE_REPLY = "only a judge can check a bare yes or no against the passages"
+_BARE_HEADING = "only a judge can tell whether the heading {!r} claims what no passage says"
 _UNCITED = "the judge called a sentence supported, but named no passage that it was shown"
 
 
@@ -149,13 +153,30 @@ def _rate_offline(
         if claim and answer.passages
     ]
     found = iter(engine.support(statements, passages))
+    rated = []
+    for (answer, own), (_, pieces) in zip(claims, answers, strict=True):
+        all_ = [(next(found) if answer.passages else _NO_PASSAGE) if c else None for c in own]
+        kept = _drop_non_claims(answer, pieces, all_)
+        rated.append(_with_doubtful_headings(answer, pieces, kept, passages))
+    return rated
+
+
+def _with_doubtful_headings(
+    answer: Answer, pieces: Sequence[_Piece], ratings: list[Rating | None], passages: Sequence[str]
+) -> list[Rating | None]:
+    """Put in doubt each heading that qualifies its topic by a word that came from nowhere."""
+    new = [qualifiers(piece.text) if piece.role == "heading" else set() for piece in pieces]
+    if answer.is_reference or not (any(new) and any(ratings)):
+        return ratings
+    if likely_language(answer.text) not in (ENGLISH, None):
+        return ratings
+    prose = (piece.text for piece in pieces if piece.role == "prose")
+    known = set(terms("\n".join([answer.about["question"], *passages[: answer.passages], *prose])))
     return [
-        _drop_non_claims(
-            answer,
-            pieces,
-            [(next(found) if answer.passages else _NO_PASSAGE) if claim else None for claim in own],
-        )
-        for (answer, own), (_, pieces) in zip(claims, answers, strict=True)
+        Rating(1.0, True, may_be_lower=_BARE_HEADING.format(piece.text))
+        if rating is None and own - known
+        else rating
+        for piece, rating, own in zip(pieces, ratings, new, strict=True)
     ]
 
 
