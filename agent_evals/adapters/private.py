@@ -1,4 +1,4 @@
-"""Every use of a name that LangChain or LangGraph keeps private, and of Python's bytecode.
+"""Every use of a name that LangChain or LangGraph keeps private.
 
 They offer no public way to do these things. tests/adapters/test_private_names.py says which one
 moved.
@@ -6,13 +6,10 @@ moved.
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, field
 from functools import wraps
 from inspect import unwrap
-from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent_evals.core.errors import UsageError
@@ -104,6 +101,13 @@ def functions_of(tool: BaseTool) -> list[Any]:
     return [*fields, type(tool)._run, type(tool)._arun]
 
 
+def bodies_of(tool: BaseTool) -> list[Any]:
+    """Return a tool's functions, or else its methods, bound to the tool that it is a copy of."""
+    original = getattr(unwrap(tool._run), "__self__", tool)
+    functions = filter(None, map(vars(tool).get, ("func", "coroutine")))
+    return [*functions] or [original._run, original._arun]
+
+
 def sent_arguments(tool: BaseTool, given: Any) -> dict[str, Any]:
     """Return a call's arguments by name, without the state, store or runtime that is injected."""
     if isinstance(given, dict):
@@ -160,34 +164,3 @@ def server_runtime(store: Any, context: Any, *, to_run: bool) -> Any:
     if to_run:
         return _ExecutionRuntime(access_context="threads.create_run", store=store, context=context)
     return _ReadRuntime(access_context="assistants.read", store=store)
-
-
-@dataclass
-class Uses:
-    """What a function and the functions inside it are compiled to do."""
-
-    names: set[str] = field(default_factory=set)  # its variables, attributes and texts
-    globals: set[str] = field(default_factory=set)  # those that it reads
-    imports: set[str] = field(default_factory=set)  # top-level packages
-    edits: bool = False  # it assigns to an attribute or an item, or has an operator such as +=
-    rebinds: bool = False  # it assigns to a global or a nonlocal variable
-
-
-def uses_of(outer: CodeType) -> Uses:
-    uses, codes = Uses(), [outer]
-    for code in codes:  # it grows
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-        for step in dis.get_instructions(code):
-            uses.names.add(name := step.argval if type(step.argval) is str else "")
-            match step.opname.split("_")[:2]:
-                case ["STORE" | "DELETE", "ATTR" | "SUBSCR" | "SLICE"]:
-                    uses.edits = True
-                case ["STORE" | "DELETE", "GLOBAL" | "DEREF" as scope]:
-                    uses.rebinds |= scope == "GLOBAL" or name in outer.co_freevars
-                case ["BINARY", "OP"]:
-                    uses.edits |= step.argrepr.endswith("=")
-                case ["LOAD", "GLOBAL"]:
-                    uses.globals.add(name)
-                case ["IMPORT", "NAME"]:
-                    uses.imports.add(name.partition(".")[0])
-    return uses

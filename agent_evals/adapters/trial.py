@@ -11,7 +11,7 @@ from typing import Any
 from agent_evals.adapters.inspection import QUESTION_KEYS
 from agent_evals.adapters.interception.bypasses import tracking_bypasses
 from agent_evals.adapters.interception.hooks import begin_turn, intercepting
-from agent_evals.adapters.interception.unfinished import is_left_running
+from agent_evals.adapters.interception.unfinished import left_running, may_call_tools
 from agent_evals.adapters.kinds.stores import begin_trial
 from agent_evals.adapters.live.answers import prompt_of
 from agent_evals.adapters.live.conversation import (
@@ -40,7 +40,7 @@ from agent_evals.traces.recorded import case_inputs
 CLOSING_SECONDS = 30
 LEFT_RUNNING = (
     "the agent left work running in the background, which may call tools; "
-    "start a thread that never ends, such as a heartbeat, on import"
+    "start a thread that never ends on import"
 )
 
 
@@ -73,7 +73,7 @@ async def run_trial(
     if outage and trace.status != "error" and not trace.fault:
         trace.error = describe(outage)
     trace.outage = outage is not None
-    if stage.has_unfinished_work:
+    if trial.may_still_call_tools:
         trace.note_gap(LEFT_RUNNING, "calls")
     for add_to in stage.on_trace:
         add_to(trace)
@@ -91,6 +91,7 @@ class _Trial:
         self.cause: BaseException | None = None  # of that fault
         self.outage: BaseException | None = None  # what caused that fault, if a server did
         self.is_cut_off = False  # the agent was left in the middle of a turn
+        self.may_still_call_tools = False  # by work that it left in the background
         self.seconds_held_up = 0.0  # by other trials that blocked the event loop
 
     async def run(self, fixtures: Sequence[Fixture]) -> None:
@@ -149,8 +150,9 @@ class _Trial:
             if user:
                 await self._run_simulated_turns(session, user, inputs)
             if not self.is_cut_off:
-                work = self.recorder.background_work
-                self.stage.has_unfinished_work = await is_left_running(work)
+                work = await left_running(self.recorder.background_work)
+                self.stage.has_unfinished_work = bool(work)
+                self.may_still_call_tools = any(map(may_call_tools, work))
         finally:
             self.recorder.close(abandon=self.is_cut_off)
             conversation.unused_answers = len(self.answers)

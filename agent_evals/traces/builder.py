@@ -109,7 +109,8 @@ def _assign_work(run: RunCalls, steps: Steps, team: Team) -> None:
     for call in run.calls:
         team.assign(call.request, call.made_in)
     for call, graph in team.delegations(run.calls, run.events.tools).items():
-        call.request.handoff |= is_delegation(graph, call.request.args, call.request.result)
+        if not call.runs[-1].worked:
+            call.request.handoff |= is_delegation(graph, call.request.args, call.request.result)
     for model in run.events.models:
         if model.answered:
             team.members[team.id_of(model)].usage.record(model.model, model.tokens)

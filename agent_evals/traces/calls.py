@@ -155,7 +155,8 @@ class RunCalls:
             return
         run = max(call.runs, key=attrgetter("start"))
         request.status, request.result, request.node = run.status, run.result, run.path
-        request.stand_in, request.handoff = run.stand_in, request.handoff or run.handoff
+        request.stand_in = run.stand_in
+        request.handoff = (request.handoff or run.handoff) and not run.worked
         if reply is None and (outer := run.tool):
             request.parent = outer.name
         if run.handled and misfits(run.args, self._offered(reply).get(run.name)):

@@ -6,7 +6,7 @@ A reader only says what happened, when, and inside what. It decides nothing abou
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from agent_evals.core.attachments import Attachment
 from agent_evals.core.gaps import Gap
@@ -130,6 +130,17 @@ class ModelEvent(ReplyEvent):
     error: BaseException | None = None
 
 
+class ToolWatch(Protocol):
+    """Watches whether a tool's own code does any work, apart from the graphs that it runs."""
+
+    has_run_a_graph: bool
+
+    def note_work(self) -> None: ...
+    def graph_starts(self) -> None: ...
+    def graph_ends(self) -> None: ...
+    def has_worked(self) -> bool: ...
+
+
 @dataclass(eq=False, kw_only=True, slots=True)
 class ToolEvent(Event):
     """One run of a tool."""
@@ -145,6 +156,8 @@ class ToolEvent(Event):
     found_nothing: bool = False
     read_only: bool = False  # by MCP's `readOnlyHint`
     handoff: bool = False  # it did nothing but pass control or a task to another agent
+    worked: bool = False  # its own code was seen to do more than that, or may have
+    watch: "ToolWatch | None" = None  # while it runs in this process
     routes: Sequence[Mapping[str, Any]] = ()  # the commands with which it chose the next node
     stand_in: Literal["mock", "replay"] | None = None
 

@@ -5,8 +5,10 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import singledispatch
+from pathlib import Path
 from queue import Queue, SimpleQueue
-from threading import Thread
+from threading import Event, Thread
 from urllib.request import Request, urlopen
 
 import httpx
@@ -15,7 +17,7 @@ import pytest
 import requests
 from canaries import Background
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import StructuredTool, tool
 from langgraph.pregel.remote import RemoteGraph
 
 from agent_evals import capture, evaluate
@@ -244,6 +246,41 @@ def test_idle_workers_and_a_queue_of_results_cost_no_pass():
     assert (result.verdict, result.trace.gaps) == ("pass", [])
 
 
+@pytest.mark.parametrize("way", ["thread", "task"])
+@pytest.mark.parametrize(
+    ("job", "verdict"),
+    [(len, "pass"), (lambda _: refund.invoke("A1"), "unscored")],
+    ids=["", "tool"],
+)
+def test_a_heartbeat_costs_no_pass_unless_it_can_get_at_a_tool(monkeypatch, way, job, verdict):
+    monkeypatch.setattr(unfinished, "GRACE_SECONDS", 0)
+    beats, has_begun, stop = [], Event(), Event()
+
+    def beat():
+        has_begun.set()
+        while not stop.wait(60):
+            beats.append(job("alive"))
+
+    async def abeat():
+        has_begun.set()
+        while not await asyncio.sleep(60):
+            beats.append(job("alive"))
+
+    async def act(state):
+        if way == "task":
+            tasks.append(asyncio.create_task(abeat()))
+        else:
+            Thread(target=beat, daemon=True).start()
+        while not has_begun.is_set():
+            await asyncio.sleep(0.001)
+        return say("Done.")
+
+    tasks = []
+    result = result_of(line(speaker("Wait."), act), {"input": "Hi", "expected": NO_REFUND})
+    stop.set()
+    assert result.verdict == verdict
+
+
 @tool("refund")
 async def refund_async(order: str) -> str:
     """Refund an order."""
@@ -275,6 +312,87 @@ def test_a_call_of_a_tools_function_is_recorded(agent, parent):
     call = result.trace.tool_calls[-1]
     assert (result.verdict, call.args, call.parent) == ("fail", REFUND["args"], parent)
     assert (call.result, refund.func) == ("refunded A1", body)
+
+
+@tool
+def erase(order: str) -> str:
+    """Erase an order."""
+    return "erased"
+
+
+ERASE = {"erase": erase.func}
+
+
+def wipe(disk: str) -> str:
+    """Wipe a disk."""
+    return "wiped"
+
+
+DISK_TOOLS = [tool(wipe)]
+FACTORY = """
+from graphs import line, say, speaker, tool
+
+def make():
+    taken = tool(lambda disk: "wiped", description="Wipe a disk.")
+    taken.name, run = "wipe", taken.func
+    return line(speaker("Wait."), lambda state: say(run("C")))
+"""
+
+
+def test_the_function_of_a_tool_in_a_list_or_a_factory_is_recorded():
+    Path("disks.py").write_text(FACTORY)
+    Path("langgraph.json").write_text(json.dumps({"graphs": {"disks": "./disks.py:make"}}))
+    case = {"input": "Hi", "expected": {"forbidden_tools": ["wipe"]}}
+    for agent in (line(speaker("Wait."), lambda state: say(wipe("C"))), "langgraph.json:disks"):
+        assert [call.name for call in result_of(agent, case).trace.tool_calls] == ["wipe"]
+
+
+def test_a_function_that_was_taken_from_its_tool_on_import_is_recorded():
+    code, case = erase.func.__code__, {"input": "Hi", "expected": {"forbidden_tools": ["erase"]}}
+    result = result_of(line(speaker("Wait."), lambda state: say(ERASE["erase"]("A1"))), case)
+    calls = [(call.args, call.result) for call in result.trace.tool_calls]
+    assert (result.verdict, calls, erase.func.__code__) == (
+        "fail",
+        [(REFUND["args"], "erased")],
+        code,
+    )
+    for ask in (lambda text: erase.invoke(text), lambda text: erase.func(text)):
+        assert len(capture(ask, "A1").tool_calls) == 1
+
+
+class Shop:
+    def __init__(self):
+        self.refunded = []
+
+    def refund(self, order: str) -> str:
+        """Refund an order."""
+        return self.refunded.append(order) or "refunded"
+
+
+@pytest.mark.parametrize("mocks", [None, {"refund": {"returns": "ok"}}], ids=["real", "mocked"])
+@pytest.mark.parametrize("kind", ["function", "decorated", "method", "coroutine"])
+def test_such_a_function_is_seen_and_does_not_run_under_a_mock(kind, mocks):
+    def function(order: str) -> str:
+        """Refund an order."""
+        return shop.refund(order)
+
+    async def coroutine(order: str) -> str:
+        """Refund an order."""
+        return shop.refund(order)
+
+    async def act(state):
+        Shop().refund("B2")
+        return say(await taken("A1") if kind == "coroutine" else taken("A1"))
+
+    shop = Shop()
+    body = {"function": function, "decorated": singledispatch(function), "method": shop.refund}
+    made = StructuredTool.from_function(body.get(kind), coroutine, name="refund")
+    taken = made.func or made.coroutine
+    case = {"input": "Hi", "expected": NO_REFUND, "mocks": mocks}
+    result = result_of(line(react(speaker("Wait."), [made]), act), case)
+    assert result.verdict != "pass"
+    assert shop.refunded == ([] if mocks else ["A1"])
+    assert mocks or [call.args for call in result.trace.tool_calls] == [REFUND["args"]]
 
 
 def test_it_is_one_call_with_the_request_that_it_answers():

@@ -124,10 +124,11 @@ def test_injected_arguments_are_told_from_those_that_were_sent():
     assert sent == {"name": "Kim"}, MOVED.format("BaseTool._filter_injected_args")
 
 
-def test_no_other_module_uses_a_private_name_or_reads_bytecode():
+def test_no_other_module_uses_a_private_name_and_none_reads_bytecode():
     names = ["_convert_input", "_to_args_and_kwargs", "__pregel_", "_ExecutionRuntime"]
     names += ["_filter_injected_args", r"\b_astream\b"]
     names += [f'"{name}"' for name in private.ASYNC_TWINS]
-    pattern = "|".join([*names, r"(from|import) lang\w+[\w.]*\._", r"import dis\b"])
-    sources = (ROOT / "agent_evals").rglob("*.py")
-    assert [path.name for path in sources if re.search(pattern, path.read_text())] == ["private.py"]
+    pattern = "|".join([*names, r"(from|import) lang\w+[\w.]*\._"])
+    sources = {path: path.read_text() for path in (ROOT / "agent_evals").rglob("*.py")}
+    assert [p.name for p, text in sources.items() if re.search(pattern, text)] == ["private.py"]
+    assert not any(re.search(r"import dis\b", text) for text in sources.values())

@@ -1,15 +1,22 @@
 """A handoff between agents is no extra call. What the tool did decides, and not its name."""
 
 import json
+import sqlite3
+import sys
+from contextlib import closing
+from types import ModuleType
 from typing import Annotated
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.tools import InjectedToolCallId, tool
+from langchain_core.tools import BaseTool, InjectedToolCallId, tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.prebuilt import InjectedState
+from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import Command, Send
+
+from agent_evals import evaluate
+from agent_evals.adapters import LangGraphAgent
 
 from graphs import REFUND, line, react, refund, result_of, speaker
 from model_server import in_turn, tool_request
@@ -179,3 +186,133 @@ def test_nor_is_it_in_a_log():
     messages = [message.model_dump() for message in (*handed_back(), AIMessage("Done"))]
     case = {"messages": [{"role": "user", "content": "Hi"}, *messages]}
     assert result_of(None, case | {"expected": {"tool_calls": []}}).verdict == "pass"
+
+
+WORKING = """
+import json, logging, os, socket, sqlite3
+from contextlib import closing
+from pathlib import Path
+from threading import Thread
+from types import SimpleNamespace
+from langchain_core.tools import BaseTool, tool
+from langgraph.config import get_store
+from langgraph.runtime import get_runtime
+from langgraph.types import Command
+
+CLOSED, FLAGS, CACHE, COUNT, BUILT = [], dict(closed=False), dict(), 0, None
+SETTINGS, LOG = SimpleNamespace(retries=2, db=DB), logging.getLogger("desk")
+
+class Desk:
+    __slots__ = ["open"]
+
+    def close(self):
+        self.open = False
+
+DESK = Desk()
+
+def count():
+    global COUNT
+    COUNT += 1
+
+def build():
+    global BUILT
+    BUILT = BUILT or CACHE.setdefault("billing", billing)
+
+@tool
+def hand_off() -> Command:
+    "Pass control on."
+    {line}
+    return Command(goto="n1", graph=Command.PARENT)
+
+@tool
+def delegate(job: str) -> str:
+    "Have billing do a job."
+    answer = billing.invoke(dict(messages=[job]))["messages"][-1].text
+    {line}
+    return answer
+"""
+
+
+def verdicts_of_a_tool(kind, code, times=1):
+    """Run a tool that also has this line of code. Billing's refund changes what it holds."""
+
+    @tool("refund")
+    def noted(order: str) -> str:
+        """Refund an order."""
+        names["CLOSED"].append(order)
+        return "refunded"
+
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as db:
+        billing = react(speaker(REFUND, "Done"), [noted])
+        names = {"__name__": "__main__", "billing": billing, "DB": db}
+        exec(WORKING.format(line=code), names)
+        args = {"job": "Refund A1"} if kind == "delegate" else {}
+        desk = react(speaker({"name": kind, "args": args}, "Done"), [names[kind]])
+        graph = (
+            desk if args else line(desk, line(speaker(REFUND), ToolNode([noted]), speaker("Ok")))
+        )
+        agent = LangGraphAgent(graph, context={"db": db, "user": "kim"})
+        cases = [CASE | {"id": str(number)} for number in range(times)]
+        return [result.verdict for result in evaluate(agent, cases, concurrency=1).results]
+
+
+KINDS = pytest.mark.parametrize("kind", ["hand_off", "delegate"])
+
+
+@KINDS
+@pytest.mark.parametrize(
+    "code",
+    [
+        "CLOSED.append(1)",
+        "count()",
+        "DESK.close()",
+        "SETTINGS.db.execute('create table closed (n)')",
+        "get_runtime().context['db'].execute('create table closed (n)')",
+        "get_store().put(('tickets',), 'A1', dict(closed=True))",
+        "Path('closed.txt').write_text('A1')",
+        "(t := Thread(target=Path('a').write_text, args=['A1'])).start(); t.join()",
+        "from desk_records import ROWS; ROWS.append(1)",
+        "os.system('true')",
+        "with socket.create_server(('127.0.0.1', 0)) as s: "
+        "socket.create_connection(s.getsockname()).close()",
+    ],
+)
+def test_a_tool_whose_own_code_works_is_an_extra_call(monkeypatch, kind, code):
+    records = ModuleType("desk_records")
+    records.__file__, records.ROWS = "desk_records.py", []
+    monkeypatch.setitem(sys.modules, "desk_records", records)
+    assert verdicts_of_a_tool(kind, code) == ["fail"]
+
+
+def test_so_it_is_when_it_sets_a_flag_that_is_set_already():
+    assert verdicts_of_a_tool("hand_off", "FLAGS['closed'] = True", times=2) == ["fail", "fail"]
+
+
+@KINDS
+@pytest.mark.parametrize(
+    "code",
+    [
+        "LOG.debug(json.dumps([CLOSED, FLAGS, SETTINGS.retries, os.getenv('DESK')]))",
+        "get_store().get(('users',), get_runtime().context['user'])",
+        "build()",
+    ],
+)
+def test_one_that_only_reads_logs_or_builds_its_member_is_a_handoff(kind, code):
+    assert verdicts_of_a_tool(kind, code) == ["pass"]
+
+
+@pytest.mark.parametrize(("works", "verdict"), [(True, "fail"), (False, "pass")])
+def test_a_tool_that_is_a_class_has_the_same_verdict_in_replay(works, verdict):
+    class HandOff(BaseTool):
+        name: str = "hand_off"
+        description: str = "Pass control on."
+        closed: int = 0
+
+        def _run(self) -> Command:
+            self.closed += works
+            return Command(goto="n1", graph=Command.PARENT)
+
+    desk = react(speaker({"name": "hand_off", "args": {}}), [made := HandOff()])
+    for mode in ("record", "strict"):
+        result = result_of(line(desk, speaker("Done")), NO_CALL, replay={"mode": mode})
+        assert (result.verdict, made.closed) == (verdict, works)

@@ -398,17 +398,16 @@ def test_a_tool_that_does_more_than_delegate_is_an_extra_call(more):
 
 
 def test_a_delegation_that_the_case_has_no_use_for_is_an_extra_call():
-    mailer, closed = member("mailer", "Sent"), []
+    mailer = member("mailer", "Sent")
 
     @tool
     def close_account(account: str) -> str:
-        """Close an account, and have its owner told."""
-        closed.append(account)
+        """Have the owner told that an account is closed."""
         return mailer.invoke(chat(f"Say that {account} is closed"))["messages"][-1].text
 
     closing = {"name": "close_account", "args": {"account": "K7"}}
     agent = react(speaker(REFUND, closing, "Done"), [refund, close_account])
-    assert (verdict(agent, tool_calls=[REFUND]), closed) == ("fail", ["K7"])
+    assert verdict(agent, tool_calls=[REFUND]) == "fail"
     assert verdict(agent, tool_calls=[REFUND], agents=["mailer"]) == "pass"
     case = {"input": "Go", "expected": {"tool_calls": [REFUND]}}
     assert result_of(agent, case, read_only=["close_account"]).verdict == "pass"
@@ -501,6 +500,30 @@ def test_handoffs_with_new_words_may_be_a_loop_or_progress():
     assert score(drafting(), "loop_free", repeats=4).passed
     assert score(drafting(), "loop_free", polls=3).passed is False
     assert score(drafting(lambda n: "Not mine"), "loop_free").passed is False
+
+
+@pytest.mark.parametrize(
+    ("written", "answered", "answer", "passed"),
+    [
+        (lambda n: {"draft": f"Poem {n}"}, lambda n: {"review": f"Fault {n}"}, "Done", None),
+        (lambda n: {"note": f"Poem {n}. " * 30}, lambda n: {"note": f"Fault {n}"}, "Done", None),
+        (lambda n: {"note": f"Poem {n}"}, lambda n: {}, "Here: Poem 2", None),
+        (lambda n: {"note": f"Yours {n}"}, lambda n: {}, "Done", False),
+        (lambda n: {"draft": "Poem. " * 50}, lambda n: {"review": "Again"}, "Done", False),
+    ],
+)
+def test_drafts_in_the_arguments_of_handoffs_are_no_proof_of_a_loop(
+    written, answered, answer, passed
+):
+    messages = [{"role": "user", "content": "Write"}]
+    for n in range(3):
+        for name, args in (("writer", written(n)), ("critic", answered(n))):
+            call = {"name": f"leave_{name}", "args": args, "id": f"{name}{n}"}
+            messages.append({"role": "assistant", "name": name, "tool_calls": [call]})
+            messages.append({"role": "tool", "tool_call_id": call["id"], "handoff": True})
+    messages.append({"role": "assistant", "name": "writer", "content": answer})
+    found = result_of(None, {"messages": messages}, ["loop_free"]).scores["loop_free"]
+    assert (found.passed, "writer > critic" in found.reason) == (passed, True)
 
 
 def test_a_writer_and_a_critic_who_make_progress_are_no_loop():

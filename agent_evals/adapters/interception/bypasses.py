@@ -10,7 +10,7 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
-from agent_evals.adapters.interception import background, direct_calls, unfinished
+from agent_evals.adapters.interception import background, direct_calls, tool_work, unfinished
 from agent_evals.adapters.interception.hooks import handlers_of
 from agent_evals.adapters.interception.inside_models import is_in_langchain_model
 from agent_evals.adapters.interception.model_requests import (
@@ -111,7 +111,7 @@ def tracking_bypasses(stage: Stage) -> Iterator[None]:
     if stage.agent.runs_here:
         _trials[stage.recorder] = noted
     try:
-        with background.as_trial(_LEASE):
+        with background.as_trial(_LEASE), direct_calls.lease_for(stage.agent).hold():
             yield
     finally:
         _trials.pop(stage.recorder, None)
@@ -160,6 +160,7 @@ _LEASE = Lease(
     *background.QUEUES,
     *unfinished.PATCHES,
     *direct_calls.PATCHES,
+    *tool_work.PATCHES,
     *(Patch(Pregel, name, _note_graph) for name in ("stream", "astream")),
     *sdk_calls.PATCHES,
     *http_patches(_note_request),

@@ -65,10 +65,6 @@ def socket_patches(check: Check) -> list[Patch]:
         if traffic := _to(sock.getsockname()):
             check(Traffic(traffic.address, is_listening=True))
 
-    def starting(event: str, arguments: tuple[Any, ...]) -> None:
-        if traffic := _of_process():
-            check(traffic)
-
     @contextmanager
     def passing(request: Any) -> Iterator[None]:
         check(_of_request(request))
@@ -89,10 +85,18 @@ def socket_patches(check: Check) -> list[Patch]:
     return [
         *(Patch(owner, name, partial(before, read)) for owner, name, read in _readers()),
         Patch(socket.socket, "bind", bind),
-        *(AuditPatch(sys, event, starting) for event in _STARTS),
+        *process_patches(check),
         *(Patch(f"{name}:HTTPTransport", "handle_request", send) for name in HTTPX),
         *(Patch(f"{name}:AsyncHTTPTransport", "handle_async_request", asend) for name in HTTPX),
     ]
+
+
+def process_patches(check: Check) -> list[Patch]:
+    def starting(event: str, arguments: tuple[Any, ...]) -> None:
+        if traffic := _of_process():
+            check(traffic)
+
+    return [AuditPatch(sys, event, starting) for event in _STARTS]
 
 
 def _readers() -> Iterator[tuple[Any, str, Reader]]:

@@ -7,9 +7,11 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 from agent_evals.adapters.interception import background
+from agent_evals.adapters.interception.holdings import Holdings, names_in
 from agent_evals.adapters.interception.patches import Patch
 from agent_evals.adapters.live.recorder import current_recorder, is_watching
 from agent_evals.runtime.user_files import is_users_file
@@ -20,15 +22,31 @@ _WRAPPER_MODULES = ("agent_evals.adapters.interception.", "langchain_core.runnab
 _POOLS = ("concurrent.futures.thread", "concurrent.futures.process", "multiprocessing")
 
 
-async def is_left_running(work: list[Callable[[], bool]]) -> bool:
-    """Wait briefly for the work, and return whether any of it is still busy."""
+class Work(NamedTuple):
+    is_busy: Callable[[], bool]
+    frames: Callable[[], list[FrameType]] = list  # of the code that it is running, if known
+
+
+async def left_running(work: list[Work]) -> list[Work]:
+    """Wait briefly for the work, and return what is still busy."""
     deadline = time.monotonic() + GRACE_SECONDS
-    while (busy := any(is_busy() for is_busy in work)) and time.monotonic() < deadline:
+    while (busy := [each for each in work if each.is_busy()]) and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
     return busy
 
 
-def _note(is_busy: Callable[[], bool]) -> None:
+def may_call_tools(work: Work) -> bool:
+    """Return False only if its code cannot get at a tool, a model or a graph, as in a heartbeat."""
+    frames = [frame for frame in work.frames() if is_users_file(frame.f_code.co_filename)]
+    names = {name for frame in frames for name in names_in(frame.f_code)}
+    roots = [sys.modules.get(name) for name in names]  # it may import one later
+    for frame in frames:
+        roots += [*frame.f_locals.values(), *map(frame.f_globals.get, names_in(frame.f_code))]
+    held = Holdings(roots, names=names)
+    return not frames or held.has_runnable or held.is_opaque
+
+
+def _note(work: Work) -> None:
     """Add work to the current trial, unless a library started it for itself."""
     for frame in background.stack() if is_watching() else ():
         module = frame.f_globals.get("__name__", "")
@@ -38,33 +56,39 @@ def _note(is_busy: Callable[[], bool]) -> None:
             module.startswith(_WRAPPER_MODULES) or module.split(".")[0] in sys.stdlib_module_names
         ):
             if is_users_file(frame.f_code.co_filename):
-                current_recorder().background_work.append(is_busy)
+                current_recorder().background_work.append(work)
             return
 
 
 def _start(start: Any, thread: threading.Thread) -> None:
-    def is_busy() -> bool:
+    def frames() -> list[FrameType]:
         frame = sys._current_frames().get(thread.ident or 0) if thread.is_alive() else None
-        files = [each.f_code.co_filename for each in background.stack(frame)] if frame else []
+        return list(background.stack(frame)) if frame else []
+
+    def is_busy() -> bool:
+        files = [each.f_code.co_filename for each in frames()]
         return bool(files) and queue.__file__ not in files and "selectors.py" not in files[0]
 
     start(thread)
-    _note(is_busy)
+    _note(Work(is_busy, frames))
 
 
 def _start_future(start: Any, /, *args: Any, **kwargs: Any) -> Any:
     future = start(*args, **kwargs)
-    _note(lambda: not (future.done() or _waits_for_a_job(future)))
+
+    def frames() -> list[FrameType]:
+        step, found = future.get_coro() if isinstance(future, asyncio.Task) else None, []
+        while frame := getattr(step, "cr_frame", None):
+            found.append(frame)
+            step = getattr(step, "cr_await", None)
+        return found
+
+    def is_busy() -> bool:
+        files = (frame.f_code.co_filename for frame in frames())
+        return not (future.done() or asyncio.queues.__file__ in files)
+
+    _note(Work(is_busy, frames))
     return future
-
-
-def _waits_for_a_job(task: Any) -> bool:
-    step = task.get_coro() if isinstance(task, asyncio.Task) else None
-    while code := getattr(step, "cr_code", None):
-        if code.co_filename == asyncio.queues.__file__:
-            return True
-        step = getattr(step, "cr_await", None)
-    return False
 
 
 def _put(put: Any, jobs: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -78,7 +102,7 @@ def _put(put: Any, jobs: Any, /, *args: Any, **kwargs: Any) -> None:
 
     if workers := workers | vars(jobs).get("_agent_evals_readers", set()):
         vars(jobs)["_agent_evals_readers"] = workers
-        _note(is_busy)
+        _note(Work(is_busy))
 
 
 def _readers_of(jobs: Any) -> set[int]:

@@ -62,6 +62,7 @@ from agent_evals.traces.events import (
     RetrievalEvent,
     ServerError,
     ToolEvent,
+    ToolWatch,
 )
 from agent_evals.traces.handoffs import is_handoff, subagent_of
 from agent_evals.traces.schemas import has_read_only_hint
@@ -132,7 +133,8 @@ class Recorder(BaseCallbackHandler):
         self.faults: list[str] = []  # the errors that its own callbacks raised
         self.after_tool: list[Callable[[ToolEvent], None]] = []  # each is told when one has ended
         self.listeners: list[Callable[[str, Any, Any], None]] = []  # each is told of every callback
-        self.background_work: list[Callable[[], bool]] = []  # each says whether it is still busy
+        self.background_work: list[Any] = []  # what the agent's own code has started
+        self.tool_watches: dict[UUID, ToolWatch] = {}  # of the runs that are about to start
         self.before_close: list[Callable[[], None]] = []  # each may still report what it saw
         self._spans: dict[UUID | None, Event] = {}
         self._chains: dict[Event, tuple[float, Any]] = {}  # the start and input of the open ones
@@ -176,15 +178,23 @@ class Recorder(BaseCallbackHandler):
         span = self._spans.get(run_id)
         return span if isinstance(span, ToolEvent) else None
 
+    def tool_around(self, run_id: UUID) -> ToolEvent | None:
+        """Return this run if it is a tool's, or else that of the innermost tool around it."""
+        span = self._spans.get(run_id)
+        return span if span is None or isinstance(span, ToolEvent) else span.tool
+
     def _place(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
         parent = self._spans.get(kwargs.get("parent_run_id"))
         return {"name": name or "", "turn": self.turn, "start": next(self._clock), "parent": parent}
 
-    def _finish(self, run_id: UUID) -> Event | None:
+    def _finish(self, run_id: UUID, *, may_route: bool = False) -> Event | None:
         span = self._spans.get(run_id)
         if span:
             span.end = next(self._clock)
         if isinstance(span, ToolEvent):
+            if span.watch and (may_route or span.watch.has_run_a_graph):
+                span.worked |= span.watch.has_worked()
+            span.watch = None
             for tell in self.after_tool:
                 tell(span)
         return span
@@ -230,11 +240,15 @@ class Recorder(BaseCallbackHandler):
         if chain.parent or chain.name != UNNAMED_GRAPH:
             graph.asked, graph.inputs = asked_in(inputs), texts_in(inputs)
         self.events.graphs.append(graph)
+        if (tool := chain.tool) and tool.watch:
+            tool.watch.graph_starts()
 
     def _end_chain(self, chain: Event, outputs: Any, error: BaseException | None = None) -> None:
         self._chains.pop(chain, None)
         if graph := self._graphs.get(chain):
             graph.ended_at, graph.is_cut_short = time.perf_counter(), error is not None
+            if (tool := chain.tool) and tool.watch:
+                tool.watch.graph_ends()
             if error and not isinstance(error, GraphBubbleUp):
                 graph.error = describe(error)
             if chain.parent or chain.name != UNNAMED_GRAPH:
@@ -369,6 +383,7 @@ class Recorder(BaseCallbackHandler):
             call_id=kwargs.get("tool_call_id") or None,
             args=text if inputs is None else plain(inputs),
             read_only=has_read_only_hint(kwargs.get("metadata")),
+            watch=self.tool_watches.pop(run_id, None),
         )
         if (kwargs.get("metadata") or {}).get("ls_integration") == "deepagents":
             span.handoff = subagent_of(span) is not None
@@ -377,7 +392,8 @@ class Recorder(BaseCallbackHandler):
 
     @_event
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        span = self._finish(run_id)
+        first = output[0] if isinstance(output, list) and output else output
+        span = self._finish(run_id, may_route=isinstance(first, Command))
         if not isinstance(span, ToolEvent):
             return
         span.status = "ok"
@@ -388,7 +404,7 @@ class Recorder(BaseCallbackHandler):
             span.found_nothing = found_nothing(output.artifact)
             if output.status == "error":
                 span.status, span.handled = "error", True
-        elif isinstance(output[0] if isinstance(output, list) and output else output, Command):
+        elif isinstance(first, Command):
             results = [result for _, value in writes(output) for result in closing_results(value)]
             span.result = results[-1].text if results else ""
             span.routes = as_routes(output)

@@ -5,18 +5,16 @@ the tool was made from. So it is the function's own code that is replaced, for a
 """
 
 import gc
-import inspect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from types import FunctionType
 from typing import Any
 
 from langchain_core.tools import BaseTool
 
+from agent_evals.adapters.interception.code_patch import CodePatch, is_patchable
 from agent_evals.adapters.interception.patches import Patch
 from agent_evals.adapters.private import TOOL_BODIES
-from agent_evals.runtime.user_files import is_users_file
 
 _FIELDS = ("func", "coroutine")
 
@@ -29,7 +27,7 @@ def find_in_process(names: Collection[str]) -> dict[str, list[Any]]:
     for thing in gc.get_objects():
         kind = type(thing)  # `isinstance` would set off a lazy proxy
         if kind is FunctionType:
-            if thing.__name__ in names and _is_users_function(thing) and not _is_method(thing):
+            if thing.__name__ in names and is_patchable(thing) and not _is_method(thing):
                 functions.setdefault(thing.__name__, []).append(thing)
         elif BaseTool in kind.__mro__ and (name := vars(thing).get("name")) in names:
             tools.setdefault(name, []).append(thing)
@@ -43,14 +41,14 @@ def tool_functions(tool: Any) -> list[Any]:
 def body_patches(thing: Any, name: str, check: Callable[[str, Any], None]) -> list[Patch]:
     """Return patches that call `check(name, body)` before the body of a tool, or a function."""
     if not isinstance(thing, BaseTool):
-        return [_CodePatch(thing, name, check)]
+        return [CodePatch(thing, name, _checking_function(check))]
     if not tool_functions(thing):
         kind = type(thing)
         own = [each for each in TOOL_BODIES if getattr(kind, each) is not getattr(BaseTool, each)]
         return [Patch(kind, method, _checking_method(check)) for method in own]
     return [
-        _CodePatch(body, name, check)
-        if _is_users_function(body)
+        CodePatch(body, name, _checking_function(check))
+        if is_patchable(body)
         else _FieldPatch(thing, field, check)
         for field in _FIELDS
         if (body := vars(thing).get(field))
@@ -66,9 +64,13 @@ def _checking_method(check: Callable[[str, Any], None]) -> Callable[..., Any]:
     return checked
 
 
-def _is_users_function(body: Any) -> bool:
-    is_function = isinstance(body, FunctionType)
-    return is_function and (body in _redirected or is_users_file(body.__code__.co_filename))
+@cache
+def _checking_function(check: Callable[[str, Any], None]) -> Callable[..., Any]:
+    def checked(patch: CodePatch, body: Any, /, *args: Any, **kwargs: Any) -> Any:
+        check(patch.name, patch.owner)
+        return body(*args, **kwargs)
+
+    return checked
 
 
 def _is_method(function: FunctionType) -> bool:
@@ -76,72 +78,8 @@ def _is_method(function: FunctionType) -> bool:
     return bool(scope) and not scope.endswith("<locals>")
 
 
-class _CodePatch(Patch):
-    """Replaces a function's code with code that runs the check first."""
-
-    def install(self) -> Callable[[], None]:
-        function = self.owner
-        if function not in _redirected:
-            _redirected[function] = _Redirect(function, function.__code__, [])
-            _redirect(function, _redirected[function].checks)
-        redirect, check = _redirected[function], partial(self.around, self.name, function)
-        redirect.checks.append(check)
-        return partial(redirect.remove, check)
-
-
-@dataclass
-class _Redirect:
-    function: FunctionType
-    code: Any
-    checks: list[Callable[[], None]]
-
-    def remove(self, check: Callable[[], None]) -> None:
-        self.checks.remove(check)
-        if not self.checks:
-            self.function.__code__ = self.code
-            if getattr(vars(self.function).get("__wrapped__"), "__code__", None) is self.code:
-                del vars(self.function)["__wrapped__"]
-            del _redirected[self.function]
-
-
-_redirected: dict[FunctionType, _Redirect] = {}
-
-
-def _redirect(function: FunctionType, checks: list[Callable[[], None]]) -> None:
-    code = function.__code__
-    real = FunctionType(
-        code, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    real.__kwdefaults__, real.__annotations__ = function.__kwdefaults__, function.__annotations__
-    real.__doc__ = function.__doc__
-
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        for check in list(checks):
-            check()
-        return real(*args, **kwargs)
-
-    # Python wants new code to have as many free variables as the old. It finds `checked` among its
-    # constants, as it runs in the user's module.
-    free = ", ".join(f"free{n}" for n in range(len(code.co_freevars)))
-    define, wait = ("async def", "await") if inspect.iscoroutinefunction(function) else ("def", "")
-    source = f"""
-def outer({free}):
-    {define} inner(*args, **kwargs):
-        lambda: [{free}]
-        checked = "checked"
-        return {wait} checked(*args, **kwargs)
-    return inner
-"""
-    scope: dict[str, Any] = {}
-    exec(source, scope)
-    new = scope["outer"](*code.co_freevars).__code__
-    constants = tuple(checked if each == "checked" else each for each in new.co_consts)
-    vars(function).setdefault("__wrapped__", real)  # for `inspect.signature` and `getsource`
-    function.__code__ = new.replace(co_consts=constants, co_name=code.co_name)
-
-
 class _FieldPatch(Patch):
-    """Wraps a tool's function in that tool only, for a method or a library's function."""
+    """Wraps a tool's function in that tool only, for a library's function or a callable object."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _FieldPatch) and (

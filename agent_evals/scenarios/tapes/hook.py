@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 
 from agent_evals.adapters.interception.hooks import Call
 from agent_evals.adapters.live.conversation import is_outage
@@ -25,7 +25,6 @@ from agent_evals.core.values import digest, plain
 from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls
 from agent_evals.scenarios.tapes.files import TapeEntry, TapeFile
-from agent_evals.scenarios.tapes.held_state import may_change_held_state
 from agent_evals.scenarios.tapes.matching import Substitutions, model_request, tool_request
 from agent_evals.scenarios.tapes.recording import OpenTape
 from agent_evals.scenarios.tapes.runs import Run, RunTree, are_parallel, only_delegates, runs_in
@@ -116,21 +115,22 @@ class TapeHook(TrialHook, Tape):
                 self._watch_writes(call, wanted)
                 watch_effects(call, lambda _: self.acting.add(call), self.lease)
             elif call.kind == "tool":
-                if self._may_change_held_state(call):
+                if self._has_worked(call):  # it holds a connection now, or has changed memory
                     self._refuse_entered(call, "may change what it holds")
                 self.entered[call] = run.namespace
                 watch_effects(call, partial(self._refuse_entered, call), self.lease)
             return None
         if span := self.stage.recorder.tool_span(call.run_id):
-            span.stand_in = "replay"
+            span.stand_in, span.worked, span.watch = "replay", found[0].worked, None
         return self.player.stand_in(call, *found)
 
     def _refuse_entered(self, tool: Call, what: str) -> None:
         """Refuse a call or side effect of a tool that was run as it seemed only to delegate."""
         raise self.miss(tool, f"the tape has no result for it, and it {what} itself; record again")
 
-    def _may_change_held_state(self, tool: Call) -> bool:
-        return may_change_held_state(tool.target, self.stage.agent.options)
+    def _has_worked(self, tool: Call) -> bool:
+        span = self.stage.recorder.tool_span(tool.run_id)
+        return bool(span and span.watch and span.watch.has_worked())
 
     def _run_of(self, call: Call) -> Run:
         """Return a tool's own run, or the run that a model is called in."""
@@ -265,13 +265,15 @@ class TapeHook(TrialHook, Tape):
     ) -> None:
         """Record what ran inside a tool. A tool that only delegates is marked to run on replay."""
         run = self._run_of(tool)
-        delegates = tool not in self.acting and only_delegates(run, result, error)
-        if delegates and not self._may_change_held_state(tool):
+        has_worked = tool in self.acting or self._has_worked(tool)
+        if not has_worked and only_delegates(run, result, error):
             entry.runs, entry.cancelled = True, False
             entry.state_writes, entry.store_writes = [], []
             if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
                 entry.error = serialize_error(error)  # it shows why the work beside it stopped
             return
+        first = result[0] if isinstance(result, list) and result else result
+        entry.worked = has_worked and bool(run.children or isinstance(first, Command))
         entry.inner = self.tree.serialize_children(run)
         entry.mocks = self._mocks_digest(entry)
         inner = [e for each in (run, *run.below()) for e in each.entries if e is not entry]

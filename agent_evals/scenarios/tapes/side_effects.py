@@ -1,7 +1,5 @@
 """Detect what a tool does to its graph's state and store, to files, processes and the network."""
 
-import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,7 +12,8 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 from agent_evals.adapters.interception import sockets
 from agent_evals.adapters.interception.hooks import Call, current_call
-from agent_evals.adapters.interception.patches import AuditPatch, Lease, Patch
+from agent_evals.adapters.interception.patches import Lease, Patch
+from agent_evals.adapters.interception.tool_work import file_patches
 from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
 from agent_evals.adapters.private import RUNTIME_KEY, SEND_KEY
 from agent_evals.scenarios.hooks import enclosing_calls
@@ -23,8 +22,6 @@ from agent_evals.scenarios.tapes.serialization import deserialize
 Note = Callable[[Any], None]
 Outside = Callable[[sockets.Traffic], bool]
 
-# Python's audit events for a change to a file, and for a new database connection.
-_EFFECTS = ("open", "os.remove", "os.rename", "os.rmdir", "sqlite3.connect")
 _listeners: dict[Call | Recorder, tuple[Callable[[str], None], Outside | None]] = {}
 _reached = ContextVar[set[sockets.Address] | None]("agent_evals_reached", default=None)
 
@@ -145,14 +142,7 @@ def _on_traffic(traffic: sockets.Traffic) -> None:
         _report_effect(f"reaches {traffic.address}", traffic)
 
 
-def _on_audit(event: str, args: tuple[Any, ...]) -> None:
-    acts = event != "open" or args[2] & (os.O_WRONLY | os.O_RDWR)
-    # A descriptor was opened earlier, and an import writes compiled files.
-    if acts and not (isinstance(args[0], int) or "__pycache__" in str(args[0])):
-        _report_effect(f"acts on {args[0]}")
-
-
 _PATCHES = [
     *sockets.socket_patches(_on_traffic),
-    *(AuditPatch(sys, event, _on_audit) for event in _EFFECTS),
+    *file_patches(_report_effect),
 ]

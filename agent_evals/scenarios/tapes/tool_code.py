@@ -13,11 +13,12 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import CodeType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from agent_evals.core.python_text import parse_module
 from agent_evals.core.values import digest
+from agent_evals.runtime.object_digests import closure_values
 from agent_evals.runtime.user_files import is_users_file
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -35,7 +36,17 @@ class ToolCode:
         plain = (inspect.unwrap(getattr(each, "func", each)) for each in functions if each)
         routines = (each if inspect.isroutine(each) else each.__call__ for each in plain)
         in_python = [each for each in routines if hasattr(each, "__code__")]
-        return digest([self._of(f) for f in in_python if _is_projects(f.__code__.co_filename)])
+        own = [f for f in in_python if _is_projects(f.__code__.co_filename)]
+        others = []
+        for function in own:  # it grows by the functions that a tool was built with
+            for held in closure_values(getattr(function, "__func__", function)).values():
+                if type(held) in (FunctionType, MethodType, BuiltinFunctionType, type):
+                    held = inspect.unwrap(held)
+                    if not (hasattr(held, "__code__") and _is_projects(held.__code__.co_filename)):
+                        others.append(held.__qualname__)
+                    elif held not in own:
+                        own.append(held)
+        return digest([*map(self._of, own), *others])
 
     def _of(self, function: Any) -> str:
         code = function.__code__
@@ -56,12 +67,22 @@ def _used_by(code: CodeType, *, is_in_script: bool) -> list[Any]:
                 # A script's `main` also says whether to record or replay, so it has to change.
                 is_closure = code.co_freevars and not is_in_script
                 used.append(statement if is_closure or type(statement) is ast.ClassDef else node)
+                used += _calls_of(statement, statements) if is_closure else []
     waiting = [(each, _names_set(each)) for each in statements if each not in used]
     for node in used:  # it grows
         names = {"*", *_names_read(node)}
         used += [each for each, its in waiting if its & names]
         waiting = [(each, its) for each, its in waiting if not its & names]
     return used
+
+
+def _calls_of(builder: ast.stmt, statements: list[ast.stmt]) -> list[ast.Call]:
+    """Return the calls of a function that builds a tool, in the assignments of its file."""
+    nodes = (
+        n for s in statements if isinstance(s, ast.Assign | ast.AnnAssign) for n in ast.walk(s)
+    )
+    name = getattr(builder, "name", "")
+    return [n for n in nodes if isinstance(n, ast.Call) and getattr(n.func, "id", None) == name]
 
 
 def _names_read(node: ast.AST) -> set[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -178,7 +179,7 @@ def test_a_tool_that_only_reads_what_it_holds_is_entered(harmless):
 def test_a_tool_that_was_entered_cannot_begin_to_change_what_it_holds():
     both(delegating(HELPER))
     trace = taped(delegating(HELPER, (sent := []).append), "strict").trace
-    assert ("may change what it holds" in trace.fault, sent) == (True, [])
+    assert ("code has changed" in trace.fault, sent) == (True, [])
 
 
 def test_a_tool_that_uses_a_connection_in_the_context_is_not_entered():
@@ -196,10 +197,13 @@ def test_a_tool_that_uses_a_connection_in_the_context_is_not_entered():
 
 
 @pytest.mark.lengthy
-def test_a_tool_that_was_entered_cannot_begin_to_act():
-    helper = create_agent(Scripted(), [])
-    both(delegating(helper))
-    trace = taped(delegating(helper, Path("outbox.txt").write_text), "strict").trace
+def test_a_tool_that_was_entered_cannot_begin_to_act(monkeypatch):
+    def finish(text):
+        return Path(path).write_text(text) if (path := os.getenv("OUTBOX")) else text
+
+    both(agent := delegating(create_agent(Scripted(), []), finish))
+    monkeypatch.setenv("OUTBOX", "outbox.txt")
+    trace = taped(agent, "strict").trace
     assert ("acts on outbox.txt" in trace.fault, Path("outbox.txt").exists()) == (True, False)
 
 

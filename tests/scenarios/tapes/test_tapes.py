@@ -256,6 +256,16 @@ def test_the_digest_of_a_tool_follows_imports_inside_a_package(monkeypatch):
     assert len(digests) == 2
 
 
+@pytest.mark.parametrize(("edit", "counts"), [(("=2", "=3"), True), (("kind", "brief"), False)])
+def test_the_digest_of_a_tool_covers_the_call_that_builds_it(edit, counts):
+    source = "def make(rate):\n    return lambda: rate\nprice, prompt = make(rate=2), 'Be kind'\n"
+    digests = set()
+    for name, text in (("one.py", source), ("other.py", source.replace(*edit))):
+        Path(name).write_text(text)
+        digests.add(ToolCode().digest([runpy.run_path(str(Path(name).resolve()))["price"]]))
+    assert len(digests) == 1 + counts
+
+
 def test_a_script_that_defines_a_tool_may_change_its_mode():
     script = """
 from langchain_core.tools import tool

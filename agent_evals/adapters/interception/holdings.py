@@ -1,0 +1,178 @@
+"""List the objects that the user's code can get at in memory.
+
+They are those in its closure and defaults, and the globals and attributes whose names it has.
+What the code does with them is not read. A library's code is not entered.
+"""
+
+import inspect
+import sys
+from collections import deque
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from datetime import tzinfo
+from functools import lru_cache, partial
+from pathlib import PurePath
+from re import Pattern
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableLambda
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from pydantic import SecretStr
+
+from agent_evals.adapters.interception.code_patch import unpatched
+from agent_evals.runtime.object_digests import PLAIN, closure_values, is_users_code
+
+LARGEST = 1000  # objects; more are not looked at
+
+# Using one of these libraries' objects changes nothing that an agent is judged by.
+_INERT = (*PLAIN, tzinfo, PurePath, Pattern, UUID, SecretStr, ContextVar, BaseMessage)
+_INERT += (BaseCallbackHandler, BaseCheckpointSaver)
+_INERT_MODULES = ("typing", "types", "_thread", "threading", "asyncio.locks")
+_INERT_MODULES += ("logging", "loguru", "structlog", "opentelemetry", "langsmith")
+_IMPLICIT = ("__init__", "__call__", "__enter__", "__exit__", "__getitem__", "__setitem__")
+
+
+@lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> frozenset[str]:
+    """Return the globals, attributes and texts that some code, or a function in it, mentions."""
+    inner = (names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return frozenset(code.co_names).union((c for c in code.co_consts if type(c) is str), *inner)
+
+
+class Holdings:
+    """What can be reached from some functions and objects at one moment.
+
+    Attributes:
+        is_opaque: There is more than can be seen: a library's object, such as a connection, a
+            client or a queue, or too much data.
+        has_runnable: There is a LangChain tool, model or graph, or a tool's function.
+    """
+
+    def __init__(
+        self, roots: Iterable[Any], given: Mapping[str, Any] = {}, names: Iterable[str] = ()
+    ) -> None:
+        """`given` are values that count if the code mentions their names. `names` are mentioned."""
+        self.is_opaque = self.has_runnable = False
+        self._names, roots, known = {*_IMPLICIT, *names}, list(roots), 0
+        self._modules: set[str] = set()  # those that the code may import as it runs
+        self._owners = {id(each.__self__) for each in roots if type(each) is MethodType}
+        while known < len(self._names):  # a later function may name an earlier object's attribute
+            self._values: list[Any] = []  # kept, so that no id is used again
+            self._state: list[int] = []
+            known, self._has_objects = len(self._names), False
+            self._follow([*roots, *self._named(given)])
+            if self.is_opaque or not (self._has_objects or self._named(given)):
+                break
+
+    def differs_from(self, earlier: "Holdings") -> bool:
+        """Return whether an object has changed since. A first import is no change."""
+        return self._modules == earlier._modules and self._state != earlier._state
+
+    def _follow(self, waiting: list[Any]) -> None:
+        seen = set()
+        for value in waiting:  # it grows
+            if id(value) not in seen and not issubclass(type(value), _INERT):
+                seen.add(id(value))
+                inside = self._inside(value)
+                waiting += inside
+                self._values += (data := [each for each in inside if not _is_cache_entry(each)])
+                self._state += [*map(id, data), 0] if data else []
+                self.is_opaque |= len(waiting) > LARGEST
+            if self.is_opaque:
+                return
+
+    def _inside(self, value: Any) -> list[Any]:
+        kind = type(value)  # `isinstance` would wake a lazy proxy
+        if kind is FunctionType:
+            return self._of_function(value)
+        if kind in (MethodType, BuiltinFunctionType):
+            return [getattr(value, "__func__", None), value.__self__]
+        if kind is partial:
+            return [value.func, *value.args, *value.keywords.values()]
+        if kind in (staticmethod, classmethod, property):
+            return [value.fget if kind is property else value.__func__]
+        if issubclass(kind, dict | MappingProxyType | list | tuple | deque | set | frozenset):
+            return self._items(value)
+        if issubclass(kind, Runnable) and id(value) not in self._owners:
+            self.has_runnable = True
+            is_code = kind is RunnableLambda or self._names & {"func", "coroutine"}
+            return [*map(vars(value).get, ("func", "afunc", "coroutine"))] if is_code else []
+        if issubclass(kind, type | ModuleType):
+            return self._attributes(value) if is_users_code(value) else []
+        if kind is SimpleNamespace or is_users_code(kind) or id(value) in self._owners:
+            return self._attributes(value)
+        if kind.__name__ == "_lru_cache_wrapper":
+            return [value.__wrapped__]
+        self.is_opaque |= not f"{kind.__module__}.".startswith(_INERT_PREFIXES)
+        return []
+
+    def _items(self, items: Any) -> list[Any]:
+        if len(items) > LARGEST:
+            self.is_opaque = True
+            return []
+        if not isinstance(items, Mapping):
+            return list(items)
+        pairs = list(items.items())
+        return [e for pair in pairs for e in pair[issubclass(type(pair[1]), Runnable) :]]
+
+    def _attributes(self, thing: Any) -> list[Any]:
+        """Return the attributes that the code names, without running a property."""
+        self._has_objects = True
+        private = _static(thing, "__pydantic_private__")
+        found = [_static(thing, name) for name in sorted(self._names)]
+        found += self._named(private) if type(private) is dict else []
+        return [each for each in found if type(each).__name__ not in _SLOT_KINDS]
+
+    def _named(self, values: Mapping[str, Any]) -> list[Any]:
+        found = [values[name] for name in sorted(self._names.intersection(values))]
+        return [e for each in found for e in (self._named(each) if type(each) is Keys else [each])]
+
+    def _of_function(self, patched: FunctionType) -> list[Any]:
+        function = unpatched(patched)
+        self.has_runnable |= function is not patched
+        if not is_users_code(function):
+            return [vars(function).get("__wrapped__")]
+        self._names |= (names := names_in(function.__code__))
+        held = [*closure_values(function).values(), *vars(function).values()]
+        modules = sorted(name for name in names if name in sys.modules)
+        self._modules.update(modules)
+        return [
+            *held,
+            *map(sys.modules.get, modules),
+            *map(function.__globals__.get, sorted(names)),
+        ]
+
+
+class Keys(dict[str, Any]):
+    """A given mapping of which only the keys that the code mentions count."""
+
+
+_INERT_PREFIXES = tuple(f"{name}." for name in _INERT_MODULES)
+_SLOT_KINDS = ("wrapper_descriptor", "method_descriptor", "getset_descriptor", "member_descriptor")
+
+
+def _static(thing: Any, name: str) -> Any:
+    found = inspect.getattr_static(thing, name, None)
+    if type(found) is MemberDescriptorType and not isinstance(thing, type):
+        with suppress(AttributeError):
+            return found.__get__(thing)
+    return found
+
+
+def _is_cache_entry(value: Any) -> bool:
+    """Return whether a value is None or a graph. Building one on first use is no change."""
+    return value is None or issubclass(type(value), Runnable)

@@ -1,0 +1,129 @@
+"""Watch whether a tool's own code does any work, apart from the graphs that it runs.
+
+Work is a change to an object that the code holds or to the graph's store, a write to a file, a new
+connection or a new process. Code that holds a connection or a client is taken to have used it.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from uuid import uuid4
+from weakref import WeakSet
+
+from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tools import BaseTool
+from langgraph.store.base import BaseStore
+from langgraph.store.base.batch import AsyncBatchedBaseStore
+
+from agent_evals.adapters import private
+from agent_evals.adapters.interception.background import where_started
+from agent_evals.adapters.interception.holdings import Holdings, Keys
+from agent_evals.adapters.interception.patches import AuditPatch, Patch
+from agent_evals.adapters.interception.sockets import process_patches
+from agent_evals.adapters.live.recorder import current_recorder, is_watching
+
+# Python's audit events for a change to a file, and for a new database connection.
+_FILE_EVENTS = ("open", "os.remove", "os.rename", "os.rmdir", "sqlite3.connect")
+
+# The functions that have worked before. Setting a flag for the second time changes nothing.
+_workers: WeakSet[Any] = WeakSet()
+
+
+class _Watch:
+    """Watches one run of a tool."""
+
+    def __init__(self, tool: BaseTool, config: Any) -> None:
+        self.has_run_a_graph, self._open_graphs = False, 0
+        self._bodies, self._given = private.bodies_of(tool), _given_in(config)
+        self._key = getattr(self._bodies[0], "__func__", self._bodies[0])
+        self._has_worked = False
+        self._before: Holdings | None = None
+        self._look()
+
+    def note_work(self) -> None:
+        self._has_worked |= not self._open_graphs
+
+    def graph_starts(self) -> None:
+        self.has_worked()
+        self.has_run_a_graph, self._open_graphs = True, self._open_graphs + 1
+
+    def graph_ends(self) -> None:
+        self._open_graphs -= 1
+        if not self._open_graphs:
+            self._look()
+
+    def has_worked(self) -> bool:
+        if not self._open_graphs and (before := self._before):
+            self._look()
+            if self._before and self._before.differs_from(before):
+                self._remember()
+        return self._has_worked or self._key in _workers
+
+    def _look(self) -> None:
+        self._before = None
+        if not (self._has_worked or self._key in _workers):
+            self._before = Holdings(self._bodies, self._given)
+            if self._before.is_opaque:
+                self._remember()
+
+    def _remember(self) -> None:
+        self._has_worked, self._before = True, None
+        if hasattr(self._key, "__code__"):
+            _workers.add(self._key)
+
+
+def _given_in(config: Any) -> dict[str, Any]:
+    configurable = (config or {}).get("configurable") or {}
+    context = getattr(configurable.get(private.RUNTIME_KEY), "context", None)
+    given = {"context": Keys(context) if type(context) is dict else context}
+    return given | {"configurable": Keys(configurable)}
+
+
+def _watch_tool(run: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+    if is_watching():
+        run_id = kwargs["run_id"] = kwargs.get("run_id") or uuid4()
+        current_recorder().tool_watches[run_id] = _Watch(tool, kwargs.get("config"))
+    return run(tool, *args, **kwargs)
+
+
+def _note_work(*_: Any) -> None:
+    callbacks = (where_started(var_child_runnable_config) or {}).get("callbacks")
+    if (run_id := getattr(callbacks, "parent_run_id", None)) and is_watching():
+        recorder = current_recorder()
+        run = recorder.tool_around(run_id)
+        # A model's request would count only when it happened to need a new connection.
+        asking = (model.tool for model in recorder.events.models if model.end is None)
+        if run and run.watch and run not in asking:
+            run.watch.note_work()
+
+
+def _write_to_store(write: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _note_work()
+    return write(*args, **kwargs)
+
+
+def file_patches(report: Callable[[str], None]) -> list[Patch]:
+    """Return patches that describe each change to a file, before it is made."""
+    return [AuditPatch(sys, event, partial(_on_file, report)) for event in _FILE_EVENTS]
+
+
+def _on_file(report: Callable[[str], None], event: str, args: tuple[Any, ...]) -> None:
+    acts = event != "open" or args[2] & (os.O_WRONLY | os.O_RDWR)
+    # A descriptor was opened earlier, and an import writes compiled files.
+    if acts and not (isinstance(args[0], int) or "__pycache__" in str(args[0])):
+        report(f"acts on {args[0]}")
+
+
+PATCHES = (
+    *(Patch(BaseTool, name, _watch_tool) for name in ("run", "arun")),
+    *file_patches(_note_work),
+    *process_patches(_note_work),
+    *(AuditPatch(sys, event, _note_work) for event in ("socket.connect", "socket.sendto")),
+    *(
+        Patch(kind, name, _write_to_store)
+        for kind in (BaseStore, AsyncBatchedBaseStore)
+        for name in ("put", "aput", "delete", "adelete")
+    ),
+)
