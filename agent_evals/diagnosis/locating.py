@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from agent_evals.core.case import ExpectedCall
+from agent_evals.core.score import FEEDBACK
 from agent_evals.diagnosis.record import REQUEST, RESULT, ROUTE, Moment, Record
 from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.trial import Trial
@@ -20,7 +21,8 @@ def located(trial: Trial) -> list[Symptom]:
         found = [s for s in found if s.what == "crash" or _stands_alone(trial, s)]
     wrong = {symptom.call for symptom in found if symptom.what == "argument"}
     found = [s for s in found if not (s.what == "extra" and s.call in wrong)]
-    found.sort(key=lambda symptom: symptom.at)
+    # A thumbs-down points at no step, so it must not hide a check that does.
+    found.sort(key=lambda symptom: (symptom.check == FEEDBACK, symptom.at))
     # A false report comes before the undone work that it hides, but not before other mistakes.
     first = next((s for s in found if s.what not in ("missing", "failed", "effect", "reply")), None)
     if first and first.what == "report":
