@@ -67,12 +67,25 @@ def view(
     folder: Annotated[Path, Argument(help="The folder that holds the runs.")] = Path(
         ".agent-evals"
     ),
+    store: Annotated[
+        str | None,
+        Option(
+            "--monitor",
+            metavar="STORE",
+            help="A monitor's store, if it is not a monitor.sqlite in the folder: a SQLite file or "
+            "a PostgreSQL URL.",
+        ),
+    ] = None,
+    add: Annotated[
+        Path,
+        Option(metavar="FILE", help="The file of cases to which production's page adds events."),
+    ] = Path("production-cases.jsonl"),
     port: Port = 0,
     in_browser: Annotated[bool, Option("--open", help="Open the page in a browser.")] = False,
 ) -> None:
     """Browse the stored runs on a local web page.
 
-    The page also has experiments, reviews and the results of `evolve`.
+    The page also has experiments, reviews, the results of `evolve`, and production.
 
     Example:
         agent-evals view --open
@@ -81,7 +94,7 @@ def view(
 
     from agent_evals.web.viewer import viewer_server
 
-    server = viewer_server(folder, port)
+    server = viewer_server(folder, port, store, add)
     say(f"Open {server.url}\nPress Ctrl-C to stop.")
     if in_browser:
         webbrowser.open(server.url)

@@ -307,13 +307,17 @@ def history(
     """
     from agent_evals.core.errors import unknown
     from agent_evals.reports.history import by_suite, print_history
+    from agent_evals.reports.text import literal
     from agent_evals.runner.storage.store import RUNS, stored_runs
     from agent_evals.runner.suite import Suite
 
     home = runs or RUNS
-    suites = by_suite((str(f if runs else f.relative_to(home)), f) for f in stored_runs(home))
+    named = ((str(f if runs else f.relative_to(home)), f) for f in stored_runs(home))
+    suites, damaged = by_suite(named)
+    for why in damaged:
+        console(stderr=True).print(literal(f"A run is left out: {why}", "yellow"), soft_wrap=True)
     if not suites:
-        raise UsageError(f"there is no run under {home} yet")
+        raise UsageError(f"there is no {'readable ' * bool(damaged)}run under {home} yet")
     name = Suite.load(Path(suite)).name() if suite and Path(suite).is_file() else suite
     chosen = [
         found[-last:]

@@ -35,11 +35,16 @@ def monitor(
         list[str] | None,
         Option("--id", metavar="ID", help="Add only this event, even if it passed. Repeatable."),
     ] = None,
+    report: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write the period's page as an HTML file that works offline."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the daily scores and alerts of production traffic.
 
     It reads what `agent_evals.monitor.Monitor` stored in your application.
+    `agent-evals view` shows the same on a page, with causes and conversations.
 
     Examples:
         agent-evals monitor
@@ -64,12 +69,24 @@ def monitor(
         add_incidents(add, [cases.incident_of_event(opened, event) for event in ids])
     elif add:
         add_incidents(add, cases.incidents(history.failures(opened, *times)))
-    elif not export:
+    elif not (export or report):
         _print_trends(history.trends(opened, *times))
+    if report:
+        _write_report(store, times, report)
+        if not as_json:
+            say(f"Wrote {report}")
     if export:
         summary = history.export(opened, *times, export).summary
         if not as_json:
             say(f"Wrote {summary.total} events, {summary.failed} of them failed, to {export}")
+
+
+def _write_report(store: str, period: tuple[float, float], file: Path) -> None:
+    from agent_evals.files.disk import write_output
+    from agent_evals.reports.formats import REPORT
+    from agent_evals.web.production import Production
+
+    write_output(file, Production(store).page(period).encode(), REPORT)
 
 
 def _print_trends(found: dict[str, Any]) -> None:

@@ -2,6 +2,8 @@
 
 import json
 from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,7 +16,7 @@ from agent_evals.monitor.monitor import unseen_trace
 from agent_evals.monitor.store import UNMEASURED, MonitorStore, day_of
 from agent_evals.runner.settings import DEFAULT_SETTINGS
 from agent_evals.runner.storage.folder import FolderWriter
-from agent_evals.runner.storage.store import Run, Source, new_header
+from agent_evals.runner.storage.store import Header, Run, Source, new_header
 from agent_evals.runtime.secrets import redacted
 
 _WITHIN = "WHERE at >= ? AND at < ? ORDER BY at"
@@ -66,13 +68,42 @@ def _outdated(score: Score | None) -> Score:
     return Score.skipped("not scored by the metric as it is now")
 
 
-def export(store: MonitorStore, since: float, until: float, out: Path) -> Run:
-    """Write the period's events as a run, one case each."""
+def last_active(store: MonitorStore) -> float | None:
+    """Return a time on the last day on which anything was stored."""
+    tables = ("ae_events", "ae_feedback", "ae_alerts")
+    times = [store.query(f"SELECT max(at) FROM {table}")[0][0] for table in tables]
+    if day := store.query("SELECT max(day) FROM ae_counts")[0][0]:
+        times.append(datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp())
+    return max(filter(None, times), default=None)
+
+
+def metric_changes(store: MonitorStore, since: float, until: float) -> list[tuple[str, str]]:
+    """Return (metric, day) for each time in the period that another version of a metric began."""
+    statement = "SELECT name, min(at) FROM ae_scores WHERE at >= ? AND at < ?"
+    starts = store.query(f"{statement} GROUP BY name, fingerprint ORDER BY 1, 2", since, until)
+    return [(name, day_of(at)) for (before, _), (name, at) in pairwise(starts) if name == before]
+
+
+def latest_times(store: MonitorStore, since: float, until: float, most: int) -> dict[str, float]:
+    """Return the times of the period's latest events by id, the latest first."""
+    return dict(
+        store.query(f"SELECT id, at FROM ae_events {_WITHIN} DESC LIMIT ?", since, until, most)
+    )
+
+
+def read_period(store: MonitorStore, since: float, until: float) -> tuple[Header, list[Result]]:
+    """Return the period's events as the header and results of a run, one case each."""
     infos, results = read_events(store, _WITHIN, since, until)
+    planned = {result.case_id: 1 for result in results}
+    return new_header(Source("monitor"), DEFAULT_SETTINGS, infos, planned), results
+
+
+def export(store: MonitorStore, since: float, until: float, out: Path) -> Run:
+    """Write the period's events as a run."""
+    header, results = read_period(store, since, until)
     if not results:
         raise UsageError("the store has no event in that period")
-    planned = {result.case_id: 1 for result in results}
-    writer = FolderWriter(new_header(Source("monitor"), DEFAULT_SETTINGS, infos, planned), out)
+    writer = FolderWriter(header, out)
     for result in results:
         writer.add(result)
     return writer.finish()

@@ -1,7 +1,6 @@
 """List the runs of a suite, and plot its metrics over time."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,17 +22,24 @@ class PastRun:
     partial: str | None  # why it is left out of the trend
 
 
-def by_suite(folders: Iterable[tuple[str, Path]]) -> dict[str, list[PastRun]]:
-    """Group (name, folder) pairs into each suite's runs, oldest first."""
-    headers = []
+def by_suite(
+    folders: Iterable[tuple[str, Path]], read: Callable[[Path], Header] = read_header
+) -> tuple[dict[str, list[PastRun]], list[str]]:
+    """Group (name, folder) pairs into each suite's runs, oldest first.
+
+    Also returns what is wrong with each run that cannot be read.
+    """
+    headers, damaged = [], []
     for name, folder in folders:
-        with suppress(UsageError):  # one damaged run must not hide the others
-            headers.append((name, read_header(folder)))
+        try:
+            headers.append((name, read(folder)))
+        except UsageError as error:  # one damaged run must not hide the others
+            damaged.append(str(error))
     suites: dict[str, list[PastRun]] = {}
     for name, header in sorted(headers, key=lambda run: run[1].started_at):
         earlier = suites.setdefault(header.suite["name"], [])
         earlier.append(PastRun(name, header, _why_partial(header, earlier)))
-    return suites
+    return suites, damaged
 
 
 def _why_partial(header: Header, earlier: Sequence[PastRun]) -> str | None:

@@ -48,6 +48,8 @@ def turns_of(
     scores: Collection[Score] = (),
     suspects: Sequence[Suspect] = (),
     targets: Sequence[Target] = (),
+    *,
+    with_lessons: bool = False,
 ) -> list[JsonObject]:
     """Return the steps and expectations of each turn.
 
@@ -73,6 +75,8 @@ def turns_of(
     for step in (each.shown for each in steps if _may_be_markdown(each.shown)):
         if blocks := blocks_of(step["text"]):
             step["blocks"] = blocks
+    if with_lessons:
+        _note_lessons(record, steps)
 
     size = max(len(written), len(trace.outputs), 1, *(step.turn + 1 for step in steps))
     turns: list[JsonObject] = [{"steps": [], "expected": None} for _ in range(size)]
@@ -130,6 +134,14 @@ def _number(record: Record, step: Step) -> int | None:
     if isinstance(step.source, Message):
         return step.source.step if step.source.role == "assistant" else None
     return None if step.source is None else record.step_of(step.source)
+
+
+def _note_lessons(record: Record, steps: Sequence[Step]) -> None:
+    """Give the first step of each model reply the ids of the lessons that were in its prompt."""
+    given = {reply.step: reply.lessons for reply in record.trace.messages if reply.lessons}
+    for step in steps:
+        if lessons := given.pop(_number(record, step), None):
+            step.shown["lessons"] = lessons
 
 
 def _searches(record: Record, steps: Sequence[Step]) -> Iterator[tuple[int, Step]]:

@@ -1,8 +1,9 @@
-"""Build the JSON that the pages show: runs, trials, comparisons, experiments and loops."""
+"""Build the JSON that the pages show: runs, trials, comparisons and loops."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from agent_evals.analysis.comparison import compare_tallies, shared_cases
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import Tally
 from agent_evals.analysis.trials import edges_taken, failure_reasons, spent
-from agent_evals.core.errors import refuse_newer
+from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip
@@ -18,7 +19,7 @@ from agent_evals.diagnosis.api import setup_of, suspect_node
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.files.disk import read_json
-from agent_evals.reports.experiments import table_of, variant_verdicts, warnings_of
+from agent_evals.lessons.lesson import Lesson
 from agent_evals.reports.trials import (
     JsonObject,
     case_setup,
@@ -32,7 +33,6 @@ from agent_evals.reports.trials import (
     with_question,
 )
 from agent_evals.reports.turns import faults_of, targets_in, team_of, turns_of
-from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.store import HEADER, Header, read_header
 from agent_evals.runtime.secrets import Secrets
 from agent_evals.traces.dialogue import question_of
@@ -71,6 +71,7 @@ def overview(header: Header, summary: Summary | None) -> JsonObject:
                 "commit": header.commit and header.commit[:8],
                 "is_dirty": header.dirty,
                 "is_partial": bool(header.filtered or header.shard),
+                "has_lessons": bool(header.suite.get("lessons") or header.rescored_from),
                 "summary": summary and summary.model_dump(mode="json"),
                 "cases": len(header.planned),
                 "trials": sum(header.planned.values()),
@@ -147,7 +148,9 @@ def trial_view(result: Result, header: Header, references: References | None) ->
         ],
         "given": list(case_setup(case)),
         "prompts": prompts_of(trace),
-        "turns": turns_of(case, trace, scores, suspects, targets_in(header.metrics)),
+        "turns": turns_of(
+            case, trace, scores, suspects, targets_in(header.metrics), with_lessons=True
+        ),
         "team": team_of(trace, first),
         "expected": expectations(case.expected, faults_of(scores)),
         "path": trace.nodes,
@@ -188,22 +191,16 @@ def has_word(text: str, word: str) -> bool:
     return word in text
 
 
-def experiment_view(experiment: Experiment, key: str) -> dict[str, Any]:
-    summary = experiment.summary
-    return {
-        "name": experiment.name,
-        "verdict": summary.verdict,
-        "conclusions": summary.conclusions,
-        "ship": summary.ship,
-        "verdicts": list(variant_verdicts(experiment)),
-        "warnings": warnings_of(experiment),
-        "table": table_of(experiment),
-        "variants": [(name, f"{key}/{name}") for name in experiment.runs],
-        "is_finished": all(
-            name in experiment.runs and experiment.runs[name].header.summary
-            for name in summary.verdicts
-        ),
-    }
+def lesson_texts(header: Header) -> list[tuple[str, str]]:
+    """Return the id and text of each lesson that a run gave its agent."""
+    if header.rescored_from:
+        with suppress(UsageError):
+            earlier = read_header(Path(header.rescored_from))
+            if earlier.started_at < header.started_at:  # or another run has taken its folder
+                return lesson_texts(earlier)
+    texts = header.suite.get("lessons") or []
+    ids = header.lesson_ids or [Lesson(text=text).id for text in texts]  # format 2 has none
+    return list(zip(ids, Secrets().with_secrets_of(header.suite).redact(texts), strict=False))
 
 
 def loop_view(folder: Path, key: str) -> JsonObject:

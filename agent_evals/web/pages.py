@@ -28,12 +28,13 @@ from agent_evals.web.data import (
     OF_BASELINE,
     UNSEARCHED,
     comparison_view,
-    experiment_view,
+    lesson_texts,
     loop_view,
     overview,
     row,
     trial_view,
 )
+from agent_evals.web.experiments import experiment_view
 
 _SHARED = ("dom", "texts", "steps", "team", "review-summary")
 REVIEW = (*_SHARED, "review")
@@ -45,8 +46,14 @@ VIEWER = (
     "causes",
     "metrics",
     "audit",
+    "lessons",
     "run",
+    "vendor/uplot",
+    "charts",
+    "experiment",
     "loop",
+    "home",
+    "production",
     "viewer",
 )
 
@@ -57,9 +64,17 @@ def asset(name: str) -> str:
     return (files("agent_evals.web") / "assets" / name).read_text(encoding="utf-8")
 
 
+def _script(name: str) -> str:
+    """Return a script. A bundled library is led by its licence."""
+    licence = f"/*\n{asset(f'{name}.LICENSE')}*/\n" if name.startswith("vendor/") else ""
+    return licence + asset(f"{name}.js")
+
+
 def page(title: str, scripts: Sequence[str], data: Any, *, is_served: bool = False) -> str:
     """Return an HTML page. With `is_served`, its script may call its own server, and no other."""
-    script = "\n".join(asset(f"{name}.js") for name in scripts)
+    script = "\n".join(map(_script, scripts))
+    sheets = ("style", "vendor/uplot", "overviews") if "charts" in scripts else ("style",)
+    style = "\n".join(asset(f"{name}.css") for name in sheets)
     allowed = b64encode(sha256(script.encode()).digest()).decode()
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
     policy += f"; script-src 'sha256-{allowed}'"
@@ -74,7 +89,7 @@ def page(title: str, scripts: Sequence[str], data: Any, *, is_served: bool = Fal
 <meta http-equiv="Content-Security-Policy" content="{policy}">
 <link rel="icon" href="data:,">
 <title>{escape(title)}</title>
-<style>{asset("style.css")}</style>
+<style>{style}</style>
 <noscript>{escape(title)}. The rest of this page needs JavaScript.</noscript>
 <main></main>
 <script type="application/json" id="data">{payload}</script>
@@ -84,7 +99,7 @@ def page(title: str, scripts: Sequence[str], data: Any, *, is_served: bool = Fal
 
 
 @dataclass
-class _ReportData:
+class ReportData:
     """The reply to every request that the viewer's script can make, to embed in a file."""
 
     by_request: dict[str, Any] = field(default_factory=dict)
@@ -120,6 +135,7 @@ class _ReportData:
                 places = [self.prompts.setdefault(t, len(self.prompts)) for t in shown["prompts"]]
                 trials[result.case_id].append(shown | {"prompts": places})
         self.add(list(trials.items()), "cases", key)
+        self.add(lesson_texts(run.header), "lessons", key)
 
     def page(self, verdict: str, name: str, start: dict[str, str]) -> str:
         data = {"answers": self.by_request, "prompts": list(self.prompts), "start": start}
@@ -127,7 +143,7 @@ class _ReportData:
 
 
 def run_page(run: Run, baseline: Tally | None) -> str:
-    answers, earlier = _ReportData(), None
+    answers, earlier = ReportData(), None
     before = load_run(folder) if (folder := baseline_run(baseline)) else None
     chosen = answers.add_run("run", run, before)
     answers.add(causes_view(run, baseline), "causes", "run", "")
@@ -139,7 +155,7 @@ def run_page(run: Run, baseline: Tally | None) -> str:
 
 
 def experiment_page(experiment: Experiment) -> str:
-    answers = _ReportData()
+    answers = ReportData()
     answers.add(experiment_view(experiment, "."), "experiment", ".")
     tallies = {f"./{name}": tally_of(run) for name, run in experiment.runs.items()}
     for key, run in zip(tallies, experiment.runs.values(), strict=True):
@@ -154,7 +170,7 @@ def experiment_page(experiment: Experiment) -> str:
 
 
 def loop_page(folder: Path) -> str:
-    answers, loop = _ReportData(), loop_view(folder, ".")
+    answers, loop = ReportData(), loop_view(folder, ".")
     answers.add(loop, "loop", ".")
     if loop["runs"]:
         earlier, later = loop["runs"]

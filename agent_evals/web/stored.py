@@ -22,7 +22,14 @@ from agent_evals.runner.storage.results import (
     parse_result,
     passed_by_case,
 )
-from agent_evals.runner.storage.store import RESULTS, Run, load_run, read_header, stored_baseline
+from agent_evals.runner.storage.store import (
+    HEADER,
+    RESULTS,
+    Run,
+    load_run,
+    read_header,
+    stored_baseline,
+)
 from agent_evals.runtime.garbage_collection import gc_paused
 from agent_evals.runtime.secrets import Secrets
 from agent_evals.web.data import has_word, row, texts_in, trial_view
@@ -124,6 +131,12 @@ class StoredResults:
             if all(has_word(text, word) for word in words):
                 found[result.case_id] = None
         return list(found)
+
+
+def stamp_of(folder: Path) -> str:
+    """Return a value that changes whenever a run starts, resumes or ends."""
+    stat = (folder / HEADER).stat()
+    return f"{stat.st_mtime_ns} {stat.st_size}"
 
 
 def _is_whole(line: bytes) -> bool:

@@ -1,7 +1,6 @@
-"""`agent-evals view`: serve the runs, experiments, loops and reviews of a folder."""
+"""`agent-evals view`: serve the runs, experiments, loops, reviews and stores of a folder."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,8 @@ from typing import Any
 from agent_evals.analysis.tally import Tally
 from agent_evals.auditing.findings import AUDIT, stored_audit
 from agent_evals.core.errors import UsageError
-from agent_evals.reports.history import PastRun, by_suite
+from agent_evals.datasets.dataset import format_of
+from agent_evals.monitor.store import open_store
 from agent_evals.reports.trials import JsonObject
 from agent_evals.review.answers import ReviewFile
 from agent_evals.runner.comparing import baseline_run, tally_of
@@ -17,7 +17,6 @@ from agent_evals.runner.experiments import load_experiment, read_manifest
 from agent_evals.runner.storage.store import (
     EXPERIMENT,
     HEADER,
-    read_header,
     stored_baseline,
 )
 from agent_evals.runtime.secrets import redacted
@@ -26,22 +25,31 @@ from agent_evals.web.data import (
     OF_BASELINE,
     OUTCOME,
     comparison_view,
-    experiment_view,
+    lesson_texts,
     loop_view,
     overview,
 )
+from agent_evals.web.experiments import experiment_view
+from agent_evals.web.home import STORE, home_view, newly_broken
 from agent_evals.web.pages import VIEWER, page
+from agent_evals.web.production import CASES_FILE, Production
 from agent_evals.web.server import LocalServer
-from agent_evals.web.stored import StoredResults
+from agent_evals.web.stored import StoredResults, stamp_of
 
 _KINDS = {HEADER: "a run", EXPERIMENT: "an experiment", OUTCOME: "a finished loop"}
-_NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
+NAMED_STORE = "@monitor"  # the key of the store that `--monitor` names
 
 
-def viewer_server(folder: Path, port: int = 0) -> LocalServer:
-    if not folder.is_dir():
+def viewer_server(
+    folder: Path, port: int = 0, store: str | None = None, cases_file: Path = CASES_FILE
+) -> LocalServer:
+    """`cases_file` is the only file that the page can write to. It adds production's events."""
+    format_of(cases_file)
+    if store:
+        open_store(store).close()
+    elif not folder.is_dir():
         raise UsageError(f"there is no folder {folder}; run a suite first, or name one")
-    site = Site(folder.resolve())
+    site = Site(folder.resolve(), store, cases_file)
     return LocalServer(lambda: page("agent-evals", VIEWER, {}, is_served=True), site.reply, port)
 
 
@@ -50,22 +58,18 @@ def _results(folder: Path, stamp: str) -> StoredResults:
     return StoredResults(folder)
 
 
-def _stamp(folder: Path) -> str:
-    """Return a value that changes whenever the run starts, resumes or ends."""
-    stat = (folder / HEADER).stat()
-    return f"{stat.st_mtime_ns} {stat.st_size}"
-
-
 class Site:
     """Answers the requests of the viewer's script. A key is a path within the served folder."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, store: str | None = None, cases_file: Path = CASES_FILE) -> None:
+        self.root, self.store, self.cases_file = root, store, cases_file
 
     def reply(self, asked: Mapping[str, Any]) -> Any:
         answers: dict[str, Callable[..., Any]] = {
             "home": self._home,
+            "broken": lambda key, before: newly_broken(self._folder(key), self._folder(before)),
             "run": self._run,
+            "lessons": lambda key: lesson_texts(self._opened(key).header),
             "rows": self._rows,
             "failures": lambda key: self._opened(key).first_failures(),
             "case": self._case,
@@ -78,6 +82,9 @@ class Site:
             ),
             "loop": lambda key: redacted(loop_view(self._folder(key, OUTCOME), key)),
             "review": lambda key: redacted(ReviewFile.read(self._path(key)).summary()),
+            "production": self._trends,
+            "conversations": self._conversations,
+            "add_case": lambda key, event: self._production(key).add_case(event),
         }
         return answers[asked["name"]](*asked["args"])
 
@@ -91,9 +98,6 @@ class Site:
             raise UsageError(f"there is no {key} in {self.root}")
         return path
 
-    def _key(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix()
-
     def _folder(self, key: str, marker: str = HEADER) -> Path:
         """Return the folder of a run, an experiment or a loop, which has the file `marker`."""
         if not ((folder := self._path(key)) / marker).is_file():
@@ -102,14 +106,14 @@ class Site:
 
     def _opened(self, key: str) -> StoredResults:
         folder = self._folder(key)
-        return _results(folder, _stamp(folder))
+        return _results(folder, stamp_of(folder))
 
     def _earlier(self, key: str, against: str | None) -> StoredResults | None:
         """Return the run whose passes help to explain failures: `against`, or the baseline's."""
         if against:
             return self._opened(against)
         folder = self._opened(key).baseline_folder
-        return _results(folder, _stamp(folder)) if folder and (folder / HEADER).exists() else None
+        return _results(folder, stamp_of(folder)) if folder and (folder / HEADER).exists() else None
 
     def _case(self, key: str, case_id: str, against: str | None = None) -> list[JsonObject]:
         return self._opened(key).case(case_id, self._earlier(key, against))
@@ -119,13 +123,13 @@ class Site:
         return causes_view(self._opened(key).run(), baseline)
 
     def _run(self, key: str) -> JsonObject:
-        stamp, header = _stamp(self._folder(key)), self._opened(key).header
+        stamp, header = stamp_of(self._folder(key)), self._opened(key).header
         has_audit = (self._path(key) / AUDIT).exists()
         return overview(header, header.summary) | {"stamp": stamp, "has_audit": has_audit}
 
     def _rows(self, key: str, start: int, stamp: str, against: str = "") -> JsonObject | None:
         """Return more rows, or None if the run has changed and the page must start again."""
-        if stamp != _stamp(self._folder(key)):
+        if stamp != stamp_of(self._folder(key)):
             return None
         return self._opened(key).rows(start, self._earlier(key, against))
 
@@ -144,50 +148,23 @@ class Site:
         return comparison_view(before, tally_of(folder), earlier or None, comparisons)
 
     def _home(self) -> JsonObject:
-        found = list(self._stored())
-        runs = [path.parent for path in found if path.name == HEADER]
-        suites = by_suite((self._key(folder), folder) for folder in runs)
-        newest_first = sorted(suites.values(), key=lambda past: past[-1].header.started_at)[::-1]
-        opened = {run.name for past in suites.values() for run in past}
-        listed: JsonObject = redacted(
-            {
-                "folder": str(self.root),
-                "suites": [list(map(_listed, past)) for past in newest_first],
-                "damaged": [_why_unread(run) for run in runs if self._key(run) not in opened],
-                "experiments": [self._key(p.parent) for p in found if p.name == EXPERIMENT],
-                "loops": [self._key(p.parent) for p in found if p.name == OUTCOME],
-                "reviews": [self._key(p) for run in runs for p in run.glob("review*.jsonl")],
-            }
-        )
-        return listed
+        home = home_view(self.root)
+        if self.store:
+            home["stores"].insert(0, [NAMED_STORE, Production(self.store).name])
+        return home
 
-    def _stored(self) -> Iterator[Path]:
-        """Yield the files that mark a run, an experiment or a loop, but not a loop's own runs."""
-        for folder, inner, files in os.walk(self.root):
-            yield from (
-                Path(folder, name) for name in (HEADER, EXPERIMENT, OUTCOME) if name in files
-            )
-            is_leaf = HEADER in files or "rollouts.count" in files
-            wanted = (n for n in inner if n == ".agent-evals" or not n.startswith("."))
-            inner[:] = [] if is_leaf else sorted(set(wanted).difference(_NOT_SEARCHED))[::-1]
+    def _production(self, key: str) -> Production:
+        """Return the store that was named at the start, or one of those that the home lists."""
+        if key == NAMED_STORE and self.store:
+            return Production(self.store, self.cases_file)
+        if (path := self._path(key)).name != STORE:
+            raise UsageError(f"{key} is not a monitor's store; name it with `view --monitor`")
+        return Production(str(path), self.cases_file)
 
+    def _trends(self, key: str, days: str) -> JsonObject:
+        production = self._production(key)
+        return production.trends(production.last_days(days))
 
-def _why_unread(folder: Path) -> str:
-    try:
-        read_header(folder)
-    except UsageError as error:
-        return str(error)
-    return f"{folder} was being written"
-
-
-def _listed(run: PastRun) -> JsonObject:
-    header, summary = run.header, run.header.summary
-    counts = {"verdict", "passed", "total", "pass_rate"}
-    return {
-        "key": run.name,
-        "name": header.suite["name"],
-        "started": header.started_at,
-        "commit": header.commit and header.commit[:8],
-        "partial": run.partial,
-        "summary": summary and summary.model_dump(include=counts),
-    }
+    def _conversations(self, key: str, days: str) -> JsonObject:
+        production = self._production(key)
+        return production.conversations(production.last_days(days))

@@ -109,6 +109,6 @@ def test_the_command():
         try:
             url = re.search(r"http://127\.0\.0\.1\S+", process.stdout.readline())[0]
             with build_opener(ProxyHandler({})).open(url, b'{"name": "home", "args": []}') as reply:
-                assert json.load(reply)["suites"][0][0]["summary"]["verdict"] == "pass"
+                assert json.load(reply)["suites"][0]["runs"][0]["summary"]["verdict"] == "pass"
         finally:
             process.terminate()

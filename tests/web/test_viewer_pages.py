@@ -275,9 +275,9 @@ def test_an_experiment_shows_its_table_and_one_variant_beside_another(
     Path("report.html").write_text(experiment_page(found), encoding="utf-8")
     page.goto(served(experiment="out") if is_served else Path("report.html").absolute().as_uri())
     expect(page.locator("h1")).to_contain_text("ship today")
-    expect(page.get_by_role("row").filter(has_text="small").first).to_contain_text("-0.40")
+    expect(page.locator(".figures tr", has_text="small").first).to_contain_text("-0.40")
     page.get_by_label("Variant", exact=True).select_option("new")
-    page.get_by_role("link", name="c29").click()
+    page.get_by_role("link", name="c29", exact=True).click()
     expect(page.locator(".aligned.names b")).to_have_text(["today: pass", "new: fail"])
 
 
@@ -288,7 +288,7 @@ def test_view_lists_runs_with_their_trend_and_compares_two(page, served, expect)
     ReviewQueue(run, reviewer="second").answer(0, "fail", "Too slow")
     page.goto(served())
     expect(page.locator(".past")).to_contain_text(["filtered", "1 of 2 passed", "2 of 2 passed"])
-    expect(page.locator(".trend circle")).to_have_count(2)
+    expect(page.locator(".dot")).to_have_count(2)
     page.get_by_role("link", name="compare with the one before").last.click()
     expect(page.locator(".verdict")).to_contain_text("1 case broken")
     page.go_back()
@@ -422,7 +422,7 @@ def test_a_failing_loop_shows_its_gate_its_size_and_its_cases(page, expect):
     )
     expect(page.get_by_text("not tested alone")).to_have_count(3)
     expect(page.get_by_role("row").filter(has_text="poison").first).to_contain_text("-50 points")
-    expect(page.locator("circle")).to_have_count(3)
+    expect(page.locator(".dot")).to_have_count(3)
 
 
 def test_a_loop_counts_repeats_and_says_when_nothing_was_saved(page, expect):

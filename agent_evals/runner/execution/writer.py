@@ -115,6 +115,7 @@ def _header(plan: Plan, code: dict[str, str]) -> Header:
     )
     header.code, header.shard = code, plan.shard
     header.graph = plan.agent.diagram() if plan.agent else plan.source.graph
+    header.lesson_ids = [lesson.id for lesson in plan.lessons]
     header.identity = identity_of(plan)
     return header
 

@@ -135,6 +135,7 @@ class Header(BaseModel):
     filtered: bool | None = None  # the first release did not say
     rerun_of: str | None = None
     rescored_from: str | None = None
+    lesson_ids: list[str] = []  # of the texts in `suite["lessons"]`
     graph: Diagram | None = None
     warnings: list[str] = []
     summary: Summary | None = None

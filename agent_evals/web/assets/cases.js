@@ -211,9 +211,9 @@ function troubleView(trial, whose) {
   ];
 }
 
-function detailsView(trial, run, whose) {
+function detailsView(trial, whose) {
   const of = whose ? ` (${whose})` : "";
-  const lesson = (id) => h("li.text", link({lesson: id, ...opening("")}, run.lessons?.get(id) ?? id));
+  const lesson = (id) => h("li.text", link({lesson: id, ...opening("")}, trial.lessonTexts?.get(id) ?? id));
   return [
     trial.notes.map((note) => h("p.muted.text", whose && `${whose} · `, withCode(note))),
     section(`Lessons${of}`, trial.lessons, (ids) => h("ul.lessons", ids.map(lesson))),
@@ -235,8 +235,8 @@ function trialView(trial, run, [, otherName, other] = []) {
     h("h3", "Steps"),
     hasOtherPrompts && warning("The system prompts differ. Both are below."),
     other ? turnsView(trial.turns, {turns: other.turns, names}) : soloView(trial.turns, trial.team),
-    detailsView(trial, run, ownName),
-    other && detailsView(other, run, otherName),
+    detailsView(trial, ownName),
+    other && detailsView(other, otherName),
     trial.path.length > 0 && [h("h3", `Graph${of}`), graphView(run.about.graph, trial)],
     promptsView(trial.prompts, `System prompt${hasOtherPrompts ? of : ""}`),
     hasOtherPrompts && promptsView(other.prompts, `System prompt (${otherName})`),
@@ -246,7 +246,7 @@ function trialView(trial, run, [, otherName, other] = []) {
 
 async function caseView(run, wanted) {
   const {comparison} = run, id = wanted.case;
-  const [own, earlier] = await Promise.all([ask("case", run.key, id, comparison?.run), comparison?.run ? ask("case", comparison.run, id, run.key) : []]);
+  const [own, earlier] = await Promise.all([trialsOf(run.key, id, comparison?.run, run.lessons), comparison?.run ? trialsOf(comparison.run, id, run.key) : []]);
   if (!own.length) {
     return h("p.muted", run.cases.has(id) ? ["This file holds only the first cases. ", h("code", "agent-evals view"), " opens all."] : "This run has no result for that case.");
   }
@@ -262,7 +262,7 @@ async function caseView(run, wanted) {
     offered.length > 0 && tabs("beside", companion?.[0] ?? "none", [["none", "alone"], ...offered.map(([key, name]) => [key, `beside ${name}`])]),
     comparison?.changed.includes(id) && warning(`The case was edited since ${comparison.name}, so its scores are not compared.`),
     !earlier.length && run.moved.has(id) && numbersOnly(comparison, id),
-    trialView(trial, {about: run.about, lessons: run.lessons, ownName: companion?.[0] === "repeat" ? trialName(trial) : run.name ?? "this run"}, companion),
+    trialView(trial, {about: run.about, ownName: companion?.[0] === "repeat" ? trialName(trial) : run.name ?? "this run"}, companion),
   ];
 }
 

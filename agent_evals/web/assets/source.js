@@ -73,6 +73,7 @@ class Run {
     const about = await ask("run", this.key);
     if (!about) throw new Error(`There is no run ${this.key}.`);
     Object.assign(this, {about, cases: new Map(), next: 0, hasMore: true, comparison: null, moved: new Map()});
+    this.lessons = new Map([...this.knownLessons ?? [], ...about.has_lessons ? await ask("lessons", this.key) : []]);
     if (isServed && about.trials > LARGE) {
       this.add(await ask("failures", this.key));
       pause(500).then(() => this.urgent).then(() => this.compare()).then(() => this.onchange(), showError);

@@ -25,7 +25,7 @@ function stepView(step) {
   const isWrong = step.call ? isWrongCall(step) : !step.remarks && (faults.length > 0 || step.suspect);
   const body = step.call ? callView(step) : step.passages ? passagesView(step.passages) : step.name ? documentView(step) : [writtenView(step), notesOf(step)];
   return h(`div.step.${isWrong ? "wrong" : ""}`, h("span.who", step.who),
-    h("div", body, step.files?.map(fileView), step.suspect && h("div", h("span.badge.bad.at-fault", AT_FAULT[step.suspect])),
+    h("div", step.lessons && stepLessons(step), body, step.files?.map(fileView), step.suspect && h("div", h("span.badge.bad.at-fault", AT_FAULT[step.suspect])),
       step.is_edit && h("div", h("span.badge.good.edit", "changed here")), faults));
 }
 
