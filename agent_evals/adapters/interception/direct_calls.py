@@ -129,7 +129,8 @@ def lease_for(agent: Agent) -> Lease:
     """
     if agent not in _leases:
         parts = getattr(agent, "parts", None)
-        spaces = [parts.tools if parts else {}, *(users_modules() if agent.runs_here else ())]
+        spaces = users_modules() if agent.runs_here else []
+        spaces = [parts.tools, *spaces] if parts else spaces
         tools = {id(tool): tool for names in spaces for tool in _tools_in(names)}
         held: dict[Any, list[BaseTool]] = {}
         for tool in tools.values():

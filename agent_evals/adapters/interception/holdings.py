@@ -39,10 +39,22 @@ from agent_evals.runtime.object_digests import PLAIN, closure_values, is_users_c
 LARGEST = 1000  # objects; more are not looked at
 
 # Using one of these libraries' objects changes nothing that an agent is judged by.
-_INERT = (*PLAIN, tzinfo, PurePath, Pattern, UUID, SecretStr, ContextVar, BaseMessage)
+_INERT: tuple[type, ...] = (
+    *PLAIN,
+    tzinfo,
+    PurePath,
+    Pattern,
+    UUID,
+    SecretStr,
+    ContextVar,
+    BaseMessage,
+)
 _INERT += (BaseCallbackHandler, BaseCheckpointSaver)
-_INERT_MODULES = ("typing", "types", "_thread", "threading", "asyncio.locks")
-_INERT_MODULES += ("logging", "loguru", "structlog", "opentelemetry", "langsmith")
+_INERT_MODULES = tuple(
+    """typing. types. _thread. threading. asyncio.locks. logging. loguru. structlog. opentelemetry.
+    langsmith.""".split()
+)
+_SLOT_KINDS = ("wrapper_descriptor", "method_descriptor", "getset_descriptor", "member_descriptor")
 _IMPLICIT = ("__init__", "__call__", "__enter__", "__exit__", "__getitem__", "__setitem__")
 
 
@@ -117,7 +129,7 @@ class Holdings:
             return self._attributes(value)
         if kind.__name__ == "_lru_cache_wrapper":
             return [value.__wrapped__]
-        self.is_opaque |= not f"{kind.__module__}.".startswith(_INERT_PREFIXES)
+        self.is_opaque |= not f"{kind.__module__}.".startswith(_INERT_MODULES)
         return []
 
     def _items(self, items: Any) -> list[Any]:
@@ -159,10 +171,6 @@ class Holdings:
 
 class Keys(dict[str, Any]):
     """A given mapping of which only the keys that the code mentions count."""
-
-
-_INERT_PREFIXES = tuple(f"{name}." for name in _INERT_MODULES)
-_SLOT_KINDS = ("wrapper_descriptor", "method_descriptor", "getset_descriptor", "member_descriptor")
 
 
 def _static(thing: Any, name: str) -> Any:

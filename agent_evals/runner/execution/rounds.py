@@ -46,12 +46,7 @@ async def run_plans(
                 if case_ids:
                     header = runs[place].header
                     planned = header.planned | {i: header.planned[i] + 1 for i in case_ids}
-                    plan = replace(
-                        plans[place],
-                        planned=planned,
-                        warnings=header.warnings,
-                        is_continuation=True,
-                    )
+                    plan = replace(plans[place], planned=planned, is_continuation=True)
                     runs[place] = await run(place, plan, runs[place].path)
     return runs
 

@@ -36,7 +36,7 @@ class ToolCode:
         plain = (inspect.unwrap(getattr(each, "func", each)) for each in functions if each)
         routines = (each if inspect.isroutine(each) else each.__call__ for each in plain)
         in_python = [each for each in routines if hasattr(each, "__code__")]
-        own = [f for f in in_python if _is_projects(f.__code__.co_filename)]
+        own: list[Any] = [f for f in in_python if _is_projects(f.__code__.co_filename)]
         others = []
         for function in own:  # it grows by the functions that a tool was built with
             for held in closure_values(getattr(function, "__func__", function)).values():
