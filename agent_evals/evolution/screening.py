@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Self
 
@@ -149,16 +149,16 @@ class Anonymizer:
             ]
         else:
             found = self._seen_by_observer
-        replace = Placeholders(found, self._tool_names | _tools_of(lesson), self._is_plain).apply
+        masked = Placeholders(found, self._tool_names | _tools_of(lesson), self._is_plain).apply
         if lesson.example:
             replaced = {k: v for k, v in data["example"].items() if k not in ("id", "split")}
-            data["example"] |= replace(replaced)
+            data["example"] |= masked(replaced)
         for each in shown:
-            each |= replace({"request": each["request"], "replies": each["replies"]})
+            each |= masked({"request": each["request"], "replies": each["replies"]})
         is_generated = lesson.example and lesson.text == text_of(lesson.example)
         # A text that quotes its example may have cut a name in two, so it is written again.
         text = (
-            text_of(Case.model_validate(data["example"])) if is_generated else replace(data["text"])
+            text_of(Case.model_validate(data["example"])) if is_generated else masked(data["text"])
         )
         data["sources"] = list(map(self._source, lesson.sources))
         if lesson.example:
@@ -202,13 +202,20 @@ class Anonymizer:
                 yield Mention("value", value, "possible")
 
     def _mentions_in(self, part: Any, data: "_CaseData") -> Iterator[Mention]:
-        vocabulary = self._vocabulary_for(language_of(" ".join(data.asked)) or self._language)
+        vocabulary = replace(
+            self._vocabulary_for(language_of(" ".join(data.asked)) or self._language),
+            quantities=data.quantities,
+            is_calculation=data.is_calculation,
+        )
         for field, text in _leaves(part):
             if text in self._tool_names:
                 continue
             if (whole := in_field(field, text)) and not self._is_the_agents(whole):
                 yield whole
-            for each in mentions(text, vocabulary):
+            is_caseless = (text.islower() or text.isupper()) and text in data.asked
+            for each in mentions(
+                text, replace(vocabulary, is_caseless=is_caseless and not data.is_general)
+            ):
                 is_subject = data.is_general and each.likelihood == "possible"
                 if not (self._is_the_agents(each) or is_subject):
                     yield each
@@ -283,6 +290,8 @@ class _CaseData:
     records: list[Any]  # tool calls, and what the case says about its user
     of_agent: list[Any]  # answers and prompts
     is_general: bool  # about nobody in particular
+    quantities: set[str]  # the numbers that its calls take
+    is_calculation: bool  # its answer is a number
 
     @classmethod
     def of(cls, case: Case, results: list[Result], shown: list[Any], example: Case | None) -> Self:
@@ -309,7 +318,10 @@ class _CaseData:
             [each["request"] for each in shown],
         ]
         is_general = not any(_leaves(records)) and _is_general_question(" ".join(asked))
-        return cls(asked, records, of_agent, is_general)
+        sent = [records[0], [call.args for trace in traces for call in trace.tool_calls]]
+        quantities = {v for field, v in _leaves(sent) if v.isdecimal() and not in_field(field, v)}
+        is_calculation = bool(regex.fullmatch(r"-?[\d.,]+", case.expected.output or ""))
+        return cls(asked, records, of_agent, is_general, quantities, is_calculation)
 
 
 def _is_general_question(text: str) -> bool:

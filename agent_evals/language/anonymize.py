@@ -60,13 +60,14 @@ _CODE = regex.compile(
     r"|(?i:[A-Z]{1,2}\d[A-Z\d]? \d[ABD-HJLNP-UW-Z]{2})(?<!\d(?:st|nd|rd|th|gb|tb))"  # postcodes
     r"|[A-Z]\d[A-Z] \d[A-Z]\d)(?![A-Za-z\d])"
 )
-_DIGITS = regex.compile(r"\d{2,}(?:[ ./-]\d{2,})+(?<=[\d ./-]{7})|\d{4,}|(?<=[A-Z]-?|#)\d{3}")
+_DIGITS = regex.compile(r"\d{2,}(?:[ ./-]\d{2,}|-\d)+(?<=[\d ./-]{7})|\d{4,}|(?<=[A-Z]-?|#)\d{3}")
 
 _PERSON = r"(?:user|customer|client|patient|guest|member|passenger|employee|holder|owner|recipient)"
 _FIELDS = {
     "name": rf"^name$|{_PERSON}$"
     rf"|(?:first|last|full|given|family|middle|sur|nick|contact|{_PERSON})_?name$",
-    "address": r"(?:address(?:_?line)?_?\d?|street|city|town|zip(?:_?code)?|post(?:al)?_?code)$",
+    "address": r"(?:address(?:_?line)?_?\d?|street(?:_?name)?|city|town|zip(?:_?code)?"
+    r"|post(?:al)?_?code|(?:house|street|flat|apartment)_?(?:no|num|number))$",
     "date": r"birth|(?:^|_)dob$|^born$",
     "number": r"(?:account|acct|card|passport|licen[cs]e|policy|phone|iban|ssn|last_?(?:4|four)"
     rf"|{_PERSON})(?:_?(?:id|no|num|number))?$",
@@ -167,6 +168,7 @@ class Placeholders:
     ) -> None:
         self._kept, self._is_plain = kept, is_plain
         self._owners: dict[str, Mention] = {}  # by each form in which it may be written
+        forms: set[str] = set()
         for mention in sorted(found, key=lambda m: (_ORDER.index(m.likelihood), -len(m.text))):
             if PLACEHOLDER.fullmatch(mention.text):
                 continue
@@ -174,12 +176,12 @@ class Placeholders:
             known = (self._owners.get(_key(form)) for form in parts or [mention.text])
             first, *others = known
             is_same = first and first.kind == mention.kind and all(each is first for each in others)
+            # Two houses of one street are two addresses.
+            is_same = is_same and first and _numbers_in(mention) <= _numbers_in(first)
+            forms.update([mention.text, *parts])
             for form in (mention.text, *parts):
                 self._owners.setdefault(_key(form), first if first and is_same else mention)
-        self._forms = sorted(
-            {form for each in {*self._owners.values()} for form in (each.text, *_parts_of(each))},
-            key=lambda form: (-len(form), form),
-        )
+        self._forms = sorted(forms, key=lambda form: (-len(form), form))
         self._given: dict[Mention, str] = {}
         self._counts = Counter[str]()
 
@@ -238,6 +240,10 @@ class Placeholders:
 
 def _key(text: str) -> str:
     return regex.sub(r"[\s().+-]", "", text.casefold())
+
+
+def _numbers_in(mention: Mention) -> set[str]:
+    return set(regex.findall(r"\d+", mention.text)) if mention.kind == "address" else set()
 
 
 def _parts_of(mention: Mention) -> list[str]:

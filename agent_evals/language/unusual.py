@@ -17,6 +17,11 @@ _TOKEN = regex.compile(r"\d+[A-Za-z]?(?![\d\p{Latin}])|\d+\p{Latin}+|[\p{L}\p{M}
 _STARTS_SENTENCE = regex.compile(r"(?:^|[.!?¿¡:\n\"“(\[*•]|- )[\s'‘]*$")
 _INSIDE_A_NAME = regex.compile(r" ?|-")
 _INSIDE_AN_ADDRESS = regex.compile(r"[.,]? ?#?|[/-]")
+# Words of grammar and time that the stop words lack.
+_IN_NO_NAME = frozenset(
+    """after again ago already because before each every last later me more my next now only our per
+    please since still today tomorrow tonight until us we yesterday you your""".split()
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,12 @@ class Vocabulary:
     is_tasks: Callable[[str], bool]  # the agent's own prompts or tools have it
     is_shared: Callable[[str], bool]  # several cases have it
     labels: Collection[str]  # whole expected answers, in lower case
+    quantities: Collection[str] = ()  # the numbers that the case's calls take as arguments
+    is_calculation: bool = False  # the case's answer is a number
+    is_caseless: bool = False  # a user wrote the text all in one case, so nothing marks a name
+
+    def knows(self, word: str) -> bool:
+        return self.is_tasks(word) or self.is_shared(word)
 
 
 class _Kind(IntEnum):
@@ -41,7 +52,7 @@ class _Token(NamedTuple):
     start: int
     end: int
     kind: _Kind
-    is_lower: bool
+    text: str
 
 
 def unusual_phrases(text: str, vocabulary: Vocabulary) -> list[str]:
@@ -49,12 +60,14 @@ def unusual_phrases(text: str, vocabulary: Vocabulary) -> list[str]:
     tokens = list(_tokens(text, vocabulary))
     kinds = [token.kind for token in tokens]
     gaps = [text[a.end : b.start] for a, b in pairwise(tokens)]
-    for n in range(len(tokens) - 2):  # a house number, as in "7 yew lane" or "calle mayor 5"
-        number, *street = kinds[n : n + 3]
-        if vocabulary.language != ENGLISH and number != _Kind.NUMBER:
-            *street, number = kinds[n : n + 3]
-        if number == _Kind.NUMBER and gaps[n : n + 2] == [" ", " "] and street == [_Kind.RARE] * 2:
-            kinds[n : n + 3] = [_Kind.UNUSUAL if k != number else k for k in kinds[n : n + 3]]
+    for n, token in enumerate(tokens):
+        is_apart = not text[: token.start][-1:].strip(" \n\"'(#,")  # unlike A1 and 10:30
+        if token.kind == _Kind.NUMBER and is_apart and token.text not in vocabulary.quantities:
+            for place in _street_at(n, tokens, gaps, vocabulary):
+                kinds[place] = _Kind.UNUSUAL
+    for n, gap in enumerate(gaps if vocabulary.is_caseless else ()):
+        if gap == " " and all(_may_be_in_a_name(t.text, vocabulary) for t in tokens[n : n + 2]):
+            kinds[n : n + 2] = [_Kind.UNUSUAL] * 2  # as in "penny baker"
     runs: list[list[_Token]] = []
     for token, kind, gap in zip(tokens, kinds, ["", *gaps], strict=False):
         token = token._replace(kind=kind)
@@ -65,11 +78,83 @@ def unusual_phrases(text: str, vocabulary: Vocabulary) -> list[str]:
     return [text[run[0].start : run[-1].end] for run in unusual]
 
 
+def _may_be_in_a_name(word: str, vocabulary: Vocabulary) -> bool:
+    """Return whether nothing shows a word to be the task's. An English name has no past tense."""
+    word, language = word.lower(), vocabulary.language
+    if word[0].isdecimal() or not _has_content(word, language) or vocabulary.knows(word):
+        return False
+    return language != ENGLISH or _dictionary(language).get(word, word) in (word, word[:-1])
+
+
+def _has_content(word: str, language: str) -> bool:
+    return bool(word[1:]) and word not in _IN_NO_NAME and term(word, language) not in ("", NOT)
+
+
+def _street_at(n: int, tokens: list[_Token], gaps: list[str], vocabulary: Vocabulary) -> list[int]:
+    """Return the places of the words that the number at `n` may be a house number of.
+
+    Any words can name a street, so they stay only where the number is seen to be something else.
+    """
+
+    def are_known(places: list[int]) -> bool:
+        return all(vocabulary.knows(tokens[place].text) for place in places)
+
+    def is_inflected(place: int) -> bool:
+        word = tokens[place].text.lower()
+        return _dictionary(vocabulary.language).get(word, word).lower() != word
+
+    if n and len(tokens[n - 1].text) == 1 and gaps[n - 1] == ". ":  # as in "д. 5"
+        return [] if tokens[n - 1].kind == _Kind.NUMBER else [n - 1]
+    before, after = (_words_beside(n, step, tokens, gaps, vocabulary.language) for step in (-1, 1))
+    if vocabulary.language != ENGLISH:
+        is_count = bool(after) and is_inflected(after[0])
+        before = [] if are_known(before) and (is_count or not before[1:]) else before
+        after = [] if is_count or not after[1:] else after
+    elif after:
+        plurals = [at for at in after if is_inflected(at) and tokens[at].text.endswith("s")]
+        is_count = (
+            not after[1:]
+            or (plurals[:1] == after[:1] and (are_known(after[:1]) or is_inflected(after[1])))
+            or (are_known(after) and (bool(plurals) or tokens[n].text == "1"))
+        )
+        before, after = [], [] if is_count else after
+    else:  # as in "flat 3"
+        is_label = before and tokens[before[0]].kind == _Kind.RARE
+        before = before[:1] if is_label and not vocabulary.is_calculation else []
+    return [] if are_known([n, *before, *after]) else [*before, *after]
+
+
+def _words_beside(
+    n: int, step: int, tokens: list[_Token], gaps: list[str], language: str
+) -> list[int]:
+    """Return the places of up to three words on one side, all with a capital or all with none.
+
+    Outside English it is two, with any stop words between them, as in "avenida de la paz".
+    """
+    found: list[int] = []
+    between: list[int] = []
+    place, left = n + step, 3 if language == ENGLISH else 2
+    while left and 0 <= place < len(tokens) and gaps[min(place, place - step)] in (" ", "-"):
+        word = tokens[place].text
+        if word[0].isdecimal() or word.lower() == word.upper():
+            break
+        if _has_content(word, language):
+            if found and word.islower() != tokens[found[0]].text.islower():
+                break
+            found, between, left = [*found, *between, place], [], left - 1
+        elif language == ENGLISH or not found or between[1:]:
+            break
+        else:
+            between.append(place)
+        place += step
+    return found
+
+
 def _goes_on(run: list[_Token], gap: str, following: _Token) -> bool:
     pair = {run[-1].kind, following.kind}
     has_number = any(token.kind == _Kind.NUMBER for token in (*run, following))
     if _Kind.RARE in pair:  # with no capitals to go by, as in "ada moss" and "raj patel"
-        is_lower = run[-1].is_lower and following.is_lower
+        is_lower = run[-1].text.islower() and following.text.islower()
         return _Kind.UNUSUAL in pair and is_lower and gap == " " and not has_number
     separator = _INSIDE_AN_ADDRESS if has_number else _INSIDE_A_NAME
     return _Kind.EVERYDAY not in pair and bool(separator.fullmatch(gap))
@@ -84,7 +169,7 @@ def _tokens(text: str, vocabulary: Vocabulary) -> Iterator[_Token]:
         parts = words(whole) if whole.lower() == whole.upper() else []
         for word in parts if "".join(parts) == whole else [whole]:
             kind = _kind_of(word, is_first, vocabulary)
-            yield _Token(start, start := start + len(word), kind, word.islower())
+            yield _Token(start, start := start + len(word), kind, word)
 
 
 def _kind_of(word: str, is_first: bool, vocabulary: Vocabulary) -> _Kind:
@@ -100,13 +185,20 @@ def _kind_of(word: str, is_first: bool, vocabulary: Vocabulary) -> _Kind:
         return _Kind.CAPITAL if is_named else _Kind.EVERYDAY
     if vocabulary.is_tasks(word):
         return _Kind.CAPITAL if is_named else _Kind.EVERYDAY
+    if not is_named and (lower in _IN_NO_NAME or _lacks_an_apostrophe(lower)):
+        return _Kind.EVERYDAY
     dictionaries = list(map(_dictionary, languages))
     forms = {lower, regex.sub(r"^\w\w?'", "", lower)}  # l'eau
     forms |= {term(lower)} if lower.endswith(("ing", "ed")) else set()  # it lacks some of these
     lemmas = [lemma for each in dictionaries for form in forms if (lemma := each.get(form))]
     is_a_name = any(each.get(lower.title(), "")[:1].isupper() for each in dictionaries)
     is_a_name &= not (lemmas and lower in vocabulary.labels)  # the colour, and not Mr Brown
-    if word.isupper() and not is_a_name and (lemmas or len(word) <= 4):
+    if (
+        word.removesuffix("s").isupper()
+        and word[1].isupper()
+        and not is_a_name
+        and (lemmas or len(word) <= 4)
+    ):
         return _Kind.CAPITAL
     if is_named or (is_a_name and not lemmas):
         return _Kind.UNUSUAL
@@ -115,6 +207,10 @@ def _kind_of(word: str, is_first: bool, vocabulary: Vocabulary) -> _Kind:
     if is_a_name or not lemmas:
         return _Kind.UNUSUAL
     return _Kind.RARE if lower in lemmas and word[2:] else _Kind.EVERYDAY
+
+
+def _lacks_an_apostrophe(word: str) -> bool:
+    return word in ("im", "ive") or (word[3:] != "" and word[-2:] == "nt" and not term(word[:-2]))
 
 
 @cache

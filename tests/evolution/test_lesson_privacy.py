@@ -34,6 +34,10 @@ def example_of(asked, **expected):
         ("is it for priya raman or for mike?", "is it for [name] or for [value]?"),
         ("IT IS FOR RUTH ACHTERBERG AT 55 CANAL ROW", "IT IS FOR [name] AT [address]"),
         ("It goes to 7 yew lane.", "It goes to [address]."),
+        ("deliver to 14 acacia gardens reading", "deliver to [address]"),
+        ("hello, penny baker here", "hello, [name] here"),
+        ("to 23 high street, not 32 high street", "to [address], not [address_2]"),
+        ("it is in unit 12", "it is in [address]"),
         ("It goes to Jalan Sudirman 45, Bandung.", "It goes to [address]."),
         ("To Ada Moss or Bo Li, but Ada first.", "To [name] or [name_2], but [name] first."),
         ("Use a@x.example and not b@x.example.", "Use [email] and not [email_2]."),
@@ -50,10 +54,40 @@ def test_each_personal_value_gets_a_placeholder(asked, shown):
 
 @pytest.mark.parametrize(
     "asked",
-    ["Refund the $49.90 for my lamp.", "I am locked out.", "What is the capital of France?"],
+    [
+        "Refund the $49.90 for my lamp.",
+        "I am locked out.",
+        "What is the capital of France?",
+        "Today the ATMs didnt work, and im annoyed.",
+    ],
 )
 def test_a_request_about_nobody_stays_as_it_is(asked):
     assert example_of(asked).example.input == asked
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        ("I ordered 2 lamps 10 days ago.", {}),
+        ("Add 2 large bowls.", {"tool_calls": [{"name": "add", "args": {"count": 2}}]}),
+        ("Please multiply 12 by 7.", {"output": "84"}),
+        ("The lamp of A1 never came.", {}),
+    ],
+)
+def test_a_number_that_is_seen_to_count_something_stays(asked, expected):
+    assert example_of(asked, **expected).example.input == asked
+
+
+def test_a_street_is_replaced_though_many_cases_use_its_words():
+    asked = [f"the {n} market street stall" for n in (12, 31, 58)]
+    cases = [Case(input=text, expected={"must_include": "ok"}) for text in asked]
+    assert Anonymizer(cases, []).apply(worked_example(cases[0])).example.input == "the [address]"
+
+
+def test_a_house_number_is_no_quantity_because_a_call_takes_it():
+    call = {"name": "move", "args": {"house_number": "14", "street": "quarry bank"}}
+    lesson = example_of("I am at 14 quarry bank.", tool_calls=[call])
+    assert not any(value in lesson.text for value in ("14", "quarry"))
 
 
 def test_in_a_script_with_no_capitals_only_what_several_cases_say_stays():
