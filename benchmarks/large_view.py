@@ -1,12 +1,16 @@
 """How long `agent-evals view` takes to open a run of 100,000 cases, in Chromium.
 
 python benchmarks/large_view.py OUT
+
+The runs are kept in OUT, so a second call only times the pages.
 """
 
+import json
 import shutil
 import sys
 import threading
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
@@ -33,16 +37,25 @@ def recording(number):
 def main(out):
     if not Path(out, "run").exists():
         evaluate(None, map(recording, range(CASES)), out=Path(out, "run"))
+    if not Path(out, "later").exists():  # so that the home page has two runs to compare
+        header = shutil.copytree(Path(out, "run"), Path(out, "later")) / "run.json"
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        header.write_text(json.dumps(json.loads(header.read_bytes()) | {"started_at": now}))
     with viewer_server(Path(out)) as server, sync_playwright() as playwright:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        started = time.perf_counter()
-        page.goto(f"{server.url}#run=run")
 
         def note(label, selector):
             page.locator(selector).first.wait_for(timeout=600_000)
             print(f"{label}: {time.perf_counter() - started:.1f} s")
 
+        started = time.perf_counter()
+        page.goto(server.url)
+        note("the home page, with two such runs", ".suite")
+        note("what newly broke", ".broke:has-text('newly broke')")
+        page.goto("about:blank")
+        started = time.perf_counter()
+        page.goto(f"{server.url}#run=run")
         note("the verdict", "h1")
         note("the causes", ".reason")
         page.locator("#tab-cases").click()
