@@ -127,7 +127,8 @@ def _newly_broken(folder: Path, earlier: Path, stamps: str) -> JsonObject:
     passed = by_case(before.results, "pass").keys()
     failed, failed_before = by_case(after.results, "fail"), by_case(before.results, "fail")
     suspects = [case_id for case_id in failed if case_id in passed]
-    found = compare_tallies(*(_tally(run, suspects[:MOST_COMPARED]) for run in (before, after)))
+    compared = suspects[:MOST_COMPARED]
+    found = compare_tallies(_tally(before, compared), _tally(after, compared))
     return {
         "broken": redacted(found.broken),
         "uncompared": len(found.changed) + len(failed.keys() - passed - failed_before.keys()),

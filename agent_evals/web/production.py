@@ -119,7 +119,7 @@ class Production:
         messages = with_question(result.case, result.trace).messages
         asked = [message.content for message in messages if message.role == "user"]
         store = [] if self.store == DEFAULT else ["URL" if "://" in self.store else self.store]
-        words = "monitor", *store, "--add", self.cases_file, f"--id={result.case_id}"
+        words = "monitor", *store, "--add", str(self.cases_file), f"--id={result.case_id}"
         return {
             "id": result.case_id,
             "at": _iso(at),

@@ -18,6 +18,7 @@ from agent_evals.monitor import Monitor
 from agent_evals.monitor.alerts import IDLE_AFTER
 from agent_evals.monitor.history import export, trends
 from agent_evals.monitor.store import MonitorStore
+from agent_evals.web.production import Production
 
 from graphs import line
 from helpers import ROOT, cli
@@ -171,6 +172,9 @@ def test_four_processes_share_one_budget_exactly(place):
     said = [each.communicate()[0].split() for each in [process(place, 30, 50) for _ in range(4)]]
     assert [sum(map(int, column)) for column in zip(*said, strict=True)] == [50, 0]
     assert len(stored(place)) == 50
+    page = Production(place)  # its queries work on both kinds of store
+    period = page.last_days("2")
+    assert (page.trends(period)["changes"], page.conversations(period)["read"]) == ([], 50)
 
 
 def test_after_a_kill_the_store_has_all_that_was_committed(place):

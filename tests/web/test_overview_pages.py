@@ -1,8 +1,7 @@
 """The home page, and the pages of an experiment, a loop and production, in Chromium."""
 
-import os
 import re
-from datetime import datetime
+from contextlib import chdir
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -14,12 +13,13 @@ from traffic import NASTY, three_days
 from agent_evals import Dataset, evaluate, evolve, experiment
 from agent_evals.cli.production import monitor
 from agent_evals.lessons import Lesson
+from agent_evals.monitor import Monitor
 from agent_evals.review import ReviewQueue
 from agent_evals.web.pages import experiment_page
 from agent_evals.web.viewer import viewer_server
 
 from browsing import NARROW, overflows, report_of, serving
-from graphs import Scripted, react, speaker
+from graphs import Scripted, chat, line, react, speaker
 from patterned import CASES, Agent
 from pupils import CASES as COLOURS
 from pupils import Pupil, saying
@@ -53,18 +53,13 @@ def fill(root):
     (root / "models.html").write_text(experiment_page(found), encoding="utf-8")
     observer = saying(["red", "green"], ["poison"])
     evolve(Pupil(), COLOURS, observer=observer, name="colours", out=root / "loop")
-    three_days(store := root / "monitor.sqlite")
-    monitor(str(store), until=datetime(2026, 1, 3), report=root / "production.html")
+    three_days(root / "monitor.sqlite")
 
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    folder, earlier = tmp_path_factory.mktemp("overviews"), Path.cwd()
-    os.chdir(folder)
-    try:
+    with chdir(folder := tmp_path_factory.mktemp("overviews")):
         fill(folder)
-    finally:
-        os.chdir(earlier)
     return folder
 
 
@@ -120,6 +115,7 @@ def test_an_experiments_report_draws_its_variants_and_leads_with_disagreements(p
     expect(rows).to_contain_text(["c20", "c21", "c22", "c23", "c0"])
     page.get_by_role("link", name="Show more (14 left)").press("Enter")
     expect(rows).to_have_count(24)
+    expect(page.locator("#cell-10-0")).to_be_focused()
     page.set_viewport_size(NARROW)
     page.wait_for_function("() => document.querySelector('canvas').clientWidth < 390")
     assert not overflows(page)
@@ -141,15 +137,15 @@ def test_each_step_shows_the_lessons_that_it_got_in_any_run(page, expect):
         """Get the parcel's status."""
         return "lost"
 
-    def taught(text):
+    def taught(text, **options):
         graph = react(speaker({"name": "track", "args": {}}, "It is lost."), [track])
         lessons = [Lesson(id="rule", text=text)]
-        return graph, [{"id": "a", "input": "Where?"}], ["steps"], {"lessons": lessons}
+        return evaluate(
+            graph, [{"id": "a", "input": "Where?"}], ["steps"], lessons=lessons, **options
+        )
 
-    *given, options = taught("Guess.")
-    before = evaluate(*given, **options, out="before")
-    *given, options = taught(f"Look first {NASTY}")
-    page.goto(f"{report_of(evaluate(*given, **options, baseline=before))}#case=a&beside=before")
+    run = taught(f"Look first {NASTY}", baseline=taught("Guess.", out="before"))
+    page.goto(f"{report_of(run)}#case=a&beside=before")
     for who in ("call 1", "agent"):
         steps = page.locator(".step", has=page.locator(".who", has_text=who))
         expect(steps.locator(".taught li")).to_have_text(["Guess.", f"Look first {NASTY}"])
@@ -180,9 +176,18 @@ def test_production_leads_from_a_cause_to_a_conversation_and_to_a_case(page, vie
     assert (overflows(page), page.locator("img").count()) == (False, 0)
 
 
-def test_productions_report_gives_the_command_that_makes_a_case(page, root, expect):
-    page.goto((root / "production.html").as_uri())
-    expect(page.locator(".chart").first.locator(".dot").first).to_be_visible()
-    page.locator(".conversation summary").first.click()
-    expect(page.locator(".conversation code").first).to_contain_text("--add production-cases.jsonl")
+def test_productions_report_shows_a_graphs_crash_and_the_command_for_its_case(page, expect):
+    def crash(state):
+        raise KeyError("order")
+
+    with Monitor(["latency"], sample_rate=1, alerts=[]) as watching, pytest.raises(KeyError):
+        watching.wrap(line(speaker("Hello"), crash)).invoke(chat("Hi"))
+    monitor(report=Path("production.html"))
+    page.goto(Path("production.html").absolute().as_uri())
+    expect(page.locator("main")).to_contain_text("1 cause of 1 failure")
+    page.locator(".conversation summary").click()
+    expect(page.locator(".conversation")).to_contain_text("n0 → n1")
+    expect(page.locator(".conversation code").first).to_have_text(
+        f"agent-evals monitor --add production-cases.jsonl --id={watching.last_id}"
+    )
     expect(page.get_by_role("button", name="Make it a case")).to_have_count(0)

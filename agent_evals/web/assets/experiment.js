@@ -73,8 +73,12 @@ async function experimentPage(wanted) {
     h("p", "Cases of ", pick("variant", "Variant", names, shown), other && [" beside ", pick("against", "Beside", others, other)]),
     run.comparison && changedCasesLine(run));
   const variants = region("div");
-  variants.update = () => variants.show(address(), () => [
-    h("div.columns", tradeOffCard(experiment, address()), gridCard(experiment.grid, names, address())),
-    card("All variants", variantsTable(experiment.table), h("p.muted", "Cost, tokens and latency are those of one trial."))]);
+  variants.update = () => {
+    const listed = document.activeElement.id === "more-rows" && variants.querySelectorAll(".matrix tbody tr").length;
+    variants.show(address(), () => [
+      h("div.columns", tradeOffCard(experiment, address()), gridCard(experiment.grid, names, address())),
+      card("All variants", variantsTable(experiment.table), h("p.muted", "Cost, tokens and latency are those of one trial."))]);
+    if (listed) variants.querySelectorAll(".matrix tbody tr")[listed]?.querySelector("a")?.focus(); // the first row that was added
+  };
   return tabbedPage(run, head, {variants, ...partsOf(run)});
 }
