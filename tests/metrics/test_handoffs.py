@@ -295,6 +295,7 @@ def test_so_it_is_when_it_sets_a_flag_that_is_set_already():
         "LOG.debug(json.dumps([CLOSED, FLAGS, SETTINGS.retries, os.getenv('DESK')]))",
         "get_store().get(('users',), get_runtime().context['user'])",
         "build()",
+        "LOG.debug('DB')",
     ],
 )
 def test_one_that_only_reads_logs_or_builds_its_member_is_a_handoff(kind, code):

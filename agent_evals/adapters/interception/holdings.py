@@ -31,6 +31,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableLambda
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import BaseStore
 from pydantic import SecretStr
 
 from agent_evals.adapters.interception.code_patch import unpatched
@@ -38,18 +39,9 @@ from agent_evals.runtime.object_digests import PLAIN, closure_values, is_users_c
 
 LARGEST = 1000  # objects; more are not looked at
 
-# Using one of these libraries' objects changes nothing that an agent is judged by.
-_INERT: tuple[type, ...] = (
-    *PLAIN,
-    tzinfo,
-    PurePath,
-    Pattern,
-    UUID,
-    SecretStr,
-    ContextVar,
-    BaseMessage,
-)
-_INERT += (BaseCallbackHandler, BaseCheckpointSaver)
+# The libraries' objects that hide no work. A write to a store is watched in another way.
+_VALUES = (*PLAIN, tzinfo, PurePath, Pattern, UUID, SecretStr, ContextVar, BaseMessage)
+_INERT = (*_VALUES, BaseCallbackHandler, BaseCheckpointSaver, BaseStore)
 _INERT_MODULES = tuple(
     """typing. types. _thread. threading. asyncio.locks. logging. loguru. structlog. opentelemetry.
     langsmith.""".split()
@@ -59,10 +51,11 @@ _IMPLICIT = ("__init__", "__call__", "__enter__", "__exit__", "__getitem__", "__
 
 
 @lru_cache(maxsize=4096)
-def names_in(code: CodeType) -> frozenset[str]:
-    """Return the globals, attributes and texts that some code, or a function in it, mentions."""
-    inner = (names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return frozenset(code.co_names).union((c for c in code.co_consts if type(c) is str), *inner)
+def names_in(code: CodeType, *, with_texts: bool = False) -> frozenset[str]:
+    """Return the globals and attributes that some code, or a function in it, mentions."""
+    inner = (names_in(c, with_texts=with_texts) for c in code.co_consts if type(c) is CodeType)
+    texts = (each for each in code.co_consts if with_texts and type(each) is str)
+    return frozenset(code.co_names).union(texts, *inner)
 
 
 class Holdings:
@@ -86,7 +79,10 @@ class Holdings:
             self._values: list[Any] = []  # kept, so that no id is used again
             self._state: list[int] = []
             known, self._has_objects = len(self._names), False
-            self._follow([*roots, *self._named(given)])
+            try:
+                self._follow([*roots, *self._named(given)])
+            except Exception:  # of a collection's own code; it must not reach the agent
+                self.is_opaque = True
             if self.is_opaque or not (self._has_objects or self._named(given)):
                 break
 
@@ -158,7 +154,8 @@ class Holdings:
         self.has_runnable |= function is not patched
         if not is_users_code(function):
             return [vars(function).get("__wrapped__")]
-        self._names |= (names := names_in(function.__code__))
+        self._names |= names_in(function.__code__, with_texts=True)  # a text may be a key
+        names = names_in(function.__code__)
         held = [*closure_values(function).values(), *vars(function).values()]
         modules = sorted(name for name in names if name in sys.modules)
         self._modules.update(modules)

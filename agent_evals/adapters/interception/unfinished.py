@@ -38,7 +38,7 @@ async def left_running(work: list[Work]) -> list[Work]:
 def may_call_tools(work: Work) -> bool:
     """Return False only if its code cannot get at a tool, a model or a graph, as in a heartbeat."""
     frames = [frame for frame in work.frames() if is_users_file(frame.f_code.co_filename)]
-    names = {name for frame in frames for name in names_in(frame.f_code)}
+    names = {name for frame in frames for name in names_in(frame.f_code, with_texts=True)}
     roots = [sys.modules.get(name) for name in names]  # it may import one later
     for frame in frames:
         roots += [*frame.f_locals.values(), *map(frame.f_globals.get, names_in(frame.f_code))]
