@@ -250,7 +250,7 @@ def test_idle_workers_and_a_queue_of_results_cost_no_pass():
 @pytest.mark.parametrize(
     ("job", "verdict"),
     [(len, "pass"), (lambda _: refund.invoke("A1"), "unscored")],
-    ids=["", "tool"],
+    ids=["no tool", "tool"],
 )
 def test_a_heartbeat_costs_no_pass_unless_it_can_get_at_a_tool(monkeypatch, way, job, verdict):
     monkeypatch.setattr(unfinished, "GRACE_SECONDS", 0)
@@ -278,6 +278,9 @@ def test_a_heartbeat_costs_no_pass_unless_it_can_get_at_a_tool(monkeypatch, way,
     tasks = []
     result = result_of(line(speaker("Wait."), act), {"input": "Hi", "expected": NO_REFUND})
     stop.set()
+    for task in tasks:
+        if not task.done():
+            task.get_loop().call_soon_threadsafe(task.cancel)
     assert result.verdict == verdict
 
 
