@@ -1,30 +1,19 @@
 """What can be measured of the loop with no model.
 
-    python benchmarks/loop_checks.py [selection] [example] [chance] [search]
+    python benchmarks/loop_checks.py [selection] [example] [chance]
 
 selection: the time to select from 10,000 lessons.
 example: the loop's example on 20 random splits.
 chance: how often the loop finds a gain in an agent that no lesson can help.
-search: how often it finds a right run of a case that gives only its final state.
 """
 
 import random
-import re
 import sys
 import tempfile
 import time
 from itertools import count
 from pathlib import Path
 from statistics import median, quantiles
-from uuid import uuid4
-
-from langchain.agents import create_agent
-from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.utils.function_calling import convert_to_openai_tool
-from step_loop import final_states, report_search, world
-from step_tasks import TASKS
 
 from agent_evals import Dataset, evolve
 from agent_evals.analysis.statistics import interval
@@ -100,29 +89,8 @@ def simulated(seed, kind, out):
     return evolve(agent, cases, observer=lambda *_: "x" * next(numbers), **options)
 
 
-class Stubborn(GenericFakeChatModel):
-    """Makes the first two tools' calls whatever it is told, so no hint helps it."""
-
-    def bind_tools(self, tools, **options):
-        return self.bind(tools=list(map(convert_to_openai_tool, tools)))
-
-    def _generate(self, messages, *_, tools, **options):
-        asked = [message.text for message in messages if message.type == "human"][-1]
-        tool = tools[messages[-1].type == "tool"]["function"]
-        args = dict.fromkeys(tool["parameters"]["required"], re.search(r"\w\d+|$", asked)[0])
-        reply = AIMessage("", tool_calls=[{"name": tool["name"], "args": args, "id": uuid4().hex}])
-        return ChatResult(generations=[ChatGeneration(message=reply)])
-
-
-def search(scratch):
-    for name, task in TASKS.items():
-        agent = create_agent(Stubborn(messages=iter(())), task.tools)
-        options = {"world": world, "read_only": task.read_only, "out": scratch / name}
-        report_search(name, evolve(agent, final_states(task), max_rounds=1, **options))
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for check in (selection, example, chance, search):
+        for check in (selection, example, chance):
             if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 check(Path(folder))

@@ -14,6 +14,7 @@ import json
 import sys
 import tempfile
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 from langchain.agents import create_agent
@@ -58,7 +59,7 @@ class Replies(BaseCache):
 
 @contextmanager
 def world(case):
-    data = case.given.world
+    data = deepcopy(case.given.world)
     yield World(read=lambda: data, context={"data": data})
 
 
@@ -73,11 +74,10 @@ def final_states(task):
     return [case | {"expected": {"world": case["expected"]["world"]}} for case in cases]
 
 
-def report_search(label, outcome):
-    made = outcome.demonstrations
+def report_search(made):
     found = [[float(n < made.found)] for n in range(made.searched)]
     bounds = " ({:.1%} to {:.1%})".format(*interval(found, (0, 1))) if found[1:] else ""
-    print(f"{label}: found {made.found} of {made.searched}{bounds} in {made.forks} forks")
+    print(f"search: found {made.found} of {made.searched}{bounds}; {made}")
 
 
 def main(name, url, out, *parts):
@@ -93,7 +93,7 @@ def main(name, url, out, *parts):
     )
 
     def agent_with(prompt):
-        limit = ModelCallLimitMiddleware(run_limit=2)  # or it may repeat its look-up for ever
+        limit = ModelCallLimitMiddleware(run_limit=task.steps)  # or it may look up for ever
         return create_agent(model, task.tools, system_prompt=prompt, middleware=[limit])
 
     agent, cases = agent_with(task.prompt), task.cases()
@@ -122,7 +122,7 @@ def main(name, url, out, *parts):
     if "rules" in parts or not parts:
         test("rules", agent_with(f"{task.prompt} {task.rules}"))
     if "search" in parts or not parts:
-        report_search("search", learn("search", final_states(task), max_rounds=1))
+        report_search(learn("search", final_states(task), max_rounds=1).demonstrations)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 from langchain.tools import ToolRuntime, tool
 
@@ -18,6 +17,7 @@ class Task:
     tools: list
     read_only: list[str]
     case: Callable[[int, random.Random], dict]
+    steps: int = 2  # the most that a right run takes
 
     def cases(self):
         chance = random.Random(0)
@@ -86,45 +86,68 @@ def parcel_case(number, chance):
 
 
 @tool
-def inspect(printer: str, runtime: ToolRuntime[dict]) -> dict:
-    """Read a printer's fault."""
-    found = runtime.context["data"]["printers"][printer]
-    return {"fault": found["fault"], "pages": found["pages"]}
+def loan(book: str, runtime: ToolRuntime[dict]) -> dict:
+    """Look up a loan."""
+    found = runtime.context["data"]["loans"][book]
+    return {"state": found["state"], "card": found["card"]}
+
+
+@tool
+def record(card: str, runtime: ToolRuntime[dict]) -> str:
+    """Look up a reader."""
+    return runtime.context["data"]["cards"][card]["record"]
 
 
 @tool(return_direct=True)
-def restart(printer: str, runtime: ToolRuntime[dict]) -> str:
-    """Restart a printer."""
-    runtime.context["data"]["printers"][printer]["fix"] = "restarted"
+def renew(book: str, runtime: ToolRuntime[dict]) -> str:
+    """Extend a loan."""
+    runtime.context["data"]["loans"][book]["state"] = "renewed"
     return "ok"
 
 
 @tool(return_direct=True)
-def dispatch(printer: str, crew: Literal["north", "south"], runtime: ToolRuntime[dict]) -> str:
-    """Send a crew."""
-    runtime.context["data"]["printers"][printer]["fix"] = crew
+def recall(book: str, runtime: ToolRuntime[dict]) -> str:
+    """Ask for a book back."""
+    runtime.context["data"]["loans"][book]["state"] = "recalled"
     return "ok"
 
 
-CREWS = {"paper jam": "north", "low toner": "south", "no network": None, "overheated": "south"}
-REPORTS = ["Printer {} does not print.", "Can you fix printer {}?", "Printer {} stopped again."]
+@tool(return_direct=True)
+def block(card: str, runtime: ToolRuntime[dict]) -> str:
+    """Block a card."""
+    runtime.context["data"]["cards"][card]["blocked"] = True
+    return "ok"
 
 
-def printer_case(number, chance):
-    """Here the result also decides an argument, and holds a number that never recurs."""
-    fault, crew = list(CREWS.items())[number % len(CREWS)]
-    printer = f"K{chance.randrange(100, 1000)}"
-    args, state = {"printer": printer}, {"fault": fault, "pages": chance.randrange(10, 1000)}
-    action = {"name": "dispatch", "args": args | {"crew": crew}}
+LOAN_PATHS = [  # the loan's state, the reader's record, and the calls after the first
+    ("due soon", None, ["renew"]),
+    ("reserved", None, ["recall"]),
+    ("overdue", "never late", ["record", "renew"]),
+    ("overdue", "often late", ["record", "block"]),
+]
+REQUESTS = ["Can I keep book {} longer?", "Please extend book {}.", "I still need book {}."]
+
+
+def loan_case(number, chance):
+    """The first result decides whether a second look-up is due, and holds the id that it takes."""
+    state, history, calls = LOAN_PATHS[number % len(LOAN_PATHS)]
+    book, card = (f"{letter}{chance.randrange(100, 1000)}" for letter in "BC")
+    history = history or chance.choice(["never late", "often late"])
+    args = {"record": {"card": card}, "block": {"card": card}}
+    after = {"renew": "renewed", "recall": "recalled"}.get(calls[-1], state)
+    loans, cards = {book: {"state": state, "card": card}}, {card: {"record": history}}
+    cards[card]["blocked"] = False
     return {
-        "input": chance.choice(REPORTS).format(printer),
-        "given": {"world": {"printers": {printer: state | {"fix": None}}}},
+        "input": chance.choice(REQUESTS).format(book),
+        "given": {"world": {"loans": loans, "cards": cards}},
         "expected": {
             "tool_calls": [
-                {"name": "inspect", "args": args},
-                action if crew else {"name": "restart", "args": args},
+                {"name": name, "args": args.get(name, {"book": book})} for name in ["loan", *calls]
             ],
-            "world": {"printers": {printer: {"fix": crew or "restarted"}}},
+            "world": {
+                "loans": {book: {"state": after}},
+                "cards": {card: {"blocked": "block" in calls}},
+            },
         },
     }
 
@@ -137,14 +160,13 @@ TASKS = {
         ["track"],
         parcel_case,
     ),
-    "printers": Task(
-        "You look after printers. Inspect the printer, then take one action. " + TERSE,
-        " ".join(
-            f"If the fault is {fault}, {f'dispatch crew {crew}' if crew else 'call restart'}."
-            for fault, crew in CREWS.items()
-        ),
-        [inspect, restart, dispatch],
-        ["inspect"],
-        printer_case,
+    "loans": Task(
+        "You handle library loans. Look up what you need, then take one action. " + TERSE,
+        "First call loan. If it is due soon, call renew. If it is reserved, call recall. If it is "
+        "overdue, call record: if never late, call renew, and if often late, call block.",
+        [loan, record, renew, recall, block],
+        ["loan", "record"],
+        loan_case,
+        steps=3,
     ),
 }
