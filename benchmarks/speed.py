@@ -1,4 +1,7 @@
-"""Speed and scale, beside the peers: `make bench`. Each measurement has a process of its own."""
+"""Speed and scale, beside the peers: `make bench`. Each measurement has a process of its own.
+
+`python benchmarks/speed.py ratios` gives only the three main ratios, in about half a minute.
+"""
 
 import asyncio
 import json
@@ -8,7 +11,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
+from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 
 import long_traces
 import speed_peers
@@ -20,7 +28,7 @@ QUIET = {
     "RAGAS_DO_NOT_TRACK": "true",
     "LANGSMITH_TRACING": "false",
 }
-PEERS = ["pydantic_evals", "deepeval", "ragas", "agentevals"]
+EXAMPLE = Path(__file__).absolute().parents[1] / "examples/support"
 
 
 def row(number, calls=5):
@@ -31,34 +39,56 @@ def row(number, calls=5):
     return {"id": str(number), **said, "tool_calls": made, "expected": {"tool_calls": due}}
 
 
-def least_cpu(work, times=3):
-    spent = []
-    for _ in range(times + 1):  # the first warms up
-        started = time.process_time()
-        work()
-        spent.append(time.process_time() - started)
-    return min(spent[1:])
+def cpu(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def least_cpu(work, times):
+    work()  # to warm up
+    return min(cpu(work) for _ in range(times))
+
+
+def take_turns(one, other, rounds):
+    """Compare two functions that return CPU seconds. The machine's speed drifts, so they alternate.
+
+    The first round only warms up.
+    """
+    pairs = [(one(), other()) for _ in range(rounds + 1)][1:]
+    ones, others = zip(*pairs, strict=True)
+    ratios = [a / b for a, b in pairs]
+    return (
+        f"{median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f} in {rounds} rounds; "
+        f"best against best {min(ones) / min(others):.2f}); "
+        f"{median(ones):.3f} against {median(others):.3f} CPU s"
+    )
+
+
+@cache
+def recorded_work(library):
+    return getattr(speed_peers, library)([row(n) for n in range(1000)])
 
 
 def recorded(library):
-    return least_cpu(getattr(speed_peers, library)([row(n) for n in range(1000)]))
+    return cpu(recorded_work(library))
 
 
 def capture():
     """Through `evaluate`'s own path, less scoring and storing."""
-    sys.path.insert(0, str(Path(__file__).parents[1] / "examples/support"))
+    sys.path.insert(0, str(EXAMPLE))
     from agent import graph
 
     from agent_evals import capture
     from agent_evals.adapters import LangGraphAgent
 
+    def twenty(run):
+        return least_cpu(lambda: [run() for _ in range(20)], 1)
+
     text, agent = "Please refund order A1006, it is damaged.", LangGraphAgent(graph)
-    ways = (lambda: graph.invoke({"messages": [("user", text)]}), lambda: capture(agent, text))
-    rounds = [
-        [least_cpu(lambda way=way: [way() for _ in range(20)], 1) for way in ways]
-        for _ in range(10)
-    ]
-    return min(watched for _, watched in rounds) / min(bare for bare, _ in rounds)
+    captured = partial(twenty, lambda: capture(agent, text))
+    bare = partial(twenty, lambda: graph.invoke({"messages": [("user", text)]}))
+    return take_turns(captured, bare, 10)
 
 
 def throughput(kind):
@@ -76,25 +106,28 @@ def throughput(kind):
     return 1000 * 0.2 / 64 / (time.perf_counter() - started)
 
 
+@cache
+def cases_file(size):
+    with (path := Path(f"cases-{size}.jsonl")).open("w") as file:
+        file.writelines(json.dumps(row(n)) + "\n" for n in range(size))
+    return path
+
+
 def from_file(size):
     from agent_evals import evaluate
 
-    with Path("cases.jsonl").open("w") as file:
-        file.writelines(json.dumps(row(n)) + "\n" for n in range(int(size)))
     evaluate(None, [row(0), row(1)], ["tool_correctness"])
-    started = time.process_time()
-    evaluate(None, "cases.jsonl", ["tool_correctness"])
-    return time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    return cpu(partial(evaluate, None, cases_file(size), ["tool_correctness"]))
+
+
+def from_file_with_memory(size):
+    return from_file(size), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
 
 
 def loading():
     from agent_evals import Dataset
 
-    with Path("cases.jsonl").open("w") as file:
-        file.writelines(json.dumps(row(n)) + "\n" for n in range(100_000))
-    started = time.process_time()
-    Dataset.load("cases.jsonl")
-    return time.process_time() - started
+    return cpu(partial(Dataset.load, cases_file(100_000)))
 
 
 def growth():
@@ -122,49 +155,57 @@ def growth():
 
 
 def python(*arguments):
-    """The last line that it printed, and its CPU seconds."""
+    """Return the CPU seconds of a Python command."""
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run(
-            [sys.executable, *arguments],
-            cwd=folder,
-            env=os.environ | QUIET,
-            capture_output=True,
-            text=True,
+    subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def new_process():
+    return ProcessPoolExecutor(1, get_context("spawn"))
+
+
+def measure(function, *arguments):
+    with new_process() as process:
+        return process.submit(function, *arguments).result()
+
+
+def side_by_side(function, one, other, rounds):
+    """Compare `function(one)` with `function(other)`, each in a process of its own."""
+    with new_process() as first, new_process() as second:
+        return take_turns(
+            lambda: first.submit(function, one).result(),
+            lambda: second.submit(function, other).result(),
+            rounds,
         )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout.rstrip().rpartition("\n")[2], sum(
-        resource.getrusage(resource.RUSAGE_CHILDREN)[:2]
-    ) - before
 
 
-def measure(*arguments):
-    return json.loads(python(Path(__file__).absolute(), *arguments)[0])
+def ratios():
+    print("capture against a bare invoke:", measure(capture), flush=True)
+    found = side_by_side(recorded, "ours", "pydantic_evals", 9)
+    print("1,000 recorded cases against pydantic_evals:", found, flush=True)
+    print("10,000 cases from a file against 1,000:", side_by_side(from_file, 10_000, 1000, 2))
 
 
-def main():
-    ours = measure("recorded", "ours")
-    print(f"1,000 recorded cases: {ours:.3f} CPU seconds")
-    for peer in PEERS:
-        theirs = measure("recorded", peer)
-        print(f"  {peer}: {theirs:.3f}; ours is {ours / theirs:.2f} times that", flush=True)
-    print(f"capture: {measure('capture'):.2f} times a bare invoke")
+def everything():
+    ratios()
+    for peer in ("deepeval", "ragas", "agentevals"):
+        found = side_by_side(recorded, "ours", peer, 3)
+        print(f"1,000 recorded cases against {peer}: {found}", flush=True)
     for kind in ("sync", "async"):
-        print(f"200 ms {kind} agent, 64 at once: {measure('throughput', kind):.0%} of the ideal")
-    theirs = min(python("-c", "import deepeval")[1] for _ in range(2))
+        print(f"200 ms {kind} agent, 64 at once: {measure(throughput, kind):.0%} of the ideal")
+    theirs = min(python("-c", "import deepeval") for _ in range(2))
     for arguments in (("-c", "import agent_evals"), ("-m", "agent_evals", "--help")):
-        spent = min(python(*arguments)[1] for _ in range(3))
+        spent = min(python(*arguments) for _ in range(3))
         print(f"{arguments[-1]}: {spent:.2f} CPU s, {spent / theirs:.2f} of deepeval's import")
-    (short, _), (long, memory) = measure("from_file", "10000"), measure("from_file", "100000")
+    short, (long, memory) = measure(from_file, 10_000), measure(from_file_with_memory, 100_000)
     print(f"100,000 cases from a file: {long:.1f} s, {long / short:.1f} times 10,000; {memory} MB")
-    print(f"Dataset.load of 100,000 cases: {measure('loading'):.1f} CPU seconds")
-    for name, (spent, ratio) in measure("growth").items():
+    print(f"Dataset.load of 100,000 cases: {measure(loading):.1f} CPU seconds")
+    for name, (spent, ratio) in measure(growth).items():
         print(f"{name}: {spent * 1000:.1f} ms on a long trace, {ratio:.1f} times a quarter of it")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
-    else:
-        main()
+    os.environ |= QUIET
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        ratios() if sys.argv[1:] == ["ratios"] else everything()

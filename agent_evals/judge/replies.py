@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import yaml
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
-from referencing import Registry
 
 from agent_evals.core.usage import Tokens, read_tokens
 from agent_evals.core.values import clip, plain, quote
@@ -72,6 +69,10 @@ def parse_reply(text: str) -> Any:
 
 def check_reply(data: Any, schema: Mapping[str, Any]) -> None:
     """Raise BadReply if the data does not fit the schema."""
+    from jsonschema import Draft202012Validator  # here, as a run without a judge needs none of it
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
     if fault := best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(data)):
         place = ".".join(map(str, fault.absolute_path)) or "the top"
         raise BadReply(f"gave a reply that does not fit, at {place}: {clip(fault.message, 200)}")

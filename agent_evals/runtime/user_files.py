@@ -20,8 +20,14 @@ from agent_evals.core.errors import UsageError, describe
 
 Listener = Callable[[str], object]
 
-_STDLIB = Path(sysconfig.get_path("stdlib")).resolve()
-_NOT_USERS = (_STDLIB, Path(__file__).resolve().parents[1], *map(Path, ("/proc", "/sys", "/dev")))
+
+def _real(path: str | Path) -> str:
+    """Return the path with links followed and a final separator, to compare it as text."""
+    return os.path.normcase(os.path.realpath(path)) + os.sep
+
+
+_SYSTEM = (sysconfig.get_path("stdlib"), "/proc", "/sys", "/dev")
+_NOT_USERS = tuple(map(_real, (*_SYSTEM, Path(__file__).resolve().parents[1])))
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.rename"}
 _EVENTS |= {"sqlite3.connect", "subprocess.Popen"}
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -38,9 +44,9 @@ def is_users_file(file: str) -> bool:
     """Return whether a file is outside the system, Python, installed packages and this library."""
     if file.startswith("<"):  # such as <string> and <frozen os>
         return False
-    path = Path(file).resolve()
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return not is_installed and not any(map(path.is_relative_to, _NOT_USERS))
+    path = _real(file)
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return not is_installed and not path.startswith(_NOT_USERS)
 
 
 def users_modules() -> list[dict[str, Any]]:

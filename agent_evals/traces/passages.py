@@ -82,14 +82,11 @@ def _searches(events: Events, turn: int, rules: ResultRules) -> list[Search]:
     for run in events.tools:
         if run.turn != turn or run.status != "ok":
             continue
+        is_context = run.name in rules.context_tools and not any(r.tool is run for r in retrievers)
         if run.documents:
             found.append((run.end or 0, (run, run.documents)))
-        elif rules.is_error(run.result or ""):
-            continue
-        elif run.name in rules.context_tools and not any(r.tool is run for r in retrievers):
-            found.append((run.start, (run, passages_in(run.result))))
-        elif run.found_nothing:
-            found.append((run.start, (run, [])))
+        elif (is_context or run.found_nothing) and not rules.is_error(run.result or ""):
+            found.append((run.start, (run, passages_in(run.result) if is_context else [])))
     return [search for _, search in sorted(found, key=lambda search: search[0])]
 
 

@@ -7,7 +7,7 @@ object was made from inputs that we did not see, so it is known only in this pro
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,14 +72,16 @@ def _is_unversioned(found: str) -> bool:
 
 
 def code_of(plan: Plan) -> Code:
+    return _code(plan, _of_objects(plan))
+
+
+def _code(plan: Plan, objects: dict[str, str]) -> Code:
     with plan.isolation():
         values = masked({name: os.environ.get(name) for name in sorted(variables_read)})
     found = {f"the variable {name}": digest(value) for name, value in values.items()}
     if plan.agent and (version := plan.agent.options.version) is not None:
         found[VERSION] = digest(str(version))
-    return Code(
-        found | {name: digest_before_runs(each) for name, each in _of_objects(plan).items()}
-    )
+    return Code(found | {name: digest_before_runs(each) for name, each in objects.items()})
 
 
 @contextmanager
@@ -87,15 +89,15 @@ def tracking_code(plans: Sequence[Plan]) -> Iterator[list[Code]]:
     """Yield the digests of each plan. State that changes inside the block counts as no edit."""
     metrics = [metric for plan in plans for metric in leaf_metrics(plan.scorer.metrics)]
 
-    def digests() -> list[str]:
-        objects = [found for plan in plans for found in _of_objects(plan).values()]
-        return objects + [each.captured() for each in metrics if isinstance(each, FunctionMetric)]
+    def digests(objects: Iterable[dict[str, str]]) -> list[str]:
+        captured = [each.captured() for each in metrics if isinstance(each, FunctionMetric)]
+        return [found for of_plan in objects for found in of_plan.values()] + captured
 
-    before = digests()
+    before = digests(objects := list(map(_of_objects, plans)))
     try:
-        yield list(map(code_of, plans))
+        yield list(map(_code, plans, objects))
     finally:
-        record_digest_changes(before, digests())
+        record_digest_changes(before, digests(map(_of_objects, plans)))
 
 
 def _of_objects(plan: Plan) -> dict[str, str]:

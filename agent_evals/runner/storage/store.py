@@ -9,11 +9,12 @@ from datetime import UTC, datetime
 from functools import cache
 from html import escape
 from importlib.metadata import PackageNotFoundError, version
+from operator import not_
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from agent_evals.analysis.gates import Gates
 from agent_evals.analysis.summary import Summary, summarise
@@ -92,7 +93,8 @@ class Origins(BaseModel):
     user_model: dict[str, Any] | None = None
     lessons: str | None = None  # their file
     dataset: str | None = None
-    dataset_keys: dict[str, str] = {}
+    # Left out if empty: its name looks like a secret's, so the whole header would be searched.
+    dataset_keys: dict[str, str] = Field({}, exclude_if=not_)
     suite: str | None = None  # its file
     flags: list[str] = []  # those of `agent-evals run` that changed a setting
 
