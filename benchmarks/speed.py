@@ -1,6 +1,6 @@
 """Speed and scale, beside the peers: `make bench`. Each measurement has a process of its own.
 
-`python benchmarks/speed.py ratios` gives only the three main ratios, in about half a minute.
+`python benchmarks/speed.py ratios` gives only the three main ratios, in under a minute.
 """
 
 import asyncio
@@ -184,7 +184,8 @@ def ratios():
     print("capture against a bare invoke:", measure(capture), flush=True)
     found = side_by_side(recorded, "ours", "pydantic_evals", 9)
     print("1,000 recorded cases against pydantic_evals:", found, flush=True)
-    print("10,000 cases from a file against 1,000:", side_by_side(from_file, 10_000, 1000, 2))
+    found = side_by_side(from_file, 10_000, 1000, 2)
+    print("10,000 cases streamed from a file against 1,000 loaded whole:", found, flush=True)
 
 
 def everything():

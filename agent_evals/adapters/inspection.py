@@ -67,10 +67,12 @@ def inspect_parts(runnable: Any) -> GraphParts:
     parts = list(_reachable(runnable))
     graphs = [part for part in parts if isinstance(part, Pregel)]
     tool_nodes = [part for part in parts if isinstance(part, ToolNode)]
-    needs_sync = any(map(_is_sync_only, parts))
-    prefers_async = any(map(_has_own_async, parts)) and not needs_sync
+    kinds = set(map(type, parts))
+    needs_sync = any(map(_is_sync_only, kinds))
+    prefers_async = any(map(_has_own_async, kinds)) and not needs_sync
+    lacks_sync = any(map(_is_async_only, kinds)) or any(map(_has_only_a_coroutine, parts))
     return GraphParts(
-        needs_async=prefers_async or any(map(_is_async_only, parts)),
+        needs_async=prefers_async or lacks_sync,
         needs_sync=needs_sync,
         tools={name: tool for node in tool_nodes for name, tool in node.tools_by_name.items()},
         has_breakpoints=any(g.interrupt_before_nodes or g.interrupt_after_nodes for g in graphs),
@@ -136,39 +138,39 @@ def _enclosed(function: FunctionType) -> Iterator[Any]:
             yield cell.cell_contents
 
 
-def _definer(part: Any, method: str) -> type | None:
-    return next((kind for kind in type(part).__mro__ if method in vars(kind)), None)
+def _definer(kind: type, method: str) -> type | None:
+    return next((base for base in kind.__mro__ if method in vars(base)), None)
 
 
-def _defines_only(part: Any, method: str, twin: str) -> bool:
+def _defines_only(kind: type, method: str, twin: str) -> bool:
     """Return whether middleware overrides `method` but inherits `twin` from its base class."""
-    own, other = _definer(part, method), _definer(part, twin)
-    return bool(own and other) and own is not other and _is_base(other)
+    base = _definer(kind, twin)
+    if base is None or base.__name__ != "AgentMiddleware":
+        return False
+    return _definer(kind, method) not in (None, base)
 
 
-def _is_base(kind: type | None) -> bool:
-    return kind is not None and kind.__name__ == "AgentMiddleware"
+def _has_only_a_coroutine(part: Any) -> bool:
+    fields = vars(part) if isinstance(part, Runnable) else {}
+    return fields.get("func") is None and bool(fields.get("afunc") or fields.get("coroutine"))
 
 
-def _is_async_only(part: Any) -> bool:
-    if isinstance(part, BaseCheckpointSaver):
-        return type(part).__name__.startswith("Async")
-    if isinstance(part, Runnable):
-        fields = vars(part)
-        return fields.get("func") is None and bool(fields.get("afunc") or fields.get("coroutine"))
-    return any(_defines_only(part, twin, sync) for sync, twin in _MIDDLEWARE_TWINS.items())
+def _is_async_only(kind: type) -> bool:
+    if issubclass(kind, BaseCheckpointSaver):
+        return kind.__name__.startswith("Async")
+    return any(_defines_only(kind, twin, sync) for sync, twin in _MIDDLEWARE_TWINS.items())
 
 
-def _is_sync_only(part: Any) -> bool:
-    if isinstance(part, BaseCheckpointSaver):
-        return not (isinstance(part, InMemorySaver) or _has_own_async(part))
-    return any(_defines_only(part, sync, twin) for sync, twin in _MIDDLEWARE_TWINS.items())
+def _is_sync_only(kind: type) -> bool:
+    if issubclass(kind, BaseCheckpointSaver):
+        return not (issubclass(kind, InMemorySaver) or _has_own_async(kind))
+    return any(_defines_only(kind, sync, twin) for sync, twin in _MIDDLEWARE_TWINS.items())
 
 
-def _has_own_async(part: Any) -> bool:
+def _has_own_async(kind: type) -> bool:
     """Return whether the user wrote an async method, whose sync twin may then be a stub."""
-    definers = (_definer(part, twin) for twin in _TWINS.values() if hasattr(type(part), twin))
-    return any(kind and not _from_library(kind.__module__) for kind in definers)
+    definers = (_definer(kind, twin) for twin in _TWINS.values() if hasattr(kind, twin))
+    return any(base and not _from_library(base.__module__) for base in definers)
 
 
 def step_limit(graph: Any) -> int:

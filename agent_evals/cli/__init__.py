@@ -1,5 +1,6 @@
 """The `agent-evals` command. Each command imports what it needs, so `--help` stays quick."""
 
+import gc
 import io
 import os
 import sys
@@ -9,6 +10,7 @@ from agent_evals.core.errors import UsageError
 
 
 def main() -> None:
+    gc.set_threshold(10_000)  # at the default, a tenth of the imports' time goes to collections
     from agent_evals.cli.app import app
     from agent_evals.cli.output import BAD_USAGE, keep_streams
     from agent_evals.reports.text import visible
