@@ -7,11 +7,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from pydantic_core import PydanticCustomError
 
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.values import MAPPING
 
 Location = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
-
-_MAPPING = (dict, Mapping)  # the test for a dict is much the quicker
 
 
 class Strict(BaseModel):
@@ -26,7 +25,7 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
-        if not isinstance(data, _MAPPING) or data.keys() <= cls.__pydantic_fields__.keys():
+        if not isinstance(data, MAPPING) or data.keys() <= cls.__pydantic_fields__.keys():
             return data
         renamed: dict[str, Any] = {}
         for key, value in data.items():

@@ -7,7 +7,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+# Testing for these types, and for `dict` before `Mapping`, is far quicker than for abstract ones.
+SCALARS = frozenset({str, int, float, bool, type(None)})
+MAPPING = (dict, Mapping)
 
 
 def opaque(value: object) -> str:
@@ -18,12 +20,12 @@ def opaque(value: object) -> str:
 
 def plain(value: Any) -> Any:
     """Return a deep copy made of JSON types. It never raises for an odd value."""
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return value
     if isinstance(value, (list, tuple)):
-        return [item if type(item) in _SCALARS else plain(item) for item in value]
-    if isinstance(value, (dict, Mapping)):  # `dict` first, as the test for a Mapping is slow
-        return {str(k): v if type(v) in _SCALARS else plain(v) for k, v in value.items()}
+        return [item if type(item) in SCALARS else plain(item) for item in value]
+    if isinstance(value, MAPPING):
+        return {str(k): v if type(v) in SCALARS else plain(v) for k, v in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(plain, value), key=repr)
     if hasattr(value, "__next__"):  # reading an iterator would take its items from the agent
@@ -39,7 +41,7 @@ def is_flat(value: Any) -> bool:
     if type(value) is not dict:
         return False
     for key, item in value.items():
-        if type(item) not in _SCALARS or type(key) is not str or key[:1] == "$":
+        if type(item) not in SCALARS or type(key) is not str or key[:1] == "$":
             return False
     return True
 

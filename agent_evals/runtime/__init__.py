@@ -1,1 +1,1 @@
-"""Threads, event loops, retries and tracebacks."""
+"""Threads, retries, redacting secrets, and tracking the user's files."""

@@ -15,6 +15,6 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_on:
             if gc.get_count()[0] - before > 20_000 and not gc.get_freeze_count():
-                gc.freeze()  # with the next line, this files them as old without a search
+                gc.freeze()  # with the next line, moves them to the oldest generation unsearched
                 gc.unfreeze()
             gc.enable()

@@ -31,12 +31,12 @@ from agent_evals.runtime.secrets import Secrets, masked
 from agent_evals.runtime.user_files import is_users_file
 
 PLAIN = (str, bytes, int, float, type(None), Decimal, date, timedelta, range, Enum)
-UNVERSIONED = "unversioned-"  # begins a digest that no other process can have
+UNVERSIONED = "unversioned-"  # prefix of a digest that is valid only in this process
 PROCESS = uuid4().hex
 
 _DEEPEST = 200  # three frames each, within Python's limit
 
-_before_running: dict[str, str] = {}  # the digest that a run left, to the one that it began with
+_before_running: dict[str, str] = {}  # maps a digest after a run to the one before it
 _identified: dict[int, Any] = {}  # kept, so that no id is used again
 
 

@@ -1,4 +1,4 @@
-"""What a provider's error means, whether it passes by itself, and how long to wait for that.
+"""What a provider's error means, whether it is temporary, and how long to wait to retry.
 
 An error with a `kind` stands for one that was raised elsewhere, as on a LangGraph server. Only its
 class's name and its message are known.
@@ -75,7 +75,7 @@ class ErrorInReply(Exception):
 
 
 def http_status(error: BaseException) -> int | None:
-    """The status of the error or of its cause. Where a provider's misleads, the one it means."""
+    """Return the HTTP status of the error or its cause, corrected where a provider misuses one."""
     for cause in _causes(error):
         if status := _sent_status(cause) or _named_status(cause):
             said = _all_said(cause)
@@ -89,13 +89,13 @@ def http_status(error: BaseException) -> int | None:
 def is_too_long(error: BaseException) -> bool:
     """Whether the request was larger than the model, or the account, can ever take."""
     status, said = http_status(error), " ".join(map(complaint, _causes(error)))
-    if status == 429:  # other talk of tokens is of throttling
+    if status == 429:  # other messages about tokens mean a rate limit
         return "Request too large" in said
     return status == 413 or (status in (None, 400, 422, 500) and bool(_TOO_LONG.search(said)))
 
 
 def complaint(error: BaseException) -> str:
-    """The error's message, with the server's own if the client left that out."""
+    """Return the error's message, with the server's own if the client left that out."""
     said = str(_body(error).get("message") or getattr(error, "body", None) or "")
     message = message_of(error)
     return message if said in message else f"{message} - {said}"
@@ -171,7 +171,7 @@ def _class_names(error: BaseException) -> list[str]:
 
 
 def _body(error: BaseException) -> Mapping[str, Any]:
-    """The server's account of the error. LangChain raises one from a 200 as a ValueError."""
+    """Return the error's response body. LangChain raises that of a 200 as a ValueError."""
     body = getattr(error, "body", None)
     if body is None and hasattr(error, "response"):
         body = getattr(error, "details", None)  # Google
@@ -193,7 +193,7 @@ def _all_said(error: BaseException) -> str:
 
 
 def _aws(error: BaseException, part: str) -> Any:
-    """botocore's response is a dictionary."""
+    """Return a part of a botocore error's response, which is a dictionary."""
     response: Any = getattr(error, "response", None)
     is_botocores = isinstance(response, Mapping) and isinstance(response.get(part), Mapping)
     return response[part] if is_botocores else {}
@@ -214,7 +214,7 @@ def _sent_status(error: BaseException) -> int | None:
 
 
 def _named_status(error: BaseException) -> int | None:
-    """For an error inside a 200 or a stream, or one that is known by name."""
+    """Infer a status from an error's name or code, as for one inside a 200 or a stream."""
     body = _body(error)
     names = [
         body.get("code"),

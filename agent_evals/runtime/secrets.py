@@ -20,7 +20,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.score import Result, realign_evidence
 from agent_evals.core.values import plain
 from agent_evals.runtime import secret_patterns as patterns
-from agent_evals.runtime.secret_patterns import MASK as MASK
+from agent_evals.runtime.secret_patterns import MASK
 
 SHORTEST = 8  # a shorter secret is masked only beside its name, as it would match ordinary text
 SHORTEST_PART = 12  # of a secret that a message cut short

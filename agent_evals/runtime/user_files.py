@@ -1,7 +1,7 @@
 """Track which of the user's files this process loads, reads or writes, and find them in a crash."""
 
 # Paths are plain strings: the hook runs at each `open`, and must not follow links.
-# ruff: noqa: PTH100, PTH112, PTH113, PTH118, PTH120
+# ruff: noqa: PTH100, PTH112, PTH113, PTH118, PTH120, PTH206
 
 import os
 import sys

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic.alias_generators import to_snake
 
 from agent_evals.core.trace import ToolCall
+from agent_evals.core.values import MAPPING
 from agent_evals.traces.content import (
-    MAPPING,
     ToolResult,
     marked_as_failed,
     read_call,

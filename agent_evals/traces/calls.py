@@ -193,7 +193,7 @@ class RunCalls:
         return "unknown"
 
     def _add_unrequested(self, matches: list[Match]) -> None:
-        """A result that a node returns proves a call, even if nothing else of it was seen."""
+        """Add a call for each tool result that a node returned and no seen request explains."""
         events = self.events
         if not (strays := [(e.parent, result) for e, result, call in matches if call is None]):
             return
@@ -356,7 +356,7 @@ def _is_malformed(request: ToolCall, schemas: dict[str, Schema], *, all_named: b
 
 
 def _without_approvals(calls: list[Call]) -> list[Call]:
-    """A request for approval and the call that it led to, which has the same id, are one call."""
+    """Drop each request for approval that a later call with the same id carries out."""
     asking: dict[tuple[str | None, str], Call] = {}
     repeated = set()
     for call in calls:

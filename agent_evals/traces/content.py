@@ -10,9 +10,8 @@ from typing import Any
 from agent_evals.core.case import ARGS_SYNONYMS, passage_text
 from agent_evals.core.python_text import parse_literal
 from agent_evals.core.trace import Passage, ToolCall
-from agent_evals.core.values import compact, plain
+from agent_evals.core.values import MAPPING, compact, plain
 
-MAPPING = (dict, Mapping)  # the test for a dict is much the quicker
 _LENIENT_JSON = json.JSONDecoder(strict=False)
 TEXT_BLOCKS = ("text", "input_text", "output_text", "refusal")
 FAILURES = {"error", "errored", "failed", "failure", "timeout", "cancelled", "denied", "rejected"}

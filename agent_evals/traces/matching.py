@@ -241,6 +241,6 @@ def _enclosing(tool: ToolEvent | None) -> tuple[str, str] | None:
 
 
 def _same_args(asked: Any, given: Any) -> bool:
-    """A tool with one parameter can be invoked with the bare value, which spans write as text."""
+    """Compare arguments. A lone argument may be a bare value, which spans write as text."""
     is_lone = isinstance(asked, dict) and list(map(str, asked.values())) == [str(given)]
     return is_lone or bool(asked == given)

@@ -94,7 +94,7 @@ class Team:
         return number
 
     def _add_members(self, graphs: list[GraphRun], events: Events) -> None:
-        """A graph that starts again in the same task, after a pause or for a retry, is one run."""
+        """Add the members' runs. A graph that resumes or is retried in one task is one run."""
         self.members.append(Member(id=0))
         known: dict[object, Member] = {}
         started: Counter[object] = Counter()
@@ -130,7 +130,7 @@ class Team:
         self._add_handoffs(events)
 
     def _add_handoffs(self, events: Events) -> None:
-        """A member was handed the task if a handoff in the superstep before its own led to it."""
+        """Mark each member that a handoff in the previous superstep led to."""
         senders: dict[tuple[Event | None, int], int] = {}
         for run in events.tools:
             node = run.node if run.routes else None
@@ -160,7 +160,7 @@ class Team:
             member.seconds = round(max(time_covered(own) - time_covered(inside[member.id]), 0), 6)
 
     def _mark_parallel(self) -> None:
-        """Runs are parallel if one superstep began them or they overlap, and so is all in them."""
+        """Mark runs that overlap or began in one superstep, and those inside them, parallel."""
         firsts: dict[object, Member] = {}
         latest: dict[int | None, Member] = {}  # of each run's members so far, the last to end
         for member in self.members[1:]:

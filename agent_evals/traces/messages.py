@@ -9,6 +9,7 @@ from agent_evals.core.errors import unknown
 from agent_evals.core.gaps import Gap
 from agent_evals.core.trace import ToolCall
 from agent_evals.core.usage import Tokens, read_tokens
+from agent_evals.core.values import MAPPING
 from agent_evals.traces import unread
 from agent_evals.traces.blocks import (
     HOSTED_CALLS,
@@ -18,7 +19,6 @@ from agent_evals.traces.blocks import (
     server_calls,
 )
 from agent_evals.traces.content import (
-    MAPPING,
     TEXT_BLOCKS,
     ToolResult,
     commentary_of,

@@ -5,8 +5,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from agent_evals.core.errors import closest
-from agent_evals.core.values import clip
-from agent_evals.traces.content import MAPPING
+from agent_evals.core.values import MAPPING, clip
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -52,7 +52,7 @@ def latest_first(state: Any) -> Iterator[Chat]:
 
 
 def _as_json(state: Any) -> str | None:
-    """A long value is left out, not cut: half of a secret would not be masked."""
+    """Return a value as JSON. A long one is left out, as cutting it could expose half a secret."""
     if not (fields := _fields(state)):
         return None if state is None else compact(_unless_long(state))
     values = {key: plain(value) for key, value in fields.items() if key != "messages"}

@@ -9,15 +9,14 @@ from pydantic.alias_generators import to_snake
 from agent_evals.core.attachments import FILE_PARTS
 from agent_evals.core.case import ARGS_SYNONYMS
 from agent_evals.core.gaps import Gap, Part, Parts
-from agent_evals.core.values import clip
+from agent_evals.core.values import MAPPING, clip
 from agent_evals.traces.blocks import HOSTED_CALLS, is_hosted_result
-from agent_evals.traces.content import FAILURES, MAPPING, TEXT_BLOCKS, call_fields
+from agent_evals.traces.content import FAILURES, TEXT_BLOCKS, call_fields
 
 Fields = Mapping[str, Any]
 
 # What an unread part of a message could have held, by the message's role.
 AGENT_WORK: Parts = ("calls", "replies", "passages")
-ANYTHING: Parts = (*AGENT_WORK, "inputs")
 _TEXT_OF: dict[str, Part] = {"assistant": "replies", "tool": "results"}
 
 CALL_BLOCKS = {
@@ -163,7 +162,7 @@ def in_call(raw: Fields) -> Iterator[Gap]:
 
 
 def _key_that_names_a_tool(fields: Fields) -> str | None:
-    """An `action` alone may just be "reply", so it counts only beside arguments."""
+    """Find the key that names a tool. `action` may be "reply", so it needs arguments too."""
     has_args = not _ARGS_KEYS.isdisjoint(fields) or "action_input" in fields
     keys = (*_TOOL_KEYS, "function", "function_name", *(["action"] if has_args else []))
     return next((key for key in keys if fields.get(key) and isinstance(fields[key], str)), None)

@@ -22,11 +22,11 @@ from typing_extensions import is_typeddict  # that of `typing` does not know its
 
 from agent_evals.adapters import private
 from agent_evals.adapters.live.answers import is_message
-from agent_evals.adapters.live.updates import SCALARS
 from agent_evals.adapters.protocol import Options, Project, world_arguments
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.values import SCALARS
 from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.runtime.threads import call, enter
 

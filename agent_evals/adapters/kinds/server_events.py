@@ -24,7 +24,7 @@ _STRUCTURED_PARSERS = ("PydanticToolsParser", "JsonOutputKeyToolsParser")
 
 
 def server_error(data: Any) -> BaseException:
-    """An exception of the name that the server gave. It sends no traceback."""
+    """Return an exception with the class name that the server gave, and no traceback."""
     fields = data if isinstance(data, Mapping) else {"message": data}
     kind = str(fields.get("error") or "ServerError")
     if kind == "GraphInterrupt":
@@ -38,7 +38,7 @@ def server_error(data: Any) -> BaseException:
 
 
 def revived(value: Any) -> Any:
-    """JSON with its messages and Commands made objects again."""
+    """Turn the messages and Commands in JSON data back into objects."""
     if isinstance(value, list):
         return [revived(item) for item in value]
     if not isinstance(value, dict):

@@ -191,7 +191,7 @@ class ServiceSession(Session):
         body = Body.of(
             "".join(text).removeprefix("\ufeff"), response.headers.get("content-type", "")
         )
-        if response.status_code in (429, 503):  # it turned the request away
+        if response.status_code in (429, 503):  # it refused the request
             visibility.is_repeatable = was_repeatable
         return body, self._failure(response, body, cut)
 

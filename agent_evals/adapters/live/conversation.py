@@ -28,7 +28,7 @@ class ObservedTurn:
 
 @dataclass
 class Conversation:
-    """All that was noted of one run, in a trial or in production."""
+    """Everything that was recorded of one run, in a trial or in production."""
 
     recorder: Recorder
     visibility: Visibility = field(default_factory=Visibility)
@@ -63,7 +63,7 @@ class Ending:
 
 
 def ending_of(conversation: Conversation) -> Ending:
-    """Return how the run stands after its latest turn."""
+    """Return the run's status after its latest turn."""
     error = conversation.error
     if conversation.timed_out_after is not None:
         return Ending("timeout", f"no answer within {conversation.timed_out_after:g} s")

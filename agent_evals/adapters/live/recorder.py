@@ -22,7 +22,6 @@ from agent_evals.adapters.interception.background import carried
 from agent_evals.adapters.live.additions import as_written, lessons_in
 from agent_evals.adapters.live.answers import as_text
 from agent_evals.adapters.live.updates import (
-    SCALARS,
     all_results,
     as_routes,
     closing_results,
@@ -38,7 +37,7 @@ from agent_evals.core.errors import describe
 from agent_evals.core.members import UNNAMED_GRAPH
 from agent_evals.core.trace import Interrupt
 from agent_evals.core.usage import read_tokens
-from agent_evals.core.values import plain
+from agent_evals.core.values import SCALARS, plain
 from agent_evals.traces import unread
 from agent_evals.traces.blocks import server_calls, unwrapped
 from agent_evals.traces.content import (
@@ -74,7 +73,7 @@ register_configure_hook(_active, inheritable=True)
 
 # A retriever that wraps another often passes on no callbacks, so parent ids do not show it.
 _retrieving: ContextVar[RetrievalEvent | None] = ContextVar("agent_evals_retrieving", default=None)
-# A model's body is not told its run, so this says which call it is.
+# LangChain does not pass a run id to a model's own code, so this holds the current call.
 _asking: ContextVar[ModelEvent | None] = ContextVar("agent_evals_asking", default=None)
 
 
@@ -234,7 +233,7 @@ class Recorder(BaseCallbackHandler):
         self.events.nodes.append(node)
 
     def _start_graph(self, chain: Event) -> None:
-        """A chain turns out to be a graph when its first node starts."""
+        """Record a chain as a graph, which is known only once its first node starts."""
         started_at, inputs = self._chains.pop(chain)
         self._graphs[chain] = graph = GraphRun(chain, started_at)
         if chain.parent or chain.name != UNNAMED_GRAPH:
@@ -369,7 +368,7 @@ class Recorder(BaseCallbackHandler):
             span.error = error
 
     def _drop_wrapped_model(self, outer: ModelEvent) -> None:
-        """A model that hands the work to another reports the same reply a second time."""
+        """Drop the inner call of a model that wraps another, as both report one reply."""
         inner = self.events.models[-1]
         same_reply = outer.message_id and inner.message_id == outer.message_id
         if inner is not outer and same_reply and inner.task == outer.task:
@@ -429,7 +428,7 @@ class Recorder(BaseCallbackHandler):
             span.result, span.error = describe(error), error
 
     def _identify(self, span: ToolEvent, call_id: str | None) -> None:
-        """A server tells a call's id only at its end."""
+        """Set a tool run's call id, which a server sends only when the run ends."""
         if span.call_id is None and call_id and call_id in self._requested:
             span.call_id = call_id
 

@@ -1,4 +1,4 @@
-"""Add what a live run showed from outside to the recorder's events, and make its trace."""
+"""Add a live run's inputs and replies to the recorder's events, and build its trace."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -11,13 +11,10 @@ from langgraph.types import Command, Send
 from pydantic import BaseModel
 
 from agent_evals.adapters.live.answers import is_from_agent
-from agent_evals.core.values import digest
+from agent_evals.core.values import SCALARS, digest
 from agent_evals.traces.content import ToolResult, marks_handoff, result_text
 from agent_evals.traces.events import Events, NodeEvent
 from agent_evals.traces.handoffs import Route, routes_in
-
-# Most values are of these types, and a test against one of pydantic's classes is slow.
-SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def writes(update: Any) -> Iterator[tuple[str, Any]]:

@@ -85,7 +85,7 @@ _PACKAGES = (
 
 
 class Origins(BaseModel):
-    """What `suite` does not say of a run's parts. Paths start at the header's `root`."""
+    """Where a run's agent, world and other parts came from. Paths start at the header's `root`."""
 
     agent_root: str = "."
     world: str | None = None  # None also if it was a Python object

@@ -25,7 +25,7 @@ from agent_evals.traces.otel.tree import Tree, untraced
 from agent_evals.traces.recorded import PAUSED, reply_event, status_of
 from agent_evals.traces.schemas import tool_schemas
 
-# The root span of our own export says these outright.
+# The root span of our own export has these as attributes.
 GAPS_KEY, REPLIES_KEY = "agent_evals.gaps", "agent_evals.replies"
 
 _WORK: tuple[Kind, ...] = ("model", "tool", "retriever", "step")
@@ -85,7 +85,7 @@ class _Run:
         }
 
     def _outermost(self) -> list[OtelSpan]:
-        """Return the steps that speak for the whole run, as no step with an output is around."""
+        """Return the steps that have no ancestor with an output. They hold the run's own."""
         tree = self.tree
         outer = [s for s in self.made if not tree.is_within(s, "model", "tool", "aside")]
         telling = dict.fromkeys(
@@ -185,7 +185,7 @@ class _Run:
     def _link_parents(self) -> None:
         for span, event in self.by_span.items():
             around = list(self.tree.around(span))
-            if around and not self.tree.parent(around[-1]):  # or else they form a circle
+            if around and not self.tree.parent(around[-1]):  # or else they form a cycle
                 event.parent = self._event_around(span)
 
     def _error(self) -> str | None:

@@ -28,7 +28,7 @@ class Tree:
 
     def around(self, span: OtelSpan, *, stop_at_tool: bool = False) -> Iterator[OtelSpan]:
         """Yield a span's parent, that one's parent, and so on."""
-        seen = {span}  # parents may form a circle
+        seen = {span}  # parents may form a cycle
         while (parent := self.parent(span)) and parent not in seen:
             if stop_at_tool and self.kinds[parent] == "tool":
                 return
