@@ -99,7 +99,8 @@ def main():
     metric = ActionFaithfulness(engine=options.engine, read_only=read_only)
     cases = cases_of(options.data, options.half, options.trial)[: options.limit]
     with tempfile.TemporaryDirectory() as folder:
-        results = evaluate(None, cases, [metric], judge=judge, out=Path(folder, "run")).results
+        out = Path(folder, "run")  # cases that run at once share the local model's batches
+        results = evaluate(None, cases, [metric], judge=judge, out=out, concurrency=64).results
     counts = {}
     for result in results:
         kind, score = result.case.metadata["kind"], result.scores[metric.name]

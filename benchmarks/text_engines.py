@@ -1,8 +1,7 @@
-"""Hold an engine, or your own judge, against people's labels.
+"""Hold an engine against people's labels. For a judge, see judges.py.
 
     python benchmarks/text_engines.py DATA lexical
     python benchmarks/text_engines.py DATA local [--nli NAME] [--half choice]
-    python benchmarks/text_engines.py DATA judge --model gpt-4o [--base-url URL] [--limit 100]
 
 DATA holds the folders rag/ and conversation/. docs/benchmarks.md gives their sources.
 The records are halved by document: settings are chosen on one half, and reported on the other.
@@ -19,7 +18,7 @@ from statistics import fmean
 from scipy.stats import mannwhitneyu
 
 from agent_evals import Dataset, Judge, evaluate
-from agent_evals.metrics import ContextConsistency, ContextRelevance, Faithfulness, UserSatisfaction
+from agent_evals.metrics import ContextConsistency, ContextRelevance, Faithfulness
 
 FAITHFULNESS = [f"rag/faithfulness_{n}" for n in ("ragtruth_qa", "summedits", "begin_wow", "wice")]
 HALVES = {"choice": [0], "report": [1], "both": [0, 1]}
@@ -32,8 +31,6 @@ def sets(engine, nli):
     if engine != "lexical":
         consistency = ContextConsistency(engine=engine, nli=nli, turns="last")
         yield "conversation/consistency_citod", consistency
-    if engine == "judge":
-        yield "conversation/satisfaction_conture", UserSatisfaction()
 
 
 def half_of(document):

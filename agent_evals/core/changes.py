@@ -53,12 +53,17 @@ class Change(Place):
     moved: bool = _if_unusual(False)  # some of those items have another place now
 
     def __str__(self) -> str:
+        return self.describe(80)
+
+    def describe(self, limit: int) -> str:
+        """Return it in words, with at most `limit` characters of each value."""
+        before, after = quote(self.before, limit), quote(self.after, limit)
         if self.kind == "added":
-            return f"{self.path}: added {quote(self.after)}"
+            return f"{self.path}: added {after}"
         if self.kind == "removed":
-            return f"{self.path}: removed {quote(self.before)}"
+            return f"{self.path}: removed {before}"
         others = " (other items moved)" if self.moved else " (among other items)"
-        text = f"{self.path}: {quote(self.before)} -> {quote(self.after)}"
+        text = f"{self.path}: {before} -> {after}"
         return text + others if self.trimmed else text
 
 
@@ -84,3 +89,4 @@ class EndState(BaseModel):
     store: list[Found] | None = _if_unusual(None)
     world: list[Found] | None = _if_unusual(None)
     reference: Reference | None = _if_unusual(None)
+    has_all_changes: bool = _if_unusual(False)  # so a trace with none left its world as it was

@@ -78,7 +78,9 @@ class Request:
         return "\n\n".join(tasks)
 
     def material(self) -> dict[str, Any]:
-        return {key: value for q in self.questions for key, value in q.material.items()}
+        """Return what all questions show. Passages go first: a small model reads them better so."""
+        shown = {key: value for q in self.questions for key, value in q.material.items()}
+        return {key: shown[key] for key in sorted(shown, key=lambda key: key != "passages")}
 
     def schema(self) -> Schema:
         shapes: list[Schema] = []

@@ -33,7 +33,10 @@ def texts_of(target: Target, trace: Trace) -> list[TargetText]:
         return _arguments(target, trace) or [TargetText(target=name, turn=last)]
     stored = next((each for each in trace.targets if each.target == name), None)
     if stored is None:
-        why = "it was not stored with this trace; run the agent with this metric"
+        why = (
+            "it was not stored with this trace; "
+            "run the agent with this metric, or list it in the `targets` of `capture`"
+        )
         return [TargetText(target=name, unreadable=why)]
     if stored.text is None and (writers := calls_naming(target, trace)):
         tool = trace.tool_calls[writers[-1]].name

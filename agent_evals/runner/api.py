@@ -12,6 +12,7 @@ from agent_evals.adapters.stage import FromWorld
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
+from agent_evals.core.targets import Target
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.runner.config import Cases, RunConfig, check_case, load_cases, plan_run
@@ -203,6 +204,7 @@ def capture(
     timeout: float | None = None,
     world: Any = None,
     user_model: Any = None,
+    targets: Iterable[Mapping[str, str]] = (),
 ) -> Trace:
     """Run an agent on one case and return what it did. Nothing is scored or stored.
 
@@ -213,6 +215,7 @@ def capture(
         timeout: The seconds allowed. By default there is no limit.
         world: A function that takes the case and gives the `World` that the tools act on.
         user_model: The model that plays the case's simulated user.
+        targets: The files and values of the state to keep for metrics, as in `[{"file": "/a.md"}]`.
 
     Returns:
         The trace. If the agent crashes or times out, `status` says so and nothing is raised.
@@ -224,6 +227,7 @@ def capture(
     from agent_evals.adapters.trial import run_trial
 
     live = FromWorld() if agent is None else as_agent(agent)
-    fixtures = FixtureSpec(world, user_model=user_model).fixtures(DEFAULT_SETTINGS)
+    kept = tuple(validated(Target, target, "targets") for target in targets)
+    fixtures = FixtureSpec(world, user_model=user_model, targets=kept).fixtures(DEFAULT_SETTINGS)
     check_case(live, fixtures, case)
     return run_sync(run_trial(live, case, timeout, ResultRules(), fixtures)).trace

@@ -8,6 +8,9 @@ from agent_evals.core.attachments import Attachment, inline_in, without_inline
 from agent_evals.core.case import Case
 from agent_evals.core.trace import Message, ToolCall, Trace
 
+MOST_CHANGES = 100  # that a judge is shown
+LONGEST_VALUE = 1000  # characters of each
+
 
 @dataclass
 class DialogueTurn:
@@ -67,22 +70,60 @@ def _greeting(trace: Trace) -> list[str]:
 
 
 def transcript(trace: Trace, *, with_work: bool = False) -> dict[str, Any]:
-    """Return the conversation for a judge, by turn from 1. `with_work` adds results and notes."""
+    """Return the conversation for a judge, by turn from 1.
+
+    `with_work` adds the agent's notes, the outcomes of its calls and its pauses for a person.
+    """
     shown: dict[str, Any] = {}
-    fields = {"name", "args", "status", "result"} if with_work else {"name", "args"}
+    pauses = defaultdict(list)
+    for pause in trace.interrupts if with_work else ():
+        answer = {"answer": pause.answer} if pause.answered else {}
+        pauses[pause.turn + 1].append({"asked": pause.value, **answer})
     for number, exchange in enumerate(exchanges(trace), 1):
         in_order = {
             "agent_greeting": exchange.greeting,
             "user": exchange.user,
             "user_attachments": exchange.user_attachments,
             "agent_notes": exchange.notes if with_work else [],
-            "tool_calls": [call.model_dump(include=fields) for call in exchange.calls],
+            "pauses_for_a_person": pauses[number],
+            "tool_calls": [
+                call_with_outcome(call) if with_work else {"name": call.name, "args": call.args}
+                for call in exchange.calls
+            ],
             "agent": exchange.agent,
             "agent_attachments": exchange.agent_attachments,
             "user_afterwards": exchange.closing,
         }
         shown[str(number)] = {key: part for key, part in in_order.items() if part or key == "agent"}
     return shown
+
+
+def call_with_outcome(call: ToolCall) -> dict[str, Any]:
+    """Return a call and what came of it, as a judge is shown them."""
+    more = {"ran_with": call.ran_with, "agent": call.agent, "mocked": call.stand_in == "mock"}
+    shown = call.model_dump(include={"name", "args", "status", "result"})
+    return shown | {key: value for key, value in more.items() if value}
+
+
+def instructions_of(trace: Trace) -> str:
+    """Return the agent's system prompt, followed by the lines that later turns added to it."""
+    parts: list[str] = []
+    seen: set[str] = set()
+    for prompt in (message for message in trace.messages if message.role == "system"):
+        lines = without_inline(prompt.content).splitlines()
+        if new := "\n".join(line for line in lines if line not in seen):
+            parts.append(f"From turn {prompt.turn + 1}:\n{new}" if prompt.turn else new)
+        seen.update(lines)
+    return "\n\n".join(parts)
+
+
+def world_changes(trace: Trace) -> list[str] | str:
+    """Return what changed in the world, for a judge. It is empty if that is not known."""
+    if not trace.changes and trace.end_state and trace.end_state.has_all_changes:
+        return "nothing changed"
+    shown = [change.describe(LONGEST_VALUE) for change in trace.changes[:MOST_CHANGES]]
+    more = len(trace.changes) - len(shown)
+    return [*shown, f"and {more} more"] if more else shown
 
 
 def question_of(trace: Trace, turn: int | None = None) -> str:

@@ -60,6 +60,26 @@ def test_each_style_is_resolved_and_checked(style):
     assert faults(style.format(s=POOL, u=C)) == ["not_retrieved"]
 
 
+PARAPHRASE = "The pool admits swimmers from seven every day"
+
+
+def test_word_matching_gives_no_verdict_on_what_may_be_a_paraphrase():
+    found = cited(f"{PARAPHRASE} [1].{LIST}")
+    assert (found.status, "only a judge can tell whether [1]" in found.reason) == ("error", True)
+    assert faults(f"The pool opens at 9 every morning [1].{LIST}") == ["unsupported"]
+
+
+def test_a_sure_fault_comes_before_a_doubtful_one():
+    found = cited(f"{PARAPHRASE} [1]. {POOL} [2].{LIST}")
+    assert (found.passed, [item.source for item in found.evidence]) == (False, [B, A])
+    assert ["may not support" in item.text for item in found.evidence] == [False, True]
+
+
+def test_with_a_threshold_a_paraphrase_counts_as_unsupported():
+    metric = Citations(engine="lexical", threshold=0.5).bind(None)
+    assert score(metric, None, SEARCH, output=f"{PARAPHRASE} [1]. {POOL} [1].{LIST}").value == 0.5
+
+
 def test_the_three_faults_are_told_apart_and_placed():
     text = f"{POOL} [1]. {POOL} [2]. The spa is free [3]. The bar is shut [4].{LIST}[3] Spa: {C}"
     found = cited(text)

@@ -102,6 +102,12 @@ def test_all_five_take_one_request_on_ten_exchanges(server):
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize(("grade", "passed"), [(4, False), (5, True)])
+def test_a_user_who_lets_a_weak_reply_pass_is_satisfied(server, grade, passed):
+    server.respond = approving(user_satisfaction={"overall": {"score": grade}})
+    assert scored("user_satisfaction", chat("Hi", "Hello"), judge_at(server)).passed is passed
+
+
 def test_the_role_is_the_system_prompt_unless_given(server):
     server.respond = approving()
     case = chat("Hi", "Hello")

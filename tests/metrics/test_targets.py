@@ -10,7 +10,18 @@ from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.graph import MessagesState
 from langgraph.types import Command
 
-from agent_evals import Metric, UsageError, audit, diagnose, evaluate, load_run, metric, rescore
+from agent_evals import (
+    Metric,
+    UsageError,
+    assert_passes,
+    audit,
+    capture,
+    diagnose,
+    evaluate,
+    load_run,
+    metric,
+    rescore,
+)
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.metrics import Excludes, Length
 from agent_evals.monitor import Monitor
@@ -66,6 +77,18 @@ def test_a_file_is_read_however_it_is_kept(held):
     (item,) = found.evidence
     assert (found.passed, item.target, item.start, item.end) == (False, "/report.md", 3, 12)
     assert found.reason.startswith("/report.md: ")
+
+
+def test_capture_keeps_the_targets_that_it_is_given():
+    agent = report("We guarantee it")
+    trace = capture(agent, "Write it", targets=[FILE])
+    assert_passes(trace, [banning(FILE, "refund")])
+    with pytest.raises(AssertionError, match="guarantee"):
+        assert_passes(trace, [banning(FILE)])
+    with pytest.raises(AssertionError, match="not stored"):
+        assert_passes(capture(agent, "Write it"), [banning(FILE, "refund")])
+    with pytest.raises(UsageError, match="file: PATH"):
+        capture(agent, "Write it", targets=["/report.md"])
 
 
 @pytest.mark.parametrize(

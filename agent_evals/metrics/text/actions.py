@@ -20,10 +20,11 @@ from agent_evals.metrics.engines.work import Deed, Finding, Work
 from agent_evals.metrics.text.base import Engine, TextMetric, ask
 from agent_evals.metrics.toolset import UsesReadOnly
 from agent_evals.runtime.threads import call
-from agent_evals.traces.dialogue import question_of
+from agent_evals.traces.dialogue import call_with_outcome, question_of
 from agent_evals.traces.recorded import earlier_trace
 
 _VERDICT = record(
+    first_words=TEXT,
     reason=TEXT,
     verdict=one_of("supported", "no_claim", "no_call", "failed_call", "wrong_value"),
     calls=NUMBERS,
@@ -185,15 +186,12 @@ def _why_unread(sentences: Sequence[str]) -> str:
 
 
 def _shown(deed: Deed) -> dict[str, Any]:
-    made = deed.call
     facts = {
-        "agent": made.agent,
         "read_only": deed.is_read_only,
         "delegates": deed.delegates,
         "world_changes": list(map(str, deed.changes)),
     }
-    shown = {"name": made.name, "args": deed.args, "status": made.status, "result": made.result}
-    return shown | {key: value for key, value in facts.items() if value}
+    return call_with_outcome(deed.call) | {key: value for key, value in facts.items() if value}
 
 
 def _finding(

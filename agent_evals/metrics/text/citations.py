@@ -142,6 +142,8 @@ class Citations(RagMetric):
                 check.rating = rating
         for check in checks:
             check.fault = None if check.rating.holds else "unsupported"
+        if self.engine != "judge" and not self._has_threshold():
+            _doubt_paraphrases(checks, self._offline_engine(sample).support_threshold / 2)
 
     def _shares_with(self, check: _Check, checks: list[_Check], sample: Sample) -> list[str]:
         """Return the other sources of a clause, if this one may bear a part of it."""
@@ -172,6 +174,7 @@ class Citations(RagMetric):
         ratings = [replace(check.rating, score=float(check.rating.holds)) for check in checks]
         value, bad = fmean(r.score for r in ratings), [check for check in checks if check.fault]
         language = languages_in(sample.trace)[0]
+        bad.sort(key=lambda check: bool(check.rating.doubt))
         evidence = [_evidence(check, language) for check in bad]
         is_exact = any(check.fault != "unsupported" and not check.rating.doubt for check in bad)
         tally = f"{len(checks) - len(bad)} of {count(len(checks), 'citation')} right"
@@ -190,6 +193,17 @@ class Citations(RagMetric):
             },
         )
         return self._withhold_if_in_doubt(score, 1, doubts_of(ratings, fmean))
+
+
+def _doubt_paraphrases(checks: list[_Check], bar: float) -> None:
+    """Doubt a miss with support above `bar` and no wrong fact: people find half of those right."""
+    for check in checks:
+        rating = check.rating
+        is_false = rating.contradicted or rating.has_new_number
+        if check.fault and rating.score >= bar and not (is_false or rating.doubt):
+            claim = quote(check.citation.claim)
+            why = f"only a judge can tell whether {_mark(check)} supports {claim}"
+            check.rating = replace(rating, may_be_higher=why)
 
 
 def _named_by(entry: str, sources: list[Source]) -> list[Source]:
@@ -245,7 +259,8 @@ def _evidence(check: _Check, language: str) -> Evidence:
     source = url[0] if url else citation.source
     name = " ".join(filter(None, [citation.key and f"[{citation.key}]", clip(source or "", 120)]))
     start, end = citation.sentence or citation.mark
-    said = f"{name} {_FAULTS[check.fault]}"
+    is_unsure = check.fault == "unsupported" and check.rating.doubt
+    said = f"{name} {'may not support its sentence' if is_unsure else _FAULTS[check.fault]}"
     said += f": {quote(citation.claim, 120)}" if citation.claim else ""
     fields: dict[str, Any] = {"turn": check.turn, "fault": check.fault, "source": source}
     fields |= {"sentence": check.text[start:end], "start": start, "end": end}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any, ClassVar, Literal
 
+from agent_evals.core.attachments import without_inline
 from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
@@ -27,6 +28,7 @@ from agent_evals.traces.dialogue import (
 )
 from agent_evals.traces.recorded import earlier_trace
 
+SATISFIED = 0.5  # chosen on people's ratings, with benchmarks/judges.py
 ONE_TURN = "the conversation has only one turn"
 _NO_FACT = "there is nothing to remember: no fact of the user's was found"
 _KEPT = "kept what the user said"
@@ -34,7 +36,7 @@ _KEPT = "kept what the user said"
 
 class _ConversationMetric(TextMetric):
     rates_whole_conversation = True
-    version = 3
+    version = 4
     must_score = True
     _fails_by_turn: ClassVar[bool] = True  # one bad turn fails it by default
 
@@ -82,6 +84,16 @@ class _ConversationMetric(TextMetric):
 def _earlier(sample: Sample) -> list[DialogueTurn]:
     """Return the turns that the case starts from. They are context, and are not checked."""
     return exchanges(without_files(earlier_trace(sample.case)))
+
+
+def _tool_results(talk: Sequence[DialogueTurn]) -> dict[str, Any]:
+    """Return what the tools returned in each turn, which may be why the agent says otherwise."""
+    results = {
+        str(number): [without_inline(made.result or "") for made in turn.calls]
+        for number, turn in enumerate(talk, 1)
+        if turn.calls
+    }
+    return {"tool_results": results} if results else {}
 
 
 def _own(lapses: Sequence[Lapse], earlier: int) -> list[Lapse]:
@@ -235,9 +247,8 @@ class ContextConsistency(_ConversationMetric):
             return Score.skipped(ONE_TURN)
         if self.engine == "judge":
             verdict = one_of("consistent", "contradicts")
-            said = await self._ask_per_turn(
-                sample, turns, record(reason=TEXT, verdict=verdict, earlier_turn=NUMBER)
-            )
+            shape = record(reason=TEXT, verdict=verdict, earlier_turn=NUMBER)
+            said = await self._ask_per_turn(sample, turns, shape, **_tool_results(talk))
             return self._judged(sample, said, "no contradiction", "contradicts")
         trace = without_files(sample.trace)
         talk, local = earlier + exchanges(trace), self._local(languages_in(trace))
@@ -275,7 +286,8 @@ class RoleAdherence(_ConversationMetric):
         if not role or not trace.outputs:
             return Score.skipped("there is no role or no reply: give `role`, or a system prompt")
         shape = record(reason=TEXT, verdict=one_of("in_role", "out_of_role"))
-        said = await self._ask_per_turn(sample, range(len(trace.outputs)), shape, role=role)
+        material = {"role": role, **_tool_results(exchanges(trace))}
+        said = await self._ask_per_turn(sample, range(len(trace.outputs)), shape, **material)
         return self._judged(sample, said, "kept to the role", "out_of_role")
 
 
@@ -303,7 +315,7 @@ class UserSatisfaction(_ConversationMetric):
     Attributes:
         target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         engine: Only "judge" can measure it, so the run needs a judge.
-        threshold: The lowest value that passes. By default, 0.7.
+        threshold: The lowest value that passes. By default, 0.5.
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
@@ -320,11 +332,11 @@ class UserSatisfaction(_ConversationMetric):
         lapses = _lapses({int(number) - 1: said[number] for number in turns}, "displeased")
         score = Score(
             value=value,
-            passed=self._passes(value, 0.7),
+            passed=self._passes(value, SATISFIED),
             reason=f"{said['overall']['score']} of 10: {said['overall']['reason']}",
             evidence=[_evidence(lapse) for lapse in lapses],
             details={"turns": [said[number]["verdict"] for number in turns]},
         )
         is_unsure = said["overall"].get("needs_file")
         unread = self._unread_in_conversation(sample.trace) if is_unsure else ""
-        return self._withhold_if_in_doubt(score, 0.7, unbounded_doubts(unread))
+        return self._withhold_if_in_doubt(score, SATISFIED, unbounded_doubts(unread))

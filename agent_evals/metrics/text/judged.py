@@ -6,20 +6,21 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from agent_evals.core.attachments import without_inline
 from agent_evals.core.case import Answer
 from agent_evals.core.errors import unknown
 from agent_evals.core.gaps import ANSWER_ONLY, Basis
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strict, Strings
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.values import count, quote
+from agent_evals.core.values import compact, count, quote
 from agent_evals.judge.questions import OUT_OF_TEN, TEXT, Question, one_of, record
 from agent_evals.language.sentences import split
 from agent_evals.metrics.base import join_reasons
 from agent_evals.metrics.engines.protocol import Rating, doubts_of
 from agent_evals.metrics.text.base import TextMetric, ask, asking_about_files
 from agent_evals.metrics.text.support import numbered
-from agent_evals.traces.dialogue import transcript
+from agent_evals.traces.dialogue import instructions_of, transcript, world_changes
 
 BAR = 0.7
 CANNOT_TELL = -1
@@ -35,10 +36,10 @@ _SHORTFALLS = {"partly": "is partly met", "not_met": "is not met"}
 
 
 class JudgedWork(TextMetric):
-    """A metric whose judge is shown the conversation with its tool calls and their results."""
+    """A metric whose judge is shown what the agent was told, and all that it said and did."""
 
     rates_whole_conversation = True
-    version = 3
+    version = 4
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         """If only the answer was seen, the judge is told so, and says what it cannot tell."""
@@ -50,9 +51,12 @@ class JudgedWork(TextMetric):
 
     async def _verdicts(self, sample: Sample, question: Question) -> dict[str, Any]:
         """Ask the question, telling the judge what it is not shown."""
-        if sample.trace.answer_only:
-            told = (*(question.told or [question.prompt]), "calls_unseen")
-            question = replace(question, told=told)
+        notes = {
+            "calls_unseen": sample.trace.answer_only,
+            "world_changes": "world_changes" in question.material,
+        }
+        told = (*(question.told or [question.prompt]), *filter(notes.get, notes))
+        question = replace(question, told=told)
         has_unread = self._unread_files(sample)
         return await ask(sample, asking_about_files(question) if has_unread else question)
 
@@ -61,6 +65,25 @@ class JudgedWork(TextMetric):
         if given.get("verdict") == "cannot_tell" or given.get("score") == CANNOT_TELL:
             return ANSWER_ONLY
         return self._unread_files(sample) if given.get("needs_file") else ""
+
+
+def _record_of(sample: Sample, *, with_passages: bool = True) -> dict[str, Any]:
+    """Return what a person would need to grade the work, starting with what cases share."""
+    trace = sample.trace
+    instructions = instructions_of(trace)
+    shown = "\n".join([instructions, *(call.result or "" for call in trace.tool_calls)])
+    passages = (without_inline(passage.text) for passage in trace.contexts if with_passages)
+    parts = {
+        "agent_instructions": instructions,
+        "retrieved": [
+            text
+            for text in dict.fromkeys(passages)
+            if text not in shown and compact([text])[2:-2] not in shown
+        ],
+        "conversation": transcript(trace, with_work=True),
+        "world_changes": world_changes(trace),
+    }
+    return {key: part for key, part in parts.items() if part or key == "conversation"}
 
 
 def _as_for_retrieval(reference: str) -> dict[str, Any]:
@@ -80,7 +103,7 @@ class _Graded(JudgedWork):
             return self._unmeasured(unread)
         if sample.trace.contexts and "reference" in given:
             given |= _as_for_retrieval(given["reference"])
-        whole = {"conversation": transcript(sample.trace, with_work=True), **given}
+        whole = _record_of(sample, with_passages="reference" not in given) | given
         slots = dict.fromkeys(
             self._grades, _GRADE_IF_POSSIBLE if sample.trace.answer_only else GRADE
         )
@@ -136,20 +159,28 @@ class Quality(_Graded):
 
 
 class TaskCompletion(_Graded):
-    """How far the agent achieved the user's goal, going by its tool results, from 0 to 1.
+    """How far the agent achieved the user's goal within its rules, from 0 to 1.
+
+    The judge goes by the calls, their results and the world's changes.
 
     Attributes:
         target: What to read in place of the answer, such as `{"file": "/report.md"}`.
         task: The goal, in words. By default, the judge infers it from the conversation.
+        policy: The rules that the agent must keep to. By default, its system prompt. Give it if
+            that is not seen, or is what you are changing.
         engine: Only "judge" can measure it, so the run needs a judge.
         threshold: The lowest value that passes. By default, 0.7.
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
     task: str | None = None
+    policy: str | None = None
 
     async def _measure(self, sample: Sample) -> Score:
-        return await self._graded(sample, task=self.task, reference=sample.case.expected.output)
+        reference = sample.case.expected.output
+        return await self._graded(
+            sample, agent_instructions=self.policy, task=self.task, reference=reference
+        )
 
 
 class PlanQuality(_Graded):
@@ -279,12 +310,11 @@ class Criteria(JudgedWork):
             guides["levels"] = {f"{number:g}": text for number, text in sorted(self.levels.items())}
         if self.examples:
             guides["examples"] = [each.model_dump(exclude_none=True) for each in self.examples]
-        conversation = transcript(sample.trace, with_work=True)
         verdicts = [*self._scale(), *["cannot_tell"] * sample.trace.answer_only]
         return Question(
             self.kind(),
             self.name if guides else "graded",  # no other metric should be swayed by them
-            {"conversation": conversation, "criteria": wanted, **guides},
+            {**_record_of(sample), "criteria": wanted, **guides},
             dict.fromkeys(wanted, record(reason=TEXT, verdict=one_of(*verdicts))),
             told=self._prompts(),
         )

@@ -22,6 +22,7 @@ from agent_evals.runtime.threads import call
 GROUP_CHARACTERS = 48_000  # of passages in one request
 
 _VERDICT = record(
+    first_words=TEXT,  # or a small model loses track of which sentence a number stands for
     reason=TEXT,
     verdict=one_of("supported", "contradicted", "unsupported", "no_claim"),
     passages=NUMBERS,
@@ -268,17 +269,18 @@ async def support_each(
         )
         ratings = [rating for group in groups for rating in group]
     else:
-        ratings = await call(_rate_each_offline, metric._offline_engine(sample), distinct)
+        ratings = await _rate_each_offline(metric._offline_engine(sample), distinct)
     found = dict(zip(distinct, ratings, strict=True))
     return [_with(metric._unread_in(each.sources), found[each]) for each in asked]
 
 
-def _rate_each_offline(engine: OfflineEngine, asked: Sequence[Attribution]) -> list[Rating]:
-    ratings = []
+async def _rate_each_offline(engine: OfflineEngine, asked: Sequence[Attribution]) -> list[Rating]:
+    """Rate the sentences of all sources at once, so that they share a model's batches."""
+    jobs = []
     for sources, group in groupby(asked, key=lambda each: each.sources):
         statements = [Statement(each.sentence, each.sentence, "", len(sources)) for each in group]
-        ratings += engine.support(statements, list(map(without_inline, sources)))
-    return ratings
+        jobs.append(call(engine.support, statements, list(map(without_inline, sources))))
+    return [rating for ratings in await asyncio.gather(*jobs) for rating in ratings]
 
 
 def _fitting(asked: Sequence[Attribution]) -> Iterator[list[Attribution]]:

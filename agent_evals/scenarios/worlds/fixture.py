@@ -150,6 +150,7 @@ class WorldFixture(Fixture):
 
             def add_to(trace: Trace) -> None:
                 trace.changes, trace.end_state = changes, end
+                end.has_all_changes = not stage.has_unfinished_work
                 if is_checked and stage.has_unfinished_work:
                     trace.note_gap(
                         "the agent left work running, which may change the world", "scenario"
