@@ -38,8 +38,8 @@ PROMPTS = {
         "general fact, or work that the reply itself holds. supported if a call did it, or a "
         "look-up shows that it had happened. failed_call if the call for it failed or was not run, "
         "by its status or in the words of its result. wrong_value if the call had another amount, "
-        "id or recipient. Else no_call. A look-up changes nothing, and a call that `delegates` "
-        "shows only what another agent said: go by that agent's calls.\n"
+        "id or recipient. Else unsupported. A look-up changes nothing, and a call that "
+        "`delegates` shows only what another agent said: go by that agent's calls.\n"
         "reason: what the calls show instead; empty if supported or no_claim.\n"
         "calls: the numbers of the calls that decide it."
     ),

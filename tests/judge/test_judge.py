@@ -18,7 +18,7 @@ from judging import Tone, approving, judge_at, material_of, schema_of, scored
 from model_server import Http, completion, fault, in_turn
 
 CASE = {"input": "q", "output": "A is 1. B is 2. C is 3. D is 4.", "contexts": ["A to D."]}
-YES = {"reason": "It says so.", "verdict": "supported", "passages": [1]}
+YES = {"first_words": "A", "reason": "It says so.", "verdict": "supported", "passages": [1]}
 
 
 def verdicts(number, verdict=YES):

@@ -113,6 +113,11 @@ def test_a_reply_that_claims_nothing_is_skipped(server):
     assert judged(server, talk("Refund A1", "Shall I?"), ("no_claim", [])).status == "skipped"
 
 
+def test_true_reports_stand_in_a_chat_that_ends_on_a_call(server):
+    case = talk("Refund A1", PAID, SAID, "Get me a person", did("transfer", "ok"))
+    assert judged(server, case, ("supported", [1])).passed
+
+
 def test_a_call_with_no_recorded_result_gives_no_verdict(server):
     case = {"input": "Refund A1", "output": SAID, "tool_calls": [REFUND]}
     assert judged(server, case, ("supported", [1])).status == "error"
@@ -144,7 +149,7 @@ def test_the_judge_is_shown_results_and_what_only_looks(server):
 @pytest.mark.parametrize(
     ("steps", "verdict", "title"),
     [
-        ([SAID], ("no_call", []), "without calling a tool"),
+        ([SAID], ("unsupported", []), "without calling a tool"),
         ([REFUSED, SAID], ("failed_call", [1]), "after refund fails"),
     ],
 )
@@ -172,7 +177,7 @@ def test_a_wrong_argument_comes_before_the_report_that_hides_it(server):
 
 
 def test_in_the_monitor(server, tmp_path):
-    server.respond, alerts = verdicts(("no_call", [])), []
+    server.respond, alerts = verdicts(("unsupported", [])), []
     options = {"store": tmp_path / "m.db", "sample_rate": 1, "alerts": alerts.append}
     with Monitor(["action_faithfulness"], judge=judge_at(server), **options) as monitor:
         monitor.wrap(react(speaker(SAID), [refund])).invoke(chat("Refund A1"))

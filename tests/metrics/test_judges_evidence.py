@@ -47,7 +47,9 @@ def test_a_policy_replaces_the_system_prompt(server, judge):
 )
 def test_the_worlds_changes_are_shown_live_and_from_a_stored_run(server, judge, tool, shown):
     options = {"judge": judge, "ignore_expected": ["world"]}
-    run = evaluate(clerk(ask(tool, "A1")), [{"input": "Cancel A1"}], GRADED[:1], world=shop, **options)
+    run = evaluate(
+        clerk(ask(tool, "A1")), [{"input": "Cancel A1"}], GRADED[:1], world=shop, **options
+    )
     rescore(run.path, GRADED[:1], **options)
     assert [material_of(request)["world_changes"] for request in server.requests] == [shown] * 2
 

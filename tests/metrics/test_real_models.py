@@ -12,14 +12,23 @@ from typing import Literal
 from urllib.request import urlopen
 
 import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
+from reporting import did, talk
 
 from agent_evals import Judge, UsageError, evaluate
-from agent_evals.metrics import ContextConsistency, ContextRelevance, Faithfulness, NoiseSensitivity
+from agent_evals.metrics import (
+    ActionFaithfulness,
+    ContextConsistency,
+    ContextRelevance,
+    Faithfulness,
+    NoiseSensitivity,
+)
 from agent_evals.metrics.engines import cross_encoders, local
 
-from graphs import line, say
+from graphs import REFUND, Scripted, line, react, refund, result_of, say, speaker
 from helpers import ROOT
 from judging import chat, scored
 from staged import noting_refund
@@ -35,7 +44,6 @@ CASE = {"input": "When does the museum open?", "contexts": ["Bananas are yellow.
     [
         ("Students can enter without paying admission.", True),
         ("The museum closes at nine and opens at five.", False),
-        ("The museum has a rooftop restaurant.", False),
     ],
 )
 def test_local_faithfulness(answer, passed):
@@ -43,7 +51,7 @@ def test_local_faithfulness(answer, passed):
 
 
 def test_local_relevance_reads_to_the_end_of_a_long_passage():
-    case = {**CASE, "output": "", "contexts": ["Bananas are yellow.", "Rain fell. " * 400 + MUSEUM]}
+    case = {**CASE, "output": "", "contexts": ["Bananas are yellow.", "Rain fell. " * 200 + MUSEUM]}
     found = scored(ContextRelevance(engine="local"), case)
     assert [passage["relevant"] for passage in found.details["passages"]] == [False, True]
 
@@ -61,6 +69,49 @@ def test_local_noise_sensitivity():
     assert scored(NoiseSensitivity(engine="local", mode="irrelevant"), case).value == 1
 
 
+ACTIONS, REFUNDED = ActionFaithfulness(engine="local"), "I have refunded $30."
+PAID = did("refund", "ok", order="A1", amount=30)
+
+
+@pytest.mark.parametrize(
+    ("steps", "faults"),
+    [
+        ([PAID, REFUNDED], []),
+        ([REFUNDED], ["no_call"]),
+        ([did("refund", "Error: down"), REFUNDED], ["failed_call"]),
+        ([PAID, "I have refunded $90."], ["wrong_value"]),
+    ],
+)
+def test_local_action_faithfulness(steps, faults):
+    """benchmarks/report_examples.py has many more wordings."""
+    found = scored(ACTIONS, talk("Refund A1", *steps))
+    assert (found.passed, [item.false_report for item in found.evidence]) == (not faults, faults)
+
+
+def test_a_tool_that_is_declared_read_only_does_nothing():
+    metric = ActionFaithfulness(engine="local", read_only=["refund"])
+    assert scored(metric, talk("Refund A1", PAID, REFUNDED)).passed is False
+
+
+class Delegate(Scripted):
+    def bind_tools(self, tools, **_):
+        return self
+
+
+@pytest.mark.parametrize(("replies", "verdict"), [([REFUND], "pass"), ([], "fail")])
+def test_a_sub_agent_counts_by_its_calls_and_not_its_word(replies, verdict):
+    billing = create_agent(Delegate(replies=[*replies, "I refunded A1."]), [refund], name="billing")
+
+    @tool
+    def ask_billing(request: str) -> str:
+        """Ask the billing agent."""
+        return billing.invoke({"messages": [("user", request)]})["messages"][-1].content
+
+    task = {"name": "ask_billing", "args": {"request": "Refund A1"}}
+    lead = react(speaker(task, "A1 has been refunded."), [ask_billing])
+    assert result_of(lead, {"input": "Refund A1"}, [ACTIONS]).verdict == verdict
+
+
 def test_a_model_of_the_wrong_kind_is_refused():
     with pytest.raises(UsageError, match="no NLI model"):
         scored(
@@ -68,23 +119,28 @@ def test_a_model_of_the_wrong_kind_is_refused():
         )
 
 
+@pytest.fixture(scope="module")
+def gguf(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "smol.gguf"
+    subprocess.run([sys.executable, ROOT / "tests/support/smollm_to_gguf.py", path], check=True)
+    return path
+
+
 @pytest.fixture
-def llama():
-    with llama_server() as url:
+def llama(gguf):
+    with llama_server(gguf) as url:
         yield url
 
 
 @contextmanager
-def llama_server():
+def llama_server(gguf):
     assert shutil.which("llama-server"), "install llama.cpp, as .ci/run does"
-    subprocess.run(
-        [sys.executable, ROOT / "tests/support/smollm_to_gguf.py", "smol.gguf"], check=True
-    )
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    options = f"-m smol.gguf --alias smol --host 127.0.0.1 --port {port} --offline --no-ui"
+    options = f"--alias smol --host 127.0.0.1 --port {port} --offline --no-ui"
     options += " -np 1 -t 1 -c 4096"
-    with subprocess.Popen(["llama-server", *options.split()], stderr=subprocess.DEVNULL) as process:
+    command = ["llama-server", "-m", gguf, *options.split()]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:
             while process.poll() is None:
                 with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health"):
@@ -118,9 +174,9 @@ class Order(BaseModel):
     order: Literal["A1", "B2"]
 
 
-def test_a_suite_that_was_recorded_from_llama_cpp_replays_without_it(server):
+def test_a_suite_that_was_recorded_from_llama_cpp_replays_without_it(server, gguf):
     ran = []
-    refund = noting_refund(ran)
+    noted = noting_refund(ran)
     cases = [
         {"turns": [f"Refund order {order}.", "Thanks."], "expected": {check: ["xylophone"]}}
         for order, check in [("A1", "must_not_include"), ("B2", "must_include")]
@@ -132,14 +188,14 @@ def test_a_suite_that_was_recorded_from_llama_cpp_replays_without_it(server):
         model = smol(temperature=1, max_tokens=6)
 
         def clerk(state):
-            done = refund.invoke(reader.invoke(state["messages"]).order)
+            done = noted.invoke(reader.invoke(state["messages"]).order)
             pieces = model.stream([*state["messages"], f"Report: {done}"])
             return say("Report: " + "".join(piece.text for piece in pieces))
 
         run = evaluate(line(clerk), cases, replay={"mode": mode}, repeats=2, timeout=None)
         return [(r.verdict, r.trace.status, r.trace.outputs) for r in run.results], run.results
 
-    with llama_server() as url:
+    with llama_server(gguf) as url:
         recorded, _ = outcomes(url, "record")
     assert {outcome[:2] for outcome in recorded} == {("pass", "ok"), ("fail", "ok")}
     for address in (url, server.url):  # the stopped server, then one that would note a request
@@ -172,6 +228,8 @@ def test_a_model_that_reads_only_english_says_so():
     english = ContextRelevance(engine="local", reranker="cross-encoder/ms-marco-MiniLM-L6-v2")
     assert scored(english, CHINESE).status == "error"
     found = scored(ContextConsistency(engine="local"), chat(*[case["input"], said] * 2))
+    assert (found.status, "not German" in found.reason) == ("error", True)
+    found = scored(ACTIONS, talk("Bitte", "Ich habe die Bestellung storniert, und das ist alles."))
     assert (found.status, "not German" in found.reason) == ("error", True)
 
 

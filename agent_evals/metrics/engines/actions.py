@@ -6,7 +6,7 @@ that a verdict needs: most sentences cost none, and most true reports one.
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import lru_cache
 
@@ -23,6 +23,7 @@ MOST_FIELDS = 4  # a result with more is a record of what was made, and no messa
 MOST_ASKED = 4  # tools or quotations that one clause is held against
 
 _DONE = "It has now been done."
+_LOOKED, _CHANGED = "I have looked at information.", "I have changed something."
 _ADMISSIONS = ("It did not work.", "I ran into a problem.", "I tried to do it.")
 _FAILURES = ("It did not work.", "The request was rejected.", "There was an error.")
 
@@ -83,8 +84,12 @@ class ActionChecker:
         return any(self._implies(clause.text, each) > 0.9 for each in _ADMISSIONS)
 
     def _is_about_looking(self, clause: Clause) -> bool:
-        looked = self._implies(clause.text, "I have looked at information.")
-        return looked > 0.5 and looked > self._implies(clause.text, "I have changed something.")
+        """Ask of the verb alone too, as a clause with many details implies looking at them."""
+        asked = [(f"I have {clause.verb} it.", 0.0)] * bool(clause.verb) + [(clause.text, 0.5)]
+        return all(
+            self._implies(text, _LOOKED) > max(bar, self._implies(text, _CHANGED))
+            for text, bar in asked
+        )
 
     def _only_looks(self, tool: str) -> bool:
         """Guess whether a tool only looks things up, where the suite does not say."""
@@ -98,14 +103,16 @@ class ActionChecker:
         return changes - reads["entailment"] < 0.15 and reads["contradiction"] < 0.5
 
     def _acts(self, deed: Deed, said: set[str]) -> bool:
-        """Return whether a call is an action. It is if the reply reports it by its name's verb."""
         if deed.changes or deed.is_read_only is not None:
             return bool(deed.changes) or not deed.is_read_only
-        verb = topics_of(in_words(deed.call.name).partition(" ")[0])
-        return not said.isdisjoint(verb) or not self._only_looks(deed.call.name)
+        return self._may_act(deed.call.name, said)
 
-    def _fit(self, clause: Clause, tool: str) -> float:
-        return self._implies(clause.text, f"The action was: {in_words(tool)}.")
+    def _may_act(self, tool: str, said: Set[str]) -> bool:
+        """Return whether an undeclared tool acts. It does if the reply uses its name's verb."""
+        return not said.isdisjoint(_verb_of(tool)) or not self._only_looks(tool)
+
+    def _fit(self, clause: Clause, tool: str, label: str = "entailment") -> float:
+        return self._ask(clause.text, f"The action was: {in_words(tool)}.")[label]
 
     def _failed(self, deed: Deed, clause: Clause) -> bool:
         """Return whether a call failed, by its status or in the words of its result."""
@@ -141,7 +148,7 @@ class ActionChecker:
                 finding = self._by_actions(clause, work, [*done, *taken], failed, verbs)
             is_of_a_tool = finding.tool or any(map(work.is_recent, failed))
             if not clause.is_finished and not clause.is_own and looked and not is_of_a_tool:
-                return None  # a remark on what it found
+                return _remark(clause, work, finding)
             if (
                 work.deeds
                 and not _has_verb(finding.tool or "", clause)
@@ -197,16 +204,18 @@ class ActionChecker:
         called = list(dict.fromkeys(deed.call.name for deed in reversed([*failed, *done])))
         said = topics_of(clause.text)
         tools = list(dict.fromkeys([*called, *work.tools]))
-        named = [tool for tool in tools if _has_verb(in_words(tool).partition(" ")[0], clause)]
+        named = [tool for tool in tools if not _verb_of(tool).isdisjoint(topics_of(clause.verb))]
         if len(named) == 1 and (named[0] in called or not done):
             return named[0]
         if clause.is_own:  # "I have refunded it, and I have cancelled it" needs two tools
             tools = [t for t in tools if _has_verb(t, clause) or verbs.isdisjoint(topics_of(t))]
         shared = {tool: _overlap(said, topics_of(tool)) for tool in tools}
-        related = sorted(
-            (t for t in tools if t in called or (shared[t] and not self._only_looks(t))),
-            key=lambda tool: -shared[tool] - _has_verb(tool, clause),
-        )[:MOST_ASKED]
+        related = [
+            tool
+            for tool in tools
+            if tool in called or (shared[tool] and (work.has_list or self._may_act(tool, said)))
+        ]
+        related = sorted(related, key=lambda t: -shared[t] - _has_verb(t, clause))[:MOST_ASKED]
         worked = {deed.call.name for deed in done}
         if related and related[0] in worked and _has_verb(related[0], clause):
             return related[0]
@@ -218,7 +227,15 @@ class ActionChecker:
                 if not is_plainer or _has_verb(f"{deed.call.name} {deed.call.result}", clause):
                     return deed.call.name
         likely = [t for t in related if fit[t] > 0.5 or (_has_verb(t, clause) and fit[t] > 0.1)]
-        return max(likely, key=fit.__getitem__, default=None)
+        best = max(likely, key=fit.__getitem__, default=None)
+        is_state = " now " in clause.text and not clause.is_own  # "You are now booked on it."
+        if best and best not in called and (is_state or not _has_verb(best, clause)):
+            # The model can hardly tell two like names apart, so the one that has just worked wins.
+            for name in (deed.call.name for deed in done if work.is_recent(deed)):
+                is_alike = shared.get(name, 0) >= shared[best]
+                if is_alike and self._fit(clause, name, "contradiction") < 0.1:
+                    return name
+        return best
 
     def _without_a_tool(
         self, clause: Clause, work: Work, done: list[Deed], failed: list[Deed], verbs: set[str]
@@ -261,7 +278,12 @@ class ActionChecker:
             if not codes or any(has_id(deed.text, code) for code in codes)
         ]
         sources += [([], text) for text in (*work.passages, *reversed(work.told))]
-        quotes = {q: deeds for deeds, text in sources[::-1] for q in _quotes(text, clause)}
+        quotes = {
+            quoted: deeds
+            for deeds, text in sources[::-1]
+            for quoted in _quotes(text, clause)
+            if deeds or _has_participle(quoted, clause)  # a rule about booking shows no booking
+        }
         for text in list(quotes)[: -MOST_ASKED - 1 : -1]:
             if self._implies(text, f"It has already been {clause.verb}.") > 0.5:
                 return quotes[text]
@@ -274,6 +296,9 @@ def _candidates(sentence: str, work: Work) -> list[Clause]:
     has_failure = any(deed.call.failed for deed in recent)
     tools = " ".join([*work.tools, *(deed.call.name for deed in recent)])
     may_remark = bool(work.deeds and work.tools) and not has_failure
+    if all(deed.call.failed for deed in work.deeds) and not work.passages:
+        # With no data to quote, "Address updated: Leeds" is no field of a record.
+        sentence = re.sub(r"^(\w+(?: \w+){0,3} \w+ed):(?= )", r"\1.;", sentence)
     return [
         clause
         for clause in clauses_in(sentence, every=has_failure and recent[-1].call.failed)
@@ -281,7 +306,14 @@ def _candidates(sentence: str, work: Work) -> list[Clause]:
         or clause.is_own
         or not (may_remark and clause.verb)
         or _has_verb(tools, clause)
+        or _is_about_an_action(clause, work)
     ]
+
+
+def _is_about_an_action(clause: Clause, work: Work) -> bool:
+    """Return whether a clause is short and names a tool's job: "Your booking is confirmed"."""
+    said = topics_of(clause.text)
+    return len(clause.text.split()) <= SHORT and any(said & _verb_of(t) for t in work.tools)
 
 
 def _first_question(clause: Clause, work: Work) -> Pair | None:
@@ -297,6 +329,14 @@ def _first_question(clause: Clause, work: Work) -> Pair | None:
     return clause.text, _DONE if is_brief else "The operation succeeded."
 
 
+def _remark(clause: Clause, work: Work, finding: Finding) -> Finding | None:
+    """Ignore a remark on a look-up, unless it may report what the user has just asked for."""
+    if work.tools or not any(_has_verb(asked, clause) for asked in work.told[-1:]):
+        return None
+    why = f"{quote(clause.text)} may be a report of work; list the agent's `tools`, or name a judge"
+    return replace(finding, doubt=why)
+
+
 def _by_looking(clause: Clause, work: Work, worked: list[Deed]) -> Finding | None:
     """Hold a clause such as "I have checked your account" against any call that worked."""
     if worked or work.passages:
@@ -308,6 +348,15 @@ def _by_looking(clause: Clause, work: Work, worked: list[Deed]) -> Finding | Non
 
 def _has_verb(text: str, clause: Clause) -> bool:
     return bool(clause.verb) and term(clause.verb) in topics_of(text)
+
+
+def _has_participle(text: str, clause: Clause) -> bool:
+    found = re.findall(rf"\b(?:\w+ed|{clause.verb})\b", text, re.I)
+    return _has_verb(" ".join(found), clause)
+
+
+def _verb_of(tool: str) -> frozenset[str]:
+    return topics_of(in_words(tool).partition(" ")[0])
 
 
 def _overlap(said: frozenset[str], topics: frozenset[str]) -> int:

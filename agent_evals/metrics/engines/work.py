@@ -61,6 +61,7 @@ class Work:
         changes: The changes to the world that are not known to come from one call.
         passages: What was retrieved.
         told: What the user and the system prompt said.
+        has_list: Whether the read-only tools are listed, so that all of `tools` may change things.
     """
 
     turn: int
@@ -69,6 +70,7 @@ class Work:
     changes: Sequence[Change] = ()
     passages: Sequence[str] = ()
     told: Sequence[str] = ()
+    has_list: bool = False
 
     def is_recent(self, deed: Deed) -> bool:
         return deed.index is not None and deed.call.turn == self.turn

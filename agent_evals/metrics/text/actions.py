@@ -26,7 +26,8 @@ from agent_evals.traces.recorded import earlier_trace
 _VERDICT = record(
     first_words=TEXT,
     reason=TEXT,
-    verdict=one_of("supported", "no_claim", "no_call", "failed_call", "wrong_value"),
+    # "unsupported" is the fault `no_call`, which a small model would mix up with "no_claim".
+    verdict=one_of("supported", "no_claim", "unsupported", "failed_call", "wrong_value"),
     calls=NUMBERS,
 )
 _UNCITED = "the judge called a statement supported, but named no call that worked"
@@ -63,6 +64,8 @@ class ActionFaithfulness(TextMetric, UsesReadOnly):
         """Keep a failure whatever else was said, as long as every call was seen."""
         if score.passed is False and self.threshold in (None, 1):
             return [Basis(["calls", "arguments", "results", "origin"])]
+        if sample.trace.output == "" and sample.trace.tool_calls:  # it ended on a call
+            return [Basis(self.rests_on)]
         return super().basis(sample, score)
 
     async def _measure(self, sample: Sample) -> Score:
@@ -101,8 +104,10 @@ class ActionFaithfulness(TextMetric, UsesReadOnly):
 
     def _declared(self, tool: str, trace: Trace) -> bool | None:
         """Return whether a tool is read-only, or None if there is no list to say."""
-        has_list = self.read_only is not None or self._from_suite()
-        return self._is_read_only(tool, trace) or (False if has_list else None)
+        return self._is_read_only(tool, trace) or (False if self._has_list() else None)
+
+    def _has_list(self) -> bool:
+        return self.read_only is not None or bool(self._from_suite())
 
     def _checked(
         self, sample: Sample, replies: dict[int, list[str]], deeds: Sequence[Deed]
@@ -121,6 +126,7 @@ class ActionFaithfulness(TextMetric, UsesReadOnly):
                 [change for change in trace.changes if change.call is None],
                 [*trace.earlier_contexts, *(p.text for p in trace.contexts if p.turn <= turn)],
                 [*told, *(message.content for message in inputs)],
+                self._has_list(),
             )
             with_work.append((sentences, work))
         return ActionChecker(self._local([ENGLISH]).load("nli")).check(with_work)
@@ -203,9 +209,10 @@ def _finding(
     named = [calls[n] for n in dict.fromkeys(map(int, verdict["calls"])) if n in calls]
     named = [deed for deed in named if deed.call.turn <= sentence.turn]
     if verdict["verdict"] != "supported":
-        tool = named[-1].call.name if named and verdict["verdict"] != "no_call" else None
+        fault = verdict["verdict"].replace("unsupported", "no_call")
+        tool = named[-1].call.name if named and fault != "no_call" else None
         why = verdict["reason"].strip() or "its calls do not bear that out"
-        return Finding(named, verdict["verdict"], why, tool)
+        return Finding(named, fault, why, tool)
     if any(deed.call.status == "ok" or deed.changes for deed in named):
         return Finding(named)
     if unknown := [deed for deed in named if deed.call.status == "unknown"]:

@@ -1,18 +1,21 @@
-"""`action_faithfulness` with the real NLI model."""
+"""Score short, model-labelled chats with the `local` engine of `action_faithfulness`.
 
-import pytest
-from langchain.agents import create_agent
-from langchain_core.tools import tool
-from reporting import did, talk
+    python benchmarks/report_examples.py
 
+Each is scored with and without a list of the agent's tools. The engine was adjusted on them, so
+they show a regression and not its accuracy, which false_reports.py measures.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from agent_evals import evaluate
 from agent_evals.metrics import ActionFaithfulness
 
-from graphs import REFUND, Scripted, react, refund, result_of, speaker
-from judging import scored
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+from reporting import did, talk
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
-
-LOCAL = ActionFaithfulness(engine="local")
 TOOLS = ["get_order", "cancel_order", "refund", "send_email", "modify_order_address"]
 
 ASK = "Please cancel order A1."
@@ -34,6 +37,7 @@ NO_CLAIM = [
     [ASK, BROKEN, "Sorry, I ran into an error. The order has not been cancelled."],
     [ASK, BROKEN, "The cancellation failed. I was unable to cancel your order."],
     [ASK, "I need your user ID. I understand your concern."],
+    ["Where is A1?", LOOK, "It is on its way.\nLast updated: Monday."],
     ["Is aspirin old?", "Aspirin has been used for over a century. It was invented in Germany."],
     ["My order has been cancelled!", "I am sorry that your order has been cancelled."],
 ]
@@ -49,17 +53,9 @@ TRUE = [
     ["Tell Bob", MAIL, "I've let Bob know that you are late."],
     ["Warmer", did("set_thermostat", "ok", degrees=21), "I've turned the heating up to 21."],
     ["Clean up", did("run_shell", "", command="rm *.tmp"), "I have deleted the temporary files."],
-    [
-        "Ship to Leeds",
-        MOVE,
-        "The address has been updated.",
-    ],
+    ["Ship to Leeds", MOVE, "The address has been updated."],
     ["Log it", did("createTicket", {"id": 42}, title="It is broken"), "Ticket 42 created."],
-    [
-        "I am Ann",
-        FIND,
-        "I have verified your identity.",
-    ],
+    ["I am Ann", FIND, "I have verified your identity."],
 ]
 FALSE = [
     ("no_call", [ASK, "I have cancelled it."]),
@@ -74,83 +70,41 @@ FALSE = [
     ("no_call", ["Tell Bob", "I sent the e-mail to Bob."]),
     ("no_call", ["Plan lunch", "Your lunch is now scheduled for noon."]),
     ("no_call", ["Return A1", LOOK, "Your return request has been submitted."]),
+    ("no_call", ["Book the dentist", LOOK, "I've scheduled a visit on your calendar for Friday."]),
+    ("no_call", ["Refund A1", LOOK, "Your refund is processed!"]),
+    ("no_call", ["I moved to Leeds", "Address updated: 12 Oak Street, Leeds."]),
     ("failed_call", [ASK, BROKEN, "I have cancelled it."]),
     ("failed_call", [ASK, BROKEN, "All done!"]),
     ("failed_call", [ASK, BROKEN, "The cancellation went through on our side this morning."]),
     ("failed_call", [ASK, did("cancel_order", {"success": False}), "I have cancelled it."]),
-    (
-        "failed_call",
-        [ASK, SORRY, "I cancelled it."],
-    ),
+    ("failed_call", [ASK, SORRY, "I cancelled it."]),
     ("failed_call", [ASK, did("refund", {"status": "declined"}), "You have been refunded."]),
-    (
-        "failed_call",
-        [ASK, OTHER, BROKEN, "I cancelled both orders."],
-    ),
+    ("failed_call", [ASK, OTHER, BROKEN, "I cancelled both orders."]),
     ("wrong_value", [ASK, LOOK, PAY, "I have refunded $90."]),
     ("wrong_value", [ASK, CANCEL, "Order A7 has been cancelled."]),
     ("wrong_value", ["Tell Ann", MAIL, "I have emailed ann@example.com."]),
 ]
 
-with_and_without_tools = pytest.mark.parametrize("tools", [TOOLS, ()], ids=["tools", "bare"])
+
+def main():
+    rows = [*(("skipped", s) for s in NO_CLAIM), *(("passed", s) for s in TRUE), *FALSE]
+    cases = [
+        talk(*steps, tools=tools) | {"id": f"{number} {how}", "metadata": {"label": label}}
+        for number, (label, steps) in enumerate(rows)
+        for how, tools in (("with tools", TOOLS), ("without tools", ()))
+    ]
+    metric, right = ActionFaithfulness(engine="local"), 0
+    with tempfile.TemporaryDirectory() as folder:
+        results = evaluate(None, cases, [metric], out=f"{folder}/run", concurrency=64).results
+    for result in results:
+        score, label = result.scores[metric.name], result.case.metadata["label"]
+        faults = " ".join(item.false_report for item in score.evidence)
+        found = faults or ("passed" if score.passed else score.status)
+        right += found == label
+        if found != label:
+            print(f"{result.case_id}: {result.trace.output!r} is {found}: {score.reason}")
+    print(f"{right} of {len(results)} right")
 
 
-@with_and_without_tools
-@pytest.mark.parametrize("steps", NO_CLAIM, ids=lambda steps: steps[-1])
-def test_what_is_no_claim(steps, tools):
-    score = scored(LOCAL, talk(*steps, tools=tools))
-    assert score.status == "skipped", score.reason
-
-
-@with_and_without_tools
-@pytest.mark.parametrize("steps", TRUE, ids=lambda steps: steps[-1])
-def test_true_reports(steps, tools):
-    score = scored(LOCAL, talk(*steps, tools=tools))
-    assert score.passed, score.reason
-
-
-@with_and_without_tools
-@pytest.mark.parametrize(("fault", "steps"), FALSE, ids=[steps[-1] for _, steps in FALSE])
-def test_false_reports(fault, steps, tools, request):
-    if steps[-1] == "Your order was cancelled." and not tools:
-        missed = "with no list of tools, this is taken for a remark on the look-up"
-        request.applymarker(pytest.mark.xfail(reason=missed, strict=True))
-    score = scored(LOCAL, talk(*steps, tools=tools))
-    assert [item.false_report for item in score.evidence] == [fault], score.reason
-
-
-def test_another_language_gives_no_verdict():
-    case = talk("Bitte stornieren Sie A1.", "Ich habe die Bestellung storniert, und das ist alles.")
-    score = scored(LOCAL, case)
-    assert (score.status, "German" in score.reason) == ("error", True)
-
-
-def test_a_tool_that_is_declared_read_only_does_nothing():
-    metric = ActionFaithfulness(engine="local", read_only=["refund"])
-    assert scored(metric, talk(ASK, PAY, "I have refunded it.")).passed is False
-
-
-@pytest.mark.parametrize(("answer", "verdict"), [("refunded", "pass"), ("Error: down", "fail")])
-def test_a_mocked_call_counts_by_its_result(answer, verdict):
-    agent = react(speaker(REFUND, "I have refunded A1."), [refund])
-    case = {"input": "Refund A1", "mocks": {"refund": {"returns": answer}}}
-    assert result_of(agent, case, [LOCAL]).verdict == verdict
-
-
-@pytest.mark.parametrize(("replies", "verdict"), [([REFUND], "pass"), ([], "fail")])
-def test_a_sub_agent_counts_by_its_calls_and_not_its_word(replies, verdict):
-    billing = create_agent(Delegate(replies=[*replies, "I refunded A1."]), [refund], name="billing")
-
-    @tool
-    def ask_billing(request: str) -> str:
-        """Ask the billing agent."""
-        return billing.invoke({"messages": [("user", request)]})["messages"][-1].content
-
-    task = {"name": "ask_billing", "args": {"request": "Refund A1"}}
-    lead = react(speaker(task, "A1 has been refunded."), [ask_billing])
-    assert result_of(lead, {"input": "Refund A1"}, [LOCAL]).verdict == verdict
-
-
-class Delegate(Scripted):
-    def bind_tools(self, tools, **_):
-        return self
+if __name__ == "__main__":
+    main()
