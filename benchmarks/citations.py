@@ -1,7 +1,7 @@
 """Hold `citations` against people's labels in WiCE, and time it on a long report.
 
     python benchmarks/citations.py DATA lexical
-    python benchmarks/citations.py DATA local --limit 100 [--only report]
+    python benchmarks/citations.py DATA local --limit 100 [--only claims|report|faithfulness]
 
 Each claim cites its page, which a search returned among four others. People labelled whether the
 page supports it. The three faults are also planted in the claims that they labelled as supported.
@@ -83,6 +83,12 @@ def long_report(rows, metrics, judge):
         started = time.process_time()
         (score,) = scores_of([case], metric, judge)
         print(f"{metric.name}: {time.process_time() - started:.1f} CPU seconds, {score.status}")
+        if found := score.details.get("citations"):
+            outcomes = Counter(
+                (row["metadata"]["label"], "in doubt" if c["in_doubt"] else c["fault"] or "right")
+                for row, c in zip(cited, found, strict=True)
+            )
+            print(f"by people's label: {sorted(outcomes.items())}", flush=True)
 
 
 def main():
@@ -95,7 +101,9 @@ def main():
         sample = rng.sample(half, min(options.limit or len(half), len(half)))
         claims(sample, Citations(**given), judge, rng)
     if options.only in "report":
-        long_report(rows, [Citations(**given), Faithfulness(**given)], judge)
+        long_report(rows, [Citations(**given)], judge)
+    if options.only in "faithfulness":
+        long_report(rows, [Faithfulness(**given)], judge)
 
 
 if __name__ == "__main__":

@@ -188,6 +188,7 @@ class Citations(RagMetric):
                 "citations": [
                     {"turn": c.turn, "mark": _mark(c), "source": c.citation.source}
                     | {"fault": c.fault, "support": round(c.rating.score, 4)}
+                    | {"in_doubt": bool(c.rating.doubt)}
                     for c in checks
                 ],
             },
@@ -196,7 +197,7 @@ class Citations(RagMetric):
 
 
 def _doubt_paraphrases(checks: list[_Check], bar: float) -> None:
-    """Doubt a miss with support above `bar` and no wrong fact: people find half of those right."""
+    """Doubt a miss that has support above `bar` and no wrong fact, as it may be a paraphrase."""
     for check in checks:
         rating = check.rating
         is_false = rating.contradicted or rating.has_new_number
