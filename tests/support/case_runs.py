@@ -98,7 +98,7 @@ def false_report_run(out, server):
     """An agent says that it has made a refund that failed, and sent a mail that it never tried."""
     call = {"name": "refund", "args": {"order": "A1"}, "status": "error", "result": "Bank is down"}
     said = "I have refunded **A1**. I have mailed you. Anything else?"
-    found = [("failed_call", [1], "refund failed"), ("no_call", [], "it sent no mail")]
+    found = [("failed_call", [1], "refund failed"), ("unsupported", [], "it sent no mail")]
     slots = {
         str(number): {"verdict": verdict, "calls": calls, "reason": why}
         for number, (verdict, calls, why) in enumerate([*found, ("no_claim", [], "")], 1)
