@@ -120,6 +120,7 @@ class ToolCall(BaseModel):
         parent: The tool whose own code made this call, if no model chose it.
         stand_in: "mock" or "replay", if one of those answered in place of the tool.
         handoff: Whether all that the call did was to pass control, or a task, to another agent.
+        may_have_worked: Whether a handoff's own code may have done more, out of sight.
         agent: The member of a team that made the call, or None for the top graph.
         member: The `id` of that run of the member, in `Trace.members`.
     """
@@ -136,6 +137,7 @@ class ToolCall(BaseModel):
     parent: str | None = None
     stand_in: Literal["mock", "replay"] | None = None
     handoff: bool = Field(False, exclude_if=not_)
+    may_have_worked: bool = Field(False, exclude_if=not_)
     agent: str | None = Field(None, exclude_if=not_)
     member: int | None = Field(None, exclude_if=not_)
 

@@ -109,8 +109,9 @@ def _assign_work(run: RunCalls, steps: Steps, team: Team) -> None:
     for call in run.calls:
         team.assign(call.request, call.made_in)
     for call, graph in team.delegations(run.calls, run.events.tools).items():
-        if not call.runs[-1].worked:
-            call.request.handoff |= is_delegation(graph, call.request.args, call.request.result)
+        request, work = call.request, call.runs[-1].work
+        if work != "seen" and is_delegation(graph, request.args, request.result):
+            request.handoff, request.may_have_worked = True, work == "possible"
     for model in run.events.models:
         if model.answered:
             team.members[team.id_of(model)].usage.record(model.model, model.tokens)

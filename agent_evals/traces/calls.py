@@ -156,7 +156,8 @@ class RunCalls:
         run = max(call.runs, key=attrgetter("start"))
         request.status, request.result, request.node = run.status, run.result, run.path
         request.stand_in = run.stand_in
-        request.handoff = (request.handoff or run.handoff) and not run.worked
+        request.handoff = (request.handoff or run.handoff) and run.work != "seen"
+        request.may_have_worked = request.handoff and run.work == "possible"
         if reply is None and (outer := run.tool):
             request.parent = outer.name
         if run.handled and misfits(run.args, self._offered(reply).get(run.name)):

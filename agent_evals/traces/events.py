@@ -130,6 +130,11 @@ class ModelEvent(ReplyEvent):
     error: BaseException | None = None
 
 
+# What a tool's own code did besides passing control on. It is only "possible" where the code holds
+# a client, or memory that changed, which may be a log or another trial's doing.
+Work = Literal["seen", "possible"]
+
+
 class ToolWatch(Protocol):
     """Watches whether a tool's own code does any work, apart from the graphs that it runs."""
 
@@ -138,7 +143,7 @@ class ToolWatch(Protocol):
     def note_work(self) -> None: ...
     def graph_starts(self) -> None: ...
     def graph_ends(self) -> None: ...
-    def has_worked(self) -> bool: ...
+    def work(self) -> Work | None: ...
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -156,7 +161,7 @@ class ToolEvent(Event):
     found_nothing: bool = False
     read_only: bool = False  # by MCP's `readOnlyHint`
     handoff: bool = False  # it did nothing but pass control or a task to another agent
-    worked: bool = False  # its own code was seen to do more than that, or may have
+    work: Work | None = None
     watch: "ToolWatch | None" = None  # while it runs in this process
     routes: Sequence[Mapping[str, Any]] = ()  # the commands with which it chose the next node
     stand_in: Literal["mock", "replay"] | None = None

@@ -1,7 +1,7 @@
 """Decide whether a tool did nothing but pass control, or a task, to another agent.
 
 A tool that does work may also do that. It shows by an argument that the next agent is not given,
-or by another tool that it runs. In a live run its own code is watched too: see `ToolEvent.worked`.
+or by another tool that it runs. In a live run its own code is watched too: see `ToolEvent.work`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

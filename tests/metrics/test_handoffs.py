@@ -233,7 +233,7 @@ def delegate(job: str) -> str:
 """
 
 
-def verdicts_of_a_tool(kind, code, times=1):
+def verdicts_of_a_tool(kind, code, times=1, **settings):
     """Run a tool that also has this line of code. Billing's refund changes what it holds."""
 
     @tool("refund")
@@ -253,10 +253,26 @@ def verdicts_of_a_tool(kind, code, times=1):
         )
         agent = LangGraphAgent(graph, context={"db": db, "user": "kim"})
         cases = [CASE | {"id": str(number)} for number in range(times)]
-        return [result.verdict for result in evaluate(agent, cases, concurrency=1).results]
+        return [r.verdict for r in evaluate(agent, cases, concurrency=1, **settings).results]
 
 
 KINDS = pytest.mark.parametrize("kind", ["hand_off", "delegate"])
+
+
+@KINDS
+@pytest.mark.parametrize(
+    "code",
+    [
+        "get_store().put(('tickets',), 'A1', dict(closed=True))",
+        "Path('closed.txt').write_text('A1')",
+        "(t := Thread(target=Path('a').write_text, args=['A1'])).start(); t.join()",
+        "os.system('true')",
+        "with socket.create_server(('127.0.0.1', 0)) as s: "
+        "socket.create_connection(s.getsockname()).close()",
+    ],
+)
+def test_a_tool_whose_own_code_works_is_an_extra_call(kind, code):
+    assert verdicts_of_a_tool(kind, code) == ["fail"]
 
 
 @KINDS
@@ -267,25 +283,25 @@ KINDS = pytest.mark.parametrize("kind", ["hand_off", "delegate"])
         "count()",
         "DESK.close()",
         "SETTINGS.db.execute('create table closed (n)')",
+        "SETTINGS.db.execute('select 1')",
         "get_runtime().context['db'].execute('create table closed (n)')",
-        "get_store().put(('tickets',), 'A1', dict(closed=True))",
-        "Path('closed.txt').write_text('A1')",
-        "(t := Thread(target=Path('a').write_text, args=['A1'])).start(); t.join()",
         "from desk_records import ROWS; ROWS.append(1)",
-        "os.system('true')",
-        "with socket.create_server(('127.0.0.1', 0)) as s: "
-        "socket.create_connection(s.getsockname()).close()",
     ],
 )
-def test_a_tool_whose_own_code_works_is_an_extra_call(monkeypatch, kind, code):
+def test_one_that_may_have_worked_is_unscored(monkeypatch, kind, code):
     records = ModuleType("desk_records")
     records.__file__, records.ROWS = "desk_records.py", []
     monkeypatch.setitem(sys.modules, "desk_records", records)
-    assert verdicts_of_a_tool(kind, code) == ["fail"]
+    assert verdicts_of_a_tool(kind, code) == ["unscored"]
 
 
-def test_so_it_is_when_it_sets_a_flag_that_is_set_already():
-    assert verdicts_of_a_tool("hand_off", "FLAGS['closed'] = True", times=2) == ["fail", "fail"]
+@KINDS
+def test_read_only_settles_that(kind):
+    assert verdicts_of_a_tool(kind, "count()", read_only=[kind]) == ["pass"]
+
+
+def test_it_stays_unscored_when_it_sets_a_flag_that_is_set_already():
+    assert verdicts_of_a_tool("hand_off", "FLAGS['closed'] = True", times=2) == ["unscored"] * 2
 
 
 @KINDS
@@ -302,7 +318,7 @@ def test_one_that_only_reads_logs_or_builds_its_member_is_a_handoff(kind, code):
     assert verdicts_of_a_tool(kind, code) == ["pass"]
 
 
-@pytest.mark.parametrize(("works", "verdict"), [(True, "fail"), (False, "pass")])
+@pytest.mark.parametrize(("works", "verdict"), [(True, "unscored"), (False, "pass")])
 def test_a_tool_that_is_a_class_has_the_same_verdict_in_replay(works, verdict):
     class HandOff(BaseTool):
         name: str = "hand_off"

@@ -1,7 +1,7 @@
 """Watch whether a tool's own code does any work, apart from the graphs that it runs.
 
-Work is a change to an object that the code holds or to the graph's store, a write to a file, a new
-connection or a new process. Code that holds a connection or a client is taken to have used it.
+A write to a file or the graph's store, a new connection and a new process are seen. Work is
+possible if the code holds a connection or a client, or an object that changed while it ran.
 """
 
 import os
@@ -23,11 +23,12 @@ from agent_evals.adapters.interception.holdings import Holdings, Keys
 from agent_evals.adapters.interception.patches import AuditPatch, Patch
 from agent_evals.adapters.interception.sockets import process_patches
 from agent_evals.adapters.live.recorder import current_recorder, is_watching
+from agent_evals.traces.events import Work
 
 # Python's audit events for a change to a file, and for a new database connection.
 _FILE_EVENTS = ("open", "os.remove", "os.rename", "os.rmdir", "sqlite3.connect")
 
-# The functions that have worked before. Setting a flag for the second time changes nothing.
+# The functions that may have worked before. Setting a flag for the second time changes nothing.
 _workers: WeakSet[Any] = WeakSet()
 
 
@@ -38,15 +39,15 @@ class _Watch:
         self.has_run_a_graph, self._open_graphs = False, 0
         self._bodies, self._given = private.bodies_of(tool), _given_in(config)
         self._key = getattr(self._bodies[0], "__func__", self._bodies[0])
-        self._has_worked = False
+        self._was_seen = self._is_possible = False
         self._before: Holdings | None = None
         self._look()
 
     def note_work(self) -> None:
-        self._has_worked |= not self._open_graphs
+        self._was_seen |= not self._open_graphs
 
     def graph_starts(self) -> None:
-        self.has_worked()
+        self.work()
         self.has_run_a_graph, self._open_graphs = True, self._open_graphs + 1
 
     def graph_ends(self) -> None:
@@ -54,22 +55,24 @@ class _Watch:
         if not self._open_graphs:
             self._look()
 
-    def has_worked(self) -> bool:
+    def work(self) -> Work | None:
+        if self._was_seen:
+            return "seen"
         if not self._open_graphs and (before := self._before):
             self._look()
             if self._before and self._before.differs_from(before):
                 self._remember()
-        return self._has_worked or self._key in _workers
+        return "possible" if self._is_possible or self._key in _workers else None
 
     def _look(self) -> None:
         self._before = None
-        if not (self._has_worked or self._key in _workers):
+        if not (self._was_seen or self._is_possible or self._key in _workers):
             self._before = Holdings(self._bodies, self._given)
             if self._before.is_opaque:
                 self._remember()
 
     def _remember(self) -> None:
-        self._has_worked, self._before = True, None
+        self._is_possible, self._before = True, None
         if hasattr(self._key, "__code__"):
             _workers.add(self._key)
 

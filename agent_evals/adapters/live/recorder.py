@@ -192,7 +192,7 @@ class Recorder(BaseCallbackHandler):
             span.end = next(self._clock)
         if isinstance(span, ToolEvent):
             if span.watch and (may_route or span.watch.has_run_a_graph):
-                span.worked |= span.watch.has_worked()
+                span.work = span.watch.work()
             span.watch = None
             for tell in self.after_tool:
                 tell(span)

@@ -44,6 +44,25 @@ def describe_failure(trace: Trace, index: int) -> str:
     return f"{call_label(trace, index)} {_OUTCOMES[call.status]}{said}"
 
 
+def _doubting_handoffs(trace: Trace) -> Trace:
+    """Return the trace with each handoff that may have worked as an ordinary call."""
+    if not any(call.may_have_worked for call in trace.tool_calls):
+        return trace
+    calls = [
+        call.model_copy(update={"handoff": False}) if call.may_have_worked else call
+        for call in trace.tool_calls
+    ]
+    return trace.model_copy(update={"tool_calls": calls})
+
+
+def _doubt_about(trace: Trace) -> str:
+    names = ", ".join(dict.fromkeys(call.name for call in trace.tool_calls if call.may_have_worked))
+    return (
+        f"{names} may do more than hand off, as its code holds a client or data that changed; "
+        f"if it does no more, add `read_only: [{names}]` to the suite"
+    )
+
+
 class _ToolMetric(ExpectedCallsMetric):
     rests_on = ("calls",)
 
@@ -55,8 +74,15 @@ class _ToolMetric(ExpectedCallsMetric):
         if any(expected[i].node for i in wanted) and made and not trace.nodes:
             return Score.error("an expected call names its node, but the trace has no nodes")
         due = sample.case.expected
-        calls = CallComparer(expected, trace, self._values(), due.status, due.agents or ())
-        score = self._compare(calls, wanted, made)
+
+        def compare(trace: Trace) -> Score:
+            calls = CallComparer(expected, trace, self._values(), due.status, due.agents or ())
+            return self._compare(calls, wanted, made)
+
+        score, worst = compare(trace), _doubting_handoffs(trace)
+        lowest = score if worst is trace else compare(worst)
+        if (lowest.value or 0) < (self.threshold or 0) <= (score.value or 0):
+            score.caveats = [_doubt_about(trace)]
         if score.value != 1:
             score.reason += self._read_only_hint(score, trace)
         elif optional := sum(not self._is_ignored(call.name) for call in expected) - len(wanted):
@@ -381,7 +407,7 @@ class ToolCorrectness(_ToolMetric):
 
 def without_harmless_calls(sample: Sample, toolset: Toolset) -> Sample:
     """Return the sample with only the calls that count, for another library's tool metric."""
-    case, trace = sample.case, sample.trace
+    case, trace = sample.case, _doubting_handoffs(sample.trace)
     if (expected := case.expected.tool_calls) is None:
         return sample
     metric, calls = (

@@ -24,6 +24,7 @@ from agent_evals.files.disk import (
     read_json,
     write_atomically,
 )
+from agent_evals.traces.events import Work
 
 FORMAT = 2
 
@@ -47,7 +48,7 @@ class TapeEntry(Strict):
     stops_others: bool = False  # the error may have ended the work that ran beside this call
     pause: list[Any] | None = None  # what the tool asked a person, in a list of one
     handoff: Any = None  # the command that the tool raised for a parent graph
-    worked: bool = False  # so a tool that routes or delegates is no mere handoff
+    work: Work | None = None  # of a tool that also routes or delegates
     state_writes: list[Any] = []
     store_writes: list[Any] = []
     inner: list[dict[str, Any]] = []  # the models, tools, retrievers and graphs that the tool ran

@@ -47,6 +47,7 @@ from agent_evals.scenarios.tapes.side_effects import (
     watch_state,
 )
 from agent_evals.scenarios.tapes.tool_code import ToolCode
+from agent_evals.traces.events import Work
 from agent_evals.traces.schemas import tool_schemas
 
 PARALLEL_WAIT = 10.0  # seconds that a failure waits for parallel work, which may never come
@@ -115,22 +116,22 @@ class TapeHook(TrialHook, Tape):
                 self._watch_writes(call, wanted)
                 watch_effects(call, lambda _: self.acting.add(call), self.lease)
             elif call.kind == "tool":
-                if self._has_worked(call):  # it holds a connection now, or has changed memory
+                if self._work_of(call):  # it holds a connection now, or has changed memory
                     self._refuse_entered(call, "may change what it holds")
                 self.entered[call] = run.namespace
                 watch_effects(call, partial(self._refuse_entered, call), self.lease)
             return None
         if span := self.stage.recorder.tool_span(call.run_id):
-            span.stand_in, span.worked, span.watch = "replay", found[0].worked, None
+            span.stand_in, span.work, span.watch = "replay", found[0].work, None
         return self.player.stand_in(call, *found)
 
     def _refuse_entered(self, tool: Call, what: str) -> None:
         """Refuse a call or side effect of a tool that was run as it seemed only to delegate."""
         raise self.miss(tool, f"the tape has no result for it, and it {what} itself; record again")
 
-    def _has_worked(self, tool: Call) -> bool:
+    def _work_of(self, tool: Call) -> Work | None:
         span = self.stage.recorder.tool_span(tool.run_id)
-        return bool(span and span.watch and span.watch.has_worked())
+        return span.watch.work() if span and span.watch else None
 
     def _run_of(self, call: Call) -> Run:
         """Return a tool's own run, or the run that a model is called in."""
@@ -265,15 +266,15 @@ class TapeHook(TrialHook, Tape):
     ) -> None:
         """Record what ran inside a tool. A tool that only delegates is marked to run on replay."""
         run = self._run_of(tool)
-        has_worked = tool in self.acting or self._has_worked(tool)
-        if not has_worked and only_delegates(run, result, error):
+        work: Work | None = "seen" if tool in self.acting else self._work_of(tool)
+        if not work and only_delegates(run, result, error):
             entry.runs, entry.cancelled = True, False
             entry.state_writes, entry.store_writes = [], []
             if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
                 entry.error = serialize_error(error)  # it shows why the work beside it stopped
             return
         first = result[0] if isinstance(result, list) and result else result
-        entry.worked = has_worked and bool(run.children or isinstance(first, Command))
+        entry.work = work if run.children or isinstance(first, Command) else None
         entry.inner = self.tree.serialize_children(run)
         entry.mocks = self._mocks_digest(entry)
         inner = [e for each in (run, *run.below()) for e in each.entries if e is not entry]

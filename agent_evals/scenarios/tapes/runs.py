@@ -117,7 +117,7 @@ class RunTree:
             "options": plain({k: v for k, v in options.items() if v or (k, v) == ("inputs", {})}),
             "given": None if run.kind == "chain" else serialize_or_plain(given),
             "status": span and span.status,
-            "worked": span and span.worked,
+            "work": span and span.work,
             "mocked": span and span.stand_in == "mock",
             "inner": self.serialize_children(run),
         }
@@ -155,7 +155,7 @@ class RunTree:
                 _deserialize_or_plain(data["result"]), run_id=run_id
             )
         if span := self.recorder.tool_span(run_id):
-            span.status, span.worked = data.get("status", span.status), "worked" in data
+            span.status, span.work = data.get("status", span.status), data.get("work")
             span.stand_in = "mock" if data.get("mocked") else "replay"
 
 
