@@ -164,6 +164,7 @@ def experiment_page(experiment: Experiment) -> str:
         for other in tallies.keys() - {key}:
             view = comparison_view(tallies[other], tallies[key], other, len(tallies) - 1)
             answers.add(view, "comparison", key, other)
+            answers.add(causes_view(run, tallies[other]), "causes", key, other)
     verdict, ship = experiment.summary.verdict, experiment.summary.ship
     name = f"{ship} ({experiment.name})" if ship else experiment.name
     return answers.page("ship" if ship else verdict, name, {"experiment": "."})

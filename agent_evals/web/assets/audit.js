@@ -15,7 +15,7 @@ function coverageCard(coverage) {
 
 function faultsCard(audit) {
   const rows = Object.entries(audit.faults).map(([kind, {planted, caught}]) =>
-    [kind, whole(planted), whole(caught), h(`span.${planted > caught ? "bad" : "muted"}`, whole(planted - caught))]);
+    [kind.replaceAll("_", " "), whole(planted), whole(caught), h(`span.${planted > caught ? "bad" : "muted"}`, whole(planted - caught))]);
   return card(audit.caught_share === null ? "No fault could be planted" : `The suite caught ${percent(audit.caught_share)} of the planted faults`,
     audit.warnings.map(warning), table(["fault", "planted", "caught", "missed"], rows));
 }

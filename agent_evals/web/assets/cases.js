@@ -1,6 +1,6 @@
 // The table of cases, its filters, and the pane beside it.
 const PAGE = 100;
-const FACETS = {cause: "failed check", node: "node to blame", tag: "tag", category: "category", difficulty: "difficulty", lesson: "lesson"};
+const FACETS = {cause: "reason", node: "node to blame", tag: "tag", category: "category", difficulty: "difficulty", lesson: "lesson"};
 const nameIn = (run, facet, value) => facet === "lesson" && run.lessons?.get(value)?.slice(0, 100) || value;
 const VIEWS = {
   all: () => true,

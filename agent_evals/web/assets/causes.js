@@ -14,7 +14,8 @@ function commandView({label, text}) {
 }
 
 function causeCard(cause, place) {
-  const these = {...data.start, run: address().run, against: address().against, tab: "cases", why: `${place + 1}`};
+  const {run, experiment, variant, against} = address();
+  const these = {run, experiment, variant, against, tab: "cases", why: `${place + 1}`};
   const clearest = h("a", {href: href({case: cause.cases[0], trial: `${cause.trial}`}, these)}, cause.cases[0]);
   return h("section.card.reason",
     h("h2.text", cause.new && [h("span.badge.warn", "new"), " "], cause.title),

@@ -63,7 +63,7 @@ async function experimentPage(wanted) {
   const shown = keys.has(wanted.variant) ? wanted.variant : names[1] ?? names[0], others = names.filter((name) => name !== shown);
   const other = others.includes(wanted.against) ? wanted.against : others[0];
   const run = await Object.assign(new Run(keys.get(shown), keys.get(other)), {name: shown}).open();
-  const pick = (key, label, options, value) => choice(key, label, options.map((name) => [name, name]), value, (name) => go({[key]: name}));
+  const pick = (key, label, options, value) => choice(key, label, options.map((name) => [name, name]), value, (name) => go({[key]: name, why: ""}));
   const title = experiment.ship ? [experiment.ship, h("span.muted", ` · ${experiment.name}`)] : experiment.name;
   const head = () => verdictCard(experiment.ship ? "ship" : experiment.verdict, title,
     h("p", h("b", experiment.conclusions.join(" "))),
@@ -80,5 +80,5 @@ async function experimentPage(wanted) {
       card("All variants", variantsTable(experiment.table), h("p.muted", "Cost, tokens and latency are those of one trial."))]);
     if (listed) variants.querySelectorAll(".matrix tbody tr")[listed]?.querySelector("a")?.focus(); // the first row that was added
   };
-  return tabbedPage(run, head, {variants, ...partsOf(run)});
+  return tabbedPage(run, head, {variants, ...causesOf(run), ...partsOf(run)});
 }

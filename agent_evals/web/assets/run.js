@@ -77,6 +77,7 @@ function tabbedPage(run, buildHead, parts) {
     refill(menu, tabs("tab", current, Object.keys(parts).map((name) => [name, name[0].toUpperCase() + name.slice(1)])));
     for (const [name, part] of Object.entries(parts)) part.hidden = name !== current;
     if (isSwitch) scrollTo(0, scrolled.get(current) ?? 0);
+    if (isSwitch && document.activeElement.closest("[hidden]")) document.getElementById(`tab-${current}`).focus({preventScroll: true});
     parts[current]?.update?.();
   };
   page.start = () => {
@@ -87,9 +88,10 @@ function tabbedPage(run, buildHead, parts) {
   return page;
 }
 
+const causesOf = (run) => run.about.summary?.failed > 0 && {causes: causesView(run)};
 const partsOf = (run) => run ? {cases: casesView(run), metrics: metricsView(run), ...run.about.has_audit && {audit: auditView(run)}} : {};
 
 async function runPage(wanted) {
   const run = await new Run(wanted.run, wanted.against).open();
-  return tabbedPage(run, () => runHead(run), {...run.about.summary?.failed > 0 && {causes: causesView(run)}, ...partsOf(run)});
+  return tabbedPage(run, () => runHead(run), {...causesOf(run), ...partsOf(run)});
 }
