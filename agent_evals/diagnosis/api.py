@@ -157,8 +157,10 @@ def suspects_of(result: Result, run: Run | None) -> list[Suspect]:
     """Return the steps that may have made a trial fail, as `diagnose` finds them in its run."""
     if result.verdict != "fail":
         return []
-    references = run and references_of(run, _run_of(stored_baseline(run.path)))
-    return examine(result, references, run and setup_of(run.header)).suspects
+    if run is None:
+        return examine(result).suspects
+    references = references_of(run, _run_of(stored_baseline(run.path)))
+    return examine(result, references, setup_of(run.header)).suspects
 
 
 def suspect_node(

@@ -72,9 +72,9 @@ def turns_of(
     steps = following[-1] + [s for i, step in enumerate(steps) for s in (step, *following[i])]
     _mark_suspects(record, steps, suspects)
     add_remarks(trace, steps, scores)
-    for step in (each.shown for each in steps if _may_be_markdown(each.shown)):
-        if blocks := blocks_of(step["text"]):
-            step["blocks"] = blocks
+    for step in steps:
+        if _may_be_markdown(step.shown) and (blocks := blocks_of(step.shown["text"])):
+            step.shown["blocks"] = blocks
     if with_lessons:
         _note_lessons(record, steps)
 
