@@ -57,7 +57,7 @@ def add_remarks(trace: Trace, steps: Sequence[Step], scores: Collection[Score]) 
     for score in scores:
         for item in score.evidence:
             with suppress(ValidationError):
-                texts.remark_on(item, has_failed=score.passed is False)
+                texts.remark_on(item, score)
     for score in scores:
         listed = score.details.get("sentences")
         with suppress(ValidationError):
@@ -78,7 +78,7 @@ class _Texts:
         ):
             self.of_turn[step.turn].append(step.shown)
 
-    def remark_on(self, item: Evidence, *, has_failed: bool) -> None:
+    def remark_on(self, item: Evidence, score: Score) -> None:
         quote = _Quote.model_validate(item.model_dump())
         if quote.false_report:
             label, part = "False report", str(item.got or "")
@@ -86,11 +86,12 @@ class _Texts:
             label, part = "Bad citation", quote.mark
         elif quote.sentence and quote.passages is not None:
             label, part = "Not supported", ""
-        elif has_failed and quote.target and quote.start is not None:
+        elif score.passed is False and quote.target and quote.start is not None:
             label, part = "Wrong", ""
             quote.sentence = (text_behind(item, self.trace) or "")[quote.start : quote.end]
         else:
             return
+        label += " (no verdict)" if score.passed is None else ""
         own = self._candidates(quote)
         if not (own and quote.sentence):
             return

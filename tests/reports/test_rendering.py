@@ -71,6 +71,13 @@ def test_a_phrase_is_marked_in_the_argument_that_has_it():
     assert "marks" not in good | reply
 
 
+def test_an_estimate_that_gives_no_verdict_says_so():
+    case = {"input": "Fee?", "output": "The fee is 7 euros.", "contexts": ["The fee is 5 euros."]}
+    (remark,) = steps_of(evaluate(None, [case], ["faithfulness"]))[-1]["remarks"]
+    assert remark["label"] == "Not supported (no verdict)"
+    assert remark["sources"] == [{"label": "Closest: passage 1", "text": "The fee is 5 euros."}]
+
+
 def test_a_users_metric_may_use_the_same_fields_for_other_things():
     @metric
     def odd(sample):
