@@ -88,6 +88,7 @@ def test_a_users_metric_may_use_the_same_fields_for_other_things():
     assert [remark["sources"] for remark in reply["remarks"]] == [[]]
 
 
+@pytest.mark.lengthy
 def test_a_reviewer_reads_the_report_with_no_marks_and_only_if_both_runs_have_it():
     run = report_run("run")
     made = ReviewQueue(run).item(0)["sides"][0]["turns"][0]["steps"][-1]

@@ -75,9 +75,9 @@ function tabbedPage(run, buildHead, parts) {
     last = current;
     head.show([run?.version, wanted], buildHead);
     refill(menu, tabs("tab", current, Object.keys(parts).map((name) => [name, name[0].toUpperCase() + name.slice(1)])));
+    if (isSwitch && Object.values(parts).some((part) => part.contains(document.activeElement))) menu.querySelector("[aria-current]").focus({preventScroll: true});
     for (const [name, part] of Object.entries(parts)) part.hidden = name !== current;
     if (isSwitch) scrollTo(0, scrolled.get(current) ?? 0);
-    if (isSwitch && document.activeElement.closest("[hidden]")) document.getElementById(`tab-${current}`).focus({preventScroll: true});
     parts[current]?.update?.();
   };
   page.start = () => {
