@@ -212,10 +212,9 @@ class Anonymizer:
                 continue
             if (whole := in_field(field, text)) and not self._is_the_agents(whole):
                 yield whole
-            is_caseless = (text.islower() or text.isupper()) and text in data.asked
-            for each in mentions(
-                text, replace(vocabulary, is_caseless=is_caseless and not data.is_general)
-            ):
+            is_caseless = (text.islower() or text.isupper()) and not data.is_general
+            known = replace(vocabulary, is_caseless=is_caseless and text in data.asked)
+            for each in mentions(text, known):
                 is_subject = data.is_general and each.likelihood == "possible"
                 if not (self._is_the_agents(each) or is_subject):
                     yield each

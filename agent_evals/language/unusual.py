@@ -109,7 +109,7 @@ def _street_at(n: int, tokens: list[_Token], gaps: list[str], vocabulary: Vocabu
     if vocabulary.language != ENGLISH:
         is_count = bool(after) and is_inflected(after[0])
         before = [] if are_known(before) and (is_count or not before[1:]) else before
-        after = [] if is_count or not after[1:] else after
+        after = [] if (is_count and are_known(after[:1])) or not after[1:] else after
     elif after:
         plurals = [at for at in after if is_inflected(at) and tokens[at].text.endswith("s")]
         is_count = (
@@ -139,7 +139,8 @@ def _words_beside(
         if word[0].isdecimal() or word.lower() == word.upper():
             break
         if _has_content(word, language):
-            if found and word.islower() != tokens[found[0]].text.islower():
+            is_name = step > 0 and language != ENGLISH and word.istitle()  # "2 rue Voltaire"
+            if found and word.islower() != tokens[found[0]].text.islower() and not is_name:
                 break
             found, between, left = [*found, *between, place], [], left - 1
         elif language == ENGLISH or not found or between[1:]:
@@ -193,12 +194,8 @@ def _kind_of(word: str, is_first: bool, vocabulary: Vocabulary) -> _Kind:
     lemmas = [lemma for each in dictionaries for form in forms if (lemma := each.get(form))]
     is_a_name = any(each.get(lower.title(), "")[:1].isupper() for each in dictionaries)
     is_a_name &= not (lemmas and lower in vocabulary.labels)  # the colour, and not Mr Brown
-    if (
-        word.removesuffix("s").isupper()
-        and word[1].isupper()
-        and not is_a_name
-        and (lemmas or len(word) <= 4)
-    ):
+    is_abbreviation = word.removesuffix("s").isupper() and word[1].isupper()
+    if is_abbreviation and not is_a_name and (lemmas or len(word) <= 4):
         return _Kind.CAPITAL
     if is_named or (is_a_name and not lemmas):
         return _Kind.UNUSUAL
