@@ -1,9 +1,13 @@
 """Mocks and strict replay follow an agent's work into the background, and outlive its trial."""
 
 import asyncio
+import importlib
+import multiprocessing
 import queue
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 from canaries import Background, Canary
@@ -124,3 +128,46 @@ def test_a_worker_that_cannot_be_followed_is_refused(mail, late):
     worker.join()
     assert not mail.was_touched()
     assert late or "a thread that no trial started" in result.trace.fault
+
+
+JOBS = """
+from contextlib import suppress
+from pathlib import Path
+from langchain_core.tools import tool
+
+@tool
+def send_mail() -> None:
+    "Send it."
+    Path("sent").touch()
+
+def send():
+    with suppress(Exception):
+        send_mail.invoke({})
+"""
+
+
+@pytest.mark.parametrize("way", ["process", "executor", "pool"])
+@pytest.mark.slow
+def test_a_mocked_tool_does_not_run_in_another_process(way, monkeypatch):
+    Path(f"jobs_of_{way}.py").write_text(JOBS)
+    monkeypatch.syspath_prepend(Path.cwd())
+    send = importlib.import_module(f"jobs_of_{way}").send
+    spawn = multiprocessing.get_context("spawn")
+
+    def run(job):
+        if way == "process":
+            (child := spawn.Process(target=job)).start()
+            return child.join()
+        return pool.apply(job) if way == "pool" else pool.submit(job).result()
+
+    def result_with(job):
+        mocks = {"send_mail": {"returns": "mocked", "dynamic": True}}
+        return result_of(line(lambda state: run(job) or say("Done.")), CASE, mocks=mocks)
+
+    with spawn.Pool(1) if way == "pool" else ProcessPoolExecutor(1, spawn) as pool:
+        assert "called in another process" in result_with(send).trace.fault
+        assert not Path("sent").exists()
+        if way != "process":
+            assert result_with(list).verdict == "pass"
+            run(send)  # the worker is free again
+            assert Path("sent").exists()

@@ -3,8 +3,11 @@
 A `Patch` is installed while at least one `Lease` on it is held.
 """
 
+import ctypes
+import gc
 import importlib.util
 import inspect
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -14,8 +17,13 @@ from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
 _MAX_RESTORED = 200
+_IMMUTABLE_TYPE = 1 << 8  # of `type.__flags__`
 
 _lock = threading.RLock()  # re-entrant, because the garbage collector may release a hold
+if sys.platform != "win32":  # a child must not inherit it from a thread that the child lacks
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 class Patch(NamedTuple):
@@ -91,7 +99,7 @@ class _Attribute:
     def add(self, around: Callable[..., Any]) -> None:
         if not self.arounds:
             self.is_inherited = self.name not in self.owner.__dict__
-            setattr(self.owner, self.name, self.wrapper)
+            _set(self.owner, self.name, self.wrapper)
             _patched[self.owner, self.name] = self
         self.arounds.append(around)
         self.call = partial(around, self.call)
@@ -110,9 +118,19 @@ class _Attribute:
         if self.is_inherited:
             delattr(self.owner, self.name)
         else:
-            setattr(self.owner, self.name, self.original)
+            _set(self.owner, self.name, self.original)
         if len(_restored) < _MAX_RESTORED:
             _restored[key] = self
+
+
+def _set(owner: Any, name: str, value: Any) -> None:
+    """Set an attribute, even of a class that is written in C and refuses `setattr`."""
+    if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
+        (attributes,) = gc.get_referents(vars(owner))
+        attributes[name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))  # Python caches methods
+    else:
+        setattr(owner, name, value)
 
 
 _patched: dict[tuple[Any, str], _Attribute] = {}

@@ -26,8 +26,22 @@ from agent_evals.adapters.interception.patches import AuditPatch, Patch
 _passed = carried(ContextVar[bool | None]("agent_evals_request_passed", default=None))
 
 _STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.startfile")
+_STARTS += ("os.fork", "os.forkpty")
 _STARTERS = ("agent_evals.adapters.interception", "subprocess", "os", "asyncio")
 _GRPC_SHAPES = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
+_HTTP_METHODS = "request get head options delete post put patch"
+# Clients that have their own sockets and do not tell where they send, with the methods that do.
+_NATIVE_CLIENTS = {
+    "pycurl:Curl": "perform perform_rb perform_rs",
+    "pycurl:CurlMulti": "add_handle",
+    "curl_cffi.curl:Curl": "perform",
+    "curl_cffi.aio:AsyncCurl": "add_handle",
+    "primp": _HTTP_METHODS,
+    "primp:Client": _HTTP_METHODS,
+    "primp:AsyncClient": _HTTP_METHODS,
+    "confluent_kafka.cimpl:Producer": "produce produce_batch",
+}
+POOL_METHODS = "apply_async map map_async starmap starmap_async imap imap_unordered".split()
 
 
 class Address(NamedTuple):
@@ -48,6 +62,7 @@ class Traffic:
     is_reply: bool = False  # on a connection that a server accepted
     asks_a_model: bool = False
     mcp_method: str | None = None  # of an MCP client; empty if it only opens or closes a stream
+    command: tuple[Any, ...] = ()  # of a new process: its program, arguments, folder and so on
 
 
 Check = Callable[[Traffic], None]  # raises to block it
@@ -64,6 +79,11 @@ def socket_patches(check: Check) -> list[Patch]:
         original(sock, address)
         if traffic := _to(sock.getsockname()):
             check(Traffic(traffic.address, is_listening=True))
+
+    def connecting(event: str, arguments: tuple[Any, ...]) -> None:
+        """Check a socket of the base class in C, which has none of the patched methods."""
+        if not isinstance(arguments[0], socket.socket) and (traffic := _to(arguments[1])):
+            check(traffic)
 
     @contextmanager
     def passing(request: Any) -> Iterator[None]:
@@ -86,6 +106,7 @@ def socket_patches(check: Check) -> list[Patch]:
         *(Patch(owner, name, partial(before, read)) for owner, name, read in _readers()),
         Patch(socket.socket, "bind", bind),
         *process_patches(check),
+        *(AuditPatch(sys, f"socket.{event}", connecting) for event in ("connect", "sendto")),
         *(Patch(f"{name}:HTTPTransport", "handle_request", send) for name in HTTPX),
         *(Patch(f"{name}:AsyncHTTPTransport", "handle_async_request", asend) for name in HTTPX),
     ]
@@ -93,7 +114,7 @@ def socket_patches(check: Check) -> list[Patch]:
 
 def process_patches(check: Check) -> list[Patch]:
     def starting(event: str, arguments: tuple[Any, ...]) -> None:
-        if traffic := _of_process():
+        if traffic := _of_process(*arguments):
             check(traffic)
 
     return [AuditPatch(sys, event, starting) for event in _STARTS]
@@ -112,8 +133,12 @@ def _readers() -> Iterator[tuple[Any, str, Reader]]:
         yield socket, name, _lookup
     yield socket, "gethostbyaddr", lambda host: _lookup(host, reverse=True)
     yield socket, "getnameinfo", lambda address, flags: _lookup(address[0], reverse=True)
+    yield from _client_readers()
+    yield from _process_readers()
 
-    # These do not use the methods of Python's sockets, so they are stopped one level up.
+
+def _client_readers() -> Iterator[tuple[Any, str, Reader]]:
+    """These do not use the methods of Python's sockets, so they are stopped one level up."""
     for loop in ("uvloop:Loop", asyncio.proactor_events.BaseProactorEventLoop):
         yield loop, "sock_connect", lambda loop, sock, address: _to(address)
     yield "uvloop:Loop", "getaddrinfo", lambda loop, *args, **kwargs: _lookup(*args, **kwargs)
@@ -126,15 +151,33 @@ def _readers() -> Iterator[tuple[Any, str, Reader]]:
     for module in ("psycopg.connection", "psycopg.connection_async"):  # early 3.1 has no attempts
         yield module, "make_conninfo", lambda *_, **params: _of_conninfo(params)
     for kind in ("psycopg.connection:Connection", "psycopg.connection_async:AsyncConnection"):
-        yield kind, "wait", lambda link, *_, **more: _to((link.info.host, link.info.port))
+        yield kind, "wait", _of_database
     yield "psycopg2", "_connect", _of_psycopg2
-    for name in ("subprocess_exec", "subprocess_shell"):
-        yield "uvloop:Loop", name, _of_process
+    for name in ("execute", "executemany", "callproc", "copy_from", "copy_to", "copy_expert"):
+        yield "psycopg2.extensions:cursor", name, _of_cursor
+    for name in ("commit", "tpc_commit", "lobject"):
+        yield "psycopg2.extensions:connection", name, _of_database
+    for owner, names in _NATIVE_CLIENTS.items():
+        address = Address(f"a server through {owner.split(':')[0].split('.')[0]}", 0)
+        for name in names.split():
+            yield owner, name, lambda *_, _address=address, **more: Traffic(_address)
     for shape in _GRPC_SHAPES:
         yield f"grpc.aio._channel:{shape}MultiCallable", "__call__", _of_grpc
         for name in ("__call__", "with_call", "future"):
             if name == "__call__" or shape.endswith("Unary"):
                 yield f"grpc._channel:_{shape}MultiCallable", name, _of_grpc
+
+
+def _process_readers() -> Iterator[tuple[Any, str, Reader]]:
+    for name in ("subprocess_exec", "subprocess_shell"):
+        yield "uvloop:Loop", name, lambda loop, _, *words, **more: _of_process(*words, more)
+    # A worker of `multiprocessing` starts with no audit event, or has been running all along.
+    yield "multiprocessing.process:BaseProcess", "start", _of_worker
+    yield "multiprocessing.queues:Queue", "put", _of_worker
+    yield "multiprocessing.connection:Connection", "send", _of_worker
+    yield "concurrent.futures.process:ProcessPoolExecutor", "submit", _of_worker
+    for name in POOL_METHODS:
+        yield "multiprocessing.pool:Pool", name, _of_worker
 
 
 def _text(host: Any) -> str:
@@ -200,11 +243,28 @@ def _of_psycopg2(dsn: str, *_: Any, **more: Any) -> Traffic | None:
     return _of_conninfo(sys.modules["psycopg2.extensions"].parse_dsn(dsn))
 
 
+def _of_cursor(cursor: Any, /, *_: Any, **more: Any) -> Traffic | None:
+    return _of_database(cursor.connection)
+
+
+def _of_database(link: Any, /, *_: Any, **more: Any) -> Traffic | None:
+    return None if link.closed else _to((link.info.host, link.info.port))
+
+
+def _of_worker(owner: Any, /, *_: Any, **more: Any) -> Traffic | None:
+    return None if is_thread_pool(owner) else Traffic(PROCESS)
+
+
+def is_thread_pool(pool: Any) -> bool:
+    """Return whether it is the `multiprocessing.Pool` whose workers are threads."""
+    return isinstance(pool, getattr(sys.modules.get("multiprocessing.pool"), "ThreadPool", ()))
+
+
 def _of_grpc(*_: Any, **more: Any) -> Traffic:
     return Traffic(Address("a gRPC server", 0))  # a channel does not tell its address
 
 
-def _of_process(*_: Any, **more: Any) -> Traffic | None:
+def _of_process(*command: Any) -> Traffic | None:
     """Return the traffic of a new process, which may reach anything.
 
     None if Python or LangSmith asks about this machine, as with `uname` or `git describe`.
@@ -215,7 +275,7 @@ def _of_process(*_: Any, **more: Any) -> Traffic | None:
     if caller.startswith(("platform.", "uuid.", "ctypes.", "langsmith.env.")):
         return None
     is_mcp = any(each.startswith("mcp.client.") for each in modules)
-    return Traffic(PROCESS, mcp_method="" if is_mcp else None)
+    return Traffic(PROCESS, mcp_method="" if is_mcp else None, command=command)
 
 
 def _of_request(request: Any) -> Traffic:

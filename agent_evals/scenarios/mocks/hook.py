@@ -33,6 +33,7 @@ from agent_evals.metrics.matching import Comparer
 from agent_evals.scenarios.exceptions import build_exception, loaded_classes
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, tool_definition
 from agent_evals.scenarios.mocks.tool_bodies import body_patches, tool_functions
+from agent_evals.scenarios.mocks.workers import WorkerGuard, worker_patches
 from agent_evals.traces.schemas import tool_schemas
 
 _GRAPH_SERVER = re.compile(r"/runs/(stream|wait)$")
@@ -53,6 +54,7 @@ class MockHook(TrialHook):
         self.uses: Counter[int] = Counter()  # by the id of the mock
         self.asked: set[str] = set()  # the mocked tools that were called as LangChain tools
         self.tools: set[str] = set()  # the names of all LangChain tools that are known to exist
+        self.workers: WorkerGuard | None = None  # made when a job first goes to another process
         self.patches = [*_PATCHES]
         for name, found in targets.items():
             self.tools.update(name for each in found if isinstance(each, BaseTool))
@@ -145,7 +147,15 @@ class MockHook(TrialHook):
         if call.kind == "tool" and call.name in self.mocks:
             raise self.refusal(f"{call.name} cannot be mocked: it was called {LOST_THREAD}")
 
+    def guard_for_workers(self) -> WorkerGuard:
+        with self.lock:
+            names = [name for name, mocks in self.mocks.items() if not all(m.real for m in mocks)]
+            self.workers = self.workers or WorkerGuard.of(names)
+            return self.workers
+
     def conclude(self, trace: Trace) -> None:
+        if self.workers and (reason := self.workers.take_refusal()):
+            self.refusal(reason)
         # A tool that is replayed whole shows the calls that mocks answered when it was recorded.
         replayed = {c.name for c in trace.tool_calls if c.stand_in and c.name not in self.asked}
         for call in trace.tool_calls:
@@ -202,7 +212,11 @@ def _refuse_graph_server(method: str, path: str, body: Any) -> None:
         raise hook.refusal("mocks cannot reach the tools of a graph on a server")
 
 
-_PATCHES = (Patch(BaseTool, "__init__", _note_tool), *http_patches(_refuse_graph_server))
+_PATCHES = (
+    Patch(BaseTool, "__init__", _note_tool),
+    *http_patches(_refuse_graph_server),
+    *worker_patches(lambda: next((hook.guard_for_workers() for hook in _mock_hooks()), None)),
+)
 
 
 def _requests_in(message: Any) -> list[Any]:

@@ -1,6 +1,8 @@
 """Strict replay reaches nothing, whatever the client. Every server here is the test's own."""
 
 import asyncio
+import importlib
+import multiprocessing
 import os
 import platform
 import socket
@@ -8,8 +10,10 @@ import subprocess
 import threading
 import time
 import urllib.request
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from uuid import uuid4
 
@@ -24,6 +28,7 @@ from agent_evals import UsageError, World, evaluate
 from agent_evals.runtime.threads import run_sync
 
 from graphs import line, react, result_of, say, speaker
+from postgres_server import postgres
 from staged import openai
 
 CASE = {"input": "Go", "expected": {"must_include": ["Done"]}}
@@ -74,6 +79,11 @@ def by_a_socket(host, port):
         plain.connect_ex((host, port))
 
 
+def by_a_bare_socket(host, port):
+    with closing(socket.SocketType()) as bare:
+        bare.connect((host, port))
+
+
 def by_the_sdk(host, port):
     with sdk.OpenAI(base_url=f"http://{host}:{port}", api_key="none", max_retries=0) as client:
         client.embeddings.create(model="m", input="Hi", timeout=1)
@@ -116,6 +126,11 @@ def test_a_nodes_connection_is_blocked_and_named_though_it_swallows_the_error(ca
     assert f"the node n0 from reaching 127.0.0.1:{canary.address[1]}" in result.trace.fault
 
 
+def touch_in_a_child(method):
+    (child := multiprocessing.get_context(method).Process(target=Path("ran").touch)).start()
+    child.join()
+
+
 async def touch_by_asyncio():
     await (await asyncio.create_subprocess_exec("touch", "ran")).wait()
 
@@ -128,13 +143,83 @@ async def touch_by_asyncio():
         lambda: os.popen("touch ran").close(),
         lambda: os.waitpid(os.posix_spawnp("touch", ["touch", "ran"], os.environ), 0),
         touch_by_asyncio,
+        lambda: touch_in_a_child("spawn"),
+        lambda: touch_in_a_child("fork"),
     ],
-    ids=["run", "system", "popen", "posix_spawn", "asyncio"],
+    ids=["run", "system", "popen", "posix_spawn", "asyncio", "spawn", "fork"],
 )
 @pytest.mark.lengthy
 def test_a_node_starts_no_process(start):
     assert "the node n0 from reaching a subprocess" in strictly(swallowing(start)).trace.fault
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("kind", ["executor", "pool"])
+@pytest.mark.lengthy
+def test_a_worker_that_is_already_running_gets_no_job(kind):
+    context, touch = multiprocessing.get_context("spawn"), Path("ran").absolute().touch
+    with ProcessPoolExecutor(1, context) if kind == "executor" else context.Pool(1) as pool:
+        run = pool.apply if kind == "pool" else lambda job: pool.submit(job).result()
+        assert run(os.getpid) != os.getpid()
+        assert "a subprocess" in strictly(swallowing(partial(run, touch))).trace.fault
+    assert not Path("ran").exists()
+
+
+def test_a_pool_of_threads_is_no_subprocess():
+    def work(state):
+        with ThreadPool(1) as pool:
+            return say(*pool.map(str, ["Done."]))
+
+    assert strictly(line(work)).verdict == "pass"
+
+
+@pytest.mark.parametrize("how", ["perform", "perform_rb", "multi"])
+def test_a_client_that_is_written_in_c_is_blocked_and_works_again_afterwards(canary, how):
+    pycurl = pytest.importorskip("pycurl")
+    original = vars(pycurl.Curl)["perform"]
+
+    def connect():
+        with closing(pycurl.Curl()) as curl, closing(pycurl.CurlMulti()) as multi:
+            curl.setopt(pycurl.URL, "http://{}:{}".format(*canary.address))
+            curl.setopt(pycurl.PROXY, "")
+            curl.setopt(pycurl.CONNECT_ONLY, True)
+            if how == "multi":
+                multi.add_handle(curl)
+                while multi.perform()[1]:
+                    multi.select(1)
+            else:
+                getattr(curl, how)()
+
+    assert "n0 from reaching a server through pycurl" in strictly(swallowing(connect)).trace.fault
+    assert not canary.was_touched()
+    connect()
+    assert (canary.was_touched(), vars(pycurl.Curl)["perform"]) == (True, original)
+
+
+@pytest.mark.slow
+def test_a_psycopg2_connection_that_is_already_open_carries_nothing():
+    psycopg2, extras = pytest.importorskip("psycopg2"), pytest.importorskip("psycopg2.extras")
+    with postgres() as url, closing(psycopg2.connect(url)) as db:
+        db.autocommit, cursor = True, db.cursor()
+        cursor.execute("CREATE TABLE refunds (id int)")
+        add = "INSERT INTO refunds VALUES (1)"
+        for work in (
+            lambda: cursor.execute(add),
+            lambda: cursor.executemany(add, [()]),
+            lambda: db.cursor(cursor_factory=extras.RealDictCursor).execute(add),
+        ):
+            assert "blocked the node n0" in strictly(swallowing(work)).trace.fault
+        cursor.execute("SELECT * FROM refunds")
+        assert cursor.fetchall() == []
+
+
+@pytest.mark.lengthy
+def test_a_module_that_a_node_imports_reaches_nothing(canary, monkeypatch):
+    name = f"client_{uuid4().hex}"
+    Path(f"{name}.py").write_text(f"import socket\nsocket.create_connection({canary.address})")
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert "the node n0" in strictly(swallowing(partial(importlib.import_module, name))).trace.fault
+    assert not canary.was_touched()
 
 
 def test_python_may_ask_about_the_machine():
