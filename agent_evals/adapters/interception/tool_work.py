@@ -7,8 +7,8 @@ possible if the code holds a connection or a client, or an object that changed w
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 from uuid import uuid4
 from weakref import WeakSet
 
@@ -26,7 +26,7 @@ from agent_evals.adapters.live.recorder import current_recorder, is_watching
 from agent_evals.traces.events import Work
 
 # Python's audit events for a change to a file, and for a new database connection.
-_FILE_EVENTS = ("open", "os.remove", "os.rename", "os.rmdir", "sqlite3.connect")
+_CHANGES = ("os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree", "sqlite3.connect")
 
 # The functions that may have worked before. Setting a flag for the second time changes nothing.
 _workers: WeakSet[Any] = WeakSet()
@@ -107,16 +107,30 @@ def _write_to_store(write: Any, /, *args: Any, **kwargs: Any) -> Any:
     return write(*args, **kwargs)
 
 
-def file_patches(report: Callable[[str], None]) -> list[Patch]:
-    """Return patches that describe each change to a file, before it is made."""
-    return [AuditPatch(sys, event, partial(_on_file, report)) for event in _FILE_EVENTS]
+class FileUse(NamedTuple):
+    event: str  # Python's audit event
+    path: str
+    changes: bool
 
 
-def _on_file(report: Callable[[str], None], event: str, args: tuple[Any, ...]) -> None:
-    acts = event != "open" or args[2] & (os.O_WRONLY | os.O_RDWR)
-    # A descriptor was opened earlier, and an import writes compiled files.
-    if acts and not (isinstance(args[0], int) or "__pycache__" in str(args[0])):
-        report(f"acts on {args[0]}")
+def file_patches(report: Callable[[FileUse], None], *, with_reads: bool = False) -> list[Patch]:
+    """Return patches that report each change to a file, before it is made."""
+
+    def on_event(event: str, args: tuple[Any, ...]) -> None:
+        changes = event in _CHANGES or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR))
+        if event == "os.mkdir":
+            changes = not Path(os.fsdecode(args[0])).exists()
+        # Such a path is relative to an open folder, as inside `rmtree`.
+        is_in_folder = event in ("os.remove", "os.rmdir") and args[1] != -1
+        if is_in_folder or not (changes or with_reads):
+            return
+        for given in args[: 2 if event == "os.rename" else 1]:
+            # A descriptor was opened earlier, and an import writes compiled files.
+            if not (isinstance(given, int) or "__pycache__" in (path := os.fsdecode(given or ""))):
+                report(FileUse(event, path, bool(changes)))
+
+    events = (*_CHANGES, "open", "os.mkdir", *(("os.listdir", "os.scandir") if with_reads else ()))
+    return [AuditPatch(sys, event, on_event) for event in events]
 
 
 PATCHES = (

@@ -7,7 +7,7 @@ from dataclasses import replace
 from agent_evals.core.errors import UsageError
 from agent_evals.metrics.toolset import Toolset
 from agent_evals.runner.planning.plan import Plan, Trial
-from agent_evals.scenarios.forks.fixture import Fork, ForkFixture
+from agent_evals.scenarios.forks.fixture import Fork, ForkFixture, WorldWatch
 from agent_evals.scenarios.tapes.fixture import TapeFixture
 
 
@@ -34,12 +34,13 @@ def plan_forks(plan: Plan, forks: Iterable[Fork], handoffs: Collection[str] = ()
         numbered[fork.case_id, planned[fork.case_id]] = fork
         planned[fork.case_id] += 1
     forking = ForkFixture(numbered, Toolset(settings.read_only), settings.result_rules(), handoffs)
+    kept = [each for each in plan.fixtures if not isinstance(each, TapeFixture)]
     here_and_once = {"executor": "local", "replay": None, "repeats": 1, "max_repeats": None}
     return replace(
         plan,
         trials=trials,
         planned=dict(planned),
-        fixtures=[*(each for each in plan.fixtures if not isinstance(each, TapeFixture)), forking],
+        fixtures=[WorldWatch(), *kept, forking],
         settings=settings.model_copy(update=here_and_once),
         baseline=None,
         shard=None,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from agent_evals.adapters.stage import Fixture, Stage, StageFault
-from agent_evals.core.trace import Edit, Trace
+from agent_evals.core.trace import Edit, Trace, delegated_to
 from agent_evals.metrics.toolset import Toolset
 from agent_evals.traces.calls import ResultRules
 
@@ -31,12 +31,24 @@ def handoff_tools(trace: Trace) -> set[str]:
 
     A fork runs these, and stops one that goes to act on a file, a process or the network.
     """
-    answers = {member.call_id: member.returned or "" for member in trace.members if member.call_id}
     return {
         call.name
         for call in trace.tool_calls
-        if call.handoff or (call.id in answers and answers[call.id] in (call.result or ""))
+        if call.handoff
+        or any(
+            delegated_to(call, member) and (member.returned or "") in (call.result or "")
+            for member in trace.members
+        )
     }
+
+
+class WorldWatch(Fixture):
+    """Notes which files a fork's world creates. It comes before the world's fixture."""
+
+    async def set_up(self, stage: Stage) -> None:
+        from agent_evals.scenarios.forks.outside import watch_set_up  # it imports LangChain
+
+        watch_set_up(stage)
 
 
 @dataclass
@@ -57,7 +69,7 @@ class ForkFixture(Fixture):
         stage.on_trace.append(lambda trace: trace.edits.extend(fork.edits))
         if why := self._why_impossible(fork.record, stage):
             raise StageFault(f"the trial cannot be forked: {why}")
-        ForkHook(stage, fork, self, await outside_of(stage.world) if stage.world else None)
+        ForkHook(stage, fork, self, await outside_of(stage.world))
 
     def _why_impossible(self, record: Trace, stage: Stage) -> str | None:
         parts = getattr(stage.agent, "parts", None)

@@ -258,7 +258,7 @@ class ForkHook(TrialHook):
 
     def _refusal_to_run(self, what: str) -> StageFault:
         world = (
-            "Give the World's `context` that address if it is the world's"
+            "Give the World's `context` that address or path if it is the world's"
             if self.outside
             else "Give the suite a `world`"
         )

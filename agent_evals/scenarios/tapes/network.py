@@ -1,5 +1,6 @@
 """Keep the agent off the network under strict replay."""
 
+import os
 import re
 import socket
 from collections.abc import Collection, Iterator, Mapping
@@ -74,7 +75,7 @@ class NetworkGuard(TrialHook):
     def _handed_over(self) -> set[Address]:
         """Return the addresses in the context and the config that the world gives the agent."""
         found = set()
-        for text in _texts_in(world_arguments(self.stage.case), depth=5):
+        for text in texts_in(world_arguments(self.stage.case), depth=5):
             scheme, host, port = (
                 match.groups() if (match := _HOST_AND_PORT.match(text)) else [""] * 3
             )
@@ -157,11 +158,13 @@ def _names_of(host: str) -> set[str]:
     return {host}
 
 
-def _texts_in(value: Any, depth: int) -> Iterator[str]:
+def texts_in(value: Any, depth: int) -> Iterator[str]:
     if isinstance(value, str) or type(value).__name__.lower().endswith("url"):
         yield str(value)
+    elif isinstance(value, bytes | os.PathLike):
+        yield os.fsdecode(value)
     elif depth:
         value = getattr(value, "__dict__", None) or value
         inner = value.values() if isinstance(value, Mapping) else value
         for item in list(inner) if isinstance(value, Mapping | list | tuple) else ():
-            yield from _texts_in(item, depth - 1)
+            yield from texts_in(item, depth - 1)

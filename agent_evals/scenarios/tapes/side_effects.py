@@ -1,7 +1,6 @@
 """Detect what a tool does to its graph's state and store, to files, processes and the network."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -13,17 +12,19 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 from agent_evals.adapters.interception import sockets
 from agent_evals.adapters.interception.hooks import Call, current_call
 from agent_evals.adapters.interception.patches import Lease, Patch
-from agent_evals.adapters.interception.tool_work import file_patches
+from agent_evals.adapters.interception.tool_work import FileUse, file_patches
 from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
 from agent_evals.adapters.private import RUNTIME_KEY, SEND_KEY
 from agent_evals.scenarios.hooks import enclosing_calls
 from agent_evals.scenarios.tapes.serialization import deserialize
 
 Note = Callable[[Any], None]
-Outside = Callable[[sockets.Traffic], bool]
+Effect = sockets.Traffic | FileUse
+Outside = Callable[[Effect], bool]
 
 _listeners: dict[Call | Recorder, tuple[Callable[[str], None], Outside | None]] = {}
-_reached = ContextVar[set[sockets.Address] | None]("agent_evals_reached", default=None)
+# While `PATCHES` are installed, it is told of each effect, and the listeners are not.
+observer = ContextVar[Callable[[Effect], None] | None]("agent_evals_observer", default=None)
 
 
 def _graph_store() -> Any:
@@ -105,10 +106,10 @@ def watch_effects(
     """Tell `listener` before a tool's own code acts on a file, a process or the network.
 
     A trial's recorder stands for the agent's code outside any call. With `only`, the listener is
-    told of just the traffic that it selects.
+    told of just the effects that it selects.
     """
     _listeners[actor] = listener, only
-    for patch in _PATCHES:
+    for patch in PATCHES:
         lease.add(patch)
 
 
@@ -116,33 +117,29 @@ def stop_watching(actor: Call | Recorder) -> None:
     _listeners.pop(actor, None)
 
 
-@contextmanager
-def noting_addresses(found: set[sockets.Address]) -> Iterator[None]:
-    """Add to `found` each address that is reached from inside this block."""
-    hold, token = Lease(*_PATCHES).hold(), _reached.set(found)
-    try:
-        yield
-    finally:
-        _reached.reset(token)
-        hold.release()
-
-
-def _report_effect(effect: str, traffic: sockets.Traffic | None = None) -> None:
+def _report(what: str, effect: Effect) -> None:
     actor = current_call() or (current_recorder() if is_watching() else None)
     if actor and (watching := _listeners.get(actor)):
         listener, only = watching
-        if only is None or (traffic and only(traffic)):
-            listener(effect)
+        if only is None or only(effect):
+            listener(what)
 
 
 def _on_traffic(traffic: sockets.Traffic) -> None:
-    if (found := _reached.get()) is not None:
-        found.add(traffic.address)
+    if observe := observer.get():
+        observe(traffic)
     elif not (traffic.is_listening or traffic.is_reply):
-        _report_effect(f"reaches {traffic.address}", traffic)
+        _report(f"reaches {traffic.address}", traffic)
 
 
-_PATCHES = [
+def _on_file(use: FileUse) -> None:
+    if observe := observer.get():
+        observe(use)
+    elif use.changes:
+        _report(f"acts on {use.path}", use)
+
+
+PATCHES = [
     *sockets.socket_patches(_on_traffic),
-    *file_patches(_report_effect),
+    *file_patches(_on_file, with_reads=True),
 ]

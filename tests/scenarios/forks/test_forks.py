@@ -1,6 +1,10 @@
 import json
 import shutil
-import time
+import sqlite3
+import subprocess
+import tempfile
+import threading
+from contextlib import closing, contextmanager
 from operator import add
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -18,14 +22,14 @@ from langgraph.types import Send
 from openai import OpenAI
 from pydantic import BaseModel
 
-from agent_evals import UsageError, World, load_run
+from agent_evals import UsageError, World, load_run, sqlite_copy
 from agent_evals.adapters import LangGraphAgent
-from agent_evals.core.trace import Edit
+from agent_evals.core.trace import Edit, Member, ToolCall, Trace
 from agent_evals.runner.execution.engine import evaluate_trial
 from agent_evals.runner.planning.forks import plan_forks
 from agent_evals.runner.suite import Suite
 from agent_evals.runtime.threads import run_sync
-from agent_evals.scenarios.forks.fixture import Fork
+from agent_evals.scenarios.forks.fixture import Fork, handoff_tools
 from agent_evals.traces.replies import recorded_replies
 
 from graphs import line, react, refund_if_approved, say, speaker
@@ -135,18 +139,21 @@ class Notes(TypedDict):
 
 
 def test_parallel_branches_get_their_own_replies_whichever_is_first():
-    late = ["Oslo"]
+    late, other_is_done = ["Oslo"], threading.Event()
     model, asked = counted(lambda messages: f"{messages[0].text} is cold")
 
     def forecast(city):
-        time.sleep(0.03 * (city in late))
-        return {"notes": [f"{city}: {model.invoke(city).text}"]}
+        assert city not in late or other_is_done.wait(20)
+        note = f"{city}: {model.invoke(city).text}"
+        other_is_done.set()
+        return {"notes": [note]}
 
     graph = StateGraph(Notes).add_node("forecast", forecast)
     graph.add_conditional_edges(START, lambda _: [Send("forecast", c) for c in ("Oslo", "Rome")])
     agent = LangGraphAgent(graph.compile(), output_key="notes")
     recorded = Recorded(agent, {"input": {"notes": []}, "expected": {"max_steps": 2}})
     late[:] = ["Rome"]
+    other_is_done.clear()
     oslo = next(each for each in recorded_replies(recorded.trace) if "Oslo" in each.text)
     output = recorded.fork(reply(oslo.step, "warm")).trace.output
     assert (json.loads(output), len(asked)) == (["Oslo: warm", "Rome: Rome is cold"], 2)
@@ -306,7 +313,6 @@ def test_in_a_world_only_the_worlds_own_servers_are_reached(server, server_is, a
     @tool
     def notify() -> str:
         """Tell the customer."""
-        Path("outbox").write_text("sent")
         return str(post("mail"))
 
     model, _ = counted(lambda m: "Done." if m[1:] else request("notify"))
@@ -317,6 +323,96 @@ def test_in_a_world_only_the_worlds_own_servers_are_reached(server, server_is, a
     mails = sum(path.endswith("mail") for path in server.paths)
     assert (mails, bool(fault)) == ((1, True) if server_is == "outside" else (2, False))
     assert fault is None or STOPPED in fault
+
+
+def forced(act, world):
+    """Fork a trial that made no call, so that it calls a tool which does `act`."""
+
+    @tool
+    def work() -> str:
+        """Do the work."""
+        act()
+        return "ok"
+
+    agent = create_agent(counted(lambda messages: "Done.")[0], [work])
+    return Recorded(agent, REFUND, world=world).fork(reply(0, calls("work"))).trace
+
+
+def empty(database):
+    with closing(sqlite3.connect(database)) as db, db:
+        db.execute("DELETE FROM orders")
+
+
+OUTSIDE = {
+    "write": lambda: Path("real/mail").write_text("sent"),
+    "remove": lambda: Path("real/shop.db").unlink(),
+    "rmtree": lambda: shutil.rmtree("real"),
+    "move in": lambda: Path(tempfile.mkdtemp()).rename("real/new"),
+    "the original database": lambda: empty("real/shop.db"),
+    "process": lambda: subprocess.run(["touch", "real/mail"]),
+    "shell": lambda: subprocess.run("touch real/mail > /dev/null", shell=True),
+}
+
+
+@pytest.mark.parametrize("act", OUTSIDE)
+def test_a_forced_call_changes_nothing_outside_its_world(act, monkeypatch):
+    for folder in ("real", "temporary"):
+        Path(folder).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(Path("temporary").absolute()))
+    with closing(sqlite3.connect("real/shop.db")) as db, db:
+        db.execute("CREATE TABLE orders AS SELECT 1 AS id")
+    before = Path("real/shop.db").read_bytes()
+
+    @contextmanager
+    def world(case):
+        with sqlite_copy("real/shop.db") as copy:
+            yield World(copy.read, context={"db": copy.path, "prefix": "/", "note": ""})
+
+    assert STOPPED in forced(OUTSIDE[act], world).fault
+    assert {file.name: file.read_bytes() for file in Path("real").iterdir()} == {"shop.db": before}
+
+
+@pytest.mark.parametrize("folder_is", ["created", "listed", "in the context"])
+@pytest.mark.lengthy
+def test_a_forced_call_may_change_its_worlds_files_and_temporary_ones(folder_is):
+    folder = Path("work").absolute()
+    if folder_is != "created":
+        folder.mkdir()
+
+    def world(case):
+        if folder_is == "created":
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+        read = (lambda: {"files": len([*folder.iterdir()])}) if folder_is == "listed" else dict
+        return World(read, context={"folder": folder if folder_is == "in the context" else None})
+
+    def act():
+        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile():
+            Path(scratch, "draft").write_text("sent")
+            shutil.copy(Path(scratch, "draft"), folder / "draft")
+        (folder / "draft").rename(folder / "mail")
+        subprocess.run(["touch", "made"], cwd=folder, stdout=subprocess.DEVNULL)
+        sqlite3.connect(":memory:").close()
+
+    assert forced(act, world).fault is None
+    assert sorted(file.name for file in folder.iterdir()) == ["made", "mail"]
+
+
+@pytest.mark.parametrize(("program", "runs"), [("echo", True), ("true", False)])
+def test_a_forced_call_may_start_the_program_by_which_its_world_is_read(program, runs):
+    def world(case):
+        return World(lambda: {"said": subprocess.getoutput("echo hi")})
+
+    assert (forced(lambda: subprocess.getoutput(program), world).fault is None) == runs
+
+
+def test_a_tool_is_not_taken_to_delegate_because_another_members_call_has_its_id():
+    made = [
+        ToolCall(name="ask", id="1", result="ok"),
+        ToolCall(name="refund", id="1", result="ok", member=1),
+    ]
+    trace = Trace(tool_calls=made, members=[Member(id=1, name="clerk", call_id="1", returned="ok")])
+    assert handoff_tools(trace) == {"ask"}
 
 
 def test_a_plain_function_that_serves_as_a_tool_is_not_run_again():
