@@ -139,7 +139,7 @@ def _words_beside(
         if word[0].isdecimal() or word.lower() == word.upper():
             break
         if _has_content(word, language):
-            is_name = step > 0 and language != ENGLISH and word.istitle()  # "2 rue Voltaire"
+            is_name = step > 0 and word.istitle()  # "2 rue Voltaire"
             if found and word.islower() != tokens[found[0]].text.islower() and not is_name:
                 break
             found, between, left = [*found, *between, place], [], left - 1

@@ -37,7 +37,7 @@ def example_of(asked, **expected):
         ("deliver to 14 acacia gardens reading", "deliver to [address]"),
         ("hello, penny baker here", "hello, [name] here"),
         ("to 23 high street, not 32 high street", "to [address], not [address_2]"),
-        ("Je suis au 102 boulevard Voltaire.", "Je suis au [address]."),
+        ("It is at 102 boulevard Voltaire.", "It is at [address]."),
         ("le sac est au 5 allée des sources", "le sac est au [address]"),
         ("it is in unit 12", "it is in [address]"),
         ("It goes to Jalan Sudirman 45, Bandung.", "It goes to [address]."),

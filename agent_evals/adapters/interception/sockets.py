@@ -25,8 +25,10 @@ from agent_evals.adapters.interception.patches import AuditPatch, Patch
 # Set while an HTTP request that passed the check is sent, which covers its sockets too.
 _passed = carried(ContextVar[bool | None]("agent_evals_request_passed", default=None))
 
-_STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.startfile")
-_STARTS += ("os.fork", "os.forkpty")
+_STARTS = [
+    "subprocess.Popen",
+    *(f"os.{name}" for name in "system exec posix_spawn spawn startfile fork forkpty".split()),
+]
 _STARTERS = ("agent_evals.adapters.interception", "subprocess", "os", "asyncio")
 _GRPC_SHAPES = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 _HTTP_METHODS = "request get head options delete post put patch"
