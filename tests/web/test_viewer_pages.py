@@ -279,6 +279,8 @@ def test_an_experiment_shows_its_table_and_one_variant_beside_another(
     page.get_by_label("Variant", exact=True).select_option("new")
     page.get_by_role("link", name="c29", exact=True).click()
     expect(page.locator(".aligned.names b")).to_have_text(["today: pass", "new: fail"])
+    page.keyboard.press("Escape")
+    expect(page.locator("#case-c29")).to_be_focused()
     page.locator("#tab-causes").click()
     page.locator(".reason").get_by_role("link", name="1 case").press("Enter")
     expect(ids(page)).to_have_text(["c29"])
