@@ -57,11 +57,13 @@ class Forcing:
         result: The run.
         toolset: Which tools change nothing.
         callers: The (node, tool) pairs of the calls that other runs made.
+        listed: The tools that any train case expects.
     """
 
     result: Result
     toolset: Toolset
     callers: frozenset[tuple[str | None, str]] = frozenset()
+    listed: frozenset[str] = frozenset()
 
     @property
     def trace(self) -> Trace:
@@ -87,7 +89,7 @@ class Forcing:
     ) -> tuple[RecordedReply | None, list[ExpectedCall]]:
         """Return the first reply of a turn that strays from these calls, and those still due."""
         replies = [reply for reply in recorded_replies(self.trace) if reply.turn == turn]
-        left, names = list(due), {call.name for call in due}
+        left, names = list(due), {call.name for call in due} | self.needless_look_ups()
         for reply in replies:
             calls = [c for c in reply.calls if c.name in names or not self._is_harmless(c)]
             unmet = left[: len(calls)]
@@ -99,6 +101,14 @@ class Forcing:
                 return reply, left
             left = left[len(calls) :]
         return (replies[-1] if replies else None), left
+
+    def needless_look_ups(self) -> set[str]:
+        """Return the run's look-ups that only other cases expect, if this one lists its own."""
+        due = {call.name for calls in due_calls(self.result.case).values() for call in calls}
+        look_ups = {tool for tool in self.listed if self.toolset.is_read_only(tool, self.trace)}
+        made = {call.name for call in self.trace.tool_calls if _is_own(call)}
+        lists_them = self.result.case.expected.tool_calls and due & look_ups
+        return (made & look_ups) - due if lists_them else set()
 
     def _is_harmless(self, call: ToolCall) -> bool:
         """Return whether a call that nobody expected may stay, as a look-up or a handoff may."""

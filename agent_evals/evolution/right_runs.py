@@ -68,7 +68,14 @@ class RightRuns:
         )
         made = {call.name for trace in traces for call in trace.tool_calls if not call.failed}
         self.calls_natively = not made or any(tool in made for _, tool in self._callers)
-        self.found = {r.case_id: r for r in results if succeeded(r) and not skips_a_call(r)}
+        due = (calls for case in training.train for calls in due_calls(case).values())
+        self._listed = frozenset(call.name for calls in due for call in calls)
+        self.found = {r.case_id: r for r in results if self._needs_no_fork(r)}
+
+    def _needs_no_fork(self, trial: Result) -> bool:
+        """A needless look-up would be taught with the rest, so a fork cuts it where one may run."""
+        can_cut = self._forcing(trial).needless_look_ups() and not self.unsafe_tools(trial)
+        return succeeded(trial) and not (skips_a_call(trial) or can_cut)
 
     def unsafe_tools(self, result: Result, tools: Collection[str] | None = None) -> list[str]:
         """Return those of these tools, or of the expected ones, that no fork may call."""
@@ -127,7 +134,7 @@ class RightRuns:
         return self.calls_natively and states_an_end(result.case)
 
     def _forcing(self, result: Result) -> Forcing:
-        return Forcing(result, self._toolset, self._callers)
+        return Forcing(result, self._toolset, self._callers, self._listed)
 
     def _wave(self, searches: dict[str, Search]) -> Iterator[tuple[str, Attempt]]:
         """Yield each case's next attempt. Of cases with a like end, only one explores at a time."""

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.lengthy
 class Desk:
     """An agent that looks a parcel up and then always refunds it, unless `think` says otherwise."""
 
-    def __init__(self, think=None, jammed=False):
+    def __init__(self, think=None, jammed=False, more_tools=()):
         self.acted, self.proposed, self.status = [], [], "damaged"
 
         @tool
@@ -48,7 +48,7 @@ class Desk:
             name = think(messages, done) if think else next_of(["track", "refund"], done)
             return request(name, parcel=parcel) if name else "Settled."
 
-        tools = [track, *map(action, ["refund", "escalate", "resend"])]
+        tools = [track, *map(action, ["refund", "escalate", "resend"]), *more_tools]
         self.graph = create_agent(Scripted(reply=reply), tools, system_prompt="Settle it.")
 
     def learn(self, rows, **options):
@@ -121,6 +121,26 @@ def test_a_look_up_that_nobody_expected_stays_before_the_forced_call():
         del each["expected"]["tool_calls"][0]
     desk.learn(cases)
     assert desk.shown() == RIGHT
+
+
+@pytest.mark.parametrize("action", ["refund", "escalate"], ids=["passed", "failed"])
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_look_up_is_cut_if_only_other_cases_expect_it(action, is_listed):
+    @tool
+    def weigh(parcel: str) -> str:
+        """Get a parcel's weight."""
+        return "light"
+
+    def think(messages, done):
+        calls = ["track", "weigh", action]
+        return None if {"refund", "escalate", "resend"} & {*done} else calls[len(done)]
+
+    cases, desk = rows(), Desk(think, more_tools=[weigh])
+    if is_listed:
+        cases[0]["expected"]["tool_calls"].insert(1, "weigh")
+    desk.learn(cases, read_only=["track", "weigh"])
+    assert (("weigh", "light") in desk.shown()["P2"]) is not is_listed
+    assert desk.shown()["P2"][-1] == RIGHT["P2"][-1]
 
 
 def test_each_turn_of_a_conversation_is_forced():
