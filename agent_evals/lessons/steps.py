@@ -75,8 +75,9 @@ class Entry:
 class StepIndex:
     """Ranks the entries of one node.
 
-    Those whose tools returned the same come first. The message decides among them, unless they all
-    do the same next: then they keep their order, so that prompts recur and stay cached.
+    Those whose tools returned the same come first. The message decides among them, unless there
+    are results and they all do the same next: then they keep their order, so that prompts recur
+    and stay cached.
     """
 
     def __init__(self, entries: Sequence[Entry], select: Select) -> None:
@@ -104,7 +105,7 @@ class StepIndex:
             sameness += (similarity > 1 - 1e-9) * 1.0 + is_equal
             score += RESULTS_WEIGHT * similarity / len(latest)
         leaders = numpy.flatnonzero(sameness == sameness.max())
-        if len(leaders) == 1 or len({actions[place] for place in leaders}) > 1:
+        if not latest or len(leaders) == 1 or len({actions[place] for place in leaders}) > 1:
             if self._by_meaning:
                 score += self._by_meaning.scores(message)
             else:

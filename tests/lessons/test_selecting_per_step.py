@@ -145,9 +145,9 @@ def test_a_value_that_bears_on_the_action_outweighs_those_that_recur_by_chance()
 def test_the_message_decides_among_equal_results_only_if_it_can_matter():
     runs = [run_of("Swap my shoes", "sent", "swap"), run_of("Cancel my shoes", "sent", "cancel")]
     assert ranking(runs, "Cancel the hat", track="sent") == [1, 0]
-    assert ranking(runs, "Cancel the hat") == [0, 1]  # both begin alike, so the prompt stays cached
-    runs[1] = run_of("Cancel my shoes", "sent", "cancel", of="find")
-    assert ranking(runs, "Cancel the hat") == [1, 0]
+    runs[1] = run_of("Cancel my shoes", "sent", "swap")
+    assert ranking(runs, "Cancel the hat", track="sent") == [0, 1]  # so the prompt stays cached
+    assert ranking(runs, "Cancel the hat") == [1, 0]  # with no result, it is all there is to go by
 
 
 def test_a_result_counts_for_its_own_tool_and_a_retry_by_its_last():
@@ -167,7 +167,7 @@ def test_only_a_choice_for_each_step_finds_the_right_action(server, per, verdict
     first, second = lessons_by_step(result.trace)
     assert (result.verdict, result.trace.warnings) == (verdict, [])
     assert (
-        (first, second) == (["lost0", "lost1"], ["held0", "held1"])
+        (first, second) == (["lost0", "returned0"], ["held0", "held1"])
         if per == "step"
         else first == second
     )
@@ -195,7 +195,7 @@ def test_evaluation_with_lessons_and_the_middleware_send_the_same(server, delive
         False,
     )
     assert "held" in str(second[:-1])  # in words too, a demonstration tells its result
-    assert lessons_by_step(inner.trace) == [["lost0", "lost1"], ["held0", "held1"]]
+    assert lessons_by_step(inner.trace) == [["lost1", "returned1"], ["held0", "held1"]]
 
 
 def test_an_earlier_turns_results_do_not_count(server):
