@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from importlib.util import source_from_cache
+from operator import is_
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
@@ -37,6 +38,7 @@ read: set[str] = set()
 _written: set[str] = set()
 _listeners: list[Listener] = []
 _library_modules: dict[int, ModuleType] = {}  # by id, as there are thousands to pass over
+_last_scan: tuple[list[ModuleType], list[ModuleType]] = [], []  # all modules, and the candidates
 
 
 @cache  # each run asks about every loaded module, and a program may have many thousands
@@ -51,15 +53,32 @@ def is_users_file(file: str) -> bool:
 
 def users_modules() -> list[dict[str, Any]]:
     """Return the globals of each of the user's loaded modules."""
-    found = []
-    for module in list(sys.modules.values()):
-        if id(module) not in _library_modules and issubclass(type(module), ModuleType):
-            file = (names := object.__getattribute__(module, "__dict__")).get("__file__")
-            if type(file) is str and is_users_file(file):
-                found.append(names)
-            elif file:
-                _library_modules[id(module)] = module
+    return [names for names in map(_globals, _candidate_modules()) if _has_users_file(names)]
+
+
+def _candidate_modules() -> list[ModuleType]:
+    """Return the loaded modules that are the user's, or have no file and may yet be given one."""
+    global _last_scan
+    loaded, (earlier, found) = list(sys.modules.values()), _last_scan
+    if len(loaded) != len(earlier) or not all(map(is_, loaded, earlier)):
+        found = []
+        for module in loaded:
+            if id(module) not in _library_modules and issubclass(type(module), ModuleType):
+                if (names := _globals(module)).get("__file__") and not _has_users_file(names):
+                    _library_modules[id(module)] = module
+                else:
+                    found.append(module)
+        _last_scan = loaded, found
     return found
+
+
+def _globals(module: ModuleType) -> dict[str, Any]:
+    names: dict[str, Any] = object.__getattribute__(module, "__dict__")  # wakes no lazy module
+    return names
+
+
+def _has_users_file(names: dict[str, Any]) -> bool:
+    return type(file := names.get("__file__")) is str and is_users_file(file)
 
 
 def module_files() -> set[str]:
