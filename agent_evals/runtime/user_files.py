@@ -22,13 +22,13 @@ from agent_evals.core.errors import UsageError, describe
 Listener = Callable[[str], object]
 
 
-def _real(path: str | Path) -> str:
+def _real(path: str) -> str:
     """Return the path with links followed and a final separator, to compare it as text."""
     return os.path.normcase(os.path.realpath(path)) + os.sep
 
 
-_SYSTEM = (sysconfig.get_path("stdlib"), "/proc", "/sys", "/dev")
-_NOT_USERS = tuple(map(_real, (*_SYSTEM, Path(__file__).resolve().parents[1])))
+_OURS = str(Path(__file__).resolve().parents[1])
+_NOT_USERS = tuple(map(_real, (_OURS, sysconfig.get_path("stdlib"), "/proc", "/sys", "/dev")))
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.rename"}
 _EVENTS |= {"sqlite3.connect", "subprocess.Popen"}
 _WRITING = os.O_WRONLY | os.O_RDWR
