@@ -129,6 +129,8 @@ def _extra(trial: Trial, symptom: Symptom, who: str) -> Words:
         detail = "more often than the task needs"
     else:
         detail = "when the task needs no such call"
+        if call.handoff and (members := record.delegates(index)):
+            advice += f" If {members[0]} should work here, name it in the case's `expected.agents`."
     return Words("decision", "extra_call", lead, detail, f"{made} {detail}", advice)
 
 
@@ -320,10 +322,8 @@ def _crash(trial: Trial, symptom: Symptom, who: str) -> Words:
     if trace.status == "error" or symptom.name:
         error, _, message = symptom.text.partition(": ")
         error = error if error.replace(".", "").isidentifier() else "an error"
-        lead, advice = (
-            f"{name} raises {error}",
-            "Fix the code: `agent-evals show` has the traceback.",
-        )
+        lead = f"{name} raises {error}"
+        advice = "Fix the code. Any traceback is shown below the steps."
         detail = f"with {_generic(message)}" if message else ""
         fact = f"{name} raises {clip(symptom.text, 160)}"
         return Words("crash", error, lead, detail, fact, advice, None, actor)

@@ -34,9 +34,13 @@ _INDEXES = ("ae_events_at ON ae_events (at)", "ae_scores_at ON ae_scores (name, 
 
 
 class MonitorStore:
-    """A connection that opens on first use, and again after any error."""
+    """A connection that opens on first use, and again after any error.
 
-    def __init__(self, place: str | PathLike[str]) -> None:
+    With `creates`, it adds its tables to a database that lacks them.
+    """
+
+    def __init__(self, place: str | PathLike[str], *, creates: bool = True) -> None:
+        self._creates = creates
         self.is_postgres = fspath(place).startswith(("postgres://", "postgresql://"))
         self.place = fspath(place) if self.is_postgres else str(Path(place).absolute())
         self._connection: Any = None
@@ -79,10 +83,11 @@ class MonitorStore:
         self._run("SELECT pg_advisory_xact_lock(7201)" if self.is_postgres else "BEGIN IMMEDIATE")
 
     def _prepare(self) -> None:
-        self._lock_out_others()
-        self._run(f"CREATE TABLE IF NOT EXISTS {_TABLES[0]}")
+        if self._creates:
+            self._lock_out_others()
+            self._run(f"CREATE TABLE IF NOT EXISTS {_TABLES[0]}")
         version = self._run("SELECT max(version) FROM ae_schema")[0][0]
-        if version is None:
+        if version is None and self._creates:
             for table in _TABLES[1:]:
                 self._run(f"CREATE TABLE {table}")
             for index in _INDEXES:
@@ -174,15 +179,15 @@ class MonitorStore:
 
 def open_store(place: str | PathLike[str]) -> MonitorStore:
     """Open a store to read it. Raises UsageError if there is none, or it cannot be read."""
-    store = MonitorStore(place)
+    store = MonitorStore(place, creates=False)
     if not store.is_postgres and not Path(place).is_file():
         raise UsageError(f"there is no store {place}")
     try:
         store.query("SELECT 1")
     except Exception as error:  # each driver has its own
-        raise UsageError(
-            Secrets().with_secrets_of(store.place).redact(f"cannot read the store: {error}")
-        ) from None
+        name = "the database" if store.is_postgres else place
+        why = f"cannot read {name} as a monitor's store: {error}"
+        raise UsageError(Secrets().with_secrets_of(store.place).redact(why)) from None
     return store
 
 

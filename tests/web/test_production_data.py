@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -131,6 +132,32 @@ def test_an_address_opens_no_other_file_as_a_store(events):
         with pytest.raises(UsageError):
             ask("production", key, days)
     assert Path("notes.db").read_bytes() == b""
+
+
+def test_another_programs_database_is_refused_and_stays_as_it_is():
+    with closing(sqlite3.connect(STORE)) as shop:
+        shop.execute("CREATE TABLE orders (id TEXT)")
+    before = Path(STORE).read_bytes()
+    for opening in (
+        lambda: viewer_server(Path(), store=STORE),
+        lambda: ask("production", STORE, "14"),
+        lambda: monitor(STORE),
+    ):
+        with pytest.raises(UsageError, match=r"monitor\.sqlite as a monitor's store"):
+            opening()
+    assert Path(STORE).read_bytes() == before
+
+
+def test_the_advice_on_a_crash_names_no_command_since_none_opens_an_event():
+    store_of(STORE, [[(lookup("A1") | {"run_error": "KeyError: 'A1'"}, None)]])
+    (cause,) = ask("conversations", STORE, "14")["causes"]
+    assert cause["advice"] == "Fix the code. Any traceback is shown below the steps."
+
+
+def test_a_compressed_file_of_cases_keeps_its_cases(events):
+    Dataset([{"id": "mine", "input": "Hi"}]).save(file := Path("cases.jsonl.gz"))
+    ask("add_case", STORE, events[4], cases_file=file)
+    assert [case.id for case in Dataset.load(file)] == ["mine", events[4]]
 
 
 def test_view_takes_a_store_from_elsewhere_and_checks_its_flags_first(events):

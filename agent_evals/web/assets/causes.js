@@ -21,7 +21,7 @@ function causeCard(cause, place) {
     h("h2.text", cause.new && [h("span.badge.warn", "new"), " "], cause.title),
     h("p", h("a", {href: href({}, these)}, count(cause.cases.length, "case")), h("span.muted", ` · ${cause.notes}`)),
     h("p.text", "Clearest in ", clearest, cause.example !== cause.title && `: ${cause.example}`),
-    cause.advice && h("p.muted", cause.advice),
+    cause.advice && h("p.muted", withCode(cause.advice)),
     cause.proof && proofView(cause.proof, place === 0),
     cause.unproved && warning(cause.unproved),
     h("dl", cause.commands.map(commandView)));

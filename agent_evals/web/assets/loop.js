@@ -56,7 +56,7 @@ function causeChangesCard({causes = [], to_mend = []}) {
     causes.length > 0 && table(["cause", "", "cases before", "cases after"], causes.map((cause) =>
       [h("span.text", cause.title), h(`span.badge.${tones[cause.status]}`, cause.status), cause.cases_before.length, cause.cases.length])),
     to_mend.length > 0 && [h("h3", "In training, and beyond any lesson"), to_mend.map((cause) =>
-      h("p.text", `${cause.title} (${count(cause.cases.length, "case")}). `, h("span.muted", cause.advice)))]);
+      h("p.text", `${cause.title} (${count(cause.cases.length, "case")}). `, h("span.muted", withCode(cause.advice))))]);
 }
 
 function requestCard(loop) {
