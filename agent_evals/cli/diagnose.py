@@ -7,6 +7,7 @@ from typer import Option
 
 from agent_evals.cli.flags import AsJson, RunFolder
 from agent_evals.cli.output import console, print_json, reserve_stdout, say
+from agent_evals.core.values import count
 
 
 def diagnose(
@@ -83,7 +84,7 @@ def diagnose(
     else:
         say("No case failed.")
     if unscored := run.summary.unscored:
-        say(f"Unscored trials have no cause, and `agent-evals show` says why: {unscored}")
+        say(f"No cause is sought for {count(unscored, 'unscored trial')}: see `agent-evals show`.")
     for warning in found.warnings:
         say(f"warning: {warning}", "yellow")
     return None

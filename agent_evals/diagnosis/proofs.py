@@ -69,7 +69,9 @@ class Experiment:
         if missed := _misses(self.result) & {*self.costs}:
             raise Unproved(f"it failed {min(missed)}, which a fork cannot measure")
         suspect = self.finding.suspects[0]
-        why = "no trial of it passed, and its expected calls do not lead to a pass"
+        calls = self.result.case.expected.tool_calls
+        lack = "its expected calls do not lead to a pass" if calls else "it expects no call to try"
+        why = f"no trial of it passed, and {lack}"
         if edit := _edit_for(suspect, self.result.trace):
             if (yield from self._passes("changed", self.result.trace, [edit])):
                 yield from self._confirm(edit)

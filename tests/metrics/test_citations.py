@@ -267,3 +267,8 @@ def test_the_structure_of_a_report_is_no_unsupported_claim():
 def test_structure_does_not_hide_a_false_claim(text, false):
     found = faithful(text)
     assert (found.passed, [text[e.start : e.end] for e in found.evidence]) == (False, [false])
+
+
+def test_an_entry_with_no_url_is_named_with_its_number_once():
+    (item,) = cited(f"{POOL} [1].\n\n## Sources\n\n[1] spa.md\n").evidence
+    assert item.text.startswith("[1] spa.md was never retrieved")

@@ -138,6 +138,17 @@ def test_a_heading_with_no_verb_earns_no_pass_for_what_no_passage_has(form, head
     assert scored(LEXICAL, answered(false)).passed is False
 
 
+def test_a_heading_may_use_the_users_words_of_an_earlier_turn():
+    def chat(opening):
+        said = [opening, "Which one?", "It is L7.", f"# Lift L7\n{TRUE}"]
+        roles = ["user", "assistant"] * 2
+        messages = [{"role": r, "content": text} for r, text in zip(roles, said, strict=True)]
+        return {"messages": messages, "contexts": [TRUE]}
+
+    assert scored(LEXICAL, chat("A lift is stuck.")).passed is True
+    assert scored(LEXICAL, chat("It is stuck.")).passed is None
+
+
 @pytest.mark.parametrize("times", [1, 30])
 def test_one_unsupported_sentence_of_the_reference_earns_recall_no_pass(times):
     recall, lacking = (

@@ -13,7 +13,18 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send
 from rich.console import Console
 
-from agent_evals import Case, Dataset, Sample, Trace, UsageError, World, capture, evaluate, load_run
+from agent_evals import (
+    Case,
+    Dataset,
+    Sample,
+    Trace,
+    UsageError,
+    World,
+    capture,
+    diagnose,
+    evaluate,
+    load_run,
+)
 from agent_evals.metrics import RequiredTools
 from agent_evals.metrics.scoring import score_trace
 from agent_evals.reports.terminal import print_result, print_run
@@ -411,6 +422,15 @@ def test_a_delegation_that_the_case_has_no_use_for_is_an_extra_call():
     assert verdict(agent, tool_calls=[REFUND], agents=["mailer"]) == "pass"
     case = {"input": "Go", "expected": {"tool_calls": [REFUND]}}
     assert result_of(agent, case, read_only=["close_account"]).verdict == "pass"
+    run = evaluate(agent, [case])
+    assert (
+        run.results[0]
+        .scores["tool_correctness"]
+        .reason.endswith(
+            "was not expected; if mailer should work here, name it in `expected.agents`"
+        )
+    )
+    assert "If mailer should work here" in diagnose(run).causes[0].advice
 
 
 def test_a_graph_with_no_chat_is_named_after_its_tool():

@@ -8,7 +8,7 @@ from agent_evals.core.case import ExpectedCall
 from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.trace import ToolCall, Trace
+from agent_evals.core.trace import ToolCall, Trace, delegated_to
 from agent_evals.core.values import clip, count
 from agent_evals.language.normalize import StringRule
 from agent_evals.metrics.base import (
@@ -84,7 +84,7 @@ class _ToolMetric(ExpectedCallsMetric):
         if (lowest.value or 0) < (self.threshold or 0) <= (score.value or 0):
             score.caveats = [_doubt_about(trace)]
         if score.value != 1:
-            score.reason += self._read_only_hint(score, trace)
+            score.reason += _member_hint(score, trace) or self._read_only_hint(score, trace)
         elif optional := sum(not self._is_ignored(call.name) for call in expected) - len(wanted):
             score.reason += f"; this conversation did not require {count(optional, 'look-up')}"
         return score
@@ -185,6 +185,17 @@ class _ToolMetric(ExpectedCallsMetric):
 
 def _all_made(wanted: list[int]) -> str:
     return f"made the {count(len(wanted), 'expected call')}" if wanted else "no call was due"
+
+
+def _member_hint(score: Score, trace: Trace) -> str:
+    """Say how to allow an extra call that only asks a member, of which the case expects nothing."""
+    faults = [(item.call, getattr(item, "expected_call", None)) for item in score.evidence]
+    extra = [trace.tool_calls[j] for j, due in faults if j is not None and due is None]
+    asking = [call for call in extra if call.handoff]
+    asked = (m.name for call in asking for m in trace.members if delegated_to(call, m))
+    return next(
+        (f"; if {name} should work here, name it in `expected.agents`" for name in asked), ""
+    )
 
 
 def _missing_and_extra(

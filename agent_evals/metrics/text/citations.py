@@ -258,7 +258,8 @@ def _evidence(check: _Check, language: str) -> Evidence:
     assert check.fault
     citation, url = check.citation, URL.search(check.citation.source or "")
     source = url[0] if url else citation.source
-    name = " ".join(filter(None, [citation.key and f"[{citation.key}]", clip(source or "", 120)]))
+    label = f"[{citation.key}]" if citation.key else ""
+    name = f"{label} {clip((source or '').removeprefix(label).lstrip(), 120)}".strip()
     start, end = citation.sentence or citation.mark
     is_unsure = check.fault == "unsupported" and check.rating.doubt
     said = f"{name} {'may not support its sentence' if is_unsure else _FAULTS[check.fault]}"

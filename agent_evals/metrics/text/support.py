@@ -172,7 +172,9 @@ def _with_doubtful_headings(
     if likely_language(answer.text) not in (ENGLISH, None):
         return ratings
     prose = (piece.text for piece in pieces if piece.role == "prose")
-    known = set(terms("\n".join([answer.about["question"], *passages[: answer.passages], *prose])))
+    earlier = (turn.get("user", "") for turn in answer.about.get("earlier_turns", {}).values())
+    asked = [answer.about["question"], *earlier]
+    known = set(terms("\n".join([*asked, *passages[: answer.passages], *prose])))
     return [
         Rating(1.0, True, may_be_lower=_BARE_HEADING.format(piece.text))
         if rating is None and own - known
