@@ -50,7 +50,7 @@ def _placed(trial: Trial, symptom: Symptom) -> Iterator[Symptom]:
     elif symptom.what == "route":
         yield trial.placer.route(symptom)
     elif symptom.what == "passages":
-        yield at_the_search(record, symptom)
+        yield at_the_search(trial, symptom)
     elif symptom.what == "world":
         found = behind_the_world(trial, symptom)
         is_unplaced = found.what == "failed" or (found.due and found.at == record.end)
@@ -158,12 +158,15 @@ def blame_for_failure(trial: Trial, index: int) -> Symptom:
     return Symptom("failed", trial.record.returned_at(index), call=index)
 
 
-def at_the_search(record: Record, symptom: Symptom) -> Symptom:
+def at_the_search(trial: Trial, symptom: Symptom) -> Symptom:
     """Place a symptom of the passages at the last search of its turn."""
-    trace = record.trace
+    record, trace = trial.record, trial.record.trace
     turn = max(trace.searched, default=0) if symptom.turn is None else symptom.turn
     found = [passage for passage in trace.contexts if passage.turn == turn]
     in_turn = [j for j, call in enumerate(record.calls) if call.turn == turn]
+    if len(in_turn) > 1:  # a search that found nothing is the look-up with an empty result
+        empty = (j for j in in_turn if record.calls[j].result in ("", "[]"))
+        in_turn = [j for j in empty if trial.is_read_only(record.calls[j].name)]
     call = record.search_of(found[-1]) if found else in_turn[-1] if len(in_turn) == 1 else None
     if not trace.retrieved and not found:
         return replace(symptom, at=Moment(record.answer_step(None), RESULT), turn=turn)

@@ -255,7 +255,7 @@ def _missing_from_passages(trial: Trial, symptom: Symptom, wanted: Tokens) -> Sy
     absent = record.absent(wanted, symptom.at)
     if not (any(map(has_digit, absent)) or 2 * len(absent) > len(tokens(symptom.expected))):
         return None
-    return at_the_search(record, replace(symptom, what="passages", got=None, turn=turn))
+    return at_the_search(trial, replace(symptom, what="passages", got=None, turn=turn))
 
 
 def _dropped_by_a_member(

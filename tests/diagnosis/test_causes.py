@@ -181,3 +181,13 @@ def test_only_the_failed_cases_run_again_and_they_make_no_baseline():
     assert "it began with --failed" in cli("run", "--resume", "--out", "part").stderr
     with pytest.raises(UsageError, match="cannot be a baseline"):
         run_of(CASES, baseline=rescore(part))
+
+
+def test_a_search_that_found_nothing_is_blamed_and_not_the_call_that_followed():
+    search = {"name": "search", "args": {"query": "e22"}, "result": ""}
+    booked = {"name": "book", "args": {"priority": "routine"}, "result": ""}
+    due = {"name": "book", "args": {"priority": "urgent"}}
+    recorded = {"input": "It shows e22", "tool_calls": [search, booked], "output": "Booked."}
+    recorded |= {"contexts": [], "expected": {"tool_calls": [due], "contexts": ["brake is worn"]}}
+    (cause,) = diagnose(evaluate(None, [recorded], read_only=["search"])).causes
+    assert (cause.kind, cause.tool) == ("retrieval", "search")
