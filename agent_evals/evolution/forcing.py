@@ -155,7 +155,7 @@ class Forcing:
             return None
         usual = [each for other in others if all(each := other.opening())]
         usual.sort(key=lambda each: (each[1][0].name != acted[0].name, len(each[0])))
-        again = [ExpectedCall.model_construct(name=call.name, args=call.args) for call in acted]
+        again = [_as_due(call.name, call.args) for call in acted]
         for look_ups, _ in usual:
             edit = self.of_calls([*(ExpectedCall(name=c.name) for c in look_ups), *again], 0)
             if edit and len(edit.replies) > len(look_ups):  # this case has all their arguments
@@ -171,8 +171,7 @@ class Forcing:
             choices = {name: each["enum"] for name, each in parameters if "enum" in each}
             for values in product(*choices.values()):
                 args = self._known_args(tool) | dict(zip(choices, values, strict=True))
-                call = ExpectedCall.model_construct(name=tool, args=args)
-                if edit := self.of_calls([call], self.trace.turn_count() - 1):
+                if edit := self.of_calls([_as_due(tool, args)], self.trace.turn_count() - 1):
                     yield edit
 
     def borrowed(self, right: Result) -> Edit | None:
@@ -197,8 +196,7 @@ class Forcing:
         for call in calls:
             kept = {str(leaf) for _, leaf in leaves(call.args)} - swaps.keys()
             if not any(value in said_there and value not in said_here for value in kept):
-                args = _swapped(call.args, swaps)
-                due.append(ExpectedCall.model_construct(name=call.name, args=args))
+                due.append(_as_due(call.name, _swapped(call.args, swaps)))
             elif not self.toolset.is_read_only(call.name, right.trace):
                 return None
         return self.of_calls(due, self.trace.turn_count() - 1)
@@ -208,6 +206,11 @@ def end_without_ids(case: Case) -> str:
     """Return a key that cases share if they expect the same end, but for ids and numbers."""
     found = leaves(_end_of(case))
     return compact([(field_of(keys), has_digit(str(leaf)) or leaf) for keys, leaf in found])
+
+
+def _as_due(tool: str, args: Any) -> ExpectedCall:
+    """Expect a call with these arguments, which are data and so are not checked as matchers."""
+    return ExpectedCall.model_construct(name=tool, args=args)
 
 
 def _is_own(call: ToolCall) -> bool:

@@ -119,7 +119,7 @@ class RightRuns:
         It may have been lucky. A fork with the look-up takes its place, if that passes.
         """
         runs = [self._forcing(result) for result in self.found.values()]
-        blind, wave = {}, {}
+        blind, wave = dict[str, Search](), dict[str, Attempt]()
         for run in (run for run in runs if self._is_searched(run.result)):
             if edit := run.with_look_ups(runs):
                 case_id, attempt = run.result.case_id, Attempt("forced", edit)
