@@ -9,6 +9,7 @@ from langchain_openai import ChatOpenAI
 
 from agent_evals import Judge, UsageError, evaluate
 from agent_evals.judge import truncation
+from agent_evals.judge.prompts import PROMPTS
 from agent_evals.metrics import Quality
 
 from judging import GREETING, YES, LocalChat, judge_at, scored, tone
@@ -382,8 +383,17 @@ def test_arguments_that_are_bound_to_a_chat_model_reach_the_server(server):
     assert server.requests[0]["seed"] == 7
 
 
+RELEASED_PROMPT = (
+    "Rate the agent's last reply in `conversation` from 0 (worthless) to 10 (flawless) on each "
+    "of: accuracy (free of false statements), relevance (answers what was asked), completeness "
+    "(leaves out nothing needed) and clarity (easy to follow). If there is a `reference`, it "
+    "is the right answer, though the wording may differ. Length earns nothing."
+)
+
+
 def test_the_fingerprints_of_named_judges_are_as_released(monkeypatch):
     monkeypatch.setattr(Quality, "version", 1)  # as it was then; this is about the judge's part
+    monkeypatch.setitem(PROMPTS, "quality", RELEASED_PROMPT)
     tuned = Judge("gpt-4o", temperature=None, max_tokens=9, parameters={"seed": 1})
     assert [fingerprint("gpt-4o"), fingerprint(tuned)] == ["8fd4d13c3429d187", "e8fb18b915e7a139"]
 

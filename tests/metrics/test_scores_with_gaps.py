@@ -32,7 +32,8 @@ def test_a_custom_metric_over_calls_does_not_pass_when_calls_could_not_be_seen()
     def never_refunds(sample):
         return all(call.name != "refund" for call in sample.trace.tool_calls)
 
-    plain_function = refund.func
+    def plain_function(order):
+        return f"refunded {order}"
 
     def agent(text):
         return f"I have {plain_function('A1')}."
