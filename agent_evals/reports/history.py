@@ -1,7 +1,9 @@
 """List the runs of a suite, and plot its metrics over time."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
@@ -10,7 +12,7 @@ from rich.text import Text
 
 from agent_evals.core.errors import UsageError
 from agent_evals.reports.text import badge, literal, number, shell_command
-from agent_evals.runner.storage.store import Header, read_header
+from agent_evals.runner.storage.store import RESULTS, Header, load_run, read_header
 
 _BARS = "▁▂▃▄▅▆▇█"
 
@@ -22,8 +24,20 @@ class PastRun:
     partial: str | None  # why it is left out of the trend
 
 
+def checked_header(folder: Path) -> Header:
+    """Read a run's header, with a summary of the results that are really there."""
+    header, lines = read_header(folder), 0
+    if header.summary is None:
+        return header
+    with suppress(OSError), (folder / RESULTS).open("rb") as results:
+        lines = sum(part.count(b"\n") for part in iter(partial(results.read, 1 << 20), b""))
+    if header.summary.total - header.summary.missing != lines:
+        header.summary = load_run(folder).summary
+    return header
+
+
 def by_suite(
-    folders: Iterable[tuple[str, Path]], read: Callable[[Path], Header] = read_header
+    folders: Iterable[tuple[str, Path]], read: Callable[[Path], Header] = checked_header
 ) -> tuple[dict[str, list[PastRun]], list[str]]:
     """Group (name, folder) pairs into each suite's runs, oldest first.
 

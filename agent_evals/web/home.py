@@ -12,11 +12,11 @@ from agent_evals.analysis.comparison import compare_tallies
 from agent_evals.analysis.tally import Tally
 from agent_evals.core.errors import UsageError
 from agent_evals.monitor.store import DEFAULT
-from agent_evals.reports.history import PastRun, by_suite
+from agent_evals.reports.history import PastRun, by_suite, checked_header
 from agent_evals.reports.trials import JsonObject
 from agent_evals.runner.experiments import read_manifest
 from agent_evals.runner.storage.results import by_case, with_verdict
-from agent_evals.runner.storage.store import EXPERIMENT, HEADER, Header, Run, read_header
+from agent_evals.runner.storage.store import EXPERIMENT, HEADER, RESULTS, Header, Run
 from agent_evals.runtime.secrets import redacted
 from agent_evals.web.data import OUTCOME
 from agent_evals.web.stored import StoredResults, stamp_of
@@ -79,14 +79,14 @@ def _stored(root: Path) -> Iterator[Path]:
 def _header(folder: Path) -> Header:
     """Read a header only once, since the page asks every few seconds."""
     try:
-        return _cached_header(folder, stamp_of(folder))
+        return _cached_header(folder, f"{stamp_of(folder)} {(folder / RESULTS).stat().st_size}")
     except OSError:  # it was deleted meanwhile
-        return read_header(folder)
+        return checked_header(folder)
 
 
 @lru_cache(maxsize=4096)
 def _cached_header(folder: Path, stamp: str) -> Header:
-    header = read_header(folder)
+    header = checked_header(folder)
     if header.filtered is not None:  # its case ids are then not needed, and may take megabytes
         header.planned = {}
     return header

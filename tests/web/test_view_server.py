@@ -79,6 +79,18 @@ def test_rows_come_in_parts_and_half_a_line_waits(monkeypatch):
     assert ask("rows", "a", 0, "of an earlier state") is None
 
 
+def test_the_home_page_shows_no_pass_for_a_run_that_lost_results():
+    def verdict():
+        return ask("home")["suites"][0]["runs"][0]["summary"]["verdict"]
+
+    file = answering("runs/a", "yes", "yes", "yes").path / "results.jsonl"
+    assert verdict() == "pass"
+    file.write_bytes(file.read_bytes()[:-40])
+    assert verdict() == "inconclusive"
+    file.unlink()
+    assert verdict() == "inconclusive"
+
+
 def test_a_baseline_file_leads_to_its_run_only_while_that_is_the_same():
     save_baseline(tally_of(answering("old", "yes")), Path("baseline.json"))
     answering("runs/new", "no", baseline="baseline.json")
