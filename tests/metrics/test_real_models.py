@@ -166,7 +166,10 @@ def test_the_protocol_against_llama_cpp(llama):
     assert (first.judge.requests, first.judge.input_tokens > 0, first.warnings) == (1, True, [])
     assert (again.judge.requests, again.metrics) == (0, first.metrics)
 
-    too_long = scored("faithfulness", {**case, "contexts": ["word " * 9000]}, judge)
+    # With no expected output, as `quality` would keep the server's only slot busy.
+    too_long = scored(
+        "faithfulness", {**CASE, "output": "Yes.", "contexts": ["word " * 9000]}, judge
+    )
     assert (too_long.status, "characters" in too_long.reason) == ("error", True)
 
 
