@@ -23,7 +23,7 @@ from langchain_core.caches import BaseCache
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration
 from langchain_openai import ChatOpenAI
-from step_tasks import SPLITS, TASKS
+from step_tasks import TASKS
 
 from agent_evals import World, evaluate, evolve
 from agent_evals.analysis.statistics import interval
@@ -69,8 +69,8 @@ def report(label, run):
 
 
 def final_states(task):
-    """Return the train cases without their expected calls, and one case to validate on."""
-    cases = task.cases()[: SPLITS["train"] + 1]
+    """Return the train and validation cases without their expected calls."""
+    cases = [case for case in task.cases() if case["split"] != "test"]
     return [case | {"expected": {"world": case["expected"]["world"]}} for case in cases]
 
 
