@@ -7,7 +7,6 @@ from typer import Option
 
 from agent_evals.cli.flags import AsJson, RunFolder
 from agent_evals.cli.output import console, print_json, reserve_stdout, say
-from agent_evals.core.values import count
 
 
 def diagnose(
@@ -58,6 +57,7 @@ def diagnose(
         agent-evals diagnose latest --reference last-good-run
         agent-evals diagnose latest --rerun
     """
+    from agent_evals.core.values import count
     from agent_evals.diagnosis import api
     from agent_evals.reports.causes import print_causes
     from agent_evals.reports.text import literal
