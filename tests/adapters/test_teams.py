@@ -4,12 +4,16 @@ import json
 import shutil
 from collections import Counter
 from pathlib import Path
+from threading import Event
 
 import pytest
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command, Send
 from langgraph_sdk import get_sync_client
+from taping import Scripted
 from teams import KINDS, REQUEST, Teams, responder
 
 from agent_evals import Case, capture, evaluate
@@ -148,6 +152,32 @@ def test_its_spans_match_the_ledger(graph, kind, ledger):
     pytest.importorskip("openinference.instrumentation.langchain")
     (trace,) = traces_from_spans(lambda: graph.invoke({"messages": [("user", REQUEST)]}))
     check(trace, kind, ledger())
+
+
+def test_in_spans_a_member_that_ends_first_does_not_answer_its_twins_call():
+    pytest.importorskip("openinference.instrumentation.langchain")
+    has_asked, has_ended = Event(), Event()
+
+    @tool
+    def search(query: str) -> str:
+        """Search."""
+        if query == "moons":
+            has_asked.set()
+        assert (has_ended if query == "moons" else has_asked).wait(60)
+        return f"All about {query}"
+
+    def branch(query):
+        asking = AIMessage("", tool_calls=[{"name": "search", "args": {"query": query}, "id": "1"}])
+        model = Scripted(reply=lambda said: "Done" if said[1:] else asking)
+        member = react(lambda state: {"messages": [model.invoke(state["messages"])]}, [search])
+        member.invoke(chat(query))
+        has_ended.set()
+
+    builder = StateGraph(MessagesState).add_node("branch", branch)
+    builder.add_conditional_edges(START, lambda _: [Send("branch", q) for q in ("tides", "moons")])
+    (trace,) = traces_from_spans(lambda: builder.compile().invoke(chat("Go")))
+    found = {call.args["query"]: call.result for call in trace.tool_calls}
+    assert found == {"tides": "All about tides", "moons": "All about moons"}
 
 
 @each_kind

@@ -5,7 +5,7 @@ from typing import Any
 from agent_evals.core.gaps import Gap, Part, Parts
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact
-from agent_evals.traces.events import Event, Events, ModelEvent, ReplyEvent, ResultsEvent
+from agent_evals.traces.events import Event, Events, ModelEvent, NodeEvent, ReplyEvent, ResultsEvent
 from agent_evals.traces.inputs import WithAttachments, content_of
 from agent_evals.traces.members import Team
 from agent_evals.traces.messages import (
@@ -144,13 +144,17 @@ class _Run:
         held = [(span.end, span, [reply]) for span, reply in self.replies.items() if reply]
         held += [(span.end, span, self._new(chat)) for span, (_, chat) in self.made.items()]
         held += [(span.start, span, self._new(prompt)) for span, prompt in self.prompts.items()]
+        # A graph's state answers the calls of its own nodes, and not those of a graph beside it.
+        nodes = ((s, event) for s, event in self.by_span.items() if isinstance(event, NodeEvent))
+        last_nodes = {self.tree.parent(s): event for s, event in nodes}
         for at, span, messages in sorted(held, key=lambda item: item[0]):
             parent = self.by_span.get(span)
             for chat in messages:
                 if chat.role == "assistant":
                     self._add_written(chat, at, parent)
             if results := [result for chat in messages for result in chat.results]:
-                self.events.results.append(ResultsEvent(start=at, parent=parent, results=results))
+                seen_in = last_nodes.get(span, parent)
+                self.events.results.append(ResultsEvent(start=at, parent=seen_in, results=results))
 
     def _add_written(self, chat: Chat, at: int, parent: Event | None) -> None:
         """Add the calls of a message that no model's span shows."""
