@@ -156,17 +156,17 @@ def test_its_spans_match_the_ledger(graph, kind, ledger):
 
 def test_in_spans_a_member_that_ends_first_does_not_answer_its_twins_call():
     pytest.importorskip("openinference.instrumentation.langchain")
-    has_asked, has_ended = Event(), Event()
+    asked, has_ended = {"tides": Event(), "moons": Event()}, Event()
 
     @tool
     def search(query: str) -> str:
         """Search."""
-        if query == "moons":
-            has_asked.set()
-        assert (has_ended if query == "moons" else has_asked).wait(60)
+        asked[query].set()
+        assert (has_ended if query == "moons" else asked["moons"]).wait(60)
         return f"All about {query}"
 
     def branch(query):
+        assert query == "tides" or asked["tides"].wait(60)
         asking = AIMessage("", tool_calls=[{"name": "search", "args": {"query": query}, "id": "1"}])
         model = Scripted(reply=lambda said: "Done" if said[1:] else asking)
         member = react(lambda state: {"messages": [model.invoke(state["messages"])]}, [search])
