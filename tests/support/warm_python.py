@@ -19,6 +19,8 @@ import threading
 import traceback
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
 
 PRELOADED = [
     "agent_evals.adapters.trial",
@@ -93,12 +95,24 @@ def _serve(connection):
             os.close(descriptor)
 
 
+def _cache_no_bytecode_in(folder):
+    """Python would miss an edit that keeps a file's size, and comes within the same second."""
+    write = SourceFileLoader.set_data
+
+    def set_data(loader, path, data, **options):
+        if not Path(path).absolute().is_relative_to(folder):
+            write(loader, path, data, **options)
+
+    SourceFileLoader.set_data = set_data
+
+
 def _become(argv, folder, environment, out, err):
     """Run the module as the interpreter would, and exit."""
     signal.alarm(TIMEOUT)
     os.dup2(out, 1)
     os.dup2(err, 2)
     os.chdir(folder)
+    _cache_no_bytecode_in(folder)
     os.environ.clear()
     os.environ.update(environment)
     sys.argv = argv
