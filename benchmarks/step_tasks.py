@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from langchain.tools import ToolRuntime, tool
 
@@ -152,6 +153,51 @@ def loan_case(number, chance):
     }
 
 
+@tool
+def booking(code: str, runtime: ToolRuntime[dict]) -> dict:
+    """Look up a booking."""
+    found = runtime.context["data"]["bookings"][code]
+    return {"rate": found["rate"], "price": found["price"]}
+
+
+@tool(return_direct=True)
+def cancel(code: str, fee: Literal["none", "half"], runtime: ToolRuntime[dict]) -> str:
+    """Cancel a booking."""
+    runtime.context["data"]["bookings"][code]["outcome"] = fee
+    return "ok"
+
+
+@tool(return_direct=True)
+def forward(code: str, runtime: ToolRuntime[dict]) -> str:
+    """Pass it to the manager."""
+    runtime.context["data"]["bookings"][code]["outcome"] = "forwarded"
+    return "ok"
+
+
+FEES = {"standard": "none", "weekend": "half", "group": None, "corporate": "half"}
+WISHES = ["Cancel booking {}.", "We cannot come, the booking is {}.", "Please drop {}."]
+
+
+def room_case(number, chance):
+    """The result decides the tool or an argument, and holds a number that does not recur."""
+    rate, fee = list(FEES.items())[number % len(FEES)]
+    code = f"R{chance.randrange(100, 1000)}"
+    args, state = {"code": code}, {"rate": rate, "price": chance.randrange(60, 900)}
+    action = (
+        {"name": "cancel", "args": args | {"fee": fee}}
+        if fee
+        else {"name": "forward", "args": args}
+    )
+    return {
+        "input": chance.choice(WISHES).format(code),
+        "given": {"world": {"bookings": {code: state | {"outcome": None}}}},
+        "expected": {
+            "tool_calls": [{"name": "booking", "args": args}, action],
+            "world": {"bookings": {code: {"outcome": fee or "forwarded"}}},
+        },
+    }
+
+
 TASKS = {
     "parcels": Task(
         "You settle parcel complaints. Track the parcel, then take one action. " + TERSE,
@@ -168,5 +214,15 @@ TASKS = {
         ["loan", "record"],
         loan_case,
         steps=3,
+    ),
+    "rooms": Task(
+        "You handle hotel cancellations. Look up the booking, then take one action. " + TERSE,
+        " ".join(
+            f"If the rate is {rate}, {f'cancel with fee {fee}' if fee else 'call forward'}."
+            for rate, fee in FEES.items()
+        ),
+        [booking, cancel, forward],
+        ["booking"],
+        room_case,
     ),
 }
