@@ -191,6 +191,8 @@ class RetrievalEvent(Event):
     origin: Literal["retriever", "log", "agent"] = "retriever"
     query: str = ""
     documents: Sequence[str] = ()
+    # It ran inside another retriever or beside it, so only what reached the model counts.
+    may_be_inner: bool = False
 
 
 @dataclass(eq=False, kw_only=True, slots=True)

@@ -10,7 +10,7 @@ from agent_evals.core.trace import Passage, Trace
 from agent_evals.core.values import compact
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.content import documents_in, found_nothing, passage_of, passages_in
-from agent_evals.traces.events import Event, Events, ModelEvent, NodeEvent
+from agent_evals.traces.events import Event, Events, ModelEvent, NodeEvent, RetrievalEvent
 from agent_evals.traces.matching import Call
 from agent_evals.traces.members import Team
 
@@ -37,7 +37,9 @@ def add_passages(
         texts = [text for _, found in searches for text in found if (turn, text) not in known]
         known.update((turn, text) for text in texts)
         answer = trace.outputs[turn] if replies else None
-        passages = _mark_shown(texts, turn, answer, replies)
+        certain = {text for event, found in searches if not _may_be_inner(event) for text in found}
+        marked = _mark_shown(texts, turn, answer, replies)
+        passages = [passage for passage in marked if passage.shown or passage.text in certain]
         if events.nodes or team.members:
             finders = {text: event for event, found in reversed(searches) for text in found}
             for passage in passages:
@@ -71,6 +73,10 @@ def add_passages(
             searches.append((None, returned[turn]))
         add(turn, searches, replies)
     trace.retrieved = bool(trace.searched)
+
+
+def _may_be_inner(event: Event | None) -> bool:
+    return isinstance(event, RetrievalEvent) and event.may_be_inner
 
 
 def _searches(events: Events, turn: int, rules: ResultRules) -> list[Search]:

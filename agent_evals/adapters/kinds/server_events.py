@@ -121,7 +121,7 @@ class EventReader:
         elif kind == "tool":
             recorder.on_tool_start(None, "", inputs=given, **run)
         elif kind == "retriever":
-            recorder.on_retriever_start(None, given["query"], **run)
+            recorder.on_retriever_start(None, given["query"], from_stream=True, **run)
         else:
             recorder.on_chain_start(None, given, **run)
 

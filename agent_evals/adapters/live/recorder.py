@@ -436,11 +436,18 @@ class Recorder(BaseCallbackHandler):
     def on_retriever_start(self, _: Any, query: Any, *, run_id: UUID, **kwargs: Any) -> None:
         span = RetrievalEvent(**self._place(kwargs.get("name"), kwargs), query=str(query))
         self._spans[run_id] = span
-        outer = _retrieving.get()
-        is_nested = any(isinstance(event, RetrievalEvent) for event in span.ancestors())
-        if (outer is None or outer.end is not None) and not is_nested:
+        if any(isinstance(event, RetrievalEvent) for event in span.ancestors()):
+            return
+        if kwargs.get("from_stream"):  # one context reads all of a stream, so it shows no nesting
+            span.may_be_inner = any(
+                other.end is None and other.parent is span.parent and other.name != span.name
+                for other in self.events.retrievals
+            )
+        elif (outer := _retrieving.get()) and outer.end is None:
+            return
+        else:
             _retrieving.set(span)
-            self.events.retrievals.append(span)
+        self.events.retrievals.append(span)
 
     @_event
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
