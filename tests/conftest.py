@@ -12,6 +12,7 @@ from langchain_core.tools import BaseTool
 
 from agent_evals.runtime import user_files
 
+from clock import Clock
 from model_server import ModelServer
 
 os.environ["LANGSMITH_TRACING"] = "false"
@@ -72,6 +73,11 @@ def with_own_files_only(request):
 def own_environment():
     with mock.patch.dict(os.environ):
         yield
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)
 
 
 @pytest.fixture

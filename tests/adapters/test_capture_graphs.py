@@ -1,6 +1,5 @@
 """Hand-built graphs: state shapes, orchestration, memory and isolation."""
 
-import asyncio
 import operator
 import threading
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from agent_evals.adapters import LangGraphAgent
 from agent_evals.core.errors import UsageError
 from agent_evals.metrics import LoopFree, NodePath, Steps
 
+from clock import TIMEOUT
 from helpers import score
 from zoo.core import Ask, ScriptedModel
 from zoo.parts import add, send_email, tool_loop, weather
@@ -316,12 +316,12 @@ def test_an_async_node_chooses_ainvoke():
     assert capture(line(Quiz, reply).compile(), "Oslo").output == "Oslo: 18C"
 
 
-def test_a_timeout_keeps_the_calls_so_far():
+def test_a_timeout_keeps_the_calls_so_far(clock):
     async def stall(state):
         await weather.ainvoke({"city": "Oslo"})
-        await asyncio.Event().wait()
+        await clock.hang()
 
-    trace = capture(line(Quiz, stall).compile(), "go", timeout=0.5)
+    trace = capture(line(Quiz, stall).compile(), "go", timeout=TIMEOUT)
     assert (trace.status, calls(trace)) == ("timeout", [("weather", {"city": "Oslo"}, "ok")])
 
 

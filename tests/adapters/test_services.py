@@ -9,6 +9,7 @@ import pytest
 from agent_evals import Judge, UsageError, evaluate
 from agent_evals.runner.suite import Suite
 
+from clock import TIMEOUT
 from model_server import Http, ModelServer, in_turn
 
 REQUEST = {"text": "$input", "chat": "$thread"}
@@ -336,12 +337,14 @@ def test_a_forbidden_call_in_a_stream_that_was_cut_off_still_fails(service):
     assert run(service, NO_REFUND, reply, messages="m").verdict == "fail"
 
 
-def test_a_refused_connection_is_unscored_and_a_slow_answer_fails(service):
+def test_a_refused_connection_is_unscored_and_a_slow_answer_fails(service, clock):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         result = run(service, ANSWERS, RIGHT, url=f"http://127.0.0.1:{closed.getsockname()[1]}")
     assert (result.verdict, "no reply from 127.0.0.1" in reasons(result)) == ("unscored", True)
-    result = run(service, ANSWERS, Http(hang=True), options={"timeout": 0.4})
+    service.respond = lambda request: clock.skip() or Http(hang=True)
+    agent = {"url": service.url, "request": REQUEST, "output": "reply"}
+    (result,) = evaluate(agent, [ANSWERS], timeout=TIMEOUT).results
     assert (result.verdict, result.trace.status) == ("fail", "timeout")
 
 

@@ -507,7 +507,7 @@ def test_other_fixtures_ask_through_the_tape(server):
     def trial(mode, question):
         fixtures = [TapeFixture(Replay(mode=mode), Path(), False, False), Asking(question)]
         work = run_trial(
-            as_agent(lambda text: text), Case(id="c", input="Hi"), 9, ResultRules(), fixtures
+            as_agent(lambda text: text), Case(id="c", input="Hi"), 60, ResultRules(), fixtures
         )
         return run_sync(work).trace
 

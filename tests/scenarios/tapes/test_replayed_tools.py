@@ -30,6 +30,7 @@ from taping import DONE, TAPE, Scripted, both, calling, taped
 from agent_evals import aevaluate, evaluate
 from agent_evals.adapters import LangGraphAgent
 
+from clock import TIMEOUT
 from graphs import line, say
 from helpers import ROOT
 from model_server import ModelServer, completion
@@ -427,22 +428,27 @@ def test_a_crash_in_the_code_of_one_parallel_sub_agent_replays():
     assert len(asked) == 1
 
 
-def test_a_cancelled_call_that_is_now_awaited_is_a_miss():
+def test_a_cancelled_call_that_is_now_awaited_is_a_miss(clock):
     @tool
     async def search() -> str:
         """Search."""
         await asyncio.sleep(60)
 
-    def waiting(seconds):
+    def waiting(*, to_the_end):
         async def agent(text):
-            await asyncio.wait([task := asyncio.create_task(search.ainvoke({}))], timeout=seconds)
+            task = asyncio.create_task(search.ainvoke({}))
+            for _ in range(100):  # it uses no thread, so these turns of the loop get it under way
+                await asyncio.sleep(0)
+            if to_the_end:
+                clock.skip()
+                await task
             task.cancel()
             return "Done."
 
         return agent
 
-    both(waiting(0.3))
-    result = taped(waiting(None), "strict", timeout=0.5)
+    both(waiting(to_the_end=False))
+    result = taped(waiting(to_the_end=True), "strict", timeout=TIMEOUT)
     assert "cancelled in the recording" in result.trace.fault
 
 

@@ -1,6 +1,5 @@
 """Users played by rules and by functions, and the conversation that any simulated user holds."""
 
-import asyncio
 from pathlib import Path
 from typing import TypedDict
 
@@ -9,12 +8,13 @@ from langgraph.types import interrupt
 
 from agent_evals import UsageError, capture, evaluate, rescore
 
+from clock import TIMEOUT
 from graphs import line, result_of, say
 from shop_talk import RULES, SHOP, spoken
 
 
 def played_by(body, **more):
-    Path("users.py").write_text(f"import asyncio, sys\nfrom pathlib import Path\n{body}\n")
+    Path("users.py").write_text(f"import sys\nfrom pathlib import Path\n{body}\n")
     return {"path": "users.py:user", **more}
 
 
@@ -189,11 +189,11 @@ def test_a_crash_ends_the_conversation():
     assert (trace.status, trace.ended, len(trace.outputs)) == ("error", "agent", 2)
 
 
-def test_an_agent_that_hangs_in_a_later_turn_times_out():
+def test_an_agent_that_hangs_in_a_later_turn_times_out(clock):
     async def agent(text):
-        return "Which order?" if text != "A1" else await asyncio.Event().wait()
+        return "Which order?" if text != "A1" else await clock.hang()
 
-    trace = capture(agent, {"user": {"replies": RULES}}, timeout=1)
+    trace = capture(agent, {"user": {"replies": RULES}}, timeout=TIMEOUT)
     assert (trace.status, trace.ended, trace.outputs) == (
         "timeout",
         "agent",
@@ -231,13 +231,14 @@ def test_the_user_does_not_see_the_state_in_an_input():
         ("' '", "should give a message or None, and gave ' '"),
         ("False", "and gave False"),
         ("None", "ended the conversation before it began"),
-        ("asyncio.Event().wait()", "no reply within 1 s"),
+        ("hang()", f"no reply within {TIMEOUT} s"),
     ],
 )
-def test_a_faulty_function_leaves_the_case_unscored(body, fault):
+def test_a_faulty_function_leaves_the_case_unscored(body, fault, clock, monkeypatch):
+    monkeypatch.setattr("builtins.hang", clock.hang, raising=False)
     user = played_by(f"def user(case, messages):\n    return {body}")
     case = {"user": user, "expected": {"forbidden_tools": ["refund"]}}
-    result = result_of(SHOP, case, timeout=1 if "wait" in body else None)
+    result = result_of(SHOP, case, timeout=TIMEOUT if "hang" in body else None)
     assert result.verdict == "unscored"
     assert fault in result.trace.fault
 

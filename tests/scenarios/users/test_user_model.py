@@ -1,7 +1,6 @@
 """A model as the user. Its replies are scripted, on a real server."""
 
 import json
-import time
 
 import pytest
 
@@ -9,6 +8,7 @@ from agent_evals import Judge, UsageError, capture, evaluate
 from agent_evals.core.scenario import User
 from agent_evals.scenarios.users.model import invented_value, why_unusable
 
+from clock import TIMEOUT
 from graphs import Scripted, result_of
 from judging import approving, judge_at
 from model_server import fault, in_turn
@@ -225,11 +225,11 @@ def test_a_chat_model_as_the_user_is_not_captured_and_gets_no_lessons():
     assert "done" not in str(trace.messages)
 
 
-def test_its_time_is_neither_the_agents_latency_nor_under_its_timeout(server):
-    server.respond = lambda request: time.sleep(0.3) or customer(request)
-    trace = capture(lambda text: "So?", CASE, timeout=1, user_model=judge_at(server))
+def test_its_time_is_neither_the_agents_latency_nor_under_its_timeout(server, clock):
+    server.respond = lambda request: clock.skip(0.3 * TIMEOUT) or customer(request)
+    trace = capture(lambda text: "So?", CASE, timeout=TIMEOUT, user_model=judge_at(server))
     assert (trace.status, len(server.requests)) == ("ok", 4)
-    assert trace.latency < 0.9
+    assert trace.latency < 0.9 * TIMEOUT
 
 
 @pytest.mark.lengthy

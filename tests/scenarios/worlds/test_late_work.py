@@ -3,6 +3,8 @@
 import asyncio
 import threading
 import time
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
@@ -10,18 +12,21 @@ from langgraph.store.memory import InMemoryStore
 
 from agent_evals import World, evaluate
 from agent_evals.adapters.protocol import Agent, Reply, Session
+from agent_evals.scenarios.worlds import sharing
 
+from clock import TIMEOUT, wait_until
 from graphs import line, result_of
 
 
 @pytest.mark.parametrize("kind", ["sync", "async", "async without a pause"])
-def test_an_endless_stream_is_closed_at_the_timeout(kind):
+def test_an_endless_stream_is_closed_at_the_timeout(kind, clock):
     closed, tick = threading.Event(), threading.Event()
+    pieces = ((n == 3 and clock.skip()) or "and so on " for n in count())
 
     def sync(text):
         try:
             while not tick.wait(0.005):
-                yield "and so on "
+                yield next(pieces)
         finally:
             closed.set()
 
@@ -30,16 +35,17 @@ def test_an_endless_stream_is_closed_at_the_timeout(kind):
             while True:
                 if kind == "async":
                     await asyncio.sleep(0.005)
-                yield "and so on "
+                yield next(pieces)
         finally:
             closed.set()
 
     case = {"input": "Talk.", "expected": {"must_include": "the end"}}
-    result = result_of(sync if kind == "sync" else asynchronous, case, timeout=0.2)
+    result = result_of(sync if kind == "sync" else asynchronous, case, timeout=TIMEOUT)
     assert (result.trace.status, closed.wait(30)) == ("timeout", True)
 
 
 CANCELLED = {"world": {"status": "cancelled"}}
+IN_TURN = {"timeout": TIMEOUT, "concurrency": 1}
 
 
 def slow_then(second):
@@ -80,37 +86,43 @@ def shared_world(shop):
 @pytest.mark.lengthy
 @pytest.mark.parametrize("kind", ["function", "task", "graph"])
 @pytest.mark.parametrize(("second", "verdict"), [("idle", "fail"), ("quick", "pass")])
-def test_the_next_trial_waits_for_a_late_write(kind, second, verdict):
+def test_the_next_trial_waits_for_a_late_write(kind, second, verdict, clock):
     shop = {}
-    agent = late_writer(kind, shop, lambda: time.sleep(2.3))
-    run = evaluate(agent, slow_then(second), world=shared_world(shop), timeout=2, concurrency=1)
+    agent = late_writer(kind, shop, lambda: clock.skip() or time.sleep(0.3))
+    run = evaluate(agent, slow_then(second), world=shared_world(shop), **IN_TURN)
     assert (verdicts(run), run.summary.warnings) == (["fail", verdict], [])
 
 
 @pytest.mark.lengthy
-def test_no_trial_is_scored_on_a_shared_world_until_hung_work_ends():
+def test_no_trial_is_scored_on_a_shared_world_until_hung_work_ends(clock, monkeypatch):
+    hurried = SimpleNamespace(monotonic=count(step=TIMEOUT / 3).__next__, sleep=time.sleep)
+    monkeypatch.setattr(sharing, "time", hurried)
     shop, released = {}, threading.Event()
-    agent, world = late_writer("function", shop, released.wait), shared_world(shop)
+    agent = late_writer("function", shop, lambda: clock.skip() or released.wait())
+    world = shared_world(shop)
     try:
-        run = evaluate(agent, slow_then("quick"), world=world, timeout=1, concurrency=1)
+        run = evaluate(agent, slow_then("quick"), world=world, **IN_TURN)
     finally:
         released.set()
     assert verdicts(run) == ["fail", "unscored"]
     assert "earlier trial may still be acting" in run.results[1].trace.fault
-    time.sleep(1)
+    wait_until(
+        lambda: all(sharing._release_after.__name__ not in t.name for t in threading.enumerate())
+    )
     assert verdicts(evaluate(agent, slow_then("quick")[1:], world=world)) == ["pass"]
 
 
 @pytest.mark.lengthy
-def test_hung_work_costs_nothing_where_each_trial_has_its_own_world():
+def test_hung_work_costs_nothing_where_each_trial_has_its_own_world(clock):
     released = threading.Event()
 
     def world(case):
         shop = {"status": "pending"}
-        return World(lambda: shop, agent=late_writer("function", shop, released.wait))
+        agent = late_writer("function", shop, lambda: clock.skip() or released.wait())
+        return World(lambda: shop, agent=agent)
 
     try:
-        run = evaluate(None, slow_then("quick"), world=world, timeout=1, concurrency=1)
+        run = evaluate(None, slow_then("quick"), world=world, **IN_TURN)
     finally:
         released.set()
     assert verdicts(run) == ["fail", "pass"]
@@ -121,20 +133,25 @@ class Elsewhere(Agent, Session):
 
     runs_here = False
 
+    def __init__(self, clock):
+        super().__init__()
+        self.clock = clock
+
     async def open(self, case):
         return self
 
     async def say(self, given):
-        await asyncio.sleep(60 * (given == "slow"))
+        if given == "slow":
+            await self.clock.hang()
         return Reply("Done.", calls=[])
 
 
 @pytest.mark.lengthy
-def test_a_timeout_on_a_server_ends_the_turns_of_that_run_only():
+def test_a_timeout_on_a_server_ends_the_turns_of_that_run_only(clock):
     world, cases = shared_world({}), slow_then("idle")
-    run = evaluate(Elsewhere(), cases, world=world, timeout=1, concurrency=1)
+    run = evaluate(Elsewhere(clock), cases, world=world, **IN_TURN)
     assert verdicts(run) == ["fail", "unscored"]
-    assert verdicts(evaluate(Elsewhere(), cases[1:], world=world)) == ["fail"]
+    assert verdicts(evaluate(Elsewhere(clock), cases[1:], world=world)) == ["fail"]
 
 
 class LastingStore(InMemoryStore):
@@ -145,12 +162,13 @@ class LastingStore(InMemoryStore):
 
 
 @pytest.mark.lengthy
-def test_a_late_write_to_a_shared_store_does_not_pass_the_next_case():
+def test_a_late_write_to_a_shared_store_does_not_pass_the_next_case(clock):
     store = LastingStore()
 
     def node(state):
-        is_slow = state["messages"][-1].text == "slow"
-        time.sleep(2.3 if is_slow else 0.6)
+        if is_slow := state["messages"][-1].text == "slow":
+            clock.skip()
+        time.sleep(0.3 if is_slow else 0.6)
         if is_slow:
             store.put(("orders",), "A1", {"status": "cancelled"})
         return {"messages": [("ai", "Done.")]}
@@ -158,7 +176,7 @@ def test_a_late_write_to_a_shared_store_does_not_pass_the_next_case():
     graph = StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile(store=store)
     expected = {"store": {"orders": {"A1": {"status": "cancelled"}}}}
     cases = [{"input": text, "expected": expected} for text in ("slow", "idle")]
-    assert verdicts(evaluate(graph, cases, timeout=2, concurrency=1)) == ["fail", "fail"]
+    assert verdicts(evaluate(graph, cases, **IN_TURN)) == ["fail", "fail"]
 
 
 def test_a_change_after_the_answer_passes_neither_its_own_case_nor_the_next(monkeypatch):

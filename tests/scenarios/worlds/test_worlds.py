@@ -17,6 +17,7 @@ from langchain_core.runnables import RunnableLambda
 
 from agent_evals import UsageError, World, evaluate, evolve, load_run, sqlite_copy
 
+from clock import TIMEOUT
 from graphs import line, result_of, say
 from helpers import COMMAND, cli, run_pytest, write_lines
 from worlds import CANCELLED, ask, becoming, clerk, shop
@@ -90,20 +91,19 @@ def test_the_trials_of_a_shared_world_run_one_at_a_time():
     assert ({r.verdict for r in run.results}, log) == ({"pass"}, ["open", "close"] * 20)
 
 
-async def hang(text, context):
-    await asyncio.sleep(60)
-
-
 def crash(text, context):
     context["data"]["seen"].append("half")
     raise RuntimeError("boom")
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
-@pytest.mark.parametrize(("agent", "status"), [(crash, "error"), (hang, "timeout")])
-def test_a_world_is_closed_after_a_crash_and_a_timeout(kind, agent, status):
-    log = []
-    result = result_of(agent, UNCHANGED, world=logged(kind, log), timeout=0.5)
+@pytest.mark.parametrize("status", ["error", "timeout"])
+def test_a_world_is_closed_after_a_crash_and_a_timeout(kind, status, clock):
+    async def hang(text, context):
+        await clock.hang()
+
+    agent, log = crash if status == "error" else hang, []
+    result = result_of(agent, UNCHANGED, world=logged(kind, log), timeout=TIMEOUT)
     assert (result.trace.status, result.verdict, log) == (status, "fail", ["open", "close"])
     assert len(result.trace.changes) == (status == "error")
 
@@ -113,6 +113,9 @@ import asyncio, time
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from agent_evals import World
+from agent_evals.runtime import threads
+
+threads.CLOSING_SECONDS = 25  # a busy machine may add much to the pauses below
 
 def agent(text, context):
     Path(f"running-{text}").touch()
@@ -199,17 +202,18 @@ def test_a_world_that_fails_leaves_the_case_unscored(where, fault):
     assert (result.verdict, fault in result.trace.fault) == ("unscored", True), result.trace.fault
 
 
-def test_a_world_that_hangs_leaves_the_case_unscored_and_is_closed_if_it_returns():
+def test_a_world_that_hangs_leaves_the_case_unscored_and_is_closed_if_it_returns(clock):
     go_on, closed = threading.Event(), threading.Event()
 
     @contextmanager
     def slow(case):
+        clock.skip()
         go_on.wait(30)
         yield World(dict, agent=str.upper)
         closed.set()
 
-    result = result_of(None, UNCHANGED, world=slow, timeout=0.2)
-    assert result.trace.fault == "setting up the world took more than 0.2 s"
+    result = result_of(None, UNCHANGED, world=slow, timeout=TIMEOUT)
+    assert result.trace.fault == f"setting up the world took more than {TIMEOUT} s"
     go_on.set()
     assert closed.wait(30)
 
