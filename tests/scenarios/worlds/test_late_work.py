@@ -18,6 +18,12 @@ from clock import TIMEOUT, wait_until
 from graphs import line, result_of
 
 
+@pytest.fixture(autouse=True)
+def own_turns(tmp_path, monkeypatch):
+    """All processes of one home folder take turns at a world, also those that run other tests."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
 @pytest.mark.parametrize("kind", ["sync", "async", "async without a pause"])
 def test_an_endless_stream_is_closed_at_the_timeout(kind, clock):
     closed, tick = threading.Event(), threading.Event()
