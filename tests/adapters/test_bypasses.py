@@ -210,7 +210,7 @@ def test_a_tool_that_starts_after_the_answer_passes_no_prohibition(monkeypatch, 
     monkeypatch.setattr(unfinished, "GRACE_SECONDS", 0.1 if late else 20)
 
     async def in_a_task():
-        await asyncio.sleep(20 if late else 0.1)
+        await (asyncio.Event().wait() if late else asyncio.sleep(0.1))
         await refund.ainvoke("A1")
 
     async def act(state):
@@ -225,6 +225,8 @@ def test_a_tool_that_starts_after_the_answer_passes_no_prohibition(monkeypatch, 
         if not late:
             background.run_is_over.set()
         result = result_of(line(speaker("Wait."), act), {"input": "Hi", "expected": NO_REFUND})
+    for task in tasks:
+        task.get_loop().call_soon_threadsafe(task.cancel)
     assert result.verdict == verdict
 
 
