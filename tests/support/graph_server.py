@@ -13,13 +13,18 @@ from helpers import ROOT
 @contextmanager
 def serving(folder, jobs=8, **env):
     """Serves the folder's langgraph.json, and gives the server's URL."""
+    # While this socket is bound, no other test is given the port, and the server can still use it.
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        yield from _serve(folder, reserved.getsockname()[1], jobs, env)
+
+
+def _serve(folder, port, jobs, env):
     command = shutil.which(
         "langgraph", path=f"{ROOT}/.venv/server/bin{os.pathsep}{os.environ['PATH']}"
     )
     assert command, "run `make .venv/server/installed`"
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     env |= {  # nothing is inherited: with a key, the server would report its use
         "PATH": os.defpath,
         "HOME": str(folder),
