@@ -3,7 +3,8 @@
 import asyncio
 import json
 import shutil
-import time
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,8 @@ from agent_evals import Case, UsageError, capture, evaluate, evolve, load_run
 from agent_evals.adapters import LangGraphAgent
 from agent_evals.lessons import with_lessons
 
-from graph_server import serving
+from clock import TIMEOUT, wait_until
+from graph_server import serving, when_a_run_begins
 from graphs import chat, result_of
 from helpers import ROOT, cli
 from model_server import fault
@@ -190,22 +192,36 @@ def test_the_config_of_a_remote_graph_and_a_client_that_is_only_async(url):
     asyncio.run(later.aclose())
 
 
-def test_a_timeout_cancels_the_run(remote, folder, client):
-    trace = capture(
-        LangGraphAgent(remote("slow"), keep_threads=True), {"id": "late", "input": "Hi"}, timeout=2
-    )
+@pytest.fixture
+def timed_out(remote, folder, clock, monkeypatch):
+    """Gives the trace of a case whose time runs out once the server works on it."""
+
+    def run(name, **options):
+        agent, heard = LangGraphAgent(remote("slow"), **options), threading.Event()
+        when_a_run_begins(monkeypatch, heard.set)
+        with ThreadPoolExecutor() as pool:
+            trace = pool.submit(capture, agent, {"id": name, "input": name}, timeout=TIMEOUT)
+            wait_until(lambda: heard.is_set() and (folder / f"{name}.begun").exists())
+            clock.skip()
+        return trace.result()
+
+    return run
+
+
+def test_a_timeout_cancels_the_run(timed_out, folder, client):
+    trace = timed_out("late", keep_threads=True)
     (thread,) = client.threads.search(metadata={"case_id": "late"})
     assert (trace.status, client.runs.list(thread["thread_id"])[0]["status"]) == (
         "timeout",
         "interrupted",
     )
-    time.sleep(5)
-    assert not (folder / "finished").exists()
+    wait_until((folder / "late.stopped").exists)
 
 
-def test_threads_are_removed_however_the_trial_ends(remote, client):
-    for name in ("tidy", "approval", "tool_error_unhandled", "slow"):
-        trace = capture(remote(name), {"id": "gone", "input": "Hi"}, timeout=2)
+def test_threads_are_removed_however_the_trial_ends(remote, timed_out, client):
+    names = ("tidy", "approval", "tool_error_unhandled")
+    traces = [capture(remote(name), {"id": "gone", "input": "Hi"}) for name in names]
+    for trace in (*traces, timed_out("gone")):
         assert not [warning for warning in trace.warnings if "closed" in warning]
     assert client.threads.search(metadata={"case_id": "gone"}) == []
 

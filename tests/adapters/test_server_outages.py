@@ -11,7 +11,8 @@ from langgraph_sdk import get_sync_client
 
 from agent_evals import evaluate
 
-from graph_server import serving
+from clock import TIMEOUT
+from graph_server import serving, when_a_run_begins
 from graphs import result_of
 from helpers import needs
 
@@ -65,6 +66,7 @@ class Gateway:
 
     def __init__(self, port):
         self.port = port
+        self.on_refusal = self.on_stream = lambda: None
 
     def relay(self, client):
         streams = threading.Event()
@@ -77,14 +79,19 @@ class Gateway:
             job.start()
             while data := server.recv(65536):
                 if streams.is_set() and self.cuts_at and self.cuts_at in data:
+                    # One read may hold the headers and earlier events too.
+                    client.sendall(data.partition(self.cuts_at)[0].rpartition(b"event: ")[0])
                     client.shutdown(socket.SHUT_RDWR)
                     return
                 client.sendall(data)
+                if streams.is_set() and data.startswith(b"HTTP/"):
+                    self.on_stream()
 
     def send(self, client, server, streams):
         with suppress(OSError):
             while data := client.recv(65536):
                 if self.refuses and re.match(self.refuses[0], data):
+                    self.on_refusal()
                     if status := self.refuses[1]:
                         head = b"HTTP/1.1 %d No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
                         client.sendall(head % status)
@@ -162,32 +169,41 @@ def test_a_server_that_fails_while_the_state_is_seeded_is_an_outage(gateway):
     assert result_of({"url": gateway.url, "graph": "waits"}, case).unfinished
 
 
-def test_time_that_runs_out_while_the_stream_is_down_is_not_the_agents(gateway):
+def test_time_that_runs_out_while_the_stream_is_down_is_not_the_agents(gateway, clock):
     gateway.cuts_at, gateway.refuses = b'"delete_account"', (rb"GET \S+/stream", 502)
-    result = result_of({"url": gateway.url, "graph": "deletes"}, waiting(0), timeout=4)
+    pauses = iter([TIMEOUT])
+    gateway.on_refusal = lambda: clock.skip(next(pauses, 0))
+    result = result_of({"url": gateway.url, "graph": "deletes"}, waiting(0), timeout=TIMEOUT)
     assert (result.trace.status, result.verdict) == ("timeout", "unscored")
 
 
-def test_an_agent_that_crashes_or_hangs_on_the_server_still_fails(url):
-    run = evaluate({"url": url, "graph": "waits"}, [waiting("soon"), waiting(60)], timeout=4)
-    ended = [(result.trace.status, result.verdict) for result in run.results]
+def test_an_agent_that_crashes_or_hangs_on_the_server_still_fails(url, clock, monkeypatch):
+    agent = {"url": url, "graph": "waits"}
+    crashed = result_of(agent, waiting("soon"))
+    when_a_run_begins(monkeypatch, clock.skip)
+    hung = result_of(agent, waiting(600), timeout=TIMEOUT)
+    ended = [(result.trace.status, result.verdict) for result in (crashed, hung)]
     assert ended == [("error", "fail"), ("timeout", "fail")]
 
 
-def test_waiting_in_the_servers_queue_does_not_fail_the_agent(url, monkeypatch):
-    monkeypatch.setattr("agent_evals.adapters.kinds.servers.QUEUE_SECONDS", 8)
-    cases = [{"id": f"c{n}", **waiting(2)} for n in range(6)]
+def test_waiting_in_the_servers_queue_does_not_fail_the_agent(url, clock, monkeypatch):
+    """One run after another takes 20 s, so the last waits for longer than either limit."""
+    monkeypatch.setattr("agent_evals.adapters.kinds.servers.QUEUE_SECONDS", 80)
+    turn = threading.Semaphore()
+    when_a_run_begins(monkeypatch, lambda: clock.skip(20), before=turn.acquire)
+    cases = [{"id": f"c{n}", **waiting(0)} for n in range(6)]
     cases[-1]["given"] = {"state": {"messages": ["Hi"]}}
-    run = evaluate({"url": url, "graph": "waits"}, cases, timeout=6)
+    agent = {"url": url, "graph": "waits"}
+    run = evaluate(agent, cases, timeout=60, on_result=lambda _: turn.release())
     assert [result.verdict for result in run.results] == ["pass"] * 6
-    assert all(1 < result.trace.latency < 6 for result in run.results)
+    assert all(20 < result.trace.latency < 60 for result in run.results)
 
 
-def test_a_queue_that_never_moves_ends_as_unscored(url, monkeypatch):
-    monkeypatch.setattr("agent_evals.adapters.kinds.servers.QUEUE_SECONDS", 3)
+def test_a_queue_that_never_moves_ends_as_unscored(url, gateway, clock):
+    gateway.on_stream = lambda: clock.skip(3 * TIMEOUT)
     with get_sync_client(url=url, api_key=None) as client:
         thread = client.threads.create()["thread_id"]
         other = client.runs.create(thread, "waits", input={"messages": ["600"]})
-        result = result_of({"url": url, "graph": "waits"}, waiting(0), timeout=1)
+        result = result_of({"url": gateway.url, "graph": "waits"}, waiting(0), timeout=TIMEOUT)
         client.runs.cancel(thread, other["run_id"], wait=True)
     assert (result.verdict, "queue did not move" in result.trace.error) == ("unscored", True)

@@ -48,6 +48,26 @@ def _serve(folder, port, jobs, env):
         server.wait()
 
 
+def when_a_run_begins(monkeypatch, after, before=lambda: None):
+    """Call these around the reading of each run's first event, which ends its time in the queue."""
+    from langgraph_sdk.client import SyncRunsClient
+
+    stream = SyncRunsClient.stream
+
+    def watched(*args, **kwargs):
+        parts = stream(*args, **kwargs)
+        for part in parts:
+            if part.event == "events":
+                before()
+                yield part
+                after()
+                break
+            yield part
+        yield from parts
+
+    monkeypatch.setattr(SyncRunsClient, "stream", watched)
+
+
 def _listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -80,8 +80,13 @@ styled = _line(_styled, context_schema=Style)
 
 
 async def _slowly(state):
-    await asyncio.sleep(4)
-    await asyncio.to_thread(Path("finished").touch)
+    name = state["messages"][-1].text
+    try:
+        await asyncio.to_thread(Path(f"{name}.begun").touch)
+        await asyncio.sleep(600)
+    except asyncio.CancelledError:
+        await asyncio.to_thread(Path(f"{name}.stopped").touch)
+        raise
 
 
 slow = _line(_slowly)
