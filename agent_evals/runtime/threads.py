@@ -8,6 +8,7 @@ import asyncio
 import concurrent.futures
 import contextvars
 import functools
+import gc
 import inspect
 import os
 import queue
@@ -17,6 +18,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -264,9 +266,20 @@ def seconds_blocked_by_others() -> float:
     return _all_blocking.seconds - _blocking.get(_all_blocking).seconds
 
 
+def thread_frames() -> dict[int, FrameType]:
+    """Return the innermost frame of each thread, by its id."""
+    if not gc.isenabled():
+        return sys._current_frames()
+    gc.disable()  # early Python 3.11 can deadlock if it collects garbage during this call
+    try:
+        return sys._current_frames()
+    finally:
+        gc.enable()
+
+
 def _charge_blocker(thread: int, seconds: float) -> None:
     """Charge the time to the context of the callback that the loop's thread is running."""
-    frame = sys._current_frames().get(thread)
+    frame = thread_frames().get(thread)
     while frame and frame.f_code is not asyncio.Handle._run.__code__:
         frame = frame.f_back
     handle = frame and frame.f_locals.get("self")  # None if the callback has ended meanwhile

@@ -131,3 +131,25 @@ def test_a_run_patches_only_what_it_needs_until_its_last_stray_thread_ends():
     Path("program.py").write_text(PROGRAM)
     done = subprocess.run([sys.executable, "program.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+COLLECTING = """
+import gc, threading
+from agent_evals.runtime.threads import thread_frames
+
+for allocations in range(1, 12):  # one of these puts a collection inside the call
+    for _ in range(4):
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+    gc.collect(0)
+    garbage = [threading.local()]  # freeing it takes the lock on the list of threads
+    garbage.append(garbage)
+    del garbage
+    gc.set_threshold(gc.get_count()[0] + allocations)
+    assert threading.get_ident() in thread_frames() and gc.isenabled()
+    gc.set_threshold(700)
+"""
+
+
+@pytest.mark.lengthy
+def test_looking_at_the_threads_does_not_deadlock_with_the_garbage_collector():
+    subprocess.run([sys.executable, "-c", COLLECTING], check=True, timeout=120)

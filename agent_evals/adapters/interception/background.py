@@ -301,7 +301,7 @@ def runs_users_code() -> bool:
 def _busy_foreign_threads() -> set[threading.Thread]:
     """Return the threads that run the user's code, and may have been handed work unseen."""
     followed = {queue.__file__, __file__, threads.__file__}
-    frames, busy = sys._current_frames(), set()
+    frames, busy = threads.thread_frames(), set()
     known = {threading.main_thread(), threading.current_thread(), *_queue_workers}
     for thread in set(threading.enumerate()) - known:
         if frame := frames.get(thread.ident or 0):

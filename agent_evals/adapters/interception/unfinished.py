@@ -14,6 +14,7 @@ from agent_evals.adapters.interception import background
 from agent_evals.adapters.interception.holdings import Holdings, names_in
 from agent_evals.adapters.interception.patches import Patch
 from agent_evals.adapters.live.recorder import current_recorder, is_watching
+from agent_evals.runtime.threads import thread_frames
 from agent_evals.runtime.user_files import is_users_file
 
 GRACE_SECONDS = 1
@@ -62,7 +63,7 @@ def _note(work: Work) -> None:
 
 def _start(start: Any, thread: threading.Thread) -> None:
     def frames() -> list[FrameType]:
-        frame = sys._current_frames().get(thread.ident or 0) if thread.is_alive() else None
+        frame = thread_frames().get(thread.ident or 0) if thread.is_alive() else None
         return list(background.stack(frame)) if frame else []
 
     def is_busy() -> bool:
@@ -97,7 +98,7 @@ def _put(put: Any, jobs: Any, /, *args: Any, **kwargs: Any) -> None:
     put(jobs, *args, **kwargs)
 
     def is_busy() -> bool:
-        alive = workers & sys._current_frames().keys()
+        alive = workers & thread_frames().keys()
         return bool(alive) and (bool(jobs.qsize()) or not alive <= _readers_of(jobs))
 
     if workers := workers | vars(jobs).get("_agent_evals_readers", set()):
@@ -109,7 +110,7 @@ def _readers_of(jobs: Any) -> set[int]:
     """Return the ids of the threads that are waiting for an item of this queue."""
     return {
         thread
-        for thread, innermost in sys._current_frames().items()
+        for thread, innermost in thread_frames().items()
         for frame in background.stack(innermost)
         if frame.f_code.co_filename == queue.__file__
         and frame.f_code.co_name == "get"
