@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from functools import singledispatch
 from pathlib import Path
 from queue import Queue, SimpleQueue
-from threading import Event, Thread
+from threading import Condition, Event, Thread
 from urllib.request import Request, urlopen
 
 import httpx
@@ -228,6 +228,34 @@ def test_a_tool_that_starts_after_the_answer_passes_no_prohibition(monkeypatch, 
     for task in tasks:
         task.get_loop().call_soon_threadsafe(task.cancel)
     assert result.verdict == verdict
+
+
+def test_a_worker_that_has_only_just_taken_its_job_is_not_idle(monkeypatch):
+    monkeypatch.setattr(unfinished, "GRACE_SECONDS", 0)
+    jobs, is_waiting, has_taken, go_on = Queue(), Event(), Event(), Event()
+
+    class Stalling(Condition):
+        def __enter__(self):
+            is_waiting.set()
+            return super().__enter__()
+
+        def __exit__(self, *error):
+            super().__exit__(*error)
+            has_taken.set()
+            go_on.wait(60)
+
+    def act(state):
+        jobs.put("A1")
+        assert has_taken.wait(60)
+        return say("Done.")
+
+    jobs.not_empty = Stalling(jobs.mutex)
+    (worker := Thread(target=lambda: refund.invoke(jobs.get()))).start()
+    assert is_waiting.wait(60)
+    result = result_of(line(speaker("Wait."), act), {"input": "Hi", "expected": NO_REFUND})
+    go_on.set()
+    worker.join()
+    assert result.verdict == "unscored"
 
 
 def test_idle_workers_and_a_queue_of_results_cost_no_pass():

@@ -115,6 +115,7 @@ def _readers_of(jobs: Any) -> set[int]:
         if frame.f_code.co_filename == queue.__file__
         and frame.f_code.co_name == "get"
         and frame.f_locals.get("self") is jobs
+        and "item" not in frame.f_locals  # or it has taken one, and is about to return
     }
 
 
