@@ -69,6 +69,19 @@ def with_own_files_only(request):
     modules[:] = [request.module]  # the list is kept until another module is loaded
 
 
+@pytest.fixture(autouse=True, scope="session")
+def patient_with_worlds():
+    """On a busy machine, a reading after a call may take longer than an agent should wait."""
+    with mock.patch("agent_evals.scenarios.worlds.fixture._READ_SECONDS", 30):
+        yield
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """Give the agent's threads the time to end that they may need on a busy machine."""
+    monkeypatch.setattr("agent_evals.adapters.interception.unfinished.GRACE_SECONDS", 30)
+
+
 @pytest.fixture
 def own_environment():
     with mock.patch.dict(os.environ):

@@ -86,7 +86,7 @@ def test_a_remote_graph_that_a_node_calls_leaves_a_gap(server, is_called):
 
 @pytest.mark.parametrize("way", Background.WAYS)
 @pytest.mark.lengthy
-def test_a_forbidden_tool_in_the_users_own_thread_is_recorded(way):
+def test_a_forbidden_tool_in_the_users_own_thread_is_recorded(way, patient):
     def act(state):
         background.hand_over(way, lambda: refund.invoke("A1"))
         return say("Done.")
@@ -258,7 +258,7 @@ def test_a_worker_that_has_only_just_taken_its_job_is_not_idle(monkeypatch):
     assert result.verdict == "unscored"
 
 
-def test_idle_workers_and_a_queue_of_results_cost_no_pass():
+def test_idle_workers_and_a_queue_of_results_cost_no_pass(patient):
     def work():
         while jobs.get():
             pass

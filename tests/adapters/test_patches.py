@@ -107,6 +107,9 @@ def agent(text):
 
 def run(text, **settings):
     evaluate(agent, [{"id": "a", "input": text, "expected": {"must_include": "Done"}}], **settings)
+    for thread in threading.enumerate():
+        if thread.name == "agent-evals-worker":  # it hands over its result before it ends
+            thread.join()
 
 before, during, may_end = attributes(), [], threading.Event()
 stray, mocks = threading.Thread(target=may_end.wait, daemon=True), {"refund": {"returns": ""}}

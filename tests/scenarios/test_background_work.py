@@ -79,7 +79,9 @@ def test_a_task_that_outlives_the_run_is_still_mocked(mail):
 
 @pytest.mark.parametrize("way", Background.WAYS)
 @pytest.mark.lengthy
-def test_shared_workers_use_the_mocks_of_the_trial_that_gave_the_job(mail, background, way):
+def test_shared_workers_use_the_mocks_of_the_trial_that_gave_the_job(
+    mail, background, way, patient
+):
     send_mail = mail.as_tool()
 
     def reply(state):

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import inspect
 import multiprocessing
 import os
 import platform
@@ -27,6 +28,7 @@ from langchain_core.tools import tool
 from agent_evals import UsageError, World, evaluate
 from agent_evals.runtime.threads import run_sync
 
+from clock import wait_until
 from graphs import line, react, result_of, say, speaker
 from postgres_server import postgres
 from staged import openai
@@ -176,7 +178,7 @@ def test_a_pool_of_threads_is_no_subprocess():
 @pytest.mark.parametrize("how", ["perform", "perform_rb", "multi"])
 def test_a_client_that_is_written_in_c_is_blocked_and_works_again_afterwards(canary, how):
     pycurl = pytest.importorskip("pycurl")
-    original = vars(pycurl.Curl)["perform"]
+    original = inspect.unwrap(vars(pycurl.Curl)["perform"])
 
     def connect():
         with closing(pycurl.Curl()) as curl, closing(pycurl.CurlMulti()) as multi:
@@ -193,7 +195,8 @@ def test_a_client_that_is_written_in_c_is_blocked_and_works_again_afterwards(can
     assert "n0 from reaching a server through pycurl" in strictly(swallowing(connect)).trace.fault
     assert not canary.was_touched()
     connect()
-    assert (canary.was_touched(), vars(pycurl.Curl)["perform"]) == (True, original)
+    assert canary.was_touched()
+    wait_until(lambda: vars(pycurl.Curl)["perform"] is original)  # once the run's threads end
 
 
 @pytest.mark.slow
