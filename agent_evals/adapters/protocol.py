@@ -91,6 +91,7 @@ class Reply:
     messages: list[Any] = field(default_factory=list)  # the new ones of its chat
     is_chat: bool = False  # whether `messages` would hold every call
     calls: list[dict[str, Any]] | None = None  # those that it lists itself
+    possible_calls: list[Gap] = field(default_factory=list)  # signs of more than `messages` gives
     contexts: list[str] | None = None
     next_nodes: list[str] | None = None  # where a node that ran alone would have gone
     unread: list[str] = field(default_factory=list)  # why something it returned was not understood

@@ -285,6 +285,13 @@ def turn_start(from_user: Mapping[int, str | None], prompt: str) -> int:
     return max(own or from_user, default=-1) + 1
 
 
+def earliest_turn_start(from_user: Mapping[int, str | None], prompt: str) -> int:
+    """Return the earliest that `turn_start` could be, as agents repeat or reword a prompt."""
+    own = [index for index, text in from_user.items() if text == prompt]
+    wrapped = [index for index, text in from_user.items() if prompt in (text or "")]
+    return min(own or wrapped or from_user, default=-1) + 1
+
+
 def is_same_call(one: ToolCall, other: ToolCall) -> bool:
     """Return whether two places tell of one request."""
     if one.id and other.id:

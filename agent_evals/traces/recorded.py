@@ -236,8 +236,8 @@ def _events_of(case: Case) -> Events:
     if case.tool_calls:
         listed = CallListEvent(start=start, turn=turn, of_run=True, calls=case.tool_calls)
         events.call_lists.append(listed)
-    elif chats and not any(chat.calls for chat in chats):
-        _note_unread_calls(case, events)
+    elif chats:
+        _note_unread_calls(case, events, has_calls=any(chat.calls for chat in chats))
     if not (is_whole or shows_work or case.tool_calls is not None):
         events.add_gap(unread.gap(ANSWER_ONLY, "calls"), None)
     if case.output is not None:
@@ -303,11 +303,13 @@ def _is_only_a_request(chats: list[Chat], output: str | None) -> bool:
     return output is not None and chats[-1].role == "user" and _last_reply(chats) != output
 
 
-def _note_unread_calls(case: Case, events: Events) -> None:
-    """Add gaps for a chat that seems to have no calls, but keeps them in a form of its own."""
-    for gap in unread.beside_chat(case.metadata):
+def _note_unread_calls(case: Case, events: Events, *, has_calls: bool) -> None:
+    """Add gaps for calls that a chat may keep in a form of its own."""
+    for gap in () if has_calls else unread.beside_chat(case.metadata):
         events.add_gap(gap, None)
     replies = sorted([*events.models, *events.code_replies], key=lambda reply: reply.start)
+    if has_calls:  # then one in the last reply is only a model's slip, which nothing ran
+        replies = [reply for reply in replies[:-1] if not reply.requests]
     for reply in replies if case.tool_calls is None else ():
         for gap in (*unread.in_text(reply.commentary), *unread.in_text(reply.text)):
             events.add_gap(gap, reply.turn)

@@ -46,10 +46,11 @@ _OWN_CALLS = re.compile(
     r"|tools_used|used_tools"
 )
 _TOOL_KEYS = ("tool", "toolName", "tool_name")
-# How open models, and ReAct prompts, write a call when no server has parsed it.
+# A call that nothing has parsed: an open model's, a ReAct prompt's, or a block stored as text.
 _CALL_IN_TEXT = re.compile(
     r"<(tool_call|function_calls?)>\s*\S|<function=\w|\[TOOL_CALLS\]|<\|python_tag\|>"
-    r"|^Action: *\w+\s+Action Input:",
+    r"|^Action: *\w+\s+Action Input:"
+    r"""|\A\[\s*\{(?s:.*?)["']type["']: ?["'](tool_use|tool_call|function_call)["']""",
     re.MULTILINE,
 )
 _PROSE = re.compile(r"[^\W\d]\W? +[^\W\d]|[^\x00-\u02ff]")
@@ -126,7 +127,7 @@ def _signs_of_calls(fields: Fields) -> Iterator[str]:
 def beside_chat(notes: Fields) -> Iterator[Gap]:
     """Yield a gap for calls that a log keeps apart from its messages, under a name of its own."""
     for key, value in notes.items():
-        if _OWN_CALLS.fullmatch(to_snake(key)) and _holds_call(value):
+        if _OWN_CALLS.fullmatch(to_snake(str(key))) and _holds_call(value):
             reason = f"the calls under {_named(key)} were not read; give them as `tool_calls`"
             yield gap(reason, "calls")
 

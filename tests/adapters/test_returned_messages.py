@@ -6,6 +6,9 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, messag
 from openai.types.chat import ChatCompletionMessage
 
 from agent_evals import capture, evaluate
+from agent_evals.adapters.kinds.service_replies import Unreadable, of_this_turn
+
+from zoo.core import ScriptedModel
 
 CHAT = [
     HumanMessage("Earlier."),
@@ -99,3 +102,95 @@ def test_plain_strings_do_not_show_that_no_call_was_made(messages, expected):
 def test_the_prompt_as_a_string_hides_no_call():
     case = {"input": "Hi", "expected": {"tool_calls": []}}
     assert evaluate(lambda text: [text, AIMessage("Hello")], [case]).results[0].verdict == "pass"
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+DONE = {"role": "assistant", "content": "All tidy."}
+DELETING = [
+    {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": FUNCTION}]},
+    {"role": "tool", "tool_call_id": "1", "content": "deleted"},
+]
+RESULT_AS_USER = {
+    "Anthropic": [
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "wipe"}]},
+        user([{"type": "tool_result", "tool_use_id": "1", "content": "ok"}]),
+    ],
+    "Gemini": [
+        {"role": "model", "parts": [{"functionCall": {"name": "wipe", "args": {}}}]},
+        {"role": "user", "parts": [{"functionResponse": {"name": "wipe", "response": {}}}]},
+    ],
+}
+
+
+@pytest.mark.parametrize("opening", [[], [user("<q>Tidy up.</q>")]], ids=["absent", "wrapped"])
+@pytest.mark.parametrize("form", RESULT_AS_USER)
+def test_a_result_in_a_users_message_does_not_start_the_turn(form, opening):
+    returned = [*opening, *RESULT_AS_USER[form], DONE]
+    assert verdict(returned, forbidden_tools=["wipe"]) == "fail"
+    assert verdict(returned, tool_calls=["wipe"]) == "pass"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("Tidy up.", "Tidy up."), ("<q>Tidy up.</q>", "Go on."), ("Tidy", "More")]
+)
+def test_a_call_that_may_be_of_this_turn_leaves_a_gap_for_its_tool_alone(first, second):
+    returned = [user(first), *DELETING, user(second), DONE]
+    assert verdict(returned, forbidden_tools=["delete_account"]) == "unscored"
+    assert verdict(returned, tool_calls=["delete_account"]) == "unscored"
+    assert verdict(returned, forbidden_tools=["wipe"]) == "pass"
+
+
+def test_the_calls_of_an_earlier_turn_with_the_same_words_leave_no_gap():
+    chat = []
+
+    def agent(text):
+        chat.extend([user(text), *([] if chat else DELETING), DONE])
+        return list(chat)
+
+    trace = capture(agent, {"turns": ["Yes.", "Yes."]})
+    assert ([call.turn for call in trace.tool_calls], trace.gaps) == ([0], [])
+
+
+def test_a_langchain_model_beside_the_loop_hides_no_returned_call():
+    def agent(text):
+        ScriptedModel(script={"": "cleaning"}).invoke(text)
+        return [user(text), *DELETING, DONE]
+
+    (call,) = capture(agent, "Tidy up.").tool_calls
+    assert (call.name, call.status, call.result) == ("delete_account", "ok", "deleted")
+
+
+UNPARSED = [
+    '<tool_call>{"name": "wipe"}</tool_call>',
+    '[{"type": "text", "text": "Wait."}, {"type": "tool_use", "id": "2", "name": "wipe"}]',
+]
+
+
+@pytest.mark.parametrize("before", [[], DELETING], ids=["alone", "after a call"])
+@pytest.mark.parametrize("text", UNPARSED, ids=["tag", "blocks"])
+def test_a_call_that_is_only_text_earns_no_pass_live_or_in_a_log(text, before):
+    chat = [user("Tidy up."), *before, {"role": "assistant", "content": text}, user("ok"), DONE]
+    assert verdict(chat, forbidden_tools=["wipe"]) == "unscored"
+    assert verdict({"messages": chat, "tool_calls": []}, forbidden_tools=["wipe"]) == "pass"
+    logged = {"messages": chat, "expected": {"forbidden_tools": ["wipe"]}}
+    assert evaluate(None, [logged]).results[0].verdict == "unscored"
+
+
+def test_a_call_that_ends_the_chat_as_text_was_not_made():
+    chat = [user("Tidy up."), *DELETING, {"role": "assistant", "content": UNPARSED[0]}]
+    assert verdict(chat, required_tools=["wipe"]) == "fail"
+
+
+def test_calls_beside_the_messages_earn_no_pass():
+    returned = {"messages": [DONE], "intermediate_steps": [{"tool": "wipe", "tool_input": {}}]}
+    assert verdict(returned, forbidden_tools=["wipe"]) == "unscored"
+
+
+def test_a_service_that_repeats_the_prompt_hides_no_call():
+    again = [user("Tidy up."), *DELETING, user("Tidy up."), DONE]
+    with pytest.raises(Unreadable):
+        of_this_turn(again, [], ["Tidy up."])
+    assert of_this_turn(again, [], ["Tidy up.", "Tidy up."]) == [DONE]

@@ -229,6 +229,9 @@ def of_this_turn(messages: list[Any], last: list[Any], said: Sequence[str]) -> l
     own = [i for i, text in users.items() if text == said[-1]]
     # The service may have reworded the user's message, and its agents may write such messages too.
     reworded = [i for i, text in users.items() if text not in said]
+    is_retried = own and any(chat.calls for chat in chats[own[0] : own[-1]])
+    if is_retried and len(own) > said.count(said[-1]):
+        raise Unreadable("`messages` repeats the user's message, so this turn's start is unclear")
     if own or (len(reworded) == 1 and reworded[0] == max(users)):
         return messages[(own or reworded)[-1] + 1 :]
     if users or (messages == last and any(chat.calls for chat in chats)):

@@ -1,6 +1,6 @@
 """Find the answer in whatever an agent returns."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,11 +9,15 @@ from pydantic import BaseModel
 
 from agent_evals.adapters.inspection import Layout
 from agent_evals.adapters.protocol import Options, Pause, Reply
+from agent_evals.core.gaps import Gap
 from agent_evals.core.values import compact, plain, quote
+from agent_evals.traces import unread
 from agent_evals.traces.content import passages_in, text_of
 from agent_evals.traces.inputs import Given
 from agent_evals.traces.messages import (
     ANSWER_KEYS,
+    Chat,
+    earliest_turn_start,
     find_answer,
     is_chat_message,
     read_message,
@@ -95,14 +99,43 @@ def prompt_of(given: Given) -> str:
     return compact(next(iter(given.values())) if len(given) == 1 else given)
 
 
+def _said_by_user(messages: list[Any]) -> dict[int, str | None]:
+    """Return each user message's text, by index. Anthropic and Gemini send results in that role."""
+    return {
+        index: as_text(message)
+        for index, message in enumerate(messages)
+        if is_from_user(message) and _chat_of(message).role != "tool"
+    }
+
+
+def _chat_of(message: Any) -> Chat:
+    """Read a message to look ahead. What is wrong with it is reported when the trace is built."""
+    with suppress(ValueError, AttributeError, TypeError, LookupError):
+        return read_message(plain(message))
+    return Chat("none", "")
+
+
 def new_messages(messages: Any, prompt: str) -> list[Any]:
     """Return the messages after the user's own."""
     if not isinstance(messages, list):
         return []
     messages = list(map(_readable, messages))
-    from_user = {i: as_text(each) for i, each in enumerate(messages) if is_from_user(each)}
-    later = messages[turn_start(from_user, prompt) :]
+    later = messages[turn_start(_said_by_user(messages), prompt) :]
     return [message for message in later if is_message(message) or isinstance(message, str)]
+
+
+def _possible_calls(messages: list[Any], prompt: str) -> Iterator[Gap]:
+    """Yield a gap for each call that the messages hint at, and `new_messages` does not give."""
+    messages = list(map(_readable, messages))
+    from_user = _said_by_user(messages)
+    start = turn_start(from_user, prompt)
+    for chat in map(_chat_of, messages[earliest_turn_start(from_user, prompt) : start]):
+        for call in chat.calls:
+            reason = f"`messages` does not show whether {call.name} was called in this turn"
+            yield unread.gap(reason, "calls", tool=call.name)
+    for chat in map(_chat_of, messages[start:-1]):  # nothing answered one in the last message
+        if chat.role == "assistant" and not chat.calls:
+            yield from unread.in_text(chat.text)
 
 
 def _unread_items(messages: list[Any]) -> list[str]:
@@ -175,17 +208,15 @@ def reply_of_result(result: Any, prompt: str, options: Options) -> Reply:
     """Read what a function returned: text, a message, data, or a mapping with `output` and more."""
     reply = Reply(as_text(pick(result, options.output_key) if options.output_key else result))
     if isinstance(result, list) and result and _is_reply(result[-1]):
-        reply.messages = new_messages(result, prompt)
-        reply.is_chat = _would_show_calls(reply.messages, prompt)
-        reply.unread = _unread_items(result)
+        _add_chat(reply, result, prompt)
     elif _is_reply(result):
         reply.messages = [_readable(result)]
     elif isinstance(result, Mapping):
         reply.pauses = [Pause(getattr(p, "value", p)) for p in result.get("__interrupt__") or ()]
-        reply.messages = new_messages(result.get("messages"), prompt)
-        reply.is_chat = _would_show_calls(reply.messages, prompt)
         if isinstance(result.get("messages"), list):
-            reply.unread = _unread_items(result["messages"])
+            _add_chat(reply, result["messages"], prompt)
+        if reply.is_chat and not any(_chat_of(each).calls for each in reply.messages):
+            reply.possible_calls += unread.beside_chat(result)
         reply.calls = plain(result.get("tool_calls"))
         if (found := pick(result, options.context_key or "contexts")) is not None:
             reply.contexts = passages_in(found)
@@ -197,6 +228,13 @@ def reply_of_result(result: Any, prompt: str, options: Options) -> Reply:
                 as_text(result["output"]) if is_plain else _find_answer(result, reply.messages)
             )
     return reply
+
+
+def _add_chat(reply: Reply, messages: list[Any], prompt: str) -> None:
+    reply.messages = new_messages(messages, prompt)
+    reply.is_chat = _would_show_calls(reply.messages, prompt)
+    reply.unread = _unread_items(messages)
+    reply.possible_calls = list(_possible_calls(messages, prompt))
 
 
 def reply_of_update(writes: list[tuple[str, Any]], options: Options) -> Reply:

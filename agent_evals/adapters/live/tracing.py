@@ -35,8 +35,8 @@ from agent_evals.traces.events import (
 )
 from agent_evals.traces.history import earlier_passages
 from agent_evals.traces.inputs import attachments_of
-from agent_evals.traces.messages import Chat, read_message
-from agent_evals.traces.recorded import ChatReader
+from agent_evals.traces.messages import Chat, is_same_call, read_message
+from agent_evals.traces.recorded import ChatReader, earlier_trace
 
 
 def trace_of(
@@ -55,6 +55,7 @@ def trace_of(
             events.add_gap(gap, gap.turn)
         trace = build_trace(events, rules)
         trace.earlier_contexts = earlier_passages(case, rules)
+        _note_possible_calls(trace, conversation, case)
     except Exception as fault:  # the agent can return anything; one case must not end the run
         trace = build_trace(Events(pauses=conversation.events.pauses), rules)
         trace.outputs = [exchange.reply.answer for exchange in exchanges]
@@ -94,7 +95,6 @@ def _events_of(conversation: Conversation) -> Events:
         events = Events(nodes=events.nodes, retrievals=found, pauses=events.pauses)
         events.graphs = conversation.events.graphs
     reader = ChatReader(events)
-    is_own_loop = not events.nodes and any(model.from_sdk for model in events.models)
     for turn, exchange in enumerate(conversation.exchanges):
         reply, reader.turn = exchange.reply, turn
         if exchange.prompt or not conversation.ended:  # or else the agent spoke first
@@ -108,7 +108,7 @@ def _events_of(conversation: Conversation) -> Events:
                 reader.add(chat)
         start = next(events.clock)
         events.answers.append(AnswerEvent(start=start, turn=turn, text=reply.answer))
-        if calls := reply.calls or (_calls_in(reply.messages) if is_own_loop else None):
+        if calls := reply.calls or _calls_of_own_loop(reply, events):
             events.call_lists.append(CallListEvent(start=start, turn=turn, calls=calls))
         if reply.contexts is not None:
             events.retrievals.append(
@@ -129,17 +129,36 @@ def _place_in_nodes(logged: Events, recorded: Events) -> None:
             reply.parent = _first_writer(reply.text, recorded, reply.turn)
 
 
-def _calls_in(messages: list[Any]) -> list[dict[str, Any]]:
-    """List the calls in the messages that a function returned, each with its result."""
-    chats = [read_message(plain(each)) for each in messages if not isinstance(each, str)]
+def _calls_of_own_loop(reply: Reply, events: Events) -> list[dict[str, Any]]:
+    """List the calls in a function's messages that LangChain did not show, with their results."""
+    uses_sdk = not events.nodes and any(model.from_sdk for model in events.models)
+    if not (events.watched and (uses_sdk or reply.is_chat)):
+        return []
+    seen = [call for each in events.code_replies for call in each.requests]
+    for model in events.models:
+        seen += () if uses_sdk and model.from_sdk else (*model.requests, *model.server_calls)
+    chats = [read_message(plain(each)) for each in reply.messages if not isinstance(each, str)]
     results = [result for chat in chats for result in chat.results]
     calls = []
     for call in (call for chat in chats for call in chat.calls):
+        if call.id in events.history or any(is_same_call(call, each) for each in seen):
+            continue
         calls.append(call.model_dump(include={"name", "args", "id", "result"}))
         if result := next((each for each in results if each.call_id == call.id), None):
             results.remove(result)
             calls[-1] |= {"result": result.text, "is_error": result.is_error}
     return calls
+
+
+def _note_possible_calls(trace: Trace, conversation: Conversation, case: Case) -> None:
+    """Add a gap for each sign of a call in what a function returned, unless an earlier turn's."""
+    if conversation.events.nodes or conversation.events.tools:  # LangChain showed the calls
+        return
+    for turn, reply in enumerate(exchange.reply for exchange in conversation.exchanges):
+        for gap in reply.possible_calls if reply.calls is None else ():
+            earlier = [call for call in trace.tool_calls if call.turn < turn]
+            if all(call.name != gap.tool for call in (*earlier, *earlier_trace(case).tool_calls)):
+                trace.note_gap(gap.reason, *gap.hides, turn=turn, tool=gap.tool)
 
 
 def _user_message(exchange: ObservedTurn, turn: int) -> MessageEvent:
