@@ -16,6 +16,7 @@ Role = Literal["prose", "heading", "header", "row", "code", "source"]
 URL = re.compile(r"""https?://(?:[^\s<>()\[\]"`|\\，。；、（）]|\([^\s()]*\))+(?<![.,;:!?*_'])""")
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
+_MARKUP = re.compile(r"[*`]|\b_|\]\(")
 _WORDY = re.compile(r"[^\W_]")
 _BOLD_LINE = re.compile(r" {0,3}(?:\d+[.)] )?(\*\*|__)[^*_\n]+\1:?\s*")
 _PROSE_FENCES = ("markdown", "md")
@@ -75,6 +76,21 @@ def _parser() -> "MarkdownIt":
     # Models indent prose, so only a fence marks code. Definitions of links stay lines of text.
     off = ["code", "html_block", "reference", "inline"]
     return MarkdownIt("commonmark").enable("table").disable(off)
+
+
+@cache
+def _inline_parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt("commonmark").disable("html_inline")
+
+
+def without_markup(text: str) -> str:
+    """Return a text as it is displayed: without the marks of emphasis, code and links."""
+    if not _MARKUP.search(text):
+        return text
+    tokens = _inline_parser().parseInline(text)[0].children or ()
+    return "".join("\n" if token.type.endswith("break") else token.content for token in tokens)
 
 
 def outline_of(text: str) -> Outline:

@@ -172,3 +172,22 @@ def test_personal_data_is_found_behind_escapes_and_counted_once():
 def test_an_invisible_phrase_is_refused():
     with pytest.raises(UsageError, match="invisible"):
         evaluate(None, [{"output": "a", "expected": {"must_include": ["\u200b"]}}])
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "You get a **full** refund.",
+        "You get a _full_ `refund`.",
+        "- A [full](https://example.com) ***refund***\n- Nothing else",
+        json.dumps({"reply": "A\n**full**\nrefund"}),
+    ],
+)
+def test_markdown_splits_no_phrase(answer):
+    assert includes("full refund", answer).passed is True
+    assert excludes("full refund", answer).passed is False
+
+
+@pytest.mark.parametrize(("phrase", "answer"), [("23", "2*3 is 6"), ("fullrefund", "full_refund")])
+def test_a_mark_that_is_displayed_still_counts(phrase, answer):
+    assert includes(phrase, answer).passed is False

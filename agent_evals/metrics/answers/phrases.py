@@ -12,6 +12,7 @@ import Stemmer
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import quote
 from agent_evals.language.detection import ENGLISH, NAMES, language_of
+from agent_evals.language.markdown import without_markup
 from agent_evals.language.normalize import StringRule, normalise, plain_punctuation, searchable
 from agent_evals.traces.schemas import search
 
@@ -66,6 +67,11 @@ def unescapings(text: str) -> list[str]:
 
 def _unescaped(text: str) -> str:
     return _ESCAPES.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
+
+
+def _with_displayed(texts: list[str]) -> list[str]:
+    """Return the texts, also as Markdown displays them, so that bold splits no phrase."""
+    return list(dict.fromkeys([*texts, *map(without_markup, texts)]))
 
 
 def _casings(text: str, rule: StringRule) -> list[str]:
@@ -127,14 +133,15 @@ class SearchableReply:
 
     @cached_property
     def _every_spelling(self) -> list[str]:
-        return [form for text in unescapings(self._text) for form in self._forms(text)]
+        texts = _with_displayed(unescapings(self._text))
+        return [form for text in texts for form in self._forms(text)]
 
     @cached_property
     def _meant(self) -> list["_Spelling"]:
         r"""Return the reply with escapes inside quotes undone, so `"\nobody"` does not say "no"."""
         text = _JSON_STRING.sub(lambda string: _unescaped(string[0]), self._text)
         levels = [text] if text == self._text else unescapings(text)
-        return [each for level in levels for each in self._read(level)]
+        return [each for level in _with_displayed(levels) for each in self._read(level)]
 
 
 class _Spelling:
