@@ -260,3 +260,17 @@ def test_quality_sees_the_layout_of_a_reference_that_it_shares_with_retrieval(se
 def test_a_gap_costs_only_a_verdict_that_it_could_change(output, hides, passed):
     gaps = [Gap(reason="unread", hides=[hides])]
     assert score(LEXICAL, output=output, contexts=[{"text": POLICY}], gaps=gaps).passed is passed
+
+
+@pytest.mark.parametrize(
+    ("answer", "due"),
+    [
+        ("The museum is not open on Mondays.", "fail"),
+        ("The museum is open on Mondays and dogs are allowed.", "fail"),
+        ("The museum is open on Mondays and dogs are not allowed.", "pass"),
+        ("The museum is open on Mondays.", "pass"),
+    ],
+)
+def test_a_negation_counts_for_what_it_is_about(answer, due):
+    passage = "The museum is open on Mondays. Dogs are not allowed."
+    assert verdict(answered(answer, passage), LEXICAL) == due

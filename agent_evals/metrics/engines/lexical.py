@@ -202,13 +202,17 @@ def _names(claim: str, sources: PassageIndex, asked: Collection[str]) -> Iterato
 
 def _negation(claim: str, near: Sequence[Sentence], sources: PassageIndex) -> Iterator[Mismatch]:
     said, nearest = sources.terms(claim), near[0]
-    if NOT in said and not any(NOT in sentence.terms for sentence in near):
-        if any(item in nearest.terms for scope in _negated(claim, sources) for item in scope):
+    negative = [sentence for sentence in near if NOT in sentence.terms]
+    if NOT in said:
+        scope = {item for each in _negated(claim, sources) for item in each}
+        is_borne_out = NOT in nearest.terms or any(scope.intersection(s.terms) for s in negative)
+        if scope.intersection(nearest.terms) and not is_borne_out:
             yield Mismatch("it negates what the passage says")
-    elif NOT not in said and NOT in nearest.terms:
-        denied = {scope[0] for scope in _negated(nearest.text, sources) if scope}
-        if denied.intersection(said):
-            yield Mismatch("the passage negates it")
+        return
+    # Another sentence counts only if the claim says all of it, but for the negation.
+    about = [s for s in negative if s is nearest or set(s.terms) <= {*said, NOT}]
+    if any(scope[0] in said for s in about for scope in _negated(s.text, sources) if scope):
+        yield Mismatch("the passage negates it")
 
 
 def _negated(text: str, sources: PassageIndex) -> Iterator[list[str]]:
