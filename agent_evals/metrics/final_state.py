@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import field_validator
@@ -34,8 +35,8 @@ _MOCKED = (
     "let the real tool run, or list it in `read_only` if it leaves the world alone"
 )
 _NO_EFFECT = (
-    "the expected calls do not change the world and the agent made none of them, so doing nothing "
-    "would pass; if no change is right, expect `tool_calls: []`"
+    "the expected calls do not change the world and the agent left some out, so doing nothing "
+    "would pass; if no change is right, expect `tool_calls: []`, or list look-ups in `read_only`"
 )
 
 UNKNOWN: Any = object()
@@ -119,7 +120,7 @@ class FinalState(Share, UsesToolset):
                 unknown += self._add_side_effects(sample, misses)
         elif end.reference is None or end.reference.calls != calls:
             unknown.append(f"the trace does not hold the end that these calls reach; {_RUN_AGAIN}")
-        elif not (trace.changes or end.reference.differences) and _made_none(trace, calls):
+        elif not (trace.changes or end.reference.differences) and self._skipped(calls, trace):
             unknown.append(_NO_EFFECT)
         else:
             effects = SideEffects(self.ignore, self.comparer())
@@ -140,6 +141,13 @@ class FinalState(Share, UsesToolset):
             else f", with {count(len(trace.changes), 'change')} to the world"
         )
         return Score(value=1, reason=f"it ended as expected{changed}")
+
+    def _skipped(self, calls: Sequence[dict[str, Any]], trace: Trace) -> bool:
+        """Return whether the agent left out an expected tool that may act, or used none at all."""
+        due = {call["name"] for call in calls if not call["fails"]}
+        left_out = due - {call.name for call in trace.tool_calls}
+        may_act = any(not self._toolset.is_read_only(name, trace) for name in left_out)
+        return may_act or (bool(due) and left_out == due)
 
     def _mocked_changes(self, trace: Trace) -> set[str]:
         """Return the tools that might have changed the world, had a mock not answered them."""
@@ -167,8 +175,12 @@ class FinalState(Share, UsesToolset):
         trace, named = sample.trace, sample.case.expected.world
         may_act = _expected_tools(sample.case) if named is None else set()
         effects, unknown = SideEffects(self.ignore, self.comparer()), []
+        surplus = _surplus_calls(sample.case, trace) if may_act else set()
+        overused = {trace.tool_calls[n].name for n in surplus}
         for change in trace.changes:
-            if (tools := self._tools_behind(change, trace)) and tools <= may_act:
+            tools = self._tools_behind(change, trace)
+            may_be_surplus = tools & overused if change.call is None else change.call in surplus
+            if tools and tools <= may_act and not may_be_surplus:
                 continue
             for found in effects.of(change, named or {}):
                 if may_act and change.call is None:
@@ -194,9 +206,20 @@ def _expected_tools(case: Case) -> set[str]:
     return {call.name for call in calls if call.status not in (*_NOT_MADE, "error")}.union(required)
 
 
-def _made_none(trace: Trace, calls: Sequence[dict[str, Any]]) -> bool:
-    names = {call["name"] for call in calls if not call["fails"]}
-    return bool(names) and names.isdisjoint(call.name for call in trace.tool_calls)
+def _surplus_calls(case: Case, trace: Trace) -> set[int]:
+    """Return the calls that match no expected one, of each tool that ran more often than due."""
+    parts, surplus = expected_parts(case), set[int]()
+    expected = [call for part in parts for call in part.tool_calls or ()]
+    required = {name for part in parts for name in part.required_tools or ()}
+    for name in {call.name for call in expected} - required:
+        due = [call.args for call in expected if call.name == name]
+        made = {
+            n: c.args for n, c in enumerate(trace.tool_calls) if c.name == name and not c.failed
+        }
+        if len(made) > len(due) and None not in due:
+            fits = partial(Comparer().same, schema=trace.tools.get(name))
+            surplus |= {n for n, args in made.items() if not any(fits(d, args) for d in due)}
+    return surplus
 
 
 def reference_calls(case: Case) -> list[dict[str, Any]] | None:
@@ -243,8 +266,10 @@ class ColumnComparer(Comparer):
         if operator is None and isinstance(operand, bool) and type(got) is int:
             return operand == got  # SQLite and MySQL have no booleans
         if operator is None and isinstance(operand, str):
-            if isinstance(got, float) and _DECIMAL.fullmatch(operand):
-                return float(operand) == got
+            # SQLite stores the decimal 20.00 as an integer.
+            is_decimal = isinstance(got, float) or (type(got) is int and "." in operand)
+            if is_decimal and _DECIMAL.fullmatch(operand):
+                return bool(float(operand) == got)
             if isinstance(got, str) and _TIMESTAMP.match(operand) and _TIMESTAMP.match(got):
                 with suppress(ValueError):
                     return datetime.fromisoformat(operand) == datetime.fromisoformat(got)

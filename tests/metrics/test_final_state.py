@@ -477,3 +477,27 @@ def test_a_mock_beside_a_real_change_does_not(mock, expected, settings):
     for order, verdict in (("A1", "pass"), ("A2", "fail")):
         agent = clerk(ask("look", "A1"), ask("cancel", order))
         assert result_of(agent, case, world=shop, **settings).verdict == verdict
+
+
+@pytest.mark.parametrize("mode", ["in_order", "superset"])
+@pytest.mark.parametrize(("second", "due"), [("A2", "fail"), ("A1", "pass")])
+def test_an_expected_tool_does_not_excuse_the_changes_of_one_more_call(mode, second, due):
+    case = {"input": "go", "expected": {"tool_calls": [ask("cancel", "A1")]}}
+    agent = clerk(ask("cancel", "A1"), ask("cancel", second))
+    result = result_of(agent, case, [{"tool_correctness": {"mode": mode}}], world=shop)
+    assert result.verdict == due
+
+
+@pytest.mark.parametrize(
+    "reply", ['{"error": "not found"}', {"success": False, "why": "gone"}, "No such order"], ids=str
+)
+def test_a_reference_that_did_nothing_does_not_reward_a_look_up(reply):
+    def apply(name, args):
+        return reply if name == "cancel" else "pending"
+
+    def world(case):
+        return nullcontext(World(lambda: SHOP, context={"shop": SHOP}, apply=apply))
+
+    case = {"input": "go", "expected": {"tool_calls": [ask("look", "A1"), ask("cancel", "A9")]}}
+    result = result_of(clerk(ask("look", "A1")), case, BY_CALLS, world=world, read_only=["look"])
+    assert result.verdict == "unscored"

@@ -22,6 +22,7 @@ from agent_evals.core.values import clip, compact, signature
 from agent_evals.runtime.threads import Jobs, enter, wait_or_cancel
 from agent_evals.runtime.user_files import users_frames
 from agent_evals.scenarios.worlds.snapshots import Snapshot, snapshot
+from agent_evals.traces.content import decoded
 from agent_evals.traces.schemas import search
 
 CLOSING_SECONDS = 30
@@ -99,9 +100,19 @@ def _error_in(result: Any, error_pattern: str) -> str | None:
     """Return the text of a tool's result if it reports a failure."""
     fields = result if isinstance(result, Mapping) else getattr(result, "__dict__", {})
     text = compact(fields.get("content", result))
-    is_flagged = fields.get("status") == "error" or fields.get("isError") or fields.get("is_error")
-    is_only_an_error = fields.keys() == {"error"} and fields["error"]
-    return text if is_flagged or is_only_an_error or search(error_pattern, text) else None
+    is_flagged = any(map(_says_it_failed, (fields, decoded(text))))
+    return text if is_flagged or search(error_pattern, text) else None
+
+
+def _says_it_failed(fields: Any) -> bool:
+    """Return whether a result is flagged. A record that a look-up found may have an `error` too."""
+    return isinstance(fields, Mapping) and bool(
+        fields.get("status") == "error"
+        or fields.get("isError")
+        or fields.get("is_error")
+        or fields.get("success") is False
+        or (fields.keys() == {"error"} and fields["error"])
+    )
 
 
 def _snapshot(data: Any) -> Snapshot:

@@ -111,6 +111,8 @@ class Row:
         ([Row(Decimal(10))], [Row(Decimal("10.0"))], None, "pass"),
         ("10", "10.00", None, "fail"),
         (0, 4, "4", "fail"),
+        (9.5, 20, "20.00", "pass"),
+        (9.5, 20, "20.01", "fail"),
         (None, date(2025, 2, 3), date(2025, 2, 3), "pass"),
         (None, datetime(2025, 2, 3, 10, tzinfo=UTC), "2025-02-03 11:00+01:00", "pass"),
         (None, datetime(2025, 2, 3, 10, tzinfo=UTC), "2025-02-03 10:00+01:00", "fail"),
