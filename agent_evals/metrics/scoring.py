@@ -287,6 +287,8 @@ def _against_threshold(metric: Metric, outcome: Score) -> Score:
         if not passed and metric.bounds != (0, metric.threshold):
             bar = "minimum" if metric.better() == "higher" else "limit"
             reason += f"; the {bar} is {metric.threshold:g}"
+        if not isinstance(metric, Composite):  # no threshold allows a forbidden call or phrase
+            passed = passed and not any(item.forbidden for item in outcome.evidence)
     is_ours = type(metric).__module__.startswith("agent_evals.metrics.")
     score = outcome if is_ours else outcome.model_copy()  # a user may return one score many times
     score.passed, score.reason = passed, reason

@@ -104,3 +104,15 @@ def test_with_no_judge_other_words_than_a_prose_reference_get_no_verdict(
     metrics = [{"context_recall": {"engine": "lexical"}}]
     (result,) = evaluate(None, [case], metrics, ignore_expected=ignored).results
     assert result.verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("expected", "metric"),
+    [
+        ({"forbidden_tools": ["refund"]}, "required_tools"),
+        ({"must_not_include": "done"}, "excludes"),
+    ],
+)
+def test_no_threshold_allows_what_is_forbidden(expected, metric):
+    case = {"input": "go", "expected": expected}
+    assert result_of(agent(), case, [{metric: {"threshold": 0}}]).verdict == "fail"
