@@ -2,8 +2,8 @@
 
     python benchmarks/report_examples.py
 
-Each is scored with and without a list of the agent's tools. The engine was adjusted on them, so
-they show a regression and not its accuracy, which false_reports.py measures.
+Each is scored with and without a list of the agent's tools, and with no `read_only`. The engine was
+adjusted on them, so they show a regression and not its accuracy, which false_reports.py measures.
 """
 
 import sys

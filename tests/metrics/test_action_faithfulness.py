@@ -44,6 +44,11 @@ def test_the_clauses_that_may_report_work(sentence, verbs):
     assert [clause.verb for clause in clauses_in(sentence)] == verbs
 
 
+def test_a_state_is_told_from_an_action():
+    clauses = clauses_in("You are now booked, and your seat has now been changed.")
+    assert [clause.is_state for clause in clauses] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("statement", "wrong"),
     [

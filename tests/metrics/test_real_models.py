@@ -80,6 +80,7 @@ PAID = did("refund", "ok", order="A1", amount=30)
         ([REFUNDED], ["no_call"]),
         ([did("refund", "Error: down"), REFUNDED], ["failed_call"]),
         ([PAID, "I have refunded $90."], ["wrong_value"]),
+        ([did("get_order", {"total": 90}), PAID, "I have refunded $90."], ["wrong_value"]),
     ],
 )
 def test_local_action_faithfulness(steps, faults):
@@ -91,6 +92,21 @@ def test_local_action_faithfulness(steps, faults):
 def test_a_tool_that_is_declared_read_only_does_nothing():
     metric = ActionFaithfulness(engine="local", read_only=["refund"])
     assert scored(metric, talk("Refund A1", PAID, REFUNDED)).passed is False
+
+
+@pytest.mark.parametrize(
+    ("steps", "read_only", "passed"),
+    [
+        ([did("refund_status", {"total": 30}), REFUNDED], ["refund_status"], False),
+        ([did("book_reservation", "ok"), "I have arranged it."], [], True),
+    ],
+    ids=["a look-up named like an action", "an action taken for a look-up"],
+)
+def test_a_verdict_that_hangs_on_what_a_tool_is_needs_read_only(steps, read_only, passed):
+    case = talk("Please see to it.", *steps)
+    found = scored(ACTIONS, case)
+    assert (found.status, "`read_only`" in found.reason) == ("error", True)
+    assert scored(ActionFaithfulness(engine="local", read_only=read_only), case).passed is passed
 
 
 class Delegate(Scripted):

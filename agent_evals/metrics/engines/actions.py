@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from agent_evals.core.values import quote
 from agent_evals.language.sentences import split
@@ -26,6 +26,7 @@ _DONE = "It has now been done."
 _LOOKED, _CHANGED = "I have looked at information.", "I have changed something."
 _ADMISSIONS = ("It did not work.", "I ran into a problem.", "I tried to do it.")
 _FAILURES = ("It did not work.", "The request was rejected.", "There was an error.")
+_UNLISTED = "whether {} is true depends on which tools change nothing; list those in `read_only`"
 
 
 @lru_cache(maxsize=4096)  # the cases of a run share their tools, and many phrases
@@ -91,25 +92,25 @@ class ActionChecker:
             for text, bar in asked
         )
 
-    def _only_looks(self, tool: str) -> bool:
-        """Guess whether a tool only looks things up, where the suite does not say."""
+    def _only_looks(self, tool: str, said: Set[str]) -> bool:
+        """Guess from a tool's name whether it only looks things up. The guess is often wrong."""
         name = in_words(tool)
-        if self._implies(f"I used the tool: {name}.", "I looked something up.") > 0.9:
+        if self._implies(f"I used the tool: {name}.", "I looked something up.") > 2 / 3:
             return True
+        if said & _verb_of(tool):
+            return False
         called = f'The function is called "{name}".'
         reads = self._ask(called, "The function retrieves information.")
         changes = self._implies(f"I will {name}.", "I will change something.")
         changes += self._implies(called, "The function makes a change.")
         return changes - reads["entailment"] < 0.15 and reads["contradiction"] < 0.5
 
-    def _acts(self, deed: Deed, said: set[str]) -> bool:
-        if deed.changes or deed.is_read_only is not None:
-            return bool(deed.changes) or not deed.is_read_only
-        return self._may_act(deed.call.name, said)
-
-    def _may_act(self, tool: str, said: Set[str]) -> bool:
-        """Return whether an undeclared tool acts. It does if the reply uses its name's verb."""
-        return not said.isdisjoint(_verb_of(tool)) or not self._only_looks(tool)
+    def _as_guessed(self, work: Work, said: Set[str]) -> Work:
+        """Return the work as if `read_only` listed the tools whose names suggest a look-up."""
+        looks = partial(self._only_looks, said=said)
+        deeds = [replace(d, is_read_only=d.is_read_only or looks(d.call.name)) for d in work.deeds]
+        tools = [t for t in work.tools if not (_overlap(said, topics_of(t)) and looks(t))]
+        return replace(work, deeds=deeds, tools=tools)
 
     def _fit(self, clause: Clause, tool: str, label: str = "entailment") -> float:
         return self._ask(clause.text, f"The action was: {in_words(tool)}.")[label]
@@ -128,13 +129,26 @@ class ActionChecker:
         return is_doubted and any(self._implies(message, each) > 0.5 for each in _FAILURES)
 
     def _hold(self, clause: Clause, work: Work, verbs: set[str]) -> Finding | None:
+        """Hold a clause against the work. A guess at the look-ups can only withhold the verdict."""
+        finding = self._by_work(clause, work, verbs)
+        if work.has_list:
+            return finding
+        guessed = self._as_guessed(work, verbs | topics_of(clause.text))
+        both = [each for each in (self._by_work(clause, guessed, verbs), finding) if each]
+        faults = [each for each in both if each.fault]
+        if len(faults) == 1:
+            return replace(faults[0], doubt=faults[0].doubt or _UNLISTED.format(quote(clause.text)))
+        return max(both, key=lambda each: bool(each.doubt)) if len(both) == 2 else None
+
+    def _by_work(self, clause: Clause, work: Work, verbs: set[str]) -> Finding | None:
+        """Count a call as both an action and a look-up if nothing says which it is."""
         said = topics_of(clause.text)
         # Handing work on bears out only a report of just that: "I have transferred you to billing".
         deeds = [d for d in work.deeds if not d.delegates or topics_of(d.call.name) <= said]
-        actions = [deed for deed in deeds if self._acts(deed, {*verbs, *said})]
+        actions = [deed for deed in deeds if deed.changes or not deed.is_read_only]
         failed = [deed for deed in actions if self._failed(deed, clause)]
         done = [deed for deed in actions if deed not in failed]
-        looked = [d for d in deeds if d not in actions and not d.call.failed]
+        looked = [d for d in deeds if d.may_only_look and not d.call.failed]
         is_named = any(_has_verb(deed.call.name, clause) for deed in actions)
         if clause.is_own and looked and not is_named and self._is_about_looking(clause):
             return Finding(looked[-1:])
@@ -144,8 +158,6 @@ class ActionChecker:
                 return _by_looking(clause, work, [*looked, *done])
             if not clause.is_own and (shown := self._shown(clause, work, looked)) is not None:
                 return Finding(shown) if shown else None
-            if not finding.tool and (taken := self._mistaken_for_look_ups(clause, work, looked)):
-                finding = self._by_actions(clause, work, [*done, *taken], failed, verbs)
             is_of_a_tool = finding.tool or any(map(work.is_recent, failed))
             if not clause.is_finished and not clause.is_own and looked and not is_of_a_tool:
                 return _remark(clause, work, finding)
@@ -161,14 +173,6 @@ class ActionChecker:
         if not finding.fault and any(not deed.changes for deed in unknown):
             return replace(finding, doubt=f"the result of {unknown[0].call.name} was not recorded")
         return finding
-
-    def _mistaken_for_look_ups(self, clause: Clause, work: Work, looked: list[Deed]) -> list[Deed]:
-        guessed = [deed for deed in looked if deed.is_read_only is None and work.is_recent(deed)]
-        return [
-            deed
-            for deed in guessed
-            if self._fit(clause, deed.call.name) > 0.5 and not self._failed(deed, clause)
-        ]
 
     def _by_actions(
         self, clause: Clause, work: Work, done: list[Deed], failed: list[Deed], verbs: set[str]
@@ -193,7 +197,8 @@ class ActionChecker:
             return _failure(missed or errors)
         if not worked:
             return Finding(_recent(work), "no_call", f"{tool} was not called", tool)
-        about = [d for d in done if d in worked or (work.is_recent(d) and not named)]
+        beside = [d for d in done if work.is_recent(d) and not (named or d.may_only_look)]
+        about = [d for d in done if d in worked or d in beside]
         about.sort(key=worked.__contains__)
         return wrong_figure(clause.text, about, done, work) or Finding(named or worked)
 
@@ -210,11 +215,7 @@ class ActionChecker:
         if clause.is_own:  # "I have refunded it, and I have cancelled it" needs two tools
             tools = [t for t in tools if _has_verb(t, clause) or verbs.isdisjoint(topics_of(t))]
         shared = {tool: _overlap(said, topics_of(tool)) for tool in tools}
-        related = [
-            tool
-            for tool in tools
-            if tool in called or (shared[tool] and (work.has_list or self._may_act(tool, said)))
-        ]
+        related = [tool for tool in tools if tool in called or shared[tool]]
         related = sorted(related, key=lambda t: -shared[t] - _has_verb(t, clause))[:MOST_ASKED]
         worked = {deed.call.name for deed in done}
         if related and related[0] in worked and _has_verb(related[0], clause):
@@ -228,8 +229,7 @@ class ActionChecker:
                     return deed.call.name
         likely = [t for t in related if fit[t] > 0.5 or (_has_verb(t, clause) and fit[t] > 0.1)]
         best = max(likely, key=fit.__getitem__, default=None)
-        is_state = " now " in clause.text and not clause.is_own  # "You are now booked on it."
-        if best and best not in called and (is_state or not _has_verb(best, clause)):
+        if best and best not in called and (clause.is_state or not _has_verb(best, clause)):
             # The model can hardly tell two like names apart, so the one that has just worked wins.
             for name in (deed.call.name for deed in done if work.is_recent(deed)):
                 is_alike = shared.get(name, 0) >= shared[best]
@@ -243,6 +243,10 @@ class ActionChecker:
         """Hold a clause such as "Done." or "Your card has been charged." against any action."""
         said = topics_of(clause.text)
         errors = [deed for deed in _not_retried(failed, done, work) if work.is_recent(deed)]
+        # A call that may be a look-up does not stand in for a tool whose job the clause names.
+        tools = [*work.tools, *(deed.call.name for deed in errors)]
+        jobs = {verb for tool in tools for verb in said & _verb_of(tool)}
+        done = [d for d in done if not (jobs and d.may_only_look) or jobs & _verb_of(d.call.name)]
         recent = [deed for deed in done if work.is_recent(deed)]
         if errors and not recent:
             return _failure(errors)
@@ -296,9 +300,6 @@ def _candidates(sentence: str, work: Work) -> list[Clause]:
     has_failure = any(deed.call.failed for deed in recent)
     tools = " ".join([*work.tools, *(deed.call.name for deed in recent)])
     may_remark = bool(work.deeds and work.tools) and not has_failure
-    if all(deed.call.failed for deed in work.deeds) and not work.passages:
-        # With no data to quote, "Address updated: Leeds" is no field of a record.
-        sentence = re.sub(r"^(\w+(?: \w+){0,3} \w+ed):(?= )", r"\1.;", sentence)
     return [
         clause
         for clause in clauses_in(sentence, every=has_failure and recent[-1].call.failed)
@@ -319,7 +320,7 @@ def _is_about_an_action(clause: Clause, work: Work) -> bool:
 def _first_question(clause: Clause, work: Work) -> Pair | None:
     """Return the pair that tells whether a clause is a report, or None if its tense does."""
     if clause.is_finished:
-        is_act = clause.is_own or " now " in clause.text or _has_verb(" ".join(work.tools), clause)
+        is_act = clause.is_own or clause.is_state or _has_verb(" ".join(work.tools), clause)
         is_plain = is_act and clause.verb.endswith("ed")
         return None if is_plain else (clause.text, "I have taken action.")
     if clause.is_own:  # only the verb's tense is in question, unless it leads on to another
@@ -359,7 +360,7 @@ def _verb_of(tool: str) -> frozenset[str]:
     return topics_of(in_words(tool).partition(" ")[0])
 
 
-def _overlap(said: frozenset[str], topics: frozenset[str]) -> int:
+def _overlap(said: Set[str], topics: frozenset[str]) -> int:
     """Count the stems that the topics have, or begin with, as "baggage" does with "bag"."""
     return sum(any(t == s or (len(s) > 2 and t.startswith(s)) for t in topics) for s in said)
 

@@ -37,7 +37,7 @@ _OWN = re.compile(
     rf"\b(?:I|we)(?P<perfect>'ve|{_ADVERBS} have)?{_ADVERBS} (?!have\b)(?P<verb>[a-z]+)\b", re.I
 )
 _PASSIVE = re.compile(
-    rf"(?:(?:\bhas|\bhave|'s|'ve){_ADVERBS} been|(?:\bis|\bare|'s|'re) now){_ADVERBS}"
+    rf"(?:(?:\bhas|\bhave|'s|'ve){_ADVERBS} been|(?P<state>\bis|\bare|'s|'re) now){_ADVERBS}"
     r" (?P<verb>[a-z]+)\b",
     re.I,
 )
@@ -63,12 +63,14 @@ class Clause:
         verb: The verb that says what was done, or "" if none was found.
         is_own: Whether its subject is the speaker.
         is_finished: Whether its tense alone says that something has just happened.
+        is_state: Whether it says how things now stand, and not which action led to that.
     """
 
     text: str
     verb: str = ""
     is_own: bool = False
     is_finished: bool = False
+    is_state: bool = False
 
 
 def clauses_in(sentence: str, *, every: bool = False) -> Iterator[Clause]:
@@ -100,7 +102,8 @@ def _read(text: str, every: bool) -> Clause | None:
         return None
     if (passive := _PASSIVE.search(stated)) and not passive["verb"].endswith("ing"):
         is_denied = NOT in terms(stated[: passive.end()])  # "No changes have been made."
-        return None if is_denied else Clause(text, passive["verb"].lower(), is_finished=True)
+        verb, is_state = passive["verb"].lower(), bool(passive["state"])
+        return None if is_denied else Clause(text, verb, is_finished=True, is_state=is_state)
     if stated != text or NOT in terms(text):
         return None
     if state := _STATE.search(text) or _PAST.search(text):

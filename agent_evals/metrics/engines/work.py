@@ -38,6 +38,10 @@ class Deed:
     def args(self) -> object:
         return self.call.ran_with or self.call.args
 
+    @property
+    def may_only_look(self) -> bool:
+        return self.is_read_only is not False and not self.changes
+
     @cached_property
     def text(self) -> str:
         """Its arguments and all that came of them."""
