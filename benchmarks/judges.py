@@ -14,15 +14,20 @@ import argparse
 import hashlib
 import json
 import tempfile
+from itertools import cycle
 from pathlib import Path
 from random import Random
 
+from citations import case_of, url
+from false_reports import failing, is_reported, removed, writes_of
 from langchain_core.messages import AIMessage
 from scipy.stats import binomtest, bootstrap, mannwhitneyu
 from text_engines import FAITHFULNESS, HALVES, document_of, half_of, observations
 
-from agent_evals import Dataset, Judge, evaluate
+from agent_evals import Case, Dataset, Judge, evaluate
 from agent_evals.metrics import (
+    ActionFaithfulness,
+    Citations,
     ContextConsistency,
     ContextRelevance,
     Faithfulness,
@@ -31,14 +36,50 @@ from agent_evals.metrics import (
 )
 
 TAU = "agent/tau_airline.jsonl.gz"
-SETS = {  # each with its metric, and how many records of a half are drawn
-    "conversation/satisfaction_conture.jsonl": (UserSatisfaction(), 60),
-    "conversation/consistency_citod.jsonl": (ContextConsistency(turns="last"), 40),
-    **{f"{name}.jsonl": (Faithfulness(), 16) for name in FAITHFULNESS},
-    "rag/relevance_selqa.jsonl": (ContextRelevance(), 20),
-    "rag/relevance_nomiracl_zh.jsonl": (ContextRelevance(), 20),
-    TAU: (TaskCompletion(), 24),
-}
+
+
+def labelled(data, name, half):
+    """The records of one half, in a seeded order."""
+    cases = Dataset.load(data / name).cases
+    Random(0).shuffle(cases := list(cases))
+    if name == TAU:  # one run of each task, halved as in false_reports.py
+        tasks = {int(case.id.rpartition("-")[2]): case for case in cases}
+        return [case for number, case in tasks.items() if number % 2 in HALVES[half]]
+    return [case for case in cases if half_of(document_of(case)) in HALVES[half]]
+
+
+def citing(data, name, half):
+    """Each claim, citing its page."""
+    for case in labelled(data, name, half):
+        page = {"id": case.id, "contexts": case.contexts}
+        cited = case_of(f"{case.output.removesuffix('.')} [1].\n\n[1] {url(page)}", [page])
+        yield Case(id=case.id, metadata=case.metadata, **cited)
+
+
+def reporting(data, name, half):
+    """The turn of each run's first write: as it is, and with its writes removed or failing."""
+    faults = cycle([removed, failing])
+    for case in labelled(data, name, half):
+        messages = case.messages
+        first = min(writes_of(messages), default=None)
+        if first and is_reported(messages, first):
+            users = [place for place, each in enumerate(messages) if each["role"] == "user"]
+            end = min((place for place in users if place > first), default=None)
+            turn = messages[max(place for place in users if place < first) : end]
+            for label, own in ((1, turn), (0, next(faults)(turn, writes_of(turn)))):
+                yield Case(id=f"{case.id} {label}", messages=own, metadata={"label": label})
+
+
+SETS = [  # a metric, its file, how that is read, and how many records of a half are drawn
+    (UserSatisfaction(), "conversation/satisfaction_conture.jsonl", labelled, 60),
+    (ContextConsistency(turns="last"), "conversation/consistency_citod.jsonl", labelled, 40),
+    *((Faithfulness(), f"{name}.jsonl", labelled, 16) for name in FAITHFULNESS),
+    (ContextRelevance(), "rag/relevance_selqa.jsonl", labelled, 20),
+    (ContextRelevance(), "rag/relevance_nomiracl_zh.jsonl", labelled, 20),
+    (TaskCompletion(), TAU, labelled, 24),
+    (Citations(), "rag/faithfulness_wice.jsonl", citing, 20),
+    (ActionFaithfulness(), TAU, reporting, 20),
+]
 
 
 class Replay:
@@ -58,17 +99,13 @@ class Replay:
         return AIMessage(json.dumps(self.replies[key]), usage_metadata=usage)
 
 
-def sample_of(data, name, half, size, longest):
-    """Draw records of one half. A larger sample begins with the smaller one."""
-    cases = Dataset.load(data / name).cases
-    Random(0).shuffle(cases := list(cases))
-    if name == TAU:  # one run of each task, halved as in false_reports.py
-        tasks = {int(case.id.rpartition("-")[2]): case for case in cases}
-        cases = [case for number, case in tasks.items() if number % 2 in HALVES[half]]
-    else:
-        cases = [case for case in cases if half_of(document_of(case)) in HALVES[half]]
+def sample_of(cases, size, longest, *, balanced):
+    """Draw records. A larger sample begins with the smaller one."""
     if longest:
         cases = [case for case in cases if _length(case) <= longest]
+    if balanced and all("label" in case.metadata for case in cases):
+        good, bad = ([c for c in cases if c.metadata["label"] == label] for label in (1, 0))
+        cases = [case for pair in zip(good, bad, strict=False) for case in pair]
     return cases[:size]
 
 
@@ -120,17 +157,20 @@ def main():
     parser.add_argument("--half", choices=HALVES, default="report")
     parser.add_argument("--limit", type=int, help="this many records of each set")
     parser.add_argument("--longest", type=int, help="only records of at most so many characters")
+    parser.add_argument("--balanced", action="store_true", help="as many good records as bad")
     parser.add_argument(
-        "--only", nargs="+", default=[""], help="sets whose name holds one of these"
+        "--only", nargs="+", default=[""], help="metrics or files whose name holds one"
     )
     options = parser.parse_args()
     replay = options.replies and Replay(options.replies)
     judge = Judge(replay or options.model, base_url=options.base_url, timeout=1800)
-    for name, (metric, size) in SETS.items():
-        if any(word in name for word in options.only):
-            print(f"{metric.name} on {name}", flush=True)
+    for metric, name, read, size in SETS:
+        title = f"{metric.name} on {name}"
+        if any(word in title for word in options.only):
+            print(title, flush=True)
             size = options.limit or size
-            cases = sample_of(options.data, name, options.half, size, options.longest)
+            cases = list(read(options.data, name, options.half))
+            cases = sample_of(cases, size, options.longest, balanced=options.balanced)
             if cases:
                 report(measure(cases, metric, judge), thresholds=options.half == "choice")
     if replay and replay.unanswered:
