@@ -63,10 +63,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 def with_own_files_only(request):
     """Keep each run from digesting the files and modules of every other test."""
     user_files.read.clear()
-    modules = user_files._candidate_modules()
-    user_files._library_modules.update(zip(map(id, modules), modules, strict=True))
-    user_files._library_modules.pop(id(request.module), None)
-    modules[:] = [request.module]  # the list is kept until another module is loaded
+    user_files._candidate_modules()[:] = [request.module]  # later scans pass over the others
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -37,7 +37,6 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 read: set[str] = set()
 _written: set[str] = set()
 _listeners: list[Listener] = []
-_library_modules: dict[int, ModuleType] = {}  # by id, as there are thousands to pass over
 _last_scan: tuple[list[ModuleType], list[ModuleType]] = [], []  # all modules, and the candidates
 
 
@@ -61,13 +60,9 @@ def _candidate_modules() -> list[ModuleType]:
     global _last_scan
     loaded, (earlier, found) = list(sys.modules.values()), _last_scan
     if len(loaded) != len(earlier) or not all(map(is_, loaded, earlier)):
-        found = []
-        for module in loaded:
-            if id(module) not in _library_modules and issubclass(type(module), ModuleType):
-                if (names := _globals(module)).get("__file__") and not _has_users_file(names):
-                    _library_modules[id(module)] = module
-                else:
-                    found.append(module)
+        ruled_out = set(map(id, earlier)) - set(map(id, found))  # there are thousands
+        rest = (m for m in loaded if id(m) not in ruled_out and issubclass(type(m), ModuleType))
+        found = [m for m in rest if not _globals(m).get("__file__") or _has_users_file(_globals(m))]
         _last_scan = loaded, found
     return found
 
