@@ -6,13 +6,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from html import escape
 from statistics import fmean
 from typing import Any, Literal
 from urllib.request import Request, urlopen
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from agent_evals.analysis.gates import allowance
 from agent_evals.analysis.tally import MetricInfo
@@ -28,7 +29,6 @@ from agent_evals.runtime.threads import call, run_sync
 
 IDLE_AFTER = 50
 WEBHOOK_SECONDS = 5
-WEBHOOK_PAUSES = (0.5, 2)
 
 log = logging.getLogger("agent_evals.monitor")
 
@@ -144,12 +144,12 @@ def _post(url: str, alert: Alert) -> None:
     """Post the alert to a webhook. `text` is escaped, as chat services take <...> for a link."""
     body = {**asdict(alert), "text": escape(f"{alert.kind}: {alert.message}", quote=False)}
     request = Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
-    send = partial(urlopen, request, timeout=WEBHOOK_SECONDS)
-    for pause in WEBHOOK_PAUSES:  # the cooldown has begun, so no later event would send it
-        with suppress(OSError), send():
-            return
-        time.sleep(pause)
-    send().close()
+    Retrying(  # the cooldown has begun, so no later event would send it
+        retry=retry_if_exception_type(OSError),
+        wait=wait_exponential(0.5, exp_base=4),
+        stop=stop_after_attempt(3),
+        reraise=True,
+    )(urlopen, request, timeout=WEBHOOK_SECONDS).close()
 
 
 class Alerter:
