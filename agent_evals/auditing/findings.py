@@ -127,7 +127,7 @@ def stored_audit(folder: Path, header: Header) -> dict[str, Any] | None:
         return None
     data = read_json(folder / AUDIT)
     refuse_newer(folder / AUDIT, data, "audit_format", FORMAT)
-    if data["trials"] != header.summary.total - header.summary.missing:
+    if not header.summary_of(data["trials"]):
         return None
     hide = Secrets().redact
     misses = list(map(hide, data.pop("misses")))

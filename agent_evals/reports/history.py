@@ -31,8 +31,7 @@ def checked_header(folder: Path) -> Header:
         return header
     with suppress(OSError), (folder / RESULTS).open("rb") as results:
         lines = sum(part.count(b"\n") for part in iter(partial(results.read, 1 << 20), b""))
-    if header.summary.total - header.summary.missing != lines:
-        header.summary = load_run(folder).summary
+    header.summary = header.summary_of(lines) or load_run(folder).summary
     return header
 
 

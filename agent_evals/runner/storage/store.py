@@ -146,6 +146,11 @@ class Header(BaseModel):
     def gates(self) -> Gates:
         return validated(Gates, self.suite["gates"], "gates")
 
+    def summary_of(self, results: int) -> Summary | None:
+        """Return the stored summary, unless it was made from another number of results."""
+        summary = self.summary
+        return summary if summary and summary.total - summary.missing == results else None
+
     def tally(self) -> Tally:
         tally = Tally(self.metrics, self.planned, is_shard=self.shard is not None)
         tally.is_filtered = bool(self.filtered)
@@ -295,8 +300,8 @@ def load_run(path: str | PathLike[str]) -> Run:
     header = read_header(folder)
     index = ResultIndex(folder / RESULTS, sum(header.planned.values()))
     deque(index.read(skim=not index.is_in_memory), maxlen=0)
-    summary, results = header.summary, index.results()
-    if summary is None or summary.total - summary.missing != len(results):
+    results = index.results()
+    if not (summary := header.summary_of(len(results))):
         tally = header.tally().add_all(results)
         summary = summarise(tally, header.gates(), header.warnings, stored_baseline(folder))
     return Run(folder, summary, results, header)
