@@ -119,11 +119,10 @@ class FolderWriter:
     def add(self, result: Result) -> None:
         text = as_json(result)
         stored = stored_result(result, text, self._secrets)
-        with self._writing():
-            short = self._index.prompts.extract(stored)
-        line = (text if short is result else as_json(short)).encode(errors="backslashreplace")
-        line += b"\n"
         try:
+            short = self._index.prompts.extract(stored)
+            line = (text if short is result else as_json(short)).encode(errors="backslashreplace")
+            line += b"\n"
             written = 0
             while written < len(line):
                 written += self._file.write(line[written:])
