@@ -13,15 +13,18 @@ function commandView({label, text}) {
   return [h("dt", label), h("dd", longText("code.text", text), button)];
 }
 
+// `size` is the link to what has this cause.
+const causeFacts = (cause, size, example) =>
+  [h("p", size, h("span.muted", ` · ${cause.notes}`)), example, cause.advice && h("p.muted", withCode(cause.advice))];
+
 function causeCard(cause, place) {
   const {run, experiment, variant, against} = address();
   const these = {run, experiment, variant, against, tab: "cases", why: `${place + 1}`};
   const clearest = h("a", {href: href({case: cause.cases[0], trial: `${cause.trial}`}, these)}, cause.cases[0]);
   return h("section.card.reason",
     h("h2.text", cause.new && [h("span.badge.warn", "new"), " "], cause.title),
-    h("p", h("a", {href: href({}, these)}, count(cause.cases.length, "case")), h("span.muted", ` · ${cause.notes}`)),
-    h("p.text", "Clearest in ", clearest, cause.example !== cause.title && `: ${cause.example}`),
-    cause.advice && h("p.muted", withCode(cause.advice)),
+    causeFacts(cause, h("a", {href: href({}, these)}, count(cause.cases.length, "case")),
+      h("p.text", "Clearest in ", clearest, cause.example !== cause.title && `: ${cause.example}`)),
     cause.proof && proofView(cause.proof, place === 0),
     cause.unproved && warning(cause.unproved),
     h("dl", cause.commands.map(commandView)));

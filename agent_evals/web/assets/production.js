@@ -71,10 +71,8 @@ function conversationView(event, period, key) {
 }
 
 function productionCauses({heading, causes}) {
-  return card(heading, causes.map((cause, place) => h("div.score",
-    h("p.text", h("b", cause.title)),
-    h("p", link({cause: `${place + 1}`}, count(cause.size, "conversation"), {id: `cause-${place}`}), h("span.muted", ` · ${cause.notes}`)),
-    cause.advice && h("p.muted", withCode(cause.advice)))));
+  return card(heading, causes.map((cause, place) => h("div.score", h("p.text", h("b", cause.title)),
+    causeFacts(cause, link({cause: `${place + 1}`}, count(cause.size, "conversation"), {id: `cause-${place}`})))));
 }
 
 function worstCard(found, period, wanted) {
