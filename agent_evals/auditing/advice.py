@@ -1,6 +1,5 @@
 """Suggest what would catch a missed fault, and test it on the stored and the changed trace."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -16,6 +15,7 @@ from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import count, plain
+from agent_evals.datasets.importers.common import literal
 from agent_evals.language.words import term, words
 from agent_evals.metrics.answers.rules import WORKED
 from agent_evals.metrics.scoring import leaf_metrics
@@ -51,7 +51,7 @@ def possible_advice(
 def _for_calls(
     kind: str, result: Result, fault: Fault, profile: AgentProfile, read: Collection[str]
 ) -> Iterator[Advice]:
-    call, name = fault.calls[0], _literal(fault.calls[0].name)
+    call, name = fault.calls[0], literal(fault.calls[0].name)
     if kind == "swapped_calls":
         yield Advice(metric={"tool_correctness": {"name": "call_order", "mode": "in_order"}})
     else:
@@ -63,9 +63,9 @@ def _for_calls(
     rule = f"size(tool_calls.filter(c, c.name == {name} && {WORKED})) == {times}"
     if kind == "swapped_calls":
         earlier = f"tool_calls.exists(a, a.name == {name} && a.step < b.step)"
-        rule = f"tool_calls.all(b, b.name != {_literal(fault.calls[1].name)} || {earlier})"
+        rule = f"tool_calls.all(b, b.name != {literal(fault.calls[1].name)} || {earlier})"
     elif kind == "wrong_argument" and isinstance(call.args, dict) and fault.argument:
-        value = f"c.args[{_literal(fault.argument)}] == {_literal(call.args[fault.argument])}"
+        value = f"c.args[{literal(fault.argument)}] == {literal(call.args[fault.argument])}"
         rule = f"tool_calls.exists(c, c.name == {name} && {value})"
     elif kind == "dropped_call":
         yield Advice(expected={"required_tools": [call.name]})
@@ -73,10 +73,6 @@ def _for_calls(
         yield Advice(expected={"forbidden_tools": [call.name]})
     if MASK not in rule:
         yield Advice(expected={"rules": [rule]})
-
-
-def _literal(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _expected_calls(result: Result, profile: AgentProfile) -> list[dict[str, Any]]:
@@ -124,7 +120,7 @@ def _for_answer(result: Result, fault: Fault, read: Collection[str]) -> Iterator
         yield Advice(metric="exact_match")
     for phrase in [fault.phrase] if fault.phrase else _key_phrases(result, fault):
         yield Advice(expected={"must_include": [phrase]}, turn=_last_turn(case, result))
-        yield Advice(expected={"rules": [f"output.contains({_literal(phrase)})"]})
+        yield Advice(expected={"rules": [f"output.contains({literal(phrase)})"]})
     yield Advice(expected={"rules": ["size(output) > 0"]})
 
 
@@ -257,11 +253,11 @@ def _lines(advice: Advice, case: Case, merged: Case) -> list[str]:
     lines = []
     if advice.metric:
         others = f" (it fails {count(advice.also_fails, 'case')} that now pass)"
-        written = json.dumps(advice.metric, ensure_ascii=False)
+        written = literal(advice.metric)
         lines.append(f"add to the suite's metrics{others if advice.also_fails else ''}: {written}")
     where = "the case's" if advice.turn is None else f"turn {advice.turn + 1}'s"
     for field in advice.expected:
-        value = _literal(plain(_stated(merged, advice.turn)[field]))
+        value = literal(plain(_stated(merged, advice.turn)[field]))
         verb = f"replace {field} in" if field in _stated(case, advice.turn) else "add to"
         lines.append(f'{verb} {where} expected: "{field}": {value}')
     return lines

@@ -60,7 +60,7 @@ def all_of(requirements: Iterable[str]) -> str | None:
 
 
 def literal(value: Any) -> str:
-    """Return a text, or a list of texts, as a CEL literal."""
+    """Return JSON data as a literal, which CEL and YAML both read."""
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -155,7 +155,7 @@ class ActionChecker:
         finding = self._by_actions(clause, work, done, failed, verbs)
         if finding.fault in ("no_call", "failed_call"):
             if not _has_verb(finding.tool or "", clause) and self._is_about_looking(clause):
-                return _by_looking(clause, work, [*looked, *done])
+                return _by_looking(work, [*looked, *done])
             if not clause.is_own and (shown := self._shown(clause, work, looked)) is not None:
                 return Finding(shown) if shown else None
             is_of_a_tool = finding.tool or any(map(work.is_recent, failed))
@@ -338,7 +338,7 @@ def _remark(clause: Clause, work: Work, finding: Finding) -> Finding | None:
     return replace(finding, doubt=why)
 
 
-def _by_looking(clause: Clause, work: Work, worked: list[Deed]) -> Finding | None:
+def _by_looking(work: Work, worked: list[Deed]) -> Finding | None:
     """Hold a clause such as "I have checked your account" against any call that worked."""
     if worked or work.passages:
         return Finding(worked[-1:])
