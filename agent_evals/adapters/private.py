@@ -10,6 +10,7 @@ from collections.abc import Callable
 from copy import copy
 from functools import wraps
 from inspect import unwrap
+from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent_evals.core.errors import UsageError
@@ -98,7 +99,13 @@ def _rerouted(original: Part, **routes: Callable[..., Any]) -> Part:
 def functions_of(tool: BaseTool) -> list[Any]:
     """Return the functions that may be a tool's body. Some of them are None."""
     fields = [getattr(tool, name, None) for name in ("func", "coroutine")]
-    return [*fields, type(tool)._run, type(tool)._arun]
+    return [*fields, *(MethodType(getattr(type(tool), name), tool) for name in TOOL_BODIES)]
+
+
+def state_values(config: Any) -> list[Any]:
+    """Return the objects that the graph's channels hold, or none outside a graph."""
+    read = config["configurable"].get(READ_KEY)
+    return list(read(list(read.args[1])).values()) if read else []
 
 
 def bodies_of(tool: BaseTool) -> list[Any]:

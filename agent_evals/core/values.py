@@ -3,6 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import MemberDescriptorType
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -51,6 +53,21 @@ def shallow_copy(state: Any) -> Any:
     if isinstance(state, dict):
         return {k: v.copy() if type(v) in (list, dict) else v for k, v in state.items()}
     return state.copy() if type(state) is list else state
+
+
+def attributes_of(thing: object) -> dict[str, Any]:
+    """Return an instance's attributes, with slots and pydantic's private ones. No property runs."""
+    found: dict[str, Any] = {}
+    for kind in type(thing).__mro__:
+        for name, slot in vars(kind).items():
+            if type(slot) is MemberDescriptorType and name != "__dict__":
+                with suppress(AttributeError):  # it is not set
+                    found[name] = slot.__get__(thing)
+    with suppress(AttributeError):
+        found |= object.__getattribute__(thing, "__dict__")
+    for name in ("__pydantic_private__", "__pydantic_extra__"):
+        found |= found.pop(name, None) or {}
+    return found
 
 
 def compact(value: Any) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
-from dataclasses import fields, is_dataclass
 from functools import cache, lru_cache
 from itertools import islice, takewhile
+from types import FunctionType
 from typing import Any, Self
 from urllib.parse import quote, quote_plus, unquote
 
@@ -18,7 +18,7 @@ from pydantic_core import PydanticSerializationError
 
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result, realign_evidence
-from agent_evals.core.values import plain
+from agent_evals.core.values import attributes_of, plain
 from agent_evals.runtime import secret_patterns as patterns
 from agent_evals.runtime.secret_patterns import MASK
 
@@ -115,15 +115,13 @@ def _as_settings(value: Any, depth: int = 5) -> Any:
         return {"secret": value.get_secret_value()}
     if isinstance(value, str):
         return value
-    if not depth or callable(value):
+    if not depth or isinstance(value, type | FunctionType):
         return None
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, list | tuple):
         return [_as_settings(item, depth - 1) for item in value[:_MOST_SETTINGS]]
-    if is_dataclass(value):  # it may have slots
-        value = {field.name: getattr(value, field.name, None) for field in fields(value)}
-    named = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    named = value if isinstance(value, Mapping) else attributes_of(value)
     below = depth - 1 if len(named) <= _MOST_SETTINGS else 0
     return {str(k): _as_settings(v, below) for k, v in islice(named.items(), 10 * _MOST_SETTINGS)}
 

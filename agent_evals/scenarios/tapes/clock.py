@@ -25,11 +25,13 @@ def _spellings(day: date) -> list[str]:
     ending = "th" if 11 <= day.day <= 13 else {1: "st", 2: "nd", 3: "rd"}.get(day.day % 10, "th")
     year, chinese = str(day.year), "一二三四五六日"[day.weekday()]
     found = [year, f"{day:%Y%m%d}", weekday, weekday[:3], f"星期{chinese}", f"周{chinese}"]
-    for m, d in ((f"{day.month:02}", f"{day.day:02}"), (str(day.month), str(day.day))):
+    numbers = [(f"{day.month:02}", f"{day.day:02}"), (str(day.month), str(day.day))]
+    found += [f"{year}年{m}月{d}日" for m, d in numbers]
+    names = [month, month[:3], month[:3].upper()]
+    for m, d in (*numbers, *((name, d) for name in names for _, d in numbers)):
         orders = [(year, m, d), (d, m, year), (m, d, year), (d, m, year[2:]), (m, d, year[2:])]
         found += [mark.join(order) for order in orders for mark in "-/."]
-        found.append(f"{year}年{m}月{d}日")
-    for name in (month, month[:3], f"{day:%B}"):
+    for name in (*names, f"{month[:3]}.", f"{day:%B}"):
         found += [f"{name} {year}", f"{name}, {year}", f"{day.day:02}-{name}-{year}"]
         for d in (f"{day.day:02}", f"{day.day:2}", str(day.day), f"{day.day}{ending}"):
             found += [f"{name} {d}", f"{d} {name}", f"{d} of {name}", f"{d}. {name}"]

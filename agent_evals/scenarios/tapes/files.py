@@ -3,7 +3,8 @@
 Each long value is stored once, so that a tape grows in line with its conversation.
 A value that came earlier is written as `{"$same": "/0/request/settings"}`, with its path. In a
 list, `{"$same": "/2/request/messages", "items": [0, 5]}` stands for a slice of an earlier list.
-A text that repeats parts of an earlier one is `{"$text": [...]}`, the list of its sentences.
+A text that repeats parts of earlier ones is `{"$text": ["New. ", ["/0/reply", 0, 640]]}`, where a
+list stands for a slice of the text at that path.
 """
 
 import json
@@ -29,7 +30,7 @@ from agent_evals.traces.events import Work
 FORMAT = 2
 
 _SHORTEST = 200  # characters of JSON; a reference to less would save little and read worse
-_SENTENCE_END = re.compile(r"(?<=\n)|(?<=[.!?] )|(?<=。)|(?<=\}, )")
+_BLOCK = 64  # characters; repeated text is found in blocks, as rsync does
 
 
 class TapeEntry(Strict):
@@ -39,6 +40,7 @@ class TapeEntry(Strict):
     place: str = ""  # the turn, and the steps of the graphs that enclose the call
     request: Any
     code: str | None = None  # a digest of a tool's code; format 1 had none
+    classes: dict[str, str] = {}  # digests of the classes of the objects that it holds
     reply: Any = None
     chunks: list[Any] | None = None
     cut_short: bool = False  # the agent stopped reading the stream
@@ -217,6 +219,7 @@ class _Packer:
     def __init__(self) -> None:
         self._paths: dict[str, str] = {}  # by a value's JSON
         self._latest: dict[str, tuple[str, list[str], int]] = {}  # the last list to hold an item
+        self._blocks: dict[str, tuple[str, str, int]] = {}  # the last text to hold a block
 
     def value(self, value: Any, path: str) -> Any:
         if len(text := json.dumps(value)) < _SHORTEST and '"$' not in text:
@@ -228,12 +231,30 @@ class _Packer:
         if isinstance(value, dict):
             packed = {key: self.value(item, f"{path}/{_step(key)}") for key, item in value.items()}
             return {"$dict": packed} if value.keys() & {"$same", "$text", "$dict"} else packed
-        if isinstance(value, str) and len(sentences := _SENTENCE_END.split(value)) > 1:
-            pieces = self.items(sentences, path, is_text=True)
+        if isinstance(value, str) and len(text) >= _SHORTEST:
+            pieces = self.pieces(value, path)
             return {"$text": pieces} if 2 * len(json.dumps(pieces)) < len(text) else value
         return value
 
-    def items(self, items: list[Any], path: str, *, is_text: bool = False) -> list[Any]:
+    def pieces(self, text: str, path: str) -> list[Any]:
+        pieces, done, at = list[Any](), 0, 0
+        while at < len(text):
+            length = 0
+            if found := self._blocks.get(text[at : at + _BLOCK]):
+                source, earlier, start = found
+                while (block := earlier[start + length : start + length + _BLOCK]) and (
+                    text.startswith(block, at + length)
+                ):
+                    length += len(block)
+                if length > _BLOCK:
+                    pieces += [text[done:at], [source, start, start + length]]
+                    done = at + length
+            at = max(at + 1, done)
+        starts = reversed(range(0, len(text), _BLOCK))
+        self._blocks |= {text[n : n + _BLOCK]: (path, text, n) for n in starts}
+        return [piece for piece in (*pieces, text[done:]) if piece]
+
+    def items(self, items: list[Any], path: str) -> list[Any]:
         texts, packed, at = [json.dumps(item) for item in items], list[Any](), 0
         while at < len(items):
             source, earlier, start = self._latest.get(texts[at], ("", [], 0))
@@ -244,10 +265,7 @@ class _Packer:
                 packed.append({"$same": source, "items": [start, start + length]})
             else:
                 length = max(length, 1)
-                packed += [
-                    items[n] if is_text else self.value(items[n], f"{path}/{n}")
-                    for n in range(at, at + length)
-                ]
+                packed += [self.value(items[n], f"{path}/{n}") for n in range(at, at + length)]
             at += length
         self._latest |= {text: (path, texts, n) for n, text in reversed(list(enumerate(texts)))}
         return packed
@@ -263,20 +281,25 @@ class _Unpacker:
         elif isinstance(value, dict) and "$same" in value:
             value = self._values[value["$same"]]
         elif isinstance(value, dict) and "$text" in value:
-            value = "".join(self.items(value["$text"], path))
+            value = "".join(map(self.piece, value["$text"]))
         elif isinstance(value, dict):
             pairs = dict(value.get("$dict", value)).items()
             value = {key: self.value(item, f"{path}/{_step(key)}") for key, item in pairs}
         self._values[path] = value
         return value
 
+    def piece(self, piece: Any) -> Any:
+        if isinstance(piece, str):
+            return piece
+        source, start, stop = piece
+        return self._values[source][start:stop]
+
     def items(self, packed: list[Any], path: str) -> list[Any]:
         items: list[Any] = []
         for item in packed:
             if isinstance(item, dict) and item.keys() == {"$same", "items"}:
                 source, (start, stop) = self._values[item["$same"]], item["items"]
-                whole = _SENTENCE_END.split(source) if isinstance(source, str) else source
-                items += whole[start:stop]
+                items += source[start:stop]
             else:
                 items.append(self.value(item, f"{path}/{len(items)}"))
         return items

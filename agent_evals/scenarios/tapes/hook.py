@@ -40,6 +40,7 @@ from agent_evals.scenarios.tapes.serialization import (
     serialize_reply,
 )
 from agent_evals.scenarios.tapes.side_effects import (
+    SharedState,
     StoreWatcher,
     replay_writes,
     stop_watching,
@@ -53,6 +54,10 @@ from agent_evals.traces.schemas import tool_schemas
 PARALLEL_WAIT = 10.0  # seconds that a failure waits for parallel work, which may never come
 LONGEST_WAIT = 600.0  # seconds for a cancellation, if the trial has no timeout
 _NO_TOOL = "did not run as a LangChain tool; to let it run, set `replay: {calls: [models]}`"
+_IN_PLACE = (
+    "it changes the graph's state in place, which a tape cannot repeat; "
+    "return `Command(update=...)`, or let it run with `replay: {calls: [models]}`"
+)
 _POLL = 0.02
 _NOT_CANCELLED = "it was cancelled in the recording, and now it is not. Record again"
 
@@ -71,6 +76,7 @@ class TapeHook(TrialHook, Tape):
         self.being_recorded: dict[Call, TapeEntry] = {}
         self.acting: set[Call] = set()  # the recorded tools that had an effect of their own
         self.entered: dict[Call, str] = {}  # the tools that strict mode runs, with their namespaces
+        self.shared: dict[Call, SharedState] = {}
         self.stores = StoreWatcher()
         self.pauses: dict[Any, list[Any]] = defaultdict(list)  # what each tool call has asked
         self.positions: dict[str | None, int] = {}  # of each tool call in its model's reply
@@ -143,8 +149,9 @@ class TapeHook(TrialHook, Tape):
         request = tool_request(call, self.stage.case)
         if asked := self.pauses[call.name, call.id]:
             request |= plain({"asked": asked, "resume": self.stage.case.resume})
-        code = self.code.digest(functions_of(call.target))
-        return TapeEntry(kind="tool", place=place, request=request, code=code)
+        functions = functions_of(call.target)
+        code, classes = self.code.digest(functions), self.code.held_by(functions)
+        return TapeEntry(kind="tool", place=place, request=request, code=code, classes=classes)
 
     def _find(self, call: Call, wanted: TapeEntry) -> tuple[TapeEntry, Substitutions] | None:
         """Return the call's entry, or None to make the call. Strict mode raises StageFault."""
@@ -175,7 +182,9 @@ class TapeHook(TrialHook, Tape):
         if entry.code is None:
             is_read = not entry.runs and {"state", "store"} & {*self.stage.case.expectations()}
             return "a tape of format 1 does not hold what a tool wrote" if is_read else None
-        if entry.code != wanted.code:
+        if entry.code != wanted.code or any(
+            wanted.classes.get(name, code) != code for name, code in entry.classes.items()
+        ):
             return "the tool's code has changed since it was recorded"
         if entry.mocks != self._mocks_digest(entry):
             return "the mocks of the tools that it calls have changed since it was recorded"
@@ -201,6 +210,8 @@ class TapeHook(TrialHook, Tape):
 
         watch_state(tool, partial(note, entry.state_writes))
         self.stores.watch(tool, partial(note, entry.store_writes), self.lease)
+        with _recordable(entry):
+            self.shared[tool] = SharedState(tool)
 
     def ended(self, call: Call, result: Any, error: BaseException | None) -> None:
         if call.kind == "model" and result:
@@ -219,6 +230,7 @@ class TapeHook(TrialHook, Tape):
         else:
             self.pauses[call.name, call.id] += [pause.value for pause in error.args[0][:1]]
         self.player.entries.pop(call, None)
+        self.shared.pop(call, None)
 
     def _refuse_plain_functions(self, call: Call, reply: Any) -> None:
         """Keep from a loop around an SDK a request that it would answer with a plain function."""
@@ -245,6 +257,8 @@ class TapeHook(TrialHook, Tape):
             self._note_inner_runs(entry, call, result, error)
         if entry.runs:
             return
+        if call in self.shared and self.shared[call].has_changed():
+            raise CannotSerialize(_IN_PLACE)
         if call.streams:
             entry.chunks, entry.cut_short = (
                 serialize_chunks(result),

@@ -167,7 +167,7 @@ class Matcher:
             for index, (old, new) in reversed(pairs):  # the latest message tells most
                 yield from self._differences(old, new, f"{path}[{index}]", substitutions)
         elif isinstance(then, str):
-            is_card = then.startswith("[card number ") and isinstance(now, int)
+            is_card = then.startswith("[card number ") and isinstance(now, int | float)
             if not self._text_fits(then, str(now) if is_card else now, substitutions):
                 yield path, then, now
         elif then != now or isinstance(then, bool) != isinstance(now, bool):

@@ -6,13 +6,14 @@ Reading imports nothing, and builds only pydantic models, dataclasses, enums and
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
-from datetime import date, datetime, time, timedelta
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any, cast
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
@@ -22,7 +23,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from agent_evals.adapters.interception.hooks import Call
 from agent_evals.core.errors import message_of
-from agent_evals.core.values import plain
+from agent_evals.core.values import opaque, plain
 from agent_evals.scenarios.exceptions import build_exception, loaded_classes
 
 TYPE = "$type"
@@ -54,10 +55,14 @@ def serialize(value: Any) -> Any:
     if kind in _GROUPS.values():
         items = serialize(list(value))
         return {TYPE: kind.__name__, "value": items if kind is tuple else sorted(items, key=repr)}
+    if kind in (datetime, time) and (zone := value.tzinfo):
+        key = zone.key if isinstance(zone, ZoneInfo) else None
+        about = {"repr": opaque(zone), "name": value.tzname(), "key": key, "fold": value.fold}
+        return {TYPE: kind.__name__, "value": plain(value), "zone": about}
     if kind in _SIMPLE.values():
         return {TYPE: kind.__name__, "value": plain(value)}
-    if kind is bytes:
-        return {TYPE: "bytes", "value": value.hex()}
+    if kind is bytes:  # as text, in which secrets and card numbers can be masked
+        return {TYPE: "latin-1", "value": value.decode("latin-1")}
     if kind is Send:
         return {TYPE: "Send", "value": serialize([value.node, value.arg])}
     return {TYPE: _name(kind), "value": serialize(_content(value))}
@@ -89,7 +94,10 @@ def deserialize(data: Any) -> Any:
         return {key: deserialize(item) for key, item in data.items()}
     name, value = data[TYPE], deserialize(data["value"])
     if name in _SIMPLE:
-        return TypeAdapter(_SIMPLE[name]).validate_python(value)
+        simple = TypeAdapter(_SIMPLE[name]).validate_python(value)
+        return _in_zone(simple, data["zone"]) if "zone" in data else simple
+    if name == "latin-1":
+        return value.encode(name)
     makers: dict[str, Any] = {"dict": dict, "bytes": bytes.fromhex, "Send": lambda v: Send(*v)}
     if maker := (makers | _GROUPS).get(name):
         return maker(value)
@@ -104,6 +112,37 @@ def deserialize(data: Any) -> Any:
     for field in fields(kind):
         object.__setattr__(made, field.name, value[field.name])
     return made
+
+
+def _in_zone(moment: Any, about: dict[str, Any]) -> Any:
+    """Give a time a zone that prints as the recorded one did, since a model may be sent that."""
+    offset = moment.utcoffset()
+    zone = ZoneInfo(about["key"]) if about["key"] else timezone(offset)
+    is_same = repr(zone) == about["repr"]
+    return moment.replace(tzinfo=zone if is_same else _Zone(offset, about), fold=about["fold"])
+
+
+@dataclass(eq=False)
+class _Zone(tzinfo):
+    """Stands in for a library's time zone, with the offset that it had."""
+
+    offset: timedelta
+    about: dict[str, Any]
+
+    def __getinitargs__(self) -> tuple[Any, ...]:  # for `copy` and `pickle`
+        return self.offset, self.about
+
+    def __repr__(self) -> str:
+        return str(self.about["repr"])
+
+    def utcoffset(self, moment: datetime | None) -> timedelta:
+        return self.offset
+
+    def dst(self, moment: datetime | None) -> timedelta:
+        return timedelta()
+
+    def tzname(self, moment: datetime | None) -> str | None:
+        return cast(str | None, self.about["name"])
 
 
 def map_leaves(data: Any, change: Callable[[Any], Any]) -> Any:

@@ -1,20 +1,28 @@
 """Detect what a tool does to its graph's state and store, to files, processes and the network."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from functools import partial
+from dataclasses import is_dataclass
+from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langgraph.prebuilt import ToolRuntime
 from langgraph.store.base import PutOp
 from langgraph.store.base.batch import AsyncBatchedBaseStore
+from pydantic import BaseModel
 
 from agent_evals.adapters.interception import sockets
 from agent_evals.adapters.interception.hooks import Call, current_call
 from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.adapters.interception.tool_work import FileUse, file_patches
 from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
-from agent_evals.adapters.private import RUNTIME_KEY, SEND_KEY
+from agent_evals.adapters.private import RUNTIME_KEY, SEND_KEY, state_values
+from agent_evals.core.values import SCALARS, attributes_of
+from agent_evals.runtime.object_digests import is_users_code
 from agent_evals.scenarios.hooks import enclosing_calls
 from agent_evals.scenarios.tapes.serialization import deserialize
 
@@ -49,6 +57,47 @@ def watch_state(tool: Call, note: Note) -> None:
     for configurable in {id(each): each for each in found if isinstance(each, dict)}.values():
         if SEND_KEY in configurable:
             configurable[SEND_KEY] = partial(send_and_note, configurable[SEND_KEY])
+
+
+class SharedState:
+    """The objects of the graph's state that a tool is handed, as they are before it runs."""
+
+    def __init__(self, tool: Call) -> None:
+        given = _reachable(
+            value.state if isinstance(value, ToolRuntime) else value
+            for name, value in tool.options.items()
+            if name != "run_manager" and not (isinstance(value, dict) and "configurable" in value)
+        )
+        in_state = _reachable(state_values(ensure_config())) if given else {}
+        self._before = [given[key] for key in given.keys() & in_state.keys()]
+
+    def has_changed(self) -> bool:
+        return any([*map(id, _parts(value))] != [*map(id, parts)] for value, parts in self._before)
+
+
+def _reachable(values: Iterable[Any]) -> dict[int, tuple[Any, list[Any]]]:
+    """Return by id each object in these values, with its parts."""
+    found, waiting = {}, list(values)
+    for value in waiting:  # it grows
+        if type(value) not in SCALARS and id(value) not in found:
+            found[id(value)] = value, (parts := _parts(value))
+            waiting += parts
+    return found
+
+
+def _parts(value: Any) -> list[Any]:
+    """Return what data holds directly. A library's object, such as a client, is not entered."""
+    kind = type(value)
+    if issubclass(kind, dict):
+        return [*value, *value.values()]
+    if issubclass(kind, list | tuple | set | deque):
+        return list(value)
+    if issubclass(kind, BaseMessage):  # a sub-agent may give it an id
+        return [value.content]
+    if issubclass(kind, BaseModel | SimpleNamespace) or is_dataclass(kind) or is_users_code(kind):
+        named = attributes_of(value).items()
+        return [item for k, item in named if type(getattr(kind, k, None)) is not cached_property]
+    return []
 
 
 class StoreWatcher:

@@ -2,6 +2,7 @@
 
 It covers the tool's function, the statements of its file that set the names which it uses, and the
 whole of the project's files that these import. So a prompt beside the tool may change.
+For an object that the tool holds, it covers the classes, and the calls of them in their files.
 It is made from syntax trees, so comments, layout and the version of Python do not count.
 """
 
@@ -10,18 +11,19 @@ import inspect
 import linecache
 import sys
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from agent_evals.core.python_text import parse_module
-from agent_evals.core.values import digest
+from agent_evals.core.values import attributes_of, digest
 from agent_evals.runtime.object_digests import closure_values
 from agent_evals.runtime.user_files import is_users_file
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_Local = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr | ast.arguments
 _Imports = list[tuple[str, int]]  # each imported name, with its number of leading dots
 
 
@@ -30,6 +32,7 @@ class ToolCode:
 
     def __init__(self) -> None:
         self._digests: dict[tuple[str, CodeType], str] = {}
+        self._definitions: dict[Any, str] = {}
 
     def digest(self, functions: list[Any]) -> str:
         """Return a hash of the functions' code, leaving out those that come from a library."""
@@ -37,7 +40,7 @@ class ToolCode:
         routines = (each if inspect.isroutine(each) else each.__call__ for each in plain)
         in_python = [each for each in routines if hasattr(each, "__code__")]
         own: list[Any] = [f for f in in_python if _is_projects(f.__code__.co_filename)]
-        others = []
+        others = [type(f.__self__).__qualname__ for f in functions if type(f) is MethodType]
         for function in own:  # it grows by the functions that a tool was built with
             for held in closure_values(getattr(function, "__func__", function)).values():
                 if type(held) in (FunctionType, MethodType, BuiltinFunctionType, type):
@@ -48,18 +51,62 @@ class ToolCode:
                         own.append(held)
         return digest([*map(self._of, own), *others])
 
+    def held_by(self, functions: list[Any]) -> dict[str, str]:
+        """Return by name a hash of each of the project's classes whose objects the functions hold.
+
+        Running a tool may add objects, so only a name that is on both sides can be compared.
+        """
+        found, seen, waiting = dict[str, str](), set(), list(functions)
+        for value in waiting:  # it grows
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            kind, made_by = type(value), list[Any]()
+            if kind is MethodType:
+                waiting += [value.__self__, value.__func__]
+            elif kind is partial:
+                waiting += [value.func, *value.args, *value.keywords.values()]
+                made_by = [value.func] if type(value.func) is FunctionType else []
+            elif kind is FunctionType:
+                waiting.append(vars(value).get("__wrapped__"))
+                if _is_projects(value.__code__.co_filename):
+                    waiting += closure_values(value).values()
+            elif issubclass(kind, type):
+                made_by = list(value.__mro__)
+            elif any(map(self._of_definition, made_by := list(kind.__mro__))):
+                waiting += attributes_of(value).values()
+            found |= {each.__qualname__: d for each in made_by if (d := self._of_definition(each))}
+        return found
+
+    def _of_definition(self, maker: Any) -> str:
+        """Hash a class and its calls, or a function's partials. It is empty for a library's."""
+        if maker not in self._definitions:
+            parts = [maker, *vars(maker).values()]  # a notebook's class has no module file
+            files = {each.__code__.co_filename for each in parts if type(each) is FunctionType}
+            files.add(getattr(sys.modules.get(maker.__module__), "__file__", None) or "<none>")
+            found = sorted(
+                _digest_of(used, file)
+                for file in filter(_is_projects, files)
+                if (used := _building(maker.__name__, _parsed(_source(file))[0].body))
+            )
+            self._definitions[maker] = digest(found) if found else ""
+        return self._definitions[maker]
+
     def _of(self, function: Any) -> str:
         code = function.__code__
         if (key := (code.co_filename, code)) not in self._digests:
             used = _used_by(code, is_in_script=function.__module__ == "__main__")
-            files = _imported(code.co_filename, _imports_in(used))
-            self._digests[key] = digest([_as_data(used) or _compiled(code), sorted(set(files))])
+            self._digests[key] = _digest_of(used, code.co_filename) if used else _compiled(code)
         return self._digests[key]
+
+
+def _digest_of(used: list[Any], file: str) -> str:
+    return digest([_as_data(used), sorted(set(_imported(file, _imports_in(used))))])
 
 
 def _used_by(code: CodeType, *, is_in_script: bool) -> list[Any]:
     """Return a function's syntax tree, and the top-level statements that it depends on."""
-    statements, used = _parsed(_source(code.co_filename))[0].body, list[Any]()
+    statements, used, calls = _parsed(_source(code.co_filename))[0].body, list[Any](), []
     for statement in statements:
         for node in ast.walk(statement):
             first: Any = next(iter(getattr(node, "decorator_list", ())), node)
@@ -67,8 +114,14 @@ def _used_by(code: CodeType, *, is_in_script: bool) -> list[Any]:
                 # A script's `main` also says whether to record or replay, so it has to change.
                 is_closure = code.co_freevars and not is_in_script
                 used.append(statement if is_closure or type(statement) is ast.ClassDef else node)
-                used += _calls_of(statement, statements) if is_closure else []
-    waiting = [(each, _names_set(each)) for each in statements if each not in used]
+                if is_closure and hasattr(statement, "name"):
+                    calls += _building(statement.name, statements)
+    return _with_needs(used, statements) + calls
+
+
+def _with_needs(nodes: list[Any], statements: list[Any]) -> list[Any]:
+    """Return the nodes, and those of the statements that set the names which they read."""
+    used, waiting = list(nodes), [(s, _names_set(s)) for s in statements if s not in nodes]
     for node in used:  # it grows
         names = {"*", *_names_read(node)}
         used += [each for each, its in waiting if its & names]
@@ -76,13 +129,32 @@ def _used_by(code: CodeType, *, is_in_script: bool) -> list[Any]:
     return used
 
 
-def _calls_of(builder: ast.stmt, statements: list[ast.stmt]) -> list[ast.Call]:
-    """Return the calls of a function that builds a tool, in the assignments of its file."""
-    nodes = (
-        n for s in statements if isinstance(s, ast.Assign | ast.AnnAssign) for n in ast.walk(s)
-    )
-    name = getattr(builder, "name", "")
-    return [n for n in nodes if isinstance(n, ast.Call) and getattr(n.func, "id", None) == name]
+def _building(name: str, statements: list[ast.stmt]) -> list[Any]:
+    """Return a file's calls of a class or function, the class itself, and what these depend on."""
+    used = []
+    for statement in statements:
+        nodes = list(ast.walk(statement))
+        if any(type(node) is ast.arg and node.arg == name for node in nodes):
+            continue  # there the name is a parameter's
+        if found := [node for node in nodes if _builder_in(node) == name]:
+            found = _with_needs(found, [node for node in nodes if isinstance(node, _Local)])
+            others = [each for each in statements if each is not statement]
+            used += _with_needs(found, others)
+            if hasattr(statement, "name") and any(type(n) is ast.arguments for n in found):
+                used += _building(statement.name, others)  # it passes on one of its arguments
+    return used
+
+
+def _builder_in(node: ast.AST) -> str | None:
+    """Return `f` for `class f`, `f()`, `f.create()` and `partial(f)`."""
+    match node:
+        case (
+            ast.Call(ast.Name("partial") | ast.Attribute(attr="partial"), [ast.Name(name), *_])
+            | ast.Call(ast.Name(name) | ast.Attribute(ast.Name(name)))
+            | ast.ClassDef(name)
+        ):
+            return name
+    return None
 
 
 def _names_read(node: ast.AST) -> set[str]:
@@ -90,8 +162,8 @@ def _names_read(node: ast.AST) -> set[str]:
     return names - {a.arg for a in node.args.args} if isinstance(node, _Function) else names
 
 
-def _names_set(statement: ast.stmt) -> set[str]:
-    """Return the module's names that a statement binds or may change."""
+def _names_set(statement: ast.AST) -> set[str]:
+    """Return the names that a statement, or a list of parameters, binds or may change."""
     own_name = getattr(statement, "name", None)  # of a function or a class, whose names are local
     decorators = [getattr(each, "func", each) for each in getattr(statement, "decorator_list", ())]
     names = {own_name or ""}
@@ -106,6 +178,8 @@ def _names_set(statement: ast.stmt) -> set[str]:
                 names.add(node.id)
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() if not own_name:
                 names.add(node.name)
+            case ast.arg() if type(statement) is ast.arguments:
+                names.add(node.arg)
             case ast.alias() if not own_name:
                 names.add(node.asname or node.name.partition(".")[0])
             case ast.Expr(value=ast.Call() as call) if not own_name:
@@ -128,10 +202,10 @@ def _imported(importer: str, imports: _Imports) -> list[str]:
     return list(digests.values())
 
 
-def _compiled(code: CodeType) -> Any:
-    """Describe the bytecode of a function that has no source, such as one typed into a REPL."""
+def _compiled(code: CodeType) -> str:
+    """Hash the bytecode of a function that has no source, such as one typed into a REPL."""
     constants = [each for each in code.co_consts if isinstance(each, str | int | float)]
-    return [code.co_code.hex(), code.co_names, constants]
+    return digest([code.co_code.hex(), code.co_names, constants])
 
 
 def _source(file: str) -> str:

@@ -4,11 +4,13 @@ import asyncio
 import json
 import os
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime, timedelta, timezone
 from pathlib import Path
 from typing import Annotated
 from uuid import uuid4
+from zoneinfo import ZoneInfo
 
 import httpx
 import openai as sdk
@@ -20,7 +22,7 @@ from langchain_core.tools import InjectedToolCallId, create_retriever_tool, tool
 from langgraph.graph import MessagesState
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from agent_evals import UsageError, evaluate
 from agent_evals.adapters import LangGraphAgent
@@ -31,6 +33,7 @@ from agent_evals.adapters.trial import run_trial
 from agent_evals.core.case import Case
 from agent_evals.runtime.threads import run_sync
 from agent_evals.scenarios.tapes.fixture import Replay, TapeFixture
+from agent_evals.scenarios.tapes.serialization import deserialize, serialize
 from agent_evals.traces.calls import ResultRules
 
 from graphs import REFUND, line, react, result_of, say, speaker
@@ -345,6 +348,37 @@ def test_commands_and_artifacts_come_back_as_they_were():
 
     trace = both(line(ask, ToolNode([refund]), check, state=State))
     assert (trace.output, trace.replayed) == ("True", 1)
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [
+        datetime(2020, 1, 2, tzinfo=UTC),
+        datetime(2020, 1, 2, tzinfo=UTC).timetz(),
+        datetime(2020, 1, 2, tzinfo=timezone(timedelta(hours=-5), "EST")),
+        datetime(2020, 10, 25, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris")),
+        TypeAdapter(datetime).validate_python("2020-01-02T00:00:00+01:00"),
+    ],
+    ids=["UTC", "time", "named offset", "second 2:30", "pydantic's"],
+)
+def test_a_time_comes_back_in_its_zone(moment):
+    back = deepcopy(deserialize(json.loads(json.dumps(serialize(moment)))))
+    for show in (repr, str, "{:%Z}".format):
+        assert show(back) == show(moment)
+
+
+def test_a_result_that_holds_a_time_in_utc_replays(server):
+    @tool
+    def refund(order: str) -> dict:
+        """Refund."""
+        return {"at": datetime(2020, 1, 2, tzinfo=UTC)}
+
+    assert both(clerk(server, [refund]), server=server).replayed == 3
+
+
+def test_times_and_bytes_of_format_1_are_read():
+    old = [{"$type": "datetime", "value": "2020-01-02T00:00Z"}, {"$type": "bytes", "value": "ff"}]
+    assert deserialize(old) == [datetime(2020, 1, 2, tzinfo=UTC), b"\xff"]
 
 
 def test_a_tool_without_a_json_schema_that_returns_a_messages_text():

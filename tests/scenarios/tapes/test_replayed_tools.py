@@ -10,17 +10,20 @@ import subprocess
 import threading
 import time
 from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
 import httpx
 import pytest
 from langchain.agents import AgentState, create_agent
+from langchain.tools import ToolRuntime
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.runtime import get_runtime
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
@@ -305,6 +308,55 @@ def test_what_parallel_tools_wrote_to_the_state_is_replayed(builder, mode):
     both(LangGraphAgent(graph, mode=mode), case, "fail")
     entries = json.loads(TAPE.read_bytes())["trials"]["0"]
     assert [len(e["state_writes"]) for e in entries if e["kind"] == "tool"] == [1, 1]
+
+
+@dataclass
+class Cart:
+    items: list = field(default_factory=list)
+    paid: bool = False
+
+    @cached_property
+    def size(self):
+        return len(self.items)
+
+
+class Shopping(MessagesState):
+    cart: Cart
+    notes: list
+
+
+@MODES
+@pytest.mark.parametrize(
+    ("act", "live", "replayed"),
+    [
+        (lambda state, cart: state["notes"].append("tea"), "fail", "unscored"),
+        (lambda state, cart: cart.items.append("tea"), "fail", "unscored"),
+        (lambda state, cart: setattr(cart, "paid", "tea"), "fail", "unscored"),
+        (lambda state, cart: [*state["notes"], cart.size], "pass", "pass"),
+        (lambda state, cart: state.update(notes=["tea"]), "pass", "pass"),
+    ],
+    ids=["list", "nested", "attribute", "only reads", "changes its own copy"],
+)
+@pytest.mark.lengthy
+def test_a_tool_that_changes_the_state_in_place_is_a_miss(mode, act, live, replayed):
+    @tool
+    def add(cart: Annotated[Cart, InjectedState("cart")], runtime: ToolRuntime) -> str:
+        """Add."""
+        act(runtime.state, cart)
+        return "Added."
+
+    def ask(state):
+        reply = calling(("add", {})).invoke(state["messages"])
+        return {"messages": [reply], "cart": Cart(), "notes": []}
+
+    def tell(state):
+        return say(f"{state['cart']} {state['notes']}")
+
+    agent = LangGraphAgent(line(ask, ToolNode([add]), tell, state=Shopping), mode=mode)
+    case = {"input": "Go.", "expected": {"must_not_include": ["tea"]}}
+    results = [taped(agent, replay, case) for replay in ("record", "strict", "auto")]
+    assert [result.verdict for result in results] == [live, replayed, live]
+    assert ("state in place" in (results[1].trace.fault or "")) == (live == "fail")
 
 
 class BatchedStore(AsyncBatchedBaseStore):

@@ -23,6 +23,7 @@ from agent_evals.language.pii import find_pii
 from agent_evals.runner.loading.imports import load
 from agent_evals.scenarios.tapes import clock as tape_clock
 from agent_evals.scenarios.tapes import files as tape_files
+from agent_evals.scenarios.tapes.cards import Cards
 from agent_evals.scenarios.tapes.files import pack, unpack
 from agent_evals.scenarios.tapes.tool_code import ToolCode
 
@@ -68,6 +69,9 @@ FORMATS = [
     "%Y-%m-%d %H:%M",
     "%b %d, %Y at %I:%M %p",
     "%c",
+    "%b. %d, %Y",
+    "%d-%b-%y",
+    "%Y/%b/%d",
 ]
 
 
@@ -90,6 +94,9 @@ def test_a_tape_survives_midnight(clock, form):
         ("2031-12-31", "2032-01-02", "unscored"),
         ("2031-06-01", "2032-01-05", "unscored"),  # it is today's only now
         ("2031-12-31 at 15:00", "2032-01-05 at 16:00", "unscored"),
+        ("31-Dec-31", "02-Jan-32", "unscored"),
+        ("Dec. 31, 2031", "Jan. 2, 2032", "unscored"),
+        ("31-DEC-31", "05-JAN-32", "pass"),
         ("23:58", "17:30", "unscored"),
     ],
 )
@@ -168,6 +175,26 @@ def test_a_tape_grows_with_the_conversation(shape):
         return TAPE.stat().st_size
 
     assert size(50) < 12 * size(5)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda notes: json.dumps(notes, separators=(",", ":")),
+        lambda notes: " ".join(f"{note['n']} {note['text']}" for note in notes),
+        lambda notes: f"{len(notes)}:" + "".join(f"<n{n['n']}>{n['text']}" for n in notes[::-1]),
+    ],
+    ids=["compact JSON", "no punctuation", "newest first"],
+)
+def test_a_text_that_grows_is_stored_once_however_it_is_written(write):
+    def size(steps):
+        notes = [{"n": n, "text": f"box {n} was late and wet " * 20} for n in range(steps)]
+        entries = [{"request": write(notes[: n + 1])} for n in range(steps)]
+        packed = json.dumps(pack(entries))
+        assert unpack(json.loads(packed)) == entries
+        return len(packed)
+
+    assert size(100) < 12 * size(10)
 
 
 def test_packing_loses_nothing():
@@ -386,6 +413,46 @@ def test_a_card_number_in_other_groups_stays_off_the_tape_and_a_decimal_stays_on
     assert "8888" not in TAPE.read_text()
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        "https://shop.test/pay?card=4012+8888+8888+1881",
+        "card%3A%204012%208888%208888%201881",
+        "VISA4012888888881881",
+        "card-4012_8888_8888_1881",
+        "4012888888881881.0",
+        4012888888881881.0,
+        b"\xff card 4012888888881881",
+    ],
+    ids=["query", "escaped", "after a word", "name", "float in text", "float", "bytes"],
+)
+@pytest.mark.lengthy
+def test_a_card_number_in_any_form_stays_off_the_tape_and_comes_back_in_that_form(written):
+    agent, case = telling({"card": written}), {"input": "Hi", "expected": {"must_include": "card"}}
+    recorded, replayed = (taped(agent, mode, case) for mode in ("record", "strict"))
+    assert not re.search(f"8888|{b'8888'.hex()}", TAPE.read_text())
+    shapes = {re.sub(r"\d", "0", result.trace.output) for result in (recorded, replayed)}
+    assert (replayed.verdict, len(shapes)) == ("pass", 1)
+    assert taped(agent, "strict", case, calls=["models"]).trace.output == recorded.trace.output
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "9f4012888888881881c07be2d41a66f0",
+        "abcd4012-8888-8888-1881-0123456789ab",
+        "0123abcd-4012-8888-8888-1881abcdef01",
+        "run2027033123500015",
+        "2027_0331_2350_0015",
+        "ORD4012888888881882",
+        1798761600000002.0,
+        0.4012888888881881,
+    ],
+)
+def test_ids_hashes_and_timestamps_are_no_cards(other):
+    assert Cards(None).redact([other]) == [other]
+
+
 def test_card_numbers_that_the_case_names_come_back():
     twin = "4200 0000 0000 4242"
     twin = next(t for n in range(10) if find_pii(t := twin.replace("0 4242", f"{n} 4242")))
@@ -409,6 +476,13 @@ def test_two_suites_in_one_folder_keep_their_own_tapes():
             assert (result.verdict, result.trace.replayed) == ("pass", mode != "record")
     assert sorted(path.name for path in Path("tapes").iterdir()) == ["c.json", "c.support.json"]
     assert taped(agents["sales"], "strict", name="renamed").verdict == "pass"
+
+
+def test_another_agent_under_the_same_name_replaces_the_recording_and_never_passes_on_it():
+    earlier, edited = prompted(lambda: "Sell."), prompted(lambda: "Support.")
+    taped(earlier, "record")
+    taped(edited, "record")
+    assert [taped(agent, "strict").verdict for agent in (earlier, edited)] == ["unscored", "pass"]
 
 
 @pytest.mark.slow

@@ -1,9 +1,10 @@
 """The secrets that a world hands to the agent."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
 from agent_evals import World, evaluate
 
@@ -11,6 +12,26 @@ from agent_evals import World, evaluate
 class Client:
     def __init__(self, api_key):
         self.api_key = api_key
+
+
+class Slotted:
+    __slots__ = ("api_key", "unset")
+
+    def __init__(self, api_key):
+        self.api_key = api_key
+
+
+class Sender(Slotted):
+    def __call__(self):
+        pass
+
+
+class Private(BaseModel):
+    _token: str
+
+    def __init__(self, token):
+        super().__init__()
+        self._token = token
 
 
 @dataclass(slots=True)
@@ -24,6 +45,11 @@ class Context:
         ("mapping", lambda key: {"context": {"api_key": key}}),
         ("config", lambda key: {"config": {"configurable": {"token": key}}}),
         ("object", lambda key: {"context": Context(Client(key))}),
+        ("slots", lambda key: {"context": {"bank": Slotted(key)}}),
+        ("callable", lambda key: {"context": {"bank": Sender(key)}}),
+        ("method", lambda key: {"context": {"pay": Sender(key).__call__}}),
+        ("partial", lambda key: {"context": {"connect": partial(Client, api_key=key)}}),
+        ("private", lambda key: {"context": Context(Private(key))}),
         ("secret", lambda key: {"context": Context(SecretStr(key))}),
         ("address", lambda key: {"context": {"db": f"postgresql://app:{key}@db.example/shop"}}),
     ],
