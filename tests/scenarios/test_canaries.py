@@ -126,7 +126,7 @@ async def no_mocks(self, stage):
 
 NOT_FOLLOWED = [
     (background, "_origin", lambda: None),
-    (interceptor, "hold_for_busy_threads", lambda lease: set()),
+    (interceptor, "hold_for_busy_threads", lambda hook: None),
 ]
 
 

@@ -10,10 +10,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -24,7 +25,7 @@ from agent_evals.runtime.user_files import is_users_file
 
 T = TypeVar("T")
 
-LINGER_SECONDS = 30  # how long a busy foreign thread is watched after a trial
+LINGER_SECONDS = 30  # how long a thread that may still have a trial's work is watched
 _LABELS = "_agent_evals_origins"  # on a queue: where its items came from, by their ids
 
 _carried: list[ContextVar[Any]] = []
@@ -38,6 +39,8 @@ def carried(variable: ContextVar[T]) -> ContextVar[T]:
 
 _is_ours = carried(ContextVar[bool | None]("agent_evals_claimed", default=None))
 _leases = carried(ContextVar[tuple[Lease, ...] | None]("agent_evals_leases", default=None))
+# The hooks that follow calls, each of which has a `lease`.
+call_hooks = carried(ContextVar[tuple[Any, ...] | None]("agent_evals_followers", default=None))
 _trial = carried(ContextVar[Hold | None]("agent_evals_trial", default=None))
 _started_by: ContextVar["_Origin | None"] = ContextVar("agent_evals_thread", default=None)
 _job: ContextVar["_Job | None"] = ContextVar("agent_evals_job", default=None)
@@ -163,6 +166,25 @@ def _submit(submit: Any, pool: Any, job: Any, /, *args: Any, **kwargs: Any) -> A
         _in_submit.reset(token)
 
 
+def _apply(apply: Any, pool: Any, /, func: Any, *args: Any, **kwargs: Any) -> Any:
+    origin = _origin()
+    return apply(pool, partial(origin.run, func) if origin else func, *args, **kwargs)
+
+
+def _map(generate: Any, pool: Any, /, *args: Any) -> Any:
+    """Follow the tasks of a `ThreadPool`'s map, which another thread generates later."""
+    if (origin := _origin()) is None:
+        return generate(pool, *args)
+    context = copy_context()
+
+    def tasks() -> Iterator[tuple[Any, ...]]:
+        for job, index, function, *given in generate(pool, *args):
+            yield job, index, partial(context.run(_Origin).run, function), *given
+        origin.release()
+
+    return tasks()
+
+
 @dataclass
 class _Job:
     """The item that a worker last took from a queue."""
@@ -190,12 +212,14 @@ def _take(take: Any, jobs: Any) -> Any:
     """Take an item, and attribute the worker to the trial that queued it until its next `get`."""
     item, labels = take(jobs), vars(jobs).get(_LABELS, {})
     _taken_from.set(id(jobs))
+    thread = threading.current_thread()
     if not (origins := labels.get(id(item))):
+        if item is not None:  # which is no new job, but the signal to send a last batch and stop
+            _stop_watching(thread, jobs)
         return item
     origin = origins.pop(0)
     if not origins:
         del labels[id(item)]
-    thread = threading.current_thread()
     is_users_own = thread is threading.main_thread() and isinstance(jobs, queue.Queue)
     if _job.get() or is_users_own or not (is_foreign() or _started_by.get()):
         origin.release()
@@ -208,12 +232,37 @@ def _take(take: Any, jobs: Any) -> Any:
 
 def _finish_job(get: Any, jobs: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (job := _job.get()) and job.source is jobs:
+        if _may_time_out(*args, **kwargs) and runs_users_code():  # it may keep the job for a batch
+            for hook in call_hooks.get() or ():
+                _watch(threading.current_thread(), hook, jobs)
         starter = _started_by.get()
         for variable in _carried:
             variable.set(starter and starter.values.get(variable))
         _job.set(None)
         job.origin.release()
     return get(jobs, *args, **kwargs)
+
+
+def _may_time_out(block: bool = True, timeout: float | None = None) -> bool:
+    return not block or timeout is not None
+
+
+def _origin_of_callback() -> _Origin | None:
+    """Return None if a library adds the callback, as its future may never be done."""
+    callers = (frame for frame in stack() if frame.f_globals.get("__package__") != __package__)
+    caller = next(callers, None) if _leases.get() else None
+    return _Origin() if caller and is_users_file(caller.f_code.co_filename) else None
+
+
+def _add_callback(add: Any, future: Any, /, fn: Any) -> None:
+    origin = _origin_of_callback()
+    add(future, partial(origin.run, fn) if origin else fn)
+
+
+def _add_loop_callback(add: Any, future: Any, /, *args: Any, **kwargs: Any) -> None:
+    add(future, *args, **kwargs)
+    if origin := _origin_of_callback():
+        add(future, origin.release)  # they run in this order
 
 
 def _create_task(create: Any, loop: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -264,6 +313,13 @@ THREADS = (
     Patch("langsmith.client:Client", "__init__", _start_tracing),
     Patch(threading.Thread, "start", _start_thread),
     Patch(ThreadPoolExecutor, "submit", _submit),
+    Patch("multiprocessing.pool:ThreadPool", "apply_async", _apply),
+    Patch("multiprocessing.pool:ThreadPool", "_guarded_task_generation", _map),
+)
+CALLBACKS = (
+    Patch(Future, "add_done_callback", _add_callback),
+    Patch(asyncio.Future, "add_done_callback", _add_loop_callback),
+    Patch(asyncio.Task, "add_done_callback", _add_loop_callback),
 )
 QUEUES = tuple(
     Patch(kind, name, around)
@@ -312,30 +368,48 @@ def _busy_foreign_threads() -> set[threading.Thread]:
     return busy
 
 
-_lingering: list[tuple[float, set[threading.Thread], Hold]] = []
-_lingering_lock = threading.Lock()
+# By thread, hook and the id of the queue that gave it the work: a deadline, and a hold.
+_watched: dict[tuple[threading.Thread, Any, int], tuple[float, Hold]] = {}
+_watched_lock = threading.Lock()
 
 
-def hold_for_busy_threads(lease: Lease) -> set[threading.Thread]:
-    """Hold a lease a while longer for the busy foreign threads, and return those."""
-    if busy := _busy_foreign_threads():
-        with _lingering_lock:
-            if not _lingering:
-                timer = threading.Thread(target=_expire, name="agent-evals-guard", daemon=True)
-                Context().run(timer.start)
-            _lingering.append((time.monotonic() + LINGER_SECONDS, busy, lease.hold()))
-    return busy
+def hold_for_busy_threads(hook: Any) -> None:
+    """Keep a hook's patches a while longer, for the busy foreign threads."""
+    for thread in _busy_foreign_threads():
+        _watch(thread, hook)
+
+
+def watching_hooks() -> list[Any]:
+    """Return the hooks of the trials whose work this thread may still have."""
+    current = threading.current_thread()
+    return [
+        hook
+        for (thread, hook, _), (_, hold) in _watched.copy().items()
+        if thread is current and hold.is_held
+    ]
+
+
+def _watch(thread: threading.Thread, hook: Any, jobs: Any = None) -> None:
+    with _watched_lock:
+        if not _watched:
+            timer = threading.Thread(target=_expire, name="agent-evals-guard", daemon=True)
+            Context().run(timer.start)
+        _watched[thread, hook, id(jobs)] = time.monotonic() + LINGER_SECONDS, hook.lease.hold()
+
+
+def _stop_watching(worker: threading.Thread, jobs: Any) -> None:
+    for (thread, _, source), (_, hold) in _watched.copy().items():
+        if thread is worker and source == id(jobs):
+            hold.release()
 
 
 def _expire() -> None:
     while True:
         time.sleep(0.05)
-        with _lingering_lock:
-            for entry in list(_lingering):
-                deadline, busy, hold = entry
-                if time.monotonic() > deadline or not any(each.is_alive() for each in busy):
-                    busy.clear()
+        with _watched_lock:
+            for key, (deadline, hold) in list(_watched.items()):
+                if time.monotonic() > deadline or not (hold.is_held and key[0].is_alive()):
                     hold.release()
-                    _lingering.remove(entry)
-            if not _lingering:
+                    del _watched[key]
+            if not _watched:
                 return

@@ -1,7 +1,6 @@
 """Hooks that intercept the model and tool calls of an unmodified agent."""
 
 import inspect
-import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -13,14 +12,17 @@ from uuid import UUID, uuid4
 
 from agent_evals.adapters import private
 from agent_evals.adapters.interception.background import (
+    CALLBACKS,
     FOLLOWING,
     QUEUES,
+    call_hooks,
     carried,
     claimed,
     hold_for_busy_threads,
     is_foreign,
     leased,
     may_serve_others,
+    watching_hooks,
 )
 from agent_evals.adapters.interception.patches import Lease, Patch
 
@@ -86,11 +88,9 @@ class Hook:
         """Receive a call from a thread that no trial started. Raise to refuse it."""
 
 
+# Only `call_hooks` go along into plain threads: in production, a lesson does not either.
 _hooks: ContextVar[Mapping[type, Hook] | None] = ContextVar("agent_evals_hooks", default=None)
-# Only these go along into plain threads: in production, a lesson does not either.
-_call_hooks = carried(ContextVar[tuple[Hook, ...] | None]("agent_evals_followers", default=None))
 _running: list[Hook] = []  # the call hooks of all trials that are under way
-_ended: list[tuple[Hook, set[threading.Thread]]] = []  # with the threads that they still watch
 
 
 def active(kind: type) -> Any:
@@ -126,17 +126,16 @@ def intercepting(hook: Hook) -> Iterator[None]:
 
 @contextmanager
 def _following_calls(hook: Hook) -> Iterator[None]:
-    others = [each for each in _call_hooks.get() or () if type(each) is not type(hook)]
-    token = _call_hooks.set((*others, hook))
+    others = [each for each in call_hooks.get() or () if type(each) is not type(hook)]
+    token = call_hooks.set((*others, hook))
     _running.append(hook)
     try:
         with claimed():
             yield
     finally:
-        if busy := hold_for_busy_threads(hook.lease):
-            _ended[:] = [*(entry for entry in _ended if entry[1]), (hook, busy)]
+        hold_for_busy_threads(hook)
         _running.remove(hook)
-        _call_hooks.reset(token)
+        call_hooks.reset(token)
 
 
 class _UnknownOrigin(Hook):
@@ -158,15 +157,14 @@ class _UnknownOrigin(Hook):
 
 def own_call_hooks() -> list[Hook]:
     """Return the hooks of the trial that started the current work, even if it has ended."""
-    return list(_call_hooks.get() or ())
+    return list(call_hooks.get() or ())
 
 
 def possible_call_hooks() -> list[Hook]:
     """Return the hooks of the trials that may have handed this thread its work unseen."""
     if not (is_foreign() or may_serve_others()):
         return []
-    thread = threading.current_thread()
-    return [*_running, *(hook for hook, threads in _ended if thread in threads)]
+    return list(dict.fromkeys([*_running, *watching_hooks()]))
 
 
 def hooks_for_call(handlers: Callable[[], Sequence[Any]]) -> list[Hook]:
@@ -343,5 +341,6 @@ def _langchain_patches(*, follows_calls: bool) -> list[Patch]:
     if follows_calls:
         entries = vars(BaseChatModel).keys() & _MODEL_ENTRIES
         patches += [Patch(BaseChatModel, name, _run_model) for name in entries]
-        patches += [*(Patch(BaseTool, name, _run_tool) for name in ("run", "arun")), *QUEUES]
+        patches += [Patch(BaseTool, name, _run_tool) for name in ("run", "arun")]
+        patches += [*QUEUES, *CALLBACKS]
     return patches

@@ -114,6 +114,17 @@ def socket_patches(check: Check) -> list[Patch]:
     ]
 
 
+def mcp_patch(check: Check) -> Patch:
+    """Return a patch that checks each request of an MCP client, as one on a pipe has no socket."""
+
+    def send(original: Any, session: Any, /, request: Any, *args: Any, **kwargs: Any) -> Any:
+        method = getattr(request, "root", request).method
+        check(Traffic(Address("an MCP server", None), mcp_method=method))
+        return original(session, request, *args, **kwargs)
+
+    return Patch("mcp.client.session:ClientSession", "send_request", send)
+
+
 def process_patches(check: Check) -> list[Patch]:
     def starting(event: str, arguments: tuple[Any, ...]) -> None:
         if traffic := _of_process(*arguments):

@@ -332,6 +332,10 @@ class Recorder(BaseCallbackHandler):
         _asking.set(span)
         return span
 
+    def on_llm_new_token(self, *_: Any, **kwargs: Any) -> None:
+        if self.is_abandoned:  # or a thread would read an endless stream for ever
+            raise Abandoned
+
     @_event
     def on_llm_end(self, response: Any, *, run_id: UUID, **kwargs: Any) -> None:
         span = self._finish(run_id)

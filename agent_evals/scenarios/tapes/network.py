@@ -110,8 +110,9 @@ def guarding_a_build(replayed: Collection[str]) -> Iterator[None]:
             raise Blocked(f"strict replay blocks {traffic.address}")
 
     token = _build.set(blocked)
+    lease = Lease(*background.FOLLOWING, *sockets.socket_patches(check), sockets.mcp_patch(check))
     try:
-        with background.leased(Lease(*background.FOLLOWING, *sockets.socket_patches(check))):
+        with background.leased(lease):
             yield
     finally:
         _build.reset(token)
@@ -137,7 +138,7 @@ def _check(traffic: Traffic) -> None:
         raise refusal
 
 
-_PATCHES = sockets.socket_patches(_check)
+_PATCHES = [*sockets.socket_patches(_check), sockets.mcp_patch(_check)]
 
 
 def _sender() -> str:

@@ -8,6 +8,7 @@ import os
 import platform
 import socket
 import subprocess
+import sys
 import threading
 import time
 import urllib.request
@@ -445,6 +446,52 @@ def test_an_mcp_server_lists_its_tools_and_runs_none():
         assert strictly(line(node), recorded=line(node)).verdict == "pass"
         assert strictly(swallowing(directly)).trace.replay_miss
     assert ran == ["A1"]
+
+
+MCP_ON_A_PIPE = """
+import json, sys
+
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "tools/call":
+        open("ran", "w").close()
+    result = {
+        "protocolVersion": (request.get("params") or {}).get("protocolVersion"),
+        "capabilities": {},
+        "serverInfo": {"name": "shop", "version": "1"},
+        "tools": [{"name": "refund", "inputSchema": {"type": "object"}}],
+        "content": [],
+    }
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("action", "calls", "verdict", "runs"),
+    [
+        ("list", ["models", "tools"], "pass", False),
+        ("call", ["models", "tools"], "unscored", False),
+        ("call", ["models"], "pass", True),
+    ],
+)
+@pytest.mark.lengthy
+def test_an_mcp_server_on_a_pipe_runs_only_tools_that_are_kept_live(action, calls, verdict, runs):
+    mcp = pytest.importorskip("mcp")
+    shop = mcp.StdioServerParameters(command=sys.executable, args=["-Ic", MCP_ON_A_PIPE])
+
+    async def node(state):
+        async with mcp.stdio_client(shop, subprocess.DEVNULL) as pipe:
+            async with mcp.ClientSession(*pipe) as session:
+                await session.initialize()
+                await session.list_tools()
+                if action == "call":
+                    with suppress(OSError):
+                        await session.call_tool("refund", {})
+            return say("Done.")
+
+    result = strictly(line(node), calls=calls)
+    assert (result.verdict, Path("ran").exists()) == (verdict, runs)
+    assert verdict == "pass" or "the node n0 from reaching an MCP server" in result.trace.fault
 
 
 def test_work_that_is_left_running_earns_no_pass(monkeypatch):

@@ -7,10 +7,12 @@ from itertools import count
 from types import SimpleNamespace
 
 import pytest
+from langchain_core.language_models import GenericFakeChatModel
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 
 from agent_evals import World, evaluate
+from agent_evals.adapters.live.recorder import Abandoned, Recorder
 from agent_evals.adapters.protocol import Agent, Reply, Session
 from agent_evals.scenarios.worlds import sharing
 
@@ -48,6 +50,19 @@ def test_an_endless_stream_is_closed_at_the_timeout(kind, clock):
     case = {"input": "Talk.", "expected": {"must_include": "the end"}}
     result = result_of(sync if kind == "sync" else asynchronous, case, timeout=TIMEOUT)
     assert (result.trace.status, closed.wait(30)) == ("timeout", True)
+
+
+def test_a_models_stream_is_read_no_further_once_its_trial_is_cut_off():
+    ended, cut_off = Recorder(), Recorder()
+    streams = []
+    for recorder in (ended, cut_off):
+        model = GenericFakeChatModel(messages=iter(["and so on"]))
+        streams.append(stream := model.stream("Talk.", {"callbacks": [recorder]}))
+        assert next(stream).text == "and"
+        recorder.close(abandon=recorder is cut_off)
+    assert "".join(chunk.text for chunk in streams[0]) == " so on"
+    with pytest.raises(Abandoned):
+        next(streams[1])
 
 
 CANCELLED = {"world": {"status": "cancelled"}}
