@@ -1,5 +1,6 @@
 """Resuming, and pairing with a baseline, after the user's code was edited or was not."""
 
+import importlib
 import queue
 import shutil
 import subprocess
@@ -548,3 +549,23 @@ def test_an_older_run_of_other_cases_is_not_taken_over(stored):
     with pytest.raises(UsageError, match="cases"):
         evaluate(str.upper, CASES, out="run", resume=True)
     assert len(load_run("run").results) == 3
+
+
+def test_a_module_that_the_user_imported_first_resumes_only_in_that_process(fresh_imports):
+    def start():
+        fresh_imports()
+        sys.path.insert(0, str(Path.cwd()))
+        importlib.invalidate_caches()
+        importlib.import_module("agent")
+
+    code = "import pathlib\nANSWER = pathlib.Path('answer.txt').read_text()\n"
+    code += "def agent(text):\n    return ANSWER\n"
+    write({"agent.py": code, "answer.txt": "right"})
+    start()
+    evaluate("agent.py:agent", CASES, out="run")
+    cut_short()
+    assert resumed("agent.py:agent").verdict == "pass"
+    write({"answer.txt": "wrong"})
+    start()
+    with pytest.raises(UsageError, match="give it a version"):
+        resumed("agent.py:agent")

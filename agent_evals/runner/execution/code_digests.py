@@ -19,7 +19,7 @@ from agent_evals.core.metric import Metric
 from agent_evals.core.values import digest
 from agent_evals.metrics.function_metric import FunctionMetric
 from agent_evals.metrics.scoring import leaf_metrics
-from agent_evals.runner.loading.imports import variables_read
+from agent_evals.runner.loading.imports import imported_unwatched, variables_read
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runtime.object_digests import (
     PLAIN,
@@ -110,7 +110,11 @@ def _of_objects(plan: Plan) -> dict[str, str]:
         found["the agent's setup"] = captured_digest([options, served], has_version=True)
         if agent.options.version is not None:
             return found
-    if agent and agent.runs_here and not (plan.source.agent_spec or isinstance(agent, FromWorld)):
+    if (
+        agent
+        and agent.runs_here
+        and not (_was_imported_by_us(plan) or isinstance(agent, FromWorld))
+    ):
         things["the agent"] = [agent if agent.graph is None else agent.graph, agent.options.context]
     if world and not isinstance(world, str):
         things["the world"] = world
@@ -123,6 +127,13 @@ def _of_objects(plan: Plan) -> dict[str, str]:
         name: UNVERSIONED + digest([captured_digest([thing]), around])
         for name, thing in things.items()
     }
+
+
+def _was_imported_by_us(plan: Plan) -> bool:
+    if not plan.source.agent_spec:
+        return False
+    spec, root = plan.source.agent_spec
+    return ((spec.path or "").removesuffix("()"), root) not in imported_unwatched
 
 
 def _constants() -> list[str]:

@@ -14,7 +14,7 @@ from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import digest
 from agent_evals.runtime.object_digests import is_users_code
-from agent_evals.runtime.user_files import as_usage_error, is_users_file
+from agent_evals.runtime.user_files import as_usage_error, is_users_file, module_files
 
 _served_folders = set[str]()
 
@@ -26,6 +26,9 @@ class Loaded:
 
 
 variables_read: set[str] = set()  # the environment variables that the user's imports asked for
+# References, with their roots, to modules that the user imported first. What those read is unknown.
+imported_unwatched: set[tuple[str, Path]] = set()
+_watched_files: set[str] = set()
 
 
 def _note_variable(read: Any, environment: Any, name: Any) -> Any:
@@ -61,6 +64,7 @@ def load(reference: str, root: Path, *, as_served: bool = False) -> Loaded:
         raise UsageError(f"{reference!r} should be `file.py:name` or `module:name`")
     if where.endswith(".py") and not (root / where).is_file():
         raise UsageError(f"there is no file {root / where}")
+    earlier = module_files()
     with as_usage_error(f"importing {where}"), watching_variables():
         add_to_path(root, as_served=as_served)
         module = (
@@ -75,6 +79,9 @@ def load(reference: str, root: Path, *, as_served: bool = False) -> Loaded:
             raise UsageError(f"{where}: {unknown('name', part, names)}")
         value = getattr(value, part)
     file = getattr(module, "__file__", None)
+    _watched_files.update(module_files() - earlier)
+    if file in earlier - _watched_files:
+        imported_unwatched.add((reference, root))
     return Loaded(value, digest(Path(file).read_bytes().hex()) if file else "")
 
 
