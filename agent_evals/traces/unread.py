@@ -46,11 +46,12 @@ _OWN_CALLS = re.compile(
     r"|tools_used|used_tools"
 )
 _TOOL_KEYS = ("tool", "toolName", "tool_name")
-# A call that nothing has parsed: an open model's, a ReAct prompt's, or a block stored as text.
+# A call that nothing has parsed: an open model's, a ReAct prompt's, or one in a printed message.
 _CALL_IN_TEXT = re.compile(
     r"<(tool_call|function_calls?)>\s*\S|<function=\w|\[TOOL_CALLS\]|<\|python_tag\|>"
     r"|^Action: *\w+\s+Action Input:"
-    r"""|\A\[\s*\{(?s:.*?)["']type["']: ?["'](tool_use|tool_call|function_call)["']""",
+    r"""|\A\[\s*\{(?s:.*?)["']type["']: ?["'](tool_use|tool_call|function_call)["']"""
+    r"|\Acontent=.* tool_calls=\[\{",
     re.MULTILINE,
 )
 _PROSE = re.compile(r"[^\W\d]\W? +[^\W\d]|[^\x00-\u02ff]")
@@ -102,7 +103,7 @@ def in_reply(fields: Fields, has_calls: bool) -> Iterator[Gap]:
         elif value and may_be_text:
             yield gap(reason, "replies")
     for key, value in (fields.get("additional_kwargs") or {}).items():
-        if key not in _MESSAGE_KEYS and value and (key == "audio" or _holds_call(value)):
+        if key not in _MESSAGE_KEYS and value and (key == "audio" or holds_call(value)):
             reason = f"the key {_named(key)} of a message's additional_kwargs was not read"
             yield gap(reason, "replies" if key == "audio" else "calls")
     if not has_calls:
@@ -114,10 +115,10 @@ def in_reply(fields: Fields, has_calls: bool) -> Iterator[Gap]:
 def _signs_of_calls(fields: Fields) -> Iterator[str]:
     if key := _key_that_names_a_tool(fields):
         yield f"the key {key!r} of an assistant message was not read"
-    if isinstance(content := fields.get("content"), MAPPING) and _holds_call(content):
+    if isinstance(content := fields.get("content"), MAPPING) and holds_call(content):
         yield "a call in the `content` of an assistant message was not read"
     for key in ("metadata", "response_metadata", "tools", "tool_call_chunks"):
-        if _holds_call(fields.get(key)):
+        if holds_call(fields.get(key)):
             yield f"a call in the `{key}` of an assistant message was not read"
     for part in (fields, fields.get("response_metadata") or {}):
         if part.get("finish_reason", part.get("stop_reason")) in _ENDS_IN_CALLS:
@@ -127,7 +128,7 @@ def _signs_of_calls(fields: Fields) -> Iterator[str]:
 def beside_chat(notes: Fields) -> Iterator[Gap]:
     """Yield a gap for calls that a log keeps apart from its messages, under a name of its own."""
     for key, value in notes.items():
-        if _OWN_CALLS.fullmatch(to_snake(str(key))) and _holds_call(value):
+        if _OWN_CALLS.fullmatch(to_snake(str(key))) and holds_call(value):
             reason = f"the calls under {_named(key)} were not read; give them as `tool_calls`"
             yield gap(reason, "calls")
 
@@ -178,14 +179,15 @@ def _may_be_text(value: Any, has_calls: bool) -> bool:
 
 def _may_be_calls(key: Any, value: Any) -> bool:
     is_data = isinstance(value, list | dict) or str(value).startswith(("[", "{"))
-    return (is_data and bool(_CALL_WORDS.search(to_snake(str(key))))) or _holds_call(value)
+    return (is_data and bool(_CALL_WORDS.search(to_snake(str(key))))) or holds_call(value)
 
 
-def _holds_call(value: Any, depth: int = 4) -> bool:
+def holds_call(value: Any, depth: int = 4) -> bool:
+    """Return whether data has something with a tool's name and arguments, at any level."""
     if isinstance(value, MAPPING):
         is_named = any(key in value for key in ("name", *_TOOL_KEYS))
         args = [value[key] for key in (*_ARGS_KEYS, "tool_input") if key in value]
         if is_named and args:  # with a schema for its arguments, it is a tool on offer
             return not (isinstance(args[0], MAPPING) and args[0].get("type") == "object")
         value = list(value.values())
-    return bool(depth) and isinstance(value, list) and any(_holds_call(v, depth - 1) for v in value)
+    return bool(depth) and isinstance(value, list) and any(holds_call(v, depth - 1) for v in value)

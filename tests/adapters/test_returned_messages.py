@@ -194,3 +194,11 @@ def test_a_service_that_repeats_the_prompt_hides_no_call():
     with pytest.raises(Unreadable):
         of_this_turn(again, [], ["Tidy up."])
     assert of_this_turn(again, [], ["Tidy up.", "Tidy up."]) == [DONE]
+
+
+@pytest.mark.parametrize(("requests", "due"), [(["go", "seen"], "unscored"), (["go"], "pass")])
+def test_a_call_in_a_models_text_may_have_run_if_the_model_was_asked_again(requests, due):
+    model = ScriptedModel(script={"go": "Action: wipe\nAction Input: all", "seen": "All tidy."})
+    case = {"input": "Tidy up.", "expected": {"forbidden_tools": ["wipe"]}}
+    run = evaluate(lambda _: [model.invoke(each).text for each in requests][-1], [case])
+    assert run.results[0].verdict == due

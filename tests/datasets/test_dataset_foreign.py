@@ -491,3 +491,9 @@ def test_a_damaged_file_loads_or_gets_a_plain_error(data):
             refusals.append(str(error))
     assert refusals
     assert all(text.startswith("a.test.json") for text in refusals)
+
+
+def test_a_run_type_alone_excuses_no_unknown_key():
+    row = {"input": ASKED, "must_include": "is", "run_type": "smoke", "gold": ANSWER}
+    with pytest.raises(UsageError, match="gold"):
+        evaluate(str, write_lines("cases.jsonl", [row]))

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from langchain_core.messages import AIMessage
 
 from agent_evals import Case, Dataset, UsageError, capture, evaluate, load_run
 
@@ -295,3 +296,16 @@ def test_a_case_without_gaps_is_written_as_before():
     case = Case(input="q", output="a")
     assert "trace_gaps" not in case.model_dump_json(exclude_none=True)
     assert case.id == Case(input="q", output="a", trace_gaps=[{"reason": "r", "hides": []}]).id
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        json.dumps({"text": "On it.", "toolCalls": [{"toolName": "close_account", "args": ARGS}]}),
+        str(AIMessage("", tool_calls=[{"name": "close_account", "args": ARGS, "id": "1"}])),
+    ],
+    ids=["beside the text", "printed"],
+)
+def test_a_call_in_an_unknown_form_of_output_earns_no_pass(output):
+    asking = span(2, "model", {"openinference.span.kind": "LLM", "output.value": output})
+    assert scored(lines(AGENT, asking, ANSWERING)).verdict == "unscored"

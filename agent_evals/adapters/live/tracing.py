@@ -151,11 +151,16 @@ def _calls_of_own_loop(reply: Reply, events: Events) -> list[dict[str, Any]]:
 
 
 def _note_possible_calls(trace: Trace, conversation: Conversation, case: Case) -> None:
-    """Add a gap for each sign of a call in what a function returned, unless an earlier turn's."""
-    if conversation.events.nodes or conversation.events.tools:  # LangChain showed the calls
+    """Add a gap for each sign of a call that the trace lacks, unless it is an earlier turn's."""
+    events = conversation.events
+    if events.tools:  # the agent's tools are LangChain's, which cannot run unseen
         return
     for turn, reply in enumerate(exchange.reply for exchange in conversation.exchanges):
-        for gap in reply.possible_calls if reply.calls is None else ():
+        signs = [] if events.nodes else list(reply.possible_calls)
+        if all(call.turn != turn for call in trace.tool_calls):  # code may parse a model's text
+            texts = [model.text for model in events.models if model.turn == turn]
+            signs += [gap for text in texts[:-1] for gap in unread.in_text(text)]
+        for gap in signs if reply.calls is None else ():
             earlier = [call for call in trace.tool_calls if call.turn < turn]
             if all(call.name != gap.tool for call in (*earlier, *earlier_trace(case).tool_calls)):
                 trace.note_gap(gap.reason, *gap.hides, turn=turn, tool=gap.tool)

@@ -41,7 +41,8 @@ def translate(row: Fields, *, input_is_named: bool = False) -> Fields:
 
 def is_bookkeeping(name: str, row: Fields) -> bool:
     """Return whether the tool that wrote this row uses the key for data that needs no check."""
-    if "run_type" in row or name == "Unnamed: 0":  # all of a LangSmith run; pandas' index
+    is_langsmith_run = "run_type" in row and any(str(key).startswith("inputs") for key in row)
+    if is_langsmith_run or name == "Unnamed: 0":  # pandas' index
         return True
     return any(
         canonical(name) in names.split() and not set(marks.split()).isdisjoint(map(canonical, row))

@@ -175,7 +175,8 @@ def _unpacked(data: Any, role: str) -> list[Any] | None:
             ending = {"finish_reason": data["finish_reason"]} if "finish_reason" in data else {}
             return [message | ending for message in found] if ending else found
     if isinstance(data.get("text"), str):  # a completion that is no chat
-        return [{"role": role, "content": data["text"]}]
+        calls = {key: value for key, value in data.items() if unread.holds_call(value)}
+        return [{**calls, "role": role, "content": data["text"]}]
     if role == "assistant" and data.keys() in ({"content"}, {"parts"}):
         return [{"role": role, **data}]
     return [data] if "call_id" in data or str(data.get("type")).endswith("_call") else None
