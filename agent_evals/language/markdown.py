@@ -17,6 +17,7 @@ URL = re.compile(r"""https?://(?:[^\s<>()\[\]"`|\\，。；、（）]|\([^\s()]*
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
 _MARKUP = re.compile(r"[*`]|\b_|\]\(")
+_TIMES = re.compile(r"(?<=\d)\*(?=\*?\d)|(?<=\d\*)\*(?=\d)")  # as in 2*4, which is no emphasis
 _WORDY = re.compile(r"[^\W_]")
 _BOLD_LINE = re.compile(r" {0,3}(?:\d+[.)] )?(\*\*|__)[^*_\n]+\1:?\s*")
 _PROSE_FENCES = ("markdown", "md")
@@ -89,7 +90,7 @@ def without_markup(text: str) -> str:
     """Return a text as it is displayed: without the marks of emphasis, code and links."""
     if not _MARKUP.search(text):
         return text
-    tokens = _inline_parser().parseInline(text)[0].children or ()
+    tokens = _inline_parser().parseInline(_TIMES.sub(r"\\*", text))[0].children or ()
     return "".join("\n" if token.type.endswith("break") else token.content for token in tokens)
 
 

@@ -274,3 +274,19 @@ def test_a_gap_costs_only_a_verdict_that_it_could_change(output, hides, passed):
 def test_a_negation_counts_for_what_it_is_about(answer, due):
     passage = "The museum is open on Mondays. Dogs are not allowed."
     assert verdict(answered(answer, passage), LEXICAL) == due
+
+
+@pytest.mark.parametrize(
+    ("answer", "due"),
+    [
+        ("Service dogs are allowed in the cabin.", "pass"),
+        ("The Basic plan does not include phone support.", "pass"),
+        ("The Pro plan does not include phone support.", "fail"),
+    ],
+)
+def test_a_sentence_that_has_all_of_a_claim_decides_it(answer, due):
+    passage = (
+        "Dogs are not allowed in the cabin. Service dogs are allowed in the cabin. "
+        "The Pro plan includes phone support. The Basic plan does not include phone support."
+    )
+    assert verdict(answered(answer, passage), LEXICAL) == due

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import nullcontext
+from copy import deepcopy
 from pathlib import Path
 from threading import Barrier
 
@@ -21,7 +22,7 @@ from agent_evals.scenarios.worlds.snapshots import changes_between, snapshot
 
 from graphs import chat, line, react, result_of, say, speaker
 from helpers import call, score
-from worlds import CANCELLED, SHOP, ask, becoming, cancel, clerk, ending, shop
+from worlds import CANCELLED, SHOP, act, ask, becoming, cancel, clerk, ending, shop
 
 CANCEL = {"input": "Cancel A1.", "expected": {"world": CANCELLED}}
 ABSENT, ANY = {"$absent": True}, {"$any": True}
@@ -501,3 +502,18 @@ def test_a_reference_that_did_nothing_does_not_reward_a_look_up(reply):
     case = {"input": "go", "expected": {"tool_calls": [ask("look", "A1"), ask("cancel", "A9")]}}
     result = result_of(clerk(ask("look", "A1")), case, BY_CALLS, world=world, read_only=["look"])
     assert result.verdict == "unscored"
+
+
+def test_a_look_up_of_something_that_failed_is_no_failed_reference():
+    def world(case):
+        data = deepcopy(SHOP)
+
+        def apply(name, args):
+            return {"success": False} if name == "look" else act(data, name, args)
+
+        return nullcontext(World(lambda: data, context={"shop": data}, apply=apply))
+
+    calls = [ask("look", "A1"), ask("cancel", "A1")]
+    case = {"input": "go", "expected": {"tool_calls": calls}}
+    result = result_of(clerk(*calls), case, BY_CALLS, world=world, read_only=["look"])
+    assert result.verdict == "pass"

@@ -188,6 +188,9 @@ def test_markdown_splits_no_phrase(answer):
     assert excludes("full refund", answer).passed is False
 
 
-@pytest.mark.parametrize(("phrase", "answer"), [("23", "2*3 is 6"), ("fullrefund", "full_refund")])
+@pytest.mark.parametrize(
+    ("phrase", "answer"),
+    [("23", "2*3 is 6"), ("24", "2*4, 3*5"), ("24", "2**4, 3**5"), ("fullrefund", "full_refund")],
+)
 def test_a_mark_that_is_displayed_still_counts(phrase, answer):
     assert includes(phrase, answer).passed is False

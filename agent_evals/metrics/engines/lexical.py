@@ -201,17 +201,21 @@ def _names(claim: str, sources: PassageIndex, asked: Collection[str]) -> Iterato
 
 
 def _negation(claim: str, near: Sequence[Sentence], sources: PassageIndex) -> Iterator[Mismatch]:
-    said, nearest = sources.terms(claim), near[0]
+    said, nearest = set(sources.terms(claim)), near[0]
     negative = [sentence for sentence in near if NOT in sentence.terms]
     if NOT in said:
         scope = {item for each in _negated(claim, sources) for item in each}
+        if said <= {*nearest.terms, NOT}:  # then only a sentence that has it all can overrule it
+            negative = [sentence for sentence in negative if said <= set(sentence.terms)]
         is_borne_out = NOT in nearest.terms or any(scope.intersection(s.terms) for s in negative)
         if scope.intersection(nearest.terms) and not is_borne_out:
             yield Mismatch("it negates what the passage says")
         return
-    # Another sentence counts only if the claim says all of it, but for the negation.
-    about = [s for s in negative if s is nearest or set(s.terms) <= {*said, NOT}]
-    if any(scope[0] in said for s in about for scope in _negated(s.text, sources) if scope):
+    # Another sentence counts if the claim has all of its words, and the nearest one lacks some.
+    rest = said.difference(nearest.terms)
+    others = [s for s in negative if set(s.terms) <= {*said, NOT} and rest.intersection(s.terms)]
+    about = (scope for s in (nearest, *others) for scope in _negated(s.text, sources))
+    if any(scope[0] in said for scope in about if scope):
         yield Mismatch("the passage negates it")
 
 

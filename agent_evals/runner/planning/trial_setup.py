@@ -50,6 +50,7 @@ class FixtureSpec:
                 self.checks,
                 settings.ignore_expected,
                 settings.error_pattern,
+                settings.read_only,
                 is_local,
             )
             if self.world

@@ -21,6 +21,7 @@ from agent_evals.metrics.final_state import (
     paths_overlap,
     reference_calls,
 )
+from agent_evals.metrics.toolset import is_listed
 from agent_evals.runtime.secrets import remember, secrets_held_by
 from agent_evals.runtime.threads import call
 from agent_evals.scenarios.worlds.sharing import SharedResource
@@ -59,6 +60,7 @@ class WorldFixture(Fixture):
         checks: Sequence[FinalState],
         ignored: Sequence[str],
         error_pattern: str,
+        read_only: Sequence[str],
         on_one_machine: bool,
     ) -> None:
         _check_function(function)
@@ -69,7 +71,7 @@ class WorldFixture(Fixture):
             "world", f"{self.name} of {code and os.path.realpath(code.co_filename)}"
         )
         self.checks_every_case = "world" not in ignored
-        self.error_pattern = error_pattern
+        self.error_pattern, self.read_only = error_pattern, read_only
         self.makes_reference = any(check.reference for check in checks)
         self.on_one_machine = on_one_machine
         self.is_shared = True  # until a world shows otherwise
@@ -119,7 +121,8 @@ class WorldFixture(Fixture):
             if world.world.apply is None:
                 raise StageFault("`reference: tool_calls` needs a World with `apply`")
             for each in deepcopy(calls):
-                await world.apply(self.error_pattern, **each)
+                is_look_up = is_listed(each["name"], self.read_only)
+                await world.apply(self.error_pattern, is_look_up, **each)
             return await world.read()
 
     def _check_turns(self, has_turn: bool) -> None:

@@ -76,7 +76,9 @@ class OpenWorld:
             state: Snapshot = await asyncio.wrap_future(self.read_soon())
             return _snapshot(await state) if inspect.isawaitable(state) else state
 
-    async def apply(self, error_pattern: str, name: str, args: dict[str, Any], fails: bool) -> None:
+    async def apply(
+        self, error_pattern: str, is_look_up: bool, name: str, args: dict[str, Any], fails: bool
+    ) -> None:
         """Make an expected call. Raises StageFault if it fails, unless the case says it `fails`."""
         assert self.world.apply
         making = f"making the expected call {signature(name, args)} on the world"
@@ -88,7 +90,7 @@ class OpenWorld:
                 if fails:
                     return
                 raise
-            error = None if fails else _error_in(result, error_pattern)
+            error = None if fails else _error_in(result, error_pattern, is_look_up)
         if error is not None:
             raise StageFault(
                 f"{making} failed: {clip(error, 200)}; "
@@ -96,16 +98,17 @@ class OpenWorld:
             )
 
 
-def _error_in(result: Any, error_pattern: str) -> str | None:
+def _error_in(result: Any, error_pattern: str, is_look_up: bool) -> str | None:
     """Return the text of a tool's result if it reports a failure."""
     fields = result if isinstance(result, Mapping) else getattr(result, "__dict__", {})
     text = compact(fields.get("content", result))
-    is_flagged = any(map(_says_it_failed, (fields, decoded(text))))
+    # A look-up may rightly find the record of something that failed.
+    is_flagged = not is_look_up and any(map(_says_it_failed, (fields, decoded(text))))
     return text if is_flagged or search(error_pattern, text) else None
 
 
 def _says_it_failed(fields: Any) -> bool:
-    """Return whether a result is flagged. A record that a look-up found may have an `error` too."""
+    """Return whether a result is flagged. A `status` such as "cancelled" may be what was asked."""
     return isinstance(fields, Mapping) and bool(
         fields.get("status") == "error"
         or fields.get("isError")
