@@ -179,7 +179,7 @@ def test_a_pool_of_threads_is_no_subprocess():
 @pytest.mark.parametrize("how", ["perform", "perform_rb", "multi"])
 def test_a_client_that_is_written_in_c_is_blocked_and_works_again_afterwards(canary, how):
     pycurl = pytest.importorskip("pycurl")
-    original = inspect.unwrap(vars(pycurl.Curl)["perform"])
+    before = vars(pycurl.Curl)["perform"]  # a thread of an earlier test may keep it patched
 
     def connect():
         with closing(pycurl.Curl()) as curl, closing(pycurl.CurlMulti()) as multi:
@@ -197,7 +197,7 @@ def test_a_client_that_is_written_in_c_is_blocked_and_works_again_afterwards(can
     assert not canary.was_touched()
     connect()
     assert canary.was_touched()
-    wait_until(lambda: vars(pycurl.Curl)["perform"] is original)  # once the run's threads end
+    wait_until(lambda: vars(pycurl.Curl)["perform"] in (before, inspect.unwrap(before)))
 
 
 @pytest.mark.slow
@@ -308,7 +308,7 @@ def test_a_datagram_is_blocked():
 
 def test_no_name_is_looked_up(monkeypatch):
     asked = []
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *args: asked.append(args))
+    monkeypatch.setattr("_socket.getaddrinfo", lambda *args: asked.append(args))  # below any patch
     result = strictly(swallowing(lambda: socket.getaddrinfo("shop.invalid", 443)))
     assert (asked, "shop.invalid:443" in result.trace.fault) == ([], True)
 
