@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import Context
 from functools import cache
 from typing import Any, Literal, Self
 
@@ -69,7 +70,8 @@ def _by_bm25(texts: Sequence[str]) -> Index:
     if not any(corpus):
         return Index(lambda message: nothing)
     bm25 = bm25s.BM25()
-    bm25.index(corpus, show_progress=False)
+    # Its progress bar, though hidden, starts a lasting thread, which would keep a trial's patches.
+    Context().run(bm25.index, corpus, show_progress=False)
     return Index(lambda message: bm25.get_scores(q) if (q := terms(message, language)) else nothing)
 
 

@@ -85,6 +85,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool, tool
 
 from agent_evals import evaluate
+from agent_evals.lessons.selection import index_of
 
 OWNERS = [BaseTool, BaseChatModel, threading.Thread, ThreadPoolExecutor, queue.Queue, socket,
           socket.socket, asyncio.BaseEventLoop, httpx.Client, httpx.HTTPTransport]
@@ -103,6 +104,8 @@ def agent(text):
     during.append(changed())
     if text == "stray":
         stray.start()
+    if text == "index":
+        index_of(["Ask before a refund."], None)
     return "Done."
 
 def run(text, **settings):
@@ -119,6 +122,8 @@ for settings in ({"mocks": mocks}, {"replay": {"mode": "record"}}, {"replay": {"
     assert not changed(), changed()
     run("Go", **settings)
 assert {"socket", "_convert_input"} <= during[-1], during
+assert not changed(), changed()
+run("index", mocks=mocks)
 assert not changed(), changed()
 run("stray", mocks=mocks, replay={"mode": "strict"})
 assert {"socket", "BaseTool"} <= changed()
