@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
@@ -15,6 +16,7 @@ from agent_evals.adapters.interception import hooks as interceptor
 from agent_evals.scenarios.mocks.fixture import MockFixture
 from agent_evals.scenarios.tapes.network import NetworkGuard
 
+from clock import wait_until
 from graphs import line, react, say, speaker
 
 MOCKS = (
@@ -24,6 +26,10 @@ MOCKS = (
     {"raises": "TimeoutError", "times": 1},
     [{"raises": "busy", "times": 1}, {"returns": "ok", "when": {"order": "B2"}}],
 )
+
+
+def workers():
+    return {thread for thread in threading.enumerate() if thread.name == "agent-evals-worker"}
 
 
 class RandomAgent:
@@ -93,7 +99,10 @@ class RandomAgent:
         return leaving_a_task if way == "task" else node
 
     def run(self, **settings):
+        earlier = workers()
         evaluate(self.graph, [{"input": "Go", "expected": {"must_include": ["Done"]}}], **settings)
+        self.background.run_is_over.set()
+        wait_until(lambda: workers() <= earlier)  # after a timeout, a node may still hand work over
         self.background.finish()
         return [canary.name for canary in self.canaries if canary.was_touched()]
 
