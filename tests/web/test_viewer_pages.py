@@ -344,6 +344,24 @@ def test_view_shows_a_large_runs_last_failure_before_it_has_read_the_rest(page, 
     expect(page.locator("#show-all")).to_have_text("all 4,500", timeout=60_000)
 
 
+def test_view_keeps_a_click_on_a_tab_while_the_causes_arrive(page, served, expect):
+    evaluate(None, [paying("a", 6)], out="out")
+    held = []
+    page.route(
+        "**/*",
+        lambda r: held.append(r) if '"causes"' in (r.request.post_data or "") else r.continue_(),
+    )
+    page.goto(served(run="out"))
+    page.locator("#tab-cases").hover()
+    page.mouse.down()
+    while not held:
+        page.wait_for_timeout(10)
+    held[0].continue_()
+    page.locator(".reason").wait_for()
+    page.mouse.up()
+    expect(ids(page)).to_have_text(["a"])
+
+
 def test_view_does_not_show_a_pass_for_results_that_are_gone(page, served, expect):
     results = evaluate(None, [paying("a", 5), paying("b", 5)], out="out").path / "results.jsonl"
     results.write_bytes(results.read_bytes().splitlines(keepends=True)[0])

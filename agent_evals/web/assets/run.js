@@ -65,7 +65,7 @@ const namesCases = (wanted) => ["case", "q", "show", "sort", "group", "why", ...
 
 // `parts` are the page's tabs, as {name: view}. The first is shown unless the address names another.
 function tabbedPage(run, buildHead, parts) {
-  const head = region("div"), menu = h("div"), page = h("div", head, menu, Object.values(parts));
+  const head = region("div"), menu = region("div"), page = h("div", head, menu, Object.values(parts));
   const scrolled = new Map(); // how far down each tab was when it was left
   let last;
   page.update = () => {
@@ -74,7 +74,7 @@ function tabbedPage(run, buildHead, parts) {
     if (isSwitch) scrolled.set(last, scrollY);
     last = current;
     head.show([run?.version, wanted], buildHead);
-    refill(menu, tabs("tab", current, Object.keys(parts).map((name) => [name, name[0].toUpperCase() + name.slice(1)])));
+    menu.show(wanted, () => tabs("tab", current, Object.keys(parts).map((name) => [name, name[0].toUpperCase() + name.slice(1)])));
     if (isSwitch && Object.values(parts).some((part) => part.contains(document.activeElement))) menu.querySelector("[aria-current]").focus({preventScroll: true});
     for (const [name, part] of Object.entries(parts)) part.hidden = name !== current;
     if (isSwitch) scrollTo(0, scrolled.get(current) ?? 0);
