@@ -156,6 +156,7 @@ def test_it_works_by_keyboard_and_at_390_px(page, show, expect):
     page.keyboard.press("Escape")
     expect(page.locator("#case-b")).to_be_focused()
     page.locator("#sort-id").press("Enter")
+    expect(page.locator("th.id")).to_have_attribute("aria-sort", "ascending")
     expect(ids(page)).to_have_text(["a", "b", "good"])
     page.locator("#sort-id").press("Enter")
     expect(ids(page)).to_have_text(["good", "b", "a"])
@@ -397,7 +398,7 @@ def test_groups_fold_and_the_list_follows_the_open_case(page, served, expect):
         expect(page.locator(".case.open .id")).to_have_text(str(number))
         expect(page.locator(".case.open")).to_be_in_viewport()
         page.keyboard.press(key)
-    expect(page.locator("#case-201")).to_be_in_viewport()
+    expect(page.locator(".case.open #case-201")).to_be_in_viewport()
     assert page.locator(".case.open").bounding_box()["width"] > 250
     expect(page.locator(".score code").first).to_have_text("tool_calls")
 
