@@ -16,6 +16,7 @@ from agent_evals.review import ReviewQueue
 from agent_evals.web.server import ReviewServer
 
 from browsing import NARROW, overflows, serving
+from clock import wait_until
 from graphs import chat, line, speaker
 from reviewing import answering, better_side
 
@@ -33,6 +34,7 @@ def review(page):
             return server.queue
 
         yield opened
+        page.close()  # or a request that is under way would fail with the server
 
 
 def test_a_blind_review_asks_for_a_name_and_names_the_runs_at_the_end(page, review, expect):
@@ -116,10 +118,7 @@ def test_an_edited_reason_is_saved_on_leaving_and_a_case_can_be_found(page, revi
     page.get_by_text("Case 1 of 5").wait_for()
     page.get_by_label("Reason").fill("at last")
     page.reload()
-    for _ in range(100):
-        if queue.item(0)["reason"] != "on second thought":
-            break
-        page.wait_for_timeout(100)
+    wait_until(lambda: queue.item(0)["reason"] != "on second thought")
     assert queue.item(0)["reason"] == "at last"
 
 
