@@ -40,7 +40,7 @@ from agent_evals.monitor.alerts import (
     unmeasured,
 )
 from agent_evals.monitor.store import DEFAULT, UNMEASURED, Counts, MonitorStore, day_of
-from agent_evals.monitor.work_queue import WorkQueue
+from agent_evals.monitor.work_queue import WorkQueue, extended
 from agent_evals.runner.scorer import Scorer, check_agent_names, resolve_metrics
 from agent_evals.runtime.secrets import Secrets, masked, redacting
 from agent_evals.runtime.threads import run_sync
@@ -278,10 +278,10 @@ class Monitor:
         if left := self._scoring.close(deadline):
             self._drop("exit", f"{count(left, 'sample')} had no score yet at exit", "", left)
         self._feedback.offer(self._counts.save)
-        self._feedback.close(max(deadline, time.monotonic() + 2))
+        self._feedback.close(extended(deadline))
         self._alerter.close(deadline)
         self._feedback.offer(self._leave_store)
-        self._feedback.close(time.monotonic() + 2)
+        self._feedback.close(extended(deadline))
 
     def _leave_store(self) -> None:
         with closing(self._store), suppress(Exception):  # a store that is down was reported

@@ -8,6 +8,12 @@ from queue import Full, Queue
 
 Job = Callable[[], object]
 
+LAST_SECONDS = 2  # for a closing monitor's counts and alerts, however late it is
+
+
+def extended(deadline: float) -> float:
+    return max(deadline, time.monotonic() + LAST_SECONDS)
+
 
 class WorkQueue:
     def __init__(self, size: int, workers: int, on_fault: Callable[[BaseException], None]) -> None:

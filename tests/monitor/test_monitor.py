@@ -298,7 +298,8 @@ def test_dropped_samples_are_alerted_and_counted_while_scoring_hangs():
     assert counts["dropped"] >= 1
 
 
-def test_samples_that_are_left_at_exit_are_alerted():
+def test_samples_that_are_left_at_exit_are_alerted(monkeypatch):
+    monkeypatch.setattr("agent_evals.monitor.work_queue.LAST_SECONDS", 60)
     release = threading.Event()
     hung = [lambda _: release.wait()]
     _, alerts = alerts_for(hung, [EVENT] * 3, drain_timeout=0, workers=1)
@@ -325,7 +326,8 @@ def test_an_event_that_cannot_be_read_is_alerted_and_its_feedback_kept():
     assert [result.verdict for result in stored()] == ["fail"]
 
 
-def test_an_alert_that_cannot_be_sent_shows_in_the_trends():
+def test_an_alert_that_cannot_be_sent_shows_in_the_trends(monkeypatch):
+    monkeypatch.setattr("agent_evals.monitor.work_queue.LAST_SECONDS", 0)  # as with a slow store
     with watching(alerts=lambda _: 1 / 0) as monitor:
         monitor.record({**EVENT, "output": "0"})
     assert today()["counts"]["errors"] == monitor.stats["errors"] == 1
