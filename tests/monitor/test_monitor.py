@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from queue import Queue
 from uuid import uuid4
@@ -33,6 +34,18 @@ GRAPH = create_agent(
 )
 ASK, EVENT = {"messages": [("user", "go")]}, {"input": "q", "output": "1"}
 given = metric(name="given", threshold=0.5)(lambda sample: float(sample.trace.output))
+
+
+@pytest.fixture(autouse=True)
+def early_in_the_day(monkeypatch):
+    """Budgets and counts are by the day, so no test may cross midnight."""
+    now, since_midnight = time.time, time.time() % 86_400
+    monkeypatch.setattr(time, "time", lambda: now() - since_midnight + 1)
+
+
+@pytest.fixture(autouse=True)
+def patient_with_webhooks(monkeypatch):
+    monkeypatch.setattr("agent_evals.monitor.alerts.WEBHOOK_SECONDS", 60)
 
 
 def stored(place="m.sqlite"):
@@ -158,6 +171,7 @@ def process(place, events, budget, then=""):
     program = f"""
 import os, time
 from agent_evals.monitor import Monitor
+time.time = lambda: {time.time()}
 with Monitor(["steps"], store={place!r}, sample_rate=1, daily_budget={budget}) as monitor:
     for _ in range({events}):
         monitor.record({EVENT})
