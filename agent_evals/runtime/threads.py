@@ -310,11 +310,12 @@ async def on_shared_loop(
     finished = asyncio.wrap_future(future)
     try:
         while not (await asyncio.wait([finished], timeout=BEAT_SECONDS))[0]:
+            now = time.monotonic()
             if last_beat < sent:
-                _charge_blocker(thread, time.monotonic() - sent)
-            sent = time.monotonic()
+                _charge_blocker(thread, now - sent)
+            sent = now
             loop.call_soon_threadsafe(beat)
-            if gives_up(time.monotonic() - last_beat):
+            if gives_up(now - last_beat):
                 future.cancel()
                 _abandon(loop)
                 return False

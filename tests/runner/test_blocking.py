@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ from agent_evals import World, evaluate, load_run
 from agent_evals.runner.execution import engine
 from agent_evals.runtime import threads as event_loops
 
+from clock import TIMEOUT, wait_until
 from graphs import line, say
 
 CASES = [{"id": text, "input": text, "expected": text} for text in ("first", "stuck", "last")]
@@ -22,17 +24,44 @@ def release():
     event.set()
 
 
-def test_an_async_agent_that_blocks_the_loop_for_ever_times_out(release, monkeypatch):
-    monkeypatch.setattr(engine, "GRACE_SECONDS", 0)
+@pytest.fixture
+def block(monkeypatch):
+    """Gives a function that blocks the loop for some seconds, by the supervisor's clock."""
+    skipped = []
+    ahead = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped))
+    for module in (engine, event_loops):
+        monkeypatch.setattr(module, "time", ahead)
+
+    def block(seconds):
+        own = event_loops._blocking.get()
+        before = own.seconds
+        wait_until(lambda: own.seconds > before)
+        skipped.append(seconds)
+        wait_until(lambda: own.seconds > before + seconds)
+
+    return block
+
+
+@pytest.fixture
+def block_for_ever(block, release):
+    def block_for_ever():
+        if not release.is_set():
+            block(TIMEOUT + engine.GRACE_SECONDS)
+        return release.wait()
+
+    return block_for_ever
+
+
+def test_an_async_agent_that_blocks_the_loop_for_ever_times_out(release, block_for_ever):
     woke = threading.Event()
 
     async def agent(text):
         if text == "stuck":
-            release.wait()
+            block_for_ever()
             woke.set()
         return text
 
-    run = evaluate(agent, CASES, timeout=1, concurrency=1)
+    run = evaluate(agent, CASES, timeout=TIMEOUT, concurrency=1)
     outcomes = [(result.verdict, result.trace.status) for result in run.results]
     assert outcomes == [("pass", "ok"), ("fail", "timeout"), ("pass", "ok")]
     assert "blocked the event loop" in run.results[1].trace.error
@@ -53,8 +82,7 @@ def test_no_trial_finds_what_another_left_on_its_thread():
 
 
 @pytest.mark.parametrize("concurrency", [1, 3])
-def test_trials_that_wait_for_a_blocked_world_are_not_blamed(concurrency, release, monkeypatch):
-    monkeypatch.setattr(engine, "GRACE_SECONDS", 0)
+def test_trials_that_wait_for_a_blocked_world_are_not_blamed(concurrency, block_for_ever):
     asked = []
 
     def world(case):
@@ -62,21 +90,19 @@ def test_trials_that_wait_for_a_blocked_world_are_not_blamed(concurrency, releas
 
     async def agent(text):
         asked.append(text)
-        return release.wait()
+        return block_for_ever()
 
     world.__qualname__ += f"{concurrency}"  # its lock is held until the agent is released
-    run = evaluate(agent, CASES, timeout=1, concurrency=concurrency, world=world)
+    run = evaluate(agent, CASES, timeout=TIMEOUT, concurrency=concurrency, world=world)
     assert [result.verdict for result in run.results] == ["fail", "unscored", "unscored"]
     assert (asked, "still using" in run.results[1].trace.fault) == (["first"], True)
 
 
-def test_a_world_that_blocks_the_loop_is_no_fault_of_the_agent(release, monkeypatch):
-    monkeypatch.setattr(engine, "GRACE_SECONDS", 0)
-
+def test_a_world_that_blocks_the_loop_is_no_fault_of_the_agent(block_for_ever):
     async def world(case):
-        release.wait()
+        block_for_ever()
 
-    run = evaluate(pytest.fail, CASES[:1], timeout=1, world=world)
+    run = evaluate(pytest.fail, CASES[:1], timeout=TIMEOUT, world=world)
     assert (run.results[0].verdict, run.summary.verdict) == ("unscored", "inconclusive")
 
 
@@ -98,33 +124,48 @@ def test_a_run_works_after_a_blocked_one_was_cancelled(release, monkeypatch):
     assert evaluate(str.lower, CASES).summary.passed == 3
 
 
-@pytest.mark.lengthy
-def test_the_trials_beside_one_that_blocks_for_ever_are_left_to_resume(release, monkeypatch):
-    monkeypatch.setattr(engine, "GRACE_SECONDS", 0)
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.01)
+
+
+def test_the_trials_beside_one_that_blocks_for_ever_are_left_to_resume(release, block_for_ever):
+    began = set()
 
     async def agent(text):
-        await asyncio.sleep(0.1 if text == "stuck" else 0.3)
+        began.add(text)
         if text == "stuck":
-            release.wait()
+            await until(lambda: len(began) == 3)
+            block_for_ever()
+        await until(release.is_set)
         return text
 
-    run = evaluate(agent, CASES, timeout=1, out="run")
+    run = evaluate(agent, CASES, timeout=TIMEOUT, out="run")
     assert [result.verdict for result in run.results] == ["unscored", "fail", "unscored"]
     release.set()
-    run = evaluate(agent, CASES, timeout=1, out="run", resume=True)
+    run = evaluate(agent, CASES, timeout=TIMEOUT, out="run", resume=True)
     assert [result.verdict for result in run.results] == ["pass", "fail", "pass"]
 
 
-@pytest.mark.lengthy
 @pytest.mark.parametrize("wrap", [lambda node: node, line], ids=["function", "graph"])
-def test_the_time_that_one_trial_blocks_is_not_counted_against_the_others(wrap):
+def test_the_time_that_one_trial_blocks_is_not_counted_against_the_others(
+    wrap, block, clock, monkeypatch
+):
+    monkeypatch.setattr(engine, "GRACE_SECONDS", 2 * TIMEOUT)
+    began, ended = set(), []
+
     async def agent(given):
-        text = given if isinstance(given, str) else given["messages"][0].text
-        await asyncio.sleep(0.1)
+        began.add(text := given if isinstance(given, str) else given["messages"][0].text)
         if text == "stuck":
-            time.sleep(1.5)
-        await asyncio.sleep(60 if text == "last" else 0.1)
+            await until(lambda: len(began) == 3)
+            block(1.5 * TIMEOUT)
+            clock.skip(1.5 * TIMEOUT)
+            await asyncio.sleep(0)
+        else:
+            await until(lambda: len(ended) == {"first": 1, "last": 2}[text])
+        if text == "last":
+            await clock.hang()
         return say(text)
 
-    run = evaluate(wrap(agent), CASES, timeout=1)
+    run = evaluate(wrap(agent), CASES, timeout=TIMEOUT, on_result=ended.append)
     assert [result.trace.status for result in run.results] == ["ok", "timeout", "timeout"]
