@@ -13,6 +13,7 @@ from agent_evals import Judge, Sample, UsageError, evaluate, load_run, rescore
 from agent_evals.judge.replies import is_strict, parse_reply
 from agent_evals.metrics import Faithfulness
 
+from clock import TIMEOUT
 from helpers import COMMAND, cli, write_lines
 from judging import Tone, approving, judge_at, material_of, schema_of, scored
 from model_server import Http, completion, fault, in_turn
@@ -111,17 +112,23 @@ def test_a_rate_limit_is_waited_out_unless_it_outlasts_the_deadline(server):
         (completion(json.dumps(verdicts(4)), "length"), "ran out of tokens"),
         (fault(400, "maximum context length is 4096"), "characters"),
         (Http(body={"hello": 1}), "no chat completion"),
-        (Http(hang=True), "no reply within 3 s"),
+        (Http(hang=True), f"no reply within {TIMEOUT} s"),
     ],
 )
 @pytest.mark.lengthy
-def test_faults_that_are_not_retried(server, reply, words):
-    server.respond = in_turn(reply)
-    found = scored("faithfulness", CASE, judge_at(server, timeout=3))
+def test_faults_that_are_not_retried(server, reply, words, clock):
+    def respond(request):
+        if reply.hang:
+            clock.skip()
+        return reply
+
+    server.respond = respond
+    found = scored("faithfulness", CASE, judge_at(server, timeout=TIMEOUT))
     assert (found.status, words in found.reason, len(server.requests)) == ("error", True, 1)
 
 
-def test_a_bad_key_stops_the_run_at_once_and_is_not_stored(server):
+def test_a_bad_key_stops_the_run_at_once_and_is_not_stored(server, monkeypatch):
+    monkeypatch.setattr("agent_evals.judge.session.FIRST_REQUEST_HEAD_START", TIMEOUT)
     server.respond = in_turn(fault(401, "Incorrect key sk-my-secret"))
     with pytest.raises(UsageError, match="check the key") as raised:
         evaluate(

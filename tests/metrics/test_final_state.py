@@ -72,14 +72,14 @@ def test_expected_calls_may_change_the_world_in_parallel(read_only, verdicts):
     @tool
     def cancel(order: str) -> str:
         """Cancel."""
-        together.wait(5)
+        together.wait(60)
         orders[order] = "cancelled"
         return "ok"
 
     @tool
     def look(order: str) -> str:
         """Look."""
-        together.wait(5)
+        together.wait(60)
         return "ok"
 
     orders, together = {"A1": "pending", "A2": "pending"}, Barrier(3)

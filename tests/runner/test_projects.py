@@ -2,7 +2,9 @@
 
 import contextlib
 import sys
+import threading
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -12,6 +14,7 @@ from agent_evals import (
 )
 from agent_evals.runner.suite import Suite
 
+from clock import TIMEOUT
 from graphs import (
     result_of,
     write_project,
@@ -69,7 +72,7 @@ def test_evaluate_builds_an_agent_from_an_async_factory():
 
 
 HOLDING = """
-import sqlite3, time
+import sqlite3, hanging
 def note(word):
     with open("log", "a") as log:
         print(word, file=log)
@@ -80,7 +83,9 @@ def graph(runtime: "ServerRuntime", config):
     note("open" if runtime.execution_runtime else "look")
     def reply(state):
         text = state["messages"][-1].text
-        time.sleep(5 * (text == "hang"))
+        if text == "hang":
+            hanging.skip()
+            hanging.release.wait()
         return {"messages": [AIMessage({"hi": "Hello.", "hang": "Late."}[text])]}
     yield StateGraph(MessagesState).add_node(reply).add_edge(START, "reply")
     connection.close()
@@ -89,10 +94,13 @@ def graph(runtime: "ServerRuntime", config):
 
 
 @needs("langgraph-sdk", "0.3.5")
-def test_a_factory_is_entered_for_each_trial_and_left_however_it_ends():
+def test_a_factory_is_entered_for_each_trial_and_left_however_it_ends(clock, monkeypatch):
+    monkeypatch.setitem(sys.modules, "hanging", hanging := ModuleType("hanging"))
+    hanging.skip, hanging.release = clock.skip, threading.Event()
     write_project(HOLDING)
     cases = [{"input": text} for text in ("hi", "crash", "hang")]
-    run = evaluate("langgraph.json", cases, ["loop_free"], timeout=2, concurrency=1)
+    run = evaluate("langgraph.json", cases, ["loop_free"], timeout=TIMEOUT, concurrency=1)
+    hanging.release.set()
     assert [result.trace.status for result in run.results] == ["ok", "error", "timeout"]
     assert Path("log").read_text().split() == ["look", "closed", *["open", "closed"] * 3]
 

@@ -11,6 +11,7 @@ from langchain_openai import ChatOpenAI
 from agent_evals import Case, Score, UsageError, aevaluate, evaluate, load_run, metric, rescore
 from agent_evals.metrics import ExactMatch
 
+from clock import TIMEOUT
 from model_server import fault, in_turn
 
 
@@ -73,14 +74,16 @@ def test_concurrency_is_reached_and_not_passed(is_async):
     assert max(peak) == 3
 
 
-def test_a_hung_agent_times_out_and_the_rest_run():
+def test_a_hung_agent_times_out_and_the_rest_run(clock):
     release = threading.Event()
-    run = evaluate(
-        lambda text: release.wait() if text == "q0" else text.upper(),
-        cases(3),
-        timeout=1,
-        concurrency=1,
-    )
+
+    def agent(text):
+        if text == "q0":
+            clock.skip()
+            release.wait()
+        return text.upper()
+
+    run = evaluate(agent, cases(3), timeout=TIMEOUT, concurrency=1)
     release.set()
     assert [result.trace.status for result in run.results] == ["timeout", "ok", "ok"]
     assert [result.verdict for result in run.results] == ["fail", "pass", "pass"]
