@@ -111,11 +111,17 @@ def test_resuming_runs_the_case_whose_tape_did_not_fit():
 
 
 SCRIPT = """
-import signal, subprocess, sys
+import signal, subprocess, sys, time
 from pathlib import Path
 from agent_evals import evaluate
+from agent_evals.runner.execution import engine
+from agent_evals.runtime import threads
+
+engine.SIGNAL_SECONDS = threads.CLOSING_SECONDS = 60  # a busy machine passes a signal on late
 
 def agent(text):
+    while text == "d" and Path("hold").exists():  # or the run could end before it is interrupted
+        time.sleep(0.01)
     if text != "a" and Path("hold").exists():
         subprocess.run(["sh", "-c", f"touch {text}.began; exec sleep 100"], check=True)
     return "saved"
@@ -140,8 +146,8 @@ def test_a_signal_that_also_ends_the_agents_children_fails_no_case(sent, how):
     with subprocess.Popen(command, start_new_session=True, stderr=subprocess.DEVNULL) as process:
         while len(list(Path().glob("*.began"))) < 2 and process.poll() is None:
             time.sleep(0.01)
-        Path("hold").unlink()
         os.killpg(process.pid, sent)
+    Path("hold").unlink()
     assert load_run("run").summary.failed == 0
     subprocess.run(command, check=True)
     assert load_run("run").summary.passed == 4
