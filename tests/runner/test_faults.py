@@ -3,13 +3,14 @@ import random
 import resource
 import subprocess
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from agent_evals import evaluate, load_run
 
-from faulty import calls, essence, write_suite
+from faulty import calls, essence, holding, write_suite
 from helpers import COMMAND, cli
 
 pytestmark = pytest.mark.slow
@@ -30,8 +31,11 @@ def wait_for_calls(number, process):
 def test_a_run_that_is_killed_again_and_again_ends_like_an_undisturbed_one():
     write_suite(120, "concurrency: 4")
     expected, chance = undisturbed(), random.Random(0)
-    for _ in range(4):
-        with subprocess.Popen(RUN, stdout=subprocess.DEVNULL) as process:
+    for furthest in (25, 50, 75, 100):  # however late the kill comes
+        with (
+            holding(range(furthest, 120)),
+            subprocess.Popen(RUN, stdout=subprocess.DEVNULL) as process,
+        ):
             wait_for_calls(len(calls()) + chance.randint(1, 20), process)
             time.sleep(chance.random() / 50)
             process.kill()
@@ -63,13 +67,9 @@ def test_a_full_disk_gives_a_clear_error_and_a_run_that_resumes():
 def test_two_processes_cannot_write_to_one_run():
     write_suite(10)
     expected = undisturbed()
-    Path("hold").touch()
-    with subprocess.Popen(RUN, stdout=subprocess.DEVNULL) as first:
-        try:
-            wait_for_calls(1, first)
-            second = cli(*RUN[3:])
-        finally:
-            Path("hold").unlink()
+    with ExitStack() as exits, holding(range(10)):
+        wait_for_calls(1, exits.enter_context(subprocess.Popen(RUN, stdout=subprocess.DEVNULL)))
+        second = cli(*RUN[3:])
     assert second.returncode == 2
     assert "another process is writing" in second.stderr
     assert essence(load_run("out")) == expected

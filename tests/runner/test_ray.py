@@ -4,13 +4,15 @@ import os
 import socket
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from agent_evals import evaluate, load_run
 
-from faulty import calls, essence, write_suite
+from faulty import calls, essence, holding, write_suite
 from graphs import write_project
 from helpers import cli, write_lines
 from judging import approving
@@ -24,7 +26,12 @@ def test_results_equal_the_local_runners_though_a_worker_is_killed():
     local = evaluate("agent.py:graph", "cases.jsonl")
     Path("calls.log").unlink()
     Path("die-on-12").write_text("once")
-    done = cli("run", "--out", "out")
+    # Cases are kept back until the death is noticed, or none might be left for a new worker.
+    with ThreadPoolExecutor() as pool, holding(range(20, 30)):
+        running = pool.submit(cli, "run", "--out", "out")
+        while len({process for _, process in calls()}) < 3 and not running.done():
+            time.sleep(0.05)
+    done = running.result()
     assert done.returncode == 1, done.stderr
     assert essence(load_run("out")) == essence(local)
     processes = {process for _, process in calls()}

@@ -1,5 +1,6 @@
 """A suite whose agent logs each call, and which tests can hold up or kill."""
 
+from contextlib import contextmanager
 from pathlib import Path
 
 from helpers import write_lines
@@ -30,7 +31,7 @@ def answer(state):
         if fatal.read_text() == "once":
             fatal.unlink()
         os.kill(os.getpid(), signal.SIGKILL)
-    while (HERE / "hold").exists():
+    while (HERE / f"hold-{number}").exists():
         time.sleep(0.01)
     time.sleep(0.02)
     wrong = number % 7 == 3 and not current_lessons()
@@ -50,6 +51,19 @@ def write_suite(size, settings=""):
         for n, call in enumerate(due)
     ]
     write_lines("cases.jsonl", rows)
+
+
+@contextmanager
+def holding(numbers):
+    """Keep these cases from ending, once they have begun."""
+    files = [Path(f"hold-{number}") for number in numbers]
+    for file in files:
+        file.touch()
+    try:
+        yield
+    finally:
+        for file in files:
+            file.unlink()
 
 
 def calls():
