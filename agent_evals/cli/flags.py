@@ -9,7 +9,6 @@ from typing import Annotated, Any, get_args
 from typer import Argument, Option
 from typer.core import TyperCommand, TyperGroup
 
-from agent_evals.core.models import as_list
 from agent_evals.runner.options import GATES, OPTIONS, PANELS, SCORING, Function, options_in
 from agent_evals.runner.options import Option as Declaration
 
@@ -76,7 +75,8 @@ def as_typed(values: Mapping[str, Any]) -> list[str]:
         if value is None or (option and option.kind == "filter"):
             continue
         flag = (option and option.flag and option.flag.name) or f"--{name.replace('_', '-')}"
-        words += [word for item in as_list(value) for word in (flag, str(item))]
+        items = value if isinstance(value, list | tuple) else [value]
+        words += [word for item in items for word in (flag, str(item))]
     return words
 
 
