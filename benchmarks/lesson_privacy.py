@@ -1,10 +1,10 @@
-"""Count the personal values that a worked example still holds.
+"""Count the personal values that a worked example still holds, and the topics that it has lost.
 
 python benchmarks/lesson_privacy.py [CASES]
 
-Each message is a case by itself, so no other case and no tool call helps to find its values.
-CASES is a dataset with no personal data. The messages are measured again among its cases, whose
-words then count as shared, and each of its inputs that is changed is counted.
+Each line of lesson_privacy.txt is measured by itself, so no other line and no tool call helps.
+CASES is a dataset with no personal data. The lines are measured again among its cases and each
+other, whose words then count as shared, and each of its inputs that is changed is counted.
 """
 
 import re
@@ -18,32 +18,49 @@ from agent_evals.evolution.screening import Anonymizer
 from agent_evals.language.anonymize import PLACEHOLDER
 from agent_evals.language.words import words
 
-VALUE = re.compile("«(.*?)»")
+VALUE, TOPIC = re.compile("«(.*?)»"), re.compile("‹(.*?)›")
+UNRELATED = Case(input="?", expected={"output": "Another kind of case."})
 
 
 def is_left(value: str, text: str) -> bool:
     """Whether a number, or a word of four letters, is left of it."""
     # Beyond the Latin, Greek and Cyrillic scripts, two letters make a word.
     parts = re.findall(r"\d+|[^\W\d]{4,}|[^\x00-\u052f]{2,}", value) or [value]
-    return any(part in PLACEHOLDER.sub("", text) for part in parts)
+    return any(part in text for part in parts)
 
 
-def measure(name: str, messages: list[str], others: list[Case]) -> None:
-    total = left = plain = kept = 0
-    shared = Anonymizer(others, [])
-    for marked in messages:
-        case = Case(input=VALUE.sub(r"\1", marked), expected={"must_include": "ok"})
-        anonymizer = shared if others else Anonymizer([case], [])
-        text = anonymizer.apply(worked_example(case)).example.input
-        missed = [value for value in VALUE.findall(marked) if is_left(value, text)]
-        total, left = total + len(VALUE.findall(marked)), left + len(missed)
-        rest = Counter(words(VALUE.sub(" ", marked)))
-        plain += rest.total()
-        kept += (rest & Counter(words(PLACEHOLDER.sub(" ", text)))).total()
-        print(f"  {'LEFT' if missed else '    '} {text}")
+def cases_of(line: str) -> list[tuple[str, Case]]:
+    """Return each marked message with its case. A turn is given the turns before it."""
+    found = []
+    for thread in line.split(" | "):
+        earlier: list[dict[str, str]] = []
+        for marked in thread.split(" > "):
+            text = re.sub("[«»‹›]", "", marked)
+            case = Case(input=text, given={"messages": earlier}, expected={"must_include": "ok"})
+            found.append((marked, case))
+            earlier = [*earlier, {"role": "user", "content": text}]
+            earlier.append({"role": "assistant", "content": "ok"})
+    return found
+
+
+def measure(name: str, lines: list[str], others: list[Case]) -> None:
+    groups, good, total = list(map(cases_of, lines)), Counter[str](), Counter[str]()
+    among = Anonymizer([*others, *(case for group in groups for _, case in group)], [])
+    for group in groups:
+        anonymizer = among if others else Anonymizer([UNRELATED, *(c for _, c in group)], [])
+        for marked, case in group:
+            shown = anonymizer.apply(worked_example(case)).example.input
+            text, rest = PLACEHOLDER.sub(" ", shown), Counter(words(VALUE.sub(" ", marked)))
+            replaced = [not is_left(value, text) for value in VALUE.findall(marked)]
+            topics = [topic in text for topic in TOPIC.findall(marked)]
+            kept = (rest & Counter(words(text))).total()
+            good.update(values=sum(replaced), topics=sum(topics), words=kept)
+            total.update(values=len(replaced), topics=len(topics), words=rest.total())
+            print(" " * 4 if all(replaced) else "LEFT", " " * 4 if all(topics) else "LOST", shown)
     print(
-        f"{name}, among {len(others)} cases: {total - left} of {total} values replaced and "
-        f"{kept} of {plain} other words kept, in {len(messages)} messages"
+        f"{name}, among {len(others)} cases: {good['values']} of {total['values']} values "
+        f"replaced, {good['topics']} of {total['topics']} topic words kept, and {good['words']} "
+        f"of all {total['words']} other words, in {sum(map(len, groups))} messages"
     )
 
 

@@ -16,6 +16,7 @@ from agent_evals.core.score import FEEDBACK, Result
 from agent_evals.core.values import compact, plain
 from agent_evals.datasets.checks import input_key
 from agent_evals.evolution.examples import text_of
+from agent_evals.evolution.people import MANY, People
 from agent_evals.evolution.splits import kind_of
 from agent_evals.language.anonymize import (
     Mention,
@@ -25,11 +26,13 @@ from agent_evals.language.anonymize import (
     mentions,
 )
 from agent_evals.language.detection import ENGLISH, language_of, language_of_all
+from agent_evals.language.lexicon import is_name, lemmas
 from agent_evals.language.pii import find_pii
 from agent_evals.language.unusual import Vocabulary
 from agent_evals.language.words import term, words
 from agent_evals.lessons.demonstrations import SHARED, ids_in
 from agent_evals.lessons.lesson import Lesson, alias_of
+from agent_evals.lessons.selection import user_message
 
 LONGEST_RULE = 600
 LONGEST_EXAMPLE = 2000
@@ -123,6 +126,9 @@ class Anonymizer:
         for result in results:
             self._results_of[result.case_id].append(result)
         self._labels = {(case.expected.output or "").lower() for case in self._cases.values()}
+        marks = {key: _marks_of(case, self._results_of[key]) for key, case in self._cases.items()}
+        self._are_several = People(marks).are_several
+        self._is_shared = cache(lambda text: self._are_several(self._cases_with(text)))
         self._source = cache(self._id_or_alias)
         self._holders: dict[str, set[str]] = defaultdict(set)  # the ids of the cases, by term
         for case in self._cases.values():
@@ -223,7 +229,7 @@ class Anonymizer:
         return Vocabulary(
             language,
             lambda word: word.casefold() in self._vocabulary,
-            lambda word: self._is_shared(word) or len(self._returned[word.casefold()]) >= SHARED,
+            lambda w: self._is_shared(w) or self._are_several(self._returned[w.casefold()]),
             self._labels,
         )
 
@@ -232,17 +238,16 @@ class Anonymizer:
         asked = (text for case in self._cases.values() for _, text in _leaves(case.stimulus()[0]))
         return language_of_all(asked) or ENGLISH
 
-    def _is_shared(self, text: str) -> bool:
-        return len(self._cases_with(text)) >= SHARED
-
     def _cases_with(self, text: str) -> set[str]:
         holders = [self._holders.get(_stem(word), set()) for word in _tokens(text)]
         return set.intersection(*holders) if holders else set()
 
     def _is_topic(self, word: str) -> bool:
-        """Return whether several cases have the word and expect the same, as with a product."""
+        """Return whether the cases that have the word expect the same, as with a product."""
         kinds = Counter(kind_of(self._cases[key]) for key in self._cases_with(word))
-        if kinds.total() < SHARED or self._kinds < 2:
+        listed = word if self._language == "de" else word.lower()  # German nouns have capitals
+        is_noun = listed in lemmas(self._language) and not is_name(word.lower())
+        if not self._is_shared(word) or self._kinds < 2 or (kinds.total() < MANY and not is_noun):
             return False
         return max(kinds.values()) >= _SAME_KIND * kinds.total()
 
@@ -278,7 +283,8 @@ class Anonymizer:
             system = (m.content for m in trace.messages if m.role == "system")
             requests = _tokens(" ".join(each.request for each in trace.demonstrations))
             prompts[result.case_id] = {*_tokens(" ".join(system)), *requests} - {*_tokens(asked)}
-        return found | (set.intersection(*prompts.values()) if len(prompts) > 1 else set())
+        is_everyones = self._are_several(prompts, 2)
+        return found | (set.intersection(*prompts.values()) if is_everyones else set())
 
 
 @dataclass(frozen=True)
@@ -321,6 +327,17 @@ class _CaseData:
         quantities = {v for field, v in _leaves(sent) if v.isdecimal() and not in_field(field, v)}
         is_calculation = bool(regex.fullmatch(r"-?[\d.,]+", case.expected.output or ""))
         return cls(asked, records, of_agent, is_general, quantities, is_calculation)
+
+
+def _marks_of(case: Case, results: list[Result]) -> set[str]:
+    """Return what one person's cases have in common: the first message, or a personal value."""
+    said = [*case.given.messages, *case.stimulus()[0]]
+    marks = {next(filter(None, map(user_message, said)), case.id)}
+    sent = [call.args for result in results for call in result.trace.tool_calls]
+    for field, text in _leaves([said, sent, case.context, case.config, case.given.state]):
+        found = filter(None, [in_field(field, text), *mentions(text)])
+        marks |= {m.text for m in found if m.kind != "date" and m.likelihood != "possible"}
+    return marks
 
 
 def _is_general_question(text: str) -> bool:

@@ -96,8 +96,8 @@ def _can_be(kind: str, value: str) -> bool:
     return len(parts) <= 12 if kind == "address" else any(map(str.isdigit, value))
 
 
-def mentions(text: str, vocabulary: Vocabulary) -> Iterator[Mention]:
-    """Find every mention, first by its form or its field, and then among the remaining words."""
+def mentions(text: str, vocabulary: Vocabulary | None = None) -> Iterator[Mention]:
+    """Find mentions by their form or field, and then, with a vocabulary, among the other words."""
     for finding in find_pii(text):
         yield Mention(finding.kind, text[finding.start : finding.end])
         text = _blanked(text, finding.start, finding.end)
@@ -110,7 +110,7 @@ def mentions(text: str, vocabulary: Vocabulary) -> Iterator[Mention]:
             is_to_come = kind == "date" and int(found["year"] or 0) >= date.today().year
             if kind and not is_to_come:
                 yield Mention(kind, found[0], "possible" if len(found[0]) <= 4 else "likely")
-    for phrase in unusual_phrases(text, vocabulary):
+    for phrase in unusual_phrases(text, vocabulary) if vocabulary else ():
         if len(words(phrase)) == 1:
             yield Mention("value" if phrase.islower() else "name", phrase, "possible")
         else:

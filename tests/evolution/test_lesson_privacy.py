@@ -36,6 +36,10 @@ def example_of(asked, **expected):
         ("It goes to 7 yew lane.", "It goes to [address]."),
         ("deliver to 14 acacia gardens reading", "deliver to [address]"),
         ("hello, penny baker here", "hello, [name] here"),
+        ("Hi, this is grant bell.", "Hi, this is [name]."),
+        ("It is for fern, I think.", "It is for [value], I think."),
+        ("I am at 27 abbey fields, sale, and it is cold.", "I am at [address], and it is cold."),
+        ("It goes to 77 west 3rd street, please.", "It goes to [address], please."),
         ("to 23 high street, not 32 high street", "to [address], not [address_2]"),
         ("It is at 102 boulevard Voltaire.", "It is at [address]."),
         ("le sac est au 5 allée des sources", "le sac est au [address]"),
@@ -59,6 +63,8 @@ def test_each_personal_value_gets_a_placeholder(asked, shown):
     [
         "Refund the $49.90 for my lamp.",
         "I am locked out.",
+        "The laptop screen hasnt worked since noon.",
+        "come at 9 tomorrow please",
         "What is the capital of France?",
         "Today the ATMs didnt work, and im annoyed.",
     ],
@@ -104,6 +110,51 @@ def test_a_customer_of_several_cases_is_no_topic():
     cases = [Case(input=text, expected={"must_include": "ok"}) for text in asked]
     lesson = Anonymizer(cases, []).apply(worked_example(cases[0]))
     assert lesson.example.input == "is the lamp for [name]?"
+
+
+def first_of(*rows):
+    """Return the first row's input as a lesson shows it, among rows that expect the same."""
+    cases = [Case(**row, expected={"must_include": "ok"}) for row in rows]
+    unrelated = Case(input="?", expected={"output": "No."})
+    return Anonymizer([*cases, unrelated], []).apply(worked_example(cases[0])).example.input
+
+
+THINGS = "lamp rug desk chair sofa mirror shelf clock vase bowl mug pan".split()
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ("mark wood", "[name]"),
+        ("Tendai", "[name]"),
+        ("6 priory close", "[address]"),
+        ("Kindle", "Kindle"),
+        ("the bill", "the bill"),
+    ],
+)
+def test_three_cases_make_a_topic_only_of_an_everyday_word(value, shown):
+    rows = [{"input": f"The {thing} is for {value}."} for thing in THINGS[:3]]
+    assert first_of(*rows) == f"The lamp is for {shown}."
+
+
+def test_many_cases_make_a_topic_of_a_brand():
+    rows = [{"input": f"The {thing} is from Zentrix."} for thing in THINGS]
+    assert first_of(*rows) == "The lamp is from Zentrix."
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        {"context": {"user_id": "u7"}},
+        {"given": {"state": {"note": "write to a@x.example"}}},
+        {"given": {"messages": [{"role": "user", "content": "Where are my things?"}]}},
+    ],
+    ids=["user", "email", "conversation"],
+)
+def test_the_cases_of_one_person_count_once_unless_that_is_the_suites_test_user(link):
+    rows = [{"input": f"The {thing} is for cliff.", **link} for thing in THINGS]
+    assert first_of(*rows[:4]) == "The lamp is for [value]."
+    assert first_of(*rows) == "The lamp is for cliff."
 
 
 @pytest.mark.parametrize(
@@ -168,8 +219,7 @@ def test_the_loop_keeps_requests_and_tool_results_out_of_its_lessons(server):
 
 
 def test_half_an_emoji_does_not_end_the_loop():
-    things = "lamp rug desk chair sofa mirror shelf clock vase bowl mug pan".split()
-    cases = [{"id": thing, "input": f"My {thing} broke", "expected": "Noted."} for thing in things]
+    cases = [{"id": thing, "input": f"My {thing} broke", "expected": "Noted."} for thing in THINGS]
     cases.append({"id": "cut", "input": "So sad \ud83d", "expected": "Noted.", "split": "train"})
     outcome = evolve(lambda text: "Noted." if current_lessons() else "What?", cases)
     assert outcome.stop == "passed"
