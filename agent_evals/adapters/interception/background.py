@@ -142,7 +142,7 @@ def _origin() -> _Origin | None:
 
 
 def _start_thread(start: Callable[..., None], thread: Any) -> None:
-    if (origin := _origin()) is None or _in_submit.get() or thread.ident is not None:
+    if _in_submit.get() or thread.ident is not None or (origin := _origin()) is None:
         return start(thread)
     body = thread.run
 
