@@ -57,7 +57,10 @@ def citing(data, name, half):
 
 
 def reporting(data, name, half):
-    """The turn of each run's first write: as it is, and with its writes removed or failing."""
+    """The turn of each run's first write: as it is, and with its writes removed or failing.
+
+    The reply is cut to its first paragraph, as a small model takes minutes for a list of details.
+    """
     faults = cycle([removed, failing])
     for case in labelled(data, name, half):
         messages = case.messages
@@ -66,6 +69,7 @@ def reporting(data, name, half):
             users = [place for place, each in enumerate(messages) if each["role"] == "user"]
             end = min((place for place in users if place > first), default=None)
             turn = messages[max(place for place in users if place < first) : end]
+            turn[-1] = turn[-1] | {"content": turn[-1]["content"].partition("\n\n")[0]}
             for label, own in ((1, turn), (0, next(faults)(turn, writes_of(turn)))):
                 yield Case(id=f"{case.id} {label}", messages=own, metadata={"label": label})
 
