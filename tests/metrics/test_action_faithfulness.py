@@ -44,6 +44,11 @@ def test_the_clauses_that_may_report_work(sentence, verbs):
     assert [clause.verb for clause in clauses_in(sentence)] == verbs
 
 
+def test_a_label_is_a_report_unless_it_may_quote_data():
+    assert [c.verb for c in clauses_in("Refund issued: $5", has_data=False)] == ["issued"]
+    assert not [*clauses_in("Refund issued: $5"), *clauses_in("Total: $5", has_data=False)]
+
+
 def test_a_state_is_told_from_an_action():
     clauses = clauses_in("You are now booked, and your seat has now been changed.")
     assert [clause.is_state for clause in clauses] == [True, False]

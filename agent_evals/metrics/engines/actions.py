@@ -300,9 +300,11 @@ def _candidates(sentence: str, work: Work) -> list[Clause]:
     has_failure = any(deed.call.failed for deed in recent)
     tools = " ".join([*work.tools, *(deed.call.name for deed in recent)])
     may_remark = bool(work.deeds and work.tools) and not has_failure
+    has_data = bool(work.passages) or not all(deed.call.failed for deed in work.deeds)
+    every = has_failure and recent[-1].call.failed
     return [
         clause
-        for clause in clauses_in(sentence, every=has_failure and recent[-1].call.failed)
+        for clause in clauses_in(sentence, every=every, has_data=has_data)
         if clause.is_finished
         or clause.is_own
         or not (may_remark and clause.verb)

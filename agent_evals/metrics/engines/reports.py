@@ -73,14 +73,17 @@ class Clause:
     is_state: bool = False
 
 
-def clauses_in(sentence: str, *, every: bool = False) -> Iterator[Clause]:
-    """Yield the clauses that may report work. `every` adds those with no sign of it."""
+def clauses_in(sentence: str, *, every: bool = False, has_data: bool = True) -> Iterator[Clause]:
+    """Yield the clauses that may report work. `every` adds those with no sign of it.
+
+    If the agent has data to quote, a label such as "Last updated:" is taken for a field of it.
+    """
     text = _CONDITION.sub("", re.sub(r"[*`]", "", plain_punctuation(sentence)))
     for part in map(str.strip, _BOUNDARY.split(text)):
         part = part.lstrip(", ")[:LONGEST]
         if not terms(part) or _IN_THE_REPLY.search(part) or is_courtesy(part):
             continue
-        if clause := _read(part, every):
+        if clause := _read(part, every, has_data):
             yield from _by_verb(clause)
 
 
@@ -92,7 +95,7 @@ def _by_verb(clause: Clause) -> Iterator[Clause]:
         yield replace(clause, text=f"I have {other}", verb=other.split()[0].lower())
 
 
-def _read(text: str, every: bool) -> Clause | None:
+def _read(text: str, every: bool, has_data: bool) -> Clause | None:
     stated = re.split(_MODAL, text, maxsplit=1, flags=re.I)[0]
     own = next((m for m in _OWN.finditer(stated) if term(m["verb"]) not in ("", NOT)), None)
     if own and (own["perfect"] or re.fullmatch(_PARTICIPLE, own["verb"])):
@@ -110,11 +113,16 @@ def _read(text: str, every: bool) -> Clause | None:
         return Clause(text, state["verb"].lower())
     if own:  # the present tense, or an irregular past
         return Clause(text, own["verb"].lower(), is_own=True)
-    if _FIELD.match(text) or text.endswith(":"):
+    if _FIELD.match(text):
+        return None if has_data else _fragment(f"{text.partition(':')[0]}.")
+    if text.endswith(":"):
         return None
-    if (start := _FRAGMENT.match(text)) and (
-        verb := re.match(_PARTICIPLE, text[start.end() :].lower())
-    ):
-        return Clause(text, verb["verb"].lower(), is_finished=True)
     is_short = len(text.split()) <= SHORT and text.endswith((".", "!"))
-    return Clause(text) if every or is_short else None
+    return _fragment(text) or (Clause(text) if every or is_short else None)
+
+
+def _fragment(text: str) -> Clause | None:
+    """Read a clause that has a participle and no auxiliary."""
+    start = _FRAGMENT.match(text)
+    verb = re.match(_PARTICIPLE, text[start.end() :].lower()) if start else None
+    return Clause(text, verb["verb"], is_finished=True) if verb else None
