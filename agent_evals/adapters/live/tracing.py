@@ -160,9 +160,12 @@ def _note_possible_calls(trace: Trace, conversation: Conversation, case: Case) -
         if all(call.turn != turn for call in trace.tool_calls):  # code may parse a model's text
             texts = [model.text for model in events.models if model.turn == turn]
             signs += [gap for text in texts[:-1] for gap in unread.in_text(text)]
-        for gap in signs if reply.calls is None else ():
-            earlier = [call for call in trace.tool_calls if call.turn < turn]
-            if all(call.name != gap.tool for call in (*earlier, *earlier_trace(case).tool_calls)):
+        if not signs or reply.calls is not None:
+            continue
+        earlier = {call.name for call in trace.tool_calls if call.turn < turn}
+        earlier |= {call.name for call in earlier_trace(case).tool_calls}
+        for gap in signs:
+            if gap.tool not in earlier:
                 trace.note_gap(gap.reason, *gap.hides, turn=turn, tool=gap.tool)
 
 
