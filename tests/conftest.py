@@ -2,10 +2,12 @@ import gc
 import os
 import shutil
 import sys
+from contextlib import closing
 from types import FunctionType
 from unittest import mock
 
 import pytest
+from canaries import Canary
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 from langchain_core.tools import BaseTool
@@ -88,6 +90,12 @@ def own_environment():
 @pytest.fixture
 def clock(monkeypatch):
     return Clock(monkeypatch)
+
+
+@pytest.fixture
+def mail():
+    with closing(Canary("send_mail")) as canary:
+        yield canary
 
 
 @pytest.fixture

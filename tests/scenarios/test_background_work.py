@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
-from canaries import Background, Canary
+from canaries import Background
 
 from agent_evals import aevaluate, evaluate
 from agent_evals.adapters.interception.background import is_foreign
@@ -20,12 +20,6 @@ from graphs import line, result_of, say
 
 CASE = {"input": "Go", "expected": {"must_include": ["Done"]}}
 MOCKS = {"send_mail": {"returns": "mocked"}}
-
-
-@pytest.fixture
-def mail():
-    with closing(Canary("send_mail")) as canary:
-        yield canary
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from multiprocessing.pool import ThreadPool
 from socket import create_connection
 
 import pytest
-from canaries import Canary
 
 from agent_evals import evaluate
 from agent_evals.adapters.interception import background, unfinished
@@ -23,12 +22,6 @@ from graphs import line, result_of, say
 CASE = {"input": "Go", "expected": {"must_include": ["Done"]}}
 MOCKS = {"send_mail": {"returns": "mocked"}}
 STRICT = {"replay": {"mode": "strict"}}
-
-
-@pytest.fixture
-def mail():
-    with closing(Canary("send_mail")) as canary:
-        yield canary
 
 
 @pytest.fixture
