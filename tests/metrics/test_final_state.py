@@ -504,16 +504,25 @@ def test_a_reference_that_did_nothing_does_not_reward_a_look_up(reply):
     assert result.verdict == "unscored"
 
 
-def test_a_look_up_of_something_that_failed_is_no_failed_reference():
+@pytest.mark.parametrize(
+    ("found", "due"),
+    [
+        ({"success": False}, "pass"),
+        ({"error": "no such order"}, "unscored"),
+        ({"isError": True, "content": "no such order"}, "unscored"),
+        ('{"status": "error"}', "unscored"),
+    ],
+)
+def test_a_reference_look_up_may_find_a_failure_but_not_fail_itself(found, due):
     def world(case):
         data = deepcopy(SHOP)
 
         def apply(name, args):
-            return {"success": False} if name == "look" else act(data, name, args)
+            return found if name == "look" else act(data, name, args)
 
         return nullcontext(World(lambda: data, context={"shop": data}, apply=apply))
 
     calls = [ask("look", "A1"), ask("cancel", "A1")]
     case = {"input": "go", "expected": {"tool_calls": calls}}
     result = result_of(clerk(*calls), case, BY_CALLS, world=world, read_only=["look"])
-    assert result.verdict == "pass"
+    assert result.verdict == due

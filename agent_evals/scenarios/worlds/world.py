@@ -102,18 +102,17 @@ def _error_in(result: Any, error_pattern: str, is_look_up: bool) -> str | None:
     """Return the text of a tool's result if it reports a failure."""
     fields = result if isinstance(result, Mapping) else getattr(result, "__dict__", {})
     text = compact(fields.get("content", result))
-    # A look-up may rightly find the record of something that failed.
-    is_flagged = not is_look_up and any(map(_says_it_failed, (fields, decoded(text))))
+    is_flagged = any(_says_it_failed(each, is_look_up) for each in (fields, decoded(text)))
     return text if is_flagged or search(error_pattern, text) else None
 
 
-def _says_it_failed(fields: Any) -> bool:
+def _says_it_failed(fields: Any, is_look_up: bool) -> bool:
     """Return whether a result is flagged. A `status` such as "cancelled" may be what was asked."""
     return isinstance(fields, Mapping) and bool(
         fields.get("status") == "error"
         or fields.get("isError")
         or fields.get("is_error")
-        or fields.get("success") is False
+        or (fields.get("success") is False and not is_look_up)  # it may find a failed payment
         or (fields.keys() == {"error"} and fields["error"])
     )
 
