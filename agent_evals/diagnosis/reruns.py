@@ -23,7 +23,7 @@ from agent_evals.runner.storage.results import with_verdict
 from agent_evals.runner.storage.store import Run
 from agent_evals.runtime.secrets import redacted
 from agent_evals.runtime.threads import run_sync
-from agent_evals.scenarios.forks.fixture import Fork, handoff_tools
+from agent_evals.scenarios.forks.fork import Fork, handoff_tools
 
 FORKS = "forks"  # in a run's folder; it holds a run for each diagnosis with reruns
 DEFAULT_ROLLOUTS = 60

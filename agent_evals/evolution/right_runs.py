@@ -22,7 +22,7 @@ from agent_evals.evolution.observers import TrainingRound
 from agent_evals.evolution.rollouts import is_unmeasured, succeeded
 from agent_evals.metrics.behaviour.spending import Cost, Latency, Tokens
 from agent_evals.metrics.toolset import Toolset
-from agent_evals.scenarios.forks.fixture import Fork, handoff_tools
+from agent_evals.scenarios.forks.fork import Fork, handoff_tools
 from agent_evals.traces.replies import recorded_replies
 
 HINT = "For this request, a right run meets all of this:"

@@ -23,7 +23,7 @@ from agent_evals.runner.planning.plan import Plan, only_cases
 from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runner.storage.store import FORMAT, HEADER, Run, load_run
 from agent_evals.runtime.threads import run_sync
-from agent_evals.scenarios.forks.fixture import Fork
+from agent_evals.scenarios.forks.fork import Fork
 
 Data = TypeVar("Data")
 

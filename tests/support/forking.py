@@ -9,7 +9,7 @@ from agent_evals.runner.config import RunConfig, plan_run
 from agent_evals.runner.execution.engine import evaluate_trial
 from agent_evals.runner.planning.forks import plan_forks
 from agent_evals.runtime.threads import run_sync
-from agent_evals.scenarios.forks.fixture import Fork
+from agent_evals.scenarios.forks.fork import Fork
 
 
 class Recorded:

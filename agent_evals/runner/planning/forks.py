@@ -7,7 +7,8 @@ from dataclasses import replace
 from agent_evals.core.errors import UsageError
 from agent_evals.metrics.toolset import Toolset
 from agent_evals.runner.planning.plan import Plan, Trial
-from agent_evals.scenarios.forks.fixture import Fork, ForkFixture, WorldWatch
+from agent_evals.scenarios.forks.fixture import ForkFixture, WorldWatch
+from agent_evals.scenarios.forks.fork import Fork
 from agent_evals.scenarios.tapes.fixture import TapeFixture
 
 

@@ -1,45 +1,13 @@
-"""A fork of a recorded trial, and the fixture that sets one up."""
+"""The fixtures that set up a fork of a recorded trial."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from agent_evals.adapters.stage import Fixture, Stage, StageFault
-from agent_evals.core.trace import Edit, Trace, delegated_to
+from agent_evals.core.trace import Trace
 from agent_evals.metrics.toolset import Toolset
+from agent_evals.scenarios.forks.fork import Fork, handoff_tools
 from agent_evals.traces.calls import ResultRules
-
-
-@dataclass(frozen=True)
-class Fork:
-    """One rerun of a case, which follows `record` until all its edits are made.
-
-    Attributes:
-        case_id: The id of the case.
-        record: The trace of an earlier trial of it.
-        edits: What to change. The agent goes on live after the last, or with none from the start.
-        trial: The number of that trial, which sets the style of a simulated user.
-    """
-
-    case_id: str
-    record: Trace
-    edits: Sequence[Edit]
-    trial: int = 0
-
-
-def handoff_tools(trace: Trace) -> set[str]:
-    """Return the tools that passed on control, or ran a sub-agent and gave back its answer.
-
-    A fork runs these, and stops one that goes to act on a file, a process or the network.
-    """
-    return {
-        call.name
-        for call in trace.tool_calls
-        if call.handoff
-        or any(
-            delegated_to(call, member) and (member.returned or "") in (call.result or "")
-            for member in trace.members
-        )
-    }
 
 
 class WorldWatch(Fixture):
@@ -69,7 +37,8 @@ class ForkFixture(Fixture):
         stage.on_trace.append(lambda trace: trace.edits.extend(fork.edits))
         if why := self._why_impossible(fork.record, stage):
             raise StageFault(f"the trial cannot be forked: {why}")
-        ForkHook(stage, fork, self, await outside_of(stage.world))
+        handoffs = {*self.handoffs, *handoff_tools(fork.record)}
+        ForkHook(stage, fork, self.toolset, self.rules, handoffs, await outside_of(stage.world))
 
     def _why_impossible(self, record: Trace, stage: Stage) -> str | None:
         parts = getattr(stage.agent, "parts", None)

@@ -21,7 +21,8 @@ from agent_evals.adapters.private import wrapped_retriever
 from agent_evals.adapters.stage import Dialogue, Stage, StageFault
 from agent_evals.core.trace import Edit, ShownReply, Trace
 from agent_evals.core.values import compact, signature
-from agent_evals.scenarios.forks.fixture import Fork, ForkFixture, handoff_tools
+from agent_evals.metrics.toolset import Toolset
+from agent_evals.scenarios.forks.fork import Fork
 from agent_evals.scenarios.forks.outcomes import (
     changed_result,
     documents,
@@ -32,6 +33,7 @@ from agent_evals.scenarios.forks.outcomes import (
 from agent_evals.scenarios.forks.record import Record
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls
 from agent_evals.scenarios.tapes.side_effects import Outside, stop_watching, watch_effects
+from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.content import documents_in, found_nothing
 from agent_evals.traces.events import ModelEvent, ToolEvent
 from agent_evals.traces.replies import prompt_digest
@@ -47,13 +49,19 @@ class ForkHook(TrialHook):
     """
 
     def __init__(
-        self, stage: Stage, fork: Fork, setup: ForkFixture, outside: Outside | None
+        self,
+        stage: Stage,
+        fork: Fork,
+        toolset: Toolset,
+        rules: ResultRules,
+        handoffs: set[str],
+        outside: Outside | None,
     ) -> None:
         self.record = Record(fork.record, fork.edits, stage.case)
         super().__init__(stage)
-        self.setup, self.edits, self.pending = setup, fork.edits, list(fork.edits)
+        self.edits, self.pending = fork.edits, list(fork.edits)
         self.patches = _PATCHES
-        self.handoffs = {*setup.handoffs, *handoff_tools(fork.record)}
+        self.toolset, self.rules, self.handoffs = toolset, rules, handoffs
         self.outside = outside  # tells what is no part of the world, if there is a world
         self.forced: deque[ShownReply] = deque()  # for the requests that follow an edited reply
         self.last_forced: ModelEvent | None = None
@@ -152,7 +160,7 @@ class ForkHook(TrialHook):
         return partial(replayed_result, call, recorded, text, self.record.trace)
 
     def _only_reads(self, call: Call) -> bool:
-        return self.setup.toolset.is_read_only(call.name, self.record.trace)
+        return self.toolset.is_read_only(call.name, self.record.trace)
 
     def _made_calls(self, tool: str) -> bool:
         """Return whether other tools ran inside this one in the record."""
@@ -190,7 +198,7 @@ class ForkHook(TrialHook):
             return
         artifact = parts_of(call, result)[1]
         has_documents = documents_in([artifact, result]) or found_nothing(artifact)
-        context_tools = (*self.setup.rules.context_tools, *self.stage.agent.options.context_tools)
+        context_tools = (*self.rules.context_tools, *self.stage.agent.options.context_tools)
         if (has_documents or call.name in context_tools) and (found := self._edit_of_passages()):
             self.edited_runs.add(run)
             if found.passages is not None:

@@ -29,7 +29,7 @@ from agent_evals.runner.execution.engine import evaluate_trial
 from agent_evals.runner.planning.forks import plan_forks
 from agent_evals.runner.suite import Suite
 from agent_evals.runtime.threads import run_sync
-from agent_evals.scenarios.forks.fixture import Fork, handoff_tools
+from agent_evals.scenarios.forks.fork import Fork, handoff_tools
 from agent_evals.traces.replies import recorded_replies
 
 from graphs import line, react, refund_if_approved, say, speaker
