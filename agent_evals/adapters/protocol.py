@@ -16,6 +16,7 @@ from agent_evals.core.trace import Diagram
 from agent_evals.core.values import plain
 from agent_evals.runtime.secrets import secrets_in
 from agent_evals.traces.inputs import Given
+from agent_evals.traces.unread import PossibleCall
 
 
 class Options(Strict):
@@ -91,7 +92,8 @@ class Reply:
     messages: list[Any] = field(default_factory=list)  # the new ones of its chat
     is_chat: bool = False  # whether `messages` would hold every call
     calls: list[dict[str, Any]] | None = None  # those that it lists itself
-    possible_calls: list[Gap] = field(default_factory=list)  # signs of more than `messages` gives
+    beside_chat: list[PossibleCall] = field(default_factory=list)  # listed where none is read
+    of_unclear_turn: list[PossibleCall] = field(default_factory=list)  # in its chat
     contexts: list[str] | None = None
     next_nodes: list[str] | None = None  # where a node that ran alone would have gone
     unread: list[str] = field(default_factory=list)  # why something it returned was not understood

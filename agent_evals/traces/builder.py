@@ -12,6 +12,7 @@ from agent_evals.traces.handoffs import is_delegation
 from agent_evals.traces.matching import Call
 from agent_evals.traces.members import Team
 from agent_evals.traces.passages import add_passages, writer_of
+from agent_evals.traces.possible_calls import note_possible_calls
 from agent_evals.traces.replies import reply_details
 
 Steps = dict[ReplyEvent | Call, int]
@@ -61,6 +62,7 @@ def build_trace(events: Events, rules: ResultRules) -> Trace:
         trace.interrupts = [pause.interrupt for pause in events.pauses]
     if events.retrievals or events.watched or events.nodes:
         add_passages(trace, events, run.calls, rules, team)
+    note_possible_calls(events, run.replies, trace)
     for event in sorted(events.gaps, key=attrgetter("start")) if events.gaps else ():
         gap, turn = event.gap, None if event.of_run else event.turn
         trace.note_gap(gap.reason, *_hidden_by(gap, rules), turn=turn, tool=gap.tool)

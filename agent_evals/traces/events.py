@@ -182,6 +182,7 @@ class CallListEvent(Event):
     """Calls that the source lists as `{name, args, result, status}`. Other events may show them."""
 
     calls: list[dict[str, Any]]
+    is_complete: bool = True  # the source says that no other call ran
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -216,6 +217,14 @@ class GapEvent(Event):
     gap: Gap
 
 
+@dataclass(eq=False, kw_only=True, slots=True)
+class PossibleCallsEvent(Event):
+    """Calls that may have been made, each with the gap that it leaves if the trace lacks it."""
+
+    calls: Sequence[tuple[ToolCall, Gap]]
+    earlier: Sequence[ToolCall] = ()  # those of the turns that the case starts from
+
+
 @dataclass(eq=False, slots=True)
 class GraphRun:
     """What is known of an event in which a graph's nodes ran. Times are in seconds."""
@@ -241,6 +250,7 @@ class Events:
     tools: list[ToolEvent] = field(default_factory=list)
     results: list[ResultsEvent] = field(default_factory=list)
     call_lists: list[CallListEvent] = field(default_factory=list)
+    possible_calls: list[PossibleCallsEvent] = field(default_factory=list)
     retrievals: list[RetrievalEvent] = field(default_factory=list)
     nodes: list[NodeEvent] = field(default_factory=list)
     graphs: list[GraphRun] = field(default_factory=list)

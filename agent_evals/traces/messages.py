@@ -1,6 +1,6 @@
 """Read chat messages, as OpenAI, Anthropic, Gemini, LangChain or Vercel's AI SDK write them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -249,7 +249,7 @@ def _read_reply(chat: Chat, fields: Fields, blocks: list[Fields]) -> None:
                 call.status = "error"
             chat.calls.append(call)
             chat.unread += unread.in_call(request)
-    chat.unread += unread.in_reply(fields, bool(chat.calls))
+    chat.unread += unread.in_reply(fields, [call.name for call in chat.calls])
     try:
         chat.tokens = read_tokens(fields.get("usage_metadata") or fields.get("usage"))
     except ValueError:
@@ -274,15 +274,19 @@ def find_answer(state: Fields, last_reply: str | None) -> Any:
     return last_reply or next(named, None)
 
 
-def turn_start(from_user: Mapping[int, str | None], prompt: str) -> int:
+def turn_start(from_user: Iterable[tuple[int, str | None]], prompt: str) -> int:
     """Return the index after the user's own message. Agents pass each other user messages too.
 
     Args:
-        from_user: The text of each message with the role `user`, by its index in the chat.
+        from_user: The index and the text of each message with the role `user`, the latest first.
         prompt: What the user said in this turn.
     """
-    own = [index for index, text in from_user.items() if text == prompt]
-    return max(own or from_user, default=-1) + 1
+    latest = -1
+    for index, text in from_user:
+        if text == prompt:
+            return index + 1
+        latest = max(latest, index)
+    return latest + 1
 
 
 def earliest_turn_start(from_user: Mapping[int, str | None], prompt: str) -> int:

@@ -1,7 +1,7 @@
 """Read a case's own recording into events: its messages, listed calls, output and contexts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any, Literal
 
@@ -29,6 +29,7 @@ from agent_evals.traces.events import (
     Events,
     MessageEvent,
     ModelEvent,
+    PossibleCallsEvent,
     ReplyEvent,
     ResultsEvent,
     RetrievalEvent,
@@ -109,6 +110,16 @@ def earlier_trace(case: Case) -> Trace:
     trace = build_trace(events, ResultRules())
     trace.outputs += [None] * (trace.turn_count() - len(trace.outputs))
     return trace
+
+
+def add_possible_calls(
+    events: Events, calls: Sequence[unread.PossibleCall], case: Case, turn: int
+) -> PossibleCallsEvent:
+    """Add calls that may have been made in this turn, or in any before it."""
+    earlier = earlier_trace(case).tool_calls
+    event = PossibleCallsEvent(start=next(events.clock), turn=turn, calls=calls, earlier=earlier)
+    events.possible_calls.append(event)
+    return event
 
 
 class ChatReader:
@@ -223,6 +234,7 @@ def _events_of(case: Case) -> Events:
         events.schemas, events.read_only = tool_schemas(case.tools), read_only_tools(case.tools)
     chats = _chats(case)
     shows_work = bool(chats) and not _is_only_a_request(chats, case.output)
+    beside = [*unread.beside_chat(case.metadata), *_calls_in_output(case, chats)]
     case, chats, is_whole = _with_output_read(case, chats)
     reader.add_members(_members(case, chats))
     reader.reads_names = not reader.members
@@ -233,11 +245,11 @@ def _events_of(case: Case) -> Events:
             reader.turn = turn
             reader.add_message("user", compact(given), attachments_of(given))
     start, turn = next(events.clock), reader.turn
-    if case.tool_calls:
+    if case.tool_calls is not None:
         listed = CallListEvent(start=start, turn=turn, of_run=True, calls=case.tool_calls)
         events.call_lists.append(listed)
-    elif chats:
-        _note_unread_calls(case, events, has_calls=any(chat.calls for chat in chats))
+    if beside:
+        add_possible_calls(events, beside, case, turn).of_run = True
     if not (is_whole or shows_work or case.tool_calls is not None):
         events.add_gap(unread.gap(ANSWER_ONLY, "calls"), None)
     if case.output is not None:
@@ -294,6 +306,14 @@ def _with_output_read(case: Case, chats: list[Chat]) -> tuple[Case, list[Chat], 
     return case, _chats(case), is_whole
 
 
+def _calls_in_output(case: Case, chats: list[Chat]) -> Iterable[unread.PossibleCall]:
+    """Return the calls that an `output` lists, if it is the agent's state and not its reply."""
+    if not case.output or not case.output.lstrip().startswith("{"):
+        return ()
+    is_state = isinstance(data := decoded(case.output), dict) and _last_reply(chats) != case.output
+    return unread.in_output(data) if is_state else ()
+
+
 def _last_reply(chats: list[Chat]) -> str | None:
     return next((c.text for c in reversed(chats) if c.role == "assistant" and c.text), None)
 
@@ -301,18 +321,6 @@ def _last_reply(chats: list[Chat]) -> str | None:
 def _is_only_a_request(chats: list[Chat], output: str | None) -> bool:
     """Whether the messages are what the agent was sent, with nothing between them and `output`."""
     return output is not None and chats[-1].role == "user" and _last_reply(chats) != output
-
-
-def _note_unread_calls(case: Case, events: Events, *, has_calls: bool) -> None:
-    """Add gaps for calls that a chat may keep in a form of its own."""
-    for gap in () if has_calls else unread.beside_chat(case.metadata):
-        events.add_gap(gap, None)
-    replies = sorted([*events.models, *events.code_replies], key=lambda reply: reply.start)
-    if has_calls:  # then one in the last reply is only a model's slip, which nothing ran
-        replies = [reply for reply in replies[:-1] if not reply.requests]
-    for reply in replies if case.tool_calls is None else ():
-        for gap in (*unread.in_text(reply.commentary), *unread.in_text(reply.text)):
-            events.add_gap(gap, reply.turn)
 
 
 def run_error_of(trace: Trace) -> str | None:

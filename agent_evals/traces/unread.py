@@ -1,7 +1,7 @@
 """Find what a message holds that its reader does not understand, and report it as gaps."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pydantic.alias_generators import to_snake
@@ -9,11 +9,13 @@ from pydantic.alias_generators import to_snake
 from agent_evals.core.attachments import FILE_PARTS
 from agent_evals.core.case import ARGS_SYNONYMS
 from agent_evals.core.gaps import Gap, Part, Parts
-from agent_evals.core.values import MAPPING, clip
+from agent_evals.core.trace import ToolCall
+from agent_evals.core.values import MAPPING, clip, plain
 from agent_evals.traces.blocks import HOSTED_CALLS, is_hosted_result
-from agent_evals.traces.content import FAILURES, TEXT_BLOCKS, call_fields
+from agent_evals.traces.content import FAILURES, TEXT_BLOCKS, call_fields, decoded
 
 Fields = Mapping[str, Any]
+PossibleCall = tuple[ToolCall, Gap]  # the gap stands unless the trace has that call
 
 # What an unread part of a message could have held, by the message's role.
 AGENT_WORK: Parts = ("calls", "replies", "passages")
@@ -39,12 +41,15 @@ _MESSAGE_KEYS = {
     *"tool_outputs parsed tools timestamp created_at createdAt metadata".split(),
 }
 _ARGS_KEYS = {"args", *ARGS_SYNONYMS}
+_CALL_ARGS = ("args", *ARGS_SYNONYMS, "tool_input")
 _CALL_KEYS = {*"name id call_id type result output error extras metadata caller".split()}
 _CALL_WORDS = re.compile(r"tool|function|(?<![a-z])(call|action)")
-_OWN_CALLS = re.compile(
-    r"(intermediate_|agent_|actual_|function_|tool_)?(steps|actions|calls|uses|trajectory|trace)"
-    r"|tools_used|used_tools"
+_OWN_CALLS = re.compile(  # a key in lower case, without underscores
+    r"(intermediate|agent|actual|function|tool)?(steps|actions|calls|uses|trajectory|trace)"
+    r"|toolsused|usedtools"
 )
+_PRINTED_ACTION = re.compile(r"""\btool=\\?['"]([\w.-]+)""")  # LangChain's AgentAction
+_RAN = ("intermediate_steps", "intermediateSteps", "tools_used", "used_tools")
 _TOOL_KEYS = ("tool", "toolName", "tool_name")
 # A call that nothing has parsed: an open model's, a ReAct prompt's, or one in a printed message.
 _CALL_IN_TEXT = re.compile(
@@ -91,9 +96,14 @@ def in_blocks(blocks: list[Fields], role: str) -> Iterator[Gap]:
             yield gap(f"a content part of type {_named(kind)} was not read", *unknown)
 
 
-def in_reply(fields: Fields, has_calls: bool) -> Iterator[Gap]:
-    """Yield a gap for each unknown key of a reply that may hold calls or its missing text."""
-    has_text = "content" in fields or "parts" in fields
+def in_reply(fields: Fields, called: Collection[str]) -> Iterator[Gap]:
+    """Yield a gap for each key of a reply that may hold its missing text, or more calls.
+
+    Args:
+        fields: The reply.
+        called: The names of the calls that were read from it.
+    """
+    has_text, has_calls = "content" in fields or "parts" in fields, bool(called)
     for key in sorted(fields.keys() - _MESSAGE_KEYS, key=str):
         value = fields[key]
         reason = f"the key {_named(key)} of an assistant message was not read"
@@ -106,31 +116,65 @@ def in_reply(fields: Fields, has_calls: bool) -> Iterator[Gap]:
         if key not in _MESSAGE_KEYS and value and (key == "audio" or holds_call(value)):
             reason = f"the key {_named(key)} of a message's additional_kwargs was not read"
             yield gap(reason, "replies" if key == "audio" else "calls")
-    if not has_calls:
-        yield from (gap(reason, "calls") for reason in _signs_of_calls(fields))
-        if not (has_text or fields.get("refusal") or fields.get("reasoning_content")):
-            yield gap("an assistant message has neither `content` nor calls", "calls", "replies")
+    yield from (gap(reason, "calls") for reason in _signs_of_calls(fields, called))
+    if not (has_calls or has_text or fields.get("refusal") or fields.get("reasoning_content")):
+        yield gap("an assistant message has neither `content` nor calls", "calls", "replies")
 
 
-def _signs_of_calls(fields: Fields) -> Iterator[str]:
-    if key := _key_that_names_a_tool(fields):
+def _signs_of_calls(fields: Fields, called: Collection[str]) -> Iterator[str]:
+    def has_other(value: Any) -> bool:
+        return any(not called or _name_of(call) not in ("", *called) for call in _calls_in(value))
+
+    if (key := _key_that_names_a_tool(fields)) and fields[key] not in called:
         yield f"the key {key!r} of an assistant message was not read"
-    if isinstance(content := fields.get("content"), MAPPING) and holds_call(content):
+    if isinstance(content := fields.get("content"), MAPPING) and has_other(content):
         yield "a call in the `content` of an assistant message was not read"
-    for key in ("metadata", "response_metadata", "tools", "tool_call_chunks"):
-        if holds_call(fields.get(key)):
+    for key in ("metadata", "response_metadata", "tools", "tool_call_chunks", "function_call"):
+        if fields.get(key) and has_other(fields[key]):
             yield f"a call in the `{key}` of an assistant message was not read"
-    for part in (fields, fields.get("response_metadata") or {}):
+    for part in () if called else (fields, fields.get("response_metadata") or {}):
         if part.get("finish_reason", part.get("stop_reason")) in _ENDS_IN_CALLS:
             yield "a reply ended in a request for tools, but its calls were not recorded"
 
 
-def beside_chat(notes: Fields) -> Iterator[Gap]:
-    """Yield a gap for calls that a log keeps apart from its messages, under a name of its own."""
-    for key, value in notes.items():
-        if _OWN_CALLS.fullmatch(to_snake(str(key))) and holds_call(value):
-            reason = f"the calls under {_named(key)} were not read; give them as `tool_calls`"
-            yield gap(reason, "calls")
+def beside_chat(fields: Fields) -> Iterator[PossibleCall]:
+    """Yield the calls that an output or a record keeps under a key such as `intermediate_steps`."""
+    for key, value in fields.items():
+        if not _OWN_CALLS.fullmatch(name := str(key).lower().replace("_", "")):
+            continue
+        data = decoded(value) if isinstance(value, str) else plain(value)
+        reason = f"the calls under {_named(key)} were not read; give them as `tool_calls`"
+        for item in data if isinstance(data, list) else [data]:
+            calls = list(map(_as_call, _calls_in(item)))
+            yield from ((call, gap(reason, "calls")) for call in calls)
+            is_of_tools = isinstance(data, list) and "tool" in name  # other steps may be thoughts
+            for tool in () if calls else _tools_named(item, is_of_tools=is_of_tools):
+                yield ToolCall(name=tool), gap(reason, "calls", tool=tool)
+
+
+def in_output(output: Fields) -> Iterator[PossibleCall]:
+    """Yield the calls that an output lists. Unless it wraps the answer, `steps` may be a plan."""
+    if not output.keys().isdisjoint(("messages", "output")):
+        return beside_chat(output)
+    return in_state(output)
+
+
+def in_state(state: Fields) -> Iterator[PossibleCall]:
+    """Yield the calls that an agent's own data says have run."""
+    return beside_chat({key: state[key] for key in _RAN if key in state})
+
+
+def _as_call(fields: Fields) -> ToolCall:
+    args = next(fields[key] for key in _CALL_ARGS if key in fields)
+    args = decoded(args) if isinstance(args, str) else args
+    return ToolCall(name=_name_of(fields), args=args if isinstance(args, dict) else {})
+
+
+def _tools_named(item: Any, *, is_of_tools: bool) -> list[str]:
+    """Return the tools that an item of a list names without their arguments."""
+    if isinstance(item, MAPPING) and (is_of_tools or any(map(item.get, _TOOL_KEYS))):
+        return [_name_of(item)]
+    return _PRINTED_ACTION.findall(str(item)) or ([str(item)] if item and is_of_tools else [])
 
 
 def in_text(reply: str) -> Iterator[Gap]:
@@ -182,12 +226,23 @@ def _may_be_calls(key: Any, value: Any) -> bool:
     return (is_data and bool(_CALL_WORDS.search(to_snake(str(key))))) or holds_call(value)
 
 
-def holds_call(value: Any, depth: int = 4) -> bool:
+def holds_call(value: Any) -> bool:
     """Return whether data has something with a tool's name and arguments, at any level."""
+    return any(_calls_in(value))
+
+
+def _calls_in(value: Any, depth: int = 4) -> Iterator[Fields]:
     if isinstance(value, MAPPING):
         is_named = any(key in value for key in ("name", *_TOOL_KEYS))
-        args = [value[key] for key in (*_ARGS_KEYS, "tool_input") if key in value]
+        args = [value[key] for key in _CALL_ARGS if key in value]
         if is_named and args:  # with a schema for its arguments, it is a tool on offer
-            return not (isinstance(args[0], MAPPING) and args[0].get("type") == "object")
+            if not (isinstance(args[0], MAPPING) and args[0].get("type") == "object"):
+                yield value
+            return
         value = list(value.values())
-    return bool(depth) and isinstance(value, list) and any(holds_call(v, depth - 1) for v in value)
+    for item in value if depth and isinstance(value, list) else ():
+        yield from _calls_in(item, depth - 1)
+
+
+def _name_of(call: Fields) -> str:
+    return str(next(filter(None, map(call.get, (*_TOOL_KEYS, "name"))), ""))

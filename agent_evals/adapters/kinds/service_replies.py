@@ -20,6 +20,7 @@ from agent_evals.traces.calls import listed_status
 from agent_evals.traces.content import read_call, text_of
 from agent_evals.traces.handoffs import subagent_of
 from agent_evals.traces.messages import is_chat_message, read_message
+from agent_evals.traces.unread import PossibleCall, beside_chat
 
 WHOLE = "."  # the path of the reply itself
 
@@ -142,16 +143,37 @@ class Body:
         return last
 
     def items(self, path: str) -> list[Any]:
-        """Return the list at a path. A stream may send its items one by one, or again and again."""
-        items: list[Any] = []
-        for value in self.values(path):
-            if not isinstance(value, list):
-                items.append(value)
-            elif value[: len(items)] == items:
-                items = list(value)
-            else:
-                items += [each for each in value if not (at_path(each, "id") and each in items)]
-        return items
+        """Return the list at a path."""
+        return _merged(self.values(path))
+
+    def calls_beside(self, read: Sequence[str]) -> list[PossibleCall]:
+        """Return the calls that the reply lists outside the paths that are read."""
+        places = [path.rpartition(":") for path in read]
+        lists: dict[str, list[Any]] = {}
+        for part in self.parts:
+            inside = tuple(
+                "" if inner in ("", WHOLE) else f"{inner}."
+                for kind, _, inner in places
+                if kind in ("", part.kind)
+            )
+            for path, value in paths_in(part.data):
+                if isinstance(value, list) and not f"{path}.".startswith(inside):
+                    lists.setdefault(path, []).append(value)
+        keyed = ({path.rpartition(".")[2]: _merged(sent)} for path, sent in lists.items())
+        return [call for fields in keyed for call in beside_chat(fields)]
+
+
+def _merged(values: list[Any]) -> list[Any]:
+    """Return the items of a list, which a stream may send one by one, or again and again."""
+    items: list[Any] = []
+    for value in values:
+        if not isinstance(value, list):
+            items.append(value)
+        elif value[: len(items)] == items:
+            items = list(value)
+        else:
+            items += [each for each in value if not (at_path(each, "id") and each in items)]
+    return items
 
 
 def _is_chunk(value: Any) -> bool:

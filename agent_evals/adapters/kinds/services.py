@@ -163,6 +163,7 @@ class ServiceSession(Session):
             raise failure
         reply = self._read(body)
         has_acted = reply.calls or any(read_message(each).calls for each in reply.messages)
+        has_acted = has_acted or reply.beside_chat
         is_seen = self.visibility.sees_calls and not self.visibility.gaps
         self.visibility.is_repeatable = was_repeatable and is_seen and not has_acted
         self.history += [*_as_chat(given), {"role": "assistant", "content": reply.answer or ""}]
@@ -277,6 +278,8 @@ class ServiceSession(Session):
         if service.tool_calls:
             with self._gap_in("calls", "passages"):
                 reply.calls = listed_calls(body.items(service.tool_calls))
+        read = (service.output, service.messages, service.tool_calls)
+        reply.beside_chat = body.calls_beside([path for path in read if path])
         if key := self.agent.options.context_key:
             with self._gap_in("passages"):
                 reply.contexts = passages_in(body.items(key))

@@ -9,7 +9,6 @@ from pydantic import BaseModel
 
 from agent_evals.adapters.inspection import Layout
 from agent_evals.adapters.protocol import Options, Pause, Reply
-from agent_evals.core.gaps import Gap
 from agent_evals.core.values import compact, plain, quote
 from agent_evals.traces import unread
 from agent_evals.traces.content import passages_in, text_of
@@ -99,13 +98,17 @@ def prompt_of(given: Given) -> str:
     return compact(next(iter(given.values())) if len(given) == 1 else given)
 
 
-def _said_by_user(messages: list[Any]) -> dict[int, str | None]:
-    """Return each user message's text, by index. Anthropic and Gemini send results in that role."""
-    return {
-        index: as_text(message)
-        for index, message in enumerate(messages)
-        if is_from_user(message) and _chat_of(message).role != "tool"
-    }
+def _said_by_user(messages: list[Any]) -> Iterator[tuple[int, str | None]]:
+    """Yield the index and the text of each user message, the latest first."""
+    for index in reversed(range(len(messages))):
+        message = _readable(messages[index])
+        if is_from_user(message) and not _is_only_results(message):
+            yield index, as_text(message)
+
+
+def _is_only_results(message: Any) -> bool:
+    """Whether it holds nothing but results, which Anthropic and Gemini send in the user's role."""
+    return type(pick(message, "content")) is not str and _chat_of(message).role == "tool"
 
 
 def _chat_of(message: Any) -> Chat:
@@ -119,23 +122,8 @@ def new_messages(messages: Any, prompt: str) -> list[Any]:
     """Return the messages after the user's own."""
     if not isinstance(messages, list):
         return []
-    messages = list(map(_readable, messages))
-    later = messages[turn_start(_said_by_user(messages), prompt) :]
+    later = map(_readable, messages[turn_start(_said_by_user(messages), prompt) :])
     return [message for message in later if is_message(message) or isinstance(message, str)]
-
-
-def _possible_calls(messages: list[Any], prompt: str) -> Iterator[Gap]:
-    """Yield a gap for each call that the messages hint at, and `new_messages` does not give."""
-    messages = list(map(_readable, messages))
-    from_user = _said_by_user(messages)
-    start = turn_start(from_user, prompt)
-    for chat in map(_chat_of, messages[earliest_turn_start(from_user, prompt) : start]):
-        for call in chat.calls:
-            reason = f"`messages` does not show whether {call.name} was called in this turn"
-            yield unread.gap(reason, "calls", tool=call.name)
-    for chat in map(_chat_of, messages[start:-1]):  # nothing answered one in the last message
-        if chat.role == "assistant" and not chat.calls:
-            yield from unread.in_text(chat.text)
 
 
 def _unread_items(messages: list[Any]) -> list[str]:
@@ -180,6 +168,8 @@ def reply_of_state(
     if is_mapping and layout.has_state and written is not None:
         state = {key: value for key, value in state.items() if key in written}
     reply = Reply(pauses=pauses, messages=new_messages(chat_in(state, layout), prompt_of(given)))
+    if is_mapping:
+        reply.beside_chat = list(unread.in_state(state))
     if pauses:
         return reply
     if options.context_key and (found := pick(state, options.context_key)) is not None:
@@ -215,8 +205,8 @@ def reply_of_result(result: Any, prompt: str, options: Options) -> Reply:
         reply.pauses = [Pause(getattr(p, "value", p)) for p in result.get("__interrupt__") or ()]
         if isinstance(result.get("messages"), list):
             _add_chat(reply, result["messages"], prompt)
-        if reply.is_chat and not any(_chat_of(each).calls for each in reply.messages):
-            reply.possible_calls += unread.beside_chat(result)
+        unlisted = {key: value for key, value in result.items() if key != "tool_calls"}
+        reply.beside_chat = list(unread.in_output(unlisted))
         reply.calls = plain(result.get("tool_calls"))
         if (found := pick(result, options.context_key or "contexts")) is not None:
             reply.contexts = passages_in(found)
@@ -234,7 +224,11 @@ def _add_chat(reply: Reply, messages: list[Any], prompt: str) -> None:
     reply.messages = new_messages(messages, prompt)
     reply.is_chat = _would_show_calls(reply.messages, prompt)
     reply.unread = _unread_items(messages)
-    reply.possible_calls = list(_possible_calls(messages, prompt))
+    longest = messages[earliest_turn_start(dict(_said_by_user(messages)), prompt) :]
+    for message in longest if len(longest) > len(reply.messages) else ():
+        for call in _chat_of(_readable(message)).calls:
+            reason = f"`messages` does not show whether {call.name} was called in this turn"
+            reply.of_unclear_turn.append((call, unread.gap(reason, "calls", tool=call.name)))
 
 
 def reply_of_update(writes: list[tuple[str, Any]], options: Options) -> Reply:

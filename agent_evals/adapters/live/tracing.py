@@ -36,7 +36,7 @@ from agent_evals.traces.events import (
 from agent_evals.traces.history import earlier_passages
 from agent_evals.traces.inputs import attachments_of
 from agent_evals.traces.messages import Chat, is_same_call, read_message
-from agent_evals.traces.recorded import ChatReader, earlier_trace
+from agent_evals.traces.recorded import ChatReader, add_possible_calls
 
 
 def trace_of(
@@ -50,12 +50,11 @@ def trace_of(
     context_tools = [*result_rules.context_tools, *options.context_tools]
     rules = replace(result_rules, context_tools=context_tools, context_key=options.context_key)
     try:
-        events = _events_of(conversation)
+        events = _events_of(conversation, case)
         for gap in (*_unseen(conversation, options), *_missing_replies(conversation, options)):
             events.add_gap(gap, gap.turn)
         trace = build_trace(events, rules)
         trace.earlier_contexts = earlier_passages(case, rules)
-        _note_possible_calls(trace, conversation, case)
     except Exception as fault:  # the agent can return anything; one case must not end the run
         trace = build_trace(Events(pauses=conversation.events.pauses), rules)
         trace.outputs = [exchange.reply.answer for exchange in exchanges]
@@ -84,7 +83,7 @@ def trace_of(
     return trace
 
 
-def _events_of(conversation: Conversation) -> Events:
+def _events_of(conversation: Conversation, case: Case) -> Events:
     """Return the recorder's events, with what the user said and the agent returned in each turn."""
     events = conversation.events
     mark_effects(events)
@@ -108,8 +107,7 @@ def _events_of(conversation: Conversation) -> Events:
                 reader.add(chat)
         start = next(events.clock)
         events.answers.append(AnswerEvent(start=start, turn=turn, text=reply.answer))
-        if calls := reply.calls or _calls_of_own_loop(reply, events):
-            events.call_lists.append(CallListEvent(start=start, turn=turn, calls=calls))
+        _add_calls(events, reply, case, turn)
         if reply.contexts is not None:
             events.retrievals.append(
                 RetrievalEvent(start=start, turn=turn, origin="agent", documents=reply.contexts)
@@ -117,6 +115,20 @@ def _events_of(conversation: Conversation) -> Events:
     if not events.watched and events.graphs[1:]:
         _place_in_nodes(events, conversation.events)
     return events
+
+
+def _add_calls(events: Events, reply: Reply, case: Case, turn: int) -> None:
+    """Add the calls that the agent itself tells of."""
+    start = next(events.clock)
+    if own := _calls_of_own_loop(reply, events):
+        events.call_lists.append(
+            CallListEvent(start=start, turn=turn, calls=own, is_complete=False)
+        )
+    if reply.calls is not None:
+        events.call_lists.append(CallListEvent(start=start, turn=turn, calls=reply.calls))
+    shows_turn = events.nodes or events.tools or reply.calls is not None
+    if possible := [*reply.beside_chat, *(() if shows_turn else reply.of_unclear_turn)]:
+        add_possible_calls(events, possible, case, turn)
 
 
 def _place_in_nodes(logged: Events, recorded: Events) -> None:
@@ -148,25 +160,6 @@ def _calls_of_own_loop(reply: Reply, events: Events) -> list[dict[str, Any]]:
             results.remove(result)
             calls[-1] |= {"result": result.text, "is_error": result.is_error}
     return calls
-
-
-def _note_possible_calls(trace: Trace, conversation: Conversation, case: Case) -> None:
-    """Add a gap for each sign of a call that the trace lacks, unless it is an earlier turn's."""
-    events = conversation.events
-    if events.tools:  # the agent's tools are LangChain's, which cannot run unseen
-        return
-    for turn, reply in enumerate(exchange.reply for exchange in conversation.exchanges):
-        signs = [] if events.nodes else list(reply.possible_calls)
-        if all(call.turn != turn for call in trace.tool_calls):  # code may parse a model's text
-            texts = [model.text for model in events.models if model.turn == turn]
-            signs += [gap for text in texts[:-1] for gap in unread.in_text(text)]
-        if not signs or reply.calls is not None:
-            continue
-        earlier = {call.name for call in trace.tool_calls if call.turn < turn}
-        earlier |= {call.name for call in earlier_trace(case).tool_calls}
-        for gap in signs:
-            if gap.tool not in earlier:
-                trace.note_gap(gap.reason, *gap.hides, turn=turn, tool=gap.tool)
 
 
 def _user_message(exchange: ObservedTurn, turn: int) -> MessageEvent:

@@ -5,6 +5,7 @@ from typing import Any
 from agent_evals.core.gaps import Gap, Part, Parts
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact
+from agent_evals.traces import unread
 from agent_evals.traces.events import Event, Events, ModelEvent, NodeEvent, ReplyEvent, ResultsEvent
 from agent_evals.traces.inputs import WithAttachments, content_of
 from agent_evals.traces.members import Team
@@ -22,6 +23,7 @@ from agent_evals.traces.otel.graphs import stated_members, step_events
 from agent_evals.traces.otel.spans import OtelSpan, loaded, traces_in
 from agent_evals.traces.otel.transcript import HANDBACK, Transcript
 from agent_evals.traces.otel.tree import Tree, untraced
+from agent_evals.traces.possible_calls import missing_calls
 from agent_evals.traces.recorded import PAUSED, reply_event, status_of
 from agent_evals.traces.schemas import tool_schemas
 
@@ -113,8 +115,8 @@ class _Run:
 
     def _new(self, messages: list[Chat]) -> list[Chat]:
         """Return the messages after the user's own."""
-        from_user = {n: chat.text for n, chat in enumerate(messages) if chat.role == "user"}
-        return messages[turn_start(from_user, self.question) :]
+        from_user = [(n, chat.text) for n, chat in enumerate(messages) if chat.role == "user"]
+        return messages[turn_start(reversed(from_user), self.question) :]
 
     def _add_models(self) -> None:
         """Add each model call once: if two libraries trace it, one span is around the other."""
@@ -266,6 +268,9 @@ class _Run:
         if stated is None:
             has_chat = any(c.role == "user" for _, chat in self.made.values() for c in chat)
             gaps += untraced(tree, has_chat=has_chat)
+        made = [call.request for call in self.transcript.calls]
+        for state in (self.made[span][0] for span in self.outermost):
+            gaps += missing_calls(unread.in_state(state), made) if isinstance(state, dict) else ()
         for gap in gaps:
             self._gap(gap.reason, *gap.hides, tool=gap.tool)
         # A call that has no span of its own has its result in the next prompt.
