@@ -7,6 +7,7 @@ from openai.types.chat import ChatCompletionMessage
 
 from agent_evals import capture, evaluate
 from agent_evals.adapters.kinds.service_replies import Unreadable, of_this_turn
+from agent_evals.traces.messages import Chat
 
 from zoo.core import ScriptedModel
 
@@ -192,8 +193,8 @@ def test_calls_beside_the_messages_earn_no_pass():
 def test_a_service_that_repeats_the_prompt_hides_no_call():
     again = [user("Tidy up."), *DELETING, user("Tidy up."), DONE]
     with pytest.raises(Unreadable):
-        of_this_turn(again, [], ["Tidy up."])
-    assert of_this_turn(again, [], ["Tidy up.", "Tidy up."]) == [DONE]
+        of_this_turn(again, [], [Chat("user", "Tidy up.")])
+    assert of_this_turn(again, [], [Chat("user", "Tidy up.")] * 2) == [DONE]
 
 
 @pytest.mark.parametrize(("requests", "due"), [(["go", "seen"], "unscored"), (["go"], "pass")])

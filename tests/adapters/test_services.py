@@ -416,3 +416,44 @@ def test_a_suite_file_names_a_service(service):
     agent = f'{{url: "{service.url}", request: {{text: $input, chat: $thread}}, output: reply}}'
     Path("suite.yaml").write_text(f"agent: {agent}\ndataset: cases.jsonl")
     assert Suite.load(Path("suite.yaml")).content.agent.request == REQUEST
+
+
+YES_TWICE = [user("yes"), *calling("refund", "1"), said("Again?"), user("yes"), said("Refunded.")]
+NEW = [*calling("look_up", "2"), said("B")]
+
+
+def test_an_echo_of_the_inputs_own_history_is_not_this_turns_work(service):
+    chat = [*YES_TWICE, user("yes")]
+    case = NO_REFUND | {"input": {"messages": chat}}
+    agent = {"request": {"m": "$input.messages"}, "messages": "m"}
+    assert run(service, case, {"reply": "B", "m": chat + NEW}, **agent).verdict == "pass"
+    assert evaluate(lambda given: given["messages"] + NEW, [case]).results[0].verdict == "pass"
+    again = [*chat, *calling("refund", "3"), said("B")]
+    assert run(service, case, {"reply": "B", "m": again}, **agent).verdict == "fail"
+
+
+@pytest.mark.parametrize("now", [[], [user("yes")], [user("Q: yes")]], ids=str)
+@pytest.mark.parametrize(
+    "echo",
+    [
+        YES_TWICE,
+        YES_TWICE[-2:],
+        [{"role": "system", "content": "Be kind."}, *YES_TWICE],
+        [message | {"id": str(n)} for n, message in enumerate(YES_TWICE)],
+        [user("Q: yes") if message == user("yes") else message for message in YES_TWICE],
+    ],
+    ids=["whole", "its end", "after a system prompt", "with ids", "wrapped"],
+)
+def test_an_echo_of_the_history_is_left_out_however_it_is_written(service, echo, now):
+    case = NO_REFUND | {"input": "yes", "given": {"messages": YES_TWICE}}
+    reply = {"reply": "B", "m": [*echo, *now, *NEW]}
+    result = run(service, case, reply, request={"m": "$history"}, messages="m")
+    calls = [call.name for call in result.trace.tool_calls]
+    assert (result.verdict, calls, result.trace.replies) == ("pass", ["look_up"], [(0, "B")])
+
+
+def test_a_retry_after_the_echo_hides_no_call(service):
+    case = NO_REFUND | {"input": "yes", "given": {"messages": YES_TWICE}}
+    retried = [*YES_TWICE, user("yes"), *calling("refund", "3"), user("yes"), *NEW]
+    reply = {"reply": "B", "m": retried}
+    assert run(service, case, reply, request={"m": "$history"}, messages="m").verdict == "unscored"

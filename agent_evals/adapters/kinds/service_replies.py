@@ -19,7 +19,7 @@ from agent_evals.traces.blocks import steps_of
 from agent_evals.traces.calls import listed_status
 from agent_evals.traces.content import read_call, text_of
 from agent_evals.traces.handoffs import subagent_of
-from agent_evals.traces.messages import is_chat_message, read_message
+from agent_evals.traces.messages import Chat, is_chat_message, read_message, turn_start
 from agent_evals.traces.unread import PossibleCall, beside_chat
 
 WHOLE = "."  # the path of the reply itself
@@ -236,29 +236,48 @@ def listed_calls(items: Sequence[Any]) -> list[dict[str, Any]]:
     return calls
 
 
-def of_this_turn(messages: list[Any], last: list[Any], said: Sequence[str]) -> list[Any]:
+def of_this_turn(messages: list[Any], last: list[Any], said: Sequence[Chat]) -> list[Any]:
     """Return a turn's messages, whether the service sent only those or the whole conversation.
 
     Args:
         messages: Those of this reply.
         last: Those of the reply before it.
-        said: What the user said in each turn, up to this one.
+        said: The conversation as the user has it, ending in this turn's message.
     """
-    chats = list(map(read_message, messages))
+    chats, prompt = list(map(read_message, messages)), said[-1].text
     sizes = range(min(len(last), len(messages) - 1), 0, -1)
-    known = next((size for size in sizes if messages[:size] == last[-size:]), 0)
-    users = {i: chat.text for i, chat in enumerate(chats) if chat.role == "user" and i >= known}
-    own = [i for i, text in users.items() if text == said[-1]]
-    # The service may have reworded the user's message, and its agents may write such messages too.
-    reworded = [i for i, text in users.items() if text not in said]
+    repeated = next((size for size in sizes if messages[:size] == last[-size:]), 0)
+    known = max(repeated, _length_of_echo(chats, said[:-1]))
+    asked = [chat.text for chat in said if chat.role == "user"]
+    users = [(i, chat.text) for i, chat in enumerate(chats) if chat.role == "user" and i >= known]
+    own = [i for i, text in users if text == prompt]
     is_retried = own and any(chat.calls for chat in chats[own[0] : own[-1]])
-    if is_retried and len(own) > said.count(said[-1]):
+    if is_retried and (known or len(own) > asked.count(prompt)):
         raise Unreadable("`messages` repeats the user's message, so this turn's start is unclear")
-    if own or (len(reworded) == 1 and reworded[0] == max(users)):
-        return messages[(own or reworded)[-1] + 1 :]
+    # The service may have reworded the user's message, and its agents may write such messages too.
+    is_reworded = users and [user for user in users if user[1] not in asked] == users[-1:]
+    if own or is_reworded:
+        return messages[turn_start(reversed(users), prompt) :]
     if users or (messages == last and any(chat.calls for chat in chats)):
         raise Unreadable("`messages` does not show where this turn begins")
     return messages[known:]
+
+
+def _length_of_echo(chats: list[Chat], earlier: Sequence[Chat]) -> int:
+    """Return how many of the first messages repeat the end of the earlier conversation."""
+    places = [place for place, chat in enumerate(chats) if chat.role != "system"]
+    spoken = [chats[place] for place in places]
+    earlier = [chat for chat in earlier if chat.role != "system"]
+    for size in range(min(len(earlier), len(spoken) - 1), 0, -1):
+        if all(map(_is_echo, spoken, earlier[-size:])):
+            return places[size]
+    return 0
+
+
+def _is_echo(chat: Chat, sent: Chat) -> bool:
+    """Whether it is the message that was sent. A service may put a user's text in a template."""
+    has_text = sent.text in chat.text if sent.role == "user" else sent.text == chat.text
+    return has_text and (chat.role, chat.calls) == (sent.role, sent.calls)
 
 
 def check_shows_members(messages: list[Any]) -> None:

@@ -38,10 +38,11 @@ from agent_evals.core.values import clip, compact, plain
 from agent_evals.runtime.secrets import secrets_in
 from agent_evals.traces.content import passages_in
 from agent_evals.traces.events import ServerError
-from agent_evals.traces.history import earlier_dialogue, earlier_messages
+from agent_evals.traces.history import earlier_messages
 from agent_evals.traces.inputs import Given, NoMessage, check_attachments, content_of
-from agent_evals.traces.messages import ANSWER_KEYS, read_message
+from agent_evals.traces.messages import ANSWER_KEYS, Chat, read_message
 from agent_evals.traces.recorded import case_inputs
+from agent_evals.traces.tasks import latest_first
 
 CONNECT_SECONDS = 10
 MOST_REDIRECTS = 3
@@ -138,8 +139,8 @@ class ServiceSession(Session):
         self.context = plain(context_of(agent.options, case)) or {}
         self.thread: Any = None if self.service.thread else str(uuid4())
         self.history = earlier_messages(case)
-        self._said = [each["content"] for each in earlier_dialogue(case) if each["role"] == "user"]
-        self._last_messages = list(self.history)
+        self._said: list[Chat] = []  # the conversation up to the user's latest message
+        self._last_messages: list[Any] = []
         self._obstacle: str | None = None  # why the conversation cannot go on
         self.visibility.sees_calls = "calls" not in agent.unseen()
         self.visibility.text_only = bool(self.service.messages and not self.service.tool_calls)
@@ -151,7 +152,8 @@ class ServiceSession(Session):
     async def say(self, given: Given) -> Reply:
         if self._obstacle:
             raise Unreadable(f"the conversation could not go on, as {self._obstacle}")
-        self._said.append(prompt_of(given))
+        own = [*latest_first(given)][::-1]  # an input may bring a history of its own
+        self._said = [*map(read_message, self.history), *own[:-1], Chat("user", prompt_of(given))]
         was_repeatable, body = self.visibility.is_repeatable, Body([])
         try:
             body, failure = await self.post(given)

@@ -92,7 +92,7 @@ def _events_of(conversation: Conversation, case: Case) -> Events:
     else:  # nothing went through LangChain, so what the agent returned is read as a log
         found = list(events.retrievals)
         events = Events(nodes=events.nodes, retrievals=found, pauses=events.pauses)
-        events.graphs = conversation.events.graphs
+        events.graphs, events.history = conversation.events.graphs, conversation.events.history
     reader = ChatReader(events)
     for turn, exchange in enumerate(conversation.exchanges):
         reply, reader.turn = exchange.reply, turn
@@ -127,7 +127,9 @@ def _add_calls(events: Events, reply: Reply, case: Case, turn: int) -> None:
     if reply.calls is not None:
         events.call_lists.append(CallListEvent(start=start, turn=turn, calls=reply.calls))
     shows_turn = events.nodes or events.tools or reply.calls is not None
-    if possible := [*reply.beside_chat, *(() if shows_turn else reply.of_unclear_turn)]:
+    unclear = [] if shows_turn else reply.of_unclear_turn
+    unclear = [(call, gap) for call, gap in unclear if not (call.id and call.id in events.history)]
+    if possible := [*reply.beside_chat, *unclear]:
         add_possible_calls(events, possible, case, turn)
 
 
