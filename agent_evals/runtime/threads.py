@@ -178,6 +178,7 @@ BEAT_SECONDS = 0.05  # between two checks that the shared loop is running
 _loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}
 _abandoned: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 _starting = threading.Lock()
+_callers_jobs = contextvars.ContextVar[queue.SimpleQueue[Any]]("agent_evals_callers_jobs")
 
 
 def _loop(name: str) -> asyncio.AbstractEventLoop:
@@ -231,16 +232,27 @@ def run_sync(work: Coroutine[Any, Any, T], *, supervises: bool = False) -> T:
     if threading.current_thread().name in (SHARED, SUPERVISING):
         work.close()
         raise RuntimeError("inside an async agent or metric, use `await aevaluate(...)`")
-    future, ended = _start(work, _loop(SUPERVISING if supervises else SHARED))
+    jobs, context = queue.SimpleQueue[Callable[[], object]](), contextvars.copy_context()
+    context.run(_callers_jobs.set, jobs)
+    future, ended = context.run(_start, work, _loop(SUPERVISING if supervises else SHARED))
     try:
+        future.add_done_callback(lambda _: jobs.put(bool))
         while not future.done():
-            with suppress(TimeoutError):
-                future.exception(0.2)  # short waits keep Ctrl-C working on Windows
+            with suppress(queue.Empty):
+                jobs.get(timeout=0.2)()  # short waits keep Ctrl-C working on Windows
     except BaseException as interrupt:  # Ctrl-C, or what a handler of SIGTERM raises
         future.cancel()
         ended.wait(CLOSING_SECONDS + 1)
         raise interrupt from None
     return future.result()
+
+
+async def receive_ctrl_c() -> None:
+    """Be cancelled now if a signal has come, which the thread in `run_sync` may handle late."""
+    if threading.current_thread().name == SUPERVISING:
+        is_awake, loop = asyncio.Event(), asyncio.get_running_loop()
+        _callers_jobs.get().put(lambda: loop.call_soon_threadsafe(is_awake.set))
+        await is_awake.wait()
 
 
 @dataclass

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -90,6 +91,25 @@ def test_only_a_crash_just_before_an_interruption_is_excused(waited, verdict, mo
     assert [(r.verdict, r.unfinished) for r in results] == [("fail", False), (verdict, waited > 0)]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no signals for threads")
+def test_a_crash_by_ctrl_c_in_the_last_trial_is_excused(monkeypatch):
+    monkeypatch.setattr("agent_evals.runner.execution.engine.SIGNAL_SECONDS", 60)
+
+    def agent(text):
+        if text == "d":  # any thread may get the signal, and the main one then handles it late
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            raise ChildProcessError("it was interrupted")
+        return "saved"
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            evaluate(agent, CASES, out="run", concurrency=1)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert load_run("run").summary.failed == 0
+
+
 @pytest.mark.lengthy
 def test_resuming_runs_the_case_whose_tape_did_not_fit():
     resource = pytest.importorskip("resource")
@@ -111,7 +131,7 @@ def test_resuming_runs_the_case_whose_tape_did_not_fit():
 
 
 SCRIPT = """
-import signal, subprocess, sys, time
+import signal, subprocess, sys
 from pathlib import Path
 from agent_evals import evaluate
 from agent_evals.runner.execution import engine
@@ -120,8 +140,6 @@ from agent_evals.runtime import threads
 engine.SIGNAL_SECONDS = threads.CLOSING_SECONDS = 60  # a busy machine passes a signal on late
 
 def agent(text):
-    while text == "d" and Path("hold").exists():  # or the run could end before it is interrupted
-        time.sleep(0.01)
     if text != "a" and Path("hold").exists():
         subprocess.run(["sh", "-c", f"touch {text}.began; exec sleep 100"], check=True)
     return "saved"

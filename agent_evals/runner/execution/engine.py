@@ -21,7 +21,13 @@ from agent_evals.runner.execution.attempts import Cluster, run_agent
 from agent_evals.runner.execution.writer import RunWriter
 from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.storage.store import Run
-from agent_evals.runtime.threads import Blocking, call, on_shared_loop, track_blocking
+from agent_evals.runtime.threads import (
+    Blocking,
+    call,
+    on_shared_loop,
+    receive_ctrl_c,
+    track_blocking,
+)
 from agent_evals.traces.recorded import recorded_trace
 
 MAX_START_GAP = 0.0015  # seconds; about what it takes to score and store a trial
@@ -71,6 +77,7 @@ async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = No
             workers.cluster = await call(Cluster, plan)
         while not await on_shared_loop(workers.run(), workers.are_stuck):
             workers.time_out()
+        await receive_ctrl_c()  # it may be why the last trials ended
     except asyncio.CancelledError:
         workers.unscore_recent_errors()
         raise
