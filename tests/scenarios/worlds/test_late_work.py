@@ -1,8 +1,10 @@
 """Work that outlives the timeout of its trial."""
 
 import asyncio
+import socket
 import threading
 import time
+from contextlib import suppress
 from itertools import count
 from types import SimpleNamespace
 
@@ -10,6 +12,7 @@ import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
+from providers import APIS, ask, client_of, request_of, resource_of
 
 from agent_evals import World, evaluate
 from agent_evals.adapters.live.recorder import Abandoned, Recorder
@@ -50,6 +53,36 @@ def test_an_endless_stream_is_closed_at_the_timeout(kind, clock):
     case = {"input": "Talk.", "expected": {"must_include": "the end"}}
     result = result_of(sync if kind == "sync" else asynchronous, case, timeout=TIMEOUT)
     assert (result.trace.status, closed.wait(30)) == ("timeout", True)
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("way", ["plain", "stream", "async stream"])
+def test_an_sdks_endless_stream_is_closed_at_the_timeout(api, way, clock):
+    request, closed, over = request_of(api, [], tools=False), threading.Event(), threading.Event()
+
+    def serve():
+        with listening.accept()[0] as link, suppress(OSError):
+            link.recv(1 << 16)
+            link.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+            clock.skip()
+            while not over.wait(0.005):
+                link.sendall(b": still thinking\n\n")
+        closed.set()
+
+    def agent(text):
+        if way == "plain":
+            return list(resource_of(api, client).create(**request, stream=True))
+        return ask(api, way, url, request)
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listening,
+        client_of(api, url := f"http://127.0.0.1:{listening.getsockname()[1]}") as client,
+    ):
+        threading.Thread(target=serve, daemon=True).start()
+        result = result_of(agent, {"input": "Talk.", "expected": {"output": ""}}, timeout=TIMEOUT)
+        was_closed = closed.wait(30)
+        over.set()
+    assert (result.trace.status, was_closed) == ("timeout", True)
 
 
 def test_a_models_stream_is_read_no_further_once_its_trial_is_cut_off():

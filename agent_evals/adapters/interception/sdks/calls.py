@@ -24,7 +24,7 @@ from agent_evals.adapters.interception.model_requests import HTTPX, httpx_body, 
 from agent_evals.adapters.interception.patches import Patch
 from agent_evals.adapters.interception.sdks.formats import Prompt
 from agent_evals.adapters.interception.sdks.replies import APIS, Api
-from agent_evals.adapters.live.recorder import FROM_SDK, current_recorder, is_watching
+from agent_evals.adapters.live.recorder import FROM_SDK, Abandoned, current_recorder, is_watching
 from agent_evals.adapters.stage import StageFault
 from agent_evals.runtime.retries import ErrorInReply
 
@@ -196,6 +196,8 @@ class _Exchange:
     def _reading(self) -> Iterator[None]:
         self.is_reading = True  # httpx closes the response before it gives the end or an error
         try:
+            if self.recorder and self.recorder.is_abandoned:  # or a thread would read for ever
+                raise Abandoned
             yield
         except BaseException as error:
             self.response = None
