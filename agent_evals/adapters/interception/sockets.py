@@ -42,6 +42,10 @@ _NATIVE_CLIENTS = {
     "primp:Client": _HTTP_METHODS,
     "primp:AsyncClient": _HTTP_METHODS,
     "confluent_kafka.cimpl:Producer": "produce produce_batch",
+    "pyodbc": "connect",
+    "pyodbc:Connection": "execute commit",
+    "pyodbc:Cursor": "execute executemany commit",
+    "MySQLdb.connections:Connection": "__init__ query commit",
 }
 POOL_METHODS = "apply_async map map_async starmap starmap_async imap imap_unordered".split()
 
