@@ -226,14 +226,15 @@ def _load_agent(
         name = thing.__qualname__ if inspect.isroutine(thing) else getattr(thing, "name", None)
         return agent, Source(run_name, str(name or type(thing).__name__))
     spec = validated(AgentSpec, as_agent_mapping(given), "agent")
+
+    def guard(*, may_connect: bool) -> AbstractContextManager[None]:
+        replay = settings.replay
+        return replay.guarding_a_build(may_connect=may_connect) if replay else nullcontext()
+
     # A factory may use a world's addresses, which are known only in a trial.
-    guard = (
-        settings.replay.guarding_a_build
-        if settings.replay and not config.content.world
-        else nullcontext
-    )
-    with config.errors_at("agent"):
-        agent, code = build_agent(spec, config.root("agent"), guard)
+    around_factory = partial(guard, may_connect=bool(config.content.world))
+    with config.errors_at("agent"), guard(may_connect=True):
+        agent, code = build_agent(spec, config.root("agent"), around_factory)
     stored = spec.model_dump(exclude_defaults=True) if isinstance(given, AgentSpec) else given
     return agent, Source(run_name, stored, code, agent_spec=(spec, config.root("agent")))
 

@@ -37,10 +37,11 @@ class Replay(Strict):
         """Return the kinds of tape entry that are recorded and replayed."""
         return {kind for name in self.calls for kind in _KINDS[name]}
 
-    def guarding_a_build(self) -> AbstractContextManager[None]:
-        from agent_evals.scenarios.tapes.network import guarding_a_build  # it imports LangChain
+    def guarding_a_build(self, *, may_connect: bool) -> AbstractContextManager[None]:
+        from agent_evals.scenarios.tapes import network  # it imports LangChain
 
-        return guarding_a_build(self.kinds()) if self.mode == "strict" else nullcontext()
+        guard = network.guarding_set_up if may_connect else network.guarding_a_build
+        return guard(self.kinds()) if self.mode == "strict" else nullcontext()
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property
@@ -16,6 +16,11 @@ from agent_evals.adapters.interception.hooks import (
     current_call,
     own_call_hooks,
     possible_call_hooks,
+)
+from agent_evals.adapters.interception.model_requests import (
+    http_patches,
+    is_model_endpoint,
+    read_request,
 )
 from agent_evals.adapters.interception.patches import Lease
 from agent_evals.adapters.interception.sockets import Address, Traffic
@@ -30,7 +35,7 @@ _MCP_LISTING = re.compile(r"|initialize|ping|notifications/.*|.*/list")
 
 # Set while a trial's stage is set up and read. It collects the addresses of the world.
 _world = background.carried(ContextVar[set[Address] | None]("agent_evals_world", default=None))
-_build = background.carried(ContextVar[list[Address] | None]("agent_evals_build", default=None))
+_build = background.carried(ContextVar[list[str] | None]("agent_evals_build", default=None))
 
 
 class Blocked(StageFault, PermissionError):
@@ -102,25 +107,52 @@ def _is_live(traffic: Traffic, replayed: Collection[str]) -> bool:
 @contextmanager
 def guarding_a_build(replayed: Collection[str]) -> Iterator[None]:
     """Block what a factory sends while it builds the graph that is inspected before a run."""
-    blocked: list[Address] = []
 
     def check(traffic: Traffic) -> None:
-        if _build.get() is blocked and not (traffic.is_listening or _is_live(traffic, replayed)):
-            blocked.append(traffic.address)
-            raise Blocked(f"strict replay blocks {traffic.address}")
+        if not (traffic.is_listening or _is_live(traffic, replayed)):
+            block(f"reaching {traffic.address}")
+
+    lease = Lease(*background.FOLLOWING, *sockets.socket_patches(check), sockets.mcp_patch(check))
+    advice = "make that request when its module is imported, or in a tool"
+    with _blocking("factory", advice) as block, background.leased(lease):
+        yield
+
+
+@contextmanager
+def guarding_set_up(replayed: Collection[str]) -> Iterator[None]:
+    """Block only models and MCP tools, for code that may load an index or connect to the world."""
+
+    def check_request(method: str, path: str, body: Any) -> None:
+        if is_model_endpoint(method, path) and (request := read_request(path, body)):
+            block(f"asking {request.model}")
+
+    def check_mcp(traffic: Traffic) -> None:
+        if "tool" in replayed and traffic.mcp_method == "tools/call":
+            block("calling an MCP server's tool")
+
+    models = http_patches(check_request) if "model" in replayed else []
+    lease = Lease(*models, sockets.mcp_patch(check_mcp))
+    with _blocking("set-up", "make that call in a node") as block, lease.hold():
+        yield
+
+
+@contextmanager
+def _blocking(part: str, advice: str) -> Iterator[Callable[[str], None]]:
+    """Yield a function that stops an act of this block. The run is refused even if it is caught."""
+    blocked: list[str] = []
+
+    def block(act: str) -> None:
+        if _build.get() is blocked:
+            blocked.append(f"strict replay blocked the agent's {part} from {act}; {advice}")
+            raise Blocked(blocked[-1])
 
     token = _build.set(blocked)
-    lease = Lease(*background.FOLLOWING, *sockets.socket_patches(check), sockets.mcp_patch(check))
     try:
-        with background.leased(lease):
-            yield
+        yield block
     finally:
         _build.reset(token)
-        if blocked:  # the factory may have caught the error
-            raise UsageError(
-                f"strict replay blocked the agent's factory from reaching {blocked[0]}; "
-                "make that request when its module is imported, or in a tool"
-            )
+        if blocked:
+            raise UsageError(blocked[0])
 
 
 def _check(traffic: Traffic) -> None:

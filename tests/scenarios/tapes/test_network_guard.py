@@ -285,6 +285,46 @@ def test_a_factory_reaches_nothing_before_the_run(canary, parameters, ignored):
     assert canary.was_touched()
 
 
+LOADING = """
+import httpx
+from contextlib import suppress
+
+def post():
+    with suppress(Exception):
+        httpx.post("{url}/{path}", json=dict(model="m", input="Hi"), verify=False)
+
+def build({parameters}):
+    {in_build}
+    return lambda text: "Done."
+
+{on_import}
+"""
+
+
+@pytest.mark.parametrize(
+    ("in_build", "parameters"), [(False, ""), (True, ""), (True, "config")], ids=str
+)
+@pytest.mark.lengthy
+def test_an_import_and_a_build_before_the_world_ask_no_replayed_model(server, in_build, parameters):
+    def run(path, mode="strict"):
+        places = {"in_build": "post()" * in_build, "on_import": "post()" * (not in_build)}
+        file = Path(f"loading_{uuid4().hex}.py")
+        file.write_text(LOADING.format(url=server.url, path=path, parameters=parameters, **places))
+        replay = {"mode": mode, "calls": ["models"]}
+        world = shop if in_build else None
+        return result_of(f"{file}:build", CASE, replay=replay, world=world).verdict
+
+    def shop(case):
+        socket.create_connection(("127.0.0.1", httpx.URL(server.url).port)).close()
+        return World(dict)
+
+    with pytest.raises(UsageError, match="strict replay blocked the agent's set-up from asking m"):
+        run("responses")
+    assert server.paths == []
+    assert (run("responses", "record"), run("embeddings")) == ("pass", "pass")
+    assert {path.rpartition("/")[2] for path in server.paths} == {"responses", "embeddings"}
+
+
 def test_a_blocked_model_request_is_not_taken_for_an_outage(canary):
     result = strictly(line(lambda state: by_the_sdk(*canary.address)))
     assert (result.trace.replay_miss, result.trace.outage) == (True, False)
