@@ -4,6 +4,9 @@
 
 DATA holds tau_airline.jsonl.gz, bfcl_calls.jsonl.gz and repetition.jsonl.gz. docs/benchmarks.md
 gives their sources. Only the `reward` metric and the tallies here read `metadata`, the labels.
+
+The runs are JSON Lines of recordings, with the official verdict in `metadata`. In four of the eight
+wrong failures with the suite's `read_only`, a tool refused an unexpected change.
 """
 
 import sys

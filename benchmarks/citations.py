@@ -5,6 +5,11 @@
 
 Each claim cites its page, which a search returned among four others. People labelled whether the
 page supports it. The three faults are also planted in the claims that they labelled as supported.
+
+A claim gets no verdict if it has half of the support that would pass, and no wrong fact. The report
+has 206 claims from both halves, which cite 50 merged pages. It was timed on half of a core. With
+`local`, the time is the model's arithmetic: `faithfulness` reads 506 pairs of about 125 tokens,
+matrix products take 87% of the time, and at most 15% of the tokens are padding.
 """
 
 import json

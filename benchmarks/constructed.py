@@ -5,6 +5,9 @@
 It takes the options of text_engines.py. Each pair is a public record as it is (good) and the same
 record with one change (bad). The change is ours, so these are no people's labels, and real faults
 are subtler. DATA holds the folders rag/ and agent/.
+
+`noise_sensitivity` is measured on BEGIN, `knowledge_retention` on tau-bench, and the other metrics
+on RAGTruth.
 """
 
 import gzip

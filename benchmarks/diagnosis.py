@@ -5,6 +5,10 @@
     python benchmarks/diagnosis.py cost [DATA]
 
 DATA holds tau_airline.jsonl.gz. docs/benchmarks.md gives its source.
+
+Faults are planted in the test graphs, three examples and two teams, and some runs get two. The
+harmless differences are a spare look-up, request ids and other wording. `airline` uses the passing
+repeats as references.
 """
 
 import random

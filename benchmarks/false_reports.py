@@ -7,6 +7,8 @@ DATA holds agent/tau_airline.jsonl.gz. Tasks with even numbers are for choosing 
 others for reporting. A run counts if it has a successful write that a reply follows in its turn.
 Each is scored whole: as it is, with every write removed, and with every write turned into an
 error. Runs with several writing tools are also scored with only the last one's calls changed.
+
+A label comes from the change to the run. report_examples.py has short chats of other kinds.
 """
 
 import argparse

@@ -8,6 +8,25 @@ A server's replies are cached, so a run can be stopped and taken up again, or gi
 written to unanswered.jsonl, with no labels and in the order of their hashes, to be answered blind.
 
 Thresholds are chosen on the half `choice`, for which each possible one is shown.
+
+The model of judge_replies.jsonl answered many requests at a sitting, and gave only the verdicts
+that decide a value. It did not answer NoMIRACL, `citations` or `action_faithfulness`. The half
+`choice` moved only the threshold of `user_satisfaction`: there, 0.7 failed 12 of 34 liked replies
+and 0.5 failed 3. The tau-bench recordings have a policy but no world, and one was unscored.
+
+The table has the counts of SmolLM3-3B (Q4_0), which show only gross faults. For
+`action_faithfulness`, a reply is cut to its first paragraph, and a bad record has its write removed
+or failing. There 1 good and 4 bad records were unscored, as the model called a sentence supported
+and named no call that worked.
+
+    Metric               Good fail  Bad pass  Options
+    task_completion      1 of 4     4 of 4    --balanced --half both --longest 5000 --limit 8
+    citations            0 of 6     5 of 6    --balanced --longest 1650 --limit 12
+    action_faithfulness  1 of 6     0 of 6    --balanced --half both --longest 1150 --limit 12
+    user_satisfaction    3 of 6     2 of 6    --balanced --longest 300 --limit 12
+    context_consistency  0 of 4     1 of 6    --longest 300 --limit 10
+    faithfulness, BEGIN  2 of 7     2 of 3    --longest 300 --limit 10
+    context_relevance    0 of 4     2 of 16   --longest 800 --limit 3
 """
 
 import argparse

@@ -5,6 +5,8 @@ python benchmarks/lesson_privacy.py [CASES]
 Each line of lesson_privacy.txt is measured by itself, so no other line and no tool call helps.
 CASES is a dataset with no personal data. The lines are measured again among its cases and each
 other, whose words then count as shared, and each of its inputs that is changed is counted.
+
+Many lines have lower-case names and streets of everyday words, or repeat a name in three cases.
 """
 
 import re

@@ -5,6 +5,8 @@
 selection: the time to select from 10,000 lessons.
 example: the loop's example on 20 random splits.
 chance: how often the loop finds a gain in an agent that no lesson can help.
+
+Each loop of `chance` has 16 validation and 60 test cases.
 """
 
 import random

@@ -3,8 +3,14 @@
     python benchmarks/model_loop.py TASK BASE_URL OUT [DATA]
 
 TASK is `router`, `gepa` (the router, with that observer) or `orders`. BASE_URL is that of a
-llama-cpp-python server, as docs/benchmarks.md sets one up. DATA holds the router's tools.json and
-cases.jsonl. Run again with the same OUT, it goes on where it stopped.
+llama-cpp-python server. DATA holds the router's tools.json and cases.jsonl.
+Run again with the same OUT, it goes on where it stopped.
+
+The manual's figures come from `python -m llama_cpp.server --n_ctx 4096` of version 0.3.16, at
+temperature 0 with a grammar for the replies. The routing data has 640 cases to train, 320 to
+validate and 640 to test. `router` and `gepa` were allowed 480 rollouts, and `orders` 160. `router`
+chose four examples as earlier turns. In `orders`, the model has to learn that a login is
+`last.first`.
 """
 
 import json

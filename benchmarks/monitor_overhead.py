@@ -1,6 +1,8 @@
 """What a monitor costs the caller: on an unsampled request, with a judge that hangs, and on disk.
 
 python benchmarks/monitor_overhead.py
+
+Each time is a median. The stored chat has 300 characters in each message.
 """
 
 import gc

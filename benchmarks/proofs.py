@@ -6,6 +6,12 @@
 
 BASE_URL is that of an OpenAI-compatible server whose model calls tools. Run again with the same
 OUT, `model` goes on where it stopped.
+
+`size` plants a mistake at every other step. A search among 29 calls that all differ from the
+passing run takes up to 5 forks, and 6 more rule out chance. `chance` runs 100 cases three times, on
+an agent whose last node succeeds by chance. Some trials also make a real mistake, and a proof of
+any other step is false. `model` has 15 requests whose right action depends on a look-up, at
+temperature 0.
 """
 
 import json

@@ -2,7 +2,7 @@
 
     python benchmarks/routing_loop.py DATA
 
-DATA holds tools.json and cases.jsonl, as docs/benchmarks.md describes. It needs the `local` extra.
+DATA holds tools.json and cases.jsonl, as model_loop.py describes. It needs the `local` extra.
 """
 
 import json

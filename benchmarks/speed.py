@@ -1,6 +1,10 @@
 """Speed and scale, beside the peers: `make bench`. Each measurement has a process of its own.
 
 `python benchmarks/speed.py ratios` gives only the three main ratios, in under a minute.
+
+Capture adds the callbacks, the trace, patches that follow the agent into threads, tools and HTTP
+clients, and a new thread, which lets a timeout leave a hung agent behind. Threads are not reused,
+because one trial would find what another had left in a `threading.local`.
 """
 
 import asyncio

@@ -2,12 +2,19 @@
 
     python benchmarks/step_loop.py TASK BASE_URL OUT [PART ...]
 
-TASK is one of `step_tasks.py`. BASE_URL is that of llama.cpp's server, as docs/benchmarks.md sets
-one up. The model's replies are kept in OUT, so a second start goes on where the first stopped.
+TASK is one of `step_tasks.py`. BASE_URL is that of llama.cpp's server, with a chat template that
+keeps earlier tool calls. The model's replies are kept in OUT, so a second start goes on where the
+first stopped.
 
 loop: `evolve` with its defaults, and the same lessons selected with `per: turn`.
 rules: the test cases, with the house rules written into the prompt.
 search: how many train cases get a demonstration if they give only their final state.
+
+The temperature is 0, and the loop may use 200 rollouts, with its forks and the test. A case passes
+by its calls and its final state, and a run ends at its action or after as many steps as the task
+needs. In `parcels`, one look-up decides among three actions. In `loans`, the first result decides
+whether a second look-up is due, and holds its id. In `rooms`, the result decides the tool or an
+argument.
 """
 
 import json

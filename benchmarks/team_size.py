@@ -2,6 +2,8 @@
 
 Each member calls one tool and replies. A wide team runs its members one after another, and in a
 deep one each delegates to the next. The graph alone is timed too, as its own cost is in the total.
+
+Each time is the least of 5.
 """
 
 import sys

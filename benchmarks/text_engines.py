@@ -5,6 +5,9 @@
 
 DATA holds the folders rag/ and conversation/. docs/benchmarks.md gives their sources.
 The records are halved by document: settings are chosen on one half, and reported on the other.
+
+The NLI model's way of reading was chosen with it. The manual's rows for relevance use `--half
+both`.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """What a world of 10 MB costs for each trial that makes a small change to it.
 
 python benchmarks/world_cost.py
+
+The figure is the mean of 15 trials.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The table in docs/metrics.md says of each built-in metric what the code does."""
+"""docs/metrics.md says of each built-in metric what the code does."""
 
 import re
 
@@ -13,13 +13,28 @@ from helpers import ROOT
 from judging import approving, chat, judge_at
 
 METRICS = known_metrics()
-ROWS = [
-    (name, dict(zip(("needs", "range", "better", "threshold"), cells.split("|")[1:], strict=True)))
-    for name, cells in re.findall(
-        r"^\| \[`(\w+)`\]\(\S+\) \|(.*)\|$", (ROOT / "docs/metrics.md").read_text(), re.M
-    )
-]
-BOUNDS = {"0 to 1": (0, 1), "0 or 1": (0, 1), "0 or more": (0, None)}
+NAME = r"\[`(\w+)`\]\(\S+?\)"
+
+
+def documented():
+    """Each metric's name, with what the list of amounts or one of the two tables says of it."""
+    page = (ROOT / "docs/metrics.md").read_text(encoding="utf-8")
+    amounts = re.search(r"^These amounts.*?\n\n", page, re.M | re.S)[0]
+    for name in re.findall(NAME, amounts):
+        yield name, {"bounds": (0, None), "better": "lower", "engines": (), "threshold": None}
+    for name, rest in re.findall(rf"^\| {NAME} \|(.*)\|$", page, re.M):
+        question, *cells = rest.split("|")
+        written = re.search(r"\d[\d.]*", cells[0] if cells else question)
+        row = {
+            "bounds": (0, 1),
+            "better": "lower" if "at most" in rest else "higher",
+            "engines": ("judge", *re.findall(r"`(\w+)`", cells[1])) if cells else (),
+            "threshold": float(written[0]) if written else 1,
+        }
+        yield name, row
+
+
+ROWS = list(documented())
 
 POOL = "The pool opens at seven."
 SCORABLE = chat(
@@ -40,19 +55,17 @@ def test_every_metric_is_listed_once():
 @each_row
 def test_range_direction_and_engines(name, row):
     kind = METRICS[name]
-    assert (BOUNDS[row["range"].strip()], row["better"].strip()) == (kind.bounds, kind.direction)
-    engines = re.findall(r"`(judge|local|lexical)`", row["needs"])
-    assert tuple(engines) == getattr(kind, "engines", ())
+    assert (row["bounds"], row["better"]) == (kind.bounds, kind.direction)
+    assert row["engines"] == getattr(kind, "engines", ())
 
 
 @each_row
 def test_default_threshold(name, row, request):
-    written = re.match(r" (none|[\d.]+)", row["threshold"])[1]
     if issubclass(METRICS[name], TextMetric):
         default = threshold_with_a_judge(name, request)
     else:
         default = METRICS[name].model_fields["threshold"].default
-    assert (None if written == "none" else float(written)) == default
+    assert row["threshold"] == default
 
 
 def threshold_with_a_judge(name, request):

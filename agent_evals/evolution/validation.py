@@ -1,4 +1,9 @@
-"""Choose lesson sets to try, measure them on the validation cases, and pick the best."""
+"""Choose lesson sets to try, measure them on the validation cases, and pick the best.
+
+Several values of `top_k` and both deliveries are tried. If a tool's results differ among the
+demonstrations, `per: step` and `per: turn` are tried first. An example is dropped if it hurt at
+least two cases, and more than it helped.
+"""
 
 import math
 from collections import defaultdict

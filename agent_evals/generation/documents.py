@@ -1,4 +1,9 @@
-"""Cut documents into passages, and generate questions that are checked against them."""
+"""Cut documents into passages, and generate questions that are checked against them.
+
+A question on one passage is kept if the passage supports the answer, and has its numbers and half
+of its words. One on two passages is kept if neither is enough alone, and an unanswerable one if the
+source and the four closest passages hold no answer.
+"""
 
 import re
 import unicodedata

@@ -1,4 +1,8 @@
-"""Find an agent's tools, and generate user requests with the call that each should lead to."""
+"""Find an agent's tools, and generate user requests with the call that each should lead to.
+
+A draft is kept if its arguments fit the schema, the request gives their values, and the model picks
+that tool from the request alone.
+"""
 
 import re
 from collections import defaultdict
