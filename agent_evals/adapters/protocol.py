@@ -16,7 +16,7 @@ from agent_evals.core.trace import Diagram
 from agent_evals.core.values import plain
 from agent_evals.runtime.secrets import secrets_in
 from agent_evals.traces.inputs import Given
-from agent_evals.traces.unread import PossibleCall
+from agent_evals.traces.possible_calls import PossibleCall
 
 
 class Options(Strict):

@@ -18,8 +18,8 @@ from agent_evals.adapters.protocol import Options, Service
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.runner.planning.outline import example_of
-from agent_evals.traces.messages import ANSWER_KEYS
 from agent_evals.traces.schemas import Schema
+from agent_evals.traces.states import ANSWER_KEYS
 
 _THREAD = re.compile(r"(thread|session|conversation|chat)(_?id)?", re.IGNORECASE)
 _HISTORY = re.compile(r"messages|\w*history", re.IGNORECASE)

@@ -108,6 +108,15 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def scalars_in(data: Any) -> Iterator[Any]:
+    """Yield the values at any depth of JSON data that are no list or mapping."""
+    if isinstance(data, Mapping | list):
+        for item in data.values() if isinstance(data, Mapping) else data:
+            yield from scalars_in(item)
+    else:
+        yield data
+
+
 def mappings_in(data: Any) -> Iterator[dict[str, Any]]:
     """Yield the mappings at any depth of JSON data, the outer ones first."""
     if isinstance(data, dict):

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from agent_evals.adapters.interception.hooks import Hook, active, intercepting
-from agent_evals.adapters.live.additions import as_written
+from agent_evals.adapters.live.lesson_marks import as_written
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.language.normalize import folded

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from agent_evals.adapters.live.additions import added, as_written, extended, is_added
+from agent_evals.adapters.live.lesson_marks import added, as_written, extended, is_added
 from agent_evals.core.trace import Demonstration
 from agent_evals.core.values import mappings_in
 from agent_evals.lessons.demonstrations import as_turns

@@ -167,7 +167,7 @@ def blocks_of(parts: list[Any]) -> Iterator[Block]:
             yield _from_gen_ai(part)
 
 
-def steps_of(message: Block) -> list[Block]:
+def split_replies(message: Block) -> list[Block]:
     """Return a message for each model reply, as Vercel keeps those of a turn in one message."""
     if not isinstance(parts := message.get("parts"), list):
         return [message]

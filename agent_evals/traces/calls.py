@@ -32,7 +32,7 @@ from agent_evals.traces.events import (
     RetrievalEvent,
 )
 from agent_evals.traces.matching import Call, Match, match_calls, unmatched_result_gap
-from agent_evals.traces.schemas import Schema, misfits, search, tool_schemas
+from agent_evals.traces.schemas import Schema, breaks_schema, search, tool_schemas
 
 _TOOL_CALLS = TypeAdapter(list[ToolCall])
 
@@ -160,7 +160,7 @@ class RunCalls:
         request.may_have_worked = request.handoff and run.work == "possible"
         if reply is None and (outer := run.tool):
             request.parent = outer.name
-        if run.handled and misfits(run.args, self._offered(reply).get(run.name)):
+        if run.handled and breaks_schema(run.args, self._offered(reply).get(run.name)):
             request.status = "invalid"
         if isinstance(run.args, dict) and run.args != request.args:
             request.ran_with = run.args
@@ -221,24 +221,14 @@ class RunCalls:
             if call is None:
                 self.events.add_gap(unmatched_result_gap(result), event.turn, event.start)
             else:
-                is_rejected = call.reply and any(call.request is r for r in call.reply.rejected)
-                self._settle(
-                    call.request, result, event.start, call.reply, is_rejected=bool(is_rejected)
-                )
+                self._settle(call, result, event.start, is_rejected=call.is_rejected)
         for event in self.events.results:
             for gap in event.unread:
                 self._note_hidden_results(gap, event)
 
-    def _settle(
-        self,
-        request: ToolCall,
-        result: ToolResult,
-        at: int,
-        asked_in: ReplyEvent | None = None,
-        *,
-        is_rejected: bool,
-    ) -> None:
+    def _settle(self, call: Call, result: ToolResult, at: int, *, is_rejected: bool) -> None:
         """Give a call whose run was not watched the outcome that its result reports."""
+        request = call.request
         request.result = result.text
         if result.is_handoff:
             request.handoff = True
@@ -254,21 +244,14 @@ class RunCalls:
             request.status = "invalid" if is_invalid else "error"
             return
         request.status = "ok"
-        if result.artifact is not None and (
-            (found := documents_in(result.artifact)) or found_nothing(result.artifact)
-        ):
-            self._add_passages(found, request, at, asked_in)
-        elif request.name in self.rules.context_tools:
-            self._add_passages(passages_in(result.text), request, at, asked_in)
-
-    def _add_passages(
-        self, found: list[str], request: ToolCall, at: int, asked_in: ReplyEvent | None
-    ) -> None:
-        self.events.retrievals.append(
-            RetrievalEvent(
-                start=at, turn=request.turn, origin="log", documents=found, parent=asked_in
-            )
-        )
+        found = [] if result.artifact is None else documents_in(result.artifact)
+        if not (found or found_nothing(result.artifact)):
+            if request.name not in self.rules.context_tools:
+                return
+            found = passages_in(result.text)
+        search = RetrievalEvent(start=at, turn=request.turn, origin="log", documents=found)
+        search.parent = call.reply
+        self.events.retrievals.append(search)
 
     def _note_hidden_results(self, gap: Gap, event: ResultsEvent) -> None:
         """Add a gap for each tool whose result may be in the unread part of a logged message."""
@@ -286,7 +269,7 @@ class RunCalls:
 
     def _add_listed(self, listed: CallListEvent) -> None:
         """Add the listed calls that no other event shows. Raises ValueError for a broken one."""
-        if not self.calls and all(map(is_bare_call, listed.calls)):  # the usual case, made at once
+        if not self.calls and all(map(_is_bare, listed.calls)):  # the usual case, made at once
             rows = [
                 {**raw, "status": "unknown", "step": step, "turn": listed.turn}
                 for step, raw in enumerate(listed.calls)
@@ -314,28 +297,37 @@ class RunCalls:
 
     def _read_listed(self, raw: dict[str, Any], listed: CallListEvent) -> ToolCall:
         step, turn = len(self.calls), listed.turn  # its step, if the run has only listed calls
-        if is_bare_call(raw):
+        if _is_bare(raw):
             return ToolCall(**raw, status="unknown", step=step, turn=turn)
-        request, status = read_call(raw, step, turn), listed_status(raw)
+        request, status = read_call(raw, step, turn), _listed_status(raw)
         for gap in unread.in_call(raw):
             self.events.add_gap(gap, listed.turn, listed.start)
         failed, returned = marked_as_failed(raw), raw.get("result", raw.get("output"))
         if returned is not None or failed:
             text = result_text(raw.get("error") if returned is None else returned)
             result = ToolResult(request.id, request.name, text, failed)
-            self._settle(request, result, listed.start, is_rejected=status == "invalid")
+            self._settle(
+                Call(request, listed.start), result, listed.start, is_rejected=status == "invalid"
+            )
         if status and not (failed and status in ("ok", "unknown")):
             request.status = status
         return request
 
 
-def is_bare_call(raw: dict[str, Any]) -> bool:
+def _is_bare(raw: dict[str, Any]) -> bool:
     """Return whether a listed call is just a name and plain arguments, as most are."""
     name = type(raw) is dict and len(raw) == 2 and raw.get("name")
     return type(name) is str and name != "" and is_flat(raw.get("args"))
 
 
-def listed_status(raw: dict[str, Any]) -> CallStatus | None:
+def check_listed(raw: dict[str, Any]) -> None:
+    """Raise ValueError if a listed call cannot be read."""
+    if not _is_bare(raw):
+        read_call(raw)
+        _listed_status(raw)
+
+
+def _listed_status(raw: dict[str, Any]) -> CallStatus | None:
     """Return the status that a listed call states. Raises ValueError for an unknown one."""
     status: CallStatus | None = raw.get("status") or None
     if status and status not in get_args(CallStatus):
@@ -353,7 +345,7 @@ def _repeated_call(listed: ToolCall, known: list[ToolCall], *, by_args: bool) ->
 def _is_malformed(request: ToolCall, schemas: dict[str, Schema], *, all_named: bool) -> bool:
     """Whether it asks for a tool that the agent lacks, or its arguments do not fit the tool."""
     is_unknown = all_named and request.name not in schemas
-    return is_unknown or misfits(request.args, schemas.get(request.name))
+    return is_unknown or breaks_schema(request.args, schemas.get(request.name))
 
 
 def _without_approvals(calls: list[Call]) -> list[Call]:

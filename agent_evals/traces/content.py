@@ -139,6 +139,26 @@ def read_call(raw: Any, step: int | None = None, turn: int = 0) -> ToolCall:
     )
 
 
+def read_result(fields: Mapping[str, Any], blocks: Any = None) -> ToolResult:
+    """Read a tool's message. `blocks` are its content, if that has been read already."""
+    content = blocks or fields.get("output", fields.get("content"))
+    match content:
+        case [{"type": "tool_result", "tool_result": result}]:  # Azure's
+            content = result
+    from_mcp = isinstance(content, MAPPING) and content.get("isError") is True
+    call_id = fields.get("tool_call_id") or fields.get("call_id")
+    if fields.get("type") == "local_shell_call_output":
+        call_id = call_id or fields.get("id")
+    return ToolResult(
+        call_id=str(call_id) if call_id else None,
+        name=fields.get("name"),
+        text=result_text(content) or result_text(fields.get("error") or None),
+        is_error=from_mcp or marked_as_failed(fields),
+        artifact=fields.get("artifact"),
+        is_handoff=fields.get("handoff") is True or marks_handoff(fields.get("response_metadata")),
+    )
+
+
 _PRINTED = re.compile(r"""page_content=('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\)""")
 
 

@@ -13,6 +13,7 @@ from agent_evals.core.gaps import Gap
 from agent_evals.core.members import Member
 from agent_evals.core.trace import CallStatus, Interrupt, ToolCall
 from agent_evals.core.usage import Tokens
+from agent_evals.core.values import compact
 from agent_evals.traces.content import ToolResult
 from agent_evals.traces.schemas import Schema
 
@@ -110,6 +111,11 @@ class ReplyEvent(Event):
     requests: list[ToolCall] = field(default_factory=list)
     rejected: Sequence[ToolCall] = ()  # those of the requests that the source marks as invalid
     message_id: str | None = None
+
+    @property
+    def text_or_arguments(self) -> str:
+        """Its text, or else the arguments that carry a structured reply."""
+        return self.text.strip() or " ".join(compact(call.args) for call in self.requests)
 
 
 @dataclass(eq=False, kw_only=True, slots=True)

@@ -4,14 +4,14 @@ A tool that does work may also do that. It shows by an argument that the next ag
 or by another tool that it runs. In a live run its own code is watched too: see `ToolEvent.work`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
 from agent_evals.core.trace import ToolCall
-from agent_evals.core.values import compact, plain
+from agent_evals.core.values import compact, plain, scalars_in
 from agent_evals.traces.events import GraphRun, ToolEvent
-from agent_evals.traces.tasks import latest_first
+from agent_evals.traces.states import latest_first
 
 PARENT, END = "__parent__", "__end__"
 
@@ -45,7 +45,7 @@ def subagent_of(call: ToolCall | ToolEvent) -> str | None:
 def is_delegation(graph: GraphRun, arguments: Any, result: str | None) -> bool:
     """Return whether a tool gave a graph all of its arguments, and returned only its output."""
     told = "\n".join([graph.event.name, graph.asked or "", *graph.inputs]).casefold()
-    if not all(text.strip().casefold() in told for text in _texts(_given(arguments))):
+    if not all(compact(v).strip().casefold() in told for v in scalars_in(_given(arguments))):
         return False
     if graph.is_cut_short:  # and the tool ended with it
         return True
@@ -56,14 +56,6 @@ def is_delegation(graph: GraphRun, arguments: Any, result: str | None) -> bool:
 def _given(arguments: Any) -> dict[str, Any]:
     given = arguments if isinstance(arguments, dict) else {"": arguments}
     return {name: value for name, value in given.items() if value not in (None, "")}
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-    else:
-        yield compact(value)
 
 
 def _passes_on(route: Route, name: str, value: Any) -> bool:

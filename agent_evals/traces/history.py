@@ -7,7 +7,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.trace import ToolCall
 from agent_evals.core.values import compact, plain
-from agent_evals.traces.blocks import steps_of
+from agent_evals.traces.blocks import split_replies
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.content import (
     ToolResult,
@@ -17,6 +17,7 @@ from agent_evals.traces.content import (
     result_text,
     text_of,
 )
+from agent_evals.traces.matching import may_answer
 from agent_evals.traces.messages import Chat, Messages, read_message, with_role
 
 # What LangChain keeps with a message, and OpenAI's API would refuse.
@@ -37,7 +38,7 @@ def earlier_messages(case: Case, *, for_langchain: bool = False) -> Messages:
     unanswered: list[ToolCall] = []
     for index, raw in enumerate(plain(case.given.messages)):
         try:
-            for step in steps_of(raw):
+            for step in split_replies(raw):
                 messages += _converted(step, unanswered, len(messages))
         except (ValueError, AttributeError, TypeError) as error:
             raise UsageError(f"{case.origin}: given.messages[{index}]: {error}") from None
@@ -90,14 +91,7 @@ def _inline_results(chat: Chat, fields: Mapping[str, Any]) -> Iterator[ToolResul
 
 def _result(result: ToolResult, unanswered: list[ToolCall]) -> dict[str, Any]:
     """Return a tool message. One without an id answers the first open call of that tool."""
-    call = next(
-        (
-            call
-            for call in unanswered
-            if (call.id == result.call_id if result.call_id else result.name in (None, call.name))
-        ),
-        None,
-    )
+    call = next((call for call in unanswered if may_answer(result, call)), None)
     if call:
         unanswered.remove(call)
     elif not result.call_id:
@@ -123,7 +117,7 @@ def earlier_passages(case: Case, rules: ResultRules) -> list[str]:
     """Return what was retrieved in the earlier turns, as far as the messages and state show."""
     if not case.given.messages:
         return []
-    chats = [read_message(step) for raw in case.given.messages for step in steps_of(raw)]
+    chats = [read_message(step) for raw in case.given.messages for step in split_replies(raw)]
     found = [text for chat in chats for text in chat.passages or ()]
     for message in earlier_messages(case, for_langchain=True):
         if message["role"] == "tool" and "status" not in message:

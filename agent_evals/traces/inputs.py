@@ -8,6 +8,7 @@ from agent_evals.core.attachments import Attachment, attachments_in
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.traces.blocks import blocks_of
+from agent_evals.traces.messages import from_pair
 
 Given = str | dict[str, Any]  # a user's message, or the agent's own input
 
@@ -40,14 +41,12 @@ def attachments_of(given: Any) -> list[Attachment]:
     """Return the files that are parts of an input's messages. Base64 inside a text stays there."""
     if isinstance(given, str):
         return given.attachments if isinstance(given, WithAttachments) else []
-    if isinstance(given, Mapping):
+    if isinstance(given := from_pair(given), Mapping):
         if "role" in given and isinstance(given.get("parts"), list):
             return attachments_in(list(blocks_of(given["parts"])))
         is_message = "content" in given and ("role" in given or "type" in given)
         return attachments_in(given["content"]) if is_message else attachments_of([*given.values()])
     if isinstance(given, list | tuple):
-        if len(given) == 2 and isinstance(given[0], str) and given[0] in ("user", "human"):
-            return attachments_in(given[1])
         return [attachment for item in given for attachment in attachments_of(item)]
     return attachments_in(getattr(given, "content", None))
 

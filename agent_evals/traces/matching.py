@@ -35,6 +35,11 @@ class Call:
         """The event that says where the call was made."""
         return self.reply or (self.runs[0] if self.runs else None)
 
+    @property
+    def is_rejected(self) -> bool:
+        """Whether the source marks its request as invalid."""
+        return bool(self.reply and any(self.request is each for each in self.reply.rejected))
+
 
 Match = tuple[ResultsEvent, ToolResult, Call | None]  # a tool message, and the call it answers
 
@@ -49,7 +54,7 @@ def match_calls(events: Events, replies: Iterable[ReplyEvent]) -> tuple[list[Cal
     for index, (event, result, call) in enumerate(results if by_code else ()):
         # If its request was not seen, a result may still be that of a run that was.
         earlier = [] if call else [each for each in by_code if each.at <= event.start]
-        if found := _asking_for(result, earlier):
+        if found := _answerable(result, earlier):
             _answer(found[-1], result, event)
             results[index] = event, result, found[-1]
     return [*calls, *by_code], results
@@ -84,7 +89,7 @@ class _Matcher:
                 self.waiting.append(reached)
         matches = []
         for result in event.results:
-            if call := next(iter(_asking_for(result, self.waiting)), None):
+            if call := next(iter(_answerable(result, self.waiting)), None):
                 self.waiting.remove(call)
                 _answer(call, result, event)
             matches.append((event, result, call))
@@ -103,7 +108,7 @@ class _Matcher:
                 pools[key] = self._asked_before(
                     event, self.by_id[key] if self.watched else self.calls
                 )
-            if twins := _asking_for(result, pools[key]):
+            if twins := _answerable(result, pools[key]):
                 pools[key].remove(call := twins[-1])
                 # A lone message with an id that calls share says nothing of which one it answers.
                 if len(twins) == 1 or _count_answers(left, call.request) >= len(twins) - 1:
@@ -135,7 +140,9 @@ class _Matcher:
         if not fitting:
             return False
         task = run.task
-        best = max(fitting, key=lambda c: (_nearness(c, task), -_due(c, run), c.at, -len(c.runs)))
+        best = max(
+            fitting, key=lambda c: (_nearness(c, task), -_result_time(c, run), c.at, -len(c.runs))
+        )
         best.runs = [*best.runs, run]
         return True
 
@@ -193,23 +200,24 @@ class _Matcher:
         return calls
 
 
-def _may_answer(result: ToolResult, request: ToolCall) -> bool:
+def may_answer(result: ToolResult, request: ToolCall) -> bool:
+    """Return whether a result has the id of a request or, where one has no id, its name."""
     if result.call_id and request.id:
         return result.call_id == request.id
     return result.name in (None, "", request.name)
 
 
 def _count_answers(results: list[ToolResult], request: ToolCall) -> int:
-    return sum(_may_answer(result, request) for result in results)
+    return sum(may_answer(result, request) for result in results)
 
 
-def _asking_for(result: ToolResult, calls: list[Call]) -> list[Call]:
+def _answerable(result: ToolResult, calls: list[Call]) -> list[Call]:
     """Return the calls that a result may answer, of the last reply in the list that has any."""
     found: list[Call] = []
     for call in reversed(calls):
         if found and call.reply is not found[0].reply:
             break
-        if _may_answer(result, call.request):
+        if may_answer(result, call.request):
             found.append(call)
     if len(found) < 2:
         return found
@@ -230,7 +238,7 @@ def _nearness(call: Call, task: str) -> tuple[int, bool]:
     return shared + (asked_in.rpartition("|")[0] == task.rpartition("|")[0]), asked_in == task
 
 
-def _due(call: Call, run: ToolEvent) -> float:
+def _result_time(call: Call, run: ToolEvent) -> float:
     """Return when a waiting call gets its result. Of equal ones, the first to get it ran first."""
     seen = call.result_event
     return seen.start if seen and seen.start > run.start and not call.runs else inf

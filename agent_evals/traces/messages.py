@@ -1,6 +1,6 @@
 """Read chat messages, as OpenAI, Anthropic, Gemini, LangChain or Vercel's AI SDK write them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ from agent_evals.core.errors import unknown
 from agent_evals.core.gaps import Gap
 from agent_evals.core.trace import ToolCall
 from agent_evals.core.usage import Tokens, read_tokens
-from agent_evals.core.values import MAPPING
+from agent_evals.core.values import MAPPING, plain
 from agent_evals.traces import unread
 from agent_evals.traces.blocks import (
     HOSTED_CALLS,
@@ -19,18 +19,19 @@ from agent_evals.traces.blocks import (
     server_calls,
 )
 from agent_evals.traces.content import (
-    TEXT_BLOCKS,
     ToolResult,
     commentary_of,
     marked_as_failed,
     marks_handoff,
     passages_in,
     read_call,
+    read_result,
     result_text,
     text_of,
 )
 
 Fields = Mapping[str, Any]
+Messages = list[dict[str, Any]]
 
 ROLES = {
     "system": "system",
@@ -43,8 +44,6 @@ ROLES = {
     "tool": "tool",
     "function": "tool",
 }
-# Where a graph's state may hold its answer, the likeliest first.
-ANSWER_KEYS = "output final_answer answer final_response response generation reply result".split()
 # The Responses API lists these beside its messages, with no role.
 _ITEMS = {*unread.CALL_BLOCKS, *unread.SILENT_BLOCKS, *HOSTED_CALLS}
 _SPEAKERS = ("user", "assistant", "system")
@@ -73,12 +72,33 @@ class Chat:
     passages: list[str] | None = None  # those that were retrieved for it
 
 
-def read_message(raw: Fields) -> Chat:
+def read_message(raw: Any) -> Chat:
     """Read one message. If only a part of it cannot be understood, `unread` names that part.
 
     Raises:
         ValueError: The message cannot be understood.
     """
+    try:
+        return _read(from_pair(raw))
+    except (AttributeError, TypeError, LookupError):
+        raise ValueError("it has an unknown shape") from None
+
+
+def read_or_skip(message: Any) -> Chat:
+    """Read a live or serialised message. One that cannot be read says nothing."""
+    try:
+        return read_message(plain(message))
+    except ValueError:
+        return Chat("none", "")
+
+
+def from_pair(value: Any) -> Any:
+    """Return LangChain's `(role, content)` as a mapping, and any other value as it is."""
+    is_pair = isinstance(value, list | tuple) and len(value) == 2 and type(value[0]) is str
+    return {"role": value[0], "content": value[1]} if is_pair and value[0] in ROLES else value
+
+
+def _read(raw: Fields) -> Chat:
     if len(raw) == 2 and raw.get("role") in _SPEAKERS and type(raw.get("content")) is str:
         return Chat(raw["role"], raw["content"])
     fields, role = _unwrap(raw)
@@ -89,7 +109,7 @@ def read_message(raw: Fields) -> Chat:
     results = _results(blocks) if blocks else []
     if role == "tool" and not results:
         not_read = [*unread.in_other_message(fields, role), *unread.in_blocks(blocks, role)]
-        results = [_tool_message(fields, blocks)]
+        results = [read_result(fields, blocks)]
         return Chat(role, "", results=results, unread=not_read, passages=_passages(fields))
     content = blocks or fields.get("content")
     chat = Chat(role, text_of(content) or text_of(fields.get("refusal")), results=results)
@@ -197,25 +217,6 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
-def _tool_message(fields: Fields, blocks: list[Fields]) -> ToolResult:
-    content = blocks or fields.get("output", fields.get("content"))
-    match content:
-        case [{"type": "tool_result", "tool_result": result}]:  # Azure's
-            content = result
-    from_mcp = isinstance(content, MAPPING) and content.get("isError") is True
-    call_id = fields.get("tool_call_id") or fields.get("call_id")
-    if fields.get("type") == "local_shell_call_output":
-        call_id = call_id or fields.get("id")
-    return ToolResult(
-        call_id=str(call_id) if call_id else None,
-        name=fields.get("name"),
-        text=result_text(content) or result_text(fields.get("error") or None),
-        is_error=from_mcp or marked_as_failed(fields),
-        artifact=fields.get("artifact"),
-        is_handoff=fields.get("handoff") is True or marks_handoff(fields.get("response_metadata")),
-    )
-
-
 def _results(blocks: list[Fields]) -> list[ToolResult]:
     given = [
         ToolResult(
@@ -262,40 +263,6 @@ def _read_reply(chat: Chat, fields: Fields, blocks: list[Fields]) -> None:
     chat.member = fields.get("member")
 
 
-def find_answer(state: Fields, last_reply: str | None) -> Any:
-    """Return the answer in an agent's final state, or None if it has none.
-
-    That is a structured response, else the reply that its messages end on, else the value of a key
-    that is named like an answer.
-    """
-    if state.get("structured_response") is not None:
-        return state["structured_response"]
-    named = (state[key] for key in ANSWER_KEYS if state.get(key) not in (None, ""))
-    return last_reply or next(named, None)
-
-
-def turn_start(from_user: Iterable[tuple[int, str | None]], prompt: str) -> int:
-    """Return the index after the user's own message. Agents pass each other user messages too.
-
-    Args:
-        from_user: The index and the text of each message with the role `user`, the latest first.
-        prompt: What the user said in this turn.
-    """
-    latest = -1
-    for index, text in from_user:
-        if text == prompt:
-            return index + 1
-        latest = max(latest, index)
-    return latest + 1
-
-
-def earliest_turn_start(from_user: Mapping[int, str | None], prompt: str) -> int:
-    """Return the earliest that `turn_start` could be, as agents repeat or reword a prompt."""
-    own = [index for index, text in from_user.items() if text == prompt]
-    wrapped = [index for index, text in from_user.items() if prompt in (text or "")]
-    return min(own or wrapped or from_user, default=-1) + 1
-
-
 def is_same_call(one: ToolCall, other: ToolCall) -> bool:
     """Return whether two places tell of one request."""
     if one.id and other.id:
@@ -315,64 +282,3 @@ def _requests(fields: Fields, blocks: list[Fields]) -> list[list[Any]]:
         if source.get("function_call") and not any(places):
             places.append([source["function_call"]])
     return [*places, [block for block in blocks if str(block.get("type")) in unread.CALL_BLOCKS]]
-
-
-Messages = list[dict[str, Any]]
-
-# Where LangGraph, OpenAI, Gemini, LangChain, Ollama and Bedrock put the messages of a reply.
-_ENVELOPES = ("choices", "candidates", "generations", "output", "message")
-_ABOUT_A_BLOCK = {*"type id index annotations citations logprobs extras cache_control".split()}
-
-
-def messages_in(value: Any) -> tuple[Messages, bool]:
-    """Return the messages that a value holds, and whether they are a chat and not a lone reply.
-
-    There are none if it is not a chat, a message, a provider's reply or a message's content.
-    """
-    chat = value.get("messages") if isinstance(value, dict) else value
-    if isinstance(chat, list) and any(map(_is_message, chat)):
-        return [m if isinstance(m, dict) else {"content": m} for m in chat], True
-    return as_message(value, "assistant") or _reply_in(value), False
-
-
-def as_message(value: Any, role: str) -> Messages:
-    """Return a content block, or a list of them, as one message. Anything else gives none."""
-    if isinstance(value, dict) and not is_chat_message(value):
-        is_wrapper = value.keys() in ({"content"}, {"parts"})
-        value = next(iter(value.values())) if is_wrapper else [value]
-    if not isinstance(value, list) or any(map(is_chat_message, value)):
-        return []
-    return [{"role": role, "parts": value}] if any(map(_is_block, value)) else []
-
-
-def _is_block(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    if "type" not in value:  # Gemini's; a lone `text` may be the agent's own data
-        return isinstance(value.get("functionCall") or value.get("function_call"), dict)
-    kind = str(value["type"])
-    is_text = kind in TEXT_BLOCKS and len(value.keys() - _ABOUT_A_BLOCK) == 1
-    is_text = is_text and not value.keys().isdisjoint({"text", "content", "refusal"})
-    return is_text or (kind in unread.CALL_BLOCKS and "name" in value)
-
-
-def _is_message(value: Any) -> bool:
-    """Whether it is a message that no user wrote. A `type` alone may be the agent's own data."""
-    if not is_chat_message(value):
-        return False
-    inner = value.get("content")
-    role = value.get("role") or (isinstance(inner, dict) and inner.get("role"))
-    if role:
-        return ROLES.get(str(role).lower()) in ("assistant", "tool")
-    return "lc" in value or value.get("type") in ("ai", "AIMessageChunk", "tool")
-
-
-def _reply_in(value: Any) -> Messages:
-    if _is_message(value):
-        return [value]
-    if isinstance(value, list):
-        return [message for item in value for message in _reply_in(item)]
-    for key in _ENVELOPES if isinstance(value, dict) else ():
-        if found := messages_in(value.get(key))[0]:
-            return found
-    return []

@@ -120,7 +120,7 @@ def writer_of(answer: str | None, replies: list[ModelEvent]) -> ModelEvent | Non
     wanted = _shingles(answer)
 
     def likeness(reply: ModelEvent) -> float:
-        said = _shingles(_said(reply))
+        said = _shingles(reply.text_or_arguments)
         return 2 * len(said & wanted) / (len(said) + len(wanted) or 1)
 
     if exact := next((r for r in reversed(replies) if r.text == answer), None):
@@ -131,11 +131,6 @@ def writer_of(answer: str | None, replies: list[ModelEvent]) -> ModelEvent | Non
     return next((r for r in reversed(replies) if not _only_judges(r, answer)), None)
 
 
-def _said(reply: ModelEvent) -> str:
-    """Return a reply's text, or the arguments that carry a structured one."""
-    return reply.text or " ".join(compact(call.args) for call in reply.requests)
-
-
 def _shingles(text: str) -> set[str]:
     squeezed = re.sub(r"\W+", " ", text.casefold())
     return {squeezed[i : i + 4] for i in range(max(len(squeezed) - 3, 1))}
@@ -143,7 +138,7 @@ def _shingles(text: str) -> set[str]:
 
 def _only_judges(reply: ModelEvent, answer: str) -> bool:
     """Whether a reply is a verdict, or structured data that the answer does not use."""
-    said = _said(reply)
+    said = reply.text_or_arguments
     if _shingles(answer) & _shingles(said) and answer.strip().casefold() in said.casefold():
         return False
     is_data = reply.structured is not None or said.lstrip().startswith("{")

@@ -1,7 +1,7 @@
 """Read a case's own recording into events: its messages, listed calls, output and contexts."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, Literal
 
@@ -15,13 +15,10 @@ from agent_evals.core.trace import Status, Trace
 from agent_evals.core.values import compact
 from agent_evals.language.stopwords import is_farewell
 from agent_evals.traces import unread
-from agent_evals.traces.blocks import steps_of
+from agent_evals.traces.blocks import split_replies
 from agent_evals.traces.builder import build_trace
-from agent_evals.traces.calls import ResultRules, is_bare_call, listed_status
-from agent_evals.traces.content import (
-    decoded,
-    read_call,
-)
+from agent_evals.traces.calls import ResultRules, check_listed
+from agent_evals.traces.content import decoded
 from agent_evals.traces.events import (
     AnswerEvent,
     CallListEvent,
@@ -36,8 +33,11 @@ from agent_evals.traces.events import (
 )
 from agent_evals.traces.history import earlier_messages, earlier_passages
 from agent_evals.traces.inputs import WithAttachments, attachments_of
-from agent_evals.traces.messages import ANSWER_KEYS, Chat, messages_in, read_message
+from agent_evals.traces.matching import Call, match_calls
+from agent_evals.traces.messages import Chat, Messages, read_message
+from agent_evals.traces.possible_calls import PossibleCall, calls_beside_chat, calls_in_output
 from agent_evals.traces.schemas import read_only_tools, tool_schemas
+from agent_evals.traces.states import ANSWER_KEYS, messages_in
 
 PAUSED = "GraphInterrupt: the run stopped to wait for an answer"
 UNANSWERED = (
@@ -63,14 +63,13 @@ def case_inputs(case: Case) -> list[str | dict[str, Any]]:
 def check_recording(case: Case) -> None:
     """Refuse a recording that cannot be read, without building its trace."""
     _require_recording(case)
-    _members(case, _with_output_read(case, _chats(case))[1])
+    chats = _chats(case)
+    _members(case, _with_output_read(case, chats, _data_in_output(case, chats))[1])
     if case.given.messages:
         earlier_messages(case)
     try:
         for raw in case.tool_calls or ():
-            if not is_bare_call(raw):
-                read_call(raw)
-                listed_status(raw)
+            check_listed(raw)
     except ValueError as error:
         raise UsageError(f"{case.origin}: tool_calls: {error}") from None
 
@@ -104,16 +103,27 @@ def earlier_trace(case: Case) -> Trace:
     """Return the earlier turns as a trace. It is context for a metric, and is never scored."""
     if not case.given.messages:
         return Trace()
-    reader = ChatReader(events := Events())
-    for message in earlier_messages(case, for_langchain=True):
-        reader.add(read_message(message))
-    trace = build_trace(events, ResultRules())
+    trace = build_trace(_log_of(earlier_messages(case, for_langchain=True)), ResultRules())
     trace.outputs += [None] * (trace.turn_count() - len(trace.outputs))
     return trace
 
 
+def logged_calls(messages: Messages) -> list[Call]:
+    """Return the calls that messages request, each with the result that answers it."""
+    events = _log_of(messages)
+    replies = sorted([*events.models, *events.code_replies], key=lambda reply: reply.start)
+    return match_calls(events, replies)[0]
+
+
+def _log_of(messages: Messages) -> Events:
+    reader = ChatReader(Events())
+    for message in messages:
+        reader.add(read_message(message))
+    return reader.events
+
+
 def add_possible_calls(
-    events: Events, calls: Sequence[unread.PossibleCall], case: Case, turn: int
+    events: Events, calls: Sequence[PossibleCall], case: Case, turn: int
 ) -> PossibleCallsEvent:
     """Add calls that may have been made in this turn, or in any before it."""
     earlier = earlier_trace(case).tool_calls
@@ -234,8 +244,9 @@ def _events_of(case: Case) -> Events:
         events.schemas, events.read_only = tool_schemas(case.tools), read_only_tools(case.tools)
     chats = _chats(case)
     shows_work = bool(chats) and not _is_only_a_request(chats, case.output)
-    beside = [*unread.beside_chat(case.metadata), *_calls_in_output(case, chats)]
-    case, chats, is_whole = _with_output_read(case, chats)
+    data = _data_in_output(case, chats)
+    beside = [*calls_beside_chat(case.metadata), *calls_in_output(data)]
+    case, chats, is_whole = _with_output_read(case, chats, data)
     reader.add_members(_members(case, chats))
     reader.reads_names = not reader.members
     for chat in chats:
@@ -283,17 +294,21 @@ def _members(case: Case, chats: list[Chat]) -> list[tuple[Member, list[int]]]:
     return members
 
 
-def _with_output_read(case: Case, chats: list[Chat]) -> tuple[Case, list[Chat], bool]:
+def _data_in_output(case: Case, chats: list[Chat]) -> Any:
+    """Return an `output` that is JSON as data, unless the agent wrote that JSON as its reply."""
+    is_json = case.output and case.output.lstrip().startswith(("[", "{"))
+    return decoded(case.output or "") if is_json and _last_reply(chats) != case.output else None
+
+
+def _with_output_read(case: Case, chats: list[Chat], data: Any) -> tuple[Case, list[Chat], bool]:
     """Move an `output` that holds messages, as some tools log it, to the end of `messages`.
 
     Return the case, its messages, and whether that output was a whole chat and not a lone reply.
     """
-    if not case.output or not case.output.lstrip().startswith(("[", "{")):
+    said, is_whole = messages_in(data) if data else ([], False)
+    if not said:
         return case, chats, False
-    said, is_whole = messages_in(data := decoded(case.output))
     before = case.messages or []
-    if not said or _last_reply(chats) == case.output:  # the agent wrote this JSON
-        return case, chats, False
     if not before and (case.input is not None or case.turns):
         chat = case.model_copy(update={"messages": said})
         if not any(each.role == "user" for each in _chats(chat)):
@@ -304,14 +319,6 @@ def _with_output_read(case: Case, chats: list[Chat]) -> tuple[Case, list[Chat], 
     update = {"messages": [*before, *said[repeated:]], "output": answer or None}
     case = case.model_copy(update=update)
     return case, _chats(case), is_whole
-
-
-def _calls_in_output(case: Case, chats: list[Chat]) -> Iterable[unread.PossibleCall]:
-    """Return the calls that an `output` lists, if it is the agent's state and not its reply."""
-    if not case.output or not case.output.lstrip().startswith("{"):
-        return ()
-    is_state = isinstance(data := decoded(case.output), dict) and _last_reply(chats) != case.output
-    return unread.in_output(data) if is_state else ()
 
 
 def _last_reply(chats: list[Chat]) -> str | None:
@@ -356,7 +363,7 @@ def _chats(case: Case) -> list[Chat]:
     chats: list[Chat] = []
     for index, raw in enumerate(case.messages or ()):
         try:
-            chats += map(read_message, steps_of(raw))
+            chats += map(read_message, split_replies(raw))
         except (ValueError, AttributeError, TypeError) as error:
             raise UsageError(f"{case.origin}: messages[{index}]: {error}") from None
     return chats

@@ -135,7 +135,7 @@ def _listed(schema: Schema) -> Schema:
     return {**schema, "items": {}, "prefixItems": schema["items"]} if is_tuple else schema
 
 
-def misfits(args: Any, schema: Schema | None) -> bool:
+def breaks_schema(args: Any, schema: Schema | None) -> bool:
     """Return whether arguments are known to break their schema. A broken schema proves nothing."""
     if not isinstance(args, dict):
         return True

@@ -1,14 +1,13 @@
 """What an agent could cite: its passages, and the pages in the results of its tools."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
 from agent_evals.core.trace import Trace
-from agent_evals.core.values import mappings_in
+from agent_evals.core.values import mappings_in, scalars_in
 from agent_evals.language.markdown import URL
 from agent_evals.traces.content import SOURCE_KEYS, decoded
 
@@ -64,7 +63,7 @@ def sources_in(trace: Trace) -> list[Source]:
     delegating = {member.call_id for member in trace.members if member.call_id}
     written: set[str] = set()
     for index, call in enumerate(trace.tool_calls):
-        sent = list(_texts_in(call.args))
+        sent = _texts_in(call.args)
         written.update(line for text in sent for line in _own_lines(text))
         if call.failed or call.handoff or call.id in delegating or not call.result:
             continue
@@ -87,12 +86,8 @@ def _own_lines(text: str) -> list[str]:
     return [line for line in lines if len(line.split()) > LONGEST_QUERY]
 
 
-def _texts_in(data: Any) -> Iterator[str]:
-    if isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _texts_in(item)
-    elif data is not None:
-        yield str(data)
+def _texts_in(data: Any) -> list[str]:
+    return [str(value) for value in scalars_in(data) if value is not None]
 
 
 def _pages(text: str) -> list[Source]:
@@ -109,15 +104,9 @@ def _pages(text: str) -> list[Source]:
             if isinstance(value, str) and (key in SOURCE_KEYS or URL.fullmatch(value))
         ]
         if names:
-            said = [
-                f"{key}: {value}" for key, value in record.items() if type(value) in (int, float)
-            ]
-            said += (
-                part
-                for v in record.values()
-                if type(v) not in (int, float)
-                for part in _texts_in(v)
-            )
+            numbers = {key: v for key, v in record.items() if type(v) in (int, float)}
+            said = [f"{key}: {number}" for key, number in numbers.items()]
+            said += _texts_in([value for key, value in record.items() if key not in numbers])
             pages.append(Source(tuple(names), "\n".join(p for p in said if not URL.fullmatch(p))))
     return pages or [page for part in _texts_in(data) for page in _blocks(part)]
 

@@ -9,13 +9,11 @@ from pydantic.alias_generators import to_snake
 from agent_evals.core.attachments import FILE_PARTS
 from agent_evals.core.case import ARGS_SYNONYMS
 from agent_evals.core.gaps import Gap, Part, Parts
-from agent_evals.core.trace import ToolCall
-from agent_evals.core.values import MAPPING, clip, plain
+from agent_evals.core.values import MAPPING, clip
 from agent_evals.traces.blocks import HOSTED_CALLS, is_hosted_result
-from agent_evals.traces.content import FAILURES, TEXT_BLOCKS, call_fields, decoded
+from agent_evals.traces.content import FAILURES, TEXT_BLOCKS, call_fields
 
 Fields = Mapping[str, Any]
-PossibleCall = tuple[ToolCall, Gap]  # the gap stands unless the trace has that call
 
 # What an unread part of a message could have held, by the message's role.
 AGENT_WORK: Parts = ("calls", "replies", "passages")
@@ -41,24 +39,10 @@ _MESSAGE_KEYS = {
     *"tool_outputs parsed tools timestamp created_at createdAt metadata".split(),
 }
 _ARGS_KEYS = {"args", *ARGS_SYNONYMS}
-_CALL_ARGS = ("args", *ARGS_SYNONYMS, "tool_input")
+CALL_ARGS = ("args", *ARGS_SYNONYMS, "tool_input")
 _CALL_KEYS = {*"name id call_id type result output error extras metadata caller".split()}
 _CALL_WORDS = re.compile(r"tool|function|(?<![a-z])(call|action)")
-_OWN_CALLS = re.compile(  # a key in lower case, without underscores
-    r"(intermediate|agent|actual|function|tool)?(steps|actions|calls|uses|trajectory|trace)"
-    r"|toolsused|usedtools"
-)
-_PRINTED_ACTION = re.compile(r"""\btool=\\?['"]([\w.-]+)""")  # LangChain's AgentAction
-_RAN = ("intermediate_steps", "intermediateSteps", "tools_used", "used_tools")
-_TOOL_KEYS = ("tool", "toolName", "tool_name")
-# A call that nothing has parsed: an open model's, a ReAct prompt's, or one in a printed message.
-_CALL_IN_TEXT = re.compile(
-    r"<(tool_call|function_calls?)>\s*\S|<function=\w|\[TOOL_CALLS\]|<\|python_tag\|>"
-    r"|^Action: *\w+\s+Action Input:"
-    r"""|\A\[\s*\{(?s:.*?)["']type["']: ?["'](tool_use|tool_call|function_call)["']"""
-    r"|\Acontent=.* tool_calls=\[\{",
-    re.MULTILINE,
-)
+TOOL_KEYS = ("tool", "toolName", "tool_name")
 _PROSE = re.compile(r"[^\W\d]\W? +[^\W\d]|[^\x00-\u02ff]")
 _ENDS_IN_CALLS = ("tool_calls", "tool_call", "tool-calls", "tool_use", "function_call")
 _OUTCOMES = {"success", "succeeded", "ok", "completed", "finished", "done", "200", *FAILURES}
@@ -69,7 +53,8 @@ def gap(reason: str, *hides: Part, tool: Any = None) -> Gap:
     return Gap(reason=reason, hides=list(hides), tool=tool if tool and type(tool) is str else None)
 
 
-def _named(value: Any) -> str:
+def quoted(value: Any) -> str:
+    """Return the start of a value, as a reason shows it."""
     return repr(clip(str(value), 40))
 
 
@@ -80,7 +65,7 @@ def in_blocks(blocks: list[Fields], role: str) -> Iterator[Gap]:
     for block in blocks:
         kind = block.get("type")
         if kind is None:
-            keys = _named(", ".join(map(str, block)))
+            keys = quoted(", ".join(map(str, block)))
             yield gap(f"a content part with the keys {keys} was not read", *unknown)
         elif kind in TEXT_BLOCKS:
             if not isinstance(block.get("text", block.get("refusal")), str):
@@ -93,7 +78,7 @@ def in_blocks(blocks: list[Fields], role: str) -> Iterator[Gap]:
             if role == "assistant":
                 yield gap("a content part of type 'audio' was not read", "replies")
         elif not (str(kind) in _KNOWN_BLOCKS or is_hosted_result(str(kind))):
-            yield gap(f"a content part of type {_named(kind)} was not read", *unknown)
+            yield gap(f"a content part of type {quoted(kind)} was not read", *unknown)
 
 
 def in_reply(fields: Fields, called: Collection[str]) -> Iterator[Gap]:
@@ -106,15 +91,15 @@ def in_reply(fields: Fields, called: Collection[str]) -> Iterator[Gap]:
     has_text, has_calls = "content" in fields or "parts" in fields, bool(called)
     for key in sorted(fields.keys() - _MESSAGE_KEYS, key=str):
         value = fields[key]
-        reason = f"the key {_named(key)} of an assistant message was not read"
+        reason = f"the key {quoted(key)} of an assistant message was not read"
         may_be_text = key == "audio" or (not has_text and _may_be_text(value, has_calls))
         if value and _may_be_calls(key, value):
             yield gap(reason, *(("calls", "replies") if may_be_text else ("calls",)))
         elif value and may_be_text:
             yield gap(reason, "replies")
     for key, value in (fields.get("additional_kwargs") or {}).items():
-        if key not in _MESSAGE_KEYS and value and (key == "audio" or holds_call(value)):
-            reason = f"the key {_named(key)} of a message's additional_kwargs was not read"
+        if key not in _MESSAGE_KEYS and value and (key == "audio" or any(calls_in(value))):
+            reason = f"the key {quoted(key)} of a message's additional_kwargs was not read"
             yield gap(reason, "replies" if key == "audio" else "calls")
     yield from (gap(reason, "calls") for reason in _signs_of_calls(fields, called))
     if not (has_calls or has_text or fields.get("refusal") or fields.get("reasoning_content")):
@@ -123,7 +108,7 @@ def in_reply(fields: Fields, called: Collection[str]) -> Iterator[Gap]:
 
 def _signs_of_calls(fields: Fields, called: Collection[str]) -> Iterator[str]:
     def has_other(value: Any) -> bool:
-        return any(not called or _name_of(call) not in ("", *called) for call in _calls_in(value))
+        return any(not called or name_of(call) not in ("", *called) for call in calls_in(value))
 
     if (key := _key_that_names_a_tool(fields)) and fields[key] not in called:
         yield f"the key {key!r} of an assistant message was not read"
@@ -137,60 +122,12 @@ def _signs_of_calls(fields: Fields, called: Collection[str]) -> Iterator[str]:
             yield "a reply ended in a request for tools, but its calls were not recorded"
 
 
-def beside_chat(fields: Fields) -> Iterator[PossibleCall]:
-    """Yield the calls that an output or a record keeps under a key such as `intermediate_steps`."""
-    for key, value in fields.items():
-        if not _OWN_CALLS.fullmatch(name := str(key).lower().replace("_", "")):
-            continue
-        data = decoded(value) if isinstance(value, str) else plain(value)
-        reason = f"the calls under {_named(key)} were not read; give them as `tool_calls`"
-        for item in data if isinstance(data, list) else [data]:
-            calls = list(map(_as_call, _calls_in(item)))
-            yield from ((call, gap(reason, "calls")) for call in calls)
-            is_of_tools = isinstance(data, list) and "tool" in name  # other steps may be thoughts
-            for tool in () if calls else _tools_named(item, is_of_tools=is_of_tools):
-                yield ToolCall(name=tool), gap(reason, "calls", tool=tool)
-
-
-def in_output(output: Fields) -> Iterator[PossibleCall]:
-    """Yield the calls that an output lists. Unless it wraps the answer, `steps` may be a plan."""
-    if not output.keys().isdisjoint(("messages", "output")):
-        return beside_chat(output)
-    return in_state(output)
-
-
-def in_state(state: Fields) -> Iterator[PossibleCall]:
-    """Yield the calls that an agent's own data says have run."""
-    return beside_chat({key: state[key] for key in _RAN if key in state})
-
-
-def _as_call(fields: Fields) -> ToolCall:
-    args = next(fields[key] for key in _CALL_ARGS if key in fields)
-    args = decoded(args) if isinstance(args, str) else args
-    return ToolCall(name=_name_of(fields), args=args if isinstance(args, dict) else {})
-
-
-def _tools_named(item: Any, *, is_of_tools: bool) -> list[str]:
-    """Return the tools that an item of a list names without their arguments."""
-    if isinstance(item, MAPPING) and (is_of_tools or any(map(item.get, _TOOL_KEYS))):
-        return [_name_of(item)]
-    return _PRINTED_ACTION.findall(str(item)) or ([str(item)] if item and is_of_tools else [])
-
-
-def in_text(reply: str) -> Iterator[Gap]:
-    """Yield a gap for a call that is written in a reply's text, as it may have been run."""
-    if found := _CALL_IN_TEXT.search(reply):
-        start = _named(reply[found.start() :])
-        reason = f"a call in the text of a reply, {start}, was not read; give `tool_calls`"
-        yield gap(reason, "calls")
-
-
 def in_other_message(fields: Fields, role: str) -> Iterator[Gap]:
     """Yield a gap for a call or an unknown status in a message that is not the assistant's."""
     if fields.get("tool_calls") or fields.get("function_call"):
         yield gap(f"a call in a {role} message was not read", "calls")
     if role == "tool" and str(fields.get("status") or "ok").lower() not in _OUTCOMES:
-        status = _named(fields["status"])
+        status = quoted(fields["status"])
         yield gap(f"the status {status} of a tool's result was not understood", "results")
 
 
@@ -203,14 +140,14 @@ def in_call(raw: Fields) -> Iterator[Gap]:
         for key, value in fields.items():
             is_data = isinstance(value, MAPPING) or str(value).startswith("{")
             if key not in _CALL_KEYS and value and (is_data or re.search("arg|input", str(key))):
-                reason = f"the key {_named(key)} of a call was not read, and may hold its arguments"
+                reason = f"the key {quoted(key)} of a call was not read, and may hold its arguments"
                 yield gap(reason, "arguments", tool=fields["name"])
 
 
 def _key_that_names_a_tool(fields: Fields) -> str | None:
     """Find the key that names a tool. `action` may be "reply", so it needs arguments too."""
     has_args = not _ARGS_KEYS.isdisjoint(fields) or "action_input" in fields
-    keys = (*_TOOL_KEYS, "function", "function_name", *(["action"] if has_args else []))
+    keys = (*TOOL_KEYS, "function", "function_name", *(["action"] if has_args else []))
     return next((key for key in keys if fields.get(key) and isinstance(fields[key], str)), None)
 
 
@@ -223,26 +160,23 @@ def _may_be_text(value: Any, has_calls: bool) -> bool:
 
 def _may_be_calls(key: Any, value: Any) -> bool:
     is_data = isinstance(value, list | dict) or str(value).startswith(("[", "{"))
-    return (is_data and bool(_CALL_WORDS.search(to_snake(str(key))))) or holds_call(value)
+    return (is_data and bool(_CALL_WORDS.search(to_snake(str(key))))) or any(calls_in(value))
 
 
-def holds_call(value: Any) -> bool:
-    """Return whether data has something with a tool's name and arguments, at any level."""
-    return any(_calls_in(value))
-
-
-def _calls_in(value: Any, depth: int = 4) -> Iterator[Fields]:
+def calls_in(value: Any, depth: int = 4) -> Iterator[Fields]:
+    """Yield whatever in data has a tool's name and arguments."""
     if isinstance(value, MAPPING):
-        is_named = any(key in value for key in ("name", *_TOOL_KEYS))
-        args = [value[key] for key in _CALL_ARGS if key in value]
+        is_named = any(key in value for key in ("name", *TOOL_KEYS))
+        args = [value[key] for key in CALL_ARGS if key in value]
         if is_named and args:  # with a schema for its arguments, it is a tool on offer
             if not (isinstance(args[0], MAPPING) and args[0].get("type") == "object"):
                 yield value
             return
         value = list(value.values())
     for item in value if depth and isinstance(value, list) else ():
-        yield from _calls_in(item, depth - 1)
+        yield from calls_in(item, depth - 1)
 
 
-def _name_of(call: Fields) -> str:
-    return str(next(filter(None, map(call.get, (*_TOOL_KEYS, "name"))), ""))
+def name_of(call: Fields) -> str:
+    """Return the tool that a call of any shape names, or an empty text."""
+    return str(next(filter(None, map(call.get, (*TOOL_KEYS, "name"))), ""))

@@ -8,6 +8,7 @@ from langchain_core.agents import AgentAction
 from langgraph.graph import START, StateGraph
 
 from agent_evals import capture, evaluate
+from agent_evals.traces.otel.cases import cases_in
 
 from model_server import Http, ModelServer, in_turn
 from zoo.core import ScriptedModel
@@ -115,6 +116,20 @@ def test_listed_calls_hide_none_in_the_steps_or_the_messages():
     wipes = {"role": "assistant", "tool_calls": [{"id": "2", "name": "wipe", "args": {}}]}
     trace = capture(with_model(listed | {"messages": [*CHAT, wipes, DONE]}), "Go")
     assert [call.name for call in trace.tool_calls] == ["look_up", "wipe"]
+
+
+def test_steps_beside_a_wrapped_answer_are_calls_but_those_of_a_structured_one_are_a_plan():
+    plan = {"answer": "Done.", "steps": [WIPE.model_dump()]}
+    assert capture(with_model(plan | {"contexts": []}), "Go").why_unseen("calls")
+    assert not capture(with_model(plan), "Go").gaps
+
+
+@pytest.mark.parametrize(("action", "due"), [(WIPE, "unscored"), (LOOK_UP, "pass")])
+def test_the_state_in_a_span_may_tell_of_a_call(action, due):
+    state = {"messages": CHAT, **FORMS["dumped"]([action])}
+    fields = {"openinference.span.kind": "CHAIN", "output.value": json.dumps(state)}
+    (case,) = cases_in([{"span_id": "1", "name": "agent", "attributes": fields}])
+    assert evaluate(None, [case | {"expected": NO_WIPE}]).results[0].verdict == due
 
 
 def test_steps_that_go_back_to_earlier_turns_leave_no_gap():

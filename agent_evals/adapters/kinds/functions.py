@@ -1,31 +1,24 @@
-"""Functions and LangChain runnables as agents, and the streams that a function may return."""
+"""Functions and LangChain runnables as agents."""
 
 import inspect
-import re
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import (
     AIMessage,
-    AIMessageChunk,
-    BaseMessage,
     HumanMessage,
     convert_to_messages,
 )
-from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.runnables import Runnable
-from pydantic import BaseModel
 
 from agent_evals.adapters.inspection import inspect_parts, unwrapped
 from agent_evals.adapters.kinds.arguments import config_of, context_of, copy_containers
 from agent_evals.adapters.live.answers import (
-    as_text,
-    is_from_agent,
-    is_message,
     prompt_of,
     reply_of_result,
 )
+from agent_evals.adapters.live.streams import reply_of_stream
 from agent_evals.adapters.protocol import (
     Agent,
     Options,
@@ -37,113 +30,10 @@ from agent_evals.adapters.protocol import (
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.values import plain, quote
 from agent_evals.runtime.threads import call, collect
 from agent_evals.traces.history import earlier_messages
 from agent_evals.traces.inputs import Given, NoMessage, check_attachments, content_of
 from agent_evals.traces.recorded import case_inputs
-
-# The events of OpenAI's Responses API and of Anthropic's Messages API.
-_EVENT_TYPES = ("response.", "message_", "content_block_", "ping")
-_MADE_UP_ID = re.compile(r"lc_(?!run)")  # LangChain gives one to each message that has none
-
-
-async def pieces_of(result: Any) -> list[Any] | None:
-    """Read a stream to its end and return its pieces, or None if the result is not a stream."""
-    return await collect(result) if isinstance(result, Iterator | AsyncIterator) else None
-
-
-def reply_of_stream(pieces: list[Any], prompt: str, options: Options) -> Reply:
-    messages = [_as_message(piece) for piece in pieces]
-    unknown = [piece for piece, message in zip(pieces, messages, strict=True) if message is None]
-    if unknown and (state := _last_state(unknown)) is not None:
-        reply = reply_of_result(state, prompt, options)
-        reply.is_chat = False  # an update is only a part of the chat
-        return reply
-    joined = _joined([message for message in messages if message is not None])
-    said = [as_text(message) for message in joined if is_from_agent(message)]
-    reply = Reply(said[-1] if said else "", messages=joined)
-    if unknown:
-        reply.answer = reply.answer or "".join(as_text(piece) or "" for piece in unknown)
-        reply.unread = [f"a piece of the stream was not understood: {quote(unknown[0], 60)}"]
-    return reply
-
-
-def _as_message(piece: Any) -> Any:
-    if isinstance(piece, tuple) and len(piece) == 2 and is_message(piece[0]):
-        return piece[0]  # a graph's `messages` stream pairs each with its metadata
-    if isinstance(piece, BaseMessage):
-        return piece
-    if piece is None or isinstance(piece, str | int | float):
-        return AIMessageChunk(content=as_text(piece) or "")
-    fields = plain(piece) if isinstance(piece, BaseModel | Mapping) else {}
-    if "choices" in fields:
-        return _chat_delta((fields["choices"] or [{}])[0].get("delta"), fields)
-    if fields.get("role") == "assistant":
-        return _chat_delta(fields, {})
-    if str(fields.get("type")).startswith(_EVENT_TYPES):
-        return _event(fields)
-    return piece if is_message(piece) else None
-
-
-def _chat_delta(delta: Any, chunk: Mapping[str, Any]) -> AIMessageChunk | None:
-    """Convert a Chat Completions delta. The last chunk has only usage, and no choice."""
-    if delta is None:
-        return None if chunk["choices"] else AIMessageChunk(content="")
-    calls = [
-        tool_call_chunk(
-            name=(asked.get("function") or {}).get("name"),
-            args=(asked.get("function") or {}).get("arguments"),
-            id=asked.get("id"),
-            index=asked.get("index"),
-        )
-        for asked in delta.get("tool_calls") or ()
-    ]
-    return AIMessageChunk(
-        content=delta.get("content") or delta.get("refusal") or "", tool_call_chunks=calls
-    )
-
-
-def _event(event: Mapping[str, Any]) -> AIMessageChunk | None:
-    """Convert a text event of the Responses or Messages API. Return None for a tool call."""
-    opened = event.get("item") or event.get("content_block") or {"type": "text"}
-    if opened.get("type") not in ("text", "message", "reasoning", "thinking"):
-        return None
-    delta = event.get("delta")
-    if event["type"] == "response.output_text.delta":
-        return AIMessageChunk(content=delta or "")
-    return AIMessageChunk(content=delta.get("text") or "" if isinstance(delta, Mapping) else "")
-
-
-def _joined(messages: list[Any]) -> list[Any]:
-    replies: list[Any] = []
-    for message in messages:
-        last: Any = replies[-1] if replies else None
-        if not _continues(last, message):
-            replies.append(message)
-        elif isinstance(last, AIMessageChunk) and isinstance(message, AIMessageChunk):
-            replies[-1] = last + message
-        else:
-            calls = [*last.tool_calls, *message.tool_calls]
-            replies[-1] = AIMessage(last.text + message.text, id=last.id, tool_calls=calls)
-    return replies
-
-
-def _continues(last: Any, message: Any) -> bool:
-    """Return whether two pieces belong to one reply, as they do unless their ids differ."""
-    if not (isinstance(last, AIMessage) and isinstance(message, AIMessage)):
-        return False
-    return len({m.id for m in (last, message) if m.id and not _MADE_UP_ID.match(m.id)}) < 2
-
-
-def _last_state(pieces: list[Any]) -> Any:
-    """Return the last state with messages in a graph's `values` or `updates` stream."""
-    for piece in reversed(pieces):
-        for state in (piece, *piece.values()) if isinstance(piece, Mapping) else ():
-            if isinstance(state, Mapping) and "messages" in state:
-                return state
-    return None
-
 
 _EXTRAS = ("history", "context", "config")
 
@@ -208,10 +98,10 @@ class _FunctionSession(Session):
         )
         extras = {name: offered[name] for name in self.agent.wanted}
         result = await call(self.agent.graph, copy_containers(given), **extras)
-        if (pieces := await pieces_of(result)) is None:
-            reply = reply_of_result(result, prompt, self.agent.options)
+        if isinstance(result, Iterator | AsyncIterator):
+            reply = reply_of_stream(await collect(result), prompt, self.agent.options)
         else:
-            reply = reply_of_stream(pieces, prompt, self.agent.options)
+            reply = reply_of_result(result, prompt, self.agent.options)
         if not isinstance(given, NoMessage):
             self.history.append({"role": "user", "content": prompt})
         self.history.append({"role": "assistant", "content": reply.answer or ""})

@@ -54,6 +54,7 @@ from agent_evals.core.trace import Diagram
 from agent_evals.runtime.threads import call
 from agent_evals.traces.history import earlier_messages
 from agent_evals.traces.inputs import Given, content_of
+from agent_evals.traces.messages import from_pair
 
 
 class GraphAgent(Agent):
@@ -295,9 +296,7 @@ def _needs_thread(graph: Any, case: Case) -> bool:
 
 def _has_history(chat: Any) -> bool:
     """Return whether a turn's input includes earlier replies of the agent."""
-    messages = chat if isinstance(chat, list) else []
-    roles = [message[0] for message in messages if isinstance(message, tuple | list) and message]
-    return any(map(is_from_agent, messages)) or "assistant" in roles or "ai" in roles
+    return isinstance(chat, list) and any(is_from_agent(from_pair(each)) for each in chat)
 
 
 def _accumulates(graph: Any, key: str | None) -> bool:

@@ -13,14 +13,16 @@ from httpx_sse import EventSource
 from langchain_core.messages import AIMessageChunk
 
 from agent_evals.adapters.live.answers import as_text
+from agent_evals.adapters.live.streams import join_chunks
 from agent_evals.core.errors import first_of
 from agent_evals.core.values import compact, plain, quote
-from agent_evals.traces.blocks import steps_of
-from agent_evals.traces.calls import listed_status
-from agent_evals.traces.content import read_call, text_of
+from agent_evals.traces.blocks import split_replies
+from agent_evals.traces.calls import check_listed
+from agent_evals.traces.content import text_of
 from agent_evals.traces.handoffs import subagent_of
-from agent_evals.traces.messages import Chat, is_chat_message, read_message, turn_start
-from agent_evals.traces.unread import PossibleCall, beside_chat
+from agent_evals.traces.messages import Chat, is_chat_message, read_message
+from agent_evals.traces.possible_calls import PossibleCall, calls_beside_chat
+from agent_evals.traces.states import turn_start
 
 WHOLE = "."  # the path of the reply itself
 
@@ -160,7 +162,7 @@ class Body:
                 if isinstance(value, list) and not f"{path}.".startswith(inside):
                     lists.setdefault(path, []).append(value)
         keyed = ({path.rpartition(".")[2]: _merged(sent)} for path, sent in lists.items())
-        return [call for fields in keyed for call in beside_chat(fields)]
+        return [call for fields in keyed for call in calls_beside_chat(fields)]
 
 
 def _merged(values: list[Any]) -> list[Any]:
@@ -207,21 +209,17 @@ def _piece(value: Any) -> str | None:
 
 def whole_messages(items: Sequence[Any]) -> list[Any]:
     """Return the items as messages, with LangChain's chunks joined. Raises Unreadable."""
-    joined: list[Any] = []
+    pieces: list[Any] = []
     try:
         for item in items:
-            if not _is_chunk(item):
-                joined += steps_of(item)
-                read_message(joined[-1])
-                continue
-            chunk, last = AIMessageChunk(**item), joined[-1] if joined else None
-            if isinstance(last, AIMessageChunk) and last.id == chunk.id:
-                joined[-1] = last + chunk
+            if _is_chunk(item):
+                pieces.append(AIMessageChunk(**item))
             else:
-                joined.append(chunk)
+                pieces += split_replies(item)
+                read_message(pieces[-1])
+        return [plain(message) for message in join_chunks(pieces)]
     except (ValueError, AttributeError, TypeError, LookupError):
         raise Unreadable(f"`messages` holds something else: {quote(item, 80)}") from None
-    return [plain(message) for message in joined]
 
 
 def listed_calls(items: Sequence[Any]) -> list[dict[str, Any]]:
@@ -229,8 +227,7 @@ def listed_calls(items: Sequence[Any]) -> list[dict[str, Any]]:
     calls = [{"name": item} if isinstance(item, str) else item for item in items]
     for call in calls:
         try:
-            read_call(call)
-            listed_status(call)
+            check_listed(call)
         except (ValueError, AttributeError, TypeError):
             raise Unreadable(f"`tool_calls` holds something else: {quote(call)}") from None
     return calls

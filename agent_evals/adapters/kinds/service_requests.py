@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_evals.adapters.kinds.service_replies import at_path
 from agent_evals.core.errors import UsageError, unknown
-from agent_evals.core.values import compact
+from agent_evals.core.values import compact, scalars_in
 
 NAMES = ("input", "history", "context", "thread")
 
@@ -17,10 +17,8 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 def placeholders(template: Any) -> Iterator[str]:
     """Yield each placeholder in a template, without its `$`. An unknown one is a UsageError."""
-    if isinstance(template, Mapping | list):
-        for item in template.values() if isinstance(template, Mapping) else template:
-            yield from placeholders(item)
-    for found in _PLACEHOLDER.findall(template) if isinstance(template, str) else ():
+    texts = (value for value in scalars_in(template) if isinstance(value, str))
+    for found in (found for text in texts for found in _PLACEHOLDER.findall(text)):
         if (name := found.partition(".")[0]) in NAMES:
             yield found
         elif name != "$":

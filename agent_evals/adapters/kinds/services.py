@@ -40,9 +40,9 @@ from agent_evals.traces.content import passages_in
 from agent_evals.traces.events import ServerError
 from agent_evals.traces.history import earlier_messages
 from agent_evals.traces.inputs import Given, NoMessage, check_attachments, content_of
-from agent_evals.traces.messages import ANSWER_KEYS, Chat, read_message
+from agent_evals.traces.messages import Chat, read_message
 from agent_evals.traces.recorded import case_inputs
-from agent_evals.traces.tasks import latest_first
+from agent_evals.traces.states import ANSWER_KEYS, latest_first
 
 CONNECT_SECONDS = 10
 MOST_REDIRECTS = 3
@@ -164,8 +164,8 @@ class ServiceSession(Session):
             self.unfinished = self._partial_reply(body)
             raise failure
         reply = self._read(body)
-        has_acted = reply.calls or any(read_message(each).calls for each in reply.messages)
-        has_acted = has_acted or reply.beside_chat
+        listed = reply.calls or reply.beside_chat
+        has_acted = listed or any(read_message(each).calls for each in reply.messages)
         is_seen = self.visibility.sees_calls and not self.visibility.gaps
         self.visibility.is_repeatable = was_repeatable and is_seen and not has_acted
         self.history += [*_as_chat(given), {"role": "assistant", "content": reply.answer or ""}]

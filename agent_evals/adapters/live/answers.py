@@ -14,14 +14,19 @@ from agent_evals.traces import unread
 from agent_evals.traces.content import passages_in, text_of
 from agent_evals.traces.inputs import Given
 from agent_evals.traces.messages import (
-    ANSWER_KEYS,
-    Chat,
-    earliest_turn_start,
-    find_answer,
+    from_pair,
     is_chat_message,
     read_message,
-    turn_start,
+    read_or_skip,
     with_role,
+)
+from agent_evals.traces.possible_calls import calls_in_output, calls_in_state
+from agent_evals.traces.states import (
+    ANSWER_KEYS,
+    WRAPPER_KEYS,
+    earliest_turn_start,
+    find_answer,
+    turn_start,
 )
 
 _LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "tool", "constructor")
@@ -35,8 +40,8 @@ def _readable(value: Any) -> Any:
     """Return a message of any library, live or serialised, in a form that `is_message` knows."""
     if isinstance(value, BaseMessage):
         return value
-    if isinstance(value, tuple) and len(value) == 2:
-        return {"role": value[0], "content": value[1]}
+    if isinstance(value, tuple | list):
+        return from_pair(value)
     fields = plain(value) if isinstance(value, BaseModel) else value
     with suppress(ValueError, AttributeError, TypeError, LookupError):
         return with_role(fields)
@@ -108,14 +113,7 @@ def _said_by_user(messages: list[Any]) -> Iterator[tuple[int, str | None]]:
 
 def _is_only_results(message: Any) -> bool:
     """Whether it holds nothing but results, which Anthropic and Gemini send in the user's role."""
-    return type(pick(message, "content")) is not str and _chat_of(message).role == "tool"
-
-
-def _chat_of(message: Any) -> Chat:
-    """Read a message to look ahead. What is wrong with it is reported when the trace is built."""
-    with suppress(ValueError, AttributeError, TypeError, LookupError):
-        return read_message(plain(message))
-    return Chat("none", "")
+    return type(pick(message, "content")) is not str and read_or_skip(message).role == "tool"
 
 
 def new_messages(messages: Any, prompt: str) -> list[Any]:
@@ -169,7 +167,7 @@ def reply_of_state(
         state = {key: value for key, value in state.items() if key in written}
     reply = Reply(pauses=pauses, messages=new_messages(chat_in(state, layout), prompt_of(given)))
     if is_mapping:
-        reply.beside_chat = list(unread.in_state(state))
+        reply.beside_chat = list(calls_in_state(state))
     if pauses:
         return reply
     if options.context_key and (found := pick(state, options.context_key)) is not None:
@@ -205,14 +203,14 @@ def reply_of_result(result: Any, prompt: str, options: Options) -> Reply:
         reply.pauses = [Pause(getattr(p, "value", p)) for p in result.get("__interrupt__") or ()]
         if isinstance(result.get("messages"), list):
             _add_chat(reply, result["messages"], prompt)
-        unlisted = {key: value for key, value in result.items() if key != "tool_calls"}
-        reply.beside_chat = list(unread.in_output(unlisted))
+        unlisted = {key: None if key == "tool_calls" else value for key, value in result.items()}
+        reply.beside_chat = list(calls_in_output(unlisted))
         reply.calls = plain(result.get("tool_calls"))
         if (found := pick(result, options.context_key or "contexts")) is not None:
             reply.contexts = passages_in(found)
-        # {"answer": ..., "confidence": ...} is a structured answer; these keys mark an envelope.
-        envelope = result.keys() & {"output", "messages", "contexts", "context", "tool_calls"}
-        if not options.output_key and (envelope or result.keys() <= set(ANSWER_KEYS)):
+        if not options.output_key and (
+            result.keys() & WRAPPER_KEYS or result.keys() <= {*ANSWER_KEYS}
+        ):
             is_plain = "output" in result
             reply.answer = (
                 as_text(result["output"]) if is_plain else _find_answer(result, reply.messages)
@@ -226,7 +224,7 @@ def _add_chat(reply: Reply, messages: list[Any], prompt: str) -> None:
     reply.unread = _unread_items(messages)
     longest = messages[earliest_turn_start(dict(_said_by_user(messages)), prompt) :]
     for message in longest if len(longest) > len(reply.messages) else ():
-        for call in _chat_of(_readable(message)).calls:
+        for call in read_or_skip(_readable(message)).calls:
             reason = f"`messages` does not show whether {call.name} was called in this turn"
             reply.of_unclear_turn.append((call, unread.gap(reason, "calls", tool=call.name)))
 

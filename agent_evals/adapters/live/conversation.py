@@ -11,7 +11,7 @@ from agent_evals.adapters.protocol import Reply, Visibility
 from agent_evals.core.attachments import Attachment
 from agent_evals.core.errors import describe
 from agent_evals.core.trace import Status
-from agent_evals.core.values import clip, compact
+from agent_evals.core.values import clip
 from agent_evals.runtime.retries import http_status, seconds_to_wait
 from agent_evals.traces.events import Events, ModelEvent, ServerError
 
@@ -102,7 +102,7 @@ def _giving_up(reply: Reply, events: Events, turn: int) -> Ending:
 
 def _wrote(model: ModelEvent, answer: str) -> bool:
     """Whether the answer holds this reply. A short one, such as a router's, must be all of it."""
-    said = model.text.strip() or " ".join(compact(call.args) for call in model.requests)
+    said = model.text_or_arguments
     return bool(said) and (said == answer.strip() or (len(said) >= 20 and said in answer))
 
 

@@ -19,8 +19,8 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from agent_evals.adapters.interception.background import carried
-from agent_evals.adapters.live.additions import as_written, lessons_in
 from agent_evals.adapters.live.answers import as_text
+from agent_evals.adapters.live.lesson_marks import as_written, lessons_in
 from agent_evals.adapters.live.updates import (
     all_results,
     as_routes,
@@ -65,7 +65,7 @@ from agent_evals.traces.events import (
 )
 from agent_evals.traces.handoffs import is_handoff, subagent_of
 from agent_evals.traces.schemas import has_read_only_hint
-from agent_evals.traces.tasks import asked_in, returned_in, texts_in
+from agent_evals.traces.states import asked_in, returned_in, texts_in
 
 # LangChain adds the handler in this variable to every run, even where a node passes on no config.
 _active = carried(ContextVar["Recorder | None"]("agent_evals_recorder", default=None))

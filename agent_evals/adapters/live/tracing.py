@@ -36,7 +36,7 @@ from agent_evals.traces.events import (
 from agent_evals.traces.history import earlier_passages
 from agent_evals.traces.inputs import attachments_of
 from agent_evals.traces.messages import Chat, is_same_call, read_message
-from agent_evals.traces.recorded import ChatReader, add_possible_calls
+from agent_evals.traces.recorded import ChatReader, add_possible_calls, logged_calls
 
 
 def trace_of(
@@ -151,16 +151,14 @@ def _calls_of_own_loop(reply: Reply, events: Events) -> list[dict[str, Any]]:
     seen = [call for each in events.code_replies for call in each.requests]
     for model in events.models:
         seen += () if uses_sdk and model.from_sdk else (*model.requests, *model.server_calls)
-    chats = [read_message(plain(each)) for each in reply.messages if not isinstance(each, str)]
-    results = [result for chat in chats for result in chat.results]
     calls = []
-    for call in (call for chat in chats for call in chat.calls):
-        if call.id in events.history or any(is_same_call(call, each) for each in seen):
+    for call in logged_calls([plain(each) for each in reply.messages if not isinstance(each, str)]):
+        request = call.request
+        if request.id in events.history or any(is_same_call(request, each) for each in seen):
             continue
-        calls.append(call.model_dump(include={"name", "args", "id", "result"}))
-        if result := next((each for each in results if each.call_id == call.id), None):
-            results.remove(result)
-            calls[-1] |= {"result": result.text, "is_error": result.is_error}
+        calls.append(request.model_dump(include={"name", "args", "id", "result"}))
+        if call.result:
+            calls[-1] |= {"result": call.result.text, "is_error": call.result.is_error}
     return calls
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from agent_evals.adapters.live.answers import is_from_agent
 from agent_evals.core.values import SCALARS, digest
-from agent_evals.traces.content import ToolResult, marks_handoff, result_text
+from agent_evals.traces.content import ToolResult, read_result
 from agent_evals.traces.events import Events, NodeEvent
 from agent_evals.traces.handoffs import Route, routes_in
 
@@ -110,15 +110,7 @@ def closing_results(value: Any) -> list[ToolResult]:
         fields = vars(item) if ToolMessage in type(item).__mro__ else item
         if not (isinstance(fields, dict) and "tool_call_id" in fields):
             break
-        results.append(
-            ToolResult(
-                fields["tool_call_id"],
-                fields.get("name"),
-                result_text(fields.get("content")),
-                is_error=fields.get("status") == "error",
-                is_handoff=marks_handoff(fields.get("response_metadata")),
-            )
-        )
+        results.append(read_result(fields))
     return results[::-1]
 
 
@@ -153,19 +145,19 @@ def _effect(node: NodeEvent, work: list[Any]) -> str:
     written = [
         (key, value) for key, value in node.update or () if not (work and type(value) is int)
     ]
-    return digest(_essence([node.given, work, written]))
+    return digest(_comparable([node.given, work, written]))
 
 
-def _essence(value: Any) -> Any:
+def _comparable(value: Any) -> Any:
     """Return a value without message ids, or the history that a node merely hands on."""
     if type(value) in SCALARS:
         return value
     if isinstance(value, dict):
-        return {key: _essence(item) for key, item in value.items()}
+        return {key: _comparable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         if value and _is_message(value[-1]):
-            return [result.text for result in closing_results(value)] or _essence(value[-1])
-        return [_essence(item) for item in value]
+            return [result.text for result in closing_results(value)] or _comparable(value[-1])
+        return [_comparable(item) for item in value]
     if _is_message(value):
         calls = [(call["name"], call["args"]) for call in vars(value).get("tool_calls", ())]
         return [value.type, value.content, calls]

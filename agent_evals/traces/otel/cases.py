@@ -5,27 +5,20 @@ from typing import Any
 from agent_evals.core.gaps import Gap, Part, Parts
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact
-from agent_evals.traces import unread
 from agent_evals.traces.events import Event, Events, ModelEvent, NodeEvent, ReplyEvent, ResultsEvent
 from agent_evals.traces.inputs import WithAttachments, content_of
 from agent_evals.traces.members import Team
-from agent_evals.traces.messages import (
-    ANSWER_KEYS,
-    Chat,
-    find_answer,
-    is_same_call,
-    messages_in,
-    turn_start,
-)
+from agent_evals.traces.messages import Chat, is_same_call
 from agent_evals.traces.otel import chats, conventions
 from agent_evals.traces.otel.conventions import Kind
 from agent_evals.traces.otel.graphs import stated_members, step_events
 from agent_evals.traces.otel.spans import OtelSpan, loaded, traces_in
 from agent_evals.traces.otel.transcript import HANDBACK, Transcript
 from agent_evals.traces.otel.tree import Tree, untraced
-from agent_evals.traces.possible_calls import missing_calls
+from agent_evals.traces.possible_calls import calls_in_state, missing_calls
 from agent_evals.traces.recorded import PAUSED, reply_event, status_of
 from agent_evals.traces.schemas import tool_schemas
+from agent_evals.traces.states import ANSWER_KEYS, find_answer, messages_in, turn_start
 
 # The root span of our own export has these as attributes.
 GAPS_KEY, REPLIES_KEY = "agent_evals.gaps", "agent_evals.replies"
@@ -113,7 +106,7 @@ class _Run:
         parts = next((chat.parts for chat in asked if chat.parts), None)
         return WithAttachments(self.question, parts) if parts else self.question
 
-    def _new(self, messages: list[Chat]) -> list[Chat]:
+    def _of_this_turn(self, messages: list[Chat]) -> list[Chat]:
         """Return the messages after the user's own."""
         from_user = [(n, chat.text) for n, chat in enumerate(messages) if chat.role == "user"]
         return messages[turn_start(reversed(from_user), self.question) :]
@@ -144,8 +137,12 @@ class _Run:
         """Add the requests and the results that states, prompts and replies hold."""
         # A reply may hold a provider's results, and an outer span calls that the inner one lacks.
         held = [(span.end, span, [reply]) for span, reply in self.replies.items() if reply]
-        held += [(span.end, span, self._new(chat)) for span, (_, chat) in self.made.items()]
-        held += [(span.start, span, self._new(prompt)) for span, prompt in self.prompts.items()]
+        held += [
+            (span.end, span, self._of_this_turn(chat)) for span, (_, chat) in self.made.items()
+        ]
+        held += [
+            (span.start, span, self._of_this_turn(prompt)) for span, prompt in self.prompts.items()
+        ]
         # A graph's state answers the calls of its own nodes, and not those of a graph beside it.
         nodes = ((s, event) for s, event in self.by_span.items() if isinstance(event, NodeEvent))
         last_nodes = {self.tree.parent(s): event for s, event in nodes}
@@ -212,9 +209,9 @@ class _Run:
         answer, knows_all = None, bool(self.outermost)
         for span in self.outermost:
             data, messages = self.made[span]
-            told = [c for c in self._new(messages) if c.role == "assistant"]
+            told = [c for c in self._of_this_turn(messages) if c.role == "assistant"]
             told = [c for c in told if not any(call.name.startswith(HANDBACK) for call in c.calls)]
-            answer = _answer(data, self._new(messages), replies)
+            answer = _answer(data, self._of_this_turn(messages), replies)
             listed = conventions.attribute(span, REPLIES_KEY, hides=("replies",))
             texts = [*(listed or ()), *(text for c in told for text in (c.commentary, c.text))]
             for text in texts:
@@ -270,7 +267,7 @@ class _Run:
             gaps += untraced(tree, has_chat=has_chat)
         made = [call.request for call in self.transcript.calls]
         for state in (self.made[span][0] for span in self.outermost):
-            gaps += missing_calls(unread.in_state(state), made) if isinstance(state, dict) else ()
+            gaps += missing_calls(calls_in_state(state), made) if isinstance(state, dict) else ()
         for gap in gaps:
             self._gap(gap.reason, *gap.hides, tool=gap.tool)
         # A call that has no span of its own has its result in the next prompt.

@@ -7,17 +7,11 @@ from typing import Any
 from agent_evals.core.gaps import Parts
 from agent_evals.core.values import clip, compact
 from agent_evals.traces import unread
-from agent_evals.traces.messages import (
-    ANSWER_KEYS,
-    ROLES,
-    Chat,
-    as_message,
-    is_chat_message,
-    read_message,
-)
+from agent_evals.traces.messages import ROLES, Chat, is_chat_message, read_message
 from agent_evals.traces.otel import conventions
 from agent_evals.traces.otel.conventions import Side
 from agent_evals.traces.otel.spans import OtelSpan, loaded, numbered
+from agent_evals.traces.states import ANSWER_KEYS, as_message
 
 _DETAILS = "gen_ai.client.inference.operation.details"
 _PROMPT_EVENTS = {f"gen_ai.{role}.message": role for role in ROLES}
@@ -31,7 +25,7 @@ _HOLDS: dict[Side, Parts] = {"input": ("inputs",), "output": unread.AGENT_WORK}
 _USUAL_LIMITS = {1000, 2000, 4000, 4095, 5000, 10_000, *(2**n for n in range(7, 17))}
 
 
-def take_in_events(span: OtelSpan) -> None:
+def merge_events(span: OtelSpan) -> None:
     """Add to a span the attributes that its events hold, and note any event that is not read."""
     for event in span.events:
         if event.name in (_DETAILS, *_OLDEST_EVENTS):
@@ -48,7 +42,7 @@ def _holds_messages(name: str, attributes: dict[str, Any]) -> bool:
 
 def prompt_of(span: OtelSpan) -> list[Chat]:
     """Return what a model was sent."""
-    prompt = next(filter(None, _forms(span, "input")), [])
+    prompt = next(filter(None, _in_each_convention(span, "input")), [])
     if instructions := conventions.attribute(span, "gen_ai.system_instructions", hides=("inputs",)):
         return [_read({"role": "system", "parts": instructions}, span, "input"), *prompt]
     return prompt
@@ -56,7 +50,7 @@ def prompt_of(span: OtelSpan) -> list[Chat]:
 
 def reply_of(span: OtelSpan) -> Chat | None:
     """Return a model's reply, from the fullest form that the span has and what others add."""
-    forms = [_merged(chats) for chats in _forms(span, "output") if chats]
+    forms = [_merged(chats) for chats in _in_each_convention(span, "output") if chats]
     if not any(form.text or form.commentary or form.calls for form in forms):
         return None
     reply, *others = forms
@@ -93,7 +87,7 @@ def _merged(chats: list[Chat]) -> Chat:
     )
 
 
-def _forms(span: OtelSpan, side: Side) -> Iterator[list[Chat]]:
+def _in_each_convention(span: OtelSpan, side: Side) -> Iterator[list[Chat]]:
     """Yield the messages in each form. A provider's own data comes first, as it is the fullest."""
     role = "user" if side == "input" else "assistant"
     data = conventions.payload(span, side, _HOLDS[side])
@@ -136,13 +130,10 @@ def _as_reply(message: Any) -> Any:
 def _read(message: Any, span: OtelSpan, side: Side) -> Chat:
     if isinstance(message, str):
         return Chat("user", message)
-    if isinstance(message, list) and len(message) == 2:
-        message = {"role": message[0], "content": message[1]}
     try:
         chat = read_message(message)
-    except (ValueError, AttributeError, TypeError, LookupError) as error:
-        cause = error if isinstance(error, ValueError) else "it has an unknown shape"
-        span.note_gap(f"a message was not read: {clip(str(cause))}, in {span}", *_HOLDS[side])
+    except ValueError as error:
+        span.note_gap(f"a message was not read: {clip(str(error))}, in {span}", *_HOLDS[side])
         return Chat("none", "")
     names = {result.name for result in chat.results}
     for gap in chat.unread:
@@ -175,7 +166,7 @@ def _unpacked(data: Any, role: str) -> list[Any] | None:
             ending = {"finish_reason": data["finish_reason"]} if "finish_reason" in data else {}
             return [message | ending for message in found] if ending else found
     if isinstance(data.get("text"), str):  # a completion that is no chat
-        calls = {key: value for key, value in data.items() if unread.holds_call(value)}
+        calls = {key: value for key, value in data.items() if any(unread.calls_in(value))}
         return [{**calls, "role": role, "content": data["text"]}]
     if role == "assistant" and data.keys() in ({"content"}, {"parts"}):
         return [{"role": role, **data}]
@@ -188,8 +179,8 @@ def _unflattened(item: dict[str, Any], span: OtelSpan, side: Side) -> dict[str, 
     if list(calls) != list(range(len(calls))):
         span.note_gap(f"the calls of {span} skip a number, so some were dropped", "calls")
     older = {k[14:]: value for k, value in fields.items() if k.startswith("function_call")}
-    requests = [_last_words(call) for call in (*calls.values(), older) if call]
-    blocks = [_last_words(block) for block in numbered(fields, "contents").values()]
+    requests = [_with_short_keys(call) for call in (*calls.values(), older) if call]
+    blocks = [_with_short_keys(block) for block in numbered(fields, "contents").values()]
     message = {key: value for key, value in fields.items() if key in _FLAT_KEYS}
     for key in fields.keys() - _FLAT_KEYS:
         is_read = key.startswith(("function_call", "content_filter", "annotations", "reasoning"))
@@ -209,7 +200,7 @@ def _unflattened(item: dict[str, Any], span: OtelSpan, side: Side) -> dict[str, 
     return {**message, "content": content, "tool_calls": requests}
 
 
-def _last_words(fields: dict[str, Any]) -> dict[str, Any]:
+def _with_short_keys(fields: dict[str, Any]) -> dict[str, Any]:
     """Shorten dotted keys, such as `tool_call.function.name` to `name`."""
     words = {key.rpartition(".")[2]: value for key, value in fields.items()}
     return {word.removesuffix("_json"): value for word, value in words.items()}

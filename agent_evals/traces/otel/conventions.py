@@ -8,10 +8,9 @@ from agent_evals.core.case import passage_text
 from agent_evals.core.gaps import Parts
 from agent_evals.core.usage import Tokens, read_tokens
 from agent_evals.core.values import clip
-from agent_evals.traces.content import ToolResult, decoded, marked_as_failed, result_text
+from agent_evals.traces.content import ToolResult, decoded, read_result, result_text
 from agent_evals.traces.events import ToolEvent
 from agent_evals.traces.handoffs import routes_in
-from agent_evals.traces.messages import read_message
 from agent_evals.traces.otel.spans import OtelSpan, loaded
 
 Kind = Literal["model", "tool", "retriever", "step", "aside", "other"]
@@ -167,7 +166,7 @@ def tool_event(span: OtelSpan, output_holds: Parts) -> ToolEvent:
     result = _tool_message(output) or ToolResult(None, name, _as_written(span, output))
     if isinstance(given := loaded(span.first("traceloop.entity.input")), dict):
         call_id = call_id or (given.get("kwargs") or {}).get("tool_call_id")
-    from_mcp = isinstance(output, dict) and marked_as_failed({"isError": output.get("isError")})
+    from_mcp = isinstance(output, dict) and output.get("isError")
     raised = output is None and any(event.name == "exception" for event in span.events)
     failed = result.is_error or from_mcp or raised or span.error is not None
     return ToolEvent(
@@ -196,9 +195,7 @@ def _tool_message(output: Any) -> ToolResult | None:
     if not isinstance(output, dict):
         return None
     fields = output.get("kwargs") or output.get("data") or output
-    if not (isinstance(fields, dict) and "tool_call_id" in fields):
-        return None
-    return read_message({**fields, "role": "tool"}).results[0]
+    return read_result(fields) if isinstance(fields, dict) and "tool_call_id" in fields else None
 
 
 def tools_on_offer(span: OtelSpan) -> list[Any]:

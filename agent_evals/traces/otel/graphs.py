@@ -10,7 +10,7 @@ from agent_evals.traces.otel import conventions
 from agent_evals.traces.otel.conventions import MEMBER_KEY
 from agent_evals.traces.otel.spans import OtelSpan, loaded
 from agent_evals.traces.otel.tree import Tree
-from agent_evals.traces.tasks import asked_in, returned_in, texts_in
+from agent_evals.traces.states import asked_in, returned_in, texts_in
 
 _NAMESPACE, _NODE, _STEP = "langgraph_checkpoint_ns", "langgraph_node", "langgraph_step"
 

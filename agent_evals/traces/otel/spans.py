@@ -30,7 +30,7 @@ _snake = lru_cache(maxsize=1024)(to_snake)
 
 
 @dataclass
-class Event:
+class SpanEvent:
     """An event of a span, or a log record with its body among the attributes."""
 
     name: str
@@ -47,10 +47,10 @@ class OtelSpan:
     end: int
     attributes: dict[str, Any]  # flat, with dotted keys
     error: str | None
-    events: list[Event] = field(default_factory=list)
+    events: list[SpanEvent] = field(default_factory=list)
     scope: str = ""  # the library that wrote it
     paused: bool = False  # LangGraph's interrupt ended it, which some libraries take for an error
-    called_from_afar: bool = False  # its parent is in another process
+    has_remote_parent: bool = False
     gaps: list[Gap] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -173,9 +173,9 @@ def _span(raw: Raw, scope: str) -> OtelSpan:
         end=_nanoseconds(raw, "end"),
         attributes=_attributes(raw.get("attributes")),
         error=None,
-        events=[Event(str(e.get("name")), _attributes(e.get("attributes"))) for e in events],
+        events=[SpanEvent(str(e.get("name")), _attributes(e.get("attributes"))) for e in events],
         scope=str(library.get("name")) if isinstance(library, dict) else scope,
-        called_from_afar=bool(
+        has_remote_parent=bool(
             int(raw.get("flags") or 0) & _REMOTE_PARENT or parent.get("is_remote")
         ),
     )
@@ -224,7 +224,7 @@ def _attach(raw: Raw, traces: dict[str, dict[str, OtelSpan]]) -> None:
     attributes |= body if isinstance(body, dict) else {}
     name = str(raw.get("event_name") or attributes.get("event.name") or "")
     if span := traces.get(_id(raw, "trace") or "", {}).get(_id(raw, "span") or "none"):
-        span.events.append(Event(name, attributes))
+        span.events.append(SpanEvent(name, attributes))
         if name.startswith("gen_ai."):
             _note_dropped(raw, span)
     elif name.startswith("gen_ai.") or "gen_ai.output.messages" in attributes:

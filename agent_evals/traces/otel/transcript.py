@@ -93,7 +93,7 @@ class Transcript:
                 continue
             call_id = request.id if request.id in self._kept_ids else str(len(calls))
             calls.append({"id": call_id, "name": request.name, "args": request.args})
-            if any(request is each for each in step.rejected):
+            if call.is_rejected:
                 calls[-1]["status"] = "invalid"
             if outcome:
                 told = {

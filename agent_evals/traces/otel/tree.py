@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agent_evals.core.gaps import Gap
-from agent_evals.traces.otel.chats import take_in_events
+from agent_evals.traces.otel.chats import merge_events
 from agent_evals.traces.otel.conventions import Kind, kind_of
 from agent_evals.traces.otel.spans import OtelSpan
 from agent_evals.traces.unread import gap
@@ -14,8 +14,8 @@ class Tree:
         self.spans = sorted(spans, key=lambda span: span.start)
         self._by_id = {span.id: span for span in spans}
         for span in spans:
-            take_in_events(span)
-            if span.parent_id and not (self.parent(span) or span.called_from_afar):
+            merge_events(span)
+            if span.parent_id and not (self.parent(span) or span.has_remote_parent):
                 span.note_gap(f"the parent of {span} is missing, so other spans may be too")
         self.kinds = {span: kind_of(span) for span in self.spans}
         self.root = next((span for span in self.spans if not self.parent(span)), self.spans[0])

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from agent_evals.adapters.live.additions import is_added
+from agent_evals.adapters.live.lesson_marks import is_added
 from agent_evals.core.usage import Tokens, read_tokens
 from agent_evals.traces.blocks import is_hosted_result
 from agent_evals.traces.content import read_call, text_of
