@@ -12,7 +12,7 @@ from agent_evals.auditing.findings import Advice
 from agent_evals.core.case import Case, Expected
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.metric import Metric
-from agent_evals.core.score import Result
+from agent_evals.core.score import Result, failed_scores, score_errors
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import count, plain
 from agent_evals.datasets.importers.common import literal
@@ -239,8 +239,8 @@ async def _fails(scorer: Scorer, case: Case, trace: Trace) -> bool:
 
 
 async def _passes(scorer: Scorer, case: Case, trace: Trace) -> bool:
-    scores = (await scorer.score(case, trace, None)).scores.values()
-    return not any(score.passed is False or score.status == "error" for score in scores)
+    result = await scorer.score(case, trace, None)
+    return not (failed_scores(result) or score_errors(result))
 
 
 def _stated(case: Case, turn: int | None) -> dict[str, Any]:

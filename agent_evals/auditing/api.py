@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from agent_evals.analysis.comparison import some_of
@@ -20,7 +19,7 @@ from agent_evals.auditing.faults import (
 from agent_evals.auditing.findings import Audit, Caught, Miss, save_audit
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import ROUNDING, Metric
-from agent_evals.core.score import Result
+from agent_evals.core.score import Result, score_errors
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count
@@ -70,7 +69,7 @@ def audit(
     """
     if min_caught is not None and not 0 <= min_caught <= 1:
         raise UsageError(f"min_caught is a share from 0 to 1, got {min_caught:g}")
-    run = run if isinstance(run, Run) else find_run(Path(run))
+    run = find_run(run)
     results, plan = list(run.results), _plan(run, metrics, judge)
     if judge and not plan.scorer.judge:
         raise UsageError(f"{run.path} has no judge of its own")
@@ -238,8 +237,9 @@ class _Auditor:
         again = await _score_all(scorer, judge, [(result, result.trace) for result in self.passing])
 
         def still_passes(result: Result) -> bool:
-            has_error = any(score.status == "error" for score in result.scores.values())
-            is_only_judged = is_reduced and result.verdict == "unscored" and not has_error
+            is_only_judged = (
+                is_reduced and result.verdict == "unscored" and not score_errors(result)
+            )
             return result.verdict == "pass" or is_only_judged
 
         if lost := [result.case_id for result in again if not still_passes(result)]:
@@ -287,7 +287,7 @@ async def _score_all(
 
 def has_broken_metric(result: Result) -> bool:
     """Return whether the judge or a metric failed, which says nothing of the fault."""
-    errors = (score.reason for score in result.scores.values() if score.status == "error")
+    errors = score_errors(result)
     return any(sign in reason for reason in errors for sign in ("the judge ", "the metric "))
 
 

@@ -8,7 +8,7 @@ from itertools import combinations
 from agent_evals.analysis.tally import PASS_RATE, Tally, measured
 from agent_evals.analysis.trials import Pair, edges_taken, ran_in_parallel
 from agent_evals.auditing.findings import Coverage, Covered, Weak
-from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.case import Case, expected_calls, expected_parts
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result
 from agent_evals.core.targets import TargetText
@@ -93,8 +93,8 @@ def _nodes(
     results: Sequence[Result], diagram: Diagram | None, named: list[set[str]], reads_calls: bool
 ) -> Covered:
     reached = {node for result in results for node in result.trace.nodes}
-    parts = (part for result in results for part in expected_parts(result.case) if reads_calls)
-    of_calls = {call.node for part in parts for call in part.tool_calls or () if call.node}
+    calls = (call for result in results for call in expected_calls(result.case))
+    of_calls = {call.node for call in calls if call.node and reads_calls}
     known, unknown = (diagram.nodes, None) if diagram else ([], NO_GRAPH)
     return _covered(known, reached, of_calls.union(*named), unknown)
 

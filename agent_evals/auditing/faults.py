@@ -12,14 +12,14 @@ from itertools import combinations
 from random import Random
 from typing import Any, cast
 
-from agent_evals.core.case import expected_parts
-from agent_evals.core.changes import path_of
+from agent_evals.core.case import expected_calls, expected_parts
+from agent_evals.core.changes import Keys, path_of
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.metric import Metric, target_of
 from agent_evals.core.score import Result
 from agent_evals.core.targets import Target
 from agent_evals.core.trace import ToolCall, Trace
-from agent_evals.core.values import quote
+from agent_evals.core.values import leaves, quote
 from agent_evals.language.sentences import split
 from agent_evals.language.words import terms
 from agent_evals.metrics.behaviour.loops import request_key
@@ -31,8 +31,6 @@ from agent_evals.metrics.toolset import is_listed
 from agent_evals.runner.planning.outline import example_of
 from agent_evals.traces.dialogue import question_of
 from agent_evals.traces.schemas import Schema
-
-Keys = tuple[str | int, ...]
 
 CALLS_PER_TOOL = 200
 TRIES = 20  # to find an answer that is about something else
@@ -124,7 +122,7 @@ def _needed_calls(result: Result, profile: AgentProfile, *, nested: bool = False
     worked = [i for i, call in enumerate(calls) if not call.failed and (nested or not call.parent)]
     times = Counter(request_key(calls[i]) for i in worked)
     is_stated = any(part.tool_calls is not None for part in parts)
-    due = {call.name for part in parts for call in part.tool_calls or ()}
+    due = {call.name for call in expected_calls(result.case)}
     due.update(name for part in parts for name in part.required_tools or ())
     return [
         i
@@ -138,8 +136,7 @@ def _needed_calls(result: Result, profile: AgentProfile, *, nested: bool = False
 
 def _is_expected(result: Result, call: ToolCall) -> bool:
     """Return whether the case expects this call, and does not merely allow it as an extra."""
-    parts = expected_parts(result.case)
-    due = [each for part in parts for each in part.tool_calls or () if each.name == call.name]
+    due = [each for each in expected_calls(result.case) if each.name == call.name]
     made = [each for each in result.trace.tool_calls if each.name == call.name and not each.failed]
     return len(made) <= max(len(due), 1) or any(each.args == call.args for each in due)
 
@@ -180,8 +177,12 @@ def dropped_call(result: Result, profile: AgentProfile, rng: Random) -> Fault | 
 def wrong_argument(result: Result, profile: AgentProfile, rng: Random) -> Fault | None:
     """Change one argument, preferably in a call that changes state."""
     calls = result.trace.tool_calls
-    places = _needed_calls(result, profile, nested=True)
-    options = [(place, keys) for place in places for keys in _leaf_paths(calls[place].args) if keys]
+    options = [
+        (place, keys)
+        for place in _needed_calls(result, profile, nested=True)
+        for keys, value in leaves(calls[place].args)
+        if keys and value is not None
+    ]
     rng.shuffle(options)
     for place, keys in sorted(options, key=lambda each: not profile.writes(calls[each[0]].name)):
         call = calls[place]
@@ -197,18 +198,9 @@ def wrong_argument(result: Result, profile: AgentProfile, rng: Random) -> Fault 
     return None
 
 
-def _leaf_paths(value: Any, keys: Keys = ()) -> Iterator[Keys]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaf_paths(item, (*keys, key))
-    elif value is not None:
-        yield keys
-
-
 def _is_allowed(result: Result, tool: str, argument: str, value: Any) -> bool:
     """Return whether one of the case's matchers accepts this value too."""
-    calls = (call for part in expected_parts(result.case) for call in part.tool_calls or ())
-    due = ((call.args or {}).get(argument) for call in calls if call.name == tool)
+    due = ((c.args or {}).get(argument) for c in expected_calls(result.case) if c.name == tool)
     return any(has_matcher(each) and Comparer().same(each, value) for each in due)
 
 

@@ -422,6 +422,11 @@ def expected_parts(case: Case) -> list[Expected]:
     return [case.expected, *(turn.expected for turn in case.turns or () if turn.expected)]
 
 
+def expected_calls(case: Case) -> list[ExpectedCall]:
+    """Return the calls that the whole case expects, then those that its turns expect."""
+    return [call for part in expected_parts(case) for call in part.tool_calls or ()]
+
+
 def derived_from(case: Case) -> tuple[str, str] | None:
     """Return the id of the case that `dataset vary` made this one from, and the kind of change."""
     source = case.metadata.get("source")

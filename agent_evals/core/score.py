@@ -185,6 +185,16 @@ class Result(BaseModel):
         return {name: value if name in bulk else plain(value) for name, value in fields.items()}
 
 
+def failed_scores(result: Result) -> dict[str, Score]:
+    """Return the scores that the trial failed, by the metric's name."""
+    return {name: score for name, score in result.scores.items() if score.passed is False}
+
+
+def score_errors(result: Result) -> list[str]:
+    """Return the reason of each score that could not be measured."""
+    return [score.reason for score in result.scores.values() if score.status == "error"]
+
+
 def text_behind(item: Evidence, trace: Trace) -> str | None:
     """Return the reply or the target in which the evidence's `start` and `end` are offsets."""
     target = (item.model_extra or {}).get("target", ANSWER)

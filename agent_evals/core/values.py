@@ -117,6 +117,21 @@ def scalars_in(data: Any) -> Iterator[Any]:
         yield data
 
 
+def leaves(data: Any) -> list[tuple[tuple[str | int, ...], Any]]:
+    """Return the path and value of each scalar at any depth of JSON data, in order."""
+    found = []
+    waiting: list[tuple[tuple[str | int, ...], Any]] = [((), data)]
+    while waiting:
+        keys, item = waiting.pop()
+        if isinstance(item, dict):
+            waiting += [((*keys, key), inner) for key, inner in item.items()]
+        elif isinstance(item, list):
+            waiting += [((*keys, place), inner) for place, inner in enumerate(item)]
+        else:
+            found.append((keys, item))
+    return found[::-1]
+
+
 def mappings_in(data: Any) -> Iterator[dict[str, Any]]:
     """Yield the mappings at any depth of JSON data, the outer ones first."""
     if isinstance(data, dict):

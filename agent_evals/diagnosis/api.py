@@ -77,7 +77,7 @@ def diagnose(
     """
     if max_rollouts is not None and not rerun:
         raise UsageError("`max_rollouts` goes with `rerun`")
-    run = run if isinstance(run, Run) else find_run(Path(run))
+    run = find_run(run)
     baseline = stored_baseline(run.path)
     earlier = _run_of(baseline) if reference is None else _reference(reference)
     findings, forks = examine_run(run, earlier), None

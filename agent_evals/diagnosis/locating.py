@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.score import FEEDBACK
+from agent_evals.core.values import leaves
 from agent_evals.diagnosis.record import REQUEST, RESULT, ROUTE, Moment, Record
 from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.trial import Trial
-from agent_evals.diagnosis.values import has_digit, holds, leaves, tokens
+from agent_evals.diagnosis.values import has_digit, holds, tokens
 from agent_evals.diagnosis.worlds import behind_the_world
 from agent_evals.metrics.matching import Comparer
 

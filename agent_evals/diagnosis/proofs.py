@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import NamedTuple
 
-from agent_evals.core.score import Result, case_verdict
+from agent_evals.core.score import Result, case_verdict, failed_scores
 from agent_evals.core.trace import Edit, ShownReply, Trace
 from agent_evals.diagnosis.alignment import divergences
 from agent_evals.diagnosis.findings import Finding, Role, Suspect
@@ -154,7 +154,7 @@ class Experiment:
         scores = {name: score for name, score in fork.scores.items() if name not in self.costs}
         verdict = case_verdict(fork.case, fork.trace, scores)
         # A check that the trial failed has to pass, and not merely to be skipped.
-        due = (name for name, score in self.result.scores.items() if score.passed is False)
+        due = failed_scores(self.result)
         if verdict == "fail" or (
             verdict == "pass" and all(name in scores and scores[name].passed for name in due)
         ):
@@ -207,7 +207,7 @@ def _edit_for(suspect: Suspect, trace: Trace) -> Edit | None:
 
 def _misses(result: Result) -> set[str]:
     """Return the names of the checks that a trial failed, and how it ended if that was wrong."""
-    missed = {name for name, score in result.scores.items() if score.passed is False}
+    missed = set(failed_scores(result))
     if result.trace.status != result.case.expected.status:
         missed.add(result.trace.status)
     return missed | ({"resume"} if result.trace.unused_answers else set())

@@ -6,7 +6,7 @@ from itertools import islice
 
 from agent_evals.core.case import Case
 from agent_evals.core.changes import Keys
-from agent_evals.core.score import Result
+from agent_evals.core.score import Result, failed_scores
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.diagnosis.values import deltas, has_digit, parsed
 from agent_evals.metrics.pairing import best_pairs, by_key
@@ -33,7 +33,7 @@ class References:
 
     def _of(self, result: Result) -> Iterator[Result]:
         yield from islice(self._own.get(result.case_id, ()), CANDIDATES)
-        missed = [name for name, score in result.scores.items() if score.passed is False]
+        missed = failed_scores(result)
         for other in islice(self._earlier.get(result.case_id, ()), CANDIDATES):
             # A pass says nothing of a check that it was not put to.
             if _test(other) == _test(result) and all(name in other.scores for name in missed):

@@ -6,12 +6,12 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from agent_evals.analysis.tally import MetricInfo
-from agent_evals.core.case import ExpectedCall, expected_parts
-from agent_evals.core.score import Evidence, Result, Score
+from agent_evals.core.case import ExpectedCall, expected_calls
+from agent_evals.core.score import Evidence, Result, Score, failed_scores
 from agent_evals.core.targets import ANSWER, is_same_path
-from agent_evals.core.values import plain
+from agent_evals.core.values import leaves, plain
 from agent_evals.diagnosis.record import RESULT, Moment, Record, said_at
-from agent_evals.diagnosis.values import Delta, Tokens, leaves, tokens
+from agent_evals.diagnosis.values import Delta, Tokens, tokens
 from agent_evals.metrics.registry import known_metrics
 
 What = Literal[
@@ -105,9 +105,8 @@ def symptoms_of(result: Result, record: Record, setup: Setup) -> Iterator[Sympto
         yield Symptom("other", record.end, "status", f"it ended {trace.status}, not {due}")
     elif trace.unused_answers:
         yield Symptom("other", record.end, "resume", "it did not pause where the case says it does")
-    for name, score in result.scores.items():
-        if score.passed is False:
-            yield from _of_score(name, score, result, record, setup)
+    for name, score in failed_scores(result).items():
+        yield from _of_score(name, score, result, record, setup)
 
 
 def _of_score(
@@ -155,8 +154,7 @@ def _expected_call(result: Result, item: Evidence, index: int) -> ExpectedCall |
         and isinstance(item.expected.get("name"), str)
     ):
         written = item.expected["name"], item.expected.get("args")
-        stated = (call for part in expected_parts(case) for call in part.tool_calls or ())
-        return next((call for call in stated if (call.name, call.args) == written), None)
+        return next((c for c in expected_calls(case) if (c.name, c.args) == written), None)
     turns = (case.turns or [])[item.turn or 0 :][:1]
     for expected in (*(turn.expected for turn in turns), case.expected):
         for call in (expected.tool_calls or [])[index:][:1] if expected else ():

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.trace import Message, Passage
+from agent_evals.core.values import leaves
 from agent_evals.diagnosis.differences import Contrast, Difference
 from agent_evals.diagnosis.doubts import withheld
 from agent_evals.diagnosis.locating import at_the_search, blame_for_failure
 from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, said_at
 from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.trial import Trial
-from agent_evals.diagnosis.values import Tokens, has_digit, holds, leaves, parsed, tokens
+from agent_evals.diagnosis.values import Tokens, has_digit, holds, parsed, tokens
 
 LOOP = 3  # equal calls
 _ID = re.compile(r"\b[A-Za-z]+[-_]?\d{2,}\b")

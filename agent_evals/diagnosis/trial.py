@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from agent_evals.core.case import expected_parts
+from agent_evals.core.case import expected_calls
 from agent_evals.core.score import Result
 from agent_evals.diagnosis.differences import Contrast, Difference
 from agent_evals.diagnosis.placing import Placer
@@ -20,7 +20,7 @@ class Trial:
         self.result, self.references, self.setup = result, references, setup
         self.record = record = Record(result.trace)
         self.symptoms = list(symptoms_of(result, record, setup))
-        self.expected = [c for part in expected_parts(result.case) for c in part.tool_calls or ()]
+        self.expected = expected_calls(result.case)
         self.reference = references.closest(result)
 
     @property

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from agent_evals.core.changes import Keys
+from agent_evals.core.values import leaves
 from agent_evals.language.words import NOT, terms
 
 Tokens = frozenset[str]
@@ -16,21 +17,6 @@ _CHUNK = re.compile(r"\w+(?:(?:[-:./@+]|,(?=\d{3}\b))\w+)*")
 _QUANTITY = re.compile(r"(\d[\d,]*(?:\.\d+)?)[a-z]{0,3}")
 _COMPARABLE = re.compile(r"[\d,]{1,6}(?:\.\d{1,3})?[a-z]{0,3}|\d{4}-\d\d-\d\d")
 _DIGIT = re.compile(r"\d")
-
-
-def leaves(value: Any) -> list[tuple[Keys, Any]]:
-    """Return the texts, numbers and flags at any depth of JSON data, with their paths."""
-    found: list[tuple[Keys, Any]] = []
-    waiting: list[tuple[Keys, Any]] = [((), value)]
-    while waiting:
-        keys, item = waiting.pop()
-        if isinstance(item, dict):
-            waiting += [((*keys, key), inner) for key, inner in item.items()]
-        elif isinstance(item, list):
-            waiting += [((*keys, place), inner) for place, inner in enumerate(item)]
-        else:
-            found.append((keys, item))
-    return found[::-1]
 
 
 def tokens(value: Any) -> Tokens:

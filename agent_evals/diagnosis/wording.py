@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from agent_evals.core.values import clip, quote, signature
+from agent_evals.core.values import clip, leaves, quote, signature
 from agent_evals.diagnosis.findings import Kind, Suspect
 from agent_evals.diagnosis.record import Actor, Moment
 from agent_evals.diagnosis.replacements import replacement_for
 from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.trial import Trial
-from agent_evals.diagnosis.values import field_of, has_digit, leaves, parsed, tokens
+from agent_evals.diagnosis.values import field_of, has_digit, parsed, tokens
 
 
 class Words(NamedTuple):

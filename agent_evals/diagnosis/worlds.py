@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.changes import Keys
+from agent_evals.core.values import leaves
 from agent_evals.diagnosis.record import REQUEST, Moment
 from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.trial import Trial
-from agent_evals.diagnosis.values import leaves
 from agent_evals.metrics.final_state import named_values, paths_overlap
 
 

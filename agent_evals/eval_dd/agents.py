@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.score import FEEDBACK, Result, Score
+from agent_evals.core.score import FEEDBACK, Result, Score, failed_scores
 from agent_evals.core.values import quote
 from agent_evals.datasets.checks import input_key
 from agent_evals.datasets.dataset import Dataset
@@ -251,7 +251,7 @@ class ObserverAgent(_AgentFolder):
 
 
 def _is_complaint(result: Result) -> bool:
-    return FEEDBACK in result.scores and result.scores[FEEDBACK].passed is False
+    return FEEDBACK in failed_scores(result)
 
 
 def _words_of(complaint: Result) -> list[str]:

@@ -7,11 +7,11 @@ from itertools import product
 from typing import Any
 
 from agent_evals.core.case import Case, ExpectedCall, expected_parts
-from agent_evals.core.score import Result
+from agent_evals.core.score import Result, failed_scores
 from agent_evals.core.trace import Edit, ShownCall, ShownReply, ToolCall, Trace
-from agent_evals.core.values import compact
+from agent_evals.core.values import compact, leaves
 from agent_evals.diagnosis.replacements import UnknownValue, call_for
-from agent_evals.diagnosis.values import field_of, has_digit, leaves, parsed
+from agent_evals.diagnosis.values import field_of, has_digit, parsed
 from agent_evals.metrics.toolset import Toolset
 from agent_evals.traces.replies import RecordedReply, recorded_replies
 
@@ -115,7 +115,7 @@ class Forcing:
         index = next((n for n, each in enumerate(self.trace.tool_calls) if each is call), None)
         if index is None or call.handoff:  # the first carries a structured reply
             return True
-        failed = (score for score in self.result.scores.values() if score.passed is False)
+        failed = failed_scores(self.result).values()
         is_blamed = any(item.call == index for score in failed for item in score.evidence)
         return not (call.failed or is_blamed or self._acts(index))
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from agent_evals.analysis.gates import overall, regression_gate
 from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
-from agent_evals.core.score import Result
+from agent_evals.core.score import Result, score_errors
 from agent_evals.evolution.outcome import LoopEnded, Progress
 from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.lessons.lesson import LessonSet
@@ -36,9 +36,8 @@ class OutOfBudget(Exception):
 
 def is_unmeasured(result: Result) -> bool:
     """Return whether the trial was lost to an outage, its scenario or a metric's error."""
-    has_error = any(score.status == "error" for score in result.scores.values())
-    trace = result.trace
-    return trace.outage or bool(trace.fault) or (result.verdict == "unscored" and has_error)
+    has_error = result.verdict == "unscored" and score_errors(result)
+    return bool(result.trace.outage or result.trace.fault or has_error)
 
 
 def succeeded(result: Result) -> bool:
@@ -50,8 +49,7 @@ def usable(run: Run) -> Run:
     """Return the run, or end the loop if most of its trials were not measured."""
     lost = [result for result in run.results if is_unmeasured(result)]
     if 2 * len(lost) > len(run.results):
-        faults = (score.reason for score in lost[0].scores.values() if score.status == "error")
-        why = lost[0].trace.fault or lost[0].trace.error or next(faults)
+        why = lost[0].trace.fault or lost[0].trace.error or score_errors(lost[0])[0]
         raise LoopEnded(
             "error", f"{len(lost)} of {len(run.results)} trials were not measured: {why}"
         )

@@ -18,7 +18,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.trace import ToolCall
-from agent_evals.core.values import clip
+from agent_evals.core.values import clip, leaves, mappings_in
 from agent_evals.generation.generate import CaseGenerator, Rejected, ask
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, one_of, record
@@ -134,21 +134,16 @@ def _is_free_text(key: str, value: Any) -> bool:
 
 def _values(value: Any) -> Iterator[str]:
     """Yield the values that a request has to spell out."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _values(item)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    for _, leaf in leaves(value):
+        if leaf is not None and not isinstance(leaf, bool):
+            yield str(leaf).removesuffix(".0") if isinstance(leaf, float) else str(leaf)
 
 
-def _choices(schema: Any) -> Iterator[str]:
+def _choices(schema: Schema) -> Iterator[str]:
     """Yield the values of the schema's enums, which a user may put in other words."""
-    if isinstance(schema, dict):
-        listed = schema.get("enum")
-        yield from map(str, listed) if isinstance(listed, list) else ()
-    if isinstance(schema, dict | list):
-        for inner in schema.values() if isinstance(schema, dict) else schema:
-            yield from _choices(inner)
+    for part in mappings_in(schema):
+        if isinstance(part.get("enum"), list):
+            yield from map(str, part["enum"])
 
 
 def tools_of(agent: Agent | None, run: Run | None) -> dict[str, Tool]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from agent_evals.core.case import Case, derived_from, expected_parts
+from agent_evals.core.case import Case, derived_from, expected_calls, expected_parts
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.datasets.append import Appender
 from agent_evals.datasets.checks import input_key
@@ -183,9 +183,9 @@ def _accepted(
 
 
 def _needed_tools(case: Case) -> list[str]:
-    parts = expected_parts(case)
-    names = [call.name for part in parts for call in part.tool_calls or () if not call.status]
-    if not (names := names + [name for part in parts for name in part.required_tools or ()]):
+    names = [call.name for call in expected_calls(case) if not call.status]
+    names += [name for part in expected_parts(case) for name in part.required_tools or ()]
+    if not names:
         raise Rejected("expect no call of a tool")
     return names
 

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any
 
 from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.values import leaves
 from agent_evals.generation.documents import script_of
 from agent_evals.generation.generate import Rejected, ask
 from agent_evals.judge.judge import RunningJudge
@@ -71,13 +72,6 @@ def reworded(row: dict[str, Any], texts: list[str]) -> dict[str, Any]:
 def expected_values(case: Case) -> list[str]:
     """Return the texts that the case expects in a call, in memory or in the final state."""
 
-    def texts(value: Any) -> Iterator[str]:
-        if isinstance(value, str):
-            yield value
-        elif isinstance(value, dict | list):
-            for item in value.values() if isinstance(value, dict) else value:
-                yield from texts(item)
-
     stated = [
         [
             [c.args for c in part.tool_calls or ()],
@@ -88,7 +82,7 @@ def expected_values(case: Case) -> list[str]:
         ]
         for part in expected_parts(case)
     ]
-    return list(texts(stated))
+    return [value for _, value in leaves(stated) if isinstance(value, str)]
 
 
 def _each_word(text: str, case: Case, change: Callable[[str], str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from agent_evals.core.usage import Tokens, read_tokens
-from agent_evals.core.values import clip, plain, quote
+from agent_evals.core.values import clip, mappings_in, plain, quote
 from agent_evals.judge.errors import BadReply, JudgeError
 from agent_evals.runtime.retries import ErrorInReply
 
@@ -88,15 +88,12 @@ def fits_schema(text: str, schema: Mapping[str, Any]) -> bool:
 
 def is_strict(schema: Any) -> bool:
     """Return whether strict mode takes the schema: closed objects with all keys required."""
-    if isinstance(schema, list):
-        return all(map(is_strict, schema))
-    if not isinstance(schema, Mapping):
-        return True
-    is_open = schema.get("type") == "object" and (
-        schema.get("additionalProperties") is not False
-        or set(schema.get("required", ())) != set(schema.get("properties", ()))
+    return all(
+        part.get("additionalProperties") is False
+        and set(part.get("required", ())) == set(part.get("properties", ()))
+        for part in mappings_in(schema)
+        if part.get("type") == "object"
     )
-    return not is_open and is_strict(list(schema.values()))
 
 
 # Finish reasons in lower case, of OpenAI, Anthropic, Gemini, Bedrock, Mistral, DeepSeek and vLLM.

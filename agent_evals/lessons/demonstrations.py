@@ -13,7 +13,7 @@ from agent_evals.adapters.interception.patches import Patch
 from agent_evals.core.case import Case, ExpectedCall
 from agent_evals.core.members import UNNAMED_GRAPH
 from agent_evals.core.trace import Demonstration, ShownCall, ShownReply, Trace
-from agent_evals.core.values import compact, quote, signature
+from agent_evals.core.values import compact, mappings_in, quote, signature
 from agent_evals.language.anonymize import PLACEHOLDER, whole_characters
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import user_message
@@ -178,13 +178,8 @@ def _demonstration(
 
 def literal_args(call: ExpectedCall) -> dict[str, Any] | None:
     """Return an expected call's arguments, or None if it has none or they hold matchers."""
-    return None if _has_matcher(call.args) else call.args
-
-
-def _has_matcher(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(key.startswith("$") or _has_matcher(item) for key, item in value.items())
-    return isinstance(value, list) and any(map(_has_matcher, value))
+    has_matcher = any(key.startswith("$") for part in mappings_in(call.args) for key in part)
+    return None if has_matcher else call.args
 
 
 def plain_demonstration(example: Case) -> Demonstration | None:

@@ -19,7 +19,7 @@ from agent_evals.analysis.gates import allowance
 from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.metric import Sample
-from agent_evals.core.score import Result
+from agent_evals.core.score import Result, failed_scores
 from agent_evals.core.values import clip
 from agent_evals.metrics.behaviour.loops import LoopFree
 from agent_evals.metrics.behaviour.members import UNSEEN_AGENTS
@@ -61,19 +61,14 @@ Sink = Callable[[Alert], object]
 
 def find_alerts(result: Result) -> Iterator[Alert]:
     trace, event = result.trace, result.case_id
-    for name, score in result.scores.items():
-        if score.passed is False and name != "loop_free":
-            yield Alert(
-                "low_score", name, f"{name} is {score.value:.3g}: {clip(score.reason, 300)}", event
-            )
+    for name, score in failed_scores(result).items():
+        if name != "loop_free":
+            said = clip(score.reason, 300)
+            yield Alert("low_score", name, f"{name} is {score.value:.3g}: {said}", event)
     for made in trace.tool_calls:
         if made.status in ("error", "invalid"):
-            yield Alert(
-                "tool_error",
-                made.name,
-                f"{made.name} failed: {clip(made.result or '', 300)}",
-                event,
-            )
+            said = clip(made.result or "", 300)
+            yield Alert("tool_error", made.name, f"{made.name} failed: {said}", event)
     loop = result.scores.get("loop_free") or LoopFree().score(Sample(result.case, trace))
     if loop.value == 0:
         yield Alert("loop", "", clip(loop.reason, 300), event)

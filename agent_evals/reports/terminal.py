@@ -14,7 +14,7 @@ from rich.text import Text
 from agent_evals.analysis.comparison import Comparison
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.trials import failure_reasons
-from agent_evals.core.score import Result
+from agent_evals.core.score import Result, failed_scores
 from agent_evals.core.trace import Message, ToolCall, Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count, signature
@@ -222,8 +222,8 @@ class _Timeline:
         self.table, self.limit, trace = _grid(), limit, with_question(result.case, result.trace)
         self.has_turns, self.right = len(trace.outputs) > 1, right
         self.faults: dict[int | None, dict[str, None]] = defaultdict(dict)
-        for score in result.scores.values():
-            for item in score.evidence if score.passed is False else ():
+        for score in failed_scores(result).values():
+            for item in score.evidence:
                 is_of_reply = hasattr(item, "false_report")  # its call only contradicts it
                 self.faults[None if is_of_reply else item.call][item.text] = None
         for event in timeline(trace):

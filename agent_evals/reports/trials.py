@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from agent_evals.core.attachments import Attachment, inline_in, without_inline
 from agent_evals.core.case import Case, Expected, ExpectedCall
-from agent_evals.core.changes import path_of
+from agent_evals.core.changes import Keys, path_of
 from agent_evals.core.gaps import ANSWER_ONLY
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Interrupt, Message, ToolCall, Trace
@@ -24,7 +24,6 @@ _ENDINGS = {
 }
 _STAND_INS = {"mock": "mocked", "replay": "replayed"}
 
-Keys = tuple[str | int, ...]
 
 JsonObject = dict[str, Any]
 

@@ -105,7 +105,7 @@ def calibrate(
     Raises:
         UsageError: The run lacks the metric, or its scored cases do not have both labels.
     """
-    run = run if isinstance(run, Run) else find_run(Path(run))
+    run = find_run(run)
     if metric not in run.header.metrics:
         raise UsageError(unknown("metric", metric, run.header.metrics))
     labelled, warnings = (

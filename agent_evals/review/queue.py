@@ -174,7 +174,7 @@ class ReviewQueue:
         reviewer: str = "",
         by_id: bool = False,
     ) -> None:
-        runs = [run if isinstance(run, Run) else find_run(Path(run)) for run in (a, b) if run]
+        runs = [find_run(run) for run in (a, b) if run]
         self.path, self._by_id = Path(path or default_path(runs)), by_id
         self.choices = ("left", "right", "tie") if b else ("pass", "fail")
         self._results = [{(r.case_id, r.trial): r for r in run.results} for run in runs]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.errors import UsageError
-from agent_evals.core.score import FEEDBACK, Result
+from agent_evals.core.score import FEEDBACK, Result, failed_scores
 from agent_evals.core.values import clip, count
 from agent_evals.datasets.append import add_cases
 from agent_evals.datasets.dataset import format_of
@@ -145,7 +145,7 @@ class Production:
 
 def _badness(result: Result) -> tuple[int, int]:
     """Rank by what the user noticed, a thumbs-down or a crash, and then by the checks failed."""
-    missed = [name for name, score in result.scores.items() if score.passed is False]
+    missed = failed_scores(result)
     return (FEEDBACK in missed) + (result.trace.status != "ok"), len(missed)
 
 

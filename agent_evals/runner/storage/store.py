@@ -324,5 +324,6 @@ def find_folder(path: Path) -> Path:
     return RUNS.joinpath(runs[0].relative_to(RUNS).parts[0], *path.parts[1:])
 
 
-def find_run(path: Path) -> Run:
-    return load_run(find_folder(path))
+def find_run(run: Run | str | PathLike[str]) -> Run:
+    """Load a run by its folder, its name or `latest`. A `Run` is returned as it is."""
+    return run if isinstance(run, Run) else load_run(find_folder(Path(run)))
