@@ -16,10 +16,10 @@ from agent_evals.diagnosis.causes import group
 from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding, Suspect
 from agent_evals.diagnosis.opinions import ask_opinion
 from agent_evals.diagnosis.references import References
-from agent_evals.diagnosis.replanning import Given
+from agent_evals.diagnosis.replanning import Overrides
 from agent_evals.diagnosis.reruns import prove
 from agent_evals.diagnosis.suspects import examine
-from agent_evals.diagnosis.symptoms import Setup
+from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.files.disk import json_bytes, write_atomically
 from agent_evals.judge.errors import JudgeError
 from agent_evals.judge.judge import Judge, as_judge
@@ -82,11 +82,13 @@ def diagnose(
     earlier = _run_of(baseline) if reference is None else _reference(reference)
     findings, forks = examine_run(run, earlier), None
     if rerun:
-        given, references = Given(agent, world, metrics, judge), references_of(run, earlier)
-        setup = setup_of(run.header)
-        forks = prove(run, group(findings), references, setup, given, max_rollouts, on_progress)
+        overrides = Overrides(agent, world, metrics, judge)
+        references, run_info = references_of(run, earlier), run_info_of(run.header)
+        forks = prove(
+            run, group(findings), references, run_info, overrides, max_rollouts, on_progress
+        )
     warnings = run_sync(_add_opinions(chosen, run, findings)) if (chosen := as_judge(judge)) else []
-    causes = _compared(group(findings), baseline, earlier if reference is None else None)
+    causes = _mark_new(group(findings), baseline, earlier if reference is None else None)
     found = Diagnosis(causes=causes, forks=str(forks) if forks else None, warnings=warnings)
     if forks:
         write_atomically(forks / DIAGNOSIS, json_bytes(redacted(found), 2))
@@ -107,7 +109,7 @@ def causes_of(
     earlier = _run_of(baseline)
     cases = _sample(run, baseline) if is_sampled(run) else None
     findings = examine_run(masked(run), earlier and masked(earlier), cases, thorough=False)
-    return _compared(group(findings), baseline, earlier)
+    return _mark_new(group(findings), baseline, earlier)
 
 
 def is_sampled(run: Run) -> bool:
@@ -132,12 +134,14 @@ def examine_run(
     run: Run, earlier: Run | None, cases: Container[str] | None = None, *, thorough: bool = True
 ) -> list[Finding]:
     """Return a finding for each failed trial. `earlier` is a run in which cases passed."""
-    references, setup = references_of(run, earlier), setup_of(run.header)
+    references, run_info = references_of(run, earlier), run_info_of(run.header)
     failed = with_verdict(run.results, "fail", cases)
     findings: list[Finding] = []
     while True:
         with gc_paused():  # for a batch at a time, so that a large run's results are let go
-            batch = [examine(r, references, setup, thorough=thorough) for r in islice(failed, 500)]
+            batch = [
+                examine(r, references, run_info, thorough=thorough) for r in islice(failed, 500)
+            ]
         if not batch:
             return findings
         findings += batch
@@ -149,8 +153,8 @@ def references_of(run: Run, earlier: Run | None) -> References:
     )
 
 
-def setup_of(header: Header) -> Setup:
-    return Setup(header.metrics, header.suite.get("read_only") or ())
+def run_info_of(header: Header) -> RunInfo:
+    return RunInfo(header.metrics, header.suite.get("read_only") or ())
 
 
 def suspects_of(result: Result, run: Run | None) -> list[Suspect]:
@@ -160,7 +164,7 @@ def suspects_of(result: Result, run: Run | None) -> list[Suspect]:
     if run is None:
         return examine(result).suspects
     references = references_of(run, _run_of(stored_baseline(run.path)))
-    return examine(result, references, setup_of(run.header)).suspects
+    return examine(result, references, run_info_of(run.header)).suspects
 
 
 def suspect_node(
@@ -169,8 +173,8 @@ def suspect_node(
     """Return the node at which a failed trial went wrong."""
     if result.verdict != "fail" or not result.trace.nodes:
         return None
-    setup = setup_of(header) if header else None
-    return examine(result, references, setup, thorough=False).suspects[0].node
+    run_info = run_info_of(header) if header else None
+    return examine(result, references, run_info, thorough=False).suspects[0].node
 
 
 def cause_digests(run: Run) -> list[str]:
@@ -199,7 +203,7 @@ def _reference(source: Compared) -> Run:
     raise UsageError(f"{path} holds no steps, and the run that it was made from is not here")
 
 
-def _compared(causes: list[Cause], baseline: Tally | None, its_run: Run | None) -> list[Cause]:
+def _mark_new(causes: list[Cause], baseline: Tally | None, its_run: Run | None) -> list[Cause]:
     """Mark the causes that the baseline did not have."""
     if baseline is None or not causes:
         return causes
@@ -209,7 +213,7 @@ def _compared(causes: list[Cause], baseline: Tally | None, its_run: Run | None) 
     for cause in causes:
         shared = [baseline.cases[i].values[PASS_RATE] for i in cause.cases if i in baseline.cases]
         if known is not None:
-            cause.new = not any(_digest(finding) in known for finding in cause.findings[:1])
+            cause.new = _digest(cause.findings[0]) not in known
         elif shared and not any(0 in verdicts for verdicts in shared):
             cause.new = True
     return causes

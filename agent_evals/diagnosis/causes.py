@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from agent_evals.core.values import count
 from agent_evals.diagnosis.findings import Cause, Finding
 
-DETAILS = 3  # the most that a title lists
+MAX_DETAILS = 3  # the most that a title lists
 
 # A search that found nothing leaves no passage to say which node made it.
 _UNPLACED_SEARCH = ("retrieval", "wrong_passages", None, None, None, False)
 
 
 def group(findings: Iterable[Finding]) -> list[Cause]:
-    """Return the causes, the largest first. A case counts for that of most of its trials."""
+    """Return the causes, largest first. A case counts once, under its most common cause."""
     of_case: dict[str, list[Finding]] = defaultdict(list)
     for finding in findings:
         of_case[finding.case_id].append(finding)
@@ -66,9 +66,8 @@ def _cause(findings: list[Finding]) -> Cause:
 def _listed(details: Counter[str]) -> str:
     if len(details) == 1:
         return next(iter(details))
-    (first, most), *others = [item for item in details.most_common(DETAILS + 1) if item[0]][
-        :DETAILS
-    ]
+    named = [(text, times) for text, times in details.most_common() if text]
+    (first, most), *others = named[:MAX_DETAILS]
     parts = [f"{first} ({count(most, 'case')})", *(f"{text} ({n})" for text, n in others)]
     if rest := details.total() - most - sum(n for _, n in others):
         parts.append(f"otherwise ({rest})")

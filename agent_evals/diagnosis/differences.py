@@ -7,14 +7,14 @@ from itertools import islice
 
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.scenario import User
-from agent_evals.diagnosis.placing import Placer
+from agent_evals.diagnosis.omissions import Placer
 from agent_evals.diagnosis.record import REQUEST, Moment, Record, said_at
 from agent_evals.diagnosis.references import References, pair_calls, path_of
-from agent_evals.diagnosis.symptoms import FIRST, Symptom
-from agent_evals.diagnosis.values import Delta, Tokens, deltas, parsed, tokens
+from agent_evals.diagnosis.symptoms import MAX_SYMPTOMS, Symptom
+from agent_evals.diagnosis.tokens import Delta, Tokens, deltas, parsed, tokens
 from agent_evals.metrics.matching import ABSENT, Comparer
 
-NONE: Tokens = frozenset()
+NO_TOKENS: Tokens = frozenset()
 
 
 @dataclass(slots=True)
@@ -30,13 +30,13 @@ class Difference:
     """
 
     symptom: Symptom
-    lost: Tokens = NONE
-    gained: Tokens = NONE
+    lost: Tokens = NO_TOKENS
+    gained: Tokens = NO_TOKENS
     steers: bool = False
     stalls: bool = False
 
 
-class Contrast:
+class TrialDiff:
     """A failed trial beside a passing trial of the same case."""
 
     def __init__(
@@ -77,13 +77,13 @@ class Contrast:
             elif found := self._of_pair(index):
                 yield found
         left_out = ((k, c) for k, c in enumerate(self.theirs.calls) if k not in self.partners)
-        for index, call in islice(left_out, FIRST):
+        for index, call in islice(left_out, MAX_SYMPTOMS):
             if call.parent is None:
                 acted = call.handoff or self.theirs.wrote(index)
                 is_alike = self.same_conversation(call.turn)
                 stalls = is_alike and index > max(self.partners, default=-1)
                 lost, steers = tokens(parsed(call.result)), acted and is_alike and not call.failed
-                yield Difference(self.missing(index), lost, NONE, steers, stalls)
+                yield Difference(self.missing(index), lost, NO_TOKENS, steers, stalls)
 
     def _of_pair(self, index: int) -> Difference | None:
         ours, theirs = self.ours.calls[index], self.theirs.calls[self.pairs[index]]
@@ -98,8 +98,8 @@ class Contrast:
             return Difference(wrong, lost, gained, elsewhere)
         changed = deltas(parsed(theirs.result), parsed(ours.result))
         sides = [(tokens(delta.old), tokens(delta.new)) for delta in changed]
-        lost = NONE.union(*(old - new for old, new in sides))
-        gained = NONE.union(*(new - old for old, new in sides))
+        lost = NO_TOKENS.union(*(old - new for old, new in sides))
+        gained = NO_TOKENS.union(*(new - old for old, new in sides))
         steers = ours.failed or any(
             delta.may_steer and not self._is_harmless(ours.name, delta.field) for delta in changed
         )
@@ -183,11 +183,11 @@ class Contrast:
             if key in theirs and theirs[key][1] != text:
                 found = Symptom("reply", said_at(step), got=text, expected=theirs[key][1])
                 gained, lost = found.values()
-                if steers := self._threw_the_user(key[0], step):
+                if steers := self._diverted_user(key[0], step):
                     found.at, found.name = Moment(step, REQUEST, -1), "the user"
                 yield Difference(found, lost, gained, steers)
 
-    def _threw_the_user(self, turn: int, step: int) -> bool:
+    def _diverted_user(self, turn: int, step: int) -> bool:
         """Return whether a user who follows rules went another way after this reply."""
         calls = (k for k, call in enumerate(self.theirs.calls) if call.turn == turn)
         return (

@@ -1,25 +1,26 @@
-"""Give each symptom of a failed trial the step at which it showed."""
+"""Find the step at which each symptom of a failed trial showed."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from agent_evals.core.case import ExpectedCall
+from agent_evals.core.changes import Keys
 from agent_evals.core.score import FEEDBACK
 from agent_evals.core.values import leaves
 from agent_evals.diagnosis.record import REQUEST, RESULT, ROUTE, Moment, Record
 from agent_evals.diagnosis.symptoms import Symptom
+from agent_evals.diagnosis.tokens import has_digit, has_tokens, tokens, value_text
 from agent_evals.diagnosis.trial import Trial
-from agent_evals.diagnosis.values import has_digit, holds, tokens
-from agent_evals.diagnosis.worlds import behind_the_world
+from agent_evals.metrics.final_state import named_values, paths_overlap
 from agent_evals.metrics.matching import Comparer
 
 
-def located(trial: Trial) -> list[Symptom]:
+def locate_symptoms(trial: Trial) -> list[Symptom]:
     """Return the symptoms, each at the step where it showed, the earliest first."""
-    found = [placed for symptom in trial.symptoms for placed in _placed(trial, symptom)]
+    found = [placed for symptom in trial.symptoms for placed in _locate(trial, symptom)]
     if any(symptom.what == "crash" for symptom in found):  # it explains what was left undone
-        found = [s for s in found if s.what == "crash" or _stands_alone(trial, s)]
+        found = [s for s in found if s.what == "crash" or _did_harm(trial, s)]
     wrong = {symptom.call for symptom in found if symptom.what == "argument"}
     found = [s for s in found if not (s.what == "extra" and s.call in wrong)]
     # A thumbs-down points at no step, so it must not hide a check that does.
@@ -31,7 +32,7 @@ def located(trial: Trial) -> list[Symptom]:
     return found
 
 
-def _stands_alone(trial: Trial, symptom: Symptom) -> bool:
+def _did_harm(trial: Trial, symptom: Symptom) -> bool:
     """Return whether a call before a crash did harm, and was not just a detour."""
     if symptom.call is None:
         return False
@@ -44,18 +45,18 @@ def _stands_alone(trial: Trial, symptom: Symptom) -> bool:
     return trial.record.wrote(symptom.call)
 
 
-def _placed(trial: Trial, symptom: Symptom) -> Iterator[Symptom]:
+def _locate(trial: Trial, symptom: Symptom) -> Iterator[Symptom]:
     record = trial.record
     if symptom.what == "missing" and symptom.due:
-        yield _missing(trial, symptom, symptom.due)
+        yield _locate_missing_call(trial, symptom, symptom.due)
     elif symptom.what == "route":
         yield trial.placer.route(symptom)
     elif symptom.what == "passages":
-        yield at_the_search(trial, symptom)
+        yield locate_at_search(trial, symptom)
     elif symptom.what == "world":
-        found = behind_the_world(trial, symptom)
+        found = _locate_in_world(trial, symptom)
         is_unplaced = found.what == "failed" or (found.due and found.at == record.end)
-        yield from _placed(trial, found) if is_unplaced else [found]
+        yield from _locate(trial, found) if is_unplaced else [found]
     elif symptom.what == "failed" and symptom.call is not None:
         call = record.calls[symptom.call]
         if call.status == "error" and call.stand_in != "mock":
@@ -66,51 +67,45 @@ def _placed(trial: Trial, symptom: Symptom) -> Iterator[Symptom]:
         else:
             yield replace(symptom, what="other", at=record.end, call=None)
     elif symptom.what == "extra" and symptom.call is not None:
-        yield _flagged(trial, symptom, symptom.call)
+        yield _locate_flagged_call(trial, symptom, symptom.call)
     else:
         yield symptom
 
 
-def _flagged(trial: Trial, symptom: Symptom, index: int) -> Symptom:
+def _locate_flagged_call(trial: Trial, symptom: Symptom, index: int) -> Symptom:
     """Return what is wrong with a call that a check points at, without naming an argument."""
-    call, contrast = trial.record.calls[index], trial.contrast
+    call, diff = trial.record.calls[index], trial.diff
     if symptom.forbidden or symptom.due:
         return symptom
     calls = trial.record.calls
     same = [j for j, each in enumerate(calls) if (each.name, each.args) == (call.name, call.args)]
     flagged = {each.call for each in trial.symptoms if each.check == symptom.check}
-    if contrast and index in contrast.pairs:
-        for difference in contrast.differences:
+    if diff and index in diff.pairs:
+        for difference in diff.differences:
             is_noise = difference.symptom.what == "result" and not difference.steers
             if difference.symptom.call == index and not is_noise:
                 return replace(difference.symptom, check=symptom.check)
     elif call.status == "invalid":
         return replace(blame_for_failure(trial, index), check=symptom.check)
     elif call.status == "error" and call.stand_in != "mock":
-        is_about_outcome = "results" in trial.setup.declared(symptom.check)[1]
+        is_about_outcome = "results" in trial.run_info.declared(symptom.check)[1]
         if is_about_outcome or (index == same[0] and trial.is_right(index)):
             return replace(blame_for_failure(trial, index), check=symptom.check)
-    if len(same) > 1 and index == same[0] and same[1] in flagged:  # a loop shows in lap two
+    if len(same) > 1 and index == same[0] and same[1] in flagged:  # a loop shows at the repeat
         return replace(symptom, at=trial.record.requested_at(same[1]), call=same[1])
     return symptom
 
 
-def _missing(trial: Trial, symptom: Symptom, due: ExpectedCall) -> Symptom:
+def _locate_missing_call(trial: Trial, symptom: Symptom, due: ExpectedCall) -> Symptom:
     """Place a call that was not made, by the passing trial or else by the expected calls."""
-    record, contrast = trial.record, trial.contrast
-    if contrast:
-        for index, call in enumerate(contrast.theirs.calls):
-            is_open = call.name == due.name and index not in contrast.partners and not call.failed
+    record, diff = trial.record, trial.diff
+    if diff:
+        for index, call in enumerate(diff.theirs.calls):
+            is_open = call.name == due.name and index not in diff.partners and not call.failed
             if is_open and (due.args is None or Comparer().same(due.args, call.args)):
-                return replace(contrast.missing(index), check=symptom.check, text=symptom.text)
-    place = next(
-        (
-            i
-            for i, each in enumerate(trial.expected)
-            if (each.name, each.args) == (due.name, due.args)
-        ),
-        len(trial.expected),
-    )
+                return replace(diff.missing(index), check=symptom.check, text=symptom.text)
+    listed = [(each.name, each.args) for each in trial.expected]
+    place = listed.index((due.name, due.args)) if (due.name, due.args) in listed else len(listed)
     before = Counter(each.name for each in trial.expected[:place])
     after = {each.name for each in trial.expected[place + 1 :]} - {due.name}
     earlier, later = [], []
@@ -124,7 +119,9 @@ def _missing(trial: Trial, symptom: Symptom, due: ExpectedCall) -> Symptom:
     if turn is None and trial.result.case.turns:  # the turn that asks for it
         wanted = tokens(due.args)
         start = max((record.calls[j].turn for j in earlier), default=0)
-        turn = next((t for t, text in record.asked if t >= start and holds(text, wanted)), None)
+        turn = next(
+            (t for t, text in record.asked if t >= start and has_tokens(text, wanted)), None
+        )
     step = trial.placer.step_for(due, earlier, later, turn, due.agent)
     found = replace(symptom, at=Moment(step, REQUEST, place), expected=due.args)
     return _wrong_member(record, found, due) or found
@@ -153,13 +150,13 @@ def blame_for_failure(trial: Trial, index: int) -> Symptom:
         return Symptom("extra" if tools and call.name not in tools else "argument", at, call=index)
     for keys, value in leaves(call.args) if not trial.is_right(index) else ():
         is_word = isinstance(value, str) and value.isalnum()
-        is_id = is_word and (has_digit(value) or holds(call.result, tokens(value)))
+        is_id = is_word and (has_digit(value) or has_tokens(call.result, tokens(value)))
         if is_id and keys and trial.record.lacks(tokens(value), at) and trial.record.asked:
             return Symptom("argument", at, call=index, name=str(keys[0]), got=value)
     return Symptom("failed", trial.record.returned_at(index), call=index)
 
 
-def at_the_search(trial: Trial, symptom: Symptom) -> Symptom:
+def locate_at_search(trial: Trial, symptom: Symptom) -> Symptom:
     """Place a symptom of the passages at the last search of its turn."""
     record, trace = trial.record, trial.record.trace
     turn = max(trace.searched, default=0) if symptom.turn is None else symptom.turn
@@ -175,3 +172,86 @@ def at_the_search(trial: Trial, symptom: Symptom) -> Symptom:
         return replace(symptom, at=record.returned_at(call), call=call, turn=turn)
     at = record.retrieved_at(turn, found[-1].node) if found else None
     return replace(symptom, at=at or Moment(record.answer_step(turn), REQUEST, -1), turn=turn)
+
+
+def _locate_in_world(trial: Trial, symptom: Symptom) -> Symptom:
+    """Return the call that left the world in a wrong state, or the missing call that was due."""
+    diff, keys = trial.diff, _world_path(symptom)
+    if symptom.call is not None:
+        return _blame_call(trial, symptom, symptom.call)
+    if diff:
+        for change in diff.theirs.trace.changes:
+            if change.call is not None and paths_overlap(_without_indexes(change.steps), keys):
+                if change.call in diff.partners:
+                    return _blame_call(trial, symptom, diff.partners[change.call])
+                return replace(diff.missing(change.call), check=symptom.check)
+    record, tool = trial.record, trial.references.writer(keys, symptom.expected)
+    acting = {tool} if tool else {c.name for c in trial.expected if not trial.is_read_only(c.name)}
+    made = [index for index, call in enumerate(record.calls) if call.name in acting]
+    if _is_named(trial, keys):
+        if made and (tool or len(made) == 1):
+            return _blame_call(trial, symptom, made[-1])
+        if tool:
+            return replace(symptom, what="missing", due=ExpectedCall(name=tool))
+        if all(trial.is_read_only(call.name) for call in record.calls):
+            at = Moment(record.answer_step(None), REQUEST, len(trial.expected))
+            return replace(symptom, what="missing", at=at, got=None)
+    return replace(symptom, what="other")
+
+
+def _blame_call(trial: Trial, symptom: Symptom, index: int) -> Symptom:
+    call, diff = trial.record.calls[index], trial.diff
+    effect = replace(symptom, what="effect", at=trial.record.returned_at(index), call=index)
+    extra = Symptom("extra", trial.record.requested_at(index), symptom.check, symptom.text, index)
+    if diff and index in diff.pairs and (wrong := diff.wrong_argument(index)):
+        return effect if trial.is_right(index) else replace(wrong, check=symptom.check)
+    if call.failed:
+        return replace(effect, what="failed", due=ExpectedCall(name=call.name))
+    if trial.is_right(index) or trial.is_read_only(call.name):
+        return effect
+    return extra if diff else _by_arguments(trial, effect, extra)
+
+
+def _by_arguments(trial: Trial, effect: Symptom, extra: Symptom) -> Symptom:
+    """Tell a wrong call from a wrong tool by whether the call asked for what happened."""
+    call, keys = trial.record.calls[effect.call or 0], _world_path(effect)
+    sent = {value_text(value): str(path[0]) for path, value in leaves(call.args) if path}
+
+    def argument(got: object, expected: object) -> Symptom | None:
+        name = sent.get(value_text(got))
+        return (
+            replace(extra, what="argument", name=name, got=got, expected=expected) if name else None
+        )
+
+    if _is_named(trial, keys):
+        tool = trial.references.writer(keys, effect.expected)
+        if tool and tool != call.name:
+            return extra
+        if value_text(effect.expected) in sent:
+            return effect
+        is_asked = tool and not sent.keys().isdisjoint(keys)
+        otherwise = (
+            effect if is_asked else replace(effect, what="other", at=trial.record.end, call=None)
+        )
+        return argument(effect.got, effect.expected) or otherwise
+    if any(c.call == effect.call and _is_named(trial, c.steps) for c in trial.record.trace.changes):
+        return effect  # it did what the case asks, and more
+    for wanted, _ in named_values(trial.result.case.expected.world or {}):
+        other = [(a, b) for a, b in zip(keys, wanted, strict=False) if a != b]
+        if len(other) == 1 and len(keys) == len(wanted):  # the same change, to another row
+            return effect if other[0][1] in sent else argument(*other[0]) or extra
+    return extra
+
+
+def _world_path(symptom: Symptom) -> Keys:
+    return _without_indexes(tuple((symptom.name or "").split(".")))
+
+
+def _without_indexes(keys: Keys) -> Keys:
+    return tuple(str(key).partition("[")[0] for key in keys)
+
+
+def _is_named(trial: Trial, keys: Keys) -> bool:
+    """Return whether the case expects a value at a path of the world."""
+    named = named_values(trial.result.case.expected.world or {})
+    return any(path and paths_overlap(path, _without_indexes(keys)) for path, _ in named)

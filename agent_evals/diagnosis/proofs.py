@@ -1,9 +1,9 @@
-"""The experiment on one failed trial: which forks to run, and what their outcomes prove.
+"""Prove which step made one trial fail: which forks to run, and what their outcomes show.
 
 A step is proved if three forks that change it pass, and three controls that leave it all fail. If
 the change makes no difference, and a fork passes with the chance `p`, that has the chance
 `p³(1-p)³`, which is at most 1 in 64. One changed fork after the first may fail, and then four must
-pass. Once any experiment of a diagnosis has met with chance, each needs more controls, and the
+pass. Once any case of a diagnosis has turned out flaky, each proof needs more controls, and the
 risk is under 1 in 300. A trial has at most two steps tested.
 """
 
@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from agent_evals.core.score import Result, case_verdict, failed_scores
 from agent_evals.core.trace import Edit, ShownReply, Trace
-from agent_evals.diagnosis.alignment import divergences
+from agent_evals.diagnosis.divergences import divergences
 from agent_evals.diagnosis.findings import Finding, Role, Suspect
 from agent_evals.diagnosis.record import REQUEST, Moment
 from agent_evals.diagnosis.references import References, path_of
 from agent_evals.diagnosis.replacements import UnknownValue, call_for
 from agent_evals.diagnosis.suspects import examine
-from agent_evals.diagnosis.symptoms import Setup, Symptom
+from agent_evals.diagnosis.symptoms import RunInfo, Symptom
 from agent_evals.diagnosis.trial import Trial
 from agent_evals.diagnosis.wording import suspect_at
 from agent_evals.traces.replies import recorded_replies
@@ -30,26 +30,26 @@ PROOF_SIZE = 2 * PAIRS
 MORE_CONTROLS = 4  # for an agent that is known to vary
 
 
-class Request(NamedTuple):
+class ForkRequest(NamedTuple):
     role: Role
     record: Trace
     edits: list[Edit]
 
 
 class Unproved(Exception):
-    """The experiment ends without a proof. The message says why."""
+    """The attempt ends without a proof. The message says why."""
 
 
-class Experiment:
-    """`run` yields each fork that it needs, and is sent the fork's result.
+class ProofAttempt:
+    """An attempt to prove one step. `run` yields each fork that it needs, and is sent its result.
 
     Args:
         result: The failed trial.
         finding: Its diagnosis from the record.
         reference: A trial of the same case that passed.
-        setup: What the run declares of its metrics and tools.
+        run_info: What the run declares of its metrics and tools.
         costs: The names of the checks of time, tokens and money, which a fork cannot measure.
-        lucky: The cases in which equal forks ended differently. All experiments add to one set.
+        flaky_cases: The cases in which equal forks ended differently. All attempts share this set.
     """
 
     def __init__(
@@ -57,16 +57,16 @@ class Experiment:
         result: Result,
         finding: Finding,
         reference: Result | None,
-        setup: Setup,
+        run_info: RunInfo,
         costs: Collection[str],
-        lucky: set[str],
+        flaky_cases: set[str],
     ) -> None:
         self.result, self.finding, self.reference = result, finding, reference
-        self.setup, self.costs, self.lucky = setup, costs, lucky
+        self.run_info, self.costs, self.flaky_cases = run_info, costs, flaky_cases
 
-    def run(self) -> Generator[Request, Result, Suspect]:
+    def run(self) -> Generator[ForkRequest, Result, Suspect]:
         """Return the step that is proved, or raise Unproved."""
-        if missed := _misses(self.result) & {*self.costs}:
+        if missed := _failures(self.result) & {*self.costs}:
             raise Unproved(f"it failed {min(missed)}, which a fork cannot measure")
         suspect = self.finding.suspects[0]
         calls = self.result.case.expected.tool_calls
@@ -88,29 +88,29 @@ class Experiment:
         yield from self._confirm(found)
         return self._suspect_at(found, reference)
 
-    def _confirm(self, edit: Edit) -> Generator[Request, Result, None]:
-        """Go on from one changed fork that passed, until chance is ruled out."""
+    def _confirm(self, edit: Edit) -> Generator[ForkRequest, Result, None]:
+        """After one changed fork passed, run more forks and controls until chance is ruled out."""
         record, needed, passed, controls = self.result.trace, PAIRS, 1, 0
-        while controls < needed + MORE_CONTROLS * bool(self.lucky):
+        while controls < needed + MORE_CONTROLS * bool(self.flaky_cases):
             if controls < passed or passed == needed:
-                control = yield Request("control", record, [edit.unchanged()])
+                control = yield ForkRequest("control", record, [edit.unchanged()])
                 if self._has_passed(control):
-                    self.lucky.add(self.result.case_id)
+                    self.flaky_cases.add(self.result.case_id)
                     raise Unproved("it also passed with nothing changed, so chance has a part")
-                if _misses(control).isdisjoint(_misses(self.result)):
+                if _failures(control).isdisjoint(_failures(self.result)):
                     raise Unproved("with nothing changed, it failed in another way")
                 controls += 1
             elif (yield from self._passes("changed", record, [edit])):
                 passed += 1
             elif needed == PAIRS:
-                self.lucky.add(self.result.case_id)
+                self.flaky_cases.add(self.result.case_id)
                 needed += 1
             else:
                 raise Unproved("with the step changed, it passed only at times")
 
     def _force_expected_calls(
         self, tried: Edit | None
-    ) -> Generator[Request, Result, Result | None]:
+    ) -> Generator[ForkRequest, Result, Result | None]:
         """Make a passing trial, where there is none, by forcing the expected calls in order."""
         case, trace = self.result.case, self.result.trace
         replies, forced = recorded_replies(trace), []
@@ -125,10 +125,10 @@ class Experiment:
         caller = next((reply for reply in replies if reply.calls), replies[0])
         if (edit := Edit(step=caller.step, replies=forced)) == tried:
             return None
-        fork = yield Request("search", trace, [edit])
+        fork = yield ForkRequest("search", trace, [edit])
         return fork if fork.verdict == "pass" else None
 
-    def _bisect(self, passing: Trace) -> Generator[Request, Result, Edit | None]:
+    def _bisect(self, passing: Trace) -> Generator[ForkRequest, Result, Edit | None]:
         """Find how much of the passing trace the agent has to be given, to pass on its own.
 
         Return the edit that gives the failed trace the last step of that part.
@@ -142,12 +142,12 @@ class Experiment:
                 high = middle
             else:
                 low = middle + 1
-        return points[low].mend if points else None
+        return points[low].fix if points else None
 
     def _passes(
         self, role: Role, record: Trace, edits: list[Edit]
-    ) -> Generator[Request, Result, bool]:
-        return self._has_passed((yield Request(role, record, edits)))
+    ) -> Generator[ForkRequest, Result, bool]:
+        return self._has_passed((yield ForkRequest(role, record, edits)))
 
     def _has_passed(self, fork: Result) -> bool:
         """Raise Unproved for a fork that is no evidence either way."""
@@ -166,10 +166,10 @@ class Experiment:
     def _suspect_at(self, edit: Edit, reference: Result) -> Suspect:
         """Describe the step that a search found, in the words of a diagnosis from the record."""
         references = References({self.result.case_id: [reference]})
-        for suspect in examine(self.result, references, self.setup).suspects:
+        for suspect in examine(self.result, references, self.run_info).suspects:
             if (known := _edit_for(suspect, self.result.trace)) and known.place == edit.place:
                 return suspect
-        trial = Trial(self.result, references, self.setup)
+        trial = Trial(self.result, references, self.run_info)
         return suspect_at(trial, _symptom_of(trial, edit))
 
 
@@ -205,7 +205,7 @@ def _edit_for(suspect: Suspect, trace: Trace) -> Edit | None:
     return None
 
 
-def _misses(result: Result) -> set[str]:
+def _failures(result: Result) -> set[str]:
     """Return the names of the checks that a trial failed, and how it ended if that was wrong."""
     missed = set(failed_scores(result))
     if result.trace.status != result.case.expected.status:

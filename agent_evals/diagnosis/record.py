@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from agent_evals.core.trace import Message, Passage, ToolCall, Trace, delegated_to
-from agent_evals.diagnosis.values import Tokens, holds
+from agent_evals.diagnosis.tokens import Tokens, has_tokens
 
 # The order of what happens in one step.
 REQUEST, ROUTE, RESULT, PASSAGES = range(4)
@@ -14,6 +14,8 @@ LAST = 1 << 30  # an order after that of any call
 
 
 class Moment(NamedTuple):
+    """A point in a trial. Moments sort in the order in which they happened."""
+
     step: int
     phase: int = REQUEST
     order: int = 0
@@ -25,6 +27,8 @@ def said_at(step: int) -> Moment:
 
 
 class Actor(NamedTuple):
+    """The member of a team and the graph node that took a step."""
+
     agent: str | None = None
     node: str | None = None
 
@@ -33,6 +37,8 @@ Source = int | Message | Passage  # a number is the index of a call, and stands 
 
 
 class Record:
+    """A trace with its replies and calls indexed by step. A call is named by its index."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace, self.calls = trace, trace.tool_calls
         self.replies = {
@@ -66,7 +72,7 @@ class Record:
         return Actor(taken.agent, taken.node) if taken else Actor()
 
     def text_behind(self, step: int) -> int | None:
-        """Return the reply just before a step at which code made a call, as if from that text."""
+        """Return the step of the reply that code turned into the call at this step, if any."""
         reply, made = self.replies.get(step - 1), self.taken_at(step)
         if not (reply and reply.node and reply.content and isinstance(made, ToolCall)):
             return None
@@ -129,6 +135,7 @@ class Record:
 
     @cached_property
     def searches(self) -> set[int | None]:
+        """The indexes of the calls that retrieved passages."""
         return set(map(self.search_of, self.trace.contexts))
 
     def retrieved_at(self, turn: int, node: str | None) -> Moment:
@@ -154,7 +161,7 @@ class Record:
     def source_of(self, wanted: Tokens, before: Moment) -> Source | None:
         """Return the input that held all of these tokens before a moment."""
         if wanted and (wanted, before) not in self._sources:
-            found = (source for source, text in self.inputs(before) if holds(text, wanted))
+            found = (source for source, text in self.inputs(before) if has_tokens(text, wanted))
             self._sources[wanted, before] = next(found, None)
         return self._sources.get((wanted, before))
 
@@ -165,10 +172,12 @@ class Record:
         return frozenset(t for t in wanted if self.source_of(frozenset([t]), before) is None)
 
     def lacks(self, wanted: Tokens, before: Moment) -> bool:
+        """Return whether any of these tokens was in no input before a moment."""
         if self.source_of(wanted, before) is not None:
             return False
         return any(self.source_of(frozenset([token]), before) is None for token in wanted)
 
     @cached_property
     def asked(self) -> list[tuple[int, str]]:
+        """The turn and text of each of the user's messages."""
         return [(m.turn, m.content) for m in self.trace.messages if m.role == "user"]

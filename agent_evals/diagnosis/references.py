@@ -1,4 +1,4 @@
-"""The trials that passed: one to hold a failure against, and what is normal among them."""
+"""The passing trials that a failure is compared with, and what is normal among them."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -8,7 +8,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.changes import Keys
 from agent_evals.core.score import Result, failed_scores
 from agent_evals.core.trace import ToolCall, Trace
-from agent_evals.diagnosis.values import deltas, has_digit, parsed
+from agent_evals.diagnosis.tokens import deltas, has_digit, parsed
 from agent_evals.metrics.pairing import best_pairs, by_key
 
 Passing = Mapping[str, Sequence[Result]]  # by the id of the case
@@ -36,7 +36,9 @@ class References:
         missed = failed_scores(result)
         for other in islice(self._earlier.get(result.case_id, ()), CANDIDATES):
             # A pass says nothing of a check that it was not put to.
-            if _test(other) == _test(result) and all(name in other.scores for name in missed):
+            if _stimulus_and_checks(other) == _stimulus_and_checks(result) and all(
+                name in other.scores for name in missed
+            ):
                 yield other
 
     @cached_property
@@ -76,7 +78,7 @@ class References:
                     call, value = trace.tool_calls[change.call], change.after
                     # A text that the tool was not sent, such as a status, is all it can write.
                     is_fixed = isinstance(value, str) and value not in str(call.args)
-                    column = _column(change.steps, *[value] * is_fixed)
+                    column = _column(change.steps, value) if is_fixed else _column(change.steps)
                     found.setdefault(column, set()).add(call.name)
         return found
 
@@ -91,7 +93,7 @@ def _column(keys: Keys, *value: object) -> tuple[str | int, ...]:
     return (*keys[:1], *keys[2:], *map(repr, value))
 
 
-def _test(result: Result) -> tuple[object, ...]:
+def _stimulus_and_checks(result: Result) -> tuple[object, ...]:
     case = result.case
     return case.input, case.turns, case.user, case.given, case.mocks, case.context, case.expected
 

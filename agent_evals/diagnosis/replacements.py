@@ -13,34 +13,35 @@ from agent_evals.metrics.matching import ABSENT, Comparer
 
 
 def replacement_for(trial: Trial, symptom: Symptom) -> Replacement | None:
-    contrast, index = trial.contrast, symptom.call
-    if symptom.what in ("result", "failed") and contrast and index in contrast.pairs:
-        right = contrast.theirs.calls[contrast.pairs[index]]
+    """Return the reply, result or passages that the step should have had, if known."""
+    diff, index = trial.diff, symptom.call
+    if symptom.what in ("result", "failed") and diff and index in diff.pairs:
+        right = diff.theirs.calls[diff.pairs[index]]
         return None if right.failed or right.result is None else Replacement(result=right.result)
     if symptom.what == "result" and symptom.deltas:  # it is from a trial of another case
         return Replacement(result=symptom.expected)
     if symptom.what == "passages":
-        had = contrast.theirs.trace.contexts if contrast else []
+        had = diff.theirs.trace.contexts if diff else []
         texts = [passage.text for passage in had if passage.turn == symptom.turn]
         texts = texts or trial.result.case.expected.contexts or []
         return Replacement(passages=texts) if texts else None
     if symptom.what not in ("argument", "extra", "missing", "route", "reply", "report"):
         return None
     try:
-        reply = _mended(trial, symptom) or _of_the_reference(trial, symptom.at.step)
+        reply = _corrected_reply(trial, symptom) or _of_the_reference(trial, symptom.at.step)
     except UnknownValue:
         reply = _of_the_reference(trial, symptom.at.step)
     return Replacement(reply=reply) if reply else None
 
 
-def _mended(trial: Trial, symptom: Symptom) -> ShownReply | None:
+def _corrected_reply(trial: Trial, symptom: Symptom) -> ShownReply | None:
     """Return the step's own reply with the wrong call put right, taken out or added."""
     record, step = trial.record, symptom.at.step
     if symptom.what in ("reply", "route"):
         output = trial.result.case.expected.output
         is_answer = symptom.what == "reply" and step == record.answer_step(None)
         is_answer = is_answer and not symptom.target
-        return ShownReply(text=output) if is_answer and output and not trial.contrast else None
+        return ShownReply(text=output) if is_answer and output and not trial.diff else None
     if symptom.what != "extra" and symptom.due is None:
         return None
     calls = {j: call for j, call in _calls_of(record, step).items() if j != symptom.call}
@@ -66,10 +67,10 @@ def _calls_of(record: Record, step: int) -> dict[int, ShownCall]:
 
 def _of_the_reference(trial: Trial, step: int) -> ShownReply | None:
     """Return the reply that the same node gave in the passing trial, after the same calls."""
-    if not (contrast := trial.contrast):
+    if not (diff := trial.diff):
         return None
-    ours, theirs = contrast.ours, contrast.theirs
-    done = [theirs.step_of(k) for j, k in contrast.pairs.items() if ours.step_of(j) < step]
+    ours, theirs = diff.ours, diff.theirs
+    done = [theirs.step_of(k) for j, k in diff.pairs.items() if ours.step_of(j) < step]
     own = [
         each
         for each in theirs.steps
@@ -90,6 +91,7 @@ class UnknownValue(Exception):
 
 
 def call_for(due: ExpectedCall, sent: Any) -> ShownCall:
+    """Return a call that meets `due` and keeps what it can of `sent`. Raises UnknownValue."""
     if due.args is None and not sent:
         return ShownCall(name=due.name)
     return ShownCall(name=due.name, args=_value_for(due.args or {OTHERS: True}, sent))

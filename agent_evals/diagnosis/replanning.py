@@ -20,7 +20,7 @@ from agent_evals.runtime.secret_patterns import MASK
 
 
 @dataclass(frozen=True)
-class Given:
+class Overrides:
     """The parts of a run that its header may not name. Each replaces the header's."""
 
     agent: Any = None
@@ -37,27 +37,27 @@ class _StoredConfig(RunConfig):
         return self.roots.get(key, Path.cwd())
 
 
-def plan_again(header: Header, cases: Sequence[Case], given: Given) -> Plan:
+def plan_again(header: Header, cases: Sequence[Case], overrides: Overrides) -> Plan:
     """Return the plan of these cases, as the run had it. Raises UsageError if it lacks a part."""
     suite, origins, root = header.suite, header.origins, Path(header.root)
-    if missing := [name for name in unnamed_parts(header) if getattr(given, name) is None]:
+    if missing := [name for name in unnamed_parts(header) if getattr(overrides, name) is None]:
         names = " and ".join(f"`{name}`" for name in missing)
         raise UsageError(f"a rerun needs {names}, which the run's header cannot name")
     values = {name: suite[name] for name in Settings.model_fields if name in suite}
-    values = {name: value for name, value in values.items() if name != "gates"}
+    values.pop("gates", None)
     if MASK in str(values.get("mocks")):
         raise UsageError("the suite's mocks hold a secret, which the run does not store")
     stored = {"agent": suite["agent"], "world": origins.world, "metrics": suite["metrics"]}
     roots = {"agent": root / origins.agent_root, "world": root / origins.world_root}
     for name, value in stored.items():
-        if (own := getattr(given, name)) is None:
+        if (own := getattr(overrides, name)) is None:
             values[name] = value
             roots.setdefault(name, root)
         else:
             values[name], roots[name] = own, Path.cwd()
     values |= {
         "name": f"{suite['name']}/forks",
-        "judge": suite.get("judge") or given.judge,
+        "judge": suite.get("judge") or overrides.judge,
         "user_model": origins.user_model,
         "lessons": root / origins.lessons if origins.lessons else suite.get("lessons"),
     }

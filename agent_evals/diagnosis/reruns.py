@@ -9,10 +9,10 @@ from pathlib import Path
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.diagnosis.findings import Cause, Finding, ForkedTrial, Suspect
-from agent_evals.diagnosis.proofs import PROOF_SIZE, Experiment, Request, Unproved
+from agent_evals.diagnosis.proofs import PROOF_SIZE, ForkRequest, ProofAttempt, Unproved
 from agent_evals.diagnosis.references import References
-from agent_evals.diagnosis.replanning import Given, plan_again, unmasked
-from agent_evals.diagnosis.symptoms import Setup
+from agent_evals.diagnosis.replanning import Overrides, plan_again, unmasked
+from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.metrics import Cost, Latency, Tokens
 from agent_evals.runner.execution.code_digests import Code, tracking_code
 from agent_evals.runner.execution.engine import execute
@@ -34,12 +34,12 @@ OnProgress = Callable[[str], object]
 
 
 @dataclass
-class _Proof:
-    """An experiment under way, and the fork that it waits for."""
+class _PendingProof:
+    """An attempt under way, and the fork that it waits for."""
 
     finding: Finding
-    steps: Generator[Request, Result, Suspect]
-    request: Request | None = None
+    steps: Generator[ForkRequest, Result, Suspect]
+    request: ForkRequest | None = None
 
     def advance(self, fork: Result | None = None) -> None:
         try:
@@ -60,8 +60,8 @@ def prove(
     run: Run,
     causes: Sequence[Cause],
     references: References,
-    setup: Setup,
-    given: Given,
+    run_info: RunInfo,
+    overrides: Overrides,
     max_rollouts: int | None,
     on_progress: OnProgress | None,
 ) -> Path | None:
@@ -83,19 +83,21 @@ def prove(
         chosen.pop(case_id).unproved = "its case holds a secret, and is in no dataset file"
     if not chosen:
         return None
-    plan = plan_again(run.header, cases, given).with_one_budget()
+    plan = plan_again(run.header, cases, overrides).with_one_budget()
     costs = [m.name for m in plan.scorer.metrics if isinstance(m, Cost | Latency | Tokens)]
-    proofs, lucky = [], set[str]()
+    proofs, flaky_cases = [], set[str]()
     for case_id, finding in chosen.items():
         result = results[case_id]
-        experiment = Experiment(result, finding, references.closest(result), setup, costs, lucky)
-        proofs.append(_Proof(finding, experiment.run()))
+        attempt = ProofAttempt(
+            result, finding, references.closest(result), run_info, costs, flaky_cases
+        )
+        proofs.append(_PendingProof(finding, attempt.run()))
     with tracking_code([plan]) as (code,):
         return _Forks(run, plan, code, budget, on_progress).complete(proofs)
 
 
 class _Forks:
-    """Runs experiments in rounds, with one fork of each in a round."""
+    """Runs proof attempts in rounds, with one fork of each in a round."""
 
     def __init__(
         self, run: Run, plan: Plan, code: Code, budget: int, on_progress: OnProgress | None
@@ -106,11 +108,11 @@ class _Forks:
         self.handoffs = {name for trace in traces for name in handoff_tools(trace)}
         self.forks: list[Fork] = []
 
-    def complete(self, proofs: list[_Proof]) -> Path | None:
+    def complete(self, proofs: list[_PendingProof]) -> Path | None:
         for proof in proofs:
             proof.advance()
         while waiting := [proof for proof in proofs if proof.request]:
-            # No experiment begins unless the budget has room for it beside those under way.
+            # No attempt begins unless the budget has room for it beside those under way.
             left = self.budget - len(self.forks)
             begun = [proof for proof in waiting if proof.finding.forks]
             batch = waiting[: left // PROOF_SIZE] or begun[: min(left, 1)]
@@ -121,7 +123,7 @@ class _Forks:
             self._run_round(batch)
         return self.folder if self.forks else None
 
-    def _run_round(self, batch: list[_Proof]) -> None:
+    def _run_round(self, batch: list[_PendingProof]) -> None:
         by_case, done = {proof.finding.case_id: proof for proof in batch}, len(self.forks)
         for case_id, proof in by_case.items():
             assert proof.request
@@ -137,7 +139,7 @@ class _Forks:
         for proof in by_case.values():
             proof.give_up("the judge or the user's model reached its limit")
 
-    def _note(self, proof: _Proof, result: Result) -> None:
+    def _note(self, proof: _PendingProof, result: Result) -> None:
         finding = proof.finding
         assert proof.request
         role, _, edits = proof.request

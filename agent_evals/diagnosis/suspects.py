@@ -4,23 +4,23 @@ from dataclasses import replace
 
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.score import Result
-from agent_evals.diagnosis.doubts import doubt_about
+from agent_evals.diagnosis.bad_lookups import uncertain_blame
 from agent_evals.diagnosis.findings import Finding
-from agent_evals.diagnosis.locating import located
+from agent_evals.diagnosis.locating import locate_symptoms
 from agent_evals.diagnosis.record import said_at
 from agent_evals.diagnosis.references import References
-from agent_evals.diagnosis.symptoms import Setup, Symptom
-from agent_evals.diagnosis.tracing import trace_back
+from agent_evals.diagnosis.root_cause import trace_back
+from agent_evals.diagnosis.symptoms import RunInfo, Symptom
 from agent_evals.diagnosis.trial import Trial
 from agent_evals.diagnosis.wording import suspect_at
 
-MOST = 12  # suspects of one trial
+MAX_SUSPECTS = 12  # suspects of one trial
 
 
 def examine(
     result: Result,
     references: References | None = None,
-    setup: Setup | None = None,
+    run_info: RunInfo | None = None,
     *,
     thorough: bool = True,
 ) -> Finding:
@@ -29,27 +29,28 @@ def examine(
     Args:
         result: A trial that failed.
         references: The trials that passed.
-        setup: What the run declares of its metrics and tools.
+        run_info: What the run declares of its metrics and tools.
         thorough: If false, return only the likeliest step, without its replacement.
     """
-    trial = Trial(result, references or References(), setup or Setup())
-    first, *others = located(trial) or [Symptom("other", trial.record.end, "the trial")]
+    trial = Trial(result, references or References(), run_info or RunInfo())
+    first, *others = locate_symptoms(trial) or [Symptom("other", trial.record.end, "the trial")]
     chain = trace_back(trial, first)
     if chain[0].what == "other" and _has_one_step(trial):
         chain = [replace(chain[0], what="reply", at=said_at(trial.record.answer_step(None)))]
-    elif doubt := doubt_about(trial, chain[0]):
+    elif doubt := uncertain_blame(trial, chain[0]):
         chain.insert(0, doubt)
     if thorough:
         chain += [
             s for s in (*others, *(d.symptom for d in trial.differences)) if s.what != "other"
         ]
     steps: dict[object, Symptom] = {}
-    for symptom in chain[: 4 * MOST if thorough else 1]:
+    for symptom in chain[: 4 * MAX_SUSPECTS if thorough else 1]:
         symptom = _as_wrong_tool(trial, symptom, [first, *others])
         apart = symptom.what if symptom.what in ("other", "report") else None
         steps.setdefault((symptom.at[:2], symptom.call, apart), symptom)
     suspects = [
-        suspect_at(trial, each, with_replacement=thorough) for each in [*steps.values()][:MOST]
+        suspect_at(trial, each, with_replacement=thorough)
+        for each in [*steps.values()][:MAX_SUSPECTS]
     ]
     return Finding(case_id=result.case_id, trial=result.trial, suspects=suspects)
 
@@ -58,7 +59,7 @@ def _has_one_step(trial: Trial) -> bool:
     """Return whether all that the agent did was to reply, and a check of that reply failed."""
     trace, record = trial.record.trace, trial.record
     is_bare = trace.watched and not (record.calls or trace.retrieved or trace.tools)
-    infos = (trial.setup.metrics.get(symptom.check) for symptom in trial.symptoms)
+    infos = (trial.run_info.metrics.get(symptom.check) for symptom in trial.symptoms)
     is_quality = all(info and info.direction == "higher" and not info.reads for info in infos)
     return is_bare and len(record.steps) <= 1 and bool(trace.output) and is_quality
 

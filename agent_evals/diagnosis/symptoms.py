@@ -11,7 +11,7 @@ from agent_evals.core.score import Evidence, Result, Score, failed_scores
 from agent_evals.core.targets import ANSWER, is_same_path
 from agent_evals.core.values import leaves, plain
 from agent_evals.diagnosis.record import RESULT, Moment, Record, said_at
-from agent_evals.diagnosis.values import Delta, Tokens, tokens
+from agent_evals.diagnosis.tokens import Delta, Tokens, tokens
 from agent_evals.metrics.registry import known_metrics
 
 What = Literal[
@@ -31,14 +31,14 @@ What = Literal[
     "other",  # the check does not say where
 ]
 
-FIRST = 20  # of a score's findings, since only the earliest is traced back
+MAX_SYMPTOMS = 20  # of a score's findings, since only the earliest is traced back
 
-_SAID = frozenset({"answer", "replies"})
-_DONE = frozenset({"calls", "arguments", "results", "nodes", "usage", "pauses"})
+_REPLY_PARTS = frozenset({"answer", "replies"})
+_WORK_PARTS = frozenset({"calls", "arguments", "results", "nodes", "usage", "pauses"})
 
 
 @dataclass(frozen=True)
-class Setup:
+class RunInfo:
     """What a run declares: its metrics by name, and the tools that change nothing."""
 
     metrics: Mapping[str, MetricInfo] = field(default_factory=dict)
@@ -49,7 +49,8 @@ class Setup:
         if (info := self.metrics.get(name)) and info.rests_on is not None:
             return info.reads, info.rests_on
         if built_in := known_metrics().get(name):
-            return built_in.reads, (*(built_in.rests_on or ()), *["answer"] * built_in.needs_answer)
+            answer = ["answer"] if built_in.needs_answer else []
+            return built_in.reads, [*(built_in.rests_on or ()), *answer]
         return (), ()
 
 
@@ -96,7 +97,7 @@ class Symptom:
         return got - expected, expected - got
 
 
-def symptoms_of(result: Result, record: Record, setup: Setup) -> Iterator[Symptom]:
+def symptoms_of(result: Result, record: Record, run_info: RunInfo) -> Iterator[Symptom]:
     """Yield a trial's symptoms. Those that are not at a call stand at its end, or at a reply."""
     trace, due = result.trace, result.case.expected.status
     if trace.status not in (due, "ok", "interrupted"):
@@ -106,16 +107,16 @@ def symptoms_of(result: Result, record: Record, setup: Setup) -> Iterator[Sympto
     elif trace.unused_answers:
         yield Symptom("other", record.end, "resume", "it did not pause where the case says it does")
     for name, score in failed_scores(result).items():
-        yield from _of_score(name, score, result, record, setup)
+        yield from _of_score(name, score, result, record, run_info)
 
 
 def _of_score(
-    name: str, score: Score, result: Result, record: Record, setup: Setup
+    name: str, score: Score, result: Result, record: Record, run_info: RunInfo
 ) -> Iterator[Symptom]:
-    reads, parts = setup.declared(name)
+    reads, parts = run_info.declared(name)
     at_calls = sorted((e for e in score.evidence if e.call is not None), key=attrgetter("call"))
     others = [item for item in score.evidence if item.call is None]
-    for item in at_calls[:FIRST] + others[:FIRST] or [Evidence(text=score.reason)]:
+    for item in at_calls[:MAX_SYMPTOMS] + others[:MAX_SYMPTOMS] or [Evidence(text=score.reason)]:
         more = item.model_extra or {}
         found = Symptom("other", record.end, name, item.text or score.reason, item.call)
         found.got, found.expected = plain(more.get("sentence", item.got)), plain(item.expected)
@@ -136,7 +137,9 @@ def _of_score(
             found.what, found.due = "missing", found.due or ExpectedCall(name=item.expected)
         elif "nodes" in parts and _are_names(item.expected) and _are_names(item.got):
             found.what = "route"
-        elif "passages" in parts and _SAID.isdisjoint(parts) and _DONE.isdisjoint(parts):
+        elif (
+            "passages" in parts and _REPLY_PARTS.isdisjoint(parts) and _WORK_PARTS.isdisjoint(parts)
+        ):
             found.what, found.got, found.expected = "passages", None, item.expected or found.got
         elif _is_about_the_reply(found, parts, record):
             found.what, found.at = "reply", record.answered_at(item.turn)
@@ -214,6 +217,6 @@ def _are_names(value: Any) -> bool:
 
 def _is_about_the_reply(found: Symptom, parts: Sequence[str], record: Record) -> bool:
     if parts:
-        return not _SAID.isdisjoint(parts) and _DONE.isdisjoint(parts)
+        return not _REPLY_PARTS.isdisjoint(parts) and _WORK_PARTS.isdisjoint(parts)
     got = found.got
     return isinstance(got, str) and bool(got) and got in (record.trace.output or "")

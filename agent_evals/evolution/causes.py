@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from agent_evals.core.score import Result
-from agent_evals.diagnosis.api import setup_of
+from agent_evals.diagnosis.api import run_info_of
 from agent_evals.diagnosis.causes import group
 from agent_evals.diagnosis.findings import Cause, Suspect
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.suspects import examine
-from agent_evals.diagnosis.symptoms import Setup
+from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.evolution.outcome import CauseChange, CauseCount
 from agent_evals.evolution.splits import kind_of
 from agent_evals.language.words import terms
@@ -32,11 +32,11 @@ class Failure:
 
 
 def causes_in(
-    results: Sequence[Result], setup: Setup | None = None, right_runs: Iterable[Result] = ()
+    results: Sequence[Result], run_info: RunInfo | None = None, right_runs: Iterable[Result] = ()
 ) -> list[Cause]:
     """Return the causes of the failures, largest first. `right_runs` are further references."""
     references = References(passed_by_case([*results, *right_runs]))
-    return group(examine(each, references, setup) for each in results if each.verdict == "fail")
+    return group(examine(each, references, run_info) for each in results if each.verdict == "fail")
 
 
 def teachable(causes: Sequence[Cause], results: Sequence[Result]) -> list[list[Failure]]:
@@ -87,7 +87,7 @@ def cause_changes(before: Run, after: Run) -> list[CauseChange]:
     old, new = (
         {
             cause.findings[0].suspects[0].key: cause
-            for cause in causes_in(run.results, setup_of(run.header), passes)
+            for cause in causes_in(run.results, run_info_of(run.header), passes)
         }
         for run in (before, after)
     )

@@ -139,7 +139,7 @@ class Loop:
             stored.studied, stored.train = training.ran, training.pass_rate
             stored.demonstrations = training.made
             if training.ran:
-                shown_up = causes_in(training.unteachable, training.setup)
+                shown_up = causes_in(training.unteachable, training.run_info)
                 stored.causes = [counted(cause) for cause in (*training.causes(), *shown_up)]
             write_atomically(
                 path, json_bytes(redacted(stored.model_dump(exclude_defaults=True)), indent=2)

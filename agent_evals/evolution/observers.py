@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result
-from agent_evals.diagnosis.api import setup_of
+from agent_evals.diagnosis.api import run_info_of
 from agent_evals.diagnosis.findings import Cause
-from agent_evals.diagnosis.symptoms import Setup
+from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.evolution.causes import NOT_THE_MODELS, Failure, causes_in, teachable
 from agent_evals.evolution.outcome import Demonstrations
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured, usable
@@ -37,7 +37,7 @@ class TrainingRound:
     proposed: Sequence[Lesson]  # in earlier rounds
     ran: list[str] = field(default_factory=list)
     pass_rate: float | None = None
-    setup: Setup = field(default_factory=Setup)  # of the batch, for diagnosis
+    run_info: RunInfo = field(default_factory=RunInfo)  # of the batch, for diagnosis
     made: Demonstrations = field(default_factory=Demonstrations)
     right_runs: list[Result] = field(default_factory=list)  # trials and forks that passed
     unteachable: list[Result] = field(default_factory=list)  # forks that a tool or retrieval failed
@@ -53,7 +53,7 @@ class TrainingRound:
                 self.rollouts.run(name, batch, LessonSetup(self.lessons, keeps_demonstrations=True))
             )
             self.ran, self.pass_rate = [case.id for case in batch], run.summary.pass_rate
-            self.setup = setup_of(run.header)
+            self.run_info = run_info_of(run.header)
             self._results = [result for result in run.results if not is_unmeasured(result)]
         return self._results
 
@@ -65,7 +65,7 @@ class TrainingRound:
         """Return the causes of the batch's failures, the largest first."""
         if self._causes is None:
             results = self.results()
-            self._causes = causes_in(results, self.setup)
+            self._causes = causes_in(results, self.run_info)
         return self._causes
 
     def teachable(self) -> list[list[Failure]]:

@@ -11,7 +11,7 @@ from agent_evals.core.attachments import without_inline
 from agent_evals.core.score import Result
 from agent_evals.core.values import clip, compact, signature
 from agent_evals.diagnosis.api import suspect_node
-from agent_evals.diagnosis.symptoms import Setup
+from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.evolution.causes import Failure, causes_in, teachable
 from agent_evals.evolution.examples import Examples
 from agent_evals.evolution.observers import Observer, Proposal, TrainingRound
@@ -73,7 +73,7 @@ def reflecting(judge: Judge, examples: Examples) -> Observer:
         unteachable = {fork.case_id for fork in training.unteachable}
         failures = [each for each in training.failures() if each.case_id not in unteachable]
         right_runs = [*filter(succeeded, training.results()), *training.right_runs]
-        said = reflect(judge, failures, training.lessons, discarded, right_runs, training.setup)
+        said = reflect(judge, failures, training.lessons, discarded, right_runs, training.run_info)
         demonstrated = [lesson for lesson in shown.add if lesson.demonstrations]
         return Proposal(add=said.add + demonstrated, retire=said.retire + shown.retire)
 
@@ -86,11 +86,11 @@ def reflect(
     lessons: Sequence[Lesson],
     discarded: Sequence[str],
     right_runs: Sequence[Result] = (),
-    setup: Setup | None = None,
+    run_info: RunInfo | None = None,
 ) -> Proposal:
     """Have the judge write rules from failures, in batches that see the earlier batches' rules."""
     proposal, rules = Proposal(), {each.id: each.text for each in lessons if not each.example}
-    groups = teachable(causes_in(failures, setup, right_runs), failures)
+    groups = teachable(causes_in(failures, run_info, right_runs), failures)
     ordered, known = [f for group in groups for f in group], {f.case_id for f in failures}
     sizes = {group[0].cause: len(group) for group in groups}
 

@@ -165,7 +165,7 @@ class RightRuns:
         wrong, _ = forcing.first_wrong([], result.trace.turn_count() - 1)
         step = wrong.step if wrong else None
         if result.verdict == "fail":
-            suspect = examine(result, None, self._training.setup).suspects[0]
+            suspect = examine(result, None, self._training.run_info).suspects[0]
             if any(reply.step == suspect.step for reply in recorded_replies(result.trace)):
                 step, reply = suspect.step, suspect.replacement and suspect.replacement.reply
                 if reply and (self.calls_natively or not reply.calls):
@@ -205,7 +205,7 @@ class RightRuns:
 
     def _is_not_the_models(self, fork: Result) -> bool:
         """Return whether the right calls showed up a fault of a tool or of retrieval."""
-        finding = fork.verdict == "fail" and examine(fork, None, self._training.setup)
+        finding = fork.verdict == "fail" and examine(fork, None, self._training.run_info)
         return bool(finding and finding.suspects[0].kind in NOT_THE_MODELS)
 
 

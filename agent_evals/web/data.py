@@ -15,7 +15,7 @@ from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip
-from agent_evals.diagnosis.api import setup_of, suspect_node
+from agent_evals.diagnosis.api import run_info_of, suspect_node
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.files.disk import read_json
@@ -129,7 +129,7 @@ def trial_view(result: Result, header: Header, references: References | None) ->
     """Return all that is shown of a trial. With `references`, a failure is diagnosed too."""
     case, trace = result.case, result.trace
     is_examined = references is not None and result.verdict == "fail"
-    suspects = examine(result, references, setup_of(header)).suspects if is_examined else []
+    suspects = examine(result, references, run_info_of(header)).suspects if is_examined else []
     first = suspects[0] if suspects else None
     scores = result.scores.values()
     return {

@@ -12,7 +12,7 @@ from agent_evals.core.score import FEEDBACK, Result, failed_scores
 from agent_evals.core.values import clip, count
 from agent_evals.datasets.append import add_cases
 from agent_evals.datasets.dataset import format_of
-from agent_evals.diagnosis.api import setup_of
+from agent_evals.diagnosis.api import run_info_of
 from agent_evals.diagnosis.causes import group
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.suspects import examine
@@ -82,10 +82,10 @@ class Production:
             cut = list(times.values())[-2] if len(times) > MOST_READ else None
             header, stored = history.read_period(store, cut or period[0], period[1])
         results = list(map(self._secrets.redact_result, stored))
-        references, setup = References(passed_by_case(results)), setup_of(header)
+        references, run_info = References(passed_by_case(results)), run_info_of(header)
         failed = [result for result in results if result.verdict == "fail"]
         failed.sort(key=lambda r: (_badness(r), times.get(r.case_id, 0)), reverse=True)
-        causes = group(examine(result, references, setup, thorough=False) for result in failed)
+        causes = group(examine(result, references, run_info, thorough=False) for result in failed)
         ranks = {result.case_id: rank for rank, result in enumerate(failed)}
         listed: list[JsonObject] = [
             {

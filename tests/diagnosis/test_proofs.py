@@ -13,13 +13,13 @@ from pydantic import BaseModel
 
 from agent_evals import Case, Score, Trace, UsageError, diagnose, evaluate, load_run
 from agent_evals.core.score import Result
-from agent_evals.diagnosis.api import setup_of
+from agent_evals.diagnosis.api import run_info_of
 from agent_evals.diagnosis.findings import Finding, Replacement, Suspect
-from agent_evals.diagnosis.proofs import Experiment, Unproved
+from agent_evals.diagnosis.proofs import ProofAttempt, Unproved
 from agent_evals.diagnosis.references import References
-from agent_evals.diagnosis.replanning import Given
+from agent_evals.diagnosis.replanning import Overrides
 from agent_evals.diagnosis.reruns import prove
-from agent_evals.diagnosis.symptoms import Setup
+from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.reports.trials import replay_and_lessons
 from agent_evals.runner.storage.store import stored_runs
 
@@ -114,7 +114,7 @@ def chance_of_a_proof(passes, lucky=()):
     finding = Finding(case_id="c", suspects=[suspect])
 
     def after(outcomes):
-        steps = Experiment(trial(False), finding, None, Setup(), (), {*lucky}).run()
+        steps = ProofAttempt(trial(False), finding, None, RunInfo(), (), {*lucky}).run()
         try:
             wanted = next(steps)
             for outcome in outcomes:
@@ -158,7 +158,7 @@ def test_with_no_passing_trial_the_expected_calls_make_one_and_overrule_the_reco
     finding, blamed = causes[0].findings[0], causes[0].findings[0].suspects[0]
     wrong = blamed.model_copy(update={"step": 0, "replacement": Replacement(reply={"text": "Hm"})})
     finding.suspects = [wrong]
-    prove(run, causes, References(), setup_of(run.header), Given(agent, shop), None, None)
+    prove(run, causes, References(), run_info_of(run.header), Overrides(agent, shop), None, None)
     assert (finding.proved, finding.overruled, finding.suspects[0].key) == (True, wrong, blamed.key)
     assert [fork.role for fork in finding.forks] == ["changed", "search", "search", *ROLES]
 

@@ -18,12 +18,12 @@ class Divergence(NamedTuple):
     Attributes:
         at: When it was taken in the passing trace.
         keep: The edit that holds a fork of the passing trace to this step.
-        mend: The edit that gives it to the failed trace, if that has a place for it.
+        fix: The edit that gives it to the failed trace, if that has a place for it.
     """
 
     at: Moment
     keep: Edit
-    mend: Edit | None
+    fix: Edit | None
 
 
 def divergences(failed: Trace, passed: Trace) -> list[Divergence]:
@@ -37,8 +37,8 @@ def _of_replies(failed: Trace, passed: Trace) -> Iterator[Divergence]:
     ours = _by_speaker(failed)
     for speaker, theirs in _by_speaker(passed).items():
         for right, wrong in _pairs(ours[speaker], theirs):
-            mend = Edit(step=wrong.step, replies=[right.shown()]) if wrong else None
-            yield Divergence(Moment(right.step), Edit(step=right.step), mend)
+            fix = Edit(step=wrong.step, replies=[right.shown()]) if wrong else None
+            yield Divergence(Moment(right.step), Edit(step=right.step), fix)
 
 
 def _by_speaker(trace: Trace) -> dict[tuple[int, str], list[RecordedReply]]:
@@ -80,8 +80,8 @@ def _of_results(ours: Record, theirs: Record) -> Iterator[Divergence]:
         wrong, right = ours.calls[mine], theirs.calls[other]
         is_own = not (theirs.delegates(other) or other in theirs.searches or right.failed)
         if is_own and wrong.args == right.args and wrong.result != right.result:
-            keep, mend = (Edit(call=index, result=right.result) for index in (other, mine))
-            yield Divergence(theirs.returned_at(other), keep, mend)
+            keep, fix = (Edit(call=index, result=right.result) for index in (other, mine))
+            yield Divergence(theirs.returned_at(other), keep, fix)
 
 
 def _of_passages(ours: Record, theirs: Record) -> Iterator[Divergence]:
@@ -92,5 +92,5 @@ def _of_passages(ours: Record, theirs: Record) -> Iterator[Divergence]:
             search = theirs.search_of(right[0])
             at = theirs.retrieved_at(turn, right[0].node)
             edit = Edit(turn=turn, passages=texts)
-            mend = edit if turn in ours.trace.searched else None
-            yield Divergence(at if search is None else theirs.returned_at(search), edit, mend)
+            fix = edit if turn in ours.trace.searched else None
+            yield Divergence(at if search is None else theirs.returned_at(search), edit, fix)

@@ -7,15 +7,15 @@ from dataclasses import replace
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.trace import Message, Passage
 from agent_evals.core.values import leaves
-from agent_evals.diagnosis.differences import Contrast, Difference
-from agent_evals.diagnosis.doubts import withheld
-from agent_evals.diagnosis.locating import at_the_search, blame_for_failure
+from agent_evals.diagnosis.bad_lookups import result_lacking_value
+from agent_evals.diagnosis.differences import Difference, TrialDiff
+from agent_evals.diagnosis.locating import blame_for_failure, locate_at_search
 from agent_evals.diagnosis.record import REQUEST, RESULT, Moment, said_at
 from agent_evals.diagnosis.symptoms import Symptom
+from agent_evals.diagnosis.tokens import Tokens, has_digit, has_tokens, parsed, tokens
 from agent_evals.diagnosis.trial import Trial
-from agent_evals.diagnosis.values import Tokens, has_digit, holds, parsed, tokens
 
-LOOP = 3  # equal calls
+LOOP_LENGTH = 3  # equal calls
 _ID = re.compile(r"\b[A-Za-z]+[-_]?\d{2,}\b")
 _CHOICES = ("argument", "extra", "missing", "route", "reply")
 
@@ -29,19 +29,22 @@ def trace_back(trial: Trial, symptom: Symptom) -> list[Symptom]:
 
 
 def _cause_of(trial: Trial, symptom: Symptom) -> Symptom | None:
+    """Return the step that led directly to a symptom, if one can be found."""
     if symptom.what == "report":  # whatever went wrong before, the reply could have said so
         return None
     if symptom.what in ("result", "failed", "effect", "user"):
-        return _inside(trial, symptom)
-    if symptom.what in ("argument", "extra") and (user := _strayed_user(trial, symptom)):
+        return _cause_inside_tool(trial, symptom)
+    if symptom.what in ("argument", "extra") and (user := _user_off_goal(trial, symptom)):
         return user
-    if contrast := trial.contrast:
-        found = _handed_on(trial, contrast, symptom) or _steered(trial, contrast, symptom)
-        return found or (_in_the_record(trial, symptom) if symptom.what == "crash" else None)
-    return _in_the_record(trial, symptom)
+    if diff := trial.diff:
+        found = _cause_by_value(trial, diff, symptom) or _cause_by_decision(trial, diff, symptom)
+        return found or (
+            _cause_without_reference(trial, symptom) if symptom.what == "crash" else None
+        )
+    return _cause_without_reference(trial, symptom)
 
 
-def _inside(trial: Trial, symptom: Symptom) -> Symptom | None:
+def _cause_inside_tool(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return what made a rightly called tool go wrong: a call of its own, or an earlier change."""
     if symptom.call is None:
         return None
@@ -67,7 +70,7 @@ def _inside(trial: Trial, symptom: Symptom) -> Symptom | None:
     return None
 
 
-def _handed_on(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | None:
+def _cause_by_value(trial: Trial, diff: TrialDiff, symptom: Symptom) -> Symptom | None:
     """Return the latest difference that gave a step its wrong value, or withheld the right one."""
     record = trial.record
     wrong, wanted = symptom.values()
@@ -76,14 +79,11 @@ def _handed_on(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | 
     if symptom.what == "extra" and symptom.call is not None:
         wrong = tokens(record.calls[symptom.call].args)
     elif symptom.what == "reply" and not (wrong or wanted):
-        own = (d for d in contrast.differences if d.symptom.at == symptom.at)
+        own = (d for d in diff.differences if d.symptom.at == symptom.at)
         wrong, wanted = next(((d.gained, d.lost) for d in own), (wrong, wanted))
-    for difference in reversed(contrast.differences):
-        found, lost, gained = (
-            difference.symptom,
-            difference.lost & wanted,
-            difference.gained & wrong,
-        )
+    for difference in reversed(diff.differences):
+        found = difference.symptom
+        lost, gained = difference.lost & wanted, difference.gained & wrong
         if found.at >= symptom.at or not (lost or gained):
             continue
         if found.what == "reply" and found.at.step == record.text_behind(symptom.at.step):
@@ -91,14 +91,14 @@ def _handed_on(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | 
         if found.what == "reply":
             if record.actor(found.at.step) != record.actor(symptom.at.step):
                 at_step = (
-                    d.symptom for d in contrast.differences if d.symptom.at.step == found.at.step
+                    d.symptom for d in diff.differences if d.symptom.at.step == found.at.step
                 )
                 route = next((each for each in at_step if each.what == "route"), None)
                 return route or replace(found, got=sorted(gained), expected=sorted(lost))
         elif found.what in ("missing", "passages"):
             # Another look-up or passage may have given the same.
             if record.lacks(lost, symptom.at) or (
-                gained and contrast.theirs.lacks(gained, contrast.theirs.end)
+                gained and diff.theirs.lacks(gained, diff.theirs.end)
             ):
                 return found
         elif found.what != "argument" or not trial.is_right(found.call or 0):
@@ -106,21 +106,22 @@ def _handed_on(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | 
     return None
 
 
-def _steered(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | None:
+def _cause_by_decision(trial: Trial, diff: TrialDiff, symptom: Symptom) -> Symptom | None:
     """Return the first difference that could have changed a decision without leaving a value."""
     record = trial.record
     is_undone = symptom.what in ("missing", "route")
     if symptom.what in ("argument", "reply"):
         wrong, wanted = symptom.values()
         is_undone = symptom.what == "reply" and bool(wanted)
-        if not record.lacks(wanted, symptom.at) if wanted else wrong:
+        had_the_value = not record.lacks(wanted, symptom.at) if wanted else bool(wrong)
+        if had_the_value:
             return None  # the model had what it needed
-    for difference in contrast.differences:
+    for difference in diff.differences:
         found = difference.symptom
         if found.at >= symptom.at or (found.what == "argument" and trial.is_right(found.call or 0)):
             continue
         if symptom.what == "crash" and record.trace.status != "step_limit":
-            # Code chokes on what it has just been given.
+            # A crash is most likely caused by the latest result.
             is_last = found.at.step >= symptom.at.step - 1
             if difference.steers and is_last and found.what in ("result", "failed", "passages"):
                 return found
@@ -128,14 +129,14 @@ def _steered(trial: Trial, contrast: Contrast, symptom: Symptom) -> Symptom | No
             return found
         elif (symptom.what, found.what, found.at.step) == ("route", "extra", symptom.at.step):
             return found  # the graph went where the call sent it
-    return _sole_change(trial, symptom, contrast.differences) if symptom.what == "other" else None
+    return _sole_change(trial, symptom, diff.differences) if symptom.what == "other" else None
 
 
 def _sole_change(trial: Trial, symptom: Symptom, differences: list[Difference]) -> Symptom | None:
-    """Return the one difference that a check which names no step can have failed for."""
-    _, parts = trial.setup.declared(symptom.check)
+    """For a check that names no step, return the only difference that can have failed it."""
+    _, parts = trial.run_info.declared(symptom.check)
     found = [difference.symptom for difference in differences]
-    info = trial.setup.metrics.get(symptom.check)
+    info = trial.run_info.metrics.get(symptom.check)
     if info and info.direction == "lower":  # an amount, which only more work explains
         is_work = "max_steps" in info.reads or not {"calls", "usage"}.isdisjoint(parts)
         return next((each for each in found if each.what == "extra" and is_work), None)
@@ -157,12 +158,12 @@ def _sole_change(trial: Trial, symptom: Symptom, differences: list[Difference]) 
     return replies[0] if len(replies) == 1 and reads_replies else None
 
 
-def _in_the_record(trial: Trial, symptom: Symptom) -> Symptom | None:
+def _cause_without_reference(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return the cause of a symptom as far as the trial itself shows it."""
     if symptom.what == "crash":
         return None if symptom.name else _before_a_crash(trial)
     if symptom.what == "argument":
-        return _source_of_argument(trial, symptom) or withheld(trial, symptom)
+        return _source_of_argument(trial, symptom) or result_lacking_value(trial, symptom)
     _, wanted = symptom.values()
     if symptom.what == "reply":
         if (source := trial.record.source_of(wanted, symptom.at)) is not None:
@@ -173,19 +174,19 @@ def _in_the_record(trial: Trial, symptom: Symptom) -> Symptom | None:
         return mistaken
     if symptom.what == "other":
         is_cut_short = symptom.check in ("status", "resume")
-        return _loop(trial) or (_unmended_failure(trial, symptom) if is_cut_short else None)
+        return _loop(trial) or (_unrecovered_failure(trial, symptom) if is_cut_short else None)
     if symptom.what not in ("missing", "reply", "passages"):
         return None
     return (
-        _unmended_failure(trial, symptom)
+        _unrecovered_failure(trial, symptom)
         or _missing_from_passages(trial, symptom, wanted)
-        or withheld(trial, symptom)
+        or result_lacking_value(trial, symptom)
     )
 
 
 def _mistaken_id(trial: Trial, symptom: Symptom) -> Symptom | None:
-    """Return a call with an id that nobody gave, if a like one of the user's went unused."""
-    record, info = trial.record, trial.setup.metrics.get(symptom.check)
+    """Return a call with a made-up id, if the user gave one of the same form that went unused."""
+    record, info = trial.record, trial.run_info.metrics.get(symptom.check)
     if info and info.direction == "lower":
         return None
     sent = str([c.args for j, c in enumerate(record.calls) if not record.delegates(j)]).casefold()
@@ -206,11 +207,12 @@ def _mistaken_id(trial: Trial, symptom: Symptom) -> Symptom | None:
 
 
 def _loop(trial: Trial) -> Symptom | None:
+    """Return the call at which the agent began to repeat itself, or the failure behind that."""
     calls, ran_out = trial.record.calls, trial.result.trace.status == "step_limit"
     keys = [repr((call.name, call.args, call.turn, ran_out or call.result)) for call in calls]
     seen = Counter(keys)
     for index, key in enumerate(keys):
-        if seen[key] >= LOOP or (seen[key] > 1 and ran_out):
+        if seen[key] >= LOOP_LENGTH or (seen[key] > 1 and ran_out):
             if calls[index].status == "error" and calls[index].stand_in != "mock":
                 return Symptom("failed", trial.record.returned_at(index), call=index)
             if calls[index].status == "invalid":
@@ -231,7 +233,7 @@ def _before_a_crash(trial: Trial) -> Symptom | None:
     return blame_for_failure(trial, fatal[0])
 
 
-def _unmended_failure(trial: Trial, symptom: Symptom) -> Symptom | None:
+def _unrecovered_failure(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return the failure of the last call before a step, if no mock injected it."""
     record = trial.record
     made = [j for j in range(len(record.calls)) if record.returned_at(j) < symptom.at]
@@ -256,7 +258,7 @@ def _missing_from_passages(trial: Trial, symptom: Symptom, wanted: Tokens) -> Sy
     absent = record.absent(wanted, symptom.at)
     if not (any(map(has_digit, absent)) or 2 * len(absent) > len(tokens(symptom.expected))):
         return None
-    return at_the_search(trial, replace(symptom, what="passages", got=None, turn=turn))
+    return locate_at_search(trial, replace(symptom, what="passages", got=None, turn=turn))
 
 
 def _dropped_by_a_member(
@@ -269,12 +271,13 @@ def _dropped_by_a_member(
         return None
     said = [(s, m) for s, m in record.replies.items() if s < symptom.at.step and m.content]
     own = [step for step, reply in said if reply.member == holder.member]
-    if not own or any(holds(reply.content, wanted) for _, reply in said):
+    if not own or any(has_tokens(reply.content, wanted) for _, reply in said):
         return None
     return replace(symptom, at=said_at(own[-1]))
 
 
 def _source_of_argument(trial: Trial, symptom: Symptom) -> Symptom | None:
+    """Return the earlier call or result that a wrong argument was copied from."""
     record = trial.record
     wrong, wanted = symptom.values()
     if not wrong or not wanted or symptom.call is None:
@@ -283,17 +286,10 @@ def _source_of_argument(trial: Trial, symptom: Symptom) -> Symptom | None:
         sent = [(j, list(leaves(record.calls[j].args))) for j in range(symptom.call)]
         if all(value != symptom.expected for _, args in sent for _, value in args):
             for index, args in sent:
-                at = trial.record.requested_at(index)
-                for keys, value in args:
-                    if (
-                        value == symptom.got
-                        and keys
-                        and not trial.is_right(index)
-                        and not record.lacks(wanted, at)
-                    ):
-                        return replace(
-                            symptom, at=at, call=index, name=str(keys[0]), due=None, text=""
-                        )
+                at = record.requested_at(index)
+                names = [str(keys[0]) for keys, value in args if keys and value == symptom.got]
+                if names and not trial.is_right(index) and not record.lacks(wanted, at):
+                    return replace(symptom, at=at, call=index, name=names[0], due=None, text="")
     source = record.source_of(wrong, symptom.at)
     if not isinstance(source, int) or not trial.is_right(source) or record.delegates(source):
         return None
@@ -304,15 +300,14 @@ def _source_of_argument(trial: Trial, symptom: Symptom) -> Symptom | None:
         keys for keys, value in leaves(parsed(record.calls[source].result)) if value == symptom.got
     ]
     name = (symptom.name or "").rpartition(".")[2]
-    if len(fields) > 1 or (
-        not (fields and fields[0][-1:] == (name,))
-        and len(tokens(record.calls[source].result) - tokens(record.calls[source].args)) > 2
-    ):
+    is_same_field = bool(fields) and fields[0][-1:] == (name,)
+    new_tokens = tokens(record.calls[source].result) - tokens(record.calls[source].args)
+    if len(fields) > 1 or (not is_same_field and len(new_tokens) > 2):
         return None
     return replace(symptom, what="result", at=record.returned_at(source), call=source, due=None)
 
 
-def _strayed_user(trial: Trial, symptom: Symptom) -> Symptom | None:
+def _user_off_goal(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return the message in which a simulated user gave an id or number that its goal lacks."""
     user, record = trial.result.case.user, trial.record
     if not (user and user.goal) or symptom.call is None:
@@ -328,7 +323,7 @@ def _strayed_user(trial: Trial, symptom: Symptom) -> Symptom | None:
         first = next((m for m in said if token in tokens(parsed(m.content))), None)
         if first and first.simulated and first.turn <= record.calls[symptom.call].turn:
             later = (m for m in said if m.role == "user" and m.turn >= first.turn)
-            if not any(holds(message.content, wanted) for message in later):
+            if not any(has_tokens(message.content, wanted) for message in later):
                 step = min((s for s in record.steps if record.turn_of(s) >= first.turn), default=0)
                 at = Moment(step, REQUEST, -2)
                 return Symptom("user", at, got=first.content, expected=user.goal, turn=first.turn)

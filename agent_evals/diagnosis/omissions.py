@@ -10,7 +10,11 @@ from agent_evals.diagnosis.symptoms import Symptom
 
 
 class Placer:
-    """`unwanted` are the calls that a check objects to. `is_due` tells the ones that belong."""
+    """Finds the step of a trial that left out a call or took the wrong route.
+
+    `unwanted` are the indexes of the calls that a check objects to. `is_due` returns whether the
+    call at an index is of a tool that the task needs.
+    """
 
     def __init__(
         self, record: Record, unwanted: Collection[int], is_due: Callable[[int], bool]

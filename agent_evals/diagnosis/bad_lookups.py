@@ -1,15 +1,15 @@
-"""With no passing trial of a case, tell a model's mistake from a look-up that misled it."""
+"""Find a look-up whose result misled the model, when the case has no passing trial."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
 from agent_evals.diagnosis.symptoms import Symptom
+from agent_evals.diagnosis.tokens import Tokens, deltas, has_digit, has_tokens, parsed, tokens
 from agent_evals.diagnosis.trial import Trial
-from agent_evals.diagnosis.values import Tokens, deltas, has_digit, holds, parsed, tokens
 
 
-def withheld(trial: Trial, symptom: Symptom) -> Symptom | None:
+def result_lacking_value(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return the result that should have given a step the value that it lacked."""
     if not (absent := trial.record.absent(symptom.values()[1], symptom.at)):
         return None
@@ -17,7 +17,7 @@ def withheld(trial: Trial, symptom: Symptom) -> Symptom | None:
         call, at = trial.record.calls[index], trial.record.returned_at(index)
         found = Symptom("result", at, call=index, got=call.result)
         for _, other in trial.references.calls_of(call.name):
-            if other.args == call.args and holds(other.result, absent):
+            if other.args == call.args and has_tokens(other.result, absent):
                 changed = deltas(parsed(other.result), parsed(call.result))
                 return replace(found, expected=other.result, deltas=changed)
         # An empty list is left out: it is how a search rightly says that there is nothing.
@@ -27,14 +27,14 @@ def withheld(trial: Trial, symptom: Symptom) -> Symptom | None:
     return None
 
 
-def doubt_about(trial: Trial, symptom: Symptom) -> Symptom | None:
-    """Return a symptom that blames no step, if a tool may be at fault as well as the model."""
-    if trial.contrast or symptom.forbidden or symptom.what not in ("argument", "missing", "reply"):
+def uncertain_blame(trial: Trial, symptom: Symptom) -> Symptom | None:
+    """Return a symptom that blames no step, if either a tool or the model may be at fault."""
+    if trial.diff or symptom.forbidden or symptom.what not in ("argument", "missing", "reply"):
         return None
     record, absent = trial.record, trial.record.absent(symptom.values()[1], symptom.at)
     unknown = replace(symptom, what="other", at=record.end, call=None)
     for index in islice(_answered(trial, symptom), 1):
-        if _is_odd(trial, index, absent):
+        if _is_suspicious(trial, index, absent):
             return replace(unknown, tool=record.calls[index].name)
     if symptom.what != "reply" or not absent:
         return None
@@ -63,14 +63,15 @@ def _answered(trial: Trial, symptom: Symptom) -> Iterator[int]:
             yield index
 
 
-def _is_odd(trial: Trial, index: int, absent: Tokens) -> bool:
+def _is_suspicious(trial: Trial, index: int, absent: Tokens) -> bool:
     """Return whether a result says too little for the next step, or not what others were told."""
     call, case = trial.record.calls[index], trial.result.case
     if call.stand_in == "mock" or not trial.is_read_only(call.name):
         return False
     data, others = parsed(call.result), trial.references.calls_of(call.name)
     news = tokens(data) - tokens(call.args)
-    if absent and (not news or any(map(has_digit, absent)) > any(map(has_digit, news))):
+    lacks_numbers = any(map(has_digit, absent)) and not any(map(has_digit, news))
+    if absent and (not news or lacks_numbers):
         return True
     shapes = [parsed(other.result) for _, other in others]
     if absent and shapes and all(isinstance(shape, dict) for shape in shapes):

@@ -1,4 +1,4 @@
-"""Follow values from one text to another, and find what differs between two results."""
+"""Compare texts and tool results by their tokens: their ids, numbers and content words."""
 
 import json
 import re
@@ -34,7 +34,7 @@ def _tokens_of_text(text: str) -> Tokens:
 @lru_cache(maxsize=50_000)
 def _tokens_of_chunk(chunk: str) -> tuple[str, ...]:
     if not (chunk.isascii() and _DIGIT.search(chunk)):
-        is_spelled = chunk.isalpha()  # `holds` looks for a number by its digits
+        is_spelled = chunk.isalpha()  # `has_tokens` looks for a number by its digits
         return tuple(chunk if is_spelled and has_digit(term) else term for term in terms(chunk))
     if quantity := _QUANTITY.fullmatch(chunk):
         number = quantity[1].replace(",", "")
@@ -42,7 +42,7 @@ def _tokens_of_chunk(chunk: str) -> tuple[str, ...]:
     return (chunk,)
 
 
-def holds(text: str | None, wanted: Tokens) -> bool:
+def has_tokens(text: str | None, wanted: Tokens) -> bool:
     """Return whether a text has all of these tokens, of which there must be some."""
     if not (text and wanted):
         return False
@@ -52,6 +52,11 @@ def holds(text: str | None, wanted: Tokens) -> bool:
         if token not in folded and token.isascii() and has_digit(token):
             return False
     return wanted <= tokens(parsed(text))
+
+
+def value_text(value: object) -> str:
+    """Return a value as text, in which `7.0` and `7` are the same."""
+    return str(value).removesuffix(".0")
 
 
 def has_digit(text: str) -> bool:
