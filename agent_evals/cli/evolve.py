@@ -255,7 +255,7 @@ def lessons(
         say(f"{lesson.id}  {in_words(lesson, shown) if shown else lesson}  ({record})")
     for version, path in earlier_versions(file).items():
         say(f"version {version}: {count(len(read_file(path).lessons), 'lesson')}", "dim")
-    how = _delivery_note(held.select.top_k if held.select else None, held.delivery, held.per)
+    how = _delivery_note(held.top_k, held.delivery, held.per)
     say(
         f"version {current.version}, the current one: {count(len(current.lessons), 'lesson')}{how}",
         "bold",

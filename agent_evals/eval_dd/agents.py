@@ -17,14 +17,14 @@ from agent_evals.datasets.checks import input_key
 from agent_evals.datasets.dataset import Dataset
 from agent_evals.eval_dd.runner import CREATED_BY
 from agent_evals.evolution import observers
-from agent_evals.evolution.api import MOST_IN_A_FILE, evolve
+from agent_evals.evolution.api import DEFAULT_MAX_LESSONS, evolve
 from agent_evals.evolution.causes import group_failures
 from agent_evals.evolution.examples import examples
+from agent_evals.evolution.lesson_search import MAX_LESSONS_PER_REQUEST
 from agent_evals.evolution.reflection import reflect
 from agent_evals.evolution.rollouts import is_unmeasured
 from agent_evals.evolution.screening import Anonymizer, LessonFilter
 from agent_evals.evolution.splits import taught_inputs
-from agent_evals.evolution.validation import MOST_FOR_A_REQUEST
 from agent_evals.files.disk import append_line, json_bytes, locked, read_json, write_atomically
 from agent_evals.judge.clients import OpenAIClient
 from agent_evals.judge.judge import as_judge
@@ -213,7 +213,7 @@ class ObserverAgent(_AgentFolder):
         added = list({each.text: each for each in usable if each.text not in known}.values())
         gone = {*proposal.retire, *(each.id for each in added)}
         kept = [each for each in lessons if each.id not in gone]
-        most = MOST_IN_A_FILE if lessons.select else MOST_FOR_A_REQUEST
+        most = DEFAULT_MAX_LESSONS if lessons.select else MAX_LESSONS_PER_REQUEST
         added = added[: max(most - len(kept), 0)]
         if kept + added != lessons:
             update_lessons(self._lessons, lessons, lessons.with_items(kept + added))

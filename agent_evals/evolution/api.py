@@ -11,13 +11,14 @@ from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.models import Strict, Strings, validated
 from agent_evals.evolution import gepa, observers
 from agent_evals.evolution.examples import Examples
+from agent_evals.evolution.lesson_search import MAX_LESSONS_PER_REQUEST, LessonSetSearch
 from agent_evals.evolution.loop import Loop
 from agent_evals.evolution.options import DEFAULT_MAX_ROUNDS, EvolveKeywords, LoopOptions
 from agent_evals.evolution.outcome import Outcome, Progress, Round
 from agent_evals.evolution.reflection import reflecting
 from agent_evals.evolution.rollouts import COUNTER, Rollouts
 from agent_evals.evolution.splits import Splits, split
-from agent_evals.evolution.validation import FEWEST_CASES, MOST_FOR_A_REQUEST, LessonSetSearch
+from agent_evals.evolution.validation import FEWEST_CASES
 from agent_evals.files.disk import json_bytes, locked, read_json, refuse_existing, write_atomically
 from agent_evals.lessons.delivery import NO_LESSONS_ON_SERVER
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, Lessons, load_lessons, save_lessons
@@ -32,13 +33,13 @@ from agent_evals.web.data import FORMAT, OUTCOME
 from agent_evals.web.pages import loop_page
 
 LOOPS = Path(".agent-evals/loops")
-MOST_IN_A_FILE = 10_000
+DEFAULT_MAX_LESSONS = 10_000
 LESSONS, START, REPORT = "lessons.yaml", "start.yaml", "report.html"
 EARLIER = "earlier"  # has a folder of these results for each time that the loop finished before
 _RESULTS = (OUTCOME, LESSONS, REPORT)
 
 
-FEWEST_TO_LEARN_FROM = 4  # train cases in a round, for a budget to be enough
+MIN_TRAIN_CASES = 4  # train cases in a round, for a budget to be enough
 
 
 @with_declared_fields("setting", options_in(LoopOptions))
@@ -167,18 +168,11 @@ def _loop(
     approve: Callable[[Lesson], bool] | None,
     on_round: Callable[[Round], object] | None,
 ) -> Loop:
-    own = rollouts.plan.lessons
-    start = own.with_items(
-        lesson.model_copy() for lesson in own
-    )  # the loop notes its findings on them
-    most = MOST_IN_A_FILE if options.max_lessons is None else options.max_lessons
-    search = LessonSetSearch(
-        start,
-        options.top_k,
-        options.delivery,
-        options.max_lessons or MOST_FOR_A_REQUEST,
-        options.per,
-    )
+    # The loop notes its findings on the lessons, so it gets copies.
+    start = rollouts.plan.lessons.with_items(each.model_copy() for each in rollouts.plan.lessons)
+    most = DEFAULT_MAX_LESSONS if options.max_lessons is None else options.max_lessons
+    per_request = options.max_lessons or MAX_LESSONS_PER_REQUEST
+    search = LessonSetSearch(start, options.top_k, options.delivery, per_request, options.per)
     return Loop(
         rollouts, splits, search, options.max_rounds, most, options.protected, approve, on_round
     )
@@ -202,7 +196,7 @@ def _reopen(rollouts: Rollouts, *, has_test: bool) -> None:
         if not has_test and read_json(outcome)["verdict"] == "pass":
             raise UsageError(f"{rollouts.folder} holds a finished loop: choose another folder")
         rollouts.times_finished = 1 + len(list(rollouts.folder.glob(f"{EARLIER}/*/{OUTCOME}")))
-        rollouts.tests_anew = has_test
+        rollouts.is_retest = has_test
 
 
 def _check(plan: Plan, options: LoopSettings) -> None:
@@ -232,7 +226,7 @@ def _check_budget(splits: Splits, options: LoopSettings, repeats: int) -> None:
     """Refuse a `max_rollouts` that cannot pay for one round and the test."""
     validation = len(splits.validation)
     validation = min(validation, FEWEST_CASES) if splits.test else validation
-    train = 0 if options.prune else min(len(splits.train), FEWEST_TO_LEARN_FROM)
+    train = 0 if options.prune else min(len(splits.train), MIN_TRAIN_CASES)
     # A round runs train cases and forks them, and validates one set twice.
     one_round = 2 * train + 2 * validation if options.max_rounds or options.prune else 0
     parts = {"the start": validation, "one round": one_round, "the test": 2 * len(splits.test)}
@@ -249,7 +243,8 @@ def _observer(chosen: Any, loop: Loop) -> observers.Observer:
     judge = loop.rollouts.plan.scorer.judge
     if callable(chosen):
         return observers.from_function(chosen)
-    shown = Examples(not loop.approve, loop.max_lessons)  # nobody can approve hundreds
+    # Nobody can approve hundreds of examples.
+    shown = Examples(takes_all=not loop.approve, max_lessons=loop.max_lessons)
     if judge is None or chosen == "examples":
         return shown
     return partial(gepa.optimise, judge) if chosen == "gepa" else reflecting(judge, shown)

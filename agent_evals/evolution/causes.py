@@ -19,7 +19,7 @@ from agent_evals.runner.storage.results import passed_by_case
 from agent_evals.runner.storage.store import Run
 from agent_evals.traces.dialogue import question_of
 
-NOT_THE_MODELS = ("tool", "retrieval", "user")  # kinds of cause that no lesson can remove
+UNTEACHABLE = ("tool", "retrieval", "user")  # kinds of cause that no lesson can remove
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def teachable(causes: Sequence[Cause], results: Sequence[Result]) -> list[list[F
             [Failure(trials[f.case_id, f.trial], f.suspects[0], c.title) for f in c.findings]
         )
         for c in causes
-        if c.kind not in NOT_THE_MODELS
+        if c.kind not in UNTEACHABLE
     ]
 
 
@@ -76,7 +76,7 @@ def _by_typicality(failures: list[Failure]) -> list[Failure]:
     return [failures[n] for n in order]
 
 
-def counted(cause: Cause) -> CauseCount:
+def as_cause_count(cause: Cause) -> CauseCount:
     return CauseCount.model_validate(cause, from_attributes=True)
 
 
@@ -96,6 +96,10 @@ def cause_changes(before: Run, after: Run) -> list[CauseChange]:
     for key, cause in (old | new).items():
         was, now = (found[key].cases if key in found else [] for found in (old, new))
         status = "new" if not was else "left" if now or unmeasured >= set(was) else "gone"
-        facts = counted(cause).model_dump() | {"cases": now, "cases_before": was, "status": status}
+        facts = as_cause_count(cause).model_dump() | {
+            "cases": now,
+            "cases_before": was,
+            "status": status,
+        }
         changes.append(CauseChange.model_validate(facts))
     return changes

@@ -10,16 +10,16 @@ from agent_evals.core.score import Result
 from agent_evals.core.trace import Demonstration
 from agent_evals.core.values import compact, quote, signature
 from agent_evals.datasets.rows import to_row
-from agent_evals.evolution.capping import least_useful, most_representative
 from agent_evals.evolution.causes import by_expectation, group_failures
-from agent_evals.evolution.forcing import due_calls
+from agent_evals.evolution.example_choice import least_useful, most_representative
+from agent_evals.evolution.fork_edits import calls_by_turn
 from agent_evals.evolution.observers import Proposal, TrainingRound
 from agent_evals.evolution.right_runs import RightRuns
 from agent_evals.evolution.templates import Templates
 from agent_evals.language.anonymize import whole_characters
 from agent_evals.lessons.lesson import Lesson, source_ids
 
-GROUPS_A_ROUND = 20
+GROUPS_PER_ROUND = 20
 SHARE_TO_REPLACE = 0.25  # of a full set, in one round
 LONGEST_DEMONSTRATIONS = 6000  # characters, for one case
 
@@ -94,12 +94,12 @@ def worked_example(case: Case) -> Lesson | None:
 
 def text_of(example: Case) -> str:
     """Return a worked example in words, or "" if the case does not say what is right."""
-    right = [text for expected in expected_parts(example) for text in _what_is_right(expected)]
+    right = [text for expected in expected_parts(example) for text in _instructions(expected)]
     asked = " and then ".join(quote(given, 600) for given in example.stimulus()[0])
     return whole_characters(f"When asked {asked}: {'; '.join(right)}.") if right else ""
 
 
-def _what_is_right(expected: Any) -> list[str]:
+def _instructions(expected: Any) -> list[str]:
     calls = [
         c.name if c.args is None else signature(c.name, c.args, 300)
         for c in expected.tool_calls or ()
@@ -126,7 +126,7 @@ def examples(failures: Sequence[Result]) -> Proposal:
 def _typical_examples(groups: list[list[Result]], tried: Collection[str]) -> list[Lesson]:
     untried = ((r.case for r in group if r.case_id not in tried) for group in groups)
     made = (next(filter(None, map(worked_example, cases)), None) for cases in untried)
-    return [lesson for lesson in made if lesson][:GROUPS_A_ROUND]
+    return [lesson for lesson in made if lesson][:GROUPS_PER_ROUND]
 
 
 def _lessons_of(cases: Sequence[Case], training: TrainingRound) -> list[Lesson]:
@@ -167,7 +167,7 @@ def _fork_or_write(
     for case in (case for case in cases if case.id not in runs.found):
         trial = trials.get(case.id)
         unsafe = runs.unsafe_tools(trial) if trial else []
-        can_force = trial and runs.calls_natively and due_calls(case) and not unsafe
+        can_force = trial and runs.calls_natively and calls_by_turn(case) and not unsafe
         written[case.id] = [] if can_force else templates.demonstrations(case)
         if trial and not written[case.id]:
             if unsafe:

@@ -15,8 +15,8 @@ from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runtime.threads import run_sync
 
-CASES_A_ROUND = 12
-TRIES_A_CASE = 4
+CASES_PER_ROUND = 12
+TRIES_PER_CASE = 4
 
 
 def require_gepa() -> Any:
@@ -70,13 +70,11 @@ def optimise(judge: Judge, training: TrainingRound) -> Proposal:
     """Run gepa on failed train cases. It validates on those too, so ours stay unseen."""
     if not (groups := by_expectation(training.teachable())):
         return Proposal()
-    rollouts, lessons = (
-        training.rollouts,
-        [lesson for lesson in training.lessons if not lesson.example],
-    )
+    rollouts = training.rollouts
+    lessons = [lesson for lesson in training.lessons if not lesson.example]
     reserved_cases = training.reserved_cases * rollouts.plan.settings.most_repeats
-    mixed = [group[rank] for rank in range(CASES_A_ROUND) for group in groups if group[rank:]]
-    cases = list({result.case_id: result.case for result in mixed}.values())[:CASES_A_ROUND]
+    mixed = [group[rank] for rank in range(CASES_PER_ROUND) for group in groups if group[rank:]]
+    cases = list({result.case_id: result.case for result in mixed}.values())[:CASES_PER_ROUND]
     seed, faults = "\n".join(lesson.text for lesson in lessons), []
 
     def reflection(prompt: Any) -> Any:
@@ -102,7 +100,7 @@ def optimise(judge: Judge, training: TrainingRound) -> Proposal:
             adapter=_Adapter(rollouts),
             reflection_lm=reflection,
             reflection_minibatch_size=min(3, len(cases)),
-            max_metric_calls=int(min(room, TRIES_A_CASE * len(cases))),
+            max_metric_calls=int(min(room, TRIES_PER_CASE * len(cases))),
             logger=_Quiet(),
         )
     finally:

@@ -7,8 +7,9 @@ from agent_evals.analysis.comparison import Comparison
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import validated
 from agent_evals.core.values import count, digest
-from agent_evals.evolution.causes import NOT_THE_MODELS, cause_changes, causes_in, counted
+from agent_evals.evolution.causes import UNTEACHABLE, as_cause_count, cause_changes, causes_in
 from agent_evals.evolution.examples import is_harmful
+from agent_evals.evolution.lesson_search import LessonSetSearch
 from agent_evals.evolution.observers import Observer, Proposal, TrainingRound
 from agent_evals.evolution.outcome import (
     CauseCount,
@@ -22,13 +23,7 @@ from agent_evals.evolution.outcome import (
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts
 from agent_evals.evolution.screening import Anonymizer, LessonFilter
 from agent_evals.evolution.splits import Splits, interleaved
-from agent_evals.evolution.validation import (
-    Candidate,
-    LessonSetSearch,
-    Validator,
-    top_k_of,
-    validation_sample,
-)
+from agent_evals.evolution.validation import Candidate, Validator, validation_sample
 from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.judge.errors import Stopped
 from agent_evals.lessons.lesson import Lesson, LessonSet
@@ -46,12 +41,14 @@ class StoredProposal(Proposal):
     rejected: list[Dropped] = []
     studied: list[str] = []  # the train cases that ran
     train: float | None = None  # their pass rate
-    causes: list[CauseCount] = []  # of their failures, and of those that forks showed up
+    causes: list[CauseCount] = []  # of their failures, and of the faults that forks revealed
     demonstrations: Demonstrations = Demonstrations()
 
 
 @dataclass
 class Loop:
+    """The state of one call of `evolve`: its rounds so far, and the best set of lessons."""
+
     rollouts: Rollouts
     splits: Splits
     search: LessonSetSearch
@@ -106,7 +103,7 @@ class Loop:
             made.train, losses = change.train, 0 if made.won else losses + 1
             made.causes = change.causes
             self._record(made)
-            if not sets and change.causes and all(c.kind in NOT_THE_MODELS for c in change.causes):
+            if not sets and change.causes and all(c.kind in UNTEACHABLE for c in change.causes):
                 return LoopEnded("stalled", "no lesson can remove the failures that are left")
             has_more = change.rejected or (
                 change.studied and len(self.studied) < len(self.splits.train)
@@ -125,11 +122,10 @@ class Loop:
         path = self.rollouts.folder / f"{number}-proposal.json"
         if not path.exists():
             train = sorted(interleaved(self.splits.train), key=lambda c: self.studied.get(c.id, 0))
-            reserved_cases = self.validator.cases_to_confirm
             training = TrainingRound(
                 number,
                 self.rollouts,
-                reserved_cases,
+                self.validator.cases_to_confirm,
                 train,
                 set(self.studied),
                 working,
@@ -140,7 +136,7 @@ class Loop:
             stored.demonstrations = training.made
             if training.ran:
                 shown_up = causes_in(training.unteachable, training.run_info)
-                stored.causes = [counted(cause) for cause in (*training.causes(), *shown_up)]
+                stored.causes = [as_cause_count(cause) for cause in (*training.causes(), *shown_up)]
             write_atomically(
                 path, json_bytes(redacted(stored.model_dump(exclude_defaults=True)), indent=2)
             )
@@ -201,9 +197,8 @@ class Loop:
         """Validate the sets, and return the round and the set that the next one builds on."""
         new, tried = self.validator.best_of(f"{number}-validation", sets, self.best)
         if new is None:
-            return _round(
-                number, sets[0], note="behind the best set on a part of validation", tried=tried
-            ), working
+            note = "behind the best set on a part of validation"
+            return _round(number, sets[0], note=note, tried=tried), working
         made = _round(number, new.lessons, validation=new.rate, note="", tried=tried)
         added = [
             lesson for lesson in new.lessons if lesson.round == number and lesson.effect is None
@@ -287,7 +282,7 @@ class Loop:
             improved=bool(confirmed and comparison and comparison.pass_rate.winner == "b"),
             worth_saving=gain >= 0 if is_pruning else confirmed and _helped(runs, comparison),
             lessons=lessons,
-            top_k=top_k_of(lessons),
+            top_k=lessons.top_k,
             delivery=lessons.delivery,
             per=lessons.per,
             before=runs[0].summary if runs else None,
@@ -310,7 +305,7 @@ class Loop:
         """Return the causes that are not the model's, each with its cases of all rounds."""
         found: dict[object, CauseCount] = {}
         for cause in (cause for made in self.rounds for cause in made.causes):
-            if cause.kind in NOT_THE_MODELS:
+            if cause.kind in UNTEACHABLE:
                 key = cause.kind, cause.agent, cause.node, cause.tool
                 known = found.setdefault(key, cause.model_copy())
                 known.cases = list(dict.fromkeys([*known.cases, *cause.cases]))
@@ -330,13 +325,13 @@ def _helped(runs: list[Run], comparison: Comparison | None) -> bool:
     """Return whether the test shows a gain beyond chance, or one that makes its gates pass."""
     if comparison is None:
         return False
-    before, after = (run.summary.verdict for run in runs)
+    passed_before, passes = (run.summary.verdict == "pass" for run in runs)
     rate = comparison.pass_rate
-    return rate.winner == "b" or ((rate.difference or 0) > 0 and after == "pass" != before)
+    return rate.winner == "b" or ((rate.difference or 0) > 0 and passes and not passed_before)
 
 
 def _round(number: int, lessons: LessonSet, **more: object) -> Round:
-    how = {"top_k": top_k_of(lessons), "delivery": lessons.delivery, "per": lessons.per}
+    how = {"top_k": lessons.top_k, "delivery": lessons.delivery, "per": lessons.per}
     return Round.model_validate({"number": number, "lessons": len(lessons), **how, **more})
 
 

@@ -13,7 +13,7 @@ from agent_evals.core.score import Result
 from agent_evals.diagnosis.api import run_info_of
 from agent_evals.diagnosis.findings import Cause
 from agent_evals.diagnosis.symptoms import RunInfo
-from agent_evals.evolution.causes import NOT_THE_MODELS, Failure, causes_in, teachable
+from agent_evals.evolution.causes import UNTEACHABLE, Failure, causes_in, teachable
 from agent_evals.evolution.outcome import Demonstrations
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured, usable
 from agent_evals.lessons.lesson import Lesson, LessonSet, load_lessons
@@ -74,7 +74,7 @@ class TrainingRound:
 
     def failures(self) -> list[Result]:
         """Return the failed trials that are the model's, with the largest cause first."""
-        causes = (cause for cause in self.causes() if cause.kind not in NOT_THE_MODELS)
+        causes = (cause for cause in self.causes() if cause.kind not in UNTEACHABLE)
         places = {i: place for place, cause in enumerate(causes) for i in cause.cases}
         failed = (r for r in self.results() if r.verdict == "fail" and r.case_id in places)
         return sorted(failed, key=lambda result: places[result.case_id])
@@ -99,6 +99,8 @@ class TrainingRound:
 
 
 class Proposal(BaseModel):
+    """The lessons to add, and the ids of those to remove."""
+
     add: list[Lesson] = []
     retire: list[str] = []
 

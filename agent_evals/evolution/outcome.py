@@ -21,6 +21,8 @@ Stop = Literal["passed", "stalled", "budget", "max_rounds", "lesson_cap", "undel
 
 
 class LoopEnded(Exception):
+    """Why the loop stops. It is raised to stop early, and returned otherwise."""
+
     def __init__(self, stop: Stop, reason: str) -> None:
         self.stop, self.reason = stop, reason
 

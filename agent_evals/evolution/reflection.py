@@ -26,7 +26,7 @@ from agent_evals.lessons.selection import index_of
 from agent_evals.runtime.threads import run_sync
 from agent_evals.traces.dialogue import question_of, transcript
 
-FAILURES_A_REQUEST = 20
+FAILURES_PER_REQUEST = 20
 
 
 class _Rule(BaseModel):
@@ -147,7 +147,7 @@ def _in_batches(
 
     One that is too long even alone is left out. If all are, that error is raised.
     """
-    size, left, too_long = FAILURES_A_REQUEST, failures, list[TooLong]()
+    size, left, too_long = FAILURES_PER_REQUEST, failures, list[TooLong]()
     while batch := left[:size]:
         try:
             said = ask(batch)

@@ -10,13 +10,13 @@ from agent_evals.core.score import Result, case_verdict
 from agent_evals.core.trace import Edit
 from agent_evals.core.values import compact
 from agent_evals.diagnosis.suspects import examine
-from agent_evals.evolution.causes import NOT_THE_MODELS
-from agent_evals.evolution.forcing import (
-    Forcing,
-    due_calls,
-    end_without_ids,
+from agent_evals.evolution.causes import UNTEACHABLE
+from agent_evals.evolution.fork_edits import (
+    ForkEditor,
+    calls_by_turn,
+    expects_only_final_state,
+    final_state_key,
     skips_a_call,
-    states_an_end,
 )
 from agent_evals.evolution.observers import TrainingRound
 from agent_evals.evolution.rollouts import is_unmeasured, succeeded
@@ -26,14 +26,14 @@ from agent_evals.scenarios.forks.fork import Fork, handoff_tools
 from agent_evals.traces.replies import recorded_replies
 
 HINT = "For this request, a right run meets all of this:"
-FORKS_A_CASE = 8
+FORKS_PER_CASE = 8
 
-Way = Literal["forced", "borrowed", "hinted", "guessed"]
+Strategy = Literal["forced", "borrowed", "hinted", "guessed"]
 
 
 @dataclass(frozen=True)
 class Attempt:
-    way: Way
+    strategy: Strategy
     edit: Edit | None  # None leaves the model live from the start
 
 
@@ -68,13 +68,13 @@ class RightRuns:
         )
         made = {call.name for trace in traces for call in trace.tool_calls if not call.failed}
         self.calls_natively = not made or any(tool in made for _, tool in self._callers)
-        due = (calls for case in training.train for calls in due_calls(case).values())
+        due = (calls for case in training.train for calls in calls_by_turn(case).values())
         self._listed = frozenset(call.name for calls in due for call in calls)
         self.found = {r.case_id: r for r in results if self._needs_no_fork(r)}
 
     def _needs_no_fork(self, trial: Result) -> bool:
-        """A needless look-up would be taught with the rest, so a fork cuts it where one may run."""
-        can_cut = self._forcing(trial).needless_look_ups() and not self.unsafe_tools(trial)
+        """Return whether a trial can be a demonstration as it is: no call is missing or spare."""
+        can_cut = self._editor(trial).needless_look_ups() and not self.unsafe_tools(trial)
         return succeeded(trial) and not (skips_a_call(trial) or can_cut)
 
     def unsafe_tools(self, result: Result, tools: Collection[str] | None = None) -> list[str]:
@@ -82,7 +82,7 @@ class RightRuns:
         if self._plan.fixture_spec.world:
             return []
         if tools is None:
-            tools = [call.name for due in due_calls(result.case).values() for call in due]
+            tools = [call.name for due in calls_by_turn(result.case).values() for call in due]
         safe = {*self._plan.settings.mocks, *(result.case.mocks or ()), *self._handoffs}
         return [t for t in tools if not (t in safe or self._toolset.is_read_only(t, result.trace))]
 
@@ -97,7 +97,7 @@ class RightRuns:
             left -= len(wave)
             for result in self._run(str(number), wave, searches):
                 search, attempt = searches[result.case_id], wave[result.case_id]
-                is_search = states_an_end(result.case)
+                is_search = expects_only_final_state(result.case)
                 made.searched += is_search and not search.tried
                 search.tried.append(attempt)
                 if self._is_right(result):
@@ -106,19 +106,19 @@ class RightRuns:
                     made.forced += not is_search
                 elif result.trace.fault:
                     made.note_obstacle(result.trace.fault)
-                elif attempt.way == "forced" and not is_unmeasured(result):
+                elif attempt.strategy == "forced" and not is_unmeasured(result):
                     search.latest = result
-                    if self._is_not_the_models(result):
+                    if self._is_unteachable(result):
                         self._training.unteachable.append(result)
                         del searches[result.case_id]
         self._add_look_ups(left)
 
     def _add_look_ups(self, most: int) -> None:
-        """Take back each run that reached its final state by acting where others looked first.
+        """Discard each passing run that acted without the look-up that other runs made first.
 
         It may have been lucky. A fork with the look-up takes its place, if that passes.
         """
-        runs = [self._forcing(result) for result in self.found.values()]
+        runs = [self._editor(result) for result in self.found.values()]
         blind, wave = dict[str, Search](), dict[str, Attempt]()
         for run in (run for run in runs if self._is_searched(run.result)):
             if edit := run.with_look_ups(runs):
@@ -131,38 +131,40 @@ class RightRuns:
             self._training.made.forced += blind[fork.case_id].latest in self._training.results()
 
     def _is_searched(self, result: Result) -> bool:
-        return self.calls_natively and states_an_end(result.case)
+        return self.calls_natively and expects_only_final_state(result.case)
 
-    def _forcing(self, result: Result) -> Forcing:
-        return Forcing(result, self._toolset, self._callers, self._listed)
+    def _editor(self, result: Result) -> ForkEditor:
+        return ForkEditor(result, self._toolset, self._callers, self._listed)
 
     def _wave(self, searches: dict[str, Search]) -> Iterator[tuple[str, Attempt]]:
-        """Yield each case's next attempt. Of cases with a like end, only one explores at a time."""
+        """Yield each case's next attempt. Only one case guesses for each kind of final state."""
         exploring = set()
         for case_id, search in searches.items():
-            if case_id in self.found or len(search.tried) >= FORKS_A_CASE:
+            if case_id in self.found or len(search.tried) >= FORKS_PER_CASE:
                 continue
             edits = [each.edit for each in search.tried]
             untried = (a for a in self._attempts(search.latest) if a.edit not in edits)
             if not (attempt := next((a for a in untried if self._is_safe(a, search)), None)):
                 continue
-            if attempt.way in ("hinted", "guessed") and states_an_end(search.latest.case):
-                if (end := end_without_ids(search.latest.case)) in exploring:
+            if attempt.strategy in ("hinted", "guessed") and expects_only_final_state(
+                search.latest.case
+            ):
+                if (end := final_state_key(search.latest.case)) in exploring:
                     continue
                 exploring.add(end)
             yield case_id, attempt
 
     def _attempts(self, result: Result) -> Iterator[Attempt]:
         """Yield the forks to try, the likeliest to pass first."""
-        forcing = self._forcing(result)
+        editor = self._editor(result)
         searches = self._is_searched(result)
-        if self.calls_natively and (edit := forcing.expected()):
+        if self.calls_natively and (edit := editor.expected()):
             yield Attempt("forced", edit)
         if searches:
             others = sorted(self.found.values(), key=lambda r: -len(r.trace.tool_calls))
-            if edit := next(filter(None, map(forcing.borrowed, others)), None):
+            if edit := next(filter(None, map(editor.borrowed, others)), None):
                 yield Attempt("borrowed", edit)
-        wrong, _ = forcing.first_wrong([], result.trace.turn_count() - 1)
+        wrong, _ = editor.first_wrong([], result.trace.turn_count() - 1)
         step = wrong.step if wrong else None
         if result.verdict == "fail":
             suspect = examine(result, None, self._training.run_info).suspects[0]
@@ -174,7 +176,7 @@ class RightRuns:
             earlier = [each.step for each in recorded_replies(result.trace) if each.step < step]
             yield Attempt("hinted", Edit(step=earlier[-1]) if earlier else None)
         if searches:
-            yield from (Attempt("guessed", edit) for edit in forcing.other_actions())
+            yield from (Attempt("guessed", edit) for edit in editor.other_actions())
 
     def _is_safe(self, attempt: Attempt, search: Search) -> bool:
         replies = attempt.edit.replies if attempt.edit else []
@@ -188,7 +190,7 @@ class RightRuns:
         for case_id, attempt in wave.items():
             latest = searches[case_id].latest
             forks.append(Fork(case_id, latest.trace, [attempt.edit] if attempt.edit else []))
-            if attempt.way == "hinted":
+            if attempt.strategy == "hinted":
                 hints[case_id] = _hint(latest.case)
         name = f"{self._training.number}-forks-{name}"
         self._training.made.forks += len(forks)
@@ -201,12 +203,12 @@ class RightRuns:
         costs = {each.name for each in metrics if isinstance(each, Cost | Latency | Tokens)}
         scores = {name: score for name, score in fork.scores.items() if name not in costs}
         passes = case_verdict(fork.case, fork.trace, scores) == "pass"
-        return passes and not (skips_a_call(fork) or _tells_of_hint(fork))
+        return passes and not (skips_a_call(fork) or _mentions_hint(fork))
 
-    def _is_not_the_models(self, fork: Result) -> bool:
-        """Return whether the right calls showed up a fault of a tool or of retrieval."""
+    def _is_unteachable(self, fork: Result) -> bool:
+        """Return whether a fork with the right calls failed because of a tool or retrieval."""
         finding = fork.verdict == "fail" and examine(fork, None, self._training.run_info)
-        return bool(finding and finding.suspects[0].kind in NOT_THE_MODELS)
+        return bool(finding and finding.suspects[0].kind in UNTEACHABLE)
 
 
 def _hint(case: Case) -> str:
@@ -214,6 +216,6 @@ def _hint(case: Case) -> str:
     return f"{HINT} {compact(due)}"
 
 
-def _tells_of_hint(result: Result) -> bool:
+def _mentions_hint(result: Result) -> bool:
     said = compact(result.trace.demonstrations).casefold()
     return any(words in said for words in (HINT.casefold(), "lessons from earlier", "the hint"))

@@ -31,7 +31,7 @@ COUNTER = "rollouts.count"  # a byte for each start of the agent
 
 
 class OutOfBudget(Exception):
-    pass
+    """`max_rollouts`, or the cap of a model, leaves no room for the next run."""
 
 
 def is_unmeasured(result: Result) -> bool:
@@ -57,6 +57,8 @@ def usable(run: Run) -> Run:
 
 
 class Rollouts:
+    """Runs and counts the rollouts of one loop. A rollout is one run of the agent on a case."""
+
     FILES = ("runs", "validation.json", "*-proposal.json")  # patterns of what a loop writes
 
     def __init__(
@@ -71,7 +73,7 @@ class Rollouts:
         self._baseline, self._code = plan.baseline, code
         self.reserved = 0  # kept back for the final test
         self.times_finished = 0
-        self.tests_anew = False  # if so, finished train and validation runs of older code are kept
+        self.is_retest = False  # if so, finished train and validation runs of older code are kept
         self._counter = folder / COUNTER
         self._counter.touch()
         self._on_progress, self._end = on_progress, cap  # `used` at the end, at most
@@ -133,7 +135,7 @@ class Rollouts:
         earlier = load_run(out) if (out / HEADER).exists() else None
         done = [r for r in earlier.results if r.case_id in now.planned] if earlier else []
         due = sum(now.planned.values()) - len(done)
-        if earlier and not due and self.tests_anew and not name.startswith("test-"):
+        if earlier and not due and self.is_retest and not name.startswith("test-"):
             identity = identity_of(plan)
             if earlier.header.format < FORMAT:  # each release has its own digests of the rest
                 identity = {"lessons": identity["lessons"]}

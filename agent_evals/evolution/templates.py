@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Demonstration, ShownCall, ShownReply
+from agent_evals.core.values import leaves
 from agent_evals.lessons.demonstrations import literal_args
 from agent_evals.lessons.selection import user_message
 
@@ -122,11 +123,8 @@ def _actual_facts(result: Result) -> Facts:
     """Return the agent's first call or its answer, whichever the case expects."""
     trace, expected = result.trace, result.case.expected
     if expected.tool_calls:
-        return (
-            _facts_of_call(trace.tool_calls[0].name, trace.tool_calls[0].args)
-            if trace.tool_calls
-            else {}
-        )
+        calls = trace.tool_calls
+        return _facts_of_call(calls[0].name, calls[0].args) if calls else {}
     return {"output": trace.output} if expected.output and trace.output else {}
 
 
@@ -165,29 +163,19 @@ def _most_common(templates: list[Template]) -> Template | None:
     """Return the template that most replies share. Those with free text all differ."""
     by_text = {repr(template): template for template in templates}
     ((text, times),) = Counter(map(repr, templates)).most_common(1)
-    return (
-        by_text[text]
-        if times > max(len(templates) / 2, 1) and any(_blanks(by_text[text]))
-        else None
-    )
+    has_majority = times > max(len(templates) / 2, 1)
+    return by_text[text] if has_majority and _blanks(by_text[text]) else None
 
 
-def _blanks(template: Template) -> Iterator[Blank]:
-    if isinstance(template, Blank):
-        yield template
-    elif isinstance(template, dict | list):
-        for item in template.values() if isinstance(template, dict) else template:
-            yield from _blanks(item)
+def _blanks(template: Template) -> list[Blank]:
+    return [leaf for _, leaf in leaves(template) if isinstance(leaf, Blank)]
 
 
 def _filled(template: Template, facts: Facts) -> Any:
     if isinstance(template, Blank):
         value = facts[template.fact]
-        return (
-            f"{template.before}{value}{template.after}"
-            if template.before or template.after
-            else value
-        )
+        is_in_text = template.before or template.after
+        return f"{template.before}{value}{template.after}" if is_in_text else value
     if isinstance(template, dict):
         return {key: _filled(item, facts) for key, item in template.items()}
     return [_filled(item, facts) for item in template] if isinstance(template, list) else template

@@ -1,14 +1,9 @@
-"""Choose lesson sets to try, measure them on the validation cases, and pick the best.
-
-Several values of `top_k` and both deliveries are tried. If a tool's results differ among the
-demonstrations, `per: step` and `per: turn` are tried first. An example is dropped if it hurt at
-least two cases, and more than it helped.
-"""
+"""Measure sets of lessons on the validation cases, and pick the best."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
 
 from agent_evals.core.case import Case
@@ -17,19 +12,13 @@ from agent_evals.core.score import Result
 from agent_evals.evolution.outcome import LoopEnded, RequestCost, TriedSet
 from agent_evals.evolution.rollouts import Rollouts, is_unmeasured, succeeded, usable
 from agent_evals.evolution.splits import Splits, interleaved
-from agent_evals.lessons.lesson import DeliveryMode, Lesson, LessonSet
-from agent_evals.lessons.selection import STEP_TOP_K, Per, Select
-from agent_evals.lessons.steps import results_differ
+from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runner.storage.store import Run
 
 FEWEST_CASES = 32  # a smaller validation set is neither sampled nor cut into batches
 PASSES_IN_A_BUDGET = 5  # over validation: the start, a race of a few sets, and a rerun
 STANDARD_ERRORS = 2.75  # that a noisy agent's gain needs; the loop looks up to ten times
-
-MOST_FOR_A_REQUEST = 60
-FIRST_TOP_KS = (4, 8)
-LARGEST_TOP_K = 16
 
 
 @dataclass(frozen=True)
@@ -85,7 +74,7 @@ class Candidate:
     def summary(self) -> TriedSet:
         lessons, first = self.lessons, self.validations[0]
         return TriedSet(
-            top_k=top_k_of(lessons),
+            top_k=lessons.top_k,
             delivery=lessons.delivery,
             per=lessons.per,
             cases=len(first.rates),
@@ -94,7 +83,7 @@ class Candidate:
         )
 
     def lead_over(self, other: "Candidate") -> float:
-        """Return its worst rate less the other's mean, whose lost cases count as passes."""
+        """Return its lowest pass rate minus the other's mean, where unmeasured cases pass."""
         lost = fmean(
             len(validation.lost) / len(validation.rates) for validation in other.validations
         )
@@ -219,9 +208,8 @@ class Validator:
         if not self._objection(new, best) and not self.is_deterministic:
             new.validations += self.measure(f"{new.name}-again", new.lessons).validations
             if self.is_deterministic is None:
-                self.is_deterministic = _behaviour(new.validations[0].run) == _behaviour(
-                    new.validations[1].run
-                )
+                first, second = new.validations[:2]
+                self.is_deterministic = _behaviour(first.run) == _behaviour(second.run)
             needs_rerun = not (
                 self.is_deterministic or best.validations[1:] or self._objection(new, best)
             )
@@ -247,112 +235,3 @@ def _is_better(new: Candidate, best: Candidate) -> bool:
 
 def _behaviour(run: Run) -> list[object]:
     return [(r.verdict, r.trace.outputs, list(map(str, r.trace.tool_calls))) for r in run.results]
-
-
-@dataclass
-class LessonSetSearch:
-    """Chooses which `top_k`, `delivery` and `per` to try. Those that the user set are fixed."""
-
-    start: LessonSet
-    top_k: int | None
-    delivery: DeliveryMode | None
-    most_in_whole: int
-    per: Per | None = None
-    tried: set[str] = field(default_factory=set)
-
-    def after_change(self, changed: LessonSet, before: LessonSet) -> list[LessonSet]:
-        """Return the sets to try. The first examples or demonstrations reopen the search."""
-        is_too_many = changed.select is None and len(changed) > self.most_in_whole
-        is_new = any(
-            now and not then for now, then in zip(_holds(changed), _holds(before), strict=True)
-        )
-        if not (is_new or is_too_many):
-            top_k = self.top_k or top_k_of(changed)
-            return self._untried(
-                [
-                    self._arranged(
-                        changed, top_k, self.delivery or changed.delivery, self.per or changed.per
-                    )
-                ]
-            )
-        if self.per == "step" or _holds(changed)[2]:
-            # Runs of several steps are long and slow, so only the cheapest sets are tried at first.
-            top_k, delivery = self.top_k or STEP_TOP_K, self._deliveries(changed)[0]
-            pers: list[Per] = ["step", "turn"] if top_k < len(changed) else ["turn"]
-            pers = [self.per] if self.per else pers
-            sets = [self._arranged(changed, top_k, delivery, per) for per in pers]
-        else:
-            sets = self._grid(changed, "turn")
-        rules = [lesson for lesson in changed if not lesson.example]
-        if len(before) < len(rules) < len(changed) and len(rules) <= self.most_in_whole:
-            sets.append(
-                self._arranged(rules, self.top_k, self.delivery or "system", self.per or "turn")
-            )
-        return self._untried(sets)
-
-    def near(self, best: LessonSet) -> list[LessonSet]:
-        """Return the best set with twice and with half its `top_k`."""
-        if self.top_k or not (now := top_k_of(best)):
-            return []
-        sizes = (k for k in (2 * now, now // 2) if 0 < k <= LARGEST_TOP_K and k < len(best))
-        return self._untried([self._arranged(best, k, best.delivery, best.per) for k in sizes])
-
-    def wider(self, lessons: LessonSet) -> list[LessonSet]:
-        """Return the sets that `after_change` put off for runs of several steps."""
-        return self._untried(self._grid(lessons, lessons.per)) if _holds(lessons)[2] else []
-
-    def _grid(self, lessons: LessonSet, per: Per) -> list[LessonSet]:
-        return [
-            self._arranged(lessons, top_k, delivery, per)
-            for delivery in self._deliveries(lessons)
-            for top_k in self._top_ks(lessons, delivery)
-            if top_k or per == "turn"
-        ]
-
-    def _deliveries(self, lessons: LessonSet) -> list[DeliveryMode]:
-        if self.delivery:
-            return [self.delivery]
-        return ["turns", "system"] if _holds(lessons)[1] else [lessons.delivery]
-
-    def _top_ks(self, lessons: LessonSet, delivery: DeliveryMode) -> list[int | None]:
-        if self.top_k:
-            return [self.top_k]
-        most = self.most_in_whole if delivery == "system" else max(FIRST_TOP_KS)
-        sizes: list[int | None] = [k for k in FIRST_TOP_KS if k < len(lessons)]
-        return [*sizes, None] if len(lessons) <= most or not sizes else sizes
-
-    def _arranged(
-        self, lessons: Sequence[Lesson], top_k: int | None, delivery: DeliveryMode, per: Per
-    ) -> LessonSet:
-        """Return a set with these settings. Beside examples, every request gets the rules."""
-        copies = [lesson.model_copy() for lesson in lessons]
-        top_k = top_k or (STEP_TOP_K if per == "step" else None)
-        if top_k is None:
-            return LessonSet(copies, None, delivery)
-        if any(lesson.example for lesson in copies):
-            selected_before = {lesson.id for lesson in self.start} if self.start.select else set()
-            rules = [each for each in copies if not each.example and each.id not in selected_before]
-            for rule in rules[: max(self.most_in_whole - top_k, 0)]:
-                rule.always = True
-        select = self.start.select or Select(top_k=top_k)
-        return LessonSet(copies, select.model_copy(update={"top_k": top_k, "per": per}), delivery)
-
-    def _untried(self, sets: list[LessonSet]) -> list[LessonSet]:
-        new = {key: each for each in sets if (key := each.identity()) not in self.tried}
-        self.tried |= new.keys()
-        return list(new.values())
-
-
-def top_k_of(lessons: LessonSet) -> int | None:
-    return lessons.select.top_k if lessons.select else None
-
-
-def _holds(lessons: LessonSet) -> tuple[bool, bool, bool]:
-    """Return whether there are examples to select from, demonstrations, and results to go by."""
-    examples = sum(1 for lesson in lessons if lesson.example)
-    shown = [lesson.demonstrations for lesson in lessons if lesson.demonstrations]
-    return (
-        examples > min(FIRST_TOP_KS),
-        bool(shown),
-        len(shown) > STEP_TOP_K and results_differ(shown),
-    )

@@ -129,6 +129,10 @@ class LessonSet(list[Lesson]):
         return self.select is None and self.delivery == "system" and not self.names_members
 
     @property
+    def top_k(self) -> int | None:
+        return self.select.top_k if self.select else None
+
+    @property
     def per(self) -> Per:
         return self.select.per if self.select else "turn"
 

@@ -13,7 +13,7 @@ from providers import APIS, SYSTEM, ask, clerk, go_on, loop, request_of
 
 from agent_evals import UsageError, evaluate, evolve
 from agent_evals.core.trace import Demonstration
-from agent_evals.evolution.validation import LessonSetSearch
+from agent_evals.evolution.lesson_search import LessonSetSearch
 from agent_evals.lessons import (
     LessonsMiddleware,
     current_lessons,

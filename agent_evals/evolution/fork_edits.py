@@ -16,7 +16,7 @@ from agent_evals.metrics.toolset import Toolset
 from agent_evals.traces.replies import RecordedReply, recorded_replies
 
 
-def due_calls(case: Case) -> dict[int | None, list[ExpectedCall]]:
+def calls_by_turn(case: Case) -> dict[int | None, list[ExpectedCall]]:
     """Return the calls that a case expects, by their turn. None is any turn of several."""
     parts = {None if (case.turns or [])[1:] else 0: case.expected}
     parts |= {n: turn.expected for n, turn in enumerate(case.turns or ()) if turn.expected}
@@ -32,7 +32,7 @@ def due_calls(case: Case) -> dict[int | None, list[ExpectedCall]]:
 
 def skips_a_call(result: Result) -> bool:
     """Return whether a run left out an expected call, which its metrics may have let pass."""
-    for turn, due in due_calls(result.case).items():
+    for turn, due in calls_by_turn(result.case).items():
         made = [call.name for call in result.trace.tool_calls if turn in (None, call.turn)]
         names = [call.name for call in due]
         if any(made.count(name) < names.count(name) for name in names):
@@ -40,17 +40,17 @@ def skips_a_call(result: Result) -> bool:
     return False
 
 
-def states_an_end(case: Case) -> bool:
+def expects_only_final_state(case: Case) -> bool:
     """Return whether a case gives its final state, and not the calls that lead there."""
-    return any(_end_of(case)) and not any(part.tool_calls for part in expected_parts(case))
+    return any(_final_state(case)) and not any(part.tool_calls for part in expected_parts(case))
 
 
-def _end_of(case: Case) -> list[Any]:
+def _final_state(case: Case) -> list[Any]:
     return [case.expected.world, case.expected.state, case.expected.store]
 
 
 @dataclass(frozen=True)
-class Forcing:
+class ForkEditor:
     """Makes the edits for one recorded run.
 
     Attributes:
@@ -71,7 +71,7 @@ class Forcing:
 
     def expected(self) -> Edit | None:
         """Force the expected calls, in the first turn that strays from them."""
-        turns = due_calls(self.result.case).items()
+        turns = calls_by_turn(self.result.case).items()
         edits = (self.of_calls(due, turn) for turn, due in turns if turn is not None)
         return next(filter(None, edits), None)
 
@@ -104,7 +104,7 @@ class Forcing:
 
     def needless_look_ups(self) -> set[str]:
         """Return the run's look-ups that only other cases expect, if this one lists its own."""
-        due = {call.name for calls in due_calls(self.result.case).values() for call in calls}
+        due = {call.name for calls in calls_by_turn(self.result.case).values() for call in calls}
         look_ups = {tool for tool in self.listed if self.toolset.is_read_only(tool, self.trace)}
         made = {call.name for call in self.trace.tool_calls if _is_own(call)}
         lists_them = self.result.case.expected.tool_calls and due & look_ups
@@ -137,25 +137,25 @@ class Forcing:
         """Fill a tool's parameters from fields of those names: in results, calls and the end."""
         calls = self.trace.tool_calls
         sources = [[parsed(c.result) for c in calls], [c.args for c in calls]]
-        known = {keys[-1]: leaf for keys, leaf in leaves([sources, _end_of(self.result.case)])}
+        known = {keys[-1]: leaf for keys, leaf in leaves([sources, _final_state(self.result.case)])}
         parameters = self.trace.tools.get(tool, {}).get("properties", ())
         return {name: known[name] for name in parameters if name in known}
 
-    def opening(self) -> tuple[list[ToolCall], list[ToolCall]]:
+    def split_at_first_action(self) -> tuple[list[ToolCall], list[ToolCall]]:
         """Return the last turn's calls before its first action, and those from that one on."""
         turn, calls = self.trace.turn_count() - 1, self.trace.tool_calls
         own = [n for n, call in enumerate(calls) if call.turn == turn and _is_own(call)]
         first = next((n for n in own if self._acts(n)), len(calls))
         return [calls[n] for n in own if n < first], [calls[n] for n in own if n >= first]
 
-    def with_look_ups(self, others: Iterable["Forcing"]) -> Edit | None:
+    def with_look_ups(self, others: Iterable["ForkEditor"]) -> Edit | None:
         """If the run acted with no look-up, force it again after the look-ups of another run."""
-        looked, acted = self.opening()
+        looked, acted = self.split_at_first_action()
         if looked or not acted or self.trace.turn_count() > 1:  # an earlier turn may have looked
             return None
-        usual = [each for other in others if all(each := other.opening())]
+        usual = [each for other in others if all(each := other.split_at_first_action())]
         usual.sort(key=lambda each: (each[1][0].name != acted[0].name, len(each[0])))
-        again = [_as_due(call.name, call.args) for call in acted]
+        again = [_as_expected(call.name, call.args) for call in acted]
         for look_ups, _ in usual:
             edit = self.of_calls([*(ExpectedCall(name=c.name) for c in look_ups), *again], 0)
             if edit and len(edit.replies) > len(look_ups):  # this case has all their arguments
@@ -171,7 +171,7 @@ class Forcing:
             choices = {name: each["enum"] for name, each in parameters if "enum" in each}
             for values in product(*choices.values()):
                 args = self._known_args(tool) | dict(zip(choices, values, strict=True))
-                if edit := self.of_calls([_as_due(tool, args)], self.trace.turn_count() - 1):
+                if edit := self.of_calls([_as_expected(tool, args)], self.trace.turn_count() - 1):
                     yield edit
 
     def borrowed(self, right: Result) -> Edit | None:
@@ -179,7 +179,7 @@ class Forcing:
 
         The two must expect the same end, but for values that the other run passed to its tools.
         """
-        theirs, ours = (list(leaves(_end_of(each.case))) for each in (right, self.result))
+        theirs, ours = (list(leaves(_final_state(each.case))) for each in (right, self.result))
         if [len(keys) for keys, _ in theirs] != [len(keys) for keys, _ in ours]:
             return None
         swaps = {
@@ -191,24 +191,24 @@ class Forcing:
         calls = list(filter(_is_own, right.trace.tool_calls))
         if not swaps.keys() <= {str(leaf) for _, leaf in leaves([c.args for c in calls])}:
             return None
-        said_there, said_here = _said(right), _said(self.result)
+        said_there, said_here = _inputs_text(right), _inputs_text(self.result)
         due = []
         for call in calls:
             kept = {str(leaf) for _, leaf in leaves(call.args)} - swaps.keys()
             if not any(value in said_there and value not in said_here for value in kept):
-                due.append(_as_due(call.name, _swapped(call.args, swaps)))
+                due.append(_as_expected(call.name, _swapped(call.args, swaps)))
             elif not self.toolset.is_read_only(call.name, right.trace):
                 return None
         return self.of_calls(due, self.trace.turn_count() - 1)
 
 
-def end_without_ids(case: Case) -> str:
+def final_state_key(case: Case) -> str:
     """Return a key that cases share if they expect the same end, but for ids and numbers."""
-    found = leaves(_end_of(case))
+    found = leaves(_final_state(case))
     return compact([(field_of(keys), has_digit(str(leaf)) or leaf) for keys, leaf in found])
 
 
-def _as_due(tool: str, args: Any) -> ExpectedCall:
+def _as_expected(tool: str, args: Any) -> ExpectedCall:
     """Expect a call with these arguments, which are data and so are not checked as matchers."""
     return ExpectedCall.model_construct(name=tool, args=args)
 
@@ -227,7 +227,7 @@ def _meets(call: ToolCall, due: ExpectedCall) -> bool:
         return False
 
 
-def _said(result: Result) -> str:
+def _inputs_text(result: Result) -> str:
     """Return what the user and the tools told the agent."""
     return compact([result.case.stimulus()[0], [call.result for call in result.trace.tool_calls]])
 
