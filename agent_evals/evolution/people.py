@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from agent_evals.lessons.demonstrations import SHARED
+from agent_evals.lessons.copied_ids import SHARED
 
 MANY = 10  # more cases than one person is likely to have
 

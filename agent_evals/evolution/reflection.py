@@ -21,7 +21,8 @@ from agent_evals.judge.errors import BadReply, TooLong
 from agent_evals.judge.judge import Judge
 from agent_evals.judge.replies import after_reasoning
 from agent_evals.language.pii import mask_pii
-from agent_evals.lessons.lesson import Asker, Lesson
+from agent_evals.lessons.call_sites import CallSite
+from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import index_of
 from agent_evals.runtime.threads import run_sync
 from agent_evals.traces.dialogue import question_of, transcript
@@ -136,8 +137,8 @@ def _member_at_fault(failures: Sequence[Failure]) -> str | None:
         return None
     member = members.pop()
     shown = (each for failure in failures for each in failure.result.trace.demonstrations)
-    askers = (Asker((each.node,), each.prompt, each.agent, each.tool) for each in shown)
-    return member if any(asker.is_in(member) for asker in askers) else None
+    sites = (CallSite((each.node,), each.prompt, each.agent, each.tool) for each in shown)
+    return member if any(site.is_in(member) for site in sites) else None
 
 
 def _in_batches(

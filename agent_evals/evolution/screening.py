@@ -30,7 +30,7 @@ from agent_evals.language.lexicon import is_name, lemmas
 from agent_evals.language.pii import find_pii
 from agent_evals.language.unusual import Vocabulary
 from agent_evals.language.words import term, words
-from agent_evals.lessons.demonstrations import SHARED, ids_in
+from agent_evals.lessons.copied_ids import SHARED, ids_in
 from agent_evals.lessons.lesson import Lesson, alias_of
 from agent_evals.lessons.selection import user_message
 

@@ -14,16 +14,16 @@ from agent_evals.adapters.live.lesson_marks import as_written
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.language.normalize import folded
-from agent_evals.lessons.demonstrations import (
+from agent_evals.lessons.call_sites import (
+    CallSite,
     PromptNumbers,
     current_member,
     current_task,
-    in_words,
     member_patches,
     node_of,
-    plain_demonstration,
 )
-from agent_evals.lessons.lesson import Asker, Lesson, Lessons, LessonSet, load_lessons, source_ids
+from agent_evals.lessons.demonstrations import in_words, plain_demonstration
+from agent_evals.lessons.lesson import Lesson, Lessons, LessonSet, load_lessons, source_ids
 from agent_evals.lessons.placement import Requests, Shown, placed
 from agent_evals.lessons.selection import user_message
 from agent_evals.lessons.steps import results_in
@@ -73,22 +73,22 @@ class Delivery(Hook):
             self._selected = self._closest(self.asked)
         return self._selected
 
-    def selected_for(self, prompt: list[Any], asker: Asker) -> list[Lesson]:
+    def selected_for(self, prompt: list[Any], site: CallSite) -> list[Lesson]:
         """Return the lessons for one request to a model."""
         if self.lessons.per == "turn":
             return self.selected()
         asked = user_message(prompt) or self.asked or ""
-        return self._first(self.lessons.step_index(asker).closest(asked, results_in(prompt)))
+        return self._first(self.lessons.step_index(site).closest(asked, results_in(prompt)))
 
     def _closest(self, asked: str | None) -> list[Lesson]:
         return self._first(
-            self.lessons.choice[1].closest(asked or "") if self.lessons.select else ()
+            self.lessons.selectable[1].closest(asked or "") if self.lessons.select else ()
         )
 
     def _first(self, positions: Iterable[int]) -> list[Lesson]:
         chosen = [lesson for lesson in self.lessons.always if not self._is_own(lesson)]
         if self.lessons.select:
-            ranked = (self.lessons.choice[0][place] for place in positions)
+            ranked = (self.lessons.selectable[0][place] for place in positions)
             others = (lesson for lesson in ranked if not self._is_own(lesson))
             chosen += islice(others, self.lessons.select.top_k)
         return chosen
@@ -121,9 +121,9 @@ class Delivery(Hook):
         own = as_written(messages)
         if self.asked is None:
             self.asked = user_message(own)
-        asker = self.asker(own)
-        selected = self.selected_for(own, asker)
-        chosen = self._shown(selected, asker)
+        site = self.site(own)
+        selected = self.selected_for(own, site)
+        chosen = self._shown(selected, site)
         by_id = {lesson.id: lesson for lesson in selected}
         self.note([by_id[each.lesson.id] for each in sorted(chosen, key=lambda c: not c.turns)])
         if self.taken_by_code:  # which may have written them into this prompt
@@ -133,29 +133,29 @@ class Delivery(Hook):
 
         def choose_again(earlier: list[Any]) -> list[Shown]:
             if self.lessons.per == "step":
-                return self._shown(self.selected_for(earlier, asker), asker)
-            return self._shown(self._closest(user_message(earlier)), asker)
+                return self._shown(self.selected_for(earlier, site), site)
+            return self._shown(self._closest(user_message(earlier)), site)
 
         return placed(messages, settings, chosen, self.requests, choose_again)
 
-    def asker(self, prompt: list[Any] | None) -> Asker:
+    def site(self, prompt: list[Any] | None) -> CallSite:
         if self.lessons.is_plain:  # all get the same
-            return Asker((None,), 0, None, None)
+            return CallSite((None,), 0, None, None)
         task = current_task()
         node, number = node_of(task), self._prompts.number(task, prompt) if prompt else 0
         inner = (node or "").removeprefix(self.within or "").lstrip("/") or None
-        return Asker((node, inner), number, *current_member())
+        return CallSite((node, inner), number, *current_member())
 
-    def _shown(self, lessons: list[Lesson], asker: Asker) -> list[Shown]:
+    def _shown(self, lessons: list[Lesson], site: CallSite) -> list[Shown]:
         """Return the lessons in the form for this prompt, without those that are for another."""
-        return [shown for lesson in lessons if (shown := self._form_of(lesson, asker))]
+        return [shown for lesson in lessons if (shown := self._form_of(lesson, site))]
 
-    def _form_of(self, lesson: Lesson, asker: Asker) -> Shown | None:
+    def _form_of(self, lesson: Lesson, site: CallSite) -> Shown | None:
         as_turns, per_step = self.lessons.delivery == "turns", self.lessons.per == "step"
-        if not asker.is_in(lesson.agent):
+        if not site.is_in(lesson.agent):
             return None
         if lesson.demonstrations and (as_turns or per_step):
-            if not (own := list(filter(asker.made, lesson.demonstrations))):
+            if not (own := list(filter(site.made, lesson.demonstrations))):
                 return None
             return Shown(in_words(lesson, own) if per_step else lesson, own if as_turns else ())
         if as_turns and lesson.demonstrations is None and lesson.example:
@@ -191,17 +191,17 @@ def current_lessons(messages: Sequence[Any] | None = None) -> list[Lesson]:
     if delivery is None:
         return []
     delivery.taken_by_code = True
-    asker = delivery.asker(None)
+    site = delivery.site(None)
     if messages is None or delivery.lessons.per == "turn":
         selected = delivery.selected()
     else:
         from langchain_core.messages import convert_to_messages
 
         selected = []
-        for lesson in delivery.selected_for(convert_to_messages(messages), asker):
-            own = list(filter(asker.made, lesson.demonstrations or ()))
+        for lesson in delivery.selected_for(convert_to_messages(messages), site):
+            own = list(filter(site.made, lesson.demonstrations or ()))
             selected.append(in_words(lesson, own) if own else lesson)
-    selected = [lesson for lesson in selected if asker.is_in(lesson.agent)]
+    selected = [lesson for lesson in selected if site.is_in(lesson.agent)]
     delivery.note(selected)
     return list(selected)
 
@@ -210,7 +210,7 @@ def ready_to_deliver(lessons: Lessons) -> LessonSet:
     """Load lessons and build their index, so that no request waits for it or fails on it."""
     loaded = load_lessons(lessons)
     if loaded.select:
-        _ = loaded.choice
+        _ = loaded.selectable
     return loaded
 
 

@@ -1,20 +1,14 @@
-"""Show worked examples to a model as earlier turns, and detect ids that it copies from them."""
+"""Make demonstrations from runs or examples, and show them to a model as earlier turns."""
 
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache
+from collections.abc import Collection, Iterator, Sequence
 from itertools import count
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from agent_evals.adapters.interception.patches import Patch
 from agent_evals.core.case import Case, ExpectedCall
-from agent_evals.core.members import UNNAMED_GRAPH
-from agent_evals.core.trace import Demonstration, ShownCall, ShownReply, Trace
-from agent_evals.core.values import compact, mappings_in, quote, signature
-from agent_evals.language.anonymize import PLACEHOLDER, whole_characters
+from agent_evals.core.trace import Demonstration, ShownCall, ShownReply
+from agent_evals.core.values import mappings_in, quote, signature
+from agent_evals.language.anonymize import whole_characters
+from agent_evals.lessons.call_sites import PromptNumbers, has_only_results, node_of
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.lessons.selection import user_message
 
@@ -24,91 +18,6 @@ if TYPE_CHECKING:
 
 NO_RESULT = "(not shown)"
 CLOSING = "Done."
-SHARED = 3  # a value in this many examples is general knowledge, such as the name of a form
-_TOKEN = re.compile(r"[a-z0-9]+(?:[-_/.][a-z0-9]+)*")
-_tool = ContextVar[str | None]("agent_evals_lessons_tool", default=None)
-_graph = ContextVar[str | None]("agent_evals_lessons_graph", default=None)
-
-
-def node_of(namespace: str) -> str | None:
-    """Return the node's path, such as `outer/inner`, from LangGraph's name for a task."""
-    return "/".join(part.partition(":")[0] for part in namespace.split("|") if ":" in part) or None
-
-
-def current_task() -> str:
-    return str(_metadata().get("langgraph_checkpoint_ns", ""))
-
-
-def current_member() -> tuple[str | None, str | None]:
-    """Return the names of the agent and of the tool that this code runs in.
-
-    The tool is known only under `member_patches`. So is a member that does not put its name in
-    the metadata, as a plain graph or an agent of langchain 1.0.
-    """
-    return _metadata().get("lc_agent_name") or _graph.get(), _tool.get()
-
-
-def _metadata() -> dict[str, Any]:
-    from langchain_core.runnables import ensure_config
-
-    return ensure_config().get("metadata", {})
-
-
-@cache
-def member_patches() -> list[Patch]:
-    from langchain_core.tools import BaseTool
-    from langgraph.pregel import Pregel
-
-    def name_of_member(graph: Any) -> str | None:
-        return graph.name if current_task() and graph.name != UNNAMED_GRAPH else _graph.get()
-
-    return [
-        *_naming(BaseTool, "run", _tool, attrgetter("name")),
-        *_naming(Pregel, "invoke", _graph, name_of_member),
-    ]
-
-
-def _naming(
-    owner: type, method: str, variable: ContextVar[str | None], name_of: Callable[[Any], str | None]
-) -> list[Patch]:
-    """Return patches that keep an object's name in `variable` while it runs, sync or async."""
-
-    @contextmanager
-    def inside(running: Any) -> Iterator[None]:
-        token = variable.set(name_of(running))
-        try:
-            yield
-        finally:
-            variable.reset(token)
-
-    def run(original: Any, running: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with inside(running):
-            return original(running, *args, **kwargs)
-
-    async def arun(original: Any, running: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with inside(running):
-            return await original(running, *args, **kwargs)
-
-    return [Patch(owner, method, run), Patch(owner, f"a{method}", arun)]
-
-
-class PromptNumbers:
-    """Numbers the different prompts of each task in one turn. A retry keeps its number."""
-
-    def __init__(self) -> None:
-        self._seen: dict[str, dict[str, int]] = {}
-
-    def number(self, task: str, messages: list[Any]) -> int:
-        system = [m.content for m in messages if getattr(m, "type", None) == "system"]
-        seen = self._seen.setdefault(task, {})
-        if seen and _has_only_results(messages):
-            return len(seen) - 1
-        return seen.setdefault(compact([system, user_message(messages)]), len(seen))
-
-
-def _has_only_results(prompt: list[Any]) -> bool:
-    """Return whether the prompt goes on with a conversation that the provider keeps."""
-    return {getattr(message, "type", None) for message in prompt} - {"system"} == {"tool"}
 
 
 def demonstrations_in(
@@ -128,7 +37,7 @@ def demonstrations_in(
         continues = (
             exchange
             and exchange[-1].requests
-            and (_request(exchange[0]) == _request(model) or _has_only_results(model.prompt))
+            and (_request(exchange[0]) == _request(model) or has_only_results(model.prompt))
         )
         if model.answered and (continues or not exchange):
             exchange.append(model)
@@ -201,9 +110,8 @@ def as_turns(demonstrations: Sequence[Demonstration], first_id: int = 0) -> Iter
     """
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-    ids = (
-        f"examp{number:04}" for number in count(first_id)
-    )  # Mistral wants nine letters or digits
+    # Mistral wants an id of nine letters or digits.
+    ids = (f"examp{number:04}" for number in count(first_id))
     for shown in demonstrations:
         yield HumanMessage(shown.request)
         for reply in shown.replies:
@@ -228,37 +136,3 @@ def in_words(lesson: Lesson, demonstrations: Sequence[Demonstration]) -> Lesson:
             steps += [] if reply.calls else [f"answer {quote(reply.text, 600)}"]
         told.append(f"When asked {quote(shown.request, 600)}: {'; then '.join(steps)}.")
     return lesson.model_copy(update={"text": whole_characters(" ".join(told))})
-
-
-def ids_in(value: Any) -> set[str]:
-    """Return the ids, amounts, dates and placeholders of personal data, in lower case."""
-    text = compact(value).replace("\\n", " ").lower()
-    tokens = {token for token in _TOKEN.findall(text) if token[2:] and re.search(r"\d", token)}
-    return tokens | set(PLACEHOLDER.findall(text))
-
-
-def copied_ids(
-    given: Sequence[Lesson], store: Sequence[Lesson], case: Case, trace: Trace
-) -> list[str]:
-    """Return the ids in the agent's calls that can only come from the examples it was `given`."""
-    used = ids_in([call.args for call in trace.tool_calls])
-    suspects = used and used & set[str]().union(*map(_ids_of, given))
-    if not suspects:
-        return []
-    told = [message.content for message in trace.messages if message.role in ("user", "system")]
-    rules = [lesson.text for lesson in given if not lesson.example]
-    known = ids_in([case.model_dump(), told, rules, trace.contexts, trace.tools])
-    copied = set[str]()
-    for call in trace.tool_calls:
-        copied |= (ids_in(call.args) & suspects) - known
-        known |= ids_in(call.result)
-    return sorted(value for value in copied if not _is_shared(value, store))
-
-
-def _ids_of(lesson: Lesson) -> set[str]:
-    return ids_in([lesson.text if lesson.example else "", lesson.demonstrations])
-
-
-def _is_shared(value: str, store: Sequence[Lesson]) -> bool:
-    holders = (each for each in store if value in each.text.lower() and value in _ids_of(each))
-    return not PLACEHOLDER.match(value) and sum(1 for _ in holders) >= SHARED

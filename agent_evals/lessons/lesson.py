@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
@@ -16,6 +16,7 @@ from agent_evals.core.values import digest, plain
 from agent_evals.files.disk import json_bytes, locked, read_bytes, read_text, write_atomically
 from agent_evals.files.yaml_text import dump_yaml, parse_yaml
 from agent_evals.language.anonymize import without_placeholders
+from agent_evals.lessons.call_sites import CallSite
 from agent_evals.lessons.selection import Index, Per, Select, index_of, user_message
 from agent_evals.lessons.steps import Entry, StepIndex
 from agent_evals.runtime.secrets import Secrets, settings_of
@@ -28,26 +29,6 @@ DeliveryMode = Literal["system", "turns"]
 def alias_of(case_id: str) -> str:
     """Return what a lesson's `sources` hold in place of an id that may name a person."""
     return f"case-{digest(case_id)[:12]}"
-
-
-class Asker(NamedTuple):
-    """Where in an agent a request to a model comes from."""
-
-    nodes: tuple[str | None, ...]  # the node's path, with and without that of an outer graph
-    prompt: int
-    agent: str | None
-    tool: str | None  # None also if it is not known, as in a middleware
-
-    def is_in(self, member: str | None) -> bool:
-        """Return whether it is inside the agent, the tool or the subgraph's node of this name."""
-        around = (self.nodes[0] or "").split("/")[:-1]
-        return member in (None, self.agent, self.tool, *around)
-
-    def made(self, shown: Demonstration) -> bool:
-        is_member = shown.agent in (None, self.agent) and (
-            not self.tool or shown.tool in (None, self.tool)
-        )
-        return shown.node in self.nodes and shown.prompt == self.prompt and is_member
 
 
 class Lesson(Strict):
@@ -149,7 +130,7 @@ class LessonSet(list[Lesson]):
         return [lesson for lesson in self if lesson.always or self.select is None]
 
     @cached_property
-    def choice(self) -> tuple[list[Lesson], Index]:
+    def selectable(self) -> tuple[list[Lesson], Index]:
         """Return the lessons to select from and their index, which ignores later changes."""
         lessons = [lesson for lesson in self if not lesson.always]
         return lessons, index_of([lesson._topic() for lesson in lessons], self.select)
@@ -160,20 +141,20 @@ class LessonSet(list[Lesson]):
         shown = (each for lesson in self for each in lesson.demonstrations or ())
         return any(lesson.agent for lesson in self) or any(d.agent or d.tool for d in shown)
 
-    def step_index(self, asker: Asker) -> StepIndex:
-        """Return the index of the lessons in `choice` that this asker may get."""
+    def step_index(self, site: CallSite) -> StepIndex:
+        """Return the index of the lessons in `selectable` that a request from `site` may get."""
         assert self.select
-        indexes: dict[Asker, StepIndex] = vars(self).setdefault("_step_indexes", {})
-        if asker not in indexes:
+        indexes: dict[CallSite, StepIndex] = vars(self).setdefault("_step_indexes", {})
+        if site not in indexes:
             entries = []
-            for position, lesson in enumerate(self.choice[0]):
-                if not asker.is_in(lesson.agent):
+            for position, lesson in enumerate(self.selectable[0]):
+                if not site.is_in(lesson.agent):
                     continue
                 shown = lesson.demonstrations or ()
-                entries += [Entry.of(position, each, shown) for each in filter(asker.made, shown)]
+                entries += [Entry.of(position, each, shown) for each in filter(site.made, shown)]
                 entries += [] if shown else [Entry(position, lesson._topic(), (), {})]
-            indexes[asker] = StepIndex(entries, self.select)
-        return indexes[asker]
+            indexes[site] = StepIndex(entries, self.select)
+        return indexes[site]
 
 
 Lessons = str | PathLike[str] | Iterable[Lesson | str]

@@ -6,8 +6,8 @@ from typing import Any
 from langchain_core.messages import SystemMessage
 
 from agent_evals.adapters.interception.hooks import settings_of
+from agent_evals.lessons.call_sites import current_task, node_of
 from agent_evals.lessons.delivery import Delivery, active_delivery, ready_to_deliver
-from agent_evals.lessons.demonstrations import current_task, node_of
 from agent_evals.lessons.lesson import Lessons
 from agent_evals.lessons.placement import Requests
 from agent_evals.lessons.selection import user_message

@@ -10,8 +10,9 @@ from agent_evals.adapters.stage import Fixture
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.targets import Target
 from agent_evals.judge.judge import as_judge
+from agent_evals.lessons.copied_ids import copied_ids
 from agent_evals.lessons.delivery import Delivery
-from agent_evals.lessons.demonstrations import copied_ids, demonstrations_in
+from agent_evals.lessons.demonstrations import demonstrations_in
 from agent_evals.lessons.lesson import Lesson, LessonSet
 from agent_evals.lessons.selection import user_message
 from agent_evals.metrics.final_state import FinalState
