@@ -249,12 +249,12 @@ def vary(
     """
     from agent_evals.core.values import count
     from agent_evals.datasets.dataset import Dataset
-    from agent_evals.generation.vary import KEYLESS, VariationGenerator
+    from agent_evals.generation.vary import KINDS_WITHOUT_MODEL, VariationGenerator
     from agent_evals.runner.storage.store import find_run
     from agent_evals.runner.suite import Suite
     from agent_evals.runtime.threads import run_sync
 
-    kinds = kind or ([] if language else list(KEYLESS))
+    kinds = kind or ([] if language else list(KINDS_WITHOUT_MODEL))
     needs_model, loaded = language or "paraphrase" in kinds, Suite.load(suite) if suite else None
     if (model or base_url) and not needs_model:
         raise UsageError("a model is used only for `--kind paraphrase` and --language")

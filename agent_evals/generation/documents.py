@@ -26,13 +26,15 @@ from agent_evals.language.words import is_number, terms
 from agent_evals.lessons.selection import index_of
 
 SUFFIXES = (".txt", ".md", ".markdown", ".rst", ".html", ".htm")
-LONGEST = 800  # characters of a passage
-SHORTEST = 30
+LONGEST_PASSAGE = 800  # characters
+SHORTEST_PASSAGE = 30
 MOST_CHARACTERS = 20_000_000
 
-DECLINES = "Says that it does not know, or that its sources do not say, and makes up no answer."
-SEARCHED = 4  # the closest passages, in which a question must find no answer
-FROM_THE_PASSAGES = 0.5  # the least share of an answer's words
+DECLINING_BEHAVIOR = (
+    "Says that it does not know, or that its sources do not say, and makes up no answer."
+)
+PASSAGES_SEARCHED = 4  # the closest passages, in which a question must find no answer
+MIN_WORD_OVERLAP = 0.5  # the share of an answer's words that its passages must have
 
 _OFF_TOPIC = "were not in the language, or not on the subject, of their passage"
 _POINTS_AT_THE_TEXT = re.compile(
@@ -86,9 +88,7 @@ def _text_of(file: Path) -> str:
     from bs4 import BeautifulSoup
 
     page = BeautifulSoup(text, "html.parser")
-    for block in page.find_all(
-        ["p", "div", "li", "tr", "br", "title", *(f"h{n}" for n in "123456")]
-    ):
+    for block in page.select("p, div, li, tr, br, title, h1, h2, h3, h4, h5, h6"):
         block.insert_after("\n\n")
     for cell in page.find_all(["td", "th"]):
         cell.insert_after(" | ")
@@ -99,15 +99,15 @@ def _passages(text: str) -> Iterator[str]:
     """Yield a passage for each paragraph. A heading or a short paragraph joins the next."""
     passage = ""
     for paragraph in filter(None, map(str.strip, re.split(r"\n\s*\n", text))):
-        for piece in split(paragraph) if len(paragraph) > LONGEST else [paragraph]:
-            if len(passage) >= SHORTEST and len(passage) + len(piece) > LONGEST:
+        for piece in split(paragraph) if len(paragraph) > LONGEST_PASSAGE else [paragraph]:
+            if len(passage) >= SHORTEST_PASSAGE and len(passage) + len(piece) > LONGEST_PASSAGE:
                 yield passage
                 passage = ""
-            passage = f"{passage}\n{piece[: 4 * LONGEST]}".strip()
-        if len(passage) >= SHORTEST and not re.fullmatch(r"#.*", paragraph):
+            passage = f"{passage}\n{piece[: 4 * LONGEST_PASSAGE]}".strip()
+        if len(passage) >= SHORTEST_PASSAGE and not re.fullmatch(r"#.*", paragraph):
             yield passage
             passage = ""
-    if len(passage) >= SHORTEST:
+    if len(passage) >= SHORTEST_PASSAGE:
         yield passage
 
 
@@ -149,11 +149,11 @@ class QuestionGenerator(CaseGenerator):
         question = said["question"].strip()
         _check_wording(question, texts)
         if kind == "unanswerable":
-            searched = [first, *self._closest(question, SEARCHED, first)]
+            searched = [first, *self._closest(question, PASSAGES_SEARCHED, first)]
             shown = {"question": question, "passages": [each.text for each in searched]}
             if (await _verdicts(model, "check_question", shown, "is_answered"))["is_answered"]:
                 raise Rejected("were meant to have no answer, but the documents give one")
-            expected: dict[str, Any] = {"behavior": DECLINES}
+            expected: dict[str, Any] = {"behavior": DECLINING_BEHAVIOR}
         else:
             expected = await _checked_answer(model, question, said["answer"].strip(), texts)
         source = {"files": [each.file for each in used], "passages": texts}
@@ -195,7 +195,7 @@ async def _checked_answer(
     known, own = set[str]().union(*given), set(terms(answer)) - asked
     if not own:
         raise Rejected("gave their answer away")
-    if any(map(is_number, own - known)) or len(own & known) < FROM_THE_PASSAGES * len(own):
+    if any(map(is_number, own - known)) or len(own & known) < MIN_WORD_OVERLAP * len(own):
         raise Rejected("had an answer with words or numbers that the passages lack")
     if len(texts) > 1 and any((own | asked) & known <= each for each in given):
         raise Rejected("needed only one of their two passages")

@@ -110,11 +110,8 @@ async def generate_cases(
             try:
                 if isinstance(outcome, BaseException):
                     raise outcome
-                new.append(
-                    accept(
-                        outcome[0], outcome[1] | {"kind": kind, "batch": batch, "attempt": attempt}
-                    )
-                )
+                row, source = outcome
+                new.append(accept(row, source | {"kind": kind, "batch": batch, "attempt": attempt}))
                 failures[kind] = 0
             except Stopped as error:
                 generated.stopped = f"the model {error}"
@@ -143,6 +140,7 @@ def _source_of(case: Case) -> dict[str, Any]:
 
 
 def _most_behind(shares: Mapping[str, float], cases: list[Case], size: int) -> list[str]:
+    """Return the kinds of the next `size` drafts: those furthest below their share."""
     counts, kinds = Counter(_source_of(case)["kind"] for case in cases), []
     for _ in range(size):
         kinds.append(min(shares, key=lambda kind: (counts[kind] + 0.5) / shares[kind]))

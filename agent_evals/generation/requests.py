@@ -51,14 +51,14 @@ class Tool:
 
 
 class RequestGenerator(CaseGenerator):
-    """Generates requests for the tools in `aims`, in the style of the users' `examples`."""
+    """Generates requests for the tools in `targets`, in the style of the users' `examples`."""
 
     def __init__(
-        self, tools: Mapping[str, Tool], aims: Sequence[str], examples: Sequence[str], seed: int
+        self, tools: Mapping[str, Tool], targets: Sequence[str], examples: Sequence[str], seed: int
     ) -> None:
         self.tools, self.examples, self.seed = tools, examples, seed
-        self.shares = dict.fromkeys(aims, 1.0)
-        self.material = {name: tools[name].schema for name in aims}
+        self.shares = dict.fromkeys(targets, 1.0)
+        self.material = {name: tools[name].schema for name in targets}
 
     async def draft(
         self, model: RunningJudge, kind: str, attempt: int, asked: list[Case]
@@ -66,12 +66,14 @@ class RequestGenerator(CaseGenerator):
         tool, turn = self.tools[kind], attempt + self.seed
         earlier = [case.input for case in asked if case.metadata["source"]["kind"] == kind]
         real = [
-            args for each in (tool, *self.tools.values()) for args in _some(each.calls, turn, 1)
+            args
+            for each in (tool, *self.tools.values())
+            for args in _rotating_sample(each.calls, turn, 1)
         ]
         material = {
             "tool": {"name": kind, "description": clip(tool.description, 600)},
             "real_values": real[:4],
-            "how_users_write": _some(self.examples, turn, 2),
+            "how_users_write": _rotating_sample(self.examples, turn, 2),
             "already_asked": earlier[-5:],
             "manner": _STYLES[turn % len(_STYLES)],
             "draft": turn,
@@ -90,16 +92,16 @@ class RequestGenerator(CaseGenerator):
         """Reject the draft unless the model, not told the tool, picks it and its arguments."""
         listed = {key: clip(tool.description, 200) for key, tool in self.tools.items()}
         shape = record(tool=one_of(*listed, NO_TOOL))
-        if (await ask(model, "check_tool", {"tools": listed, "request": request}, shape))[
-            "tool"
-        ] != name:
+        chosen = await ask(model, "check_tool", {"tools": listed, "request": request}, shape)
+        if chosen["tool"] != name:
             raise Rejected("asked for another tool, or for none")
         material = {"request": request, "args": args}
         if args and not (await ask(model, "check_args", material, record(follow=YES_NO)))["follow"]:
             raise Rejected("had arguments that do not follow from the request")
 
 
-def _some(items: Sequence[Any], turn: int, size: int) -> list[Any]:
+def _rotating_sample(items: Sequence[Any], turn: int, size: int) -> list[Any]:
+    """Return `size` of the items, and the next ones on the next turn."""
     return [items[(turn * size + n) % len(items)] for n in range(min(size, len(items)))]
 
 
@@ -155,12 +157,9 @@ def tools_of(agent: Agent | None, run: Run | None) -> dict[str, Tool]:
     for result in run.results if run else ():
         described |= {name: {"parameters": schema} for name, schema in result.trace.tools.items()}
         for call in result.trace.tool_calls:
-            if (
-                not call.failed
-                and call.args not in calls[call.name]
-                and len(calls[call.name]) < CALLS_PER_TOOL
-            ):
-                calls[call.name].append(call.args)
+            known = calls[call.name]
+            if not call.failed and call.args not in known and len(known) < CALLS_PER_TOOL:
+                known.append(call.args)
     if isinstance(agent, FactoryAgent):
         agent = agent.sample(Case(input=""))
     for name, tool in agent.parts.tools.items() if isinstance(agent, GraphAgent) else ():

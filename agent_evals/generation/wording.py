@@ -128,10 +128,8 @@ def chatter(texts: list[str], case: Case, rng: Random) -> list[str]:
 
 async def rewritten(model: RunningJudge, text: str, case: Case, language: str | None) -> str:
     """Return a paraphrase, or a translation into `language`."""
-    keep = [
-        *_EXACT.findall(text),
-        *(v for v in expected_values(case) if v in text and mentions(text, v)),
-    ]
+    keep = exact_values(text)
+    keep += [value for value in expected_values(case) if value in text and mentions(text, value)]
     material = {"message": text, "keep": list(dict.fromkeys(keep))}
     material |= {"language": language} if language else {}
     said = await ask(
