@@ -150,14 +150,15 @@ def pass_rate_gate(
         verdict: GateVerdict = "inconclusive" if minimum else "not_applied"
         return GateResult(name=name, verdict=verdict, reason=reason)
     share = weighed.count(1) / len(weighed)
-    verdict = _between(share, 1 - weighed.count(0) / len(weighed), minimum)
+    verdict = verdict_between(share, 1 - weighed.count(0) / len(weighed), minimum)
     how = "" if len(weighed) == total else ", with each case counted once"
     reason = f"{passed} of {total}{which} passed ({percent(share)}{how})"
     reason += f"; the gate needs {percent(minimum)}{_undecided(verdict, unscored)}"
     return GateResult(name=name, verdict=verdict, reason=reason)
 
 
-def _between(worst: float, best: float, minimum: float) -> RunVerdict:
+def verdict_between(worst: float, best: float, minimum: float) -> RunVerdict:
+    """Hold a figure against a minimum, when all that is known is its worst and best value."""
     if worst >= minimum - ROUNDING:
         return "pass"
     return "fail" if best < minimum - ROUNDING else "inconclusive"
@@ -172,7 +173,7 @@ def _mean(
 ) -> tuple[RunVerdict, str]:
     lacking = values.count(None)
     low, high = (fmean(end if value is None else value for value in weighed) for end in ends)
-    verdict = _between(low, high, bar) if is_floor else _between(-high, -low, -bar)
+    verdict = verdict_between(low, high, bar) if is_floor else verdict_between(-high, -low, -bar)
     mean = f"the mean is {fmean(measured(weighed)):.4g}"
     mean += f" ({len(values) - lacking} of {len(values)} scored)"
     wanted = f"at {'least' if is_floor else 'most'} {bar:g}"
@@ -185,7 +186,7 @@ def _floor(
     lowest = {case_id: min(known) for case_id, v in series.items() if (known := measured(v))}
     worst = min(lowest, key=lowest.__getitem__)
     lacking = sum(values.count(None) for values in series.values())
-    verdict = _between(least if lacking else lowest[worst], lowest[worst], bar)
+    verdict = verdict_between(least if lacking else lowest[worst], lowest[worst], bar)
     under = sum(value < bar - ROUNDING for value in lowest.values())
     reason = f"{count(under, 'case')} under {bar:g}; the lowest is {worst} at {lowest[worst]:.4g}"
     return verdict, reason + _undecided(verdict, lacking)

@@ -131,7 +131,7 @@ def _last_turn(case: Case, result: Result) -> int | None:
 
 
 def _key_phrases(result: Result, fault: Fault) -> list[str]:
-    """Return words that another right answer would have too, first those from tools."""
+    """Return words to expect of any right answer. Those that came from tools are first."""
     trace = result.trace
     found = " ".join(
         [*(c.result or "" for c in trace.tool_calls), *(p.text for p in trace.contexts)]
@@ -167,6 +167,8 @@ def with_advice(case: Case, advice: Advice) -> Case:
 
 
 class Adviser:
+    """Finds advice for each missed fault, and tests it on the passing trials."""
+
     def __init__(
         self, plan: Plan, metrics: list[Metric], passing: Sequence[Result], profile: AgentProfile
     ):

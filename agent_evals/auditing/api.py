@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent_evals.analysis.comparison import some_of
-from agent_evals.analysis.gates import RunVerdict
+from agent_evals.analysis.gates import RunVerdict, verdict_between
 from agent_evals.auditing.advice import Adviser
-from agent_evals.auditing.coverage import coverage_of, expectations_read, weak_cases
+from agent_evals.auditing.coverage import coverage_of
 from agent_evals.auditing.faults import (
     KINDS,
     AgentProfile,
@@ -17,8 +17,9 @@ from agent_evals.auditing.faults import (
     plant_faults,
 )
 from agent_evals.auditing.findings import Audit, Caught, Miss, save_audit
+from agent_evals.auditing.weak_cases import first_trials, weak_cases
 from agent_evals.core.errors import UsageError
-from agent_evals.core.metric import ROUNDING, Metric
+from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result, score_errors
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
@@ -73,42 +74,31 @@ def audit(
     results, plan = list(run.results), _plan(run, metrics, judge)
     if judge and not plan.scorer.judge:
         raise UsageError(f"{run.path} has no judge of its own")
-    profile = AgentProfile(results, plan.scorer.metrics, _tools_of(run), plan.settings.read_only)
+    tools = run.header.graph.tools if run.header.graph else []
+    profile = AgentProfile(results, plan.scorer.metrics, tools, plan.settings.read_only)
     auditor = _Auditor(plan, results, profile, seed)
     tallies = [tally_of(each) for each in (run, *history)]
+    if run.summary.missing:
+        auditor.leave_out(f"{count(run.summary.missing, 'trial')} did not run")
 
     async def work() -> Audit:
         expected_cost = await auditor.judge_estimate()
         if judge and expected_cost and on_estimate:
             on_estimate(expected_cost)
-        await auditor.find_misses(
-            plan.scorer.judge._for_run() if judge and plan.scorer.judge else None
-        )
-        planted, caught = (
-            sum(getattr(c, n) for c in auditor.faults.values()) for n in ("planted", "caught")
-        )
-        share, read = caught / planted if planted else None, expectations_read(plan.scorer)
-        keyless, left_out = auditor.without_judge
-        unrun = (
-            [f"{count(run.summary.missing, 'trial')} did not run"] if run.summary.missing else []
-        )
+        running = plan.scorer.judge._for_run() if judge and plan.scorer.judge else None
+        await auditor.find_misses(running)
         return Audit(
             coverage=coverage_of(results, run.header.graph, plan.scorer.metrics),
             faults=auditor.faults,
-            caught_share=share,
+            caught_share=auditor.caught_share,
             misses=auditor.misses,
-            weak=await weak_cases(results, keyless, left_out, read, tallies),
-            verdict=_verdict(
-                share,
-                min_caught,
-                auditor.is_whole and not unrun,
-                auditor.undecided / max(planted, 1),
-            ),
+            weak=await weak_cases(results, plan.scorer, auditor.keyless, tallies),
+            verdict=None if min_caught is None else auditor.verdict(min_caught),
             min_caught=min_caught,
             seed=seed,
             judge_estimate=expected_cost,
             judge=auditor.spent,
-            warnings=[*unrun, *auditor.warnings],
+            warnings=auditor.warnings,
         )
 
     found = run_sync(work())
@@ -131,10 +121,6 @@ def as_stored(found: Audit, run: Run) -> dict[str, Any]:
     return {**secrets.redact(data), "misses": misses}
 
 
-def _tools_of(run: Run) -> list[str]:
-    return run.header.graph.tools if run.header.graph else []
-
-
 def _plan(run: Run, metrics: Iterable[Any] | None, judge: Any) -> Plan:
     was_judged = any(info.engine == "judge" for info in run.header.metrics.values())
     if not judge and was_judged and not run.header.suite.get("judge"):
@@ -143,25 +129,14 @@ def _plan(run: Run, metrics: Iterable[Any] | None, judge: Any) -> Plan:
     return plan_rescore(run, stored_settings(run), metrics, judge=given)
 
 
-def _verdict(
-    share: float | None, min_caught: float | None, is_whole: bool, undecided: float
-) -> RunVerdict | None:
-    """Return the verdict. `undecided` is the share of faults on which a metric had no score."""
-    if min_caught is None:
-        return None
-    if share is None or not is_whole:
-        return "inconclusive"
-    if share >= min_caught - ROUNDING:
-        return "pass"
-    return "inconclusive" if share + undecided >= min_caught - ROUNDING else "fail"
-
-
 def _needs_judge(metric: Metric) -> bool:
     return any(isinstance(m, BuiltIn) and may_ask_judge(m) for m in leaf_metrics([metric]))
 
 
 @dataclass
 class _Auditor:
+    """Plants faults in the first passing trial of each case, and scores them."""
+
     plan: Plan
     results: Sequence[Result]
     profile: AgentProfile
@@ -174,38 +149,62 @@ class _Auditor:
     spent: JudgeUsage | None = None
 
     def __post_init__(self) -> None:
-        passed = [result for result in self.results if result.verdict == "pass"]
-        self.passing = list({result.case_id: result for result in reversed(passed)}.values())[::-1]
-        self.attempts = [a for r in self.passing for a in plant_faults(r, self.profile, self.seed)]
+        self.passing = first_trials(result for result in self.results if result.verdict == "pass")
+        self.planted_faults = [
+            a for r in self.passing for a in plant_faults(r, self.profile, self.seed)
+        ]
         scorer = self.plan.scorer
-        judged = {m.name for m in scorer.metrics if scorer.judge and _needs_judge(m)}
-        kept = [metric for metric in scorer.metrics if metric.name not in judged]
-        self.without_judge = replace(scorer, metrics=kept, judge=None), judged
+        self.judged = {m.name for m in scorer.metrics if scorer.judge and _needs_judge(m)}
+        kept = [metric for metric in scorer.metrics if metric.name not in self.judged]
+        self.keyless = replace(scorer, metrics=kept, judge=None)
+
+    @property
+    def planted(self) -> int:
+        return sum(tally.planted for tally in self.faults.values())
+
+    @property
+    def caught_share(self) -> float | None:
+        caught = sum(tally.caught for tally in self.faults.values())
+        return caught / self.planted if self.planted else None
+
+    def verdict(self, min_caught: float) -> RunVerdict:
+        """Return "inconclusive" if cases were left out, or unscored faults would decide it."""
+        share = self.caught_share
+        if share is None or not self.is_whole:
+            return "inconclusive"
+        return verdict_between(share, share + self.undecided / self.planted, min_caught)
+
+    def leave_out(self, warning: str) -> None:
+        """Note that some cases were not tried, so that the audit cannot give a verdict."""
+        self.is_whole = False
+        self.warnings.append(warning)
 
     async def judge_estimate(self) -> JudgeUsage | None:
-        if not self.without_judge[1]:
+        if not self.judged:
             return None
         traces = [(r.case, r.trace) for r in self.passing]
-        traces += [(each.result.case, each.fault.trace) for each in self.attempts]
+        traces += [(each.result.case, each.fault.trace) for each in self.planted_faults]
         trials = [Trial(0, case, 0, trace) for case, trace in traces]
         return await estimate(replace(self.plan, trials=trials))
 
     async def find_misses(self, judge: RunningJudge | None) -> None:
-        scorer, left_out = (self.plan.scorer, set()) if judge else self.without_judge
+        scorer, left_out = (self.plan.scorer, set()) if judge else (self.keyless, self.judged)
         controls = await self._controls(scorer, judge, bool(left_out))
-        attempts = [each for each in self.attempts if each.result.case_id in controls]
-        changed = await _score_all(scorer, judge, [(a.result, a.fault.trace) for a in attempts])
+        planted_faults = [each for each in self.planted_faults if each.result.case_id in controls]
+        changed = await _score_all(
+            scorer, judge, [(a.result, a.fault.trace) for a in planted_faults]
+        )
         passed = [result for result in self.results if result.verdict == "pass"]
-        adviser = Adviser(self.plan, self.without_judge[0].metrics, passed, self.profile)
-        for attempt, result in zip(attempts, changed, strict=True):
-            tally = self.faults[attempt.kind]
+        adviser = Adviser(self.plan, self.keyless.metrics, passed, self.profile)
+        for planted, result in zip(planted_faults, changed, strict=True):
+            tally = self.faults[planted.kind]
             tally.planted += 1
             if is_caught(result, controls[result.case_id]):
                 tally.caught += 1
             else:
                 tally.missed.append(result.case_id)
                 self.undecided += bool(left_out) or has_broken_metric(result)
-                self.misses.append(await _miss(attempt, adviser, self.profile))
+                self.misses.append(await _miss(planted, adviser, self.profile))
         adviser.write_lines()
         if judge:
             bills = (result.judge for result in (*controls.values(), *changed) if result.judge)
@@ -243,22 +242,21 @@ class _Auditor:
             return result.verdict == "pass" or is_only_judged
 
         if lost := [result.case_id for result in again if not still_passes(result)]:
-            self.is_whole = False
-            self.warnings.append(
+            self.leave_out(
                 f"{count(len(lost), 'case')} left out, as the unchanged trace does not pass again; "
                 f"a metric has changed, varies or needs the judge: {some_of(lost)}"
             )
         return {result.case_id: result for result in again if still_passes(result)}
 
 
-async def _miss(attempt: PlantedFault, adviser: Adviser, profile: AgentProfile) -> Miss:
-    result, fault = attempt.result, attempt.fault
-    advice = await adviser.advice(attempt.kind, result, fault)
-    if advice and attempt.kind in ("extra_call", "repeated_call") and not profile.knows_read_only:
+async def _miss(planted: PlantedFault, adviser: Adviser, profile: AgentProfile) -> Miss:
+    result, fault = planted.result, planted.fault
+    advice = await adviser.advice(planted.kind, result, fault)
+    if advice and planted.kind in ("extra_call", "repeated_call") and not profile.knows_read_only:
         advice.lines.append(f"or, if {fault.calls[0].name} changes nothing, list it in `read_only`")
     steps = steps_of(with_question(result.case, fault.trace))
     return Miss(
-        kind=attempt.kind,
+        kind=planted.kind,
         case_id=result.case_id,
         trial=result.trial,
         change=fault.change,

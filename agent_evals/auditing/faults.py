@@ -70,10 +70,8 @@ class AgentProfile:
         read_only: Sequence[str],
     ) -> None:
         of_calls = [m for m in leaf_metrics(metrics) if "world" not in m.expectations()]
-        self._read_only = {
-            *read_only,
-            *(name for m in of_calls for name in _listed(m, "read_only")),
-        }
+        self._read_only = {name for m in of_calls for name in _listed(m, "read_only")}
+        self._read_only.update(read_only)
         self._ignored = {name for m in of_calls for name in _listed(m, "ignore")}
         readers = [metric for metric in leaf_metrics(metrics) if metric._takes_target()]
         self.targets = [target for target in targets_of(readers) if not target.is_answer]
@@ -95,9 +93,8 @@ class AgentProfile:
             for call in trace.tool_calls:
                 if not call.failed and isinstance(call.args, dict) and not call.parent:
                     self.schemas.setdefault(call.name, {})
-                    self.calls[call.name] += (
-                        [call] if len(self.calls[call.name]) < CALLS_PER_TOOL else []
-                    )
+                    if len(self.calls[call.name]) < CALLS_PER_TOOL:
+                        self.calls[call.name].append(call)
 
     def writes(self, tool: str) -> bool:
         """Return whether the tool may change state. Any may that is not declared read-only."""
