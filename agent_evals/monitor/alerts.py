@@ -24,7 +24,7 @@ from agent_evals.core.values import clip
 from agent_evals.metrics.behaviour.loops import LoopFree
 from agent_evals.metrics.behaviour.members import UNSEEN_AGENTS
 from agent_evals.monitor.store import Counts, MonitorStore
-from agent_evals.monitor.work_queue import WorkQueue, extended
+from agent_evals.monitor.work_queue import WorkQueue, with_grace
 from agent_evals.runtime.threads import call, run_sync
 
 IDLE_AFTER = 50
@@ -197,7 +197,7 @@ class Alerter:
 
     def close(self, deadline: float) -> None:
         for queue in (self._reporting, self._sending):
-            queue.close(extended(deadline))
+            queue.close(with_grace(deadline))
 
     def _send(self, alert: Alert) -> None:
         for sink in self._sinks:

@@ -11,10 +11,10 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.datasets.append import Incident, as_golden
 from agent_evals.monitor.history import read_event
-from agent_evals.monitor.store import DEFAULT, MonitorStore, open_store
+from agent_evals.monitor.store import DEFAULT_STORE, MonitorStore, open_store
 
 
-def case_from_event(id: str, store: str | PathLike[str] = DEFAULT) -> Case:
+def case_from_event(id: str, store: str | PathLike[str] = DEFAULT_STORE) -> Case:
     """Return a case that starts as a monitored run did, with personal data masked.
 
     It has the run's input, earlier turns, state, context and config. It is tagged `needs-review`,

@@ -23,6 +23,11 @@ _WITHIN = "WHERE at >= ? AND at < ? ORDER BY at"
 
 
 def trends(store: MonitorStore, since: float, until: float) -> dict[str, Any]:
+    """Return each day's counts and mean scores, and the period's alerts."""
+
+    def select(columns_from_table: str) -> list[Any]:
+        return store.query(f"SELECT {columns_from_table} {_WITHIN}", since, until)
+
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     unmeasured: dict[str, dict[str, int]] = defaultdict(dict)
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -34,15 +39,11 @@ def trends(store: MonitorStore, since: float, until: float) -> dict[str, Any]:
             unmeasured[day][name.removeprefix(UNMEASURED)] = number
         else:
             counts[day][name] = number
-    for at, positive in store.query(
-        f"SELECT at, positive FROM ae_feedback {_WITHIN}", since, until
-    ):
+    for at, positive in select("at, positive FROM ae_feedback"):
         counts[day_of(at)]["thumbs_up" if positive else "thumbs_down"] += 1
-    for at, name, value in store.query(
-        f"SELECT at, name, value FROM ae_scores {_WITHIN}", since, until
-    ):
+    for at, name, value in select("at, name, value FROM ae_scores"):
         values[day_of(at)][name].append(value)
-    alerts = store.query(f"SELECT at, key, message FROM ae_alerts {_WITHIN}", since, until)
+    alerts = select("at, key, message FROM ae_alerts")
     return {
         "days": {
             day: {

@@ -39,16 +39,16 @@ from agent_evals.monitor.alerts import (
     find_alerts,
     unmeasured,
 )
-from agent_evals.monitor.store import DEFAULT, UNMEASURED, Counts, MonitorStore, day_of
-from agent_evals.monitor.work_queue import WorkQueue, extended
+from agent_evals.monitor.store import DEFAULT_STORE, UNMEASURED, Counts, MonitorStore, day_of
+from agent_evals.monitor.work_queue import WorkQueue, with_grace
 from agent_evals.runner.scorer import Scorer, check_agent_names, resolve_metrics
 from agent_evals.runtime.secrets import Secrets, masked, redacting
 from agent_evals.runtime.threads import run_sync
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.recorded import recorded_trace
 
-RECENT = 1000  # unsampled events that are remembered, in case feedback comes
-WAITING_FEEDBACK = 100_000
+REMEMBERED_EVENTS = 1000  # unsampled events that are remembered, in case feedback comes
+FEEDBACK_QUEUE_SIZE = 100_000
 DAY = 86_400
 
 Recording = Callable[[], tuple[Case, Trace]]
@@ -121,7 +121,7 @@ class Monitor:
         self,
         metrics: Iterable[Any],
         *,
-        store: str | PathLike[str] = DEFAULT,
+        store: str | PathLike[str] = DEFAULT_STORE,
         sample_rate: float = 0.05,
         daily_budget: int = 1000,
         judge: Any = None,
@@ -148,9 +148,8 @@ class Monitor:
         self._alerter = Alerter(sinks, self._store, self._counts, cooldown, self._redact)
         self._fault = self._alerter.fault
         self._scoring = WorkQueue(queue_size, workers, self._fault)
-        self._feedback = WorkQueue(
-            WAITING_FEEDBACK, 1, self._fault
-        )  # a hung judge must not hold it up
+        # Feedback has its own queue, so that a hung judge does not hold it up.
+        self._feedback = WorkQueue(FEEDBACK_QUEUE_SIZE, 1, self._fault)
         self._targets = targets_of(leaf_metrics(self._metrics))
         self._recent: OrderedDict[str, Recording] = OrderedDict()
         self._idle = IdleMetrics(metric.name for metric in self._metrics)
@@ -188,29 +187,29 @@ class Monitor:
         from agent_evals.adapters.interception.graph_wrapper import wrap_graph
         from agent_evals.adapters.kinds.graphs import GraphAgent
         from agent_evals.adapters.live.recorder import is_watching
-        from agent_evals.monitor.start import Observed, Starts
-        from agent_evals.monitor.watching import Watch
+        from agent_evals.monitor.start import StartObserver, StartTracker
+        from agent_evals.monitor.watching import RunRecorder
 
         if not is_graph(graph):
             raise UsageError("`wrap` takes a compiled graph; offer anything else with `record`")
         agent = GraphAgent(graph, validated(Options, options))
         check_agent_names([Case(input="")], self._metrics, agent)
-        starts = Starts(agent)
+        starts = StartTracker(agent)
 
-        def begin(given: Any, config: Any, context: Any) -> Observed | None:
+        def begin(given: Any, config: Any, context: Any) -> StartObserver | None:
             try:
                 if is_watching():  # an evaluation, or an outer graph, has this run already
                     return None
                 start, run = starts.begin(given, config, context), Unsampled()
-                event = self._offer(
+                event = self._new_event(
                     config and config.get("run_id"), lambda: (start.case(), run.trace())
                 )
                 if self._is_sampled():
-                    watch = Watch(
+                    watch = RunRecorder(
                         start, self._targets, lambda watch: self._enqueue(event, watch.recorded)
                     )
-                    return Observed(starts, start, watch)
-                return Observed(starts, start, run)
+                    return StartObserver(starts, start, watch)
+                return StartObserver(starts, start, run)
             except Exception as error:
                 self._fault(error)
             return None
@@ -227,12 +226,11 @@ class Monitor:
         given = shallow_copy(dict(case)) if isinstance(case, Mapping) else case
 
         def recording() -> tuple[Case, Trace]:
-            made = (
-                given if isinstance(given, Case) else to_case(given, "record", KeyMap(AS_METADATA))
-            )
+            keys = KeyMap(AS_METADATA)
+            made = given if isinstance(given, Case) else to_case(given, "record", keys)
             return made, recorded_trace(made, ResultRules())
 
-        event = self._offer(None, recording)
+        event = self._new_event(None, recording)
         if self._is_sampled():
             try:  # a copy, since the caller may go on to change its lists
                 given = given if isinstance(given, Case) else plain(given)
@@ -278,22 +276,22 @@ class Monitor:
         if left := self._scoring.close(deadline):
             self._drop("exit", f"{count(left, 'sample')} had no score yet at exit", "", left)
         self._feedback.offer(self._counts.save)
-        self._feedback.close(extended(deadline))
+        self._feedback.close(with_grace(deadline))
         self._alerter.close(deadline)
         self._feedback.offer(self._leave_store)
-        self._feedback.close(extended(deadline))
+        self._feedback.close(with_grace(deadline))
 
     def _leave_store(self) -> None:
         with closing(self._store), suppress(Exception):  # a store that is down was reported
             self._counts.save()  # an alert may have failed since
 
-    def _offer(self, named: Any, recording: Recording) -> str:
+    def _new_event(self, named: Any, recording: Recording) -> str:
         event = str(named) if named else f"e{_rng.getrandbits(96):024x}"
         _last_id.set(event)
         self._counts.add("offered")
         with self._lock:
             self._recent[event] = recording
-            if len(self._recent) > RECENT:
+            if len(self._recent) > REMEMBERED_EVENTS:
                 self._recent.popitem(last=False)
         return event
 
@@ -333,10 +331,9 @@ class Monitor:
         found = [*find_alerts(redacted), *self._idle.alerts(redacted)]
         for name, info in infos.items():
             latest = self._store.latest(name, info.fingerprint, 2 * self._limits.window)
-            if len(latest) == 2 * self._limits.window:
-                found += filter(
-                    None, [falling_mean_alert(name, info, latest, self._max_drop, event)]
-                )
+            is_full = len(latest) == 2 * self._limits.window
+            if is_full and (fall := falling_mean_alert(name, info, latest, self._max_drop, event)):
+                found.append(fall)
         for alert in found:
             self._alerter.alert(alert)
         return self._counts.save()

@@ -56,7 +56,7 @@ _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 _LIVE = object()  # stands for a connection or the like, which is not held on to
 
 
-class Start:
+class RunStart:
     """One run's start. The request only notes references, and `case` reads them later."""
 
     def __init__(self, agent: GraphAgent, given: Any, config: Any, context: Any) -> None:
@@ -67,8 +67,8 @@ class Start:
         self.context_class = type(context)
         self.state: dict[str, Any] | None = None  # as the thread held it before the run
         self.is_whole = False  # whether `state` is more than the checkpoint's own values
-        self.before: Start | None = None  # the run on its thread that this one may resume
-        self.first: Start | None = None  # the run that began its turn, if that is another
+        self.before: RunStart | None = None  # the run on its thread that this one may resume
+        self.first: RunStart | None = None  # the run that began its turn, if that is another
         self.answers = _answers(given) if self.resumes else []  # all of that turn's so far
         self.ended_at, self.has_failed = 0.0, False
 
@@ -163,13 +163,13 @@ class Start:
                 yield key, value if is_known else {private.OVERWRITE_KEY: value}
 
 
-class Starts:
+class StartTracker:
     """Notes the start of each run of one graph. It reads nothing that the run does not load."""
 
     def __init__(self, agent: GraphAgent) -> None:
         self._agent = agent
-        self.current = ContextVar[Start | None]("agent_evals_start", default=None)
-        self._latest = OrderedDict[str, Start]()  # by thread
+        self.current = ContextVar[RunStart | None]("agent_evals_start", default=None)
+        self._latest = OrderedDict[str, RunStart]()  # by thread
         self._lock = threading.Lock()
 
     def observe(self, graph: Any) -> None:
@@ -189,8 +189,8 @@ class Starts:
 
         private.observe_start(unwrapped(graph), on_checkpoint, on_input)
 
-    def begin(self, given: Any, config: Any, context: Any) -> Start:
-        start = Start(self._agent, given, config, context)
+    def begin(self, given: Any, config: Any, context: Any) -> RunStart:
+        start = RunStart(self._agent, given, config, context)
         if thread := start.configurable.get("thread_id"):
             with self._lock:
                 before = self._latest.pop(str(thread), None)
@@ -201,13 +201,13 @@ class Starts:
         return start
 
 
-class Observed:
-    """Observes one run for `Starts`, and passes its steps and its end on to another observer."""
+class StartObserver:
+    """Observes one run for `StartTracker`, and passes its steps and end on to `inner`."""
 
-    def __init__(self, starts: Starts, start: Start, inner: RunObserver) -> None:
+    def __init__(self, starts: StartTracker, start: RunStart, inner: RunObserver) -> None:
         self._current, self._start, self._inner = starts.current, start, inner
 
-    def step(self) -> "Observed":
+    def step(self) -> "StartObserver":
         return self
 
     def __enter__(self) -> None:

@@ -19,7 +19,7 @@ from agent_evals.runtime.secrets import Secrets
 # 2 adds `ae_parts`. A store stays at 1 until it needs that table, so reading changes none.
 SCHEMA = 2
 LONGEST_ROW = 4000  # characters; a longer result is kept in parts, and its row has their key
-DEFAULT = ".agent-evals/monitor.sqlite"
+DEFAULT_STORE = ".agent-evals/monitor.sqlite"
 UNMEASURED = "unmeasured:"  # starts the name of a count that belongs to one metric
 
 _TABLES = (
@@ -122,7 +122,12 @@ class MonitorStore:
             else "NOTHING"
         )
         with self._transaction():
-            row = (result["case_id"], at, self._kept(json.dumps(result)), json.dumps(metrics))
+            row = (
+                result["case_id"],
+                at,
+                self._store_if_long(json.dumps(result)),
+                json.dumps(metrics),
+            )
             self._run(
                 f"INSERT INTO ae_events VALUES (?, ?, ?, ?) ON CONFLICT (id) DO {conflict}", *row
             )
@@ -131,7 +136,7 @@ class MonitorStore:
                     values = (name, at, score["value"], metrics[name]["fingerprint"])
                     self._run("INSERT INTO ae_scores VALUES (?, ?, ?, ?)", *values)
 
-    def _kept(self, text: str) -> str:
+    def _store_if_long(self, text: str) -> str:
         """Return what an event's row holds of this JSON: itself, or the key of its stored parts."""
         if len(text) <= LONGEST_ROW:
             return text

@@ -15,16 +15,18 @@ from agent_evals.core.case import Case
 from agent_evals.core.targets import Target, read_from_state
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import shallow_copy
-from agent_evals.monitor.start import Start
+from agent_evals.monitor.start import RunStart
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.inputs import attachments_of
 
 _SDK_LEASE = Lease(*PATCHES)
 
 
-class Watch:
+class RunRecorder:
+    """Records one sampled run, and calls `on_end` unless its caller stopped listening."""
+
     def __init__(
-        self, start: Start, targets: Sequence[Target], on_end: Callable[["Watch"], None]
+        self, start: RunStart, targets: Sequence[Target], on_end: Callable[["RunRecorder"], None]
     ) -> None:
         self.start, self.targets, self.on_end = start, targets, on_end
         self.recorder, self.started = Recorder(), time.perf_counter()

@@ -11,7 +11,8 @@ Job = Callable[[], object]
 LAST_SECONDS = 2  # for a closing monitor's counts and alerts, however late it is
 
 
-def extended(deadline: float) -> float:
+def with_grace(deadline: float) -> float:
+    """Return the deadline, or `LAST_SECONDS` from now if that is later."""
     return max(deadline, time.monotonic() + LAST_SECONDS)
 
 

@@ -16,12 +16,13 @@ from agent_evals.core.values import count, digest
 from agent_evals.metrics.registry import known_metrics
 from agent_evals.metrics.rubric import Rubric
 from agent_evals.review.answers import DISPUTED, ReviewFile
-from agent_evals.review.queue import default_path, passages_digest, was_seen
+from agent_evals.review.queue import default_path
+from agent_evals.review.sides import passages_digest, was_seen
 from agent_evals.runner.storage.store import HEADER, Run, find_run, load_run
 
 FOLDS = 5
 FEWEST_CASES = 2 * FOLDS  # from which a threshold is suggested
-WORST = 10
+WORST_LISTED = 10
 NEAR_CHANCE = 0.1  # an AUROC this close to 0.5 supports no threshold
 
 _LABELS = dict.fromkeys(["1", "1.0", "true", "yes", "pass", "good"], True)
@@ -108,11 +109,10 @@ def calibrate(
     run = find_run(run)
     if metric not in run.header.metrics:
         raise UsageError(unknown("metric", metric, run.header.metrics))
-    labelled, warnings = (
-        (_from_column(run, column), [])
-        if column
-        else _from_review(run, Path(review or default_path([run])), metric)
-    )
+    if column:
+        labelled, warnings = _from_column(run, column), list[str]()
+    else:
+        labelled, warnings = _from_review(run, Path(review or default_path([run])), metric)
     sign = 1 if run.header.metrics[metric].direction == "higher" else -1
     rows = [
         _Row(label.result, score, sign * score.value, label.is_good, label.reasons)
@@ -132,14 +132,13 @@ def calibrate(
     wrong = [row for row, passed in zip(rows, verdicts, strict=True) if passed != row.label]
     wrong.sort(key=lambda row: -abs(row.merit - bar))
     has_verdicts = all(row.score.passed is not None for row in rows)
+    current = _agreement([(v, row.label) for v, row in zip(verdicts, rows, strict=True)])
     return Calibration(
         metric=metric,
         labelled=len(labelled),
         unscored=len(labelled) - len(rows),
         auroc=auroc,
-        current=_agreement([(v, r.label) for v, r in zip(verdicts, rows, strict=True)])
-        if has_verdicts
-        else None,
+        current=current if has_verdicts else None,
         threshold=None if flaw else sign * bar,
         suggested=None if flaw else _agreement([(r.merit >= bar, r.label) for r in rows]),
         cross_validated=None if flaw else _cross_validated(rows),
@@ -153,7 +152,7 @@ def calibrate(
                 reason=r.score.reason,
                 reviewers_said=list(r.reasons),
             )
-            for r in wrong[:WORST]
+            for r in wrong[:WORST_LISTED]
         ],
     )
 

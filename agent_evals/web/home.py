@@ -11,7 +11,7 @@ from pathlib import Path
 from agent_evals.analysis.comparison import compare_tallies
 from agent_evals.analysis.tally import Tally
 from agent_evals.core.errors import UsageError
-from agent_evals.monitor.store import DEFAULT
+from agent_evals.monitor.store import DEFAULT_STORE
 from agent_evals.reports.history import PastRun, by_suite, checked_header
 from agent_evals.reports.trials import JsonObject
 from agent_evals.runner.experiments import read_manifest
@@ -21,7 +21,7 @@ from agent_evals.runtime.secrets import redacted
 from agent_evals.web.data import OUTCOME
 from agent_evals.web.stored import StoredResults, stamp_of
 
-STORE = Path(DEFAULT).name
+STORE = Path(DEFAULT_STORE).name
 MOST_COMPARED = 500  # of the cases that may have broken
 
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")

@@ -19,7 +19,7 @@ from agent_evals.diagnosis.suspects import examine
 from agent_evals.monitor import history
 from agent_evals.monitor.cases import incident_of_event, incidents
 from agent_evals.monitor.monitor import DAY
-from agent_evals.monitor.store import DEFAULT, day_of, open_store
+from agent_evals.monitor.store import DEFAULT_STORE, day_of, open_store
 from agent_evals.reports.causes import notes
 from agent_evals.reports.text import shell_command
 from agent_evals.reports.trials import JsonObject, with_question
@@ -118,7 +118,9 @@ class Production:
     def _event(self, result: Result, at: float | None) -> JsonObject:
         messages = with_question(result.case, result.trace).messages
         asked = [message.content for message in messages if message.role == "user"]
-        store = [] if self.store == DEFAULT else ["URL" if "://" in self.store else self.store]
+        store = (
+            [] if self.store == DEFAULT_STORE else ["URL" if "://" in self.store else self.store]
+        )
         words = "monitor", *store, "--add", str(self.cases_file), f"--id={result.case_id}"
         return {
             "id": result.case_id,
