@@ -6,15 +6,8 @@ from itertools import combinations, permutations
 from statistics import fmean, stdev, variance
 
 from agent_evals.analysis.comparison import compare_tallies, incomparable, pair
-from agent_evals.analysis.gates import (
-    DEFAULT_DROP,
-    DEFAULT_PASS_RATE,
-    Gates,
-    allowance,
-    allowed_drops,
-    regression_gate,
-    under_default_pass_rate,
-)
+from agent_evals.analysis.gates import DEFAULT_PASS_RATE, Gates, under_default_pass_rate
+from agent_evals.analysis.regression import DEFAULT_DROP, allowance, allowed_drops, regression_gate
 from agent_evals.analysis.statistics import paired_test
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured
 from agent_evals.core.metric import ROUNDING
@@ -30,11 +23,8 @@ def cases_to_repeat(tally: Tally, undecided: Collection[str], others: Sequence[T
     `others` go on, and the rest go on together if any of them has varied here.
     """
     most = max(tally.planned.values())
-    if (
-        not undecided
-        or most >= (tally.max_repeats or 0)
-        or tally.done < sum(tally.planned.values())
-    ):
+    is_unfinished = tally.done < sum(tally.planned.values())
+    if not undecided or most >= (tally.max_repeats or 0) or is_unfinished:
         return []
     varied = {case_id for name in undecided for case_id in tally.varied(name)}
     noisy = {case_id for other in others for name in undecided for case_id in other.varied(name)}

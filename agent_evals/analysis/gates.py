@@ -1,21 +1,15 @@
 """Gates turn a run's numbers into a verdict. What was not measured never helps it pass."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
 from statistics import fmean
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from agent_evals.analysis.comparison import (
-    Paired,
-    case_changes,
-    incomparable,
-    pair,
     shared_cases,
     some_of,
 )
-from agent_evals.analysis.statistics import SIGNIFICANCE, cases_needed, holm
 from agent_evals.analysis.tally import PASS_RATE, MetricInfo, Tally, Values, limits, measured
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import ROUNDING
@@ -27,8 +21,6 @@ GateVerdict = RunVerdict | Literal["not_applied"]
 Drop = Annotated[float, Field(ge=0)]
 
 DEFAULT_PASS_RATE = 0.9
-DEFAULT_DROP = 0.05
-NAME = "max_regression"
 UNDELIVERED = (
     "no model or node received the lessons; was a node renamed? An agent that uses neither a "
     "LangChain chat model nor `openai` or `anthropic` has to read current_lessons()"
@@ -99,6 +91,7 @@ class GateResult(BaseModel):
 
 
 def level_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterator[GateResult]:
+    """Yield the result of each minimum and maximum that the suite sets."""
     for tag, levels in [(None, gates), *gates.tags.items()]:
         scope = "" if tag is None else f"tags.{tag}."
         if levels.min_pass_rate is not None:
@@ -113,10 +106,10 @@ def level_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterator[
                 elif not measured(values):
                     found = "inconclusive", "nothing was scored"
                 elif kind == "min_score":
-                    found = _floor(series, bar, limits(tally.bounds(name))[0])
+                    found = _check_lowest(series, bar, limits(tally.bounds(name))[0])
                 else:
                     ends = limits(tally.bounds(name))
-                    found = _mean(values, weighed, bar, ends, kind == "min_mean")
+                    found = _check_mean(values, weighed, bar, ends, kind == "min_mean")
                 yield GateResult(name=f"{scope}{kind}.{name}", verdict=found[0], reason=found[1])
 
 
@@ -168,7 +161,7 @@ def _undecided(verdict: GateVerdict, unmeasured: int) -> str:
     return f", and the {unmeasured} unscored would decide it" if verdict == "inconclusive" else ""
 
 
-def _mean(
+def _check_mean(
     values: Values, weighed: Values, bar: float, ends: tuple[float, float], is_floor: bool
 ) -> tuple[RunVerdict, str]:
     lacking = values.count(None)
@@ -180,7 +173,7 @@ def _mean(
     return verdict, f"{mean}; the gate needs {wanted}{_undecided(verdict, lacking)}"
 
 
-def _floor(
+def _check_lowest(
     series: dict[str, list[float | None]], bar: float, least: float
 ) -> tuple[RunVerdict, str]:
     lowest = {case_id: min(known) for case_id, v in series.items() if (known := measured(v))}
@@ -202,6 +195,7 @@ def overall(gates: Collection[GateResult]) -> RunVerdict:
 
 
 def default_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterator[GateResult]:
+    """Yield the gates that hold without being asked for."""
     if gates.min_pass_rate is None:
         if series := under_default_pass_rate(tally, baseline):
             which = "" if len(series) == len(tally.planned) else " that the baseline lacks"
@@ -252,89 +246,6 @@ def _metrics_that_never_scored(tally: Tally) -> Iterator[str]:
                 yield f"{name}.{dimension}"
 
 
-def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> GateResult:
-    """Compare the pass rate and every metric with the baseline, and return one verdict."""
-    drops, are_named = allowed_drops(gates, baseline), isinstance(gates.max_regression, dict)
-    found, paired = [], {}
-    for name in drops:
-        if why := incomparable(baseline, tally, name):
-            found.append(GateResult(name=name, verdict="inconclusive", reason=why))
-        elif any(map(measured, (each := pair(baseline, tally, name)).before)):
-            paired[name] = each
-        elif name == PASS_RATE or are_named:
-            reason = "no case that the baseline measured is in this run"
-            found.append(GateResult(name=name, verdict="inconclusive", reason=reason))
-    series = {name: each.changes() for name, each in paired.items()}
-    p_values = holm(
-        {name: _p_of_drop(each) * tally.repeat_correction(name) for name, each in paired.items()},
-        series,
-    )
-    needed: dict[str, int] = {}  # the cases that would settle each drop that may be noise
-    for name, each in paired.items():
-        tested = len(set(series.values())) * tally.repeat_correction(name)
-        check = _RegressionCheck(name, each, drops[name], tally.info(name), p_values[name], tested)
-        result, cases = check.result(gates.significance)
-        few = too_few_pairs(name, tally, baseline) if name == PASS_RATE or are_named else None
-        if few and result.verdict != "fail":
-            result.verdict, result.reason = "inconclusive", few
-        elif cases:
-            needed[name] = cases
-            # A drop that a fixed number of repeats would fail is not let through.
-            is_noise = _p_of_drop(each) >= SIGNIFICANCE or tally.repeat_correction(name) == 1
-            is_whole = not any(None in values for values in each.after)
-            if gates.allow_inconclusive and is_noise and is_whole:
-                result.verdict = "pass"
-        found.append(result)
-    verdict = overall(found)
-    if (
-        verdict == "inconclusive"
-        and tally.is_filtered
-        and too_few_pairs(PASS_RATE, tally, baseline)
-    ):
-        reason = "too few of the baseline's cases were chosen to compare the runs"
-        return GateResult(name=NAME, verdict="not_applied", reason=reason)
-    reason = _reason(verdict, found, needed, tally)
-    changes = [f"{len(ids)} {how}" for how, ids in case_changes(baseline, tally).items() if ids]
-    if changes and not (tally.is_filtered or tally.is_shard):
-        reason += f"; cases not compared: {', '.join(changes)}"
-    return GateResult(name=NAME, verdict=verdict, reason=reason)
-
-
-def _reason(verdict: str, found: list[GateResult], needed: dict[str, int], tally: Tally) -> str:
-    told = [each for each in found if each.verdict != "pass" or each.name in needed] or found[:1]
-    clauses = [f"{each.name}: {each.reason}" for each in told if each.name not in needed]
-    if unsettled := [each for each in told if each.name in needed]:
-        clauses.append(_may_be_noise(unsettled, min(needed.values()), tally))
-    if verdict == "pass" and needed:
-        clauses.append("`allow_inconclusive` lets that through")
-    elif verdict == "pass" and len(found) > 1:
-        clauses.append(f"no regression in {count(len(found) - 1, 'metric')} either")
-    return "; ".join(clauses)
-
-
-def _may_be_noise(drops: list[GateResult], cases: int, tally: Tally) -> str:
-    first, others = drops[0], ", ".join(each.name for each in drops[1:])
-    also = f", and {others} got worse too" if others else ""
-    repeats = "" if tally.max_repeats else ", or more repeats if answers vary"
-    return (
-        f"{first.name} went from {first.reason}{also}, which may be noise; "
-        f"about {cases:,} cases would settle it{repeats}"
-    )
-
-
-def allowance(drop: float, before: Sequence[float], info: MetricInfo) -> float:
-    """Return how much a mean may worsen. For an amount such as tokens, `drop` is a share of it."""
-    return drop * max(abs(fmean(before)), 0 if info.relative else 1) + ROUNDING
-
-
-def allowed_drops(gates: Gates, baseline: Tally) -> dict[str, float]:
-    given = DEFAULT_DROP if gates.max_regression is None else gates.max_regression
-    if isinstance(given, dict):
-        # Naming some metrics must not leave the verdicts under no gate at all.
-        return given if gates.min_pass_rate is not None else {PASS_RATE: DEFAULT_DROP} | given
-    return dict.fromkeys([PASS_RATE, *baseline.metrics], given)
-
-
 def too_few_pairs(name: str, tally: Tally, baseline: Tally) -> str | None:
     """Return a reason if the run has only half of the baseline's cases, or fewer."""
     known = sum(
@@ -352,45 +263,3 @@ def too_few_pairs(name: str, tally: Tally, baseline: Tally) -> str | None:
         f"this run has only {pairs} of the baseline's {count(known, 'case')} with the same id, "
         "input and expectations; run them all, or write a new baseline"
     )
-
-
-def _p_of_drop(paired: Paired) -> float:
-    test = paired.test_with_missing_as(None, paired.best)
-    if test is None or test.p_value is None or test.difference * paired.sign >= 0:
-        return 1.0
-    return test.p_value
-
-
-@dataclass(frozen=True)
-class _RegressionCheck:
-    name: str
-    paired: Paired
-    drop: float
-    info: MetricInfo
-    p_value: float
-    tested: float
-
-    def result(self, needs_significance: bool) -> tuple[GateResult, int | None]:
-        """Return the verdict, and if noise keeps it open, the cases that would settle it."""
-        paired, (before, after) = self.paired, self.paired.means()
-        due = sum(1 for values in paired.before if measured(values))
-        result = GateResult(name=self.name, verdict="inconclusive", reason=f"0 of {due} scored")
-        if not before:
-            return result, None
-        allowed = allowance(self.drop, before, self.info)
-        scored = count(due, "case") if len(before) == due else f"{len(before)} of {due} scored"
-        result.reason = f"{fmean(before):.3g} to {fmean(after):.3g} ({scored})"
-        worst, best = (
-            paired.test_with_missing_as(None, paired.worst),
-            paired.test_with_missing_as(None, paired.best),
-        )
-        if worst and -worst.difference * paired.sign <= allowed and 2 * len(before) > due:
-            result.verdict = "pass"
-        elif not best or -best.difference * paired.sign <= allowed:
-            result.reason += ", and the unscored would decide it"
-        elif self.p_value < SIGNIFICANCE or not needs_significance:
-            result.verdict = "fail"
-            result.reason += f", worse by more than {allowed:.3g} (p = {self.p_value:.2g})"
-        else:
-            return result, cases_needed(best, due, SIGNIFICANCE / self.tested)
-        return result, None

@@ -36,9 +36,8 @@ def _wilson(share: float, cases: int) -> tuple[float, float]:
     centre = share + z * z / (2 * cases)
     margin = z * math.sqrt(share * (1 - share) / cases + z * z / (4 * cases * cases))
     scale = 1 + z * z / cases
-    return max(min((centre - margin) / scale, share), 0), min(
-        max((centre + margin) / scale, share), 1
-    )
+    low, high = (centre - margin) / scale, (centre + margin) / scale
+    return max(min(low, share), 0), min(max(high, share), 1)
 
 
 def reliability(tallies: Collection[tuple[int, int]]) -> tuple[dict[str, float], dict[str, float]]:

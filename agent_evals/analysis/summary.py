@@ -9,16 +9,15 @@ from pydantic import BaseModel, Field
 
 from agent_evals.analysis.auto_repeats import cases_to_repeat, undecided_in_gates
 from agent_evals.analysis.gates import (
-    NAME,
     GateResult,
     Gates,
     RunVerdict,
     default_gates,
     level_gates,
     overall,
-    regression_gate,
 )
 from agent_evals.analysis.members import MemberSummary
+from agent_evals.analysis.regression import REGRESSION_GATE, regression_gate
 from agent_evals.analysis.statistics import interval, paired_test, reliability
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured
 from agent_evals.core.usage import JudgeUsage, Usage
@@ -126,7 +125,9 @@ def summarise(
     if baseline:
         checked.append(regression_gate(gates, tally, baseline))
     elif gates.max_regression is not None:
-        checked.append(GateResult(name=NAME, verdict="not_applied", reason="no baseline was named"))
+        checked.append(
+            GateResult(name=REGRESSION_GATE, verdict="not_applied", reason="no baseline was named")
+        )
     undecided = undecided_in_gates(gates, tally, baseline) if tally.max_repeats else ()
     if undecided and cases_to_repeat(tally, undecided, [baseline] if baseline else []):
         reason = f"{', '.join(sorted(undecided))} could still go either way, so more trials are due"

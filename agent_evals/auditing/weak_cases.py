@@ -10,7 +10,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.score import Result
 from agent_evals.core.targets import TargetText
 from agent_evals.core.trace import Message, Trace
-from agent_evals.datasets.checks import NearDuplicates, input_text
+from agent_evals.datasets.near_duplicates import NearDuplicates, input_text
 from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.runner.scorer import Scorer
 

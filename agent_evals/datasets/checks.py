@@ -1,92 +1,23 @@
-"""Check a dataset for invalid, duplicate and stale cases, and for misplaced expectations."""
+"""Check a dataset for invalid, duplicate and stale cases."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
 from agent_evals.core.case import Case, derived_from
 from agent_evals.core.errors import UsageError
-from agent_evals.core.values import compact, count, digest
-from agent_evals.datasets.cells import is_blank
+from agent_evals.core.values import count, digest
 from agent_evals.datasets.dataset import (
     numbered_trials,
     read_case,
     read_case_file,
 )
-from agent_evals.datasets.fields import expectation_named, known_field
-from agent_evals.datasets.importers import ragas
-from agent_evals.datasets.keys import KeyMap, unknown_keys
+from agent_evals.datasets.keys import KeyMap
+from agent_evals.datasets.misplaced import unchecked_expectations
 from agent_evals.language.normalize import folded
-
-# What a translator keeps in `metadata` beside the expectation that it made of it.
-_KEPT_BESIDE = ("output", "tool_calls")
-
-
-def unchecked_expectations(
-    case: Case, ignored: Collection[str] = (), *, has_own_metric: bool = False
-) -> Iterator[str]:
-    """Yield a message for each expectation in a case's metadata, where no metric reads it.
-
-    Args:
-        case: The case.
-        ignored: The suite's `ignore_expected`.
-        has_own_metric: Whether a metric runs that may take its reference from the metadata.
-    """
-    if unmapped := [name for name in case._unmapped if name in case.metadata]:
-        yield unknown_keys(unmapped)
-    # `dataset add` writes `origin`, which names the metrics that the source trial failed.
-    written_by_user = {key: value for key, value in case.metadata.items() if key != "origin"}
-    for path, field in _expectations_in(written_by_user, "metadata"):
-        is_read = path.rpartition(".")[2] in str(case.expected.rules or "")
-        is_stated = field in _KEPT_BESIDE and field in case.expectations()
-        if not (is_read or is_stated or field in ignored or (has_own_metric and field == "output")):
-            yield (
-                f"{path!r} would not be checked; move it to `expected.{field}`, "
-                f"or rename it or list {field!r} in `ignore_expected` if it needs no check"
-            )
-    for name in () if has_own_metric else ragas.FOR_ITS_METRICS:
-        if not is_blank(case.metadata.get(name)):
-            yield f"only a metric of ragas would check {name!r}; list one, or rename the key"
-
-
-def expectations_in_input(case: Case, excused: Collection[str]) -> Iterator[str]:
-    """Yield a message for each key of an input mapping that is named like an expectation.
-
-    Args:
-        case: The case.
-        excused: The keys that the agent declares as its input, and the suite's `ignore_expected`.
-    """
-    for given in (case.input, *(turn.input for turn in case.turns or ())):
-        for key, value in given.items() if isinstance(given, Mapping) else ():
-            field = expectation_named(str(key))
-            if key in excused or is_blank(value) or not (field or key == "expected"):
-                continue
-            if field not in excused and field not in case.expectations():
-                place = f"expected.{field}" if field else "expected"
-                other = f"list {field!r} in `ignore_expected`" if field else "rename it"
-                yield (
-                    f"'input.{key}' would go to the agent, and would not be checked; move it to "
-                    f"`{place}`, or {other} if it is meant for the agent"
-                )
-
-
-def _expectations_in(data: Mapping[Any, Any], path: str) -> Iterator[tuple[str, str]]:
-    for key, value in data.items():
-        if is_blank(value):
-            continue
-        name = str(key)
-        if path.endswith(".expected") and (known := known_field(f"expected_{name}")):
-            yield f"{path}.{name}", known[-1]
-        elif field := expectation_named(name):
-            yield f"{path}.{name}", field
-        elif isinstance(value, Mapping):
-            yield from _expectations_in(value, f"{path}.{name}")
-
 
 REVIEW_TAG = "needs-review"
 
@@ -193,54 +124,3 @@ def stale_cases(
         if (today - touched).days > days:
             old.append((case, touched))
     return sorted(old, key=lambda item: item[1]), undated
-
-
-MIN_SIMILARITY = 0.8  # the share of their three-letter pieces that two texts have in common
-
-
-def input_text(case: Case) -> str:
-    """Return all of a case's inputs, and its simulated user's goal, as one text."""
-    goal = [case.user.goal or ""] if case.user else []
-    return " ".join(map(compact, [*case.stimulus()[0], *goal]))
-
-
-def _trigrams(text: str) -> frozenset[str]:
-    letters = "".join(filter(str.isalnum, text.casefold()))
-    return frozenset(letters[at : at + 3] for at in range(max(len(letters) - 2, 1)))
-
-
-class NearDuplicates:
-    """An index that finds nearly equal texts, in any script.
-
-    Two such texts must share one of their rarest trigrams, so only those are indexed.
-    """
-
-    def __init__(self, texts: Iterable[str]) -> None:
-        pieces = list(map(_trigrams, texts))
-        self._frequency = Counter(piece for each in pieces for piece in each)
-        self._all: list[frozenset[str]] = []
-        self._holders: dict[str, list[int]] = defaultdict(list)
-        for each in pieces:
-            self._add(each)
-
-    def _rarest(self, pieces: frozenset[str]) -> list[str]:
-        ordered = sorted(pieces, key=lambda piece: (self._frequency[piece], piece))
-        return ordered[: len(pieces) - math.floor(MIN_SIMILARITY * len(pieces)) + 1]
-
-    def _add(self, pieces: frozenset[str]) -> None:
-        for piece in self._rarest(pieces):
-            self._holders[piece].append(len(self._all))
-        self._all.append(pieces)
-
-    def add(self, text: str) -> None:
-        self._add(_trigrams(text))
-
-    def first_like(self, text: str) -> int | None:
-        """Return the index of a text that is nearly the same, if there is one."""
-        own = _trigrams(text)
-        for piece in self._rarest(own):
-            for place in self._holders.get(piece, ()):
-                shared = len(own & self._all[place])
-                if shared >= MIN_SIMILARITY * (len(own) + len(self._all[place]) - shared):
-                    return place
-        return None

@@ -206,7 +206,7 @@ class Dataset:
         return iter(self.cases)
 
 
-def read_case(place: str, row: Any, keys: KeyMap | None = None) -> Case:
+def read_case(place: str, row: Any, keys: KeyMap) -> Case:
     if isinstance(row, UsageError):
         raise row
     return to_case(row, place, keys).read_from(place)

@@ -58,10 +58,8 @@ def read_json(text: str, name: str) -> CaseFile:
     try:
         data = parse_json(text)
     except ValueError as error:
-        if (
-            getattr(error, "msg", "") == "Extra data"
-            and text.partition("\n")[0].strip()[-1:] == "}"
-        ):
+        has_more = getattr(error, "msg", "") == "Extra data"
+        if has_more and text.partition("\n")[0].strip().endswith("}"):
             return read_json_lines(text, name)  # as pandas and Hugging Face write a .json
         raise json_fault(error, name) from None
     return _content(data, name, _by_number(name))
@@ -90,9 +88,10 @@ def _content(data: Any, name: str, place: Callable[[Location], str]) -> CaseFile
         key = next((key for key in _LIST_KEYS if isinstance(data.get(key), list)), None)
         is_case = key is None or any(known_field(str(k)) == ("input",) for k in data)
         unknown = [] if is_case or is_foreign else _unknown_beside(data, key)
-        about, data, key = (
-            ({}, [data], None) if is_case else (_about(data, key, name), data[key], key)
-        )
+        if is_case:
+            data, key = [data], None
+        else:
+            about, data = _about(data, key, name), data[key]
     if not isinstance(data, list):
         raise UsageError(f"{name}: should hold a list of cases, or a mapping with `cases`")
     start = (key,) if key else ()

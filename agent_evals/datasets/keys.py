@@ -88,9 +88,9 @@ class KeyMap:
         return row
 
     def check_found(self, file: str) -> None:
-        for key in self._missing:
+        if missing := list(self._missing):
             raise UsageError(
-                f"{file}: no case has the key {key!r}; at their top they have "
+                f"{file}: no case has the key {missing[0]!r}; at their top they have "
                 f"{', '.join(sorted(self._seen)) or 'nothing':.200}"
             )
 

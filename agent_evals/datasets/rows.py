@@ -209,9 +209,9 @@ def _check_turns(turns: list[Any]) -> None:
     """Refuse a turn with an unknown key, which would be sent whole as the graph's input."""
     for turn in turns:
         if isinstance(turn, Mapping) and "input" in turn:
-            for key in turn.keys() - {"input", "expected"}:
+            if stray := [key for key in turn if key not in ("input", "expected")]:
                 raise ValueError(
-                    f"{key!r} is not a field of a turn; a turn with expectations is written "
+                    f"{stray[0]!r} is not a field of a turn; a turn with expectations is written "
                     "{input: ..., expected: {...}}, and a graph's own input {input: {...}}"
                 )
             if isinstance(expected := turn.get("expected"), Mapping):

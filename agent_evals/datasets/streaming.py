@@ -66,11 +66,11 @@ class CaseStream:
     ) -> None:
         self._keys = keys
         self._path, self._where, self._filters = path, path.absolute(), filters
-        self._has_header, self._stamp = list(first) == ["dataset"], self._changed()
+        self._has_header, self._stamp = list(first) == ["dataset"], self._stamp_now()
         about = validated(DatasetInfo, first["dataset"] if self._has_header else {}, str(path))
         self.name = about.name or stem(path)
 
-    def _changed(self) -> tuple[int, int]:
+    def _stamp_now(self) -> tuple[int, int]:
         found = self._where.stat()
         return found.st_size, found.st_mtime_ns
 
@@ -83,7 +83,7 @@ class CaseStream:
         if self._has_header:
             next(rows)
         for count, (number, line) in enumerate(rows):
-            if count % 100 == 0 and self._changed() != self._stamp:
+            if count % 100 == 0 and self._stamp_now() != self._stamp:
                 raise UsageError(f"{self._path} changed while it was being read")
             try:
                 row = parse_json(line)

@@ -170,12 +170,11 @@ def read_separated(text: str, name: str, usual: str, keys: KeyMap) -> CaseFile:
         source = io.StringIO(text, newline=None)
         return csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict)
 
-    def sense(separator: str) -> int:
-        return find_header(
-            list(islice(_filled_rows(reader(separator, False)), HEADER_WITHIN)), keys
-        )[0]
+    def known_names(separator: str) -> int:
+        first_rows = islice(_filled_rows(reader(separator, False)), HEADER_WITHIN)
+        return find_header(list(first_rows), keys)[0]
 
-    rows, lines = reader(max((usual, ",", ";", "\t", "|"), key=sense), True), []
+    rows, lines = reader(max((usual, ",", ";", "\t", "|"), key=known_names), True), []
     try:
         for line in _filled_rows(rows):
             lines.append(line)

@@ -123,10 +123,10 @@ def _shown(cell: Any, epoch: datetime) -> str:
     try:
         if isinstance(value, date | time | timedelta):
             text = format_date(value, code, epoch)
+        elif isinstance(value, str):
+            text = format_text(value, code)
         else:
-            text = (
-                format_text(value, code) if isinstance(value, str) else format_number(value, code)
-            )
+            text = format_number(value, code)
     except (ArithmeticError, ValueError):
         raise ValueError(
             f"its number format {code!r} cannot be applied to {_unformatted(value):.40}; "

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from agent_evals.analysis.gates import overall, regression_gate
+from agent_evals.analysis.gates import overall
+from agent_evals.analysis.regression import regression_gate
 from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result, score_errors

@@ -14,7 +14,8 @@ from agent_evals.core.case import GENERATED, Case
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import clip, digest
 from agent_evals.datasets.append import Appender
-from agent_evals.datasets.checks import REVIEW_TAG, NearDuplicates, input_text
+from agent_evals.datasets.checks import REVIEW_TAG
+from agent_evals.datasets.near_duplicates import NearDuplicates, input_text
 from agent_evals.judge.errors import JudgeError, Stopped
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.runtime.secrets import redacted

@@ -1,1 +1,1 @@
-"""The one door to a language model: schemas, retries, cache and budget."""
+"""Every request to a language model: schemas, retries, the cache and spending limits."""

@@ -12,10 +12,10 @@ from agent_evals.core.models import first_fault
 from agent_evals.core.usage import JudgeUsage, Tokens
 from agent_evals.core.values import compact, count, plain
 from agent_evals.judge import truncation
-from agent_evals.judge.clients import Adjustments, Messages, OpenAIClient, Schema
+from agent_evals.judge.clients import Adjustments, Messages, OpenAIClient
 from agent_evals.judge.errors import BadReply, JudgeError, TooLong
 from agent_evals.judge.images import ASK_IF_SEEN, NOTE, SAW_IMAGES, Images, with_saw_images_field
-from agent_evals.judge.questions import NUMBERS, Question, QuestionBatcher, Request, record
+from agent_evals.judge.questions import NUMBERS, Question, QuestionBatcher, Request, Schema, record
 from agent_evals.judge.replies import ModelReply, check_reply, fits_schema, parse_reply
 from agent_evals.judge.session import JudgeSession, QuestionBudget
 from agent_evals.runtime.threads import call
@@ -34,7 +34,7 @@ class Asker:
     def __init__(self, session: JudgeSession, prompts: Mapping[str, str]) -> None:
         self.usage = JudgeUsage()
         self._session, self._prompts = session, prompts
-        self._panel = QuestionBatcher(self._send_packed)
+        self._batcher = QuestionBatcher(self._send_packed)
 
     async def ask(
         self, instructions: str, data: Any, schema: type[BaseModel] | Mapping[str, Any]
@@ -47,7 +47,7 @@ class Asker:
         return await self.complete(messages, schema, images=images)
 
     async def verdicts(self, question: Question) -> dict[str, Any]:
-        return await self._panel.ask(question)
+        return await self._batcher.ask(question)
 
     async def complete(
         self,
@@ -91,7 +91,7 @@ class Asker:
                 lambda seconds: client.embed(model, texts, seconds),
                 Tokens(input_tokens=size // 4),
                 size,
-                self._account(),
+                self._new_budget(),
             )
             return json.loads(reply.text)
 
@@ -115,11 +115,11 @@ class Asker:
         self, messages: Messages, schema: Schema | None, accept: Callable[[Any], None]
     ) -> Any:
         """Ask until a reply is valid, telling the model what was wrong with the last one."""
-        client, account = self._session.client, self._account()
+        client, budget = self._session.client, self._new_budget()
         repairs, counted = min(REPAIRS, self._session.options.retries), 0
         changes = Adjustments()
         while True:
-            reply = await self._reply(messages, schema, account, changes, counted)
+            reply = await self._reply(messages, schema, budget, changes, counted)
             text, counted = reply.text, _input_tokens(reply)
             if schema and not text.strip() and changes.format != "text":
                 changes.format = "text"  # vLLM may file constrained JSON as reasoning
@@ -147,7 +147,7 @@ class Asker:
         self,
         messages: Messages,
         schema: Schema | None,
-        account: QuestionBudget,
+        budget: QuestionBudget,
         changes: Adjustments,
         counted_before: int,
     ) -> ModelReply:
@@ -155,14 +155,14 @@ class Asker:
 
         `counted_before` is the server's token count for the previous, shorter attempt.
         """
-        reply, prompt = await self._send(messages, schema, account, changes), _prompt(messages)
+        reply, prompt = await self._send(messages, schema, budget, changes), _prompt(messages)
         counted = _input_tokens(reply)
         # Ollama also drops whole messages, and then counts fewer tokens than it did before.
         was_cut = truncation.was_cut(counted, prompt) or 0 < counted < counted_before
         if not was_cut and truncation.looks_cut(counted, prompt, by_ollama=reply.by_ollama):
             first, *rest = messages
             longer = [{**first, "content": first["content"] + truncation.PADDING}, *rest]
-            was_cut = _input_tokens(await self._send(longer, schema, self._account())) <= counted
+            was_cut = _input_tokens(await self._send(longer, schema, self._new_budget())) <= counted
         if was_cut:
             raise TooLong(
                 f"read only {counted:,} tokens of a request of {len(prompt):,} characters; "
@@ -188,7 +188,7 @@ class Asker:
             {"role": "system", "content": truncation.FIND_CHECKPOINTS},
             {"role": "user", "content": truncation.with_checkpoints(prompt)},
         ]
-        reply = await self._send(messages, record(checkpoints=NUMBERS), self._account())
+        reply = await self._send(messages, record(checkpoints=NUMBERS), self._new_budget())
         if not all(str(number) in reply.text for number in truncation.CHECKPOINTS):
             raise TooLong(
                 f"counts no tokens, and missed parts of a request of {len(prompt):,} characters; "
@@ -206,7 +206,7 @@ class Asker:
         session, marks = self._session, TOKENS_PER_MARK * _image_count(messages)
         if session.images == "untried" and truncation.is_real_count(counted, _prompt(messages)):
             bare = [{"role": each["role"], "content": each["content"]} for each in messages]
-            added = counted - _input_tokens(await self._send(bare, schema, self._account()))
+            added = counted - _input_tokens(await self._send(bare, schema, self._new_budget()))
             # Even the marks add some tokens, unless the count is made up.
             session.images = "read" if added > marks else "dropped" if added else "unknown"
         if session.images == "dropped":
@@ -216,7 +216,7 @@ class Asker:
         self,
         messages: Messages,
         schema: Schema | None,
-        account: QuestionBudget,
+        budget: QuestionBudget,
         changes: Adjustments | None = None,
     ) -> ModelReply:
         text, changes = _prompt(messages), changes or Adjustments()
@@ -230,14 +230,14 @@ class Asker:
                 lambda seconds: self._session.client.send(messages, schema, seconds, changes),
                 guess,
                 len(text),
-                account,
+                budget,
             )
         except JudgeError as error:
             if images and type(error) in (JudgeError, TooLong):
                 raise type(error)(f"{error} (it was sent {count(images, 'image')})") from None
             raise
 
-    def _account(self) -> QuestionBudget:
+    def _new_budget(self) -> QuestionBudget:
         return QuestionBudget(self._session.options.timeout, self._charge)
 
     def _charge(self, used: JudgeUsage) -> None:

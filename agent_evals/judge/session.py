@@ -145,7 +145,7 @@ class Server:
     """What all runs of a judge share: the client, with what it has learned, and the rate limit."""
 
     client: Client
-    pace: RateLimiter
+    rate_limiter: RateLimiter
     secret: str | None
 
 
@@ -153,7 +153,7 @@ class Server:
 class QuestionBudget:
     """The seconds left for one question, and a callback that is told what it costs.
 
-    Waiting for the pace is not counted.
+    Waiting for the rate limit is not counted.
     """
 
     seconds: float
@@ -193,7 +193,7 @@ class JudgeSession:
 
         async def until_accepted() -> ModelReply:
             while True:
-                await self._server.pace.wait()
+                await self._server.rate_limiter.wait()
                 try:
                     return await self._attempt(send, guess, account)
                 except RequestAdjusted:
@@ -208,7 +208,7 @@ class JudgeSession:
         def before_wait(outcome: Future, seconds: float) -> None:
             account.seconds -= seconds
             if (error := outcome.exception()) and http_status(error) == 429:
-                self._server.pace.pause(seconds)
+                self._server.rate_limiter.pause(seconds)
 
         with_retries = retrying(
             self.options.retries, servers_error, before_wait, seconds_left=lambda: account.seconds
@@ -231,7 +231,7 @@ class JudgeSession:
             in_time = await wait_or_cancel(task, account.seconds)
         finally:
             account.seconds -= time.monotonic() - started
-            self._server.pace.answered()
+            self._server.rate_limiter.answered()
         if not in_time:  # it may still be billed, so the budget keeps the estimate
             raise JudgeError(f"gave no reply within {self.options.timeout:g} s")
         self.budget.add(JudgeUsage(cost=-estimate))

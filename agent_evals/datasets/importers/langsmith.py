@@ -81,7 +81,7 @@ def _cell(key: str, value: Any) -> Any:
         return read_cell(field, value)
     with suppress(ValueError):
         data = parse_json(value)
-        if isinstance(data, list | dict) and (field is None or _is_message(data)):
+        if isinstance(data, list | dict) and (field is None or _is_reply(data)):
             return data
     return value
 
@@ -128,7 +128,7 @@ def _references(outputs: Fields, group: str, paths: dict[str, str]) -> Fields:
         if key == "messages":
             found = _last_reply(listed(value, path), path)
         elif known_field(key) == ("output",) or canonical(key) in _ANSWERS:
-            found = _last_reply([value], path) if _is_message(value) else {"expected.output": value}
+            found = _last_reply([value], path) if _is_reply(value) else {"expected.output": value}
         elif field or known_field(key) == ("expected",):
             found = {".".join(field or ("expected",)): value}
         elif len(outputs) == 1 and isinstance(value, str | int | float):
@@ -142,11 +142,9 @@ def _references(outputs: Fields, group: str, paths: dict[str, str]) -> Fields:
     return case
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, Mapping) and value.get("role", value.get("type")) in (
-        "ai",
-        "assistant",
-    )
+def _is_reply(value: Any) -> bool:
+    role = value.get("role", value.get("type")) if isinstance(value, Mapping) else None
+    return role in ("ai", "assistant")
 
 
 def _last_reply(messages: list[Any], path: str) -> Fields:

@@ -321,5 +321,5 @@ def _input(variables: Fields) -> Any:
 
 
 def _refuse(keys: list[str]) -> None:
-    for key in keys:
-        raise untranslatable(f"promptfoo's {key!r}", key)
+    if keys:
+        raise untranslatable(f"promptfoo's {keys[0]!r}", keys[0])
