@@ -44,6 +44,11 @@ def failure_reasons(result: Result) -> Iterator[tuple[str, str]]:
         yield "no verdict", trace.why_unseen("scenario") or (IDLE if result.scores else UNCHECKED)
 
 
+def failure_text(result: Result, separator: str = "; ") -> str:
+    """Return all of a trial's `failure_reasons` as one text."""
+    return separator.join(f"{source}: {reason}" for source, reason in failure_reasons(result))
+
+
 def edges_taken(trace: Trace, diagram: Diagram | None) -> list[Pair]:
     """Infer the edges from the visits. After parallel nodes, only certain edges count."""
     declared = {edge[:2]: edge.is_conditional for edge in diagram.edges} if diagram else {}

@@ -13,8 +13,8 @@ from agent_evals.analysis.gates import percent
 from agent_evals.auditing.findings import WEAKNESSES, Audit, Covered, Miss
 from agent_evals.core.score import Result
 from agent_evals.core.values import count
-from agent_evals.reports.terminal import judge_bill, print_result
-from agent_evals.reports.text import badge, literal, shell_command
+from agent_evals.reports.terminal import print_result, usage_text
+from agent_evals.reports.text import badge, cli_command, literal, print_line
 from agent_evals.runner.storage.store import Run
 
 LISTED = 10
@@ -24,7 +24,7 @@ def print_audit(console: Console, found: Audit, run: Run) -> None:
     console.print("Coverage", style="bold")
     for name, covered in found.coverage:
         for text, style in _coverage_lines(name, covered):
-            console.print(literal(text, style), soft_wrap=True)
+            print_line(console, text, style)
     console.print(_fault_table(found))
     _print_advice(console, found.misses)
     weak = {label: getattr(found.weak, name) for name, label in WEAKNESSES.items()}
@@ -32,20 +32,18 @@ def print_audit(console: Console, found: Audit, run: Run) -> None:
         console.print("\nWeak cases", style="bold")
     for label, cases in weak.items():
         if names := [each if isinstance(each, str) else " and ".join(each) for each in cases]:
-            console.print(literal(f"  {label} ({len(names)}): {some_of(names)}"), soft_wrap=True)
+            print_line(console, f"  {label} ({len(names)}): {some_of(names)}")
     console.print()
     for warning in found.warnings:
         console.print(Text.assemble(("warning: ", "yellow"), literal(warning)), soft_wrap=True)
     if found.judge:
-        console.print(f"The judge took {judge_bill(found.judge)}.")
+        console.print(f"The judge took {usage_text(found.judge)}.")
     elif found.judge_estimate:
-        console.print(f"With --judge, it would take about {judge_bill(found.judge_estimate)}.")
+        console.print(f"With --judge, it would take about {usage_text(found.judge_estimate)}.")
     console.print(_conclusion(found))
     if found.misses:
-        command = shell_command(
-            "agent-evals", "audit", run.path, f"--case={found.misses[0].case_id}"
-        )
-        console.print(literal(f"See the changed steps: {command}", "dim"), soft_wrap=True)
+        command = cli_command("audit", run.path, f"--case={found.misses[0].case_id}")
+        print_line(console, f"See the changed steps: {command}", "dim")
 
 
 def _coverage_lines(name: str, found: Covered) -> Iterator[tuple[str, str]]:
@@ -87,7 +85,7 @@ def _print_advice(console: Console, misses: Sequence[Miss]) -> None:
         missed = literal(f"{first.case_id}: {first.change}", limit=200)
         console.print(Text.assemble(("MISSED ", "bold red"), missed, more), soft_wrap=True)
         for line in _advice_of(first):
-            console.print(literal(f"  {line}", "cyan"), soft_wrap=True)
+            print_line(console, f"  {line}", "cyan")
     if len(groups) > LISTED:
         console.print(f"... and {len(groups) - LISTED} more; --json and the report list them all")
 
@@ -111,5 +109,5 @@ def print_misses(console: Console, misses: Sequence[Miss], result: Result) -> No
         changed = result.model_copy(update={"trace": miss.trace, "scores": {}})
         print_result(console, changed, f"{miss.case_id}, though {miss.change}", full=False)
         for line in _advice_of(miss):
-            console.print(literal(line, "cyan"), soft_wrap=True)
+            print_line(console, line, "cyan")
         console.print()

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from agent_evals.cli.flags import AsJson, Port, RunFolder
 from agent_evals.cli.output import console, print_json, say
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.values import plain, quote
 
 
 def show(
@@ -119,7 +120,6 @@ def metrics(
 
     from rich.table import Table
 
-    from agent_evals.core.values import plain, quote
     from agent_evals.judge.prompts import PROMPTS
     from agent_evals.metrics.bridged.table import BRIDGED_METRICS
     from agent_evals.metrics.registry import known_metrics

@@ -11,8 +11,9 @@ from typer import Argument, Option
 
 from agent_evals.cli.flags import AsJson, Command, Group
 from agent_evals.cli.generate import generate, vary
-from agent_evals.cli.output import BAD_USAGE, print_json, say
+from agent_evals.cli.output import BAD_USAGE, print_json, say, warn
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.values import count
 
 if TYPE_CHECKING:
     from agent_evals.datasets.append import Incident
@@ -62,7 +63,6 @@ def check(file: File, as_json: AsJson = False, key: KeyPairs = None) -> None:
     Example:
         agent-evals dataset check cases.jsonl
     """
-    from agent_evals.core.values import count
     from agent_evals.datasets.checks import check_dataset
     from agent_evals.datasets.keys import KeyMap
     from agent_evals.metrics import JsonSchema, Rules
@@ -81,7 +81,7 @@ def check(file: File, as_json: AsJson = False, key: KeyPairs = None) -> None:
         for error_text in found.errors:
             say(f"error: {error_text}", "red")
         for warning in found.warnings:
-            say(f"warning: {warning}", "yellow")
+            warn(warning)
         for field, counts in found.coverage.items():
             say(f"{field}: " + ", ".join(f"{value} {number}" for value, number in counts.items()))
         sizes = {"case": found.cases, "error": len(found.errors), "warning": len(found.warnings)}
@@ -105,7 +105,6 @@ def stale(
     Example:
         agent-evals dataset stale cases.jsonl --days 90
     """
-    from agent_evals.core.values import count
     from agent_evals.datasets.checks import stale_cases
     from agent_evals.datasets.dataset import Dataset
     from agent_evals.datasets.keys import AS_METADATA
@@ -163,7 +162,6 @@ def add(
 
 def add_incidents(file: Path, incidents: "Iterable[Incident]", *, mask: bool = True) -> None:
     """Add the incidents to a file of cases, and say what to do next."""
-    from agent_evals.core.values import count
     from agent_evals.datasets.append import add_cases
     from agent_evals.datasets.checks import REVIEW_TAG
 
@@ -187,7 +185,7 @@ def _from_run(folder: Path, ids: list[str]) -> "Iterator[Incident]":
     for result in run.results:
         is_wanted = result.case_id in ids if ids else result.verdict == "fail"
         if is_wanted and result.trace.fault:
-            say(f"warning: left out a trial of {result.case_id}: {result.trace.fault}", "yellow")
+            warn(f"left out a trial of {result.case_id}: {result.trace.fault}")
         elif is_wanted and (result.case.input != "" or result.trace.messages):
             case = with_scripted_user(result.case, result.trace)
             failed = {"output": result.trace.output, "failed": dict(failure_reasons(result))}
@@ -214,7 +212,6 @@ def convert(
     Example:
         agent-evals dataset convert cases.jsonl cases.csv
     """
-    from agent_evals.core.values import count
     from agent_evals.datasets.dataset import Dataset
     from agent_evals.files.disk import locked, refuse_inputs
 

@@ -6,7 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from agent_evals.cli.flags import AsJson, RunFolder
-from agent_evals.cli.output import console, print_json, reserve_stdout, say
+from agent_evals.cli.output import console, print_json, reserve_stdout, say, warn
+from agent_evals.core.values import count
+from agent_evals.reports.text import literal
 
 
 def diagnose(
@@ -57,10 +59,8 @@ def diagnose(
         agent-evals diagnose latest --reference last-good-run
         agent-evals diagnose latest --rerun
     """
-    from agent_evals.core.values import count
     from agent_evals.diagnosis import api
     from agent_evals.reports.causes import print_causes
-    from agent_evals.reports.text import literal
     from agent_evals.runner.storage.store import find_run
 
     run = find_run(folder)
@@ -86,5 +86,5 @@ def diagnose(
     if unscored := run.summary.unscored:
         say(f"No cause is sought for {count(unscored, 'unscored trial')}: see `agent-evals show`.")
     for warning in found.warnings:
-        say(f"warning: {warning}", "yellow")
+        warn(warning)
     return None

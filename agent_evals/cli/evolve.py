@@ -9,9 +9,11 @@ import typer
 from typer import Argument, Option
 
 from agent_evals.cli.flags import Json, JudgeModel, Variant, with_flags
-from agent_evals.cli.output import EXIT_CODES, console, print_json, reserve_stdout, say
+from agent_evals.cli.output import EXIT_CODES, console, print_json, reserve_stdout, say, warn
 from agent_evals.core.errors import UsageError, unknown
+from agent_evals.core.values import clip, compact, count
 from agent_evals.evolution.options import LoopOptions
+from agent_evals.reports.text import shell_command, visible
 from agent_evals.runner.options import LESSONS
 
 if TYPE_CHECKING:
@@ -115,8 +117,6 @@ def _as_saved(lessons: "LessonSet") -> object:
 
 
 def _ask(lesson: "Lesson") -> bool:
-    from agent_evals.core.values import compact
-    from agent_evals.reports.text import visible
 
     shown = [f"  as turns: {compact(each)}" for each in lesson.demonstrations or ()]
     return typer.confirm("\n".join([*map(visible, [lesson.text, *shown]), "Try it?"]))
@@ -170,7 +170,6 @@ def _print_demonstrations(made: "Demonstrations") -> None:
 
 
 def _print_causes(outcome: "Outcome") -> None:
-    from agent_evals.core.values import clip, count
 
     for status, style in {"gone": "green", "left": "", "new": "red"}.items():
         causes = [cause for cause in outcome.causes if cause.status == status]
@@ -188,7 +187,6 @@ def _print_causes(outcome: "Outcome") -> None:
 def _print_outcome(outcome: "Outcome") -> None:
     from agent_evals.evolution.splits import FEWEST_TO_SPLIT
     from agent_evals.reports.terminal import print_gates
-    from agent_evals.reports.text import shell_command
 
     _print_demonstrations(outcome.demonstrations)
     say(f"Stopped ({outcome.stop}) after {outcome.rollouts} rollouts: {outcome.reason}")
@@ -211,7 +209,7 @@ def _print_outcome(outcome: "Outcome") -> None:
             _print_cost(outcome.cost_before, outcome.cost_after)
         if outcome.verdict == outcome.after.verdict:
             for warning in outcome.after.warnings:
-                say(f"warning: {warning}", "yellow")
+                warn(warning)
             print_gates(console(), outcome.after)
     if not outcome.confirmed and outcome.verdict != "pass":
         say("UNCONFIRMED: no held-out test was run, so this may be memorising.", "yellow")
@@ -236,7 +234,6 @@ def lessons(
         agent-evals lessons lessons.yaml
         agent-evals lessons lessons.yaml --rollback 2
     """
-    from agent_evals.core.values import count
     from agent_evals.lessons.demonstrations import in_words
     from agent_evals.lessons.lesson import earlier_versions, read_file, save_lessons
 

@@ -4,7 +4,6 @@ import sys
 import webbrowser
 from dataclasses import replace
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,8 +11,9 @@ import typer
 from typer import Argument, Option
 
 from agent_evals.cli.flags import AsJson, Baseline, MinPassRate, RunFolder
-from agent_evals.cli.output import EXIT_CODES, console, print_json, say
-from agent_evals.core.errors import UsageError
+from agent_evals.cli.output import EXIT_CODES, console, print_json, say, warn
+from agent_evals.core.errors import UsageError, unknown
+from agent_evals.reports.text import print_line
 from agent_evals.runner.options import GATES
 
 _REGRESSIONS = "Drops from the baseline"
@@ -102,7 +102,7 @@ def gate(
         print_json(summary.model_dump(mode="json"))
     else:
         for warning in summary.warnings:
-            say(f"warning: {warning}", "yellow")
+            warn(warning)
         print_gates(console(), summary)
     raise typer.Exit(EXIT_CODES[summary.verdict])
 
@@ -141,9 +141,7 @@ def baseline(
     save_baseline(replace(as_baseline(run), causes=cause_digests(run)), output, files_of(run))
     say(f"Wrote {output}")
     if errors := sum(metric.errors for metric in run.summary.metrics.values()):
-        say(
-            f"warning: {errors} scores were not measured, so nothing is held against them", "yellow"
-        )
+        warn(f"{errors} scores were not measured, so nothing is held against them")
 
 
 def compare(
@@ -215,7 +213,7 @@ def report(
     from agent_evals.files.disk import write_output
     from agent_evals.reports.formats import REPORT
     from agent_evals.runner.storage.store import EXPERIMENT, find_folder
-    from agent_evals.web.data import OUTCOME
+    from agent_evals.web.loops import OUTCOME
 
     folder = find_folder(folder)
     kind = kind or _BY_ENDING.get(output.suffix.lower() if output else "", Format.HTML)
@@ -252,15 +250,17 @@ def _of_run(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, st
         run = replace(run, summary=apply_gates(run, run.header.gates(), earlier))
     if kind is Format.HTML:
         return run.path, run_page(run, earlier), files_of(run)
-    write = {"junit": formats.junit, "markdown": formats.markdown, "csv": formats.as_csv}[kind]
+    masked = without_secrets(run)
     if kind is Format.MARKDOWN:
-        write = partial(formats.markdown, causes=causes_of(run, earlier, without_secrets))
-    comparison = compare_tallies(earlier, tally_of(run)) if earlier else None
-    return run.path, write(without_secrets(run), comparison), files_of(run)
+        comparison = compare_tallies(earlier, tally_of(run)) if earlier else None
+        text = formats.markdown(masked, comparison, causes_of(run, earlier, without_secrets))
+    else:
+        text = formats.junit(masked) if kind is Format.JUNIT else formats.as_csv(masked)
+    return run.path, text, files_of(run)
 
 
 def _of_loop(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str, list[Path]]:
-    from agent_evals.web.data import OUTCOME
+    from agent_evals.web.loops import OUTCOME
     from agent_evals.web.pages import loop_page
 
     if baseline or kind is not Format.HTML:
@@ -305,9 +305,7 @@ def history(
     Example:
         agent-evals history suite.yaml --last 10
     """
-    from agent_evals.core.errors import unknown
     from agent_evals.reports.history import by_suite, print_history
-    from agent_evals.reports.text import literal
     from agent_evals.runner.storage.store import RUNS, stored_runs
     from agent_evals.runner.suite import Suite
 
@@ -315,7 +313,7 @@ def history(
     named = ((str(f if runs else f.relative_to(home)), f) for f in stored_runs(home))
     suites, damaged = by_suite(named)
     for why in damaged:
-        console(stderr=True).print(literal(f"A run is left out: {why}", "yellow"), soft_wrap=True)
+        print_line(console(stderr=True), f"A run is left out: {why}", "yellow")
     if not suites:
         raise UsageError(f"there is no {'readable ' * bool(damaged)}run under {home} yet")
     name = Suite.load(Path(suite)).name() if suite and Path(suite).is_file() else suite

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from agent_evals.cli.output import EXIT_CODES, say
+from agent_evals.cli.output import EXIT_CODES, say, warn
 from agent_evals.core.errors import UsageError
+from agent_evals.core.values import clip, compact, count
 
 if TYPE_CHECKING:
     from agent_evals.core.case import Case
@@ -84,7 +85,6 @@ def generate(
         agent-evals dataset generate cases.jsonl --docs docs --judge gpt-4o
         agent-evals dataset generate cases.jsonl --tools --suite suite.yaml
     """
-    from agent_evals.core.values import clip, compact
     from agent_evals.generation.generate import generate_cases
     from agent_evals.runner.suite import Suite
     from agent_evals.runtime.threads import run_sync
@@ -120,12 +120,9 @@ def _questions(docs: list[Path], seed: int) -> "CaseGenerator":
 
     excerpts, left_out = read_passages(docs)
     if left_out:
-        say(
-            f"warning: left out, as they are not text ({len(left_out)}): {some_of(left_out)}",
-            "yellow",
-        )
+        warn(f"left out, as they are not text ({len(left_out)}): {some_of(left_out)}")
     if len(excerpts) < 2:
-        say("warning: there is only one passage, so no question needs two", "yellow")
+        warn("there is only one passage, so no question needs two")
     return QuestionGenerator(excerpts, seed)
 
 
@@ -139,7 +136,7 @@ def _requests(suite: "Suite | None", folder: Path | None, seed: int) -> "CaseGen
     holes = uncovered(run) if run else None
     aims = [name for name in holes or () if name in tools] or list(tools)
     if run and holes is None:
-        say("warning: the run has no audit, so all tools are aimed at alike", "yellow")
+        warn("the run has no audit, so all tools are aimed at alike")
     say(f"Writing for: {', '.join(aims)}")
     cases = [result.case for result in run.results] if run else []
     if not run and suite and (suite.root("dataset") / suite.content.dataset).exists():
@@ -151,9 +148,8 @@ def _requests(suite: "Suite | None", folder: Path | None, seed: int) -> "CaseGen
 
 
 def _print_written(written: "Generated", file: Path) -> None:
-    from agent_evals.core.values import count
     from agent_evals.datasets.checks import REVIEW_TAG
-    from agent_evals.reports.terminal import judge_bill
+    from agent_evals.reports.terminal import usage_text
 
     earlier = f", which had {written.earlier} from this source" if written.earlier else ""
     say(f"Added {count(len(written.new), 'case')} to {file}{earlier}.", "bold")
@@ -169,7 +165,7 @@ def _print_written(written: "Generated", file: Path) -> None:
         why = written.stopped or "no more drafts passed; try more material or a stronger model"
         say(f"{written.lacking} of the {written.wanted} are lacking: {why}.", "red")
     if written.usage.requests or written.usage.cached:
-        say(f"The model took {judge_bill(written.usage)}.")
+        say(f"The model took {usage_text(written.usage)}.")
     if written.new:
         say(f"They are tagged {REVIEW_TAG}: check what each expects, then remove the tag.")
     if any(case.expected.behavior for case in written.new):
@@ -182,14 +178,13 @@ def _say_if_rewritten(copy: Path | None) -> None:
 
 
 def _warn_about_sources(sources: "list[Case]") -> None:
-    from agent_evals.core.values import count
 
     if bare := sum(not case.expectations() and case.expected.status == "ok" for case in sources):
         advice = "if the suite has `dataset_keys`, give --suite"
-        say(f"warning: no expectation was found in {count(bare, 'case')}; {advice}", "yellow")
+        warn(f"no expectation was found in {count(bare, 'case')}; {advice}")
     if unnamed := sum(case.id == case.content_id() for case in sources):
         advice = "an edit would part each from its derived cases"
-        say(f"warning: there is no `id` in {count(unnamed, 'case')}, so {advice}", "yellow")
+        warn(f"there is no `id` in {count(unnamed, 'case')}, so {advice}")
 
 
 def vary(
@@ -247,7 +242,6 @@ def vary(
         agent-evals dataset vary cases.jsonl --kind typos -o harder.jsonl
         agent-evals dataset vary cases.jsonl --language German --judge gpt-4o
     """
-    from agent_evals.core.values import count
     from agent_evals.datasets.dataset import Dataset
     from agent_evals.generation.vary import KINDS_WITHOUT_MODEL, VariationGenerator
     from agent_evals.runner.storage.store import find_run

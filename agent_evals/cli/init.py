@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from agent_evals.cli.output import say
 from agent_evals.core.errors import UsageError
+from agent_evals.reports.text import cli_command
 
 
 def init(
@@ -47,7 +48,6 @@ def init(
         agent-evals init --url http://localhost:8000/chat --probe
     """
     from agent_evals.cli.setup import CASES, SUITE, Setup
-    from agent_evals.reports.text import shell_command
 
     if (ask is None) != (expect is None) or not (expect is None or expect.strip()):
         raise UsageError("--ask and --expect go together: a question, and a phrase of its answer")
@@ -60,7 +60,7 @@ def init(
     with _writing_to(folder):
         for name, text in texts.items():
             (folder / name).write_text(text, encoding="utf-8")
-    command = shell_command("agent-evals", "run", folder / SUITE)
+    command = cli_command("run", folder / SUITE)
     say("\n".join([f"Wrote {', '.join(texts)}.", *setup.notes, f"Next: {command}"]))
 
 

@@ -3,10 +3,11 @@
 import json
 import os
 import sys
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
-if TYPE_CHECKING:
-    from rich.console import Console
+from rich.console import Console
+
+from agent_evals.reports.text import print_line
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 BAD_USAGE = 2
@@ -24,10 +25,8 @@ def keep_streams() -> None:
         )
 
 
-def console(*, stderr: bool = False) -> "Console":
+def console(*, stderr: bool = False) -> Console:
     """Return a console. Outside a terminal it is wide, so that logs can be searched."""
-    from rich.console import Console
-
     stream = _kept.get(2, sys.stderr) if stderr else _kept.get(1, sys.stdout)
     width = None if stream.isatty() or "COLUMNS" in os.environ else 160
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
@@ -47,6 +46,8 @@ def print_json(data: Any, stream: TextIO | None = None) -> None:
 
 
 def say(text: str, style: str = "") -> None:
-    from agent_evals.reports.text import literal
+    print_line(console(), text, style)
 
-    console().print(literal(text, style), soft_wrap=True)
+
+def warn(text: str) -> None:
+    say(f"warning: {text}", "yellow")

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from agent_evals.cli.flags import AsJson, RunFolder
 from agent_evals.cli.output import console, print_json, say
 from agent_evals.core.errors import UsageError
+from agent_evals.reports.text import literal, number
 
 
 def _day(help_text: str) -> Any:
@@ -93,8 +94,6 @@ def _print_trends(found: dict[str, Any]) -> None:
     from rich import box
     from rich.table import Table
 
-    from agent_evals.reports.text import literal
-
     days = found["days"]
     if not days:
         return say("The store has nothing in that period.")
@@ -118,7 +117,6 @@ def _print_trends(found: dict[str, Any]) -> None:
 
 
 def _cell(mean: dict[str, Any] | None, unmeasured: int | None) -> str:
-    from agent_evals.reports.text import number
 
     parts = [f"{number(mean['mean'])} of {mean['scored']}"] if mean else []
     if unmeasured:

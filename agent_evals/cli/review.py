@@ -175,11 +175,11 @@ def audit(
     """
     from agent_evals.auditing import api
     from agent_evals.auditing.terminal import print_audit, print_misses
-    from agent_evals.reports.terminal import judge_bill
+    from agent_evals.reports.terminal import usage_text
     from agent_evals.runner.storage.store import find_run
 
     def announce(cost: "JudgeUsage") -> None:
-        say(f"The judge will take about {judge_bill(cost)}. Ctrl-C stops it.")
+        say(f"The judge will take about {usage_text(cost)}. Ctrl-C stops it.")
 
     stream, run = reserve_stdout() if as_json else None, find_run(folder)
     if case is not None and (as_json or case not in run.header.planned):

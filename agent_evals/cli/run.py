@@ -29,6 +29,8 @@ from agent_evals.cli.output import (
     say,
 )
 from agent_evals.core.errors import UsageError
+from agent_evals.core.values import count
+from agent_evals.reports.text import print_line, shell_command
 from agent_evals.runner.options import AGENT, EXECUTION, REPLAY, RunOptions, ScoringOptions
 
 if TYPE_CHECKING:
@@ -224,7 +226,7 @@ def _gates(min_pass_rate: float | None) -> dict[str, float] | None:
 
 
 def _estimate(plans: list["Plan"], json_stream: TextIO | None) -> NoReturn:
-    from agent_evals.reports.terminal import Estimate
+    from agent_evals.reports.estimate import Estimate
 
     found = {plan.source.variant: Estimate.of(plan) for plan in plans}
     if json_stream:
@@ -250,7 +252,6 @@ def _check_pruning(plan: "Plan", is_partial: bool) -> None:
 
 
 def _prune(plan: "Plan", passed: bool) -> str:
-    from agent_evals.core.values import count
     from agent_evals.scenarios.tapes.fixture import TapeFixture
 
     taping = next(fixture for fixture in plan.fixtures if isinstance(fixture, TapeFixture))
@@ -266,7 +267,6 @@ def _with_progress(
     work: Callable[..., Coroutine[Any, Any, Done]], is_experiment: bool = False
 ) -> Done:
     """Run `work(on_result, on_start)` under a progress bar. After Ctrl-C, say how to resume."""
-    from agent_evals.reports.text import literal, shell_command
     from agent_evals.runner.execution.rounds import ProgressBar
     from agent_evals.runtime.threads import run_sync
 
@@ -284,7 +284,7 @@ def _with_progress(
                 f"Stopped with {writer.tally.done} of {total} {results} saved.\n"
                 f"To go on, run the same command with: {shell_command('--resume', '--out', folder)}"
             )
-            errors.print(literal(hint), soft_wrap=True)
+            print_line(errors, hint)
         raise typer.Exit(INTERRUPTED) from None
 
 
@@ -300,7 +300,6 @@ def _execute(
     from agent_evals.reports.causes import summary_data
     from agent_evals.reports.experiments import print_experiment
     from agent_evals.reports.terminal import print_run
-    from agent_evals.reports.text import literal, shell_command
     from agent_evals.runner.execution.rounds import run_plans
     from agent_evals.runner.experiments import Experiment, run_experiment
     from agent_evals.runner.storage.store import Run
@@ -315,13 +314,13 @@ def _execute(
     errors = console(stderr=True)
     if json_stream:
         print_json(summary_data(finished), json_stream)
-        errors.print(literal(f"Run saved in {shell_command(finished.path)}"), soft_wrap=True)
+        print_line(errors, f"Run saved in {shell_command(finished.path)}")
     elif isinstance(finished, Experiment):
         print_experiment(console(), finished)
     else:
         print_run(console(), finished)
     for plan, each in zip(plans, runs, strict=True) if prune else ():
-        errors.print(literal(_prune(plan, each.summary.verdict == "pass")), soft_wrap=True)
+        print_line(errors, _prune(plan, each.summary.verdict == "pass"))
     verdict = finished.summary.verdict
     if plans[0].shard:  # a CI matrix has to go on to the merge
         verdict = overall([gate for gate in runs[0].summary.gates if gate.name != WHOLE_RUN])

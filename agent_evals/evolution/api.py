@@ -29,7 +29,7 @@ from agent_evals.runner.options import AnyPath, check_keywords, options_in, show
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.settings import with_declared_fields
 from agent_evals.runtime.secrets import Secrets, redacting, settings_of
-from agent_evals.web.data import FORMAT, OUTCOME
+from agent_evals.web.loops import FORMAT, OUTCOME
 from agent_evals.web.pages import loop_page
 
 LOOPS = Path(".agent-evals/loops")

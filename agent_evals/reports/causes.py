@@ -1,6 +1,6 @@
 """Show the causes of a run's failures in a terminal, and as JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +11,18 @@ from rich.text import Text
 from agent_evals.core.errors import first_of
 from agent_evals.core.values import count
 from agent_evals.diagnosis.api import causes_of, is_sampled
-from agent_evals.diagnosis.findings import Cause, Finding
-from agent_evals.reports.text import literal, shell_command
+from agent_evals.diagnosis.findings import Cause, Finding, ForkedTrial
+from agent_evals.reports.text import cli_command, literal, print_line, show_command
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.store import Run
 
-LARGEST = 5  # the causes that lead a summary
+CAUSES_SHOWN = 5  # the causes that lead a summary
 
 
 def leading(causes: Sequence[Cause]) -> list[Cause]:
     """Return the largest causes, and the largest of those that are new."""
-    new = [cause for cause in causes[LARGEST:] if cause.new]
-    return [*causes[:LARGEST], *new[:LARGEST]]
+    new = [cause for cause in causes[CAUSES_SHOWN:] if cause.new]
+    return [*causes[:CAUSES_SHOWN], *new[:CAUSES_SHOWN]]
 
 
 def heading(causes: Sequence[Cause], is_sample: bool) -> str:
@@ -69,27 +69,28 @@ def print_causes(
             for finding in [each for each in cause.findings if each.unproved][:3]:
                 below(f"Not proved for {finding.case_id}: {finding.unproved}", "yellow")
             for line in _commands(run, cause.findings[0], forks):
-                console.print(literal(" " * width + line, "dim"), soft_wrap=True)
+                print_line(console, " " * width + line, "dim")
             console.print()
     if not full:
         more = len(causes) - len(shown)
         rest = f"{count(more, 'more cause')}, and what to change" if more else "What to change"
-        command = shell_command("agent-evals", "diagnose", run.path)
-        console.print(literal(f"{rest}: {command}\n", "dim"), soft_wrap=True)
+        command = cli_command("diagnose", run.path)
+        print_line(console, f"{rest}: {command}\n", "dim")
 
 
-def _commands(run: Run, finding: Finding, forks: str | None) -> list[str]:
-    """Return how to open a failed trial, and the fork in which it passed."""
-    case = ["--", finding.case_id] if finding.case_id.startswith("-") else [finding.case_id]
+def _commands(run: Run, finding: Finding, forks: str | None) -> Iterator[str]:
+    """Yield how to open a failed trial, and the fork in which it passed."""
     trial = ["--trial", str(finding.trial)] if finding.trial else []
-    lines = [f"See the steps: {shell_command('agent-evals', 'show', run.path, *trial, *case)}"]
-    if forks and finding.proved:
-        passed = [f.trial for f in finding.forks if f.role == "changed" and f.verdict != "fail"]
-        command = shell_command(
-            "agent-evals", "show", Path(forks), "--trial", str(passed[-1]), *case
-        )
-        lines.append(f"See it pass: {command}")
-    return lines
+    yield f"See the steps: {show_command(run.path, finding.case_id, *trial)}"
+    if forks and (fork := proving_fork(finding)):
+        trial = ["--trial", str(fork.trial)]
+        yield f"See it pass: {show_command(Path(forks), finding.case_id, *trial)}"
+
+
+def proving_fork(finding: Finding) -> ForkedTrial | None:
+    """Return the last fork that no longer failed with the proved step changed."""
+    changed = [f for f in finding.forks if f.role == "changed" and f.verdict != "fail"]
+    return changed[-1] if finding.proved and changed else None
 
 
 def summary_data(found: Run | Experiment) -> dict[str, Any]:

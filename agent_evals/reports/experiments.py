@@ -14,7 +14,7 @@ from agent_evals.core.values import count
 from agent_evals.diagnosis.api import causes_of
 from agent_evals.reports.causes import print_causes
 from agent_evals.reports.formats import causes_table, markdown_table, markdown_text
-from agent_evals.reports.text import badge, literal, shell_command
+from agent_evals.reports.text import badge, cli_command, literal, print_line, shell_command
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.masking import without_secrets
 from agent_evals.runner.storage.results import unpassed
@@ -105,9 +105,9 @@ def print_experiment(console: Console, experiment: Experiment) -> None:
     for verdict, why in variant_verdicts(experiment):
         console.print(Text.assemble(badge(verdict), " ", literal(why)), soft_wrap=True)
     console.print(literal("\n".join(["", *experiment.summary.conclusions, ""]), "bold"))
-    console.print(literal(f"Runs saved in {shell_command(experiment.path)}", "dim"), soft_wrap=True)
-    command = shell_command("agent-evals", "report", experiment.path, "--open")
-    console.print(literal(f"Open the report: {command}", "dim"), soft_wrap=True)
+    print_line(console, f"Runs saved in {shell_command(experiment.path)}", "dim")
+    command = cli_command("report", experiment.path, "--open")
+    print_line(console, f"Open the report: {command}", "dim")
 
 
 def experiment_markdown(experiment: Experiment) -> str:

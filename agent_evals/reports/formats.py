@@ -8,7 +8,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from agent_evals.analysis.comparison import Comparison
-from agent_evals.analysis.trials import failure_reasons
+from agent_evals.analysis.trials import failure_text
 from agent_evals.core.values import clip
 from agent_evals.diagnosis.api import is_sampled
 from agent_evals.diagnosis.findings import Cause
@@ -30,25 +30,18 @@ _OPENINGS = (
 REPORT = OutputKind("a report that agent-evals wrote", starts_with("|".join(_OPENINGS)))
 
 
-def junit(run: Run, comparison: Comparison | None) -> str:
+_TestCase = tuple[str, str, str, float | None]  # a name, a verdict, the reason and the seconds
+
+
+def junit(run: Run) -> str:
     """Return JUnit XML. An unscored trial is an error, since CI shows a skip as green."""
     root, name = Element("testsuites"), run.header.suite["name"]
-    trials: list[tuple[str, str, str, float | None]] = [
-        (
-            trial_name(r, run),
-            r.verdict,
-            "\n".join(map(": ".join, failure_reasons(r))),
-            r.trace.latency,
-        )
-        for r in run.results
+    trials: list[_TestCase] = [
+        (trial_name(r, run), r.verdict, failure_text(r, "\n"), r.trace.latency) for r in run.results
     ]
-    gates: list[tuple[str, str, str, float | None]] = [
-        (gate.name, gate.verdict, gate.reason, None) for gate in run.summary.gates
-    ]
-    if run.summary.missing:
-        gates.append(
-            ("finished", "inconclusive", f"{run.summary.missing} trials did not run", None)
-        )
+    gates: list[_TestCase] = [(g.name, g.verdict, g.reason, None) for g in run.summary.gates]
+    if missing := run.summary.missing:
+        gates.append(("finished", "inconclusive", f"{missing} trials did not run", None))
     kinds = {"pass": None, "fail": "failure", "not_applied": "skipped"}
     for title, rows in ((name, trials), (f"{name}.gates", gates)):
         suite = SubElement(root, "testsuite", name=visible(title), tests=str(len(rows)))
@@ -63,7 +56,7 @@ def junit(run: Run, comparison: Comparison | None) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def as_csv(run: Run, comparison: Comparison | None) -> str:
+def as_csv(run: Run) -> str:
     rows, text = [flat(result) for result in run.results], io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     columns = list(dict.fromkeys(column for row in rows for column in row))
@@ -135,11 +128,7 @@ def markdown(run: Run, comparison: Comparison | None, causes: Sequence[Cause] = 
         lines += markdown_table(
             ("Case", "Verdict", "Why"),
             *(
-                (
-                    markdown_text(trial_name(r, run), 80),
-                    r.verdict,
-                    markdown_text("; ".join(map(": ".join, failure_reasons(r)))),
-                )
+                (markdown_text(trial_name(r, run), 80), r.verdict, markdown_text(failure_text(r)))
                 for r in unpassed[:LISTED]
             ),
         )

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_evals.core.errors import UsageError
-from agent_evals.reports.text import badge, literal, number, shell_command
+from agent_evals.reports.text import badge, literal, number, print_line, shell_command
 from agent_evals.runner.storage.store import RESULTS, Header, load_run, read_header
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -82,7 +82,7 @@ def print_history(console: Console, runs: Sequence[PastRun]) -> None:
         started = f"  {header.started_at[:16].replace('T', ' ')} UTC  "
         verdict = badge(summary.verdict if summary else "unfinished")
         console.print(Text.assemble(started, verdict, "  ", "  ".join(filter(None, facts))))
-        console.print(literal(f"    {shell_command(run.name)}", "dim"), soft_wrap=True)
+        print_line(console, f"    {shell_command(run.name)}", "dim")
         if summary and not run.partial:
             means = {n: (m.mean, header.metrics[n].fingerprint) for n, m in summary.metrics.items()}
             for name, point in {"pass rate": (summary.pass_rate, ""), **means}.items():

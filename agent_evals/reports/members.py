@@ -3,20 +3,20 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from rich import box
 from rich.table import Table
 
 from agent_evals.analysis.members import MemberSummary
 from agent_evals.core.members import TOP, Member
 from agent_evals.core.trace import Trace
-from agent_evals.reports.text import literal
+from agent_evals.reports.text import figure_table, literal
 
+_FIGURES = ("steps", "tokens", "cost", "seconds")
 _DEEPEST = 8  # levels that are indented
 
 
 def member_totals(members: Mapping[str, MemberSummary]) -> Table:
     """Return a row for each member, over all trials."""
-    table = _table("runs")
+    table = figure_table("agent", "runs", *_FIGURES)
     for name, member in members.items():
         table.add_row(literal(name), f"{member.runs:,}", *_figures(member))
     return table
@@ -24,7 +24,7 @@ def member_totals(members: Mapping[str, MemberSummary]) -> Table:
 
 def member_tree(trace: Trace, limit: int | None) -> Table:
     """Return a row for each run of a member, below its parent, with its task and its result."""
-    table = _table()
+    table = figure_table("agent", *_FIGURES)
     table.add_column("task", overflow="fold")
     inside: dict[int | None, list[Member]] = defaultdict(list)
     for member in trace.members:
@@ -47,14 +47,6 @@ def member_tree(trace: Trace, limit: int | None) -> Table:
                 task.append(literal(text, limit=limit))
         name = literal("  " * min(depth, _DEEPEST)) + literal(names[member.id])
         table.add_row(name, *_figures(member), task)
-    return table
-
-
-def _table(*more: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("agent", overflow="fold")
-    for heading in (*more, "steps", "tokens", "cost", "seconds"):
-        table.add_column(heading, justify="right", no_wrap=True)
     return table
 
 

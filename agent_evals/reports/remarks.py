@@ -19,7 +19,7 @@ from agent_evals.language.detection import languages_in
 from agent_evals.metrics.engines.passages import PassageIndex
 from agent_evals.reports.trials import JsonObject, Mark, Step
 
-MADE = "made"  # the `who` of a file, a value of the state or an argument that a metric reads
+DOCUMENT = "made"  # the `who` of a file, a value of the state or an argument that a metric reads
 MOST_CALLS = 5  # beside one sentence
 
 
@@ -73,10 +73,10 @@ class _Texts:
         self.trace = trace
         self.calls = {s.source: s.shown for s in steps if isinstance(s.source, int)}
         self.of_turn: dict[int, list[JsonObject]] = defaultdict(list)  # replies first, last first
-        for step in (
-            s for who in ("agent", MADE) for s in reversed(steps) if s.shown["who"] == who
-        ):
-            self.of_turn[step.turn].append(step.shown)
+        for who in ("agent", DOCUMENT):
+            for step in reversed(steps):
+                if step.shown["who"] == who:
+                    self.of_turn[step.turn].append(step.shown)
 
     def remark_on(self, item: Evidence, score: Score) -> None:
         quote = _Quote.model_validate(item.model_dump())

@@ -1,12 +1,9 @@
-"""Print a run, one trial, a comparison or a dry run's estimate in a terminal."""
+"""Print a run, one trial or a comparison in a terminal."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Self
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -21,7 +18,18 @@ from agent_evals.core.values import count, signature
 from agent_evals.diagnosis.api import causes_of, suspects_of
 from agent_evals.reports.causes import print_causes
 from agent_evals.reports.members import member_totals, member_tree
-from agent_evals.reports.text import badge, change, literal, number, shell_command, span
+from agent_evals.reports.text import (
+    badge,
+    change,
+    cli_command,
+    figure_table,
+    literal,
+    number,
+    print_line,
+    shell_command,
+    show_command,
+    span,
+)
 from agent_evals.reports.trials import (
     call_notes,
     outcome_of,
@@ -35,11 +43,8 @@ from agent_evals.reports.trials import (
     with_question,
 )
 from agent_evals.reports.turns import right_calls
-from agent_evals.runner.planning.estimate import ASSUMED, estimate, estimate_user, unestimated
-from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.storage.results import unpassed
 from agent_evals.runner.storage.store import Run
-from agent_evals.runtime.threads import run_sync
 
 LISTED = 20
 
@@ -75,13 +80,10 @@ def print_run(console: Console, run: Run, listed: int | None = LISTED) -> None:
         console.print(Text.assemble(("warning: ", "yellow"), literal(warning, limit=400)))
     _print_totals(console, run)
     print_gates(console, summary)
-    console.print(literal(f"\nRun saved in {shell_command(run.path)}", "dim"), soft_wrap=True)
+    print_line(console, f"\nRun saved in {shell_command(run.path)}", "dim")
     if first:
-        case = ["--", first.case_id] if first.case_id.startswith("-") else [first.case_id]
-        command = shell_command("agent-evals", "show", run.path, *case)
-        console.print(literal(f"See the steps: {command}", "dim"), soft_wrap=True)
-    command = shell_command("agent-evals", "report", run.path, "--open")
-    console.print(literal(f"Open the report: {command}", "dim"), soft_wrap=True)
+        print_line(console, f"See the steps: {show_command(run.path, first.case_id)}", "dim")
+    print_line(console, f"Open the report: {cli_command('report', run.path, '--open')}", "dim")
 
 
 def print_gates(console: Console, summary: Summary) -> None:
@@ -93,10 +95,7 @@ def print_gates(console: Console, summary: Summary) -> None:
 
 
 def _metric_table(summary: Summary) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("metric", overflow="fold")
-    for heading in ("mean", "95% interval", "scored", "failed", "skipped", "errors"):
-        table.add_column(heading, justify="right", no_wrap=True)
+    table = figure_table("metric", "mean", "95% interval", "scored", "failed", "skipped", "errors")
     for name, metric in summary.metrics.items():
         errors = metric.errors - summary.missing
         table.add_row(
@@ -140,14 +139,14 @@ def _print_totals(console: Console, run: Run) -> None:
         calls = count(summary.usage.model_calls, "model call")
         console.print(f"The agent used {summary.usage.total_tokens:,} tokens in {calls}")
     if judge := summary.judge:
-        console.print(f"The judge took {judge_bill(judge)}")
+        console.print(f"The judge took {usage_text(judge)}")
     if user := summary.user:
-        console.print(f"The simulated user took {judge_bill(user)}")
+        console.print(f"The simulated user took {usage_text(user)}")
     if summary.replayed:
         console.print(f"Replayed {count(summary.replayed, 'call')} from tapes")
 
 
-def judge_bill(usage: JudgeUsage) -> str:
+def usage_text(usage: JudgeUsage) -> str:
     """Return a model's requests, tokens and cost in words."""
     tokens = f"{usage.input_tokens + usage.output_tokens:,} tokens"
     cost = "price unknown" if usage.cost is None else f"${usage.cost:.4f}"
@@ -194,7 +193,7 @@ def print_result(
         )
     console.print(scores)
     if trace.traceback:
-        console.print(literal(f"\n{trace.traceback.rstrip()}"), soft_wrap=True)
+        print_line(console, f"\n{trace.traceback.rstrip()}")
 
 
 def _trace_facts(trace: Trace) -> Iterator[tuple[str, str]]:
@@ -269,10 +268,8 @@ class _Timeline:
 
 
 def print_comparison(console: Console, found: Comparison, a: str, b: str) -> None:
-    console.print(literal(f"a: {a}\nb: {b}", "dim"), soft_wrap=True)
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in ("a", "b", "b - a", "95% interval", "p"):
-        table.add_column(heading, justify="right", no_wrap=True)
+    print_line(console, f"a: {a}\nb: {b}", "dim")
+    table = figure_table("", "a", "b", "b - a", "95% interval", "p")
     table.add_column("")
     differences = {"pass rate": found.pass_rate, **found.metrics}
     for name, d in differences.items():
@@ -290,40 +287,3 @@ def print_comparison(console: Console, found: Comparison, a: str, b: str) -> Non
     console.print(
         Text(f"{found.winner} is better" if found.winner else f"No winner: {neither}", "bold")
     )
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """What `run --dry-run` reports. With `repeats: auto`, the figures are upper limits."""
-
-    plan: Plan
-    trials: int
-    judge: JudgeUsage
-    user: JudgeUsage | None
-
-    @classmethod
-    def of(cls, plan: Plan) -> Self:
-        trials = sum(1 for _ in plan.trials)
-        return cls(plan, trials, run_sync(estimate(plan)), run_sync(estimate_user(plan)))
-
-    def as_data(self) -> dict[str, Any]:
-        return {
-            "trials": self.trials,
-            "judge": self.judge.model_dump(),
-            **({"user": self.user.model_dump()} if self.user else {}),
-            "left_out": unestimated(self.plan),
-        }
-
-    def lines(self) -> Iterator[tuple[str, str]]:
-        """Yield each line of the estimate with its style."""
-        plan = self.plan
-        at_most = "At most " if plan.settings.repeats == "auto" else ""
-        yield f"{at_most}{count(self.trials, 'trial')} would run.", ""
-        if plan.scorer.judge:
-            yield f"The judge would take about {judge_bill(self.judge)}.", ""
-        if self.user:
-            yield f"The user's model would take about {judge_bill(self.user)}.", ""
-        if others := unestimated(plan):
-            yield f"That leaves out what these may ask: {', '.join(others)}.", ""
-        if plan.agent and (self.judge.requests or self.user):
-            yield f"The agent was not run, so this assumes {ASSUMED}.", "dim"

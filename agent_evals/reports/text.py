@@ -5,6 +5,9 @@ import shlex
 import sys
 from pathlib import Path, PurePath
 
+from rich import box
+from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from agent_evals.core.values import clip
@@ -32,6 +35,20 @@ def literal(text: str, style: str = "", limit: int | None = None) -> Text:
     return Text(visible(clip(text, limit) if limit else text), style=style)
 
 
+def print_line(console: Console, text: str, style: str = "") -> None:
+    """Print the text with no markup applied and no line breaks added, so it can be copied."""
+    console.print(literal(text, style), soft_wrap=True)
+
+
+def figure_table(name: str, *headings: str) -> Table:
+    """Return a table with a column of names, and then columns of figures."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column(name, overflow="fold")
+    for heading in headings:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
 def badge(verdict: str) -> Text:
     """Return the verdict as a coloured word, which also reads without colour."""
     return Text(verdict.upper().replace("_", " "), style=f"bold {_STYLES.get(verdict, 'yellow')}")
@@ -55,6 +72,16 @@ def shell_command(*words: str | PurePath) -> str:
     """Return the words as one line, each quoted for this system's shell if needed."""
     texts = [_short(word) if isinstance(word, PurePath) else word for word in words]
     return " ".join(map(_quote_for_windows if sys.platform == "win32" else shlex.quote, texts))
+
+
+def cli_command(*words: str | PurePath) -> str:
+    """Return the `agent-evals` command with these arguments, ready to paste."""
+    return shell_command("agent-evals", *words)
+
+
+def show_command(run: Path, case_id: str, *flags: str) -> str:
+    """Return the command that shows a case's steps."""
+    return cli_command("show", run, *flags, *(["--"] if case_id.startswith("-") else []), case_id)
 
 
 def _short(path: PurePath) -> str:

@@ -50,10 +50,8 @@ def replay_and_lessons(trace: Trace) -> Iterator[tuple[str, str]]:
         source = "an earlier trial" if trace.edits else "a tape"
         yield "replayed", f"{count(trace.replayed, 'call')} of models and tools, from {source}"
     for edit in trace.edits:
-        yield (
-            "forked",
-            f"at {edit.place}, {'left as it was' if edit == edit.unchanged() else 'changed'}",
-        )
+        how = "left as it was" if edit == edit.unchanged() else "changed"
+        yield "forked", f"at {edit.place}, {how}"
     if trace.lessons:
         yield "lessons", ", ".join(trace.lessons)
 

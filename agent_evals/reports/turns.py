@@ -15,8 +15,8 @@ from agent_evals.core.trace import Message, Trace
 from agent_evals.diagnosis.findings import Suspect
 from agent_evals.diagnosis.record import Record
 from agent_evals.metrics.targets import texts_of
-from agent_evals.reports.remarks import MADE, add_remarks
-from agent_evals.reports.rendering import blocks_of
+from agent_evals.reports.markdown_tree import blocks_of
+from agent_evals.reports.remarks import DOCUMENT, add_remarks
 from agent_evals.reports.trials import (
     JsonObject,
     Step,
@@ -109,7 +109,7 @@ def _documents(
     calls = _places_of_calls(steps)
     sent = (text for target in targets if target.tool for text in texts_of(target, trace))
     for made in (each for each in (*sent, *trace.targets) if each.text):
-        shown = {"who": MADE, "name": made.target, **with_files(made.text or "")}
+        shown = {"who": DOCUMENT, "name": made.target, **with_files(made.text or "")}
         shown["notes"] = [made.problem] if made.problem else []
         if made.call is None:
             yield len(steps) - 1, Step(made.turn, shown)
@@ -122,7 +122,7 @@ def _may_be_markdown(step: JsonObject) -> bool:
     name = step.get("name", "")
     is_file = not name.startswith("state.") and "of_call" not in step
     is_code = is_file and PurePosixPath(name).suffix.lower() not in ("", ".md", ".markdown", ".txt")
-    return step["who"] in ("agent", MADE) and not is_code
+    return step["who"] in ("agent", DOCUMENT) and not is_code
 
 
 def _places_of_calls(steps: Sequence[Step]) -> dict[int | None, int]:
@@ -181,13 +181,12 @@ def _changes(
         wrong = list(dict.fromkeys(item.text for item in faults if _is_about(item, change)))
         place = calls.get(change.call, len(steps) - 1)
         shown = {"who": CHANGED, "text": str(change), "faults": wrong}
-        yield (
-            place,
-            _following(steps[place] if change.call in calls else Step(last_turn, {}), shown),
-        )
-        if change.call in calls:  # say it once, beside the change
-            call = steps[place].shown
+        if change.call in calls:
+            call = steps[place].shown  # a fault is told once, beside the change
             call["faults"] = [text for text in call["faults"] if text not in wrong]
+            yield place, _following(steps[place], shown)
+        else:
+            yield place, Step(last_turn, shown)
 
 
 def _is_about(item: Evidence, change: Change) -> bool:

@@ -11,8 +11,8 @@ from agent_evals.diagnosis.api import DIAGNOSIS, causes_of, is_sampled
 from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding
 from agent_evals.diagnosis.replanning import unnamed_parts
 from agent_evals.files.disk import read_json
-from agent_evals.reports.causes import heading, notes
-from agent_evals.reports.text import shell_command
+from agent_evals.reports.causes import heading, notes, proving_fork
+from agent_evals.reports.text import cli_command
 from agent_evals.reports.trials import JsonObject
 from agent_evals.reports.turns import turns_of
 from agent_evals.runner.storage.masking import without_secrets
@@ -64,25 +64,22 @@ def _commands(cause: Cause, run: Run) -> Iterator[JsonObject]:
     suite = [Path(os.path.normpath(Path(header.root, origins.suite)))] if origins.suite else []
     variant = ["--variant", header.variant] if header.variant else []
 
-    def command(*words: str | Path) -> str:
-        return shell_command("agent-evals", *words)
-
     rerun = f"evaluate(..., ids={ids!r})"
     if suite or origins.flags:
         chosen = (word for case_id in ids for word in ("--id", case_id))
-        rerun = command("run", *suite, *variant, *origins.flags, *chosen)
+        rerun = cli_command("run", *suite, *variant, *origins.flags, *chosen)
     which = "these" if ids == cause.cases else f"the clearest {MOST_IDS}"
     yield {"label": f"Rerun {which}", "text": rerun}
     if header.suite["agent"] is None:  # recordings can be neither forked nor taught
         return
     if not cause.proved:
-        prove = command("diagnose", run.path, "--rerun")
+        prove = cli_command("diagnose", run.path, "--rerun")
         if parts := ", ".join(f"{name}=..." for name in unnamed_parts(header)):
             prove = f"diagnose(run, rerun=True, {parts})"
         yield {"label": "Prove it", "text": prove}
     if cause.kind in ("decision", "answer"):  # no lesson mends a tool or a search
         has_its_parts = suite and {"--agent", "--dataset", "--world"}.isdisjoint(origins.flags)
-        learn = command("evolve", *suite, *variant) if has_its_parts else "evolve(...)"
+        learn = cli_command("evolve", *suite, *variant) if has_its_parts else "evolve(...)"
         yield {"label": "Learn from it", "text": learn}
 
 
@@ -93,14 +90,14 @@ def _trial(run: Run, finding: Finding, number: int, verdict: str) -> Result | No
 
 def _proof(cause: Cause, run: Run, forks: Run) -> JsonObject | None:
     """Return a failed trial, and the fork that no longer failed once one step was changed."""
-    if not (finding := next((each for each in cause.findings if each.proved), None)):
+    finding = next((each for each in cause.findings if each.proved), None)
+    if not (finding and (proving := proving_fork(finding))):
         return None
-    mended = [each for each in finding.forks if each.role == "changed" and each.verdict != "fail"]
     failed = _trial(run, finding, finding.trial, "fail")
-    fork = _trial(forks, finding, mended[-1].trial, mended[-1].verdict) if mended else None
+    fork = _trial(forks, finding, proving.trial, proving.verdict)
     if not (failed and fork):
         return None
-    edit, suspect = mended[-1].edit, finding.suspects[0]
+    edit, suspect = proving.edit, finding.suspects[0]
     kind = "decision" if edit.turn is None else "retrieval"
     place = {"kind": kind, **edit.model_dump(include={"step", "call", "turn"})}
     turns = turns_of(fork.case, fork.trace, suspects=[suspect.model_copy(update=place)])

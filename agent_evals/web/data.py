@@ -1,7 +1,6 @@
-"""Build the JSON that the pages show: runs, trials, comparisons and loops."""
+"""Build the JSON that the pages show of runs, trials and comparisons."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,14 +10,13 @@ from agent_evals.analysis.comparison import compare_tallies, shared_cases
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import Tally
 from agent_evals.analysis.trials import edges_taken, failure_reasons, spent
-from agent_evals.core.errors import UsageError, refuse_newer
+from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip
 from agent_evals.diagnosis.api import run_info_of, suspect_node
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.suspects import examine
-from agent_evals.files.disk import read_json
 from agent_evals.lessons.lesson import Lesson
 from agent_evals.reports.trials import (
     JsonObject,
@@ -33,7 +31,7 @@ from agent_evals.reports.trials import (
     with_question,
 )
 from agent_evals.reports.turns import faults_of, targets_in, team_of, turns_of
-from agent_evals.runner.storage.store import HEADER, Header, read_header
+from agent_evals.runner.storage.store import Header, read_header
 from agent_evals.runtime.secrets import Secrets
 from agent_evals.traces.dialogue import question_of
 
@@ -54,33 +52,23 @@ UNSEARCHED = (
     "blamed",
 )
 
-OUTCOME = "outcome.json"
-FORMAT = 1
-LISTED = 200  # of the lessons that were kept, and of those that were dropped
-
 
 def overview(header: Header, summary: Summary | None) -> JsonObject:
     """Return the data above a run's cases. A run with no summary is going on or was killed."""
-    shown: JsonObject = (
-        Secrets()
-        .with_secrets_of(header.suite)
-        .redact(
-            {
-                "name": header.suite["name"],
-                "started": header.started_at,
-                "commit": header.commit and header.commit[:8],
-                "is_dirty": header.dirty,
-                "is_partial": bool(header.filtered or header.shard),
-                "has_lessons": bool(header.suite.get("lessons") or header.rescored_from),
-                "summary": summary and summary.model_dump(mode="json"),
-                "cases": len(header.planned),
-                "trials": sum(header.planned.values()),
-                "bounds": {name: list(info.bounds) for name, info in header.metrics.items()},
-                "graph": header.graph and header.graph.model_dump(mode="json"),
-            }
-        )
-    )
-    return shown
+    shown = {
+        "name": header.suite["name"],
+        "started": header.started_at,
+        "commit": header.commit and header.commit[:8],
+        "is_dirty": header.dirty,
+        "is_partial": bool(header.filtered or header.shard),
+        "has_lessons": bool(header.suite.get("lessons") or header.rescored_from),
+        "summary": summary and summary.model_dump(mode="json"),
+        "cases": len(header.planned),
+        "trials": sum(header.planned.values()),
+        "bounds": {name: list(info.bounds) for name, info in header.metrics.items()},
+        "graph": header.graph and header.graph.model_dump(mode="json"),
+    }
+    return dict(Secrets().with_secrets_of(header.suite).redact(shown))
 
 
 def row(result: Result, header: Header, references: References | None = None) -> JsonObject:
@@ -131,17 +119,13 @@ def trial_view(result: Result, header: Header, references: References | None) ->
     is_examined = references is not None and result.verdict == "fail"
     suspects = examine(result, references, run_info_of(header)).suspects if is_examined else []
     first = suspects[0] if suspects else None
-    scores = result.scores.values()
+    scores, reasons = result.scores.values(), list(failure_reasons(result))
     return {
         "trial": result.trial,
         "verdict": result.verdict,
-        "why": [
-            f"{source}:" for source, _ in failure_reasons(result)
-        ],  # so that a search finds its row
+        "why": [f"{source}:" for source, _ in reasons],  # so that a search finds its row
         "spent": spent(result),
-        "causes": [
-            {"label": a, "text": b} for a, b in failure_reasons(result) if a not in result.scores
-        ],
+        "causes": [{"label": a, "text": b} for a, b in reasons if a not in result.scores],
         "scores": [
             {"label": name, "outcome": outcome_of(s), "value": s.value, "text": reason_of(s)}
             for name, s in result.scores.items()
@@ -201,45 +185,3 @@ def lesson_texts(header: Header) -> list[tuple[str, str]]:
     texts = header.suite.get("lessons") or []
     ids = header.lesson_ids or [Lesson(text=text).id for text in texts]  # format 2 has none
     return list(zip(ids, Secrets().with_secrets_of(header.suite).redact(texts), strict=False))
-
-
-def loop_view(folder: Path, key: str) -> JsonObject:
-    outcome = read_json(folder / OUTCOME)
-    refuse_newer(folder / OUTCOME, outcome, "format", FORMAT)
-    names, before, after = compared_runs(folder, outcome), outcome["before"], outcome["after"]
-    kept, dropped = outcome.pop("lessons"), outcome.pop("dropped")
-    everyone = [*kept, *(each["lesson"] for each in dropped)]
-    together = Counter((lesson["round"], lesson["effect"]) for lesson in everyone)
-
-    def shown(lesson: JsonObject, is_kept: bool, why: str) -> JsonObject:
-        """Return a lesson's row. Those of one round share an effect, unless pruned."""
-        alone = lesson["id"] in outcome.get("tested_alone", ())
-        with_others = 0 if alone else together[lesson["round"], lesson["effect"]] - 1
-        facts = {n: lesson.get(n) for n in ("id", "text", "round", "effect", "helped", "hurt")}
-        return facts | {"is_kept": is_kept, "why": why, "with_others": with_others}
-
-    telling = sorted(kept, key=lambda each: -each.get("helped", 0) - each.get("hurt", 0))
-    lessons = [shown(each, True, _sources(each)) for each in telling[:LISTED]]
-    lessons += [shown(each["lesson"], False, each["why"]) for each in dropped[:LISTED]]
-    view: JsonObject = outcome | {
-        "name": read_header(folder / "runs" / names[0]).suite["name"] if names else folder.name,
-        "runs": [f"{key}/runs/{name}" for name in names],
-        "got_worse": bool(after and after["pass_rate"] < before["pass_rate"]),
-        "kept": len(kept),
-        "lessons": lessons,
-        "texts": [(lesson["id"], lesson["text"]) for lesson in reversed(everyone)],
-        "unlisted": len(everyone) - len(lessons),
-        "comparison": None,
-        "path": None,
-    }
-    return view
-
-
-def compared_runs(folder: Path, outcome: JsonObject) -> list[str]:
-    """Return the names of the runs before and after. The first release stored none."""
-    tests = [n for n in ("test-before", "test-after") if (folder / "runs" / n / HEADER).exists()]
-    return outcome.get("runs") or (tests[:1] + tests[-1:] if outcome["confirmed"] else [])
-
-
-def _sources(lesson: JsonObject) -> str:
-    return f"from {', '.join(lesson['sources'][:3])}" if lesson["sources"] else ""

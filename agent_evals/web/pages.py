@@ -29,12 +29,12 @@ from agent_evals.web.data import (
     UNSEARCHED,
     comparison_view,
     lesson_texts,
-    loop_view,
     overview,
     row,
     trial_view,
 )
 from agent_evals.web.experiments import experiment_view
+from agent_evals.web.loops import loop_view
 
 _SHARED = ("dom", "texts", "steps", "team", "review-summary")
 REVIEW = (*_SHARED, "review")
@@ -143,40 +143,40 @@ class ReportData:
 
 
 def run_page(run: Run, baseline: Tally | None) -> str:
-    answers, earlier = ReportData(), None
+    report, earlier = ReportData(), None
     before = load_run(folder) if (folder := baseline_run(baseline)) else None
-    chosen = answers.add_run("run", run, before)
-    answers.add(causes_view(run, baseline), "causes", "run", "")
+    chosen = report.add_run("run", run, before)
+    report.add(causes_view(run, baseline), "causes", "run", "")
     if baseline:
         if before:
-            answers.add_cases(earlier := f"run{OF_BASELINE}", before, chosen, run)
-        answers.add(comparison_view(baseline, tally_of(run), earlier), "comparison", "run", "")
-    return answers.page(run.summary.verdict, overview(run.header, None)["name"], {"run": "run"})
+            report.add_cases(earlier := f"run{OF_BASELINE}", before, chosen, run)
+        report.add(comparison_view(baseline, tally_of(run), earlier), "comparison", "run", "")
+    return report.page(run.summary.verdict, overview(run.header, None)["name"], {"run": "run"})
 
 
 def experiment_page(experiment: Experiment) -> str:
-    answers = ReportData()
-    answers.add(experiment_view(experiment, "."), "experiment", ".")
+    report = ReportData()
+    report.add(experiment_view(experiment, "."), "experiment", ".")
     tallies = {f"./{name}": tally_of(run) for name, run in experiment.runs.items()}
     for key, run in zip(tallies, experiment.runs.values(), strict=True):
         others = (each for each in experiment.runs.values() if each is not run)
-        answers.add_run(key, run, next(others, None))
+        report.add_run(key, run, next(others, None))
         for other in tallies.keys() - {key}:
             view = comparison_view(tallies[other], tallies[key], other, len(tallies) - 1)
-            answers.add(view, "comparison", key, other)
-            answers.add(causes_view(run, tallies[other]), "causes", key, other)
+            report.add(view, "comparison", key, other)
+            report.add(causes_view(run, tallies[other]), "causes", key, other)
     verdict, ship = experiment.summary.verdict, experiment.summary.ship
     name = f"{ship} ({experiment.name})" if ship else experiment.name
-    return answers.page("ship" if ship else verdict, name, {"experiment": "."})
+    return report.page("ship" if ship else verdict, name, {"experiment": "."})
 
 
 def loop_page(folder: Path) -> str:
-    answers, loop = ReportData(), loop_view(folder, ".")
-    answers.add(loop, "loop", ".")
+    report, loop = ReportData(), loop_view(folder, ".")
+    report.add(loop, "loop", ".")
     if loop["runs"]:
         earlier, later = loop["runs"]
         before, after = load_run(folder / earlier), load_run(folder / later)
-        answers.add_cases(earlier, before, answers.add_run(later, after, before), after)
+        report.add_cases(earlier, before, report.add_run(later, after, before), after)
         view = comparison_view(tally_of(before), tally_of(after), earlier)
-        answers.add(view, "comparison", later, earlier)
-    return answers.page(loop["verdict"], loop["name"], {"loop": "."})
+        report.add(view, "comparison", later, earlier)
+    return report.page(loop["verdict"], loop["name"], {"loop": "."})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from agent_evals.analysis.trials import failure_reasons
+from agent_evals.analysis.trials import failure_text
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import FEEDBACK, Result, failed_scores
 from agent_evals.core.values import clip, count
@@ -21,7 +21,7 @@ from agent_evals.monitor.cases import incident_of_event, incidents
 from agent_evals.monitor.monitor import DAY
 from agent_evals.monitor.store import DEFAULT_STORE, day_of, open_store
 from agent_evals.reports.causes import notes
-from agent_evals.reports.text import shell_command
+from agent_evals.reports.text import cli_command
 from agent_evals.reports.trials import JsonObject, with_question
 from agent_evals.runner.storage.results import passed_by_case
 from agent_evals.runtime.secrets import Secrets
@@ -126,9 +126,9 @@ class Production:
             "id": result.case_id,
             "at": _iso(at),
             "question": clip(asked[-1], 200) if asked else "",
-            "why": clip("; ".join(map(": ".join, failure_reasons(result))), 200),
+            "why": clip(failure_text(result), 200),
             "has_input": any(incidents([result])),
-            "command": shell_command("agent-evals", *words),
+            "command": cli_command(*words),
         }
 
     def page(self, period: Period) -> str:

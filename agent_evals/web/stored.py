@@ -48,7 +48,7 @@ class StoredResults:
         self._results: OnDisk | None = None
         self._passes: Passing | None = None
 
-    def _so_far(self) -> OnDisk:
+    def _results_so_far(self) -> OnDisk:
         """Return the results in the order of the cases, with those written since the last call."""
         with self._lock, gc_paused():
             index, size = self._index, self._index.size
@@ -61,7 +61,7 @@ class StoredResults:
 
     def passes(self) -> Passing:
         with self._lock, gc_paused():
-            results = self._so_far()
+            results = self._results_so_far()
             self._passes = self._passes or passed_by_case(results)
             return self._passes
 
@@ -69,7 +69,7 @@ class StoredResults:
         summary = self.header.summary
         if summary is None:
             return load_run(self.folder)
-        return Run(self.folder, summary, self._so_far(), self.header)
+        return Run(self.folder, summary, self._results_so_far(), self.header)
 
     @cached_property
     def baseline_folder(self) -> Path | None:
@@ -100,11 +100,11 @@ class StoredResults:
 
     def first_failures(self) -> list[JsonObject]:
         """Return rows to show until the rest have come. They are not diagnosed, to be quick."""
-        failed = self._so_far().with_verdict("fail")[:FIRST_FAILURES]
+        failed = self._results_so_far().with_verdict("fail")[:FIRST_FAILURES]
         return [row(result, self.header, None) for result in failed]
 
     def case(self, case_id: str, earlier: "StoredResults | None") -> list[JsonObject]:
-        results = self._so_far()
+        results = self._results_so_far()
         own = replace(results, entries=[e for e in results.entries if e.case_id == case_id])
         trials = sorted(own, key=lambda result: result.trial)
         references = self._references(trials, earlier)

@@ -21,16 +21,10 @@ from agent_evals.runner.storage.store import (
 )
 from agent_evals.runtime.secrets import redacted
 from agent_evals.web.causes import causes_view
-from agent_evals.web.data import (
-    OF_BASELINE,
-    OUTCOME,
-    comparison_view,
-    lesson_texts,
-    loop_view,
-    overview,
-)
+from agent_evals.web.data import OF_BASELINE, comparison_view, lesson_texts, overview
 from agent_evals.web.experiments import experiment_view
 from agent_evals.web.home import STORE, home_view, newly_broken
+from agent_evals.web.loops import OUTCOME, loop_view
 from agent_evals.web.pages import VIEWER, page
 from agent_evals.web.production import CASES_FILE, Production
 from agent_evals.web.server import LocalServer

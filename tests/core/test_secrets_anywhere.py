@@ -102,8 +102,10 @@ def write_everything(scene):
     case, lessons = scene["case"], [scene["lesson"]]
     own = metric(name="own")(lambda _: Score(passed=False, **scene["score"]))
     run = evaluate(agent, [case], [own], name=scene["name"], lessons=lessons, out="run")
-    for kind in (pages.run_page, formats.junit, formats.markdown, formats.as_csv):
+    for kind in (pages.run_page, formats.markdown):
         Path(f"{kind.__name__}.txt").write_text(kind(without_secrets(run), None), "utf-8")
+    for kind in (formats.junit, formats.as_csv):
+        Path(f"{kind.__name__}.txt").write_text(kind(without_secrets(run)), "utf-8")
     save_baseline(tally_of(run), Path("baseline.json"))
     rescore(run, [own], out="rescored")
     ReviewQueue(run).answer(0, "fail", scene["comment"])

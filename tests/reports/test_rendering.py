@@ -4,7 +4,7 @@ import pytest
 from case_runs import REPORT, report_run, team_run
 
 from agent_evals import Score, evaluate, metric
-from agent_evals.reports.rendering import blocks_of
+from agent_evals.reports.markdown_tree import blocks_of
 from agent_evals.review import ReviewQueue
 from agent_evals.web.data import trial_view
 

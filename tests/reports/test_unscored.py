@@ -24,7 +24,7 @@ def shown(result):
 def test_show_markdown_and_junit_give_the_reason(server):
     run = unscored_run(server)
     results = {result.case_id: result for result in run.results}
-    trials, gates = ElementTree.fromstring(junit(run, None))
+    trials, gates = ElementTree.fromstring(junit(run))
     lines = markdown(run, None).splitlines()
     for name, reason in REASONS.items():
         assert reason in shown(results[name])

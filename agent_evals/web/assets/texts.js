@@ -69,7 +69,7 @@ const ELEMENTS = {
   ...Object.fromEntries([1, 2, 3, 4, 5, 6].map((level) => [`h${level}`, `p.title.level${level}`])),
 };
 
-// Draws the tree that rendering.py makes. A remark stands beside the paragraph or table that it is about.
+// Draws the tree that markdown_tree.py makes. A remark stands beside the paragraph or table that it is about.
 function rendered(step, remarks) {
   const letters = [...step.text], marks = inOrder(step.marks), waiting = [...remarks];
   const draw = (node) => {

@@ -1,0 +1,57 @@
+"""Build the JSON of a learning loop's page from its outcome.json."""
+
+from collections import Counter
+from pathlib import Path
+
+from agent_evals.core.errors import refuse_newer
+from agent_evals.files.disk import read_json
+from agent_evals.reports.trials import (
+    JsonObject,
+)
+from agent_evals.runner.storage.store import HEADER, read_header
+
+OUTCOME = "outcome.json"
+FORMAT = 1
+LISTED = 200  # of the lessons that were kept, and of those that were dropped
+
+
+def loop_view(folder: Path, key: str) -> JsonObject:
+    outcome = read_json(folder / OUTCOME)
+    refuse_newer(folder / OUTCOME, outcome, "format", FORMAT)
+    names, before, after = _compared_runs(folder, outcome), outcome["before"], outcome["after"]
+    kept, dropped = outcome.pop("lessons"), outcome.pop("dropped")
+    everyone = [*kept, *(each["lesson"] for each in dropped)]
+    together = Counter((lesson["round"], lesson["effect"]) for lesson in everyone)
+
+    def shown(lesson: JsonObject, is_kept: bool, why: str) -> JsonObject:
+        """Return a lesson's row. Those of one round share an effect, unless pruned."""
+        alone = lesson["id"] in outcome.get("tested_alone", ())
+        with_others = 0 if alone else together[lesson["round"], lesson["effect"]] - 1
+        facts = {n: lesson.get(n) for n in ("id", "text", "round", "effect", "helped", "hurt")}
+        return facts | {"is_kept": is_kept, "why": why, "with_others": with_others}
+
+    by_impact = sorted(kept, key=lambda each: -each.get("helped", 0) - each.get("hurt", 0))
+    lessons = [shown(each, True, _sources(each)) for each in by_impact[:LISTED]]
+    lessons += [shown(each["lesson"], False, each["why"]) for each in dropped[:LISTED]]
+    view: JsonObject = outcome | {
+        "name": read_header(folder / "runs" / names[0]).suite["name"] if names else folder.name,
+        "runs": [f"{key}/runs/{name}" for name in names],
+        "got_worse": bool(after and after["pass_rate"] < before["pass_rate"]),
+        "kept": len(kept),
+        "lessons": lessons,
+        "texts": [(lesson["id"], lesson["text"]) for lesson in reversed(everyone)],
+        "unlisted": len(everyone) - len(lessons),
+        "comparison": None,
+        "path": None,
+    }
+    return view
+
+
+def _compared_runs(folder: Path, outcome: JsonObject) -> list[str]:
+    """Return the names of the runs before and after. The first release stored none."""
+    tests = [n for n in ("test-before", "test-after") if (folder / "runs" / n / HEADER).exists()]
+    return outcome.get("runs") or (tests[:1] + tests[-1:] if outcome["confirmed"] else [])
+
+
+def _sources(lesson: JsonObject) -> str:
+    return f"from {', '.join(lesson['sources'][:3])}" if lesson["sources"] else ""
