@@ -11,9 +11,10 @@ from agent_evals.cli.dataset import dataset_app
 from agent_evals.cli.diagnose import diagnose
 from agent_evals.cli.evolve import evolve, lessons
 from agent_evals.cli.flags import Command, Group
-from agent_evals.cli.gate import baseline, compare, gate, history, report
+from agent_evals.cli.gate import baseline, compare, gate
 from agent_evals.cli.init import init
 from agent_evals.cli.production import export, monitor
+from agent_evals.cli.report import history, report
 from agent_evals.cli.review import audit, calibrate, review
 from agent_evals.cli.run import merge, rescore, run
 

@@ -1,14 +1,20 @@
 """The commands for browsing: `show`, `view` and `metrics`."""
 
+import inspect
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from rich.table import Table
 from typer import Argument, Option
 
 from agent_evals.cli.flags import AsJson, Port, RunFolder
 from agent_evals.cli.output import console, print_json, say
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import plain, quote
+
+if TYPE_CHECKING:
+    from agent_evals.core.metric import Metric
 
 
 def show(
@@ -116,11 +122,6 @@ def metrics(
         agent-evals metrics
         agent-evals metrics tool_correctness
     """
-    import inspect
-
-    from rich.table import Table
-
-    from agent_evals.judge.prompts import PROMPTS
     from agent_evals.metrics.bridged.table import BRIDGED_METRICS
     from agent_evals.metrics.registry import known_metrics
 
@@ -131,53 +132,49 @@ def metrics(
         )
     if name is not None and name not in known:
         raise UsageError(unknown("metric", name, known))
-    listing: dict[str, dict[str, Any]] = {
-        kind: {
-            "description": inspect.cleandoc(cls.__doc__ or "").split("\n")[0],
-            "direction": cls.direction,
-            "reads": list(cls.reads),
-            "engines": list(getattr(cls, "engines", ())),
-            "prompts": {
-                key: PROMPTS[key] for key in getattr(cls, "prompts", ()) or [kind] if key in PROMPTS
-            },
-            "parameters": {
-                key: "required"
-                if field.is_required()
-                else plain(field.get_default(call_default_factory=True))
-                for key, field in cls.model_fields.items()
-                if key != "name"
-            },
-        }
-        for kind, cls in sorted(known.items())
-        if name in (None, kind)
-    }
+    listing = {kind: _describe(kind, known[kind]) for kind in ([name] if name else sorted(known))}
     if as_json:
         return print_json(listing)
     table = Table.grid(padding=(0, 2))
     table.add_column(style="cyan", no_wrap=True)
     for kind, about in listing.items():
         table.add_row(kind, about["description"])
-        if name:
-            table.add_row("  better", known[kind].direction)
-            table.add_row(
-                "  reads", ", ".join(f"expected.{f}" for f in known[kind].reads) or "the trace only"
-            )
-            for key, default in about["parameters"].items():
-                choices = getattr(known[kind].model_fields[key].annotation, "__args__", ())
-                words = (
-                    about["engines"]
-                    if key == "engine"
-                    else [c for c in choices if isinstance(c, str)]
-                )
-                table.add_row(
-                    f"  {key}", quote(default) + (f"  ({', '.join(words)})" if words else "")
-                )
-            for key, prompt in about["prompts"].items():
-                table.add_row(f"  prompt {key}", prompt)
-    if not name:
+    if name:
+        for label, text in _details(known[name], listing[name]):
+            table.add_row(f"  {label}", text)
+    else:
         for library in ("ragas.", "deepeval."):
-            table.add_row(
-                f"{library}NAME",
-                ", ".join(n.removeprefix(library) for n in BRIDGED_METRICS if library in n),
-            )
+            names = (each.removeprefix(library) for each in BRIDGED_METRICS if library in each)
+            table.add_row(f"{library}NAME", ", ".join(names))
     return console().print(table)
+
+
+def _describe(name: str, metric: "type[Metric]") -> dict[str, Any]:
+    from agent_evals.judge.prompts import PROMPTS
+
+    prompts = getattr(metric, "prompts", ()) or [name]
+    parameters = {
+        key: "required" if field.is_required() else field.get_default(call_default_factory=True)
+        for key, field in metric.model_fields.items()
+        if key != "name"
+    }
+    return {
+        "description": inspect.cleandoc(metric.__doc__ or "").split("\n")[0],
+        "direction": metric.direction,
+        "reads": list(metric.reads),
+        "engines": list(getattr(metric, "engines", ())),
+        "prompts": {key: PROMPTS[key] for key in prompts if key in PROMPTS},
+        "parameters": plain(parameters),
+    }
+
+
+def _details(metric: "type[Metric]", about: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield a label and a text for each fact, parameter and prompt of a metric."""
+    yield "better", metric.direction
+    yield "reads", ", ".join(f"expected.{field}" for field in metric.reads) or "the trace only"
+    for key, default in about["parameters"].items():
+        choices = getattr(metric.model_fields[key].annotation, "__args__", ())
+        words = about["engines"] if key == "engine" else [c for c in choices if isinstance(c, str)]
+        yield key, quote(default) + (f"  ({', '.join(words)})" if words else "")
+    for key, prompt in about["prompts"].items():
+        yield f"prompt {key}", prompt

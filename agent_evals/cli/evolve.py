@@ -124,8 +124,10 @@ def _ask(lesson: "Lesson") -> bool:
 
 def _delivery_note(top_k: int | None, delivery: str, per: str) -> str:
     each = "step" if per == "step" else "request"
-    closest = f" (the closest {top_k} for each {each}" if top_k else " (all for each request"
-    return f"{closest}, as turns)" if delivery == "turns" else f"{closest})" if top_k else ""
+    which = f"the closest {top_k} for each {each}" if top_k else "all for each request"
+    if delivery == "turns":
+        return f" ({which}, as turns)"
+    return f" ({which})" if top_k else ""
 
 
 def _print_round(made: "Round") -> None:
@@ -192,9 +194,8 @@ def _print_outcome(outcome: "Outcome") -> None:
     say(f"Stopped ({outcome.stop}) after {outcome.rollouts} rollouts: {outcome.reason}")
     if outcome.before and outcome.after and outcome.comparison:
         found, rate = outcome.comparison, outcome.comparison.pass_rate
-        line = (
-            f"{'Test' if outcome.confirmed else 'Validation'}: {outcome.before.pass_rate:.1%} to "
-        )
+        split = "Test" if outcome.confirmed else "Validation"
+        line = f"{split}: {outcome.before.pass_rate:.1%} to "
         line += f"{outcome.after.pass_rate:.1%} with {len(outcome.lessons)} lessons"
         line += f"{_delivery_note(outcome.top_k, outcome.delivery, outcome.per)}; "
         line += f"{len(found.fixed)} fixed, {len(found.broken)} broken"

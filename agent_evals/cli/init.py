@@ -47,21 +47,21 @@ def init(
         agent-evals init --ask "Where is order A1?" --expect Leeds
         agent-evals init --url http://localhost:8000/chat --probe
     """
-    from agent_evals.cli.setup import CASES, SUITE, Setup
+    from agent_evals.cli.init_wizard import CASES, SUITE, InitWizard
 
     if (ask is None) != (expect is None) or not (expect is None or expect.strip()):
         raise UsageError("--ask and --expect go together: a question, and a phrase of its answer")
     _refuse_existing(folder, [SUITE, CASES])
     with _writing_to(folder):  # now, as the agent's path starts here
         folder.mkdir(parents=True, exist_ok=True)
-    setup = Setup(folder, ask, expect)
-    texts = setup.for_url(url, graph, probe) if url else setup.for_folder(graph)
+    wizard = InitWizard(folder, ask, expect)
+    texts = wizard.for_url(url, graph, probe) if url else wizard.for_folder(graph)
     _refuse_existing(folder, list(texts))
     with _writing_to(folder):
         for name, text in texts.items():
             (folder / name).write_text(text, encoding="utf-8")
     command = cli_command("run", folder / SUITE)
-    say("\n".join([f"Wrote {', '.join(texts)}.", *setup.notes, f"Next: {command}"]))
+    say("\n".join([f"Wrote {', '.join(texts)}.", *wizard.notes, f"Next: {command}"]))
 
 
 @contextmanager

@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
+from rich import box
+from rich.table import Table
 from typer import Argument, Option
 
 from agent_evals.cli.flags import AsJson, RunFolder
@@ -91,19 +93,12 @@ def _write_report(store: str, period: tuple[float, float], file: Path) -> None:
 
 
 def _print_trends(found: dict[str, Any]) -> None:
-    from rich import box
-    from rich.table import Table
-
     days = found["days"]
     if not days:
         return say("The store has nothing in that period.")
     counted = ["offered", "scored", "dropped", "over_budget", "errors", "thumbs_down"]
     counted = [name for name in counted if any(name in day["counts"] for day in days.values())]
-    names = list(
-        dict.fromkeys(
-            name for day in days.values() for name in (*day["metrics"], *day["unmeasured"])
-        )
-    )
+    names = dict.fromkeys(n for day in days.values() for n in (*day["metrics"], *day["unmeasured"]))
     table = Table("day (UTC)", box=box.SIMPLE_HEAD)
     for heading in (*counted, *names):
         table.add_column(literal(heading), justify="right")

@@ -10,6 +10,9 @@ from agent_evals.cli.flags import AsJson, Port, RunFolder
 from agent_evals.cli.output import EXIT_CODES, console, print_json, reserve_stdout, say
 from agent_evals.core.errors import UsageError, unknown
 
+if TYPE_CHECKING:
+    from agent_evals.core.usage import JudgeUsage
+
 
 def review(
     folder: RunFolder,
@@ -125,10 +128,6 @@ def calibrate(
     for text, style in calibration_lines(found):
         say(text, style)
     return None
-
-
-if TYPE_CHECKING:
-    from agent_evals.core.usage import JudgeUsage
 
 
 def audit(

@@ -129,16 +129,11 @@ def run(
     if failed is not None:
         plans = only_failed(plans, Path(failed) if failed else None)
     plans = [sharded(plan, shard) if shard else plan for plan in plans]
-    for plan in plans if prune_tapes else ():
-        changes = [options[name] for name in ("repeats", "max_repeats", "lessons")]
-        changes += [
-            *loaded.filters.values(),
-            shard,
-            resume,
-            failed is not None,
-            suite and (agent or dataset),
-        ]
-        _check_pruning(plan, any(changes))
+    if prune_tapes:
+        is_part = any(loaded.filters.values()) or shard or resume or failed is not None
+        is_changed = any(options[name] for name in ("repeats", "max_repeats", "lessons"))
+        for plan in plans:
+            _check_pruning(plan, bool(is_part or is_changed or (suite and (agent or dataset))))
     if dry_run:
         _estimate(plans, stream)
     _execute(plans, out, resume, stream, prune_tapes)

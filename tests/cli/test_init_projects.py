@@ -106,7 +106,7 @@ def test_in_a_terminal_the_user_corrects_the_guesses_and_gives_a_case(
 ):
     write({"shop_graph.py": SHOP + "\ngraph = build()"})
     answers = ["9", "1", "get_order, stok", "get_order, stock", mock, "stock of A1", "3", "stock"]
-    monkeypatch.setattr("agent_evals.cli.setup.is_interactive", lambda: True)
+    monkeypatch.setattr("agent_evals.cli.init_wizard.is_interactive", lambda: True)
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(answers) + "\n"))
     init()
     said, written = capsys.readouterr().out, suite()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent_evals import evaluate, experiment, rescore
-from agent_evals.cli.gate import history
+from agent_evals.cli.report import history
 from agent_evals.lessons import Lesson
 from agent_evals.web import home
 from agent_evals.web.viewer import Site

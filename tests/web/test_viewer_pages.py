@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import MessagesState
 
 from agent_evals import audit, evaluate, evolve, experiment, load_run
-from agent_evals.cli.gate import report
+from agent_evals.cli.report import report
 from agent_evals.lessons import current_lessons
 from agent_evals.review import ReviewQueue
 from agent_evals.web.pages import experiment_page

@@ -47,8 +47,8 @@ def is_interactive() -> bool:
 
 
 @dataclass
-class Setup:
-    """Outside a terminal, each question gets its safe default."""
+class InitWizard:
+    """Asks what `init` needs to know. Outside a terminal, each question gets its safe default."""
 
     folder: Path
     question: str | None = None
