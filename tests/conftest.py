@@ -12,6 +12,7 @@ from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 from langchain_core.tools import BaseTool
 
+from agent_evals.runner.loading.imports import imported_unwatched
 from agent_evals.runtime import user_files
 
 from clock import Clock
@@ -65,6 +66,8 @@ def in_empty_folder(tmp_path, monkeypatch):
 def with_own_files_only(request):
     """Keep each run from digesting the files and modules of every other test."""
     user_files.read.clear()
+    user_files.readers.clear()
+    imported_unwatched.clear()
     user_files._candidate_modules()[:] = [request.module]  # later scans pass over the others
 
 

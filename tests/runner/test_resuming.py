@@ -569,3 +569,33 @@ def test_a_module_that_the_user_imported_first_resumes_only_in_that_process(fres
     start()
     with pytest.raises(UsageError, match="give it a version"):
         resumed("agent.py:agent")
+
+
+@pytest.mark.parametrize("line", ["from helper import words", "from between import words"])
+def test_a_helper_that_the_user_imported_first_resumes_only_in_that_process(line, fresh_imports):
+    def start(module):
+        fresh_imports()
+        sys.path.insert(0, str(Path.cwd()))
+        importlib.invalidate_caches()
+        importlib.import_module(module)
+
+    files = {"helper.py": "import pathlib\nwords = [pathlib.Path('answer.txt').read_text()]\n"}
+    files["agent.py"] = f"{line}\ndef agent(text):\n    return words[0]\n"
+    write({**files, "between.py": "from helper import words", "answer.txt": "right"})
+    start("helper")
+    evaluate("agent.py:agent", CASES, out="run")
+    cut_short()
+    assert resumed("agent.py:agent").verdict == "pass"
+    write({"answer.txt": "wrong"})
+    start("helper")
+    with pytest.raises(UsageError, match=r"the module helper.*version=1"):
+        resumed("agent.py:agent")
+
+
+def test_a_module_that_the_agent_does_not_import_needs_no_version(fresh_imports):
+    write({"agent.py": "agent = lambda text: 'right'", "report.py": ""})
+    sys.path.insert(0, str(Path.cwd()))
+    for _ in range(2):
+        fresh_imports()
+        importlib.import_module("report")
+        assert resumed("agent.py:agent").passed == 2

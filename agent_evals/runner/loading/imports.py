@@ -14,7 +14,8 @@ from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import digest
 from agent_evals.runtime.object_digests import is_users_code
-from agent_evals.runtime.user_files import as_usage_error, is_users_file, module_files
+from agent_evals.runtime.source_files import imported_by
+from agent_evals.runtime.user_files import as_usage_error, is_users_file, module_files, read
 
 _served_folders = set[str]()
 
@@ -26,17 +27,16 @@ class Loaded:
 
 
 variables_read: set[str] = set()  # the environment variables that the user's imports asked for
-# References, with their roots, to modules that the user imported first. What those read is unknown.
-imported_unwatched: set[tuple[str, Path]] = set()
-_watched_files: set[str] = set()
+# The files of the modules that a reference needs and the user imported first, unwatched.
+imported_unwatched: set[str] = set()
 
 
-def _note_variable(read: Any, environment: Any, name: Any) -> Any:
+def _note_variable(get: Any, environment: Any, name: Any) -> Any:
     callers = (frame.f_globals for frame in stack(sys._getframe(1)))
     caller = next((names for names in callers if not _only_passes_on(names)), {})
     if environment is os.environ and is_users_file(caller.get("__file__") or "<none>"):
         variables_read.add(name)
-    return read(environment, name)
+    return get(environment, name)
 
 
 def _only_passes_on(names: dict[str, Any]) -> bool:
@@ -64,7 +64,6 @@ def load(reference: str, root: Path, *, as_served: bool = False) -> Loaded:
         raise UsageError(f"{reference!r} should be `file.py:name` or `module:name`")
     if where.endswith(".py") and not (root / where).is_file():
         raise UsageError(f"there is no file {root / where}")
-    earlier = module_files()
     with as_usage_error(f"importing {where}"), watching_variables():
         add_to_path(root, as_served=as_served)
         module = (
@@ -79,9 +78,8 @@ def load(reference: str, root: Path, *, as_served: bool = False) -> Loaded:
             raise UsageError(f"{where}: {unknown('name', part, names)}")
         value = getattr(value, part)
     file = getattr(module, "__file__", None)
-    _watched_files.update(module_files() - earlier)
-    if file in earlier - _watched_files:
-        imported_unwatched.add((reference, root))
+    if file and (unwatched := module_files() - read):
+        imported_unwatched.update(unwatched.intersection(imported_by(file)))
     return Loaded(value, digest(Path(file).read_bytes().hex()) if file else "")
 
 

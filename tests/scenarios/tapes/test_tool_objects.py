@@ -113,3 +113,145 @@ fee = make(Lazy())
 agent = lambda text: f"Done: {{fee.invoke('a')}} {{fee.invoke('b')}}"
 """
     assert [verdict(mode, fees=source) for mode in ("record", "strict")] == ["pass", "pass"]
+
+
+SHOP = """
+import os, time
+from langchain_core.tools import tool
+
+RATES = {"fee": 1}
+
+def configure(rate):
+    global RATES
+    RATES = {"fee": rate}
+
+@tool
+def fee(item: str):
+    "Fee."
+    return RATES["fee"]
+
+def make(rates, url=None):
+    started, asked = time.time(), []
+    @tool
+    def fee(item: str):
+        "Fee."
+        asked.append((item, started, url))
+        return rates["fee"]
+    return fee
+
+def clerk(fee, prompt):
+    return lambda text: f"Done: {fee.invoke(text)}"
+
+def build(prompt, rates):
+    return clerk(make(rates), prompt)
+"""
+HANDED = {
+    "a constant": "RATES = {'fee': 10}\n" + LAST.format("make(RATES)"),
+    "in place": LAST.format("shop.make(rates={'fee': 10})"),
+    "another name": "from shop import make as mk\n" + LAST.format("mk({'fee': 10})"),
+    "beside the prompt": "agent = build('Be kind.', {'fee': 10})",
+    "from the prompt's module": "from texts import *\nagent = build(PROMPT, {'fee': RATE})",
+    "filled in later": "R = {}\nR.update(fee=10)\n" + LAST.format("make(R)"),
+    "in a loop": "fees = [make({'fee': n}) for n in (10, 2)]\n" + LAST.format("fees[0]"),
+    "set on its module": "shop.RATES = {'fee': 10}\n" + LAST.format("fee"),
+    "changed in place": "from shop import RATES\nRATES['fee'] = 10\n" + LAST.format("fee"),
+    "through a function": "shop.configure(10)\n" + LAST.format("fee"),
+    "with an address": "import os\n" + LAST.format("make({'fee': 10}, os.getenv('SHOP_URL'))"),
+    "from a file": """
+import json
+def read(name):
+    with open(name) as file:
+        return file.read()
+agent = build(read('prompt.txt'), json.loads(read('rates.json')))
+""",
+    "from an open file": """
+import json
+with open('prompt.txt') as file:
+    PROMPT = file.read()
+with open('rates.json') as file:
+    agent = build(PROMPT, json.load(file))
+""",
+}
+IMPORTS = "import shop\nfrom shop import build, clerk, fee, make\n"
+
+
+@pytest.mark.parametrize("kind", HANDED)
+def test_a_change_to_what_another_file_hands_to_a_tool_is_a_miss(verdict, kind, monkeypatch):
+    def after(mode, old="", new=""):
+        Path("prompt.txt").write_text("Be kind.".replace(old, new))
+        Path("rates.json").write_text('{"fee": 10}'.replace(old, new))
+        files = {"fees": IMPORTS + HANDED[kind], "texts": "PROMPT = 'Be kind.'\nRATE = 10\n"}
+        return verdict(mode, shop=SHOP, **{k: v.replace(old, new) for k, v in files.items()})
+
+    assert after("record") == "pass"
+    monkeypatch.setenv("SHOP_URL", "elsewhere")
+    assert after("strict", "kind", "brief") == "pass"
+    assert after("strict", "10", "9999") == "stale"
+
+
+@pytest.mark.parametrize("line", ["shop.RATES['fee'] = 5", "shop.configure(5)"])
+def test_beginning_or_ceasing_to_hand_a_tool_something_is_a_miss(verdict, line):
+    sources = [f"{IMPORTS}{each}\n{LAST.format('fee')}" for each in ("", line)]
+    for before, after in (sources, sources[::-1]):
+        assert verdict("record", shop=SHOP, fees=before) == "pass"
+        assert verdict("strict", shop=SHOP, fees=after) == "stale"
+
+
+def test_a_test_module_that_also_builds_the_tool_is_no_change(verdict):
+    files = {"shop": SHOP, "fees": IMPORTS + HANDED["a constant"]}
+    assert verdict("record", **files) == "pass"
+    Path("checks.py").write_text("import shop\nRATES = {'fee': 3}\nother = shop.make(RATES)\n")
+    Path("shop.py").write_text(SHOP)
+    load("checks.py:other", Path.cwd())
+    assert verdict("strict", checks=Path("checks.py").read_text(), **files) == "pass"
+
+
+BESIDE = {
+    "a late import": """
+@tool
+def fee(item: str):
+    "Fee."
+    import texts
+    return texts.RATE
+""",
+    "a context class": """
+from dataclasses import dataclass
+from texts import PROMPT
+@dataclass
+class Context:
+    prompt: str = PROMPT
+    rate: int = 10
+def rate(context: Context | None = None):
+    return context.rate if context else 0
+@tool
+def fee(item: str):
+    "Fee."
+    return rate()
+""",
+    "a builder": """
+def both():
+    prompt, unused = 'Be kind.', None
+    rate = 10
+    @tool
+    def fee(item: str):
+        "Fee."
+        return rate
+    return fee
+fee = both()
+""",
+}
+
+
+@pytest.mark.parametrize("kind", BESIDE)
+def test_a_prompt_beside_what_a_tool_uses_may_change(verdict, kind):
+    files = {"fees": HEAD + BESIDE[kind] + LAST.format("fee")}
+    files["texts"] = "PROMPT = 'Be kind.'\nRATE = 10\n"
+    found = [
+        verdict(mode, **{name: text.replace(*edit) for name, text in files.items()})
+        for mode, *edit in [
+            ("record", "", ""),
+            ("strict", "kind", "brief"),
+            ("strict", "10", "999"),
+        ]
+    ]
+    assert found == ["pass", "pass", "stale"]
