@@ -165,7 +165,8 @@ def code_held_by(roots: list[Any], *, with_wrappers: bool) -> Iterator[Any]:
     """Yield the project's functions, partials and classes that some objects hold."""
     seen, waiting = set(), list(roots)
     for value in waiting:  # it grows
-        if issubclass(kind := type(value), PLAIN) or id(value) in seen:
+        kind: Any = type(value)
+        if issubclass(kind, PLAIN) or id(value) in seen:
             continue
         seen.add(id(value))
         if kind is MethodType:
