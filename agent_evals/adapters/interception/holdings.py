@@ -12,6 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from datetime import tzinfo
 from functools import lru_cache, partial
+from operator import is_
 from pathlib import PurePath
 from re import Pattern
 from types import (
@@ -41,7 +42,7 @@ LARGEST = 1000  # objects; more are not looked at
 
 # The libraries' objects that hide no work. A write to a store is watched in another way.
 _VALUES = (*PLAIN, tzinfo, PurePath, Pattern, UUID, SecretStr, ContextVar, BaseMessage)
-_INERT = (*_VALUES, BaseCallbackHandler, BaseCheckpointSaver, BaseStore)
+_INERT = frozenset((*_VALUES, BaseCallbackHandler, BaseCheckpointSaver, BaseStore))
 _INERT_MODULES = tuple(
     """typing. types. _thread. threading. asyncio.locks. logging. loguru. structlog. opentelemetry.
     langsmith.""".split()
@@ -76,8 +77,7 @@ class Holdings:
         self._modules: set[str] = set()  # those that the code may import as it runs
         self._owners = {id(each.__self__) for each in roots if type(each) is MethodType}
         while known < len(self._names):  # a later function may name an earlier object's attribute
-            self._values: list[Any] = []  # kept, so that no id is used again
-            self._state: list[int] = []
+            self._state: list[Any] = []  # what each object holds, with a None after each
             known, self._has_objects = len(self._names), False
             try:
                 self._follow([*roots, *self._named(given)])
@@ -88,20 +88,23 @@ class Holdings:
 
     def differs_from(self, earlier: "Holdings") -> bool:
         """Return whether an object has changed since. A first import is no change."""
-        return self._modules == earlier._modules and self._state != earlier._state
+        now, before = self._state, earlier._state
+        is_same = len(now) == len(before) and all(map(is_, now, before))
+        return self._modules == earlier._modules and not is_same
 
     def _follow(self, waiting: list[Any]) -> None:
         seen = set()
         for value in waiting:  # it grows
-            if id(value) not in seen and not issubclass(type(value), _INERT):
+            if _INERT.isdisjoint(type(value).__mro__) and id(value) not in seen:
                 seen.add(id(value))
                 inside = self._inside(value)
                 waiting += inside
-                self._values += (data := [each for each in inside if not _is_cache_entry(each)])
-                self._state += [*map(id, data), 0] if data else []
+                # To build a graph on first use, in place of a None, is no change.
+                data = [e for e in inside if e is not None and Runnable not in type(e).__mro__]
+                self._state += [*data, None] if data else []
                 self.is_opaque |= len(waiting) > LARGEST
-            if self.is_opaque:
-                return
+                if self.is_opaque:
+                    return
 
     def _inside(self, value: Any) -> list[Any]:
         kind = type(value)  # `isinstance` would wake a lazy proxy
@@ -115,7 +118,7 @@ class Holdings:
             return [value.fget if kind is property else value.__func__]
         if issubclass(kind, dict | MappingProxyType | list | tuple | deque | set | frozenset):
             return self._items(value)
-        if issubclass(kind, Runnable) and id(value) not in self._owners:
+        if Runnable in kind.__mro__ and id(value) not in self._owners:
             self.has_runnable = True
             is_code = kind is RunnableLambda or self._names & {"func", "coroutine"}
             return [*map(vars(value).get, ("func", "afunc", "coroutine"))] if is_code else []
@@ -135,7 +138,7 @@ class Holdings:
         if not isinstance(items, Mapping):
             return list(items)
         pairs = list(items.items())
-        return [e for pair in pairs for e in pair[issubclass(type(pair[1]), Runnable) :]]
+        return [e for pair in pairs for e in pair[Runnable in type(pair[1]).__mro__ :]]
 
     def _attributes(self, thing: Any) -> list[Any]:
         """Return the attributes that the code names, without running a property."""
@@ -176,8 +179,3 @@ def _static(thing: Any, name: str) -> Any:
         with suppress(AttributeError):
             return found.__get__(thing)
     return found
-
-
-def _is_cache_entry(value: Any) -> bool:
-    """Return whether a value is None or a graph. Building one on first use is no change."""
-    return value is None or issubclass(type(value), Runnable)
