@@ -13,7 +13,7 @@ from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from langchain_core.messages import convert_to_messages
 from langchain_core.runnables.config import merge_configs
-from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
@@ -146,7 +146,7 @@ class GraphResources:
     config: dict[str, Any]
     context: Any
     store: BaseStore
-    checkpointer: InMemorySaver
+    serializer: SerializerProtocol  # for a checkpointer, if the trial turns out to need one
 
 
 async def make_resources(
@@ -154,7 +154,7 @@ async def make_resources(
 ) -> GraphResources:
     config, context = config_of(options, case), context_of(options, case)
     if project is None:
-        return GraphResources(config, context, _Store(), InMemorySaver(serde=_CopyingSerializer()))
+        return GraphResources(config, context, _Store(), _CopyingSerializer())
     configurable = config["configurable"]
     user = configurable.pop(_USER_KEY, None)
     if isinstance(user, Mapping):
@@ -175,8 +175,7 @@ async def make_resources(
     store = project.store or _Store(index=project.index)
     if not isinstance(store, BaseStore):
         store = await enter(await call(store), exits)
-    saver = InMemorySaver(serde=JsonPlusSerializer(pickle_fallback=True))
-    return GraphResources(config, context, store, saver)
+    return GraphResources(config, context, store, JsonPlusSerializer(pickle_fallback=True))
 
 
 class _CopyingSerializer:

@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from langgraph.cache.memory import InMemoryCache
 from langgraph.channels import LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, StateUpdate
 from typing_extensions import is_typeddict
 
@@ -179,7 +180,7 @@ class GraphSession(ThreadSession):
         self.arguments = {
             "context": fitted_context(resources.context, agent.context_schema, mirrored)
         }
-        self._spare_checkpointer = None if has_checkpointer else resources.checkpointer
+        self._has_checkpointer, self._serializer = has_checkpointer, resources.serializer
         self._resumes = bool(case.resume)
         if agent.project or node or self.parts.has_breakpoints or _needs_thread(own, case):
             self.keep_state()
@@ -201,9 +202,9 @@ class GraphSession(ThreadSession):
                 self.earlier = convert_to_messages(self.earlier)
 
     def keep_state(self) -> None:
-        if checkpointer := self._spare_checkpointer:
-            self.graph = _copy_with(self.graph, checkpointer=checkpointer)
-            self._spare_checkpointer = None
+        if not self._has_checkpointer:
+            self.graph = _copy_with(self.graph, checkpointer=InMemorySaver(serde=self._serializer))
+            self._has_checkpointer = True
             if not self._resumes:
                 self.arguments["durability"] = "exit"  # nothing will go back to an earlier step
 
@@ -269,7 +270,7 @@ class GraphSession(ThreadSession):
         next_nodes: list[str] = []
         has_paused = any(node.paused for node in current_recorder().events.nodes)
         may_wait = has_paused or len(asked) > 1 or self.parts.has_breakpoints or self.options.node
-        if may_wait and not self._spare_checkpointer:
+        if may_wait and self._has_checkpointer:
             saved = await self._snapshot()
             open_tasks = [task for task in saved.tasks if task.result is None]
             asked = asked or [pause for task in open_tasks for pause in task.interrupts]
