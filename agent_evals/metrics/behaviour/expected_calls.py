@@ -92,7 +92,8 @@ class ExpectedCallsMetric(Share, UsesReadOnly, MemberMetric):
         return False
 
     def _made(self, trace: Trace) -> list[int]:
-        return [j for j in self._own_calls(trace) if not self._is_ignored(trace.tool_calls[j].name)]
+        own, calls = self._own_calls(trace), trace.tool_calls
+        return [j for j in own if not self._is_ignored(calls[j].name)] if self.ignore else own
 
     def _agents_in(self, case: Case) -> list[str]:
         return [call.agent for call in case.expected.tool_calls or () if call.agent]
@@ -106,7 +107,9 @@ class ExpectedCallsMetric(Share, UsesReadOnly, MemberMetric):
         """
         case, trace = sample.case, sample.trace
         expected = case.expected.tool_calls or []
-        wanted = [i for i, call in enumerate(expected) if not self._is_ignored(call.name)]
+        wanted = list(range(len(expected)))
+        if self.ignore:
+            wanted = [i for i in wanted if not self._is_ignored(expected[i].name)]
         if self.agent and self._agents_in(case):  # or else all of them are this agent's
             wanted = [i for i in wanted if is_listed(expected[i].agent or "", [self.agent])]
         if not _is_open_conversation(case, trace) or self._is_ordered() or not self._from_suite():
@@ -171,7 +174,8 @@ class CallComparer:
 
     def fits(self, wanted: int, made: int) -> bool:
         expected, call = self.expected[wanted], self.trace.tool_calls[made]
-        if expected.name != call.name or not self.is_in_place(wanted, made):
+        has_place = expected.node is not None or expected.agent is not None
+        if expected.name != call.name or (has_place and not self.is_in_place(wanted, made)):
             return False
         schema = self.trace.tools.get(call.name)
         return expected.args is None or self.values.same(expected.args, call.args, schema)
@@ -193,10 +197,11 @@ class CallComparer:
         due, call = self.expected[wanted].status, self.trace.tool_calls[made]
         if due:
             return call.status == due
+        if not call.failed:
+            return True
         is_pause = self.run_status == self.trace.status == "interrupted"
         unanswered = call.status == "not_run" and call.result is None
-        waits = is_pause and unanswered and call.turn == len(self.trace.outputs) - 1
-        return waits or not call.failed
+        return is_pause and unanswered and call.turn == len(self.trace.outputs) - 1
 
     def meets(self, wanted: int, made: int) -> bool:
         return self.ended_as_expected(wanted, made) and self.fits(wanted, made)
