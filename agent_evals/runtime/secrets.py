@@ -83,11 +83,11 @@ def redacted(data: Any) -> Any:
     return Secrets().redact(plain(data))
 
 
-def as_json(model: BaseModel) -> str:
+def as_json(model: BaseModel, indent: int | None = None) -> str:
     try:
-        return model.model_dump_json()
+        return model.model_dump_json(indent=indent)
     except PydanticSerializationError:  # half a surrogate pair, or a metric's own object
-        return json.dumps(plain(model.model_dump()), ensure_ascii=False)
+        return json.dumps(plain(model.model_dump()), ensure_ascii=False, indent=indent)
 
 
 def settings_of(case: Case) -> list[Any]:

@@ -243,3 +243,10 @@ def test_no_secret_is_stored(monkeypatch):
 def test_text_that_is_not_valid_unicode_is_stored():
     run = evaluate(lambda _: "half \ud83d", cases(1))
     assert load_run(run.path).results[0].trace.output.startswith("half ")
+
+
+@pytest.mark.parametrize("name", ["café", "half \ud83d"])
+def test_a_header_is_indented_and_keeps_any_text(name):
+    run = evaluate(str.upper, cases(1), name=name)
+    assert (run.path / "run.json").read_text("utf-8").startswith('{\n  "')
+    assert load_run(run.path).header.suite["name"] == name

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from pydantic import RootModel
+
 from agent_evals.analysis.summary import summarise
 from agent_evals.analysis.tally import Tally, identity
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.usage import JudgeUsage
-from agent_evals.files.disk import json_bytes, locked, refuse_existing, write_atomically
+from agent_evals.files.disk import locked, refuse_existing, write_atomically
 from agent_evals.runner.storage.baselines import save_baseline
 from agent_evals.runner.storage.masking import stored_result
 from agent_evals.runner.storage.results import PROMPTS, ResultIndex
@@ -167,7 +169,8 @@ class FolderWriter:
 
     def _write_header(self) -> None:
         data = self._secrets.redact(json.loads(as_json(self.header)))
-        write_atomically(self.path / HEADER, json_bytes(data, 2))
+        text = as_json(RootModel(data), indent=2)  # Python's own encoder is slow to indent
+        write_atomically(self.path / HEADER, f"{text}\n".encode(errors="backslashreplace"))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
