@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from itertools import count
@@ -17,10 +17,11 @@ from agent_evals.datasets.dataset import Dataset, encode_case_file, format_of
 from agent_evals.datasets.fields import canonical
 from agent_evals.datasets.keys import AS_METADATA
 from agent_evals.datasets.rows import to_row
-from agent_evals.files.disk import locked, read_text, write_atomically
+from agent_evals.files.disk import locked, parse_json, read_text, write_atomically
 from agent_evals.language.pii import mask_pii
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.inputs import Given, WithAttachments, content_of
+from agent_evals.traces.otel.spans import holds_spans
 from agent_evals.traces.recorded import case_inputs, recorded_trace
 
 _RECORDING = (
@@ -160,9 +161,14 @@ class Appender:
             return
         path = self._path
         old = read_text(path).rstrip() if path.exists() and self._format == "jsonl" else ""
+        first = None
+        with suppress(ValueError):  # it is empty, or one JSON document of several lines
+            first = parse_json(old.lstrip().partition("\n")[0])
+        if holds_spans(first):
+            raise UsageError(f"{path} holds OpenTelemetry spans; add the cases to another file")
         self.cases += new
         self.ids.update(case.id for case in new)
-        if old.partition("\n")[0].rstrip().endswith("}"):
+        if isinstance(first, dict):
             added = encode_case_file(path, {}, [to_row(case) for case in new])
             write_atomically(path, f"{old}\n".encode() + added)
         else:

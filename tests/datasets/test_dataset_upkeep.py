@@ -4,7 +4,10 @@ import json
 from datetime import date, timedelta
 from pathlib import Path
 
-from agent_evals import Dataset, evaluate
+import pytest
+
+from agent_evals import Case, Dataset, UsageError, evaluate
+from agent_evals.datasets.append import Incident, add_cases
 
 from helpers import cli, write_lines
 
@@ -63,6 +66,23 @@ def test_add_takes_a_logs_complaints_and_keeps_a_copy_of_the_old_file():
     _, new = Dataset.load("golden.yaml").cases
     assert (new.input, new.output, new.metadata["origin"]["output"]) == ("A?", None, "bad")
     assert Path("golden.yaml.bak").read_text() == before
+
+
+def test_add_leaves_a_file_of_spans_as_it_is():
+    said = {"openinference.span.kind": "AGENT", "input.value": "Hi", "output.value": "Hello"}
+    file = Path(
+        write_lines("spans.jsonl", [{"trace_id": "a1", "span_id": "b2", "attributes": said}])
+    )
+    before = file.read_bytes()
+    with pytest.raises(UsageError, match="holds OpenTelemetry spans"):
+        add_cases(file, [Incident(Case(input="new"), {})])
+    assert file.read_bytes() == before
+
+
+def test_add_keeps_a_json_list_readable_whose_first_line_looks_like_a_row():
+    (file := Path("list.jsonl")).write_text('[{"input": "a"}\n, {"input": "b"}]')
+    add_cases(file, [Incident(Case(input="new"), {})])
+    assert [case.input for case in Dataset.load(file)] == ["a", "b", "new"]
 
 
 def test_convert_overwrites_nothing():
