@@ -13,11 +13,10 @@ from agent_evals.diagnosis.proofs import PROOF_SIZE, ForkRequest, ProofAttempt, 
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.replanning import Overrides, plan_again, unmasked
 from agent_evals.diagnosis.symptoms import RunInfo
-from agent_evals.metrics import Cost, Latency, Tokens
 from agent_evals.runner.execution.code_digests import Code, tracking_code
 from agent_evals.runner.execution.engine import execute
 from agent_evals.runner.execution.writer import RunWriter
-from agent_evals.runner.planning.forks import plan_forks
+from agent_evals.runner.planning.forks import plan_forks, unmeasurable_in_forks
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.storage.results import with_verdict
 from agent_evals.runner.storage.store import Run
@@ -84,7 +83,7 @@ def prove(
     if not chosen:
         return None
     plan = plan_again(run.header, cases, overrides).with_one_budget()
-    costs = [m.name for m in plan.scorer.metrics if isinstance(m, Cost | Latency | Tokens)]
+    costs = unmeasurable_in_forks(plan)
     proofs, flaky_cases = [], set[str]()
     for case_id, finding in chosen.items():
         result = results[case_id]

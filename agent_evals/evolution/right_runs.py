@@ -20,8 +20,8 @@ from agent_evals.evolution.fork_edits import (
 )
 from agent_evals.evolution.observers import TrainingRound
 from agent_evals.evolution.rollouts import is_unmeasured, succeeded
-from agent_evals.metrics.behaviour.spending import Cost, Latency, Tokens
 from agent_evals.metrics.toolset import Toolset
+from agent_evals.runner.planning.forks import unmeasurable_in_forks
 from agent_evals.scenarios.forks.fork import Fork, handoff_tools
 from agent_evals.traces.replies import recorded_replies
 
@@ -199,8 +199,7 @@ class RightRuns:
 
     def _is_right(self, fork: Result) -> bool:
         """Return whether a fork passed. It has no time or tokens, so their limits do not count."""
-        metrics = self._plan.scorer.metrics
-        costs = {each.name for each in metrics if isinstance(each, Cost | Latency | Tokens)}
+        costs = unmeasurable_in_forks(self._plan)
         scores = {name: score for name, score in fork.scores.items() if name not in costs}
         passes = case_verdict(fork.case, fork.trace, scores) == "pass"
         return passes and not (skips_a_call(fork) or _mentions_hint(fork))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from agent_evals.core.errors import UsageError
+from agent_evals.metrics import Cost, Latency, Tokens
 from agent_evals.metrics.toolset import Toolset
 from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.scenarios.forks.fixture import ForkFixture, WorldWatch
@@ -46,3 +47,8 @@ def plan_forks(plan: Plan, forks: Iterable[Fork], handoffs: Collection[str] = ()
         baseline=None,
         shard=None,
     )
+
+
+def unmeasurable_in_forks(plan: Plan) -> set[str]:
+    """Return the checks of time, tokens and money, which a fork cannot measure."""
+    return {each.name for each in plan.scorer.metrics if isinstance(each, Cost | Latency | Tokens)}
