@@ -5,6 +5,7 @@ from typing import Any
 
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
+from agent_evals.core.score import Result
 from agent_evals.evolution.causes import by_expectation
 from agent_evals.evolution.observers import Proposal, TrainingRound
 from agent_evals.evolution.reflection import describe_trial
@@ -35,8 +36,8 @@ def _lessons(text: str, sources: Sequence[str] = ()) -> list[Lesson]:
 class _Adapter:
     propose_new_texts = None
 
-    def __init__(self, rollouts: Rollouts) -> None:
-        self.rollouts = rollouts
+    def __init__(self, rollouts: Rollouts, seen: list[Result]) -> None:
+        self.rollouts, self.seen = rollouts, seen
 
     def evaluate(
         self, batch: list[Case], candidate: dict[str, str], capture_traces: bool = False
@@ -46,6 +47,7 @@ class _Adapter:
         run = self.rollouts.run(
             "gepa", cases, LessonSetup(LessonSet(_lessons(candidate["lessons"])))
         )
+        self.seen += run.results
         trials = [[r for r in run.results if r.case_id == case.id] for case in batch]
         return require_gepa().EvaluationBatch(
             outputs=[found[0].trace.output for found in trials],
@@ -97,7 +99,7 @@ def optimise(judge: Judge, training: TrainingRound) -> Proposal:
             seed_candidate={"lessons": seed},
             trainset=cases,
             valset=cases,
-            adapter=_Adapter(rollouts),
+            adapter=_Adapter(rollouts, training.other_runs),
             reflection_lm=reflection,
             reflection_minibatch_size=min(3, len(cases)),
             max_metric_calls=int(min(room, TRIES_PER_CASE * len(cases))),

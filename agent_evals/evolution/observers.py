@@ -41,6 +41,7 @@ class TrainingRound:
     made: Demonstrations = field(default_factory=Demonstrations)
     right_runs: list[Result] = field(default_factory=list)  # trials and forks that passed
     unteachable: list[Result] = field(default_factory=list)  # forks that a tool or retrieval failed
+    other_runs: list[Result] = field(default_factory=list)  # that an observer ran by itself
     _results: list[Result] | None = None
     _causes: list[Cause] | None = None
 
@@ -59,7 +60,7 @@ class TrainingRound:
 
     def seen(self) -> list[Result]:
         """Return the results that the observer has asked for, and the right runs. Run nothing."""
-        return [*(self._results or ()), *self.right_runs]
+        return [*(self._results or ()), *self.right_runs, *self.other_runs]
 
     def causes(self) -> list[Cause]:
         """Return the causes of the batch's failures, the largest first."""

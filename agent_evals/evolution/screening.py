@@ -21,7 +21,6 @@ from agent_evals.evolution.splits import kind_of
 from agent_evals.language.anonymize import (
     Mention,
     Placeholders,
-    can_be_name,
     in_field,
     mentions,
 )
@@ -189,47 +188,36 @@ class Anonymizer:
     def _personal(self, case: Case, shown: list[Any], example: Case | None) -> Iterator[Mention]:
         data = _CaseData.of(case, self._results_of[case.id], shown, example)
         for each in self._mentions_in([case.stimulus()[0], data.asked, data.records], data):
-            if each.likelihood != "possible" or not self._is_topic(each.text):
+            is_short_number = (each.kind, each.likelihood) == ("number", "possible")
+            if not (is_short_number and self._is_topic(each.text)):
                 yield each
         # What the agent says or is told may be a fact of the job, such as the shop's address.
         for each in self._mentions_in(data.of_agent, data):
             is_rare = not (self._is_shared(each.text) or data.is_general)
             if each.likelihood == "certain" or is_rare:
                 yield each
-        # Everyday words may be a name too, if the user's words were passed on to a tool.
-        said = set(_tokens(" ".join(data.asked)))
-        for _, value in _leaves(data.records):
-            parts = _tokens(value)
-            if (
-                len(parts) in (2, 3)
-                and all(word in said and word.isalpha() and can_be_name(word) for word in parts)
-                and not any(map(self._is_plain, parts))
-            ):
-                yield Mention("value", value, "possible")
 
     def _mentions_in(self, part: Any, data: "_CaseData") -> Iterator[Mention]:
         vocabulary = replace(
             self._vocabulary_for(language_of(" ".join(data.asked)) or self._language),
             quantities=data.quantities,
-            is_calculation=data.is_calculation,
+            is_general=data.is_general,
         )
         for field, text in _leaves(part):
             if text in self._tool_names:
                 continue
             if (whole := in_field(field, text)) and not self._is_the_agents(whole):
                 yield whole
-            is_caseless = (text.islower() or text.isupper()) and not data.is_general
-            known = replace(vocabulary, is_caseless=is_caseless and text in data.asked)
-            for each in mentions(text, known):
-                is_subject = data.is_general and each.likelihood == "possible"
-                if not (self._is_the_agents(each) or is_subject):
-                    yield each
+            is_users = any(text in said for said in data.asked)
+            found = mentions(text, replace(vocabulary, is_users=is_users))
+            yield from (each for each in found if not self._is_the_agents(each))
 
     def _vocabulary_for(self, language: str) -> Vocabulary:
         return Vocabulary(
             language,
             lambda word: word.casefold() in self._vocabulary,
             lambda w: self._is_shared(w) or self._are_several(self._returned[w.casefold()]),
+            self._is_topic,
             self._labels,
         )
 
@@ -247,7 +235,9 @@ class Anonymizer:
         kinds = Counter(kind_of(self._cases[key]) for key in self._cases_with(word))
         listed = word if self._language == "de" else word.lower()  # German nouns have capitals
         is_noun = listed in lemmas(self._language) and not is_name(word.lower())
-        if not self._is_shared(word) or self._kinds < 2 or (kinds.total() < MANY and not is_noun):
+        may_be_both = word.islower() and word in lemmas(self._language)  # such as "bill"
+        least = SHARED if is_noun else 2 * SHARED if may_be_both else MANY
+        if not self._is_shared(word) or self._kinds < 2 or kinds.total() < least:
             return False
         return max(kinds.values()) >= _SAME_KIND * kinds.total()
 
@@ -295,8 +285,7 @@ class _CaseData:
     records: list[Any]  # tool calls, and what the case says about its user
     of_agent: list[Any]  # answers and prompts
     is_general: bool  # about nobody in particular
-    quantities: set[str]  # the numbers that its calls take
-    is_calculation: bool  # its answer is a number
+    quantities: set[str]  # the numbers that its calls take, or that its answer is calculated from
 
     @classmethod
     def of(cls, case: Case, results: list[Result], shown: list[Any], example: Case | None) -> Self:
@@ -310,6 +299,8 @@ class _CaseData:
             [call.args for part in expected_parts(case) for call in part.tool_calls or ()],
             [[call.args, call.result] for trace in traces for call in trace.tool_calls],
             [[c.get("args"), c.get("result")] for each in replies for c in each.get("calls", ())],
+            [[pause.value, pause.answer] for trace in traces for pause in trace.interrupts],
+            [{c.path.rpartition(".")[2]: [c.before, c.after]} for t in traces for c in t.changes],
             [case.context, case.config, plain(case.given), case.user and case.user.facts],
         ]
         of_agent = [
@@ -319,14 +310,15 @@ class _CaseData:
                 [trace.outputs for trace in traces],
             ],
             [reply.get("text") for reply in replies],
-            [message.content for message in messages if message.role == "system"],
+            [message.content for message in messages if message.role in ("system", "assistant")],
             [each["request"] for each in shown],
         ]
         is_general = not any(_leaves(records)) and _is_general_question(" ".join(asked))
         sent = [records[0], [call.args for trace in traces for call in trace.tool_calls]]
         quantities = {v for field, v in _leaves(sent) if v.isdecimal() and not in_field(field, v)}
-        is_calculation = bool(regex.fullmatch(r"-?[\d.,]+", case.expected.output or ""))
-        return cls(asked, records, of_agent, is_general, quantities, is_calculation)
+        if regex.fullmatch(r"-?[\d.,]+", case.expected.output or ""):
+            quantities.update(regex.findall(r"\d+", " ".join(asked)))
+        return cls(asked, records, of_agent, is_general, quantities)
 
 
 def _marks_of(case: Case, results: list[Result]) -> set[str]:

@@ -1,7 +1,7 @@
 """Find names, addresses, dates and numbers in text, and replace them with placeholders.
 
-A word stays only if it is known to be nobody's: an everyday word of the dictionary, or one of the
-task's own. So this errs towards finding too much. `pii` finds only what it can validate.
+A word stays only if `unusual` has evidence that it is nobody's, so this errs towards finding too
+much. `pii` finds only what it can validate.
 """
 
 import json
@@ -110,11 +110,8 @@ def mentions(text: str, vocabulary: Vocabulary | None = None) -> Iterator[Mentio
             is_to_come = kind == "date" and int(found["year"] or 0) >= date.today().year
             if kind and not is_to_come:
                 yield Mention(kind, found[0], "possible" if len(found[0]) <= 4 else "likely")
-    for phrase in unusual_phrases(text, vocabulary) if vocabulary else ():
-        if len(words(phrase)) == 1:
-            yield Mention("value" if phrase.islower() else "name", phrase, "possible")
-        else:
-            yield Mention("address" if regex.search(r"\d", phrase) else "name", phrase, "likely")
+    for kind, phrase in unusual_phrases(text, vocabulary) if vocabulary else ():
+        yield Mention(kind, phrase, "likely" if words(phrase)[1:] else "possible")
 
 
 def _blanked(text: str, start: int, end: int) -> str:
@@ -160,7 +157,7 @@ class Placeholders:
         found: The personal values.
         kept: Texts that are never replaced as a whole, such as the names of tools.
         is_plain: Says whether a lower-case word is an everyday one. Such a word of a name is
-            replaced only as it was written, so that Mr Price does not take "price" with him.
+            replaced only with a capital, so that Mr Price does not take "price" with him.
     """
 
     def __init__(
@@ -178,7 +175,9 @@ class Placeholders:
             is_same = first and first.kind == mention.kind and all(each is first for each in others)
             # Two houses of one street are two addresses.
             is_same = is_same and first and _numbers_in(mention) <= _numbers_in(first)
-            forms.update([mention.text, *parts])
+            forms.update(
+                [mention.text, *(p.title() if p.islower() and is_plain(p) else p for p in parts)]
+            )
             for form in (mention.text, *parts):
                 self._owners.setdefault(_key(form), first if first and is_same else mention)
         self._forms = sorted(forms, key=lambda form: (-len(form), form))
@@ -223,8 +222,13 @@ class Placeholders:
             return rf"(?<!\d)[+(]?{digits}(?!\d)"
         before = r"\d" if form[0].isdigit() else _SPACED_LETTER
         after = r"\d" if form[-1].isdigit() else _SPACED_LETTER
-        is_exact = self._is_plain(form.casefold()) or not can_be_name(form)
+        is_plain = self._is_plain(form.casefold())
+        is_exact = (is_plain and not form.islower()) or not can_be_name(form)
         text = regex.escape(form) if is_exact else f"(?i:{regex.escape(form)})"
+        if (
+            is_plain and form.islower() and form.isalpha()
+        ):  # "the bill" is not the bill of "tell bill"
+            text = rf"(?<!\b(?:the|an?|my|your) ){text}"
         return rf"(?:(?<!{before})|(?<=\\[nt])){text}(?!{after})"
 
     def _placeholder(self, found: regex.Match[str]) -> str:
@@ -248,7 +252,7 @@ def _numbers_in(mention: Mention) -> set[str]:
 
 def _parts_of(mention: Mention) -> list[str]:
     """Return what identifies the person by itself: each word of a name, a street, a postcode."""
-    if mention.kind in ("name", "value"):
+    if mention.kind == "name":
         return [word for word in WORD.findall(mention.text) if word[1:] and can_be_name(word)]
     if mention.kind == "address":
         pieces = (piece.strip() for piece in regex.split(r",| in ", mention.text))

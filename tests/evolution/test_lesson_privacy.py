@@ -5,14 +5,17 @@ from pathlib import Path
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
 
-from agent_evals import Case, evolve
+from agent_evals import Case, evaluate, evolve
 from agent_evals.eval_dd import DoerAgent, ObserverAgent
 from agent_evals.evolution.examples import worked_example
 from agent_evals.evolution.screening import Anonymizer
 from agent_evals.lessons import current_lessons
-from agent_evals.lessons.lesson import source_ids
+from agent_evals.lessons.lesson import Lesson, source_ids
 from agent_evals.monitor import Monitor
 
 from helpers import cli
@@ -50,6 +53,16 @@ def example_of(asked, **expected):
         ("I was born on 4 July 1981.", "I was born on [date]."),
         ("Das Paket ist nicht für lukas özdemir.", "Das [name] ist nicht für [name_2]."),
         ("أحمد منصور", "[name]"),
+        ("this is mark hill", "this is [name]"),
+        ("send it to station road please", "send it to [address] please"),
+        ("the car on new road is mine", "the car on [address] is mine"),
+        ("We are at sea breeze, by the pier.", "We are at [value], by the pier."),
+        ("it is for sunny day", "it is for [name]"),
+        ("my name is gift", "my name is [name]"),
+        ("ask for mr best", "ask for mr [name]"),
+        ("je suis dans la rue du four", "je suis dans la [address]"),
+        ("Ask Will about it.", "Ask [name] about it."),
+        ("Where is Priya?", "Where is [name]?"),
         ('{"last_name": "demir", "ask": "cancel"}', '{"last_name": "[name]", "ask": "cancel"}'),
     ],
 )
@@ -66,6 +79,8 @@ def test_each_personal_value_gets_a_placeholder(asked, shown):
         "The laptop screen hasnt worked since noon.",
         "come at 9 tomorrow please",
         "What is the capital of France?",
+        "please close it, my printer cable is fine",
+        "is there a quick way to pay",
         "Today the ATMs didnt work, and im annoyed.",
     ],
 )
@@ -98,11 +113,21 @@ def test_a_house_number_is_no_quantity_because_a_call_takes_it():
     assert not any(value in lesson.text for value in ("14", "quarry"))
 
 
+def test_a_street_is_replaced_though_a_call_takes_its_number_as_a_quantity():
+    lesson = example_of("I am at 2 quarry road.", tool_calls=[{"name": "add", "args": {"n": 2}}])
+    assert "quarry" not in lesson.text
+
+
 def test_in_a_script_with_no_capitals_only_what_several_cases_say_stays():
     names = ["王小明", "欧阳娜娜", "李建国"]
     cases = [Case(input=f"{name}的包裹丢了", expected={"must_include": "ok"}) for name in names]
     lessons = [Anonymizer(cases, []).apply(worked_example(case)) for case in cases]
     assert {lesson.example.input for lesson in lessons} == {"[name]的包裹丢了"}
+
+
+def test_a_rare_word_does_not_take_the_topic_with_it_in_a_script_with_no_capitals():
+    rows = [{"input": f"{name} 환불 요청"} for name in ("정하늘", "김민수", "박지영")]
+    assert first_of(*rows) == "[name] 환불 요청"
 
 
 def test_a_customer_of_several_cases_is_no_topic():
@@ -127,6 +152,10 @@ THINGS = "lamp rug desk chair sofa mirror shelf clock vase bowl mug pan".split()
     [
         ("mark wood", "[name]"),
         ("Tendai", "[name]"),
+        ("miles", "[value]"),
+        ("joy bright", "[name]"),
+        ("school lane", "[address]"),
+        ("direct debit", "direct debit"),
         ("6 priory close", "[address]"),
         ("Kindle", "Kindle"),
         ("the bill", "the bill"),
@@ -216,6 +245,51 @@ def test_the_loop_keeps_requests_and_tool_results_out_of_its_lessons(server):
     assert (outcome.stop, "find_customer" in saved) == ("passed", True)
     personal = [*" ".join(names).split(), "3 May", "yew", "88123401"]
     assert [value for value in personal if value in saved] == []
+
+
+def rule_after(text, agent, asked):
+    cases = [{"input": each, "expected": {"must_include": "ok"}} for each in asked]
+    return Anonymizer([], evaluate(agent, cases).results).apply(Lesson(text=text)).text
+
+
+def test_a_rule_loses_a_name_in_any_case_and_keeps_the_same_word_as_a_word():
+    asked = ["tell bill now", "my bill is wrong", "why the bill", "a bill came", "xqzt charge"]
+    asked += ["my charge", "why the charge"]
+    rule = rule_after("Greet Bill, and explain the bill and each charge.", lambda _: "No.", asked)
+    assert rule == "Greet [value], and explain the bill and each charge."
+
+
+@pytest.mark.lengthy
+def test_a_rule_loses_a_name_that_only_the_agents_notes_had():
+    @tool
+    def ping() -> str:
+        """Check the line."""
+        return "fine"
+
+    def model(state):
+        if len(state["messages"]) > 1:
+            return {"messages": [AIMessage("No.")]}
+        call = {"name": "ping", "args": {}, "id": "1"}
+        return {"messages": [AIMessage("This must be Ada Moss.", tool_calls=[call])]}
+
+    builder = StateGraph(MessagesState).add_node(model).add_node("tools", ToolNode([ping]))
+    builder.add_edge(START, "model").add_edge("tools", "model")
+    graph = builder.add_conditional_edges("model", tools_condition).compile()
+    assert rule_after("Do not guess Ada Moss.", graph, ["Hello"]) == "Do not guess [name]."
+
+
+@pytest.mark.lengthy
+def test_a_rule_from_gepa_loses_a_name_that_only_its_own_runs_had(server):
+    def agent(text):
+        return "Noted by Ada Moss." if current_lessons() else "What?"
+
+    server.respond = lambda request: "```\n- Take note, as Ada Moss does.\n```"
+    cases = [
+        {"id": thing, "input": f"My {thing} broke", "expected": {"must_include": "Noted"}}
+        for thing in THINGS
+    ]
+    outcome = evolve(agent, cases, observer="gepa", judge=judge_at(server))
+    assert list(map(str, outcome.lessons)) == ["Take note, as [name] does."]
 
 
 def test_half_an_emoji_does_not_end_the_loop():
