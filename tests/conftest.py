@@ -66,7 +66,6 @@ def in_empty_folder(tmp_path, monkeypatch):
 def with_own_files_only(request):
     """Keep each run from digesting the files and modules of every other test."""
     user_files.read.clear()
-    user_files.readers.clear()
     imported_unwatched.clear()
     user_files._candidate_modules()[:] = [request.module]  # later scans pass over the others
 

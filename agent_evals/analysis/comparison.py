@@ -18,7 +18,6 @@ from agent_evals.analysis.statistics import (
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, limits, measured
 from agent_evals.core.errors import first_of
 from agent_evals.core.values import count
-from agent_evals.runtime.code_parts import changed_parts
 from agent_evals.runtime.object_digests import UNVERSIONED
 
 Winner = Literal["a", "b"]
@@ -137,14 +136,6 @@ def incomparable(a: Tally, b: Tally, name: str) -> str | None:
         return f"its verdicts rest on {', '.join(stray)}, which changed" if stray else None
     if name not in a.metrics or name not in b.metrics:
         return f"only the {'earlier' if name in a.metrics else 'later'} run has this metric"
-    if any(run.metrics[name].fingerprint.startswith(UNVERSIONED) for run in (a, b)) and (
-        a.metrics[name].fingerprint != b.metrics[name].fingerprint
-    ):
-        return "it holds code or an object that cannot be compared; give it `@metric(version=1)`"
-    if a.metrics[name].code and b.metrics[name].code:
-        changed = changed_parts(a.metrics[name], b.metrics[name])
-        hint = "to say yourself when its code changes, give it a `version=`"
-        return f"its fingerprint differs in {changed}; {hint}" if changed else None
     if a.metrics[name].fingerprint == b.metrics[name].fingerprint:
         return None
     is_complete = a.metrics[name].former_is_complete or b.metrics[name].former_is_complete
@@ -156,6 +147,8 @@ def incomparable(a: Tally, b: Tally, name: str) -> str | None:
             # Where both versions agree on every score, the newer run is also one of the older.
             is_revised = name in new.revised
             return "its new version scores some of these answers otherwise" if is_revised else None
+    if any(run.metrics[name].fingerprint.startswith(UNVERSIONED) for run in (a, b)):
+        return "it holds code or an object that cannot be compared; give it `@metric(version=1)`"
     return "its fingerprint differs: the parameters, engine, prompt or judge changed"
 
 

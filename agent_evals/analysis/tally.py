@@ -32,8 +32,6 @@ class MetricInfo(BaseModel):
     """What a stored run has to know of a metric to summarise and compare its scores."""
 
     fingerprint: str
-    code: dict[str, str] = {}  # digests of the parts of a user's metric that has no version
-    files: dict[str, str] = {}  # digests of the data files that this code read
     former: str | None = None  # what the first release stored for this metric, if that differs
     former_is_complete: bool = False  # False for a function, whose captured values it left out
     direction: Direction = "higher"

@@ -47,8 +47,7 @@ class Metric(Strict):
         name: The name of its score in results and gates. By default, the metric's own.
         threshold: The worst value that passes. With None, a number gives no verdict.
         target: What it is given in place of the answer, such as `{"file": "/report.md"}`.
-        version: Class variable. If a subclass sets it, it stands for the subclass's code. Raise it
-            when the same input would get another score.
+        version: Class variable. Raise it when the same input would get another score.
         direction: Class variable. Whether "higher" or "lower" values are better.
         bounds: Class variable. The lowest and highest possible value, or None for no limit.
         reads: Class variable. The fields of `Expected` that the metric checks.

@@ -12,7 +12,6 @@ from agent_evals.core.models import as_list, validated
 from agent_evals.core.values import digest
 from agent_evals.runtime.object_digests import (
     UNVERSIONED,
-    Data,
     captured_digest,
     digest_before_runs,
     source_of,
@@ -52,9 +51,7 @@ class FunctionMetric(Metric):
 
     def captured(self) -> str:
         """Return a digest of the values that the function holds now."""
-        if self.own_version is None:
-            return captured_digest(self.function)
-        return Data(self.function).digest(self.function)
+        return captured_digest(self.function, has_version=self.own_version is not None)
 
     def _former_fingerprint(self) -> str:
         if self._captured.startswith(UNVERSIONED):
@@ -99,9 +96,8 @@ def metric(
         direction: Whether "higher" or "lower" numbers are better.
         rests_on: The parts of the trace that it depends on, such as "answer" and "calls". Without
             this, the function is given only the parts that have no gap.
-        version: Identifies the function in place of its code, the constants and files that it
-            reads, and any library's object that it holds. Change it when the same input would get
-            another score.
+        version: Identifies the function in place of its source text, and of any library's
+            object that it holds. Change it when the same input would get another score.
         target: What it is given as `trace.output`, such as `{"file": "/report.md"}`.
 
     Returns:

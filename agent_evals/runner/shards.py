@@ -42,8 +42,6 @@ def merge(folders: Sequence[Path], out: Path) -> Run:
     header = runs[0].header.model_copy(
         update={"shard": None, "planned": planned, "warnings": warnings, "summary": None}
     )
-    for name, info in header.metrics.items():
-        info.files = {k: v for run in runs for k, v in run.header.metrics[name].files.items()}
     writer = FolderWriter(header, out, stored_baseline(runs[0].path))
     try:
         sources = {name: found for run in runs for name, found in read_sources(run.path).items()}

@@ -1,9 +1,6 @@
-"""Digest a user's files, and the values that a function or object was made with."""
+"""Digest the values that a user's function or object was made with."""
 
-import hashlib
 import inspect
-import io
-import os
 import re
 import sys
 from collections import deque
@@ -14,7 +11,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import partial
 from operator import itemgetter
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -26,20 +23,18 @@ from types import (
 from typing import Any
 from uuid import uuid4
 
-from dotenv import dotenv_values
 from pydantic import BaseModel
 
 from agent_evals.core.values import digest
 from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.runtime.secrets import Secrets, masked
-from agent_evals.runtime.user_files import is_users_file, relative
+from agent_evals.runtime.user_files import is_users_file
 
 PLAIN = (str, bytes, int, float, type(None), Decimal, date, timedelta, range, Enum)
 UNVERSIONED = "unversioned-"  # prefix of a digest that is valid only in this process
 PROCESS = uuid4().hex
 
 _DEEPEST = 200  # three frames each, within Python's limit
-_LARGEST_TEXT = 1 << 24
 
 _before_running: dict[str, str] = {}  # maps a digest after a run to the one before it
 _identified: dict[int, Any] = {}  # kept, so that no id is used again
@@ -84,29 +79,30 @@ def closure_values(function: FunctionType) -> dict[str, Any]:
     return values
 
 
-def captured_digest(function: Any) -> str:
+def captured_digest(function: Any, *, has_version: bool = False) -> str:
     """Digest what tells a function from others with the same source. It may be empty.
 
-    A library's object cannot be compared by value, nor can a function with no source. The digest is
-    then UNVERSIONED, and equal only for the same objects.
+    A library's object cannot be compared by value, nor can a function with no source. Unless a
+    version stands for them, the digest is then UNVERSIONED, and equal only for the same objects.
     """
     if isinstance(function, FunctionType) and not is_users_code(function):
         function = inspect.unwrap(function)
-    values, held = Values(), function
-    if isinstance(function, FunctionType) and source_of(function):
+    values, held = _Values(has_version), function
+    if isinstance(function, FunctionType):
         held = is_users_code(function) and _without_empty(closure_values(function))
-        if not held:
+        if not (has_version or source_of(function)):
+            held = function
+        elif not held:
             return ""
     found = values.digest(held)
-    return UNVERSIONED + found if values.is_partial else found
+    return UNVERSIONED + found if values.is_unversioned else found
 
 
-class Values:
+class _Values:
     """Digests data by value, as stored fingerprints did. An API key does not affect it."""
 
-    def __init__(self, has_version: bool = False) -> None:
-        self.has_version = has_version
-        self.is_partial = False  # whether it met something that cannot be compared by value
+    def __init__(self, has_version: bool) -> None:
+        self.has_version, self.is_unversioned = has_version, False
         self._seen: dict[int, tuple[Any, str]] = {}  # with each value, so that no id is used again
         self._secrets = Secrets().known
 
@@ -160,39 +156,10 @@ class Values:
         ]
 
     def _identity(self, value: Any) -> str:
-        self.is_partial = True
-        return (
-            "" if self.has_version else f"{PROCESS} {id(_identified.setdefault(id(value), value))}"
-        )
-
-
-class Data(Values):
-    """Digests data alone: no source text, no library's object, and not where the project is."""
-
-    def __init__(self, code: Any) -> None:
-        super().__init__(has_version=True)
-        file = getattr(sys.modules.get(getattr(code, "__module__", "")), "__file__", None)
-        self._home = (
-            Path(getattr(code, "__globals__", {}).get("__file__") or file or "_").absolute().parent
-        )
-
-    def digest(self, value: Any, depth: int = 0) -> str:
-        is_path = type(value) is str and os.path.isabs(value) and "\0" not in value  # noqa: PTH117
-        is_path = is_path and os.access(Path(value).parent, os.F_OK)  # "/api/orders" is none
-        return super().digest(Path(value) if is_path else value, depth)
-
-    def _parts(self, value: Any) -> Any:
-        self.is_partial |= issubclass(type(value), PurePath | type | ModuleType)
-        if issubclass(type(value), PurePath) and value.is_absolute():
-            is_near = value.is_relative_to(self._home) or self._home.is_relative_to(value)
-            return relative(str(value), str(self._home)) if is_near else value.name
-        if issubclass(type(value), PurePath):
-            return value.as_posix()
-        if type(value) is FunctionType and is_users_code(value):
-            return _without_empty(closure_values(value))
-        if type(value) is FunctionType and "__wrapped__" in vars(value):
-            return vars(value)["__wrapped__"]
-        return super()._parts(value)
+        if self.has_version:
+            return ""
+        self.is_unversioned, _identified[id(value)] = True, value
+        return f"{PROCESS} {id(value)}"
 
 
 def _attributes(thing: Any) -> dict[str, Any]:
@@ -208,26 +175,6 @@ def _attributes(thing: Any) -> dict[str, Any]:
     if isinstance(thing, BaseModel):  # a library's defaults change with its version
         found = {name: found[name] for name in thing.model_fields_set if name in found}
     return _without_empty(found)
-
-
-def file_digest(path: str) -> str:
-    """Return a file's digest, ignoring line endings and the secrets in a .env file."""
-    file = Path(path)
-    try:
-        if path.endswith(os.sep):
-            return digest(sorted({each.name for each in file.iterdir()} - {"__pycache__"}))
-        if not file.is_file():  # reading a pipe would take its content
-            return "missing"
-        with file.open("rb") as opened:
-            if file.stat().st_size > _LARGEST_TEXT:
-                return hashlib.file_digest(opened, "sha256").hexdigest()[:16]
-            content = opened.read().replace(b"\r\n", b"\n")
-    except OSError:
-        return "missing"
-    if file.name.startswith(".env") or file.suffix == ".env":
-        text = io.StringIO(content.decode(errors="replace"))
-        return digest(masked(dotenv_values(stream=text, interpolate=False)))
-    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _without_empty(values: Mapping[str, Any]) -> dict[str, Any]:

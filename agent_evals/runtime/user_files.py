@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from importlib.util import source_from_cache
-from itertools import islice
 from operator import is_
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -36,8 +35,6 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 
 # By absolute path, for the whole process: a module or a cache keeps what an earlier run read.
 read: set[str] = set()
-# The places in the user's code that asked for each file: a source file, and where the call ends.
-readers: set[tuple[str, tuple[Any, Any], str]] = set()
 _written: set[str] = set()
 _listeners: list[Listener] = []
 _last_scan: tuple[list[ModuleType], list[ModuleType]] = [], []  # all modules, and the candidates
@@ -172,26 +169,11 @@ def _on_event(event: str, arguments: tuple[Any, ...], caller: FrameType) -> None
         note(os.path.dirname(path) + os.sep, is_write=True)
     elif event != "open":  # a folder's list of names; importing lists those on the path
         if path not in _projects() and _is_users_read(path, caller):
-            _note_read(path + os.sep, caller)
-    elif path in read or _is_users_read(path, caller):
+            note(path + os.sep)
+    elif _is_users_read(path, caller):
         path = source_from_cache(path) if path.endswith(".pyc") else path
         if path != _script():
-            _note_read(path, caller)
-
-
-def _note_read(path: str, frame: FrameType | None) -> None:
-    note(path)
-    while frame and not path.endswith(".py"):
-        if is_users_file((code := frame.f_code).co_filename):
-            # A function that is told which file to read may also read the agent's prompt.
-            given = [frame.f_locals.get(name, 0) for name in code.co_varnames[: code.co_argcount]]
-            stems = [Path(each).stem for each in given if issubclass(type(each), str | Path)]
-            if Path(path).stem not in stems:
-                end = next(islice(code.co_positions(), frame.f_lasti // 2, None))[1::2]
-                readers.add((code.co_filename, (end[0] or 0, end[1] or 0), path))
-            if code.co_name == "<module>":
-                return
-        frame = frame.f_back
+            note(path)
 
 
 def _is_script(path: str) -> bool:
@@ -205,7 +187,7 @@ def _projects() -> set[str]:
 
 def _is_users_read(path: str, frame: FrameType | None) -> bool:
     """Return whether a read counts: any by the user's code, and a library's inside the project."""
-    if not is_users_file(path):
+    if path in read or not is_users_file(path):
         return False
     callers = []
     while frame:

@@ -18,7 +18,6 @@ from agent_evals.adapters.stage import FromWorld
 from agent_evals.core.metric import Metric
 from agent_evals.core.values import digest
 from agent_evals.metrics.function_metric import FunctionMetric
-from agent_evals.metrics.identity import MetricCode, code_of_metrics, has_own_code
 from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.runner.loading.imports import imported_unwatched, variables_read
 from agent_evals.runner.planning.plan import Plan
@@ -26,7 +25,6 @@ from agent_evals.runtime.object_digests import (
     PLAIN,
     PROCESS,
     UNVERSIONED,
-    Values,
     captured_digest,
     digest_before_runs,
     is_users_code,
@@ -43,7 +41,6 @@ class Code:
     """Digests of the user's code, taken before anything ran."""
 
     objects: dict[str, str]  # by name; those for which a version stands are left out
-    metrics: dict[str, MetricCode]  # by name, those with the user's code
     files: dict[str, str] = field(default_factory=dict)  # digests by path, each taken once
     accepted: set[Path] = field(default_factory=set)  # runs that are known to be of this code
 
@@ -84,11 +81,7 @@ def _code(plan: Plan, objects: dict[str, str]) -> Code:
     found = {f"the variable {name}": digest(value) for name, value in values.items()}
     if plan.agent and (version := plan.agent.options.version) is not None:
         found[VERSION] = digest(str(version))
-    found |= {name: digest_before_runs(each) for name, each in objects.items()}
-    for name, code in (metrics := code_of_metrics(plan.scorer.metrics)).items():
-        if (key := f"the {name} metric") in found:
-            found[key] += digest(code.code)
-    return Code(found, metrics)
+    return Code(found | {name: digest_before_runs(each) for name, each in objects.items()})
 
 
 @contextmanager
@@ -98,15 +91,11 @@ def tracking_code(plans: Sequence[Plan]) -> Iterator[list[Code]]:
 
     def digests(objects: Iterable[dict[str, str]]) -> list[str]:
         captured = [each.captured() for each in metrics if isinstance(each, FunctionMetric)]
-        held = [
-            found for code in codes for m in code.metrics.values() for found in m.values().values()
-        ]
-        return [found for of_plan in objects for found in of_plan.values()] + captured + held
+        return [found for of_plan in objects for found in of_plan.values()] + captured
 
-    codes = list(map(_code, plans, objects := list(map(_of_objects, plans))))
-    before = digests(objects)
+    before = digests(objects := list(map(_of_objects, plans)))
     try:
-        yield codes
+        yield list(map(_code, plans, objects))
     finally:
         record_digest_changes(before, digests(map(_of_objects, plans)))
 
@@ -118,13 +107,13 @@ def _of_objects(plan: Plan) -> dict[str, str]:
     if agent:
         options = agent.options.model_dump(exclude_defaults=True, exclude={"version"})
         served = agent.served.digest if hasattr(agent, "served") else ""
-        found["the agent's setup"] = Values(has_version=True).digest([options, served])
+        found["the agent's setup"] = captured_digest([options, served], has_version=True)
         if agent.options.version is not None:
             return found
     if agent and agent.runs_here and not (plan.source.agent_spec or isinstance(agent, FromWorld)):
         things["the agent"] = [agent if agent.graph is None else agent.graph, agent.options.context]
-    for names in users_modules():  # what these read is unknown, so each import makes another
-        if names["__file__"] in imported_unwatched:
+    for names in users_modules() if imported_unwatched else ():
+        if names["__file__"] in imported_unwatched:  # its spec is new with each import
             things[f"the module {names['__name__']}"] = names["__spec__"]
     if world and not isinstance(world, str):
         things["the world"] = world
@@ -152,6 +141,6 @@ def _constants() -> list[str]:
 def _own_parts(metric: Metric) -> list[Any]:
     """Return the user's code in a metric that has no version."""
     if isinstance(metric, FunctionMetric):
-        return [metric.function] if has_own_code(metric) else []
+        return [metric.function] if metric.own_version is None else []
     given = [value for _, value in metric if callable(value) or is_users_code(type(value))]
-    return [type(metric).score, *given] if has_own_code(metric) else given
+    return [type(metric).score, *given] if is_users_code(type(metric)) else given

@@ -20,12 +20,11 @@ from agent_evals.runner.storage.store import (
     RESULTS,
     RUNS,
     Header,
-    Run,
     new_header,
     read_header,
     stored_runs,
 )
-from agent_evals.runtime.user_files import readers, watching_files
+from agent_evals.runtime.user_files import watching_files
 
 
 class RunWriter(FolderWriter):
@@ -55,9 +54,6 @@ class RunWriter(FolderWriter):
             agent and not agent.runs_here and agent.options.version is None
         )
         header = _header(plan, self._code.objects)
-        self._metrics = {n: code for n, code in self._code.metrics.items() if n in header.metrics}
-        for name, of_metric in self._metrics.items():
-            header.metrics[name].code = of_metric.code
         super().__init__(header, path, plan.baseline, resume=resume, secrets=secrets)
         self._code.accepted.add(self.path)
         self._sources = SourceLog(self.path, header.root, self._code.files, self._secrets)
@@ -100,12 +96,6 @@ class RunWriter(FolderWriter):
         with self._writing():
             self._sources.save()
         super().add(result)
-
-    def finish(self) -> Run:
-        started = datetime.fromisoformat(self.header.started_at).timestamp()
-        for name, code in self._metrics.items():
-            self.header.metrics[name].files |= code.files(set(readers), older_than=started)
-        return super().finish()
 
     def is_due(self, trial: Trial) -> bool:
         """Return whether a trial has yet to run. `repeats: auto` asks for only some of them."""

@@ -13,9 +13,10 @@ from agent_evals.adapters.interception.background import stack
 from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import digest
+from agent_evals.runtime import user_files
 from agent_evals.runtime.object_digests import is_users_code
-from agent_evals.runtime.source_files import imported_by
-from agent_evals.runtime.user_files import as_usage_error, is_users_file, module_files, read
+from agent_evals.runtime.source_files import imported_files
+from agent_evals.runtime.user_files import as_usage_error, is_users_file, module_files
 
 _served_folders = set[str]()
 
@@ -27,16 +28,16 @@ class Loaded:
 
 
 variables_read: set[str] = set()  # the environment variables that the user's imports asked for
-# The files of the modules that a reference needs and the user imported first, unwatched.
+# The modules that we needed and the user had imported first, by file. What they read is unknown.
 imported_unwatched: set[str] = set()
 
 
-def _note_variable(get: Any, environment: Any, name: Any) -> Any:
+def _note_variable(read: Any, environment: Any, name: Any) -> Any:
     callers = (frame.f_globals for frame in stack(sys._getframe(1)))
     caller = next((names for names in callers if not _only_passes_on(names)), {})
     if environment is os.environ and is_users_file(caller.get("__file__") or "<none>"):
         variables_read.add(name)
-    return get(environment, name)
+    return read(environment, name)
 
 
 def _only_passes_on(names: dict[str, Any]) -> bool:
@@ -78,8 +79,8 @@ def load(reference: str, root: Path, *, as_served: bool = False) -> Loaded:
             raise UsageError(f"{where}: {unknown('name', part, names)}")
         value = getattr(value, part)
     file = getattr(module, "__file__", None)
-    if file and (unwatched := module_files() - read):
-        imported_unwatched.update(unwatched.intersection(imported_by(file)))
+    if file and (unwatched := module_files() - user_files.read):
+        imported_unwatched.update(unwatched & {file, *imported_files(file)})
     return Loaded(value, digest(Path(file).read_bytes().hex()) if file else "")
 
 

@@ -12,7 +12,6 @@ from agent_evals.core.score import Result
 from agent_evals.core.values import digest
 from agent_evals.judge.judge import as_judge
 from agent_evals.metrics.gaps import is_masked
-from agent_evals.metrics.identity import code_of_metrics
 from agent_evals.metrics.implied import implied_by_trace
 from agent_evals.runner.planning.plan import Plan, Trial, TrialCounts, make_scorer
 from agent_evals.runner.scorer import resolve_metrics
@@ -75,12 +74,11 @@ def plan_rescore(
     counts.expectations.update(*(implied_by_trace(result.trace) for result in run.results))
     tools = header.graph.tools if header.graph else []
     scorer = make_scorer(trials, counts.expectations, listed, judge, settings, tools)
-    infos, codes = scorer.infos(), code_of_metrics(scorer.metrics)
+    infos = scorer.infos()
     unchanged = {
         name
         for name, info in header.metrics.items()
         if name in infos and infos[name].fingerprint == info.fingerprint
-        if not (info.code and name in codes and codes[name].code != info.code)
     }
     trials = [_if_masked(t, r, unchanged) for t, r in zip(trials, run.results, strict=True)]
     plan = Plan(source, None, trials, digest(counts.content), planned, settings, scorer)

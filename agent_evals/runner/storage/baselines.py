@@ -40,12 +40,7 @@ def save_baseline(tally: Tally, path: Path, inputs: Iterable[Path] = ()) -> None
         return ",\n".join(f"  {json.dumps(key)}: {json.dumps(item)}" for key, item in items.items())
 
     kept = {"fingerprint", "direction", "bounds"}
-    metrics = lines(
-        {
-            name: info.model_dump(include=kept | ({"code", "files"} if info.code else set()))
-            for name, info in tally.metrics.items()
-        }
-    )
+    metrics = lines({name: info.model_dump(include=kept) for name, info in tally.metrics.items()})
     cases = lines({i: [case.identity, case.values] for i, case in sorted(tally.cases.items())})
     text = f'{{"baseline_format": {FORMAT},\n "origin": {_written(tally.origin, path)},\n'
     text += f' "metrics": {{\n{metrics}\n }},\n'

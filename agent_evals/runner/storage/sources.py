@@ -1,5 +1,7 @@
 """sources.jsonl: digests of the user's files that a run read, and the packages that it loaded."""
 
+import hashlib
+import io
 import json
 import os
 import re
@@ -12,13 +14,16 @@ from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import Any
 
+from dotenv import dotenv_values
+
+from agent_evals.core.values import digest
 from agent_evals.files.disk import append_line, json_bytes
 from agent_evals.runtime import user_files
-from agent_evals.runtime.object_digests import file_digest
-from agent_evals.runtime.secrets import Secrets
+from agent_evals.runtime.secrets import Secrets, masked
 
 SOURCES = "sources.jsonl"
 PACKAGE = "package "  # before the name of one, to tell it from a path
+_LARGEST_TEXT = 1 << 24
 
 Sources = dict[str, str | None]  # None is for a file that the run itself wrote
 
@@ -48,7 +53,7 @@ def edited_since(folder: Path, roots: Iterable[str]) -> list[str]:
         else:
             paths = [user_files.absolute(name, root) for root in roots]
             path = next(filter(os.path.exists, paths), paths[0])
-            now[name] = None if user_files.was_written(path) else file_digest(path)
+            now[name] = None if user_files.was_written(path) else _digest(path)
     return differences(earlier, now)
 
 
@@ -83,7 +88,7 @@ class SourceLog:
                 self._set(name, None)
         elif name not in self._known and not any(secret in name for secret in self._secrets):
             if path not in self._digests:
-                self._digests[path] = file_digest(path)
+                self._digests[path] = _digest(path)
             self._set(name, self._digests[path])
 
     def _set(self, name: str, found: str | None) -> None:
@@ -100,6 +105,26 @@ class SourceLog:
             except OSError:
                 self._pending = lines | self._pending
                 raise
+
+
+def _digest(path: str) -> str:
+    """Return a file's digest, ignoring line endings and the secrets in a .env file."""
+    file = Path(path)
+    try:
+        if path.endswith(os.sep):
+            return digest(sorted({each.name for each in file.iterdir()} - {"__pycache__"}))
+        if not file.is_file():  # reading a pipe would take its content
+            return "missing"
+        with file.open("rb") as opened:
+            if file.stat().st_size > _LARGEST_TEXT:
+                return hashlib.file_digest(opened, "sha256").hexdigest()[:16]
+            content = opened.read().replace(b"\r\n", b"\n")
+    except OSError:
+        return "missing"
+    if file.name.startswith(".env") or file.suffix == ".env":
+        text = io.StringIO(content.decode(errors="replace"))
+        return digest(masked(dotenv_values(stream=text, interpolate=False)))
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _packages(**name: Any) -> Iterable[Distribution]:

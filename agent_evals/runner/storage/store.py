@@ -181,8 +181,6 @@ class Header(BaseModel):
             how = f"with --failed {earlier.rerun_of}" if earlier.rerun_of else "without --failed"
             raise UsageError(f"cannot resume {folder}: it began {how}")
         self.started_at = earlier.started_at
-        for name, info in self.metrics.items():
-            info.files = earlier.metrics[name].files
         if self.suite["repeats"] == "auto":
             self.planned = {i: max(due, earlier.planned[i]) for i, due in self.planned.items()}
 

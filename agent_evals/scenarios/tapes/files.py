@@ -39,8 +39,8 @@ class TapeEntry(Strict):
     kind: Literal["model", "tool", "user"]
     place: str = ""  # the turn, and the steps of the graphs that enclose the call
     request: Any
-    code: dict[str, str] | None = None  # digests of the parts of a tool's code; format 1 had none
-    files: dict[str, str] = {}  # digests of the data files that this code read to build the tool
+    code: str | None = None  # a digest of a tool's code; format 1 had none
+    classes: dict[str, str] = {}  # digests of the classes of the objects that it holds
     reply: Any = None
     chunks: list[Any] | None = None
     cut_short: bool = False  # the agent stopped reading the stream

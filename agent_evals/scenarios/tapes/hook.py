@@ -22,7 +22,6 @@ from agent_evals.core.errors import describe
 from agent_evals.core.scenario import Mocks
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, plain
-from agent_evals.runtime.code_parts import changed_parts
 from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls
 from agent_evals.scenarios.tapes.files import TapeEntry, TapeFile
@@ -150,8 +149,9 @@ class TapeHook(TrialHook, Tape):
         request = tool_request(call, self.stage.case)
         if asked := self.pauses[call.name, call.id]:
             request |= plain({"asked": asked, "resume": self.stage.case.resume})
-        code, files = self.code.digests(functions_of(call.target))
-        return TapeEntry(kind="tool", place=place, request=request, code=code, files=files)
+        functions = functions_of(call.target)
+        code, classes = self.code.digest(functions), self.code.held_by(functions)
+        return TapeEntry(kind="tool", place=place, request=request, code=code, classes=classes)
 
     def _find(self, call: Call, wanted: TapeEntry) -> tuple[TapeEntry, Substitutions] | None:
         """Return the call's entry, or None to make the call. Strict mode raises StageFault."""
@@ -182,8 +182,10 @@ class TapeHook(TrialHook, Tape):
         if entry.code is None:
             is_read = not entry.runs and {"state", "store"} & {*self.stage.case.expectations()}
             return "a tape of format 1 does not hold what a tool wrote" if is_read else None
-        if changed := changed_parts(entry, wanted):
-            return f"the tool's code has changed since it was recorded ({changed})"
+        if entry.code != wanted.code or any(
+            wanted.classes.get(name, code) != code for name, code in entry.classes.items()
+        ):
+            return "the tool's code has changed since it was recorded"
         if entry.mocks != self._mocks_digest(entry):
             return "the mocks of the tools that it calls have changed since it was recorded"
         return None

@@ -1,123 +1,199 @@
-"""Digest a tool's code, so that a tape notices when it has changed."""
+"""Hash a tool's code, so that a tape notices when the code has changed.
+
+It covers the tool's function, the statements of its file that set the names which it uses, and the
+whole of the project's files that these import. So a prompt beside the tool may change.
+For an object that the tool holds, it covers the classes, and the calls of them in their files.
+It is made from syntax trees, so comments, layout and the version of Python do not count.
+"""
 
 import ast
-import math
+import inspect
 import sys
-from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from agent_evals.core.values import digest
-from agent_evals.runtime import user_files
-from agent_evals.runtime.code_parts import CodeParts, code_held_by, files_of
+from agent_evals.core.values import attributes_of, digest
 from agent_evals.runtime.object_digests import closure_values
-from agent_evals.runtime.source_files import Source, imported_by, name_of, source_in, text_of
+from agent_evals.runtime.source_files import (
+    as_data,
+    imported_files,
+    imports_in,
+    is_projects,
+    parsed,
+    text_of,
+)
 
-_NAMED = (FunctionType, MethodType, BuiltinFunctionType, type)
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_Local = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr | ast.arguments
 
 
 class ToolCode:
-    """Works out the digests of each tool's code once for a run."""
+    """Computes each function's digest once for a run."""
 
     def __init__(self) -> None:
-        self._readers = set(user_files.readers)  # a tape stands in for what a tool reads as it runs
-        self._found: dict[Any, tuple[dict[str, str], dict[str, str]]] = {}
+        self._digests: dict[tuple[str, CodeType], str] = {}
+        self._definitions: dict[Any, str] = {}
 
-    def digests(self, functions: list[Any]) -> tuple[dict[str, str], dict[str, str]]:
-        """Return digests of the functions' code, and of the data files that built them."""
-        held = list(code_held_by(functions, with_wrappers=False))
-        made = (each.func if type(each) is partial else each for each in held)
-        key = tuple((getattr(each, "__code__", each), *files_of(each)) for each in made)
-        if key not in self._found:
-            parts = _ToolParts(held)
-            self._found[key] = parts.code, parts.files(self._readers, math.inf)
-        code, files = self._found[key]
-        given = closure_values(held[0]).values() if held and type(held[0]) is FunctionType else ()
-        names = [each.__qualname__ for each in given if type(each) in _NAMED]
-        names += [
-            type(each.__self__).__qualname__ for each in functions if type(each) is MethodType
-        ]
-        return code | {"what it is made of": digest([bool(held), names])}, files
+    def digest(self, functions: list[Any]) -> str:
+        """Return a hash of the functions' code, leaving out those that come from a library."""
+        plain = (inspect.unwrap(getattr(each, "func", each)) for each in functions if each)
+        routines = (each if inspect.isroutine(each) else each.__call__ for each in plain)
+        in_python = [each for each in routines if hasattr(each, "__code__")]
+        own: list[Any] = [f for f in in_python if is_projects(f.__code__.co_filename)]
+        others = [type(f.__self__).__qualname__ for f in functions if type(f) is MethodType]
+        for function in own:  # it grows by the functions that a tool was built with
+            for held in closure_values(getattr(function, "__func__", function)).values():
+                if type(held) in (FunctionType, MethodType, BuiltinFunctionType, type):
+                    held = inspect.unwrap(held)
+                    if not (hasattr(held, "__code__") and is_projects(held.__code__.co_filename)):
+                        others.append(held.__qualname__)
+                    elif held not in own:
+                        own.append(held)
+        return digest([*map(self._of, own), *others])
 
+    def held_by(self, functions: list[Any]) -> dict[str, str]:
+        """Return by name a hash of each of the project's classes whose objects the functions hold.
 
-class _ToolParts(CodeParts):
-    """Counts data by the statements that make it and hand it over, in any loaded file.
-
-    Its values would not do: they change as the agent runs, and differ between machines.
-    """
-
-    def __init__(self, held: list[Any]) -> None:
-        packages = {each.__module__.partition(".")[0] for each in held if type(each) is not partial}
-        loaded = [m for name, m in list(sys.modules.items()) if name.partition(".")[0] in packages]
-        files = {
-            names.get("__file__") for names in [*user_files.users_modules(), *map(vars, loaded)]
-        }
-        self._texts = {file: text_of(file) for file in sorted(filter(None, files))}
-        self._importers: dict[str, list[str]] = {}
-        super().__init__(held)
-
-    def _add_held(self, thing: Any) -> list[tuple[Source, Any]]:
-        found = super()._add_held(thing.func if type(thing) is partial else thing)
-        for source, node in found if type(thing) is not FunctionType else ():
-            for user, call in self._calls(source, node):
-                is_named = type(user.parents[call]) is ast.Assign  # then it may be set up further
-                self._add(
-                    f"the calls of {name_of(node)}", user, user.parents[call] if is_named else call
-                )
+        Running a tool may add objects, so only a name that is on both sides can be compared.
+        """
+        found, seen, waiting = dict[str, str](), set(), list(functions)
+        for value in waiting:  # it grows
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            kind, made_by = type(value), list[Any]()
+            if kind is MethodType:
+                waiting += [value.__self__, value.__func__]
+            elif kind is partial:
+                waiting += [value.func, *value.args, *value.keywords.values()]
+                made_by = [value.func] if type(value.func) is FunctionType else []
+            elif kind is FunctionType:
+                waiting.append(vars(value).get("__wrapped__"))
+                if is_projects(value.__code__.co_filename):
+                    waiting += closure_values(value).values()
+            elif issubclass(kind, type):
+                made_by = list(value.__mro__)
+            elif any(map(self._of_definition, made_by := list(kind.__mro__))):
+                waiting += attributes_of(value).values()
+            found |= {each.__qualname__: d for each in made_by if (d := self._of_definition(each))}
         return found
 
-    def _add_given(self, source: Source, scope: Any, setter: Any, name: str) -> None:
-        part = f"what {Path(source.file).name} is given"
-        if type(setter) is ast.arg:
-            outer = source.body_around(scope)
-            for user, call in self._calls(source, outer if name_of(scope) == "__init__" else scope):
-                for given in _arguments(call, scope, name):
-                    self._add(part, user, given)
-        elif scope is source.tree and type(setter) is not ast.alias:
-            for user in self._users(source, name)[1:]:
-                for path, statement in user.changes:
-                    first = user.setters[user.scope_of(statement, path[0]), path[0]][0]
-                    is_imported = type(first) is ast.alias or first is statement  # by `*`
-                    if is_imported and name in (*path, getattr(first, "name", None)):
-                        self._add(part, user, statement)
+    def _of_definition(self, maker: Any) -> str:
+        """Hash a class and its calls, or a function's partials. It is empty for a library's."""
+        if maker not in self._definitions:
+            parts = [maker, *vars(maker).values()]  # a notebook's class has no module file
+            files = {each.__code__.co_filename for each in parts if type(each) is FunctionType}
+            files.add(getattr(sys.modules.get(maker.__module__), "__file__", None) or "<none>")
+            found = sorted(
+                _digest_of(used, file)
+                for file in filter(is_projects, files)
+                if (used := _building(maker.__name__, parsed(text_of(file))[0].body))
+            )
+            self._definitions[maker] = digest(found) if found else ""
+        return self._definitions[maker]
 
-    def _users(self, source: Source, name: str) -> list[Source]:
-        """Return a file, and then the loaded ones that import it and have this name in them."""
-        found, file = [source], Path(source.file)
-        for other, text in self._texts.items():
-            if file.stem in text:  # so that it counts when this file begins to hand something over
-                self._parts.setdefault(f"what {file.name} is given in {Path(other).name}", {})
-            if other != source.file and name in text:
-                if other not in self._importers:
-                    self._importers[other] = imported_by(other)
-                found += [source_in(other)] * (source.file in self._importers[other])
-        return found
-
-    def _calls(self, source: Source, maker: Any) -> Iterator[tuple[Source, Any]]:
-        """Yield each `f()` and `partial(f)`, and for a class also `f.create()`."""
-        for user in self._users(source, name := name_of(maker)):
-            aliases = (node for node in user.nodes if type(node) is ast.alias and node.name == name)
-            names = {name, *map(name_of, aliases)}
-            for call in (node for node in user.nodes if type(node) is ast.Call):
-                called = [call.func, *call.args[: name_of(call.func) == "partial"]]
-                called += [getattr(call.func, "value", call)] * (type(maker) is ast.ClassDef)
-                if names.intersection(map(name_of, called)):
-                    yield user, call
+    def _of(self, function: Any) -> str:
+        code = function.__code__
+        if (key := (code.co_filename, code)) not in self._digests:
+            used = _used_by(code, is_in_script=function.__module__ == "__main__")
+            self._digests[key] = _digest_of(used, code.co_filename) if used else _compiled(code)
+        return self._digests[key]
 
 
-def _arguments(call: Any, function: Any, name: str) -> list[Any]:
-    """Return what a call passes for one parameter, or the whole call if that is not plain."""
-    places = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
-    given = dict(zip(places, call.args, strict=False)) | {k.arg: k.value for k in call.keywords}
-    is_plain = type(call.func) is ast.Name or places[:1] not in (["self"], ["cls"])
-    is_plain &= name_of(call.func) == name_of(function) and None not in given
-    if (
-        not is_plain
-        or function.args.vararg
-        or function.args.kwarg
-        or ast.Starred in map(type, call.args)
-    ):
-        return [call]
-    return [given[name]] if name in given else []
+def _digest_of(used: list[Any], file: str) -> str:
+    imported = imported_files(file, imports_in(used))
+    return digest([as_data(used), sorted(set(imported.values()))])
+
+
+def _used_by(code: CodeType, *, is_in_script: bool) -> list[Any]:
+    """Return a function's syntax tree, and the top-level statements that it depends on."""
+    statements, used, calls = parsed(text_of(code.co_filename))[0].body, list[Any](), []
+    for statement in statements:
+        for node in ast.walk(statement):
+            first: Any = next(iter(getattr(node, "decorator_list", ())), node)
+            if isinstance(node, _Function) and first.lineno == code.co_firstlineno:
+                # A script's `main` also says whether to record or replay, so it has to change.
+                is_closure = code.co_freevars and not is_in_script
+                used.append(statement if is_closure or type(statement) is ast.ClassDef else node)
+                if is_closure and hasattr(statement, "name"):
+                    calls += _building(statement.name, statements)
+    return _with_needs(used, statements) + calls
+
+
+def _with_needs(nodes: list[Any], statements: list[Any]) -> list[Any]:
+    """Return the nodes, and those of the statements that set the names which they read."""
+    used, waiting = list(nodes), [(s, _names_set(s)) for s in statements if s not in nodes]
+    for node in used:  # it grows
+        names = {"*", *_names_read(node)}
+        used += [each for each, its in waiting if its & names]
+        waiting = [(each, its) for each, its in waiting if not its & names]
+    return used
+
+
+def _building(name: str, statements: list[ast.stmt]) -> list[Any]:
+    """Return a file's calls of a class or function, the class itself, and what these depend on."""
+    used = []
+    for statement in statements:
+        nodes = list(ast.walk(statement))
+        if any(type(node) is ast.arg and node.arg == name for node in nodes):
+            continue  # there the name is a parameter's
+        if found := [node for node in nodes if _builder_in(node) == name]:
+            found = _with_needs(found, [node for node in nodes if isinstance(node, _Local)])
+            others = [each for each in statements if each is not statement]
+            used += _with_needs(found, others)
+            if hasattr(statement, "name") and any(type(n) is ast.arguments for n in found):
+                used += _building(statement.name, others)  # it passes on one of its arguments
+    return used
+
+
+def _builder_in(node: ast.AST) -> str | None:
+    """Return `f` for `class f`, `f()`, `f.create()` and `partial(f)`."""
+    match node:
+        case (
+            ast.Call(ast.Name("partial") | ast.Attribute(attr="partial"), [ast.Name(name), *_])
+            | ast.Call(ast.Name(name) | ast.Attribute(ast.Name(name)))
+            | ast.ClassDef(name)
+        ):
+            return name
+    return None
+
+
+def _names_read(node: ast.AST) -> set[str]:
+    names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    return names - {a.arg for a in node.args.args} if isinstance(node, _Function) else names
+
+
+def _names_set(statement: ast.AST) -> set[str]:
+    """Return the names that a statement, or a list of parameters, binds or may change."""
+    own_name = getattr(statement, "name", None)  # of a function or a class, whose names are local
+    decorators = [getattr(each, "func", each) for each in getattr(statement, "decorator_list", ())]
+    names = {own_name or ""}
+    changed: list[ast.AST] = [each for each in decorators if isinstance(each, ast.Attribute)]
+    for node in ast.walk(statement):
+        match node:
+            case ast.Global():
+                names.update(node.names)
+            case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
+                changed.append(node)
+            case ast.Name(ctx=ast.Store()) if not own_name:
+                names.add(node.id)
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() if not own_name:
+                names.add(node.name)
+            case ast.arg() if type(statement) is ast.arguments:
+                names.add(node.arg)
+            case ast.alias() if not own_name:
+                names.add(node.asname or node.name.partition(".")[0])
+            case ast.Expr(value=ast.Call() as call) if not own_name:
+                changed += [call.func, *call.args]
+    for node in changed:
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            node = node.value
+        names.add(getattr(node, "id", ""))
+    return names
+
+
+def _compiled(code: CodeType) -> str:
+    """Hash the bytecode of a function that has no source, such as one typed into a REPL."""
+    constants = [each for each in code.co_consts if isinstance(each, str | int | float)]
+    return digest([code.co_code.hex(), code.co_names, constants])

@@ -19,14 +19,12 @@ from langchain_core.tools import tool
 from taping import DONE, TAPE, Scripted, both, calling, taped
 
 from agent_evals import Judge, UsageError, evaluate, evolve, load_run
-from agent_evals.core.values import digest
 from agent_evals.language.pii import find_pii
 from agent_evals.runner.loading.imports import load
-from agent_evals.runtime.code_parts import changed_parts
 from agent_evals.scenarios.tapes import clock as tape_clock
 from agent_evals.scenarios.tapes import files as tape_files
 from agent_evals.scenarios.tapes.cards import Cards
-from agent_evals.scenarios.tapes.files import TapeEntry, pack, unpack
+from agent_evals.scenarios.tapes.files import pack, unpack
 from agent_evals.scenarios.tapes.tool_code import ToolCode
 
 from graphs import react, speaker
@@ -238,11 +236,6 @@ def price(item: str) -> str:
 '''
 
 
-def code_of(function):
-    code, files = ToolCode().digests([function])
-    return TapeEntry(kind="tool", request={}, code=code, files=files)
-
-
 def digest_of(folder, *edit):
     files = {"shop.py": TOOLS, "rates.py": "RATE = 2\n", "fees.py": "FEE = 1\n"}
     files["graph.py"] = "from shop import price\nSTEPS = 1\n"
@@ -251,7 +244,7 @@ def digest_of(folder, *edit):
         Path(folder, name).write_text(text.replace(*edit) if edit else text)
     for name in ("graph", "shop", "rates", "fees"):
         sys.modules.pop(name, None)
-    return digest(code_of(load("graph.py:price", Path(folder)).value.func).code)
+    return ToolCode().digest([load("graph.py:price", Path(folder)).value.func])
 
 
 @pytest.mark.parametrize(
@@ -274,7 +267,7 @@ def test_the_digest_of_a_tool_covers_the_code_that_it_uses(monkeypatch, old, new
     before = digest_of("one")
     monkeypatch.setenv("SHOP_URL", "elsewhere")
     assert (digest_of("two", old, new) != before) == counts
-    assert before == "fad878dd1c0672aa", "it must not depend on the version of Python"
+    assert before == "35bf2d20ce2c5d15", "it must not depend on the version of Python"
 
 
 def test_the_digest_of_a_tool_follows_imports_inside_a_package(monkeypatch):
@@ -286,18 +279,18 @@ def test_the_digest_of_a_tool_follows_imports_inside_a_package(monkeypatch):
     price, digests = load("store.parts.tools:price", Path.cwd()).value, set()
     for rate in ("1", "22"):
         Path("store/rules/tax.py").write_text(f"RATE = {rate}")
-        digests.add(digest(code_of(price).code))
+        digests.add(ToolCode().digest([price]))
     assert len(digests) == 2
 
 
 @pytest.mark.parametrize(("edit", "counts"), [(("=2", "=3"), True), (("kind", "brief"), False)])
 def test_the_digest_of_a_tool_covers_the_call_that_builds_it(edit, counts):
     source = "def make(rate):\n    return lambda: rate\nprice, prompt = make(rate=2), 'Be kind'\n"
-    entries = []
+    digests = set()
     for name, text in (("one.py", source), ("other.py", source.replace(*edit))):
         Path(name).write_text(text)
-        entries.append(code_of(runpy.run_path(str(Path(name).resolve()))["price"]))
-    assert bool(changed_parts(*entries)) == counts
+        digests.add(ToolCode().digest([runpy.run_path(str(Path(name).resolve()))["price"]]))
+    assert len(digests) == 1 + counts
 
 
 def test_a_script_that_defines_a_tool_may_change_its_mode():
