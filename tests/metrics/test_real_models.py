@@ -50,6 +50,14 @@ def test_local_faithfulness(answer, passed):
     assert scored(Faithfulness(engine="local"), {**CASE, "output": answer}).passed is passed
 
 
+@pytest.mark.parametrize(("verb", "passed"), [("founded", True), ("never worked in", False)])
+def test_a_claim_that_takes_several_sentences_decides_among_many_true_ones(verb, passed):
+    page = "Ada founded the bakery. Rain fell. The bakery sells rye bread. The shop is in Leeds."
+    claim = f"Ada {verb} the bakery, a shop in Leeds that sells rye bread."
+    case = {**CASE, "contexts": [page, MUSEUM], "output": f"{MUSEUM} " * 20 + claim}
+    assert scored(Faithfulness(engine="local"), case).passed is passed
+
+
 def test_local_relevance_reads_to_the_end_of_a_long_passage():
     case = {**CASE, "output": "", "contexts": ["Bananas are yellow.", "Rain fell. " * 200 + MUSEUM]}
     found = scored(ContextRelevance(engine="local"), case)
@@ -252,9 +260,27 @@ def test_a_model_that_reads_only_english_says_so():
     assert (found.status, "not German" in found.reason) == ("error", True)
 
 
-def test_a_model_runs_in_32_bits_and_cases_that_wait_share_a_batch(monkeypatch):
-    model, sizes = cross_encoders.load(local.NLI), []
-    assert {str(weights.dtype) for weights in model._encoder.parameters()} == {"torch.float32"}
+def test_on_any_cpu_the_model_gives_what_the_library_gives_in_32_bits(monkeypatch):
+    from sentence_transformers import CrossEncoder
+
+    pairs = [("", ""), (MUSEUM, "It is open at noon."), ("Rain fell. " * 99 + MUSEUM, "It's free.")]
+
+    def chances(encoder):
+        model = cross_encoders.Model(encoder)
+        return [p for pair in pairs for p in local.probabilities(model, [pair])[0].values()]
+
+    plain = chances(CrossEncoder(local.NLI, model_kwargs={"dtype": "float32"}))
+    assert chances(cross_encoders.load(local.NLI)._encoder) == pytest.approx(plain, abs=0.05)
+    monkeypatch.setattr(cross_encoders, "_has_bfloat16", lambda: False)
+    encoder = cross_encoders._encoder(local.NLI)
+    assert {str(weights.dtype) for weights in encoder.parameters()} == {"torch.float32"}
+    assert chances(encoder) == pytest.approx(plain, abs=1e-4)
+    encoder.predict(pairs[1:2])  # a short pair is given few distances
+    assert max(getattr(part, "pos_ebd_size", 0) for part in encoder.modules()) in range(1, 40)
+
+
+def test_cases_that_wait_share_a_batch(monkeypatch):
+    model, sizes = cross_encoders.Model(cross_encoders.load(local.NLI)._encoder), []
     predict = model._predict
     monkeypatch.setattr(model, "_predict", lambda pairs: sizes.append(len(pairs)) or predict(pairs))
     pairs = [(MUSEUM, f"It opens at {hour}.") for hour in ("nine", "ten", "noon")]

@@ -10,6 +10,8 @@ from agent_evals.core.errors import UsageError, describe
 
 Pair = tuple[str, str]
 
+REMEMBERED = 8192  # pairs; metrics and repeats ask about many of the same
+
 _loaded: dict[str, "Model"] = {}
 _loading = threading.Lock()
 
@@ -18,34 +20,38 @@ class Model:
     def __init__(self, encoder: Any) -> None:
         self._encoder = encoder
         self._running = threading.Lock()  # a fast tokenizer cannot be shared between threads
-        self._waiting: list[tuple[Sequence[Pair], Future[dict[Pair, list[float]]]]] = []
+        self._waiting: list[tuple[Sequence[Pair], Future[list[list[float]]]]] = []
+        self._known: dict[Pair, list[float]] = {}
         names = encoder.config.id2label
         self.labels = [str(names[index]).lower() for index in sorted(names)]
 
     def logits(self, pairs: Sequence[Pair]) -> list[list[float]]:
         """Return one row of logits for each pair, in the order of `labels`.
 
-        Whichever thread gets the model next runs all that waits, so cases share their batches.
+        All that waits for the model runs together, so cases share their batches. It runs in a
+        thread of its own, so that no caller is kept from its rows by the next batch.
         """
         if not pairs:
             return []
-        done: Future[dict[Pair, list[float]]] = Future()
+        done: Future[list[list[float]]] = Future()
         self._waiting.append((pairs, done))
-        with self._running:
-            if not done.done():
-                self._run_waiting()
-        return [done.result()[pair] for pair in pairs]
+        threading.Thread(target=self._run_waiting, name="agent-evals-model", daemon=True).start()
+        return done.result()
 
     def _run_waiting(self) -> None:
-        taken = [self._waiting.pop() for _ in range(len(self._waiting))]
-        try:
-            rows = self._predict({pair for pairs, _ in taken for pair in pairs})
-        except BaseException as error:
-            for _, done in taken:
-                done.set_exception(error)
-        else:
-            for _, done in taken:
-                done.set_result(rows)
+        with self._running:
+            taken = [self._waiting.pop() for _ in range(len(self._waiting))]
+            try:
+                if new := {p for pairs, _ in taken for p in pairs if p not in self._known}:
+                    self._known |= self._predict(new)
+            except BaseException as error:
+                for _, done in taken:
+                    done.set_exception(error)
+                return
+            for pairs, done in taken:
+                done.set_result([self._known[pair] for pair in pairs])
+            if len(self._known) > REMEMBERED:
+                self._known = dict(list(self._known.items())[-REMEMBERED // 2 :])
 
     def _predict(self, pairs: set[Pair]) -> dict[Pair, list[float]]:
         ordered = sorted(pairs, key=lambda pair: (len(pair[0]) + len(pair[1]), pair))
@@ -78,13 +84,39 @@ def _encoder(name: str) -> Any:
             "install it with: pip install 'agent-evals[local]'"
         ) from error
     try:
-        return CrossEncoder(name, model_kwargs=in_32_bits_on_a_cpu())
+        encoder = CrossEncoder(name, model_kwargs=in_32_bits_on_a_cpu())
     except Exception as error:
         raise UsageError(f"cannot load the model {name!r}: {describe(error)}") from error
+    if encoder.config.model_type == "deberta-v2" and encoder.device.type == "cpu":
+        for part in encoder.modules():
+            if hasattr(part, "pos_ebd_size"):
+                part.register_forward_pre_hook(_only_distances_in_reach, with_kwargs=True)
+        if _has_bfloat16():
+            encoder.bfloat16()
+    return encoder
+
+
+def _only_distances_in_reach(attention: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Give a DeBERTa layer the embeddings of only those distances that its tokens have.
+
+    It would work through all 512, which costs more than a short pair does. The result is the same.
+    """
+    embeddings, distances = kwargs.get("rel_embeddings"), kwargs.get("relative_pos")
+    if embeddings is not None and distances is not None:
+        zero = len(embeddings) // 2
+        reach = attention.pos_ebd_size = min(int(distances.abs().max()) + 1, zero)
+        kwargs["rel_embeddings"] = embeddings[zero - reach : zero + reach]
+
+
+def _has_bfloat16() -> bool:
+    """Return whether the CPU multiplies in bfloat16 itself. An older torch cannot tell."""
+    import torch
+
+    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
 
 
 def in_32_bits_on_a_cpu() -> dict[str, str]:
-    """Return options that load a model in 32 bits on a CPU, where 16 bits are much slower."""
+    """Return options that load a model in 32 bits on a CPU, where float16 is much slower."""
     from sentence_transformers.util import get_device_name
 
     return {"dtype": "float32"} if get_device_name() == "cpu" else {}
