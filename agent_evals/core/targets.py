@@ -43,6 +43,8 @@ class Target(Strict):
         given = [name for name, value in target if value]
         if isinstance(data, Mapping) and given not in (["file"], ["state"], ["tool", "argument"]):
             raise ValueError(_FORMS)
+        if "*" in f"{target.file}{target.state}{target.argument}":
+            raise ValueError("only `tool` takes a glob; name one file, or the whole list")
         return target
 
     @model_serializer

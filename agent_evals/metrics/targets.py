@@ -1,7 +1,7 @@
 """Give a metric its target in place of the answer, and point its evidence into that target."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from agent_evals.core.metric import Metric, Sample, target_of
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.targets import Target, TargetText, is_same_path, text_at
 from agent_evals.core.trace import Message, Trace
+from agent_evals.core.values import mappings_in, quote
 from agent_evals.metrics.answers.phrases import is_blank
 from agent_evals.metrics.base import BuiltIn, join_reasons, verdict_is_off
 from agent_evals.metrics.text.base import TextMetric
@@ -150,12 +151,35 @@ def why_incomplete(target: Target, trace: Trace) -> str | None:
     if not calls:
         return misspelt_tool(target, [*trace.tools, *(call.name for call in trace.tool_calls)])
     key = str(target.argument).partition(".")[0]
-    declared = [
-        key for call in calls for key in trace.tools.get(call.name, {}).get("properties", ())
-    ]
-    sent = [key for call in calls if isinstance(call.args, dict) for key in call.args]
-    known = dict.fromkeys([*declared, *sent])
-    return unknown("argument", key, known) if known and key not in known else None
+    schemas = [trace.tools.get(call.name, {}) for call in calls]
+    sent = [call.args for call in calls if isinstance(call.args, dict)]
+    known = {name for each in [*sent, *(s.get("properties", ()) for s in schemas)] for name in each}
+    if known and key not in known:
+        return unknown("argument", key, known)
+    known = {name for part in mappings_in(schemas) for name in part.get("properties") or ()}
+    known |= {name for part in mappings_in(sent) for name in part}
+    valid = (call.args for call in calls if call.status != "invalid")
+    mistakes = [mistake_in(str(target.argument), args, known) for args in valid]
+    return mistakes[0] if mistakes and all(mistakes) else None
+
+
+def mistake_in(path: str, data: Any, known: Collection[str] = ()) -> str | None:
+    """Return why a dotted path does not fit the data, unless its value may only be missing.
+
+    A missing key is a mistake if it is not among `known`, or with none, if it misspells another.
+    """
+    for key in path.split("."):
+        if isinstance(data, dict) and key not in data:
+            is_near = any(is_misspelling(key, str(other)) for other in data)
+            is_wrong = key not in known if known else is_near
+            return unknown("key", key, map(str, data)) if is_wrong else None
+        if isinstance(data, list) and key.removeprefix("-").isdecimal():
+            data = data[int(key)] if -len(data) <= int(key) < len(data) else None
+        elif isinstance(data, dict):
+            data = data[key]
+        elif data:
+            return f"{key!r} is looked up in {quote(data)}, which has no keys"
+    return None
 
 
 def misspelt_tool(target: Target, tools: Sequence[str]) -> str | None:

@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.graph import MessagesState
 from langgraph.types import Command
+from pydantic import BaseModel
 
 from agent_evals import (
     Metric,
@@ -160,6 +161,54 @@ def test_a_prohibition_is_not_met_by_what_was_not_seen(calls, more, reason):
     assert (found.status, reason in found.reason) == ("error", True)
 
 
+@pytest.mark.parametrize(
+    ("path", "verdict"),
+    [
+        ("draft.title", "fail"),
+        ("draft.parts", "fail"),
+        ("draft.parts.0.text", "fail"),
+        ("draft.titel", "unscored"),
+        ("draft.parts.text", "unscored"),
+        ("draft.title.text", "unscored"),
+        ("draft.footer", "pass"),
+        ("draft.parts.3.text", "pass"),
+        ("draft.notes.text", "pass"),
+    ],
+)
+def test_a_mistaken_path_in_the_state_meets_no_prohibition(path, verdict):
+    draft = {"title": "A guarantee", "parts": [{"text": "A guarantee"}], "notes": None}
+    assert result_of(writer(draft=draft), banning({"state": path})).verdict == verdict
+
+
+class Letter(BaseModel):
+    body: str
+    footer: str = ""
+
+
+@pytest.mark.parametrize(
+    ("path", "passed"),
+    [
+        ("letters.0.body", False),
+        ("letters.0.text", None),
+        ("letters.body", None),
+        ("letters.0.footer", True),
+        ("letters.1.body", True),
+    ],
+)
+def test_a_mistaken_path_in_an_argument_meets_no_prohibition(path, passed):
+    @tool
+    def post(letters: list[Letter]) -> str:
+        """Post letters."""
+        return "sent"
+
+    check = Excludes(phrases=["guarantee"], target={"tool": "post", "argument": path})
+    posted = call("post", letters=[{"body": "A guarantee"}])
+    tools = {"post": post.tool_call_schema.model_json_schema()}
+    assert score(check, None, posted, tools=tools).passed is passed
+    if passed is None:
+        assert score(check, None, posted).passed is None
+
+
 def test_a_gap_in_the_chat_does_not_touch_a_target():
     gaps = [{"reason": "unseen", "hides": ["replies", "answer"]}]
     assert score(Length(max=5, target=BODY), None, email("Hi"), gaps=gaps).passed is True
@@ -253,6 +302,8 @@ def test_a_stored_target_is_masked_and_its_evidence_still_points_right():
         (writer(), banning({"tool": "send_email"}), "write `answer`"),
         (writer(), banning({"fil": "a"}), "did you mean 'file'"),
         (writer(), banning({"state": "drafts.title"}), "did you mean 'draft'"),
+        (writer(), banning({"file": "/*.md"}), "only `tool` takes a glob"),
+        (writer(), banning({"state": "draft.*.text"}), "only `tool` takes a glob"),
         (talk(), banning(FILE), "unknown state key 'files'"),
         (str.upper, banning(FILE), "needs a graph"),
     ],

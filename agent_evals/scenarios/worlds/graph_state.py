@@ -17,6 +17,7 @@ from agent_evals.core.targets import Target, read_from_state
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import plain
 from agent_evals.metrics.matching import Comparer
+from agent_evals.metrics.targets import mistake_in
 from agent_evals.runtime.threads import call
 from agent_evals.scenarios.worlds.sharing import SharedResource
 from agent_evals.scenarios.worlds.snapshots import (
@@ -38,7 +39,7 @@ class GraphStateFixture(Fixture):
     def __init__(
         self, ignored: Sequence[str], on_one_machine: bool, targets: Sequence[Target] = ()
     ) -> None:
-        self.targets = [target for target in targets if target.state_key]
+        self.targets = [target for target in dict.fromkeys(targets) if target.state_key]
         self.ignored, self.on_one_machine = ignored, on_one_machine
         self.uses_store = False  # if any case does, all take turns at a store that they share
         self._shared: dict[str, SharedResource] = {}
@@ -143,6 +144,9 @@ class GraphStateFixture(Fixture):
                 given = [stage.case.given.state, *stage.case.stimulus()[0]]
                 last = max(len(trace.outputs) - 1, 0)
                 trace.targets = read_from_state(self.targets, final, given, last)
+                for target, read in zip(self.targets, trace.targets, strict=True):
+                    if target.state:
+                        read.unreadable = mistake_in(target.state, final)
             if ended:
                 trace.end_state = (trace.end_state or EndState()).model_copy(update=ended)
 
