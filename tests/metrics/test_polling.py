@@ -67,3 +67,15 @@ def test_a_wait_ends_in_a_new_result_of_the_same_call(calls, passed):
 @pytest.mark.parametrize(("states", "value"), [("pppd", 0), ("ppp", 2), ("ppdd", 1)])
 def test_a_wait_is_not_redundant(states, value):
     assert score(RedundantCalls(), {}, *polls(*states)).value == value
+
+
+@pytest.mark.parametrize(
+    ("calls", "value"),
+    [
+        (with_sleeps(polls(*"pppp")) + polls("d"), 0),
+        (with_sleeps(polls(*"ppp")), 4),
+        ([*polls("p"), call("find"), call("find"), *polls(*"ppd")], 1),
+    ],
+)
+def test_the_sleeps_of_a_wait_are_not_redundant(calls, value):
+    assert score(RedundantCalls(read_only=["job", "sleep", "find"]), {}, *calls).value == value

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from itertools import pairwise
 
 from agent_evals.core.gaps import Basis
 from agent_evals.core.metric import Sample
@@ -55,7 +56,7 @@ class RedundantCalls(Count, UsesReadOnly, MemberMetric):
                 repeats[first].append(index)
                 continue
             if first in repeats and not call.failed:
-                del repeats[first]
+                _excuse_wait([first, *repeats.pop(first), index], repeats)
                 text = f"{call_label(trace, index)} ends a wait with a new result"
                 waits.append(Evidence(text=text, **REVISED))
             if not call.failed and not self._is_read_only(call.name, trace):
@@ -92,3 +93,10 @@ class RedundantCalls(Count, UsesReadOnly, MemberMetric):
         if self.read_only is None:
             return self.fingerprint()
         return digest([self.kind(), 1, self.parameters()])
+
+
+def _excuse_wait(polls: list[int], repeats: dict[int, list[int]]) -> None:
+    """Drop the repeats of a call that came between every two polls, as a sleep does."""
+    for first, later in repeats.items():
+        if all(any(a < j < b for j in (first, *later)) for a, b in pairwise(polls)):
+            later[:] = [j for j in later if not polls[0] < j < polls[-1]]
