@@ -110,3 +110,19 @@ def test_what_could_not_be_read_is_no_fault():
 def test_a_second_call_with_unreadable_arguments_is_not_taken_for_a_retry():
     calls, names = [CLOSE, call("close", "invalid")], {"tool_calls": ["close"]}
     assert passed(ToolCorrectness(), names, calls, "arguments", "close") is None
+
+
+@pytest.mark.parametrize(
+    ("rule", "tool", "due"),
+    [
+        ("tool_calls.all(c, c.name != 'close' || c.args.ticket == 7)", "ponder", True),
+        ("tool_calls.all(c, c.name != 'close' || c.args.ticket == 7)", "close", None),
+        ("tool_calls.all(c, c.name != 'close' || c.args.ticket == 7)", None, None),
+        ("tool_calls.exists(c, c.name == 'close' && c.args.ticket == 7)", "ponder", True),
+        ("tool_calls.all(c, !has(c.args.password))", "ponder", None),
+        ("!tool_calls.exists(c, 'password' in c.args)", "ponder", None),
+        ("size(tool_calls.filter(c, has(c.args.password))) == 0", "ponder", None),
+    ],
+)
+def test_a_rule_rests_only_on_the_arguments_that_it_reads(rule, tool, due):
+    assert passed(Rules(rules=[rule]), {}, [THINK, CLOSE], "arguments", tool) is due

@@ -175,7 +175,9 @@ class Rules(Share, UsesToolset):
             if self.threshold == 1:
                 return prefer_complete(sample.trace, [[basis] for basis in bases])
             return bases
-        return [Basis(_parts_in(rule)) for rule in self._rules_for(sample.case)]
+        # A rule is not given incomplete arguments, so one that held did not read them.
+        unread = {"arguments"} if score.value == 1 else set()
+        return [Basis(_parts_in(rule) - unread) for rule in self._rules_for(sample.case)]
 
     async def score(self, sample: Sample) -> Score:
         if not (rules := self._rules_for(sample.case)):
@@ -221,11 +223,13 @@ def _variables(sample: Sample) -> dict[str, Any]:
     inputs = [*case.stimulus()[0], *(m.content for m in trace.messages if m.simulated)]
     fields = {"name", "args", "status", "result", "step", "turn"}
     top = trace.top_name or TOP
+    incomplete = {gap.tool for gap in trace.gaps if "arguments" in gap.hides}
     variables = {
         "output": trace.output,
         "unescaped": unescapings(trace.output or ""),
         "tool_calls": [
-            made.model_dump(include=fields) | {"agent": made.agent or top}
+            made.model_dump(include=fields - {"args"} if incomplete & {None, made.name} else fields)
+            | {"agent": made.agent or top}
             for made in trace.tool_calls
         ],
         "contexts": [passage.text for passage in trace.contexts],
