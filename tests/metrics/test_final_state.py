@@ -505,6 +505,22 @@ def test_a_reference_that_did_nothing_does_not_reward_a_look_up(reply):
 
 
 @pytest.mark.parametrize(
+    ("read_only", "made", "due"),
+    [
+        (["get_*"], [ask("cancel", "A1")], "unscored"),
+        (["get_*"], [ask("cancel", "A2")], "fail"),
+        (["get_*"], [ask("look", "A1"), ask("cancel", "A1")], "pass"),
+        (["look"], [ask("cancel", "A1")], "pass"),
+    ],
+)
+def test_an_action_with_no_effect_cannot_be_left_out_beside_one_with_an_effect(
+    read_only, made, due
+):
+    case = {"input": "go", "expected": {"tool_calls": [ask("look", "A1"), ask("cancel", "A1")]}}
+    assert result_of(clerk(*made), case, BY_CALLS, world=shop, read_only=read_only).verdict == due
+
+
+@pytest.mark.parametrize(
     ("found", "due"),
     [
         ({"success": False}, "pass"),

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from copy import deepcopy
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agent_evals.adapters.agents import as_agent
@@ -34,6 +35,10 @@ if TYPE_CHECKING:
 
 LARGEST_WATCHED = 1_000_000  # bytes of JSON
 _READ_SECONDS = 2  # the agent waits while the world is read
+_NO_EFFECT = (
+    "the expected call of {} does not change the world, and the agent left it out; "
+    "correct the call, or list the tool in `read_only`"
+)
 
 
 class NoWorld(Fixture):
@@ -122,7 +127,12 @@ class WorldFixture(Fixture):
                 raise StageFault("`reference: tool_calls` needs a World with `apply`")
             for each in deepcopy(calls):
                 is_look_up = is_listed(each["name"], self.read_only)
+                # Without `read_only`, a call that changes nothing may be a look-up.
+                must_act = bool(self.read_only) and not (is_look_up or each["fails"])
+                before = await world.read() if must_act else None
                 await world.apply(self.error_pattern, is_look_up, **each)
+                if must_act and before == await world.read():
+                    stage.on_trace.append(partial(_note_if_left_out, each["name"]))
             return await world.read()
 
     def _check_turns(self, has_turn: bool) -> None:
@@ -167,6 +177,12 @@ class WorldFixture(Fixture):
         stage.after_turns.append(read_again)
         # A stage is freed only by the garbage collector, which is too late for large snapshots.
         stage.exits.callback(stage.after_turns.remove, read_again)
+
+
+def _note_if_left_out(tool: str, trace: Trace) -> None:
+    """Keep a trial from passing without an expected action that the world does not show."""
+    if tool not in trace.read_only and all(made.name != tool for made in trace.tool_calls):
+        trace.note_gap(_NO_EFFECT.format(tool), "scenario")
 
 
 def _check_function(function: Any) -> None:
