@@ -134,3 +134,9 @@ def test_a_phrase_that_matches_under_no_reading_passes():
 def test_a_glob_is_no_misspelling_of_its_stem(glob, stem):
     assert result_of(agent_with("look", stem), forbidding(glob)).verdict == "pass"
     assert result_of(agent_with(stem), forbidding(glob)).verdict == "unscored"
+
+
+def test_a_glob_is_refused_as_a_required_tool():
+    case = {"input": "go", "output": "Done.", "tool_calls": [{"name": "refund"}]}
+    with pytest.raises(UsageError, match="only forbidden tools take one"):
+        evaluate(None, [case | {"expected": {"required_tools": ["ref*"]}}])

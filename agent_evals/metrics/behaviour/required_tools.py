@@ -25,6 +25,7 @@ from agent_evals.metrics.toolset import (
     UsesToolset,
     did_you_mean,
     has_prefix,
+    is_glob,
     is_listed,
     is_misspelling,
     is_stem,
@@ -121,6 +122,8 @@ class RequiredTools(Share, UsesToolset, MemberMetric):
         )
 
     def check(self, case: Case) -> None:
+        for name in filter(is_glob, [*self.required, *(case.expected.required_tools or ())]):
+            raise ValueError(f"the required tool {name!r} is a glob; only forbidden tools take one")
         refuse_misspelt_tool(check_tool_names(self._forbidden_in(case)), case, self._toolset)
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
