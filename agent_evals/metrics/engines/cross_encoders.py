@@ -112,7 +112,8 @@ def _has_bfloat16() -> bool:
     """Return whether the CPU multiplies in bfloat16 itself. An older torch cannot tell."""
     import torch
 
-    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+    capabilities = getattr(torch.cpu, "get_capabilities", None)
+    return bool(capabilities and capabilities().get("avx512_bf16"))
 
 
 def in_32_bits_on_a_cpu() -> dict[str, str]:
