@@ -10,7 +10,8 @@ from typing import Any
 
 from agent_evals.adapters.inspection import QUESTION_KEYS
 from agent_evals.adapters.interception.bypasses import tracking_bypasses
-from agent_evals.adapters.interception.hooks import begin_turn, intercepting
+from agent_evals.adapters.interception.hooks import begin_turn
+from agent_evals.adapters.interception.install import intercepting
 from agent_evals.adapters.interception.unfinished import left_running, may_call_tools
 from agent_evals.adapters.kinds.stores import begin_trial
 from agent_evals.adapters.live.answers import prompt_of

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from agent_evals.adapters.interception.hooks import Hook, active, intercepting
+from agent_evals.adapters.interception.hooks import Hook, active
+from agent_evals.adapters.interception.install import intercepting
 from agent_evals.adapters.live.lesson_marks import as_written
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError

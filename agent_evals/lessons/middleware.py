@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import SystemMessage
 
-from agent_evals.adapters.interception.hooks import settings_of
+from agent_evals.adapters.interception.langchain_calls import settings_of
 from agent_evals.lessons.call_sites import current_task, node_of
 from agent_evals.lessons.delivery import Delivery, active_delivery, ready_to_deliver
 from agent_evals.lessons.lesson import Lessons

@@ -15,7 +15,8 @@ from langgraph.store.memory import InMemoryStore
 from pydantic import ValidationError
 
 from agent_evals.adapters import private
-from agent_evals.adapters.interception.hooks import Hook, intercepting
+from agent_evals.adapters.interception.hooks import Hook
+from agent_evals.adapters.interception.install import intercepting
 
 from helpers import ROOT
 from zoo.core import ScriptedModel

@@ -31,7 +31,8 @@ from pydantic import BaseModel
 from taping import DONE, Scripted, both, taped
 
 from agent_evals import Judge, capture
-from agent_evals.adapters.interception.hooks import Hook, intercepting
+from agent_evals.adapters.interception.hooks import Hook
+from agent_evals.adapters.interception.install import intercepting
 from agent_evals.adapters.private import STREAM_EVENTS
 from agent_evals.monitor import Monitor
 

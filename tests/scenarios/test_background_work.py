@@ -14,7 +14,8 @@ from canaries import Background
 
 from agent_evals import aevaluate, evaluate
 from agent_evals.adapters.interception.background import is_foreign
-from agent_evals.adapters.interception.hooks import Hook, intercepting
+from agent_evals.adapters.interception.hooks import Hook
+from agent_evals.adapters.interception.install import intercepting
 
 from graphs import line, result_of, say
 

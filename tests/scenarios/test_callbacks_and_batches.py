@@ -14,7 +14,7 @@ from socket import create_connection
 import pytest
 
 from agent_evals import evaluate
-from agent_evals.adapters.interception import background, unfinished
+from agent_evals.adapters.interception import bystanders, unfinished
 from agent_evals.adapters.interception.hooks import own_call_hooks
 
 from graphs import line, result_of, say
@@ -28,8 +28,7 @@ STRICT = {"replay": {"mode": "strict"}}
 def leases(monkeypatch):
     """Those of the trials that `doing` ran. A test ends only once all have been released."""
     monkeypatch.setattr(unfinished, "GRACE_SECONDS", 0)
-    monkeypatch.setattr(background, "LINGER_SECONDS", 3600)
-    monkeypatch.setattr(background, "_busy_foreign_threads", set)  # another test may have left one
+    monkeypatch.setattr(bystanders, "guard_all", id)  # another test may have left a thread
     yield (held := [])
     deadline = time.monotonic() + 60
     while any(lease.is_held for lease in held):
@@ -208,6 +207,19 @@ def test_a_thread_pools_jobs_are_guarded_after_the_run(mail, guarded, method):
         pool.apply_async(run_is_over.wait)
         try:
             run(lambda: getattr(pool, method)(effect, ["A1", "B2"]))
+        finally:
+            run_is_over.set()
+    assert not mail.was_touched()
+
+
+@pytest.mark.parametrize("method", ["apply_async", "map_async"])
+@pytest.mark.parametrize(("job", "kind"), [(str, "callback"), (int, "error_callback")])
+def test_a_thread_pools_callback_is_guarded_after_the_run(mail, guarded, method, job, kind):
+    (effect, run), run_is_over = guarded, threading.Event()
+    with thread_pool() as pool:
+        pool.apply_async(run_is_over.wait)
+        try:
+            run(lambda: getattr(pool, method)(job, ["A1"], **{kind: effect}))
         finally:
             run_is_over.set()
     assert not mail.was_touched()

@@ -11,8 +11,7 @@ from canaries import Background, Canary
 from langgraph.graph import START, MessagesState, StateGraph
 
 from agent_evals import evaluate
-from agent_evals.adapters.interception import background
-from agent_evals.adapters.interception import hooks as interceptor
+from agent_evals.adapters.interception import bystanders, handovers
 from agent_evals.scenarios.mocks.fixture import MockFixture
 from agent_evals.scenarios.tapes.network import NetworkGuard
 
@@ -134,8 +133,8 @@ async def no_mocks(self, stage):
 
 
 NOT_FOLLOWED = [
-    (background, "_origin", lambda: None),
-    (interceptor, "hold_for_busy_threads", lambda hook: None),
+    (handovers, "_origin", lambda: None),
+    (bystanders, "guard_all", lambda hook: None),
 ]
 
 

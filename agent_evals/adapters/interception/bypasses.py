@@ -10,9 +10,17 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
-from agent_evals.adapters.interception import background, direct_calls, tool_work, unfinished
-from agent_evals.adapters.interception.hooks import handlers_of
+from agent_evals.adapters.interception import (
+    background,
+    direct_calls,
+    handovers,
+    job_queues,
+    tool_work,
+    unfinished,
+)
+from agent_evals.adapters.interception.hooks import refusal_listeners
 from agent_evals.adapters.interception.inside_models import is_in_langchain_model
+from agent_evals.adapters.interception.langchain_calls import handlers_of
 from agent_evals.adapters.interception.model_requests import (
     ModelRequest,
     http_patches,
@@ -45,6 +53,7 @@ class _Bypasses:
     recorder: Recorder
     requests: list[_SeenRequest] = field(default_factory=list)
     foreign_tools: list[str] = field(default_factory=list)
+    refusal: str | None = None  # of work that may have been this trial's
 
     def note(self, request: ModelRequest, *, is_foreign: bool) -> None:
         waiting = [model for model in self.recorder.events.models if model.end is None]
@@ -52,6 +61,7 @@ class _Bypasses:
 
     def add_to(self, trace: Trace) -> None:
         """Count the tokens that were spent, and leave a gap for each call that the trace lacks."""
+        trace.fault = trace.fault or self.refusal
         if not (self.requests or self.foreign_tools):
             return
         events = self.recorder.events
@@ -117,6 +127,14 @@ def tracking_bypasses(stage: Stage) -> Iterator[None]:
         _trials.pop(stage.recorder, None)
 
 
+def _note_refusal(reason: str) -> None:
+    for trial in list(_trials.values()):
+        trial.refusal = trial.refusal or reason
+
+
+refusal_listeners.append(_note_refusal)
+
+
 def _note_request(method: str, path: str, body: Any) -> ModelRequest | None:
     if not is_model_endpoint(method, path) or sdk_calls.is_recording_a_call():
         return None
@@ -156,8 +174,8 @@ def _note_remote_graph(stream: Any, graph: RemoteGraph, /, *args: Any, **kwargs:
 
 _STREAMS = vars(RemoteGraph).keys() & {"stream", "astream", "stream_events", "astream_events"}
 _LEASE = Lease(
-    *background.THREADS,
-    *background.QUEUES,
+    *handovers.THREADS,
+    *job_queues.QUEUES,
     *unfinished.PATCHES,
     *direct_calls.PATCHES,
     *tool_work.PATCHES,

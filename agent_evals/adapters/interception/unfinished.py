@@ -108,9 +108,11 @@ def _put(put: Any, jobs: Any, /, *args: Any, **kwargs: Any) -> None:
 
 def _readers_of(jobs: Any) -> set[int]:
     """Return the ids of the threads that are waiting for an item of this queue."""
+    others = thread_frames()
+    del others[threading.get_ident()]  # or this frame would hold itself, and its callers' jobs
     return {
         thread
-        for thread, innermost in thread_frames().items()
+        for thread, innermost in others.items()
         for frame in background.stack(innermost)
         if frame.f_code.co_filename == queue.__file__
         and frame.f_code.co_name == "get"

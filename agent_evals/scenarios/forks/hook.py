@@ -8,12 +8,8 @@ from typing import Any
 from langchain_core.retrievers import BaseRetriever
 from langgraph.errors import GraphBubbleUp
 
-from agent_evals.adapters.interception.hooks import (
-    Call,
-    CallWrapper,
-    current_call,
-    own_call_hooks,
-)
+from agent_evals.adapters.interception.hooks import Call, current_call, own_call_hooks
+from agent_evals.adapters.interception.langchain_calls import CallWrapper
 from agent_evals.adapters.interception.patches import Patch
 from agent_evals.adapters.live.answers import prompt_of
 from agent_evals.adapters.live.recorder import current_model
@@ -63,6 +59,7 @@ class ForkHook(TrialHook):
         self.patches = _PATCHES
         self.toolset, self.rules, self.handoffs = toolset, rules, handoffs
         self.outside = outside  # tells what is no part of the world, if there is a world
+        self.guards = None if outside else ForkHook
         self.forced: deque[ShownReply] = deque()  # for the requests that follow an edited reply
         self.last_forced: ModelEvent | None = None
         self.edited_runs: set[ToolEvent] = set()

@@ -16,6 +16,7 @@ from langgraph.types import Command
 
 from agent_evals.adapters.interception.hooks import (
     Call,
+    ask_each,
     current_call,
     own_call_hooks,
     possible_call_hooks,
@@ -51,6 +52,7 @@ class MockHook(TrialHook):
         """`targets` maps each mocked name to the tools, or else plain functions, that have it."""
         super().__init__(stage)
         self.mocks = mocks
+        self.guards = frozenset((name, any(m.real for m in mocks[name])) for name in mocks)
         self.uses: Counter[int] = Counter()  # by the id of the mock
         self.asked: set[str] = set()  # the mocked tools that were called as LangChain tools
         self.tools: set[str] = set()  # the names of all LangChain tools that are known to exist
@@ -192,13 +194,20 @@ def _check_body(name: str, body: Any) -> None:
     call = current_call()
     if call and call.kind == "tool" and (call.name == name or body in tool_functions(call.target)):
         return
-    possible = [hook for hook in possible_call_hooks() if isinstance(hook, MockHook)]
     reason = (
         f"{name} was called as a plain function, which a mock cannot answer; "
         "make it a LangChain tool, and call that with `invoke`"
     )
-    if refusals := [h.refusal(reason) for h in (*_mock_hooks(), *possible) if name in h.mocks]:
-        raise refusals[0]
+
+    def check(hook: Any) -> None:
+        if isinstance(hook, MockHook) and name in hook.mocks:
+            raise hook.refusal(reason)
+
+    try:
+        ask_each(possible_call_hooks(), check)
+    finally:
+        for hook in _mock_hooks():
+            check(hook)
 
 
 def _note_tool(initialise: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> None:

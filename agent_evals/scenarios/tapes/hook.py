@@ -71,6 +71,7 @@ class TapeHook(TrialHook, Tape):
         self.tape = OpenTape(file, stage.case, stage.number, mode, stage.agent.secrets())
         super().__init__(stage)
         self.kinds, self.is_strict = kinds, mode == "strict"
+        self.guards = (TapeHook, frozenset(kinds)) if self.is_strict else None
         self.mocks, self.code, self.tree = mocks, code, RunTree(stage.recorder)
         self.player = Player(self)
         self.being_recorded: dict[Call, TapeEntry] = {}

@@ -11,8 +11,9 @@ from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
 
-from agent_evals.adapters.interception import background, sockets
+from agent_evals.adapters.interception import background, handovers, sockets
 from agent_evals.adapters.interception.hooks import (
+    ask_each,
     current_call,
     own_call_hooks,
     possible_call_hooks,
@@ -49,6 +50,7 @@ class NetworkGuard(TrialHook):
         """Make it before the world is set up, to learn which addresses the world uses."""
         super().__init__(stage)
         self.replayed, self.patches = replayed, _PATCHES
+        self.guards = NetworkGuard, frozenset(replayed)
         self.of_world: set[Address] = set()
         stage.exits.enter_context(self._watching_the_world())
 
@@ -58,16 +60,16 @@ class NetworkGuard(TrialHook):
         with Lease(*_PATCHES).hold():
             yield
 
-    def check(self, traffic: Traffic, *, is_own: bool) -> Blocked | None:
+    def check(self, traffic: Traffic, *, is_own: bool) -> None:
         if _is_live(traffic, self.replayed) or self._is_the_worlds(traffic.address):
-            return None
+            return
         who = _sender() if is_own else "a thread that no trial started"
         reason = (
             f"strict replay blocked {who} from reaching {traffic.address}; "
             "a request is replayed only as part of a LangChain tool or a chat model's call"
         )
         self.refusal(reason)
-        return Blocked(reason)
+        raise Blocked(reason)
 
     def _is_the_worlds(self, address: Address) -> bool:
         known = [*self.of_world, *self._handed_over]
@@ -112,7 +114,7 @@ def guarding_a_build(replayed: Collection[str]) -> Iterator[None]:
         if not (traffic.is_listening or _is_live(traffic, replayed)):
             block(f"reaching {traffic.address}")
 
-    lease = Lease(*background.FOLLOWING, *sockets.socket_patches(check), sockets.mcp_patch(check))
+    lease = Lease(*handovers.FOLLOWING, *sockets.socket_patches(check), sockets.mcp_patch(check))
     advice = "make that request when its module is imported, or in a tool"
     with _blocking("factory", advice) as block, background.leased(lease):
         yield
@@ -161,13 +163,12 @@ def _check(traffic: Traffic) -> None:
         of_world.add(traffic.address)
     if traffic.is_listening:
         return
-    refusals = [guard.check(traffic, is_own=True) for guard in own]
+    for guard in own:
+        guard.check(traffic, is_own=True)
     # A server's replies, and a library's own threads, are not work that the agent handed over.
     possible = [hook for hook in possible_call_hooks() if isinstance(hook, NetworkGuard)]
     if possible and not own and not traffic.is_reply and background.runs_users_code():
-        refusals = [guard.check(traffic, is_own=False) for guard in possible]
-    if refusal := next(filter(None, refusals), None):
-        raise refusal
+        ask_each(possible, lambda guard: guard.check(traffic, is_own=False))
 
 
 _PATCHES = [*sockets.socket_patches(_check), sockets.mcp_patch(_check)]

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from agent_evals.adapters.interception.background import FOLLOWING, leased
+from agent_evals.adapters.interception.background import leased
+from agent_evals.adapters.interception.handovers import FOLLOWING
 from agent_evals.adapters.interception.patches import Lease
 from agent_evals.adapters.stage import Stage, StageFault
 from agent_evals.core.values import digest

@@ -20,6 +20,7 @@ from langchain_core.outputs import ChatResult, LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 
 from agent_evals.adapters.interception import background, hooks, inside_models
+from agent_evals.adapters.interception.langchain_calls import CallWrapper, handlers_of
 from agent_evals.adapters.interception.model_requests import HTTPX, httpx_body, is_model_endpoint
 from agent_evals.adapters.interception.patches import Patch
 from agent_evals.adapters.interception.sdks.formats import Prompt
@@ -85,7 +86,7 @@ class _Exchange:
         self.outer, self.api, self.settings = outer, outer.api, outer.settings
         self.call = hooks.Call("model", self.api.name, None, outer.messages, outer.settings)
         self.recorder = current_recorder() if is_watching() else None
-        self.hooks = hooks.hooks_for_call(lambda: hooks.handlers_of((), {}))
+        self.hooks = hooks.hooks_for_call(lambda: handlers_of((), {}))
         self.run_id, self.exits, self.results = uuid4(), ExitStack(), list[Any]()
         self.stand_in: Callable[[], Any] | None = None
         self.response: Any = None
@@ -111,7 +112,7 @@ class _Exchange:
             )
             self.recorder.before_close.append(self._left_open)
         if self.hooks:
-            wrapper = hooks.CallWrapper(self.hooks, lambda *_: self.call)
+            wrapper = CallWrapper(self.hooks, lambda *_: self.call)
             self.stand_in = self.exits.enter_context(wrapper.intercepted(self.call, self.results))
 
     def end(self, result: ChatResult | None = None, error: BaseException | None = None) -> None:
