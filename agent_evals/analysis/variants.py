@@ -197,7 +197,9 @@ def _to_ship(
         tied = [name for name in rivals if prices.get(name) == prices.get(best)]
         return best, f"{lead}, or {' or '.join(tied)}: they pass, and none is shown to be better."
     others = ", ".join(f"{name} takes {price(name)}" for name in rivals)
-    advice = f"{lead}: it passes, and {_CHEAP_BY[amount or '']} ({others})."
+    beaten = " and ".join(name for name in passing if name not in unbeaten)
+    but = f" apart from {beaten}, which scored worse" if beaten else ""
+    advice = f"{lead}: it passes, and {_CHEAP_BY[amount or '']} ({others}){but}."
     if unsure := [n for n in rivals if not _is_no_worse(passing[n].tally, passing[best].tally)]:
         advice += f" These cases do not rule out that it is worse than {' or '.join(unsure)}."
     return best, advice

@@ -66,6 +66,16 @@ def test_only_a_variant_that_passes_is_shipped(misses, ship, words):
     assert (found.ship, words in " ".join(found.conclusions)) == (ship, True)
 
 
+def test_a_cheaper_variant_that_passes_and_is_beaten_is_named():
+    small = {"model": "gpt-4o-mini", "misses": 12}
+    contexts = {"big": {}, "twin": {"model": "gpt-4.1-mini"}, "small": small}
+    variants = {name: {"context": context} for name, context in contexts.items()}
+    gates = {"min_pass_rate": 0.3}
+    found = experiment(clerk, CASES[:20], variants, ["exact_match"], gates=gates).summary
+    assert found.ship == "twin"
+    assert ") apart from small, which scored worse." in found.conclusions[0]
+
+
 @pytest.mark.lengthy
 def test_two_that_beat_the_first_but_not_each_other_give_no_winner():
     found = tried(old={"misses": 15, "model": "gpt-4o-mini"}, a={}, b={"misses": 1}).summary
