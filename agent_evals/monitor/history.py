@@ -85,6 +85,13 @@ def metric_changes(store: MonitorStore, since: float, until: float) -> list[tupl
     return [(name, day_of(at)) for (before, _), (name, at) in pairwise(starts) if name == before]
 
 
+def ceilings(store: MonitorStore, since: float, until: float) -> dict[str, float | None]:
+    """Return the highest score that each of the period's metrics can give, if it has one."""
+    statement = "SELECT DISTINCT metrics FROM ae_events WHERE at >= ? AND at < ?"
+    used = (json.loads(metrics) for (metrics,) in store.query(statement, since, until))
+    return {name: MetricInfo(**info).bounds[1] for each in used for name, info in each.items()}
+
+
 def latest_times(store: MonitorStore, since: float, until: float, most: int) -> dict[str, float]:
     """Return the times of the period's latest events by id, the latest first."""
     return dict(

@@ -61,6 +61,7 @@ class Production:
                 "last": day_of(period[1] - 1),
                 "is_silent": last_active < period[1] < time.time() - DAY,
                 "changes": history.metric_changes(store, *period),
+                "ceilings": history.ceilings(store, *period),
                 "cases_file": str(self.cases_file),
                 "is_rewritten": self.cases_file.exists() and format_of(self.cases_file) != "jsonl",
             }

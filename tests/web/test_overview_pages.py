@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
-from traffic import NASTY, three_days
+from traffic import NASTY, lookup, store_of, three_days
 
 from agent_evals import Dataset, evaluate, evolve, experiment
 from agent_evals.cli.production import monitor
@@ -16,6 +16,7 @@ from agent_evals.lessons import Lesson
 from agent_evals.monitor import Monitor
 from agent_evals.review import ReviewQueue
 from agent_evals.web.pages import experiment_page
+from agent_evals.web.production import Production
 from agent_evals.web.viewer import viewer_server
 
 from browsing import NARROW, overflows, report_of, serving
@@ -191,3 +192,27 @@ def test_productions_report_shows_a_graphs_crash_and_the_command_for_its_case(pa
         f"agent-evals monitor --add production-cases.jsonl --id={watching.last_id}"
     )
     expect(page.get_by_role("button", name="Make it a case")).to_have_count(0)
+
+
+def test_a_share_in_production_is_drawn_on_its_whole_scale(page, expect):
+    store_of("half.sqlite", [[(lookup("A1"), None), (lookup("A2", answer="We guarantee."), None)]])
+    production = Production("half.sqlite")
+    Path("half.html").write_text(production.page(production.last_days("14")), "utf-8")
+    page.goto(Path("half.html").absolute().as_uri())
+    expect(page.locator(".dot")).to_have_count(1)
+    assert centre(page.locator(".dot"))[1] == pytest.approx(
+        centre(page.locator(".u-over"))[1], abs=10
+    )
+
+
+def test_a_variants_label_covers_no_other_variants_dot(page, expect):
+    models = {"large": "gpt-4o", "small": "gpt-4o-mini", "smallest": "gpt-4.1-nano"}
+    variants = {name: {"context": {"model": model, "wrong": []}} for name, model in models.items()}
+    Path("models.html").write_text(experiment_page(experiment(clerk, CASES[:3], variants)), "utf-8")
+    page.set_viewport_size(NARROW)
+    page.goto(Path("models.html").absolute().as_uri())
+    expect(page.locator(".label")).to_have_count(3)
+    dots = [centre(dot) for dot in page.locator(".dot").all()]
+    for box in (label.bounding_box() for label in page.locator(".label").all()):
+        within = [(x - box["x"], y - box["y"]) for x, y in dots]
+        assert not any(0 < x < box["width"] and 0 < y < box["height"] for x, y in within)

@@ -49,11 +49,14 @@ function placeDots(plot, dots) {
     put(h(`a.dot.${tone}`, {title: visible(text)}, target && {href: target, tabIndex: -1}), left, y);
     placed.push({...dot, left});
   }
-  // A label stands on the side that has more room, and below any that it would cover.
-  const taken = [];
+  // A label stands on a side where it covers no dot or label, or else below them.
+  const taken = [...plot.over.querySelectorAll(".dot")].map((dot) => dot.getBoundingClientRect()), area = plot.root.getBoundingClientRect();
   for (const {left, y, label} of placed.filter((dot) => dot.label).sort((a, b) => b.y - a.y)) {
     const node = put(h(`span.label.${left > plot.over.clientWidth * 0.6 ? "before" : ""}`, label), left, y);
     const covers = (other, own = node.getBoundingClientRect()) => own.left < other.right && other.left < own.right && own.top < other.bottom && other.top < own.bottom;
+    const fits = (own = node.getBoundingClientRect()) => own.left >= area.left && own.right <= area.right && !taken.some((other) => covers(other));
+    if (!fits()) node.classList.toggle("before");
+    if (!fits()) node.classList.toggle("before"); // neither side is free
     while (taken.some((other) => covers(other))) node.style.top = `${node.offsetTop + 4}px`;
     taken.push(node.getBoundingClientRect());
   }

@@ -20,7 +20,7 @@ function metricChart(period, name) {
   const changes = period.changes.filter(([metric]) => metric === name).map(([, day]) => day);
   const of = (named) => Object.hasOwn(named, name) && named[name];
   const unmeasured = Object.values(period.days).reduce((sum, day) => sum + of(day.unmeasured), 0);
-  const axisOf = (values) => amountAxis(values, short);
+  const axisOf = (values) => amountAxis([...values, of(period.ceilings) || 0], short);
   const valueOf = ({metrics}) => of(metrics) && {y: metrics[name].mean, text: `${number(metrics[name].mean)} over ${count(metrics[name].scored, "event")}`};
   return h("div", dailyChart(period, `${name}, daily mean`, axisOf, valueOf, changes),
     unmeasured > 0 && warning([name, ` could not be measured for ${count(unmeasured, "event")}.`]),
