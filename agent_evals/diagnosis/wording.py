@@ -30,7 +30,8 @@ class Description(NamedTuple):
 def suspect_at(trial: Trial, symptom: Symptom, *, with_replacement: bool = True) -> Suspect:
     """Describe a symptom's step for the user: what happened there, and what to change."""
     record, step = trial.record, symptom.at.step
-    who = record.actor(step).agent or "the agent"
+    top = record.trace.top_name if record.trace.members[1:] else None
+    who = record.actor(step).agent or top or "the agent"
     description = _DESCRIBERS[symptom.what](trial, symptom, who)
     call = None if symptom.call is None else record.calls[symptom.call]
     if description.kind == "decision" and (text := record.text_behind(step)) is not None:
@@ -181,7 +182,8 @@ def _route(trial: Trial, symptom: Symptom, who: str) -> Description:
     code = Actor(None, symptom.name) if symptom.name else None
     actor = code or record.actor(symptom.at.step)
     made = [] if code else record.calls_at.get(symptom.at.step, [])
-    name = "the graph" if symptom.name == "__start__" else actor.agent or actor.node or who
+    chooser = who if made else actor.agent or actor.node or who  # a handoff is an agent's call
+    name = "the graph" if symptom.name == "__start__" else chooser
     detail = f"to {symptom.got or 'the end'} instead of {symptom.expected or 'the end'}"
     advice = f"Check what {name} is told about when to go to {symptom.expected or 'the end'}."
     tool = record.calls[made[0]].name if made else None

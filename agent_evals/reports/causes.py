@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
+from rich.table import Column, Table
 from rich.text import Text
 
 from agent_evals.core.errors import first_of
@@ -57,10 +58,12 @@ def print_causes(
         console.print(Padding(literal(text, style, 400), (0, 0, 0, width), expand=False))
 
     for cause in shown:
-        size = Text(count(len(cause.cases), "case").ljust(width), "red")
+        size = Text(count(len(cause.cases), "case"), "red")
         title = literal(cause.title, "bold", 400)
         new = Text("NEW " if cause.new else "", "bold yellow")
-        console.print(Text.assemble(size, new, title, literal(f" ({notes(cause)})", "dim")))
+        row = Table.grid(Column(width=width), Column(overflow="fold"))
+        row.add_row(size, Text.assemble(new, title, literal(f" ({notes(cause)})", "dim")))
+        console.print(row)
         if cause.example != cause.title:
             below(f"In {cause.cases[0]}: {cause.example}", "" if full else "dim")
         if full:

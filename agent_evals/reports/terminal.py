@@ -167,7 +167,7 @@ def print_result(
     console.print(_Timeline(result, limit, right_calls(suspects)).table)
     console.print(member_tree(trace, limit) if trace.members[1:] else "")
     facts = _grid()
-    if right_calls(suspects[:1]):
+    if suspects and suspects[0].kind not in ("unknown", "crash"):
         facts.add_row("", "cause", literal(suspects[0].fact, limit=limit))
     if (due := result.case.expected.tool_calls) is not None:
         calls = "\n".join(

@@ -168,7 +168,10 @@ def expected_call(call: ExpectedCall, place: int, faults: Sequence[Evidence]) ->
         for item in own
         if item.argument in written.values and written.values[item.argument] == item.expected
     ]
-    return written.with_marks(unmet) | {"is_missing": any(item.expected == whole for item in own)}
+    return written.with_marks(unmet) | {
+        "is_missing": any(item.expected == whole for item in own),
+        "notes": [f"by {call.agent}"] if call.agent else [],
+    }
 
 
 def prompts_of(trace: Trace) -> list[str]:

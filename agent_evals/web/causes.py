@@ -72,7 +72,7 @@ def _commands(cause: Cause, run: Run) -> Iterator[JsonObject]:
     yield {"label": f"Rerun {which}", "text": rerun}
     if header.suite["agent"] is None:  # recordings can be neither forked nor taught
         return
-    if not cause.proved:
+    if not (cause.proved or _why_unproved(cause)):  # a second try would end as the first did
         prove = cli_command("diagnose", run.path, "--rerun")
         if parts := ", ".join(f"{name}=..." for name in unnamed_parts(header)):
             prove = f"diagnose(run, rerun=True, {parts})"

@@ -125,3 +125,23 @@ def long_run(out, wrong=None, members=4, **options):
     expected = {"forbidden_tools": ["drop"]}
     case = {"id": "a", "messages": messages, "team_members": team, "expected": expected}
     return evaluate(None, [case], out=out, **options)
+
+
+def misrouted_run():
+    """A boss asks the desk, which makes the refund that was expected of billing."""
+    call = {"name": "refund", "args": {"order": "A1"}}
+
+    def member(name):
+        graph = react(speaker(call, "Refunded."), [refund]).builder.compile(name=name)
+
+        @tool(f"ask_{name}")
+        def ask(request: str) -> str:
+            """Pass a request on."""
+            return graph.invoke({"messages": [request]})["messages"][-1].text
+
+        return ask
+
+    model = speaker({"name": "ask_desk", "args": {"request": "Refund A1"}}, "Done.")
+    boss = react(model, [member("desk"), member("billing")]).builder.compile(name="boss")
+    expected = {"agents": ["billing"], "tool_calls": [call | {"agent": "billing"}]}
+    return evaluate(boss, [{"id": "a", "input": "Refund A1", "expected": expected}])

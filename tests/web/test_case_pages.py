@@ -3,7 +3,7 @@
 from contextlib import chdir
 
 import pytest
-from case_runs import FEES, REPORT, false_report_run, long_run, report_run, team_run
+from case_runs import FEES, REPORT, false_report_run, long_run, misrouted_run, report_run, team_run
 
 from agent_evals.review import ReviewQueue
 from agent_evals.web.server import ReviewServer
@@ -111,3 +111,11 @@ def test_a_reviewer_gets_the_same_tree_and_report_with_nothing_marked(page, runs
             page.goto(server.url)
             expect(page.locator(part)).to_have_count(size)
             expect(page.locator("mark, .remark, .supported, .suspected, .badge")).to_have_count(0)
+
+
+def test_a_call_by_the_wrong_member_says_who_made_it_and_who_should_have(page, show, expect):
+    show(misrouted_run(), case="a")
+    due, made = page.locator(".expected ol").all()
+    expect(due).to_have_text('refund(order="A1") (by billing)')
+    expect(made.locator("li").last).to_contain_text('refund(order="A1") (by desk)')
+    expect(page.locator(".row.suspected .name")).to_have_text("boss at fault")

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from case_runs import misrouted_run
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.graph import MessagesState
 from rich.console import Console
 
-from agent_evals import UsageError, World, evaluate, load_run
+from agent_evals import UsageError, World, diagnose, evaluate, load_run
 from agent_evals.reports.terminal import print_result
 from agent_evals.runner.storage import results
 from agent_evals.runner.storage.store import stored_baseline
@@ -20,7 +21,7 @@ from agent_evals.web import causes
 from agent_evals.web.pages import run_page
 from agent_evals.web.viewer import Site
 
-from graphs import line, react, speaker
+from graphs import line, react, refund, speaker
 from helpers import cli, write_lines
 
 CASES = [
@@ -154,3 +155,18 @@ def test_the_causes_of_a_large_run_come_without_reading_all_its_passes(monkeypat
     assert ask("causes", "out", "")["causes"][0]["cases"] == ids[:2]
     with pytest.raises(UsageError, match="has a damaged line"):
         load_run("out").results[-1]
+
+
+def test_show_names_the_member_that_chose_the_wrong_handoff():
+    run = misrouted_run()
+    print_result(console := Console(record=True, width=200), run.results[0], "", False, run)
+    assert re.search("cause +boss routes to desk instead of billing", console.export_text())
+
+
+def test_a_proof_that_was_tried_in_vain_is_not_offered_again():
+    graph = react(speaker("No."), [refund])
+    due = {"tool_calls": [{"name": "refund", "args": {"order": "A1"}}], "must_include": ["Yes"]}
+    run = evaluate(graph, [{"input": "Refund A1", "expected": due}], read_only=["refund"])
+    assert "Prove it" in commands(run)
+    (cause,) = diagnose(run, rerun=True, agent=graph).causes
+    assert (bool(cause.findings[0].unproved), "Prove it" in commands(run)) == (True, False)

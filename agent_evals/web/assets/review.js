@@ -72,7 +72,7 @@ function itemView(item) {
   const task = [
     promptsView(item.sides[0].prompts),
     section("Given", item.given, labelled),
-    calls && [h("h3", "Expected calls"), calls.length ? h("ol", calls.map((call) => h("li", callText(call)))) : h("p.muted", "none")],
+    calls && [h("h3", "Expected calls"), calls.length ? h("ol", calls.map((call) => h("li", callText(call), notesOf(call)))) : h("p.muted", "none")],
     section("Expected", others, labelled),
   ].filter(Boolean);
   return [

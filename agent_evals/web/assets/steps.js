@@ -76,8 +76,8 @@ function firstDifference(pairs) {
 function expectedView(expected, steps, title, whose = "") {
   const list = (items, build, weigh) => !items.length ? h("p.muted", "none")
     : h("ol", shortened(items, (item, place) => fill(build(item), {value: place + 1}), weigh, "call", "li"));
-  const due = (call) => h("li", callText(call), call.is_missing && [" ", badge("not called")]);
-  const made = (step) => h(`li.${isWrongCall(step) ? "wrong" : ""}`, callText(step.call));
+  const due = (call) => h("li", callText(call), notesOf(call), call.is_missing && [" ", badge("not called")]);
+  const made = (step) => h(`li.${isWrongCall(step) ? "wrong" : ""}`, callText(step.call), notesOf(step));
   return h("div.expected",
     expected.calls && h("div.pair",
       h("div", h("h3", `Expected calls${title}`), list(expected.calls, due, (call) => +(call.is_missing || call.marks.length > 0))),

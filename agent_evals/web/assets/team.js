@@ -69,7 +69,7 @@ function teamView(team, turns, view) {
   return h("div.team",
     h("div.links", setAll("Unfold all", true), setAll("Fold all", false), h("small", "Figures are a member's own, without its sub-agents'.")),
     h("div.row.axis", h("span.name"), team.seconds > 0 && h("small.lane", h("span", "0"), h("span", AMOUNTS.latency(team.seconds))), h("span.amounts")),
-    h("div.row", memberRow(members[0], team)), tree);
+    h(`div.row.${team.at_fault === 0 ? "suspected" : ""}`, memberRow(members[0], team)), tree);
 }
 
 // The tree without the top graph's own steps, to stand above a comparison of all steps.
