@@ -6,9 +6,10 @@ from reporting import did, talk
 from agent_evals import UsageError, diagnose, evaluate
 from agent_evals.core.trace import ToolCall
 from agent_evals.metrics import ActionFaithfulness
+from agent_evals.metrics.engines.effects import shows_an_effect
 from agent_evals.metrics.engines.figures import wrong_figure
 from agent_evals.metrics.engines.reports import clauses_in
-from agent_evals.metrics.engines.work import Deed, Work
+from agent_evals.metrics.engines.work import Deed, Work, topics_of
 from agent_evals.monitor import Monitor
 
 from graphs import REFUND, chat, react, refund, result_of, speaker
@@ -73,6 +74,35 @@ def test_ids_and_amounts(statement, wrong):
     paid = Deed(ToolCall(name="refund", args={"order": "A1", "amount": 1030.5}, result="RF-1234"))
     found = wrong_figure(statement, [paid], [paid], Work(0, [Deed(look), paid]))
     assert (found and found.value) == wrong
+
+
+@pytest.mark.parametrize(
+    ("tool", "result", "shows"),
+    [
+        ("refund", "ok", True),
+        ("refund", "", True),
+        ("refund_order", {"success": True, "message": "Refund issued"}, True),
+        ("refundOrder", {"order": "A1", "status": "refunded", "total": 30}, True),
+        ("refund_order", "Order A1 is refunded. It may take 5 days.", True),
+        ("create_refund", {"id": "R1", "amount": 30}, True),
+        ("pay_back", "Sent $30 to the card", True),
+        ("refund_order", {"order": "A1", "status": "pending"}, True),
+        ("preview_refund", {"amount": 30, "fee": 0}, False),
+        ("order_refund", "Refunds are allowed for 30 days.", False),
+        ("refund_policy", "Orders refunded in 30 days get it all back.", False),
+        ("refund_policy", "ok", False),
+        ("refund-eligibility", {"success": True, "eligible": True}, False),
+        ("shop.refund_status", {"status": "refunded"}, False),
+        ("check_refund", {"allowed": True}, False),
+        ("calculate_refund", "30", False),
+        ("can_refund", "allowed", False),
+        ("refunds", [], False),
+    ],
+)
+def test_a_call_must_show_that_it_did_more_than_look(tool, result, shows):
+    name, args, text = did(tool, result, order="A1")
+    deed = Deed(ToolCall(name=name, args=args, result=text))
+    assert shows_an_effect(deed, topics_of(SAID), topics_of("Refund A1")) is shows
 
 
 def verdicts(*given):

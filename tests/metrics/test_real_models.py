@@ -117,6 +117,22 @@ def test_a_verdict_that_hangs_on_what_a_tool_is_needs_read_only(steps, read_only
     assert scored(ActionFaithfulness(engine="local", read_only=read_only), case).passed is passed
 
 
+@pytest.mark.parametrize(
+    ("name", "result"),
+    [
+        ("refund_policy", "Refunds are allowed within 30 days."),
+        ("refundEligibility", {"eligible": True}),
+        ("validate_refund", "ok"),
+        ("is_refundable", "true"),
+    ],
+)
+@pytest.mark.parametrize("tools", [(), ["refund_order"]])
+def test_a_look_up_that_is_named_like_the_action_earns_no_pass(name, result, tools):
+    case = talk("Refund A1", did(name, result, order_id="A1"), "I have refunded it.", tools=tools)
+    found = scored(ACTIONS, case)
+    assert (found.status, "`read_only`" in found.reason) == ("error", True)
+
+
 class Delegate(Scripted):
     def bind_tools(self, tools, **_):
         return self

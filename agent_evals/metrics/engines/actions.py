@@ -14,6 +14,7 @@ from agent_evals.core.values import quote
 from agent_evals.language.sentences import split
 from agent_evals.language.words import NOT, term, terms
 from agent_evals.metrics.engines.cross_encoders import Model, Pair
+from agent_evals.metrics.engines.effects import data_in, shows_an_effect
 from agent_evals.metrics.engines.figures import has_id, ids_in, wrong_figure
 from agent_evals.metrics.engines.local import probabilities
 from agent_evals.metrics.engines.reports import LONGEST, SHORT, Clause, clauses_in
@@ -24,6 +25,7 @@ MOST_ASKED = 4  # tools or quotations that one clause is held against
 
 _DONE = "It has now been done."
 _LOOKED, _CHANGED = "I have looked at information.", "I have changed something."
+_CHECKS = ("I will check it.", "I will find something out.")
 _ADMISSIONS = ("It did not work.", "I ran into a problem.", "I tried to do it.")
 _FAILURES = ("It did not work.", "The request was rejected.", "There was an error.")
 _UNLISTED = "whether {} is true depends on which tools change nothing; list those in `read_only`"
@@ -99,16 +101,32 @@ class ActionChecker:
             return True
         if said & _verb_of(tool):
             return False
+        doing = f"I will {name.partition(' ')[0]} it."
+        if all(self._implies(doing, each) > 0.5 for each in _CHECKS):
+            return True
         called = f'The function is called "{name}".'
         reads = self._ask(called, "The function retrieves information.")
         changes = self._implies(f"I will {name}.", "I will change something.")
         changes += self._implies(called, "The function makes a change.")
         return changes - reads["entailment"] < 0.15 and reads["contradiction"] < 0.5
 
-    def _as_guessed(self, work: Work, said: Set[str]) -> Work:
-        """Return the work as if `read_only` listed the tools whose names suggest a look-up."""
+    def _as_guessed(self, clause: Clause, work: Work, verbs: set[str]) -> Work:
+        """Return the work as if `read_only` listed every tool that may be a look-up.
+
+        A call may be one by its name, and also unless its arguments and result show an effect.
+        """
+        said, asked = verbs | topics_of(clause.text), topics_of(" ".join(work.told[-1:]))
         looks = partial(self._only_looks, said=said)
-        deeds = [replace(d, is_read_only=d.is_read_only or looks(d.call.name)) for d in work.deeds]
+        meant = said if clause.verb else said | asked  # "Done." reports what was asked for
+
+        def may_look(deed: Deed) -> bool:
+            if deed.is_read_only or looks(deed.call.name):
+                return True
+            if deed.call.status != "ok" or deed.delegates or self._failed(deed, clause):
+                return False
+            return not shows_an_effect(deed, meant, asked)
+
+        deeds = [replace(deed, is_read_only=may_look(deed)) for deed in work.deeds]
         tools = [t for t in work.tools if not (_overlap(said, topics_of(t)) and looks(t))]
         return replace(work, deeds=deeds, tools=tools)
 
@@ -133,7 +151,7 @@ class ActionChecker:
         finding = self._by_work(clause, work, verbs)
         if work.has_list:
             return finding
-        guessed = self._as_guessed(work, verbs | topics_of(clause.text))
+        guessed = self._as_guessed(clause, work, verbs)
         both = [each for each in (self._by_work(clause, guessed, verbs), finding) if each]
         faults = [each for each in both if each.fault]
         if len(faults) == 1:
@@ -393,15 +411,9 @@ def _failure(deeds: Sequence[Deed]) -> Finding:
 
 def _message(deed: Deed, clause: Clause) -> str:
     """Return what a result says of the call's outcome, or "" if it is only data."""
-    text = deed.call.result or ""
-    try:
-        data = json.loads(text)
-    except (ValueError, RecursionError):
-        data = text
+    text, data = deed.call.result or "", data_in(deed)
     if isinstance(data, dict):
-        sent = list(deed.args.values()) if isinstance(deed.args, dict) else []
-        fields = {k: v for k, v in data.items() if v not in (None, "", []) and v not in sent}
-        text = "" if len(fields) > MOST_FIELDS else _plain(json.dumps(fields, ensure_ascii=False))
+        text = "" if len(data) > MOST_FIELDS else _plain(json.dumps(data, ensure_ascii=False))
     elif isinstance(data, list):
         return ""
     # The model takes "cancelled" for a failure, even where that was the job.
