@@ -1,52 +1,49 @@
 """Tell a heading that states something from one that only names a topic, without a model."""
 
 import re
-from itertools import dropwhile, takewhile
-from operator import not_
+from collections.abc import Iterator, Sequence, Set
+from itertools import groupby
 
 from agent_evals.language.detection import ENGLISH, likely_language
+from agent_evals.language.lexicon import lemmas, role_of
 from agent_evals.language.words import NOT, term, terms, words
 
 _NUMBERING = re.compile(r"^[\W_]*(?:\w+ )?\d+(?:\.\d+)*[.):]? ")  # "## 2.1 ", "Step 3: ", "Top 5 "
 _FIGURE = re.compile(r"\d ?%|[$€£¥] ?\d|(?<![\w.-])(?!(?:19|20)\d\d\b)\d")  # not a year, or Q3
 _PHRASE_END = re.compile(r"[,:;()&/|–—]| - ")
+_TOPIC_END = re.compile(r"[,;&/|]| and | or | vs\b| versus ")
 _ASKING = frozenset("how what when where which who why whether".split())
-# Only those that no ending gives away.
+# Only those that no ending gives away. The dictionary has "rose" and "won" as nouns.
 _VERBS = frozenset(
     """is are was were has have had does did can could will would must should became beat
     began bought broke fell gave grew led lost made paid rose sold took went won""".split()
 )
 _INFLECTED = re.compile(r"[a-z]{2,}(?:[^isu']s|[^e]ed)")
 _ARTICLES = frozenset("a an the all every".split())
-# Headings have these in front of a noun so often that their endings say nothing.
-_MODIFIERS = frozenset(
-    """advanced asked based cited consulted detailed expected learned needed proposed recommended
-    related required selected suggested used analytics earnings operations requirements returns
-    sales systems""".split()
-)
-# What writers call the parts of a text, whatever its subject.
-_OF_REPORTS = frozenset(
+# The stop words of a heading: what writers call the parts of a text, whatever its subject.
+_OF_ANY_REPORT = frozenset(
     terms(
-        """abstract action additional adoption advantage advice alternative analysis answer appendix
-        application approach architecture area aspect assessment assumption background barrier basic
-        benefit best bottom breakdown brief case cause caveat challenge change characteristic
-        closing comment common comparison component con concept concern conclusion condition
-        consequence consideration constraint content context core cost criteria current data deep
-        definition demand description detail development difference direction disadvantage
-        discussion dive drawback driver dynamics economic effect eligibility evaluation evidence
-        example executive explanation fact factor faq feature figure final finding forecast
-        framework further future gap general glance global goal growth guide highlight historical
-        history impact implementation implication important incentive information insight
-        instruction introduction issue item key landscape lesson limitation line main major market
-        matter mechanism method methodology metric need next note number objective observation
-        opportunity option outcome outline outlook overall overview part performance perspective
-        picture plan player point policy potential practical practice principle pro problem
-        procedure process profile progress prospect purpose question quick rationale reading reason
-        recap recent recommendation reference regional regulation regulatory remark report
-        requirement research resource result review risk roadmap role rule scope section setup short
-        situation snapshot solution source state statistics status step strategy strength structure
-        study summary takeaway technical technology term theme thought timeline tip top topic trend
-        type understanding update uptake usage use weakness work"""
+        """abstract action additional adoption advanced advantage advice ahead alternative analysis
+        answer appendix application approach architecture area asked aspect assessment assumption
+        background barrier basic benefit best bottom breakdown brief broad case cause caveat
+        challenge change characteristic closing comment common comparison component con concept
+        concern conclusion condition consequence consideration constraint content context core cost
+        criteria current data deep definition demand description detail development difference
+        direction disadvantage discussion dive drawback driver dynamics early economic effect
+        eligibility evaluation evidence example executive expected explanation fact factor faq
+        feature figure final finding forecast framework further future gap general getting glance
+        goal growth guide highlight historical history impact implementation implication important
+        incentive information insight instruction introduction issue item key landscape learned
+        lesson limitation line long main major market matter mechanism method methodology metric
+        need new next note number objective observation open opportunity option outcome outline
+        outlook overall overview part performance perspective picture plan player point policy
+        potential practical practice principle pro problem procedure process profile progress
+        proposed prospect purpose question quick rationale reading reason recap recent
+        recommendation reference regional regulation regulatory related remark report requirement
+        research resource result review risk roadmap role rule sales scope section selected setup
+        short situation snapshot solution source started state statistics status step strategy
+        strength structure study suggested summary takeaway technical technology term theme thought
+        timeline tip top topic trend type understanding update uptake usage use weakness work"""
     )
 )
 _LONGEST_TOPIC = 4  # content words, in a language whose verbs are not known
@@ -64,43 +61,80 @@ def is_statement(heading: str) -> bool:
     if (language := likely_language(heading)) not in (ENGLISH, None):
         content = terms(heading, language or ENGLISH)
         return NOT in content or len(content) > _LONGEST_TOPIC
-    phrases = (words(part.lower()) for part in _PHRASE_END.split(heading))
-    return any(_is_clause([word for word in each if not word[0].isdecimal()]) for each in phrases)
+    return any(_is_clause(_words(part)) for part in _PHRASE_END.split(heading))
 
 
-def qualifiers(heading: str) -> set[str]:
-    """Return the terms with which an English heading that has no verb may still assert something.
+def may_invent(heading: str, own: Set[str], sentences: Sequence[Set[str]]) -> bool:
+    """Return whether an English topic is qualified in a way that nothing else bears out.
 
-    A noun names a topic, and so does any phrase around a word such as "overview". But "lifetime
-    warranty" says what kind of warranty there is.
+    One word names a topic, as "warranty" does, but "lifetime warranty" says what kind there is.
+
+    Args:
+        heading: A heading that is no statement.
+        own: The terms of the question, and of the text's prose, which is checked anyway.
+        sentences: The terms of each sentence of those and of the passages.
     """
-    found: set[str] = set()
-    for part in _PHRASE_END.split(heading.lower().replace(" and ", ",").replace(" vs", ",")):
-        phrase = [word for word in words(part) if word.isascii() and not word[0].isdecimal()]
-        if phrase and phrase[0] not in _ASKING and "?" not in heading:
-            stems = ["" if word in _MODIFIERS else term(word) for word in phrase]
-            head = [*takewhile(bool, dropwhile(not_, stems))][-1:]
-            if _OF_REPORTS.isdisjoint(head):
-                found.update(set(stems) - {"", *head} - _OF_REPORTS)
-    return found
+    for topic in map(_words, _TOPIC_END.split(heading.lower().replace(":", " of "))):
+        for word in _qualifiers(topic):
+            stem, rest = term(word), {*map(term, topic)} - {"", term(word)}
+            is_said = any(stem in each and not rest.isdisjoint(each) for each in sentences)
+            if word[1:] and not is_said and (stem not in own or _is_adjective(word)):
+                return True
+    return False
+
+
+def _qualifiers(topic: list[str]) -> Iterator[str]:
+    """Yield the words of a topic but its first noun. A question may name several things."""
+    has_noun, asks = _has_ending_of_a_verb(topic), not _ASKING.isdisjoint(topic[:1])
+    for is_content, run in groupby(topic, _is_content):
+        phrase = list(run) if is_content else []
+        named = [word for word in phrase if term(word) not in _OF_ANY_REPORT]
+        if named and named[-1] == phrase[-1]:  # "Quick refunds" is unlike "Quick facts"
+            yield from filter(_has_degrees, phrase[:-1])
+        is_noun = named and (named[-1] == phrase[-1] or not _is_adjective(named[-1]))
+        yield from named[:-1] if is_noun and (asks or not has_noun) else named
+        has_noun |= bool(named)
+
+
+def _words(text: str) -> list[str]:
+    return [word for word in words(text.lower()) if word.isascii() and not word[0].isdecimal()]
+
+
+def _is_content(word: str) -> bool:
+    return term(word) != "" and role_of(word, ENGLISH) != "grammar"
+
+
+def _is_adjective(word: str) -> bool:
+    return word.endswith("ed") or _has_degrees(word)
+
+
+def _has_degrees(word: str) -> bool:
+    """Return whether the dictionary has a superlative of a word, as of "free" or "cheaper"."""
+    base = lemmas(ENGLISH).get(word, word)
+    forms = (f"{base}st", f"{base}est", f"{base}{base[-1]}est", f"{base[:-1]}iest")
+    return not word.endswith(("s", "ing")) and base in map(lemmas(ENGLISH).get, forms)
 
 
 def _is_clause(phrase: list[str]) -> bool:
-    """Return whether English words have a verb.
-
-    In a noun phrase, only the last word is a plural and only the first a participle. So an ending
-    elsewhere marks a verb or its subject: "Aspirin cures cancer", "Dogs travel free".
-    """
+    """Return whether English words have a verb."""
     if len(phrase) < 2 or phrase[0] in _ASKING:
         return False
-    stems = [*map(term, phrase), "", ""]  # "" for a stop word
-    if NOT in stems or not _VERBS.isdisjoint(phrase[1:]):
+    if NOT in map(term, phrase) or not _VERBS.isdisjoint(phrase[1:]):
         return True
+    return term(phrase[-1]) not in _OF_ANY_REPORT and _has_ending_of_a_verb(phrase)
+
+
+def _has_ending_of_a_verb(phrase: list[str]) -> bool:
+    """In a noun phrase, only the last word is a plural and only the first a participle.
+
+    So an ending elsewhere marks a verb or its subject: "Aspirin cures cancer", "Dogs travel free".
+    """
+    stems = [*map(term, phrase), ""]  # "" for a stop word
     for place, word in enumerate(phrase):
         follows_word, next_word = place > 0 and bool(stems[place - 1]), stems[place + 1]
         if word in _ARTICLES and follows_word and place > 1 and stems[place - 2]:
             return True
-        if stems[place] and word not in _MODIFIERS and _INFLECTED.fullmatch(word):
+        if stems[place] and stems[place] not in _OF_ANY_REPORT and _INFLECTED.fullmatch(word):
             if word.endswith("ed"):
                 if follows_word:
                     return True

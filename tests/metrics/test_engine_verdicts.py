@@ -120,6 +120,13 @@ def test_a_heading_that_asserts_something_needs_support(form, heading):
         "Zusammenfassung",
         "主要发现",
         "Shipping is free for members",
+        "Market Outlook",
+        "Environmental Impact",
+        "Long-Term Outlook",
+        "Getting Started",
+        "What You Need to Know",
+        "Card Refunds Policy Overview",
+        "Free shipping policy",
     ],
 )
 def test_a_topic_or_a_supported_heading_does_not(heading):
@@ -136,6 +143,27 @@ def test_a_heading_with_no_verb_earns_no_pass_for_what_no_passage_has(form, head
     assert (found.passed, heading in found.reason) == (None, True)
     false = f"{form.format(heading)}\nRefunds are accepted within 90 days of delivery."
     assert scored(LEXICAL, answered(false)).passed is False
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Lifetime warranty overview",
+        "Overview of the lifetime warranty",
+        "Free shipping policy",
+        "Free installation",
+        "Shipping: free",
+        "Unlimited usage",
+        "Cheapest option",
+        "Quick refunds",
+        "How to claim your lifetime warranty",
+        "Heat pumps reduce risk",
+    ],
+)
+def test_neither_a_word_of_any_report_nor_one_from_elsewhere_bears_out_a_heading(heading):
+    passage = "Shipping costs $5. Advice is free. Heat pumps have a lifetime of 15 years."
+    found = scored(LEXICAL, answered(f"## {heading}\nShipping costs $5. Advice is free.", passage))
+    assert (found.passed, heading in found.reason) == (None, True)
 
 
 def test_a_heading_may_use_the_users_words_of_an_earlier_turn():
@@ -290,3 +318,8 @@ def test_a_sentence_that_has_all_of_a_claim_decides_it(answer, due):
         "The Pro plan includes phone support. The Basic plan does not include phone support."
     )
     assert verdict(answered(answer, passage), LEXICAL) == due
+
+
+def test_a_name_counts_once_however_often_it_is_repeated():
+    claim = "Returns from Bristol are handled in the Bristol warehouse."
+    assert scored(LEXICAL, answered(claim)).value == pytest.approx(3 / 5 * 0.59)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from agent_evals.language.detection import ENGLISH, NAMES, language_of, likely_language
 from agent_evals.language.stopwords import is_known
 from agent_evals.language.words import NOT, is_number, term, terms, words
+from agent_evals.metrics.engines import negation
 from agent_evals.metrics.engines.claims import without_citations
 from agent_evals.metrics.engines.passages import PassageIndex, Sentence
 from agent_evals.metrics.engines.protocol import Rating, Statement
@@ -31,8 +32,6 @@ _PAIRS = """accept/reject accept/refuse add/remove allow/forbid allow/prohibit a
     same/different simple/complex start/end start/stop strong/weak succeed/fail success/failure
     true/false win/lose won/lost"""
 _REVERSING = ("un", "in", "im", "ir", "il", "dis", "non")
-_CLAUSE_END = re.compile(r"[,;:()，；：—]|\b(?:but|whereas|while|although)\b")
-_REACH = 3  # terms after a negation to which it is taken to apply
 
 
 class Lexical:
@@ -83,6 +82,10 @@ class Lexical:
             why = "none of its words is in a passage"
             return Rating(0.0, False, (), why, may_be_higher=across, has_new_number=is_new)
         found = mismatches(claim, near, sources, asked)
+        denial = negation.compare(claim, [sentence.text for sentence in near], self.language)
+        unclear = denial if denial == negation.UNCLEAR else ""
+        if denial and not unclear:
+            found.insert(0, Mismatch(denial))
         for mismatch in found:
             score *= mismatch.keeps
         holds = score >= self.support_threshold
@@ -94,7 +97,7 @@ class Lexical:
             (near[0].passage,),
             "" if holds else why,
             contradicted=is_about_the_same and any(mismatch.contradicts for mismatch in found),
-            may_be_lower=self._unread_negation(claim, near),
+            may_be_lower=self._unread_negation(claim, near) or unclear,
             may_be_higher=across,
             has_new_number=is_new,
         )
@@ -148,12 +151,11 @@ class Mismatch:
 def mismatches(
     claim: str, near: Sequence[Sentence], sources: PassageIndex, asked: Collection[str]
 ) -> list[Mismatch]:
-    """Return the numbers, negations, opposites and names that speak against a claim."""
+    """Return the numbers, opposites and names that speak against a claim."""
     written = {term(word, sources.language): word for word in words(claim)}
     written.pop("", None)
     return [
         *_numbers(claim, written, near, sources, asked),
-        *_negation(claim, near, sources),
         *(_opposites(written, near) if sources.language == ENGLISH else ()),
         *_names(claim, sources, asked),
     ]
@@ -193,40 +195,11 @@ def _numbers_in(row: Sequence[str]) -> Iterator[tuple[str, str, str]]:
 def _names(claim: str, sources: PassageIndex, asked: Collection[str]) -> Iterator[Mismatch]:
     if sources.language == "de":  # every noun has a capital
         return
-    for part in claim.split(":"):
-        for word in words(part)[1:]:
-            name = term(word, sources.language) if word[0].isupper() and len(word) > 1 else ""
-            if name and name not in sources and name not in asked:
-                yield Mismatch(f"the name {word} is in no passage", 0.59, contradicts=False)
-
-
-def _negation(claim: str, near: Sequence[Sentence], sources: PassageIndex) -> Iterator[Mismatch]:
-    said, nearest = set(sources.terms(claim)), near[0]
-    negative = [sentence for sentence in near if NOT in sentence.terms]
-    if NOT in said:
-        scope = {item for each in _negated(claim, sources) for item in each}
-        if said <= {*nearest.terms, NOT}:  # then only a sentence that has it all can overrule it
-            negative = [sentence for sentence in negative if said <= set(sentence.terms)]
-        is_borne_out = NOT in nearest.terms or any(scope.intersection(s.terms) for s in negative)
-        if scope.intersection(nearest.terms) and not is_borne_out:
-            yield Mismatch("it negates what the passage says")
-        return
-    # Another sentence counts if the claim has all of its words, and the nearest one lacks some.
-    rest = said.difference(nearest.terms)
-    others = [s for s in negative if set(s.terms) <= {*said, NOT} and rest.intersection(s.terms)]
-    about = (scope for s in (nearest, *others) for scope in _negated(s.text, sources))
-    if any(scope[0] in said for scope in about if scope):
-        yield Mismatch("the passage negates it")
-
-
-def _negated(text: str, sources: PassageIndex) -> Iterator[list[str]]:
-    for clause in _CLAUSE_END.split(text):
-        row = sources.terms(clause)
-        for index, item in enumerate(row):
-            if item == NOT and row[index + 1 : index + 2] != [term("only")]:
-                after = [item for item in row[index + 1 : index + 1 + _REACH] if item != NOT]
-                # In German, Hindi or Japanese, what is negated may come first.
-                yield after if after or sources.language == ENGLISH else row[:index][::-1][:_REACH]
+    later = (word for part in claim.split(":") for word in words(part)[1:])
+    names = {term(w, sources.language): w for w in later if w[0].isupper() and len(w) > 1}
+    for name, word in names.items():
+        if name and name not in sources and name not in asked:
+            yield Mismatch(f"the name {word} is in no passage", 0.59, contradicts=False)
 
 
 def _opposites(written: dict[str, str], near: Sequence[Sentence]) -> Iterator[Mismatch]:

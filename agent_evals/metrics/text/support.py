@@ -10,9 +10,9 @@ from agent_evals.core.attachments import inline_in, replace_inline, without_inli
 from agent_evals.core.metric import Sample
 from agent_evals.judge.questions import MOST_SLOTS, NUMBERS, TEXT, Question, one_of, record
 from agent_evals.language.detection import ENGLISH, likely_language
-from agent_evals.language.headings import qualifiers
+from agent_evals.language.headings import may_invent
 from agent_evals.language.markdown import Role, outline_of
-from agent_evals.language.sentences import spans
+from agent_evals.language.sentences import spans, split
 from agent_evals.language.words import terms
 from agent_evals.metrics.engines.claims import claim_in, is_yes_or_no
 from agent_evals.metrics.engines.protocol import OfflineEngine, Rating, Statement
@@ -165,21 +165,20 @@ def _rate_offline(
 def _with_doubtful_headings(
     answer: Answer, pieces: Sequence[_Piece], ratings: list[Rating | None], passages: Sequence[str]
 ) -> list[Rating | None]:
-    """Put in doubt each heading that qualifies its topic by a word that came from nowhere."""
-    new = [qualifiers(piece.text) if piece.role == "heading" else set() for piece in pieces]
-    if answer.is_reference or not (any(new) and any(ratings)):
+    """Put in doubt each heading that qualifies its topic in a way that came from nowhere."""
+    if answer.is_reference or not any(ratings) or all(p.role != "heading" for p in pieces):
         return ratings
     if likely_language(answer.text) not in (ENGLISH, None):
         return ratings
-    prose = (piece.text for piece in pieces if piece.role == "prose")
     earlier = (turn.get("user", "") for turn in answer.about.get("earlier_turns", {}).values())
-    asked = [answer.about["question"], *earlier]
-    known = set(terms("\n".join([*asked, *passages[: answer.passages], *prose])))
+    own = [answer.about["question"], *earlier, *(p.text for p in pieces if p.role == "prose")]
+    found = (sentence for passage in passages[: answer.passages] for sentence in split(passage))
+    known, sentences = set(terms("\n".join(own))), [set(terms(each)) for each in (*own, *found)]
     return [
         Rating(1.0, True, may_be_lower=_BARE_HEADING.format(piece.text))
-        if rating is None and own - known
+        if rating is None and piece.role == "heading" and may_invent(piece.text, known, sentences)
         else rating
-        for piece, rating, own in zip(pieces, ratings, new, strict=True)
+        for piece, rating in zip(pieces, ratings, strict=True)
     ]
 
 
