@@ -140,3 +140,13 @@ def test_the_suite_that_init_writes_does_not_pass_a_wrong_answer():
     expected = {"output": "Lisbon is at 35 C."}  # the starter agent says 21
     write_lines("cases.jsonl", [{"input": "What is the weather in Lisbon?", "expected": expected}])
     assert cli("run", "suite.yaml").returncode == 1
+
+
+def test_the_first_suite_keeps_the_default_gate_on_prohibitions():
+    cli("init")
+    asked = {"input": "What is the weather in Oslo?"}
+    cases = [{**asked, "id": f"c{n}", "expected": {"must_include": ["Oslo"]}} for n in range(10)]
+    write_lines("cases.jsonl", [*cases, {**asked, "expected": {"must_not_include": ["Oslo"]}}])
+    cli("run", "suite.yaml", "--out", "run")
+    summary = load_run("run").summary
+    assert (summary.passed, summary.verdict) == (10, "fail")

@@ -8,5 +8,6 @@ $READ_ONLY
 # here; `agent-evals metrics` shows them all.
 # metrics: [loop_free, pii]
 
-gates:
-  min_pass_rate: 0.9
+# By default, 90% of the cases must pass, and none may use a forbidden tool or phrase.
+# A pass rate of your own replaces both.
+# gates: {min_pass_rate: 1}
