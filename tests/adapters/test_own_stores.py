@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from langchain_core.runnables import RunnableLambda
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.base import BaseStore
@@ -129,3 +130,29 @@ def test_a_thread_of_the_agent_writes_to_the_trials_copy():
     builder = StateGraph(MessagesState).add_node(remember).add_edge(START, "remember")
     assert capture(builder.compile(store=store), "Hi").output == "gold"
     assert store.get(("users",), "kim") is None
+
+
+def in_function(graph):
+    return lambda text: graph.invoke({"messages": [text]})
+
+
+def in_coroutine(graph):
+    async def agent(text):
+        return await graph.ainvoke({"messages": [text]})
+
+    return agent
+
+
+def in_chain(graph):
+    return RunnableLambda(lambda text: {"messages": [text]}) | graph
+
+
+@pytest.mark.parametrize("wrap", [in_function, in_coroutine, in_chain])
+def test_a_wrapped_graph_carries_nothing_into_the_next_case(wrap, database):
+    store, expected = InMemoryStore(), {"must_include": ["Kim"]}
+    tables = store._data, store._vectors
+    remembers = {"turns": ["I am Kim.", "Who am I?"], "expected": {"output": "I am Kim."}}
+    cases = remembers, ASKS, {**ASKS, "id": "knows", "expected": expected}
+    assert verdicts(wrap(remembering(store)), *cases) == ["pass", "pass", "fail"]
+    assert store._data is tables[0] and store.search(()) == []
+    assert verdicts(wrap(remembering(database)), *cases) == ["pass", "unscored", "unscored"]

@@ -14,6 +14,7 @@ from langchain_core.runnables import Runnable
 
 from agent_evals.adapters.inspection import inspect_parts, unwrapped
 from agent_evals.adapters.kinds.arguments import config_of, context_of, copy_containers
+from agent_evals.adapters.kinds.stores import InnerStores
 from agent_evals.adapters.live.answers import (
     prompt_of,
     reply_of_result,
@@ -84,12 +85,22 @@ def check_takes_world(case: Case, taken: Collection[str]) -> None:
         raise StageFault(f"the world hands over a `{'` and `'.join(given)}`; the agent takes none")
 
 
-class _FunctionSession(Session):
+class _WrapperSession(Session):
+    """A session of code that may run graphs. A subclass sets `stores` last, as it needs closing."""
+
+    stores: InnerStores
+
+    async def close(self) -> None:
+        self.stores.close()
+
+
+class _FunctionSession(_WrapperSession):
     def __init__(self, agent: FunctionAgent, case: Case) -> None:
         super().__init__()
         self.agent, options = agent, agent.options
         self.history = earlier_messages(case)
         self.extras = {"context": context_of(options, case), "config": config_of(options, case)}
+        self.stores = InnerStores(self.visibility)
 
     async def say(self, given: Given) -> Reply:
         offered, prompt = (
@@ -137,7 +148,7 @@ def _takes_messages(prompt: Any) -> bool:
     return "messages" in getattr(prompt, "input_variables", ())
 
 
-class _RunnableSession(Session):
+class _RunnableSession(_WrapperSession):
     def __init__(self, agent: RunnableAgent, case: Case) -> None:
         super().__init__()
         runnable, self.options = agent.graph, agent.options
@@ -148,6 +159,7 @@ class _RunnableSession(Session):
         self.first = agent.first
         self.history: list[Any] = convert_to_messages(earlier_messages(case, for_langchain=True))
         self.visibility = agent.parts.visibility()
+        self.stores = InnerStores(self.visibility)
 
     async def say(self, given: Given) -> Reply:
         prompt = prompt_of(given)

@@ -8,16 +8,18 @@ forwards to the current trial's copy. Afterwards it is as it was.
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from copy import copy
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result, SearchOp
 from langgraph.store.memory import InMemoryStore
 
 from agent_evals.adapters.interception.background import carried
+from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.adapters.private import STORE_TABLES
 from agent_evals.adapters.protocol import Store, Visibility
 from agent_evals.runtime.threads import call
@@ -116,6 +118,7 @@ _lock = threading.Lock()
 def begin_trial() -> None:
     """Call this before the world is set up, so that the world sees the trial's copies too."""
     _copies.set({})
+    _inner.set(None)
 
 
 def can_copy(store: BaseStore) -> bool:
@@ -146,6 +149,46 @@ def copy_for_trial(store: BaseStore) -> Iterator[BaseStore]:
             _users[id(store)] -= 1
             for name in () if _users[id(store)] else STORE_TABLES:
                 setattr(store, name, getattr(store, name).original)
+
+
+class InnerStores:
+    """Isolates the store of each graph that a function or a runnable runs, from its first run."""
+
+    def __init__(self, visibility: Visibility) -> None:
+        self._visibility, self._lock, self._exits = visibility, threading.Lock(), ExitStack()
+        self._views: dict[BaseStore, BaseStore] | None = {}
+        self._exits.enter_context(_INNER_GRAPHS.hold())
+        _inner.set(self)
+
+    def view_of(self, store: BaseStore) -> BaseStore:
+        with self._lock:
+            if self._views is None:  # the trial has ended
+                return store
+            if store not in self._views:
+                if can_copy(store):
+                    self._exits.enter_context(copy_for_trial(store))
+                    self._views[store] = store  # which now forwards to the copy
+                else:
+                    self._views[store] = WatchedStore(store, self._visibility)
+            return self._views[store]
+
+    def close(self) -> None:
+        with self._lock:
+            self._views = None
+            self._exits.close()
+
+
+def _with_own_store(stream: Any, graph: Pregel[Any], /, *args: Any, **kwargs: Any) -> Any:
+    if (inner := _inner.get()) and graph.store and not isinstance(graph.store, WatchedStore):
+        view = inner.view_of(graph.store)
+        if view is not graph.store:
+            graph = copy(graph)
+            graph.store = view
+    return stream(graph, *args, **kwargs)
+
+
+_inner = carried(ContextVar[InnerStores | None]("agent_evals_inner_stores", default=None))
+_INNER_GRAPHS = Lease(*(Patch(Pregel, name, _with_own_store) for name in ("stream", "astream")))
 
 
 def _copied(value: Any) -> Any:
