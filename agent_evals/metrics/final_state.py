@@ -41,6 +41,7 @@ _NO_EFFECT = (
 
 UNKNOWN: Any = object()
 
+_PLACES = 9  # any further decimals of a float are the noise of arithmetic, as in 0.1 + 0.2
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
 
@@ -265,11 +266,13 @@ class ColumnComparer(Comparer):
     def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: Any) -> bool:
         if operator is None and isinstance(operand, bool) and type(got) is int:
             return operand == got  # SQLite and MySQL have no booleans
+        if operator is None and type(got) is float and type(operand) in (int, float):
+            return operand in (got, round(got, _PLACES))
         if operator is None and isinstance(operand, str):
             # SQLite stores the decimal 20.00 as an integer.
             is_decimal = isinstance(got, float) or (type(got) is int and "." in operand)
             if is_decimal and _DECIMAL.fullmatch(operand):
-                return bool(float(operand) == got)
+                return float(operand) in (got, round(got, _PLACES))
             if isinstance(got, str) and _TIMESTAMP.match(operand) and _TIMESTAMP.match(got):
                 with suppress(ValueError):
                     return datetime.fromisoformat(operand) == datetime.fromisoformat(got)
@@ -397,7 +400,7 @@ class SideEffects:
         if isinstance(value, list):
             items = [e for item in value if (e := self._comparable(item, (*keys, 0))) is not ABSENT]
             return items if self.is_ordered else sorted(items, key=_as_json)
-        return value
+        return round(value, _PLACES) if isinstance(value, float) else value
 
 
 def _as_json(value: Any) -> str:

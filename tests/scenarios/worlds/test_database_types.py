@@ -144,3 +144,21 @@ def test_a_boolean_is_a_number_in_sqlite(written, wanted, verdict):
     schema = "CREATE TABLE orders (id TEXT PRIMARY KEY, paid BOOLEAN);"
     statement = f"INSERT INTO orders VALUES ('A1', {written})"
     assert on_sqlite(schema, statement, {"orders": {"A1": {"paid": wanted}}}).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("change", "row", "verdict"),
+    [
+        ("+ 0.2", {"balance": 0.3}, "pass"),
+        ("+ 0.2", {"balance": "0.30"}, "pass"),
+        ("+ 0.2 - 0.3", {"balance": 0}, "pass"),
+        ("+ 0.2 - 0.2", {}, "pass"),
+        ("+ 0.20001", {"balance": 0.3}, "fail"),
+        ("+ 0.00001", {}, "fail"),
+        ("- 0.1", {"balance": 1e-12}, "fail"),
+    ],
+)
+def test_the_noise_of_float_arithmetic_is_no_difference(change, row, verdict):
+    schema = "CREATE TABLE accounts (balance REAL); INSERT INTO accounts VALUES (0.1)"
+    statement = f"UPDATE accounts SET balance = balance {change}"
+    assert on_sqlite(schema, statement, {"accounts": {"1": row}}).verdict == verdict
