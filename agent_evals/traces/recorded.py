@@ -8,7 +8,7 @@ from typing import Any, Literal
 from agent_evals.core.attachments import Attachment
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
-from agent_evals.core.gaps import ANSWER_ONLY
+from agent_evals.core.gaps import ANSWER_ONLY, Gap
 from agent_evals.core.members import Member
 from agent_evals.core.models import Strict, validated
 from agent_evals.core.trace import Status, Trace
@@ -44,6 +44,11 @@ UNANSWERED = (
     "the recording ends on a user's message with no reply; "
     "if it needed none, give the last answer as `output`"
 )
+PRINTED = (
+    "the `output` is Python's printout of LangChain messages, which cannot be read; "
+    "record the answer's text, or each message's `model_dump()`"
+)
+_PRINTED_MESSAGE = re.compile(r" additional_kwargs=\{.*?\},? response_metadata=\{")
 _STEP_LIMIT = re.compile(r"GraphRecursionError|Recursion limit of \d+ reached")
 
 
@@ -267,11 +272,16 @@ def _events_of(case: Case) -> Events:
         events.answers.append(AnswerEvent(start=start, turn=turn, of_run=True, text=case.output))
     elif chats and _ends_unanswered(case, reader):
         events.add_gap(unread.gap(UNANSWERED, "closing"), turn)
-    for gap in case.trace_gaps or ():
+    for gap in [*(case.trace_gaps or ()), *_gaps_in_output(case.output, chats, turn)]:
         events.add_gap(gap, gap.turn if gap.turn is not None and 0 <= gap.turn <= turn else None)
     if case.contexts is not None:
         reader.add_contexts(case.contexts)
     return events
+
+
+def _gaps_in_output(output: str | None, chats: list[Chat], turn: int) -> list[Gap]:
+    is_printed = _PRINTED_MESSAGE.search(output or "") and _last_reply(chats) != output
+    return [Gap(reason=PRINTED, hides=["replies", "origin"], turn=turn)] if is_printed else []
 
 
 class _StatedMember(Member, Strict):

@@ -151,3 +151,13 @@ def test_a_spans_output_gives_its_answer_in_each_shape(form, kind):
 def test_a_spans_output_gives_its_call_in_each_shape(form, kind):
     calls = from_span(kind, REQUESTS[form]).tool_calls
     assert [(call.name, call.args) for call in calls] == [("wire", {"sum": 9})]
+
+
+@pytest.mark.parametrize(
+    "output", [str({"messages": WORK}), str(WORK[-1]), json.dumps({"messages": WORK}, default=str)]
+)
+def test_a_printout_of_messages_is_not_taken_for_the_answer(output):
+    case = {"input": ASKED, "output": output, "expected": {"must_include": ["content"]}}
+    (result,) = evaluate(None, [case]).results
+    assert result.verdict == "unscored"
+    assert "model_dump()" in result.scores["includes"].reason
