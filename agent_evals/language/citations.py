@@ -18,8 +18,8 @@ _MARK = re.compile(
     rf"""(?P<code>`[^`\n]+`)
       | (?P<image>!)?\[(?P<anchor>(?:[^\[\]\n]|\[[^\[\]\n]*\]){{0,300}})\]
         \(<?(?P<href>(?:[^\s()<>]|\([^\s()]*\))+)>?(?:[ ]+"[^"\n]*")?\)
-      | [\[【](?:(?:source|doc|document|passage)s?[ ]?)?
-        (?P<numbers>\d{{1,3}}(?:[ ]*[,;–-][ ]*\d{{1,3}})*)(?:†[^】\n]*)?[\]】]
+      | \\?[\[【](?:(?:source|doc|document|passage)s?[ ]?)?
+        (?P<numbers>\d{{1,3}}(?:[ ]*[,;–-][ ]*\d{{1,3}})*)(?:†[^】\n]*)?\\?[\]】]
       | \[\^(?P<note>[\w-]+)\]
       | (?:\[(?P<text>[^\[\]\n]{{1,300}})\])?\[(?P<name>[^\[\]\n]{{1,40}})\]
       | <?(?P<url>{URL.pattern})>?""",
@@ -121,7 +121,7 @@ def _words_of(mark: re.Match[str]) -> str:
     follows_stop = before.endswith(_STOPS) and not re.match(
         r" *\w", mark.string[mark.end() : mark.end() + 3]
     )
-    is_name = before.endswith("(") or follows_stop or URL.match(words)
+    is_name = mark["image"] or before.endswith("(") or follows_stop or URL.match(words)
     return "" if is_name or words.strip("[]^").isdecimal() else words
 
 

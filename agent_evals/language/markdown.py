@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Role = Literal["prose", "heading", "header", "row", "code", "source"]
 
-URL = re.compile(r"""https?://(?:[^\s<>()\[\]"`|\\，。；、（）]|\([^\s()]*\))+(?<![.,;:!?*_'])""")
+URL = re.compile(r"""https?://(?:[^\s<>()\[\]{}"`|\\，。；、（）]|\([^\s()]*\))+(?<![.,;:!?*_'])""")
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
 _MARKUP = re.compile(r"[*`]|\b_|\]\(")
@@ -32,10 +32,11 @@ _SOURCES_LABEL = re.compile(
 )
 _ENTRY = re.compile(
     r"\s*(?P<bullet>[-*+•] +)?[*_]*"
-    r"(?:[\[【](?P<key>\^?[^\[\]【】]{1,40})[\]】](?![(\[])(?P<defines>:)?"
-    r"|(?P<number>\d{1,3})[.)] )?"
+    r"(?:\\?[\[【](?P<key>\^?[^\[\]【】]{1,40}?)\\?[\]】](?![(\[])(?P<defines>:)?"
+    r"|(?P<number>\d{1,3})[.)] |\| *\[?(?P<cell>\d{1,3})\]? *\|)?"
 )
-_NUMBERS = re.compile(r"[\[【]\^?([\d,;\s–-]+)[\]】]")
+_NUMBERS = re.compile(r"[\[【]\^?([\d,;\s–-]+)\\?[\]】]")
+_NEXT_ENTRY = re.compile(r"[,;]? +(?=\[(\d{1,3})\]:? +\S)")
 
 
 @dataclass
@@ -121,19 +122,26 @@ def _mark_sources(lines: list[Line], titles: set[int]) -> list[Entry]:
     entries: list[Entry] = []
     cited, is_in_list = set[str](), False
     for place, line in enumerate(lines):
-        if line.role == "code" or not line.text.strip():
+        is_table_head = "header" in (line.role, lines[place - 1].role)
+        if line.role == "code" or not line.text.strip() or (is_in_list and is_table_head):
             continue
         label = _SOURCES_LABEL.match(line.text)
         rest = line.text[label.end() :] if label else line.text
         if not rest.strip():
             is_in_list, line.role = True, "heading"
             continue
-        is_in_list &= place not in titles
         entry = _ENTRY.match(rest)
         assert entry
-        key, end = entry["key"] or entry["number"], line.start + len(line.text.rstrip())
+        key = entry["key"] or entry["number"] or entry["cell"]
+        end = line.start + len(line.text.rstrip())
+        if place in titles:  # it ends the list, unless it is the bold title of a cited source
+            is_in_list &= key in cited and all(each.key != key for each in entries)
         if _is_entry(entry, cited, is_in_list=is_in_list):
             entries.append(Entry(key and key.lstrip("^").casefold(), end - len(rest.rstrip()), end))
+            for more in _NEXT_ENTRY.finditer(line.text, len(line.text) - len(rest) + entry.end()):
+                if key and key.isdecimal() and int(more[1]) == int(entries[-1].key or 0) + 1:
+                    entries[-1].end = line.start + more.start()
+                    entries.append(Entry(more[1], line.start + more.end(), end))
         elif place and lines[place - 1].role == "source" and (rest[0] == " " or URL.match(rest)):
             entries[-1].end = end
         elif is_in_list and URL.search(rest):
@@ -151,7 +159,8 @@ def _is_entry(entry: re.Match[str], cited: set[str], *, is_in_list: bool) -> boo
     key, rest = entry["key"] or "", entry.string[entry.end() :]
     if is_in_list:
         is_detail = entry.string[0] == " " and entry["bullet"] and not key and bool(cited)
-        return bool(key or entry["number"] or entry["bullet"]) and not is_detail
+        is_cited_row = entry["cell"] in cited
+        return bool(key or entry["number"] or entry["bullet"] or is_cited_row) and not is_detail
     if entry["defines"] and (key.startswith("^") or URL.search(rest)):
         return True
     if key.isdecimal():

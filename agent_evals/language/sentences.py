@@ -63,7 +63,7 @@ def _sentences(block: str) -> Iterator[str]:
         yield block
         return
     # The segmenter reads a copy of equal length; sentences are cut from the block itself.
-    copy = block.replace("\n", " ").replace("\r", " ")
+    copy = block.replace("\n", " ").replace("\r", " ").replace("![", " [")
     if copy.islower():
         copy = _AFTER_STOP.sub(lambda letter: letter[0].upper(), copy)
     start = 0

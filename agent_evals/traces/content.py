@@ -206,7 +206,12 @@ def found_nothing(value: Any) -> bool:
 def printed_documents(text: str) -> list[str]:
     """Return the Documents that a tool returned, which LangChain hands on as their repr."""
     is_list = text.startswith(("[Document(", "[(Document("))
-    return [parse_literal(found) for found in _PRINTED.findall(text)] if is_list else []
+    documents, start = [], 0
+    for found in _PRINTED.finditer(text) if is_list else ():
+        metadata = text[start : found.start()].partition("metadata=")[2].rstrip(", ")
+        documents.append(_with_source(parse_literal(found[1]), decoded(metadata)))
+        start = found.end()
+    return documents
 
 
 def passages_in(value: Any) -> list[str]:

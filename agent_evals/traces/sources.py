@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
@@ -120,6 +121,8 @@ def _blocks(text: str) -> list[Source]:
 
     parts = re.split(r"\n\s*\n", text.strip())
     parts = parts if len(parts) > 1 or len(urls_in(text)) < 2 else text.strip().splitlines()
+    if len(parts) == 1 and len(urls := urls_in(text)) > 1:
+        parts = _cut_at(urls, parts[0])
     named = [place for place, part in enumerate(parts) if urls_in(part)]
     if not named:
         return []
@@ -130,6 +133,13 @@ def _blocks(text: str) -> list[Source]:
         Source(tuple(urls_in(parts[place])), "\n\n".join(parts[start:end]))
         for place, start, end in zip(named, cuts, [*cuts[1:], len(parts)], strict=True)
     ]
+
+
+def _cut_at(urls: list[str], line: str) -> list[str]:
+    """Cut a line into one part for each of its URLs, which all end their parts or all head them."""
+    found = [url for url in URL.finditer(line) if url[0] in urls]
+    cuts = [u.end() for u in found[:-1]] if _ends_in_url(line) else [u.start() for u in found[1:]]
+    return [line[start:end] for start, end in pairwise([0, *cuts, len(line)])]
 
 
 def _ends_in_url(text: str) -> bool:

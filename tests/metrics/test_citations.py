@@ -3,8 +3,10 @@
 import json
 
 import pytest
+from langchain_core.documents import Document
 
 from agent_evals.metrics import Citations, Faithfulness
+from agent_evals.traces.content import passage_of, printed_documents
 
 from helpers import call, score
 from judging import approving, judge_at, material_of, scored
@@ -13,6 +15,7 @@ from model_server import completion, counting
 A, B, C = (f"https://example.org/{name}" for name in ("pool", "gym", "spa"))
 POOL, GYM = "The pool opens at seven every morning", "The gym has twelve rowing machines"
 PAGES = [{"url": A, "content": f"{POOL}."}, {"url": B, "content": f"{GYM}."}]
+DOCUMENTS = [Document(page["content"], metadata={"source": page["url"]}) for page in PAGES]
 SEARCH = call("search", result=json.dumps({"query": "hotel", "results": PAGES}), query="hotel")
 LIST = f"\n\n## Sources\n\n[1] Pool: {A}\n[2] Gym: {B}\n"
 
@@ -49,6 +52,10 @@ STYLES = [
     "{s}.\n\nSource: {u}/?utm_source=x#top",
     "- {s}: {u}",
     "[1] {s}.\n\n[1] Hotel: {u}",
+    "{s} [1].\n\n## Sources\n1. **Hotel News**\n   URL: {u}",
+    "{s} [1].\n\n## Sources\n\n| No. | Page |\n|---|---|\n| 1 | {u} |",
+    "{s} [2].\n\nSources: [1] Hotel brochure, [2] {u}",
+    "{s} \\[1\\].\n\n## Sources\n\\[1\\] {u}",
     "| Fact | Source |\n|---|---|\n| {s} | [1] |\n\n[1]: {u}",
 ]
 
@@ -128,6 +135,10 @@ def test_an_invented_entry_is_found_although_no_mark_uses_it():
         f"{POOL}.\nSource: {A}\n\n{GYM}.\nSource: {B}",
         f"{POOL}.\n\nSource: {A}\n\n{GYM}.\n\nSource: {B}",
         f"{A}: {POOL}.\n{B}: {GYM}.",
+        f"{A}: {POOL}. {B}: {GYM}.",
+        f"snippet: {POOL}., title: Pool, link: {A}, snippet: {GYM}., title: Gym, link: {B}",
+        "\n\n".join(f"Source: {d.metadata}\nContent: {d.page_content}" for d in DOCUMENTS),
+        str(DOCUMENTS),
         f"[Pool]({A})\n{POOL}.\n[Gym]({B})\n{GYM}.",
         json.dumps(
             [{"page_content": p["content"], "metadata": {"source": p["url"]}} for p in PAGES]
@@ -229,6 +240,8 @@ REPORT = f"""# Hotel facilities
 
 {POOL} ([Hotel News]({A})). Source: {A}
 
+![Floor plan](https://example.org/plan.png)
+
 | No. | Facility | Verdict | Machines |
 |---|---|---|---|
 | 1 | Fitness room | Excellent | 12 |
@@ -259,6 +272,7 @@ def test_the_structure_of_a_report_is_no_unsupported_claim():
     [
         (REPORT.replace("| 12 |", "| 45 |"), "| 1 | Fitness room | Excellent | 45 |"),
         (f"{REPORT}\nDogs stay for free.", "Dogs stay for free."),
+        (f"{REPORT}\n**2. Notes**\n- Dogs stay for free.", "Dogs stay for free."),
         (f"{POOL}.\n\n## Findings\n\n- Dogs stay for free: {A}", f"Dogs stay for free: {A}"),
         (f"{POOL}.\n\n```markdown\nDogs stay for free.\n```", "Dogs stay for free."),
         ("Here it is:\n```\nDogs stay for free.\n```", "Dogs stay for free."),
@@ -272,3 +286,7 @@ def test_structure_does_not_hide_a_false_claim(text, false):
 def test_an_entry_with_no_url_is_named_with_its_number_once():
     (item,) = cited(f"{POOL} [1].\n\n## Sources\n\n[1] spa.md\n").evidence
     assert item.text.startswith("[1] spa.md was never retrieved")
+
+
+def test_documents_that_a_tool_returned_keep_their_sources():
+    assert [passage_of(text, 0).source for text in printed_documents(str(DOCUMENTS))] == [A, B]
