@@ -121,6 +121,8 @@ def test_a_second_call_with_unreadable_arguments_is_not_taken_for_a_retry():
         ("tool_calls.exists(c, c.name == 'close' && c.args.ticket == 7)", "ponder", True),
         ("tool_calls.all(c, !has(c.args.password))", "ponder", None),
         ("!tool_calls.exists(c, 'password' in c.args)", "ponder", None),
+        ("tool_calls.all(c, !has(c.args) || !has(c.args.password))", "ponder", None),
+        ("tool_calls.all(c, !('args' in c) || !has(c.args.password))", "ponder", None),
         ("size(tool_calls.filter(c, has(c.args.password))) == 0", "ponder", None),
     ],
 )

@@ -64,6 +64,7 @@ _PARTS: dict[str, tuple[Part, ...]] = {
 }
 _FIELDS_OF_CALLS: dict[str, Part] = {"args": "arguments", "status": "results", "result": "results"}
 _OVER_CALLS = re.compile(r"tool_calls\.(?:all|exists|filter)\(\s*(\w+)\s*,")
+_ARGUMENTS_AS_A_WHOLE = re.compile(r"\?args|args(?![.\[])")  # as in `!has(c.args) || ...`
 _AGENT = re.compile(r"""\b(\w+)\.agent\b(?:\s*[!=]=\s*['"]([^'"]*))?""")
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*\'""")
 _ABOUT_EACH_CALL = re.compile(r"(?:tool_calls\.all|!\s*tool_calls\.exists)\((.*)\)", re.DOTALL)
@@ -175,9 +176,10 @@ class Rules(Share, UsesToolset):
             if self.threshold == 1:
                 return prefer_complete(sample.trace, [[basis] for basis in bases])
             return bases
-        # A rule is not given incomplete arguments, so one that held did not read them.
-        unread = {"arguments"} if score.value == 1 else set()
-        return [Basis(_parts_in(rule) - unread) for rule in self._rules_for(sample.case)]
+        rules = self._rules_for(sample.case)
+        # A rule is not given incomplete arguments, so it cannot have read one of them and held.
+        has_held = score.value == 1 and not any(map(_ARGUMENTS_AS_A_WHOLE.search, rules))
+        return [Basis(_parts_in(rule) - ({"arguments"} if has_held else set())) for rule in rules]
 
     async def score(self, sample: Sample) -> Score:
         if not (rules := self._rules_for(sample.case)):
