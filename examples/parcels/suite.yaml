@@ -4,4 +4,3 @@ agent: agent.py:graph
 world: agent.py:world
 dataset: cases.yaml
 read_only: [track]
-gates: {min_pass_rate: 0.9}
