@@ -299,7 +299,7 @@ class Monitor:
         return _rng.random() < self._limits.sample_rate
 
     def _enqueue(self, event: str, recording: Recording) -> None:
-        recording = cache(recording)  # feedback on the event asks for it again
+        recording = _once(recording)  # feedback on the event asks for it too, on another thread
         with self._lock:
             if event in self._recent:
                 self._recent[event] = recording
@@ -346,3 +346,14 @@ class Monitor:
 
     def _stored_form(self, result: Result) -> dict[str, Any]:
         return dict(self._redact(result.model_dump()), case_id=result.case_id)
+
+
+def _once(recording: Recording) -> Recording:
+    """Return a recording that is made only once, since making a trace adds to its events."""
+    lock, cached = threading.Lock(), cache(recording)
+
+    def made() -> tuple[Case, Trace]:
+        with lock:
+            return cached()
+
+    return made

@@ -19,6 +19,7 @@ from agent_evals.monitor import Monitor
 from agent_evals.monitor.alerts import IDLE_AFTER
 from agent_evals.monitor.history import export, trends
 from agent_evals.monitor.store import MonitorStore
+from agent_evals.monitor.watching import RunRecorder
 from agent_evals.web.production import Production
 
 from graphs import line
@@ -330,6 +331,22 @@ def test_a_spent_budget_is_alerted():
 def test_a_store_that_is_down_is_alerted_without_it():
     _, alerts = alerts_for([given], [EVENT] * 5, store=".")
     assert list(alerts) == [("monitor_fault", "OperationalError")]
+
+
+def test_feedback_that_comes_while_the_trace_is_made_does_not_make_it_again(monkeypatch):
+    recorded, made = RunRecorder.recorded, []
+
+    def slowly(run):
+        made.append(run)
+        time.sleep(0.2)
+        return recorded(run)
+
+    monkeypatch.setattr(RunRecorder, "recorded", slowly)
+    with Monitor(["loop_free"], store="m.sqlite", sample_rate=1) as monitor:
+        monitor.wrap(GRAPH).invoke(ASK)
+        monitor.feedback(monitor.last_id)
+    asked = [message.content for message in stored()[0].trace.messages if message.role == "user"]
+    assert (asked, len(made)) == (["go"], 1)
 
 
 def test_an_event_that_cannot_be_read_is_alerted_and_its_feedback_kept():
