@@ -182,7 +182,7 @@ def _to_ship(
     if not unbeaten:
         return None, "Each variant that passes is worse than another in some measure."
     amount = next((n for n in _CHEAP_BY if _is_known(n, passing.values())), None)
-    prices = {n: fmean(_means(passing[n].amounts[amount]).values()) for n in unbeaten if amount}
+    prices = {n: fmean(_means(passing[n].amounts[amount]).values()) for n in passing if amount}
 
     def price(name: str) -> str:
         value = prices[name]
@@ -197,7 +197,7 @@ def _to_ship(
         tied = [name for name in rivals if prices.get(name) == prices.get(best)]
         return best, f"{lead}, or {' or '.join(tied)}: they pass, and none is shown to be better."
     others = ", ".join(f"{name} takes {price(name)}" for name in rivals)
-    beaten = " and ".join(name for name in passing if name not in unbeaten)
+    beaten = " and ".join(name for name in passing if prices[name] < prices[best])
     but = f" apart from {beaten}, which scored worse" if beaten else ""
     advice = f"{lead}: it passes, and {_CHEAP_BY[amount or '']} ({others}){but}."
     if unsure := [n for n in rivals if not _is_no_worse(passing[n].tally, passing[best].tally)]:
