@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from agent_evals.core.attachments import Attachment, inline_in, without_inline
 from agent_evals.core.case import Case, Expected, ExpectedCall
 from agent_evals.core.changes import Keys, path_of
-from agent_evals.core.gaps import ANSWER_ONLY
+from agent_evals.core.gaps import ANSWER_ONLY, PAUSES_UNSEEN
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Interrupt, Message, ToolCall, Trace
 from agent_evals.core.values import compact, count, plain, quote
@@ -79,9 +79,10 @@ def reason_of(score: Score) -> str:
 def trace_warnings(trace: Trace) -> Iterator[tuple[str, str]]:
     """Yield (label, text) for the trace's gaps and warnings.
 
-    Every plain function has the gap `ANSWER_ONLY`, so only the scores that it affects state it.
+    A gap that every run of a function has is stated only by the scores that it affects.
     """
-    yield from (("gap", gap.reason) for gap in trace.gaps if gap.reason != ANSWER_ONLY)
+    usual = (ANSWER_ONLY, PAUSES_UNSEEN)
+    yield from (("gap", gap.reason) for gap in trace.gaps if gap.reason not in usual)
     yield from (("warning", warning) for warning in trace.warnings)
 
 

@@ -170,3 +170,10 @@ def test_a_proof_that_was_tried_in_vain_is_not_offered_again():
     assert "Prove it" in commands(run)
     (cause,) = diagnose(run, rerun=True, agent=graph).causes
     assert (bool(cause.findings[0].unproved), "Prove it" in commands(run)) == (True, False)
+
+
+def test_a_function_around_a_graph_is_not_warned_of_pauses_that_no_check_reads():
+    graph = line(speaker("Yes."))
+    run = evaluate(lambda text: graph.invoke({"messages": [text]}), [CASES[3]], out="wrapped")
+    assert run.results[0].trace.why_unseen("pauses")
+    assert ask("case", "wrapped", "passes")[0]["warnings"] == []

@@ -196,3 +196,15 @@ def test_a_reviewer_sees_images_a_goodbye_and_a_question_without_its_answer(page
         expect(page.locator("main")).to_contain_text(text)
     print_result(console := Console(record=True), run.results[0], "", full=False)
     assert "Where is my parcel?" in console.export_text()
+
+
+def test_a_blind_review_says_when_both_sides_are_the_same(page, review, expect):
+    cases = [{"id": name, "input": name, "expected": "x"} for name in ("a", "b")]
+    review(evaluate(lambda text: text, cases), evaluate(lambda text: "a", cases), reviewer="first")
+    said = {}
+    for number in (1, 2):
+        expect(page.locator("#title")).to_contain_text(f"Case {number} of 2")
+        name = page.title().split()[0]
+        said[name] = page.get_by_text("Both sides show the same").count()
+        page.keyboard.press("n")
+    assert said == {"a": 1, "b": 0}

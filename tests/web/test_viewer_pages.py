@@ -16,7 +16,7 @@ from agent_evals.lessons import current_lessons
 from agent_evals.review import ReviewQueue
 from agent_evals.web.pages import experiment_page
 
-from browsing import NARROW, overflows
+from browsing import NARROW, overflows, report_of
 from graphs import REFUND, Scripted, line, react, refund_if_approved, speaker
 from helpers import ROOT
 from judging import criterion, judge_at
@@ -518,3 +518,10 @@ def test_an_unscored_trial_says_why_without_a_click(show, page, expect, server):
         expect(page.locator(".pane").get_by_text(reason).first).to_be_visible()
     for gate in ("prohibitions: broken in 1 case", "replay: the tapes do not cover 1 case"):
         expect(page.locator(".verdict")).to_contain_text(gate)
+
+
+def test_the_slash_key_searches_from_the_causes_too(page, expect):
+    page.goto(report_of(evaluate(Agent({0: "0"}), NUMBERS[:3])))
+    expect(page.locator(".reason")).to_be_visible()
+    page.keyboard.type("/c2")
+    expect(page.locator(".case .id")).to_have_text(["c2"])

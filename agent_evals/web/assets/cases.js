@@ -233,7 +233,7 @@ function trialView(trial, run, [, otherName, other] = []) {
     expectedView(trial.expected, allSteps, "", of),
     other && trial.team && [h("h3", `Team${of}`), membersView(trial)],
     h("h3", "Steps"),
-    hasOtherPrompts && warning("The system prompts differ. Both are below."),
+    hasOtherPrompts && warning(other.prompts.length && trial.prompts.length ? "The system prompts differ. Both are below." : "Only one of the two has a system prompt. It is below."),
     other ? turnsView(trial.turns, {turns: other.turns, names}) : soloView(trial.turns, trial.team),
     detailsView(trial, ownName),
     other && detailsView(other, otherName),

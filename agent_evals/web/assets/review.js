@@ -69,6 +69,7 @@ function controls({item, cases, choices}) {
 
 function itemView(item) {
   const titles = item.sides.length > 1 ? ["Left", "Right"] : ["What the agent did"], {calls, others} = item.expected;
+  const [left, right] = item.sides.map((side) => JSON.stringify([side.turns, side.error]));
   const task = [
     promptsView(item.sides[0].prompts),
     section("Given", item.given, labelled),
@@ -77,6 +78,7 @@ function itemView(item) {
   ].filter(Boolean);
   return [
     task.length > 0 && card("The task", task),
+    left === right && h("p.card", "Both sides show the same steps and replies."),
     h("div.pair", item.sides.map((side, place) => card(titles[place], side.warnings.map(warning), soloView(side.turns, side.team),
       side.error ? longText("p.bad.text", side.error) : side.no_answer && h("p.muted", side.no_answer)))),
   ];

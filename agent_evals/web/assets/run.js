@@ -29,7 +29,7 @@ function countsLine({summary, cases, trials}) {
 function changedCasesLine(run) {
   const {comparison} = run;
   const moves = ["broken", "fixed"].filter((how) => comparison[how].length).map((how) => [
-    link({show: how, tab: "cases"}, `${count(comparison[how].length, "case")} ${how}`), " (",
+    link({show: how, tab: "cases"}, `${count(comparison[how].length, "case")} ${how}`, {id: `all-${how}`}), " (",
     joined(comparison[how].slice(0, LINKED).map((id) => link({...opening(id), tab: "cases"}, id)), ", "), comparison[how].length > LINKED && ", …", ")",
   ]);
   const edited = comparison.changed.length > 0 && ` (${count(comparison.changed.length, "case")} edited)`;

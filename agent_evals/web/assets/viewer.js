@@ -65,7 +65,12 @@ document.addEventListener("keydown", (event) => {
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/") {
     event.preventDefault();
-    document.getElementById("search")?.focus();
+    const search = document.getElementById("search");
+    if (search?.closest("[hidden]")) {
+      history.pushState(null, "", href({tab: "cases"}));
+      updatePage();
+    }
+    search?.focus();
   } else if (KEYS[event.key.toLowerCase()] && address().case) {
     document.getElementById(KEYS[event.key.toLowerCase()])?.click();
   }
