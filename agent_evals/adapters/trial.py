@@ -10,6 +10,7 @@ from typing import Any
 
 from agent_evals.adapters.inspection import QUESTION_KEYS
 from agent_evals.adapters.interception.bypasses import tracking_bypasses
+from agent_evals.adapters.interception.bystanders import lift_lapsing_guards
 from agent_evals.adapters.interception.hooks import begin_turn
 from agent_evals.adapters.interception.install import intercepting
 from agent_evals.adapters.interception.unfinished import left_running, may_call_tools
@@ -102,6 +103,8 @@ class _Trial:
         try:
             for fixture in fixtures:
                 await fixture.set_up(stage)
+            if not any(hook.lapses for hook in stage.hooks):
+                lift_lapsing_guards()
             for hook in stage.hooks:
                 stage.exits.enter_context(intercepting(hook))
             if session := await self._open():

@@ -1,18 +1,20 @@
 """Threads and tasks that may have a trial's work stay guarded, and the caller is free."""
 
 import asyncio
+import logging
 import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from canaries import Canary
 
 from agent_evals import aevaluate, evaluate
-from agent_evals.adapters.interception import unfinished
+from agent_evals.adapters.interception import bystanders, unfinished
 from agent_evals.adapters.interception.hooks import own_call_hooks
 
 from clock import wait_until
@@ -168,6 +170,52 @@ def test_a_poller_may_use_other_tools_and_one_that_starts_later_is_free(mail, ou
             outbox.add()
             outbox.flush()
     assert mail.was_touched()
+
+
+@pytest.fixture
+def strict():
+    result_of(doing(list), CASE, replay={"mode": "record"})
+    return {"replay": {"mode": "strict"}}
+
+
+@pytest.mark.parametrize("until", ["a live trial", "time has passed"])
+def test_a_poller_gets_the_network_back_and_no_tool(mail, outbox, strict, until, monkeypatch):
+    def reaches(send):
+        outbox.tool = SimpleNamespace(invoke=send)
+        outbox.add()
+        outbox.flush()
+        return mail.was_touched()
+
+    def beat(_):
+        mail.connect()
+
+    with outbox.polled(outbox.poll_in_thread):
+        result_of(doing(list), CASE, **strict)
+        time.sleep(0.15)
+        assert not reaches(beat)
+        if until == "a live trial":
+            assert result_of(doing(partial(reaches, beat)), CASE).verdict == "pass"
+        else:
+            monkeypatch.setattr(bystanders, "LAPSE_SECONDS", 0)
+            result_of(doing(list), CASE, **strict)
+        wait_until(lambda: reaches(beat))
+        assert not reaches(mail.as_tool().invoke)
+
+
+@pytest.mark.parametrize("item", ["A1", logging.makeLogRecord({})], ids=["job", "log record"])
+def test_only_a_worker_that_may_keep_a_job_stays_off_the_network(mail, strict, item):
+    jobs = queue.Queue()
+
+    def add():
+        jobs.put(item)
+        jobs.join()
+
+    with batching(lambda _: mail.connect(), jobs):
+        result_of(doing(add), CASE, **strict)
+        verdict = result_of(doing(add), CASE).verdict
+    assert (verdict, mail.was_touched()) == (
+        ("unscored", False) if item == "A1" else ("pass", True)
+    )
 
 
 def test_one_trials_guard_is_kept_and_only_until_the_poller_returns(mail, outbox):

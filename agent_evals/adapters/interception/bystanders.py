@@ -2,6 +2,9 @@
 
 One that runs the user's code when a trial ends, or that took a trial's job from a queue, is a
 bystander until that code returns. So is the work that it starts. The caller of a run is none.
+
+A guard that `lapses` would stop work of any kind, such as a heartbeat. It is lifted when
+`LAPSE_SECONDS` have passed since its last trial, or when a trial begins without it.
 """
 
 import asyncio
@@ -23,6 +26,7 @@ from agent_evals.runtime.threads import run_sync, thread_frames
 from agent_evals.runtime.user_files import is_users_file
 
 FOR_GOOD = object  # stands in `kept` for work of which it cannot be told when it is gone
+LAPSE_SECONDS = 30
 _SERVING = {"asyncio", "selectors", "socketserver"}  # such a thread's handlers count, not itself
 
 
@@ -37,6 +41,7 @@ class Bystander:
 
 _known: dict[FrameType, Bystander] = {}  # by the outermost frame that is guarded
 _lock = threading.RLock()
+_lapses_at = 0.0
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -79,9 +84,20 @@ def guard(frame: FrameType, task: asyncio.Task[Any] | None, hooks: Iterable[Any]
 
 def guard_all(hook: Any) -> None:
     """Guard all that run the user's code. One that waits on a queue is followed through it."""
+    global _lapses_at
+    if hook.lapses:
+        _lapses_at = time.monotonic() + LAPSE_SECONDS
     for frame, task, innermost in _candidates():
         if _module(innermost) not in ("queue", "asyncio.queues"):
             guard(frame, task, [hook])
+
+
+def lift_lapsing_guards() -> None:
+    global _lapses_at
+    with _lock:
+        _lapses_at = 0.0
+        for found in _known.copy().values():
+            found.guards = {key: pair for key, pair in found.guards.items() if not pair[0].lapses}
 
 
 def guard_current(hooks: list[Any]) -> Bystander | None:
@@ -98,6 +114,8 @@ def _sweep() -> None:
     while True:
         time.sleep(0.1)
         with _lock:
+            if time.monotonic() > _lapses_at:
+                lift_lapsing_guards()
             _forget_finished()
             if not _known:
                 return

@@ -51,6 +51,7 @@ class Hook:
 
     follows_calls = False  # whether `stand_in`, `ended` and `lost` are called
     guards: Hashable = None  # what `lost` refuses; a bystander keeps one hook for each value
+    lapses = False  # whether a bystander keeps it only for a while
     handler: Any = None  # calls that report to this callback handler are its own, in any thread
     patches: Sequence[Patch] = ()  # those that it needs besides the usual ones
     lease: Lease  # set when it is applied; `lease.add` takes a patch that is needed later

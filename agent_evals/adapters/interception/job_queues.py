@@ -6,6 +6,7 @@ import threading
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from logging import LogRecord
 from types import FunctionType
 from typing import Any
 
@@ -78,11 +79,15 @@ def _finish_job(jobs: Any) -> None:
     if not (done := _job_from(jobs)):
         return
     hooks = [hook for hook in background.call_hooks.get() or () if hook.guards]
-    if hooks and background.runs_users_code() and (worker := bystanders.guard_current(hooks)):
-        worker.source = jobs
-        if not done.has_called:  # data may have been copied, but a function has to be kept itself
-            is_function = isinstance(done.item, FunctionType | partial)
-            worker.kept.add(done.item if is_function else bystanders.FOR_GOOD)
+    if hooks and background.runs_users_code():
+        may_keep = not (done.has_called or isinstance(done.item, LogRecord))
+        for hook in hooks if may_keep else ():
+            hook.lapses = False
+        if worker := bystanders.guard_current(hooks):
+            worker.source = jobs
+            if may_keep:  # data may have been copied, but a function has to be kept itself
+                is_function = isinstance(done.item, FunctionType | partial)
+                worker.kept.add(done.item if is_function else bystanders.FOR_GOOD)
     background.forget_origin()
     if starter := started_by.get():
         starter.adopt()

@@ -46,6 +46,8 @@ class Blocked(StageFault, PermissionError):
 class NetworkGuard(TrialHook):
     """Blocks all that a trial's agent sends, except from the kinds of calls that run live."""
 
+    lapses = True
+
     def __init__(self, stage: Stage, replayed: Collection[str]) -> None:
         """Make it before the world is set up, to learn which addresses the world uses."""
         super().__init__(stage)
