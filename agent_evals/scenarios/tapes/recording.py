@@ -22,8 +22,11 @@ _RANDOM_ID = re.compile(r"(?=.*\d)[\w-]{16,}")
 _NUMBERED_ID, _NUMBERED_UUID = "id_{:04}", "00000000-0000-4000-a000-{:012x}"
 _CALL_LISTS = ("tool_calls", "tool_call_chunks", "invalid_tool_calls")
 # What a provider says about a reply, and what differs between two equal replies.
-_ABOUT_A_REPLY = ("llm_output", "response_metadata", "generation_info", "info")
-_PER_REQUEST = re.compile(r"id|created(_at)?|system_fingerprint|headers|\w+_duration|latencyMs")
+_ABOUT_A_REPLY = ("llm_output", "response_metadata", "usage_metadata", "generation_info", "info")
+_PER_REQUEST = re.compile(
+    r"id|created(_at)?|system_fingerprint|headers|\w+_duration|latencyMs"
+    r"|(input|prompt|total)_token\w+|cache\w+"  # these vary with the date, and with a prompt cache
+)
 
 
 class OpenTape:
@@ -190,7 +193,7 @@ def _ids_in(data: Any, key: str = "") -> Iterator[str]:
 
 
 def is_same_recording(old: Recording, new: Recording, case: str) -> bool:
-    """Return whether two recordings differ only in ids, dates and the provider's timings."""
+    """Return whether two recordings differ only in ids, dates, timings and input tokens."""
     varying = re.compile(f"{UUID}|{Clock([*old.clock, *new.clock]).pattern}")
 
     def normalized(recording: Recording) -> str:

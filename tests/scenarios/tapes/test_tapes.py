@@ -158,6 +158,19 @@ def test_recording_again_keeps_the_file_whatever_form_a_call_id_has(ids):
     assert tapes[0] == tapes[1] != tapes[2]
 
 
+@pytest.mark.lengthy
+def test_recording_again_keeps_the_file_when_the_provider_had_the_prompt_cached():
+    tapes = []
+    for read, cached, written in [(1500, 0, 5), (1501, 1024, 5), (1500, 0, 900)]:
+        usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
+        usage["input_token_details"] = {"cache_read": cached}
+        about = {"token_usage": {"prompt_tokens_details": {"cached_tokens": cached}}}
+        reply = AIMessage("Done.", usage_metadata=usage, response_metadata=about)
+        taped(react(speaker(reply), []), "record")
+        tapes.append(TAPE.read_bytes())
+    assert tapes[0] == tapes[1] != tapes[2]
+
+
 @pytest.mark.parametrize("shape", ["messages", "changing system prompt", "one text"])
 @pytest.mark.lengthy
 def test_a_tape_grows_with_the_conversation(shape):
