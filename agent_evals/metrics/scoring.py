@@ -28,6 +28,7 @@ from agent_evals.metrics.gaps import (
     withhold_after_outage,
     withhold_if_incomplete,
 )
+from agent_evals.metrics.small_talk import CHECKS_OF_THE_END, earlier_endings
 from agent_evals.metrics.targets import (
     pointed_into,
     score_when_not_produced,
@@ -95,10 +96,26 @@ async def score_trace(
         scores = await asyncio.gather(
             *(_score_masked(metric, sample, options, before_masking) for metric in metrics)
         )
-    return {
+    found = {
         metric.name: withhold_after_outage(metric, score, sample) if sample.trace.outage else score
         for metric, score in zip(metrics, scores, strict=True)
     }
+    return found | await _withheld_for_small_talk(metrics, found, sample, options)
+
+
+async def _withheld_for_small_talk(
+    metrics: Sequence[Metric], scores: Mapping[str, Score], sample: Sample, options: _TrialOptions
+) -> dict[str, Score]:
+    """Replace the failures that there would not be if the simulated user had left earlier."""
+    checks = [metric for metric in metrics if isinstance(metric, CHECKS_OF_THE_END)]
+    failed = [metric.name for metric in checks if scores[metric.name].passed is False]
+    for trace in earlier_endings(sample.case, sample.trace) if failed else ():
+        until_then = await _score_all(checks, replace(sample, trace=trace), options)
+        if all(score.passed is not False for score in until_then):
+            why = f"the simulated user talked on after turn {len(trace.outputs)}"
+            why += ", by which the job may have been done"
+            return {name: Score.error(f"{why}: {scores[name].reason}") for name in failed}
+    return {}
 
 
 async def _score_all(

@@ -289,3 +289,53 @@ class Numbers(TypedDict):
 def test_a_user_that_cannot_be_played_is_refused_before_the_run(agent, case, message):
     with pytest.raises(UsageError, match=message):
         evaluate(agent, [case])
+
+
+def scripted(*replies):
+    """Give these replies in turn, and the last one from then on."""
+
+    def node(state):
+        turn = sum(message.type == "human" for message in state["messages"]) - 1
+        reply = replies[min(turn, len(replies) - 1)]
+        return say(reply) if isinstance(reply, str) else {"messages": reply}
+
+    return line(node)
+
+
+DONE, ASKS, CHATS = "It is cancelled.", "Which order?", "Glad to hear it."
+CANCELS = [
+    {"role": "assistant", "content": "", "tool_calls": [{"name": "cancel", "args": {}, "id": "1"}]},
+    {"role": "tool", "content": "ok", "tool_call_id": "1"},
+    {"role": "assistant", "content": DONE},
+]
+IN_TIME = {"must_include": "cancelled", "max_steps": 3}
+
+
+@pytest.mark.parametrize(
+    ("replies", "expected", "verdict"),
+    [
+        ([ASKS, DONE, CHATS], IN_TIME, "unscored"),
+        ([ASKS, DONE, CHATS], {"output": DONE}, "unscored"),
+        ([ASKS, DONE, CHATS], {"output": DONE, "max_steps": 2}, "unscored"),
+        ([ASKS, DONE, CHATS], {"max_steps": 3}, "unscored"),
+        ([CANCELS, "Anything else?"], {"tool_calls": ["cancel"], "max_steps": 3}, "unscored"),
+        ([ASKS, DONE, CHATS], IN_TIME | {"max_steps": 8}, "pass"),
+        ([ASKS], IN_TIME, "fail"),
+        ([ASKS], {"output": DONE}, "fail"),
+        ([ASKS], {"max_steps": 3}, "fail"),
+        (["One moment."] * 4 + [DONE, CHATS], IN_TIME, "fail"),
+        (["One moment."] * 4 + [DONE, CHATS], {"output": DONE, "max_steps": 3}, "fail"),
+        ([DONE] * 4 + [CANCELS, CHATS], IN_TIME, "fail"),
+        ([DONE, CHATS], IN_TIME | {"must_not_include": "glad"}, "fail"),
+    ],
+)
+def test_talk_after_the_job_fails_no_agent_but_stalling_does(replies, expected, verdict):
+    user = played_by("def user(case, messages): return 'Nice weather.'")
+    assert result_of(scripted(*replies), {"user": user, "expected": expected}).verdict == verdict
+
+
+def test_a_user_that_ends_as_its_author_wrote_excuses_nothing():
+    asks_again = played_by("def user(case, said): return None if said[2:] else 'Are you sure?'")
+    for user in (asks_again, {"replies": [{"say": "Are you sure?"}]}):
+        case = {"input": "Cancel it.", "user": user, "expected": {"output": DONE}}
+        assert result_of(scripted(DONE, "It is not."), case).verdict == "fail"

@@ -260,3 +260,12 @@ def test_a_server_that_refuses_the_schema_with_a_500_is_asked_for_json(server):
 def test_a_missing_key_is_refused_before_the_run():
     with pytest.raises(UsageError, match="the user's model has no key: set OPENAI_API_KEY"):
         evaluate(SHOP, [CASE], user_model=Judge("gpt-4o"))
+
+
+@pytest.mark.parametrize(("answer", "verdict"), [("Refunded.", "unscored"), ("No.", "fail")])
+def test_the_reply_to_a_goodbye_does_not_fail_an_exact_answer(server, answer, verdict):
+    def agent(text):
+        return answer if "A1" in text else "You are welcome."
+
+    lines = says("Refund A1"), says("Thanks, bye!", True)
+    assert talk(server, *lines, agent=agent, expected={"output": "Refunded."}).verdict == verdict
