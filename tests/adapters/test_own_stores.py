@@ -1,9 +1,12 @@
-"""A store that the graph was compiled with carries nothing from one trial into another."""
+"""A graph's own store or checkpointer carries nothing from one trial into another."""
 
+import sqlite3
 import threading
 
 import pytest
 from langchain_core.runnables import RunnableLambda
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.base import BaseStore
@@ -156,3 +159,84 @@ def test_a_wrapped_graph_carries_nothing_into_the_next_case(wrap, database):
     assert verdicts(wrap(remembering(store)), *cases) == ["pass", "pass", "fail"]
     assert store._data is tables[0] and store.search(()) == []
     assert verdicts(wrap(remembering(database)), *cases) == ["pass", "unscored", "unscored"]
+
+
+THREAD = {"configurable": {"thread_id": "1"}}
+KNOWS = {**ASKS, "id": "knows", "expected": {"must_include": ["Kim"]}}
+REMEMBERS = {"turns": ["I am Kim.", "Who am I?"], "expected": {"output": "I am Kim."}}
+
+
+def chatting(checkpointer, between=lambda: None):
+    def node(state):
+        between()
+        said = (each.text for each in state["messages"] if each.text.startswith("I am"))
+        return say(next(said, "I do not know you."))
+
+    builder = StateGraph(MessagesState).add_node(node).add_edge(START, "node")
+    return builder.compile(checkpointer=checkpointer)
+
+
+def on_one_thread(graph):
+    return lambda text: graph.invoke({"messages": [text]}, THREAD)
+
+
+def awaiting_one_thread(graph):
+    async def agent(text):
+        return await graph.ainvoke({"messages": [text]}, config=THREAD)
+
+    return agent
+
+
+def bound_to_one_thread(graph):
+    return in_function(graph.with_config(THREAD))
+
+
+def through_its_state(graph):
+    def agent(text):
+        graph.update_state(THREAD, {"messages": [text]}, START)
+        graph.invoke(None, THREAD)
+        return graph.get_state(THREAD).values["messages"][-1].text
+
+    return agent
+
+
+@pytest.mark.parametrize(
+    "wrap", [on_one_thread, awaiting_one_thread, bound_to_one_thread, through_its_state]
+)
+def test_a_fixed_thread_carries_no_conversation_into_the_next_case(wrap):
+    saver = InMemorySaver()
+    before = dict(vars(saver))
+    assert verdicts(wrap(chatting(saver)), REMEMBERS, ASKS, KNOWS) == ["pass", "pass", "fail"]
+    assert all(vars(saver)[name] is table for name, table in before.items())
+    assert list(saver.list(None)) == []
+
+
+def test_trials_on_a_fixed_thread_run_side_by_side():
+    graph = chatting(InMemorySaver(), threading.Barrier(2, timeout=30).wait)
+    stranger = {"turns": ["Hi", "Who am I?"], "expected": {"output": "I do not know you."}}
+    assert verdicts(on_one_thread(graph), REMEMBERS, stranger, concurrency=2) == ["pass", "pass"]
+
+
+def test_each_trial_goes_on_from_what_the_thread_held_before_the_run():
+    agent = on_one_thread(chatting(InMemorySaver()))
+    agent("I am Kim.")
+    assert verdicts(agent, KNOWS) == ["pass"]
+
+
+@pytest.fixture
+def in_sqlite():
+    connection = sqlite3.connect(":memory:", check_same_thread=False)
+    yield chatting(SqliteSaver(connection))
+    connection.close()
+
+
+@pytest.mark.parametrize("wrap", [on_one_thread, bound_to_one_thread])
+def test_a_thread_in_a_database_that_another_trial_used_gives_no_verdict(wrap, in_sqlite):
+    assert verdicts(wrap(in_sqlite), REMEMBERS, ASKS, KNOWS) == ["pass", "unscored", "unscored"]
+
+
+def test_trials_with_their_own_threads_share_a_database(in_sqlite):
+    def agent(text, config):
+        return in_sqlite.invoke({"messages": [text]}, config)
+
+    assert verdicts(agent, REMEMBERS, ASKS, KNOWS) == ["pass", "pass", "fail"]

@@ -1,8 +1,9 @@
-"""Access a graph's store, here or on a server, and keep trials from sharing its items.
+"""Access a graph's store, here or on a server, and keep trials from sharing items or threads.
 
-Each trial gets its own copy of an in-memory store that the graph was compiled with. Nodes and tools
-often reach that store through a global variable too, so while trials run, the user's object
-forwards to the current trial's copy. Afterwards it is as it was.
+Each trial gets its own copy of an in-memory store that the graph was compiled with, and of the
+in-memory checkpointer of a graph that a function runs. Code often reaches those through a global
+variable too, so while trials run, the user's object forwards to the current trial's copy.
+Afterwards it is as it was.
 """
 
 import threading
@@ -11,9 +12,12 @@ from collections.abc import Iterable, Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from copy import copy
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from langchain_core.runnables.config import merge_configs
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result, SearchOp
 from langgraph.store.memory import InMemoryStore
@@ -30,6 +34,10 @@ _Place = tuple[tuple[str, ...], str]  # an item's namespace and key
 
 # For each store that outlives its trials, the trial that last wrote or deleted each item.
 _writers = WeakKeyDictionary[BaseStore, dict[_Place, object]]()
+# Likewise for each checkpointer, the trial that last ran each thread.
+_runners = WeakKeyDictionary[BaseCheckpointSaver[Any], dict[str, Visibility]]()
+
+Memory = TypeVar("Memory", bound=BaseStore | BaseCheckpointSaver[Any])
 
 
 class WatchedStore(BaseStore):
@@ -110,7 +118,7 @@ class ServerStore(Store):
 
 
 # By the `id` of the original.
-_copies = carried(ContextVar[dict[int, BaseStore] | None]("agent_evals_store_copies", default=None))
+_copies = carried(ContextVar[dict[int, Any] | None]("agent_evals_store_copies", default=None))
 _users = Counter[int]()
 _lock = threading.Lock()
 
@@ -121,8 +129,17 @@ def begin_trial() -> None:
     _inner.set(None)
 
 
-def can_copy(store: BaseStore) -> bool:
-    """Return whether all of the store's data is in memory. A subclass may keep it elsewhere."""
+def _tables(store: object) -> list[str]:
+    """Return the names of the attributes that hold an in-memory store's or checkpointer's data."""
+    if isinstance(store, BaseStore):
+        return list(STORE_TABLES)
+    return [name for name, value in vars(store).items() if type(value) in (defaultdict, _Routed)]
+
+
+def can_copy(store: object) -> bool:
+    """Return whether all of its data is in memory. A subclass may keep it elsewhere."""
+    if isinstance(store, InMemorySaver):
+        return type(store).put is InMemorySaver.put and "storage" in _tables(store)
     return (
         isinstance(store, InMemoryStore)
         and (type(store).batch, type(store).abatch) == (InMemoryStore.batch, InMemoryStore.abatch)
@@ -131,12 +148,12 @@ def can_copy(store: BaseStore) -> bool:
 
 
 @contextmanager
-def copy_for_trial(store: BaseStore) -> Iterator[BaseStore]:
+def copy_for_trial(store: Memory) -> Iterator[Memory]:
     """Yield a copy, which also stands in for the store itself in this trial."""
     copies, own = _copies.get(), copy(store)
     assert copies is not None
     with _lock:
-        for name in STORE_TABLES:
+        for name in _tables(store):
             if not _users[id(store)]:
                 setattr(store, name, _Routed(id(store), name, getattr(store, name)))
             setattr(own, name, _copied(getattr(store, name).original))
@@ -147,48 +164,78 @@ def copy_for_trial(store: BaseStore) -> Iterator[BaseStore]:
     finally:
         with _lock:
             _users[id(store)] -= 1
-            for name in () if _users[id(store)] else STORE_TABLES:
+            for name in () if _users[id(store)] else _tables(store):
                 setattr(store, name, getattr(store, name).original)
 
 
 class InnerStores:
-    """Isolates the store of each graph that a function or a runnable runs, from its first run."""
+    """Isolates the store and the checkpointer of each graph that a function or a runnable runs."""
 
     def __init__(self, visibility: Visibility) -> None:
         self._visibility, self._lock, self._exits = visibility, threading.Lock(), ExitStack()
-        self._views: dict[BaseStore, BaseStore] | None = {}
+        self._views: dict[int, Any] = {}  # by the `id` of the original
+        self._has_ended = False
         self._exits.enter_context(_INNER_GRAPHS.hold())
         _inner.set(self)
 
-    def view_of(self, store: BaseStore) -> BaseStore:
+    def isolated(self, graph: Pregel[Any], config: Any) -> Pregel[Any]:
+        """Return the graph as this trial is to run it."""
+        store, saver = graph.store, graph.checkpointer
+        changes = {}
+        if store and not isinstance(store, WatchedStore):
+            changes["store"] = self._view_of(store)
+        if can_copy(saver):
+            changes["checkpointer"] = self._view_of(saver)
+        elif isinstance(saver, BaseCheckpointSaver):
+            self._note_thread(saver, merge_configs(graph.config, config))
+        if changes:
+            vars(graph := copy(graph)).update(changes)
+        return graph
+
+    def _view_of(self, store: Any) -> Any:
         with self._lock:
-            if self._views is None:  # the trial has ended
-                return store
-            if store not in self._views:
+            if id(store) not in self._views and not self._has_ended:
                 if can_copy(store):
-                    self._exits.enter_context(copy_for_trial(store))
-                    self._views[store] = store  # which now forwards to the copy
+                    view = self._exits.enter_context(copy_for_trial(store))
                 else:
-                    self._views[store] = WatchedStore(store, self._visibility)
-            return self._views[store]
+                    view = WatchedStore(store, self._visibility)
+                self._views[id(store)] = self._views[id(view)] = view
+            return self._views.get(id(store), store)
+
+    def _note_thread(self, saver: BaseCheckpointSaver[Any], config: Any) -> None:
+        """Mark a fault if another trial ran this thread, and in that one too if it still runs."""
+        if (thread := config.get("configurable", {}).get("thread_id")) is None:
+            return
+        with _lock:
+            runners, own = _runners.setdefault(saver, {}), self._visibility
+            other, runners[str(thread)] = runners.get(str(thread), own), own
+        if other is not own:
+            own.fault = other.fault = (
+                f"another trial also ran thread {thread} in the graph's {type(saver).__name__}; "
+                "give the function a parameter named `config`, and run the graph with that"
+            )
 
     def close(self) -> None:
         with self._lock:
-            self._views = None
+            self._has_ended = True
             self._exits.close()
 
 
-def _with_own_store(stream: Any, graph: Pregel[Any], /, *args: Any, **kwargs: Any) -> Any:
-    if (inner := _inner.get()) and graph.store and not isinstance(graph.store, WatchedStore):
-        view = inner.view_of(graph.store)
-        if view is not graph.store:
-            graph = copy(graph)
-            graph.store = view
-    return stream(graph, *args, **kwargs)
+def _run(method: Any, graph: Pregel[Any], /, input: Any, config: Any = None, **more: Any) -> Any:
+    inner = _inner.get()
+    return method(inner.isolated(graph, config) if inner else graph, input, config, **more)
+
+
+def _update(method: Any, graph: Pregel[Any], /, config: Any, *args: Any, **more: Any) -> Any:
+    inner = _inner.get()
+    return method(inner.isolated(graph, config) if inner else graph, config, *args, **more)
 
 
 _inner = carried(ContextVar[InnerStores | None]("agent_evals_inner_stores", default=None))
-_INNER_GRAPHS = Lease(*(Patch(Pregel, name, _with_own_store) for name in ("stream", "astream")))
+_INNER_GRAPHS = Lease(
+    *(Patch(Pregel, name, _run) for name in ("stream", "astream")),
+    *(Patch(Pregel, name, _update) for name in ("bulk_update_state", "abulk_update_state")),
+)
 
 
 def _copied(value: Any) -> Any:
@@ -217,6 +264,9 @@ class _Routed(MutableMapping[Any, Any]):
 
     def __getitem__(self, key: Any) -> Any:
         return self._table()[key]
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self._table().get(key, default)  # which adds no key to a defaultdict
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._table()[key] = value
