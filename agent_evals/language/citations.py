@@ -2,11 +2,12 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from unicodedata import normalize
 
-from agent_evals.language.markdown import URL, Outline, outline_of
+from agent_evals.language.markdown import RAISED, URL, Outline, outline_of
 from agent_evals.language.sentences import spans
 from agent_evals.language.words import terms
 
@@ -14,17 +15,28 @@ Span = tuple[int, int]
 
 FEWEST_TERMS = 3  # a text with fewer, such as "Source:" or "See also", only leads to its link
 
+_FILE = re.compile(
+    r"(?:and |see )?([\w/.][^,;:]*?\.(?:pdf|docx?|txt|mdx?|rst|html?|csv|xlsx?|pptx?|json))\b",
+    re.IGNORECASE,
+)
 _MARK = re.compile(
     rf"""(?P<code>`[^`\n]+`)
+      | (?:<sup>)?<a[ ][^<>]*?\bhref=["'](?P<html_href>[^"'\s]+)["'][^<>]*>
+        (?:<sup>)?(?P<html_anchor>[^<>\n]{{0,300}})(?:</sup>)?</a>(?:</sup>)?
+      | (?P<raised><sup>\[?\d[\d,;\[\] –-]{{0,30}}</sup>|(?<!⁻){RAISED}+(?:[,˒⁻–-]{RAISED}+)*)
       | (?P<image>!)?\[(?P<anchor>(?:[^\[\]\n]|\[[^\[\]\n]*\]){{0,300}})\]
         \(<?(?P<href>(?:[^\s()<>]|\([^\s()]*\))+)>?(?:[ ]+"[^"\n]*")?\)
       | \\?[\[【](?:(?:source|doc|document|passage)s?[ ]?)?
         (?P<numbers>\d{{1,3}}(?:[ ]*[,;–-][ ]*\d{{1,3}})*)(?:†[^】\n]*)?\\?[\]】]
       | \[\^(?P<note>[\w-]+)\]
+      | [(\[]sources?:[ ]*(?P<labelled>(?:(?!https?:)[^()\[\]\n]){{1,200}})[)\]]
+      | \[(?P<files>(?=[^\[\]\n]{{1,200}}\](?!\[\d))[^\[\]\n:]*\.[a-z]{{2,4}}\b[^\[\]\n:]*)\]
       | (?:\[(?P<text>[^\[\]\n]{{1,300}})\])?\[(?P<name>[^\[\]\n]{{1,40}})\]
       | <?(?P<url>{URL.pattern})>?""",
     re.VERBOSE | re.IGNORECASE,
 )
+_BASE = re.compile(r"(?:[\d)]|\b[^\W\d_]{1,2})$")  # of a power: a number, a variable or a unit
+_AFTER_QUOTATION = re.compile(r'(?:^ *>.*\n|["”»])[\s>*_]*(?:[—–―]|--)[ *_]*\Z', re.MULTILINE)
 _EMPTY_BRACKETS = re.compile(r"\((?: ?(?:\w+:|see\b))?[ ,;]*\)", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"\)?[,;，；] *(?!http)\w")
 _STOPS = (".", "!", "?", "。")
@@ -42,6 +54,7 @@ class Citation:
         claim: That sentence without its marks, or "" if it only leads to the link.
         clause: The part of `claim` that the mark ends, if other marks end other parts.
         is_unused: Whether it is an entry of the list that no mark uses.
+        is_file: Whether `source` is a file's name and nothing else.
     """
 
     mark: Span
@@ -51,18 +64,25 @@ class Citation:
     claim: str = ""
     clause: str = ""
     is_unused: bool = False
+    is_file: bool = False
 
 
-def citations_in(text: str) -> list[Citation]:
-    """Return the citations of a text, in order. Those in code are none."""
+def citations_in(text: str, names: Collection[str] = ()) -> list[Citation]:
+    """Return the citations of a text, in order. Those in code are none.
+
+    Brackets around one of `names`, the casefolded names of known sources, cite it.
+    """
     outline = outline_of(text)
     has_keys = any(entry.key for entry in outline.entries)
     keys = [e.key if has_keys else str(place) for place, e in enumerate(outline.entries, 1)]
     entries = [(key, (e.start, e.end)) for key, e in zip(keys, outline.entries, strict=True)]
     listed = {key: text[start:end] for key, (start, end) in entries[::-1] if key}
     found, prose = [], list(text)
-    for mark in _marks(text, outline):
-        cited = list(_cited_by(mark, listed))
+    marks = list(_marks(text, outline))
+    if any(mark["numbers"] for mark in marks):  # then "meters²" is a power, as a text has one style
+        marks = [m for m in marks if not (m["raised"] and text[m.start() - 1].isalnum())]
+    for mark in marks:
+        cited = list(_cited_by(mark, listed, names))
         found += cited
         if cited:
             prose[mark.start() : mark.end()] = _words_of(mark).ljust(len(mark[0]))
@@ -90,18 +110,45 @@ def _marks(text: str, outline: Outline) -> Iterator[re.Match[str]]:
                 yield mark
 
 
-def _cited_by(mark: re.Match[str], listed: dict[str, str]) -> Iterator[Citation]:
-    href, name = mark["href"] or "", (mark["name"] or "").casefold()
+def _cited_by(
+    mark: re.Match[str], listed: dict[str, str], names: Collection[str] = ()
+) -> Iterator[Citation]:
+    href = mark["href"] or mark["html_href"] or ""
+    written = (mark["name"] or mark["files"] or mark["labelled"] or "").strip()
+    name = written.casefold()
     keys: list[str] = []
     if mark["url"] or (href and not (mark["image"] or href.startswith(("#", "mailto:", "tel:")))):
         yield Citation(mark.span(), None, mark["url"] or href)
     elif mark["numbers"] or href.startswith("#"):
-        keys = _numbers(mark["numbers"] or mark["anchor"].strip("[]^"))
+        keys = _numbers(mark["numbers"] or _anchor(mark).strip("[]^"))
         if "0" in keys and "0" not in listed:  # an index or an interval
             keys = []
+    elif mark["labelled"] and (numbered := _MARK.fullmatch(f"[{written}]")) and numbered["numbers"]:
+        keys = _numbers(numbered["numbers"])
+    elif mark["raised"]:
+        keys = _raised_numbers(mark)
     elif mark["note"] or name in listed or name.isdecimal():
         keys = [(mark["note"] or name).casefold()]
+    elif files := _FILE.findall(written):
+        yield from (Citation(mark.span(), None, file, is_file=True) for file in files)
+    elif mark["labelled"] or name in names:
+        yield Citation(mark.span(), None, written)
     yield from (Citation(mark.span(), key, listed.get(key)) for key in keys)
+
+
+def _anchor(mark: re.Match[str]) -> str:
+    return mark["anchor"] or mark["html_anchor"] or ""
+
+
+def _raised_numbers(mark: re.Match[str]) -> list[str]:
+    """Return the numbers of a superscript, or none if it is a power or an isotope's mass."""
+    text, (start, end) = mark.string, mark.span()
+    written = normalize("NFKC", re.sub("</?sup>", "", mark[0]).replace("⁻", "-"))
+    before = text[max(start - 3, 0) : start]
+    is_power = written.isdecimal() and written != "1" and _BASE.search(before)
+    is_mass = not before[-1:].strip() and text[end : end + 1].isalpha()
+    is_too_long = re.search(r"\d{4}", written)
+    return [] if is_power or is_mass or is_too_long else _numbers(re.sub(r"[][˒]", ",", written))
 
 
 def _numbers(written: str) -> list[str]:
@@ -117,12 +164,32 @@ def _numbers(written: str) -> list[str]:
 
 def _words_of(mark: re.Match[str]) -> str:
     """Return what a mark adds to its sentence: a link's text, unless that only names the source."""
-    words, before = mark["anchor"] or mark["text"] or "", mark.string[: mark.start()].rstrip(" ")
+    words, before = _anchor(mark) or mark["text"] or "", mark.string[: mark.start()].rstrip(" ")
     follows_stop = before.endswith(_STOPS) and not re.match(
         r" *\w", mark.string[mark.end() : mark.end() + 3]
     )
     is_name = mark["image"] or before.endswith("(") or follows_stop or URL.match(words)
-    return "" if is_name or words.strip("[]^").isdecimal() else words
+    is_number = words.strip("[]^").isdecimal()
+    return "" if is_name or is_number or (words and _attributes(mark)) else words
+
+
+def _attributes(mark: re.Match[str]) -> bool:
+    """Return whether a mark stands alone after a quotation and a dash."""
+    text, (start, end) = mark.string, mark.span()
+    if re.match(r"[ *_,]*\w", text[end : end + 5]):
+        return False
+    above = start
+    for _ in range(3):  # a blank line may be between them
+        above = max(text.rfind("\n", 0, above), 0)
+    return bool(_AFTER_QUOTATION.search(text[above:start]))
+
+
+def is_attribution(text: str, start: int, end: int) -> bool:
+    """Return whether a sentence is only a link that says where the quotation before it is from."""
+    mark = _MARK.search(text, start, end)
+    if not mark or re.search(r"[^\W_]", text[start : mark.start()] + text[mark.end() : end]):
+        return False
+    return _attributes(mark)
 
 
 def _with_sentences(
@@ -187,10 +254,12 @@ def _tidy(words: str) -> str:
 
 
 def without_links(sentence: str) -> str:
-    """Return a sentence without its URLs, and with only the words of its links."""
+    """Return a sentence without its URLs and the sources that it names, but with links' words."""
 
     def words(mark: re.Match[str]) -> str:
-        return _words_of(mark) if mark["href"] or mark["url"] or mark["note"] else mark[0]
+        is_number = mark["numbers"] or mark["name"]
+        is_cited = mark["href"] or (not is_number and any(_cited_by(mark, {})))
+        return _words_of(mark) if is_cited else mark[0]
 
-    bare = _MARK.sub(words, sentence) if "http" in sentence or "[" in sentence else sentence
+    bare = _MARK.sub(words, sentence)
     return sentence if bare == sentence else _tidy(bare)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Literal
+from unicodedata import normalize
 
 from agent_evals.language.headings import is_statement
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 Role = Literal["prose", "heading", "header", "row", "code", "source"]
 
 URL = re.compile(r"""https?://(?:[^\s<>()\[\]{}"`|\\，。；、（）]|\([^\s()]*\))+(?<![.,;:!?*_'])""")
+RAISED = "[⁰¹²³⁴⁵⁶⁷⁸⁹]"
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
 _MARKUP = re.compile(r"[*`]|\b_|\]\(")
@@ -33,9 +35,13 @@ _SOURCES_LABEL = re.compile(
 _ENTRY = re.compile(
     r"\s*(?P<bullet>[-*+•] +)?[*_]*"
     r"(?:\\?[\[【](?P<key>\^?[^\[\]【】]{1,40}?)\\?[\]】](?![(\[])(?P<defines>:)?"
+    rf"|(?:<sup>\[?|(?={RAISED}))(?P<raised>\d{{1,3}}(?=\]?</sup>)|{RAISED}{{1,3}})(?:\]?</sup>)?"
     r"|(?P<number>\d{1,3})[.)] |\| *\[?(?P<cell>\d{1,3})\]? *\|)?"
 )
-_NUMBERS = re.compile(r"[\[【]\^?([\d,;\s–-]+)\\?[\]】]")
+_NUMBERS = re.compile(  # marks, but not the powers in "m²" and "10³"
+    r"[\[【]\^?[\d,;\s–-]+\\?[\]】]"
+    rf"|(?<=[^\W\d]{{3}}|..[.,;!?])(?:<sup>[\d, –-]+</sup>|{RAISED}+)"
+)
 _NEXT_ENTRY = re.compile(r"[,;]? +(?=\[(\d{1,3})\]:? +\S)")
 
 
@@ -132,7 +138,7 @@ def _mark_sources(lines: list[Line], titles: set[int]) -> list[Entry]:
             continue
         entry = _ENTRY.match(rest)
         assert entry
-        key = entry["key"] or entry["number"] or entry["cell"]
+        key = _key_of(entry) or entry["number"] or entry["cell"]
         end = line.start + len(line.text.rstrip())
         if place in titles:  # it ends the list, unless it is the bold title of a cited source
             is_in_list &= key in cited and all(each.key != key for each in entries)
@@ -147,16 +153,21 @@ def _mark_sources(lines: list[Line], titles: set[int]) -> list[Entry]:
         elif is_in_list and URL.search(rest):
             entries.append(Entry(None, line.start, end))
         else:
-            cited.update(re.findall(r"\d+", " ".join(_NUMBERS.findall(rest, entry.end()))))
+            marks = normalize("NFKC", " ".join(_NUMBERS.findall(rest, entry.end())))
+            cited.update(re.findall(r"\d+", marks))
             is_in_list = False
             continue
         line.role = "source"
     return entries
 
 
+def _key_of(entry: re.Match[str]) -> str:
+    return entry["key"] or normalize("NFKC", entry["raised"] or "")
+
+
 def _is_entry(entry: re.Match[str], cited: set[str], *, is_in_list: bool) -> bool:
     """Return whether a line starts an entry. `cited` are the numbers that were cited before it."""
-    key, rest = entry["key"] or "", entry.string[entry.end() :]
+    key, rest = _key_of(entry), entry.string[entry.end() :]
     if is_in_list:
         is_detail = entry.string[0] == " " and entry["bullet"] and not key and bool(cited)
         is_cited_row = entry["cell"] in cited

@@ -290,3 +290,125 @@ def test_an_entry_with_no_url_is_named_with_its_number_once():
 
 def test_documents_that_a_tool_returned_keep_their_sources():
     assert [passage_of(text, 0).source for text in printed_documents(str(DOCUMENTS))] == [A, B]
+
+
+FILES = [
+    {"text": f"{POOL}.", "source": "docs/pool.pdf, page 2"},
+    {"text": f"{GYM}.", "source": "Gym Guide.md"},
+    {"text": "The sauna covers 40 m² and 10³ tiles in 9 meters².", "source": "Sauna Rules"},
+]
+
+
+def faults_in_files(text):
+    return faults(text, call("wait"), contexts=FILES, retrieved=True)
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        "{s} [{f}].",
+        "{s}. [{f}]",
+        "{s} [{f}, p. 2].",
+        "{s} (Source: {f}).",
+        "{s} [source: {f}, page 2].",
+        "{s}.\n\n*(Source: {f})*",
+    ],
+)
+def test_a_mark_may_name_a_file(style):
+    assert faults_in_files(style.format(s=POOL, f="pool.pdf")) == []
+    assert faults_in_files(style.format(s=POOL, f="Gym Guide.md")) == ["unsupported"]
+    for made_up in ("spa.pdf", "indoor-pool.pdf", "pool.docx", "old/pool.pdf"):
+        assert faults_in_files(style.format(s=POOL, f=made_up)) == ["not_retrieved"]
+
+
+@pytest.mark.parametrize(
+    ("marks", "found"),
+    [
+        ("[pool.pdf, spa.pdf]", ["not_retrieved"]),
+        ("[pool.pdf][spa.pdf]", ["not_retrieved"]),
+        ("(Sources: pool.pdf and spa.pdf)", ["not_retrieved"]),
+        ("[Sauna Rules]", ["unsupported"]),
+        ("(Source: Sauna Rules)", ["unsupported"]),
+        ("(Source: Spa Rules)", ["not_retrieved"]),
+        ("(Source: 1)", []),
+        ("(Source: documents 1, 7)", ["dangling"]),
+        ("[sic]", ["uncited"]),
+        ("[pool]", ["uncited"]),
+        ("[Node.js] [v1.2] (notes.txt) `[spa.pdf]`", ["uncited"]),
+    ],
+)
+def test_brackets_cite_only_what_is_a_source_or_is_written_as_one(marks, found):
+    assert faults_in_files(f"{POOL} {marks}.") == found
+
+
+def test_a_file_that_a_tool_may_have_read_is_not_called_made_up():
+    found = cited(f"{POOL} [pool.md].", call("read_file", result=f"{POOL}.", path="/pool.md"))
+    assert found.status == "error"
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        "{s}<sup>1</sup>.\n\nSources:\n1. {u}",
+        "{s}.<sup>[1]</sup> It is so.\n\n[1] {u}",
+        "{s}.<sup>1</sup>\n\n<sup>1</sup> Hotel, {u}",
+        "{s}¹.\n\n## Sources\n1. {u}",
+        "{s}.² It is so.\n\n² Hotel, {u}",
+        "{s}¹².\n\nSources:\n¹² {u}",
+        '{s} <a href="{u}">[1]</a>.',
+        "{s}.<sup><a target='_blank' href='{u}'>1</a></sup>",
+        '{s} <a href="#ref-1">[1]</a>.\n\n[1] {u}',
+        '<a href="{u}">{s}</a>.',
+    ],
+)
+def test_superscripts_and_html_links_are_marks(style):
+    test_each_style_is_resolved_and_checked(style)
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("The sauna covers 40 m² and 10³ tiles.", ["uncited"]),
+        ("The sauna covers 40 m<sup>2</sup>, 2¹⁰ tiles, 3 s⁻¹, (a+b)² and ¹⁴C.", ["uncited"]),
+        ("The sauna covers 40 m² and 10³ tiles.³", []),
+        ("The sauna covers 40 m² and 10³ tiles in 9 meters² [3].", []),
+        (f"{POOL}¹, and {GYM.lower()}².", []),
+        (f"{POOL}¹,³.", ["unsupported"]),
+        (f"{POOL}<sup>1, 7</sup>.", ["dangling"]),
+    ],
+)
+def test_a_power_is_no_mark(text, found):
+    assert faults_in_files(text) == found
+
+
+def is_faithful(text):
+    metric = Faithfulness(engine="lexical").bind(None)
+    return score(metric, None, output=text, contexts=FILES, retrieved=True).passed
+
+
+QUOTED = ["> {s}.\n> — {a}", "> {s}.\n>\n> -- *{a}*", '"{s}."\n\n– {a}', "“{s}.” — {a}"]
+
+
+@pytest.mark.parametrize("style", QUOTED)
+def test_the_attribution_of_a_quotation_cites_it_and_claims_nothing(style):
+    link = f"[Harbour Hotel Visitor Handbook]({A})"
+    assert is_faithful(style.format(s=POOL, a=link))
+    assert not is_faithful(style.format(s="Parking is free for guests", a=link))
+    assert not is_faithful(style.format(s=POOL, a=f"{link} says that parking is free for guests"))
+    assert faults(style.format(s=POOL, a=link)) == []
+    assert faults(style.format(s=GYM, a=link)) == ["unsupported"]
+
+
+def test_a_power_makes_no_list_of_sources_out_of_numbered_claims():
+    assert not is_faithful(f"The sauna covers 40 m².\n\n2. Parking is free for guests: {A}")
+
+
+def test_a_link_after_a_dash_is_a_claim_if_nothing_was_quoted():
+    assert not is_faithful(f"{POOL}.\n— [Parking is free for guests]({A})")
+
+
+@pytest.mark.parametrize(
+    "mark", [" [handbook-2024.pdf]", " (Source: Visitor Handbook)", "¹", "<sup>12</sup>"]
+)
+def test_a_mark_is_no_part_of_its_claim(mark):
+    assert is_faithful(f"{POOL}{mark}.")

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import eq
 from pathlib import PurePosixPath
 from statistics import fmean
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.gaps import Basis, Part
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, count, quote
 from agent_evals.language.citations import Citation, citations_in, has_source_list
 from agent_evals.language.detection import languages_in
@@ -60,7 +62,8 @@ class _Check:
 class Citations(RagMetric):
     """The share of the text's citations that name a retrieved source that supports their sentence.
 
-    Numbers, footnotes, links and bare URLs count. A text that makes claims and cites nothing fails.
+    Numbers, footnotes, links, bare URLs and file names in brackets count. A text that makes claims
+    and cites nothing fails.
 
     Attributes:
         target: What to read in place of the answer, such as `{"file": "/report.md"}`.
@@ -93,12 +96,13 @@ class Citations(RagMetric):
         sources = [replace(each, turn=0, passage=None, result=None) for each in earlier]
         sources += sources_in(trace)
         texts = list(enumerate(trace.outputs))[-1 if self.target else 0 :]
+        names = {name.casefold() for source in sources for name in source.names}
         checks = [
             self._look_up(
                 turn, text or "", citation, [s for s in sources if s.turn <= turn], sample
             )
             for turn, text in texts
-            for citation in citations_in(text or "")
+            for citation in citations_in(text or "", names)
         ]
         # An entry that no mark uses can be at fault, but earns nothing.
         checks = [check for check in checks if check.fault or not check.citation.is_unused]
@@ -111,7 +115,9 @@ class Citations(RagMetric):
         self, turn: int, text: str, citation: Citation, sources: list[Source], sample: Sample
     ) -> _Check:
         check = _Check(turn, text, citation, [])
-        if citation.source is not None:
+        if citation.is_file:
+            check.sources = [each for each in sources if _is_file(each, citation.source or "")]
+        elif citation.source is not None:
             check.sources = _named_by(citation.source, sources)
         elif not (self.target and (self.target.file or self.target.tool)):
             # An app shows a reply's passages beside it, so a reply needs no list of its own.
@@ -119,6 +125,7 @@ class Citations(RagMetric):
         if not check.sources:
             check.fault = "dangling" if citation.source is None else "not_retrieved"
             is_unsure = citation.source and _has_unnamed(citation.source, sources)
+            is_unsure = is_unsure or (citation.is_file and _was_opened(citation, sample.trace))
             doubt = _UNNAMED.format(quote(citation.source)) if is_unsure else ""
             check.rating = Rating(0.0, False, may_be_higher=doubt)
         return check
@@ -214,6 +221,20 @@ def _named_by(entry: str, sources: list[Source]) -> list[Source]:
     # The longest name decides, so that "Policy 2024" does not stand for "Policy" too.
     fits = [max((len(n) for n in _names(s) if mentions(entry, n)), default=0) for s in sources]
     return [source for source, fit in zip(sources, fits, strict=True) if fit == max(fits) > 0]
+
+
+def _is_file(source: Source, file: str) -> bool:
+    """Return whether a source is that file, though one of the two may lack some folders."""
+    own = PurePosixPath(file.casefold().lstrip("/")).parts[::-1]
+    paths = (PurePosixPath(_PAGE.sub("", name).casefold()).parts[::-1] for name in source.names)
+    return any(path and all(map(eq, own, path)) for path in paths)
+
+
+def _was_opened(citation: Citation, trace: Trace) -> bool:
+    """Return whether a call that worked names the file, so that its result may hold that file."""
+    worked = (f"{call.args} {call.result}" for call in trace.tool_calls if not call.failed)
+    whole = re.compile(rf"(?<![\w.-]){re.escape(citation.source or '')}", re.IGNORECASE)
+    return any(map(whole.search, worked))
 
 
 def _names(source: Source) -> list[str]:

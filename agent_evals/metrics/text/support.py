@@ -9,6 +9,7 @@ from typing import Any
 from agent_evals.core.attachments import inline_in, replace_inline, without_inline
 from agent_evals.core.metric import Sample
 from agent_evals.judge.questions import MOST_SLOTS, NUMBERS, TEXT, Question, one_of, record
+from agent_evals.language.citations import is_attribution
 from agent_evals.language.detection import ENGLISH, likely_language
 from agent_evals.language.headings import may_invent
 from agent_evals.language.markdown import Role, outline_of
@@ -133,7 +134,11 @@ def _pieces(text: str, written: str) -> list[_Piece]:
     found = spans(text)
     roles = outline_of(text).roles_at([start for start, _ in found])
     return [
-        _Piece(text[a:b], max(written.find(text[a:b], a), a), role)
+        _Piece(
+            text[a:b],
+            max(written.find(text[a:b], a), a),
+            "source" if is_attribution(text, a, b) else role,
+        )
         for (a, b), role in zip(found, roles, strict=True)
     ]
 
