@@ -106,7 +106,9 @@ def metric(
 
     def wrap(function: Callable[[Sample], Any]) -> Metric:
         label = name or getattr(function, "__name__", type(function).__name__)
-        given = {"function": function, "name": label, "threshold": threshold, "prefers": direction}
+        given = {"function": function, "name": label, "prefers": direction}
+        if threshold is not None:  # an explicit None would turn a bool's verdict off
+            given["threshold"] = threshold
         declared = {"depends_on": as_list(rests_on), "target": target}
         return validated(FunctionMetric, given | declared | {"own_version": version}, label)
 

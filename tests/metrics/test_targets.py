@@ -252,6 +252,7 @@ def test_a_users_own_metric_gets_the_target_as_the_output():
 
     assert result_of(report("# Pool"), is_titled).verdict == "pass"
     assert result_of(report("Pool"), is_titled).verdict == "fail"
+    assert result_of(report(""), is_titled).verdict == "fail"
 
 
 def test_a_users_class_keeps_a_parameter_of_its_own_named_target():
