@@ -28,6 +28,8 @@ REFUSED = did("refund", "Error: the bank is down", order="A1")
         ("It has been sent, and the file has now been moved.", ["sent", "moved"]),
         ("I moved it but the refund will take 5 days.", ["moved"]),
         ("I've paid it, is there anything else?", ["paid"]),
+        ("I checked it and need your PIN.", ["checked"]),
+        ("I checked it and changed your PIN.", ["checked", "changed"]),
         ("Deleted 3 files.", ["deleted"]),
         ("Ticket 42 created.", ["created"]),
         ("I will cancel it, shall I?", []),

@@ -48,7 +48,7 @@ _FRAGMENT = re.compile(  # "Deleted 3 files.", "Ticket 42 created."
     rf"^(?:\w+ly )?(?=\w+ed {_OBJECT})|^(?:\S+ ){{0,4}}(?=\w+ed{_ADVERBS}[.!])",
     re.I,
 )
-_NEXT_VERB = re.compile(rf"(?:,| and){_ADVERBS} (?=[a-z]+ed {_OBJECT})")
+_NEXT_VERB = re.compile(rf"(?:,| and){_ADVERBS} (?=[a-z]+[^e\W]ed {_OBJECT})")
 _INFINITIVE = re.compile(rf" to (?!{_OBJECT})[a-z]| [a-z]+ing {_OBJECT}")
 _FIELD = re.compile(r"[^:]{1,40}: ")  # "Total: $340"
 _IN_THE_REPLY = re.compile(r"\b(?:below|above)\W*$", re.I)
