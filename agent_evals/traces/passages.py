@@ -149,9 +149,9 @@ def _only_judges(reply: ModelEvent, answer: str) -> bool:
 def _mark_shown(
     texts: list[str], turn: int, answer: str | None, replies: list[ModelEvent]
 ) -> list[Passage]:
-    """Return the passages, marked as shown or not. With no model call seen, all count as shown."""
+    """Return the passages, marked as shown or not. If no model wrote the answer, all are shown."""
     texts = list(dict.fromkeys(texts))
-    if not replies or not texts:
+    if not texts or not writer_of(answer, replies):
         return [passage_of(text, turn) for text in texts]
     prompt = "\n".join(_prompts_behind(answer, replies))
     forms = {text: _canonical(text) for text in texts}

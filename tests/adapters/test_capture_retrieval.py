@@ -121,6 +121,22 @@ def test_documents_in_the_state_count_when_no_retriever_was_seen():
     assert passages(capture(pipeline(load, generate), "q")) == [(RETURNS, True)]
 
 
+def test_passages_count_if_a_model_only_routes_and_code_writes_the_answer():
+    def route(state):
+        ScriptedModel(script={"": '{"route": "faq"}'}).invoke(state["question"])
+        return {}
+
+    def extract(state):
+        return {"generation": state["documents"][0].page_content}
+
+    def guess(state):
+        return {"generation": WRITER.invoke(state["question"]).text}
+
+    for last, shown in [(extract, True), (guess, False)]:
+        trace = capture(pipeline(route, retrieve, last), "refund")
+        assert passages(trace) == [(REFUNDS, shown), (SHIPPING, shown)]
+
+
 def test_a_search_that_finds_nothing_differs_from_no_search():
     trace = capture(pipeline(retrieve, generate), "pets")
     assert (trace.retrieved, trace.contexts) == (True, [])
