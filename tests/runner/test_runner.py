@@ -10,6 +10,7 @@ from langchain_openai import ChatOpenAI
 
 from agent_evals import Case, Score, UsageError, aevaluate, evaluate, load_run, metric, rescore
 from agent_evals.metrics import ExactMatch
+from agent_evals.runner.storage.store import RUNS, find_run
 
 from clock import TIMEOUT
 from model_server import fault, in_turn
@@ -250,3 +251,10 @@ def test_a_header_is_indented_and_keeps_any_text(name):
     run = evaluate(str.upper, cases(1), name=name)
     assert (run.path / "run.json").read_text("utf-8").startswith('{\n  "')
     assert load_run(run.path).header.suite["name"] == name
+
+
+def test_latest_is_the_run_that_began_last_whatever_its_name():
+    case = {"input": "a", "expected": "a"}
+    for out in (RUNS / "monday", None, RUNS / "1st-try"):
+        run = evaluate(lambda text: text, [case], out=out)
+        assert find_run("latest").path == run.path

@@ -17,6 +17,7 @@ from agent_evals.runner.storage.folder import RUN_FILES, FolderWriter
 from agent_evals.runner.storage.sources import SourceLog, edited_since
 from agent_evals.runner.storage.store import (
     FORMAT,
+    NAME_TIME,
     RESULTS,
     RUNS,
     Header,
@@ -145,7 +146,7 @@ def new_folder(name: str) -> Path:
         with (RUNS / ".gitignore").open("x") as file:
             file.write("*\n")
     name = re.sub(r"\W+", "-", name)[:40].strip("-") or "run"
-    return RUNS / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{name}"
+    return RUNS / f"{datetime.now(UTC):{NAME_TIME}}-{name}"
 
 
 def latest_of(plan: Plan, purpose: str) -> Path:

@@ -1,5 +1,6 @@
 """A stored run: a folder with run.json and results.jsonl. docs/runs.md gives the format."""
 
+import re
 import subprocess
 from collections import deque
 from collections.abc import Sequence
@@ -234,6 +235,7 @@ def _git(folder: Path, *arguments: str) -> str | None:
 
 
 RUNS = Path(".agent-evals/runs")
+NAME_TIME = "%Y%m%d-%H%M%S-%f"  # begins the default name of a run's folder
 HEADER = "run.json"
 RESULTS = "results.jsonl"
 EXPERIMENT = "experiment.json"
@@ -310,7 +312,17 @@ def load_run(path: str | PathLike[str]) -> Run:
 def stored_runs(folder: Path = RUNS) -> list[Path]:
     """Return the runs in a folder and in its experiments, the latest first."""
     holders = [folder, *(path.parent for path in folder.glob(f"*/{EXPERIMENT}"))]
-    return sorted((p.parent for each in holders for p in each.glob(f"*/{HEADER}")), reverse=True)
+
+    def start_of(run: Path) -> tuple[str, Path]:
+        """A default name begins with the time, which saves reading the header."""
+        if re.match(r"\d{8}-\d{6}-", name := run.relative_to(folder).parts[0]):
+            return name, run
+        with suppress(UsageError, ValueError):
+            return f"{datetime.fromisoformat(read_header(run).started_at):{NAME_TIME}}", run
+        return "", run
+
+    runs = (path.parent for each in holders for path in each.glob(f"*/{HEADER}"))
+    return sorted(runs, key=start_of, reverse=True)
 
 
 def find_folder(path: Path) -> Path:
