@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from pydantic import PrivateAttr
@@ -53,12 +53,12 @@ _FIELDS: dict[Part, tuple[str, ...]] = {
 
 
 def withhold_if_incomplete(
-    metric: Metric, score: Score, sample: Sample, may_be_empty: bool
+    metric: Metric, score: Score, sample: Sample, may_be_empty: Callable[[], bool]
 ) -> Score:
     """Return the score, or an unmeasured one if a gap lies in what it rests on."""
     case, trace = sample.case, sample.trace
     gaps = [*_gaps_of_ending(case, trace), *trace.gaps]
-    if score.passed and not may_be_empty and _has_empty_answer(case, trace):
+    if score.passed and _has_empty_answer(case, trace) and not may_be_empty():
         did_something = trace.tool_calls or trace.retrieved
         gaps.append(Gap(reason=EMPTY, hides=["answer" if did_something else "scenario"]))
     if not gaps or _does_not_apply(metric, score, case):

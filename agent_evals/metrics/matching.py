@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from agent_evals.core.changes import path_of
 from agent_evals.core.matchers import OTHERS, is_number, matcher
@@ -143,8 +143,7 @@ def identical(left: Any, right: Any) -> bool:
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 
-@dataclass(frozen=True)
-class _SchemaNode:
+class _SchemaNode(NamedTuple):
     """The part of a tool's schema that describes one value."""
 
     schema: Any

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from itertools import product
 from typing import Literal
 
 Pairs = list[tuple[int, int]]
@@ -14,16 +15,24 @@ Mode = Literal["unordered", "strict", "in_order", "subset", "superset"]
 
 def best_pairs(rows: Sequence[int], columns: Sequence[int], weight: Weight) -> Pairs:
     """Return the pairs with the greatest total weight. Weights run from 0 (no pair) to 1."""
+    if min(len(rows), len(columns)) == 1:
+        return _best_single_pair(rows, columns, weight)
     in_order = list(zip(rows, columns, strict=False))
     if all(weight(row, column) >= 1 for row, column in in_order):
         return in_order
     table = [[float(weight(row, column)) for column in columns] for row in rows]
-    if len(in_order) == 1:
-        cells = [(i, j) for i in range(len(rows)) for j in range(len(columns))]
-        chosen = [max(cells, key=lambda cell: table[cell[0]][cell[1]])]
-    else:
-        chosen = best_assignment(table)
-    return [(rows[i], columns[j]) for i, j in chosen if table[i][j] > 0]
+    return [(rows[i], columns[j]) for i, j in best_assignment(table) if table[i][j] > 0]
+
+
+def _best_single_pair(rows: Sequence[int], columns: Sequence[int], weight: Weight) -> Pairs:
+    best: Pairs = []
+    most = 0.0
+    for pair in product(rows, columns):
+        if (found := weight(*pair)) > most:
+            best, most = [pair], found
+        if most >= 1:
+            break
+    return best
 
 
 def most_pairs(rows: Sequence[int], columns: Sequence[int], fits: Weight, near: Near) -> Pairs:

@@ -6,9 +6,9 @@ import math
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Real
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from agent_evals.core.case import Case, Expected
 from agent_evals.core.errors import describe
@@ -66,12 +66,15 @@ def leaf_metrics(metrics: Sequence[Metric]) -> list[Metric]:
     return found
 
 
-@dataclass(frozen=True)
-class _TrialOptions:
+class _TrialOptions(NamedTuple):
     """The options that apply to every score of one trial."""
 
     timeout: float | None
-    may_be_empty: bool
+    case: Case
+    metrics: Sequence[Metric]
+
+    def may_be_empty(self) -> bool:
+        return allows_empty_answer(self.case, leaf_metrics(self.metrics))
 
 
 async def score_trace(
@@ -89,7 +92,7 @@ async def score_trace(
         return {
             metric.name: Score.error(f"not measured: {sample.trace.fault}") for metric in metrics
         }
-    options = _TrialOptions(timeout, allows_empty_answer(sample.case, leaf_metrics(metrics)))
+    options = _TrialOptions(timeout, sample.case, metrics)
     if before_masking is None:
         scores = await _score_all(metrics, sample, options)
     else:
@@ -215,7 +218,7 @@ async def _measure_target(
         score = worst_of(metric, await asyncio.gather(*map(measure, made)))
     else:
         score = score_when_not_produced(metric, sample.case, texts)
-        score = withhold_if_incomplete(metric, score, whole, may_be_empty=True)
+        score = withhold_if_incomplete(metric, score, whole, may_be_empty=lambda: True)
     stands = score.status != "scored" or (made and score.passed is False)
     why = None if stands else why_incomplete(target, sample.trace)
     return Score.error(f"{target} cannot be read: {why}") if why else score

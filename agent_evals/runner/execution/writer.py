@@ -94,8 +94,10 @@ class RunWriter(FolderWriter):
         (self.path / RESULTS).unlink(missing_ok=True)
 
     def add(self, result: Result) -> None:
-        with self._writing():
+        try:
             self._sources.save()
+        except OSError as error:
+            raise self._cannot_write(error) from None
         super().add(result)
 
     def is_due(self, trial: Trial) -> bool:
