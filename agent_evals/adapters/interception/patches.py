@@ -12,11 +12,11 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial, reduce, wraps
+from functools import cache, partial, wraps
 from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
-_MAX_RESTORED = 200
+_MAX_KEPT = 400
 _IMMUTABLE_TYPE = 1 << 8  # of `type.__flags__`
 
 _lock = threading.RLock()  # re-entrant, because the garbage collector may release a hold
@@ -49,10 +49,9 @@ class Patch(NamedTuple):
             owner = getattr(owner, kind, None) if kind else owner
         if owner is None or (original := getattr(owner, name, None)) is None:
             return None
-        if (attribute := _patched.get((owner, name))) is None:
-            attribute = _restored.pop((owner, name), None)
-            if attribute is None or attribute.original is not original:
-                attribute = _Attribute(owner, name, original)
+        attribute = _attributes.get((owner, name))
+        if not (attribute and (attribute.arounds or attribute.original is original)):
+            attribute = _Attribute(owner, name, original)
         attribute.add(around)
         return partial(attribute.remove, around)
 
@@ -81,18 +80,20 @@ def _install_audit_hook() -> None:
 
 
 class _Attribute:
-    """A patched attribute. Its patches may be added and removed in any order."""
+    """An attribute to patch. Its patches may be added and removed in any order."""
 
     def __init__(self, owner: Any, name: str, original: Any) -> None:
-        self.owner, self.name, self.is_inherited = owner, name, False
-        self.call = self.original = original
+        self.owner, self.name, self.original, self.is_inherited = owner, name, original, False
         self.arounds: list[Callable[..., Any]] = []
 
         def now(*args: Any, **kwargs: Any) -> Any:
-            return self.call(*args, **kwargs)
+            call = original
+            for around in self.arounds.copy():
+                call = partial(around, call)
+            return call(*args, **kwargs)
 
         async def later(*args: Any, **kwargs: Any) -> Any:
-            return await self.call(*args, **kwargs)
+            return await now(*args, **kwargs)
 
         self.wrapper = wraps(original)(later if inspect.iscoroutinefunction(original) else now)
 
@@ -100,27 +101,21 @@ class _Attribute:
         if not self.arounds:
             self.is_inherited = self.name not in self.owner.__dict__
             _set(self.owner, self.name, self.wrapper)
-            _patched[self.owner, self.name] = self
+            _attributes[self.owner, self.name] = self
         self.arounds.append(around)
-        self.call = partial(around, self.call)
 
     def remove(self, around: Callable[..., Any]) -> None:
         self.arounds.remove(around)
         if self.arounds:
-            self.call = reduce(
-                lambda call, outer: partial(outer, call), self.arounds, self.original
-            )
             return
-        self.call, key = self.original, (self.owner, self.name)
-        del _patched[key]
-        if self.owner.__dict__.get(self.name) is not self.wrapper:
-            return  # another library has wrapped it since, so ours stays and only passes calls on
-        if self.is_inherited:
+        # If another library has wrapped it since, ours stays and only passes calls on.
+        is_on_top = self.owner.__dict__.get(self.name) is self.wrapper
+        if is_on_top and self.is_inherited:
             delattr(self.owner, self.name)
-        else:
+        elif is_on_top:
             _set(self.owner, self.name, self.original)
-        if len(_restored) < _MAX_RESTORED:
-            _restored[key] = self
+        if not is_on_top or len(_attributes) > _MAX_KEPT:
+            del _attributes[self.owner, self.name]
 
 
 def _set(owner: Any, name: str, value: Any) -> None:
@@ -133,8 +128,7 @@ def _set(owner: Any, name: str, value: Any) -> None:
         setattr(owner, name, value)
 
 
-_patched: dict[tuple[Any, str], _Attribute] = {}
-_restored: dict[tuple[Any, str], _Attribute] = {}  # kept, since the next trial needs the same ones
+_attributes: dict[tuple[Any, str], _Attribute] = {}  # also restored ones, for the next trial
 _users: dict[Patch, int] = {}  # how many held leases have each patch
 _undo: dict[Patch, Callable[[], None]] = {}
 
