@@ -117,14 +117,14 @@ def writer_of(answer: str | None, replies: list[ModelEvent]) -> ModelEvent | Non
         return next(
             (r for r in reversed(replies) if answer is None or not _only_judges(r, answer)), None
         )
+    if exact := next((r for r in reversed(replies) if r.text == answer), None):
+        return exact
     wanted = _shingles(answer)
 
     def likeness(reply: ModelEvent) -> float:
         said = _shingles(reply.text_or_arguments)
         return 2 * len(said & wanted) / (len(said) + len(wanted) or 1)
 
-    if exact := next((r for r in reversed(replies) if r.text == answer), None):
-        return exact
     best = max(reversed(replies), key=likeness)
     if likeness(best) >= 0.3:
         return best
