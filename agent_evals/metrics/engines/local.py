@@ -90,16 +90,16 @@ class Local:
         everything, checks = PassageIndex(passages, self._lexical.language), []
         for statement in statements:
             claim, sources = without_citations(statement.text), everything.first(statement.passages)
-            words = self._lexical.rate(statement, sources)
-            evidence = premises(claim, sources, widen=words.score >= FEW_WORDS)
-            checks.append(_Check(claim, words, evidence))
+            checks.append(
+                _Check(claim, self._lexical.rate(statement, sources), premises(claim, sources))
+            )
         unsettled = checks
         while asked := [(c, premise) for c in unsettled if (premise := next(c.premises, None))]:
             chances = self._chances([(premise, check.claim) for check, premise in asked])
             for (check, _), chance in zip(asked, chances, strict=True):
                 check.implied = max(check.implied, chance["entailment"])
                 check.denied = min(check.denied, chance["contradiction"])
-            unsettled = [check for check, _ in asked if check.implied <= 0.5]
+            unsettled = [c for c, _ in asked if c.implied <= 0.5 and c.words.score >= FEW_WORDS]
         return [self._rating(check) for check in checks]
 
     def _rating(self, check: _Check) -> Rating:
@@ -128,7 +128,7 @@ class Local:
         """Split a long text into windows, and add its closest sentence, which they could drown."""
         parts = windows(text)
         if len(parts) > 1:
-            parts += premises(question, PassageIndex([text], self._lexical.language), widen=False)
+            parts += islice(premises(question, PassageIndex([text], self._lexical.language)), 1)
         return parts
 
     def contradictions(self, talk: Sequence[DialogueTurn], turns: Sequence[int]) -> list[Rating]:

@@ -106,26 +106,19 @@ def _fitting(text: str) -> int:
     return LONGEST * len(text) // max(len(text.encode(errors="replace")), 1) or LONGEST
 
 
-def premises(claim: str, sources: PassageIndex, *, widen: bool) -> Iterator[str]:
-    """Yield the sentence closest to a claim or, with `widen`, wider and wider evidence for it.
+def premises(claim: str, sources: PassageIndex) -> Iterator[str]:
+    """Yield wider and wider evidence for a claim, without repeats.
 
-    After that sentence come the few that together cover most of the claim's words, and then those
-    with the sentences around them, which say who "she" or "the firm" is. Evidence that lacks most
-    of the words seldom implies the claim, so it is left out. If all of it does, the first is kept.
+    First the closest sentence, then the few that together cover most of its words, and then those
+    with the sentences around them, which say who "she" or "the firm" is.
     """
-    said = sources.terms(claim)
+    said, given = sources.terms(claim), set()
     near, covering = sources.nearest(said, 6), sources.cover(said, 3)
-
-    def shared(text: str) -> int:
-        return len(set(said).intersection(sources.terms(text)))
-
-    texts = (
-        " ".join(sources.sentences[index].text for index in sorted(choice))
-        for choice in (near[:1], covering, _surroundings(covering, near, sources))
-    )
-    found = list(dict.fromkeys(max(windows(text), key=shared) for text in texts if text))
-    promising = [text for text in found if widen and shared(text) >= len(set(said)) / 2]
-    yield from promising or found[:1]
+    for choice in (near[:1], covering, _surroundings(covering, near, sources)):
+        text = " ".join(sources.sentences[index].text for index in sorted(choice))
+        if text and text not in given:
+            given.add(text)
+            yield max(windows(text), key=lambda part: len(set(said) & set(sources.terms(part))))
 
 
 def _surroundings(covering: list[int], near: list[int], sources: PassageIndex) -> list[int]:
