@@ -112,7 +112,7 @@ class Visibility:
     team: Sequence[str] = ()  # the graph's members, whether or not they work in a run
     text_only: bool = False  # a service's messages have had no field for calls
     fault: str | None = None  # why the trial says nothing about the agent
-    lost_contact: bool = False  # with the agent's server, so a timeout is not the agent's
+    lost_contact: bool = False  # with the agent's server, so the time is not all the agent's
     is_repeatable: bool = True  # false if a retry could repeat what a service has done for real
 
 

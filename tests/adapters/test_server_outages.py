@@ -177,6 +177,16 @@ def test_time_that_runs_out_while_the_stream_is_down_is_not_the_agents(gateway, 
     assert (result.trace.status, result.verdict) == ("timeout", "unscored")
 
 
+@pytest.mark.parametrize("turns", [1, 2])
+def test_a_stream_that_was_down_in_any_turn_gives_no_latency(gateway, turns):
+    gateway.cuts_at = b'"delete_account"'
+    case = {"turns": [{"input": "0"}] * turns, "expected": {"must_include": "Done"}}
+    metrics = [{"latency": {"threshold": 600}}]
+    (result,) = evaluate({"url": gateway.url, "graph": "deletes"}, [case], metrics).results
+    assert (result.verdict, result.trace.latency) == ("unscored", None)
+    assert (result.trace.output, result.trace.gaps) == ("Done.", [])
+
+
 def test_an_agent_that_crashes_or_hangs_on_the_server_still_fails(url, clock, monkeypatch):
     agent = {"url": url, "graph": "waits"}
     crashed = result_of(agent, waiting("soon"))

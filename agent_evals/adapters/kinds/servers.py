@@ -254,7 +254,7 @@ class _ServerSession(ThreadSession):
         self.thread, self.has_thread, self.is_running = str(uuid4()), False, False
         self._queued, self._queued_since = 0.0, None
         self._lock = threading.RLock()
-        self._reader: EventReader | None = None
+        self._readers: list[EventReader] = []
 
     def chat(self, text: str) -> list[Any]:
         return [{"role": "user", "content": content_of(text)}]
@@ -313,7 +313,8 @@ class _ServerSession(ThreadSession):
             fields = {"goto": payload.goto, "update": payload.update, "resume": payload.resume}
             given = {"command": plain({key: value for key, value in fields.items() if value})}
         reader, failure, run_id = EventReader(current_recorder(), self.visibility.gaps), None, None
-        self.is_running, self._reader = True, reader
+        self.is_running = True
+        self._readers.append(reader)
         for part in _replaying(self.client, reader.rewind).runs.stream(
             self.thread,
             self.name,
@@ -360,7 +361,7 @@ class _ServerSession(ThreadSession):
 
     def _cancel_and_delete(self) -> None:
         runs = self.client.runs.list(self.thread) if self.is_running else ()
-        self.visibility.lost_contact = bool(self._reader and self._reader.has_reconnected)
+        self.visibility.lost_contact = any(reader.has_reconnected for reader in self._readers)
         for run in runs:
             if run["status"] in ("pending", "running"):
                 with _unless_gone():

@@ -69,18 +69,27 @@ def trace_of(
     trace.status, trace.error = ending.status, ending.reason
     if ending.status == "error" and ending.error is not None:
         trace.traceback = crash_report(ending.error)
-    trace.latency, trace.ended = round(conversation.latency, 6), conversation.ended
+    trace.ended = conversation.ended
     if conversation.visibility.team:
         trace.team = list(conversation.visibility.team)
-    if trace.members and trace.members[0].end:  # the time in which no other worked is the top's
-        busy = time_covered((m.start or 0, m.end or 0) for m in trace.members if m.parent == 0)
-        trace.members[0].seconds = round(max(conversation.latency - busy, 0), 6)
+    _add_times(trace, conversation)
     trace.text_only = conversation.visibility.text_only
     trace.next_nodes = exchanges[-1].reply.next_nodes if exchanges else None
     if ending.status in ("ok", "interrupted"):
         trace.unused_answers = conversation.unused_answers
     trace.warnings = list(dict.fromkeys(conversation.visibility.warnings))
     return trace
+
+
+def _add_times(trace: Trace, conversation: Conversation) -> None:
+    if conversation.visibility.lost_contact:
+        for member in trace.members:
+            member.seconds = None
+        return
+    trace.latency = round(conversation.latency, 6)
+    if trace.members and trace.members[0].end:  # the time in which no other worked is the top's
+        busy = time_covered((m.start or 0, m.end or 0) for m in trace.members if m.parent == 0)
+        trace.members[0].seconds = round(max(conversation.latency - busy, 0), 6)
 
 
 def _events_of(conversation: Conversation, case: Case) -> Events:
