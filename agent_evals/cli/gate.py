@@ -123,6 +123,7 @@ def baseline(
     Example:
         agent-evals baseline latest -o baseline.json
     """
+    from agent_evals.core.values import count
     from agent_evals.diagnosis.api import cause_digests
     from agent_evals.runner.comparing import as_baseline
     from agent_evals.runner.storage.baselines import save_baseline
@@ -137,7 +138,7 @@ def baseline(
     save_baseline(replace(as_baseline(run), causes=cause_digests(run)), output, files_of(run))
     say(f"Wrote {output}")
     if errors := sum(metric.errors for metric in run.summary.metrics.values()):
-        warn(f"{errors} scores were not measured, so nothing is held against them")
+        warn(f"it lacks {count(errors, 'score')} that could not be measured")
 
 
 def compare(

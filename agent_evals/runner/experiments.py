@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from os import PathLike
+from os.path import getmtime
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -96,7 +97,7 @@ def _experiment(folder: Path, manifest: Manifest, runs: dict[str, Run]) -> Exper
 
 
 def _latest(wanted: Manifest) -> Path:
-    for path in sorted(RUNS.glob(f"*/{EXPERIMENT}"), reverse=True):
+    for path in sorted(RUNS.glob(f"*/{EXPERIMENT}"), key=getmtime, reverse=True):
         with suppress(UsageError):
             if read_manifest(path.parent).name == wanted.name:
                 return path.parent

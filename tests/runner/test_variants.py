@@ -1,6 +1,7 @@
 """Variants of a suite, run by one command and compared."""
 
 import json
+import os
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import cycle
@@ -210,6 +211,14 @@ def test_a_stopped_experiment_has_no_winner_and_resumes():
         experiment(counted, CASES, variants, out="out")
     experiment(counted, CASES, variants, out="out", resume=True)
     assert (len(asked), load_run("out/c").summary.passed) == (120, 40)
+
+
+def test_resuming_takes_the_last_experiment_whatever_its_folder_is_called():
+    variants = {"a": {}, "b": {}}
+    experiment(str.upper, CASES[:2], variants, out=".agent-evals/runs/monday")
+    os.utime(".agent-evals/runs/monday/experiment.json", (0, 0))
+    last = experiment(str.upper, CASES[:2], variants)
+    assert experiment(str.upper, CASES[:2], variants, resume=True).path == last.path
 
 
 def test_variants_do_not_share_tapes():
