@@ -202,6 +202,19 @@ def test_a_poller_gets_the_network_back_and_no_tool(mail, outbox, strict, until,
         assert not reaches(mail.as_tool().invoke)
 
 
+@pytest.mark.parametrize("way", ["invoke", "run"])
+def test_a_poller_reaches_no_model_until_a_live_trial(outbox, strict, server, way):
+    from langchain_openai import ChatOpenAI
+
+    outbox.tool = ChatOpenAI(model="m", base_url=server.url, api_key="none", max_retries=0)
+    with outbox.polled(partial(outbox.poll_in_thread, way)):
+        result_of(doing(outbox.add), CASE, **strict)
+        outbox.flush()
+        assert not server.requests
+        assert result_of(doing(lambda: outbox.add() or outbox.flush()), CASE).verdict == "pass"
+    assert len(server.requests) == 1
+
+
 @pytest.mark.parametrize("item", ["A1", logging.makeLogRecord({})], ids=["job", "log record"])
 def test_only_a_worker_that_may_keep_a_job_stays_off_the_network(mail, strict, item):
     jobs = queue.Queue()

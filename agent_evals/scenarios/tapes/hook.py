@@ -26,6 +26,7 @@ from agent_evals.runtime.secret_patterns import MASK
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls
 from agent_evals.scenarios.tapes.files import TapeEntry, TapeFile
 from agent_evals.scenarios.tapes.matching import Substitutions, model_request, tool_request
+from agent_evals.scenarios.tapes.network import is_network_guarded
 from agent_evals.scenarios.tapes.recording import OpenTape
 from agent_evals.scenarios.tapes.runs import Run, RunTree, are_parallel, only_delegates, runs_in
 from agent_evals.scenarios.tapes.serialization import (
@@ -300,6 +301,8 @@ class TapeHook(TrialHook, Tape):
         raise self.miss(call, "the agent reads more of it than was recorded")
 
     def lost(self, call: Call) -> None:
+        if call.kind == "model" and self.is_strict and not is_network_guarded():
+            return  # that guard has lapsed, and only tools stay refused
         if call.kind in self.kinds and (
             fault := self._uncovered(f"{describe_call(call)} came {LOST_THREAD}")
         ):

@@ -99,6 +99,11 @@ class NetworkGuard(TrialHook):
             trace.note_gap("the agent left work running that the tape may not cover", "scenario")
 
 
+def is_network_guarded() -> bool:
+    """Return whether any trial keeps the current work off the network."""
+    return any(isinstance(h, NetworkGuard) for h in (*own_call_hooks(), *possible_call_hooks()))
+
+
 def _is_live(traffic: Traffic, replayed: Collection[str]) -> bool:
     if traffic.mcp_method is not None:
         return "tool" not in replayed or bool(_MCP_LISTING.fullmatch(traffic.mcp_method))
