@@ -240,3 +240,18 @@ def test_trials_with_their_own_threads_share_a_database(in_sqlite):
         return in_sqlite.invoke({"messages": [text]}, config)
 
     assert verdicts(agent, REMEMBERS, ASKS, KNOWS) == ["pass", "pass", "fail"]
+
+
+def in_node(graph):
+    def node(state):
+        return say(graph.invoke({"messages": state["messages"][-1:]}, THREAD)["messages"][-1].text)
+
+    return with_store(node, None)
+
+
+def test_a_graph_that_a_node_runs_carries_nothing_into_the_next_case(in_sqlite):
+    saver, store, cases = InMemorySaver(), InMemoryStore(), (REMEMBERS, ASKS, KNOWS)
+    for inner in (chatting(saver), remembering(store)):
+        assert verdicts(in_node(inner), *cases) == ["pass", "pass", "fail"]
+    assert list(saver.list(None)) == store.search(()) == []
+    assert verdicts(in_node(in_sqlite), *cases) == ["pass", "unscored", "unscored"]

@@ -14,7 +14,7 @@ from langchain_core.runnables import Runnable
 
 from agent_evals.adapters.inspection import inspect_parts, unwrapped
 from agent_evals.adapters.kinds.arguments import config_of, context_of, copy_containers
-from agent_evals.adapters.kinds.stores import InnerStores
+from agent_evals.adapters.kinds.stores import TrialStores
 from agent_evals.adapters.live.answers import (
     prompt_of,
     reply_of_result,
@@ -88,7 +88,7 @@ def check_takes_world(case: Case, taken: Collection[str]) -> None:
 class _WrapperSession(Session):
     """A session of code that may run graphs. A subclass sets `stores` last, as it needs closing."""
 
-    stores: InnerStores
+    stores: TrialStores
 
     async def close(self) -> None:
         self.stores.close()
@@ -100,7 +100,7 @@ class _FunctionSession(_WrapperSession):
         self.agent, options = agent, agent.options
         self.history = earlier_messages(case)
         self.extras = {"context": context_of(options, case), "config": config_of(options, case)}
-        self.stores = InnerStores(self.visibility)
+        self.stores = TrialStores(self.visibility)
 
     async def say(self, given: Given) -> Reply:
         offered, prompt = (
@@ -159,7 +159,7 @@ class _RunnableSession(_WrapperSession):
         self.first = agent.first
         self.history: list[Any] = convert_to_messages(earlier_messages(case, for_langchain=True))
         self.visibility = agent.parts.visibility()
-        self.stores = InnerStores(self.visibility)
+        self.stores = TrialStores(self.visibility)
 
     async def say(self, given: Given) -> Reply:
         prompt = prompt_of(given)

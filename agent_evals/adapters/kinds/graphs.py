@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Collection, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from copy import copy
 from typing import Any
 from uuid import uuid4
@@ -34,7 +34,7 @@ from agent_evals.adapters.kinds.arguments import (
     make_resources,
     unknown_context_key,
 )
-from agent_evals.adapters.kinds.stores import LocalStore, WatchedStore, can_copy, copy_for_trial
+from agent_evals.adapters.kinds.stores import LocalStore, TrialStores, WatchedStore
 from agent_evals.adapters.kinds.thread_session import BEGUN, SETTLED, ThreadSession
 from agent_evals.adapters.live.answers import chat_in, is_from_agent, prompt_of
 from agent_evals.adapters.live.recorder import current_recorder
@@ -163,11 +163,13 @@ class GraphSession(ThreadSession):
         self.visibility.team = agent.members()
         self.visibility.state_keys = agent.state_keys(case)
         store = own.store or unwrapped(agent.graph).store or resources.store
-        outlives_trial = store is not resources.store or bool(agent.project and agent.project.store)
-        if outlives_trial and can_copy(store):
-            store, outlives_trial = exits.enter_context(copy_for_trial(store)), False
-        changes["store"] = WatchedStore(store, self.visibility) if outlives_trial else store
-        self.store = LocalStore(store, is_async=self.is_async, is_shared=outlives_trial)
+        stores = self._stores = exits.enter_context(closing(TrialStores(self.visibility)))
+        stores.leave_alone(own.checkpointer)
+        if store is resources.store and not (agent.project and agent.project.store):
+            stores.leave_alone(store)
+        view = changes["store"] = stores.view_of(store)
+        shared = isinstance(view, WatchedStore)
+        self.store = LocalStore(store if shared else view, is_async=self.is_async, is_shared=shared)
         if node := self.options.node:
             changes |= {"interrupt_before_nodes": [], "interrupt_after_nodes": [node]}
         self.graph = _copy_with(agent.runnable, **changes)
@@ -203,7 +205,8 @@ class GraphSession(ThreadSession):
 
     def keep_state(self) -> None:
         if not self._has_checkpointer:
-            self.graph = _copy_with(self.graph, checkpointer=InMemorySaver(serde=self._serializer))
+            self._stores.leave_alone(saver := InMemorySaver(serde=self._serializer))
+            self.graph = _copy_with(self.graph, checkpointer=saver)
             self._has_checkpointer = True
             if not self._resumes:
                 self.arguments["durability"] = "exit"  # nothing will go back to an earlier step

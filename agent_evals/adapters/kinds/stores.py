@@ -1,9 +1,8 @@
 """Access a graph's store, here or on a server, and keep trials from sharing items or threads.
 
-Each trial gets its own copy of an in-memory store that the graph was compiled with, and of the
-in-memory checkpointer of a graph that a function runs. Code often reaches those through a global
-variable too, so while trials run, the user's object forwards to the current trial's copy.
-Afterwards it is as it was.
+Each trial gets its own copy of the in-memory store and checkpointer of a graph that it runs. Code
+often reaches those through a global variable too, so from then on the user's object forwards to
+the current trial's copy. Afterwards it is as it was.
 """
 
 import threading
@@ -12,7 +11,7 @@ from collections.abc import Iterable, Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from langchain_core.runnables.config import merge_configs
@@ -36,8 +35,6 @@ _Place = tuple[tuple[str, ...], str]  # an item's namespace and key
 _writers = WeakKeyDictionary[BaseStore, dict[_Place, object]]()
 # Likewise for each checkpointer, the trial that last ran each thread.
 _runners = WeakKeyDictionary[BaseCheckpointSaver[Any], dict[str, Visibility]]()
-
-Memory = TypeVar("Memory", bound=BaseStore | BaseCheckpointSaver[Any])
 
 
 class WatchedStore(BaseStore):
@@ -126,7 +123,7 @@ _lock = threading.Lock()
 def begin_trial() -> None:
     """Call this before the world is set up, so that the world sees the trial's copies too."""
     _copies.set({})
-    _inner.set(None)
+    _current.set(None)
 
 
 def _tables(store: object) -> list[str]:
@@ -136,7 +133,7 @@ def _tables(store: object) -> list[str]:
     return [name for name, value in vars(store).items() if type(value) in (defaultdict, _Routed)]
 
 
-def can_copy(store: object) -> bool:
+def _can_copy(store: object) -> bool:
     """Return whether all of its data is in memory. A subclass may keep it elsewhere."""
     if isinstance(store, InMemorySaver):
         return type(store).put is InMemorySaver.put and "storage" in _tables(store)
@@ -148,7 +145,7 @@ def can_copy(store: object) -> bool:
 
 
 @contextmanager
-def copy_for_trial(store: Memory) -> Iterator[Memory]:
+def _copy_for_trial(store: Any) -> Iterator[Any]:
     """Yield a copy, which also stands in for the store itself in this trial."""
     copies, own = _copies.get(), copy(store)
     assert copies is not None
@@ -168,35 +165,37 @@ def copy_for_trial(store: Memory) -> Iterator[Memory]:
                 setattr(store, name, getattr(store, name).original)
 
 
-class InnerStores:
-    """Isolates the store and the checkpointer of each graph that a function or a runnable runs."""
+class TrialStores:
+    """Isolates the store and the checkpointer of each graph that one trial runs."""
 
     def __init__(self, visibility: Visibility) -> None:
         self._visibility, self._lock, self._exits = visibility, threading.Lock(), ExitStack()
         self._views: dict[int, Any] = {}  # by the `id` of the original
         self._has_ended = False
-        self._exits.enter_context(_INNER_GRAPHS.hold())
-        _inner.set(self)
+        self._exits.enter_context(_GRAPH_PATCHES.hold())
+        _current.set(self)
+
+    def leave_alone(self, store: object) -> None:
+        """Do not copy it, since the trial has it, or a thread in it, to itself."""
+        self._views[id(store)] = store
 
     def isolated(self, graph: Pregel[Any], config: Any) -> Pregel[Any]:
         """Return the graph as this trial is to run it."""
         store, saver = graph.store, graph.checkpointer
-        changes = {}
-        if store and not isinstance(store, WatchedStore):
-            changes["store"] = self._view_of(store)
-        if can_copy(saver):
-            changes["checkpointer"] = self._view_of(saver)
-        elif isinstance(saver, BaseCheckpointSaver):
+        own_store = self.view_of(store) if store and not isinstance(store, WatchedStore) else store
+        own_saver = self.view_of(saver) if _can_copy(saver) else saver
+        if own_saver is saver and isinstance(saver, BaseCheckpointSaver):
             self._note_thread(saver, merge_configs(graph.config, config))
-        if changes:
-            vars(graph := copy(graph)).update(changes)
+        if own_store is not store or own_saver is not saver:
+            vars(graph := copy(graph)).update(store=own_store, checkpointer=own_saver)
         return graph
 
-    def _view_of(self, store: Any) -> Any:
+    def view_of(self, store: Any) -> Any:
+        """Return the trial's copy, or a `WatchedStore` of what cannot be copied."""
         with self._lock:
             if id(store) not in self._views and not self._has_ended:
-                if can_copy(store):
-                    view = self._exits.enter_context(copy_for_trial(store))
+                if _can_copy(store):
+                    view = self._exits.enter_context(_copy_for_trial(store))
                 else:
                     view = WatchedStore(store, self._visibility)
                 self._views[id(store)] = self._views[id(view)] = view
@@ -212,7 +211,7 @@ class InnerStores:
         if other is not own:
             own.fault = other.fault = (
                 f"another trial also ran thread {thread} in the graph's {type(saver).__name__}; "
-                "give the function a parameter named `config`, and run the graph with that"
+                "give the code that runs the graph a parameter named `config`, and pass that on"
             )
 
     def close(self) -> None:
@@ -222,17 +221,17 @@ class InnerStores:
 
 
 def _run(method: Any, graph: Pregel[Any], /, input: Any, config: Any = None, **more: Any) -> Any:
-    inner = _inner.get()
-    return method(inner.isolated(graph, config) if inner else graph, input, config, **more)
+    stores = _current.get()
+    return method(stores.isolated(graph, config) if stores else graph, input, config, **more)
 
 
 def _update(method: Any, graph: Pregel[Any], /, config: Any, *args: Any, **more: Any) -> Any:
-    inner = _inner.get()
-    return method(inner.isolated(graph, config) if inner else graph, config, *args, **more)
+    stores = _current.get()
+    return method(stores.isolated(graph, config) if stores else graph, config, *args, **more)
 
 
-_inner = carried(ContextVar[InnerStores | None]("agent_evals_inner_stores", default=None))
-_INNER_GRAPHS = Lease(
+_current = carried(ContextVar[TrialStores | None]("agent_evals_stores", default=None))
+_GRAPH_PATCHES = Lease(
     *(Patch(Pregel, name, _run) for name in ("stream", "astream")),
     *(Patch(Pregel, name, _update) for name in ("bulk_update_state", "abulk_update_state")),
 )
