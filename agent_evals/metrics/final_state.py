@@ -41,7 +41,6 @@ _NO_EFFECT = (
 
 UNKNOWN: Any = object()
 
-_PLACES = 9  # any further decimals of a float are the noise of arithmetic, as in 0.1 + 0.2
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
 
@@ -131,9 +130,7 @@ class FinalState(Share, UsesToolset):
                 for found in effects.of(difference)
             ]
         if misses:
-            return Score(
-                value=0, reason=join_reasons(miss.text for miss in misses), evidence=misses
-            )
+            return Score(value=0, reason=join_reasons(_by_call(misses, trace)), evidence=misses)
         if unknown:
             return Score.error(join_reasons(dict.fromkeys(unknown), 3))
         changed = (
@@ -246,6 +243,17 @@ def _evidence(trace: Trace, part: str, difference: WrongArgument, wording: str) 
     return call_evidence(trace, call, f"{text} (changed after {call_label(trace, call)})", **facts)
 
 
+def _by_call(misses: list[Evidence], trace: Trace) -> Iterator[str]:
+    """Yield the texts of misses. A call that is behind several is named once, before them."""
+    for call in sorted({miss.call for miss in misses}, key=lambda n: -1 if n is None else n):
+        texts = [miss.text for miss in misses if miss.call == call]
+        if call is not None and texts[1:]:
+            cause = f"changed after {call_label(trace, call)}"
+            texts = [text.removesuffix(f" ({cause})") for text in texts]
+            texts[0] = f"{cause}: {texts[0]}"
+        yield from texts
+
+
 def _was_changed(trace: Trace, keys: Keys) -> bool:
     return any(paths_overlap(change.steps, keys) for change in trace.changes)
 
@@ -267,12 +275,12 @@ class ColumnComparer(Comparer):
         if operator is None and isinstance(operand, bool) and type(got) is int:
             return operand == got  # SQLite and MySQL have no booleans
         if operator is None and type(got) is float and type(operand) in (int, float):
-            return operand in (got, round(got, _PLACES))
+            return operand in (got, _without_noise(got))
         if operator is None and isinstance(operand, str):
             # SQLite stores the decimal 20.00 as an integer.
             is_decimal = isinstance(got, float) or (type(got) is int and "." in operand)
             if is_decimal and _DECIMAL.fullmatch(operand):
-                return float(operand) in (got, round(got, _PLACES))
+                return float(operand) in (got, _without_noise(got))
             if isinstance(got, str) and _TIMESTAMP.match(operand) and _TIMESTAMP.match(got):
                 with suppress(ValueError):
                     return datetime.fromisoformat(operand) == datetime.fromisoformat(got)
@@ -400,7 +408,13 @@ class SideEffects:
         if isinstance(value, list):
             items = [e for item in value if (e := self._comparable(item, (*keys, 0))) is not ABSENT]
             return items if self.is_ordered else sorted(items, key=_as_json)
-        return round(value, _PLACES) if isinstance(value, float) else value
+        return _without_noise(value) if isinstance(value, float) else value
+
+
+def _without_noise(number: float) -> float:
+    """Round off the noise of arithmetic, as in 0.1 + 0.2. One with few digits, as 1e-12, stays."""
+    kept = number if number % 1 == 0 else float(f"{number:.15g}")
+    return kept if kept == float(f"{kept:.9g}") else round(kept, 9)
 
 
 def _as_json(value: Any) -> str:

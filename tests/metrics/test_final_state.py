@@ -47,6 +47,24 @@ def test_the_right_end_passes_whichever_way_it_was_reached():
         ]
 
 
+def test_a_call_that_changed_many_rows_is_named_once():
+    rows = {}
+
+    @tool
+    def close_all():
+        """Close every ticket."""
+        rows.update(dict.fromkeys(rows, "closed"))
+
+    def world(case):
+        rows.update({f"T{n}": "open" for n in range(10)})
+        return nullcontext(World(lambda: rows))
+
+    agent = react(speaker({"name": "close_all", "args": {}}, "Done."), [close_all])
+    said = reason(result_of(agent, {"input": "Hi", "expected": {"world": {}}}, world=world))
+    assert said.startswith("changed after call 1 close_all(): world.T0: expected no change")
+    assert (said.count("close_all"), said.endswith("and 2 more")) == (1, True)
+
+
 def test_the_reason_names_the_path_both_values_and_the_call():
     agent = clerk(ask("look", "A1"), ask("cancel", "A2"), ask("look", "A2"))
     found = result_of(agent, CANCEL, world=shop).scores["final_state"]

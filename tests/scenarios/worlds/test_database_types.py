@@ -162,3 +162,20 @@ def test_the_noise_of_float_arithmetic_is_no_difference(change, row, verdict):
     schema = "CREATE TABLE accounts (balance REAL); INSERT INTO accounts VALUES (0.1)"
     statement = f"UPDATE accounts SET balance = balance {change}"
     assert on_sqlite(schema, statement, {"accounts": {"1": row}}).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("start", "change", "row", "verdict"),
+    [
+        (100000000.1, "+ 0.1", {"balance": 100000000.2}, "pass"),
+        (100000000.1, "+ 0.01", {}, "fail"),
+        (1e15, "+ 1", {}, "fail"),
+        (1e-10, "* 3", {"balance": 3e-10}, "pass"),
+        (1e-10, "* 3", {"balance": 0}, "fail"),
+        (1e-10, "* 3", {}, "fail"),
+    ],
+)
+def test_noise_is_told_from_a_change_at_any_size(start, change, row, verdict):
+    schema = f"CREATE TABLE accounts (balance REAL); INSERT INTO accounts VALUES ({start})"
+    statement = f"UPDATE accounts SET balance = balance {change}"
+    assert on_sqlite(schema, statement, {"accounts": {"1": row}}).verdict == verdict
