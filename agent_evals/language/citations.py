@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from unicodedata import normalize
 
+from agent_evals.language.headings import is_statement
 from agent_evals.language.markdown import RAISED, URL, Outline, outline_of
 from agent_evals.language.sentences import spans
 from agent_evals.language.words import terms
@@ -30,12 +31,14 @@ _MARK = re.compile(
         (?P<numbers>\d{{1,3}}(?:[ ]*[,;–-][ ]*\d{{1,3}})*)(?:†[^】\n]*)?\\?[\]】]
       | \[\^(?P<note>[\w-]+)\]
       | [(\[]sources?:[ ]*(?P<labelled>(?:(?!https?:)[^()\[\]\n]){{1,200}})[)\]]
-      | \[(?P<files>(?=[^\[\]\n]{{1,200}}\](?!\[\d))[^\[\]\n:]*\.[a-z]{{2,4}}\b[^\[\]\n:]*)\]
+      | \[(?=[^\[\]\n]{{1,200}}\](?!\[\d))
+        (?P<files>(?:\w+:[ ]?)?[\w/.][^\[\]\n,;:]*\.[a-z]{{2,4}}  # then more files, or a place
+        (?:(?:[,;\#]|[ ]and[ ]|[ ]\(?\w+\.?[ ]?\d)[^\[\]\n:]*)?)\]
       | (?:\[(?P<text>[^\[\]\n]{{1,300}})\])?\[(?P<name>[^\[\]\n]{{1,40}})\]
       | <?(?P<url>{URL.pattern})>?""",
     re.VERBOSE | re.IGNORECASE,
 )
-_BASE = re.compile(r"(?:[\d)]|\b[^\W\d_]{1,2})$")  # of a power: a number, a variable or a unit
+_BASE = re.compile(r"(?:[\d₀-₉)}|]|\b[^\W\d_]{1,2})$")  # of a power: a number, variable or unit
 _AFTER_QUOTATION = re.compile(r'(?:^ *>.*\n|["”»])[\s>*_]*(?:[—–―]|--)[ *_]*\Z', re.MULTILINE)
 _EMPTY_BRACKETS = re.compile(r"\((?: ?(?:\w+:|see\b))?[ ,;]*\)", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"\)?[,;，；] *(?!http)\w")
@@ -129,7 +132,7 @@ def _cited_by(
         keys = _raised_numbers(mark)
     elif mark["note"] or name in listed or name.isdecimal():
         keys = [(mark["note"] or name).casefold()]
-    elif files := _FILE.findall(written):
+    elif files := _FILE.findall(mark["files"] or mark["labelled"] or ""):
         yield from (Citation(mark.span(), None, file, is_file=True) for file in files)
     elif mark["labelled"] or name in names:
         yield Citation(mark.span(), None, written)
@@ -141,14 +144,15 @@ def _anchor(mark: re.Match[str]) -> str:
 
 
 def _raised_numbers(mark: re.Match[str]) -> list[str]:
-    """Return the numbers of a superscript, or none if it is a power or an isotope's mass."""
+    """Return the numbers of a superscript, or none if it is part of a formula."""
     text, (start, end) = mark.string, mark.span()
     written = normalize("NFKC", re.sub("</?sup>", "", mark[0]).replace("⁻", "-"))
     before = text[max(start - 3, 0) : start]
     is_power = written.isdecimal() and written != "1" and _BASE.search(before)
     is_mass = not before[-1:].strip() and text[end : end + 1].isalpha()
+    in_formula = is_power or is_mass or text.startswith(("(", "⁺", "⁻"), end)  # sin²(x), an ion
     is_too_long = re.search(r"\d{4}", written)
-    return [] if is_power or is_mass or is_too_long else _numbers(re.sub(r"[][˒]", ",", written))
+    return [] if in_formula or is_too_long else _numbers(re.sub(r"[][˒]", ",", written))
 
 
 def _numbers(written: str) -> list[str]:
@@ -176,7 +180,8 @@ def _words_of(mark: re.Match[str]) -> str:
 def _attributes(mark: re.Match[str]) -> bool:
     """Return whether a mark stands alone after a quotation and a dash."""
     text, (start, end) = mark.string, mark.span()
-    if re.match(r"[ *_,]*\w", text[end : end + 5]):
+    goes_on = _anchor(mark)[:1].islower() and is_statement(_anchor(mark))  # unlike a title
+    if goes_on or re.match(r"[ *_,]*\w", text[end : end + 5]):
         return False
     above = start
     for _ in range(3):  # a blank line may be between them

@@ -333,6 +333,8 @@ def test_a_mark_may_name_a_file(style):
         ("(Source: 1)", []),
         ("(Source: documents 1, 7)", ["dangling"]),
         ("[sic]", ["uncited"]),
+        ('["a.json", "b.json"] [response.json()] [CSV, such as report.csv]', ["uncited"]),
+        ("[pool.pdf p. 2] [Doc: pool.pdf#page=2] [pool.pdf, Opening hours]", []),
         ("[pool]", ["uncited"]),
         ("[Node.js] [v1.2] (notes.txt) `[spa.pdf]`", ["uncited"]),
     ],
@@ -370,6 +372,7 @@ def test_superscripts_and_html_links_are_marks(style):
     [
         ("The sauna covers 40 m² and 10³ tiles.", ["uncited"]),
         ("The sauna covers 40 m<sup>2</sup>, 2¹⁰ tiles, 3 s⁻¹, (a+b)² and ¹⁴C.", ["uncited"]),
+        ("The sauna has SO₄²⁻ at sin²(x) or |v|² degrees.", ["uncited"]),
         ("The sauna covers 40 m² and 10³ tiles.³", []),
         ("The sauna covers 40 m² and 10³ tiles in 9 meters² [3].", []),
         (f"{POOL}¹, and {GYM.lower()}².", []),
@@ -401,6 +404,11 @@ def test_the_attribution_of_a_quotation_cites_it_and_claims_nothing(style):
 
 def test_a_power_makes_no_list_of_sources_out_of_numbered_claims():
     assert not is_faithful(f"The sauna covers 40 m².\n\n2. Parking is free for guests: {A}")
+
+
+def test_a_remark_in_brackets_or_in_a_link_after_a_quotation_stays_a_claim():
+    assert not is_faithful(f"{POOL} [but never for children as terms.pdf says].")
+    assert not is_faithful(f'"{POOL}" — [it was closed in 2020 after 40 complaints]({A})')
 
 
 def test_a_link_after_a_dash_is_a_claim_if_nothing_was_quoted():
