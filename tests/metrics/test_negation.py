@@ -42,6 +42,7 @@ def passed(passage, answer):
         (SHORT, "The screen is covered."),
         (RECEIPT, "Exchanges are not allowed."),
         (NEITHER, "Cats are allowed."),
+        ("Breakfast included: No", "Breakfast is included."),
         (LIST, "We ship to Peru."),
         (GERMAN, "Die Katzen sind nicht willkommen."),
         ("The order has not yet shipped.", "The order has shipped."),
@@ -95,3 +96,7 @@ def test_nor_does_it_speak_against_a_true_sentence(passage, answer):
 )
 def test_one_that_may_apply_to_something_else_gives_no_verdict(passage, answer):
     assert passed(passage, answer) is None
+
+
+def test_a_field_whose_value_is_no_supports_a_denial():
+    assert passed("Pool: yes\nBreakfast included: No\nGym: yes", "Breakfast is not included.")

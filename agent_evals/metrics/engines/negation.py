@@ -16,7 +16,8 @@ DENIES, IS_DENIED = "it negates what the passage says", "the passage negates it"
 UNCLEAR = "shared words cannot show what a negation applies to; name a judge"
 
 _CLAUSE_END = re.compile(
-    r"[;:()；：—|，]| [-–] |\b(?=if\b)|\bas(?= (?:\S+ ){1,3}(?:is|are|was|were|can|do))"
+    r":(?! *no\W*$)"  # "Refundable: no" is one clause
+    r"|[;()；：—|，]| [-–] |\b(?=if\b)|\bas(?= (?:\S+ ){1,3}(?:is|are|was|were|can|do))"
     r"|\b(?:but|yet|whereas|while|(?:al)?though|because|unless|except)\b",
     re.I,
 )
