@@ -6,7 +6,7 @@ from reporting import did, talk
 from agent_evals import UsageError, diagnose, evaluate
 from agent_evals.core.trace import ToolCall
 from agent_evals.metrics import ActionFaithfulness
-from agent_evals.metrics.engines.effects import shows_an_effect
+from agent_evals.metrics.engines.effects import data_in, shows_an_effect
 from agent_evals.metrics.engines.figures import wrong_figure
 from agent_evals.metrics.engines.reports import clauses_in
 from agent_evals.metrics.engines.work import Deed, Work, topics_of
@@ -105,6 +105,11 @@ def test_a_call_must_show_that_it_did_more_than_look(tool, result, shows):
     name, args, text = did(tool, result, order="A1")
     deed = Deed(ToolCall(name=name, args=args, result=text))
     assert shows_an_effect(deed, topics_of(SAID), topics_of("Refund A1")) is shows
+
+
+def test_a_flag_in_a_result_is_no_echo_of_another_flag():
+    name, args, text = did("cancel", {"cancelled": False, "force": False}, force=False)
+    assert data_in(Deed(ToolCall(name=name, args=args, result=text))) == {"cancelled": False}
 
 
 def verdicts(*given):

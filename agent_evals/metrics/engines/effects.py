@@ -16,15 +16,23 @@ _NO_COMMAND = re.compile(r"\w+(?:ing|ion|s)|(?:is|has|can) .*")  # `bookings`, `
 
 
 def data_in(deed: Deed) -> object:
-    """Return a call's result, parsed if it is JSON, and without the fields that repeat the call."""
+    """Return a call's result, parsed if it is JSON, and without the fields that repeat the call.
+
+    A flag repeats only the argument of its own name, since two flags often agree by chance.
+    """
     try:
         data = json.loads(deed.call.result or "")
     except (ValueError, RecursionError):
         return deed.call.result or ""
     if not isinstance(data, dict):
         return data
-    sent = list(deed.args.values()) if isinstance(deed.args, dict) else []
-    return {key: value for key, value in data.items() if value not in (None, "", [], *sent)}
+    args = deed.args if isinstance(deed.args, dict) else {}
+
+    def is_news(key: str, value: object) -> bool:
+        sent = [args.get(key)] if isinstance(value, bool) else args.values()
+        return value not in (None, "", [], *sent)
+
+    return {key: value for key, value in data.items() if is_news(key, value)}
 
 
 def shows_an_effect(deed: Deed, said: Set[str], asked: Set[str]) -> bool:
