@@ -88,14 +88,16 @@ def is_foreign() -> bool:
     return not is_ours.get()
 
 
-def is_for_anyone() -> bool:
+def may_serve_any_trial() -> bool:
     """Return whether this work is foreign, or has outlived its trial, as a worker does."""
     return is_foreign() or bool((own := trial.get()) and not own.is_held and not job.get())
 
 
 def bystanders_hooks() -> list[Any]:
     """Return the hooks of the trials whose work the current thread or task may still have."""
-    found = (b for b in bystanders.here() if b.kept or (is_for_anyone() and not b.is_on_a_job))
+    found = (
+        b for b in bystanders.here() if b.kept or (may_serve_any_trial() and not b.is_on_a_job)
+    )
     return [hook for bystander in found for hook, _ in bystander.guards.values()]
 
 
@@ -120,7 +122,7 @@ class Origin:
 
     def pass_on_guards(self, frame: FrameType | None, task: Any = None) -> None:
         if self.guards and frame:
-            bystanders.guard(frame, task, self.guards).kept.add(bystanders.FOR_GOOD)
+            bystanders.guard(frame, task, self.guards).kept.add(bystanders.FOREVER)
 
     def release(self, *_: object) -> None:
         for hold in self.holds:

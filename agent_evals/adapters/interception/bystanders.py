@@ -25,7 +25,7 @@ from agent_evals.adapters.interception.patches import Hold
 from agent_evals.runtime.threads import run_sync, thread_frames
 from agent_evals.runtime.user_files import is_users_file
 
-FOR_GOOD = object  # stands in `kept` for work of which it cannot be told when it is gone
+FOREVER = object  # in `kept`, a job whose end cannot be seen; it is never garbage collected
 LAPSE_SECONDS = 30
 _SERVING = {"asyncio", "selectors", "socketserver"}  # such a thread's handlers count, not itself
 

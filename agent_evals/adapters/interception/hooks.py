@@ -169,7 +169,7 @@ def possible_call_hooks() -> list[Hook]:
     """Return the hooks of the trials that may have handed this thread its work unseen."""
     own = {hook.guards for hook in own_call_hooks()}
     earlier = [hook for hook in background.bystanders_hooks() if hook.guards not in own]
-    return list(dict.fromkeys([*(_running if background.is_for_anyone() else ()), *earlier]))
+    return list(dict.fromkeys([*(_running if background.may_serve_any_trial() else ()), *earlier]))
 
 
 def hooks_for_call(handlers: Callable[[], Sequence[Any]]) -> list[Hook]:
@@ -179,7 +179,7 @@ def hooks_for_call(handlers: Callable[[], Sequence[Any]]) -> list[Hook]:
     own, possible = own_call_hooks(), possible_call_hooks()
     if not possible:
         return own
-    given = handlers() if background.is_for_anyone() else ()
+    given = handlers() if background.may_serve_any_trial() else ()
     return [hook for hook in _running if hook.handler in given] or [*own, _UnknownOrigin(possible)]
 
 

@@ -87,7 +87,7 @@ def _finish_job(jobs: Any) -> None:
             worker.source = jobs
             if may_keep:  # data may have been copied, but a function has to be kept itself
                 is_function = isinstance(done.item, FunctionType | partial)
-                worker.kept.add(done.item if is_function else bystanders.FOR_GOOD)
+                worker.kept.add(done.item if is_function else bystanders.FOREVER)
     background.forget_origin()
     if starter := started_by.get():
         starter.adopt()

@@ -16,7 +16,7 @@ from functools import cache, partial, wraps
 from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
-_MAX_KEPT = 400
+_MAX_KEPT = 400  # restored attributes whose wrappers are kept for the next trial
 _IMMUTABLE_TYPE = 1 << 8  # of `type.__flags__`
 
 _lock = threading.RLock()  # re-entrant, because the garbage collector may release a hold
@@ -86,16 +86,17 @@ class _Attribute:
         self.owner, self.name, self.original, self.is_inherited = owner, name, original, False
         self.arounds: list[Callable[..., Any]] = []
 
-        def now(*args: Any, **kwargs: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
             call = original
             for around in self.arounds.copy():
                 call = partial(around, call)
             return call(*args, **kwargs)
 
-        async def later(*args: Any, **kwargs: Any) -> Any:
-            return await now(*args, **kwargs)
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+            return await wrapper(*args, **kwargs)
 
-        self.wrapper = wraps(original)(later if inspect.iscoroutinefunction(original) else now)
+        is_async = inspect.iscoroutinefunction(original)
+        self.wrapper = wraps(original)(async_wrapper if is_async else wrapper)
 
     def add(self, around: Callable[..., Any]) -> None:
         if not self.arounds:
@@ -128,7 +129,7 @@ def _set(owner: Any, name: str, value: Any) -> None:
         setattr(owner, name, value)
 
 
-_attributes: dict[tuple[Any, str], _Attribute] = {}  # also restored ones, for the next trial
+_attributes: dict[tuple[Any, str], _Attribute] = {}
 _users: dict[Patch, int] = {}  # how many held leases have each patch
 _undo: dict[Patch, Callable[[], None]] = {}
 

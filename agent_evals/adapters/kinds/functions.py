@@ -85,22 +85,13 @@ def check_takes_world(case: Case, taken: Collection[str]) -> None:
         raise StageFault(f"the world hands over a `{'` and `'.join(given)}`; the agent takes none")
 
 
-class _WrapperSession(Session):
-    """A session of code that may run graphs. A subclass sets `stores` last, as it needs closing."""
-
-    stores: TrialStores
-
-    async def close(self) -> None:
-        self.stores.close()
-
-
-class _FunctionSession(_WrapperSession):
+class _FunctionSession(Session):
     def __init__(self, agent: FunctionAgent, case: Case) -> None:
         super().__init__()
         self.agent, options = agent, agent.options
         self.history = earlier_messages(case)
         self.extras = {"context": context_of(options, case), "config": config_of(options, case)}
-        self.stores = TrialStores(self.visibility)
+        self.exits.callback(TrialStores(self.visibility).close)
 
     async def say(self, given: Given) -> Reply:
         offered, prompt = (
@@ -148,7 +139,7 @@ def _takes_messages(prompt: Any) -> bool:
     return "messages" in getattr(prompt, "input_variables", ())
 
 
-class _RunnableSession(_WrapperSession):
+class _RunnableSession(Session):
     def __init__(self, agent: RunnableAgent, case: Case) -> None:
         super().__init__()
         runnable, self.options = agent.graph, agent.options
@@ -159,7 +150,7 @@ class _RunnableSession(_WrapperSession):
         self.first = agent.first
         self.history: list[Any] = convert_to_messages(earlier_messages(case, for_langchain=True))
         self.visibility = agent.parts.visibility()
-        self.stores = TrialStores(self.visibility)
+        self.exits.callback(TrialStores(self.visibility).close)
 
     async def say(self, given: Given) -> Reply:
         prompt = prompt_of(given)

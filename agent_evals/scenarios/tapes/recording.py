@@ -206,7 +206,7 @@ def is_same_recording(old: Recording, new: Recording, case: str) -> bool:
 
         data = recording.as_data()
         ids = {each: n for n, each in enumerate(dict.fromkeys(_ids_in(data)))}
-        text = json.dumps(_without_timings(_with_ids(data, ids)), ensure_ascii=False)
+        text = json.dumps(_without_varying_fields(_with_ids(data, ids)), ensure_ascii=False)
         return varying.sub(blank, text.replace("\\n", "\n"))
 
     return normalized(old) == normalized(new)
@@ -226,14 +226,14 @@ def _with_ids(data: Any, numbers: dict[str, int]) -> Any:
     }
 
 
-def _without_timings(data: Any, is_about_a_reply: bool = False) -> Any:
+def _without_varying_fields(data: Any, is_about_a_reply: bool = False) -> Any:
     if isinstance(data, list):
-        return [_without_timings(item, is_about_a_reply) for item in data]
+        return [_without_varying_fields(item, is_about_a_reply) for item in data]
     if not isinstance(data, dict):
         return data
     is_chunk = "info" in data and "content" in data
     return {
-        key: _without_timings(
+        key: _without_varying_fields(
             item, is_about_a_reply or (key in _ABOUT_A_REPLY and (key != "info" or is_chunk))
         )
         for key, item in data.items()
