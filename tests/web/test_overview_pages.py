@@ -132,6 +132,13 @@ def test_a_loops_curve_shows_which_rounds_were_kept(page, view, expect):
     expect(page.locator(".card", has_text="Causes of failure")).to_contain_text("left")
 
 
+def test_a_lesson_leads_to_its_cases_which_show_its_text(page, view, expect):
+    view(loop="loop", tab="lessons")
+    page.get_by_role("row").filter(has_text="green").get_by_role("link", name="got it").click()
+    page.locator(".case .id a").first.click()
+    expect(page.locator("ul.lessons li", has_text="green")).to_be_visible()
+
+
 def test_each_step_shows_the_lessons_that_it_got_in_any_run(page, expect):
     @tool
     def track():

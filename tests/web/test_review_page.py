@@ -1,5 +1,7 @@
 """The review page in Chromium."""
 
+import signal
+import subprocess
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -8,6 +10,7 @@ import pytest
 from rich.console import Console
 
 from agent_evals import evaluate
+from agent_evals.language.markdown import URL
 from agent_evals.monitor import Monitor
 from agent_evals.monitor.history import export
 from agent_evals.monitor.store import open_store
@@ -18,6 +21,7 @@ from agent_evals.web.server import ReviewServer
 from browsing import NARROW, overflows, serving
 from clock import wait_until
 from graphs import chat, line, speaker
+from helpers import COMMAND
 from reviewing import answering, better_side
 
 pytestmark = pytest.mark.slow
@@ -172,6 +176,30 @@ def test_a_shared_address_asks_who_is_reviewing(page, chromium, review, expect):
     page.keyboard.press("Enter")
     page.get_by_text("1 answered by Kim").wait_for()
     assert queue.summary()["reviewers"] == {"Kim": 1, "Lee": 1}
+
+
+def test_ctrl_c_keeps_the_answer_and_shows_only_ones_own_progress(page):
+    run = answering("old", 2)
+    ReviewQueue(run, reviewer="first").answer(1, "fail", "rude")
+    with subprocess.Popen(
+        [*COMMAND, "review", run.path, "--reviewer", "second"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as running:
+        try:
+            page.goto(next(url[0] for said in running.stdout if (url := URL.search(said))))
+            page.get_by_role("button", name="Pass").click()
+            page.get_by_text("1 answered by second").wait_for()
+        finally:
+            running.send_signal(signal.SIGINT)
+        said = running.stdout.read()
+    assert (running.returncode, "second answered 1 of 2" in said, "rude" in said) == (
+        0,
+        True,
+        False,
+    )
 
 
 def test_a_reviewer_sees_images_a_goodbye_and_a_question_without_its_answer(page, review, expect):

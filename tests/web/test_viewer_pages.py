@@ -1,5 +1,6 @@
 """The viewer in Chromium. What a report's file and `view` both show is tested on both."""
 
+import json
 import shutil
 import threading
 from contextlib import ExitStack
@@ -403,6 +404,30 @@ def test_groups_fold_and_the_list_follows_the_open_case(page, served, expect):
     expect(page.locator(".score code").first).to_have_text("tool_calls")
 
 
+def test_5000_cases_show_every_group_and_keep_their_place(page, served, expect):
+    rows = [{"id": n, "input": "q", "output": "x", "tags": f"t{n % 5}"} for n in range(5000)]
+    evaluate(None, rows, ["steps"], out="out")
+    page.goto(served(run="out", group="tag"))
+    expect(page.locator(".group")).to_have_text([f"t{n}: 1,000 cases" for n in range(5)])
+    expect(ids(page)).to_have_count(0)
+    page.goto(served(run="out", case="250"))
+    for number in range(250, 276):
+        expect(page.locator("#case-title")).to_have_text(str(number))
+        expect(page.locator(".case.open")).to_be_in_viewport()
+        page.keyboard.press("j")
+
+
+def test_a_phone_has_large_targets_and_labels_that_stand_clear(page, show):
+    page.set_viewport_size(NARROW)
+    case = {"id": "a", "input": "Hi", "user": {"replies": [{"say": "And then?"}]}}
+    show(evaluate(line(speaker("One.", "Two.")), [case], ["steps"]), case="a")
+    step = page.locator(".step", has_text="simulated user")
+    label, text = (step.locator(part).bounding_box() for part in (".who", ".text"))
+    assert label["x"] + label["width"] < text["x"] or label["y"] + label["height"] <= text["y"]
+    targets = page.locator(".tab:visible, summary:visible, .links a:visible").all()
+    assert min(target.bounding_box()["height"] for target in targets) >= 44
+
+
 def test_an_experiment_says_which_variant_to_ship_and_its_price(page, served, expect):
     def clerk(text, context):
         usage = {"input_tokens": context["tokens"], "output_tokens": 0, "total_tokens": 0}
@@ -508,6 +533,24 @@ def test_an_audit_shows_each_miss_with_its_changed_steps_and_its_line(page, show
     page.go_back()
     expect(miss).to_be_visible()
     assert page.evaluate("scrollY") == place > 0
+
+
+def test_the_audits_advice_can_be_pasted_into_a_case(page, show):
+    case = paying("a", 5) | {"input": "Pay.", "output": "Paid 5 euros."}
+    written = {"must_include": ["euros"], "required_tools": ["pay"]}
+    case["expected"] = dict(written)
+    audit(run := evaluate(None, [case]))
+    show(run, tab="audit")
+    lines = page.locator(".miss code", has_text="the case's expected: ")
+    lines.first.wait_for()
+    for advice in lines.all_inner_texts():
+        how, _, pasted = advice.partition(" the case's expected: ")
+        for key, value in json.loads(f"{{{pasted}}}").items():
+            assert how == (f"replace {key} in" if key in written else "add to")
+            case["expected"][key] = value
+    again = evaluate(None, [case])
+    assert again.summary.verdict == "pass"
+    assert audit(again).caught_share > audit(run).caught_share
 
 
 def test_an_unscored_trial_says_why_without_a_click(show, page, expect, server):
