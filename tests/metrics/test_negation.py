@@ -100,3 +100,28 @@ def test_one_that_may_apply_to_something_else_gives_no_verdict(passage, answer):
 
 def test_a_field_whose_value_is_no_supports_a_denial():
     assert passed("Pool: yes\nBreakfast included: No\nGym: yes", "Breakfast is not included.")
+
+
+PLANS = "| Plan | Phone support |\n|---|---|\n| Basic | No |\n| Pro | Yes |"
+
+
+@pytest.mark.parametrize(
+    ("passage", "answer", "due"),
+    [
+        ("We sell non-refundable tickets.", "We sell refundable tickets.", None),
+        ("We sell refundable tickets.", "We sell non-refundable tickets.", None),
+        ("The bread is gluten-free.", "The bread has gluten.", None),
+        ("The order has yet to ship.", "The order has shipped.", None),
+        ("The bank failed to approve the loan.", "The bank approved the loan.", None),
+        ("The bank failed to approve the loan.", "The bank did not approve the loan.", None),
+        ("The hotel lacks a pool.", "The hotel has a pool.", None),
+        ('{"plan": "Basic", "phone_support": false}', "The Basic plan has phone support.", None),
+        (PLANS, "The Basic plan has phone support.", None),
+        (PLANS, "The Pro plan has phone support.", True),
+        ("We sell non-refundable tickets here.", "We sell non-refundable tickets.", True),
+        ("The non-profit group opened a school.", "The group opened a school.", True),
+        ("Non-stop trains cost more. Stop trains leave at 9.", "Stop trains leave at 9.", True),
+    ],
+)
+def test_a_denial_with_no_negation_on_one_side_gives_no_verdict(passage, answer, due):
+    assert passed(passage, answer) is due

@@ -26,6 +26,15 @@ _LEAD_IN = re.compile(r"^((?:for|in|on|at|with|without|during|after|before) [^,]
 _NO_DENIAL = re.compile(
     r"\bnot (?:(?:the )?only|just)\b|\bor not\b|\bno\.(?= ?\d)|^no,|(?<=not|n['’]t) yet\b", re.I
 )
+_IS_NON = re.compile(r"\b(is|are) non-")
+# Each group holds words that may be denied with no "not".
+_IMPLICIT = re.compile(
+    r"""\bnon-(\w+) | \b(\w+)(?:-free\b|["']?[ ]?[:=][ ]?false\b)
+      | \b(?:lack(?:s|ed|ing)?|rarely|seldom|(?:(?:fail|refus|declin)\w+|unable|yet)[ ]to)
+        ((?:[ ]\w+){1,2})
+      | ^(\|.*\|)[ ]*(?:no|false|[✗✘❌])[ ]*\|""",
+    re.I | re.VERBOSE,
+)
 _SHORTEST_CLAUSE = 3  # words
 _REACH = 3  # terms after a negation that are taken to be part of what it denies
 
@@ -58,9 +67,28 @@ def compare(claim: str, sentences: Sequence[str], language: str) -> str:
 
     `sentences` are those of the passages that are closest to the claim, best first.
     """
+    if _differs_implicitly(claim, sentences, language):
+        return UNCLEAR
     sources = [_clauses(sentence, language) for sentence in sentences]
     found = {fault for clause in _clauses(claim, language) for fault in _faults(clause, sources)}
     return next((fault for fault in (DENIES, IS_DENIED, UNCLEAR) if fault in found), "")
+
+
+def _differs_implicitly(claim: str, sentences: Sequence[str], language: str) -> bool:
+    """Return whether only one side denies a shared term in a way such as "non-" or "fails to"."""
+
+    def denied(text: str) -> set[str]:
+        found = _IMPLICIT.findall(_IS_NON.sub(r"\1 not ", text))
+        return set(terms(" ".join(map("".join, found)), language))
+
+    said, own, differs = set(terms(claim, language)), denied(claim), False
+    for sentence in sentences:
+        shared = said.intersection(terms(sentence, language))
+        if shared & (own ^ denied(sentence)):
+            differs = True
+        elif shared == said:  # it has the whole claim, so the others do not matter
+            return False
+    return differs
 
 
 def _closeness(clause: _Clause, sentence: Sequence[_Clause]) -> tuple[int, bool]:
@@ -154,7 +182,7 @@ def _is_same(mine: _Negation, theirs: _Negation, shared: Set[str]) -> bool:
 def _clauses(sentence: str, language: str) -> Sequence[_Clause]:
     sentence = _NO_DENIAL.sub("", _LEAD_IN.sub(r"\1", sentence))
     found: list[str] = []
-    for stretch in _CLAUSE_END.split(re.sub(r"\b(is|are) non-", r"\1 not ", sentence)):
+    for stretch in _CLAUSE_END.split(_IS_NON.sub(r"\1 not ", sentence)):
         found.append("")
         has_clause = False
         for part in _PART_END.split(stretch):
