@@ -271,6 +271,15 @@ def test_a_masked_case_keeps_its_identity_through_a_rescore():
     assert leaks() == []
 
 
+def test_a_check_that_did_not_apply_leaves_a_masked_trial_passed_on_rescoring():
+    def agent(question):
+        return {"output": "In", "tool_calls": [{**LOG_IN[0], "result": {"token": SECRET}}]}
+
+    run = evaluate(agent, MASKED_CASES[2:], ["error_recovery"], gates={"min_pass_rate": 1})
+    for (result,) in (run.results, rescore(run.path).results):
+        assert (result.verdict, result.scores["error_recovery"].status) == ("pass", "skipped")
+
+
 def test_a_case_with_a_password_in_a_url_pairs_with_what_format_1_stored():
     def case(password):
         return Case(id="a", input="q", context={"database": f"postgres://app:{password}@db"})

@@ -90,8 +90,8 @@ def _if_masked(trial: Trial, stored: Result, unchanged: Collection[str]) -> Tria
     if not is_masked(stored.trace):
         return trial
     same = unchanged if expected_parts(trial.case) == expected_parts(stored.case) else ()
-    scored = {name: score for name, score in stored.scores.items() if score.status == "scored"}
-    return replace(trial, before_masking={n: s.passed for n, s in scored.items() if n in same})
+    settled = {name: score for name, score in stored.scores.items() if score.status != "error"}
+    return replace(trial, before_masking={n: s.passed for n, s in settled.items() if n in same})
 
 
 def _with_new_cases(
