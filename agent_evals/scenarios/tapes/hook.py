@@ -400,7 +400,7 @@ def _note_masks(trace: Trace, case_has_secrets: bool) -> None:
     if any(MASK in text for _, text in trace.replies):
         trace.note_gap(reason, "replies")
     if case_has_secrets and any(MASK in str(call.args) for call in trace.tool_calls):
-        trace.note_gap(reason, "calls")
+        trace.note_gap(reason, "calls", "arguments")
 
 
 def describe_call(call: Call) -> str:

@@ -481,6 +481,19 @@ def test_a_mask_does_not_hide_a_leak(server, monkeypatch, streaming, prompt, ver
     assert taped(model, "strict", case).verdict == verdict
 
 
+def test_a_masked_argument_is_not_taken_for_a_wrong_one():
+    @tool
+    def log_in(password: str):
+        """Log in."""
+        return "ok"
+
+    call = {"name": "log_in", "args": {"password": KEY}}
+    agent = react(speaker(AIMessage("", tool_calls=[{**call, "id": "1"}]), "Done."), [log_in])
+    case = {"input": "Log in", "expected": {"tool_calls": [call]}}
+    assert taped(agent, "record", case).verdict == "pass"
+    assert taped(agent, "strict", case).verdict == "unscored"
+
+
 def by_a_text_model(server):
     return FakeListLLM(responses=["a"]).invoke("Hi")
 
