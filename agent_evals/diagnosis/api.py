@@ -182,10 +182,10 @@ def cause_digests(run: Run) -> list[str]:
     return sorted({_digest(finding) for finding in examine_run(run, None, thorough=False)})
 
 
-def _digest(finding: Finding) -> str:
+def _digest(finding: Finding, **changes: object) -> str:
     """Digest the suspect that the record names, which is all that a baseline knows."""
     from_record = (each for each in finding.suspects if not each.opinion)
-    return digest((finding.overruled or next(from_record)).key)[:10]
+    return digest((finding.overruled or next(from_record)).model_copy(update=changes).key)[:10]
 
 
 def _run_of(baseline: Tally | None) -> Run | None:
@@ -213,7 +213,8 @@ def _mark_new(causes: list[Cause], baseline: Tally | None, its_run: Run | None) 
     for cause in causes:
         shared = [baseline.cases[i].values[PASS_RATE] for i in cause.cases if i in baseline.cases]
         if known is not None:
-            cause.new = _digest(cause.findings[0]) not in known
+            first = cause.findings[0]  # the traces of formats 1 and 2 name no members
+            cause.new = {_digest(first), _digest(first, agent=None)}.isdisjoint(known)
         elif shared and not any(0 in verdicts for verdicts in shared):
             cause.new = True
     return causes

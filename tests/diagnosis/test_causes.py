@@ -108,6 +108,23 @@ def test_a_baseline_knows_its_causes_after_its_run_is_gone():
         diagnose("latest", "baseline.json")
 
 
+def test_a_cause_is_not_new_because_the_baseline_named_no_members():
+    def by(member):
+        call = {"id": "1", "name": "refund", "args": {"amount": 90}}
+        messages = [
+            {"role": "user", "content": "Refund A1"},
+            {"role": "assistant", "name": member, "content": "", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "1", "content": "ok"},
+            {"role": "assistant", "name": member, "content": "Done."},
+        ]
+        due = {"name": "refund", "args": {"amount": 30}}
+        return [{"id": "a", "messages": messages, "expected": {"tool_calls": [due]}}]
+
+    for before, is_new in [(None, False), ("billing", False), ("sales", True)]:
+        (cause,) = diagnose(run_of(by("billing"), baseline=run_of(by(before)))).causes
+        assert (cause.agent, cause.new) == ("billing", is_new)
+
+
 @pytest.mark.parametrize("kept", [2000, 0])
 def test_a_report_says_when_it_takes_a_sample_and_keeps_what_broke(kept, monkeypatch):
     monkeypatch.setattr(results, "KEPT_IN_MEMORY", kept)
