@@ -5,6 +5,7 @@ import re
 import warnings
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ MAX_COLUMNS = 1000
 _BY_VALUE = {("created_at",), ("last_updated",), ("trial",), ("expected", "max_steps")}
 # Each computer shows these dates in its own way, so they are read as ISO dates.
 _REGIONAL = re.compile(r"mm-dd-yy\Z|m/d/yy h:mm\Z|\[\$-(F[48]00|x-sys)", re.IGNORECASE)
+# So are those in the built-in formats of East Asia, which openpyxl takes for plain numbers.
+_ASIAN_DATES = {*range(27, 37), *range(50, 59)}
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _NO_RESULT = re.compile(
     rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
@@ -45,6 +48,11 @@ def read_workbook(path: Path, keys: KeyMap) -> CaseFile:
             if sum(member.file_size for member in archive.infolist()) > limit:
                 raise too_large(path, limit)
             book: Any = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            styles = enumerate(book._cell_styles)
+            book._date_formats = {
+                *book._date_formats,
+                *(number for number, style in styles if style.numFmtId in _ASIAN_DATES),
+            }
             sheets = [
                 _sheet(sheet, archive.read(sheet._worksheet_path), f"{path}[{sheet.title}]", keys)
                 for sheet in book.worksheets
@@ -105,7 +113,7 @@ def _unformatted(value: Any) -> str:
         return str(value.date() if value.time() == time() else value).removesuffix(":00")
     if isinstance(value, time):
         return str(value).removesuffix(":00")
-    return f"{value:.15g}" if isinstance(value, float) else str(value)
+    return f"{Decimal(f'{value:.15g}'):f}" if isinstance(value, float) else str(value)
 
 
 def _has_format(cell: Any) -> bool:

@@ -33,6 +33,7 @@ def saved(value, number_format, column="expected", edit=lambda book: None):
         (0.75, "# ?/?", "3/4"),
         (4207, "000\\-0000", "000-4207"),
         (12345678901234, "General", "12345678901234"),
+        (0.00002, "General", "0.00002"),
         (42, ";;;", "42"),
         ("12", '"No. "@', "No. 12"),
         (True, "0.00", "TRUE"),
@@ -87,6 +88,17 @@ def test_a_format_that_cannot_be_followed_is_refused(value, number_format):
 def test_dates_that_count_from_1904():
     (case,) = saved(DAY, "d mmm yyyy", edit=lambda book: setattr(book, "epoch", MAC_EPOCH))
     assert case.expected.output == "9 Mar 2031"
+
+
+@pytest.mark.parametrize(
+    ("value", "built_in", "read"),
+    [(DAY, 31, "2031-03-09"), (DAY, 58, "2031-03-09"), (time(14, 24), 32, "14:24")],
+)
+def test_a_built_in_date_format_of_east_asia_gives_no_serial_number(value, built_in, read):
+    def edit(book):
+        book.active["B2"]._style.numFmtId = built_in
+
+    assert saved(value, "General", edit=edit)[0].expected.output == read
 
 
 def test_a_field_that_is_a_date_or_a_number_keeps_its_value():
