@@ -24,7 +24,10 @@ _CHEAP_BY = {"cost": "costs the least", "tokens": "uses the fewest tokens"}
 
 
 class Figure(BaseModel):
-    """A mean, and its paired difference from the first variant, each with a 95% interval."""
+    """A mean, and its paired difference from the first variant, each with a 95% interval.
+
+    With the `note` "partly measured", it leaves out the trials whose amount is not known.
+    """
 
     mean: float | None = None
     low: float | None = None

@@ -79,7 +79,8 @@ def generate(
 ) -> None:
     """Have a model write cases from documents or an agent's tools.
 
-    Give either --docs or --tools. The added cases are tagged for you to review.
+    Give either --docs or --tools. The added cases are tagged for you to review, and have their
+    origin in `metadata.source`. It exits 1 if it cannot reach the number.
 
     Examples:
         agent-evals dataset generate cases.jsonl --docs docs --judge gpt-4o

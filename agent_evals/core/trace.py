@@ -250,7 +250,8 @@ class Trace(BaseModel):
         abandoned: The earlier attempts that an outage ended, if they called a tool or replied.
         got_lessons: Whether lessons reached the agent. None if there were none to deliver.
         lessons: The ids of the lessons that it got.
-        copied: Values that it copied from those lessons into its tool calls.
+        copied: Values that it copied from those lessons into its tool calls. One that three
+            lessons share does not count.
         demonstrations: Model requests and replies, kept only in runs that `evolve` learns from.
         outputs: The answer of each turn, or None for a turn without one.
         messages: The conversation.

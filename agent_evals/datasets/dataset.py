@@ -128,6 +128,10 @@ class Dataset:
     ) -> "Dataset":
         """Read a dataset from a JSON Lines, JSON, YAML, CSV, TSV or xlsx file.
 
+        A table's separator, title and empty rows need no setting, and spaces around a cell are
+        dropped. A `contexts` or `resume` cell may hold a single item. Chat messages in `user_input`
+        or `turns` are a recording.
+
         Args:
             path: The file. Its extension gives the format.
             encoding: The text encoding, such as "cp1251", if it is not UTF-8.

@@ -42,6 +42,7 @@ class Judge:
         price: US dollars for a million tokens, as `{"input": 2.5, "output": 10}`. By default, the
             model's list price if it is known.
         cache: True to keep replies in .agent-evals/judge-cache.sqlite, another path, or False.
+            Errors are not kept, and a reply is reused only at the same server's address.
         prompts: Replacements for the built-in prompts, by name.
 
     Raises:

@@ -1,6 +1,7 @@
 """Make a trial's config, context, store and checkpointer.
 
-The world's values override the case's, which override the suite's.
+The world's values override the case's, which override the suite's. In a LangGraph project, as on
+the server, the context's values are also in `configurable`, and the other way round.
 """
 
 import dataclasses

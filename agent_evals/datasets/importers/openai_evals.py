@@ -1,4 +1,7 @@
-"""Import items of OpenAI's Evals API, and samples of its older `evals` framework."""
+"""Import items of OpenAI's Evals API, and samples of its older `evals` framework.
+
+An item's `answer` is the reference. With several `ideal` answers, the agent's must equal one.
+"""
 
 from collections.abc import Mapping
 

@@ -125,7 +125,10 @@ class Relay:
 
 
 class Bridged(UsesToolset):
-    """A ragas or deepeval metric. `theirs` is their object, copied for each measurement."""
+    """A ragas or deepeval metric. `theirs` is their object, copied for each measurement.
+
+    An object that the user passed asks the run's judge if there is one, and else its own model.
+    """
 
     needs_answer = True
     library: ClassVar[str]

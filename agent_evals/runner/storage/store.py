@@ -249,7 +249,8 @@ class Run:
     Attributes:
         path: The folder that holds it.
         summary: The verdict, the pass rate and the mean of each metric.
-        results: The `Result` of each trial, in the order of the cases.
+        results: The `Result` of each trial, in the order of the cases. Beyond 2,000 trials, each
+            is read from disk when it is asked for.
         header: How it was made: its settings, metrics, start time and commit.
     """
 

@@ -147,7 +147,10 @@ def request_for(judge: Judge, user: User, said: Dialogue, number: int) -> Messag
 
 
 class ModelPlayer:
-    """Plays one trial's user, who leaves only after the answer to the last request."""
+    """Plays one trial's user, who leaves only after the answer to the last request.
+
+    It leaves after two messages in a row that were meant as its last, or a plain goodbye that was.
+    """
 
     def __init__(self, model: UserModel, user: User, stage: Stage) -> None:
         self.judge, self.user, self.stage = model.start()._for_sample(), user, stage
