@@ -56,9 +56,10 @@ def test_an_endless_stream_is_closed_at_the_timeout(kind, clock):
 
 
 @pytest.mark.parametrize("api", APIS)
-@pytest.mark.parametrize("way", ["plain", "stream", "async stream"])
+@pytest.mark.parametrize("way", ["plain", "read late", "stream", "async stream"])
 def test_an_sdks_endless_stream_is_closed_at_the_timeout(api, way, clock):
     request, closed, over = request_of(api, [], tools=False), threading.Event(), threading.Event()
+    timed_out = threading.Event()
 
     def serve():
         with listening.accept()[0] as link, suppress(OSError):
@@ -70,9 +71,12 @@ def test_an_sdks_endless_stream_is_closed_at_the_timeout(api, way, clock):
         closed.set()
 
     def agent(text):
-        if way == "plain":
-            return list(resource_of(api, client).create(**request, stream=True))
-        return ask(api, way, url, request)
+        if way.endswith("stream"):
+            return ask(api, way, url, request)
+        stream = resource_of(api, client).create(**request, stream=True)
+        if way == "read late":
+            timed_out.wait()
+        return list(stream)
 
     with (
         socket.create_server(("127.0.0.1", 0)) as listening,
@@ -80,6 +84,7 @@ def test_an_sdks_endless_stream_is_closed_at_the_timeout(api, way, clock):
     ):
         threading.Thread(target=serve, daemon=True).start()
         result = result_of(agent, {"input": "Talk.", "expected": {"output": ""}}, timeout=TIMEOUT)
+        timed_out.set()
         was_closed = closed.wait(30)
         over.set()
     assert (result.trace.status, was_closed) == ("timeout", True)

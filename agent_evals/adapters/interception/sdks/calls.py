@@ -198,6 +198,8 @@ class _Exchange:
         self.is_reading = True  # httpx closes the response before it gives the end or an error
         try:
             if self.recorder and self.recorder.is_abandoned:  # or a thread would read for ever
+                if self.response and not self.call.is_async:  # an older SDK leaves it open
+                    self.response.close()
                 raise Abandoned
             yield
         except BaseException as error:
