@@ -70,3 +70,18 @@ def test_callers_get_their_rows_while_the_next_batch_runs():
         got = all(answered.acquire(timeout=60) for _ in range(8))
         release.set()
     assert got
+
+
+def test_callers_that_wait_share_one_thread_and_a_known_pair_waits_for_none():
+    model = Model(Lengths())
+    model.logits([("known", "")])
+    earlier = set(threading.enumerate())
+    with ThreadPoolExecutor(9) as pool:
+        with model._running:
+            rows = pool.map(lambda text: model.logits([(text, "")]), "abcdefgh")
+            while len(model._waiting) < 8:
+                time.sleep(0.01)
+            started = [t for t in {*threading.enumerate()} - earlier if "model" in t.name]
+            assert len(started) == 1
+            assert pool.submit(model.logits, [("known", "")]).result(60) == [[5, 0]]
+        assert list(rows) == [[[1, 0]]] * 8

@@ -20,6 +20,7 @@ class Model:
     def __init__(self, encoder: Any) -> None:
         self._encoder = encoder
         self._running = threading.Lock()  # a fast tokenizer cannot be shared between threads
+        self._queueing = threading.Lock()
         self._waiting: list[tuple[Sequence[Pair], Future[list[list[float]]]]] = []
         self._known: dict[Pair, list[float]] = {}
         names = encoder.config.id2label
@@ -31,16 +32,22 @@ class Model:
         All that waits for the model runs together, so cases share their batches. It runs in a
         thread of its own, so that no caller is kept from its rows by the next batch.
         """
-        if not pairs:
-            return []
+        known = self._known
+        if all(pair in known for pair in pairs):
+            return [known[pair] for pair in pairs]
         done: Future[list[list[float]]] = Future()
-        self._waiting.append((pairs, done))
-        threading.Thread(target=self._run_waiting, name="agent-evals-model", daemon=True).start()
+        with self._queueing:
+            if not self._waiting:  # or else a thread is about to take them all
+                runner = threading.Thread(target=self._run_waiting, name="agent-evals-model")
+                runner.daemon = True
+                runner.start()
+            self._waiting.append((pairs, done))
         return done.result()
 
     def _run_waiting(self) -> None:
         with self._running:
-            taken = [self._waiting.pop() for _ in range(len(self._waiting))]
+            with self._queueing:
+                taken, self._waiting = self._waiting, []
             try:
                 if new := {p for pairs, _ in taken for p in pairs if p not in self._known}:
                     self._known |= self._predict(new)
