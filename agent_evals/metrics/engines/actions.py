@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 
 from agent_evals.core.values import quote
 from agent_evals.language.sentences import split
@@ -31,28 +31,21 @@ _FAILURES = ("It did not work.", "The request was rejected.", "There was an erro
 _UNLISTED = "whether {} is true depends on which tools change nothing; list those in `read_only`"
 
 
-@lru_cache(maxsize=4096)  # the cases of a run share their tools, and many phrases
-def _chances(model: Model, premise: str, hypothesis: str) -> dict[str, float]:
-    return probabilities(model, [(premise, hypothesis)])[0]
-
-
 class ActionChecker:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._known: dict[Pair, dict[str, float]] = {}
 
     def check(self, replies: Sequence[tuple[Sequence[str], Work]]) -> list[Finding | None]:
         """Return the finding on each sentence of the replies, or None where it reports no work."""
         clauses = [[_candidates(each, work) for each in sentences] for sentences, work in replies]
-        # The model is several times faster on a batch, so the first questions go together.
+        # The model is several times faster on a batch, and remembers its answers.
         asked = (
             _first_question(clause, work)
             for reply, (_, work) in zip(clauses, replies, strict=True)
             for own in reply
             for clause in own
         )
-        pairs = sorted(set(filter(None, asked)))
-        self._known = dict(zip(pairs, probabilities(self._model, pairs), strict=True))
+        self._model.logits(list(filter(None, asked)))
         return [
             finding
             for reply, (_, work) in zip(clauses, replies, strict=True)
@@ -69,7 +62,7 @@ class ActionChecker:
         ]
 
     def _ask(self, premise: str, hypothesis: str) -> dict[str, float]:
-        return self._known.get((premise, hypothesis)) or _chances(self._model, premise, hypothesis)
+        return probabilities(self._model, [(premise, hypothesis)])[0]
 
     def _implies(self, premise: str, hypothesis: str) -> float:
         return self._ask(premise, hypothesis)["entailment"]
