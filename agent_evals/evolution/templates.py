@@ -11,7 +11,7 @@ from typing import Any
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Demonstration, ShownCall, ShownReply
-from agent_evals.core.values import leaves
+from agent_evals.core.values import scalars_in
 from agent_evals.lessons.demonstrations import literal_args
 from agent_evals.lessons.selection import user_message
 
@@ -168,7 +168,7 @@ def _most_common(templates: list[Template]) -> Template | None:
 
 
 def _blanks(template: Template) -> list[Blank]:
-    return [leaf for _, leaf in leaves(template) if isinstance(leaf, Blank)]
+    return [leaf for leaf in scalars_in(template) if isinstance(leaf, Blank)]
 
 
 def _filled(template: Template, facts: Facts) -> Any:

@@ -18,7 +18,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.matchers import has_matcher
 from agent_evals.core.trace import ToolCall
-from agent_evals.core.values import clip, leaves, mappings_in
+from agent_evals.core.values import clip, mappings_in, scalars_in
 from agent_evals.generation.generate import CaseGenerator, Rejected, ask
 from agent_evals.judge.judge import RunningJudge
 from agent_evals.judge.questions import TEXT, YES_NO, one_of, record
@@ -136,7 +136,7 @@ def _is_free_text(key: str, value: Any) -> bool:
 
 def _values(value: Any) -> Iterator[str]:
     """Yield the values that a request has to spell out."""
-    for _, leaf in leaves(value):
+    for leaf in scalars_in(value):
         if leaf is not None and not isinstance(leaf, bool):
             yield str(leaf).removesuffix(".0") if isinstance(leaf, float) else str(leaf)
 

@@ -8,7 +8,7 @@ from random import Random
 from typing import Any
 
 from agent_evals.core.case import Case, expected_parts
-from agent_evals.core.values import leaves
+from agent_evals.core.values import scalars_in
 from agent_evals.generation.documents import script_of
 from agent_evals.generation.generate import Rejected, ask
 from agent_evals.judge.judge import RunningJudge
@@ -82,7 +82,7 @@ def expected_values(case: Case) -> list[str]:
         ]
         for part in expected_parts(case)
     ]
-    return [value for _, value in leaves(stated) if isinstance(value, str)]
+    return [value for value in scalars_in(stated) if isinstance(value, str)]
 
 
 def _each_word(text: str, case: Case, change: Callable[[str], str]) -> str:

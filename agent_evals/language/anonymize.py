@@ -225,9 +225,8 @@ class Placeholders:
         is_plain = self._is_plain(form.casefold())
         is_exact = (is_plain and not form.islower()) or not can_be_name(form)
         text = regex.escape(form) if is_exact else f"(?i:{regex.escape(form)})"
-        if (
-            is_plain and form.islower() and form.isalpha()
-        ):  # "the bill" is not the bill of "tell bill"
+        # "the bill" is not the bill of "tell bill"
+        if is_plain and form.islower() and form.isalpha():
             text = rf"(?<!\b(?:the|an?|my|your) ){text}"
         return rf"(?:(?<!{before})|(?<=\\[nt])){text}(?!{after})"
 

@@ -103,7 +103,9 @@ async def score_trace(
         metric.name: withhold_after_outage(metric, score, sample) if sample.trace.outage else score
         for metric, score in zip(metrics, scores, strict=True)
     }
-    return found | await _withheld_for_small_talk(metrics, found, sample, options)
+    if sample.case.user:
+        found |= await _withheld_for_small_talk(metrics, found, sample, options)
+    return found
 
 
 async def _withheld_for_small_talk(

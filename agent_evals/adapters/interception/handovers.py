@@ -143,7 +143,7 @@ CALLBACKS = (
     Patch(asyncio.Future, "add_done_callback", _add_loop_callback),
     Patch(asyncio.Task, "add_done_callback", _add_loop_callback),
 )
-# Tasks and callbacks inherit their context anyway, so these patches only hold the leases.
+# Tasks and callbacks inherit their context anyway, so these patches add the leases and guards.
 FOLLOWING = (
     *THREADS,
     *(
