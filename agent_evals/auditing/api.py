@@ -8,7 +8,7 @@ from typing import Any
 from agent_evals.analysis.comparison import some_of
 from agent_evals.analysis.gates import RunVerdict, verdict_between
 from agent_evals.auditing.advice import Adviser
-from agent_evals.auditing.coverage import coverage_of
+from agent_evals.auditing.coverage import coverage_of, first_trials, weak_cases
 from agent_evals.auditing.faults import (
     KINDS,
     AgentProfile,
@@ -17,7 +17,6 @@ from agent_evals.auditing.faults import (
     plant_faults,
 )
 from agent_evals.auditing.findings import Audit, Caught, Miss, save_audit
-from agent_evals.auditing.weak_cases import first_trials, weak_cases
 from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
 from agent_evals.core.score import Result, score_errors

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from agent_evals.cli.browse import metrics, show, view
+from agent_evals.cli.browse import diagnose, metrics, show, view
 from agent_evals.cli.dataset import dataset_app
-from agent_evals.cli.diagnose import diagnose
 from agent_evals.cli.evolve import evolve, lessons
 from agent_evals.cli.flags import Command, Group
 from agent_evals.cli.gate import baseline, compare, gate

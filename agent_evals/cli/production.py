@@ -55,7 +55,7 @@ def monitor(
         agent-evals monitor --add cases.jsonl
     """
     from agent_evals.cli.dataset import add_incidents
-    from agent_evals.monitor import cases, history
+    from agent_evals.monitor import history
     from agent_evals.monitor.store import open_store
 
     if (ids and not add) or (add and as_json):
@@ -69,9 +69,9 @@ def monitor(
     if as_json:
         print_json(history.trends(opened, *times))
     elif add and ids:
-        add_incidents(add, [cases.incident_of_event(opened, event) for event in ids])
+        add_incidents(add, [history.incident_of_event(opened, event) for event in ids])
     elif add:
-        add_incidents(add, cases.incidents(history.failures(opened, *times)))
+        add_incidents(add, history.incidents(history.failures(opened, *times)))
     elif not (export or report):
         _print_trends(history.trends(opened, *times))
     if report:

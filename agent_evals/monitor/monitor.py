@@ -187,8 +187,7 @@ class Monitor:
         from agent_evals.adapters.interception.graph_wrapper import wrap_graph
         from agent_evals.adapters.kinds.graphs import GraphAgent
         from agent_evals.adapters.live.recorder import is_watching
-        from agent_evals.monitor.start import StartObserver, StartTracker
-        from agent_evals.monitor.watching import RunRecorder
+        from agent_evals.monitor.recording import RunRecorder, StartObserver, StartTracker
 
         if not is_graph(graph):
             raise UsageError("`wrap` takes a compiled graph; offer anything else with `record`")

@@ -1,11 +1,14 @@
 """Store a monitor's events and counts in SQLite, or in PostgreSQL for several hosts."""
 
+import hashlib
 import json
+import re
 import sqlite3
 import threading
 import time
+import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from os import PathLike, fspath
@@ -13,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from agent_evals.core.errors import UsageError, refuse_newer
-from agent_evals.monitor import parts
 from agent_evals.runtime.secrets import Secrets
 
 # 2 adds `ae_parts`. A store stays at 1 until it needs that table, so reading changes none.
@@ -31,6 +33,10 @@ _TABLES = (
     "ae_alerts (key TEXT PRIMARY KEY, at DOUBLE PRECISION, message TEXT)",
 )
 _INDEXES = ("ae_events_at ON ae_events (at)", "ae_scores_at ON ae_scores (name, at)")
+
+_PIECE = re.compile(r".{1,200}?(?:[,.] |\\n)|.{1,200}", re.DOTALL)
+_TEXT, _KEYS = "t", "k"  # a part begins with what it holds
+_KEY_LENGTH = 24
 
 
 class MonitorStore:
@@ -145,13 +151,13 @@ class MonitorStore:
             self._run("CREATE TABLE IF NOT EXISTS ae_parts (key TEXT PRIMARY KEY, part TEXT)")
             self._run("INSERT INTO ae_schema VALUES (?) ON CONFLICT DO NOTHING", SCHEMA)
             self._version = SCHEMA
-        root, by_key = parts.split(text)
+        root, by_key = split_into_parts(text)
         waiting = [root]
         while waiting:
             key = waiting.pop()
             statement = "INSERT INTO ae_parts VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING key"
             if self._run(statement, key, by_key[key]):  # a known part has all its own
-                waiting += parts.keys_in(by_key[key])
+                waiting += _keys_in(by_key[key])
         return json.dumps(root)
 
     def events(self, condition: str, *values: Any) -> list[tuple[str, Any, Any]]:
@@ -163,7 +169,7 @@ class MonitorStore:
 
         def result(text: str) -> Any:
             held = json.loads(text)
-            return json.loads(parts.join(held, part)) if isinstance(held, str) else held
+            return json.loads(join_parts(held, part)) if isinstance(held, str) else held
 
         with self._transaction():
             rows = self._run(f"SELECT id, result, metrics FROM ae_events {condition}", *values)
@@ -223,3 +229,49 @@ class Counts:
             for name, more in new.items():
                 self._store.count(day_of(time.time()), name, more)
                 self._saved[name] += more
+
+
+def split_into_parts(text: str) -> tuple[str, dict[str, str]]:
+    """Cut a long text into parts, and return the key of the root part and all parts by key.
+
+    Every event of a conversation repeats the turns before it. This is content-defined chunking: a
+    repeated text is cut in the same places wherever it stands, so the store keeps its parts once.
+    The keys are chunked too, level by level, so a turn adds only its own text and a few keys.
+    """
+    parts: dict[str, str] = {}
+    items, kind, usual = _PIECE.findall(text), _TEXT, 16
+    while kind == _TEXT or len(items) > 1:
+        groups = [kind + "".join(group) for group in _groups(items, usual)]
+        items = [hashlib.sha256(group.encode()).hexdigest()[:_KEY_LENGTH] for group in groups]
+        parts.update(zip(items, groups, strict=True))
+        kind, usual = _KEYS, 4
+    return items[0], parts
+
+
+def _groups(items: list[str], usual: int) -> Iterator[list[str]]:
+    """Yield runs of about `usual` items. A run's last two decide its end, as one often recurs."""
+    group: list[str] = []
+    for item in items:
+        group.append(item)
+        may_end = len(group) > 1 and zlib.crc32("".join(group[-2:]).encode()) % usual == 0
+        if may_end or len(group) == 4 * usual:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _keys_in(part: str) -> list[str]:
+    """Return the keys of the parts that this one is made of. A part of text has none."""
+    starts = range(1, len(part), _KEY_LENGTH) if part[0] == _KEYS else ()
+    return [part[start : start + _KEY_LENGTH] for start in starts]
+
+
+def join_parts(key: str, read: Callable[[str], str]) -> str:
+    """Return the text that has this root key. `read` returns a part by its key."""
+    part = read(key)
+    return (
+        part[1:]
+        if part[0] == _TEXT
+        else "".join(join_parts(inner, read) for inner in _keys_in(part))
+    )

@@ -1,7 +1,7 @@
 """Print a run, one trial or a comparison in a terminal."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from rich.console import Console
@@ -9,15 +9,16 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_evals.analysis.comparison import Comparison
+from agent_evals.analysis.members import MemberSummary
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.trials import failure_reasons
+from agent_evals.core.members import TOP, Member
 from agent_evals.core.score import Result, failed_scores
 from agent_evals.core.trace import Message, ToolCall, Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count, signature
 from agent_evals.diagnosis.api import causes_of, suspects_of
 from agent_evals.reports.causes import print_causes
-from agent_evals.reports.members import member_totals, member_tree
 from agent_evals.reports.text import (
     badge,
     change,
@@ -48,6 +49,9 @@ from agent_evals.runner.storage.store import Run
 
 LISTED = 20
 
+_FIGURES = ("steps", "tokens", "cost", "seconds")
+_DEEPEST = 8  # levels that are indented
+
 
 def trial_name(result: Result, run: Run) -> str:
     repeated = run.header.planned.get(result.case_id, 1) > 1
@@ -75,7 +79,7 @@ def print_run(console: Console, run: Run, listed: int | None = LISTED) -> None:
     if summary.metrics:
         console.print(_metric_table(summary))
     if summary.members:
-        console.print(member_totals(summary.members))
+        console.print(_member_totals(summary.members))
     for warning in summary.warnings:
         console.print(Text.assemble(("warning: ", "yellow"), literal(warning, limit=400)))
     _print_totals(console, run)
@@ -165,7 +169,7 @@ def print_result(
     suspects = suspects_of(result, run)
     console.print(Text.assemble(badge(result.verdict), " ", literal(title, "bold")), end="\n\n")
     console.print(_Timeline(result, limit, right_calls(suspects)).table)
-    console.print(member_tree(trace, limit) if trace.members[1:] else "")
+    console.print(_member_tree(trace, limit) if trace.members[1:] else "")
     facts = _grid()
     if suspects and suspects[0].kind not in ("unknown", "crash"):
         facts.add_row("", "cause", literal(suspects[0].fact, limit=limit))
@@ -265,6 +269,52 @@ class _Timeline:
         for fault in faults:
             arrow, label = ("", "  wrong") if is_wrong else (">>", "  its tool")
             self.table.add_row(Text(arrow, "bold red"), Text(label, "red"), literal(fault, "red"))
+
+
+def _member_totals(members: Mapping[str, MemberSummary]) -> Table:
+    """Return a row for each member, over all trials."""
+    table = figure_table("agent", "runs", *_FIGURES)
+    for name, member in members.items():
+        table.add_row(literal(name), f"{member.runs:,}", *_figures(member))
+    return table
+
+
+def _member_tree(trace: Trace, limit: int | None) -> Table:
+    """Return a row for each run of a member, below its parent, with its task and its result."""
+    table = figure_table("agent", *_FIGURES)
+    table.add_column("task", overflow="fold")
+    inside: dict[int | None, list[Member]] = defaultdict(list)
+    for member in trace.members:
+        inside[member.parent].append(member)
+    names = {member.id: member.name or trace.top_name or TOP for member in trace.members}
+    waiting = [(trace.members[0], 0)]
+    while waiting:
+        member, depth = waiting.pop()
+        waiting += [(each, depth + 1) for each in reversed(inside[member.id])]
+        facts = {
+            "from": None if member.sender is None else names.get(member.sender),
+            "asked": member.asked,
+            "returned": member.returned,
+            "error": member.error,
+        }
+        task = literal("")
+        for label, text in facts.items():
+            if text:
+                task.append(f"{chr(10) if task else ''}{label}: ", "dim")
+                task.append(literal(text, limit=limit))
+        name = literal("  " * min(depth, _DEEPEST)) + literal(names[member.id])
+        table.add_row(name, *_figures(member), task)
+    return table
+
+
+def _figures(member: Member | MemberSummary) -> list[str]:
+    usage = member.usage
+    return [
+        f"{member.steps:,}",
+        "-" if usage.unreported_calls else f"{usage.total_tokens or 0:,}",
+        "-" if member.cost is None else f"${member.cost:.4f}",
+        "-" if member.seconds is None else f"{member.seconds:.2f}",
+    ]
 
 
 def print_comparison(console: Console, found: Comparison, a: str, b: str) -> None:

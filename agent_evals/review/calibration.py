@@ -16,8 +16,7 @@ from agent_evals.core.values import count, digest
 from agent_evals.metrics.registry import known_metrics
 from agent_evals.metrics.rubric import Rubric
 from agent_evals.review.answers import DISPUTED, ReviewFile
-from agent_evals.review.queue import default_path
-from agent_evals.review.sides import passages_digest, was_seen
+from agent_evals.review.queue import default_path, passages_digest, was_seen
 from agent_evals.runner.storage.store import HEADER, Run, find_run, load_run
 
 FOLDS = 5

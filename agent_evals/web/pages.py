@@ -23,10 +23,10 @@ from agent_evals.runner.comparing import baseline_run, tally_of
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.masking import without_secrets
 from agent_evals.runner.storage.store import Run, load_run
-from agent_evals.web.causes import causes_view
 from agent_evals.web.data import (
     OF_BASELINE,
     UNSEARCHED,
+    causes_view,
     comparison_view,
     lesson_texts,
     overview,
@@ -46,7 +46,6 @@ VIEWER = (
     "causes",
     "metrics",
     "audit",
-    "lessons",
     "run",
     "vendor/uplot",
     "charts",

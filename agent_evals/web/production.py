@@ -17,7 +17,6 @@ from agent_evals.diagnosis.causes import group
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.monitor import history
-from agent_evals.monitor.cases import incident_of_event, incidents
 from agent_evals.monitor.monitor import DAY
 from agent_evals.monitor.store import DEFAULT_STORE, day_of, open_store
 from agent_evals.reports.causes import notes
@@ -128,7 +127,7 @@ class Production:
             "at": _iso(at),
             "question": clip(asked[-1], 200) if asked else "",
             "why": clip(failure_text(result), 200),
-            "has_input": any(incidents([result])),
+            "has_input": any(history.incidents([result])),
             "command": cli_command(*words),
         }
 
@@ -142,7 +141,7 @@ class Production:
     def add_case(self, event: str) -> JsonObject:
         """Add an event as `monitor --add` does: under a lock, and only if its input is new."""
         with closing(open_store(self.store)) as store:
-            new, _ = add_cases(self.cases_file, [incident_of_event(store, event)])
+            new, _ = add_cases(self.cases_file, [history.incident_of_event(store, event)])
         return {"is_new": bool(new), "notes": new[0].notes if new else None}
 
 

@@ -20,8 +20,7 @@ from agent_evals.runner.storage.store import (
     stored_baseline,
 )
 from agent_evals.runtime.secrets import redacted
-from agent_evals.web.causes import causes_view
-from agent_evals.web.data import OF_BASELINE, comparison_view, lesson_texts, overview
+from agent_evals.web.data import OF_BASELINE, causes_view, comparison_view, lesson_texts, overview
 from agent_evals.web.experiments import experiment_view
 from agent_evals.web.home import STORE, home_view, newly_broken
 from agent_evals.web.loops import OUTCOME, loop_view

@@ -25,7 +25,8 @@ from agent_evals import Dataset, UsageError, evaluate
 from agent_evals.adapters import LangGraphAgent
 from agent_evals.cli.app import app
 from agent_evals.metrics import KnowledgeRetention
-from agent_evals.monitor import Monitor, case_from_event, parts
+from agent_evals.monitor import Monitor, case_from_event
+from agent_evals.monitor.store import join_parts, split_into_parts
 
 from graphs import REFUND, Scripted, chat, line, react, refund, say, speaker
 
@@ -362,8 +363,8 @@ def test_a_store_grows_in_step_with_a_conversation():
     "text", ["x", "a, " * 5000, "x" * 9000, json.dumps([words(1, 900), "é\n"])]
 )
 def test_parts_give_their_text_back(text):
-    root, by_key = parts.split(text)
-    assert parts.join(root, by_key.__getitem__) == text
+    root, by_key = split_into_parts(text)
+    assert join_parts(root, by_key.__getitem__) == text
 
 
 @pytest.mark.parametrize("release", ["format-1", "format-2-gaps"])

@@ -18,8 +18,8 @@ from agent_evals.eval_dd import ObserverAgent
 from agent_evals.monitor import Monitor
 from agent_evals.monitor.alerts import IDLE_AFTER
 from agent_evals.monitor.history import export, trends
+from agent_evals.monitor.recording import RunRecorder
 from agent_evals.monitor.store import MonitorStore
-from agent_evals.monitor.watching import RunRecorder
 from agent_evals.web.production import Production
 
 from graphs import line

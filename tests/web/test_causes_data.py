@@ -17,7 +17,7 @@ from agent_evals import UsageError, World, diagnose, evaluate, load_run
 from agent_evals.reports.terminal import print_result
 from agent_evals.runner.storage import results
 from agent_evals.runner.storage.store import stored_baseline
-from agent_evals.web import causes
+from agent_evals.web.data import causes_view
 from agent_evals.web.pages import run_page
 from agent_evals.web.viewer import Site
 
@@ -37,7 +37,7 @@ def echo(text):
 
 
 def commands(run):
-    first = causes.causes_view(run, None)["causes"][0]
+    first = causes_view(run, None)["causes"][0]
     return {each["label"]: each["text"] for each in first["commands"]}
 
 
@@ -80,7 +80,7 @@ def test_a_run_from_python_gets_python_and_a_recording_is_not_offered_a_fork(mon
         "Prove it": "diagnose(run, rerun=True, agent=...)",
         "Learn from it": "evolve(...)",
     }
-    monkeypatch.setattr(causes, "MOST_IDS", 1)
+    monkeypatch.setattr("agent_evals.web.data.MOST_IDS", 1)
     recorded = evaluate(None, [case | {"output": "n"} for case in CASES])
     assert list(commands(recorded)) == ["Rerun the clearest 1"]
 

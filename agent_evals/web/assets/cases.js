@@ -244,6 +244,16 @@ function trialView(trial, run, [, otherName, other] = []) {
   ];
 }
 
+// Returns a case's trials. Each of them, and each step that got lessons, is given `lessonTexts`,
+// since a trace has only the ids of its lessons.
+async function trialsOf(key, id, against, known) {
+  const trials = await ask("case", key, id, against);
+  const taught = trials.flatMap((trial) => [trial, ...trial.turns.flatMap((turn) => turn.steps)]).filter((each) => each.lessons?.length);
+  const lessonTexts = known ?? new Map(taught.length ? await ask("lessons", key) : []);
+  for (const each of taught) each.lessonTexts = lessonTexts;
+  return trials;
+}
+
 async function caseView(run, wanted) {
   const {comparison} = run, id = wanted.case;
   const [own, earlier] = await Promise.all([trialsOf(run.key, id, comparison?.run, run.lessons), comparison?.run ? trialsOf(comparison.run, id, run.key) : []]);

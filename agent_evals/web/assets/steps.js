@@ -20,6 +20,17 @@ const notesOf = (step) => step.notes?.map((note) => h(`span.muted.${note.startsW
 const callView = (step) => [callText(step.call), notesOf(step), step.status !== "ok" && [" ", badge(step.status)], step.text && longText("div.text.result", step.text)];
 const documentView = (step) => h("div.document", h("code.name.text", step.name, notesOf(step)), writtenView(step));
 
+const OPEN_LESSONS = 3; // a step's list is folded if it is longer
+const LESSON_START = 200; // the characters of a lesson that a step shows
+
+function stepLessons({lessons, lessonTexts}) {
+  const start = (letters) => letters.slice(0, LESSON_START).join("") + (letters.length > LESSON_START ? " …" : "");
+  const item = (id) => h("li.text", start([...lessonTexts?.get(id) ?? id]));
+  const list = region("ul"), show = () => list.show(null, () => lessons.map(item)), isOpen = lessons.length <= OPEN_LESSONS;
+  if (isOpen) show();
+  return h("details.taught", {open: isOpen, ontoggle: show}, h("summary", `Given ${count(lessons.length, "lesson")}`), list);
+}
+
 function stepView(step) {
   const faults = (step.faults ?? []).map((fault) => h("div.bad.text", fault));
   const isWrong = step.call ? isWrongCall(step) : !step.remarks && (faults.length > 0 || step.suspect);

@@ -1,12 +1,15 @@
-"""What a production run started from, as a case: its input, earlier turns, state and context."""
+"""Record a production run: what it started from as a case, and what it did as a trace.
+
+A request only notes references and events. The case and the trace are made later, off its thread.
+"""
 
 import operator
 import re
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime
@@ -25,12 +28,28 @@ from pydantic_core import to_jsonable_python
 from agent_evals.adapters import private
 from agent_evals.adapters.inspection import unwrapped
 from agent_evals.adapters.interception.graph_wrapper import RunObserver
+from agent_evals.adapters.interception.patches import Lease
+from agent_evals.adapters.interception.sdks.calls import PATCHES
 from agent_evals.adapters.kinds.graphs import GraphAgent
-from agent_evals.adapters.live.answers import chat_in, is_from_user, is_message, prompt_of
+from agent_evals.adapters.live.answers import (
+    chat_in,
+    is_from_user,
+    is_message,
+    prompt_of,
+    reply_of_state,
+)
+from agent_evals.adapters.live.conversation import Conversation, ObservedTurn
+from agent_evals.adapters.live.recorder import Recorder
+from agent_evals.adapters.live.tracing import trace_of
+from agent_evals.adapters.protocol import Pause
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
+from agent_evals.core.targets import Target, read_from_state
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import compact, plain, shallow_copy
+from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.history import earlier_messages
+from agent_evals.traces.inputs import attachments_of
 
 REMEMBERED_THREADS = 1000
 _NO_LIMIT = 9_999  # LangGraph's own recursion limits begin here
@@ -54,6 +73,8 @@ _DATA = (
 _OF_THE_RUN = re.compile(r"__|checkpoint_|langgraph_|x-|(thread|run|graph|assistant)_id$")
 _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 _LIVE = object()  # stands for a connection or the like, which is not held on to
+
+_SDK_LEASE = Lease(*PATCHES)
 
 
 class RunStart:
@@ -221,6 +242,57 @@ class StartObserver:
     def end(self, error: BaseException | None) -> None:
         self._start.ended_at, self._start.has_failed = time.time(), isinstance(error, Exception)
         self._inner.end(error)
+
+
+class RunRecorder:
+    """Records one sampled run, and calls `on_end` unless its caller stopped listening."""
+
+    def __init__(
+        self, start: RunStart, targets: Sequence[Target], on_end: Callable[["RunRecorder"], None]
+    ) -> None:
+        self.start, self.targets, self.on_end = start, targets, on_end
+        self.recorder, self.started = Recorder(), time.perf_counter()
+        self.recorder.given(start.given)
+        self.error: BaseException | None = None
+        self.latency = 0.0
+        self._sdk_patches = _SDK_LEASE.hold()
+
+    def step(self) -> AbstractContextManager[None]:
+        return self.recorder.watching()
+
+    def end(self, error: BaseException | None) -> None:
+        self.recorder.close(abandon=False)
+        self._sdk_patches.release()
+        self.recorder.output = shallow_copy(self.recorder.output)
+        self.error, self.latency = error, time.perf_counter() - self.started
+        if error is None or isinstance(error, Exception):  # not a caller who stopped listening
+            self.on_end(self)
+
+    def recorded(self) -> tuple[Case, Trace]:
+        agent, events, case = self.start.agent, self.recorder.events, self.start.case()
+        given = case.input or ""
+        exchange = ObservedTurn(prompt_of(given), attachments=attachments_of(given))
+        if self.error is None:
+            pauses = [Pause(None) for node in events.nodes if node.paused][:1]
+            written = events.keys_written(0) if self.start.state or case.given.messages else None
+            exchange.reply = reply_of_state(
+                self.recorder.output, given, pauses, written, agent.layout, agent.options
+            )
+        conversation = Conversation(
+            self.recorder,
+            agent.parts.visibility(),
+            [exchange],
+            error=self.error,
+            latency=self.latency,
+        )
+        trace = trace_of(conversation, agent.options, ResultRules(), case)
+        if self.targets and trace.status == "ok":  # a graph returns only its output schema's keys
+            returned = getattr(agent.graph, "output_channels", ())
+            seen = [target for target in self.targets if target.state_key in returned]
+            trace.targets = read_from_state(seen, self.recorder.output, [self.start.given], 0)
+        if trace.status == "interrupted":  # in production, a pause is no fault
+            case.expected.status, trace.error = "interrupted", None
+        return case, trace
 
 
 def _fields(settings: Any) -> dict[str, Any]:
