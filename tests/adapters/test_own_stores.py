@@ -2,11 +2,13 @@
 
 import sqlite3
 import threading
+from copy import copy
 
 import pytest
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.base import BaseStore
@@ -255,3 +257,72 @@ def test_a_graph_that_a_node_runs_carries_nothing_into_the_next_case(in_sqlite):
         assert verdicts(in_node(inner), *cases) == ["pass", "pass", "fail"]
     assert list(saver.list(None)) == store.search(()) == []
     assert verdicts(in_node(in_sqlite), *cases) == ["pass", "unscored", "unscored"]
+
+
+def test_a_graph_that_is_compiled_for_each_turn_keeps_its_conversation():
+    """With LANGGRAPH_STRICT_MSGPACK, compiling makes such a shallow copy of the checkpointer."""
+    saver = InMemorySaver()
+
+    def agent(text):
+        return on_one_thread(chatting(copy(saver)))(text)
+
+    assert verdicts(agent, REMEMBERS, ASKS, KNOWS) == ["pass", "pass", "fail"]
+    assert list(saver.list(None)) == []
+
+
+def test_a_copy_of_a_checkpointer_that_is_already_isolated_is_the_trials_too():
+    saver = InMemorySaver()
+    before = dict(vars(saver))
+
+    def agent(text):
+        return on_one_thread(chatting(saver if text.startswith("I am") else copy(saver)))(text)
+
+    assert verdicts(agent, REMEMBERS, ASKS, KNOWS) == ["pass", "pass", "fail"]
+    assert all(vars(saver)[name] is table for name, table in before.items())
+
+
+def opening(database):
+    def agent(text):
+        with SqliteSaver.from_conn_string(database) as saver:
+            return on_one_thread(chatting(saver))(text)
+
+    return agent
+
+
+def opening_async(database):
+    async def agent(text):
+        async with AsyncSqliteSaver.from_conn_string(database) as saver:
+            return await awaiting_one_thread(chatting(saver))(text)
+
+    return agent
+
+
+@pytest.mark.parametrize("wrap", [opening, opening_async])
+def test_a_database_that_is_opened_for_each_turn_is_still_shared(wrap):
+    assert verdicts(wrap("chats.db"), REMEMBERS, KNOWS) == ["pass", "unscored"]
+    assert verdicts(wrap(":memory:"), TELLS, ASKS, KNOWS) == ["pass", "pass", "fail"]
+
+
+def test_an_agent_that_deletes_its_thread_can_use_the_same_id_again(in_sqlite):
+    def agent(text):
+        in_sqlite.checkpointer.delete_thread("1")
+        return on_one_thread(in_sqlite)(text)
+
+    assert verdicts(agent, TELLS, ASKS, KNOWS) == ["pass", "pass", "fail"]
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_store_that_is_opened_for_each_turn_gives_no_pass_on_anothers_item(is_shared, database):
+    def agent(text):
+        store = copy(database) if is_shared else Database()
+        return in_function(remembering(store))(text)
+
+    tells = {"input": "I am Kim, of Oslo.", "expected": {"must_include": ["Kim"]}}
+    assert verdicts(agent, tells, KNOWS) == ["pass", "unscored" if is_shared else "fail"]
+    assert verdicts(agent, tells, {**tells, "id": "again"}) == ["pass", "pass"]
+
+
+def test_a_fixed_thread_in_the_top_graphs_own_checkpointer_gives_no_verdict():
+    graph = in_node(chatting(saver := InMemorySaver()))
+    graph.checkpointer = saver
+    assert verdicts(graph, TELLS, KNOWS) == ["pass", "unscored"]

@@ -14,8 +14,7 @@ from copy import copy
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from langchain_core.runnables.config import merge_configs
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result, SearchOp
@@ -25,6 +24,7 @@ from agent_evals.adapters.interception.background import carried
 from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.adapters.private import STORE_TABLES
 from agent_evals.adapters.protocol import Store, Visibility
+from agent_evals.core.values import digest
 from agent_evals.runtime.threads import call
 
 _PAGE = 1000
@@ -33,15 +33,16 @@ _Place = tuple[tuple[str, ...], str]  # an item's namespace and key
 
 # For each store that outlives its trials, the trial that last wrote or deleted each item.
 _writers = WeakKeyDictionary[BaseStore, dict[_Place, object]]()
-# Likewise for each checkpointer, the trial that last ran each thread.
-_runners = WeakKeyDictionary[BaseCheckpointSaver[Any], dict[str, Visibility]]()
+# Code may open one database through a new object on each turn, so these two go by content.
+_authors = defaultdict[tuple[_Place, str], set[object]](set)  # by an item and its value's digest
+_checkpoint_authors: dict[str, object] = {}  # the trial that saved each checkpoint, by its id
 
 
 class WatchedStore(BaseStore):
     """A view of a shared store that marks a fault if a trial reads what another one wrote."""
 
-    def __init__(self, store: BaseStore, visibility: Visibility) -> None:
-        self._store, self._visibility, self._trial = store, visibility, object()
+    def __init__(self, store: BaseStore, visibility: Visibility, trial: object) -> None:
+        self._store, self._visibility, self._trial = store, visibility, trial
         self._writers = _writers.setdefault(store, {})
         self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
 
@@ -58,20 +59,29 @@ class WatchedStore(BaseStore):
 
     def _note_writes(self, ops: Iterable[Op]) -> list[Op]:
         ops = list(ops)
-        self._writers |= {(op.namespace, op.key): self._trial for op in ops if type(op) is PutOp}
+        for op in ops:
+            if isinstance(op, PutOp):
+                self._writers[op.namespace, op.key] = self._trial
+                _authors[(op.namespace, op.key), digest(op.value)].add(self._trial)
         return ops
 
     def _note_reads(self, ops: list[Op], results: list[Any]) -> list[Result]:
         for op, result in zip(ops, results, strict=True):
-            read = result if isinstance(op, SearchOp) else [op] if isinstance(op, GetOp) else []
-            for item in read:
-                if self._writers.get((item.namespace, item.key), self._trial) is not self._trial:
-                    self._visibility.fault = (
-                        f"the agent read {'/'.join((*item.namespace, item.key))}, which another "
-                        f"trial changed in the graph's {type(self._store).__name__}; compile the "
-                        "graph with an InMemoryStore or with none, or give each trial its own keys"
-                    )
+            if isinstance(op, GetOp):
+                self._note_read((op.namespace, op.key), result)
+            for item in result if isinstance(op, SearchOp) else ():
+                self._note_read((item.namespace, item.key), item)
         return results
+
+    def _note_read(self, place: _Place, item: Item | None) -> None:
+        authors = item and _authors.get((place, digest(item.value)))
+        was_changed = self._writers.get(place, self._trial) is not self._trial
+        if was_changed or (authors and self._trial not in authors):
+            self._visibility.fault = (
+                f"the agent read {'/'.join((*place[0], place[1]))}, which another "
+                f"trial changed in the graph's {type(self._store).__name__}; compile the "
+                "graph with an InMemoryStore or with none, or give each trial its own keys"
+            )
 
 
 class LocalStore(Store):
@@ -94,7 +104,9 @@ class LocalStore(Store):
             await call(self._delete, labels, key)
         else:
             await call(self._put, labels, key, value)
-        self._writers.pop((labels, key), None)  # the test has set it, or has put it back
+        # The case has set it, or it was put back, so it is no trial's doing.
+        self._writers.pop((labels, key), None)
+        _authors.pop(((labels, key), digest(value)), None)
 
 
 class ServerStore(Store):
@@ -114,7 +126,7 @@ class ServerStore(Store):
             await call(self._store.put_item, namespace.split("/"), key, value)
 
 
-# By the `id` of the original.
+# The trial's copy of each table, by the `id` of the original. Two stores may share a table.
 _copies = carried(ContextVar[dict[int, Any] | None]("agent_evals_store_copies", default=None))
 _users = Counter[int]()
 _lock = threading.Lock()
@@ -151,11 +163,13 @@ def _copy_for_trial(store: Any) -> Iterator[Any]:
     assert copies is not None
     with _lock:
         for name in _tables(store):
-            if not _users[id(store)]:
-                setattr(store, name, _Routed(id(store), name, getattr(store, name)))
-            setattr(own, name, _copied(getattr(store, name).original))
+            table = getattr(store, name)
+            table = table.original if isinstance(table, _Routed) else table
+            if id(table) not in copies:
+                copies[id(table)] = _copied(table)
+            setattr(store, name, _Routed(table))
+            setattr(own, name, copies[id(table)])
         _users[id(store)] += 1
-    copies[id(store)] = own
     try:
         yield own
     finally:
@@ -171,21 +185,23 @@ class TrialStores:
     def __init__(self, visibility: Visibility) -> None:
         self._visibility, self._lock, self._exits = visibility, threading.Lock(), ExitStack()
         self._views: dict[int, Any] = {}  # by the `id` of the original
-        self._has_ended = False
-        self._exits.enter_context(_GRAPH_PATCHES.hold())
+        self._has_ended, self._trial = False, object()
+        self._lease = Lease(*_GRAPH_PATCHES)
+        self._exits.enter_context(self._lease.hold())
         _current.set(self)
 
     def leave_alone(self, store: object) -> None:
         """Do not copy it, since the trial has it, or a thread in it, to itself."""
         self._views[id(store)] = store
 
-    def isolated(self, graph: Pregel[Any], config: Any) -> Pregel[Any]:
+    def isolated(self, graph: Pregel[Any]) -> Pregel[Any]:
         """Return the graph as this trial is to run it."""
         store, saver = graph.store, graph.checkpointer
         own_store = self.view_of(store) if store and not isinstance(store, WatchedStore) else store
         own_saver = self.view_of(saver) if _can_copy(saver) else saver
         if own_saver is saver and isinstance(saver, BaseCheckpointSaver):
-            self._note_thread(saver, merge_configs(graph.config, config))
+            for name, around in _SAVER_PATCHES:
+                self._lease.add(Patch(type(saver), name, around))
         if own_store is not store or own_saver is not saver:
             vars(graph := copy(graph)).update(store=own_store, checkpointer=own_saver)
         return graph
@@ -197,21 +213,20 @@ class TrialStores:
                 if _can_copy(store):
                     view = self._exits.enter_context(_copy_for_trial(store))
                 else:
-                    view = WatchedStore(store, self._visibility)
+                    view = WatchedStore(store, self._visibility, self._trial)
                 self._views[id(store)] = self._views[id(view)] = view
             return self._views.get(id(store), store)
 
-    def _note_thread(self, saver: BaseCheckpointSaver[Any], config: Any) -> None:
-        """Mark a fault if another trial ran this thread, and in that one too if it still runs."""
-        if (thread := config.get("configurable", {}).get("thread_id")) is None:
-            return
-        with _lock:
-            runners, own = _runners.setdefault(saver, {}), self._visibility
-            other, runners[str(thread)] = runners.get(str(thread), own), own
-        if other is not own:
-            own.fault = other.fault = (
-                f"another trial also ran thread {thread} in the graph's {type(saver).__name__}; "
-                "give the code that runs the graph a parameter named `config`, and pass that on"
+    def note_saved(self, checkpoint: Checkpoint) -> None:
+        _checkpoint_authors[checkpoint["id"]] = self._trial
+
+    def note_loaded(self, saver: object, loaded: CheckpointTuple | None) -> None:
+        """Mark a fault if another trial saved this checkpoint."""
+        if loaded and _checkpoint_authors.get(loaded.checkpoint["id"]) not in (None, self._trial):
+            self._visibility.fault = (
+                f"another trial also ran thread {loaded.config['configurable']['thread_id']} in "
+                f"the graph's {type(saver).__name__}; give the code that runs the graph a "
+                "parameter named `config`, and pass that on"
             )
 
     def close(self) -> None:
@@ -220,21 +235,35 @@ class TrialStores:
             self._exits.close()
 
 
-def _run(method: Any, graph: Pregel[Any], /, input: Any, config: Any = None, **more: Any) -> Any:
+def _run(method: Any, graph: Pregel[Any], /, *args: Any, **kwargs: Any) -> Any:
     stores = _current.get()
-    return method(stores.isolated(graph, config) if stores else graph, input, config, **more)
+    return method(stores.isolated(graph) if stores else graph, *args, **kwargs)
 
 
-def _update(method: Any, graph: Pregel[Any], /, config: Any, *args: Any, **more: Any) -> Any:
-    stores = _current.get()
-    return method(stores.isolated(graph, config) if stores else graph, config, *args, **more)
+def _save(put: Any, saver: Any, /, config: Any, checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
+    if stores := _current.get():
+        stores.note_saved(checkpoint)
+    return put(saver, config, checkpoint, *args, **kwargs)
+
+
+def _load(get: Any, saver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _noting(saver, get(saver, *args, **kwargs))
+
+
+async def _aload(get: Any, saver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _noting(saver, await get(saver, *args, **kwargs))
+
+
+def _noting(saver: Any, loaded: CheckpointTuple | None) -> CheckpointTuple | None:
+    if stores := _current.get():
+        stores.note_loaded(saver, loaded)
+    return loaded
 
 
 _current = carried(ContextVar[TrialStores | None]("agent_evals_stores", default=None))
-_GRAPH_PATCHES = Lease(
-    *(Patch(Pregel, name, _run) for name in ("stream", "astream")),
-    *(Patch(Pregel, name, _update) for name in ("bulk_update_state", "abulk_update_state")),
-)
+_GRAPH_METHODS = ("stream", "astream", "bulk_update_state", "abulk_update_state")
+_GRAPH_PATCHES = [Patch(Pregel, name, _run) for name in _GRAPH_METHODS]
+_SAVER_PATCHES = (("put", _save), ("aput", _save), ("get_tuple", _load), ("aget_tuple", _aload))
 
 
 def _copied(value: Any) -> Any:
@@ -255,11 +284,11 @@ def _copied(value: Any) -> Any:
 class _Routed(MutableMapping[Any, Any]):
     """One table of a store, forwarding to the current trial's copy or else to the original."""
 
-    def __init__(self, store_id: int, name: str, original: Any) -> None:
-        self.store_id, self.name, self.original = store_id, name, original
+    def __init__(self, original: Any) -> None:
+        self.original = original
 
     def _table(self) -> Any:
-        return getattr((_copies.get() or {}).get(self.store_id), self.name, self.original)
+        return (_copies.get() or {}).get(id(self.original), self.original)
 
     def __getitem__(self, key: Any) -> Any:
         return self._table()[key]
