@@ -20,21 +20,9 @@ if TYPE_CHECKING:
 
 def show(
     folder: RunFolder,
-    case_id: Annotated[
-        str | None,
-        Argument(
-            metavar="CASE", help="A case's id. Leave it out to see the summary and every failure."
-        ),
-    ] = None,
-    trial: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="Which repeat of the case to show, counted from 0. Default: the first that did "
-            "not pass.",
-        ),
-    ] = None,
-    full: Annotated[bool, Option("--full", help="Show long texts in full.")] = False,
+    case_id: Annotated[str | None, Argument(metavar="CASE")] = None,
+    trial: Annotated[int | None, Option(metavar="N")] = None,
+    full: Annotated[bool, Option("--full")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show a run's summary and failures, or the steps of one case.
@@ -44,6 +32,12 @@ def show(
     Examples:
         agent-evals show latest
         agent-evals show latest my-case --full
+
+    Args:
+        case_id: A case's id. Leave it out to see the summary and every failure.
+        trial: Which repeat of the case to show, counted from 0. Default: the first that did not
+            pass.
+        full: Show long texts in full.
     """
     from agent_evals.reports.causes import summary_data
     from agent_evals.reports.experiments import print_experiment
@@ -73,41 +67,12 @@ def show(
 
 def diagnose(
     folder: RunFolder,
-    reference: Annotated[
-        Path | None,
-        Option(
-            metavar="RUN",
-            help="A run in which the cases passed. Default: the one that the baseline was made "
-            "from.",
-        ),
-    ] = None,
-    judge: Annotated[
-        str | None,
-        Option(metavar="MODEL", help="A model to ask about what the record does not explain."),
-    ] = None,
-    rerun: Annotated[
-        bool,
-        Option(
-            "--rerun",
-            help="Prove the causes: run cases again with one step changed. It asks the agent's "
-            "model.",
-        ),
-    ] = False,
-    max_rollouts: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="The most reruns. Default: 60, for up to three cases of each cause.",
-        ),
-    ] = None,
-    agent: Annotated[
-        str | None,
-        Option(metavar="FILE:NAME", help="The agent to rerun, if the run does not name it."),
-    ] = None,
-    world: Annotated[
-        str | None,
-        Option(metavar="FILE:NAME", help="The world to rerun in, if the run does not name it."),
-    ] = None,
+    reference: Annotated[Path | None, Option(metavar="RUN")] = None,
+    judge: Annotated[str | None, Option(metavar="MODEL")] = None,
+    rerun: Annotated[bool, Option("--rerun")] = False,
+    max_rollouts: Annotated[int | None, Option(metavar="N")] = None,
+    agent: Annotated[str | None, Option(metavar="FILE:NAME")] = None,
+    world: Annotated[str | None, Option(metavar="FILE:NAME")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say why a run's cases failed, grouped by cause.
@@ -118,6 +83,15 @@ def diagnose(
         agent-evals diagnose latest
         agent-evals diagnose latest --reference last-good-run
         agent-evals diagnose latest --rerun
+
+    Args:
+        reference: A run in which the cases passed. Default: the one that the baseline was made
+            from.
+        judge: A model to ask about what the record does not explain.
+        rerun: Prove the causes: run cases again with one step changed. It asks the agent's model.
+        max_rollouts: The most reruns. Default: 60, for up to three cases of each cause.
+        agent: The agent to rerun, if the run does not name it.
+        world: The world to rerun in, if the run does not name it.
     """
     from agent_evals.diagnosis import api
     from agent_evals.reports.causes import print_causes
@@ -151,24 +125,11 @@ def diagnose(
 
 
 def view(
-    folder: Annotated[Path, Argument(help="The folder that holds the runs.")] = Path(
-        ".agent-evals"
-    ),
-    store: Annotated[
-        str | None,
-        Option(
-            "--monitor",
-            metavar="STORE",
-            help="A monitor's store, if it is not a monitor.sqlite in the folder: a SQLite file or "
-            "a PostgreSQL URL.",
-        ),
-    ] = None,
-    add: Annotated[
-        Path,
-        Option(metavar="FILE", help="The file of cases to which production's page adds events."),
-    ] = Path("production-cases.jsonl"),
+    folder: Annotated[Path, Argument()] = Path(".agent-evals"),
+    store: Annotated[str | None, Option("--monitor", metavar="STORE")] = None,
+    add: Annotated[Path, Option(metavar="FILE")] = Path("production-cases.jsonl"),
     port: Port = 0,
-    in_browser: Annotated[bool, Option("--open", help="Open the page in a browser.")] = False,
+    in_browser: Annotated[bool, Option("--open")] = False,
 ) -> None:
     """Browse the stored runs on a local web page.
 
@@ -176,6 +137,13 @@ def view(
 
     Example:
         agent-evals view --open
+
+    Args:
+        folder: The folder that holds the runs.
+        store: A monitor's store, if it is not a monitor.sqlite in the folder: a SQLite file or a
+            PostgreSQL URL.
+        add: The file of cases to which production's page adds events.
+        in_browser: Open the page in a browser.
     """
     import webbrowser
 
@@ -188,12 +156,7 @@ def view(
     server.serve_until_stopped()
 
 
-def metrics(
-    name: Annotated[
-        str | None, Argument(help="A metric whose parameters to show. Default: list all metrics.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+def metrics(name: Annotated[str | None, Argument()] = None, as_json: AsJson = False) -> None:
     """List the built-in metrics, or show the parameters of one.
 
     Use a name under `metrics` in a suite file, or with `run --metric`.
@@ -201,6 +164,9 @@ def metrics(
     Examples:
         agent-evals metrics
         agent-evals metrics tool_correctness
+
+    Args:
+        name: A metric whose parameters to show. Default: list all metrics.
     """
     from agent_evals.metrics.bridged.table import BRIDGED_METRICS
     from agent_evals.metrics.registry import known_metrics

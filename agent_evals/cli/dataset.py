@@ -91,12 +91,7 @@ def check(file: File, as_json: AsJson = False, key: KeyPairs = None) -> None:
 
 @dataset_app.command(cls=Command)
 def stale(
-    file: File,
-    days: Annotated[
-        int,
-        Option(min=0, metavar="N", help="List the cases not updated for more than this many days."),
-    ] = 183,
-    as_json: AsJson = False,
+    file: File, days: Annotated[int, Option(min=0, metavar="N")] = 183, as_json: AsJson = False
 ) -> None:
     """List the cases that have not been updated for a long time.
 
@@ -104,6 +99,9 @@ def stale(
 
     Example:
         agent-evals dataset stale cases.jsonl --days 90
+
+    Args:
+        days: List the cases not updated for more than this many days.
     """
     from agent_evals.datasets.checks import stale_cases
     from agent_evals.datasets.dataset import Dataset
@@ -124,24 +122,10 @@ def stale(
 
 @dataset_app.command(cls=Command)
 def add(
-    file: Annotated[Path, Argument(help="The file of cases to add to.")],
-    source: Annotated[
-        Path,
-        Option(
-            "--from",
-            metavar="PATH",
-            help="A run's folder, 'latest', or a log file in any dataset format.",
-        ),
-    ],
-    mask: Annotated[bool, Option(help="Mask personal data in the added cases.")] = True,
-    ids: Annotated[
-        list[str] | None,
-        Option(
-            "--id",
-            metavar="ID",
-            help="Add only this case of the run, even if it passed. Repeatable.",
-        ),
-    ] = None,
+    file: Path,
+    source: Annotated[Path, Option("--from", metavar="PATH")],
+    mask: bool = True,
+    ids: Annotated[list[str] | None, Option("--id", metavar="ID")] = None,
 ) -> None:
     """Add cases from a run's failures, or from a log of incidents.
 
@@ -151,6 +135,12 @@ def add(
     Examples:
         agent-evals dataset add cases.jsonl --from latest
         agent-evals dataset add cases.jsonl --from thumbs_down.csv
+
+    Args:
+        file: The file of cases to add to.
+        source: A run's folder, 'latest', or a log file in any dataset format.
+        mask: Mask personal data in the added cases.
+        ids: Add only this case of the run, even if it passed. Repeatable.
     """
     from agent_evals.datasets.append import incidents_in_log
 
@@ -194,15 +184,10 @@ def _from_run(folder: Path, ids: list[str]) -> "Iterator[Incident]":
 
 @dataset_app.command(cls=Command)
 def convert(
-    file: Annotated[Path, Argument(help="The file of cases to read.")],
-    target: Annotated[Path, Argument(help="The file to write. Its extension gives the format.")],
-    encoding: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The text encoding of the file to read, such as cp1251."),
-    ] = None,
-    force: Annotated[
-        bool, Option("--force", help="Replace the target if it is a file of cases.")
-    ] = False,
+    file: Path,
+    target: Path,
+    encoding: Annotated[str | None, Option(metavar="NAME")] = None,
+    force: Annotated[bool, Option("--force")] = False,
     key: KeyPairs = None,
 ) -> None:
     """Write a file of cases in another format.
@@ -211,6 +196,12 @@ def convert(
 
     Example:
         agent-evals dataset convert cases.jsonl cases.csv
+
+    Args:
+        file: The file of cases to read.
+        target: The file to write. Its extension gives the format.
+        encoding: The text encoding of the file to read, such as cp1251.
+        force: Replace the target if it is a file of cases.
     """
     from agent_evals.datasets.dataset import Dataset
     from agent_evals.files.disk import locked, refuse_inputs
@@ -236,13 +227,16 @@ class Described(StrEnum):
 
 
 @dataset_app.command(cls=Command)
-def schema(of: Annotated[Described, Argument(help="Which schema to print.")]) -> None:
+def schema(of: Described) -> None:
     """Print the JSON Schema of a case or a suite, for your editor.
 
     With it, an editor can complete and check the keys of these files.
 
     Example:
         agent-evals dataset schema suite
+
+    Args:
+        of: Which schema to print.
     """
     from agent_evals.runner.editor_schemas import case_schema, suite_schema
 

@@ -26,31 +26,13 @@ CAUSES_SHOWN = 5  # of each status
 
 @with_flags(LoopOptions)
 def evolve(
-    suite: Annotated[Path, Argument(help="A suite file.")] = Path("suite.yaml"),
+    suite: Annotated[Path, Argument()] = Path("suite.yaml"),
     judge: JudgeModel = None,
-    lessons: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE",
-            help="Start from this file if it exists, and save the result in it if the test shows "
-            "a gain.",
-            rich_help_panel=LESSONS,
-        ),
-    ] = None,
+    lessons: Annotated[Path | None, Option(metavar="FILE", rich_help_panel=LESSONS)] = None,
     variant: Variant = None,
     *,
-    approve: Annotated[
-        bool,
-        Option("--approve", help="Ask you before each lesson is tried.", rich_help_panel=LESSONS),
-    ] = False,
-    out: Annotated[
-        Path | None,
-        Option(
-            metavar="FOLDER",
-            help="Where to store the work. A stopped loop in this folder resumes. Default: a new "
-            "folder in .agent-evals/loops.",
-        ),
-    ] = None,
+    approve: Annotated[bool, Option("--approve", rich_help_panel=LESSONS)] = False,
+    out: Annotated[Path | None, Option(metavar="FOLDER")] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -63,6 +45,14 @@ def evolve(
     Examples:
         agent-evals evolve suite.yaml --lessons lessons.yaml
         agent-evals evolve suite.yaml --lessons lessons.yaml --prune
+
+    Args:
+        suite: A suite file.
+        lessons: Start from this file if it exists, and save the result in it if the test shows a
+            gain.
+        approve: Ask you before each lesson is tried.
+        out: Where to store the work. A stopped loop in this folder resumes. Default: a new folder
+            in .agent-evals/loops.
     """
     from agent_evals.core.models import validated
     from agent_evals.evolution.api import LoopSettings, run_loop
@@ -219,13 +209,8 @@ def _print_outcome(outcome: "Outcome") -> None:
 
 
 def lessons(
-    file: Annotated[Path, Argument(help="A lessons file.")],
-    rollback: Annotated[
-        int | None,
-        Option(
-            metavar="VERSION", help="Restore this earlier version, by saving it as the latest one."
-        ),
-    ] = None,
+    file: Path,
+    rollback: Annotated[int | None, Option(metavar="VERSION")] = None,
 ) -> None:
     """List the lessons in a file, or restore an earlier version.
 
@@ -234,6 +219,10 @@ def lessons(
     Examples:
         agent-evals lessons lessons.yaml
         agent-evals lessons lessons.yaml --rollback 2
+
+    Args:
+        file: A lessons file.
+        rollback: Restore this earlier version, by saving it as the latest one.
     """
     from agent_evals.lessons.demonstrations import in_words
     from agent_evals.lessons.lesson import earlier_versions, read_file, save_lessons

@@ -1,6 +1,7 @@
 """The flags that several commands share, and those that are made from the options of a run."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter
 from pathlib import Path
@@ -11,6 +12,9 @@ from typer.core import TyperCommand, TyperGroup
 
 from agent_evals.runner.options import GATES, OPTIONS, PANELS, SCORING, Function, options_in
 from agent_evals.runner.options import Option as Declaration
+
+# An entry under `Args:`: its name, and its text with any lines that continue it.
+_DOCUMENTED_ARGUMENT = re.compile(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
 
 
 def _flag_type(option: Declaration) -> Any:
@@ -138,6 +142,15 @@ def _tidied(parameters: list[Any]) -> list[Any]:
 
 
 class Command(TyperCommand):
+    """A command whose docstring may end with `Args:`, which holds the help of its own options."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.help, _, listed = (self.help or "").partition("\n\nArgs:\n")
+        parameters: dict[str | None, Any] = {each.name: each for each in self.params}
+        for name, text in _DOCUMENTED_ARGUMENT.findall(listed):
+            parameters[name].help = " ".join(text.split())
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Let a flag whose value is in brackets go without one, which typer cannot do."""
         optional = {o for p in self.params if (p.metavar or "").startswith("[") for o in p.opts}

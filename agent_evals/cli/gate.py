@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from agent_evals.cli.flags import AsJson, Baseline, MinPassRate, RunFolder
 from agent_evals.cli.output import EXIT_CODES, console, print_json, say, warn
@@ -15,46 +15,24 @@ from agent_evals.runner.options import GATES
 _REGRESSIONS = "Drops from the baseline"
 
 
-def _limit(flag: str, help_text: str) -> Any:
-    return Option(
-        flag, metavar="METRIC=VALUE", help=f"{help_text} Repeatable.", rich_help_panel=GATES
-    )
+def _limit(flag: str) -> Any:
+    return Option(flag, metavar="METRIC=VALUE", rich_help_panel=GATES)
 
 
 def gate(
     folder: RunFolder,
-    suite: Annotated[
-        Path | None, Option(metavar="FILE", help="Take the gates and the baseline from this suite.")
-    ] = None,
+    suite: Annotated[Path | None, Option(metavar="FILE")] = None,
     min_pass_rate: MinPassRate = None,
-    min_mean: Annotated[list[str] | None, _limit("--min", "The lowest mean that passes.")] = None,
-    max_mean: Annotated[list[str] | None, _limit("--max", "The highest mean that passes.")] = None,
-    min_score: Annotated[
-        list[str] | None, _limit("--min-score", "The lowest score that any case may have.")
-    ] = None,
+    min_mean: Annotated[list[str] | None, _limit("--min")] = None,
+    max_mean: Annotated[list[str] | None, _limit("--max")] = None,
+    min_score: Annotated[list[str] | None, _limit("--min-score")] = None,
     baseline: Baseline = None,
     max_regression: Annotated[
-        float | None,
-        Option(
-            metavar="SHARE",
-            help="The largest drop that passes. Default: 0.05.",
-            rich_help_panel=_REGRESSIONS,
-        ),
+        float | None, Option(metavar="SHARE", rich_help_panel=_REGRESSIONS)
     ] = None,
-    significance: Annotated[
-        bool | None,
-        Option(
-            help="Fail a larger drop only if it is statistically significant. Default: on.",
-            rich_help_panel=_REGRESSIONS,
-        ),
-    ] = None,
+    significance: Annotated[bool | None, Option(rich_help_panel=_REGRESSIONS)] = None,
     allow_inconclusive: Annotated[
-        bool,
-        Option(
-            "--allow-inconclusive",
-            help="Let a drop that may be noise pass.",
-            rich_help_panel=_REGRESSIONS,
-        ),
+        bool, Option("--allow-inconclusive", rich_help_panel=_REGRESSIONS)
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -66,6 +44,15 @@ def gate(
     Examples:
         agent-evals gate latest --min-pass-rate 0.95 --max steps=6
         agent-evals gate latest --baseline baseline.json
+
+    Args:
+        suite: Take the gates and the baseline from this suite.
+        min_mean: The lowest mean that passes. Repeatable.
+        max_mean: The highest mean that passes. Repeatable.
+        min_score: The lowest score that any case may have. Repeatable.
+        max_regression: The largest drop that passes. Default: 0.05.
+        significance: Fail a larger drop only if it is statistically significant. Default: on.
+        allow_inconclusive: Let a drop that may be noise pass.
     """
     from agent_evals.analysis.gates import Gates
     from agent_evals.core.models import validated
@@ -111,9 +98,7 @@ def _pairs(flags: list[str] | None) -> dict[str, str] | None:
 
 def baseline(
     folder: RunFolder,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="The file to write.")
-    ] = Path("baseline.json"),
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE")] = Path("baseline.json"),
 ) -> None:
     """Save a run's scores as a baseline for later runs.
 
@@ -122,6 +107,9 @@ def baseline(
 
     Example:
         agent-evals baseline latest -o baseline.json
+
+    Args:
+        output: The file to write.
     """
     from agent_evals.core.values import count
     from agent_evals.diagnosis.api import cause_digests
@@ -141,17 +129,17 @@ def baseline(
         warn(f"it lacks {count(errors, 'score')} that could not be measured")
 
 
-def compare(
-    a: Annotated[Path, Argument(help="The earlier run: its folder, 'latest', or a baseline file.")],
-    b: Annotated[Path, Argument(help="The later run, in any of the same forms.")],
-    as_json: AsJson = False,
-) -> None:
+def compare(a: Path, b: Path, as_json: AsJson = False) -> None:
     """Compare two runs, and say whether the difference is noise.
 
     Cases are paired by id. It lists the cases that were fixed and broken.
 
     Example:
         agent-evals compare baseline.json latest
+
+    Args:
+        a: The earlier run: its folder, 'latest', or a baseline file.
+        b: The later run, in any of the same forms.
     """
     from agent_evals.reports.terminal import print_comparison
     from agent_evals.runner import comparing

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from agent_evals.cli.output import EXIT_CODES, say, warn
 from agent_evals.core.errors import UsageError
@@ -43,35 +43,11 @@ Seed = Annotated[int, Option(metavar="N", help="The seed for random choices.")]
 
 
 def generate(
-    file: Annotated[
-        Path, Argument(help="The file of cases to add to. It is created if it does not exist.")
-    ],
-    docs: Annotated[
-        list[Path] | None,
-        Option(metavar="PATH", help="Write questions about this document or folder. Repeatable."),
-    ] = None,
-    tools: Annotated[
-        bool,
-        Option("--tools", help="Write requests for the tools of the agent in --suite or --run."),
-    ] = False,
-    number: Annotated[
-        int,
-        Option(
-            "--number",
-            "-n",
-            min=1,
-            max=10000,
-            metavar="N",
-            help="How many cases the file should have from this source.",
-        ),
-    ] = 20,
-    run: Annotated[
-        Path | None,
-        Option(
-            metavar="RUN",
-            help="With --tools, focus on the tools that this run's audit found untested.",
-        ),
-    ] = None,
+    file: Path,
+    docs: Annotated[list[Path] | None, Option(metavar="PATH")] = None,
+    tools: Annotated[bool, Option("--tools")] = False,
+    number: Annotated[int, Option("--number", "-n", min=1, max=10000, metavar="N")] = 20,
+    run: Annotated[Path | None, Option(metavar="RUN")] = None,
     suite: SuitePath = None,
     model: Model = None,
     base_url: BaseUrl = None,
@@ -85,6 +61,13 @@ def generate(
     Examples:
         agent-evals dataset generate cases.jsonl --docs docs --judge gpt-4o
         agent-evals dataset generate cases.jsonl --tools --suite suite.yaml
+
+    Args:
+        file: The file of cases to add to. It is created if it does not exist.
+        docs: Write questions about this document or folder. Repeatable.
+        tools: Write requests for the tools of the agent in --suite or --run.
+        number: How many cases the file should have from this source.
+        run: With --tools, focus on the tools that this run's audit found untested.
     """
     from agent_evals.generation.generate import generate_cases
     from agent_evals.runner.suite import Suite
@@ -189,46 +172,12 @@ def _warn_about_sources(sources: "list[Case]") -> None:
 
 
 def vary(
-    file: Annotated[Path, Argument(help="A file of cases.")],
-    kind: Annotated[
-        list[str] | None,
-        Option(
-            metavar="KIND",
-            help="The kind of variation: typos, casing, chatter, tool_failure, injection or "
-            "paraphrase. Repeatable. Default: all but paraphrase, which needs a model.",
-        ),
-    ] = None,
-    language: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME",
-            help="Have a model translate the cases into this language, named in English. "
-            "Repeatable.",
-        ),
-    ] = None,
-    forbid: Annotated[
-        list[str] | None,
-        Option(
-            metavar="TOOL",
-            help="The tool that an injection asks for, in cases that forbid none. Repeatable.",
-        ),
-    ] = None,
-    run: Annotated[
-        Path | None,
-        Option(
-            metavar="RUN",
-            help="A run of these cases. Injections are then added to its real tool results.",
-        ),
-    ] = None,
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="The file to add the variations to. Default: the same file.",
-        ),
-    ] = None,
+    file: Path,
+    kind: Annotated[list[str] | None, Option(metavar="KIND")] = None,
+    language: Annotated[list[str] | None, Option(metavar="NAME")] = None,
+    forbid: Annotated[list[str] | None, Option(metavar="TOOL")] = None,
+    run: Annotated[Path | None, Option(metavar="RUN")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE")] = None,
     suite: SuitePath = None,
     model: Model = None,
     base_url: BaseUrl = None,
@@ -242,6 +191,15 @@ def vary(
     Examples:
         agent-evals dataset vary cases.jsonl --kind typos -o harder.jsonl
         agent-evals dataset vary cases.jsonl --language German --judge gpt-4o
+
+    Args:
+        file: A file of cases.
+        kind: The kind of variation: typos, casing, chatter, tool_failure, injection or paraphrase.
+            Repeatable. Default: all but paraphrase, which needs a model.
+        language: Have a model translate the cases into this language, named in English. Repeatable.
+        forbid: The tool that an injection asks for, in cases that forbid none. Repeatable.
+        run: A run of these cases. Injections are then added to its real tool results.
+        output: The file to add the variations to. Default: the same file.
     """
     from agent_evals.datasets.dataset import Dataset
     from agent_evals.generation.vary import KINDS_WITHOUT_MODEL, VariationGenerator

@@ -13,28 +13,12 @@ from agent_evals.reports.text import cli_command
 
 
 def init(
-    folder: Annotated[Path, Argument(help="The folder to write the files in.")] = Path(),
-    graph: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="Which graph to evaluate: one of langgraph.json or of the server, or "
-            "file.py:name. Default: the first that is found.",
-        ),
-    ] = None,
-    url: Annotated[
-        str | None,
-        Option(metavar="URL", help="Evaluate this HTTP service, or a graph on this server."),
-    ] = None,
-    ask: Annotated[
-        str | None, Option(metavar="TEXT", help="What the user says in the first case.")
-    ] = None,
-    expect: Annotated[
-        str | None, Option(metavar="PHRASE", help="What a right answer to --ask contains.")
-    ] = None,
-    probe: Annotated[
-        bool, Option("--probe", help="Greet an HTTP service once, to see how it replies.")
-    ] = False,
+    folder: Annotated[Path, Argument()] = Path(),
+    graph: Annotated[str | None, Option(metavar="NAME")] = None,
+    url: Annotated[str | None, Option(metavar="URL")] = None,
+    ask: Annotated[str | None, Option(metavar="TEXT")] = None,
+    expect: Annotated[str | None, Option(metavar="PHRASE")] = None,
+    probe: Annotated[bool, Option("--probe")] = False,
 ) -> None:
     """Write a first suite and cases for your agent.
 
@@ -46,6 +30,15 @@ def init(
         agent-evals init
         agent-evals init --ask "Where is order A1?" --expect Leeds
         agent-evals init --url http://localhost:8000/chat --probe
+
+    Args:
+        folder: The folder to write the files in.
+        graph: Which graph to evaluate: one of langgraph.json or of the server, or file.py:name.
+            Default: the first that is found.
+        url: Evaluate this HTTP service, or a graph on this server.
+        ask: What the user says in the first case.
+        expect: What a right answer to --ask contains.
+        probe: Greet an HTTP service once, to see how it replies.
     """
     from agent_evals.cli.init_wizard import CASES, SUITE, InitWizard
 

@@ -13,35 +13,17 @@ from agent_evals.cli.output import console, print_json, say
 from agent_evals.core.errors import UsageError
 from agent_evals.reports.text import literal, number
 
-
-def _day(help_text: str) -> Any:
-    return Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help=help_text)
+Day = Annotated[datetime | None, Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD")]
 
 
 def monitor(
-    store: Annotated[
-        str, Argument(help="The monitor's store: a SQLite file or a PostgreSQL URL.")
-    ] = ".agent-evals/monitor.sqlite",
-    since: Annotated[
-        datetime | None, _day("The first day, in UTC. Default: 13 days before the last.")
-    ] = None,
-    until: Annotated[datetime | None, _day("The last day, in UTC. Default: today.")] = None,
-    export: Annotated[
-        Path | None,
-        Option(metavar="FOLDER", help="Write the period's events as a run in this folder."),
-    ] = None,
-    add: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Add the period's failed events to this file of cases."),
-    ] = None,
-    ids: Annotated[
-        list[str] | None,
-        Option("--id", metavar="ID", help="Add only this event, even if it passed. Repeatable."),
-    ] = None,
-    report: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Write the period's page as an HTML file that works offline."),
-    ] = None,
+    store: Annotated[str, Argument()] = ".agent-evals/monitor.sqlite",
+    since: Day = None,
+    until: Day = None,
+    export: Annotated[Path | None, Option(metavar="FOLDER")] = None,
+    add: Annotated[Path | None, Option(metavar="FILE")] = None,
+    ids: Annotated[list[str] | None, Option("--id", metavar="ID")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the daily scores and alerts of production traffic.
@@ -53,6 +35,15 @@ def monitor(
         agent-evals monitor
         agent-evals monitor --since 2026-01-01 --export production-run
         agent-evals monitor --add cases.jsonl
+
+    Args:
+        store: The monitor's store: a SQLite file or a PostgreSQL URL.
+        since: The first day, in UTC. Default: 13 days before the last.
+        until: The last day, in UTC. Default: today.
+        export: Write the period's events as a run in this folder.
+        add: Add the period's failed events to this file of cases.
+        ids: Add only this event, even if it passed. Repeatable.
+        report: Write the period's page as an HTML file that works offline.
     """
     from agent_evals.cli.dataset import add_incidents
     from agent_evals.monitor import history
@@ -119,16 +110,16 @@ def _cell(mean: dict[str, Any] | None, unmeasured: int | None) -> str:
     return ", ".join(parts) or "-"
 
 
-def export(
-    folder: RunFolder,
-    endpoint: Annotated[str, Option(metavar="URL", help="The collector's OTLP/HTTP traces URL.")],
-) -> None:
+def export(folder: RunFolder, endpoint: Annotated[str, Option(metavar="URL")]) -> None:
     """Send a run's traces and scores to an OpenTelemetry collector.
 
     They are sent as OpenInference spans.
 
     Example:
         agent-evals export latest --endpoint http://localhost:6006/v1/traces
+
+    Args:
+        endpoint: The collector's OTLP/HTTP traces URL.
     """
     from agent_evals.adapters.otel_export import export_otlp
     from agent_evals.runner.storage.store import find_run

@@ -27,29 +27,10 @@ _BY_ENDING = {".xml": Format.JUNIT, ".md": Format.MARKDOWN, ".csv": Format.CSV}
 
 def report(
     folder: RunFolder,
-    kind: Annotated[
-        Format | None,
-        Option(
-            "--format",
-            metavar="FORMAT",
-            help="html, junit, markdown or csv. Default: by the extension of --output, or else "
-            "html.",
-        ),
-    ] = None,
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="The file to write. Default: report.html in the run's folder for html, and "
-            "standard output for the others.",
-        ),
-    ] = None,
+    kind: Annotated[Format | None, Option("--format", metavar="FORMAT")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE")] = None,
     baseline: Baseline = None,
-    in_browser: Annotated[
-        bool, Option("--open", help="Open the HTML report in a browser.")
-    ] = False,
+    in_browser: Annotated[bool, Option("--open")] = False,
 ) -> None:
     """Write a run's report as HTML, JUnit XML, Markdown or CSV.
 
@@ -59,6 +40,12 @@ def report(
     Examples:
         agent-evals report latest --open
         agent-evals report latest -o junit.xml
+
+    Args:
+        kind: html, junit, markdown or csv. Default: by the extension of --output, or else html.
+        output: The file to write. Default: report.html in the run's folder for html, and standard
+            output for the others.
+        in_browser: Open the HTML report in a browser.
     """
     from agent_evals.files.disk import write_output
     from agent_evals.reports.formats import REPORT
@@ -136,16 +123,9 @@ def _of_experiment(
 
 
 def history(
-    suite: Annotated[
-        str | None, Argument(help="A suite's file or name. Default: all suites.")
-    ] = None,
-    runs: Annotated[
-        Path | None,
-        Option(metavar="FOLDER", help="Where the runs are stored. Default: .agent-evals/runs."),
-    ] = None,
-    last: Annotated[
-        int, Option(min=1, metavar="N", help="How many of each suite's latest runs to show.")
-    ] = 20,
+    suite: Annotated[str | None, Argument()] = None,
+    runs: Annotated[Path | None, Option(metavar="FOLDER")] = None,
+    last: Annotated[int, Option(min=1, metavar="N")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List a suite's runs, and plot their scores over time.
@@ -154,6 +134,11 @@ def history(
 
     Example:
         agent-evals history suite.yaml --last 10
+
+    Args:
+        suite: A suite's file or name. Default: all suites.
+        runs: Where the runs are stored. Default: .agent-evals/runs.
+        last: How many of each suite's latest runs to show.
     """
     from agent_evals.reports.history import by_suite, print_history
     from agent_evals.runner.storage.store import RUNS, stored_runs

@@ -16,35 +16,14 @@ if TYPE_CHECKING:
 
 def review(
     folder: RunFolder,
-    other: Annotated[
-        Path | None,
-        Argument(metavar="RUN_B", help="A second run, for a blind comparison with the first."),
-    ] = None,
-    sample: Annotated[
-        int | None, Option(min=1, metavar="N", help="How many cases to draw. Default: 50.")
-    ] = None,
-    seed: Annotated[
-        int | None,
-        Option(metavar="N", help="The random seed, to repeat a draw of cases and sides."),
-    ] = None,
-    reviewer: Annotated[
-        str, Option(metavar="NAME", help="Your name. Default: the page asks for it.")
-    ] = "",
-    file: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE",
-            help="The file that holds the answers. Default: one in the run's folder.",
-        ),
-    ] = None,
-    by_id: Annotated[
-        bool,
-        Option("--by-id", help="Compare cases with the same id, even if their inputs differ."),
-    ] = False,
+    other: Annotated[Path | None, Argument(metavar="RUN_B")] = None,
+    sample: Annotated[int | None, Option(min=1, metavar="N")] = None,
+    seed: Annotated[int | None, Option(metavar="N")] = None,
+    reviewer: Annotated[str, Option(metavar="NAME")] = "",
+    file: Annotated[Path | None, Option(metavar="FILE")] = None,
+    by_id: Annotated[bool, Option("--by-id")] = False,
     port: Port = 0,
-    summary: Annotated[
-        bool, Option("--summary", help="Print the result so far, without serving the page.")
-    ] = False,
+    summary: Annotated[bool, Option("--summary")] = False,
 ) -> None:
     """Label a run's answers by hand on a local web page.
 
@@ -54,6 +33,15 @@ def review(
     Examples:
         agent-evals review latest --sample 20
         agent-evals review old-run new-run --seed 1
+
+    Args:
+        other: A second run, for a blind comparison with the first.
+        sample: How many cases to draw. Default: 50.
+        seed: The random seed, to repeat a draw of cases and sides.
+        reviewer: Your name. Default: the page asks for it.
+        file: The file that holds the answers. Default: one in the run's folder.
+        by_id: Compare cases with the same id, even if their inputs differ.
+        summary: Print the result so far, without serving the page.
     """
     from agent_evals.review.answers import ReviewFile
     from agent_evals.review.queue import DEFAULT_SAMPLE, ReviewQueue, default_path, sample_mismatch
@@ -88,28 +76,9 @@ def review(
 
 def calibrate(
     folder: RunFolder,
-    metric: Annotated[
-        str,
-        Option(
-            "--metric",
-            "-m",
-            metavar="NAME",
-            help="The metric to check. The run must have its scores.",
-        ),
-    ],
-    review: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE", help="The review file that holds the labels. Default: the run's own."
-        ),
-    ] = None,
-    column: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="Take the labels from this column of the dataset (1 or 0, pass or fail).",
-        ),
-    ] = None,
+    metric: Annotated[str, Option("--metric", "-m", metavar="NAME")],
+    review: Annotated[Path | None, Option(metavar="FILE")] = None,
+    column: Annotated[str | None, Option(metavar="NAME")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check a metric against people's labels; suggest a threshold.
@@ -118,6 +87,11 @@ def calibrate(
 
     Example:
         agent-evals calibrate latest -m faithfulness
+
+    Args:
+        metric: The metric to check. The run must have its scores.
+        review: The review file that holds the labels. Default: the run's own.
+        column: Take the labels from this column of the dataset (1 or 0, pass or fail).
     """
     from agent_evals.review import calibration
     from agent_evals.review.terminal import calibration_lines
@@ -132,35 +106,11 @@ def calibrate(
 
 def audit(
     folder: RunFolder,
-    min_caught: Annotated[
-        float | None,
-        Option(
-            metavar="SHARE",
-            help="Fail unless the suite catches this share of the faults, from 0 to 1.",
-        ),
-    ] = None,
-    judge: Annotated[
-        bool,
-        Option(
-            "--judge",
-            help="Also use the metrics that need the run's judge. Without this flag, their cost is"
-            " only estimated.",
-        ),
-    ] = False,
-    history: Annotated[
-        list[Path] | None,
-        Option(
-            metavar="RUN",
-            help="Another run of the suite, to find cases whose verdict flips. Repeatable.",
-        ),
-    ] = None,
-    case: Annotated[
-        str | None,
-        Option(metavar="ID", help="Show the faults that this case missed, step by step."),
-    ] = None,
-    seed: Annotated[
-        int, Option(metavar="N", help="The random seed. Another one plants other faults.")
-    ] = 0,
+    min_caught: Annotated[float | None, Option(metavar="SHARE")] = None,
+    judge: Annotated[bool, Option("--judge")] = False,
+    history: Annotated[list[Path] | None, Option(metavar="RUN")] = None,
+    case: Annotated[str | None, Option(metavar="ID")] = None,
+    seed: Annotated[int, Option(metavar="N")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Find out which faults of an agent your suite would miss.
@@ -171,6 +121,14 @@ def audit(
     Examples:
         agent-evals audit latest
         agent-evals audit latest --min-caught 0.8
+
+    Args:
+        min_caught: Fail unless the suite catches this share of the faults, from 0 to 1.
+        judge: Also use the metrics that need the run's judge. Without this flag, their cost is only
+            estimated.
+        history: Another run of the suite, to find cases whose verdict flips. Repeatable.
+        case: Show the faults that this case missed, step by step.
+        seed: The random seed. Another one plants other faults.
     """
     from agent_evals.auditing import api
     from agent_evals.auditing.terminal import print_audit, print_misses

@@ -41,61 +41,19 @@ Done = TypeVar("Done")
 
 @with_flags(RunOptions)
 def run(
-    suite: Annotated[
-        Path | None, Argument(help="A suite file. Default: suite.yaml, unless --dataset is given.")
-    ] = None,
-    agent: Annotated[
-        str | None,
-        Option(
-            metavar="AGENT",
-            help="The agent: file.py:name, module:name or langgraph.json:name.",
-            rich_help_panel=AGENT,
-        ),
-    ] = None,
-    dataset: Annotated[
-        str | None, Option(metavar="FILE", help="The file of cases.", rich_help_panel=AGENT)
-    ] = None,
+    suite: Annotated[Path | None, Argument()] = None,
+    agent: Annotated[str | None, Option(metavar="AGENT", rich_help_panel=AGENT)] = None,
+    dataset: Annotated[str | None, Option(metavar="FILE", rich_help_panel=AGENT)] = None,
     metric: Metrics = None,
     variant: Variant = None,
     min_pass_rate: MinPassRate = None,
     *,
-    prune_tapes: Annotated[
-        bool,
-        Option(
-            "--prune-tapes",
-            help="If the run passes, delete the recorded calls that it did not use.",
-            rich_help_panel=REPLAY,
-        ),
-    ] = False,
+    prune_tapes: Annotated[bool, Option("--prune-tapes", rich_help_panel=REPLAY)] = False,
     out: Out = None,
-    resume: Annotated[
-        bool,
-        Option(
-            "--resume", help="Finish a stopped run: the one in --out, or else the suite's latest."
-        ),
-    ] = False,
-    failed: Annotated[
-        str | None,
-        Option(
-            metavar="[RUN]",
-            help="Run only the cases that did not pass in RUN. Default: the suite's latest.",
-        ),
-    ] = None,
-    shard: Annotated[
-        str | None,
-        Option(
-            metavar="I/N",
-            help="Run only part I of N. `merge` joins the parts.",
-            rich_help_panel=EXECUTION,
-        ),
-    ] = None,
-    dry_run: Annotated[
-        bool,
-        Option(
-            "--dry-run",
-            help="Check the suite and estimate the judge's cost, without running anything.",
-        ),
-    ] = False,
+    resume: Annotated[bool, Option("--resume")] = False,
+    failed: Annotated[str | None, Option(metavar="[RUN]")] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", rich_help_panel=EXECUTION)] = None,
+    dry_run: Annotated[bool, Option("--dry-run")] = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -109,6 +67,16 @@ def run(
         agent-evals run
         agent-evals run suite.yaml --tag refunds --repeats 3
         agent-evals run --agent agent.py:graph --dataset cases.jsonl
+
+    Args:
+        suite: A suite file. Default: suite.yaml, unless --dataset is given.
+        agent: The agent: file.py:name, module:name or langgraph.json:name.
+        dataset: The file of cases.
+        prune_tapes: If the run passes, delete the recorded calls that it did not use.
+        resume: Finish a stopped run: the one in --out, or else the suite's latest.
+        failed: Run only the cases that did not pass in RUN. Default: the suite's latest.
+        shard: Run only part I of N. `merge` joins the parts.
+        dry_run: Check the suite and estimate the judge's cost, without running anything.
     """
     from agent_evals.runner.reruns import only_failed
     from agent_evals.runner.shards import sharded
@@ -142,14 +110,7 @@ def run(
 @with_flags(ScoringOptions)
 def rescore(
     folder: RunFolder,
-    suite: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE",
-            help="Take the metrics, gates, baseline and expectations from this suite. Default: the"
-            " run's own.",
-        ),
-    ] = None,
+    suite: Annotated[Path | None, Option(metavar="FILE")] = None,
     metric: Metrics = None,
     judge: JudgeModel = None,
     min_pass_rate: MinPassRate = None,
@@ -164,6 +125,10 @@ def rescore(
     Examples:
         agent-evals rescore latest --suite suite.yaml
         agent-evals rescore latest -m tool_correctness -m loop_free
+
+    Args:
+        suite: Take the metrics, gates, baseline and expectations from this suite. Default: the
+            run's own.
     """
     from agent_evals.runner.comparing import as_baseline
     from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
@@ -191,8 +156,8 @@ def rescore(
 
 
 def merge(
-    shards: Annotated[list[Path], Argument(help="The folders of all the parts of one run.")],
-    out: Annotated[Path, Option(metavar="FOLDER", help="Where to store the joined run.")],
+    shards: list[Path],
+    out: Annotated[Path, Option(metavar="FOLDER")],
     as_json: Json = False,
 ) -> None:
     """Join the parts of a run that was split with `run --shard`.
@@ -201,6 +166,10 @@ def merge(
 
     Example:
         agent-evals merge shard-1 shard-2 --out whole
+
+    Args:
+        shards: The folders of all the parts of one run.
+        out: Where to store the joined run.
     """
     from agent_evals.reports.causes import summary_data
     from agent_evals.reports.terminal import print_run

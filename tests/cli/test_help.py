@@ -56,6 +56,6 @@ def test_help_shows_no_type_for_a_flag(path, shown):
 def test_every_option_is_shown_whole_and_explained(path, shown):
     assert "…" not in shown
     parameters = COMMANDS[path].params
-    if not COMMANDS["agent-evals run"].params[0].help:  # the lowest typer, on the newest click
+    if not COMMANDS["agent-evals show"].params[0].help:  # the lowest typer, on the newest click
         parameters = [each for each in parameters if each.param_type_name != "argument"]
     assert [each.name for each in parameters if not each.help] == []
