@@ -12,9 +12,9 @@ from agent_evals.analysis.tally import PASS_RATE, Tally
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest
+from agent_evals.diagnosis.ask_judge import ask_opinion
 from agent_evals.diagnosis.causes import group
 from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding, Suspect
-from agent_evals.diagnosis.opinions import ask_opinion
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.replanning import Overrides
 from agent_evals.diagnosis.reruns import prove

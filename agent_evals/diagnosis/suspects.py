@@ -4,15 +4,14 @@ from dataclasses import replace
 
 from agent_evals.core.case import ExpectedCall
 from agent_evals.core.score import Result
-from agent_evals.diagnosis.bad_lookups import uncertain_blame
+from agent_evals.diagnosis.describe import suspect_at
 from agent_evals.diagnosis.findings import Finding
-from agent_evals.diagnosis.locating import locate_symptoms
+from agent_evals.diagnosis.locate_symptoms import locate_symptoms
 from agent_evals.diagnosis.record import said_at
 from agent_evals.diagnosis.references import References
-from agent_evals.diagnosis.root_cause import trace_back
+from agent_evals.diagnosis.root_cause import trace_back, uncertain_blame
 from agent_evals.diagnosis.symptoms import RunInfo, Symptom
 from agent_evals.diagnosis.trial import Trial
-from agent_evals.diagnosis.wording import suspect_at
 
 MAX_SUSPECTS = 12  # suspects of one trial
 

@@ -10,7 +10,7 @@ from agent_evals.core.case import Case, ExpectedCall, expected_parts
 from agent_evals.core.score import Result, failed_scores
 from agent_evals.core.trace import Edit, ShownCall, ShownReply, ToolCall, Trace
 from agent_evals.core.values import compact, leaves
-from agent_evals.diagnosis.replacements import UnknownValue, call_for
+from agent_evals.diagnosis.corrections import UnknownValue, call_for
 from agent_evals.diagnosis.tokens import field_of, has_digit, parsed
 from agent_evals.metrics.toolset import Toolset
 from agent_evals.traces.replies import RecordedReply, recorded_replies

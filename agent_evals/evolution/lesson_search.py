@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agent_evals.lessons.lesson import DeliveryMode, Lesson, LessonSet
-from agent_evals.lessons.selection import STEP_TOP_K, Per, Select
-from agent_evals.lessons.steps import results_differ
+from agent_evals.lessons.selection import STEP_TOP_K, Per, Select, results_differ
 
 MAX_LESSONS_PER_REQUEST = 60
 FIRST_TOP_KS = (4, 8)

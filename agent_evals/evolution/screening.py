@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -16,7 +16,6 @@ from agent_evals.core.score import FEEDBACK, Result
 from agent_evals.core.values import compact, plain
 from agent_evals.datasets.checks import input_key
 from agent_evals.evolution.examples import text_of
-from agent_evals.evolution.people import MANY, People
 from agent_evals.evolution.splits import kind_of
 from agent_evals.language.anonymize import (
     Mention,
@@ -40,6 +39,7 @@ _ABOUT_SOMEONE = regex.compile(
     r"\b(?:i|me|my|we|us|our|your?|he|she|his|her)\b|\p{L}['’]s\b", regex.I
 )
 _SAME_KIND = 0.8  # the share of a word's cases that have to expect the same, for it to be a topic
+MANY = 10  # more cases than one person is likely to have
 
 
 def user_brief(case: Case) -> list[str]:
@@ -392,3 +392,24 @@ def _leaves(data: Any, field: str = "") -> Iterator[tuple[str, str]]:
             yield from _leaves(item, field)
     elif isinstance(data, str | int) and not isinstance(data, bool) and data != "":
         yield field, str(data)
+
+
+class People:
+    """Takes cases for one person's if they have a mark in common, such as a phone number.
+
+    A mark that most of many cases have is a suite's test user, and says nothing.
+    """
+
+    def __init__(self, marks: Mapping[str, set[str]]) -> None:
+        times = Counter(mark for each in marks.values() for mark in each)
+        most = max(MANY - 1, len(marks) / 2)
+        self._marks = {key: {m for m in each if times[m] <= most} for key, each in marks.items()}
+
+    def are_several(self, case_ids: Iterable[str], least: int = SHARED) -> bool:
+        seen: set[str] = set()
+        for key in sorted(case_ids):
+            least -= seen.isdisjoint(self._marks[key])
+            seen |= self._marks[key]
+            if not least:
+                return True
+        return False

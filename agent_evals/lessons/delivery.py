@@ -26,8 +26,7 @@ from agent_evals.lessons.call_sites import (
 from agent_evals.lessons.demonstrations import in_words, plain_demonstration
 from agent_evals.lessons.lesson import Lesson, Lessons, LessonSet, load_lessons, source_ids
 from agent_evals.lessons.placement import Requests, Shown, placed
-from agent_evals.lessons.selection import user_message
-from agent_evals.lessons.steps import results_in
+from agent_evals.lessons.selection import results_in, user_message
 
 REMEMBERED_THREADS = 10_000
 NO_LESSONS_ON_SERVER = (

@@ -17,8 +17,15 @@ from agent_evals.files.disk import json_bytes, locked, read_bytes, read_text, wr
 from agent_evals.files.yaml_text import dump_yaml, parse_yaml
 from agent_evals.language.anonymize import without_placeholders
 from agent_evals.lessons.call_sites import CallSite
-from agent_evals.lessons.selection import Index, Per, Select, index_of, user_message
-from agent_evals.lessons.steps import Entry, StepIndex
+from agent_evals.lessons.selection import (
+    Entry,
+    Index,
+    Per,
+    Select,
+    StepIndex,
+    index_of,
+    user_message,
+)
 from agent_evals.runtime.secrets import Secrets, settings_of
 
 FORMAT = 3  # a file is written in the oldest format that can hold it

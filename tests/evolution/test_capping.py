@@ -5,8 +5,7 @@ from collections import Counter
 import pytest
 
 from agent_evals import Case, evolve
-from agent_evals.evolution.example_choice import least_useful, most_representative
-from agent_evals.evolution.examples import worked_example
+from agent_evals.evolution.examples import least_useful, most_representative, worked_example
 from agent_evals.lessons import current_lessons
 
 

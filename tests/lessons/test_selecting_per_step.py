@@ -22,8 +22,7 @@ from agent_evals.lessons import (
     with_lessons,
 )
 from agent_evals.lessons.lesson import LessonSet
-from agent_evals.lessons.selection import Index, Select
-from agent_evals.lessons.steps import Entry, StepIndex
+from agent_evals.lessons.selection import Entry, Index, Select, StepIndex
 
 from graphs import chat, result_of
 from helpers import needs
@@ -478,6 +477,6 @@ def test_a_request_with_only_results_is_served_by_them(server):
 
 def test_embeddings_compare_the_message_and_the_results_still_come_first(monkeypatch):
     closeness = Index(lambda message: [0.1, 0.5, 0.9])
-    monkeypatch.setattr("agent_evals.lessons.steps.index_of", lambda *_: closeness)
+    monkeypatch.setattr("agent_evals.lessons.selection.index_of", lambda *_: closeness)
     runs = [run_of("A", "held", "a"), run_of("B", "held", "b"), run_of("C", "lost", "c")]
     assert ranking(runs, "A", by="embeddings", track="held") == [1, 0, 2]

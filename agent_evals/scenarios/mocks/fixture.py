@@ -28,8 +28,8 @@ class MockFixture(Fixture):
         """Check the case's mocks, and return what is known to go by each of their names."""
         from langchain_core.tools import BaseTool
 
+        from agent_evals.scenarios.mocks.guards import find_in_process
         from agent_evals.scenarios.mocks.hook import check_mock, no_such_tool
-        from agent_evals.scenarios.mocks.tool_bodies import find_in_process
 
         agent.check(case)  # a factory builds its graph for this
         built = agent.sample(case) if hasattr(agent, "sample") else agent

@@ -33,8 +33,12 @@ from agent_evals.core.values import clip, compact, plain
 from agent_evals.metrics.matching import Comparer
 from agent_evals.scenarios.exceptions import build_exception, loaded_classes
 from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, tool_definition
-from agent_evals.scenarios.mocks.tool_bodies import body_patches, tool_functions
-from agent_evals.scenarios.mocks.workers import WorkerGuard, worker_patches
+from agent_evals.scenarios.mocks.guards import (
+    WorkerGuard,
+    body_patches,
+    tool_functions,
+    worker_patches,
+)
 from agent_evals.traces.schemas import tool_schemas
 
 _GRAPH_SERVER = re.compile(r"/runs/(stream|wait)$")

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from agent_evals.core.values import clip, leaves, quote, signature
+from agent_evals.diagnosis.corrections import replacement_for
 from agent_evals.diagnosis.findings import Kind, Suspect
 from agent_evals.diagnosis.record import Actor, Moment
-from agent_evals.diagnosis.replacements import replacement_for
 from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.tokens import field_of, has_digit, parsed, tokens, value_text
 from agent_evals.diagnosis.trial import Trial
