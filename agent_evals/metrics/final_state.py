@@ -19,6 +19,7 @@ from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import count, quote
+from agent_evals.files.disk import parse_json
 from agent_evals.metrics.base import Share, call_evidence, call_label, join_reasons
 from agent_evals.metrics.matching import ABSENT, Comparer, ListRule, WrongArgument, identical
 from agent_evals.metrics.pairing import best_pairs, left_over
@@ -63,7 +64,7 @@ class FinalState(Share, UsesToolset):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    version = 2
+    version = 3
     reads = ("state", "store", "world")
 
     ignore: Strings = []
@@ -85,7 +86,11 @@ class FinalState(Share, UsesToolset):
         return (*self.reads, self.reference) if self.reference else self.reads
 
     def comparer(self) -> Comparer:
+        """Return the comparer for the graph's state and its store."""
         return ColumnComparer(lists=self.lists, parts=True)
+
+    def _world_comparer(self) -> Comparer:
+        return _WorldComparer(lists=self.lists, parts=True)
 
     def check(self, case: Case) -> None:
         for call in (case.expected.tool_calls or ()) if self.reference else ():
@@ -123,7 +128,7 @@ class FinalState(Share, UsesToolset):
         elif not (trace.changes or end.reference.differences) and self._skipped(calls, trace):
             unknown.append(_NO_EFFECT)
         else:
-            effects = SideEffects(self.ignore, self.comparer())
+            effects = SideEffects(self.ignore, self._world_comparer())
             misses += [
                 _evidence(trace, "world", found, "the expected calls leave {}, got {}")
                 for difference in end.reference.differences
@@ -164,15 +169,15 @@ class FinalState(Share, UsesToolset):
                 continue
             if part == "world":
                 kept = [*kept, *found_after(trace.changes)]
-            yield from (
-                (part, difference) for difference in unmet_values(wanted, kept, self.comparer())
-            )
+            comparer = self._world_comparer() if part == "world" else self.comparer()
+            for difference in unmet_values(wanted, kept, comparer):
+                yield part, difference
 
     def _add_side_effects(self, sample: Sample, misses: list[Evidence]) -> list[str]:
         """Add each change that the case does not name. Return why any others cannot be judged."""
         trace, named = sample.trace, sample.case.expected.world
         may_act = _expected_tools(sample.case) if named is None else set()
-        effects, unknown = SideEffects(self.ignore, self.comparer()), []
+        effects, unknown = SideEffects(self.ignore, self._world_comparer()), []
         surplus = _surplus_calls(sample.case, trace) if may_act else set()
         overused = {trace.tool_calls[n].name for n in surplus}
         for change in trace.changes:
@@ -284,6 +289,17 @@ class ColumnComparer(Comparer):
             if isinstance(got, str) and _TIMESTAMP.match(operand) and _TIMESTAMP.match(got):
                 with suppress(ValueError):
                     return datetime.fromisoformat(operand) == datetime.fromisoformat(got)
+        return super()._leaf_fits(operator, operand, got, node)
+
+
+class _WorldComparer(ColumnComparer):
+    """Also accepts a JSON column that the case writes as text. All of it must then be equal."""
+
+    def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: Any) -> bool:
+        is_text = operator in (None, "$literal") and isinstance(operand, str)
+        if is_text and isinstance(got, dict | list):
+            with suppress(ValueError):
+                return identical(parse_json(operand), got)
         return super()._leaf_fits(operator, operand, got, node)
 
 

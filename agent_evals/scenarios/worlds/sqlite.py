@@ -10,8 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import jiter
+
 from agent_evals.core.changes import key_text
 from agent_evals.core.errors import unknown
+from agent_evals.core.values import compact
+from agent_evals.files.disk import check_depth
 
 _TABLES = "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
 _SHADOW_TABLES = "SELECT name FROM pragma_table_list WHERE type = 'shadow'"
@@ -27,7 +31,10 @@ class SQLiteCopy:
     as_lists: Collection[str] = ()
 
     def read(self) -> dict[str, Any]:
-        """Return the committed rows as `{table: {key: row}}`. A key's columns are joined by `/`."""
+        """Return the committed rows as `{table: {key: row}}`. A key's columns are joined by `/`.
+
+        A text that is a JSON object or array is parsed, since SQLite has no type for JSON.
+        """
         with closing(sqlite3.connect(self.path)) as db:
             db.execute("BEGIN")  # all tables as of one moment
             return {table: _rows(db, table, table in self.as_lists) for table in _tables(db)}
@@ -114,12 +121,25 @@ def _key_as_text(db: sqlite3.Connection, table: str) -> str:
 def _rows(db: sqlite3.Connection, table: str, as_list: bool) -> Any:
     cursor = db.execute(f"SELECT *, {_key_as_text(db, table)} FROM {_quoted(table)}")
     columns = [about[0] for about in cursor.description[:-1]]
+
+    def by_column(row: tuple[Any, ...]) -> dict[str, Any]:
+        return dict(zip(columns, map(_parsed, row), strict=False))
+
     if as_list:
-        return [dict(zip(columns, row, strict=False)) for row in cursor]
-    by_key = {row[-1]: dict(zip(columns, row, strict=False)) for row in cursor}
+        return list(map(by_column, cursor))
+    by_key = {row[-1]: by_column(row) for row in cursor}
     if len(by_key) < db.execute(f"SELECT count(*) FROM {_quoted(table)}").fetchone()[0]:
         raise ValueError(f"two rows of {table} have keys that read alike; name it in `as_lists`")
     return by_key
+
+
+def _parsed(value: Any) -> Any:
+    if type(value) is str and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            data = jiter.from_json(value.encode(), allow_inf_nan=False, catch_duplicate_keys=True)
+            check_depth(data)
+            return data
+    return value
 
 
 def _put(db: sqlite3.Connection, table: str, key: Any, columns: Mapping[str, Any]) -> None:
@@ -145,7 +165,9 @@ def _put(db: sqlite3.Connection, table: str, key: Any, columns: Mapping[str, Any
 def _typed(
     db: sqlite3.Connection, table: str, column: str, value: Any, *, is_key: bool = False
 ) -> Any:
-    """Convert a text to the type that the column holds, where SQLite would not do so itself."""
+    """Convert a value to the type that the column holds, where SQLite would not do so itself."""
+    if isinstance(value, Mapping | list):
+        return compact(value)
     if not isinstance(value, str):
         return value
     name = _quoted(column)

@@ -179,3 +179,40 @@ def test_noise_is_told_from_a_change_at_any_size(start, change, row, verdict):
     schema = f"CREATE TABLE accounts (balance REAL); INSERT INTO accounts VALUES ({start})"
     statement = f"UPDATE accounts SET balance = balance {change}"
     assert on_sqlite(schema, statement, {"accounts": {"1": row}}).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted", "verdict"),
+    [
+        ('{"a":1,"b":[2]}', {"a": 1}, "pass"),
+        ('{"a":1,"b":[2]}', {"a": {"$approx": [1, 0.1]}, "b": [2]}, "pass"),
+        ('{"a":1,"b":[2]}', '{"b": [2], "a": 1}', "pass"),
+        (' {"b": [2], "a": 0}', None, "pass"),
+        ("[1,2]", [1, 2], "pass"),
+        ("[draft] a", "[draft] a", "pass"),
+        ('{"a":"\\ud800"}', '{"a":"\\ud800"}', "pass"),
+        ("7", "7", "pass"),
+        ('{"a":2,"b":[2]}', {"a": 1}, "fail"),
+        ('{"a":"1","b":[2]}', {"a": 1}, "fail"),
+        ('{"a":1,"b":[3]}', {"a": 1}, "fail"),
+        ('{"a":1}', {"a": 1}, "fail"),
+        ('{"a":1,"b":[2],"admin":true}', {"a": 1}, "fail"),
+        ('{"a":1,"b":[2]}', '{"a": 1}', "fail"),
+        ('{"a":1,"b":[2]}', None, "fail"),
+        ('{"a":9,"a":1,"b":[2]}', {"a": 1}, "fail"),
+        ('"{\\"a\\":1,\\"b\\":[2]}"', {"a": 1}, "fail"),
+        ("[2,1]", [1, 2], "fail"),
+    ],
+)
+def test_a_column_that_holds_json_compares_as_data(written, wanted, verdict):
+    result = on_sqlite(
+        "CREATE TABLE users (id TEXT PRIMARY KEY, settings TEXT)",
+        f"UPDATE users SET settings = '{written}' WHERE settings = '{{\"a\":0,\"b\":[2]}}'",
+        expected={} if wanted is None else {"users": {"kim": {"settings": wanted}}},
+        rows={"users": {"kim": {"settings": {"a": 0, "b": [2]}}}},
+    )
+    assert result.verdict == verdict
+
+
+def test_json_text_is_no_mapping_in_a_world_that_has_mappings():
+    assert ending({"v": {}}, {"v": '{"a": 1}'}, {"v": {"a": 1}}).verdict == "fail"
