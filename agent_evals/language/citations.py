@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from operator import eq
+from pathlib import PurePosixPath
 from unicodedata import normalize
 
 from agent_evals.language.headings import is_statement
@@ -38,6 +40,15 @@ _MARK = re.compile(
       | <?(?P<url>{URL.pattern})>?""",
     re.VERBOSE | re.IGNORECASE,
 )
+_FILES_IN_PARENTHESES = re.compile(
+    r"(?<![A-Za-z\d_\]])\((?:see |from )?(?=[^()\n]{1,200}\))"
+    r"(?P<files>[\w/.][^()\n,;:]*\.[a-z]{2,4}(?:(?:[,;#]| and | \w+\.? ?\d)[^()\n:]*)?)\)",
+    re.IGNORECASE,
+)
+_PAGE = re.compile(r", page \w+$")
+# A sentence that is cut off after one of these words still lacks a noun.
+_BEFORE_A_NOUN = re.compile(r"\b(?:an?|the|your|as|to|in|into|named|called|file) \Z", re.IGNORECASE)
+_BEFORE_A_SOURCE = re.compile(r"\b(?:according to|based on|as \w+ in|see)(?: \w+){0,2} \Z", re.I)
 _BASE = re.compile(r"(?:[\d₀-₉)}|]|\b[^\W\d_]{1,2})$")  # of a power: a number, variable or unit
 _AFTER_QUOTATION = re.compile(r'(?:^ *>.*\n|["”»])[\s>*_]*(?:[—–―]|--)[ *_]*\Z', re.MULTILINE)
 _EMPTY_BRACKETS = re.compile(r"\((?: ?(?:\w+:|see\b))?[ ,;]*\)", re.IGNORECASE)
@@ -58,6 +69,8 @@ class Citation:
         clause: The part of `claim` that the mark ends, if other marks end other parts.
         is_unused: Whether it is an entry of the list that no mark uses.
         is_file: Whether `source` is a file's name and nothing else.
+        may_be_mention: Whether the sentence may speak of that file, and not cite it, as in
+            "Save it as [notes.txt]".
     """
 
     mark: Span
@@ -68,12 +81,14 @@ class Citation:
     clause: str = ""
     is_unused: bool = False
     is_file: bool = False
+    may_be_mention: bool = False
 
 
 def citations_in(text: str, names: Collection[str] = ()) -> list[Citation]:
     """Return the citations of a text, in order. Those in code are none.
 
-    Brackets around one of `names`, the casefolded names of known sources, cite it.
+    Brackets around one of `names`, the casefolded names of known sources, cite it. File names in
+    parentheses are citations only in a text that cites one of those sources in that way.
     """
     outline = outline_of(text)
     has_keys = any(entry.key for entry in outline.entries)
@@ -89,6 +104,11 @@ def citations_in(text: str, names: Collection[str] = ()) -> list[Citation]:
         found += cited
         if cited:
             prose[mark.start() : mark.end()] = _words_of(mark).ljust(len(mark[0]))
+    in_parentheses = list(_files_in_parentheses(text, outline, marks))
+    if any(is_same_file(name, each.source or "") for each in in_parentheses for name in names):
+        found = sorted(found + in_parentheses, key=lambda each: each.mark)
+        for start, end in (each.mark for each in in_parentheses):
+            prose[start:end] = " " * (end - start)
     used = {each.key for each in found}
     found = _with_sentences(found, text, "".join(prose), outline)
     unused = [span for key, span in entries if key is None or key not in used]
@@ -99,6 +119,44 @@ def citations_in(text: str, names: Collection[str] = ()) -> list[Citation]:
 
 def has_source_list(text: str) -> bool:
     return bool(outline_of(text).entries)
+
+
+def without_page(name: str) -> str:
+    """Return a source's name without a page number, as in "owls.pdf, page 2"."""
+    return _PAGE.sub("", name)
+
+
+def is_same_file(name: str, file: str) -> bool:
+    """Return whether a source's name is that file, though one of the two may lack some folders."""
+    cited = PurePosixPath(file.casefold().lstrip("/")).parts[::-1]
+    known = PurePosixPath(without_page(name).casefold()).parts[::-1]
+    return bool(known) and all(map(eq, cited, known))
+
+
+def _files_in_parentheses(
+    text: str, outline: Outline, marks: list[re.Match[str]]
+) -> Iterator[Citation]:
+    """Yield the file names in parentheses, except those in code or in one of the other marks."""
+    for line in outline.lines:
+        if line.role in ("code", "source"):
+            continue
+        for found in _FILES_IN_PARENTHESES.finditer(text, line.start, line.start + len(line.text)):
+            if any(mark.start() < found.end() and found.start() < mark.end() for mark in marks):
+                continue
+            for file in _FILE.findall(found["files"]):
+                is_remark = " " in file and file[0].islower()  # "(such as notes.txt)"
+                may_be_mention = is_remark or _stands_as_a_noun(found)
+                yield Citation(
+                    found.span(), None, file, is_file=True, may_be_mention=may_be_mention
+                )
+
+
+def _stands_as_a_noun(mark: re.Match[str]) -> bool:
+    """Return whether an English sentence needs the mark, and credits no statement to it."""
+    before = mark.string[max(mark.start() - 60, 0) : mark.start()]
+    leads_to_a_statement = mark.string.startswith((",", ":", " that "), mark.end())
+    is_credited = leads_to_a_statement or _BEFORE_A_SOURCE.search(before)
+    return bool(_BEFORE_A_NOUN.search(before)) and not is_credited
 
 
 def _marks(text: str, outline: Outline) -> Iterator[re.Match[str]]:
@@ -133,7 +191,9 @@ def _cited_by(
     elif mark["note"] or name in listed or name.isdecimal():
         keys = [(mark["note"] or name).casefold()]
     elif files := _FILE.findall(mark["files"] or mark["labelled"] or ""):
-        yield from (Citation(mark.span(), None, file, is_file=True) for file in files)
+        is_noun = not mark["labelled"] and _stands_as_a_noun(mark)
+        for file in files:
+            yield Citation(mark.span(), None, file, is_file=True, may_be_mention=is_noun)
     elif mark["labelled"] or name in names:
         yield Citation(mark.span(), None, written)
     yield from (Citation(mark.span(), key, listed.get(key)) for key in keys)

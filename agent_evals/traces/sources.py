@@ -7,8 +7,9 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
-from agent_evals.core.trace import Trace
+from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import mappings_in, scalars_in
+from agent_evals.language.citations import is_same_file
 from agent_evals.language.markdown import URL
 from agent_evals.traces.content import SOURCE_KEYS, decoded
 
@@ -77,6 +78,12 @@ def sources_in(trace: Trace) -> list[Source]:
         found += [replace(page, turn=call.turn, result=index) for page in pages]
     prompts = dict.fromkeys(m.content for m in trace.messages if m.role == "system")
     return found + [page for prompt in prompts for page in _pages(prompt)]
+
+
+def wrote_to(call: ToolCall, file: str) -> bool:
+    """Return whether a call's arguments are this file's path and the agent's own writing."""
+    sent = _texts_in(call.args)
+    return any(is_same_file(text, file) for text in sent) and any(map(_own_lines, sent))
 
 
 def _own_lines(text: str) -> list[str]:

@@ -343,6 +343,62 @@ def test_brackets_cite_only_what_is_a_source_or_is_written_as_one(marks, found):
     assert faults_in_files(f"{POOL} {marks}.") == found
 
 
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        (f"{POOL} (pool.pdf).", []),
+        (f"{POOL}. (docs/pool.pdf, p. 2)", []),
+        (f"{POOL} (see pool.pdf), and {GYM.lower()} (Gym Guide.md).", []),
+        (f"{POOL} (pool.pdf). {GYM} [2]. Call `load(spa.pdf)` or open(spa.pdf).", []),
+        (f"{POOL} [1]. Bring the form (form.pdf).", []),
+        (f"{POOL} (Gym Guide.md).", ["unsupported"]),
+        (f"{POOL} [1]. Dogs bathe for free (pool.pdf).", ["unsupported"]),
+        (f"{POOL} (spa.pdf).", ["uncited"]),
+        (f"{POOL} `(pool.pdf)`.", ["uncited"]),
+        (f"{POOL} (pool.pdf, spa.pdf).", ["not_retrieved"]),
+        (f"{POOL} (pool.pdf). The spa is free (Spa Guide.pdf).", ["not_retrieved"]),
+    ],
+)
+def test_parentheses_cite_in_a_text_that_puts_a_retrieved_file_in_them(text, found):
+    assert faults_in_files(text) == found
+
+
+NOTES = call("write_file", path="/notes.txt", content=f"# Notes\n{POOL}.")
+SETUP = {"text": "The opening hours are kept in hours.json.", "source": "setup.md"}
+
+
+@pytest.mark.parametrize(
+    ("text", "made", "passed"),
+    [
+        ("I saved this to [notes.txt].", NOTES, True),
+        ("The opening hours are kept in [hours.json] [setup.md].", SEARCH, True),
+        ("The opening hours are kept in a file (hours.json) (setup.md).", SEARCH, True),
+        ("You can save this as [notes.txt].", SEARCH, None),
+        ("I saved this to [notes.txt].", NOTES.model_copy(update={"status": "error"}), None),
+        ("The spa is free [notes.txt].", NOTES, None),
+        ("According to [notes.txt] the spa is free.", NOTES, None),
+        ("The free spa is in [spa.md].", call("read_file", path="spa.md", result="Shut."), None),
+        ("The free spa is in [hours.json].", SEARCH, None),
+        ("The free spa is in [spa.md].", call("save", text="# Spa\nIt is free in [spa.md]."), None),
+        ("Dogs bathe for free in [hours.json] [setup.md].", SEARCH, False),
+        ("The opening hours are kept [hours.json][setup.md].", SEARCH, False),
+        ("The spa is free [notes.txt].", SEARCH, False),
+        ("The spa is free according to the [notes.txt].", SEARCH, False),
+        ("The spa is free, as shown in [notes.txt].", SEARCH, False),
+        ("In [notes.txt], the spa is free.", SEARCH, False),
+        ("It says in [notes.txt] that the spa is free.", SEARCH, False),
+        ("[notes.txt] says that the spa is free.", SEARCH, False),
+    ],
+)
+def test_a_file_is_only_mentioned_if_the_run_shows_that(text, made, passed):
+    found = cited(f"{POOL} [pool.pdf]. {text}", made, contexts=[*FILES, SETUP], retrieved=True)
+    assert found.passed is passed, found.reason
+
+
+def test_a_mention_earns_nothing():
+    assert faults(f"{POOL}. I saved this to [notes.txt].", SEARCH, NOTES) == ["uncited"]
+
+
 def test_a_file_that_a_tool_may_have_read_is_not_called_made_up():
     found = cited(f"{POOL} [pool.md].", call("read_file", result=f"{POOL}.", path="/pool.md"))
     assert found.status == "error"

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import eq
 from pathlib import PurePosixPath
 from statistics import fmean
 from typing import Any, Literal
@@ -15,7 +14,13 @@ from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, count, quote
-from agent_evals.language.citations import Citation, citations_in, has_source_list
+from agent_evals.language.citations import (
+    Citation,
+    citations_in,
+    has_source_list,
+    is_same_file,
+    without_page,
+)
 from agent_evals.language.detection import languages_in
 from agent_evals.language.markdown import URL
 from agent_evals.metrics.base import join_reasons
@@ -30,7 +35,7 @@ from agent_evals.metrics.text.rag_answer import (
 )
 from agent_evals.metrics.text.support import Attribution, support_each
 from agent_evals.traces.recorded import earlier_trace
-from agent_evals.traces.sources import Source, same_page, sources_in
+from agent_evals.traces.sources import Source, same_page, sources_in, wrote_to
 
 Fault = Literal["dangling", "not_retrieved", "unsupported"]
 
@@ -40,7 +45,7 @@ _FAULTS: dict[Fault, str] = {
     "unsupported": "does not support its sentence",
 }
 _UNNAMED = "some passages do not say where they came from, so {} cannot be looked up among them"
-_PAGE = re.compile(r", page \w+$")
+_CITED_OR_MENTIONED = "{} was never retrieved, but its sentence may only mention it, not cite it"
 
 
 @dataclass
@@ -75,6 +80,7 @@ class Citations(RagMetric):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
+    version = 2
     models = ("nli",)
     rests_on = ("replies", "passages")
 
@@ -106,6 +112,7 @@ class Citations(RagMetric):
         ]
         # An entry that no mark uses can be at fault, but earns nothing.
         checks = [check for check in checks if check.fault or not check.citation.is_unused]
+        checks = [check for check in checks if not _is_only_a_mention(check, checks, trace)]
         if not checks:
             return self._score_without_citations(sample, texts, sources)
         await self._rate(sample, [c for c in checks if c.sources and c.citation.claim])
@@ -116,7 +123,8 @@ class Citations(RagMetric):
     ) -> _Check:
         check = _Check(turn, text, citation, [])
         if citation.is_file:
-            check.sources = [each for each in sources if _is_file(each, citation.source or "")]
+            file = citation.source or ""
+            check.sources = [s for s in sources if any(is_same_file(n, file) for n in s.names)]
         elif citation.source is not None:
             check.sources = _named_by(citation.source, sources)
         elif not (self.target and (self.target.file or self.target.tool)):
@@ -124,9 +132,7 @@ class Citations(RagMetric):
             check.sources = [] if has_source_list(text) else _numbered(citation, sources, sample)
         if not check.sources:
             check.fault = "dangling" if citation.source is None else "not_retrieved"
-            is_unsure = citation.source and _has_unnamed(citation.source, sources)
-            is_unsure = is_unsure or (citation.is_file and _was_opened(citation, sample.trace))
-            doubt = _UNNAMED.format(quote(citation.source)) if is_unsure else ""
+            doubt = _why_unsure(citation, sources, sample.trace)
             check.rating = Rating(0.0, False, may_be_higher=doubt)
         return check
 
@@ -223,22 +229,44 @@ def _named_by(entry: str, sources: list[Source]) -> list[Source]:
     return [source for source, fit in zip(sources, fits, strict=True) if fit == max(fits) > 0]
 
 
-def _is_file(source: Source, file: str) -> bool:
-    """Return whether a source is that file, though one of the two may lack some folders."""
-    own = PurePosixPath(file.casefold().lstrip("/")).parts[::-1]
-    paths = (PurePosixPath(_PAGE.sub("", name).casefold()).parts[::-1] for name in source.names)
-    return any(path and all(map(eq, own, path)) for path in paths)
+def _has_file_name(text: str, citation: Citation) -> bool:
+    return bool(re.search(rf"(?<![\w.-]){re.escape(citation.source or '')}", text, re.IGNORECASE))
 
 
 def _was_opened(citation: Citation, trace: Trace) -> bool:
     """Return whether a call that worked names the file, so that its result may hold that file."""
-    worked = (f"{call.args} {call.result}" for call in trace.tool_calls if not call.failed)
-    whole = re.compile(rf"(?<![\w.-]){re.escape(citation.source or '')}", re.IGNORECASE)
-    return any(map(whole.search, worked))
+    worked = (call for call in trace.tool_calls if not call.failed)
+    return any(_has_file_name(f"{call.args} {call.result}", citation) for call in worked)
+
+
+def _is_only_a_mention(check: _Check, checks: list[_Check], trace: Trace) -> bool:
+    """Return whether the run shows that a sentence speaks of a file that was not retrieved.
+
+    Either the agent wrote the file, or the sentence cites a source that speaks of it too.
+    """
+    citation = check.citation
+    if check.sources or not citation.may_be_mention:
+        return False
+    worked = (call for call in trace.tool_calls if not call.failed and call.turn <= check.turn)
+    if any(wrote_to(call, citation.source or "") for call in worked):
+        return True
+    beside = (c for c in checks if (c.turn, c.citation.sentence) == (check.turn, citation.sentence))
+    return any(_has_file_name(text, citation) for each in beside for text in each.texts)
+
+
+def _why_unsure(citation: Citation, sources: list[Source], trace: Trace) -> str:
+    """Return why a citation that names none of the sources may still be no fault, or ""."""
+    if not citation.source:
+        return ""
+    if _has_unnamed(citation.source, sources) or (
+        citation.is_file and _was_opened(citation, trace)
+    ):
+        return _UNNAMED.format(quote(citation.source))
+    return _CITED_OR_MENTIONED.format(quote(citation.source)) if citation.may_be_mention else ""
 
 
 def _names(source: Source) -> list[str]:
-    files = [PurePosixPath(_PAGE.sub("", name)) for name in source.names if not URL.match(name)]
+    files = [PurePosixPath(without_page(name)) for name in source.names if not URL.match(name)]
     stems = [re.sub("[_-]", " ", file.stem) for file in files if file.suffix[1:].isalpha()]
     return [*source.names, *(file.name for file in files), *stems]
 
