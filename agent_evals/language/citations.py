@@ -295,7 +295,7 @@ def is_label(sentence: str) -> bool:
 def _in_sentence(group: list[Citation], span: Span, text: str, prose: str) -> Iterator[Citation]:
     start, end = span
     claim = _tidy(prose[start:end])
-    in_prose = [c for c in group if c.key is None and not text.endswith("(", 0, c.mark[0])]
+    in_prose = [c for c in group if _is_part_of_sentence(c, text, claim)]
     ends = {c.mark[1] for c in group[:-1] if c not in in_prose}
     cuts = sorted(at for at in ends if start < at < end and _CLAUSE_END.match(text, at))
     clauses = [_tidy(prose[a:b]) for a, b in pairwise([start, *cuts, end])]
@@ -311,6 +311,17 @@ def _in_sentence(group: list[Citation], span: Span, text: str, prose: str) -> It
         else:
             clause = clauses[bisect_right(cuts, each.mark[0])]
             yield replace(each, sentence=span, claim=claim, clause=clause)
+
+
+def _is_part_of_sentence(citation: Citation, text: str, claim: str) -> bool:
+    """Return whether the words before a mark may lead up to it, as in "Read more in [owls.pdf]"."""
+    start, end = citation.mark
+    if citation.key is not None or text.endswith("(", 0, start):
+        return False
+    is_link = URL.search(text, start, end) or re.search(r"\]\(|<a ", text[start:end])
+    before = text[max(start - 60, 0) : start]
+    leads_up = _BEFORE_A_NOUN.search(before) or _BEFORE_A_SOURCE.search(before)
+    return bool(is_link or leads_up) or before.rstrip().endswith(":") or len(terms(claim)) < 2
 
 
 def _tidy(words: str) -> str:

@@ -395,6 +395,18 @@ def test_a_file_is_only_mentioned_if_the_run_shows_that(text, made, passed):
     assert found.passed is passed, found.reason
 
 
+@pytest.mark.parametrize(
+    "mark", ["[pool.pdf]", "(pool.pdf)", "(Source: pool.pdf)", "[Sauna Rules]"]
+)
+def test_a_short_claim_is_held_against_the_file_that_it_cites(mark):
+    assert faults_in_files(f"The spa is free {mark}.") == ["unsupported"]
+
+
+@pytest.mark.parametrize("lead", ["See", "For details, see", "Read more in", "Details:"])
+def test_words_that_only_lead_to_a_file_claim_nothing(lead):
+    assert faults_in_files(f"{POOL} [1]. {lead} [pool.pdf].") == []
+
+
 def test_a_mention_earns_nothing():
     assert faults(f"{POOL}. I saved this to [notes.txt].", SEARCH, NOTES) == ["uncited"]
 
