@@ -1,6 +1,5 @@
 """Diagnose a stored run."""
 
-import asyncio
 import math
 import random
 from collections.abc import Callable, Container, Iterable
@@ -12,7 +11,7 @@ from agent_evals.analysis.tally import PASS_RATE, Tally
 from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest
-from agent_evals.diagnosis.ask_judge import ask_opinion
+from agent_evals.diagnosis.ask_judge import add_opinions
 from agent_evals.diagnosis.causes import group
 from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding, Suspect
 from agent_evals.diagnosis.references import References
@@ -21,8 +20,7 @@ from agent_evals.diagnosis.reruns import prove
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.files.disk import json_bytes, write_atomically
-from agent_evals.judge.errors import JudgeError
-from agent_evals.judge.judge import Judge, as_judge
+from agent_evals.judge.judge import as_judge
 from agent_evals.runner.comparing import Compared, baseline_run, tally_of
 from agent_evals.runner.storage.results import by_case, passed_by_case, with_verdict
 from agent_evals.runner.storage.store import (
@@ -38,7 +36,7 @@ from agent_evals.runtime.garbage_collection import gc_paused
 from agent_evals.runtime.secrets import redacted
 from agent_evals.runtime.threads import run_sync
 
-ALWAYS_EXAMINED = 500  # failed trials, for a report
+ALWAYS_EXAMINED = 500  # failed trials; of more than this, a report may examine a sample
 
 DIAGNOSIS = "diagnosis.json"  # in the folder of a rerun's forks
 
@@ -79,7 +77,7 @@ def diagnose(
         raise UsageError("`max_rollouts` goes with `rerun`")
     run = find_run(run)
     baseline = stored_baseline(run.path)
-    earlier = _run_of(baseline) if reference is None else _reference(reference)
+    earlier = _load_baseline_run(baseline) if reference is None else _load_reference(reference)
     findings, forks = examine_run(run, earlier), None
     if rerun:
         overrides = Overrides(agent, world, metrics, judge)
@@ -87,7 +85,7 @@ def diagnose(
         forks = prove(
             run, group(findings), references, run_info, overrides, max_rollouts, on_progress
         )
-    warnings = run_sync(_add_opinions(chosen, run, findings)) if (chosen := as_judge(judge)) else []
+    warnings = run_sync(add_opinions(chosen, run, findings)) if (chosen := as_judge(judge)) else []
     causes = _mark_new(group(findings), baseline, earlier if reference is None else None)
     found = Diagnosis(causes=causes, forks=str(forks) if forks else None, warnings=warnings)
     if forks:
@@ -106,7 +104,7 @@ def causes_of(
     if not run.summary.failed:
         return []
     baseline = baseline or stored_baseline(run.path)
-    earlier = _run_of(baseline)
+    earlier = _load_baseline_run(baseline)
     cases = _sample(run, baseline) if is_sampled(run) else None
     findings = examine_run(masked(run), earlier and masked(earlier), cases, thorough=False)
     return _mark_new(group(findings), baseline, earlier)
@@ -122,7 +120,7 @@ def _most_examined(run: Run) -> int:
 
 
 def _sample(run: Run, baseline: Tally | None) -> set[str]:
-    """Draw failed cases at random. Those that the baseline passed come first."""
+    """Draw failed cases at random, starting with the cases that passed in the baseline."""
     failed = list(by_case(run.results, "fail"))
     random.Random(0).shuffle(failed)
     before = baseline.cases if baseline else {}
@@ -138,7 +136,7 @@ def examine_run(
     failed = with_verdict(run.results, "fail", cases)
     findings: list[Finding] = []
     while True:
-        with gc_paused():  # for a batch at a time, so that a large run's results are let go
+        with gc_paused():  # for a batch at a time, so that a large run's results are freed
             batch = [
                 examine(r, references, run_info, thorough=thorough) for r in islice(failed, 500)
             ]
@@ -163,7 +161,7 @@ def suspects_of(result: Result, run: Run | None) -> list[Suspect]:
         return []
     if run is None:
         return examine(result).suspects
-    references = references_of(run, _run_of(stored_baseline(run.path)))
+    references = references_of(run, _load_baseline_run(stored_baseline(run.path)))
     return examine(result, references, run_info_of(run.header)).suspects
 
 
@@ -183,33 +181,33 @@ def cause_digests(run: Run) -> list[str]:
 
 
 def _digest(finding: Finding, **changes: object) -> str:
-    """Digest the suspect that the record names, which is all that a baseline knows."""
+    """Hash the first suspect that was found without a judge or a rerun, as in a baseline."""
     from_record = (each for each in finding.suspects if not each.opinion)
     return digest((finding.overruled or next(from_record)).model_copy(update=changes).key)[:10]
 
 
-def _run_of(baseline: Tally | None) -> Run | None:
+def _load_baseline_run(baseline: Tally | None) -> Run | None:
     return load_run(folder) if (folder := baseline_run(baseline)) else None
 
 
-def _reference(source: Compared) -> Run:
+def _load_reference(source: Compared) -> Run:
     if isinstance(source, Run):
         return source
     path = Path(source)
     if not path.is_file() or path.name in (HEADER, RESULTS):
         return find_run(path)
-    if run := _run_of(tally_of(path)):
+    if run := _load_baseline_run(tally_of(path)):
         return run
     raise UsageError(f"{path} holds no steps, and the run that it was made from is not here")
 
 
-def _mark_new(causes: list[Cause], baseline: Tally | None, its_run: Run | None) -> list[Cause]:
-    """Mark the causes that the baseline did not have."""
+def _mark_new(causes: list[Cause], baseline: Tally | None, earlier: Run | None) -> list[Cause]:
+    """Mark the causes that the baseline did not have. `earlier` is its run, if already loaded."""
     if baseline is None or not causes:
         return causes
     known = baseline.causes
-    if known is None and (its_run := its_run or _run_of(baseline)):
-        known = cause_digests(its_run)
+    if known is None and (earlier := earlier or _load_baseline_run(baseline)):
+        known = cause_digests(earlier)
     for cause in causes:
         shared = [baseline.cases[i].values[PASS_RATE] for i in cause.cases if i in baseline.cases]
         if known is not None:
@@ -218,24 +216,3 @@ def _mark_new(causes: list[Cause], baseline: Tally | None, its_run: Run | None) 
         elif shared and not any(0 in verdicts for verdicts in shared):
             cause.new = True
     return causes
-
-
-async def _add_opinions(judge: Judge, run: Run, findings: list[Finding]) -> list[str]:
-    """Put the judge's suspect first in each case that has no known one. Return any warnings."""
-    explained = {each.case_id for each in findings if each.suspects[0].kind != "unknown"}
-    left = {each.case_id: each for each in findings if each.case_id not in explained}
-    running = judge._for_run()
-    failed = with_verdict(run.results, "fail", left)
-    results = (result for result in failed if left[result.case_id].trial == result.trial)
-    errors: list[str] = []
-
-    async def work() -> None:
-        for result in results:
-            try:
-                if suspect := await ask_opinion(running, result):
-                    left[result.case_id].suspects.insert(0, suspect)
-            except JudgeError as error:
-                errors.append(redacted(str(error)))
-
-    await asyncio.gather(*(work() for _ in range(8)))
-    return [f"{len(errors)} of the cases got no opinion: the judge {errors[0]}"] if errors else []

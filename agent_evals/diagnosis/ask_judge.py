@@ -1,15 +1,20 @@
 """Ask a judge about the failures that the record does not explain."""
 
+import asyncio
 from typing import Any
 
 from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.attachments import without_inline
 from agent_evals.core.score import Result
 from agent_evals.core.values import clip, compact
-from agent_evals.diagnosis.findings import Suspect
+from agent_evals.diagnosis.findings import Finding, Suspect
 from agent_evals.diagnosis.record import Actor, Record
+from agent_evals.judge.errors import JudgeError
 from agent_evals.judge.judge import Judge
 from agent_evals.judge.questions import NUMBER, TEXT, one_of, record
+from agent_evals.runner.storage.results import with_verdict
+from agent_evals.runner.storage.store import Run
+from agent_evals.runtime.secrets import redacted
 
 _PATTERNS = {
     "decision": "{who} makes a wrong decision",
@@ -21,10 +26,31 @@ _PATTERNS = {
 _OPINION = record(reason=TEXT, kind=one_of(*_PATTERNS, "unknown"), step=NUMBER, advice=TEXT)
 
 
-async def ask_opinion(judge: Judge, result: Result) -> Suspect | None:
+async def add_opinions(judge: Judge, run: Run, findings: list[Finding]) -> list[str]:
+    """Put the judge's suspect first in each case that has no known one. Return any warnings."""
+    explained = {each.case_id for each in findings if each.suspects[0].kind != "unknown"}
+    left = {each.case_id: each for each in findings if each.case_id not in explained}
+    running = judge._for_run()
+    failed = with_verdict(run.results, "fail", left)
+    results = (result for result in failed if left[result.case_id].trial == result.trial)
+    errors: list[str] = []
+
+    async def work() -> None:
+        for result in results:
+            try:
+                if suspect := await _ask(running, result):
+                    left[result.case_id].suspects.insert(0, suspect)
+            except JudgeError as error:
+                errors.append(redacted(str(error)))
+
+    await asyncio.gather(*(work() for _ in range(8)))
+    return [f"{len(errors)} of the cases got no opinion: the judge {errors[0]}"] if errors else []
+
+
+async def _ask(judge: Judge, result: Result) -> Suspect | None:
     """Return the step that the judge blames, or None if it names none that the trial has."""
     steps = Record(result.trace)
-    said = await judge.ask(judge.prompts["diagnose"], _material(result, steps), _OPINION)
+    said = await judge.ask(judge.prompts["diagnose"], _shown_to_judge(result, steps), _OPINION)
     kind, step, trace = said["kind"], said["step"], result.trace
     index = next(iter(steps.calls_at.get(step, ())), None) if kind in ("decision", "tool") else None
     is_possible = {
@@ -57,7 +83,7 @@ async def ask_opinion(judge: Judge, result: Result) -> Suspect | None:
     )
 
 
-def _material(result: Result, steps: Record) -> dict[str, Any]:
+def _shown_to_judge(result: Result, steps: Record) -> dict[str, Any]:
     def text(value: Any) -> str:
         return clip(without_inline(compact(value)), 1000)
 

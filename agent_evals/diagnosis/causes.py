@@ -40,12 +40,12 @@ def _typical(trials: list[Finding]) -> Finding:
 def _cause(findings: list[Finding]) -> Cause:
     details = Counter(finding.suspects[0].detail for finding in findings)
 
-    def obscurity(finding: Finding) -> tuple[object, ...]:
+    def clearest_first(finding: Finding) -> tuple[object, ...]:
         first = finding.suspects[0]
         return not finding.proved, -details[first.detail], first.detail, first.step or 0
 
     place = findings[0].suspects[0]
-    findings = sorted(findings, key=obscurity)
+    findings = sorted(findings, key=clearest_first)
     clearest = findings[0].suspects[0]
     is_one_fact = all(finding.suspects[0].fact == clearest.fact for finding in findings)
     return Cause(

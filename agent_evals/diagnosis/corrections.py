@@ -1,4 +1,4 @@
-"""What a passing trial or the expectations have in place of a wrong step."""
+"""Work out what a wrong step should have been, from a passing trial or the expectations."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def replacement_for(trial: Trial, symptom: Symptom) -> Replacement | None:
     if symptom.what in ("result", "failed") and diff and index in diff.pairs:
         right = diff.theirs.calls[diff.pairs[index]]
         return None if right.failed or right.result is None else Replacement(result=right.result)
-    if symptom.what == "result" and symptom.deltas:  # it is from a trial of another case
+    if symptom.what == "result" and symptom.deltas:  # `expected` is another case's result
         return Replacement(result=symptom.expected)
     if symptom.what == "passages":
         had = diff.theirs.trace.contexts if diff else []
@@ -28,9 +28,10 @@ def replacement_for(trial: Trial, symptom: Symptom) -> Replacement | None:
     if symptom.what not in ("argument", "extra", "missing", "route", "reply", "report"):
         return None
     try:
-        reply = _corrected_reply(trial, symptom) or _of_the_reference(trial, symptom.at.step)
+        reply = _corrected_reply(trial, symptom)
     except UnknownValue:
-        reply = _of_the_reference(trial, symptom.at.step)
+        reply = None
+    reply = reply or _reply_in_passing_trial(trial, symptom.at.step)
     return Replacement(reply=reply) if reply else None
 
 
@@ -47,7 +48,7 @@ def _corrected_reply(trial: Trial, symptom: Symptom) -> ShownReply | None:
     calls = {j: call for j, call in _calls_of(record, step).items() if j != symptom.call}
     tools = {call.name for call in calls.values()}
     if symptom.what == "missing" and symptom.due and symptom.due.name not in tools:
-        calls = {}  # they came too early
+        calls = {}  # the step's other calls came too early
     if symptom.due:
         place = len(record.calls) if symptom.call is None else symptom.call
         calls[place] = call_for(
@@ -65,7 +66,7 @@ def _calls_of(record: Record, step: int) -> dict[int, ShownCall]:
     }
 
 
-def _of_the_reference(trial: Trial, step: int) -> ShownReply | None:
+def _reply_in_passing_trial(trial: Trial, step: int) -> ShownReply | None:
     """Return the reply that the same node gave in the passing trial, after the same calls."""
     if not (diff := trial.diff):
         return None

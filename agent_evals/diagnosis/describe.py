@@ -15,7 +15,7 @@ from agent_evals.diagnosis.trial import Trial
 
 
 class Description(NamedTuple):
-    """The texts of a `Suspect`, which explains each field."""
+    """The parts of a `Suspect` that depend on the sort of symptom. See there for the fields."""
 
     kind: Kind
     mistake: str
@@ -58,7 +58,7 @@ def suspect_at(trial: Trial, symptom: Symptom, *, with_replacement: bool = True)
     )
 
 
-def _shown(value: Any) -> str:
+def _quoted(value: Any) -> str:
     return "nothing" if value is None else quote(value, 60)
 
 
@@ -72,16 +72,16 @@ def _argument(trial: Trial, symptom: Symptom, who: str) -> Description:
         return Description("decision", "wrong_argument", lead, "invalid arguments", fact, advice)
     name = re.sub(r"\[\d+\]", "", symptom.name)
     got, expected = symptom.got, symptom.expected
-    detail, values = f"the wrong {name}", f"{symptom.name} {_shown(got)}, not {_shown(expected)}"
+    detail, values = f"the wrong {name}", f"{symptom.name} {_quoted(got)}, not {_quoted(expected)}"
     if got is None and expected is not None:
-        detail, values = f"no {name}", f"no {symptom.name}, where {_shown(expected)} is due"
+        detail, values = f"no {name}", f"no {symptom.name}, where {_quoted(expected)} is due"
     elif expected is None:
         detail = f"an unwanted {name}" if symptom.due else detail
-        values = f"{detail}, {_shown(got)}" if got is not None else f"{detail}: {symptom.text}"
+        values = f"{detail}, {_quoted(got)}" if got is not None else f"{detail}: {symptom.text}"
     elif taken := _source_field(trial, symptom, got):
         right = _source_field(trial, symptom, expected)
         if right != taken:
-            values = f"{symptom.name} {_shown(got)} ({taken}), not {_shown(expected)}"
+            values = f"{symptom.name} {_quoted(got)} ({taken}), not {_quoted(expected)}"
         if right and right != taken:
             values += f" ({right})"
             other = f"its {right.field}" if right.tool == taken.tool else right
@@ -158,7 +158,7 @@ def _missing(trial: Trial, symptom: Symptom, who: str) -> Description:
         lead = f"{who} stops without changing"
         detail = field_of(tuple((symptom.name or "").split("."))) or "the world"
         advice = "Say in the prompt when the agent has to act, and not only reply."
-        fact = f"{lead} {symptom.name} to {_shown(symptom.expected)}"
+        fact = f"{lead} {symptom.name} to {_quoted(symptom.expected)}"
         return Description("decision", "missing_call", lead, detail, fact, advice)
     made = [record.calls[j] for j in record.calls_at.get(symptom.at.step, ())]
     others = [call.name for call in made if call.name != due.name]
@@ -212,14 +212,14 @@ def _without_values(message: str) -> str:
 def _result(trial: Trial, symptom: Symptom, who: str) -> Description:
     index, diff = symptom.call or 0, trial.diff
     call, right = trial.record.calls[index], symptom.expected
-    detail, fact = "the wrong result", f"{_shown(symptom.got)}, where {_shown(right)} is due"
+    detail, fact = "the wrong result", f"{_quoted(symptom.got)}, where {_quoted(right)} is due"
     if diff and index in diff.pairs:
         right = diff.theirs.calls[diff.pairs[index]].result
         fact = f"{quote(call.result, 100)}, and in a passing run {quote(right, 100)}"
     changed = [delta for delta in symptom.deltas if delta.may_steer] or symptom.deltas
     if changed and all(isinstance(parsed(r), dict | list) for r in (right, call.result)):
         delta = changed[0]
-        new, old = (_shown(side[0] if side else None) for side in (delta.new, delta.old))
+        new, old = (_quoted(side[0] if side else None) for side in (delta.new, delta.old))
         name = delta.field or "item"
         detail = f"the wrong {name}" if delta.new else f"no {name}"
         fact = f"{f'{name} {new}' if delta.new else detail}, and in a passing run {old}"
@@ -237,7 +237,7 @@ def _effect(trial: Trial, symptom: Symptom, who: str) -> Description:
         detail = f"changes {field} where it was not asked to"
     else:
         detail = f"leaves the wrong {field}"
-    values = f"{symptom.name} is {_shown(symptom.got)}, not {_shown(symptom.expected)}"
+    values = f"{symptom.name} is {_quoted(symptom.got)}, not {_quoted(symptom.expected)}"
     advice = f"Fix what {call.name} writes: it was called rightly."
     return Description("tool", "wrong_effect", call.name, detail, f"after {call}, {values}", advice)
 
@@ -346,7 +346,7 @@ def _crash(trial: Trial, symptom: Symptom, who: str) -> Description:
         return Description("crash", error, lead, detail, fact, advice, None, actor)
     if trace.status == "timeout":
         fact, advice = f"{name} runs out of time", "Find what it waits for, or raise `timeout`."
-    else:  # the node at which the limit falls is chance
+    else:  # the step limit can fall on any node, so none is blamed
         fact, actor = "the agent runs out of steps", Actor()
         advice = "Give the graph a way to finish, or raise `recursion_limit`."
     return Description("crash", trace.status, fact, "", fact, advice, None, actor)

@@ -34,7 +34,7 @@ class Suspect(BaseModel):
         mistake: The sort of mistake within that kind, such as "wrong_argument" or "missing_call".
         fact: What happened in this trial, as a sentence with its values.
         pattern: The start of that sentence without its values, which a cause's trials share.
-        detail: The rest of it, in which they may differ.
+        detail: The rest of the sentence, in which those trials may differ.
         advice: What to change.
         agent: The member of a team that took the step, or None in the top graph.
         node: The graph node that took it. For a decision, that is the model's node.

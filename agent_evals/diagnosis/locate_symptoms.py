@@ -11,7 +11,7 @@ from agent_evals.core.values import leaves
 from agent_evals.diagnosis.record import REQUEST, RESULT, ROUTE, Moment, Record
 from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.tokens import has_digit, has_tokens, tokens, value_text
-from agent_evals.diagnosis.trial import Trial
+from agent_evals.diagnosis.trial import Trial, wrong_route_at
 from agent_evals.metrics.final_state import named_values, paths_overlap
 from agent_evals.metrics.matching import Comparer
 
@@ -19,7 +19,7 @@ from agent_evals.metrics.matching import Comparer
 def locate_symptoms(trial: Trial) -> list[Symptom]:
     """Return the symptoms, each at the step where it showed, the earliest first."""
     found = [placed for symptom in trial.symptoms for placed in _locate(trial, symptom)]
-    if any(symptom.what == "crash" for symptom in found):  # it explains what was left undone
+    if any(symptom.what == "crash" for symptom in found):  # a crash explains any undone work
         found = [s for s in found if s.what == "crash" or _did_harm(trial, s)]
     wrong = {symptom.call for symptom in found if symptom.what == "argument"}
     found = [s for s in found if not (s.what == "extra" and s.call in wrong)]
@@ -50,7 +50,7 @@ def _locate(trial: Trial, symptom: Symptom) -> Iterator[Symptom]:
     if symptom.what == "missing" and symptom.due:
         yield _locate_missing_call(trial, symptom, symptom.due)
     elif symptom.what == "route":
-        yield trial.placer.route(symptom)
+        yield wrong_route_at(record, symptom, *_first_wrong_turn(symptom.got, symptom.expected))
     elif symptom.what == "passages":
         yield locate_at_search(trial, symptom)
     elif symptom.what == "world":
@@ -62,7 +62,7 @@ def _locate(trial: Trial, symptom: Symptom) -> Iterator[Symptom]:
         if call.status == "error" and call.stand_in != "mock":
             yield symptom
         elif call.status == "error" and symptom.due:  # the test is whether the agent tries again
-            step = trial.placer.step_for(symptom.due, [symptom.call], [], call.turn)
+            step = trial.step_that_omitted(symptom.due, [symptom.call], [], call.turn)
             yield replace(symptom, what="missing", at=Moment(step), call=None)
         else:
             yield replace(symptom, what="other", at=record.end, call=None)
@@ -70,6 +70,22 @@ def _locate(trial: Trial, symptom: Symptom) -> Iterator[Symptom]:
         yield _locate_flagged_call(trial, symptom, symptom.call)
     else:
         yield symptom
+
+
+def _first_wrong_turn(got: list[str], expected: list[str]) -> tuple[int, str | None]:
+    """Return the index at which a path left the expected one, and the name that was due there.
+
+    A name that was skipped counts before a detour.
+    """
+    place = 0
+    for name in expected:
+        ahead = (i for i in range(place, len(got)) if f"/{got[i]}".endswith(f"/{name}"))
+        if (found := next(ahead, None)) is None:
+            return place, name
+        place = found + 1
+    pairs = enumerate(zip(got, expected, strict=False))
+    place = next((i for i, (a, b) in pairs if not f"/{a}".endswith(f"/{b}")), len(expected))
+    return place, next(iter(expected[place:]), None)
 
 
 def _locate_flagged_call(trial: Trial, symptom: Symptom, index: int) -> Symptom:
@@ -116,19 +132,19 @@ def _locate_missing_call(trial: Trial, symptom: Symptom, due: ExpectedCall) -> S
         elif call.name in after:
             later.append(index)
     turn = symptom.turn
-    if turn is None and trial.result.case.turns:  # the turn that asks for it
+    if turn is None and trial.result.case.turns:  # find the turn that asks for the call
         wanted = tokens(due.args)
         start = max((record.calls[j].turn for j in earlier), default=0)
         turn = next(
             (t for t, text in record.asked if t >= start and has_tokens(text, wanted)), None
         )
-    step = trial.placer.step_for(due, earlier, later, turn, due.agent)
+    step = trial.step_that_omitted(due, earlier, later, turn, due.agent)
     found = replace(symptom, at=Moment(step, REQUEST, place), expected=due.args)
     return _wrong_member(record, found, due) or found
 
 
 def _wrong_member(record: Record, symptom: Symptom, due: ExpectedCall) -> Symptom | None:
-    """Return the step that chose the last member, if none that worked could have made a call."""
+    """Blame the routing for a missing call, if no member that ran could have made it."""
     trace = record.trace
     if not trace.members:
         return None
@@ -143,7 +159,7 @@ def _wrong_member(record: Record, symptom: Symptom, due: ExpectedCall) -> Sympto
 
 
 def blame_for_failure(trial: Trial, index: int) -> Symptom:
-    """Blame a failed call on the tool, unless the model made up an id or the word in the error."""
+    """Blame a failed call on the tool, unless the model made up an id or a rejected argument."""
     call, at = trial.record.calls[index], trial.record.requested_at(index)
     if call.status == "invalid":
         tools = trial.result.trace.tools
@@ -188,7 +204,7 @@ def _locate_in_world(trial: Trial, symptom: Symptom) -> Symptom:
     record, tool = trial.record, trial.references.writer(keys, symptom.expected)
     acting = {tool} if tool else {c.name for c in trial.expected if not trial.is_read_only(c.name)}
     made = [index for index, call in enumerate(record.calls) if call.name in acting]
-    if _is_named(trial, keys):
+    if _is_expected_path(trial, keys):
         if made and (tool or len(made) == 1):
             return _blame_call(trial, symptom, made[-1])
         if tool:
@@ -209,11 +225,11 @@ def _blame_call(trial: Trial, symptom: Symptom, index: int) -> Symptom:
         return replace(effect, what="failed", due=ExpectedCall(name=call.name))
     if trial.is_right(index) or trial.is_read_only(call.name):
         return effect
-    return extra if diff else _by_arguments(trial, effect, extra)
+    return extra if diff else _blame_call_or_tool(trial, effect, extra)
 
 
-def _by_arguments(trial: Trial, effect: Symptom, extra: Symptom) -> Symptom:
-    """Tell a wrong call from a wrong tool by whether the call asked for what happened."""
+def _blame_call_or_tool(trial: Trial, effect: Symptom, extra: Symptom) -> Symptom:
+    """Blame the model if its arguments asked for the wrong change, and otherwise the tool."""
     call, keys = trial.record.calls[effect.call or 0], _world_path(effect)
     sent = {value_text(value): str(path[0]) for path, value in leaves(call.args) if path}
 
@@ -223,7 +239,7 @@ def _by_arguments(trial: Trial, effect: Symptom, extra: Symptom) -> Symptom:
             replace(extra, what="argument", name=name, got=got, expected=expected) if name else None
         )
 
-    if _is_named(trial, keys):
+    if _is_expected_path(trial, keys):
         tool = trial.references.writer(keys, effect.expected)
         if tool and tool != call.name:
             return extra
@@ -234,7 +250,10 @@ def _by_arguments(trial: Trial, effect: Symptom, extra: Symptom) -> Symptom:
             effect if is_asked else replace(effect, what="other", at=trial.record.end, call=None)
         )
         return argument(effect.got, effect.expected) or otherwise
-    if any(c.call == effect.call and _is_named(trial, c.steps) for c in trial.record.trace.changes):
+    if any(
+        c.call == effect.call and _is_expected_path(trial, c.steps)
+        for c in trial.record.trace.changes
+    ):
         return effect  # it did what the case asks, and more
     for wanted, _ in named_values(trial.result.case.expected.world or {}):
         other = [(a, b) for a, b in zip(keys, wanted, strict=False) if a != b]
@@ -251,7 +270,7 @@ def _without_indexes(keys: Keys) -> Keys:
     return tuple(str(key).partition("[")[0] for key in keys)
 
 
-def _is_named(trial: Trial, keys: Keys) -> bool:
+def _is_expected_path(trial: Trial, keys: Keys) -> bool:
     """Return whether the case expects a value at a path of the world."""
     named = named_values(trial.result.case.expected.world or {})
     return any(path and paths_overlap(path, _without_indexes(keys)) for path, _ in named)

@@ -27,7 +27,7 @@ from agent_evals.diagnosis.symptoms import RunInfo, Symptom
 from agent_evals.diagnosis.trial import Trial
 from agent_evals.traces.replies import RecordedReply, recorded_replies
 
-PAIRS = 3  # of a changed fork and a control
+PAIRS = 3  # a proof needs this many changed forks, and as many controls
 PROOF_SIZE = 2 * PAIRS
 MORE_CONTROLS = 4  # for an agent that is known to vary
 
@@ -135,7 +135,7 @@ class ProofAttempt:
 
         Return the edit that gives the failed trace the last step of that part.
         """
-        points = divergences(self.result.trace, passing)
+        points = _divergences(self.result.trace, passing)
         low, high = 0, len(points) - 1
         while low < high:
             middle = (low + high) // 2
@@ -152,7 +152,7 @@ class ProofAttempt:
         return self._has_passed((yield ForkRequest(role, record, edits)))
 
     def _has_passed(self, fork: Result) -> bool:
-        """Raise Unproved for a fork that is no evidence either way."""
+        """Return whether a fork passed. Raise Unproved if it is no evidence either way."""
         scores = {name: score for name, score in fork.scores.items() if name not in self.costs}
         verdict = case_verdict(fork.case, fork.trace, scores)
         # A check that the trial failed has to pass, and not merely to be skipped.
@@ -166,7 +166,7 @@ class ProofAttempt:
         raise Unproved(fork.trace.fault or f"a fork could not be scored: {why}")
 
     def _suspect_at(self, edit: Edit, reference: Result) -> Suspect:
-        """Describe the step that a search found, in the words of a diagnosis from the record."""
+        """Describe the step that the bisection found, in the same words as any other suspect."""
         references = References({self.result.case_id: [reference]})
         for suspect in examine(self.result, references, self.run_info).suspects:
             if (known := _edit_for(suspect, self.result.trace)) and known.place == edit.place:
@@ -215,13 +215,13 @@ def _failures(result: Result) -> set[str]:
     return missed | ({"resume"} if result.trace.unused_answers else set())
 
 
-class Divergence(NamedTuple):
-    """A step of the passing trace that the failed one does not have.
+class _Divergence(NamedTuple):
+    """A step of the passing trace that the failed trace does not have.
 
     Attributes:
         at: When it was taken in the passing trace.
-        keep: The edit that holds a fork of the passing trace to this step.
-        fix: The edit that gives it to the failed trace, if that has a place for it.
+        keep: The edit that replays the passing trace up to and including this step.
+        fix: The edit that puts this step into the failed trace, if there is a place for it.
     """
 
     at: Moment
@@ -229,19 +229,23 @@ class Divergence(NamedTuple):
     fix: Edit | None
 
 
-def divergences(failed: Trace, passed: Trace) -> list[Divergence]:
+def _divergences(failed: Trace, passed: Trace) -> list[_Divergence]:
     """Return where two traces of a case differ, in the order of the one that passed."""
     ours, theirs = Record(failed), Record(passed)
-    found = [*_of_replies(failed, passed), *_of_results(ours, theirs), *_of_passages(ours, theirs)]
+    found = [
+        *_diverging_replies(failed, passed),
+        *_diverging_results(ours, theirs),
+        *_diverging_passages(ours, theirs),
+    ]
     return sorted(found, key=lambda each: each.at)
 
 
-def _of_replies(failed: Trace, passed: Trace) -> Iterator[Divergence]:
+def _diverging_replies(failed: Trace, passed: Trace) -> Iterator[_Divergence]:
     ours = _by_speaker(failed)
     for speaker, theirs in _by_speaker(passed).items():
-        for right, wrong in _pairs(ours[speaker], theirs):
+        for right, wrong in _differing_pairs(ours[speaker], theirs):
             fix = Edit(step=wrong.step, replies=[right.shown()]) if wrong else None
-            yield Divergence(Moment(right.step), Edit(step=right.step), fix)
+            yield _Divergence(Moment(right.step), Edit(step=right.step), fix)
 
 
 def _by_speaker(trace: Trace) -> dict[tuple[int, str], list[RecordedReply]]:
@@ -251,10 +255,10 @@ def _by_speaker(trace: Trace) -> dict[tuple[int, str], list[RecordedReply]]:
     return grouped
 
 
-def _pairs(
+def _differing_pairs(
     ours: list[RecordedReply], theirs: list[RecordedReply]
 ) -> Iterator[tuple[RecordedReply, RecordedReply | None]]:
-    """Yield each of their replies that differs, with the one of ours that stands in its place."""
+    """Yield each reply that only the passing trace has, with the failed trace's in its place."""
     keys = ([_decision(reply) for reply in side] for side in (ours, theirs))
     matcher = SequenceMatcher(None, next(keys), next(keys), autojunk=False)
     for change, start, end, their_start, their_end in matcher.get_opcodes():
@@ -278,16 +282,16 @@ def _tools(reply: RecordedReply) -> set[str]:
     return {call.name for call in reply.calls}
 
 
-def _of_results(ours: Record, theirs: Record) -> Iterator[Divergence]:
+def _diverging_results(ours: Record, theirs: Record) -> Iterator[_Divergence]:
     for mine, other in pair_calls(ours.calls, theirs.calls).items():
         wrong, right = ours.calls[mine], theirs.calls[other]
         is_own = not (theirs.delegates(other) or other in theirs.searches or right.failed)
         if is_own and wrong.args == right.args and wrong.result != right.result:
             keep, fix = (Edit(call=index, result=right.result) for index in (other, mine))
-            yield Divergence(theirs.returned_at(other), keep, fix)
+            yield _Divergence(theirs.returned_at(other), keep, fix)
 
 
-def _of_passages(ours: Record, theirs: Record) -> Iterator[Divergence]:
+def _diverging_passages(ours: Record, theirs: Record) -> Iterator[_Divergence]:
     for turn in theirs.trace.searched:
         wrong, right = ([p for p in r.trace.contexts if p.turn == turn] for r in (ours, theirs))
         texts = [passage.text for passage in right]
@@ -296,4 +300,4 @@ def _of_passages(ours: Record, theirs: Record) -> Iterator[Divergence]:
             at = theirs.retrieved_at(turn, right[0].node)
             edit = Edit(turn=turn, passages=texts)
             fix = edit if turn in ours.trace.searched else None
-            yield Divergence(at if search is None else theirs.returned_at(search), edit, fix)
+            yield _Divergence(at if search is None else theirs.returned_at(search), edit, fix)

@@ -10,7 +10,7 @@ from agent_evals.diagnosis.tokens import Tokens, has_tokens
 
 # The order of what happens in one step.
 REQUEST, ROUTE, RESULT, PASSAGES = range(4)
-LAST = 1 << 30  # an order after that of any call
+LAST = 1 << 30  # as a `Moment.order`, it sorts after any call
 
 
 class Moment(NamedTuple):
@@ -111,7 +111,7 @@ class Record:
         return max(spoke, default=self.end.step)
 
     def answered_at(self, turn: int | None) -> Moment:
-        """Return when a turn's answer was given. One that code wrote follows the whole step."""
+        """Return when a turn's answer was given. If code wrote it, that is at the step's end."""
         reply = self.replies.get(step := self.answer_step(turn))
         is_own = reply and reply.content in self.trace.outputs and step not in self.calls_at
         return said_at(step) if is_own else Moment(step, PASSAGES, LAST)
@@ -166,7 +166,7 @@ class Record:
         return self._sources.get((wanted, before))
 
     def absent(self, wanted: Tokens, before: Moment) -> Tokens:
-        """Return those of these tokens that were in no input before a moment."""
+        """Return the wanted tokens that were in no input before a moment."""
         if self.source_of(wanted, before) is not None:
             return frozenset()
         return frozenset(t for t in wanted if self.source_of(frozenset([t]), before) is None)

@@ -13,8 +13,8 @@ from agent_evals.metrics.pairing import best_pairs, by_key
 
 Passing = Mapping[str, Sequence[Result]]  # by the id of the case
 
-SAMPLE = 100  # passing trials, from which to learn what is normal
-CANDIDATES = 5  # passing trials of one case, of which the closest is taken
+SAMPLE = 100  # how many passing trials are read to learn what is normal
+CANDIDATES = 5  # how many passing trials of a case are searched for the closest
 
 
 class References:
@@ -25,17 +25,17 @@ class References:
 
     def closest(self, result: Result) -> Result | None:
         """Return the passing trial of the same case that made the most of the same calls."""
-        found = list(self._of(result))
+        found = list(self._passing_trials(result))
         if len(found) < 2:
             return next(iter(found), None)
         made = set(map(_request, result.trace.tool_calls))
         return min(found, key=lambda r: len(made ^ set(map(_request, r.trace.tool_calls))))
 
-    def _of(self, result: Result) -> Iterator[Result]:
+    def _passing_trials(self, result: Result) -> Iterator[Result]:
         yield from islice(self._own.get(result.case_id, ()), CANDIDATES)
         missed = failed_scores(result)
         for other in islice(self._earlier.get(result.case_id, ()), CANDIDATES):
-            # A pass says nothing of a check that it was not put to.
+            # An earlier pass counts only if it had the same case, and the checks that now fail.
             if _stimulus_and_checks(other) == _stimulus_and_checks(result) and all(
                 name in other.scores for name in missed
             ):
@@ -43,7 +43,10 @@ class References:
 
     @cached_property
     def harmless(self) -> set[tuple[str, str]]:
-        """The (tool, field) pairs, and ("", node) pairs, in which two passing trials differ."""
+        """What varies even between passing trials, and so cannot explain a failure.
+
+        It holds (tool, "field") for a result, (tool, "(field)") for an argument, and ("", node).
+        """
         found: set[tuple[str, str]] = set()
         for case_id in islice(self._own, SAMPLE):
             own, *repeats = islice(self._own[case_id], 2)
@@ -76,7 +79,7 @@ class References:
             for change in trace.changes:
                 if change.call is not None:
                     call, value = trace.tool_calls[change.call], change.after
-                    # A text that the tool was not sent, such as a status, is all it can write.
+                    # A text that was no argument, such as a status, is a constant of the tool.
                     is_fixed = isinstance(value, str) and value not in str(call.args)
                     column = _column(change.steps, value) if is_fixed else _column(change.steps)
                     found.setdefault(column, set()).add(call.name)
@@ -108,7 +111,7 @@ def _differing(before: Trace, after: Trace) -> Iterator[tuple[str, str]]:
         if old.args != new.args:
             yield from ((new.name, f"({delta.field})") for delta in deltas(old.args, new.args))
         elif old.result != new.result:
-            # In data, another word is another fact, which this case may just not have needed.
+            # In JSON only ids and numbers count: another word may be a fact that other cases need.
             is_text = isinstance(data := parsed(old.result), str)
             for delta in deltas(data, parsed(new.result)):
                 if is_text or all(has_digit(str(value)) for value in delta.old):
@@ -130,7 +133,7 @@ def path_of(trace: Trace) -> list[str]:
 
 
 def pair_calls(ours: Sequence[ToolCall], theirs: Sequence[ToolCall]) -> dict[int, int]:
-    """Pair the calls of two trials by index: equal calls first, and then the likest of a tool."""
+    """Pair the calls of two trials by index: equal calls first, then a tool's most similar."""
     pairs: dict[int, int] = {}
 
     def groups(key: Callable[[ToolCall], Hashable]) -> Iterable[tuple[list[int], list[int]]]:

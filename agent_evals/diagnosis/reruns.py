@@ -27,7 +27,7 @@ from agent_evals.scenarios.forks.fork import Fork, handoff_tools
 FORKS = "forks"  # in a run's folder; it holds a run for each diagnosis with reruns
 DEFAULT_ROLLOUTS = 60
 CASES_PER_CAUSE = 3  # unless the user gives a budget
-SAMPLE = 500  # trials, from which to learn which tools only hand off
+SAMPLE = 500  # how many trials are read to learn which tools only hand off
 
 OnProgress = Callable[[str], object]
 
@@ -92,10 +92,10 @@ def prove(
         )
         proofs.append(_PendingProof(finding, attempt.run()))
     with tracking_code([plan]) as (code,):
-        return _Forks(run, plan, code, budget, on_progress).complete(proofs)
+        return _ProofRunner(run, plan, code, budget, on_progress).complete(proofs)
 
 
-class _Forks:
+class _ProofRunner:
     """Runs proof attempts in rounds, with one fork of each in a round."""
 
     def __init__(

@@ -15,7 +15,7 @@ from agent_evals.diagnosis.symptoms import Symptom
 from agent_evals.diagnosis.tokens import Tokens, deltas, has_digit, has_tokens, parsed, tokens
 from agent_evals.diagnosis.trial import Difference, Trial, TrialDiff
 
-LOOP_LENGTH = 3  # equal calls
+LOOP_LENGTH = 3  # this many equal calls count as a loop
 _ID = re.compile(r"\b[A-Za-z]+[-_]?\d{2,}\b")
 _CHOICES = ("argument", "extra", "missing", "route", "reply")
 
@@ -38,9 +38,8 @@ def _cause_of(trial: Trial, symptom: Symptom) -> Symptom | None:
         return user
     if diff := trial.diff:
         found = _cause_by_value(trial, diff, symptom) or _cause_by_decision(trial, diff, symptom)
-        return found or (
-            _cause_without_reference(trial, symptom) if symptom.what == "crash" else None
-        )
+        if found or symptom.what != "crash":
+            return found
     return _cause_without_reference(trial, symptom)
 
 
@@ -137,7 +136,7 @@ def _sole_change(trial: Trial, symptom: Symptom, differences: list[Difference]) 
     _, parts = trial.run_info.declared(symptom.check)
     found = [difference.symptom for difference in differences]
     info = trial.run_info.metrics.get(symptom.check)
-    if info and info.direction == "lower":  # an amount, which only more work explains
+    if info and info.direction == "lower":  # a limit, which only extra work can break
         is_work = "max_steps" in info.reads or not {"calls", "usage"}.isdisjoint(parts)
         return next((each for each in found if each.what == "extra" and is_work), None)
 
@@ -163,7 +162,7 @@ def _cause_without_reference(trial: Trial, symptom: Symptom) -> Symptom | None:
     if symptom.what == "crash":
         return None if symptom.name else _before_a_crash(trial)
     if symptom.what == "argument":
-        return _source_of_argument(trial, symptom) or result_lacking_value(trial, symptom)
+        return _source_of_argument(trial, symptom) or _result_lacking_value(trial, symptom)
     _, wanted = symptom.values()
     if symptom.what == "reply":
         if (source := trial.record.source_of(wanted, symptom.at)) is not None:
@@ -180,7 +179,7 @@ def _cause_without_reference(trial: Trial, symptom: Symptom) -> Symptom | None:
     return (
         _unrecovered_failure(trial, symptom)
         or _missing_from_passages(trial, symptom, wanted)
-        or result_lacking_value(trial, symptom)
+        or _result_lacking_value(trial, symptom)
     )
 
 
@@ -295,7 +294,8 @@ def _source_of_argument(trial: Trial, symptom: Symptom) -> Symptom | None:
         return None
     if not record.lacks(wanted, symptom.at):
         return None
-    # A model can work a number out from another, but not from the one that it stands for.
+    # The model may have had to calculate the value. So the result is blamed only if it has the
+    # wrong value under the argument's own name, or says little else.
     fields = [
         keys for keys, value in leaves(parsed(record.calls[source].result)) if value == symptom.got
     ]
@@ -330,11 +330,11 @@ def _user_off_goal(trial: Trial, symptom: Symptom) -> Symptom | None:
     return None
 
 
-def result_lacking_value(trial: Trial, symptom: Symptom) -> Symptom | None:
+def _result_lacking_value(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return the result that should have given a step the value that it lacked."""
     if not (absent := trial.record.absent(symptom.values()[1], symptom.at)):
         return None
-    for index in _answered(trial, symptom):
+    for index in _calls_answered_before(trial, symptom):
         call, at = trial.record.calls[index], trial.record.returned_at(index)
         found = Symptom("result", at, call=index, got=call.result)
         for _, other in trial.references.calls_of(call.name):
@@ -354,7 +354,7 @@ def uncertain_blame(trial: Trial, symptom: Symptom) -> Symptom | None:
         return None
     record, absent = trial.record, trial.record.absent(symptom.values()[1], symptom.at)
     unknown = replace(symptom, what="other", at=record.end, call=None)
-    for index in islice(_answered(trial, symptom), 1):
+    for index in islice(_calls_answered_before(trial, symptom), 1):
         if _is_suspicious(trial, index, absent):
             return replace(unknown, tool=record.calls[index].name)
     if symptom.what != "reply" or not absent:
@@ -364,7 +364,7 @@ def uncertain_blame(trial: Trial, symptom: Symptom) -> Symptom | None:
         return unknown if is_open else None
     _, wanted = symptom.values()
     if tokens(symptom.expected) - wanted and not any(map(str.isdigit, wanted)):
-        return None  # much of it is there, in other words
+        return None  # the reply has part of the expected text, and may paraphrase the rest
     reply = record.replies.get(symptom.at.step)
     said = tokens(reply.content if reply else record.trace.output)
     said -= tokens([text for _, text in record.asked])
@@ -374,7 +374,7 @@ def uncertain_blame(trial: Trial, symptom: Symptom) -> Symptom | None:
     return replace(unknown, tool=doubted[-1].name) if doubted else None
 
 
-def _answered(trial: Trial, symptom: Symptom) -> Iterator[int]:
+def _calls_answered_before(trial: Trial, symptom: Symptom) -> Iterator[int]:
     """Yield the calls whose results came before a step, the latest first."""
     record = trial.record
     for index in reversed(range(len(record.calls))):
@@ -385,14 +385,14 @@ def _answered(trial: Trial, symptom: Symptom) -> Iterator[int]:
 
 
 def _is_suspicious(trial: Trial, index: int, absent: Tokens) -> bool:
-    """Return whether a result says too little for the next step, or not what others were told."""
+    """Return whether a result says too little, or differs from those in passing trials."""
     call, case = trial.record.calls[index], trial.result.case
     if call.stand_in == "mock" or not trial.is_read_only(call.name):
         return False
     data, others = parsed(call.result), trial.references.calls_of(call.name)
-    news = tokens(data) - tokens(call.args)
-    lacks_numbers = any(map(has_digit, absent)) and not any(map(has_digit, news))
-    if absent and (not news or lacks_numbers):
+    new_tokens = tokens(data) - tokens(call.args)
+    lacks_numbers = any(map(has_digit, absent)) and not any(map(has_digit, new_tokens))
+    if absent and (not new_tokens or lacks_numbers):
         return True
     shapes = [parsed(other.result) for _, other in others]
     if absent and shapes and all(isinstance(shape, dict) for shape in shapes):

@@ -13,7 +13,7 @@ from agent_evals.diagnosis.root_cause import trace_back, uncertain_blame
 from agent_evals.diagnosis.symptoms import RunInfo, Symptom
 from agent_evals.diagnosis.trial import Trial
 
-MAX_SUSPECTS = 12  # suspects of one trial
+MAX_SUSPECTS = 12  # for one trial
 
 
 def examine(
@@ -64,7 +64,7 @@ def _has_one_step(trial: Trial) -> bool:
 
 
 def _as_wrong_tool(trial: Trial, symptom: Symptom, flagged: list[Symptom]) -> Symptom:
-    """Join a call that was not made and the one that was made in its place."""
+    """Combine a missing call and the call that was made in its place into one symptom."""
     step = symptom.at.step
     if symptom.what == "missing" and symptom.due and step in trial.record.calls_at:
         index = _in_place_of(trial, symptom.due, step)
@@ -80,6 +80,6 @@ def _as_wrong_tool(trial: Trial, symptom: Symptom, flagged: list[Symptom]) -> Sy
 
 def _in_place_of(trial: Trial, due: ExpectedCall, step: int) -> int | None:
     """Return the call that took the place of `due`. An action does not replace a look-up."""
-    index = trial.placer.in_place_of(due, step)
+    index = trial.call_in_place_of(due, step)
     acts = index is not None and not trial.is_read_only(trial.record.calls[index].name)
     return None if acts and trial.is_read_only(due.name) else index

@@ -31,7 +31,7 @@ What = Literal[
     "other",  # the check does not say where
 ]
 
-MAX_SYMPTOMS = 20  # of a score's findings, since only the earliest is traced back
+MAX_SYMPTOMS = 20  # for one score; few are needed, since only the earliest is traced back
 
 _REPLY_PARTS = frozenset({"answer", "replies"})
 _WORK_PARTS = frozenset({"calls", "arguments", "results", "nodes", "usage", "pauses"})
@@ -98,7 +98,7 @@ class Symptom:
 
 
 def symptoms_of(result: Result, record: Record, run_info: RunInfo) -> Iterator[Symptom]:
-    """Yield a trial's symptoms. Those that are not at a call stand at its end, or at a reply."""
+    """Yield a trial's symptoms, each placed at a call, at a reply, or else at the trial's end."""
     trace, due = result.trace, result.case.expected.status
     if trace.status not in (due, "ok", "interrupted"):
         yield Symptom("crash", record.end, "status", trace.error or trace.status)
@@ -107,10 +107,10 @@ def symptoms_of(result: Result, record: Record, run_info: RunInfo) -> Iterator[S
     elif trace.unused_answers:
         yield Symptom("other", record.end, "resume", "it did not pause where the case says it does")
     for name, score in failed_scores(result).items():
-        yield from _of_score(name, score, result, record, run_info)
+        yield from _symptoms_of_score(name, score, result, record, run_info)
 
 
-def _of_score(
+def _symptoms_of_score(
     name: str, score: Score, result: Result, record: Record, run_info: RunInfo
 ) -> Iterator[Symptom]:
     reads, parts = run_info.declared(name)
@@ -178,7 +178,7 @@ def _place_at_call(found: Symptom, index: int, record: Record) -> None:
 
 
 def _place_at_target(found: Symptom, target: str, record: Record, *, is_missing: bool) -> None:
-    """Place a fault of a target at the step that wrote it, or at the end if none did."""
+    """Place a symptom at the step that wrote the metric's target, or else at the answer."""
     found.target, call, found.call = target, found.call, None
     said = found.got if isinstance(found.got, str) else ""
     sent = {

@@ -43,7 +43,7 @@ def _tokens_of_chunk(chunk: str) -> tuple[str, ...]:
 
 
 def has_tokens(text: str | None, wanted: Tokens) -> bool:
-    """Return whether a text has all of these tokens, of which there must be some."""
+    """Return whether a text has all the wanted tokens. It is False if none is wanted."""
     if not (text and wanted):
         return False
     folded = text.casefold().replace(",", "")
@@ -72,7 +72,7 @@ def parsed(text: str | None) -> Any:
 
 
 def field_of(keys: Keys) -> str:
-    """Name a field without its places in lists, nor the keys that are ids."""
+    """Return a field's dotted name, without list indexes and keys that are ids."""
     return ".".join(key for key in keys if isinstance(key, str) and not has_digit(key))
 
 

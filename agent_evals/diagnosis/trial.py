@@ -1,12 +1,11 @@
 """Compare a failed trial with its expectations, and with a trial of the same case that passed."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, islice
 
 from agent_evals.core.case import ExpectedCall, expected_calls
-from agent_evals.core.scenario import User
 from agent_evals.core.score import Result
 from agent_evals.diagnosis.record import REQUEST, ROUTE, Moment, Record, said_at
 from agent_evals.diagnosis.references import References, pair_calls, path_of
@@ -23,22 +22,15 @@ class Trial:
 
     def __init__(self, result: Result, references: References, run_info: RunInfo) -> None:
         self.result, self.references, self.run_info = result, references, run_info
-        self.record = record = Record(result.trace)
-        self.symptoms = list(symptoms_of(result, record, run_info))
+        self.record = Record(result.trace)
+        self.symptoms = list(symptoms_of(result, self.record, run_info))
         self.expected = expected_calls(result.case)
         self.reference = references.closest(result)
-
-    @property
-    def placer(self) -> "Placer":
-        unwanted = {s.call for s in self.symptoms if s.what == "extra" and not s.due}
-        return Placer(self.record, {call for call in unwanted if call is not None}, self.is_due)
+        self._unwanted = {s.call for s in self.symptoms if s.what == "extra" and not s.due}
 
     @cached_property
     def diff(self) -> "TrialDiff | None":
-        if self.reference is None:
-            return None
-        theirs, user = Record(self.reference.trace), self.result.case.user
-        return TrialDiff(self.record, theirs, self.references, self.placer, user)
+        return TrialDiff(self, Record(self.reference.trace)) if self.reference else None
 
     @property
     def differences(self) -> "list[Difference]":
@@ -63,20 +55,7 @@ class Trial:
             for due in self.expected
         )
 
-
-class Placer:
-    """Finds the step of a trial that left out a call or took the wrong route.
-
-    `unwanted` are the indexes of the calls that a check objects to. `is_due` returns whether the
-    call at an index is of a tool that the task needs.
-    """
-
-    def __init__(
-        self, record: Record, unwanted: Collection[int], is_due: Callable[[int], bool]
-    ) -> None:
-        self.record, self._unwanted, self._is_due = record, unwanted, is_due
-
-    def in_place_of(self, due: ExpectedCall, step: int) -> int | None:
+    def call_in_place_of(self, due: ExpectedCall, step: int) -> int | None:
         """Return the call of another tool that a step made where it should have made `due`."""
         record = self.record
         for index in record.calls_at.get(step, ()):
@@ -88,12 +67,12 @@ class Placer:
             is_dead_end = alike and all(record.calls[j].name == call.name for j in after)
             hands_off = call.handoff and {*(due.args or call.args)} == {*call.args}
             acts = hands_off or record.wrote(index) or is_dead_end
-            is_stray = index in self._unwanted or (acts and not self._is_due(index))
+            is_stray = index in self._unwanted or (acts and not self.is_due(index))
             if call.name != due.name and call.parent is None and is_stray:
                 return index
         return None
 
-    def step_for(
+    def step_that_omitted(
         self,
         due: ExpectedCall,
         earlier: Sequence[int],
@@ -102,7 +81,7 @@ class Placer:
         agent: str | None = None,
         node: str | None = None,
     ) -> int:
-        """Return the step that should have made a call, which is due between these other calls."""
+        """Return the step that should have made `due`, between the `earlier` and `later` calls."""
         record = self.record
         start = max(map(record.step_of, earlier), default=-1)
         steps = [s for s in record.steps if s > start and turn in (None, record.turn_of(s))]
@@ -113,77 +92,63 @@ class Placer:
         is_one_turn = turn is not None or record.trace.turn_count() <= 1
         for step in steps:
             stops = is_one_turn and step not in record.calls_at
-            if step in going_on or self.in_place_of(due, step) is not None:
+            if step in going_on or self.call_in_place_of(due, step) is not None:
                 return step
             if stops and (own or not record.replies[step].internal or record.actor(step).agent):
                 return step
         return steps[-1] if steps else record.end.step
 
-    def route(self, symptom: Symptom) -> Symptom:
-        """Return a wrong path as its first wrong turn, at the step or node that chose it."""
-        return self.turn_at(symptom, *_divergence(symptom.got, symptom.expected))
 
-    def turn_at(self, symptom: Symptom, place: int, missed: str | None) -> Symptom:
-        """Return the wrong turn at a place of the path in `symptom.got`, where `missed` was due."""
-        got = symptom.got
-        went, chooser = next(iter(got[place:]), None), got[place - 1] if place else None
-        record = self.record
-        runs, next_runs = self._runs(chooser), self._runs(went)
-        passed = got[:place].count(went)
-        limit = next_runs[passed][0] if passed < len(next_runs) else record.end.step
-        step: int | None = None
-        if runs:
-            step = runs[min(got[:place].count(chooser), len(runs)) - 1][-1]
-        hands_off = any(record.calls[j].handoff for j in record.calls_at.get(step or 0, ()))
-        if chooser is None or (step is not None and record.actor(step).agent and not hands_off):
-            # A member that has finished does not choose the next. The graph around it does.
-            start = -1 if step is None else step
-            around = [s for s in record.steps if start < s < limit and not record.actor(s).agent]
-            step = around[-1] if around else step
-        if step is None:  # code chose, from what the steps so far had said
-            before = [s for name in got[:place] for run in self._runs(name) for s in run]
-            at = Moment(max((s for s in before if s < limit), default=-1), ROUTE, 1)
-            return replace(symptom, at=at, name=chooser or "__start__", got=went, expected=missed)
-        return replace(symptom, at=Moment(step, ROUTE), name=None, got=went, expected=missed)
+def wrong_route_at(record: Record, symptom: Symptom, place: int, missed: str | None) -> Symptom:
+    """Move a symptom to the step or node that chose the wrong route.
 
-    def _runs(self, name: str | None) -> list[list[int]]:
-        """Return the steps of each run of a node or member."""
-        replies = self.record.replies
-        own = [
-            step
-            for step, reply in sorted(replies.items())
-            if name and (reply.agent == name or f"/{name}/" in f"/{reply.node}/")
-        ]
-
-        def run(step: int) -> object:
-            reply = replies[step]
-            return (step,) if f"/{reply.node}".endswith(f"/{name}") else reply.member
-
-        return [list(steps) for _, steps in groupby(own, run)]
+    `symptom.got` is the path that was taken. At the index `place`, it should have gone to `missed`.
+    """
+    got = symptom.got
+    went, chooser = next(iter(got[place:]), None), got[place - 1] if place else None
+    runs, next_runs = _runs_of(record, chooser), _runs_of(record, went)
+    passed = got[:place].count(went)
+    limit = next_runs[passed][0] if passed < len(next_runs) else record.end.step
+    step: int | None = None
+    if runs:
+        step = runs[min(got[:place].count(chooser), len(runs)) - 1][-1]
+    hands_off = any(record.calls[j].handoff for j in record.calls_at.get(step or 0, ()))
+    if chooser is None or (step is not None and record.actor(step).agent and not hands_off):
+        # A member that has finished does not choose the next. The graph around it does.
+        start = -1 if step is None else step
+        around = [s for s in record.steps if start < s < limit and not record.actor(s).agent]
+        step = around[-1] if around else step
+    if step is None:  # no model chose the route, so the graph's code did
+        before = [s for name in got[:place] for run in _runs_of(record, name) for s in run]
+        at = Moment(max((s for s in before if s < limit), default=-1), ROUTE, 1)
+        return replace(symptom, at=at, name=chooser or "__start__", got=went, expected=missed)
+    return replace(symptom, at=Moment(step, ROUTE), name=None, got=went, expected=missed)
 
 
-def _divergence(got: list[str], expected: list[str]) -> tuple[int, str | None]:
-    """Return where a path left the expected one, and what was due there. Detours come second."""
-    place = 0
-    for name in expected:
-        ahead = (i for i in range(place, len(got)) if f"/{got[i]}".endswith(f"/{name}"))
-        if (found := next(ahead, None)) is None:
-            return place, name
-        place = found + 1
-    pairs = enumerate(zip(got, expected, strict=False))
-    place = next((i for i, (a, b) in pairs if not f"/{a}".endswith(f"/{b}")), len(expected))
-    return place, next(iter(expected[place:]), None)
+def _runs_of(record: Record, name: str | None) -> list[list[int]]:
+    """Return the steps of each run of a node or member."""
+    own = [
+        step
+        for step, reply in sorted(record.replies.items())
+        if name and (reply.agent == name or f"/{name}/" in f"/{reply.node}/")
+    ]
+
+    def run(step: int) -> object:
+        reply = record.replies[step]
+        return (step,) if f"/{reply.node}".endswith(f"/{name}") else reply.member
+
+    return [list(steps) for _, steps in groupby(own, run)]
 
 
 @dataclass(slots=True)
 class Difference:
-    """A step that differs.
+    """A step in which the failed trial differs from the passing one.
 
     Attributes:
-        symptom: The step, as it would be blamed.
-        lost: What later steps no longer got from it.
-        gained: What they got in its place.
-        steers: Whether it could have changed a later decision without handing on a value.
+        symptom: How to report the step, if it is blamed.
+        lost: The tokens that it gave to later steps only in the passing trial.
+        gained: The tokens that it gave to them only in the failed trial.
+        steers: Whether it could have changed a later decision, even if no value was copied from it.
         stalls: Whether it is a missing call, after which no call of the passing trial was made.
     """
 
@@ -195,19 +160,15 @@ class Difference:
 
 
 class TrialDiff:
-    """A failed trial beside a passing trial of the same case."""
+    """The differences between a failed trial (`ours`) and a passing one (`theirs`).
 
-    def __init__(
-        self,
-        ours: Record,
-        theirs: Record,
-        references: References,
-        placer: Placer,
-        user: User | None,
-    ) -> None:
-        self.ours, self.theirs, self._references, self._placer = ours, theirs, references, placer
-        self._user_follows_rules = bool(user and not user.is_played_by_model)
-        self.pairs = pair_calls(ours.calls, theirs.calls)
+    `pairs` maps the index of each of our calls to that of its counterpart among theirs, and
+    `partners` is the reverse.
+    """
+
+    def __init__(self, trial: Trial, theirs: Record) -> None:
+        self._trial, self.ours, self.theirs = trial, trial.record, theirs
+        self.pairs = pair_calls(self.ours.calls, theirs.calls)
         self.partners = {k: j for j, k in self.pairs.items()}
 
     def same_request(self, call: int) -> bool:
@@ -277,7 +238,7 @@ class TrialDiff:
         return Difference(found, lost, gained, steers)
 
     def _is_harmless(self, tool: str, field: str) -> bool:
-        return (tool, field) in self._references.harmless
+        return (tool, field) in self._trial.references.harmless
 
     def wrong_argument(self, index: int) -> Symptom | None:
         """Return the first argument in which a call differs from its partner."""
@@ -304,7 +265,7 @@ class TrialDiff:
         if beside := [j for j, at in made.items() if at == step]:
             place = self.ours.step_of(beside[0])
         else:
-            place = self._placer.step_for(
+            place = self._trial.step_that_omitted(
                 due,
                 earlier=[j for j, at in made.items() if at < step],
                 later=[j for j, at in made.items() if at > step],
@@ -315,7 +276,7 @@ class TrialDiff:
         return Symptom("missing", Moment(place, REQUEST, index), due=due, expected=args)
 
     def _of_passages(self) -> Iterator[Difference]:
-        """Compare what nodes retrieved. What a tool did is a difference in its result."""
+        """Compare the passages that nodes retrieved. A tool's are compared as its result."""
         ours, theirs = self.ours, self.theirs
         for turn in {passage.turn for passage in theirs.trace.contexts}:
             had, has = (
@@ -346,10 +307,12 @@ class TrialDiff:
                 yield Difference(found, lost, gained, steers)
 
     def _diverted_user(self, turn: int, step: int) -> bool:
-        """Return whether a user who follows rules went another way after this reply."""
+        """Return whether a scripted user answered this reply differently in the two trials."""
         calls = (k for k, call in enumerate(self.theirs.calls) if call.turn == turn)
+        user = self._trial.result.case.user
         return (
-            self._user_follows_rules
+            user is not None
+            and not user.is_played_by_model
             and self.ours.trace.status == "ok"
             and step == self.ours.answer_step(turn)
             and self.same_conversation(turn)
@@ -376,12 +339,12 @@ class TrialDiff:
             place = next(
                 (i for i, name in enumerate(ours) if name not in {*theirs, *runners}), place
             )
-            found = self._placer.turn_at(Symptom("route", self.ours.end, got=ours), place, missed)
-            yield Difference(found, steers=True)
+            found = Symptom("route", self.ours.end, got=ours)
+            yield Difference(wrong_route_at(self.ours, found, place, missed), steers=True)
 
 
 def _is_rewording(query: Symptom, lost: Tokens, gained: Tokens) -> bool:
-    """Return whether a query only has other words, which do not explain the other passages."""
+    """Return whether a query was only reworded, in a way that does not explain its results."""
     added, dropped = query.values()
     return bool(tokens(query.got) & tokens(query.expected)) and not (
         dropped & lost or added & gained
