@@ -10,12 +10,12 @@ from typing import Any, Unpack
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.models import Strict, Strings, validated
 from agent_evals.evolution import gepa, observers
-from agent_evals.evolution.examples import Examples
+from agent_evals.evolution.examples import ExamplesObserver
 from agent_evals.evolution.lesson_search import MAX_LESSONS_PER_REQUEST, LessonSetSearch
 from agent_evals.evolution.loop import Loop
 from agent_evals.evolution.options import DEFAULT_MAX_ROUNDS, EvolveKeywords, LoopOptions
 from agent_evals.evolution.outcome import Outcome, Progress, Round
-from agent_evals.evolution.reflection import reflecting
+from agent_evals.evolution.reflection import reflect_observer
 from agent_evals.evolution.rollouts import COUNTER, Rollouts
 from agent_evals.evolution.splits import Splits, split
 from agent_evals.evolution.validation import FEWEST_CASES
@@ -37,14 +37,12 @@ DEFAULT_MAX_LESSONS = 10_000
 LESSONS, START, REPORT = "lessons.yaml", "start.yaml", "report.html"
 EARLIER = "earlier"  # has a folder of these results for each time that the loop finished before
 _RESULTS = (OUTCOME, LESSONS, REPORT)
-
-
-MIN_TRAIN_CASES = 4  # train cases in a round, for a budget to be enough
+MIN_TRAIN_CASES = 4  # a budget has to pay for a round with this many
 
 
 @with_declared_fields("setting", options_in(LoopOptions))
 class LoopSettings(Strict):
-    """The loop's options, checked. Those that need no parsing are named for the type checker."""
+    """The loop's checked options. They are declared in `LoopOptions`, and only typed here."""
 
     key_kind = "evolve option"
 
@@ -244,7 +242,7 @@ def _observer(chosen: Any, loop: Loop) -> observers.Observer:
     if callable(chosen):
         return observers.from_function(chosen)
     # Nobody can approve hundreds of examples.
-    shown = Examples(takes_all=not loop.approve, max_lessons=loop.max_lessons)
+    shown = ExamplesObserver(takes_all=not loop.approve, max_lessons=loop.max_lessons)
     if judge is None or chosen == "examples":
         return shown
-    return partial(gepa.optimise, judge) if chosen == "gepa" else reflecting(judge, shown)
+    return partial(gepa.optimise, judge) if chosen == "gepa" else reflect_observer(judge, shown)

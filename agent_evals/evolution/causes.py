@@ -1,4 +1,4 @@
-"""What the loop takes from diagnosis: what to learn first, what it cannot teach, what changed."""
+"""Use diagnosis to pick the failures that lessons can fix, and to show which causes went away."""
 
 import math
 from collections import Counter, defaultdict
@@ -40,7 +40,7 @@ def causes_in(
 
 
 def teachable(causes: Sequence[Cause], results: Sequence[Result]) -> list[list[Failure]]:
-    """Return the failures of each cause that is the model's, with the most typical first."""
+    """Return the failures of each cause that a lesson could remove, the most typical first."""
     trials = {(each.case_id, each.trial): each for each in results}
     return [
         _by_typicality(
@@ -63,7 +63,7 @@ def by_expectation(groups: Sequence[list[Failure]]) -> list[list[Result]]:
 
 
 def group_failures(failures: Sequence[Result]) -> list[list[Result]]:
-    """Group the failures that are the model's by cause and expectation, the largest first."""
+    """Group the teachable failures by cause and expectation, the largest group first."""
     return by_expectation(teachable(causes_in(failures), failures))
 
 
@@ -82,7 +82,7 @@ def as_cause_count(cause: Cause) -> CauseCount:
 
 def cause_changes(before: Run, after: Run) -> list[CauseChange]:
     """Return which causes of one run went away in another, which are left, and which are new."""
-    # Both are held against the same passes, so that one mistake has one cause in both.
+    # Both are compared with the same passes, so that one mistake has one cause in both.
     passes = [each for run in (before, after) for each in run.results if each.verdict == "pass"]
     old, new = (
         {
@@ -96,10 +96,6 @@ def cause_changes(before: Run, after: Run) -> list[CauseChange]:
     for key, cause in (old | new).items():
         was, now = (found[key].cases if key in found else [] for found in (old, new))
         status = "new" if not was else "left" if now or unmeasured >= set(was) else "gone"
-        facts = as_cause_count(cause).model_dump() | {
-            "cases": now,
-            "cases_before": was,
-            "status": status,
-        }
-        changes.append(CauseChange.model_validate(facts))
+        change = {"cases": now, "cases_before": was, "status": status}
+        changes.append(CauseChange.model_validate(as_cause_count(cause).model_dump() | change))
     return changes

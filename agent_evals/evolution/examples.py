@@ -19,7 +19,7 @@ from agent_evals.evolution.splits import kind_of
 from agent_evals.evolution.templates import Templates
 from agent_evals.language.anonymize import whole_characters
 from agent_evals.language.words import terms
-from agent_evals.lessons.lesson import Lesson, source_ids
+from agent_evals.lessons.lesson import Lesson, demonstrated_calls, source_ids
 
 GROUPS_PER_ROUND = 20
 SHARE_TO_REPLACE = 0.25  # of a full set, in one round
@@ -27,7 +27,7 @@ LONGEST_DEMONSTRATIONS = 6000  # characters, for one case
 
 
 @dataclass
-class Examples:
+class ExamplesObserver:
     """Proposes the most typical failures as examples, or with `takes_all` every train case.
 
     If those do not fit in `max_lessons`, it fills the set with the most representative. From then
@@ -65,7 +65,7 @@ class Examples:
 
 
 def _largest_cause_first(cases: Sequence[Case], training: TrainingRound) -> list[Case]:
-    """Order the cases by their cause, without those whose failure is not the model's."""
+    """Order the cases by their cause, and leave out failures that no lesson could fix."""
     failures = [each.result.case_id for group in training.teachable() for each in group]
     if training.causes() and not failures:
         return []
@@ -141,13 +141,13 @@ def _lessons_of(cases: Sequence[Case], training: TrainingRound) -> list[Lesson]:
     for case in (case for case in cases if case.id not in unteachable):
         run = runs.found.get(case.id)
         is_missing = has_model and case.id in training.ran and not (run or written.get(case.id))
-        training.made.missing += is_missing
-        training.made.passed += any(run is result for result in results)
+        training.counts.missing += is_missing
+        training.counts.passed += any(run is result for result in results)
         if lesson := worked_example(case) or (run and _example_of_run(run)):
             if has_model:
                 shown = run.trace.demonstrations if run else written.get(case.id, [])
                 lesson.demonstrations = _if_short(shown)
-                training.made.written += bool(shown and not run)
+                training.counts.written += bool(shown and not run)
             lessons.append(lesson)
     # Where an action depends on a result, an example without the result would mislead.
     if any(map(_shows_several_calls, (*lessons, *training.lessons))):
@@ -158,7 +158,7 @@ def _lessons_of(cases: Sequence[Case], training: TrainingRound) -> list[Lesson]:
 def _fork_or_write(
     cases: Sequence[Case], runs: RightRuns, training: TrainingRound
 ) -> dict[str, list[Demonstration]]:
-    """Fork the cases that have no right run. Return what was written for those that need no fork.
+    """Fork the cases that have no right run. Return demonstrations for cases that need no fork.
 
     A call that a model makes is forced, to get its real result. Any other single decision can be
     written down without a run.
@@ -173,7 +173,7 @@ def _fork_or_write(
         written[case.id] = [] if can_force else templates.demonstrations(case)
         if trial and not written[case.id]:
             if unsafe:
-                training.made.note_obstacle(
+                training.counts.note_obstacle(
                     f"a fork may not call {unsafe[0]}. Give the suite a `world`, mock the tool, or "
                     "list it in `read_only` if it changes nothing"
                 )
@@ -209,7 +209,8 @@ def most_representative(
 ) -> list[Lesson]:
     """Return `size` of the examples, the most useful first.
 
-    Each kind of case gets one, and then its share. The cases in `failed` count double.
+    Each kind of case gets one example, and then more in proportion to its number of cases.
+    The cases in `failed` count double.
     """
     if len(lessons) <= size:
         return list(lessons)
@@ -223,7 +224,7 @@ def most_representative(
 
 
 def least_useful(lessons: Sequence[Lesson], size: int) -> list[Lesson]:
-    """Return the examples to give up first: by their record, then the last of the largest kinds."""
+    """Return the examples to drop first: by `helped - hurt`, then the last of the largest kinds."""
     places = [
         (lesson.helped - lesson.hurt, -place, lesson)
         for group in _by_kind([each for each in lessons if each.example and not each.always])
@@ -259,5 +260,4 @@ def _by_coverage(lessons: list[Lesson], weights: list[int]) -> Iterator[Lesson]:
 
 def _compared_text(lesson: Lesson) -> str:
     """Return what a lesson is selected by: its request, and what its tools returned."""
-    replies = (reply for each in lesson.demonstrations or () for reply in each.replies)
-    return " ".join([lesson._topic(), *(call.result or "" for r in replies for call in r.calls)])
+    return " ".join([lesson._topic(), *(call.result or "" for call in demonstrated_calls(lesson))])

@@ -103,7 +103,7 @@ class ForkEditor:
         return (replies[-1] if replies else None), left
 
     def needless_look_ups(self) -> set[str]:
-        """Return the run's look-ups that only other cases expect, if this one lists its own."""
+        """Return the run's look-ups that only other cases expect, if its case lists look-ups."""
         due = {call.name for calls in calls_by_turn(self.result.case).values() for call in calls}
         look_ups = {tool for tool in self.listed if self.toolset.is_read_only(tool, self.trace)}
         made = {call.name for call in self.trace.tool_calls if _is_own(call)}
@@ -113,7 +113,7 @@ class ForkEditor:
     def _is_harmless(self, call: ToolCall) -> bool:
         """Return whether a call that nobody expected may stay, as a look-up or a handoff may."""
         index = next((n for n, each in enumerate(self.trace.tool_calls) if each is call), None)
-        if index is None or call.handoff:  # the first carries a structured reply
+        if index is None or call.handoff:  # without an index, it carries a structured reply
             return True
         failed = failed_scores(self.result).values()
         is_blamed = any(item.call == index for score in failed for item in score.evidence)
@@ -126,7 +126,7 @@ class ForkEditor:
         return any(change.call == index or name in change.tools for change in self.trace.changes)
 
     def _concrete(self, due: ExpectedCall) -> ShownCall:
-        """Return a call that meets the expectation. What that leaves open comes from the run."""
+        """Return a call that meets the expectation. Unspecified arguments come from the run."""
         sent = (c.args for c in self.trace.tool_calls if c.name == due.name and not c.failed)
         call = call_for(due, next(sent, None) or self._known_args(due.name))
         if not call.args.keys() >= set(self.trace.tools.get(due.name, {}).get("required", ())):
@@ -134,7 +134,7 @@ class ForkEditor:
         return call
 
     def _known_args(self, tool: str) -> dict[str, Any]:
-        """Fill a tool's parameters from fields of those names: in results, calls and the end."""
+        """Fill a tool's parameters from same-named fields of results, calls and the final state."""
         calls = self.trace.tool_calls
         sources = [[parsed(c.result) for c in calls], [c.args for c in calls]]
         known = {keys[-1]: leaf for keys, leaf in leaves([sources, _final_state(self.result.case)])}
@@ -177,7 +177,7 @@ class ForkEditor:
     def borrowed(self, right: Result) -> Edit | None:
         """Force the calls of another case's right run, with this case's values.
 
-        The two must expect the same end, but for values that the other run passed to its tools.
+        The two must expect the same final state, except for values that were arguments of calls.
         """
         theirs, ours = (list(leaves(_final_state(each.case))) for each in (right, self.result))
         if [len(keys) for keys, _ in theirs] != [len(keys) for keys, _ in ours]:
@@ -203,7 +203,7 @@ class ForkEditor:
 
 
 def final_state_key(case: Case) -> str:
-    """Return a key that cases share if they expect the same end, but for ids and numbers."""
+    """Return a key that cases share if their final states differ only in ids and numbers."""
     found = leaves(_final_state(case))
     return compact([(field_of(keys), has_digit(str(leaf)) or leaf) for keys, leaf in found])
 

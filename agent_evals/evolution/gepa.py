@@ -69,7 +69,7 @@ class _Quiet:
 
 
 def optimise(judge: Judge, training: TrainingRound) -> Proposal:
-    """Run gepa on failed train cases. It validates on those too, so ours stay unseen."""
+    """Run gepa on failed train cases. It validates on them too, and sees no validation case."""
     if not (groups := by_expectation(training.teachable())):
         return Proposal()
     rollouts = training.rollouts
@@ -91,7 +91,7 @@ def optimise(judge: Judge, training: TrainingRound) -> Proposal:
 
     rollouts.reserved += reserved_cases
     try:
-        # It checks its limit only between steps, each of which may take a set and two batches.
+        # gepa checks its limit only between steps. A step may run all cases and two batches of 3.
         room = rollouts.room - len(cases) - 6
         if room <= len(cases):
             raise OutOfBudget(f"max_rollouts ({rollouts.cap}) leaves no room for gepa")

@@ -17,7 +17,7 @@ LARGEST_TOP_K = 16
 
 @dataclass
 class LessonSetSearch:
-    """Chooses which `top_k`, `delivery` and `per` to try. Those that the user set are fixed."""
+    """Chooses which `top_k`, `delivery` and `per` to try. A value that the user set is fixed."""
 
     start: LessonSet
     top_k: int | None
@@ -85,7 +85,7 @@ class LessonSetSearch:
     def _arranged(
         self, lessons: Sequence[Lesson], top_k: int | None, delivery: DeliveryMode, per: Per
     ) -> LessonSet:
-        """Return a set with these settings. Beside examples, every request gets the rules."""
+        """Return a set with these settings. If it has examples, its rules are always given."""
         copies = [lesson.model_copy() for lesson in lessons]
         top_k = top_k or (STEP_TOP_K if per == "step" else None)
         if top_k is None:

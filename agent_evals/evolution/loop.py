@@ -26,7 +26,7 @@ from agent_evals.evolution.splits import Splits, interleaved
 from agent_evals.evolution.validation import Candidate, Validator, validation_sample
 from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.judge.errors import Stopped
-from agent_evals.lessons.lesson import Lesson, LessonSet
+from agent_evals.lessons.lesson import Lesson, LessonSet, demonstrated_calls
 from agent_evals.runner.comparing import compare
 from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runner.storage.store import Run
@@ -85,8 +85,8 @@ class Loop:
                 ended = LoopEnded("lesson_cap", f"{ended.reason}, and max_lessons is reached")
         except LoopEnded as early:
             ended = early
-        except (OutOfBudget, Stopped) as error:
-            ended = LoopEnded("budget" if getattr(error, "by_cap", True) else "error", str(error))
+        except Stopped as error:
+            ended = LoopEnded("budget" if error.by_cap else "error", str(error))
         return self._conclude(ended, is_pruning=observer is None)
 
     def _learn(self, observer: Observer) -> LoopEnded:
@@ -133,10 +133,10 @@ class Loop:
             )
             stored = self._screened(_observe(observer, training), training)
             stored.studied, stored.train = training.ran, training.pass_rate
-            stored.demonstrations = training.made
+            stored.demonstrations = training.counts
             if training.ran:
-                shown_up = causes_in(training.unteachable, training.run_info)
-                stored.causes = [as_cause_count(cause) for cause in (*training.causes(), *shown_up)]
+                revealed = causes_in(training.unteachable, training.run_info)
+                stored.causes = [as_cause_count(cause) for cause in (*training.causes(), *revealed)]
             write_atomically(
                 path, json_bytes(redacted(stored.model_dump(exclude_defaults=True)), indent=2)
             )
@@ -153,16 +153,19 @@ class Loop:
         held_out = [*self.splits.validation, *self.splits.test]
         lesson_filter = LessonFilter(self.splits.train, held_out)
         anonymizer = Anonymizer([*self.splits.train, *held_out], training.seen())
-        stored, known = StoredProposal(retire=proposal.retire), set(map(_content, training.lessons))
+        stored, known = (
+            StoredProposal(retire=proposal.retire),
+            set(map(_text_and_results, training.lessons)),
+        )
         for proposed in proposal.add:
             lesson, why = anonymizer.apply(proposed), lesson_filter.why_rejected(proposed)
-            if _content(lesson) in known:
+            if _text_and_results(lesson) in known:
                 if not lesson.example or lesson.text == proposed.text:
                     continue
                 why = "without its personal data, it is the same as another lesson"
             if not why and self.approve and not self.approve(lesson):
                 why = "it was not approved"
-            text, results = _content(lesson)
+            text, results = _text_and_results(lesson)
             if results is not None and any(t == text and r is not None for t, r in known):
                 lesson.id = digest([text, results])[:8]  # the same words, and other results
             known.add((text, results))
@@ -224,7 +227,7 @@ class Loop:
     def _prune(self) -> LoopEnded:
         """Try the set without each lesson in turn, the longest first.
 
-        With `select`, validation meets few of the lessons, so only harmful ones and those that
+        With `select`, validation uses few of the lessons, so only harmful ones and the ones that
         every request gets are tried.
         """
         suspects = (
@@ -271,7 +274,7 @@ class Loop:
             ended = LoopEnded("budget", f"{ended.reason}; the test split was not run, as {error}")
         comparison = compare(*runs) if runs else None
         verdict = runs[1].summary.verdict if runs and (confirmed or not test) else "inconclusive"
-        if verdict == "pass" and lessons and not confirmed:  # it passed the cases that chose them
+        if verdict == "pass" and lessons and not confirmed:  # a pass on validation is no proof
             verdict = "inconclusive"
         gain = runs[1].summary.pass_rate - runs[0].summary.pass_rate if runs else -1
         return Outcome(
@@ -335,17 +338,16 @@ def _round(number: int, lessons: LessonSet, **more: object) -> Round:
     return Round.model_validate({"number": number, "lessons": len(lessons), **how, **more})
 
 
-def _content(lesson: Lesson) -> tuple[str, tuple[str | None, ...] | None]:
+def _text_and_results(lesson: Lesson) -> tuple[str, tuple[str | None, ...] | None]:
     """Return a lesson's text, and the tool results in its demonstrations if it has any."""
-    replies = [reply for each in lesson.demonstrations or () for reply in each.replies]
-    results = tuple(call.result for reply in replies for call in reply.calls)
-    return lesson.text, results if replies else None
+    results = tuple(call.result for call in demonstrated_calls(lesson))
+    return lesson.text, results if lesson.demonstrations else None
 
 
 def _observe(observer: Observer, training: TrainingRound) -> Proposal:
     try:
         return observer(training)
-    except (LoopEnded, OutOfBudget, Stopped):
+    except (LoopEnded, Stopped):
         raise
     except Exception as error:
         said = str(error) if isinstance(error, UsageError) else describe(error)

@@ -31,17 +31,17 @@ class TrainingRound:
     number: int
     rollouts: Rollouts
     reserved_cases: int  # case runs that must be left to validate the proposal
-    train: list[Case]  # those that no round has run come first
+    train: list[Case]  # cases that no round has run come first
     studied: set[str]  # the ids of the train cases that earlier rounds ran
     lessons: LessonSet
     proposed: Sequence[Lesson]  # in earlier rounds
     ran: list[str] = field(default_factory=list)
     pass_rate: float | None = None
     run_info: RunInfo = field(default_factory=RunInfo)  # of the batch, for diagnosis
-    made: Demonstrations = field(default_factory=Demonstrations)
+    counts: Demonstrations = field(default_factory=Demonstrations)
     right_runs: list[Result] = field(default_factory=list)  # trials and forks that passed
-    unteachable: list[Result] = field(default_factory=list)  # forks that a tool or retrieval failed
-    other_runs: list[Result] = field(default_factory=list)  # that an observer ran by itself
+    unteachable: list[Result] = field(default_factory=list)  # forks failed by a tool or retrieval
+    other_runs: list[Result] = field(default_factory=list)  # trials that an observer ran by itself
     _results: list[Result] | None = None
     _causes: list[Cause] | None = None
 
@@ -74,7 +74,7 @@ class TrainingRound:
         return teachable(self.causes(), self.results())
 
     def failures(self) -> list[Result]:
-        """Return the failed trials that are the model's, with the largest cause first."""
+        """Return the failed trials that a lesson could fix, with the largest cause first."""
         causes = (cause for cause in self.causes() if cause.kind not in UNTEACHABLE)
         places = {i: place for place, cause in enumerate(causes) for i in cause.cases}
         failed = (r for r in self.results() if r.verdict == "fail" and r.case_id in places)

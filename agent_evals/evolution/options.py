@@ -1,4 +1,4 @@
-"""The loop's own options, each declared once as those of a run are in `runner/options.py`.
+"""The loop's own options, each declared once, like a run's options in `runner/options.py`.
 
 An entry here is a keyword of `evolve`, a flag of `agent-evals evolve` and a field of
 `LoopSettings`. `agent-evals --help` imports this module, so it must load quickly.

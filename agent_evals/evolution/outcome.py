@@ -24,6 +24,7 @@ class LoopEnded(Exception):
     """Why the loop stops. It is raised to stop early, and returned otherwise."""
 
     def __init__(self, stop: Stop, reason: str) -> None:
+        super().__init__(reason)
         self.stop, self.reason = stop, reason
 
 
@@ -85,11 +86,11 @@ class Demonstrations(BaseModel):
 
     Attributes:
         passed: The cases whose own run was right.
-        forced: Those that a fork put right from their expected calls or answer, or with a hint.
-        searched: Those that give only a final state, and were searched for a right run.
-        found: Those of them for which the search found one.
-        written: Those whose single decision was written down from their expectations.
-        missing: Those that ran and got none.
+        forced: The cases that a fork put right, from their expected calls or answer or a hint.
+        searched: The cases that give only a final state, and were searched for a right run.
+        found: The searched cases for which a right run was found.
+        written: The cases whose single decision was written down from their expectations.
+        missing: The cases that ran and got no demonstration.
         forks: The forks that all this took.
         obstacle: The first reason why a case could not be forked.
     """
@@ -124,8 +125,8 @@ class Round(BaseModel):
     tried: list[TriedSet] = []
     won: bool = False
     note: str
-    rollouts: int | None = None  # used by its end
-    causes: list[CauseCount] = []  # of its train cases' failures
+    rollouts: int | None = None  # the total used by the end of this round
+    causes: list[CauseCount] = []  # of the failures among this round's train cases
 
 
 class Dropped(BaseModel):
@@ -176,7 +177,7 @@ def _mean(values: list[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _keeping_the_set(lessons: Any, validate: Any) -> Any:
+def _keep_lesson_set(lessons: Any, validate: Any) -> Any:
     return lessons if isinstance(lessons, LessonSet) else validate(lessons)
 
 
@@ -219,7 +220,7 @@ class Outcome(BaseModel):
     confirmed: bool
     improved: bool = False
     worth_saving: bool = False
-    lessons: Annotated[list[Lesson], WrapValidator(_keeping_the_set)]
+    lessons: Annotated[list[Lesson], WrapValidator(_keep_lesson_set)]
     top_k: int | None = None
     delivery: DeliveryMode = "system"
     per: Per = "turn"

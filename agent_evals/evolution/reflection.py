@@ -13,7 +13,7 @@ from agent_evals.core.values import clip, compact, signature
 from agent_evals.diagnosis.api import suspect_node
 from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.evolution.causes import Failure, causes_in, teachable
-from agent_evals.evolution.examples import Examples
+from agent_evals.evolution.examples import ExamplesObserver
 from agent_evals.evolution.observers import Observer, Proposal, TrainingRound
 from agent_evals.evolution.rollouts import succeeded
 from agent_evals.evolution.screening import brief_pattern, user_brief
@@ -63,7 +63,7 @@ def describe_trial(result: Result, **more: Any) -> dict[str, Any]:
     return masked
 
 
-def reflecting(judge: Judge, examples: Examples) -> Observer:
+def reflect_observer(judge: Judge, examples: ExamplesObserver) -> Observer:
     """Return an observer that proposes rules, and any demonstrations that `examples` finds."""
 
     def observe(training: TrainingRound) -> Proposal:
@@ -103,7 +103,7 @@ def reflect(
                 {
                     "cause": _masked(cause, ordered),
                     "times": sizes[cause],
-                    **_shown(list(group), right_runs),
+                    **_describe_failures(list(group), right_runs),
                 }
                 for cause, group in groupby(batch, lambda failure: failure.cause)
             ],
@@ -131,7 +131,7 @@ def reflect(
 
 
 def _member_at_fault(failures: Sequence[Failure]) -> str | None:
-    """Return the one member that made all these mistakes, if its requests can be told by name."""
+    """Return the one member that made all these mistakes, if a lesson can be addressed to it."""
     members = {failure.suspect.agent for failure in failures}
     if len(members) != 1:
         return None
@@ -146,7 +146,7 @@ def _in_batches(
 ) -> Iterator[_Reflection]:
     """Ask about as many failures at a time as the judge can take.
 
-    One that is too long even alone is left out. If all are, that error is raised.
+    A failure that is too long even alone is left out. If all of them are, TooLong is raised.
     """
     size, left, too_long = FAILURES_PER_REQUEST, failures, list[TooLong]()
     while batch := left[:size]:
@@ -165,7 +165,7 @@ def _in_batches(
 
 
 def _without_reasoning(rule: str) -> str:
-    """A model that is held to a schema may do its thinking inside a field."""
+    """Strip the reasoning that a model may write into a field when it is held to a schema."""
     try:
         return after_reasoning(rule, is_prose=True).strip()
     except BadReply:
@@ -178,7 +178,7 @@ def _masked(cause: str, failures: Sequence[Failure]) -> Any:
     return mask_pii(briefs.sub("[...]", cause))
 
 
-def _shown(group: list[Failure], right_runs: Sequence[Result]) -> dict[str, Any]:
+def _describe_failures(group: list[Failure], right_runs: Sequence[Result]) -> dict[str, Any]:
     passing = {run.case_id for run in right_runs}
     shown: dict[str, Any] = {"examples": []}
     for failure in group:

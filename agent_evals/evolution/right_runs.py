@@ -1,4 +1,7 @@
-"""Find a whole, right run of each train case, by forks of the run that went wrong."""
+"""Find a right run of each train case, by forking the run that went wrong.
+
+A right run passes and makes the calls that its case expects, so it can be a demonstration.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -78,7 +81,7 @@ class RightRuns:
         return succeeded(trial) and not (skips_a_call(trial) or can_cut)
 
     def unsafe_tools(self, result: Result, tools: Collection[str] | None = None) -> list[str]:
-        """Return those of these tools, or of the expected ones, that no fork may call."""
+        """Return which of `tools` no fork may call. By default, they are the expected ones."""
         if self._plan.fixture_spec.world:
             return []
         if tools is None:
@@ -87,9 +90,9 @@ class RightRuns:
         return [t for t in tools if not (t in safe or self._toolset.is_read_only(t, result.trace))]
 
     def search(self, results: Sequence[Result]) -> None:
-        """Fork these runs, the first ones first, until each is right or the budget is spent."""
+        """Fork these runs in order, until each is right or the budget is spent."""
         searches = {result.case_id: Search(result) for result in results}
-        made, left = self._training.made, self._training.forks_allowed()
+        counts, left = self._training.counts, self._training.forks_allowed()
         for number in count(1):
             wave = dict(list(self._wave(searches))[:left])
             if not wave:
@@ -98,14 +101,14 @@ class RightRuns:
             for result in self._run(str(number), wave, searches):
                 search, attempt = searches[result.case_id], wave[result.case_id]
                 is_search = expects_only_final_state(result.case)
-                made.searched += is_search and not search.tried
+                counts.searched += is_search and not search.tried
                 search.tried.append(attempt)
                 if self._is_right(result):
                     self.found[result.case_id] = result
-                    made.found += is_search
-                    made.forced += not is_search
+                    counts.found += is_search
+                    counts.forced += not is_search
                 elif result.trace.fault:
-                    made.note_obstacle(result.trace.fault)
+                    counts.note_obstacle(result.trace.fault)
                 elif attempt.strategy == "forced" and not is_unmeasured(result):
                     search.latest = result
                     if self._is_unteachable(result):
@@ -128,7 +131,7 @@ class RightRuns:
                     wave[case_id] = attempt
         for fork in filter(self._is_right, self._run("look-ups", wave, blind) if wave else ()):
             self.found[fork.case_id] = fork
-            self._training.made.forced += blind[fork.case_id].latest in self._training.results()
+            self._training.counts.forced += blind[fork.case_id].latest in self._training.results()
 
     def _is_searched(self, result: Result) -> bool:
         return self.calls_natively and expects_only_final_state(result.case)
@@ -193,7 +196,7 @@ class RightRuns:
             if attempt.strategy == "hinted":
                 hints[case_id] = _hint(latest.case)
         name = f"{self._training.number}-forks-{name}"
-        self._training.made.forks += len(forks)
+        self._training.counts.forks += len(forks)
         run = self._training.rollouts.fork(name, forks, hints, self._handoffs)
         return sorted(run.results, key=lambda result: result.index)
 

@@ -28,11 +28,14 @@ from agent_evals.scenarios.forks.fork import Fork
 
 Data = TypeVar("Data")
 
-COUNTER = "rollouts.count"  # a byte for each start of the agent
+COUNTER = "rollouts.count"  # a file that grows by one byte each time the agent starts
 
 
-class OutOfBudget(Exception):
+class OutOfBudget(LoopEnded):
     """`max_rollouts`, or the cap of a model, leaves no room for the next run."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("budget", reason)
 
 
 def is_unmeasured(result: Result) -> bool:
@@ -74,10 +77,11 @@ class Rollouts:
         self._baseline, self._code = plan.baseline, code
         self.reserved = 0  # kept back for the final test
         self.times_finished = 0
-        self.is_retest = False  # if so, finished train and validation runs of older code are kept
+        self.is_retest = False  # if so, only the test runs again, even though the code has changed
         self._counter = folder / COUNTER
         self._counter.touch()
-        self._on_progress, self._end = on_progress, cap  # `used` at the end, at most
+        self._on_progress = on_progress
+        self._end = cap  # the most that `used` can be when the loop ends
         self._timed, self._seconds = 0, 0.0  # the rollouts of this process, and their time
 
     @property
@@ -112,14 +116,14 @@ class Rollouts:
         self.reserved, self._end = 0, self.used + rollouts
 
     def test(self, when: str, cases: Sequence[Case], lesson_setup: LessonSetup) -> Run:
-        """Run the test split "before" or "after" learning. Each ending of the loop has its own."""
+        """Run the test split "before" or "after" learning. A retest gets a new folder."""
         again = f"-{self.times_finished + 1}" if self.times_finished else ""
         return self.run(f"test-{when}{again}", cases, lesson_setup)
 
     def fork(
         self, name: str, forks: Sequence[Fork], hints: Mapping[str, str], handoffs: Collection[str]
     ) -> Run:
-        """Run forks with no lessons, but for the hints, which go by the case's id."""
+        """Run forks without lessons. `hints` maps a case's id to a text to add to its prompts."""
         out = self.folder / "runs" / name
         lesson_setup = LessonSetup(LessonSet(), keeps_demonstrations=True, hints=hints)
         plan = replace(plan_forks(self.plan, forks, handoffs), lesson_setup=lesson_setup)
@@ -138,7 +142,7 @@ class Rollouts:
         due = sum(now.planned.values()) - len(done)
         if earlier and not due and self.is_retest and not name.startswith("test-"):
             identity = identity_of(plan)
-            if earlier.header.format < FORMAT:  # each release has its own digests of the rest
+            if earlier.header.format < FORMAT:  # the other digests differ between releases
                 identity = {"lessons": identity["lessons"]}
             earlier.header.check_identity(identity, out)
             run = earlier
@@ -177,7 +181,7 @@ class Rollouts:
     def _with_regression_gate(self, baseline: Tally, run: Run) -> Run:
         """Return the run with the regression gate added to its other gates."""
         if 2 * len(baseline.cases.keys() & self.plan.planned) > len(baseline.cases):
-            # The suite as a whole has enough pairs, so a split answers only for its own cases.
+            # The suite as a whole has enough pairs, so a split is held only to its own cases.
             own = {i: case for i, case in baseline.cases.items() if i in run.header.planned}
             baseline = replace(baseline, cases=own, planned={i: baseline.planned[i] for i in own})
         gate = regression_gate(self.plan.settings.gates, tally_of(run), baseline)

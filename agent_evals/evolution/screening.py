@@ -13,23 +13,18 @@ import regex
 
 from agent_evals.core.case import Case, expected_parts
 from agent_evals.core.score import FEEDBACK, Result
-from agent_evals.core.values import compact, plain
+from agent_evals.core.values import compact, plain, scalars_in
 from agent_evals.datasets.checks import input_key
 from agent_evals.evolution.examples import text_of
 from agent_evals.evolution.splits import kind_of
-from agent_evals.language.anonymize import (
-    Mention,
-    Placeholders,
-    in_field,
-    mentions,
-)
+from agent_evals.language.anonymize import Mention, Placeholders, in_field, mentions
 from agent_evals.language.detection import ENGLISH, language_of, language_of_all
 from agent_evals.language.lexicon import is_name, lemmas
 from agent_evals.language.pii import find_pii
 from agent_evals.language.unusual import Vocabulary
 from agent_evals.language.words import term, words
 from agent_evals.lessons.copied_ids import SHARED, ids_in
-from agent_evals.lessons.lesson import Lesson, alias_of
+from agent_evals.lessons.lesson import Lesson, alias_of, demonstrated_calls
 from agent_evals.lessons.selection import user_message
 
 LONGEST_RULE = 600
@@ -49,18 +44,13 @@ def user_brief(case: Case) -> list[str]:
 
 
 def _texts_in(value: Any) -> list[str]:
-    if isinstance(value, dict | list):
-        items = value.values() if isinstance(value, dict) else value
-        return [text for item in items for text in _texts_in(item)]
-    return [] if value is None or isinstance(value, bool) else [str(value)]
+    return [str(each) for each in scalars_in(value) if not isinstance(each, bool | None)]
 
 
 def brief_pattern(values: Iterable[str]) -> re.Pattern[str]:
     """Return a pattern that finds any of the values as whole words, also inside JSON."""
-    all_templates = {
-        template for v in values for template in (v, json.dumps(v, ensure_ascii=False)[1:-1])
-    }
-    anyone = "|".join(map(re.escape, sorted(all_templates, key=len, reverse=True))) or "(?!)"
+    forms = {form for v in values for form in (v, json.dumps(v, ensure_ascii=False)[1:-1])}
+    anyone = "|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)"
     return re.compile(rf"(?:(?<![a-z\d])|(?<=\\n))(?:{anyone})(?![a-z\d])", re.IGNORECASE)
 
 
@@ -73,6 +63,8 @@ def _answers(case: Case) -> list[Any]:
 
 
 class LessonFilter:
+    """Rejects lessons that are too long, or that give away a case's own values or answer."""
+
     def __init__(self, train: Iterable[Case], held_out: Iterable[Case] = ()) -> None:
         cases, unseen = list(train), list(held_out)
         self.held_out = set(map(input_key, unseen)) - set(map(input_key, cases))
@@ -93,14 +85,10 @@ class LessonFilter:
             return f"it is over {longest} characters long"
         example = lesson.example
         is_scripted = example and example.id in self.scripted and not example.user
-        held = _texts_in(
-            list(
-                lesson.model_dump(
-                    include={"text", "example", "demonstrations"}, exclude_defaults=True
-                ).values()
-            )
+        sent = lesson.model_dump(
+            include={"text", "example", "demonstrations"}, exclude_defaults=True
         )
-        if not is_scripted and any(map(self.briefs.search, held)):
+        if not is_scripted and any(map(self.briefs.search, _texts_in(sent))):
             return "it holds a simulated user's goal or facts"
         if example:
             return "its example is a held-out case" if input_key(example) in self.held_out else None
@@ -126,7 +114,7 @@ class Anonymizer:
             self._results_of[result.case_id].append(result)
         self._labels = {(case.expected.output or "").lower() for case in self._cases.values()}
         marks = {key: _marks_of(case, self._results_of[key]) for key, case in self._cases.items()}
-        self._are_several = People(marks).are_several
+        self._are_several = _People(marks).are_several
         self._is_shared = cache(lambda text: self._are_several(self._cases_with(text)))
         self._source = cache(self._id_or_alias)
         self._holders: dict[str, set[str]] = defaultdict(set)  # the ids of the cases, by term
@@ -136,7 +124,9 @@ class Anonymizer:
             )
             for word in _tokens(text):
                 self._holders[_stem(word)].add(case.id)
-        self._returned: dict[str, set[str]] = defaultdict(set)  # likewise, of the tools' results
+        self._returned: dict[str, set[str]] = defaultdict(
+            set
+        )  # the same, by word of a tool's result
         for result in results:
             for word in _tokens(" ".join(call.result or "" for call in result.trace.tool_calls)):
                 self._returned[word].add(result.case_id)
@@ -206,11 +196,11 @@ class Anonymizer:
         for field, text in _leaves(part):
             if text in self._tool_names:
                 continue
-            if (whole := in_field(field, text)) and not self._is_the_agents(whole):
+            if (whole := in_field(field, text)) and not self._is_agents_term(whole):
                 yield whole
             is_users = any(text in said for said in data.asked)
             found = mentions(text, replace(vocabulary, is_users=is_users))
-            yield from (each for each in found if not self._is_the_agents(each))
+            yield from (each for each in found if not self._is_agents_term(each))
 
     def _vocabulary_for(self, language: str) -> Vocabulary:
         return Vocabulary(
@@ -244,7 +234,7 @@ class Anonymizer:
     def _is_plain(self, word: str) -> bool:
         return word in self._vocabulary or self._is_shared(word)
 
-    def _is_the_agents(self, mention: Mention) -> bool:
+    def _is_agents_term(self, mention: Mention) -> bool:
         is_sure = mention.likelihood == "certain"
         return mention.text in self._tool_names or (
             not is_sure and self._vocabulary.issuperset(_tokens(mention.text))
@@ -304,11 +294,8 @@ class _CaseData:
             [case.context, case.config, plain(case.given), case.user and case.user.facts],
         ]
         of_agent = [
-            [
-                _expectations(case),
-                example and _expectations(example),
-                [trace.outputs for trace in traces],
-            ],
+            [_expectations(case), example and _expectations(example)],
+            [trace.outputs for trace in traces],
             [reply.get("text") for reply in replies],
             [message.content for message in messages if message.role in ("system", "assistant")],
             [each["request"] for each in shown],
@@ -348,8 +335,7 @@ def _expectations(case: Case) -> list[Any]:
 
 
 def _tools_of(lesson: Lesson) -> set[str]:
-    replies = (reply for each in lesson.demonstrations or () for reply in each.replies)
-    called = {call.name for reply in replies for call in reply.calls}
+    called = {call.name for call in demonstrated_calls(lesson)}
     return called | (_tools_of_case(lesson.example) if lesson.example else set())
 
 
@@ -394,10 +380,11 @@ def _leaves(data: Any, field: str = "") -> Iterator[tuple[str, str]]:
         yield field, str(data)
 
 
-class People:
-    """Takes cases for one person's if they have a mark in common, such as a phone number.
+class _People:
+    """Tells the cases of several people from several cases of one person.
 
-    A mark that most of many cases have is a suite's test user, and says nothing.
+    Cases belong to one person if they share a mark: their first message, or a personal value such
+    as a phone number. A mark on most cases of a large suite is its test user's, and is ignored.
     """
 
     def __init__(self, marks: Mapping[str, set[str]]) -> None:
@@ -406,6 +393,7 @@ class People:
         self._marks = {key: {m for m in each if times[m] <= most} for key, each in marks.items()}
 
     def are_several(self, case_ids: Iterable[str], least: int = SHARED) -> bool:
+        """Return whether the cases belong to at least `least` different people."""
         seen: set[str] = set()
         for key in sorted(case_ids):
             least -= seen.isdisjoint(self._marks[key])

@@ -50,7 +50,7 @@ def _fraction(kind: str) -> float:
 
 
 def _family_keys(cases: Sequence[Case]) -> list[str]:
-    """Return each case's input key. A derived case has its source's, and so its split."""
+    """Return each case's input key. A derived case gets its source's key, and so the same split."""
     own = {case.id: input_key(case) for case in cases}
     sources = (derived_from(case) for case in cases)
     return [own.get(s[0], s[0]) if s else input_key(c) for c, s in zip(cases, sources, strict=True)]

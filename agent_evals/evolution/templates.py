@@ -160,7 +160,7 @@ def _template_of(value: Any, facts: Facts, key: str = "") -> Template:
 
 
 def _most_common(templates: list[Template]) -> Template | None:
-    """Return the template that most replies share. Those with free text all differ."""
+    """Return the template that most replies share. Replies in free text share none."""
     by_text = {repr(template): template for template in templates}
     ((text, times),) = Counter(map(repr, templates)).most_common(1)
     has_majority = times > max(len(templates) / 2, 1)

@@ -17,8 +17,10 @@ from agent_evals.runner.planning.trial_setup import LessonSetup
 from agent_evals.runner.storage.store import Run
 
 FEWEST_CASES = 32  # a smaller validation set is neither sampled nor cut into batches
-PASSES_IN_A_BUDGET = 5  # over validation: the start, a race of a few sets, and a rerun
-STANDARD_ERRORS = 2.75  # that a noisy agent's gain needs; the loop looks up to ten times
+# The budget has to pay for this many runs of validation: the start, a few sets, and a rerun.
+PASSES_IN_A_BUDGET = 5
+# The gain that a noisy agent has to show. It is above 2 since the loop tests up to ten times.
+STANDARD_ERRORS = 2.75
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,8 @@ def current_task() -> str:
 def current_member() -> tuple[str | None, str | None]:
     """Return the names of the agent and of the tool that this code runs in.
 
-    The tool is known only under `member_patches`. So is a member that does not put its name in
-    the metadata, as a plain graph or an agent of langchain 1.0.
+    The tool is known only while `member_patches` are installed. The same goes for a member whose
+    name is not in the metadata, such as a plain graph or an agent of langchain 1.0.
     """
     return _metadata().get("lc_agent_name") or _graph.get(), _tool.get()
 
@@ -111,7 +111,8 @@ class CallSite(NamedTuple):
         around = (self.nodes[0] or "").split("/")[:-1]
         return member in (None, self.agent, self.tool, *around)
 
-    def made(self, shown: Demonstration) -> bool:
+    def matches(self, shown: Demonstration) -> bool:
+        """Return whether the demonstration was recorded at this call site."""
         is_member = shown.agent in (None, self.agent) and (
             not self.tool or shown.tool in (None, self.tool)
         )

@@ -37,10 +37,10 @@ NO_LESSONS_ON_SERVER = (
 
 @dataclass
 class Delivery(Hook):
-    """Adds lessons to the prompts of one run. Those under evaluation replace the agent's own."""
+    """Adds lessons to the prompts of one run. An evaluation's lessons replace the agent's own."""
 
     lessons: LessonSet
-    asked: str | None = None  # the user's message; if None, the first prompt has to tell it
+    asked: str | None = None  # the user's message; if None, it is read from the first prompt
     measured: Case | None = None  # the case of an evaluation
     within: str | None = None  # the node of an outer graph that the agent runs in
     requests: Requests = field(default_factory=Requests)  # in production, shared between runs
@@ -68,7 +68,7 @@ class Delivery(Hook):
         self.asked, self._selected, self._prompts = user_message(given) or "", None, PromptNumbers()
 
     def selected(self) -> list[Lesson]:
-        """Return this turn's lessons: those that every request gets, then the closest others."""
+        """Return this turn's lessons: the ones marked `always`, then the closest others."""
         if self._selected is None:
             self._selected = self._closest(self.asked)
         return self._selected
@@ -78,18 +78,18 @@ class Delivery(Hook):
         if self.lessons.per == "turn":
             return self.selected()
         asked = user_message(prompt) or self.asked or ""
-        return self._first(self.lessons.step_index(site).closest(asked, results_in(prompt)))
+        return self._top_lessons(self.lessons.step_index(site).closest(asked, results_in(prompt)))
 
     def _closest(self, asked: str | None) -> list[Lesson]:
-        return self._first(
+        return self._top_lessons(
             self.lessons.selectable[1].closest(asked or "") if self.lessons.select else ()
         )
 
-    def _first(self, positions: Iterable[int]) -> list[Lesson]:
-        chosen = [lesson for lesson in self.lessons.always if not self._is_own(lesson)]
+    def _top_lessons(self, positions: Iterable[int]) -> list[Lesson]:
+        chosen = [lesson for lesson in self.lessons.always if not self._reveals_answer(lesson)]
         if self.lessons.select:
             ranked = (self.lessons.selectable[0][place] for place in positions)
-            others = (lesson for lesson in ranked if not self._is_own(lesson))
+            others = (lesson for lesson in ranked if not self._reveals_answer(lesson))
             chosen += islice(others, self.lessons.select.top_k)
         return chosen
 
@@ -99,7 +99,7 @@ class Delivery(Hook):
         is_due = is_by_node and any(lesson.demonstrations for lesson in self.selected())
         return is_due and not any(lesson.demonstrations for lesson in self.given.values())
 
-    def _is_own(self, lesson: Lesson) -> bool:
+    def _reveals_answer(self, lesson: Lesson) -> bool:
         """Return whether the lesson is an example of the evaluated case, and so has its answer."""
         case, example = self.measured, lesson.example
         if case is None or self.lessons.is_plain or not (example or lesson.demonstrations):
@@ -126,7 +126,7 @@ class Delivery(Hook):
         chosen = self._shown(selected, site)
         by_id = {lesson.id: lesson for lesson in selected}
         self.note([by_id[each.lesson.id] for each in sorted(chosen, key=lambda c: not c.turns)])
-        if self.taken_by_code:  # which may have written them into this prompt
+        if self.taken_by_code:  # that code may have written them into this prompt already
             given = [*selected, *(each.lesson for each in chosen)]
             written = {one.id for one in given if any(one.text in each.text for each in own)}
             chosen = [each for each in chosen if each.lesson.id not in written]
@@ -139,7 +139,7 @@ class Delivery(Hook):
         return placed(messages, settings, chosen, self.requests, choose_again)
 
     def site(self, prompt: list[Any] | None) -> CallSite:
-        if self.lessons.is_plain:  # all get the same
+        if self.lessons.is_plain:  # every call site gets the same lessons
             return CallSite((None,), 0, None, None)
         task = current_task()
         node, number = node_of(task), self._prompts.number(task, prompt) if prompt else 0
@@ -147,7 +147,7 @@ class Delivery(Hook):
         return CallSite((node, inner), number, *current_member())
 
     def _shown(self, lessons: list[Lesson], site: CallSite) -> list[Shown]:
-        """Return the lessons in the form for this prompt, without those that are for another."""
+        """Return the lessons that are meant for this call site, each as turns or as text."""
         return [shown for lesson in lessons if (shown := self._form_of(lesson, site))]
 
     def _form_of(self, lesson: Lesson, site: CallSite) -> Shown | None:
@@ -155,7 +155,7 @@ class Delivery(Hook):
         if not site.is_in(lesson.agent):
             return None
         if lesson.demonstrations and (as_turns or per_step):
-            if not (own := list(filter(site.made, lesson.demonstrations))):
+            if not (own := list(filter(site.matches, lesson.demonstrations))):
                 return None
             return Shown(in_words(lesson, own) if per_step else lesson, own if as_turns else ())
         if as_turns and lesson.demonstrations is None and lesson.example:
@@ -199,7 +199,7 @@ def current_lessons(messages: Sequence[Any] | None = None) -> list[Lesson]:
 
         selected = []
         for lesson in delivery.selected_for(convert_to_messages(messages), site):
-            own = list(filter(site.made, lesson.demonstrations or ()))
+            own = list(filter(site.matches, lesson.demonstrations or ()))
             selected.append(in_words(lesson, own) if own else lesson)
     selected = [lesson for lesson in selected if site.is_in(lesson.agent)]
     delivery.note(selected)

@@ -23,9 +23,9 @@ CLOSING = "Done."
 def demonstrations_in(
     models: Sequence["ModelEvent"], may_fail: Collection[str] = ()
 ) -> list[Demonstration]:
-    """Return for each turn and prompt the request, and the replies up to one without calls.
+    """Return a demonstration for each turn and prompt: its replies, up to one without calls.
 
-    The trace must have been made: that gives each call its status and result. A failed call spoils
+    Build the trace first, as that gives each call its status and result. A failed call rules out
     a demonstration, unless its tool is in `may_fail`.
     """
     prompts: dict[int, PromptNumbers] = {}

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, field_serializer, model_validator
 from agent_evals.core.case import Case
 from agent_evals.core.errors import refuse_newer
 from agent_evals.core.models import Strict, Strings, validated
-from agent_evals.core.trace import Demonstration
+from agent_evals.core.trace import Demonstration, ShownCall
 from agent_evals.core.values import digest, plain
 from agent_evals.files.disk import json_bytes, locked, read_bytes, read_text, write_atomically
 from agent_evals.files.yaml_text import dump_yaml, parse_yaml
@@ -158,7 +158,7 @@ class LessonSet(list[Lesson]):
                 if not site.is_in(lesson.agent):
                     continue
                 shown = lesson.demonstrations or ()
-                entries += [Entry.of(position, each, shown) for each in filter(site.made, shown)]
+                entries += [Entry.of(position, each, shown) for each in filter(site.matches, shown)]
                 entries += [] if shown else [Entry(position, lesson._topic(), (), {})]
             indexes[site] = StepIndex(entries, self.select)
         return indexes[site]
@@ -273,7 +273,12 @@ def _content(lessons: LessonSet, version: int, path: Path) -> bytes:
     return json_bytes(data, indent=2) if path.suffix == ".json" else dump_yaml(data).encode()
 
 
+def demonstrated_calls(lesson: Lesson) -> list[ShownCall]:
+    replies = (reply for each in lesson.demonstrations or () for reply in each.replies)
+    return [call for reply in replies for call in reply.calls]
+
+
 def source_ids(lessons: Iterable[Lesson], case_ids: Iterable[str]) -> set[str]:
-    """Return those of the cases that any of the lessons was learned from."""
+    """Return the ids in `case_ids` that any of the lessons was learned from."""
     sources = {source for lesson in lessons for source in lesson.sources}
     return {each for each in case_ids if each in sources or alias_of(each) in sources}

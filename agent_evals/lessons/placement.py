@@ -1,8 +1,8 @@
 """Put lessons into a prompt, in a way that the model's provider accepts.
 
-They usually go at its head. But some replies fix all that came before them: Claude refuses a
-thinking block once that has changed, and with `previous_response_id` it is not sent again. From
-such a reply on, earlier lessons stay where they were, and new ones are added at the end.
+They usually go at its start. But some replies freeze the messages before them: Claude refuses a
+thinking block if those have changed, and with `previous_response_id` they are not sent again.
+After such a reply, earlier lessons stay where they were, and new ones are added at the end.
 """
 
 import hashlib
@@ -79,14 +79,14 @@ def placed(
     own = as_written(messages)
     keys, ends = list(_digests(own)), _ends_of_requests(own)
     is_stored = bool(settings.get("use_previous_response_id"))
-    fixes = _is_stored_reply if is_stored else _has_signed_thinking
-    if any(map(fixes, own[ends[-1] :])):  # the model is asked to go on with a reply of its own
+    freezes = _is_stored_reply if is_stored else _has_signed_thinking
+    if any(map(freezes, own[ends[-1] :])):  # the model is asked to go on with a reply of its own
         chosen = requests.get(keys[ends[-1]]) or chosen
     requests.put(keys[ends[-1]], chosen)
-    fixed_at = next((place for place, message in enumerate(own) if fixes(message)), None)
+    frozen_at = next((place for place, message in enumerate(own) if freezes(message)), None)
     choices: list[tuple[int, list[Shown]]] = []
-    if fixed_at is not None:
-        first = max((end for end in ends if end <= fixed_at), default=0)
+    if frozen_at is not None:
+        first = max((end for end in ends if end <= frozen_at), default=0)
         for end in (end for end in ends[:-1] if end >= first):
             if (before := requests.get(keys[end])) is None:
                 # To send a lesson twice does no harm, but to change what was signed does.
@@ -117,7 +117,7 @@ def _is_stored_reply(message: Any) -> bool:
 
 
 def _has_signed_thinking(message: Any) -> bool:
-    """Gemini signs its thoughts too, but does not bind them to the conversation."""
+    """Return whether a signature ties a reply to its prompt. Gemini's signatures do not."""
     if message.type != "ai" or "google" in str(message.response_metadata.get("model_provider")):
         return False
     return any(
@@ -139,7 +139,7 @@ def _with_later(
         last = own[end - 1]
         begins_turn = messages[last].type == "human" and messages[own[end - 2]].type != "tool"
         turns, rules = _split(new, messages, takes_turns=begins_turn)
-        if more := [*as_turns(turns, examples), *_as_users(rules)]:
+        if more := [*as_turns(turns, examples), *_as_user_message(rules)]:
             at = last + (not begins_turn) + len(result) - len(messages)
             result = [*result[:at], *(added(each, _ids(new)) for each in more), *result[at:]]
         examples += _count_calls(turns)
@@ -153,11 +153,11 @@ def _with_head(
 
     system = list(takewhile(lambda message: message.type == "system", messages))
     rest = messages[len(system) :]
-    # Results come first if the provider keeps the conversation. Nothing may part them from it.
+    # If the provider keeps the conversation, the prompt starts with results, which must stay first.
     turns, rules = _split(head, given, takes_turns=bool(rest) and rest[0].type != "tool")
     before = list(as_turns(turns))
     if _uses_cached_content(settings):
-        before[:0] = _as_users(rules)
+        before[:0] = _as_user_message(rules)
     elif rules and system:
         more: Any = f"\n\n{as_prompt(rules)}"
         more = more if isinstance(system[0].content, str) else [{"type": "text", "text": more}]
@@ -201,7 +201,7 @@ def _count_calls(turns: list[Demonstration]) -> int:
     return sum(len(reply.calls) for each in turns for reply in each.replies)
 
 
-def _as_users(rules: list[Lesson]) -> list[Any]:
+def _as_user_message(rules: list[Lesson]) -> list[Any]:
     from langchain_core.messages import HumanMessage
 
     return [HumanMessage(as_prompt(rules))] if rules else []

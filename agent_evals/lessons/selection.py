@@ -188,9 +188,9 @@ class Entry:
 class StepIndex:
     """Ranks the entries of one node.
 
-    Those whose tools returned the same come first. The message decides among them, unless there
-    are results and they all do the same next: then they keep their order, so that prompts recur
-    and stay cached.
+    Entries whose tools returned the same as in this turn come first, ordered by the user's message.
+    But if there are results, and those entries all take the same next action, they keep their
+    order, so that prompts recur and stay cached.
     """
 
     def __init__(self, entries: Sequence[Entry], select: Select) -> None:
@@ -279,8 +279,8 @@ def _is_id(piece: str) -> bool:
 class _Similarity:
     """The cosine between sets of features, in which values that never recur do not count.
 
-    A feature weighs more if it is rare, and if the entries that have it do the same next. So a
-    status counts for more than a city.
+    A feature weighs more if it is rare, and if the entries that have it take the same next action.
+    So a status counts for more than a city.
     """
 
     def __init__(self, texts: Sequence[frozenset[str] | None], actions: Sequence[Hashable]) -> None:
@@ -315,7 +315,7 @@ class _Similarity:
         return frozenset(f for f in features if f in self._weights or not _DIGIT.search(f))
 
     def compare(self, features: frozenset[str]) -> tuple[Any, Any]:
-        """Return each entry's similarity, and whether it is equal but for its ids."""
+        """Return each entry's similarity, and whether it is equal apart from its ids."""
         import numpy
 
         (shared, is_equal), lengths = numpy.zeros((2, len(self._lengths))), self._lengths.copy()
