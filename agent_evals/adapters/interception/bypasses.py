@@ -14,7 +14,6 @@ from agent_evals.adapters.interception import (
     background,
     direct_calls,
     handovers,
-    job_queues,
     tool_work,
     unfinished,
 )
@@ -175,7 +174,7 @@ def _note_remote_graph(stream: Any, graph: RemoteGraph, /, *args: Any, **kwargs:
 _STREAMS = vars(RemoteGraph).keys() & {"stream", "astream", "stream_events", "astream_events"}
 _LEASE = Lease(
     *handovers.THREADS,
-    *job_queues.QUEUES,
+    *handovers.QUEUES,
     *unfinished.PATCHES,
     *direct_calls.PATCHES,
     *tool_work.PATCHES,

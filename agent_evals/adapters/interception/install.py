@@ -5,9 +5,8 @@ from contextlib import contextmanager
 
 from agent_evals.adapters.interception import langchain_calls
 from agent_evals.adapters.interception.background import leased
-from agent_evals.adapters.interception.handovers import CALLBACKS, FOLLOWING
+from agent_evals.adapters.interception.handovers import CALLBACKS, FOLLOWING, QUEUES
 from agent_evals.adapters.interception.hooks import Hook, applied
-from agent_evals.adapters.interception.job_queues import QUEUES
 from agent_evals.adapters.interception.patches import Lease
 
 

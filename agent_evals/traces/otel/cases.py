@@ -11,10 +11,9 @@ from agent_evals.traces.members import Team
 from agent_evals.traces.messages import Chat, is_same_call
 from agent_evals.traces.otel import chats, conventions
 from agent_evals.traces.otel.conventions import Kind
-from agent_evals.traces.otel.graphs import stated_members, step_events
 from agent_evals.traces.otel.spans import OtelSpan, loaded, traces_in
 from agent_evals.traces.otel.transcript import HANDBACK, Transcript
-from agent_evals.traces.otel.tree import Tree, untraced
+from agent_evals.traces.otel.tree import Tree, stated_members, step_events, untraced
 from agent_evals.traces.possible_calls import calls_in_state, missing_calls
 from agent_evals.traces.recorded import PAUSED, reply_event, status_of
 from agent_evals.traces.schemas import tool_schemas
