@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any, Literal, get_origin
@@ -23,13 +22,15 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.gaps import Gap
 from agent_evals.core.trace import START, Diagram, Edge
+from agent_evals.runtime.object_digests import closure_values
 from agent_evals.traces.inputs import Given, check_attachments
 from agent_evals.traces.recorded import case_inputs
 
 STEP_LIMIT = 200  # LangGraph's own is about 10,000, which lets a loop run up a bill
 _CREATE_AGENT_LIMIT = 9_999
 
-# Middleware has no default for the twin that it leaves out; tools, models and retrievers have.
+# Sync methods with their async twins. A tool, a model or a retriever that defines one gets the
+# other by default, but middleware does not.
 _MIDDLEWARE_TWINS = {"wrap_model_call": "awrap_model_call", "wrap_tool_call": "awrap_tool_call"}
 _TWINS = _MIDDLEWARE_TWINS | private.ASYNC_TWINS | {"get_tuple": "aget_tuple"}
 
@@ -38,10 +39,10 @@ _TWINS = _MIDDLEWARE_TWINS | private.ASYNC_TWINS | {"get_tuple": "aget_tuple"}
 class GraphParts:
     needs_async: bool
     needs_sync: bool
-    tools: dict[str, BaseTool]  # those of its ToolNodes
+    tools: dict[str, BaseTool]  # the tools of its ToolNodes
     has_breakpoints: bool
     has_cache: bool
-    remote_graphs: list[str]  # those that are nodes
+    remote_graphs: list[str]  # the names of the RemoteGraphs among its nodes
 
     def is_async(self, options: Options, *, as_served: bool = False) -> bool:
         """Return whether to use `ainvoke`. With `as_served` it is preferred, as on a server."""
@@ -118,8 +119,8 @@ def _children(part: Any) -> list[Any]:
         return list(part.values())
     if isinstance(part, MethodType):
         return [part.__self__]
-    if isinstance(part, FunctionType):
-        return list(_enclosed(part)) if _from_library(part.__globals__.get("__name__")) else []
+    if isinstance(part, FunctionType) and _from_library(part.__globals__.get("__name__")):
+        return list(closure_values(part).values())  # a prebuilt agent's model and middleware
     if isinstance(part, Pregel):
         nodes = part.nodes.values()
         return [
@@ -129,13 +130,6 @@ def _children(part: Any) -> list[Any]:
         ]
     is_leaf = isinstance(part, BaseTool | BaseLanguageModel | BaseRetriever | RemoteGraph)
     return list(vars(part).values()) if isinstance(part, Runnable) and not is_leaf else []
-
-
-def _enclosed(function: FunctionType) -> Iterator[Any]:
-    """Yield a closure's values. Prebuilt agents keep their model and middleware there."""
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # a variable that was never assigned
-            yield cell.cell_contents
 
 
 def _definer(kind: type, method: str) -> type | None:

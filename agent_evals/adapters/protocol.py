@@ -31,7 +31,7 @@ class Options(Strict):
     node: str | None = None
     keep_threads: bool = False
     mode: Literal["sync", "async"] | None = None
-    version: int | str | None = None  # a run does not resume under another
+    version: int | str | None = None  # a run does not resume after it changes
 
 
 class Service(Strict):
@@ -88,12 +88,12 @@ class Reply:
     """What the agent returned from one turn, or from the part of it before a pause."""
 
     answer: str | None = None
-    pauses: list[Pause] = field(default_factory=list)  # those that wait, in the order asked
-    messages: list[Any] = field(default_factory=list)  # the new ones of its chat
+    pauses: list[Pause] = field(default_factory=list)  # the unanswered pauses, in the order asked
+    messages: list[Any] = field(default_factory=list)  # the messages that this turn added
     is_chat: bool = False  # whether `messages` would hold every call
-    calls: list[dict[str, Any]] | None = None  # those that it lists itself
-    beside_chat: list[PossibleCall] = field(default_factory=list)  # listed where none is read
-    of_unclear_turn: list[PossibleCall] = field(default_factory=list)  # in its chat
+    calls: list[dict[str, Any]] | None = None  # the tool calls that the agent itself lists
+    beside_chat: list[PossibleCall] = field(default_factory=list)  # under keys that are not read
+    of_unclear_turn: list[PossibleCall] = field(default_factory=list)  # may be of an earlier turn
     contexts: list[str] | None = None
     next_nodes: list[str] | None = None  # where a node that ran alone would have gone
     unread: list[str] = field(default_factory=list)  # why something it returned was not understood
@@ -103,23 +103,23 @@ class Reply:
 class Visibility:
     """What can and cannot be observed of a session's agent."""
 
-    warnings: list[str] = field(default_factory=list)  # none of them bears on the verdict
+    warnings: list[str] = field(default_factory=list)  # these never affect the verdict
     gaps: list[Gap] = field(default_factory=list)
     sees_calls: bool = False  # even if no model or tool runs, so that "no call" is a finding
-    watched_tools: frozenset[str] = frozenset()  # they cannot run without being seen
-    direct_tools: frozenset[str] = frozenset()  # their result is meant as the answer
-    state_keys: Collection[str] = ()  # those of the graph, whether or not a run writes them
+    watched_tools: frozenset[str] = frozenset()  # tools that cannot run without being seen
+    direct_tools: frozenset[str] = frozenset()  # tools whose result is meant as the answer
+    state_keys: Collection[str] = ()  # the graph's, whether or not a run writes them
     team: Sequence[str] = ()  # the graph's members, whether or not they work in a run
     text_only: bool = False  # a service's messages have had no field for calls
     fault: str | None = None  # why the trial says nothing about the agent
-    lost_contact: bool = False  # with the agent's server, so the time is not all the agent's
+    lost_contact: bool = False  # the server was unreachable, so the latency is not the agent's
     is_repeatable: bool = True  # false if a retry could repeat what a service has done for real
 
 
 class Store(ABC):
     """What a graph remembers across conversations. A namespace is written with slashes."""
 
-    shared_as: str | None  # a name for it, if other trials use it too
+    shared_as: str | None  # the store's name, if other trials use it too
 
     @abstractmethod
     async def items(self, namespace: str) -> dict[str, Any]:
@@ -135,7 +135,7 @@ class Session(ABC):
 
     can_resume = False
     store: Store | None = None
-    unfinished: Reply | None = None  # what a turn that raised had shown until then
+    unfinished: Reply | None = None  # the partial reply of a turn that raised
 
     def __init__(self) -> None:
         self.visibility = Visibility()
@@ -180,8 +180,8 @@ def no_history(case: Case, why: str) -> UsageError:
 class Agent(ABC):
     graph: Any = None  # the user's own object, if there is one
     options = Options()
-    takes: Collection[str] = ("context", "config")  # of its options
-    runs_here = True  # in this process, so that its model and tool calls can be intercepted
+    takes: Collection[str] = ("context", "config")  # the options that reach the agent
+    runs_here = True  # it runs in this process, where its calls can be intercepted
 
     def check(self, case: Case) -> None:  # noqa: B027
         """Raise UsageError, before anything runs, for a case that this agent cannot be given."""

@@ -39,12 +39,14 @@ class Stage:
     timeout: float | None
     recorder: "Recorder"
     exits: AsyncExitStack  # closed after the session, however the trial ends
-    user: Callable[[Dialogue], Awaitable[str | None]] | None = None  # what it says next; None ends
+    user: Callable[[Dialogue], Awaitable[str | None]] | None = (
+        None  # gives the next message, or None
+    )
     world: Any = None  # the open world, if the suite has one
-    has_worlds_agent: bool = False
-    has_unfinished_work: bool = False  # the agent left some running in the background
+    has_worlds_agent: bool = False  # the world, and not the suite, gave the agent
+    has_unfinished_work: bool = False  # the agent left work running in the background
     tape: Tape = field(default_factory=Tape)
-    hooks: list[Hook] = field(default_factory=list)  # the first is asked first
+    hooks: list[Hook] = field(default_factory=list)  # in the order that they are asked
     before_turns: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
     after_turns: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
     on_trace: list[Callable[[Trace], None]] = field(default_factory=list)

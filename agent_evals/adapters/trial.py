@@ -90,11 +90,11 @@ class _Trial:
         self.conversation = Conversation(self.recorder)
         self.answers = deque(stage.case.resume)
         self.fault: str | None = None
-        self.cause: BaseException | None = None  # of that fault
-        self.outage: BaseException | None = None  # what caused that fault, if a server did
+        self.cause: BaseException | None = None  # the exception behind the fault
+        self.outage: BaseException | None = None  # the server's error behind the fault, if any
         self.is_cut_off = False  # the agent was left in the middle of a turn
-        self.may_still_call_tools = False  # by work that it left in the background
-        self.seconds_held_up = 0.0  # by other trials that blocked the event loop
+        self.may_still_call_tools = False  # the agent left background work that could
+        self.seconds_held_up = 0.0  # while other trials blocked the event loop
 
     async def run(self, fixtures: Sequence[Fixture]) -> None:
         """Set up the fixtures, open a session, take the turns, read the state and clean up."""

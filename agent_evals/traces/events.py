@@ -78,7 +78,7 @@ class NodeEvent(Event):
     prebuilt: bool = False  # a node of LangChain's create_agent
     given: Any = None
     update: Any = None
-    effect: str = "once"  # of a node that recurs, a digest that is equal if it did the same
+    effect: str = "once"  # for a node that recurs, a digest of what this run did
     paused: bool = False
     questions: Sequence[Any] = ()  # the values of its interrupts, if it paused here
     out_of_steps: bool = False  # its state said that the step limit was at hand
@@ -109,7 +109,7 @@ class ReplyEvent(Event):
     attachments: Sequence[Attachment] = ()
     internal: bool = False  # the user never got its text
     requests: list[ToolCall] = field(default_factory=list)
-    rejected: Sequence[ToolCall] = ()  # those of the requests that the source marks as invalid
+    rejected: Sequence[ToolCall] = ()  # the requests that the source marks as invalid
     message_id: str | None = None
 
     @property
@@ -126,13 +126,13 @@ class ModelEvent(ReplyEvent):
     model: str | None = None
     tokens: Tokens | None = None
     prompt: list[Any] = field(default_factory=list)
-    lessons: Sequence[str] = ()  # the ids of those that were added to the prompt
+    lessons: Sequence[str] = ()  # the ids of the lessons that were added to the prompt
     agent: str | None = None  # the name given to the `create_agent` around it
     offered: Sequence[Any] = ()  # the definitions of the tools that it could call
     structured: str | None = None  # the name of the schema, if a structured reply was asked for
-    server_calls: Sequence[ToolCall] = ()  # those that the provider ran itself
+    server_calls: Sequence[ToolCall] = ()  # the calls that the provider ran itself
     from_sdk: bool = False  # through a provider's own client, so plain code runs its tools
-    cut_off: bool = False  # at its limit of tokens
+    cut_off: bool = False  # the reply stopped at the model's token limit
     error: BaseException | None = None
 
 
@@ -228,7 +228,7 @@ class PossibleCallsEvent(Event):
     """Calls that may have been made, each with the gap that it leaves if the trace lacks it."""
 
     calls: Sequence[tuple[ToolCall, Gap]]
-    earlier: Sequence[ToolCall] = ()  # those of the turns that the case starts from
+    earlier: Sequence[ToolCall] = ()  # the calls of the earlier turns that the case starts from
 
 
 @dataclass(eq=False, slots=True)
@@ -243,7 +243,7 @@ class GraphRun:
     inputs: Sequence[str] = ()  # the texts in its state, beside the messages
     outputs: Sequence[str] = ()
     error: str | None = None
-    is_cut_short: bool = False  # by an error, a pause or a handoff
+    is_cut_short: bool = False  # an error, a pause or a handoff ended it
 
 
 @dataclass(slots=True)
@@ -268,9 +268,9 @@ class Events:
 
     # Whether callbacks showed each model call and tool run, so that one not shown did not happen.
     watched: bool = False
-    watched_tools: frozenset[str] = frozenset()  # those that cannot run without being seen
+    watched_tools: frozenset[str] = frozenset()  # the tools that cannot run without being seen
     schemas: dict[str, Schema] | None = None  # of the agent's tools, if the source lists them
-    read_only: Sequence[str] = ()  # those of the listed tools that have MCP's `readOnlyHint`
+    read_only: Sequence[str] = ()  # the listed tools that have MCP's `readOnlyHint`
     history: frozenset[str | None] = frozenset()  # the ids of calls in the case's own input
     parsed: frozenset[str] = frozenset()  # the classes of structured replies that were built
 

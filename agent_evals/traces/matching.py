@@ -25,7 +25,7 @@ class Call:
 
     request: ToolCall
     at: int  # when it was made
-    reply: ReplyEvent | None = None  # the one that asked for it; None if code just ran the tool
+    reply: ReplyEvent | None = None  # the reply that asked for it; None if code ran the tool
     runs: Sequence[ToolEvent] = ()  # its attempts
     result: ToolResult | None = None  # the tool message that answered it
     result_event: ResultsEvent | None = None  # where that was first seen
@@ -69,8 +69,8 @@ def unmatched_result_gap(result: ToolResult) -> Gap:
 class _Matcher:
     def __init__(self, events: Events, calls: list[Call]) -> None:
         self.calls, self.watched = calls, events.watched
-        self.to_come = calls[::-1]  # those that a log has not reached yet
-        self.waiting: list[Call] = []  # those that it has reached, and not answered
+        self.to_come = calls[::-1]  # the calls that the log has not reached yet
+        self.waiting: list[Call] = []  # the calls that it has reached, and not answered
         self.ran_in = {(run.node, run.call_id) for run in events.tools if run.node and run.call_id}
         self.by_id: dict[str | None, list[Call]] = defaultdict(list)
         self.by_name: dict[str, list[Call]] = defaultdict(list)
@@ -119,7 +119,7 @@ class _Matcher:
         return matches[::-1]
 
     def _asked_before(self, event: ResultsEvent, calls: list[Call]) -> list[Call]:
-        """Return those that a state or a prompt may be answering, with the likeliest last."""
+        """Return the calls that a state or a prompt may be answering, with the likeliest last."""
         at = event.start
         if not self.watched:  # a model's span may end after its tools have run
             begun = [c for c in calls if c.at <= at or (c.reply and c.reply.start < at)]

@@ -61,7 +61,7 @@ class Chat:
     tokens: Tokens | None = None
     model: str | None = None
     commentary: str = ""  # said to the user on the way, and no part of the answer
-    unread: list[Gap] = field(default_factory=list)  # they have no turn yet
+    unread: list[Gap] = field(default_factory=list)  # these gaps have no turn yet
     rejected: list[ToolCall] = field(default_factory=list)  # calls that are marked as invalid
     hidden_from_user: bool = False
     written_by_code: bool = False
@@ -69,7 +69,7 @@ class Chat:
     name: str | None = None  # of the agent that wrote it
     attachments: list[Attachment] = field(default_factory=list)
     parts: list[dict[str, Any]] = field(default_factory=list)  # text and files, if it has files
-    passages: list[str] | None = None  # those that were retrieved for it
+    passages: list[str] | None = None  # the passages that were retrieved for it
 
 
 def read_message(raw: Any) -> Chat:

@@ -1,4 +1,4 @@
-"""The context variables that tell for whom some work is done, wherever it runs.
+"""The context variables that say which trial some work belongs to, in any thread or task.
 
 A plain thread starts with an empty context. An `Origin` gives it our own variables, and none of the
 agent's. It also holds the run's leases until the work is done.
@@ -29,7 +29,7 @@ def carried(variable: ContextVar[T]) -> ContextVar[T]:
 
 is_ours = carried(ContextVar[bool | None]("agent_evals_claimed", default=None))
 leases = carried(ContextVar[tuple[Lease, ...] | None]("agent_evals_leases", default=None))
-# The hooks that follow calls, each of which has a `lease`.
+# The hooks that intercept calls here. Each has a `lease`.
 call_hooks = carried(ContextVar[tuple[Any, ...] | None]("agent_evals_followers", default=None))
 trial = carried(ContextVar[Hold | None]("agent_evals_trial", default=None))
 started_by = ContextVar["Origin | None"]("agent_evals_thread", default=None)
@@ -111,7 +111,7 @@ class Origin:
 
     def __init__(self) -> None:
         self.values = {variable: variable.get() for variable in _carried}
-        self.values[_started_in] = _started_in.get() or copy_context()  # the first one
+        self.values[_started_in] = _started_in.get() or copy_context()  # the outermost start
         self.guards = bystanders_hooks()
         held = (*(leases.get() or ()), *(hook.lease for hook in self.guards))
         self.holds = [lease.hold() for lease in held]

@@ -52,7 +52,7 @@ class _Bypasses:
     recorder: Recorder
     requests: list[_SeenRequest] = field(default_factory=list)
     foreign_tools: list[str] = field(default_factory=list)
-    refusal: str | None = None  # of work that may have been this trial's
+    refusal: str | None = None  # why work that may have been this trial's was refused
 
     def note(self, request: ModelRequest, *, is_foreign: bool) -> None:
         waiting = [model for model in self.recorder.events.models if model.end is None]
@@ -109,7 +109,7 @@ class _Bypasses:
                 trace.note_gap(reason, "calls", turn=seen.turn, tool=name)
 
 
-_trials: dict[Recorder, _Bypasses] = {}  # those that are under way in this process
+_trials: dict[Recorder, _Bypasses] = {}  # the trials that are running in this process
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Guard the threads and tasks that may have got a trial's work in a way that cannot be followed.
 
-One that runs the user's code when a trial ends, or that took a trial's job from a queue, is a
-bystander until that code returns. So is the work that it starts. The caller of a run is none.
+A bystander is a thread or task that is running the user's code when a trial ends, or that took a
+trial's job from a queue. It stays guarded until that code returns, and so does the work that it
+starts. The code that called `evaluate` is never a bystander.
 
 A guard that `lapses` would stop work of any kind, such as a heartbeat. It is lifted when
 `LAPSE_SECONDS` have passed since its last trial, or when a trial begins without it.
@@ -35,8 +36,8 @@ class Bystander:
     task: asyncio.Task[Any] | None = None  # None in a plain thread
     guards: dict[Hashable, tuple[Any, Hold]] = field(default_factory=dict)  # by the hook's `guards`
     source: Any = None  # the queue that it took a trial's job from
-    is_on_a_job: bool = False  # of that queue, whoever gave it
-    kept: WeakSet[Any] = field(default_factory=WeakSet)  # the trials' jobs that it may yet do
+    is_on_a_job: bool = False  # it is working on an item of that queue, from anyone
+    kept: WeakSet[Any] = field(default_factory=WeakSet)  # the trials' jobs that it may still run
 
 
 _known: dict[FrameType, Bystander] = {}  # by the outermost frame that is guarded
@@ -61,7 +62,7 @@ def _is_in_a_run(frame: FrameType) -> bool:
 
 
 def here() -> list[Bystander]:
-    """Return the bystanders that the current code is part of. One that starts a run is freed."""
+    """Return the bystanders that the current code is part of. Starting a run ends that status."""
     found, is_caller = [], False
     for frame in _outwards(sys._getframe()) if _known else ():
         if is_caller := is_caller or _is_in_a_run(frame):
@@ -83,7 +84,7 @@ def guard(frame: FrameType, task: asyncio.Task[Any] | None, hooks: Iterable[Any]
 
 
 def guard_all(hook: Any) -> None:
-    """Guard all that run the user's code. One that waits on a queue is followed through it."""
+    """Guard each thread and task that runs the user's code, except those that wait on a queue."""
     global _lapses_at
     if hook.lapses:
         _lapses_at = time.monotonic() + LAPSE_SECONDS
@@ -133,7 +134,7 @@ def _is_pending(task: asyncio.Task[Any] | None) -> bool:
 
 
 def _candidates() -> Iterator[tuple[FrameType, asyncio.Task[Any] | None, FrameType]]:
-    """Yield each one's outermost frame of the user's code, its task, and its innermost frame."""
+    """Yield each possible bystander's outermost user frame, its task, and its innermost frame."""
     stacks = {thread: list(_outwards(top)) for thread, top in thread_frames().items()}
     flows = [(task, _frames_of(task, stacks.values())) for task in _all_tasks()]
     awaited: list[Any] = [task for task, frames in flows if any(map(_is_in_a_run, frames))]

@@ -1,6 +1,6 @@
-"""List the objects that the user's code can get at in memory.
+"""List the objects that the user's code can reach in memory.
 
-They are those in its closure and defaults, and the globals and attributes whose names it has.
+They are the objects in its closure and defaults, and the globals and attributes whose names it has.
 What the code does with them is not read. A library's code is not entered.
 """
 
@@ -74,14 +74,14 @@ class Holdings:
         """`given` are values that count if the code mentions their names. `names` are mentioned."""
         self.is_opaque = self.has_runnable = False
         self._names, roots, known = {*_IMPLICIT, *names}, list(roots), 0
-        self._modules: set[str] = set()  # those that the code may import as it runs
+        self._modules: set[str] = set()  # the modules that the code may import as it runs
         self._owners = {id(each.__self__) for each in roots if type(each) is MethodType}
         while known < len(self._names):  # a later function may name an earlier object's attribute
             self._state: list[Any] = []  # what each object holds, with a None after each
             known, self._has_objects = len(self._names), False
             try:
                 self._follow([*roots, *self._named(given)])
-            except Exception:  # of a collection's own code; it must not reach the agent
+            except Exception:  # raised by a collection's own code; the agent must not get it
                 self.is_opaque = True
             if self.is_opaque or not (self._has_objects or self._named(given)):
                 break

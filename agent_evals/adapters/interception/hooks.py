@@ -29,8 +29,8 @@ class Call:
     target: Any = None  # the model or the tool; None for a call through a provider's SDK
     given: Any = None  # the messages, or the arguments as they were sent
     options: dict[str, Any] = field(default_factory=dict)  # the keywords that its body gets
-    id: str | None = None  # the one that a model gave a tool call
-    run_id: UUID | None = None  # of a tool, as callbacks know it
+    id: str | None = None  # the id that the model gave a tool call
+    run_id: UUID | None = None  # a tool run's id in LangChain's callbacks
     streams: bool = False  # if so, its result is a sequence of chunks
     is_async: bool = False  # if so, a stand-in may give an awaitable or an async iterator
     within: "Call | None" = field(default_factory=_within.get)
@@ -51,9 +51,9 @@ class Hook:
 
     follows_calls = False  # whether `stand_in`, `ended` and `lost` are called
     guards: Hashable = None  # what `lost` refuses; a bystander keeps one hook for each value
-    lapses = False  # whether a bystander keeps it only for a while
+    lapses = False  # whether a bystander keeps it only for `LAPSE_SECONDS`
     handler: Any = None  # calls that report to this callback handler are its own, in any thread
-    patches: Sequence[Patch] = ()  # those that it needs besides the usual ones
+    patches: Sequence[Patch] = ()  # the patches that it needs besides the usual ones
     lease: Lease  # set when it is applied; `lease.add` takes a patch that is needed later
 
     def turn_begins(self, given: Any) -> None:
@@ -77,10 +77,11 @@ class Hook:
         """Receive a call from a thread that no trial started. Raise to refuse it."""
 
 
-# Only `call_hooks` go along into plain threads: in production, a lesson does not either.
+# Unlike `call_hooks`, these do not reach plain threads, just as a lesson does not in production.
 _hooks: ContextVar[Mapping[type, Hook] | None] = ContextVar("agent_evals_hooks", default=None)
 _running: list[Hook] = []  # the call hooks of all trials that are under way
-_ending = threading.RLock()  # or two equal hooks could each leave the bystanders to the other
+# Without this lock, two equal hooks that end at once could each leave the bystanders to the other.
+_ending = threading.RLock()
 refusal_listeners: list[Callable[[str], None]] = []  # told when work of unknown origin is refused
 
 

@@ -28,7 +28,8 @@ from agent_evals.traces.events import Work
 # Python's audit events for a change to a file, and for a new database connection.
 _CHANGES = ("os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree", "sqlite3.connect")
 
-# The functions that may have worked before. Setting a flag for the second time changes nothing.
+# The functions that may have done work in an earlier run. They stay suspect, because the same
+# work may show no change the next time, as when it sets a flag that is already set.
 _workers: WeakSet[Any] = WeakSet()
 
 

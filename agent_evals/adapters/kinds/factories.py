@@ -43,7 +43,7 @@ class FactoryAgent(Agent):
                 f"`ServerRuntime`, or both; it takes {', '.join(p.name for p in self.parameters)}"
             )
         self._sample: Agent | None = None
-        self._guard = guard  # around the sample's build
+        self._guard = guard  # is active while the sample is built
 
     def sample(self, case: Case) -> Agent:
         """Return one build of the agent, made only to read its schemas, as the server does."""

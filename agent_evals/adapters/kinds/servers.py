@@ -50,10 +50,10 @@ class ServedGraph:
     layout: Layout
     input_schema: Schema
     context_schema: Schema
-    tools: frozenset[str]  # those of its ToolNodes
+    tools: frozenset[str]  # the tools of its ToolNodes
     state_keys: tuple[str, ...]
-    step_limit: int | None  # that of the assistant; the graph's own cannot be read
-    digest: str  # of all that the server reports
+    step_limit: int | None  # the assistant's limit; the graph's own cannot be read
+    digest: str  # of everything that the server reports about the graph
 
 
 def describe_served_graph(client: Any, name: str, options: Options) -> ServedGraph:

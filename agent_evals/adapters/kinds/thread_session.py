@@ -17,9 +17,9 @@ from agent_evals.core.values import plain
 from agent_evals.traces.history import earlier_messages
 from agent_evals.traces.inputs import Given, NoMessage
 
-# On an empty thread, a Command sets off the entry node too. These updates, as (values, as_node),
-# leave a thread that has begun and has nothing due. They run none of the user's code.
-# There, a Command with an update runs no node, and reaches keys that the input schema lacks.
+# State updates, as (values, as_node), that run none of the user's code. On an empty thread, a
+# Command also starts the entry node. After `BEGUN` the thread is not empty and no node is due, so
+# a Command can write to any state key, even one that the input schema lacks, and run nothing.
 SETTLED = (None, "__end__")  # saves what such a Command wrote
 BEGUN: list[tuple[Any, str]] = [({}, "__input__"), SETTLED]
 
@@ -35,9 +35,12 @@ class ThreadSession(Session):
         self.earlier: list[Any] = earlier_messages(case, for_langchain=True)
         self._takes_chat = bool(layout.slot and layout.slot.chat)
         self.given: Given = ""
-        self.reply: Reply | None = None  # the latest
-        self.output: Any = None  # what that was read from
-        self._before: tuple[Any, Reply | None] = (None, None)  # both, as the last turn left them
+        self.reply: Reply | None = None  # the latest reply
+        self.output: Any = None  # the graph's output that it was read from
+        self._before: tuple[Any, Reply | None] = (
+            None,
+            None,
+        )  # the previous turn's output and reply
 
     @abstractmethod
     def chat(self, text: str) -> list[Any]:

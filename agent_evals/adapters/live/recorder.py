@@ -127,16 +127,16 @@ class Recorder(BaseCallbackHandler):
         self.events = Events()
         self.turn = 0
         self.output: Any = None  # what the outermost chain returned
-        self.graphs: dict[int, Any] = {}  # those that ran in this process, by their ids
-        self.remote_graphs: list[str] = []  # the names of those that nodes or tools called
+        self.graphs: dict[int, Any] = {}  # the graphs that ran in this process, by their ids
+        self.remote_graphs: list[str] = []  # the names of the RemoteGraphs that were called
         self.faults: list[str] = []  # the errors that its own callbacks raised
-        self.after_tool: list[Callable[[ToolEvent], None]] = []  # each is told when one has ended
-        self.listeners: list[Callable[[str, Any, Any], None]] = []  # each is told of every callback
-        self.background_work: list[Any] = []  # what the agent's own code has started
-        self.tool_watches: dict[UUID, ToolWatch] = {}  # of the runs that are about to start
-        self.before_close: list[Callable[[], None]] = []  # each may still report what it saw
+        self.after_tool: list[Callable[[ToolEvent], None]] = []  # called when a tool has ended
+        self.listeners: list[Callable[[str, Any, Any], None]] = []  # called after every callback
+        self.background_work: list[Any] = []  # the threads and tasks that the agent started
+        self.tool_watches: dict[UUID, ToolWatch] = {}  # for the tool runs that are about to start
+        self.before_close: list[Callable[[], None]] = []  # called while events can still be added
         self._spans: dict[UUID | None, Event] = {}
-        self._chains: dict[Event, tuple[float, Any]] = {}  # the start and input of the open ones
+        self._chains: dict[Event, tuple[float, Any]] = {}  # each open chain's start and input
         self._graphs: dict[Event, GraphRun] = {}
         self._requested: set[str | None] = {None, ""}
         self._clock = self.events.clock
@@ -344,14 +344,15 @@ class Recorder(BaseCallbackHandler):
         generation = response.generations[0][0]
         message = getattr(generation, "message", None)
         span.answered, span.end = True, kwargs.get("at") or span.end  # a stream may be closed late
-        span.tokens = read_tokens((response.llm_output or {}).get("token_usage"))
+        span.tokens = read_tokens(getattr(message, "usage_metadata", None)) or read_tokens(
+            (response.llm_output or {}).get("token_usage")
+        )
         if not isinstance(message, AIMessage):
             span.text = generation.text
             return
         span.text, span.message_id = as_text(message) or "", message.id
         span.cut_off = _was_cut_off(message.response_metadata)
         span.commentary = commentary_of(message.content)
-        span.tokens = read_tokens(message.usage_metadata) or span.tokens
         span.model = message.response_metadata.get("model_name") or span.model
         # Copied now: graphs edit the arguments in place.
         span.requests = [read_call(call) for call in message.tool_calls]

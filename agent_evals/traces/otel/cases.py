@@ -35,7 +35,7 @@ def cases_in(data: Any) -> list[dict[str, Any]]:
 class _Run:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
-        self.whole = Trace()  # holds the gaps
+        self.whole = Trace()  # only collects the gaps
         self.models = tree.of_kind("model")
         self.prompts = {span: chats.prompt_of(span) for span in self.models}
         self.made = {span: chats.state_of(span, "output") for span in tree.of_kind("step")}
@@ -45,7 +45,7 @@ class _Run:
         self.question = self._question()
         self.events = Events(schemas=self.schemas)
         self.by_span = step_events(tree, self.events)
-        self.inner: set[ReplyEvent] = set()  # those that were made inside a tool or a check
+        self.inner: set[ReplyEvent] = set()  # the replies that were made inside a tool or a check
         self._add_models()
         self._add_messages()
         self._add_tools()
@@ -79,7 +79,7 @@ class _Run:
         }
 
     def _outermost(self) -> list[OtelSpan]:
-        """Return the steps that have no ancestor with an output. They hold the run's own."""
+        """Return the outermost steps with an input or output, which are those of the whole run."""
         tree = self.tree
         outer = [s for s in self.made if not tree.is_within(s, "model", "tool", "aside")]
         telling = dict.fromkeys(
