@@ -1,6 +1,6 @@
 """Speed and scale, beside the peers: `make bench`. Each measurement has a process of its own.
 
-`python benchmarks/speed.py ratios` gives only the three main ratios, in under a minute.
+`python benchmarks/speed.py ratios` gives only the main ratios, in under a minute.
 
 Capture adds the callbacks, the trace, patches that follow the agent into threads, tools and HTTP
 clients, and a new thread, which lets a timeout leave a hung agent behind. Threads are not reused,
@@ -32,7 +32,7 @@ QUIET = {
     "RAGAS_DO_NOT_TRACK": "true",
     "LANGSMITH_TRACING": "false",
 }
-EXAMPLE = Path(__file__).absolute().parents[1] / "examples/support"
+ROOT = Path(__file__).absolute().parents[1]
 
 
 def row(number, calls=5):
@@ -78,9 +78,11 @@ def recorded(library):
     return cpu(recorded_work(library))
 
 
-def capture():
-    """Through `evaluate`'s own path, less scoring and storing."""
-    sys.path.insert(0, str(EXAMPLE))
+def capture(model_url=None):
+    """Through `evaluate`'s own path, less scoring and storing. With no URL, the model is a stub."""
+    sys.path.insert(0, str(ROOT / "examples/support"))
+    if model_url:
+        os.environ |= {"SUPPORT_MODEL": "m", "OPENAI_API_KEY": "none", "OPENAI_BASE_URL": model_url}
     from agent import graph
 
     from agent_evals import capture
@@ -93,6 +95,19 @@ def capture():
     captured = partial(twenty, lambda: capture(agent, text))
     bare = partial(twenty, lambda: graph.invoke({"messages": [("user", text)]}))
     return take_turns(captured, bare, 10)
+
+
+def capture_with_a_client():
+    """The same graph with `ChatOpenAI`. Its server is in this process, and so is not counted."""
+    sys.path.append(str(ROOT / "tests/support"))
+    from model_server import ModelServer, tool_request
+
+    order = {"order_id": "A1006"}
+    refund = order | {"amount": 32, "reason": "damaged"}
+    replies = [tool_request("get_order", order), tool_request("refund_order", refund, "2"), "Done."]
+    with ModelServer() as server:
+        server.respond = lambda request: replies[len(request["messages"]) // 2 - 1]
+        return measure(capture, server.url)
 
 
 def throughput(kind):
@@ -186,6 +201,7 @@ def side_by_side(function, one, other, rounds):
 
 def ratios():
     print("capture against a bare invoke:", measure(capture), flush=True)
+    print("the same with ChatOpenAI on loopback:", capture_with_a_client(), flush=True)
     found = side_by_side(recorded, "ours", "pydantic_evals", 9)
     print("1,000 recorded cases against pydantic_evals:", found, flush=True)
     found = side_by_side(from_file, 10_000, 1000, 2)
