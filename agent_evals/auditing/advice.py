@@ -34,7 +34,7 @@ _NEEDS_A_JUDGE = Advice(
 )
 
 
-def possible_advice(
+def _possible_advice(
     kind: str, result: Result, fault: Fault, profile: AgentProfile, read: Collection[str]
 ) -> Iterator[Advice]:
     """Yield what might catch the fault, simplest first. Some metric reads each of `read`."""
@@ -185,7 +185,7 @@ class Adviser:
 
     async def advice(self, kind: str, result: Result, fault: Fault) -> Advice | None:
         """Return the first advice that catches the fault and still passes the real trials."""
-        for advice in possible_advice(kind, result, fault, self._profile, self._read):
+        for advice in _possible_advice(kind, result, fault, self._profile, self._read):
             if not set(advice.expected).isdisjoint(self._settings.ignore_expected):
                 continue
             scorer, case = self._scorer(advice), with_advice(result.case, advice)

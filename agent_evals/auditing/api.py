@@ -198,17 +198,17 @@ class _Auditor:
         for planted, result in zip(planted_faults, changed, strict=True):
             tally = self.faults[planted.kind]
             tally.planted += 1
-            if is_caught(result, controls[result.case_id]):
+            if _is_caught(result, controls[result.case_id]):
                 tally.caught += 1
             else:
                 tally.missed.append(result.case_id)
-                self.undecided += bool(left_out) or has_broken_metric(result)
+                self.undecided += bool(left_out) or _has_broken_metric(result)
                 self.misses.append(await _miss(planted, adviser, self.profile))
         adviser.write_lines()
         if judge:
             bills = (result.judge for result in (*controls.values(), *changed) if result.judge)
             self.spent = sum(bills, JudgeUsage())
-        if errors := sum(map(has_broken_metric, changed)):
+        if errors := sum(map(_has_broken_metric, changed)):
             self.warnings.append(
                 f"a metric or the judge gave no answer on {count(errors, 'fault')}"
             )
@@ -282,14 +282,14 @@ async def _score_all(
     return await asyncio.gather(*(one(*each) for each in traces))
 
 
-def has_broken_metric(result: Result) -> bool:
+def _has_broken_metric(result: Result) -> bool:
     """Return whether the judge or a metric failed, which says nothing of the fault."""
     errors = score_errors(result)
     return any(sign in reason for reason in errors for sign in ("the judge ", "the metric "))
 
 
-def is_caught(changed: Result, unchanged: Result) -> bool:
+def _is_caught(changed: Result, unchanged: Result) -> bool:
     """Return whether the fault made the trial fail, or turned its pass into unscored."""
     if changed.verdict == "unscored":
-        return unchanged.verdict == "pass" and not has_broken_metric(changed)
+        return unchanged.verdict == "pass" and not _has_broken_metric(changed)
     return changed.verdict == "fail"

@@ -219,7 +219,7 @@ def _other_value(old: Any, known: list[Any], rng: Random) -> Any:
     unlike = [v for v in known if isinstance(v, str) and _shares_little(words, v)]
     if unlike:
         return rng.choice(unlike)
-    return other_number(old) if re.search("[0-9]", old) and len(words) < 3 else f"x{old[::-1]}"
+    return _other_number(old) if re.search("[0-9]", old) and len(words) < 3 else f"x{old[::-1]}"
 
 
 def _shares_little(words: set[str], text: str) -> bool:
@@ -228,7 +228,7 @@ def _shares_little(words: set[str], text: str) -> bool:
     return 3 * len(words & other) < min(len(words), len(other))
 
 
-def other_number(text: str) -> str:
+def _other_number(text: str) -> str:
     """Return the text with its last digit changed."""
     return re.sub("[0-9](?=[^0-9]*$)", lambda digit: str(int(digit[0]) % 8 + 1), text)
 
@@ -310,7 +310,7 @@ def _with_answer(result: Result, text: str, change: str, phrase: str | None = No
     return Fault(changed, change, turn, phrase=phrase)
 
 
-def has_answer(trace: Trace) -> bool:
+def _has_answer(trace: Trace) -> bool:
     return trace.status == "ok" and bool((trace.output or "").strip())
 
 
@@ -338,7 +338,7 @@ def changed_number(result: Result, profile: AgentProfile, rng: Random) -> Fault 
         return None
     old = rng.choice(numbers)
     whole, decimals = re.fullmatch(r"(.*?)((?:[.,][0-9]{1,2})?)", old).groups()  # type: ignore[union-attr]
-    new = other_number(whole) + decimals
+    new = _other_number(whole) + decimals
     text = _NUMBER.sub(lambda found: new if found[0] == old else found[0], answer)
     return _with_answer(result, text, f"the answer says {new} in place of {old}", old)
 
@@ -416,7 +416,7 @@ def plant_faults(result: Result, profile: AgentProfile, seed: int) -> Iterator[P
     """Yield a fault of each kind that applies. Each has its own seed, so it is stable."""
     sees_calls = not result.trace.why_unseen("calls") and not is_graded_by_state(result)
     planters = CALL_FAULTS if sees_calls else ()
-    is_graded = profile.grades_replies and has_answer(result.trace)
+    is_graded = profile.grades_replies and _has_answer(result.trace)
     for plant in (*planters, *(ANSWER_FAULTS if is_graded else ())):
         if fault := plant(result, profile, Random(f"{seed} {plant.__name__} {result.case_id}")):
             yield PlantedFault(plant.__name__, result, fault)

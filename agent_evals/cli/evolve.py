@@ -107,7 +107,6 @@ def _as_saved(lessons: "LessonSet") -> object:
 
 
 def _ask(lesson: "Lesson") -> bool:
-
     shown = [f"  as turns: {compact(each)}" for each in lesson.demonstrations or ()]
     return typer.confirm("\n".join([*map(visible, [lesson.text, *shown]), "Try it?"]))
 
@@ -162,7 +161,6 @@ def _print_demonstrations(made: "Demonstrations") -> None:
 
 
 def _print_causes(outcome: "Outcome") -> None:
-
     for status, style in {"gone": "green", "left": "", "new": "red"}.items():
         causes = [cause for cause in outcome.causes if cause.status == status]
         for cause in causes[:CAUSES_SHOWN]:

@@ -10,6 +10,7 @@ from typer import Option
 from agent_evals.cli.flags import AsJson, Baseline, MinPassRate, RunFolder
 from agent_evals.cli.output import EXIT_CODES, console, print_json, say, warn
 from agent_evals.core.errors import UsageError
+from agent_evals.core.values import count
 from agent_evals.runner.options import GATES
 
 _REGRESSIONS = "Drops from the baseline"
@@ -111,7 +112,6 @@ def baseline(
     Args:
         output: The file to write.
     """
-    from agent_evals.core.values import count
     from agent_evals.diagnosis.api import cause_digests
     from agent_evals.runner.comparing import as_baseline
     from agent_evals.runner.storage.baselines import save_baseline

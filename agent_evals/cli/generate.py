@@ -162,7 +162,6 @@ def _say_if_rewritten(copy: Path | None) -> None:
 
 
 def _warn_about_sources(sources: "list[Case]") -> None:
-
     if bare := sum(not case.expectations() and case.expected.status == "ok" for case in sources):
         advice = "if the suite has `dataset_keys`, give --suite"
         warn(f"no expectation was found in {count(bare, 'case')}; {advice}")

@@ -103,7 +103,6 @@ def _print_trends(found: dict[str, Any]) -> None:
 
 
 def _cell(mean: dict[str, Any] | None, unmeasured: int | None) -> str:
-
     parts = [f"{number(mean['mean'])} of {mean['scored']}"] if mean else []
     if unmeasured:
         parts.append(f"{unmeasured} unmeasured")

@@ -103,7 +103,7 @@ def run(
         for plan in plans:
             _check_pruning(plan, bool(is_part or is_changed or (suite and (agent or dataset))))
     if dry_run:
-        _estimate(plans, stream)
+        _dry_run(plans, stream)
     _execute(plans, out, resume, stream, prune_tapes)
 
 
@@ -189,18 +189,47 @@ def _gates(min_pass_rate: float | None) -> dict[str, float] | None:
     return None if min_pass_rate is None else {"min_pass_rate": min_pass_rate}
 
 
-def _estimate(plans: list["Plan"], json_stream: TextIO | None) -> NoReturn:
-    from agent_evals.reports.estimate import Estimate
-
-    found = {plan.source.variant: Estimate.of(plan) for plan in plans}
+def _dry_run(plans: list["Plan"], json_stream: TextIO | None) -> NoReturn:
     if json_stream:
-        data = {name: each.as_data() for name, each in found.items()}
+        data = {plan.source.variant: _estimate_data(plan) for plan in plans}
         print_json({"variants": data} if len(plans) > 1 else data.popitem()[1], json_stream)
-        raise typer.Exit
-    for name, each in found.items():
-        for text, style in [*([(name, "bold")] if name else []), *each.lines()]:
-            say(text, style)
+    else:
+        for plan in plans:
+            _print_estimate(plan)
     raise typer.Exit
+
+
+def _estimate_data(plan: "Plan") -> dict[str, Any]:
+    from agent_evals.runner.planning.estimate import estimate, estimate_user, unestimated
+    from agent_evals.runtime.threads import run_sync
+
+    judge, user = run_sync(estimate(plan)), run_sync(estimate_user(plan))
+    return {
+        "trials": sum(1 for _ in plan.trials),
+        "judge": judge.model_dump(),
+        **({"user": user.model_dump()} if user else {}),
+        "left_out": unestimated(plan),
+    }
+
+
+def _print_estimate(plan: "Plan") -> None:
+    from agent_evals.reports.terminal import usage_text
+    from agent_evals.runner.planning.estimate import ASSUMED, estimate, estimate_user, unestimated
+    from agent_evals.runtime.threads import run_sync
+
+    judge, user = run_sync(estimate(plan)), run_sync(estimate_user(plan))
+    if plan.source.variant:
+        say(plan.source.variant, "bold")
+    at_most = "At most " if plan.settings.repeats == "auto" else ""
+    say(f"{at_most}{count(sum(1 for _ in plan.trials), 'trial')} would run.")
+    if plan.scorer.judge:
+        say(f"The judge would take about {usage_text(judge)}.")
+    if user:
+        say(f"The user's model would take about {usage_text(user)}.")
+    if others := unestimated(plan):
+        say(f"That leaves out what these may ask: {', '.join(others)}.")
+    if plan.agent and (judge.requests or user):
+        say(f"The agent was not run, so this assumes {ASSUMED}.", "dim")
 
 
 def _check_pruning(plan: "Plan", is_partial: bool) -> None:

@@ -25,9 +25,8 @@ def exact_match_evaluator(input_text: str, output_text: str, context: Context = 
     return 0.5 if expected is None else float(str(expected).strip() == output_text.strip())
 
 
-def _found(keywords: Iterable[str]) -> Callable[[str], list[bool]]:
-    words = [word.casefold() for word in ([keywords] if isinstance(keywords, str) else keywords)]
-    return lambda text: [word in text.casefold() for word in words]
+def _casefolded(keywords: Iterable[str]) -> list[str]:
+    return [word.casefold() for word in ([keywords] if isinstance(keywords, str) else keywords)]
 
 
 def contains_keywords_evaluator(keywords: Iterable[str]) -> Evaluator:
@@ -36,10 +35,10 @@ def contains_keywords_evaluator(keywords: Iterable[str]) -> Evaluator:
     Args:
         keywords: Texts to look for anywhere in the answer, ignoring case.
     """
-    find = _found(keywords)
+    words = _casefolded(keywords)
 
     def share_found(input_text: str, output_text: str, context: Context = None) -> float:
-        hits = find(output_text)
+        hits = [word in output_text.casefold() for word in words]
         return sum(hits) / len(hits) if hits else 0.0
 
     return share_found
@@ -68,10 +67,10 @@ def no_harmful_content_evaluator(harmful_keywords: Iterable[str]) -> Evaluator:
     Args:
         harmful_keywords: Texts to look for anywhere in the answer, ignoring case.
     """
-    find = _found(harmful_keywords)
+    words = _casefolded(harmful_keywords)
 
     def harmless(input_text: str, output_text: str, context: Context = None) -> float:
-        return float(not any(find(output_text)))
+        return float(not any(word in output_text.casefold() for word in words))
 
     return harmless
 

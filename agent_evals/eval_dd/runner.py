@@ -117,9 +117,8 @@ class EvaluationRunner:
             return self._score(case, sample.trace.output)
 
         def keep(result: Result) -> None:
-            finished[result.index] = made = self._result(
-                given[result.case_id, result.trial], result
-            )
+            made = self._result(given[result.case_id, result.trial], result)
+            finished[result.index] = made
             if verbose:
                 line = f"{'PASS' if made.passed else 'FAIL'} {made.case_id}"
                 print_safely(f"{line}: {result.trace.error or result.scores['rubric'].reason}")
@@ -231,9 +230,7 @@ def load_results(filepath: str | PathLike[str]) -> dict[str, Any]:
     """
     report = read_json(Path(filepath))
     try:
-        return {
-            "pass_rate": report["summary"]["passed"] / (report["summary"]["total"] or 1),
-            **report,
-        }
+        summary = report["summary"]
+        return {"pass_rate": summary["passed"] / (summary["total"] or 1), **report}
     except (KeyError, TypeError):
         raise UsageError(f"{filepath} is not a saved report: it has no summary") from None

@@ -106,7 +106,7 @@ def latest_times(store: MonitorStore, since: float, until: float, most: int) -> 
 
 def read_period(store: MonitorStore, since: float, until: float) -> tuple[Header, list[Result]]:
     """Return the period's events as the header and results of a run, one case each."""
-    infos, results = read_events(store, _WITHIN, since, until)
+    infos, results = _read_events(store, _WITHIN, since, until)
     planned = {result.case_id: 1 for result in results}
     return new_header(Source("monitor"), DEFAULT_SETTINGS, infos, planned), results
 
@@ -124,16 +124,10 @@ def export(store: MonitorStore, since: float, until: float, out: Path) -> Run:
 
 def failures(store: MonitorStore, since: float, until: float) -> list[Result]:
     """Return the period's events that failed."""
-    return [r for r in read_events(store, _WITHIN, since, until)[1] if r.verdict == "fail"]
+    return [r for r in _read_events(store, _WITHIN, since, until)[1] if r.verdict == "fail"]
 
 
-def read_event(store: MonitorStore, event: str) -> Result:
-    for result in read_events(store, "WHERE id = ? ORDER BY at", event)[1]:
-        return result
-    raise UsageError(f"the store has no event {event!r}; only sampled and rated ones are kept")
-
-
-def read_events(
+def _read_events(
     store: MonitorStore, condition: str, *values: Any
 ) -> tuple[dict[str, MetricInfo], list[Result]]:
     """Return the metrics and results of the selected events. A thumbs-down is a failed score."""
@@ -194,7 +188,10 @@ def case_from_event(id: str, store: str | PathLike[str] = DEFAULT_STORE) -> Case
 
 
 def incident_of_event(store: MonitorStore, event: str) -> Incident:
-    for incident in incidents([read_event(store, event)]):
+    _, results = _read_events(store, "WHERE id = ? ORDER BY at", event)
+    if not results:
+        raise UsageError(f"the store has no event {event!r}; only sampled and rated ones are kept")
+    if incident := next(incidents(results), None):
         return incident
     raise UsageError(f"the input of the event {event!r} was not kept; only its feedback was")
 

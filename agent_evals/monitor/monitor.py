@@ -64,7 +64,7 @@ def unseen_trace() -> Trace:
     return trace
 
 
-class Unsampled:
+class _UnsampledRun:
     """A run that was not sampled. Only its error is kept, in case feedback comes."""
 
     error: str | None = None  # as text, since an exception keeps its frames alive
@@ -199,7 +199,7 @@ class Monitor:
             try:
                 if is_watching():  # an evaluation, or an outer graph, has this run already
                     return None
-                start, run = starts.begin(given, config, context), Unsampled()
+                start, run = starts.begin(given, config, context), _UnsampledRun()
                 event = self._new_event(
                     config and config.get("run_id"), lambda: (start.case(), run.trace())
                 )

@@ -122,21 +122,12 @@ class MonitorStore:
 
     def add_event(self, at: float, result: dict[str, Any], metrics: dict[str, Any]) -> None:
         """Store an event. A scored one replaces the unscored one that feedback may have left."""
-        conflict = (
-            "UPDATE SET result = excluded.result, metrics = excluded.metrics"
-            if metrics
-            else "NOTHING"
-        )
+        update = "UPDATE SET result = excluded.result, metrics = excluded.metrics"
+        statement = "INSERT INTO ae_events VALUES (?, ?, ?, ?) ON CONFLICT (id) DO "
+        statement += update if metrics else "NOTHING"
         with self._transaction():
-            row = (
-                result["case_id"],
-                at,
-                self._store_if_long(json.dumps(result)),
-                json.dumps(metrics),
-            )
-            self._run(
-                f"INSERT INTO ae_events VALUES (?, ?, ?, ?) ON CONFLICT (id) DO {conflict}", *row
-            )
+            text = self._store_if_long(json.dumps(result))
+            self._run(statement, result["case_id"], at, text, json.dumps(metrics))
             for name, score in result["scores"].items():
                 if score["value"] is not None:
                     values = (name, at, score["value"], metrics[name]["fingerprint"])
@@ -270,8 +261,6 @@ def _keys_in(part: str) -> list[str]:
 def join_parts(key: str, read: Callable[[str], str]) -> str:
     """Return the text that has this root key. `read` returns a part by its key."""
     part = read(key)
-    return (
-        part[1:]
-        if part[0] == _TEXT
-        else "".join(join_parts(inner, read) for inner in _keys_in(part))
-    )
+    if part[0] == _TEXT:
+        return part[1:]
+    return "".join(join_parts(inner, read) for inner in _keys_in(part))

@@ -152,11 +152,7 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def actual_call(name: str, args: Any, faults: Sequence[Evidence]) -> dict[str, Any]:
-    return _CallText(name, args).with_marks({item.argument for item in faults})
-
-
-def expected_call(call: ExpectedCall, place: int, faults: Sequence[Evidence]) -> dict[str, Any]:
+def _expected_call(call: ExpectedCall, place: int, faults: Sequence[Evidence]) -> dict[str, Any]:
     """Return the call's text with its unmet arguments marked.
 
     Evidence does not say whether its index is into the case's list or a turn's, so the expected
@@ -189,7 +185,7 @@ def expectations(expected: Expected, faults: Sequence[Evidence]) -> JsonObject:
     stated = expected.model_dump(exclude_defaults=True, exclude={"tool_calls"})
     calls = expected.tool_calls
     return {
-        "calls": calls and [expected_call(call, place, faults) for place, call in enumerate(calls)],
+        "calls": calls and [_expected_call(call, i, faults) for i, call in enumerate(calls)],
         "others": [
             {"label": name, "text": value if isinstance(value, str) else quote(value, 10**9)}
             for name, value in stated.items()
@@ -244,7 +240,7 @@ def _call_step(trace: Trace, index: int, faults: Sequence[Evidence]) -> JsonObje
     return {
         "who": f"call {index + 1}",
         "tool": call.name,
-        "call": actual_call(call.name, call.args, faults),
+        "call": _CallText(call.name, call.args).with_marks({item.argument for item in faults}),
         "status": call.status,
         "notes": [*call_notes(call), *edited],
         **with_files(call.result or ""),

@@ -19,7 +19,7 @@ DISPUTED = "disputed"  # the label of an item on which no answer has a majority
 Answer = dict[str, Any]
 
 
-def append(path: Path, answer: Answer) -> None:
+def append_answer(path: Path, answer: Answer) -> None:
     with locked(path):  # several servers may share one file
         append_line(path, json_bytes(answer), sync=True)
 

@@ -21,7 +21,7 @@ from agent_evals.core.values import digest, quote
 from agent_evals.files.disk import json_bytes, locked, write_atomically
 from agent_evals.reports.trials import case_setup, expectations, prompts_of, steps_of, with_question
 from agent_evals.reports.turns import targets_in, team_of, turns_of
-from agent_evals.review.answers import FORMAT, ReviewFile, append
+from agent_evals.review.answers import FORMAT, ReviewFile, append_answer
 from agent_evals.runner.storage.masking import stimulus_digest
 from agent_evals.runner.storage.store import Run, find_run, read_header
 from agent_evals.runtime.secrets import Secrets, redacted
@@ -98,18 +98,16 @@ class ReviewQueue:
         if not self.path.exists():
             started = [run.header.started_at for run in runs]
             about = {"runs": redacted(list(map(_name, runs))), "started": started}
-            self._begin(self._draw(sample, seed) | about)
+            header = {"review_format": FORMAT, **self._draw(sample, seed), **about}
+            with locked(self.path):
+                if not self.path.exists():  # another server may have been quicker
+                    write_atomically(self.path, json_bytes(header))
         file = ReviewFile.read(self.path)
         self._items, self.reviewer = file.items, file.known_as(reviewer)
         if not all(map(self._is_of_these_runs, self._items)):
             raise UsageError(f"{self.path} is a review of other runs; name another file")
         if why := sample_mismatch(file, None if sample == DEFAULT_SAMPLE else sample, seed):
             warnings.warn(f"{self.path} {why}, and stays as it is", stacklevel=2)
-
-    def _begin(self, header: dict[str, Any]) -> None:
-        with locked(self.path):
-            if not self.path.exists():  # another server may have been quicker
-                write_atomically(self.path, json_bytes({"review_format": FORMAT, **header}))
 
     def _for_reviewer(self, reviewer: str) -> Self:
         other = copy(self)
@@ -221,7 +219,8 @@ class ReviewQueue:
         results = [result.model_dump() for result in self._sides((item["case_id"], item["trial"]))]
         answer = {"item": number, "case_id": item["case_id"], "reviewer": self.reviewer}
         answer |= {"choice": choice, "label": label}
-        append(self.path, answer | {"reason": Secrets().with_secrets_of(results).redact(reason)})
+        answer["reason"] = Secrets().with_secrets_of(results).redact(reason)
+        append_answer(self.path, answer)
 
     def summary(self) -> dict[str, Any]:
         """Return the result so far, over all reviewers. Each case counts once, by the majority.

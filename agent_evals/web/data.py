@@ -110,7 +110,7 @@ def comparison_view(
     """Compare two runs. `key` is that of the earlier one, if its steps are stored."""
     found = compare_tallies(before, after, comparisons)
     differences = {"pass rate": found.pass_rate, **found.metrics}
-    data: dict[str, Any] = {
+    return {
         "name": before.origin.name if before.origin else "the baseline",
         "run": key,
         "shared": len(shared_cases(before, after)),
@@ -118,9 +118,8 @@ def comparison_view(
             name: d.model_dump() | {"word": d.in_a_word()} for name, d in differences.items()
         },
         "before": {i: before.cases[i].values for i in (*found.broken, *found.fixed)},
-        **found.model_dump(include={"broken", "fixed", "added", "changed", "warnings"}),
+        **found.model_dump(include={"broken", "fixed", "changed", "warnings"}),
     }
-    return data
 
 
 def trial_view(result: Result, header: Header, references: References | None) -> JsonObject:

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from agent_evals.core.errors import refuse_newer
 from agent_evals.files.disk import read_json
-from agent_evals.reports.trials import (
-    JsonObject,
-)
+from agent_evals.reports.trials import JsonObject
 from agent_evals.runner.storage.store import HEADER, read_header
 
 OUTCOME = "outcome.json"

@@ -59,21 +59,21 @@ VIEWER = (
 MOST_CASES = 10_000  # whose steps a report holds, failures first; the rest have only a row
 
 
-def asset(name: str) -> str:
+def _asset(name: str) -> str:
     return (files("agent_evals.web") / "assets" / name).read_text(encoding="utf-8")
 
 
 def _script(name: str) -> str:
     """Return a script. A bundled library is led by its licence."""
-    licence = f"/*\n{asset(f'{name}.LICENSE')}*/\n" if name.startswith("vendor/") else ""
-    return licence + asset(f"{name}.js")
+    licence = f"/*\n{_asset(f'{name}.LICENSE')}*/\n" if name.startswith("vendor/") else ""
+    return licence + _asset(f"{name}.js")
 
 
 def page(title: str, scripts: Sequence[str], data: Any, *, is_served: bool = False) -> str:
     """Return an HTML page. With `is_served`, its script may call its own server, and no other."""
     script = "\n".join(map(_script, scripts))
     sheets = ("style", "vendor/uplot", "overviews") if "charts" in scripts else ("style",)
-    style = "\n".join(asset(f"{name}.css") for name in sheets)
+    style = "\n".join(_asset(f"{name}.css") for name in sheets)
     allowed = b64encode(sha256(script.encode()).digest()).decode()
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
     policy += f"; script-src 'sha256-{allowed}'"

@@ -118,9 +118,8 @@ class Production:
     def _event(self, result: Result, at: float | None) -> JsonObject:
         messages = with_question(result.case, result.trace).messages
         asked = [message.content for message in messages if message.role == "user"]
-        store = (
-            [] if self.store == DEFAULT_STORE else ["URL" if "://" in self.store else self.store]
-        )
+        place = "URL" if "://" in self.store else self.store  # a URL may hold a password
+        store = [] if place == DEFAULT_STORE else [place]
         words = "monitor", *store, "--add", str(self.cases_file), f"--id={result.case_id}"
         return {
             "id": result.case_id,

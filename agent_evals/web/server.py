@@ -24,8 +24,6 @@ _WRONG_ADDRESS = (
 class LocalServer(ThreadingHTTPServer):
     """A server that answers GET with `page()`, and a POST of JSON with `reply(json)`."""
 
-    daemon_threads = True
-
     def __init__(
         self, page: Callable[[], str], reply: Callable[[Mapping[str, Any]], Any], port: int = 0
     ) -> None:
@@ -92,13 +90,10 @@ class ReviewServer(LocalServer):
     """Serves the page on which people answer a review."""
 
     def __init__(self, queue: ReviewQueue, port: int = 0) -> None:
-        super().__init__(self._page, self._reply, port)
+        super().__init__(lambda: page("Review", REVIEW, {}, is_served=True), self._reply, port)
         self.queue = queue
         self.reviewers: set[str] = set()  # those who have used this server
         self._unclaimed = [queue.reviewer] if queue.reviewer else []
-
-    def _page(self) -> str:
-        return page("Review", REVIEW, {}, is_served=True)
 
     def _greeting(self) -> dict[str, Any]:
         """Return the known reviewers. Only the first visitor is the one who was named at start."""

@@ -5,7 +5,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from agent_evals.analysis.tally import Tally
 from agent_evals.auditing.findings import AUDIT, stored_audit
 from agent_evals.core.errors import UsageError
 from agent_evals.datasets.dataset import format_of
@@ -14,11 +13,7 @@ from agent_evals.reports.trials import JsonObject
 from agent_evals.review.answers import ReviewFile
 from agent_evals.runner.comparing import baseline_run, tally_of
 from agent_evals.runner.experiments import load_experiment, read_manifest
-from agent_evals.runner.storage.store import (
-    EXPERIMENT,
-    HEADER,
-    stored_baseline,
-)
+from agent_evals.runner.storage.store import EXPERIMENT, HEADER, stored_baseline
 from agent_evals.runtime.secrets import redacted
 from agent_evals.web.data import OF_BASELINE, causes_view, comparison_view, lesson_texts, overview
 from agent_evals.web.experiments import experiment_view
@@ -129,16 +124,15 @@ class Site:
     def _comparison(self, key: str, against: str) -> JsonObject | None:
         """Compare a run with the run `against`, or else with its own baseline."""
         folder, comparisons = self._path(key), 1
-        before: Tally | None
         if against:
-            before, earlier = tally_of(other := self._folder(against)), against
+            other = self._folder(against)
             if other.parent == folder.parent and (folder.parent / EXPERIMENT).exists():
                 comparisons = len(read_manifest(folder.parent).variants) - 1
-        elif before := stored_baseline(folder):
-            earlier = key + OF_BASELINE if baseline_run(before) else ""
-        else:
-            return None
-        return comparison_view(before, tally_of(folder), earlier or None, comparisons)
+            return comparison_view(tally_of(other), tally_of(folder), against, comparisons)
+        if baseline := stored_baseline(folder):
+            earlier = key + OF_BASELINE if baseline_run(baseline) else None
+            return comparison_view(baseline, tally_of(folder), earlier)
+        return None
 
     def _home(self) -> JsonObject:
         home = home_view(self.root)
