@@ -37,7 +37,10 @@ _NEEDS_A_JUDGE = Advice(
 def _possible_advice(
     kind: str, result: Result, fault: Fault, profile: AgentProfile, read: Collection[str]
 ) -> Iterator[Advice]:
-    """Yield what might catch the fault, simplest first. Some metric reads each of `read`."""
+    """Yield what might catch the fault, simplest first.
+
+    `read` names the fields of `expected` that the suite's metrics already check.
+    """
     if fault.calls:
         yield from _for_calls(kind, result, fault, profile, read)
     elif fault.target:
@@ -78,15 +81,15 @@ def _for_calls(
 def _expected_calls(result: Result, profile: AgentProfile) -> list[dict[str, Any]]:
     """Return the expected calls with missing arguments filled in, or else the calls made."""
     made = [call for call in result.trace.tool_calls if not call.failed and not call.parent]
-    due = result.case.expected.tool_calls
-    if due is None:
+    expected = result.case.expected.tool_calls
+    if expected is None:
         return [{"name": c.name, "args": _args_of(c)} for c in made if not profile.ignores(c.name)]
     pinned = []
-    for call in due:
+    for call in expected:
         same = [each for each in made if each.name == call.name]
-        twin = next((each for each in same if each.args == call.args), same[0] if same else None)
-        made = [each for each in made if each is not twin]
-        lacking = {"args": _args_of(twin)} if twin and call.args is None else {}
+        match = next((each for each in same if each.args == call.args), same[0] if same else None)
+        made = [each for each in made if each is not match]
+        lacking = {"args": _args_of(match)} if match and call.args is None else {}
         pinned.append(call.model_dump(exclude_none=True) | lacking)
     return pinned
 
@@ -97,9 +100,9 @@ def _args_of(call: ToolCall) -> dict[str, Any]:
     def expected(value: Any) -> Any:
         if MASK in str(value):
             return {"$any": True}
-        telling = [word for word in words(value) if term(word)] if isinstance(value, str) else []
-        if telling and len(value.split()) > 2:
-            return {"$regex": f"(?i){re.escape(max(telling, key=len))}"}
+        keywords = [word for word in words(value) if term(word)] if isinstance(value, str) else []
+        if keywords and len(value.split()) > 2:
+            return {"$regex": f"(?i){re.escape(max(keywords, key=len))}"}
         return {"$literal": value} if has_matcher(value) else value
 
     return {k: expected(v) for k, v in call.args.items()} if isinstance(call.args, dict) else {}
@@ -125,7 +128,7 @@ def _for_answer(result: Result, fault: Fault, read: Collection[str]) -> Iterator
 
 
 def _last_turn(case: Case, result: Result) -> int | None:
-    """Return the last turn of a conversation, as a case's own phrase may be in any turn."""
+    """Return a conversation's last turn, since a phrase for the whole case matches any turn."""
     turns = len(case.turns or ())
     return turns - 1 if 1 < turns == len(result.trace.outputs) else None
 
@@ -133,17 +136,17 @@ def _last_turn(case: Case, result: Result) -> int | None:
 def _key_phrases(result: Result, fault: Fault) -> list[str]:
     """Return words to expect of any right answer. Those that came from tools are first."""
     trace = result.trace
-    found = " ".join(
+    from_tools = " ".join(
         [*(c.result or "" for c in trace.tool_calls), *(p.text for p in trace.contexts)]
     )
     asked, wrong = question_of(trace).casefold(), (fault.trace.output or "").casefold()
-    said = re.findall(r"[^\W_]+(?:[.,:][0-9]+)*", trace.output or "")
-    own = [word[:20] for word in dict.fromkeys(said) if term(word) and word.casefold() not in wrong]
+    tokens = dict.fromkeys(re.findall(r"[^\W_]+(?:[.,:][0-9]+)*", trace.output or ""))
+    usable = [word[:20] for word in tokens if term(word) and word.casefold() not in wrong]
 
-    def worth(word: str) -> tuple[bool, bool, bool, int]:
-        return word in found, word.casefold() not in asked, not word.isalpha(), len(word)
+    def rank(word: str) -> tuple[bool, bool, bool, int]:
+        return word in from_tools, word.casefold() not in asked, not word.isalpha(), len(word)
 
-    return sorted(own, key=worth, reverse=True)[:PHRASES_TRIED]
+    return sorted(usable, key=rank, reverse=True)[:PHRASES_TRIED]
 
 
 def with_advice(case: Case, advice: Advice) -> Case:
@@ -199,10 +202,10 @@ class Adviser:
         return _NEEDS_A_JUDGE if kind == "invented_sentence" else None
 
     def write_lines(self) -> None:
-        """Put the lines to paste first in each advice that was given.
+        """Add the lines that the user can paste to each piece of advice that was given.
 
-        A line has its key's whole value: what the case has, and all the advice for that case. So
-        pasting one never repeats a key, and never undoes another.
+        A line has its key's whole value: what the case already has, and all the advice for that
+        case. So pasting one line never repeats a key, and never undoes another line.
         """
         for case_id, given in self._given.items():
             case = self._trials[case_id][0].case
@@ -231,8 +234,8 @@ class Adviser:
     async def _also_fails(self, metric: Any) -> int:
         if metric and str(metric) not in self._failed:
             advice, cases = Advice(metric=metric), [each[0].case for each in self._trials.values()]
-            held = [await self._still_passes(advice, case) for case in cases]
-            self._failed[str(metric)] = held.count(False)
+            passes = [await self._still_passes(advice, case) for case in cases]
+            self._failed[str(metric)] = passes.count(False)
         return self._failed.get(str(metric), 0)
 
 

@@ -91,7 +91,7 @@ def audit(
             faults=auditor.faults,
             caught_share=auditor.caught_share,
             misses=auditor.misses,
-            weak=await weak_cases(results, plan.scorer, auditor.keyless, tallies),
+            weak=await weak_cases(results, plan.scorer, auditor.without_judge, tallies),
             verdict=None if min_caught is None else auditor.verdict(min_caught),
             min_caught=min_caught,
             seed=seed,
@@ -111,9 +111,9 @@ def audit(
 def as_stored(found: Audit, run: Run) -> dict[str, Any]:
     """Return the audit as JSON. A miss may quote any case, so all their secrets are masked."""
     secrets = Secrets().with_secrets_of(run.header.suite)
-    holding = (result for result in run.results if secrets.redact_result(result) is not result)
+    with_secrets = (result for result in run.results if secrets.redact_result(result) is not result)
     secrets = secrets.with_secrets_of(
-        [[settings_of(result.case), result.trace] for result in holding]
+        [[settings_of(result.case), result.trace] for result in with_secrets]
     )
     data = found.model_dump(mode="json")
     misses = list(map(secrets.redact, data.pop("misses")))
@@ -143,7 +143,7 @@ class _Auditor:
     faults: dict[str, Caught] = field(default_factory=lambda: {kind: Caught() for kind in KINDS})
     misses: list[Miss] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    is_whole: bool = True  # whether every passing case could be tried
+    is_complete: bool = True  # whether every passing case could be tried
     undecided: int = 0  # missed faults on which some metric gave no score
     spent: JudgeUsage | None = None
 
@@ -155,7 +155,7 @@ class _Auditor:
         scorer = self.plan.scorer
         self.judged = {m.name for m in scorer.metrics if scorer.judge and _needs_judge(m)}
         kept = [metric for metric in scorer.metrics if metric.name not in self.judged]
-        self.keyless = replace(scorer, metrics=kept, judge=None)
+        self.without_judge = replace(scorer, metrics=kept, judge=None)
 
     @property
     def planted(self) -> int:
@@ -169,13 +169,13 @@ class _Auditor:
     def verdict(self, min_caught: float) -> RunVerdict:
         """Return "inconclusive" if cases were left out, or unscored faults would decide it."""
         share = self.caught_share
-        if share is None or not self.is_whole:
+        if share is None or not self.is_complete:
             return "inconclusive"
         return verdict_between(share, share + self.undecided / self.planted, min_caught)
 
     def leave_out(self, warning: str) -> None:
         """Note that some cases were not tried, so that the audit cannot give a verdict."""
-        self.is_whole = False
+        self.is_complete = False
         self.warnings.append(warning)
 
     async def judge_estimate(self) -> JudgeUsage | None:
@@ -187,14 +187,14 @@ class _Auditor:
         return await estimate(replace(self.plan, trials=trials))
 
     async def find_misses(self, judge: RunningJudge | None) -> None:
-        scorer, left_out = (self.plan.scorer, set()) if judge else (self.keyless, self.judged)
+        scorer, left_out = (self.plan.scorer, set()) if judge else (self.without_judge, self.judged)
         controls = await self._controls(scorer, judge, bool(left_out))
         planted_faults = [each for each in self.planted_faults if each.result.case_id in controls]
         changed = await _score_all(
             scorer, judge, [(a.result, a.fault.trace) for a in planted_faults]
         )
         passed = [result for result in self.results if result.verdict == "pass"]
-        adviser = Adviser(self.plan, self.keyless.metrics, passed, self.profile)
+        adviser = Adviser(self.plan, self.without_judge.metrics, passed, self.profile)
         for planted, result in zip(planted_faults, changed, strict=True):
             tally = self.faults[planted.kind]
             tally.planted += 1
@@ -206,8 +206,8 @@ class _Auditor:
                 self.misses.append(await _miss(planted, adviser, self.profile))
         adviser.write_lines()
         if judge:
-            bills = (result.judge for result in (*controls.values(), *changed) if result.judge)
-            self.spent = sum(bills, JudgeUsage())
+            usages = (result.judge for result in (*controls.values(), *changed) if result.judge)
+            self.spent = sum(usages, JudgeUsage())
         if errors := sum(map(_has_broken_metric, changed)):
             self.warnings.append(
                 f"a metric or the judge gave no answer on {count(errors, 'fault')}"
@@ -229,16 +229,16 @@ class _Auditor:
             )
 
     async def _controls(
-        self, scorer: Scorer, judge: RunningJudge | None, is_reduced: bool
+        self, scorer: Scorer, judge: RunningJudge | None, lacks_judge: bool
     ) -> dict[str, Result]:
-        """Score the unchanged traces again. Drop any that fails, as it would catch every fault."""
+        """Score the unchanged traces again. Drop failing ones, or every fault would look caught."""
         again = await _score_all(scorer, judge, [(result, result.trace) for result in self.passing])
 
         def still_passes(result: Result) -> bool:
-            is_only_judged = (
-                is_reduced and result.verdict == "unscored" and not score_errors(result)
+            needs_only_judge = (
+                lacks_judge and result.verdict == "unscored" and not score_errors(result)
             )
-            return result.verdict == "pass" or is_only_judged
+            return result.verdict == "pass" or needs_only_judge
 
         if lost := [result.case_id for result in again if not still_passes(result)]:
             self.leave_out(
@@ -273,10 +273,10 @@ async def _score_all(
     """Score each trace against its result's case."""
     if judge is None:
         return [await scorer.score(result.case, trace, None) for result, trace in traces]
-    turns = asyncio.Semaphore(JUDGE_CONCURRENCY)
+    slots = asyncio.Semaphore(JUDGE_CONCURRENCY)
 
     async def one(result: Result, trace: Trace) -> Result:
-        async with turns:
+        async with slots:
             return await scorer.score(result.case, trace, judge)
 
     return await asyncio.gather(*(one(*each) for each in traces))

@@ -21,7 +21,7 @@ from agent_evals.runner.scorer import Scorer
 
 NO_GRAPH = "the run holds no graph, as with a recording, a server, a factory or an older run"
 
-IDLE_ANSWERS = ("", "Okay.")
+EMPTY_ANSWERS = ("", "Okay.")
 
 
 def coverage_of(
@@ -53,7 +53,7 @@ def _covered(
 def _tools_named(
     results: Sequence[Result], metrics: Sequence[Metric], readers: dict[str, list[Metric]]
 ) -> set[str]:
-    """Return the tools that a metric checks. An expectation that none reads is ignored."""
+    """Return the tools that a metric checks. Expectations that no metric reads don't count."""
     named, rules = set[str](), list[str]()
     for metric in leaf_metrics(metrics):
         if isinstance(metric, RequiredTools):
@@ -94,9 +94,9 @@ def _nodes(
 ) -> Covered:
     reached = {node for result in results for node in result.trace.nodes}
     calls = (call for result in results for call in expected_calls(result.case))
-    of_calls = {call.node for call in calls if call.node and reads_calls}
+    with_expected_calls = {call.node for call in calls if call.node and reads_calls}
     known, unknown = (diagram.nodes, None) if diagram else ([], NO_GRAPH)
-    return _covered(known, reached, of_calls.union(*named), unknown)
+    return _covered(known, reached, with_expected_calls.union(*named), unknown)
 
 
 def _edges(results: Sequence[Result], diagram: Diagram | None, named: list[set[str]]) -> Covered:
@@ -110,7 +110,7 @@ def _edges(results: Sequence[Result], diagram: Diagram | None, named: list[set[s
                 checked.add(pair)
     fixed = {edge[:2] for edge in diagram.edges if not edge.is_conditional}
     declared = {edge[:2] for edge in diagram.edges if edge.is_conditional}
-    # A node with no edge at all ends the graph, and chooses nothing by that.
+    # A node with no outgoing edge ends the graph, which does not count as a routing choice.
     choosing = {source for source, _ in declared}.union(diagram.open_ended)
     chosen = {
         (source, target)
@@ -148,16 +148,16 @@ def first_trials(results: Iterable[Result]) -> list[Result]:
 
 
 async def weak_cases(
-    results: Sequence[Result], scorer: Scorer, keyless: Scorer, runs: list[Tally]
+    results: Sequence[Result], scorer: Scorer, without_judge: Scorer, runs: list[Tally]
 ) -> Weak:
     """Find the cases that test little.
 
-    `keyless` is the suite's `scorer` without the metrics that need a judge. The first of `runs` is
-    the audited one.
+    `without_judge` is the suite's `scorer` without the metrics that need a judge. The first of
+    `runs` is the audited one.
     """
     firsts = first_trials(results)
     all_read = {name for metric in leaf_metrics(scorer.metrics) for name in metric.expectations()}
-    left_out = {m.name for m in scorer.metrics} - {m.name for m in keyless.metrics}
+    left_out = {m.name for m in scorer.metrics} - {m.name for m in without_judge.metrics}
     weak = Weak(near_duplicates=list(_near_duplicates([result.case for result in firsts])))
     for result in firsts:
         case = result.case
@@ -166,7 +166,7 @@ async def weak_cases(
         is_judged = any(
             result.scores[name].passed is not None for name in left_out & result.scores.keys()
         )
-        if not is_judged and await _passes_doing_nothing(result, keyless):
+        if not is_judged and await _passes_doing_nothing(result, without_judge):
             weak.passes_doing_nothing.append(case.id)
         verdicts = _verdicts(case.id, runs)
         if len(set(verdicts)) > 1:
@@ -177,13 +177,13 @@ async def weak_cases(
 
 
 async def _passes_doing_nothing(result: Result, scorer: Scorer) -> bool:
-    heard = [message for message in result.trace.messages if message.role in ("system", "user")]
+    prompts = [message for message in result.trace.messages if message.role in ("system", "user")]
     turns = range(max(len(result.trace.outputs), 1))
-    for answer in IDLE_ANSWERS:
-        said = [Message(role="assistant", content=answer, turn=t, step=t) for t in turns]
+    for answer in EMPTY_ANSWERS:
+        replies = [Message(role="assistant", content=answer, turn=t, step=t) for t in turns]
         idle = Trace(
             outputs=[answer for _ in turns],
-            messages=sorted([*heard, *said], key=lambda message: message.turn),
+            messages=sorted([*prompts, *replies], key=lambda message: message.turn),
             tools=result.trace.tools,
             unused_answers=len(result.case.resume),
             targets=[TargetText(target=t.target, turn=t.turn) for t in result.trace.targets],

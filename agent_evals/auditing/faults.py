@@ -69,10 +69,10 @@ class AgentProfile:
         tools: list[str],
         read_only: Sequence[str],
     ) -> None:
-        of_calls = [m for m in leaf_metrics(metrics) if "world" not in m.expectations()]
-        self._read_only = {name for m in of_calls for name in _listed(m, "read_only")}
+        call_metrics = [m for m in leaf_metrics(metrics) if "world" not in m.expectations()]
+        self._read_only = {name for m in call_metrics for name in _list_parameter(m, "read_only")}
         self._read_only.update(read_only)
-        self._ignored = {name for m in of_calls for name in _listed(m, "ignore")}
+        self._ignored = {name for m in call_metrics for name in _list_parameter(m, "ignore")}
         readers = [metric for metric in leaf_metrics(metrics) if metric._takes_target()]
         self.targets = [target for target in targets_of(readers) if not target.is_answer]
         self.grades_replies = not self.targets or any(
@@ -97,7 +97,7 @@ class AgentProfile:
                         self.calls[call.name].append(call)
 
     def writes(self, tool: str) -> bool:
-        """Return whether the tool may change state. Any may that is not declared read-only."""
+        """Return whether the tool may change state. Any may, unless declared read-only."""
         return not (tool in self._handoffs or is_listed(tool, self._read_only))
 
     @property
@@ -108,7 +108,7 @@ class AgentProfile:
         return is_listed(tool, self._ignored)
 
 
-def _listed(metric: Metric, parameter: str) -> list[Any]:
+def _list_parameter(metric: Metric, parameter: str) -> list[Any]:
     given = getattr(metric, parameter, None)
     return given if isinstance(given, list) else []
 
@@ -119,23 +119,23 @@ def _needed_calls(result: Result, profile: AgentProfile, *, nested: bool = False
     worked = [i for i, call in enumerate(calls) if not call.failed and (nested or not call.parent)]
     times = Counter(request_key(calls[i]) for i in worked)
     is_stated = any(part.tool_calls is not None for part in parts)
-    due = {call.name for call in expected_calls(result.case)}
-    due.update(name for part in parts for name in part.required_tools or ())
+    expected = {call.name for call in expected_calls(result.case)}
+    expected.update(name for part in parts for name in part.required_tools or ())
     return [
         i
         for i in worked
         if not profile.ignores(name := calls[i].name) and times[request_key(calls[i])] == 1
         if profile.writes(name)
         or (not is_stated and not calls[i].handoff)
-        or (name in due and _is_expected(result, calls[i]))
+        or (name in expected and _is_expected(result, calls[i]))
     ]
 
 
 def _is_expected(result: Result, call: ToolCall) -> bool:
     """Return whether the case expects this call, and does not merely allow it as an extra."""
-    due = [each for each in expected_calls(result.case) if each.name == call.name]
+    expected = [each for each in expected_calls(result.case) if each.name == call.name]
     made = [each for each in result.trace.tool_calls if each.name == call.name and not each.failed]
-    return len(made) <= max(len(due), 1) or any(each.args == call.args for each in due)
+    return len(made) <= max(len(expected), 1) or any(each.args == call.args for each in expected)
 
 
 def _with_calls(trace: Trace, calls: list[ToolCall]) -> Trace:
@@ -197,8 +197,8 @@ def wrong_argument(result: Result, profile: AgentProfile, rng: Random) -> Fault 
 
 def _is_allowed(result: Result, tool: str, argument: str, value: Any) -> bool:
     """Return whether one of the case's matchers accepts this value too."""
-    due = ((c.args or {}).get(argument) for c in expected_calls(result.case) if c.name == tool)
-    return any(has_matcher(each) and Comparer().same(each, value) for each in due)
+    expected = ((c.args or {}).get(argument) for c in expected_calls(result.case) if c.name == tool)
+    return any(has_matcher(each) and Comparer().same(each, value) for each in expected)
 
 
 def _values_of(profile: AgentProfile, tool: str, keys: Keys) -> list[Any]:
@@ -427,7 +427,7 @@ def plant_faults(result: Result, profile: AgentProfile, seed: int) -> Iterator[P
 def _plant_in_target(
     result: Result, target: Target, profile: AgentProfile, seed: int
 ) -> Iterator[PlantedFault]:
-    """Plant the faults of an answer in the last text of a target."""
+    """Plant the answer faults in a target's last text, such as a file that the agent wrote."""
     trace = result.trace
     for text in [each for each in texts_of(target, trace) if each.text and not each.problem][-1:]:
         as_answer = trace.model_copy(update={"outputs": [*trace.outputs[: text.turn], text.text]})

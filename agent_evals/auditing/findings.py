@@ -27,8 +27,8 @@ WEAKNESSES = {
 class Covered(BaseModel):
     """The coverage of tools, nodes or edges.
 
-    `covered` were reached by some trial, and `unchecked` are those of them that no expectation
-    names. `unknown` says why more may be missing than is listed.
+    `covered` were reached by some trial, and `unchecked` were reached but no expectation
+    names them. `unknown` says why more may be missing than is listed.
     """
 
     covered: list[str]

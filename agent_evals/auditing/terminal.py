@@ -78,8 +78,8 @@ def _print_advice(console: Console, misses: Sequence[Miss]) -> None:
     """Print the misses, grouped by their advice."""
     groups: dict[tuple[str, ...], list[Miss]] = defaultdict(list)
     for miss in misses:
-        is_of_suite = miss.advice and not miss.advice.expected
-        groups["" if is_of_suite else miss.case_id, *_advice_of(miss)].append(miss)
+        is_for_suite = miss.advice and not miss.advice.expected
+        groups["" if is_for_suite else miss.case_id, *_advice_of(miss)].append(miss)
     for first, *others in sorted(groups.values(), key=len, reverse=True)[:LISTED]:
         more = f" (and {len(others)} more)" if others else ""
         missed = literal(f"{first.case_id}: {first.change}", limit=200)

@@ -98,7 +98,7 @@ def diagnose(
     from agent_evals.runner.storage.store import find_run
 
     run = find_run(folder)
-    named = judge and {**(run.header.suite.get("judge") or {}), "model": judge}
+    judge_options = judge and {**(run.header.suite.get("judge") or {}), "model": judge}
     stream = reserve_stdout() if as_json and rerun else None  # the agent may print
     progress = console(stderr=True)
     found = api.diagnose(
@@ -107,7 +107,7 @@ def diagnose(
         rerun,
         agent,
         world,
-        named,
+        judge_options,
         max_rollouts,
         on_progress=lambda line: progress.print(literal(line, "dim", 300)),
     )

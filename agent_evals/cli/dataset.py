@@ -144,9 +144,10 @@ def add(
     """
     from agent_evals.datasets.append import incidents_in_log
 
-    if ids and source.is_file():
+    is_log = source.is_file()
+    if ids and is_log:
         raise UsageError("--id picks cases of a run, and --from names a log")
-    incidents = incidents_in_log(source) if source.is_file() else _from_run(source, ids or [])
+    incidents = incidents_in_log(source) if is_log else _run_incidents(source, ids or [])
     add_incidents(file, incidents, mask=mask)
 
 
@@ -164,7 +165,7 @@ def add_incidents(file: Path, incidents: "Iterable[Incident]", *, mask: bool = T
             say(f"{case.id}: {case.notes}")
 
 
-def _from_run(folder: Path, ids: list[str]) -> "Iterator[Incident]":
+def _run_incidents(folder: Path, ids: list[str]) -> "Iterator[Incident]":
     from agent_evals.analysis.trials import failure_reasons
     from agent_evals.datasets.append import Incident, with_scripted_user
     from agent_evals.runner.storage.store import find_run
@@ -213,21 +214,21 @@ def convert(
             raise UsageError(f"{target} already exists; to replace it, add --force")
         dataset.save(target)
     say(f"Wrote {count(len(dataset), 'case')} to {target}")
-    if presumed := dict.fromkeys(name for case in dataset for name in case._unmapped):
-        say(f"These columns are now metadata, which nothing checks: {', '.join(presumed)}")
+    if unmapped := dict.fromkeys(name for case in dataset for name in case._unmapped):
+        say(f"These columns are now metadata, which nothing checks: {', '.join(unmapped)}")
 
 
 dataset_app.command(cls=Command)(generate)
 dataset_app.command(cls=Command)(vary)
 
 
-class Described(StrEnum):
+class SchemaKind(StrEnum):
     CASE = "case"
     SUITE = "suite"
 
 
 @dataset_app.command(cls=Command)
-def schema(of: Described) -> None:
+def schema(of: SchemaKind) -> None:
     """Print the JSON Schema of a case or a suite, for your editor.
 
     With it, an editor can complete and check the keys of these files.
@@ -240,4 +241,4 @@ def schema(of: Described) -> None:
     """
     from agent_evals.runner.editor_schemas import case_schema, suite_schema
 
-    print_json(case_schema() if of is Described.CASE else suite_schema())
+    print_json(case_schema() if of is SchemaKind.CASE else suite_schema())

@@ -1,6 +1,7 @@
 """Draft the `agent` of an HTTP service from its OpenAPI description, and from one reply.
 
-Names decide here only what `init` proposes, which the user reads.
+Fields are recognised by their names. That is only a guess for the user to check, and never
+decides a verdict.
 """
 
 import re
@@ -26,18 +27,18 @@ _HISTORY = re.compile(r"messages|\w*history", re.IGNORECASE)
 _INPUT_KEYS = (*QUESTION_KEYS, "text", "content", "msg")
 _OUTPUT_KEYS = (*ANSWER_KEYS, "text", "content", "message", "token", "delta")
 _OPENAI_PATHS = ("choices.0.message.content", "choices.0.delta.content")
-_DEEPEST = 4
+_MAX_DEPTH = 4
 
 
 @dataclass
 class Endpoint:
     agent: dict[str, Any]
     examples: list[str] = field(default_factory=list)  # the fields that have made-up values
-    chat: str | None = None  # the path of messages that may leave the calls out
+    chat: str | None = None  # the path of a list of messages in which no tool call was seen
 
 
 def read_description(url: str) -> tuple[str, Schema]:
-    """Return the base URL and content of the nearest openapi.json, which is empty if none is."""
+    """Return the base URL and content of the nearest openapi.json, or `url` and {} if none."""
     try:
         address = httpx.URL(url)
         folders = address.path.rstrip("/").split("/")
@@ -79,7 +80,7 @@ def _draft(endpoint: Endpoint, body: Schema, operation: Schema, root: Schema) ->
 
 def _resolved(schema: Schema, root: Schema) -> Schema:
     """Return what a schema refers to, or its first choice."""
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_DEPTH):
         choices = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
         if "$ref" in schema:
             schema = at_path(root, "components.schemas").get(schema["$ref"].split("/")[-1], {})
@@ -102,7 +103,7 @@ def _request(schema: Schema, root: Schema, examples: list[str], depth: int = 0) 
             request[name] = "$thread"
         elif _HISTORY.fullmatch(name) and about.get("type") == "array":
             request[name] = "$history"
-        elif "properties" in about and depth < _DEEPEST:
+        elif "properties" in about and depth < _MAX_DEPTH:
             inner = _request(about, root, examples if name in required else [], depth + 1)
             if name in required or "$" in str(inner):
                 request[name] = inner
@@ -115,7 +116,7 @@ def _request(schema: Schema, root: Schema, examples: list[str], depth: int = 0) 
 def _skeleton(schema: Schema, root: Schema, depth: int = 0) -> Any:
     """Return a value that has every field of a schema."""
     schema = _resolved(schema, root)
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         return None
     if schema.get("type") == "array":
         return [_skeleton(schema.get("items") or {}, root, depth + 1)]
@@ -143,7 +144,7 @@ def add_paths(endpoint: Endpoint, body: Body, sent: str = "") -> None:
     for _, path, value in found:
         key = path.rpartition(".")[2]
         if isinstance(value, list) and key == "tool_calls" and "." not in path:
-            # On a reply that is itself a message, these are only that message's.
+            # If the reply is a single message, its `tool_calls` are not all of the run's.
             if not any(other in ("role", "type") for _, other, _ in found):
                 endpoint.agent["tool_calls"] = path
         elif isinstance(value, list) and _HISTORY.fullmatch(key):
@@ -169,6 +170,6 @@ async def probe(endpoint: Endpoint, text: str) -> str | None:
     sent = [path for path, value in paths_in(endpoint.agent["request"]) if value == "$thread"]
     for path in sent:
         with suppress(Unreadable):
-            if body.values(path)[-1] != session.thread:  # it chose an id of its own
+            if body.values(path)[-1] != session.thread:  # the service chose its own thread id
                 endpoint.agent["thread"] = path
     return None

@@ -62,19 +62,19 @@ def evolve(
 
     stream = reserve_stdout() if as_json else None
     plan = Suite.load(suite, judge=judge).as_variant(variant).plan()
-    held = load_lessons(lessons if lessons and lessons.exists() else ())
+    initial = load_lessons(lessons if lessons and lessons.exists() else ())
     if lessons and lessons.exists():
-        plan = plan.with_lessons(held)
+        plan = plan.with_lessons(initial)
     given = {name: value for name, value in options.items() if value is not None}
     if is_reference(given.get("observer", "")):
         given["observer"] = load(given["observer"], Path()).value
-    settings, ask = validated(LoopSettings, given), _ask if approve else None
+    settings, ask = validated(LoopSettings, given), _ask_to_approve if approve else None
     outcome = run_loop(plan, settings, out, ask, _print_round, _progress_printer())
     _print_outcome(outcome)
-    if lessons and _as_saved(load_lessons(outcome.lessons)) != _as_saved(plan.lessons):
+    if lessons and _saved_content(load_lessons(outcome.lessons)) != _saved_content(plan.lessons):
         # With no test, a new file may still be written, since it replaces nothing.
         if outcome.worth_saving or not (outcome.confirmed or lessons.exists()):
-            update_lessons(lessons, held, load_lessons(outcome.lessons))
+            update_lessons(lessons, initial, load_lessons(outcome.lessons))
             say(f"Saved the lessons in {lessons}")
         else:
             say(f"{lessons} was left as it is, since {_why_not_saved(outcome)}.", "yellow")
@@ -102,11 +102,11 @@ def _progress_printer() -> Callable[["Progress"], None]:
     return print_now_and_then
 
 
-def _as_saved(lessons: "LessonSet") -> object:
+def _saved_content(lessons: "LessonSet") -> object:
     return lessons, lessons.select, lessons.delivery
 
 
-def _ask(lesson: "Lesson") -> bool:
+def _ask_to_approve(lesson: "Lesson") -> bool:
     shown = [f"  as turns: {compact(each)}" for each in lesson.demonstrations or ()]
     return typer.confirm("\n".join([*map(visible, [lesson.text, *shown]), "Try it?"]))
 
@@ -119,12 +119,12 @@ def _delivery_note(top_k: int | None, delivery: str, per: str) -> str:
     return f" ({which})" if top_k else ""
 
 
-def _print_round(made: "Round") -> None:
-    rates = {"train before learning": made.train, "validation": made.validation}
+def _print_round(result: "Round") -> None:
+    rates = {"train before learning": result.train, "validation": result.validation}
     shown = "".join(f", {name} {rate:.1%}" for name, rate in rates.items() if rate is not None)
-    lessons = f"{made.lessons} lessons{_delivery_note(made.top_k, made.delivery, made.per)}"
-    say(f"round {made.number}: {lessons}{shown}: {made.note}", "green" if made.won else "")
-    for tried in made.tried if any(each.per == "step" for each in made.tried) else ():
+    lessons = f"{result.lessons} lessons{_delivery_note(result.top_k, result.delivery, result.per)}"
+    say(f"round {result.number}: {lessons}{shown}: {result.note}", "green" if result.won else "")
+    for tried in result.tried if any(each.per == "step" for each in result.tried) else ():
         facts = [f"{tried.validation:.1%} of {tried.cases} cases", *_token_costs(tried.cost)]
         say(f"  per {tried.per}, top {tried.top_k or 'all'}: {', '.join(facts)}", "dim")
 
@@ -146,18 +146,18 @@ def _print_cost(before: "RequestCost", after: "RequestCost") -> None:
         say(f"Each request: {', '.join(known)}")
 
 
-def _print_demonstrations(made: "Demonstrations") -> None:
+def _print_demonstrations(counts: "Demonstrations") -> None:
     ways = {
-        f"{made.passed} from runs that passed": made.passed,
-        f"{made.forced} from forks": made.forced,
-        f"{made.found} of {made.searched} by a search for the final state": made.searched,
-        f"{made.written} written from expectations": made.written,
-        f"none for {made.missing}": made.missing,
+        f"{counts.passed} from runs that passed": counts.passed,
+        f"{counts.forced} from forks": counts.forced,
+        f"{counts.found} of {counts.searched} by a search for the final state": counts.searched,
+        f"{counts.written} written from expectations": counts.written,
+        f"none for {counts.missing}": counts.missing,
     }
-    if made.forks:
+    if counts.forks:
         say(f"Demonstrations: {', '.join(way for way, cases in ways.items() if cases)}")
-    if made.obstacle:
-        say(f"A case could not be demonstrated: {made.obstacle}", "yellow")
+    if counts.obstacle:
+        say(f"A case could not be demonstrated: {counts.obstacle}", "yellow")
 
 
 def _print_causes(outcome: "Outcome") -> None:
@@ -231,16 +231,17 @@ def lessons(
             raise UsageError(unknown("version", str(rollback), map(str, versions)))
         save_lessons(read_file(versions[rollback]).as_set(), file)
     current = read_file(file)
-    held = current.as_set()
+    lesson_set = current.as_set()
     for lesson in current.lessons:
         record = (
             "untested" if lesson.effect is None else f"helped {lesson.helped}, hurt {lesson.hurt}"
         )
-        shown = lesson.demonstrations if held.per == "step" else None  # chosen by their results
+        # Lessons that are selected per step match on tool results, so show those too.
+        shown = lesson.demonstrations if lesson_set.per == "step" else None
         say(f"{lesson.id}  {in_words(lesson, shown) if shown else lesson}  ({record})")
     for version, path in earlier_versions(file).items():
         say(f"version {version}: {count(len(read_file(path).lessons), 'lesson')}", "dim")
-    how = _delivery_note(held.top_k, held.delivery, held.per)
+    how = _delivery_note(lesson_set.top_k, lesson_set.delivery, lesson_set.per)
     say(
         f"version {current.version}, the current one: {count(len(current.lessons), 'lesson')}{how}",
         "bold",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent_evals.core.python_text import parse_module
 
-DEEPEST = 5
+MAX_DEPTH = 5
 
 _PROJECT_FILES = ("pyproject.toml", "requirements.txt", "setup.py", ".git")
 _NOT_SOURCE = re.compile(r"[._].*|tests?|node_modules|site-packages|build|dist|docs?")
@@ -17,7 +17,7 @@ _BUILDER = re.compile(r"create_(\w+_)?(agent|supervisor|swarm)|(?<!\bre\.)(?<!re
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundGraph:
     file: Path
     name: str  # with `()` for a function whose parameters all have defaults
     needs: tuple[str, ...] = ()  # the arguments without which a function cannot be called
@@ -26,7 +26,7 @@ class Found:
 def project_files(root: Path, name: str) -> list[Path]:
     """Return the files that match a glob, the shallowest first.
 
-    A folder that is no project may hold many, so there only `src` and packages are entered.
+    If `root` is not itself a project, it may hold many, so only `src` and packages are searched.
     """
     is_project = any((root / each).exists() for each in _PROJECT_FILES)
     found: list[Path] = []
@@ -36,7 +36,7 @@ def project_files(root: Path, name: str) -> list[Path]:
         folders[:] = [
             each
             for each in folders
-            if len(here.relative_to(root).parts) < DEEPEST
+            if len(here.relative_to(root).parts) < MAX_DEPTH
             and not (_NOT_SOURCE.fullmatch(each) or _holds(here / each, "pyvenv.cfg"))
             and (is_project or here != root or each == "src" or _holds(here / each, "__init__.py"))
         ]
@@ -44,12 +44,12 @@ def project_files(root: Path, name: str) -> list[Path]:
 
 
 def _holds(folder: Path, name: str) -> bool:
-    return any(folder.glob(name))  # unlike `exists`, it takes a folder that cannot be read
+    return any(folder.glob(name))  # unlike `exists`, this allows an unreadable folder
 
 
-def find_graphs(root: Path) -> list[Found]:
+def find_graphs(root: Path) -> list[FoundGraph]:
     """Return the names that seem to hold or to build a graph, the likeliest top graph first."""
-    by_file: dict[Path, list[Found]] = {}
+    by_file: dict[Path, list[FoundGraph]] = {}
     imported: set[str] = set()
     for file in project_files(root, "*.py"):
         try:
@@ -71,7 +71,7 @@ def find_graphs(root: Path) -> list[Found]:
     return sorted(every, key=lambda each: (bool(each.needs), each.file.stem in imported))
 
 
-def _graphs_in(tree: ast.Module, file: Path) -> Iterator[Found]:
+def _graphs_in(tree: ast.Module, file: Path) -> Iterator[FoundGraph]:
     factories: set[str] = set()
 
     def builds(value: ast.expr | None) -> bool:
@@ -91,22 +91,22 @@ def _graphs_in(tree: ast.Module, file: Path) -> Iterator[Found]:
         return [target.id for target in targets if isinstance(target, ast.Name)]
 
     for statement in tree.body:
-        yield from (Found(file, name) for name in names_set(statement))
+        yield from (FoundGraph(file, name) for name in names_set(statement))
         if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
             inside = list(ast.walk(statement))
             built = {name for node in inside for name in names_set(node)}
             given = [node.value for node in inside if isinstance(node, ast.Return | ast.Yield)]
             if any(ast.unparse(each).startswith("entrypoint") for each in statement.decorator_list):
-                yield Found(file, statement.name)
+                yield FoundGraph(file, statement.name)
             elif any(builds(value) or getattr(value, "id", None) in built for value in given):
                 factories.add(statement.name)
                 yield _factory(statement.name, statement.args, file)
 
 
-def _factory(name: str, given: ast.arguments, file: Path) -> Found:
+def _factory(name: str, given: ast.arguments, file: Path) -> FoundGraph:
     positional = [*given.posonlyargs, *given.args]
     if all(each.arg in ("config", "runtime") for each in (*positional, *given.kwonlyargs)):
-        return Found(file, name)
+        return FoundGraph(file, name)
     required = positional[: len(positional) - len(given.defaults)]
     required += [a for a, d in zip(given.kwonlyargs, given.kw_defaults, strict=True) if d is None]
-    return Found(file, f"{name}()", tuple(each.arg for each in required))
+    return FoundGraph(file, f"{name}()", tuple(each.arg for each in required))

@@ -1,4 +1,4 @@
-"""The flags that several commands share, and those that are made from the options of a run."""
+"""Flags that commands share, flags generated from a run's options, and the help's layout."""
 
 import inspect
 import re
@@ -47,8 +47,8 @@ def _annotation(option: Declaration) -> Any:
 def with_flags(group: type) -> Callable[[Function], Function]:
     """Return a decorator that gives a command the flags of a group of options.
 
-    The command gets them as `**options`, with None for each flag that was not given. Under each
-    heading of its help, they stand where its signature has the `*`.
+    The command gets them as `**options`, with None for each flag that was not given. In each panel
+    of the help, they are listed between the parameters before and after the signature's `*`.
     """
 
     def panel_order(parameter: Parameter) -> int:
@@ -71,8 +71,8 @@ def with_flags(group: type) -> Callable[[Function], Function]:
     return decorate
 
 
-def as_typed(values: Mapping[str, Any]) -> list[str]:
-    """Return the flags that give a command these values, leaving out those that choose cases."""
+def as_flags(values: Mapping[str, Any]) -> list[str]:
+    """Return these option values as command-line words, without the filters that choose cases."""
     words = []
     for name, value in values.items():
         option = OPTIONS.get(name)
@@ -131,7 +131,7 @@ Port = Annotated[
 ]
 
 
-def _tidied(parameters: list[Any]) -> list[Any]:
+def _without_help_noise(parameters: list[Any]) -> list[Any]:
     """Hide what typer adds to the help: `<bool>` on a flag, and a default of None."""
     for parameter in parameters:
         if getattr(parameter, "is_flag", False):
@@ -152,7 +152,7 @@ class Command(TyperCommand):
             parameters[name].help = " ".join(text.split())
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Let a flag whose value is in brackets go without one, which typer cannot do."""
+        """Make a flag's value optional if its metavar is in brackets, which typer cannot do."""
         optional = {o for p in self.params if (p.metavar or "").startswith("[") for o in p.opts}
         given = [
             f"{arg}=" if arg in optional and (after[:1] == "-" or Path(after).is_file()) else arg
@@ -161,9 +161,9 @@ class Command(TyperCommand):
         return super().parse_args(ctx, given)
 
     def get_params(self, ctx: Any) -> list[Any]:
-        return _tidied(super().get_params(ctx))
+        return _without_help_noise(super().get_params(ctx))
 
 
 class Group(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
-        return _tidied(super().get_params(ctx))
+        return _without_help_noise(super().get_params(ctx))

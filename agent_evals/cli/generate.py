@@ -76,19 +76,19 @@ def generate(
     if bool(docs) == tools or (run and not tools):
         raise UsageError("give --docs, or --tools with a --suite or a --run")
     loaded = Suite.load(suite) if suite else None
-    if not (judge := _model(loaded, model, base_url)):
+    if not (judge := _judge(loaded, model, base_url)):
         raise UsageError("name the model that writes: give --judge, or a --suite that has a judge")
-    writer = _questions(docs, seed) if docs else _requests(loaded, run, seed)
+    generator = _question_generator(docs, seed) if docs else _request_generator(loaded, run, seed)
     written = run_sync(
         generate_cases(
-            file, writer, judge, number, lambda c: say(f"+ {clip(compact(c.input), 100)}")
+            file, generator, judge, number, lambda c: say(f"+ {clip(compact(c.input), 100)}")
         )
     )
     _print_written(written, file)
     raise typer.Exit(EXIT_CODES["fail" if written.lacking else "pass"])
 
 
-def _model(suite: "Suite | None", model: str | None, base_url: str | None) -> "RunningJudge | None":
+def _judge(suite: "Suite | None", model: str | None, base_url: str | None) -> "RunningJudge | None":
     from agent_evals.judge.judge import as_judge
 
     own = suite.content.judge if suite else None
@@ -98,7 +98,7 @@ def _model(suite: "Suite | None", model: str | None, base_url: str | None) -> "R
     return judge._for_run() if judge else None
 
 
-def _questions(docs: list[Path], seed: int) -> "CaseGenerator":
+def _question_generator(docs: list[Path], seed: int) -> "CaseGenerator":
     from agent_evals.analysis.comparison import some_of
     from agent_evals.generation.documents import QuestionGenerator, read_passages
 
@@ -110,25 +110,25 @@ def _questions(docs: list[Path], seed: int) -> "CaseGenerator":
     return QuestionGenerator(excerpts, seed)
 
 
-def _requests(suite: "Suite | None", folder: Path | None, seed: int) -> "CaseGenerator":
+def _request_generator(suite: "Suite | None", folder: Path | None, seed: int) -> "CaseGenerator":
     from agent_evals.generation.requests import RequestGenerator, tools_of, uncovered
     from agent_evals.runner.loading.agents import build_agent
     from agent_evals.runner.storage.store import find_run
 
     run, spec = find_run(folder) if folder else None, suite.content.agent if suite else None
     tools = tools_of(build_agent(spec, suite.root("agent"))[0] if suite and spec else None, run)
-    holes = uncovered(run) if run else None
-    aims = [name for name in holes or () if name in tools] or list(tools)
-    if run and holes is None:
+    untested = uncovered(run) if run else None
+    targets = [name for name in untested or () if name in tools] or list(tools)
+    if run and untested is None:
         warn("the run has no audit, so all tools are aimed at alike")
-    say(f"Writing for: {', '.join(aims)}")
+    say(f"Writing for: {', '.join(targets)}")
     cases = [result.case for result in run.results] if run else []
     if not run and suite and (suite.root("dataset") / suite.content.dataset).exists():
         cases = list(suite.load_cases())
     examples = dict.fromkeys(
         c.input[:300] for c in cases if isinstance(c.input, str) and not c.created_by
     )
-    return RequestGenerator(tools, aims, list(examples), seed)
+    return RequestGenerator(tools, targets, list(examples), seed)
 
 
 def _print_written(written: "Generated", file: Path) -> None:
@@ -215,11 +215,11 @@ def vary(
         raise UsageError("new cases have our own field names, not `dataset_keys`; name an --output")
     sources = Dataset.load(file, keys=keys).cases
     _warn_about_sources(sources)
-    judge = _model(loaded, model, base_url) if needs_model else None
-    varier = VariationGenerator(
+    judge = _judge(loaded, model, base_url) if needs_model else None
+    generator = VariationGenerator(
         kinds, language or (), forbid or (), find_run(run) if run else None, judge, seed
     )
-    varied = run_sync(varier.vary(sources, output or file))
+    varied = run_sync(generator.vary(sources, output or file))
     for name in dict.fromkeys([*varied.new, *varied.left_out]):
         reasons = "".join(f"; {times} {why}" for why, times in varied.left_out[name].items())
         say(f"{name}: {varied.new[name]} new{reasons}")

@@ -45,7 +45,7 @@ def init(
     if (ask is None) != (expect is None) or not (expect is None or expect.strip()):
         raise UsageError("--ask and --expect go together: a question, and a phrase of its answer")
     _refuse_existing(folder, [SUITE, CASES])
-    with _writing_to(folder):  # now, as the agent's path starts here
+    with _writing_to(folder):  # first, since the agent's path is relative to this folder
         folder.mkdir(parents=True, exist_ok=True)
     wizard = InitWizard(folder, ask, expect)
     texts = wizard.for_url(url, graph, probe) if url else wizard.for_folder(graph)

@@ -1,4 +1,4 @@
-"""The steps of `init`: choose the agent, show what it has, and settle what the suite says."""
+"""The steps of `init`: choose the agent, show what it has, and decide what goes in the suite."""
 
 import json
 import os
@@ -39,7 +39,7 @@ PROJECT = "langgraph.json"
 MOST_CHOICES = 10
 MOCK_RESULT = "Done."
 
-Texts = dict[str, str]  # by the name of the file
+Texts = dict[str, str]  # the content of each file to write, by its name
 
 
 def is_interactive() -> bool:
@@ -126,7 +126,7 @@ class InitWizard:
             ]
             return {SUITE: suite_text(agent), CASES: as_lines(self._cases(Outline()))}
         _show(outline)
-        read_only, mocked = self._sort_tools(outline, can_mock="path" in agent)
+        read_only, mocked = self._classify_tools(outline, can_mock="path" in agent)
         results = dict.fromkeys(mocked, MOCK_RESULT)
         if is_interactive():
             results = {name: _ask(f"What should {name} return?", MOCK_RESULT) for name in mocked}
@@ -152,7 +152,7 @@ class InitWizard:
             )
         return texts
 
-    def _sort_tools(self, outline: Outline, *, can_mock: bool) -> tuple[list[str], list[str]]:
+    def _classify_tools(self, outline: Outline, *, can_mock: bool) -> tuple[list[str], list[str]]:
         """Return the tools that only read, and those to mock."""
         read_only = likely_read_only(outline)
         own = [name for name in outline.tools if name not in outline.internal]

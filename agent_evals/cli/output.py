@@ -13,31 +13,30 @@ EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 BAD_USAGE = 2
 INTERRUPTED = 130
 
-
-_kept: dict[int, TextIO] = {}
+_stream_copies: dict[int, TextIO] = {}  # by file descriptor
 
 
 def keep_streams() -> None:
     """Write to copies of the standard streams, which an agent may replace or close."""
     for number, stream in ((1, sys.stdout), (2, sys.stderr)):
-        _kept[number] = os.fdopen(
+        _stream_copies[number] = os.fdopen(
             os.dup(number), "w", 1, encoding=stream.encoding, errors="backslashreplace"
         )
 
 
 def console(*, stderr: bool = False) -> Console:
     """Return a console. Outside a terminal it is wide, so that logs can be searched."""
-    stream = _kept.get(2, sys.stderr) if stderr else _kept.get(1, sys.stdout)
+    stream = _stream_copies.get(2, sys.stderr) if stderr else _stream_copies.get(1, sys.stdout)
     width = None if stream.isatty() or "COLUMNS" in os.environ else 160
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
 
 
 def reserve_stdout() -> TextIO:
-    """Take standard output for ourselves. What an agent or its children print goes to stderr."""
+    """Return the real stdout, for JSON. All else, such as an agent's prints, goes to stderr."""
     sys.stdout.flush()
     ours = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    _kept.pop(1, None)
+    _stream_copies.pop(1, None)
     return ours
 
 

@@ -22,7 +22,7 @@ class Format(StrEnum):
     CSV = "csv"
 
 
-_BY_ENDING = {".xml": Format.JUNIT, ".md": Format.MARKDOWN, ".csv": Format.CSV}
+_BY_EXTENSION = {".xml": Format.JUNIT, ".md": Format.MARKDOWN, ".csv": Format.CSV}
 
 
 def report(
@@ -53,24 +53,24 @@ def report(
     from agent_evals.web.loops import OUTCOME
 
     folder = find_folder(folder)
-    kind = kind or _BY_ENDING.get(output.suffix.lower() if output else "", Format.HTML)
+    kind = kind or _BY_EXTENSION.get(output.suffix.lower() if output else "", Format.HTML)
     if in_browser and kind is not Format.HTML:
         raise UsageError("--open is for the html report")
-    write = _of_experiment if (folder / EXPERIMENT).exists() else _of_run
-    write = _of_loop if (folder / OUTCOME).exists() else write
+    write = _experiment_report if (folder / EXPERIMENT).exists() else _run_report
+    write = _loop_report if (folder / OUTCOME).exists() else write
     home, text, inputs = write(folder, kind, baseline)
     if output is None and kind is not Format.HTML:
         sys.stdout.buffer.write(text.encode())
         return
     output = output or home / "report.html"
-    marked = kind is Format.CSV and not text.isascii()  # or Excel takes it for a code page
-    write_output(output, text.encode("utf-8-sig" if marked else "utf-8"), REPORT, inputs)
+    needs_bom = kind is Format.CSV and not text.isascii()  # or Excel misreads the encoding
+    write_output(output, text.encode("utf-8-sig" if needs_bom else "utf-8"), REPORT, inputs)
     if in_browser:
         webbrowser.open(output.absolute().as_uri())
     say(f"Wrote {output}")
 
 
-def _of_run(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str, list[Path]]:
+def _run_report(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str, list[Path]]:
     """Return the default folder of the report, its text, and the files that it is made from."""
     from agent_evals.analysis.comparison import compare_tallies
     from agent_evals.diagnosis.api import causes_of
@@ -96,7 +96,7 @@ def _of_run(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, st
     return run.path, text, files_of(run)
 
 
-def _of_loop(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str, list[Path]]:
+def _loop_report(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str, list[Path]]:
     from agent_evals.web.loops import OUTCOME
     from agent_evals.web.pages import loop_page
 
@@ -106,7 +106,7 @@ def _of_loop(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, s
     return folder, loop_page(folder), [folder / OUTCOME]
 
 
-def _of_experiment(
+def _experiment_report(
     folder: Path, kind: Format, baseline: Path | None
 ) -> tuple[Path, str, list[Path]]:
     from agent_evals.reports.experiments import experiment_markdown

@@ -17,7 +17,7 @@ from agent_evals.cli.flags import (
     Out,
     RunFolder,
     Variant,
-    as_typed,
+    as_flags,
     with_flags,
 )
 from agent_evals.cli.output import (
@@ -36,7 +36,7 @@ from agent_evals.runner.options import AGENT, EXECUTION, REPLAY, RunOptions, Sco
 if TYPE_CHECKING:
     from agent_evals.runner.planning.plan import Plan
 
-Done = TypeVar("Done")
+T = TypeVar("T")
 
 
 @with_flags(RunOptions)
@@ -87,9 +87,9 @@ def run(
         suite = Path("suite.yaml")
         if not suite.exists():
             raise UsageError("name a suite file or a --dataset; `agent-evals init` writes a suite")
-    flags = as_typed({"agent": agent, "dataset": dataset, "metric": metric, **options})
+    flags = as_flags({"agent": agent, "dataset": dataset, "metric": metric, **options})
     options["replay"] = options["replay"] and {"mode": options["replay"]}
-    options |= {"metrics": _specs(metric), "gates": _gates(min_pass_rate)}
+    options |= {"metrics": _metric_specs(metric), "gates": _gates(min_pass_rate)}
     loaded = replace(Suite.load(suite, agent=agent, dataset=dataset, **options), typed_flags=flags)
     if shard and loaded.content.variants and not variant:
         raise UsageError("--shard splits one run: choose a --variant")
@@ -138,20 +138,19 @@ def rescore(
     stream = reserve_stdout() if as_json else None
     stored = find_run(folder)
     if suite:
-        options |= {"metrics": _specs(metric), "gates": _gates(min_pass_rate)}
-        fresh = Suite.load(suite, judge=judge, **options).for_run(stored)
-        specs, cases = fresh.metrics()[1], list(fresh.load_cases())
+        options |= {"metrics": _metric_specs(metric), "gates": _gates(min_pass_rate)}
+        loaded = Suite.load(suite, judge=judge, **options).for_run(stored)
+        specs, cases = loaded.metrics()[1], list(loaded.load_cases())
         plan = plan_rescore(
-            stored, fresh.settings(), specs, fresh.root("metrics"), cases, fresh.judge()
+            stored, loaded.settings(), specs, loaded.root("metrics"), cases, loaded.judge()
         )
-        if baseline := fresh.resolved("baseline"):
+        if baseline := loaded.resolved("baseline"):
             plan = replace(plan, baseline=as_baseline(baseline))
     else:
         gates = stored.header.suite["gates"] | (_gates(min_pass_rate) or {})
-        named = judge and {**(stored.header.suite.get("judge") or {}), "model": judge}
-        plan = plan_rescore(
-            stored, stored_settings(stored, gates=gates, **options), _specs(metric), judge=named
-        )
+        judge_options = judge and {**(stored.header.suite.get("judge") or {}), "model": judge}
+        settings = stored_settings(stored, gates=gates, **options)
+        plan = plan_rescore(stored, settings, _metric_specs(metric), judge=judge_options)
     _execute([plan], out, False, stream)
 
 
@@ -179,7 +178,7 @@ def merge(
     return print_json(summary_data(whole)) if as_json else print_run(console(), whole)
 
 
-def _specs(flags: list[str] | None) -> list[Any] | None:
+def _metric_specs(flags: list[str] | None) -> list[Any] | None:
     from agent_evals.files.yaml_text import parse_yaml
 
     return [parse_yaml(flag, "--metric").data for flag in flags] if flags else None
@@ -247,18 +246,16 @@ def _check_pruning(plan: "Plan", is_partial: bool) -> None:
 def _prune(plan: "Plan", passed: bool) -> str:
     from agent_evals.scenarios.tapes.fixture import TapeFixture
 
-    taping = next(fixture for fixture in plan.fixtures if isinstance(fixture, TapeFixture))
-    dropped = taping.prune(plan.planned) if passed else None
+    tapes = next(fixture for fixture in plan.fixtures if isinstance(fixture, TapeFixture))
+    dropped = tapes.prune(plan.planned) if passed else None
     if dropped is None:
         return "No tape was pruned: the run has to pass, with no crash, timeout or miss."
-    strays = ", ".join(path.name for path in taping.files_of_other_cases(plan.planned))
-    left = f" These belong to no case of this suite, and were left: {strays}" if strays else ""
+    others = ", ".join(path.name for path in tapes.files_of_other_cases(plan.planned))
+    left = f" These belong to no case of this suite, and were left: {others}" if others else ""
     return f"Pruned {count(dropped, 'recorded call')}.{left}"
 
 
-def _with_progress(
-    work: Callable[..., Coroutine[Any, Any, Done]], is_experiment: bool = False
-) -> Done:
+def _with_progress(work: Callable[..., Coroutine[Any, Any, T]], is_experiment: bool = False) -> T:
     """Run `work(on_result, on_start)` under a progress bar. After Ctrl-C, say how to resume."""
     from agent_evals.runner.execution.rounds import ProgressBar
     from agent_evals.runtime.threads import run_sync

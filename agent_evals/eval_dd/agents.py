@@ -129,8 +129,8 @@ class ObserverAgent(_AgentFolder):
 
     def __init__(self, judge: Any = None, *, folder: str | PathLike[str] = HOME) -> None:
         super().__init__(folder)
-        is_set_up = os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")
-        self._judge = as_judge(judge or (_model() if is_set_up else None))
+        has_openai = os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")
+        self._judge = as_judge(judge or (_model() if has_openai else None))
 
     def process_events(
         self, verbose: bool = True, runs: Iterable[str | PathLike[str]] = ()
@@ -225,7 +225,7 @@ class ObserverAgent(_AgentFolder):
                 event = json.loads(line)
             except ValueError:
                 continue
-            yield event["id"], _complaint(event) if event["user_feedback"] else None
+            yield event["id"], _complaint_as_result(event) if event["user_feedback"] else None
         for run in (*stored_runs(self._folder / "runs"), *named):
             for result in load_run(run).results:
                 if result.case.created_by != CREATED_BY and run not in named:
@@ -240,13 +240,13 @@ class ObserverAgent(_AgentFolder):
         if self._judge:
             proposal = reflect(self._judge._for_run(), failures, lessons, [])
             quotes = {
-                run for each in complaints for text in _words_of(each) for run in _ngrams(text)
+                run for each in complaints for text in _user_texts(each) for run in _ngrams(text)
             }
             proposal.add = [rule for rule in proposal.add if quotes.isdisjoint(_ngrams(rule.text))]
             return proposal
         proposal = examples([failure for failure in failures if not _is_complaint(failure)])
         logged = (each for each in complaints if each.case.expected.behavior)
-        proposal.add += filter(None, (_in_keywords(each, anonymizer) for each in logged))
+        proposal.add += filter(None, (_keyword_lesson(each, anonymizer) for each in logged))
         return proposal
 
 
@@ -254,7 +254,7 @@ def _is_complaint(result: Result) -> bool:
     return FEEDBACK in failed_scores(result)
 
 
-def _words_of(complaint: Result) -> list[str]:
+def _user_texts(complaint: Result) -> list[str]:
     return [question_of(complaint.trace), complaint.scores[FEEDBACK].reason]
 
 
@@ -264,7 +264,7 @@ def _ngrams(text: str) -> set[tuple[str, ...]]:
     return {tuple(found[start : start + size]) for start in range(len(found) - size + 1)}
 
 
-def _in_keywords(complaint: Result, anonymizer: Anonymizer) -> Lesson | None:
+def _keyword_lesson(complaint: Result, anonymizer: Anonymizer) -> Lesson | None:
     """Return a lesson with only the feedback's keywords, for use when there is no judge."""
     feedback = anonymizer.apply(Lesson(text=f"- {complaint.scores[FEEDBACK].reason}")).text
     content = (word for word in words(PLACEHOLDER.sub(" ", feedback).casefold()) if term(word))
@@ -293,7 +293,7 @@ def _test_lessons(
     return [*outcome.lessons, *(each.lesson for each in outcome.dropped)]
 
 
-def _complaint(event: dict[str, Any]) -> Result:
+def _complaint_as_result(event: dict[str, Any]) -> Result:
     wish = f"heed this feedback: {quote(event['user_feedback'], 400)}"
     row = {"id": event["id"], "input": event["query"], "output": event["response"] or ""}
     case = Case.model_validate({**row, "category": wish, "expected": {"behavior": wish}})

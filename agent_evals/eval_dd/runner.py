@@ -88,9 +88,9 @@ class EvaluationRunner:
         self.results = self._evaluate(verbose) if self.dataset.cases else []
         total, passed = len(self.results), sum(result.passed for result in self.results)
         earned = sum(result.scores["overall_score"] for result in self.results)
-        rate, bar = passed / (total or 1), self.rubric.pass_threshold
+        rate, threshold = passed / (total or 1), self.rubric.pass_threshold
         if verbose:
-            print(f"{passed} of {total} passed ({rate:.0%}); the threshold is {bar:.0%}")
+            print(f"{passed} of {total} passed ({rate:.0%}); the threshold is {threshold:.0%}")
         return {
             "dataset_name": self.dataset.name,
             "total_cases": total,
@@ -98,26 +98,26 @@ class EvaluationRunner:
             "failed": total - passed,
             "pass_rate": rate,
             "average_score": earned / (total or 1),
-            "threshold": bar,
-            "overall_passed": bool(total) and rate >= bar - ROUNDING,
+            "threshold": threshold,
+            "overall_passed": bool(total) and rate >= threshold - ROUNDING,
             "timestamp": datetime.now().isoformat(),
         }
 
     def _evaluate(self, verbose: bool) -> list[EvaluationResult]:
-        given, trials = {}, Counter[str]()
+        originals, trials = {}, Counter[str]()
         cases = []
         for case in self.dataset.cases:
             cases.append(made := _as_case(case, trials[str(case.id)]))
-            given[made.id, made.trial or 0] = case
+            originals[made.id, made.trial or 0] = case
             trials[str(case.id)] += 1
         finished: dict[int, EvaluationResult] = {}
 
         def rubric(sample: Sample) -> Score:
-            case = given[sample.case.id, sample.case.trial or 0]
+            case = originals[sample.case.id, sample.case.trial or 0]
             return self._score(case, sample.trace.output)
 
         def keep(result: Result) -> None:
-            made = self._result(given[result.case_id, result.trial], result)
+            made = self._result(originals[result.case_id, result.trial], result)
             finished[result.index] = made
             if verbose:
                 line = f"{'PASS' if made.passed else 'FAIL'} {made.case_id}"

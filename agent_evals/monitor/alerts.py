@@ -63,22 +63,22 @@ def find_alerts(result: Result) -> Iterator[Alert]:
     trace, event = result.trace, result.case_id
     for name, score in failed_scores(result).items():
         if name != "loop_free":
-            said = clip(score.reason, 300)
-            yield Alert("low_score", name, f"{name} is {score.value:.3g}: {said}", event)
-    for made in trace.tool_calls:
-        if made.status in ("error", "invalid"):
-            said = clip(made.result or "", 300)
-            yield Alert("tool_error", made.name, f"{made.name} failed: {said}", event)
+            detail = clip(score.reason, 300)
+            yield Alert("low_score", name, f"{name} is {score.value:.3g}: {detail}", event)
+    for tool_call in trace.tool_calls:
+        if tool_call.status in ("error", "invalid"):
+            detail = clip(tool_call.result or "", 300)
+            yield Alert("tool_error", tool_call.name, f"{tool_call.name} failed: {detail}", event)
     loop = result.scores.get("loop_free") or LoopFree().score(Sample(result.case, trace))
     if loop.value == 0:
         yield Alert("loop", "", clip(loop.reason, 300), event)
-    is_told = trace.status == "step_limit" and loop.value == 0
-    if trace.status in ("error", "timeout", "step_limit") and not is_told:
-        said = clip(trace.error or trace.status, 300)
-        yield Alert("run_error", "", f"the agent failed: {said}", event)
+    is_reported_as_loop = trace.status == "step_limit" and loop.value == 0
+    if trace.status in ("error", "timeout", "step_limit") and not is_reported_as_loop:
+        detail = clip(trace.error or trace.status, 300)
+        yield Alert("run_error", "", f"the agent failed: {detail}", event)
     for name in unmeasured(result):
-        said = clip(result.scores[name].reason, 300)
-        yield Alert("unmeasured", name, f"{name} was not measured: {said}", event)
+        detail = clip(result.scores[name].reason, 300)
+        yield Alert("unmeasured", name, f"{name} was not measured: {detail}", event)
 
 
 def unmeasured(result: Result) -> list[str]:
@@ -91,7 +91,7 @@ class IdleMetrics:
     """Notices a listed metric that skips every event, as `cost` does when it knows no price."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._skips = dict.fromkeys(names, 0)  # of those that have never scored
+        self._skips = dict.fromkeys(names, 0)  # skipped events, for each metric that never scored
         self._lock = threading.Lock()
 
     def alerts(self, result: Result) -> list[Alert]:
@@ -105,8 +105,8 @@ class IdleMetrics:
                     self._skips[name] += 1
                     if self._skips[name] == IDLE_AFTER:
                         why = f"no agent was called {unseen[0]!r}" if unseen else score.reason
-                        said = f"{name} skipped its first {IDLE_AFTER} events: {why}"
-                        found.append(Alert("unmeasured", name, clip(said, 300), result.case_id))
+                        message = f"{name} skipped its first {IDLE_AFTER} events: {why}"
+                        found.append(Alert("unmeasured", name, clip(message, 300), result.case_id))
         return found
 
 
@@ -139,7 +139,7 @@ def _post(url: str, alert: Alert) -> None:
     """Post the alert to a webhook. `text` is escaped, as chat services take <...> for a link."""
     body = {**asdict(alert), "text": escape(f"{alert.kind}: {alert.message}", quote=False)}
     request = Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
-    Retrying(  # the cooldown has begun, so no later event would send it
+    Retrying(  # retry now, since the cooldown keeps later events from sending this alert
         retry=retry_if_exception_type(OSError),
         wait=wait_exponential(0.5, exp_base=4),
         stop=stop_after_attempt(3),
@@ -160,7 +160,7 @@ class Alerter:
     ) -> None:
         self._sinks, self._store, self._counts = sinks, store, counts
         self._cooldown, self._redact = cooldown, redact
-        # A fault in these two is only logged, since an alert on it would fail alike.
+        # An error in these queues is only logged, since an alert about it would fail the same way.
         self._reporting = WorkQueue(QUEUE_SIZE, 1, self._log)
         self._sending = WorkQueue(QUEUE_SIZE, 1, self._log)
         self._quiet_until: dict[tuple[str, str], float] = {}

@@ -68,7 +68,7 @@ def trends(store: MonitorStore, since: float, until: float) -> dict[str, Any]:
 
 
 def _outdated(score: Score | None) -> Score:
-    """Return a stand-in for an older version's score: no value, but a failure still counts."""
+    """Replace a score from an older version of a metric: drop its value, but keep a failure."""
     if score and (score.passed is False or score.status == "error"):
         return Score.error(f"did not pass the metric as it was then: {score.reason}")
     return Score.skipped("not scored by the metric as it is now")
@@ -131,7 +131,7 @@ def _read_events(
     store: MonitorStore, condition: str, *values: Any
 ) -> tuple[dict[str, MetricInfo], list[Result]]:
     """Return the metrics and results of the selected events. A thumbs-down is a failed score."""
-    said = {
+    feedback = {
         event: Score(
             passed=bool(up), reason=json.loads(comment) or f"thumbs-{'up' if up else 'down'}"
         )
@@ -140,28 +140,30 @@ def _read_events(
         )
     }
     infos: dict[str, MetricInfo] = {}
-    results, used = {}, {}
+    results, metrics_by_event = {}, {}
     events = store.events(condition, *values)
-    for event in sorted(said.keys() - {row[0] for row in events}):  # from before the period
+    for event in sorted(feedback.keys() - {row[0] for row in events}):  # from before the period
         events[:0] = store.events("WHERE id = ?", event)
     for event, stored, metrics in events:
         results[event] = Result.model_validate(stored)
-        used[event] = {name: MetricInfo(**info) for name, info in metrics.items()}
-        infos |= used[event]
-    for event in sorted(said.keys() - results.keys()):
+        metrics_by_event[event] = {name: MetricInfo(**info) for name, info in metrics.items()}
+        infos |= metrics_by_event[event]
+    for event in sorted(feedback.keys() - results.keys()):
         results[event] = Result(
             case_id=event, case=Case(input=""), trace=unseen_trace(), scores={}, verdict="unscored"
         )
-    infos |= {FEEDBACK: MetricInfo(fingerprint=FEEDBACK, bounds=(0, 1))} if said else {}
+    if feedback:
+        infos[FEEDBACK] = MetricInfo(fingerprint=FEEDBACK, bounds=(0, 1))
     for index, (event, result) in enumerate(results.items()):
-        own = used.get(event, {})
+        event_metrics = metrics_by_event.get(event, {})
         scores = {
             name: result.scores[name]
-            if name in own and own[name].fingerprint == info.fingerprint
+            if name in event_metrics and event_metrics[name].fingerprint == info.fingerprint
             else _outdated(result.scores.get(name))
             for name, info in infos.items()
         }
-        scores |= {FEEDBACK: said.get(event, Score.skipped("none was given"))} if said else {}
+        if feedback:
+            scores[FEEDBACK] = feedback.get(event, Score.skipped("none was given"))
         case = result.case.model_copy(update={"id": event, "trial": None})
         verdict = "fail" if result.verdict == "fail" else case_verdict(case, result.trace, scores)
         results[event] = result.model_copy(

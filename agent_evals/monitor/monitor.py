@@ -197,7 +197,7 @@ class Monitor:
 
         def begin(given: Any, config: Any, context: Any) -> StartObserver | None:
             try:
-                if is_watching():  # an evaluation, or an outer graph, has this run already
+                if is_watching():  # an evaluation or an outer graph already records this run
                     return None
                 start, run = starts.begin(given, config, context), _UnsampledRun()
                 event = self._new_event(
@@ -250,21 +250,21 @@ class Monitor:
         recording = self._recent.get(event)
 
         def keep() -> None:
-            bare = None
+            unscored = None
             try:
                 if recording:
                     case, trace = recording()
-                    bare = Result(
+                    unscored = Result(
                         case_id=event, case=case, trace=trace, scores={}, verdict="unscored"
                     )
             finally:  # the feedback counts even if its event cannot be read
-                with redacting(bare and bare.model_dump()):
-                    said = json.dumps(self._redact(comment))
+                with redacting(unscored and unscored.model_dump()):
+                    text = json.dumps(self._redact(comment))
                 self._store.query(
-                    "INSERT INTO ae_feedback VALUES (?, ?, ?, ?)", event, at, int(positive), said
+                    "INSERT INTO ae_feedback VALUES (?, ?, ?, ?)", event, at, int(positive), text
                 )
-            if bare:
-                self._store.add_event(at, self._stored_form(bare), {})
+            if unscored:
+                self._store.add_event(at, self._stored_form(unscored), {})
 
         if not self._feedback.offer(keep):
             self._drop("feedback", "feedback is dropped, as the store does not keep up", event)
@@ -277,15 +277,15 @@ class Monitor:
         self._feedback.offer(self._counts.save)
         self._feedback.close(with_grace(deadline))
         self._alerter.close(deadline)
-        self._feedback.offer(self._leave_store)
+        self._feedback.offer(self._close_store)
         self._feedback.close(with_grace(deadline))
 
-    def _leave_store(self) -> None:
+    def _close_store(self) -> None:
         with closing(self._store), suppress(Exception):  # a store that is down was reported
             self._counts.save()  # an alert may have failed since
 
-    def _new_event(self, named: Any, recording: Recording) -> str:
-        event = str(named) if named else f"e{_rng.getrandbits(96):024x}"
+    def _new_event(self, run_id: Any, recording: Recording) -> str:
+        event = str(run_id) if run_id else f"e{_rng.getrandbits(96):024x}"
         _last_id.set(event)
         self._counts.add("offered")
         with self._lock:
@@ -338,7 +338,10 @@ class Monitor:
         return self._counts.save()
 
     def _redact(self, data: Any) -> Any:
-        """Mask secrets and personal data. Nothing is scored again, so plain words can be masked."""
+        """Mask secrets and personal data.
+
+        Even a secret that is an ordinary word is masked, since stored events are not scored again.
+        """
         data = plain(data)
         clean = masked(Secrets().with_secrets_of([data, self._store.place]).redact(data))
         return mask_pii(clean) if self._masks else clean

@@ -53,7 +53,7 @@ from agent_evals.traces.inputs import attachments_of
 
 REMEMBERED_THREADS = 1000
 _NO_LIMIT = 9_999  # LangGraph's own recursion limits begin here
-_DATA = (
+_DATA_TYPES = (
     str,
     int,
     float,
@@ -70,9 +70,9 @@ _DATA = (
     PurePath,
 )
 # What LangGraph and its server put in `configurable` for one run.
-_OF_THE_RUN = re.compile(r"__|checkpoint_|langgraph_|x-|(thread|run|graph|assistant)_id$")
+_PER_RUN_KEY = re.compile(r"__|checkpoint_|langgraph_|x-|(thread|run|graph|assistant)_id$")
 _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
-_LIVE = object()  # stands for a connection or the like, which is not held on to
+_NOT_DATA = object()  # replaces a value such as a connection, so that it is not kept alive
 
 _SDK_LEASE = Lease(*PATCHES)
 
@@ -87,10 +87,10 @@ class RunStart:
         self.configurable, self.context = _fields(config.get("configurable")), _fields(context)
         self.context_class = type(context)
         self.state: dict[str, Any] | None = None  # as the thread held it before the run
-        self.is_whole = False  # whether `state` is more than the checkpoint's own values
+        self.has_full_state = False  # whether `state` is more than the checkpoint's own values
         self.before: RunStart | None = None  # the run on its thread that this one may resume
         self.first: RunStart | None = None  # the run that began its turn, if that is another
-        self.answers = _answers(given) if self.resumes else []  # all of that turn's so far
+        self.answers = _answers(given) if self.resumes else []  # to each pause of this turn so far
         self.ended_at, self.has_failed = 0.0, False
 
     @property
@@ -98,7 +98,7 @@ class RunStart:
         return self.given is None or isinstance(self.given, Command)
 
     def note_checkpoint(self, values: dict[str, Any], saved_at: str) -> None:
-        """Note what the run loaded. It resumes `before` unless another process ran in between."""
+        """Note the loaded state. The run resumes `before`, unless another process ran since."""
         self.state, before, self.before = shallow_copy(values), self.before, None
         if before and datetime.fromisoformat(saved_at).timestamp() <= before.ended_at:
             self.first = before.first or before
@@ -107,11 +107,11 @@ class RunStart:
     def case(self) -> Case:
         """Return a case that starts as this run did. Its `notes` say what could not be kept."""
         lost: list[str] = []
-        row = (self.first or self)._stimulus(lost) | {"resume": plain(self.answers)}
+        row = (self.first or self)._input_and_given(lost) | {"resume": plain(self.answers)}
         row["context"] = _as_data(self.context, "context", lost) or None
         if self.context and not (self.agent.context_schema or issubclass(self.context_class, dict)):
             lost.append("the class of the context, as the graph has no `context_schema`")
-        own = {k: v for k, v in self.configurable.items() if not _OF_THE_RUN.match(k)}
+        own = {k: v for k, v in self.configurable.items() if not _PER_RUN_KEY.match(k)}
         config = {
             "configurable": _as_data(own, "config", lost),
             "recursion_limit": self.limit if (self.limit or 0) < _NO_LIMIT else None,
@@ -126,7 +126,7 @@ class RunStart:
         case.notes = f"The monitor could not keep {', '.join(lost)}." if lost else None
         return case
 
-    def _stimulus(self, lost: list[str]) -> dict[str, Any]:
+    def _input_and_given(self, lost: list[str]) -> dict[str, Any]:
         """Return the case's `input` and `given`."""
         agent, slot, state = self.agent, self.agent.layout.slot, dict(self.state or {})
         is_chat = bool(slot and slot.chat)
@@ -136,27 +136,28 @@ class RunStart:
             previous = previous.get(key) if isinstance(previous, dict) else previous
             state = {key: previous} if is_chat and _is_chat(previous) else {}
             lost += [] if state else ["the entrypoint's `previous`"]
-        held = state.pop(key) if _is_chat(state.get(key)) else []
+        history = state.pop(key) if _is_chat(state.get(key)) else []
         given, sent = self.given, chat_in(self.given, agent.layout) if is_chat else None
         if self.resumes:
             lost.append("the start of the turn, which paused in another process")
-            asked = max((n for n, m in enumerate(held) if is_from_user(m)), default=-1)
-            given, sent, held = {}, held[: asked + 1], []
+            last_question = max((n for n, m in enumerate(history) if is_from_user(m)), default=-1)
+            given, sent, history = {}, history[: last_question + 1], []
         elif sent is not None and not agent.appends_messages():
-            held = []
+            history = []
         sent = sent if isinstance(sent, list) else [sent] if sent else []
         keys = agent.state_keys(Case(input=""))
         kept = _as_data({k: v for k, v in state.items() if k in keys}, "state", lost)
         if _is_chat(sent := _converted(sent)):
-            by_id = {getattr(m, "id", None) or n: m for n, m in enumerate([*held, *sent[:-1]])}
+            by_id = {getattr(m, "id", None) or n: m for n, m in enumerate([*history, *sent[:-1]])}
             by_id.pop(getattr(sent[-1], "id", None) or "", None)
-            held = list(by_id.values())  # the caller may send again what the thread holds
+            history = list(by_id.values())  # the caller may send again what the thread holds
             given = self._input(given, _message(sent[-1]))
-        given, named = plain(given), compact(kept)  # a summary may name the messages that it covers
+        given = plain(given)
+        state_text = compact(kept)  # a summary in the state may name the messages that it covers
         return {
             "input": given if given and isinstance(given, dict) else compact(given),
             "given": {
-                "messages": [_message(message, ids_in=named) for message in held],
+                "messages": [_message(message, ids_in=state_text) for message in history],
                 "state": dict(self._as_updates(kept)),
             },
         }
@@ -174,7 +175,7 @@ class RunStart:
         return others | {key: [last]}
 
     def _as_updates(self, state: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        """Yield what to write to get this state. A reducer of the user's might change a value."""
+        """Yield the updates that produce this state, bypassing any custom reducer."""
         for key, value in state.items():
             channel = unwrapped(self.agent.graph).channels[key]
             if not (isinstance(channel, BinaryOperatorAggregate) and channel.is_available()):
@@ -194,7 +195,7 @@ class StartTracker:
         self._lock = threading.Lock()
 
     def observe(self, graph: Any) -> None:
-        """Have a copy that `wrap_graph` made report the state that each run begins with."""
+        """Make a graph from `wrap_graph` report the state that each run begins with."""
         keys = list(self._agent.state_keys(Case(input=""))) or ["__root__"]
 
         def on_checkpoint(values: dict[str, Any], saved_at: str) -> None:
@@ -203,8 +204,8 @@ class StartTracker:
                     start.note_checkpoint(values, saved_at)
 
         def on_input(read: Any) -> None:
-            if (start := self.current.get()) and start.state and not start.is_whole:
-                start.is_whole = True
+            if (start := self.current.get()) and start.state and not start.has_full_state:
+                start.has_full_state = True
                 with suppress(Exception):
                     start.state = shallow_copy(read(keys))
 
@@ -305,9 +306,9 @@ def _fields(settings: Any) -> dict[str, Any]:
         aliases = {name: f.alias for name, f in type(settings).model_fields.items()}
         settings = {aliases.get(name) or name: value for name, value in settings}
     elif not isinstance(settings, Mapping):
-        return {type(settings).__name__: _LIVE}
+        return {type(settings).__name__: _NOT_DATA}
     return {
-        str(key): value if isinstance(value, _DATA) or is_dataclass(value) else _LIVE
+        str(key): value if isinstance(value, _DATA_TYPES) or is_dataclass(value) else _NOT_DATA
         for key, value in shallow_copy(dict(settings)).items()
     }
 
@@ -339,27 +340,28 @@ def _message(message: Any, ids_in: str = "") -> dict[str, Any]:
     """Return a message without what differs from run to run, such as its usage and its id."""
     if not isinstance(message, BaseMessage):
         return dict(plain(message))
-    own = vars(message)
+    attributes = vars(message)
     roles = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
     extras = {k: v for k, v in message.additional_kwargs.items() if v and k != "tool_calls"}
     details = {
         "name": message.name,
         "id": message.id if message.id and message.id in ids_in else None,
         "tool_calls": [
-            {key: call[key] for key in ("name", "args", "id")} for call in own.get("tool_calls", ())
+            {key: call[key] for key in ("name", "args", "id")}
+            for call in attributes.get("tool_calls", ())
         ],
-        "tool_call_id": own.get("tool_call_id"),
-        "status": "error" if own.get("status") == "error" else None,
-        "artifact": plain(own.get("artifact")),
+        "tool_call_id": attributes.get("tool_call_id"),
+        "status": "error" if attributes.get("status") == "error" else None,
+        "artifact": plain(attributes.get("artifact")),
         "additional_kwargs": extras,
     }
-    role = own.get("role") or roles.get(message.type, message.type)
-    said = {"role": role, "content": message.content}
-    return dict(plain(said | {key: value for key, value in details.items() if value}))
+    role = attributes.get("role") or roles.get(message.type, message.type)
+    basics = {"role": role, "content": message.content}
+    return dict(plain(basics | {key: value for key, value in details.items() if value}))
 
 
 def _answers(command: Command[Any] | None) -> list[Any]:
-    """Return what a case's `resume` says for this input. None goes on from a breakpoint."""
+    """Return this input as a case's `resume` answers. None continues from a breakpoint."""
     answer: Any = True if command is None or command.resume is None else command.resume
     keys = map(str, answer) if isinstance(answer, dict) and answer else [""]
     return list(answer.values()) if all(map(_INTERRUPT_ID.fullmatch, keys)) else [answer]

@@ -18,7 +18,7 @@ from typing import Any
 from agent_evals.core.errors import UsageError, refuse_newer
 from agent_evals.runtime.secrets import Secrets
 
-# 2 adds `ae_parts`. A store stays at 1 until it needs that table, so reading changes none.
+# Version 2 adds `ae_parts`. A store is upgraded only when it needs that table, never by reading.
 SCHEMA = 2
 LONGEST_ROW = 4000  # characters; a longer result is kept in parts, and its row has their key
 DEFAULT_STORE = ".agent-evals/monitor.sqlite"
@@ -35,7 +35,7 @@ _TABLES = (
 _INDEXES = ("ae_events_at ON ae_events (at)", "ae_scores_at ON ae_scores (name, at)")
 
 _PIECE = re.compile(r".{1,200}?(?:[,.] |\\n)|.{1,200}", re.DOTALL)
-_TEXT, _KEYS = "t", "k"  # a part begins with what it holds
+_TEXT, _KEYS = "t", "k"  # a part's first letter: it holds text, or the keys of other parts
 _KEY_LENGTH = 24
 
 
@@ -85,12 +85,12 @@ class MonitorStore:
         )
         return list(cursor.fetchall()) if cursor.description else []
 
-    def _lock_out_others(self) -> None:
+    def _lock_database(self) -> None:
         self._run("SELECT pg_advisory_xact_lock(7201)" if self.is_postgres else "BEGIN IMMEDIATE")
 
     def _prepare(self) -> None:
         if self._creates:
-            self._lock_out_others()
+            self._lock_database()
             self._run(f"CREATE TABLE IF NOT EXISTS {_TABLES[0]}")
         version = self._run("SELECT max(version) FROM ae_schema")[0][0]
         if version is None and self._creates:
@@ -134,10 +134,10 @@ class MonitorStore:
                     self._run("INSERT INTO ae_scores VALUES (?, ?, ?, ?)", *values)
 
     def _store_if_long(self, text: str) -> str:
-        """Return what an event's row holds of this JSON: itself, or the key of its stored parts."""
+        """Return the JSON for an event's row: the text if short, or else the key of its parts."""
         if len(text) <= LONGEST_ROW:
             return text
-        self._lock_out_others()  # two writers of the same parts could deadlock
+        self._lock_database()  # two writers of the same parts could deadlock
         if self._version < SCHEMA:
             self._run("CREATE TABLE IF NOT EXISTS ae_parts (key TEXT PRIMARY KEY, part TEXT)")
             self._run("INSERT INTO ae_schema VALUES (?) ON CONFLICT DO NOTHING", SCHEMA)
@@ -147,7 +147,7 @@ class MonitorStore:
         while waiting:
             key = waiting.pop()
             statement = "INSERT INTO ae_parts VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING key"
-            if self._run(statement, key, by_key[key]):  # a known part has all its own
+            if self._run(statement, key, by_key[key]):  # a stored part's children are stored too
                 waiting += _keys_in(by_key[key])
         return json.dumps(root)
 
@@ -159,8 +159,8 @@ class MonitorStore:
             return str(self._run("SELECT part FROM ae_parts WHERE key = ?", key)[0][0])
 
         def result(text: str) -> Any:
-            held = json.loads(text)
-            return json.loads(join_parts(held, part)) if isinstance(held, str) else held
+            stored = json.loads(text)
+            return json.loads(join_parts(stored, part)) if isinstance(stored, str) else stored
 
         with self._transaction():
             rows = self._run(f"SELECT id, result, metrics FROM ae_events {condition}", *values)
@@ -230,22 +230,25 @@ def split_into_parts(text: str) -> tuple[str, dict[str, str]]:
     The keys are chunked too, level by level, so a turn adds only its own text and a few keys.
     """
     parts: dict[str, str] = {}
-    items, kind, usual = _PIECE.findall(text), _TEXT, 16
+    items, kind, size = _PIECE.findall(text), _TEXT, 16
     while kind == _TEXT or len(items) > 1:
-        groups = [kind + "".join(group) for group in _groups(items, usual)]
+        groups = [kind + "".join(group) for group in _groups(items, size)]
         items = [hashlib.sha256(group.encode()).hexdigest()[:_KEY_LENGTH] for group in groups]
         parts.update(zip(items, groups, strict=True))
-        kind, usual = _KEYS, 4
+        kind, size = _KEYS, 4
     return items[0], parts
 
 
-def _groups(items: list[str], usual: int) -> Iterator[list[str]]:
-    """Yield runs of about `usual` items. A run's last two decide its end, as one often recurs."""
+def _groups(items: list[str], size: int) -> Iterator[list[str]]:
+    """Yield groups of about `size` items.
+
+    A hash of the last two items decides where a group ends. One item alone repeats too often.
+    """
     group: list[str] = []
     for item in items:
         group.append(item)
-        may_end = len(group) > 1 and zlib.crc32("".join(group[-2:]).encode()) % usual == 0
-        if may_end or len(group) == 4 * usual:
+        may_end = len(group) > 1 and zlib.crc32("".join(group[-2:]).encode()) % size == 0
+        if may_end or len(group) == 4 * size:
             yield group
             group = []
     if group:

@@ -8,7 +8,7 @@ from queue import Full, Queue
 
 Job = Callable[[], object]
 
-LAST_SECONDS = 2  # for a closing monitor's counts and alerts, however late it is
+LAST_SECONDS = 2  # always allowed for saving counts and sending alerts when a monitor closes
 
 
 def with_grace(deadline: float) -> float:

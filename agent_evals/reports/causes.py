@@ -17,24 +17,24 @@ from agent_evals.reports.text import cli_command, literal, print_line, show_comm
 from agent_evals.runner.experiments import Experiment
 from agent_evals.runner.storage.store import Run
 
-CAUSES_SHOWN = 5  # the causes that lead a summary
+CAUSES_SHOWN = 5  # at the top of a summary
 
 
-def leading(causes: Sequence[Cause]) -> list[Cause]:
-    """Return the largest causes, and the largest of those that are new."""
+def main_causes(causes: Sequence[Cause]) -> list[Cause]:
+    """Return the largest causes, followed by the largest new ones among the rest."""
     new = [cause for cause in causes[CAUSES_SHOWN:] if cause.new]
     return [*causes[:CAUSES_SHOWN], *new[:CAUSES_SHOWN]]
 
 
-def heading(causes: Sequence[Cause], is_sample: bool) -> str:
+def causes_heading(causes: Sequence[Cause], is_sample: bool) -> str:
     failed = count(sum(len(cause.cases) for cause in causes), "failed case")
     failed = f"a sample of {failed}" if is_sample else failed
     new = sum(bool(cause.new) for cause in causes)
     return f"{count(len(causes), 'cause')} of {failed}" + (f", {new} new" if new else "")
 
 
-def notes(cause: Cause) -> str:
-    """Return the kind and place of a cause, and what it rests on."""
+def cause_notes(cause: Cause) -> str:
+    """Return the kind and place of a cause, and whether it is an opinion or proved."""
     place = f"{cause.kind} in {cause.node}" if cause.node else cause.kind
     proof = f"proved for {count(cause.proved, 'case')}" if cause.proved else ""
     return ", ".join(filter(None, [place, "the judge's opinion" * cause.opinion, proof]))
@@ -49,9 +49,9 @@ def print_causes(
     forks: str | None = None,
     label: str = "",
 ) -> None:
-    """Print the leading causes, or with `full` all of them and what to change."""
-    shown = causes if full else leading(causes)
-    console.print(literal(label + heading(causes, not full and is_sampled(run)), "bold"))
+    """Print the main causes, or with `full` all of them and what to change."""
+    shown = causes if full else main_causes(causes)
+    console.print(literal(label + causes_heading(causes, not full and is_sampled(run)), "bold"))
     width = len(count(max(2, len(causes[0].cases)), "case")) + 2
 
     def below(text: str, style: str = "") -> None:
@@ -62,7 +62,7 @@ def print_causes(
         title = literal(cause.title, "bold", 400)
         new = Text("NEW " if cause.new else "", "bold yellow")
         row = Table.grid(Column(width=width), Column(overflow="fold"))
-        row.add_row(size, Text.assemble(new, title, literal(f" ({notes(cause)})", "dim")))
+        row.add_row(size, Text.assemble(new, title, literal(f" ({cause_notes(cause)})", "dim")))
         console.print(row)
         if cause.example != cause.title:
             below(f"In {cause.cases[0]}: {cause.example}", "" if full else "dim")
@@ -97,7 +97,7 @@ def proving_fork(finding: Finding) -> ForkedTrial | None:
 
 
 def summary_data(found: Run | Experiment) -> dict[str, Any]:
-    """Return a summary as JSON data, led by any causes. An experiment's are by variant."""
+    """Return a summary as JSON data, with any causes first. An experiment has them by variant."""
     data = found.summary.model_dump(mode="json")
     if isinstance(found, Experiment):
         failed = {name: run for name, run in found.runs.items() if run.summary.failed}

@@ -48,15 +48,15 @@ def _cells(figure: Figure, digits: int) -> Iterator[str]:
 
 def warnings_of(experiment: Experiment) -> list[str]:
     """Return the variants' warnings. One that they all share is listed once."""
-    whose: dict[str, list[str]] = {}
+    variants_with: dict[str, list[str]] = {}
     for name, run in experiment.runs.items():
         for warning in run.summary.warnings:
-            whose.setdefault(warning, []).append(name)
-    own = [
+            variants_with.setdefault(warning, []).append(name)
+    listed = [
         text if len(names) == len(experiment.runs) else f"{', '.join(names)}: {text}"
-        for text, names in whose.items()
+        for text, names in variants_with.items()
     ]
-    return list(redacted([*own, *_crashes(experiment), *experiment.summary.warnings]))
+    return list(redacted([*listed, *_crashes(experiment), *experiment.summary.warnings]))
 
 
 def _crashes(experiment: Experiment) -> Iterator[str]:

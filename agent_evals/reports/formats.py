@@ -13,7 +13,7 @@ from agent_evals.core.values import clip
 from agent_evals.diagnosis.api import is_sampled
 from agent_evals.diagnosis.findings import Cause
 from agent_evals.files.disk import OutputKind, starts_with
-from agent_evals.reports.causes import heading, leading, notes
+from agent_evals.reports.causes import cause_notes, causes_heading, main_causes
 from agent_evals.reports.terminal import totals, trial_name
 from agent_evals.reports.text import change, number, span, visible
 from agent_evals.runner.storage.store import Run, flat
@@ -79,7 +79,7 @@ def markdown_text(text: str, limit: int = 300) -> str:
 
 
 def _entity(found: re.Match[str]) -> str:
-    joiner = "&#8288;" if found[0] in "@#:." else ""  # it stops autolinks
+    joiner = "&#8288;" if found[0] in "@#:." else ""  # a word joiner stops autolinks
     return f"&#{ord(found[0])};{joiner}"
 
 
@@ -138,13 +138,14 @@ def markdown(run: Run, comparison: Comparison | None, causes: Sequence[Cause] = 
 def causes_table(run: Run, causes: Sequence[Cause], label: str = "") -> list[str]:
     if not causes:
         return []
-    shown = leading(causes)
+    shown = main_causes(causes)
     table = markdown_table(
         ("Cases", "Cause", "Clearest case", "To change"),
         *(
             (
                 len(cause.cases),
-                "**New:** " * bool(cause.new) + markdown_text(f"{cause.title} ({notes(cause)})"),
+                ("**New:** " if cause.new else "")
+                + markdown_text(f"{cause.title} ({cause_notes(cause)})"),
                 markdown_text(cause.cases[0], 80),
                 markdown_text(cause.advice),
             )
@@ -152,7 +153,8 @@ def causes_table(run: Run, causes: Sequence[Cause], label: str = "") -> list[str
         ),
     )
     more = ["", "`agent-evals diagnose` lists them all."] if len(shown) < len(causes) else []
-    return [f"**{markdown_text(label + heading(causes, is_sampled(run)))}**", *table, *more, ""]
+    heading = markdown_text(label + causes_heading(causes, is_sampled(run)))
+    return [f"**{heading}**", *table, *more, ""]
 
 
 def _against_baseline(comparison: Comparison) -> Iterator[str]:

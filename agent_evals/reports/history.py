@@ -63,7 +63,7 @@ def _why_partial(header: Header, earlier: Sequence[PastRun]) -> str | None:
     if header.rerun_of:
         return "failed cases only"
     whole = [run.header.planned for run in earlier if not run.partial]
-    # The first release did not note filters, so go by the cases.
+    # The first release did not record filters, so compare the cases with the last whole run's.
     has_fewer = header.filtered is None and whole and header.planned.keys() < whole[-1].keys()
     return "filtered" if header.filtered or has_fewer else None
 
@@ -98,13 +98,13 @@ def print_history(console: Console, runs: Sequence[PastRun]) -> None:
 
 
 def _plot(points: Sequence[tuple[float | None, str]], known: list[float]) -> str:
-    low, reach, line, last = min(known), max(known) - min(known), "", None
+    low, spread, line, last = min(known), max(known) - min(known), "", None
     for value, fingerprint in points:
         if value is None:
             line += "  "
             continue
         if last not in (None, fingerprint):
             line += "|"
-        line += _BARS[round((value - low) / reach * 7) if reach else 3] * 2
+        line += _BARS[round((value - low) / spread * 7) if spread else 3] * 2
         last = fingerprint
     return line

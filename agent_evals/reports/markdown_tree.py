@@ -1,4 +1,4 @@
-"""Parse a text's Markdown into a tree that a page draws. The tree holds no HTML and no address.
+"""Parse a text's Markdown into a tree that a page draws. It holds no HTML and no live link.
 
 A node is `{"tag", "children"}`, and a block also has the offset of its `end`. A leaf is a range
 `(start, end)` of the text, so that marks on the text still apply, or else a plain string.
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
 
-DEEPEST = 40
+MAX_DEPTH = 40
 
 _MAY_HAVE_MARKUP = re.compile(r"[*_`#|>~]|\]\(|^\s*(?:[-+=]|\d+[.)])", re.MULTILINE)
 
@@ -26,7 +26,7 @@ def _parser() -> "MarkdownIt":
 
     # Models indent prose, so only a fence marks code. Definitions of links stay lines of text.
     parser = MarkdownIt("js-default").disable(["code", "reference", "autolink", "text_join"])
-    # An address is only ever shown, so it stays as it was written.
+    # A URL is only shown as text and never followed, so it stays as it was written.
     parser.normalizeLink = lambda url: url  # type: ignore[method-assign]
     parser.validateLink = lambda url: True  # type: ignore[method-assign]
     return parser
@@ -40,7 +40,7 @@ def blocks_of(text: str) -> list[JsonObject] | None:
     for token in _parser().parse(text):
         tree.add(token)
     blocks: list[JsonObject] = tree.open[0]["children"]
-    return blocks if tree.tags - {"p"} and tree.depth <= DEEPEST else None
+    return blocks if tree.tags - {"p"} and tree.depth <= MAX_DEPTH else None
 
 
 class _Tree:

@@ -52,7 +52,7 @@ class _Sentence(BaseModel):
 
 
 def add_remarks(trace: Trace, steps: Sequence[Step], scores: Collection[Score]) -> None:
-    """Give the steps that the scores quote their `marks` and `remarks`."""
+    """Add `marks` and `remarks` to the steps whose text a score's evidence quotes."""
     texts = _Texts(trace, steps)
     for score in scores:
         for item in score.evidence:
@@ -72,11 +72,11 @@ class _Texts:
     def __init__(self, trace: Trace, steps: Sequence[Step]) -> None:
         self.trace = trace
         self.calls = {s.source: s.shown for s in steps if isinstance(s.source, int)}
-        self.of_turn: dict[int, list[JsonObject]] = defaultdict(list)  # replies first, last first
+        self.by_turn: dict[int, list[JsonObject]] = defaultdict(list)  # replies first, latest first
         for who in ("agent", DOCUMENT):
             for step in reversed(steps):
                 if step.shown["who"] == who:
-                    self.of_turn[step.turn].append(step.shown)
+                    self.by_turn[step.turn].append(step.shown)
 
     def remark_on(self, item: Evidence, score: Score) -> None:
         quote = _Quote.model_validate(item.model_dump())
@@ -92,10 +92,10 @@ class _Texts:
         else:
             return
         label += " (no verdict)" if score.passed is None else ""
-        own = self._candidates(quote)
-        if not (own and quote.sentence):
+        candidates = self._candidates(quote)
+        if not (candidates and quote.sentence):
             return
-        step = next((each for each in own if quote.sentence in each["text"]), own[0])
+        step = next((each for each in candidates if quote.sentence in each["text"]), candidates[0])
         start = find_nearest(quote.sentence, step["text"], quote.start or 0)
         if start is not None:
             _mark(step, Mark(start, start + len(quote.sentence), True, label))
@@ -107,7 +107,7 @@ class _Texts:
         step.setdefault("remarks", []).append(remark | self._calls(quote))
 
     def _candidates(self, quote: _Quote) -> list[JsonObject]:
-        own = self.of_turn[quote.turn or 0]
+        own = self.by_turn[quote.turn or 0]
         if quote.target is None:
             return own
         name = None if quote.target == ANSWER else quote.target
@@ -128,12 +128,12 @@ class _Texts:
             yield from self._closest(quote)
 
     def _closest(self, quote: _Quote) -> Iterator[JsonObject]:
-        """Yield the passages that decided, or else the closest, cut to their closest sentences."""
+        """Yield the passages that the metric cited, or else the closest, cut to two sentences."""
         index, passages = self._index, self.trace.contexts
         near = [index.sentences[n] for n in index.nearest(index.terms(quote.sentence), 50)]
         seen = [each for each in near if passages[each.passage].turn <= (quote.turn or 0)]
-        decided = [place for place in quote.passages or () if 0 <= place < len(passages)]
-        for place in decided[:2] or [each.passage for each in seen[:1]]:
+        cited = [place for place in quote.passages or () if 0 <= place < len(passages)]
+        for place in cited[:2] or [each.passage for each in seen[:1]]:
             text = " ".join([each.text for each in near if each.passage == place][:2])
             name = ", ".join(filter(None, [f"passage {place + 1}", passages[place].source]))
             yield {"label": f"Closest: {name}", "text": clip(text or passages[place].text, 500)}
@@ -148,7 +148,7 @@ class _Texts:
         done: dict[int, int] = defaultdict(int)
         for sentence in (each for each in sentences if each.supported):
             title = "" if sentence.passage is None else f" by passage {sentence.passage + 1}"
-            for step in self.of_turn[sentence.turn]:
+            for step in self.by_turn[sentence.turn]:
                 if (start := step["text"].find(sentence.text, done[id(step)])) >= 0:
                     done[id(step)] = start + len(sentence.text)
                     _mark(step, Mark(start, done[id(step)], False, f"Supported{title}"))

@@ -50,7 +50,7 @@ from agent_evals.runner.storage.store import Run
 LISTED = 20
 
 _FIGURES = ("steps", "tokens", "cost", "seconds")
-_DEEPEST = 8  # levels that are indented
+_MAX_INDENT = 8  # levels that are indented
 
 
 def trial_name(result: Result, run: Run) -> str:
@@ -118,10 +118,10 @@ def totals(run: Run) -> str:
     summary, cases = run.summary, len(run.header.planned)
     size = count(cases, "case") + (f", {summary.total} trials" if summary.total != cases else "")
     unscored = summary.unscored - summary.missing
-    unrun = f". Unfinished: {summary.missing} not run" if summary.missing else ""
+    note = f". Unfinished: {summary.missing} not run" if summary.missing else ""
     if run.header.rerun_of:
-        unrun += ". This is a part of the suite: the cases that did not pass before"
-    return f"{size}: {summary.passed} passed, {summary.failed} failed, {unscored} unscored{unrun}"
+        note += ". This is a part of the suite: the cases that did not pass before"
+    return f"{size}: {summary.passed} passed, {summary.failed} failed, {unscored} unscored{note}"
 
 
 def _print_totals(console: Console, run: Run) -> None:
@@ -163,7 +163,7 @@ def print_result(
 ) -> None:
     """Print one trial's steps with the wrong ones marked, and then its scores.
 
-    The passes of its `run` and of that run's baseline help to tell which step went wrong.
+    With `run`, its passing trials and its baseline's help to find the step that went wrong.
     """
     trace, limit = result.trace, None if full else 300
     suspects = suspects_of(result, run)
@@ -173,10 +173,10 @@ def print_result(
     facts = _grid()
     if suspects and suspects[0].kind not in ("unknown", "crash"):
         facts.add_row("", "cause", literal(suspects[0].fact, limit=limit))
-    if (due := result.case.expected.tool_calls) is not None:
+    if (expected := result.case.expected.tool_calls) is not None:
         calls = "\n".join(
             signature(c.name, c.args, limit or 10**6) + (f" by {c.agent}" if c.agent else "")
-            for c in due
+            for c in expected
         )
         facts.add_row("", "expected", literal(calls or "no tool call"))
     if trace.nodes:
@@ -221,14 +221,16 @@ def _grid(columns: int = 3) -> Table:
 
 
 class _Timeline:
+    """A trial's steps as a table. `right` are the calls that were right, but whose tool was not."""
+
     def __init__(self, result: Result, limit: int | None, right: set[int | None]) -> None:
         self.table, self.limit, trace = _grid(), limit, with_question(result.case, result.trace)
         self.has_turns, self.right = len(trace.outputs) > 1, right
         self.faults: dict[int | None, dict[str, None]] = defaultdict(dict)
         for score in failed_scores(result).values():
             for item in score.evidence:
-                is_of_reply = hasattr(item, "false_report")  # its call only contradicts it
-                self.faults[None if is_of_reply else item.call][item.text] = None
+                is_about_reply = hasattr(item, "false_report")  # then the call is not at fault
+                self.faults[None if is_about_reply else item.call][item.text] = None
         for event in timeline(trace):
             if isinstance(event, Message):
                 self._message(event)
@@ -283,14 +285,14 @@ def _member_tree(trace: Trace, limit: int | None) -> Table:
     """Return a row for each run of a member, below its parent, with its task and its result."""
     table = figure_table("agent", *_FIGURES)
     table.add_column("task", overflow="fold")
-    inside: dict[int | None, list[Member]] = defaultdict(list)
+    children: dict[int | None, list[Member]] = defaultdict(list)
     for member in trace.members:
-        inside[member.parent].append(member)
+        children[member.parent].append(member)
     names = {member.id: member.name or trace.top_name or TOP for member in trace.members}
     waiting = [(trace.members[0], 0)]
     while waiting:
         member, depth = waiting.pop()
-        waiting += [(each, depth + 1) for each in reversed(inside[member.id])]
+        waiting += [(each, depth + 1) for each in reversed(children[member.id])]
         facts = {
             "from": None if member.sender is None else names.get(member.sender),
             "asked": member.asked,
@@ -300,9 +302,9 @@ def _member_tree(trace: Trace, limit: int | None) -> Table:
         task = literal("")
         for label, text in facts.items():
             if text:
-                task.append(f"{chr(10) if task else ''}{label}: ", "dim")
+                task.append(f"\n{label}: " if task else f"{label}: ", "dim")
                 task.append(literal(text, limit=limit))
-        name = literal("  " * min(depth, _DEEPEST)) + literal(names[member.id])
+        name = literal("  " * min(depth, _MAX_INDENT)) + literal(names[member.id])
         table.add_row(name, *_figures(member), task)
     return table
 

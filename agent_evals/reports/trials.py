@@ -24,7 +24,6 @@ _ENDINGS = {
 }
 _STAND_INS = {"mock": "mocked", "replay": "replayed"}
 
-
 JsonObject = dict[str, Any]
 
 
@@ -79,7 +78,8 @@ def reason_of(score: Score) -> str:
 def trace_warnings(trace: Trace) -> Iterator[tuple[str, str]]:
     """Yield (label, text) for the trace's gaps and warnings.
 
-    A gap that every run of a function has is stated only by the scores that it affects.
+    Every trace of a plain function has the same two gaps. They are left out here, since the scores
+    that they affect mention them.
     """
     usual = (ANSWER_ONLY, PAUSES_UNSEEN)
     yield from (("gap", gap.reason) for gap in trace.gaps if gap.reason not in usual)
@@ -87,7 +87,7 @@ def trace_warnings(trace: Trace) -> Iterator[tuple[str, str]]:
 
 
 def with_question(case: Case, trace: Trace) -> Trace:
-    """Return the trace, led by the case's first input if it has no message of the user's."""
+    """Return the trace. If it has no user message, the case's first input is put in front."""
     if any(message.role == "user" for message in trace.messages):
         return trace
     asked = [Message(role="user", content=compact(text)) for text in case.stimulus()[0][:1] if text]
@@ -159,14 +159,14 @@ def _expected_call(call: ExpectedCall, place: int, faults: Sequence[Evidence]) -
     values are compared too.
     """
     written, whole = _CallText(call.name, call.args), call.model_dump(exclude_none=True)
-    own = [item for item in faults if getattr(item, "expected_call", None) == place]
+    its_faults = [item for item in faults if getattr(item, "expected_call", None) == place]
     unmet = [
         item.argument
-        for item in own
+        for item in its_faults
         if item.argument in written.values and written.values[item.argument] == item.expected
     ]
     return written.with_marks(unmet) | {
-        "is_missing": any(item.expected == whole for item in own),
+        "is_missing": any(item.expected == whole for item in its_faults),
         "notes": [f"by {call.agent}"] if call.agent else [],
     }
 
@@ -204,9 +204,9 @@ class Step(NamedTuple):
 def steps_of(trace: Trace, faults: Sequence[Evidence] = ()) -> Iterator[Step]:
     """Yield the messages, calls and pauses. A pause follows the last call of its turn."""
     last_calls = {call.turn: index for index, call in enumerate(trace.tool_calls)}
-    of_call: dict[int | None, list[Evidence]] = defaultdict(list)
+    faults_by_call: dict[int | None, list[Evidence]] = defaultdict(list)
     for item in faults:
-        of_call[item.call].append(item)
+        faults_by_call[item.call].append(item)
     for event in timeline(trace):
         if isinstance(event, Message):
             if (event.content or event.attachments) and event.role != "system":
@@ -215,7 +215,7 @@ def steps_of(trace: Trace, faults: Sequence[Evidence] = ()) -> Iterator[Step]:
             turn, may_pause = event.turn, event.role == "user" and event.turn not in last_calls
         else:
             turn = trace.tool_calls[event].turn
-            yield Step(turn, _call_step(trace, event, of_call[event]), event)
+            yield Step(turn, _call_step(trace, event, faults_by_call[event]), event)
             may_pause = last_calls[turn] == event
         for pause in trace.interrupts if may_pause else ():
             if pause.turn == turn:

@@ -37,7 +37,7 @@ def targets_in(metrics: Mapping[str, MetricInfo]) -> list[Target]:
     """Return the targets of a stored run's metrics."""
     found = []
     for info in metrics.values():
-        with suppress(ValueError):  # it has none, or a user's metric has its own use for the name
+        with suppress(ValueError):  # no target, or a custom metric's unrelated `target` parameter
             found.append(Target.model_validate(info.parameters.get("target")))
     return list(dict.fromkeys(found))
 
@@ -56,17 +56,17 @@ def turns_of(
     Passages, changes to the world and the texts of targets are steps too, each after the step
     that led to it.
     """
-    record, written, faults = Record(trace), case.turns or [], faults_of(scores)
-    # A call that contradicts a false report is not wrong for that.
-    of_calls = [item for item in faults if not hasattr(item, "false_report")]
-    steps = list(steps_of(with_question(case, trace), of_calls))
+    record, case_turns, faults = Record(trace), case.turns or [], faults_of(scores)
+    # When the agent misreports what a call did, the reply is at fault and not the call.
+    call_faults = [item for item in faults if not hasattr(item, "false_report")]
+    steps = list(steps_of(with_question(case, trace), call_faults))
     for step in steps if trace.members else ():
-        _note_member(step, trace)
+        _add_member(step, trace)
     following = defaultdict(list)
     for place, step in (
-        *_searches(record, steps),
-        *_changes(trace, steps, faults),
-        *_documents(trace, steps, targets),
+        *_search_steps(record, steps),
+        *_change_steps(trace, steps, faults),
+        *_document_steps(trace, steps, targets),
     ):
         following[place].append(step)
     steps = following[-1] + [s for i, step in enumerate(steps) for s in (step, *following[i])]
@@ -76,46 +76,46 @@ def turns_of(
         if _may_be_markdown(step.shown) and (blocks := blocks_of(step.shown["text"])):
             step.shown["blocks"] = blocks
     if with_lessons:
-        _note_lessons(record, steps)
+        _add_lessons(record, steps)
 
-    size = max(len(written), len(trace.outputs), 1, *(step.turn + 1 for step in steps))
+    size = max(len(case_turns), len(trace.outputs), 1, *(step.turn + 1 for step in steps))
     turns: list[JsonObject] = [{"steps": [], "expected": None} for _ in range(size)]
     for step in steps:
         turns[step.turn]["steps"].append(step.shown)
-    for number, due in enumerate(written):
-        if due.expected:
-            own = [item for item in faults if item.turn == number]
-            turns[number]["expected"] = expectations(due.expected, own)
+    for number, turn in enumerate(case_turns):
+        if turn.expected:
+            turn_faults = [item for item in faults if item.turn == number]
+            turns[number]["expected"] = expectations(turn.expected, turn_faults)
     return turns
 
 
-def _note_member(step: Step, trace: Trace) -> None:
+def _add_member(step: Step, trace: Trace) -> None:
     source = trace.tool_calls[step.source] if isinstance(step.source, int) else step.source
     if source and source.member:
         step.shown["member"] = source.member
         step.shown.setdefault("notes", [f"by {source.agent}"])
 
 
-def _following(step: Step, shown: JsonObject) -> Step:
+def _step_after(step: Step, shown: JsonObject) -> Step:
     """Return a step of the same turn and member as another."""
     member = step.shown.get("member")
     return Step(step.turn, shown | {"member": member} if member else shown)
 
 
-def _documents(
+def _document_steps(
     trace: Trace, steps: Sequence[Step], targets: Sequence[Target]
 ) -> Iterator[tuple[int, Step]]:
     """Yield a step for each text that a metric reads in place of the answer."""
-    calls = _places_of_calls(steps)
+    calls = _call_positions(steps)
     sent = (text for target in targets if target.tool for text in texts_of(target, trace))
-    for made in (each for each in (*sent, *trace.targets) if each.text):
-        shown = {"who": DOCUMENT, "name": made.target, **with_files(made.text or "")}
-        shown["notes"] = [made.problem] if made.problem else []
-        if made.call is None:
-            yield len(steps) - 1, Step(made.turn, shown)
+    for document in (each for each in (*sent, *trace.targets) if each.text):
+        shown = {"who": DOCUMENT, "name": document.target, **with_files(document.text or "")}
+        shown["notes"] = [document.problem] if document.problem else []
+        if document.call is None:
+            yield len(steps) - 1, Step(document.turn, shown)
         else:
-            place = calls[made.call]
-            yield place, _following(steps[place], shown | {"of_call": made.call})
+            place = calls[document.call]
+            yield place, _step_after(steps[place], shown | {"of_call": document.call})
 
 
 def _may_be_markdown(step: JsonObject) -> bool:
@@ -125,33 +125,33 @@ def _may_be_markdown(step: JsonObject) -> bool:
     return step["who"] in ("agent", DOCUMENT) and not is_code
 
 
-def _places_of_calls(steps: Sequence[Step]) -> dict[int | None, int]:
+def _call_positions(steps: Sequence[Step]) -> dict[int | None, int]:
     return {step.source: i for i, step in enumerate(steps) if isinstance(step.source, int)}
 
 
-def _number(record: Record, step: Step) -> int | None:
-    """Return the trace's own number for a step. What the user said has none."""
+def _step_number(record: Record, step: Step) -> int | None:
+    """Return the step's number in the trace. A user's message has none."""
     if isinstance(step.source, Message):
         return step.source.step if step.source.role == "assistant" else None
     return None if step.source is None else record.step_of(step.source)
 
 
-def _note_lessons(record: Record, steps: Sequence[Step]) -> None:
+def _add_lessons(record: Record, steps: Sequence[Step]) -> None:
     """Give the first step of each model reply the ids of the lessons that were in its prompt."""
     given = {reply.step: reply.lessons for reply in record.trace.messages if reply.lessons}
     for step in steps:
-        if lessons := given.pop(_number(record, step), None):
+        if lessons := given.pop(_step_number(record, step), None):
             step.shown["lessons"] = lessons
 
 
-def _searches(record: Record, steps: Sequence[Step]) -> Iterator[tuple[int, Step]]:
+def _search_steps(record: Record, steps: Sequence[Step]) -> Iterator[tuple[int, Step]]:
     """Yield a step for the passages of each search, with the place of the step that it follows."""
-    trace, calls = record.trace, _places_of_calls(steps)
+    trace, calls = record.trace, _call_positions(steps)
 
     def place_of(turn: int, node: str | None) -> int:
         last, place = record.retrieved_at(turn, node).step, -1
         for i, step in enumerate(steps):
-            number = _number(record, step)
+            number = _step_number(record, step)
             is_earlier = step.shown["who"].endswith("user") if number is None else number <= last
             if step.turn == turn and is_earlier:
                 place = i
@@ -172,19 +172,19 @@ def _searches(record: Record, steps: Sequence[Step]) -> Iterator[tuple[int, Step
         yield place, Step(turn, {"who": RETRIEVED, "text": "The search found nothing."})
 
 
-def _changes(
+def _change_steps(
     trace: Trace, steps: Sequence[Step], faults: Sequence[Evidence]
 ) -> Iterator[tuple[int, Step]]:
     """Yield a step for each change to the world. One whose call is not known comes last."""
-    calls, last_turn = _places_of_calls(steps), max((step.turn for step in steps), default=0)
+    calls, last_turn = _call_positions(steps), max((step.turn for step in steps), default=0)
     for change in trace.changes:
         wrong = list(dict.fromkeys(item.text for item in faults if _is_about(item, change)))
         place = calls.get(change.call, len(steps) - 1)
         shown = {"who": CHANGED, "text": str(change), "faults": wrong}
         if change.call in calls:
-            call = steps[place].shown  # a fault is told once, beside the change
+            call = steps[place].shown  # show a fault once: beside the change, not the call
             call["faults"] = [text for text in call["faults"] if text not in wrong]
-            yield place, _following(steps[place], shown)
+            yield place, _step_after(steps[place], shown)
         else:
             yield place, Step(last_turn, shown)
 
@@ -199,13 +199,13 @@ def _is_about(item: Evidence, change: Change) -> bool:
 
 def right_calls(suspects: Sequence[Suspect]) -> set[int | None]:
     """Return the indexes of the calls that were right, although their tool was not."""
-    of_tools = {each.call for each in suspects if each.kind in ("tool", "retrieval")}
-    return of_tools - {None, *(each.call for each in suspects if each.kind == "decision")}
+    tool_faults = {each.call for each in suspects if each.kind in ("tool", "retrieval")}
+    return tool_faults - {None, *(each.call for each in suspects if each.kind == "decision")}
 
 
 def _mark_suspects(record: Record, steps: Sequence[Step], suspects: Sequence[Suspect]) -> None:
     """Mark the likeliest step, and each call that was right although its tool was not."""
-    calls = _places_of_calls(steps)
+    calls = _call_positions(steps)
     for call in right_calls(suspects) & calls.keys():
         steps[calls[call]].shown["is_right"] = True
     if suspects and (step := _step_of(suspects[0], record, steps)):
@@ -215,10 +215,10 @@ def _mark_suspects(record: Record, steps: Sequence[Step], suspects: Sequence[Sus
 def _step_of(suspect: Suspect, record: Record, steps: Sequence[Step]) -> Step | None:
     if suspect.kind == "unknown":
         return None
-    made = [step for step in steps if suspect.target and step.shown.get("name") == suspect.target]
-    if suspect.kind == "answer" and made:
+    documents = [s for s in steps if suspect.target and s.shown.get("name") == suspect.target]
+    if suspect.kind == "answer" and documents:
         at_step = (None, *record.calls_at.get(suspect.step or 0, ()))
-        found = [step for step in made if step.shown.get("of_call") in at_step]
+        found = [step for step in documents if step.shown.get("of_call") in at_step]
     elif suspect.call is not None:
         found = [step for step in steps if step.source == suspect.call]
     elif suspect.kind in ("retrieval", "user"):
@@ -226,7 +226,7 @@ def _step_of(suspect: Suspect, record: Record, steps: Sequence[Step]) -> Step | 
         found = [s for s in reversed(steps) if (s.turn, s.shown["who"]) == (suspect.turn, who)]
     else:
         found = [
-            s for s in steps if suspect.step is not None and _number(record, s) == suspect.step
+            s for s in steps if suspect.step is not None and _step_number(record, s) == suspect.step
         ]
     return found[0] if found else None
 

@@ -33,7 +33,7 @@ class ReviewFile:
     def read(cls, path: Path) -> Self:
         lines = []
         for line in read_bytes(path).splitlines():
-            with suppress(ValueError):  # cut short by a kill
+            with suppress(ValueError):  # a line that a killed process left unfinished
                 lines.append(json.loads(line))
         if not lines or not isinstance(lines[0], dict) or "review_format" not in lines[0]:
             raise UsageError(f"{path} is not a review")
@@ -67,7 +67,7 @@ class ReviewFile:
         label, most = votes.most_common(1)[0]
         return label if 2 * most > votes.total() else DISPUTED
 
-    def said(self, number: int) -> list[Answer]:
+    def answers_to(self, number: int) -> list[Answer]:
         keys = ("reviewer", "label", "reason")
         return [{key: answer[key] for key in keys} for answer in self.answers[number].values()]
 
@@ -84,11 +84,11 @@ class ReviewFile:
         )
         outcomes = [[1.0]] * good + [[0.0]] * (bad if is_comparison else bad + counts[DISPUTED])
         low, high = interval(outcomes, (0, 1)) or (None, None)
-        told = [
-            {"number": n, "case_id": self.items[n]["case_id"], "answers": self.said(n)}
+        answered = [
+            {"number": n, "case_id": self.items[n]["case_id"], "answers": self.answers_to(n)}
             for n in self.answers
         ]
-        labels = [[answer["label"] for answer in each["answers"]] for each in told]
+        labels = [[answer["label"] for answer in each["answers"]] for each in answered]
         return {
             "total": len(self.items),
             "answered": len(self.answers),
@@ -103,8 +103,8 @@ class ReviewFile:
             "left_out": self.header.get("left_out", {}),
             "reviewers": self.reviewers,
             "agreement": _agreement([given for given in labels if len(given) > 1]),
-            "disputes": [e for e, given in zip(told, labels, strict=True) if len(set(given)) > 1],
-            "reasons": [each for each in told if any(a["reason"] for a in each["answers"])],
+            "disputes": [e for e in answered if len({a["label"] for a in e["answers"]}) > 1],
+            "reasons": [each for each in answered if any(a["reason"] for a in each["answers"])],
         }
 
     def _conclusion(self, counts: Counter[str], low: float | None, high: float | None) -> str:

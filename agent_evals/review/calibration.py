@@ -20,7 +20,7 @@ from agent_evals.review.queue import default_path, passages_digest, was_seen
 from agent_evals.runner.storage.store import HEADER, Run, find_run, load_run
 
 FOLDS = 5
-FEWEST_CASES = 2 * FOLDS  # from which a threshold is suggested
+FEWEST_CASES = 2 * FOLDS  # needed to suggest a threshold
 WORST_LISTED = 10
 NEAR_CHANCE = 0.1  # an AUROC this close to 0.5 supports no threshold
 
@@ -77,7 +77,7 @@ class _Label:
 class _Row:
     result: Result
     score: Score
-    merit: float  # the value, turned so that higher is better
+    merit: float  # the score's value, negated if lower is better
     label: bool
     reasons: Sequence[str]
 
@@ -126,10 +126,10 @@ def calibrate(
         )
     auroc = _auroc(good, bad)
     flaw = _why_no_threshold(metric, auroc, len({row.result.case_id for row in rows}))
-    bar = _best_threshold(rows)
-    verdicts = [row.merit >= bar if row.score.passed is None else row.score.passed for row in rows]
+    cutoff = _best_threshold(rows)
+    verdicts = [r.merit >= cutoff if r.score.passed is None else r.score.passed for r in rows]
     wrong = [row for row, passed in zip(rows, verdicts, strict=True) if passed != row.label]
-    wrong.sort(key=lambda row: -abs(row.merit - bar))
+    wrong.sort(key=lambda row: -abs(row.merit - cutoff))
     has_verdicts = all(row.score.passed is not None for row in rows)
     current = _agreement([(v, row.label) for v, row in zip(verdicts, rows, strict=True)])
     return Calibration(
@@ -138,8 +138,8 @@ def calibrate(
         unscored=len(labelled) - len(rows),
         auroc=auroc,
         current=current if has_verdicts else None,
-        threshold=None if flaw else sign * bar,
-        suggested=None if flaw else _agreement([(r.merit >= bar, r.label) for r in rows]),
+        threshold=None if flaw else sign * cutoff,
+        suggested=None if flaw else _agreement([(r.merit >= cutoff, r.label) for r in rows]),
         cross_validated=None if flaw else _cross_validated(rows),
         warnings=[*warnings, flaw] if flaw else warnings,
         worst=[
@@ -205,7 +205,7 @@ def _from_review(run: Run, path: Path, metric: str) -> tuple[list[_Label], list[
         elif file.label(number) == DISPUTED:
             left_out["the reviewers are evenly split"] += 1
         else:
-            reasons = [answer["reason"] for answer in file.said(number) if answer["reason"]]
+            reasons = [answer["reason"] for answer in file.answers_to(number) if answer["reason"]]
             found.append(_Label(result, file.label(number) == "pass", reasons))
     return found, [f"{count(n, 'label')} left out, as {why}" for why, n in left_out.items()]
 
@@ -226,8 +226,8 @@ def _passages_seen(file: ReviewFile, path: Path) -> dict[tuple[str, int], str]:
 
 def _agreement(pairs: Sequence[tuple[bool, bool]]) -> Agreement:
     cells, total = Counter(pairs), len(pairs)
-    passed, liked = (sum(pair[side] for pair in pairs) / total for side in (0, 1))
-    by_chance = passed * liked + (1 - passed) * (1 - liked)
+    passed, labelled_good = (sum(pair[side] for pair in pairs) / total for side in (0, 1))
+    by_chance = passed * labelled_good + (1 - passed) * (1 - labelled_good)
     observed = (cells[True, True] + cells[False, False]) / total
     return Agreement(
         kappa=(observed - by_chance) / (1 - by_chance) if by_chance < 1 else None,
@@ -239,9 +239,9 @@ def _agreement(pairs: Sequence[tuple[bool, bool]]) -> Agreement:
 
 
 def _best_threshold(rows: Sequence[_Row]) -> float:
-    """Return the threshold with the best balanced accuracy, and the highest of equals."""
+    """Return the threshold with the best balanced accuracy, the highest one in a tie."""
     sizes, gains = Counter(row.label for row in rows), Counter[float]()
-    for row in rows:  # in whole numbers, so that equals are equal
+    for row in rows:  # integers, so that rounding cannot break a tie
         gains[row.merit] += -sizes[False] if row.label else sizes[True]
     merits, total, options = sorted(gains), 0, []
     for below, above in pairwise(merits):
@@ -261,6 +261,6 @@ def _cross_validated(rows: Sequence[_Row]) -> Agreement:
     ids = sorted({row.result.case_id for row in rows}, key=digest)
     fold_of, pairs = {case_id: place % FOLDS for place, case_id in enumerate(ids)}, []
     for fold in range(FOLDS):
-        bar = _best_threshold([row for row in rows if fold_of[row.result.case_id] != fold])
-        pairs += [(r.merit >= bar, r.label) for r in rows if fold_of[r.result.case_id] == fold]
+        cutoff = _best_threshold([row for row in rows if fold_of[row.result.case_id] != fold])
+        pairs += [(r.merit >= cutoff, r.label) for r in rows if fold_of[r.result.case_id] == fold]
     return _agreement(pairs)

@@ -46,7 +46,7 @@ def _folders_of(run: Run) -> list[Path]:
 
 
 def default_path(runs: list[Run]) -> Path:
-    """Return the file of these runs' review. A rescored run shares that of its original."""
+    """Return the file of these runs' review. A rescored run uses its original's review."""
     names = [f"review-{b.name}.jsonl" for run in runs[1:] for b in _folders_of(run)]
     paths = [a / name for a in _folders_of(runs[0]) for name in names or ["review.jsonl"]]
     return next((path for path in paths if path.exists()), paths[0])
@@ -97,14 +97,14 @@ class ReviewQueue:
         self._targets = [target for target in first if target in last]
         if not self.path.exists():
             started = [run.header.started_at for run in runs]
-            about = {"runs": redacted(list(map(_name, runs))), "started": started}
+            about = {"runs": redacted(list(map(_run_name, runs))), "started": started}
             header = {"review_format": FORMAT, **self._draw(sample, seed), **about}
             with locked(self.path):
                 if not self.path.exists():  # another server may have been quicker
                     write_atomically(self.path, json_bytes(header))
         file = ReviewFile.read(self.path)
         self._items, self.reviewer = file.items, file.known_as(reviewer)
-        if not all(map(self._is_of_these_runs, self._items)):
+        if not all(map(self._matches_runs, self._items)):
             raise UsageError(f"{self.path} is a review of other runs; name another file")
         if why := sample_mismatch(file, None if sample == DEFAULT_SAMPLE else sample, seed):
             warnings.warn(f"{self.path} {why}, and stays as it is", stacklevel=2)
@@ -120,7 +120,7 @@ class ReviewQueue:
     def _shown(self, key: Key) -> list[Result]:
         return list(map(Secrets().redact_result, self._sides(key)))
 
-    def _is_of_these_runs(self, item: dict[str, Any]) -> bool:
+    def _matches_runs(self, item: dict[str, Any]) -> bool:
         sides = self._sides((item["case_id"], item["trial"]))
         has_its_passages = item.get("grounds") in (None, list(map(passages_digest, sides)))
         is_whole = has_its_passages and len(sides) == len(item["seen"])
@@ -135,7 +135,7 @@ class ReviewQueue:
         if stimulus_digest(cases[0]) == stimulus_digest(cases[-1]):
             is_alike = identity(cases[0]) == identity(cases[-1])
         elif self._by_id:
-            is_alike = _stated(cases[0]) == _stated(cases[-1])
+            is_alike = _stated_expectations(cases[0]) == _stated_expectations(cases[-1])
         else:
             return _OTHER_INPUT
         return None if is_alike else "its expectations differ"
@@ -152,9 +152,9 @@ class ReviewQueue:
             if why and case_id not in usable:
                 left_out[why].insert(0, case_id)
         if not (drawn := list(usable.values())[: max(sample, 0)]):
-            told = (f"; left out, as {why}: {some_of(ids)}" for why, ids in left_out.items())
+            notes = (f"; left out, as {why}: {some_of(ids)}" for why, ids in left_out.items())
             hint = ". To compare them all the same, add --by-id" * (_OTHER_INPUT in left_out)
-            raise UsageError(f"there is no case to review{''.join(told)}{hint}")
+            raise UsageError(f"there is no case to review{''.join(notes)}{hint}")
         items = [
             {
                 "case_id": key[0],
@@ -188,7 +188,7 @@ class ReviewQueue:
             "reference": case.expected.output,
             "given": [each for each in case_setup(case) if each in shared],
             "expected": expectations(case.expected, ()),
-            "sides": _sides_of(results[::-1] if item["swapped"] else results, self._targets),
+            "sides": _side_views(results[::-1] if item["swapped"] else results, self._targets),
             "choice": given.get("choice"),
             "reason": given.get("reason", ""),
         }
@@ -231,11 +231,11 @@ class ReviewQueue:
         return ReviewFile.read(self.path).summary()
 
 
-def _stated(case: Case) -> list[dict[str, Any]]:
+def _stated_expectations(case: Case) -> list[dict[str, Any]]:
     return list(filter(None, (p.model_dump(exclude_defaults=True) for p in expected_parts(case))))
 
 
-def _name(run: Run) -> str:
+def _run_name(run: Run) -> str:
     return f"{run.path.parent.name}/{run.path.name}" if run.header.variant else run.path.name
 
 
@@ -255,7 +255,7 @@ def was_seen(result: Result, seen: str) -> bool:
     return seen in (_behaviour_digest(result), _behaviour_digest(Secrets().redact_result(result)))
 
 
-def _sides_of(results: list[Result], targets: Sequence[Target]) -> list[dict[str, Any]]:
+def _side_views(results: list[Result], targets: Sequence[Target]) -> list[dict[str, Any]]:
     """Return what a reviewer sees of each result.
 
     In a comparison, whatever would tell the agents apart is hidden: differing prompts, inner steps,
@@ -266,7 +266,7 @@ def _sides_of(results: list[Result], targets: Sequence[Target]) -> list[dict[str
     prompts = [prompts_of(result.trace) for result in results]
     return [
         {
-            "steps": _steps(with_question(result.case, trace)),
+            "steps": _flat_steps(with_question(result.case, trace)),
             "passages": [passage.text for passage in trace.contexts],
             "error": trace.error,
             "no_answer": _why_no_answer(result.trace),
@@ -287,7 +287,7 @@ def _why_no_answer(trace: Trace) -> str | None:
 
 
 def _why_incomplete(result: Result, is_blind: bool) -> list[str]:
-    """Return why the steps cannot be taken at face value. A gap would tell two agents apart."""
+    """Return warnings about the steps. A blind review omits gaps, which could reveal the run."""
     trace = result.trace
     if trace.fault or trace.outage:
         cause = "its scenario" if trace.fault else "a server"
@@ -313,7 +313,7 @@ def _blinded(trace: Trace, targets: Sequence[Target]) -> Trace:
     )
 
 
-def _steps(trace: Trace) -> list[dict[str, Any]]:
+def _flat_steps(trace: Trace) -> list[dict[str, Any]]:
     """Return the steps as a flat list, with each call's arguments as (name, JSON, False)."""
     steps = [step.shown for step in steps_of(trace)]
     for step, call in zip((s for s in steps if "tool" in s), trace.tool_calls, strict=True):

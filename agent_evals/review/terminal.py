@@ -49,7 +49,7 @@ def summary_lines(summary: Mapping[str, Any]) -> Lines:
 
 
 def closing_lines(summary: Mapping[str, Any], reviewers: Collection[str]) -> Lines:
-    """Yield the summary if these reviewers have finished. Until then, it would sway them."""
+    """Yield the summary if these reviewers have finished. Before that, it would bias them."""
     done = {name: summary["reviewers"].get(name, 0) for name in sorted(reviewers)}
     if done and all(size == summary["total"] for size in done.values()):
         yield from summary_lines(summary)

@@ -22,7 +22,7 @@ from agent_evals.diagnosis.replanning import unnamed_parts
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.files.disk import read_json
 from agent_evals.lessons.lesson import Lesson
-from agent_evals.reports.causes import heading, notes, proving_fork
+from agent_evals.reports.causes import cause_notes, causes_heading, proving_fork
 from agent_evals.reports.text import cli_command
 from agent_evals.reports.trials import (
     JsonObject,
@@ -43,7 +43,7 @@ from agent_evals.runner.storage.store import Header, Run, load_run, read_header
 from agent_evals.runtime.secrets import Secrets
 from agent_evals.traces.dialogue import question_of
 
-OF_BASELINE = "@baseline"  # a suffix that turns a run's key into that of its baseline's run
+OF_BASELINE = "@baseline"  # a run's key with this suffix names the run behind its baseline
 
 # The keys whose values are the page's own words, which a search ignores.
 UNSEARCHED = (
@@ -60,7 +60,7 @@ UNSEARCHED = (
     "blamed",
 )
 
-MOST_IDS = 200  # in a command, which a shell must still take
+MOST_IDS = 200  # in one command, to stay within a shell's limit on its length
 
 
 def overview(header: Header, summary: Summary | None) -> JsonObject:
@@ -107,7 +107,7 @@ def row(result: Result, header: Header, references: References | None = None) ->
 def comparison_view(
     before: Tally, after: Tally, key: str | None, comparisons: int = 1
 ) -> JsonObject:
-    """Compare two runs. `key` is that of the earlier one, if its steps are stored."""
+    """Compare two runs. `key` is the earlier run's key, if its steps are stored."""
     found = compare_tallies(before, after, comparisons)
     differences = {"pass rate": found.pass_rate, **found.metrics}
     return {
@@ -178,7 +178,7 @@ def texts_in(shown: Any) -> Iterator[str]:
 
 
 def has_word(text: str, word: str) -> bool:
-    """Return whether the text has the word. One of one or two characters must stand alone."""
+    """Return whether the text has the word. A word of 1 or 2 characters must stand alone."""
     if re.fullmatch("[a-z0-9]{1,2}", word):
         return bool(re.search(f"(?<![a-z0-9]){word}(?![a-z0-9])", text))
     return word in text
@@ -197,7 +197,10 @@ def lesson_texts(header: Header) -> list[tuple[str, str]]:
 
 
 def causes_view(run: Run, baseline: Tally | None) -> JsonObject:
-    """Return the causes, the largest first. The latest rerun's stand while the same cases fail."""
+    """Return the causes, the largest first.
+
+    The causes from the latest `diagnose --rerun` are used if it covered the same failed cases.
+    """
     causes, forks = causes_of(run, baseline, without_secrets), None
     is_new = {case_id: cause.new for cause in causes for case_id in cause.cases}
     failed = by_case(run.results, "fail").keys()
@@ -213,7 +216,7 @@ def causes_view(run: Run, baseline: Tally | None) -> JsonObject:
     shown = [
         {
             **secrets.redact(cause.model_dump(include={"title", "example", "advice"})),
-            "notes": secrets.redact(notes(cause)),
+            "notes": secrets.redact(cause_notes(cause)),
             "cases": cause.cases,
             "trial": cause.findings[0].trial,
             "new": cause.new,
@@ -223,7 +226,7 @@ def causes_view(run: Run, baseline: Tally | None) -> JsonObject:
         }
         for cause in causes
     ]
-    return {"heading": heading(causes, not forks and is_sampled(run)), "causes": shown}
+    return {"heading": causes_heading(causes, not forks and is_sampled(run)), "causes": shown}
 
 
 def _why_unproved(cause: Cause) -> str | None:
@@ -232,7 +235,7 @@ def _why_unproved(cause: Cause) -> str | None:
 
 
 def _commands(cause: Cause, run: Run) -> Iterator[JsonObject]:
-    """Yield how to rerun, prove and learn from a cause, in Python where no command can."""
+    """Yield the commands to rerun, prove and learn from a cause, or Python if there is none."""
     header, origins, ids = run.header, run.header.origins, cause.cases[:MOST_IDS]
     suite = [Path(os.path.normpath(Path(header.root, origins.suite)))] if origins.suite else []
     variant = ["--variant", header.variant] if header.variant else []
@@ -243,16 +246,16 @@ def _commands(cause: Cause, run: Run) -> Iterator[JsonObject]:
         rerun = cli_command("run", *suite, *variant, *origins.flags, *chosen)
     which = "these" if ids == cause.cases else f"the clearest {MOST_IDS}"
     yield {"label": f"Rerun {which}", "text": rerun}
-    if header.suite["agent"] is None:  # recordings can be neither forked nor taught
+    if header.suite["agent"] is None:  # without an agent, there is nothing to fork or teach
         return
     if not (cause.proved or _why_unproved(cause)):  # a second try would end as the first did
         prove = cli_command("diagnose", run.path, "--rerun")
         if parts := ", ".join(f"{name}=..." for name in unnamed_parts(header)):
             prove = f"diagnose(run, rerun=True, {parts})"
         yield {"label": "Prove it", "text": prove}
-    if cause.kind in ("decision", "answer"):  # no lesson mends a tool or a search
-        has_its_parts = suite and {"--agent", "--dataset", "--world"}.isdisjoint(origins.flags)
-        learn = cli_command("evolve", *suite, *variant) if has_its_parts else "evolve(...)"
+    if cause.kind in ("decision", "answer"):  # a lesson cannot fix a tool or a search
+        is_all_in_suite = suite and {"--agent", "--dataset", "--world"}.isdisjoint(origins.flags)
+        learn = cli_command("evolve", *suite, *variant) if is_all_in_suite else "evolve(...)"
         yield {"label": "Learn from it", "text": learn}
 
 

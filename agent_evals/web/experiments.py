@@ -1,4 +1,4 @@
-"""Build the JSON of an experiment's page: the answer, each variant's figures, and its cases."""
+"""Build the JSON of an experiment's page: the verdict, each variant's figures, and its cases."""
 
 from collections.abc import Mapping, Sequence
 
@@ -51,7 +51,7 @@ def _point(summary: ExperimentSummary, name: str, run: Run) -> JsonObject:
 
 
 def _grid(runs: Sequence[Run]) -> JsonObject:
-    """Return a row for each case and a cell for each variant. The widest disagreements lead."""
+    """Return a row for each case and a cell for each variant. Widest disagreements first."""
     columns = [_cells(run) for run in runs]
     ids = dict.fromkeys(case_id for column in columns for case_id in column)
     rows = [(i, [column.get(i, _cell(0, 0, 0, 0)) for column in columns]) for i in ids]

@@ -22,7 +22,7 @@ from agent_evals.web.loops import OUTCOME
 from agent_evals.web.stored import StoredResults, stamp_of
 
 STORE = Path(DEFAULT_STORE).name
-MOST_COMPARED = 500  # of the cases that may have broken
+MOST_COMPARED = 500  # cases that are checked for having newly broken
 
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
@@ -34,7 +34,7 @@ def home_view(root: Path) -> JsonObject:
         return path.relative_to(root).as_posix()
 
     found = defaultdict(list)
-    for path in _stored(root):
+    for path in _marker_files(root):
         found[path.name].append(path.parent)
     histories, damaged = by_suite(((key(run), run) for run in found[HEADER]), _header)
     parts = ("runs", "variants", "experiments", "loops", "reviews")
@@ -43,9 +43,9 @@ def home_view(root: Path) -> JsonObject:
         variant = past[-1].header.variant
         suite = suites[name.removesuffix(f"/{variant}") if variant else name]
         if variant:
-            suite["variants"].insert(0, {"variant": variant, "runs": list(map(_listed, past))})
+            suite["variants"].insert(0, {"variant": variant, "runs": list(map(_run_row, past))})
         else:
-            suite["runs"] = list(map(_listed, past))
+            suite["runs"] = list(map(_run_row, past))
         reviews = (path for run in past[::-1] for path in (root / run.name).glob("review*.jsonl"))
         suite["reviews"] += map(key, reviews)
     for folder in found[EXPERIMENT]:
@@ -66,7 +66,7 @@ def home_view(root: Path) -> JsonObject:
     return view
 
 
-def _stored(root: Path) -> Iterator[Path]:
+def _marker_files(root: Path) -> Iterator[Path]:
     """Yield a monitor's stores, and the files that mark a run, an experiment or a loop."""
     for folder, inner, files in os.walk(root):
         names = (HEADER, EXPERIMENT, OUTCOME, STORE)
@@ -99,7 +99,7 @@ def _suite_of_loop(folder: Path) -> str:
     return folder.name
 
 
-def _listed(run: PastRun) -> JsonObject:
+def _run_row(run: PastRun) -> JsonObject:
     header, summary = run.header, run.header.summary
     shown = {"verdict", "passed", "unscored", "total", "pass_rate", "gates"}
     return {

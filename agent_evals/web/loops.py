@@ -10,7 +10,7 @@ from agent_evals.runner.storage.store import HEADER, read_header
 
 OUTCOME = "outcome.json"
 FORMAT = 1
-LISTED = 200  # of the lessons that were kept, and of those that were dropped
+LISTED = 200  # the most kept lessons that are listed, and the most dropped ones
 
 
 def loop_view(folder: Path, key: str) -> JsonObject:
@@ -18,11 +18,11 @@ def loop_view(folder: Path, key: str) -> JsonObject:
     refuse_newer(folder / OUTCOME, outcome, "format", FORMAT)
     names, before, after = _compared_runs(folder, outcome), outcome["before"], outcome["after"]
     kept, dropped = outcome.pop("lessons"), outcome.pop("dropped")
-    everyone = [*kept, *(each["lesson"] for each in dropped)]
-    together = Counter((lesson["round"], lesson["effect"]) for lesson in everyone)
+    all_lessons = [*kept, *(each["lesson"] for each in dropped)]
+    together = Counter((lesson["round"], lesson["effect"]) for lesson in all_lessons)
 
     def shown(lesson: JsonObject, is_kept: bool, why: str) -> JsonObject:
-        """Return a lesson's row. Those of one round share an effect, unless pruned."""
+        """Return a lesson's row. A round's lessons share one effect, unless tested alone."""
         alone = lesson["id"] in outcome.get("tested_alone", ())
         with_others = 0 if alone else together[lesson["round"], lesson["effect"]] - 1
         facts = {n: lesson.get(n) for n in ("id", "text", "round", "effect", "helped", "hurt")}
@@ -37,8 +37,8 @@ def loop_view(folder: Path, key: str) -> JsonObject:
         "got_worse": bool(after and after["pass_rate"] < before["pass_rate"]),
         "kept": len(kept),
         "lessons": lessons,
-        "texts": [(lesson["id"], lesson["text"]) for lesson in reversed(everyone)],
-        "unlisted": len(everyone) - len(lessons),
+        "texts": [(lesson["id"], lesson["text"]) for lesson in reversed(all_lessons)],
+        "unlisted": len(all_lessons) - len(lessons),
         "comparison": None,
         "path": None,
     }

@@ -56,7 +56,7 @@ VIEWER = (
     "viewer",
 )
 
-MOST_CASES = 10_000  # whose steps a report holds, failures first; the rest have only a row
+MOST_CASES = 10_000  # a report holds the steps of this many, failures first, and rows for all
 
 
 def _asset(name: str) -> str:
@@ -64,7 +64,7 @@ def _asset(name: str) -> str:
 
 
 def _script(name: str) -> str:
-    """Return a script. A bundled library is led by its licence."""
+    """Return a script. A bundled library gets its licence as a comment on top."""
     licence = f"/*\n{_asset(f'{name}.LICENSE')}*/\n" if name.startswith("vendor/") else ""
     return licence + _asset(f"{name}.js")
 

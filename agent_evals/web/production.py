@@ -1,4 +1,4 @@
-"""Build the JSON of production's page from a monitor's store, and add its events to cases."""
+"""Build the JSON of the production page from a monitor's store, and turn events into cases."""
 
 import time
 from contextlib import closing
@@ -19,7 +19,7 @@ from agent_evals.diagnosis.suspects import examine
 from agent_evals.monitor import history
 from agent_evals.monitor.monitor import DAY
 from agent_evals.monitor.store import DEFAULT_STORE, day_of, open_store
-from agent_evals.reports.causes import notes
+from agent_evals.reports.causes import cause_notes
 from agent_evals.reports.text import cli_command
 from agent_evals.reports.trials import JsonObject, with_question
 from agent_evals.runner.storage.results import passed_by_case
@@ -79,29 +79,29 @@ class Production:
         """Return the causes of the period's failures, and its worst conversations."""
         with closing(open_store(self.store)) as store:
             times = history.latest_times(store, *period, MOST_READ + 1)
-            cut = list(times.values())[-2] if len(times) > MOST_READ else None
-            header, stored = history.read_period(store, cut or period[0], period[1])
+            oldest_read = list(times.values())[-2] if len(times) > MOST_READ else None
+            header, stored = history.read_period(store, oldest_read or period[0], period[1])
         results = list(map(self._secrets.redact_result, stored))
         references, run_info = References(passed_by_case(results)), run_info_of(header)
         failed = [result for result in results if result.verdict == "fail"]
-        failed.sort(key=lambda r: (_badness(r), times.get(r.case_id, 0)), reverse=True)
+        failed.sort(key=lambda r: (_severity(r), times.get(r.case_id, 0)), reverse=True)
         causes = group(examine(result, references, run_info, thorough=False) for result in failed)
         ranks = {result.case_id: rank for rank, result in enumerate(failed)}
         listed: list[JsonObject] = [
             {
                 **cause.model_dump(include={"title", "advice"}),
-                "notes": notes(cause),
+                "notes": cause_notes(cause),
                 "size": len(cause.cases),
                 "worst": sorted(cause.cases, key=ranks.__getitem__)[:WORST_OF_A_CAUSE],
             }
             for cause in causes[:MOST_CAUSES]
         ]
         worst = list(ranks)[:WORST]
-        held = {*worst, *(event for cause in listed for event in cause["worst"])}
+        shown = {*worst, *(event for cause in listed for event in cause["worst"])}
         heading = f"{count(len(causes), 'cause')} of {count(len(failed), 'failure')}"
         return {
             "read": len(results),
-            "since": _iso(cut),
+            "since": _iso(oldest_read),
             "failed": len(failed),
             "unscored": sum(result.verdict == "unscored" for result in results),
             "heading": heading + f"; the {MOST_CAUSES} largest" * (len(causes) > MOST_CAUSES),
@@ -111,7 +111,7 @@ class Production:
                 self._event(result, times.get(result.case_id))
                 | {"trial": trial_view(result, header, references)}
                 for result in failed
-                if result.case_id in held
+                if result.case_id in shown
             ],
         }
 
@@ -144,7 +144,7 @@ class Production:
         return {"is_new": bool(new), "notes": new[0].notes if new else None}
 
 
-def _badness(result: Result) -> tuple[int, int]:
+def _severity(result: Result) -> tuple[int, int]:
     """Rank by what the user noticed, a thumbs-down or a crash, and then by the checks failed."""
     missed = failed_scores(result)
     return (FEEDBACK in missed) + (result.trace.status != "ok"), len(missed)

@@ -96,23 +96,24 @@ class ReviewServer(LocalServer):
         self._unclaimed = [queue.reviewer] if queue.reviewer else []
 
     def _greeting(self) -> dict[str, Any]:
-        """Return the known reviewers. Only the first visitor is the one who was named at start."""
+        """Return the known reviewers. Only the first visitor gets the name from `--reviewer`."""
         name = None
         with suppress(IndexError):
             name = self._unclaimed.pop()
         return {"name": name, "known": list(ReviewFile.read(self.queue.path).reviewers.items())}
 
-    def _reply(self, asked: Mapping[str, Any]) -> dict[str, Any]:
-        """Save any answer, and return the next item. The summary would unblind, so it is last."""
-        if asked.get("greet"):
+    def _reply(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        """Save any answer, and return the next item. The summary names the runs, so comes last."""
+        if request.get("greet"):
             return self._greeting()
-        queue = self.queue._for_reviewer(asked.get("reviewer", self.queue.reviewer))
+        queue = self.queue._for_reviewer(request.get("reviewer", self.queue.reviewer))
         self.reviewers.add(queue.reviewer)
-        if "choice" in asked:
-            queue.answer(asked["number"], asked["choice"], str(asked.get("reason", "")))
+        if "choice" in request:
+            queue.answer(request["number"], request["choice"], str(request.get("reason", "")))
         file = ReviewFile.read(queue.path)
         answered = file.of_reviewer(queue.reviewer)
-        item = queue.item(asked["show"]) if asked.get("show") in range(len(queue)) else queue.next()
+        number = request.get("show", -1)
+        item = queue.item(number) if number in range(len(queue)) else queue.next()
         return {
             "reviewer": queue.reviewer,
             "item": item,

@@ -99,7 +99,7 @@ class StoredResults:
         }
 
     def first_failures(self) -> list[JsonObject]:
-        """Return rows to show until the rest have come. They are not diagnosed, to be quick."""
+        """Return rows to show while the others load. For speed, they are not diagnosed."""
         failed = self._results_so_far().with_verdict("fail")[:FIRST_FAILURES]
         return [row(result, self.header, None) for result in failed]
 

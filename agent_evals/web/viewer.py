@@ -31,8 +31,8 @@ NAMED_STORE = "@monitor"  # the key of the store that `--monitor` names
 def viewer_server(
     folder: Path, port: int = 0, store: str | None = None, cases_file: Path = CASES_FILE
 ) -> LocalServer:
-    """`cases_file` is the only file that the page can write to. It adds production's events."""
-    format_of(cases_file)
+    """Return the server. The page can write only to `cases_file`, to add monitored events."""
+    format_of(cases_file)  # refuses an unknown extension
     if store:
         open_store(store).close()
     elif not folder.is_dir():
@@ -52,8 +52,8 @@ class Site:
     def __init__(self, root: Path, store: str | None = None, cases_file: Path = CASES_FILE) -> None:
         self.root, self.store, self.cases_file = root, store, cases_file
 
-    def reply(self, asked: Mapping[str, Any]) -> Any:
-        answers: dict[str, Callable[..., Any]] = {
+    def reply(self, request: Mapping[str, Any]) -> Any:
+        handlers: dict[str, Callable[..., Any]] = {
             "home": self._home,
             "broken": lambda key, before: newly_broken(self._folder(key), self._folder(before)),
             "run": self._run,
@@ -74,7 +74,7 @@ class Site:
             "conversations": self._conversations,
             "add_case": lambda key, event: self._production(key).add_case(event),
         }
-        return answers[asked["name"]](*asked["args"])
+        return handlers[request["name"]](*request["args"])
 
     def _path(self, key: str) -> Path:
         if key.endswith(OF_BASELINE):
