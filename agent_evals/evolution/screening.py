@@ -124,9 +124,7 @@ class Anonymizer:
             )
             for word in _tokens(text):
                 self._holders[_stem(word)].add(case.id)
-        self._returned: dict[str, set[str]] = defaultdict(
-            set
-        )  # the same, by word of a tool's result
+        self._returned: dict[str, set[str]] = defaultdict(set)  # the same, for tool results
         for result in results:
             for word in _tokens(" ".join(call.result or "" for call in result.trace.tool_calls)):
                 self._returned[word].add(result.case_id)

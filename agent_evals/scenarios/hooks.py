@@ -1,4 +1,4 @@
-"""The base class and helpers for the hooks of mocks, tapes and the network guard."""
+"""The base class and helpers for the hooks of mocks, tapes, forks and the network guard."""
 
 import threading
 from collections.abc import Iterator
@@ -30,6 +30,10 @@ def tool_definition(tool: BaseTool) -> dict[str, Any]:
         return convert_to_openai_function(tool)
     except (PydanticUserError, ValueError):
         return {"name": tool.name, "description": tool.description}
+
+
+def has_artifact(tool: BaseTool) -> bool:
+    return tool.response_format == "content_and_artifact"
 
 
 def enclosing_calls(call: Call | None) -> Iterator[Call]:

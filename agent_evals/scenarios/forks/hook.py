@@ -28,8 +28,8 @@ from agent_evals.core.trace import Edit, ShownReply, ToolCall, Trace
 from agent_evals.core.values import compact, signature
 from agent_evals.metrics.toolset import Toolset
 from agent_evals.scenarios.forks.fork import Fork
-from agent_evals.scenarios.forks.record import Record
-from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls
+from agent_evals.scenarios.forks.record import ReplayedTrace
+from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, enclosing_calls, has_artifact
 from agent_evals.scenarios.mocks.hook import mock_result
 from agent_evals.scenarios.tapes.side_effects import Outside, stop_watching, watch_effects
 from agent_evals.traces.calls import ResultRules
@@ -56,12 +56,12 @@ class ForkHook(TrialHook):
         handoffs: set[str],
         outside: Outside | None,
     ) -> None:
-        self.record = Record(fork.record, fork.edits, stage.case)
+        self.record = ReplayedTrace(fork.record, fork.edits, stage.case)
         super().__init__(stage)
         self.edits, self.pending = fork.edits, list(fork.edits)
         self.patches = _PATCHES
         self.toolset, self.rules, self.handoffs = toolset, rules, handoffs
-        self.outside = outside  # tells what is no part of the world, if there is a world
+        self.outside = outside  # tests whether an effect is outside the world; None without one
         self.guards = None if outside else ForkHook
         self.forced: deque[ShownReply] = deque()  # for the requests that follow an edited reply
         self.last_forced: ModelEvent | None = None
@@ -122,7 +122,7 @@ class ForkHook(TrialHook):
             raise self.refusal(f"the fork cannot replay {what}: {reply.unreplayable}")
         requests = [{"name": c.name, "args": c.args, "id": c.id} for c in reply.calls]
         self.replayed += 1
-        return partial(model_result, call, *self._restored([reply.text, requests], what))
+        return partial(_model_result, call, *self._restored([reply.text, requests], what))
 
     def _live_or_forced(self, call: Call, model: ModelEvent) -> StandIn:
         """Give the next forced reply to a request that offers its tools, or is the same node's."""
@@ -140,7 +140,7 @@ class ForkHook(TrialHook):
         reply, self.last_forced = self.forced.popleft(), model
         requests = [{"name": c.name, "args": c.args} for c in reply.calls]
         self.replayed += 1
-        return partial(model_result, call, *self._restored([reply.text, requests], "its edit"))
+        return partial(_model_result, call, *self._restored([reply.text, requests], "its edit"))
 
     def _result_for(self, call: Call) -> StandIn:
         run = self.stage.recorder.tool_span(call.run_id)
@@ -157,7 +157,7 @@ class ForkHook(TrialHook):
         text = self._restored(recorded.result or "", f"the result of {call.name}")
         run.stand_in = "replay"
         self.replayed += 1
-        return partial(replayed_result, call, recorded, text, self.record.trace)
+        return partial(_replayed_result, call, recorded, text, self.record.trace)
 
     def _only_reads(self, call: Call) -> bool:
         return self.toolset.is_read_only(call.name, self.record.trace)
@@ -181,7 +181,7 @@ class ForkHook(TrialHook):
     def _edit_search(self, call: Call, found: Any) -> None:
         if edit := self._edit_of_passages():
             if edit.passages is not None:
-                call.replacement = documents(self._restored(edit.passages, "its edit"))
+                call.replacement = _documents(self._restored(edit.passages, "its edit"))
             searching = (self.stage.recorder.tool_span(c.run_id) for c in enclosing_calls(call))
             self.edited_runs.update(filter(None, searching))
         elif self.pending:
@@ -193,10 +193,10 @@ class ForkHook(TrialHook):
             self.edited_runs.add(run)
             if edit.result is not None:
                 text = self._restored(edit.result, "its edit")
-                call.replacement = changed_result(call, result, text)
+                call.replacement = _changed_result(call, result, text)
         if run in self.edited_runs:
             return
-        artifact = parts_of(call, result)[1]
+        artifact = _parts_of(call, result)[1]
         has_documents = documents_in([artifact, result]) or found_nothing(artifact)
         context_tools = (*self.rules.context_tools, *self.stage.agent.options.context_tools)
         if (has_documents or call.name in context_tools) and (found := self._edit_of_passages()):
@@ -204,12 +204,12 @@ class ForkHook(TrialHook):
             if found.passages is not None:
                 passages = self._restored(found.passages, "its edit")
                 if has_documents and artifact is None:
-                    call.replacement = documents(passages)
+                    call.replacement = _documents(passages)
                 else:
-                    call.replacement = changed_result(call, result, compact(passages), passages)
+                    call.replacement = _changed_result(call, result, compact(passages), passages)
 
     def _is_edited_call(self, edit: Edit, run: ToolEvent) -> bool:
-        """Count a run. Of equal calls, the edit is for the one that has as many before it."""
+        """Count a run, and return whether it is the edited one. Equal calls match in order."""
         calls = self.record.trace.tool_calls
         if edit.call is None or not self.record.is_same_call(calls[edit.call], run):
             return False
@@ -289,8 +289,8 @@ def _search(invoke: Any, retriever: BaseRetriever, /, *args: Any, **kwargs: Any)
 _PATCHES = [Patch(BaseRetriever, name, _search) for name in ("invoke", "ainvoke")]
 
 
-def model_result(call: Call, text: str, requests: list[dict[str, Any]]) -> Any:
-    """Return a reply as the body of a chat model does. Each request has `name` and `args`."""
+def _model_result(call: Call, text: str, requests: list[dict[str, Any]]) -> Any:
+    """Build a reply as a chat model's own code returns it. Each request has `name` and `args`."""
     # Mistral takes only ids of nine letters and digits.
     requests = [each | {"id": each.get("id") or uuid4().hex[:9]} for each in requests]
     valid = [each for each in requests if isinstance(each["args"], dict)]
@@ -310,21 +310,21 @@ def model_result(call: Call, text: str, requests: list[dict[str, Any]]) -> Any:
     return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
-def replayed_result(call: Call, recorded: ToolCall, text: str, record: Trace) -> Any:
+def _replayed_result(call: Call, recorded: ToolCall, text: str, record: Trace) -> Any:
     """Return or raise what a tool did in the record, of which only the text is known."""
     if recorded.failed and (call.id is None or recorded.result == record.error):
         return mock_result(Mock(raises=text), call)
     if recorded.failed:
         failure = ToolMessage(text, tool_call_id=call.id, name=call.name, status="error")
         return _with_artifact(call, failure, None)
-    return changed_result(call, None, text)
+    return _changed_result(call, None, text)
 
 
-def changed_result(
+def _changed_result(
     call: Call, result: Any, text: str, passages: Sequence[str] | None = None
 ) -> Any:
     """Return a tool's result with another text. What it writes to the graph's state stays."""
-    content, artifact = parts_of(call, result)
+    content, artifact = _parts_of(call, result)
     if isinstance(content, Command) and isinstance(content.update, dict):
         messages = [
             m.model_copy(update={"content": text, "status": "success"})
@@ -337,7 +337,7 @@ def changed_result(
         content = _decoded(text)
     else:
         content = text
-    return _with_artifact(call, content, artifact if passages is None else documents(passages))
+    return _with_artifact(call, content, artifact if passages is None else _documents(passages))
 
 
 def _decoded(text: str) -> Any:
@@ -347,18 +347,14 @@ def _decoded(text: str) -> Any:
     return text
 
 
-def parts_of(call: Call, result: Any) -> tuple[Any, Any]:
+def _parts_of(call: Call, result: Any) -> tuple[Any, Any]:
     """Return the content and the artifact of what a tool's body returned."""
-    return result if _has_artifact(call) and result else (result, None)
+    return result if has_artifact(call.target) and result else (result, None)
 
 
 def _with_artifact(call: Call, content: Any, artifact: Any) -> Any:
-    return (content, artifact) if _has_artifact(call) else content
+    return (content, artifact) if has_artifact(call.target) else content
 
 
-def _has_artifact(call: Call) -> bool:
-    return bool(call.target.response_format == "content_and_artifact")
-
-
-def documents(passages: Sequence[str]) -> list[Document]:
+def _documents(passages: Sequence[str]) -> list[Document]:
     return [Document(text) for text in passages]

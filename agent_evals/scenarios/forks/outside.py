@@ -1,4 +1,4 @@
-"""Tell a world's servers, files and programs from those that a fork must leave alone."""
+"""Learn which servers, files and programs belong to a world. A fork must leave all others alone."""
 
 import os
 import re
@@ -13,40 +13,40 @@ from agent_evals.adapters.interception.patches import Lease
 from agent_evals.adapters.interception.sockets import PROCESS, Address
 from agent_evals.adapters.interception.tool_work import FileUse
 from agent_evals.adapters.stage import Stage
-from agent_evals.scenarios.tapes.network import texts_in
+from agent_evals.scenarios.tapes.network import strings_held_by
 from agent_evals.scenarios.tapes.side_effects import PATCHES, Effect, Outside, observer
 from agent_evals.scenarios.worlds.world import OpenWorld
 
-_extent = ContextVar["_Extent"]("agent_evals_extent")
+_resources = ContextVar["_WorldResources"]("agent_evals_extent")
 
 
 def watch_set_up(stage: Stage) -> None:
     """Start to note what a world consists of. Call it before the world is set up."""
-    _extent.set(extent := _Extent())
-    observer.set(extent.note)
+    _resources.set(resources := _WorldResources())
+    observer.set(resources.note)
     stage.exits.enter_context(Lease(*PATCHES).hold())
 
 
 async def outside_of(opened: OpenWorld | None) -> Outside | None:
     """Stop noting, and return a test for effects outside the world, if there is one."""
-    extent = _extent.get()
+    resources = _resources.get()
     try:
         if opened:
-            await extent.read(opened)
+            await resources.read(opened)
     finally:
         observer.set(None)
-    return extent.is_outside if opened else None
+    return resources.is_outside if opened else None
 
 
-class _Extent:
+class _WorldResources:
     """What a world creates, what its `read` reaches, and what it hands to the agent."""
 
     def __init__(self) -> None:
         self.addresses: set[Address] = set()
         self.programs: set[str] = set()
         self.paths: set[Path] = set()  # with all that is below them
-        self.handed_over = ""
-        self.texts: set[str] = set()  # in what it hands over
+        self.handed_over = ""  # the repr of the world's context and config
+        self.texts: set[str] = set()  # the strings in that context and config
         self.temporary = Path(tempfile.gettempdir()).resolve()
         self.is_reading = False
 
@@ -69,7 +69,7 @@ class _Extent:
         self.is_reading = False
         given = [opened.world.context, opened.world.config]
         self.handed_over = repr(given)
-        self.texts = set(texts_in(given, depth=5))
+        self.texts = set(strings_held_by(given, depth=5))
 
     @cached_property  # the context may hold all the world's data
     def _named_paths(self) -> set[Path]:
@@ -81,7 +81,8 @@ class _Extent:
         if effect.address == PROCESS:
             words = _words_of(effect.command)
             return self.programs.isdisjoint(words[:1]) and not any(map(self._has, words))
-        is_own = effect.address in self.addresses or _names(self.handed_over, effect.address)
+        address = effect.address
+        is_own = address in self.addresses or _mentions_address(self.handed_over, address)
         return not (is_own or effect.asks_a_model)
 
     def _has(self, text: str) -> bool:
@@ -108,7 +109,7 @@ def _path_of(text: str) -> Path:
 
 def _words_of(command: tuple[object, ...]) -> list[str]:
     """Return the words of a command, from its program on. A shell's are those of its script."""
-    texts = list(texts_in(command, depth=3))
+    texts = list(strings_held_by(command, depth=3))
     texts = texts[3:] if texts[2:3] == ["-c"] and texts[0].endswith("sh") else texts
     words = [word for text in texts for word in re.findall(r"""[^\s"'=<>;|&]+""", text)]
     return [*words, *filter(None, texts)]
@@ -118,7 +119,7 @@ def _is_importing() -> bool:
     return any(str(frame.f_globals.get("__name__")).startswith("importlib") for frame in stack())
 
 
-def _names(text: str, address: Address) -> bool:
+def _mentions_address(text: str, address: Address) -> bool:
     """Return whether a text has an address. A port is enough, as the host may be resolved."""
     host, port = address
     by_host = port in (None, 0, 80, 443) and re.search(

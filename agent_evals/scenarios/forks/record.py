@@ -16,8 +16,8 @@ from agent_evals.traces.events import ToolEvent
 from agent_evals.traces.replies import RecordedReply, recorded_replies
 
 
-class Record:
-    """A trace in use by one fork. Each of its replies and results is used once."""
+class ReplayedTrace:
+    """The trace that one fork replays. Each of its replies and results is used once."""
 
     def __init__(self, trace: Trace, edits: Sequence[Edit], case: Case) -> None:
         self.trace, self.replies = trace, recorded_replies(trace)
@@ -68,7 +68,7 @@ class Record:
     def _calls_like(self, run: ToolEvent) -> dict[int, ToolCall]:
         """Return the unused calls that ran with the same arguments, by their index.
 
-        After them come those that the same task used, as it runs again after a pause.
+        They are followed by the calls that this task used already, as it reruns after a pause.
         """
         alike = {
             index: call

@@ -25,7 +25,7 @@ class MockFixture(Fixture):
         return merged
 
     def _targets(self, case: Case, agent: Agent) -> dict[str, list[Any]]:
-        """Check the case's mocks, and return what is known to go by each of their names."""
+        """Check the case's mocks, and return the tools or functions that have each mocked name."""
         from langchain_core.tools import BaseTool
 
         from agent_evals.scenarios.mocks.guards import find_in_process
@@ -66,7 +66,7 @@ class MockFixture(Fixture):
             return
         from agent_evals.scenarios.mocks.hook import MockHook
 
-        if stage.has_worlds_agent:  # it may have come with tools of its own
+        if stage.has_worlds_agent:  # a world's agent may bring new tools, so search for them again
             self._found = {name: found for name, found in self._found.items() if found}
         try:
             targets = await call(self._targets, stage.case, stage.agent)

@@ -116,7 +116,7 @@ class _FieldPatch(Patch):
 
 @dataclass
 class WorkerGuard:
-    """Goes along with each job. A worker reports a refusal in a file, as the job may catch it."""
+    """Refuses mocked tools in a worker. It reports in a file, as the job may catch the error."""
 
     names: Collection[str]
     report: Path

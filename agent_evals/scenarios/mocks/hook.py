@@ -32,7 +32,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, compact, plain
 from agent_evals.metrics.matching import Comparer
 from agent_evals.scenarios.exceptions import build_exception, loaded_classes
-from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, tool_definition
+from agent_evals.scenarios.hooks import LOST_THREAD, TrialHook, has_artifact, tool_definition
 from agent_evals.scenarios.mocks.guards import (
     WorkerGuard,
     body_patches,
@@ -124,6 +124,7 @@ class MockHook(TrialHook):
         )
 
     def _refuse_hosted(self, offered: Any) -> None:
+        """Refuse a model request that lets the provider run a mocked tool on its own side."""
         for tool in offered:
             if not isinstance(tool, dict) or tool.get("type") in (None, "function", "custom"):
                 continue
@@ -172,13 +173,13 @@ class MockHook(TrialHook):
         if trace.status == "ok" and (reason := self._why_unmatched()):
             self.refusal(reason)
         for name, mocks in (self.stage.case.mocks or {}).items():
-            for mock in self._failures(name, mocks) if name not in replayed else ():
+            for mock in self._injected_failures(name, mocks) if name not in replayed else ():
                 if not self.uses[id(mock)]:
                     reason = f"the failure of {name} ({mock.raises}) was never injected"
                     trace.note_gap(f"{reason}, as no call reached that mock", "scenario")
 
-    def _failures(self, name: str, mocks: list[Mock]) -> list[Mock]:
-        """Return the mocks that the case is meant to meet, without those that are for safety."""
+    def _injected_failures(self, name: str, mocks: list[Mock]) -> list[Mock]:
+        """Return the failing mocks that a call has to reach. Safety mocks are not among them."""
         parts = expected_parts(self.stage.case)
         if any(fnmatchcase(name, each) for part in parts for each in part.forbidden_names()):
             return []
@@ -253,7 +254,7 @@ def check_mock(mock: Mock, tools: list[BaseTool]) -> None:
         is_open = any(_takes_any(tool) for tool in tools)
         if not is_open and (stray := (mock.when or {}).keys() - known - {OTHERS}):
             raise UsageError(f"when: {unknown('argument', min(stray), known)}")
-        if mock.artifact is not None and not any(map(_has_artifact, tools)):
+        if mock.artifact is not None and not any(map(has_artifact, tools)):
             raise UsageError("the tool returns no artifact")
     if mock.raises:
         _error(mock.raises, tools[0] if tools else None)
@@ -282,7 +283,7 @@ def mock_result(mock: Mock, call: Call) -> Any:
         update["messages"] = [*update.get("messages", ()), said]
         graph = Command.PARENT if command.graph else None
         content = Command(update=update, goto=command.goto, graph=graph)
-    return (content, artifact) if _has_artifact(tool) else content
+    return (content, artifact) if has_artifact(tool) else content
 
 
 def _raise(text: str, call: Call) -> Any:
@@ -306,7 +307,7 @@ def _error(text: str, tool: BaseTool | None) -> Exception:
     message = named[2] or ""
     try:
         return kind(message) if message else kind()
-    except Exception:  # it wants more, such as a response
+    except Exception:  # the constructor needs more arguments, such as a response
         return build_exception(kind, message, [message], {"message": message})
 
 
@@ -340,10 +341,6 @@ def _is_error_class(thing: Any) -> bool:
 def _takes_any(tool: BaseTool) -> bool:
     schema = tool.args_schema
     return isinstance(schema, dict) and bool(schema.get("additionalProperties"))
-
-
-def _has_artifact(tool: BaseTool) -> bool:
-    return tool.response_format == "content_and_artifact"
 
 
 def _is_mcp(tool: BaseTool) -> bool:

@@ -11,7 +11,7 @@ from agent_evals.scenarios.tapes.serialization import map_leaves, texts_in
 
 _MARKS = " .\u00a0\u202f-"
 _SEPARATOR = rf"(?:%20|[+_/\u2013{_MARKS}])"
-# `number` means that it was no text, and `#2` tells apart cards that show the same digits.
+# `number` marks a JSON number, and `#2` tells apart cards that show the same digits.
 CARD_MASK = rf"\[card (?:number )?\d\dx(?:[x\d]|{_SEPARATOR})+(?:#\d+)?\]"
 _DIGITS = re.compile(r"\d[\d -]{11,}\d")
 # Three groups or more, so that a decimal number is not taken for a card.

@@ -55,7 +55,7 @@ def _current_days() -> set[date]:
     return {moment.date() for ends in _window() for moment in ends}
 
 
-def is_current_time(text: str) -> bool:
+def _is_current_time(text: str) -> bool:
     """Return whether a time of day, with or without a date, falls within this process's life."""
     is_on_12_hours = text[-1] in "Mm"
     for start, now in _window():
@@ -78,7 +78,7 @@ def clock_values(texts: Iterable[str]) -> set[str]:
     """Return the current days, as ISO dates, and the current times that these texts mention."""
     text = "\n".join(texts)
     days = [day for day in _current_days() if re.search(_any_of(_spellings(day)), text)]
-    return {*map(date.isoformat, days), *filter(is_current_time, set(_TIMES.findall(text)))}
+    return {*map(date.isoformat, days), *filter(_is_current_time, set(_TIMES.findall(text)))}
 
 
 class Clock:
@@ -104,4 +104,4 @@ class Clock:
 
     def accepts(self, recorded: str, now: str) -> bool:
         """Return whether text that matched `current_pattern` is unchanged, or is current."""
-        return recorded == now or recorded not in self._times or is_current_time(now)
+        return recorded == now or recorded not in self._times or _is_current_time(now)

@@ -54,7 +54,7 @@ class TapeEntry(Strict):
     state_writes: list[Any] = []
     store_writes: list[Any] = []
     inner: list[dict[str, Any]] = []  # the models, tools, retrievers and graphs that the tool ran
-    mocks: str | None = None  # a digest of the mocks of those tools
+    mocks: str | None = None  # a digest of the mocks of the tools in `inner`
     runs: bool = False  # it runs on replay too: a delegating tool, or a wrapper of a model
     unrecordable: str | None = None
 
@@ -99,14 +99,14 @@ class TapeFile:
         own = first.with_suffix(f".{_file_name(self.suite)}.json")
         if own.exists():
             return own
-        if may_borrow or not first.exists() or _data(first).get("suite") in (None, self.suite):
+        if may_borrow or not first.exists() or _read_raw(first).get("suite") in (None, self.suite):
             return first
         return own
 
     def copy_in(self, folder: Path) -> "TapeFile":
         """Return a copy to record on, made again when this tape changes. Raises UsageError."""
         source = self.path(may_borrow=True)
-        content = _data(source) if source.exists() else None
+        content = _read_raw(source) if source.exists() else None
         copy = replace(self, folder=folder / digest([str(self.first_path), self.suite, content]))
         if content and not copy.path().exists():
             copy.edit(lambda recordings: recordings.update(recordings or read_tape(source)))
@@ -119,32 +119,27 @@ class TapeFile:
                 recordings = read_tape(path := self.path())
                 change(recordings)
                 content = self._content(dict(sorted(recordings.items())))
-                if not path.exists() or _data(path) != content:
+                if not path.exists() or _read_raw(path) != content:
                     write_atomically(path, json_bytes(content, indent=1))
         except OSError as error:
             raise cannot_write(self.first_path, error) from None
 
     def _content(self, recordings: Recordings) -> dict[str, Any]:
-        clock = {
-            str(number): recording.clock
-            for number, recording in recordings.items()
-            if recording.clock
-        }
+        clock = {str(n): each.clock for n, each in recordings.items() if each.clock}
+        trials = {str(n): pack(each.as_data()) for n, each in recordings.items()}
         return {
             "format": FORMAT,
             "suite": self.suite,
             "case": self.case_id,
             **({"clock": clock} if clock else {}),
-            "trials": {
-                str(number): pack(recording.as_data()) for number, recording in recordings.items()
-            },
+            "trials": trials,
         }
 
 
 def owner_of(path: Path) -> str | None:
     """Return the suite that a tape belongs to. Format 1 names none."""
     with suppress(UsageError):
-        return _data(path).get("suite")
+        return _read_raw(path).get("suite")
     return None
 
 
@@ -155,7 +150,7 @@ def _file_name(text: str) -> str:
     return (name if name == text and not is_device else f"{name}-{digest(text)[:8]}").lstrip("-")
 
 
-def _data(path: Path) -> dict[str, Any]:
+def _read_raw(path: Path) -> dict[str, Any]:
     data = read_json(path)
     if not isinstance(data, dict) or type(version := data.get("format")) is not int:
         raise UsageError(f"{path} is no tape, as its `format` is no whole number")
@@ -171,7 +166,7 @@ def read_tape(path: Path) -> Recordings:
     """Return the recordings in a file by trial number, or none if the file does not exist."""
     if not path.exists():
         return {}
-    data = _data(path)
+    data = _read_raw(path)
     read = unpack if data["format"] == FORMAT else _from_format_1
     try:
         data["trials"] = {number: read(entries) for number, entries in data["trials"].items()}
@@ -211,7 +206,7 @@ def unpack(packed: list[Any]) -> list[Any]:
     return _Unpacker().items(packed, "")
 
 
-def _step(key: str) -> str:
+def _escape(key: str) -> str:
     return key.replace("~", "~0").replace("/", "~1")
 
 
@@ -229,7 +224,9 @@ class _Packer:
         if isinstance(value, list):
             return self.items(value, path)
         if isinstance(value, dict):
-            packed = {key: self.value(item, f"{path}/{_step(key)}") for key, item in value.items()}
+            packed = {
+                key: self.value(item, f"{path}/{_escape(key)}") for key, item in value.items()
+            }
             return {"$dict": packed} if value.keys() & {"$same", "$text", "$dict"} else packed
         if isinstance(value, str) and len(text) >= _SHORTEST:
             pieces = self.pieces(value, path)
@@ -284,7 +281,7 @@ class _Unpacker:
             value = "".join(map(self.piece, value["$text"]))
         elif isinstance(value, dict):
             pairs = dict(value.get("$dict", value)).items()
-            value = {key: self.value(item, f"{path}/{_step(key)}") for key, item in pairs}
+            value = {key: self.value(item, f"{path}/{_escape(key)}") for key, item in pairs}
         self._values[path] = value
         return value
 

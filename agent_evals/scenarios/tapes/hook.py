@@ -28,7 +28,13 @@ from agent_evals.scenarios.tapes.files import TapeEntry, TapeFile
 from agent_evals.scenarios.tapes.matching import Substitutions, model_request, tool_request
 from agent_evals.scenarios.tapes.network import is_network_guarded
 from agent_evals.scenarios.tapes.recording import OpenTape
-from agent_evals.scenarios.tapes.runs import Run, RunTree, are_parallel, only_delegates, runs_in
+from agent_evals.scenarios.tapes.runs import (
+    RunTree,
+    TracedRun,
+    are_parallel,
+    only_delegates,
+    runs_in,
+)
 from agent_evals.scenarios.tapes.serialization import (
     CannotSerialize,
     deserialize,
@@ -77,7 +83,7 @@ class TapeHook(TrialHook, Tape):
         self.player = Player(self)
         self.being_recorded: dict[Call, TapeEntry] = {}
         self.acting: set[Call] = set()  # the recorded tools that had an effect of their own
-        self.entered: dict[Call, str] = {}  # the tools that strict mode runs, with their namespaces
+        self.run_live: dict[Call, str] = {}  # the namespace of each tool that strict mode runs
         self.shared: dict[Call, SharedState] = {}
         self.stores = StoreWatcher()
         self.pauses: dict[Any, list[Any]] = defaultdict(list)  # what each tool call has asked
@@ -107,8 +113,8 @@ class TapeHook(TrialHook, Tape):
         if not self.is_agents_work() or any(c.kind == "user" for c in enclosing_calls(call)):
             return None
         run = self._run_of(call)
-        if call.within in self.entered and self.entered[call.within] == run.namespace:
-            self._refuse_entered(call.within, f"makes {describe_call(call)}")
+        if call.within in self.run_live and self.run_live[call.within] == run.namespace:
+            self._refuse_live_tool(call.within, f"makes {_describe_call(call)}")
         if call.kind == "tool" and call.id in self.positions:
             run.place += f"/call:{self.positions[call.id]}"
         if call.kind not in self.kinds:
@@ -125,15 +131,15 @@ class TapeHook(TrialHook, Tape):
                 watch_effects(call, lambda _: self.acting.add(call), self.lease)
             elif call.kind == "tool":
                 if self._work_of(call):  # it holds a connection now, or has changed memory
-                    self._refuse_entered(call, "may change what it holds")
-                self.entered[call] = run.namespace
-                watch_effects(call, partial(self._refuse_entered, call), self.lease)
+                    self._refuse_live_tool(call, "may change what it holds")
+                self.run_live[call] = run.namespace
+                watch_effects(call, partial(self._refuse_live_tool, call), self.lease)
             return None
         if span := self.stage.recorder.tool_span(call.run_id):
             span.stand_in, span.work, span.watch = "replay", found[0].work, None
         return self.player.stand_in(call, *found)
 
-    def _refuse_entered(self, tool: Call, what: str) -> None:
+    def _refuse_live_tool(self, tool: Call, what: str) -> None:
         """Refuse a call or side effect of a tool that was run as it seemed only to delegate."""
         raise self.miss(tool, f"the tape has no result for it, and it {what} itself; record again")
 
@@ -141,7 +147,7 @@ class TapeHook(TrialHook, Tape):
         span = self.stage.recorder.tool_span(tool.run_id)
         return span.watch.work() if span and span.watch else None
 
-    def _run_of(self, call: Call) -> Run:
+    def _run_of(self, call: Call) -> TracedRun:
         """Return a tool's own run, or the run that a model is called in."""
         return self.tree.runs.get(call.run_id) or self.tree.current()
 
@@ -203,7 +209,7 @@ class TapeHook(TrialHook, Tape):
 
     def miss(self, call: Call, why: str) -> StageFault:
         self.missed = True
-        return self.refusal(f"{self.tape.path.name} cannot replay {describe_call(call)}: {why}")
+        return self.refusal(f"{self.tape.path.name} cannot replay {_describe_call(call)}: {why}")
 
     def _watch_writes(self, tool: Call, entry: TapeEntry) -> None:
         def note(writes: list[Any], write: Any) -> None:
@@ -235,13 +241,12 @@ class TapeHook(TrialHook, Tape):
         self.shared.pop(call, None)
 
     def _refuse_plain_functions(self, call: Call, reply: Any) -> None:
-        """Keep from a loop around an SDK a request that it would answer with a plain function."""
+        """Refuse an SDK's reply that calls a plain function, which the agent would run for real."""
         covered = {entry.request.get("tool") for entry in self.tape.old if entry.kind == "tool"}
         covered |= {*self.graph_tools, *self.mocks, *(self.stage.case.mocks or ())}
         asked = {request["name"] for request in reply.tool_calls}
-        for name in sorted(
-            (asked & tool_schemas(call.options.get("tools") or ()).keys()) - covered
-        ):
+        offered = tool_schemas(call.options.get("tools") or ())
+        for name in sorted((asked & offered.keys()) - covered):
             raise self.miss(call, f"it asks for {name}, which {_NO_TOOL}")
 
     async def _opened(self, session: Session) -> None:
@@ -262,10 +267,8 @@ class TapeHook(TrialHook, Tape):
         if call in self.shared and self.shared[call].has_changed():
             raise CannotSerialize(_IN_PLACE)
         if call.streams:
-            entry.chunks, entry.cut_short = (
-                serialize_chunks(result),
-                isinstance(error, GeneratorExit),
-            )
+            entry.chunks = serialize_chunks(result)
+            entry.cut_short = isinstance(error, GeneratorExit)
         if isinstance(error, GraphInterrupt):
             entry.pause = [serialize(pause.value) for pause in error.args[0][:1]]
         elif isinstance(error, ParentCommand):
@@ -303,9 +306,8 @@ class TapeHook(TrialHook, Tape):
     def lost(self, call: Call) -> None:
         if call.kind == "model" and self.is_strict and not is_network_guarded():
             return  # that guard has lapsed, and only tools stay refused
-        if call.kind in self.kinds and (
-            fault := self._uncovered(f"{describe_call(call)} came {LOST_THREAD}")
-        ):
+        what = f"{_describe_call(call)} came {LOST_THREAD}"
+        if call.kind in self.kinds and (fault := self._uncovered(what)):
             raise fault
 
     def _uncovered(self, what: str) -> StageFault | None:
@@ -381,7 +383,7 @@ def _recordable(entry: TapeEntry) -> Iterator[None]:
     """Note in the entry why it cannot be replayed, if a value cannot be written to a tape."""
     try:
         yield
-    except Exception as cause:  # it must not reach the agent, which would be blamed
+    except Exception as cause:  # if the error reached the agent, the agent would be blamed
         entry.unrecordable = str(cause)
 
 
@@ -403,22 +405,22 @@ def _note_masks(trace: Trace, case_has_secrets: bool) -> None:
         trace.note_gap(reason, "calls", "arguments")
 
 
-def describe_call(call: Call) -> str:
+def _describe_call(call: Call) -> str:
     return "a request for the simulated user" if call.kind == "user" else f"a call to {call.name}"
 
 
 class Player:
     """Plays a tape's entries in place of calls.
 
-    It is written once, as coroutines. For a synchronous call they block where they would await, so
+    Its coroutines serve synchronous calls too. For those they block where they would await, so
     `_run_now` can finish them without an event loop.
     """
 
     def __init__(self, hook: TapeHook) -> None:
         self.hook, self.tape, self.tree = hook, hook.tape, hook.tree
-        self.entries: dict[Call, TapeEntry] = {}  # those that are being played
+        self.entries: dict[Call, TapeEntry] = {}  # of the calls that are being replayed
         self._asked: dict[Any, list[Any]] = {}  # what each replayed tool call has asked
-        self._waiting: set[Call] = set()  # for their cancellation, or for their turn to fail
+        self._waiting: set[Call] = set()  # the calls that wait to be cancelled, or to fail
         self._left_waiting: Call | None = None
         self._is_over = False
         hook.stage.after_turns.insert(0, self._conversation_ended)

@@ -18,12 +18,13 @@ from agent_evals.runtime.secrets import SHORTEST
 from agent_evals.scenarios.hooks import tool_definition
 from agent_evals.scenarios.tapes.cards import CARD_MASK, card_pattern
 from agent_evals.scenarios.tapes.clock import Clock
+from agent_evals.scenarios.tapes.serialization import map_leaves
 
 # Some models leave these out of the settings that they report.
 _SETTINGS = ["model", "model_name", "model_id", "deployment_name", "temperature", "top_p", "top_k"]
 _SETTINGS += ["seed", "max_tokens", "num_predict", "num_ctx", "format", "reasoning", "thinking"]
-_OF_THE_CONNECTION = {"stream", "streaming", "timeout", "default_request_timeout", "max_retries"}
-_OF_THE_CONNECTION |= {"base_url", "api_base", "endpoint_url"}
+_CONNECTION_SETTINGS = {"stream", "streaming", "timeout", "default_request_timeout", "max_retries"}
+_CONNECTION_SETTINGS |= {"base_url", "api_base", "endpoint_url"}
 
 UUID = r"[0-9a-f]{8}-[0-9a-f]{4}-[14-7][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 _PLACEHOLDER = re.compile(rf"({UUID}|{KEY_PREFIX}?{re.escape(MASK)}(?:#\d+)?)")
@@ -41,9 +42,9 @@ def model_request(call: Call) -> dict[str, Any]:
     if (model := call.target) is not None:
         settings = {name: vars(model).get(name) for name in _SETTINGS} | model_settings(model)
     settings = {
-        name: _with_schemas(value)
+        name: map_leaves(value, _schema_if_model)
         for name, value in (settings | call.options).items()
-        if value is not None and name not in _OF_THE_CONNECTION
+        if value is not None and name not in _CONNECTION_SETTINGS
     }
     request = {"client": call.name, "streams": call.streams, "settings": plain(settings)}
     return request | {"messages": _messages(call.given)}
@@ -56,11 +57,7 @@ def tool_request(call: Call, case: Case) -> dict[str, Any]:
     return dict(plain({"tool": call.name, "args": call.given, "definition": definition, **inputs}))
 
 
-def _with_schemas(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_with_schemas(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _with_schemas(item) for key, item in value.items()}
+def _schema_if_model(value: Any) -> Any:
     is_schema = isinstance(value, type) and issubclass(value, BaseModel)
     return value.model_json_schema() if is_schema else value
 
@@ -112,8 +109,8 @@ class Matcher:
     def __init__(self, given: Any, clock: Clock) -> None:
         self._clock = clock
         self._varying = re.compile(f"({_PLACEHOLDER.pattern[1:-1]}|{CARD_MASK}|{clock.pattern})")
-        self._now: dict[str, str] = {}
-        self._then: dict[str, str] = {}
+        self._now: dict[str, str] = {}  # this run's UUID for each recorded one
+        self._then: dict[str, str] = {}  # the reverse
         self.keep(given)
 
     def keep(self, data: Any) -> None:
@@ -144,7 +141,7 @@ class Matcher:
         return _replaced(data, self._now | found)
 
     def as_recorded(self, data: Any) -> Any:
-        """Replace this run's ids with those that the tape's older entries use."""
+        """Replace this run's ids with the ids that the tape's older entries use."""
         return _replaced(data, self._then)
 
     def nearest_difference(self, recorded: Sequence[Any], request: Any) -> str:

@@ -54,16 +54,11 @@ class NetworkGuard(TrialHook):
         self.replayed, self.patches = replayed, _PATCHES
         self.guards = NetworkGuard, frozenset(replayed)
         self.of_world: set[Address] = set()
-        stage.exits.enter_context(self._watching_the_world())
-
-    @contextmanager
-    def _watching_the_world(self) -> Iterator[None]:
         _world.set(self.of_world)
-        with Lease(*_PATCHES).hold():
-            yield
+        stage.exits.enter_context(Lease(*_PATCHES).hold())
 
     def check(self, traffic: Traffic, *, is_own: bool) -> None:
-        if _is_live(traffic, self.replayed) or self._is_the_worlds(traffic.address):
+        if _is_live(traffic, self.replayed) or self._belongs_to_world(traffic.address):
             return
         who = _sender() if is_own else "a thread that no trial started"
         reason = (
@@ -73,7 +68,7 @@ class NetworkGuard(TrialHook):
         self.refusal(reason)
         raise Blocked(reason)
 
-    def _is_the_worlds(self, address: Address) -> bool:
+    def _belongs_to_world(self, address: Address) -> bool:
         known = [*self.of_world, *self._handed_over]
         return any(
             address.port in (None, each.port) and address.host in _names_of(each.host)
@@ -84,7 +79,7 @@ class NetworkGuard(TrialHook):
     def _handed_over(self) -> set[Address]:
         """Return the addresses in the context and the config that the world gives the agent."""
         found = set()
-        for text in texts_in(world_arguments(self.stage.case), depth=5):
+        for text in strings_held_by(world_arguments(self.stage.case), depth=5):
             scheme, host, port = (
                 match.groups() if (match := _HOST_AND_PORT.match(text)) else [""] * 3
             )
@@ -147,7 +142,7 @@ def guarding_set_up(replayed: Collection[str]) -> Iterator[None]:
 
 @contextmanager
 def _blocking(part: str, advice: str) -> Iterator[Callable[[str], None]]:
-    """Yield a function that stops an act of this block. The run is refused even if it is caught."""
+    """Yield a function that raises Blocked. The run is refused even if the agent catches that."""
     blocked: list[str] = []
 
     def block(act: str) -> None:
@@ -190,7 +185,7 @@ def _sender() -> str:
 
 
 def _names_of(host: str) -> set[str]:
-    """Return the ways to write a host of the world's."""
+    """Return the names and IP addresses by which a host can be reached."""
     if host in ("", "0.0.0.0", "::", "localhost", "127.0.0.1", "::1"):
         return {host, "localhost", "127.0.0.1", "::1"}
     with suppress(OSError, UnicodeError):
@@ -199,7 +194,8 @@ def _names_of(host: str) -> set[str]:
     return {host}
 
 
-def texts_in(value: Any, depth: int) -> Iterator[str]:
+def strings_held_by(value: Any, depth: int) -> Iterator[str]:
+    """Yield the texts, URLs and paths in any Python object, down to `depth` levels."""
     if isinstance(value, str) or type(value).__name__.lower().endswith("url"):
         yield str(value)
     elif isinstance(value, bytes | os.PathLike):
@@ -208,4 +204,4 @@ def texts_in(value: Any, depth: int) -> Iterator[str]:
         value = getattr(value, "__dict__", None) or value
         inner = value.values() if isinstance(value, Mapping) else value
         for item in list(inner) if isinstance(value, Mapping | list | tuple) else ():
-            yield from texts_in(item, depth - 1)
+            yield from strings_held_by(item, depth - 1)

@@ -56,7 +56,7 @@ class OpenTape:
     def find(
         self, wanted: TapeEntry, why_stale: WhyStale
     ) -> tuple[TapeEntry, Substitutions] | None:
-        """Take the entry for a request. Of equal ones, that from the same place comes first."""
+        """Take the entry for a request. Among equal ones, prefer the one from the same place."""
         unused = [(n, e) for n, e in self.unused.items() if e.kind == wanted.kind]
         unused.sort(key=lambda p: (p[1].place != wanted.place, p[1].request != wanted.request))
         for is_hidden in (False, True):
@@ -122,10 +122,8 @@ class OpenTape:
         recording = self._to_save(case)
 
         def put(recordings: Recordings) -> None:
-            if not (
-                self.number in recordings
-                and is_same_recording(recordings[self.number], recording, case)
-            ):
+            old = recordings.get(self.number)
+            if old is None or not _is_same_recording(old, recording, case):
                 recordings[self.number] = recording
 
         self.file.edit(put)
@@ -133,20 +131,20 @@ class OpenTape:
     def _to_save(self, case: str) -> Recording:
         new = Recording(self.new).as_data()
         clock = sorted({*self._clock, *clock_values(texts_in(new))})
-        new = sorted_entries(new, Clock(clock))
+        new = _sorted_entries(new, Clock(clock))
         for each in new:
             if "chunks" in each:
                 each["chunks"] = joined_if_secret(each["chunks"], self._hide, new)
         data = self._cards.redact(Recording(self.old).as_data())  # format 1 kept card numbers
         data += self._matcher.as_recorded(self._hide(new))
-        data = with_numbered_ids(sorted_entries(data, Clock(clock)) if self.old else data, case)
+        data = _with_numbered_ids(_sorted_entries(data, Clock(clock)) if self.old else data, case)
         return Recording([TapeEntry(**each) for each in data], clock)
 
     def unused_digests(self) -> Counter[str]:
         return Counter(map(digest, self.unused.values()))
 
 
-def sorted_entries(entries: list[Any], clock: Clock) -> list[Any]:
+def _sorted_entries(entries: list[Any], clock: Clock) -> list[Any]:
     """Sort by place, then by request. Equal requests keep the order in which they were made."""
     varying = re.compile(f"{UUID}|{clock.pattern}")
 
@@ -158,7 +156,7 @@ def sorted_entries(entries: list[Any], clock: Clock) -> list[Any]:
     return sorted(entries, key=key)
 
 
-def with_numbered_ids(entries: list[Any], case: str) -> list[Any]:
+def _with_numbered_ids(entries: list[Any], case: str) -> list[Any]:
     """Rename the ids of messages and calls, and the UUIDs that only requests hold."""
     text = json.dumps(entries)
     outcomes = [{k: v for k, v in entry.items() if k != "request"} for entry in entries]
@@ -192,7 +190,7 @@ def _ids_in(data: Any, key: str = "") -> Iterator[str]:
                 yield from _ids_in(item, "message" if is_message else name)
 
 
-def is_same_recording(old: Recording, new: Recording, case: str) -> bool:
+def _is_same_recording(old: Recording, new: Recording, case: str) -> bool:
     """Return whether two recordings differ only in ids, dates, timings and input tokens."""
     varying = re.compile(f"{UUID}|{Clock([*old.clock, *new.clock]).pattern}")
 
@@ -213,7 +211,7 @@ def is_same_recording(old: Recording, new: Recording, case: str) -> bool:
 
 
 def _with_ids(data: Any, numbers: dict[str, int]) -> Any:
-    """Number the ids in fields such as `tool_call_id`, also those too short to rename in a text."""
+    """Number the ids in fields such as `tool_call_id`, even ids too short to rename in a text."""
     if isinstance(data, list):
         return [_with_ids(item, numbers) for item in data]
     if not isinstance(data, dict):

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import ensure_config
 
 from agent_evals.adapters.live.recorder import Recorder
-from agent_evals.core.values import digest, plain
+from agent_evals.core.values import digest, plain, scalars_in
 from agent_evals.scenarios.tapes.files import TapeEntry
 from agent_evals.scenarios.tapes.serialization import (
     CannotSerialize,
@@ -27,21 +27,21 @@ _NAMESPACE = "langgraph_checkpoint_ns"
 
 
 @dataclass(eq=False)
-class Run:
+class TracedRun:
     """A run of a chain, model, tool or retriever. Only one inside a tool keeps its data."""
 
     id: UUID | None = None
     kind: str = ""  # as in the name of its callback: `on_chat_model_start`
     place: str = ""  # the steps of the graphs around it, such as "/2:tools.1/1:model"
-    namespace: str = ""  # LangGraph's, of its task
+    namespace: str = ""  # LangGraph's checkpoint namespace for its task
     is_node: bool = False
     in_tool: bool = False
     start: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
     ending: tuple[str, Any] | None = None  # "result" or "error", and its value
-    children: list["Run"] = field(default_factory=list)
+    children: list["TracedRun"] = field(default_factory=list)
     entries: list[TapeEntry] = field(default_factory=list)  # of the calls recorded directly in it
 
-    def below(self) -> Iterator["Run"]:
+    def below(self) -> Iterator["TracedRun"]:
         for child in self.children:
             yield child
             yield from child.below()
@@ -58,27 +58,30 @@ def are_parallel(place: str, other: str) -> bool:
 class RunTree:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.runs: dict[UUID | None, Run] = {}
-        self._namespaces: dict[tuple[str, str], str] = {}  # by the one around it, and the place
+        self.runs: dict[UUID | None, TracedRun] = {}
+        self._namespaces: dict[tuple[str, str], str] = {}  # by the outer namespace and the place
         recorder.listeners.append(self._note)
 
-    def current(self) -> Run:
+    def current(self) -> TracedRun:
         """Return the innermost run around the calling code."""
         run_id = getattr(ensure_config().get("callbacks"), "parent_run_id", None)
-        return self.runs.get(run_id) or Run()
+        return self.runs.get(run_id) or TracedRun()
 
     def _note(self, event: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         kind, _, moment = event.removeprefix("on_").rpartition("_")
         if moment == "start":
             self._start(kind, args, kwargs)
-        elif (
-            moment in ("end", "error") and (run := self.runs.get(kwargs["run_id"])) and run.in_tool
-        ):
-            run.ending = "result" if moment == "end" else "error", args[0]
+        elif moment in ("end", "error"):
+            run = self.runs.get(kwargs["run_id"])
+            if run and run.in_tool:
+                run.ending = "result" if moment == "end" else "error", args[0]
 
     def _start(self, kind: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        parent, metadata = self.runs.get(kwargs.get("parent_run_id"), Run()), kwargs.get("metadata")
-        run = self.runs[kwargs["run_id"]] = Run(kwargs["run_id"], kind, parent.place)
+        parent, metadata = (
+            self.runs.get(kwargs.get("parent_run_id"), TracedRun()),
+            kwargs.get("metadata"),
+        )
+        run = self.runs[kwargs["run_id"]] = TracedRun(kwargs["run_id"], kind, parent.place)
         run.namespace = (metadata or {}).get(_NAMESPACE, parent.namespace)
         run.is_node = kind == "chain" and run.namespace != parent.namespace
         if metadata and run.is_node:
@@ -90,14 +93,14 @@ class RunTree:
             run.in_tool, run.start = True, (args, kwargs)
             parent.children.append(run)
 
-    def serialize_children(self, run: Run) -> list[dict[str, Any]]:
+    def serialize_children(self, run: TracedRun) -> list[dict[str, Any]]:
         """Return the runs inside this one as JSON data, with parallel nodes in a fixed order."""
         children = run.children
         if children and all(child.is_node for child in children):
             children = sorted(children, key=lambda c: (_step_of(c), len(c.place), c.place))
         return [self._serialize(child) for child in children]
 
-    def _serialize(self, run: Run) -> dict[str, Any]:
+    def _serialize(self, run: TracedRun) -> dict[str, Any]:
         (about, given, *_), kwargs = run.start
         metadata, span = kwargs.get("metadata") or {}, self.recorder.tool_span(run.id)
         wanted = (kwargs.get("options") or {}).get("ls_structured_output_format")
@@ -115,7 +118,7 @@ class RunTree:
             "kind": run.kind,
             "task": run.is_node and run.place.rpartition("/")[2],
             "options": plain({k: v for k, v in options.items() if v or (k, v) == ("inputs", {})}),
-            "given": None if run.kind == "chain" else serialize_or_plain(given),
+            "given": None if run.kind == "chain" else _serialize_or_plain(given),
             "status": span and span.status,
             "work": span and span.work,
             "mocked": span and span.stand_in == "mock",
@@ -124,7 +127,7 @@ class RunTree:
         data = {key: value for key, value in data.items() if value}
         match run.ending:
             case "result", result:
-                data["result"] = serialize_or_plain(result)
+                data["result"] = _serialize_or_plain(result)
             case "error", Exception() as error:
                 data["error"] = serialize_error(error)
         return data
@@ -132,7 +135,7 @@ class RunTree:
     def report_start(self, data: dict[str, Any], parent_id: UUID | None) -> UUID:
         """Tell the recorder that a recorded run begins, and return its new id."""
         run_id, options = uuid4(), dict(data.get("options", {}))
-        parent = self.runs.get(parent_id, Run())
+        parent = self.runs.get(parent_id, TracedRun())
         namespace = parent.namespace
         if task := data.get("task"):  # a node that goes on after a pause keeps its namespace
             node, place = options["metadata"]["langgraph_node"], f"{parent.place}/{task}"
@@ -147,13 +150,11 @@ class RunTree:
     def report_end(self, data: dict[str, Any], run_id: UUID) -> None:
         prefix = f"on_{data['kind'].replace('chat_model', 'llm')}"
         if "error" in data:
-            getattr(self.recorder, f"{prefix}_error")(
-                deserialize_error(data["error"]), run_id=run_id
-            )
+            on_error = getattr(self.recorder, f"{prefix}_error")
+            on_error(deserialize_error(data["error"]), run_id=run_id)
         elif "result" in data:
-            getattr(self.recorder, f"{prefix}_end")(
-                _deserialize_or_plain(data["result"]), run_id=run_id
-            )
+            on_end = getattr(self.recorder, f"{prefix}_end")
+            on_end(_deserialize_or_plain(data["result"]), run_id=run_id)
         if span := self.recorder.tool_span(run_id):
             span.status, span.work = data.get("status", span.status), data.get("work")
             span.stand_in = "mock" if data.get("mocked") else "replay"
@@ -166,19 +167,19 @@ def runs_in(inner: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         yield from runs_in(run.get("inner", []))
 
 
-def _step_of(node: Run) -> int:
+def _step_of(node: TracedRun) -> int:
     return int(node.start[1]["metadata"].get("langgraph_step") or 0)
 
 
-def serialize_or_plain(value: Any) -> Any:
+def _serialize_or_plain(value: Any) -> Any:
     """Serialize a value for the trace alone, falling back to plain JSON data."""
     if hasattr(value, "llm_output"):  # without the ids of its runs
         value = value.model_copy(update={"run": None})
     with suppress(CannotSerialize):
         return serialize(value)
     if isinstance(value, dict):
-        return {str(key): serialize_or_plain(item) for key, item in value.items()}
-    return list(map(serialize_or_plain, value)) if isinstance(value, list) else plain(value)
+        return {str(key): _serialize_or_plain(item) for key, item in value.items()}
+    return list(map(_serialize_or_plain, value)) if isinstance(value, list) else plain(value)
 
 
 def _deserialize_or_plain(data: Any) -> Any:
@@ -189,7 +190,7 @@ def _deserialize_or_plain(data: Any) -> Any:
     return list(map(_deserialize_or_plain, data))
 
 
-def only_delegates(tool: Run, result: Any, error: BaseException | None) -> bool:
+def only_delegates(tool: TracedRun, result: Any, error: BaseException | None) -> bool:
     """Return whether a tool did nothing but run a sub-agent and pass on its outcome."""
     runs = list(tool.below())
     own = [run for run in runs if run.namespace == tool.namespace]
@@ -210,13 +211,10 @@ def _returns_answer_of(given: Any, state: Any, result: Any) -> bool:
             answers += [text for message in value if (text := message.text.strip())][-1:]
         else:
             answers += [text.strip() for text in _values_in(plain(value)) if text not in before]
-    returned = "\n".join(_values_in(serialize_or_plain(result)))
+    returned = "\n".join(_values_in(_serialize_or_plain(result)))
     forms = [form for text in filter(None, answers) for form in (text, json.dumps(text)[1:-1])]
     return not forms or any(form in returned for form in forms)
 
 
 def _values_in(data: Any) -> list[str]:
-    if isinstance(data, dict | list):
-        items = data.values() if isinstance(data, dict) else data
-        return [text for item in items for text in _values_in(item)]
-    return [] if data is None else [str(data)]
+    return [str(each) for each in scalars_in(data) if each is not None]

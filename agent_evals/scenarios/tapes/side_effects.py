@@ -31,7 +31,7 @@ Effect = sockets.Traffic | FileUse
 Outside = Callable[[Effect], bool]
 
 _listeners: dict[Call | Recorder, tuple[Callable[[str], None], Outside | None]] = {}
-# While `PATCHES` are installed, it is told of each effect, and the listeners are not.
+# If an observer is set, it is told of each effect instead of the listeners. It needs `PATCHES`.
 observer = ContextVar[Callable[[Effect], None] | None]("agent_evals_observer", default=None)
 
 
@@ -78,7 +78,7 @@ class SharedState:
 def _reachable(values: Iterable[Any]) -> dict[int, tuple[Any, list[Any]]]:
     """Return by id each object in these values, with its parts."""
     found, waiting = {}, list(values)
-    for value in waiting:  # it grows
+    for value in waiting:  # the loop appends to the list
         if type(value) not in SCALARS and id(value) not in found:
             found[id(value)] = value, (parts := _parts(value))
             waiting += parts

@@ -42,7 +42,7 @@ class ToolCode:
         in_python = [each for each in routines if hasattr(each, "__code__")]
         own: list[Any] = [f for f in in_python if is_projects(f.__code__.co_filename)]
         others = [type(f.__self__).__qualname__ for f in functions if type(f) is MethodType]
-        for function in own:  # it grows by the functions that a tool was built with
+        for function in own:  # the loop appends the functions in each closure
             for held in closure_values(getattr(function, "__func__", function)).values():
                 if type(held) in (FunctionType, MethodType, BuiltinFunctionType, type):
                     held = inspect.unwrap(held)
@@ -50,7 +50,7 @@ class ToolCode:
                         others.append(held.__qualname__)
                     elif held not in own:
                         own.append(held)
-        return digest([*map(self._of, own), *others])
+        return digest([*map(self._of_function, own), *others])
 
     def held_by(self, functions: list[Any]) -> dict[str, str]:
         """Return by name a hash of each of the project's classes whose objects the functions hold.
@@ -58,7 +58,7 @@ class ToolCode:
         Running a tool may add objects, so only a name that is on both sides can be compared.
         """
         found, seen, waiting = dict[str, str](), set(), list(functions)
-        for value in waiting:  # it grows
+        for value in waiting:  # the loop appends to the list
             if id(value) in seen:
                 continue
             seen.add(id(value))
@@ -80,7 +80,7 @@ class ToolCode:
         return found
 
     def _of_definition(self, maker: Any) -> str:
-        """Hash a class and its calls, or a function's partials. It is empty for a library's."""
+        """Hash a class and its calls, or a function's partials. Return "" for library code."""
         if maker not in self._definitions:
             parts = [maker, *vars(maker).values()]  # a notebook's class has no module file
             files = {each.__code__.co_filename for each in parts if type(each) is FunctionType}
@@ -88,16 +88,16 @@ class ToolCode:
             found = sorted(
                 _digest_of(used, file)
                 for file in filter(is_projects, files)
-                if (used := _building(maker.__name__, parsed(text_of(file))[0].body))
+                if (used := _uses_of(maker.__name__, parsed(text_of(file))[0].body))
             )
             self._definitions[maker] = digest(found) if found else ""
         return self._definitions[maker]
 
-    def _of(self, function: Any) -> str:
+    def _of_function(self, function: Any) -> str:
         code = function.__code__
         if (key := (code.co_filename, code)) not in self._digests:
             used = _used_by(code, is_in_script=function.__module__ == "__main__")
-            self._digests[key] = _digest_of(used, code.co_filename) if used else _compiled(code)
+            self._digests[key] = _digest_of(used, code.co_filename) if used else _of_bytecode(code)
         return self._digests[key]
 
 
@@ -113,25 +113,25 @@ def _used_by(code: CodeType, *, is_in_script: bool) -> list[Any]:
         for node in ast.walk(statement):
             first: Any = next(iter(getattr(node, "decorator_list", ())), node)
             if isinstance(node, _Function) and first.lineno == code.co_firstlineno:
-                # A script's `main` also says whether to record or replay, so it has to change.
+                # A script's `main` is left out, as it is edited to switch from recording to replay.
                 is_closure = code.co_freevars and not is_in_script
                 used.append(statement if is_closure or type(statement) is ast.ClassDef else node)
                 if is_closure and hasattr(statement, "name"):
-                    calls += _building(statement.name, statements)
-    return _with_needs(used, statements) + calls
+                    calls += _uses_of(statement.name, statements)
+    return _with_dependencies(used, statements) + calls
 
 
-def _with_needs(nodes: list[Any], statements: list[Any]) -> list[Any]:
-    """Return the nodes, and those of the statements that set the names which they read."""
+def _with_dependencies(nodes: list[Any], statements: list[Any]) -> list[Any]:
+    """Return the nodes, and the statements that set the names which they read."""
     used, waiting = list(nodes), [(s, _names_set(s)) for s in statements if s not in nodes]
-    for node in used:  # it grows
+    for node in used:  # the loop appends to the list
         names = {"*", *_names_read(node)}
         used += [each for each, its in waiting if its & names]
         waiting = [(each, its) for each, its in waiting if not its & names]
     return used
 
 
-def _building(name: str, statements: list[ast.stmt]) -> list[Any]:
+def _uses_of(name: str, statements: list[ast.stmt]) -> list[Any]:
     """Return a file's calls of a class or function, the class itself, and what these depend on."""
     used = []
     for statement in statements:
@@ -139,11 +139,11 @@ def _building(name: str, statements: list[ast.stmt]) -> list[Any]:
         if any(type(node) is ast.arg and node.arg == name for node in nodes):
             continue  # there the name is a parameter's
         if found := [node for node in nodes if _builder_in(node) == name]:
-            found = _with_needs(found, [node for node in nodes if isinstance(node, _Local)])
+            found = _with_dependencies(found, [node for node in nodes if isinstance(node, _Local)])
             others = [each for each in statements if each is not statement]
-            used += _with_needs(found, others)
+            used += _with_dependencies(found, others)
             if hasattr(statement, "name") and any(type(n) is ast.arguments for n in found):
-                used += _building(statement.name, others)  # it passes on one of its arguments
+                used += _uses_of(statement.name, others)  # it passes on one of its arguments
     return used
 
 
@@ -193,7 +193,7 @@ def _names_set(statement: ast.AST) -> set[str]:
     return names
 
 
-def _compiled(code: CodeType) -> str:
+def _of_bytecode(code: CodeType) -> str:
     """Hash the bytecode of a function that has no source, such as one typed into a REPL."""
     constants = [each for each in code.co_consts if isinstance(each, str | int | float)]
     return digest([code.co_code.hex(), code.co_names, constants])

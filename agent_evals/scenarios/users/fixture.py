@@ -96,7 +96,7 @@ async def _ask_function(function: Callable[..., Any], stage: Stage, said: Dialog
         except (Exception, SystemExit) as error:
             raise StageFault(f"the user's function failed: {describe(error)}") from None
 
-    # In an empty context, where no lesson, mock or tape of the agent's holds.
+    # In an empty context, so that the agent's lessons, mocks and tape do not apply.
     task = asyncio.create_task(ask(), context=Context())
     if not await wait_or_cancel(task, stage.timeout):
         raise StageFault(f"the user's function gave no reply within {stage.timeout:g} s")

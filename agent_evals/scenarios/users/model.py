@@ -149,14 +149,14 @@ def request_for(judge: Judge, user: User, said: Dialogue, number: int) -> Messag
 class ModelPlayer:
     """Plays one trial's user, who leaves only after the answer to the last request.
 
-    It leaves after two messages in a row that were meant as its last, or a plain goodbye that was.
+    It leaves after two closing messages in a row, or after a bare goodbye that it marked as `done`.
     """
 
     def __init__(self, model: UserModel, user: User, stage: Stage) -> None:
         self.judge, self.user, self.stage = model.start()._for_sample(), user, stage
-        self.goodbyes = 0  # its messages in a row that were meant as the last
+        self.goodbyes = 0  # how many closing messages it has sent in a row
         self.has_left = False
-        self.earlier = len(earlier_dialogue(stage.case))  # these count for no `max_turns`
+        self.earlier = len(earlier_dialogue(stage.case))  # these do not count for `max_turns`
         stage.on_trace.append(self._record_usage)
 
     async def reply(self, said: Dialogue) -> str | None:
@@ -164,8 +164,8 @@ class ModelPlayer:
             return None
         line = await self._next_line(said)
         text = line["message"].strip()
-        is_goodbye = only_says_goodbye(text)
-        if said and (line["done"] or is_goodbye or says_goodbye(text)):
+        is_goodbye = _only_says_goodbye(text)
+        if said and (line["done"] or is_goodbye or _says_goodbye(text)):
             self.goodbyes += 1
         else:
             self.goodbyes = 0
@@ -177,13 +177,11 @@ class ModelPlayer:
         messages = request_for(self.judge, self.user, said, self.stage.number)
 
         async def ask() -> Any:
-            # In an empty context, where no lesson, mock or tape of the agent's holds.
+            # In an empty context, so that the agent's lessons, mocks and tape do not apply.
             return await asyncio.create_task(self._ask(messages, said), context=Context())
 
-        if tape := getattr(self.stage, "tape", None):
-            request = {"model": self.judge.model, "messages": messages}
-            return await tape.through("user", request, ask)
-        return await ask()
+        request = {"model": self.judge.model, "messages": messages}
+        return await self.stage.tape.through("user", request, ask)
 
     async def _ask(self, messages: Messages, said: Dialogue) -> Any:
         def accept(line: Any) -> None:
@@ -227,13 +225,13 @@ def why_unusable(text: str, is_done: bool, user: User, said: Dialogue) -> str | 
     return None
 
 
-def says_goodbye(text: str) -> bool:
+def _says_goodbye(text: str) -> bool:
     return _GOODBYE.search(text) is not None
 
 
-def only_says_goodbye(text: str) -> bool:
+def _only_says_goodbye(text: str) -> bool:
     """Return whether the text is only a goodbye or thanks. "OK" is not, as it may be consent."""
-    is_parting = says_goodbye(text) or "thank" in text.lower()
+    is_parting = _says_goodbye(text) or "thank" in text.lower()
     has_consent = re.search(r"\b(ok|okay|sure|of course|certainly)\b", text, re.IGNORECASE)
     return is_parting and not has_consent and is_courtesy(_GOODBYE.sub("", text))
 

@@ -59,6 +59,8 @@ class NoWorld(Fixture):
 
 
 class WorldFixture(Fixture):
+    """Opens a world for each trial. Trials take turns if the world turns out to be shared."""
+
     def __init__(
         self,
         function: Any,
@@ -100,7 +102,7 @@ class WorldFixture(Fixture):
         turn = await stage.exits.enter_async_context(AsyncExitStack())
         if self.is_shared:
             await turn.enter_async_context(self.shared.turn())
-        if not (has_turn := self.is_shared):
+        if not (has_turn := self.is_shared):  # it may have changed during the wait
             await turn.aclose()
         calls = reference_calls(stage.case) if self.makes_reference else None
         goal = None if calls is None else await self._reference_state(calls, stage)

@@ -107,7 +107,7 @@ class GraphStateFixture(Fixture):
                         await store.put(namespace, key, value)
 
     async def _lock_store(self, store: Store, stage: Stage) -> None:
-        """Take a turn at a store that outlives the trial, and put back what the case names."""
+        """Take a turn at a store that outlives the trial, and restore the case's namespaces."""
         if not self.on_one_machine:
             raise StageFault("the store is shared, and trials cannot take turns on a Ray cluster")
         name = str(store.shared_as)

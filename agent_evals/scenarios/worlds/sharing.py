@@ -59,9 +59,9 @@ class SharedResource:
     def watch(self, stage: Stage, turn: AsyncExitStack) -> None:
         """Follow the work that the trial starts from now on, and end `turn` only after it.
 
-        If the trial times out or leaves work running, that gets `timeout` to end. For as long as it
-        outlives that, no trial has a turn. Work on a server cannot be followed, so there a timeout
-        ends all turns of this run.
+        If the trial times out or leaves work running, that work gets another `timeout` to end.
+        If it runs longer, no trial gets a turn until it ends. Work on a server cannot be followed,
+        so there a timeout ends all turns of this run.
         """
         work, trial = Lease(*FOLLOWING), asyncio.current_task()
 
@@ -72,9 +72,8 @@ class SharedResource:
             deadline = time.monotonic() + (stage.timeout or 0)
             while stage.agent.runs_here and work.is_held and time.monotonic() < deadline:
                 await asyncio.sleep(_POLL_SECONDS)
-            if (work.is_held or not stage.agent.runs_here) and _try_lock(
-                lock := self._lock("late")
-            ):
+            may_still_run = work.is_held or not stage.agent.runs_here
+            if may_still_run and _try_lock(lock := self._lock("late")):
                 if stage.agent.runs_here:
                     waiter = threading.Thread(target=_release_after, args=(work, lock), daemon=True)
                     Context().run(waiter.start)

@@ -17,7 +17,7 @@ from agent_evals.metrics.matching import ABSENT, Comparer, identical
 Snapshot = bytes | dict[str, Any] | list[Any]
 
 _LEVELS = 3
-_MANY = 50  # what has more items than this holds rows
+_MANY = 50  # a mapping with more items than this is taken for a table of rows
 _LONG_LIST = 20
 
 _SERIALIZER = SchemaSerializer(
@@ -58,7 +58,7 @@ def _convert_database_type(value: Any) -> Any:
 
 
 def snapshot(value: Any, levels: int = _LEVELS) -> Snapshot:
-    """Copy a value for comparison. Raises for one with no JSON form, whose changes are unseen."""
+    """Copy a value for comparison. Raises if it has no JSON form, which would hide changes."""
     if levels and isinstance(value, Mapping):
         inner = (
             map(_to_json, value.values())
@@ -74,17 +74,17 @@ def snapshot(value: Any, levels: int = _LEVELS) -> Snapshot:
     return _to_json(value)
 
 
-def parse_top_level(state: Any) -> Any:
+def _parse_top_level(state: Any) -> Any:
     """Parse the outermost mapping or list of a snapshot, if it is still JSON text."""
     is_closed = isinstance(state, bytes) and state.startswith((b"{", b"["))
     return snapshot(from_json(state), 1) if is_closed else state
 
 
-def value_of(state: Any) -> Any:
+def _value_of(state: Any) -> Any:
     if isinstance(state, dict):
-        return {key: value_of(item) for key, item in state.items()}
+        return {key: _value_of(item) for key, item in state.items()}
     if isinstance(state, list):
-        return list(map(value_of, state))
+        return list(map(_value_of, state))
     return state if state is ABSENT else from_json(state)
 
 
@@ -103,7 +103,7 @@ def changes_between(
     before: Any, after: Any, whole: Collection[Keys] = (), keys: Keys = ()
 ) -> Iterator[Change]:
     """Yield the changes. A long list shows only its changed items, unless it is in `whole`."""
-    before, after = parse_top_level(before), parse_top_level(after)
+    before, after = _parse_top_level(before), _parse_top_level(after)
     if isinstance(before, dict) and isinstance(after, dict):
         differing = [key for key, item in after.items() if before.get(key) != item]
         for key in [*differing, *(key for key in before if key not in after)]:
@@ -115,7 +115,7 @@ def changes_between(
         is_wanted = any(keys[: len(start)] == start for start in whole)
         if trimmed := min(len(before), len(after)) > _LONG_LIST and not is_wanted:
             before, after, moved = _without_shared(before, after)
-    old, new = value_of(before), value_of(after)
+    old, new = _value_of(before), _value_of(after)
     if old is ABSENT:
         yield Change(**Change.at(keys), after=new, kind="added")
     elif new is ABSENT:
@@ -143,12 +143,12 @@ def meets_expectation(expected: dict[str, Any], state: Snapshot, comparer: Compa
 
 def _value_at(keys: Keys, wanted: Any, state: Any) -> Found:
     """Return the value at `keys`, or at the last of them that could be followed."""
-    depth, state = 0, parse_top_level(state)
+    depth, state = 0, _parse_top_level(state)
     while depth < len(keys) and isinstance(state, dict):
-        depth, state = depth + 1, parse_top_level(state.get(keys[depth], ABSENT))
+        depth, state = depth + 1, _parse_top_level(state.get(keys[depth], ABSENT))
     place = Found.at(keys[:depth])
     if state is ABSENT:
         return Found(**place, absent=True)
     if isinstance(state, dict | list) and depth == len(keys) and not needs_content(wanted):
         return Found(**place, value={} if isinstance(state, dict) else [], emptied=bool(state))
-    return Found(**place, value=value_of(state))
+    return Found(**place, value=_value_of(state))
