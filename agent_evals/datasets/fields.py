@@ -109,7 +109,7 @@ def field_of(name: str) -> Field:
 def suggest_field(name: str) -> str | None:
     """Return the known name that this one may be a typo of."""
     plain = canonical(name)
-    if plain.removeprefix("expected_") in EVERYDAY_NAMES:  # ambiguous_keys.py tells by the value
+    if plain.removeprefix("expected_") in EVERYDAY_NAMES:  # rows.py tells by the value
         return None
     if plain.startswith("must_") or name.lower().startswith("expected."):
         return closest(

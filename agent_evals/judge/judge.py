@@ -13,8 +13,7 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
 from agent_evals.core.usage import Tokens
 from agent_evals.judge.asker import Asker
-from agent_evals.judge.chat_settings import model_name
-from agent_evals.judge.clients import LangChainClient, OpenAIClient
+from agent_evals.judge.clients import LangChainClient, OpenAIClient, model_name
 from agent_evals.judge.options import JudgeOptions, cost_of
 from agent_evals.judge.prompts import PROMPTS
 from agent_evals.judge.session import DEFAULT_CACHE, JudgeSession, RateLimiter, Server

@@ -6,10 +6,15 @@ from reporting import did, talk
 from agent_evals import UsageError, diagnose, evaluate
 from agent_evals.core.trace import ToolCall
 from agent_evals.metrics import ActionFaithfulness
-from agent_evals.metrics.engines.effects import data_in, shows_an_effect
-from agent_evals.metrics.engines.figures import wrong_figure
 from agent_evals.metrics.engines.reports import clauses_in
-from agent_evals.metrics.engines.work import Deed, Work, topics_of
+from agent_evals.metrics.engines.work import (
+    Deed,
+    Work,
+    data_in,
+    shows_an_effect,
+    topics_of,
+    wrong_figure,
+)
 from agent_evals.monitor import Monitor
 
 from graphs import REFUND, chat, react, refund, result_of, speaker

@@ -14,11 +14,20 @@ from agent_evals.core.values import quote
 from agent_evals.language.sentences import split
 from agent_evals.language.words import NOT, term, terms
 from agent_evals.metrics.engines.cross_encoders import Model, Pair
-from agent_evals.metrics.engines.effects import data_in, shows_an_effect
-from agent_evals.metrics.engines.figures import has_id, ids_in, wrong_figure
 from agent_evals.metrics.engines.local import probabilities
 from agent_evals.metrics.engines.reports import LONGEST, SHORT, Clause, clauses_in
-from agent_evals.metrics.engines.work import Deed, Finding, Work, in_words, topics_of
+from agent_evals.metrics.engines.work import (
+    Deed,
+    Finding,
+    Work,
+    data_in,
+    has_id,
+    ids_in,
+    in_words,
+    shows_an_effect,
+    topics_of,
+    wrong_figure,
+)
 
 MOST_FIELDS = 4  # a result with more is a record of what was made, and no message
 MOST_ASKED = 4  # tools or quotations that one clause is held against
