@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from itertools import count
@@ -13,15 +13,15 @@ from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.trace import Trace
 from agent_evals.datasets.checks import REVIEW_TAG, input_key
-from agent_evals.datasets.dataset import Dataset, encode_case_file, format_of
+from agent_evals.datasets.dataset import Dataset, encode_case_file, file_stamp, format_of
 from agent_evals.datasets.fields import canonical
+from agent_evals.datasets.json_yaml import first_row, log_format_of
 from agent_evals.datasets.keys import AS_METADATA
 from agent_evals.datasets.rows import to_row
-from agent_evals.files.disk import locked, parse_json, read_text, write_atomically
+from agent_evals.files.disk import locked, read_text, write_atomically
 from agent_evals.language.pii import mask_pii
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.inputs import Given, WithAttachments, content_of
-from agent_evals.traces.otel.spans import holds_spans
 from agent_evals.traces.recorded import case_inputs, recorded_trace
 
 _RECORDING = (
@@ -124,21 +124,17 @@ class Appender:
         self._read()
 
     def _read(self) -> None:
-        self._stamp = self._stamp_now()
+        self._stamp = file_stamp(self._path)
         keys = AS_METADATA if self._format == "jsonl" else None  # its lines stay as they are
         self._dataset = Dataset.load(self._path, keys=keys) if self._path.exists() else Dataset()
         self.cases = self._dataset.cases
         self.ids = {case.id for case in self.cases}
 
-    def _stamp_now(self) -> tuple[int, ...] | None:
-        found = self._path.stat() if self._path.exists() else None
-        return found and (found.st_ino, found.st_size, found.st_mtime_ns)
-
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Lock the file, and reload it if another process has changed it."""
         with locked(self._path):
-            if self._stamp != self._stamp_now():
+            if self._stamp != file_stamp(self._path):
                 self._read()
             yield
 
@@ -161,11 +157,9 @@ class Appender:
             return
         path = self._path
         old = read_text(path).rstrip() if path.exists() and self._format == "jsonl" else ""
-        first = None
-        with suppress(ValueError):  # it is empty, or one JSON document of several lines
-            first = parse_json(old.lstrip().partition("\n")[0])
-        if holds_spans(first):
-            raise UsageError(f"{path} holds OpenTelemetry spans; add the cases to another file")
+        first = first_row(old.split("\n"))  # an error, if it is one JSON document of several lines
+        if log_format := log_format_of(first):
+            raise UsageError(f"{path} holds {log_format}; add the cases to another file")
         self.cases += new
         self.ids.update(case.id for case in new)
         if isinstance(first, dict):
@@ -174,7 +168,7 @@ class Appender:
         else:
             self._keep_a_copy()
             self._dataset.save(path)
-        self._stamp = self._stamp_now()
+        self._stamp = file_stamp(self._path)
 
     def _keep_a_copy(self) -> None:
         """Back the file up under a new name: an older backup may hold the only comments."""

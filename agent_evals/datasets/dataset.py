@@ -47,6 +47,12 @@ def format_of(path: Path) -> str:
     return _FORMATS[ending]
 
 
+def file_stamp(path: Path) -> tuple[int, ...] | None:
+    """Return a value that changes whenever the file does, or None if there is no file."""
+    found = path.stat() if path.exists() else None
+    return found and (found.st_ino, found.st_size, found.st_mtime_ns)
+
+
 def read_case_file(path: Path, encoding: str | None, keys: KeyMap) -> CaseFile:
     kind = format_of(path)
     if kind == "xlsx":
@@ -115,8 +121,8 @@ class Dataset:
                 case if isinstance(case, Case) else to_case(case, f"case {number}")
                 for number, case in enumerate(cases, 1)
             ]
-        self._file_name = ""  # a name that only the file's own gave is not saved
-        self._file: Path | None = None  # that it was loaded from
+        self._file_name = ""  # a name that was taken from the file's name is not saved
+        self._file: Path | None = None  # the file that it was loaded from
 
     @classmethod
     def load(

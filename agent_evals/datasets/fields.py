@@ -85,6 +85,12 @@ def expectation_named(name: str) -> str | None:
     return field[1] if field[0] == "expected" and field[1:] and "_" in canonical(name) else None
 
 
+def is_expectation(name: str) -> bool:
+    """Return whether a name stands for `expected`, or for one of its fields."""
+    field = known_field(name)
+    return field is not None and field[0] == "expected"
+
+
 def has_input_or_recording(names: Iterable[str]) -> bool:
     """Return whether one of these keys holds an input or a recording."""
     return not INPUT_OR_RECORDING.isdisjoint(map(known_field, names))

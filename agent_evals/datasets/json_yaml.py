@@ -1,8 +1,9 @@
 """Read and write cases as JSON Lines, JSON and YAML."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import yaml
@@ -11,13 +12,15 @@ from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.models import Location
 from agent_evals.datasets import importers
 from agent_evals.datasets.cells import NAME_LISTS, PHRASE_LISTS, is_blank
-from agent_evals.datasets.fields import known_field
+from agent_evals.datasets.fields import is_expectation, known_field
 from agent_evals.datasets.rows import CaseFile, DatasetInfo, Row
 from agent_evals.files.disk import json_bytes, json_fault, parse_json
 from agent_evals.files.yaml_text import parse_yaml
 from agent_evals.traces.otel.cases import cases_in
 from agent_evals.traces.otel.spans import holds_spans
 
+# Logs are read whole, and take no added cases. Each has a test of its data, and a reader.
+_LOG_FORMATS = {"OpenTelemetry spans": (holds_spans, cases_in)}
 _LIST_KEYS = tuple(
     "cases test_cases goldens samples examples tests eval_cases evalCases data".split()
 )
@@ -29,29 +32,45 @@ _TEXTS = {
 }
 
 
-def read_json_lines(text: str, name: str) -> CaseFile:
-    """Read a case from each line. A first line of `{"dataset": {...}}` describes the file."""
-    lines = [(n, line) for n, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()]
+def log_format_of(data: Any) -> str | None:
+    """Return the name of the log format of a document or a file's first row, or None for cases."""
+    return next((name for name, (detect, _) in _LOG_FORMATS.items() if detect(data)), None)
 
-    def rows(start: int) -> Iterator[Row]:
-        for number, line in lines[start:]:
+
+def json_rows(lines: Iterable[str], name: object) -> Iterator[Row]:
+    """Yield the place and the data of each line that is not blank."""
+    for number, line in enumerate(lines, 1):
+        if line.strip():
             try:
                 yield f"{name}:{number}", parse_json(line.rstrip())
             except ValueError as error:
                 yield f"{name}:{number}", json_fault(error, name, number)
 
-    first = next(rows(0), ("", None))[1]
-    if isinstance(first, dict) and list(first) == ["dataset"]:
-        return CaseFile(first["dataset"], rows(1))
-    if holds_spans(first):
-        parts = [part for _, part in rows(0)]
+
+def first_row(lines: Iterable[str]) -> Any:
+    """Return the first row's data, a UsageError if it is not JSON, or None if there is none."""
+    return next((data for _, data in json_rows(lines, "")), None)
+
+
+def is_dataset_line(row: Any) -> bool:
+    """Return whether a file's first row is `{"dataset": {...}}`, which describes the file."""
+    return isinstance(row, dict) and list(row) == ["dataset"]
+
+
+def read_json_lines(text: str, name: str) -> CaseFile:
+    lines = io.StringIO(text, newline=None).readlines()
+    first, rows = first_row(lines), json_rows(lines, name)
+    if is_dataset_line(first):
+        return CaseFile(first["dataset"], islice(rows, 1, None))
+    if log_format := log_format_of(first):
+        parts = [part for _, part in rows]
         if fault := next((part for part in parts if isinstance(part, UsageError)), None):
             raise fault
-        return _traces(parts, name)
+        return _read_log(log_format, parts, name)
     if isinstance(first, list | UsageError):
         with suppress(ValueError):  # one JSON document, whatever the file's name says
             return _content(parse_json(text), name, _by_number(name))
-    return CaseFile({}, rows(0))
+    return CaseFile({}, rows)
 
 
 def read_json(text: str, name: str) -> CaseFile:
@@ -76,8 +95,8 @@ def read_yaml(text: str, name: str) -> CaseFile:
 
 def _content(data: Any, name: str, place: Callable[[Location], str]) -> CaseFile:
     """Read a list of cases, a mapping that holds such a list, or a single case."""
-    if holds_spans(data):
-        return _traces(data, name)
+    if log_format := log_format_of(data):
+        return _read_log(log_format, data, name)
     is_foreign = importers.is_whole_file(data)
     try:
         data = importers.whole_file(data, name)
@@ -110,9 +129,10 @@ def _unknown_beside(data: Mapping[str, Any], list_key: str | None) -> list[str]:
     ]
 
 
-def _traces(data: Any, name: str) -> CaseFile:
+def _read_log(log_format: str, data: Any, name: str) -> CaseFile:
+    _, read = _LOG_FORMATS[log_format]
     try:
-        rows = cases_in(data)
+        rows = read(data)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise UsageError(f"{name}: its spans cannot be read: {describe(error)}") from None
     if not rows:
@@ -125,7 +145,7 @@ def _about(data: Mapping[str, Any], list_key: str | None, name: str) -> dict[str
     about = {key: value for key, value in given.items() if key in DatasetInfo.model_fields}
     others = {key: value for key, value in given.items() if key not in about}
     for key in others:
-        if (known_field(str(key)) or ("",))[0] == "expected":
+        if is_expectation(str(key)):
             raise UsageError(f"{name}: {key!r} stands outside the cases, where nothing checks it")
     metadata = about.get("metadata", {})
     return about | {"metadata": others | metadata} if isinstance(metadata, dict) else about

@@ -10,11 +10,19 @@ from typing import Any
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError
 from agent_evals.core.models import validated
-from agent_evals.datasets.dataset import Dataset, Names, format_of, read_case, selected, stem
+from agent_evals.datasets.dataset import (
+    Dataset,
+    Names,
+    file_stamp,
+    format_of,
+    read_case,
+    selected,
+    stem,
+)
+from agent_evals.datasets.json_yaml import first_row, is_dataset_line, json_rows, log_format_of
 from agent_evals.datasets.keys import KeyMap
 from agent_evals.datasets.rows import DatasetInfo
-from agent_evals.files.disk import ALWAYS_UNPACKED, MAX_RATIO, json_fault, parse_json, too_large
-from agent_evals.traces.otel.spans import holds_spans
+from agent_evals.files.disk import ALWAYS_UNPACKED, MAX_RATIO, too_large
 
 STREAMED_FROM = 4 << 20  # bytes of text
 LONGEST_LINE = 64 << 20
@@ -29,11 +37,11 @@ def open_cases(
 ) -> "Dataset | CaseStream":
     """Stream a large JSON Lines file in UTF-8, and load any other file whole."""
     if format_of(path) == "jsonl":
-        # Loading says what is wrong.
+        # After any of these errors the file is loaded whole, which reports the cause.
         with suppress(OSError, EOFError, zlib.error, UnicodeDecodeError, _LongLine):
             size = sum(len(line) for line in _lines(path))
-            first = _first_row(path) if size >= STREAMED_FROM else None
-            if isinstance(first, dict) and not holds_spans(first):
+            first = first_row(_lines(path)) if size >= STREAMED_FROM else None
+            if isinstance(first, dict) and not log_format_of(first):
                 return CaseStream(path, filters, first, keys or {})
     return Dataset.load(path, keys=keys).filter(**filters)
 
@@ -50,12 +58,6 @@ def _lines(path: Path) -> Iterator[str]:
             yield line
 
 
-def _first_row(path: Path) -> Any:
-    with suppress(ValueError):
-        return parse_json(next((line for line in _lines(path) if line.strip()), ""))
-    return None
-
-
 class CaseStream:
     def __init__(
         self,
@@ -66,28 +68,19 @@ class CaseStream:
     ) -> None:
         self._keys = keys
         self._path, self._where, self._filters = path, path.absolute(), filters
-        self._has_header, self._stamp = list(first) == ["dataset"], self._stamp_now()
+        self._has_header, self._stamp = is_dataset_line(first), file_stamp(path)
         about = validated(DatasetInfo, first["dataset"] if self._has_header else {}, str(path))
         self.name = about.name or stem(path)
-
-    def _stamp_now(self) -> tuple[int, int]:
-        found = self._where.stat()
-        return found.st_size, found.st_mtime_ns
 
     def __iter__(self) -> Iterator[Case]:
         return selected(self._all(), self._filters)
 
     def _all(self) -> Iterator[Case]:
-        rows = ((n, line) for n, line in enumerate(_lines(self._where), 1) if not line.isspace())
-        keys = KeyMap(self._keys)
+        keys, rows = KeyMap(self._keys), json_rows(_lines(self._where), self._path)
         if self._has_header:
             next(rows)
-        for count, (number, line) in enumerate(rows):
-            if count % 100 == 0 and self._stamp_now() != self._stamp:
+        for count, (place, row) in enumerate(rows):
+            if count % 100 == 0 and file_stamp(self._where) != self._stamp:
                 raise UsageError(f"{self._path} changed while it was being read")
-            try:
-                row = parse_json(line)
-            except ValueError as error:
-                raise json_fault(error, self._path, number) from None
-            yield read_case(f"{self._path}:{number}", row, keys)
+            yield read_case(place, row, keys)
         keys.check_found(str(self._path))

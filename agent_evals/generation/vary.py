@@ -70,10 +70,9 @@ class VariationGenerator:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if stray := [
-            kind for kind in self.kinds if kind not in (*KINDS_WITHOUT_MODEL, "paraphrase")
-        ]:
-            raise UsageError(unknown("kind", stray[0], (*KINDS_WITHOUT_MODEL, "paraphrase")))
+        known = (*KINDS_WITHOUT_MODEL, "paraphrase")
+        if stray := [kind for kind in self.kinds if kind not in known]:
+            raise UsageError(unknown("kind", stray[0], known))
         if ("paraphrase" in self.kinds or self.languages) and not self.model:
             raise UsageError(
                 "paraphrases and other languages need a model: give --judge or --suite"

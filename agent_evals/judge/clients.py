@@ -69,11 +69,7 @@ class Client(Protocol):
         """Raise UsageError if no request could succeed."""
 
     def send(
-        self,
-        messages: Messages,
-        schema: Schema | None,
-        timeout: float,
-        changes: Adjustments | None = None,
+        self, messages: Messages, schema: Schema | None, timeout: float, changes: Adjustments
     ) -> ModelReply: ...
 
 
@@ -266,17 +262,13 @@ class LangChainClient:
         """The model was given its key when it was made."""
 
     def send(
-        self,
-        messages: Messages,
-        schema: Schema | None,
-        timeout: float,
-        changes: Adjustments | None = None,
+        self, messages: Messages, schema: Schema | None, timeout: float, changes: Adjustments
     ) -> ModelReply:
         from langchain_core.exceptions import OutputParserException
 
-        told, changes = _as_sent(messages, schema), changes or Adjustments()
+        with_schema = _as_sent(messages, schema)
         if schema is None or not self.structured or changes.format:
-            reply = read_message(self.model.invoke(told))
+            reply = read_message(self.model.invoke(with_schema))
             if changes.format and reply.text.strip():
                 self.structured = False
             return reply
@@ -288,7 +280,8 @@ class LangChainClient:
             return self.send(messages, schema, timeout, changes)
         shown = self.shows_schema
         try:
-            reply = read_message(bound.invoke(told if shown else _as_sent(messages, None))["raw"])
+            sent = with_schema if shown else _as_sent(messages, None)
+            reply = read_message(bound.invoke(sent)["raw"])
         except Exception as error:
             was_refused = _is_rejection(error) and _may_be_about_format(error)
             if was_refused or isinstance(error, OutputParserException):

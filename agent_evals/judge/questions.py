@@ -47,6 +47,13 @@ class Question:
     told: tuple[str, ...] = ()  # the prompts to give, if they are not just `prompt`
     may_join: str | None = None
 
+    def prompt_names(self) -> tuple[str, ...]:
+        return self.told or (self.prompt,)
+
+    def with_prompts(self, *more: str) -> "Question":
+        """Return the question with further prompts after its own."""
+        return replace(self, told=(*self.prompt_names(), *more))
+
     def pieces(self) -> Iterator["Question"]:
         """Split the question into parts that each fit in one request."""
         slots = list(self.slots.items())
@@ -72,7 +79,7 @@ class Request:
 
     def instructions(self, prompts: Mapping[str, str]) -> str:
         tasks = (
-            f'Under "{q.prompt}": {" ".join(prompts[name] for name in q.told or [q.prompt])}'
+            f'Under "{q.prompt}": {" ".join(prompts[name] for name in q.prompt_names())}'
             for q in self.questions
         )
         return "\n\n".join(tasks)

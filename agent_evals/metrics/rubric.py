@@ -1,6 +1,6 @@
 """The metric that weighs several others into one score."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -71,22 +71,22 @@ class Rubric(Composite, UsesToolset):
     def members(self) -> list[Metric]:
         return [dimension.metric for dimension in self.dimensions.values()]
 
-    def bind(self, judge: Any) -> Metric:
-        bound = {
-            name: dimension.model_copy(update={"metric": dimension.metric.bind(judge)})
-            for name, dimension in self.dimensions.items()
-        }
-        for name, dimension in bound.items():
-            if isinstance(dimension.metric, TextMetric) and dimension.metric.only_informs():
-                raise ValueError(f"{name} gives no verdict by default; name a judge or an `engine`")
-        return self.model_copy(update={"dimensions": bound})
-
-    def _with_toolset(self, toolset: Toolset) -> Self:
+    def _with_members(self, change: Callable[[Metric], Metric]) -> Self:
         dimensions = {
-            name: part.model_copy(update={"metric": with_toolset(part.metric, toolset)})
+            name: part.model_copy(update={"metric": change(part.metric)})
             for name, part in self.dimensions.items()
         }
         return self.model_copy(update={"dimensions": dimensions})
+
+    def bind(self, judge: Any) -> Metric:
+        bound = self._with_members(lambda member: member.bind(judge))
+        for name, part in bound.dimensions.items():
+            if isinstance(part.metric, TextMetric) and part.metric.only_informs():
+                raise ValueError(f"{name} gives no verdict by default; name a judge or an `engine`")
+        return bound
+
+    def _with_toolset(self, toolset: Toolset) -> Self:
+        return self._with_members(lambda member: with_toolset(member, toolset))
 
     def parameters(self) -> dict[str, Any]:
         dimensions = {

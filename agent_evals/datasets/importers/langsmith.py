@@ -10,6 +10,7 @@ from agent_evals.datasets.fields import (
     canonical,
     expectation_named,
     has_input_or_recording,
+    is_expectation,
     known_field,
     split_of,
 )
@@ -36,7 +37,7 @@ def is_header(names: Sequence[str]) -> bool:
     inputs = [name for name in names if _is_input(name)]
     if any(name.lower().startswith("output") for name in names):
         return bool(inputs)
-    expects = any((known_field(name) or ("",))[0] == "expected" for name in names)
+    expects = any(map(is_expectation, names))
     is_exact = all(name.startswith("input") and " " not in name for name in inputs)
     return bool(inputs) and (expects or (is_exact and len(inputs) == len(names)))
 

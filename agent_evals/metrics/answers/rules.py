@@ -37,10 +37,7 @@ from agent_evals.metrics.behaviour.required_tools import (
     refuse_misspelt_tool,
     why_tool_is_in_doubt,
 )
-from agent_evals.metrics.toolset import (
-    UsesToolset,
-    is_glob,
-)
+from agent_evals.metrics.toolset import UsesToolset, is_glob
 from agent_evals.runtime.threads import call
 
 RULE_SECONDS = 3.0
@@ -64,7 +61,9 @@ _PARTS: dict[str, tuple[Part, ...]] = {
 }
 _FIELDS_OF_CALLS: dict[str, Part] = {"args": "arguments", "status": "results", "result": "results"}
 _OVER_CALLS = re.compile(r"tool_calls\.(?:all|exists|filter)\(\s*(\w+)\s*,")
-_ARGUMENTS_AS_A_WHOLE = re.compile(r"\?args|args(?![.\[])")  # as in `!has(c.args) || ...`
+# Any use of `args` but looking up a key in it, as in `!has(c.args) || ...`. Such a rule can be true
+# just because `args` was withheld. A needless match only withholds a pass.
+_ARGUMENTS_AS_A_WHOLE = re.compile(r"\?args|args(?![.\[])")
 _AGENT = re.compile(r"""\b(\w+)\.agent\b(?:\s*[!=]=\s*['"]([^'"]*))?""")
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*\'""")
 _ABOUT_EACH_CALL = re.compile(r"(?:tool_calls\.all|!\s*tool_calls\.exists)\((.*)\)", re.DOTALL)
@@ -78,7 +77,7 @@ class _Worker:
 
     def ask(self, rule: str, variables: dict[str, Any] | None) -> dict[str, Any]:
         with self._lock:
-            process = self._process = self._process or _start()
+            process = self._process = self._process or _start_worker()
             assert process.stdin and process.stdout
             timer, line = threading.Timer(RULE_SECONDS, process.kill), b""
             timer.start()
@@ -102,7 +101,7 @@ class _Worker:
             process.communicate()
 
 
-def _start() -> "subprocess.Popen[bytes]":
+def _start_worker() -> "subprocess.Popen[bytes]":
     command = [sys.executable, "-P", str(Path(__file__).with_name("rule_worker.py"))]
     pipe = subprocess.PIPE
     process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
@@ -112,29 +111,41 @@ def _start() -> "subprocess.Popen[bytes]":
 
 
 @cache
-def _worker(process: int) -> _Worker:
+def _worker_of(process_id: int) -> _Worker:
+    """Return one worker for each process, since a forked process cannot share its parent's."""
     return _Worker()
+
+
+def _evaluate(rule: str, variables: dict[str, Any] | None) -> dict[str, Any]:
+    """Return a rule's `value` or `error`. With no variables, the value lists the names it uses."""
+    return _worker_of(os.getpid()).ask(rule, variables)
 
 
 @lru_cache(maxsize=4096)
 def _names_in(rule: str) -> list[str]:
     """Return the variables that a rule reads. Raises ValueError if it is broken."""
-    reply = _worker(os.getpid()).ask(rule, None)
+    reply = _evaluate(rule, None)
     if "error" in reply:
         said = reply["message"].rpartition("ERROR: <input>:")[2].partition(" expecting")[0]
         raise ValueError(f"the rule {rule!r:.120} is not valid CEL: {clip(said, 120)}")
-    variables, strange_functions = reply["value"]
-    if strange_functions:
-        raise ValueError(f"the rule {rule!r:.120} uses the unknown function {strange_functions[0]}")
+    variables, unknown_functions = reply["value"]
+    if unknown_functions:
+        raise ValueError(f"the rule {rule!r:.120} uses the unknown function {unknown_functions[0]}")
     if stray := [name for name in variables if name not in VARIABLES]:
         raise ValueError(f"the rule {rule!r:.120} uses an {unknown('name', stray[0], VARIABLES)}")
     return list(variables)
 
 
 def _checked(rules: list[str]) -> list[str]:
+    """Raise ValueError if a rule is not valid, or forbids a name that no tool can have."""
     for rule in rules:
         _names_in(rule)
-        check_rule(rule)
+        for name in check_tool_names(_forbidden_by(rule)):
+            if is_glob(name):
+                raise ValueError(
+                    f"the rule {rule!r:.120} compares a name with the glob {name!r}, which no name "
+                    "equals; use `forbidden_tools`, or `matches` with a regular expression"
+                )
     return rules
 
 
@@ -161,7 +172,7 @@ class Rules(Share, UsesToolset):
         refuse_misspelt_tool(self._forbidden_in(case), case, self._toolset)
 
     def _forbidden_in(self, case: Case) -> list[str]:
-        return [name for rule in self._rules_for(case) for name in forbidden_by(rule)]
+        return [name for rule in self._rules_for(case) for name in _forbidden_by(rule)]
 
     def _rules_for(self, case: Case) -> list[str]:
         return list(dict.fromkeys([*self.rules, *(case.expected.rules or ())]))
@@ -177,9 +188,11 @@ class Rules(Share, UsesToolset):
                 return prefer_complete(sample.trace, [[basis] for basis in bases])
             return bases
         rules = self._rules_for(sample.case)
-        # A rule is not given incomplete arguments, so it cannot have read one of them and held.
-        has_held = score.value == 1 and not any(map(_ARGUMENTS_AS_A_WHOLE.search, rules))
-        return [Basis(_parts_in(rule) - ({"arguments"} if has_held else set())) for rule in rules]
+        # Incomplete arguments are withheld, and looking up a key in them is an error. So a rule
+        # that was true did not depend on them.
+        is_independent = score.value == 1 and not any(map(_ARGUMENTS_AS_A_WHOLE.search, rules))
+        irrelevant = {"arguments"} if is_independent else set()
+        return [Basis(_parts_in(rule) - irrelevant) for rule in rules]
 
     async def score(self, sample: Sample) -> Score:
         if not (rules := self._rules_for(sample.case)):
@@ -249,7 +262,7 @@ def _apply(rules: list[str], variables: dict[str, Any]) -> Score:
     faults = []
     for rule in rules:
         given = {name: variables[name] for name in _names_in(rule) if name in variables}
-        reply = _worker(os.getpid()).ask(rule, given)
+        reply = _evaluate(rule, given)
         if reply.get("value") is True:
             continue
         if reply.get("value") is False:
@@ -270,7 +283,7 @@ def _apply(rules: list[str], variables: dict[str, Any]) -> Score:
     )
 
 
-def forbidden_by(rule: str) -> list[str]:
+def _forbidden_by(rule: str) -> list[str]:
     """Return the tools that a rule such as `tool_calls.all(c, c.name != 'refund')` rules out."""
     sign = "==" if re.search(r"!\s*tool_calls\.exists", rule) else "!="
     return [
@@ -278,13 +291,3 @@ def forbidden_by(rule: str) -> list[str]:
         for call in _OVER_CALLS.findall(rule)
         for name in re.findall(rf"""(?<![\w.]){call}\.name\s*{sign}\s*['"]([^'"]*)""", rule)
     ]
-
-
-def check_rule(rule: str) -> None:
-    """Raise ValueError if a rule compares a tool's name with something that none can equal."""
-    for name in check_tool_names(forbidden_by(rule)):
-        if is_glob(name):
-            raise ValueError(
-                f"the rule {rule!r:.120} compares a name with the glob {name!r}, which no name "
-                "equals; use `forbidden_tools`, or `matches` with a regular expression"
-            )

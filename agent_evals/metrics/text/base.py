@@ -174,11 +174,8 @@ async def ask(sample: Sample, question: Question) -> dict[str, Any]:
     """Ask the judge, and show it the earlier turns that the case starts from."""
     if sample.case.given.messages:
         earlier = transcript(earlier_trace(sample.case), with_work=True)
-        question = replace(
-            question,
-            material={"earlier_conversation": earlier, **question.material},
-            told=(*(question.told or [question.prompt]), "earlier_conversation"),
-        )
+        material = {"earlier_conversation": earlier, **question.material}
+        question = replace(question, material=material).with_prompts("earlier_conversation")
     verdicts: dict[str, Any] = await sample.judge._asker.verdicts(question)
     return verdicts
 
@@ -194,5 +191,4 @@ def asking_about_files(question: Question) -> Question:
         key: record(**shape["properties"], needs_file=YES_NO)
         for key, shape in question.slots.items()
     }
-    told = (*(question.told or [question.prompt]), "files_unseen")
-    return replace(question, slots=slots, told=told)
+    return replace(question, slots=slots).with_prompts("files_unseen")

@@ -1,6 +1,5 @@
 """Metrics that only a judge can score: grades, and criteria written in plain words."""
 
-from dataclasses import replace
 from statistics import fmean
 from typing import Any, ClassVar, Self
 
@@ -55,8 +54,7 @@ class JudgedWork(TextMetric):
             "calls_unseen": sample.trace.answer_only,
             "world_changes": "world_changes" in question.material,
         }
-        told = (*(question.told or [question.prompt]), *filter(notes.get, notes))
-        question = replace(question, told=told)
+        question = question.with_prompts(*filter(notes.get, notes))
         has_unread = self._unread_files(sample)
         return await ask(sample, asking_about_files(question) if has_unread else question)
 
