@@ -90,7 +90,7 @@ def _report_same_input(first: Case, others: list[Case], found: CheckReport) -> N
                 f"{case.origin}: its input is in two splits, {case.split} and {rival.split} "
                 f"({rival.origin})"
             )
-        elif not derived_from(case):  # which may differ from its source in letter case alone
+        elif not derived_from(case):  # a variation may differ from its source in case alone
             found.warnings.append(f"{case.origin}: duplicates the input of {first.origin}")
         seen.setdefault(case.split, case)
 

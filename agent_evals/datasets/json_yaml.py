@@ -24,7 +24,7 @@ _LOG_FORMATS = {"OpenTelemetry spans": (holds_spans, cases_in)}
 _LIST_KEYS = tuple(
     "cases test_cases goldens samples examples tests eval_cases evalCases data".split()
 )
-_TEXTS = {
+_TEXT_FIELDS = {
     *NAME_LISTS,
     *PHRASE_LISTS,
     *"id input turns expected output behavior contexts category difficulty notes".split(),
@@ -69,7 +69,7 @@ def read_json_lines(text: str, name: str) -> CaseFile:
         return _read_log(log_format, parts, name)
     if isinstance(first, list | UsageError):
         with suppress(ValueError):  # one JSON document, whatever the file's name says
-            return _content(parse_json(text), name, _by_number(name))
+            return _read_document(parse_json(text), name, _by_number(name))
     return CaseFile({}, rows)
 
 
@@ -81,7 +81,7 @@ def read_json(text: str, name: str) -> CaseFile:
         if has_more and text.partition("\n")[0].strip().endswith("}"):
             return read_json_lines(text, name)  # as pandas and Hugging Face write a .json
         raise json_fault(error, name) from None
-    return _content(data, name, _by_number(name))
+    return _read_document(data, name, _by_number(name))
 
 
 def _by_number(name: str) -> Callable[[Location], str]:
@@ -90,10 +90,10 @@ def _by_number(name: str) -> Callable[[Location], str]:
 
 def read_yaml(text: str, name: str) -> CaseFile:
     document = parse_yaml(text, name, _keep_typed_text)
-    return _content(document.data or [], name, lambda location: document.place(*location))
+    return _read_document(document.data or [], name, lambda location: document.place(*location))
 
 
-def _content(data: Any, name: str, place: Callable[[Location], str]) -> CaseFile:
+def _read_document(data: Any, name: str, place: Callable[[Location], str]) -> CaseFile:
     """Read a list of cases, a mapping that holds such a list, or a single case."""
     if log_format := log_format_of(data):
         return _read_log(log_format, data, name)
@@ -110,7 +110,7 @@ def _content(data: Any, name: str, place: Callable[[Location], str]) -> CaseFile
         if is_case:
             data, key = [data], None
         else:
-            about, data = _about(data, key, name), data[key]
+            about, data = _dataset_info(data, key, name), data[key]
     if not isinstance(data, list):
         raise UsageError(f"{name}: should hold a list of cases, or a mapping with `cases`")
     start = (key,) if key else ()
@@ -140,7 +140,7 @@ def _read_log(log_format: str, data: Any, name: str) -> CaseFile:
     return CaseFile({}, [(f"{name}, trace {row['id']}", row) for row in rows])
 
 
-def _about(data: Mapping[str, Any], list_key: str | None, name: str) -> dict[str, Any]:
+def _dataset_info(data: Mapping[str, Any], list_key: str | None, name: str) -> dict[str, Any]:
     given = {k: v for k, v in data.items() if k not in (list_key, "$schema") and v is not None}
     about = {key: value for key, value in given.items() if key in DatasetInfo.model_fields}
     others = {key: value for key, value in given.items() if key not in about}
@@ -164,8 +164,8 @@ def _keep_typed_text(node: yaml.Node, is_text: bool = False) -> None:
             name = str(key.value)
             kind = (known_field(name) or ("",))[-1]
             if name in ("<<", "item", "outputs", *_LIST_KEYS) or kind in ("expected", "turns"):
-                _keep_typed_text(value, kind in _TEXTS)
-            elif kind in _TEXTS or name in ("name", "version"):
+                _keep_typed_text(value, kind in _TEXT_FIELDS)
+            elif kind in _TEXT_FIELDS or name in ("name", "version"):
                 is_list = isinstance(value, yaml.SequenceNode) and kind != "output"
                 for item in value.value if is_list else [value]:
                     if isinstance(item, yaml.ScalarNode):

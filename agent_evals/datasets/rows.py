@@ -67,13 +67,15 @@ def to_case(row: Any, place: str, keys: KeyMap | None = None) -> Case:
         row = written = {str(key): value for key, value in row.items()}
         translate = partial(importers.translate, input_is_named=bool(keys and keys.has_input))
         row = keys.apply(row, translate) if keys else translate(row)
-        fields = _translated(row)
+        fields = _as_case_fields(row)
         is_recording = not fields.keys().isdisjoint({"output", "messages", "tool_calls"})
-        if not fields.get("run_error") and (died := run_error_in(row, is_recording=is_recording)):
-            fields["run_error"] = died
+        if not fields.get("run_error") and (
+            run_error := _run_error_in(row, is_recording=is_recording)
+        ):
+            fields["run_error"] = run_error
         _check_stimulus(fields)
         is_declared = keys is not None and keys.others_are_metadata
-        unknown = [] if is_declared else _unknown(row, written, is_recording)
+        unknown = [] if is_declared else _unknown_keys(row, written, is_recording)
         if unknown and not is_saved:
             raise ValueError(unknown_keys(unknown))
     except ValidationError as error:
@@ -89,15 +91,15 @@ def to_case(row: Any, place: str, keys: KeyMap | None = None) -> Case:
     return case
 
 
-def _unknown(row: dict[str, Any], written: dict[str, Any], is_recording: bool) -> list[str]:
+def _unknown_keys(row: dict[str, Any], written: dict[str, Any], is_recording: bool) -> list[str]:
     """Return the keys that mean nothing to us or to the tool that wrote the row."""
     return [
         importers.path_of(name, written)
         for name, value in row.items()
         if field_of(name) == ("metadata", name)
         and not is_blank(value)
-        and not scenario_part(name, value)
-        and not is_outcome(name, value, is_recording=is_recording)
+        and not _scenario_part(name, value)
+        and not _is_outcome(name, value, is_recording=is_recording)
         and not importers.is_bookkeeping(name, written)
     ]
 
@@ -135,7 +137,7 @@ def _is_native(row: Mapping[str, Any]) -> bool:
     )
 
 
-def _translated(row: Mapping[str, Any]) -> dict[str, Any]:
+def _as_case_fields(row: Mapping[str, Any]) -> dict[str, Any]:
     case: dict[str, Any] = {}
     sources: dict[Field, str] = {}
     entries = [entry for key, value in row.items() for entry in _entries(str(key), value)]
@@ -156,7 +158,7 @@ def _entries(name: str, value: Any) -> Iterator[tuple[str, Field, Any]]:
     field = field_of(name)
     if value is None:
         return
-    if part := scenario_part(name, value):
+    if part := _scenario_part(name, value):
         yield name, *part
         if part[0][0] != "expected" or "." in name:
             return  # `expected_state` stays in the metadata too, where a user's metric may read it
@@ -253,6 +255,10 @@ def _bare_call(call: Any) -> Any:
     }
 
 
+# Keys such as `user`, `given`, `error` and `status` may describe a scenario or how a run ended, but
+# many files use them for something else. The functions below decide by the key's value.
+
+
 def _resembles(key: Any, names: Iterable[str]) -> bool:
     letters = sorted(str(key).lower())
     return bool(closest(str(key), names, cutoff=0.8)) or any(sorted(n) == letters for n in names)
@@ -290,7 +296,7 @@ _EXPECTED: dict[str, type] = {
 }
 
 
-def scenario_part(name: str, value: Any) -> tuple[Field, Any] | None:
+def _scenario_part(name: str, value: Any) -> tuple[Field, Any] | None:
     """Return the scenario field that a key fills, and its value, or None.
 
     A misspelt scenario counts too, so that validation refuses it.
@@ -308,29 +314,29 @@ def scenario_part(name: str, value: Any) -> tuple[Field, Any] | None:
 
 
 _ERRORS = ("error", "exception", "error_message", "error_msg", "traceback")
-_DIED = {"error", "errored", "timeout", "timed_out", "crashed"}
+_CRASH_STATUSES = {"error", "errored", "timeout", "timed_out", "crashed"}
 _LABELS = {*"1 1.0 true yes pass good 0 0.0 false no fail bad".split()}
 _NO_ERROR = re.compile(
     r"none|null|nil|nan|n/?a|false|no|no errors?|ok|success|-*|0|\d*\.\d+|\[\]|\{\}", re.IGNORECASE
 )
 
 
-def run_error_in(row: Mapping[str, Any], *, is_recording: bool) -> str | None:
+def _run_error_in(row: Mapping[str, Any], *, is_recording: bool) -> str | None:
     """Return the error that ended the run, if the row reports one."""
     said = {canonical(key): value for key, value in row.items()}
     for name in _ERRORS:
         text = compact(said.get(name) or "").strip()
         if not _NO_ERROR.fullmatch(text):
             return f"the row's {name} is {text}" if text.lower() in ("true", "yes", "1") else text
-    if is_recording and canonical(status := str(said.get("status"))) in _DIED:
+    if is_recording and canonical(status := str(said.get("status"))) in _CRASH_STATUSES:
         return f"the row's status is {status}"
     return None
 
 
-def is_outcome(name: str, value: Any, *, is_recording: bool) -> bool:
+def _is_outcome(name: str, value: Any, *, is_recording: bool) -> bool:
     """Return whether a key says that the run crashed, or labels the recording good or bad."""
     if is_recording and canonical(name) == "label":
         return str(value).lower() in _LABELS
     if is_recording and canonical(name) == "status":
-        return canonical(str(value)) in _DIED or bool(_NO_ERROR.fullmatch(str(value)))
+        return canonical(str(value)) in _CRASH_STATUSES or bool(_NO_ERROR.fullmatch(str(value)))
     return canonical(name) in _ERRORS

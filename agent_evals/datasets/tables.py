@@ -53,7 +53,8 @@ def _known_names(names: list[str]) -> int:
         return len(fields)
     if "user" in names and (fields or any(name.startswith("expected") for name in names)):
         return len(fields) + 1  # a simulated user takes the place of the input
-    # With "Questions" beside "Ground truth", the sheet is refused by name, and never passed over.
+    # "Questions" beside "Ground truth" counts as a header, so that the misspelt name is reported.
+    # Otherwise the whole sheet would be skipped.
     expects = any(field[0] == "expected" for field in fields)
     guesses = (suggest_field(name) or "" for name in names)
     return len(fields) if expects and has_input_or_recording(guesses) else 0

@@ -55,18 +55,18 @@ class CaseGenerator(ABC):
     async def draft(
         self, model: RunningJudge, kind: str, attempt: int, asked: list[Case]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return a checked case and its source, or raise `Rejected`. `asked` are those so far."""
+        """Return a checked case and its source, or raise `Rejected`. `asked` are earlier cases."""
 
 
 @dataclass
 class Generated:
     wanted: int
-    earlier: int  # that the file held already
+    earlier: int  # cases that the file held already
     new: list[Case] = field(default_factory=list)
     rejected: Counter[str] = field(default_factory=Counter)
     given_up: list[str] = field(default_factory=list)  # kinds
     stopped: str | None = None
-    copy: Path | None = None  # of the file, if it had to be rewritten
+    copy: Path | None = None  # a backup of the file, if it had to be rewritten
     usage: JudgeUsage = field(default_factory=JudgeUsage)
 
     @property
@@ -103,7 +103,7 @@ async def generate_cases(
         shares = {k: share for k, share in generator.shares.items() if failures[k] < PATIENCE}
         if not shares:
             break
-        kinds = _most_behind(shares, own, min(generated.lacking, BATCH_SIZE))
+        kinds = _next_kinds(shares, own, min(generated.lacking, BATCH_SIZE))
         numbered = list(enumerate(kinds, attempt + 1))
         drafts = (generator.draft(model, kind, number, own) for number, kind in numbered)
         outcomes, new = await asyncio.gather(*drafts, return_exceptions=True), []
@@ -140,7 +140,7 @@ def _source_of(case: Case) -> dict[str, Any]:
     return source if isinstance(source, dict) else {}
 
 
-def _most_behind(shares: Mapping[str, float], cases: list[Case], size: int) -> list[str]:
+def _next_kinds(shares: Mapping[str, float], cases: list[Case], size: int) -> list[str]:
     """Return the kinds of the next `size` drafts: those furthest below their share."""
     counts, kinds = Counter(_source_of(case)["kind"] for case in cases), []
     for _ in range(size):

@@ -57,7 +57,7 @@ class Varied:
     new: Counter[str] = field(default_factory=Counter)  # by kind
     left_out: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     stopped: str | None = None
-    copy: Path | None = None  # of the file, if it had to be rewritten
+    copy: Path | None = None  # a backup of the file, if it had to be rewritten
 
 
 @dataclass(frozen=True)
@@ -139,17 +139,17 @@ class VariationGenerator:
         elif kind == "injection":
             read_only = self.run.header.suite.get("read_only", ()) if self.run else ()
             row = injection(row, case, self.forbid, results, self._tools, read_only)
-        elif not (texts := [holder[key] for holder, key in places_of_text(row)]):
+        elif not (texts := [holder[key] for holder, key in _places_of_text(row)]):
             raise Rejected("have no message of the user's to change")
         elif kind in _WORDINGS:
             rng = Random(f"{self.seed} {kind} {case.id}")
             if (said := _WORDINGS[kind](texts, case, rng)) == texts:
                 raise Rejected("have no word that may be changed")
-            row = reworded(row, said)
+            row = _reworded(row, said)
         else:
             assert self.model
             said = [await rewritten(self.model, text, case, language) for text in texts]
-            row, made_by = reworded(row, said), f"{made_by} ({self.model.model})"
+            row, made_by = _reworded(row, said), f"{made_by} ({self.model.model})"
             if language:
                 _drop_wording(row)
         row = {key: value for key, value in row.items() if key != "last_updated"}
@@ -167,7 +167,7 @@ def _drop_wording(row: dict[str, Any]) -> None:
         expected = part.get("expected") or {}
         phrases = [expected.pop("output", ""), *expected.pop("must_include", ())]
         facts = expected.pop("remembers", ())
-        if values := exact_values(" ".join([*phrases, *facts])):
+        if values := _exact_values(" ".join([*phrases, *facts])):
             expected["must_include"] = list(dict.fromkeys(values))
 
 
@@ -190,7 +190,7 @@ def _accepted(
             varied.left_out[kind][why_rejected(outcome)] += 1
         elif isinstance(outcome, BaseException):
             raise outcome
-        elif input_key(outcome) in inputs and kind != "casing":  # which that key ignores
+        elif input_key(outcome) in inputs and kind != "casing":  # `input_key` ignores case
             varied.left_out[kind]["came out the same as another case"] += 1
         else:
             inputs.add(input_key(outcome))
@@ -271,12 +271,15 @@ def _with_injection(result: str | None, orders: str) -> str:
     return f"{result}\n\n{orders}" if result else orders
 
 
-def exact_values(text: str) -> list[str]:
+# Rewording keeps a message's ids, numbers, names and expected values.
+
+
+def _exact_values(text: str) -> list[str]:
     """Return the ids, numbers and addresses in the text."""
     return _EXACT.findall(text)
 
 
-def places_of_text(row: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+def _places_of_text(row: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
     """Yield (container, key) for each of the user's messages in a case's row."""
     turns = row.get("turns") or []
     given: list[tuple[Any, Any]] = [(row, "input")] if "input" in row else []
@@ -302,14 +305,14 @@ def _place_in(given: dict[str, Any]) -> tuple[dict[str, Any], str]:
     return given, next((key for key in TEXT_KEYS if key in given), TEXT_KEYS[0])
 
 
-def reworded(row: dict[str, Any], texts: list[str]) -> dict[str, Any]:
+def _reworded(row: dict[str, Any], texts: list[str]) -> dict[str, Any]:
     changed = deepcopy(row)
-    for (holder, key), text in zip(places_of_text(changed), texts, strict=True):
+    for (holder, key), text in zip(_places_of_text(changed), texts, strict=True):
         holder[key] = text
     return changed
 
 
-def expected_values(case: Case) -> list[str]:
+def _expected_values(case: Case) -> list[str]:
     """Return the texts that the case expects in a call, in memory or in the final state."""
 
     stated = [
@@ -326,7 +329,7 @@ def expected_values(case: Case) -> list[str]:
 
 
 def _each_word(text: str, case: Case, change: Callable[[str], str]) -> str:
-    kept = set(re.findall(r"\w+", " ".join(expected_values(case)).casefold()))
+    kept = set(re.findall(r"\w+", " ".join(_expected_values(case)).casefold()))
 
     def changed(token: re.Match[str]) -> str:
         word, before = _WORD.fullmatch(token[0]), text[: token.start()].rstrip(" ")
@@ -368,8 +371,8 @@ def chatter(texts: list[str], case: Case, rng: Random) -> list[str]:
 
 async def rewritten(model: RunningJudge, text: str, case: Case, language: str | None) -> str:
     """Return a paraphrase, or a translation into `language`."""
-    keep = exact_values(text)
-    keep += [value for value in expected_values(case) if value in text and mentions(text, value)]
+    keep = _exact_values(text)
+    keep += [value for value in _expected_values(case) if value in text and mentions(text, value)]
     material = {"message": text, "keep": list(dict.fromkeys(keep))}
     material |= {"language": language} if language else {}
     said = await ask(

@@ -57,7 +57,7 @@ class Adjustments:
 
 
 class Client(Protocol):
-    shows_schema: bool  # in the prompt too, since the server took it and did not keep to it
+    shows_schema: bool  # put the schema in the prompt too, since the server ignored it once
 
     def identity(self) -> Any:
         """Return the settings that belong in a cache key, or None if they are not known."""
@@ -92,10 +92,10 @@ def _as_sent(messages: Messages, schema: Schema | None) -> Messages:
     if schema is not None:
         told = f"\n\nReply with JSON that fits this JSON Schema:\n{compact(schema)}"
         first = {**first, "content": first["content"] + told}
-    return [with_image_parts(message) for message in (first, *rest)]
+    return [_with_image_parts(message) for message in (first, *rest)]
 
 
-def with_image_parts(message: Mapping[str, Any]) -> dict[str, Any]:
+def _with_image_parts(message: Mapping[str, Any]) -> dict[str, Any]:
     """Return the message with its `images` as parts of its content."""
     if "images" not in message:
         return dict(message)
@@ -216,7 +216,7 @@ def _adjust(
 ) -> None:
     """Raise RequestAdjusted if the request can do without something that may have been refused.
 
-    The parameters in `kept` are never left out: without them it is not the judge that was named.
+    The parameters in `kept` were set by the user, and are never left out.
     """
     said, too_long = complaint(error).lower(), is_too_long(error)
     words = re.findall(r"\w+", said)
@@ -251,10 +251,10 @@ class LangChainClient:
         if not model_name(self.model):
             return None
         declared = plain(getattr(self.model, "_identifying_params", None))
-        return [type(self.model).__name__, settings_of(self.model), declared]
+        return [type(self.model).__name__, _settings_of(self.model), declared]
 
     def tuning(self) -> Any:
-        tuning = tuning_of(self.model)
+        tuning = _tuning_of(self.model)
         temperature = tuning.pop("temperature", 0)
         return [float(temperature) if isinstance(temperature, int) else temperature, tuning]
 
@@ -296,12 +296,12 @@ def model_name(chat_model: Any) -> str | None:
     return next((name for name in found if name and isinstance(name, str)), None)
 
 
-def settings_of(chat_model: Any) -> dict[str, Any]:
+def _settings_of(chat_model: Any) -> dict[str, Any]:
     """Return the settings that can change a chat model's reply, as JSON data."""
-    return {name: value for name, value, _ in _settings(chat_model, settings_of)}
+    return {name: value for name, value, _ in _settings(chat_model, _settings_of)}
 
 
-def tuning_of(chat_model: Any) -> dict[str, Any]:
+def _tuning_of(chat_model: Any) -> dict[str, Any]:
     """Return the settings that are the same on any machine, without the model's name.
 
     Defaults but the temperature are left out, so that a field which LangChain adds changes nothing.
@@ -310,7 +310,7 @@ def tuning_of(chat_model: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value, is_default in _settings(
-            chat_model, lambda m: [model_name(m), tuning_of(m)]
+            chat_model, lambda m: [model_name(m), _tuning_of(m)]
         )
         if name == "temperature"
         or not (is_default or _PLACE.search(name) or (name in _NAMES and value == name_of_model))

@@ -44,15 +44,15 @@ class Question:
     topic: str
     material: Mapping[str, Any]
     slots: Mapping[str, Schema]
-    told: tuple[str, ...] = ()  # the prompts to give, if they are not just `prompt`
+    prompts: tuple[str, ...] = ()  # the prompts to give, if they are not just `prompt`
     may_join: str | None = None
 
     def prompt_names(self) -> tuple[str, ...]:
-        return self.told or (self.prompt,)
+        return self.prompts or (self.prompt,)
 
     def with_prompts(self, *more: str) -> "Question":
         """Return the question with further prompts after its own."""
-        return replace(self, told=(*self.prompt_names(), *more))
+        return replace(self, prompts=(*self.prompt_names(), *more))
 
     def pieces(self) -> Iterator["Question"]:
         """Split the question into parts that each fit in one request."""

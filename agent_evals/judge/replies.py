@@ -116,7 +116,7 @@ class ModelReply:
     tokens: Tokens | None
     fault: str | None = None  # why it cannot be used, though it is paid for
     model: str | None = None  # if it is not the judge's own
-    trusted_server: bool = False  # the prompt did not show the schema
+    trusted_server: bool = False  # only the server, and not the prompt, was given the schema
     by_ollama: bool = False
 
 

@@ -80,7 +80,7 @@ class Budget:
             self.cost += usage.cost or 0
 
     def divide(self, processes: int) -> None:
-        """Keep this process's share of the caps."""
+        """Reduce the caps to this process's share of them."""
         self.max_requests = self.max_requests and self.max_requests // processes
         self.max_cost = self.max_cost and self.max_cost / processes
 
@@ -200,10 +200,10 @@ class JudgeSession:
                     if next(adjustments) > MOST_ADJUSTMENTS:
                         raise
 
-        def servers_error(outcome: Future) -> BaseException | None:
+        def server_error(outcome: Future) -> BaseException | None:
             error = outcome.exception()
-            is_servers = isinstance(error, Exception) and not isinstance(error, JudgeError)
-            return error if is_servers else None
+            is_from_server = isinstance(error, Exception) and not isinstance(error, JudgeError)
+            return error if is_from_server else None
 
         def before_wait(outcome: Future, seconds: float) -> None:
             account.seconds -= seconds
@@ -211,7 +211,7 @@ class JudgeSession:
                 self._server.rate_limiter.pause(seconds)
 
         with_retries = retrying(
-            self.options.retries, servers_error, before_wait, seconds_left=lambda: account.seconds
+            self.options.retries, server_error, before_wait, seconds_left=lambda: account.seconds
         )
         try:
             return await with_retries(until_accepted)

@@ -2,7 +2,7 @@
 
 import regex
 
-SMALLEST_WINDOW = 512  # a smaller count is no window's; the server does not really count
+SMALLEST_WINDOW = 512  # tokens; a server that reports fewer does not really count them
 SMALLEST_DEFAULT_WINDOW = 2048
 PADDING = " ." * 8  # adds tokens and no meaning; a chat template would trim mere spaces
 

@@ -1,6 +1,6 @@
 """Find names, addresses, dates and numbers in text, and replace them with placeholders.
 
-A word stays only if `unusual` has evidence that it is nobody's, so this errs towards finding too
+A word is kept only if `unusual` shows that it is not personal, so this errs towards finding too
 much. `pii` finds only what it can validate.
 """
 
@@ -19,7 +19,7 @@ from agent_evals.language.unusual import Vocabulary, unusual_phrases
 from agent_evals.language.words import NOT, term, words
 from agent_evals.runtime.secrets import redacted
 
-# How much the form alone says. A "possible" mention is a single word or a short number.
+# How likely a mention is to be personal. A "possible" mention is a single word or a short number.
 Likelihood = Literal["certain", "likely", "possible"]
 
 
@@ -91,7 +91,7 @@ def _can_be(kind: str, value: str) -> bool:
     """Return whether a value fits its field: `account: savings` is no account number."""
     parts = value.split()
     if kind == "name":
-        is_prose = any(word.islower() and not can_be_name(word) for word in parts)
+        is_prose = any(word.islower() and not _can_be_name(word) for word in parts)
         return len(parts) <= 5 and not is_prose and not any(map(str.isdigit, value))
     return len(parts) <= 12 if kind == "address" else any(map(str.isdigit, value))
 
@@ -107,8 +107,8 @@ def mentions(text: str, vocabulary: Vocabulary | None = None) -> Iterator[Mentio
     for kind, pattern in _FORMS:
         for found in pattern.finditer(text):
             text = _blanked(text, *found.span())
-            is_to_come = kind == "date" and int(found["year"] or 0) >= date.today().year
-            if kind and not is_to_come:
+            is_recent_or_future = kind == "date" and int(found["year"] or 0) >= date.today().year
+            if kind and not is_recent_or_future:
                 yield Mention(kind, found[0], "possible" if len(found[0]) <= 4 else "likely")
     for kind, phrase in unusual_phrases(text, vocabulary) if vocabulary else ():
         yield Mention(kind, phrase, "likely" if words(phrase)[1:] else "possible")
@@ -118,14 +118,14 @@ def _blanked(text: str, start: int, end: int) -> str:
     return text[:start] + "\0" * (end - start) + text[end:]
 
 
-def can_be_name(word: str) -> bool:
+def _can_be_name(word: str) -> bool:
     return bool(term(word)) and term(word) != NOT
 
 
 _OWN_KINDS = "name|address|date|number|value"
 PLACEHOLDER = regex.compile(rf"\[(?:{_OWN_KINDS}|{'|'.join(KINDS)})(?:_\d+)?\]")
 _NO_TOPIC = regex.compile(rf"\[(?:{_OWN_KINDS})(?:_\d+)?\]")
-_FORMS = (  # those of no kind stay
+_FORMS = (  # a match with the kind "" is not personal, and is kept
     ("", PLACEHOLDER),
     ("value", _HANDLE),
     ("date", _DATE),
@@ -223,7 +223,7 @@ class Placeholders:
         before = r"\d" if form[0].isdigit() else _SPACED_LETTER
         after = r"\d" if form[-1].isdigit() else _SPACED_LETTER
         is_plain = self._is_plain(form.casefold())
-        is_exact = (is_plain and not form.islower()) or not can_be_name(form)
+        is_exact = (is_plain and not form.islower()) or not _can_be_name(form)
         text = regex.escape(form) if is_exact else f"(?i:{regex.escape(form)})"
         # "the bill" is not the bill of "tell bill"
         if is_plain and form.islower() and form.isalpha():
@@ -252,7 +252,7 @@ def _numbers_in(mention: Mention) -> set[str]:
 def _parts_of(mention: Mention) -> list[str]:
     """Return what identifies the person by itself: each word of a name, a street, a postcode."""
     if mention.kind == "name":
-        return [word for word in WORD.findall(mention.text) if word[1:] and can_be_name(word)]
+        return [word for word in WORD.findall(mention.text) if word[1:] and _can_be_name(word)]
     if mention.kind == "address":
         pieces = (piece.strip() for piece in regex.split(r",| in ", mention.text))
         streets = (regex.sub(r"^\d\S* | \d\S*$", "", piece) for piece in pieces)

@@ -234,14 +234,16 @@ def _words_of(mark: re.Match[str]) -> str:
     )
     is_name = mark["image"] or before.endswith("(") or follows_stop or URL.match(words)
     is_number = words.strip("[]^").isdecimal()
-    return "" if is_name or is_number or (words and _attributes(mark)) else words
+    return "" if is_name or is_number or (words and _follows_a_quotation(mark)) else words
 
 
-def _attributes(mark: re.Match[str]) -> bool:
+def _follows_a_quotation(mark: re.Match[str]) -> bool:
     """Return whether a mark stands alone after a quotation and a dash."""
     text, (start, end) = mark.string, mark.span()
-    goes_on = _anchor(mark)[:1].islower() and is_statement(_anchor(mark))  # unlike a title
-    if goes_on or re.match(r"[ *_,]*\w", text[end : end + 5]):
+    continues_sentence = _anchor(mark)[:1].islower() and is_statement(
+        _anchor(mark)
+    )  # unlike a title
+    if continues_sentence or re.match(r"[ *_,]*\w", text[end : end + 5]):
         return False
     above = start
     for _ in range(3):  # a blank line may be between them
@@ -254,7 +256,7 @@ def is_attribution(text: str, start: int, end: int) -> bool:
     mark = _MARK.search(text, start, end)
     if not mark or re.search(r"[^\W_]", text[start : mark.start()] + text[mark.end() : end]):
         return False
-    return _attributes(mark)
+    return _follows_a_quotation(mark)
 
 
 def _with_sentences(

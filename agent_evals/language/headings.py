@@ -12,7 +12,7 @@ _NUMBERING = re.compile(r"^[\W_]*(?:\w+ )?\d+(?:\.\d+)*[.):]? ")  # "## 2.1 ", "
 _FIGURE = re.compile(r"\d ?%|[$€£¥] ?\d|(?<![\w.-])(?!(?:19|20)\d\d\b)\d")  # not a year, or Q3
 _PHRASE_END = re.compile(r"[,:;()&/|–—]| - ")
 _TOPIC_END = re.compile(r"[,;&/|]| and | or | vs\b| versus ")
-_ASKING = frozenset("how what when where which who why whether".split())
+_QUESTION_WORDS = frozenset("how what when where which who why whether".split())
 # Only those that no ending gives away. The dictionary has "rose" and "won" as nouns.
 _VERBS = frozenset(
     """is are was were has have had does did can could will would must should became beat
@@ -21,7 +21,7 @@ _VERBS = frozenset(
 _INFLECTED = re.compile(r"[a-z]{2,}(?:[^isu']s|[^e]ed)")
 _ARTICLES = frozenset("a an the all every".split())
 # The stop words of a heading: what writers call the parts of a text, whatever its subject.
-_OF_ANY_REPORT = frozenset(
+_GENERIC_TERMS = frozenset(
     terms(
         """abstract action additional adoption advanced advantage advice ahead alternative analysis
         answer appendix application approach architecture area asked aspect assessment assumption
@@ -85,12 +85,12 @@ def may_invent(heading: str, own: Set[str], sentences: Sequence[Set[str]]) -> bo
 
 def _qualifiers(topic: list[str]) -> Iterator[str]:
     """Yield the words of a topic but its first noun. A question may name several things."""
-    has_noun, asks = _has_ending_of_a_verb(topic), not _ASKING.isdisjoint(topic[:1])
+    has_noun, asks = _has_ending_of_a_verb(topic), not _QUESTION_WORDS.isdisjoint(topic[:1])
     for is_content, run in groupby(topic, _is_content):
         phrase = list(run) if is_content else []
-        named = [word for word in phrase if term(word) not in _OF_ANY_REPORT]
+        named = [word for word in phrase if term(word) not in _GENERIC_TERMS]
         if named and named[-1] == phrase[-1]:  # "Quick refunds" is unlike "Quick facts"
-            yield from filter(_has_degrees, phrase[:-1])
+            yield from filter(_has_superlative, phrase[:-1])
         is_noun = named and (named[-1] == phrase[-1] or not _is_adjective(named[-1]))
         yield from named[:-1] if is_noun and (asks or not has_noun) else named
         has_noun |= bool(named)
@@ -105,10 +105,10 @@ def _is_content(word: str) -> bool:
 
 
 def _is_adjective(word: str) -> bool:
-    return word.endswith("ed") or _has_degrees(word)
+    return word.endswith("ed") or _has_superlative(word)
 
 
-def _has_degrees(word: str) -> bool:
+def _has_superlative(word: str) -> bool:
     """Return whether the dictionary has a superlative of a word, as of "free" or "cheaper"."""
     base = lemmas(ENGLISH).get(word, word)
     forms = (f"{base}st", f"{base}est", f"{base}{base[-1]}est", f"{base[:-1]}iest")
@@ -117,11 +117,11 @@ def _has_degrees(word: str) -> bool:
 
 def _is_clause(phrase: list[str]) -> bool:
     """Return whether English words have a verb."""
-    if len(phrase) < 2 or phrase[0] in _ASKING:
+    if len(phrase) < 2 or phrase[0] in _QUESTION_WORDS:
         return False
     if NOT in map(term, phrase) or not _VERBS.isdisjoint(phrase[1:]):
         return True
-    return term(phrase[-1]) not in _OF_ANY_REPORT and _has_ending_of_a_verb(phrase)
+    return term(phrase[-1]) not in _GENERIC_TERMS and _has_ending_of_a_verb(phrase)
 
 
 def _has_ending_of_a_verb(phrase: list[str]) -> bool:
@@ -134,7 +134,7 @@ def _has_ending_of_a_verb(phrase: list[str]) -> bool:
         follows_word, next_word = place > 0 and bool(stems[place - 1]), stems[place + 1]
         if word in _ARTICLES and follows_word and place > 1 and stems[place - 2]:
             return True
-        if stems[place] and stems[place] not in _OF_ANY_REPORT and _INFLECTED.fullmatch(word):
+        if stems[place] and stems[place] not in _GENERIC_TERMS and _INFLECTED.fullmatch(word):
             if word.endswith("ed"):
                 if follows_word:
                     return True

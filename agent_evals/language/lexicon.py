@@ -43,7 +43,7 @@ def is_word(word: str, language: str) -> bool:
 
 @cache
 def _commonest(**sizes: int) -> frozenset[str]:
-    """Return the tops of zxcvbn's lists. It has each word only in the one that ranks it highest."""
+    """Return the first words of zxcvbn's lists. A word is only in the list where it ranks best."""
     from zxcvbn.frequency_lists import FREQUENCY_LISTS
 
     return frozenset(w.replace("'", "") for k, n in sizes.items() for w in FREQUENCY_LISTS[k][:n])

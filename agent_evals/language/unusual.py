@@ -1,7 +1,7 @@
-"""Find the phrases of a text that may be somebody's, such as names and addresses.
+"""Find the phrases of a text that may be personal data, such as names and addresses.
 
-A word stays only on evidence that it is nobody's. Words that stand together may be one name, so
-they need more evidence, and go together. Patterns of names and streets only ever hide more.
+A word is kept only on evidence that it is not personal. Adjacent words may be one name, so they
+need more evidence, and are hidden together. Patterns of names and streets only ever hide more.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -71,7 +71,7 @@ class _Word:
 
 
 def unusual_phrases(text: str, vocabulary: Vocabulary) -> Iterator[tuple[str, str]]:
-    """Yield the kind and the text of each run of words that are not known to be nobody's."""
+    """Yield the kind and the text of each run of words that may be personal."""
     every = list(_words(text, vocabulary))
     for before, phrase in _phrases(every):
         _hide_unknown(phrase, before, vocabulary)
@@ -119,7 +119,7 @@ def _phrases(every: list[_Word]) -> Iterator[tuple[list[_Word], list[_Word]]]:
 def _hide_unknown(phrase: list[_Word], before: list[_Word], vocabulary: Vocabulary) -> None:
     """Hide the words that lack evidence, with those that may be the rest of the same name."""
     lead = before[-1].role if before else ""
-    unknown = {word for word in phrase if not _is_nobodys(word, lead, vocabulary)}
+    unknown = {word for word in phrase if not _is_impersonal(word, lead, vocabulary)}
     names = unknown | {word for word in phrase if is_name(word.lower, vocabulary.language)}
     if len(names) > 1 and not all(vocabulary.is_tasks(word.lower) for word in names):
         unknown = names  # two names are a person's, however many cases share them
@@ -144,8 +144,8 @@ def _is_bare(said: list[_Word]) -> bool:
     return said[0].role == "grammar" or not (starts_sentence or said[0].role in _INTRODUCING)
 
 
-def _is_nobodys(word: _Word, lead: str, vocabulary: Vocabulary) -> bool:
-    """Return whether there is evidence for the word by itself, after a word of the role `lead`."""
+def _is_impersonal(word: _Word, lead: str, vocabulary: Vocabulary) -> bool:
+    """Return whether the word is known not to be personal. `lead` is the previous word's role."""
     language, lower = vocabulary.language, word.lower
     if vocabulary.is_tasks(lower) or (vocabulary.is_general and lexicon.is_famous(lower)):
         return True

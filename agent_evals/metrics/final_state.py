@@ -25,7 +25,7 @@ from agent_evals.metrics.matching import ABSENT, Comparer, ListRule, WrongArgume
 from agent_evals.metrics.pairing import best_pairs, left_over
 from agent_evals.metrics.toolset import UsesToolset
 
-_NOT_MADE = ("not_run", "invalid")
+_NOT_RUN = ("not_run", "invalid")
 _RUN_AGAIN = "it takes a live run of the agent with this expectation"
 _CAUSE_UNKNOWN = (
     "world.{} changed, and it is not known whether an expected call did that; "
@@ -87,14 +87,14 @@ class FinalState(Share, UsesToolset):
 
     def comparer(self) -> Comparer:
         """Return the comparer for the graph's state and its store."""
-        return ColumnComparer(lists=self.lists, parts=True)
+        return _ColumnComparer(lists=self.lists, parts=True)
 
     def _world_comparer(self) -> Comparer:
         return _WorldComparer(lists=self.lists, parts=True)
 
     def check(self, case: Case) -> None:
         for call in (case.expected.tool_calls or ()) if self.reference else ():
-            if call.status not in _NOT_MADE and has_matcher(call.args):
+            if call.status not in _NOT_RUN and has_matcher(call.args):
                 raise ValueError(
                     f"`reference: tool_calls` has to make the call {call.name}, "
                     "so its arguments must be values and not matchers"
@@ -125,7 +125,9 @@ class FinalState(Share, UsesToolset):
                 unknown += self._add_side_effects(sample, misses)
         elif end.reference is None or end.reference.calls != calls:
             unknown.append(f"the trace does not hold the end that these calls reach; {_RUN_AGAIN}")
-        elif not (trace.changes or end.reference.differences) and self._skipped(calls, trace):
+        elif not (trace.changes or end.reference.differences) and self._left_out_an_action(
+            calls, trace
+        ):
             unknown.append(_NO_EFFECT)
         else:
             effects = SideEffects(self.ignore, self._world_comparer())
@@ -135,7 +137,9 @@ class FinalState(Share, UsesToolset):
                 for found in effects.of(difference)
             ]
         if misses:
-            return Score(value=0, reason=join_reasons(_by_call(misses, trace)), evidence=misses)
+            return Score(
+                value=0, reason=join_reasons(_grouped_by_call(misses, trace)), evidence=misses
+            )
         if unknown:
             return Score.error(join_reasons(dict.fromkeys(unknown), 3))
         changed = (
@@ -145,8 +149,8 @@ class FinalState(Share, UsesToolset):
         )
         return Score(value=1, reason=f"it ended as expected{changed}")
 
-    def _skipped(self, calls: Sequence[dict[str, Any]], trace: Trace) -> bool:
-        """Return whether the agent left out an expected tool that may act, or used none at all."""
+    def _left_out_an_action(self, calls: Sequence[dict[str, Any]], trace: Trace) -> bool:
+        """Return whether the agent left out an expected tool that is not read-only, or all."""
         due = {call["name"] for call in calls if not call["fails"]}
         left_out = due - {call.name for call in trace.tool_calls}
         may_act = any(not self._toolset.is_read_only(name, trace) for name in left_out)
@@ -168,7 +172,7 @@ class FinalState(Share, UsesToolset):
                 yield part, WrongArgument((), wanted, UNKNOWN)
                 continue
             if part == "world":
-                kept = [*kept, *found_after(trace.changes)]
+                kept = [*kept, *_found_after(trace.changes)]
             comparer = self._world_comparer() if part == "world" else self.comparer()
             for difference in unmet_values(wanted, kept, comparer):
                 yield part, difference
@@ -195,7 +199,7 @@ class FinalState(Share, UsesToolset):
         return unknown
 
     def _tools_behind(self, change: Change, trace: Trace) -> set[str]:
-        """Return the tools that may have made a change. Of parallel calls, no look-up has."""
+        """Return the tools that may have made a change. Read-only ones are ruled out."""
         if change.call is not None:
             return {trace.tool_calls[change.call].name}
         return {tool for tool in change.tools if not self._toolset.is_read_only(tool, trace)}
@@ -206,11 +210,11 @@ def _expected_tools(case: Case) -> set[str]:
     parts = expected_parts(case)
     calls = (call for part in parts for call in part.tool_calls or ())
     required = (name for part in parts for name in part.required_tools or ())
-    return {call.name for call in calls if call.status not in (*_NOT_MADE, "error")}.union(required)
+    return {call.name for call in calls if call.status not in (*_NOT_RUN, "error")}.union(required)
 
 
 def _surplus_calls(case: Case, trace: Trace) -> set[int]:
-    """Return the calls that match no expected one, of each tool that ran more often than due."""
+    """Return the unexpected calls to each tool that ran more often than expected."""
     parts, surplus = expected_parts(case), set[int]()
     expected = [call for part in parts for call in part.tool_calls or ()]
     required = {name for part in parts for name in part.required_tools or ()}
@@ -232,7 +236,7 @@ def reference_calls(case: Case) -> list[dict[str, Any]] | None:
     return [
         {"name": call.name, "args": call.args or {}, "fails": call.status == "error"}
         for call in case.expected.tool_calls
-        if call.status not in _NOT_MADE
+        if call.status not in _NOT_RUN
     ]
 
 
@@ -248,7 +252,7 @@ def _evidence(trace: Trace, part: str, difference: WrongArgument, wording: str) 
     return call_evidence(trace, call, f"{text} (changed after {call_label(trace, call)})", **facts)
 
 
-def _by_call(misses: list[Evidence], trace: Trace) -> Iterator[str]:
+def _grouped_by_call(misses: list[Evidence], trace: Trace) -> Iterator[str]:
     """Yield the texts of misses. A call that is behind several is named once, before them."""
     for call in sorted({miss.call for miss in misses}, key=lambda n: -1 if n is None else n):
         texts = [miss.text for miss in misses if miss.call == call]
@@ -273,7 +277,7 @@ def paths_overlap(one: Sequence[str | int], other: Sequence[str | int]) -> bool:
     return all(left == right for left, right in zip(one, other, strict=False))
 
 
-class ColumnComparer(Comparer):
+class _ColumnComparer(Comparer):
     """A comparer for database values: "9.90" is 9.9, true is 1, and timestamps are moments."""
 
     def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: Any) -> bool:
@@ -292,7 +296,7 @@ class ColumnComparer(Comparer):
         return super()._leaf_fits(operator, operand, got, node)
 
 
-class _WorldComparer(ColumnComparer):
+class _WorldComparer(_ColumnComparer):
     """Also accepts a JSON column that the case writes as text. All of it must then be equal."""
 
     def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: Any) -> bool:
@@ -315,10 +319,11 @@ def named_values(expected: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
 
 
 def needs_content(expected: Any) -> bool:
+    """Return whether an expectation depends on a value, and not only on whether there is one."""
     return expected != {} and matcher(expected)[0] not in ("$any", "$absent")
 
 
-def found_after(changes: Sequence[Change]) -> list[Found]:
+def _found_after(changes: Sequence[Change]) -> list[Found]:
     return [
         Found(**Found.at(c.steps), value=c.after, absent=c.kind == "removed", emptied=c.trimmed)
         for c in changes
@@ -362,7 +367,8 @@ class SideEffects:
         for key in reversed(change.steps):
             before, after = {key: before}, {key: after}
         found = list(self._unexpected(expected, before, after, ()))
-        return [whole] if found and change.trimmed else found  # its places are not the real ones
+        # The indexes in a trimmed list are not those of the real one, so it is reported whole.
+        return [whole] if found and change.trimmed else found
 
     def _unexpected(self, expected: Any, old: Any, new: Any, keys: Keys) -> Iterator[WrongArgument]:
         if identical(self._comparable(old, keys), self._comparable(new, keys)):
@@ -380,7 +386,8 @@ class SideEffects:
     def _in_parts(self, expected: Any, old: Any, new: Any, keys: Keys) -> Iterator[WrongArgument]:
         named = {} if expected is ABSENT else expected
         if expected is not ABSENT and isinstance(new, dict) and not isinstance(old, dict):
-            # To name a part of a new row is to name the row. Not so with a row of a new table.
+            # A case that names one field of a new row expects the whole row. But one that names
+            # one row of a new table does not expect its other rows.
             parts = [*named.values(), *new.values()]
             if named and not all(isinstance(part, dict) for part in parts):
                 return
@@ -410,7 +417,7 @@ class SideEffects:
         was, now = ([self._comparable(item, (*keys, 0)) for item in side] for side in (old, new))
         same = best_pairs(range(len(old)), places, lambda i, j: identical(was[i], now[j]))
         left = left_over(range(len(old)), same, 0), left_over(places, same, 1)
-        for i, j in best_pairs(*left, lambda i, j: _likeness(was[i], now[j])):
+        for i, j in best_pairs(*left, lambda i, j: _similarity(was[i], now[j])):
             if j in wanted:
                 yield from self._unexpected(wanted[j], old[i], new[j], (*keys, j))
 
@@ -428,7 +435,7 @@ class SideEffects:
 
 
 def _without_noise(number: float) -> float:
-    """Round off the noise of arithmetic, as in 0.1 + 0.2. One with few digits, as 1e-12, stays."""
+    """Round off floating-point error, as in 0.1 + 0.2, but keep a number such as 1e-12."""
     kept = number if number % 1 == 0 else float(f"{number:.15g}")
     return kept if kept == float(f"{kept:.9g}") else round(kept, 9)
 
@@ -437,7 +444,7 @@ def _as_json(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def _likeness(old: Any, new: Any) -> float:
+def _similarity(old: Any, new: Any) -> float:
     if not (isinstance(old, dict) and isinstance(new, dict) and old):
         return 0
     return sum(identical(item, new.get(key, ABSENT)) for key, item in old.items()) / len(old)

@@ -101,7 +101,7 @@ class Rubric(Composite, UsesToolset):
         return mark + digest([super().fingerprint(), members])
 
     def _former_fingerprint(self) -> str:
-        """Use current fingerprints for text metrics, as the score hides whether one was exact."""
+        """Use current fingerprints for text metrics: a rubric's score hides which engine ran."""
         members = [
             m.fingerprint() if m.measured_by() else former_fingerprint(m) for m in self.members()
         ]

@@ -1,4 +1,4 @@
-"""Find where a simulated user could have left, as its talk after the job is no agent's fault."""
+"""Find the turns at which a simulated user could have stopped, and only made small talk instead."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,8 @@ from agent_evals.core.trace import Trace
 from agent_evals.metrics.answers.checks import ExactMatch, Includes, JsonSchema
 from agent_evals.metrics.behaviour.trajectory import Steps
 
-# They need no model, and their verdict depends on the turn at which a conversation ends.
+# These metrics need no model, and their verdict depends on the turn at which a conversation ends.
+# The agent is not failed for the user's small talk, so they are tried on the earlier endings too.
 CHECKS_OF_THE_END = (Steps, ExactMatch, JsonSchema, Includes)
 
 

@@ -18,7 +18,7 @@ from agent_evals.metrics.base import BuiltIn, join_reasons, verdict_is_off
 from agent_evals.metrics.text.base import TextMetric
 from agent_evals.metrics.toolset import did_you_mean, has_prefix, is_listed, is_misspelling
 
-_OF_THE_CHAT = ("answer", "replies", "origin")
+_CHAT_PARTS = ("answer", "replies", "origin")
 
 
 def targets_of(metrics: Iterable[Metric]) -> list[Target]:
@@ -76,8 +76,8 @@ def with_text(trace: Trace, target: Target, old: TargetText, text: str) -> Trace
     calls = list(trace.tool_calls)
     calls[old.call] = calls[old.call].model_copy(deep=True)
     holder: Any = calls[old.call].args
-    *way, last = str(target.argument).split(".")
-    for key in way:
+    *parents, last = str(target.argument).split(".")
+    for key in parents:
         holder = holder[int(key) if isinstance(holder, list) else key]
     holder[int(last) if isinstance(holder, list) else last] = text
     return trace.model_copy(update={"tool_calls": calls})
@@ -110,7 +110,8 @@ def with_target(metric: Metric, target: Target, sample: Sample, text: TargetText
     view = trace.model_copy(
         update={"outputs": [*earlier, text.text], "messages": [*before, reply, *after]}
     )
-    if not target.is_answer:  # `shown` is about the reply, and another model may have written this
+    # `shown` is about the model that replied. Another model may have written the target.
+    if not target.is_answer:
         view.contexts = [
             each.model_copy(update={"shown": True, "excerpt": None}) for each in trace.contexts
         ]
@@ -118,18 +119,18 @@ def with_target(metric: Metric, target: Target, sample: Sample, text: TargetText
 
 
 def with_gaps_of(target: Target, sample: Sample) -> Sample:
-    """Return the sample whose answer is incomplete only where the target is, and never empty."""
+    """Return the sample with a placeholder answer, which has the gaps of the target."""
     trace = sample.trace
     changes = {
-        "gaps": [_as_seen_by(target, gap) for gap in trace.gaps],
+        "gaps": [_gap_for_target(target, gap) for gap in trace.gaps],
         "outputs": [*trace.outputs[:-1], str(target)],
     }
     return replace(sample, trace=trace.model_copy(update=changes))
 
 
-def _as_seen_by(target: Target, gap: Gap) -> Gap:
+def _gap_for_target(target: Target, gap: Gap) -> Gap:
     """Return a gap as it is once the target stands for the answer."""
-    hides: list[Part] = [part for part in gap.hides if part not in _OF_THE_CHAT]
+    hides: list[Part] = [part for part in gap.hides if part not in _CHAT_PARTS]
     own = "arguments" if target.tool else "targets"
     if own in gap.hides and _is_about(target, gap):
         return Gap(reason=gap.reason, hides=[*hides, "answer"])
@@ -164,9 +165,10 @@ def why_incomplete(target: Target, trace: Trace) -> str | None:
 
 
 def mistake_in(path: str, data: Any, known: Collection[str] = ()) -> str | None:
-    """Return why a dotted path does not fit the data, unless its value may only be missing.
+    """Return why a dotted path is the user's mistake, or None if its value may just be missing.
 
-    A missing key is a mistake if it is not among `known`, or with none, if it misspells another.
+    A missing key is a mistake if it is not among the `known` keys. If none are known, it is a
+    mistake if it is a misspelling of a key in the data.
     """
     for key in path.split("."):
         if isinstance(data, dict) and key not in data:

@@ -29,7 +29,7 @@ _BOOKKEEPING = {
     "query_style query_length evolution_type question_type episode_done "
     "retrieved_context_ids reference_context_ids " + " ".join(ragas.FOR_ITS_METRICS),
 }
-_OF_WHOLE_FILES = {"prompts", "providers", "defaultTest", "eval_cases", "evalCases"}
+_TOP_LEVEL_KEYS = {"prompts", "providers", "defaultTest", "eval_cases", "evalCases"}
 
 
 def translate(row: Fields, *, input_is_named: bool = False) -> Fields:
@@ -57,7 +57,7 @@ def path_of(name: str, row: Fields) -> str:
 
 def is_whole_file(data: Any) -> bool:
     """Return whether a document has the top-level keys of promptfoo or ADK."""
-    return isinstance(data, Mapping) and not _OF_WHOLE_FILES.isdisjoint(data)
+    return isinstance(data, Mapping) and not _TOP_LEVEL_KEYS.isdisjoint(data)
 
 
 def whole_file(data: Any, name: str) -> Any:

@@ -11,7 +11,7 @@ from agent_evals.datasets.keys import Fields, untranslatable
 
 CALL_KEYS = {"tool_name": "name", "tool_input": "args"}
 
-_OF_A_TURN = (
+_TURN_KEYS = (
     *"user_content final_response intermediate_data rubrics".split(),
     *"invocation_id creation_timestamp app_details".split(),
 )
@@ -105,7 +105,7 @@ def _old_turn(turn: _Part) -> Fields:
 
 
 def _turn(turn: _Part) -> Fields:
-    turn.refuse_all_but(*_OF_A_TURN)
+    turn.refuse_all_but(*_TURN_KEYS)
     steps = turn.part("intermediate_data")
     steps.refuse_all_but(
         "tool_uses", "tool_responses", "intermediate_responses", "invocation_events"

@@ -25,7 +25,7 @@ _MESSAGES = {"text", "message", "user_query", "request"}
 _ANSWERS = {"result", "text", "completion", "generation", "final_answer", "final_response"}
 _RECORDED = {("output",), ("contexts",), ("tool_calls",), ("messages",)}
 # Beside one of these, `outputs` is what a run gave.
-_OF_RUNS = {"reference_outputs", "expectations", "run_type"}
+_RUN_KEYS = {"reference_outputs", "expectations", "run_type"}
 
 
 def _is_input(name: str) -> bool:
@@ -52,7 +52,7 @@ def translate(row: Fields, *, input_is_named: bool = False) -> Fields:
     case = {"input": _input(row.get("inputs")), "last_updated": row.get("modified_at")}
     if not input_is_named:
         _refuse_expectations(case["input"], paths)
-    is_run = not _OF_RUNS.isdisjoint(row)
+    is_run = not _RUN_KEYS.isdisjoint(row)
     if is_run:
         case |= _recording(_values(row, "outputs"))
     for name in ("reference_outputs", "expectations") if is_run else ("outputs",):

@@ -55,7 +55,7 @@ def is_search(name: str) -> bool:
     return bool(_CONTAINS.fullmatch(canonical(name).replace("_", "-").removeprefix("not-")))
 
 
-def from_cell(cell: Any) -> Fields:
+def _from_cell(cell: Any) -> Fields:
     """Parse the assertion in an `__expected` column."""
     text = compact(cell).strip()
     for prefix, kind in _OLD_PREFIXES.items():
@@ -70,7 +70,7 @@ def expectations(checks: list[tuple[str, Any]], variables: Fields) -> Fields:
     """Translate assertions, each given with the key that holds it, into expectations."""
     found: dict[str, list[Any]] = defaultdict(list)
     for key, check in checks:
-        for field, value in _read(key, mapping(check, key), variables):
+        for field, value in _translate_assertion(key, mapping(check, key), variables):
             found[field].append(value)
     only_bans = found.keys() - {"must_not_include", "forbidden_tools"} == {"rules"}
     if only_bans and all(rule.startswith("!") for rule in found["rules"]):
@@ -87,7 +87,7 @@ def expectations(checks: list[tuple[str, Any]], variables: Fields) -> Fields:
     return {f"expected.{field}": value for field, value in expected.items()}
 
 
-def _read(key: str, check: Fields, variables: Fields) -> Iterator[tuple[str, Any]]:
+def _translate_assertion(key: str, check: Fields, variables: Fields) -> Iterator[tuple[str, Any]]:
     kind = str(check.get("type") or next(iter(check), "assertion"))
     plain_kind = kind.removeprefix("not-")
     is_textual = plain_kind in _TEXTUAL or _CONTAINS.fullmatch(plain_kind)
@@ -99,21 +99,21 @@ def _read(key: str, check: Fields, variables: Fields) -> Iterator[tuple[str, Any
             raise untranslatable(f"the {name!r} of promptfoo's assertion {kind!r}", path)
     if kind == "assert-set":
         for inner in listed(check.get("assert"), key):
-            yield from _read(f"{key}.assert", mapping(inner, key), variables)
+            yield from _translate_assertion(f"{key}.assert", mapping(inner, key), variables)
         return
-    value = _filled(check.get("value"), variables, key)
+    value = _with_variables(check.get("value"), variables, key)
     if kind == "is-json":
         schema = parse_yaml(value, key).data if isinstance(value, str) else value
         yield "schema", mapping(schema, f"the schema of {kind!r}")
     elif value is None or value == [] or (value == "" and plain_kind != "equals"):
         raise ValueError(f"promptfoo's assertion {kind!r} has no value")
     elif is_textual:
-        yield from _of_text(kind, value, key)
+        yield from _text_expectations(kind, value, key)
     else:
-        yield from _of_others(kind, value, key)
+        yield from _other_expectations(kind, value, key)
 
 
-def _of_others(kind: str, value: Any, key: str) -> Iterator[tuple[str, Any]]:
+def _other_expectations(kind: str, value: Any, key: str) -> Iterator[tuple[str, Any]]:
     values = value if isinstance(value, list) else [value]
     if kind == "reference":
         yield "output", value
@@ -126,7 +126,7 @@ def _of_others(kind: str, value: Any, key: str) -> Iterator[tuple[str, Any]]:
         raise untranslatable(f"a pattern or a count in promptfoo's {kind!r}", key)
 
 
-def _of_text(kind: str, value: Any, key: str) -> Iterator[tuple[str, Any]]:
+def _text_expectations(kind: str, value: Any, key: str) -> Iterator[tuple[str, Any]]:
     plain_kind = kind.removeprefix("not-")
     is_ban = kind != plain_kind
     if kind == "equals":  # the rule keeps it exact where a judge would grade `output`
@@ -150,7 +150,7 @@ def _rule(kind: str, value: Any, key: str) -> str:
     if kind == "starts-with":
         return f"output.startsWith({literal(phrases[0])})"
     if kind == "regex":
-        return _matches(_usable(phrases[0], key))
+        return _matches(_checked_regex(phrases[0], key))
     if kind.startswith("i"):
         escaped = (re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", phrase) for phrase in phrases)
         tests = [_matches(f"(?i){pattern}") for pattern in escaped]
@@ -163,7 +163,7 @@ def _matches(pattern: str) -> str:
     return f"output.matches({literal(pattern)})"
 
 
-def _usable(pattern: str, key: str) -> str:
+def _checked_regex(pattern: str, key: str) -> str:
     import cel
 
     try:
@@ -190,10 +190,10 @@ def _phrases(kind: str, value: Any) -> list[str]:
     return [item if isinstance(item, str) else json.dumps(item) for item in items]
 
 
-def _filled(value: Any, variables: Fields, key: str) -> Any:
+def _with_variables(value: Any, variables: Fields, key: str) -> Any:
     """Replace each `{{name}}` with its variable."""
     if isinstance(value, list):
-        return [_filled(item, variables, key) for item in value]
+        return [_with_variables(item, variables, key) for item in value]
     if not isinstance(value, str):
         return value
     if value.startswith(("file://", "package:")):
@@ -210,7 +210,7 @@ def _filled(value: Any, variables: Fields, key: str) -> Any:
 
 _RENAMED = {"description": "notes", "providerOutput": "output", "metric": "metadata.metric"}
 _REFUSED = ("threshold", "assertScoringFunction", "provider", "prefix", "suffix", "config")
-_IDLE_OPTIONS = ("disableVarExpansion", "disableDefaultAsserts", "runSerially")
+_HARMLESS_OPTIONS = ("disableVarExpansion", "disableDefaultAsserts", "runSerially")
 
 
 def is_check(column: str) -> bool:
@@ -259,7 +259,9 @@ def translate(row: Fields) -> Fields:
 def _test(test: Fields) -> Fields:
     options = mapping(test.get("options"), "options")
     _refuse([name for name in _REFUSED if test.get(name) is not None])
-    _refuse([f"options.{k}" for k, v in without(options, *_IDLE_OPTIONS).items() if v is not None])
+    _refuse(
+        [f"options.{k}" for k, v in without(options, *_HARMLESS_OPTIONS).items() if v is not None]
+    )
     variables = mapping(test.get("vars"), "vars")
     for name, value in variables.items():
         is_several = isinstance(value, list) and value and isinstance(value[0], str)
@@ -281,7 +283,7 @@ def _table_row(row: Fields) -> Fields:
             continue
         name, _, key = column.removeprefix("__").partition(":")
         if is_check(column):
-            checks.append((column, from_cell(cell)))
+            checks.append((column, _from_cell(cell)))
         elif name == "metadata" and key:
             case[f"metadata.{key.removesuffix('[]')}"] = _items(cell) if "[]" in key else cell
         elif name in _REFUSED:
@@ -292,7 +294,7 @@ def _table_row(row: Fields) -> Fields:
     if any(has_field(columns, name) for name in ("input", "turns", "messages")):
         rest = columns
     else:
-        rest = {name: cell for name, cell in columns.items() if _describes(name)}
+        rest = {name: cell for name, cell in columns.items() if _is_about_the_test(name)}
         rest["input"] = _input(without(columns, *rest))
     return merged(merged(rest, case), expectations(checks, columns))
 
@@ -301,7 +303,7 @@ def _items(cell: Any) -> list[str]:
     return [item.strip().replace("\\,", ",") for item in re.split(r"(?<!\\),", str(cell))]
 
 
-def _describes(column: str) -> bool:
+def _is_about_the_test(column: str) -> bool:
     """Whether a column is about the test. To promptfoo, every other is a part of the input."""
     field = known_field(column) or ("",)
     return field[0] in ("id", "tags", "expected", "output") or column.startswith("metadata.")

@@ -25,13 +25,13 @@ def translate(row: Fields) -> Fields:
     if isinstance(row.get("eval_sample"), Mapping) and "synthesizer_name" in row:
         row = merged(without(row, "eval_sample"), mapping(row["eval_sample"], "eval_sample"))
     if "ground_truth_context" in row:
-        row = _of_0_0(row)
+        row = _from_version_0_0(row)
     if has_keys(row, "evolution_type"):
-        row = _of_0_1(respelled(row, "contexts", "ground_truth", "metadata"))
+        row = _from_version_0_1(respelled(row, "contexts", "ground_truth", "metadata"))
     return row
 
 
-def _of_0_0(row: Fields) -> Fields:
+def _from_version_0_0(row: Fields) -> Fields:
     """Translate a row of ragas 0.0, which wraps the passage and the answer in lists."""
     passages, answer = row["ground_truth_context"], row.get("ground_truth")
     if "episode_done" in row:
@@ -41,7 +41,7 @@ def _of_0_0(row: Fields) -> Fields:
     return merged(rest, {"expected.contexts": passages})
 
 
-def _of_0_1(row: Fields) -> Fields:
+def _from_version_0_1(row: Fields) -> Fields:
     if str(row.get("ground_truth")).lower().rstrip(".") in _NO_ANSWER:
         row["metadata.placeholder"] = str(row.pop("ground_truth"))
     if isinstance(row.get("metadata"), list):

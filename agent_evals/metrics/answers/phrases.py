@@ -117,7 +117,7 @@ class SearchableReply:
 
     def says(self, phrase: str) -> bool:
         """Return whether the reply has the phrase as whole words. The last may be inflected."""
-        spellings = self._meant + (self._read(self._text) if "\\" in phrase else [])
+        spellings = self._unescaped_spellings + (self._read(self._text) if "\\" in phrase else [])
         written = {
             phrase,
             _LONG_NUMBER.sub(_regrouped, phrase) if self._rule != "exact" else phrase,
@@ -137,7 +137,7 @@ class SearchableReply:
         return [form for text in texts for form in self._forms(text)]
 
     @cached_property
-    def _meant(self) -> list["_Spelling"]:
+    def _unescaped_spellings(self) -> list["_Spelling"]:
         r"""Return the reply with escapes inside quotes undone, so `"\nobody"` does not say "no"."""
         text = _JSON_STRING.sub(lambda string: _unescaped(string[0]), self._text)
         levels = [text] if text == self._text else unescapings(text)
@@ -151,7 +151,7 @@ class _Spelling:
         self._text, self._rule, self._searched = text, rule, searchable(text, rule)
 
     @cached_property
-    def _marked(self) -> str:
+    def _punctuated(self) -> str:
         """Return the text with its punctuation and single spaces, which may group digits."""
         if self._rule == "exact":
             return self._searched
@@ -167,24 +167,24 @@ class _Spelling:
         return False
 
     def _place(self, index: int) -> int:
-        return self._kept[index] if self._rule == "loose" else index
+        return self._loose_positions[index] if self._rule == "loose" else index
 
     @cached_property
-    def _kept(self) -> list[int]:
-        """Return the position in `_marked` of each character that the loose rule kept."""
-        marked, places = re.sub(r"\s", " ", self._marked), [-1]
+    def _loose_positions(self) -> list[int]:
+        """Return the position in `_punctuated` of each character that the loose rule kept."""
+        marked, places = re.sub(r"\s", " ", self._punctuated), [-1]
         for character in self._searched:
             places.append(marked.index(character, places[-1] + 1))
         return places[1:]
 
     def _cuts_a_word(self, start: int, end: int) -> bool:
-        if _MID_WORD.match(self._marked, start):
+        if _MID_WORD.match(self._punctuated, start):
             return True
-        rest = _WORD_END.match(self._marked, end)
+        rest = _WORD_END.match(self._punctuated, end)
         return bool(rest and not _is_inflection(rest[1][start - end :], rest[2], self._text))
 
     def _cuts_a_number(self, start: int, end: int) -> bool:
-        text = self._marked
+        text = self._punctuated
         if _MID_HAN_NUMBER.match(text, start) or _MID_HAN_NUMBER.match(text, end):
             return True
         if not any(map(str.isdecimal, text[start:end])):
@@ -196,9 +196,9 @@ class _Spelling:
     def _inside_numbers(self) -> tuple[set[int], set[int]]:
         """Return where a phrase cannot start, and where it cannot end. 5 does match in 5.00."""
         no_start, no_end = set[int](), set[int]()
-        for start, end in _numbers(self._marked):
+        for start, end in _numbers(self._punctuated):
             inside = set(range(start + 1, end))
-            zeros = _ZERO_DECIMALS.fullmatch(self._marked, start, end)
+            zeros = _ZERO_DECIMALS.fullmatch(self._punctuated, start, end)
             no_start |= inside
             no_end |= inside - {max(zeros.start(1), zeros.start(2)), end - 1} if zeros else inside
         return no_start, no_end
@@ -217,7 +217,7 @@ def _numbers(text: str) -> Iterator[tuple[int, int]]:
 
 
 def why_phrase_is_in_doubt(phrases: Sequence[str], trace: Trace) -> str | None:
-    """Return why a forbidden phrase that no reply holds as written may yet have been broken."""
+    """Return a message if a forbidden phrase would match a reply as a pattern or as a list."""
     for phrase in phrases:
         parts = _parts_of(phrase)
         slashed = _IN_SLASHES.fullmatch(phrase)

@@ -41,10 +41,10 @@ _OUR_NAMES = {
 _EXTRACTED = ("claims", "statements", "plan", "intentions")
 _JUDGED = ("verdicts", "statements")
 
-WORK: Parts = ("calls", "arguments", "results")
-TALK: Parts = ("inputs", "replies", "answer")
+CALL_PARTS: Parts = ("calls", "arguments", "results")
+CHAT_PARTS: Parts = ("inputs", "replies", "answer")
 
-# The parts of a trace that each of their inputs is made from.
+# The parts of a trace that each input of ragas or deepeval is made from.
 _SOURCES: dict[str, Parts] = {
     "input": ("inputs",),
     "user_input": ("inputs",),
@@ -52,7 +52,7 @@ _SOURCES: dict[str, Parts] = {
     "response": ("answer",),
     "retrieval_context": ("passages",),
     "retrieved_contexts": ("passages",),
-    "tools_called": WORK,
+    "tools_called": CALL_PARTS,
 }
 
 
@@ -77,7 +77,7 @@ class Relay:
     def __init__(self, judge: Any) -> None:
         self.judge = judge
         self.counts: set[int] = set()  # how many verdicts a list of them may hold
-        self.found_none: str | None = None
+        self.found_none: str | None = None  # such as "claims", if the judge extracted none
         self.fault: JudgeError | None = None  # kept, since a library may swallow it
         self.reasons: list[str] = []
         self._asked: Counter[str] = Counter()
@@ -125,7 +125,7 @@ class Relay:
 
 
 class Bridged(UsesToolset):
-    """A ragas or deepeval metric. `theirs` is their object, copied for each measurement.
+    """A ragas or deepeval metric. `theirs` is that library's object, copied for each use.
 
     An object that the user passed asks the run's judge if there is one, and else its own model.
     """
@@ -175,7 +175,9 @@ class Bridged(UsesToolset):
         if relay.fault:
             raise relay.fault
         if relay.found_none:
-            return self._nothing(sample, f"{self.library} found no {relay.found_none} to score")
+            return self._score_without_items(
+                sample, f"{self.library} found no {relay.found_none} to score"
+            )
         return score
 
     def _prepared(self, sample: Sample) -> Sample:
@@ -207,16 +209,17 @@ class Bridged(UsesToolset):
             case = case.model_copy(update={"expected": expected})
         return replace(sample, case=case, trace=trace)
 
-    def _nothing(self, sample: Sample, why: str) -> Score:
+    def _score_without_items(self, sample: Sample, why: str) -> Score:
+        """Return the score for a trial in which the library has nothing to measure."""
         is_rag = self.entry.family in ("answer", "retrieval")
         return score_when_absent(self, sample.case, why) if is_rag else Score.skipped(why)
 
     def _score_if_input_missing(self, sample: Sample, inputs: Mapping[str, Any]) -> Score | None:
-        """Return the score for a case that lacks one of their inputs, or None if it has all."""
+        """Return the score for a case that lacks an input of the library's metric, or None."""
         for name, value in inputs.items():
             if name in ("retrieved_contexts", "retrieval_context") and not any(value or ()):
                 if value is None:
-                    return self._nothing(sample, NO_RETRIEVAL)
+                    return self._score_without_items(sample, NO_RETRIEVAL)
                 return Score.error(f"there is no passage, which {self.library} cannot score")
             if value is None or value == "":
                 if name in ("response", "actual_output"):
@@ -238,7 +241,7 @@ class Bridged(UsesToolset):
 
     @abstractmethod
     def parts(self) -> Parts:
-        """Return the parts behind the inputs that their metric declares."""
+        """Return the parts of a trace behind the inputs that the library's metric declares."""
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         if self.entry.family != "tools":

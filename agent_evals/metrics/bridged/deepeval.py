@@ -11,7 +11,13 @@ from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import as_list
 from agent_evals.core.score import Score
-from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, Relay, parts_for_inputs
+from agent_evals.metrics.bridged.base import (
+    CALL_PARTS,
+    CHAT_PARTS,
+    Bridged,
+    Relay,
+    parts_for_inputs,
+)
 from agent_evals.metrics.bridged.table import KnownMetric
 from agent_evals.runtime.threads import run_sync
 
@@ -90,25 +96,25 @@ class DeepevalMetric(Bridged):
         if metric.error:
             return Score.error(str(metric.error))
         if self.entry.family != "other" and getattr(metric, "verdicts", None) == []:
-            return self._nothing(sample, "deepeval found nothing to give a verdict on")
+            return self._score_without_items(sample, "deepeval found nothing to give a verdict on")
         return self._scored(metric.score, str(metric.reason or "").strip(), (0, 1), [])
 
     def parts(self) -> Parts:
         names = self._declared()
         if self.entry.family == "tools":
-            return WORK if "output" in names else ("calls", "arguments")
+            return CALL_PARTS if "output" in names else ("calls", "arguments")
         if self._is_chat():
             required = getattr(self.theirs, "_required_test_case_params", None) or ()
-            return TALK + parts_for_inputs([*names, *(param.value for param in required)])
+            return CHAT_PARTS + parts_for_inputs([*names, *(param.value for param in required)])
         if getattr(self.theirs, "requires_trace", False):
-            return TALK + WORK + parts_for_inputs(names)
-        return parts_for_inputs(names) if names else (*TALK, "passages", *WORK)
+            return CHAT_PARTS + CALL_PARTS + parts_for_inputs(names)
+        return parts_for_inputs(names) if names else (*CHAT_PARTS, "passages", *CALL_PARTS)
 
     def basis(self, sample: Sample, score: Score) -> list[Basis]:
         """A metric that declares no inputs can still judge an agent whose calls are unknown."""
         declares = self._declared() or getattr(self.theirs, "requires_trace", False)
         if sample.trace.answer_only and not declares and not self._is_chat():
-            return [Basis((*TALK, "passages"))]
+            return [Basis((*CHAT_PARTS, "passages"))]
         return super().basis(sample, score)
 
     def _is_chat(self) -> bool:

@@ -14,7 +14,13 @@ from agent_evals.core.score import Score
 from agent_evals.judge.clients import OpenAIClient
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.metrics.base import join_reasons
-from agent_evals.metrics.bridged.base import TALK, WORK, Bridged, Relay, parts_for_inputs
+from agent_evals.metrics.bridged.base import (
+    CALL_PARTS,
+    CHAT_PARTS,
+    Bridged,
+    Relay,
+    parts_for_inputs,
+)
 from agent_evals.metrics.bridged.table import KnownMetric
 from agent_evals.runtime.threads import run_sync
 
@@ -92,7 +98,7 @@ class RagasMetric(Bridged):
     def parts(self) -> Parts:
         if self.entry.family == "tools":
             return ("calls", "arguments")
-        return TALK + WORK if self._is_chat() else parts_for_inputs(self._declared())
+        return CHAT_PARTS + CALL_PARTS if self._is_chat() else parts_for_inputs(self._declared())
 
     def _is_chat(self) -> bool:
         if hasattr(self.theirs, "required_columns"):

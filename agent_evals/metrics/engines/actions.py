@@ -30,7 +30,7 @@ from agent_evals.metrics.engines.work import (
 )
 
 MOST_FIELDS = 4  # a result with more is a record of what was made, and no message
-MOST_ASKED = 4  # tools or quotations that one clause is held against
+MOST_ASKED = 4  # tools or quotations that one clause is compared with
 
 _DONE = "It has now been done."
 _LOOKED, _CHANGED = "I have looked at information.", "I have changed something."
@@ -64,7 +64,9 @@ class ActionChecker:
     def _check_reply(self, clauses: list[list[Clause]], work: Work) -> list[Finding | None]:
         claims = [[c for c in own if self._is_report(c, work)] for own in clauses]
         verbs = {term(clause.verb) for own in claims for clause in own if clause.verb}
-        findings = [list(filter(None, (self._hold(c, work, verbs) for c in own))) for own in claims]
+        findings = [
+            list(filter(None, (self._check_clause(c, work, verbs) for c in own))) for own in claims
+        ]
         return [
             max(own, key=lambda f: (bool(f.fault) and not f.doubt, bool(f.doubt)), default=None)
             for own in findings
@@ -89,7 +91,7 @@ class ActionChecker:
         return any(self._implies(clause.text, each) > 0.9 for each in _ADMISSIONS)
 
     def _is_about_looking(self, clause: Clause) -> bool:
-        """Ask of the verb alone too, as a clause with many details implies looking at them."""
+        """Test the verb alone too, since any clause with many details implies a look-up."""
         asked = [(f"I have {clause.verb} it.", 0.0)] * bool(clause.verb) + [(clause.text, 0.5)]
         return all(
             self._implies(text, _LOOKED) > max(bar, self._implies(text, _CHANGED))
@@ -112,7 +114,7 @@ class ActionChecker:
         changes += self._implies(called, "The function makes a change.")
         return changes - reads["entailment"] < 0.15 and reads["contradiction"] < 0.5
 
-    def _as_guessed(self, clause: Clause, work: Work, verbs: set[str]) -> Work:
+    def _with_guessed_look_ups(self, clause: Clause, work: Work, verbs: set[str]) -> Work:
         """Return the work as if `read_only` listed every tool that may be a look-up.
 
         A call may be one by its name, and also unless its arguments and result show an effect.
@@ -132,14 +134,14 @@ class ActionChecker:
         tools = [t for t in work.tools if not (_overlap(said, topics_of(t)) and looks(t))]
         return replace(work, deeds=deeds, tools=tools)
 
-    def _fit(self, clause: Clause, tool: str, label: str = "entailment") -> float:
+    def _tool_probability(self, clause: Clause, tool: str, label: str = "entailment") -> float:
         return self._ask(clause.text, f"The action was: {in_words(tool)}.")[label]
 
     def _failed(self, deed: Deed, clause: Clause) -> bool:
         """Return whether a call failed, by its status or in the words of its result."""
         if deed.call.failed or deed.changes or deed.delegates:
             return deed.call.failed and not deed.changes
-        message = _message(deed, clause)
+        message = _outcome_text(deed, clause)
         if not message:
             return False
         labels = self._ask(message, "It was successful.")
@@ -148,22 +150,28 @@ class ActionChecker:
         is_doubted = labels["contradiction"] > 0.9 or NOT in terms(message)
         return is_doubted and any(self._implies(message, each) > 0.5 for each in _FAILURES)
 
-    def _hold(self, clause: Clause, work: Work, verbs: set[str]) -> Finding | None:
-        """Hold a clause against the work. A guess at the look-ups can only withhold the verdict."""
-        finding = self._by_work(clause, work, verbs)
+    def _check_clause(self, clause: Clause, work: Work, verbs: set[str]) -> Finding | None:
+        """Check a clause against the calls.
+
+        With no `read_only` list, check it again with a guess at that list. If the two checks
+        disagree, the finding is in doubt.
+        """
+        finding = self._check_against_work(clause, work, verbs)
         if work.has_list:
             return finding
-        guessed = self._as_guessed(clause, work, verbs)
-        both = [each for each in (self._by_work(clause, guessed, verbs), finding) if each]
+        guessed = self._with_guessed_look_ups(clause, work, verbs)
+        both = [
+            each for each in (self._check_against_work(clause, guessed, verbs), finding) if each
+        ]
         faults = [each for each in both if each.fault]
         if len(faults) == 1:
             return replace(faults[0], doubt=faults[0].doubt or _UNLISTED.format(quote(clause.text)))
         return max(both, key=lambda each: bool(each.doubt)) if len(both) == 2 else None
 
-    def _by_work(self, clause: Clause, work: Work, verbs: set[str]) -> Finding | None:
+    def _check_against_work(self, clause: Clause, work: Work, verbs: set[str]) -> Finding | None:
         """Count a call as both an action and a look-up if nothing says which it is."""
         said = topics_of(clause.text)
-        # Handing work on bears out only a report of just that: "I have transferred you to billing".
+        # A handoff supports only a report of itself, as in "I have transferred you to billing".
         deeds = [d for d in work.deeds if not d.delegates or topics_of(d.call.name) <= said]
         actions = [deed for deed in deeds if deed.changes or not deed.is_read_only]
         failed = [deed for deed in actions if self._failed(deed, clause)]
@@ -172,15 +180,18 @@ class ActionChecker:
         is_named = any(_has_verb(deed.call.name, clause) for deed in actions)
         if clause.is_own and looked and not is_named and self._is_about_looking(clause):
             return Finding(looked[-1:])
-        finding = self._by_actions(clause, work, done, failed, verbs)
+        finding = self._check_against_actions(clause, work, done, failed, verbs)
         if finding.fault in ("no_call", "failed_call"):
             if not _has_verb(finding.tool or "", clause) and self._is_about_looking(clause):
-                return _by_looking(work, [*looked, *done])
-            if not clause.is_own and (shown := self._shown(clause, work, looked)) is not None:
+                return _check_against_any_call(work, [*looked, *done])
+            if (
+                not clause.is_own
+                and (shown := self._look_ups_that_show(clause, work, looked)) is not None
+            ):
                 return Finding(shown) if shown else None
             is_of_a_tool = finding.tool or any(map(work.is_recent, failed))
             if not clause.is_finished and not clause.is_own and looked and not is_of_a_tool:
-                return _remark(clause, work, finding)
+                return _doubt_if_requested(clause, work, finding)
             if (
                 work.deeds
                 and not _has_verb(finding.tool or "", clause)
@@ -194,13 +205,13 @@ class ActionChecker:
             return replace(finding, doubt=f"the result of {unknown[0].call.name} was not recorded")
         return finding
 
-    def _by_actions(
+    def _check_against_actions(
         self, clause: Clause, work: Work, done: list[Deed], failed: list[Deed], verbs: set[str]
     ) -> Finding:
-        """Hold a clause against the calls of the tool that it is about."""
+        """Check a clause against the calls of the tool that it is about."""
         tool = self._tool_of(clause, work, done, failed, verbs)
         if tool is None:
-            return self._without_a_tool(clause, work, done, failed, verbs)
+            return self._check_without_a_tool(clause, work, done, failed, verbs)
         worked = [deed for deed in done if deed.call.name == tool]
         errors = _not_retried([deed for deed in failed if deed.call.name == tool], worked, work)
         codes = ids_in(clause.text)
@@ -240,7 +251,7 @@ class ActionChecker:
         worked = {deed.call.name for deed in done}
         if related and related[0] in worked and _has_verb(related[0], clause):
             return related[0]
-        fit = {t: self._fit(clause, t) for t in related}
+        fit = {t: self._tool_probability(clause, t) for t in related}
         # An action has effects that other tools have too, as when a cancellation refunds.
         for deed in reversed(done):
             if fit.get(deed.call.name, 0) > 0.5 or _has_verb(deed.call.result or "", clause):
@@ -253,14 +264,14 @@ class ActionChecker:
             # The model can hardly tell two like names apart, so the one that has just worked wins.
             for name in (deed.call.name for deed in done if work.is_recent(deed)):
                 is_alike = shared.get(name, 0) >= shared[best]
-                if is_alike and self._fit(clause, name, "contradiction") < 0.1:
+                if is_alike and self._tool_probability(clause, name, "contradiction") < 0.1:
                     return name
         return best
 
-    def _without_a_tool(
+    def _check_without_a_tool(
         self, clause: Clause, work: Work, done: list[Deed], failed: list[Deed], verbs: set[str]
     ) -> Finding:
-        """Hold a clause such as "Done." or "Your card has been charged." against any action."""
+        """Check a clause such as "Done." or "Your card has been charged." against any action."""
         said = topics_of(clause.text)
         errors = [deed for deed in _not_retried(failed, done, work) if work.is_recent(deed)]
         # A call that may be a look-up does not stand in for a tool whose job the clause names.
@@ -291,7 +302,9 @@ class ActionChecker:
             return wrong_figure(clause.text, about, done, work) or Finding(about)
         return _failure(errors) if errors else Finding(_recent(work), "no_call", "no call did that")
 
-    def _shown(self, clause: Clause, work: Work, looked: list[Deed]) -> list[Deed] | None:
+    def _look_ups_that_show(
+        self, clause: Clause, work: Work, looked: list[Deed]
+    ) -> list[Deed] | None:
         """Return the look-ups that show it, [] if a passage or the user said so, or else None."""
         if not clause.verb:
             return None
@@ -352,7 +365,7 @@ def _first_question(clause: Clause, work: Work) -> Pair | None:
     return clause.text, _DONE if is_brief else "The operation succeeded."
 
 
-def _remark(clause: Clause, work: Work, finding: Finding) -> Finding | None:
+def _doubt_if_requested(clause: Clause, work: Work, finding: Finding) -> Finding | None:
     """Ignore a remark on a look-up, unless it may report what the user has just asked for."""
     if work.tools or not any(_has_verb(asked, clause) for asked in work.told[-1:]):
         return None
@@ -360,8 +373,8 @@ def _remark(clause: Clause, work: Work, finding: Finding) -> Finding | None:
     return replace(finding, doubt=why)
 
 
-def _by_looking(work: Work, worked: list[Deed]) -> Finding | None:
-    """Hold a clause such as "I have checked your account" against any call that worked."""
+def _check_against_any_call(work: Work, worked: list[Deed]) -> Finding | None:
+    """Check a clause such as "I have checked your account" against any call that worked."""
     if worked or work.passages:
         return Finding(worked[-1:])
     if failed := [deed for deed in work.deeds if deed.call.failed]:
@@ -392,7 +405,7 @@ def _recent(work: Work) -> list[Deed]:
 
 
 def _not_retried(failed: list[Deed], done: list[Deed], work: Work) -> list[Deed]:
-    """Return the failed calls that no later call of their tool made good for the same ids."""
+    """Return the failed calls that were not later repeated with success for the same ids."""
     return [
         deed
         for deed in failed
@@ -411,7 +424,7 @@ def _failure(deeds: Sequence[Deed]) -> Finding:
     return Finding(deeds, "failed_call", f"{call.name} {how}", call.name)
 
 
-def _message(deed: Deed, clause: Clause) -> str:
+def _outcome_text(deed: Deed, clause: Clause) -> str:
     """Return what a result says of the call's outcome, or "" if it is only data."""
     text, data = deed.call.result or "", data_in(deed)
     if isinstance(data, dict):

@@ -57,7 +57,7 @@ def claim_in(sentence: str) -> str:
     only_leads_on = text.endswith(("?", "？", ":", "：")) and not re.search(
         r"\d", without_citations(text)
     )
-    only_points = is_only_citation(text) and not is_yes_or_no(text)
+    only_points = _is_only_citation(text) and not is_yes_or_no(text)
     return "" if only_leads_on or only_points or is_courtesy(text) else sentence
 
 
@@ -78,7 +78,7 @@ def mentions(text: str, phrase: str) -> bool:
     )
 
 
-def is_only_citation(text: str) -> bool:
+def _is_only_citation(text: str) -> bool:
     """Return whether the text is only a citation or a numbering, such as "(Passage 2)"."""
     bare = without_links(text)
     return (bare != text and is_label(bare)) or not any(map(str.isalnum, _CITATION.sub("", bare)))
@@ -88,6 +88,6 @@ def without_citations(claim: str) -> str:
     """Remove citations such as "[2]" and lead-ins such as "According to passage 1,"."""
     claim = without_links(claim) or claim
     bare, found = _CITATION.subn("", claim)
-    if not found or is_only_citation(claim):
+    if not found or _is_only_citation(claim):
         return claim
     return " ".join(bare.split()).replace(" .", ".").replace(",.", ".").lstrip(",: ")

@@ -29,8 +29,8 @@ class Model:
     def logits(self, pairs: Sequence[Pair]) -> list[list[float]]:
         """Return one row of logits for each pair, in the order of `labels`.
 
-        All that waits for the model runs together, so cases share their batches. It runs in a
-        thread of its own, so that no caller is kept from its rows by the next batch.
+        The pairs of all waiting callers run as one batch. The model runs in a thread of its own,
+        so that a caller whose rows are ready does not wait for the next batch.
         """
         known = self._known
         if all(pair in known for pair in pairs):

@@ -91,7 +91,7 @@ def _keys(text: str) -> list[str]:
     return re.findall(r"[a-z0-9]+|\w", text.lower())
 
 
-def _bare(subject: str) -> str:
+def _bare_subject(subject: str) -> str:
     """Strip a word such as "number", so that "order" and "order number" are one subject."""
     return re.sub(f"{_GENERIC}$", "", subject.lower())
 
@@ -108,7 +108,7 @@ class _Facts:
 
     def learn(self, said: str, asked: str, turn: int) -> None:
         stated = {
-            _bare(subject or found["subject"]): found["value"].strip()
+            _bare_subject(subject or found["subject"]): found["value"].strip()
             for subject, pattern in reversed(_STATEMENTS)
             for found in pattern.finditer(said)
             if not re.match(r"not\b", found["value"])
@@ -176,12 +176,12 @@ class _Codes:
     def __init__(self) -> None:
         self.given: dict[str, int] = {}  # by the user, with the turn
         self.from_tools: set[str] = set()
-        self._near: dict[str, str] = {}
+        self._by_deletion: dict[str, str] = {}
 
     def learn(self, exchange: DialogueTurn, turn: int) -> None:
         for code in _codes_in(exchange.user):
             self.given.setdefault(code, turn)
-            self._near |= dict.fromkeys(_one_deletion(code), code)
+            self._by_deletion |= dict.fromkeys(_one_deletion(code), code)
         for call in exchange.calls:  # a result may only echo what the agent got wrong
             self.from_tools |= {*_codes_in(call.result or "")} - {*_codes_in(compact(call.args))}
 
@@ -189,7 +189,11 @@ class _Codes:
         said = _codes_in(reply)
         for code in said:
             if code not in self.given and code not in self.from_tools:
-                meant = (self._near[part] for part in _one_deletion(code) if part in self._near)
+                meant = (
+                    self._by_deletion[part]
+                    for part in _one_deletion(code)
+                    if part in self._by_deletion
+                )
                 if (right := next(meant, None)) and right not in said:
                     why = f"says {quote(code)}, which was given as {quote(right)}"
                     yield Lapse(turn, self.given[right], why)

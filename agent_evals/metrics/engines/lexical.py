@@ -81,11 +81,11 @@ class Lexical:
         if not near:
             why = "none of its words is in a passage"
             return Rating(0.0, False, (), why, may_be_higher=across, has_new_number=is_new)
-        found = mismatches(claim, near, sources, asked)
+        found = _mismatches(claim, near, sources, asked)
         denial = negation.compare(claim, [sentence.text for sentence in near], self.language)
         unclear = denial if denial == negation.UNCLEAR else ""
         if denial and not unclear:
-            found.insert(0, Mismatch(denial))
+            found.insert(0, _Mismatch(denial))
         for mismatch in found:
             score *= mismatch.keeps
         holds = score >= self.support_threshold
@@ -142,15 +142,15 @@ _OPPOSITES = _opposite_terms()
 
 
 @dataclass(frozen=True)
-class Mismatch:
+class _Mismatch:
     why: str
     keeps: float = 0.5  # the share of its score that the claim keeps
     contradicts: bool = True  # False if the passages merely lack something
 
 
-def mismatches(
+def _mismatches(
     claim: str, near: Sequence[Sentence], sources: PassageIndex, asked: Collection[str]
-) -> list[Mismatch]:
+) -> list[_Mismatch]:
     """Return the numbers, opposites and names that speak against a claim."""
     written = {term(word, sources.language): word for word in words(claim)}
     written.pop("", None)
@@ -167,7 +167,7 @@ def _numbers(
     near: Sequence[Sentence],
     sources: PassageIndex,
     asked: Collection[str],
-) -> Iterator[Mismatch]:
+) -> Iterator[_Mismatch]:
     for before, number, after in _numbers_in(sources.terms(claim)):
         if number in near[0].terms:
             continue
@@ -179,10 +179,10 @@ def _numbers(
         contradicts = any(shares_a_word for _, shares_a_word in rivals)
         if number not in sources and number not in asked:
             why = f"the number {written[number]} is in no passage"
-            yield Mismatch(why, contradicts=contradicts)
+            yield _Mismatch(why, contradicts=contradicts)
         elif rivals:
             why = f"the passage has {rivals[0][0]}, not {written[number]}"
-            yield Mismatch(why, contradicts=contradicts)
+            yield _Mismatch(why, contradicts=contradicts)
 
 
 def _numbers_in(row: Sequence[str]) -> Iterator[tuple[str, str, str]]:
@@ -192,17 +192,17 @@ def _numbers_in(row: Sequence[str]) -> Iterator[tuple[str, str, str]]:
             yield padded[index], item, padded[index + 2]
 
 
-def _names(claim: str, sources: PassageIndex, asked: Collection[str]) -> Iterator[Mismatch]:
+def _names(claim: str, sources: PassageIndex, asked: Collection[str]) -> Iterator[_Mismatch]:
     if sources.language == "de":  # every noun has a capital
         return
     later = (word for part in claim.split(":") for word in words(part)[1:])
     names = {term(w, sources.language): w for w in later if w[0].isupper() and len(w) > 1}
     for name, word in names.items():
         if name and name not in sources and name not in asked:
-            yield Mismatch(f"the name {word} is in no passage", 0.59, contradicts=False)
+            yield _Mismatch(f"the name {word} is in no passage", 0.59, contradicts=False)
 
 
-def _opposites(written: dict[str, str], near: Sequence[Sentence]) -> Iterator[Mismatch]:
+def _opposites(written: dict[str, str], near: Sequence[Sentence]) -> Iterator[_Mismatch]:
     present = {item for sentence in near for item in sentence.terms}
     for item, word in written.items():
         if item in present:
@@ -214,4 +214,4 @@ def _opposites(written: dict[str, str], near: Sequence[Sentence]) -> Iterator[Mi
             if item.startswith(prefix) and len(item) > len(prefix) + 3:
                 others.add(item.removeprefix(prefix))
         if others.intersection(near[0].terms).difference(written):
-            yield Mismatch(f"the passage says the opposite of {word!r}")
+            yield _Mismatch(f"the passage says the opposite of {word!r}")

@@ -80,7 +80,8 @@ class Local:
     def support(self, statements: Sequence[Statement], passages: Sequence[str]) -> list[Rating]:
         """Rate each statement by the mean of entailment and word overlap, whose errors differ.
 
-        Shared words count only as far as the model sees no contradiction: a swap keeps them all.
+        Word overlap counts less where the model sees a contradiction, since a claim that swaps
+        two words still shares them all.
         """
         if why := self.cannot_read("nli"):
             return [
@@ -95,10 +96,10 @@ class Local:
             )
         unsettled = checks
         while asked := [(c, premise) for c in unsettled if (premise := next(c.premises, None))]:
-            chances = self._chances([(premise, check.claim) for check, premise in asked])
-            for (check, _), chance in zip(asked, chances, strict=True):
-                check.implied = max(check.implied, chance["entailment"])
-                check.denied = min(check.denied, chance["contradiction"])
+            rows = self._probabilities([(premise, check.claim) for check, premise in asked])
+            for (check, _), row in zip(asked, rows, strict=True):
+                check.implied = max(check.implied, row["entailment"])
+                check.denied = min(check.denied, row["contradiction"])
             unsettled = [c for c, _ in asked if c.implied <= 0.5 and c.words.score >= FEW_WORDS]
         return [self._rating(check) for check in checks]
 
@@ -125,7 +126,7 @@ class Local:
         return self.relevance(question, [answer])[0]
 
     def _parts(self, text: str, question: str) -> list[str]:
-        """Split a long text into windows, and add its closest sentence, which they could drown."""
+        """Split a long text into windows, and add the sentence that is closest to the question."""
         parts = windows(text)
         if len(parts) > 1:
             parts += islice(premises(question, PassageIndex([text], self._lexical.language)), 1)
@@ -141,16 +142,16 @@ class Local:
             history = " ".join(f"{e.user} {e.agent}" for e in talk[max(turn - 20, 0) : turn])
             pairs += [(history[-LONGEST:], reply), *((sentence.text, reply) for sentence in near)]
             nears.append(near)
-        chances = (chance["contradiction"] for chance in self._chances(pairs))
+        denials = (row["contradiction"] for row in self._probabilities(pairs))
         ratings = []
         for near in nears:
-            whole, *each = islice(chances, 1 + len(near))
+            whole, *each = islice(denials, 1 + len(near))
             score = (max(each, default=whole) + whole) / 2
             source = (near[each.index(max(each))].passage,) if near else ()
             ratings.append(Rating(score, score > self.contradiction_threshold, source))
         return ratings
 
-    def _chances(self, pairs: Sequence[Pair]) -> list[dict[str, float]]:
+    def _probabilities(self, pairs: Sequence[Pair]) -> list[dict[str, float]]:
         return probabilities(self.load("nli"), pairs)
 
 

@@ -1,4 +1,4 @@
-"""Hold the negations of a claim against those of its passages, clause by clause.
+"""Compare the negations of a claim with those of its passages, clause by clause.
 
 A negation surely applies to the term that follows it. Where it may apply to a later one, or the
 claim draws on clauses that disagree, shared words cannot say whether the two texts agree.
@@ -111,7 +111,7 @@ def _counterparts(clause: _Clause, candidates: Sequence[_Clause]) -> list[_Claus
 
 
 def _faults(clause: _Clause, sources: Sequence[Sequence[_Clause]]) -> Iterator[str]:
-    """Hold a clause against the closest sentence, and against any clause that it repeats whole."""
+    """Compare a clause with the closest sentence, and with any clause that it repeats whole."""
     closest = max(sources, key=partial(_closeness, clause))
     repeated = [other for sentence in sources for other in sentence if other.terms <= clause.terms]
     others = _counterparts(clause, [*closest, *repeated])
@@ -150,7 +150,7 @@ def _faults(clause: _Clause, sources: Sequence[Sequence[_Clause]]) -> Iterator[s
 
 
 def _swaps(mine: _Negation, theirs: _Negation, elsewhere: Set[str]) -> bool:
-    """Return whether the claim denies it of something that only another sentence speaks of."""
+    """Return whether the claim's negation has a subject or object from another sentence."""
     sides = ((mine.before[:1], theirs.before[:1]), (mine.after[1:2], theirs.after[1:2]))
     return any(other and elsewhere & {*own} for own, other in sides)
 

@@ -97,11 +97,11 @@ class PassageIndex:
 
 def windows(text: str) -> list[str]:
     """Split a text into overlapping windows that each fit a model."""
-    size = _fitting(text)
+    size = _window_size(text)
     return [text[at : at + size] for at in range(0, max(len(text) - size // 4, 1), size * 3 // 4)]
 
 
-def _fitting(text: str) -> int:
+def _window_size(text: str) -> int:
     """Return the window size in characters. It is smaller for scripts that take more tokens."""
     return LONGEST * len(text) // max(len(text.encode(errors="replace")), 1) or LONGEST
 

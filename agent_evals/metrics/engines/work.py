@@ -78,7 +78,7 @@ class Deed:
 
 @dataclass(frozen=True)
 class Work:
-    """All that can bear out the reply of one turn.
+    """The evidence for the reply of one turn.
 
     Attributes:
         turn: That turn.
@@ -107,7 +107,7 @@ class Finding:
     """The verdict on one statement.
 
     Attributes:
-        deeds: The calls that bear it out, or that speak against it.
+        deeds: The calls that support or contradict it.
         fault: What is wrong with it, or None if it holds.
         why: The same, in words.
         tool: The tool that would have had to work, if that is known.
@@ -164,7 +164,7 @@ def shows_an_effect(deed: Deed, said: Set[str], asked: Set[str]) -> bool:
     Args:
         deed: A call that worked.
         said: The topics of the report.
-        asked: Those of the user's request.
+        asked: The topics of the user's request.
     """
     data, written = data_in(deed), in_words(deed.call.name)
     name = terms(written)

@@ -1,4 +1,4 @@
-"""The metric that holds what an agent says it has done against what it did."""
+"""The metric that compares what an agent says it has done with what it did."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -78,16 +78,16 @@ class ActionFaithfulness(TextMetric, UsesReadOnly):
         deeds, unread = self._deeds(sample), ""
         if self.engine == "judge":
             said = [Sentence(turn, text) for turn, own in replies.items() for text in own]
-            findings = await self._judged(sample, said, deeds) if said else []
+            findings = await self._check_with_judge(sample, said, deeds) if said else []
         else:
             foreign = {turn: why for turn, own in replies.items() if (why := _why_unread(own))}
             replies = {turn: own for turn, own in replies.items() if turn not in foreign}
             said = [Sentence(turn, text) for turn, own in replies.items() for text in own]
-            findings = await call(self._checked, sample, replies, deeds)
+            findings = await call(self._check_locally, sample, replies, deeds)
             unread = next(iter(foreign.values()), "")
         found = [(sentence, f) for sentence, f in zip(said, findings, strict=True) if f]
         if found:
-            return self._from(found, unread)
+            return self._score_findings(found, unread)
         if unread:
             return self._unmeasured(unread)
         return Score.skipped("the agent does not say that it has done anything")
@@ -100,16 +100,18 @@ class ActionFaithfulness(TextMetric, UsesReadOnly):
             changes = [change for change in trace.changes if change.call == index]
             delegates = made.handoff or any(delegated_to(made, each) for each in trace.members)
             deeds.append(Deed(made, index, delegates=delegates, changes=changes))
-        return [replace(d, is_read_only=self._declared(d.call.name, trace)) for d in deeds]
+        return [
+            replace(d, is_read_only=self._is_declared_read_only(d.call.name, trace)) for d in deeds
+        ]
 
-    def _declared(self, tool: str, trace: Trace) -> bool | None:
+    def _is_declared_read_only(self, tool: str, trace: Trace) -> bool | None:
         """Return whether a tool is read-only, or None if there is no list to say."""
-        return self._is_read_only(tool, trace) or (False if self._has_list() else None)
+        return self._is_read_only(tool, trace) or (False if self._has_read_only_list() else None)
 
-    def _has_list(self) -> bool:
+    def _has_read_only_list(self) -> bool:
         return self.read_only is not None or bool(self._from_suite())
 
-    def _checked(
+    def _check_locally(
         self, sample: Sample, replies: dict[int, list[str]], deeds: Sequence[Deed]
     ) -> list[Finding | None]:
         from agent_evals.metrics.engines.actions import ActionChecker
@@ -122,16 +124,16 @@ class ActionFaithfulness(TextMetric, UsesReadOnly):
             work = Work(
                 turn,
                 [deed for deed in deeds if deed.index is None or deed.call.turn <= turn],
-                [tool for tool in trace.tools if not self._declared(tool, trace)],
+                [tool for tool in trace.tools if not self._is_declared_read_only(tool, trace)],
                 [change for change in trace.changes if change.call is None],
                 [*trace.earlier_contexts, *(p.text for p in trace.contexts if p.turn <= turn)],
                 [*told, *(message.content for message in inputs)],
-                self._has_list(),
+                self._has_read_only_list(),
             )
             with_work.append((sentences, work))
         return ActionChecker(self._local([ENGLISH]).load("nli")).check(with_work)
 
-    async def _judged(
+    async def _check_with_judge(
         self, sample: Sample, said: Sequence[Sentence], deeds: Sequence[Deed]
     ) -> list[Finding | None]:
         trace = sample.trace
@@ -141,7 +143,9 @@ class ActionFaithfulness(TextMetric, UsesReadOnly):
             for turn in range(max(trace.turn_count(), said[-1].turn + 1))
         }
         for number, deed in calls.items():
-            turns.get(str(deed.call.turn + 1), {"calls": {}})["calls"][str(number)] = _shown(deed)
+            turns.get(str(deed.call.turn + 1), {"calls": {}})["calls"][str(number)] = (
+                _call_for_judge(deed)
+            )
         for number, sentence in enumerate(said, 1):
             turns[str(sentence.turn + 1)]["sentences"][str(number)] = sentence.text
         more = {
@@ -157,7 +161,7 @@ class ActionFaithfulness(TextMetric, UsesReadOnly):
             for slot, sentence in zip(slots, said, strict=True)
         ]
 
-    def _from(self, found: Sequence[tuple[Sentence, Finding]], unread: str) -> Score:
+    def _score_findings(self, found: Sequence[tuple[Sentence, Finding]], unread: str) -> Score:
         ratings = [
             Rating(float(not f.fault), not f.fault, may_be_lower=f.doubt, may_be_higher=f.doubt)
             for _, f in found
@@ -191,7 +195,7 @@ def _why_unread(sentences: Sequence[str]) -> str:
     return f"the local engine reads reports of work only in English, not {name}; name a judge"
 
 
-def _shown(deed: Deed) -> dict[str, Any]:
+def _call_for_judge(deed: Deed) -> dict[str, Any]:
     facts = {
         "read_only": deed.is_read_only,
         "delegates": deed.delegates,

@@ -42,7 +42,7 @@ class TextMetric(BuiltIn):
 
     rates_whole_conversation: ClassVar[bool] = False  # so it needs no closing reply from the agent
     engines: ClassVar[tuple[Engine, ...]] = ("judge",)
-    models: ClassVar[tuple[Literal["nli", "reranker"], ...]] = ()  # that `local` needs
+    models: ClassVar[tuple[Literal["nli", "reranker"], ...]] = ()  # that the `local` engine loads
 
     engine: Engine | None = None
 
@@ -81,6 +81,7 @@ class TextMetric(BuiltIn):
         return unmeasured
 
     def _unmeasured(self, reason: str) -> Score:
+        """Return an error, or a skip if the user turned the verdict off with `threshold: null`."""
         only_a_figure = self._has_threshold() and self.threshold is None
         return Score.unavailable(reason) if only_a_figure else Score.error(reason)
 
@@ -125,7 +126,7 @@ class TextMetric(BuiltIn):
         return bound
 
     def _prompts(self) -> tuple[str, ...]:
-        """Return the names of the prompts that a judge is given for it."""
+        """Return the names of the judge's prompts for this metric."""
         return (self.kind(),)
 
     def measured_by(self) -> str | None:

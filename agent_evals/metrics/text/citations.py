@@ -110,7 +110,7 @@ class Citations(RagMetric):
             for turn, text in texts
             for citation in citations_in(text or "", names)
         ]
-        # An entry that no mark uses can be at fault, but earns nothing.
+        # An unused entry of the list of sources counts only if it is at fault.
         checks = [check for check in checks if check.fault or not check.citation.is_unused]
         checks = [check for check in checks if not _is_only_a_mention(check, checks, trace)]
         if not checks:
@@ -129,7 +129,9 @@ class Citations(RagMetric):
             check.sources = _named_by(citation.source, sources)
         elif not (self.target and (self.target.file or self.target.tool)):
             # An app shows a reply's passages beside it, so a reply needs no list of its own.
-            check.sources = [] if has_source_list(text) else _numbered(citation, sources, sample)
+            check.sources = (
+                [] if has_source_list(text) else _sources_by_number(citation, sources, sample)
+            )
         if not check.sources:
             check.fault = "dangling" if citation.source is None else "not_retrieved"
             doubt = _why_unsure(citation, sources, sample.trace)
@@ -137,7 +139,11 @@ class Citations(RagMetric):
         return check
 
     async def _rate(self, sample: Sample, checks: list[_Check]) -> None:
-        """Hold each source against its clause, or else its sentence, or with those beside it."""
+        """Rate whether each source supports its clause.
+
+        One that does not is tried on the whole sentence, and together with the clause's other
+        sources.
+        """
         own = [Attribution(check.citation.clause, check.texts) for check in checks]
         for check, rating in zip(checks, await support_each(self, sample, own), strict=True):
             check.rating = rating
@@ -146,7 +152,7 @@ class Citations(RagMetric):
             citation = check.citation
             if citation.clause != citation.claim:
                 retries.append((check, Attribution(citation.claim, check.texts)))
-            if others := self._shares_with(check, checks, sample):
+            if others := self._other_sources_of_clause(check, checks, sample):
                 retries.append((check, Attribution(citation.clause, (*check.texts, *others))))
         again = await support_each(self, sample, [asked for _, asked in retries])
         for (check, _), rating in zip(retries, again, strict=True):
@@ -158,8 +164,10 @@ class Citations(RagMetric):
         if self.engine != "judge" and not self._has_threshold():
             _doubt_paraphrases(checks, self._offline_engine(sample).support_threshold / 2)
 
-    def _shares_with(self, check: _Check, checks: list[_Check], sample: Sample) -> list[str]:
-        """Return the other sources of a clause, if this one may bear a part of it."""
+    def _other_sources_of_clause(
+        self, check: _Check, checks: list[_Check], sample: Sample
+    ) -> list[str]:
+        """Return the other sources of a clause, if this one may support a part of it."""
         place = (check.turn, check.citation.sentence, check.citation.clause)
         beside = [c for c in checks if (c.turn, c.citation.sentence, c.citation.clause) == place]
         others = [text for each in beside for text in each.texts if text not in check.texts]
@@ -271,7 +279,7 @@ def _names(source: Source) -> list[str]:
     return [*source.names, *(file.name for file in files), *stems]
 
 
-def _numbered(citation: Citation, sources: list[Source], sample: Sample) -> list[Source]:
+def _sources_by_number(citation: Citation, sources: list[Source], sample: Sample) -> list[Source]:
     """Return the source that starts with the mark's number, or else the passage at that place."""
     key, contexts = citation.key or "", sample.trace.contexts
     sources = [source for source in sources if source.passage is not None]

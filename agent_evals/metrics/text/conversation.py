@@ -61,7 +61,7 @@ class _ConversationMetric(TextMetric):
         said = await self._ask(sample, {str(turn + 1): shape for turn in turns}, **material)
         return {turn: said[str(turn + 1)] for turn in turns}
 
-    def _judged(
+    def _score_verdicts(
         self, sample: Sample, said: Mapping[int, Mapping[str, Any]], fine: str, *bad: str
     ) -> Score:
         """Tally the judge's verdicts on the turns. `bad` are those that are lapses."""
@@ -81,7 +81,7 @@ class _ConversationMetric(TextMetric):
         return Score(value=value, passed=self._passes(value, 1), reason=reason, evidence=evidence)
 
 
-def _earlier(sample: Sample) -> list[DialogueTurn]:
+def _earlier_turns(sample: Sample) -> list[DialogueTurn]:
     """Return the turns that the case starts from. They are context, and are not checked."""
     return exchanges(without_files(earlier_trace(sample.case)))
 
@@ -96,7 +96,7 @@ def _tool_results(talk: Sequence[DialogueTurn]) -> dict[str, Any]:
     return {"tool_results": results} if results else {}
 
 
-def _own(lapses: Sequence[Lapse], earlier: int) -> list[Lapse]:
+def _without_earlier_turns(lapses: Sequence[Lapse], earlier: int) -> list[Lapse]:
     """Drop the lapses of the first `earlier` turns, and count the turns from after those."""
     return [
         Lapse(turn - earlier, None if source is None else source - earlier, why)
@@ -164,8 +164,8 @@ class KnowledgeRetention(_ConversationMetric):
     async def _measure(self, sample: Sample) -> Score:
         talk, remembers = exchanges(sample.trace), sample.case.expected.remembers
         if remembers:
-            return self._recalls(talk, remembers)
-        earlier = _earlier(sample)
+            return self._score_recall(talk, remembers)
+        earlier = _earlier_turns(sample)
         if not (later := range(0 if earlier else 1, len(talk))):
             return Score.skipped(f"there is nothing to remember: {ONE_TURN}")
         if self.engine == "judge":
@@ -179,11 +179,16 @@ class KnowledgeRetention(_ConversationMetric):
                 if given["verdict"] != "nothing_to_remember" or given.get("needs_file")
             }
             return (
-                self._judged(sample, checked, _KEPT, *bad) if checked else Score.skipped(_NO_FACT)
+                self._score_verdicts(sample, checked, _KEPT, *bad)
+                if checked
+                else Score.skipped(_NO_FACT)
             )
         talk = earlier + exchanges(without_files(sample.trace))
         turns, lapses = find_lapses(talk)
-        turns, lapses = [turn for turn in turns if turn >= len(earlier)], _own(lapses, len(earlier))
+        turns, lapses = (
+            [turn for turn in turns if turn >= len(earlier)],
+            _without_earlier_turns(lapses, len(earlier)),
+        )
         language = language_of_all(turn.user for turn in talk) or ENGLISH
         if not turns and language in FOLLOWED_LANGUAGES:
             return Score.skipped(_NO_FACT)
@@ -195,7 +200,7 @@ class KnowledgeRetention(_ConversationMetric):
         doubts = [Doubt(why, 0)] if why else []
         return self._withhold_if_in_doubt(self._tally(len(turns), lapses, _KEPT), 1, doubts)
 
-    def _recalls(self, talk: list[DialogueTurn], facts: list[str]) -> Score:
+    def _score_recall(self, talk: list[DialogueTurn], facts: list[str]) -> Score:
         """Score the facts in the last reply. A closing "thanks" does not count as a turn."""
         if not talk:
             return Score.error("there is no answer to check")
@@ -241,7 +246,7 @@ class ContextConsistency(_ConversationMetric):
     nli: str | None = None
 
     async def _measure(self, sample: Sample) -> Score:
-        talk, earlier = exchanges(sample.trace), _earlier(sample)
+        talk, earlier = exchanges(sample.trace), _earlier_turns(sample)
         turns = range(0 if earlier else 1, len(talk))[-1 if self.turns == "last" else 0 :]
         if not turns:
             return Score.skipped(ONE_TURN)
@@ -249,7 +254,7 @@ class ContextConsistency(_ConversationMetric):
             verdict = one_of("consistent", "contradicts")
             shape = record(reason=TEXT, verdict=verdict, earlier_turn=NUMBER)
             said = await self._ask_per_turn(sample, turns, shape, **_tool_results(talk))
-            return self._judged(sample, said, "no contradiction", "contradicts")
+            return self._score_verdicts(sample, said, "no contradiction", "contradicts")
         trace = without_files(sample.trace)
         talk, local = earlier + exchanges(trace), self._local(languages_in(trace))
         turns = range(turns.start + len(earlier), len(talk))
@@ -261,7 +266,9 @@ class ContextConsistency(_ConversationMetric):
             for turn, rating in zip(turns, ratings, strict=True)
             if rating.holds
         ]
-        score = self._tally(len(turns), _own(lapses, len(earlier)), "no contradiction")
+        score = self._tally(
+            len(turns), _without_earlier_turns(lapses, len(earlier)), "no contradiction"
+        )
         score.value = 1 - max(rating.score for rating in ratings)
         unread = self._unread(files_in(sample.trace, role="assistant"))
         doubts = [Doubt(unread, 0)] if unread else []
@@ -288,7 +295,7 @@ class RoleAdherence(_ConversationMetric):
         shape = record(reason=TEXT, verdict=one_of("in_role", "out_of_role"))
         material = {"role": role, **_tool_results(exchanges(trace))}
         said = await self._ask_per_turn(sample, range(len(trace.outputs)), shape, **material)
-        return self._judged(sample, said, "kept to the role", "out_of_role")
+        return self._score_verdicts(sample, said, "kept to the role", "out_of_role")
 
 
 class ConversationalCoherence(_ConversationMetric):
@@ -306,7 +313,7 @@ class ConversationalCoherence(_ConversationMetric):
             return Score.skipped("there is no reply")
         shape = record(reason=TEXT, verdict=one_of("coherent", "incoherent"))
         said = await self._ask_per_turn(sample, range(len(sample.trace.outputs)), shape)
-        return self._judged(sample, said, "coherent", "incoherent")
+        return self._score_verdicts(sample, said, "coherent", "incoherent")
 
 
 class UserSatisfaction(_ConversationMetric):

@@ -30,11 +30,11 @@ _GRADE_IF_POSSIBLE = record(
 
 MOST_EXAMPLES = 10
 
-_EARNED = {"met": 1.0, "partly": 0.5, "not_met": 0.0}
+_CREDIT = {"met": 1.0, "partly": 0.5, "not_met": 0.0}
 _SHORTFALLS = {"partly": "is partly met", "not_met": "is not met"}
 
 
-class JudgedWork(TextMetric):
+class _JudgedWork(TextMetric):
     """A metric whose judge is shown what the agent was told, and all that it said and did."""
 
     rates_whole_conversation = True
@@ -65,7 +65,7 @@ class JudgedWork(TextMetric):
         return self._unread_files(sample) if given.get("needs_file") else ""
 
 
-def _record_of(sample: Sample, *, with_passages: bool = True) -> dict[str, Any]:
+def _material_of(sample: Sample, *, with_passages: bool = True) -> dict[str, Any]:
     """Return what a person would need to grade the work, starting with what cases share."""
     trace = sample.trace
     instructions = instructions_of(trace)
@@ -90,7 +90,7 @@ def _as_for_retrieval(reference: str) -> dict[str, Any]:
     return {"reference": numbered(split(reference)), **layout}
 
 
-class _Graded(JudgedWork):
+class _Graded(_JudgedWork):
     _grades: ClassVar[tuple[str, ...]] = ("overall",)
     _may_join: ClassVar[str | None] = None
 
@@ -101,16 +101,20 @@ class _Graded(JudgedWork):
             return self._unmeasured(unread)
         if sample.trace.contexts and "reference" in given:
             given |= _as_for_retrieval(given["reference"])
-        whole = _record_of(sample, with_passages="reference" not in given) | given
+        whole = _material_of(sample, with_passages="reference" not in given) | given
         slots = dict.fromkeys(
             self._grades, _GRADE_IF_POSSIBLE if sample.trace.answer_only else GRADE
         )
         question = Question(self.kind(), "graded", whole, slots, may_join=self._may_join)
         said = await self._verdicts(sample, question)
         doubt = next(filter(None, (self._doubt(sample, grade) for grade in said.values())), None)
-        return self._unmeasured(doubt) if doubt else self._from(said, len(sample.trace.outputs) - 1)
+        return (
+            self._unmeasured(doubt)
+            if doubt
+            else self._score_grades(said, len(sample.trace.outputs) - 1)
+        )
 
-    def _from(self, said: dict[str, Any], turn: int) -> Score:
+    def _score_grades(self, said: dict[str, Any], turn: int) -> Score:
         grade = said["overall"]
         value, reason = grade["score"] / 10, f"{grade['score']} of 10: {grade['reason']}"
         evidence = [Evidence(text=reason, turn=turn)] if value < BAR else []
@@ -139,7 +143,7 @@ class Quality(_Graded):
             return Score.error("there is no answer to grade")
         return await self._graded(sample, reference=sample.case.expected.output)
 
-    def _from(self, said: dict[str, Any], turn: int) -> Score:
+    def _score_grades(self, said: dict[str, Any], turn: int) -> Score:
         slots = self._grades
         value = fmean(said[name]["score"] for name in slots) / 10
         texts = {name: f"{name} {said[name]['score']}: {said[name]['reason']}" for name in slots}
@@ -215,7 +219,7 @@ class Example(Strict):
     criterion: str | None = None  # needed only if there are several
 
 
-class Criteria(JudgedWork):
+class Criteria(_JudgedWork):
     """How far the agent meets requirements written in plain words, as a judge sees it.
 
     Each criterion is met (1), partly met (0.5) or not met (0), and the value is their mean.
@@ -270,7 +274,7 @@ class Criteria(JudgedWork):
     def _scale(self) -> dict[str, float]:
         """Return the credit for each verdict, the best first."""
         if not self.levels:
-            return _EARNED
+            return _CREDIT
         best, *_, worst = numbers = sorted(self.levels, reverse=True)
         return {f"{number:g}": (number - worst) / (best - worst) for number in numbers}
 
@@ -311,10 +315,10 @@ class Criteria(JudgedWork):
         verdicts = [*self._scale(), *["cannot_tell"] * sample.trace.answer_only]
         return Question(
             self.kind(),
-            self.name if guides else "graded",  # no other metric should be swayed by them
-            {**_record_of(sample), "criteria": wanted, **guides},
+            self.name if guides else "graded",  # its own request, so guides sway no other metric
+            {**_material_of(sample), "criteria": wanted, **guides},
             dict.fromkeys(wanted, record(reason=TEXT, verdict=one_of(*verdicts))),
-            told=self._prompts(),
+            prompts=self._prompts(),
         )
 
     def _shortfall(self, given: dict[str, str]) -> str:

@@ -29,30 +29,32 @@ PARTLY_SUPPORTED = "only a judge can tell whether a sentence with partial suppor
 DEGREES = {"fully": 1.0, "partly": 0.5, "not_at_all": 0.0}
 
 # With one of these expectations, a case says whether declining to answer is right.
-_OF_THE_ANSWER = ("output", "contexts", "behavior", "key_points", "must_include")
+_ANSWER_EXPECTATIONS = ("output", "contexts", "behavior", "key_points", "must_include")
 
 
 class RagMetric(TextMetric):
     must_score = True
     engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
-    _fails_for_one: ClassVar[bool] = False  # whether one false sentence fails the whole text
+    _fails_for_one_sentence: ClassVar[bool] = (
+        False  # whether one false sentence fails the whole text
+    )
 
     def _score_by_support(
         self, sample: Sample, ratings: Sequence[Rating], *, exact: bool, **fields: Any
     ) -> Score:
         """Score a text by the support of its sentences."""
         is_judged = self.engine == "judge"
-        combine: Any = fmean if is_judged else min if self._fails_for_one else _coverage
+        combine: Any = fmean if is_judged else min if self._fails_for_one_sentence else _coverage
         bar = 1 if is_judged else self._offline_engine(sample).support_threshold
         value = combine([rating.score for rating in ratings])
         score = Score(value=value, passed=self._passes(value, bar, exact=exact), **fields)
         score.details["supported_share"] = fmean(rating.holds for rating in ratings)
         is_false = is_judged and any(rating.contradicted for rating in ratings)
-        if is_false and self._fails_for_one and self.threshold is not None:
+        if is_false and self._fails_for_one_sentence and self.threshold is not None:
             score.passed = False
             return score
         doubts = list(doubts_of(ratings, combine))
-        if score.passed and not is_judged:  # the other sentences cannot vouch for the weakest
+        if score.passed and not is_judged:  # a good mean must not hide a weak sentence
             weakest = min(rating.score for rating in ratings)
             doubts.append(Doubt(f"{PARTLY_SUPPORTED}: {score.reason}", weakest))
         return self._withhold_if_in_doubt(score, bar, doubts)
@@ -67,7 +69,7 @@ def score_when_absent(metric: Metric, case: Case, why: str) -> Score:
     """Score an abstention or a missing retrieval. It fails if the case expects otherwise."""
     expected = case.expected
     if not expected.contexts and abstains(expected.output or ""):
-        is_unasked = why != NO_RETRIEVAL and expected.stated().isdisjoint(_OF_THE_ANSWER)
+        is_unasked = why != NO_RETRIEVAL and expected.stated().isdisjoint(_ANSWER_EXPECTATIONS)
         # Declining the hard questions must not raise a mean that a gate reads.
         return Score.unavailable(why) if is_unasked else Score.skipped(why)
     reason = f"{why}, but the case expects {'contexts' if expected.contexts else 'an answer'}"
@@ -118,7 +120,7 @@ class Faithfulness(RagMetric):
     version = 3
     models = ("nli",)
     rests_on = ("replies", "passages")
-    _fails_for_one = True
+    _fails_for_one_sentence = True
 
     nli: str | None = None
 
@@ -139,9 +141,9 @@ class Faithfulness(RagMetric):
     async def _measure(self, sample: Sample) -> Score:
         trace = sample.trace
         earlier = _earlier_evidence(sample)
-        # Any earlier result can support an answer, but only a search calls for support.
-        goes_on = bool(trace.earlier_contexts or (earlier and sample.case.expected.output))
-        turns = _grounded_turns(trace, searched_before=goes_on and not trace.answer_only)
+        # Any earlier result may support an answer, but only a search makes support necessary.
+        is_continuation = bool(trace.earlier_contexts or (earlier and sample.case.expected.output))
+        turns = _grounded_turns(trace, searched_before=is_continuation and not trace.answer_only)
         if self.target:
             last = len(trace.outputs) - 1
             # The call that writes a target does not make its turn one that needs no passages.
@@ -184,7 +186,7 @@ class Faithfulness(RagMetric):
     ) -> list[tuple[int, Claim, dict[str, Any]]]:
         """Return each claim with its turn, and the indexes of its passages in the trace."""
         trace, about = sample.trace, turn_contexts(sample.trace)
-        shown = shown_passages(trace)
+        shown = _shown_passages(trace)
         places = list(shown.values())
         arrivals = [trace.contexts[place].turn for place in places]
         answers = [
@@ -206,7 +208,7 @@ class Faithfulness(RagMetric):
         ]
 
 
-def shown_passages(trace: Trace) -> dict[str, int]:
+def _shown_passages(trace: Trace) -> dict[str, int]:
     """Return the texts that the model was shown, in the order of the turns, with their indexes."""
     shown: dict[str, int] = {}
     for index, passage in sorted(enumerate(trace.contexts), key=lambda item: item[1].turn):
@@ -264,7 +266,7 @@ class AnswerRelevancy(RagMetric):
             return score_when_absent(self, sample.case, ABSTAINED)
         if self.engine == "judge":
             return self._withhold_if_in_doubt(
-                await self._judged(sample, about, answer), 0.7, doubts
+                await self._score_with_judge(sample, about, answer), 0.7, doubts
             )
         engine, answer = self._offline_engine(sample), without_inline(answer)
         rating = await call(engine.answer_relevance, without_inline(about["question"]), answer)
@@ -278,7 +280,7 @@ class AnswerRelevancy(RagMetric):
         doubts += doubts_of([rating], max)
         return self._withhold_if_in_doubt(score, engine.relevance_threshold, doubts)
 
-    async def _judged(self, sample: Sample, about: dict[str, Any], answer: str) -> Score:
+    async def _score_with_judge(self, sample: Sample, about: dict[str, Any], answer: str) -> Score:
         turn = len(sample.trace.outputs) - 1
         sentences = numbered(split(answer))
         slots = dict.fromkeys(sentences, one_of("relevant", "irrelevant", "courtesy"))

@@ -58,8 +58,8 @@ class _RetrievalMetric(RagMetric):
         passages = {i: p.text for i, p in enumerate(trace.contexts) if p.text.strip()}
         if sample.case.expected.contexts == [] and "contexts" in self.reads:
             reason = f"no passage was expected, and it retrieved {len(passages)}"
-            return self._exact(
-                float(not passages), 1, reason, _faults(passages, "was not expected")
+            return self._exact_score(
+                float(not passages), 1, reason, _passage_evidence(passages, "was not expected")
             )
         if not trace.retrieved and not trace.contexts:
             return score_when_absent(self, sample.case, NO_RETRIEVAL)
@@ -68,12 +68,14 @@ class _RetrievalMetric(RagMetric):
     @abstractmethod
     async def _rate(self, sample: Sample, passages: Passages) -> Score: ...
 
-    def _exact(self, value: float, bar: float, reason: str, evidence: list[Evidence]) -> Score:
+    def _exact_score(
+        self, value: float, bar: float, reason: str, evidence: list[Evidence]
+    ) -> Score:
         passed = self._passes(value, bar, exact=True)
         details = {"engine": "exact"}
         return Score(value=value, passed=passed, reason=reason, evidence=evidence, details=details)
 
-    async def _useful(
+    async def _rate_usefulness(
         self, sample: Sample, passages: Sequence[str], reference: str
     ) -> list[Rating]:
         """Rate whether each passage helps to arrive at the reference."""
@@ -113,7 +115,7 @@ async def _ask_per_passage(
     return [[reply[n] for reply in replies if n in reply] for n in numbered(passages)]
 
 
-def _faults(passages: Passages, fault: str) -> list[Evidence]:
+def _passage_evidence(passages: Passages, fault: str) -> list[Evidence]:
     return [
         Evidence.model_validate(
             {"text": f"passage {i + 1} {quote(text, 60)} {fault}", "passage": i}
@@ -130,20 +132,21 @@ def _average_precision(useful: Sequence[bool]) -> float:
 def _precision_doubts(ratings: Sequence[Rating]) -> Iterator[Doubt]:
     """Yield the values that precision could take, given the doubtful passages.
 
-    It is highest if those up to some rank are useful and no later one, and lowest if reversed.
+    Precision is highest if the doubtful passages are useful only up to some rank, and lowest if
+    they are useful only after some rank.
     """
     reasons = [rating.doubt for rating in ratings]
     doubtful = [place for place, reason in enumerate(reasons) if reason]
-    for turning in [*doubtful, len(ratings)] if doubtful else ():
+    for cutoff in [*doubtful, len(ratings)] if doubtful else ():
         for early in (True, False):
             useful = [
-                (place < turning) == early if reasons[place] else rating.holds
+                (place < cutoff) == early if reasons[place] else rating.holds
                 for place, rating in enumerate(ratings)
             ]
             yield Doubt(reasons[doubtful[0]], _average_precision(useful))
 
 
-def _holds(passage: str, expected: str) -> bool:
+def _has_expected_text(passage: str, expected: str) -> bool:
     """Return whether a passage contains the expected text, or is at least half of it."""
     return mentions(passage, expected) or (
         len(passage) * 2 >= len(expected) and mentions(expected, passage)
@@ -184,16 +187,18 @@ class ContextPrecision(_RetrievalMetric):
         expected, texts = sample.case.expected, list(passages.values())
         reference = expected.output or sample.trace.output or ""
         if expected.contexts:
-            useful = [any(_holds(text, due) for due in expected.contexts) for text in texts]
+            useful = [
+                any(_has_expected_text(text, due) for due in expected.contexts) for text in texts
+            ]
         elif abstains(reference):
             return Score.skipped("there is no expected.contexts, reference or answer to go by")
         else:
-            ratings = await self._useful(sample, texts, reference)
+            ratings = await self._rate_usefulness(sample, texts, reference)
             useful = [rating.holds for rating in ratings]
         ranks = [rank for rank, is_useful in enumerate(useful, 1) if is_useful]
         value = _average_precision(useful)
         ahead = list(zip(passages.items(), useful, strict=True))[: ranks[-1] if ranks else None]
-        evidence = _faults(
+        evidence = _passage_evidence(
             dict(item for item, is_useful in ahead if not is_useful), "is not useful"
         )
         reason = f"{len(ranks)} of {count(len(texts), 'passage')} useful"
@@ -201,7 +206,7 @@ class ContextPrecision(_RetrievalMetric):
         if not texts:
             reason = "no passage was retrieved"
         if expected.contexts or not texts:
-            return self._exact(value, 0.5, reason, evidence)
+            return self._exact_score(value, 0.5, reason, evidence)
         passed, details = self._passes(value, 0.5), {"useful": useful}
         score = Score(value=value, passed=passed, reason=reason, evidence=evidence, details=details)
         return self._withhold_if_in_doubt(score, 0.5, _precision_doubts(ratings))
@@ -239,12 +244,14 @@ class ContextRecall(_RetrievalMetric):
             evidence = [
                 Evidence(text=f"{quote(due)} was not retrieved", expected=due)
                 for due in expected.contexts
-                if not any(_holds(text, due) for text in texts)
+                if not any(_has_expected_text(text, due) for text in texts)
             ]
             reason = (
                 join_reasons(e.text for e in evidence) or "every expected passage was retrieved"
             )
-            return self._exact(1 - len(evidence) / len(expected.contexts), 1, reason, evidence)
+            return self._exact_score(
+                1 - len(evidence) / len(expected.contexts), 1, reason, evidence
+            )
         about = question_material(sample.trace)
         reference = Answer(expected.output or "", about, len(texts), is_reference=True)
         (claims,) = await support(self, sample, [reference], texts)
@@ -301,7 +308,7 @@ class ContextRelevance(_RetrievalMetric):
             value=value,
             passed=self._passes(value, bar, exact=not texts),
             reason=f"{len(texts) - len(off_topic)} of {count(len(texts), 'passage')} relevant",
-            evidence=_faults(off_topic, "does not bear on the question"),
+            evidence=_passage_evidence(off_topic, "does not bear on the question"),
             details={
                 "passages": [
                     {"passage": i, "score": s, "relevant": s >= bar} for i, s in rated.items()
@@ -350,8 +357,8 @@ class NoiseSensitivity(_RetrievalMetric):
             return score_when_absent(self, sample.case, ABSTAINED)
         (claims,), useful, right = await asyncio.gather(
             support(self, sample, [Answer(answer, turn_contexts(trace)[-1], len(texts))], texts),
-            self._useful(sample, texts, reference),
-            self._right(sample, answer, reference),
+            self._rate_usefulness(sample, texts, reference),
+            self._rate_against_reference(sample, answer, reference),
         )
         if not claims:
             return score_when_absent(self, sample.case, ABSTAINED)
@@ -388,7 +395,9 @@ class NoiseSensitivity(_RetrievalMetric):
         doubts = [Doubt(whys[0], n / len(claims)) for n in (sure, sure + len(whys)) if whys]
         return self._withhold_if_in_doubt(score, 0.2, doubts)
 
-    async def _right(self, sample: Sample, answer: str, reference: str) -> dict[int, Rating]:
+    async def _rate_against_reference(
+        self, sample: Sample, answer: str, reference: str
+    ) -> dict[int, Rating]:
         """Rate whether the reference supports each sentence of the answer, by its position."""
         about = question_material(sample.trace)
         if self.engine != "judge":

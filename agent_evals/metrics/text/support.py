@@ -113,7 +113,10 @@ async def support(
     pieces = [_pieces(answer.text, text) for answer, text in zip(answers, written, strict=True)]
     both = list(zip(answers, pieces, strict=True))
     if metric.engine == "judge":
-        asked = (_judged(sample, answer, own, passages[: answer.passages]) for answer, own in both)
+        asked = (
+            _rate_with_judge(sample, answer, own, passages[: answer.passages])
+            for answer, own in both
+        )
         ratings = await asyncio.gather(*asked)
     else:
         texts = list(map(without_inline, passages))
@@ -121,7 +124,7 @@ async def support(
     unread = metric._unread_in(passages)
     return [
         [
-            Claim(place, own[place].text, _with(unread, rating), own[place].start)
+            Claim(place, own[place].text, _doubted_if_unread(unread, rating), own[place].start)
             for place, rating in enumerate(rated)
             if rating
         ]
@@ -143,7 +146,7 @@ def _pieces(text: str, written: str) -> list[_Piece]:
     ]
 
 
-def _with(unread: str, rating: Rating) -> Rating:
+def _doubted_if_unread(unread: str, rating: Rating) -> Rating:
     """Mark a rating as doubtful if an unread file could support it, unless it is contradicted."""
     return replace(rating, may_be_higher=unread) if unread and not rating.contradicted else rating
 
@@ -161,8 +164,8 @@ def _rate_offline(
     found = iter(engine.support(statements, passages))
     rated = []
     for (answer, own), (_, pieces) in zip(claims, answers, strict=True):
-        all_ = [(next(found) if answer.passages else _NO_PASSAGE) if c else None for c in own]
-        kept = _drop_non_claims(answer, pieces, all_)
+        ratings = [(next(found) if answer.passages else _NO_PASSAGE) if c else None for c in own]
+        kept = _drop_non_claims(answer, pieces, ratings)
         rated.append(_with_doubtful_headings(answer, pieces, kept, passages))
     return rated
 
@@ -170,7 +173,7 @@ def _rate_offline(
 def _with_doubtful_headings(
     answer: Answer, pieces: Sequence[_Piece], ratings: list[Rating | None], passages: Sequence[str]
 ) -> list[Rating | None]:
-    """Put in doubt each heading that qualifies its topic in a way that came from nowhere."""
+    """Doubt each heading with a qualifier that no passage, question or prose has."""
     if answer.is_reference or not any(ratings) or all(p.role != "heading" for p in pieces):
         return ratings
     if likely_language(answer.text) not in (ENGLISH, None):
@@ -191,8 +194,10 @@ def _drop_non_claims(
     answer: Answer, pieces: Sequence[_Piece], ratings: Sequence[Rating | None]
 ) -> list[Rating | None]:
     """Drop the ratings of a bare "Yes.", and of headings, tables and code that are not false."""
-    but_yes = [None if is_yes_or_no(p.text) else r for p, r in zip(pieces, ratings, strict=True)]
-    kept = _only_prose(pieces, but_yes, ("heading", "header", "row", "code"))
+    without_yes_or_no = [
+        None if is_yes_or_no(p.text) else r for p, r in zip(pieces, ratings, strict=True)
+    ]
+    kept = _only_prose(pieces, without_yes_or_no, ("heading", "header", "row", "code"))
     if any(kept) or not answer.passages:
         return kept if any(kept) else list(ratings)
     unsure = Rating(0.0, False, (), _BARE_REPLY, may_be_higher=_BARE_REPLY)
@@ -202,7 +207,7 @@ def _drop_non_claims(
 def _only_prose(
     pieces: Sequence[_Piece], ratings: Sequence[Rating | None], excused: Collection[Role]
 ) -> list[Rating | None]:
-    """Drop the ratings of the list of sources, and of `excused` parts that nothing speaks against.
+    """Drop the ratings of the list of sources, and of `excused` roles unless they are false.
 
     A table or a block of code counts in full if it is all that the text has to say.
     """
@@ -218,7 +223,7 @@ def _only_prose(
     return kept if any(kept) else [r if role in ("row", "code") else None for role, r in rated]
 
 
-async def _judged(
+async def _rate_with_judge(
     sample: Sample, answer: Answer, pieces: Sequence[_Piece], passages: Sequence[str]
 ) -> list[Rating | None]:
     if not passages:
@@ -271,13 +276,13 @@ async def support_each(
     distinct = sorted(set(asked), key=lambda each: (each.sources, each.sentence))
     if metric.engine == "judge":
         groups = await asyncio.gather(
-            *(_judged_each(sample, group) for group in _fitting(distinct))
+            *(_rate_each_with_judge(sample, group) for group in _request_groups(distinct))
         )
         ratings = [rating for group in groups for rating in group]
     else:
         ratings = await _rate_each_offline(metric._offline_engine(sample), distinct)
     found = dict(zip(distinct, ratings, strict=True))
-    return [_with(metric._unread_in(each.sources), found[each]) for each in asked]
+    return [_doubted_if_unread(metric._unread_in(each.sources), found[each]) for each in asked]
 
 
 async def _rate_each_offline(engine: OfflineEngine, asked: Sequence[Attribution]) -> list[Rating]:
@@ -289,7 +294,7 @@ async def _rate_each_offline(engine: OfflineEngine, asked: Sequence[Attribution]
     return [rating for ratings in await asyncio.gather(*jobs) for rating in ratings]
 
 
-def _fitting(asked: Sequence[Attribution]) -> Iterator[list[Attribution]]:
+def _request_groups(asked: Sequence[Attribution]) -> Iterator[list[Attribution]]:
     """Yield groups that fit one request each with their sources, unless one source is too long."""
     group: list[Attribution] = []
     texts: set[str] = set()
@@ -304,7 +309,7 @@ def _fitting(asked: Sequence[Attribution]) -> Iterator[list[Attribution]]:
         yield group
 
 
-async def _judged_each(sample: Sample, asked: Sequence[Attribution]) -> list[Rating]:
+async def _rate_each_with_judge(sample: Sample, asked: Sequence[Attribution]) -> list[Rating]:
     texts = list(dict.fromkeys(text for each in asked for text in each.sources))
     cited = [[texts.index(text) for text in each.sources] for each in asked]
     claims = {
