@@ -243,8 +243,10 @@ class Tally:
         case = self.cases.get(case_id)
         return case.source[0] if case and case.source else case_id
 
-    def by_family(self, series: Mapping[str, Values]) -> dict[str, Values]:
+    def by_family(self, series: Mapping[str, Values]) -> Mapping[str, Values]:
         """Merge each case with those derived from it, since they are not independent."""
+        if not any(case.source for case in self.cases.values()):
+            return series
         merged: dict[str, Values] = {}
         for case_id, values in series.items():
             merged.setdefault(self.family_of(case_id), []).extend(values)

@@ -11,7 +11,6 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    PrivateAttr,
     ValidationError,
     field_validator,
     model_validator,
@@ -341,8 +340,21 @@ class Case(Strict):
     trace_gaps: list[Gap] | None = None
     trial: int | None = Field(None, ge=0)
 
-    _origin: str = PrivateAttr("")
-    _unmapped: tuple[str, ...] = PrivateAttr(())  # columns that were only presumed to be metadata
+    def _private(self) -> dict[str, Any]:
+        """Return the private values, which pydantic copies with the case.
+
+        Declaring them as `PrivateAttr` would add a fifth to the time of validating each case.
+        """
+        return self.__pydantic_private__ or {}
+
+    @property
+    def _unmapped(self) -> tuple[str, ...]:
+        """The columns that were only presumed to be metadata."""
+        return tuple(self._private().get("unmapped", ()))
+
+    @_unmapped.setter
+    def _unmapped(self, columns: tuple[str, ...]) -> None:
+        self.__pydantic_private__ = self._private() | {"unmapped": columns}
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -378,7 +390,7 @@ class Case(Strict):
     @property
     def origin(self) -> str:
         """The case's name for error messages, with its file and line if it came from a file."""
-        place = (self.__pydantic_private__ or {}).get("_origin")  # the attribute is slow to get
+        place = self._private().get("origin")
         return f"{place}: case {self.id!r}" if place else f"case {self.id!r}"
 
     def read_from(self, place: str) -> Self:
@@ -387,7 +399,7 @@ class Case(Strict):
         Args:
             place: The file and line, as error messages should show them.
         """
-        self._origin = place
+        self.__pydantic_private__ = self._private() | {"origin": place}
         return self
 
     def expectations(self) -> set[str]:

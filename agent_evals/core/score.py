@@ -22,7 +22,7 @@ from agent_evals.core.models import as_list
 from agent_evals.core.targets import ANSWER, find_nearest, text_at
 from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
-from agent_evals.core.values import plain
+from agent_evals.core.values import SCALARS, plain
 
 FEEDBACK = "user_feedback"  # the name of the score that holds what a user thought of an answer
 
@@ -176,13 +176,21 @@ class Result(BaseModel):
     @field_serializer("case")
     def _as_written(self, case: Case, info: SerializationInfo) -> Any:
         # To leave out a default that is a model, pydantic would build one each time.
-        parts = {"expected": case.expected, "given": None if case.given.is_empty() else case.given}
-        fields = case.model_dump(exclude_defaults=True, exclude={*parts})
-        for name, part in parts.items():
-            if part and (written := part.model_dump(exclude_defaults=True)):
-                fields[name] = written
+        fields = _without_defaults(case, exclude={"expected", "given"})
+        if expected := _without_defaults(case.expected):
+            fields["expected"] = expected
+        if not case.given.is_empty():
+            fields["given"] = _without_defaults(case.given)
         bulk = ("expected", "messages", "tool_calls") if info.mode_is_json() else ()
-        return {name: value if name in bulk else plain(value) for name, value in fields.items()}
+        for name, value in fields.items():
+            if name not in bulk and type(value) not in SCALARS:
+                fields[name] = plain(value)
+        return fields
+
+
+def _without_defaults(model: BaseModel, exclude: set[str] | None = None) -> Any:
+    """Do what `model_dump(exclude_defaults=True)` does, without the cost of its other options."""
+    return model.__pydantic_serializer__.to_python(model, exclude_defaults=True, exclude=exclude)
 
 
 def failed_scores(result: Result) -> dict[str, Score]:

@@ -376,7 +376,10 @@ class Trace(BaseModel):
         Args:
             part: Its name, such as "calls", "replies" or "passages".
         """
-        return next((gap.reason for gap in self.gaps if part in gap.hides), None)
+        for gap in self.gaps:
+            if part in gap.hides:
+                return gap.reason
+        return None
 
     @computed_field  # type: ignore[prop-decorator]
     @property

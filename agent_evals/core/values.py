@@ -13,6 +13,8 @@ from pydantic_core import to_jsonable_python
 SCALARS = frozenset({str, int, float, bool, type(None)})
 MAPPING = (dict, Mapping)
 
+_as_json = json.JSONEncoder(ensure_ascii=False).encode  # `json.dumps` would make one for each call
+
 
 def opaque(value: object) -> str:
     """Return a text for an object with no JSON form, leaving out its memory address."""
@@ -39,11 +41,11 @@ def plain(value: Any) -> Any:
 
 
 def is_flat(value: Any) -> bool:
-    """Return whether it is a dictionary of scalars with no `$` keys, as most arguments are."""
+    """Return whether it is a dictionary of scalars with no `$` in a key, as most arguments are."""
     if type(value) is not dict:
         return False
     for key, item in value.items():
-        if type(item) not in SCALARS or type(key) is not str or key[:1] == "$":
+        if type(item) not in SCALARS or type(key) is not str or "$" in key:
             return False
     return True
 
@@ -90,7 +92,7 @@ def clip(text: str, limit: int = 80) -> str:
 
 def quote(value: Any, limit: int = 80) -> str:
     """Return a value as short JSON, so that `"4"` and `4` look different in a reason."""
-    text = json.dumps(plain(value), ensure_ascii=False)
+    text = _as_json(plain(value))
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from agent_evals.core.changes import path_of
 from agent_evals.core.matchers import OTHERS, is_number, matcher
-from agent_evals.core.values import is_flat, quote
+from agent_evals.core.values import SCALARS, quote
 from agent_evals.language.normalize import StringRule, normalise
 from agent_evals.metrics.pairing import best_pairs
 from agent_evals.traces.schemas import Schema, search
@@ -75,7 +75,7 @@ class Comparer:
             if not self._same_by_default(expected, got, node):
                 yield WrongArgument(path, expected, got)
         elif operator is None and isinstance(expected, dict) and isinstance(got, dict):
-            for key in self._keys(expected, got):
+            for key in self._keys_to_compare(expected, got):
                 sides = expected.get(key, ABSENT), got.get(key, ABSENT)
                 yield from self._compare(*sides, node.field(key), (*path, key))
         elif self.lists == "ordered" and _equally_long(expected, got):
@@ -84,10 +84,10 @@ class Comparer:
         elif not self._leaf_fits(operator, operand, got, node):
             yield WrongArgument(path, expected, got)
 
-    def _keys(self, expected: dict[str, Any], got: dict[str, Any]) -> list[str]:
-        if self.parts or OTHERS in expected:
-            return [key for key in expected if key != OTHERS]
-        return [*expected | got]
+    def _keys_to_compare(self, expected: dict[str, Any], got: dict[str, Any]) -> list[str]:
+        allows_others = self.parts or OTHERS in expected
+        keys = [key for key in expected if key != OTHERS] if allows_others else expected | got
+        return [k for k in keys if not _is_copy(expected.get(k, ABSENT), got.get(k, ABSENT))]
 
     def _fits(self, expected: Any, got: Any, node: "_SchemaNode") -> bool:
         return next(self._compare(expected, got, node, ()), None) is None
@@ -119,11 +119,20 @@ class Comparer:
 
 def _is_copy(expected: Any, got: Any) -> bool:
     """Return whether the values are plainly the same. `==` alone would take true for 1."""
-    if expected != got:
+    return bool(expected == got) and _has_same_types(expected, got)
+
+
+def _has_same_types(expected: Any, got: Any) -> bool:
+    """Return whether two equal values are JSON data of the same types, with no matcher."""
+    kind = type(expected)
+    if kind is not type(got):
         return False
-    if is_flat(expected):
-        return [*map(type, expected.values())] == [type(got[key]) for key in expected]
-    return (text := repr(expected)) == repr(got) and "'$" not in text
+    if kind is dict:
+        for key, value in expected.items():
+            if type(key) is not str or "$" in key or not _has_same_types(value, got[key]):
+                return False
+        return True
+    return all(map(_has_same_types, expected, got)) if kind is list else kind in SCALARS
 
 
 def _root(schema: Schema | None) -> "_SchemaNode":

@@ -240,7 +240,11 @@ async def _measure_answer(
         return Score.skipped(f"the run ended {trace.status} as expected, so it has no answer")
     if trace.gaps and metric.parts() is None:
         given = replace(sample, trace=complete_parts(trace))
-    score = _with_valid_evidence(await _measure_with_timeout(metric, given, options.timeout), trace)
+    if isinstance(metric, BuiltIn):
+        score = await _attempt(metric, given)
+    else:
+        score = await _attempt_with_timeout(metric, given, options.timeout)
+    score = _with_valid_evidence(score, trace)
     if isinstance(metric, MemberMetric):
         score = metric._with_names_checked(sample, score)
     is_in_doubt = trace.text_only and score.passed and isinstance(metric, BuiltIn)
@@ -253,9 +257,7 @@ def _lacks(case: Case, expectations: Iterable[str]) -> bool:
     return case.expected.stated().isdisjoint(expectations)
 
 
-async def _measure_with_timeout(metric: Metric, sample: Sample, timeout: float | None) -> Score:
-    if isinstance(metric, BuiltIn):
-        return await _attempt(metric, sample)
+async def _attempt_with_timeout(metric: Metric, sample: Sample, timeout: float | None) -> Score:
     task = asyncio.create_task(_attempt(metric, sample))
     if await wait_or_cancel(task, timeout) and not task.cancelled():
         return task.result()
@@ -280,9 +282,9 @@ async def _attempt(metric: Metric, sample: Sample) -> Score:
 
 
 def _with_valid_evidence(score: Score, trace: Trace) -> Score:
-    calls = range(len(trace.tool_calls))
-    if stray := [e.call for e in score.evidence if e.call is not None and e.call not in calls]:
-        return Score.error(f"its evidence points at call {stray[0]}, which the trace does not have")
+    for item in score.evidence:
+        if (call := item.call) is not None and call not in range(len(trace.tool_calls)):
+            return Score.error(f"its evidence points at call {call}, which the trace does not have")
     return score
 
 
@@ -313,7 +315,9 @@ def _against_threshold(metric: Metric, outcome: Score) -> Score:
             passed = passed and not any(item.forbidden for item in outcome.evidence)
     is_ours = type(metric).__module__.startswith("agent_evals.metrics.")
     score = outcome if is_ours else outcome.model_copy()  # a user may return one score many times
-    score.passed, score.reason = passed, reason
+    score.passed = passed
+    if reason != score.reason:
+        score.reason = reason
     return score
 
 

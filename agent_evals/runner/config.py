@@ -275,7 +275,8 @@ def _checked_trials(
         return trials, TrialCounts.of(trials, check, check_recording)
     rules = settings.result_rules()
     with gc_paused():  # building a recording's trace checks it too
-        trials = [Trial(t.index, t.case, t.number, recorded_trace(t.case, rules)) for t in trials]
+        for trial in trials:
+            trial.trace = recorded_trace(trial.case, rules)
     return trials, TrialCounts.of(trials, check)
 
 

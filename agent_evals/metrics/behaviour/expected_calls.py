@@ -146,7 +146,7 @@ class ExpectedCallsMetric(Share, UsesReadOnly, MemberMetric):
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class CallComparer:
     """Compares the expected calls of a case with the calls of its trace, both by index."""
 
@@ -156,6 +156,7 @@ class CallComparer:
     run_status: Status = "ok"  # as the case expects it
     agents: Sequence[str] = ()  # those that it expects to work
     _runs: dict[str, set[int]] = field(default_factory=dict)  # by agent
+    _differences: dict[tuple[int, int], list[WrongArgument]] = field(default_factory=dict)
 
     def needless_wrappers(self) -> set[str]:
         """Return the user's tools that ran only members of which the case expects nothing."""
@@ -174,11 +175,11 @@ class CallComparer:
 
     def fits(self, wanted: int, made: int) -> bool:
         expected, call = self.expected[wanted], self.trace.tool_calls[made]
+        name, args = expected.name, expected.args
         has_place = expected.node is not None or expected.agent is not None
-        if expected.name != call.name or (has_place and not self.is_in_place(wanted, made)):
+        if name != call.name or (has_place and not self.is_in_place(wanted, made)):
             return False
-        schema = self.trace.tools.get(call.name)
-        return expected.args is None or self.values.same(expected.args, call.args, schema)
+        return args is None or self.values.same(args, call.args, self.trace.tools.get(name))
 
     def is_in_place(self, wanted: int, made: int) -> bool:
         """Return whether the expected agent made the call, in the expected node or inside it."""
@@ -210,9 +211,12 @@ class CallComparer:
         expected, call = self.expected[wanted], self.trace.tool_calls[made]
         if expected.args is None:
             return []
-        return list(
-            self.values.differences(expected.args, call.args, self.trace.tools.get(call.name))
-        )
+        if (wanted, made) not in self._differences:
+            found = self.values.differences(
+                expected.args, call.args, self.trace.tools.get(call.name)
+            )
+            self._differences[wanted, made] = list(found)
+        return self._differences[wanted, made]
 
     def share_right(self, wanted: int, made: int) -> float:
         """Return the share of right arguments among those that were expected or wrongly added."""

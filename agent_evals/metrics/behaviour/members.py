@@ -72,7 +72,8 @@ class MemberMetric(BuiltIn):
         return []
 
     def _named_agents(self, case: Case) -> list[str]:
-        return [*filter(None, [self.agent]), *self._agents_in(case)]
+        in_case = self._agents_in(case)
+        return [self.agent, *in_case] if self.agent else in_case
 
     def _own_calls(self, trace: Trace) -> list[int]:
         """Return the indexes of the calls that this metric is about."""
@@ -87,9 +88,8 @@ class MemberMetric(BuiltIn):
         A trace of a server or of spans knows only the members that worked in it. So another name
         is only noted, and the run is inconclusive if none of its traces knows that name.
         """
-        trace = sample.trace
-        named, reads = self._named_agents(sample.case), self.expectations()
-        if not named or (score.status == "skipped" and reads and not score.caveats):
+        trace, named = sample.trace, self._named_agents(sample.case)
+        if not named or (score.status == "skipped" and self.expectations() and not score.caveats):
             return score
         if not shows_members(trace):
             is_check = self.threshold is not None or score.passed is not None

@@ -1,6 +1,6 @@
 """Metrics of whether the agent called the right tools."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import replace
 from typing import Literal
 
@@ -85,9 +85,15 @@ class _ToolMetric(ExpectedCallsMetric):
             score.caveats = [_doubt_about(trace)]
         if score.value != 1:
             score.reason += _member_hint(score, trace) or self._read_only_hint(score, trace)
-        elif optional := sum(not self._is_ignored(call.name) for call in expected) - len(wanted):
+        elif optional := self._excused_count(expected, wanted):
             score.reason += f"; this conversation did not require {count(optional, 'look-up')}"
         return score
+
+    def _excused_count(self, expected: list[ExpectedCall], wanted: Sized) -> int:
+        """Return how many of the expected calls are neither wanted nor ignored."""
+        if len(wanted) == len(expected):
+            return 0
+        return sum(not self._is_ignored(call.name) for call in expected) - len(wanted)
 
     def _read_only_hint(self, score: Score, trace: Trace) -> str:
         """Suggest a `read_only` setting if extra calls are the only fault, and it is not set.
@@ -128,7 +134,7 @@ class _ToolMetric(ExpectedCallsMetric):
             return not (self._is_ignored(tool) or self._is_read_only(tool, trace))
 
         bases = self._basis_of_matches(trace, score, wanted)
-        if len(wanted) < sum(not self._is_ignored(call.name) for call in expected):
+        if self._excused_count(expected, wanted):
             bases.append(Basis(["inputs"]))  # the user may have named a look-up that was excused
         if self._counts_extras() or not wanted:
             bases.append(Basis(["calls"], may_be_extra))
@@ -225,11 +231,12 @@ def _near_miss(calls: CallComparer, wanted: int, made: int) -> str:
 
 def _usable(calls: CallComparer, wanted: list[int], made: list[int]) -> list[int]:
     """Return the calls that did not fail, or that failed as some expectation says they should."""
-    failed = {j for j in made if calls.trace.tool_calls[j].failed}
-    if failed:
-        near = calls.could_fit(sorted(failed))
-        may_fail = (i for i in wanted if calls.expected[i].status or calls.run_status != "ok")
-        failed -= {j for i in may_fail for j in near(i) if calls.meets(i, j)}
+    actual = calls.trace.tool_calls
+    if not (failed := {j for j in made if actual[j].failed}):
+        return made
+    near = calls.could_fit(sorted(failed))
+    may_fail = (i for i in wanted if calls.expected[i].status or calls.run_status != "ok")
+    failed -= {j for i in may_fail for j in near(i) if calls.meets(i, j)}
     return [j for j in made if j not in failed]
 
 
@@ -353,14 +360,14 @@ class ToolCorrectness(_ToolMetric):
         if len(pairs) == len(wanted) == len(made):
             details = {"precision": 1.0, "recall": 1.0, "pairs": pairs, "left_out": []}
             return Score(value=1.0, reason=_all_made(wanted), details=details)
-        due = {calls.expected[i].name for i in wanted}
+        due, unmatched = {calls.expected[i].name for i in wanted}, left_over(made, pairs, 1)
         left_out = [
             j
-            for j in left_over(made, pairs, 1)
+            for j in unmatched
             if actual[j].failed and (self.failed == "ignore" or actual[j].name in due)
         ]
         free = set(left_out)
-        unpaired = [j for j in left_over(made, pairs, 1) if j not in free]
+        unpaired = [j for j in unmatched if j not in free]
         extra = self._extra(calls, unpaired)
         missing = left_over(wanted, pairs, 0)
         value, shares = agreement(len(pairs), len(wanted), len(pairs) + len(extra), self.mode)
