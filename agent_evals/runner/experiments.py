@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from os import PathLike
-from os.path import getmtime
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -24,7 +23,7 @@ from agent_evals.runner.execution.engine import OnResult
 from agent_evals.runner.execution.rounds import OnStart, run_plans
 from agent_evals.runner.execution.writer import new_folder
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.storage.store import EXPERIMENT, HEADER, RUNS, Run, load_run
+from agent_evals.runner.storage.store import EXPERIMENT, HEADER, RUNS, Run, load_run, stored_runs
 from agent_evals.runtime.secrets import redacted
 
 FORMAT = 1
@@ -97,10 +96,10 @@ def _experiment(folder: Path, manifest: Manifest, runs: dict[str, Run]) -> Exper
 
 
 def _latest(wanted: Manifest) -> Path:
-    for path in sorted(RUNS.glob(f"*/{EXPERIMENT}"), key=getmtime, reverse=True):
-        with suppress(UsageError):
-            if read_manifest(path.parent).name == wanted.name:
-                return path.parent
+    for run in stored_runs():
+        with suppress(UsageError):  # the run is not part of an experiment
+            if read_manifest(run.parent).name == wanted.name:
+                return run.parent
     raise UsageError(f"there is no run of {wanted.name!r} under {RUNS} to resume; name its folder")
 
 

@@ -221,6 +221,14 @@ def test_resuming_takes_the_last_experiment_whatever_its_folder_is_called():
     assert experiment(str.upper, CASES[:2], variants, resume=True).path == last.path
 
 
+def test_resuming_takes_the_experiment_that_started_last_whenever_its_files_were_written():
+    variants = {"a": {}, "b": {}}
+    first = experiment(str.upper, CASES[:2], variants, out=".agent-evals/runs/monday")
+    last = experiment(str.upper, CASES[:2], variants)
+    os.utime(last.path / "experiment.json", (0, 0))
+    assert experiment(str.upper, CASES[:2], variants, resume=True).path == last.path != first.path
+
+
 def test_variants_do_not_share_tapes():
     suite = Suite.load(write_suite(replay={"mode": "auto"}), replay={"mode": "strict"})
     replay = suite.as_variant("small").content.replay
