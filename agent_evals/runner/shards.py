@@ -7,11 +7,10 @@ from pathlib import Path
 
 from agent_evals.core.errors import UsageError
 from agent_evals.files.disk import json_bytes, write_atomically
-from agent_evals.runner.execution.code_digests import VERSION
+from agent_evals.runner.execution.code_digests import VERSION, differences, read_sources
 from agent_evals.runner.planning.plan import Plan, only_cases
 from agent_evals.runner.storage.folder import FolderWriter
-from agent_evals.runner.storage.sources import SOURCES, differences, read_sources
-from agent_evals.runner.storage.store import HEADER, Run, load_run, stored_baseline
+from agent_evals.runner.storage.store import HEADER, SOURCES, Run, load_run, stored_baseline
 
 # The warning of a shard of format 1 or 2.
 _OLD_SHARD_WARNING = "this is one shard: merge them all, and take the verdict of the whole"

@@ -10,11 +10,16 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest
 from agent_evals.files.disk import write_atomically
-from agent_evals.runner.execution.code_digests import Code, code_of, edit_message
+from agent_evals.runner.execution.code_digests import (
+    Code,
+    SourceLog,
+    code_of,
+    edit_message,
+    edited_since,
+)
 from agent_evals.runner.options import OPTIONS
 from agent_evals.runner.planning.plan import Plan, Trial
 from agent_evals.runner.storage.folder import RUN_FILES, FolderWriter
-from agent_evals.runner.storage.sources import SourceLog, edited_since
 from agent_evals.runner.storage.store import (
     FORMAT,
     NAME_TIME,

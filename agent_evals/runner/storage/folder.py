@@ -16,11 +16,11 @@ from agent_evals.files.disk import locked, refuse_existing, write_atomically
 from agent_evals.runner.storage.baselines import save_baseline
 from agent_evals.runner.storage.masking import stored_result
 from agent_evals.runner.storage.results import PROMPTS, ResultIndex
-from agent_evals.runner.storage.sources import SOURCES
 from agent_evals.runner.storage.store import (
     BASELINE,
     HEADER,
     RESULTS,
+    SOURCES,
     Header,
     Run,
     read_header,

@@ -238,6 +238,7 @@ RUNS = Path(".agent-evals/runs")
 NAME_TIME = "%Y%m%d-%H%M%S-%f"  # begins the default name of a run's folder
 HEADER = "run.json"
 RESULTS = "results.jsonl"
+SOURCES = "sources.jsonl"
 EXPERIMENT = "experiment.json"
 BASELINE = "against.json"  # a copy of the baseline that the run was held against
 
