@@ -79,6 +79,8 @@ class CaseTest(pytest.Item):
 
 
 class Runs:
+    """The stored runs of one pytest session, one for each suite and variant."""
+
     def __init__(self) -> None:
         self.writers: dict[tuple[str, str | None], RunWriter] = {}
         self.lines: list[str] = []

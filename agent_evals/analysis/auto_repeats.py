@@ -12,15 +12,15 @@ from agent_evals.analysis.statistics import paired_test
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured
 from agent_evals.core.metric import ROUNDING
 
-CLEAR_DROP = 0.10  # beyond the allowance; a run stops early only when it can rule this out
-STANDARD_ERRORS = 2.25  # by which it must be ruled out, or a level be cleared
+CLEAR_DROP = 0.10  # a run stops early only if it rules out this drop beyond the allowed one
+STANDARD_ERRORS = 2.25  # the margin for ruling out that drop, or for clearing a threshold
 
 
 def cases_to_repeat(tally: Tally, undecided: Collection[str], others: Sequence[Tally]) -> list[str]:
     """Return the cases that get one more trial, if the `undecided` metrics could go either way.
 
-    No case is picked for its own results, which would bias its mean. Those that varied in the
-    `others` go on, and the rest go on together if any of them has varied here.
+    No case is picked for its own results, which would bias its mean. The cases that varied in the
+    `others` runs are repeated. If any other case has varied in this run, all cases are.
     """
     most = max(tally.planned.values())
     is_unfinished = tally.done < sum(tally.planned.values())
@@ -44,7 +44,9 @@ def undecided_in_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> se
             continue
         lead = (fmean(map(fmean, by_case)) - bar) * sign
         allows_no_miss = name == PASS_RATE and bar == 1
-        margin = STANDARD_ERRORS * _noise(by_case, _least_error(tally, name, len(by_case)))
+        margin = STANDARD_ERRORS * _standard_error(
+            by_case, _minimum_error(tally, name, len(by_case))
+        )
         if lead < -ROUNDING and (allows_no_miss or -lead > margin):
             return set()
         if lead < margin + ROUNDING:
@@ -63,7 +65,7 @@ def undecided_in_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> se
 def undecided_among(variants: Sequence[Tally]) -> list[set[str]]:
     """Return for each variant the metrics on which it is neither clearly different nor close.
 
-    Each is held against the first, and those that could still win against each other.
+    Each variant is compared with the first. Those that could still win are also compared in pairs.
     """
     pairs, beaten = dict[tuple[int, int], list[str]](), set[int]()
     for (i, a), (j, b) in combinations(enumerate(variants), 2):
@@ -96,16 +98,13 @@ def _levels(
             yield from ((name, tally.series(name, tag), bar, sign) for name, bar in bars.items())
 
 
-def _least_error(tally: Tally, name: str, cases: int) -> float:
+def _minimum_error(tally: Tally, name: str, cases: int) -> float:
     """Return how far one case can move a share, which is the least standard error to assume."""
     return 1 / cases if tally.is_share(name) else 0
 
 
-def _noise(by_case: list[list[float]], least: float) -> float:
-    """Return the standard error of the mean between reruns.
-
-    After one pass, only a bound is known.
-    """
+def _standard_error(by_case: list[list[float]], least: float) -> float:
+    """Return the standard error of the mean between reruns, or a bound if there are none."""
     cases = len(by_case)
     if repeated := [variance(values) / len(values) for values in by_case if len(values) > 1]:
         return math.sqrt(fmean(repeated) / cases)
@@ -123,6 +122,6 @@ def _may_have_dropped(before: Tally, after: Tally, name: str, drop: float) -> bo
         return bool(old)
     test, info = paired_test(old, new), after.info(name)
     lost = -test.difference * paired.sign
-    error = max(test.spread / math.sqrt(len(old)), _least_error(after, name, len(old)))
+    error = max(test.spread / math.sqrt(len(old)), _minimum_error(after, name, len(old)))
     clear_drop = allowance(drop + CLEAR_DROP, old, info)
     return lost > allowance(drop, old, info) or lost + STANDARD_ERRORS * error > clear_drop

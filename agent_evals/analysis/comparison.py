@@ -1,7 +1,7 @@
 """Compare two runs, case by case."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
@@ -123,7 +123,8 @@ def pair(a: Tally, b: Tally, name: str) -> Paired:
     ids = [case_id for case_id in shared_cases(a, b) if case_id in before and case_id in after]
     low, high = limits(a.bounds(name) if a.bounds(name) == b.bounds(name) else a.info(name).bounds)
     ends = (1, low, high) if a.info(name).direction == "higher" else (-1, high, low)
-    old, new = {i: before[i] for i in ids}, {i: after[i] for i in ids}
+    old: Mapping[str, Values] = {i: before[i] for i in ids}
+    new: Mapping[str, Values] = {i: after[i] for i in ids}
     if any(b.family_of(i) != i for i in ids):
         old, new = b.by_family(a.equally_weighted(old)), b.by_family(b.equally_weighted(new))
     return Paired(list(old.values()), list(new.values()), *ends)
@@ -144,7 +145,7 @@ def incomparable(a: Tally, b: Tally, name: str) -> str | None:
         return None  # both score these answers as the first version did
     for old, new in ((a, b), (b, a)):
         if old.metrics[name].fingerprint == new.metrics[name].former:
-            # Where both versions agree on every score, the newer run is also one of the older.
+            # The runs are comparable if the metric's older version would give the same scores.
             is_revised = name in new.revised
             return "its new version scores some of these answers otherwise" if is_revised else None
     if any(run.metrics[name].fingerprint.startswith(UNVERSIONED) for run in (a, b)):
@@ -161,7 +162,7 @@ def case_changes(a: Tally, b: Tally) -> dict[str, list[str]]:
     }
 
 
-def change_warnings(a: Tally, b: Tally) -> list[str]:
+def _change_warnings(a: Tally, b: Tally) -> list[str]:
     cases = [
         f"{count(len(ids), 'case')} {how}, so not compared: {some_of(ids)}"
         for how, ids in case_changes(a, b).items()
@@ -180,14 +181,9 @@ def compare_tallies(a: Tally, b: Tally, comparisons: int = 1) -> Comparison:
     names = list(dict.fromkeys([PASS_RATE, *a.metrics, *b.metrics]))
     paired = {name: pair(a, b, name) for name in names if not incomparable(a, b, name)}
     tests = {name: paired_test(*p.means()) for name, p in paired.items() if p.means()[0]}
+    repeats = {name: max(a.repeat_correction(name), b.repeat_correction(name)) for name in tests}
     two_sided = {
-        name: min(
-            2
-            * test.p_value
-            * comparisons
-            * max(a.repeat_correction(name), b.repeat_correction(name)),
-            1,
-        )
+        name: min(2 * test.p_value * comparisons * repeats[name], 1)
         for name, test in tests.items()
         if test.p_value is not None
     }
@@ -207,7 +203,7 @@ def compare_tallies(a: Tally, b: Tally, comparisons: int = 1) -> Comparison:
         metrics=found,
         fixed=[case_id for case_id, move in moves.items() if move > 0],
         broken=[case_id for case_id, move in moves.items() if move < 0],
-        warnings=change_warnings(a, b),
+        warnings=_change_warnings(a, b),
         **case_changes(a, b),
     )
 
@@ -238,7 +234,7 @@ def _difference(paired: Paired, test: PairedTest, p_value: float | None, tested:
         found.cases_needed = cases_needed(test, len(before), SIGNIFICANCE / 2 / tested)
         found.reason = f"may be noise; about {found.cases_needed:,} cases would settle it"
     elif gain:
-        # A lead must not come from what the leader left unmeasured.
+        # The lead has to hold even with the unmeasured trials counted against the leader.
         ends = (paired.best, paired.worst) if gain > 0 else (paired.worst, paired.best)
         least = paired.test_with_missing_as(*ends)
         if (

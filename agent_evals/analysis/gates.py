@@ -6,10 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from agent_evals.analysis.comparison import (
-    shared_cases,
-    some_of,
-)
+from agent_evals.analysis.comparison import shared_cases, some_of
 from agent_evals.analysis.tally import PASS_RATE, MetricInfo, Tally, Values, limits, measured
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.metric import ROUNDING
@@ -44,7 +41,7 @@ class Gates(Levels):
     significance: bool = True
     allow_inconclusive: bool = False
 
-    def _bars(self) -> Iterator[tuple[str, str, float]]:
+    def _thresholds(self) -> Iterator[tuple[str, str, float]]:
         for levels in (self, *self.tags.values()):
             for kind in METRIC_GATES:
                 yield from ((kind, name, bar) for name, bar in getattr(levels, kind).items())
@@ -53,21 +50,18 @@ class Gates(Levels):
         given = self.max_regression
         return given if isinstance(given, dict) else {PASS_RATE: given or 0}
 
-    def check_names(self, metrics: Collection[str]) -> None:
-        named = [name for _, name, _ in self._bars()]
+    def check(self, metrics: Mapping[str, MetricInfo]) -> None:
+        """Refuse a gate on a metric that the run lacks, or one whose threshold is out of range.
+
+        Validation does not do this, as a run that was stored with such a gate has to open.
+        """
+        named = [name for _, name, _ in self._thresholds()]
         named += [name for name in self._drops() if name != PASS_RATE]
         if stray := [name for name in named if name not in metrics]:
             raise UsageError(
                 f"gates: the run has no such metric: {unknown('metric', stray[0], metrics)}"
             )
-
-    def check(self, metrics: Mapping[str, MetricInfo]) -> None:
-        """Refuse a gate on a metric that the run lacks, or one that could only go one way.
-
-        Validation does not do this, as a run that was stored with such a gate has to open.
-        """
-        self.check_names(metrics)
-        for kind, name, bar in self._bars():
+        for kind, name, bar in self._thresholds():
             low, high = limits(metrics[name].bounds)
             if not low <= bar <= high:
                 raise UsageError(
@@ -96,11 +90,11 @@ def level_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterator[
         scope = "" if tag is None else f"tags.{tag}."
         if levels.min_pass_rate is not None:
             series = tally.series(PASS_RATE, tag)
-            yield pass_rate_gate(f"{scope}min_pass_rate", levels.min_pass_rate, tally, series)
+            yield _pass_rate_gate(f"{scope}min_pass_rate", levels.min_pass_rate, tally, series)
         for kind in METRIC_GATES:
             for name, bar in getattr(levels, kind).items():
                 series = _with_unavailable(tally, name, tag, baseline)
-                values, weighed = _flat(series), _flat(tally.equally_weighted(series))
+                values, weighted = _flat(series), _flat(tally.equally_weighted(series))
                 if not values and tally.is_filtered:
                     found: tuple[GateVerdict, str] = "not_applied", NOT_CHOSEN
                 elif not measured(values):
@@ -109,7 +103,7 @@ def level_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterator[
                     found = _check_lowest(series, bar, limits(tally.bounds(name))[0])
                 else:
                     ends = limits(tally.bounds(name))
-                    found = _check_mean(values, weighed, bar, ends, kind == "min_mean")
+                    found = _check_mean(values, weighted, bar, ends, kind == "min_mean")
                 yield GateResult(name=f"{scope}{kind}.{name}", verdict=found[0], reason=found[1])
 
 
@@ -128,11 +122,11 @@ def _with_unavailable(
     return series
 
 
-def pass_rate_gate(
+def _pass_rate_gate(
     name: str, minimum: float, tally: Tally, series: Mapping[str, Values], which: str = ""
 ) -> GateResult:
     """Check a minimum pass rate. `which` describes the trials in `series`, for the reason."""
-    values, weighed = _flat(series), _flat(tally.equally_weighted(series))
+    values, weighted = _flat(series), _flat(tally.equally_weighted(series))
     total, passed, unscored = len(values), values.count(1), values.count(None)
     if not total:
         if tally.is_filtered:
@@ -142,16 +136,16 @@ def pass_rate_gate(
         reason = f"none of the {count(total, 'trial')}{which} got a verdict"
         verdict: GateVerdict = "inconclusive" if minimum else "not_applied"
         return GateResult(name=name, verdict=verdict, reason=reason)
-    share = weighed.count(1) / len(weighed)
-    verdict = verdict_between(share, 1 - weighed.count(0) / len(weighed), minimum)
-    how = "" if len(weighed) == total else ", with each case counted once"
+    share = weighted.count(1) / len(weighted)
+    verdict = verdict_between(share, 1 - weighted.count(0) / len(weighted), minimum)
+    how = "" if len(weighted) == total else ", with each case counted once"
     reason = f"{passed} of {total}{which} passed ({percent(share)}{how})"
     reason += f"; the gate needs {percent(minimum)}{_undecided(verdict, unscored)}"
     return GateResult(name=name, verdict=verdict, reason=reason)
 
 
 def verdict_between(worst: float, best: float, minimum: float) -> RunVerdict:
-    """Hold a figure against a minimum, when all that is known is its worst and best value."""
+    """Compare a figure with a minimum, when only its worst and best possible values are known."""
     if worst >= minimum - ROUNDING:
         return "pass"
     return "fail" if best < minimum - ROUNDING else "inconclusive"
@@ -162,20 +156,18 @@ def _undecided(verdict: GateVerdict, unmeasured: int) -> str:
 
 
 def _check_mean(
-    values: Values, weighed: Values, bar: float, ends: tuple[float, float], is_floor: bool
+    values: Values, weighted: Values, bar: float, ends: tuple[float, float], is_floor: bool
 ) -> tuple[RunVerdict, str]:
     lacking = values.count(None)
-    low, high = (fmean(end if value is None else value for value in weighed) for end in ends)
+    low, high = (fmean(end if value is None else value for value in weighted) for end in ends)
     verdict = verdict_between(low, high, bar) if is_floor else verdict_between(-high, -low, -bar)
-    mean = f"the mean is {fmean(measured(weighed)):.4g}"
+    mean = f"the mean is {fmean(measured(weighted)):.4g}"
     mean += f" ({len(values) - lacking} of {len(values)} scored)"
     wanted = f"at {'least' if is_floor else 'most'} {bar:g}"
     return verdict, f"{mean}; the gate needs {wanted}{_undecided(verdict, lacking)}"
 
 
-def _check_lowest(
-    series: dict[str, list[float | None]], bar: float, least: float
-) -> tuple[RunVerdict, str]:
+def _check_lowest(series: dict[str, Values], bar: float, least: float) -> tuple[RunVerdict, str]:
     lowest = {case_id: min(known) for case_id, v in series.items() if (known := measured(v))}
     worst = min(lowest, key=lowest.__getitem__)
     lacking = sum(values.count(None) for values in series.values())
@@ -195,11 +187,11 @@ def overall(gates: Collection[GateResult]) -> RunVerdict:
 
 
 def default_gates(gates: Gates, tally: Tally, baseline: Tally | None) -> Iterator[GateResult]:
-    """Yield the gates that hold without being asked for."""
+    """Yield the results of the gates that apply even if the suite sets none."""
     if gates.min_pass_rate is None:
         if series := under_default_pass_rate(tally, baseline):
             which = "" if len(series) == len(tally.planned) else " that the baseline lacks"
-            yield pass_rate_gate("min_pass_rate", DEFAULT_PASS_RATE, tally, series, which)
+            yield _pass_rate_gate("min_pass_rate", DEFAULT_PASS_RATE, tally, series, which)
         yield from _prohibitions(tally)
     if missed := sorted(tally.replay_misses):
         reason = f"the tapes do not cover {count(len(missed), 'case')}: {some_of(missed)}"

@@ -61,7 +61,7 @@ class TeamTally:
         self._known: set[str] = set()
         self._unseen: set[str] = set()
         self._needs_a_call = self._has_a_call = False
-        # The trials in which the top graph worked alone, in plain fields, which are quicker.
+        # Totals of the trials that had no team. Plain fields are quicker to update than a model's.
         self._alone, self._steps, self._usage = 0, 0, Usage()
         self._seconds: float | None = 0.0
 
@@ -99,7 +99,7 @@ class TeamTally:
         return {TOP if self._top in members else self._top: top, **members}
 
     def doubts(self) -> Iterator[tuple[str, str]]:
-        """Yield a gate's name and reason for whatever checks rely on, and no trial showed."""
+        """Yield a gate's name and reason for each thing that a check needs but no trial showed."""
         known = sorted(self._known | {TOP})
         for name in not_among(sorted(self._unseen), self._known):
             yield "agents", f"no trial had {name!r}, only: {', '.join(first_of(known, 40))}"

@@ -1,17 +1,11 @@
 """The regression gate, which fails a run that is worse than its baseline beyond chance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
-from agent_evals.analysis.comparison import (
-    Paired,
-    case_changes,
-    incomparable,
-    pair,
-)
+from agent_evals.analysis.comparison import Paired, case_changes, incomparable, pair
 from agent_evals.analysis.gates import GateResult, Gates, overall, too_few_pairs
-from agent_evals.analysis.statistics import SIGNIFICANCE, cases_needed, holm
+from agent_evals.analysis.statistics import SIGNIFICANCE, PairedTest, cases_needed, holm
 from agent_evals.analysis.tally import PASS_RATE, MetricInfo, Tally, measured
 from agent_evals.core.metric import ROUNDING
 from agent_evals.core.values import count
@@ -27,7 +21,7 @@ def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> GateResult:
     for name in drops:
         if why := incomparable(baseline, tally, name):
             found.append(GateResult(name=name, verdict="inconclusive", reason=why))
-        elif any(map(measured, (each := pair(baseline, tally, name)).before)):
+        elif _measured_before(each := pair(baseline, tally, name)):
             paired[name] = each
         elif name == PASS_RATE or are_named:
             reason = "no case that the baseline measured is in this run"
@@ -37,17 +31,17 @@ def regression_gate(gates: Gates, tally: Tally, baseline: Tally) -> GateResult:
         {name: _p_of_drop(each) * tally.repeat_correction(name) for name, each in paired.items()},
         series,
     )
-    needed: dict[str, int] = {}  # the cases that would settle each drop that may be noise
+    needed: dict[str, int] = {}  # for each drop that may be noise, how many cases would settle it
     for name, each in paired.items():
-        tested = len(set(series.values())) * tally.repeat_correction(name)
-        check = _RegressionCheck(name, each, drops[name], tally.info(name), p_values[name], tested)
-        result, cases = check.result(gates.significance)
+        result, test = _check_drop(name, each, drops[name], tally.info(name), p_values[name], gates)
         few = too_few_pairs(name, tally, baseline) if name == PASS_RATE or are_named else None
         if few and result.verdict != "fail":
             result.verdict, result.reason = "inconclusive", few
-        elif cases:
-            needed[name] = cases
-            # A drop that a fixed number of repeats would fail is not let through.
+        elif test:
+            tested = len(set(series.values())) * tally.repeat_correction(name)
+            needed[name] = cases_needed(test, _measured_before(each), SIGNIFICANCE / tested)
+            # `allow_inconclusive` does not excuse a drop that only the correction for
+            # `repeats: auto` keeps from being significant.
             is_noise = _p_of_drop(each) >= SIGNIFICANCE or tally.repeat_correction(name) == 1
             is_whole = not any(None in values for values in each.after)
             if gates.allow_inconclusive and is_noise and is_whole:
@@ -95,7 +89,7 @@ def allowance(drop: float, before: Sequence[float], info: MetricInfo) -> float:
 def allowed_drops(gates: Gates, baseline: Tally) -> dict[str, float]:
     given = DEFAULT_DROP if gates.max_regression is None else gates.max_regression
     if isinstance(given, dict):
-        # Naming some metrics must not leave the verdicts under no gate at all.
+        # The pass rate stays gated even if `max_regression` names only other metrics.
         return given if gates.min_pass_rate is not None else {PASS_RATE: DEFAULT_DROP} | given
     return dict.fromkeys([PASS_RATE, *baseline.metrics], given)
 
@@ -107,34 +101,32 @@ def _p_of_drop(paired: Paired) -> float:
     return test.p_value
 
 
-@dataclass(frozen=True)
-class _RegressionCheck:
-    name: str
-    paired: Paired
-    drop: float
-    info: MetricInfo
-    p_value: float
-    tested: float
-
-    def result(self, needs_significance: bool) -> tuple[GateResult, int | None]:
-        """Return the verdict, and if noise keeps it open, the cases that would settle it."""
-        paired, (before, after) = self.paired, self.paired.means()
-        due = sum(1 for values in paired.before if measured(values))
-        result = GateResult(name=self.name, verdict="inconclusive", reason=f"0 of {due} scored")
-        if not before:
-            return result, None
-        allowed = allowance(self.drop, before, self.info)
-        scored = count(due, "case") if len(before) == due else f"{len(before)} of {due} scored"
-        result.reason = f"{fmean(before):.3g} to {fmean(after):.3g} ({scored})"
-        worst = paired.test_with_missing_as(None, paired.worst)
-        best = paired.test_with_missing_as(None, paired.best)
-        if worst and -worst.difference * paired.sign <= allowed and 2 * len(before) > due:
-            result.verdict = "pass"
-        elif not best or -best.difference * paired.sign <= allowed:
-            result.reason += ", and the unscored would decide it"
-        elif self.p_value < SIGNIFICANCE or not needs_significance:
-            result.verdict = "fail"
-            result.reason += f", worse by more than {allowed:.3g} (p = {self.p_value:.2g})"
-        else:
-            return result, cases_needed(best, due, SIGNIFICANCE / self.tested)
+def _check_drop(
+    name: str, paired: Paired, drop: float, info: MetricInfo, p_value: float, gates: Gates
+) -> tuple[GateResult, PairedTest | None]:
+    """Return one metric's verdict. If its drop may be noise, also return the test that shows it."""
+    before, after = paired.means()
+    due = _measured_before(paired)
+    result = GateResult(name=name, verdict="inconclusive", reason=f"0 of {due} scored")
+    if not before:
         return result, None
+    allowed = allowance(drop, before, info)
+    scored = count(due, "case") if len(before) == due else f"{len(before)} of {due} scored"
+    result.reason = f"{fmean(before):.3g} to {fmean(after):.3g} ({scored})"
+    worst = paired.test_with_missing_as(None, paired.worst)
+    best = paired.test_with_missing_as(None, paired.best)
+    if worst and -worst.difference * paired.sign <= allowed and 2 * len(before) > due:
+        result.verdict = "pass"
+    elif not best or -best.difference * paired.sign <= allowed:
+        result.reason += ", and the unscored would decide it"
+    elif p_value < SIGNIFICANCE or not gates.significance:
+        result.verdict = "fail"
+        result.reason += f", worse by more than {allowed:.3g} (p = {p_value:.2g})"
+    else:
+        return result, best
+    return result, None
+
+
+def _measured_before(paired: Paired) -> int:
+    """Return how many of the paired cases the baseline measured."""
+    return sum(1 for values in paired.before if measured(values))

@@ -48,7 +48,7 @@ class Variation(BaseModel):
 
 
 class MetricSummary(BaseModel):
-    """`low` and `high` bound a 95% interval.
+    """One metric's figures over a run. `low` and `high` bound a 95% interval of the mean.
 
     `errors` includes trials that never ran, and values with a caveat, which are in the mean.
     """

@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from agent_evals.analysis.members import TeamTally
-from agent_evals.core.case import Case, derived_from, expected_parts
+from agent_evals.core.case import Case, derived_from, expected_data, expected_parts
 from agent_evals.core.metric import Direction, Metric
 from agent_evals.core.score import Result, Score, breaks_prohibition, is_revised
 from agent_evals.core.usage import JudgeUsage, Usage
@@ -24,7 +24,7 @@ from agent_evals.runtime.secrets import before_masking, masked
 
 PASS_RATE = "pass_rate"
 
-Values = list[float | None]  # one for each trial that was not skipped; None was not measured
+Values = list[float | None]  # one for each trial that was not skipped; None if unmeasured
 Bounds = tuple[float | None, float | None]
 
 
@@ -32,16 +32,16 @@ class MetricInfo(BaseModel):
     """What a stored run has to know of a metric to summarise and compare its scores."""
 
     fingerprint: str
-    former: str | None = None  # what the first release stored for this metric, if that differs
-    former_is_complete: bool = False  # False for a function, whose captured values it left out
+    former: str | None = None  # its fingerprint in the first release, if that differs
+    former_is_complete: bool = False  # False if `former` lacks a function's captured values
     direction: Direction = "higher"
     bounds: Bounds = (None, None)
     threshold: float | None = None
     parameters: dict[str, Any] = {}
     engine: str | None = None
     must_score: bool = False
-    dimensions_to_score: list[str] = []  # those of a rubric that must score some case
-    forbids: list[str] = []  # the expectations that it checks which are prohibitions
+    dimensions_to_score: list[str] = []  # a rubric's dimensions that must score some case
+    forbids: list[str] = []  # the prohibitions among the expectations that it checks
     always_forbids: bool = False  # whether its own parameters forbid a tool or a phrase
     reads: list[str] = []  # the expectations that it checks
     rests_on: list[str] | None = None  # the parts of a trace that it looks at; None in format 2
@@ -96,8 +96,7 @@ class CaseTally:
 
 def identity(case: Case) -> str:
     """Return a hash of what a case asks and expects, leaving out a recorded output."""
-    stated = [part.model_dump(exclude_defaults=True) for part in expected_parts(case)]
-    return before_masking(case, digest([masked(plain(case.stimulus())), stated])[:10])
+    return before_masking(case, digest([masked(plain(case.stimulus())), expected_data(case)])[:10])
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,7 @@ class Tally:
     metrics: Mapping[str, MetricInfo]
     planned: Mapping[str, int]  # the trials due for each case id
     cases: dict[str, CaseTally] = field(default_factory=dict)
-    identifies: bool = True  # only a comparison needs identities, and they take time
+    identifies: bool = True  # whether to hash each case, which only a comparison needs
     is_shard: bool = False
     is_filtered: bool = False  # whether only some of the dataset's cases were chosen
     max_repeats: int | None = None  # only with `repeats: auto`
@@ -126,13 +125,13 @@ class Tally:
     scored_dimensions: set[tuple[str, str]] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
     in_doubt: Counter[str] = field(default_factory=Counter)  # values with a caveat
-    warnings: Counter[str] = field(default_factory=Counter)  # those of the traces
+    warnings: Counter[str] = field(default_factory=Counter)  # the traces' warnings
     unavailable: Counter[tuple[str, str]] = field(default_factory=Counter)  # by metric and case
     broke_prohibition: set[str] = field(default_factory=set)  # case ids, as in the next two
     unchecked_prohibition: set[str] = field(default_factory=set)
     replay_misses: set[str] = field(default_factory=set)
-    never_failed: set[str] = field(default_factory=set)  # tools that the suite's mocks should fail
-    got_lessons: set[bool | None] = field(default_factory=set, compare=False)  # as traces say
+    never_failed: set[str] = field(default_factory=set)  # tools whose mock has yet to fail
+    got_lessons: set[bool | None] = field(default_factory=set, compare=False)  # of each trace
     usage: Usage = field(default_factory=Usage)
     judge: JudgeUsage | None = None
     user: JudgeUsage | None = None
@@ -214,7 +213,8 @@ class Tally:
     ) -> dict[str, Values]:
         """Return a metric's values by case.
 
-        None is a trial not run, or skipped but scored before.
+        None stands for a trial that was not measured, has not run, or was skipped although the
+        baseline scored it.
         """
         found: dict[str, Values] = {}
         for case_id, due in self.planned.items():
@@ -269,10 +269,7 @@ class Tally:
         return self.bounds(name) == (0, 1)
 
     def bounds(self, name: str) -> Bounds:
-        """Return a metric's range.
-
-        A user's metric that only ever gave 0 or 1 is taken as a share.
-        """
+        """Return a metric's range. A user's metric that only ever gave 0 or 1 is a share."""
         stated = self.info(name).bounds
         if stated != (None, None):
             return stated

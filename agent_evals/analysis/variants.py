@@ -39,13 +39,13 @@ class Figure(BaseModel):
 
 
 class ExperimentSummary(BaseModel):
-    """`table` is by measure, then by variant. `comparisons` hold each against the first."""
+    """`table` is by measure, then by variant. `comparisons` are with the first variant."""
 
     verdict: RunVerdict
     verdicts: dict[str, RunVerdict]
     winner: str | None
     cheapest: str | None
-    ship: str | None = None  # the one to use, of those that pass their gates
+    ship: str | None = None  # the recommended variant, among those that pass their gates
     conclusions: list[str]
     table: dict[str, dict[str, Figure]]
     comparisons: dict[str, Comparison]
@@ -57,7 +57,7 @@ class Variant:
     summary: Summary
     tally: Tally
     amounts: dict[str, dict[str, Values]]  # by amount, then by case
-    started_first: Collection[str] = ()  # the cases that waited for imports and connections
+    started_first: Collection[str] = ()  # the cases whose latency includes starting up
 
 
 def amounts_of(results: Iterable[Result]) -> dict[str, dict[str, Values]]:
@@ -110,7 +110,7 @@ def summarise_variants(variants: Mapping[str, Variant], unrun: list[str]) -> Exp
     )
 
 
-def _rank(variant: Variant) -> int:
+def _verdict_rank(variant: Variant) -> int:
     return _WORST_FIRST.index(variant.summary.verdict)
 
 
@@ -124,7 +124,9 @@ def _beats_all(
         passes = pair(variants[rival].tally, own.tally, PASS_RATE).test_with_missing_as(None, 0)
         holds_up = passes is not None and passes.difference >= -DEFAULT_DROP
         return (
-            pairs[rival, name].winner == "b" and holds_up and _rank(own) >= _rank(variants[rival])
+            pairs[rival, name].winner == "b"
+            and holds_up
+            and _verdict_rank(own) >= _verdict_rank(variants[rival])
         )
 
     return all(beats(rival) for rival in variants if rival != name)
@@ -157,7 +159,7 @@ def _cheapest(
     good = [
         name
         for name, each in variants.items()
-        if name not in beaten and _rank(each) >= _rank(variants[first])
+        if name not in beaten and _verdict_rank(each) >= _verdict_rank(variants[first])
         if name == first or _is_no_worse(variants[first].tally, each.tally)
     ]
     if not good:

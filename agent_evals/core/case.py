@@ -94,15 +94,15 @@ def _forbidden(value: Any) -> Any:
     return [each for i in items for each in (split_names(i) or [i] if isinstance(i, str) else [i])]
 
 
-def _named(call: Any) -> Any:
+def _call_from_name(call: Any) -> Any:
     return {"name": call} if isinstance(call, str) else call
 
 
-def _answer(value: Any) -> Any:
+def _answer_text(value: Any) -> Any:
     return compact(value) if isinstance(value, Mapping | list | bool) else value
 
 
-def not_blank(phrases: list[str]) -> list[str]:
+def _not_blank(phrases: list[str]) -> list[str]:
     if not all(phrase.strip() for phrase in phrases):
         raise ValueError("holds a blank phrase, which every answer would contain")
     return phrases
@@ -130,13 +130,13 @@ def one_phrase(value: Any) -> Any:
     return value
 
 
-Answer = Annotated[str, BeforeValidator(_answer, Any)]
-Phrases = Annotated[Strings, AfterValidator(not_blank)]
+Answer = Annotated[str, BeforeValidator(_answer_text, Any)]
+Phrases = Annotated[Strings, AfterValidator(_not_blank)]
 Banned = Annotated[Phrases, BeforeValidator(one_phrase)]
 ToolNames = Annotated[Strings, BeforeValidator(_tool_names)]
 _Forbidden = list[str | float | ForbiddenCall] | str | float | ForbiddenCall
 ForbiddenTools = Annotated[list[str | ForbiddenCall], BeforeValidator(_forbidden, _Forbidden)]
-NamedCall = Annotated[ExpectedCall, BeforeValidator(_named, ExpectedCall | str)]
+NamedCall = Annotated[ExpectedCall, BeforeValidator(_call_from_name, ExpectedCall | str)]
 ExpectedCalls = Annotated[list[NamedCall], BeforeValidator(as_list, list[NamedCall] | NamedCall)]
 
 with warnings.catch_warnings():
@@ -210,7 +210,7 @@ with warnings.catch_warnings():
             return {name for name, value in vars(self).items() if value is not None} - {"status"}
 
 
-# In a row or a turn, these names may well stand for something else.
+# Names of our fields that users' own data often has too, with another meaning.
 EVERYDAY_NAMES = frozenset(
     {"state", "store", "world", "interrupts", "user", "given", "mocks", "agents"}
 )
@@ -417,7 +417,7 @@ class Case(Strict):
             inputs = [self.input]
         inputs = inputs or [text for m in self.messages or () if (text := _user_content(m))]
         stimulus = [inputs, self.resume, self.context, self.config]
-        if self.user or self.mocks or not self.given.is_empty():  # other cases keep their ids
+        if self.user or self.mocks or not self.given.is_empty():  # so older ids do not change
             stimulus.append(
                 self.model_dump(include={"user", "given", "mocks"}, exclude_defaults=True)
             )
@@ -425,13 +425,17 @@ class Case(Strict):
 
     def content_id(self) -> str:
         """Return the id that the case gets if it has none: a hash of its input and expectations."""
-        stated = [part.model_dump(exclude_defaults=True) for part in expected_parts(self)]
-        return f"case-{digest([self.stimulus(), stated])[:12]}"
+        return f"case-{digest([self.stimulus(), expected_data(self)])[:12]}"
 
 
 def expected_parts(case: Case) -> list[Expected]:
     """Return the expectations of the whole case, then those of each turn that has any."""
     return [case.expected, *(turn.expected for turn in case.turns or () if turn.expected)]
+
+
+def expected_data(case: Case) -> list[dict[str, Any]]:
+    """Return the `expected_parts` as data without defaults, which ids and digests are made of."""
+    return [part.model_dump(exclude_defaults=True) for part in expected_parts(case)]
 
 
 def expected_calls(case: Case) -> list[ExpectedCall]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from agent_evals.core.values import quote
 
-Keys = tuple[str | int, ...]  # the way to a value: keys of mappings, and places in lists
+Keys = tuple[str | int, ...]  # a path to a value: keys of mappings and indexes of lists
 
 
 def path_of(keys: Sequence[str | int]) -> str:
@@ -22,13 +22,15 @@ def key_text(key: Any) -> str:
     return key.hex() if isinstance(key, bytes | memoryview) else str(key)
 
 
-def _if_unusual(default: Any) -> Any:
+def _omit_default(default: Any) -> Any:
     return Field(default, exclude_if=lambda value: value == default)
 
 
 class Place(BaseModel):
+    """The location of a value in a world, a state or a store."""
+
     path: str
-    exact_keys: Keys | None = _if_unusual(None)  # where splitting `path` would not give them
+    exact_keys: Keys | None = _omit_default(None)  # set if splitting `path` would not give them
 
     @staticmethod
     def at(keys: Keys) -> dict[str, Any]:
@@ -46,11 +48,11 @@ class Change(Place):
 
     before: Any = None
     after: Any = None
-    kind: Literal["changed", "added", "removed"] = _if_unusual("changed")
-    call: int | None = _if_unusual(None)  # the one after which it changed, if that is known
-    tools: list[str] = _if_unusual([])  # else those of the calls, one or more of which changed it
-    trimmed: bool = _if_unusual(False)  # a long list, without the items that both sides have
-    moved: bool = _if_unusual(False)  # some of those items have another place now
+    kind: Literal["changed", "added", "removed"] = _omit_default("changed")
+    call: int | None = _omit_default(None)  # the call after which it changed, if that is known
+    tools: list[str] = _omit_default([])  # if `call` is unknown, the tools that may have changed it
+    trimmed: bool = _omit_default(False)  # whether the items that both sides share were left out
+    moved: bool = _omit_default(False)  # whether some of the shared items changed position
 
     def __str__(self) -> str:
         return self.describe(80)
@@ -71,8 +73,8 @@ class Found(Place):
     """The final value at a path that an expectation names."""
 
     value: Any = None
-    absent: bool = _if_unusual(False)
-    emptied: bool = _if_unusual(False)  # a mapping or list whose content nothing asked about
+    absent: bool = _omit_default(False)
+    emptied: bool = _omit_default(False)  # whether its unchecked content was left out
 
 
 class Reference(BaseModel):
@@ -83,10 +85,10 @@ class Reference(BaseModel):
 
 
 class EndState(BaseModel):
-    """What `final_state` needs to score a stored trace again. None is what was not read."""
+    """What `final_state` needs to score a stored trace again. A part not read is None."""
 
-    state: list[Found] | None = _if_unusual(None)
-    store: list[Found] | None = _if_unusual(None)
-    world: list[Found] | None = _if_unusual(None)
-    reference: Reference | None = _if_unusual(None)
-    has_all_changes: bool = _if_unusual(False)  # so a trace with none left its world as it was
+    state: list[Found] | None = _omit_default(None)
+    store: list[Found] | None = _omit_default(None)
+    world: list[Found] | None = _omit_default(None)
+    reference: Reference | None = _omit_default(None)
+    has_all_changes: bool = _omit_default(False)  # if so, no `changes` means an unchanged world

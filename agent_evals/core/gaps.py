@@ -8,11 +8,11 @@ from pydantic import BaseModel, Field
 
 Part = Literal[
     "calls",  # which tools were called
-    "arguments",  # those of a call that was seen
+    "arguments",  # the arguments of a call that was seen
     "results",  # what a call that was seen returned, and whether it failed
     "answer",  # the last reply
     "replies",  # all that the agent said
-    "origin",  # whether the text that is taken for a turn's reply is one
+    "origin",  # whether the text that is taken as a turn's reply really is the reply
     "inputs",  # what the user and the system prompt said
     "passages",
     "targets",  # the files and values of the state that metrics read
@@ -20,7 +20,7 @@ Part = Literal[
     "nodes",
     "pauses",
     "closing",  # a reply to the user's last message, if that asked for one
-    "scenario",  # the case was not played out as written; every pass rests on this
+    "scenario",  # that the case ran as it was written; every pass depends on this
 ]
 Parts = tuple[Part, ...]
 

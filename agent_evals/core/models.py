@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
+from agent_evals.core.changes import path_of
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.values import MAPPING
 
@@ -65,7 +66,7 @@ def first_fault(error: ValidationError) -> tuple[Location, str]:
         message = f"should be a mapping, got {fault['input']!r:.60}"
     elif fault["type"] not in ("bad_key", "value_error"):
         message = f"{message.removeprefix('Input ')}, got {fault['input']!r:.60}"
-    path = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in location).lstrip(".")
+    path = path_of(location)
     if fault["type"] == "bad_key":
         location = (*location, fault["ctx"]["key"])
     return location, f"{path}: {message}" if path else message

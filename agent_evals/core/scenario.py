@@ -71,7 +71,7 @@ class User(Strict):
         return self
 
 
-def _dumped(value: Any) -> Any:
+def _as_record(value: Any) -> Any:
     """Convert LangChain's message objects and (role, text) pairs to dictionaries."""
     if type(value) is dict:
         return value
@@ -80,7 +80,7 @@ def _dumped(value: Any) -> Any:
     return plain(value) if isinstance(value, BaseModel) else value
 
 
-Records = list[Annotated[dict[str, Any], BeforeValidator(_dumped)]]
+Records = list[Annotated[dict[str, Any], BeforeValidator(_as_record)]]
 
 
 class Given(Strict):

@@ -28,7 +28,7 @@ FEEDBACK = "user_feedback"  # the name of the score that holds what a user thoug
 
 CaseVerdict = Literal["pass", "fail", "unscored"]
 
-# Fields for evidence of something that the metric's earlier version judged the other way.
+# Marks evidence of something that the metric's earlier version would have scored differently.
 REVISED: dict[str, Any] = {"revised": True}
 
 
@@ -56,7 +56,7 @@ class Evidence(BaseModel):
     forbidden: bool = False
 
     @model_serializer(mode="wrap")
-    def _only_what_was_given(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _without_unset_fields(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
 
 
@@ -91,7 +91,7 @@ class Score(BaseModel):
     caveats: list[str] = Field(default_factory=list, exclude_if=not_)
 
     @model_validator(mode="after")
-    def _measured_or_not(self) -> Self:
+    def _check_value(self) -> Self:
         if self.status != "scored":
             self.value = self.passed = None
         elif self.value is None and self.passed is not None:
@@ -214,7 +214,7 @@ def text_behind(item: Evidence, trace: Trace) -> str | None:
 
 
 def realign_evidence(masked: Result, whole: Trace) -> None:
-    """Move the offsets in a result's evidence to where their text is since it was masked."""
+    """Update the offsets in a result's evidence, as masking may have shifted the text."""
     for item in (item for score in masked.scores.values() for item in score.evidence):
         more = item.model_extra or {}
         for start, end, quoted in (
@@ -229,7 +229,7 @@ def realign_evidence(masked: Result, whole: Trace) -> None:
 
 
 def case_verdict(case: Case, trace: Trace, scores: dict[str, Score]) -> CaseVerdict:
-    """Fail on any miss; pass only if something was checked and nothing went unmeasured."""
+    """Fail if any check failed. Pass only if something was checked and all was measured."""
     verdicts = [score.passed for score in scores.values()]
     if trace.fault:
         return "unscored"

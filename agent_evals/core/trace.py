@@ -52,9 +52,11 @@ class ReplyDetail(BaseModel):
     """What a fork needs to replay a model's reply, where its message and calls do not show it."""
 
     step: int
-    address: str | None = Field(None, exclude_if=not_)  # if it says more than the node does
-    asked: str | None = Field(None, exclude_if=not_)  # a digest, if a node asks several times
-    structured: list[ShownCall] = Field(default_factory=list, exclude_if=not_)  # no tools' calls
+    address: str | None = Field(None, exclude_if=not_)  # set if the node alone is ambiguous
+    # A digest of the request, set if a node makes several.
+    asked: str | None = Field(None, exclude_if=not_)
+    # The calls that carry structured output, and run no tool.
+    structured: list[ShownCall] = Field(default_factory=list, exclude_if=not_)
     has_server_calls: bool = Field(False, exclude_if=not_)
 
 
@@ -471,4 +473,4 @@ class Diagram(BaseModel):
     nodes: list[str]
     edges: list[Edge]
     open_ended: list[str] = []  # nodes with a branch that does not declare where it leads
-    tools: list[str] = []  # those of its ToolNodes
+    tools: list[str] = []  # the tools of its ToolNodes

@@ -45,7 +45,7 @@ class Tokens(BaseModel):
     output_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = Field(0, exclude_if=not_)
-    cache_write_1h_tokens: int = Field(0, exclude_if=not_)  # the dearer part of those
+    cache_write_1h_tokens: int = Field(0, exclude_if=not_)  # those kept for an hour
 
 
 class Usage(BaseModel):

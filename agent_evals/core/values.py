@@ -41,7 +41,7 @@ def plain(value: Any) -> Any:
 
 
 def is_flat(value: Any) -> bool:
-    """Return whether it is a dictionary of scalars with no `$` in a key, as most arguments are."""
+    """Return whether a value is a dictionary of scalars with no `$` in a key."""
     if type(value) is not dict:
         return False
     for key, item in value.items():

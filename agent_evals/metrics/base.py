@@ -79,7 +79,7 @@ def tool_basis(parts: Parts, tools: Collection[str]) -> list[Basis]:
 
 
 def prefer_complete(trace: Trace, options: Sequence[list[Basis]]) -> list[Basis]:
-    """Choose among the bases of several faults, preferring one that no gap touches."""
+    """Choose among the bases of several failures, preferring one with no gap in the trace."""
     last = len(trace.outputs) - 1
     return min(
         options, key=lambda bases: any(b.is_hidden_by(g, last) for b in bases for g in trace.gaps)

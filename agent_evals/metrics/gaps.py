@@ -24,10 +24,10 @@ EMPTY = "the answer is empty, and an empty answer passes no check"
 NO_ANSWER = "no answer was found in what the agent returned; `output_key` says where it is"
 
 # With one of these expectations, a case is about what the agent does rather than what it says.
-_OF_ACTIONS = ("tool_calls", "required_tools", "nodes", "agents", "state", "store", "interrupts")
+_ACTIONS = ("tool_calls", "required_tools", "nodes", "agents", "state", "store", "interrupts")
 
 # An agent has to do something to meet one of these. It can meet a prohibition by stalling.
-_REQUIREMENTS = ("output", "key_points", "must_include", "remembers", "contexts", *_OF_ACTIONS)
+_REQUIREMENTS = ("output", "key_points", "must_include", "remembers", "contexts", *_ACTIONS)
 PROHIBITIONS = ("must_not_include", "forbidden_tools")
 
 MASKED = "the stored trace was masked, and the mask may hide what matters; run the agent again"
@@ -55,9 +55,9 @@ _FIELDS: dict[Part, tuple[str, ...]] = {
 def withhold_if_incomplete(
     metric: Metric, score: Score, sample: Sample, may_be_empty: Callable[[], bool]
 ) -> Score:
-    """Return the score, or an unmeasured one if a gap lies in what it rests on."""
+    """Return the score, or an unmeasured one if the trace lacks data that the score needs."""
     case, trace = sample.case, sample.trace
-    gaps = [*_gaps_of_ending(case, trace), *trace.gaps]
+    gaps = [*_gaps_from_early_end(case, trace), *trace.gaps]
     if score.passed and _has_empty_answer(case, trace) and not may_be_empty():
         did_something = trace.tool_calls or trace.retrieved
         gaps.append(Gap(reason=EMPTY, hides=["answer" if did_something else "scenario"]))
@@ -78,7 +78,7 @@ def withhold_if_incomplete(
 
 
 def withhold_after_outage(metric: Metric, score: Score, sample: Sample) -> Score:
-    """Return what is left of a score once a server has failed: only a broken prohibition stands."""
+    """Turn a score into an error because a server failed, unless a prohibition was broken."""
     if breaks_prohibition(score) or _does_not_apply(metric, score, sample.case):
         return score
     return Score.error(f"not measured: a server failed: {sample.trace.error}")
@@ -90,7 +90,7 @@ def allows_empty_answer(case: Case, metrics: Sequence[Metric]) -> bool:
         case.expected.status != "ok"
         or any(isinstance(metric, RequiredTools) and metric.required for metric in metrics)
         or any(part.output == "" for part in expected_parts(case))
-        or _states(case, [*_OF_ACTIONS, "world"])
+        or _expects_any(case, [*_ACTIONS, "world"])
     )
 
 
@@ -99,14 +99,14 @@ def _does_not_apply(metric: Metric, score: Score, case: Case) -> bool:
     return score.status == "skipped" and bool(reads) and case.expected.stated().isdisjoint(reads)
 
 
-def _gaps_of_ending(case: Case, trace: Trace) -> Iterator[Gap]:
+def _gaps_from_early_end(case: Case, trace: Trace) -> Iterator[Gap]:
     if trace.status not in ("ok", case.expected.status):
         reason = f"not measured: the run ended with status {trace.status}"
         crashed = trace.status in ("error", "timeout")
         yield Gap(reason=reason, hides=["answer", "scenario"] if crashed else ["answer"])
     elif case.turns and len(case.turns) > (reached := trace.turn_count()):
         yield Gap(reason=f"turn {reached + 1} was never reached", hides=["scenario"])
-    elif unfinished := why_unfinished(case, trace):
+    elif unfinished := _why_unfinished(case, trace):
         yield Gap(reason=unfinished, hides=["scenario"])
     if trace.output is None and trace.status == case.expected.status == "ok":
         yield Gap(reason=trace.why_unseen("answer") or NO_ANSWER, hides=["answer"])
@@ -120,7 +120,7 @@ def _has_empty_answer(case: Case, trace: Trace) -> bool:
     return not any(said.attachments for said in trace.messages if said.role != "user")
 
 
-def why_unfinished(case: Case, trace: Trace) -> str | None:
+def _why_unfinished(case: Case, trace: Trace) -> str | None:
     """Return why the conversation ended too early for the case to pass, or None if it did not."""
     if case.user is None or trace.ended not in ("user", "max_turns"):
         return None
@@ -133,7 +133,7 @@ def why_unfinished(case: Case, trace: Trace) -> str | None:
         )
     said = Counter(message.content.strip() for message in trace.messages if message.simulated)
     # Any reply may be the one that tempts the agent to break a prohibition.
-    all_count = not has_goal or _states(case, PROHIBITIONS)
+    all_count = not has_goal or _expects_any(case, PROHIBITIONS)
     for rule in case.user.replies or ():
         if all_count if rule.required is None else rule.required:
             if not said[rule.say.strip()]:
@@ -145,10 +145,10 @@ def why_unfinished(case: Case, trace: Trace) -> str | None:
 
 def _has_goal(case: Case, trace: Trace) -> bool:
     """Return whether meeting the case's expectations shows that the agent did its job."""
-    return bool(case.expected.world and trace.changes) or _states(case, _REQUIREMENTS)
+    return bool(case.expected.world and trace.changes) or _expects_any(case, _REQUIREMENTS)
 
 
-def _states(case: Case, names: Sequence[str]) -> bool:
+def _expects_any(case: Case, names: Sequence[str]) -> bool:
     return any(getattr(part, name) for part in expected_parts(case) for name in names)
 
 

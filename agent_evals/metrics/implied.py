@@ -38,7 +38,8 @@ CHECKS = {
     "world": ("final_state",),
     "interrupts": ("interrupts",),
 }
-# One member's path is not the whole run's, so a metric for one member takes these over.
+# A metric that is limited to one member counts as the full check of these expectations, since
+# the case then describes that member's path rather than the whole run's.
 _PATHS = ("nodes", "agents", "interrupts")
 
 
@@ -65,7 +66,7 @@ def with_implied(
     """Return the listed metrics and a check for each stated expectation, bound to the judge."""
     if stray := [name for name in ignored if name not in CHECKS]:
         raise UsageError(f"ignore_expected: {unknown('expectation', stray[0], CHECKS)}")
-    chosen = [_bound(each, judge) for each in _named_apart(listed)]
+    chosen = [_bound(each, judge) for each in _with_distinct_names(listed)]
     is_prose = not judge and "contexts" not in stated and any(map(_takes_reference, chosen))
     for field in Expected.model_fields:
         if field in stated and field not in ignored and not any(_checks(m, field) for m in chosen):
@@ -94,12 +95,12 @@ def _checks(metric: Metric, field: str) -> bool:
     kinds = tuple(known_metrics()[kind] for kind in CHECKS[field])
     is_its_check = isinstance(metric, kinds) and field in metric.expectations()
     is_partial = isinstance(metric, MemberMetric) and metric.agent and field not in _PATHS
-    # What must not be said must not be in a reply either, whatever else is checked for it.
+    # A prohibition that is checked on another target still has to be checked on the replies.
     is_elsewhere = metric.finds_faults and (target := target_of(metric)) and not target.is_answer
     return is_its_check and not (is_partial or is_elsewhere) and not verdict_is_off(metric)
 
 
-def _named_apart(listed: list[Metric]) -> list[Metric]:
+def _with_distinct_names(listed: list[Metric]) -> list[Metric]:
     """Add its agent or target to the name of a metric that is listed twice: `steps_billing`."""
     names = [each.name for each in listed]
     return [

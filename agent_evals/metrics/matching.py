@@ -111,9 +111,8 @@ class Comparer:
             pairs = best_pairs(indexes, indexes, lambda i, j: self._fits(operand[i], got[j], item))
             return len(pairs) == len(got)
         if operator is None and isinstance(operand, str) and isinstance(got, str):
-            return operand == got or normalise(operand, self.strings) == normalise(
-                got, self.strings
-            )
+            rule = self.strings
+            return operand == got or normalise(operand, rule) == normalise(got, rule)
         return identical(operand, got)
 
 

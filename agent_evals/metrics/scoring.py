@@ -111,7 +111,7 @@ async def score_trace(
 async def _withheld_for_small_talk(
     metrics: Sequence[Metric], scores: Mapping[str, Score], sample: Sample, options: _TrialOptions
 ) -> dict[str, Score]:
-    """Replace the failures that there would not be if the simulated user had left earlier."""
+    """Turn failures into errors if the checks held before the simulated user talked on."""
     checks = [metric for metric in metrics if isinstance(metric, CHECKS_OF_THE_END)]
     failed = [metric.name for metric in checks if scores[metric.name].passed is False]
     for trace in earlier_endings(sample.case, sample.trace) if failed else ():
@@ -190,13 +190,8 @@ def _with_caveats_of(parts: Collection[Score], whole: Score) -> Score:
 
 
 async def _measure(metric: Metric, sample: Sample, options: _TrialOptions) -> Score:
-    case = sample.case
-    if (
-        metric.measured_by()
-        and isinstance(metric, BuiltIn)
-        and (fields := metric._added_for)
-        and _lacks(case, fields)
-    ):
+    fields = metric._added_for if metric.measured_by() and isinstance(metric, BuiltIn) else ()
+    if fields and _expects_none(sample.case, fields):
         return Score.skipped(f"the case has no expected.{fields[0]}")
     if target := target_of(metric):
         return await _measure_target(metric, target, sample, options)
@@ -229,13 +224,13 @@ async def _measure_target(
 async def _measure_answer(
     metric: Metric, sample: Sample, whole: Sample, options: _TrialOptions
 ) -> Score:
-    """Score a sample. `whole` is the trial that it is a view of, whose gaps count."""
+    """Score a sample. It may be a view of the trial `whole`, whose gaps are the ones to check."""
     case, trace, given = sample.case, sample.trace, sample
     if (
         metric.needs_answer
         and trace.output is None
         and trace.status == case.expected.status != "ok"
-        and _lacks(case, metric.expectations())
+        and _expects_none(case, metric.expectations())
     ):
         return Score.skipped(f"the run ended {trace.status} as expected, so it has no answer")
     if trace.gaps and metric.parts() is None:
@@ -247,13 +242,13 @@ async def _measure_answer(
     score = _with_valid_evidence(score, trace)
     if isinstance(metric, MemberMetric):
         score = metric._with_names_checked(sample, score)
-    is_in_doubt = trace.text_only and score.passed and isinstance(metric, BuiltIn)
-    if is_in_doubt and "calls" in cast(BuiltIn, metric)._needs(case):
+    may_lack_calls = trace.text_only and score.passed
+    if may_lack_calls and isinstance(metric, BuiltIn) and "calls" in metric._needs(case):
         score.details = score.details | {UNSEEN_CALLS: True}
     return withhold_if_incomplete(metric, score, whole, options.may_be_empty)
 
 
-def _lacks(case: Case, expectations: Iterable[str]) -> bool:
+def _expects_none(case: Case, expectations: Iterable[str]) -> bool:
     return case.expected.stated().isdisjoint(expectations)
 
 

@@ -50,7 +50,7 @@ def compare(a: Compared, b: Compared) -> Comparison:
 
 
 def as_baseline(source: Compared) -> Tally:
-    """Return the tally to hold later runs against. A run of only the failed cases is refused."""
+    """Return the tally to compare later runs with. A run of only the failed cases is refused."""
     tally = tally_of(source)
     if (folder := baseline_run(tally)) and (whole := read_header(folder).rerun_of):
         raise UsageError(

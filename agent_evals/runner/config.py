@@ -47,8 +47,9 @@ from agent_evals.traces.recorded import check_recording, recorded_trace
 
 Cases = AnyPath | Dataset | Iterable[Case | Mapping[str, Any]]
 
-# A case that records one of these, and also states what it expects of it, tells the two apart.
-_STATED_BY = {
+# For each recorded field, the expectations that check it. A case that states one of them has not
+# mistaken the recorded field for an expectation.
+_CHECKED_BY = {
     "output": {"output", "behavior", "key_points", "must_include", "schema", "required_fields"},
     "tool_calls": {"tool_calls", "required_tools"},
     "contexts": {"contexts", "output"},
@@ -171,9 +172,9 @@ def plan_run(config: RunConfig, cases: Cases) -> Plan:
 
         tools = tool_names(agent)
     scorer = make_scorer(trials, counts.expectations, listed, judge, settings, tools)
-    if agent and (unseen := agent.unseen()):
-        refuse_unseen(cases_of(trials), scorer.metrics, unseen)
     if agent:
+        if unseen := agent.unseen():
+            refuse_unseen(cases_of(trials), scorer.metrics, unseen)
         check_agent_names(cases_of(trials), scorer.metrics, agent)
     planned = dict(counts.planned)
     if settings.repeats == "auto":
@@ -263,8 +264,8 @@ def _checked_trials(
     settings: Settings,
 ) -> tuple[Iterable[Trial], TrialCounts]:
     """Return the trials and their counts. Refuse a case that cannot be run or scored."""
-    remade = LazyTrials(lambda: trials_of(cases, settings.most_repeats))
-    trials: Iterable[Trial] = remade if isinstance(cases, CaseStream) else list(remade)
+    lazy = LazyTrials(lambda: trials_of(cases, settings.most_repeats))
+    trials: Iterable[Trial] = lazy if isinstance(cases, CaseStream) else list(lazy)
     has_own_metric = any(is_external(metric) for metric in leaf_metrics(listed))
     check = partial(_refuse_unchecked, settings.ignore_expected, has_own_metric)
     if agent:
@@ -319,10 +320,10 @@ def _refuse_recording_as_expectation(case: Case) -> None:
 
     The agent's run replaces the recording, so nothing would check it.
     """
-    recorded = [name for name in _STATED_BY if getattr(case, name) is not None]
+    recorded = [name for name in _CHECKED_BY if getattr(case, name) is not None]
     if not recorded or case.messages:
         return
-    if not any(case.expectations() & _STATED_BY[name] for name in recorded):
+    if not any(case.expectations() & _CHECKED_BY[name] for name in recorded):
         name = recorded[0]
         raise UsageError(
             f"{case.origin}: `{name}` is a recording, which is not checked when an agent runs. "

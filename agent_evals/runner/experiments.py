@@ -78,7 +78,7 @@ async def run_experiment(
 ) -> Experiment:
     name, variants = plans[0].source.name.rpartition("/")[0], [str(p.source.variant) for p in plans]
     manifest = Manifest(name=redacted(name), variants=variants)
-    folder = Path(out) if out else _latest(manifest) if resume else new_folder(name)
+    folder = Path(out) if out else _latest_experiment(manifest) if resume else new_folder(name)
     if (folder / HEADER).exists() or ((folder / EXPERIMENT).exists() and not resume):
         raise UsageError(f"{folder} already holds a run: resume it, or choose another folder")
     if (folder / EXPERIMENT).exists() and read_manifest(folder).variants != manifest.variants:
@@ -90,12 +90,12 @@ async def run_experiment(
 
 
 def _experiment(folder: Path, manifest: Manifest, runs: dict[str, Run]) -> Experiment:
-    variants = {name: _as_variant(run) for name, run in runs.items()}
+    variants = {name: _figures_of(run) for name, run in runs.items()}
     unrun = [name for name in manifest.variants if name not in runs]
     return Experiment(folder.absolute(), manifest.name, summarise_variants(variants, unrun), runs)
 
 
-def _latest(wanted: Manifest) -> Path:
+def _latest_experiment(wanted: Manifest) -> Path:
     for run in stored_runs():
         with suppress(UsageError):  # the run is not part of an experiment
             if read_manifest(run.parent).name == wanted.name:
@@ -103,7 +103,7 @@ def _latest(wanted: Manifest) -> Path:
     raise UsageError(f"there is no run of {wanted.name!r} under {RUNS} to resume; name its folder")
 
 
-def _as_variant(run: Run) -> Variant:
+def _figures_of(run: Run) -> Variant:
     at_once = islice(run.results, run.header.suite["concurrency"])
     first_ids = {result.case_id for result in at_once}
     return Variant(run.summary, tally_of(run), amounts_of(run.results), first_ids)

@@ -156,7 +156,7 @@ class CommonOptions(ScoringOptions, total=False):
             "replays them, and `auto` replays what it has and records the rest.",
             Flag("MODE", REPLAY),
             in_python='For example, `{"mode": "auto", "dir": "tapes"}`.',
-            fixed_on_resume=False,  # its fixture is compared instead
+            fixed_on_resume=False,  # the tape fixture's identity is compared instead
         ),
     ]
     repeats: Annotated[
@@ -256,7 +256,7 @@ class CommonOptions(ScoringOptions, total=False):
 
 
 class RunOptions(CommonOptions, total=False):
-    """All options of a run. These three stand apart because `evolve` names them itself."""
+    """All options of a run. These three are separate because `evolve` declares its own."""
 
     judge: Annotated[
         Any,
@@ -300,7 +300,7 @@ NULLABLE = {
 }
 
 
-def unpacked_options(function: Callable[..., Any]) -> dict[str, Option]:
+def _unpacked_options(function: Callable[..., Any]) -> dict[str, Option]:
     """Return the declarations that a function's `**options: Unpack[...]` stands for."""
     return options_in(*get_args(function.__annotations__["options"]))
 
@@ -316,7 +316,7 @@ def show_options(*named: type, defaults: bool = True) -> Callable[[Function], Fu
     def decorate(function: Any) -> Any:
         signature = inspect.signature(function)
         parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        for name, option in unpacked_options(function).items():
+        for name, option in _unpacked_options(function).items():
             hint = getattr(option.annotation, "__forward_arg__", option.annotation)
             keyword = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=hint)
             parameters.append(keyword.replace(default=option.keyword_default if defaults else None))

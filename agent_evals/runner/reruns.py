@@ -16,7 +16,7 @@ def only_failed(plans: Sequence[Plan], named: Path | None) -> list[Plan]:
 
     Variants all run the cases that any of them did not pass, so that they can still be compared.
     """
-    runs = [_earlier(plan, named) for plan in plans]
+    runs = [_earlier_run(plan, named) for plan in plans]
     ids = {case_id for run in runs for case_id in _unpassed(run)}
     if not ids:
         raise UsageError(f"every case of {runs[0].path.name} passed; run without --failed")
@@ -31,7 +31,7 @@ def only_failed(plans: Sequence[Plan], named: Path | None) -> list[Plan]:
     ]
 
 
-def _earlier(plan: Plan, named: Path | None) -> Run:
+def _earlier_run(plan: Plan, named: Path | None) -> Run:
     folder = find_folder(named) if named else latest_of(plan, "take the failed cases from")
     is_experiment = plan.source.variant and (folder / EXPERIMENT).exists()
     return load_run(folder / str(plan.source.variant) if is_experiment else folder)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from agent_evals.adapters.protocol import Agent
 from agent_evals.analysis.tally import MetricInfo
-from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.case import Case, expected_calls
 from agent_evals.core.errors import UsageError
 from agent_evals.core.gaps import Part
 from agent_evals.core.members import TOP
@@ -82,14 +82,15 @@ class Scorer:
         before_masking: Mapping[str, bool | None] | None = None,
     ) -> Result:
         """Score one trace. `judge` is this scorer's judge, started for the run."""
-        for attempt in trace.abandoned:  # running a case again undoes no forbidden call
+        for attempt in trace.abandoned:  # a forbidden call counts even if the case was retried
             if (earlier := await self.score(case, attempt, None)).verdict == "fail":
                 return earlier
         if trace.members:
             listed = (m for m in leaf_metrics(self.metrics) if isinstance(m, Cost))
             price_members(trace, {name: p for m in listed for name, p in m.prices.items()})
         judge = judge._for_sample() if judge else None
-        with redacting([settings_of(case), trace]) if judge else nullcontext():  # for its cache
+        # The judge's cache is on disk, so it must not keep this trial's secrets.
+        with redacting([settings_of(case), trace]) if judge else nullcontext():
             sample = Sample(case, trace, judge)
             scores = await score_trace(sample, self.metrics, self.timeout, before_masking)
         return Result(
@@ -111,8 +112,7 @@ def check_expectations(cases: Iterable[Case], metrics: Sequence[Metric]) -> None
     readers = [type(m) for m in leaves if "tool_calls" in m.expectations()]
     checks_only_effects = FinalState in readers and ToolCorrectness not in readers
     for case in cases if checking or checks_only_effects else ():
-        calls = (call for part in expected_parts(case) for call in part.tool_calls or ())
-        if checks_only_effects and any(call.agent for call in calls):
+        if checks_only_effects and any(call.agent for call in expected_calls(case)):
             raise UsageError(
                 f"{case.origin}: `final_state` does not check which agent made a call; "
                 "list `tool_correctness` too"
@@ -139,8 +139,9 @@ def refuse_unseen(
     cases: Iterable[Case], metrics: Sequence[Metric], unseen: Mapping[Part, str]
 ) -> None:
     """Refuse a check of something that the agent never shows. `unseen` has the reasons."""
-    built_in = [metric for metric in leaf_metrics(metrics) if isinstance(metric, BuiltIn)]
-    for metric in leaf_metrics(metrics):
+    leaves = leaf_metrics(metrics)
+    built_in = [metric for metric in leaves if isinstance(metric, BuiltIn)]
+    for metric in leaves:
         if (target := target_of(metric)) and target.tool and "calls" in unseen:
             raise UsageError(f"{metric.name} cannot read {target}: {unseen['calls']}")
     for case in cases:
@@ -163,8 +164,8 @@ def check_agent_names(cases: Iterable[Case], metrics: Sequence[Metric], agent: A
         for metric in leaves:
             for _, part in cases_to_score(case, metric):
                 if fault := unknown_agent_in(metric, part, known):
-                    is_metrics = unknown_agent_in(metric, Case(input=""), known)
-                    raise UsageError(f"{metric.name if is_metrics else case.origin}: {fault}")
+                    is_in_metric = unknown_agent_in(metric, Case(input=""), known)
+                    raise UsageError(f"{metric.name if is_in_metric else case.origin}: {fault}")
 
 
 def resolve_metric(spec: Any, root: Path) -> Metric:

@@ -76,9 +76,9 @@ class Suite(RunConfig):
     path: Path | None
     document: Document | None
     flags: Mapping[str, Any]
-    data: Mapping[str, Any]  # as it was written, with the flags
+    data: Mapping[str, Any]  # the file's raw content, with the flags applied
     variant: str | None = None
-    typed_flags: Sequence[str] = ()  # as the command line had them
+    typed_flags: Sequence[str] = ()  # the flags as they were typed
 
     @classmethod
     def load(cls, path: Path | None, **overrides: Any) -> "Suite":
@@ -116,12 +116,10 @@ class Suite(RunConfig):
                 f"{document.place(*location)}: {message}" if document and in_file else message
             ) from None
 
-    def variants(self) -> dict[str, "Suite"]:
-        return {name: self.as_variant(name) for name in self.content.variants or ()}
-
     def plans(self) -> list[Plan]:
         """Return a plan for each variant, or a single plan if one was chosen or there are none."""
-        suites = [self] if self.variant else self.variants().values() or [self]
+        names = () if self.variant else self.content.variants or ()
+        suites = [self.as_variant(name) for name in names] or [self]
         agents = (each.content.agent and each.content.agent.path for each in suites)
         return plan_variants(agents, [each.plan for each in suites])
 

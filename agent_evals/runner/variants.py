@@ -61,9 +61,8 @@ def apply_variant(
     if options := {key: variant[key] for key in AGENT_KEYS if key in variant}:
         merged["agent"] = _with_options(merged.get("agent"), options)
     # Another variant's tools may answer the same call differently, so tapes are not shared.
-    if isinstance(tapes := merged.get("replay"), Mapping) and "dir" not in variant.get(
-        "replay", ()
-    ):
+    tapes = merged.get("replay")
+    if isinstance(tapes, Mapping) and "dir" not in variant.get("replay", ()):
         merged["replay"] = {**tapes, "dir": f"{tapes.get('dir', 'tapes')}/{name}"}
     return merged
 
@@ -84,12 +83,11 @@ def _replace_agent(old: Any, new: Any) -> Any:
         old = {name: getattr(own, name) for name in own.model_dump(exclude_defaults=True)}
     options = {key: value for key, value in old.items() if key not in _LOCATION_KEYS}
     if isinstance(new, Mapping):
-        return _merged(
-            {"graph": old["graph"], **options} if "url" in old and "url" in new else options, new
-        )
-    return (
-        new if isinstance(new, LangGraphAgent) or not options else agent_of(new, Options(**options))
-    )
+        same_graph = {"graph": old["graph"]} if "url" in old and "url" in new else {}
+        return _merged(same_graph | options, new)
+    if isinstance(new, LangGraphAgent) or not options:
+        return new
+    return agent_of(new, Options(**options))
 
 
 def _with_options(agent: Any, options: Mapping[str, Any]) -> Any:
@@ -103,7 +101,7 @@ def _with_options(agent: Any, options: Mapping[str, Any]) -> Any:
 
 def as_variant(plan: Plan, name: str, variant: Mapping[str, Any]) -> Plan:
     """Return the plan under the variant's name. Refuse a variant that would have no effect."""
-    given = {key: _leaves(variant.get(key)) for key in AGENT_KEYS}
+    given = {key: _dotted_paths(variant.get(key)) for key in AGENT_KEYS}
     for key in AGENT_KEYS:
         if variant.get(key) and plan.agent and key not in plan.agent.takes:
             raise UsageError(f"the variant {name} gives a `{key}`, and the agent takes none")
@@ -118,7 +116,7 @@ def as_variant(plan: Plan, name: str, variant: Mapping[str, Any]) -> Plan:
     return replace(
         plan,
         source=source,
-        fixture_spec=replace(plan.fixture_spec, more=(guard,)),
+        fixture_spec=replace(plan.fixture_spec, extra=(guard,)),
         fixtures=[*plan.fixtures, guard],
     )
 
@@ -138,7 +136,7 @@ def _overridden(variant: Mapping[str, Any], case: Case) -> Iterator[str]:
 
 @dataclass
 class _VariantGuard(Fixture):
-    """Faults a trial whose world would override the variant's agent, context or config."""
+    """Leaves a trial unscored if its world overrides the variant's agent, context or config."""
 
     paths: Mapping[str, Collection[str]]
     names_an_agent: bool
@@ -150,14 +148,17 @@ class _VariantGuard(Fixture):
             )
         for key, value in world_arguments(stage.case).items():
             own = set(self.paths[key])
-            if undone := own.intersection(_leaves(value)) if isinstance(value, Mapping) else own:
+            undone = own.intersection(_dotted_paths(value)) if isinstance(value, Mapping) else own
+            if undone:
                 raise StageFault(f"the world's `{key}` replaces the variant's `{min(undone)}`")
 
 
-def _leaves(value: Any) -> Collection[str]:
+def _dotted_paths(value: Any) -> Collection[str]:
     """Return the dotted path of each value in nested mappings."""
-    items = value.items() if isinstance(value, Mapping) else ()
-    return [path for k, v in items for path in [f"{k}.{end}" for end in _leaves(v)] or [str(k)]]
+    paths = []
+    for key, inner in value.items() if isinstance(value, Mapping) else ():
+        paths += [f"{key}.{rest}" for rest in _dotted_paths(inner)] or [str(key)]
+    return paths
 
 
 def plan_variants(agents: Iterable[Any], planners: Iterable[Callable[[], Plan]]) -> list[Plan]:
@@ -193,24 +194,24 @@ class _IsolatedImports:
     def entered(self) -> Iterator[None]:
         shared, path, environment = set(sys.modules), list(sys.path), dict(os.environ)
         sys.modules.update(self._modules)
-        _set(self._path, self._environment)
+        _set_path_and_environment(self._path, self._environment)
         try:
             yield
         finally:
-            added = [name for name in set(sys.modules) - shared if _is_users(sys.modules[name])]
+            added = [n for n in set(sys.modules) - shared if _is_users_module(sys.modules[n])]
             self._modules = {name: sys.modules.pop(name) for name in added}
             self._path, self._environment = list(sys.path), dict(os.environ)
-            _set(path, environment)
+            _set_path_and_environment(path, environment)
 
 
-def _set(path: list[str], environment: dict[str, str]) -> None:
+def _set_path_and_environment(path: list[str], environment: dict[str, str]) -> None:
     sys.path[:] = path
     for name in os.environ.keys() - environment.keys():
         del os.environ[name]
     os.environ.update(environment)
 
 
-def _is_users(module: Any) -> bool:
+def _is_users_module(module: Any) -> bool:
     """Return whether a module is the user's own. A namespace package has only folders."""
     names = vars(module) if type(module) is ModuleType else {}
     place = names.get("__file__") or next(iter(names.get("__path__") or ()), None)

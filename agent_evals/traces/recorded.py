@@ -58,7 +58,7 @@ def case_inputs(case: Case) -> list[str | dict[str, Any]]:
         return [case.input]
     if case.turns:
         return [turn.input for turn in case.turns]
-    if case.user:  # who then speaks first
+    if case.user:  # the simulated user speaks first
         return []
     if said := [chat for chat in _chats(case) if chat.role == "user"]:
         return [WithAttachments(c.text, c.parts) if c.parts else c.text for c in said]
@@ -145,8 +145,8 @@ class ChatReader:
         self.reads_names = not events.graphs  # whether a reply's `name` says who wrote it
         self._last_reply: Chat | None = None
         self.turn = 0
-        self.members: dict[int, Event] = {}  # those of a recorded team, by id
-        self._finders: dict[int, Event] = {}  # the members of the case's contexts, by index
+        self.members: dict[int, Event] = {}  # a recorded team's members, by id
+        self._finders: dict[int, Event] = {}  # who found each of the case's contexts, by index
         self.is_asked = False  # whether the user has spoken yet
         self.is_answered = False  # whether the agent has replied since the user last spoke
 
@@ -296,7 +296,9 @@ def _members(case: Case, chats: list[Chat]) -> list[tuple[Member, list[int]]]:
         member = validated(_StatedMember, raw, place)
         if member.id != index or (index and member.parent not in range(index)):
             raise UsageError(f"{place}: its `id` must be {index}, and `parent` an earlier one's")
-        stated = member.model_dump(exclude={"contexts", "steps", "usage"})  # the builder counts
+        stated = member.model_dump(
+            exclude={"contexts", "steps", "usage"}
+        )  # the builder counts these
         members.append((Member(**stated), member.contexts))
     for chat in chats if members else ():
         if chat.member is not None and chat.member not in range(len(members)):

@@ -253,8 +253,7 @@ def test_variants_do_not_share_tapes():
 )
 def test_a_bad_variant_is_refused_before_any_runs(variants, flags, words):
     with pytest.raises(UsageError, match=words):
-        for each in Suite.load(write_suite(variants), **flags).variants().values():
-            each.plan()
+        Suite.load(write_suite(variants), **flags).plans()
 
 
 def test_agents_from_two_folders_keep_their_own_modules_and_environments():

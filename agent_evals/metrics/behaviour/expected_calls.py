@@ -20,42 +20,35 @@ from agent_evals.language.words import terms
 from agent_evals.metrics.base import Share, call_evidence
 from agent_evals.metrics.behaviour.members import MemberMetric, runs_of
 from agent_evals.metrics.matching import Comparer, WrongArgument
-from agent_evals.metrics.pairing import (
-    Pairs,
-    Weight,
-    best_pairs,
-    by_key,
-    left_over,
-    most_pairs,
-)
+from agent_evals.metrics.pairing import Pairs, Weight, best_pairs, by_key, left_over, most_pairs
 from agent_evals.metrics.toolset import UsesReadOnly, is_listed
 from agent_evals.traces.handoffs import subagent_of
 
-# Sizes of a table: the expected calls of one tool times its calls.
-LARGE_TABLE = 400
-LARGEST_SOLVED = 10_000  # of the calls that are not wholly right
+# Limits on the number of possible pairs: one tool's expected calls times its actual calls.
+LARGE_TABLE = 400  # above this, the calls that are wholly right are paired first
+LARGEST_SOLVED = 10_000  # above this, the remaining calls are paired greedily
 
 Path = tuple[str, ...]
 
 
 def _is_open_conversation(case: Case, trace: Trace) -> bool:
-    """Return whether the case's author cannot know what the user says: a model, or a log's."""
+    """Return whether the user's words were not scripted: a model plays them, or they are logged."""
     if case.user:
         return case.user.is_played_by_model
     return not case.turns and trace.turn_count() > 1
 
 
-def _leaves(value: Any) -> Iterator[str]:
+def _literals(value: Any) -> Iterator[str]:
     """Yield the texts and numbers in a value, outside any matcher."""
     if isinstance(value, list):
-        yield from chain.from_iterable(map(_leaves, value))
+        yield from chain.from_iterable(map(_literals, value))
     elif isinstance(value, dict) and matcher(value)[0] is None:
-        yield from _leaves(list(value.values()))
+        yield from _literals(list(value.values()))
     elif isinstance(value, str) or is_number(value):
         yield str(value).removesuffix(".0")
 
 
-def _is_of_another_course(value: str, said: str) -> bool:
+def _shows_another_path(value: str, said: str) -> bool:
     """Return whether an argument that nobody said shows that the conversation went another way.
 
     A code or a number does. Plain words do not, as a need can be put in other words.
@@ -70,7 +63,7 @@ def _has_guessed(changes: list[ToolCall], trace: Trace) -> bool:
     known = _numbers_in(m.content for m in trace.messages if m.role in ("system", "user"))
     is_change = set(map(id, changes))
     for call in trace.tool_calls:
-        if id(call) in is_change and not _numbers_in(_leaves(call.args)) <= known:
+        if id(call) in is_change and not _numbers_in(_literals(call.args)) <= known:
             return True
         known |= _numbers_in([call.result or ""])
     return False
@@ -103,14 +96,14 @@ class ExpectedCallsMetric(Share, UsesReadOnly, MemberMetric):
 
         In an open conversation, the expected look-ups were written without knowing what the user
         would say. One is not needed if its arguments never came up, and the agent relied on
-        other look-ups. To leave out its tool altogether takes more: see `_is_of_another_course`.
+        other look-ups. To leave out its tool altogether takes more: see `_shows_another_path`.
         """
         case, trace = sample.case, sample.trace
         expected = case.expected.tool_calls or []
         wanted = list(range(len(expected)))
         if self.ignore:
             wanted = [i for i in wanted if not self._is_ignored(expected[i].name)]
-        if self.agent and self._agents_in(case):  # or else all of them are this agent's
+        if self.agent and self._agents_in(case):  # if none names an agent, all are this one's
             wanted = [i for i in wanted if is_listed(expected[i].agent or "", [self.agent])]
         if not _is_open_conversation(case, trace) or self._is_ordered() or not self._from_suite():
             return wanted
@@ -121,19 +114,21 @@ class ExpectedCallsMetric(Share, UsesReadOnly, MemberMetric):
             return wanted
         look_ups = {i for i in wanted if self._is_read_only(expected[i].name, trace)}
         came_up = [message.content for message in trace.messages if message.role == "user"]
-        came_up += _leaves([call.args for call in changes])
-        if len(look_ups) == len(wanted):  # no expected change shows that the agent knew enough
+        came_up += _literals([call.args for call in changes])
+        if len(look_ups) == len(wanted):  # no change is expected that would show it knew enough
             tools = (*trace.tools, *self._toolset.names)
             if all(self._is_read_only(tool, trace) for tool in tools):
-                return wanted  # nor does making none, as it could not
+                return (
+                    wanted  # it had no tool to change anything, so making no change shows nothing
+                )
             came_up += [call.result or "" for call in done]
         text, used = "\n".join(came_up).casefold(), {call.name for call in done}
 
         def is_excused(due: ExpectedCall) -> bool:
-            unsaid = [value for value in _leaves(due.args) if value.casefold() not in text]
+            unsaid = [value for value in _literals(due.args) if value.casefold() not in text]
             if due.status or due.node or due.agent or not unsaid:
                 return False
-            return due.name in used or any(_is_of_another_course(each, text) for each in unsaid)
+            return due.name in used or any(_shows_another_path(each, text) for each in unsaid)
 
         return [i for i in wanted if i not in look_ups or not is_excused(expected[i])]
 
@@ -153,8 +148,8 @@ class CallComparer:
     expected: list[ExpectedCall]
     trace: Trace
     values: Comparer
-    run_status: Status = "ok"  # as the case expects it
-    agents: Sequence[str] = ()  # those that it expects to work
+    run_status: Status = "ok"  # the status that the case expects
+    agents: Sequence[str] = ()  # the agents that the case expects to work
     _runs: dict[str, set[int]] = field(default_factory=dict)  # by agent
     _differences: dict[tuple[int, int], list[WrongArgument]] = field(default_factory=dict)
 
@@ -254,7 +249,7 @@ class CallComparer:
         pairs: Pairs = []
         due, sent = {i: expected[i].name for i in wanted}, {j: calls[j].name for j in made}
         for rows, columns in by_key(due, sent):
-            if len(rows) * len(columns) > LARGE_TABLE:  # the calls that are wholly right go first
+            if len(rows) * len(columns) > LARGE_TABLE:
                 pairs += (right := most_pairs(rows, columns, weight, self.could_fit(columns)))
                 rows, columns = left_over(rows, right, 0), left_over(columns, right, 1)
             is_large = len(rows) * len(columns) > LARGEST_SOLVED

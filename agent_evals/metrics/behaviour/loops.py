@@ -122,17 +122,12 @@ class LoopFree(Share, MemberMetric):
                 reason="the run hit its step limit",
                 evidence=[Evidence(text=trace.error or "step limit")],
             )
-            return (
-                loop.model_copy(update={"reason": f"{loop.reason}; {limit.reason}"})
-                if loop
-                else limit
-            )
+            if loop:
+                loop.reason += f"; {limit.reason}"
+            return loop or limit
         sizes = count(len(self._own_calls(trace)), "call")
-        sizes += (
-            f" and {count(len(trace.nodes), 'node visit')}"
-            if trace.nodes and not self.agent
-            else ""
-        )
+        if trace.nodes and not self.agent:
+            sizes += f" and {count(len(trace.nodes), 'node visit')}"
         return loop or doubt or Score(value=1, reason=f"no loop in {sizes}", evidence=waits[:1])
 
     def _needs(self, case: Case) -> Parts:
@@ -170,7 +165,7 @@ class LoopFree(Share, MemberMetric):
             groups = by_step({i: run.parallel or run.id for i, run in enumerate(runs)})
             laps = [frozenset((runs[i].name, effects[runs[i].id]) for i in g) for g in groups]
             for cycle in find_cycles(laps, self.repeats):
-                lap = [runs[i] for i in _members(groups, cycle, 1)]
+                lap = [runs[i] for i in _items_of(groups, cycle, 1)]
                 names = [run.name for run in lap]
                 if cycle.period == 1 or not any(run.id in own for run in lap):
                     continue
@@ -188,8 +183,8 @@ class LoopFree(Share, MemberMetric):
                     for name, effect in lap_after
                 )
                 score = Score(value=0, reason=reason, evidence=evidence, details=details)
-                in_cycle = [runs[i] for i in _members(groups, cycle)]
-                if cycle.laps < self.polls and _says_new_things(trace, in_cycle, cycle.laps):
+                in_cycle = [runs[i] for i in _items_of(groups, cycle)]
+                if cycle.laps < self.polls and _writes_new_texts(trace, in_cycle, cycle.laps):
                     score = Score.error(
                         f"{' > '.join(map(str, names))} took {cycle.laps} rounds with new words "
                         "and no new result of a tool, which may be a loop or progress; set "
@@ -204,7 +199,7 @@ class LoopFree(Share, MemberMetric):
         def with_same_results(groups: list[list[int]]) -> Iterator[_Repeat]:
             laps = [frozenset((keys[i], calls[i].result) for i in group) for group in groups]
             for cycle in find_cycles(laps, self.repeats):
-                if len({steps[i] for i in _members(groups, cycle)}) < self.repeats:
+                if len({steps[i] for i in _items_of(groups, cycle)}) < self.repeats:
                     continue  # parallel calls
                 before = {keys[i]: calls[i].result for i in groups[cycle.end - cycle.period]}
                 is_wait = cycle.laps < self.polls and any(
@@ -226,7 +221,7 @@ class LoopFree(Share, MemberMetric):
         # A subgraph has no effect of its own: the nodes inside it tell what it did.
         visits = [v for v in trace.node_visits() if v.effect or not trace.visits]
         visits = list(filter(done_by(trace, self.agent), visits))
-        # A model that at last says something else has given up. Only other nodes can bring news.
+        # A new reply from a model means that it gave up. Only another node's result ends a wait.
         speakers = {m.node for m in trace.messages if m.role == "assistant"}
         for indexes in _sequences(trace, dict(enumerate(visits))):
             turn, groups = visits[indexes[0]].turn, by_step({i: visits[i].step for i in indexes})
@@ -234,7 +229,7 @@ class LoopFree(Share, MemberMetric):
                 frozenset((visits[i].node, visits[i].effect) for i in group) for group in groups
             ]
             for cycle in find_cycles(laps, self.repeats):
-                nodes = [visits[i].node for i in _members(groups, cycle, 1)]
+                nodes = [visits[i].node for i in _items_of(groups, cycle, 1)]
                 before = dict(laps[cycle.end - cycle.period])
                 is_wait = cycle.laps < self.polls and any(
                     node not in speakers and before.get(node, effect) != effect
@@ -267,7 +262,7 @@ class _Effect(NamedTuple):
 
 
 def _effects_of_members(trace: Trace) -> dict[int, _Effect]:
-    """Return what each run of a member did, with its sub-agents. Equal ones did the same."""
+    """Return what each run of a member did, with its sub-agents. Equal effects mean no change."""
     work: dict[int | None, set[tuple[tuple[str, str], str | None]]] = defaultdict(set)
     said: dict[int | None, list[str]] = defaultdict(list)
     senders = {member.sender for member in trace.members}
@@ -290,7 +285,7 @@ def _effects_of_members(trace: Trace) -> dict[int, _Effect]:
     return effects
 
 
-def _says_new_things(trace: Trace, runs: list[Member], laps: int) -> bool:
+def _writes_new_texts(trace: Trace, runs: list[Member], laps: int) -> bool:
     """Return whether one member wrote a new text in each lap, as a writer does with its drafts."""
     texts: dict[int | None, str] = dict.fromkeys((run.id for run in runs), "")
     names = {run.id: run.name for run in runs}
@@ -331,20 +326,21 @@ def _has_new_result(before: Work, after: Work) -> bool:
     return any(results.get(request, result) != result for request, result in after)
 
 
-def _members(groups: list[list[int]], cycle: Cycle, laps: int | None = None) -> list[int]:
+def _items_of(groups: list[list[int]], cycle: Cycle, laps: int | None = None) -> list[int]:
+    """Return the indexes in the first `laps` of a cycle, by default in all of them."""
     end = cycle.start + cycle.period * (laps or cycle.laps)
     return [index for group in groups[cycle.start : end] for index in group]
 
 
 def _call_loop(trace: Trace, groups: list[list[int]], cycle: Cycle, how: str) -> Score:
-    first, members = _members(groups, cycle, 1), _members(groups, cycle)
+    first, looped = _items_of(groups, cycle, 1), _items_of(groups, cycle)
     lap = ", ".join(str(trace.tool_calls[i]) for i in first[:8]) + (", ..." if first[8:] else "")
-    where = f"calls {members[0] + 1} to {members[-1] + 1}"
+    where = f"calls {looped[0] + 1} to {looped[-1] + 1}"
     return Score(
         value=0,
         reason=f"{lap} ran {cycle.laps} times in a row{how} (period {cycle.period}, {where})",
         evidence=[
-            call_evidence(trace, i, f"{call_label(trace, i)} is part of a loop") for i in members
+            call_evidence(trace, i, f"{call_label(trace, i)} is part of a loop") for i in looped
         ],
         details={"period": cycle.period, "laps": cycle.laps},
     )

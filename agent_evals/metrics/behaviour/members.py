@@ -15,9 +15,9 @@ from agent_evals.metrics.base import BuiltIn, unavailable
 from agent_evals.metrics.toolset import is_listed, is_misspelling
 
 NO_MEMBERS = "the trace does not show who did what: it needs a graph, or messages with a `name`"
-# In a score's details, what another trial of the run has to show for the score to count:
-UNSEEN_AGENTS = "unseen_agents"  # the names that its trace did not know
-UNSEEN_CALLS = "unseen_calls"  # that the service's messages can hold a call
+# Keys in a score's details. With one, the run is inconclusive unless another trial shows:
+UNSEEN_AGENTS = "unseen_agents"  # the agents that this trial's trace did not have
+UNSEEN_CALLS = "unseen_calls"  # any tool call, which proves that the service reports them
 
 
 class Attributed(Protocol):
@@ -30,7 +30,7 @@ def names_of(member: Member, trace: Trace) -> list[str]:
 
 
 def runs_of(trace: Trace, agent: str) -> set[int]:
-    """Return the ids of an agent's runs. One that only routes stands for the members inside it."""
+    """Return the ids of an agent's runs. A run that only routes includes its members' runs."""
     found: set[int] = set()
     routers: set[int | None] = set()
     for member in trace.members or [Member(id=0)]:
@@ -57,7 +57,7 @@ def shows_members(trace: Trace) -> bool:
     return bool(trace.nodes) and not any("/" in node for node in trace.nodes)
 
 
-def unknown_agent(name: str, known: Collection[str]) -> str:
+def _unknown_agent(name: str, known: Collection[str]) -> str:
     """Return the message for a name that no member has."""
     return f"unknown agent {name!r}; the agents are: {', '.join(first_of(sorted(known), 40))}"
 
@@ -98,7 +98,7 @@ class MemberMetric(BuiltIn):
         unseen = not_among(named, known)
         if any(is_misspelling(name, other) for name in unseen for other in known - {*named}):
             if score.passed is not False:
-                return Score.error(unknown_agent(unseen[0], known))
+                return Score.error(_unknown_agent(unseen[0], known))
         elif self.agent in unseen and score.passed is not False:
             score = Score.skipped(f"{self.agent} did not work in this trial")
         elif self.agent:
@@ -124,7 +124,7 @@ def unknown_agent_in(metric: Metric, case: Case, known: Collection[str]) -> str 
     for name in not_among(named, known):
         if "[" not in name:
             return (
-                f"{unknown_agent(name, known)}. If it is built while the graph runs, "
+                f"{_unknown_agent(name, known)}. If it is built while the graph runs, "
                 f"write it as the glob '{name[:-1]}[{name[-1]}]'"
             )
     return None

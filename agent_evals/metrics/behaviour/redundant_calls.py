@@ -89,7 +89,7 @@ class RedundantCalls(Count, UsesReadOnly, MemberMetric):
         return [counted, *tool_basis(COMPARED, tools)]
 
     def _former_fingerprint(self) -> str:
-        """Match the first release only with its own `read_only`. Without, that release guessed."""
+        """Match the first release only if `read_only` is set, as it guessed otherwise."""
         if self.read_only is None:
             return self.fingerprint()
         return digest([self.kind(), 1, self.parameters()])

@@ -1,4 +1,4 @@
-"""Required and forbidden tools. A misspelt forbidden name earns no pass."""
+"""Required and forbidden tools. A forbidden name that seems misspelt cannot give a pass."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence

@@ -39,22 +39,22 @@ def _usage_of(trace: Trace, agent: str | None) -> Usage:
 
 def _costs(usage: Usage, prices: Mapping[str, Price]) -> tuple[dict[str, float], float]:
     """Return the cost of each model with a known price, and by how much the sum may be too high."""
-    costs, doubt = {}, 0.0
+    costs, excess = {}, 0.0
     for model, summed in usage.models.items():
         requests, price = usage.requests_to(model), prices.get(model)
         each = [cost_of(model, tokens, price) for tokens in requests or [summed]]
         if None not in each:
             costs[model] = sum(filter(None, each), 0.0)
         if requests is None and price is None:
-            doubt += _long_request_surcharge(model, summed, usage.model_calls)
-    return costs, doubt
+            excess += _long_request_surcharge(model, summed, usage.model_calls)
+    return costs, excess
 
 
 def cost_of_usage(usage: Usage, prices: Mapping[str, Price]) -> float | None:
-    """Return what model calls cost, if that is known. A mere sum counts as equal requests."""
-    costs, doubt = _costs(usage, prices)
+    """Return what model calls cost, if that is known. A sum is split into equal requests."""
+    costs, excess = _costs(usage, prices)
     is_known = not usage.unreported_calls and costs.keys() == usage.models.keys()
-    return sum(costs.values()) - doubt if is_known else None
+    return sum(costs.values()) - excess if is_known else None
 
 
 def price_members(trace: Trace, prices: Mapping[str, Price]) -> None:
@@ -135,19 +135,19 @@ class Cost(Count, MemberMetric):
             return unavailable(self, "model calls were replayed from a tape, so none was paid for")
         if usage.total_tokens is None or usage.unreported_calls:
             return unavailable(self, "not every model call reported its tokens")
-        costs, doubt = _costs(usage, self.prices)
+        costs, excess = _costs(usage, self.prices)
         if unpriced := [model for model in usage.models if model not in costs]:
             reason = f"the price of {unpriced[0]!r} is not known; give it in `prices`"
             return unavailable(self, reason)
         total = sum(costs.values())
-        if self.threshold is not None and total - doubt <= self.threshold < total:
+        if self.threshold is not None and total - excess <= self.threshold < total:
             return unavailable(
                 self,
-                f"cost between ${total - doubt:.6f} and ${total:.6f}: the price depends on each "
+                f"cost between ${total - excess:.6f} and ${total:.6f}: the price depends on each "
                 "request's size, and the trace holds only sums; give a flat one in `prices`",
             )
         reason = f"cost ${total:.6f}" + (
-            " at most, since the trace holds only sums" if doubt else ""
+            " at most, since the trace holds only sums" if excess else ""
         )
         return Score(value=total, reason=reason, details={"models": costs})
 

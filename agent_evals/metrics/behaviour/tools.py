@@ -24,14 +24,7 @@ from agent_evals.metrics.behaviour.expected_calls import (
     never_made,
 )
 from agent_evals.metrics.matching import Comparer, ListRule
-from agent_evals.metrics.pairing import (
-    Mode,
-    Pairs,
-    agreement,
-    by_step,
-    left_over,
-    ordered_pairs,
-)
+from agent_evals.metrics.pairing import Mode, Pairs, agreement, by_step, left_over, ordered_pairs
 from agent_evals.metrics.toolset import Toolset, is_misspelling
 
 _OUTCOMES = {"error": "failed", "invalid": "was invalid", "not_run": "did not run"}
@@ -44,8 +37,8 @@ def describe_failure(trace: Trace, index: int) -> str:
     return f"{call_label(trace, index)} {_OUTCOMES[call.status]}{said}"
 
 
-def _doubting_handoffs(trace: Trace) -> Trace:
-    """Return the trace with each handoff that may have worked as an ordinary call."""
+def _with_uncertain_handoffs_as_calls(trace: Trace) -> Trace:
+    """Return the trace with each handoff that may also have done work as an ordinary call."""
     if not any(call.may_have_worked for call in trace.tool_calls):
         return trace
     calls = [
@@ -55,7 +48,7 @@ def _doubting_handoffs(trace: Trace) -> Trace:
     return trace.model_copy(update={"tool_calls": calls})
 
 
-def _doubt_about(trace: Trace) -> str:
+def _handoff_caveat(trace: Trace) -> str:
     names = ", ".join(dict.fromkeys(call.name for call in trace.tool_calls if call.may_have_worked))
     return (
         f"{names} may do more than hand off, as its code holds a client or data that changed; "
@@ -73,16 +66,16 @@ class _ToolMetric(ExpectedCallsMetric):
         wanted, made = self._wanted(sample), self._made(trace)
         if any(expected[i].node for i in wanted) and made and not trace.nodes:
             return Score.error("an expected call names its node, but the trace has no nodes")
-        due = sample.case.expected
+        due, values = sample.case.expected, self._value_comparer()
 
         def compare(trace: Trace) -> Score:
-            calls = CallComparer(expected, trace, self._values(), due.status, due.agents or ())
+            calls = CallComparer(expected, trace, values, due.status, due.agents or ())
             return self._compare(calls, wanted, made)
 
-        score, worst = compare(trace), _doubting_handoffs(trace)
+        score, worst = compare(trace), _with_uncertain_handoffs_as_calls(trace)
         lowest = score if worst is trace else compare(worst)
         if (lowest.value or 0) < (self.threshold or 0) <= (score.value or 0):
-            score.caveats = [_doubt_about(trace)]
+            score.caveats = [_handoff_caveat(trace)]
         if score.value != 1:
             score.reason += _member_hint(score, trace) or self._read_only_hint(score, trace)
         elif optional := self._excused_count(expected, wanted):
@@ -112,7 +105,7 @@ class _ToolMetric(ExpectedCallsMetric):
         )
 
     def _extra(self, calls: CallComparer, unpaired: list[int]) -> list[int]:
-        """Return those of the unpaired calls that count against the agent."""
+        """Return the unpaired calls that count against the agent."""
         trace, due = calls.trace, {call.name for call in calls.expected}
         needless = calls.needless_wrappers() if trace.members and unpaired else ()
 
@@ -138,16 +131,14 @@ class _ToolMetric(ExpectedCallsMetric):
             bases.append(Basis(["inputs"]))  # the user may have named a look-up that was excused
         if self._counts_extras() or not wanted:
             bases.append(Basis(["calls"], may_be_extra))
-        return (
-            bases
-            if score.value == 1
-            else bases + tool_basis(("calls", *self._compared_parts()), due)
-        )
+        if score.value != 1:
+            bases += tool_basis(("calls", *self._compared_parts()), due)
+        return bases
 
     def _bases_of_faults(
         self, sample: Sample, score: Score, due: set[str]
     ) -> Iterator[list[Basis]]:
-        """Yield what each fault rests on. One fault that stands is enough for a failure."""
+        """Yield the data that each fault depends on. One certain fault is enough to fail."""
         trace, expected = sample.trace, sample.case.expected.tool_calls or []
         for item in score.evidence:
             call = None if item.call is None else trace.tool_calls[item.call]
@@ -182,19 +173,19 @@ class _ToolMetric(ExpectedCallsMetric):
     def _counts_missing(self) -> bool:
         return True
 
-    def _values(self) -> Comparer:
+    def _value_comparer(self) -> Comparer:
         return Comparer()
 
     def _compare(self, calls: CallComparer, wanted: list[int], made: list[int]) -> Score:
         raise NotImplementedError
 
 
-def _all_made(wanted: list[int]) -> str:
+def _all_made_reason(wanted: list[int]) -> str:
     return f"made the {count(len(wanted), 'expected call')}" if wanted else "no call was due"
 
 
 def _member_hint(score: Score, trace: Trace) -> str:
-    """Say how to allow an extra call that only asks a member, of which the case expects nothing."""
+    """Say how to allow an extra call that only delegates to a member the case does not name."""
     faults = [(item.call, getattr(item, "expected_call", None)) for item in score.evidence]
     extra = [trace.tool_calls[j] for j, due in faults if j is not None and due is None]
     asking = [call for call in extra if call.handoff]
@@ -215,11 +206,8 @@ def _missing_and_extra(
 
 def _near_miss(calls: CallComparer, wanted: int, made: int) -> str:
     """Return why a call with the right name and arguments does not meet its expectation."""
-    due, call, name = (
-        calls.expected[wanted],
-        calls.trace.tool_calls[made],
-        call_label(calls.trace, made),
-    )
+    due, call = calls.expected[wanted], calls.trace.tool_calls[made]
+    name = call_label(calls.trace, made)
     if not calls.is_by_agent(wanted, made):
         return f"{name}{'' if call.agent else ' by the top graph'} was expected of {due.agent}"
     if not calls.is_in_place(wanted, made):
@@ -229,7 +217,7 @@ def _near_miss(calls: CallComparer, wanted: int, made: int) -> str:
     return f"{name} is out of order: it is due as expected call {wanted + 1}"
 
 
-def _usable(calls: CallComparer, wanted: list[int], made: list[int]) -> list[int]:
+def _usable_calls(calls: CallComparer, wanted: list[int], made: list[int]) -> list[int]:
     """Return the calls that did not fail, or that failed as some expectation says they should."""
     actual = calls.trace.tool_calls
     if not (failed := {j for j in made if actual[j].failed}):
@@ -261,7 +249,7 @@ class ToolSelection(_ToolMetric):
         )
         value, details = agreement(len(pairs), len(wanted), len(pairs) + len(extra))
         reason = join_reasons(e.text for e in evidence) or (
-            "chose the expected tools" if wanted else _all_made(wanted)
+            "chose the expected tools" if wanted else _all_made_reason(wanted)
         )
         return Score(value=value, reason=reason, evidence=evidence, details=details)
 
@@ -318,7 +306,7 @@ class ToolCorrectness(_ToolMetric):
     strings: StringRule = "exact"
     lists: ListRule = "ordered"
 
-    def _values(self) -> Comparer:
+    def _value_comparer(self) -> Comparer:
         return Comparer(self.strings, self.lists)
 
     def _is_ordered(self) -> bool:
@@ -348,7 +336,7 @@ class ToolCorrectness(_ToolMetric):
             if call.args is not None
             and (call.name in unread or not self._is_read_only(call.name, trace))
         }
-        # A call is left out as failed, which one with unreadable arguments may only seem to have.
+        # A call that was left out as failed may only seem so because its arguments were unreadable.
         left_out = {calls[j].name for j in score.details.get("left_out", ())}
         compared |= {name for name in left_out if not self._is_read_only(name, trace)}
         ended = compared | {call.name for call in wanted}
@@ -356,10 +344,10 @@ class ToolCorrectness(_ToolMetric):
 
     def _compare(self, calls: CallComparer, wanted: list[int], made: list[int]) -> Score:
         trace, actual = calls.trace, calls.trace.tool_calls
-        pairs = self._pair(calls, wanted, _usable(calls, wanted, made))
+        pairs = self._pair(calls, wanted, _usable_calls(calls, wanted, made))
         if len(pairs) == len(wanted) == len(made):
             details = {"precision": 1.0, "recall": 1.0, "pairs": pairs, "left_out": []}
-            return Score(value=1.0, reason=_all_made(wanted), details=details)
+            return Score(value=1.0, reason=_all_made_reason(wanted), details=details)
         due, unmatched = {calls.expected[i].name for i in wanted}, left_over(made, pairs, 1)
         left_out = [
             j
@@ -375,7 +363,7 @@ class ToolCorrectness(_ToolMetric):
         evidence = self._explain(calls, missing, unpaired, extra, left_out) if value < 1 else []
         named = {item.call for item in evidence}
         notes = [f"left out: {describe_failure(trace, j)}" for j in left_out if j not in named]
-        verdict = join_reasons(e.text for e in evidence) or self._met(wanted, pairs)
+        verdict = join_reasons(e.text for e in evidence) or self._success_reason(wanted, pairs)
         return Score(
             value=value,
             reason="; ".join([verdict, *notes]),
@@ -383,9 +371,9 @@ class ToolCorrectness(_ToolMetric):
             details={**shares, "pairs": pairs, "left_out": left_out},
         )
 
-    def _met(self, wanted: list[int], pairs: Pairs) -> str:
+    def _success_reason(self, wanted: list[int], pairs: Pairs) -> str:
         if len(pairs) == len(wanted):
-            return _all_made(wanted)
+            return _all_made_reason(wanted)
         return f"made {len(pairs)} of {count(len(wanted), 'allowed call')} and no other"
 
     def _pair(self, calls: CallComparer, wanted: list[int], usable: list[int]) -> Pairs:
@@ -403,7 +391,7 @@ class ToolCorrectness(_ToolMetric):
         extra: list[int],
         left_out: list[int],
     ) -> list[Evidence]:
-        """Set each unmet expectation against the call that came closest to it."""
+        """Compare each unmet expectation with the call that came closest to it."""
         trace = calls.trace
         near = calls.closest(missing, unpaired if self._counts_missing() else extra, others=0.2)
         tried = calls.closest(left_over(missing, near, 0), left_out)
@@ -425,13 +413,11 @@ class ToolCorrectness(_ToolMetric):
 
 def without_harmless_calls(sample: Sample, toolset: Toolset) -> Sample:
     """Return the sample with only the calls that count, for another library's tool metric."""
-    case, trace = sample.case, _doubting_handoffs(sample.trace)
+    case, trace = sample.case, _with_uncertain_handoffs_as_calls(sample.trace)
     if (expected := case.expected.tool_calls) is None:
         return sample
-    metric, calls = (
-        ToolSelection()._with_toolset(toolset),
-        CallComparer(expected, trace, Comparer(), agents=case.expected.agents or ()),
-    )
+    metric = ToolSelection()._with_toolset(toolset)
+    calls = CallComparer(expected, trace, Comparer(), agents=case.expected.agents or ())
     wanted, made = metric._wanted(sample), metric._made(trace)
     pairs = calls.closest(wanted, made)
     kept = sorted([*(j for _, j in pairs), *metric._extra(calls, left_over(made, pairs, 1))])

@@ -28,13 +28,7 @@ from agent_evals.metrics.behaviour.expected_calls import CallComparer
 from agent_evals.metrics.behaviour.members import MemberMetric, done_by, runs_of
 from agent_evals.metrics.behaviour.tools import describe_failure
 from agent_evals.metrics.matching import ABSENT, Comparer
-from agent_evals.metrics.pairing import (
-    Mode,
-    agreement,
-    best_pairs,
-    by_step,
-    ordered_pairs,
-)
+from agent_evals.metrics.pairing import Mode, agreement, best_pairs, by_step, ordered_pairs
 
 
 class Steps(Count, MemberMetric):
@@ -163,14 +157,14 @@ class _Recoveries:
         near = calls.could_fit(range(len(trace.tool_calls)))
         self._due = {call.name for call in distinct}
         # For each call, and each expectation that it fits: the successes that fit that one.
-        self._aims: dict[int, list[list[int]]] = defaultdict(list)
+        self._successes_for: dict[int, list[list[int]]] = defaultdict(list)
         for wanted in range(len(distinct)):
             fitting = [made for made in near(wanted) if calls.fits(wanted, made)]
             successes = [made for made in fitting if trace.tool_calls[made].status == "ok"]
             for made in fitting:
-                self._aims[made].append(successes)
+                self._successes_for[made].append(successes)
         self._worked = [j for j, call in enumerate(trace.tool_calls) if call.status == "ok"]
-        self._expected = [made for made in self._worked if made in self._aims]
+        self._expected = [made for made in self._worked if made in self._successes_for]
         self._of_tool: dict[str, list[int]] = defaultdict(list)
         for made in self._worked:
             self._of_tool[trace.tool_calls[made].name].append(made)
@@ -178,8 +172,8 @@ class _Recoveries:
     def of(self, bad: int) -> Iterator[int]:
         """Return the later calls that could make up for a failed one, in order."""
         name, tools = self._trace.tool_calls[bad].name, self._trace.tools
-        if bad in self._aims:
-            pools = self._aims[bad]
+        if bad in self._successes_for:
+            pools = self._successes_for[bad]
         elif tools and name not in tools:
             pools = [self._worked]
         else:
@@ -233,7 +227,7 @@ def score_path(
     mode: Mode,
     nothing: str,
 ) -> Score:
-    """Score a path of (name, step) against the expected names. `nothing` words an empty one."""
+    """Score a path of (name, step) against the expected names. An empty one reads `nothing`."""
     rows = range(len(expected))
     if mode in ("strict", "in_order"):
         pairs = ordered_pairs(rows, by_step({j: step for j, (_, step) in enumerate(path)}), fits)
@@ -290,7 +284,7 @@ class Interrupts(Share, MemberMetric):
         if not _shows_pauses(sample.case, trace):
             return Score.error(PAUSES_UNSEEN)
         pauses = list(filter(done_by(trace, self.agent), trace.interrupts))
-        if misses := list(_misses(expected, pauses)):
+        if misses := list(_wrong_pauses(expected, pauses)):
             return Score(
                 value=0, reason=join_reasons(miss.text for miss in misses), evidence=misses
             )
@@ -306,7 +300,7 @@ def _shows_pauses(case: Case, trace: Trace) -> bool:
     return bool(trace.interrupts or (trace.nodes and not paused))
 
 
-def _misses(expected: list[Any], pauses: list[Interrupt]) -> Iterator[Evidence]:
+def _wrong_pauses(expected: list[Any], pauses: list[Interrupt]) -> Iterator[Evidence]:
     pairs = zip_longest(expected, pauses, fillvalue=ABSENT)
     for number, (wanted, pause) in enumerate(pairs, 1):
         if pause is ABSENT:
@@ -316,7 +310,6 @@ def _misses(expected: list[Any], pauses: list[Interrupt]) -> Iterator[Evidence]:
             text = f"pause {number} was not expected, got {quote(pause.value)}"
             yield Evidence(text=text, got=pause.value, turn=pause.turn)
         else:
-            for found in Comparer(parts=True).differences(
-                {"value": wanted}, {"value": pause.value}
-            ):
+            comparer = Comparer(parts=True)
+            for found in comparer.differences({"value": wanted}, {"value": pause.value}):
                 yield Evidence(text=f"pause {number}: {found}", turn=pause.turn, **found.facts())

@@ -80,7 +80,7 @@ async def run_agent(
 
 
 RETRIES_AFTER_WORKER_DEATH = 2
-_SPARE = -1
+_SPARE = -1  # the slot of the worker on which a trial runs alone
 
 # The trace, the secrets to mask in it, and the files that were used, with whether each was written.
 _Outcome = tuple[Trace, frozenset[str], list[tuple[str, bool]]]
@@ -176,7 +176,7 @@ class Cluster:
             scheduling_strategy="SPREAD",
             max_concurrency=settings.concurrency,
         )(_Worker)
-        if plan.on_attempt:  # a worker's own retries would escape the count
+        if plan.on_attempt:  # `on_attempt` would not see a worker's own retries
             settings = settings.model_copy(update={"retries": 0})
         place = "." if address else str(root)
         user_model = fixture_spec.user_model and fixture_spec.user_model._portable()

@@ -45,24 +45,27 @@ from agent_evals.runtime.object_digests import (
 from agent_evals.runtime.secrets import Secrets, masked
 from agent_evals.runtime.user_files import users_modules
 
-VERSION = "the agent's version"  # its name among the objects
+VERSION = "the agent's version"  # its key in `Code.objects`
 
 
 @dataclass
 class Code:
     """Digests of the user's code, taken before anything ran."""
 
-    objects: dict[str, str]  # by name; those for which a version stands are left out
+    objects: dict[str, str]  # by name; an object that has a `version` is left out
     files: dict[str, str] = field(default_factory=dict)  # digests by path, each taken once
-    accepted: set[Path] = field(default_factory=set)  # runs that are known to be of this code
+    accepted: set[Path] = field(default_factory=set)  # runs known to have used this code
 
-    def why_not_resumed(self, earlier: dict[str, str]) -> str | None:
-        """Return why a run that stored these digests cannot go on. A version may be given late."""
+    def why_not_resumed(self, earlier: dict[str, str], edited_files: Sequence[str]) -> str | None:
+        """Return why a run with these digests cannot be resumed. Adding a version is fine."""
         now = {VERSION: "", **self.objects}
         changed = [name for name, found in earlier.items() if now.get(name, found) != found]
         changed += [name for name in now.keys() - earlier.keys() if _is_unversioned(now[name])]
-        if known := [name for name in changed if not _is_unversioned(now[name])]:
-            return edit_message(known)
+        if edited := edited_files or [name for name in changed if not _is_unversioned(now[name])]:
+            return (
+                f"the suite's code ({', '.join(edited[:5])}) changed since it began. "
+                "Start a new run, or undo the change"
+            )
         if not changed:
             return None
         return (
@@ -72,22 +75,13 @@ class Code:
         )
 
 
-def edit_message(names: Sequence[str]) -> str:
-    return (
-        f"the suite's code ({', '.join(names[:5])}) changed since it began. "
-        "Start a new run, or undo the change"
-    )
-
-
 def _is_unversioned(found: str) -> bool:
     return found.startswith(UNVERSIONED)
 
 
-def code_of(plan: Plan) -> Code:
-    return _code(plan, _of_objects(plan))
-
-
-def _code(plan: Plan, objects: dict[str, str]) -> Code:
+def code_of(plan: Plan, objects: dict[str, str] | None = None) -> Code:
+    """Return the digests of a plan's code. Pass `objects` if their digests were already taken."""
+    objects = _object_digests(plan) if objects is None else objects
     with plan.isolation():
         values = masked({name: os.environ.get(name) for name in sorted(variables_read)})
     found = {f"the variable {name}": digest(value) for name, value in values.items()}
@@ -105,15 +99,15 @@ def tracking_code(plans: Sequence[Plan]) -> Iterator[list[Code]]:
         captured = [each.captured() for each in metrics if isinstance(each, FunctionMetric)]
         return [found for of_plan in objects for found in of_plan.values()] + captured
 
-    before = digests(objects := list(map(_of_objects, plans)))
+    before = digests(objects := list(map(_object_digests, plans)))
     try:
-        yield list(map(_code, plans, objects))
+        yield list(map(code_of, plans, objects))
     finally:
-        record_digest_changes(before, digests(map(_of_objects, plans)))
+        record_digest_changes(before, digests(map(_object_digests, plans)))
 
 
-def _of_objects(plan: Plan) -> dict[str, str]:
-    """Return digests of the agent's options, and of each object that no version stands for."""
+def _object_digests(plan: Plan) -> dict[str, str]:
+    """Return digests of the agent's options, and of each object that has no `version`."""
     agent, world, things = plan.agent, plan.fixture_spec.world, dict[str, Any]()
     found = {}
     if agent:
@@ -130,12 +124,12 @@ def _of_objects(plan: Plan) -> dict[str, str]:
     if world and not isinstance(world, str):
         things["the world"] = world
     for metric in plan.scorer.metrics if None in plan.source.metrics else ():
-        if own := [part for leaf in leaf_metrics([metric]) for part in _own_parts(leaf)]:
+        if own := [part for leaf in leaf_metrics([metric]) for part in _unversioned_code(leaf)]:
             things[f"the {metric.name} metric"] = own
     # At a prompt or in a notebook, any cell may have been run since.
-    around = uuid4().hex if hasattr(sys, "ps1") else [PROCESS, things and _constants()]
+    scope = uuid4().hex if hasattr(sys, "ps1") else [PROCESS, things and _constants()]
     return found | {
-        name: UNVERSIONED + digest([captured_digest([thing]), around])
+        name: UNVERSIONED + digest([captured_digest([thing]), scope])
         for name, thing in things.items()
     }
 
@@ -150,7 +144,7 @@ def _constants() -> list[str]:
     )
 
 
-def _own_parts(metric: Metric) -> list[Any]:
+def _unversioned_code(metric: Metric) -> list[Any]:
     """Return the user's code in a metric that has no version."""
     if isinstance(metric, FunctionMetric):
         return [metric.function] if metric.own_version is None else []
@@ -158,7 +152,7 @@ def _own_parts(metric: Metric) -> list[Any]:
     return [type(metric).score, *given] if is_users_code(type(metric)) else given
 
 
-PACKAGE = "package "  # before the name of one, to tell it from a path
+PACKAGE = "package "  # the prefix of a package's name, to tell it from a path
 _LARGEST_TEXT = 1 << 24
 
 Sources = dict[str, str | None]  # None is for a file that the run itself wrote
@@ -189,7 +183,7 @@ def edited_since(folder: Path, roots: Iterable[str]) -> list[str]:
         else:
             paths = [user_files.absolute(name, root) for root in roots]
             path = next(filter(os.path.exists, paths), paths[0])
-            now[name] = None if user_files.was_written(path) else _digest(path)
+            now[name] = None if user_files.was_written(path) else _file_digest(path)
     return differences(earlier, now)
 
 
@@ -224,7 +218,7 @@ class SourceLog:
                 self._set(name, None)
         elif name not in self._known and not any(secret in name for secret in self._secrets):
             if path not in self._digests:
-                self._digests[path] = _digest(path)
+                self._digests[path] = _file_digest(path)
             self._set(name, self._digests[path])
 
     def _set(self, name: str, found: str | None) -> None:
@@ -234,7 +228,7 @@ class SourceLog:
 
     def _flush(self) -> None:
         with self._lock:
-            lines, self._pending = self._pending, {}  # first, as `note` is told of this write too
+            lines, self._pending = self._pending, {}  # reset first: this write calls `note`
             try:
                 if lines:
                     append_line(self._path, json_bytes(dict(sorted(lines.items()))))
@@ -243,7 +237,7 @@ class SourceLog:
                 raise
 
 
-def _digest(path: str) -> str:
+def _file_digest(path: str) -> str:
     """Return a file's digest, ignoring line endings and the secrets in a .env file."""
     file = Path(path)
     try:

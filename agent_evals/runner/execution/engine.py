@@ -30,10 +30,48 @@ from agent_evals.runtime.threads import (
 )
 from agent_evals.traces.recorded import recorded_trace
 
+OnResult = Callable[[Result], object]
+
 MAX_START_GAP = 0.0015  # seconds; about what it takes to score and store a trial
+BLOCKED = (
+    "async code blocked the event loop, so the trace was lost; "
+    "look for a sync call, such as time.sleep or requests.get, inside an `async def`"
+)
+HELD_UP = "other code blocked the event loop, so this trial was cut short; resume the run"
+NEVER_STARTED = "async code blocked the event loop twice before the agent was called"
+INTERRUPTED = "it failed as the run was being interrupted; resume the run"
+SIGNAL_SECONDS = 1  # the longest delay from a signal to the cancellation of the workers
+GRACE_SECONDS = 3  # how long after the timeout a blocked event loop is abandoned
 
 
-class StartPacer:
+async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = None) -> Run:
+    """Run a plan's trials. After a failure or a cancellation, the stored run can be resumed."""
+    workers = _Workers(plan, writer, on_result)
+    judge, streams = workers.judge, (sys.stdout, sys.stderr)
+    try:
+        if plan.agent and plan.settings.executor == "ray":
+            workers.cluster = await call(Cluster, plan)
+        while not await on_shared_loop(workers.run(), workers.are_stuck):
+            workers.time_out()
+        await receive_ctrl_c()  # a Ctrl-C may be what ended the last trials
+    except asyncio.CancelledError:
+        workers.unscore_recent_errors()
+        raise
+    finally:
+        workers.in_progress = {}  # whatever still runs may no longer store a result
+        sys.stdout, sys.stderr = streams  # redirections that overlap restore the wrong stream
+        if workers.cluster:
+            workers.cluster.close()
+        notes = judge._session.notes() if judge else []
+        notes += [note for fixture in plan.fixtures for note in fixture.finish()]
+        writer.header.warnings = list(dict.fromkeys([*writer.header.warnings, *notes]))
+        run = writer.finish()
+    _raise_if_unusable("the judge", judge, run)
+    _raise_if_unusable("the user's model", workers.user, run)
+    return run
+
+
+class _StartPacer:
     """Spaces out the starts of trials.
 
     Trials that start at once end at once, and each then waits while all the others are scored.
@@ -55,46 +93,6 @@ class StartPacer:
             await asyncio.sleep(start - now)
 
 
-OnResult = Callable[[Result], object]
-
-
-BLOCKED = (
-    "async code blocked the event loop, so the trace was lost; "
-    "look for a sync call, such as time.sleep or requests.get, inside an `async def`"
-)
-HELD_UP = "other code blocked the event loop, so this trial was cut short; resume the run"
-INTERRUPTED = "it failed as the run was being interrupted; resume the run"
-SIGNAL_SECONDS = 1  # from a signal to the cancellation of the workers, at most
-GRACE_SECONDS = 3  # beyond the timeout, before a blocked event loop is given up
-
-
-async def execute(plan: Plan, writer: RunWriter, on_result: OnResult | None = None) -> Run:
-    """Run a plan's trials. After a failure or a cancellation, the stored run can be resumed."""
-    workers = _Workers(plan, writer, on_result)
-    judge, streams = workers.judge, (sys.stdout, sys.stderr)
-    try:
-        if plan.agent and plan.settings.executor == "ray":
-            workers.cluster = await call(Cluster, plan)
-        while not await on_shared_loop(workers.run(), workers.are_stuck):
-            workers.time_out()
-        await receive_ctrl_c()  # it may be why the last trials ended
-    except asyncio.CancelledError:
-        workers.unscore_recent_errors()
-        raise
-    finally:
-        workers.in_progress = {}  # whatever still runs may no longer store a result
-        sys.stdout, sys.stderr = streams  # redirections that overlap restore the wrong stream
-        if workers.cluster:
-            workers.cluster.close()
-        notes = judge._session.notes() if judge else []
-        notes += [note for fixture in plan.fixtures for note in fixture.finish()]
-        writer.header.warnings = list(dict.fromkeys([*writer.header.warnings, *notes]))
-        run = writer.finish()
-    _raise_if_unusable("the judge", judge, run)
-    _raise_if_unusable("the user's model", workers.user, run)
-    return run
-
-
 class _Workers:
     """Tasks that take the pending trials from one queue, up to `concurrency` at a time."""
 
@@ -103,9 +101,9 @@ class _Workers:
         self.queue: Iterator[Trial] = filter(writer.is_due, plan.trials)
         self.judge, self.user = _start_models(plan, writer)
         self.cluster: Cluster | None = None
-        self.pacer = StartPacer(plan.settings.concurrency)
+        self.pacer = _StartPacer(plan.settings.concurrency)
         self.in_progress: dict[int, Trial] = {}  # by index; with its trace, once the agent is done
-        self.started: dict[int, Blocking] = {}  # those of them whose agent was reached
+        self.started: dict[int, Blocking] = {}  # by index; the trials whose agent has been called
         self.requeued: set[int] = set()
         self.recent_errors: list[tuple[float, Result]] = []  # with the time when each was stored
         self.cancelled_at: float | None = None
@@ -143,7 +141,8 @@ class _Workers:
         """Run and score a trial. An unfinished earlier result supplies its trace and its cost."""
         blocking = track_blocking()
         earlier = self.writer.unfinished.get((trial.case.id, trial.number))
-        # A fault or an outage cut it short, and a mask may hide what the case prohibits.
+        # Reuse the earlier trace, unless a fault or an outage cut it short, or it was masked.
+        # A mask may hide something that the case prohibits.
         was_whole = earlier and not (earlier.trace.fault or earlier.trace.outage)
         if earlier and was_whole and not is_masked(earlier.trace):
             trial = replace(trial, trace=earlier.trace)
@@ -201,7 +200,7 @@ class _Workers:
         return any(trial.trace is None for trial in list(self.in_progress.values()))
 
     def time_out(self) -> None:
-        """Fail the trial that blocks the loop, and queue again those whose agent is not running."""
+        """Fail the trial that blocks the loop. Requeue the trials whose agent is not running."""
         stuck, self.in_progress = list(self.in_progress.values()), {}
         again, now = [], time.monotonic()
         seen = {i: own.until for i, own in self.started.items() if now - own.until < 1}
@@ -210,9 +209,9 @@ class _Workers:
             if trial.trace is None and trial.index == blocker:
                 self._store(_blocked(self.plan, trial))
             elif trial.trace is None and trial.index in self.started:
-                self._store(_held_up(self.plan, trial))
+                self._store(_faulted(self.plan, trial, HELD_UP))
             elif trial.trace is None and trial.index in self.requeued:
-                self._store(_never_started(self.plan, trial))
+                self._store(_faulted(self.plan, trial, NEVER_STARTED))
             else:
                 again.append(trial)
                 self.requeued.add(trial.index)
@@ -236,14 +235,10 @@ def _failed_on_an_error(result: Result) -> bool:
     return "error" in (result.trace.status, *(each.status for each in result.trace.tool_calls))
 
 
-def _never_started(plan: Plan, trial: Trial) -> Result:
-    fault = "async code blocked the event loop twice before the agent was called"
-    return _unmeasured(plan, trial, Trace(fault=fault), fault, "unscored")
-
-
-def _held_up(plan: Plan, trial: Trial) -> Result:
-    result = _unmeasured(plan, trial, Trace(fault=HELD_UP), HELD_UP, "unscored")
-    result.unfinished = True
+def _faulted(plan: Plan, trial: Trial, fault: str) -> Result:
+    """Return the result of a trial that was stopped through no fault of the agent."""
+    result = _unmeasured(plan, trial, Trace(fault=fault), fault, "unscored")
+    result.unfinished = fault == HELD_UP
     return result
 
 

@@ -29,7 +29,6 @@ async def run_plans(
     on_start: OnStart | None = None,
 ) -> list[Run]:
     """Run each plan into its folder. Several plans are the variants of one experiment."""
-
     plans = [plan.with_one_budget() for plan in plans]
 
     async def run(place: int, plan: Plan, folder: str | PathLike[str] | None) -> Run:
@@ -39,7 +38,7 @@ async def run_plans(
                 on_start(writer)
             return await execute(plan, writer, on_result)
 
-    with tracking_code(plans) as codes:  # all at once, as variants may share an agent
+    with tracking_code(plans) as codes:  # before any run, as variants may share an agent
         runs = [await run(place, plan, folders[place]) for place, plan in enumerate(plans)]
         while plans[0].settings.repeats == "auto" and any(due := _more_trials(runs)):
             for place, case_ids in enumerate(due):
@@ -55,7 +54,7 @@ def _more_trials(runs: Sequence[Run]) -> list[list[str]]:
     """Return, for each run, the ids of the cases that get one more trial."""
     stopped = (r.unfinished and not r.trace.outage for run in runs for r in run.results)
     if any(run.summary.missing for run in runs) or any(stopped):
-        return []  # a model's cap stopped it
+        return []  # a model's spending limit stopped the run
     tallies, due = [tally_of(run) for run in runs], []
     for run, tally, undecided in zip(runs, tallies, undecided_among(tallies), strict=True):
         baseline = stored_baseline(run.path)
@@ -69,7 +68,7 @@ class ProgressBar:
     """Shows how far a run is, if the console is a terminal."""
 
     def __init__(self, console: Console) -> None:
-        self.writer: RunWriter | None = None  # that of the run under way
+        self.writer: RunWriter | None = None  # the writer of the current run
         self._verdicts = Counter[str]()
         self._bar = Progress(
             BarColumn(),

@@ -14,7 +14,6 @@ from agent_evals.runner.execution.code_digests import (
     Code,
     SourceLog,
     code_of,
-    edit_message,
     edited_since,
 )
 from agent_evals.runner.options import OPTIONS
@@ -42,13 +41,10 @@ class RunWriter(FolderWriter):
     def __init__(
         self, plan: Plan, out: str | PathLike[str] | None, resume: bool, code: Code | None = None
     ) -> None:
-        path = (
-            Path(out)
-            if out
-            else latest_of(plan, "resume")
-            if resume
-            else new_folder(plan.source.name)
-        )
+        if out:
+            path = Path(out)
+        else:
+            path = latest_of(plan, "resume") if resume else new_folder(plan.source.name)
         secrets = plan.agent.secrets() if plan.agent else []
         if judge := plan.scorer.judge:
             judge._for_run()  # refuses a judge that cannot work, before a folder is made
@@ -74,11 +70,7 @@ class RunWriter(FolderWriter):
             self.header.code = earlier.code
             return
         edited = edited_since(self.path, [self.header.root, earlier.root])
-        if (
-            why := edit_message(edited)
-            if edited
-            else self._code.why_not_resumed(earlier.code or {})
-        ):
+        if why := self._code.why_not_resumed(earlier.code or {}, edited):
             raise UsageError(f"cannot resume {self.path}: {why}")
         if self._is_unversioned_server:
             raise UsageError(
@@ -106,7 +98,7 @@ class RunWriter(FolderWriter):
         super().add(result)
 
     def is_due(self, trial: Trial) -> bool:
-        """Return whether a trial has yet to run. `repeats: auto` asks for only some of them."""
+        """Return whether a trial has yet to run. With `repeats: auto`, only planned ones do."""
         is_asked = not self.tally.max_repeats or trial.number < self.header.planned[trial.case.id]
         return is_asked and not self.has(trial.case.id, trial.number)
 
@@ -135,7 +127,7 @@ def identity_of(plan: Plan) -> dict[str, str]:
     settings = plan.settings.model_dump(exclude=free, exclude_defaults=True)
     fixtures = [found for fixture in plan.fixtures if (found := fixture.identity()) is not None]
     agent = plan.source.agent
-    if isinstance(agent, dict):  # it is compared with the code, and may be given late
+    if isinstance(agent, dict):  # `Code` checks the version, which may be added on resuming
         agent = {key: value for key, value in agent.items() if key != "version"}
     return ({"scenario": digest(fixtures)} if fixtures else {}) | {
         "agent": digest([agent, plan.source.agent_digest]),
@@ -158,14 +150,10 @@ def new_folder(name: str) -> Path:
 
 def latest_of(plan: Plan, purpose: str) -> Path:
     """Return the folder of the latest run of a plan's suite."""
+    name, root = plan.source.name, str(plan.source.root.resolve())
     for folder in stored_runs():
         with suppress(UsageError):
             header = read_header(folder)
-            if (header.suite["name"], header.root) == (
-                plan.source.name,
-                str(plan.source.root.resolve()),
-            ):
+            if header.suite["name"] == name and header.root == root:
                 return folder
-    raise UsageError(
-        f"there is no run of {plan.source.name!r} under {RUNS} to {purpose}; name its folder"
-    )
+    raise UsageError(f"there is no run of {name!r} under {RUNS} to {purpose}; name its folder")

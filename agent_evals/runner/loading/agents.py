@@ -24,7 +24,7 @@ class AgentSpec(Service, Options):
     api_key_env: str | None = None
 
     @model_validator(mode="after")
-    def _here_or_there(self) -> Self:
+    def _check_location(self) -> Self:
         if bool(self.path) == bool(self.url):
             raise ValueError("give a `path`, or a `url` with a `graph` or a `request`")
         if (self.path or "").startswith(("http://", "https://")):
@@ -64,7 +64,7 @@ def build_agent(
 ) -> tuple[Agent, str]:
     """Return the agent that a spec names, and a digest of its file.
 
-    `guard` is entered around a factory's build that is part of no trial.
+    `guard` is entered whenever a factory is called outside a trial.
     """
     from langchain_core.runnables import Runnable
     from langgraph.graph import StateGraph

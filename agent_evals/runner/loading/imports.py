@@ -28,19 +28,19 @@ class Loaded:
 
 
 variables_read: set[str] = set()  # the environment variables that the user's imports asked for
-# The modules that we needed and the user had imported first, by file. What they read is unknown.
+# The files of modules that the user imported before we did, so what they read was not seen.
 imported_unwatched: set[str] = set()
 
 
 def _note_variable(read: Any, environment: Any, name: Any) -> Any:
     callers = (frame.f_globals for frame in stack(sys._getframe(1)))
-    caller = next((names for names in callers if not _only_passes_on(names)), {})
+    caller = next((names for names in callers if not _is_wrapper_module(names)), {})
     if environment is os.environ and is_users_file(caller.get("__file__") or "<none>"):
         variables_read.add(name)
     return read(environment, name)
 
 
-def _only_passes_on(names: dict[str, Any]) -> bool:
+def _is_wrapper_module(names: dict[str, Any]) -> bool:
     return names.get("__name__") in ("os", "collections.abc", Patch.__module__)
 
 

@@ -22,7 +22,7 @@ from agent_evals.runtime.user_files import as_usage_error
 _RECORD = "AGENT_EVALS_PROJECT_ENV"
 
 
-def set_project_environment(env: Any, path: Path) -> None:
+def _set_project_environment(env: Any, path: Path) -> None:
     """Apply the `env` of the langgraph.json at `path`, over that of any earlier project.
 
     A variable that the shell has set keeps its value.
@@ -76,9 +76,8 @@ def served_graphs(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
     graphs = settings.get("graphs") if isinstance(settings, dict) else None
     if not graphs or not isinstance(graphs, dict):
         raise UsageError(f"{path} lists no `graphs`")
-    return {
-        name: str(g.get("path") if isinstance(g, dict) else g) for name, g in graphs.items()
-    }, settings
+    paths = {name: str(g.get("path") if isinstance(g, dict) else g) for name, g in graphs.items()}
+    return paths, settings
 
 
 def load_served(path: Path, name: str) -> tuple[Loaded, Project]:
@@ -91,7 +90,7 @@ def load_served(path: Path, name: str) -> tuple[Loaded, Project]:
     if Path(graphs[name].rpartition(":")[0]).suffix in (".js", ".mjs", ".ts", ".mts"):
         raise UsageError(f"{path}: {name} is a JavaScript graph, which cannot run in Python")
     root = path.parent
-    set_project_environment(settings.get("env") or {}, path)
+    _set_project_environment(settings.get("env") or {}, path)
     for dependency in (".", *(settings.get("dependencies") or ())):
         if (folder := root / str(dependency)).is_dir():
             add_to_path(folder, as_served=True)

@@ -34,13 +34,11 @@ async def estimate(plan: Plan) -> JudgeUsage:
         ]
         for trial in plan.trials:
             judge = rehearsal._for_sample()
-            case, result_rules = trial.case, plan.settings.result_rules()
-            trace = (
-                _typical_trace(case)
-                if plan.agent
-                else trial.trace or recorded_trace(case, result_rules)
-            )
-            await score_trace(Sample(case, trace, judge), metrics)
+            if plan.agent:
+                trace = _typical_trace(trial.case)
+            else:
+                trace = trial.trace or recorded_trace(trial.case, plan.settings.result_rules())
+            await score_trace(Sample(trial.case, trace, judge), metrics)
             total += judge._asker.usage
     return total
 

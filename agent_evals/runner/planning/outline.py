@@ -29,14 +29,16 @@ _EXAMPLES = {"string": "example", "integer": 1, "number": 1, "boolean": False, "
 @dataclass(frozen=True)
 class Outline:
     slot: Slot | None = _CHAT
-    inputs: dict[str, Any] = field(default_factory=dict)  # an example for each that must be given
-    context: dict[str, Any] = field(default_factory=dict)  # likewise
+    inputs: dict[str, Any] = field(default_factory=dict)  # an example for each required input
+    context: dict[str, Any] = field(default_factory=dict)  # an example for each required field
     optional_context: list[str] = field(default_factory=list)
     tools: dict[str, dict[str, Any] | None] = field(default_factory=dict)  # example arguments
-    read_only: list[str] = field(default_factory=list)  # the tools that declare it
+    read_only: list[str] = field(
+        default_factory=list
+    )  # the tools that declare that they change nothing
     members: dict[str | None, list[str]] = field(default_factory=dict)  # with their tools
     internal: list[str] = field(default_factory=list)  # the tools that act only inside the graph
-    has_auth: bool = False  # its project has, so a user must be named
+    has_auth: bool = False  # whether its project has auth, so that a user must be named
 
 
 def tool_names(agent: Agent) -> list[str]:

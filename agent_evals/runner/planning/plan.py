@@ -78,11 +78,11 @@ class TrialCounts:
                 for check in checks:
                     check(last)
                 counts.expectations |= last.expectations()
-                counts.content += int.from_bytes(hashlib.sha256(_written(last)).digest()[:8])
+                counts.content += int.from_bytes(hashlib.sha256(_serialised(last)).digest()[:8])
         return counts
 
 
-def _written(case: Case) -> bytes:
+def _serialised(case: Case) -> bytes:
     try:
         return case.__pydantic_serializer__.to_json(case, exclude_none=True)
     except PydanticSerializationError:  # it holds an object of the user's
@@ -107,7 +107,7 @@ class Plan:
     fixture_spec: FixtureSpec = field(default_factory=FixtureSpec)
     fixtures: Sequence[Fixture] = ()
     isolation: Callable[[], AbstractContextManager[None]] = nullcontext  # a variant's imports
-    is_continuation: bool = False  # a later round of `repeats: auto`, with its budgets running
+    is_continuation: bool = False  # continues a run, whose spending is already counted
 
     def __post_init__(self) -> None:
         if self.lessons and self.agent and not self.agent.runs_here:

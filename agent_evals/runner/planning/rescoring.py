@@ -17,7 +17,7 @@ from agent_evals.runner.planning.plan import Plan, Trial, TrialCounts, make_scor
 from agent_evals.runner.scorer import resolve_metrics
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.masking import stimulus_digest, whole_digest
-from agent_evals.runner.storage.store import Run, Source, stored_baseline
+from agent_evals.runner.storage.store import Origins, Run, Source, stored_baseline
 from agent_evals.runtime.secret_patterns import MASK
 
 
@@ -38,37 +38,38 @@ def plan_rescore(
 
     `specs` replace the run's own metrics, and `cases` replace its expectations.
     """
-    suite, own = run.header.suite, specs is None
-    if own:
-        specs, root = suite["metrics"], Path(run.header.root)
+    header, suite, keeps_metrics = run.header, run.header.suite, specs is None
+    if keeps_metrics:
+        specs, root = suite["metrics"], Path(header.root)
         if None in specs:
             raise UsageError(f"{run.path} was scored with Python objects; name the metrics to use")
     root = root or Path.cwd()
     listed, stored = resolve_metrics(specs, root)
     source = Source(
-        suite["name"], suite["agent"], f"rescored {run.path.name}", suite["dataset"], stored, root
-    )
-    header = run.header
-    source = replace(
-        source,
+        suite["name"],
+        suite["agent"],
+        agent_digest=f"rescored {run.path.name}",
+        dataset=suite["dataset"],
+        metrics=stored,
+        root=root,
         variant=header.variant,
         filtered=bool(header.filtered),
         graph=header.graph,
         rerun_of=header.rerun_of,
         rescored_from=str(run.path),
+        origins=header.origins if keeps_metrics else Origins(),
     )
-    source = replace(source, origins=header.origins) if own else source
     settings = settings.model_copy(update={k: suite.get(k) for k in ("repeats", "max_repeats")})
     trials = [Trial(r.index, r.case, r.trial, r.trace) for r in run.results]
     if not trials:
         raise UsageError(f"{run.path} has no results to score")
-    planned = dict(run.header.planned)
+    planned = dict(header.planned)
     if cases is not None:
         trials, unrun = _with_new_cases(trials, cases, planned)
         if not (header.filtered or header.shard):
             planned |= dict.fromkeys(unrun, 1)  # they have no trace, so they count as unscored
     judge = as_judge(judge or suite.get("judge"))
-    if not judge and any(info.engine == "judge" for info in run.header.metrics.values()) and own:
+    if keeps_metrics and not judge and any(m.engine == "judge" for m in header.metrics.values()):
         raise UsageError(f"{run.path} was judged by a Python object; give the judge again")
     counts = TrialCounts.of(trials)
     counts.expectations.update(*(implied_by_trace(result.trace) for result in run.results))
@@ -80,18 +81,20 @@ def plan_rescore(
         for name, info in header.metrics.items()
         if name in infos and infos[name].fingerprint == info.fingerprint
     }
-    trials = [_if_masked(t, r, unchanged) for t, r in zip(trials, run.results, strict=True)]
+    for trial, result in zip(trials, run.results, strict=True):
+        trial.before_masking = _verdicts_before_masking(trial.case, result, unchanged)
     plan = Plan(source, None, trials, digest(counts.content), planned, settings, scorer)
     return replace(plan, baseline=stored_baseline(run.path), shard=header.shard)
 
 
-def _if_masked(trial: Trial, stored: Result, unchanged: Collection[str]) -> Trial:
-    """If the stored trace is masked, attach the earlier verdicts of the unchanged checks."""
+def _verdicts_before_masking(
+    case: Case, stored: Result, unchanged: Collection[str]
+) -> dict[str, bool | None] | None:
+    """Return the earlier verdicts of the unchanged checks, or None if the trace is not masked."""
     if not is_masked(stored.trace):
-        return trial
-    same = unchanged if expected_parts(trial.case) == expected_parts(stored.case) else ()
-    settled = {name: score for name, score in stored.scores.items() if score.status != "error"}
-    return replace(trial, before_masking={n: s.passed for n, s in settled.items() if n in same})
+        return None
+    same = unchanged if expected_parts(case) == expected_parts(stored.case) else ()
+    return {n: s.passed for n, s in stored.scores.items() if s.status != "error" and n in same}
 
 
 def _with_new_cases(
@@ -115,7 +118,7 @@ def _with_new_cases(
         else:
             used.add(found[0].id)
             new = found[0].model_copy(update={"id": old.id})
-            # A secret that is expected only matches a masked trace if it is masked alike.
+            # An expected secret has to stay masked, or it would not match the masked trace.
             stays = MASK in str(expected_parts(old)) and whole_digest(new) == whole_digest(old)
             updated.append(trial if stays else replace(trial, case=new))
     return updated, [case_id for case_id in by_id if case_id not in used]

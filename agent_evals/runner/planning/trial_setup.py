@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent_evals.adapters.stage import Fixture
-from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.case import Case, expected_calls
 from agent_evals.core.targets import Target
 from agent_evals.judge.judge import as_judge
 from agent_evals.lessons.copied_ids import copied_ids
@@ -25,17 +25,20 @@ from agent_evals.scenarios.users.model import UserModel
 from agent_evals.scenarios.worlds.fixture import NoWorld, WorldFixture
 from agent_evals.scenarios.worlds.graph_state import GraphStateFixture
 
+if TYPE_CHECKING:
+    from agent_evals.adapters.trial import Attempt
+
 
 @dataclass(frozen=True)
 class FixtureSpec:
     """What a run's fixtures are built from. A Ray worker builds its own from this too."""
 
     world: Any = None  # `file.py:name`, or the function itself
-    user_model: Any = None  # as a judge is given
-    root: Path = field(default_factory=Path.cwd)  # where paths start
-    checks: tuple[FinalState, ...] = ()  # those that the suite lists
-    targets: tuple[Target, ...] = ()  # of its metrics
-    more: tuple[Fixture, ...] = ()
+    user_model: Any = None  # in any form that `judge` takes
+    root: Path = field(default_factory=Path.cwd)  # where relative paths start
+    checks: tuple[FinalState, ...] = ()  # the suite's `final_state` metrics
+    targets: tuple[Target, ...] = ()  # the targets of the suite's metrics
+    extra: tuple[Fixture, ...] = ()  # set up after all others
     suite: str | None = None  # whose tapes to use; by default the run's name
     tape_copies: Path | None = None  # where to record, if the suite's tapes are to stay as they are
 
@@ -74,11 +77,7 @@ class FixtureSpec:
             fixtures.append(taping)
         may_replay = settings.replay is not None and settings.replay.mode != "record"
         model = UserModel(as_judge(self.user_model), may_replay=may_replay, on_ray=on_ray)
-        return [*fixtures, SimulatedUsers(model, partial(load, root=self.root)), *self.more]
-
-
-if TYPE_CHECKING:
-    from agent_evals.adapters.trial import Attempt
+        return [*fixtures, SimulatedUsers(model, partial(load, root=self.root)), *self.extra]
 
 
 @dataclass(frozen=True)
@@ -86,9 +85,7 @@ class LessonSetup:
     """The lessons that a run gives its agent, and what its traces record of them."""
 
     lessons: LessonSet
-    keeps_demonstrations: bool = (
-        False  # whether traces keep what their models were asked and replied
-    )
+    keeps_demonstrations: bool = False  # whether traces keep the models' requests and replies
     hints: Mapping[str, str] = field(default_factory=dict)  # by case id, in place of the lessons
 
     def delivery(self, case: Case) -> Delivery:
@@ -97,10 +94,10 @@ class LessonSetup:
         return Delivery(lessons, user_message(case.stimulus()[0][:1]), measured=case)
 
     def annotate(self, attempt: "Attempt", delivery: Delivery, case: Case) -> None:
+        """Record in the attempt's trace which lessons the agent got, and what it copied."""
         trace = attempt.trace
         if self.keeps_demonstrations:
-            due = (call for part in expected_parts(case) for call in part.tool_calls or ())
-            may_fail = {call.name for call in due if call.status == "error"}
+            may_fail = {call.name for call in expected_calls(case) if call.status == "error"}
             trace.demonstrations = demonstrations_in(attempt.models, may_fail)
         if not delivery.lessons:
             return

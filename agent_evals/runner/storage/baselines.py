@@ -42,7 +42,7 @@ def save_baseline(tally: Tally, path: Path, inputs: Iterable[Path] = ()) -> None
     kept = {"fingerprint", "direction", "bounds"}
     metrics = lines({name: info.model_dump(include=kept) for name, info in tally.metrics.items()})
     cases = lines({i: [case.identity, case.values] for i, case in sorted(tally.cases.items())})
-    text = f'{{"baseline_format": {FORMAT},\n "origin": {_written(tally.origin, path)},\n'
+    text = f'{{"baseline_format": {FORMAT},\n "origin": {_origin_json(tally.origin, path)},\n'
     text += f' "metrics": {{\n{metrics}\n }},\n'
     if derived := lines({i: case.source for i, case in sorted(tally.cases.items()) if case.source}):
         text += f' "derived": {{\n{derived}\n }},\n'
@@ -52,7 +52,7 @@ def save_baseline(tally: Tally, path: Path, inputs: Iterable[Path] = ()) -> None
     write_output(path, text.encode(), _KIND, inputs)
 
 
-def _written(origin: Origin | None, path: Path) -> str:
+def _origin_json(origin: Origin | None, path: Path) -> str:
     written = _Origin(name=origin.name, started_at=origin.started_at) if origin else _Origin()
     if origin and origin.run:
         with suppress(ValueError):  # on Windows, no path leads to another drive

@@ -138,7 +138,7 @@ class FolderWriter:
             result = result.model_copy(update={"trace": trace})
         earlier = self._baseline and self._baseline.cases.get(result.case_id)
         if stored is not result and earlier and earlier.identity == identity(stored.case):
-            result = result.model_copy(update={"case": stored.case})  # as the baseline knows it
+            result = result.model_copy(update={"case": stored.case})  # the baseline has it masked
         self._count(result)
 
     def finish(self) -> Run:
@@ -156,7 +156,7 @@ class FolderWriter:
         return Run(self.path, summary, self._index.results(), self.header)
 
     def _keep_latest(self) -> None:
-        """Leave one line for each trial."""
+        """Rewrite results.jsonl with only the latest line of each trial."""
 
         def lines() -> Iterator[bytes]:
             with (self.path / RESULTS).open("rb") as old:

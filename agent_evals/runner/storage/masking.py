@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import identity
-from agent_evals.core.case import Case, expected_parts
+from agent_evals.core.case import Case, expected_data
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest, plain
 from agent_evals.runner.storage.results import OnDisk
@@ -50,8 +50,7 @@ def stimulus_digest(case: Case) -> str:
 def whole_digest(case: Case) -> str:
     fields = case.model_dump(exclude_defaults=True)
     fields["metadata"] = {k: v for k, v in case.metadata.items() if k != BEFORE_MASKING}
-    stated = [part.model_dump(exclude_defaults=True) for part in expected_parts(case)]
-    return before_masking(case, digest([masked(plain(fields)), stated]))
+    return before_masking(case, digest([masked(plain(fields)), expected_data(case)]))
 
 
 def _masked_as_in_format_1(case: Case, known: Collection[str]) -> Case:

@@ -79,11 +79,11 @@ _TAIL = re.compile(rb',"verdict":"(\w+)","judge":(?:null|{[^{}]*}),"unfinished":
 
 
 class ResultLine(NamedTuple):
-    place: int
+    place: int  # the result's `index`
     offset: int
     case_id: str
     verdict: str
-    kept: Result | None
+    kept: Result | None  # only in a run that is small enough to keep in memory
 
 
 class ResultIndex:
@@ -144,11 +144,9 @@ class ResultIndex:
 
     def results(self) -> Sequence[Result]:
         entries = sorted(self.entries.values(), key=lambda entry: entry.place)
-        return (
-            [e.kept for e in entries if e.kept]
-            if self.is_in_memory
-            else OnDisk(self.path, self.prompts, entries)
-        )
+        if self.is_in_memory:
+            return [entry.kept for entry in entries if entry.kept]
+        return OnDisk(self.path, self.prompts, entries)
 
 
 @dataclass(eq=False, repr=False)

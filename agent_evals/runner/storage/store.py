@@ -34,46 +34,15 @@ from agent_evals.runner.storage.results import ResultIndex
 from agent_evals.runtime.object_digests import UNVERSIONED
 from agent_evals.traces.dialogue import question_of
 
-
-def flat(result: Result) -> dict[str, Any]:
-    """Return a result as one row of a table. An unmeasured score has the value None."""
-    case, trace = result.case, result.trace
-    row = {
-        "case_id": result.case_id,
-        "trial": result.trial,
-        "verdict": result.verdict,
-        "status": trace.status,
-        "error": trace.error,
-        "tags": ", ".join(case.tags),
-        "category": case.category,
-        "difficulty": case.difficulty,
-        "input": question_of(trace),
-        "output": trace.output,
-        "expected_output": case.expected.output,
-    }
-    for name, score in result.scores.items():
-        row[f"{name}.value" if name in row else name] = score.value
-        row |= {f"{name}.{part}": getattr(score, part) for part in ("status", "passed", "reason")}
-    return row
-
-
-def summary_html(summary: Summary) -> str:
-    def row(tag: str, *cells: object) -> str:
-        texts = (
-            "-" if c is None else f"{c:.3f}" if isinstance(c, float) else str(c) for c in cells
-        )
-        return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
-
-    columns = ("mean", "low", "high", "scored", "failed", "skipped", "errors")
-    rows = (
-        row("td", name, *(getattr(m, c) for c in columns)) for name, m in summary.metrics.items()
-    )
-    gates = "<br>".join(escape(f"{g.name} ({g.verdict}): {g.reason}") for g in summary.gates)
-    table = f"<table>{row('th', 'metric', *columns)}{''.join(rows)}</table>"
-    return f"<p><b>{summary.verdict.upper()}</b><br>{gates}</p>{table}"
-
-
 FORMAT = 3
+
+RUNS = Path(".agent-evals/runs")
+NAME_TIME = "%Y%m%d-%H%M%S-%f"  # begins the default name of a run's folder
+HEADER = "run.json"
+RESULTS = "results.jsonl"
+SOURCES = "sources.jsonl"
+EXPERIMENT = "experiment.json"
+BASELINE = "against.json"  # a copy of the baseline that the run was compared with
 
 _PACKAGES = (
     "agent-evals",
@@ -92,12 +61,12 @@ class Origins(BaseModel):
     world: str | None = None  # None also if it was a Python object
     world_root: str = "."
     user_model: dict[str, Any] | None = None
-    lessons: str | None = None  # their file
+    lessons: str | None = None  # the lessons' file
     dataset: str | None = None
     # Left out if empty: its name looks like a secret's, so the whole header would be searched.
     dataset_keys: dict[str, str] = Field({}, exclude_if=not_)
-    suite: str | None = None  # its file
-    flags: list[str] = []  # those of `agent-evals run` that changed a setting
+    suite: str | None = None  # the suite file
+    flags: list[str] = []  # the flags of `agent-evals run` that changed a setting
 
 
 @dataclass(frozen=True)
@@ -108,14 +77,14 @@ class Source:
     agent: Any = None
     agent_digest: str = ""
     dataset: str | None = None
-    metrics: list[Any] = field(default_factory=list)  # as a suite lists them; None if none can
+    metrics: list[Any] = field(default_factory=list)  # as in a suite; None for an object
     root: Path = field(default_factory=Path.cwd)  # what paths in `metrics` are relative to
     agent_spec: tuple[AgentSpec, Path] | None = None  # how another process can build the agent
     variant: str | None = None
     filtered: bool = False  # whether only some of the dataset's cases were chosen
-    rerun_of: str | None = None  # the run of which only the cases that did not pass are run
+    rerun_of: str | None = None  # with `--failed`, the run whose failed cases are run again
     rescored_from: str | None = None  # the folder of the run whose traces are scored again
-    graph: Diagram | None = None  # of an agent that ran earlier
+    graph: Diagram | None = None  # when rescoring, the graph of the earlier run
     origins: Origins = field(default_factory=Origins)
 
 
@@ -135,7 +104,7 @@ class Header(BaseModel):
     code: dict[str, str] | None = None  # digests of the agent, the world and the user's metrics
     shard: tuple[int, int] | None = None
     variant: str | None = None
-    filtered: bool | None = None  # the first release did not say
+    filtered: bool | None = None  # None in runs of the first release
     rerun_of: str | None = None
     rescored_from: str | None = None
     lesson_ids: list[str] = []  # of the texts in `suite["lessons"]`
@@ -156,7 +125,7 @@ class Header(BaseModel):
         tally = Tally(self.metrics, self.planned, is_shard=self.shard is not None)
         tally.is_filtered = bool(self.filtered)
         for tool, mocks in (self.suite.get("mocks") or {}).items():
-            # A mock that is only there for safety has no limit on its uses.
+            # `times` marks a failure to inject. Without it, the mock only blocks the tool.
             if any(mock.get("raises") and mock.get("times") for mock in mocks):
                 tally.never_failed.add(tool)
         if self.suite.get("repeats") == "auto":
@@ -234,15 +203,6 @@ def _git(folder: Path, *arguments: str) -> str | None:
     return done.stdout.decode(errors="replace").strip()
 
 
-RUNS = Path(".agent-evals/runs")
-NAME_TIME = "%Y%m%d-%H%M%S-%f"  # begins the default name of a run's folder
-HEADER = "run.json"
-RESULTS = "results.jsonl"
-SOURCES = "sources.jsonl"
-EXPERIMENT = "experiment.json"
-BASELINE = "against.json"  # a copy of the baseline that the run was held against
-
-
 @dataclass(frozen=True)
 class Run:
     """A stored evaluation, as `evaluate` and `load_run` return it.
@@ -267,7 +227,45 @@ class Run:
         return pandas.DataFrame([flat(result) for result in self.results])
 
     def _repr_html_(self) -> str:
-        return summary_html(self.summary)
+        return _summary_html(self.summary)
+
+
+def flat(result: Result) -> dict[str, Any]:
+    """Return a result as one row of a table. An unmeasured score has the value None."""
+    case, trace = result.case, result.trace
+    row = {
+        "case_id": result.case_id,
+        "trial": result.trial,
+        "verdict": result.verdict,
+        "status": trace.status,
+        "error": trace.error,
+        "tags": ", ".join(case.tags),
+        "category": case.category,
+        "difficulty": case.difficulty,
+        "input": question_of(trace),
+        "output": trace.output,
+        "expected_output": case.expected.output,
+    }
+    for name, score in result.scores.items():
+        row[f"{name}.value" if name in row else name] = score.value
+        row |= {f"{name}.{part}": getattr(score, part) for part in ("status", "passed", "reason")}
+    return row
+
+
+def _summary_html(summary: Summary) -> str:
+    def row(tag: str, *cells: object) -> str:
+        texts = (
+            "-" if c is None else f"{c:.3f}" if isinstance(c, float) else str(c) for c in cells
+        )
+        return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
+
+    columns = ("mean", "low", "high", "scored", "failed", "skipped", "errors")
+    rows = (
+        row("td", name, *(getattr(m, c) for c in columns)) for name, m in summary.metrics.items()
+    )
+    gates = "<br>".join(escape(f"{g.name} ({g.verdict}): {g.reason}") for g in summary.gates)
+    table = f"<table>{row('th', 'metric', *columns)}{''.join(rows)}</table>"
+    return f"<p><b>{summary.verdict.upper()}</b><br>{gates}</p>{table}"
 
 
 def stored_baseline(folder: Path) -> Tally | None:
