@@ -6,8 +6,15 @@ from itertools import combinations, permutations
 from statistics import fmean, stdev, variance
 
 from agent_evals.analysis.comparison import compare_tallies, incomparable, pair
-from agent_evals.analysis.gates import DEFAULT_PASS_RATE, Gates, under_default_pass_rate
-from agent_evals.analysis.regression import DEFAULT_DROP, allowance, allowed_drops, regression_gate
+from agent_evals.analysis.gates import (
+    DEFAULT_DROP,
+    DEFAULT_PASS_RATE,
+    Gates,
+    allowance,
+    allowed_drops,
+    regression_gate,
+    under_default_pass_rate,
+)
 from agent_evals.analysis.statistics import paired_test
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured
 from agent_evals.core.metric import ROUNDING

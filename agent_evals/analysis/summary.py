@@ -9,17 +9,17 @@ from pydantic import BaseModel, Field
 
 from agent_evals.analysis.auto_repeats import cases_to_repeat, undecided_in_gates
 from agent_evals.analysis.gates import (
+    REGRESSION_GATE,
     GateResult,
     Gates,
     RunVerdict,
     default_gates,
     level_gates,
     overall,
+    regression_gate,
 )
-from agent_evals.analysis.members import MemberSummary
-from agent_evals.analysis.regression import REGRESSION_GATE, regression_gate
 from agent_evals.analysis.statistics import interval, paired_test, reliability
-from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured
+from agent_evals.analysis.tally import PASS_RATE, MemberSummary, Tally, Values, measured
 from agent_evals.core.usage import JudgeUsage, Usage
 from agent_evals.core.values import count
 from agent_evals.judge.options import Price

@@ -10,8 +10,7 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from agent_evals.analysis.comparison import Comparison, compare_tallies, pair, shared_cases
-from agent_evals.analysis.gates import RunVerdict
-from agent_evals.analysis.regression import DEFAULT_DROP
+from agent_evals.analysis.gates import DEFAULT_DROP, RunVerdict
 from agent_evals.analysis.statistics import interval, paired_test
 from agent_evals.analysis.summary import Summary
 from agent_evals.analysis.tally import PASS_RATE, Tally, Values, measured

@@ -32,7 +32,7 @@ from agent_evals.runner.comparing import Compared, tally_of
 from agent_evals.runner.options import AnyPath
 from agent_evals.runner.planning.estimate import estimate
 from agent_evals.runner.planning.plan import Plan, Trial
-from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
+from agent_evals.runner.planning.rerunning import plan_rescore, stored_settings
 from agent_evals.runner.scorer import Scorer
 from agent_evals.runner.storage.store import Run, find_run
 from agent_evals.runtime.secrets import Secrets, settings_of

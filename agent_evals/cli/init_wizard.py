@@ -29,8 +29,7 @@ from agent_evals.core.case import split_names
 from agent_evals.core.errors import UsageError, describe, unknown
 from agent_evals.core.models import validated
 from agent_evals.reports.text import visible
-from agent_evals.runner.loading.agents import AgentSpec, build_agent
-from agent_evals.runner.loading.projects import served_graphs
+from agent_evals.runner.loading.agents import AgentSpec, build_agent, served_graphs
 from agent_evals.runner.planning.outline import Outline, outline_of
 from agent_evals.runtime.threads import run_sync
 

@@ -78,8 +78,7 @@ def run(
         shard: Run only part I of N. `merge` joins the parts.
         dry_run: Check the suite and estimate the judge's cost, without running anything.
     """
-    from agent_evals.runner.reruns import only_failed
-    from agent_evals.runner.shards import sharded
+    from agent_evals.runner.subsets import only_failed, sharded
     from agent_evals.runner.suite import Suite
 
     stream = reserve_stdout() if as_json else None
@@ -131,7 +130,7 @@ def rescore(
             run's own.
     """
     from agent_evals.runner.comparing import as_baseline
-    from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
+    from agent_evals.runner.planning.rerunning import plan_rescore, stored_settings
     from agent_evals.runner.storage.store import find_run
     from agent_evals.runner.suite import Suite
 
@@ -172,7 +171,7 @@ def merge(
     """
     from agent_evals.reports.causes import summary_data
     from agent_evals.reports.terminal import print_run
-    from agent_evals.runner import shards as sharding
+    from agent_evals.runner import subsets as sharding
 
     whole = sharding.merge(shards, out)
     return print_json(summary_data(whole)) if as_json else print_run(console(), whole)

@@ -16,8 +16,8 @@ from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.runner.execution.code_digests import Code, tracking_code
 from agent_evals.runner.execution.engine import execute
 from agent_evals.runner.execution.writer import RunWriter
-from agent_evals.runner.planning.forks import plan_forks, unmeasurable_in_forks
 from agent_evals.runner.planning.plan import Plan
+from agent_evals.runner.planning.rerunning import plan_forks, unmeasurable_in_forks
 from agent_evals.runner.storage.results import with_verdict
 from agent_evals.runner.storage.store import Run
 from agent_evals.runtime.secrets import redacted

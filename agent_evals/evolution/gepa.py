@@ -13,7 +13,7 @@ from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured
 from agent_evals.judge.judge import Judge
 from agent_evals.judge.replies import after_reasoning
 from agent_evals.lessons.lesson import Lesson, LessonSet
-from agent_evals.runner.planning.trial_setup import LessonSetup
+from agent_evals.runner.planning.plan import LessonSetup
 from agent_evals.runtime.threads import run_sync
 
 CASES_PER_ROUND = 12

@@ -28,7 +28,7 @@ from agent_evals.files.disk import json_bytes, read_json, write_atomically
 from agent_evals.judge.errors import Stopped
 from agent_evals.lessons.lesson import Lesson, LessonSet, demonstrated_calls
 from agent_evals.runner.comparing import compare
-from agent_evals.runner.planning.trial_setup import LessonSetup
+from agent_evals.runner.planning.plan import LessonSetup
 from agent_evals.runner.storage.store import Run
 from agent_evals.runtime.secrets import redacted
 

@@ -17,7 +17,7 @@ from agent_evals.evolution.causes import UNTEACHABLE, Failure, causes_in, teacha
 from agent_evals.evolution.outcome import Demonstrations
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured, usable
 from agent_evals.lessons.lesson import Lesson, LessonSet, load_lessons
-from agent_evals.runner.planning.trial_setup import LessonSetup
+from agent_evals.runner.planning.plan import LessonSetup
 from agent_evals.runtime.threads import call, run_sync
 
 LARGEST_BATCH = 64

@@ -24,7 +24,7 @@ from agent_evals.evolution.fork_edits import (
 from agent_evals.evolution.observers import TrainingRound
 from agent_evals.evolution.rollouts import is_unmeasured, succeeded
 from agent_evals.metrics.toolset import Toolset
-from agent_evals.runner.planning.forks import unmeasurable_in_forks
+from agent_evals.runner.planning.rerunning import unmeasurable_in_forks
 from agent_evals.scenarios.forks.fork import Fork, handoff_tools
 from agent_evals.traces.replies import recorded_replies
 

@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from agent_evals.analysis.gates import overall
-from agent_evals.analysis.regression import regression_gate
+from agent_evals.analysis.gates import overall, regression_gate
 from agent_evals.analysis.tally import Tally
 from agent_evals.core.case import Case
 from agent_evals.core.score import Result, score_errors
@@ -19,9 +18,8 @@ from agent_evals.runner.comparing import tally_of
 from agent_evals.runner.execution.code_digests import Code
 from agent_evals.runner.execution.engine import execute
 from agent_evals.runner.execution.writer import RunWriter, identity_of
-from agent_evals.runner.planning.forks import plan_forks
-from agent_evals.runner.planning.plan import Plan, only_cases
-from agent_evals.runner.planning.trial_setup import LessonSetup
+from agent_evals.runner.planning.plan import LessonSetup, Plan, only_cases
+from agent_evals.runner.planning.rerunning import plan_forks
 from agent_evals.runner.storage.store import FORMAT, HEADER, Run, load_run
 from agent_evals.runtime.threads import run_sync
 from agent_evals.scenarios.forks.fork import Fork

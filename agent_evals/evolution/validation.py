@@ -13,7 +13,7 @@ from agent_evals.evolution.outcome import LoopEnded, RequestCost, TriedSet
 from agent_evals.evolution.rollouts import Rollouts, is_unmeasured, succeeded, usable
 from agent_evals.evolution.splits import Splits, interleaved
 from agent_evals.lessons.lesson import Lesson, LessonSet
-from agent_evals.runner.planning.trial_setup import LessonSetup
+from agent_evals.runner.planning.plan import LessonSetup
 from agent_evals.runner.storage.store import Run
 
 FEWEST_CASES = 32  # a smaller validation set is neither sampled nor cut into batches

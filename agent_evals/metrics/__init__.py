@@ -9,14 +9,18 @@ from agent_evals.metrics.answers.checks import (
     Pii,
 )
 from agent_evals.metrics.answers.rules import Rules
-from agent_evals.metrics.behaviour.agent_path import AgentPath
-from agent_evals.metrics.behaviour.loops import LoopFree
-from agent_evals.metrics.behaviour.redundant_calls import RedundantCalls
+from agent_evals.metrics.behaviour.loops import LoopFree, RedundantCalls
 from agent_evals.metrics.behaviour.required_tools import RequiredTools
 from agent_evals.metrics.behaviour.spending import Cost, Latency, Tokens
 from agent_evals.metrics.behaviour.tool_arguments import ArgumentCorrectness
 from agent_evals.metrics.behaviour.tools import ToolCorrectness, ToolEfficiency, ToolSelection
-from agent_evals.metrics.behaviour.trajectory import ErrorRecovery, Interrupts, NodePath, Steps
+from agent_evals.metrics.behaviour.trajectory import (
+    AgentPath,
+    ErrorRecovery,
+    Interrupts,
+    NodePath,
+    Steps,
+)
 from agent_evals.metrics.final_state import FinalState
 from agent_evals.metrics.registry import register
 from agent_evals.metrics.rubric import Rubric

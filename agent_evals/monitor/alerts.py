@@ -15,7 +15,7 @@ from urllib.request import Request, urlopen
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from agent_evals.analysis.regression import allowance
+from agent_evals.analysis.gates import allowance
 from agent_evals.analysis.tally import MetricInfo
 from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.metric import Sample

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_evals.analysis.comparison import Comparison
-from agent_evals.analysis.members import MemberSummary
 from agent_evals.analysis.summary import Summary
+from agent_evals.analysis.tally import MemberSummary
 from agent_evals.analysis.trials import failure_reasons
 from agent_evals.core.members import TOP, Member
 from agent_evals.core.score import Result, failed_scores

@@ -19,7 +19,14 @@ from agent_evals.runner.config import Cases, RunConfig, check_case, load_cases, 
 from agent_evals.runner.execution.engine import OnResult, execute
 from agent_evals.runner.execution.rounds import ProgressBar, run_plans
 from agent_evals.runner.execution.writer import RunWriter
-from agent_evals.runner.experiments import Experiment, run_experiment
+from agent_evals.runner.experiments import (
+    Experiment,
+    apply_variant,
+    as_variant,
+    check_variants,
+    plan_variants,
+    run_experiment,
+)
 from agent_evals.runner.options import (
     AnyPath,
     RunOptions,
@@ -27,12 +34,10 @@ from agent_evals.runner.options import (
     check_keywords,
     show_options,
 )
-from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.planning.rescoring import plan_rescore, stored_settings
-from agent_evals.runner.planning.trial_setup import FixtureSpec
+from agent_evals.runner.planning.plan import FixtureSpec, Plan
+from agent_evals.runner.planning.rerunning import plan_rescore, stored_settings
 from agent_evals.runner.settings import DEFAULT_SETTINGS
 from agent_evals.runner.storage.store import Run, load_run
-from agent_evals.runner.variants import apply_variant, as_variant, check_variants, plan_variants
 from agent_evals.runtime.threads import call, run_sync
 from agent_evals.traces.calls import ResultRules
 from agent_evals.traces.recorded import recorded_trace

@@ -30,6 +30,7 @@ from agent_evals.runner.comparing import as_baseline
 from agent_evals.runner.loading.agents import AgentSpec, as_agent_mapping, build_agent
 from agent_evals.runner.options import OPTIONS, AnyPath
 from agent_evals.runner.planning.plan import (
+    FixtureSpec,
     LazyTrials,
     Plan,
     Trial,
@@ -38,7 +39,6 @@ from agent_evals.runner.planning.plan import (
     make_scorer,
     trials_of,
 )
-from agent_evals.runner.planning.trial_setup import FixtureSpec
 from agent_evals.runner.scorer import check_agent_names, refuse_unseen, resolve_metrics
 from agent_evals.runner.settings import Settings, with_declared_fields
 from agent_evals.runner.storage.store import Origins, Source

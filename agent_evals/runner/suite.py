@@ -19,13 +19,13 @@ from agent_evals.files.yaml_text import Document, parse_yaml
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.judge.options import JudgeOptions
 from agent_evals.runner.config import ConfigValues, RunConfig, plan_run
+from agent_evals.runner.experiments import apply_variant, as_variant, check_variants, plan_variants
 from agent_evals.runner.loading.agents import AgentSpec, as_agent_mapping
 from agent_evals.runner.options import NULLABLE, OPTIONS
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.scorer import resolve_metric
 from agent_evals.runner.settings import with_declared_fields
 from agent_evals.runner.storage.store import Run
-from agent_evals.runner.variants import apply_variant, as_variant, check_variants, plan_variants
 
 
 def _judge(value: Any) -> Any:

@@ -13,7 +13,7 @@ from agent_evals.analysis.auto_repeats import cases_to_repeat
 from agent_evals.analysis.gates import Gates
 from agent_evals.analysis.summary import summarise
 from agent_evals.analysis.tally import Tally
-from agent_evals.runner.shards import sharded
+from agent_evals.runner.subsets import sharded
 from agent_evals.runner.suite import Suite
 
 from helpers import write_lines

@@ -9,8 +9,7 @@ import pytest
 from scipy import stats
 
 from agent_evals import Score, UsageError, compare, evaluate, load_run, metric
-from agent_evals.analysis.gates import Gates
-from agent_evals.analysis.regression import regression_gate
+from agent_evals.analysis.gates import Gates, regression_gate
 from agent_evals.analysis.statistics import holm, paired_test
 from agent_evals.analysis.tally import CaseTally, MetricInfo, Tally
 from agent_evals.metrics.base import Share

@@ -8,8 +8,8 @@ from agent_evals import Dataset, UsageError, evaluate, load_run, rescore
 from agent_evals.datasets import streaming
 from agent_evals.runner.execution.engine import execute
 from agent_evals.runner.execution.writer import RunWriter
-from agent_evals.runner.shards import merge, sharded
 from agent_evals.runner.storage import results
+from agent_evals.runner.subsets import merge, sharded
 from agent_evals.runner.suite import Suite
 from agent_evals.runtime.threads import run_sync
 

@@ -7,7 +7,7 @@ from agent_evals import evaluate, load_run
 from agent_evals.core.trace import Edit, ShownCall, ShownReply
 from agent_evals.runner.config import RunConfig, plan_run
 from agent_evals.runner.execution.engine import evaluate_trial
-from agent_evals.runner.planning.forks import plan_forks
+from agent_evals.runner.planning.rerunning import plan_forks
 from agent_evals.runtime.threads import run_sync
 from agent_evals.scenarios.forks.fork import Fork
 

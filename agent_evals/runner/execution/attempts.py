@@ -19,10 +19,13 @@ from agent_evals.core.errors import UsageError, describe
 from agent_evals.core.trace import Trace
 from agent_evals.judge.judge import Judge
 from agent_evals.lessons.delivery import Delivery
-from agent_evals.runner.loading.agents import AgentSpec, build_agent
-from agent_evals.runner.loading.projects import forget_project_environment, shell_overrides
-from agent_evals.runner.planning.plan import Plan
-from agent_evals.runner.planning.trial_setup import FixtureSpec, LessonSetup
+from agent_evals.runner.loading.agents import (
+    AgentSpec,
+    build_agent,
+    forget_project_environment,
+    shell_overrides,
+)
+from agent_evals.runner.planning.plan import FixtureSpec, LessonSetup, Plan
 from agent_evals.runner.settings import Settings
 from agent_evals.runtime import user_files
 from agent_evals.runtime.retries import LONGEST_BACKOFF, retrying

@@ -26,7 +26,7 @@ from agent_evals import UsageError, World, load_run, sqlite_copy
 from agent_evals.adapters import LangGraphAgent
 from agent_evals.core.trace import Edit, Member, ToolCall, Trace
 from agent_evals.runner.execution.engine import evaluate_trial
-from agent_evals.runner.planning.forks import plan_forks
+from agent_evals.runner.planning.rerunning import plan_forks
 from agent_evals.runner.suite import Suite
 from agent_evals.runtime.threads import run_sync
 from agent_evals.scenarios.forks.fork import Fork, handoff_tools

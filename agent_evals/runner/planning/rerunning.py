@@ -1,6 +1,7 @@
-"""Plan a new run from the traces of a stored one."""
+"""Plan a run from an earlier one's traces: score them again, or fork them."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,19 @@ from agent_evals.core.models import validated
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest
 from agent_evals.judge.judge import as_judge
+from agent_evals.metrics import Cost, Latency, Tokens
 from agent_evals.metrics.gaps import is_masked
 from agent_evals.metrics.implied import implied_by_trace
+from agent_evals.metrics.toolset import Toolset
 from agent_evals.runner.planning.plan import Plan, Trial, TrialCounts, make_scorer
 from agent_evals.runner.scorer import resolve_metrics
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.masking import stimulus_digest, whole_digest
 from agent_evals.runner.storage.store import Origins, Run, Source, stored_baseline
 from agent_evals.runtime.secret_patterns import MASK
+from agent_evals.scenarios.forks.fixture import ForkFixture, WorldWatch
+from agent_evals.scenarios.forks.fork import Fork
+from agent_evals.scenarios.tapes.fixture import TapeFixture
 
 
 def stored_settings(run: Run, **changes: Any) -> Settings:
@@ -122,3 +128,44 @@ def _with_new_cases(
             stays = MASK in str(expected_parts(old)) and whole_digest(new) == whole_digest(old)
             updated.append(trial if stays else replace(trial, case=new))
     return updated, [case_id for case_id in by_id if case_id not in used]
+
+
+def plan_forks(plan: Plan, forks: Iterable[Fork], handoffs: Collection[str] = ()) -> Plan:
+    """Return a plan with one trial for each fork, in their order.
+
+    The suite's tapes are left out, since they would answer the part that has to be live.
+
+    Args:
+        plan: The plan of the forks' cases.
+        forks: The forks. Those of one case are numbered as its repeats.
+        handoffs: Tools that only pass on control or a task, besides those that a record shows.
+    """
+    settings = plan.settings
+    if settings.replay and settings.replay.mode == "strict":
+        raise UsageError(
+            "the run is a strict replay, which forbids the new model requests of a fork; "
+            "run the suite with `--replay auto`, and use that run"
+        )
+    cases = {case.id: case for case in plan.cases()}
+    planned, trials, numbered = Counter[str](), list[Trial](), {}
+    for fork in forks:
+        trials.append(Trial(len(trials), cases[fork.case_id], planned[fork.case_id]))
+        numbered[fork.case_id, planned[fork.case_id]] = fork
+        planned[fork.case_id] += 1
+    forking = ForkFixture(numbered, Toolset(settings.read_only), settings.result_rules(), handoffs)
+    kept = [each for each in plan.fixtures if not isinstance(each, TapeFixture)]
+    here_and_once = {"executor": "local", "replay": None, "repeats": 1, "max_repeats": None}
+    return replace(
+        plan,
+        trials=trials,
+        planned=dict(planned),
+        fixtures=[WorldWatch(), *kept, forking],
+        settings=settings.model_copy(update=here_and_once),
+        baseline=None,
+        shard=None,
+    )
+
+
+def unmeasurable_in_forks(plan: Plan) -> set[str]:
+    """Return the checks of time, tokens and money, which a fork cannot measure."""
+    return {each.name for each in plan.scorer.metrics if isinstance(each, Cost | Latency | Tokens)}
