@@ -24,8 +24,7 @@ from agent_verdicts import AIRLINE_READ_ONLY, reward
 
 from agent_evals import Run, Trace, diagnose, evaluate
 from agent_evals.diagnosis.api import causes_of, examine_run
-from agent_evals.diagnosis.causes import group
-from agent_evals.diagnosis.findings import Suspect
+from agent_evals.diagnosis.findings import Suspect, group
 
 FOLDER = TemporaryDirectory()
 

@@ -1,8 +1,11 @@
-"""Inspect a graph without running it: its tools, its input and output keys, and its edges."""
+"""Inspect a graph without running it: its tools, input and output keys, edges and members."""
 
+import inspect
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from types import FunctionType, MethodType
 from typing import Any, Literal, get_origin
 
@@ -21,6 +24,7 @@ from agent_evals.adapters.protocol import Options, Visibility, no_history
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown
 from agent_evals.core.gaps import Gap
+from agent_evals.core.members import UNNAMED_GRAPH
 from agent_evals.core.trace import START, Diagram, Edge
 from agent_evals.runtime.object_digests import closure_values
 from agent_evals.traces.inputs import Given, check_attachments
@@ -309,3 +313,50 @@ def _edges(builder: Any) -> Iterator[Edge]:
             yield from (Edge(name, end, True) for end in (branch.ends or {}).values())
     for name, node in builder.nodes.items():
         yield from (Edge(name, end, True) for end in node.ends or ())
+
+
+Roster = dict[str | None, dict[str, BaseTool]]
+
+_LARGEST = 1000  # items of a collection to look at; a tool may name a whole database
+
+
+def roster_of(graph: Any) -> Roster:
+    """Return each member's tools by name. The top graph comes first, as None.
+
+    A member that is built while the graph runs, or is kept in an object's field, is not found.
+    """
+    roster: Roster = {}
+    seen: set[tuple[str | None, int]] = set()
+    waiting: list[tuple[str | None, Any]] = [(None, graph)]
+    for name, member in waiting:
+        if (name, id(member)) in seen:
+            continue
+        seen.add((name, id(member)))
+        tools = roster.setdefault(name, {})
+        for node_name, node in unwrapped(member).nodes.items():
+            inside = [(node_name, each) for each in (*node.subgraphs, *graphs_in(node.bound))]
+            if isinstance(runnable := unwrapped(node.bound), ToolNode):
+                tools |= runnable.tools_by_name
+                inside = [(n, g) for n, t in runnable.tools_by_name.items() for g in graphs_in(t)]
+            waiting += [(given_name(each) or host, each) for host, each in inside if is_graph(each)]
+    return roster
+
+
+def given_name(graph: Any) -> str | None:
+    """Return the name that a graph's runs have, unless it is LangGraph's default."""
+    name = (getattr(graph, "config", None) or {}).get("run_name") or unwrapped(graph).name
+    return None if name == UNNAMED_GRAPH else name
+
+
+def graphs_in(runnable: Any) -> Iterator[Any]:
+    """Yield the graphs that a node's or a tool's function names, alone or in a collection."""
+    for field in ("func", "afunc", "coroutine"):
+        with suppress(TypeError, ValueError):  # it is no function, or has an unassigned variable
+            named = inspect.getclosurevars(inspect.unwrap(getattr(runnable, field, None)))  # type: ignore[arg-type]
+            for value in (*named.nonlocals.values(), *named.globals.values()):
+                kind = type(value)  # a proxy object may raise if it is asked for its class
+                items = value.values() if issubclass(kind, dict) else value
+                items = (
+                    islice(items, _LARGEST) if issubclass(kind, dict | list | tuple) else [value]
+                )
+                yield from (i for i in items if Runnable in type(i).__mro__ and is_graph(i))

@@ -194,6 +194,11 @@ class Agent(ABC):
         """Return the keys of the graph's state, or None if the agent is not a graph."""
         return None
 
+    def uses_a_server(self) -> bool:
+        """Return whether it, or a node of it, runs where no call can be intercepted."""
+        parts = getattr(self, "parts", None)
+        return not self.runs_here or bool(parts and parts.remote_graphs)
+
     def unseen(self) -> Mapping[Part, str]:
         """Return the parts of a trace that this agent never shows, each with the reason."""
         return {}

@@ -17,7 +17,13 @@ from agent_evals.reports.text import shell_command, visible
 from agent_evals.runner.options import LESSONS
 
 if TYPE_CHECKING:
-    from agent_evals.evolution.outcome import Demonstrations, Outcome, Progress, RequestCost, Round
+    from agent_evals.evolution.outcome import (
+        DemonstrationCounts,
+        Outcome,
+        Progress,
+        RequestCost,
+        Round,
+    )
     from agent_evals.lessons.lesson import Lesson, LessonSet
 
 PROGRESS_EVERY = 10  # seconds
@@ -146,7 +152,7 @@ def _print_cost(before: "RequestCost", after: "RequestCost") -> None:
         say(f"Each request: {', '.join(known)}")
 
 
-def _print_demonstrations(counts: "Demonstrations") -> None:
+def _print_demonstrations(counts: "DemonstrationCounts") -> None:
     ways = {
         f"{counts.passed} from runs that passed": counts.passed,
         f"{counts.forced} from forks": counts.forced,

@@ -12,11 +12,9 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.score import Result
 from agent_evals.core.values import digest
 from agent_evals.diagnosis.ask_judge import add_opinions
-from agent_evals.diagnosis.causes import group
-from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding, Suspect
+from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding, Suspect, group
 from agent_evals.diagnosis.references import References
-from agent_evals.diagnosis.replanning import Overrides
-from agent_evals.diagnosis.reruns import prove
+from agent_evals.diagnosis.reruns import Overrides, prove
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.files.disk import json_bytes, write_atomically

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from agent_evals.core.score import Result
 from agent_evals.diagnosis.api import run_info_of
-from agent_evals.diagnosis.causes import group
-from agent_evals.diagnosis.findings import Cause, Suspect
+from agent_evals.diagnosis.findings import Cause, Suspect, group
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.diagnosis.symptoms import RunInfo

@@ -13,7 +13,7 @@ from agent_evals.evolution.lesson_search import LessonSetSearch
 from agent_evals.evolution.observers import Observer, Proposal, TrainingRound
 from agent_evals.evolution.outcome import (
     CauseCount,
-    Demonstrations,
+    DemonstrationCounts,
     Dropped,
     LoopEnded,
     Outcome,
@@ -42,7 +42,7 @@ class StoredProposal(Proposal):
     studied: list[str] = []  # the train cases that ran
     train: float | None = None  # their pass rate
     causes: list[CauseCount] = []  # of their failures, and of the faults that forks revealed
-    demonstrations: Demonstrations = Demonstrations()
+    demonstrations: DemonstrationCounts = DemonstrationCounts()
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Loop:
     dropped: list[Dropped] = field(default_factory=list)
     studied: dict[str, int] = field(default_factory=dict)  # the last round that ran each case
     tested_alone: list[str] = field(default_factory=list)
-    demonstrations: Demonstrations = field(default_factory=Demonstrations)
+    demonstrations: DemonstrationCounts = field(default_factory=DemonstrationCounts)
     first: Candidate | None = None
     best: Candidate = field(init=False)
     validator: Validator = field(init=False)

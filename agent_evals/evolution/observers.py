@@ -14,7 +14,7 @@ from agent_evals.diagnosis.api import run_info_of
 from agent_evals.diagnosis.findings import Cause
 from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.evolution.causes import UNTEACHABLE, Failure, causes_in, teachable
-from agent_evals.evolution.outcome import Demonstrations
+from agent_evals.evolution.outcome import DemonstrationCounts
 from agent_evals.evolution.rollouts import OutOfBudget, Rollouts, is_unmeasured, usable
 from agent_evals.lessons.lesson import Lesson, LessonSet, load_lessons
 from agent_evals.runner.planning.plan import LessonSetup
@@ -38,7 +38,7 @@ class TrainingRound:
     ran: list[str] = field(default_factory=list)
     pass_rate: float | None = None
     run_info: RunInfo = field(default_factory=RunInfo)  # of the batch, for diagnosis
-    counts: Demonstrations = field(default_factory=Demonstrations)
+    counts: DemonstrationCounts = field(default_factory=DemonstrationCounts)
     right_runs: list[Result] = field(default_factory=list)  # trials and forks that passed
     unteachable: list[Result] = field(default_factory=list)  # forks failed by a tool or retrieval
     other_runs: list[Result] = field(default_factory=list)  # trials that an observer ran by itself

@@ -81,7 +81,7 @@ class CauseChange(CauseCount):
     cases_before: list[str]
 
 
-class Demonstrations(BaseModel):
+class DemonstrationCounts(BaseModel):
     """How the train cases got their demonstrations.
 
     Attributes:
@@ -107,9 +107,9 @@ class Demonstrations(BaseModel):
     def note_obstacle(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
 
-    def __add__(self, other: "Demonstrations") -> "Demonstrations":
+    def __add__(self, other: "DemonstrationCounts") -> "DemonstrationCounts":
         counts = {name: n + getattr(other, name) for name, n in self if name != "obstacle"}
-        return Demonstrations(**counts, obstacle=self.obstacle or other.obstacle)
+        return DemonstrationCounts(**counts, obstacle=self.obstacle or other.obstacle)
 
 
 class Round(BaseModel):
@@ -231,7 +231,7 @@ class Outcome(BaseModel):
     cost_after: RequestCost | None = None
     causes: list[CauseChange] = []
     to_mend: list[CauseCount] = []
-    demonstrations: Demonstrations = Demonstrations()
+    demonstrations: DemonstrationCounts = DemonstrationCounts()
     rounds: list[Round]
     dropped: list[Dropped]
     tested_alone: list[str] = []

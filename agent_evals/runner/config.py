@@ -18,8 +18,8 @@ from agent_evals.core.errors import UsageError
 from agent_evals.core.metric import Metric
 from agent_evals.core.models import validated
 from agent_evals.core.values import digest
+from agent_evals.datasets.checks import expectations_in_input, unchecked_expectations
 from agent_evals.datasets.dataset import Dataset, Names
-from agent_evals.datasets.misplaced import expectations_in_input, unchecked_expectations
 from agent_evals.datasets.streaming import CaseStream, open_cases
 from agent_evals.judge.judge import Judge, as_judge
 from agent_evals.metrics.final_state import FinalState

@@ -18,7 +18,7 @@ from agent_evals.core.values import clip
 from agent_evals.diagnosis.api import DIAGNOSIS, causes_of, is_sampled, run_info_of, suspect_node
 from agent_evals.diagnosis.findings import Cause, Diagnosis, Finding
 from agent_evals.diagnosis.references import References
-from agent_evals.diagnosis.replanning import unnamed_parts
+from agent_evals.diagnosis.reruns import unnamed_parts
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.files.disk import read_json
 from agent_evals.lessons.lesson import Lesson

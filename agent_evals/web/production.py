@@ -13,7 +13,7 @@ from agent_evals.core.values import clip, count
 from agent_evals.datasets.append import add_cases
 from agent_evals.datasets.dataset import format_of
 from agent_evals.diagnosis.api import run_info_of
-from agent_evals.diagnosis.causes import group
+from agent_evals.diagnosis.findings import group
 from agent_evals.diagnosis.references import References
 from agent_evals.diagnosis.suspects import examine
 from agent_evals.monitor import history

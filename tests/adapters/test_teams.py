@@ -18,7 +18,7 @@ from teams import KINDS, REQUEST, Teams, responder
 
 from agent_evals import Case, capture, evaluate
 from agent_evals.adapters import export_otlp
-from agent_evals.adapters.roster import roster_of
+from agent_evals.adapters.inspection import roster_of
 
 from graph_server import serving
 from graphs import chat, line, react, speaker

@@ -17,8 +17,7 @@ from agent_evals.diagnosis.api import run_info_of
 from agent_evals.diagnosis.findings import Finding, Replacement, Suspect
 from agent_evals.diagnosis.proofs import ProofAttempt, Unproved
 from agent_evals.diagnosis.references import References
-from agent_evals.diagnosis.replanning import Overrides
-from agent_evals.diagnosis.reruns import prove
+from agent_evals.diagnosis.reruns import Overrides, prove
 from agent_evals.diagnosis.symptoms import RunInfo
 from agent_evals.reports.trials import replay_and_lessons
 from agent_evals.runner.storage.store import stored_runs

@@ -18,8 +18,7 @@ from langchain_core.runnables.config import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
 from agent_evals.adapters.interception.background import is_foreign
-from agent_evals.adapters.interception.code_patch import CodePatch, is_patchable
-from agent_evals.adapters.interception.patches import Lease, Patch
+from agent_evals.adapters.interception.patches import CodePatch, Lease, Patch, is_patchable
 from agent_evals.adapters.live.recorder import current_recorder, is_watching
 from agent_evals.adapters.protocol import Agent
 from agent_evals.runtime.user_files import is_users_file, users_modules

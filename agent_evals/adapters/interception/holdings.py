@@ -35,7 +35,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 from pydantic import SecretStr
 
-from agent_evals.adapters.interception.code_patch import unpatched
+from agent_evals.adapters.interception.patches import unpatched
 from agent_evals.runtime.object_digests import PLAIN, closure_values, is_users_code
 
 LARGEST = 1000  # objects; more are not looked at

@@ -18,8 +18,10 @@ from typing_extensions import is_typeddict
 from agent_evals.adapters import private
 from agent_evals.adapters.inspection import (
     diagram_of,
+    given_name,
     inspect_parts,
     layout_of,
+    roster_of,
     step_limit,
     unwrapped,
 )
@@ -47,7 +49,6 @@ from agent_evals.adapters.protocol import (
     Session,
     world_arguments,
 )
-from agent_evals.adapters.roster import given_name, roster_of
 from agent_evals.adapters.stage import StageFault
 from agent_evals.core.case import Case
 from agent_evals.core.errors import UsageError, unknown

@@ -12,7 +12,7 @@ from agent_evals.judge.errors import JudgeError
 from agent_evals.metrics.registry import is_external
 from agent_evals.metrics.scoring import leaf_metrics, score_trace
 from agent_evals.runner.planning.plan import Plan
-from agent_evals.scenarios.users.model import LINE, request_for
+from agent_evals.scenarios.users import LINE, request_for
 from agent_evals.traces.recorded import case_inputs, recorded_trace
 
 SIMULATED_TURNS = 4

@@ -10,13 +10,12 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel, TypeAdapter
 from typing_extensions import is_typeddict
 
-from agent_evals.adapters.inspection import Layout, Slot, unwrapped
+from agent_evals.adapters.inspection import Layout, Roster, Slot, graphs_in, roster_of, unwrapped
 from agent_evals.adapters.kinds.arguments import context_fields
 from agent_evals.adapters.kinds.factories import FactoryAgent
 from agent_evals.adapters.kinds.graphs import GraphAgent
 from agent_evals.adapters.kinds.servers import ServerAgent
 from agent_evals.adapters.protocol import Agent
-from agent_evals.adapters.roster import Roster, graphs_in, roster_of
 from agent_evals.core.case import Case
 from agent_evals.traces.content import marks_handoff
 from agent_evals.traces.schemas import Schema, has_read_only_hint

@@ -34,8 +34,7 @@ from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.store import Source
 from agent_evals.scenarios.mocks.fixture import MockFixture
 from agent_evals.scenarios.tapes.fixture import NetworkGuardFixture, TapeFixture
-from agent_evals.scenarios.users.fixture import SimulatedUsers
-from agent_evals.scenarios.users.model import UserModel
+from agent_evals.scenarios.users import SimulatedUsers, UserModel
 from agent_evals.scenarios.worlds.fixture import NoWorld, WorldFixture
 from agent_evals.scenarios.worlds.graph_state import GraphStateFixture
 

@@ -41,8 +41,7 @@ class ForkFixture(Fixture):
         ForkHook(stage, fork, self.toolset, self.rules, handoffs, await outside_of(stage.world))
 
     def _why_impossible(self, record: Trace, stage: Stage) -> str | None:
-        parts = getattr(stage.agent, "parts", None)
-        if not stage.agent.runs_here or (parts and parts.remote_graphs):
+        if stage.agent.uses_a_server():
             return "its agent runs on a server, where no call can be replayed"
         if unseen := record.why_unseen("calls"):
             return unseen

@@ -34,7 +34,7 @@ class MockFixture(Fixture):
         agent.check(case)  # a factory builds its graph for this
         built = agent.sample(case) if hasattr(agent, "sample") else agent
         parts = getattr(built, "parts", None)
-        if not agent.runs_here or (parts and parts.remote_graphs):
+        if built.uses_a_server():
             raise UsageError(
                 f"{case.origin}: mocks cannot reach the tools of an agent on a server. "
                 "Run it in process, with `agent: langgraph.json:NAME`"

@@ -18,8 +18,7 @@ from uuid import uuid4
 from langchain_core.tools import BaseTool
 
 from agent_evals.adapters.interception.background import stack
-from agent_evals.adapters.interception.code_patch import CodePatch, is_patchable
-from agent_evals.adapters.interception.patches import Lease, Patch
+from agent_evals.adapters.interception.patches import CodePatch, Lease, Patch, is_patchable
 from agent_evals.adapters.interception.sockets import POOL_METHODS, is_thread_pool
 from agent_evals.adapters.private import TOOL_BODIES
 from agent_evals.adapters.stage import StageFault

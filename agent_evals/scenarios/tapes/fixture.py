@@ -68,8 +68,7 @@ class TapeFixture(Fixture):
         return TapeFile(self.folder, self.suite, case_id)
 
     def check(self, case: Case, agent: Agent) -> None:
-        parts = getattr(agent, "parts", None)
-        if not agent.runs_here or (parts and parts.remote_graphs):
+        if agent.uses_a_server():
             raise UsageError(
                 "`replay` cannot reach the calls of an agent on a server. "
                 "Run it in process, with `agent: langgraph.json:NAME`"

@@ -6,7 +6,7 @@ import pytest
 
 from agent_evals import Judge, UsageError, capture, evaluate
 from agent_evals.core.scenario import User
-from agent_evals.scenarios.users.model import invented_value, why_unusable
+from agent_evals.scenarios.users import invented_value, why_unusable
 
 from clock import TIMEOUT
 from graphs import Scripted, result_of
