@@ -24,7 +24,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count
 from agent_evals.judge.judge import Judge, RunningJudge
-from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.base import METRIC_FAILED, BuiltIn
 from agent_evals.metrics.registry import may_ask_judge
 from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.reports.trials import steps_of, with_question
@@ -284,8 +284,8 @@ async def _score_all(
 
 def _has_broken_metric(result: Result) -> bool:
     """Return whether the judge or a metric failed, which says nothing of the fault."""
-    errors = score_errors(result)
-    return any(sign in reason for reason in errors for sign in ("the judge ", "the metric "))
+    errors = (score for score in result.scores.values() if score.status == "error")
+    return any(METRIC_FAILED in score.details for score in errors)
 
 
 def _is_caught(changed: Result, unchanged: Result) -> bool:

@@ -12,6 +12,8 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Trace
 from agent_evals.metrics.function_metric import FunctionMetric
 
+METRIC_FAILED = "metric_failed"  # a key of a score's `details`
+
 
 class BuiltIn(Metric):
     """A metric of this package. It runs on the event loop, so a sync `score` must not block."""
@@ -66,6 +68,11 @@ def former_fingerprint(metric: Metric) -> str:
 
 def verdict_is_off(metric: Metric) -> bool:
     return metric.threshold is None and "threshold" in metric.model_fields_set
+
+
+def metric_error(reason: str) -> Score:
+    """Return the score of a metric or a judge that failed, which says nothing about the trace."""
+    return Score(status="error", reason=reason, details={METRIC_FAILED: True})
 
 
 def unavailable(metric: BuiltIn, reason: str) -> Score:

@@ -17,7 +17,7 @@ from agent_evals.core.score import Score
 from agent_evals.core.targets import Target, TargetText
 from agent_evals.core.trace import Trace, split_by_turn
 from agent_evals.judge.errors import JudgeError
-from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.base import METRIC_FAILED, BuiltIn, metric_error
 from agent_evals.metrics.behaviour.members import UNSEEN_AGENTS, UNSEEN_CALLS, MemberMetric
 from agent_evals.metrics.gaps import (
     MASKED,
@@ -184,8 +184,9 @@ def _with_caveats_of(parts: Collection[Score], whole: Score) -> Score:
     whole.caveats = list(dict.fromkeys(caveats))
     if unseen := [name for part in parts for name in part.details.get(UNSEEN_AGENTS, ())]:
         whole.details = whole.details | {UNSEEN_AGENTS: unseen}
-    if any(UNSEEN_CALLS in part.details for part in parts):
-        whole.details = whole.details | {UNSEEN_CALLS: True}
+    for flag in (UNSEEN_CALLS, METRIC_FAILED):
+        if any(flag in part.details for part in parts):
+            whole.details = whole.details | {flag: True}
     return whole
 
 
@@ -256,30 +257,35 @@ async def _attempt_with_timeout(metric: Metric, sample: Sample, timeout: float |
     task = asyncio.create_task(_attempt(metric, sample))
     if await wait_or_cancel(task, timeout) and not task.cancelled():
         return task.result()
-    return Score.error(f"the metric gave no result within {timeout} s")
+    return metric_error(f"the metric gave no result within {timeout} s")
 
 
 async def _attempt(metric: Metric, sample: Sample) -> Score:
     try:
         if not isinstance(metric, BuiltIn):
-            return _as_score(metric, await call(metric.score, sample))
+            score = _as_score(metric, await call(metric.score, sample))
+            if score.status == "error":
+                return score.model_copy(update={"details": score.details | {METRIC_FAILED: True}})
+            return score
         outcome = metric.score(sample)
         is_pending = type(outcome) is not Score and inspect.isawaitable(outcome)
         return _as_score(metric, await cast(Any, outcome) if is_pending else outcome)
     except Incomplete as gap:
         return Score.error(str(gap))
     except JudgeError as error:
-        return Score.error(f"the judge {error}")
+        return metric_error(f"the judge {error}")
     except BaseException as error:
         if isinstance(error, asyncio.CancelledError) or is_ctrl_c(error):
             raise
-        return Score.error(f"the metric raised {describe(error)}")
+        return metric_error(f"the metric raised {describe(error)}")
 
 
 def _with_valid_evidence(score: Score, trace: Trace) -> Score:
     for item in score.evidence:
         if (call := item.call) is not None and call not in range(len(trace.tool_calls)):
-            return Score.error(f"its evidence points at call {call}, which the trace does not have")
+            return metric_error(
+                f"its evidence points at call {call}, which the trace does not have"
+            )
     return score
 
 
@@ -293,7 +299,7 @@ def _as_score(metric: Metric, outcome: Any) -> Score:
     if isinstance(outcome, Real) and math.isfinite(outcome):
         outcome = Score(value=float(outcome))
     if not isinstance(outcome, Score):
-        return Score.error(f"the metric returned {outcome!r:.60}, not a bool, number or Score")
+        return metric_error(f"the metric returned {outcome!r:.60}, not a bool, number or Score")
     return _against_threshold(metric, outcome)
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agent_evals import Dataset, UsageError, audit, evaluate, metric
+from agent_evals import Dataset, Score, UsageError, audit, evaluate, metric
 from agent_evals.auditing.advice import with_advice
+from agent_evals.metrics import Rubric
 from agent_evals.runner.execution.rounds import run_plans
 from agent_evals.runner.suite import Suite
 from agent_evals.runtime.threads import run_sync
@@ -269,6 +270,18 @@ def test_a_metric_that_crashes_on_a_fault_has_not_caught_it():
     assert (found.caught_share, "gave no answer on 1 fault" in found.warnings[0]) == (0, True)
     verdicts = [audit(run, [frail], min_caught=share).verdict for share in (0.01, 1)]
     assert verdicts == ["inconclusive", "fail"]
+
+
+@pytest.mark.parametrize("in_rubric", [False, True])
+def test_an_error_that_a_metric_returns_has_not_caught_the_fault(in_rubric):
+    @metric(name="remote")
+    def remote(sample):
+        return bool(sample.trace.tool_calls) or Score.error("service down")
+
+    chosen = Rubric(dimensions={"remote": {"metric": remote, "weight": 1}}) if in_rubric else remote
+    found = audit(evaluate(None, [recording([PAY])], [chosen]), [chosen])
+    assert found.faults["dropped_call"].caught == 0
+    assert "gave no answer on 1 fault" in found.warnings[0]
 
 
 def test_advice_holds_for_every_passing_trial():

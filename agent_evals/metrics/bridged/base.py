@@ -19,6 +19,7 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.trace import Passage, Trace
 from agent_evals.core.values import digest, mappings_in, plain
 from agent_evals.judge.errors import BadReply, JudgeError
+from agent_evals.metrics.base import metric_error
 from agent_evals.metrics.behaviour.expected_calls import CallComparer
 from agent_evals.metrics.behaviour.tools import without_harmless_calls
 from agent_evals.metrics.bridged.table import KnownMetric
@@ -231,9 +232,9 @@ class Bridged(UsesToolset):
         self, value: Any, reason: str, limits: tuple[float, float], faults: list[str]
     ) -> Score:
         if value is None or not math.isfinite(value):
-            return Score.error(f"{self.library} gave {value}")
+            return metric_error(f"{self.library} gave {value}")
         if not limits[0] - 1e-6 <= value <= limits[1] + 1e-6:
-            return Score.error(f"{self.library} gave {value:g}, which is off its scale")
+            return metric_error(f"{self.library} gave {value:g}, which is off its scale")
         evidence = [Evidence(text=fault) for fault in faults]
         return Score(
             value=value, reason=reason or f"{self.library} gave {value:.3g}", evidence=evidence

@@ -11,6 +11,7 @@ from agent_evals.core.gaps import Basis, Parts
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import as_list
 from agent_evals.core.score import Score
+from agent_evals.metrics.base import metric_error
 from agent_evals.metrics.bridged.base import (
     CALL_PARTS,
     CHAT_PARTS,
@@ -94,7 +95,7 @@ class DeepevalMetric(Bridged):
         is_theirs = type(metric).a_measure.__module__.startswith("deepeval.")
         await metric.a_measure(case, **{"_show_indicator": False} if is_theirs else {})
         if metric.error:
-            return Score.error(str(metric.error))
+            return metric_error(str(metric.error))
         if self.entry.family != "other" and getattr(metric, "verdicts", None) == []:
             return self._score_without_items(sample, "deepeval found nothing to give a verdict on")
         return self._scored(metric.score, str(metric.reason or "").strip(), (0, 1), [])

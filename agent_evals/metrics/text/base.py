@@ -15,7 +15,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest
 from agent_evals.judge.questions import YES_NO, Question, record
 from agent_evals.language.detection import ENGLISH, languages_in
-from agent_evals.metrics.base import BuiltIn
+from agent_evals.metrics.base import BuiltIn, metric_error
 from agent_evals.metrics.engines.protocol import Doubt, OfflineEngine
 from agent_evals.traces.dialogue import files_in, has_system_image, transcript, without_files
 from agent_evals.traces.recorded import earlier_trace
@@ -77,13 +77,14 @@ class TextMetric(BuiltIn):
         if doubt is None or (self.only_informs() and score.passed is None):
             return score
         unmeasured = self._unmeasured(doubt.reason)
-        unmeasured.details = score.details | {"estimate": score.value}
+        unmeasured.details |= score.details | {"estimate": score.value}
         return unmeasured
 
     def _unmeasured(self, reason: str) -> Score:
         """Return an error, or a skip if the user turned the verdict off with `threshold: null`."""
-        only_a_figure = self._has_threshold() and self.threshold is None
-        return Score.unavailable(reason) if only_a_figure else Score.error(reason)
+        if self._has_threshold() and self.threshold is None:
+            return Score.unavailable(reason)
+        return metric_error(reason) if self.engine == "judge" else Score.error(reason)
 
     def _unread(self, files: Iterable[Attachment]) -> str:
         """Return why the engine cannot read one of these files, or "" if it reads them all."""
