@@ -239,7 +239,8 @@ def _prohibitions(tally: Tally) -> Iterator[GateResult]:
 def _metrics_that_never_scored(tally: Tally) -> Iterator[str]:
     """Yield the metrics that had to score some case, and scored none."""
     for name, info in tally.metrics.items():
-        if info.must_score and not any(map(measured, tally.series(name).values())):
+        values = (case.values.get(name, ()) for case in tally.cases.values())
+        if info.must_score and not any(map(measured, values)):
             yield name
         for dimension in info.dimensions_to_score:
             if (name, dimension) not in tally.scored_dimensions:

@@ -1,6 +1,7 @@
 """Confidence intervals, paired tests and the distributions behind them, without SciPy."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,7 +22,7 @@ def interval(
     if cases < 2:
         return None
     mean = fmean(values)
-    if bounds == (0, 1) and all(value in (0, 1) for value in values):
+    if bounds == (0, 1) and set(values) <= {0, 1}:
         return _wilson(mean, cases)
     spread = sum((sum(trials) - mean * len(trials)) ** 2 for trials in by_case)
     error = math.sqrt(spread * cases / (cases - 1)) / len(values)
@@ -42,10 +43,13 @@ def _wilson(share: float, cases: int) -> tuple[float, float]:
 
 def reliability(tallies: Collection[tuple[int, int]]) -> tuple[dict[str, float], dict[str, float]]:
     """Return pass^k and pass@k from each case's (passes, trials), for k up to the fewest trials."""
-    every, some = {}, {}
-    for k in range(1, min((trials for _, trials in tallies), default=0) + 1):
-        every[str(k)] = fmean(math.comb(p, k) / math.comb(n, k) for p, n in tallies)
-        some[str(k)] = fmean(1 - math.comb(n - p, k) / math.comb(n, k) for p, n in tallies)
+    every, some, distinct = {}, {}, Counter(tallies)
+    cases = list(distinct.values())
+    for k in range(1, min((trials for _, trials in distinct), default=0) + 1):
+        every[str(k)] = fmean([math.comb(p, k) / math.comb(n, k) for p, n in distinct], cases)
+        some[str(k)] = fmean(
+            [1 - math.comb(n - p, k) / math.comb(n, k) for p, n in distinct], cases
+        )
     return every, some
 
 

@@ -207,7 +207,7 @@ with warnings.catch_warnings():
 
         def stated(self) -> set[str]:
             """Return the names of the expectations that are set, apart from `status`."""
-            return {name for name, value in vars(self).items() if value is not None} - {"status"}
+            return {n for n in self.model_fields_set if getattr(self, n) is not None} - {"status"}
 
 
 # Names of our fields that users' own data often has too, with another meaning.

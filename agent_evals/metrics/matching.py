@@ -128,7 +128,9 @@ def _has_same_types(expected: Any, got: Any) -> bool:
         return False
     if kind is dict:
         for key, value in expected.items():
-            if type(key) is not str or "$" in key or not _has_same_types(value, got[key]):
+            if type(key) is not str or "$" in key or type(value) is not type(got[key]):
+                return False
+            if type(value) not in SCALARS and not _has_same_types(value, got[key]):
                 return False
         return True
     return all(map(_has_same_types, expected, got)) if kind is list else kind in SCALARS

@@ -209,7 +209,8 @@ class SourceLog:
                 self._add(path)
             for name in _loaded_packages():
                 self._set(PACKAGE + name, _version(name))
-        self._flush()
+        if self._pending:
+            self._flush()
 
     def _add(self, path: str) -> None:
         name = user_files.relative(path, self._root)
