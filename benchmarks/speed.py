@@ -1,6 +1,6 @@
 """Speed and scale, beside the peers: `make bench`. Each measurement has a process of its own.
 
-`python benchmarks/speed.py ratios` gives only the main ratios, in under a minute.
+`python benchmarks/speed.py ratios` gives only the main ratios, in about three minutes.
 
 Capture adds the callbacks, the trace, patches that follow the agent into threads, tools and HTTP
 clients, and a new thread, which lets a timeout leave a hung agent behind. Threads are not reused,
@@ -94,7 +94,7 @@ def capture(model_url=None):
     text, agent = "Please refund order A1006, it is damaged.", LangGraphAgent(graph)
     captured = partial(twenty, lambda: capture(agent, text))
     bare = partial(twenty, lambda: graph.invoke({"messages": [("user", text)]}))
-    return take_turns(captured, bare, 10)
+    return take_turns(captured, bare, 25)
 
 
 def capture_with_a_client():
@@ -137,6 +137,11 @@ def from_file(size):
 
     evaluate(None, [row(0), row(1)], ["tool_correctness"])
     return cpu(partial(evaluate, None, cases_file(size), ["tool_correctness"]))
+
+
+def in_runs_of(size):
+    """10,000 cases in all, so that the machine's noise weighs the same for each size of run."""
+    return sum(from_file(size) for _ in range(10_000 // size))
 
 
 def from_file_with_memory(size):
@@ -202,10 +207,10 @@ def side_by_side(function, one, other, rounds):
 def ratios():
     print("capture against a bare invoke:", measure(capture), flush=True)
     print("the same with ChatOpenAI on loopback:", capture_with_a_client(), flush=True)
-    found = side_by_side(recorded, "ours", "pydantic_evals", 9)
+    found = side_by_side(recorded, "ours", "pydantic_evals", 40)
     print("1,000 recorded cases against pydantic_evals:", found, flush=True)
-    found = side_by_side(from_file, 10_000, 1000, 2)
-    print("10,000 cases streamed from a file against 1,000 loaded whole:", found, flush=True)
+    found = side_by_side(in_runs_of, 10_000, 1000, 7)
+    print("10,000 cases streamed from a file against ten runs of 1,000:", found, flush=True)
 
 
 def everything():

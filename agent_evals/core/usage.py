@@ -120,7 +120,8 @@ def read_tokens(usage: Any) -> Tokens | None:
     counts = dict(_flattened(usage))
 
     def first(*names: str) -> int:
-        return max(0, _COUNT.validate_python(next(filter(None, map(counts.get, names)), 0)))
+        count = next(filter(None, map(counts.get, names)), None)
+        return max(0, _COUNT.validate_python(count)) if count else 0
 
     if all(counts.get(name) is None for name in _INPUT):
         return None

@@ -228,8 +228,9 @@ def check_depth(data: Any) -> None:
             for item in (outer.values() if isinstance(outer, dict) else outer)
             if isinstance(item, dict | list)
         ]
-    if level:
-        raise ValueError(_TOO_DEEP)
+        if not level:
+            return
+    raise ValueError(_TOO_DEEP)
 
 
 def json_fault(error: ValueError, name: object, line: int | None = None) -> UsageError:
