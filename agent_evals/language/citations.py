@@ -49,6 +49,10 @@ _PAGE = re.compile(r", page \w+$")
 # A sentence that is cut off after one of these words still lacks a noun.
 _BEFORE_A_NOUN = re.compile(r"\b(?:an?|the|your|as|to|in|into|named|called|file) \Z", re.IGNORECASE)
 _BEFORE_A_SOURCE = re.compile(r"\b(?:according to|based on|as \w+ in|see)(?: \w+){0,2} \Z", re.I)
+_BEFORE_A_PLACE = re.compile(r"\b(?:at|on|from|under|via|through|is|are) \Z", re.IGNORECASE)
+# With one of these words, a short statement may only offer its link: "You can visit", "Here it is".
+_ABOUT_THE_CHAT = re.compile(r"\b(?:I|we|you|here|below)\b", re.IGNORECASE)
+_OPEN_ASIDE = re.compile(r"\((?:see |\w+: )?\Z", re.IGNORECASE)
 _BASE = re.compile(r"(?:[\d₀-₉)}|]|\b[^\W\d_]{1,2})$")  # of a power: a number, variable or unit
 _AFTER_QUOTATION = re.compile(r'(?:^ *>.*\n|["”»])[\s>*_]*(?:[—–―]|--)[ *_]*\Z', re.MULTILINE)
 _EMPTY_BRACKETS = re.compile(r"\((?: ?(?:\w+:|see\b))?[ ,;]*\)", re.IGNORECASE)
@@ -240,9 +244,8 @@ def _words_of(mark: re.Match[str]) -> str:
 def _follows_a_quotation(mark: re.Match[str]) -> bool:
     """Return whether a mark stands alone after a quotation and a dash."""
     text, (start, end) = mark.string, mark.span()
-    continues_sentence = _anchor(mark)[:1].islower() and is_statement(
-        _anchor(mark)
-    )  # unlike a title
+    anchor = _anchor(mark)
+    continues_sentence = anchor[:1].islower() and is_statement(anchor)  # unlike a title
     if continues_sentence or re.match(r"[ *_,]*\w", text[end : end + 5]):
         return False
     above = start
@@ -272,8 +275,8 @@ def _with_sentences(
         line_start = text.rfind("\n", 0, each.mark[0]) + 1
         opens_line = place < 0 or sentences[place][1] <= line_start
         if (
-            opens_line
-            and place + 1 < len(starts)
+            place + 1 < len(starts)
+            and (opens_line or _is_subject(each, sentences[place], sentences[place + 1], prose))
             and "\n" not in text[each.mark[1] : starts[place + 1]]
         ):
             place += 1
@@ -289,6 +292,14 @@ def _with_sentences(
     return placed
 
 
+def _is_subject(citation: Citation, last: Span, following: Span, prose: str) -> bool:
+    """Return whether a mark between two sentences begins the second, as in "[1] says that"."""
+    if citation.mark[0] <= last[1]:
+        return False
+    words = prose[slice(*following)]
+    return bool(re.match(r"[a-z]+\b", words)) and len(terms(words)) > 1
+
+
 def is_label(sentence: str) -> bool:
     """Return whether it is one word and a colon, as "Source:" is."""
     return ":" in sentence and len(re.findall(r"\w+", sentence)) == 1
@@ -297,7 +308,7 @@ def is_label(sentence: str) -> bool:
 def _in_sentence(group: list[Citation], span: Span, text: str, prose: str) -> Iterator[Citation]:
     start, end = span
     claim = _tidy(prose[start:end])
-    in_prose = [c for c in group if _is_part_of_sentence(c, text, claim)]
+    in_prose = [c for c in group if _is_part_of_sentence(c, text, prose, start, claim)]
     ends = {c.mark[1] for c in group[:-1] if c not in in_prose}
     cuts = sorted(at for at in ends if start < at < end and _CLAUSE_END.match(text, at))
     clauses = [_tidy(prose[a:b]) for a, b in pairwise([start, *cuts, end])]
@@ -308,22 +319,29 @@ def _in_sentence(group: list[Citation], span: Span, text: str, prose: str) -> It
     inside = [c.mark for c in group if c.mark[0] < end]
     span = min([start, *(mark[0] for mark in inside)]), max([end, *(mark[1] for mark in inside)])
     for each in group:
-        if says_little and each in in_prose and (each.mark[0] < end or claim[-1:] not in _STOPS):
+        is_led_to = each in in_prose or (group[0] in in_prose and each.key is None)
+        if says_little and is_led_to and (each.mark[0] < end or claim[-1:] not in _STOPS):
             yield replace(each, sentence=span)
         else:
             clause = clauses[bisect_right(cuts, each.mark[0])]
             yield replace(each, sentence=span, claim=claim, clause=clause)
 
 
-def _is_part_of_sentence(citation: Citation, text: str, claim: str) -> bool:
-    """Return whether the words before a mark may lead up to it, as in "Read more in [owls.pdf]"."""
+def _is_part_of_sentence(
+    citation: Citation, text: str, prose: str, opening: int, claim: str
+) -> bool:
+    """Return whether its sentence, from `opening`, may lead up to a mark: "More in [a.pdf]"."""
     start, end = citation.mark
-    if citation.key is not None or text.endswith("(", 0, start):
+    before = prose[max(start - 60, opening) : start]
+    if citation.key is not None or _OPEN_ASIDE.search(before):
+        return False
+    if any(lead.search(before) for lead in (_BEFORE_A_NOUN, _BEFORE_A_SOURCE, _BEFORE_A_PLACE)):
+        return True
+    adds_words = prose[start:end].strip()
+    if not (adds_words or _ABOUT_THE_CHAT.search(before)) and is_statement(before):
         return False
     is_link = URL.search(text, start, end) or re.search(r"\]\(|<a ", text[start:end])
-    before = text[max(start - 60, 0) : start]
-    leads_up = _BEFORE_A_NOUN.search(before) or _BEFORE_A_SOURCE.search(before)
-    return bool(is_link or leads_up) or before.rstrip().endswith(":") or len(terms(claim)) < 2
+    return bool(is_link) or before.rstrip().endswith(":") or len(terms(claim)) < 2
 
 
 def _tidy(words: str) -> str:

@@ -81,9 +81,9 @@ def sources_in(trace: Trace) -> list[Source]:
 
 
 def wrote_to(call: ToolCall, file: str) -> bool:
-    """Return whether a call's arguments are this file's path and the agent's own writing."""
+    """Return whether a call got this file's path and a text of several lines, unlike a query."""
     sent = _texts_in(call.args)
-    return any(is_same_file(text, file) for text in sent) and any(map(_own_lines, sent))
+    return any(is_same_file(text, file) for text in sent) and any("\n" in text for text in sent)
 
 
 def _own_lines(text: str) -> list[str]:

@@ -378,6 +378,7 @@ SETUP = {"text": "The opening hours are kept in hours.json.", "source": "setup.m
         ("The spa is free [notes.txt].", NOTES, None),
         ("According to [notes.txt] the spa is free.", NOTES, None),
         ("The free spa is in [spa.md].", call("read_file", path="spa.md", result="Shut."), None),
+        ("The free spa is in [spa.md].", call("grep", path="spa.md", query=f"{POOL} or not"), None),
         ("The free spa is in [hours.json].", SEARCH, None),
         ("The free spa is in [spa.md].", call("save", text="# Spa\nIt is free in [spa.md]."), None),
         ("Dogs bathe for free in [hours.json] [setup.md].", SEARCH, False),
@@ -402,9 +403,36 @@ def test_a_short_claim_is_held_against_the_file_that_it_cites(mark):
     assert faults_in_files(f"The spa is free {mark}.") == ["unsupported"]
 
 
-@pytest.mark.parametrize("lead", ["See", "For details, see", "Read more in", "Details:"])
-def test_words_that_only_lead_to_a_file_claim_nothing(lead):
+@pytest.mark.parametrize("claim", ["The spa is free", "It is free"])
+@pytest.mark.parametrize(
+    "mark", [" {}", " <{}>", ": {}", " - {}", " (see {})", " (Source: {})", " [[1]]({})"]
+)
+def test_a_short_statement_is_checked_against_the_source_after_it(claim, mark):
+    assert faults(f"{POOL} ({A}). {claim}{mark.format(A)}.") == ["unsupported"]
+    assert faults_in_files(f"{claim} [pool.pdf].") == ["unsupported"]
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        *("See", "For details, see", "Read more in", "Details:", "Read more at"),
+        *("Details are available at", "The full policy is", "Here is the hotel guide:"),
+    ],
+)
+def test_words_that_only_lead_to_a_source_claim_nothing(lead):
     assert faults_in_files(f"{POOL} [1]. {lead} [pool.pdf].") == []
+    assert faults(f"{POOL} ({A}). {lead} {A} and {B}.") == []
+
+
+@pytest.mark.parametrize("mark", ["[pool.pdf]", "[1]"])
+def test_a_mark_that_opens_a_sentence_belongs_to_it(mark):
+    assert faults_in_files(f"{POOL} [1]. {mark} says that dogs bathe for free.") == ["unsupported"]
+    assert faults_in_files(f"{GYM} [2]. {mark} says that {POOL.lower()}.") == []
+
+
+@pytest.mark.parametrize("ending", [f"{A} and {A}", f"({A}). It is explained [in the guide]({A})."])
+def test_words_between_or_inside_links_claim_nothing(ending):
+    assert faults(f"{POOL}. {ending}") == []
 
 
 def test_a_mention_earns_nothing():
