@@ -9,7 +9,7 @@ import yaml
 
 from agent_evals import Dataset, Score, UsageError, audit, evaluate, metric
 from agent_evals.auditing.advice import with_advice
-from agent_evals.metrics import Rubric
+from agent_evals.metrics import Rubric, Rules
 from agent_evals.runner.execution.rounds import run_plans
 from agent_evals.runner.suite import Suite
 from agent_evals.runtime.threads import run_sync
@@ -280,6 +280,13 @@ def test_an_error_that_a_metric_returns_has_not_caught_the_fault(in_rubric):
 
     chosen = Rubric(dimensions={"remote": {"metric": remote, "weight": 1}}) if in_rubric else remote
     found = audit(evaluate(None, [recording([PAY])], [chosen]), [chosen])
+    assert found.faults["dropped_call"].caught == 0
+    assert "gave no answer on 1 fault" in found.warnings[0]
+
+
+def test_a_rule_that_cannot_be_applied_has_not_caught_the_fault():
+    rules = Rules(rules=["1 / size(tool_calls) >= 0"])
+    found = audit(evaluate(None, [recording([PAY])], [rules]), [rules])
     assert found.faults["dropped_call"].caught == 0
     assert "gave no answer on 1 fault" in found.warnings[0]
 

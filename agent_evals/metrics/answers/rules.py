@@ -25,7 +25,7 @@ from agent_evals.core.score import Evidence, Score
 from agent_evals.core.values import clip, count, plain
 from agent_evals.metrics.answers.checks import answer_json
 from agent_evals.metrics.answers.phrases import unescapings
-from agent_evals.metrics.base import Share, join_reasons, prefer_complete
+from agent_evals.metrics.base import Share, join_reasons, metric_error, prefer_complete
 from agent_evals.metrics.behaviour.members import (
     NO_MEMBERS,
     UNSEEN_AGENTS,
@@ -275,7 +275,7 @@ def _apply(rules: list[str], variables: dict[str, Any]) -> Score:
             said = reply.get("message") or f"gave {reply.get('value')!r}, not true or false"
             faults.append(f"the rule {rule} could not be applied: {clip(said, 160)}")
     if faults and not broken:
-        return Score.error(join_reasons(faults))
+        return metric_error(join_reasons(faults))
     return Score(
         value=1 - (len(broken) + len(faults)) / len(rules),
         reason=join_reasons([*broken.values(), *faults]) or f"kept {count(len(rules), 'rule')}",
