@@ -296,9 +296,8 @@ def _members(case: Case, chats: list[Chat]) -> list[tuple[Member, list[int]]]:
         member = validated(_StatedMember, raw, place)
         if member.id != index or (index and member.parent not in range(index)):
             raise UsageError(f"{place}: its `id` must be {index}, and `parent` an earlier one's")
-        stated = member.model_dump(
-            exclude={"contexts", "steps", "usage"}
-        )  # the builder counts these
+        # The builder counts what is left out here.
+        stated = member.model_dump(exclude={"contexts", "steps", "usage"})
         members.append((Member(**stated), member.contexts))
     for chat in chats if members else ():
         if chat.member is not None and chat.member not in range(len(members)):

@@ -118,9 +118,7 @@ class ExpectedCallsMetric(Share, UsesReadOnly, MemberMetric):
         if len(look_ups) == len(wanted):  # no change is expected that would show it knew enough
             tools = (*trace.tools, *self._toolset.names)
             if all(self._is_read_only(tool, trace) for tool in tools):
-                return (
-                    wanted  # it had no tool to change anything, so making no change shows nothing
-                )
+                return wanted  # it could change nothing, so making no change shows nothing
             came_up += [call.result or "" for call in done]
         text, used = "\n".join(came_up).casefold(), {call.name for call in done}
 

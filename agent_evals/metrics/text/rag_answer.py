@@ -35,9 +35,7 @@ _ANSWER_EXPECTATIONS = ("output", "contexts", "behavior", "key_points", "must_in
 class RagMetric(TextMetric):
     must_score = True
     engines: ClassVar[tuple[Engine, ...]] = ("judge", "local", "lexical")
-    _fails_for_one_sentence: ClassVar[bool] = (
-        False  # whether one false sentence fails the whole text
-    )
+    _fails_for_one_sentence: ClassVar[bool] = False  # one false sentence fails the whole text
 
     def _score_by_support(
         self, sample: Sample, ratings: Sequence[Rating], *, exact: bool, **fields: Any

@@ -32,9 +32,7 @@ class Outline:
     context: dict[str, Any] = field(default_factory=dict)  # an example for each required field
     optional_context: list[str] = field(default_factory=list)
     tools: dict[str, dict[str, Any] | None] = field(default_factory=dict)  # example arguments
-    read_only: list[str] = field(
-        default_factory=list
-    )  # the tools that declare that they change nothing
+    read_only: list[str] = field(default_factory=list)  # the tools that declare no effects
     members: dict[str | None, list[str]] = field(default_factory=dict)  # with their tools
     internal: list[str] = field(default_factory=list)  # the tools that act only inside the graph
     has_auth: bool = False  # whether its project has auth, so that a user must be named
