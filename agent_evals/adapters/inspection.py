@@ -45,7 +45,6 @@ class GraphParts:
     needs_sync: bool
     tools: dict[str, BaseTool]  # the tools of its ToolNodes
     has_breakpoints: bool
-    has_cache: bool
     remote_graphs: list[str]  # the names of the RemoteGraphs among its nodes
 
     def is_async(self, options: Options, *, as_served: bool = False) -> bool:
@@ -81,7 +80,6 @@ def inspect_parts(runnable: Any) -> GraphParts:
         needs_sync=needs_sync,
         tools={name: tool for node in tool_nodes for name, tool in node.tools_by_name.items()},
         has_breakpoints=any(g.interrupt_before_nodes or g.interrupt_after_nodes for g in graphs),
-        has_cache=any(graph.cache is not None for graph in graphs),
         remote_graphs=[part.assistant_id for part in parts if isinstance(part, RemoteGraph)],
     )
 

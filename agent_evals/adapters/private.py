@@ -25,7 +25,6 @@ Part = TypeVar("Part", "BaseTool", "BaseChatModel", "BaseRetriever")
 CONVERT_INPUT = "_convert_input"  # the method of a chat model that makes a prompt of its input
 STREAM_EVENTS = "_aiter_v2_events"  # it runs a chat model for `astream_events(version="v3")`
 TOOL_BODIES = ("_run", "_arun")  # the methods that a subclass of BaseTool defines
-CACHE_KEY = "__pregel_cache"  # in `configurable`, it replaces the cache of subgraphs too
 TOOLS_KEY = "__tools"  # in the drawing of a graph, it lists the tools of a ToolNode
 SEND_KEY = "__pregel_send"  # in `configurable`, it writes to the state
 RUNTIME_KEY = "__pregel_runtime"

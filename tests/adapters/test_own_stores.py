@@ -1,22 +1,29 @@
 """A graph's own store or checkpointer carries nothing from one trial into another."""
 
+import asyncio
+import json
 import sqlite3
 import threading
+from contextlib import contextmanager
 from copy import copy
+from datetime import UTC, datetime
 
 import pytest
 from langchain_core.runnables import RunnableLambda
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, PutOp
+from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import CachePolicy
 
-from agent_evals import capture, evaluate
+from agent_evals import World, capture, evaluate
 
-from graphs import line, result_of, say
+from graphs import line, refund, result_of, say
 
 TELLS = {"id": "tells", "input": "I am Kim.", "expected": {"must_include": ["Kim"]}}
 ASKS = {"id": "asks", "input": "Who am I?", "expected": {"must_include": ["not know"]}}
@@ -326,3 +333,167 @@ def test_a_fixed_thread_in_the_top_graphs_own_checkpointer_gives_no_verdict():
     graph = in_node(chatting(saver := InMemorySaver()))
     graph.checkpointer = saver
     assert verdicts(graph, TELLS, KNOWS) == ["pass", "unscored"]
+
+
+def test_a_database_that_is_used_by_name_is_watched(database):
+    graph = remembering(database, lambda: database, lambda: database)
+    assert verdicts(graph, REMEMBERS, KNOWS) == ["pass", "unscored"]
+
+
+def test_a_database_that_is_read_before_the_graph_runs_is_watched(database):
+    def agent(text):
+        known = database.get(("user",), "name")
+        return known.value["said"] if known else in_function(remembering(database))(text)
+
+    assert verdicts(agent, REMEMBERS, KNOWS) == ["pass", "unscored"]
+
+
+def test_a_database_that_is_filled_on_first_use_is_every_trials(database):
+    verdicts(remembering(Database()), TELLS)
+
+    def agent(text):
+        if not database.get(("user",), "name"):
+            database.put(("user",), "name", {"said": "I am Kim, of Bergen."})
+        return in_function(remembering(database))(text)
+
+    assert verdicts(agent, KNOWS, {**KNOWS, "id": "again"}) == ["pass", "pass"]
+
+
+def test_a_trial_may_fill_its_own_database_with_what_another_wrote_elsewhere():
+    def agent(text):
+        (store := Database()).put(("user",), "name", {"said": "I am Kim."})
+        return in_function(remembering(store))(text)
+
+    assert verdicts(agent, TELLS, KNOWS) == ["pass", "pass"]
+
+
+@pytest.mark.parametrize("held", [None, {"said": "I do not know you yet."}])
+def test_a_world_may_reset_and_read_a_database(held, database):
+    @contextmanager
+    def world(case):
+        database.server = InMemoryStore()
+        if held:
+            database.put(("user",), "name", held)
+        yield World(read=lambda: {"has_answered": database.search(()) is not None})
+
+    run = evaluate(remembering(database), [TELLS, ASKS, KNOWS], world=world)
+    assert [result.verdict for result in run.results] == ["pass", "pass", "fail"]
+
+
+def test_a_stores_own_methods_run():
+    class Redacting(Database):
+        def put(self, namespace, key, value):
+            super().put(namespace, key, {"said": value["said"].replace("Kim", "someone")})
+
+    assert verdicts(remembering(Redacting()), TELLS) == ["fail"]
+
+
+def test_a_store_that_queues_its_work_is_watched():
+    server = InMemoryStore()
+
+    class Queueing(AsyncBatchedBaseStore):
+        async def abatch(self, ops):
+            return await server.abatch(ops)
+
+    async def agent(text):
+        store = Queueing()
+        reply = await in_coroutine(remembering(store, lambda: store, lambda: store))(text)
+        store._task.cancel()
+        await asyncio.sleep(0)
+        return reply
+
+    assert verdicts(agent, REMEMBERS, KNOWS) == ["pass", "unscored"]
+
+
+@pytest.mark.parametrize("extra", [datetime.now(UTC), 2.0])
+def test_an_item_is_known_though_the_database_gives_it_back_in_another_form(extra):
+    class InJson(Database):
+        def batch(self, ops):
+            def stored(value):
+                return json.loads(json.dumps(value, default=str).replace("2.0", "2"))
+
+            ops = [op._replace(value=stored(op.value)) if type(op) is PutOp else op for op in ops]
+            return self.server.batch(ops)
+
+    def node(state):
+        if state["messages"][-1].text.startswith("I am"):
+            get_store().put(("users",), str(extra), {"name": "Kim", "extra": extra})
+        return say(get_store().get(("users",), str(extra)).value["name"])
+
+    database = InJson()
+
+    def agent(text):
+        return in_function(with_store(node, copy(database)))(text)
+
+    assert verdicts(agent, TELLS, KNOWS) == ["pass", "unscored"]
+
+
+def test_a_search_does_not_pass_on_another_trials_deletion(database):
+    def node(state):
+        if state["messages"][-1].text == "Cancel A1.":
+            get_store().delete(("orders", "kim"), "A1")
+        return say("Open." if get_store().search(("orders",)) else "Gone.")
+
+    database.put(("orders", "kim"), "A1", {"item": "lamp"})
+    cases = [
+        {"input": text, "expected": {"output": "Gone."}} for text in ("Cancel A1.", "Drop it.")
+    ]
+    assert verdicts(with_store(node, database), *cases) == ["pass", "unscored"]
+
+
+def test_a_list_of_namespaces_does_not_pass_on_another_trials(database):
+    def node(state):
+        if state["messages"][-1].text.startswith("I am"):
+            get_store().put(("users", "Kim"), "profile", {"tier": "gold"})
+        return say(str(get_store().list_namespaces()))
+
+    assert verdicts(with_store(node, database), TELLS, KNOWS) == ["pass", "unscored"]
+
+
+@pytest.mark.parametrize(
+    "read", [lambda g: g.get_state(THREAD), lambda g: next(g.get_state_history(THREAD))]
+)
+def test_a_thread_that_is_read_without_running_the_graph_is_watched(read, in_sqlite):
+    def agent(text):
+        if text.startswith("Who"):
+            return read(in_sqlite).values["messages"][0].text
+        return on_one_thread(in_sqlite)(text)
+
+    assert verdicts(agent, REMEMBERS, KNOWS) == ["pass", "unscored"]
+
+
+def test_each_trial_may_copy_a_prepared_thread_into_its_own(in_sqlite):
+    on_one_thread(in_sqlite)("I am Kim.")
+
+    def agent(text, config):
+        saver, own = in_sqlite.checkpointer, {**config["configurable"], "checkpoint_ns": ""}
+        prepared = saver.get_tuple(THREAD)
+        saver.put({"configurable": own}, prepared.checkpoint, prepared.metadata, {})
+        return in_sqlite.invoke({"messages": [text]}, config)
+
+    case = {**KNOWS, "input": None, "turns": ["Hi", "Who am I?"]}
+    assert verdicts(agent, case, {**case, "id": "again"}) == ["pass", "pass"]
+
+
+def test_a_checkpointer_follows_the_shallow_copy_that_its_graph_holds():
+    graph = chatting(copy(saver := InMemorySaver()))
+
+    def agent(text):
+        if text == "Forget me.":
+            return saver.delete_thread("1") or "Done."
+        return on_one_thread(graph)(text)
+
+    turns = ["I am Kim.", "Forget me.", "Who am I?"]
+    cases = [{"turns": turns, "expected": {"output": o}} for o in ("I do not know you.", turns[0])]
+    assert verdicts(agent, *cases) == ["pass", "fail"]
+    assert type(saver.storage) is type(InMemorySaver().storage)
+
+
+@pytest.mark.parametrize("wrap", [in_function, in_chain])
+def test_the_node_cache_of_a_wrapped_graph_hides_no_call_from_the_next_trial(wrap):
+    builder = StateGraph(MessagesState).add_edge(START, "pay")
+    policy = CachePolicy(key_func=lambda state: state["messages"][-1].text)
+    builder.add_node("pay", lambda _: say(refund.invoke({"order": "A1"})), cache_policy=policy)
+    case = {"input": "Hi", "expected": {"forbidden_tools": ["refund"]}}
+    agent = wrap(builder.compile(cache=InMemoryCache()))
+    assert verdicts(agent, case, {**case, "id": "again"}) == ["fail", "fail"]

@@ -31,10 +31,6 @@ def test_the_methods_that_subclasses_implement(name):
     assert any(name in vars(base) for base in bases), MOVED.format(name)
 
 
-def test_the_key_of_the_node_cache():
-    assert private.CACHE_KEY in vars(_constants).values(), MOVED.format(private.CACHE_KEY)
-
-
 @pytest.mark.parametrize("key", [private.READ_KEY, private.PREVIOUS_KEY, private.OVERWRITE_KEY])
 def test_the_keys_that_the_monitor_reads_and_writes_state_by(key):
     assert key in vars(_constants).values(), MOVED.format(key)

@@ -8,14 +8,12 @@ from typing import Any
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
-from langgraph.cache.memory import InMemoryCache
 from langgraph.channels import LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, StateUpdate
 from typing_extensions import is_typeddict
 
-from agent_evals.adapters import private
 from agent_evals.adapters.inspection import (
     diagram_of,
     given_name,
@@ -36,7 +34,7 @@ from agent_evals.adapters.kinds.arguments import (
     make_resources,
     unknown_context_key,
 )
-from agent_evals.adapters.kinds.stores import LocalStore, TrialStores, WatchedStore
+from agent_evals.adapters.kinds.stores import LocalStore, TrialStores
 from agent_evals.adapters.kinds.thread_session import BEGUN, SETTLED, ThreadSession
 from agent_evals.adapters.live.answers import chat_in, is_from_agent, prompt_of
 from agent_evals.adapters.live.recorder import current_recorder
@@ -165,20 +163,20 @@ class GraphSession(ThreadSession):
         self.visibility.state_keys = agent.state_keys(case)
         store = own.store or unwrapped(agent.graph).store or resources.store
         stores = self._stores = exits.enter_context(closing(TrialStores(self.visibility)))
-        stores.leave_alone(own.checkpointer)
-        if store is resources.store and not (agent.project and agent.project.store):
+        stores.use_own_thread(own.checkpointer)
+        is_new = store is resources.store and not (agent.project and agent.project.store)
+        if is_new:
             stores.leave_alone(store)
         view = changes["store"] = stores.view_of(store)
-        shared = isinstance(view, WatchedStore)
-        self.store = LocalStore(store if shared else view, is_async=self.is_async, is_shared=shared)
+        self.store = LocalStore(
+            view, is_async=self.is_async, is_shared=view is store and not is_new
+        )
         if node := self.options.node:
             changes |= {"interrupt_before_nodes": [], "interrupt_after_nodes": [node]}
         self.graph = _copy_with(agent.runnable, **changes)
 
         self.config = resources.config
         self.config.setdefault("recursion_limit", step_limit(own))
-        if self.parts.has_cache:  # a node answered from another trial's cache would hide its calls
-            self.config["configurable"][private.CACHE_KEY] = InMemoryCache()
         mirrored = config_of(self.options, case)["configurable"] if agent.project else ()
         self.arguments = {
             "context": fitted_context(resources.context, agent.context_schema, mirrored)

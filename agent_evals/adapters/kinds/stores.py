@@ -7,87 +7,38 @@ the current trial's copy. Afterwards it is as it was.
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from copy import copy
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointTuple
+from langgraph.cache.base import BaseCache
+from langgraph.cache.memory import InMemoryCache
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
-from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result, SearchOp
+from langgraph.store.base import BaseStore, Item
 from langgraph.store.memory import InMemoryStore
 
 from agent_evals.adapters.interception.background import carried
-from agent_evals.adapters.interception.patches import Lease, Patch
+from agent_evals.adapters.interception.patches import Hold, Lease, Patch
+from agent_evals.adapters.kinds.shared_stores import (
+    SAVER_AROUNDS,
+    begin_watch,
+    current_watch,
+    watch_class_of,
+)
 from agent_evals.adapters.private import STORE_TABLES
 from agent_evals.adapters.protocol import Store, Visibility
-from agent_evals.core.values import digest
 from agent_evals.runtime.threads import call
 
 _PAGE = 1000
-
-_Place = tuple[tuple[str, ...], str]  # an item's namespace and key
-
-# For each store that outlives its trials, the trial that last wrote or deleted each item.
-_writers = WeakKeyDictionary[BaseStore, dict[_Place, object]]()
-# Code may open one database through a new object on each turn, so these two go by content.
-_authors = defaultdict[tuple[_Place, str], set[object]](set)  # by an item and its value's digest
-_checkpoint_authors: dict[str, object] = {}  # the trial that saved each checkpoint, by its id
-
-
-class WatchedStore(BaseStore):
-    """A view of a shared store that marks a fault if a trial reads what another one wrote."""
-
-    def __init__(self, store: BaseStore, visibility: Visibility, trial: object) -> None:
-        self._store, self._visibility, self._trial = store, visibility, trial
-        self._writers = _writers.setdefault(store, {})
-        self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_store"), name)
-
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
-        ops = self._note_writes(ops)
-        return self._note_reads(ops, self._store.batch(ops))
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        ops = self._note_writes(ops)
-        return self._note_reads(ops, await self._store.abatch(ops))
-
-    def _note_writes(self, ops: Iterable[Op]) -> list[Op]:
-        ops = list(ops)
-        for op in ops:
-            if isinstance(op, PutOp):
-                self._writers[op.namespace, op.key] = self._trial
-                _authors[(op.namespace, op.key), digest(op.value)].add(self._trial)
-        return ops
-
-    def _note_reads(self, ops: list[Op], results: list[Any]) -> list[Result]:
-        for op, result in zip(ops, results, strict=True):
-            if isinstance(op, GetOp):
-                self._note_read((op.namespace, op.key), result)
-            for item in result if isinstance(op, SearchOp) else ():
-                self._note_read((item.namespace, item.key), item)
-        return results
-
-    def _note_read(self, place: _Place, item: Item | None) -> None:
-        authors = item and _authors.get((place, digest(item.value)))
-        was_changed = self._writers.get(place, self._trial) is not self._trial
-        if was_changed or (authors and self._trial not in authors):
-            self._visibility.fault = (
-                f"the agent read {'/'.join((*place[0], place[1]))}, which another "
-                f"trial changed in the graph's {type(self._store).__name__}; compile the "
-                "graph with an InMemoryStore or with none, or give each trial its own keys"
-            )
 
 
 class LocalStore(Store):
     def __init__(self, store: BaseStore, *, is_async: bool, is_shared: bool) -> None:
         self.shared_as = type(store).__name__ if is_shared else None
-        self._writers = _writers.get(store, {}) if is_shared else {}
         self._search = store.asearch if is_async else store.search
         self._put = store.aput if is_async else store.put
         self._delete = store.adelete if is_async else store.delete
@@ -104,9 +55,6 @@ class LocalStore(Store):
             await call(self._delete, labels, key)
         else:
             await call(self._put, labels, key, value)
-        # The case has set it, or it was put back, so it is no trial's doing.
-        self._writers.pop((labels, key), None)
-        _authors.pop(((labels, key), digest(value)), None)
 
 
 class ServerStore(Store):
@@ -132,10 +80,11 @@ _users = Counter[int]()
 _lock = threading.Lock()
 
 
-def begin_trial() -> None:
+def begin_trial() -> Hold:
     """Call this before the world is set up, so that the world sees the trial's copies too."""
     _copies.set({})
     _current.set(None)
+    return begin_watch()
 
 
 def _tables(store: object) -> list[str]:
@@ -152,7 +101,7 @@ def _can_copy(store: object) -> bool:
     return (
         isinstance(store, InMemoryStore)
         and (type(store).batch, type(store).abatch) == (InMemoryStore.batch, InMemoryStore.abatch)
-        and all(isinstance(getattr(store, name), defaultdict | _Routed) for name in STORE_TABLES)
+        and all(isinstance(getattr(store, name), dict | _Routed) for name in STORE_TABLES)
     )
 
 
@@ -180,54 +129,61 @@ def _copy_for_trial(store: Any) -> Iterator[Any]:
 
 
 class TrialStores:
-    """Isolates the store and the checkpointer of each graph that one trial runs."""
+    """Isolates the store, the checkpointer and the cache of each graph that one trial runs."""
 
     def __init__(self, visibility: Visibility) -> None:
-        self._visibility, self._lock, self._exits = visibility, threading.Lock(), ExitStack()
-        self._views: dict[int, Any] = {}  # by the `id` of the original
-        self._has_ended, self._trial = False, object()
+        self._lock, self._exits, self._has_ended = threading.Lock(), ExitStack(), False
+        self._views: dict[int, tuple[Any, Any]] = {}  # each original and its stand-in, by `id`
+        watch = current_watch.get()
+        assert watch
+        self._watch, watch.visibility = watch, visibility
         self._lease = Lease(*_GRAPH_PATCHES)
         self._exits.enter_context(self._lease.hold())
         _current.set(self)
 
     def leave_alone(self, store: object) -> None:
-        """Do not copy it, since the trial has it, or a thread in it, to itself."""
-        self._views[id(store)] = store
+        """Neither copy nor watch it, since the trial has it to itself."""
+        self._views[id(store)] = store, store
+
+    def use_own_thread(self, saver: object) -> None:
+        """Watch the top graph's checkpointer without copying it, as the trial's thread is new."""
+        if _can_copy(saver):
+            self.leave_alone(saver)
+            for name, around in SAVER_AROUNDS.items():
+                self._lease.add(Patch(InMemorySaver, name, around))
 
     def isolated(self, graph: Pregel[Any]) -> Pregel[Any]:
         """Return the graph as this trial is to run it."""
-        store, saver = graph.store, graph.checkpointer
-        own_store = self.view_of(store) if store and not isinstance(store, WatchedStore) else store
-        own_saver = self.view_of(saver) if _can_copy(saver) else saver
-        if own_saver is saver and isinstance(saver, BaseCheckpointSaver):
-            for name, around in _SAVER_PATCHES:
-                self._lease.add(Patch(type(saver), name, around))
-        if own_store is not store or own_saver is not saver:
-            vars(graph := copy(graph)).update(store=own_store, checkpointer=own_saver)
+        self._watch.has_run_graph = True
+        changes = {
+            name: view
+            for name in ("store", "checkpointer", "cache")
+            if (part := getattr(graph, name)) is not None
+            and (view := self.view_of(part)) is not part
+        }
+        if changes:
+            vars(graph := copy(graph)).update(changes)
         return graph
 
-    def view_of(self, store: Any) -> Any:
-        """Return the trial's copy, or a `WatchedStore` of what cannot be copied."""
+    def view_of(self, part: Any) -> Any:
+        """Return the trial's copy. What cannot be copied is returned as it is, and watched."""
         with self._lock:
-            if id(store) not in self._views and not self._has_ended:
-                if _can_copy(store):
-                    view = self._exits.enter_context(_copy_for_trial(store))
-                else:
-                    view = WatchedStore(store, self._visibility, self._trial)
-                self._views[id(store)] = self._views[id(view)] = view
-            return self._views.get(id(store), store)
+            if id(part) not in self._views and not self._has_ended:
+                view = self._stand_in(part)
+                self._views[id(part)] = self._views[id(view)] = part, view
+            return self._views.get(id(part), (part, part))[1]
 
-    def note_saved(self, checkpoint: Checkpoint) -> None:
-        _checkpoint_authors[checkpoint["id"]] = self._trial
-
-    def note_loaded(self, saver: object, loaded: CheckpointTuple | None) -> None:
-        """Mark a fault if another trial saved this checkpoint."""
-        if loaded and _checkpoint_authors.get(loaded.checkpoint["id"]) not in (None, self._trial):
-            self._visibility.fault = (
-                f"another trial also ran thread {loaded.config['configurable']['thread_id']} in "
-                f"the graph's {type(saver).__name__}; give the code that runs the graph a "
-                "parameter named `config`, and pass that on"
-            )
+    def _stand_in(self, part: Any) -> Any:
+        if isinstance(part, BaseCache):  # a node answered from another trial's would hide its calls
+            return InMemoryCache(serde=part.serde)
+        if not _can_copy(part):
+            if isinstance(part, BaseStore | BaseCheckpointSaver):
+                watch_class_of(part)
+            return part
+        if isinstance(part, InMemorySaver):
+            for name in ("get_tuple", "list", "delete_thread"):
+                self._lease.add(Patch(InMemorySaver, name, _route_twin))
+        return self._exits.enter_context(_copy_for_trial(part))
 
     def close(self) -> None:
         with self._lock:
@@ -240,30 +196,19 @@ def _run(method: Any, graph: Pregel[Any], /, *args: Any, **kwargs: Any) -> Any:
     return method(stores.isolated(graph) if stores else graph, *args, **kwargs)
 
 
-def _save(put: Any, saver: Any, /, config: Any, checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
-    if stores := _current.get():
-        stores.note_saved(checkpoint)
-    return put(saver, config, checkpoint, *args, **kwargs)
+def _route_twin(method: Any, saver: InMemorySaver, /, *args: Any, **kwargs: Any) -> Any:
+    """Forward a checkpointer that shares its tables with one that the trial has copied.
 
-
-def _load(get: Any, saver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _noting(saver, get(saver, *args, **kwargs))
-
-
-async def _aload(get: Any, saver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _noting(saver, await get(saver, *args, **kwargs))
-
-
-def _noting(saver: Any, loaded: CheckpointTuple | None) -> CheckpointTuple | None:
-    if stores := _current.get():
-        stores.note_loaded(saver, loaded)
-    return loaded
+    With LANGGRAPH_STRICT_MSGPACK, a graph holds a shallow copy of the one that it was given.
+    """
+    if (stores := _current.get()) and id(saver.storage) in (_copies.get() or ()):
+        stores.view_of(saver)
+    return method(saver, *args, **kwargs)
 
 
 _current = carried(ContextVar[TrialStores | None]("agent_evals_stores", default=None))
 _GRAPH_METHODS = ("stream", "astream", "bulk_update_state", "abulk_update_state")
 _GRAPH_PATCHES = [Patch(Pregel, name, _run) for name in _GRAPH_METHODS]
-_SAVER_PATCHES = (("put", _save), ("aput", _save), ("get_tuple", _load), ("aget_tuple", _aload))
 
 
 def _copied(value: Any) -> Any:
