@@ -1,14 +1,17 @@
 """A trace says what happened, and a run that went wrong is never a plain `ok`."""
 
 import contextlib
+import inspect
 from typing import TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, AIMessageChunk, SystemMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.graph import MessagesState
 from langgraph.managed import IsLastStep, RemainingSteps
 from langgraph.prebuilt import ToolNode
+from langgraph.pregel import Pregel
 
 from agent_evals import (
     UsageError,
@@ -24,6 +27,7 @@ from graphs import (
     line,
     react,
     refund,
+    refund_if_approved,
     result_of,
     say,
     speaker,
@@ -230,6 +234,75 @@ def test_the_events_of_a_providers_own_stream_are_joined(events):
 def test_a_function_that_passes_on_a_graphs_state_stream_gives_its_answer(mode):
     graph = react(speaker(REFUND, "Done."), [refund])
     assert capture(lambda text: graph.stream(chat(text), stream_mode=mode), "Go").output == "Done."
+
+
+V2 = pytest.param(
+    {"version": "v2"},
+    marks=pytest.mark.skipif(
+        "version" not in inspect.signature(Pregel.stream).parameters, reason="an older LangGraph"
+    ),
+)
+
+
+@pytest.mark.parametrize("version", [{}, V2])
+@pytest.mark.parametrize("subgraphs", [False, True])
+@pytest.mark.parametrize("mode", ["values", "updates", "messages", ["updates", "messages"]])
+def test_every_form_of_a_graphs_stream_gives_its_answer(mode, subgraphs, version):
+    graph = line(react(speaker(REFUND, "Done."), [refund]))
+
+    def agent(text):
+        return graph.stream(chat(text), stream_mode=mode, subgraphs=subgraphs, **version)
+
+    assert capture(agent, "Go").output == "Done."
+
+
+@pytest.mark.parametrize("version", [{}, V2])
+def test_a_subgraphs_state_in_a_stream_is_not_the_answer(version):
+    inner = line(speaker("A draft."))
+    graph = line(lambda _: say("Done."), lambda _: inner.invoke(chat("Check")) and None)
+    trace = capture(lambda t: graph.stream(chat(t), subgraphs=True, **version), "Go")
+    assert trace.output == "Done."
+
+
+@pytest.mark.parametrize("version", [{}, V2])
+@pytest.mark.parametrize("how", ["values", "updates", "invoke"])
+def test_a_function_that_passes_on_a_graphs_pause_is_interrupted(how, version):
+    graph = react(speaker(REFUND, "Done."), [refund_if_approved])
+    graph.checkpointer = InMemorySaver()
+
+    def agent(text, config):
+        if how == "invoke":
+            return graph.invoke(chat(text), config, **version)
+        return graph.stream(chat(text), config, stream_mode=how, **version)
+
+    trace = capture(agent, "Go")
+    assert (trace.status, [each.value for each in trace.interrupts]) == (
+        "interrupted",
+        ["Refund A1?"],
+    )
+
+
+@pytest.mark.parametrize("version", [{}, V2])
+def test_the_state_that_a_function_passes_on_is_not_its_answer(version):
+    class Search(TypedDict):
+        question: str
+        found: list
+        answer: str
+
+    graph = line(lambda _: {"found": ["Paris"], "answer": "No idea."}, state=Search)
+    assert (
+        capture(lambda q: graph.invoke({"question": q}, **version), "Where?").output == "No idea."
+    )
+    own = capture(lambda q: {"question": q, "answer": "No idea."}, "Where?")
+    assert own.output == '{"question":"Where?","answer":"No idea."}'
+
+
+def test_a_piece_of_a_stream_that_is_not_understood_meets_no_requirement():
+    pieces = [{"type": "tool_result", "content": "refunded"}, {"type": "token", "content": "No."}]
+    case = {"input": "Go", "expected": {"must_include": ["refunded"]}}
+    result = result_of(lambda text: iter(pieces), case)
+    assert result.verdict == "unscored"
+    assert "a piece of the stream was not understood" in result.trace.why_unseen("answer")
 
 
 def test_a_piece_of_a_stream_that_is_not_understood_passes_no_prohibition():

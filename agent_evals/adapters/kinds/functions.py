@@ -19,6 +19,7 @@ from agent_evals.adapters.live.answers import (
     prompt_of,
     reply_of_result,
 )
+from agent_evals.adapters.live.recorder import current_recorder
 from agent_evals.adapters.live.streams import reply_of_stream
 from agent_evals.adapters.protocol import (
     Agent,
@@ -85,6 +86,11 @@ def check_takes_world(case: Case, taken: Collection[str]) -> None:
         raise StageFault(f"the world hands over a `{'` and `'.join(given)}`; the agent takes none")
 
 
+def _keys_written() -> set[str]:
+    recorder = current_recorder()
+    return recorder.events.keys_written(recorder.turn)
+
+
 class _FunctionSession(Session):
     def __init__(self, agent: FunctionAgent, case: Case) -> None:
         super().__init__()
@@ -103,7 +109,7 @@ class _FunctionSession(Session):
         if isinstance(result, Iterator | AsyncIterator):
             reply = reply_of_stream(await collect(result), prompt, self.agent.options)
         else:
-            reply = reply_of_result(result, prompt, self.agent.options)
+            reply = reply_of_result(result, prompt, self.agent.options, _keys_written)
         if not isinstance(given, NoMessage):
             self.history.append({"role": "user", "content": prompt})
         self.history.append({"role": "assistant", "content": reply.answer or ""})
@@ -164,6 +170,7 @@ class _RunnableSession(Session):
                 payload = list(self.history)
             elif _takes_messages(self.first):
                 payload = {"messages": list(self.history)}
-        reply = reply_of_result(await call(self.invoke, payload, self.config), prompt, self.options)
+        result = await call(self.invoke, payload, self.config)
+        reply = reply_of_result(result, prompt, self.options, _keys_written)
         self.history.append(AIMessage(reply.answer or ""))
         return reply

@@ -1,10 +1,13 @@
 """Find the answer in whatever an agent returns."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import fields as dataclass_fields
+from dataclasses import is_dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langgraph import types
 from pydantic import BaseModel
 
 from agent_evals.adapters.inspection import Layout
@@ -29,6 +32,7 @@ from agent_evals.traces.states import (
     turn_start,
 )
 
+_GRAPH_OUTPUT: Any = getattr(types, "GraphOutput", ())  # new in LangGraph 1.1
 _LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "tool", "constructor")
 
 
@@ -192,15 +196,24 @@ def _only_product(state: Mapping[str, Any], sent: Any) -> str | None:
     return next((as_text(only[0]) for only in (produced, texts) if len(only) == 1), None)
 
 
-def reply_of_result(result: Any, prompt: str, options: Options) -> Reply:
-    """Read what a function returned: text, a message, data, or a mapping with `output` and more."""
+def reply_of_result(
+    result: Any, prompt: str, options: Options, written: Callable[[], set[str]] = set
+) -> Reply:
+    """Read what a function returned: text, a message, data, or a mapping with `output` and more.
+
+    `written` gives the state keys that nodes wrote in this turn.
+    """
+    if isinstance(result, _GRAPH_OUTPUT):
+        reply = reply_of_result(as_state(result.value), prompt, options, written)
+        reply.pauses = pauses_of(result.interrupts)
+        return reply
     reply = Reply(as_text(pick(result, options.output_key) if options.output_key else result))
     if isinstance(result, list) and result and _is_reply(result[-1]):
         _add_chat(reply, result, prompt)
     elif _is_reply(result):
         reply.messages = [_readable(result)]
     elif isinstance(result, Mapping):
-        reply.pauses = [Pause(getattr(p, "value", p)) for p in result.get("__interrupt__") or ()]
+        reply.pauses = pauses_of(result.get("__interrupt__"))
         if isinstance(result.get("messages"), list):
             _add_chat(reply, result["messages"], prompt)
         unlisted = {key: None if key == "tool_calls" else value for key, value in result.items()}
@@ -208,14 +221,32 @@ def reply_of_result(result: Any, prompt: str, options: Options) -> Reply:
         reply.calls = plain(result.get("tool_calls"))
         if (found := pick(result, options.context_key or "contexts")) is not None:
             reply.contexts = passages_in(found)
-        if not options.output_key and (
-            result.keys() & WRAPPER_KEYS or result.keys() <= {*ANSWER_KEYS}
-        ):
+        if not options.output_key and _wraps_answer(result, prompt, written):
             is_plain = "output" in result
             reply.answer = (
                 as_text(result["output"]) if is_plain else _find_answer(result, reply.messages)
             )
     return reply
+
+
+def as_state(value: Any) -> Any:
+    """Return a typed state as the mapping that LangGraph gives without `version="v2"`."""
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclass_fields(value)}
+    return dict(value) if isinstance(value, BaseModel) and not is_message(value) else value
+
+
+def pauses_of(interrupts: Any) -> list[Pause]:
+    return [Pause(getattr(each, "value", each)) for each in interrupts or ()]
+
+
+def _wraps_answer(result: Mapping[str, Any], prompt: str, written: Callable[[], set[str]]) -> bool:
+    """Return whether a mapping holds the answer, as opposed to being a structured one."""
+    if result.keys() & WRAPPER_KEYS or result.keys() <= {*ANSWER_KEYS}:
+        return True
+    # A graph's state holds its input, beside what its nodes wrote.
+    has_input = any(isinstance(value, str) and value == prompt for value in result.values())
+    return has_input and bool(written() & result.keys() & {*ANSWER_KEYS})
 
 
 def _add_chat(reply: Reply, messages: list[Any], prompt: str) -> None:

@@ -13,9 +13,11 @@ from langchain_core.messages.tool import tool_call_chunk
 from pydantic import BaseModel
 
 from agent_evals.adapters.live.answers import (
+    as_state,
     as_text,
     is_from_agent,
     is_message,
+    pauses_of,
     reply_of_result,
 )
 from agent_evals.adapters.protocol import (
@@ -26,24 +28,48 @@ from agent_evals.core.values import plain, quote
 
 # The events of OpenAI's Responses API and of Anthropic's Messages API.
 _EVENT_TYPES = ("response.", "message_", "content_block_", "ping")
+_MODES = ("values", "updates", "messages")  # those of a graph's stream that hold its reply
 _MADE_UP_ID = re.compile(r"lc_(?!run)")  # LangChain gives one to each message that has none
 
 
 def reply_of_stream(pieces: list[Any], prompt: str, options: Options) -> Reply:
     """Read what a function yielded: text, a provider's events, messages or a graph's states."""
+    pieces = [data for piece in pieces for data in _unwrapped(piece)]
     messages = [_as_message(piece) for piece in pieces]
     unknown = [piece for piece, message in zip(pieces, messages, strict=True) if message is None]
     if unknown and (state := _last_state(unknown)) is not None:
         reply = reply_of_result(state, prompt, options)
         reply.is_chat = False  # an update is only a part of the chat
+        last = unknown[-1] if isinstance(unknown[-1], Mapping) else state
+        reply.pauses = pauses_of(last.get("__interrupt__"))
         return reply
     joined = join_chunks([message for message in messages if message is not None])
     said = [as_text(message) for message in joined if is_from_agent(message)]
     reply = Reply(said[-1] if said else "", messages=joined)
     if unknown:
-        reply.answer = reply.answer or "".join(as_text(piece) or "" for piece in unknown)
+        reply.answer = reply.answer or None
         reply.unread = [f"a piece of the stream was not understood: {quote(unknown[0], 60)}"]
     return reply
+
+
+def _unwrapped(piece: Any) -> list[Any]:
+    """Take a graph's chunk out of what `subgraphs`, several modes or `version="v2"` put around it.
+
+    A subgraph's states are left out, since they are not the agent's reply.
+    """
+    match piece:
+        case {"type": mode, "ns": tuple(path), "data": data} if mode in _MODES:
+            if piece.get("interrupts") and not path:
+                return [as_state(data), {"__interrupt__": piece["interrupts"]}]
+        case tuple((tuple(path), str(mode), data)) if mode in _MODES:
+            pass
+        case tuple((str(mode), data)) if mode in _MODES:
+            path = ()
+        case tuple((tuple(path), tuple() | dict() as data)):
+            pass
+        case _:
+            return [piece]
+    return [as_state(data)] if not path or isinstance(data, tuple) else []
 
 
 def _as_message(piece: Any) -> Any:

@@ -61,8 +61,11 @@ def trace_of(
         faults.append(describe(fault))
     for gap in (*conversation.visibility.gaps, *map(remote_gap, recorder.remote_graphs)):
         trace.note_gap(gap.reason, *gap.hides, turn=gap.turn, tool=gap.tool)
-    for reason in (reason for exchange in exchanges for reason in exchange.reply.unread):
-        trace.note_gap(reason)
+    for reply in (exchange.reply for exchange in exchanges):
+        for reason in reply.unread:
+            trace.note_gap(reason, *unread.AGENT_WORK)
+            if reply.answer is None:
+                trace.note_gap(reason, "answer")
     if faults:
         trace.note_gap(reason := f"the run could not be captured: {faults[0]}")
         ending = Ending("error", reason) if ending.status == "ok" else ending
