@@ -99,7 +99,7 @@ class _Trial:
     async def run(self, fixtures: Sequence[Fixture]) -> None:
         """Set up the fixtures, open a session, take the turns, read the state and clean up."""
         stage = self.stage
-        stage.exits.enter_context(begin_trial())
+        begin_trial(stage.exits)
         try:
             for fixture in fixtures:
                 await fixture.set_up(stage)

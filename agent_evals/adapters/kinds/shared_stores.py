@@ -7,7 +7,7 @@ used is watched from the start of every later trial, since code may read before 
 
 import json
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -30,7 +30,7 @@ _Content = tuple[_Path, str | None]  # an item's path and its value's digest; No
 _changes = WeakKeyDictionary[BaseStore, dict[_Path, tuple[object, bool]]]()
 _written = set[_Content]()  # by agents
 _checkpoint_authors: dict[tuple[str, str], object] = {}  # by the thread's and the checkpoint's id
-_lease = Lease()
+_lease, _watched_classes = Lease(), set[type]()
 
 
 class Watch:
@@ -124,18 +124,21 @@ def _thread_of(config: Any) -> str:
 current_watch = carried(ContextVar[Watch | None]("agent_evals_watch", default=None))
 
 
-def begin_watch() -> Hold:
+def begin_watch(exits: AsyncExitStack) -> None:
     current_watch.set(Watch())
-    return _lease.hold()
+    if _watched_classes:
+        exits.enter_context(_lease.hold())
 
 
-def watch_class_of(shared: BaseStore | BaseCheckpointSaver[Any]) -> None:
+def watch_class_of(shared: BaseStore | BaseCheckpointSaver[Any]) -> Hold:
+    _watched_classes.add(type(shared))
     arounds = _STORE_AROUNDS if isinstance(shared, BaseStore) else SAVER_AROUNDS | _LIST_AROUNDS
     for name, around in arounds.items():
         _lease.add(Patch(type(shared), name, around))
     if isinstance(shared, AsyncBatchedBaseStore):
         for patch in _UNQUEUE:
             _lease.add(patch)
+    return _lease.hold()
 
 
 def _unqueued(name: str, method: Any, store: BaseStore, /, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ the current trial's copy. Afterwards it is as it was.
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, MutableMapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from contextvars import ContextVar
 from copy import copy
 from typing import Any
@@ -22,7 +22,7 @@ from langgraph.store.base import BaseStore, Item
 from langgraph.store.memory import InMemoryStore
 
 from agent_evals.adapters.interception.background import carried
-from agent_evals.adapters.interception.patches import Hold, Lease, Patch
+from agent_evals.adapters.interception.patches import Lease, Patch
 from agent_evals.adapters.kinds.shared_stores import (
     SAVER_AROUNDS,
     begin_watch,
@@ -80,11 +80,11 @@ _users = Counter[int]()
 _lock = threading.Lock()
 
 
-def begin_trial() -> Hold:
+def begin_trial(exits: AsyncExitStack) -> None:
     """Call this before the world is set up, so that the world sees the trial's copies too."""
     _copies.set({})
     _current.set(None)
-    return begin_watch()
+    begin_watch(exits)
 
 
 def _tables(store: object) -> list[str]:
@@ -147,7 +147,7 @@ class TrialStores:
 
     def use_own_thread(self, saver: object) -> None:
         """Watch the top graph's checkpointer without copying it, as the trial's thread is new."""
-        if _can_copy(saver):
+        if saver and _can_copy(saver):
             self.leave_alone(saver)
             for name, around in SAVER_AROUNDS.items():
                 self._lease.add(Patch(InMemorySaver, name, around))
@@ -178,7 +178,7 @@ class TrialStores:
             return InMemoryCache(serde=part.serde)
         if not _can_copy(part):
             if isinstance(part, BaseStore | BaseCheckpointSaver):
-                watch_class_of(part)
+                self._exits.enter_context(watch_class_of(part))
             return part
         if isinstance(part, InMemorySaver):
             for name in ("get_tuple", "list", "delete_thread"):
