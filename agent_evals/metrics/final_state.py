@@ -46,6 +46,7 @@ _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
 
 _OTHER_ORDER = "the same items in another order"
+_NOT_EMPTY = "a value that is not empty"
 
 
 class FinalState(Share, UsesToolset):
@@ -315,12 +316,13 @@ def named_values(expected: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
         for key in inner:
             yield from named_values(expected[key], (*keys, key))
     elif keys:
-        yield keys, {}
+        yield keys, expected
 
 
 def needs_content(expected: Any) -> bool:
     """Return whether an expectation depends on a value, and not only on whether there is one."""
-    return expected != {} and matcher(expected)[0] not in ("$any", "$absent")
+    names_no_key = isinstance(expected, dict) and expected.keys() <= {OTHERS}
+    return not names_no_key and matcher(expected)[0] not in ("$any", "$absent")
 
 
 def _found_after(changes: Sequence[Change]) -> list[Found]:
@@ -341,6 +343,11 @@ def unmet_values(
         if (found := next(suffices, None)) is None:
             yield WrongArgument(keys, wanted, UNKNOWN)
             continue
+        if wanted == {} and found.emptied:  # its content was not stored
+            yield WrongArgument(keys, wanted, _NOT_EMPTY)
+            continue
+        if wanted == {}:  # as a part of a mapping, it would check nothing
+            wanted = {"$literal": {}}
         for key in reversed(keys[len(found.steps) :]):
             wanted = {key: wanted}
         for difference in comparer.differences(wanted, ABSENT if found.absent else found.value):
@@ -380,6 +387,8 @@ class SideEffects:
         elif isinstance(operand, list) and operator in (None, "$unordered"):
             if isinstance(old, list) and isinstance(new, list):
                 yield from self._in_items(operand, old, new, keys, self.is_ordered and not operator)
+        elif expected == {} and keys and type(keys[-1]) is str and not self._comparable(new, keys):
+            return  # items were removed from a mapping that is to be empty
         elif expected is ABSENT or (operator is None and isinstance(expected, dict)):
             yield from self._in_parts(expected, old, new, keys)
 

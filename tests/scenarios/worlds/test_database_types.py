@@ -161,7 +161,7 @@ def test_a_boolean_is_a_number_in_sqlite(written, wanted, verdict):
 def test_the_noise_of_float_arithmetic_is_no_difference(change, row, verdict):
     schema = "CREATE TABLE accounts (balance REAL); INSERT INTO accounts VALUES (0.1)"
     statement = f"UPDATE accounts SET balance = balance {change}"
-    assert on_sqlite(schema, statement, {"accounts": {"1": row}}).verdict == verdict
+    assert on_sqlite(schema, statement, row and {"accounts": {"1": row}}).verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -216,3 +216,31 @@ def test_a_column_that_holds_json_compares_as_data(written, wanted, verdict):
 
 def test_json_text_is_no_mapping_in_a_world_that_has_mappings():
     assert ending({"v": {}}, {"v": '{"a": 1}'}, {"v": {"a": 1}}).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ({"cart": {"tea": 1}}, {"cart": {}}, "pass"),
+        ({"cart": {}}, {"cart": {}}, "pass"),
+        ({}, {"cart": {}}, "pass"),
+        ({"cart": {"tea": 1}}, {"cart": {"tea": 1}}, "fail"),
+        ({"cart": {"tea": 1, "jam": 1}}, {"cart": {"tea": 1}}, "fail"),
+        ({}, {"cart": {"tea": 1}}, "fail"),
+        ({"cart": {"tea": 1}}, {}, "fail"),
+    ],
+)
+def test_an_empty_mapping_is_expected_to_be_empty(before, after, verdict):
+    assert ending({"kim": before}, {"kim": after}, {"kim": {"cart": {}}}).verdict == verdict
+
+
+@pytest.mark.parametrize(("cart", "verdict"), [("{}", "pass"), ('{"tea": 1}', "fail")])
+def test_a_json_column_that_is_to_be_emptied(cart, verdict):
+    schema = "CREATE TABLE users (id TEXT PRIMARY KEY, cart TEXT)"
+    result = on_sqlite(
+        schema,
+        f"UPDATE users SET cart = '{cart}'",
+        expected={"users": {"kim": {"cart": {}}}},
+        rows={"users": {"kim": {"cart": {"tea": 1}}}},
+    )
+    assert result.verdict == verdict

@@ -98,7 +98,7 @@ def test_a_graphs_own_store_is_put_back():
     store.put(("users", "kim"), "profile", {"visits": 1})
     evaluate(desk(store=store), [CASE], repeats=2)
     assert store.get(("users", "kim"), "profile").value == {"visits": 1}
-    stale = {"input": "Hi", "expected": {"store": {"users/kim": {"profile": {}}}}}
+    stale = {"input": "Hi", "expected": {"store": {"users/kim": {"profile": {"$any": True}}}}}
     result = result_of(desk(store=store), stale)
     assert (result.verdict, "before the trial" in str(result.trace.gaps)) == ("unscored", True)
     seeded = stale | {"given": {"store": {"users/kim": {"profile": {"visits": 1}}}}}
