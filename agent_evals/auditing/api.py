@@ -284,8 +284,8 @@ async def _score_all(
 
 def _has_broken_metric(result: Result) -> bool:
     """Return whether the judge or a metric failed, which says nothing of the fault."""
-    errors = (score for score in result.scores.values() if score.status == "error")
-    return any(METRIC_FAILED in score.details for score in errors)
+    unmeasured = (score for score in result.scores.values() if score.status != "scored")
+    return any(METRIC_FAILED in score.details for score in unmeasured)
 
 
 def _is_caught(changed: Result, unchanged: Result) -> bool:

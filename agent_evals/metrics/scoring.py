@@ -264,7 +264,7 @@ async def _attempt(metric: Metric, sample: Sample) -> Score:
     try:
         if not isinstance(metric, BuiltIn):
             score = _as_score(metric, await call(metric.score, sample))
-            if score.status == "error":
+            if score.status == "error" or (score.status == "skipped" and score.caveats):
                 return score.model_copy(update={"details": score.details | {METRIC_FAILED: True}})
             return score
         outcome = metric.score(sample)

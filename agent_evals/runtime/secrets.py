@@ -130,9 +130,8 @@ def _as_settings(value: Any, depth: int = 5) -> Any:
 def redacting(settings: Any) -> Iterator[None]:
     """Also redact the secrets in `settings` from whatever is written in this block."""
     outer = _extra_secrets.get()
-    token = _extra_secrets.set(
-        cache(lambda: outer() | _all_in(settings))
-    )  # often nothing is written
+    # They are looked for only on first use, as often nothing is written.
+    token = _extra_secrets.set(cache(lambda: outer() | _all_in(settings)))
     try:
         yield
     finally:

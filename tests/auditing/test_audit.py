@@ -273,10 +273,11 @@ def test_a_metric_that_crashes_on_a_fault_has_not_caught_it():
 
 
 @pytest.mark.parametrize("in_rubric", [False, True])
-def test_an_error_that_a_metric_returns_has_not_caught_the_fault(in_rubric):
+@pytest.mark.parametrize("unmeasured", [Score.error, Score.unavailable])
+def test_an_error_that_a_metric_returns_has_not_caught_the_fault(in_rubric, unmeasured):
     @metric(name="remote")
     def remote(sample):
-        return bool(sample.trace.tool_calls) or Score.error("service down")
+        return bool(sample.trace.tool_calls) or unmeasured("service down")
 
     chosen = Rubric(dimensions={"remote": {"metric": remote, "weight": 1}}) if in_rubric else remote
     found = audit(evaluate(None, [recording([PAY])], [chosen]), [chosen])
