@@ -39,9 +39,8 @@ class Stage:
     timeout: float | None
     recorder: "Recorder"
     exits: AsyncExitStack  # closed after the session, however the trial ends
-    user: Callable[[Dialogue], Awaitable[str | None]] | None = (
-        None  # gives the next message, or None
-    )
+    # Gives the simulated user's next message, or None when they leave.
+    user: Callable[[Dialogue], Awaitable[str | None]] | None = None
     world: Any = None  # the open world, if the suite has one
     has_worlds_agent: bool = False  # the world, and not the suite, gave the agent
     has_unfinished_work: bool = False  # the agent left work running in the background

@@ -37,10 +37,7 @@ class ThreadSession(Session):
         self.given: Given = ""
         self.reply: Reply | None = None  # the latest reply
         self.output: Any = None  # the graph's output that it was read from
-        self._before: tuple[Any, Reply | None] = (
-            None,
-            None,
-        )  # the previous turn's output and reply
+        self._before: tuple[Any, Reply | None] = None, None  # the previous turn's output and reply
 
     @abstractmethod
     def chat(self, text: str) -> list[Any]:
