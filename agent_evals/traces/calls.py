@@ -270,10 +270,9 @@ class RunCalls:
     def _add_listed(self, listed: CallListEvent) -> None:
         """Add the listed calls that no other event shows. Raises ValueError for a broken one."""
         if not self.calls and all(map(_is_bare, listed.calls)):  # the usual case, made at once
-            rows = [
-                {**raw, "status": "unknown", "step": step, "turn": listed.turn}
-                for step, raw in enumerate(listed.calls)
-            ]
+            # A default is left out, as each given field costs memory in pydantic.
+            shared = {"status": "unknown"} | ({"turn": listed.turn} if listed.turn else {})
+            rows = [{**raw, **shared, "step": step} for step, raw in enumerate(listed.calls)]
             self.calls = [Call(made, listed.start) for made in _TOOL_CALLS.validate_python(rows)]
             return
         known = [c.request for c in self.calls if listed.of_run or c.request.turn == listed.turn]
