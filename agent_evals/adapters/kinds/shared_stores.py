@@ -28,7 +28,7 @@ _Content = tuple[_Path, str | None]  # an item's path and its value's digest; No
 
 # For each store, the trial that last changed each item, and whether it deleted it.
 _changes = WeakKeyDictionary[BaseStore, dict[_Path, tuple[object, bool]]]()
-_written = set[_Content]()  # by agents
+_written = set[_Content]()  # what agents have written, in any trial
 _checkpoint_authors: dict[tuple[str, str], object] = {}  # by the thread's and the checkpoint's id
 _lease, _watched_classes = Lease(), set[type]()
 
@@ -37,7 +37,7 @@ class Watch:
     """What one trial writes to shared stores and checkpointers, and reads from them."""
 
     def __init__(self) -> None:
-        self.visibility: Visibility | None = None  # that of its session, once it is open
+        self.visibility: Visibility | None = None  # where to report a leak, once the trial starts
         self.has_run_graph = False
         self._trial, self._own = object(), set[_Content]()
 

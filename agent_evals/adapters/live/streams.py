@@ -28,7 +28,7 @@ from agent_evals.core.values import plain, quote
 
 # The events of OpenAI's Responses API and of Anthropic's Messages API.
 _EVENT_TYPES = ("response.", "message_", "content_block_", "ping")
-_MODES = ("values", "updates", "messages")  # those of a graph's stream that hold its reply
+_MODES = ("values", "updates", "messages")  # the stream modes that hold a graph's reply
 _MADE_UP_ID = re.compile(r"lc_(?!run)")  # LangChain gives one to each message that has none
 
 
