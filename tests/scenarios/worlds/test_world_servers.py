@@ -77,7 +77,8 @@ def test_postgresql_types_compare_as_their_values():
             return "Done."
 
         def case(change, **row):
-            return {"input": change, "expected": {"world": {"lines": {f"{order}/1/ab12": row}}}}
+            changes = {"lines": {f"{order}/1/ab12": row}} if row else {}
+            return {"input": change, "expected": {"world": changes}}
 
         right = [
             case("total = 10.00"),
