@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -19,8 +19,24 @@ from agent_evals.files.yaml_text import parse_yaml
 from agent_evals.traces.otel.cases import cases_in
 from agent_evals.traces.otel.spans import holds_spans
 
-# Logs are read whole, and take no added cases. Each has a test of its data, and a reader.
-_LOG_FORMATS = {"OpenTelemetry spans": (holds_spans, cases_in)}
+
+class _LogFormat(NamedTuple):
+    """A kind of log. Logs are read whole, and take no added cases."""
+
+    detect: Callable[[Any], bool]  # gets the document, or the first row of JSON Lines
+    read: Callable[[Any], list[dict[str, Any]]]  # gets it, or all rows; returns cases with ids
+    if_unreadable: str  # the error for a log on which `read` raises
+    if_empty: str  # the error for a log in which it finds no case
+
+
+_LOG_FORMATS = {
+    "OpenTelemetry spans": _LogFormat(
+        holds_spans,
+        cases_in,
+        if_unreadable="its spans cannot be read",
+        if_empty="no span follows a known convention for agents and models",
+    )
+}
 _LIST_KEYS = tuple(
     "cases test_cases goldens samples examples tests eval_cases evalCases data".split()
 )
@@ -34,7 +50,7 @@ _TEXT_FIELDS = {
 
 def log_format_of(data: Any) -> str | None:
     """Return the name of the log format of a document or a file's first row, or None for cases."""
-    return next((name for name, (detect, _) in _LOG_FORMATS.items() if detect(data)), None)
+    return next((name for name, log in _LOG_FORMATS.items() if log.detect(data)), None)
 
 
 def json_rows(lines: Iterable[str], name: object) -> Iterator[Row]:
@@ -130,13 +146,13 @@ def _unknown_beside(data: Mapping[str, Any], list_key: str | None) -> list[str]:
 
 
 def _read_log(log_format: str, data: Any, name: str) -> CaseFile:
-    _, read = _LOG_FORMATS[log_format]
+    log = _LOG_FORMATS[log_format]
     try:
-        rows = read(data)
+        rows = log.read(data)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise UsageError(f"{name}: its spans cannot be read: {describe(error)}") from None
+        raise UsageError(f"{name}: {log.if_unreadable}: {describe(error)}") from None
     if not rows:
-        raise UsageError(f"{name}: no span follows a known convention for agents and models")
+        raise UsageError(f"{name}: {log.if_empty}")
     return CaseFile({}, [(f"{name}, trace {row['id']}", row) for row in rows])
 
 
