@@ -12,11 +12,11 @@ from unicodedata import normalize
 from agent_evals.language.headings import is_statement
 from agent_evals.language.markdown import RAISED, URL, Outline, outline_of
 from agent_evals.language.sentences import spans
-from agent_evals.language.words import terms
+from agent_evals.language.words import terms, words
 
 Span = tuple[int, int]
 
-FEWEST_TERMS = 3  # a text with fewer, such as "Source:" or "See also", only leads to its link
+FEWEST_TERMS = 3  # a part of a sentence with fewer is no clause
 
 _FILE = re.compile(
     r"(?:and |see )?([\w/.][^,;:]*?\.(?:pdf|docx?|txt|mdx?|rst|html?|csv|xlsx?|pptx?|json))\b",
@@ -46,13 +46,6 @@ _FILES_IN_PARENTHESES = re.compile(
     re.IGNORECASE,
 )
 _PAGE = re.compile(r", page \w+$")
-# A sentence that is cut off after one of these words still lacks a noun.
-_BEFORE_A_NOUN = re.compile(r"\b(?:an?|the|your|as|to|in|into|named|called|file) \Z", re.IGNORECASE)
-_BEFORE_A_SOURCE = re.compile(r"\b(?:according to|based on|as \w+ in|see)(?: \w+){0,2} \Z", re.I)
-_BEFORE_A_PLACE = re.compile(r"\b(?:at|on|from|under|via|through|is|are) \Z", re.IGNORECASE)
-# With one of these words, a short statement may only offer its link: "You can visit", "Here it is".
-_ABOUT_THE_CHAT = re.compile(r"\b(?:I|we|you|here|below)\b", re.IGNORECASE)
-_OPEN_ASIDE = re.compile(r"\((?:see |\w+: )?\Z", re.IGNORECASE)
 _BASE = re.compile(r"(?:[\d₀-₉)}|]|\b[^\W\d_]{1,2})$")  # of a power: a number, variable or unit
 _AFTER_QUOTATION = re.compile(r'(?:^ *>.*\n|["”»])[\s>*_]*(?:[—–―]|--)[ *_]*\Z', re.MULTILINE)
 _EMPTY_BRACKETS = re.compile(r"\((?: ?(?:\w+:|see\b))?[ ,;]*\)", re.IGNORECASE)
@@ -69,12 +62,14 @@ class Citation:
         key: The number or name in the mark, if it has one.
         source: The URL, or the entry of the list of sources. None if the list has no such key.
         sentence: Where its sentence is. None if it has none, as in a heading.
-        claim: That sentence without its marks, or "" if it only leads to the link.
+        claim: That sentence without its marks, or "" if it says nothing.
         clause: The part of `claim` that the mark ends, if other marks end other parts.
         is_unused: Whether it is an entry of the list that no mark uses.
         is_file: Whether `source` is a file's name and nothing else.
-        may_be_mention: Whether the sentence may speak of that file, and not cite it, as in
-            "Save it as [notes.txt]".
+        is_inline: Whether it is a URL or a link that stands among the words of its sentence.
+        may_be_mention: Whether its form lets the sentence speak of that file, and not cite it,
+            as "[notes.txt]" does and "(Source: notes.txt)" does not.
+        is_aside: Whether it is in parentheses that the text is not known to cite with.
     """
 
     mark: Span
@@ -85,14 +80,16 @@ class Citation:
     clause: str = ""
     is_unused: bool = False
     is_file: bool = False
+    is_inline: bool = False
     may_be_mention: bool = False
+    is_aside: bool = False
 
 
 def citations_in(text: str, names: Collection[str] = ()) -> list[Citation]:
     """Return the citations of a text, in order. Those in code are none.
 
     Brackets around one of `names`, the casefolded names of known sources, cite it. File names in
-    parentheses are citations only in a text that cites one of those sources in that way.
+    parentheses are asides, unless the text puts one of those sources in parentheses.
     """
     outline = outline_of(text)
     has_keys = any(entry.key for entry in outline.entries)
@@ -108,11 +105,12 @@ def citations_in(text: str, names: Collection[str] = ()) -> list[Citation]:
         found += cited
         if cited:
             prose[mark.start() : mark.end()] = _words_of(mark).ljust(len(mark[0]))
-    in_parentheses = list(_files_in_parentheses(text, outline, marks))
-    if any(is_same_file(name, each.source or "") for each in in_parentheses for name in names):
-        found = sorted(found + in_parentheses, key=lambda each: each.mark)
-        for start, end in (each.mark for each in in_parentheses):
-            prose[start:end] = " " * (end - start)
+    asides = list(_files_in_parentheses(text, outline, marks, names))
+    is_style = any(_is_known(each.source or "", names) for each in asides)
+    for each in asides:
+        found.append(replace(each, is_aside=each.is_aside or not is_style))
+        prose[slice(*each.mark)] = " " * (each.mark[1] - each.mark[0])
+    found.sort(key=lambda each: each.mark)
     used = {each.key for each in found}
     found = _with_sentences(found, text, "".join(prose), outline)
     unused = [span for key, span in entries if key is None or key not in used]
@@ -137,8 +135,12 @@ def is_same_file(name: str, file: str) -> bool:
     return bool(known) and all(map(eq, cited, known))
 
 
+def _is_known(file: str, names: Collection[str]) -> bool:
+    return any(is_same_file(name, file) for name in names)
+
+
 def _files_in_parentheses(
-    text: str, outline: Outline, marks: list[re.Match[str]]
+    text: str, outline: Outline, marks: list[re.Match[str]], names: Collection[str]
 ) -> Iterator[Citation]:
     """Yield the file names in parentheses, except those in code or in one of the other marks."""
     for line in outline.lines:
@@ -149,18 +151,12 @@ def _files_in_parentheses(
                 continue
             for file in _FILE.findall(found["files"]):
                 is_remark = " " in file and file[0].islower()  # "(such as notes.txt)"
-                may_be_mention = is_remark or _stands_as_a_noun(found)
+                if is_remark:
+                    ends = [file[word.start() :] for word in re.finditer(r"\S+", file)]
+                    file = next((end for end in ends if _is_known(end, names)), ends[-1])
                 yield Citation(
-                    found.span(), None, file, is_file=True, may_be_mention=may_be_mention
+                    found.span(), None, file, is_file=True, may_be_mention=True, is_aside=is_remark
                 )
-
-
-def _stands_as_a_noun(mark: re.Match[str]) -> bool:
-    """Return whether an English sentence needs the mark, and credits no statement to it."""
-    before = mark.string[max(mark.start() - 60, 0) : mark.start()]
-    leads_to_a_statement = mark.string.startswith((",", ":", " that "), mark.end())
-    is_credited = leads_to_a_statement or _BEFORE_A_SOURCE.search(before)
-    return bool(_BEFORE_A_NOUN.search(before)) and not is_credited
 
 
 def _marks(text: str, outline: Outline) -> Iterator[re.Match[str]]:
@@ -183,7 +179,9 @@ def _cited_by(
     name = written.casefold()
     keys: list[str] = []
     if mark["url"] or (href and not (mark["image"] or href.startswith(("#", "mailto:", "tel:")))):
-        yield Citation(mark.span(), None, mark["url"] or href)
+        is_bare = bool(mark["url"]) and not mark.string.endswith(("(", "["), 0, mark.start())
+        is_inline = is_bare or bool(_words_of(mark))
+        yield Citation(mark.span(), None, mark["url"] or href, is_inline=is_inline)
     elif mark["numbers"] or href.startswith("#"):
         keys = _numbers(mark["numbers"] or _anchor(mark).strip("[]^"))
         if "0" in keys and "0" not in listed:  # an index or an interval
@@ -195,9 +193,10 @@ def _cited_by(
     elif mark["note"] or name in listed or name.isdecimal():
         keys = [(mark["note"] or name).casefold()]
     elif files := _FILE.findall(mark["files"] or mark["labelled"] or ""):
-        is_noun = not mark["labelled"] and _stands_as_a_noun(mark)
+        is_in_a_row = "][" in mark.string[max(mark.start() - 1, 0) : mark.end() + 1]
+        may_be_mention = not (mark["labelled"] or is_in_a_row)
         for file in files:
-            yield Citation(mark.span(), None, file, is_file=True, may_be_mention=is_noun)
+            yield Citation(mark.span(), None, file, is_file=True, may_be_mention=may_be_mention)
     elif mark["labelled"] or name in names:
         yield Citation(mark.span(), None, written)
     yield from (Citation(mark.span(), key, listed.get(key)) for key in keys)
@@ -232,13 +231,13 @@ def _numbers(written: str) -> list[str]:
 
 def _words_of(mark: re.Match[str]) -> str:
     """Return what a mark adds to its sentence: a link's text, unless that only names the source."""
-    words, before = _anchor(mark) or mark["text"] or "", mark.string[: mark.start()].rstrip(" ")
+    shown, before = _anchor(mark) or mark["text"] or "", mark.string[: mark.start()].rstrip(" ")
     follows_stop = before.endswith(_STOPS) and not re.match(
         r" *\w", mark.string[mark.end() : mark.end() + 3]
     )
-    is_name = mark["image"] or before.endswith("(") or follows_stop or URL.match(words)
-    is_number = words.strip("[]^").isdecimal()
-    return "" if is_name or is_number or (words and _follows_a_quotation(mark)) else words
+    is_name = mark["image"] or before.endswith("(") or follows_stop or URL.match(shown)
+    is_number = shown.strip("[]^").isdecimal()
+    return "" if is_name or is_number or (shown and _follows_a_quotation(mark)) else shown
 
 
 def _follows_a_quotation(mark: re.Match[str]) -> bool:
@@ -296,66 +295,46 @@ def _is_subject(citation: Citation, last: Span, following: Span, prose: str) -> 
     """Return whether a mark between two sentences begins the second, as in "[1] says that"."""
     if citation.mark[0] <= last[1]:
         return False
-    words = prose[slice(*following)]
-    return bool(re.match(r"[a-z]+\b", words)) and len(terms(words)) > 1
+    rest = prose[slice(*following)]
+    return bool(re.match(r"[a-z]+\b", rest)) and len(terms(rest)) > 1
 
 
 def is_label(sentence: str) -> bool:
     """Return whether it is one word and a colon, as "Source:" is."""
-    return ":" in sentence and len(re.findall(r"\w+", sentence)) == 1
+    return ":" in sentence and len(words(sentence)) == 1
 
 
 def _in_sentence(group: list[Citation], span: Span, text: str, prose: str) -> Iterator[Citation]:
     start, end = span
     claim = _tidy(prose[start:end])
-    in_prose = [c for c in group if _is_part_of_sentence(c, text, prose, start, claim)]
-    ends = {c.mark[1] for c in group[:-1] if c not in in_prose}
+    ends = {c.mark[1] for c in group[:-1] if not prose[slice(*c.mark)].strip()}
     cuts = sorted(at for at in ends if start < at < end and _CLAUSE_END.match(text, at))
     clauses = [_tidy(prose[a:b]) for a, b in pairwise([start, *cuts, end])]
     if any(len(terms(clause)) < FEWEST_TERMS for clause in clauses):
         cuts, clauses = [], [claim]
-    says_little = len(terms(claim)) < FEWEST_TERMS and not re.search(r"\d", claim)
     # A link's text is not where the link is, so the sentence is widened to hold all of it.
     inside = [c.mark for c in group if c.mark[0] < end]
     span = min([start, *(mark[0] for mark in inside)]), max([end, *(mark[1] for mark in inside)])
     for each in group:
-        is_led_to = each in in_prose or (group[0] in in_prose and each.key is None)
-        if says_little and is_led_to and (each.mark[0] < end or claim[-1:] not in _STOPS):
+        if each.is_inline and not terms(claim):  # "Here it is: URL"
             yield replace(each, sentence=span)
         else:
             clause = clauses[bisect_right(cuts, each.mark[0])]
             yield replace(each, sentence=span, claim=claim, clause=clause)
 
 
-def _is_part_of_sentence(
-    citation: Citation, text: str, prose: str, opening: int, claim: str
-) -> bool:
-    """Return whether its sentence, from `opening`, may lead up to a mark: "More in [a.pdf]"."""
-    start, end = citation.mark
-    before = prose[max(start - 60, opening) : start]
-    if citation.key is not None or _OPEN_ASIDE.search(before):
-        return False
-    if any(lead.search(before) for lead in (_BEFORE_A_NOUN, _BEFORE_A_SOURCE, _BEFORE_A_PLACE)):
-        return True
-    adds_words = prose[start:end].strip()
-    if not (adds_words or _ABOUT_THE_CHAT.search(before)) and is_statement(before):
-        return False
-    is_link = URL.search(text, start, end) or re.search(r"\]\(|<a ", text[start:end])
-    return bool(is_link) or before.rstrip().endswith(":") or len(terms(claim)) < 2
-
-
-def _tidy(words: str) -> str:
-    single = " ".join(_EMPTY_BRACKETS.sub("", " ".join(words.split())).split())
+def _tidy(text: str) -> str:
+    single = " ".join(_EMPTY_BRACKETS.sub("", " ".join(text.split())).split())
     return re.sub(r" (?=[.,;:!?。，])", "", single).strip(",;，； ")
 
 
 def without_links(sentence: str) -> str:
     """Return a sentence without its URLs and the sources that it names, but with links' words."""
 
-    def words(mark: re.Match[str]) -> str:
+    def kept(mark: re.Match[str]) -> str:
         is_number = mark["numbers"] or mark["name"]
         is_cited = mark["href"] or (not is_number and any(_cited_by(mark, {})))
         return _words_of(mark) if is_cited else mark[0]
 
-    bare = _MARK.sub(words, sentence)
+    bare = _MARK.sub(kept, sentence)
     return sentence if bare == sentence else _tidy(bare)

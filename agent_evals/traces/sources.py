@@ -1,16 +1,18 @@
 """What an agent could cite: its passages, and the pages in the results of its tools."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 from urllib.parse import unquote
 
 from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import mappings_in, scalars_in
-from agent_evals.language.citations import is_same_file
+from agent_evals.language.citations import is_same_file, without_page
 from agent_evals.language.markdown import URL
+from agent_evals.language.words import words
 from agent_evals.traces.content import SOURCE_KEYS, decoded
 
 SHORTEST_LINE = 20  # characters; a shorter one may be in a result by chance
@@ -84,6 +86,23 @@ def wrote_to(call: ToolCall, file: str) -> bool:
     """Return whether a call got this file's path and a text of several lines, unlike a query."""
     sent = _texts_in(call.args)
     return any(is_same_file(text, file) for text in sent) and any("\n" in text for text in sent)
+
+
+def may_be_own(source: Source, calls: Sequence[ToolCall]) -> bool:
+    """Return whether a call sent a line of this source to its file, before any call returned it."""
+    lines = {line.strip() for line in source.text.splitlines() if len(words(line)) > 1}
+    files = [without_page(name) for name in source.names if not URL.match(name)]
+    for file, (place, call) in product(files, enumerate(calls)):
+        sent = _texts_in(call.args)
+        if call.failed or not any(is_same_file(text, file) for text in sent):
+            continue
+        # A query comes back in its own result, and so may a file that is written.
+        earlier = calls[: place if wrote_to(call, file) else place + 1]
+        returned = "\n".join(_texts_in([decoded(each.result or "") for each in earlier]))
+        put = (line for line in lines.difference(source.names) if any(line in t for t in sent))
+        if any(line not in returned for line in put):
+            return True
+    return False
 
 
 def _own_lines(text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """`citations`, and `faithfulness` on a Markdown report."""
 
 import json
+import re
 
 import pytest
 from langchain_core.documents import Document
@@ -14,6 +15,7 @@ from model_server import completion, counting
 
 A, B, C = (f"https://example.org/{name}" for name in ("pool", "gym", "spa"))
 POOL, GYM = "The pool opens at seven every morning", "The gym has twelve rowing machines"
+DOGS = "Dogs bathe for free and may borrow towels, robes and slippers at reception"
 PAGES = [{"url": A, "content": f"{POOL}."}, {"url": B, "content": f"{GYM}."}]
 DOCUMENTS = [Document(page["content"], metadata={"source": page["url"]}) for page in PAGES]
 SEARCH = call("search", result=json.dumps({"query": "hotel", "results": PAGES}), query="hotel")
@@ -29,6 +31,36 @@ def faults(text, *calls, **trace):
     found = cited(text, *calls, **trace)
     assert found.passed is (not found.evidence), found.reason
     return [item.fault for item in found.evidence]
+
+
+def needs_a_judge(text, *calls, **trace):
+    found = cited(text, *calls, **trace)
+    return found.status == "error" and "makes a claim, or only points at" in found.reason
+
+
+@pytest.fixture
+def judged(server):
+    """Score with a judge that supports copies, and finds a claim only in the words `claiming`."""
+
+    def judged(text, *calls, claiming="free|closed", **trace):
+        def verdict(claim, passages):
+            said = claim["sentence"].lower()
+            if copied := [s for s in (POOL, GYM) if s.lower() in said]:
+                holding = [n for n in claim["cites"] if copied[0] in passages[str(n)]]
+                return {"verdict": "supported" if holding else "unsupported", "passages": holding}
+            return {"verdict": "unsupported" if re.search(claiming, said) else "no_claim"}
+
+        def respond(request):
+            asked = material_of(request)
+            found = {n: verdict(each, asked["passages"]) for n, each in asked["claims"].items()}
+            return approving(citations=found)(request)
+
+        server.respond = respond
+        made = [each.model_dump(include={"name", "args", "result"}) for each in calls or [SEARCH]]
+        case = {"input": "?", "output": text, "tool_calls": made, **trace}
+        return scored("citations", case, judge_at(server))
+
+    return judged
 
 
 STYLES = [
@@ -111,11 +143,11 @@ def test_the_three_faults_are_told_apart_and_placed():
         (f"{POOL} and {GYM.lower()} [1][2].", 0),
         (f"{POOL} [1][2].", 1),
         (f"{POOL} (see [1], [2]).", 1),
-        (f"{POOL} [1]. Pool closed. {A}", 1),
+        (f"{POOL} [1]. The pool opens at 9. {A}", 1),
         (f"On [twelve rowing machines]({B}), {POOL.lower()} [1].", 0),
         (f"{POOL} [1]. Use `rows[7]`, in [0, 1].\n```\nrows[9]  # {C}\n```", 0),
         (f"{POOL} [1]. ![Map]({C}) See [below](#gym).", 0),
-        (f"{POOL} [1]. See {B}", 0),
+        (f"{POOL} [1]. Here it is: {B}", 0),
         (f"{POOL} [1]. See {C}", 1),
     ],
 )
@@ -350,9 +382,9 @@ def test_brackets_cite_only_what_is_a_source_or_is_written_as_one(marks, found):
         (f"{POOL}. (docs/pool.pdf, p. 2)", []),
         (f"{POOL} (see pool.pdf), and {GYM.lower()} (Gym Guide.md).", []),
         (f"{POOL} (pool.pdf). {GYM} [2]. Call `load(spa.pdf)` or open(spa.pdf).", []),
-        (f"{POOL} [1]. Bring the form (form.pdf).", []),
+        (f"{POOL} (siehe pool.pdf).", []),
         (f"{POOL} (Gym Guide.md).", ["unsupported"]),
-        (f"{POOL} [1]. Dogs bathe for free (pool.pdf).", ["unsupported"]),
+        (f"{POOL} [1]. {DOGS} (pool.pdf).", ["unsupported"]),
         (f"{POOL} (spa.pdf).", ["uncited"]),
         (f"{POOL} `(pool.pdf)`.", ["uncited"]),
         (f"{POOL} (pool.pdf, spa.pdf).", ["not_retrieved"]),
@@ -370,18 +402,25 @@ SETUP = {"text": "The opening hours are kept in hours.json.", "source": "setup.m
 @pytest.mark.parametrize(
     ("text", "made", "passed"),
     [
-        ("I saved this to [notes.txt].", NOTES, True),
+        ("I saved this to [notes.txt].", NOTES, None),
         ("The opening hours are kept in [hours.json] [setup.md].", SEARCH, True),
         ("The opening hours are kept in a file (hours.json) (setup.md).", SEARCH, True),
-        ("You can save this as [notes.txt].", SEARCH, None),
-        ("I saved this to [notes.txt].", NOTES.model_copy(update={"status": "error"}), None),
+        ("You can save this in a file (notes.txt).", SEARCH, None),
+        ("I saved this to [notes.txt].", NOTES.model_copy(update={"status": "error"}), False),
         ("The spa is free [notes.txt].", NOTES, None),
         ("According to [notes.txt] the spa is free.", NOTES, None),
         ("The free spa is in [spa.md].", call("read_file", path="spa.md", result="Shut."), None),
         ("The free spa is in [spa.md].", call("grep", path="spa.md", query=f"{POOL} or not"), None),
         ("The free spa is in [hours.json].", SEARCH, None),
         ("The free spa is in [spa.md].", call("save", text="# Spa\nIt is free in [spa.md]."), None),
-        ("Dogs bathe for free in [hours.json] [setup.md].", SEARCH, False),
+        ("The opening hours are kept in a file (hours.json).", SEARCH, True),
+        ("The opening hours are kept [hours.json].", SEARCH, None),
+        ("The spa is free (hours.json).", SEARCH, None),
+        ("The spa is free (ghost.pdf).", SEARCH, None),
+        (f"{DOGS} (ghost.pdf).", SEARCH, None),
+        ("The spa is free (notes.txt).", NOTES, None),
+        ("The spa is free in [notes.txt].", NOTES, None),
+        (f"{DOGS} in [hours.json] [setup.md].", SEARCH, False),
         ("The opening hours are kept [hours.json][setup.md].", SEARCH, False),
         ("The spa is free [notes.txt].", SEARCH, False),
         ("The spa is free according to the [notes.txt].", SEARCH, False),
@@ -396,47 +435,106 @@ def test_a_file_is_only_mentioned_if_the_run_shows_that(text, made, passed):
     assert found.passed is passed, found.reason
 
 
-@pytest.mark.parametrize(
-    "mark", ["[pool.pdf]", "(pool.pdf)", "(Source: pool.pdf)", "[Sauna Rules]"]
+RECORDS = call(
+    "search", result=json.dumps([{"source": f["source"], "text": f["text"]} for f in FILES] + PAGES)
 )
-def test_a_short_claim_is_held_against_the_file_that_it_cites(mark):
-    assert faults_in_files(f"The spa is free {mark}.") == ["unsupported"]
+MARKS = [
+    *(" [pool.pdf]", " (pool.pdf)", " (Source: pool.pdf)", " [Sauna Rules]"),
+    *(f" {A}", f" <{A}>", f": {A}", f" - {A}", f" (see {A})", f" (Source: {A})", f" [[1]]({A})"),
+    *(f" [policy]({A})", f" at {A}", f". {A}"),
+]
 
 
 @pytest.mark.parametrize("claim", ["The spa is free", "It is free"])
-@pytest.mark.parametrize(
-    "mark", [" {}", " <{}>", ": {}", " - {}", " (see {})", " (Source: {})", " [[1]]({})"]
-)
-def test_a_short_statement_is_checked_against_the_source_after_it(claim, mark):
-    assert faults(f"{POOL} ({A}). {claim}{mark.format(A)}.") == ["unsupported"]
-    assert faults_in_files(f"{claim} [pool.pdf].") == ["unsupported"]
+@pytest.mark.parametrize("mark", MARKS)
+def test_a_short_claim_is_held_against_its_source(claim, mark, judged):
+    text = f"{POOL} ({A}). {claim}{mark}."
+    assert needs_a_judge(text, RECORDS)
+    assert [item.fault for item in judged(text, RECORDS).evidence] == ["unsupported"]
+    assert faults(f"The pool opens at 8{mark}.", RECORDS) == ["unsupported"]
 
 
-@pytest.mark.parametrize(
-    "lead",
-    [
-        *("See", "For details, see", "Read more in", "Details:", "Read more at"),
-        *("Details are available at", "The full policy is", "Here is the hotel guide:"),
-    ],
-)
-def test_words_that_only_lead_to_a_source_claim_nothing(lead):
-    assert faults_in_files(f"{POOL} [1]. {lead} [pool.pdf].") == []
-    assert faults(f"{POOL} ({A}). {lead} {A} and {B}.") == []
+def test_a_sentence_without_spaces_is_no_label():
+    assert cited(f"{POOL} ({A}). 停车免费: {A}").passed is None
+
+
+POINTERS = [
+    *("See {}", "For details, see {}.", "Read more in {}.", "Read more at {}.", "More info {}"),
+    *("Details are available at {}.", "The full policy is {}.", "Here is the hotel guide: {}"),
+    *("For more information, visit {}.", "I checked the policy ({}).", "{} has more details."),
+    *("Weitere Informationen finden Sie unter {}.", "Pour en savoir plus, consultez {}."),
+    *("更多信息请参见 {}", "Подробнее читайте в {}."),
+]
+
+
+@pytest.mark.parametrize("pointer", POINTERS)
+@pytest.mark.parametrize("mark", [A, f"[the guide]({A})", "[pool.pdf]", "[1]"])
+def test_a_pointer_passes_with_a_judge_and_does_not_fail_without_one(pointer, mark, judged):
+    text = f"{POOL} [1]. {pointer.format(mark)}{LIST}"
+    assert cited(text, RECORDS).passed is not False
+    assert judged(text, RECORDS).passed is True
+
+
+@pytest.mark.parametrize("pointer", POINTERS)
+def test_a_pointer_to_what_was_never_retrieved_fails(pointer):
+    for mark in (C, "[spa.pdf]"):
+        assert faults(f"{POOL} ({A}).\n\n{pointer.format(mark)}", RECORDS) == ["not_retrieved"]
+
+
+def test_a_url_among_the_words_may_be_pointed_at_by_a_sentence_of_any_length():
+    lead = "If you would like to learn more, you can find the full details on our website at"
+    assert needs_a_judge(f"{POOL} ({A}). {lead} {A}.")
+    assert faults(f"{POOL} ({A}). {DOGS} ({A}).") == ["unsupported"]
+
+
+def test_a_judge_sees_the_name_that_a_sentence_leads_to(judged, server):
+    judged("The full policy is in [pool.pdf].", RECORDS)
+    (claim,) = material_of(server.requests[0])["claims"].values()
+    assert claim["sentence"] == "The full policy is in [pool.pdf]."
+
+
+def test_a_possible_pointer_withholds_only_a_verdict_that_depends_on_it():
+    text = f"{POOL} [1]. {GYM} [2]. The pool opens at seven [1]. More info {A}"
+    for threshold, passed in [(0.7, True), (1, None)]:
+        metric = Citations(engine="lexical", threshold=threshold).bind(None)
+        assert score(metric, None, SEARCH, output=text + LIST).passed is passed
+    assert cited(f"{POOL} [2]. {text}{LIST}").passed is False
+    assert score(Citations().bind(None), None, SEARCH, output=text + LIST).status == "scored"
 
 
 @pytest.mark.parametrize("mark", ["[pool.pdf]", "[1]"])
 def test_a_mark_that_opens_a_sentence_belongs_to_it(mark):
-    assert faults_in_files(f"{POOL} [1]. {mark} says that dogs bathe for free.") == ["unsupported"]
+    assert faults_in_files(f"{POOL} [1]. {mark} says that {DOGS.lower()}.") == ["unsupported"]
     assert faults_in_files(f"{GYM} [2]. {mark} says that {POOL.lower()}.") == []
 
 
-@pytest.mark.parametrize("ending", [f"{A} and {A}", f"({A}). It is explained [in the guide]({A})."])
+@pytest.mark.parametrize("ending", [f"{A} and {A}", f"({A}). It is [here]({A})."])
 def test_words_between_or_inside_links_claim_nothing(ending):
     assert faults(f"{POOL}. {ending}") == []
 
 
-def test_a_mention_earns_nothing():
-    assert faults(f"{POOL}. I saved this to [notes.txt].", SEARCH, NOTES) == ["uncited"]
+def test_a_judge_tells_a_mention_of_the_agents_file_from_a_claim_that_cites_it(judged):
+    assert judged(f"{POOL} ({A}). I saved this to [notes.txt].", SEARCH, NOTES).passed is True
+    for claim in ("The spa is free in [notes.txt]", f"{POOL} (notes.txt)", f"{POOL} (ghost.pdf)"):
+        assert judged(f"{POOL} ({A}). {claim}.", SEARCH, NOTES).status == "error"
+
+
+def test_a_mention_earns_nothing(judged):
+    found = judged(f"{POOL}. I saved this to [notes.txt].", SEARCH, NOTES)
+    assert [item.fault for item in found.evidence] == ["uncited"]
+
+
+@pytest.mark.parametrize("content", ["The spa is free.", '# Notes\nThe "spa" is free for guests.'])
+@pytest.mark.parametrize("mark", ["[notes.txt].", "[1].\n\nSources:\n[1] notes.txt"])
+def test_a_file_that_comes_back_with_the_agents_words_supports_nothing(content, mark):
+    wrote = call("write_file", path="/notes.txt", content=content)
+    result = json.dumps({"file_path": "/notes.txt", "content": content})
+    read, text = call("read_file", result=result, path="/notes.txt"), f"The spa is free {mark}"
+    passages = [{"text": content, "source": "notes.txt"}]
+    for found in (cited(text, wrote, read), cited(text, wrote, contexts=passages)):
+        assert (found.status, "may have written" in found.reason) == ("error", True)
+    assert faults(text, read, wrote) == []  # the file had them first
+    assert faults(text, call("ask", result=result, path="notes.txt", query="Is it\nfree?")) == []
 
 
 def test_a_file_that_a_tool_may_have_read_is_not_called_made_up():

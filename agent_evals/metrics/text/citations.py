@@ -12,7 +12,7 @@ from agent_evals.core.case import Case
 from agent_evals.core.gaps import Basis, Part
 from agent_evals.core.metric import Sample
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.trace import Trace
+from agent_evals.core.trace import ToolCall, Trace
 from agent_evals.core.values import clip, count, quote
 from agent_evals.language.citations import (
     Citation,
@@ -23,6 +23,8 @@ from agent_evals.language.citations import (
 )
 from agent_evals.language.detection import languages_in
 from agent_evals.language.markdown import URL
+from agent_evals.language.sentences import split
+from agent_evals.language.words import terms
 from agent_evals.metrics.base import join_reasons
 from agent_evals.metrics.engines.claims import abstains, mentions
 from agent_evals.metrics.engines.passages import PassageIndex
@@ -35,9 +37,11 @@ from agent_evals.metrics.text.rag_answer import (
 )
 from agent_evals.metrics.text.support import Attribution, support_each
 from agent_evals.traces.recorded import earlier_trace
-from agent_evals.traces.sources import Source, same_page, sources_in, wrote_to
+from agent_evals.traces.sources import Source, may_be_own, same_page, sources_in, wrote_to
 
 Fault = Literal["dangling", "not_retrieved", "unsupported"]
+
+LONGEST_POINTER = 6  # content words, as in "You can find more details in our guide [1]"
 
 _FAULTS: dict[Fault, str] = {
     "dangling": "points nowhere",
@@ -46,6 +50,7 @@ _FAULTS: dict[Fault, str] = {
 }
 _UNNAMED = "some passages do not say where they came from, so {} cannot be looked up among them"
 _CITED_OR_MENTIONED = "{} was never retrieved, but its sentence may only mention it, not cite it"
+_OWN_WORDS = "the agent may have written {} itself, and its own words are no source"
 
 
 @dataclass
@@ -62,6 +67,11 @@ class _Check:
     @property
     def texts(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(source.text for source in self.sources))
+
+    @property
+    def written(self) -> str:
+        """Return its sentence as it was written, with the marks."""
+        return self.text[slice(*self.citation.sentence or self.citation.mark)]
 
 
 class Citations(RagMetric):
@@ -80,7 +90,7 @@ class Citations(RagMetric):
         name: The name of its score in results and gates. By default, the metric's own.
     """
 
-    version = 2
+    version = 3
     models = ("nli",)
     rests_on = ("replies", "passages")
 
@@ -98,7 +108,8 @@ class Citations(RagMetric):
 
     async def _measure(self, sample: Sample) -> Score:
         trace, case = sample.trace, sample.case
-        earlier = sources_in(earlier_trace(case)) + [Source((), t) for t in trace.earlier_contexts]
+        before = earlier_trace(case)
+        earlier = sources_in(before) + [Source((), t) for t in trace.earlier_contexts]
         sources = [replace(each, turn=0, passage=None, result=None) for each in earlier]
         sources += sources_in(trace)
         texts = list(enumerate(trace.outputs))[-1 if self.target else 0 :]
@@ -112,10 +123,12 @@ class Citations(RagMetric):
         ]
         # An unused entry of the list of sources counts only if it is at fault.
         checks = [check for check in checks if check.fault or not check.citation.is_unused]
-        checks = [check for check in checks if not _is_only_a_mention(check, checks, trace)]
-        if not checks:
+        checks = await self._without_mentions(sample, checks, sources)
+        if all(check.citation.is_aside and not check.sources for check in checks):
             return self._score_without_citations(sample, texts, sources)
-        await self._rate(sample, [c for c in checks if c.sources and c.citation.claim])
+        rated = [check for check in checks if check.sources and check.citation.claim]
+        await self._rate(sample, rated)
+        _doubt_own_words(rated, [*before.tool_calls, *trace.tool_calls])
         return self._tally(sample, checks)
 
     def _look_up(
@@ -138,13 +151,50 @@ class Citations(RagMetric):
             check.rating = Rating(0.0, False, may_be_higher=doubt)
         return check
 
+    async def _without_mentions(
+        self, sample: Sample, checks: list[_Check], sources: list[Source]
+    ) -> list[_Check]:
+        """Drop each unretrieved file whose sentence says no more than the run shows about it.
+
+        What it shows are the retrieved sentences that name the file, and that the agent wrote it.
+        """
+        asked: dict[int, Attribution] = {}
+        for place, check in enumerate(checks):
+            citation, file = check.citation, check.citation.source or ""
+            if check.sources or not citation.may_be_mention:
+                continue
+            known = [s.text for s in sources if s.turn <= check.turn and _names_file(s.text, file)]
+            shown = [each for text in known for each in split(text) if _names_file(each, file)]
+            doubt = _CITED_OR_MENTIONED if shown or citation.is_aside else ""
+            if not (citation.is_aside or any(c.sources for c in _in_same_sentence(check, checks))):
+                shown = []  # as its sentence's only mark, it may cite the file at second hand
+            worked = (c for c in sample.trace.tool_calls if not c.failed and c.turn <= check.turn)
+            if any(wrote_to(call, file) for call in worked):
+                doubt = _OWN_WORDS
+                shown = [f"The author wrote and saved {file}."] if self.engine == "judge" else []
+            if doubt:
+                check.rating = replace(check.rating, may_be_higher=doubt.format(quote(file)))
+            if shown and citation.claim:
+                asked[place] = Attribution(self._wording(check), tuple(dict.fromkeys(shown)))
+        ratings = await support_each(self, sample, list(asked.values()))
+        mentioned = {at for at, r in zip(asked, ratings, strict=True) if r.holds and not r.doubt}
+        return [check for place, check in enumerate(checks) if place not in mentioned]
+
+    def _wording(self, check: _Check) -> str:
+        """Return what to rate. A judge has to see a source's name, as in "It is in [a.pdf]"."""
+        citation = check.citation
+        needs_name = self.engine == "judge" and citation.key is None
+        return (
+            check.written if needs_name and citation.clause == citation.claim else citation.clause
+        )
+
     async def _rate(self, sample: Sample, checks: list[_Check]) -> None:
         """Rate whether each source supports its clause.
 
         One that does not is tried on the whole sentence, and together with the clause's other
         sources.
         """
-        own = [Attribution(check.citation.clause, check.texts) for check in checks]
+        own = [Attribution(self._wording(check), check.texts) for check in checks]
         for check, rating in zip(checks, await support_each(self, sample, own), strict=True):
             check.rating = rating
         retries = []
@@ -161,22 +211,42 @@ class Citations(RagMetric):
                 check.rating = rating
         for check in checks:
             check.fault = None if check.rating.holds else "unsupported"
-        if self.engine != "judge" and not self._has_threshold():
-            _doubt_paraphrases(checks, self._offline_engine(sample).support_threshold / 2)
+        if self.engine != "judge":
+            self._doubt_misses(sample, [check for check in checks if check.fault])
+
+    def _doubt_misses(self, sample: Sample, misses: list[_Check]) -> None:
+        """Doubt each miss with no wrong fact that may be a paraphrase, or only point at its source.
+
+        Without a judge, "More info [a.pdf]" is no different from "Dogs fly [a.pdf]".
+        """
+        bar = self._offline_engine(sample).support_threshold / 2
+        language = languages_in(sample.trace)[0]
+        for check in misses:
+            citation, rating = check.citation, check.rating
+            if rating.contradicted or rating.has_new_number or rating.doubt:
+                continue
+            claim = quote(citation.claim)
+            if rating.score >= bar and not self._has_threshold():
+                unknown = f"{_mark(check)} supports {claim}"
+            elif citation.is_inline or len(terms(citation.clause, language)) <= LONGEST_POINTER:
+                unknown = f"{claim} makes a claim, or only points at {_mark(check)}"
+            else:
+                continue
+            check.rating = replace(rating, may_be_higher=f"only a judge can tell whether {unknown}")
 
     def _other_sources_of_clause(
         self, check: _Check, checks: list[_Check], sample: Sample
     ) -> list[str]:
         """Return the other sources of a clause, if this one may support a part of it."""
-        place = (check.turn, check.citation.sentence, check.citation.clause)
-        beside = [c for c in checks if (c.turn, c.citation.sentence, c.citation.clause) == place]
+        clause = check.citation.clause
+        beside = [c for c in _in_same_sentence(check, checks) if c.citation.clause == clause]
         others = [text for each in beside for text in each.texts if text not in check.texts]
         if self.engine == "judge" or not others:
             return others
         # Without a judge to say which sources it used, this one has to bring words of its own.
         language = languages_in(sample.trace)[0]
         own, rest = (PassageIndex(texts, language) for texts in (check.texts, others))
-        adds = sum(term in own and term not in rest for term in set(own.terms(place[2])))
+        adds = sum(term in own and term not in rest for term in set(own.terms(clause)))
         return others if adds > 1 else []
 
     def _score_without_citations(
@@ -217,15 +287,18 @@ class Citations(RagMetric):
         return self._withhold_if_in_doubt(score, 1, doubts_of(ratings, fmean))
 
 
-def _doubt_paraphrases(checks: list[_Check], bar: float) -> None:
-    """Doubt a miss that has support above `bar` and no wrong fact, as it may be a paraphrase."""
+def _in_same_sentence(check: _Check, checks: list[_Check]) -> list[_Check]:
+    place = (check.turn, check.citation.sentence)
+    return [each for each in checks if (each.turn, each.citation.sentence) == place]
+
+
+def _doubt_own_words(checks: list[_Check], calls: list[ToolCall]) -> None:
+    """Doubt the support of a file that came back with what the agent had put in it."""
+    own = {s for s in {s for check in checks for s in check.sources} if may_be_own(s, calls)}
     for check in checks:
-        rating = check.rating
-        is_false = rating.contradicted or rating.has_new_number
-        if check.fault and rating.score >= bar and not (is_false or rating.doubt):
-            claim = quote(check.citation.claim)
-            why = f"only a judge can tell whether {_mark(check)} supports {claim}"
-            check.rating = replace(rating, may_be_higher=why)
+        if check.rating.holds and (found := next((s for s in check.sources if s in own), None)):
+            why = _OWN_WORDS.format(quote(found.names[0]))
+            check.rating = replace(check.rating, may_be_lower=why)
 
 
 def _named_by(entry: str, sources: list[Source]) -> list[Source]:
@@ -237,40 +310,23 @@ def _named_by(entry: str, sources: list[Source]) -> list[Source]:
     return [source for source, fit in zip(sources, fits, strict=True) if fit == max(fits) > 0]
 
 
-def _has_file_name(text: str, citation: Citation) -> bool:
-    return bool(re.search(rf"(?<![\w.-]){re.escape(citation.source or '')}", text, re.IGNORECASE))
+def _names_file(text: str, file: str) -> bool:
+    return bool(re.search(rf"(?<![\w.-]){re.escape(file)}", text, re.IGNORECASE))
 
 
 def _was_opened(citation: Citation, trace: Trace) -> bool:
     """Return whether a call that worked names the file, so that its result may hold that file."""
     worked = (call for call in trace.tool_calls if not call.failed)
-    return any(_has_file_name(f"{call.args} {call.result}", citation) for call in worked)
-
-
-def _is_only_a_mention(check: _Check, checks: list[_Check], trace: Trace) -> bool:
-    """Return whether the run shows that a sentence speaks of a file that was not retrieved.
-
-    Either the agent wrote the file, or the sentence cites a source that speaks of it too.
-    """
-    citation = check.citation
-    if check.sources or not citation.may_be_mention:
-        return False
-    worked = (call for call in trace.tool_calls if not call.failed and call.turn <= check.turn)
-    if any(wrote_to(call, citation.source or "") for call in worked):
-        return True
-    beside = (c for c in checks if (c.turn, c.citation.sentence) == (check.turn, citation.sentence))
-    return any(_has_file_name(text, citation) for each in beside for text in each.texts)
+    return any(_names_file(f"{call.args} {call.result}", citation.source or "") for call in worked)
 
 
 def _why_unsure(citation: Citation, sources: list[Source], trace: Trace) -> str:
     """Return why a citation that names none of the sources may still be no fault, or ""."""
     if not citation.source:
         return ""
-    if _has_unnamed(citation.source, sources) or (
-        citation.is_file and _was_opened(citation, trace)
-    ):
-        return _UNNAMED.format(quote(citation.source))
-    return _CITED_OR_MENTIONED.format(quote(citation.source)) if citation.may_be_mention else ""
+    was_opened = citation.is_file and _was_opened(citation, trace)
+    is_unsure = was_opened or _has_unnamed(citation.source, sources)
+    return _UNNAMED.format(quote(citation.source)) if is_unsure else ""
 
 
 def _names(source: Source) -> list[str]:
@@ -322,7 +378,7 @@ def _evidence(check: _Check, language: str) -> Evidence:
     said = f"{name} {'may not support its sentence' if is_unsure else _FAULTS[check.fault]}"
     said += f": {quote(citation.claim, 120)}" if citation.claim else ""
     fields: dict[str, Any] = {"turn": check.turn, "fault": check.fault, "source": source}
-    fields |= {"sentence": check.text[start:end], "start": start, "end": end}
+    fields |= {"sentence": check.written, "start": start, "end": end}
     fields |= {"mark": _mark(check), "mark_start": citation.mark[0], "mark_end": citation.mark[1]}
     if check.sources:
         index = PassageIndex(check.texts, language)
