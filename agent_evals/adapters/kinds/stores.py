@@ -6,9 +6,7 @@ the current trial's copy. Afterwards it is as it was.
 """
 
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Iterator, MutableMapping
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack
 from contextvars import ContextVar
 from copy import copy
 from typing import Any
@@ -18,8 +16,7 @@ from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
-from langgraph.store.base import BaseStore, Item
-from langgraph.store.memory import InMemoryStore
+from langgraph.store.base import BaseStore
 
 from agent_evals.adapters.interception.background import carried
 from agent_evals.adapters.interception.patches import Lease, Patch
@@ -29,7 +26,7 @@ from agent_evals.adapters.kinds.shared_stores import (
     current_watch,
     watch_class_of,
 )
-from agent_evals.adapters.private import STORE_TABLES
+from agent_evals.adapters.kinds.store_copies import can_copy, copy_for_trial, trial_tables
 from agent_evals.adapters.protocol import Store, Visibility
 from agent_evals.runtime.threads import call
 
@@ -74,58 +71,11 @@ class ServerStore(Store):
             await call(self._store.put_item, namespace.split("/"), key, value)
 
 
-# The trial's copy of each table, by the `id` of the original. Two stores may share a table.
-_copies = carried(ContextVar[dict[int, Any] | None]("agent_evals_store_copies", default=None))
-_users = Counter[int]()
-_lock = threading.Lock()
-
-
 def begin_trial(exits: AsyncExitStack) -> None:
     """Call this before the world is set up, so that the world sees the trial's copies too."""
-    _copies.set({})
+    trial_tables.set({})
     _current.set(None)
     begin_watch(exits)
-
-
-def _tables(store: object) -> list[str]:
-    """Return the names of the attributes that hold an in-memory store's or checkpointer's data."""
-    if isinstance(store, BaseStore):
-        return list(STORE_TABLES)
-    return [name for name, value in vars(store).items() if type(value) in (defaultdict, _Routed)]
-
-
-def _can_copy(store: object) -> bool:
-    """Return whether all of its data is in memory. A subclass may keep it elsewhere."""
-    if isinstance(store, InMemorySaver):
-        return type(store).put is InMemorySaver.put and "storage" in _tables(store)
-    return (
-        isinstance(store, InMemoryStore)
-        and (type(store).batch, type(store).abatch) == (InMemoryStore.batch, InMemoryStore.abatch)
-        and all(isinstance(getattr(store, name), dict | _Routed) for name in STORE_TABLES)
-    )
-
-
-@contextmanager
-def _copy_for_trial(store: Any) -> Iterator[Any]:
-    """Yield a copy, which also stands in for the store itself in this trial."""
-    copies, own = _copies.get(), copy(store)
-    assert copies is not None
-    with _lock:
-        for name in _tables(store):
-            table = getattr(store, name)
-            table = table.original if isinstance(table, _Routed) else table
-            if id(table) not in copies:
-                copies[id(table)] = _copied(table)
-            setattr(store, name, _Routed(table))
-            setattr(own, name, copies[id(table)])
-        _users[id(store)] += 1
-    try:
-        yield own
-    finally:
-        with _lock:
-            _users[id(store)] -= 1
-            for name in () if _users[id(store)] else _tables(store):
-                setattr(store, name, getattr(store, name).original)
 
 
 class TrialStores:
@@ -147,7 +97,7 @@ class TrialStores:
 
     def use_own_thread(self, saver: object) -> None:
         """Watch the top graph's checkpointer without copying it, as the trial's thread is new."""
-        if saver and _can_copy(saver):
+        if saver and can_copy(saver):
             self.leave_alone(saver)
             for name, around in SAVER_AROUNDS.items():
                 self._lease.add(Patch(InMemorySaver, name, around))
@@ -176,14 +126,14 @@ class TrialStores:
     def _stand_in(self, part: Any) -> Any:
         if isinstance(part, BaseCache):  # a node answered from another trial's would hide its calls
             return InMemoryCache(serde=part.serde)
-        if not _can_copy(part):
+        if not can_copy(part):
             if isinstance(part, BaseStore | BaseCheckpointSaver):
                 self._exits.enter_context(watch_class_of(part))
             return part
         if isinstance(part, InMemorySaver):
             for name in ("get_tuple", "list", "delete_thread"):
                 self._lease.add(Patch(InMemorySaver, name, _route_twin))
-        return self._exits.enter_context(_copy_for_trial(part))
+        return self._exits.enter_context(copy_for_trial(part))
 
     def close(self) -> None:
         with self._lock:
@@ -201,7 +151,7 @@ def _route_twin(method: Any, saver: InMemorySaver, /, *args: Any, **kwargs: Any)
 
     With LANGGRAPH_STRICT_MSGPACK, a graph holds a shallow copy of the one that it was given.
     """
-    if (stores := _current.get()) and id(saver.storage) in (_copies.get() or ()):
+    if (stores := _current.get()) and id(saver.storage) in (trial_tables.get() or ()):
         stores.view_of(saver)
     return method(saver, *args, **kwargs)
 
@@ -209,49 +159,3 @@ def _route_twin(method: Any, saver: InMemorySaver, /, *args: Any, **kwargs: Any)
 _current = carried(ContextVar[TrialStores | None]("agent_evals_stores", default=None))
 _GRAPH_METHODS = ("stream", "astream", "bulk_update_state", "abulk_update_state")
 _GRAPH_PATCHES = [Patch(Pregel, name, _run) for name in _GRAPH_METHODS]
-
-
-def _copied(value: Any) -> Any:
-    """Copy tables, items and the containers in their values. Other objects are shared."""
-    if isinstance(value, dict):
-        table = copy(value)
-        table.update({key: _copied(each) for key, each in value.items()})
-        return table
-    if isinstance(value, Item):
-        item = copy(value)
-        item.value = _copied(value.value)
-        return item
-    if isinstance(value, list) and not (value and isinstance(value[0], float)):  # not a vector
-        return list(map(_copied, value))
-    return copy(value) if isinstance(value, list | set) else value
-
-
-class _Routed(MutableMapping[Any, Any]):
-    """One table of a store, forwarding to the current trial's copy or else to the original."""
-
-    def __init__(self, original: Any) -> None:
-        self.original = original
-
-    def _table(self) -> Any:
-        return (_copies.get() or {}).get(id(self.original), self.original)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._table()[key]
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self._table().get(key, default)  # which adds no key to a defaultdict
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._table()[key] = value
-
-    def __delitem__(self, key: Any) -> None:
-        del self._table()[key]
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._table()
-
-    def __iter__(self) -> Iterator[Any]:
-        yield from self._table()
-
-    def __len__(self) -> int:
-        return len(self._table())
