@@ -1,12 +1,18 @@
 """Access a graph's store, here or on a server, and keep trials from sharing items or threads.
 
-Each trial gets its own copy of the in-memory store and checkpointer of a graph that it runs. Code
-often reaches those through a global variable too, so from then on the user's object forwards to
-the current trial's copy. Afterwards it is as it was.
+Each trial gets its own copy of the in-memory store and checkpointer of a graph that it runs, and of
+any in-memory store that a function uses. Other kinds are watched.
 """
 
 import threading
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+)
 from contextvars import ContextVar
 from copy import copy
 from typing import Any
@@ -16,7 +22,8 @@ from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, GetOp, Op, PutOp
+from langgraph.store.memory import InMemoryStore
 
 from agent_evals.adapters.interception.background import carried
 from agent_evals.adapters.interception.patches import Lease, Patch
@@ -24,9 +31,20 @@ from agent_evals.adapters.kinds.shared_stores import (
     SAVER_AROUNDS,
     begin_watch,
     current_watch,
+    is_in_store,
     watch_class_of,
+    watch_every_store,
 )
-from agent_evals.adapters.kinds.store_copies import can_copy, copy_for_trial, trial_tables
+from agent_evals.adapters.kinds.store_changes import ItemPath, path_of, would_show
+from agent_evals.adapters.kinds.store_copies import (
+    can_copy,
+    copy_for_trial,
+    keep_early_write,
+    kept_writes,
+    trial_tables,
+    value_in,
+)
+from agent_evals.adapters.live.recorder import is_watching
 from agent_evals.adapters.protocol import Store, Visibility
 from agent_evals.runtime.threads import call
 
@@ -86,9 +104,14 @@ class TrialStores:
         self._views: dict[int, tuple[Any, Any]] = {}  # each original and its stand-in, by `id`
         watch = current_watch.get()
         assert watch
-        self._watch, watch.visibility = watch, visibility
-        self._lease = Lease(*_GRAPH_PATCHES)
-        self._exits.enter_context(self._lease.hold())
+        self._watch, watch.visibility, watch.stores = watch, visibility, self
+        self._in_graphs = set[int]()  # the `id` of each stand-in that a graph has been given
+        self._written = set[tuple[int, ItemPath]]()  # in copies, by their `id`
+        self._exits.enter_context(_GRAPHS.hold())
+        watch.is_function = not visibility.state_keys  # so code may run outside of any graph
+        if watch.is_function:
+            self._exits.enter_context(_BATCHES.hold())
+            self._exits.enter_context(watch_every_store())
         _current.set(self)
 
     def leave_alone(self, store: object) -> None:
@@ -99,8 +122,7 @@ class TrialStores:
         """Watch the top graph's checkpointer without copying it, as the trial's thread is new."""
         if saver and can_copy(saver):
             self.leave_alone(saver)
-            for name, around in SAVER_AROUNDS.items():
-                self._lease.add(Patch(InMemorySaver, name, around))
+            self._exits.enter_context(_THREADS.hold())
 
     def isolated(self, graph: Pregel[Any]) -> Pregel[Any]:
         """Return the graph as this trial is to run it."""
@@ -117,11 +139,17 @@ class TrialStores:
 
     def view_of(self, part: Any) -> Any:
         """Return the trial's copy. What cannot be copied is returned as it is, and watched."""
+        view = self._views_of(part)[1]
+        self._in_graphs.add(id(view))
+        return view
+
+    def _views_of(self, part: Any) -> tuple[Any, Any]:
+        """Return the original and its stand-in, given either."""
         with self._lock:
             if id(part) not in self._views and not self._has_ended:
                 view = self._stand_in(part)
                 self._views[id(part)] = self._views[id(view)] = part, view
-            return self._views.get(id(part), (part, part))[1]
+            return self._views.get(id(part), (part, part))
 
     def _stand_in(self, part: Any) -> Any:
         if isinstance(part, BaseCache):  # a node answered from another trial's would hide its calls
@@ -131,11 +159,45 @@ class TrialStores:
                 self._exits.enter_context(watch_class_of(part))
             return part
         if isinstance(part, InMemorySaver):
-            for name in ("get_tuple", "list", "delete_thread"):
-                self._lease.add(Patch(InMemorySaver, name, _route_twin))
+            self._exits.enter_context(_TWINS.hold())
+        elif kept_writes(part):
+            self._exits.enter_context(_BATCHES.hold())
         return self._exits.enter_context(copy_for_trial(part))
 
+    @contextmanager
+    def using(self, store: InMemoryStore, ops: list[Op]) -> Iterator[None]:
+        """Have a batch run on the trial's copy, and account for the store's early writes."""
+        # Only a function's own use has a store copied that no graph holds.
+        is_functions = self._watch.is_function and is_watching()
+        is_isolated = is_functions or id(store) in self._views
+        original, own = self._views_of(store) if is_isolated else (store, store)
+        if own is original:
+            yield
+            return
+        watch, is_early = self._watch, is_functions and id(own) not in self._in_graphs
+        for op in ops:
+            if not isinstance(op, PutOp):
+                self._note_withheld(original, own, op)
+                if is_early:
+                    watch.note_early_read(op)
+        puts = [op for op in ops if isinstance(op, PutOp)]
+        early = [watch.note_early_write(op, value_in(own, path_of(op))) for op in puts if is_early]
+        yield
+        self._written.update((id(own), path_of(op)) for op in puts)
+        for write in early:
+            if not watch.is_refill(write):
+                keep_early_write(original, own, write)
+
+    def _note_withheld(self, original: InMemoryStore, own: InMemoryStore, read: Op) -> None:
+        kept = kept_writes(original)
+        for path in [path_of(read)] if isinstance(read, GetOp) else list(kept):
+            write = None if (id(own), path) in self._written else kept.get(path)
+            if write and any(would_show(read, path, value) for value in write.values()):
+                self._watch.withhold(write.first)
+
     def close(self) -> None:
+        self._watch.finish()
+        self._watch.stores = None
         with self._lock:
             self._has_ended = True
             self._exits.close()
@@ -144,6 +206,24 @@ class TrialStores:
 def _run(method: Any, graph: Pregel[Any], /, *args: Any, **kwargs: Any) -> Any:
     stores = _current.get()
     return method(stores.isolated(graph) if stores else graph, *args, **kwargs)
+
+
+def _batch(batch: Any, store: InMemoryStore, /, ops: Iterable[Op]) -> Any:
+    with _using(store, ops := list(ops)):
+        return batch(store, ops)
+
+
+async def _abatch(batch: Any, store: InMemoryStore, /, ops: Iterable[Op]) -> Any:
+    with _using(store, ops := list(ops)):
+        return await batch(store, ops)
+
+
+def _using(store: InMemoryStore, ops: list[Op]) -> AbstractContextManager[None]:
+    watch = current_watch.get()
+    stores: TrialStores | None = watch.stores if watch else None
+    if stores and not is_in_store.get() and can_copy(store):
+        return stores.using(store, ops)
+    return nullcontext()
 
 
 def _route_twin(method: Any, saver: InMemorySaver, /, *args: Any, **kwargs: Any) -> Any:
@@ -158,4 +238,8 @@ def _route_twin(method: Any, saver: InMemorySaver, /, *args: Any, **kwargs: Any)
 
 _current = carried(ContextVar[TrialStores | None]("agent_evals_stores", default=None))
 _GRAPH_METHODS = ("stream", "astream", "bulk_update_state", "abulk_update_state")
-_GRAPH_PATCHES = [Patch(Pregel, name, _run) for name in _GRAPH_METHODS]
+_GRAPHS = Lease(*(Patch(Pregel, name, _run) for name in _GRAPH_METHODS))
+_THREADS = Lease(*(Patch(InMemorySaver, name, around) for name, around in SAVER_AROUNDS.items()))
+_TWIN_METHODS = ("get_tuple", "list", "delete_thread")
+_TWINS = Lease(*(Patch(InMemorySaver, name, _route_twin) for name in _TWIN_METHODS))
+_BATCHES = Lease(Patch(InMemoryStore, "batch", _batch), Patch(InMemoryStore, "abatch", _abatch))
