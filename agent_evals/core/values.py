@@ -14,6 +14,7 @@ SCALARS = frozenset({str, int, float, bool, type(None)})
 MAPPING = (dict, Mapping)
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode  # `json.dumps` would make one for each call
+_as_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 def opaque(value: object) -> str:
@@ -81,7 +82,7 @@ def compact(value: Any) -> str:
 
 def digest(value: Any) -> str:
     """Return a short, stable hash that ignores the order of keys."""
-    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(_as_sorted_json(plain(value)).encode()).hexdigest()[:16]
 
 
 def clip(text: str, limit: int = 80) -> str:

@@ -36,6 +36,7 @@ from langgraph.store.base import BaseStore
 from pydantic import SecretStr
 
 from agent_evals.adapters.interception.patches import unpatched
+from agent_evals.core.values import MAPPING, SCALARS
 from agent_evals.runtime.object_digests import PLAIN, closure_values, is_users_code
 
 LARGEST = 1000  # objects; more are not looked at
@@ -47,6 +48,7 @@ _INERT_MODULES = tuple(
     """typing. types. _thread. threading. asyncio.locks. logging. loguru. structlog. opentelemetry.
     langsmith.""".split()
 )
+_COLLECTIONS = (dict, MappingProxyType, list, tuple, deque, set, frozenset)
 _SLOT_KINDS = ("wrapper_descriptor", "method_descriptor", "getset_descriptor", "member_descriptor")
 _IMPLICIT = ("__init__", "__call__", "__enter__", "__exit__", "__getitem__", "__setitem__")
 
@@ -77,7 +79,7 @@ class Holdings:
         self._modules: set[str] = set()  # the modules that the code may import as it runs
         self._owners = {id(each.__self__) for each in roots if type(each) is MethodType}
         while known < len(self._names):  # a later function may name an earlier object's attribute
-            self._state: list[Any] = []  # what each object holds, with a None after each
+            self._contents: list[list[Any]] = []  # what each object holds
             known, self._has_objects = len(self._names), False
             try:
                 self._follow([*roots, *self._named(given)])
@@ -88,26 +90,34 @@ class Holdings:
 
     def differs_from(self, earlier: "Holdings") -> bool:
         """Return whether an object has changed since. A first import is no change."""
-        now, before = self._state, earlier._state
+        now, before = self._data(), earlier._data()
         is_same = len(now) == len(before) and all(map(is_, now, before))
         return self._modules == earlier._modules and not is_same
 
+    def _data(self) -> list[Any]:
+        """Return the data in each object, with a None after each."""
+        found: list[Any] = []
+        for inside in self._contents:
+            # To build a graph on first use, in place of a None, is no change.
+            data = [e for e in inside if e is not None and Runnable not in type(e).__mro__]
+            found += [*data, None] if data else []
+        return found
+
     def _follow(self, waiting: list[Any]) -> None:
-        seen = set()
+        seen, size = set(), len(waiting)
         for value in waiting:  # it grows
             if _INERT.isdisjoint(type(value).__mro__) and id(value) not in seen:
                 seen.add(id(value))
-                inside = self._inside(value)
-                waiting += inside
-                # To build a graph on first use, in place of a None, is no change.
-                data = [e for e in inside if e is not None and Runnable not in type(e).__mro__]
-                self._state += [*data, None] if data else []
-                self.is_opaque |= len(waiting) > LARGEST
+                self._contents.append(inside := self._inside(value))
+                waiting += [each for each in inside if type(each) not in SCALARS]
+                self.is_opaque |= (size := size + len(inside)) > LARGEST
                 if self.is_opaque:
                     return
 
     def _inside(self, value: Any) -> list[Any]:
         kind = type(value)  # `isinstance` would wake a lazy proxy
+        if issubclass(kind, _COLLECTIONS):
+            return self._items(value)
         if kind is FunctionType:
             return self._of_function(value)
         if kind in (MethodType, BuiltinFunctionType):
@@ -116,8 +126,6 @@ class Holdings:
             return [value.func, *value.args, *value.keywords.values()]
         if kind in (staticmethod, classmethod, property):
             return [value.fget if kind is property else value.__func__]
-        if issubclass(kind, dict | MappingProxyType | list | tuple | deque | set | frozenset):
-            return self._items(value)
         if Runnable in kind.__mro__ and id(value) not in self._owners:
             self.has_runnable = True
             is_code = kind is RunnableLambda or self._names & {"func", "coroutine"}
@@ -135,7 +143,7 @@ class Holdings:
         if len(items) > LARGEST:
             self.is_opaque = True
             return []
-        if not isinstance(items, Mapping):
+        if not isinstance(items, MAPPING):
             return list(items)
         pairs = list(items.items())
         return [e for pair in pairs for e in pair[Runnable in type(pair[1]).__mro__ :]]

@@ -60,24 +60,26 @@ class Patch(NamedTuple):
 
 
 class AuditPatch(Patch):
-    """Calls `around(event, arguments)` before each of Python's audit events of this `name`."""
+    """Calls `around(event, arguments)` before each of Python's audit events that `owner` lists."""
 
     def install(self) -> Callable[[], None]:
         _install_audit_hook()
-        listeners = _audited.setdefault(self.name, [])
-        listeners.append(self.around)
-        return partial(listeners.remove, self.around)
+        _audited.update(self.owner)
+        _audit_patches.append(self)
+        return partial(_audit_patches.remove, self)
 
 
-_audited: dict[str, list[Callable[..., Any]]] = {}
+_audit_patches: list[AuditPatch] = []
+_audited: set[str] = set()  # the events that any of them has listed; Python raises many more
 
 
 @cache  # Python cannot remove an audit hook, so it does nothing while no patch is installed
 def _install_audit_hook() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if listeners := _audited.get(event):
-            for listener in list(listeners):
-                listener(event, arguments)
+        if event in _audited:
+            for events, _, around in list(_audit_patches):
+                if event in events:
+                    around(event, arguments)
 
     sys.addaudithook(hook)
 

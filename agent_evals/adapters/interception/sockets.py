@@ -25,10 +25,11 @@ from agent_evals.adapters.interception.patches import AuditPatch, Patch
 # Set while an HTTP request that passed the check is sent, which covers its sockets too.
 _passed = carried(ContextVar[bool | None]("agent_evals_request_passed", default=None))
 
-_STARTS = [
+_STARTS = (
     "subprocess.Popen",
     *(f"os.{name}" for name in "system exec posix_spawn spawn startfile fork forkpty".split()),
-]
+)
+CONNECTS = ("socket.connect", "socket.sendto")
 _STARTERS = ("agent_evals.adapters.interception", "subprocess", "os", "asyncio")
 _GRPC_SHAPES = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 _HTTP_METHODS = "request get head options delete post put patch"
@@ -111,8 +112,8 @@ def socket_patches(check: Check) -> list[Patch]:
     return [
         *(Patch(owner, name, partial(before, read)) for owner, name, read in _readers()),
         Patch(socket.socket, "bind", bind),
-        *process_patches(check),
-        *(AuditPatch(sys, f"socket.{event}", connecting) for event in ("connect", "sendto")),
+        process_patch(check),
+        AuditPatch(CONNECTS, "", connecting),
         *(Patch(f"{name}:HTTPTransport", "handle_request", send) for name in HTTPX),
         *(Patch(f"{name}:AsyncHTTPTransport", "handle_async_request", asend) for name in HTTPX),
     ]
@@ -129,12 +130,12 @@ def mcp_patch(check: Check) -> Patch:
     return Patch("mcp.client.session:ClientSession", "send_request", send)
 
 
-def process_patches(check: Check) -> list[Patch]:
+def process_patch(check: Check) -> Patch:
     def starting(event: str, arguments: tuple[Any, ...]) -> None:
         if traffic := _of_process(*arguments):
             check(traffic)
 
-    return [AuditPatch(sys, event, starting) for event in _STARTS]
+    return AuditPatch(_STARTS, "", starting)
 
 
 def _readers() -> Iterator[tuple[Any, str, Reader]]:

@@ -5,7 +5,6 @@ possible if the code holds a connection or a client, or an object that changed w
 """
 
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from agent_evals.adapters import private
 from agent_evals.adapters.interception.background import where_started
 from agent_evals.adapters.interception.holdings import Holdings, Keys
 from agent_evals.adapters.interception.patches import AuditPatch, Patch
-from agent_evals.adapters.interception.sockets import process_patches
+from agent_evals.adapters.interception.sockets import CONNECTS, process_patch
 from agent_evals.adapters.live.recorder import current_recorder, is_watching
 from agent_evals.traces.events import Work
 
@@ -114,8 +113,8 @@ class FileUse(NamedTuple):
     changes: bool
 
 
-def file_patches(report: Callable[[FileUse], None], *, with_reads: bool = False) -> list[Patch]:
-    """Return patches that report each change to a file, before it is made."""
+def file_patch(report: Callable[[FileUse], None], *, with_reads: bool = False) -> Patch:
+    """Return a patch that reports each change to a file, before it is made."""
 
     def on_event(event: str, args: tuple[Any, ...]) -> None:
         changes = event in _CHANGES or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR))
@@ -131,14 +130,14 @@ def file_patches(report: Callable[[FileUse], None], *, with_reads: bool = False)
                 report(FileUse(event, path, bool(changes)))
 
     events = (*_CHANGES, "open", "os.mkdir", *(("os.listdir", "os.scandir") if with_reads else ()))
-    return [AuditPatch(sys, event, on_event) for event in events]
+    return AuditPatch(events, "", on_event)
 
 
 PATCHES = (
     *(Patch(BaseTool, name, _watch_tool) for name in ("run", "arun")),
-    *file_patches(_note_work),
-    *process_patches(_note_work),
-    *(AuditPatch(sys, event, _note_work) for event in ("socket.connect", "socket.sendto")),
+    file_patch(_note_work),
+    process_patch(_note_work),
+    AuditPatch(CONNECTS, "", _note_work),
     *(
         Patch(kind, name, _write_to_store)
         for kind in (BaseStore, AsyncBatchedBaseStore)

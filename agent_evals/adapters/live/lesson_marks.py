@@ -36,13 +36,14 @@ def lessons_in(prompt: list[Any]) -> list[str]:
 
 def as_written(prompt: list[Any]) -> list[Any]:
     """Return the prompt as the agent made it, without what lessons added."""
-    return [_own_part(message) for message in prompt if not is_added(message)]
-
-
-def _own_part(message: Any) -> Any:
-    if (length := _mark_of(message).get("own_length")) is None:
-        return message
-    return message.model_copy(update={"content": message.content[:length]})
+    written = []
+    for message in prompt:
+        if not (mark := _mark_of(message)):
+            written.append(message)
+        elif "added" not in mark:
+            own = message.content[: mark["own_length"]]
+            written.append(message.model_copy(update={"content": own}))
+    return written
 
 
 def _mark_of(message: Any) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from agent_evals.adapters.interception import sockets
 from agent_evals.adapters.interception.hooks import Call, current_call
 from agent_evals.adapters.interception.patches import Lease, Patch
-from agent_evals.adapters.interception.tool_work import FileUse, file_patches
+from agent_evals.adapters.interception.tool_work import FileUse, file_patch
 from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
 from agent_evals.adapters.private import RUNTIME_KEY, SEND_KEY, state_values
 from agent_evals.core.values import SCALARS, attributes_of
@@ -190,5 +190,5 @@ def _on_file(use: FileUse) -> None:
 
 PATCHES = [
     *sockets.socket_patches(_on_traffic),
-    *file_patches(_on_file, with_reads=True),
+    file_patch(_on_file, with_reads=True),
 ]
