@@ -26,7 +26,7 @@ from agent_evals.adapters.interception.model_requests import (
     is_model_endpoint,
     read_request,
 )
-from agent_evals.adapters.interception.patches import Lease, Patch
+from agent_evals.adapters.interception.patches import Hold, Lease, Patch
 from agent_evals.adapters.interception.sdks import calls as sdk_calls
 from agent_evals.adapters.live.recorder import Recorder, current_recorder, is_watching
 from agent_evals.adapters.stage import Stage
@@ -124,6 +124,11 @@ def tracking_bypasses(stage: Stage) -> Iterator[None]:
             yield
     finally:
         _trials.pop(stage.recorder, None)
+
+
+def hold_patches() -> Hold:
+    """Keep the trials' patches installed, so that a run need not install them for each trial."""
+    return _LEASE.hold()
 
 
 def _note_refusal(reason: str) -> None:

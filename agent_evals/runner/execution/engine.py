@@ -109,6 +109,14 @@ class _Workers:
         self.cancelled_at: float | None = None
 
     async def run(self) -> None:
+        if not self.plan.agent or self.cluster:
+            return await self._run_tasks()
+        from agent_evals.adapters.interception.bypasses import hold_patches  # it loads LangChain
+
+        with hold_patches():
+            return await self._run_tasks()
+
+    async def _run_tasks(self) -> None:
         size = min(self.plan.settings.concurrency, sum(self.plan.planned.values()))
         tasks = [asyncio.create_task(self._work(self.in_progress)) for _ in range(size)]
         try:
