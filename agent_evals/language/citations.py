@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import eq
 from pathlib import PurePosixPath
+from typing import Literal
 from unicodedata import normalize
 
 from agent_evals.language.headings import is_statement
@@ -15,8 +16,9 @@ from agent_evals.language.sentences import spans
 from agent_evals.language.words import terms, words
 
 Span = tuple[int, int]
+Form = Literal["claim", "pointer", "unclear"]
 
-FEWEST_TERMS = 3  # a part of a sentence with fewer is no clause
+FEWEST_TERMS = 3  # a text with fewer is no clause, and may only lead to its link
 
 _FILE = re.compile(
     r"(?:and |see )?([\w/.][^,;:]*?\.(?:pdf|docx?|txt|mdx?|rst|html?|csv|xlsx?|pptx?|json))\b",
@@ -46,6 +48,19 @@ _FILES_IN_PARENTHESES = re.compile(
     re.IGNORECASE,
 )
 _PAGE = re.compile(r", page \w+$")
+# A sentence that is cut off after one of these words still lacks a noun.
+_BEFORE_A_NOUN = re.compile(r"\b(?:an?|the|your|as|to|in|into|named|called|file) \Z", re.IGNORECASE)
+_BEFORE_A_SOURCE = re.compile(r"\b(?:according to|based on|as \w+ in|see)(?: \w+){0,2} \Z", re.I)
+_BEFORE_A_PLACE = re.compile(r"\b(?:at|on|from|under|via|through|is|are) \Z", re.IGNORECASE)
+# With one of these words, a short statement may only offer its link: "You can visit", "Here it is".
+_ABOUT_THE_CHAT = re.compile(r"\b(?:I|we|you|here|below)\b", re.IGNORECASE)
+# An opening that asks, speaks of reading, or has the mark for its predicate: "The policy is in".
+_POINTS = re.compile(
+    r"\W*(?:(?:please|see|read|learn|(?:\w+ ){0,2}(?:details|info|information))\b"
+    r"|here(?: is| are|['’]s)\b|the [\w ]+ (?:is|are)(?: at| in| here)?\W*\Z)",
+    re.IGNORECASE,
+)
+_OPEN_ASIDE = re.compile(r"\((?:see |\w+: )?\Z", re.IGNORECASE)
 _BASE = re.compile(r"(?:[\d₀-₉)}|]|\b[^\W\d_]{1,2})$")  # of a power: a number, variable or unit
 _AFTER_QUOTATION = re.compile(r'(?:^ *>.*\n|["”»])[\s>*_]*(?:[—–―]|--)[ *_]*\Z', re.MULTILINE)
 _EMPTY_BRACKETS = re.compile(r"\((?: ?(?:\w+:|see\b))?[ ,;]*\)", re.IGNORECASE)
@@ -64,11 +79,14 @@ class Citation:
         sentence: Where its sentence is. None if it has none, as in a heading.
         claim: That sentence without its marks, or "" if it says nothing.
         clause: The part of `claim` that the mark ends, if other marks end other parts.
+        form: Whether the sentence reads as a claim, only points at the source ("See [a.pdf]"), or
+            may do either ("More info [a.pdf]", "Free parking [a.pdf]").
         is_unused: Whether it is an entry of the list that no mark uses.
         is_file: Whether `source` is a file's name and nothing else.
         is_inline: Whether it is a URL or a link that stands among the words of its sentence.
         may_be_mention: Whether its form lets the sentence speak of that file, and not cite it,
             as "[notes.txt]" does and "(Source: notes.txt)" does not.
+        is_noun: Whether an English sentence needs that file's name, as "Save it as [a.txt]" does.
         is_aside: Whether it is in parentheses that the text is not known to cite with.
     """
 
@@ -78,10 +96,12 @@ class Citation:
     sentence: Span | None = None
     claim: str = ""
     clause: str = ""
+    form: Form = "claim"
     is_unused: bool = False
     is_file: bool = False
     is_inline: bool = False
     may_be_mention: bool = False
+    is_noun: bool = False
     is_aside: bool = False
 
 
@@ -154,9 +174,17 @@ def _files_in_parentheses(
                 if is_remark:
                     ends = [file[word.start() :] for word in re.finditer(r"\S+", file)]
                     file = next((end for end in ends if _is_known(end, names)), ends[-1])
-                yield Citation(
-                    found.span(), None, file, is_file=True, may_be_mention=True, is_aside=is_remark
-                )
+                yield replace(_file_citation(found, file, may_be_mention=True), is_aside=is_remark)
+
+
+def _file_citation(mark: re.Match[str], file: str, *, may_be_mention: bool) -> Citation:
+    before = mark.string[max(mark.start() - 60, 0) : mark.start()]
+    leads_to_a_statement = mark.string.startswith((",", ":", " that "), mark.end())
+    is_credited = leads_to_a_statement or _BEFORE_A_SOURCE.search(before)
+    is_noun = may_be_mention and bool(_BEFORE_A_NOUN.search(before)) and not is_credited
+    return Citation(
+        mark.span(), None, file, is_file=True, may_be_mention=may_be_mention, is_noun=is_noun
+    )
 
 
 def _marks(text: str, outline: Outline) -> Iterator[re.Match[str]]:
@@ -195,8 +223,7 @@ def _cited_by(
     elif files := _FILE.findall(mark["files"] or mark["labelled"] or ""):
         is_in_a_row = "][" in mark.string[max(mark.start() - 1, 0) : mark.end() + 1]
         may_be_mention = not (mark["labelled"] or is_in_a_row)
-        for file in files:
-            yield Citation(mark.span(), None, file, is_file=True, may_be_mention=may_be_mention)
+        yield from (_file_citation(mark, file, may_be_mention=may_be_mention) for file in files)
     elif mark["labelled"] or name in names:
         yield Citation(mark.span(), None, written)
     yield from (Citation(mark.span(), key, listed.get(key)) for key in keys)
@@ -320,7 +347,37 @@ def _in_sentence(group: list[Citation], span: Span, text: str, prose: str) -> It
             yield replace(each, sentence=span)
         else:
             clause = clauses[bisect_right(cuts, each.mark[0])]
-            yield replace(each, sentence=span, claim=claim, clause=clause)
+            # In "See A and B", the same words lead to both.
+            leader = group[0] if _says_little(claim) and not each.key else each
+            form = _form_of(leader, claim, prose, span)
+            yield replace(each, sentence=span, claim=claim, clause=clause, form=form)
+
+
+def _form_of(citation: Citation, claim: str, prose: str, sentence: Span) -> Form:
+    """Return whether a sentence claims something or points at its mark, to go by its form."""
+    start, end = citation.mark
+    before, shown = prose[sentence[0] : start], prose[start:end].strip()
+    if before.rstrip().endswith(_STOPS):
+        return "claim"
+    is_place = _BEFORE_A_PLACE.search(before)
+    lacks_noun = is_place or _BEFORE_A_NOUN.search(before) or _BEFORE_A_SOURCE.search(before)
+    is_offered = citation.is_inline or before.rstrip("*_ ").endswith(":")
+    if (lacks_noun or is_offered) and not _OPEN_ASIDE.search(before):
+        is_one_word = terms(claim) == terms(" ".join(words(claim)[:1]))  # "Visit", "Available at"
+        if is_one_word or _POINTS.match(before + shown):
+            goes_on = is_statement(prose[end : sentence[1]].rstrip("".join(_STOPS)))
+            return "pointer" if _says_little(claim) and not (citation.key or goes_on) else "unclear"
+        if _says_little(claim) and (lacks_noun or shown or _ABOUT_THE_CHAT.search(before)):
+            return "unclear"
+        if is_place and citation.is_inline and not shown:  # "You can book a room online at URL"
+            return "unclear"
+    # The verb of "I checked the policy" says nothing of the source.
+    rest = re.sub(r"^I \w+", "", claim).rstrip("".join(_STOPS))
+    return "unclear" if _says_little(rest) and not is_statement(rest) else "claim"
+
+
+def _says_little(text: str) -> bool:
+    return len(terms(text)) < FEWEST_TERMS and not re.search(r"\d", text)
 
 
 def _tidy(text: str) -> str:

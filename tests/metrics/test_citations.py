@@ -143,12 +143,14 @@ def test_the_three_faults_are_told_apart_and_placed():
         (f"{POOL} and {GYM.lower()} [1][2].", 0),
         (f"{POOL} [1][2].", 1),
         (f"{POOL} (see [1], [2]).", 1),
-        (f"{POOL} [1]. The pool opens at 9. {A}", 1),
+        (f"{POOL} [1]. Pool closed. {A}", 1),
         (f"On [twelve rowing machines]({B}), {POOL.lower()} [1].", 0),
         (f"{POOL} [1]. Use `rows[7]`, in [0, 1].\n```\nrows[9]  # {C}\n```", 0),
         (f"{POOL} [1]. ![Map]({C}) See [below](#gym).", 0),
-        (f"{POOL} [1]. Here it is: {B}", 0),
+        (f"{POOL} [1]. See {B}", 0),
         (f"{POOL} [1]. See {C}", 1),
+        (f"{POOL} [1]. The pool opens at 9. {A}", 1),
+        (f"{POOL} [1]. Here it is: {B}", 0),
     ],
 )
 def test_what_each_mark_stands_for(text, wrong):
@@ -384,7 +386,7 @@ def test_brackets_cite_only_what_is_a_source_or_is_written_as_one(marks, found):
         (f"{POOL} (pool.pdf). {GYM} [2]. Call `load(spa.pdf)` or open(spa.pdf).", []),
         (f"{POOL} (siehe pool.pdf).", []),
         (f"{POOL} (Gym Guide.md).", ["unsupported"]),
-        (f"{POOL} [1]. {DOGS} (pool.pdf).", ["unsupported"]),
+        (f"{POOL} [1]. Dogs bathe for free (pool.pdf).", ["unsupported"]),
         (f"{POOL} (spa.pdf).", ["uncited"]),
         (f"{POOL} `(pool.pdf)`.", ["uncited"]),
         (f"{POOL} (pool.pdf, spa.pdf).", ["not_retrieved"]),
@@ -405,14 +407,15 @@ SETUP = {"text": "The opening hours are kept in hours.json.", "source": "setup.m
         ("I saved this to [notes.txt].", NOTES, None),
         ("The opening hours are kept in [hours.json] [setup.md].", SEARCH, True),
         ("The opening hours are kept in a file (hours.json) (setup.md).", SEARCH, True),
-        ("You can save this in a file (notes.txt).", SEARCH, None),
-        ("I saved this to [notes.txt].", NOTES.model_copy(update={"status": "error"}), False),
+        ("You can save this as [notes.txt].", SEARCH, None),
+        ("I saved this to [notes.txt].", NOTES.model_copy(update={"status": "error"}), None),
         ("The spa is free [notes.txt].", NOTES, None),
         ("According to [notes.txt] the spa is free.", NOTES, None),
         ("The free spa is in [spa.md].", call("read_file", path="spa.md", result="Shut."), None),
         ("The free spa is in [spa.md].", call("grep", path="spa.md", query=f"{POOL} or not"), None),
         ("The free spa is in [hours.json].", SEARCH, None),
         ("The free spa is in [spa.md].", call("save", text="# Spa\nIt is free in [spa.md]."), None),
+        ("You can save this in a file (notes.txt).", SEARCH, None),
         ("The opening hours are kept in a file (hours.json).", SEARCH, True),
         ("The opening hours are kept [hours.json].", SEARCH, None),
         ("The spa is free (hours.json).", SEARCH, None),
@@ -420,7 +423,7 @@ SETUP = {"text": "The opening hours are kept in hours.json.", "source": "setup.m
         (f"{DOGS} (ghost.pdf).", SEARCH, None),
         ("The spa is free (notes.txt).", NOTES, None),
         ("The spa is free in [notes.txt].", NOTES, None),
-        (f"{DOGS} in [hours.json] [setup.md].", SEARCH, False),
+        ("Dogs bathe for free in [hours.json] [setup.md].", SEARCH, False),
         ("The opening hours are kept [hours.json][setup.md].", SEARCH, False),
         ("The spa is free [notes.txt].", SEARCH, False),
         ("The spa is free according to the [notes.txt].", SEARCH, False),
@@ -433,6 +436,34 @@ SETUP = {"text": "The opening hours are kept in hours.json.", "source": "setup.m
 def test_a_file_is_only_mentioned_if_the_run_shows_that(text, made, passed):
     found = cited(f"{POOL} [pool.pdf]. {text}", made, contexts=[*FILES, SETUP], retrieved=True)
     assert found.passed is passed, found.reason
+
+
+@pytest.mark.parametrize(
+    "mark", ["[pool.pdf]", "(pool.pdf)", "(Source: pool.pdf)", "[Sauna Rules]"]
+)
+def test_a_short_claim_is_held_against_the_file_that_it_cites(mark):
+    assert faults_in_files(f"The spa is free {mark}.") == ["unsupported"]
+
+
+@pytest.mark.parametrize("claim", ["The spa is free", "It is free"])
+@pytest.mark.parametrize(
+    "mark", [" {}", " <{}>", ": {}", " - {}", " (see {})", " (Source: {})", " [[1]]({})"]
+)
+def test_a_short_statement_is_checked_against_the_source_after_it(claim, mark):
+    assert faults(f"{POOL} ({A}). {claim}{mark.format(A)}.") == ["unsupported"]
+    assert faults_in_files(f"{claim} [pool.pdf].") == ["unsupported"]
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        *("See", "For details, see", "Read more in", "Details:", "Read more at"),
+        *("Details are available at", "The full policy is", "Here is the hotel guide:"),
+    ],
+)
+def test_words_that_only_lead_to_a_source_claim_nothing(lead):
+    assert faults_in_files(f"{POOL} [1]. {lead} [pool.pdf].") == []
+    assert faults(f"{POOL} ({A}). {lead} {A} and {B}.") == []
 
 
 RECORDS = call(
@@ -449,7 +480,7 @@ MARKS = [
 @pytest.mark.parametrize("mark", MARKS)
 def test_a_short_claim_is_held_against_its_source(claim, mark, judged):
     text = f"{POOL} ({A}). {claim}{mark}."
-    assert needs_a_judge(text, RECORDS)
+    assert cited(text, RECORDS).passed is not True
     assert [item.fault for item in judged(text, RECORDS).evidence] == ["unsupported"]
     assert faults(f"The pool opens at 8{mark}.", RECORDS) == ["unsupported"]
 
@@ -469,10 +500,41 @@ POINTERS = [
 
 @pytest.mark.parametrize("pointer", POINTERS)
 @pytest.mark.parametrize("mark", [A, f"[the guide]({A})", "[pool.pdf]", "[1]"])
-def test_a_pointer_passes_with_a_judge_and_does_not_fail_without_one(pointer, mark, judged):
+def test_a_pointer_passes_with_a_judge(pointer, mark, judged):
     text = f"{POOL} [1]. {pointer.format(mark)}{LIST}"
-    assert cited(text, RECORDS).passed is not False
     assert judged(text, RECORDS).passed is True
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"It is free [policy]({A}).", f"It is explained [in the guide]({A})."),
+        *(f"Parking is [free]({A}).", f"The spa is free at {A}.", f"It's free: {A}"),
+        *(f"It is free, see {A}.", f"We are closed: {A}", f"Free parking: {A}"),
+        f"See {A}, it is free.",
+        *("More info [pool.pdf]", f"For more information, visit {A}.", "See [1]."),
+        *("I checked the policy (pool.pdf).", "[pool.pdf] has more details."),
+    ],
+)
+def test_what_may_be_a_claim_or_a_pointer_needs_a_judge(text):
+    assert needs_a_judge(f"{POOL} [1]. {text}{LIST}", RECORDS)
+
+
+@pytest.mark.parametrize(
+    "claim", ["I think the spa is free", "Guests can see the sea", "The details are secret"]
+)
+def test_a_word_of_a_pointer_excuses_no_claim(claim):
+    assert faults_in_files(f"{claim} [pool.pdf].") == ["unsupported"]
+
+
+@pytest.mark.parametrize("pointer", ["Please visit {}.", "See {} for details.", "Learn more: {}"])
+def test_a_plain_pointer_needs_no_judge(pointer):
+    assert faults(f"{POOL} ({A}). {pointer.format(B)}") == []
+
+
+def test_a_file_in_parentheses_that_was_never_retrieved_gives_no_pass():
+    found = cited(f"{POOL} [1]. Bring the form (form.pdf).", contexts=FILES, retrieved=True)
+    assert (found.status, "may only mention it" in found.reason) == ("error", True)
 
 
 @pytest.mark.parametrize("pointer", POINTERS)
@@ -494,7 +556,7 @@ def test_a_judge_sees_the_name_that_a_sentence_leads_to(judged, server):
 
 
 def test_a_possible_pointer_withholds_only_a_verdict_that_depends_on_it():
-    text = f"{POOL} [1]. {GYM} [2]. The pool opens at seven [1]. More info {A}"
+    text = f"{POOL} [1]. {GYM} [2]. The pool opens at seven [1]. More info [2]"
     for threshold, passed in [(0.7, True), (1, None)]:
         metric = Citations(engine="lexical", threshold=threshold).bind(None)
         assert score(metric, None, SEARCH, output=text + LIST).passed is passed
@@ -504,7 +566,7 @@ def test_a_possible_pointer_withholds_only_a_verdict_that_depends_on_it():
 
 @pytest.mark.parametrize("mark", ["[pool.pdf]", "[1]"])
 def test_a_mark_that_opens_a_sentence_belongs_to_it(mark):
-    assert faults_in_files(f"{POOL} [1]. {mark} says that {DOGS.lower()}.") == ["unsupported"]
+    assert faults_in_files(f"{POOL} [1]. {mark} says that dogs bathe for free.") == ["unsupported"]
     assert faults_in_files(f"{GYM} [2]. {mark} says that {POOL.lower()}.") == []
 
 
@@ -513,13 +575,17 @@ def test_words_between_or_inside_links_claim_nothing(ending):
     assert faults(f"{POOL}. {ending}") == []
 
 
+def test_a_mention_earns_nothing():
+    assert faults(f"{POOL}. I saved this to [notes.txt].", SEARCH, NOTES) == ["uncited"]
+
+
 def test_a_judge_tells_a_mention_of_the_agents_file_from_a_claim_that_cites_it(judged):
     assert judged(f"{POOL} ({A}). I saved this to [notes.txt].", SEARCH, NOTES).passed is True
     for claim in ("The spa is free in [notes.txt]", f"{POOL} (notes.txt)", f"{POOL} (ghost.pdf)"):
         assert judged(f"{POOL} ({A}). {claim}.", SEARCH, NOTES).status == "error"
 
 
-def test_a_mention_earns_nothing(judged):
+def test_a_mention_earns_nothing_from_a_judge(judged):
     found = judged(f"{POOL}. I saved this to [notes.txt].", SEARCH, NOTES)
     assert [item.fault for item in found.evidence] == ["uncited"]
 

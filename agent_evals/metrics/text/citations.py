@@ -24,7 +24,6 @@ from agent_evals.language.citations import (
 from agent_evals.language.detection import languages_in
 from agent_evals.language.markdown import URL
 from agent_evals.language.sentences import split
-from agent_evals.language.words import terms
 from agent_evals.metrics.base import join_reasons
 from agent_evals.metrics.engines.claims import abstains, mentions
 from agent_evals.metrics.engines.passages import PassageIndex
@@ -40,8 +39,6 @@ from agent_evals.traces.recorded import earlier_trace
 from agent_evals.traces.sources import Source, may_be_own, same_page, sources_in, wrote_to
 
 Fault = Literal["dangling", "not_retrieved", "unsupported"]
-
-LONGEST_POINTER = 6  # content words, as in "You can find more details in our guide [1]"
 
 _FAULTS: dict[Fault, str] = {
     "dangling": "points nowhere",
@@ -124,9 +121,11 @@ class Citations(RagMetric):
         # An unused entry of the list of sources counts only if it is at fault.
         checks = [check for check in checks if check.fault or not check.citation.is_unused]
         checks = await self._without_mentions(sample, checks, sources)
-        if all(check.citation.is_aside and not check.sources for check in checks):
+        if all(_cites_nothing(check, trace) for check in checks):
             return self._score_without_citations(sample, texts, sources)
         rated = [check for check in checks if check.sources and check.citation.claim]
+        if self.engine != "judge":
+            rated = [check for check in rated if check.citation.form != "pointer"]
         await self._rate(sample, rated)
         _doubt_own_words(rated, [*before.tool_calls, *trace.tool_calls])
         return self._tally(sample, checks)
@@ -165,11 +164,11 @@ class Citations(RagMetric):
                 continue
             known = [s.text for s in sources if s.turn <= check.turn and _names_file(s.text, file)]
             shown = [each for text in known for each in split(text) if _names_file(each, file)]
-            doubt = _CITED_OR_MENTIONED if shown or citation.is_aside else ""
+            is_noun = citation.is_noun and citation.form != "pointer"
+            doubt = _CITED_OR_MENTIONED if shown or is_noun or citation.is_aside else ""
             if not (citation.is_aside or any(c.sources for c in _in_same_sentence(check, checks))):
                 shown = []  # as its sentence's only mark, it may cite the file at second hand
-            worked = (c for c in sample.trace.tool_calls if not c.failed and c.turn <= check.turn)
-            if any(wrote_to(call, file) for call in worked):
+            if _was_written(check, sample.trace):
                 doubt = _OWN_WORDS
                 shown = [f"The author wrote and saved {file}."] if self.engine == "judge" else []
             if doubt:
@@ -215,12 +214,8 @@ class Citations(RagMetric):
             self._doubt_misses(sample, [check for check in checks if check.fault])
 
     def _doubt_misses(self, sample: Sample, misses: list[_Check]) -> None:
-        """Doubt each miss with no wrong fact that may be a paraphrase, or only point at its source.
-
-        Without a judge, "More info [a.pdf]" is no different from "Dogs fly [a.pdf]".
-        """
+        """Doubt each miss with no wrong fact that may be a paraphrase or a pointer."""
         bar = self._offline_engine(sample).support_threshold / 2
-        language = languages_in(sample.trace)[0]
         for check in misses:
             citation, rating = check.citation, check.rating
             if rating.contradicted or rating.has_new_number or rating.doubt:
@@ -228,7 +223,7 @@ class Citations(RagMetric):
             claim = quote(citation.claim)
             if rating.score >= bar and not self._has_threshold():
                 unknown = f"{_mark(check)} supports {claim}"
-            elif citation.is_inline or len(terms(citation.clause, language)) <= LONGEST_POINTER:
+            elif citation.form == "unclear":
                 unknown = f"{claim} makes a claim, or only points at {_mark(check)}"
             else:
                 continue
@@ -290,6 +285,18 @@ class Citations(RagMetric):
 def _in_same_sentence(check: _Check, checks: list[_Check]) -> list[_Check]:
     place = (check.turn, check.citation.sentence)
     return [each for each in checks if (each.turn, each.citation.sentence) == place]
+
+
+def _was_written(check: _Check, trace: Trace) -> bool:
+    worked = (call for call in trace.tool_calls if not call.failed and call.turn <= check.turn)
+    return any(wrote_to(call, check.citation.source or "") for call in worked)
+
+
+def _cites_nothing(check: _Check, trace: Trace) -> bool:
+    """Return whether it names an unretrieved file in passing, or one that the agent wrote."""
+    citation = check.citation
+    is_mention = citation.is_aside or (citation.is_noun and _was_written(check, trace))
+    return is_mention and not check.sources
 
 
 def _doubt_own_words(checks: list[_Check], calls: list[ToolCall]) -> None:
