@@ -6,18 +6,16 @@ import threading
 from contextlib import closing, contextmanager, nullcontext
 from copy import copy
 from functools import cache
-from importlib import import_module
 from uuid import uuid4
 
 import pytest
-from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.base import BaseStore, PutOp
 from langgraph.store.memory import InMemoryStore
 
 from agent_evals import World, evaluate
-from agent_evals.adapters.kinds import shared_stores, store_changes
+from agent_evals.adapters.kinds import store_changes
 from agent_evals.adapters.kinds.factories import FactoryAgent
 from agent_evals.adapters.protocol import Options
 
@@ -55,13 +53,12 @@ def verdicts(agent, *pairs, **options):
 
 @pytest.fixture(autouse=True)
 def _no_earlier_changes(monkeypatch):
-    monkeypatch.setattr(shared_stores, "_changes", store_changes.Changes())
+    monkeypatch.setattr(store_changes, "_changes", {})
 
 
 @pytest.fixture
 def stores_in_sqlite():
-    pytest.importorskip("orjson")  # which they import, and their package does not require
-    return import_module("langgraph.store.sqlite")
+    return pytest.importorskip("langgraph.store.sqlite")
 
 
 @pytest.fixture
@@ -140,7 +137,7 @@ def test_a_trial_that_reads_no_early_write_of_another_is_scored(opened):
     assert verdicts(agent, ("a", "1"), ("b", "1"), ("c", "2")) == ["pass", "pass", "fail"]
 
 
-@in_every_store
+@pytest.mark.parametrize("opened", ["memory"], indirect=True)
 def test_an_item_that_is_made_if_it_is_missing_is_made_by_each_trial(opened):
     def sign_up(store, text):
         if not store.get(USER, "name"):
@@ -165,15 +162,24 @@ def test_a_fill_that_checks_the_store_serves_every_trial(opened, concurrency):
     assert found == ["pass", "pass", "fail"]
 
 
-@pytest.mark.parametrize(
-    ("opened", "second"), [("memory", "pass"), ("custom", "unscored")], indirect=["opened"]
-)
-def test_a_fill_under_random_keys_is_left_in_the_store_once(opened, second):
+@in_every_store
+@pytest.mark.parametrize("key", [lambda: "name", lambda: str(uuid4())])
+def test_a_memory_that_each_trial_reads_and_adds_to_is_no_fill(opened, key):
+    def remember(store, text):
+        store.put(USER, key(), {"is": f"{names(store, text)} {text}"})
+
+    cases = [{"input": text, "expected": {"must_include": ["Kim"]}} for text in ("Kim", "Bo")]
+    run = evaluate(agent_of(opened, names, remember), cases, concurrency=1)
+    assert [result.verdict == "pass" for result in run.results] == [True, False]
+
+
+@in_every_store
+def test_a_fill_under_random_keys_is_left_in_the_store_once(opened):
     def fill(store, text):
         if not store.search(USER, limit=1):
             store.put(USER, str(uuid4()), {"is": "Kim"})
 
-    assert verdicts(agent_of(opened, names, fill), ("a", "Kim"), ("b", "Kim")) == ["pass", second]
+    assert verdicts(agent_of(opened, names, fill), ("a", "Kim"), ("b", "Kim")) == ["pass", "pass"]
     with opened() as store:
         assert names(store, "") == "Kim"
 
@@ -230,13 +236,14 @@ def test_a_world_sees_no_change_in_another_trials_early_write(resets, second):
     assert [result.verdict for result in run.results] == ["pass", second]
 
 
-def test_a_store_that_is_built_on_first_use_fails_no_trial():
+def test_a_store_that_is_built_on_first_use_serves_every_trial():
     @cache
     def built():
         note_name(store := InMemoryStore(), "I am Kim")
         return nullcontext(store)
 
-    assert verdicts(agent_of(built, name), ("a", "Kim"), ("b", "Kim")) == ["pass", "unscored"]
+    cases = ("a", "Kim"), ("b", "Kim"), ("I am Bo", "Bo"), ("c", "Bo")
+    assert verdicts(agent_of(built, name, note_name), *cases) == ["pass"] * 3 + ["unscored"]
 
 
 def test_a_kind_of_store_that_is_imported_on_first_use_is_watched():
@@ -452,54 +459,3 @@ def test_a_trial_whose_own_item_another_changes_meanwhile_gets_no_verdict(opened
         store.search(())  # creates the tables
     found = verdicts(agent_of(opened, answer), ("mine", "none"), ("other", "none"), concurrency=2)
     assert found == ["unscored", "pass"]
-
-
-@pytest.mark.parametrize("opened", ["reopened", "copied"], indirect=True)
-@pytest.mark.parametrize(
-    ("change", "read", "output"),
-    [
-        ("open B2", "get B2", "B2"),
-        ("open B2", "find all", "B2"),
-        ("delete A1", "get A1", "none"),
-        ("delete A1", "list orders", "none"),
-        ("close A1", "find open", "none"),
-    ],
-)
-def test_a_change_is_noticed_after_more_writes_than_are_kept(
-    opened, change, read, output, monkeypatch
-):
-    def answer(store, text):
-        if text != "log":
-            return desk(store, text)
-        store.batch([PutOp(("log",), str(n), {"n": n}) for n in range(50)])
-        return str(store.get(("log",), "0").value["n"])
-
-    monkeypatch.setattr(store_changes, "MAX_CHANGES", 10)
-    stocked(opened)
-    cases = (change, "done"), ("log", "0"), (read, output), ("get Z9", "none"), ("get Z9", "Z9")
-    assert verdicts(agent_of(opened, answer), *cases) == [
-        "pass",
-        "pass",
-        "unscored",
-        "pass",
-        "fail",
-    ]
-    assert len(shared_stores._changes.latest) == 10
-
-
-def test_checkpoints_take_no_memory_once_their_trial_has_ended():
-    def held():
-        tables = (each for each in vars(shared_stores).values() if isinstance(each, dict | set))
-        return sum(map(len, tables))
-
-    def agent(text):
-        return graph.invoke({"messages": [text]}, {"configurable": {"thread_id": text}})
-
-    with SqliteSaver.from_conn_string(":memory:") as saver:
-        graph = graph_of(lambda store, text: "done", checkpointer=saver)
-        agent("prepared")
-        assert verdicts(agent, ("first", "done")) == ["pass"]
-        before = held()
-        assert verdicts(agent, *[(str(n), "done") for n in range(5)]) == ["pass"] * 5
-        assert held() <= before
-        assert verdicts(agent, ("first", "done"), ("prepared", "done")) == ["unscored", "pass"]

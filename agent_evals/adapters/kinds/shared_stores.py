@@ -1,48 +1,32 @@
 """Notice when a trial reads what another one left in a store or checkpointer that they share.
 
 Code reaches a database through global variables too, and may open it anew on each turn. So its
-class is patched, and items and checkpoints are known by their content. A class that one graph has
-used is watched from the start of every later trial, since code may read before it runs its graph.
+class is patched. A class that one graph has used is watched from the start of every later trial,
+since code may read before it runs its graph.
 """
 
 import sqlite3
 import threading
 import weakref
-from collections.abc import AsyncIterator, Generator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
 from contextvars import ContextVar
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, SearchOp
+from langgraph.store.base import BaseStore, Op
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
 
 from agent_evals.adapters.interception.background import carried
 from agent_evals.adapters.interception.patches import Hold, Lease, Patch
-from agent_evals.adapters.kinds.store_changes import (
-    Address,
-    Change,
-    Changes,
-    EarlyWrite,
-    Handle,
-    HashSet,
-    ItemPath,
-    content_of,
-    is_same,
-    path_of,
-    would_show,
-)
-from agent_evals.adapters.kinds.store_copies import can_copy, copied
+from agent_evals.adapters.kinds.store_changes import DatabaseUse, Handle
+from agent_evals.adapters.kinds.store_copies import can_copy
 from agent_evals.adapters.live.recorder import is_watching
 from agent_evals.adapters.protocol import Visibility
 
-# Yields the batches to run and is sent their results, so that it serves sync and async stores.
-_Steps = Generator[list[Op], list[Any], list[Any]]
-
-_changes, _checkpoints = Changes(), HashSet()
+_checkpoint_authors: dict[tuple[str, str], object] = {}  # by the thread's and the checkpoint's id
 
 
 class Watch:
@@ -52,220 +36,34 @@ class Watch:
         self.visibility: Visibility | None = None  # where to report a leak, once the trial starts
         self.is_function = self.has_run_graph = False
         self.stores: Any = None  # its `TrialStores`, here since a world's thread starts before them
-        self.token = object()  # stands for the trial in what outlives it
-        self.own: dict[Address, Any] = {}  # the value that it or its world last wrote
-        self.read: dict[Address, tuple[Any, Any]] = {}  # the value that it last got, and a copy
-        self._withheld: dict[ItemPath, EarlyWrite] = {}
-        self._withheld_contents = set[tuple[ItemPath, str | None]]()  # each with its namespace
-        self._early_gets, self._early_searches = set[ItemPath](), list[Op]()
-        self._early_writes = set[tuple[ItemPath, str | None]]()
-        self._checkpoints = set[tuple[str, str]]()
+        self.databases = DatabaseUse()
 
-    def report(self, fault: str) -> None:
-        if self.visibility and is_watching():  # a world or a check may read everything
-            self.visibility.fault = fault
-
-    def note_early_read(self, op: Op) -> None:
-        if isinstance(op, GetOp):
-            self._early_gets.add(path_of(op))
-        else:
-            self._early_searches.append(op)
-
-    def note_early_write(self, op: PutOp, before: Any) -> EarlyWrite:
-        path, content, value = path_of(op), content_of(op.value), op.value or before or {}
-        self._early_writes.add((path, content))
-        searches = (would_show(search, path, value) for search in self._early_searches)
-        return EarlyWrite(path, content, path in self._early_gets or any(searches))
-
-    def withhold(self, write: EarlyWrite) -> None:
-        """Note that the trial asked for another's early write, and did not get it."""
-        self._withheld[write.path] = write
-        self._withheld_contents.add((write.path[:-1], write.content))
-
-    def is_refill(self, write: EarlyWrite) -> bool:
-        """Return whether a write stands in for one that was withheld, under any key."""
-        similar = write.path[:-1], write.content
-        return write.path in self._withheld or bool(
-            write.content and similar in self._withheld_contents
-        )
+    def steps(self, store: BaseStore, ops: Iterable[Op], rows: Any = None) -> Any:
+        """Return the steps of a batch. `rows` answer `_FILE_QUERY`, if that had to be awaited."""
+        is_early = self.is_function and not self.has_run_graph and is_watching()
+        handle = _handle_of(store, self.databases.token, rows)
+        return self.databases.run(handle, list(ops), is_early=is_early)
 
     def finish(self) -> None:
-        """Leave the trial unscored if it did without an early write that it did not make too."""
-        if not (self._withheld and self.visibility):
-            return
-        made = self._early_writes.copy()
-        paths = {path for path, _ in made}
-        under_any_key = {(path[:-1], content) for path, content in made}
-        for path, content, is_conditional in [*self._withheld.values()]:
-            is_repeated = content is not None and (path, content) in made
-            is_similar = path in paths or (content and (path[:-1], content) in under_any_key)
-            if not (is_repeated or (is_conditional and is_similar)):
-                self.visibility.fault = self.visibility.fault or _early_fault(path)
+        if self.visibility and (leak := self.databases.leak or self.databases.false_fill()):
+            self.visibility.fault = (
+                f"the agent read {'/'.join(leak[0])}, which another trial changed in the graph's "
+                f"{leak[1].__name__}; compile the graph with an InMemoryStore or with none, give "
+                "each trial its own keys, or fill the store before the run"
+            )
 
     def note_saved(self, config: Any, checkpoint: Any) -> None:
         if self.visibility:
-            self._checkpoints.add(key := (_thread_of(config), checkpoint["id"]))
-            _checkpoints.add(key)
+            _checkpoint_authors[_thread_of(config), checkpoint["id"]] = self.databases.token
 
     def note_loaded(self, saver: object, loaded: CheckpointTuple) -> None:
-        key = (thread := _thread_of(loaded.config)), loaded.checkpoint["id"]
-        if key not in self._checkpoints and key in _checkpoints:
-            self.report(
+        thread = _thread_of(loaded.config)
+        author = _checkpoint_authors.get((thread, loaded.checkpoint["id"]))
+        if author not in (None, self.databases.token) and self.visibility and is_watching():
+            self.visibility.fault = (
                 f"another trial also ran thread {thread} in the graph's {type(saver).__name__}; "
                 "give the code that runs the graph a parameter named `config`, and pass that on"
             )
-
-
-def _early_fault(path: ItemPath) -> str:
-    return (
-        f"the trial read {'/'.join(path)}, which another one changed before it ran its graph; "
-        "if every trial needs it, fill the store before the run, or else write it in a node"
-    )
-
-
-class _Database:
-    """Runs one trial's batch on a shared store, and compares what it reads with what it should."""
-
-    def __init__(self, watch: Watch, handle: Handle) -> None:
-        self._watch, self._handle, self._file = watch, handle, handle.file
-        self._is_early = watch.is_function and not watch.has_run_graph and is_watching()
-
-    def run(self, ops: list[Op]) -> _Steps:
-        writes = [op for op in ops if isinstance(op, PutOp)]
-        found = yield from _values([path_of(op) for op in writes if is_watching()])
-        with _changes.lock:  # first, as another trial may read the item before this one goes on
-            for write in writes:
-                self._note_write(write, found.get(path_of(write)))
-        results = list((yield ops))
-        for n, op in enumerate(ops):
-            if is_watching() and not isinstance(op, PutOp):
-                results[n] = yield from self._checked(op, results[n])
-        self._watch.own.update({(self._file, path_of(op)): copied(op.value) for op in writes})
-        return results
-
-    def _note_write(self, op: PutOp, found: Any) -> None:
-        address, content = (self._file, path_of(op)), content_of(op.value)
-        change = _changes.latest.get(address)
-        if not is_watching():  # the store is being filled, or put back
-            if change:
-                change.before, change.early, change.handle = copied(op.value), None, None
-                change.authors.pop(None, None)
-            return
-        got, as_read = self._watch.read.get(address, (None, None))
-        found = as_read if found is got else found  # a store in memory shows edits made in place
-        early = self._watch.note_early_write(op, found) if self._is_early else None
-        change = change or Change(None)
-        if is_same(found, change.before) or not self._author(address, change, found):
-            change.before, change.early = copied(found), early
-        change.authors.pop(content, None)
-        change.authors[content], change.handle = self._watch.token, self._handle
-        _changes.keep(address, change)
-
-    def _author(self, address: Address, change: Change, value: Any) -> object:
-        """Return the trial that left this value, or None if none did."""
-        content, authors = content_of(value), change.authors
-        is_same_store = change.handle is self._handle
-        if value is None:  # absence has no content, so it takes more to know the database
-            is_reopened = change.handle and self._handle.may_reopen(change.handle)
-            return authors.get(content) if self._file or is_same_store or is_reopened else None
-        if content is not None and content in authors:
-            return authors[content]
-        latest = next(reversed(authors), _ABSENT)
-        if is_same_store and latest != _ABSENT:  # the store may have altered what it was given
-            return authors[latest]
-        if None in authors and (self._file or address not in self._watch.own):
-            return authors[None]
-        return _changes.once_held(address, content) or None
-
-    def _is_leak(self, path: ItemPath, value: Any) -> bool:
-        """Return whether the item has this value only because of another trial."""
-        address, own = (self._file, path), self._watch.own
-        if address not in own and _changes.has_older(self._file, path, is_there=value is not None):
-            return True
-        with _changes.lock:
-            change = _changes.latest.get(address)
-            if not change:  # a trial's own write is a change too, until that is no longer kept
-                is_lost = _changes.has_older(self._file, path, is_there=True) and address in own
-                return is_lost and not is_same(value, own[address])
-            author = self._author(address, change, value)
-            expected = own.get(address, change.before)
-        return author not in (None, self._watch.token) and not is_same(value, expected)
-
-    def _checked(self, read: Op, result: Any) -> Generator[list[Op], list[Any], Any]:
-        """Report a leak in a read's result, and return the result that the agent is to get."""
-        if self._is_early:
-            self._watch.note_early_read(read)
-        if isinstance(read, GetOp):
-            seen = {path_of(read): result.value if result else None}
-        else:
-            seen = {path_of(i): i.value for i in result} if isinstance(read, SearchOp) else {}
-            seen |= yield from _values([p for p in self._suspects(read, result) if p not in seen])
-        self._watch.read |= {(self._file, path): (v, copied(v)) for path, v in seen.items()}
-        path = next((path for path, value in seen.items() if self._is_leak(path, value)), None)
-        if path is None and (path := self._older_leak(read, result)) is None:
-            return result
-        change = _changes.latest.get((self._file, path))
-        early = change.early if change and (self._file, path) not in self._watch.own else None
-        if change and early and self._may_refill(read, change, seen.get(path)):
-            self._watch.withhold(early)
-            now = datetime.now(UTC)
-            where: Any = {"namespace": path[:-1], "key": path[-1]}
-            item = Item(value=copied(change.before), **where, created_at=now, updated_at=now)
-            return None if change.before is None else item
-        self._watch.report(
-            _early_fault(path)
-            if early
-            else f"the agent read {'/'.join(path) or 'the store'}, which another trial changed in "
-            f"the graph's {self._handle.kind.__name__}; compile the graph with an InMemoryStore "
-            "or with none, or give each trial its own keys"
-        )
-        return result
-
-    def _may_refill(self, read: Op, change: Change, value: Any) -> bool:
-        """Return whether to withhold an item, so that a function that fills the store does again.
-
-        Only a `get` is answered so. After an empty search, it may add copies under random keys.
-        """
-        is_check = self._is_early and isinstance(read, GetOp)
-        is_filled = change.early is not None and change.early.is_conditional
-        return is_check and is_filled and bool({content_of(value), None} & change.authors.keys())
-
-    def _suspects(self, read: Op, result: Any) -> Iterator[ItemPath]:
-        """Yield the items that other trials changed, and that the result may rest on or lack."""
-        with _changes.lock:
-            prefix = tuple(read.namespace_prefix) if isinstance(read, SearchOp) else ()
-            changed = [
-                (address[1], self._watch.own.get(address, change.before))
-                for address, change in _changes.latest.items()
-                if address[0] == self._file
-                and address[1][: len(prefix)] == prefix
-                and any(author is not self._watch.token for author in change.authors.values())
-            ]
-        for path, expected in changed:
-            is_listed = isinstance(read, ListNamespacesOp) and path[:-1][: read.max_depth] in result
-            # A namespace may be listed only for an item that should not be there.
-            if expected is None if is_listed else would_show(read, path, expected):
-                yield path
-
-    def _older_leak(self, read: Op, result: Any) -> ItemPath | None:
-        """Return a namespace that a search or a listing covers, if an old change may show in it."""
-        if isinstance(read, GetOp):
-            return None
-        is_search = isinstance(read, SearchOp)
-        prefix = tuple(getattr(read, "namespace_prefix", ()))
-        if _changes.has_older(self._file, prefix, is_there=False):
-            return prefix
-        listed = () if is_search else map(tuple, result)
-        return next((n for n in listed if _changes.has_older(self._file, n, is_there=True)), None)
-
-
-_ABSENT = content_of(None)
-
-
-def _values(paths: list[ItemPath]) -> Generator[list[Op], list[Any], dict[ItemPath, Any]]:
-    """Read what these items hold now, without prolonging their lives."""
-    items = (yield [GetOp(p[:-1], p[-1], refresh_ttl=False) for p in paths]) if paths else []
-    return {path: item.value if item else None for path, item in zip(paths, items, strict=True)}
 
 
 def _thread_of(config: Any) -> str:
@@ -342,11 +140,11 @@ def _in_store() -> Iterator[None]:
 def _batch(batch: Any, store: BaseStore, /, ops: Iterable[Op]) -> Any:
     if not (watch := current_watch.get()) or is_in_store.get() or can_copy(store):
         return batch(store, ops)
-    steps, results = _Database(watch, _handle_of(store, watch)).run(list(ops)), None
+    steps, results = watch.steps(store, ops), None
     with _in_store():
         try:
             while True:
-                results = batch(store, steps.send(results))  # type: ignore[arg-type]
+                results = batch(store, steps.send(results))
         except StopIteration as done:
             return done.value
 
@@ -356,11 +154,11 @@ async def _abatch(batch: Any, store: BaseStore, /, ops: Iterable[Op]) -> Any:
         return await batch(store, ops)
     fetch = getattr(getattr(store, "conn", None), "execute_fetchall", None)  # that of aiosqlite
     rows = await fetch(_FILE_QUERY) if fetch and id(store) not in _handles else None
-    steps, results = _Database(watch, _handle_of(store, watch, rows)).run(list(ops)), None
+    steps, results = watch.steps(store, ops, rows), None
     with _in_store():
         try:
             while True:
-                results = await batch(store, steps.send(results))  # type: ignore[arg-type]
+                results = await batch(store, steps.send(results))
         except StopIteration as done:
             return done.value
 
@@ -370,17 +168,17 @@ _handles: dict[int, Handle] = {}  # by the `id` of each store that is alive
 _handles_lock = threading.Lock()
 
 
-def _handle_of(store: BaseStore, watch: Watch, rows: Any = None) -> Handle:
-    """Note that a trial uses the store. `rows` answer `_FILE_QUERY`, if that had to be awaited."""
+def _handle_of(store: BaseStore, trial: object, rows: Any) -> Handle:
+    """Return what is known of a store, and note that this trial uses it."""
     with _handles_lock:
         if not (handle := _handles.get(id(store))):
-            handle = _handles[id(store)] = Handle(type(store), None, watch.token)
+            handle = _handles[id(store)] = Handle(type(store), None, trial)
             weakref.finalize(store, _handles.pop, id(store))
             with suppress(sqlite3.Error, LookupError):  # the user's `row_factory` may give dicts
                 if isinstance(connection := getattr(store, "conn", None), sqlite3.Connection):
                     rows = connection.execute(_FILE_QUERY).fetchall()
                 handle.file = (rows and rows[0][2]) or None
-        if handle.only_trial is not watch.token:
+        if handle.only_trial is not trial:
             handle.only_trial = None
         return handle
 

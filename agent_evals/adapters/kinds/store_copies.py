@@ -1,8 +1,7 @@
 """Copy an in-memory store or checkpointer for one trial.
 
 Code often reaches it through a global variable, so the user's object forwards to the current
-trial's copy for as long as any trial has one. Afterwards it is as it was, except for what a
-function wrote before it ran its graph: that may be a fill which the function will not repeat.
+trial's copy for as long as any trial has one. Afterwards it is as it was.
 """
 
 import threading
@@ -12,16 +11,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from inspect import unwrap
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
 
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.store.base import BaseStore, Item
+from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
 from agent_evals.adapters.interception import patches
 from agent_evals.adapters.interception.background import carried
-from agent_evals.adapters.kinds.store_changes import EarlyWrite, ItemPath, is_same
+from agent_evals.adapters.kinds.store_items import copied
 from agent_evals.adapters.private import STORE_TABLES
 
 # The trial's copy of each table, by the `id` of the original. Two stores may share a table.
@@ -70,8 +68,6 @@ def copy_for_trial(store: Any) -> Iterator[Any]:
             setattr(store, name, _Routed(table))
             setattr(own, name, copies[id(table)])
         _users[id(store)] += 1
-        if isinstance(store, InMemoryStore):
-            _undo_early_writes(store, own)
     try:
         yield own
     finally:
@@ -86,82 +82,13 @@ def _original(store: object, name: str) -> Any:
     return table.original if isinstance(table, _Routed) else table
 
 
-_Row = list[Any]  # an item and its vectors, each of which may be None
+def tables_of(store: InMemoryStore) -> list[Any]:
+    return [getattr(store, name) for name in STORE_TABLES]
 
 
-class KeptWrite(NamedTuple):
-    """An early write that is in the user's store, and not in the trials' copies."""
-
-    first: EarlyWrite
-    before: _Row
-    item: Item | None
-
-    def values(self) -> list[Any]:
-        return [item.value for item in (self.before[0], self.item) if item]
-
-
-_kept = WeakKeyDictionary[InMemoryStore, dict[ItemPath, KeptWrite]]()
-
-
-def kept_writes(store: InMemoryStore) -> dict[ItemPath, KeptWrite]:
-    """Return the early writes that the store holds. Other threads may add to them."""
-    return _kept.get(store, {})
-
-
-def value_in(store: InMemoryStore, path: ItemPath) -> Any:
-    item = _row([getattr(store, name) for name in STORE_TABLES], path)[0]
-    return item and item.value
-
-
-def keep_early_write(store: InMemoryStore, own: InMemoryStore, write: EarlyWrite) -> None:
-    """Write an item of the trial's copy through to the user's store."""
-    tables, path = [_original(store, name) for name in STORE_TABLES], write.path
-    row = copied(_row([getattr(own, name) for name in STORE_TABLES], path))
-    with _lock:
-        kept = _kept.setdefault(store, {})
-        first, before, _ = kept.pop(path, None) or (write, _row(tables, path), None)
-        if not is_same(before[0] and before[0].value, row[0] and row[0].value):
-            kept[path] = KeptWrite(first, before, row[0])
-        _set_row(tables, path, row)
-
-
-def _undo_early_writes(store: InMemoryStore, own: InMemoryStore) -> None:
-    tables, kept = [_original(store, name) for name in STORE_TABLES], kept_writes(store)
-    for path, write in kept.copy().items():
-        if _row(tables, path)[0] is write.item:
-            _set_row([getattr(own, name) for name in STORE_TABLES], path, copied(write.before))
-        else:  # the user or a world has written it since
-            del kept[path]
-
-
-def _row(tables: list[Any], path: ItemPath) -> _Row:
-    return [table.get(path[:-1], {}).get(path[-1]) for table in tables]
-
-
-def _set_row(tables: list[Any], path: ItemPath, row: _Row) -> None:
-    for table, cell in zip(tables, row, strict=True):
-        namespace = table[path[:-1]]
-        if cell is None:
-            namespace.pop(path[-1], None)
-        else:
-            namespace[path[-1]] = cell
-        if not namespace:
-            del table[path[:-1]]
-
-
-def copied(value: Any) -> Any:
-    """Copy tables, items and the containers in their values. Other objects are shared."""
-    if isinstance(value, dict):
-        table = copy(value)
-        table.update({key: copied(each) for key, each in value.items()})
-        return table
-    if isinstance(value, Item):
-        item = copy(value)
-        item.value = copied(value.value)
-        return item
-    if isinstance(value, list) and not (value and isinstance(value[0], float)):  # not a vector
-        return list(map(copied, value))
-    return copy(value) if isinstance(value, list | set) else value
+def original_tables(store: InMemoryStore) -> list[Any]:
+    """Return the tables that the store has outside of any trial."""
+    return [_original(store, name) for name in STORE_TABLES]
 
 
 class _Routed(MutableMapping[Any, Any]):

@@ -22,11 +22,12 @@ from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
-from langgraph.store.base import BaseStore, GetOp, Op, PutOp
+from langgraph.store.base import BaseStore, Op, PutOp
 from langgraph.store.memory import InMemoryStore
 
 from agent_evals.adapters.interception.background import carried
 from agent_evals.adapters.interception.patches import Lease, Patch
+from agent_evals.adapters.kinds.early_writes import EarlyWrites, has_early_writes
 from agent_evals.adapters.kinds.shared_stores import (
     SAVER_AROUNDS,
     begin_watch,
@@ -35,15 +36,7 @@ from agent_evals.adapters.kinds.shared_stores import (
     watch_class_of,
     watch_every_store,
 )
-from agent_evals.adapters.kinds.store_changes import ItemPath, path_of, would_show
-from agent_evals.adapters.kinds.store_copies import (
-    can_copy,
-    copy_for_trial,
-    keep_early_write,
-    kept_writes,
-    trial_tables,
-    value_in,
-)
+from agent_evals.adapters.kinds.store_copies import can_copy, copy_for_trial, trial_tables
 from agent_evals.adapters.live.recorder import is_watching
 from agent_evals.adapters.protocol import Store, Visibility
 from agent_evals.runtime.threads import call
@@ -105,8 +98,10 @@ class TrialStores:
         watch = current_watch.get()
         assert watch
         self._watch, watch.visibility, watch.stores = watch, visibility, self
+        self._visibility = visibility
         self._in_graphs = set[int]()  # the `id` of each stand-in that a graph has been given
-        self._written = set[tuple[int, ItemPath]]()  # in copies, by their `id`
+        self._early: dict[int, EarlyWrites] = {}  # by the `id` of each in-memory store's copy
+        self.created: dict[int, InMemoryStore] = {}  # by `id`; the function is free to fill them
         self._exits.enter_context(_GRAPHS.hold())
         watch.is_function = not visibility.state_keys  # so code may run outside of any graph
         if watch.is_function:
@@ -158,44 +153,40 @@ class TrialStores:
             if isinstance(part, BaseStore | BaseCheckpointSaver):
                 self._exits.enter_context(watch_class_of(part))
             return part
+        own = self._exits.enter_context(copy_for_trial(part))
         if isinstance(part, InMemorySaver):
             self._exits.enter_context(_TWINS.hold())
-        elif kept_writes(part):
+            return own
+        self._early[id(own)] = EarlyWrites(part, own)
+        if has_early_writes(part):
             self._exits.enter_context(_BATCHES.hold())
-        return self._exits.enter_context(copy_for_trial(part))
+        return own
 
     @contextmanager
     def using(self, store: InMemoryStore, ops: list[Op]) -> Iterator[None]:
         """Have a batch run on the trial's copy, and account for the store's early writes."""
         # Only a function's own use has a store copied that no graph holds.
         is_functions = self._watch.is_function and is_watching()
-        is_isolated = is_functions or id(store) in self._views
-        original, own = self._views_of(store) if is_isolated else (store, store)
-        if own is original:
+        is_isolated = id(store) in self._views or (is_functions and id(store) not in self.created)
+        own = self._views_of(store)[1] if is_isolated else store
+        if not (early := self._early.get(id(own))):
             yield
             return
-        watch, is_early = self._watch, is_functions and id(own) not in self._in_graphs
-        for op in ops:
-            if not isinstance(op, PutOp):
-                self._note_withheld(original, own, op)
-                if is_early:
-                    watch.note_early_read(op)
-        puts = [op for op in ops if isinstance(op, PutOp)]
-        early = [watch.note_early_write(op, value_in(own, path_of(op))) for op in puts if is_early]
+        is_early = is_functions and id(own) not in self._in_graphs
+        for read in (op for op in ops if not isinstance(op, PutOp)):
+            early.note_read(read, is_early=is_early)
         yield
-        self._written.update((id(own), path_of(op)) for op in puts)
-        for write in early:
-            if not watch.is_refill(write):
-                keep_early_write(original, own, write)
-
-    def _note_withheld(self, original: InMemoryStore, own: InMemoryStore, read: Op) -> None:
-        kept = kept_writes(original)
-        for path in [path_of(read)] if isinstance(read, GetOp) else list(kept):
-            write = None if (id(own), path) in self._written else kept.get(path)
-            if write and any(would_show(read, path, value) for value in write.values()):
-                self._watch.withhold(write.first)
+        for put in (op for op in ops if isinstance(op, PutOp)):
+            early.note_write(put, is_early=is_early)
 
     def close(self) -> None:
+        for early in list(self._early.values()):
+            if path := early.first_lacking():
+                self._visibility.fault = (
+                    f"the trial read {'/'.join(path)}, which another one changed before it ran its "
+                    "graph; if every trial needs it, fill the store before the run, or else write "
+                    "it in a node"
+                )
         self._watch.finish()
         self._watch.stores = None
         with self._lock:
@@ -206,6 +197,12 @@ class TrialStores:
 def _run(method: Any, graph: Pregel[Any], /, *args: Any, **kwargs: Any) -> Any:
     stores = _current.get()
     return method(stores.isolated(graph) if stores else graph, *args, **kwargs)
+
+
+def _create(init: Any, store: InMemoryStore, /, *args: Any, **kwargs: Any) -> None:
+    if stores := _current.get():
+        stores.created[id(store)] = store
+    init(store, *args, **kwargs)
 
 
 def _batch(batch: Any, store: InMemoryStore, /, ops: Iterable[Op]) -> Any:
@@ -242,4 +239,5 @@ _GRAPHS = Lease(*(Patch(Pregel, name, _run) for name in _GRAPH_METHODS))
 _THREADS = Lease(*(Patch(InMemorySaver, name, around) for name, around in SAVER_AROUNDS.items()))
 _TWIN_METHODS = ("get_tuple", "list", "delete_thread")
 _TWINS = Lease(*(Patch(InMemorySaver, name, _route_twin) for name in _TWIN_METHODS))
-_BATCHES = Lease(Patch(InMemoryStore, "batch", _batch), Patch(InMemoryStore, "abatch", _abatch))
+_STORE_AROUNDS: dict[str, Any] = {"__init__": _create, "batch": _batch, "abatch": _abatch}
+_BATCHES = Lease(*(Patch(InMemoryStore, name, around) for name, around in _STORE_AROUNDS.items()))
