@@ -74,6 +74,7 @@ class TargetText(BaseModel):
         text: The text, or None if there is none. Other data is written as JSON.
         turn: The turn that it belongs to. The state is read after the last one.
         call: The index in `trace.tool_calls` of the call whose argument it is.
+        edited: Whether it is in that call's `ran_with`, and not in its `args`.
         problem: Why it does not count as produced by the agent, if it does not.
         unreadable: Why it could not be read, if it could not.
     """
@@ -82,6 +83,7 @@ class TargetText(BaseModel):
     text: str | None = None
     turn: int = 0
     call: int | None = Field(None, exclude_if=lambda call: call is None)
+    edited: bool = Field(False, exclude_if=not_)
     problem: str | None = Field(None, exclude_if=not_)
     unreadable: str | None = Field(None, exclude_if=not_)
 

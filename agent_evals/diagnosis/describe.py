@@ -90,6 +90,15 @@ def _argument(trial: Trial, symptom: Symptom, who: str) -> Description:
     return Description("decision", "wrong_argument", lead, detail, f"{lead} {values}", advice)
 
 
+def _edit(trial: Trial, symptom: Symptom, who: str) -> Description:
+    call = trial.record.calls[symptom.call or 0]
+    name = re.sub(r"\[\d+\]", "", symptom.name or "argument")
+    fact = f"{call} runs with {symptom.name} {_quoted(symptom.got)}"
+    advice = f"Fix the middleware or node that edits {call.name}'s {name}: the model had it right."
+    lead = f"{call.name} runs with"
+    return Description("tool", "edited_argument", lead, f"an edited {name}", fact, advice)
+
+
 class _ResultField(NamedTuple):
     tool: str
     field: str
@@ -365,6 +374,7 @@ def _unknown(trial: Trial, symptom: Symptom, who: str) -> Description:
 
 _DESCRIBERS: dict[str, Callable[[Trial, Symptom, str], Description]] = {
     "argument": _argument,
+    "edit": _edit,
     "extra": _extra,
     "missing": _missing,
     "route": _route,

@@ -21,7 +21,7 @@ def locate_symptoms(trial: Trial) -> list[Symptom]:
     found = [placed for symptom in trial.symptoms for placed in _locate(trial, symptom)]
     if any(symptom.what == "crash" for symptom in found):  # a crash explains any undone work
         found = [s for s in found if s.what == "crash" or _did_harm(trial, s)]
-    wrong = {symptom.call for symptom in found if symptom.what == "argument"}
+    wrong = {symptom.call for symptom in found if symptom.what in ("argument", "edit")}
     found = [s for s in found if not (s.what == "extra" and s.call in wrong)]
     # A thumbs-down points at no step, so it must not hide a check that does.
     found.sort(key=lambda symptom: (symptom.check == FEEDBACK, symptom.at))
@@ -40,7 +40,7 @@ def _did_harm(trial: Trial, symptom: Symptom) -> bool:
     trace = trial.result.trace
     if call.failed or symptom.forbidden or trace.status == "step_limit":
         return True
-    if symptom.what == "argument":
+    if symptom.what in ("argument", "edit"):
         return not trial.is_read_only(call.name)
     return trial.record.wrote(symptom.call)
 

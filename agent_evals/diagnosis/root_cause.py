@@ -32,6 +32,8 @@ def _cause_of(trial: Trial, symptom: Symptom) -> Symptom | None:
     """Return the step that led directly to a symptom, if one can be found."""
     if symptom.what == "report":  # whatever went wrong before, the reply could have said so
         return None
+    if symptom.what == "edit":
+        return None
     if symptom.what in ("result", "failed", "effect", "user"):
         return _cause_inside_tool(trial, symptom)
     if symptom.what in ("argument", "extra") and (user := _user_off_goal(trial, symptom)):

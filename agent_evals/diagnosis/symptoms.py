@@ -16,6 +16,7 @@ from agent_evals.metrics.registry import known_metrics
 
 What = Literal[
     "argument",  # a call has a wrong argument
+    "edit",  # the model had an argument right, and the agent's code changed it
     "extra",  # a call should not have been made
     "missing",  # a call was not made
     "route",  # the wrong node or member went on
@@ -130,7 +131,7 @@ def _symptoms_of_score(
         elif more.get("target", ANSWER) != ANSWER:
             _place_at_target(found, str(more["target"]), record, is_missing="missing" in more)
         elif item.call is not None:
-            _place_at_call(found, item.call, record)
+            _place_at_call(found, item.call, record, is_edit="edited" in more)
         elif found.due or (
             "required_tools" in reads and item.expected and isinstance(item.expected, str)
         ):
@@ -166,11 +167,11 @@ def _expected_call(result: Result, item: Evidence, index: int) -> ExpectedCall |
     return None
 
 
-def _place_at_call(found: Symptom, index: int, record: Record) -> None:
+def _place_at_call(found: Symptom, index: int, record: Record, *, is_edit: bool) -> None:
     call = record.calls[index]
     found.at = record.requested_at(index)
     if found.name is not None or (call.status == "invalid" and found.due):
-        found.what = "argument"
+        found.what = "edit" if is_edit else "argument"
     elif found.due and call.failed:
         found.what, found.at = "failed", Moment(found.at.step, RESULT, index)
     else:

@@ -163,7 +163,7 @@ def gaps_of_masks(trace: Trace) -> list[Gap]:
     places += [(each.text, "targets", each.turn, None) for each in trace.targets]
     places += [(pause.value, "pauses", pause.turn, None) for pause in trace.interrupts]
     for call in trace.tool_calls:
-        places.append((call.args, "arguments", call.turn, call.name))
+        places.append(((call.args, call.ran_with), "arguments", call.turn, call.name))
         places.append((call.result, "results", call.turn, call.name))
     return [
         Gap(reason=MASKED, hides=[part], turn=turn, tool=tool)

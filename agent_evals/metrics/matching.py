@@ -48,7 +48,7 @@ class Comparer:
     parts: bool = False  # a mapping may have keys that the expected one does not name
 
     def same(self, expected: Any, got: Any, schema: Schema | None = None) -> bool:
-        return _is_copy(expected, got) or self._fits(expected, got, _root(schema))
+        return _is_copy(expected, got) or self._fits(expected, got, schema_root(schema))
 
     def differences(
         self, expected: Any, got: Any, schema: Schema | None = None
@@ -58,10 +58,10 @@ class Comparer:
         By `schema`, sending an argument's default equals leaving it out.
         """
         if not _is_copy(expected, got):
-            yield from self._compare(expected, got, _root(schema), ())
+            yield from self._compare(expected, got, schema_root(schema), ())
 
     def _compare(
-        self, expected: Any, got: Any, node: "_SchemaNode", path: tuple[str | int, ...]
+        self, expected: Any, got: Any, node: "SchemaNode", path: tuple[str | int, ...]
     ) -> Iterator[WrongArgument]:
         operator, operand = matcher(expected)
         if operator in ("$optional", "$absent") and (got is ABSENT or node.is_unset(got)):
@@ -89,15 +89,15 @@ class Comparer:
         keys = [key for key in expected if key != OTHERS] if allows_others else expected | got
         return [k for k in keys if not _is_copy(expected.get(k, ABSENT), got.get(k, ABSENT))]
 
-    def _fits(self, expected: Any, got: Any, node: "_SchemaNode") -> bool:
+    def _fits(self, expected: Any, got: Any, node: "SchemaNode") -> bool:
         return next(self._compare(expected, got, node, ()), None) is None
 
-    def _same_by_default(self, expected: Any, got: Any, node: "_SchemaNode") -> bool:
+    def _same_by_default(self, expected: Any, got: Any, node: "SchemaNode") -> bool:
         if expected is ABSENT:
             return node.is_unset(got)
         return node.default is not ABSENT and self._fits(expected, node.default, node)
 
-    def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: "_SchemaNode") -> bool:
+    def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: "SchemaNode") -> bool:
         if operator in ("$any", "$absent"):
             return operator == "$any"
         if operator == "$regex":
@@ -136,8 +136,8 @@ def _has_same_types(expected: Any, got: Any) -> bool:
     return all(map(_has_same_types, expected, got)) if kind is list else kind in SCALARS
 
 
-def _root(schema: Schema | None) -> "_SchemaNode":
-    return _SchemaNode(schema or {}, schema or {})
+def schema_root(schema: Schema | None) -> "SchemaNode":
+    return SchemaNode(schema or {}, schema or {})
 
 
 def _equally_long(expected: Any, got: Any) -> bool:
@@ -153,7 +153,7 @@ def identical(left: Any, right: Any) -> bool:
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 
-class _SchemaNode(NamedTuple):
+class SchemaNode(NamedTuple):
     """The part of a tool's schema that describes one value."""
 
     schema: Any
@@ -170,16 +170,16 @@ class _SchemaNode(NamedTuple):
             return value is None and self.optional
         return identical(value, self.default)
 
-    def field(self, key: str) -> "_SchemaNode":
+    def field(self, key: str) -> "SchemaNode":
         for variant in self._variants():
             if key in (properties := variant.get("properties") or {}):
                 required = variant.get("required")
                 optional = not (isinstance(required, list) and key in required)
-                return _SchemaNode(properties[key], self.root, optional)
-        return _SchemaNode({}, self.root)
+                return SchemaNode(properties[key], self.root, optional)
+        return SchemaNode({}, self.root)
 
-    def item(self) -> "_SchemaNode":
-        return _SchemaNode(
+    def item(self) -> "SchemaNode":
+        return SchemaNode(
             next((s["items"] for s in self._variants() if "items" in s), {}), self.root
         )
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from agent_evals.core.case import Case
@@ -15,6 +16,7 @@ from agent_evals.core.trace import Message, Trace
 from agent_evals.core.values import mappings_in, quote
 from agent_evals.metrics.answers.phrases import is_blank
 from agent_evals.metrics.base import BuiltIn, join_reasons, verdict_is_off
+from agent_evals.metrics.edited_calls import own_calls
 from agent_evals.metrics.text.base import TextMetric
 from agent_evals.metrics.toolset import did_you_mean, has_prefix, is_listed, is_misspelling
 
@@ -57,14 +59,17 @@ def calls_naming(target: Target, trace: Trace) -> list[int]:
 
 
 def _arguments(target: Target, trace: Trace) -> list[TargetText]:
-    found = []
+    found, edited = [], own_calls(trace)
     for index, call in enumerate(trace.tool_calls):
         if is_listed(call.name, [str(target.tool)]):
-            text = text_at(call.args, str(target.argument))
+            asked = text_at(call.args, str(target.argument))
+            text = text_at(edited[index].args, str(target.argument)) if index in edited else asked
             awaits_approval = (call.status, trace.status) == ("not_run", "interrupted")
             problem = "its call failed" if call.failed and not awaits_approval else None
-            place = {"turn": call.turn, "call": index}
-            found.append(TargetText(target=str(target), text=text, problem=problem, **place))
+            of_call = partial(TargetText, target=str(target), turn=call.turn, call=index)
+            if text != asked:
+                found.append(of_call(text=asked, problem="it was edited before the tool ran"))
+            found.append(of_call(text=text, problem=problem, edited=text != asked))
     return found
 
 
@@ -74,7 +79,8 @@ def with_text(trace: Trace, target: Target, old: TargetText, text: str) -> Trace
         new = old.model_copy(update={"text": text})
         return trace.model_copy(update={"targets": [new if t == old else t for t in trace.targets]})
     calls = list(trace.tool_calls)
-    calls[old.call] = calls[old.call].model_copy(deep=True)
+    made = own_calls(trace).get(old.call, calls[old.call])
+    calls[old.call] = made.model_copy(update={"ran_with": None}, deep=True)
     holder: Any = calls[old.call].args
     *parents, last = str(target.argument).split(".")
     for key in parents:
@@ -225,6 +231,7 @@ def pointed_into(target: Target, text: TargetText, score: Score) -> Score:
             place: dict[str, object] = {"target": text.target, "turn": text.turn}
             if text.call is not None:
                 place |= {"call": text.call, "argument": target.argument}
+                place |= {"edited": True} if text.edited else {}
             quoted = more.get("sentence", item.got)
             if "start" not in more and isinstance(quoted, str) and quoted:
                 found = re.search(re.escape(quoted), text.text or "", re.IGNORECASE)
@@ -232,6 +239,7 @@ def pointed_into(target: Target, text: TargetText, score: Score) -> Score:
             item = item.model_copy(update=place)
         evidence.append(item)
     label = text.target if text.call is None else f"call {text.call + 1} {text.target}"
+    label += " as edited" if text.edited else ""
     reason = score.reason if score.status == "skipped" else f"{label}: {score.reason}"
     return score.model_copy(update={"reason": reason, "evidence": evidence})
 

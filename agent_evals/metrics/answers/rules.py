@@ -22,6 +22,7 @@ from agent_evals.core.members import TOP
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
+from agent_evals.core.trace import ToolCall
 from agent_evals.core.values import clip, count, plain
 from agent_evals.metrics.answers.checks import answer_json
 from agent_evals.metrics.answers.phrases import unescapings
@@ -37,6 +38,7 @@ from agent_evals.metrics.behaviour.required_tools import (
     refuse_misspelt_tool,
     why_tool_is_in_doubt,
 )
+from agent_evals.metrics.edited_calls import ReadsEdits, own_calls, revised
 from agent_evals.metrics.toolset import UsesToolset, is_glob
 from agent_evals.runtime.threads import call
 
@@ -149,11 +151,12 @@ def _checked(rules: list[str]) -> list[str]:
     return rules
 
 
-class Rules(Share, UsesToolset):
+class Rules(Share, UsesToolset, ReadsEdits):
     """The share of the expressions in `expected.rules` that are true.
 
     A rule is written in CEL (Common Expression Language). It can read `output`, `unescaped`,
-    `json`, `tool_calls`, `contexts`, `input`, `context` and `metadata`.
+    `json`, `tool_calls`, `contexts`, `input`, `context` and `metadata`. If the agent edited a
+    call, a rule must hold both for the model's request and for what the tool ran with.
 
     Attributes:
         target: What to read in place of the answer, such as `{"file": "/report.md"}`.
@@ -202,13 +205,21 @@ class Rules(Share, UsesToolset):
         uses = [found for rule in rules for found in _uses_of_agent(rule)]
         if uses and not shows_members(sample.trace):
             return Score.error(NO_MEMBERS)
-        score: Score = await call(_apply, rules, _variables(sample))
+        calls = sample.trace.tool_calls
+        views = [_variables(sample, calls)]
+        if any("arguments" in _parts_in(rule) for rule in rules) and (
+            edited := own_calls(sample.trace)
+        ):
+            views.append(_variables(sample, [edited.get(j, made) for j, made in enumerate(calls)]))
+        score: Score = await call(_apply, rules, views)
         known = known_agents(sample.trace)
         if unseen := [name for name in uses if name and name not in known]:
             score.details = {UNSEEN_AGENTS: unseen}
         doubt = why_tool_is_in_doubt(self._forbidden_in(sample.case), sample, self._toolset)
         is_broken = score.evidence and self.threshold == 1
-        return Score.error(doubt) if doubt and not is_broken else score
+        if doubt and not is_broken:
+            return Score.error(doubt)
+        return revised(score) if views[1:] and score.evidence else score
 
 
 def _uses_of_agent(rule: str) -> list[str]:
@@ -233,7 +244,7 @@ def _irrelevant_once_broken(rule: str) -> set[Part]:
     return {"calls"} if min(depths, default=0) >= 0 else set()
 
 
-def _variables(sample: Sample) -> dict[str, Any]:
+def _variables(sample: Sample, calls: list[ToolCall]) -> dict[str, Any]:
     case, trace = sample.case, sample.trace
     inputs = [*case.stimulus()[0], *(m.content for m in trace.messages if m.simulated)]
     fields = {"name", "args", "status", "result", "step", "turn"}
@@ -245,7 +256,7 @@ def _variables(sample: Sample) -> dict[str, Any]:
         "tool_calls": [
             made.model_dump(include=fields - {"args"} if incomplete & {None, made.name} else fields)
             | {"agent": made.agent or top}
-            for made in trace.tool_calls
+            for made in calls
         ],
         "contexts": [passage.text for passage in trace.contexts],
         "input": inputs[-1] if inputs else None,
@@ -257,16 +268,19 @@ def _variables(sample: Sample) -> dict[str, Any]:
     return dict(plain(variables))
 
 
-def _apply(rules: list[str], variables: dict[str, Any]) -> Score:
+def _apply(rules: list[str], views: list[dict[str, Any]]) -> Score:
     broken: dict[str, str] = {}
     faults = []
     for rule in rules:
-        given = {name: variables[name] for name in _names_in(rule) if name in variables}
-        reply = _evaluate(rule, given)
-        if reply.get("value") is True:
+        for variables in views:
+            given = {name: variables[name] for name in _names_in(rule) if name in variables}
+            if (reply := _evaluate(rule, given)).get("value") is not True:
+                break
+        else:
             continue
         if reply.get("value") is False:
-            broken[rule] = f"broke the rule {rule}"
+            when = "" if variables is views[0] else " with a call as edited"
+            broken[rule] = f"broke the rule {rule}{when}"
         elif "json" in _names_in(rule) and "json" not in given:
             broken[rule] = f"broke the rule {rule}: the answer is not JSON"
         elif reply.get("error") in ("KeyError", "IndexError"):

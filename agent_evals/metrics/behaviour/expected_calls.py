@@ -4,22 +4,23 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain, islice
 from typing import Any
 
 from agent_evals.core.case import Case, ExpectedCall
-from agent_evals.core.matchers import OTHERS, is_number, matcher
+from agent_evals.core.matchers import OTHERS, has_matcher, is_number, matcher
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence
 from agent_evals.core.trace import Status, ToolCall, Trace, delegated_to
 from agent_evals.core.values import signature
-from agent_evals.language.normalize import StringRule, normalise
+from agent_evals.language.normalize import normalise
 from agent_evals.language.words import terms
 from agent_evals.metrics.base import Share, call_evidence
 from agent_evals.metrics.behaviour.members import MemberMetric, runs_of
-from agent_evals.metrics.matching import Comparer, WrongArgument
+from agent_evals.metrics.edited_calls import EditedCall, edited_calls
+from agent_evals.metrics.matching import Comparer, WrongArgument, identical
 from agent_evals.metrics.pairing import Pairs, Weight, best_pairs, by_key, left_over, most_pairs
 from agent_evals.metrics.toolset import UsesReadOnly, is_listed
 from agent_evals.traces.handoffs import subagent_of
@@ -150,6 +151,26 @@ class CallComparer:
     agents: Sequence[str] = ()  # the agents that the case expects to work
     _runs: dict[str, set[int]] = field(default_factory=dict)  # by agent
     _differences: dict[tuple[int, int], list[WrongArgument]] = field(default_factory=dict)
+    has_read_an_edit: bool = False
+
+    @cached_property
+    def edits(self) -> dict[int, EditedCall]:
+        return edited_calls(self.trace)
+
+    def arguments(self, wanted: int, made: int) -> dict[str, Any] | str:
+        """Return the arguments of a call that an expected one is compared with.
+
+        A person's edit counts only if the case expects just that. A matcher could be met by the
+        case's own `resume`, whatever the model asked for.
+        """
+        call, due = self.trace.tool_calls[made], self.expected[wanted].args
+        if call.ran_with is None or due is None or not (edit := self.edits.get(made)):
+            return call.args
+        schema = self.trace.tools.get(call.name)
+        is_expected = not has_matcher(due) and self.values.same(due, edit.ran, schema)
+        args = edit.ran if is_expected else edit.own
+        self.has_read_an_edit |= not identical(args, call.args)
+        return args
 
     def needless_wrappers(self) -> set[str]:
         """Return the user's tools that ran only members of which the case expects nothing."""
@@ -172,7 +193,8 @@ class CallComparer:
         has_place = expected.node is not None or expected.agent is not None
         if name != call.name or (has_place and not self.is_in_place(wanted, made)):
             return False
-        return args is None or self.values.same(args, call.args, self.trace.tools.get(name))
+        sent = call.args if call.ran_with is None else self.arguments(wanted, made)
+        return args is None or self.values.same(args, sent, self.trace.tools.get(name))
 
     def is_in_place(self, wanted: int, made: int) -> bool:
         """Return whether the expected agent made the call, in the expected node or inside it."""
@@ -206,7 +228,7 @@ class CallComparer:
             return []
         if (wanted, made) not in self._differences:
             found = self.values.differences(
-                expected.args, call.args, self.trace.tools.get(call.name)
+                expected.args, self.arguments(wanted, made), self.trace.tools.get(call.name)
             )
             self._differences[wanted, made] = list(found)
         return self._differences[wanted, made]
@@ -216,7 +238,7 @@ class CallComparer:
         wrong = {difference.path[:1] for difference in self.differences(wanted, made)}
         if not wrong or () in wrong:
             return float(not wrong)
-        sent = self.trace.tool_calls[made].args
+        sent = self.arguments(wanted, made)
         due = {
             (name,)
             for name, value in (self.expected[wanted].args or {}).items()
@@ -256,12 +278,12 @@ class CallComparer:
 
     def could_fit(self, made: Iterable[int]) -> Callable[[int], Sequence[int]]:
         """Return a function that narrows these calls down to those that may fit an expected one."""
-        index = cache(lambda: CallIndex(self.trace, made, self.values.strings))
+        index = cache(lambda: CallIndex(self, made))
         return lambda wanted: index().could_fit(self.expected[wanted])
 
     def _greedy_pairs(self, rows: Sequence[int], columns: Sequence[int], weight: Weight) -> Pairs:
         """Pair very many wrong calls quickly, each with the best of a few that share a value."""
-        index = CallIndex(self.trace, columns, self.values.strings)
+        index = CallIndex(self, columns)
         free, pairs = dict.fromkeys(columns), []
         for row in rows:
             alike = [j for calls in index.alike(self.expected[row]) for j in calls[:4] if j in free]
@@ -272,13 +294,19 @@ class CallComparer:
         return pairs
 
     def wrong_arguments(self, wanted: int, made: int) -> list[Evidence]:
-        where = f"call {made + 1} {self.trace.tool_calls[made].name}"
-        return [
-            call_evidence(
-                self.trace, made, f"{where}: {found}", expected_call=wanted, **found.facts()
-            )
-            for found in self.differences(wanted, made)
-        ]
+        """Return the differences. One is `edited` if the model had that argument right."""
+        call, evidence = self.trace.tool_calls[made], []
+        is_edited = not identical(self.arguments(wanted, made), call.args)
+        where = f"call {made + 1} {call.name}{' as edited' if is_edited else ''}"
+        due, schema = self.expected[wanted].args, self.trace.tools.get(call.name)
+        in_request = self.values.differences(due, call.args, schema) if is_edited else ()
+        asked_wrongly = {found.path[:1] for found in in_request}
+        for found in self.differences(wanted, made):
+            facts = found.facts() | {"expected_call": wanted}
+            if is_edited and found.path[:1] not in asked_wrongly:
+                facts["edited"] = True
+            evidence.append(call_evidence(self.trace, made, f"{where}: {found}", **facts))
+        return evidence
 
 
 def never_made(expected: list[ExpectedCall], index: int) -> Evidence:
@@ -293,16 +321,21 @@ def never_made(expected: list[ExpectedCall], index: int) -> Evidence:
 class CallIndex:
     """An index of a trace's calls by tool, and by each plain value in their arguments."""
 
-    def __init__(self, trace: Trace, calls: Iterable[int], strings: StringRule) -> None:
-        self._strings, self._trace = strings, trace
+    def __init__(self, comparer: CallComparer, calls: Iterable[int]) -> None:
+        self._strings, self._trace = comparer.values.strings, comparer.trace
         self._of_tool: dict[str, list[int]] = defaultdict(list)
         self._with: dict[tuple[str, Path, Hashable], list[int]] = defaultdict(list)
         self._having: dict[tuple[str, Path], set[int]] = defaultdict(set)
         self._lacking: dict[tuple[str, Path], list[int]] = {}
+        self._by_person: dict[str, list[int]] = defaultdict(list)  # either of two values may fit
         for index in calls:
-            call = trace.tool_calls[index]
+            call = self._trace.tool_calls[index]
             self._of_tool[call.name].append(index)
-            for path, value in self._values(call.args, ()):
+            edit = None if call.ran_with is None else comparer.edits.get(index)
+            if edit and edit.own != edit.ran:
+                self._by_person[call.name].append(index)
+                continue
+            for path, value in self._values(edit.own if edit else call.args, ()):
                 self._with[call.name, path, value].append(index)
                 self._having[call.name, path].add(index)
 
@@ -323,7 +356,7 @@ class CallIndex:
 
     def _without(self, tool: str, path: Path) -> list[int]:
         if tool not in self._trace.tools:
-            return []
+            return self._by_person[tool]
         if (tool, path) not in self._lacking:
             having = self._having[tool, path]
             self._lacking[tool, path] = [i for i in self._of_tool[tool] if i not in having]

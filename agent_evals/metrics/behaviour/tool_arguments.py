@@ -19,6 +19,7 @@ from agent_evals.metrics.behaviour.expected_calls import (
     ExpectedCallsMetric,
     never_made,
 )
+from agent_evals.metrics.edited_calls import ReadsEdits, revised
 from agent_evals.metrics.matching import Comparer, ListRule
 from agent_evals.traces.schemas import Schema, violations
 
@@ -41,7 +42,7 @@ def schema_faults(call: ToolCall, tools: dict[str, Schema]) -> list[tuple[str | 
     return faults
 
 
-class ArgumentCorrectness(ExpectedCallsMetric):
+class ArgumentCorrectness(ExpectedCallsMetric, ReadsEdits):
     """The share of the arguments in `expected.tool_calls` that the agent got right.
 
     If no call is expected, it is the share of the agent's calls that fit their tool's schema.
@@ -84,12 +85,13 @@ class ArgumentCorrectness(ExpectedCallsMetric):
                 evidence += _schema_evidence(trace, paired[i])
             else:
                 evidence += calls.wrong_arguments(i, paired[i])
-        return Score(
+        score = Score(
             value=sum(share(i, j) for i, j in paired.items()) / len(wanted),
             reason=join_reasons(e.text for e in evidence)
             or f"every argument is right in {count(len(wanted), 'expected call')}",
             evidence=evidence,
         )
+        return revised(score) if calls.has_read_an_edit else score
 
     def _is_checked(self, tool: str, sample: Sample) -> bool:
         """Return whether calls of a tool are held against its schema when none is expected."""

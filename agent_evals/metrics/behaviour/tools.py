@@ -23,6 +23,7 @@ from agent_evals.metrics.behaviour.expected_calls import (
     ExpectedCallsMetric,
     never_made,
 )
+from agent_evals.metrics.edited_calls import ReadsEdits, revised
 from agent_evals.metrics.matching import Comparer, ListRule
 from agent_evals.metrics.pairing import Mode, Pairs, agreement, by_step, left_over, ordered_pairs
 from agent_evals.metrics.toolset import Toolset, is_misspelling
@@ -70,7 +71,9 @@ class _ToolMetric(ExpectedCallsMetric):
 
         def compare(trace: Trace) -> Score:
             calls = CallComparer(expected, trace, values, due.status, due.agents or ())
-            return self._compare(calls, wanted, made)
+            score = self._compare(calls, wanted, made)
+            is_revised = calls.has_read_an_edit and isinstance(self, ReadsEdits)
+            return revised(score) if is_revised else score
 
         score, worst = compare(trace), _with_uncertain_handoffs_as_calls(trace)
         lowest = score if worst is trace else compare(worst)
@@ -281,7 +284,7 @@ class ToolEfficiency(_ToolMetric):
         )
 
 
-class ToolCorrectness(_ToolMetric):
+class ToolCorrectness(_ToolMetric, ReadsEdits):
     """Whether the agent made the calls in `expected.tool_calls`, with the right arguments (F1).
 
     A call that failed meets an expectation only if it was expected to fail.
@@ -420,10 +423,13 @@ def without_harmless_calls(sample: Sample, toolset: Toolset) -> Sample:
     calls = CallComparer(expected, trace, Comparer(), agents=case.expected.agents or ())
     wanted, made = metric._wanted(sample), metric._made(trace)
     pairs = calls.closest(wanted, made)
-    kept = sorted([*(j for _, j in pairs), *metric._extra(calls, left_over(made, pairs, 1))])
+    kept = {j: trace.tool_calls[j] for j in metric._extra(calls, left_over(made, pairs, 1))}
+    for i, j in pairs:
+        compared = {"args": calls.arguments(i, j), "ran_with": None}
+        kept[j] = trace.tool_calls[j].model_copy(update=compared)
     due = case.expected.model_copy(update={"tool_calls": [expected[i] for i in wanted]})
     return replace(
         sample,
         case=case.model_copy(update={"expected": due}),
-        trace=trace.model_copy(update={"tool_calls": [trace.tool_calls[j] for j in kept]}),
+        trace=trace.model_copy(update={"tool_calls": [kept[j] for j in sorted(kept)]}),
     )

@@ -34,6 +34,7 @@ from agent_evals.metrics.behaviour.members import (
     shows_members,
 )
 from agent_evals.metrics.behaviour.tools import describe_failure
+from agent_evals.metrics.edited_calls import ReadsEdits, revised
 from agent_evals.metrics.matching import ABSENT, Comparer
 from agent_evals.metrics.pairing import Mode, agreement, best_pairs, by_step, ordered_pairs
 from agent_evals.metrics.toolset import is_listed
@@ -101,7 +102,7 @@ class Steps(Count, MemberMetric):
         return Score(value=value, passed=value <= limit, reason=reason, evidence=evidence)
 
 
-class ErrorRecovery(Share, MemberMetric):
+class ErrorRecovery(Share, MemberMetric, ReadsEdits):
     """The share of failed tool calls that the agent made up for with a later call.
 
     A case in which no call failed is skipped.
@@ -128,11 +129,11 @@ class ErrorRecovery(Share, MemberMetric):
         failed = [j for j in own if calls[j].status in ("error", "invalid")]
         if not failed:
             return Score.skipped("no call failed")
-        recoveries = _Recoveries(sample.case.expected.tool_calls or [], trace).of
+        recoveries = _Recoveries(sample.case.expected.tool_calls or [], trace)
 
         def recovered_in(group: list[int]) -> list[int]:
             # For the best pairing, each failure needs no more recoveries than there are failures.
-            found = {bad: set(islice(recoveries(bad), len(group))) for bad in group}
+            found = {bad: set(islice(recoveries.of(bad), len(group))) for bad in group}
             columns = sorted(set().union(*found.values()))
             return [bad for bad, _ in best_pairs(group, columns, lambda i, j: j in found[i])]
 
@@ -146,13 +147,14 @@ class ErrorRecovery(Share, MemberMetric):
             for j in failed
             if j not in recovered
         ]
-        return Score(
+        score = Score(
             value=len(recovered) / len(failed),
             reason=join_reasons(e.text for e in evidence)
             or f"made good {count(len(failed), 'failed call')}",
             evidence=evidence,
             details={"failed": len(failed), "recovered": len(recovered)},
         )
+        return revised(score) if recoveries.calls.has_read_an_edit else score
 
 
 class _Recoveries:
@@ -161,7 +163,7 @@ class _Recoveries:
     def __init__(self, expected: list[ExpectedCall], trace: Trace) -> None:
         self._trace, self._steps = trace, trace.call_steps()
         distinct = list({digest(call.model_dump()): call for call in expected}.values())
-        calls = CallComparer(distinct, trace, Comparer())
+        self.calls = calls = CallComparer(distinct, trace, Comparer())
         near = calls.could_fit(range(len(trace.tool_calls)))
         self._due = {call.name for call in distinct}
         # For each call, and each expectation that it fits: the successes that fit that one.
