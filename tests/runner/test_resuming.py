@@ -306,6 +306,23 @@ class Limits:
     letters: int
 
 
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"repeats": 2}, r": `repeats` was 1\. "),
+        ({"read_only": ["get"], "concurrency": 1}, r": `read_only` was \[\]\. "),
+        ({"replay": {"dir": "tapes", "mode": "record"}}, r": `replay` was null\. "),
+        ({"metrics": [{"exact_match": {"strings": "loose"}}]}, r": `exact_match` differs\. "),
+        ({"metrics": ["steps"]}, r": `steps` differs\. "),
+    ],
+)
+def test_a_refusal_names_what_changed(change, named):
+    write({"agent.py": "def agent(text):\n    return 'right'\n"})
+    evaluate("agent.py:agent", CASES, out="run")
+    with pytest.raises(UsageError, match=f"since it began{named}"):
+        evaluate("agent.py:agent", CASES, out="run", resume=True, **change)
+
+
 def test_a_stricter_metric_does_not_keep_the_old_pass():
     def check(limits):
         return lambda sample: Score(

@@ -3,7 +3,7 @@
 import re
 import subprocess
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -24,10 +24,10 @@ from agent_evals.core.errors import UsageError, refuse_newer, unknown
 from agent_evals.core.models import validated
 from agent_evals.core.score import Result
 from agent_evals.core.trace import Diagram
-from agent_evals.core.values import plain
+from agent_evals.core.values import plain, quote
 from agent_evals.files.disk import read_json
 from agent_evals.runner.loading.agents import AgentSpec
-from agent_evals.runner.options import DEFAULT_MAX_REPEATS
+from agent_evals.runner.options import DEFAULT_MAX_REPEATS, OPTIONS
 from agent_evals.runner.settings import Settings
 from agent_evals.runner.storage.baselines import read_baseline
 from agent_evals.runner.storage.results import ResultIndex
@@ -132,19 +132,39 @@ class Header(BaseModel):
             tally.max_repeats = self.suite["max_repeats"] or DEFAULT_MAX_REPEATS
         return tally
 
-    def check_identity(self, identity: dict[str, str], folder: Path) -> None:
-        """Refuse to resume this run if any of these digests differs from its own."""
+    def check_identity(
+        self, identity: dict[str, str], folder: Path, now: "Header | None" = None
+    ) -> None:
+        """Refuse to resume this run if any of these digests differs from its own.
+
+        With the header that they are of, the refusal names the settings and metrics that differ.
+        """
         if changed := [key for key, value in identity.items() if self.identity.get(key) != value]:
             unsure = [n for n, m in self.metrics.items() if m.fingerprint.startswith(UNVERSIONED)]
             hint = f". {unsure[0]} needs `@metric(version=1)` from the start" if unsure else ""
+            which = ", ".join(self._differences(now, changed)) if now else ""
             raise UsageError(
-                f"cannot resume {folder}: the suite's {' and '.join(changed)} changed "
-                f"since it began. Start a new run, or undo the change{hint}"
+                f"cannot resume {folder}: the suite's {' and '.join(changed)} changed since it "
+                f"began{which and ': '}{which}. Start a new run, or undo the change{hint}"
             )
+
+    def _differences(self, now: "Header", changed: list[str]) -> Iterator[str]:
+        """Yield what is behind the changed digests. It quotes only stored values, being masked."""
+        fixed = [name for name in Settings.model_fields if OPTIONS[name].fixed_on_resume]
+        behind = {"settings": fixed, "scenario": ["replay"]}
+        for name in (name for key in changed for name in behind.get(key, ())):
+            if self.suite.get(name) != now.suite.get(name):
+                yield f"`{name}` was {quote(self.suite.get(name))}"
+        if "scenario" in changed:
+            for name in ("world", "user_model"):
+                if getattr(self.origins, name) != getattr(now.origins, name):
+                    yield f"`{name}` differs"
+        old, new = ({n: m.fingerprint for n, m in each.metrics.items()} for each in (self, now))
+        yield from (f"`{name}` differs" for name in old | new if old.get(name) != new.get(name))
 
     def resume_from(self, earlier: "Header", folder: Path) -> None:
         """Continue an earlier run, or refuse if its results would not belong to this one."""
-        earlier.check_identity(self.identity, folder)
+        earlier.check_identity(self.identity, folder, self)
         if earlier.shard != self.shard:
             raise UsageError(f"cannot resume {folder}: it holds another shard")
         if earlier.rerun_of != self.rerun_of:
