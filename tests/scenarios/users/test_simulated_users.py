@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import TypedDict
 
 import pytest
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langgraph.types import interrupt
 
 from agent_evals import UsageError, capture, evaluate, rescore
@@ -332,6 +334,41 @@ IN_TIME = {"must_include": "cancelled", "max_steps": 3}
 def test_talk_after_the_job_fails_no_agent_but_stalling_does(replies, expected, verdict):
     user = played_by("def user(case, messages): return 'Nice weather.'")
     assert result_of(scripted(*replies), {"user": user, "expected": expected}).verdict == verdict
+
+
+def spending(*turns):
+    """Make one request for each (model, tokens) of a turn, and those of the last from then on."""
+
+    def node(state):
+        turn = sum(message.type == "human" for message in state["messages"]) - 1
+        for model, tokens in turns[min(turn, len(turns) - 1)]:
+            used = {"input_tokens": tokens, "output_tokens": 0, "total_tokens": tokens}
+            text = DONE if turn == 1 else CHATS if turn else ASKS
+            reply = AIMessage(text, usage_metadata=used, response_metadata={"model_name": model})
+            said = GenericFakeChatModel(messages=iter([reply])).invoke("Go")
+        return {"messages": [said]}
+
+    return line(node)
+
+
+@pytest.mark.parametrize("metric", ["tokens", "cost"])
+@pytest.mark.parametrize(
+    ("turns", "verdict"),
+    [
+        ([[("a", 40)], [("a", 60)], [("a", 30)]], "unscored"),
+        ([[("a", 40)], [("a", 20), ("a", 40)], [("a", 1), ("a", 1)]], "unscored"),
+        ([[("a", 40)], [("a", 61)], [("a", 30)]], "fail"),
+        ([[("a", 40)], [("a", 30), ("a", 31)], [("a", 1)]], "fail"),
+        ([[("a", 40)], [("a", 61)], [("b", 30), ("a", 30)]], "fail"),
+        ([[("a", 10)]], "pass"),
+    ],
+)
+def test_what_small_talk_spent_fails_no_agent(metric, turns, verdict):
+    prices = dict.fromkeys("ab", {"input": 1_000_000, "output": 0})
+    limit = {"threshold": 100} | ({"prices": prices} if metric == "cost" else {})
+    user = played_by("def user(case, messages): return 'Nice weather.'")
+    case = {"user": user, "expected": {"must_include": "cancelled"}}
+    assert result_of(spending(*turns), case, [{metric: limit}]).verdict == verdict
 
 
 def test_a_user_that_ends_as_its_author_wrote_excuses_nothing():
