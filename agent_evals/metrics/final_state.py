@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from decimal import Decimal
 from functools import partial
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ from agent_evals.core.values import count, quote
 from agent_evals.files.disk import parse_json
 from agent_evals.metrics.base import Share, call_evidence, call_label, join_reasons
 from agent_evals.metrics.edited_calls import own_calls
+from agent_evals.metrics.exact_numbers import exact_number, with_exact_numbers
 from agent_evals.metrics.matching import ABSENT, Comparer, ListRule, WrongArgument, identical
 from agent_evals.metrics.pairing import best_pairs, left_over
 from agent_evals.metrics.toolset import UsesToolset
@@ -281,7 +283,13 @@ def paths_overlap(one: Sequence[str | int], other: Sequence[str | int]) -> bool:
 class _ColumnComparer(Comparer):
     """A comparer for database values: "9.90" is 9.9, true is 1, and timestamps are moments."""
 
+    def _compare(self, expected: Any, got: Any, node: Any, path: Keys) -> Iterator[WrongArgument]:
+        # As a part of a mapping, `{}` would check nothing.
+        return super()._compare({"$literal": {}} if expected == {} else expected, got, node, path)
+
     def _leaf_fits(self, operator: str | None, operand: Any, got: Any, node: Any) -> bool:
+        if operator == "$approx" and isinstance(got, str) and _DECIMAL.fullmatch(got):
+            got = float(got) if exact_number(Decimal(got)) == got else got  # too long for a float
         if operator is None and isinstance(operand, bool) and type(got) is int:
             return operand == got  # SQLite and MySQL have no booleans
         if operator is None and type(got) is float and type(operand) in (int, float):
@@ -304,7 +312,7 @@ class _WorldComparer(_ColumnComparer):
         is_text = operator in (None, "$literal") and isinstance(operand, str)
         if is_text and isinstance(got, dict | list):
             with suppress(ValueError):
-                return identical(parse_json(operand), got)
+                return identical(with_exact_numbers(parse_json(operand), operand), got)
         return super()._leaf_fits(operator, operand, got, node)
 
 
@@ -346,8 +354,6 @@ def unmet_values(
         if wanted == {} and found.emptied:  # its content was not stored
             yield WrongArgument(keys, wanted, _NOT_EMPTY)
             continue
-        if wanted == {}:  # as a part of a mapping, it would check nothing
-            wanted = {"$literal": {}}
         for key in reversed(keys[len(found.steps) :]):
             wanted = {key: wanted}
         for difference in comparer.differences(wanted, ABSENT if found.absent else found.value):
@@ -387,7 +393,7 @@ class SideEffects:
         elif isinstance(operand, list) and operator in (None, "$unordered"):
             if isinstance(old, list) and isinstance(new, list):
                 yield from self._in_items(operand, old, new, keys, self.is_ordered and not operator)
-        elif expected == {} and keys and type(keys[-1]) is str and not self._comparable(new, keys):
+        elif expected == {} and keys and not self._comparable(new, keys):
             return  # items were removed from a mapping that is to be empty
         elif expected is ABSENT or (operator is None and isinstance(expected, dict)):
             yield from self._in_parts(expected, old, new, keys)

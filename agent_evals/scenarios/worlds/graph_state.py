@@ -16,7 +16,7 @@ from agent_evals.core.matchers import OTHERS, matcher
 from agent_evals.core.targets import Target, read_from_state
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import plain
-from agent_evals.metrics.matching import Comparer
+from agent_evals.metrics.final_state import FinalState
 from agent_evals.metrics.targets import mistake_in
 from agent_evals.runtime.threads import call
 from agent_evals.scenarios.worlds.sharing import SharedResource
@@ -118,7 +118,7 @@ class GraphStateFixture(Fixture):
             before = await _items(store, [*stage.case.given.store, *expected])
         stage.exits.push_async_callback(_restore, store, before)
         shared.watch(stage, stage.exits)
-        given, comparer = stage.case.given.store, Comparer(parts=True)
+        given, comparer = stage.case.given.store, FinalState().comparer()
         seeded = {name: held | given.get(name, {}) for name, held in before.items()}
         is_met = meets_expectation(expected, _store_snapshot(seeded, expected), comparer)
         if is_met and not meets_expectation(expected, _store_snapshot(given, expected), comparer):

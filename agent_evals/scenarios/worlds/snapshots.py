@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import SchemaSerializer, from_json
 
 from agent_evals.core.changes import Change, Found, Keys, key_text
+from agent_evals.metrics.exact_numbers import exact_number
 from agent_evals.metrics.final_state import named_values, needs_content, unmet_values
 from agent_evals.metrics.matching import ABSENT, Comparer, identical
 
@@ -40,12 +41,7 @@ def _with_numbers(value: Any) -> Any:
         return {key: _with_numbers(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_with_numbers, value))
-    if not isinstance(value, Decimal) or not value.is_finite():
-        return value
-    if Decimal(repr(float(value))) == value:
-        return float(value)
-    # A float would round it, and hide a change in its last digits.
-    return int(value) if value == int(value) else f"{value:f}".rstrip("0")
+    return exact_number(value) if isinstance(value, Decimal) and value.is_finite() else value
 
 
 def _convert_database_type(value: Any) -> Any:

@@ -16,6 +16,7 @@ from agent_evals.core.changes import key_text
 from agent_evals.core.errors import unknown
 from agent_evals.core.values import compact
 from agent_evals.files.disk import check_depth
+from agent_evals.metrics.exact_numbers import with_exact_numbers
 
 _TABLES = "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
 _SHADOW_TABLES = "SELECT name FROM pragma_table_list WHERE type = 'shadow'"
@@ -138,7 +139,7 @@ def _parsed(value: Any) -> Any:
         with suppress(ValueError):
             data = jiter.from_json(value.encode(), allow_inf_nan=False, catch_duplicate_keys=True)
             check_depth(data)
-            return data
+            return with_exact_numbers(data, value)
     return value
 
 

@@ -244,3 +244,53 @@ def test_a_json_column_that_is_to_be_emptied(cart, verdict):
         rows={"users": {"kim": {"cart": {"tea": 1}}}},
     )
     assert result.verdict == verdict
+
+
+@pytest.mark.parametrize("lists", ["ordered", "unordered"])
+@pytest.mark.parametrize(
+    ("before", "after", "wanted", "verdict"),
+    [
+        ([], [{}], [{}], "pass"),
+        ([], [{"tea": 1}], [{}], "fail"),
+        ([], [{"tea": 1}], [{"$any": True}], "pass"),
+        ([{"id": 1, "cart": {"tea": 1}}], [{"id": 1, "cart": {}}], [{"cart": {}}], "pass"),
+        ([{"cart": {"tea": 1}}], [{"cart": {"tea": 1}}], [{"cart": {}}], "fail"),
+        ([{"tea": 1}], [{}], [{}], "pass"),
+        ([], [{"tea": 1}], {"$unordered": [{}]}, "fail"),
+        ({"tea": 1}, {"tea": 1}, {"$any_of": [{}, None]}, "fail"),
+        ({"tea": 1}, {}, {"$any_of": [{}, None]}, "pass"),
+    ],
+)
+def test_a_mapping_is_to_be_empty_at_any_depth(before, after, wanted, verdict, lists):
+    assert ending({"v": before}, {"v": after}, {"v": wanted}, lists=lists).verdict == verdict
+
+
+LONG, OTHER = "1.000000000000000001", "1.000000000000000002"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "wanted", "verdict"),
+    [
+        (LONG, OTHER, None, "fail"),
+        ("1", LONG, None, "fail"),
+        ("12345678901234567.1", "12345678901234567.2", None, "fail"),
+        ("1e-400", "2e-400", None, "fail"),
+        ("1e999999999", "2e999999999", None, "fail"),
+        (LONG, LONG + "0", None, "pass"),
+        ("0.1", "0.10000000000000001", None, "pass"),  # one float, as C prints it
+        ("0", "0.30000000000000004", {"n": 0.3}, "pass"),
+        ("0", LONG, {"n": LONG}, "pass"),
+        ("0", LONG, {"n": OTHER}, "fail"),
+        ("0", LONG, {"n": {"$approx": [1, 0.01]}}, "pass"),
+        ("0", '"1.5"', {"n": {"$approx": [1.5, 0.01]}}, "fail"),
+        ("0", LONG, f'{{"n": {LONG}}}', "pass"),
+        ("0", LONG, f'{{"n": {OTHER}}}', "fail"),
+    ],
+)
+def test_a_json_column_keeps_every_digit(before, after, wanted, verdict):
+    result = on_sqlite(
+        f"CREATE TABLE t (data TEXT); INSERT INTO t VALUES ('{{\"n\": {before}}}')",
+        f"UPDATE t SET data = '{{\"n\": {after}}}'",
+        expected={} if wanted is None else {"t": {"1": {"data": wanted}}},
+    )
+    assert result.verdict == verdict

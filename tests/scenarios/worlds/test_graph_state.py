@@ -137,7 +137,8 @@ def test_an_agent_that_a_world_brings_is_seeded_or_the_case_is_unscored():
 def test_a_graph_from_a_projects_factory():
     write_project("def graph(config):\n    return saying('Hi.')")
     given = {"state": {"messages": ["Earlier."]}, "store": {"a": {"k": {"n": 1}}}}
-    expected = {"state": {"messages": [{"content": "Earlier."}, {}, {}]}, "store": given["store"]}
+    said = [{"content": "Earlier."}, {"content": "Hi"}, {"content": "Hi."}]
+    expected = {"state": {"messages": said}, "store": given["store"]}
     case = {"input": "Hi", "given": given, "expected": expected}
     assert result_of("langgraph.json:app", case).verdict == "pass"
 

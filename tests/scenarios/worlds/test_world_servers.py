@@ -21,11 +21,30 @@ from postgres_server import postgres
 pytestmark = pytest.mark.slow
 
 
-def test_the_manuals_postgresql_world(monkeypatch):
-    manual = {}
-    page = (ROOT / "docs/worlds.md").read_text()
-    exec(re.search(r"## PostgreSQL.*?```python\n(.*?)```", page, re.S)[1], manual)
+@pytest.fixture
+def manual():
+    names, page = {}, (ROOT / "docs/worlds.md").read_text()
+    exec(re.search(r"## PostgreSQL.*?```python\n(.*?)```", page, re.S)[1], names)
+    return names
 
+
+def test_the_manuals_postgresql_world_keeps_every_digit_of_json(manual, monkeypatch):
+    def agent(number, context):
+        with psycopg.connect(context["db"]) as db:
+            db.execute("UPDATE orders SET more = %s", [f"[{number}]"])
+        return "Done."
+
+    with postgres() as url, psycopg.connect(url, autocommit=True) as admin:
+        monkeypatch.setenv("TEST_POSTGRES", url)
+        admin.execute("CREATE DATABASE shop")
+        with psycopg.connect(url, dbname="shop") as db:
+            db.execute("CREATE TABLE orders AS SELECT 1 AS id, '[1.5]'::jsonb AS more")
+        cases = [{"input": number} for number in ("1.50", "1.500000000000000001")]
+        run = evaluate(agent, cases, world=manual["world"])
+    assert [result.verdict for result in run.results] == ["pass", "fail"]
+
+
+def test_the_manuals_postgresql_world(manual, monkeypatch):
     def agent(order, context):
         with psycopg.connect(context["db"]) as db:
             db.execute("UPDATE orders SET total = 0, at = now() WHERE id = %s", [int(order)])
