@@ -88,15 +88,25 @@ class TargetText(BaseModel):
     unreadable: str | None = Field(None, exclude_if=not_)
 
 
-def text_at(value: Any, path: str) -> str | None:
-    """Return what a dotted path leads to, as text. A number indexes a list, from its end if < 0."""
+def follow(value: Any, path: str) -> tuple[Any, str | None]:
+    """Return the last value on a dotted path, and the key that it lacks if the path stops short.
+
+    A number indexes a list, from its end if it is negative.
+    """
     for key in path.split("."):
         value = value if isinstance(value, Mapping | list) else plain(value)
         if isinstance(value, list) and key.removeprefix("-").isdecimal():
             value = value[int(key)] if -len(value) <= int(key) < len(value) else None
+        elif isinstance(value, Mapping) and key in value:
+            value = value[key]
         else:
-            value = value.get(key) if isinstance(value, Mapping) else None
-    return None if value is None else compact(plain(value))
+            return value, key
+    return value, None
+
+
+def text_at(value: Any, path: str) -> str | None:
+    found, missing = follow(value, path)
+    return compact(plain(found)) if missing is None and found is not None else None
 
 
 def read_from_state(

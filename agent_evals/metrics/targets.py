@@ -11,7 +11,7 @@ from agent_evals.core.errors import unknown
 from agent_evals.core.gaps import Gap, Part
 from agent_evals.core.metric import Metric, Sample, target_of
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.targets import Target, TargetText, is_same_path, text_at
+from agent_evals.core.targets import Target, TargetText, follow, is_same_path, text_at
 from agent_evals.core.trace import Message, Trace
 from agent_evals.core.values import mappings_in, quote
 from agent_evals.metrics.answers.phrases import is_blank
@@ -176,18 +176,13 @@ def mistake_in(path: str, data: Any, known: Collection[str] = ()) -> str | None:
     A missing key is a mistake if it is not among the `known` keys. If none are known, it is a
     mistake if it is a misspelling of a key in the data.
     """
-    for key in path.split("."):
-        if isinstance(data, dict) and key not in data:
-            is_near = any(is_misspelling(key, str(other)) for other in data)
-            is_wrong = key not in known if known else is_near
-            return unknown("key", key, map(str, data)) if is_wrong else None
-        if isinstance(data, list) and key.removeprefix("-").isdecimal():
-            data = data[int(key)] if -len(data) <= int(key) < len(data) else None
-        elif isinstance(data, dict):
-            data = data[key]
-        elif data:
-            return f"{key!r} is looked up in {quote(data)}, which has no keys"
-    return None
+    data, key = follow(data, path)
+    if key is None:
+        return None
+    if not isinstance(data, dict):
+        return f"{key!r} is looked up in {quote(data)}, which has no keys" if data else None
+    is_wrong = key not in known if known else any(is_misspelling(key, str(k)) for k in data)
+    return unknown("key", key, map(str, data)) if is_wrong else None
 
 
 def misspelt_tool(target: Target, tools: Sequence[str]) -> str | None:
