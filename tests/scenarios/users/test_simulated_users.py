@@ -364,7 +364,7 @@ def spending(*turns):
     ],
 )
 def test_what_small_talk_spent_fails_no_agent(metric, turns, verdict):
-    prices = dict.fromkeys("ab", {"input": 1_000_000, "output": 0})
+    prices = {model: {"input": 1_000_000, "output": 0} for model in "ab"}
     limit = {"threshold": 100} | ({"prices": prices} if metric == "cost" else {})
     user = played_by("def user(case, messages): return 'Nice weather.'")
     case = {"user": user, "expected": {"must_include": "cancelled"}}
