@@ -151,7 +151,7 @@ class CallComparer:
     agents: Sequence[str] = ()  # the agents that the case expects to work
     _runs: dict[str, set[int]] = field(default_factory=dict)  # by agent
     _differences: dict[tuple[int, int], list[WrongArgument]] = field(default_factory=dict)
-    has_read_an_edit: bool = False
+    has_read_an_edit: bool = field(default=False, init=False)
 
     @cached_property
     def edits(self) -> dict[int, EditedCall]:
@@ -213,7 +213,7 @@ class CallComparer:
         due, call = self.expected[wanted].status, self.trace.tool_calls[made]
         if due:
             return call.status == due
-        if not call.failed:
+        if call.status == "ok" or not call.failed:
             return True
         is_pause = self.run_status == self.trace.status == "interrupted"
         unanswered = call.status == "not_run" and call.result is None

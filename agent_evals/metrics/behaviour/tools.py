@@ -40,7 +40,7 @@ def describe_failure(trace: Trace, index: int) -> str:
 
 def _with_uncertain_handoffs_as_calls(trace: Trace) -> Trace:
     """Return the trace with each handoff that may also have done work as an ordinary call."""
-    if not any(call.may_have_worked for call in trace.tool_calls):
+    if not [call for call in trace.tool_calls if call.may_have_worked]:
         return trace
     calls = [
         call.model_copy(update={"handoff": False}) if call.may_have_worked else call
@@ -65,7 +65,7 @@ class _ToolMetric(ExpectedCallsMetric):
         if expected is None:
             return Score.skipped("the case has no expected.tool_calls")
         wanted, made = self._wanted(sample), self._made(trace)
-        if any(expected[i].node for i in wanted) and made and not trace.nodes:
+        if made and not trace.nodes and [i for i in wanted if expected[i].node]:
             return Score.error("an expected call names its node, but the trace has no nodes")
         due, values = sample.case.expected, self._value_comparer()
 
