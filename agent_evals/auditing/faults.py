@@ -189,7 +189,8 @@ def wrong_argument(result: Result, profile: AgentProfile, rng: Random) -> Fault 
         old = holder[keys[-1]]
         holder[keys[-1]] = new = _other_value(old, _values_of(profile, call.name, keys), rng)
         if not _is_allowed(result, call.name, argument := str(keys[0]), args[keys[0]]):
-            changed = [*calls[:place], call.model_copy(update={"args": args}), *calls[place + 1 :]]
+            wrong = call.model_copy(update={"args": args, "ran_with": None})
+            changed = [*calls[:place], wrong, *calls[place + 1 :]]
             change = f"{call.name} got {path_of(keys)}={quote(new)} in place of {quote(old)}"
             return Fault(_with_calls(result.trace, changed), change, call.turn, (call,), argument)
     return None

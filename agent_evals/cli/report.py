@@ -49,8 +49,7 @@ def report(
     """
     from agent_evals.files.disk import write_output
     from agent_evals.reports.formats import REPORT
-    from agent_evals.runner.storage.store import EXPERIMENT, find_folder
-    from agent_evals.web.loops import OUTCOME
+    from agent_evals.runner.storage.store import EXPERIMENT, OUTCOME, find_folder
 
     folder = find_folder(folder)
     kind = kind or _BY_EXTENSION.get(output.suffix.lower() if output else "", Format.HTML)
@@ -97,7 +96,7 @@ def _run_report(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path
 
 
 def _loop_report(folder: Path, kind: Format, baseline: Path | None) -> tuple[Path, str, list[Path]]:
-    from agent_evals.web.loops import OUTCOME
+    from agent_evals.runner.storage.store import OUTCOME
     from agent_evals.web.pages import loop_page
 
     if baseline or kind is not Format.HTML:

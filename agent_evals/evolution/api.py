@@ -28,8 +28,9 @@ from agent_evals.runner.execution.code_digests import tracking_code
 from agent_evals.runner.options import AnyPath, check_keywords, options_in, show_options
 from agent_evals.runner.planning.plan import Plan
 from agent_evals.runner.settings import with_declared_fields
+from agent_evals.runner.storage.store import OUTCOME
 from agent_evals.runtime.secrets import Secrets, redacting, settings_of
-from agent_evals.web.loops import FORMAT, OUTCOME
+from agent_evals.web.loops import FORMAT
 from agent_evals.web.pages import loop_page
 
 LOOPS = Path(".agent-evals/loops")

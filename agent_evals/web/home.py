@@ -16,9 +16,8 @@ from agent_evals.reports.history import PastRun, by_suite, checked_header
 from agent_evals.reports.trials import JsonObject
 from agent_evals.runner.experiments import read_manifest
 from agent_evals.runner.storage.results import by_case, with_verdict
-from agent_evals.runner.storage.store import EXPERIMENT, HEADER, RESULTS, Header, Run
+from agent_evals.runner.storage.store import EXPERIMENT, HEADER, OUTCOME, RESULTS, Header, Run
 from agent_evals.runtime.secrets import redacted
-from agent_evals.web.loops import OUTCOME
 from agent_evals.web.stored import StoredResults, stamp_of
 
 STORE = Path(DEFAULT_STORE).name

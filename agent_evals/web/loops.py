@@ -6,9 +6,8 @@ from pathlib import Path
 from agent_evals.core.errors import refuse_newer
 from agent_evals.files.disk import read_json
 from agent_evals.reports.trials import JsonObject
-from agent_evals.runner.storage.store import HEADER, read_header
+from agent_evals.runner.storage.store import HEADER, OUTCOME, read_header
 
-OUTCOME = "outcome.json"
 FORMAT = 1
 LISTED = 200  # the most kept lessons that are listed, and the most dropped ones
 

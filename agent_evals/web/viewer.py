@@ -13,12 +13,12 @@ from agent_evals.reports.trials import JsonObject
 from agent_evals.review.answers import ReviewFile
 from agent_evals.runner.comparing import baseline_run, tally_of
 from agent_evals.runner.experiments import load_experiment, read_manifest
-from agent_evals.runner.storage.store import EXPERIMENT, HEADER, stored_baseline
+from agent_evals.runner.storage.store import EXPERIMENT, HEADER, OUTCOME, stored_baseline
 from agent_evals.runtime.secrets import redacted
 from agent_evals.web.data import OF_BASELINE, causes_view, comparison_view, lesson_texts, overview
 from agent_evals.web.experiments import experiment_view
 from agent_evals.web.home import STORE, home_view, newly_broken
-from agent_evals.web.loops import OUTCOME, loop_view
+from agent_evals.web.loops import loop_view
 from agent_evals.web.pages import VIEWER, page
 from agent_evals.web.production import CASES_FILE, Production
 from agent_evals.web.server import LocalServer

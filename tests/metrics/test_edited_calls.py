@@ -8,7 +8,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.tools import InjectedToolArg, tool
 from langgraph.checkpoint.memory import InMemorySaver
 
-from agent_evals import compare, diagnose, evaluate
+from agent_evals import audit, compare, diagnose, evaluate
 from agent_evals.core.score import is_revised
 from agent_evals.core.trace import Interrupt, ToolCall
 from agent_evals.metrics import ArgumentCorrectness, Excludes, Includes, Rules, ToolCorrectness
@@ -192,3 +192,14 @@ def test_an_old_run_is_compared_unless_a_call_was_edited(metric, ran, monkeypatc
         old = evaluate(agent({"amount": ran}), cases, [metric()])
     new = evaluate(agent({"amount": 10}, setting(amount=ran)), cases, [metric()])
     assert compare(old, new).metrics[metric().name].cases == (ran == 10)
+
+
+@pytest.mark.parametrize("is_pinned", [True, False])
+def test_an_audit_plants_faults_in_what_the_tool_ran_with(is_pinned):
+    expected = refunds({"amount": 10}) if is_pinned else {"tool_calls": ["refund"]}
+    capped = agent({"amount": 1000}, setting(amount=10))
+    found = audit(evaluate(capped, [{"input": "go", "expected": expected}]))
+    tally = found.faults["wrong_argument"]
+    assert (tally.planted, tally.caught) == (1, is_pinned)
+    advice = [line for miss in found.misses if miss.advice for line in miss.advice.lines]
+    assert any('"amount": 10}' in line for line in advice) is not is_pinned

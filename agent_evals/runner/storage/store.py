@@ -42,6 +42,7 @@ HEADER = "run.json"
 RESULTS = "results.jsonl"
 SOURCES = "sources.jsonl"
 EXPERIMENT = "experiment.json"
+OUTCOME = "outcome.json"  # of a finished learning loop
 BASELINE = "against.json"  # a copy of the baseline that the run was compared with
 
 _PACKAGES = (
