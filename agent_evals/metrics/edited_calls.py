@@ -6,7 +6,7 @@ with. An edit that answered a pause is a person's, so it reads what the model as
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, time
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -114,8 +114,8 @@ def _is_coerced(value: Any, typed: Any) -> bool:
         if isinstance(value, str) and isinstance(typed, dict | list):
             return identical(parse_json(value), typed)
         if isinstance(value, str) and isinstance(typed, str) and ":" in typed:
-            moments = datetime.fromisoformat(value), datetime.fromisoformat(typed)
-            return moments[0].isoformat() == moments[1].isoformat()
+            parse = (time if typed.index(":") == 2 else datetime).fromisoformat
+            return parse(value).isoformat() == parse(typed).isoformat()
     return False
 
 
