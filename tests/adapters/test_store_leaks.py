@@ -15,8 +15,9 @@ from langgraph.store.base import BaseStore, PutOp
 from langgraph.store.memory import InMemoryStore
 
 from agent_evals import World, evaluate
-from agent_evals.adapters.kinds import store_changes
+from agent_evals.adapters.kinds import early_writes, store_changes
 from agent_evals.adapters.kinds.factories import FactoryAgent
+from agent_evals.adapters.kinds.store_items import copied
 from agent_evals.adapters.protocol import Options
 
 from graphs import say
@@ -266,6 +267,45 @@ def test_a_kind_of_store_that_is_imported_on_first_use_is_watched():
     assert verdicts(agent, ("I am Kim", "Kim"), ("Who?", "Kim")) == ["pass", "unscored"]
 
 
+def test_a_store_that_is_built_in_a_trial_is_set_up_by_its_mixin():
+    class Client:
+        def __init__(self, server):
+            self.server = server
+
+    class Mixed(BaseStore, Client):
+        def batch(self, ops):
+            return self.server.batch(ops)
+
+        async def abatch(self, ops):
+            return self.batch(ops)
+
+    agent = agent_of(lambda: nullcontext(Mixed(InMemoryStore())), name, note_name)
+    assert verdicts(agent, ("I am Kim", "Kim"), ("Who?", "nobody")) == ["pass", "pass"]
+
+
+def test_a_table_is_copied_while_another_trial_adds_to_it():
+    class Interrupted(dict):
+        def __copy__(self):
+            table["new"] = {}
+            return {}
+
+    table = {"old": Interrupted()}
+    assert copied(table) == {"old": {}}
+
+
+def test_the_work_on_a_fill_grows_with_its_size_and_no_faster(monkeypatch):
+    def fill(store, text):
+        for key in map(str, range(200)):
+            if not store.get(USER, key):
+                store.put(USER, key, {"is": key})
+
+    store, looks, look = InMemoryStore(), [], early_writes.would_show
+    monkeypatch.setattr(early_writes, "would_show", lambda *args: looks.append(1) or look(*args))
+    agent = agent_of(lambda: nullcontext(store), name, fill)
+    assert verdicts(agent, ("a", "nobody"), ("b", "nobody")) == ["pass", "pass"]
+    assert len(looks) < 1000
+
+
 def test_trials_side_by_side_each_read_what_they_wrote_before_the_graph():
     store, together = InMemoryStore(), threading.Barrier(2, timeout=30)
 
@@ -286,6 +326,14 @@ def test_an_early_write_is_watched_in_a_coroutine_and_in_a_store_that_no_graph_h
         return await graph_of(lambda _, text: name(store, text)).ainvoke({"messages": [text]})
 
     assert verdicts(agent, ("I am Kim", "Kim"), ("Who?", "Kim")) == ["pass", "unscored"]
+
+
+def test_a_node_that_writes_to_a_store_of_no_graph_is_told_to_compile_it_in():
+    store = InMemoryStore()
+    graph = graph_of(lambda _, text: note_name(store, text) or name(store, text))
+    cases = ("I am Kim", "Kim"), ("Who?", "Kim")
+    _, second = results(lambda text: graph.invoke({"messages": [text]}), *cases)
+    assert "compile the graph with the store" in second.trace.fault
 
 
 def test_a_search_by_meaning_finds_what_the_trial_wrote_before_its_graph():

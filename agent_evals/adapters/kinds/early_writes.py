@@ -1,4 +1,4 @@
-"""Account for what a function writes to an in-memory store before it runs its graph.
+"""Account for what a function writes to an in-memory store before it runs a graph that has it.
 
 Such an early write may be about its one case, or may be a fill that the function never repeats. So
 it stays in the user's store, but other trials' copies lack it. One that asks for the item is
@@ -30,6 +30,10 @@ class _Write(NamedTuple):
     content: str | None
     is_conditional: bool  # the function first looked for the item, so it may do so in any trial
 
+    def traits(self) -> set[object]:
+        """Return what a like write shares: the key, or else the namespace and the value."""
+        return {self.path, (self.path[:-1], self.content)} if self.content else {self.path}
+
 
 class _Kept(NamedTuple):
     first: _Write  # the first early write of the item
@@ -50,10 +54,12 @@ class EarlyWrites:
 
     def __init__(self, store: InMemoryStore, own: InMemoryStore) -> None:
         self._shared, self._own = original_tables(store), tables_of(own)
-        self._early_reads: list[Op] = []
+        self._early_gets = set[ItemPath]()
+        self._early_searches: list[Op] = []
         self._early_writes: list[_Write] = []
         self._written = set[ItemPath]()
         self._missed: dict[ItemPath, _Write] = {}  # those of others that the trial asked for
+        self._missed_traits = set[object]()
         with _lock:
             self._kept = _kept.setdefault(store, {})
             for path, write in self._kept.copy().items():
@@ -63,22 +69,28 @@ class EarlyWrites:
                     del self._kept[path]
 
     def note_read(self, read: Op, *, is_early: bool) -> None:
-        if is_early:
-            self._early_reads.append(read)
+        if is_early and isinstance(read, GetOp):
+            self._early_gets.add(path_of(read))
+        elif is_early:
+            self._early_searches.append(read)
         for path in [path_of(read)] if isinstance(read, GetOp) else list(self._kept):
-            if path not in self._written and (kept := self._kept.get(path)):
+            is_new = path not in self._written and path not in self._missed
+            if is_new and (kept := self._kept.get(path)):
                 items = (kept.before[0], kept.item)
                 if any(would_show(read, path, item.value) for item in items if item):
                     self._missed[path] = kept.first
+                    self._missed_traits |= kept.first.traits()
 
     def note_write(self, put: PutOp, *, is_early: bool) -> None:
         """Note a write that has been made in the copy."""
         self._written.add(path := path_of(put))
         if not is_early:
             return
-        is_conditional = any(would_show(read, path, put.value or {}) for read in self._early_reads)
+        is_conditional = path in self._early_gets or any(
+            would_show(search, path, put.value or {}) for search in self._early_searches
+        )
         self._early_writes.append(write := _Write(path, content_of(put.value), is_conditional))
-        if not any(_is_like(write, missed) for missed in self._missed.values()):
+        if self._missed_traits.isdisjoint(write.traits()):
             self._keep(write)
 
     def _keep(self, write: _Write) -> None:
@@ -92,19 +104,14 @@ class EarlyWrites:
     def first_lacking(self) -> ItemPath | None:
         """Return an item of another trial that this one asked for, and did not write itself."""
         made = {(write.path, write.content) for write in self._early_writes if write.content}
+        traits = {trait for write in self._early_writes for trait in write.traits()}
         for path, missed in self._missed.copy().items():
             is_refilled = (path, missed.content) in made or (
-                missed.is_conditional and any(_is_like(own, missed) for own in self._early_writes)
+                missed.is_conditional and not traits.isdisjoint(missed.traits())
             )
             if not is_refilled:
                 return path
         return None
-
-
-def _is_like(one: _Write, other: _Write) -> bool:
-    """Return whether they have the same key, or the same value under two keys of one namespace."""
-    is_copy = one.content and one.content == other.content and one.path[:-1] == other.path[:-1]
-    return bool(is_copy) or one.path == other.path
 
 
 def _row(tables: list[Any], path: ItemPath) -> _Row:

@@ -109,7 +109,7 @@ def _discover(kind: type) -> None:
 
 def _init(init: Any, store: BaseStore, /, *args: Any, **kwargs: Any) -> None:
     _discover(type(store))  # its module may have been imported during the trial
-    init(store, *args, **kwargs)
+    super(BaseStore, store).__init__(*args, **kwargs)  # `init` is `object`'s, which skips a mixin
 
 
 def _add_store_patches(lease: Lease, kind: type) -> None:

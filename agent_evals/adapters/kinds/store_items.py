@@ -56,8 +56,8 @@ def would_show(read: Op, path: ItemPath, value: Any) -> bool:
 def copied(value: Any) -> Any:
     """Copy tables, items and the containers in their values. Other objects are shared."""
     if isinstance(value, dict):
-        table = copy(value)
-        table.update({key: copied(each) for key, each in value.items()})
+        table = copy(value)  # first, as another trial may add to the original meanwhile
+        table.update({key: copied(each) for key, each in table.items()})
         return table
     if isinstance(value, Item):
         item = copy(value)

@@ -183,9 +183,9 @@ class TrialStores:
         for early in list(self._early.values()):
             if path := early.first_lacking():
                 self._visibility.fault = (
-                    f"the trial read {'/'.join(path)}, which another one changed before it ran its "
-                    "graph; if every trial needs it, fill the store before the run, or else write "
-                    "it in a node"
+                    f"the trial read {'/'.join(path)}, which another one changed outside of a "
+                    "graph with that store; if every trial needs it, fill the store before the "
+                    "run, or else compile the graph with the store and write it in a node"
                 )
         self._watch.finish()
         self._watch.stores = None
