@@ -174,6 +174,17 @@ def test_a_memory_that_each_trial_reads_and_adds_to_is_no_fill(opened, key):
     assert [result.verdict == "pass" for result in run.results] == [True, False]
 
 
+def test_a_function_that_empties_a_store_in_memory_and_writes_its_own_items_is_scored():
+    def reset(store, text):
+        for item in store.search(USER):
+            store.delete(USER, item.key)
+        store.put(USER, text, {"is": text})
+
+    store = InMemoryStore()
+    agent = agent_of(lambda: nullcontext(store), names, reset)
+    assert verdicts(agent, ("Kim", "Kim"), ("Bo", "Bo"), ("Al", "Kim")) == ["pass", "pass", "fail"]
+
+
 @in_every_store
 def test_a_fill_under_random_keys_is_left_in_the_store_once(opened):
     def fill(store, text):

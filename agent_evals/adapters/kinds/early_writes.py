@@ -30,10 +30,6 @@ class _Write(NamedTuple):
     content: str | None
     is_conditional: bool  # the function first looked for the item, so it may do so in any trial
 
-    def traits(self) -> set[object]:
-        """Return what a like write shares: the key, or else the namespace and the value."""
-        return {self.path, (self.path[:-1], self.content)} if self.content else {self.path}
-
 
 class _Kept(NamedTuple):
     first: _Write  # the first early write of the item
@@ -59,7 +55,7 @@ class EarlyWrites:
         self._early_writes: list[_Write] = []
         self._written = set[ItemPath]()
         self._missed: dict[ItemPath, _Write] = {}  # those of others that the trial asked for
-        self._missed_traits = set[object]()
+        self._missed_namespaces = set[ItemPath]()
         with _lock:
             self._kept = _kept.setdefault(store, {})
             for path, write in self._kept.copy().items():
@@ -79,7 +75,7 @@ class EarlyWrites:
                 items = (kept.before[0], kept.item)
                 if any(would_show(read, path, item.value) for item in items if item):
                     self._missed[path] = kept.first
-                    self._missed_traits |= kept.first.traits()
+                    self._missed_namespaces.add(path[:-1])
 
     def note_write(self, put: PutOp, *, is_early: bool) -> None:
         """Note a write that has been made in the copy."""
@@ -90,7 +86,7 @@ class EarlyWrites:
             would_show(search, path, put.value or {}) for search in self._early_searches
         )
         self._early_writes.append(write := _Write(path, content_of(put.value), is_conditional))
-        if self._missed_traits.isdisjoint(write.traits()):
+        if path[:-1] not in self._missed_namespaces:  # or the store would be filled twice
             self._keep(write)
 
     def _keep(self, write: _Write) -> None:
@@ -102,12 +98,15 @@ class EarlyWrites:
             _set_row(self._shared, path, row)
 
     def first_lacking(self) -> ItemPath | None:
-        """Return an item of another trial that this one asked for, and did not write itself."""
+        """Return an item of another trial that this one asked for, and may have needed.
+
+        It did not if it wrote the same, or if both looked first and then wrote in that namespace.
+        """
         made = {(write.path, write.content) for write in self._early_writes if write.content}
-        traits = {trait for write in self._early_writes for trait in write.traits()}
+        namespaces = {write.path[:-1] for write in self._early_writes}
         for path, missed in self._missed.copy().items():
             is_refilled = (path, missed.content) in made or (
-                missed.is_conditional and not traits.isdisjoint(missed.traits())
+                missed.is_conditional and path[:-1] in namespaces
             )
             if not is_refilled:
                 return path
