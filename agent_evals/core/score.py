@@ -205,11 +205,12 @@ def score_errors(result: Result) -> list[str]:
 
 def text_behind(item: Evidence, trace: Trace) -> str | None:
     """Return the reply or the target in which the evidence's `start` and `end` are offsets."""
-    target = (item.model_extra or {}).get("target", ANSWER)
-    if target == ANSWER:
+    more = item.model_extra or {}
+    if (target := more.get("target", ANSWER)) == ANSWER:
         return dict(enumerate(trace.outputs)).get(item.turn or 0)
     if item.call is not None:
-        return text_at(trace.tool_calls[item.call].args, item.argument or "")
+        call = trace.tool_calls[item.call]
+        return text_at(call.ran_with if more.get("edited") else call.args, item.argument or "")
     return next((each.text for each in trace.targets if each.target == target), None)
 
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from pydantic import BaseModel, ValidationError
 
 from agent_evals.core.score import Evidence, Score, text_behind
-from agent_evals.core.targets import ANSWER, find_nearest, text_at
+from agent_evals.core.targets import ANSWER, find_nearest
 from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip
 from agent_evals.language.detection import languages_in
@@ -33,7 +33,6 @@ class _Quote(BaseModel):
     turn: int | None = None
     target: str | None = None
     call: int | None = None
-    edited: bool = False  # whether it quotes that call's `ran_with`
     passages: list[int] | None = None  # of `faithfulness`
     mark: str | None = None  # this and the next three are of `citations`
     mark_start: int = 0
@@ -89,8 +88,6 @@ class _Texts:
             label, part = "Not supported", ""
         elif score.passed is False and quote.target and quote.start is not None:
             label, part, text = "Wrong", "", text_behind(item, self.trace)
-            if quote.edited and quote.call is not None:
-                text = text_at(self.trace.tool_calls[quote.call].ran_with, item.argument or "")
             quote.sentence = (text or "")[quote.start : quote.end]
         else:
             return

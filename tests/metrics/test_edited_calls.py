@@ -9,8 +9,8 @@ from langchain_core.tools import InjectedToolArg, tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from agent_evals import audit, compare, diagnose, evaluate
-from agent_evals.core.score import is_revised
-from agent_evals.core.trace import Interrupt, ToolCall
+from agent_evals.core.score import is_revised, text_behind
+from agent_evals.core.trace import Interrupt, ToolCall, Trace
 from agent_evals.metrics import ArgumentCorrectness, Excludes, Includes, Rules, ToolCorrectness
 
 from graphs import result_of
@@ -205,3 +205,10 @@ def test_an_audit_plants_faults_in_what_the_tool_ran_with(is_pinned):
     assert (tally.planted, tally.caught) == (1, is_pinned)
     advice = [line for miss in found.misses if miss.advice for line in miss.advice.lines]
     assert any('"amount": 10}' in line for line in advice) is not is_pinned
+
+
+def test_evidence_points_into_the_text_that_the_tool_got():
+    metric = Excludes(phrases=["free"], target={"tool": "refund", "argument": "note"})
+    call = edited({"note": "Sorry"}, {"note": "It is free"})
+    (item,) = score(metric, None, call).evidence
+    assert text_behind(item, Trace(tool_calls=[call]))[item.start : item.end] == "free"
