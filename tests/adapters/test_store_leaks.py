@@ -518,3 +518,21 @@ def test_a_trial_whose_own_item_another_changes_meanwhile_gets_no_verdict(opened
         store.search(())  # creates the tables
     found = verdicts(agent_of(opened, answer), ("mine", "none"), ("other", "none"), concurrency=2)
     assert found == ["unscored", "pass"]
+
+
+@in_databases
+def test_two_trials_that_fill_a_database_at_once_leave_it_filled_for_a_third(opened):
+    together, in_turn = threading.Barrier(2, timeout=30), threading.Lock()
+
+    def fill(store, text):
+        if not store.get(("meta",), "filled"):
+            together.wait()
+            with in_turn:
+                store.put(USER, "name", {"is": "Kim"})
+                store.put(("meta",), "filled", {"by": text})
+            together.wait()
+
+    with opened() as store:
+        store.search(())  # creates the tables
+    cases = ("a", "Kim"), ("b", "Kim"), ("c", "Kim")
+    assert verdicts(agent_of(opened, name, fill), *cases, concurrency=2) == ["pass"] * 3

@@ -95,12 +95,14 @@ class DatabaseUse:
 
     def _note_write(self, store: Handle, op: PutOp, found: Any, is_early: bool) -> None:
         address, content = (store.file, path_of(op)), content_of(op.value)
-        is_fill = is_early and self._has_found_nothing and found is None
         if is_early:
             self._early_namespaces.add((store.file, tuple(op.namespace)))
         if not (is_watching() or address in _changes):
             return
         change = _changes.setdefault(address, _Change())
+        # Two trials may fill the store at once, each without having seen the other's items.
+        is_new = found is None or (change.filled_by and address not in self._fills_read)
+        is_fill = is_early and self._has_found_nothing and is_new
         if is_fill or not is_watching():  # the store is being filled, or put back
             change.before, change.handle = copied(op.value), None
             change.filled_by = self.token if is_fill else None
