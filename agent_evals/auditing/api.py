@@ -25,7 +25,7 @@ from agent_evals.core.usage import JudgeUsage
 from agent_evals.core.values import count
 from agent_evals.judge.judge import Judge, RunningJudge
 from agent_evals.metrics.base import METRIC_FAILED, BuiltIn
-from agent_evals.metrics.edited_calls import own_calls
+from agent_evals.metrics.edited_calls import as_edited
 from agent_evals.metrics.registry import may_ask_judge
 from agent_evals.metrics.scoring import leaf_metrics
 from agent_evals.reports.trials import steps_of, with_question
@@ -71,7 +71,9 @@ def audit(
     if min_caught is not None and not 0 <= min_caught <= 1:
         raise UsageError(f"min_caught is a share from 0 to 1, got {min_caught:g}")
     run = find_run(run)
-    results, plan = list(map(_as_edited, run.results)), _plan(run, metrics, judge)
+    # Faults are planted in `args`, so the agent's own edits must be there.
+    results = [each.model_copy(update={"trace": as_edited(each.trace)}) for each in run.results]
+    plan = _plan(run, metrics, judge)
     if judge and not plan.scorer.judge:
         raise UsageError(f"{run.path} has no judge of its own")
     tools = run.header.graph.tools if run.header.graph else []
@@ -119,15 +121,6 @@ def as_stored(found: Audit, run: Run) -> dict[str, Any]:
     data = found.model_dump(mode="json")
     misses = list(map(secrets.redact, data.pop("misses")))
     return {**secrets.redact(data), "misses": misses}
-
-
-def _as_edited(result: Result) -> Result:
-    """Return the result with the agent's own edits in its calls' `args`, where faults go."""
-    if not (edited := own_calls(result.trace)):
-        return result
-    calls = [edited.get(index, call) for index, call in enumerate(result.trace.tool_calls)]
-    trace = result.trace.model_copy(update={"tool_calls": calls})
-    return result.model_copy(update={"trace": trace})
 
 
 def _plan(run: Run, metrics: Iterable[Any] | None, judge: Any) -> Plan:

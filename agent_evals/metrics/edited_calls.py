@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from agent_evals.core.score import REVISED, Evidence, Score
-from agent_evals.core.trace import ToolCall, Trace
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import digest, mappings_in
 from agent_evals.files.disk import parse_json
 from agent_evals.metrics.base import BuiltIn
@@ -54,13 +54,17 @@ def edited_calls(trace: Trace) -> dict[int, EditedCall]:
     return found
 
 
-def own_calls(trace: Trace) -> dict[int, ToolCall]:
-    """Return the calls that the agent itself edited, by index, with the new arguments as `args`."""
-    return {
+def as_edited(trace: Trace) -> Trace:
+    """Return the trace with the agent's own edits in its calls' `args`, or itself if none."""
+    changed = {
         index: trace.tool_calls[index].model_copy(update={"args": edit.own, "ran_with": None})
         for index, edit in edited_calls(trace).items()
         if not identical(edit.own, trace.tool_calls[index].args)
     }
+    if not changed:
+        return trace
+    calls = [changed.get(index, call) for index, call in enumerate(trace.tool_calls)]
+    return trace.model_copy(update={"tool_calls": calls})
 
 
 def _with_edits(asked: Arguments, ran: Arguments, names: Iterable[str]) -> Arguments:

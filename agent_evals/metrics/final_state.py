@@ -22,7 +22,7 @@ from agent_evals.core.trace import Trace
 from agent_evals.core.values import count, quote
 from agent_evals.files.disk import parse_json
 from agent_evals.metrics.base import Share, call_evidence, call_label, join_reasons
-from agent_evals.metrics.edited_calls import own_calls
+from agent_evals.metrics.edited_calls import as_edited
 from agent_evals.metrics.exact_numbers import exact_number, with_exact_numbers
 from agent_evals.metrics.matching import ABSENT, Comparer, ListRule, WrongArgument, identical
 from agent_evals.metrics.pairing import best_pairs, left_over
@@ -222,10 +222,10 @@ def _surplus_calls(case: Case, trace: Trace) -> set[int]:
     parts, surplus = expected_parts(case), set[int]()
     expected = [call for part in parts for call in part.tool_calls or ()]
     required = {name for part in parts for name in part.required_tools or ()}
-    calls = dict(enumerate(trace.tool_calls)) | own_calls(trace)
+    calls = as_edited(trace).tool_calls
     for name in {call.name for call in expected} - required:
         due = [call.args for call in expected if call.name == name]
-        made = {n: c.args for n, c in calls.items() if c.name == name and not c.failed}
+        made = {n: c.args for n, c in enumerate(calls) if c.name == name and not c.failed}
         if len(made) > len(due) and None not in due:
             fits = partial(Comparer().same, schema=trace.tools.get(name))
             surplus |= {n for n, args in made.items() if not any(fits(d, args) for d in due)}

@@ -16,7 +16,7 @@ from agent_evals.core.trace import Message, Trace
 from agent_evals.core.values import mappings_in, quote
 from agent_evals.metrics.answers.phrases import is_blank
 from agent_evals.metrics.base import BuiltIn, join_reasons, verdict_is_off
-from agent_evals.metrics.edited_calls import own_calls
+from agent_evals.metrics.edited_calls import as_edited
 from agent_evals.metrics.text.base import TextMetric
 from agent_evals.metrics.toolset import did_you_mean, has_prefix, is_listed, is_misspelling
 
@@ -59,11 +59,11 @@ def calls_naming(target: Target, trace: Trace) -> list[int]:
 
 
 def _arguments(target: Target, trace: Trace) -> list[TargetText]:
-    found, edited = [], own_calls(trace)
+    found, edited = [], as_edited(trace).tool_calls
     for index, call in enumerate(trace.tool_calls):
         if is_listed(call.name, [str(target.tool)]):
             asked = text_at(call.args, str(target.argument))
-            text = text_at(edited[index].args, str(target.argument)) if index in edited else asked
+            text = text_at(edited[index].args, str(target.argument))
             awaits_approval = (call.status, trace.status) == ("not_run", "interrupted")
             problem = "its call failed" if call.failed and not awaits_approval else None
             of_call = partial(TargetText, target=str(target), turn=call.turn, call=index)
@@ -79,8 +79,7 @@ def with_text(trace: Trace, target: Target, old: TargetText, text: str) -> Trace
         new = old.model_copy(update={"text": text})
         return trace.model_copy(update={"targets": [new if t == old else t for t in trace.targets]})
     calls = list(trace.tool_calls)
-    made = own_calls(trace).get(old.call, calls[old.call])
-    calls[old.call] = made.model_copy(update={"ran_with": None}, deep=True)
+    calls[old.call] = calls[old.call].model_copy(update={"ran_with": None}, deep=True)
     holder: Any = calls[old.call].args
     *parents, last = str(target.argument).split(".")
     for key in parents:

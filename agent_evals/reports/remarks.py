@@ -87,8 +87,8 @@ class _Texts:
         elif quote.sentence and quote.passages is not None:
             label, part = "Not supported", ""
         elif score.passed is False and quote.target and quote.start is not None:
-            label, part, text = "Wrong", "", text_behind(item, self.trace)
-            quote.sentence = (text or "")[quote.start : quote.end]
+            label, part = "Wrong", ""
+            quote.sentence = (text_behind(item, self.trace) or "")[quote.start : quote.end]
         else:
             return
         label += " (no verdict)" if score.passed is None else ""

@@ -22,7 +22,7 @@ from agent_evals.core.members import TOP
 from agent_evals.core.metric import Sample
 from agent_evals.core.models import Strings
 from agent_evals.core.score import Evidence, Score
-from agent_evals.core.trace import ToolCall
+from agent_evals.core.trace import Trace
 from agent_evals.core.values import clip, count, plain
 from agent_evals.metrics.answers.checks import answer_json
 from agent_evals.metrics.answers.phrases import unescapings
@@ -38,7 +38,7 @@ from agent_evals.metrics.behaviour.required_tools import (
     refuse_misspelt_tool,
     why_tool_is_in_doubt,
 )
-from agent_evals.metrics.edited_calls import ReadsEdits, own_calls, revised
+from agent_evals.metrics.edited_calls import ReadsEdits, as_edited, revised
 from agent_evals.metrics.toolset import UsesToolset, is_glob
 from agent_evals.runtime.threads import call
 
@@ -205,12 +205,10 @@ class Rules(Share, UsesToolset, ReadsEdits):
         uses = [found for rule in rules for found in _uses_of_agent(rule)]
         if uses and not shows_members(sample.trace):
             return Score.error(NO_MEMBERS)
-        calls = sample.trace.tool_calls
-        views = [_variables(sample, calls)]
-        if any("arguments" in _parts_in(rule) for rule in rules) and (
-            edited := own_calls(sample.trace)
-        ):
-            views.append(_variables(sample, [edited.get(j, made) for j, made in enumerate(calls)]))
+        views = [_variables(sample.case, sample.trace)]
+        reads_arguments = any("arguments" in _parts_in(rule) for rule in rules)
+        if reads_arguments and (edited := as_edited(sample.trace)) is not sample.trace:
+            views.append(_variables(sample.case, edited))
         score: Score = await call(_apply, rules, views)
         known = known_agents(sample.trace)
         if unseen := [name for name in uses if name and name not in known]:
@@ -244,8 +242,7 @@ def _irrelevant_once_broken(rule: str) -> set[Part]:
     return {"calls"} if min(depths, default=0) >= 0 else set()
 
 
-def _variables(sample: Sample, calls: list[ToolCall]) -> dict[str, Any]:
-    case, trace = sample.case, sample.trace
+def _variables(case: Case, trace: Trace) -> dict[str, Any]:
     inputs = [*case.stimulus()[0], *(m.content for m in trace.messages if m.simulated)]
     fields = {"name", "args", "status", "result", "step", "turn"}
     top = trace.top_name or TOP
@@ -256,7 +253,7 @@ def _variables(sample: Sample, calls: list[ToolCall]) -> dict[str, Any]:
         "tool_calls": [
             made.model_dump(include=fields - {"args"} if incomplete & {None, made.name} else fields)
             | {"agent": made.agent or top}
-            for made in calls
+            for made in trace.tool_calls
         ],
         "contexts": [passage.text for passage in trace.contexts],
         "input": inputs[-1] if inputs else None,

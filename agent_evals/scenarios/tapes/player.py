@@ -19,18 +19,14 @@ from agent_evals.core.trace import Trace
 from agent_evals.scenarios.hooks import enclosing_calls
 from agent_evals.scenarios.tapes.files import TapeEntry
 from agent_evals.scenarios.tapes.matching import Substitutions
-from agent_evals.scenarios.tapes.runs import (
-    are_parallel,
-)
+from agent_evals.scenarios.tapes.runs import are_parallel
 from agent_evals.scenarios.tapes.serialization import (
     deserialize,
     deserialize_chunks,
     deserialize_error,
     deserialize_reply,
 )
-from agent_evals.scenarios.tapes.side_effects import (
-    replay_writes,
-)
+from agent_evals.scenarios.tapes.side_effects import replay_writes
 
 if TYPE_CHECKING:
     from agent_evals.scenarios.tapes.hook import TapeHook
